@@ -1,0 +1,1 @@
+"""Regression tests for LLM applications, as a pytest plugin."""

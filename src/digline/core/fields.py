@@ -1,0 +1,236 @@
+"""Checks a dataclass's values against its annotations.
+
+A parameter is declared once, in its annotation. Python callers, the TOML loader and the
+editor schema all read that declaration, so they cannot disagree.
+"""
+
+import dataclasses
+import math
+import os
+import types
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from digline.core.errors import Problem, refuse_any
+from digline.core.wording import described, near_miss
+
+
+class Mismatch(Exception):
+    """The value is not what the parameter takes. An argument, if any, says what was found."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Takes:
+    """What a parameter takes. Put one in `Annotated[...]` to replace the reading of the type."""
+
+    words: str
+    convert: Callable[[Any], Any]
+    """Returns the value in its normal form, or raises `Mismatch`."""
+    schema: Mapping[str, Any] = field(default_factory=dict)
+    """The same rule as JSON Schema, for editors."""
+
+
+def only(words: str, holds: Callable[[Any], object], **schema: Any) -> Takes:
+    def convert(value: Any) -> Any:
+        if not holds(value):
+            raise Mismatch
+        return value
+
+    return Takes(words, convert, schema)
+
+
+def is_number(value: object) -> typing.TypeGuard[float]:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 1000
+
+
+def whole_number(least: int) -> Takes:
+    return only(
+        f"a whole number of {least} or more",
+        lambda value: isinstance(value, int) and is_number(value) and value >= least,
+        type="integer",
+        minimum=least,
+    )
+
+
+def read_share(value: object) -> float:
+    """A number from 0 to 1, which may be written as a fraction such as "4/5"."""
+    if isinstance(value, str):
+        top, slash, bottom = value.partition("/")
+        try:
+            value = int(top) / int(bottom) if slash else float(top)
+        except (ValueError, ArithmeticError):
+            raise Mismatch from None
+    if not is_number(value) or not 0 <= value <= 1:
+        raise Mismatch
+    return float(value)
+
+
+def _read_positive_share(value: object) -> float:
+    share = read_share(value)
+    if round(share, 6) == 0:
+        raise Mismatch("0, which everything meets")
+    return share
+
+
+def _read_path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+        raise Mismatch
+    return Path(value)
+
+
+_FRACTION = {"type": ["number", "string"], "maximum": 1, "pattern": r"^\s*(\d+\s*/\s*\d+|[\d.]+)\s*$"}
+
+Share = Annotated[
+    float | str,
+    Takes('a number from 0 to 1, or a fraction such as "1/10"', read_share, {**_FRACTION, "minimum": 0}),
+]
+Threshold = Annotated[
+    float | str,
+    Takes(
+        'a number above 0 and at most 1, or a fraction such as "4/5"',
+        _read_positive_share,
+        {**_FRACTION, "exclusiveMinimum": 0},
+    ),
+]
+Text = Annotated[
+    str, only("text that is not empty", lambda v: isinstance(v, str) and v, type="string", minLength=1)
+]
+Positive = Annotated[
+    float, only("a number above 0", lambda v: is_number(v) and v > 0, type="number", exclusiveMinimum=0)
+]
+NotNegative = Annotated[
+    float, only("a number of 0 or more", lambda v: is_number(v) and v >= 0, type="number", minimum=0)
+]
+Count = Annotated[int, whole_number(0)]
+PositiveCount = Annotated[int, whole_number(1)]
+FilePath = Annotated[Path | str, Takes("a file's path", _read_path, {"type": "string", "minLength": 1})]
+
+_ANYTHING = Takes("anything", lambda value: value)
+_SIMPLE: dict[object, Takes] = {
+    Any: _ANYTHING,
+    object: _ANYTHING,
+    str: only("text", lambda value: isinstance(value, str), type="string"),
+    bool: only("true or false", lambda value: isinstance(value, bool), type="boolean"),
+    int: only("a whole number", lambda value: isinstance(value, int) and is_number(value), type="integer"),
+    float: only("a number", is_number, type="number"),
+}
+
+
+def takes(hint: Any) -> Takes:
+    """The rule that an annotation stands for."""
+    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return next((each for each in args[1:] if isinstance(each, Takes)), None) or takes(args[0])
+    if origin is Literal:
+        return _choice(args)
+    if origin in (typing.Union, types.UnionType):
+        return _union(args)
+    if origin in (Sequence, tuple, Set, frozenset):
+        return _collection(takes(args[0]), tuple if origin in (Sequence, tuple) else frozenset)
+    if origin is Mapping:
+        return _table(takes(args[1]))
+    if origin is Callable or getattr(hint, "_is_protocol", False):
+        return only("a function", callable)
+    return _SIMPLE.get(hint) or only(f"a `{hint.__name__}`", lambda value: isinstance(value, hint))
+
+
+def _choice(choices: tuple[str, ...]) -> Takes:
+    def convert(value: Any) -> Any:
+        if isinstance(value, str) and value in choices:
+            return value
+        close = near_miss(value, choices) if isinstance(value, str) else None
+        raise Mismatch(described(value) + (f" (did you mean `{close}`?)" if close else ""))
+
+    return Takes(" or ".join(f'"{choice}"' for choice in choices), convert, {"enum": list(choices)})
+
+
+def _union(hints: tuple[Any, ...]) -> Takes:
+    options = [takes(hint) for hint in hints if hint is not types.NoneType]
+    optional = len(options) < len(hints)
+
+    def convert(value: Any) -> Any:
+        if value is None and optional:
+            return None
+        for option in options[:-1]:
+            try:
+                return option.convert(value)
+            except Mismatch:
+                continue
+        return options[-1].convert(value)
+
+    schema = options[0].schema if len(options) == 1 else {"anyOf": [each.schema for each in options]}
+    return Takes(" or ".join(option.words for option in options), convert, schema)
+
+
+def _collection(item: Takes, build: Callable[[Iterable[Any]], Any]) -> Takes:
+    def convert(value: Any) -> Any:
+        if type(value) not in (tuple, list):
+            unordered = isinstance(value, Set) and build is tuple
+            if unordered or isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+                raise Mismatch
+        return build([_inside(item, each, "a list holding") for each in value])
+
+    words = "a list" if item is _ANYTHING else f"a list, each item {item.words}"
+    return Takes(words, convert, {"type": "array", "items": item.schema})
+
+
+def _table(item: Takes) -> Takes:
+    def convert(value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            raise Mismatch
+        if not all(isinstance(key, str) for key in value):
+            raise Mismatch("a table with a key that is not text")
+        return {key: _inside(item, each, f"a table whose `{key}` is") for key, each in value.items()}
+
+    words = "a table" if item is _ANYTHING else f"a table, each value {item.words}"
+    return Takes(words, convert, {"type": "object", "additionalProperties": item.schema})
+
+
+def _inside(item: Takes, value: Any, container: str) -> Any:
+    try:
+        return item.convert(value)
+    except Mismatch as mismatch:
+        raise Mismatch(f"{container} {str(mismatch) or described(value)}") from None
+
+
+@cache
+def parameters(cls: type) -> Mapping[str, Takes]:
+    """What each constructor parameter of a dataclass takes, in declared order."""
+    hints = typing.get_type_hints(cls, include_extras=True)
+    return {each.name: takes(hints[each.name]) for each in dataclasses.fields(cls) if each.init}
+
+
+def mismatch_problem(key: str, rule: Takes, value: object, mismatch: Mismatch) -> Problem:
+    return Problem(f"`{key}` takes {rule.words}, not {str(mismatch) or described(value)}.", key)
+
+
+def value_problems(rules: Mapping[str, Takes], values: Mapping[str, object]) -> Iterator[Problem]:
+    """What is wrong with some arguments, for when too many are missing to call the constructor."""
+    for key, value in values.items():
+        try:
+            rules[key].convert(value)
+        except Mismatch as mismatch:
+            yield mismatch_problem(key, rules[key], value, mismatch)
+
+
+def conform(instance: object, rules: Mapping[str, Takes] | None = None) -> None:
+    """Put a frozen dataclass's fields in normal form, or refuse it with every problem at once."""
+    cls: type = type(instance)
+    problems = []
+    for key, rule in (rules or parameters(cls)).items():
+        value = getattr(instance, key)
+        try:
+            normal = rule.convert(value)
+        except Mismatch as mismatch:
+            problems.append(mismatch_problem(key, rule, value, mismatch))
+        else:
+            if normal is not value:
+                object.__setattr__(instance, key, normal)
+    if problems:
+        refuse_any(problems, cls.__name__)

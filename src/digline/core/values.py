@@ -1,0 +1,102 @@
+"""What a check is given to judge."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from digline.core.errors import Problem, Refusal
+from digline.core.fields import Count, Text, conform
+
+OutputKind = Literal["text", "structured", "conversation"]
+CheckKind = Literal["deterministic", "judged", "budget", "aggregate", "wrapper"]
+Label = Literal["positive", "negative"]
+
+TEXT_ONLY: frozenset[OutputKind] = frozenset({"text"})
+STRUCTURED_ONLY: frozenset[OutputKind] = frozenset({"structured"})
+CONVERSATION_ONLY: frozenset[OutputKind] = frozenset({"conversation"})
+TEXT_OR_STRUCTURED = TEXT_ONLY | STRUCTURED_ONLY
+TEXT_OR_CONVERSATION = TEXT_ONLY | CONVERSATION_ONLY
+ALL_KINDS = TEXT_OR_STRUCTURED | CONVERSATION_ONLY
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Text
+    content: str
+
+    def __post_init__(self) -> None:
+        conform(self)
+
+
+def output_kind(output: object) -> OutputKind | None:
+    """Which of the three shapes an output has, or None when it has none of them."""
+    if isinstance(output, str):
+        return "text"
+    if isinstance(output, Mapping):
+        return "structured"
+    if isinstance(output, list | tuple) and output and all(isinstance(each, Message) for each in output):
+        return "conversation"
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class EvaluatorInputs:
+    """One answer and what is known about it.
+
+    Nothing is refused here: a bad output or cost is an `error` for the checks that read it.
+    """
+
+    output: Any
+    input: str | None = None
+    expected: Any = None
+    context: Sequence[str] = ()
+    cost_usd: float | None = None
+    latency_ms: float | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """`case` holds the case's metadata, and `response` the response's."""
+    _: KW_ONLY
+    conversation: Sequence[Message] = ()
+    """For a case with `turns`: every message, the last of which is `output`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. Cached tokens are not in `input_tokens`; thinking is in `output_tokens`."""
+
+    input_tokens: Count
+    output_tokens: Count
+    cache_read_tokens: Count = 0
+    cache_write_tokens: Count = 0
+    thinking_tokens: Count | None = None
+
+    def __post_init__(self) -> None:
+        conform(self)
+        if (self.thinking_tokens or 0) > self.output_tokens:
+            message = "`thinking_tokens` are part of `output_tokens`, so they cannot be more. Add them in."
+            raise Refusal(Problem(message, "thinking_tokens"), subject="Usage")
+
+    def __add__(self, other: "Usage") -> "Usage":
+        thinking = [each.thinking_tokens for each in (self, other) if each.thinking_tokens is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            sum(thinking) if thinking else None,
+        )
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Disclosure:
+    """What may still be shown when output is redacted. Numbers always may."""
+
+    score_metadata: frozenset[str] = frozenset()
+    run_metadata: frozenset[str] = frozenset()
+    artifacts: bool = False
+
+    def __post_init__(self) -> None:
+        conform(self)

@@ -1,0 +1,54 @@
+"""Phrases that many messages share."""
+
+from collections.abc import Iterable, Mapping
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[object], most: int = 10) -> str:
+    names = [f"`{item}`" for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
+    from difflib import get_close_matches
+
+    by_folded = {name.casefold(): name for name in known}
+    close = get_close_matches(word.casefold(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[close[0]] if close else None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows an unknown name: the near miss, or else the choices."""
+    choices = list(known)
+    if close := near_miss(word, choices):
+        return f"Did you mean `{close}`?"
+    return f"Choose from {listed(choices, most=40)}." if choices else "There is none to choose from."
+
+
+def shortened(text: str, most: int = 60) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def described(value: object) -> str:
+    """A value in the words of someone who wrote it in a file: `the text "0.02"`."""
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return f'the text "{shortened(value)}"' if value else "empty text"
+    if isinstance(value, int) and value.bit_length() > 200:
+        return "a huge number"
+    if isinstance(value, int | float):
+        return f"the number {value}"
+    if isinstance(value, Mapping):
+        return "a table"
+    if isinstance(value, list | tuple):
+        return "a list" if value else "an empty list"
+    if isinstance(value, type):
+        return f"the class `{value.__name__}` itself"
+    return f"a value of type `{type(value).__name__}`"

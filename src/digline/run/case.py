@@ -1,0 +1,114 @@
+"""One question put to the system under test."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated, Any
+
+from digline.core.base import AssertionBase
+from digline.core.errors import Problem, Refusal, refuse_any
+from digline.core.fields import Mismatch, Share, Takes, Text, conform, is_number, only
+from digline.core.values import Label, Message, output_kind
+
+
+def _read_id(value: object) -> str:
+    if isinstance(value, int) and is_number(value):
+        return str(value)
+    if not isinstance(value, str) or not value.strip():
+        raise Mismatch
+    return value
+
+
+def _is_reason(value: object) -> bool:
+    # "false" would read as a reason and silently set the case aside.
+    return isinstance(value, str) and value.strip().lower() not in {
+        "",
+        "false",
+        "true",
+        "no",
+        "yes",
+        "0",
+        "1",
+    }
+
+
+CaseId = Annotated[str, Takes("text or a whole number", _read_id, {"type": ["string", "integer"]})]
+Suspension = Annotated[
+    str, only("the reason for setting the case aside (leave it out to run it)", _is_reason, type="string")
+]
+Output = Annotated[Any, only("text, a table or a conversation", output_kind, type=["string", "object"])]
+Check = Annotated[AssertionBase, only("a check", lambda value: isinstance(value, AssertionBase))]
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """A fixed answer that the judge of `check` must score between `low` and `high`."""
+
+    output: Output
+    check: Text
+    low: Share
+    high: Share
+    input: str | None = None
+
+    def __post_init__(self) -> None:
+        conform(self)
+        if not 0 < float(self.low) <= float(self.high) < 1:
+            message = (
+                f"`low` and `high` need 0 < low <= high < 1, not {self.low} and {self.high}: "
+                "a band that touches 0 or 1 cannot catch a judge that has drifted to that end."
+            )
+            raise Refusal(Problem(message, "low"), subject="Calibration")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: CaseId
+    vars: Mapping[str, Any] = field(default_factory=dict)
+    expected: Any = None
+    context: Sequence[str] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    suspended: Suspension | None = None
+    label: Label | None = None
+    group: Text | None = None
+    canary: bool = False
+    calibration: Calibration | None = None
+    _: KW_ONLY
+    assertions: Sequence[Check] = ()
+    """Checks for this case alone."""
+    without: Sequence[Text] = ()
+    """Names of suite checks that do not apply to it."""
+    turns: Sequence[Text] = ()
+    """The user's side of a conversation, sent one message at a time."""
+    history: tuple[Message, ...] = field(default=(), init=False)
+    """While a turn is being answered: every message so far, ending with that turn."""
+
+    def __post_init__(self) -> None:
+        conform(self)
+        refuse_any(self._conflicts(), f"Case `{self.id}`")
+
+    def _conflicts(self) -> Iterator[Problem]:
+        if self.canary and self.calibration:
+            yield Problem("a case is a `canary` or a `calibration`, never both. Split it in two.", "canary")
+        if self.canary and self.group:
+            yield Problem("a canary is in no aggregate, so it takes no `group`. Remove one.", "group")
+        if self.calibration and self.turns:
+            yield Problem("a `calibration` case never calls the target. Remove its `turns`.", "turns")
+        if any(check.KIND == "aggregate" for check in self.assertions):
+            yield Problem("an aggregate spans cases. Move it to the suite's `assertions`.", "assertions")
+
+    @property
+    def turn(self) -> str | None:
+        """The message being answered, in a conversation."""
+        return self.history[-1].content if self.history else None
+
+    @property
+    def earlier(self) -> tuple[Message, ...]:
+        """The messages before `turn`."""
+        return self.history[:-1]
+
+
+def at_turn(case: Case, history: Sequence[Message]) -> Case:
+    """The case as the target sees it for one turn."""
+    seen = copy.copy(case)
+    object.__setattr__(seen, "history", tuple(history))
+    return seen

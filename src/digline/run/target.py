@@ -1,0 +1,79 @@
+"""What the run needs to know about a target, beyond calling it."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from digline.run.case import Case
+
+Target = Callable[..., Any]
+Scalar = str | bool | int | float | None
+
+CONFIG_KEYS = (
+    "provider", "model", "max_tokens", "temperature", "top_p", "top_k", "seed",
+    "region", "base_url", "response_format", "json_mode",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class TargetFacts:
+    """Plain data about a target. It is stored, so `${DIGLINE_…}` stays unexpanded and keys stay out."""
+
+    config: Mapping[str, Scalar] = field(default_factory=dict)
+    """Shown beside failures when it differs from the baseline's."""
+    fingerprint: str = ""
+    """A digest of all else that shapes an answer. A stored answer is reused only under the same one."""
+    declared_price: Mapping[str, float] | None = None
+    expect_config: Mapping[str, Scalar] | None = None
+    named_endpoint: bool = False
+    """Redaction then withholds the base URL and the declared rates."""
+    reports_cost: bool | None = None
+    """None when only its answers can tell."""
+
+
+class BuiltInTarget(ABC):
+    """A thread-safe target that times itself and can describe itself. It takes no fixtures."""
+
+    @abstractmethod
+    def __call__(self, case: Case) -> Any: ...
+
+    @abstractmethod
+    def facts(self) -> TargetFacts: ...
+
+    @property
+    @abstractmethod
+    def variables(self) -> frozenset[str]:
+        """The names in `case.vars` that it reads, as far as it can tell."""
+
+    @abstractmethod
+    def case_problems(self, cases: Sequence[Case]) -> Iterable[str]:
+        """Why some of these cases cannot be asked. Runs at load: no call, no environment variable."""
+
+    @property
+    def keeps_own_deadline(self) -> bool:
+        """True when the suite's `timeout` does not apply to it."""
+        return False
+
+
+def facts_of(target: Target) -> TargetFacts:
+    if isinstance(target, BuiltInTarget):
+        return target.facts()
+    config = getattr(target, "config", None)
+    return TargetFacts(config=scalars(config) if isinstance(config, Mapping) else {})
+
+
+def scalars(table: Mapping[Any, Any]) -> dict[str, Scalar]:
+    return {str(key): value for key, value in table.items() if isinstance(value, str | int | float)}
+
+
+def is_async(target: Target) -> bool:
+    return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
+
+
+def fixture_names(target: Target) -> tuple[str, ...]:
+    """The parameters after the case that have no default, as pytest reads a test's."""
+    further = list(inspect.signature(target).parameters.values())[1:]
+    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return tuple(each.name for each in further if each.kind in named and each.default is each.empty)
