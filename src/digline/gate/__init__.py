@@ -1,1 +1,1 @@
-"""gate"""
+"""From results and a baseline to outcomes. Pure: plain data in, plain data out."""

@@ -1,1 +1,1 @@
-"""report"""
+"""Outcomes as text, Markdown, JSON and HTML."""

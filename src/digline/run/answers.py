@@ -1,0 +1,90 @@
+"""What was paid for: a target's answers and judges' replies, as a later run can reuse them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from digline.core.judges import ClaimReply, JudgeReply
+from digline.core.values import Message, Usage, output_kind
+from digline.run.plain import is_plain, to_json
+from digline.run.results import Spend
+from digline.run.secrets import any_secrets, scrub
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """One sample of one case, or why there is none."""
+
+    case: str
+    sample: int
+    output: Any = None
+    input: str | None = None
+    cost_usd: Any = None
+    latency_ms: Any = None
+    usage: Usage | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    conversation: tuple[Message, ...] = ()
+    """Of a case with turns."""
+    messages: tuple[Message, ...] = ()
+    """In place of `output`, when that is a conversation: JSON could not tell it from a list."""
+    in_flight: int = 1
+    error: str | None = None
+
+    @property
+    def value(self) -> Any:
+        return self.messages or self.output
+
+
+def with_output(answer: Answer, output: object) -> Answer:
+    if isinstance(output, list | tuple) and output_kind(output) == "conversation":
+        return replace(answer, messages=tuple(output))
+    return replace(answer, output=output)
+
+
+def unstorable(answer: Answer) -> str | None:
+    """Why a stored copy would differ from the answer that was judged."""
+    try:
+        if not is_plain([answer.output, answer.metadata, answer.cost_usd, answer.latency_ms]):
+            return "its output, cost or metadata is not plain JSON data"
+        if any_secrets() and scrub(text := to_json(answer)) != text:
+            return "it holds a secret"
+    except RecursionError:
+        return "it is nested too deeply"
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A judge's reply to one prompt."""
+
+    case: str
+    sample: int
+    question: str
+    """A digest of the check, the judge and the prompt."""
+    scored: JudgeReply | None = None
+    claims: ClaimReply | None = None
+    provider: bool = False
+    """From a provider judge, which unlike a function is known to be the same next time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """What earlier runs hold for one case."""
+
+    answers: tuple[Answer, ...] = ()
+    replies: tuple[Reply, ...] = ()
+    instead_of_asking: str | None = None
+    """In a replay: the error for a sample that is not here."""
+
+
+class Books(Protocol):
+    """Where a run's calls are allowed, billed and kept. Called from many threads."""
+
+    def admit(self) -> str | None:
+        """Take one call from the allowance, or say why it may not be made."""
+
+    def charge(self, spend: Spend) -> None: ...
+
+    def keep_answer(self, answer: Answer) -> None: ...
+
+    def keep_reply(self, reply: Reply) -> None: ...

@@ -1,0 +1,109 @@
+"""Turns a case and its answers into text that is safe to show."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from digline.core.values import Message, output_kind
+from digline.run.answers import Answer
+from digline.run.case import Case
+from digline.run.plain import is_plain
+from digline.run.results import Evidence, Passage, Shown, ShownCall
+from digline.run.secrets import scrub
+
+_MOST_CHARACTERS = 200_000
+
+
+def _unusual(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else repr(value)
+
+
+_as_json = json.JSONEncoder(ensure_ascii=False, default=_unusual).encode
+
+
+def _transcript(messages: Iterable[Message]) -> str:
+    return "\n".join(f"{message.role}: {message.content}" for message in messages)
+
+
+class Masker:
+    """Takes secrets, and whatever the suite's `PiiAbsent` checks match, out of text."""
+
+    def __init__(self, masks: Sequence[Callable[[str], str]]) -> None:
+        self._masks = masks
+
+    def text(self, text: str) -> str:
+        text = scrub(text)
+        for mask in self._masks:
+            text = mask(text)
+        if len(text) > _MOST_CHARACTERS:
+            return f"{text[:_MOST_CHARACTERS]}… ({len(text):,} characters in all)"
+        return text
+
+    def data(self, value: Any) -> Any:
+        """Plain data with each text masked, before JSON's escapes can hide a match."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict | Mapping):
+            return {self.text(str(key)): self.data(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(each) for each in value]
+        return value if is_plain(value) else self.text(repr(value))
+
+    def metadata(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+        try:
+            return {str(key): self.data(each) for key, each in metadata.items()}
+        except Exception:  # A custom check's metadata must not cost it its verdict.
+            return {}
+
+    def value(self, value: Any) -> str:
+        if isinstance(value, str):
+            return self.text(value)
+        if output_kind(value) == "conversation":
+            return self.text(_transcript(value))
+        try:
+            return self.text(_as_json(self.data(value) if self._masks else value))
+        except Exception:  # Too deep, circular, or with a `repr` that raises.
+            return f"(a `{type(value).__name__}` that cannot be shown)"
+
+    def optional(self, value: Any) -> str | None:
+        return None if value is None else self.value(value)
+
+    def calls(self, calls: object) -> tuple[ShownCall, ...] | None:
+        if not isinstance(calls, list | tuple):
+            return None
+        tables = [call if isinstance(call, Mapping) else {"tool": call} for call in calls]
+        keys = ("tool", "arguments", "status", "result")
+        return tuple(ShownCall(*(self.optional(table.get(key)) for key in keys)) for table in tables)
+
+
+def evidence_of(
+    case: Case, answers: Sequence[Answer], captured: Mapping[str, str], masker: Masker
+) -> Evidence:
+    asked = next((answer.input for answer in answers if answer.input is not None), None)
+    return Evidence(
+        input=masker.optional(asked or case.vars or case.turns or None),
+        expected=masker.optional(case.expected),
+        answers=tuple(_shown(answer, masker) for answer in answers),
+        captured={name: masker.text(text) for name, text in captured.items() if text},
+    )
+
+
+def _shown(answer: Answer, masker: Masker) -> Shown:
+    if answer.error is not None:
+        return Shown()
+    said = answer.metadata
+    return Shown(
+        text=masker.value(answer.conversation or answer.value),
+        tool_calls=masker.calls(said.get("tool_calls", said.get("tools"))),
+        passages=_passages(said.get("context"), masker),
+        finish=masker.optional(said.get("finish")),
+    )
+
+
+def _passages(passages: object, masker: Masker) -> tuple[Passage, ...] | None:
+    if not isinstance(passages, list | tuple):
+        return None
+    tables = [each for each in passages if isinstance(each, Mapping)]
+    return tuple(
+        Passage(masker.optional(each.get("id")), masker.optional(each.get("text"))) for each in tables
+    )

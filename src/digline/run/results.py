@@ -1,0 +1,118 @@
+"""What a case came to. Plain data: it crosses processes and is stored as it is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from digline.core.verdict import Status
+from digline.run.target import Scalar
+
+
+@dataclass(frozen=True, slots=True)
+class ShownCall:
+    tool: str | None
+    arguments: str | None = None
+    status: str | None = None
+    result: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    id: str | None = None
+    text: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """One sample's answer as text for people. None means not reported; `()` means none."""
+
+    text: str | None = None
+    tool_calls: tuple[ShownCall, ...] | None = None
+    passages: tuple[Passage, ...] | None = None
+    finish: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """A case's text, with secrets and personal data already masked."""
+
+    input: str | None = None
+    expected: str | None = None
+    answers: tuple[Shown, ...] = ()
+    captured: Mapping[str, str] = field(default_factory=dict)
+    """What the case printed and logged, under `stdout`, `stderr` and `log`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    """One check's verdict on one case, folded over its samples."""
+
+    status: Status
+    score: float | None = None
+    reason: str = ""
+    samples: tuple[float, ...] = ()
+    """The judged draws under a folded score, in the order in which they were asked."""
+    errored: int = 0
+    """Draws that could not be judged."""
+    measured: tuple[float, ...] = ()
+    """A budget's raw measurement of each draw."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    shown: int = 0
+    """The sample that explains the verdict best: an index into `Evidence.answers`."""
+    expected_calls: tuple[ShownCall, ...] | None = None
+    adaptive: bool = False
+    """The number of draws depended on how they looked, so they are no fair baseline."""
+
+
+@dataclass(frozen=True, slots=True)
+class CaseResult:
+    case: str
+    measures: Mapping[str, Measure]
+    """By check key."""
+    evidence: Evidence = field(default_factory=Evidence)
+    causes: tuple[str, ...] = ()
+    """In full, the failures that every call would meet. Rows give only their first words."""
+    in_flight: int = 1
+    """The most calls that were in flight while the target answered."""
+    config: Mapping[str, Scalar] = field(default_factory=dict)
+    """What the target said of itself."""
+    rates: Mapping[str, Scalar] = field(default_factory=dict)
+    replayable: bool = True
+    """Every answer could be stored just as it was judged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    calls: int = 0
+    usd: float = 0.0
+    tokens: int = 0
+    unpriced: int = 0
+    """Calls that were answered with no cost. They are not known to be free."""
+    reused: int = 0
+
+    def __add__(self, other: "Bill") -> "Bill":
+        return Bill(
+            self.calls + other.calls,
+            self.usd + other.usd,
+            self.tokens + other.tokens,
+            self.unpriced + other.unpriced,
+            self.reused + other.reused,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    target: Bill = Bill()
+    judges: Bill = Bill()
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(self.target + other.target, self.judges + other.judges)
+
+    @property
+    def total(self) -> Bill:
+        return self.target + self.judges
+
+
+def unjudged(case: str, keys: tuple[str, ...], reason: str) -> CaseResult:
+    """The result of a case that could not be run at all."""
+    return CaseResult(case, dict.fromkeys(keys, Measure("error", reason=reason)), replayable=False)
