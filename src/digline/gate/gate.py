@@ -61,6 +61,15 @@ class Gate:
         """How many draws this row wants in all, given those so far."""
         return self.rules.samples
 
+    def planned(self, case: str, key: str) -> tuple[int, int]:
+        """The least and the most draws that this row can take."""
+        return self.rules.samples, self.rules.samples
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences for the summary: how small a fall this baseline can detect."""
+        return ()
+
     def is_adaptive(self, case: str, key: str) -> bool:
         return False
 
