@@ -1,0 +1,116 @@
+"""What every written report leads with: the verdict, and the order from worst to best."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from digline.core.wording import counted
+from digline.gate.comparison import Comparison
+from digline.gate.rows import WORST_FIRST, Row, figure
+from digline.gate.rules import BASELINE_ROW
+
+RunVerdict = Literal["error", "failed", "passed", "skipped"]
+
+VERDICT_WORDS = {"error": "Error", "failed": "Failed", "passed": "Passed", "skipped": "Not checked"}
+
+# A row's outcome and change as one word for readers, worst first.
+STANDING_WORDS = {
+    "error": "Not judged",
+    "worse": "Worse",
+    "failed": "Failed",
+    "missed": "Worse, not gating",
+    "dip": "Dipped",
+    "known": "Known failure",
+    "accepted": "Accepted",
+    "better": "Better",
+    "new": "New",
+    "passed": "Passed",
+    "skipped": "Skipped",
+}
+_RANKS = {name: rank for rank, name in enumerate(STANDING_WORDS)}
+
+
+def verdict_of(comparisons: Iterable[Comparison]) -> RunVerdict:
+    """A run that judged nothing has not passed."""
+    verdicts = {each.verdict for each in comparisons if any(row.outcome != "skipped" for row in each.rows)}
+    return min(verdicts, key=WORST_FIRST.index) if verdicts else "skipped"
+
+
+def summary(comparisons: Sequence[Comparison]) -> str:
+    """The words that follow the verdict: `3 of 48 rows got worse`."""
+    if verdict_of(comparisons) == "skipped":
+        return "every row was skipped" if any(each.rows for each in comparisons) else "no suite ran"
+    rows = [row for each in comparisons for row in each.rows]
+    scored = [row for row in rows if not is_baseline_row(row) and row.outcome != "skipped"]
+    troubles = _troubles(scored)
+    if any(row.is_red and is_baseline_row(row) for row in rows):
+        troubles.append("the baseline needs attention")
+    return "; ".join(troubles) or _all_clear(scored)
+
+
+def _troubles(scored: Sequence[Row]) -> list[str]:
+    errored = [row for row in scored if row.outcome == "error"]
+    failed = [row for row in scored if row.outcome == "failed"]
+    how = "got worse" if all(row.change == "worse" for row in failed) else "failed"
+    return [
+        f"{len(rows):,} of {counted(len(scored), 'row')} {words}"
+        for rows, words in ((errored, "could not be judged"), (failed, how))
+        if rows
+    ]
+
+
+def _all_clear(scored: Sequence[Row]) -> str:
+    if accepted := sum(row.accepted for row in scored):
+        return f"{counted(accepted, 'row')} accepted for the baseline"
+    if not scored:
+        return "the baseline is in step with the suite"
+    if not any(row.before for row in scored):
+        return f"{counted(len(scored), 'row')} held against thresholds only"
+    return f"no regression in {counted(len(scored), 'row')}"
+
+
+def is_baseline_row(row: Row) -> bool:
+    return row.case is None and row.name == BASELINE_ROW
+
+
+def standing(row: Row) -> str:
+    """A key of `STANDING_WORDS`."""
+    if row.outcome in ("error", "skipped"):
+        return row.outcome
+    if row.outcome == "failed":
+        return "worse" if row.change == "worse" and not is_baseline_row(row) else "failed"
+    if row.accepted:
+        return "accepted"
+    if row.change in ("worse", "dip"):
+        return "missed" if row.change == "worse" else "dip"
+    if row.outcome == "xfail":
+        return "known"
+    return row.change if row.change in ("better", "new") else "passed"
+
+
+def scores(row: Row) -> tuple[float | None, float | None]:
+    """The baseline's score and today's."""
+    return row.before.score if row.before else None, row.now.score if row.now else None
+
+
+def movement(row: Row) -> str:
+    """`0.90 → 0.40`, or as much of it as there is."""
+    before, now = scores(row)
+    today = "none" if now is None else figure(now)
+    if before is None:
+        return "" if now is None else today
+    return f"{figure(before)} → {today}"
+
+
+def rows_worst_first(rows: Iterable[Row]) -> list[Row]:
+    """Among equals, the largest fall comes first, and then the declared order."""
+
+    def rank(row: Row) -> tuple[int, float]:
+        before, now = scores(row)
+        moved = before is not None and now is not None and standing(row) != "passed"
+        return _RANKS[standing(row)], round((now or 0) - (before or 0), 6) if moved else 0
+
+    return sorted(rows, key=rank)
+
+
+def suites_worst_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
+    return sorted(comparisons, key=lambda each: WORST_FIRST.index(verdict_of([each])))
