@@ -1,1 +1,101 @@
 """Values, checks and aggregates."""
+
+from digline.core.aggregates import F1, Accuracy, CaseOutcome, Mean, Precision, Recall
+from digline.core.base import AssertionBase
+from digline.core.checks.budgets import CostBudget, LatencyBudget
+from digline.core.checks.expected import Equals, Levenshtein
+from digline.core.checks.function import check
+from digline.core.checks.ids import Retrieval, Selection
+from digline.core.checks.judged import Faithfulness, LlmRubric
+from digline.core.checks.pii import PiiAbsent
+from digline.core.checks.pii_patterns import (
+    EMAIL_PII,
+    IBAN_PII,
+    INTERNATIONAL_PHONE_PII,
+    ITALIAN_PII,
+    PAYMENT_CARD_PII,
+    US_SSN_PII,
+    PiiPattern,
+)
+from digline.core.checks.repeated import Repeated
+from digline.core.checks.scorers import FromAutoevals
+from digline.core.checks.structure import IsJson, JsonSchema
+from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
+from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
+from digline.core.errors import CallError, Refusal
+from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply
+from digline.core.values import (
+    ALL_KINDS,
+    CONVERSATION_ONLY,
+    STRUCTURED_ONLY,
+    TEXT_ONLY,
+    TEXT_OR_CONVERSATION,
+    TEXT_OR_STRUCTURED,
+    CheckKind,
+    Disclosure,
+    EvaluatorInputs,
+    Message,
+    OutputKind,
+    Usage,
+)
+from digline.core.verdict import Score, Verdict
+
+__all__ = [
+    "ALL_KINDS",
+    "CONVERSATION_ONLY",
+    "EMAIL_PII",
+    "F1",
+    "IBAN_PII",
+    "INTERNATIONAL_PHONE_PII",
+    "ITALIAN_PII",
+    "PAYMENT_CARD_PII",
+    "STRUCTURED_ONLY",
+    "TEXT_ONLY",
+    "TEXT_OR_CONVERSATION",
+    "TEXT_OR_STRUCTURED",
+    "US_SSN_PII",
+    "Accuracy",
+    "Affix",
+    "AssertionBase",
+    "CallError",
+    "CaseOutcome",
+    "CheckKind",
+    "ClaimJudge",
+    "ClaimReply",
+    "Contains",
+    "CostBudget",
+    "Disclosure",
+    "Equals",
+    "EvaluatorInputs",
+    "Faithfulness",
+    "FromAutoevals",
+    "IsJson",
+    "JsonSchema",
+    "Judge",
+    "JudgeReply",
+    "LatencyBudget",
+    "Length",
+    "Levenshtein",
+    "LlmRubric",
+    "MaxToolCalls",
+    "Mean",
+    "Message",
+    "NotContains",
+    "OutputKind",
+    "PiiAbsent",
+    "PiiPattern",
+    "Precision",
+    "Recall",
+    "Refusal",
+    "Regex",
+    "Repeated",
+    "Retrieval",
+    "Score",
+    "Selection",
+    "ToolCalledWith",
+    "ToolsCalled",
+    "ToolsNotCalled",
+    "Usage",
+    "Verdict",
+    "check",
+]

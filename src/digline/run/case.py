@@ -1,14 +1,18 @@
 """One question put to the system under test."""
 
+import contextlib
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any
 
-from digline.core.base import AssertionBase
+from digline.core.base import COMMON_FIELDS, AssertionBase
 from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import Mismatch, Share, Takes, Text, conform, is_number, only
 from digline.core.values import Label, Message, output_kind
+from digline.core.wording import described
+
+_NOT_REASONS = {"", "false", "true", "no", "yes", "0", "1"}
 
 
 def _read_id(value: object) -> str:
@@ -21,15 +25,19 @@ def _read_id(value: object) -> str:
 
 def _is_reason(value: object) -> bool:
     # "false" would read as a reason and silently set the case aside.
-    return isinstance(value, str) and value.strip().lower() not in {
-        "",
-        "false",
-        "true",
-        "no",
-        "yes",
-        "0",
-        "1",
-    }
+    return isinstance(value, str) and value.strip().lower() not in _NOT_REASONS
+
+
+def _read_check(value: object) -> AssertionBase:
+    if isinstance(value, type):
+        raise Mismatch(f"{described(value)} (call it to make a check)")
+    if not isinstance(value, AssertionBase):
+        hint = " (put `@check` on a function, or subclass `AssertionBase`)" if callable(value) else ""
+        raise Mismatch(described(value) + hint)
+    # A custom check may have left a fraction as text. Whatever else is amiss, the suite refuses.
+    with contextlib.suppress(Refusal, AttributeError):
+        conform(value, COMMON_FIELDS)
+    return value
 
 
 CaseId = Annotated[str, Takes("text or a whole number", _read_id, {"type": ["string", "integer"]})]
@@ -37,7 +45,7 @@ Suspension = Annotated[
     str, only("the reason for setting the case aside (leave it out to run it)", _is_reason, type="string")
 ]
 Output = Annotated[Any, only("text, a table or a conversation", output_kind, type=["string", "object"])]
-Check = Annotated[AssertionBase, only("a check", lambda value: isinstance(value, AssertionBase))]
+Check = Annotated[AssertionBase, Takes("a check", _read_check)]
 
 
 @dataclass(frozen=True, slots=True)

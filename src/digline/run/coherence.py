@@ -2,16 +2,218 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from digline.core.base import AssertionBase
+from digline.core.aggregates import Aggregate
+from digline.core.base import AssertionBase, declaration_problems
+from digline.core.catalogue import CHECK_TYPES
+from digline.core.checks.ids import Selection
+from digline.core.checks.repeated import unwrapped
 from digline.core.errors import Problem
+from digline.core.fold import floor_problems
+from digline.core.verdict import at_least
+from digline.core.wording import counted, listed, suggestion
 
 if TYPE_CHECKING:
+    from digline.run.case import Case
     from digline.run.suite import Suite
+
+_RESERVED_ID = "@run"
+
+
+def checks_for(suite: Suite, case: Case) -> tuple[AssertionBase, ...]:
+    """The suite's checks but for the case's `without`, then its own. A calibration runs only one."""
+    checks = (*(check for check in suite.assertions if check.name not in case.without), *case.assertions)
+    if case.calibration:
+        return tuple(check for check in checks if check.name == case.calibration.check)
+    return checks
 
 
 def suite_problems(suite: Suite, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
+    if malformed := list(_malformed_checks(suite, misplaced)):
+        # Every other rule reads the checks' names.
+        yield from malformed
+        return
     for check in misplaced:
         yield Problem(f"`{check.name}` judges one case. Move it to `assertions`.", "run_assertions")
+    yield from _id_problems(suite)
+    yield from _sampling_problems(suite)
+    yield from _false_alarm_problems(suite)
+    yield from _setting_problems(suite)
+    if not suite.assertions and not any(case.assertions for case in suite.cases):
+        yield Problem("there is no check, so nothing could fail. Add one to `assertions`.", "assertions")
+        return
+    yield from _without_problems(suite)
+    yield from _case_problems(suite)
+    for aggregate in suite.run_assertions:
+        if isinstance(aggregate, Aggregate):
+            yield from _aggregate_problems(suite, aggregate)
+    yield from _named_check_problems(suite)
+
+
+def _cases(ids: Sequence[str]) -> str:
+    return f"case `{ids[0]}`" if len(ids) == 1 else f"{counted(len(ids), 'case')} ({listed(ids)})"
+
+
+def _repeated(values: Iterable[str]) -> list[str]:
+    return [value for value, count in Counter(values).items() if count > 1]
+
+
+def _malformed_checks(suite: Suite, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
+    own = (check for case in suite.cases for check in case.assertions)
+    places = {"assertions": (*suite.assertions, *suite.run_assertions, *misplaced), "cases": own}
+    built_in = set(CHECK_TYPES.values())
+    for key, checks in places.items():
+        messages = {
+            f"the custom check `{type(check).__name__}`: {problem.message}": None
+            for check in checks
+            if type(check) not in built_in
+            for problem in _custom_check_problems(check)
+        }
+        yield from (Problem(message, key) for message in messages)
+
+
+def _custom_check_problems(check: AssertionBase) -> Iterator[Problem]:
+    yield from declaration_problems(check)
+    if check.KIND == "aggregate":
+        yield Problem("aggregates cannot be custom. Write a per-case check, and take its `Mean`.")
+
+
+def _id_problems(suite: Suite) -> Iterator[Problem]:
+    ids = [case.id for case in suite.cases]
+    if not ids:
+        yield Problem("`cases` is empty, so nothing would be checked. Add a case.", "cases")
+    if repeated := _repeated(ids):
+        yield Problem(f"more than one case has the id {listed(repeated)}. Give each its own.", "cases")
+    if _RESERVED_ID in ids:
+        yield Problem(f"the id `{_RESERVED_ID}` belongs to the run's own rows. Rename that case.", "cases")
+
+
+def _sampling_problems(suite: Suite) -> Iterator[Problem]:
+    samples = suite.samples
+    if suite.min_agreement is not None:
+        yield from floor_problems(samples, float(suite.min_agreement))
+    elif samples > 1:
+        message = f"`samples` is {samples}, so say how many must agree: add `min_agreement`"
+        yield Problem(f'{message}, for example "{samples // 2 + 1}/{samples}".', "min_agreement")
+    if samples > 1:
+        return
+    for role in ("canary", "calibration"):
+        if ids := [case.id for case in suite.cases if getattr(case, role)]:
+            message = f"`{role}` is set on {_cases(ids)}, and one sample cannot tell drift from noise."
+            yield Problem(f"{message} Set `samples` to 2 or more.", "samples")
+
+
+def _false_alarm_problems(suite: Suite) -> Iterator[Problem]:
+    if suite.false_alarms is None:
+        if suite.never_noise:
+            message = "`never_noise` has no effect without `false_alarms`. Set that, or remove this."
+            yield Problem(message, "never_noise")
+        return
+    if at_least(float(suite.false_alarms), 1):
+        yield Problem('`false_alarms` of 1 promises nothing. Write a share such as "1/20".', "false_alarms")
+    if suite.samples < 3:
+        message = f"`false_alarms` needs `samples` of 3 or more to measure noise, not {suite.samples}."
+        yield Problem(message, "false_alarms")
+
+
+def _setting_problems(suite: Suite) -> Iterator[Problem]:
+    # Each names a baseline file, and some file systems ignore letter case.
+    if repeated := _repeated(name.casefold() for name in (suite.environment, *suite.environments)):
+        message = f"the environment {listed(repeated)} is declared twice."
+        yield Problem(f"{message} List each once, and leave out the suite's own.", "environments")
+    if suite.keep_answers and not suite.record_responses:
+        message = "`keep_answers` stores the answers, which `record_responses = false` forbids. Remove one."
+        yield Problem(message, "keep_answers")
+
+
+def _without_problems(suite: Suite) -> Iterator[Problem]:
+    names = dict.fromkeys(check.name for check in suite.assertions)
+    unknown: dict[str, list[str]] = {}
+    for case in suite.cases:
+        for name in case.without:
+            if name not in names:
+                unknown.setdefault(name, []).append(case.id)
+    for name, ids in unknown.items():
+        message = f"`without` in {_cases(ids)} names `{name}`, which is not a per-case check of the suite."
+        yield Problem(f"{message} {suggestion(name, names)}", "cases")
+
+
+def _case_problems(suite: Suite) -> Iterator[Problem]:
+    """One problem for all the cases that share it."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for case in suite.cases:
+        if fault := _calibration_fault(suite, case) if case.calibration else _checks_fault(suite, case):
+            found.setdefault(fault, []).append(case.id)
+    for (message, key), ids in found.items():
+        yield Problem(f"in {_cases(ids)}, {message}", key)
+
+
+def _checks_fault(suite: Suite, case: Case) -> tuple[str, str] | None:
+    checks = checks_for(suite, case)
+    if not checks:
+        return "no check applies. Give the case one, or suspend it.", "cases"
+    selections = [check for check in map(unwrapped, checks) if isinstance(check, Selection)]
+    required = {check.selected_key for check in selections if check.rule == "includes"}
+    for check in selections:
+        if check.selected_key not in required:
+            message = (
+                f"`{check.name}` has the rule `within`, which a model passes by choosing nothing. Put a "
+                f"`selection` with the rule `includes` beside it, reading `{check.selected_key}` too."
+            )
+            return message, "cases" if case.without or case.assertions else "assertions"
+    return None
+
+
+def _calibration_fault(suite: Suite, case: Case) -> tuple[str, str] | None:
+    name = case.calibration.check if case.calibration else ""
+    named = checks_for(suite, case)
+    if len(named) > 1:
+        return f"`calibration` names `{name}`, as {len(named)} checks are called. Rename one.", "cases"
+    if not named or unwrapped(named[0]).KIND != "judged":
+        checks = (*suite.assertions, *case.assertions)
+        judged = [c.name for c in checks if unwrapped(c).KIND == "judged" and c.name not in case.without]
+        hint = suggestion(name, judged)
+        return f"`calibration` names `{name}`, which is not a judged check of the case. {hint}", "cases"
+    if any(check.name != name for check in case.assertions):
+        return "only the calibrated check would run. Remove the case's other `assertions`.", "cases"
+    return None
+
+
+def _aggregate_problems(suite: Suite, aggregate: Aggregate) -> Iterator[Problem]:
+    names = [check.name for check in suite.assertions]
+    subject, over = f"`{aggregate.name}`", aggregate.over
+    if over not in names:
+        message = f"{subject} is `over` `{over}`, which is not a per-case check of the suite."
+        yield Problem(f"{message} {suggestion(over, dict.fromkeys(names))}", "assertions")
+        return
+    if names.count(over) > 1:
+        message = f"{subject} is `over` `{over}`, as {names.count(over)} checks are called."
+        yield Problem(f"{message} Give the one to count a `name` of its own.", "assertions")
+    cases = [c for c in suite.cases if not c.canary and not c.calibration and over not in c.without]
+    if suite.cases and not cases:
+        message = f"{subject} has no case to count: each is a canary, a calibration or `without` `{over}`."
+        yield Problem(f"{message} Add a case, or remove the aggregate.", "assertions")
+    if aggregate.NEEDS_LABELS and (ids := [case.id for case in cases if case.label is None]):
+        message = f"{subject} needs a `label`, and there is none on {_cases(ids)}."
+        yield Problem(f'{message} Write "positive" or "negative", or use a `mean`.', "cases")
+    if aggregate.by_group and cases and not any(case.group for case in cases):
+        message = f"{subject} has `by_group`, but no case that it counts has a `group`."
+        yield Problem(f"{message} Give the cases one, or remove `by_group`.", "assertions")
+
+
+def _named_check_problems(suite: Suite) -> Iterator[Problem]:
+    over = dict.fromkeys(each.over for each in suite.run_assertions if isinstance(each, Aggregate))
+    for name in suite.counted_only:
+        if name not in over:
+            message = f"`counted_only` names `{name}`, which no aggregate counts, so nothing would gate it."
+            hint = suggestion(name, over) if over else f"Add an aggregate `over` `{name}`."
+            yield Problem(f"{message} {hint}", "counted_only")
+    own = (check for case in suite.cases for check in case.assertions)
+    names = dict.fromkeys(check.name for check in (*suite.assertions, *own))
+    for name in suite.never_noise:
+        if name not in names:
+            message = f"`never_noise` names `{name}`, which is not a per-case check."
+            yield Problem(f"{message} {suggestion(name, names)}", "never_noise")

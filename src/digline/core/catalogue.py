@@ -1,0 +1,26 @@
+"""The checks that a data file can name. A new check is added here, and nowhere in the loader."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from digline.core.aggregates import F1, Accuracy, Aggregate, Mean, Precision, Recall
+from digline.core.checks.budgets import CostBudget, LatencyBudget
+from digline.core.checks.built_in import BuiltInCheck
+from digline.core.checks.expected import Equals, Levenshtein
+from digline.core.checks.ids import Retrieval, Selection
+from digline.core.checks.judged import Faithfulness, LlmRubric
+from digline.core.checks.pii import PiiAbsent
+from digline.core.checks.repeated import Repeated
+from digline.core.checks.structure import IsJson, JsonSchema
+from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
+from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
+
+_CLASSES: tuple[type[BuiltInCheck | Aggregate], ...] = (
+    Equals, Contains, NotContains, Affix, Regex, IsJson, JsonSchema, Length, Levenshtein,
+    LlmRubric, Faithfulness, PiiAbsent, Selection, Retrieval,
+    ToolsCalled, ToolsNotCalled, ToolCalledWith, MaxToolCalls,
+    CostBudget, LatencyBudget, Repeated,
+    Precision, Recall, Accuracy, F1, Mean,
+)  # fmt: skip
+
+CHECK_TYPES: Mapping[str, type] = MappingProxyType({cls.TYPE: cls for cls in _CLASSES})

@@ -1,0 +1,1 @@
+"""The checks that judge one answer. Import them from `digline.core`."""

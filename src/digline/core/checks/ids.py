@@ -1,0 +1,132 @@
+"""Checks on ids: those that a model chose, and those that a retriever found.
+
+An id is the user's data, so reasons and metadata hold only counts.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from digline.core.checks.built_in import BuiltInCheck, CannotJudge, metadata_of
+from digline.core.checks.comparing import normal
+from digline.core.checks.strict_json import decoded
+from digline.core.fields import PositiveCount, Share, Text, Threshold
+from digline.core.values import ALL_KINDS, TEXT_OR_STRUCTURED, EvaluatorInputs
+from digline.core.verdict import Verdict
+from digline.core.wording import counted
+
+
+def _ids(source: Mapping[str, Any], key: str, owner: str) -> set[str]:
+    if key not in source:
+        raise CannotJudge(
+            f"{owner} has no `{key}`. It takes a list of ids; a missing list is not an empty one."
+        )
+    ids = source[key]
+    if not isinstance(ids, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in ids):
+        raise CannotJudge(f"`{key}` in {owner} must be a list of ids, each of them text")
+    return set(map(normal, ids))
+
+
+def _declared_ids(inputs: EvaluatorInputs, key: str) -> set[str]:
+    return _ids(metadata_of(inputs, "case"), key, "the case's metadata")
+
+
+@dataclass(frozen=True, slots=True)
+class Selection(BuiltInCheck):
+    """Every chosen id was offered (`within`), or every required id was chosen (`includes`)."""
+
+    TYPE = "selection"
+    BINARY = True
+    accepts = TEXT_OR_STRUCTURED
+
+    rule: Literal["within", "includes"]
+    name: Text = TYPE
+    threshold: Threshold = 1.0
+    tolerance: Share = 0.0
+    _: KW_ONLY
+    selected_key: Text = "selected"
+    offered_key: Text = "offered"
+    required_key: Text = "required"
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        output = decoded(inputs.output) if isinstance(inputs.output, str) else inputs.output
+        if not isinstance(output, Mapping):
+            raise CannotJudge(f"the output must be an object that lists the ids under `{self.selected_key}`")
+        chosen = _ids(output, self.selected_key, "the output")
+        if self.rule == "within":
+            missing = len(chosen - _declared_ids(inputs, self.offered_key))
+            reason = f"chose {counted(len(chosen), 'id')}, {missing:,} of them not on offer"
+        else:
+            required = self._required(inputs)
+            missing = len(required - chosen)
+            reason = f"left out {missing:,} of {counted(len(required), 'required id')}"
+        return self._binary(not missing, reason, {"chosen": len(chosen), "missing": missing})
+
+    def _required(self, inputs: EvaluatorInputs) -> set[str]:
+        required = _declared_ids(inputs, self.required_key)
+        if not required and _declared_ids(inputs, self.offered_key):
+            raise CannotJudge(
+                f"ids are on offer but `{self.required_key}` is empty, so choosing nothing would pass. "
+                "Require at least one."
+            )
+        return required
+
+
+def _retrieved_ids(inputs: EvaluatorInputs) -> list[str]:
+    passages = metadata_of(inputs, "response").get("context")
+    how = 'Return `Response(context=[{"id": ..., "text": ...}])`, or point `context_path` at such a list.'
+    if not isinstance(passages, list | tuple):
+        raise CannotJudge(f"the target did not report what it retrieved. {how}")
+    if not all(isinstance(each, Mapping) and isinstance(each.get("id"), str) for each in passages):
+        raise CannotJudge(f"a retrieved passage has no `id`. {how}")
+    return [normal(each["id"]) for each in passages]
+
+
+def _gain(ranks: Sequence[int]) -> float:
+    return sum(1 / math.log2(rank + 1) for rank in ranks)
+
+
+@dataclass(frozen=True, slots=True)
+class Retrieval(BuiltInCheck):
+    """How well the first `k` retrieved ids cover the case's relevant ids."""
+
+    TYPE = "retrieval"
+    accepts = ALL_KINDS
+
+    metric: Literal["recall", "precision", "mrr", "ndcg"] = "recall"
+    k: PositiveCount | None = None
+    """Left out, everything that was retrieved counts."""
+    name: Text = TYPE
+    threshold: Threshold = 1.0
+    tolerance: Share = 0.0
+    _: KW_ONLY
+    relevant_key: Text = "relevant"
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        retrieved, relevant = _retrieved_ids(inputs)[: self.k], _declared_ids(inputs, self.relevant_key)
+        if not relevant:
+            raise CannotJudge(
+                f"`{self.relevant_key}` is empty, so there is nothing to find. "
+                "List the relevant ids, or name this check in the case's `without`."
+            )
+        # A second passage of one document takes up a rank and earns nothing.
+        first_rank = {each: rank for rank, each in reversed(list(enumerate(retrieved, 1)))}
+        ranks = sorted(first_rank[each] for each in relevant if each in first_rank)
+        reason = (
+            f"found {len(ranks):,} of {counted(len(relevant), 'relevant id')} in {len(retrieved):,} retrieved"
+        )
+        return self._graded(
+            self._score(ranks, len(retrieved), len(relevant)) if ranks else 0.0,
+            reason + (f", the first at rank {ranks[0]:,}" if ranks else ""),
+            {"retrieved": len(retrieved), "relevant": len(relevant), "found": len(ranks)},
+        )
+
+    def _score(self, ranks: Sequence[int], retrieved: int, relevant: int) -> float:
+        if self.metric == "recall":
+            return len(ranks) / relevant
+        if self.metric == "precision":
+            return len(ranks) / (self.k or retrieved)
+        if self.metric == "mrr":
+            return 1 / ranks[0]
+        return _gain(ranks) / _gain(range(1, min(relevant, self.k or relevant) + 1))
