@@ -1,1 +1,24 @@
-"""targets"""
+"""Ready-made targets, and the parts that a provider is built from."""
+
+from digline.core.errors import CallError
+from digline.targets.completion import Completion, ModelRequest
+from digline.targets.http import HttpTarget
+from digline.targets.judge import ProviderClaimJudge, ProviderJudge
+from digline.targets.pricing import ModelPrice, Pricing
+from digline.targets.provider import ProviderTarget
+from digline.targets.retry import TransientError
+from digline.targets.template import PromptTemplate
+
+__all__ = [
+    "CallError",
+    "Completion",
+    "HttpTarget",
+    "ModelPrice",
+    "ModelRequest",
+    "Pricing",
+    "PromptTemplate",
+    "ProviderClaimJudge",
+    "ProviderJudge",
+    "ProviderTarget",
+    "TransientError",
+]

@@ -1,0 +1,135 @@
+"""Claude, through Anthropic's Messages API or a server that speaks it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from digline.core.errors import Problem
+from digline.core.fields import PositiveCount, Text
+from digline.core.values import Message, Usage
+from digline.providers.keyed import KeyedModel
+from digline.providers.registry import Provider
+from digline.providers.wire import chat, given, sendable, tool_call, usage_of
+from digline.targets.completion import Completion, Finish, ModelRequest
+from digline.targets.judge import ProviderClaimJudge, ProviderJudge
+from digline.targets.pricing import Pricing
+from digline.targets.provider import ProviderTarget
+
+__all__ = ["ANTHROPIC_PRICING", "AnthropicClaimJudge", "AnthropicJudge", "AnthropicTarget"]
+
+ANTHROPIC_PRICING = Pricing(listed_as="anthropic")
+
+_FINISHES: dict[str, Finish] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_use",
+    "refusal": "filtered",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Anthropic(KeyedModel):
+    PROVIDER = "anthropic"
+    PRICING = ANTHROPIC_PRICING
+    BASE_URL_VARIABLES = ("ANTHROPIC_BASE_URL",)
+    CLIENT_CLASS = "Anthropic"
+    KEY_VARIABLES: ClassVar = {"ANTHROPIC_API_KEY": "api_key", "ANTHROPIC_AUTH_TOKEN": "auth_token"}
+
+    top_k: PositiveCount | None = None
+
+    @property
+    def _resource(self) -> str:
+        return "messages"
+
+    def complete(self, request: ModelRequest) -> Completion:
+        schema = request.response_schema
+        # The SDK has no keywords for sampling, though older models and compatible servers take it.
+        extra = {**given(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k), **self.extra_body}
+        output_config = {**extra.pop("output_config", {}), **given(format=schema and _format(schema))}
+        arguments = given(
+            model=self.model,
+            max_tokens=request.max_tokens,
+            messages=chat(request.messages),
+            system=sendable(request.system),
+            stop_sequences=list(request.stop),
+            tools=[_tool(tool) for tool in request.tools],
+            tool_choice=request.tool_choice
+            and {"type": "any" if request.tool_choice == "required" else "auto"},
+            output_config=output_config,
+            extra_body=extra,
+        )
+        return self._create(arguments, _completion)
+
+
+def _format(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "json_schema", "schema": schema}
+
+
+def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **given(name=tool["name"], description=tool.get("description")),
+        "input_schema": tool["parameters"],
+    }
+
+
+def _completion(reply: Mapping[str, Any]) -> Completion:
+    blocks, stop = reply["content"], reply.get("stop_reason")
+    calls = [block for block in blocks if block["type"] in ("tool_use", "server_tool_use", "mcp_tool_use")]
+    return Completion(
+        "".join(block["text"] for block in blocks if block["type"] == "text"),
+        _usage(reply.get("usage") or {}),
+        finish=_FINISHES.get(stop, "other") if stop else None,
+        tool_calls=[tool_call(call.get("name"), call.get("input")) for call in calls],
+        model=reply.get("model"),
+        fault="it could not hold the reply to the schema" if stop == "schema_enforcement_failed" else None,
+    )
+
+
+def _usage(counts: Mapping[str, Any]) -> Usage | None:
+    """Cached tokens come on top of `input_tokens` here."""
+    return usage_of(
+        counts.get("input_tokens"),
+        counts.get("output_tokens"),
+        counts.get("cache_read_input_tokens"),
+        counts.get("cache_creation_input_tokens"),
+        (counts.get("output_tokens_details") or {}).get("thinking_tokens"),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AnthropicTarget(_Anthropic, ProviderTarget):
+    max_tokens: PositiveCount = 4096
+    """The API requires one."""
+    prefill: Text | None = None
+    """The start of the answer, written for the model. The output includes it."""
+
+    def _problems(self) -> Iterator[Problem]:
+        yield from super()._problems()
+        if self.prefill and self.prefill != self.prefill.rstrip():
+            yield Problem("`prefill` ends in white space, which the API rejects. Remove it.", "prefill")
+
+    def complete(self, request: ModelRequest) -> Completion:
+        if not self.prefill:
+            return super().complete(request)
+        messages = [*request.messages, Message("assistant", self.prefill)]
+        completion = super().complete(replace(request, messages=messages))
+        # The hosted API continues after the prefill; some compatible servers repeat it.
+        rest = completion.text.removeprefix(self.prefill) if self.endpoint() else completion.text
+        if not rest and completion.finish != "stop":
+            return replace(completion, text="")  # The prefill alone is not the model's answer.
+        return replace(completion, text=self.prefill + rest)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnthropicJudge(_Anthropic, ProviderJudge):
+    """Scores an answer against a rubric."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnthropicClaimJudge(_Anthropic, ProviderClaimJudge):
+    """Counts an answer's claims, and those that the context supports."""
+
+
+PROVIDER = Provider("anthropic", AnthropicTarget, AnthropicJudge, AnthropicClaimJudge, ANTHROPIC_PRICING)

@@ -1,0 +1,102 @@
+"""What a model's tokens cost."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from typing import Any
+
+from digline.core.errors import Problem, Refusal
+from digline.core.fields import NotNegative, Text, conform
+from digline.core.values import Usage
+
+
+class UnknownPrice(Refusal, LookupError):
+    """A model that nobody priced. It is never taken to be free."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelPrice:
+    """USD per million tokens. Without a rate of their own, cached tokens cost what input does."""
+
+    input_per_mtok: NotNegative
+    output_per_mtok: NotNegative
+    cache_read_per_mtok: NotNegative | None = None
+    cache_write_per_mtok: NotNegative | None = None
+
+    def __post_init__(self) -> None:
+        conform(self)
+
+    def cost(self, usage: Usage) -> float:
+        billed = (
+            (usage.input_tokens, self.input_per_mtok),
+            (usage.output_tokens, self.output_per_mtok),
+            (usage.cache_read_tokens, self.cache_read_per_mtok),
+            (usage.cache_write_tokens, self.cache_write_per_mtok),
+        )
+        return sum(count * (self.input_per_mtok if rate is None else rate) for count, rate in billed) / 1e6
+
+    def rates(self) -> dict[str, float]:
+        return {key: float(rate) for key, rate in asdict(self).items() if rate is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Pricing:
+    """Prices by model, on top of the list that `genai-prices` keeps for the provider `listed_as`."""
+
+    prices: Mapping[str, ModelPrice] = field(default_factory=dict)
+    _: KW_ONLY
+    listed_as: Text | None = None
+
+    def __post_init__(self) -> None:
+        conform(self)
+
+    def override(self, model: str, price: ModelPrice) -> "Pricing":
+        """A copy in which this model has this price."""
+        return replace(self, prices={**self.prices, model: price})
+
+    def cost(self, model: str, usage: Usage) -> float:
+        return self.price(model, usage).cost(usage)
+
+    def price(self, model: str, usage: Usage | None = None) -> ModelPrice:
+        """Today's rates. Some lists charge more for a long prompt: hence the usage."""
+        prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
+        price = self.prices.get(model) or (self.listed_as and _listed(self.listed_as, model, prompt_tokens))
+        if not price:
+            message = (
+                f"no price is known for the model `{model}`, and no model counts as free. Check its name, or "
+                "declare USD per million tokens in a `[target.pricing]` table with `input_per_mtok` and "
+                "`output_per_mtok` (zeros for a model that you host). In Python, use `Pricing.override`."
+            )
+            raise UnknownPrice(Problem(message, "pricing"))
+        return price
+
+
+class NoPriceList(UnknownPrice):
+    """`genai-prices` is not installed."""
+
+
+def _listed(provider: str, model: str, prompt_tokens: int) -> ModelPrice | None:
+    try:
+        import genai_prices
+    except ImportError:
+        message = f"pricing `{model}` needs the price list: run `pip install genai-prices`."
+        raise NoPriceList(Problem(message, "pricing")) from None
+    try:
+        entry = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider).model_price
+    except LookupError:
+        return None
+    if entry.input_mtok is None or entry.output_mtok is None:
+        return None  # Billed by the second or the image, so its tokens would seem free.
+    return ModelPrice(
+        _rate(entry.input_mtok, prompt_tokens),
+        _rate(entry.output_mtok, prompt_tokens),
+        None if entry.cache_read_mtok is None else _rate(entry.cache_read_mtok, prompt_tokens),
+        None if entry.cache_write_mtok is None else _rate(entry.cache_write_mtok, prompt_tokens),
+    )
+
+
+def _rate(listed: Any, prompt_tokens: int) -> float:
+    """A prompt that passes a tier's start pays that tier's rate on the whole request."""
+    if not hasattr(listed, "tiers"):
+        return float(listed)
+    reached = [tier.price for tier in listed.tiers if prompt_tokens > tier.start]
+    return float(reached[-1] if reached else listed.base)

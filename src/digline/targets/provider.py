@@ -1,0 +1,204 @@
+"""A prompt file sent to a model."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from digline.core.digest import digest
+from digline.core.errors import CallError, Problem, Refusal, explain
+from digline.core.fields import FilePath, Text
+from digline.core.values import Message
+from digline.run.case import Case
+from digline.run.response import Response
+from digline.run.target import BuiltInTarget, Scalar, TargetFacts
+from digline.targets.completion import ModelRequest, Tool, ToolChoice
+from digline.targets.identity import source_of
+from digline.targets.model import Exchange, ModelCaller
+from digline.targets.needs import asked, fail_on, lacking
+from digline.targets.plain import JsonTable
+from digline.targets.pricing import ModelPrice, NoPriceList, UnknownPrice
+from digline.targets.reply import excerpt
+from digline.targets.template import PromptTemplate, TextTemplate
+
+_TURN = "turn"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Prompted:
+    """A base of its own only so that `prompt_file` comes before `model` among the arguments."""
+
+    prompt_file: FilePath
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProviderTarget(ModelCaller, _Prompted, BuiltInTarget):
+    """A subclass gives `complete`. Override `parse` to turn the reply's text into a structure."""
+
+    _: KW_ONLY
+    system: Text | None = None
+    system_file: FilePath | None = None
+    stop: Sequence[Text] = ()
+    tools: Sequence[Tool] = ()
+    tool_choice: ToolChoice | None = None
+    response_schema: JsonTable | None = None
+    _templates: dict[str, TextTemplate] = field(init=False, default_factory=dict)
+    """The prompt first, then the system text if there is one."""
+
+    def parse(self, text: str) -> Any:
+        """The output that checks see."""
+        return text
+
+    def _problems(self) -> Iterator[Problem]:
+        yield from super()._problems()
+        if self.system and self.system_file:
+            yield Problem("`system` and `system_file` both give the system text. Keep one.", "system_file")
+        if self.tool_choice and not self.tools:
+            yield Problem("`tool_choice` has nothing to choose from. Add `tools`.", "tool_choice")
+        if self.response_schema == {}:
+            yield Problem("`response_schema` is empty. Write the schema, or leave it out.", "response_schema")
+        yield from self._read_templates()
+
+    def _read_templates(self) -> Iterator[Problem]:
+        for role, key in (("prompt", "prompt_file"), ("system", "system_file")):
+            if path := getattr(self, key):
+                try:
+                    self._templates[role] = PromptTemplate(path)
+                except Refusal as refusal:
+                    yield Problem(f"`{key}`: {refusal}", key)
+        if self.system:
+            self._templates["system"] = TextTemplate(self.system, "`system`")
+
+    def __call__(self, case: Case) -> Response:
+        try:
+            system, messages = self._compose(case)
+            self.connect()
+            self._price_list.price(self.model)
+        except Refusal as refusal:
+            raise CallError(str(refusal), systemic=isinstance(refusal, UnknownPrice)) from None
+        request = ModelRequest(
+            messages,
+            system=system,
+            max_tokens=self.max_tokens,
+            stop=self.stop,
+            tools=self.tools,
+            tool_choice=self.tool_choice,
+            response_schema=self.response_schema,
+        )
+        exchange = self._ask(request)
+        return Response(
+            self._output(exchange),
+            messages[-1].content,
+            exchange.cost_usd,
+            exchange.latency_ms,
+            exchange.completion.usage,
+            self._metadata(exchange),
+            tool_calls=exchange.completion.tool_calls,
+        )
+
+    def _compose(self, case: Case) -> tuple[str | None, list[Message]]:
+        prompt = self._templates["prompt"]
+        values = {**case.vars, _TURN: case.turn} if case.history else case.vars
+        system = self._templates["system"].render(values) if "system" in self._templates else None
+        if not case.history:
+            return system, [Message("user", prompt.render(values))]
+        if _TURN not in prompt.variables:
+            return "\n\n".join(filter(None, [system, prompt.render(values)])), list(case.history)
+        return system, [
+            Message("user", prompt.render({**values, _TURN: each.content})) if each.role == "user" else each
+            for each in case.history
+        ]
+
+    def _output(self, exchange: Exchange) -> Any:
+        completion = exchange.completion
+        # An answer that never began would pass every check for something's absence.
+        if not completion.text.strip() and not completion.tool_calls:
+            if completion.finish == "length":
+                raise exchange.failure(f"{self.coordinate} wrote nothing before {self._cap()}")
+            if completion.finish == "filtered":
+                raise exchange.failure(f"{self.coordinate} refused or was filtered, and wrote nothing.")
+        try:
+            return self.parse(completion.text)
+        except Exception as error:
+            cut = f" It was cut off at {self._cap()}" if completion.finish == "length" else ""
+            raise exchange.failure(
+                f"`{type(self).__name__}.parse` raised {excerpt(explain(error))} "
+                f"on the reply `{excerpt(completion.text)}`.{cut}"
+            ) from error
+
+    def _cap(self) -> str:
+        return (
+            f"the cap of {self.max_tokens} tokens. Raise `max_tokens`."
+            if self.max_tokens
+            else "its token cap."
+        )
+
+    def _metadata(self, exchange: Exchange) -> dict[str, Any]:
+        completion = exchange.completion
+        metadata: dict[str, Any] = {
+            "model": self.model,
+            "config": {**self.config, "model": completion.model or self.model},
+            "finish": completion.finish,
+            **(asdict(completion.usage) if completion.usage else {}),
+        }
+        if completion.tool_calls is not None:
+            metadata["tools"] = [call["tool"] for call in completion.tool_calls]
+        if exchange.price:
+            origin = "declared" if self._declared_price() else "list"
+            metadata["rates"] = {**exchange.price.rates(), "pricing": origin}
+        return {key: value for key, value in metadata.items() if value is not None}
+
+    def _declared_price(self) -> ModelPrice | None:
+        """The author's price for this model, as opposed to the provider's."""
+        price = self._price_list.prices.get(self.model)
+        return None if price is self.PRICING.prices.get(self.model) else price
+
+    def preflight(self, cases: Sequence[Case]) -> None:
+        """Fail unless the cases can be asked and the SDK and its key are there. Makes no call."""
+        fail_on(self.case_problems(cases))
+        self.connect()
+        try:
+            self._price_list.price(self.model)
+        except NoPriceList as missing:
+            fail_on([str(missing)])
+
+    def artifacts(self) -> tuple[Path, ...]:
+        return tuple(each.path for each in self._templates.values() if isinstance(each, PromptTemplate))
+
+    @property
+    def config(self) -> Mapping[str, Scalar]:
+        return {**self._config(), **({"response_format": "json_schema"} if self.response_schema else {})}
+
+    def facts(self) -> TargetFacts:
+        prompts = {role: template.sha for role, template in self._templates.items()}
+        parser = None if type(self).parse is ProviderTarget.parse else source_of(type(self).parse)
+        settings = {key: each for key, each in self._settings().items() if not key.endswith("_file")}
+        declared = self._declared_price()
+        return TargetFacts(
+            config=self.config,
+            fingerprint=digest([self.PROVIDER, settings, prompts, parser]),
+            declared_price=declared.rates() if declared else None,
+            named_endpoint=self.base_url is not None,
+            reports_cost=True,
+        )
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return frozenset().union(*(template.variables for template in self._templates.values()))
+
+    def case_problems(self, cases: Sequence[Case]) -> Iterable[str]:
+        problems = list(self._variable_problems(asked(cases)))
+        try:
+            self._price_list.price(self.model)
+        except NoPriceList:
+            pass  # The preflight says what to install, all of it in one sentence.
+        except UnknownPrice as unknown:
+            problems.append(str(unknown))
+        return problems
+
+    def _variable_problems(self, cases: Sequence[Case]) -> Iterator[str]:
+        for name in sorted(self.variables):
+            reader = next(each.name for each in self._templates.values() if name in each.variables)
+            without = [case for case in cases if name not in case.vars and not (name == _TURN and case.turns)]
+            if without:
+                yield lacking(f"{reader} uses `{{{name}}}`", "vars", name, without)
