@@ -7,10 +7,8 @@ does, so whatever is not plainly a word is set as code.
 import re
 
 from digline.core.wording import shortened
+from digline.report.quoting import split_at_quotes
 from digline.report.wording import one_line, printable
-
-# A name that one of digline's own sentences quotes. The name itself may hold backticks.
-QUOTED = re.compile(r"(?<![^\s(])`(.{1,500}?)`(?![^\s,.:;)'])")
 
 _WORD = re.compile(r"""(?!\W*www\.)[("]?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;)]+""", re.I)
 
@@ -28,7 +26,7 @@ def code(text: str, most: int = 200) -> str:
 
 def prose(sentence: str, most: int = 400) -> str:
     """One line of digline's own words, which may quote a user's."""
-    pieces = QUOTED.split(one_line(shortened(sentence, most)))
+    pieces = split_at_quotes(one_line(shortened(sentence, most)))
     return "".join(code(piece, most) if odd % 2 else _words(piece, most) for odd, piece in enumerate(pieces))
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from digline.core.wording import counted
 from digline.gate.comparison import Comparison
-from digline.gate.rows import WORST_FIRST, Row, figure
+from digline.gate.rows import WORST_FIRST, Row
 from digline.gate.rules import BASELINE_ROW
 
 RunVerdict = Literal["error", "failed", "passed", "skipped"]
@@ -92,13 +92,19 @@ def scores(row: Row) -> tuple[float | None, float | None]:
     return row.before.score if row.before else None, row.now.score if row.now else None
 
 
+def brief_scores(row: Row) -> tuple[str | None, str | None]:
+    """Both scores, with the fewest decimals that tell them from each other, the threshold, 0 and 1."""
+    before, now = scores(row)
+    marks = (before, now, row.rule.threshold if row.rule else None, 0.0, 1.0)
+    distinct = {round(mark, 6) for mark in marks if mark is not None}
+    places = next(n for n in range(2, 7) if len({round(mark, n) for mark in distinct}) == len(distinct))
+    return None if before is None else f"{before:.{places}f}", None if now is None else f"{now:.{places}f}"
+
+
 def movement(row: Row) -> str:
     """`0.90 → 0.40`, or as much of it as there is."""
-    before, now = scores(row)
-    today = "none" if now is None else figure(now)
-    if before is None:
-        return "" if now is None else today
-    return f"{figure(before)} → {today}"
+    before, now = brief_scores(row)
+    return (now or "") if before is None else f"{before} → {now or 'none'}"
 
 
 def rows_worst_first(rows: Iterable[Row]) -> list[Row]:

@@ -1,0 +1,111 @@
+// All that is known of one row: what was asked, what was answered, and how it was judged.
+
+function evidenceOf(row, suite) {
+  const seen = suite.cases.get(row.case) ?? { answers: [] };
+  return h(
+    "div.evidence",
+    sides(textField("Input", seen.input), textField("Expected", seen.expected)),
+    samplesOf(row, seen),
+    textField("Reason", row.reason),
+    row.details && h("ul", row.details.map((detail) => h("li", prose(detail)))),
+    sides(votes("Votes", row.votes, row.errored), votes("Votes in the baseline", row.baselineVotes)),
+    row.movers && field("Cases that moved", h("ul.movers.text", row.movers.map(mover))),
+    row.figures.length && h("dl.numbers", row.figures.map((pair) => h("div", term(pair)))),
+    extras(row, seen),
+    suite.redacted && row.case && h("p.muted", "The input, the answer and the reason are withheld."),
+  );
+}
+
+const field = (label, body) => h("div", h("p.label", label), body);
+const term = ([name, value]) => [h("dt", name), h("dd", value)];
+const orEmpty = (text) => text || h("i.muted", "empty");
+
+function textField(label, text) {
+  return text !== undefined && field(label, h("p.text", { dir: "auto" }, orEmpty(text)));
+}
+
+function sides(...fields) {
+  return fields.some(Boolean) && h("div.sides", fields);
+}
+
+/** The answer that explains the verdict best, and buttons for the other samples. */
+function samplesOf(row, seen) {
+  if (!seen.answers.length) return null;
+  const first = Math.min(row.shown ?? 0, seen.answers.length - 1);
+  let shown = sample(row, seen, seen.answers[first]);
+  const buttons = seen.answers.map((answer, place) => {
+    const button = h("button", { "aria-pressed": place === first, "aria-label": `Sample ${place + 1}` }, `${place + 1}`);
+    button.addEventListener("click", () => {
+      press(button);
+      shown.replaceWith((shown = sample(row, seen, answer)));
+    });
+    return button;
+  });
+  return [buttons.length > 1 && h("div.samples", h("span.label", "Sample"), buttons), shown];
+}
+
+function sample(row, seen, answer) {
+  return h(
+    "div.sample",
+    answerOf(answer, seen.kept),
+    toolCalls(row.expectedCalls, answer.calls),
+    answer.passages && field("Retrieved passages", items(answer.passages.map(passage))),
+  );
+}
+
+function answerOf(answer, kept) {
+  const well = (content) => h("p.text.well", { dir: "auto" }, content);
+  const ending = answer.finish && answer.finish !== "stop" ? ` (finish: ${answer.finish})` : "";
+  if (answer.text === undefined) return h("p.muted", "No answer came.");
+  if (!answer.diff) {
+    return field(`Answer${kept === undefined ? "" : ", as in the baseline"}${ending}`, well(orEmpty(answer.text)));
+  }
+  const side = (place, tag) =>
+    answer.diff.map((pair) => (pair[0] === pair[1] ? pair[0] : pair[place] && h(tag, pair[place])));
+  return sides(
+    field("Answer in the baseline", well(kept ? side(0, "del") : orEmpty(kept))),
+    field(`Answer now${ending}`, well(answer.text ? side(1, "ins") : orEmpty(answer.text))),
+  );
+}
+
+function toolCalls(expected, made) {
+  const list = (calls) => (calls ? items(calls.map(toolCall)) : h("p.well.muted", "Not reported"));
+  if (!expected) return made && field("Tool calls", list(made));
+  return sides(field("Expected tool calls", list(expected)), field("Tool calls", list(made)));
+}
+
+function items(entries) {
+  return entries.length ? h("ol.items.well", entries) : h("p.well.muted", "None");
+}
+
+function toolCall(call) {
+  return h(
+    "li",
+    h("b.mono", call.tool ?? "(unnamed)"),
+    call.status && h("span.muted", ` ${call.status}`),
+    call.arguments && h("p.text.mono", call.arguments),
+    call.result && h("p.text.mono.muted", `→ ${call.result}`),
+  );
+}
+
+function passage({ id, text }) {
+  return h("li", h("b.mono", id ?? "(no id)"), text && h("p.text", { dir: "auto" }, text));
+}
+
+function votes(label, draws, errored) {
+  if (!draws) return null;
+  const chips = draws.map(([score, reached]) =>
+    h(`span.vote.is-${reached ? "passed" : "failed"}`, { title: `${reached ? "Reaches" : "Under"} the threshold` }, score),
+  );
+  return field(label, h("p.votes", chips, errored && h("span.vote.is-error", `${errored} not judged`)));
+}
+
+function mover([id, before, now]) {
+  return h("li", h("button.link", { "data-case": id }, id), h("span", `${before} → ${now}`));
+}
+
+function extras(row, seen) {
+  const pairs = [...(row.metadata ?? []), ...(seen.captured ?? [])];
+  const title = [row.metadata && "Metadata", seen.captured && "Captured output"].filter(Boolean).join(" · ");
+  return title && h("details.rest", h("summary", title), h("dl.pairs", pairs.map(term)));
+}

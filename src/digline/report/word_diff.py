@@ -1,0 +1,65 @@
+"""Which words of a text changed."""
+
+import re
+from itertools import groupby
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from digline.gate.comparison import Difference
+from digline.report.wording import diff_lines
+
+# Chinese and Japanese put no space between words, so each of their characters stands alone.
+_TOKEN = re.compile(r"[^\W\u2e80-\u9fff]+|\s+|.", re.S)
+# Aligning two texts takes one bit for each pair of their tokens.
+_MOST_PAIRS = 400_000_000
+
+
+class Stretch(NamedTuple):
+    """The same part of both texts. It is unchanged when the two are equal."""
+
+    before: str
+    now: str
+
+
+def word_diff(before: str, now: str) -> list[Stretch]:
+    """Stretches that add up to each text."""
+    old, new = _TOKEN.findall(before), _TOKEN.findall(now)
+    if len(old) * len(new) > _MOST_PAIRS:
+        old, new = before.splitlines(keepends=True), now.splitlines(keepends=True)
+    if len(old) * len(new) > _MOST_PAIRS:
+        return [Stretch(before, now)]
+    steps = [
+        Stretch("".join(old[step.src_start : step.src_end]), "".join(new[step.dest_start : step.dest_end]))
+        for step in Indel.opcodes(old, new)
+    ]
+
+    def is_changed(index: int) -> bool:
+        # A space between two changes joins them: a rewritten phrase reads better than its words one by one.
+        step = steps[index]
+        return step.before != step.now or (step.now.isspace() and 0 < index < len(steps) - 1)
+
+    runs = ([steps[index] for index in run] for _, run in groupby(range(len(steps)), is_changed))
+    return [Stretch("".join(each.before for each in run), "".join(each.now for each in run)) for run in runs]
+
+
+class Block(NamedTuple):
+    """Neighbouring lines of a prompt's diff that are all kept, all removed or all added."""
+
+    sign: str
+    """One of `" "`, `"-"` and `"+"`; or `"@"` where unchanged lines were passed over."""
+    pieces: list[tuple[str, bool]]
+    """Its text, each piece with whether it is among the changed words."""
+
+
+def prompt_diff(difference: Difference) -> list[Block]:
+    blocks: list[Block] = []
+    for sign, lines in groupby(diff_lines(difference)[1:], key=lambda line: line[0]):
+        text = "\n".join(line[1:] for line in lines)
+        if sign == "+" and blocks and blocks[-1].sign == "-":
+            stretches = word_diff(blocks.pop().pieces[0][0], text)
+            blocks.append(Block("-", [(each.before, each.before != each.now) for each in stretches]))
+            blocks.append(Block("+", [(each.now, each.before != each.now) for each in stretches]))
+        else:
+            blocks.append(Block(sign, [("" if sign == "@" else text, False)]))
+    return blocks
