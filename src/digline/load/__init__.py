@@ -1,1 +1,1 @@
-"""load"""
+"""Reads suite and cases files into a `Suite`, or refuses them."""

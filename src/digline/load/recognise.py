@@ -1,0 +1,113 @@
+"""Tells a suite from any other file, by its text.
+
+This runs in projects that have no suite, so it imports nothing of ours. It leans towards yes
+for a file that is broken: a suite that is ignored leaves the run green.
+"""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+_MOST_BYTES = 4 * 2**20
+_LONG_STRING_OR_COMMENT = re.compile(r"(\"\"\"|''').*?\1|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
+
+_KEY = r"(?:^|[{,.])[ \t]*[\"']?(?:%s)[\"']?[ \t]*=[ \t]*"
+_TABLE = r"^[ \t]*\[{1,2}[ \t]*[\"']?%s\b"
+# Any two of these make a suite, so that no single slip hides one.
+_TOML_MARKS = (
+    _TABLE % "suite" + r"|^[ \t]*suite[ \t]*[=.]",
+    _TABLE % "assertions" + "|" + _KEY % "assertions",
+    _KEY % "tenant",
+    _KEY % "cases" + r"[\"'][^\n]*\.(?:jsonl?|ndjson|csv|tsv)\b",
+    _KEY % "prompt_file" + "|" + _KEY % "type" + r"[\"'](?:http|provider)[\"']",
+)
+
+
+def looks_like_suite(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix not in {".toml", ".py"} or path.name == "conftest.py":
+        return False
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES)
+    except OSError:
+        return True  # Nobody can tell, and loading it says why.
+    text = data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
+    return _is_toml_suite(text) if suffix == ".toml" else _is_python_suite(text, path.stem)
+
+
+def _is_toml_suite(text: str) -> bool:
+    text = _LONG_STRING_OR_COMMENT.sub("", text)
+    return sum(bool(re.search(mark, text, re.MULTILINE | re.IGNORECASE)) for mark in _TOML_MARKS) >= 2
+
+
+def _is_python_suite(text: str, stem: str) -> bool:
+    if "digline" not in text or "suit" not in text.lower():
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return _is_broken_python_suite(text, stem)
+    nodes = list(_run_on_import(tree))
+    names = {name.lower() for node in nodes if (name := _bound_name(node))}
+    complete = {"suite", "target"} <= names
+    if any(_is_test(node) for node in nodes):
+        return complete and not _is_named_like_tests(stem)
+    if complete:
+        return True
+    misspelt = "target" in names and any(name.startswith("suit") for name in names)
+    builds_one = any(_calls_suite(node) for node in nodes)
+    return (builds_one or misspelt or "suite" in names) and any(map(_imports_digline, ast.walk(tree)))
+
+
+def _is_broken_python_suite(text: str, stem: str) -> bool:
+    code = _LONG_STRING_OR_COMMENT.sub("", text)
+    if _is_named_like_tests(stem) and re.search(r"^(?:async def test|def test|class Test)", code, re.M):
+        return False
+    declares_one = re.search(r"^suite\b|^\S.*\bSuite\(|^from .* import .*\bsuite\b", code, re.M)
+    return bool(declares_one and re.search(r"^[ \t]*\w+[ \t]+digline\b|^(?:def )?target\b", code, re.M))
+
+
+def _run_on_import(tree: ast.AST) -> Iterator[ast.AST]:
+    waiting = [tree]
+    while waiting:
+        yield (node := waiting.pop())
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
+            waiting.extend(ast.iter_child_nodes(node))
+
+
+def _bound_name(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return node.id
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return node.name
+    if isinstance(node, ast.alias) and node.name != "Suite":
+        return node.asname or node.name
+    return None
+
+
+def _calls_suite(node: ast.AST) -> bool:
+    called = node.func if isinstance(node, ast.Call) else None
+    return "Suite" in (getattr(called, "id", None), getattr(called, "attr", None))
+
+
+def _imports_digline(node: ast.AST) -> bool:
+    if isinstance(node, ast.Import):
+        return any(alias.name.partition(".")[0] == "digline" for alias in node.names)
+    return isinstance(node, ast.ImportFrom) and (node.module or "").partition(".")[0] == "digline"
+
+
+def _is_test(node: ast.AST) -> bool:
+    if isinstance(node, ast.ClassDef):
+        return node.name.startswith("Test") or node.name.endswith(("Test", "Tests"))
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test")
+
+
+def _is_named_like_tests(stem: str) -> bool:
+    return stem.startswith("test_") or stem.endswith("_test")

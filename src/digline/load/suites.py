@@ -1,0 +1,25 @@
+"""The one way from a suite file to something that can run."""
+
+from pathlib import Path
+
+from digline.core.errors import Refusal
+from digline.load.files import shown
+from digline.run.loaded import LoadedSuite
+
+
+def load_suite(path: Path, environment: str | None = None) -> LoadedSuite:
+    """Load it for `environment` if it declares that one, else for its own.
+
+    Raises a `Refusal` that lists every problem and is ready to print. Calls no target or judge.
+    """
+    path = path.absolute()
+    # Imported here so that a Python suite does not pay for the TOML parser and every provider.
+    if path.suffix.lower() == ".toml":
+        from digline.load.toml_suite import load_toml
+
+        return load_toml(path, environment)
+    if path.suffix.lower() == ".py":
+        from digline.load.python_suite import load_python
+
+        return load_python(path, environment)
+    raise Refusal(f"{shown(path)}: a suite is a `.toml` or a `.py` file.")
