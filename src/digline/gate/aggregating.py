@@ -1,97 +1,77 @@
-"""An aggregate's figure, and its comparison over the cases that both sides have."""
+"""An aggregate's row: its threshold over all cases, and its comparison over those that both sides have."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 
-from digline.core.aggregates import Aggregate, CaseOutcome, confusion_cell
-from digline.core.catalogue import CHECK_TYPES
-from digline.core.digest import digest
-from digline.core.verdict import Score, Status, Verdict
-from digline.core.wording import counted, listed
+from digline.core.aggregates import confusion_cell
+from digline.core.wording import counted
 from digline.gate.baseline import Baseline, Entry
 from digline.gate.decide import Movement, Standing, decide
-from digline.gate.rows import Mover, Row, figure
-from digline.gate.rules import CheckRule, Rules
-from digline.run.results import CaseResult, Measure
-
-Scored = Measure | Entry
-
-
-@dataclass(frozen=True)
-class Tally:
-    """One aggregate of one suite."""
-
-    rules: Rules
-    rule: CheckRule
-
-    @property
-    def over(self) -> CheckRule:
-        return next(check for check in self.rules.checks if check.key == self.rule.over)
-
-    @property
-    def aggregate(self) -> Aggregate:
-        built: Aggregate = CHECK_TYPES[self.rule.type or ""](
-            over=self.over.name,
-            threshold=self.rule.threshold,
-            tolerance=self.rule.tolerance,
-            name=self.rule.name,
-        )
-        return built
-
-    @property
-    def counted(self) -> list[str]:
-        return self.rules.counted(self.over.key, self.rule.group)
-
-    @property
-    def cases_digest(self) -> str:
-        return digest([self.over.key, {case: self.rules.cases[case].digest for case in self.counted}])
-
-    def measures(self, results: Mapping[str, CaseResult]) -> dict[str, Measure]:
-        """Of every counted case. One that did not run is an error, never left out."""
-        key, missing = self.over.key, Measure("error")
-        return {
-            case: results[case].measures.get(key, missing) if case in results else missing
-            for case in self.counted
-        }
-
-    def entries(self, baseline: Baseline) -> dict[str, Entry]:
-        over, cases = self.over, self.rules.cases
-        found = {case: baseline.entry(case, cases[case].digest, over) for case in self.counted}
-        return {case: entry for case, entry in found.items() if entry}
-
-    def verdict(self, scored: Mapping[str, Scored], cases: Iterable[str]) -> Verdict:
-        return self.aggregate([self._outcome(case, scored.get(case)) for case in cases])
-
-    def _outcome(self, case_id: str, scored: Scored | None) -> CaseOutcome:
-        case = self.rules.cases[case_id]
-        verdict = _as_verdict(scored.status, scored.score) if scored else None
-        return CaseOutcome(case_id, case.label, verdict, case.canary, case.band is not None)
-
-
-def _as_verdict(status: Status, score: float | None) -> Verdict:
-    # The status is the recorded one, whatever today's threshold, so the limit is chosen to imply it.
-    if status == "fail" and score == 1:
-        score = 0.999999
-    return Verdict(Score("counted", score), 0.0 if status == "pass" else 1.0, status, "")
+from digline.gate.noise import Scored, Shift, score_variance, status_variance
+from digline.gate.rows import Mover, Row, figure, not_judged
+from digline.gate.tally import Tally
+from digline.run.results import Measure
 
 
 def aggregate_row(
-    tally: Tally, results: Mapping[str, CaseResult], baseline: Baseline | None, strict: bool
+    tally: Tally, measures: Mapping[str, Measure], baseline: Baseline | None, strict: bool
 ) -> Row:
-    rule, measures = tally.rule, tally.measures(results)
-    verdict = tally.verdict(measures, tally.rules.cases_of(tally.over.key, rule.group))
-    now = Measure(verdict.status, verdict.score.score, verdict.reason, metadata=verdict.score.metadata)
-    row = Row(None, rule.row, "error", "not_judged", rule=rule, now=now, tolerance=rule.tolerance)
+    now = tally.measure(measures)
+    if row := unscored_row(tally, measures, now):
+        return row
+    entries = tally.entries(baseline) if baseline else {}
+    today = now.score if len(entries) == len(measures) else tally.figure(measures, entries)
+    row = judged_row(tally, now, today, entries, baseline, strict, _error(tally, entries, measures))
+    return replace(row, movers=movers(tally, entries, measures))
+
+
+def unscored_row(tally: Tally, measures: Mapping[str, Measure], now: Measure) -> Row | None:
+    """The row of an aggregate that has no figure to be trusted, else None."""
+    rule = tally.rule
+    row = Row(None, rule.row, "error", "not_judged", "could not be judged", rule, now, None, rule.tolerance)
     if errored := [case for case, measure in measures.items() if measure.status == "error"]:
-        why = (
-            f"{counted(len(errored), 'case')} of {len(measures):,} could not be judged: {listed(errored, 5)}"
-        )
-        return replace(row, why=why, now=replace(now, status="error", score=None))
-    if now.score is None and (nothing := _nothing_to_count(tally, measures)):
-        return replace(row, outcome="skipped", change="skipped", why=nothing)
-    row, moved = _compared(tally, row, measures, baseline) if baseline else (row, None)
-    outcome, change, why = decide(rule, now, row.before, moved, Standing(strict=strict))
-    return replace(row, outcome=outcome, change=change, why=why)
+        partial = replace(now, status="error", score=None)
+        return replace(row, why=not_judged(errored, len(measures)), now=partial)
+    if now.score is not None:
+        return None
+    nothing = _nothing_to_count(tally, measures)
+    return replace(row, outcome="skipped", change="skipped", why=nothing) if nothing else row
+
+
+def judged_row(
+    tally: Tally,
+    now: Measure,
+    today: float | None,
+    entries: Mapping[str, Entry],
+    baseline: Baseline | None,
+    strict: bool,
+    error: float | None = None,
+) -> Row:
+    """`now` is over all the cases and `today` over those with `entries`; `error` is that of its move."""
+    rule = tally.rule
+    tolerance = baseline.tolerance(rule) if baseline else rule.tolerance
+    before = _accepted_figure(tally, entries, baseline)
+    if before is None or today is None:
+        before = moved = shift = None
+    else:
+        shift = None if error is None else Shift(today - before.score, error)
+        moved = Movement(before.score - today, tolerance, shift)
+    outcome, change, why = decide(rule, now, before, moved, Standing(strict=strict))
+    row = Row(None, rule.row, outcome, change, why, rule, now, before, tolerance)
+    if before and today is not None and before.case != tally.cases_digest:
+        shared = f"compared over the {counted(len(entries), 'case')} that the baseline has too"
+        row = replace(row, details=(f"{shared}: {figure(today)} now, {figure(before.score)} then",))
+    return replace(row, interval=shift.interval) if shift else row
+
+
+def _accepted_figure(tally: Tally, entries: Mapping[str, Entry], baseline: Baseline | None) -> Entry | None:
+    entry = baseline.aggregates.get(tally.rule.key) if baseline else None
+    if entry is None or entry.case == tally.cases_digest:
+        # The accepted figure itself, so that promoting its cases one by one cannot lower the bar.
+        return entry
+    then = tally.figure(entries, entries)
+    return None if then is None else replace(entry, score=then)
 
 
 def _nothing_to_count(tally: Tally, measures: Mapping[str, Measure]) -> str | None:
@@ -104,38 +84,29 @@ def _nothing_to_count(tally: Tally, measures: Mapping[str, Measure]) -> str | No
     return None
 
 
-def _compared(
-    tally: Tally, row: Row, measures: Mapping[str, Measure], baseline: Baseline
-) -> tuple[Row, Movement | None]:
-    entries, entry = tally.entries(baseline), baseline.aggregates.get(tally.rule.key)
-    tolerance = baseline.tolerance(tally.rule)
-    row = replace(row, tolerance=tolerance, movers=_movers(tally, entries, measures))
-    if entry and entry.case == tally.cases_digest and row.now and row.now.score is not None:
-        # The accepted figure itself, so that promoting its cases one by one cannot lower the bar.
-        return replace(row, before=entry), Movement(entry.score - row.now.score, tolerance)
-    then, today = (tally.verdict(side, entries).score.score for side in (entries, measures))
-    if entry is None or then is None or today is None:
-        return row, None
-    detail = (
-        f"compared over the {counted(len(entries), 'case')} that the baseline has too: "
-        f"{figure(today)} now, {figure(then)} then"
-    )
-    return replace(row, before=replace(entry, score=then), details=(detail,)), Movement(
-        then - today, tolerance
-    )
+def _error(tally: Tally, entries: Mapping[str, Entry], measures: Mapping[str, Measure]) -> float | None:
+    """The standard error of the figure's move, from each case's own draws. None when none was sampled."""
+    if not any(entry.samples or measures[case].samples for case, entry in entries.items()):
+        return None
+    variance = status_variance if tally.counts_statuses else score_variance
+    total = 0.0
+    for side in (entries, {case: measures[case] for case in entries}):
+        weights = tally.weights(side)
+        total += math.fsum(weights[case] ** 2 * variance(side[case], tally.over) for case in entries)
+    return math.sqrt(total)
 
 
-def _movers(tally: Tally, entries: Mapping[str, Entry], measures: Mapping[str, Measure]) -> tuple[Mover, ...]:
-    by_label = tally.aggregate.NEEDS_LABELS
+def movers(tally: Tally, entries: Mapping[str, Entry], now: Mapping[str, Scored]) -> tuple[Mover, ...]:
+    """The cases that count differently now, the furthest fallen first."""
 
     def side(case: str, scored: Scored) -> str:
         label = tally.rules.cases[case].label
-        if by_label and label:
+        if tally.counts_statuses and label:
             return confusion_cell(label, scored.status == "pass").replace("_", " ")
         return figure(scored.score or 0)
 
     def gain(mover: Mover) -> float:
-        return (measures[mover.case].score or 0) - entries[mover.case].score
+        return (now[mover.case].score or 0) - entries[mover.case].score
 
-    sides = (Mover(case, side(case, entry), side(case, measures[case])) for case, entry in entries.items())
+    sides = (Mover(case, side(case, entry), side(case, now[case])) for case, entry in entries.items())
     return tuple(sorted((mover for mover in sides if mover.before != mover.now), key=gain))

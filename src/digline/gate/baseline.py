@@ -23,6 +23,8 @@ class Entry:
     measured: tuple[float, ...] = ()
     """A budget's raw measurements."""
     nth: int = 0
+    votes: bool = False
+    """Its samples are a repeated judge's votes on one answer."""
 
     @property
     def key(self) -> str:

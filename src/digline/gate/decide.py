@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from digline.core.verdict import at_least
 from digline.gate.baseline import Entry
+from digline.gate.noise import Shift
 from digline.gate.rows import Change, Outcome, figure
 from digline.gate.rules import Band, CheckRule
 from digline.run.results import Measure
 
 Decision = tuple[Outcome, Change, str]
+
+_COUNTED_ONLY = "counted only: the aggregates are the gate"
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +21,8 @@ class Movement:
     fall: float
     """Negative for a rise."""
     tolerance: float
-    noise: float = 0.0
-    """The largest move that sampling alone explains."""
+    shift: Shift | None = None
+    """How the mean moved, when it was sampled. Only a budget's score is not its mean."""
 
     @property
     def past_tolerance(self) -> bool:
@@ -27,7 +30,8 @@ class Movement:
 
     @property
     def is_real(self) -> bool:
-        return self.past_tolerance and not at_least(self.noise, abs(self.fall))
+        shift = self.shift
+        return self.past_tolerance and (shift is None or (shift.is_real and shift.change * self.fall < 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,14 +53,15 @@ def decide(
         return _calibration(now.score, standing.band, before)
     outcome, change, why = _against_baseline(rule, now, before, moved, standing.canary)
     if standing.counted_only and outcome in ("failed", "xfail"):
-        return (
-            "xfail" if now.status == "fail" else "passed",
-            change,
-            "counted only: the aggregates are the gate",
-        )
+        return "xfail" if now.status == "fail" else "passed", change, _COUNTED_ONLY
     if standing.strict and outcome == "passed":
         return _strictly(before, change, standing.counted_only)
     return outcome, change, why
+
+
+def as_its_entry(before: Entry | None, why: str) -> Decision:
+    """For a row that looked worse, when asking again did not confirm it."""
+    return "xfail" if before and before.status == "fail" else "passed", "dip", why
 
 
 def _calibration(score: float, band: Band, before: Entry | None) -> Decision:
@@ -77,7 +82,8 @@ def _against_baseline(
     if failing and before.status == "pass":
         return "failed", "worse", _under_threshold(rule, now)
     if moved.is_real and moved.fall > 0:
-        return "failed", "worse", f"fell by {_past_tolerance(moved)}"
+        noise = f" and the noise of {figure(moved.shift.noise)}" if moved.shift and moved.shift.error else ""
+        return "failed", "worse", f"fell by {_past_tolerance(moved)}{noise}"
     if failing:
         return "xfail", _change(moved), "a known failure, accepted in the baseline"
     return "passed", "better" if before.status == "fail" else _change(moved), ""
@@ -100,9 +106,10 @@ def _strictly(before: Entry | None, change: Change, counted_only: bool) -> Decis
 def _under_threshold(rule: CheckRule, now: Measure) -> str:
     if rule.cap is not None and now.measured and max(now.measured) > rule.cap:
         return f"over the budget: {rule.measure} is {max(now.measured):g}, and the cap {rule.cap:g}"
+    if now.samples and at_least(now.score or 0, rule.threshold):
+        return f"one draw scored {figure(min(now.samples))}, and this check fails on first sight"
     return f"scored {figure(now.score or 0)}, under the threshold of {figure(rule.threshold)}"
 
 
 def _past_tolerance(moved: Movement) -> str:
-    noise = f" and the noise of {figure(moved.noise)}" if moved.noise else ""
-    return f"{figure(abs(moved.fall))}, more than the tolerance of {figure(moved.tolerance)}{noise}"
+    return f"{figure(abs(moved.fall))}, more than the tolerance of {figure(moved.tolerance)}"

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from digline.core.verdict import at_least
-from digline.gate.aggregating import Tally
 from digline.gate.baseline import Baseline, Entry
 from digline.gate.comparison import observed
+from digline.gate.drift import Drift
+from digline.gate.entries import entry_of, may_stay_red, stands
+from digline.gate.promise import Promise
 from digline.gate.rows import Row
 from digline.gate.rules import BASELINE_ROW, CheckRule, Outline, Rules
+from digline.gate.tally import Tally, measures_of
 from digline.run.results import CaseResult, Measure
 
 
@@ -18,8 +20,12 @@ def promoted(
     """The baseline after accepting these rows. Rows that are not `accepted` change nothing."""
     accepted = [row for row in rows if row.accepted]
     draft = _Draft(old or Baseline(outline.heading.file, outline.rules), outline, results)
+    # Before, since recording the rows that moved most hides part of a drift; and after, since it can also
+    # uncover one, which promoting the same draws again would then record.
+    draft.renew_stale(accepted)
     for row in accepted:
         draft.accept(row)
+    draft.renew_stale(accepted)
     if old is None or any(row.case is None and row.name == BASELINE_ROW for row in accepted):
         return draft.with_todays_rules()
     return draft.with_old_rules()
@@ -37,23 +43,74 @@ class _Draft:
         self._touched: dict[str | None, dict[str, CheckRule]] = {}
 
     def accept(self, row: Row) -> None:
-        if row.rule is None or row.now is None:
+        if row.rule is None or row.now is None or (row.case is None and row.name in self._rules.drifts):
             return
         if row.case is not None:
             self._accept_case(row.case, row.rule, row.now)
-            return
-        tally = Tally(self._rules, row.rule)
-        for case, measure in tally.measures(self._results).items():
-            self._accept_case(case, tally.over, measure)
-        entry, before = _entry(row.rule, tally.cases_digest, row.now), self._aggregates.get(row.rule.key)
-        if before is None or not _stands(before, entry, self._old.tolerance(row.rule)):
-            self._aggregates[row.rule.key] = entry
-        self._touched.setdefault(None, {})[row.rule.key] = row.rule
+        else:
+            self._accept_aggregate(Tally(self._rules, row.rule), row.now)
 
-    def _accept_case(self, case: str, rule: CheckRule, now: Measure) -> None:
-        entry = _entry(rule, self._rules.cases[case].digest, now)
-        before = self._old.entry(case, entry.case, rule)
-        changed = before is None or not _stands(before, entry, self._old.tolerance(rule, case))
+    def renew_stale(self, rows: Iterable[Row]) -> None:
+        """Records afresh every case of a run-wide row that would otherwise stay red.
+
+        Under `false_alarms` such a row is worked out from its cases' entries, each of which may
+        have moved by less than its tolerance.
+        """
+        if self._rules.false_alarms is None:
+            return
+        waiting = {row.name: row for row in rows if row.case is None}
+        while stale := [row for row in waiting.values() if self._is_stale(row)]:
+            for row in stale:
+                self._renew(waiting.pop(row.name))
+
+    def _is_stale(self, row: Row) -> bool:
+        if row.rule is None or row.now is None:
+            return False
+        so_far = replace(self._old, entries=self._entries, aggregates=self._aggregates)
+        if row.name in self._rules.drifts:
+            return self._drift(row.rule, so_far).may_be_confirmed
+        tally = Tally(self._rules, row.rule)
+        entries, measures = tally.entries(so_far), tally.measures(self._results)
+        held = tally.measure({**measures, **entries})
+        figures_stand = all(self._figure_stands(tally, each) for each in (row.now, held))
+        return not figures_stand or Drift(Promise(self._rules, so_far), tally.over, measures).may_be_confirmed
+
+    def _renew(self, row: Row) -> None:
+        assert row.rule is not None and row.now is not None
+        if row.name not in self._rules.drifts:
+            self._accept_aggregate(Tally(self._rules, row.rule), row.now, afresh=True)
+            return
+        drift = self._drift(row.rule, self._old)
+        for case in drift.entries:
+            self._accept_case(case, row.rule, drift.measures[case], afresh=True)
+
+    def _drift(self, rule: CheckRule, baseline: Baseline) -> Drift:
+        measures = measures_of(self._rules, rule, self._rules.counted(rule.key), self._results)
+        return Drift(Promise(self._rules, baseline), rule, measures)
+
+    def _accept_aggregate(self, tally: Tally, now: Measure, *, afresh: bool = False) -> None:
+        for case, measure in tally.measures(self._results).items():
+            self._accept_case(case, tally.over, measure, afresh=afresh)
+        if afresh or not self._figure_stands(tally, now):
+            self._aggregates[tally.rule.key] = entry_of(self._rules, tally.rule, tally.cases_digest, now)
+        self._touched.setdefault(None, {})[tally.rule.key] = tally.rule
+
+    def _figure_stands(self, tally: Tally, now: Measure) -> bool:
+        before = self._aggregates.get(tally.rule.key)
+        if before is None or now.score is None:
+            return False
+        entry = entry_of(self._rules, tally.rule, tally.cases_digest, now)
+        return stands(before, entry, self._old.tolerance(tally.rule))
+
+    def _accept_case(self, case: str, rule: CheckRule, now: Measure, *, afresh: bool = False) -> None:
+        entry = entry_of(self._rules, rule, self._rules.cases[case].digest, now)
+        before, tolerance = self._old.entry(case, entry.case, rule), self._old.tolerance(rule, case)
+        changed = (
+            before is None
+            or (afresh and before != entry)
+            or not stands(before, entry, tolerance)
+            or may_stay_red(self._rules, rule, before, entry, tolerance)
+        )
         if changed:
             self._entries.setdefault(case, {})[rule.key] = entry
         if self._outline.keep_answers and (changed or case not in self._answers):
@@ -102,8 +159,10 @@ def _with_additions(old: Rules, today: Rules, touched: Mapping[str | None, Mappi
         if case_id is not None:
             case = cases.get(case_id, today.cases[case_id])
             own = _joined(case.checks, today.cases[case_id].checks, rules)
-            # Being judged again ends a suspension, so that a second one is seen too.
-            cases[case_id] = replace(case, checks=own, suspended=None)
+            # Being judged again ends a suspension or a `without`, so that a second one is seen too.
+            judged = {check.name for check in today.checks if check.key in rules}
+            without = tuple(name for name in case.without if name not in judged)
+            cases[case_id] = replace(case, checks=own, suspended=None, without=without)
     return replace(
         old,
         checks=_joined(old.checks, today.checks, keys),
@@ -117,18 +176,3 @@ def _joined(
 ) -> tuple[CheckRule, ...]:
     new = set(touched) - {rule.key for rule in old}
     return (*old, *(rule for rule in today if rule.key in new))
-
-
-def _entry(rule: CheckRule, case_digest: str, now: Measure) -> Entry:
-    assert now.status != "error" and now.score is not None, "an errored row is never accepted"
-    return Entry(
-        rule.name, rule.identity, case_digest, now.status, now.score, now.samples, now.measured, rule.nth
-    )
-
-
-def _stands(before: Entry, now: Entry, tolerance: float) -> bool:
-    """An entry that has not really moved is kept, so that promoting again cannot creep downward."""
-    same_basis = (before.status, before.case) == (now.status, now.case) and len(before.samples) >= len(
-        now.samples
-    )
-    return same_basis and at_least(tolerance, abs(before.score - now.score))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from digline.core.wording import counted, listed
 from digline.gate.baseline import Entry
 from digline.gate.rules import CheckRule
 from digline.run.results import Measure
@@ -51,8 +52,13 @@ class Row:
         return self.outcome in ("failed", "error")
 
 
-def worst(rows: "list[Row]") -> Row:
+def worst(rows: list[Row]) -> Row:
     return min(rows, key=lambda row: WORST_FIRST.index(row.outcome))
+
+
+def not_judged(errored: list[str], cases: int) -> str:
+    """Why a row that needs all its cases is an error."""
+    return f"{counted(len(errored), 'case')} of {cases:,} could not be judged: {listed(errored, 5)}"
 
 
 def figure(value: float) -> str:

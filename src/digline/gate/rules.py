@@ -109,6 +109,15 @@ class Rules:
         """The cases whose results a run-wide row is computed from."""
         return [case_id for case_id in self.cases_of(check_key, group) if _is_counted(self.cases[case_id])]
 
+    def is_counted_only(self, case_id: str, rule: CheckRule) -> bool:
+        """Only what an aggregate really counts may lean on it: not a canary, nor a case's own check."""
+        case = self.cases[case_id]
+        return rule.name in self.counted_only and not case.canary and rule not in case.checks
+
+    def fails_on_sight(self, rule: CheckRule) -> bool:
+        """It stands outside `false_alarms`: a bad draw is never put down to noise."""
+        return self.false_alarms is not None and (rule.pii or rule.name in self.never_noise)
+
     @cached_property
     def drifts(self) -> Mapping[str, CheckRule]:
         """The check behind each drift row, by the row's name."""

@@ -1,0 +1,45 @@
+"""The outcome of a row that was asked only as often as its trial wanted."""
+
+from dataclasses import replace
+
+from digline.core.wording import counted
+from digline.gate.decide import Movement, Standing, as_its_entry, decide
+from digline.gate.noise import mean
+from digline.gate.rows import Row, figure
+from digline.gate.trial import Finding, Trial
+from digline.run.results import Measure
+
+TOO_FEW_DRAWS = "this run took too few draws to judge it against this baseline. Run the suite again."
+
+
+def finding_of(trial: Trial, now: Measure) -> Finding:
+    """An error clears nobody: the draw that could not be judged may have been the bad one."""
+    return "open" if now.errored else trial.finding(now.samples)
+
+
+def tried_row(row: Row, trial: Trial, now: Measure, standing: Standing) -> Row:
+    """Decides `row`, which comes with its rule, measure and entry."""
+    draws, finding = now.samples, finding_of(trial, now)
+    if finding == "open":
+        unsettled = f"looked different from the baseline, and {counted(now.errored, 'further draw')}"
+        return replace(row, why=f"{unsettled} could not be judged" if now.errored else TOO_FEW_DRAWS)
+    # Mean against mean, even for a budget: the worst of fifteen draws is not like the worst of five.
+    moved = Movement(mean(trial.before) - mean(draws), trial.tolerance)
+    if finding == "dip":
+        outcome, change, why = as_its_entry(row.before, _dip(trial, now))
+        return replace(row, outcome=outcome, change=change, why=why, interval=trial.interval(draws))
+    if finding == "confirmed":
+        outcome, change, why = decide(trial.rule, now, row.before, moved, standing)
+        why = why and f"{why} (confirmed over {counted(len(draws), 'draw')})"
+        return replace(row, outcome=outcome, change=change, why=why, interval=trial.interval(draws))
+    outcome, change, why = decide(trial.rule, now, row.before, moved, replace(standing, strict=False))
+    if change == "better" and not trial.has_risen(draws):
+        change = "within_noise"
+    return replace(row, outcome=outcome, change=change, why=why)
+
+
+def _dip(trial: Trial, now: Measure) -> str:
+    draws, then = now.samples, figure(mean(trial.before))
+    if len(draws) == 1:
+        return f"scored {figure(draws[0])} against {then}, which this baseline is too noisy to confirm"
+    return f"looked worse, but {len(draws)} draws did not confirm it: {figure(mean(draws))} against {then}"
