@@ -1,1 +1,87 @@
-"""The pytest plugin."""
+"""The pytest plugin's entry point.
+
+pytest loads this in every project, so it only declares options and looks at file names.
+The rest is imported, and its hooks registered, when the first suite is found.
+"""
+
+from collections.abc import Generator, Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+from digline.plugin import hookspecs, options
+
+_DEFAULT_PATTERNS = ("suite.toml", "suite_*.toml", "suite.py", "suite_*.py")
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "digline: a row of a digline suite; it may call a model.")
+    config.stash[options.SETTINGS] = options.read_settings(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+    from digline.plugin.controller import Controller
+
+    config.pluginmanager.register(Controller(config), "digline-controller")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collect_file(
+    file_path: Path, parent: pytest.Collector
+) -> Generator[None, Sequence[pytest.Collector], Sequence[pytest.Collector]]:
+    collectors = yield
+    if not _is_ours(file_path, parent):
+        return collectors
+    from digline.plugin.nodes import SuiteFile
+
+    # Another `Module` would import the file a second time, under a name that may clash.
+    others = [each for each in collectors if not isinstance(each, pytest.Module)]
+    return [SuiteFile.from_parent(parent, path=file_path), *others]
+
+
+def _is_ours(path: Path, parent: pytest.Collector) -> bool:
+    name = path.name.lower()
+    if not name.endswith((".py", ".toml")):
+        return False
+    by_name = any(fnmatch(name, pattern) for pattern in _DEFAULT_PATTERNS)
+    by_setting = any(path.match(pattern) for pattern in parent.config.stash[options.SETTINGS].files)
+    if not (by_name or by_setting or parent.session.isinitpath(path)):
+        return False
+    from digline.baseline_owner import baselines_of
+    from digline.load.recognise import looks_like_suite
+
+    return looks_like_suite(path) or any(baselines_of(path))
+
+
+@pytest.fixture(scope="session")
+def digline_env(pytestconfig: pytest.Config) -> str | None:
+    """The environment in use: `--digline-env`, or else the one that the collected suites declare."""
+    chosen = pytestconfig.stash[options.SETTINGS].env
+    declared = pytestconfig.stash.get(options.DECLARED_ENVIRONMENTS, set())
+    if chosen is None and len(declared) > 1:
+        pytest.fail(
+            f"`digline_env` is shared by suites that declare {', '.join(sorted(declared))}. "
+            "Pick one with --digline-env, or name `digline_env` as a parameter of each target.",
+            pytrace=False,
+        )
+    return chosen or next(iter(declared), None)
+
+
+@pytest.fixture
+def digline_snapshot(request: pytest.FixtureRequest) -> object:
+    """A syrupy snapshot of verdicts: `assert verdicts == digline_snapshot`, within each tolerance."""
+    if not request.config.pluginmanager.hasplugin("syrupy"):
+        pytest.fail("`digline_snapshot` needs syrupy. Run `pip install syrupy`.", pytrace=False)
+    from digline.plugin.snapshot import verdict_snapshot
+
+    return verdict_snapshot(request.getfixturevalue("snapshot"))

@@ -1,13 +1,12 @@
 """The one function that every output passes: it decides what may be shown."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from digline.core.values import Disclosure
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row
 from digline.gate.rules import Heading
-from digline.run.results import Evidence, Measure, ShownCall
+from digline.run.results import Evidence, Measure, ShownCall, numbers_only
 from digline.run.target import CONFIG_KEYS
 
 WITHHELD = "(withheld)"
@@ -74,14 +73,7 @@ def _redacted_row(row: Row, disclosure: Disclosure) -> Row:
     named = disclosure.score_metadata if row.case is not None else disclosure.run_metadata
     now = row.now
     bare = Measure(now.status, now.score, "", now.samples, now.errored, now.measured, adaptive=now.adaptive)
-    metadata = {key: value for key, value in now.metadata.items() if key in named or _is_numeric(value)}
-    return replace(row, now=replace(bare, metadata=metadata))
-
-
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(isinstance(each, int | float) for each in value)
-    return isinstance(value, int | float)
+    return replace(row, now=replace(bare, metadata=numbers_only(now.metadata, named)))
 
 
 def _is_open(config_key: str, heading: Heading) -> bool:

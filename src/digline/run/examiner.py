@@ -130,13 +130,12 @@ class _Examination:
     def _answer(self, sample: int) -> Answer:
         if fixed := self._case.calibration:
             return with_output(Answer(self._case.id, sample, input=fixed.input), fixed.output)
-        answer = next((each for each in self._job.stored.answers if each.sample == sample), None)
-        if answer is not None:
+        if stored := next((each for each in self._job.stored.answers if each.sample == sample), None):
             self._examiner.books.charge(Spend(target=Bill(reused=1)))
-        elif missing := self._job.stored.instead_of_asking:
+            return stored
+        if missing := self._job.stored.instead_of_asking:
             return Answer(self._case.id, sample, error=missing)
-        else:
-            answer = self._ask(sample)
+        answer = self._ask(sample)
         self._keep(answer)
         return answer
 

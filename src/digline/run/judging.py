@@ -90,7 +90,6 @@ class _Metered(Ambient):
         except LookupError:
             return self._ask(judge, label, prompt, question)
         self.scope.caller.books.charge(Spend(judges=Bill(reused=1)))
-        self.scope.caller.books.keep_reply(stored)
         return stored.scored or stored.claims
 
     def _ask(self, judge: Callable[[str], Any], label: str, prompt: str, question: str) -> Any:

@@ -1,6 +1,6 @@
 """What a case came to. Plain data: it crosses processes and is stored as it is."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -116,3 +116,14 @@ class Spend:
 def unjudged(case: str, keys: tuple[str, ...], reason: str) -> CaseResult:
     """The result of a case that could not be run at all."""
     return CaseResult(case, dict.fromkeys(keys, Measure("error", reason=reason)), replayable=False)
+
+
+def numbers_only(metadata: Mapping[str, Any], named: Container[str] = ()) -> dict[str, Any]:
+    """The metadata that cannot quote anything: numbers, lists of numbers, and the keys named."""
+
+    def is_numeric(value: Any) -> bool:
+        return all(
+            isinstance(each, int | float) for each in (value if isinstance(value, list | tuple) else [value])
+        )
+
+    return {key: value for key, value in metadata.items() if key in named or is_numeric(value)}

@@ -1,1 +1,1 @@
-"""store"""
+"""Baselines and runs on disk."""

@@ -1,0 +1,70 @@
+"""Keeps what each case prints and logs with that case, while several run at once."""
+
+import io
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TextIO
+
+
+class Captured:
+    def __init__(self) -> None:
+        self._streams = {name: io.StringIO() for name in ("stdout", "stderr", "log")}
+
+    def write(self, stream: str, text: str) -> int:
+        return self._streams[stream].write(text)
+
+    def texts(self) -> dict[str, str]:
+        return {name: stream.getvalue() for name, stream in self._streams.items()}
+
+
+CURRENT: ContextVar[Captured | None] = ContextVar("digline_captured", default=None)
+
+
+class _Router:
+    """Stands in for a standard stream. Threads that belong to no case write straight through."""
+
+    def __init__(self, name: str, stream: TextIO) -> None:
+        self._name = name
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        captured = CURRENT.get()
+        return captured.write(self._name, text) if captured else self._stream.write(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _Diverter(logging.Filter):
+    def __init__(self, handler: logging.Handler) -> None:
+        super().__init__()
+        self.handler = handler
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        captured = CURRENT.get()
+        if captured:
+            captured.write("log", self.handler.format(record) + "\n")
+        return captured is None
+
+
+@contextmanager
+def routing(log_handlers: Sequence[logging.Handler], *, streams: bool) -> Iterator[None]:
+    diverters = [_Diverter(handler) for handler in log_handlers]
+    originals = sys.stdout, sys.stderr
+    if streams:
+        sys.stdout, sys.stderr = _Router("stdout", sys.stdout), _Router("stderr", sys.stderr)
+    for diverter in diverters:
+        diverter.handler.addFilter(diverter)
+    try:
+        yield
+    finally:
+        sys.stdout, sys.stderr = originals
+        for diverter in diverters:
+            diverter.handler.removeFilter(diverter)

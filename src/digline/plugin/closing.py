@@ -1,0 +1,103 @@
+"""The end of one suite's run: close the journal, promote if asked, and say what happened."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from digline.core.errors import Refusal
+from digline.core.wording import counted
+from digline.gate.comparison import Comparison, compared
+from digline.gate.promotion import promoted
+from digline.gate.rows import Row
+from digline.gate.rules import BASELINE_ROW
+from digline.plugin.record import Record
+from digline.store.baselines import update_baseline
+from digline.store.places import shown
+from digline.store.runs import End
+
+_LONG_WAIT_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Closed:
+    path: str
+    comparison: Comparison
+    remarks: tuple[str, ...]
+    """For the terminal alone."""
+    failed: bool
+    """A promotion could not be written."""
+
+
+def close(record: Record, *, interrupted: bool) -> Closed:
+    rows = _in_declared_order(record)
+    _close_journal(record, rows, interrupted)
+    remarks, failed = list(_remarks(record)), False
+    if record.plan.mode.promote:
+        try:
+            remarks.append(_promote(record, rows, interrupted))
+        except Refusal as refusal:
+            remarks.append(f"Nothing was promoted: {refusal}")
+            failed = True
+        if failed or interrupted:
+            rows = [replace(row, accepted=False) for row in rows]
+    return Closed(record.plan.path, comparison_of(record, rows), tuple(remarks), failed)
+
+
+def comparison_of(record: Record, rows: list[Row]) -> Comparison:
+    gate, stored = record.gate, record.journal is not None and record.journal.problem is None
+    results = {case: record.results[case] for case in gate.rules.cases if case in record.results}
+    comparison = compared(record.plan.outline.heading, gate.rules, gate.reference, rows, results)
+    notes = (*comparison.notes, *filter(None, [record.reuse.note]), *gate.notes)
+    return replace(comparison, spend=record.spend, run_key=record.key if stored else None, notes=notes)
+
+
+def _in_declared_order(record: Record) -> list[Row]:
+    """Workers report in any order, and no stored byte may depend on that."""
+    rules = record.gate.rules
+    names = [(case, rule.row) for case in rules.cases for rule in rules.checks_of(case)]
+    return [
+        record.rows[name]
+        for name in [*names, *((None, row) for row in rules.run_rows)]
+        if name in record.rows
+    ]
+
+
+def _close_journal(record: Record, rows: list[Row], interrupted: bool) -> None:
+    if record.journal is None:
+        return
+    for row in rows:
+        # Its fixtures failed. Stored as an error, the run tells the story that pytest told.
+        if row.outcome == "error" and row.case is not None and record.lacks(row.case):
+            record.give_up(row.case, row.why)
+    record.journal.close(End(record.spend, interrupted))
+
+
+def _remarks(record: Record) -> Iterator[str]:
+    if record.journal and record.journal.problem:
+        yield (
+            "Warning: this run was not stored, "
+            f"so it cannot be replayed or resumed ({record.journal.problem})."
+        )
+    if record.plan.why_serial and len(record.results) > 1 and record.seconds_in_cases >= _LONG_WAIT_SECONDS:
+        yield f"Cases ran one at a time, for {record.seconds_in_cases:.0f} s: {record.plan.why_serial}."
+
+
+def _promote(record: Record, rows: list[Row], interrupted: bool) -> str:
+    accepted = [row for row in rows if row.accepted]
+    if interrupted:
+        return "Nothing was promoted, because the run was cut short."
+    if not accepted or (
+        record.gate.baseline is None and all(row.now is None for row in accepted) and record.plan.needs
+    ):
+        return "Nothing was promoted, because no selected row could be judged."
+    outline = record.plan.outline
+    written = update_baseline(
+        record.places,
+        outline.heading,
+        lambda reference: promoted(reference.baseline, outline, accepted, record.results),
+        rename=any(row.case is None and row.name == BASELINE_ROW for row in accepted),
+    )
+    errors = sum(row.outcome == "error" for row in rows)
+    left = f" {counted(errors, 'row')} could not be judged and stayed out." if errors else ""
+    if not written.changed:
+        return f"Nothing moved, so {shown(written.path)} is unchanged.{left}"
+    return f"Promoted {counted(len(accepted), 'row')} to {shown(written.path)}; commit it.{left}"

@@ -1,0 +1,35 @@
+"""The few lines that close a suite's run."""
+
+from collections.abc import Iterator, Sequence
+
+from digline.core.wording import counted
+from digline.gate.comparison import Comparison
+from digline.gate.rows import Row, figure
+from digline.report.wording import difference_headline, one_line, printable, spending, tally
+
+
+def summary_lines(comparison: Comparison, label: str) -> Iterator[str]:
+    """`comparison` has been disclosed."""
+    yield f"{one_line(label)} ({comparison.heading.environment}): {tally(comparison)}"
+    for line in _body(comparison):
+        yield from (f"  {part}" for part in printable(line).split("\n"))
+
+
+def _body(comparison: Comparison) -> Iterator[str]:
+    yield spending(comparison.spend)
+    yield from (f"cause: {cause}" for cause in comparison.causes)
+    yield from map(difference_headline, comparison.differences)
+    yield from _listing(
+        [row for row in comparison.rows if row.change == "dip"], "dipped, and asking again did not confirm it"
+    )
+    known = [row for row in comparison.rows if row.accepted and row.now and row.now.status == "fail"]
+    yield from _listing([row for row in known if row.why], "failing and now accepted as known")
+    yield from comparison.notes
+
+
+def _listing(rows: Sequence[Row], what: str) -> Iterator[str]:
+    if rows:
+        yield f"{counted(len(rows), 'row')} {what}:"
+    for row in rows:
+        now = figure(row.now.score or 0) if row.now else "?"
+        yield f"  {one_line(row.label)}  {now}" + (f" (was {figure(row.before.score)})" if row.before else "")
