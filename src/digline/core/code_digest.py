@@ -52,6 +52,7 @@ def _is_plain(value: object, depth: int = 20) -> bool:
 
 def _syntax(function: FunctionType) -> Any:
     code = function.__code__
+    linecache.checkcache(code.co_filename)  # The file may have been edited and imported again.
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
     nodes = [node for node in _functions(source).get(code.co_firstlineno, ()) if _is_source_of(node, code)]
     if not nodes:
@@ -81,9 +82,11 @@ def _functions(source: str) -> dict[int, list[_Function]]:
 def _is_source_of(node: _Function, code: CodeType) -> bool:
     if not isinstance(node, ast.Lambda):
         return node.name == code.co_name
-    first, last = (node.body.lineno, node.body.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
-    spans = [((a or 0, c or 0), (b or 0, d or 0)) for a, b, c, d in code.co_positions() if c or d]
-    return code.co_name == "<lambda>" and all(first <= start and end <= last for start, end in spans)
+    body, last = (node.body.lineno, node.body.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
+    spans = {((a or 0, c or 0), (b or 0, d or 0)) for a, b, c, d in code.co_positions() if c or d}
+    # Python 3.12 places the return on the whole lambda.
+    spans.discard(((node.lineno, node.col_offset), last))
+    return code.co_name == "<lambda>" and all(body <= start and end <= last for start, end in spans)
 
 
 def _written(node: Any) -> Any:

@@ -79,7 +79,7 @@ _CODED_DIGIT = "[0-9LMNPQRSTUV]"  # Letters stand in for digits where two people
 
 def _alone(*shapes: str) -> str:
     """Not part of a longer word or number, nor the decimals of one."""
-    return rf"(?ai)(?<![A-Z0-9])(?<!\d\.)(?:{'|'.join(shapes)})(?![A-Z0-9])"
+    return rf"(?ai)(?<![A-Z0-9])(?!(?<=\d\.)\d)(?:{'|'.join(shapes)})(?![A-Z0-9])"
 
 
 _IBAN = BuiltInPattern(
