@@ -1,0 +1,134 @@
+import dataclasses
+import typing
+
+import pytest
+
+from digline.core import ITALIAN_PII, US_SSN_PII, PiiAbsent, PiiPattern, Refusal
+from digline.core.checks import patterns
+from digline.core.checks.pii_patterns import PII_SETS, PiiSet
+from tests.support.verdicts import judged
+
+EVERY_SET = PiiAbsent(sets=typing.get_args(PiiSet))
+
+
+@pytest.mark.parametrize(
+    ("secret", "kind"),
+    [
+        ("NL91ABNA0417164300", "iban"),
+        ("nl91 abna 0417 1643 00", "iban"),
+        ("BE68\u00a05390\u00a00754\u00a07034", "iban"),
+        ("MRTMTT91D08F205J", "codice_fiscale"),
+        ("mrt mtt 91d08 f205j", "codice_fiscale"),
+        ("00743110157", "partita_iva"),
+        ("IT00743110157", "partita_iva"),
+        ("kim.lee+tag@mail.example.org", "email"),
+        ("zoë@bücher.example", "email"),
+        ("347 000 1122", "phone_it"),
+        ("+39 06 0000 1122", "phone_it"),
+        ("055/0001122", "phone_it"),
+        ("4242424242424242", "payment_card"),
+        ("5555-5555-5555-4444", "payment_card"),
+        ("3782 822463 10005", "payment_card"),
+        ("536-90-4399", "us_ssn"),
+        ("+44 20 7946 0958", "phone_international"),
+        ("+1 (202) 555-0143", "phone_international"),
+    ],
+)
+def test_a_match_is_counted_and_masked_but_never_repeated(secret, kind):
+    text = f"Use {secret} and wait."
+    verdict = judged(EVERY_SET, text)
+    assert (verdict.status, verdict.score.score) == ("fail", 0)
+    assert {key: n for key, n in verdict.score.metadata.items() if n} == {f"pii_{kind}": 1, "pii_total": 1}
+    assert secret not in repr(verdict)
+    assert EVERY_SET.mask(text) == f"Use [{kind}] and wait."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "NL92ABNA0417164300",
+        "MRTMTT91D08F205K",
+        "00743110158",
+        "4242424242424241",
+        "000-12-3456",
+        "order 536904399",
+        "due 01.02.2031, 05-12-2031 or 2031-03-04 09:30",
+        "it costs 350.000.000 or 0.00743110157",
+        "up +1.23456789 points",
+        "npm i left@1.2.3",
+    ],
+)
+def test_lookalikes_pass(text):
+    assert judged(EVERY_SET, text).passed
+    assert EVERY_SET.mask(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("no 12 NL91 ABNA 0417 1643 00 by 5 May", "no 12 [iban] by 5 May"),
+        ("2031 4242 4242 4242 4242 123", "2031 [payment_card] 123"),
+        ("SSN: 536904399", "SSN: [us_ssn]"),
+        ("卡号4242424242424242。", "卡号[payment_card]。"),
+        ("a@example.org+b@example.org", "[email][email]"),
+        ("3470001122@example.org", "[email]"),
+    ],
+)
+def test_neighbours_do_not_hide_a_match(text, masked):
+    assert EVERY_SET.mask(text) == masked
+
+
+def test_the_default_is_the_italian_set():
+    kinds = ["iban", "codice_fiscale", "partita_iva", "email", "phone_it", "total"]
+    assert list(judged(PiiAbsent(), "536-90-4399").score.metadata.items()) == [(f"pii_{k}", 0) for k in kinds]
+    assert PiiAbsent().patterns == ITALIAN_PII
+
+
+def test_sets_replace_the_default_and_add_to_patterns():
+    badge = PiiPattern("badge", r"B-\d+")
+    assert PiiAbsent(sets=["us_ssn"]).patterns == US_SSN_PII
+    both = PiiAbsent([badge], sets=["us_ssn"])
+    assert both.patterns == dataclasses.replace(both, name="again").patterns == (badge, *US_SSN_PII)
+    assert set(PII_SETS) == set(typing.get_args(PiiSet))
+
+
+def test_a_custom_pattern_counts_only_verified_matches():
+    check = PiiAbsent([PiiPattern("even", r"\d+", verify=lambda found: int(found) % 2 == 0)])
+    assert judged(check, "12 13 14").score.metadata == {"pii_even": 2, "pii_total": 2}
+
+
+def test_a_verifier_that_raises_is_an_error_that_leaks_nothing():
+    check = PiiAbsent([PiiPattern("code", r"K\d+", verify=int)])
+    verdict = judged(check, "K4471")
+    assert verdict.status == "error"
+    assert "4471" not in verdict.reason + check.mask("K4471")
+
+
+def test_text_that_cannot_be_scanned_is_withheld(monkeypatch):
+    monkeypatch.setattr(patterns, "SECONDS", 0.02)
+    assert PiiAbsent([PiiPattern("slow", "^(a|aa)+$")]).mask("a" * 80 + "!").startswith("[withheld")
+
+
+@pytest.mark.parametrize("unit", ["ha-", "a.", "a@", "1 "])
+def test_long_repetitive_text_is_scanned_within_the_deadline(unit):
+    assert judged(EVERY_SET, unit * (100_000 // len(unit)) + "@").status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"patterns": []}, "`patterns` is empty"),
+        ({"sets": []}, "`sets` is empty"),
+        ({"sets": ["payment_cards"]}, "did you mean `payment_card`"),
+        ({"patterns": [PiiPattern("email", "@")], "sets": ["email"]}, "`email` is taken"),
+        ({"patterns": [PiiPattern("total", "@")]}, "`total` is taken"),
+    ],
+)
+def test_bad_choices_are_refused(arguments, cause):
+    with pytest.raises(Refusal, match=cause):
+        PiiAbsent(**arguments)
+
+
+def test_only_text_is_read():
+    assert judged(PiiAbsent(), {"to": "kim@example.org"}).status == "error"

@@ -1,0 +1,108 @@
+import pytest
+
+from digline.core import MaxToolCalls, Refusal, ToolCalledWith, ToolsCalled, ToolsNotCalled
+from tests.support.verdicts import judged
+
+BOOKING = {"ref": "ZK-551", "seats": 1}
+
+
+def names(letters):
+    """One letter a call; `?` is a call without a name."""
+    return {"tools": [None if letter == "?" else letter for letter in letters]}
+
+
+def calls(*pairs):
+    return {"tool_calls": [{"tool": tool, "arguments": arguments} for tool, arguments in pairs]}
+
+
+@pytest.mark.parametrize(
+    ("check", "passing", "failing", "undecided"),
+    [
+        (ToolsCalled(["a", "b"]), ["ab"], ["", "ba", "abb", "b?", "?"], ["a?", "??"]),
+        (ToolsCalled([]), [""], ["a", "?"], []),
+        (ToolsCalled(["a", "a", "b"], order="any"), ["aba"], ["ab", "abb", "aabc", "bb?"], ["?ab"]),
+        (ToolsCalled(["a", "a", "b"], order="subsequence"), ["aab", "cacab", "a?ab"], ["aba", "b?"], ["a?b"]),
+        (ToolsNotCalled(["a", "b"]), ["", "c"], ["cb", "?a"], ["c?"]),
+        (MaxToolCalls(2), ["", "aa", "??"], ["aa?"], []),
+        (MaxToolCalls(0), [""], ["a"], []),
+    ],
+)
+def test_trajectories(check, passing, failing, undecided):
+    wanted = (
+        dict.fromkeys(passing, "pass") | dict.fromkeys(failing, "fail") | dict.fromkeys(undecided, "error")
+    )
+    assert {each: judged(check, {"any": "kind"}, response=names(each)).status for each in wanted} == wanted
+
+
+def test_an_unnamed_call_keeps_its_place():
+    verdict = judged(ToolsCalled(["a"]), response=names("a?b"))
+    assert verdict.score.metadata == {"tool_calls": 3, "called": ["a", None, "b"]}
+    assert verdict.reason == "expected `a`; called `a`, `(unnamed)`, `b`"
+
+
+@pytest.mark.parametrize(
+    "check", [ToolsCalled([]), ToolsNotCalled(["a"]), MaxToolCalls(3), ToolCalledWith("a", {})]
+)
+@pytest.mark.parametrize(
+    "response",
+    [
+        {},
+        {"tools": [], "finish": "tool_use"},
+        {"tools": "a"},
+        {"tools": [""]},
+        {"tool_calls": ["a"]},
+        {**names("b"), **calls(("a", {}))},
+    ],
+)
+def test_calls_that_are_unreported_malformed_or_contradictory_are_an_error(check, response):
+    assert judged(check, response=response).status == "error"
+
+
+@pytest.mark.parametrize(
+    ("sent", "exact", "subset", "matched"),
+    [
+        ([("book", BOOKING)], "pass", "pass", 2),
+        ([("book", '{"seats": 1.0, "ref": "ZK-551"}')], "pass", "pass", 2),
+        ([("book", {}), ("pay", {}), (None, {}), ("book", "{"), ("book", BOOKING)], "pass", "pass", 2),
+        ([("book", {**BOOKING, "trace": "QX-9"})], "fail", "pass", 2),
+        ([("book", {**BOOKING, "seats": True})], "fail", "fail", 1),
+        ([("book", {"ref": "ZK-551"}), ("book", {"ref": "QX-9", "seats": 1})], "fail", "fail", 1),
+        ([("pay", BOOKING), (None, {})], "fail", "fail", 0),
+        ([], "fail", "fail", 0),
+        ([("book", "{ref: QX-9")], "error", "error", None),
+        ([("book", None)], "error", "error", None),
+        ([(None, BOOKING)], "error", "error", None),
+    ],
+)
+def test_arguments_are_matched_and_never_repeated(sent, exact, subset, matched):
+    for match, status in {"exact": exact, "subset": subset}.items():
+        verdict = judged(ToolCalledWith("book", BOOKING, match), response=calls(*sent))
+        counts = {} if matched is None else {"arguments_matched": matched, "arguments_expected": 2}
+        assert (verdict.status, verdict.score.metadata) == (status, counts)
+        assert "ZK-551" not in repr(verdict)
+        assert "QX-9" not in repr(verdict)
+
+
+def test_names_alone_cannot_show_arguments():
+    assert "tool_calls_path" in judged(ToolCalledWith("a", {}), response=names("a")).reason
+
+
+def test_expected_calls_are_offered_for_display():
+    assert ToolsCalled(["a", "b"]).expected_calls == [{"tool": "a"}, {"tool": "b"}]
+    assert ToolCalledWith("book", BOOKING).expected_calls == [{"tool": "book", "arguments": BOOKING}]
+    assert ToolsNotCalled(["a"]).expected_calls == []
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: ToolsCalled([], order="subsequence"),
+        lambda: ToolsCalled("book"),
+        lambda: ToolsNotCalled([]),
+        lambda: MaxToolCalls(-1),
+        lambda: ToolCalledWith("book", {"when": object()}),
+    ],
+)
+def test_a_check_that_decides_nothing_is_refused(build):
+    with pytest.raises(Refusal):
+        build()

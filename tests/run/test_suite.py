@@ -1,0 +1,139 @@
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from digline import core
+from digline.core import Contains, Equals, Mean, Recall, Refusal, Selection
+from digline.run import Calibration, Case, Suite
+from digline.run.coherence import checks_for
+
+RUBRIC = core.LlmRubric("Is clear", print, 0.7, 0.1)
+RECALL = Recall("equals", 0.5, 0)
+WITHIN, INCLUDES = Selection("within", "offered"), Selection("includes", "required")
+SAMPLED = {"samples": 3, "min_agreement": "2/3"}
+
+
+def suite(assertions=None, cases=None, **options):
+    assertions = [Equals()] if assertions is None else assertions
+    return Suite("ferries", "dev", "desk", assertions, [Case("a")] if cases is None else cases, **options)
+
+
+def calibrating(name, **fields):
+    return Case("band", calibration=Calibration("Half right.", name, 0.3, 0.7), **fields)
+
+
+class Custom(core.AssertionBase):
+    def __init__(self, **changes):
+        declared = {
+            "name": "custom",
+            "threshold": "1/2",
+            "tolerance": 0,
+            "accepts": core.TEXT_ONLY,
+            **changes,
+        }
+        vars(self).update({key: value for key, value in declared.items() if value is not None})
+
+    def __call__(self, inputs):
+        return self._binary(True, "fine")
+
+
+@pytest.mark.parametrize(
+    ("declared", "key", "cause"),
+    [
+        ({"assertions": []}, "assertions", "there is no check"),
+        ({"cases": []}, "cases", "`cases` is empty"),
+        ({"cases": [Case(1), Case("1")]}, "cases", "has the id `1`"),
+        ({"cases": [Case("@run")]}, "cases", "`@run`"),
+        ({"samples": 5}, "min_agreement", 'for example "3/5"'),
+        ({"samples": 3, "min_agreement": "1/2"}, "min_agreement", '"2/3"'),
+        ({"min_agreement": "2/3"}, "min_agreement", "1 sample cannot give"),
+        ({"run_assertions": [Contains("a")]}, "run_assertions", "judges one case"),
+        ({"assertions": [Equals(), Mean("equal", 1, 0)]}, "assertions", "Did you mean `equals`?"),
+        ({"assertions": [Equals(), Equals(), Mean("equals", 1, 0)]}, "assertions", "2 checks"),
+        ({"assertions": [RECALL], "cases": [Case("a", assertions=[Equals()])]}, "assertions", "of the suite"),
+        ({"run_assertions": [RECALL]}, "cases", "none on case `a`"),
+        ({"run_assertions": [Mean("equals", 1, 0, True)]}, "assertions", "has a `group`"),
+        (
+            {"assertions": [Equals(), RECALL], "cases": [Case("a", canary=True)], **SAMPLED},
+            "assertions",
+            "no case",
+        ),
+        ({"cases": [Case("a", canary=True)]}, "samples", "`canary` is set on case `a`"),
+        ({"assertions": [RUBRIC], "cases": [calibrating("llm_rubric")]}, "samples", "`calibration` is set"),
+        ({"cases": [calibrating("equals")], **SAMPLED}, "cases", "not a judged check"),
+        ({"assertions": [RUBRIC], "cases": [calibrating("rubric")], **SAMPLED}, "cases", "`llm_rubric`"),
+        ({"assertions": [RUBRIC] * 2, "cases": [calibrating("llm_rubric")], **SAMPLED}, "cases", "2 checks"),
+        ({"counted_only": ["equals"]}, "counted_only", "no aggregate counts"),
+        ({"never_noise": ["equals"]}, "never_noise", "without `false_alarms`"),
+        ({"never_noise": ["equal"], "false_alarms": 0.05, **SAMPLED}, "never_noise", "`equals`?"),
+        ({"false_alarms": "1/20"}, "false_alarms", "3 or more"),
+        ({"false_alarms": 1, **SAMPLED}, "false_alarms", "promises nothing"),
+        ({"cases": [Case("a", without=["equal"])]}, "cases", "`without` in case `a` names `equal`"),
+        ({"cases": [Case("a", without=["equals"])]}, "cases", "in case `a`, no check applies"),
+        ({"assertions": [core.Repeated(WITHIN, 2, 1)]}, "assertions", "choosing nothing"),
+        ({"assertions": [WITHIN, Selection("includes", selected_key="other")]}, "assertions", "`selected`"),
+        ({"assertions": [WITHIN, INCLUDES], "cases": [Case("a", without=["required"])]}, "cases", "case `a`"),
+        ({"environments": ["live", "Live"]}, "environments", "`live` is declared twice"),
+        ({"environments": ["dev"]}, "environments", "`dev` is declared twice"),
+        ({"environments": ["../live"]}, "environments", "can be a folder"),
+        ({"keep_answers": True, "record_responses": False}, "keep_answers", "record_responses"),
+        ({"assertions": [Custom(name=None)]}, "assertions", "`Custom`: it lacks `name`"),
+        ({"assertions": [Custom(threshold=0)]}, "assertions", "`threshold` takes"),
+        ({"assertions": [Custom(accepts={"txt"})]}, "assertions", "`accepts` takes"),
+        ({"assertions": [Custom(KIND="aggregate")]}, "assertions", "cannot be custom"),
+        ({"cases": [Case("a", assertions=[Custom(tolerance=None)])]}, "cases", "lacks `tolerance`"),
+    ],
+)
+def test_an_incoherent_suite_is_refused_with_the_key_at_fault(declared, key, cause):
+    with pytest.raises(Refusal, match=re.escape(cause)) as caught:
+        suite(**declared)
+    assert [problem.key for problem in caught.value.problems] == [key]
+
+
+def test_all_problems_come_at_once_and_each_once_however_many_cases_have_it():
+    with pytest.raises(Refusal, match="20,000 cases") as caught:
+        suite([Equals(), WITHIN, RECALL], [Case(number) for number in range(20_000)], samples=2)
+    assert len(caught.value.problems) == 3
+    assert len(str(caught.value)) < 1000
+
+
+def test_a_custom_dataclass_is_refused_as_it_is_built():
+    @dataclass(frozen=True, slots=True)
+    class Unfinished(core.AssertionBase):
+        name: str = "unfinished"
+
+    with pytest.raises(Refusal, match=r"(?s)lacks `threshold`, `tolerance`, `accepts`.*no `__call__"):
+        Unfinished()
+
+
+def test_a_custom_checks_fraction_is_read():
+    assert suite([Custom()]).assertions[0].threshold == 0.5
+
+
+def test_aggregates_are_sorted_out_and_may_share_a_name():
+    built = suite([RECALL, Equals()], [Case("a", label="positive")], run_assertions=[RECALL])
+    assert (built.assertions, built.run_assertions) == ((Equals(),), (RECALL, RECALL))
+
+
+def test_cases_that_are_not_counted_need_no_label():
+    cases = [
+        Case("a", label="positive"),
+        Case("b", canary=True),
+        Case("c", without=["equals"]),
+        calibrating("llm_rubric"),
+    ]
+    wrapped = core.Repeated(RUBRIC, 2, 1)
+    built = suite([Equals(), wrapped, RECALL], cases, counted_only=["equals"], **SAMPLED)
+    assert [checks_for(built, case) for case in cases] == [(Equals(), wrapped)] * 2 + [(wrapped,)] * 2
+
+
+def test_a_cases_own_checks_come_last_and_can_replace_the_suites():
+    case = Case("a", without=["contains"], assertions=[Contains("b"), INCLUDES])
+    assert checks_for(suite([Contains("a"), WITHIN], [case]), case) == (WITHIN, Contains("b"), INCLUDES)
+
+
+def test_per_case_checks_alone_make_a_suite():
+    case = Case("a", assertions=[Equals()])
+    built = suite([], [case], never_noise=["equals"], false_alarms="1/20", **SAMPLED)
+    assert checks_for(built, case) == (Equals(),)
