@@ -8,13 +8,13 @@ from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row
 from digline.report import overview
 from digline.report.markdown_fit import Section, fitted
-from digline.report.markdown_text import code, fenced, prose
+from digline.report.markdown_text import code, fenced, html_code, prose
 from digline.report.wording import diff_lines, difference_headline, spending, tally
 from digline.run.results import Evidence, Shown, ShownCall
 
 T = TypeVar("T")
 
-# GitHub refuses a comment of 65,536 characters. The rest is for the title and the closing notice.
+# The whole stays under 60,000, since GitHub refuses much more. The rest is for the title and the notice.
 _ROOM = 58_000
 _MARKS = {"error": "⚠️", "failed": "❌", "passed": "✅", "skipped": "⏭️"}
 _TABLE = "| Result | Row | Score | Why |\n|---|---|---|---|\n"
@@ -38,13 +38,14 @@ def _sections(comparison: Comparison) -> Iterator[Section]:
     rows = overview.rows_worst_first(comparison.rows)
     red = [row for row in rows if row.is_red]
     findings = [(row, detail) for row in red for detail in row.details]
-    explained = [row for row in red if row.movers or row.case in comparison.evidence]
+    explained = [row for row in red if any(text for _, text in _facts(comparison, row))]
     notable = [row for row in rows if not row.is_red and _is_notable(row)]
     yield Section("suite", [_heading(comparison)], 1)
     yield _section("note", comparison.notes, 10, lambda note: f"- {prose(note)}")
     yield _section("cause", comparison.causes, 3, fenced, "**Every call met this:**\n\n")
     yield _section("red row", red, 100, _table_row, _TABLE)
     yield _section("finding", findings, 40, lambda each: f"- {code(each[0].label)}: {prose(each[1])}")
+    yield _section("note", [step] if (step := overview.next_step(comparison)) else [], 1, prose)
     yield _section("difference", comparison.differences, 10, _difference, "#### What changed\n\n", "\n\n")
     yield _section("explanation", explained, 10, partial(_explanation, comparison), "#### Why\n\n", "\n\n")
     head = f"<details><summary>Other rows of note ({len(notable):,})</summary>\n\n{_TABLE}"
@@ -99,7 +100,7 @@ def _difference(difference: Difference) -> str:
 
 def _explanation(comparison: Comparison, row: Row) -> str:
     parts = [f"**{name}**\n\n{fenced(text)}" for name, text in _facts(comparison, row) if text is not None]
-    return "\n\n".join(["<details><summary>", code(row.label), "</summary>", *parts, "</details>"])
+    return "\n\n".join([f"<details><summary>{html_code(row.label)}</summary>", *parts, "</details>"])
 
 
 def _facts(comparison: Comparison, row: Row) -> Iterator[tuple[str, str | None]]:

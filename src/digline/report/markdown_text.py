@@ -10,18 +10,28 @@ from digline.core.wording import shortened
 from digline.report.quoting import split_at_quotes
 from digline.report.wording import one_line, printable
 
-_WORD = re.compile(r"""(?!\W*www\.)[("]?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;)]+""", re.I)
+_WORD = re.compile(r"""(?!\W*www\.)[("']?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;)]+""", re.I)
+_MARKUP = re.compile(r"[^\w :-]|_")
 
 
 def code(text: str, most: int = 200) -> str:
     """One line of code, safe in a table's cell too."""
-    line = shortened(one_line(text[: most + 1]), most) or " "
-    if "|" in line:
-        # Parsers disagree on backslashes before a bar in a table; all of them read entities.
-        return "<code>" + re.sub(r"[\W_]", lambda found: f"&#{ord(found[0])};", line) + "</code>"
+    # Parsers disagree on backslashes before a bar in a table; all of them read entities.
+    if "|" in text:
+        return html_code(text, most)
+    line = _line(text, most) or " "
     ticks = _longer_than_any_in(line, least=1)
     padding = " " if "`" in line or line != line.strip() else ""
     return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def html_code(text: str, most: int = 200) -> str:
+    """One line of code, safe inside an HTML element too."""
+    return "<code>" + _MARKUP.sub(lambda found: f"&#{ord(found[0])};", _line(text, most)) + "</code>"
+
+
+def _line(text: str, most: int) -> str:
+    return shortened(one_line(text[: most + 1]), most)
 
 
 def prose(sentence: str, most: int = 400) -> str:

@@ -1,5 +1,6 @@
 """What every written report leads with: the verdict, and the order from worst to best."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -48,14 +49,14 @@ def summary(comparisons: Sequence[Comparison]) -> str:
 
 
 def _troubles(scored: Sequence[Row]) -> list[str]:
-    errored = [row for row in scored if row.outcome == "error"]
+    errored = sum(row.outcome == "error" for row in scored)
     failed = [row for row in scored if row.outcome == "failed"]
     how = "got worse" if all(row.change == "worse" for row in failed) else "failed"
-    return [
-        f"{len(rows):,} of {counted(len(scored), 'row')} {words}"
-        for rows, words in ((errored, "could not be judged"), (failed, how))
-        if rows
-    ]
+    of_all = f"of {counted(len(scored), 'row')}"
+    if errored:
+        also = f", and {len(failed):,} {how}" if failed else ""
+        return [f"{errored:,} {of_all} could not be judged{also}"]
+    return [f"{len(failed):,} {of_all} {how}"] if failed else []
 
 
 def _all_clear(scored: Sequence[Row]) -> str:
@@ -66,6 +67,16 @@ def _all_clear(scored: Sequence[Row]) -> str:
     if not any(row.before for row in scored):
         return f"{counted(len(scored), 'row')} held against thresholds only"
     return f"no regression in {counted(len(scored), 'row')}"
+
+
+def next_step(comparison: Comparison) -> str | None:
+    """Errors are never promoted, so only a failure has one."""
+    if not any(row.outcome == "failed" for row in comparison.rows):
+        return None
+    heading = comparison.heading
+    elsewhere = heading.environment != heading.declared_environment
+    flag = f" --digline-env={shlex.quote(heading.environment)}" if elsewhere else ""
+    return f"To accept a change that is intended, select its rows and run `pytest{flag} --digline-promote`."
 
 
 def is_baseline_row(row: Row) -> bool:

@@ -43,23 +43,35 @@ def word_diff(before: str, now: str) -> list[Stretch]:
     return [Stretch("".join(each.before for each in run), "".join(each.now for each in run)) for run in runs]
 
 
-class Block(NamedTuple):
-    """Neighbouring lines of a prompt's diff that are all kept, all removed or all added."""
+Piece = tuple[str, bool]
+"""Some text, and whether it is among the changed words."""
 
+
+class Line(NamedTuple):
     sign: str
     """One of `" "`, `"-"` and `"+"`; or `"@"` where unchanged lines were passed over."""
-    pieces: list[tuple[str, bool]]
-    """Its text, each piece with whether it is among the changed words."""
+    pieces: list[Piece]
 
 
-def prompt_diff(difference: Difference) -> list[Block]:
-    blocks: list[Block] = []
+def prompt_diff(difference: Difference) -> list[Line]:
+    """A changed prompt's lines. Where some replace others, the words that differ are marked."""
+    blocks: list[tuple[str, list[Piece]]] = []
     for sign, lines in groupby(diff_lines(difference)[1:], key=lambda line: line[0]):
         text = "\n".join(line[1:] for line in lines)
-        if sign == "+" and blocks and blocks[-1].sign == "-":
-            stretches = word_diff(blocks.pop().pieces[0][0], text)
-            blocks.append(Block("-", [(each.before, each.before != each.now) for each in stretches]))
-            blocks.append(Block("+", [(each.now, each.before != each.now) for each in stretches]))
+        if sign == "+" and blocks and blocks[-1][0] == "-":
+            _, [(removed, _)] = blocks.pop()
+            stretches = word_diff(removed, text)
+            blocks.append(("-", [(each.before, each.before != each.now) for each in stretches]))
+            blocks.append(("+", [(each.now, each.before != each.now) for each in stretches]))
         else:
-            blocks.append(Block(sign, [("" if sign == "@" else text, False)]))
-    return blocks
+            blocks.append((sign, [("" if sign == "@" else text, False)]))
+    return [line for sign, pieces in blocks for line in _lines(sign, pieces)]
+
+
+def _lines(sign: str, pieces: list[Piece]) -> list[Line]:
+    lines = [Line(sign, [])]
+    for text, changed in pieces:
+        first, *others = text.split("\n")
+        lines[-1].pieces.append((first, changed))
+        lines += [Line(sign, [(other, changed)]) for other in others]
+    return lines

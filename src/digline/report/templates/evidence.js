@@ -5,8 +5,7 @@ function evidenceOf(row, suite) {
   return h(
     "div.evidence",
     sides(textField("Input", seen.input), textField("Expected", seen.expected)),
-    samplesOf(row, seen),
-    textField("Reason", row.reason),
+    seen.answers.length ? samplesOf(row, seen) : textField("Reason", row.reason),
     row.details && h("ul", row.details.map((detail) => h("li", prose(detail)))),
     sides(votes("Votes", row.votes, row.errored), votes("Votes in the baseline", row.baselineVotes)),
     row.movers && field("Cases that moved", h("ul.movers.text", row.movers.map(mover))),
@@ -30,11 +29,11 @@ function sides(...fields) {
 
 /** The answer that explains the verdict best, and buttons for the other samples. */
 function samplesOf(row, seen) {
-  if (!seen.answers.length) return null;
   const first = Math.min(row.shown ?? 0, seen.answers.length - 1);
   let shown = sample(row, seen, seen.answers[first]);
   const buttons = seen.answers.map((answer, place) => {
-    const button = h("button", { "aria-pressed": place === first, "aria-label": `Sample ${place + 1}` }, `${place + 1}`);
+    const number = `${place + 1}`;
+    const button = h("button", { "aria-pressed": place === first, "aria-label": `Sample ${number}` }, number);
     button.addEventListener("click", () => {
       press(button);
       shown.replaceWith((shown = sample(row, seen, answer)));
@@ -48,6 +47,7 @@ function sample(row, seen, answer) {
   return h(
     "div.sample",
     answerOf(answer, seen.kept),
+    textField(seen.answers.length > 1 ? "Reason, over all samples" : "Reason", row.reason),
     toolCalls(row.expectedCalls, answer.calls),
     answer.passages && field("Retrieved passages", items(answer.passages.map(passage))),
   );

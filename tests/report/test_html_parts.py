@@ -1,0 +1,71 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from digline.gate.comparison import Difference
+from digline.report.confusion import matrices
+from digline.report.plots import plots
+from digline.report.word_diff import prompt_diff, word_diff
+from tests.support.comparisons import ferry_desk, large, triage
+
+
+def changes(before, now):
+    return [tuple(each) for each in word_diff(before, now) if each.before != each.now]
+
+
+@settings(deadline=None, database=None)
+@given(st.text("ab 船\n."), st.text("ab 船\n."))
+def test_a_word_diff_loses_no_character(before, now):
+    stretches = word_diff(before, now)
+    assert "".join(each.before for each in stretches) == before
+    assert "".join(each.now for each in stretches) == now
+
+
+def test_a_rewritten_phrase_is_one_change():
+    assert changes("It sails at high tide, daily.", "It sails at low water, daily.") == [
+        ("high tide", "low water")
+    ]
+
+
+def test_text_without_spaces_is_compared_by_character():
+    assert changes("船は九時に出ます", "船は十時に出ます") == [("九", "十")]
+
+
+def test_huge_texts_are_compared_by_line():
+    same = "wave " * 40_000 + "\n"
+    assert changes(same + "the end", same + "the start") == [("the end", "the start")]
+
+
+def test_a_prompt_diff_marks_the_words_of_each_replaced_line():
+    lines = prompt_diff(Difference("artifact", "p", "Hi.\nBe brief.\nBe kind.", "Hi.\nBe long.\nBe curt.\n"))
+    marked = [(sign, [text for text, changed in pieces if changed and text]) for sign, pieces in lines]
+    assert marked == [
+        (" ", []),
+        ("-", ["brief"]),
+        ("-", ["kind"]),
+        ("+", ["long"]),
+        ("+", ["curt"]),
+        ("+", []),
+    ]
+
+
+def test_aggregates_over_one_check_share_a_matrix():
+    (matrix,) = matrices(triage())
+    assert matrix.counts == {"true positive": 3, "false negative": 2, "false positive": 1, "true negative": 1}
+    assert matrix.gains == {
+        "true positive": -2,
+        "false negative": 2,
+        "false positive": -1,
+        "true negative": 1,
+    }
+
+
+def test_a_plot_compares_means_over_the_same_cases():
+    helpful, _ = plots(ferry_desk().rows)
+    assert (round(helpful.mean_before, 6), round(helpful.mean_now, 6)) == (0.78, 0.69)
+    assert [(dot.before, dot.now) for dot in helpful.dots if dot.kind == "worse"] == [(0.95, 0.8), (0.9, 0.4)]
+    assert [dot.now for dot in helpful.dots if dot.before is None] == [0.8]
+
+
+def test_equal_scores_share_a_dot():
+    (plot,) = plots(large(500, checks=1).rows)
+    assert [(dot.kind, dot.rows) for dot in plot.dots] == [("same", 490), ("worse", 10)]

@@ -1,0 +1,264 @@
+"""The HTML report in a real browser."""
+
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from digline.gate.rows import Row
+from digline.report.formats import render
+from digline.report.wording import printable
+from tests.support.comparisons import HOSTILE, check, comparison, ferry_desk, hostile, large, row, triage
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no Chromium or Chrome on PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        launched = driver.chromium.launch(executable_path=CHROMIUM)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def view(browser, tmp_path):
+    """Opens a report. Any request beyond the file, script error or breach of its policy fails the test."""
+    path, contexts, trouble = tmp_path / "report.html", [], []
+
+    def opened(*comparisons, redact=False, **options):
+        path.write_text(render(comparisons, ".html", redact=redact), encoding="utf-8")
+        contexts.append(browser.new_context(offline=True, **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(15_000)
+        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.goto(path.as_uri())
+        return page
+
+    opened.trouble = trouble
+    yield opened
+    for context in contexts:
+        context.close()
+    assert trouble == []
+
+
+def cases(page):
+    return page.locator("tr.case th").all_text_contents()
+
+
+def cell(page, case, column=0):
+    return page.locator("tr.case", has=page.get_by_text(case, exact=True)).locator(".cell").nth(column)
+
+
+def field(scope, label):
+    return scope.locator(f'.label:text-is("{label}") + *')
+
+
+def test_the_verdict_comes_first_and_then_the_worst(view):
+    page = view(ferry_desk())
+    expect(page.locator("h1")).to_have_text("Error: 1 of 9 rows could not be judged, and 2 got worse")
+    expect(page.locator(".tiles dd")).to_have_text(["2", "1", "1", "4", "1", "$0.0480"])
+    expect(page.locator(".attention .name")).to_have_text(["storm helpful", "dogs helpful", "refund helpful"])
+    expect(field(page.locator(".attention"), "Reason")).to_have_text("The judge timed out.")
+    assert cases(page) == ["storm", "dogs", "refund", "livestock", "bicycles", "wheelchair", "timetable"]
+    expect(page.locator(".spend tbody tr").last.locator("td")).to_have_text(["16", "2", "5,100", "$0.0480"])
+
+
+def test_a_row_shows_its_evidence(view):
+    page = view(ferry_desk())
+    cell(page, "dogs").click()
+    panel = page.locator(".grid .evidence")
+    expect(field(panel, "Input")).to_have_text("May I bring my spaniel?")
+    expect(field(panel, "Answer in the baseline").locator("del")).to_have_text("free")
+    expect(field(panel, "Answer now").locator("ins")).to_have_text("for £12")
+    expect(panel).to_contain_text("It invents a fee.")
+    expect(panel.locator(".vote.is-failed")).to_have_text(["0.10", "0.30"])
+    expect(panel.locator(".vote.is-error")).to_have_text("1 not judged")
+    expect(field(panel, "Retrieved passages")).to_contain_text("Pets on a lead")
+    panel.get_by_label("Sample 1").click()
+    expect(field(panel, "Answer, as in the baseline")).to_have_text("Dogs travel free on deck.")
+
+    cell(page, "dogs", 1).click()
+    expected, made = field(panel, "Expected tool calls"), field(panel, "Tool calls")
+    expect(expected.locator("b")).to_have_text(["find_sailing", "book"])
+    expect(made).to_contain_text('{"port": "SECRET-PORT"}')
+    assert expected.bounding_box()["y"] == made.bounding_box()["y"]
+
+
+def test_a_budget_shows_what_was_measured_and_a_sampled_row_its_interval(view):
+    slow = row(
+        "a", 0.6, 0.4, check("latency", 0.5, cap=800.0, measure="latency_ms"), measured=(900.0, 1200.0)
+    )
+    page = view(comparison(replace(slow, interval=(-0.31, -0.08))))
+    expect(page.locator(".numbers")).to_contain_text("Likely change-0.31 to -0.08Measured1,200 msCap800 ms")
+
+
+def test_the_prompt_diff_marks_changed_words(view):
+    changed = view(ferry_desk()).locator(".differences")
+    expect(changed.locator("del mark")).to_have_text("Quote")
+    expect(changed.locator("ins mark")).to_have_text("Guess")
+    expect(changed).to_contain_text("model changed from gull-1 to gull-2")
+
+
+def test_the_grid_is_filtered_and_searched(view):
+    page = view(ferry_desk())
+    worse = page.locator(".filters").get_by_role("button", name="Worse 2")
+    worse.click()
+    assert cases(page) == ["dogs", "refund"]
+    page.get_by_label("Search").fill("VAGUE cancel")
+    assert cases(page) == ["refund"]
+    page.get_by_label("Check", exact=True).select_option("tools")
+    expect(page.locator(".grid")).to_contain_text("No case matches.")
+    page.get_by_label("Search").fill("")
+    page.get_by_role("button", name="All 9").click()
+    assert cases(page) == ["dogs", "timetable"]
+
+
+def test_the_keyboard_reaches_opens_and_closes_a_cell(view):
+    page = view(ferry_desk())
+    page.locator(".filters button").last.focus()
+    for key in ("Tab", "ArrowDown", "ArrowRight", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".grid .evidence .name")).to_have_text("dogs tools")
+    page.keyboard.press("Tab")
+    expect(page.get_by_label("Sample 1")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator(".grid .evidence")).to_have_count(0)
+    expect(cell(page, "dogs", 1)).to_be_focused()
+    page.keyboard.press("ArrowDown")
+    expect(cell(page, "refund")).to_be_focused()
+
+
+def test_no_outcome_is_told_by_colour_alone(view):
+    page = view(ferry_desk())
+    signs = page.locator(".cell").evaluate_all(
+        "cells => cells.map(cell => [cell.title, getComputedStyle(cell, '::before').content])"
+    )
+    assert len(dict(signs)) == len(set(dict(signs).values())) == 6
+    expect(cell(page, "dogs")).to_have_accessible_name("Worse 0.40 from 0.90")
+
+
+def test_findings_and_the_confusion_matrix_lead_to_their_cases(view):
+    page = view(triage())
+    expect(page.locator(".findings li")).to_have_text("case iceberg was removed")
+    expect(page.locator(".matrix b")).to_have_text(["3", "2", "1", "1"])
+    page.get_by_label("Search").fill("fog")
+    page.locator(".confusion").get_by_role("button", name="collision").click()
+    expect(page.locator(".grid .evidence .name")).to_have_text("collision agrees")
+    expect(cell(page, "collision")).to_be_in_viewport()
+
+
+def test_a_regression_is_plotted_under_the_diagonal(view):
+    plot = view(comparison(row("a", 0.9, 0.2), row("b", 0.2, 0.9))).locator(".plot svg")
+    worse, better = (plot.locator(f".is-{kind}").bounding_box() for kind in ("worse", "better"))
+    assert worse["x"] > better["x"]
+    assert worse["y"] > plot.locator(".threshold").bounding_box()["y"] > better["y"]
+
+
+def test_users_text_stays_text(view):
+    page = view(hostile(), hostile())
+    page.locator(".cell").first.click()
+    assert field(page.locator(".grid"), "Input").text_content() == printable(HOSTILE)
+    assert cases(page) == [printable(HOSTILE)] * 2
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
+    assert page.evaluate("window.hacked") is None
+
+
+def test_the_policy_lets_nothing_else_load_or_run(view):
+    page = view(ferry_desk())
+    refused = page.evaluate(
+        """() => new Promise(done => {
+            const directives = [];
+            document.addEventListener("securitypolicyviolation", event => {
+                if (directives.push(event.effectiveDirective) === 2) done(directives);
+            });
+            document.body.append(
+                Object.assign(document.createElement("script"), {text: "window.hacked = 1"}),
+                Object.assign(new Image(), {src: "beside.png"}),
+            );
+            setTimeout(done, 10000, directives);
+        })"""
+    )
+    assert sorted(refused) == ["img-src", "script-src-elem"]
+    page.close()
+    view.trouble.clear()
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(view):
+    page = view(ferry_desk(), color_scheme="dark")
+
+    def is_dark():
+        return (
+            int(re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0]) < 50
+        )
+
+    assert is_dark()
+    page.get_by_role("button", name="Switch theme").click()
+    assert not is_dark()
+
+
+def test_a_narrow_screen_does_not_scroll_sideways(view):
+    page = view(
+        ferry_desk(), triage(), hostile("x" * 300), large(3, 12), viewport={"width": 360, "height": 700}
+    )
+    for grid in page.locator(".grid").all():
+        grid.locator(".cell").last.click()
+        panel = grid.locator(".evidence").bounding_box()
+        assert 0 <= panel["x"] < panel["x"] + panel["width"] <= 360
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_ten_thousand_rows_make_a_small_page_in_which_any_case_is_found(view):
+    page = view(large(2_500))
+    assert page.locator("*").count() < 2_000
+    expect(page.get_by_role("status")).to_have_text("1–25 of 2,500 cases")
+    first = cases(page)
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_role("status")).to_have_text("26–50 of 2,500 cases")
+    assert not set(first) & set(cases(page))
+    page.get_by_label("Search").fill("case-02498")
+    assert cases(page) == ["case-02498"]
+
+
+def test_several_suites_are_listed_worst_first(view):
+    page = view(comparison(row("a", 0.9, 0.9), name="green"), triage())
+    expect(page.locator("nav .name")).to_have_text(["harbour/triage", "harbour/green"])
+    page.locator("nav a").last.click()
+    expect(page.get_by_role("heading", name="harbour/green")).to_be_in_viewport()
+
+
+def test_a_redacted_report_says_so_and_keeps_the_scores(view):
+    page = view(ferry_desk(), redact=True)
+    cell(page, "dogs").click()
+    expect(page.locator(".grid .evidence")).to_contain_text("Score0.40Baseline0.90")
+    expect(page.locator(".notes")).to_contain_text("redacted")
+    expect(page.locator(".differences")).to_contain_text("prompt.txt changed since the baseline (withheld)")
+
+
+def test_rows_that_never_ran_can_be_opened(view):
+    blocked = [
+        Row(case, name, "error", "not_judged", "no way") for case, name in (("a", "b"), (None, "baseline"))
+    ]
+    page = view(comparison(*blocked))
+    cell(page, "a").click()
+    expect(page.locator(".why")).to_have_text(["no way"] * 3)
+
+
+def test_a_run_without_suites_is_not_green(view):
+    expect(view().locator("h1")).to_have_text("Not checked: no suite ran")
+
+
+def test_the_failures_show_without_javascript(view):
+    page = view(ferry_desk(), java_script_enabled=False)
+    assert page.locator(".attention .movement").all_inner_texts() == [
+        "0.90 → none",
+        "0.90 → 0.40",
+        "0.95 → 0.80",
+    ]
