@@ -148,7 +148,8 @@ def test_lambdas_on_one_line_are_told_apart(identity_of):
 
 
 def test_a_constant_lambda_is_found_on_every_python():
-    assert identity(core.check(lambda i: True, name="x")) == "731ed1057a1079c9"
+    functions = [lambda i: True, lambda i: 0.5, lambda i: i.output]
+    assert identity(core.check(functions[0], name="x")) == "731ed1057a1079c9"
 
 
 def test_a_factorys_arguments_count():

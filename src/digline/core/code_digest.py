@@ -82,11 +82,14 @@ def _functions(source: str) -> dict[int, list[_Function]]:
 def _is_source_of(node: _Function, code: CodeType) -> bool:
     if not isinstance(node, ast.Lambda):
         return node.name == code.co_name
+    if code.co_name != "<lambda>":
+        return False
     body, last = (node.body.lineno, node.body.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
     spans = {((a or 0, c or 0), (b or 0, d or 0)) for a, b, c, d in code.co_positions() if c or d}
-    # Python 3.12 places the return on the whole lambda.
-    spans.discard(((node.lineno, node.col_offset), last))
-    return code.co_name == "<lambda>" and all(body <= start and end <= last for start, end in spans)
+    if not spans and isinstance(node.body, ast.Constant):
+        # Python 3.12 gives no position to a lambda that only returns a constant.
+        return ascii(node.body.value) == ascii(code.co_consts[-1])
+    return bool(spans) and all(body <= start and end <= last for start, end in spans)
 
 
 def _written(node: Any) -> Any:
