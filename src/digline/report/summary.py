@@ -22,9 +22,13 @@ def _body(comparison: Comparison) -> Iterator[str]:
     yield from _listing(
         [row for row in comparison.rows if row.change == "dip"], "dipped, and asking again did not confirm it"
     )
-    known = [row for row in comparison.rows if row.accepted and row.now and row.now.status == "fail"]
-    yield from _listing([row for row in known if row.why], "failing and now accepted as known")
+    yield from _listing(known_failures(comparison.rows), "accepted as failing")
     yield from comparison.notes
+
+
+def known_failures(rows: Sequence[Row]) -> list[Row]:
+    """The failing rows that a promotion accepts. A calibration case within its band is not one."""
+    return [row for row in rows if row.accepted and row.why and row.now and row.now.status == "fail"]
 
 
 def _listing(rows: Sequence[Row], what: str) -> Iterator[str]:

@@ -1,0 +1,3 @@
+from digline.cli import main
+
+raise SystemExit(main())

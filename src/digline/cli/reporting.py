@@ -1,0 +1,42 @@
+"""`report` and `view`: a stored run as a document."""
+
+import argparse
+import webbrowser
+from pathlib import Path
+
+from digline.cli.printing import say
+from digline.cli.subject import Subject
+from digline.core.errors import Refusal
+from digline.gate.gate import Mode
+from digline.report.formats import SUFFIXES, render
+from digline.store.places import shown
+from digline.store.runs import find_run
+
+
+def report(arguments: argparse.Namespace) -> int:
+    if arguments.output.suffix.lower() not in SUFFIXES:
+        raise Refusal(f"--output: `{arguments.output.name}` must end in .html, .md or .json.")
+    _write(Subject.of(arguments), arguments, arguments.output)
+    return 0
+
+
+def view(arguments: argparse.Namespace) -> int:
+    subject = Subject.of(arguments)
+    # Beside the runs, where neither git nor another user sees it.
+    path = subject.places.runs / "report.html"
+    _write(subject, arguments, path)
+    if not webbrowser.open(path.as_uri()):
+        say("No browser could be started. Open that file yourself.")
+    return 0
+
+
+def _write(subject: Subject, arguments: argparse.Namespace, path: Path) -> None:
+    comparison = subject.comparison(find_run(subject.places, arguments.run), subject.reference, Mode())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(render([comparison], path.suffix, redact=arguments.redact).encode())
+    except OSError as error:
+        raise Refusal(
+            f"{shown(path)} cannot be written: {error.strerror or error}. Choose another place."
+        ) from None
+    say(shown(path))

@@ -1,0 +1,129 @@
+"""The suite that a verb is about, and its stored runs held against a baseline."""
+
+import argparse
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from digline.core.errors import Refusal
+from digline.core.wording import counted, listed
+from digline.gate.baseline import Reference
+from digline.gate.comparison import Comparison, compared
+from digline.gate.gate import Gate, Mode
+from digline.gate.outline import outline_of
+from digline.gate.rows import Row
+from digline.gate.rules import Outline
+from digline.load.recognise import looks_like_suite
+from digline.load.suites import load_suite
+from digline.run.results import Spend
+from digline.store.baselines import find_reference
+from digline.store.places import Places, shown
+from digline.store.runs import Run, find_run, time_of
+
+
+def suite_file(given: Path | None) -> Path:
+    if given is not None:
+        if not given.is_file():
+            raise Refusal(f"--suite: there is no file {given}. Give the path of a suite's .toml or .py file.")
+        return given.absolute()
+    nearby = [path for folder in (Path(), Path("evals")) for path in sorted(folder.glob("suite*.*"))]
+    found = [path for path in nearby if path.suffix in (".py", ".toml") and looks_like_suite(path)]
+    if len(found) != 1:
+        cause = (
+            f"there are several suites here ({listed(found)})"
+            if found
+            else "there is no suite in this folder"
+        )
+        raise Refusal(f"{cause}. Name one with --suite.")
+    return found[0].absolute()
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    path: Path
+    outline: Outline
+    places: Places
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> "Subject":
+        path = suite_file(arguments.suite)
+        try:
+            loaded = load_suite(path, arguments.env)
+        except (Exception, KeyboardInterrupt):
+            raise
+        except BaseException as skip:  # The file called `pytest.skip` or `importorskip`.
+            raise Refusal(f"{shown(path)} skips itself: {skip}") from None
+        if arguments.env not in (None, loaded.environment):
+            known = listed([loaded.environment, *loaded.suite.environments])
+            raise Refusal(
+                f"{shown(path)} does not declare the environment `{arguments.env}`; it has {known}."
+            )
+        outline = outline_of(loaded)
+        return cls(path, outline, Places.of(path.parent, outline.heading))
+
+    @property
+    def reference(self) -> Reference:
+        return find_reference(self.places, self.outline.heading)
+
+    def whole_run(self, key: str) -> Run:
+        """A run that can stand for today's suite, or a refusal."""
+        run = find_run(self.places, key)
+        if change := _change_since(run.outline, self.outline):
+            raise Refusal(
+                f"run {run.key} was made with another version of the suite: {change}. Run it again."
+            )
+        if lack := why_partial(run):
+            raise Refusal(
+                f"run {run.key} is partial: {lack}. Finish it with `digline run -- --digline-resume`."
+            )
+        return run
+
+    def comparison(self, run: Run, reference: Reference, mode: Mode) -> Comparison:
+        gate = Gate(run.outline.rules, reference, mode)
+        # What may be shown is for today's suite to say, not the one that made the run.
+        heading = replace(run.outline.heading, disclosure=self.outline.heading.disclosure)
+        results = {case: run.results[case] for case in gate.rules.cases if case in run.results}
+        comparison = compared(heading, gate.rules, reference, _rows(gate, run), results)
+        notes = (*comparison.notes, *_notes(run), *gate.notes)
+        return replace(comparison, spend=run.end.spend if run.end else Spend(), run_key=run.key, notes=notes)
+
+
+def why_partial(run: Run) -> str | None:
+    if lacking := run.lacking:
+        return f"it lacks all or part of {counted(len(lacking), 'case')} ({listed(lacking, 3)})"
+    return "it did not end" if run.end is None else None
+
+
+def _change_since(then: Outline, now: Outline) -> str | None:
+    if then.heading.config_hash != now.heading.config_hash:
+        return f"its config_hash was {then.heading.config_hash} and is now {now.heading.config_hash}"
+    if then.rules.cases != now.rules.cases:
+        return "its cases have changed"
+    if then.rules.artifacts != now.rules.artifacts or then.fingerprint != now.fingerprint:
+        return "its prompts or its target have changed"
+    return "its rules have changed" if then.rules != now.rules else None
+
+
+def _notes(run: Run) -> list[str]:
+    notes = [f"This run is partial: {lack}."] if (lack := why_partial(run)) else []
+    if run.start.kind == "replay":
+        notes.append(f"This run is a replay of the answers of {time_of(run.start.answered)}.")
+    return notes
+
+
+def _rows(gate: Gate, run: Run) -> list[Row]:
+    """Every row that the run has what it takes to decide."""
+
+    def has(case: str, key: str | None) -> bool:
+        return case in run.results and key in run.results[case].measures
+
+    rows = [
+        gate.case_row(case_id, rule, None if case.suspended else run.results[case_id].measures[rule.key])
+        for case_id, case in gate.rules.cases.items()
+        for rule in gate.rules.checks_of(case_id)
+        if case.suspended or has(case_id, rule.key)
+    ]
+    for name in gate.rules.run_rows:
+        key, cases = gate.rules.needs_of(name)
+        if all(has(case, key) for case in cases):
+            rows.append(gate.run_row(name, run.results))
+    return rows

@@ -1,0 +1,104 @@
+"""Verdicts as syrupy snapshots: a score may not fall by more than its tolerance."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from syrupy.assertion import SnapshotAssertion
+from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
+
+from digline.core.errors import Refusal
+from digline.core.verdict import Verdict, at_least
+from digline.core.wording import described
+from digline.gate.rows import figure
+from digline.report.wording import one_line
+from digline.run.plain import reader
+
+
+@dataclass(frozen=True, slots=True)
+class _Kept:
+    status: Literal["pass", "fail"]
+    score: float
+    threshold: float
+    tolerance: float
+
+
+def _named(data: object, prefix: str = "") -> Iterator[tuple[str, Verdict]]:
+    if isinstance(data, Verdict):
+        yield prefix + data.name, data
+    elif isinstance(data, Mapping):
+        for key, each in data.items():
+            yield from _named(each, f"{prefix}{key}::")
+    elif isinstance(data, list | tuple):
+        for each in data:
+            yield from _named(each, prefix)
+    else:
+        raise Refusal(
+            f"`digline_snapshot` takes a verdict, or lists and mappings of them, not {described(data)}."
+        )
+
+
+def _kept(data: object) -> dict[str, _Kept]:
+    kept: dict[str, _Kept] = {}
+    for name, verdict in _named(data):
+        if verdict.status == "error" or verdict.score.score is None:
+            raise Refusal(
+                f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}"
+            )
+        key, number = name, 1
+        while key in kept:
+            number += 1
+            key = f"{name}-{number}"
+        kept[key] = _Kept(verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance)
+    if not kept:
+        raise Refusal("`digline_snapshot` was given no verdict, so it could never fail.")
+    return kept
+
+
+def _read(text: Any) -> Mapping[str, _Kept]:
+    try:
+        kept: Mapping[str, _Kept] = reader(Mapping[str, _Kept])(json.loads(text))
+    except ValueError:
+        return {}  # Absent or damaged: every verdict is then new, and an update rewrites it.
+    return kept
+
+
+class VerdictSnapshots(SingleFileSnapshotExtension):
+    file_extension = "verdicts"
+    _write_mode = WriteMode.TEXT
+    records_gains = False
+
+    def serialize(self, data: Any, **_: Any) -> str:
+        return json.dumps({name: asdict(each) for name, each in sorted(_kept(data).items())}, indent=2) + "\n"
+
+    def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
+        return not any(self.diff_lines(serialized_data, snapshot_data))
+
+    def diff_lines(self, serialized_data: Any, snapshot_data: Any) -> Iterator[str]:
+        now, before = _read(serialized_data), _read(snapshot_data)
+        for name in sorted(now.keys() | before.keys()):
+            if objection := self._objection(before.get(name), now.get(name)):
+                yield one_line(f"{name}: {objection}")
+
+    def _objection(self, before: _Kept | None, now: _Kept | None) -> str | None:
+        if before is None or now is None:
+            return "is not in the snapshot" if before is None else "is in the snapshot, and was not judged"
+        if now.threshold < before.threshold or now.tolerance > before.tolerance:
+            return "its threshold was lowered or its tolerance widened"
+        moved = now.status != before.status or not at_least(now.tolerance, abs(now.score - before.score))
+        worse = now.score < before.score or (before.status, now.status) == ("pass", "fail")
+        if moved and (worse or self.records_gains):
+            scores = f"{figure(before.score)} ({before.status}) -> {figure(now.score)} ({now.status})"
+            return f"{scores}, with a tolerance of {figure(now.tolerance)}"
+        return None
+
+
+class _Updating(VerdictSnapshots):
+    """A gain passes an ordinary run; an update records it, so that it cannot be lost unseen."""
+
+    records_gains = True
+
+
+def verdict_snapshot(snapshot: SnapshotAssertion) -> SnapshotAssertion:
+    return snapshot.use_extension(_Updating if snapshot.update_snapshots else VerdictSnapshots)
