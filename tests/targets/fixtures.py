@@ -1,0 +1,40 @@
+"""Fixtures for the tests of both targets and providers."""
+
+import pytest
+
+from digline.run import secrets
+from digline.run.stopping import STOP
+from tests.support.models import stay_on_loopback
+
+
+class _Waits(list):
+    """Stands where the run's stop event does, and notes each wait in place of sitting through it."""
+
+    def wait(self, seconds):
+        if seconds:
+            self.append(seconds)
+        return False
+
+    def is_set(self):
+        return False
+
+
+@pytest.fixture
+def waits():
+    recorded = _Waits()
+    token = STOP.set(recorded)
+    yield recorded
+    STOP.reset(token)
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    stay_on_loopback(monkeypatch)
+    monkeypatch.setattr(secrets, "_known", ())
+
+
+@pytest.fixture
+def prompt(tmp_path):
+    path = tmp_path / "prompt.md"
+    path.write_text("Answer briefly: {question}")
+    return path
