@@ -98,6 +98,7 @@ def test_a_budget_shows_what_was_measured_and_a_sampled_row_its_interval(view):
     )
     page = view(comparison(replace(slow, interval=(-0.31, -0.08))))
     expect(page.locator(".numbers")).to_contain_text("Likely change-0.31 to -0.08Measured1,200 msCap800 ms")
+    expect(cell(page, "a")).to_have_text("Worse 1,200 ms")
 
 
 def test_the_prompt_diff_marks_changed_words(view):

@@ -76,6 +76,13 @@ def test_numbers_that_json_lacks_become_null():
     assert (written["metadata"], written["interval"]) == ({"ratio": None}, [None, 0.5])
 
 
+def test_an_aggregate_has_a_threshold_and_a_drift_row_has_none():
+    drift = replace(row("a", 0.9, 0.9), case=None, name="drift[helpful]")
+    rows = [each for suite in parsed(triage(), comparison(drift))["suites"] for each in suite["rows"]]
+    limits = {each["check"]: each["threshold"] for each in rows if each["case"] is None}
+    assert limits == {"precision": 0.6, "recall": 0.6, "baseline": None, "drift[helpful]": None}
+
+
 def keys_of(value):
     if isinstance(value, list):
         return set().union(*map(keys_of, value))

@@ -40,6 +40,7 @@ WEAKENED = Row(None, "baseline", "failed", "worse")
         ([replace(row("a", 0.9, 0.1), outcome="passed", accepted=True)], "✅ Passed: 1 row accepted for"),
         ([row("a", 0.9, 0.9), row("b", 0.9, 0.1)], "❌ Failed: 1 of 2 rows got worse"),
         ([row("a", None, 0.1), row("b", 0.9, 0.1)], "❌ Failed: 2 of 2 rows failed"),
+        ([row("a", 0.9, 0.1), replace(row("b", 0.9, 0.1), outcome="xfail")], "❌ Failed: 1 of 2 rows failed"),
         ([row("a", 0.9, 0.9), WEAKENED], "❌ Failed: the baseline needs attention"),
         ([row("a", 0.9, None), row("b", 0.9, 0.1)], "⚠️ Error: 1 of 2 rows could not be judged, and 1 got"),
         ([SUSPENDED], "⏭️ Not checked: every row was skipped"),
@@ -142,3 +143,10 @@ def test_green_suites_never_crowd_out_a_red_one():
     text = markdown(*green, ferry_desk())
     assert "It invents a fee." in text
     assert f"Left out for length: {1_000 - text.count('harbour/green-')} suites." in text
+
+
+def test_regressions_never_crowd_out_a_weakened_gate():
+    run = large(2_500)
+    text = markdown(replace(run, rows=(*run.rows, replace(WEAKENED, details=("a check was removed",)))))
+    assert "| **Failed** | `@run::baseline` |" in text
+    assert "a check was removed" in text

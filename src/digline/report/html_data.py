@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from digline.core.verdict import at_least
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, figure
 from digline.report import overview
@@ -40,7 +41,8 @@ def _shown(value: Any) -> Any:
 
 
 def _row(row: Row) -> Json:
-    before, score = overview.brief_scores(row)
+    # A budget's score means little to a reader, so its cell gives the measurement.
+    before, score = _measured(row) if row.now and row.now.measured else overview.brief_scores(row)
     now = row.now or Measure("error")
     return {
         "case": row.case,
@@ -66,22 +68,32 @@ def _figures(row: Row) -> Iterator[tuple[str, str]]:
     before, score = overview.scores(row)
     numbers = {"Score": score, "Baseline": before}
     if row.rule:
-        numbers |= {"Threshold": row.rule.threshold, "Tolerance": row.tolerance}
+        numbers |= {"Threshold": overview.threshold(row), "Tolerance": row.tolerance}
     yield from ((name, figure(number)) for name, number in numbers.items() if number is not None)
     if row.interval:
         yield "Likely change", f"{row.interval[0]:+.2f} to {row.interval[1]:+.2f}"
     if row.rule and row.rule.cap is not None:
-        amount = dollars if row.rule.measure == "cost_usd" else "{:,g} ms".format
-        for name, side in (("Measured", row.now), ("Measured before", row.before)):
-            if side and side.measured:
-                yield name, amount(max(side.measured))
-        yield "Cap", amount(row.rule.cap)
+        then, today = _measured(row)
+        amounts = {"Measured": today, "Measured before": then, "Cap": _amount(row, row.rule.cap)}
+        yield from ((name, amount) for name, amount in amounts.items() if amount)
+
+
+def _measured(row: Row) -> list[str | None]:
+    """A budget's worst sample, in the baseline and today."""
+    sides = (row.before, row.now)
+    return [_amount(row, max(side.measured)) if side and side.measured else None for side in sides]
+
+
+def _amount(row: Row, amount: float) -> str:
+    if row.rule and row.rule.measure == "cost_usd":
+        return dollars(amount)
+    return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
 
 
 def _votes(row: Row, samples: Sequence[float]) -> list[tuple[str, bool]] | None:
     """Each draw, and whether it reached the threshold."""
-    threshold = row.rule.threshold if row.rule else 0
-    return [(figure(sample), round(sample, 6) >= threshold) for sample in samples] or None
+    threshold = overview.threshold(row) or 0
+    return [(figure(sample), at_least(sample, threshold)) for sample in samples] or None
 
 
 def _as_text(value: Any) -> str:

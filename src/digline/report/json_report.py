@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Change, Outcome, Row
-from digline.report.overview import scores, verdict_of
+from digline.report.overview import scores, threshold, verdict_of
 from digline.run.results import Bill, Evidence, Measure, Shown, ShownCall
 
 FORMAT = 1
@@ -87,7 +87,7 @@ def _row(row: Row) -> Json:
         "score": score,
         "baseline_status": row.before.status if row.before else None,
         "baseline_score": before,
-        "threshold": row.rule.threshold if row.rule else None,
+        "threshold": threshold(row),
         "tolerance": row.tolerance if row.rule else None,
         "interval": _plain(row.interval),
         "reason": now.reason or None,

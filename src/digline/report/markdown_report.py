@@ -36,7 +36,8 @@ def document(comparisons: Sequence[Comparison]) -> str:
 def _sections(comparison: Comparison) -> Iterator[Section]:
     """Most needed first."""
     rows = overview.rows_worst_first(comparison.rows)
-    red = [row for row in rows if row.is_red]
+    # A weakened gate casts doubt on every other row, so it is never the one left out.
+    red = sorted((row for row in rows if row.is_red), key=lambda row: not overview.is_baseline_row(row))
     findings = [(row, detail) for row in red for detail in row.details]
     explained = [row for row in red if any(text for _, text in _facts(comparison, row))]
     notable = [row for row in rows if not row.is_red and _is_notable(row)]

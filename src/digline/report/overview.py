@@ -51,7 +51,9 @@ def summary(comparisons: Sequence[Comparison]) -> str:
 def _troubles(scored: Sequence[Row]) -> list[str]:
     errored = sum(row.outcome == "error" for row in scored)
     failed = [row for row in scored if row.outcome == "failed"]
-    how = "got worse" if all(row.change == "worse" for row in failed) else "failed"
+    # Only when it is the number that the counts beneath the verdict give.
+    same_rows = all((row.change == "worse") == (row.outcome == "failed") for row in scored)
+    how = "got worse" if same_rows else "failed"
     of_all = f"of {counted(len(scored), 'row')}"
     if errored:
         also = f", and {len(failed):,} {how}" if failed else ""
@@ -103,10 +105,15 @@ def scores(row: Row) -> tuple[float | None, float | None]:
     return row.before.score if row.before else None, row.now.score if row.now else None
 
 
+def threshold(row: Row) -> float | None:
+    """A drift row carries its check's rule, but is not held against the threshold."""
+    return row.rule.threshold if row.rule and (row.case is not None or row.rule.over) else None
+
+
 def brief_scores(row: Row) -> tuple[str | None, str | None]:
-    """Both scores, with the fewest decimals that tell them from each other, the threshold, 0 and 1."""
+    """Both scores, with the fewest decimals that keep a move, the threshold, 0 and 1 apart."""
     before, now = scores(row)
-    marks = (before, now, row.rule.threshold if row.rule else None, 0.0, 1.0)
+    marks = (None if row.change == "unchanged" and not row.is_red else before, now, threshold(row), 0.0, 1.0)
     distinct = {round(mark, 6) for mark in marks if mark is not None}
     places = next(n for n in range(2, 7) if len({round(mark, n) for mark in distinct}) == len(distinct))
     return None if before is None else f"{before:.{places}f}", None if now is None else f"{now:.{places}f}"

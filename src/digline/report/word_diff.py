@@ -40,7 +40,15 @@ def word_diff(before: str, now: str) -> list[Stretch]:
         return step.before != step.now or (step.now.isspace() and 0 < index < len(steps) - 1)
 
     runs = ([steps[index] for index in run] for _, run in groupby(range(len(steps)), is_changed))
-    return [Stretch("".join(each.before for each in run), "".join(each.now for each in run)) for run in runs]
+    return [stretch for run in runs for stretch in _joined(run)]
+
+
+def _joined(run: list[Stretch]) -> list[Stretch]:
+    """One stretch, with the space that ends both its sides split off as unchanged."""
+    before, now = "".join(each.before for each in run), "".join(each.now for each in run)
+    if before != now and before[-1:] == now[-1:] == " ":
+        return [Stretch(before[:-1], now[:-1]), Stretch(" ", " ")]
+    return [Stretch(before, now)]
 
 
 Piece = tuple[str, bool]
@@ -56,7 +64,10 @@ class Line(NamedTuple):
 def prompt_diff(difference: Difference) -> list[Line]:
     """A changed prompt's lines. Where some replace others, the words that differ are marked."""
     blocks: list[tuple[str, list[Piece]]] = []
-    for sign, lines in groupby(diff_lines(difference)[1:], key=lambda line: line[0]):
+    shown = diff_lines(difference)[1:]
+    if shown[-1:] == [" "]:  # What follows a file's last line break.
+        shown.pop()
+    for sign, lines in groupby(shown, key=lambda line: line[0]):
         text = "\n".join(line[1:] for line in lines)
         if sign == "+" and blocks and blocks[-1][0] == "-":
             _, [(removed, _)] = blocks.pop()
