@@ -26,27 +26,42 @@ def browser():
         launched.close()
 
 
-@pytest.fixture
-def view(browser, tmp_path):
-    """Opens a report. Any request beyond the file, script error or breach of its policy fails the test."""
-    path, contexts, trouble = tmp_path / "report.html", [], []
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all the tests, since a new one costs more than most of them."""
+    page = browser.new_page(offline=True)
+    page.set_default_timeout(15_000)
+    return page
 
-    def opened(*comparisons, redact=False, **options):
+
+@pytest.fixture
+def trouble(tab):
+    """Any request beyond the report itself, script error or breach of its policy fails the test."""
+    seen = []
+    listeners = {
+        "request": lambda request: request.url.endswith("/report.html") or seen.append(request.url),
+        "console": lambda message: seen.append(message.text),
+        "pageerror": lambda error: seen.append(error),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield seen
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert seen == []
+
+
+@pytest.fixture
+def view(tab, trouble, tmp_path):
+    def opened(*comparisons, redact=False, width=1200, color_scheme="light", page=tab):
+        path = tmp_path / "report.html"
         path.write_text(render(comparisons, ".html", redact=redact), encoding="utf-8")
-        contexts.append(browser.new_context(offline=True, **options))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(15_000)
-        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", trouble.append)
+        page.set_viewport_size({"width": width, "height": 700})
+        page.emulate_media(color_scheme=color_scheme)
         page.goto(path.as_uri())
         return page
 
-    opened.trouble = trouble
-    yield opened
-    for context in contexts:
-        context.close()
-    assert trouble == []
+    return opened
 
 
 def cases(page):
@@ -172,7 +187,7 @@ def test_users_text_stays_text(view):
     assert page.evaluate("window.hacked") is None
 
 
-def test_the_policy_lets_nothing_else_load_or_run(view):
+def test_the_policy_lets_nothing_else_load_or_run(view, trouble):
     page = view(ferry_desk())
     refused = page.evaluate(
         """() => new Promise(done => {
@@ -188,8 +203,8 @@ def test_the_policy_lets_nothing_else_load_or_run(view):
         })"""
     )
     assert sorted(refused) == ["img-src", "script-src-elem"]
-    page.close()
-    view.trouble.clear()
+    page.goto("about:blank")
+    trouble.clear()
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(view):
@@ -206,9 +221,7 @@ def test_the_theme_follows_the_system_until_it_is_switched(view):
 
 
 def test_a_narrow_screen_does_not_scroll_sideways(view):
-    page = view(
-        ferry_desk(), triage(), hostile("x" * 300), large(3, 12), viewport={"width": 360, "height": 700}
-    )
+    page = view(ferry_desk(), triage(), hostile("x" * 300), large(3, 12), width=360)
     for grid in page.locator(".grid").all():
         grid.locator(".cell").last.click()
         panel = grid.locator(".evidence").bounding_box()
@@ -256,8 +269,8 @@ def test_a_run_without_suites_is_not_green(view):
     expect(view().locator("h1")).to_have_text("Not checked: no suite ran")
 
 
-def test_the_failures_show_without_javascript(view):
-    page = view(ferry_desk(), java_script_enabled=False)
+def test_the_failures_show_without_javascript(view, browser):
+    page = view(ferry_desk(), page=browser.new_page(offline=True, java_script_enabled=False))
     assert page.locator(".attention .movement").all_inner_texts() == [
         "0.90 → none",
         "0.90 → 0.40",

@@ -95,7 +95,9 @@ function passage({ id, text }) {
 function votes(label, draws, errored) {
   if (!draws) return null;
   const chips = draws.map(([score, reached]) =>
-    h(`span.vote.is-${reached ? "passed" : "failed"}`, { title: `${reached ? "Reaches" : "Under"} the threshold` }, score),
+    reached
+      ? h("span.vote.is-passed", { title: "Reaches the threshold" }, score)
+      : h("span.vote.is-failed", { title: "Under the threshold" }, score),
   );
   return field(label, h("p.votes", chips, errored && h("span.vote.is-error", `${errored} not judged`)));
 }

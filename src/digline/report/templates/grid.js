@@ -49,7 +49,10 @@ class Grid {
     if (!this.searchable.has(id)) {
       const { input, expected, kept, answers = [] } = this.suite.cases.get(id) ?? {};
       const judged = this.rowsByCase.get(id).map((row) => [row.reason, row.why?.join("")]);
-      const said = answers.map(({ text, calls = [], passages = [] }) => [text, [...calls, ...passages].map(Object.values)]);
+      const said = answers.map(({ text, calls = [], passages = [] }) => [
+        text,
+        [...calls, ...passages].map(Object.values),
+      ]);
       this.searchable.set(id, [id, input, expected, kept, said, judged].flat(Infinity).join("\n").toLowerCase());
     }
     return this.searchable.get(id);
@@ -109,7 +112,8 @@ class Grid {
     if (wasOpen) return;
     const evidence = evidenceOf(row, this.suite);
     const badge = h(`span.badge.is-${row.standing}`, this.suite.words[row.standing]);
-    evidence.prepend(h("p.line", badge, h("span.name", row.case, " ", h("i", row.check)), h("span.why", prose(row.why))));
+    const name = h("span.name", row.case, " ", h("i", row.check));
+    evidence.prepend(h("p.line", badge, name, h("span.why", prose(row.why))));
     const line = cell.closest("tr");
     this.opened = { cell, panel: h("tr", h("td", { colspan: line.cells.length }, evidence)) };
     line.after(this.opened.panel);
