@@ -1,0 +1,50 @@
+"""Simulated systems. A case is a function that draws one score."""
+
+STEP = 0.05
+
+
+def _on_the_scale(score):
+    return round(min(max(round(score / STEP), 0), 20) * STEP, 2)
+
+
+def graded(rng, index):
+    """Means from 0.72 to 0.88, standard deviations from 0.03 to 0.08, scores in steps of 0.05."""
+    centre, deviation = rng.uniform(0.72, 0.88), rng.uniform(0.03, 0.08)
+    return lambda fall=0.0: _on_the_scale(rng.gauss(centre - fall, deviation))
+
+
+def skewed(rng, index):
+    """The same, but one draw in 20 scores 0.3 lower."""
+    draw = graded(rng, index)
+    return lambda fall=0.0: draw(fall + (0.3 if rng.random() < 1 / 20 else 0))
+
+
+def two_moods(rng, index):
+    """A good answer or a poor one, about evenly, with a little jitter on each."""
+    good = rng.uniform(0.3, 0.7)
+    return lambda fall=0.0: _on_the_scale(rng.gauss((0.9 if rng.random() < good else 0.6) - fall, 0.02))
+
+
+def uneven(rng, index):
+    """Nine cases in ten are all but steady; the tenth is very noisy."""
+    deviation = 0.15 if index % 10 == 9 else 0.01
+    return lambda fall=0.0: _on_the_scale(rng.gauss(0.7 - fall, deviation))
+
+
+def _passing(rng, rate):
+    return lambda fall=0.0: float(rng.random() < rate - fall)
+
+
+def pass_fail(rng, index):
+    """Four cases in five always pass, and the fifth passes nine times in ten."""
+    return _passing(rng, 0.9 if index % 5 == 4 else 1.0)
+
+
+def coin(rng, index):
+    """Every case has a pass rate of its own, anywhere from never to always."""
+    return _passing(rng, rng.random())
+
+
+def mostly_failing(rng, index):
+    """The worst rate for the rule that a row which fails every draw is red."""
+    return _passing(rng, 0.16)

@@ -1,0 +1,120 @@
+"""Runs scripted scores through the real engine and gate, with no pytest in between.
+
+A script maps each case to its draws, and the last draw repeats. None is a draw that cannot be judged.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from digline.core import ALL_KINDS, AssertionBase
+from digline.gate.baseline import Reference
+from digline.gate.gate import Gate, Mode
+from digline.gate.outline import outline_of
+from digline.gate.promotion import promoted
+from digline.run.case import Case
+from digline.run.coherence import checks_for
+from digline.run.examiner import Examiner, Job
+from digline.run.loaded import LoadedSuite
+from digline.run.pool import Pool
+from digline.run.response import Response
+from digline.run.suite import Suite
+
+SAMPLED = {"samples": 5, "min_agreement": "3/5"}
+PROMISED = {**SAMPLED, "false_alarms": "1/20"}
+
+
+@dataclass(frozen=True, slots=True)
+class Quality(AssertionBase):
+    """Its score is the answer."""
+
+    name: str = "quality"
+    threshold: float = 0.5
+    tolerance: float = 0.05
+    accepts: frozenset = ALL_KINDS
+    edition: int = 1
+
+    def __call__(self, inputs):
+        return self._graded(float(inputs.output), "as scripted")
+
+
+class _FreeBooks:
+    def admit(self):
+        return None
+
+    def charge(self, _):
+        pass
+
+    keep_answer = keep_reply = charge
+
+
+def suite_of(cases="ab", *checks, **keys):
+    cases = [case if isinstance(case, Case) else Case(case) for case in cases]
+    return Suite("ferries", "dev", "timetable", checks or [Quality()], cases, **keys)
+
+
+def names(count):
+    return [f"c{n}" for n in range(count)]
+
+
+class Run:
+    def __init__(self, suite, script, baseline=None, *, rest=0.8, artifacts=None, pinned=(), **mode):
+        self.calls = Counter()
+        self._script, self._rest = script, rest
+        loaded = LoadedSuite(Path("suite.py"), suite, self._answer, "dev", artifacts or {}, pinned)
+        self.outline, self.baseline = outline_of(loaded), baseline
+        self.rules = self.outline.rules
+        self.gate = Gate(self.rules, Reference(baseline), Mode(**mode))
+        examiner = Examiner(loaded, self.gate, _FreeBooks(), needs_cost=False)
+        self.results = {}
+        for case in (case for case in suite.cases if not case.suspended):
+            keys = (rule.key for rule in self.rules.checks_of(case.id))
+            job = Job(case, dict(zip(keys, checks_for(suite, case), strict=True)))
+            self.results[case.id] = examiner.examine(job, Pool(1))
+        self.rows = self.held_against(baseline, **mode)
+
+    def _answer(self, case):
+        draws = self._script.get(case.id, self._rest)
+        draws = draws if isinstance(draws, list) else [draws]
+        draw = draws[min(self.calls[case.id], len(draws) - 1)]
+        self.calls[case.id] += 1
+        if draw is None:
+            raise ConnectionError("the ferry office is closed")
+        return draw if isinstance(draw, Response) else str(draw)
+
+    def held_against(self, baseline, **mode):
+        """These results' rows, by label."""
+        gate, rules = Gate(self.rules, Reference(baseline), Mode(**mode)), self.rules
+        rows = [
+            gate.case_row(case, rule, self.results[case].measures[rule.key] if case in self.results else None)
+            for case in rules.cases
+            for rule in rules.checks_of(case)
+        ]
+        rows += [gate.run_row(name, self.results) for name in rules.run_rows]
+        return {row.label: row for row in rows}
+
+    def __getitem__(self, label):
+        """A row by its label; a bare case id means its `quality` row."""
+        return self.rows[label if "::" in label else f"{label}::quality"]
+
+    def said(self, label):
+        return self[label].outcome, self[label].change
+
+    @property
+    def red(self):
+        return [label for label, row in self.rows.items() if row.is_red]
+
+    def promoted_over(self, baseline, only=None):
+        rows = self.held_against(baseline, promote=True, promote_rules=True)
+        chosen = [row for label, row in rows.items() if only is None or label in only]
+        return promoted(baseline, self.outline, chosen, self.results)
+
+
+def promote(suite, script, baseline=None, *, only=None, **settings):
+    run = Run(suite, script, baseline, promote=True, promote_rules=True, **settings)
+    return run.promoted_over(baseline, only)
+
+
+def after(suite, before, now, **settings):
+    """A run of `now` against a baseline of `before`."""
+    return Run(suite, now, promote(suite, before, rest=settings.get("rest", 0.8)), **settings)
