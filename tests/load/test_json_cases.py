@@ -99,6 +99,7 @@ def test_a_case_without_an_id_is_named_by_its_position(project):
         ('[{"id": "a"}\n{"id": "b"}]', 2, "Expecting ','"),
         ('[{"id": "a"},\n{"id": "b"}', 2, "stops before"),
         ('{"id": "a"}\n{"id": "b"}', 2, "`.jsonl`"),
+        ('[{"id": "a"}]\nThanks!', 2, "text follows the end"),
         ('[\n"a"]', 2, "a case is a table"),
     ],
 )

@@ -46,9 +46,10 @@ def test_how_a_table_was_saved_changes_nothing(project, name, content):
     assert project.cases(name, content) == CLEAN
 
 
-def test_a_space_after_each_separator_is_no_part_of_a_value(project):
-    [only] = project.cases("c.csv", 'id, question\na, "When, then?"\n')
-    assert only.vars == {"question": "When, then?"}
+@pytest.mark.parametrize("row", ['a, "When, then?", six', 'a,"When, then?", six'])
+def test_a_space_after_each_separator_is_no_part_of_a_value(project, row):
+    [only] = project.cases("c.csv", f"id, question, expected\n{row}\n")
+    assert (only.vars, only.expected) == ({"question": "When, then?"}, "six")
 
 
 def test_a_column_takes_the_spelling_of_the_variable_that_is_used(project):

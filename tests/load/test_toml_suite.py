@@ -68,7 +68,7 @@ def test_the_four_mandatory_keys_have_no_default(project, key):
     project.toml()
     text = "".join(line for line in WHOLE.splitlines(True) if not line.startswith(key))
     [line] = refusal_of(project.write("suite.toml", text)).splitlines()
-    assert line.startswith(f"suite.toml:1: [suite]: `[suite]` needs `{key}`")
+    assert line.startswith(f"suite.toml:1: [suite]: a suite needs `{key}`")
 
 
 @pytest.mark.parametrize(
@@ -89,6 +89,7 @@ def test_the_four_mandatory_keys_have_no_default(project, key):
         ('"dev"', '"../dev"', "suite.toml:3: [suite]", "`environment` takes a name"),
         ('"ferries"', '"a/../b"', "suite.toml:4: [suite]", "`name` takes a name"),
         ('"ferries"', "2031-01-05", "suite.toml:4: [suite]", "Put it in quotes"),
+        ('= "ferries"', '=\xa0"ferries"', "suite.toml:4: ", "no-break space"),
         ('"ferries"', "ferries", "suite.toml:4: ", "straight quotes"),
         ('"pier"', '"\\d+"', "suite.toml:13: ", "single quotes"),
         ('"pier"', '"pier"\ntype = "regex"', "suite.toml:14: ", "its own `[[assertions]]`"),

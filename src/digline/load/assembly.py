@@ -18,7 +18,7 @@ NO_DISCLOSURE = (
 NO_RUN_ASSERTIONS = "aggregates are `[[assertions]]` entries like any other check."
 SUITE = Form(
     Suite,
-    "`[suite]`",
+    "a suite",
     {
         "disclosure": NO_DISCLOSURE,
         "assertions": "each check is an `[[assertions]]` table of its own, outside `[suite]`.",

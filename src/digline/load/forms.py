@@ -1,8 +1,8 @@
 """Builds a dataclass from a table in a file, through the constructor that Python callers use."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from digline.core.errors import Refusal
@@ -12,6 +12,8 @@ from digline.load.places import Place
 from digline.load.plain import UNREADABLE, unusable_parts
 
 T = TypeVar("T")
+
+_near_miss = lru_cache(maxsize=64)(near_miss)  # One slip is often in every case of a file.
 
 Reader = Callable[[Any, Place], Any]
 """Turns what a file holds into what a parameter takes, or refuses, or reports and gives None."""
@@ -103,13 +105,13 @@ def is_table(value: object, place: Place, noun: str) -> bool:
 
 
 def report_unknown(
-    key: str, known: Iterable[str], place: Place, noun: str, withheld: Mapping[str, str]
+    key: str, known: Sequence[str], place: Place, noun: str, withheld: Mapping[str, str]
 ) -> str | None:
     """Returns the key that was probably meant, which then need not be reported as missing."""
     if key in withheld:
         place.at(key).report(f"`{key}` cannot be set here: {withheld[key]}")
         return None
-    close = near_miss(key, known)
+    close = _near_miss(key, tuple(known))
     guess = f" Did you mean `{close}`?" if close else ""
     place.at(key).report(f"{noun} has no key `{shortened(key)}`.{guess} It takes {listed(known, most=40)}.")
     return close

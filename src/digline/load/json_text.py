@@ -84,6 +84,8 @@ def _cause(after: str, error: json.JSONDecodeError) -> str:
         return "JSON spells these `true`, `false` and `null`."
     if error.msg == "Extra data" and after.startswith("{"):
         return "a second value starts here. Put cases in one list (`.json`), or one a line (`.jsonl`)."
+    if error.msg == "Extra data":
+        return f"text follows the end of the JSON, at column {error.colno}. Remove it, or move it inside."
     if not after:
         return "the JSON stops before it is complete. Look for a missing `]` or `}`."
     return f"this is not JSON at column {error.colno}: {error.msg.removesuffix(' at')}."

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -62,8 +63,8 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
 
 def _is_padded(lines: list[str], separator: str) -> bool:
     """Whether the header and the first row were typed with a space after each separator."""
-    typed = [line.rstrip().rstrip(separator) for line in lines if line.strip()][:2]
-    return all(line.count(separator) == line.count(f"{separator} ") for line in typed)
+    typed = "".join([line for line in lines if line.strip()][:2])
+    return f"{separator} " in lines[0] and not re.search(rf'{re.escape(separator)}[^\s"]', typed)
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Parses TOML, and finds the lines of its keys, which no parser here keeps."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -36,6 +37,8 @@ def read_toml(text: str, place: Place) -> dict[str, Any] | None:
 
 
 def _advice(text: str, error: tomli.TOMLDecodeError) -> str:
+    if not (character := text[error.pos : error.pos + 1]).isascii() and not character.isalnum():
+        return f" Retype the {unicodedata.name(character, 'character').lower()} there as plain ASCII."
     if "\\" in error.msg or "hex value" in error.msg:
         return " For a pattern or a path, use 'single quotes', in which a backslash is itself."
     if error.msg.startswith(("Cannot overwrite", "Cannot declare")):
