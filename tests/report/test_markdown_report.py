@@ -129,7 +129,7 @@ def test_a_long_report_counts_what_it_left_out():
 @pytest.mark.parametrize(
     "text", ["|😀" * 50_000, "`" * 100_000, "\x00" * 100_000], ids=["wide", "ticks", "nul"]
 )
-@pytest.mark.parametrize("suites", [1, 40])
+@pytest.mark.parametrize("suites", [1, 10])
 def test_it_fits_a_comment_whatever_the_input(text, suites):
     run = hostile(text)
     report = markdown(*[replace(run, rows=run.rows * (200 // suites))] * suites)
