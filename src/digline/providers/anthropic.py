@@ -9,7 +9,7 @@ from digline.core.fields import PositiveCount, Text
 from digline.core.values import Message, Usage
 from digline.providers.keyed import KeyedModel
 from digline.providers.registry import Provider
-from digline.providers.wire import chat, given, sendable, tool_call, usage_of
+from digline.providers.wire import STOP_REASONS, chat, given, sendable, tool_call, usage_of
 from digline.targets.completion import Completion, Finish, ModelRequest
 from digline.targets.judge import ProviderClaimJudge, ProviderJudge
 from digline.targets.pricing import Pricing
@@ -19,14 +19,7 @@ __all__ = ["ANTHROPIC_PRICING", "AnthropicClaimJudge", "AnthropicJudge", "Anthro
 
 ANTHROPIC_PRICING = Pricing(listed_as="anthropic")
 
-_FINISHES: dict[str, Finish] = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "tool_use": "tool_use",
-    "refusal": "filtered",
-}
+_FINISHES: dict[str, Finish] = {**STOP_REASONS, "refusal": "filtered"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,7 +10,7 @@ from digline.core.errors import CallError, explain
 from digline.core.fields import Text
 from digline.providers.clients import imported, shared_client
 from digline.providers.registry import Provider
-from digline.providers.wire import completion_from, given, sendable, tool_call, usage_of
+from digline.providers.wire import STOP_REASONS, completion_from, given, sendable, tool_call, usage_of
 from digline.targets.completion import Completion, Finish, ModelRequest
 from digline.targets.credentials import keep_key
 from digline.targets.judge import ProviderClaimJudge, ProviderJudge
@@ -33,11 +33,7 @@ _SECRET_VARIABLES = (
 _TOOL_CHOICES: dict[str, Any] = {"auto": {"auto": {}}, "required": {"any": {}}}
 _FAULTS = ("malformed_model_output", "malformed_tool_use")
 _FINISHES: dict[str, Finish] = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "tool_use": "tool_use",
+    **STOP_REASONS,
     "guardrail_intervened": "filtered",
     "content_filtered": "filtered",
 }

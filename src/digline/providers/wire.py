@@ -6,8 +6,17 @@ from typing import Any
 
 from digline.core.errors import CallError, Refusal
 from digline.core.values import Message, Usage
-from digline.targets.completion import Completion
+from digline.targets.completion import Completion, Finish
 from digline.targets.reply import Reply
+
+# Messages and Converse word these alike.
+STOP_REASONS: dict[str, Finish] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_use",
+}
 
 
 def given(**values: Any) -> dict[str, Any]:
