@@ -49,6 +49,7 @@ OTHERS = {
         '"""For the suite."""\nfrom digline.core import AssertionBase\nclass Polite(AssertionBase): ...\n',
     ),
     "factory": ("suite_parts.py", "from digline.run import Suite\ndef make():\n    return Suite()\n"),
+    "constant": ("suite_names.py", "import digline\nSUITE = 'ferries'\n"),
     "shared target": ("suite_app.py", "from digline.run import Suite\ndef target(case): ...\n"),
     "test that builds one": (
         "test_it.py",

@@ -55,13 +55,13 @@ def _is_python_suite(text: str, stem: str) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return _is_broken_python_suite(text, stem)
     nodes = list(_run_on_import(tree))
-    names = {name.lower() for node in nodes if (name := _bound_name(node))}
+    names = {name for node in nodes if (name := _bound_name(node))}
     complete = {"suite", "target"} <= names
     if any(_is_test(node) for node in nodes):
         return complete and not _is_named_like_tests(stem)
     if complete:
         return True
-    misspelt = "target" in names and any(name.startswith("suit") for name in names)
+    misspelt = "target" in names and any(name.lower().startswith("suit") for name in names)
     builds_one = any(_calls_suite(node) for node in nodes)
     return (builds_one or misspelt or "suite" in names) and any(map(_imports_digline, ast.walk(tree)))
 
