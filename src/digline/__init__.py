@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if not name.startswith("_") and name not in _SUBMODULES and name != "pytest_plugins":
-            for package in ("core", "run", "targets"):
-                module = import_module(f"digline.{package}")
+        modules = (import_module(f"digline.{package}") for package in ("core", "run", "targets"))
+        if name == "__all__":
+            return sorted({each for module in modules for each in module.__all__})
+        # Tools probe modules for all sorts of names, and that must import nothing.
+        if name[:1].isupper() or name == "check":
+            for module in modules:
                 if name in module.__all__:
                     return getattr(module, name)
         raise AttributeError(f"module 'digline' has no attribute {name!r}")
-
-
-_SUBMODULES = ("cli", "core", "gate", "load", "plugin", "providers", "report", "run", "store", "targets")

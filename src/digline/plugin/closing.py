@@ -29,6 +29,7 @@ class Closed:
 
 def close(record: Record, *, interrupted: bool) -> Closed:
     rows = _in_declared_order(record)
+    interrupted = interrupted and (record.plan.mode.promote or len(rows) < record.plan.rows)
     _close_journal(record, rows, interrupted)
     remarks, failed = list(_remarks(record)), False
     if record.plan.mode.promote:
@@ -39,7 +40,18 @@ def close(record: Record, *, interrupted: bool) -> Closed:
             failed = True
         if failed or interrupted:
             rows = [replace(row, accepted=False) for row in rows]
-    return Closed(record.plan.path, comparison_of(record, rows), tuple(remarks), failed)
+    comparison = comparison_of(record, rows)
+    return Closed(
+        record.plan.path, _cut_short(comparison) if interrupted else comparison, tuple(remarks), failed
+    )
+
+
+def _cut_short(comparison: Comparison) -> Comparison:
+    """A report must not say "passed" of a run that stopped before its last row."""
+    why = "the run was cut short, so selected rows may be missing"
+    if comparison.verdict != "passed":
+        return replace(comparison, notes=(*comparison.notes, f"{why.capitalize()}."))
+    return replace(comparison, rows=(*comparison.rows, Row(None, "unfinished", "error", "not_judged", why)))
 
 
 def comparison_of(record: Record, rows: list[Row]) -> Comparison:

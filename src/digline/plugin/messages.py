@@ -21,6 +21,8 @@ class Plan:
     needs: Mapping[str, tuple[str, ...]]
     """The keys of the checks to run on each case, in running order."""
     mode: Mode
+    rows: int
+    """How many are selected."""
     whole: bool
     """Every row is selected."""
     width: int

@@ -60,6 +60,7 @@ def start_runner(post: Post, suite: CollectedSuite, items: Sequence[RowItem]) ->
         suite.outline,
         _needs(suite, selected, run_rows),
         Mode(settings.strict, settings.promote, promote_rules),
+        sum(1 if item.row else len(rules.checks_of(item.case or "")) for item in items),
         whole,
         pace.width,
         {case.id: len(case.turns) for case in suite.loaded.suite.cases if case.turns},

@@ -90,7 +90,7 @@ def test_names_alone_cannot_show_arguments():
 def test_expected_calls_are_offered_for_display():
     assert ToolsCalled(["a", "b"]).expected_calls == [{"tool": "a"}, {"tool": "b"}]
     assert ToolCalledWith("book", BOOKING).expected_calls == [{"tool": "book", "arguments": BOOKING}]
-    assert ToolsNotCalled(["a"]).expected_calls == []
+    assert ToolsNotCalled(["a"]).expected_calls is None
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,9 @@ class ToolCheck(BuiltInCheck):
     accepts = ALL_KINDS
 
     @property
-    def expected_calls(self) -> list[dict[str, Any]]:
-        """The calls that it asks for, to show beside those made. Empty when it only forbids."""
-        return []
+    def expected_calls(self) -> list[dict[str, Any]] | None:
+        """The calls that it asks for, to show beside those made. None when it only forbids."""
+        return None
 
 
 def _trajectory(called: Names) -> dict[str, Any]:

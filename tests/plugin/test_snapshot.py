@@ -1,0 +1,47 @@
+import pytest
+
+TEST = """
+    from digline import *
+    def test_reply(digline_snapshot):
+        rubric = LlmRubric("Good?", lambda prompt: JudgeReply({score}, "r"), 0.5, {tolerance})
+        verdicts = [check(EvaluatorInputs("hello")) for check in (rubric, Contains("h"), Contains("e"))]
+        assert verdicts == digline_snapshot
+"""
+
+
+@pytest.fixture
+def run(project):
+    def run(score, *arguments, tolerance=0.05):
+        project.write("test_it.py", TEST.format(score=score, tolerance=tolerance))
+        return project.run("-p", "syrupy", *arguments)
+
+    assert run(0.8).status == 1
+    assert run(0.8, "--snapshot-update").status == 0
+    return run
+
+
+def test_a_score_may_fall_by_its_tolerance_and_no_more(run):
+    assert run(0.75).status == 0
+    ran = run(0.7)
+    assert ran.status == 1
+    assert "llm_rubric: 0.80 (pass) -> 0.70 (pass)" in ran.text
+    assert run(0.7, tolerance=0.2).status == 1
+
+
+def test_a_gain_passes_and_an_update_records_it(run):
+    assert run(0.95).status == 0
+    run(0.95, "--snapshot-update")
+    assert run(0.8).status == 1
+
+
+def test_an_error_is_never_recorded(project, run):
+    (snapshot,) = project.path.rglob("*.verdicts")
+    before = snapshot.read_bytes()
+    ran = run(7, "--snapshot-update")
+    assert (ran.status, snapshot.read_bytes()) == (1, before)
+    assert "could not be judged" in ran.text
+
+
+def test_without_syrupy_the_fixture_says_what_to_install(project):
+    project.write("test_it.py", TEST.format(score=1, tolerance=0))
+    assert "pip install syrupy" in project.run().text

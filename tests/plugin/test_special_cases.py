@@ -1,0 +1,135 @@
+"""Samples, canaries, calibration, checks of one case, conversations and what agents report."""
+
+import pytest
+
+from tests.support.server import Server
+
+IN_TURN = """
+    ANSWERS = iter({answers!r})
+    def target(case):
+        log(case.id)
+        return next(ANSWERS)
+"""
+
+
+@pytest.mark.parametrize(
+    ("answers", "outcome"),
+    [(["ok"] * 4 + ["no"], "passed"), (["no"] * 4 + ["ok"], "failed"), (["ok"] * 3 + ["no"] * 2, "error")],
+)
+def test_samples_are_folded_into_a_pass_rate_above_an_agreement_floor(project, answers, outcome):
+    checks = 'Contains("ok", threshold="4/5"), Length(maximum=5)'
+    project.suite(checks, "a", 'samples=5, min_agreement="4/5"', IN_TURN.format(answers=answers))
+    ran = project.run()
+    assert (ran.outcomes["a::contains"], ran.calls) == (outcome, ["a"] * 5)
+    assert "5 calls planned" in ran.text
+    assert outcome == "passed" or "answer    no" in ran.text
+
+
+def test_a_budget_takes_its_worst_sample_and_survives_a_moved_cap(project):
+    answers = [{"output": "ok", "cost_usd": cost} for cost in (0.01, 0.04)]
+    target = IN_TURN.format(answers=answers).replace("next(ANSWERS)", "Response(**next(ANSWERS))")
+    project.suite("CostBudget(0.16, 0.01)", "a", 'samples=2, min_agreement="2/2"', target)
+    project.promote()
+    assert project.entries() == {"a::cost_budget": ("pass", 0.8)}
+    project.edit("suite.py", "0.16", "0.05")
+    assert project.run("--digline-strict").status == 0
+    project.edit("suite.py", "CostBudget(0.05", "CostBudget(0.03")
+    assert "over the budget: cost_usd is 0.04, and the cap 0.03" in project.run().text
+
+
+def test_a_canary_fails_even_when_it_rises(project):
+    project.suite("rubric()", '[Case("a"), Case("bird", canary=True)]', 'samples=2, min_agreement="2/2"')
+    project.promote()
+    project.answer(a="ok 1.0", bird="ok 1.0")
+    assert project.run().red == ["bird::llm_rubric"]
+
+
+@pytest.mark.parametrize(("score", "outcome"), [(0.4, "passed"), (0.9, "error")])
+def test_a_calibration_case_judges_its_fixed_answer_and_never_calls_the_target(project, score, outcome):
+    cases = f'[Case("a"), Case("ruler", calibration=Calibration("ok {score}", "llm_rubric", 0.3, 0.6))]'
+    project.suite('Contains("ok"), rubric()', cases, 'samples=2, min_agreement="2/2"')
+    ran = project.run("suite.py::ruler")
+    assert (ran.outcomes, ran.calls) == ({"ruler::llm_rubric": outcome}, ["judge"] * 2)
+
+
+def test_wrapping_a_check_in_repeated_keeps_its_entries(project):
+    project.suite("rubric()", "a")
+    project.promote()
+    project.suite('Repeated(rubric(), 3, "2/3")', "a")
+    project.answer(a="ok 0.6")
+    ran = project.run("--digline-strict")
+    assert (ran.red, ran.calls.count("judge")) == (["a::llm_rubric"], 3)
+    assert "samples   0.60 0.60 0.60 now" in ran.text
+
+
+def test_a_case_has_its_own_checks_and_losing_one_is_seen(project):
+    project.suite(
+        'Contains("ok"), Regex("k")',
+        '[Case("a", assertions=[Contains("0.9")]), Case("b", without=["regex"])]',
+    )
+    assert project.promote().rows("passed") == [
+        "@run::baseline",
+        "a::contains",
+        "a::contains-2",
+        "a::regex",
+        "b::contains",
+    ]
+    project.edit("suite.py", ', assertions=[Contains("0.9")]', "")
+    assert "check `contains-2` of case `a` was removed" in project.run().text
+
+
+def test_the_same_suite_in_toml_and_python_has_one_baseline(project):
+    with Server(lambda request: {"answer": "ok"}) as server:
+        project.toml(server.url, more='\n[[assertions]]\ntype = "length"\nmaximum = 9\nthreshold = "1/1"')
+        project.promote()
+        from_toml, (run,) = project.baseline().read_text(), project.runs()
+        (project.path / "suite.toml").unlink()
+        target = f"""
+            from digline import HttpTarget
+            target = HttpTarget({server.url!r}, body={{"id": "case.id"}}, output_path="answer")
+        """
+        project.suite('Contains("ok"), Length(maximum=9)', '[Case(c) for c in "abc"]', target=target)
+        assert project.run("--digline-strict").status == 0
+        project.promote()
+    assert project.baseline().read_text() == from_toml.replace("suite.toml", "suite.py")
+    assert project.runs()[-1].stem[-16:] == run.stem[-16:]
+
+
+def test_a_conversation_is_sent_turn_by_turn_and_judged_whole(project):
+    target = """
+        def target(case):
+            log(" / ".join(message.content for message in case.history))
+            calls = [{"tool": case.turn, "arguments": {}}]
+            return Response(f"re {case.turn}", cost_usd=0.03, tool_calls=calls)
+
+        def judge(prompt):
+            return JudgeReply(float(all(each in prompt for each in ("hello", "re hello", "re bye"))), "whole")
+    """
+    checks = 'NotContains("hello"), rubric(), CostBudget(0.05, 0), ToolsCalled(["hello", "bye"])'
+    project.suite(checks, '[Case(c, turns=["hello", "bye"]) for c in "ab"]', "concurrency=4", target)
+    ran = project.run()
+    assert ran.red == ["a::cost_budget", "b::cost_budget"]
+    assert sorted(ran.calls) == ["hello"] * 2 + ["hello / re hello / bye"] * 2
+    assert "4 calls and 2 judge calls planned" in ran.text
+    assert project.run("--digline-replay").outcomes == ran.outcomes
+
+
+def test_a_judge_sees_what_was_retrieved_in_place_of_the_declared_context(project):
+    claims = 'lambda prompt: ClaimReply(int("fetched" in prompt and "declared" not in prompt), 1, "r")'
+    project.suite(f"Faithfulness({claims}, 0.9, 0)", '[Case(c, context=["declared"]) for c in "abc"]')
+    project.answer(
+        a={"output": "x", "context": [{"id": "d1", "text": "fetched"}]}, c={"output": "x", "context": []}
+    )
+    assert list(project.run().outcomes.values())[:3] == ["passed", "failed", "error"]
+
+
+def test_tool_calls_are_shown_side_by_side_and_their_arguments_only_on_request(project):
+    project.suite('ToolsCalled(["find", "book"])', "a")
+    project.answer(a={"output": "x", "tool_calls": [{"tool": "book", "arguments": {"name": "PRIVATE"}}]})
+    ran = project.run("--digline-report=r.md", "--digline-report=r.html")
+    pytest.LineMatcher(ran.text.splitlines()).fnmatch_lines(
+        ["*expected   actual", "*find       book", "* book"]
+    )
+    assert "PRIVATE" not in ran.text + (project.path / "r.md").read_text()
+    assert "PRIVATE" in project.run("-vv").text
+    assert "PRIVATE" in (project.path / "r.html").read_text()
