@@ -110,7 +110,7 @@ class TestUnderFalseAlarms:
         assert after(self.suite, {"c1": 0}, {"c0": 0}).red == []
 
     def test_many_bad_first_draws_are_enough(self):
-        assert after(self.suite, {}, dict.fromkeys(names(6), [0, 0.8]))[ROW].outcome == "failed"
+        assert after(self.suite, {}, {case: [0, 0.8] for case in names(6)})[ROW].outcome == "failed"
 
     def test_a_suspect_whose_further_draws_errored_makes_it_an_error(self):
         assert after(self.suite, {}, {"c0": [0, None]})[ROW].outcome == "error"
@@ -118,12 +118,12 @@ class TestUnderFalseAlarms:
     def test_recall_is_not_confirmed_by_cases_that_it_does_not_count(self):
         negatives = [Case(each, label="negative") for each in names(8)]
         suite = labelled([*"abcd", *negatives], Recall("quality", 0.5, 0.01), **PROMISED)
-        run = after(suite, {}, dict.fromkeys(["a", *names(8)], [0, 0.8]))
+        run = after(suite, {}, {case: [0, 0.8] for case in ["a", *names(8)]})
         assert run.said("@run::recall") == ("passed", "dip")
 
     def test_strict_wants_a_known_failure_promoted_only_when_its_rise_is_confirmed(self):
         before = dict.fromkeys(names(3), RARELY)
-        lucky = after(self.suite, before, dict.fromkeys(names(3), [1, 0]), strict=True)
+        lucky = after(self.suite, before, {case: [1, 0] for case in names(3)}, strict=True)
         assert lucky.said(ROW) == ("passed", "within_noise")
         mended = after(self.suite, dict.fromkeys(names(5), 0), {}, strict=True)
         assert mended.said(ROW) == ("failed", "better")

@@ -33,7 +33,7 @@ def test_asking_again_does_not_move_it():
 
 
 def test_cases_that_rarely_pass_do_not_drift_by_not_passing():
-    assert after(suite_of(names(8), **PROMISED), dict.fromkeys(names(8), [1, 0]), {}, rest=0).red == []
+    assert after(suite_of(names(8), **PROMISED), {case: [1, 0] for case in names(8)}, {}, rest=0).red == []
 
 
 def test_new_cases_and_canaries_are_left_out():

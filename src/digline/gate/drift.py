@@ -70,7 +70,8 @@ def drift_floor(rule: CheckRule, tolerance: float) -> float:
 
 
 def drift_row(name: str, rule: CheckRule, measures: Mapping[str, Measure], promise: Promise | None) -> Row:
-    row = Row(None, name, "skipped", "skipped", "no case has a baseline entry to compare with", rule)
+    """The row carries no rule, since the check's threshold does not apply to it."""
+    row = Row(None, name, "skipped", "skipped", "no case has a baseline entry to compare with")
     if errored := [case for case, measure in measures.items() if measure.status == "error"]:
         return replace(row, outcome="error", change="not_judged", why=not_judged(errored, len(measures)))
     if promise is None or not (drift := Drift(promise, rule, measures)).pairs:

@@ -29,12 +29,12 @@ def estimated_row(tally: Tally, measures: Mapping[str, Measure], promise: Promis
     if row := unscored_row(tally, estimate.first, first):
         return row
     row = estimate.projected_row(first)
-    known_failure = row.before is not None and row.before.status == "fail"
-    level = promise.run_level / (2 if known_failure else 1)
-    row = replace(row, interval=estimate.shuffle.interval(level))
     settled = estimate.settled_row()
     if (settled.outcome, settled.change) == (row.outcome, row.change):
         return row
+    known_failure = row.before is not None and row.before.status == "fail"
+    level = promise.run_level / (2 if known_failure else 1)
+    row = replace(row, interval=estimate.shuffle.interval(level))
     has_fallen = row.outcome == "failed" and row.change != "better"
     if estimate.shuffle.chance <= level and has_fallen == (estimate.shuffle.change < 0):
         return row

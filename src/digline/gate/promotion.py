@@ -43,7 +43,7 @@ class _Draft:
         self._touched: dict[str | None, dict[str, CheckRule]] = {}
 
     def accept(self, row: Row) -> None:
-        if row.rule is None or row.now is None or (row.case is None and row.name in self._rules.drifts):
+        if row.rule is None or row.now is None:
             return
         if row.case is not None:
             self._accept_case(row.case, row.rule, row.now)
@@ -64,11 +64,11 @@ class _Draft:
                 self._renew(waiting.pop(row.name))
 
     def _is_stale(self, row: Row) -> bool:
+        so_far = replace(self._old, entries=self._entries, aggregates=self._aggregates)
+        if check := self._rules.drifts.get(row.name):
+            return self._drift(check, so_far).may_be_confirmed
         if row.rule is None or row.now is None:
             return False
-        so_far = replace(self._old, entries=self._entries, aggregates=self._aggregates)
-        if row.name in self._rules.drifts:
-            return self._drift(row.rule, so_far).may_be_confirmed
         tally = Tally(self._rules, row.rule)
         entries, measures = tally.entries(so_far), tally.measures(self._results)
         held = tally.measure({**measures, **entries})
@@ -76,13 +76,12 @@ class _Draft:
         return not figures_stand or Drift(Promise(self._rules, so_far), tally.over, measures).may_be_confirmed
 
     def _renew(self, row: Row) -> None:
-        assert row.rule is not None and row.now is not None
-        if row.name not in self._rules.drifts:
+        if check := self._rules.drifts.get(row.name):
+            drift = self._drift(check, self._old)
+            for case in drift.entries:
+                self._accept_case(case, check, drift.measures[case], afresh=True)
+        elif row.rule and row.now:
             self._accept_aggregate(Tally(self._rules, row.rule), row.now, afresh=True)
-            return
-        drift = self._drift(row.rule, self._old)
-        for case in drift.entries:
-            self._accept_case(case, row.rule, drift.measures[case], afresh=True)
 
     def _drift(self, rule: CheckRule, baseline: Baseline) -> Drift:
         measures = measures_of(self._rules, rule, self._rules.counted(rule.key), self._results)

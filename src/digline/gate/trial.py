@@ -5,8 +5,10 @@ let go, which spends none of its allowance.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from digline.core.verdict import at_least
@@ -89,8 +91,8 @@ class Trial:
     def most_passes_confirmed(self) -> int:
         """The most draws that a case that always passed can pass, and still be a confirmed fall."""
         draws = len(self.before)
-        confirmed = (k for k in range(self.most) if exact_chance(draws, draws, k, self.most) <= self.level)
-        return max(confirmed, default=0)
+        chance = partial(exact_chance, draws, draws, now=self.most)
+        return max(bisect_right(range(self.most), self.level, key=chance) - 1, 0)
 
     def typical_fall_confirmed(self, luck: float) -> float:
         """For a case as noisy as the check's average, despite so many standard errors of bad luck."""

@@ -1,0 +1,132 @@
+"""Real pytest runs of a `false_alarms` suite whose draws are scripted."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.support.server import Server
+
+PYTHON_SUITE = """
+import json
+from collections import Counter
+from pathlib import Path
+
+from digline import Case, Levenshtein, Suite
+
+DRAWS = json.loads(Path(__file__).with_name("draws.json").read_text())
+asked = Counter()
+
+suite = Suite(
+    "ferries",
+    "dev",
+    "timetable",
+    [Levenshtein(threshold=0.3, tolerance=0.05)],
+    [Case(name, expected="x" * 20) for name in DRAWS],
+    samples=5,
+    min_agreement="3/5",
+    false_alarms="1/20",
+)
+
+
+def target(case):
+    asked[case.id] += 1
+    draws = DRAWS[case.id]
+    return ("x" * draws[(asked[case.id] - 1) % len(draws)]).ljust(20, "-")
+"""
+
+TOML_SUITE = """
+[suite]
+tenant = "ferries"
+environment = "dev"
+name = "timetable"
+cases = "cases.json"
+samples = 3
+min_agreement = "2/3"
+false_alarms = "1/20"
+
+[target]
+type = "http"
+url = "{url}"
+output_path = "answer"
+body = {{ route = "case.id" }}
+
+[[assertions]]
+type = "contains"
+needle = "pier"
+threshold = "2/3"
+"""
+
+WOBBLY = [16, 15, 17, 15, 17]
+ROUTES = ["mull", "skye", "islay", "arran", "bute", "coll", "tiree", "barra"]
+
+
+@pytest.fixture
+def run(pytester):
+    """Runs a suite with a promoted baseline. A draw is the number of right letters, out of 20."""
+
+    def run(*args, rest=WOBBLY, **draws):
+        pytester.makefile(".json", draws=json.dumps({route: draws.get(route, rest) for route in ROUTES}))
+        return pytester.runpytest("-p", "no:randomly", "-p", "no:asyncio", *args)
+
+    pytester.makepyfile(suite=PYTHON_SUITE)
+    promotion = run("--digline-promote")
+    promotion.stdout.fnmatch_lines(["*8 cases, 40 calls planned*"])
+    assert promotion.ret == 0
+    return run
+
+
+def test_an_unchanged_run_asks_once_and_says_what_it_could_detect(run):
+    result = run()
+    result.assert_outcomes(passed=10)
+    result.stdout.fnmatch_lines(
+        [
+            "*8 calls (up to 120 where rows look worse) planned*",
+            "  8 calls*",
+            "  For `levenshtein`, this baseline can detect a fall of about 0.10 in one case, and *",
+        ]
+    )
+
+
+def test_a_confirmed_fall_is_red_and_a_dip_is_listed(run):
+    result = run(mull=[11, 12, 13], skye=[13, 18])
+    result.assert_outcomes(failed=1, passed=9)
+    result.stdout.fnmatch_lines(["*fell by 0.20*confirmed over 15 draws*"])
+    result.stdout.fnmatch_lines(["  23 calls*", "  1 row dipped*", "    skye::levenshtein  0.775 (was 0.80)"])
+
+
+def test_rows_are_the_same_under_xdist_and_whatever_is_selected(run, pytester):
+    def rows(*args):
+        run("--digline-report=report.json", *args, mull=[11, 12, 13], skye=[13, 18])
+        return json.loads((pytester.path / "report.json").read_text())["suites"][0]["rows"]
+
+    serial = rows()
+    assert [row["change"] for row in serial[:3]] == ["worse", "dip", "unchanged"]
+    assert rows("-n", "2") == serial
+    assert rows("-k", "mull or skye") == serial[:2]
+    assert rows("-k", "drift") == serial[8:9]
+
+
+def test_a_drift_is_red_until_its_row_is_promoted(run):
+    lower = [14, 15, 16, 15, 16]
+    result = run(rest=[14, 16, 15])
+    result.assert_outcomes(failed=1, passed=9)
+    result.stdout.fnmatch_lines(["*the mean over 8 cases fell by 0.10*"])
+    assert run("--digline-promote", "-k", "drift", rest=lower).ret == 0
+    run(rest=lower[1:]).assert_outcomes(passed=10)
+
+
+def test_a_toml_suite_asks_again_only_where_a_row_looks_worse(pytester):
+    def calls(server, *args):
+        server.requests.clear()
+        result = pytester.runpytest("-p", "no:randomly", "-p", "no:asyncio", *args)
+        return result, Counter(request.json["route"] for request in server.requests)
+
+    with Server(lambda request: {"answer": "From the north pier"}) as server:
+        pytester.makefile(".toml", suite=TOML_SUITE.format(url=server.url))
+        pytester.makefile(".json", cases=json.dumps([{"id": "mull"}, {"id": "skye"}]))
+        assert calls(server, "--digline-promote")[1] == {"mull": 3, "skye": 3}
+        server.handler = lambda request: {"answer": "No idea" if request.json["route"] == "skye" else "pier"}
+        result, asked = calls(server)
+    assert asked == {"mull": 1, "skye": 9}
+    result.assert_outcomes(failed=1, passed=3)
