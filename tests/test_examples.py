@@ -1,12 +1,15 @@
 """Each example is green as committed, and red on the right rows once its application is broken."""
 
+import importlib
 import json
+import pkgutil
 import re
 import shutil
 from pathlib import Path
 
 import pytest
 
+import digline
 from tests.support.models import KEY, ModelServer, Says, stay_on_loopback
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -83,6 +86,15 @@ BREAKS = {
 }
 
 
+@pytest.fixture(scope="module", autouse=True)
+def imported_once():
+    """An in-process run forgets what it imported, and importing it all again takes longer than the run."""
+    ours = [each.name for each in pkgutil.walk_packages(digline.__path__, "digline.")]
+    for name in [*ours, "genai_prices.data", "openai.resources.chat"]:
+        if not name.endswith("__main__"):
+            importlib.import_module(name)
+
+
 @pytest.fixture
 def run(pytester, monkeypatch):
     """Runs pytest on a copy of the examples, which a test may edit."""
@@ -144,10 +156,6 @@ def notice_writer(asked):
 @pytest.fixture
 def hosted(run, monkeypatch):
     """Takes the place of OpenAI's own endpoint."""
-    # An in-process run forgets what it imported, and the SDK is slow to import again.
-    import genai_prices  # noqa: F401
-    import openai.resources.chat  # noqa: F401
-
     with ModelServer(notice_writer) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
