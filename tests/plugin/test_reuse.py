@@ -170,6 +170,13 @@ def test_a_dollar_cap_on_a_target_that_reports_no_cost_is_an_error(project):
     assert server.requests == []
 
 
+def test_a_dollar_cap_on_a_provider_judge_with_no_price_is_an_error(project):
+    project.suite("rubric()", target=AS_PROVIDER)
+    project.answer({each: {"output": "ok 1", "cost_usd": 0} for each in "abc"})
+    ran = project.run("--digline-max-usd=1")
+    assert (len(ran.rows("error")), ran.calls.count("judge")) == (3, 1)
+
+
 def test_a_judges_spend_is_kept_apart_from_the_targets(project):
     project.suite('rubric(judge=lambda p: JudgeReply(1, "r", cost_usd=0.5, usage=Usage(10, 5)))', "ab")
     project.answer({each: {"output": "ok", "cost_usd": 0.01} for each in "ab"})

@@ -133,3 +133,11 @@ def test_tool_calls_are_shown_side_by_side_and_their_arguments_only_on_request(p
     assert "PRIVATE" not in ran.text + (project.path / "r.md").read_text()
     assert "PRIVATE" in project.run("-vv").text
     assert "PRIVATE" in (project.path / "r.html").read_text()
+
+
+def test_personal_data_in_an_early_reply_fails_and_in_the_users_turn_does_not(project):
+    target = "def target(case):\n    return 'ada@example.org' if case.turn == 'leak' else 'fine'"
+    project.suite(
+        "PiiAbsent()", '[Case("a", turns=["leak", "bye"]), Case("b", turns=["me@example.org"])]', "", target
+    )
+    assert project.run().red == ["a::pii_absent"]

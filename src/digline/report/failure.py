@@ -1,5 +1,6 @@
 """One red row, with all that a person needs to act on it."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -10,6 +11,7 @@ from digline.report.wording import diff_lines, difference_headline, one_line, pr
 from digline.run.results import Evidence, Measure, Shown, ShownCall
 
 _LABEL_WIDTH = 10
+_HEADLINE_CHARACTERS = 300
 _BRIEF_CHARACTERS = 400
 _BRIEF_LINES = 8
 _BRIEF_ITEMS = 12
@@ -20,7 +22,11 @@ Field = tuple[str, str | None]
 def headline(row: Row) -> str:
     """The row's trouble in one line."""
     reason = row.now.reason.split("\n", 1)[0] if row.now and row.now.status == "error" else ""
-    return one_line(f"{row.why}: {shortened(reason, 300)}" if reason and row.case is not None else row.why)
+    return one_line(
+        f"{row.why}: {shortened(reason, _HEADLINE_CHARACTERS)}"
+        if reason and row.case is not None
+        else row.why
+    )
 
 
 def failure_text(comparison: Comparison, row: Row, *, full: bool) -> str:
@@ -59,8 +65,8 @@ def _fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field]:
 
 def _error_fields(now: Measure, evidence: Evidence, full: bool) -> Iterator[Field]:
     first, _, frames = now.reason.partition("\n")
-    if frames or len(first) > 300:
-        yield "cause", _brief(now.reason, full, scale=5)
+    yield "cause", _brief(first, full, scale=5) if len(first) > _HEADLINE_CHARACTERS else None
+    yield "detail", _brief(textwrap.dedent(frames) or None, full, scale=5)
     # With no answer there is nothing more to see, and an outage's rows stay one line each.
     if frames or _shown(now, evidence).text is not None:
         yield from _evidence_fields(now, evidence, None, full)

@@ -84,23 +84,23 @@ class Caller:
             elapsed_ms = (time.perf_counter() - started) * 1000
             callee.breaker.note(None)
             # Billed before the slot is freed, so that the next call is admitted on the true total.
-            self._charge(callee, value, answered=True)
+            self._charge(callee, value)
             return Returned(value, elapsed_ms, max(in_flight, self.pool.in_flight))
 
     def _failed(self, callee: Callee, error: BaseException) -> CallError:
         callee.breaker.note(error)
-        self._charge(callee, error, answered=False)
+        self._charge(callee, error)
         if isinstance(error, CallError) and error.systemic:
             return Outage(str(error))
         return CallError(blame(callee.who, error, self.timeout))
 
-    def _charge(self, callee: Callee, outcome: object, *, answered: bool) -> None:
+    def _charge(self, callee: Callee, outcome: object) -> None:
         cost, usage = getattr(outcome, "cost_usd", None), getattr(outcome, "usage", None)
         priced = is_number(cost) and cost >= 0
         bill = Bill(
             calls=1,
             usd=float(cost or 0) if priced else 0.0,
             tokens=usage.total_tokens if isinstance(usage, Usage) else 0,
-            unpriced=int(answered and not priced),
+            unpriced=int(not priced),
         )
         self.books.charge(Spend(judges=bill) if callee.is_judge else Spend(target=bill))

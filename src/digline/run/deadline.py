@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import sysconfig
 import threading
 import traceback
 from collections.abc import Callable
@@ -13,8 +14,8 @@ from digline.core.errors import CallError, Refusal, explain
 from digline.core.loop import Overdue, settled
 from digline.run.pool import start_thread
 
-_OUR_FOLDER = str(Path(__file__).parent.parent)
-_MOST_FRAMES = 12
+_NOT_THEIRS = (str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
+_MOST_FRAMES = 8
 
 
 def within(seconds: float, call: Callable[[], Any], *, blocking: bool = True) -> Any:
@@ -73,15 +74,8 @@ def blame(who: str, error: BaseException, timeout: float) -> str:
         frames = error.args[0] if error.args else frames
     else:
         headline = f"{who} {'was refused:' if isinstance(error, Refusal) else 'raised'} {explain(error)}"
-    theirs = [frame for frame in frames if not _is_machinery(frame.filename)]
-    # The first frames are the user's own; the last say where it went wrong.
-    if len(theirs) > _MOST_FRAMES:
-        theirs = theirs[: _MOST_FRAMES // 2] + theirs[-_MOST_FRAMES // 2 :]
+    theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)][-_MOST_FRAMES:]
     return "\n".join([headline, *(_frame_line(frame) for frame in theirs)])
-
-
-def _is_machinery(filename: str) -> bool:
-    return filename.startswith((_OUR_FOLDER, "<")) or filename.endswith(("threading.py", "futures/_base.py"))
 
 
 def _frame_line(frame: traceback.FrameSummary) -> str:

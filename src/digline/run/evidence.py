@@ -80,8 +80,10 @@ def evidence_of(
     case: Case, answers: Sequence[Answer], captured: Mapping[str, str], masker: Masker
 ) -> Evidence:
     asked = next((answer.input for answer in answers if answer.input is not None), None)
+    # A conversation's turns are in its transcript, unless it broke off.
+    turns = None if any(answer.conversation for answer in answers) else case.turns
     return Evidence(
-        input=masker.optional(asked or case.vars or case.turns or None),
+        input=masker.optional(asked or case.vars or turns or None),
         expected=masker.optional(case.expected),
         answers=tuple(_shown(answer, masker) for answer in answers),
         captured={name: masker.text(text) for name, text in captured.items() if text},

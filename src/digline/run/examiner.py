@@ -50,6 +50,7 @@ class Examiner:
         self.suite = loaded.suite
         self.sampling = sampling
         self.books = books
+        self.needs_cost = needs_cost
         self.asker = Asker(loaded.target, loaded.suite.cases, needs_cost=needs_cost)
         self.breakers: dict[str, Breaker] = {}
         self.masker = masker_for(loaded)
@@ -81,7 +82,7 @@ class _Examination:
         replies: dict[tuple[int, str], list[Reply]] = {}
         for reply in job.stored.replies:
             replies.setdefault((reply.sample, reply.question), []).append(reply)
-        self._scope = CaseScope(caller, examiner.breakers, replies, [])
+        self._scope = CaseScope(caller, examiner.breakers, replies, [], examiner.needs_cost)
         self._answers: dict[int, Answer] = {}
         self._draws: dict[str, list[Verdict]] = {key: [] for key in job.checks}
         self._replayable = True

@@ -25,6 +25,11 @@ from digline.run.target import is_async
 
 T = TypeVar("T")
 
+_UNPRICED = (
+    "--digline-max-usd cannot hold, because the judge `{}` has no known price. "
+    "Give it `pricing` in a Python suite, or cap the run with --digline-max-calls."
+)
+
 
 def inputs_of(case: Case, answer: Answer) -> EvaluatorInputs:
     return EvaluatorInputs(
@@ -65,6 +70,7 @@ class CaseScope:
     stored: dict[tuple[int, str], list[Reply]]
     """By sample and question. Each is taken once, so that `Repeated` gets every vote."""
     causes: list[str]
+    needs_cost: bool
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,9 @@ class _Metered(Ambient):
         callee = Callee("the judge", breaker, is_judge=True, blocking=not is_async(judge))
         try:
             reply = self.scope.caller.call(callee, partial(judge, prompt)).value
+            if self.scope.needs_cost and coordinate_of(judge) and getattr(reply, "cost_usd", None) is None:
+                breaker.cause = _UNPRICED.format(coordinate_of(judge))
+                raise Outage(breaker.cause)
         except Outage as outage:
             self.scope.causes.append(outage.cause)
             raise

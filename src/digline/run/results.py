@@ -87,7 +87,7 @@ class Bill:
     usd: float = 0.0
     tokens: int = 0
     unpriced: int = 0
-    """Calls that were answered with no cost. They are not known to be free."""
+    """Calls that reported no cost. They are not known to be free."""
     reused: int = 0
 
     def __add__(self, other: "Bill") -> "Bill":

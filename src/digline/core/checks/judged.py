@@ -26,7 +26,8 @@ def _ask(judge: Callable[[str], Any], prompt: str, wanted: type[Reply]) -> Reply
     try:
         reply = AMBIENT.get().consult(judge, prompt)
     except Exception as error:
-        raise CannotJudge(f"the judge failed: {explain(error)}") from error
+        cause = explain(error)
+        raise CannotJudge(cause if cause.startswith("the judge") else f"the judge failed: {cause}") from error
     if not isinstance(reply, wanted):
         raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
     return reply
@@ -71,6 +72,10 @@ class Faithfulness(BuiltInCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         if not any(passage.strip() for passage in inputs.context):
+            if "context" in inputs.metadata.get("response", ()):
+                raise CannotJudge(
+                    "the target retrieved no text, so there is nothing to hold the answer against"
+                )
             raise CannotJudge(
                 "there is no context to hold the answer against. Give the case a `context`, or report "
                 "the text that was retrieved with `Response(context=...)` or `context_path`."

@@ -1,0 +1,160 @@
+"""The projects that `speed.py` times: the same cases and five checks, for each tool."""
+
+import json
+import textwrap
+from pathlib import Path
+
+ANSWER = 'f"Order {number} ships on Monday. Thanks for waiting."'
+
+SERVER = f"""
+import json, time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        number = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["number"]
+        time.sleep(0.25)
+        body = json.dumps({{"answer": {ANSWER}}}).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+ThreadingHTTPServer.request_queue_size = 256
+server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+print(server.server_port, flush=True)
+server.serve_forever()
+"""
+
+_TOML = """
+[suite]
+tenant = "bench"
+environment = "local"
+name = "orders"
+cases = "cases.json"
+
+[target]
+type = "http"
+url = "{url}"
+output_path = "answer"
+body = {{ number = "case.vars.number" }}
+"""
+_TOML_CHECKS = [
+    'type = "contains"\nneedle = "ships"',
+    'type = "not_contains"\nneedle = "sorry"',
+    'type = "affix"\naffix = "Order"',
+    "type = \"regex\"\npattern = '\\d+'",
+    'type = "length"\nmaximum = 200',
+]
+
+_PYTHON = """
+from digline import Affix, Case, Contains, Length, NotContains, Regex, Suite
+{target}
+suite = Suite(
+    "bench", "local", "orders",
+    [Contains("ships"), NotContains("sorry"), Affix("Order"), Regex(r"\\d+"), Length(maximum=200)],
+    [Case(f"case-{{number}}", vars={{"number": number}}) for number in range({cases})],
+)
+"""
+INSTANT = f"""
+def target(case):
+    number = case.vars["number"]
+    return {ANSWER}
+"""
+UNEVEN = f"""
+import asyncio, atexit, json, pathlib, time
+DELAYS, TIMES = json.loads(pathlib.Path("delays.json").read_text()), []
+atexit.register(lambda: pathlib.Path("waited").write_text(str(max(TIMES) - min(TIMES))))
+
+async def target(case):
+    number = case.vars["number"]
+    TIMES.append(time.perf_counter())
+    await asyncio.sleep(DELAYS[number])
+    TIMES.append(time.perf_counter())
+    return {ANSWER}
+"""
+
+_PREDICATES = """
+import re
+CHECKS = {
+    "contains": lambda text: "ships" in text,
+    "not_contains": lambda text: "sorry" not in text,
+    "starts_with": lambda text: text.startswith("Order"),
+    "regex": lambda text: bool(re.search(r"\\d+", text)),
+    "length": lambda text: len(text) <= 200,
+}
+"""
+_ITEM_PER_CHECK = """
+import pytest
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("number", range({cases}))
+def test_order(number, check):
+    assert CHECKS[check]({answer})
+"""
+_ITEM_PER_CASE = """
+import pytest
+@pytest.mark.parametrize("number", range({cases}))
+def test_order(number):
+    assert all(check({answer}) for check in CHECKS.values())
+"""
+_PYDANTIC_EVALS = """
+from dataclasses import dataclass
+from pydantic_evals import Case, Dataset
+from pydantic_evals.evaluators import Evaluator
+
+@dataclass
+class Holds(Evaluator):
+    check: str
+    def evaluate(self, ctx):
+        return {{self.check: CHECKS[self.check](ctx.output)}}
+
+{task}
+cases = [Case(name=f"case-{{number}}", inputs=number) for number in range({cases})]
+dataset = Dataset(name="orders", cases=cases, evaluators=[Holds(name) for name in CHECKS])
+report = dataset.evaluate_sync(task, max_concurrency={in_flight}, progress=False)
+assert len(report.cases) == {cases} and report.averages().assertions == 1
+"""
+
+
+def _project(folder: Path, files: dict) -> Path:
+    folder.mkdir()
+    for name, text in {"pytest.ini": "[pytest]\n", **files}.items():
+        (folder / name).write_text(textwrap.dedent(text))
+    return folder
+
+
+def http_suite(folder, url, cases):
+    checks = "".join(f"\n[[assertions]]\n{check}\n" for check in _TOML_CHECKS)
+    listed = [{"id": f"case-{number}", "vars": {"number": number}} for number in range(cases)]
+    return _project(folder, {"suite.toml": _TOML.format(url=url) + checks, "cases.json": json.dumps(listed)})
+
+
+def python_suite(folder, target, cases):
+    return _project(folder, {"suite.py": _PYTHON.format(target=target, cases=cases)})
+
+
+def plain_pytest(folder, cases, *, item_per_check):
+    test = (_ITEM_PER_CHECK if item_per_check else _ITEM_PER_CASE).format(cases=cases, answer=ANSWER)
+    return _project(folder, {"test_orders.py": _PREDICATES + test})
+
+
+def one_test(folder):
+    return _project(folder, {"test_one.py": "def test_one():\n    assert True\n"})
+
+
+def pydantic_evals(folder, cases, *, url=None, in_flight=None):
+    task = f"async def task(number):\n    return {ANSWER}"
+    if url:
+        task = (
+            "import httpx\nCLIENT = httpx.AsyncClient(limits=httpx.Limits(max_keepalive_connections=64))\n"
+            "async def task(number):\n"
+            f"    return (await CLIENT.post({url!r}, json={{'number': number}})).json()['answer']"
+        )
+    program = _PYDANTIC_EVALS.format(task=task, cases=cases, in_flight=in_flight)
+    return _project(folder, {"evaluate.py": _PREDICATES + program})

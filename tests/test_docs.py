@@ -1,0 +1,110 @@
+"""The manual's examples are run, so that it cannot drift from the product."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from digline.load.suites import load_suite
+
+ROOT = Path(__file__).parents[1]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/**/*.md")])
+FENCE = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def blocks(language, holding=""):
+    return [
+        pytest.param(found[3], id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, found in enumerate(FENCE.finditer(page.read_text()))
+        if found[1] == language and not found[2] and holding in found[3]
+    ]
+
+
+def follow(project, page):
+    """Save the page's titled blocks and run its commands, whose output must hold each line shown."""
+    commands = 0
+    for language, title, text in FENCE.findall(page.read_text()):
+        if title:
+            project.write(title, text)
+        for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:] if language == "console" else ():
+            command, *shown = step.splitlines()
+            output = _run(project, shlex.split(command))
+            assert [line for line in shown if line.partition("--digline-run=")[0] not in output] == []
+            commands += 1
+    return commands
+
+
+def _run(project, words):
+    if words[0] == "pytest":
+        return project.run(*words[1:]).text
+    assert words[:2] == ["sed", "-i"]
+    project.edit(words[3], *words[2].split("/")[1:3])
+    return ""
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_python_example_runs(project, code):
+    script = project.write("example.py", code)
+    names = runpy.run_path(str(script))
+    if "suite" in names and "target" in names:
+        assert load_suite(script).suite.name == names["suite"].name
+    if any(name.startswith("test_") for name in names):
+        assert project.run("-p", "syrupy", "--snapshot-update", "example.py").status == 0
+
+
+@pytest.mark.parametrize("text", blocks("toml", holding="[suite]"))
+def test_a_toml_suite_loads(project, text):
+    table = tomllib.loads(text)
+    named = re.findall(r'"([\w/.-]+\.(?:md|txt))"', text)
+    for name in named:
+        project.write(name, "Some text.")
+    variables = dict.fromkeys(re.findall(r"case\.vars\.(\w+)", text), "x")
+    case = {"id": "one", "vars": variables, "expected": "x", "label": "positive", "group": "g"}
+    cases = table["suite"]["cases"]
+    project.write(cases, json.dumps(case if cases.endswith("l") else [case]))
+    assert load_suite(project.write("suite.toml", text)).suite.name == table["suite"]["name"]
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_a_ci_example_is_yaml_whose_pytest_command_passes_and_writes_what_it_uploads(project, text):
+    (command,) = re.findall(r'"pytest (.*?)"', json.dumps(yaml.safe_load(text)))
+    project.suite()
+    project.promote()
+    assert project.run(*shlex.split(command)).status == 0
+    assert all((project.path / name).exists() for name in re.findall(r"\w+\.(?:md|html|xml)\b", text))
+
+
+def test_the_tutorial_goes_as_it_says(project):
+    assert follow(project, TUTORIAL) == 6
+
+
+def test_the_readme_goes_as_it_says(project):
+    quickstart = Path("examples", "quickstart")
+    shutil.copytree(ROOT / quickstart, project.path / quickstart, ignore=shutil.ignore_patterns("runs"))
+    assert follow(project, ROOT / "README.md") == 4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
+
+
+def test_the_manual_names_everything_that_is_exported():
+    import digline
+
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [name for name in digline.__all__ if not re.search(rf"\b{name}\b", manual)] == []
