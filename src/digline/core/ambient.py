@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 class Ambient:
+    __slots__ = ()
+
     def consult(self, judge: Callable[[str], Any], prompt: str) -> Any:
         """A judge's reply. Raises whatever the judge raised."""
         return settled(judge(prompt))

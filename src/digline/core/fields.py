@@ -182,7 +182,7 @@ def _collection(item: Takes, build: Callable[[Iterable[Any]], Any]) -> Takes:
 
 def _table(item: Takes) -> Takes:
     def convert(value: Any) -> Any:
-        if not isinstance(value, Mapping):
+        if not isinstance(value, dict | Mapping):
             raise Mismatch
         if not all(isinstance(key, str) for key in value):
             raise Mismatch("a table with a key that is not text")
@@ -219,12 +219,25 @@ def value_problems(rules: Mapping[str, Takes], values: Mapping[str, object]) -> 
             yield mismatch_problem(key, rules[key], value, mismatch)
 
 
+@cache
+def _empty_defaults(cls: type) -> Mapping[str, object]:
+    """Most fields of most cases are left at these, which need no checking."""
+    declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return {
+        each.name: each.default
+        for each in declared
+        if any(each.default is empty for empty in (None, (), False))
+    }
+
+
 def conform(instance: object, rules: Mapping[str, Takes] | None = None) -> None:
     """Put a frozen dataclass's fields in normal form, or refuse it with every problem at once."""
     cls: type = type(instance)
-    problems = []
+    problems, unset = [], _empty_defaults(cls)
     for key, rule in (rules or parameters(cls)).items():
         value = getattr(instance, key)
+        if key in unset and value is unset[key]:
+            continue
         try:
             normal = rule.convert(value)
         except Mismatch as mismatch:

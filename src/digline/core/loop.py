@@ -5,7 +5,6 @@ Being private, it cannot be closed by another test, and a client made on it stay
 
 from __future__ import annotations
 
-import inspect
 import threading
 from collections.abc import Awaitable
 from functools import cache
@@ -40,7 +39,7 @@ async def _contained(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | No
 
 def settled(value: Any, timeout: float | None = None) -> Any:
     """The value, awaited first if it is awaitable."""
-    if not inspect.isawaitable(value):
+    if not hasattr(value, "__await__"):
         return value
     import asyncio
 

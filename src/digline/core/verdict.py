@@ -15,7 +15,7 @@ DECIMALS = 6
 
 def at_least(value: float, limit: float) -> bool:
     """Scores and limits compare at six decimals, inclusively, so 2/3 meets 0.666667."""
-    return round(value, DECIMALS) >= round(limit, DECIMALS)
+    return value >= limit or round(value, DECIMALS) >= round(limit, DECIMALS)
 
 
 def status_of(score: float, threshold: float) -> Status:
@@ -23,7 +23,7 @@ def status_of(score: float, threshold: float) -> Status:
 
 
 def is_score(value: object) -> bool:
-    return is_number(value) and 0 <= value <= 1
+    return (type(value) is float or is_number(value)) and 0 <= value <= 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from digline.gate.rules import CheckRule, Rules, check_key
 from digline.run.target import Scalar
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Entry:
     """One accepted row."""
 
@@ -56,6 +56,8 @@ class Baseline:
 
     def tolerance(self, rule: CheckRule, case_id: str | None = None) -> float:
         """The stricter of the accepted tolerance and today's."""
+        if not rule.tolerance:
+            return 0.0
         case = self.rules.cases.get(case_id) if case_id else None
         for accepted in (*self.rules.checks, *self.rules.aggregates, *(case.checks if case else ())):
             if accepted.key == rule.key:

@@ -14,7 +14,7 @@ Decision = tuple[Outcome, Change, str]
 _COUNTED_ONLY = "counted only: the aggregates are the gate"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Movement:
     """How a score moved since the baseline."""
 
@@ -34,7 +34,7 @@ class Movement:
         return self.past_tolerance and (shift is None or (shift.is_real and shift.change * self.fall < 0))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Standing:
     """What, besides its scores, bears on a row."""
 

@@ -23,7 +23,7 @@ class Mover:
     now: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Row:
     case: str | None
     """None for a row under `@run`."""

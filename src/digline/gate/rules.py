@@ -56,7 +56,7 @@ class Band:
     high: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CaseRule:
     digest: str
     label: Label | None = None

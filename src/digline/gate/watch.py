@@ -83,7 +83,10 @@ def _case(case_id: str, baseline: Baseline, rules: Rules) -> Iterator[str]:
             yield f"case `{case_id}` now goes without `{name}`"
     if accepted.checks:
         subject = "check `{}` of case `" + case_id.replace("{", "{{").replace("}", "}}") + "`"
-        yield from _checks(accepted.checks, rules.checks_of(case_id), subject)
+        # An own check may have moved up to the suite, but no other suite check is its successor.
+        keys = {rule.key for rule in accepted.checks}
+        today = [rule for rule in rules.checks_of(case_id) if rule.key in keys or rule in case.checks]
+        yield from _checks(accepted.checks, today, subject)
 
 
 def _checks(accepted: Sequence[CheckRule], today: Sequence[CheckRule], subject: str) -> Iterator[str]:

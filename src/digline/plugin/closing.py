@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from digline.core.errors import Refusal
 from digline.core.wording import counted
@@ -65,10 +66,10 @@ def comparison_of(record: Record, rows: list[Row]) -> Comparison:
 def _in_declared_order(record: Record) -> list[Row]:
     """Workers report in any order, and no stored byte may depend on that."""
     rules = record.gate.rules
-    names = [(case, rule.row) for case in rules.cases for rule in rules.checks_of(case)]
+    names = ((case, rule.row) for case in rules.cases for rule in rules.checks_of(case))
     return [
         record.rows[name]
-        for name in [*names, *((None, row) for row in rules.run_rows)]
+        for name in chain(names, ((None, row) for row in rules.run_rows))
         if name in record.rows
     ]
 

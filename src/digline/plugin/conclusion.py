@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -30,6 +30,8 @@ class Conclusion:
         self._config = config
         self._keeper = keeper
         self._settings = config.stash[SETTINGS]
+        self.just_decided: tuple[str, Sequence[Row]] = "", ()
+        """From an item in this very process, which saves asking the gate again."""
         self._live: LiveLine | None = None
         self._closed: list[Closed] = []
         self._remarks: list[str] = []
@@ -69,7 +71,8 @@ class Conclusion:
                 self._keeper.failures += report.failed
                 return
             record = self._keeper.records[tag["suite"]]
-            rows = list(_rows(record, tag, report))
+            nodeid, decided = self.just_decided
+            rows = list(decided if decided and nodeid == report.nodeid else _rows(record, tag, report))
             record.rows.update(((row.case, row.name), row) for row in rows)
         if report.outcome != "rerun" and self._config.hook.pytest_digline_row.get_hookimpls():  # type: ignore[comparison-overlap]
             self._announce(record, rows, report.nodeid)

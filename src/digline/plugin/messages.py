@@ -10,7 +10,7 @@ from digline.run.answers import Stored
 from digline.run.results import CaseResult
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Plan:
     """A suite, and what the selected items need of it."""
 
@@ -32,7 +32,7 @@ class Plan:
     """Why cases do not overlap, when nobody asked for that, and how to change it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Opening:
     suite: int
     """What to call the suite from now on."""
@@ -41,7 +41,7 @@ class Opening:
     """None when the run will not be stored with its answers."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Grant:
     """The right, and the duty, to run one case."""
 
@@ -49,7 +49,7 @@ class Grant:
     stored: Stored = field(default_factory=Stored)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sighting:
     """Where a case stands. With nothing set, another worker is running it."""
 

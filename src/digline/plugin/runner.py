@@ -7,7 +7,6 @@ import itertools
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import pytest
 
@@ -119,7 +118,7 @@ class Runner:
 
     def secure(self, case: str, set_up: Callable[[], Fixtures]) -> None:
         """Return once the case has a result: run it, or work on others while another worker does."""
-        fixtures = cache(set_up)
+        fixtures: Fixtures | None = None
         while case not in self.results:
             sighting = self._post.keeper.seek(self._post.worker, self._suite, case)
             if sighting.stopping:
@@ -128,7 +127,8 @@ class Runner:
                 self.results[case] = sighting.result
                 self.fetch(self._order[self._position[case] : self._position[case] + _LOOK_AHEAD])
             elif grant := sighting.grant or self._claim_after(case):
-                self._wave(grant, self._set_up(fixtures, grant))
+                fixtures = self._set_up(set_up, grant) if fixtures is None else fixtures
+                self._wave(grant, fixtures)
             else:
                 self._post.still_working()
                 time.sleep(_POLL_SECONDS)
@@ -138,9 +138,9 @@ class Runner:
             return None
         return self._post.keeper.claim_next(self._post.worker, self._suite, case)
 
-    def _set_up(self, fixtures: Callable[[], Fixtures], grant: Grant) -> Fixtures:
+    def _set_up(self, set_up: Callable[[], Fixtures], grant: Grant) -> Fixtures:
         try:
-            return fixtures()
+            return set_up()
         except BaseException:
             self._post.keeper.release(self._suite, grant.case)
             raise

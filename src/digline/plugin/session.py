@@ -36,8 +36,9 @@ class Session:
         self._is_worker = CHANNEL in worker
         keeper = remote_keeper(worker[CHANNEL]) if self._is_worker else Keeper(config)
         self._post = Post(config, keeper, worker.get("workerid", "main"), self._restart_timer)
-        if not self._is_worker:
-            config.pluginmanager.register(Conclusion(config, keeper), "digline-conclusion")
+        self._conclusion = None if self._is_worker else Conclusion(config, keeper)
+        if self._conclusion:
+            config.pluginmanager.register(self._conclusion, "digline-conclusion")
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Session":
@@ -121,6 +122,8 @@ class Session:
         report = yield
         if isinstance(item, RowItem):
             self._dresser.dress(report, item, call)
+            if self._conclusion:
+                self._conclusion.just_decided = item.nodeid, item.rows
         return report
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)

@@ -1,7 +1,7 @@
 """What was paid for: a target's answers and judges' replies, as a later run can reuse them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from digline.core.judges import ClaimReply, JudgeReply
@@ -11,7 +11,7 @@ from digline.run.results import Spend
 from digline.run.secrets import any_secrets, scrub
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answer:
     """One sample of one case, or why there is none."""
 
@@ -35,10 +35,9 @@ class Answer:
         return self.messages or self.output
 
 
-def with_output(answer: Answer, output: object) -> Answer:
-    if isinstance(output, list | tuple) and output_kind(output) == "conversation":
-        return replace(answer, messages=tuple(output))
-    return replace(answer, output=output)
+def held(output: Any) -> dict[str, Any]:
+    """The argument of `Answer` that holds this output."""
+    return {"messages": tuple(output)} if output_kind(output) == "conversation" else {"output": output}
 
 
 def unstorable(answer: Answer) -> str | None:
@@ -53,7 +52,7 @@ def unstorable(answer: Answer) -> str | None:
     return None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     """A judge's reply to one prompt."""
 
@@ -67,7 +66,7 @@ class Reply:
     """From a provider judge, which unlike a function is known to be the same next time."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Stored:
     """What earlier runs hold for one case."""
 

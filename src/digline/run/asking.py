@@ -11,7 +11,7 @@ from digline.core.errors import CallError
 from digline.core.fields import is_number
 from digline.core.values import Message
 from digline.core.wording import described
-from digline.run.answers import Answer, with_output
+from digline.run.answers import Answer, held
 from digline.run.calls import Breaker, Callee, Caller
 from digline.run.case import Case, at_turn
 from digline.run.deadline import blame, within
@@ -64,7 +64,7 @@ class Asker:
             self._callee.breaker.cause = NO_COST
             raise CallError(NO_COST)
         latency = round(returned.elapsed_ms, 3) if response.latency_ms is None else response.latency_ms
-        answer = Answer(
+        return Answer(
             case.id,
             sample,
             input=response.input,
@@ -73,8 +73,8 @@ class Asker:
             usage=response.usage,
             metadata=reported(response),
             in_flight=returned.in_flight,
+            **held(response.output),
         )
-        return with_output(answer, response.output)
 
 
 NO_COST = (

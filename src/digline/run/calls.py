@@ -45,7 +45,7 @@ class Breaker:
                 self.cause = str(error)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Callee:
     who: str
     breaker: Breaker
@@ -54,14 +54,14 @@ class Callee:
     """False when calling it cannot hang this thread: it is `async`, or keeps its own deadline."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Returned:
     value: Any
     elapsed_ms: float
     in_flight: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Caller:
     pool: Pool
     books: Books

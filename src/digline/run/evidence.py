@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from digline.core.fields import is_number
 from digline.core.values import Message, output_kind
 from digline.run.answers import Answer
 from digline.run.case import Case
@@ -43,6 +44,8 @@ class Masker:
         """Plain data with each text masked, before JSON's escapes can hide a match."""
         if isinstance(value, str):
             return self.text(value)
+        if is_number(value):
+            return value
         if isinstance(value, dict | Mapping):
             return {self.text(str(key)): self.data(each) for key, each in value.items()}
         if isinstance(value, list | tuple):

@@ -10,7 +10,7 @@ from digline.core.checks.pii import PiiAbsent
 from digline.core.errors import CallError
 from digline.core.identity import unwrapped
 from digline.core.verdict import Verdict, at_least
-from digline.run.answers import Answer, Books, Reply, Stored, unstorable, with_output
+from digline.run.answers import Answer, Books, Reply, Stored, held, unstorable
 from digline.run.asking import Asker
 from digline.run.calls import Breaker, Caller, Outage
 from digline.run.case import Case
@@ -33,7 +33,7 @@ class Sampling(Protocol):
     def is_adaptive(self, case: str, key: str) -> bool: ...
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job:
     case: Case
     checks: Mapping[str, AssertionBase]
@@ -120,17 +120,15 @@ class _Examination:
             self._answers[sample] = self._answer(sample)
         answer, checks = self._answers[sample], self._job.checks
         inputs = inputs_of(self._case, answer)
-        waiting = [key for key in keys if checks[key].KIND in ("judged", "wrapper")]
-        jobs = [partial(judge_answer, self._scope, key, checks[key], answer, inputs) for key in waiting]
-        verdicts = dict(zip(waiting, self._scope.caller.pool.spread(jobs), strict=True))
-        for key in keys:
-            if key not in verdicts:
-                verdicts[key] = judge_answer(self._scope, key, checks[key], answer, inputs)
-        return verdicts
+        jobs = [partial(judge_answer, self._scope, key, checks[key], answer, inputs) for key in keys]
+        # Threads pay only where several checks wait for a judge.
+        waiting = sum(checks[key].KIND in ("judged", "wrapper") for key in keys)
+        verdicts = self._scope.caller.pool.spread(jobs) if waiting > 1 else [job() for job in jobs]
+        return dict(zip(keys, verdicts, strict=True))
 
     def _answer(self, sample: int) -> Answer:
         if fixed := self._case.calibration:
-            return with_output(Answer(self._case.id, sample, input=fixed.input), fixed.output)
+            return Answer(self._case.id, sample, input=fixed.input, **held(fixed.output))
         if stored := next((each for each in self._job.stored.answers if each.sample == sample), None):
             self._examiner.books.charge(Spend(target=Bill(reused=1)))
             return stored

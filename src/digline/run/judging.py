@@ -61,7 +61,7 @@ def judge_label(judge: object) -> str:
     return f"{coordinate} #{digest(settings)[:8]}" if settings else coordinate
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CaseScope:
     """What the checks of one case share."""
 
@@ -73,7 +73,7 @@ class CaseScope:
     needs_cost: bool
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Metered(Ambient):
     scope: CaseScope
     answer: Answer

@@ -1,6 +1,7 @@
 """Folds a check's verdicts on a case's samples into one measure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from digline.core.base import AssertionBase
 from digline.core.checks.budgets import Budget
@@ -10,6 +11,8 @@ from digline.core.verdict import Verdict
 from digline.run.evidence import Masker
 from digline.run.results import Measure
 
+_NO_METADATA: Mapping[str, Any] = {}  # Shared, since most checks have none.
+
 
 def measure_of(
     check: AssertionBase, draws: Sequence[Verdict], floor: float | None, masker: Masker, *, adaptive: bool
@@ -18,6 +21,7 @@ def measure_of(
     budget = inner.MEASURE if isinstance(inner, Budget) else None
     verdict = draws[0] if len(draws) == 1 else fold(draws, floor, worst=budget is not None)
     judged = [draw for draw in draws if draw.status != "error"]
+    metadata = verdict.score.metadata
     return Measure(
         status=verdict.status,
         score=verdict.score.score,
@@ -25,7 +29,7 @@ def measure_of(
         samples=_samples(check is not inner, draws, adaptive),
         errored=len(draws) - len(judged),
         measured=tuple(draw.score.metadata[budget] for draw in judged) if budget else (),
-        metadata=masker.metadata(verdict.score.metadata),
+        metadata=masker.metadata(metadata) if metadata else _NO_METADATA,
         shown=_most_telling(draws),
         expected_calls=masker.calls(getattr(inner, "expected_calls", None)),
         adaptive=adaptive,

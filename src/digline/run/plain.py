@@ -39,12 +39,14 @@ def fields_set(value: Any) -> dict[str, Any]:
 
 def jsonable(value: Any) -> Any:
     """The `default` of a JSON encoder."""
-    if isinstance(value, frozenset | set):
-        return sorted(value)
-    return dict(value) if not dataclasses.is_dataclass(value) else fields_set(value)
+    if hasattr(value, "__dataclass_fields__"):
+        return fields_set(value)
+    return sorted(value) if isinstance(value, frozenset | set) else dict(value)
 
 
-to_json = json.JSONEncoder(default=jsonable, separators=(",", ":"), allow_nan=False).encode
+to_json = json.JSONEncoder(
+    default=jsonable, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
 
 
 def is_plain(value: object) -> bool:

@@ -31,24 +31,25 @@ class Pool:
     def __init__(self, width: int) -> None:
         self.width = width
         self.stop = threading.Event()
-        self._slots = threading.Semaphore(width)
+        self._free_slots: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(width):
+            self._free_slots.put(None)
         self._spare_threads = threading.Semaphore(width - 1)
-        self._lock = threading.Lock()
-        self.in_flight = 0
+
+    @property
+    def in_flight(self) -> int:
+        return self.width - self._free_slots.qsize()
 
     @contextmanager
     def slot(self) -> Iterator[None]:
         """Held for the length of one call."""
-        with self._slots:
+        self._free_slots.get()
+        try:
             if self.stop.is_set():
                 raise Abandoned
-            with self._lock:
-                self.in_flight += 1
-            try:
-                yield
-            finally:
-                with self._lock:
-                    self.in_flight -= 1
+            yield
+        finally:
+            self._free_slots.put(None)
 
     def spread(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """The jobs' results, in order. The caller works too, so nested use cannot deadlock."""

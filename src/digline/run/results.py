@@ -1,4 +1,8 @@
-"""What a case came to. Plain data: it crosses processes and is stored as it is."""
+"""What a case came to. Plain data: it crosses processes and is stored as it is.
+
+Nothing changes these once made. They are not frozen only because a run makes them by the
+hundred thousand, and a frozen dataclass takes three times as long to build.
+"""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +12,7 @@ from digline.core.verdict import Status
 from digline.run.target import Scalar
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ShownCall:
     tool: str | None
     arguments: str | None = None
@@ -16,13 +20,13 @@ class ShownCall:
     result: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Passage:
     id: str | None = None
     text: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Shown:
     """One sample's answer as text for people. None means not reported; `()` means none."""
 
@@ -32,7 +36,7 @@ class Shown:
     finish: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Evidence:
     """A case's text, with secrets and personal data already masked."""
 
@@ -43,7 +47,7 @@ class Evidence:
     """What the case printed and logged, under `stdout`, `stderr` and `log`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Measure:
     """One check's verdict on one case, folded over its samples."""
 
@@ -64,7 +68,7 @@ class Measure:
     """The number of draws depended on how they looked, so they are no fair baseline."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CaseResult:
     case: str
     measures: Mapping[str, Measure]
@@ -81,7 +85,7 @@ class CaseResult:
     """Every answer could be stored just as it was judged."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Bill:
     calls: int = 0
     usd: float = 0.0
@@ -100,10 +104,10 @@ class Bill:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Spend:
-    target: Bill = Bill()
-    judges: Bill = Bill()
+    target: Bill = field(default_factory=Bill)
+    judges: Bill = field(default_factory=Bill)
 
     def __add__(self, other: "Spend") -> "Spend":
         return Spend(self.target + other.target, self.judges + other.judges)

@@ -26,14 +26,14 @@ class NewerFormat(Malformed):
     pass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Case:
     rule: CaseRule
     answer: tuple[str, ...] | None = None
     entries: tuple[Entry, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Top:
     format: int
     file: str
@@ -141,4 +141,6 @@ def _by_key(entries: tuple[Entry, ...]) -> dict[str, Entry]:
     for entry in entries:
         if not 0 <= entry.score <= 1:
             raise Malformed(f"an entry of `{entry.check}` has the score {entry.score}")
+        # A large baseline repeats these few texts on every line.
+        entry.check, entry.identity, entry.case = map(sys.intern, (entry.check, entry.identity, entry.case))
     return {sys.intern(entry.key): entry for entry in entries}
