@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from digline.core.aggregates import confusion_cell
+from digline.core.verdict import DECIMALS
 from digline.core.wording import counted
 from digline.gate.baseline import Baseline, Entry
 from digline.gate.decide import Movement, Standing, decide
@@ -67,11 +68,26 @@ def judged_row(
 
 def _accepted_figure(tally: Tally, entries: Mapping[str, Entry], baseline: Baseline | None) -> Entry | None:
     entry = baseline.aggregates.get(tally.rule.key) if baseline else None
-    if entry is None or entry.case == tally.cases_digest:
+    if baseline is None or entry is None or entry.case == tally.cases_digest:
         # The accepted figure itself, so that promoting its cases one by one cannot lower the bar.
         return entry
     then = tally.figure(entries, entries)
-    return None if then is None else replace(entry, score=then)
+    if then is None:
+        return None
+    return replace(entry, score=round(min(1, max(0, then + _unaccepted(tally, entry, baseline))), DECIMALS))
+
+
+def _unaccepted(tally: Tally, entry: Entry, baseline: Baseline) -> float:
+    """How far later promotions of its cases have strayed from the accepted figure.
+
+    That gap must outlast a change of cases, or adding one would hide a fall or fake one.
+    """
+    if all(check.key != tally.rule.over for check in baseline.rules.checks):
+        return 0
+    accepted = Tally(baseline.rules, tally.rule)
+    entries = accepted.entries(baseline)
+    strayed = accepted.figure(entries, entries) if accepted.digest_of(entries) == entry.case else None
+    return 0 if strayed is None else entry.score - strayed
 
 
 def _nothing_to_count(tally: Tally, measures: Mapping[str, Measure]) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from digline.gate.baseline import Baseline, Reference
@@ -10,6 +10,8 @@ from digline.gate.rows import Change, Row
 from digline.gate.rules import BASELINE_ROW, Heading, Rules
 from digline.run.results import CaseResult, Evidence, Spend
 from digline.run.target import Scalar
+
+CUT_SHORT = "the run was cut short, so selected rows may be missing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +80,13 @@ def compared(
         baseline_key=reference.key,
         notes=(borrowed,) if reference.borrowed else (),
     )
+
+
+def unfinished(comparison: Comparison, why: str) -> Comparison:
+    """A report must not say "passed" of a run that did not reach all that it was asked to."""
+    if comparison.verdict != "passed":
+        return replace(comparison, notes=(*comparison.notes, f"{why[0].upper()}{why[1:]}."))
+    return replace(comparison, rows=(*comparison.rows, Row(None, "unfinished", "error", "not_judged", why)))
 
 
 def observed(results: Mapping[str, CaseResult]) -> tuple[Mapping[str, Scalar], Mapping[str, Scalar]]:

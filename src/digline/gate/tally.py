@@ -50,7 +50,10 @@ class Tally:
 
     @cached_property
     def cases_digest(self) -> str:
-        return digest([self.over.key, {case: self.rules.cases[case].digest for case in self.counted}])
+        return self.digest_of(self.counted)
+
+    def digest_of(self, cases: Iterable[str]) -> str:
+        return digest([self.over.key, {case: self.rules.cases[case].digest for case in cases}])
 
     def measures(self, results: Mapping[str, CaseResult]) -> dict[str, Measure]:
         return measures_of(self.rules, self.over, self.counted, results)
