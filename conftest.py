@@ -1,6 +1,40 @@
+import sys
+import sysconfig
+from pathlib import Path
+
 import pytest
+from _pytest.pytester import SysModulesSnapshot
+
+import digline
 
 pytest_plugins = ["pytester"]
+
+_INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(digline.__file__).parent))
+
+
+def _is_installed(name):
+    package = sys.modules.get(name.partition(".")[0])
+    return (getattr(package, "__file__", None) or "").startswith(_INSTALLED)
+
+
+@pytest.fixture(scope="session")
+def _libraries_stay_imported():
+    """pytester forgets what a run imports, and an SDK imported twice no longer knows its own errors."""
+    restore = SysModulesSnapshot.restore
+
+    def restore_but_keep_libraries(snapshot):
+        libraries = {name: module for name, module in sys.modules.copy().items() if _is_installed(name)}
+        restore(snapshot)
+        sys.modules.update(libraries)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SysModulesSnapshot, "restore", restore_but_keep_libraries)
+        yield
+
+
+@pytest.fixture
+def pytester(_libraries_stay_imported, pytester):
+    return pytester
 
 
 @pytest.fixture

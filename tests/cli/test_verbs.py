@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.support.project import HANGING, wait_until
+
 LABELLED = '[Case(c, label="positive") for c in "abcd"] + [Case("e", label="negative", suspended="later")]'
 
 
@@ -139,3 +141,15 @@ def test_report_writes_a_file_and_view_opens_one(promoted, digline, monkeypatch)
 )
 def test_a_refusal_is_a_sentence_and_exit_64(promoted, digline, arguments, words):
     assert refused(digline(*arguments.split()), words)
+
+
+def test_terminating_run_stops_pytest_and_closes_the_run(project):
+    project.suite(target=HANGING)
+    project.answer(b="HANG")
+    with subprocess.Popen(
+        [sys.executable, "-m", "digline", "run"], stdout=subprocess.PIPE, text=True
+    ) as process:
+        wait_until(lambda: "b" in project.calls())
+        process.terminate()
+        assert process.communicate(timeout=30)[0].strip() == project.runs()[0].stem
+    assert (process.returncode, project.calls()) == (2, ["a", "b"])

@@ -131,3 +131,19 @@ def test_teamcity_sees_file_case_and_check(project):
         line.split("name='")[1].split("'")[0] for line in ran.text.splitlines() if "[testStarted" in line
     ]
     assert started == ["suite.b.contains", "suite.c.contains"]
+
+
+def test_a_suite_that_never_names_digline_is_still_collected(project):
+    project.write(
+        "common.py", "from digline import *\nmade = Suite('t', 'e', 'n', [Contains('ok')], [Case('a')])"
+    )
+    project.write("suite_made.py", "from common import made as suite\ndef target(case):\n    return 'no'")
+    assert project.run().red == ["a::contains"]
+
+
+@pytest.mark.parametrize(
+    ("items", "nodeid"), [("check", "suite.py::v1.2::contains"), ("case", "suite.py::v1.2")]
+)
+def test_verbose_output_keeps_the_dots_of_an_id(project, items, nodeid):
+    project.suite(cases=["v1.2"])
+    assert f"{nodeid} PASSED" in project.run("-v", f"--digline-items={items}").text

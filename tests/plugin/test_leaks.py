@@ -53,7 +53,7 @@ def talkative(project):
 def test_redaction_removes_every_marker_that_is_otherwise_shown(project, talkative, arguments):
     shown = everything(project, project.run(*OUTPUTS, *arguments))
     assert [each for each in PLANTED if f"MARKER-{each}" not in shown] == []
-    redacted = everything(project, project.run(*OUTPUTS, *arguments, "--digline-redact"))
+    redacted = everything(project, project.run(*OUTPUTS, *arguments, "--digline-redact", "--full-trace"))
     assert "MARKER" not in redacted
     assert "scored 0.10, under the threshold of 0.50" in redacted
 
@@ -107,3 +107,10 @@ def test_a_secret_that_the_application_echoes_reaches_no_output_or_file(project,
     assert "you sent [secret]" in ran.text
     assert "very-private" not in everything(project, ran) + stored
     assert "--digline-replay" not in ran.suggested
+
+
+def test_a_long_variable_in_a_query_is_a_secret_whatever_its_parameter(project, monkeypatch):
+    monkeypatch.setenv("DIGLINE_CODE", "FunctionKey123")
+    with Server(lambda request: Reply({"path": request.path}, 400)) as server:
+        project.toml(server.url + "/?code=${DIGLINE_CODE}")
+        assert "/?code=[secret]" in project.run().text

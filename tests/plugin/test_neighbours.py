@@ -22,7 +22,7 @@ def test_timeout_is_not_charged_for_a_whole_wave_and_still_catches_a_hang(projec
     project.suite(settings="concurrency=2", target=target)
     project.answer(b="HANG")
     ran = project.spawn("-p", "timeout", "--timeout=1")
-    assert "b::contains" in ran.rows("error")
+    assert ran.red == ran.rows("error") == ["b::contains"]
     assert (ran.outcomes["c::contains"], ran.asked) == ("passed", ["a", "b", "c"])
 
 

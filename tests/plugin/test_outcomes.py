@@ -209,3 +209,39 @@ def test_a_changed_prompt_is_shown_beside_failures_and_a_pinned_one_stops_the_ru
     assert project.promote("suite.py::a").status == 1
     assert project.promote("suite.py::@run::baseline").status == 0
     assert project.run().red == ["b::contains"]
+
+
+@pytest.mark.parametrize(("first", "second", "red"), [("", "a", ["@run::accuracy"]), ("a", "", [])])
+def test_adding_a_case_neither_hides_nor_fakes_a_fall_of_an_aggregate(project, first, second, red):
+    def write(ids):
+        cases = f'[Case(c, label="positive") for c in "{ids}"]'
+        project.suite('Contains("ok"), Accuracy("contains", 0.5, 0.1)', cases, 'counted_only=["contains"]')
+
+    write("abcdefghij")
+    for missed in (first, second):
+        project.answer(dict.fromkeys(missed, "no"))
+        project.promote()
+    project.answer(a="no", b="no")
+    assert project.run().red == red
+    write("abcdefghijk")
+    assert project.run().red == red
+
+
+def test_a_function_judges_model_is_watched(project):
+    target = "from functools import partial\ntarget = look_up\ndef ask(prompt, model): return judge(prompt)"
+    project.suite('rubric(judge=partial(ask, model="stern"))', target=target)
+    project.promote()
+    project.edit("suite.py", "stern", "soft")
+    assert "the judge changed from `ask(stern)` to `ask(soft)`" in project.run().text
+
+
+def test_a_custom_check_cannot_pass_against_a_limit_other_than_its_own(project):
+    target = """
+        target = look_up
+        class Lenient(AssertionBase):
+            name, threshold, tolerance, accepts = "lenient", 1.0, 0.0, TEXT_ONLY
+            def __call__(self, inputs):
+                return Verdict(Score("lenient", 0.2), 0.1, "pass", "fine")
+    """
+    project.suite("Lenient()", "a", target=target)
+    assert project.run().rows("error") == ["a::lenient"]

@@ -149,3 +149,18 @@ def test_snapshot_update_never_promotes(project):
     project.suite()
     assert project.run("-p", "syrupy", "--snapshot-update").status == 0
     assert not project.baseline().exists()
+
+
+def test_a_row_whose_teardown_fails_is_not_written(project):
+    target = """
+        @pytest.fixture
+        def db(request):
+            yield
+            assert "::b::" not in request.node.nodeid
+
+        def target(case, db):
+            return "ok"
+    """
+    project.suite(target=target)
+    assert project.promote().red == ["b::contains"]
+    assert list(project.entries()) == ["a::contains", "c::contains"]

@@ -182,3 +182,40 @@ def test_a_judges_spend_is_kept_apart_from_the_targets(project):
     project.answer({each: {"output": "ok", "cost_usd": 0.01} for each in "ab"})
     assert "2 calls, $0.0200; 2 judge calls, $1.00, 30 tokens" in project.run("--digline-report=r.json").text
     assert json.loads((project.path / "r.json").read_text())["suites"][0]["spend"]["judges"]["usd"] == 1
+
+
+def test_replaying_an_old_run_does_not_make_its_answers_the_newest(project):
+    project.suite()
+    project.run()
+    project.answer(b="no")
+    project.run()
+    assert project.run("--digline-replay", f"--digline-run={project.runs()[0].stem}").status == 0
+    assert project.run("--digline-replay").red == ["b::contains"]
+
+
+def test_resuming_a_finished_run_asks_afresh_unless_another_suite_was_left_unfinished(project):
+    project.suite(file="one/suite.py", cases="a")
+    project.suite(file="two/suite.py", cases="z")
+    project.run("--digline-max-calls=1")
+    assert project.run("--digline-resume").calls == ["z"]
+    assert project.run("--digline-resume").calls == ["a", "z"]
+
+
+def test_replays_neither_hide_nor_push_out_what_was_paid_for(project):
+    project.suite()
+    project.run("--digline-max-calls=2")
+    for _ in range(3):
+        project.run("suite.py::a", "--digline-replay", "--digline-keep-runs=2")
+    assert len(project.runs()) == 2
+    assert project.run("--digline-resume").calls == ["c"]
+    project.run("--digline-max-calls=0")
+    assert project.run("--digline-replay").status == 0
+
+
+def test_a_resumed_promotion_takes_no_draw_that_was_asked_for_looking_bad(project):
+    project.suite("rubric()", "ab", 'samples=3, min_agreement="2/3", false_alarms="1/20"')
+    project.promote()
+    project.answer(a="ok 0.6", b="RAISE")
+    project.run()
+    project.answer()
+    assert project.promote("--digline-resume", "suite.py::a").asked == ["a"] * 3

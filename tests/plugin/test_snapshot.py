@@ -40,8 +40,21 @@ def test_an_error_is_never_recorded(project, run):
     ran = run(7, "--snapshot-update")
     assert (ran.status, snapshot.read_bytes()) == (1, before)
     assert "could not be judged" in ran.text
+    assert "Traceback" not in ran.text
 
 
 def test_without_syrupy_the_fixture_says_what_to_install(project):
     project.write("test_it.py", TEST.format(score=1, tolerance=0))
     assert "pip install syrupy" in project.run().text
+
+
+def test_a_raised_cap_is_seen_although_the_score_is_the_same(project):
+    test = """
+        from digline import *
+        def test_cost(digline_snapshot):
+            assert CostBudget({0}, 0)(EvaluatorInputs("x", cost_usd={0} / 2)) == digline_snapshot
+    """
+    project.write("test_it.py", test.format(0.01))
+    project.run("-p", "syrupy", "--snapshot-update")
+    project.write("test_it.py", test.format(1))
+    assert "its limits changed" in project.run("-p", "syrupy").text

@@ -141,3 +141,52 @@ def test_personal_data_in_an_early_reply_fails_and_in_the_users_turn_does_not(pr
         "PiiAbsent()", '[Case("a", turns=["leak", "bye"]), Case("b", turns=["me@example.org"])]', "", target
     )
     assert project.run().red == ["a::pii_absent"]
+
+
+def test_retrieval_scores_the_last_turn_and_a_judge_sees_the_passages_of_all(project):
+    target = """
+        def target(case):
+            found = None if case.turn == "hi" else [{"id": case.turn, "text": f"page on {case.turn}"}]
+            return Response("x", context=found)
+
+        def claims(prompt):
+            return ClaimReply(prompt.count("page on"), 2, "r")
+    """
+    cases = """[Case(c, turns=["hi", *c], context=["page on all"], metadata={"relevant": ["b"]})
+        for c in ("ab", "ba")]"""
+    project.suite('Retrieval("mrr", threshold=1), Faithfulness(claims, 1, 0)', cases, target=target)
+    ran = project.run()
+    assert ran.red == ran.rows("failed") == ["ba::retrieval"]
+
+
+def test_an_early_turn_that_hides_a_tool_call_makes_the_trajectory_unknown(project):
+    target = "def target(case):\n    return Response('x', tool_calls=[], metadata={'finish': case.turn})"
+    project.suite('ToolsNotCalled(["refund"])', '[Case("a", turns=["tool_use", "stop"])]', target=target)
+    assert project.run().rows("error") == ["a::tools_not_called"]
+
+
+def test_neither_a_target_nor_a_check_can_change_what_is_judged(project):
+    target = """
+        OFFERED = ["mine"]
+        def target(case):
+            case.vars["items"].append("theirs")
+            return {"selected": case.vars["items"]}
+
+        @check
+        def tidy(inputs):
+            return bool(inputs.output["selected"].pop())
+    """
+    cases = '[Case("a", {"items": OFFERED}, metadata={"offered": OFFERED, "required": ["mine"]})]'
+    project.suite(
+        'tidy, Selection("within", name="in"), Selection("includes", name="has")', cases, "", target
+    )
+    assert project.run().red == ["a::in"]
+
+
+def test_samples_that_could_not_be_judged_are_named_in_the_summary(project):
+    project.suite(
+        cases="a", settings='samples=3, min_agreement="2/3"', target=IN_TURN.format(answers=["ok"] * 2)
+    )
+    ran = project.run()
+    assert ran.status == 0
+    assert "1 row left out samples that could not be judged: `a::contains`" in ran.text

@@ -143,7 +143,7 @@ def test_calls_stop_after_a_few_refusals_and_the_cause_is_stated_once(project):
     assert len(ran.rows("error")) == 64
     assert len([request for request in server.requests if request.method == "POST"]) <= 4
     assert ran.text.count("token-expired") == 1
-    assert re.search(r"_ ERROR at setup of c40::contains _+\n.*401.*\n_+ ERROR at", ran.text)
+    assert re.search(r"_ ERROR at setup of \[digline\] c40::contains _+\n.*401.*\n_+ ERROR at", ran.text)
 
 
 def test_nothing_listening_is_found_before_the_first_case(project):
@@ -168,3 +168,20 @@ def test_a_terminal_shows_progress_and_spend_while_a_wave_runs(project, monkeypa
         while b" passed" not in shown:
             shown += screen.read1()
     assert re.search(rb"4 calls planned.*digline: \d of 4 cases; \d calls?, \$\d", shown, re.DOTALL)
+
+
+@pytest.mark.parametrize("flag", ["-x", "--sw"])
+def test_a_case_behind_the_failure_makes_no_further_call(project, flag):
+    target = """
+        def target(case):
+            answer = look_up(case)
+            while case.id != "c00" and b'"result"' not in next(HERE.rglob("*.jsonl")).read_bytes():
+                time.sleep(0.01)
+            time.sleep(0 if case.id == "c00" else 0.3)
+            return answer
+    """
+    project.suite("rubric()", MANY, "concurrency=4", target)
+    project.answer(c00="ok 0.1")
+    ran = project.run(flag)
+    assert (ran.outcomes, ran.calls.count("judge")) == ({"c00::llm_rubric": "failed"}, 1)
+    assert set(ran.asked) <= set(MANY[:4])

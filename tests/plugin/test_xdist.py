@@ -161,3 +161,13 @@ def test_socket_workers_need_no_shared_disk(project, serial_baseline, remote):
     more, options = remote(2)
     assert project.xdist(*options).red == ["c30::llm_rubric"]
     assert not any((folder / ".digline").exists() for folder in folders + more)
+
+
+def test_a_worker_with_a_stale_checkout_is_refused(project, remote):
+    project.suite(cases="ab")
+    (folder,), options = remote(1)
+    project.suite(cases="abc")
+    ran = project.xdist(*options, "--digline-promote")
+    assert ran.status == pytest.ExitCode.USAGE_ERROR
+    assert "has another version of `suite.py`" in ran.text
+    assert not (folder / "calls.log").exists()

@@ -44,3 +44,9 @@ def test_a_turn_is_seen_on_a_copy():
     history = (Message("user", "Hi"), Message("assistant", "Hello"), Message("user", "Bye"))
     seen = at_turn(case, history)
     assert (seen.turn, seen.earlier, case.history, case.turn) == ("Bye", history[:2], (), None)
+
+
+@pytest.mark.parametrize("cell", ["N", "-", "none", "n/a", "NULL", "nan", "off", "0.0", "FALSO"])
+def test_a_placeholder_does_not_suspend_a_case(cell):
+    with pytest.raises(ValueError, match="`suspended` takes the reason"):
+        Case("a", suspended=cell)

@@ -78,3 +78,8 @@ def test_malformed_calls_and_passages_are_refused(fields):
 def test_a_bad_output_or_cost_is_left_to_the_checks_that_read_it():
     response = Response(None, cost_usd="free")
     assert (response.output, response.cost_usd) == (None, "free")
+
+
+def test_tool_calls_given_twice_are_refused():
+    with pytest.raises(ValueError, match="given twice"):
+        Response("x", tool_calls=[], metadata={"tool_calls": [{"tool": "refund"}]})

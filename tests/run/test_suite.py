@@ -70,10 +70,14 @@ class Custom(core.AssertionBase):
         ({"false_alarms": "1/20"}, "false_alarms", "3 or more"),
         ({"false_alarms": 1, **SAMPLED}, "false_alarms", "promises nothing"),
         ({"cases": [Case("a", without=["equal"])]}, "cases", "`without` in case `a` names `equal`"),
-        ({"cases": [Case("a", without=["equals"])]}, "cases", "in case `a`, no check applies"),
+        ({"cases": [Case("a", without=["equals"]), Case("b")]}, "cases", "in case `a`, no check applies"),
         ({"assertions": [core.Repeated(WITHIN, 2, 1)]}, "assertions", "choosing nothing"),
         ({"assertions": [WITHIN, Selection("includes", selected_key="other")]}, "assertions", "`selected`"),
-        ({"assertions": [WITHIN, INCLUDES], "cases": [Case("a", without=["required"])]}, "cases", "case `a`"),
+        (
+            {"assertions": [WITHIN, INCLUDES], "cases": [Case("a", without=["required"]), Case("b")]},
+            "cases",
+            "case `a`",
+        ),
         ({"environments": ["live", "Live"]}, "environments", "`live` is declared twice"),
         ({"environments": ["dev"]}, "environments", "`dev` is declared twice"),
         ({"environments": ["../live"]}, "environments", "can be a folder"),
@@ -130,10 +134,19 @@ def test_cases_that_are_not_counted_need_no_label():
 
 def test_a_cases_own_checks_come_last_and_can_replace_the_suites():
     case = Case("a", without=["contains"], assertions=[Contains("b"), INCLUDES])
-    assert checks_for(suite([Contains("a"), WITHIN], [case]), case) == (WITHIN, Contains("b"), INCLUDES)
+    assert checks_for(suite([Contains("a"), WITHIN], [case, Case("b", assertions=[INCLUDES])]), case) == (
+        WITHIN,
+        Contains("b"),
+        INCLUDES,
+    )
 
 
 def test_per_case_checks_alone_make_a_suite():
     case = Case("a", assertions=[Equals()])
     built = suite([], [case], never_noise=["equals"], false_alarms="1/20", **SAMPLED)
     assert checks_for(built, case) == (Equals(),)
+
+
+def test_a_check_that_every_case_goes_without_is_refused():
+    with pytest.raises(ValueError, match="every case is `without` `b`"):
+        Suite("t", "e", "n", [Contains("a"), Contains("b", name="b")], [Case("one", without=["b"])])

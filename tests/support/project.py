@@ -15,14 +15,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-# pytester forgets what an in-process run imports, so this saves importing it all for every run.
-import filelock  # noqa: F401
-
-import digline.cli
-import digline.plugin.nodes
-import digline.report.formats
-import digline.targets  # noqa: F401
-
 ROOT = Path(__file__).parents[2]
 
 _SUITE = """\

@@ -75,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument(
         "-o", "--output", type=Path, default=Path("digline-report.html"), help="a .html, .md or .json file"
     )
-    schema.add_argument("of", nargs="?", choices=("suite", "cases"), default="suite")
+    schema.add_argument("file", nargs="?", choices=("suite", "cases"), default="suite")
     init.add_argument(
         "folder", nargs="?", type=Path, default=Path("evals"), help="where to write (default: evals)"
     )

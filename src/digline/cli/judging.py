@@ -16,7 +16,7 @@ from digline.report.failure import failure_text
 from digline.report.json_report import document
 from digline.report.summary import summary_lines
 from digline.report.wording import one_line
-from digline.store.places import shown
+from digline.run.files import shown
 from digline.store.runs import Run, find_run, run_keys
 
 EXIT_CODES = {"passed": 0, "failed": 1, "error": 2}

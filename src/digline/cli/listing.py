@@ -8,7 +8,7 @@ from digline.cli.subject import Subject, why_partial
 from digline.core.errors import Refusal
 from digline.core.wording import counted
 from digline.report.wording import dollars, printable
-from digline.store.places import shown
+from digline.run.files import shown
 from digline.store.runs import read_run, run_keys, run_path
 
 

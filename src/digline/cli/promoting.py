@@ -12,14 +12,14 @@ from digline.gate.promotion import promoted
 from digline.gate.rows import Row
 from digline.report.summary import known_failures
 from digline.report.wording import one_line
+from digline.run.files import shown
 from digline.store.baselines import update_baseline
-from digline.store.places import shown
 
 
 def promote(arguments: argparse.Namespace) -> int:
     subject = Subject.of(arguments)
     run = subject.whole_run(arguments.run)
-    if any(measure.adaptive for result in run.results.values() for measure in result.measures.values()):
+    if any(result.adaptive for result in run.results.values()):
         raise Refusal(
             f"run {run.key} asked again only where a row looked worse, which is no fair baseline. "
             "Promote with `pytest --digline-promote`, which takes the full samples."

@@ -9,7 +9,7 @@ from digline.cli.subject import Subject
 from digline.core.errors import Refusal
 from digline.gate.gate import Mode
 from digline.report.formats import SUFFIXES, render
-from digline.store.places import shown
+from digline.run.files import shown
 from digline.store.runs import find_run
 
 

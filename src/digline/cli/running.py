@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,9 +21,9 @@ _PYTEST_RAN = (0, 1)
 def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "run.json")
-        status = subprocess.call(_command(arguments, report), stdout=_STANDARD_ERROR)
+        status = _wait_for(_command(arguments, report))
         document = json.loads(report.read_bytes()) if report.exists() else {"suites": []}
-    if not document["suites"]:
+    if not document["suites"] or all(row["check"] == "unfinished" for row in document["suites"][0]["rows"]):
         raise Refusal(f"pytest ran no row of the suite (it exited {status}). Its output, above, says why.")
     suite = document["suites"][0]
     if arguments.json:
@@ -35,9 +36,25 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _wait_for(command: list[str]) -> int:
+    """pytest is left to stop in its own way, so that fixtures are torn down and the run is closed."""
+    with subprocess.Popen(command, stdout=_STANDARD_ERROR) as process:
+        handlers = {
+            # The terminal sends Ctrl-C to pytest too.
+            signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
+            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT)),
+        }
+        try:
+            return process.wait()
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
 def _command(arguments: argparse.Namespace, report: Path) -> list[str]:
     command = [sys.executable, "-m", "pytest", str(suite_file(arguments.suite)), f"--digline-report={report}"]
-    command += [f"--digline-env={arguments.env}"] if arguments.env else []
+    # The other verbs do not read pytest's `digline_env`, and all must mean the same environment.
+    command += [f"--digline-env={arguments.env}"] if arguments.env else ["-o", "digline_env="]
     command += ["--digline-redact"] if arguments.redact else []
     return [*command, *arguments.pytest_arguments]
 

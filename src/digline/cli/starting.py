@@ -29,7 +29,7 @@ _EDITS = {
 
 
 def schema(arguments: argparse.Namespace) -> int:
-    say_json(suite_schema() if arguments.of == "suite" else cases_schema())
+    say_json(suite_schema() if arguments.file == "suite" else cases_schema())
     return 0
 
 
@@ -40,7 +40,7 @@ def init(arguments: argparse.Namespace) -> int:
     # The other form's suite file would share this one's baseline.
     wanted = dict.fromkeys([*contents, folder / "suite.py", folder / "suite.toml"])
     if taken := [path for path in wanted if path.exists() or path.is_symlink()]:
-        raise Refusal(f"{listed(taken)} already there, so nothing was written. Name another folder.")
+        raise Refusal(f"nothing was written, so as not to overwrite {listed(taken)}. Name another folder.")
     _write_new(contents)
     say(
         _NEXT.format(

@@ -7,16 +7,17 @@ from pathlib import Path
 from digline.core.errors import Refusal
 from digline.core.wording import counted, listed
 from digline.gate.baseline import Reference
-from digline.gate.comparison import Comparison, compared
+from digline.gate.comparison import CUT_SHORT, Comparison, compared, unfinished
 from digline.gate.gate import Gate, Mode
 from digline.gate.outline import outline_of
 from digline.gate.rows import Row
 from digline.gate.rules import Outline
 from digline.load.recognise import looks_like_suite
 from digline.load.suites import load_suite
+from digline.run.files import shown
 from digline.run.results import Spend
 from digline.store.baselines import find_reference
-from digline.store.places import Places, shown
+from digline.store.places import Places
 from digline.store.runs import Run, find_run, time_of
 
 
@@ -84,7 +85,11 @@ class Subject:
         results = {case: run.results[case] for case in gate.rules.cases if case in run.results}
         comparison = compared(heading, gate.rules, reference, _rows(gate, run), results)
         notes = (*comparison.notes, *_notes(run), *gate.notes)
-        return replace(comparison, spend=run.end.spend if run.end else Spend(), run_key=run.key, notes=notes)
+        comparison = replace(
+            comparison, spend=run.end.spend if run.end else Spend(), run_key=run.key, notes=notes
+        )
+        cut_short = run.end is None or (run.end.interrupted and run.lacking)
+        return unfinished(comparison, CUT_SHORT) if cut_short else comparison
 
 
 def why_partial(run: Run) -> str | None:
@@ -112,18 +117,14 @@ def _notes(run: Run) -> list[str]:
 
 def _rows(gate: Gate, run: Run) -> list[Row]:
     """Every row that the run has what it takes to decide."""
-
-    def has(case: str, key: str | None) -> bool:
-        return case in run.results and key in run.results[case].measures
-
     rows = [
         gate.case_row(case_id, rule, None if case.suspended else run.results[case_id].measures[rule.key])
         for case_id, case in gate.rules.cases.items()
         for rule in gate.rules.checks_of(case_id)
-        if case.suspended or has(case_id, rule.key)
+        if case.suspended or run.has(case_id, [rule.key])
     ]
     for name in gate.rules.run_rows:
         key, cases = gate.rules.needs_of(name)
-        if all(has(case, key) for case in cases):
+        if all(run.has(case, [key]) for case in cases):
             rows.append(gate.run_row(name, run.results))
     return rows

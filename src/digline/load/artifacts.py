@@ -7,8 +7,9 @@ from typing import Any
 
 from digline.core.errors import Refusal
 from digline.core.wording import described, suggestion
-from digline.load.files import declared_file, read_text, with_lf
+from digline.load.perimeter import declared_file
 from digline.load.places import Place
+from digline.run.files import read_text, with_lf
 
 
 def read_artifacts(

@@ -9,11 +9,11 @@ from digline.core.values import Message
 from digline.core.wording import listed, shortened
 from digline.load.checks import CheckReader
 from digline.load.columns import table_records
-from digline.load.files import read_text
 from digline.load.forms import Form, Reader
 from digline.load.json_text import json_lines_records, json_records
 from digline.load.places import Place
 from digline.run.case import Calibration, Case
+from digline.run.files import read_text
 
 CASE = Form(Case, "a case")
 CALIBRATION = Form(Calibration, "`calibration`")

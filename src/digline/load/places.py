@@ -7,7 +7,7 @@ from pathlib import Path
 
 from digline.core.errors import Refusal
 from digline.core.wording import counted
-from digline.load.files import shown
+from digline.run.files import shown
 
 Address = tuple[str | int, ...]
 """The keys and positions that lead to a value from the top of its file."""

@@ -17,10 +17,10 @@ import digline
 from digline.core.errors import Refusal
 from digline.core.wording import described, near_miss
 from digline.load.artifacts import read_artifacts
-from digline.load.files import read_text
 from digline.load.modules import package_of, siblings, unique_name
 from digline.load.places import Place
 from digline.load.python_lines import assignment_lines, check_lines
+from digline.run.files import read_text
 from digline.run.loaded import LoadedSuite
 from digline.run.suite import Suite
 from digline.run.target import BuiltInTarget
@@ -50,7 +50,9 @@ def load_python(path: Path, environment: str | None) -> LoadedSuite:
     if place.findings or not suite:
         raise place.refusal()
     chosen = environment if environment and environment in suite.environments else suite.environment
-    return LoadedSuite(path, suite, target, chosen, artifacts, pinned, module, check_lines(tree, suite))
+    return LoadedSuite(
+        path, suite, target, chosen, artifacts, pinned, module, check_lines=check_lines(tree, suite)
+    )
 
 
 def _run(tree: ast.Module, path: Path) -> ModuleType:

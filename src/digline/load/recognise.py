@@ -14,6 +14,8 @@ from pathlib import Path
 _MOST_BYTES = 4 * 2**20
 _LONG_STRING_OR_COMMENT = re.compile(r"(\"\"\"|''').*?\1|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
 
+_TARGET_OF_A_CASE = re.compile(r"^(?:async )?def target\(\s*case\b", re.MULTILINE)
+
 _KEY = r"(?:^|[{,.])[ \t]*[\"']?(?:%s)[\"']?[ \t]*=[ \t]*"
 _TABLE = r"^[ \t]*\[{1,2}[ \t]*[\"']?%s\b"
 # Any two of these make a suite, so that no single slip hides one.
@@ -47,7 +49,8 @@ def _is_toml_suite(text: str) -> bool:
 
 
 def _is_python_suite(text: str, stem: str) -> bool:
-    if "digline" not in text or "suit" not in text.lower():
+    # A suite built by a helper need not name digline at all.
+    if not ("digline" in text or _TARGET_OF_A_CASE.search(text)) or "suit" not in text.lower():
         return False
     try:
         with warnings.catch_warnings(action="ignore"):

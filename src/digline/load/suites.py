@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from digline.core.errors import Refusal
-from digline.load.files import shown
+from digline.run.files import shown
 from digline.run.loaded import LoadedSuite
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from digline.core.errors import Refusal
 from digline.core.wording import described, near_miss
-from digline.load.files import declared_file
 from digline.load.forms import Form, Reader, is_table, report_unknown
+from digline.load.perimeter import declared_file
 from digline.load.places import Place
 from digline.providers.registry import Provider, provider_named, split_coordinate
 from digline.run.target import BuiltInTarget

@@ -13,13 +13,13 @@ from digline.load.artifacts import read_artifacts
 from digline.load.assembly import NO_DISCLOSURE, NO_RUN_ASSERTIONS, SUITE, Assembly
 from digline.load.cases import read_cases
 from digline.load.checks import CheckReader
-from digline.load.files import read_text
 from digline.load.forms import is_table, report_unknown
 from digline.load.places import Place
 from digline.load.plain import UNREADABLE
 from digline.load.targets import read_environment, read_path, read_target
 from digline.load.toml_text import read_toml, toml_lines
 from digline.run.case import Case
+from digline.run.files import read_text
 from digline.run.loaded import LoadedSuite
 from digline.run.suite import Suite
 from digline.run.target import BuiltInTarget
@@ -48,7 +48,8 @@ def load_toml(path: Path, environment: str | None) -> LoadedSuite:
         raise place.refusal()
     line_of = {id(check): found_at.line or 1 for check, found_at in parts.checks}
     lines = tuple(line_of[id(check)] for check in (*suite.assertions, *suite.run_assertions))
-    return LoadedSuite(path, suite, target, chosen or suite.environment, artifacts, pins, check_lines=lines)
+    in_use, cases_file = chosen or suite.environment, document["suite"]["cases"]
+    return LoadedSuite(path, suite, target, in_use, artifacts, pins, cases_file=cases_file, check_lines=lines)
 
 
 def _read_document(path: Path) -> tuple[dict[str, Any], Place]:

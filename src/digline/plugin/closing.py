@@ -1,18 +1,18 @@
 """The end of one suite's run: close the journal, promote if asked, and say what happened."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 from digline.core.errors import Refusal
 from digline.core.wording import counted
-from digline.gate.comparison import Comparison, compared
+from digline.gate.comparison import CUT_SHORT, Comparison, compared, unfinished
 from digline.gate.promotion import promoted
 from digline.gate.rows import Row
 from digline.gate.rules import BASELINE_ROW
 from digline.plugin.record import Record
+from digline.run.files import shown
 from digline.store.baselines import update_baseline
-from digline.store.places import shown
 from digline.store.runs import End
 
 _LONG_WAIT_SECONDS = 10
@@ -26,12 +26,22 @@ class Closed:
     """For the terminal alone."""
     failed: bool
     """A promotion could not be written."""
+    started: bool
 
 
-def close(record: Record, *, interrupted: bool) -> Closed:
+def close_all(records: Sequence[Record], *, interrupted: bool) -> list[Closed]:
+    # If any suite needs resuming, the others' answers must serve that run too.
+    resumable = interrupted or any(
+        len(record.rows) < record.plan.rows or any(row.outcome == "error" for row in record.rows.values())
+        for record in records
+    )
+    return [_close(record, interrupted, resumable) for record in records]
+
+
+def _close(record: Record, session_interrupted: bool, resumable: bool) -> Closed:
     rows = _in_declared_order(record)
-    interrupted = interrupted and (record.plan.mode.promote or len(rows) < record.plan.rows)
-    _close_journal(record, rows, interrupted)
+    interrupted = len(rows) < record.plan.rows or (session_interrupted and record.plan.mode.promote)
+    _close_journal(record, rows, End(record.spend, interrupted, resumable))
     remarks, failed = list(_remarks(record)), False
     if record.plan.mode.promote:
         try:
@@ -41,21 +51,13 @@ def close(record: Record, *, interrupted: bool) -> Closed:
             failed = True
         if failed or interrupted:
             rows = [replace(row, accepted=False) for row in rows]
-    comparison = comparison_of(record, rows)
-    return Closed(
-        record.plan.path, _cut_short(comparison) if interrupted else comparison, tuple(remarks), failed
-    )
+    comparison = _comparison(record, rows)
+    if interrupted:
+        comparison = unfinished(comparison, CUT_SHORT)
+    return Closed(record.plan.path, comparison, tuple(remarks), failed, started=bool(rows or record.journal))
 
 
-def _cut_short(comparison: Comparison) -> Comparison:
-    """A report must not say "passed" of a run that stopped before its last row."""
-    why = "the run was cut short, so selected rows may be missing"
-    if comparison.verdict != "passed":
-        return replace(comparison, notes=(*comparison.notes, f"{why.capitalize()}."))
-    return replace(comparison, rows=(*comparison.rows, Row(None, "unfinished", "error", "not_judged", why)))
-
-
-def comparison_of(record: Record, rows: list[Row]) -> Comparison:
+def _comparison(record: Record, rows: list[Row]) -> Comparison:
     gate, stored = record.gate, record.journal is not None and record.journal.problem is None
     results = {case: record.results[case] for case in gate.rules.cases if case in record.results}
     comparison = compared(record.plan.outline.heading, gate.rules, gate.reference, rows, results)
@@ -74,14 +76,14 @@ def _in_declared_order(record: Record) -> list[Row]:
     ]
 
 
-def _close_journal(record: Record, rows: list[Row], interrupted: bool) -> None:
+def _close_journal(record: Record, rows: list[Row], end: End) -> None:
     if record.journal is None:
         return
     for row in rows:
         # Its fixtures failed. Stored as an error, the run tells the story that pytest told.
         if row.outcome == "error" and row.case is not None and record.lacks(row.case):
             record.give_up(row.case, row.why)
-    record.journal.close(End(record.spend, interrupted))
+    record.journal.close(end)
 
 
 def _remarks(record: Record) -> Iterator[str]:

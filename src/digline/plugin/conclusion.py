@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from digline.gate.comparison import compared
+from digline.gate.comparison import compared, unfinished
 from digline.gate.rows import Row
 from digline.plugin import junit, private
-from digline.plugin.closing import Closed, close
+from digline.plugin.closing import Closed, close_all
 from digline.plugin.explaining import audience_of
 from digline.plugin.header import header_lines
 from digline.plugin.ids import RUN, item_id, unescaped
@@ -20,7 +20,7 @@ from digline.plugin.progress import LiveLine
 from digline.plugin.record import Record
 from digline.report.disclose import disclosed
 from digline.report.summary import summary_lines
-from digline.store.places import shown
+from digline.run.files import shown
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 
@@ -94,14 +94,14 @@ class Conclusion:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         interrupted = exitstatus not in _RAN_TO_THE_END or bool(session.shouldfail or session.shouldstop)
         with self._keeper.lock:
+            self._keeper.closed = True  # Workers may outlive an interrupted controller.
             if self._live:
                 self._live.close()
-            ran = [record for record in self._keeper.records if record.rows or record.journal]
-            dry = self._config.option.setuponly
-            self._closed = [] if dry else [close(record, interrupted=interrupted) for record in ran]
+            dry = self._config.option.setuponly or self._config.option.collectonly
+            records = [] if dry else self._keeper.records
+            self._closed = close_all(records, interrupted=interrupted)
         self._add_junit_properties()
         reported = self._write_reports()
-        self._announce_runs()
         if session.exitstatus == pytest.ExitCode.OK and (
             self._keeper.cut_short or not reported or any(each.failed for each in self._closed)
         ):
@@ -119,6 +119,11 @@ class Conclusion:
         from digline.report.formats import render
 
         written, comparisons = True, [each.comparison for each in self._closed]
+        if self._had_collection_errors():
+            comparisons = [
+                unfinished(each, "a file could not be collected, and it may be a suite")
+                for each in comparisons
+            ]
         for path in self._settings.reports:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -133,7 +138,15 @@ class Conclusion:
                 written = False
         return written
 
-    def _announce_runs(self) -> None:
+    def _had_collection_errors(self) -> bool:
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        return (
+            any(report.when == "collect" for report in terminal.stats.get("error", ())) if terminal else False
+        )
+
+    # Last, so that an observer that raises costs no JUnit file.
+    @pytest.hookimpl(specname="pytest_sessionfinish", trylast=True)
+    def pytest_sessionfinish_for_observers(self) -> None:
         hook = self._config.hook.pytest_digline_run_finished
         if hook.get_hookimpls():
             from digline.report.json_report import document
@@ -142,10 +155,14 @@ class Conclusion:
             for suite in document([disclosed(each.comparison, audience) for each in self._closed])["suites"]:
                 hook(config=self._config, run=suite)
 
+    @property
+    def _started(self) -> list[Closed]:
+        return [each for each in self._closed if each.started]
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._closed or self._remarks:
+        if self._started or self._remarks:
             terminalreporter.section("digline")
-        for each in self._closed:
+        for each in self._started:
             first, *rest = summary_lines(disclosed(each.comparison, audience_of(self._config)), each.path)
             green = each.comparison.verdict == "passed"
             terminalreporter.line(first, bold=True, green=green, red=not green)
@@ -180,5 +197,5 @@ def _undecided(case: str | None, name: str, report: pytest.TestReport) -> Row:
         name,
         "error",
         "not_judged",
-        "its set-up failed, or its worker crashed; pytest's output has the cause",
+        "a fixture failed, or its worker crashed; pytest's output has the cause",
     )

@@ -42,16 +42,18 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
+        if self._keeper and self._keeper.usage_error:
+            raise pytest.UsageError(self._keeper.usage_error)
         if self._keeper is None or self._conclusion is not None:
             return
-        if self._keeper.usage_error:
-            raise pytest.UsageError(self._keeper.usage_error)
         from digline.plugin.conclusion import Conclusion
 
         self._conclusion = Conclusion(self._config, self._keeper)
         self._config.pluginmanager.register(self._conclusion, "digline-conclusion")
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and terminal.verbosity >= 0:
+            if terminal.isatty():
+                terminal.line("")  # xdist is still rewriting its status line.
             for line in self._conclusion.pytest_report_collectionfinish():
                 terminal.write_line(line)
 

@@ -15,8 +15,8 @@ from digline.gate.rules import BASELINE_ROW
 from digline.plugin.ids import item_id
 from digline.plugin.options import SETTINGS
 from digline.report.disclose import Audience, disclosed
-from digline.report.failure import failure_text, headline
-from digline.report.wording import one_line
+from digline.report.failure import failure_text
+from digline.report.wording import headline, one_line
 
 if TYPE_CHECKING:
     from digline.plugin.items import RowItem
@@ -71,7 +71,7 @@ def _stored_run_can_serve(item: RowItem) -> bool:
     runner = item.runner
     cases = [item.case] if item.case is not None else runner.gate.rules.needs_of(item.row or "")[1]
     results = [runner.results[case] for case in cases if case in runner.results]
-    fair = all(each.replayable and not any(m.adaptive for m in each.measures.values()) for each in results)
+    fair = all(each.replayable and not each.adaptive for each in results)
     in_ci = any(os.environ.get(name) for name in ("CI", "BUILD_NUMBER"))
     return bool(results) and fair and not in_ci and runner.is_stored
 

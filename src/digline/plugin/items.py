@@ -93,7 +93,8 @@ class RowItem(pytest.Function):
         pytest.fail(text, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, self.suite.line_of(self.rule()) - 1, item_id(self.case, self.row)
+        # Given the node id's own tail, `pytest -v` would print each dot in it as `::`.
+        return self.path, self.suite.line_of(self.rule()) - 1, f"[digline] {item_id(self.case, self.row)}"
 
 
 class CaseItem(RowItem):

@@ -6,14 +6,14 @@ worker reaches it through `channel.py`, so all its methods take and give plain d
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import pytest
 
 from digline.core.wording import counted
 from digline.plugin.messages import Grant, Opening, Plan, Sighting
-from digline.plugin.options import SETTINGS
+from digline.plugin.options import SETTINGS, most_failures
 from digline.plugin.record import Record
+from digline.plugin.sources import why_stale
 from digline.run.answers import Answer, Reply
 from digline.run.results import CaseResult, Spend
 
@@ -28,6 +28,8 @@ class Keeper:
         self.failures = 0
         """Red rows known so far, reported or not, and other tests' failures: what `-x` counts."""
         self.cut_short = False
+        self.closed = False
+        self._most_failures = most_failures(config)
         self.on_progress: Callable[[Record], None] = lambda record: None
         self._numbers: dict[tuple[str, str], int] = {}
         self._calls = 0
@@ -37,20 +39,23 @@ class Keeper:
         option = self._config.option
         # Under `--dist each`, every worker runs the whole suite for itself.
         name = plan.path, worker if getattr(option, "dist", None) == "each" else ""
+        if stale := why_stale(worker, plan.sources, (self._config.rootpath / plan.path).parent):
+            self.refuse(stale)
         with self.lock:
             if name not in self._numbers:
                 dry = option.collectonly or option.setuponly
                 self.records.append(Record(plan, self._config.rootpath, self._settings, dry=dry))
                 self._numbers[name] = len(self.records) - 1
             record = self.records[self._numbers[name]]
-        reference = record.gate.reference
         if plan.outline != record.plan.outline:
-            problem = f"worker {worker} has another version of this suite or its files. Update its checkout."
-            reference = replace(reference, problem=problem)
-        return Opening(self._numbers[name], reference, record.key if plan.outline.record_responses else None)
+            self.refuse(
+                f"worker {worker} loaded another version of {plan.path} than the others. Update its checkout."
+            )
+        run_key = record.key if plan.outline.record_responses else None
+        return Opening(self._numbers[name], record.gate.reference, run_key)
 
     def refuse(self, message: str) -> None:
-        self.usage_error = message
+        self.usage_error = self.usage_error or message
 
     def seek(self, worker: str, suite: int, case: str) -> Sighting:
         """This case's result if there is one, or else the grant to run it if nobody has that."""
@@ -58,22 +63,20 @@ class Keeper:
             record = self.records[suite]
             if case in record.results or record.is_claimed(case):
                 return Sighting(result=record.results.get(case))
-            if self._stopping:
+            if self.is_stopping():
                 self.cut_short = True
                 return Sighting(stopping=True)
             return Sighting(grant=record.claim(worker, case))
 
     def claim_next(self, worker: str, suite: int, after: str) -> Grant | None:
         with self.lock:
-            return None if self._stopping else self.records[suite].claim(worker, after)
+            return None if self.is_stopping() else self.records[suite].claim(worker, after)
 
-    @property
-    def _stopping(self) -> bool:
-        maxfail: int | None = self._config.option.maxfail
-        return self.failures >= maxfail if maxfail else False
+    def is_stopping(self) -> bool:
+        return self.closed or 0 < self._most_failures <= self.failures
 
     def release(self, suite: int, case: str) -> None:
-        """The case was not asked after all: its fixtures failed or skipped."""
+        """The case was not run after all: its fixtures failed or skipped, or `-x` overtook it."""
         with self.lock:
             self.records[suite].release(case)
 

@@ -28,6 +28,8 @@ class Plan:
     width: int
     turns: Mapping[str, int]
     """Of each conversation."""
+    sources: Mapping[str, str]
+    """From an xdist worker: a digest of each of the suite's files."""
     why_serial: str | None = None
     """Why cases do not overlap, when nobody asked for that, and how to change it."""
 

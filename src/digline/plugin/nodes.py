@@ -24,7 +24,7 @@ from digline.plugin.options import SETTINGS
 from digline.plugin.session import Session
 from digline.plugin.suites import CollectedSuite
 from digline.report.wording import printable
-from digline.store.places import shown
+from digline.run.files import shown
 
 
 class SuiteFile(pytest.Module):

@@ -98,6 +98,12 @@ def read_settings(config: pytest.Config) -> Settings:
     return settings
 
 
+def most_failures(config: pytest.Config) -> int:
+    """After how many failures pytest will stop, or 0."""
+    stepwise = 2 if config.getoption("stepwise_skip", False) else int(config.getoption("stepwise", False))
+    return stepwise or config.option.maxfail or 0
+
+
 def _ini(config: pytest.Config, key: str) -> Any:
     try:
         return config.getini(key)

@@ -9,9 +9,10 @@ from digline.gate.rules import BASELINE_ROW
 from digline.plugin import private
 from digline.plugin.items import RowItem
 from digline.plugin.messages import Plan
-from digline.plugin.options import SETTINGS
+from digline.plugin.options import SETTINGS, most_failures
 from digline.plugin.pace import pace_of
 from digline.plugin.runner import Post, Runner
+from digline.plugin.sources import sources_of
 from digline.plugin.suites import CollectedSuite
 
 _SKIPPING_MARKS = frozenset({"skip", "skipif", "xfail"})
@@ -64,11 +65,12 @@ def start_runner(post: Post, suite: CollectedSuite, items: Sequence[RowItem]) ->
         whole,
         pace.width,
         {case.id: len(case.turns) for case in suite.loaded.suite.cases if case.turns},
+        sources_of(suite.loaded) if hasattr(post.config, "workerinput") else {},
         pace.why_serial,
     )
     counted = (
         [item for item in running if not item.get_closest_marker("xfail")]
-        if post.config.option.maxfail
+        if most_failures(post.config)
         else []
     )
     return Runner(post, suite.loaded, plan, pace, _selected_rows(suite, counted))

@@ -18,7 +18,7 @@ from digline.store.baselines import find_reference, why_unwritable
 from digline.store.journal import Journal
 from digline.store.places import Places
 from digline.store.reuse import Reuse, for_replay, for_resume
-from digline.store.runs import FORMAT, RunKind, Start, new_key
+from digline.store.runs import FORMAT, RunKind, Start, new_key, prune
 
 
 class Record:
@@ -63,7 +63,7 @@ class Record:
                 self.places, outline, self.plan.needs, settings.run, promote=settings.promote
             )
         elif settings.resume:
-            self.reuse = for_resume(self.places, outline)
+            self.reuse = for_resume(self.places, outline, self.plan.needs, promote=settings.promote)
 
     def _check_promotable(self, reference: Reference) -> None:
         heading = self.plan.outline.heading
@@ -82,7 +82,9 @@ class Record:
             settings = self._settings
             kind: RunKind = "replay" if settings.replay else "resume" if settings.resume else "live"
             start = Start(FORMAT, self.key, kind, self.plan.outline, self.reuse.answered or self.key)
-            self.journal = Journal(self.places, start, settings.keep_runs)
+            self.journal = Journal(self.places, start)
+            if self.journal.problem is None:
+                prune(self.places, settings.keep_runs, spare=settings.run)
             # At once, so that a resumed run that is itself cut short loses nothing.
             for stored in self.reuse.cases.values() if settings.resume else ():
                 self.journal.carry_over(stored)

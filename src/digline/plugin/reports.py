@@ -30,7 +30,9 @@ class Dresser:
             report.sections = (
                 [] if self._redact else [(title, _masked(item, text)) for title, text in report.sections]
             )
-        if item.suite.runner and (call.when == "call" or (call.when == "setup" and not report.passed)):
+        if item.suite.runner and (call.when == "call" or not report.passed):
+            if call.when == "teardown":
+                item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
             report.digline = _tag(item)  # type: ignore[attr-defined]
             if self._junit:
                 ours = [

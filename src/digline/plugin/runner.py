@@ -7,6 +7,7 @@ import itertools
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -22,7 +23,7 @@ from digline.run.answers import Answer, Reply
 from digline.run.coherence import checks_for
 from digline.run.examiner import Examiner, Job
 from digline.run.loaded import LoadedSuite
-from digline.run.pool import Pool
+from digline.run.pool import Abandoned, Pool
 from digline.run.results import CaseResult, Spend
 
 _POLL_SECONDS = 0.02
@@ -94,6 +95,7 @@ class Runner:
         self._examiner = Examiner(loaded, self.gate, self._books, needs_cost=settings.max_usd is not None)
         self.masker = self._examiner.masker
         self._pool = Pool(pace.width)
+        self._last_red, self._stop_after = 0, len(self._order)
         # With -s, output is meant for the terminal; a case on pytest's own thread is captured by pytest.
         self._routes_streams = settings.redact or post.config.getoption("capture", "no") != "no"
         self._routes = pace.width > 1 or settings.redact
@@ -160,7 +162,9 @@ class Runner:
         except BaseException as error:
             self._pool = Pool(self._pace.width)  # The old one is stopped, and hung calls hold its slots.
             self._post.keeper.abandon(self._post.worker, f"its wave was cut short: {explain(error)}")
-            raise
+            # pytest-timeout fails the wave's host, but the cases that hung are the ones to be errors.
+            if not isinstance(error, pytest.fail.Exception):
+                raise
 
     def _overlap(self, first: Grant, fixtures: Fixtures) -> None:
         taken, seen = itertools.count(), self._books.calls_ended
@@ -186,15 +190,30 @@ class Runner:
         case, needed = self._cases[grant.case], self.plan.needs[grant.case]
         pairs = zip(self.gate.rules.checks_of(case.id), checks_for(self._loaded.suite, case), strict=True)
         checks = {rule.key: check for rule, check in pairs if rule.key in needed}
-        captured = capture.Captured() if self._routes else None
+        captured, pool = capture.Captured() if self._routes else None, self._pool
         token = capture.CURRENT.set(captured)
         try:
-            job = Job(case, checks, fixtures, grant.stored, captured.texts if captured else dict)
-            result = self._examiner.examine(job, self._pool)
+            wanted = partial(self._will_be_reported, case.id)
+            job = Job(case, checks, fixtures, grant.stored, captured.texts if captured else dict, wanted)
+            self._finish(self._examiner.examine(job, pool))
+        except Abandoned:
+            if not pool.stop.is_set():
+                self._post.keeper.release(self._suite, case.id)
         finally:
             capture.CURRENT.reset(token)
-        self.results.setdefault(case.id, result)
-        self._post.keeper.finish(self._suite, result, self._red_items(case.id))
+
+    def _finish(self, result: CaseResult) -> None:
+        self.results.setdefault(result.case, result)
+        red = self._red_items(result.case)
+        self._post.keeper.finish(self._suite, result, red)
+        if red:
+            self._last_red = max(self._last_red, self._position[result.case])
+            if self._post.keeper.is_stopping():
+                self._stop_after = min(self._stop_after, self._last_red)
+
+    def _will_be_reported(self, case: str) -> bool:
+        """Once `-x` is met, only the cases that pytest reaches before it stops are worth another call."""
+        return self._position[case] <= self._stop_after
 
     def _red_items(self, case: str) -> int:
         if case not in self._counted_by_maxfail:

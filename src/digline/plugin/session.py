@@ -20,7 +20,8 @@ from digline.plugin.planning import regroup, start_runner
 from digline.plugin.reports import Dresser
 from digline.plugin.runner import Post
 from digline.plugin.suites import CollectedSuite
-from digline.store.places import Places, shown
+from digline.run.files import shown
+from digline.store.places import Places
 
 _NAME = "digline-session"
 
@@ -31,6 +32,9 @@ class Session:
         self._settings = config.stash[SETTINGS]
         self._suites: dict[Path, CollectedSuite] = {}
         self._dresser = Dresser(config)
+        if self._settings.redact:
+            # Either would print the plugin's own variables, which hold answers.
+            config.option.showlocals = config.option.fulltrace = False
         self._timer: dict[str, Any] | None = None
         worker = getattr(config, "workerinput", {})
         self._is_worker = CHANNEL in worker
@@ -75,7 +79,8 @@ class Session:
             if not self._is_worker:
                 raise pytest.UsageError(message)
             self._post.keeper.refuse(message)
-            self._post.keeper.admit()  # Waits for the controller, so that the refusal comes before the ids.
+            # Any question waits for the controller, so that the refusal reaches it before the ids do.
+            self._post.keeper.is_stopping()
         by_history = self._config.getoption("failedfirst", False)
         for suite, items in regroup(session.items, keep_case_order=by_history).items():
             if not suite.skipped:

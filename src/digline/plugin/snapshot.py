@@ -3,17 +3,20 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
+import pytest
 from syrupy.assertion import SnapshotAssertion
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
-from digline.core.errors import Refusal
+from digline.core.fields import is_number
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import described
 from digline.gate.rows import figure
 from digline.report.wording import one_line
 from digline.run.plain import reader
+
+_BOUNDS = ("max_usd", "max_ms", "minimum", "maximum")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,13 @@ class _Kept:
     score: float
     threshold: float
     tolerance: float
+    bounds: Mapping[str, float]
+    """A cap or a length limit, which a verdict tells of in its metadata."""
+
+
+def _refuse(message: str) -> NoReturn:
+    # syrupy would show any other exception with its traceback.
+    pytest.fail(one_line(message), pytrace=False)
 
 
 def _named(data: object, prefix: str = "") -> Iterator[tuple[str, Verdict]]:
@@ -34,25 +44,22 @@ def _named(data: object, prefix: str = "") -> Iterator[tuple[str, Verdict]]:
         for each in data:
             yield from _named(each, prefix)
     else:
-        raise Refusal(
-            f"`digline_snapshot` takes a verdict, or lists and mappings of them, not {described(data)}."
-        )
+        _refuse(f"`digline_snapshot` takes a verdict, or lists and mappings of them, not {described(data)}.")
 
 
 def _kept(data: object) -> dict[str, _Kept]:
     kept: dict[str, _Kept] = {}
     for name, verdict in _named(data):
         if verdict.status == "error" or verdict.score.score is None:
-            raise Refusal(
-                f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}"
-            )
+            _refuse(f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}")
         key, number = name, 1
         while key in kept:
             number += 1
             key = f"{name}-{number}"
-        kept[key] = _Kept(verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance)
+        bounds = {bound: value for bound in _BOUNDS if is_number(value := verdict.score.metadata.get(bound))}
+        kept[key] = _Kept(verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance, bounds)
     if not kept:
-        raise Refusal("`digline_snapshot` was given no verdict, so it could never fail.")
+        _refuse("`digline_snapshot` was given no verdict, so it could never fail.")
     return kept
 
 
@@ -86,6 +93,8 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
             return "is not in the snapshot" if before is None else "is in the snapshot, and was not judged"
         if now.threshold < before.threshold or now.tolerance > before.tolerance:
             return "its threshold was lowered or its tolerance widened"
+        if now.bounds != before.bounds:
+            return f"its limits changed from {before.bounds} to {now.bounds}"
         moved = now.status != before.status or not at_least(now.tolerance, abs(now.score - before.score))
         worse = now.score < before.score or (before.status, now.status) == ("pass", "fail")
         if moved and (worse or self.records_gains):

@@ -30,6 +30,7 @@ _SECRET_VARIABLES = (
     "AWS_SESSION_TOKEN",
     "AWS_BEARER_TOKEN_BEDROCK",
 )
+_RAW_BODY = "RawBody"
 _TOOL_CHOICES: dict[str, Any] = {"auto": {"auto": {}}, "required": {"any": {}}}
 _FAULTS = ("malformed_model_output", "malformed_tool_use")
 _FINISHES: dict[str, Finish] = {
@@ -37,6 +38,11 @@ _FINISHES: dict[str, Finish] = {
     "guardrail_intervened": "filtered",
     "content_filtered": "filtered",
 }
+
+
+def _keep_body(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    """botocore keeps only what it can parse, and an error should quote what was really there."""
+    customized_response_dict[_RAW_BODY] = response_dict["body"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,11 +74,13 @@ class _Bedrock(ModelCaller):
         # boto3 alone would pass over AWS_REGION, which is the one that CI and Lambda set.
         region = self.region or os.environ.get("AWS_REGION") or None
         try:
-            return boto3.Session(region_name=region).client(
+            client = boto3.Session(region_name=region).client(
                 "bedrock-runtime", endpoint_url=endpoint, config=config
             )
         except Exception as error:
             raise self._failure(error) or error from None
+        client.meta.events.register("before-parse.bedrock-runtime.Converse", _keep_body)
+        return client
 
     def complete(self, request: ModelRequest) -> Completion:
         try:
@@ -101,17 +109,18 @@ class _Bedrock(ModelCaller):
         )
 
     def _reply(self, parsed: Mapping[str, Any]) -> Reply:
-        """botocore keeps only what it could parse of a body."""
+        """From the body as it came, or else, with the author's own client, from what botocore made of it."""
         sent = parsed.get("ResponseMetadata", {})
-        rest = {key: value for key, value in parsed.items() if key != "ResponseMetadata"}
+        rest = {key: value for key, value in parsed.items() if key not in ("ResponseMetadata", _RAW_BODY)}
         body = json.dumps(rest.get("Error", rest), default=str, ensure_ascii=False).encode("utf-8", "replace")
+        body = parsed.get(_RAW_BODY, body)
         return Reply(self._source(), sent.get("HTTPStatusCode", 200), sent.get("HTTPHeaders", {}), body)
 
     def _failure(self, error: Exception) -> CallError | None:
         kinds = {kind.__name__ for kind in type(error).__mro__}
         if "ClientError" in kinds:
             reply = self._reply(getattr(error, "response", {}))
-            if b"ServiceQuotaExceeded" in reply.body:
+            if "ServiceQuotaExceededException" in kinds:
                 return reply.out_of_quota()
             return reply.failure(from_model=True)
         if "NoRegionError" in kinds:

@@ -7,26 +7,22 @@ from itertools import zip_longest
 from digline.core.wording import counted, shortened
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, figure
-from digline.report.wording import diff_lines, difference_headline, one_line, printable
+from digline.report.wording import (
+    HEADLINE_CHARACTERS,
+    diff_lines,
+    difference_headline,
+    headline,
+    one_line,
+    printable,
+)
 from digline.run.results import Evidence, Measure, Shown, ShownCall
 
 _LABEL_WIDTH = 10
-_HEADLINE_CHARACTERS = 300
 _BRIEF_CHARACTERS = 400
 _BRIEF_LINES = 8
 _BRIEF_ITEMS = 12
 
 Field = tuple[str, str | None]
-
-
-def headline(row: Row) -> str:
-    """The row's trouble in one line."""
-    reason = row.now.reason.split("\n", 1)[0] if row.now and row.now.status == "error" else ""
-    return one_line(
-        f"{row.why}: {shortened(reason, _HEADLINE_CHARACTERS)}"
-        if reason and row.case is not None
-        else row.why
-    )
 
 
 def failure_text(comparison: Comparison, row: Row, *, full: bool) -> str:
@@ -65,7 +61,7 @@ def _fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field]:
 
 def _error_fields(now: Measure, evidence: Evidence, full: bool) -> Iterator[Field]:
     first, _, frames = now.reason.partition("\n")
-    yield "cause", _brief(first, full, scale=5) if len(first) > _HEADLINE_CHARACTERS else None
+    yield "cause", _brief(first, full, scale=5) if len(first) > HEADLINE_CHARACTERS else None
     yield "detail", _brief(textwrap.dedent(frames) or None, full, scale=5)
     # With no answer there is nothing more to see, and an outage's rows stay one line each.
     if frames or _shown(now, evidence).text is not None:

@@ -115,7 +115,8 @@ def _facts(comparison: Comparison, row: Row) -> Iterator[tuple[str, str | None]]
     yield "Answer", answer.text
     if row.now and row.now.expected_calls is not None:
         yield "Expected tool calls", _tools(row.now.expected_calls)
-    yield "Tool calls", _tools(answer.tool_calls)
+    if answer.tool_calls or (row.now and row.now.expected_calls is not None):
+        yield "Tool calls", _tools(answer.tool_calls)
     yield "Cases that moved", "\n".join(f"{m.case}: {m.before} → {m.now}" for m in row.movers) or None
 
 

@@ -10,7 +10,7 @@ from digline.core.wording import shortened
 from digline.report.quoting import split_at_quotes
 from digline.report.wording import one_line, printable
 
-_WORD = re.compile(r"""(?!\W*www\.)[("']?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;)]+""", re.I)
+_WORD = re.compile(r"""(?!\W*www\.)[("']?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;()]+""", re.I)
 _MARKUP = re.compile(r"[^\w :-]|_")
 
 

@@ -3,9 +3,12 @@
 import difflib
 import re
 
-from digline.core.wording import counted
+from digline.core.wording import counted, shortened
 from digline.gate.comparison import Comparison, Difference
+from digline.gate.rows import Row
 from digline.run.results import Bill, Spend
+
+HEADLINE_CHARACTERS = 300
 
 # Control codes, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile(
@@ -20,6 +23,14 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def headline(row: Row) -> str:
+    """The row's trouble in one line."""
+    reason = row.now.reason.split("\n", 1)[0] if row.now and row.now.status == "error" else ""
+    return one_line(
+        f"{row.why}: {shortened(reason, HEADLINE_CHARACTERS)}" if reason and row.case is not None else row.why
+    )
 
 
 def dollars(usd: float) -> str:

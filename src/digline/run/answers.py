@@ -6,9 +6,11 @@ from typing import Any, Protocol
 
 from digline.core.judges import ClaimReply, JudgeReply
 from digline.core.values import Message, Usage, output_kind
-from digline.run.plain import is_plain, to_json
+from digline.run.plain import is_plain
 from digline.run.results import Spend
 from digline.run.secrets import any_secrets, scrub
+
+EARLIER_CONTEXT = "earlier_context"
 
 
 @dataclass(slots=True)
@@ -29,10 +31,20 @@ class Answer:
     """In place of `output`, when that is a conversation: JSON could not tell it from a list."""
     in_flight: int = 1
     error: str | None = None
+    run: str | None = None
+    """The key of the run that got it, once another has carried it over."""
 
     @property
     def value(self) -> Any:
         return self.messages or self.output
+
+    @property
+    def passages(self) -> list[Mapping[str, Any]] | None:
+        """All that was retrieved, over every turn. None when the target did not say."""
+        lists = [self.metadata.get(key) for key in (EARLIER_CONTEXT, "context")]
+        said = [each for each in lists if isinstance(each, list | tuple)]
+        passages = [passage for each in said for passage in each]
+        return passages if said and all(isinstance(each, Mapping) for each in passages) else None
 
 
 def held(output: Any) -> dict[str, Any]:
@@ -40,13 +52,23 @@ def held(output: Any) -> dict[str, Any]:
     return {"messages": tuple(output)} if output_kind(output) == "conversation" else {"output": output}
 
 
+def _holds_a_secret(value: object) -> bool:
+    if isinstance(value, str):
+        return scrub(value) != value
+    if isinstance(value, Answer):
+        value = [value.output, value.input, value.metadata, value.messages, value.conversation]
+    elif isinstance(value, Message | Mapping):
+        value = [value.content] if isinstance(value, Message) else list(value.items())
+    return isinstance(value, list | tuple) and any(map(_holds_a_secret, value))
+
+
 def unstorable(answer: Answer) -> str | None:
     """Why a stored copy would differ from the answer that was judged."""
     try:
         if not is_plain([answer.output, answer.metadata, answer.cost_usd, answer.latency_ms]):
             return "its output, cost or metadata is not plain JSON data"
-        if any_secrets() and scrub(text := to_json(answer)) != text:
-            return "it holds a secret"
+        if any_secrets() and _holds_a_secret(answer):
+            return "it holds a secret, such as the value of a `${DIGLINE_…}` header"
     except RecursionError:
         return "it is nested too deeply"
     return None

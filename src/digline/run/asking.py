@@ -11,14 +11,15 @@ from digline.core.errors import CallError
 from digline.core.fields import is_number
 from digline.core.values import Message
 from digline.core.wording import described
-from digline.run.answers import Answer, held
+from digline.run.answers import EARLIER_CONTEXT, Answer, held
 from digline.run.calls import Breaker, Callee, Caller
 from digline.run.case import Case, at_turn
+from digline.run.copies import detached
 from digline.run.deadline import blame, within
 from digline.run.response import Response, reported
 from digline.run.target import BuiltInTarget, Target, is_async
 
-_LISTS_OVER_TURNS = ("tools", "tool_calls", "context")
+_LISTS_OVER_TURNS = ("tools", "tool_calls")
 
 
 class Asker:
@@ -36,7 +37,7 @@ class Asker:
         if self._preflight_due:
             self._preflight(caller.timeout)
         if not case.turns:
-            return self._call(caller, case, sample, fixtures)
+            return self._call(caller, at_turn(case, ()), sample, fixtures)
         history: list[Message] = []
         answers = []
         for turn in case.turns:
@@ -71,9 +72,9 @@ class Asker:
             cost_usd=response.cost_usd,
             latency_ms=latency,
             usage=response.usage,
-            metadata=reported(response),
+            metadata=detached(reported(response)),
             in_flight=returned.in_flight,
-            **held(response.output),
+            **held(detached(response.output)),
         )
 
 
@@ -94,13 +95,18 @@ def _reply_text(answer: Answer, turn: int) -> str:
 
 
 def _joined(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer:
-    """The last reply, with the whole conversation's cost, time, tool calls and passages."""
+    """The last reply, with the whole conversation's cost, time and tool calls."""
     metadata = {key: value for key, value in turns[-1].metadata.items() if key not in _LISTS_OVER_TURNS}
     for key in _LISTS_OVER_TURNS:
         lists: list[Any] = [turn.metadata.get(key) for turn in turns]
         # One silent turn makes the whole unknown: absent is not empty.
-        if all(isinstance(each, list | tuple) for each in lists):
+        if all(isinstance(each, list | tuple) for each in lists) and not any(map(_hides_a_call, turns)):
             metadata[key] = [item for each in lists for item in each]
+    # A ranking belongs to one query, so `context` stays the last turn's; judges are given these too.
+    if earlier := [
+        turn.metadata["context"] for turn in turns[:-1] if isinstance(turn.metadata.get("context"), list)
+    ]:
+        metadata[EARLIER_CONTEXT] = [passage for passages in earlier for passage in passages]
     usages = [turn.usage for turn in turns]
     return replace(
         turns[-1],
@@ -112,6 +118,10 @@ def _joined(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer:
         conversation=history,
         in_flight=max(turn.in_flight for turn in turns),
     )
+
+
+def _hides_a_call(turn: Answer) -> bool:
+    return turn.metadata.get("finish") == "tool_use" and not turn.metadata.get("tools")
 
 
 def _total(amounts: Sequence[Any]) -> Any:

@@ -13,11 +13,15 @@ from digline.core.values import Usage
 from digline.core.wording import shortened
 from digline.run.answers import Books
 from digline.run.deadline import blame, within
-from digline.run.pool import Pool
+from digline.run.pool import Abandoned, Pool
 from digline.run.results import Bill, Spend
 from digline.run.secrets import scrub
 
 _FAILURES_BEFORE_STOPPING = 3
+
+
+class NotAsked(CallError):
+    """A spend cap has been reached."""
 
 
 class Outage(CallError):
@@ -25,7 +29,7 @@ class Outage(CallError):
 
     def __init__(self, cause: str) -> None:
         first_words = re.split(r"[.:;] |\n", scrub(cause), maxsplit=1)[0].rstrip(".")
-        super().__init__(f"{shortened(first_words, 140)} (see the digline summary)")
+        super().__init__(f"{shortened(first_words, 140)} (the summary gives the cause in full)")
         self.cause = cause
 
 
@@ -66,14 +70,17 @@ class Caller:
     pool: Pool
     books: Books
     timeout: float
+    wanted: Callable[[], bool]
 
     def call(self, callee: Callee, call: Callable[[], Any]) -> Returned:
         """Raises `CallError` for every failure but an interrupt."""
         with self.pool.slot():
+            if not self.wanted():
+                raise Abandoned
             if callee.breaker.cause:
                 raise Outage(callee.breaker.cause)
             if refusal := self.books.admit():
-                raise CallError(refusal)
+                raise NotAsked(refusal)
             in_flight, started = self.pool.in_flight, time.perf_counter()
             try:
                 value = within(self.timeout, call, blocking=callee.blocking)

@@ -1,7 +1,7 @@
 """One question put to the system under test."""
 
 import contextlib
-import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any
@@ -11,8 +11,15 @@ from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import Mismatch, Share, Takes, Text, conform, is_number, only
 from digline.core.values import Label, Message, output_kind
 from digline.core.wording import described
+from digline.run.copies import detached
 
-_NOT_REASONS = {"", "false", "true", "no", "yes", "0", "1"}
+# What people and spreadsheets write in a cell for "yes", "no" or "nothing".
+_NOT_A_REASON = re.compile(
+    r"true|false|yes|no|on|off|none|null|nil|nan|n/?a|vero|falso|wahr|falsch|vrai|faux|.?|[\W\d]+"
+)
+
+
+_MAY_BE_MUTABLE = ("vars", "expected", "metadata")
 
 
 def _read_id(value: object) -> str:
@@ -25,7 +32,7 @@ def _read_id(value: object) -> str:
 
 def _is_reason(value: object) -> bool:
     # "false" would read as a reason and silently set the case aside.
-    return isinstance(value, str) and value.strip().lower() not in _NOT_REASONS
+    return isinstance(value, str) and not _NOT_A_REASON.fullmatch(value.strip().lower())
 
 
 def _read_check(value: object) -> AssertionBase:
@@ -116,7 +123,10 @@ class Case:
 
 
 def at_turn(case: Case, history: Sequence[Message]) -> Case:
-    """The case as the target sees it for one turn."""
-    seen = copy.copy(case)
+    """The case as the target sees it for one call: its own copy, so that it cannot change the question."""
+    seen = object.__new__(Case)
+    for name in Case.__slots__:
+        value = getattr(case, name)
+        object.__setattr__(seen, name, detached(value) if name in _MAY_BE_MUTABLE else value)
     object.__setattr__(seen, "history", tuple(history))
     return seen

@@ -138,7 +138,14 @@ def _without_problems(suite: Suite) -> Iterator[Problem]:
                 unknown.setdefault(name, []).append(case.id)
     for name, ids in unknown.items():
         message = f"`without` in {_cases(ids)} names `{name}`, which is not a per-case check of the suite."
-        yield Problem(f"{message} {suggestion(name, names)}", "cases")
+        twin = name.rpartition("-")[0] in names
+        advice = "To leave out one of two checks of a name, give it its own `name`." if twin else None
+        yield Problem(f"{message} {advice or suggestion(name, names)}", "cases")
+    for name in names:
+        if suite.cases and all(name in case.without for case in suite.cases):
+            yield Problem(
+                f"every case is `without` `{name}`, so it would never run. Remove the check.", "assertions"
+            )
 
 
 def _case_problems(suite: Suite) -> Iterator[Problem]:

@@ -96,19 +96,14 @@ def evidence_of(
 def _shown(answer: Answer, masker: Masker) -> Shown:
     if answer.error is not None:
         return Shown()
-    said = answer.metadata
+    said, passages = answer.metadata, answer.passages
     return Shown(
         text=masker.value(answer.conversation or answer.value),
         tool_calls=masker.calls(said.get("tool_calls", said.get("tools"))),
-        passages=_passages(said.get("context"), masker),
+        passages=None if passages is None else tuple(_passage(each, masker) for each in passages),
         finish=masker.optional(said.get("finish")),
     )
 
 
-def _passages(passages: object, masker: Masker) -> tuple[Passage, ...] | None:
-    if not isinstance(passages, list | tuple):
-        return None
-    tables = [each for each in passages if isinstance(each, Mapping)]
-    return tuple(
-        Passage(masker.optional(each.get("id")), masker.optional(each.get("text"))) for each in tables
-    )
+def _passage(passage: Mapping[str, Any], masker: Masker) -> Passage:
+    return Passage(masker.optional(passage.get("id")), masker.optional(passage.get("text")))

@@ -12,7 +12,7 @@ from digline.core.identity import unwrapped
 from digline.core.verdict import Verdict, at_least
 from digline.run.answers import Answer, Books, Reply, Stored, held, unstorable
 from digline.run.asking import Asker
-from digline.run.calls import Breaker, Caller, Outage
+from digline.run.calls import Breaker, Caller, NotAsked, Outage
 from digline.run.case import Case
 from digline.run.evidence import Masker, evidence_of
 from digline.run.judging import CaseScope, inputs_of, judge_answer
@@ -41,6 +41,8 @@ class Job:
     fixtures: Mapping[str, object] = field(default_factory=dict)
     stored: Stored = field(default_factory=Stored)
     captured: Callable[[], Mapping[str, str]] = dict
+    wanted: Callable[[], bool] = lambda: True
+    """Asked before each call. On False, `examine` raises `Abandoned`."""
 
 
 class Examiner:
@@ -58,7 +60,7 @@ class Examiner:
     def examine(self, job: Job, pool: Pool) -> CaseResult:
         token = STOP.set(pool.stop)
         try:
-            return _Examination(self, job, Caller(pool, self.books, self.suite.timeout)).result()
+            return _Examination(self, job, Caller(pool, self.books, self.suite.timeout, job.wanted)).result()
         finally:
             STOP.reset(token)
 
@@ -134,17 +136,20 @@ class _Examination:
             return stored
         if missing := self._job.stored.instead_of_asking:
             return Answer(self._case.id, sample, error=missing)
-        answer = self._ask(sample)
-        self._keep(answer)
-        return answer
+        return self._ask(sample)
 
     def _ask(self, sample: int) -> Answer:
         try:
-            return self._examiner.asker.ask(self._scope.caller, self._case, sample, self._job.fixtures)
+            answer = self._examiner.asker.ask(self._scope.caller, self._case, sample, self._job.fixtures)
+        except NotAsked as refusal:
+            self._replayable = False  # Not kept, so that it hides no earlier answer from a replay.
+            return Answer(self._case.id, sample, error=str(refusal))
         except CallError as error:
             if isinstance(error, Outage):
                 self._scope.causes.append(error.cause)
-            return Answer(self._case.id, sample, error=str(error))
+            answer = Answer(self._case.id, sample, error=str(error))
+        self._keep(answer)
+        return answer
 
     def _keep(self, answer: Answer) -> None:
         problem = "the call failed" if answer.error is not None else unstorable(answer)

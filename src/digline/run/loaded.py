@@ -22,5 +22,7 @@ class LoadedSuite:
     """Keys of `artifacts`."""
     module: ModuleType | None = None
     """Of a Python suite."""
+    cases_file: str | None = None
+    """Of a TOML suite, as written."""
     check_lines: tuple[int, ...] = ()
     """The line in the file, from 1, of each of `suite.assertions` and then of `suite.run_assertions`."""

@@ -16,7 +16,7 @@ _TICK_SECONDS = 0.1
 
 
 class Abandoned(BaseException):
-    """The run was interrupted; unwinds a case without making further calls."""
+    """The run is stopping; unwinds a case without making further calls."""
 
 
 def start_thread(work: Callable[[], object]) -> threading.Thread:

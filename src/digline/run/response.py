@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any
 
+from digline.core.errors import Refusal
 from digline.core.fields import Mismatch, Takes, conform, parameters
 from digline.core.values import Usage
 from digline.run.tool_calls import ToolCall
@@ -43,6 +44,11 @@ class Response:
 
     def __post_init__(self) -> None:
         conform(self, parameters(Response))
+        for key in ("context", "tool_calls"):
+            if key in self.metadata and getattr(self, key) is not None:
+                raise Refusal(
+                    f"`{key}` is given twice, once in `metadata`. Keep the parameter.", subject="Response"
+                )
 
 
 def reported(response: Response) -> dict[str, Any]:

@@ -84,6 +84,10 @@ class CaseResult:
     replayable: bool = True
     """Every answer could be stored just as it was judged."""
 
+    @property
+    def adaptive(self) -> bool:
+        return any(measure.adaptive for measure in self.measures.values())
+
 
 @dataclass(slots=True)
 class Bill:

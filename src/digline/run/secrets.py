@@ -1,9 +1,12 @@
 """Values that must reach no output or stored file, even when the application echoes them."""
 
 import json
+import re
 from urllib.parse import quote
 
 MASK = "[secret]"
+
+_SHORT = 8
 
 # Process-wide on purpose: a secret that one suite sent may come back in another suite's answer.
 _known: tuple[str, ...] = ()
@@ -25,5 +28,11 @@ def any_secrets() -> bool:
 def scrub(text: str) -> str:
     """Call it before shortening a text: half a secret is no longer recognised."""
     for secret in _known:
-        text = text.replace(secret, MASK)
+        if secret in text:
+            text = text.replace(secret, MASK) if len(secret) >= _SHORT else _as_a_word(secret).sub(MASK, text)
     return text
+
+
+def _as_a_word(secret: str) -> re.Pattern[str]:
+    # A header such as `en` would otherwise be found in half the words of every answer.
+    return re.compile(rf"(?:(?<![^\W_])|(?<=\\[nrt])){re.escape(secret)}(?![^\W_])")

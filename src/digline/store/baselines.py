@@ -11,9 +11,10 @@ from digline.baseline_owner import baselines_of
 from digline.core.errors import Refusal
 from digline.gate.baseline import Baseline, Reference
 from digline.gate.rules import Heading
+from digline.run.files import shown
 from digline.run.plain import Malformed
 from digline.store.baseline_format import NewerFormat, baseline_bytes, read_baseline
-from digline.store.places import Places, shown
+from digline.store.places import Places
 
 _LOCK_WAIT_SECONDS = 120
 

@@ -6,16 +6,17 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from digline.run.answers import Answer, Reply, Stored
+from digline.run.files import shown
 from digline.run.plain import to_json
 from digline.run.results import CaseResult, Evidence, numbers_only
-from digline.store.places import Places, shown
-from digline.store.runs import End, Start, run_keys, run_path
+from digline.store.places import Places
+from digline.store.runs import End, Start, run_path
 
 
 class Journal:
     """A disk that fails costs the record and never the run: `problem` then says why. Not thread-safe."""
 
-    def __init__(self, places: Places, start: Start, keep_runs: int) -> None:
+    def __init__(self, places: Places, start: Start) -> None:
         self.problem: str | None = None
         self._path = run_path(places, start.key)
         self._with_text = start.outline.record_responses
@@ -26,8 +27,6 @@ class Journal:
         except OSError as error:
             self._give_up(error)
         self._write("start", start)
-        if self.problem is None:
-            _prune(places, keep_runs)
 
     def answer(self, answer: Answer) -> None:
         if self._with_text:
@@ -78,9 +77,3 @@ def _scores_only(result: CaseResult) -> CaseResult:
         for key, each in result.measures.items()
     }
     return replace(result, measures=measures, evidence=Evidence(), causes=(), replayable=False)
-
-
-def _prune(places: Places, keep: int) -> None:
-    for key in run_keys(places)[keep:]:
-        with contextlib.suppress(OSError):
-            run_path(places, key).unlink()

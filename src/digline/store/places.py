@@ -1,6 +1,5 @@
 """Where a suite's files lie, beside the suite file."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -47,11 +46,3 @@ class Places:
         if not ignore.exists() or not ignore.stat().st_size:
             ignore.write_text("# Written by digline. Runs hold answers, and stay on this machine.\n*\n")
         return self.runs
-
-
-def shown(path: Path) -> str:
-    """A path as the person at the terminal would type it."""
-    try:
-        return Path(os.path.relpath(path)).as_posix()
-    except (OSError, ValueError):
-        return str(path)

@@ -1,13 +1,13 @@
 """Picks the stored answers and judges' replies that a replay or a resumed run may use."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from digline.core.errors import Refusal
 from digline.gate.rules import Outline
 from digline.run.answers import Stored
 from digline.store.places import Places
-from digline.store.runs import Run, find_run, read_run, run_keys, run_path, time_of
+from digline.store.runs import Run, find_run, last_asking_run, run_keys, time_of
 
 _ASK_AGAIN = "Run it without --digline-replay to ask the target."
 
@@ -26,42 +26,61 @@ def for_replay(
     """Each case's newest answers, or those of one run. Raises `Refusal`."""
     if not outline.record_responses:
         raise Refusal(f"this suite sets `record_responses = false`, so no answer is stored. {_ASK_AGAIN}")
-    wanted = set(cases)
-    found: dict[str, Stored] = {}
-    sources: list[str] = []
-    for run in _newest_first(places, key) if wanted else ():
-        here = [case for case in wanted if case not in found and _speaks_of(run, case)]
-        found.update({case: _replayed(run, outline, case, promote) for case in here})
-        sources += [run.start.answered] if here else []
-        if len(found) == len(wanted):
-            break
+    wanted = list(cases)
+    newest = _newest(places, wanted, key) if wanted else {}
     where = "no stored run has" if key is None else f"run {key} does not have"
     absent = Stored(instead_of_asking=f"{where} an answer for this case. {_ASK_AGAIN}")
+    stored = {
+        case: _replayed(newest[case], outline, case, promote) if case in newest else absent for case in wanted
+    }
+    sources = [_answered(run, case) for case, run in newest.items()]
     note = f"This is a replay{_of_when(sources)}; the target is not called."
-    return Reuse({case: found.get(case, absent) for case in wanted}, min(sources, default=None), note)
+    return Reuse(stored, min(sources, default=None), note)
 
 
-def for_resume(places: Places, outline: Outline) -> Reuse:
+def for_resume(
+    places: Places, outline: Outline, needs: Mapping[str, Sequence[str]], *, promote: bool
+) -> Reuse:
     """All that the last run got and that still holds. Raises `Refusal`."""
-    if not run_keys(places):
+    if (key := last_asking_run(places)) is None:
         return Reuse(note="No run is stored to resume, so every case is asked.")
-    run = find_run(places, "latest")
+    run = find_run(places, key)
+    # Reusing a finished run would keep a job green whatever the application does.
+    if run.end and not run.end.resumable and all(run.has(case, keys) for case, keys in needs.items()):
+        return Reuse(note="The last run was finished, with no error, so every case is asked afresh.")
     cases = {
         case: _usable(run, case, every_judge=True)
         for case in outline.rules.cases
-        if _speaks_of(run, case) and not _what_changed(run, outline, case)
+        if _speaks_of(run, case)
+        and not _what_changed(run, outline, case)
+        and not (promote and _was_adaptive(run, case))
     }
     if not cases:
-        return Reuse(
-            note=f"The last run ({run.key}) holds no answer that still applies, so every case is asked."
-        )
-    return Reuse(cases, run.start.answered, f"This resumes the run of {time_of(run.key)}.")
+        return Reuse(note="The last run holds no answer that still applies, so every case is asked.")
+    return Reuse(cases, run.start.answered, f"This resumes a run begun at {time_of(run.start.answered)}.")
 
 
-def _newest_first(places: Places, key: str | None) -> Iterator[Run]:
-    yield find_run(places, key or "latest")
-    if key is None:
-        yield from (read_run(run_path(places, each)) for each in run_keys(places)[1:])
+def _newest(places: Places, cases: Sequence[str], key: str | None) -> dict[str, Run]:
+    """The run to take each case from. A replay of old answers does not make them new."""
+    newest: dict[str, Run] = {}
+    keys = [key] if key else run_keys(places) or ["latest"]
+    for each in keys:
+        # No run can hold an answer that is newer than itself.
+        open_cases = [case for case in cases if case not in newest or _answered(newest[case], case) < each]
+        if not open_cases:
+            break
+        run = find_run(places, each)
+        for case in open_cases:
+            if _speaks_of(run, case) and (
+                case not in newest or _answered(newest[case], case) < _answered(run, case)
+            ):
+                newest[case] = run
+    return newest
+
+
+def _answered(run: Run, case: str) -> str:
+    """The key of the run that last asked this case."""
+    return max((answer.run or run.key for answer in run.answers.get(case, {}).values()), default=run.key)
 
 
 def _speaks_of(run: Run, case: str) -> bool:
@@ -78,8 +97,7 @@ def _of_when(sources: list[str]) -> str:
 def _replayed(run: Run, outline: Outline, case: str, promote: bool) -> Stored:
     if changed := _what_changed(run, outline, case):
         return Stored(instead_of_asking=f"{changed} changed since its answer was stored. {_ASK_AGAIN}")
-    result = run.results.get(case)
-    if promote and result and any(measure.adaptive for measure in result.measures.values()):
+    if promote and _was_adaptive(run, case):
         return Stored(
             instead_of_asking=(
                 f"that run asked again only where a row looked worse, which is no fair baseline. {_ASK_AGAIN}"
@@ -88,15 +106,20 @@ def _replayed(run: Run, outline: Outline, case: str, promote: bool) -> Stored:
     # A promotion accepts what the person saw, so then not even a function judge is asked again.
     usable = _usable(run, case, every_judge=promote)
     errors = [answer.error for answer in run.answers.get(case, {}).values() if answer.error]
-    cause = errors[0] if errors else "the run did not get that far"
+    cause = errors[0] if errors else "that run did not take this sample"
     return Stored(
         usable.answers, usable.replies, f"the stored run has no answer to judge: {cause}. {_ASK_AGAIN}"
     )
 
 
+def _was_adaptive(run: Run, case: str) -> bool:
+    return case in run.results and run.results[case].adaptive
+
+
 def _usable(run: Run, case: str, *, every_judge: bool) -> Stored:
+    answers = run.answers.get(case, {}).values()
     return Stored(
-        tuple(answer for answer in run.answers.get(case, {}).values() if answer.error is None),
+        tuple(replace(answer, run=answer.run or run.key) for answer in answers if answer.error is None),
         tuple(reply for reply in run.replies.get(case, ()) if every_judge or reply.provider),
     )
 

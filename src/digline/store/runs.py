@@ -1,8 +1,10 @@
 """Stored runs: one JSON Lines file each, read back as far as it was written."""
 
+import contextlib
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,9 +13,10 @@ from typing import Any, Literal
 from digline.core.errors import Refusal
 from digline.gate.rules import Outline
 from digline.run.answers import Answer, Reply
+from digline.run.files import shown
 from digline.run.plain import Malformed, read
 from digline.run.results import CaseResult, Spend
-from digline.store.places import Places, shown
+from digline.store.places import Places
 
 FORMAT = 1
 SUFFIX = ".jsonl"
@@ -38,6 +41,8 @@ class Start:
 class End:
     spend: Spend
     interrupted: bool = False
+    resumable: bool = False
+    """This suite, or another of the same session, was cut short or had errors."""
 
 
 @dataclass(slots=True)
@@ -61,15 +66,12 @@ class Run:
     def lacking(self) -> list[str]:
         """The cases that were not run, or not with all their checks."""
         rules = self.outline.rules
-        return [
-            case_id
-            for case_id, case in rules.cases.items()
-            if not case.suspended and not self._has_all(case_id)
-        ]
+        running = (case_id for case_id, case in rules.cases.items() if not case.suspended)
+        return [case for case in running if not self.has(case, [rule.key for rule in rules.checks_of(case)])]
 
-    def _has_all(self, case_id: str) -> bool:
-        measures = self.results[case_id].measures if case_id in self.results else {}
-        return all(rule.key in measures for rule in self.outline.rules.checks_of(case_id))
+    def has(self, case: str, keys: Iterable[str | None]) -> bool:
+        """Whether it ran these checks on this case."""
+        return case in self.results and all(key in self.results[case].measures for key in keys)
 
 
 def new_key(config_hash: str) -> str:
@@ -91,6 +93,30 @@ def run_path(places: Places, key: str) -> Path:
     return places.runs / f"{key}{SUFFIX}"
 
 
+def last_asking_run(places: Places) -> str | None:
+    """The newest run that is not a replay."""
+    return next((key for key in run_keys(places) if not _is_replay(run_path(places, key))), None)
+
+
+def _is_replay(path: Path) -> bool:
+    # The first line may be megabytes long, and names the kind near its start.
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return b'"kind":"replay"' in file.read(120)
+    return False
+
+
+def prune(places: Places, keep: int, *, spare: str | None) -> None:
+    """Delete the oldest runs. Replays are free, so they never push out the last run that was paid for."""
+    keys = run_keys(places)
+    if len(keys) <= keep:
+        return
+    needed = {keys[0], last_asking_run(places), spare}
+    for key in sorted(keys, key=lambda key: key not in needed)[keep:]:
+        if key not in needed:
+            with contextlib.suppress(OSError):
+                run_path(places, key).unlink()
+
+
 def find_run(places: Places, key: str) -> Run:
     """The run with this key, or the `latest`. Raises `Refusal`."""
     keys = run_keys(places)
@@ -99,7 +125,7 @@ def find_run(places: Places, key: str) -> Run:
     if key != "latest" and key not in keys:
         raise Refusal(
             f"no run `{key}` of `{places.name}` in `{places.environment}` is stored. "
-            f"The newest is {keys[0]}; `digline list` shows them all."
+            f"The newest is {keys[0]}; `digline list` shows them all, for one --env at a time."
         )
     return read_run(run_path(places, keys[0] if key == "latest" else key))
 

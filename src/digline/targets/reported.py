@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from digline.core.errors import Refusal
 from digline.core.fields import Mismatch, Takes, is_number, parameters
 from digline.core.values import Message, Usage
-from digline.core.wording import listed, suggestion
+from digline.core.wording import listed, near_miss
 from digline.run.secrets import scrub
 from digline.run.target import CONFIG_KEYS, Scalar
 from digline.run.tool_calls import STATUSES
@@ -48,7 +48,10 @@ def _closed_table(value: object, keys: tuple[str, ...]) -> dict[str, Any]:
     for key in value:
         if key not in keys:
             name = excerpt(str(key), 40)
-            raise Mismatch(f"a table with the unknown key `{name}` ({suggestion(name, keys).rstrip('.')})")
+            # Only a slip of the pen: `total_tokens` is near `output_tokens`, and means something else.
+            close = near_miss(name, keys, cutoff=0.8)
+            advice = f"Did you mean `{close}`?" if close else f"it takes {listed(keys, 20)}"
+            raise Mismatch(f"a table with the unknown key `{name}` ({advice})")
     return dict(value)
 
 

@@ -1,6 +1,5 @@
 """A prompt kept in a file, with `{name}` where a case's variables go."""
 
-import codecs
 import hashlib
 import json
 import os
@@ -11,6 +10,7 @@ from typing import Any
 
 from digline.core.errors import Refusal
 from digline.core.wording import listed
+from digline.run.files import read_text
 from digline.targets.plain import NotPlain, sorted_json
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
@@ -55,16 +55,8 @@ class PromptTemplate(TextTemplate):
 
 
 def _read(path: Path) -> str:
-    try:
-        if not path.is_file():
-            raise Refusal(f"there is no file at {path}. Create it, or correct the path.")
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except OSError as error:
-        raise Refusal(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeError:
-        raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if not text.strip():
+    if not os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises on a name that is too long)
+        raise Refusal(f"there is no file at {path}. Create it, or correct the path.")
+    if not (text := read_text(path)).strip():
         raise Refusal(f"{path} is empty. Write the prompt in it.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text

@@ -78,6 +78,9 @@ def resolved(written: str, place: str) -> str:
         message = f"{place} must come to an http or https URL, not {flaw}. Correct the variable it reads."
         raise CallError(message, systemic=True)
     keep_url_secrets(url)
+    # Whatever its parameter is called, a long value that was kept out of the file is likely a key.
+    for variable in VARIABLE.finditer(written.partition("?")[2]):
+        keep_key(expanded(variable[0], place))
     return url
 
 

@@ -34,7 +34,7 @@ def own_verdict(reply: str, keys: Sequence[str], data: Sequence[str]) -> Verdict
     unwrapped = (_unwrapped(each, keys) for each in _objects(reply))
     verdicts = [_with_numbers(each, keys) for each in unwrapped if any(key in each for key in keys)]
     if not verdicts:
-        raise NoVerdict(f"holds no JSON object with `{keys[0]}`")
+        raise NoVerdict(f"holds no JSON object with `{keys[0]}` in it just once")
     shown = [_unescaped(block) for block in data]
     own = [each for each in verdicts if not any(_is_quoted(each, keys, block) for block in shown)]
     if not own:

@@ -3,7 +3,7 @@ import typing
 
 import pytest
 
-from digline.core import ITALIAN_PII, US_SSN_PII, PiiAbsent, PiiPattern, Refusal
+from digline.core import ITALIAN_PII, US_SSN_PII, EvaluatorInputs, PiiAbsent, PiiPattern, Refusal
 from digline.core.checks import patterns
 from digline.core.checks.pii_patterns import PII_SETS, PiiSet
 from tests.support.verdicts import judged
@@ -132,3 +132,18 @@ def test_bad_choices_are_refused(arguments, cause):
 
 def test_only_text_is_read():
     assert judged(PiiAbsent(), {"to": "kim@example.org"}).status == "error"
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        (r'{"reply": "Card:\n4111 1111 1111 1111"}', r'{"reply": "Card:\n[payment_card]"}'),
+        (r"SSN\t536-90-4399\n", r"SSN\t[us_ssn]\n"),
+        ("536\u201190\u20114399", "[us_ssn]"),
+        ("4111\u20131111\u20131111\u20131111", "[payment_card]"),
+    ],
+)
+def test_json_escapes_and_typographic_dashes_hide_nothing(text, masked):
+    private = PiiAbsent(sets=["payment_card", "us_ssn"])
+    assert private(EvaluatorInputs(text)).status == "fail"
+    assert private.mask(text) == masked

@@ -24,7 +24,9 @@ def _ids(source: Mapping[str, Any], key: str, owner: str) -> set[str]:
         )
     ids = source[key]
     if not isinstance(ids, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in ids):
-        raise CannotJudge(f"`{key}` in {owner} must be a list of ids, each of them text")
+        in_a_cell = isinstance(ids, str) and ids.startswith("[")
+        advice = ". In a CSV file, write it in a `metadata` column, as a JSON object" if in_a_cell else ""
+        raise CannotJudge(f"`{key}` in {owner} must be a list of ids, each of them text{advice}")
     return set(map(normal, ids))
 
 

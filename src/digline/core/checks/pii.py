@@ -1,5 +1,6 @@
 """The check that no personal data is in an answer. It tells how much it found, never what."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -14,6 +15,7 @@ from digline.core.values import TEXT_ONLY, EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.core.wording import listed
 
+_DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
 _UNSCANNED = "[withheld: this text could not be scanned for personal data]"
 
 
@@ -83,7 +85,12 @@ class PiiAbsent(BuiltInCheck):
 
     def _matches(self, text: str) -> list[tuple[int, int, str]]:
         """In order. Matches that overlap are one, of the kind that starts first and runs longest."""
-        every = [(*span, each.name) for each in self.patterns or () for span in _spans(each, text)]
+        every = [
+            (*span, each.name)
+            for reading in dict.fromkeys([text, _plainly(text)])
+            for each in self.patterns or ()
+            for span in _spans(each, reading)
+        ]
         merged: list[tuple[int, int, str]] = []
         for start, end, kind in sorted(every, key=lambda match: (match[0], -match[1])):
             if merged and start < merged[-1][1]:
@@ -91,6 +98,11 @@ class PiiAbsent(BuiltInCheck):
             else:
                 merged.append((start, end, kind))
         return merged
+
+
+def _plainly(text: str) -> str:
+    """Of the same length, but as a reader takes it: JSON's `\\n` ends a word, and any dash is a hyphen."""
+    return re.sub(r"\\[nrt]", "\n\n", text).translate(_DASHES)
 
 
 def _spans(pattern: PiiPattern, text: str) -> list[tuple[int, int]]:

@@ -16,7 +16,7 @@ def called_names(inputs: EvaluatorInputs) -> Names:
     if names is None and calls is None:
         raise CannotJudge(
             "the target did not report which tools it called. Return `Response(tool_calls=...)`, "
-            "or set `tool_calls_path` or `tools_path` on an HTTP target."
+            "or have the HTTP reply hold a list at `tool_calls_path` or `tools_path`."
         )
     from_calls = None if calls is None else _names_of_calls(calls)
     called = _checked_names(from_calls if names is None else names)

@@ -70,7 +70,7 @@ function answerOf(answer, kept) {
 
 function toolCalls(expected, made) {
   const list = (calls) => (calls ? items(calls.map(toolCall)) : h("p.well.muted", "Not reported"));
-  if (!expected) return made && field("Tool calls", list(made));
+  if (!expected) return made?.length ? field("Tool calls", list(made)) : null;
   return sides(field("Expected tool calls", list(expected)), field("Tool calls", list(made)));
 }
 

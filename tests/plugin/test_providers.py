@@ -1,0 +1,56 @@
+"""Provider targets and judges through pytest, with the real SDKs on a loopback server."""
+
+import pytest
+
+from tests.support.models import ModelServer, stay_on_loopback
+from tests.support.server import Reply
+
+SUITE = """
+    [suite]
+    tenant = "acme"
+    environment = "dev"
+    name = "desk"
+    cases = "cases.csv"
+
+    [target]
+    type = "provider"
+    provider = "bedrock/global.anthropic.claude-haiku-4-5-20251001-v1:0"
+    prompt_file = "prompt.md"
+
+    [[assertions]]
+    type = "llm_rubric"
+    rubric = "Is it civil?"
+    judge = "openai/gpt-5.6-sol"
+    threshold = 0.5
+    tolerance = 0.1
+"""
+
+
+@pytest.fixture
+def models(project, monkeypatch):
+    stay_on_loopback(monkeypatch)
+    project.write("suite.toml", SUITE)
+    project.write("cases.csv", "id,name\na,Ada\nb,Bo\n")
+    project.write("prompt.md", "Greet {name}.")
+    with ModelServer(
+        lambda asked: '{"reason": "civil", "score": 1}' if asked.protocol == "chat" else "Hi"
+    ) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+def test_a_judge_with_no_key_counts_no_call_and_resume_pays_only_for_it(project, models, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delenv("OPENAI_API_KEY")
+        ran = project.run()
+    assert len(ran.rows("error")) == 2
+    assert "OPENAI_API_KEY" in ran.text
+    assert "judge call," not in ran.text and "judge calls," not in ran.text
+    assert project.run("--digline-resume").status == project.run("--digline-replay").status == 0
+    assert [asked.protocol for asked in models.asked] == ["bedrock"] * 2 + ["chat"] * 2
+
+
+def test_a_bedrock_error_quotes_what_was_really_there(project, models):
+    models.script = lambda asked: Reply(b"<html>gateway down</html>", headers={"Content-Type": "text/html"})
+    assert "<html>gateway down</html>" in project.run("suite.toml::a").text

@@ -1,0 +1,43 @@
+"""A report never says "passed" of a run that did not do all that it was asked to."""
+
+import json
+
+from digline.cli import main
+
+
+def verdict(project):
+    return json.loads((project.path / "r.json").read_text())["verdict"]
+
+
+def test_a_selected_suite_that_never_started(project):
+    project.suite(file="one/suite.py")
+    project.suite(file="two/suite.py")
+    project.write("test_between.py", "def test_it(): assert False")
+    project.run("-x", "one", "test_between.py", "two", "--digline-report=r.json")
+    assert verdict(project) == "error"
+
+
+def test_a_suite_that_could_not_be_loaded(project):
+    project.suite(file="one/suite.py")
+    project.suite("Contain('ok')", file="two/suite.py")
+    project.run("--continue-on-collection-errors", "--digline-report=r.json")
+    assert verdict(project) == "error"
+    project.run("one", "--digline-report=r.json")
+    assert verdict(project) == "passed"
+
+
+def test_a_stored_run_that_was_killed(project):
+    project.suite()
+    project.run()
+    (run,) = project.runs()
+    run.write_text("".join(run.read_text().splitlines(keepends=True)[:3]))
+    main(["report", "-o", "r.json"])
+    assert verdict(project) == "error"
+
+
+def test_an_observer_that_raises_costs_no_report(project):
+    project.suite()
+    project.write("conftest.py", "def pytest_digline_run_finished(run):\n    raise KeyError('mine')")
+    assert project.spawn("--junitxml=junit.xml", "--digline-report=r.json").status != 0
+    assert (project.path / "junit.xml").exists()
+    assert verdict(project) == "passed"
