@@ -61,9 +61,25 @@ TABLE = {
     ),
     "graded, promoted 5 times": (World(systems.graded, GRADED, promotions=5), unchanged()),
     "pass rates from 0 to 1, strict": (World(systems.coin, PASS_FAIL, strict=True), unchanged()),
+    "graded, 3 samples": (
+        World(systems.graded, GRADED, samples=3),
+        unchanged(),
+        Line("one case falls by 0.2: its row", 0.2, one_case=True),
+    ),
+    "two scores, 3 samples, 300 cases": (World(systems.two_scores, GRADED, 300, samples=3), unchanged()),
+    "graded, breaking": (
+        World(systems.breaking, GRADED),
+        Line("one case scores 0 on four draws in five: its row", 0.8, one_case=True),
+        Line("one case scores 0 on half its draws: its row", 0.5, one_case=True),
+    ),
     # These strain the assumptions, and have no target: they show where the promise ends.
     "two kinds of answer": (World(systems.two_moods, GRADED), Line("nothing changed")),
     "a few very noisy cases": (World(systems.uneven, GRADED), Line("nothing changed")),
+    "one erratic case": (World(systems.one_erratic, GRADED), Line("nothing changed")),
+    "on the threshold, 3 samples": (
+        World(systems.on_the_threshold, GRADED, samples=3),
+        Line("nothing changed"),
+    ),
     "every case passes 16% of draws": (World(systems.mostly_failing, PASS_FAIL), Line("nothing changed")),
 }
 

@@ -31,6 +31,28 @@ def uneven(rng, index):
     return lambda fall=0.0: _on_the_scale(rng.gauss(0.7 - fall, deviation))
 
 
+def breaking(rng, index):
+    """Graded, but a fall is the share of draws that score 0."""
+    draw = graded(rng, index)
+    return lambda fall=0.0: 0.0 if rng.random() < fall else draw()
+
+
+def one_erratic(rng, index):
+    """Graded, but one case has always scored 0 on half its draws, which its baseline may not show."""
+    draw = breaking(rng, index)
+    return lambda fall=0.0: draw(0.5 if index == 0 else 0.0)
+
+
+def two_scores(rng, index):
+    """A judge that gives 0.8, or 0.9 three times in ten."""
+    return lambda fall=0.0: _on_the_scale((0.9 if rng.random() < 0.3 else 0.8) - fall)
+
+
+def on_the_threshold(rng, index):
+    """Graded scores whose mean is just under the threshold of 0.3."""
+    return lambda fall=0.0: round(rng.gauss(0.29 - fall, 0.05), 3)
+
+
 def _passing(rng, rate):
     return lambda fall=0.0: float(rng.random() < rate - fall)
 

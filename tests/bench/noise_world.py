@@ -47,6 +47,7 @@ class World:
     aggregate: object = None
     promotions: int = 1
     strict: bool = False
+    samples: int = 5
 
     @cached_property
     def outline(self):
@@ -57,8 +58,8 @@ class World:
             "noise",
             [*checks, *([self.aggregate] if self.aggregate else [])],
             [Case(f"case{n}", expected="yes", label="positive") for n in range(self.cases)],
-            samples=5,
-            min_agreement="3/5",
+            samples=self.samples,
+            min_agreement=f"{self.samples // 2 + 1}/{self.samples}",
             false_alarms="1/20",
         )
         return outline_of(LoadedSuite(Path("suite.py"), suite, lambda case: "yes", suite.environment))

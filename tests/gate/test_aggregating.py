@@ -109,6 +109,24 @@ class TestUnderFalseAlarms:
     def test_a_gain_elsewhere_offsets_it(self):
         assert after(self.suite, {"c1": 0}, {"c0": 0}).red == []
 
+    def test_confirmed_cases_count_in_full_though_they_wavered_before(self):
+        suite = labelled(names(20), Accuracy("quality", 0.92, 0.1), counted_only=["quality"], **PROMISED)
+        run = after(suite, dict.fromkeys(names(2), MOSTLY), dict.fromkeys(names(2), 0))
+        assert (run.red, run[ROW].now.score) == ([ROW], 0.9)
+
+    def test_passing_cases_that_pass_more_often_offset_nothing(self):
+        run = after(self.suite, {case: [0, 1] for case in names(19)}, {"c19": 0})
+        assert (run.red, run[ROW].now.score) == ([ROW], 0.95)
+
+    def test_one_lucky_draw_of_a_wavering_failure_offsets_nothing(self):
+        run = after(self.suite, {"c1": [0, 0, 0, 0, 1], "c2": [0, 0, 0, 0, 1]}, {"c0": 0})
+        assert (run.red, run[ROW].now.score) == ([ROW], 0.85)
+
+    def test_a_confirmed_rise_of_the_other_cases_offsets_a_fall_in_a_mean(self):
+        suite = suite_of(names(20), Quality(), Mean("quality", 0.5, 0.01), **PROMISED)
+        baseline = promote(suite, {}, rest=[0.75, 0.85, 0.8])
+        assert Run(suite, {"c0": 0.3}, baseline, rest=0.85).red == ["c0::quality"]
+
     def test_many_bad_first_draws_are_enough(self):
         assert after(self.suite, {}, {case: [0, 0.8] for case in names(6)})[ROW].outcome == "failed"
 

@@ -1,8 +1,9 @@
 import pytest
 
-from digline.core import LatencyBudget
+from digline.core import LatencyBudget, Mean
+from digline.gate.shuffling import Shuffle
 from digline.run import Case, Response
-from tests.support.gating import PROMISED, Run, after, names, promote, suite_of
+from tests.support.gating import PROMISED, Quality, Run, after, names, promote, suite_of
 
 ROW = "@run::drift[quality]"
 SUITE = suite_of(names(20), **PROMISED)
@@ -21,6 +22,17 @@ def test_a_fall_within_every_rows_tolerance_is_seen_over_all_of_them():
 @pytest.mark.parametrize(("now", "change"), [(0.8, "unchanged"), (0.79, "unchanged"), (0.83, "better")])
 def test_a_rise_or_a_fifth_of_the_tolerance_passes(now, change):
     assert Run(SUITE, {}, BASELINE, rest=now).said(ROW) == ("passed", change)
+
+
+def test_the_drift_of_a_counted_only_check_is_shown_and_left_to_its_aggregates():
+    suite = suite_of(names(20), Quality(), Mean("quality", 0.5, 0.1), counted_only=["quality"], **PROMISED)
+    run = Run(suite, {}, promote(suite, {}), rest=0.77)
+    assert (run.red, run.said(ROW)) == ([], ("passed", "worse"))
+
+
+def test_draws_that_differ_only_by_float_error_are_no_change():
+    shuffle = Shuffle([(1, 0.3, [0.1 + 0.2] * 5)] * 20)
+    assert (shuffle.change, shuffle.chance) == (0, 1)
 
 
 def test_one_case_is_no_drift():

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from digline.core import EMAIL_PII, CostBudget, JudgeReply, LlmRubric, PiiAbsent, Repeated
+from digline.core import EMAIL_PII, CostBudget, JudgeReply, LatencyBudget, LlmRubric, PiiAbsent, Repeated
 from digline.gate.baseline import Reference
 from digline.gate.gate import Gate
 from digline.run import Calibration, Case, Response
@@ -32,7 +32,7 @@ def test_an_unchanged_run_asks_each_case_once():
 def test_a_suspect_is_let_go_as_soon_as_its_mean_is_back_and_is_a_dip():
     run = changed([0.6, 0.9, 0.0])
     assert (run.said("c0"), run["c0"].now.samples, run.calls["c0"]) == (("passed", "dip"), (0.6, 0.9), 2)
-    assert run["c0"].why == "looked worse, but 2 draws did not confirm it: 0.75 against 0.80"
+    assert run["c0"].why == "0.75 (was 0.80) as the mean of 2 draws; lowest 0.60"
 
 
 def test_a_confirmed_fall_shows_both_sides_and_the_interval():
@@ -51,16 +51,77 @@ def test_a_fall_that_cannot_be_confirmed_is_not_paid_for_in_full():
 def test_a_row_near_its_threshold_may_cross_it_by_chance():
     run = changed([0.48, 0.5] * 8, before=[0.48, 0.54, 0.5, 0.53, 0.5])
     assert (run["c0"].now.status, run.said("c0")) == ("fail", ("passed", "dip"))
+    assert run["c0"].why.endswith("lowest 0.48; under the threshold of 0.50")
 
 
 @pytest.mark.parametrize(
-    ("before", "now"), [([1, 1, 1, 0, 0], [0]), ([0.4, 0.6, 0.5], [0.49, 0.45] * 8), (0.9, [0.8])]
+    ("before", "now"), [([1, 1, 1, 0, 0], [0]), ([0.4, 0.6, 0.5], [0.49, 0.45] * 8), (0.9, [0.75])]
 )
 def test_failing_every_draw_or_a_steady_fall_is_red_however_large_the_suite(before, now):
     run = changed(now, before)
     gate = among(20_000, run)
     assert gate.wanted("c0", KEY, run["c0"].now.samples[:10]) == 15
     assert gate.case_row("c0", run.rules.checks[0], run["c0"].now).outcome == "failed"
+
+
+@pytest.mark.parametrize(("rest", "outcome"), [(0.8, "failed"), ([0.8, 0.9, 0.8], "passed")])
+def test_one_constant_after_another_is_noise_where_other_cases_give_both(rest, outcome):
+    suite = suite_of(names(100), samples=3, min_agreement="2/3", false_alarms="1/20")
+    assert Run(suite, {}, promote(suite, {"c0": 0.9}, rest=rest))["c0"].outcome == outcome
+
+
+class TestAFallInSomeDraws:
+    suite = suite_of(names(100), **PROMISED)
+    mostly_zero = (0, 0, 0, 0, 0.8) * 3
+
+    @pytest.mark.parametrize("before", [0.8, WOBBLY])
+    def test_it_is_red_when_no_case_of_the_baseline_varies_so_widely(self, before):
+        assert changed(list(self.mostly_zero), before, self.suite).red == ["c0::quality"]
+
+    def test_it_is_a_dip_when_most_cases_do(self):
+        baseline = promote(self.suite, {"c0": 0.8}, rest=[0, 0.8])
+        assert Run(self.suite, {"c0": list(self.mostly_zero)}, baseline).said("c0") == ("passed", "dip")
+
+    def test_costs_far_over_the_cap_do_not_hide_in_their_own_variance(self):
+        def costs(*each):
+            return [Response("ok", cost_usd=usd) for usd in each]
+
+        suite, usual = suite_of(names(50), CostBudget(0.01, 0.05), **PROMISED), costs(0.003, 0.005, 0.004)
+        now = {"c0": costs(0.6, 0.003, 0.9, 0.004, 0.7) * 3}
+        assert Run(suite, now, promote(suite, {}, rest=usual), rest=usual).red == ["c0::cost_budget"]
+
+    def test_a_known_failure_that_collapses_is_red(self):
+        run = after(self.suite_at_one(), {"c0": [1, 1, 0, 1]}, {"c0": 0}, rest=1)
+        assert (run.red, run.calls["c0"]) == (["c0::quality"], 15)
+
+    def test_a_row_that_was_not_asked_again_says_so(self):
+        run = after(self.suite_at_one(), {}, {"c0": 0}, rest=[1, 1, 0, 1])
+        assert (run.said("c0"), run.calls["c0"]) == (("xfail", "dip"), 1)
+        assert "on one draw; under the threshold of 1.00; not asked again" in run["c0"].why
+
+    def suite_at_one(self):
+        return suite_of(names(100), Quality(threshold=1), **PROMISED)
+
+
+@pytest.mark.parametrize(
+    ("check", "field", "unit", "why", "rise"),
+    [
+        (CostBudget(1, 0.05), "cost_usd", 1, "$0.65 (was $0.50) {}; highest $1.10; {} $1.00", "$0.12"),
+        (
+            LatencyBudget(1000, 0.05),
+            "latency_ms",
+            1000,
+            "650 ms (was 500 ms) {}; highest 1,100 ms; {} 1,000 ms",
+            "120 ms",
+        ),
+    ],
+)
+def test_a_budgets_dip_and_note_are_in_its_own_unit_and_own_up_to_the_cap(check, field, unit, why, rise):
+    before, now = ({"a": [Response("ok", **{field: n * unit}) for n in each]} for each in ([0.5], [1.1, 0.2]))
+    run = after(suite_of("a", check, **PROMISED), before, now)
+    assert run[f"a::{check.name}"].why == why.format("as the mean of 2 draws", "1 draw over the cap of")
+    assert f"a rise of about {rise} in every answer of one case" in run.gate.notes[0]
+    assert run.gate.notes[0].endswith("over the cap can pass.")
 
 
 def test_a_larger_suite_needs_more_evidence():
@@ -105,7 +166,8 @@ def test_one_good_draw_is_an_improvement_only_if_the_baseline_could_not_give_it(
 
 def test_strict_fails_a_known_failure_only_when_it_is_confirmed_to_pass():
     assert changed([1, 0], before=0, strict=True).red == []
-    assert changed(1, before=[0, 1, 0, 1, 0], strict=True).red == []
+    wavering = promote(SUITE, {}, rest=[0, 1, 0, 1, 0])
+    assert Run(SUITE, {}, wavering, rest=1, strict=True).red == []
     assert changed(1, before=0, strict=True).said("c0") == ("failed", "better")
 
 
@@ -189,7 +251,7 @@ def test_a_judges_votes_on_one_answer_are_no_measure_of_the_targets_noise():
 
 def test_the_notes_say_how_small_a_fall_can_be_detected():
     assert changed(0.8).gate.notes == (
-        "For `quality`, this baseline can detect a fall of about 0.11 in one case, "
+        "For `quality`, this baseline can detect a fall of about 0.11 in every answer of one case, "
         "and a fall of about 0.04 in the mean of all 20.",
     )
     assert Run(SUITE, {}).gate.notes == after(suite_of(), {}, {}).gate.notes == ()
@@ -199,5 +261,5 @@ def test_the_note_on_a_pass_fail_check_gives_the_very_count_that_is_red():
     def passing(count):
         return after(SUITE, {"c1": [0, 1]}, {"c0": [0] * (15 - count) + [1]}, rest=1)
 
-    assert "now passes at most 3 of 15 draws" in passing(0).gate.notes[0]
-    assert (passing(3)["c0"].outcome, passing(4)["c0"].outcome) == ("failed", "passed")
+    assert "now passes at most 5 of 15 draws" in passing(0).gate.notes[0]
+    assert (passing(5)["c0"].outcome, passing(6)["c0"].outcome) == ("failed", "passed")

@@ -83,7 +83,7 @@ def test_an_unchanged_run_asks_once_and_says_what_it_could_detect(run):
         [
             "*8 calls (up to 120 where rows look worse) planned*",
             "  8 calls*",
-            "  For `levenshtein`, this baseline can detect a fall of about 0.10 in one case, and *",
+            "  For `levenshtein`, this baseline can detect a fall of about 0.10 in every answer of one *",
         ]
     )
 
@@ -92,7 +92,9 @@ def test_a_confirmed_fall_is_red_and_a_dip_is_listed(run):
     result = run(mull=[11, 12, 13], skye=[13, 18])
     result.assert_outcomes(failed=1, passed=9)
     result.stdout.fnmatch_lines(["*fell by 0.20*confirmed over 15 draws*"])
-    result.stdout.fnmatch_lines(["  23 calls*", "  1 row dipped*", "    skye::levenshtein  0.775 (was 0.80)"])
+    result.stdout.fnmatch_lines(
+        ["  23 calls*", "  1 row dipped*", "    skye::levenshtein  0.775 (was 0.80) *2 draws; lowest 0.65"]
+    )
 
 
 def test_rows_are_the_same_under_xdist_and_whatever_is_selected(run, pytester):

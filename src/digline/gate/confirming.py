@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from digline.core.wording import counted
 from digline.gate.decide import Movement, Standing, as_its_entry, decide
+from digline.gate.dips import dip_reason
 from digline.gate.noise import mean
-from digline.gate.rows import Row, figure
+from digline.gate.rows import Row
 from digline.gate.trial import Finding, Trial
 from digline.run.results import Measure
 
@@ -26,7 +27,7 @@ def tried_row(row: Row, trial: Trial, now: Measure, standing: Standing) -> Row:
     # Mean against mean, even for a budget: the worst of fifteen draws is not like the worst of five.
     moved = Movement(mean(trial.before) - mean(draws), trial.tolerance)
     if finding == "dip":
-        outcome, change, why = as_its_entry(row.before, _dip(trial, now))
+        outcome, change, why = as_its_entry(row.before, dip_reason(trial, now, row.before))
         return replace(row, outcome=outcome, change=change, why=why, interval=trial.interval(draws))
     if finding == "confirmed":
         outcome, change, why = decide(trial.rule, now, row.before, moved, standing)
@@ -36,10 +37,3 @@ def tried_row(row: Row, trial: Trial, now: Measure, standing: Standing) -> Row:
     if change == "better" and not trial.has_risen(draws):
         change = "within_noise"
     return replace(row, outcome=outcome, change=change, why=why)
-
-
-def _dip(trial: Trial, now: Measure) -> str:
-    draws, then = now.samples, figure(mean(trial.before))
-    if len(draws) == 1:
-        return f"scored {figure(draws[0])} against {then}, which this baseline is too noisy to confirm"
-    return f"looked worse, but {len(draws)} draws did not confirm it: {figure(mean(draws))} against {then}"

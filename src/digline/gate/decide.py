@@ -11,7 +11,7 @@ from digline.run.results import Measure
 
 Decision = tuple[Outcome, Change, str]
 
-_COUNTED_ONLY = "counted only: the aggregates are the gate"
+COUNTED_ONLY = "counted only: the aggregates are the gate"
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ def decide(
         return _calibration(now.score, standing.band, before)
     outcome, change, why = _against_baseline(rule, now, before, moved, standing.canary)
     if standing.counted_only and outcome in ("failed", "xfail"):
-        return "xfail" if now.status == "fail" else "passed", change, _COUNTED_ONLY
+        return "xfail" if now.status == "fail" else "passed", change, COUNTED_ONLY
     if standing.strict and outcome == "passed":
         return _strictly(before, change, standing.counted_only)
     return outcome, change, why

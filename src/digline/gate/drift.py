@@ -8,6 +8,7 @@ from functools import cached_property
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import counted
 from digline.gate.baseline import Entry
+from digline.gate.decide import COUNTED_ONLY
 from digline.gate.noise import Shift, draws_of, mean, variance
 from digline.gate.promise import Promise, answers_of
 from digline.gate.rows import Mover, Row, figure, not_judged
@@ -83,7 +84,10 @@ def drift_row(name: str, rule: CheckRule, measures: Mapping[str, Measure], promi
         return replace(row, change="better")
     cases = counted(len(drift.pairs), "case")
     why = f"the mean over {cases} fell by {figure(-change)}, more than noise explains"
-    return replace(row, outcome="failed", change="worse", why=why, movers=_movers(drift))
+    row = replace(row, change="worse", movers=_movers(drift))
+    if rule.name in promise.rules.counted_only:
+        return replace(row, why=COUNTED_ONLY, details=(why, *row.details))
+    return replace(row, outcome="failed", why=why)
 
 
 def _described(row: Row, drift: Drift) -> Row:

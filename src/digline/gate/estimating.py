@@ -23,7 +23,7 @@ from digline.run.results import Measure
 
 
 def estimated_row(tally: Tally, measures: Mapping[str, Measure], promise: Promise) -> Row:
-    """Red only if the estimate is, and either the first draws or the confirmed rows bear it out."""
+    """Red if the confirmed rows make it so, or if the estimate is and the first draws bear it out."""
     estimate = _Estimate(tally, measures, promise)
     first = tally.measure(estimate.first)
     if row := unscored_row(tally, estimate.first, first):
@@ -32,13 +32,19 @@ def estimated_row(tally: Tally, measures: Mapping[str, Measure], promise: Promis
     settled = estimate.settled_row()
     if (settled.outcome, settled.change) == (row.outcome, row.change):
         return row
+    has_fallen = _has_fallen(row)
+    if _has_fallen(settled) and not has_fallen and (fallen := estimate.fall_not_made_up()):
+        return fallen
     known_failure = row.before is not None and row.before.status == "fail"
     level = promise.run_level / (2 if known_failure else 1)
     row = replace(row, interval=estimate.shuffle.interval(level))
-    has_fallen = row.outcome == "failed" and row.change != "better"
     if estimate.shuffle.chance <= level and has_fallen == (estimate.shuffle.change < 0):
         return row
     return _unconfirmed(row, settled, has_fallen)
+
+
+def _has_fallen(row: Row) -> bool:
+    return row.outcome == "failed" and row.change != "better"
 
 
 def _unconfirmed(row: Row, settled: Row, has_fallen: bool) -> Row:
@@ -89,7 +95,22 @@ class _Estimate:
         return {**self.measures, **{case: self.entries[case] for case in self.findings}}
 
     @cached_property
+    def settled(self) -> Mapping[str, Scored]:
+        """With no case moved but those whose own rows confirm it."""
+        moved = {case: self.measures[case] for case, found in self.findings.items() if found == "confirmed"}
+        return {**self.held, **moved}
+
+    @cached_property
+    def able_to_gain(self) -> list[str]:
+        """The other cases, less those that already count as passes: passing more often adds nothing."""
+        others = (case for case, found in self.findings.items() if found != "confirmed")
+        return [c for c in others if not (self.tally.counts_statuses and self.entries[c].status == "pass")]
+
+    @cached_property
     def shuffle(self) -> Shuffle:
+        return self._shuffle_of(self.findings)
+
+    def _shuffle_of(self, cases: Collection[str]) -> Shuffle:
         weights = self.tally.weights(self.entries)
         return Shuffle(
             (
@@ -97,7 +118,7 @@ class _Estimate:
                 self._counted(self.measures[case].samples[0]),
                 [self._counted(draw) for draw in answers_of(self.entries[case])],
             )
-            for case in sorted(self.findings)
+            for case in sorted(cases)
         )
 
     def projected_row(self, first: Measure) -> Row:
@@ -113,10 +134,26 @@ class _Estimate:
         return replace(row, movers=movers(self.tally, self.entries, self.first))
 
     def settled_row(self) -> Row:
-        """With no case moved but those whose own rows confirm it."""
-        moved = {case: self.measures[case] for case, found in self.findings.items() if found == "confirmed"}
-        settled = {**self.held, **moved}
-        return self._row(self.tally.measure(settled), self.tally.figure(settled, self.entries))
+        return self._row_of(self.settled)
+
+    def fall_not_made_up(self) -> Row | None:
+        """The row that the confirmed falls give, unless gains that are as certain make up for them."""
+        gains = self._shuffle_of(self.able_to_gain)
+        if gains.change > 0 and gains.chance <= self.promise.run_level:
+            return None
+        risen = {case: self.measures[case] for case in self.able_to_gain if self._has_risen(case)}
+        scored = {**self.settled, **risen}
+        row = self._row_of(scored)
+        detail = "each case counts as in the baseline, unless its own draws show that it moved"
+        row = replace(row, details=(*row.details, detail), movers=movers(self.tally, self.entries, scored))
+        return row if _has_fallen(row) else None
+
+    def _has_risen(self, case: str) -> bool:
+        trial = self.promise.trial(case, self.tally.over)
+        return trial is not None and trial.has_risen(self.measures[case].samples)
+
+    def _row_of(self, scored: Mapping[str, Scored]) -> Row:
+        return self._row(self.tally.measure(scored), self.tally.figure(scored, self.entries))
 
     def _row(self, now: Measure, today: float | None) -> Row:
         return judged_row(self.tally, now, today, self.entries, self.promise.baseline, self.promise.strict)
@@ -127,7 +164,13 @@ class _Estimate:
         then = [single for single in singles if single is not None]
         if held is None or first is None or not then:
             return first
-        return round(min(max(held + first - mean(then), 0.0), 1.0), DECIMALS)
+        return round(min(max(held + first - mean(then), 0.0), self._ceiling(cases)), DECIMALS)
+
+    def _ceiling(self, cases: Collection[str]) -> float:
+        """The figure if every case that could have gained, and whose first draw looks it, really has."""
+        gained = (c for c in self.able_to_gain if self.measures[c].samples[0] > self.entries[c].score)
+        best = self.tally.figure({**self.settled, **{case: self.first[case] for case in gained}}, cases)
+        return 1.0 if best is None else best
 
     @cached_property
     def _single_draws(self) -> list[Mapping[str, Measure]]:

@@ -42,13 +42,17 @@ class Promise:
         """By check key."""
         squares: dict[str, float] = defaultdict(float)
         degrees: Counter[str] = Counter()
+        ranges: dict[str, list[float]] = defaultdict(list)
         for case_id in sorted(self.rules.cases):
             for rule in self.rules.checks_of(case_id):
-                if entry := self.entry(case_id, rule):
-                    draws = answers_of(entry)
+                if (entry := self.entry(case_id, rule)) and len(draws := answers_of(entry)) > 1:
                     squares[rule.key] += variance(draws) * (len(draws) - 1)
                     degrees[rule.key] += len(draws) - 1
-        return {key: Pooled(squares[key] / count, count) for key, count in degrees.items() if count}
+                    ranges[rule.key].append(round(max(draws) - min(draws), DECIMALS))
+        return {
+            key: Pooled(squares[key] / count, count, tuple(sorted(ranges[key])))
+            for key, count in degrees.items()
+        }
 
     def entry(self, case_id: str, rule: CheckRule) -> Entry | None:
         case = self.rules.cases[case_id]

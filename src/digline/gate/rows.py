@@ -65,3 +65,11 @@ def figure(value: float) -> str:
     """A score or limit, with as many of its six decimals as it needs."""
     whole, _, decimals = f"{value:.6f}".partition(".")
     return f"{whole}.{decimals.rstrip('0').ljust(2, '0')}"
+
+
+def amount(budget: CheckRule, value: float, digits: int = 3) -> str:
+    """What a budget measures, in its own unit, to so many significant digits."""
+    rounded = float(f"{value:.{digits}g}")
+    if budget.measure == "latency_ms":
+        return f"{rounded:,.10g} ms"
+    return f"${figure(rounded)}"

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from digline.core.wording import counted
 from digline.gate.distributions import bound
 from digline.gate.drift import drift_floor
-from digline.gate.noise import is_pass_fail
+from digline.gate.noise import is_pass_fail, mean
 from digline.gate.promise import Promise, answers_of
+from digline.gate.rows import amount
 from digline.gate.rules import CheckRule
 from digline.gate.shuffling import Shuffle
 from digline.gate.trial import Trial
@@ -22,7 +23,8 @@ def sensitivity_notes(promise: Promise) -> Iterator[str]:
         found = (promise.trial(case, rule) for case in rules.counted(rule.key))
         if not rules.fails_on_sight(rule) and (trials := [trial for trial in found if trial]):
             falls = _in_one(trials) + _in_all(promise, rule, trials)
-            yield f"For `{rule.row}`, this baseline can detect {falls}."
+            caveat = "" if rule.cap is None else " An occasional answer over the cap can pass."
+            yield f"For `{rule.row}`, this baseline can detect {falls}.{caveat}"
     entries = (promise.entry(case, rule) for case in rules.cases for rule in rules.checks_of(case))
     if thin := sum(len(answers_of(entry)) < rules.samples for entry in entries if entry):
         yield (
@@ -37,7 +39,7 @@ def _in_one(trials: Sequence[Trial]) -> str:
         passes = f"at most {most}" if (most := trial.most_passes_confirmed()) else "none"
         return f"a case that always passed and now passes {passes} of {trial.most} draws"
     fall = trial.typical_fall_confirmed(bound(_MISSED))
-    return f"a fall of about {_rough(fall)} in one case" if fall else "any steady fall in one case"
+    return f"{_sized(fall, trials)} in every answer of one case"
 
 
 def _in_all(promise: Promise, rule: CheckRule, trials: Sequence[Trial]) -> str:
@@ -48,8 +50,20 @@ def _in_all(promise: Promise, rule: CheckRule, trials: Sequence[Trial]) -> str:
     error = math.sqrt(trials[0].pooled.variance * (1 + 1 / samples) / cases)
     floor = drift_floor(rule, trials[0].tolerance)
     fall = max(bound(level) * error, floor, fewest / cases if rule.binary else 0) + bound(_MISSED) * error
-    size = f"a fall of about {_rough(fall)}" if fall else "any steady fall"
-    return f", and {size} in the mean of all {cases:,}"
+    return f", and {_sized(fall, trials)} in the mean of all {cases:,}"
+
+
+def _sized(fall: float, trials: Sequence[Trial]) -> str:
+    """A budget's is the rise, in its own unit, that takes so much off its average score."""
+    rule = trials[0].rule
+    if rule.cap is None:
+        return f"a fall of about {_rough(fall)}" if fall else "any steady fall"
+    if not fall:
+        return "any steady rise"
+    score = mean([mean(trial.before) for trial in trials])
+    if fall >= score:
+        return "hardly any rise"
+    return f"a rise of about {amount(rule, rule.cap / (score - fall) - rule.cap / score, digits=2)}"
 
 
 def _chance_of_steady_fall(cases: int, samples: int) -> float:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 
+from digline.core.verdict import DECIMALS
 from digline.gate.distributions import bound, normal_tail
 from digline.gate.noise import Interval, around
 
@@ -24,8 +25,10 @@ class Shuffle:
         """Each case is its weight, today's draw, and the baseline's draws."""
         self.change = 0.0
         self._choices: Counter[tuple[float, ...]] = Counter()
-        for weight, now, before in cases:
-            draws = sorted((now, *before))
+        for weight, today, before in cases:
+            # Draws that differ only by float error are one value.
+            now = round(today, DECIMALS)
+            draws = sorted((now, *(round(draw, DECIMALS) for draw in before)))
             if weight and draws[0] != draws[-1]:
                 centre, scale = sum(draws) / len(draws), weight * len(draws) / len(before)
                 self.change += (now - centre) * scale

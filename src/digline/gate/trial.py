@@ -5,13 +5,13 @@ let go, which spends none of its allowance.
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from digline.core.verdict import at_least
+from digline.core.verdict import DECIMALS, at_least
 from digline.gate.distributions import bound, exact_chance, rate_limits
 from digline.gate.noise import Interval, around, is_pass_fail, mean, variance
 from digline.gate.rules import CheckRule
@@ -23,6 +23,8 @@ DRAWS_PER_SAMPLE = 3
 _POOL_WEIGHT = 4
 # A suspect is let go when it would take this many standard errors of bad luck to confirm it.
 _OUT_OF_REACH = 2.0
+# For each case that is seen to vary widely, as many again may have hidden it in their few draws.
+_CASES_PER_SIGHTING = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,11 @@ class Pooled:
 
     variance: float = 0.0
     degrees: int = 0
+    ranges: tuple[float, ...] = ()
+    """Each case's highest draw less its lowest, in rising order."""
+
+    def cases_spanning(self, gap: float) -> int:
+        return len(self.ranges) - bisect_left(self.ranges, round(gap, DECIMALS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +99,7 @@ class Trial:
         """The most draws that a case that always passed can pass, and still be a confirmed fall."""
         draws = len(self.before)
         chance = partial(exact_chance, draws, draws, now=self.most)
-        return max(bisect_right(range(self.most), self.level, key=chance) - 1, 0)
+        return max(bisect_right(range(self.most), self._level_across(1), key=chance) - 1, 0)
 
     def typical_fall_confirmed(self, luck: float) -> float:
         """For a case as noisy as the check's average, despite so many standard errors of bad luck."""
@@ -117,10 +124,14 @@ class Trial:
         return self._is_outright(draws, side) or self._is_significant(draws, side)
 
     def _is_outright(self, draws: Sequence[float], side: int) -> bool:
-        """What no suite is too large to see: every draw now fails, or a constant became another."""
+        """What no suite is too large to see: every draw now fails, or a constant became another.
+
+        Two constants prove nothing where other cases show that the check wavers by that much.
+        """
         if side < 0 and self.passed and self._all_fail(draws):
             return True
-        return len(set(self.before)) == len(set(draws)) == 1
+        are_constants = len(set(self.before)) == len(set(draws)) == 1
+        return are_constants and not self.pooled.cases_spanning(abs(draws[0] - self.before[0]))
 
     def _all_fail(self, draws: Sequence[float]) -> bool:
         return not at_least(max(draws), self.rule.threshold)
@@ -131,8 +142,28 @@ class Trial:
             # Whatever the two values are, they are a coin, and a t bound would be too eager.
             usual = max(values) if side < 0 else min(values)
             counts = self.before.count(usual), len(self.before), draws.count(usual), len(draws)
-            return exact_chance(*counts) <= self.level
-        return side * (mean(draws) - mean(self.before)) > self._margin(draws, len(draws))
+            return exact_chance(*counts) <= self._level_across(max(values) - min(values))
+        is_past_margin = side * (mean(draws) - mean(self.before)) > self._margin(draws, len(draws))
+        return is_past_margin or self._is_far_out(draws, side)
+
+    def _is_far_out(self, draws: Sequence[float], side: int, left: int = 0) -> bool:
+        """Enough draws lie well beyond all of the baseline's, if the `left` to come do too.
+
+        The t bound misses these when the other draws are as before, since they widen it.
+        """
+        edge, before = max(side * draw for draw in self.before), len(self.before)
+        gaps = sorted((side * draw - edge for draw in draws), reverse=True)
+        for count, gap in enumerate(gaps, 1):
+            if gap <= 0 or (level := self._level_across(gap)) <= self.level:
+                break
+            if exact_chance(before, before, len(draws) - count, len(draws) + left) <= level:
+                return True
+        return False
+
+    def _level_across(self, gap: float) -> float:
+        """Only cases that can vary so widely can do it by chance, so they share the check's allowance."""
+        able = _CASES_PER_SIGHTING * (self.pooled.cases_spanning(gap) + 1)
+        return self.level * max(len(self.pooled.ranges) / able, 1)
 
     def _is_within_reach(self, draws: Sequence[float], side: int) -> bool:
         left = self.most - len(draws)
@@ -142,7 +173,8 @@ class Trial:
             return self._is_significant([*draws, *[float(side > 0)] * left], side)
         spread, _ = self._spread(draws)
         luck = _OUT_OF_REACH * math.sqrt(spread * left / (len(draws) * self.most))
-        return side * (mean(draws) - mean(self.before)) + luck > self._margin(draws, self.most)
+        may_pass_margin = side * (mean(draws) - mean(self.before)) + luck > self._margin(draws, self.most)
+        return may_pass_margin or self._is_far_out(draws, side, left)
 
     def _margin(self, draws: Sequence[float], count: int) -> float:
         """The t bound on the difference of means, once there are `count` draws like these."""
