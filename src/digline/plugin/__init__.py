@@ -30,6 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+    _prepare_to_import(config)
     from digline.plugin.controller import Controller
 
     config.pluginmanager.register(Controller(config), "digline-controller")
@@ -57,10 +58,17 @@ def _is_ours(path: Path, parent: pytest.Collector) -> bool:
     by_setting = any(path.match(pattern) for pattern in parent.config.stash[options.SETTINGS].files)
     if not (by_name or by_setting or parent.session.isinitpath(path)):
         return False
+    _prepare_to_import(parent.config)
     from digline.baseline_owner import baselines_of
     from digline.load.recognise import looks_like_suite
 
     return looks_like_suite(path) or any(baselines_of(path))
+
+
+def _prepare_to_import(config: pytest.Config) -> None:
+    from digline.plugin.private import stop_rewriting_our_modules
+
+    stop_rewriting_our_modules(config)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,11 @@ from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 
+def stop_rewriting_our_modules(config: pytest.Config) -> None:
+    """pytest rewrites the asserts of a plugin's whole package: seconds, where bytecode is not cached."""
+    getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("digline")
+
+
 def fixture_info(item: pytest.Function) -> Any:
     """Every row of a suite needs the same fixtures, so they are looked up once and shared."""
     return item._fixtureinfo
