@@ -41,3 +41,10 @@ def test_an_observer_that_raises_costs_no_report(project):
     assert project.spawn("--junitxml=junit.xml", "--digline-report=r.json").status != 0
     assert (project.path / "junit.xml").exists()
     assert verdict(project) == "passed"
+
+
+def test_a_report_that_cannot_be_written_fails_the_run(project):
+    project.suite()
+    ran = project.run("--digline-report=pytest.ini/r.md")
+    assert ran.status == 1
+    assert "a file stands where a folder is needed" in ran.text

@@ -9,7 +9,7 @@ from digline.cli.subject import Subject
 from digline.core.errors import Refusal
 from digline.gate.gate import Mode
 from digline.report.formats import SUFFIXES, render
-from digline.run.files import shown
+from digline.run.files import shown, write_text
 from digline.store.runs import find_run
 
 
@@ -32,11 +32,5 @@ def view(arguments: argparse.Namespace) -> int:
 
 def _write(subject: Subject, arguments: argparse.Namespace, path: Path) -> None:
     comparison = subject.comparison(find_run(subject.places, arguments.run), subject.reference, Mode())
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(render([comparison], path.suffix, redact=arguments.redact).encode())
-    except OSError as error:
-        raise Refusal(
-            f"{shown(path)} cannot be written: {error.strerror or error}. Choose another place."
-        ) from None
+    write_text(path, render([comparison], path.suffix, redact=arguments.redact))
     say(shown(path))

@@ -3,12 +3,12 @@
 import argparse
 import shlex
 from importlib.resources import files
-from pathlib import Path
 
 from digline.cli.printing import say, say_json
 from digline.core.errors import Refusal
 from digline.core.wording import listed
 from digline.load.schema import cases_schema, suite_schema
+from digline.run.files import write_text
 
 _NEXT = """\
 Wrote {written}.
@@ -36,27 +36,16 @@ def schema(arguments: argparse.Namespace) -> int:
 def init(arguments: argparse.Namespace) -> int:
     form, folder = "toml" if arguments.toml else "python", arguments.folder
     templates = sorted((files("digline.cli") / "templates" / form).iterdir(), key=lambda each: each.name)
-    contents = {folder / each.name.removesuffix(".in"): each.read_bytes() for each in templates}
+    contents = {folder / each.name.removesuffix(".in"): each.read_text("utf-8") for each in templates}
     # The other form's suite file would share this one's baseline.
     wanted = dict.fromkeys([*contents, folder / "suite.py", folder / "suite.toml"])
     if taken := [path for path in wanted if path.exists() or path.is_symlink()]:
         raise Refusal(f"nothing was written, so as not to overwrite {listed(taken)}. Name another folder.")
-    _write_new(contents)
+    for path, text in contents.items():
+        write_text(path, text)
     say(
         _NEXT.format(
             written=", ".join(map(str, contents)), folder=shlex.quote(str(folder)), edit=_EDITS[form]
         )
     )
     return 0
-
-
-def _write_new(contents: dict[Path, bytes]) -> None:
-    for path, data in contents.items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as stream:
-                stream.write(data)
-        except OSError as error:
-            raise Refusal(
-                f"{path} cannot be written: {error.strerror or error}. Name another folder."
-            ) from None

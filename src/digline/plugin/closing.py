@@ -25,7 +25,7 @@ class Closed:
     remarks: tuple[str, ...]
     """For the terminal alone."""
     failed: bool
-    """A promotion could not be written."""
+    """A promotion was not written."""
     started: bool
 
 
@@ -42,14 +42,14 @@ def _close(record: Record, session_interrupted: bool, resumable: bool) -> Closed
     rows = _in_declared_order(record)
     interrupted = len(rows) < record.plan.rows or (session_interrupted and record.plan.mode.promote)
     _close_journal(record, rows, End(record.spend, interrupted, resumable))
-    remarks, failed = list(_remarks(record)), False
+    remarks, failed = list(_remarks(record)), record.plan.mode.promote and interrupted
     if record.plan.mode.promote:
         try:
             remarks.append(_promote(record, rows, interrupted))
         except Refusal as refusal:
             remarks.append(f"Nothing was promoted: {refusal}")
             failed = True
-        if failed or interrupted:
+        if failed:
             rows = [replace(row, accepted=False) for row in rows]
     comparison = _comparison(record, rows)
     if interrupted:

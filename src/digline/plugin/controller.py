@@ -65,5 +65,7 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
-        if self._conclusion:
-            self._conclusion.claim_crash(report)
+        if self._keeper:
+            from digline.plugin.tags import claim_crash
+
+            claim_crash(report, self._keeper.records)

@@ -29,6 +29,8 @@ class Keeper:
         """Red rows known so far, reported or not, and other tests' failures: what `-x` counts."""
         self.cut_short = False
         self.closed = False
+        self.dry: bool = config.option.collectonly or config.option.setuponly
+        """No case will be run, and nothing written."""
         self._most_failures = most_failures(config)
         self.on_progress: Callable[[Record], None] = lambda record: None
         self._numbers: dict[tuple[str, str], int] = {}
@@ -43,8 +45,7 @@ class Keeper:
             self.refuse(stale)
         with self.lock:
             if name not in self._numbers:
-                dry = option.collectonly or option.setuponly
-                self.records.append(Record(plan, self._config.rootpath, self._settings, dry=dry))
+                self.records.append(Record(plan, self._config.rootpath, self._settings, dry=self.dry))
                 self._numbers[name] = len(self.records) - 1
             record = self.records[self._numbers[name]]
         if plan.outline != record.plan.outline:

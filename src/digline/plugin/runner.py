@@ -15,16 +15,16 @@ from digline.core.errors import explain
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
 from digline.plugin import capture, private
+from digline.plugin.books import SuiteBooks
 from digline.plugin.keeper import Keeper
 from digline.plugin.messages import Grant, Opening, Plan
 from digline.plugin.options import SETTINGS
 from digline.plugin.pace import Pace
-from digline.run.answers import Answer, Reply
 from digline.run.coherence import checks_for
 from digline.run.examiner import Examiner, Job
 from digline.run.loaded import LoadedSuite
 from digline.run.pool import Abandoned, Pool
-from digline.run.results import CaseResult, Spend
+from digline.run.results import CaseResult
 
 _POLL_SECONDS = 0.02
 _LOOK_AHEAD = 64
@@ -34,27 +34,6 @@ Fixtures = Mapping[str, object]
 
 class Stopping(Exception):
     """The case will not be asked, because `-x` or `--maxfail` has been met on another worker."""
-
-
-@dataclass
-class _Books:
-    keeper: Keeper
-    suite: int
-    capped: bool
-    calls_ended: int = 0
-
-    def admit(self) -> str | None:
-        return self.keeper.admit() if self.capped else None
-
-    def charge(self, spend: Spend) -> None:
-        self.calls_ended += 1
-        self.keeper.charge(self.suite, spend)
-
-    def keep_answer(self, answer: Answer) -> None:
-        self.keeper.keep_answer(self.suite, answer)
-
-    def keep_reply(self, reply: Reply) -> None:
-        self.keeper.keep_reply(self.suite, reply)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +70,7 @@ class Runner:
         self._order = list(plan.needs)
         self._position = {case: index for index, case in enumerate(self._order)}
         capped = settings.max_calls is not None or settings.max_usd is not None
-        self._books = _Books(post.keeper, self._suite, capped)
+        self._books = SuiteBooks(post.keeper, self._suite, capped)
         self._examiner = Examiner(loaded, self.gate, self._books, needs_cost=settings.max_usd is not None)
         self.masker = self._examiner.masker
         self._pool = Pool(pace.width)

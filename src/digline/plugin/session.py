@@ -12,12 +12,12 @@ from digline.plugin import private
 from digline.plugin.channel import remote_keeper
 from digline.plugin.conclusion import Conclusion
 from digline.plugin.controller import CHANNEL
+from digline.plugin.dressing import Dresser
 from digline.plugin.ids import escaped
 from digline.plugin.items import RowItem, RunItem, StandIn
 from digline.plugin.keeper import Keeper
 from digline.plugin.options import DECLARED_ENVIRONMENTS, SETTINGS
 from digline.plugin.planning import regroup, start_runner
-from digline.plugin.reports import Dresser
 from digline.plugin.runner import Post
 from digline.plugin.suites import CollectedSuite
 from digline.run.files import shown

@@ -1,4 +1,4 @@
-"""How a user's file becomes text, and how its path is shown."""
+"""Reading and writing a user's text files, and showing their paths."""
 
 import json
 from pathlib import Path
@@ -33,6 +33,17 @@ def _read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise Refusal(f"`{path.name}` cannot be read: {error.strerror}.") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    except OSError as error:
+        cause = (
+            "a file stands where a folder is needed" if isinstance(error, FileExistsError) else error.strerror
+        )
+        raise Refusal(f"{shown(path)} cannot be written: {cause}. Choose another place.") from None
 
 
 def shown(path: Path) -> str:

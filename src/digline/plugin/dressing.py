@@ -1,13 +1,11 @@
 """Puts a row's outcome on pytest's report, and takes out what may not be shown."""
 
-from typing import Any
-
 import pytest
 
 from digline.plugin import junit
-from digline.plugin.ids import escaped
 from digline.plugin.items import RowItem
 from digline.plugin.options import SETTINGS
+from digline.plugin.tags import put_tag
 from digline.report.wording import printable
 from digline.run.secrets import scrub
 
@@ -33,7 +31,7 @@ class Dresser:
         if item.suite.runner and (call.when == "call" or not report.passed):
             if call.when == "teardown":
                 item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
-            report.digline = _tag(item)  # type: ignore[attr-defined]
+            put_tag(report, item.runner.opening.suite, item.case, item.row, decided=bool(item.rows))
             if self._junit:
                 ours = [
                     each for row in item.rows for each in junit.properties(row, "" if item.row else row.name)
@@ -86,13 +84,3 @@ def _add(report: pytest.TestReport, item: RowItem, sections: Sections) -> None:
 
 def _masked(item: RowItem, text: str) -> str:
     return item.suite.runner.masker.text(text) if item.suite.runner else scrub(text)
-
-
-def _tag(item: RowItem) -> dict[str, Any]:
-    """Plain data, so that it crosses from an xdist worker with the report."""
-    return {
-        "suite": item.runner.opening.suite,
-        "case": None if item.case is None else escaped(item.case),
-        "row": None if item.row is None else escaped(item.row),
-        "decided": bool(item.rows),
-    }
