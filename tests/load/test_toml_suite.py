@@ -219,11 +219,11 @@ def test_a_declared_file_stays_inside_the_perimeter(project, declare, path, word
 
 
 def test_the_perimeter_is_the_git_work_tree_when_there_is_one(project):
-    project.write("../shared/tone.md", "Be brief.")
-    path = project.toml(settings='artifacts = ["../shared/tone.md"]')
+    project.write("../common/tone.md", "Be brief.")
+    path = project.toml(settings='artifacts = ["../common/tone.md"]')
     assert "leads outside" in refusal_of(path)
     project.write("../.git", "gitdir: elsewhere")
-    assert load_suite(path).artifacts == {"../shared/tone.md": "Be brief."}
+    assert load_suite(path).artifacts == {"../common/tone.md": "Be brief."}
 
 
 def test_the_same_suite_written_both_ways_is_the_same(project):

@@ -1,4 +1,4 @@
-"""A request body written as data, in which text that starts with `case.` reads from the case."""
+"""A request body written as data, with references such as `case.vars.question` to fill in."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
