@@ -87,9 +87,9 @@ def test_no_call_of_a_wave_runs_outside_its_fixtures(project):
             time.sleep(0.002)
             return os.environ.get("STATE", "torn down")
     """
-    project.suite(cases=MANY, settings="concurrency=2", target=target)
+    project.suite(cases=[f"c{number}" for number in range(100)], settings="concurrency=2", target=target)
     ran = project.run()
-    assert (len(ran.rows("passed")), ran.calls) == (64, ["set up"] * 2)
+    assert (len(ran.rows("passed")), ran.calls) == (100, ["set up"] * 2)
 
 
 @pytest.mark.parametrize(("define", "concurrency"), [("def", 1), ("def", 8), ("async def", 8)])

@@ -35,7 +35,7 @@ class Score:
     def __post_init__(self) -> None:
         if self.score is not None and not is_score(self.score):
             raise Refusal(f"A score is a number from 0 to 1, not {described(self.score)}.")
-        if not isinstance(self.name, str) or not isinstance(self.metadata, dict | Mapping):
+        if not isinstance(self.name, str) or not isinstance(self.metadata, (dict, Mapping)):
             raise Refusal("A `Score` takes text for `name` and a mapping for `metadata`.")
 
 

@@ -1,5 +1,6 @@
 """The items. A row's work is done in its set-up, where a failure is what pytest calls an ERROR."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -91,6 +92,11 @@ class RowItem(pytest.Function):
     def _fail(self) -> NoReturn:
         self.headline, text = explanation(self, self.rows)
         pytest.fail(text, pytrace=False)
+
+    @cached_property
+    def location(self) -> tuple[str, int | None, str]:
+        # pytest would work out the file's relative path anew for each item.
+        return self.suite.path, *self.reportinfo()[1:]
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # Given the node id's own tail, `pytest -v` would print each dot in it as `::`.

@@ -77,7 +77,7 @@ def start_runner(post: Post, suite: CollectedSuite, items: Sequence[RowItem]) ->
 
 
 def _is_marked(item: RowItem) -> bool:
-    return any(mark.name in _SKIPPING_MARKS for mark in item.iter_markers())
+    return any(mark.name in _SKIPPING_MARKS for node in item.iter_parents() for mark in node.own_markers)
 
 
 def _selected_rows(suite: CollectedSuite, items: Sequence[RowItem]) -> dict[str, list[str]]:

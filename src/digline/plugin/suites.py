@@ -65,4 +65,5 @@ class CollectedSuite:
         """Where the check is declared in the suite file, counted from 1."""
         if rule is None:
             return 1
-        return self._lines.get(rule.key.replace(f"[group={rule.group}]@", "@"), 1)
+        whole_run_key = rule.key.replace(f"[group={rule.group}]@", "@") if rule.group else rule.key
+        return self._lines.get(whole_run_key, 1)

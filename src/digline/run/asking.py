@@ -19,6 +19,7 @@ from digline.run.deadline import blame, within
 from digline.run.response import Response, reported
 from digline.run.target import BuiltInTarget, Target, is_async
 
+_NOTHING_REPORTED = Response(None)
 _LISTS_OVER_TURNS = ("tools", "tool_calls")
 
 
@@ -60,7 +61,8 @@ class Asker:
 
     def _call(self, caller: Caller, case: Case, sample: int, fixtures: Mapping[str, object]) -> Answer:
         returned = caller.call(self._callee, partial(self._target, case, **fixtures))
-        response = returned.value if isinstance(returned.value, Response) else Response(returned.value)
+        response = returned.value if isinstance(returned.value, Response) else _NOTHING_REPORTED
+        output = response.output if response is returned.value else returned.value
         if self._needs_cost and not _is_amount(response.cost_usd):
             self._callee.breaker.cause = NO_COST
             raise CallError(NO_COST)
@@ -74,7 +76,7 @@ class Asker:
             usage=response.usage,
             metadata=detached(reported(response)),
             in_flight=returned.in_flight,
-            **held(detached(response.output)),
+            **held(detached(output)),
         )
 
 

@@ -139,6 +139,8 @@ def judge_answer(
     """Always a verdict: whatever a check does wrong stays in its own row."""
     if answer.error is not None:
         return check._error(answer.error)
+    if type(check) in _READ_ONLY and check.KIND != "judged":
+        return check(inputs)  # These never raise, and reach for nothing outside.
     token = AMBIENT.set(_Metered(scope, answer, key))
     try:
         verdict = check(inputs if type(check) in _READ_ONLY else _own_copy(inputs))

@@ -34,7 +34,11 @@ def _defaults(cls: type) -> tuple[tuple[str, Any], ...]:
 def fields_set(value: Any) -> dict[str, Any]:
     """A dataclass's fields that are not at their default."""
     cls: type = type(value)
-    return {name: held for name, default in _defaults(cls) if (held := getattr(value, name)) != default}
+    return {
+        name: held
+        for name, default in _defaults(cls)
+        if (held := getattr(value, name)) is not default and held != default
+    }
 
 
 def jsonable(value: Any) -> Any:
