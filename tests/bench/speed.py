@@ -131,8 +131,20 @@ def uneven(bench):
     free_at = [0.0] * 16
     for delay in delays:
         heapq.heapreplace(free_at, free_at[0] + delay)
-    waited, ideal = float((folder / "waited").read_text()), max(free_at)
-    say("1,000 x 5, log-normal latency / an ideal pool", f"{waited / ideal:.2f}x", "1.15x", waited, ideal)
+    calls, ideal = sorted(json.loads((folder / "calls.json").read_text())), max(free_at)
+    waited = busy_until = 0
+    for start, end in calls:
+        waited += max(0, end - max(start, busy_until))
+        busy_until = max(busy_until, end)
+    span = busy_until - calls[0][0]
+    say(
+        "1,000 x 5, log-normal latency: waiting / an ideal pool",
+        f"{waited / ideal:.2f}x",
+        "1.15x",
+        waited,
+        ideal,
+    )
+    say("the same, first call to last", f"{span / ideal:.2f}x", "", span, ideal)
 
 
 def instant(bench):

@@ -70,13 +70,13 @@ def target(case):
 UNEVEN = f"""
 import asyncio, atexit, json, pathlib, time
 DELAYS, TIMES = json.loads(pathlib.Path("delays.json").read_text()), []
-atexit.register(lambda: pathlib.Path("waited").write_text(str(max(TIMES) - min(TIMES))))
+atexit.register(lambda: pathlib.Path("calls.json").write_text(json.dumps(TIMES)))
 
 async def target(case):
     number = case.vars["number"]
-    TIMES.append(time.perf_counter())
+    started = time.perf_counter()
     await asyncio.sleep(DELAYS[number])
-    TIMES.append(time.perf_counter())
+    TIMES.append((started, time.perf_counter()))
     return {ANSWER}
 """
 

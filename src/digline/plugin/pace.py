@@ -13,7 +13,7 @@ from digline.run.target import BuiltInTarget, fixture_names, is_async
 
 _DEFAULT_WIDTH = 16
 # A wave ends by waiting for its slowest call. At this length that idles the pool for a few percent.
-_WAVE_LENGTHS = 48
+_WAVE_LENGTHS = 32
 _RAISE_IT = "set `concurrency` on the suite or pass --digline-concurrency=N"
 
 Definitions = Mapping[str, "pytest.FixtureDef[Any]"]
