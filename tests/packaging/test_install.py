@@ -32,7 +32,7 @@ def test_the_wheel_is_marked_as_typed(wheel):
 @pytest.mark.parametrize("extras", ["", "[all]"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_a_clean_install_runs_the_quickstart(wheel, tmp_path, source, extras):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT.as_posix()}"
     tools, project = tmp_path / "venv" / "bin", tmp_path / "project"
     run(sys.executable, "-m", "venv", tools.parent)
     run(tools / "pip", "install", "-q", f"digline-pytest{extras} @ {url}")
