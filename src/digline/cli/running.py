@@ -13,6 +13,7 @@ from digline.cli.judging import EXIT_CODES
 from digline.cli.printing import say, say_json
 from digline.cli.subject import suite_file
 from digline.core.errors import Refusal
+from digline.gate.comparison import UNFINISHED_ROW
 
 _STANDARD_ERROR = 2
 _PYTEST_RAN = (0, 1)
@@ -23,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         report = Path(folder, "run.json")
         status = _wait_for(_command(arguments, report))
         document = json.loads(report.read_bytes()) if report.exists() else {"suites": []}
-    if not document["suites"] or all(row["check"] == "unfinished" for row in document["suites"][0]["rows"]):
+    if not document["suites"] or all(row["check"] == UNFINISHED_ROW for row in document["suites"][0]["rows"]):
         raise Refusal(f"pytest ran no row of the suite (it exited {status}). Its output, above, says why.")
     suite = document["suites"][0]
     if arguments.json:

@@ -7,7 +7,7 @@ from pathlib import Path
 from digline.core.errors import Refusal
 from digline.core.wording import counted, listed
 from digline.gate.baseline import Reference
-from digline.gate.comparison import CUT_SHORT, Comparison, compared, unfinished
+from digline.gate.comparison import CUT_SHORT, Comparison, compared_run, unfinished
 from digline.gate.gate import Gate, Mode
 from digline.gate.outline import outline_of
 from digline.gate.rows import Row
@@ -82,11 +82,9 @@ class Subject:
         gate = Gate(run.outline.rules, reference, mode)
         # What may be shown is for today's suite to say, not the one that made the run.
         heading = replace(run.outline.heading, disclosure=self.outline.heading.disclosure)
-        results = {case: run.results[case] for case in gate.rules.cases if case in run.results}
-        comparison = compared(heading, gate.rules, reference, _rows(gate, run), results)
-        notes = (*comparison.notes, *_notes(run), *gate.notes)
-        comparison = replace(
-            comparison, spend=run.end.spend if run.end else Spend(), run_key=run.key, notes=notes
+        spend = run.end.spend if run.end else Spend()
+        comparison = compared_run(
+            heading, gate, _rows(gate, run), run.results, spend=spend, run_key=run.key, notes=_notes(run)
         )
         cut_short = run.end is None or (run.end.interrupted and run.lacking)
         return unfinished(comparison, CUT_SHORT) if cut_short else comparison

@@ -49,6 +49,11 @@ def is_number(value: object) -> typing.TypeGuard[float]:
     return isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 1000
 
 
+def is_amount(value: object) -> typing.TypeGuard[float]:
+    """Whether it can be a cost or a time."""
+    return is_number(value) and value >= 0
+
+
 def whole_number(least: int) -> Takes:
     return only(
         f"a whole number of {least} or more",
@@ -104,9 +109,7 @@ Text = Annotated[
 Positive = Annotated[
     float, only("a number above 0", lambda v: is_number(v) and v > 0, type="number", exclusiveMinimum=0)
 ]
-NotNegative = Annotated[
-    float, only("a number of 0 or more", lambda v: is_number(v) and v >= 0, type="number", minimum=0)
-]
+NotNegative = Annotated[float, only("a number of 0 or more", is_amount, type="number", minimum=0)]
 Count = Annotated[int, whole_number(0)]
 PositiveCount = Annotated[int, whole_number(1)]
 FilePath = Annotated[Path | str, Takes("a file's path", _read_path, {"type": "string", "minLength": 1})]

@@ -1,6 +1,6 @@
 """Phrases that many messages share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -27,6 +27,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if close := near_miss(word, choices):
         return f"Did you mean `{close}`?"
     return f"Choose from {listed(choices, most=40)}." if choices else "There is none to choose from."
+
+
+def numbered(name: str, taken: Container[str]) -> str:
+    """The name, or else the first of `name-2`, `name-3`, ... that is free."""
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}-{number}"
+    return candidate
 
 
 def shortened(text: str, most: int = 60) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from digline.core.checks.budgets import budget_score
-from digline.gate.rules import CheckRule, Rules, check_key
+from digline.gate.rules import CheckRule, Heading, Rules, check_key
 from digline.run.target import Scalar
 
 
@@ -77,3 +77,8 @@ class Reference:
     """It is the declared environment's, for want of this one's."""
     older: tuple[str, ...] = ()
     """This suite file's baselines that lie under another tenant, name or environment."""
+
+    def needs_whole_promotion(self, heading: Heading) -> bool:
+        """A further environment's first baseline replaces the borrowed one, so it must have every row."""
+        first = self.borrowed or self.baseline is None
+        return first and heading.environment != heading.declared_environment

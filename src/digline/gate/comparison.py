@@ -1,16 +1,18 @@
 """Everything that a run of one suite has to say. Every report is made from one of these."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from digline.gate.baseline import Baseline, Reference
+from digline.gate.gate import Gate
 from digline.gate.rows import Change, Row
 from digline.gate.rules import BASELINE_ROW, Heading, Rules
 from digline.run.results import CaseResult, Evidence, Spend
 from digline.run.target import Scalar
 
+UNFINISHED_ROW = "unfinished"
 CUT_SHORT = "the run was cut short, so selected rows may be missing"
 
 
@@ -82,11 +84,27 @@ def compared(
     )
 
 
+def compared_run(
+    heading: Heading,
+    gate: Gate,
+    rows: Sequence[Row],
+    results: Mapping[str, CaseResult],
+    *,
+    spend: Spend,
+    run_key: str | None,
+    notes: Iterable[str],
+) -> Comparison:
+    """A whole run, with its cases in declared order however they arrived."""
+    ordered = {case: results[case] for case in gate.rules.cases if case in results}
+    comparison = compared(heading, gate.rules, gate.reference, rows, ordered)
+    return replace(comparison, spend=spend, run_key=run_key, notes=(*comparison.notes, *notes, *gate.notes))
+
+
 def unfinished(comparison: Comparison, why: str) -> Comparison:
     """A report must not say "passed" of a run that did not reach all that it was asked to."""
     if comparison.verdict != "passed":
         return replace(comparison, notes=(*comparison.notes, f"{why[0].upper()}{why[1:]}."))
-    return replace(comparison, rows=(*comparison.rows, Row(None, "unfinished", "error", "not_judged", why)))
+    return replace(comparison, rows=(*comparison.rows, Row(None, UNFINISHED_ROW, "error", "not_judged", why)))
 
 
 def observed(results: Mapping[str, CaseResult]) -> tuple[Mapping[str, Scalar], Mapping[str, Scalar]]:

@@ -1,6 +1,6 @@
 """One suite held against its baseline: how often to ask, and the outcome of each row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -113,6 +113,14 @@ class Gate:
         outcome, change, why = decide(rule, now, before, moved, standing)
         row = Row(case_id, rule.row, outcome, change, why, rule, now, before, tolerance)
         return self._accepted(replace(row, interval=moved.shift.interval) if moved and moved.shift else row)
+
+    def case_rows(
+        self, case_id: str, results: Mapping[str, CaseResult], names: Container[str] | None = None
+    ) -> list[Row]:
+        """The rows of these names, or all of the case's."""
+        measures = results[case_id].measures if case_id in results else {}
+        rules = (rule for rule in self.rules.checks_of(case_id) if names is None or rule.row in names)
+        return [self.case_row(case_id, rule, measures.get(rule.key)) for rule in rules]
 
     def run_row(self, name: str, results: Mapping[str, CaseResult]) -> Row:
         """A row under `@run`, from the results of the cases that `Rules.needs_of` names."""

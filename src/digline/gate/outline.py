@@ -11,6 +11,7 @@ from digline.core.checks.pii import PiiAbsent
 from digline.core.digest import digest
 from digline.core.fields import read_share
 from digline.core.identity import identity, judge_of, unwrapped
+from digline.core.wording import numbered
 from digline.gate.rules import BASELINE_ROW, DRIFT_ROW, Band, CaseRule, CheckRule, Heading, Outline, Rules
 from digline.run.case import Case
 from digline.run.judging import judge_label
@@ -107,10 +108,7 @@ def _told_apart(
     rows = {*reserved, *(rule.row for rule in earlier)}
     twins = Counter((rule.name, rule.identity) for rule in earlier)
     for rule in rules:
-        row, number = rule.name, 1
-        while row in rows:
-            number += 1
-            row = f"{rule.name}-{number}"
+        row = numbered(rule.name, rows)
         rows.add(row)
         yield replace(rule, row=row, nth=twins[rule.name, rule.identity])
         twins[rule.name, rule.identity] += 1

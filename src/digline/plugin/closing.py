@@ -6,7 +6,7 @@ from itertools import chain
 
 from digline.core.errors import Refusal
 from digline.core.wording import counted
-from digline.gate.comparison import CUT_SHORT, Comparison, compared, unfinished
+from digline.gate.comparison import CUT_SHORT, Comparison, compared_run, unfinished
 from digline.gate.promotion import promoted
 from digline.gate.rows import Row
 from digline.gate.rules import BASELINE_ROW
@@ -58,11 +58,15 @@ def _close(record: Record, session_interrupted: bool, resumable: bool) -> Closed
 
 
 def _comparison(record: Record, rows: list[Row]) -> Comparison:
-    gate, stored = record.gate, record.journal is not None and record.journal.problem is None
-    results = {case: record.results[case] for case in gate.rules.cases if case in record.results}
-    comparison = compared(record.plan.outline.heading, gate.rules, gate.reference, rows, results)
-    notes = (*comparison.notes, *filter(None, [record.reuse.note]), *gate.notes)
-    return replace(comparison, spend=record.spend, run_key=record.key if stored else None, notes=notes)
+    return compared_run(
+        record.plan.outline.heading,
+        record.gate,
+        rows,
+        record.results,
+        spend=record.spend,
+        run_key=record.key if record.is_stored else None,
+        notes=filter(None, [record.reuse.note]),
+    )
 
 
 def _in_declared_order(record: Record) -> list[Row]:

@@ -48,8 +48,8 @@ def skip_reason(item: RowItem, row: Row) -> str:
 
 def _accepting(item: RowItem) -> str:
     part = f"::{item_id(item.case, item.row)}"
-    if item.runner.gate.reference.borrowed or _is_first_elsewhere(item):
-        part = ""  # An environment's first promotion takes the whole suite.
+    if item.runner.gate.reference.needs_whole_promotion(item.suite.outline.heading):
+        part = ""
     elif _stored_run_can_serve(item):
         return _command(
             item,
@@ -59,11 +59,6 @@ def _accepting(item: RowItem) -> str:
             f"--digline-run={item.runner.opening.run_key}",
         )
     return _command(item, part, "--digline-promote")
-
-
-def _is_first_elsewhere(item: RowItem) -> bool:
-    heading = item.suite.outline.heading
-    return item.runner.gate.baseline is None and heading.environment != heading.declared_environment
 
 
 def _stored_run_can_serve(item: RowItem) -> bool:

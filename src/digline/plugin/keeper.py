@@ -100,8 +100,7 @@ class Keeper:
 
     def is_stored(self, suite: int) -> bool:
         with self.lock:
-            journal = self.records[suite].journal
-            return journal is not None and journal.problem is None
+            return self.records[suite].is_stored
 
     def admit(self) -> str | None:
         """Take one call from the session's allowance, or say why it may not be made."""

@@ -67,8 +67,7 @@ class Record:
 
     def _check_promotable(self, reference: Reference) -> None:
         heading = self.plan.outline.heading
-        first = reference.borrowed or reference.baseline is None
-        if first and heading.environment != heading.declared_environment and not self.plan.whole:
+        if reference.needs_whole_promotion(heading) and not self.plan.whole:
             raise Refusal(
                 f"`{heading.environment}` has no baseline yet, and a partial one would leave the other rows "
                 "with nothing to compare with. Promote the whole suite file first."
@@ -89,6 +88,10 @@ class Record:
             for stored in self.reuse.cases.values() if settings.resume else ():
                 self.journal.carry_over(stored)
         return self.journal
+
+    @property
+    def is_stored(self) -> bool:
+        return self.journal is not None and self.journal.problem is None
 
     def lacks(self, case: str) -> bool:
         return case in self.plan.needs and case not in self.results

@@ -84,10 +84,7 @@ class Runner:
         return self.opening.run_key is not None and self._post.keeper.is_stored(self._suite)
 
     def rows_of(self, case: str, names: Collection[str] | None = None) -> list[Row]:
-        measures = self.results[case].measures if case in self.results else {}
-        rules = self.gate.rules.checks_of(case)
-        chosen = rules if names is None else [rule for rule in rules if rule.row in names]
-        return [self.gate.case_row(case, rule, measures.get(rule.key)) for rule in chosen]
+        return self.gate.case_rows(case, self.results, names)
 
     def lacks(self, case: str) -> bool:
         return case not in self.results and case in self.plan.needs and not self.gate.blocked

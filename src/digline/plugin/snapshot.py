@@ -11,7 +11,7 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from digline.core.fields import is_number
 from digline.core.verdict import Verdict, at_least
-from digline.core.wording import described
+from digline.core.wording import described, numbered
 from digline.gate.rows import figure
 from digline.report.wording import one_line
 from digline.run.plain import reader
@@ -52,10 +52,7 @@ def _kept(data: object) -> dict[str, _Kept]:
     for name, verdict in _named(data):
         if verdict.status == "error" or verdict.score.score is None:
             _refuse(f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}")
-        key, number = name, 1
-        while key in kept:
-            number += 1
-            key = f"{name}-{number}"
+        key = numbered(name, kept)
         bounds = {bound: value for bound in _BOUNDS if is_number(value := verdict.score.metadata.get(bound))}
         kept[key] = _Kept(verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance, bounds)
     if not kept:

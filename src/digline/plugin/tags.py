@@ -50,11 +50,10 @@ def rows_behind(report: pytest.TestReport, tag: Tag, record: Record) -> list[Row
     if tag["case"] is None:
         return [gate.run_row(name, record.results) if tag["decided"] else _undecided(None, name, report)]
     case = unescaped(tag["case"])
-    rules = [rule for rule in gate.rules.checks_of(case) if name in ("", rule.row)]
-    if not tag["decided"]:
-        return [_undecided(case, rule.row, report) for rule in rules]
-    measures = record.results[case].measures if case in record.results else {}
-    return [gate.case_row(case, rule, measures.get(rule.key)) for rule in rules]
+    names = [name] if name else [rule.row for rule in gate.rules.checks_of(case)]
+    if tag["decided"]:
+        return gate.case_rows(case, record.results, names)
+    return [_undecided(case, each, report) for each in names]
 
 
 def _undecided(case: str | None, name: str, report: pytest.TestReport) -> Row:

@@ -15,7 +15,7 @@ from digline.report.wording import (
     one_line,
     printable,
 )
-from digline.run.results import Evidence, Measure, Shown, ShownCall
+from digline.run.results import Evidence, Measure, ShownCall
 
 _LABEL_WIDTH = 10
 _BRIEF_CHARACTERS = 400
@@ -64,7 +64,7 @@ def _error_fields(now: Measure, evidence: Evidence, full: bool) -> Iterator[Fiel
     yield "cause", _brief(first, full, scale=5) if len(first) > HEADLINE_CHARACTERS else None
     yield "detail", _brief(textwrap.dedent(frames) or None, full, scale=5)
     # With no answer there is nothing more to see, and an outage's rows stay one line each.
-    if frames or _shown(now, evidence).text is not None:
+    if frames or evidence.answer(now.shown).text is not None:
         yield from _evidence_fields(now, evidence, None, full)
 
 
@@ -108,12 +108,8 @@ def _matrix(now: Measure) -> str | None:
     return "\n".join(f"{label:<19}{left:<15}{right}" for label, left, right in table)
 
 
-def _shown(now: Measure, evidence: Evidence) -> Shown:
-    return evidence.answers[now.shown] if now.shown < len(evidence.answers) else Shown()
-
-
 def _evidence_fields(now: Measure, evidence: Evidence, kept: str | None, full: bool) -> Iterator[Field]:
-    answer = _shown(now, evidence)
+    answer = evidence.answer(now.shown)
     yield "input", _brief(evidence.input, full)
     yield "expected", _brief(evidence.expected, full)
     yield "answer", _brief(answer.text, full)

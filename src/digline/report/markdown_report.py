@@ -10,7 +10,7 @@ from digline.report import overview
 from digline.report.markdown_fit import Section, fitted
 from digline.report.markdown_text import code, fenced, html_code, prose
 from digline.report.wording import diff_lines, difference_headline, spending, tally
-from digline.run.results import Evidence, Shown, ShownCall
+from digline.run.results import Evidence, ShownCall
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ def _explanation(comparison: Comparison, row: Row) -> str:
 def _facts(comparison: Comparison, row: Row) -> Iterator[tuple[str, str | None]]:
     evidence = comparison.evidence.get(row.case or "", Evidence())
     shown = row.now.shown if row.now else 0
-    answer = evidence.answers[shown] if shown < len(evidence.answers) else Shown()
+    answer = evidence.answer(shown)
     yield "Reason", (row.now.reason or None) if row.now else None
     yield "Input", evidence.input
     yield "Expected", evidence.expected

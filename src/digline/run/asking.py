@@ -8,7 +8,7 @@ from operator import add
 from typing import Any
 
 from digline.core.errors import CallError
-from digline.core.fields import is_number
+from digline.core.fields import is_amount
 from digline.core.values import Message
 from digline.core.wording import described
 from digline.run.answers import EARLIER_CONTEXT, Answer, held
@@ -63,7 +63,7 @@ class Asker:
         returned = caller.call(self._callee, partial(self._target, case, **fixtures))
         response = returned.value if isinstance(returned.value, Response) else _NOTHING_REPORTED
         output = response.output if response is returned.value else returned.value
-        if self._needs_cost and not _is_amount(response.cost_usd):
+        if self._needs_cost and not is_amount(response.cost_usd):
             self._callee.breaker.cause = NO_COST
             raise CallError(NO_COST)
         latency = round(returned.elapsed_ms, 3) if response.latency_ms is None else response.latency_ms
@@ -84,10 +84,6 @@ NO_COST = (
     "--digline-max-usd cannot hold, because the target reports no cost. "
     "Set `cost_path` or `Response(cost_usd=...)`, or cap the run with --digline-max-calls."
 )
-
-
-def _is_amount(value: object) -> bool:
-    return is_number(value) and value >= 0
 
 
 def _reply_text(answer: Answer, turn: int) -> str:
@@ -128,5 +124,5 @@ def _hides_a_call(turn: Answer) -> bool:
 
 def _total(amounts: Sequence[Any]) -> Any:
     """The sum, or the first amount that is missing or bad, for the budget to report."""
-    bad = [amount for amount in amounts if not _is_amount(amount)]
+    bad = [amount for amount in amounts if not is_amount(amount)]
     return bad[0] if bad else sum(amounts)

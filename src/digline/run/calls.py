@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from digline.core.errors import CallError
-from digline.core.fields import is_number
+from digline.core.fields import is_amount
 from digline.core.values import Usage
 from digline.core.wording import shortened
 from digline.run.answers import Books
@@ -103,7 +103,7 @@ class Caller:
 
     def _charge(self, callee: Callee, outcome: object) -> None:
         cost, usage = getattr(outcome, "cost_usd", None), getattr(outcome, "usage", None)
-        priced = is_number(cost) and cost >= 0
+        priced = is_amount(cost)
         bill = Bill(
             calls=1,
             usd=float(cost or 0) if priced else 0.0,

@@ -46,6 +46,10 @@ class Evidence:
     captured: Mapping[str, str] = field(default_factory=dict)
     """What the case printed and logged, under `stdout`, `stderr` and `log`."""
 
+    def answer(self, sample: int) -> Shown:
+        """An empty one where the text was withheld or never stored."""
+        return self.answers[sample] if sample < len(self.answers) else Shown()
+
 
 @dataclass(slots=True)
 class Measure:

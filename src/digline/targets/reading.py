@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from digline.core.errors import CallError, Problem
-from digline.core.fields import Mismatch, is_number
+from digline.core.fields import Mismatch, is_amount
 from digline.core.wording import listed
 from digline.run.response import Response
 from digline.targets import reported
@@ -52,7 +52,7 @@ class ReplyLayout:
             calls = self._trajectory(data, metadata)
             context = self._read(data, "context_path", reported.read_context) if self.context_path else None
         except _Unusable as unusable:
-            billed = cost if is_number(cost) and cost >= 0 else None
+            billed = cost if is_amount(cost) else None
             raise CallError(reply.account(str(unusable)), cost_usd=billed, usage=usage) from None
         latency = self._latency(data, round_trip_ms)
         return Response(output, sent, cost, latency, usage, metadata, context=context, tool_calls=calls)
