@@ -1,0 +1,124 @@
+"""Files that a release wrote open whole, for ever. Nothing under `data/` may be edited or regenerated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from digline.cli import main
+from digline.core.catalogue import CHECK_TYPES
+from tests.support.models import ModelServer, stay_on_loopback
+
+DATA = Path(__file__).parent / "data"
+SUITES = sorted(path.parent for path in DATA.glob("*/*/report.json"))
+DECIDED = ("outcome", "change", "status", "score", "baseline_status", "baseline_score", "samples", "interval")
+
+
+def unpack(project, folder):
+    shutil.copytree(folder, project.path, dirs_exist_ok=True)
+    (project.path / "stored").rename(project.path / ".digline")
+
+
+@pytest.fixture(params=SUITES, ids=lambda path: f"{path.parent.name}-{path.name}")
+def released(request, project, monkeypatch):
+    """A frozen suite in `project`, and the report of its last run. No request may reach a model."""
+    unpack(project, request.param)
+    stay_on_loopback(monkeypatch)
+    with ModelServer() as models:
+        for name, value in {**models.environment, "DIGLINE_APP_URL": models.url}.items():
+            monkeypatch.setenv(name, value)
+        yield read_report(project)
+        assert not models.requests
+
+
+def read_report(project):
+    return json.loads((project.path / "report.json").read_bytes())["suites"][0]
+
+
+def rows(report, keys=DECIDED):
+    return {(row["case"], row["check"]): [row[key] for key in keys] for row in report["rows"]}
+
+
+def runs(project):
+    return sorted(project.path.glob(".digline/*/runs/*/*/*.jsonl"))
+
+
+def known_part(then, now):
+    """`now` without the keys that later releases added."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: known_part(then[key], now[key]) for key in then if key in now}
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return [known_part(*pair) for pair in zip(then, now, strict=True)]
+    return now
+
+
+def test_the_stored_run_opens_with_the_same_outcomes_and_text(released, capsys):
+    assert main(["compare", "--json"]) == {"failed": 1, "error": 2}[released["verdict"]]
+    (opened,) = json.loads(capsys.readouterr().out)["suites"]
+    everything = (*DECIDED, "reason", "metadata", "measured", "expected_calls", "movers")
+    assert rows(opened, everything) == rows(released, everything)
+    for key in ("cases", "spend", "config", "differences", "config_hash", "run_key", "baseline_key"):
+        assert known_part(released[key], opened[key]) == released[key], key
+
+
+def test_a_replay_makes_no_call_and_finds_the_same_outcomes_and_identities(released, project):
+    project.run("--digline-replay", "--digline-report=report.json")
+    replayed = read_report(project)
+    assert rows(replayed) == rows(released)
+    assert replayed["spend"]["target"]["calls"] == 0
+    judged = [key for key, (status,) in rows(released, ["status"]).items() if status != "error"]
+    assert all(rows(replayed, ["reason"])[key] == rows(released, ["reason"])[key] for key in judged)
+
+    then, now = (json.loads(path.read_text().partition("\n")[0])["start"] for path in runs(project)[-2:])
+    assert now["kind"] == "replay"
+    assert known_part(then["outline"], now["outline"]) == then["outline"]
+
+
+def test_the_promoted_run_is_green_under_strict_and_promoting_it_again_changes_nothing(released, project):
+    (baseline,) = project.path.glob(".digline/*/baselines/*/*.json")
+    before, replay = baseline.read_bytes(), ("--digline-replay", f"--digline-run={runs(project)[0].stem}")
+    if b'"false_alarms"' not in before:  # Such a suite may want more samples than a promotion takes.
+        assert project.run("--digline-strict", *replay).status == 0
+    assert project.promote(*replay).status == 0
+    assert baseline.read_bytes() == before
+
+
+def test_the_first_release_is_covered_for_every_check_that_it_had():
+    source = (DATA / "459e54d/every-check/suite.py").read_text(encoding="utf-8")
+    exported = json.loads((DATA / "459e54d/exports.json").read_text())
+    checks = [cls.__name__ for cls in CHECK_TYPES.values() if f"digline.{cls.__name__}" in exported]
+    assert len(checks) == 26
+    assert [name for name in checks if f"{name}(" not in source] == []
+
+
+def test_a_snapshot_still_matches_and_is_written_alike(project):
+    shutil.copytree(DATA / "459e54d/snapshot", project.path, dirs_exist_ok=True)
+    (snapshot,) = project.path.rglob("*.verdicts")
+    before = snapshot.read_bytes()
+    assert project.run("-p", "syrupy").status == 0
+    snapshot.unlink()
+    project.run("-p", "syrupy", "--snapshot-update")
+    assert json.loads(before) == known_part(json.loads(before), json.loads(snapshot.read_bytes()))
+
+
+def test_a_baseline_with_samples_and_special_cases_gates_a_live_run(project):
+    unpack(project, DATA / "459e54d/samples")
+    (baseline,) = project.path.glob(".digline/*/baselines/*/*.json")
+    before = baseline.read_bytes()
+    ran = project.run("--digline-strict")
+    assert (ran.status, ran.rows("xfail")) == (0, ["storm::contains"])
+    assert "0 worse, 0 better, 17 unchanged, 0 new" in ran.text
+    project.promote()
+    assert baseline.read_bytes() == before
+
+
+def test_its_run_compares_and_replays_without_a_call(project, capsys):
+    unpack(project, DATA / "459e54d/samples")
+    assert main(["compare", "--strict", "--json"]) == 0
+    (suite,) = json.loads(capsys.readouterr().out)["suites"]
+    assert suite["cases"]["first-boat"]["answers"][1]["text"] == "Pier 4, più tardi."
+    assert (suite["spend"]["target"]["calls"], suite["spend"]["judges"]["usd"]) == (10, 0.01)
+    ran = project.run("--digline-replay", "--digline-strict", "--digline-max-calls=0")
+    assert ran.status == 0
+    assert "8 answers reused; 0 judge calls, 10 replies reused" in ran.text
