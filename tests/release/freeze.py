@@ -1,7 +1,7 @@
 """Records what the installed digline writes and exports: `python -m tests.release.freeze FOLDER`.
 
-To freeze a release, copy the suites of an older folder of `data/` to a new one and run this on it. Each suite is
-promoted with a good application and run with a worse one. Never run it on the folder of an earlier release.
+To freeze a release, copy the suites of an older folder of `data/` to a new one and run this on it. Each
+suite is promoted with a good application and run with a worse one. Never run it on an earlier release.
 """
 
 import importlib

@@ -17,7 +17,7 @@ from digline.report.json_report import document
 from digline.report.summary import summary_lines
 from digline.report.wording import one_line
 from digline.run.files import shown
-from digline.store.runs import Run, find_run, run_keys
+from digline.store.runs import StoredRun, list_run_keys, read_run
 
 EXIT_CODES = {"passed": 0, "failed": 1, "error": 2}
 
@@ -32,7 +32,7 @@ def compare(arguments: argparse.Namespace) -> int:
 
 def explain(arguments: argparse.Namespace) -> int:
     subject = Subject.of(arguments)
-    comparison = subject.comparison(find_run(subject.places, arguments.run), subject.reference, Mode())
+    comparison = subject.comparison(read_run(subject.paths, arguments.run), subject.reference, Mode())
     _show(
         subject,
         comparison,
@@ -57,10 +57,10 @@ def _moved(row: Row) -> bool:
     return row.now is not None and (row.before is None or row.before.score != row.now.score)
 
 
-def _anywhere(subject: Subject, key: str) -> Run:
+def _anywhere(subject: Subject, key: str) -> StoredRun:
     heading = subject.outline.heading
-    everywhere = map(subject.places.in_environment, (heading.declared_environment, *heading.environments))
-    return find_run(next((each for each in everywhere if key in run_keys(each)), subject.places), key)
+    everywhere = map(subject.paths.in_environment, (heading.declared_environment, *heading.environments))
+    return read_run(next((each for each in everywhere if key in list_run_keys(each)), subject.paths), key)
 
 
 def _show(

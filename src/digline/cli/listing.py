@@ -9,23 +9,24 @@ from digline.core.errors import Refusal
 from digline.core.wording import counted
 from digline.report.wording import dollars, printable
 from digline.run.files import shown
-from digline.store.runs import read_run, run_keys, run_path
+from digline.store.format import NewerFormat
+from digline.store.runs import list_run_keys, read_run
 
 
 def list_runs(arguments: argparse.Namespace) -> int:
     subject = Subject.of(arguments)
     reference = subject.reference
     key = None if reference.borrowed else reference.key
-    runs = [_facts(subject, each) for each in run_keys(subject.places)]
+    runs = [_facts(subject, each) for each in list_run_keys(subject.paths)]
     if arguments.json:
         about = {
-            "environment": subject.places.environment,
+            "environment": subject.paths.environment,
             "baseline_key": key,
             "baseline_problem": reference.problem,
         }
         say_json({"format": 1, **about, "runs": runs})
         return 0
-    say(f"{shown(subject.path)} ({subject.places.environment})")
+    say(f"{shown(subject.path)} ({subject.paths.environment})")
     say(f"baseline: {printable(reference.problem or key or 'none')}")
     say("\n".join(map(_line, runs)) or "no stored run")
     return 0
@@ -33,9 +34,13 @@ def list_runs(arguments: argparse.Namespace) -> int:
 
 def _facts(subject: Subject, key: str) -> dict[str, Any]:
     try:
-        run = read_run(run_path(subject.places, key))
-    except Refusal:
-        return {"key": key, "state": "unreadable"}
+        run = read_run(subject.paths, key)
+    except Refusal as refusal:
+        return {
+            "key": key,
+            "state": "unreadable",
+            "needs_upgrade": isinstance(refusal.__cause__, NewerFormat),
+        }
     statuses = [measure.status for result in run.results.values() for measure in result.measures.values()]
     bill = run.end.spend.total if run.end else None
     return {
@@ -51,7 +56,9 @@ def _facts(subject: Subject, key: str) -> dict[str, Any]:
 
 def _line(facts: dict[str, Any]) -> str:
     if facts["state"] == "unreadable":
-        return f"{facts['key']}  unreadable"
+        return f"{facts['key']}  unreadable" + (
+            ": upgrade digline to open it" if facts["needs_upgrade"] else ""
+        )
     verdicts = f"{facts['pass']:,} pass, {facts['fail']:,} fail, {facts['error']:,} error"
     calls = "" if facts["calls"] is None else f"; {counted(facts['calls'], 'call')}"
     cost = f", {dollars(facts['usd'])}" if facts["usd"] else ""

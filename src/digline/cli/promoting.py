@@ -37,7 +37,7 @@ def promote(arguments: argparse.Namespace) -> int:
             )
         return promoted(present.baseline, subject.outline, rows, run.results)
 
-    written = update_baseline(subject.places, subject.outline.heading, merge, rename=True)
+    written = update_baseline(subject.paths, subject.outline.heading, merge, rename=True)
     known = [row.label for row in known_failures(rows)]
     if arguments.json:
         result = {"run_key": run.key, "baseline_key": written.key, "path": shown(written.path)}

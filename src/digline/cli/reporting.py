@@ -10,7 +10,7 @@ from digline.core.errors import Refusal
 from digline.gate.gate import Mode
 from digline.report.formats import SUFFIXES, render
 from digline.run.files import shown, write_text
-from digline.store.runs import find_run
+from digline.store.runs import read_run
 
 
 def report(arguments: argparse.Namespace) -> int:
@@ -23,7 +23,7 @@ def report(arguments: argparse.Namespace) -> int:
 def view(arguments: argparse.Namespace) -> int:
     subject = Subject.of(arguments)
     # Beside the runs, where neither git nor another user sees it.
-    path = subject.places.runs / "report.html"
+    path = subject.paths.runs / "report.html"
     _write(subject, arguments, path)
     if not webbrowser.open(path.as_uri()):
         say("No browser could be started. Open that file yourself.")
@@ -31,6 +31,6 @@ def view(arguments: argparse.Namespace) -> int:
 
 
 def _write(subject: Subject, arguments: argparse.Namespace, path: Path) -> None:
-    comparison = subject.comparison(find_run(subject.places, arguments.run), subject.reference, Mode())
+    comparison = subject.comparison(read_run(subject.paths, arguments.run), subject.reference, Mode())
     write_text(path, render([comparison], path.suffix, redact=arguments.redact))
     say(shown(path))

@@ -16,9 +16,9 @@ from digline.load.recognise import looks_like_suite
 from digline.load.suites import load_suite
 from digline.run.files import shown
 from digline.run.results import Spend
-from digline.store.baselines import find_reference
-from digline.store.places import Places
-from digline.store.runs import Run, find_run, time_of
+from digline.store.baselines import look_up_baseline
+from digline.store.paths import StorePaths
+from digline.store.runs import StoredRun, format_run_time, read_run
 
 
 def suite_file(given: Path | None) -> Path:
@@ -42,7 +42,7 @@ def suite_file(given: Path | None) -> Path:
 class Subject:
     path: Path
     outline: Outline
-    places: Places
+    paths: StorePaths
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> "Subject":
@@ -59,15 +59,15 @@ class Subject:
                 f"{shown(path)} does not declare the environment `{arguments.env}`; it has {known}."
             )
         outline = outline_of(loaded)
-        return cls(path, outline, Places.of(path.parent, outline.heading))
+        return cls(path, outline, StorePaths.of(path.parent, outline.heading))
 
     @property
     def reference(self) -> Reference:
-        return find_reference(self.places, self.outline.heading)
+        return look_up_baseline(self.paths, self.outline.heading)
 
-    def whole_run(self, key: str) -> Run:
+    def whole_run(self, key: str) -> StoredRun:
         """A run that can stand for today's suite, or a refusal."""
-        run = find_run(self.places, key)
+        run = read_run(self.paths, key)
         if change := _change_since(run.outline, self.outline):
             raise Refusal(
                 f"run {run.key} was made with another version of the suite: {change}. Run it again."
@@ -78,7 +78,7 @@ class Subject:
             )
         return run
 
-    def comparison(self, run: Run, reference: Reference, mode: Mode) -> Comparison:
+    def comparison(self, run: StoredRun, reference: Reference, mode: Mode) -> Comparison:
         gate = Gate(run.outline.rules, reference, mode)
         # What may be shown is for today's suite to say, not the one that made the run.
         heading = replace(run.outline.heading, disclosure=self.outline.heading.disclosure)
@@ -86,12 +86,12 @@ class Subject:
         comparison = compared_run(
             heading, gate, _rows(gate, run), run.results, spend=spend, run_key=run.key, notes=_notes(run)
         )
-        cut_short = run.end is None or (run.end.interrupted and run.lacking)
+        cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
         return unfinished(comparison, CUT_SHORT) if cut_short else comparison
 
 
-def why_partial(run: Run) -> str | None:
-    if lacking := run.lacking:
+def why_partial(run: StoredRun) -> str | None:
+    if lacking := run.missing_cases:
         return f"it lacks all or part of {counted(len(lacking), 'case')} ({listed(lacking, 3)})"
     return "it did not end" if run.end is None else None
 
@@ -106,14 +106,14 @@ def _change_since(then: Outline, now: Outline) -> str | None:
     return "its rules have changed" if then.rules != now.rules else None
 
 
-def _notes(run: Run) -> list[str]:
+def _notes(run: StoredRun) -> list[str]:
     notes = [f"This run is partial: {lack}."] if (lack := why_partial(run)) else []
     if run.start.kind == "replay":
-        notes.append(f"This run is a replay of the answers of {time_of(run.start.answered)}.")
+        notes.append(f"This run is a replay of the answers of {format_run_time(run.start.oldest_source)}.")
     return notes
 
 
-def _rows(gate: Gate, run: Run) -> list[Row]:
+def _rows(gate: Gate, run: StoredRun) -> list[Row]:
     """Every row that the run has what it takes to decide."""
     rows = [
         gate.case_row(case_id, rule, None if case.suspended else run.results[case_id].measures[rule.key])

@@ -59,10 +59,10 @@ def _is_ours(path: Path, parent: pytest.Collector) -> bool:
     if not (by_name or by_setting or parent.session.isinitpath(path)):
         return False
     _prepare_to_import(parent.config)
-    from digline.baseline_owner import baselines_of
     from digline.load.recognise import looks_like_suite
+    from digline.store.paths import find_baselines
 
-    return looks_like_suite(path) or any(baselines_of(path))
+    return looks_like_suite(path) or any(find_baselines(path))
 
 
 def _prepare_to_import(config: pytest.Config) -> None:

@@ -13,7 +13,7 @@ from digline.gate.rules import BASELINE_ROW
 from digline.plugin.record import Record
 from digline.run.files import shown
 from digline.store.baselines import update_baseline
-from digline.store.runs import End
+from digline.store.format import RunEnd
 
 _LONG_WAIT_SECONDS = 10
 
@@ -41,7 +41,7 @@ def close_all(records: Sequence[Record], *, interrupted: bool) -> list[Closed]:
 def _close(record: Record, session_interrupted: bool, resumable: bool) -> Closed:
     rows = _in_declared_order(record)
     interrupted = len(rows) < record.plan.rows or (session_interrupted and record.plan.mode.promote)
-    _close_journal(record, rows, End(record.spend, interrupted, resumable))
+    _close_journal(record, rows, RunEnd(record.spend, interrupted, resumable))
     remarks, failed = list(_remarks(record)), record.plan.mode.promote and interrupted
     if record.plan.mode.promote:
         try:
@@ -80,7 +80,7 @@ def _in_declared_order(record: Record) -> list[Row]:
     ]
 
 
-def _close_journal(record: Record, rows: list[Row], end: End) -> None:
+def _close_journal(record: Record, rows: list[Row], end: RunEnd) -> None:
     if record.journal is None:
         return
     for row in rows:
@@ -110,7 +110,7 @@ def _promote(record: Record, rows: list[Row], interrupted: bool) -> str:
         return "Nothing was promoted, because no selected row could be judged."
     outline = record.plan.outline
     written = update_baseline(
-        record.places,
+        record.paths,
         outline.heading,
         lambda reference: promoted(reference.baseline, outline, accepted, record.results),
         rename=any(row.case is None and row.name == BASELINE_ROW for row in accepted),

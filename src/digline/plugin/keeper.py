@@ -125,8 +125,8 @@ class Keeper:
 
     def keep_answer(self, suite: int, answer: Answer) -> None:
         with self.lock:
-            self.records[suite].started().answer(answer)
+            self.records[suite].started().add_answer(answer)
 
     def keep_reply(self, suite: int, reply: Reply) -> None:
         with self.lock:
-            self.records[suite].started().reply(reply)
+            self.records[suite].started().add_reply(reply)

@@ -12,7 +12,6 @@ from typing import Any
 
 import pytest
 
-from digline.baseline_owner import baselines_of
 from digline.core.errors import Refusal
 from digline.core.wording import listed
 from digline.load.modules import siblings
@@ -25,6 +24,7 @@ from digline.plugin.session import Session
 from digline.plugin.suites import CollectedSuite
 from digline.report.wording import printable
 from digline.run.files import shown
+from digline.store.paths import find_baselines
 
 
 class SuiteFile(pytest.Module):
@@ -40,7 +40,7 @@ class SuiteFile(pytest.Module):
 
     def _refuse_if_unrecognisable(self) -> None:
         if not looks_like_suite(self.path):
-            baseline = next(baselines_of(self.path))
+            baseline = find_baselines(self.path)[0]
             raise Refusal(
                 f"{shown(self.path)} no longer looks like a digline suite, "
                 f"but {shown(baseline)} is its baseline. "

@@ -14,11 +14,11 @@ from digline.plugin.options import Settings
 from digline.run.answers import Stored
 from digline.run.asking import NO_COST
 from digline.run.results import CaseResult, Spend, unjudged
-from digline.store.baselines import find_reference, why_unwritable
-from digline.store.journal import Journal
-from digline.store.places import Places
-from digline.store.reuse import Reuse, for_replay, for_resume
-from digline.store.runs import FORMAT, RunKind, Start, new_key, prune
+from digline.store.baselines import check_writable, look_up_baseline
+from digline.store.format import RunKind, RunStart
+from digline.store.paths import StorePaths
+from digline.store.reuse import Reuse, select_for_replay, select_for_resume
+from digline.store.runs import RunWriter, make_run_key, prune_runs
 
 
 class Record:
@@ -26,12 +26,12 @@ class Record:
 
     def __init__(self, plan: Plan, root: Path, settings: Settings, *, dry: bool) -> None:
         self.plan = plan
-        self.places = Places.of((root / plan.path).parent, plan.outline.heading)
-        self.key = new_key(plan.outline.heading.config_hash)
+        self.paths = StorePaths.of((root / plan.path).parent, plan.outline.heading)
+        self.key = make_run_key(plan.outline.heading.config_hash)
         self.reuse = Reuse()
         self._settings = settings
         self.gate = Gate(plan.outline.rules, self._reference(dry), plan.mode)
-        self.journal: Journal | None = None
+        self.journal: RunWriter | None = None
         self.results: dict[str, CaseResult] = {}
         self.rows: dict[tuple[str | None, str], Row] = {}
         """As pytest reported them."""
@@ -43,7 +43,7 @@ class Record:
         self._claims: dict[str, tuple[str, float]] = {}
 
     def _reference(self, dry: bool) -> Reference:
-        reference = find_reference(self.places, self.plan.outline.heading)
+        reference = look_up_baseline(self.paths, self.plan.outline.heading)
         try:
             if not reference.problem and not dry:
                 self._prepare(reference)
@@ -59,11 +59,11 @@ class Record:
         if settings.max_usd is not None and outline.reports_cost is False and not settings.replay:
             raise Refusal(NO_COST)
         if settings.replay:
-            self.reuse = for_replay(
-                self.places, outline, self.plan.needs, settings.run, promote=settings.promote
+            self.reuse = select_for_replay(
+                self.paths, outline, self.plan.needs, settings.run, promote=settings.promote
             )
         elif settings.resume:
-            self.reuse = for_resume(self.places, outline, self.plan.needs, promote=settings.promote)
+            self.reuse = select_for_resume(self.paths, outline, self.plan.needs, promote=settings.promote)
 
     def _check_promotable(self, reference: Reference) -> None:
         heading = self.plan.outline.heading
@@ -72,21 +72,20 @@ class Record:
                 f"`{heading.environment}` has no baseline yet, and a partial one would leave the other rows "
                 "with nothing to compare with. Promote the whole suite file first."
             )
-        if problem := why_unwritable(self.places):
-            raise Refusal(problem)
+        check_writable(self.paths)
 
-    def started(self) -> Journal:
+    def started(self) -> RunWriter:
         """The journal, opened at the first case so that collecting writes nothing."""
         if self.journal is None:
             settings = self._settings
             kind: RunKind = "replay" if settings.replay else "resume" if settings.resume else "live"
-            start = Start(FORMAT, self.key, kind, self.plan.outline, self.reuse.answered or self.key)
-            self.journal = Journal(self.places, start)
+            start = RunStart(self.key, kind, self.plan.outline, self.reuse.answered or self.key)
+            self.journal = RunWriter(self.paths, start)
             if self.journal.problem is None:
-                prune(self.places, settings.keep_runs, spare=settings.run)
+                prune_runs(self.paths, settings.keep_runs, spare=settings.run)
             # At once, so that a resumed run that is itself cut short loses nothing.
             for stored in self.reuse.cases.values() if settings.resume else ():
-                self.journal.carry_over(stored)
+                self.journal.add_reused(stored)
         return self.journal
 
     @property
@@ -108,7 +107,7 @@ class Record:
         self._claims[case] = worker, time.monotonic()
         journal, stored = self.started(), self.reuse.cases.get(case, Stored())
         if self._settings.replay:
-            journal.carry_over(stored)
+            journal.add_reused(stored)
         return Grant(case, stored)
 
     def release(self, case: str) -> None:
@@ -122,7 +121,7 @@ class Record:
         if claim := self._claims.pop(result.case, None):
             self.seconds_in_cases += time.monotonic() - claim[1]
         self.results[result.case] = result
-        self.started().result(result)
+        self.started().add_result(result)
 
     def give_up(self, case: str, reason: str) -> None:
         self.finish(unjudged(case, self.plan.needs[case], reason))

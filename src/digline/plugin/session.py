@@ -21,7 +21,7 @@ from digline.plugin.planning import regroup, start_runner
 from digline.plugin.runner import Post
 from digline.plugin.suites import CollectedSuite
 from digline.run.files import shown
-from digline.store.places import Places
+from digline.store.paths import StorePaths
 
 _NAME = "digline-session"
 
@@ -62,7 +62,7 @@ class Session:
 
     def _refuse_shared_baseline(self, suite: CollectedSuite) -> None:
         def baseline(each: CollectedSuite) -> Path:
-            return Places.of(each.loaded.path.parent, each.outline.heading).baseline
+            return StorePaths.of(each.loaded.path.parent, each.outline.heading).baseline
 
         for other in self._suites.values():
             if baseline(other) == baseline(suite):

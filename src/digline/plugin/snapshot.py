@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import pytest
 from syrupy.assertion import SnapshotAssertion
@@ -14,19 +13,9 @@ from digline.core.verdict import Verdict, at_least
 from digline.core.wording import described, numbered
 from digline.gate.rows import figure
 from digline.report.wording import one_line
-from digline.run.plain import reader
+from digline.store.format import SNAPSHOT, SnapshotEntry
 
 _BOUNDS = ("max_usd", "max_ms", "minimum", "maximum")
-
-
-@dataclass(frozen=True, slots=True)
-class _Kept:
-    status: Literal["pass", "fail"]
-    score: float
-    threshold: float
-    tolerance: float
-    bounds: Mapping[str, float]
-    """A cap or a length limit, which a verdict tells of in its metadata."""
 
 
 def _refuse(message: str) -> NoReturn:
@@ -47,22 +36,24 @@ def _named(data: object, prefix: str = "") -> Iterator[tuple[str, Verdict]]:
         _refuse(f"`digline_snapshot` takes a verdict, or lists and mappings of them, not {described(data)}.")
 
 
-def _kept(data: object) -> dict[str, _Kept]:
-    kept: dict[str, _Kept] = {}
+def _kept(data: object) -> dict[str, SnapshotEntry]:
+    kept: dict[str, SnapshotEntry] = {}
     for name, verdict in _named(data):
         if verdict.status == "error" or verdict.score.score is None:
             _refuse(f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}")
         key = numbered(name, kept)
         bounds = {bound: value for bound in _BOUNDS if is_number(value := verdict.score.metadata.get(bound))}
-        kept[key] = _Kept(verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance, bounds)
+        kept[key] = SnapshotEntry(
+            verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance, bounds
+        )
     if not kept:
         _refuse("`digline_snapshot` was given no verdict, so it could never fail.")
     return kept
 
 
-def _read(text: Any) -> Mapping[str, _Kept]:
+def _read(text: Any) -> Mapping[str, SnapshotEntry]:
     try:
-        kept: Mapping[str, _Kept] = reader(Mapping[str, _Kept])(json.loads(text))
+        kept: Mapping[str, SnapshotEntry] = SNAPSHOT.read(json.loads(text))
     except ValueError:
         return {}  # Absent or damaged: every verdict is then new, and an update rewrites it.
     return kept
@@ -74,7 +65,7 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
     records_gains = False
 
     def serialize(self, data: Any, **_: Any) -> str:
-        return json.dumps({name: asdict(each) for name, each in sorted(_kept(data).items())}, indent=2) + "\n"
+        return json.dumps(SNAPSHOT.write(dict(sorted(_kept(data).items()))), indent=2) + "\n"
 
     def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
         return not any(self.diff_lines(serialized_data, snapshot_data))
@@ -85,7 +76,7 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
             if objection := self._objection(before.get(name), now.get(name)):
                 yield one_line(f"{name}: {objection}")
 
-    def _objection(self, before: _Kept | None, now: _Kept | None) -> str | None:
+    def _objection(self, before: SnapshotEntry | None, now: SnapshotEntry | None) -> str | None:
         if before is None or now is None:
             return "is not in the snapshot" if before is None else "is in the snapshot, and was not judged"
         if now.threshold < before.threshold or now.tolerance > before.tolerance:

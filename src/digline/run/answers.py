@@ -33,6 +33,8 @@ class Answer:
     error: str | None = None
     run: str | None = None
     """The key of the run that got it, once another has carried it over."""
+    stored_as: object = field(default=None, compare=False)
+    """The data that it was read from, if that may hold keys of a newer digline to write back."""
 
     @property
     def value(self) -> Any:
@@ -86,6 +88,8 @@ class Reply:
     claims: ClaimReply | None = None
     provider: bool = False
     """From a provider judge, which unlike a function is known to be the same next time."""
+    stored_as: object = field(default=None, compare=False)
+    """As for an `Answer`."""
 
 
 @dataclass(slots=True)

@@ -28,7 +28,7 @@ def _defaults(cls: type) -> tuple[tuple[str, Any], ...]:
             return each.default_factory()
         return _REQUIRED if each.default is dataclasses.MISSING else each.default
 
-    return tuple((each.name, default(each)) for each in dataclasses.fields(cls) if each.init)
+    return tuple((each.name, default(each)) for each in dataclasses.fields(cls) if each.compare)
 
 
 def fields_set(value: Any) -> dict[str, Any]:

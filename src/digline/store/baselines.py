@@ -1,4 +1,4 @@
-"""Finds a suite's baseline, and replaces it safely."""
+"""Finds a suite's baseline on disk, and replaces it safely."""
 
 import contextlib
 import hashlib
@@ -7,131 +7,126 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from digline.baseline_owner import baselines_of
 from digline.core.errors import Refusal
 from digline.gate.baseline import Baseline, Reference
 from digline.gate.rules import Heading
 from digline.run.files import shown
-from digline.run.plain import Malformed
-from digline.store.baseline_format import NewerFormat, baseline_bytes, read_baseline
-from digline.store.places import Places
+from digline.store.baseline_text import read_baseline, write_baseline
+from digline.store.codec import Malformed
+from digline.store.format import NewerFormat
+from digline.store.paths import StorePaths, find_baselines
 
 _LOCK_WAIT_SECONDS = 120
 
 
-def key_of(data: bytes) -> str:
-    # git may check the file out with CRLF.
-    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]
-
-
-def find_reference(places: Places, heading: Heading) -> Reference:
-    """This environment's baseline, or else the declared environment's."""
-    reference = _own_reference(places, heading)
-    if reference != Reference() or heading.environment == heading.declared_environment:
-        return reference
-    declared = _own_reference(places.in_environment(heading.declared_environment), heading)
-    return replace(declared, borrowed=declared.baseline is not None)
-
-
-def _own_reference(places: Places, heading: Heading) -> Reference:
-    older = _older(places, heading)
-    path = _current(places, older)
-    names = tuple(each.relative_to(places.folder).as_posix() for each in older)
-    try:
-        data = path.read_bytes()
-        return Reference(read_baseline(data), key_of(data), older=names)
-    except (FileNotFoundError, NotADirectoryError):
-        return Reference()
-    except NewerFormat as error:
-        cause, way_out = str(error), "Upgrade digline to the version that wrote it."
-    except (OSError, Malformed) as error:
-        cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
-        way_out = "Mend it, restore it with git, or delete it and run --digline-promote to start anew."
-    return Reference(problem=f"the baseline {shown(path)} cannot be read: {cause}. {way_out}")
-
-
-def _current(places: Places, older: list[Path]) -> Path:
-    # A renamed suite is still held to what it had accepted.
-    return older[0] if older and not places.baseline.exists() else places.baseline
-
-
-def _older(places: Places, heading: Heading) -> list[Path]:
-    """This file's baselines for this environment that lie under another name."""
-    own = places.baseline
-    others = [path for path in baselines_of(places.folder / heading.file) if not _is_same(path, own)]
-    same_environment = [path for path in others if path.stem == places.environment]
-    if same_environment or own.exists() or places.environment != heading.declared_environment:
-        return same_environment
-    return [path for path in others if path.stem not in heading.environments]
-
-
-def _is_same(path: Path, other: Path) -> bool:
-    # Some disks ignore letter case, so unequal paths may be one file.
-    return path == other or (other.exists() and path.samefile(other))
-
-
-def why_unwritable(places: Places) -> str | None:
-    """Tried before any call is paid for, by writing where a promotion would."""
-    try:
-        places.make_runs_folder()
-        with _locked(places):
-            _write_synced(_draft(places), b"\n" * 4096)
-            _draft(places).unlink()
-        nearest = next(folder for folder in places.baseline.parents if folder.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise PermissionError(0, f"{shown(nearest)} is not a folder that can be written to")
-    except OSError as error:
-        return _cannot_write(places, error)
-    return None
-
-
 @dataclass(frozen=True, slots=True)
-class Written:
+class WrittenBaseline:
     path: Path
     key: str
     changed: bool
 
 
-def update_baseline(
-    places: Places, heading: Heading, merge: Callable[[Reference], Baseline], *, rename: bool
-) -> Written:
-    """Read, merge and write under one lock. With `rename`, baselines under older names give way."""
+def compute_key(data: bytes) -> str:
+    """Returns a baseline's key: a digest of its file, which git may have checked out with CRLF."""
+    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def look_up_baseline(paths: StorePaths, heading: Heading) -> Reference:
+    """Reads this environment's baseline or, if it has none, the declared environment's."""
+    reference = _look_up_own(paths, heading)
+    if reference != Reference() or heading.environment == heading.declared_environment:
+        return reference
+    declared = _look_up_own(paths.in_environment(heading.declared_environment), heading)
+    return replace(declared, borrowed=declared.baseline is not None)
+
+
+def _look_up_own(paths: StorePaths, heading: Heading) -> Reference:
+    older = _find_older(paths, heading)
+    path = _choose_current(paths, older)
+    names = tuple(each.relative_to(paths.folder).as_posix() for each in older)
     try:
-        places.make_runs_folder()
-        with _locked(places):
-            reference = _own_reference(places, heading)
-            if reference.problem:
-                raise Refusal(reference.problem)
-            data, older = baseline_bytes(merge(reference)), _older(places, heading)
-            path = places.baseline if rename else _current(places, older)
-            changed = not path.exists() or key_of(data) != reference.key
-            if changed:
-                _replace(path, data, _draft(places))
-            for stale in older if rename else ():
-                _remove(stale)
-            return Written(path, key_of(data), changed or (rename and bool(older)))
-    except OSError as error:
-        raise Refusal(_cannot_write(places, error)) from None
+        data = path.read_bytes()
+        return Reference(read_baseline(data), compute_key(data), older=names)
+    except (FileNotFoundError, NotADirectoryError):
+        return Reference()
+    except NewerFormat as error:
+        problem = str(error)
+    except (OSError, Malformed) as error:
+        cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
+        problem = (
+            f"{cause}. Mend it, restore it with git, or delete it and run --digline-promote to start anew."
+        )
+    return Reference(problem=f"the baseline {shown(path)} cannot be read: {problem}")
 
 
-def _cannot_write(places: Places, error: OSError) -> str:
-    return (
-        f"the baseline {shown(places.baseline)} cannot be written: {error.strerror or error}. "
-        "Free some space or make the folder writable, then promote again."
-    )
+def _choose_current(paths: StorePaths, older: list[Path]) -> Path:
+    # A renamed suite is still held to what it had accepted.
+    return older[0] if older and not paths.baseline.exists() else paths.baseline
+
+
+def _find_older(paths: StorePaths, heading: Heading) -> list[Path]:
+    """Returns this suite file's baselines that lie under an earlier tenant, name or environment."""
+    own = paths.baseline
+    others = [path for path in find_baselines(paths.folder / heading.file) if not _is_same_file(path, own)]
+    same_environment = [path for path in others if path.stem == paths.environment]
+    if same_environment or own.exists() or paths.environment != heading.declared_environment:
+        return same_environment
+    return [path for path in others if path.stem not in heading.environments]
+
+
+def _is_same_file(path: Path, other: Path) -> bool:
+    # Some disks ignore letter case, so unequal paths may be one file.
+    return path == other or (other.exists() and path.samefile(other))
+
+
+def check_writable(paths: StorePaths) -> None:
+    """Raises `Refusal` if a promotion could not be written, so that no call is paid for in vain."""
+    with _lock_for_writing(paths) as draft:
+        _write_synced(draft, b"\n" * 4096)
+        draft.unlink()
+        nearest = next(folder for folder in paths.baseline.parents if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise PermissionError(0, f"{shown(nearest)} is not a folder that can be written to")
+
+
+def update_baseline(
+    paths: StorePaths, heading: Heading, merge: Callable[[Reference], Baseline], *, rename: bool
+) -> WrittenBaseline:
+    """Reads, merges and writes under one lock. With `rename`, baselines under older names are removed."""
+    with _lock_for_writing(paths) as draft:
+        reference = _look_up_own(paths, heading)
+        if reference.problem:
+            raise Refusal(reference.problem)
+        older = _find_older(paths, heading)
+        current = _choose_current(paths, older)
+        data = write_baseline(merge(reference), current.read_bytes() if reference.baseline else None)
+        path, key = paths.baseline if rename else current, compute_key(data)
+        changed = not path.exists() or key != reference.key
+        if changed:
+            _write_synced(draft, data)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(path)
+        for stale in older if rename else ():
+            stale.unlink()
+            with contextlib.suppress(OSError):
+                stale.parent.rmdir()
+        return WrittenBaseline(path, key, changed or (rename and bool(older)))
 
 
 @contextlib.contextmanager
-def _locked(places: Places) -> Iterator[None]:
+def _lock_for_writing(paths: StorePaths) -> Iterator[Path]:
+    """Gives the path to write a draft to. It is ignored by git, so a killed promotion leaves no litter."""
     from filelock import FileLock
 
-    with FileLock(places.runs / "baseline.lock", timeout=_LOCK_WAIT_SECONDS):
-        yield
-
-
-def _draft(places: Places) -> Path:
-    # In the ignored folder, so that a killed promotion leaves nothing to commit.
-    return places.runs / "baseline.draft"
+    try:
+        paths.make_runs_folder()
+        with FileLock(paths.runs / "baseline.lock", timeout=_LOCK_WAIT_SECONDS):
+            yield paths.runs / "baseline.draft"
+    except OSError as error:
+        raise Refusal(
+            f"the baseline {shown(paths.baseline)} cannot be written: {error.strerror or error}. "
+            "Free some space or make the folder writable, then promote again."
+        ) from None
 
 
 def _write_synced(path: Path, data: bytes) -> None:
@@ -139,15 +134,3 @@ def _write_synced(path: Path, data: bytes) -> None:
         stream.write(data)
         stream.flush()
         os.fsync(stream.fileno())
-
-
-def _replace(path: Path, data: bytes, draft: Path) -> None:
-    _write_synced(draft, data)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft.replace(path)
-
-
-def _remove(path: Path) -> None:
-    path.unlink()
-    with contextlib.suppress(OSError):
-        path.parent.rmdir()

@@ -1,57 +1,50 @@
-"""Stored runs: one JSON Lines file each, read back as far as it was written."""
+"""Writes, lists and reads stored runs.
+
+A run is one JSON Lines file. Each line is flushed as its call ends, so what was paid for outlives a killed
+process, and the file is read back as far as it got.
+"""
 
 import contextlib
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO
 
 from digline.core.errors import Refusal
 from digline.gate.rules import Outline
-from digline.run.answers import Answer, Reply
+from digline.run.answers import Answer, Reply, Stored
 from digline.run.files import shown
-from digline.run.plain import Malformed, read
-from digline.run.results import CaseResult, Spend
-from digline.store.places import Places
+from digline.run.plain import to_json
+from digline.run.results import CaseResult, Evidence, numbers_only
+from digline.store.codec import OBJECT, Malformed
+from digline.store.format import (
+    RUN_LINES,
+    NewerFormat,
+    RunEnd,
+    RunStart,
+    is_extensible,
+    write_record,
+)
+from digline.store.paths import StorePaths
 
-FORMAT = 1
-SUFFIX = ".jsonl"
-
+_SUFFIX = ".jsonl"
 _KEY = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-\d{6}-00-00-[0-9a-f]{16}")
 _KEY_TIME = "%Y-%m-%dT%H-%M-%S-%f"
 
-RunKind = Literal["live", "replay", "resume"]
-
-
-@dataclass(frozen=True, slots=True)
-class Start:
-    format: int
-    key: str
-    kind: RunKind
-    outline: Outline
-    answered: str
-    """The key of the run that got the oldest of its answers from the target."""
-
-
-@dataclass(frozen=True, slots=True)
-class End:
-    spend: Spend
-    interrupted: bool = False
-    resumable: bool = False
-    """This suite, or another of the same session, was cut short or had errors."""
-
 
 @dataclass(slots=True)
-class Run:
-    start: Start
+class StoredRun:
+    start: RunStart
     answers: dict[str, dict[int, Answer]] = field(default_factory=lambda: defaultdict(dict))
+    """By case, then sample."""
     replies: dict[str, list[Reply]] = field(default_factory=lambda: defaultdict(list))
     results: dict[str, CaseResult] = field(default_factory=dict)
-    end: End | None = None
+    end: RunEnd | None = None
     """None when the process was killed, or is still running."""
 
     @property
@@ -63,111 +56,200 @@ class Run:
         return self.start.outline
 
     @property
-    def lacking(self) -> list[str]:
+    def missing_cases(self) -> list[str]:
         """The cases that were not run, or not with all their checks."""
         rules = self.outline.rules
         running = (case_id for case_id, case in rules.cases.items() if not case.suspended)
-        return [case for case in running if not self.has(case, [rule.key for rule in rules.checks_of(case)])]
+        return [
+            case for case in running if not self.has(case, [check.key for check in rules.checks_of(case)])
+        ]
 
     def has(self, case: str, keys: Iterable[str | None]) -> bool:
-        """Whether it ran these checks on this case."""
+        """Tells whether it ran these checks on this case."""
         return case in self.results and all(key in self.results[case].measures for key in keys)
 
 
-def new_key(config_hash: str) -> str:
-    """Keys sort by time."""
+def make_run_key(config_hash: str) -> str:
+    """Returns a new run's key. Keys sort by time."""
     return f"{datetime.now(UTC):{_KEY_TIME}}-00-00-{config_hash}"
 
 
-def time_of(key: str) -> str:
+def format_run_time(key: str) -> str:
     return f"{datetime.strptime(key[:26], _KEY_TIME):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def run_keys(places: Places) -> list[str]:
-    """Newest first."""
-    stems = (path.stem for path in places.runs.glob(f"*{SUFFIX}"))
+def list_run_keys(paths: StorePaths) -> list[str]:
+    """Returns the keys of the stored runs, newest first."""
+    stems = (path.stem for path in paths.runs.glob(f"*{_SUFFIX}"))
     return sorted((stem for stem in stems if _KEY.fullmatch(stem)), reverse=True)
 
 
-def run_path(places: Places, key: str) -> Path:
-    return places.runs / f"{key}{SUFFIX}"
+def _locate(paths: StorePaths, key: str) -> Path:
+    return paths.runs / f"{key}{_SUFFIX}"
 
 
-def last_asking_run(places: Places) -> str | None:
-    """The newest run that is not a replay."""
-    return next((key for key in run_keys(places) if not _is_replay(run_path(places, key))), None)
+def find_last_live_key(paths: StorePaths) -> str | None:
+    """Returns the key of the newest run that is not a replay."""
+    return next((key for key in list_run_keys(paths) if not _is_replay(_locate(paths, key))), None)
 
 
 def _is_replay(path: Path) -> bool:
-    # The first line may be megabytes long, and names the kind near its start.
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return b'"kind":"replay"' in file.read(120)
+    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as lines:
+        return _read_start(lines.readline())[0].kind == "replay"
     return False
 
 
-def prune(places: Places, keep: int, *, spare: str | None) -> None:
-    """Delete the oldest runs. Replays are free, so they never push out the last run that was paid for."""
-    keys = run_keys(places)
+def prune_runs(paths: StorePaths, keep: int, *, spare: str | None) -> None:
+    """Deletes the oldest runs. Replays are free, so they never push out the last run that was paid for."""
+    keys = list_run_keys(paths)
     if len(keys) <= keep:
         return
-    needed = {keys[0], last_asking_run(places), spare}
+    needed = {keys[0], find_last_live_key(paths), spare}
     for key in sorted(keys, key=lambda key: key not in needed)[keep:]:
         if key not in needed:
             with contextlib.suppress(OSError):
-                run_path(places, key).unlink()
+                _locate(paths, key).unlink()
 
 
-def find_run(places: Places, key: str) -> Run:
-    """The run with this key, or the `latest`. Raises `Refusal`."""
-    keys = run_keys(places)
+def read_run(paths: StorePaths, key: str) -> StoredRun:
+    """Reads the run with this key, or the `latest`. Raises `Refusal`."""
+    keys = list_run_keys(paths)
     if not keys:
-        raise Refusal(f"no run of `{places.name}` in `{places.environment}` is stored. Run the suite first.")
+        raise Refusal(f"no run of `{paths.name}` in `{paths.environment}` is stored. Run the suite first.")
     if key != "latest" and key not in keys:
         raise Refusal(
-            f"no run `{key}` of `{places.name}` in `{places.environment}` is stored. "
+            f"no run `{key}` of `{paths.name}` in `{paths.environment}` is stored. "
             f"The newest is {keys[0]}; `digline list` shows them all, for one --env at a time."
         )
-    return read_run(run_path(places, keys[0] if key == "latest" else key))
-
-
-def read_run(path: Path) -> Run:
+    path = _locate(paths, keys[0] if key == "latest" else key)
     try:
-        with path.open("rb") as lines:
-            run = Run(_start(next(lines, b"")))
-            for line in lines:
-                # A line without its end is the one being written when the process died.
-                if line.endswith(b"\n"):
-                    _take(run, json.loads(line))
+        return _read_file(path)
     except (OSError, ValueError, RecursionError) as error:
-        raise Refusal(
-            f"the run {shown(path)} cannot be read: {error}. Delete it, or run the suite again."
-        ) from None
+        fix = "" if isinstance(error, NewerFormat) else ". Delete it, or run the suite again."
+        raise Refusal(f"the run {shown(path)} cannot be read: {error}{fix}") from error
+
+
+def _read_file(path: Path) -> StoredRun:
+    with path.open("rb") as lines:
+        start, lenient = _read_start(lines.readline())
+        run = StoredRun(start)
+        for line in lines:
+            # A line without its end is the one being written when the process died.
+            if line.endswith(b"\n"):
+                for kind, data in OBJECT.read(json.loads(line)).items():
+                    _add_line(run, kind, data, lenient)
     return run
 
 
-def _start(line: bytes) -> Start:
+def _read_start(line: bytes) -> tuple[RunStart, bool]:
+    """Returns the first line, and whether the file may hold unknown keys."""
     if not line.endswith(b"\n"):
         raise Malformed("it was cut before its first line ended")
-    first = json.loads(line)
-    start = first.get("start") if isinstance(first, dict) else None
-    version = start.get("format") if isinstance(start, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise Malformed(f"it is in format {version}, which needs a newer digline")
-    return read(Start, start)
+    data = OBJECT.read(json.loads(line)).get("start")
+    lenient = is_extensible(data)
+    del data["format"]
+    return RUN_LINES["start"].read(data, lenient), lenient
 
 
-def _take(run: Run, line: Any) -> None:
-    match line:
-        case {"answer": data}:
-            answer = read(Answer, data)
+def _add_line(run: StoredRun, kind: str, data: Any, lenient: bool) -> None:
+    match RUN_LINES[kind].read(data, lenient) if kind in RUN_LINES else None:
+        case Answer() as answer:
+            answer.stored_as = data if lenient else None
             run.answers[answer.case][answer.sample] = answer
-        case {"reply": data}:
-            reply = read(Reply, data)
+        case Reply() as reply:
+            reply.stored_as = data if lenient else None
             run.replies[reply.case].append(reply)
-        case {"result": data}:
-            result = read(CaseResult, data)
+        case CaseResult() as result:
             run.results[result.case] = result
-        case {"end": data}:
-            run.end = read(End, data)
-        case _:
-            raise Malformed("it has a line of an unknown sort")
+        case RunEnd() as end:
+            run.end = end
+        case _ if not lenient:
+            raise Malformed("it has a line of an unknown kind")
+
+
+class RunWriter:
+    """Appends to one run file. Not thread-safe.
+
+    A disk that fails loses the stored run, but never stops the run itself: `problem` then says why.
+    """
+
+    def __init__(self, paths: StorePaths, start: RunStart) -> None:
+        self.problem: str | None = None
+        self._path = _locate(paths, start.key)
+        self._start = start
+        self._with_text = start.outline.record_responses
+        self._format = 0
+        self._file: BinaryIO | None = None
+        try:
+            paths.make_runs_folder()
+            self._file = open(self._path, "x+b", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+            self._write_start(self._file, 1)
+        except OSError as error:
+            self._give_up(error)
+
+    def add_answer(self, answer: Answer) -> None:
+        if self._with_text:
+            self._append("answer", answer, answer.stored_as)
+
+    def add_reply(self, reply: Reply) -> None:
+        if self._with_text:
+            self._append("reply", reply, reply.stored_as)
+
+    def add_reused(self, stored: Stored) -> None:
+        """Copies in what is reused, so that this run outlives the runs that it came from."""
+        for answer in stored.answers:
+            self.add_answer(answer)
+        for reply in stored.replies:
+            self.add_reply(reply)
+
+    def add_result(self, result: CaseResult) -> None:
+        self._append("result", result if self._with_text else _strip_text(result))
+
+    def close(self, end: RunEnd) -> None:
+        self._append("end", end)
+        self._close()
+
+    def _append(self, kind: str, value: object, replacing: object = None) -> None:
+        if self._file is None:
+            return
+        data, needed = write_record(RUN_LINES[kind], value, replacing)
+        try:
+            if needed > self._format:
+                self._write_start(self._file, needed)
+            self._file.write(_encode_line(kind, data))
+            self._file.flush()
+        except OSError as error:
+            self._give_up(error)
+
+    def _write_start(self, file: BinaryIO, least_format: int) -> None:
+        """Writes the first line, or rewrites it when a later line needs a higher format than it names."""
+        data, needed = write_record(RUN_LINES["start"], self._start)
+        self._format = max(needed, least_format)
+        file.seek(0)
+        rest = file.read().partition(b"\n")[2]
+        file.seek(0)
+        file.write(_encode_line("start", {"format": self._format, **data}) + rest)
+        file.flush()
+
+    def _give_up(self, error: OSError) -> None:
+        self.problem = f"{shown(self._path.parent)}: {error.strerror or error}"
+        self._close()
+
+    def _close(self) -> None:
+        file, self._file = self._file, None
+        with contextlib.suppress(OSError):
+            if file:
+                file.close()
+
+
+def _encode_line(kind: str, data: object) -> bytes:
+    return f"{to_json({kind: data})}\n".encode()
+
+
+def _strip_text(result: CaseResult) -> CaseResult:
+    """Returns only the numbers, since reasons, causes and textual metadata may all quote an answer."""
+    measures = {
+        key: replace(each, reason="", metadata=numbers_only(each.metadata))
+        for key, each in result.measures.items()
+    }
+    return replace(result, measures=measures, evidence=Evidence(), causes=(), replayable=False)

@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 
 from digline.gate.baseline import Baseline, Entry
 from digline.gate.rules import Band, CaseRule, CheckRule, Rules
-from digline.store.baseline_format import baseline_bytes, read_baseline
-from digline.store.baselines import key_of
+from digline.store.baseline_text import read_baseline, write_baseline
+from digline.store.baselines import compute_key
 
 # Lone surrogates too; but two halves in a row are one character to JSON.
 TEXT = st.text(max_size=8) | st.sampled_from(["\ud800", "a\r\n\u2028", '"file": "x"', "<<<<<<< x"])
@@ -36,8 +36,8 @@ def baselines(draw):
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(baselines())
 def test_a_baseline_survives_a_round_trip_and_a_windows_checkout(baseline):
-    data = baseline_bytes(baseline)
+    data = write_baseline(baseline)
     assert read_baseline(data) == baseline
-    assert baseline_bytes(read_baseline(data)) == data
+    assert write_baseline(read_baseline(data)) == data
     checked_out = data.decode().replace("\n", "\r\n").encode()
-    assert (read_baseline(checked_out), key_of(checked_out)) == (baseline, key_of(data))
+    assert (read_baseline(checked_out), compute_key(checked_out)) == (baseline, compute_key(data))

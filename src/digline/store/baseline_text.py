@@ -1,0 +1,116 @@
+"""Converts between a `Baseline` and the text of its file.
+
+The file has one entry a line, its cases in order, and nothing that depends on the whole of it. A diff then
+shows just what was accepted, and git can merge branches that accepted different cases.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from digline.gate.baseline import Baseline, Entry
+from digline.store.codec import Malformed
+from digline.store.format import BASELINE, BASELINE_CASE, is_extensible, write_record
+
+_CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
+_one_line = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+def write_baseline(baseline: Baseline, replacing: bytes | None = None) -> bytes:
+    """Returns the file's content. Keys of a newer digline in the file that it is `replacing` are kept."""
+    rules = baseline.rules
+    stored = SimpleNamespace(
+        format=1,
+        file=baseline.file,
+        rules=replace(rules, artifacts={}, cases={}),
+        artifacts={name: text.split("\n") for name, text in rules.artifacts.items()},
+        reported_config=baseline.reported_config,
+        rates=baseline.rates,
+        aggregates=_sort_entries(baseline.aggregates),
+        cases={case: _gather_case(baseline, case) for case in sorted(rules.cases)},
+    )
+    document, document["format"] = write_record(BASELINE, stored, replacing and json.loads(replacing))
+    # A lone surrogate has no UTF-8 form; written with a backslash it is JSON's own escape.
+    return "".join([*_indent(document, "\n"), "\n"]).encode(errors="backslashreplace")
+
+
+def _gather_case(baseline: Baseline, case: str) -> SimpleNamespace:
+    answer = baseline.answers.get(case)
+    return SimpleNamespace(
+        spec=baseline.rules.cases[case],
+        answer=None if answer is None else answer.split("\n"),
+        entries=_sort_entries(baseline.entries.get(case, {})),
+    )
+
+
+def _sort_entries(entries: Mapping[str, Entry]) -> tuple[Entry, ...]:
+    return tuple(entries[key] for key in sorted(entries))
+
+
+def _indent(value: Any, margin: str) -> Iterator[str]:
+    if type(value) not in (dict, list) or not value:
+        yield _one_line(value)
+        return
+    is_table, deeper = isinstance(value, dict), margin + "  "
+    yield "{" if is_table else "["
+    for index, item in enumerate(value):
+        yield ("," if index else "") + deeper + (f"{_one_line(item)}: " if is_table else "")
+        yield from _indent(value[item] if is_table else item, deeper)
+    yield margin + ("}" if is_table else "]")
+
+
+def read_baseline(data: bytes) -> Baseline:
+    """Raises `Malformed`, saying what is wrong with the file."""
+    document = _parse(data)
+    lenient = is_extensible(document)
+    if not isinstance(unread := document.get("cases"), dict):
+        raise Malformed("it has no `cases` table")
+    stored = BASELINE.read({**document, "cases": {}}, lenient)
+    # Popped one by one, so that a large file is not held twice.
+    cases = {case: _read_case(case, unread.pop(case), lenient) for case in list(unread)}
+    rules = replace(
+        stored.rules,
+        artifacts={name: "\n".join(lines) for name, lines in stored.artifacts.items()},
+        cases={case: each.spec for case, each in cases.items()},
+    )
+    return Baseline(
+        stored.file,
+        rules,
+        {case: _index_entries(each.entries) for case, each in cases.items() if each.entries},
+        _index_entries(stored.aggregates),
+        {case: "\n".join(each.answer) for case, each in cases.items() if each.answer is not None},
+        stored.reported_config,
+        stored.rates,
+    )
+
+
+def _parse(data: bytes) -> Any:
+    if not data.strip():
+        raise Malformed("it is empty")
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        if _CONFLICT_MARKER.search(data.decode(errors="replace")):
+            raise Malformed("it holds git conflict markers") from None
+        raise Malformed(f"it is not whole JSON ({error})") from None
+
+
+def _read_case(case: str, data: Any, lenient: bool) -> SimpleNamespace:
+    try:
+        return BASELINE_CASE.read(data, lenient)
+    except Malformed as error:
+        raise Malformed(f"case `{case}`: {error}") from None
+
+
+def _index_entries(entries: tuple[Entry, ...]) -> dict[str, Entry]:
+    for entry in entries:
+        if not 0 <= entry.score <= 1:
+            raise Malformed(f"an entry of `{entry.check}` has the score {entry.score}")
+        # A large baseline repeats these few texts on every line.
+        entry.check, entry.identity = sys.intern(entry.check), sys.intern(entry.identity)
+        entry.case = sys.intern(entry.case)
+    return {sys.intern(entry.key): entry for entry in entries}

@@ -1,0 +1,330 @@
+"""Every key that digline stores, in baselines, runs and snapshots, and the rules for changing them.
+
+Stored keys never change their name, type or default. To store something new, add a `Key` with a default:
+
+- A file is written in the lowest format that can hold it, so a team that uses no new feature can go on
+  sharing files with an older digline.
+- A key that can change an outcome takes `since=NEWEST_FORMAT + 1`, and raises `NEWEST_FORMAT`. An older
+  digline then refuses the files that hold it, and says to upgrade.
+- A key that only describes takes `since=2`. From format 2 on, a reader passes over keys that it does not
+  know and writes them back. Format 1 has no such keys: there an unknown key is damage.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, Literal
+
+from digline.core.judges import ClaimReply, JudgeReply
+from digline.core.values import Disclosure, Message, Usage
+from digline.gate.baseline import Entry
+from digline.gate.rules import Band, CaseRule, CheckRule, Heading, Outline, Rules
+from digline.run.answers import Answer, Reply
+from digline.run.results import Bill, CaseResult, Evidence, Measure, Passage, Shown, ShownCall, Spend
+from digline.store.codec import ANY, COUNT, FLAG, NUMBER, TEXT, Choice, Items, Key, Malformed, Record, Table
+
+NEWEST_FORMAT = 2
+FIRST_EXTENSIBLE_FORMAT = 2
+
+RunKind = Literal["live", "replay", "resume"]
+
+
+class NewerFormat(Malformed):
+    """The file is whole, but only a newer digline can read it."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunStart:
+    """The first line of a run file."""
+
+    key: str
+    kind: RunKind
+    outline: Outline
+    oldest_source: str
+    """The key of the run that got the oldest of its answers from the target."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnd:
+    """The last line of a run file."""
+
+    spend: Spend
+    interrupted: bool = False
+    resumable: bool = False
+    """This suite, or another of the same session, was cut short or had errors."""
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotEntry:
+    """One verdict of a `digline_snapshot` file."""
+
+    status: Literal["pass", "fail"]
+    score: float
+    threshold: float
+    tolerance: float
+    bounds: Mapping[str, float]
+    """A cap or a length limit, taken from the verdict's metadata."""
+
+
+_TEXTS, _NUMBERS, _VALUES = Items(TEXT), Items(NUMBER), Table(ANY)
+_PASS_OR_FAIL = Choice("pass", "fail")
+
+# The suite, as baselines and runs describe it.
+
+CHECK_SPEC = Record(
+    CheckRule,
+    Key("name", TEXT),
+    Key("identity", TEXT),
+    Key("threshold", NUMBER),
+    Key("tolerance", NUMBER),
+    Key("row", TEXT),
+    Key("kind", Choice("deterministic", "judged", "budget", "aggregate", "wrapper"), "deterministic"),
+    Key("nth", COUNT, 0),
+    Key("binary", FLAG, False),
+    Key("pii", FLAG, False),
+    Key("cap", NUMBER, None),
+    Key("measure", TEXT, None),
+    Key("judge", TEXT, None),
+    Key("repeats", COUNT, 1),
+    Key("min_agreement", NUMBER, None),
+    Key("type", TEXT, None),
+    Key("over", TEXT, None),
+    Key("group", TEXT, None),
+    identity=("name", "identity", "nth"),
+    one_line=True,
+)
+CASE_SPEC = Record(
+    CaseRule,
+    Key("digest", TEXT),
+    Key("label", Choice("positive", "negative"), None),
+    Key("group", TEXT, None),
+    Key("suspended", TEXT, None),
+    Key("canary", FLAG, False),
+    Key("band", Record(Band, Key("check", TEXT), Key("low", NUMBER), Key("high", NUMBER)), None),
+    Key("without", _TEXTS, ()),
+    Key("checks", Items(CHECK_SPEC), ()),
+    one_line=True,
+)
+GATE_CONFIG = Record(
+    Rules,
+    Key("checks", Items(CHECK_SPEC), ()),
+    Key("aggregates", Items(CHECK_SPEC), ()),
+    Key("samples", COUNT, 1),
+    Key("min_agreement", NUMBER, None),
+    Key("false_alarms", NUMBER, None),
+    Key("counted_only", _TEXTS, ()),
+    Key("never_noise", _TEXTS, ()),
+    Key("pinned", _TEXTS, ()),
+    Key("config", _VALUES, {}),
+    Key("declared_price", Table(NUMBER), None),
+    Key("expect_config", _VALUES, None),
+    Key("artifacts", Table(TEXT), {}),
+    Key("cases", Table(CASE_SPEC), {}),
+)
+_DISCLOSURE = Record(
+    Disclosure,
+    Key("score_metadata", Items(TEXT, as_set=True), frozenset()),
+    Key("run_metadata", Items(TEXT, as_set=True), frozenset()),
+    Key("artifacts", FLAG, False),
+)
+_SUITE_INFO = Record(
+    Heading,
+    Key("tenant", TEXT),
+    Key("name", TEXT),
+    Key("environment", TEXT),
+    Key("file", TEXT),
+    Key("config_hash", TEXT),
+    Key("declared_environment", TEXT),
+    Key("environments", _TEXTS, ()),
+    Key("disclosure", _DISCLOSURE, _DISCLOSURE.read({})),
+    Key("named_endpoint", FLAG, False),
+)
+SUITE_SPEC = Record(
+    Outline,
+    Key("heading", _SUITE_INFO),
+    Key("rules", GATE_CONFIG),
+    Key("fingerprint", TEXT, ""),
+    Key("record_responses", FLAG, True),
+    Key("keep_answers", FLAG, False),
+    Key("reports_cost", FLAG, None),
+)
+
+# A baseline file. Texts are lists of lines, and all of a case stands together, so that diffs are small.
+
+ENTRY = Record(
+    Entry,
+    Key("check", TEXT),
+    Key("identity", TEXT),
+    Key("case", TEXT),
+    Key("status", _PASS_OR_FAIL),
+    Key("score", NUMBER),
+    Key("samples", _NUMBERS, ()),
+    Key("measured", _NUMBERS, ()),
+    Key("nth", COUNT, 0),
+    Key("votes", FLAG, False),
+    one_line=True,
+)
+BASELINE_CASE = Record(
+    SimpleNamespace,
+    Key("rule", CASE_SPEC, attribute="spec"),
+    Key("answer", _TEXTS, None),
+    Key("entries", Items(ENTRY), ()),
+)
+BASELINE = Record(
+    SimpleNamespace,
+    Key("format", COUNT),
+    Key("file", TEXT),  # `paths.py` reads this one too, in projects that must import nothing more.
+    Key("rules", GATE_CONFIG),
+    Key("artifacts", Table(_TEXTS), {}),
+    Key("reported_config", _VALUES, {}),
+    Key("rates", _VALUES, {}),
+    Key("aggregates", Items(ENTRY), ()),
+    Key("cases", Table(BASELINE_CASE)),
+)
+
+# A run file. Each line is an object with one key, from `RUN_LINES`.
+
+_USAGE = Record(
+    Usage,
+    Key("input_tokens", COUNT),
+    Key("output_tokens", COUNT),
+    Key("cache_read_tokens", COUNT, 0),
+    Key("cache_write_tokens", COUNT, 0),
+    Key("thinking_tokens", COUNT, None),
+)
+_MESSAGES = Items(Record(Message, Key("role", TEXT), Key("content", TEXT)))
+ANSWER = Record(
+    Answer,
+    Key("case", TEXT),
+    Key("sample", COUNT),
+    Key("output", ANY, None),
+    Key("input", TEXT, None),
+    Key("cost_usd", ANY, None),
+    Key("latency_ms", ANY, None),
+    Key("usage", _USAGE, None),
+    Key("metadata", _VALUES, {}),
+    Key("conversation", _MESSAGES, ()),
+    Key("messages", _MESSAGES, ()),
+    Key("in_flight", COUNT, 1),
+    Key("error", TEXT, None),
+    Key("run", TEXT, None),
+)
+_REPLY_KEYS = Key("reason", TEXT), Key("cost_usd", NUMBER, None), Key("usage", _USAGE, None)
+JUDGE_RECORD = Record(
+    Reply,
+    Key("case", TEXT),
+    Key("sample", COUNT),
+    Key("question", TEXT),
+    Key("scored", Record(JudgeReply, Key("score", NUMBER), *_REPLY_KEYS), None),
+    Key("claims", Record(ClaimReply, Key("supported", COUNT), Key("total", COUNT), *_REPLY_KEYS), None),
+    Key("provider", FLAG, False),
+)
+_TOOL_CALLS = Items(
+    Record(
+        ShownCall,
+        Key("tool", ANY),
+        Key("arguments", TEXT, None),
+        Key("status", TEXT, None),
+        Key("result", TEXT, None),
+    )
+)
+_ANSWER_VIEW = Record(
+    Shown,
+    Key("text", TEXT, None),
+    Key("tool_calls", _TOOL_CALLS, None),
+    Key("passages", Items(Record(Passage, Key("id", TEXT, None), Key("text", TEXT, None))), None),
+    Key("finish", TEXT, None),
+)
+_EVIDENCE = Record(
+    Evidence,
+    Key("input", TEXT, None),
+    Key("expected", TEXT, None),
+    Key("answers", Items(_ANSWER_VIEW), ()),
+    Key("captured", Table(TEXT), {}),
+)
+_CHECK_RESULT = Record(
+    Measure,
+    Key("status", Choice("pass", "fail", "error")),
+    Key("score", NUMBER, None),
+    Key("reason", TEXT, ""),
+    Key("samples", _NUMBERS, ()),
+    Key("errored", COUNT, 0),
+    Key("measured", _NUMBERS, ()),
+    Key("metadata", _VALUES, {}),
+    Key("shown", COUNT, 0),
+    Key("expected_calls", _TOOL_CALLS, None),
+    Key("adaptive", FLAG, False),
+)
+CASE_RESULT = Record(
+    CaseResult,
+    Key("case", TEXT),
+    Key("measures", Table(_CHECK_RESULT)),
+    Key("evidence", _EVIDENCE, _EVIDENCE.read({})),
+    Key("causes", _TEXTS, ()),
+    Key("in_flight", COUNT, 1),
+    Key("config", _VALUES, {}),
+    Key("rates", _VALUES, {}),
+    Key("replayable", FLAG, True),
+)
+_CALL_STATS = Record(
+    Bill,
+    Key("calls", COUNT, 0),
+    Key("usd", NUMBER, 0.0),
+    Key("tokens", COUNT, 0),
+    Key("unpriced", COUNT, 0),
+    Key("reused", COUNT, 0),
+)
+SPEND = Record(
+    Spend, Key("target", _CALL_STATS, _CALL_STATS.read({})), Key("judges", _CALL_STATS, _CALL_STATS.read({}))
+)
+RUN_LINES: Mapping[str, Record[Any]] = {
+    "start": Record(  # It also holds the file's `format`.
+        RunStart,
+        Key("key", TEXT),
+        Key("kind", Choice("live", "replay", "resume")),
+        Key("outline", SUITE_SPEC),
+        Key("answered", TEXT, attribute="oldest_source"),
+    ),
+    "answer": ANSWER,
+    "reply": JUDGE_RECORD,
+    "result": CASE_RESULT,
+    "end": Record(
+        RunEnd, Key("spend", SPEND), Key("interrupted", FLAG, False), Key("resumable", FLAG, False)
+    ),
+}
+
+# A `.verdicts` snapshot file, by the verdict's name.
+
+SNAPSHOT = Table(
+    Record(
+        SnapshotEntry,
+        Key("status", _PASS_OR_FAIL),
+        Key("score", NUMBER),
+        Key("threshold", NUMBER),
+        Key("tolerance", NUMBER),
+        Key("bounds", Table(NUMBER)),
+    )
+)
+
+
+def is_extensible(data: object) -> bool:
+    """Tells whether the file that this data opens may hold unknown keys. Refuses a format that is too new."""
+    number = data.get("format") if isinstance(data, dict) else None
+    if type(number) is not int or number < 1:
+        raise Malformed("it has no `format` number")
+    if number > NEWEST_FORMAT:
+        raise NewerFormat(
+            f"it is in format {number}, and this digline reads up to {NEWEST_FORMAT}. "
+            "Upgrade digline to the version that wrote it."
+        )
+    return number >= FIRST_EXTENSIBLE_FORMAT
+
+
+def write_record(record: Record[Any], value: object, replacing: object = None) -> tuple[dict[str, Any], int]:
+    """Returns a value as JSON data, and the lowest format that can hold it.
+
+    `replacing` is the stored data that the value was made from. Its unknown keys are kept.
+    """
+    data = record.write(value)
+    has_unknown = record.restore_unknown(replacing, data)
+    return data, max(record.format_needed(data), FIRST_EXTENSIBLE_FORMAT if has_unknown else 1)

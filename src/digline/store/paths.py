@@ -1,0 +1,89 @@
+"""Where a suite's baselines and runs lie, and which suite file a baseline belongs to.
+
+The plugin uses this even in a project with no suite, so it imports nothing else of digline's.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from digline.gate.rules import Heading
+
+_ROOT = ".digline"
+_SEPARATORS = re.compile(r"\s*[{,:]\s*")
+
+
+@dataclass(frozen=True, slots=True)
+class StorePaths:
+    """The paths of one suite in one environment."""
+
+    folder: Path
+    """The folder of the suite file."""
+    tenant: str
+    name: str
+    environment: str
+
+    @classmethod
+    def of(cls, folder: Path, heading: Heading) -> StorePaths:
+        return cls(folder, heading.tenant, heading.name, heading.environment)
+
+    def in_environment(self, environment: str) -> StorePaths:
+        return replace(self, environment=environment)
+
+    @property
+    def baseline(self) -> Path:
+        return self.folder / _ROOT / self.tenant / "baselines" / self.name / f"{self.environment}.json"
+
+    @property
+    def ignored(self) -> Path:
+        """The folder of all that git must not see: runs, locks and half-written files."""
+        return self.folder / _ROOT / self.tenant / "runs"
+
+    @property
+    def runs(self) -> Path:
+        return self.ignored / self.name / self.environment
+
+    def make_runs_folder(self) -> None:
+        self.ignored.parent.mkdir(parents=True, exist_ok=True)
+        for folder in (self.ignored, self.runs.parent, self.runs):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        ignore = self.ignored / ".gitignore"
+        if not ignore.exists() or not ignore.stat().st_size:
+            ignore.write_text("# Written by digline. Runs hold answers, and stay on this machine.\n*\n")
+
+
+def find_baselines(suite_file: Path) -> list[Path]:
+    """Returns the baselines beside a suite file that name it as theirs."""
+    paths = sorted((suite_file.parent / _ROOT).glob("*/baselines/*/*.json"))
+    return [path for path in paths if read_owner(path) == suite_file.name]
+
+
+def read_owner(baseline: Path) -> str | None:
+    """Returns the name of the suite file that a baseline belongs to, if it can be read."""
+    try:
+        status = baseline.stat()
+        return _read_owner(baseline, status.st_mtime_ns, status.st_size, status.st_ino)
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+@lru_cache(maxsize=1024)  # Every suite in a folder asks about every baseline there.
+def _read_owner(baseline: Path, *version: int) -> str | None:
+    # Parsed one member at a time, so that a baseline which is damaged further down still has its owner.
+    values = _parse_members(baseline.read_text("utf-8-sig", "replace"))
+    return next((str(value) for key, value in zip(values, values, strict=False) if key == "file"), None)
+
+
+def _parse_members(text: str) -> Iterator[object]:
+    """Yields a JSON object's keys and values in turn."""
+    decoder, position = json.JSONDecoder(), 0
+    while separators := _SEPARATORS.match(text, position):
+        value, position = decoder.raw_decode(text, separators.end())
+        yield value
