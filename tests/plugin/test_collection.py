@@ -119,7 +119,8 @@ def test_each_item_points_at_its_checks_line(project):
     assert [item.location[0] for item in items] == ["suite.toml"] * 3
     assert [lines[item.location[1]] for item in items] == ["[[assertions]]", "[[assertions]]", "[suite]"]
     assert items[0].location[1] < items[1].location[1]
-    assert [type(node).__mro__[1] for node in items[0].listchain()[-3:-1]] == [pytest.Module, pytest.Class]
+    module, case = items[0].listchain()[-3:-1]
+    assert isinstance(module, pytest.Module) and isinstance(case, pytest.Class)
 
 
 def test_teamcity_sees_file_case_and_check(project):

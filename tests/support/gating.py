@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from digline.core import ALL_KINDS, AssertionBase
+from digline.engine.case_runner import CaseJob, CaseRunner
+from digline.engine.pool import Pool
 from digline.gate.baseline import Reference
 from digline.gate.gate import Gate, Mode
 from digline.gate.outline import outline_of
 from digline.gate.promotion import promoted
 from digline.run.case import Case
 from digline.run.coherence import checks_for
-from digline.run.examiner import Examiner, Job
 from digline.run.loaded import LoadedSuite
-from digline.run.pool import Pool
 from digline.run.response import Response
 from digline.run.suite import Suite
 
@@ -38,14 +38,14 @@ class Quality(AssertionBase):
         return self._graded(float(inputs.output), "as scripted")
 
 
-class _FreeBooks:
-    def admit(self):
+class _NoRecorder:
+    def admit_call(self):
         return None
 
-    def charge(self, _):
+    def add_spend(self, _):
         pass
 
-    keep_answer = keep_reply = charge
+    add_answer = add_reply = add_spend
 
 
 def suite_of(cases="ab", *checks, **keys):
@@ -65,12 +65,12 @@ class Run:
         self.outline, self.baseline = outline_of(loaded), baseline
         self.rules = self.outline.rules
         self.gate = Gate(self.rules, Reference(baseline), Mode(**mode))
-        examiner = Examiner(loaded, self.gate, _FreeBooks(), needs_cost=False)
+        runner = CaseRunner(loaded, self.gate, _NoRecorder(), needs_cost=False)
         self.results = {}
         for case in (case for case in suite.cases if not case.suspended):
             keys = (rule.key for rule in self.rules.checks_of(case.id))
-            job = Job(case, dict(zip(keys, checks_for(suite, case), strict=True)))
-            self.results[case.id] = examiner.examine(job, Pool(1))
+            job = CaseJob(case, dict(zip(keys, checks_for(suite, case), strict=True)))
+            self.results[case.id] = runner.run(job, Pool(1))
         self.rows = self.held_against(baseline, **mode)
 
     def _answer(self, case):

@@ -2,8 +2,10 @@
 
 from collections.abc import Awaitable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Annotated, Any, Protocol
 
+from digline.core.digest import callable_name, digest
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Count, NotNegative, conform, only
 from digline.core.values import Usage
@@ -58,3 +60,13 @@ def settings_of(judge: object) -> Mapping[str, Any]:
     """All else that shapes a provider judge's replies: its `config`, which holds no secret."""
     config = getattr(judge, "config", None) if coordinate_of(judge) else None
     return config if isinstance(config, Mapping) else {}
+
+
+def judge_label(judge: object) -> str:
+    """Returns a text that tells one judge from another, as far as that can be seen from outside."""
+    coordinate = coordinate_of(judge)
+    if coordinate is None:
+        model = judge.keywords.get("model") if isinstance(judge, partial) else getattr(judge, "model", None)
+        return f"{callable_name(judge)}({model})" if isinstance(model, str) else callable_name(judge)
+    settings = settings_of(judge)
+    return f"{coordinate} #{digest(settings)[:8]}" if settings else coordinate

@@ -8,13 +8,14 @@ from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase
 from digline.core.checks.budgets import Budget
 from digline.core.checks.pii import PiiAbsent
+from digline.core.checks.repeated import unwrapped
 from digline.core.digest import digest
 from digline.core.fields import read_share
-from digline.core.identity import identity, judge_of, unwrapped
+from digline.core.identity import identity, judge_of
+from digline.core.judges import judge_label
 from digline.core.wording import numbered
 from digline.gate.rules import BASELINE_ROW, DRIFT_ROW, Band, CaseRule, CheckRule, Heading, Outline, Rules
 from digline.run.case import Case
-from digline.run.judging import judge_label
 from digline.run.loaded import LoadedSuite
 from digline.run.suite import Suite
 from digline.run.target import facts_of

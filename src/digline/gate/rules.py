@@ -7,6 +7,8 @@ from functools import cached_property
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.target import Scalar
 
+RUN = "@run"
+"""Takes the place of a case id for the rows of the whole run. No case may have it."""
 BASELINE_ROW = "baseline"
 DRIFT_ROW = "drift"
 

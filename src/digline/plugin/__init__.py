@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from digline.plugin import hookspecs, options
+from digline.plugin import compat, hookspecs, options
 
 _DEFAULT_PATTERNS = ("suite.toml", "suite_*.toml", "suite.py", "suite_*.py")
 
@@ -20,20 +20,20 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    options.declare(parser)
+    options.declare_options(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "digline: a row of a digline suite; it may call a model.")
-    config.stash[options.SETTINGS] = options.read_settings(config)
+    config.stash[options.OPTIONS] = options.read_options(config)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config) -> None:
-    _prepare_to_import(config)
-    from digline.plugin.controller import Controller
+    compat.stop_rewriting_our_modules(config)
+    from digline.plugin.distributed import ControllerHooks
 
-    config.pluginmanager.register(Controller(config), "digline-controller")
+    config.pluginmanager.register(ControllerHooks(config), "digline-controller")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -41,7 +41,7 @@ def pytest_collect_file(
     file_path: Path, parent: pytest.Collector
 ) -> Generator[None, Sequence[pytest.Collector], Sequence[pytest.Collector]]:
     collectors = yield
-    if not _is_ours(file_path, parent):
+    if not _is_suite_file(file_path, parent):
         return collectors
     from digline.plugin.nodes import SuiteFile
 
@@ -50,31 +50,25 @@ def pytest_collect_file(
     return [SuiteFile.from_parent(parent, path=file_path), *others]
 
 
-def _is_ours(path: Path, parent: pytest.Collector) -> bool:
+def _is_suite_file(path: Path, parent: pytest.Collector) -> bool:
     name = path.name.lower()
     if not name.endswith((".py", ".toml")):
         return False
     by_name = any(fnmatch(name, pattern) for pattern in _DEFAULT_PATTERNS)
-    by_setting = any(path.match(pattern) for pattern in parent.config.stash[options.SETTINGS].files)
+    by_setting = any(path.match(pattern) for pattern in parent.config.stash[options.OPTIONS].files)
     if not (by_name or by_setting or parent.session.isinitpath(path)):
         return False
-    _prepare_to_import(parent.config)
+    compat.stop_rewriting_our_modules(parent.config)
     from digline.load.recognise import looks_like_suite
     from digline.store.paths import find_baselines
 
     return looks_like_suite(path) or any(find_baselines(path))
 
 
-def _prepare_to_import(config: pytest.Config) -> None:
-    from digline.plugin.private import stop_rewriting_our_modules
-
-    stop_rewriting_our_modules(config)
-
-
 @pytest.fixture(scope="session")
 def digline_env(pytestconfig: pytest.Config) -> str | None:
     """The environment in use: `--digline-env`, or else the one that the collected suites declare."""
-    chosen = pytestconfig.stash[options.SETTINGS].env
+    chosen = pytestconfig.stash[options.OPTIONS].env
     declared = pytestconfig.stash.get(options.DECLARED_ENVIRONMENTS, set())
     if chosen is None and len(declared) > 1:
         pytest.fail(
@@ -90,6 +84,6 @@ def digline_snapshot(request: pytest.FixtureRequest) -> object:
     """A syrupy snapshot of verdicts: `assert verdicts == digline_snapshot`, within each tolerance."""
     if not request.config.pluginmanager.hasplugin("syrupy"):
         pytest.fail("`digline_snapshot` needs syrupy. Run `pip install syrupy`.", pytrace=False)
-    from digline.plugin.snapshot import verdict_snapshot
+    from digline.plugin.snapshot import make_verdict_snapshot
 
-    return verdict_snapshot(request.getfixturevalue("snapshot"))
+    return make_verdict_snapshot(request.getfixturevalue("snapshot"))

@@ -1,42 +1,85 @@
-"""Calls the keeper's methods from an xdist worker, as JSON over an execnet channel."""
+"""Lets an xdist worker call the coordinator on the controller, over an execnet channel.
 
+A request is the JSON list `[number, method, arguments]`. A method that returns nothing is not waited for, so
+answers and spend stream to the controller while calls go on. Any other gets the reply `(number, JSON)`.
+Messages are handled in the order sent. Both ends run the same digline, so these shapes are not a promise.
+"""
+
+import dataclasses
 import itertools
 import json
 import threading
 import traceback
-import types
 import typing
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from digline.plugin.keeper import Keeper
-from digline.run.plain import reader, to_json
+from digline.engine.coordinator import CaseStatus, Coordinator, SuiteHandle
+from digline.engine.plan import Concurrency, RunPlan
+from digline.engine.suite_run import Lease
+from digline.gate.baseline import Baseline, Reference
+from digline.gate.gate import Mode
+from digline.run.answers import Stored
+from digline.store.codec import ANY, COUNT, FLAG, TEXT, Codec, Items, Key, Record, Table, to_json
+from digline.store.format import ANSWER, CASE_RESULT, ENTRY, GATE_CONFIG, JUDGE_RECORD, SPEND, SUITE_SPEC
 
 
-@cache
-def _signature(method: str) -> tuple[list[Any], Any]:
-    hints = typing.get_type_hints(getattr(Keeper, method))
-    returns = hints.pop("return")
-    return list(hints.values()), returns
+def _all_fields(cls: Any, **codecs: Codec) -> Record[Any]:
+    """Returns a record of all the fields of a dataclass. Those with no codec named hold plain JSON values."""
+    return Record(
+        cls, *(Key(each.name, codecs.get(each.name, ANY), None) for each in dataclasses.fields(cls))
+    )
 
 
-def serve(keeper: Keeper, channel: Any, message: str) -> None:
-    """Answer one message. This runs on execnet's thread, so nothing here may wait."""
+_TEXTS = Items(TEXT)
+_PLAN = _all_fields(
+    RunPlan,
+    outline=SUITE_SPEC,
+    needs=Table(_TEXTS),
+    mode=_all_fields(Mode),
+    concurrency=_all_fields(Concurrency),
+)
+_BASELINE = _all_fields(Baseline, rules=GATE_CONFIG, entries=Table(Table(ENTRY)), aggregates=Table(ENTRY))
+_HANDLE = _all_fields(SuiteHandle, reference=_all_fields(Reference, baseline=_BASELINE, older=_TEXTS))
+_LEASE = _all_fields(Lease, stored=_all_fields(Stored, answers=Items(ANSWER), replies=Items(JUDGE_RECORD)))
+
+_METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {
+    # The codecs of the arguments, and of the result.
+    "open": ((TEXT, _PLAN), _HANDLE),
+    "refuse": ((TEXT,), None),
+    "request_case": ((TEXT, COUNT, TEXT), _all_fields(CaseStatus, result=CASE_RESULT, lease=_LEASE)),
+    "lease_next": ((TEXT, COUNT, TEXT), _LEASE),
+    "is_stopping": ((), FLAG),
+    "release": ((COUNT, TEXT), None),
+    "abandon": ((TEXT, TEXT), None),
+    "finish": ((COUNT, CASE_RESULT, COUNT), None),
+    "get_results": ((COUNT, _TEXTS), Table(CASE_RESULT)),
+    "is_stored": ((COUNT,), FLAG),
+    "admit_call": ((), TEXT),
+    "add_spend": ((COUNT, SPEND), None),
+    "add_answer": ((COUNT, ANSWER), None),
+    "add_reply": ((COUNT, JUDGE_RECORD), None),
+}
+
+
+def serve(coordinator: Coordinator, channel: Any, message: str) -> None:
+    """Answers one request. This runs on execnet's thread, so nothing here may wait."""
     number, method, arguments = json.loads(message)
-    parameters, returns = _signature(method)
+    parameters, returns = _METHODS[method]
     try:
-        values = [reader(hint)(argument) for hint, argument in zip(parameters, arguments, strict=True)]
-        reply = to_json({"value": getattr(keeper, method)(*values)})
+        values = [codec.read(argument) for codec, argument in zip(parameters, arguments, strict=True)]
+        result = getattr(coordinator, method)(*values)
+        reply = returns and to_json(None if result is None else returns.write(result))
     except Exception:
         # A closed channel makes the worker fail; a silent one would make it wait for ever.
         channel.close(traceback.format_exc())
         return
-    if returns is not types.NoneType:
+    if reply:
         channel.send((number, reply))
 
 
-class _Remote:
+class _RemoteCoordinator:
     def __init__(self, channel: Any) -> None:
         self._channel = channel
         self._asking = threading.Lock()
@@ -46,10 +89,10 @@ class _Remote:
         return partial(self._call, method)
 
     def _call(self, method: str, *arguments: object) -> Any:
-        _, returns = _signature(method)
-        number = next(self._numbers)
-        message = to_json([number, method, arguments])
-        if returns is types.NoneType:
+        (parameters, returns), number = _METHODS[method], next(self._numbers)
+        written = [codec.write(argument) for codec, argument in zip(parameters, arguments, strict=True)]
+        message = to_json([number, method, written])
+        if returns is None:
             self._channel.send(message)
             return None
         with self._asking:
@@ -58,8 +101,9 @@ class _Remote:
             # A timeout may have cut an earlier wait short, leaving its reply here.
             while answered != number:
                 answered, reply = self._channel.receive()
-        return reader(returns)(json.loads(reply)["value"])
+        return None if (data := json.loads(reply)) is None else returns.read(data)
 
 
-def remote_keeper(channel: Any) -> Keeper:
-    return typing.cast(Keeper, _Remote(channel))
+def connect_to_coordinator(channel: Any) -> Coordinator:
+    """Returns a proxy that has the methods in `_METHODS`."""
+    return typing.cast(Coordinator, _RemoteCoordinator(channel))

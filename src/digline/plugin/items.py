@@ -1,18 +1,28 @@
-"""The items. A row's work is done in its set-up, where a failure is what pytest calls an ERROR."""
+"""The pytest items, and the text with which they fail.
 
+An item has its case run, and asks the gate for its rows, during set-up, where pytest calls a failure an
+ERROR. The call phase only turns the outcome into a pass, a FAILED or an XFAIL.
+"""
+
+import os
+import shlex
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import pytest
 
-from digline.gate.rows import Row, worst
-from digline.gate.rules import CheckRule
-from digline.plugin.explaining import explanation, skip_reason
-from digline.plugin.ids import item_id
-from digline.plugin.options import SETTINGS
-from digline.plugin.runner import Fixtures, Runner, Stopping
-from digline.plugin.suites import ENVIRONMENT_FIXTURE, CollectedSuite
+from digline.engine.invoker import TargetSetup
+from digline.engine.worker import SessionStopping, SuiteWorker
+from digline.gate.comparison import Comparison, compared
+from digline.gate.rows import WORST_FIRST, Row, worst
+from digline.gate.rules import BASELINE_ROW, RUN, CheckRule
+from digline.plugin import compat
+from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite, format_item_id
+from digline.plugin.options import OPTIONS
+from digline.report.disclose import Audience, disclosed
+from digline.report.failure import failure_text
+from digline.report.wording import headline, one_line
 
 _STOPPED = "not asked: -x or --maxfail had been met"
 
@@ -22,13 +32,16 @@ def _row() -> None:
     """pytest wants a function for an item; `runtest` never calls it."""
 
 
-class RowItem(pytest.Function):
+class RowItem(compat.CustomFunction):
+    """Reports one row, or with `--digline-items=case` all the rows of one case."""
+
     suite: CollectedSuite
-    case: str | None
+    case: str
+    """A case's id, or `RUN`."""
     row: str | None
-    """None when the item stands for all the rows of its case."""
-    place: int
-    """Its rank in declared order."""
+    """The row's name, or None for all the rows of the case."""
+    rank: int
+    """Its place in declared order."""
     rows: tuple[Row, ...] = ()
     """The gate's answer, once set-up has got that far."""
     headline: str | None = None
@@ -36,30 +49,32 @@ class RowItem(pytest.Function):
 
     @classmethod
     def make(
-        cls,
-        parent: pytest.Collector,
-        suite: CollectedSuite,
-        name: str,
-        case: str | None,
-        row: str | None = None,
+        cls, parent: pytest.Collector, suite: CollectedSuite, name: str, case: str, row: str | None = None
     ) -> Self:
-        item = cls.from_parent(parent, name=name, callobj=_row, fixtureinfo=suite.fixture_info)
-        item.suite, item.case, item.row, item.place = suite, case, row, next(suite.places)
+        item = cls.with_fixtures(parent, name, _row, suite.fixture_info)
+        item.suite, item.case, item.row, item.rank = suite, case, row, next(suite.ranks)
         return item
 
     @property
-    def runner(self) -> Runner:
-        assert self.suite.runner, "a selected item's suite is planned when collection ends"
-        return self.suite.runner
+    def worker(self) -> SuiteWorker:
+        assert self.suite.worker, "a selected item's suite is planned when collection ends"
+        return self.suite.worker
 
     @property
-    def ihook(self) -> Any:
-        return self.parent.ihook if self.parent else None
+    def row_names(self) -> list[str]:
+        return (
+            [self.row] if self.row else [each.row for each in self.suite.outline.rules.checks_of(self.case)]
+        )
 
-    def decide(self) -> list[Row]:
+    @property
+    def needed_cases(self) -> list[str]:
+        """The cases whose results its rows are decided from."""
+        return [self.case]
+
+    def get_rows(self) -> list[Row]:
         raise NotImplementedError
 
-    def rule(self) -> CheckRule | None:
+    def find_check(self) -> CheckRule | None:
         raise NotImplementedError
 
     def setup(self) -> None:
@@ -67,20 +82,21 @@ class RowItem(pytest.Function):
         if reason := self.suite.skipped:
             pytest.skip(reason)
         if self.config.option.setuponly:
-            self.rehearse()
+            self.show_setup()
             return
         try:
-            self.rows = tuple(self.decide())
-        except Stopping:
+            self.rows = tuple(self.get_rows())
+        except SessionStopping:
             pytest.skip(_STOPPED)
         row = worst(list(self.rows))
         if row.outcome == "skipped":
-            pytest.skip(skip_reason(self, row))
+            how = f". To record one: {self._format_command('', '--digline-promote')}"
+            pytest.skip(row.why + how if (self.case, self.row) == (RUN, BASELINE_ROW) else one_line(row.why))
         if row.outcome == "error":
             self._fail()
 
-    def rehearse(self) -> None:
-        """What `--setup-only` and `--setup-plan` do in place of any call."""
+    def show_setup(self) -> None:
+        """Does what `--setup-only` and `--setup-plan` want in place of any call."""
 
     def runtest(self) -> None:
         row = worst(list(self.rows))
@@ -90,8 +106,43 @@ class RowItem(pytest.Function):
             pytest.xfail(row.why)
 
     def _fail(self) -> NoReturn:
-        self.headline, text = explanation(self, self.rows)
-        pytest.fail(text, pytrace=False)
+        red = [row for row in self.rows if row.is_red] or [row for row in self.rows if row.outcome == "xfail"]
+        red.sort(key=lambda row: WORST_FIRST.index(row.outcome))
+        worker, outline = self.worker, self.suite.outline
+        results = {self.case: worker.results[self.case]} if self.case in worker.results else {}
+        comparison = compared(outline.heading, outline.rules, worker.gate.reference, red, results)
+        comparison = redact_for_terminal(self.config, comparison)
+        texts = [
+            failure_text(comparison, row, full=self.config.get_verbosity() >= 2) for row in comparison.rows
+        ]
+        if red[0].outcome == "failed":
+            texts.append(f"To accept this change:\n  {self._format_accept_command()}")
+        self.headline = headline(comparison.rows[0])
+        pytest.fail("\n\n".join(texts), pytrace=False)
+
+    def _format_accept_command(self) -> str:
+        if self.worker.gate.reference.needs_whole_promotion(self.suite.outline.heading):
+            return self._format_command("", "--digline-promote")
+        replay = ["--digline-replay", f"--digline-run={self.worker.handle.run_key}"]
+        part = f"::{format_item_id(self.case, self.row)}"
+        return self._format_command(
+            part, "--digline-promote", *(replay if self._can_promote_replay() else ())
+        )
+
+    def _can_promote_replay(self) -> bool:
+        results = [self.worker.results[case] for case in self.needed_cases if case in self.worker.results]
+        fair = all(each.replayable and not each.adaptive for each in results)
+        # A CI job's disk is gone by the time that someone reads its log.
+        in_ci = any(os.environ.get(name) for name in ("CI", "BUILD_NUMBER"))
+        return bool(results) and fair and not in_ci and self.worker.is_stored
+
+    def _format_command(self, part: str, *flags: str) -> str:
+        options = self.config.stash[OPTIONS]
+        path = os.path.relpath(self.path, self.config.invocation_params.dir).replace(os.sep, "/")
+        words = ["pytest", path + part, *flags]
+        words += [f"--digline-env={options.env}"] if options.env else []
+        words += ["--digline-items=case"] if options.item_per_case and part else []
+        return shlex.join(words)
 
     @cached_property
     def location(self) -> tuple[str, int | None, str]:
@@ -100,74 +151,74 @@ class RowItem(pytest.Function):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # Given the node id's own tail, `pytest -v` would print each dot in it as `::`.
-        return self.path, self.suite.line_of(self.rule()) - 1, f"[digline] {item_id(self.case, self.row)}"
+        line = self.suite.line_of(self.find_check())
+        return self.path, line - 1, f"[digline] {format_item_id(self.case, self.row)}"
 
 
 class CaseItem(RowItem):
-    case: str
+    """A row of a case."""
 
-    def rule(self) -> CheckRule | None:
-        rules = self.suite.outline.rules.checks_of(self.case) if self.row else ()
-        return next((rule for rule in rules if rule.row == self.row), None)
+    def find_check(self) -> CheckRule | None:
+        checks = self.suite.outline.rules.checks_of(self.case) if self.row else ()
+        return next((check for check in checks if check.row == self.row), None)
 
-    def decide(self) -> list[Row]:
-        self.secure()
-        return self.runner.rows_of(self.case, None if self.row is None else (self.row,))
+    def get_rows(self) -> list[Row]:
+        self.worker.ensure_result(self.case, self._set_up_target)
+        return self.worker.gate.case_rows(self.case, self.worker.results, self.row_names)
 
-    def secure(self) -> None:
-        if self.runner.lacks(self.case):
-            self.runner.secure(self.case, self._fixtures)
+    def show_setup(self) -> None:
+        if self.worker.lacks(self.case) and self.case not in self.suite.shown_setups:
+            self.suite.shown_setups.add(self.case)
+            self._set_up_target()
 
-    def rehearse(self) -> None:
-        if self.runner.lacks(self.case) and self.case not in self.suite.rehearsed:
-            self.suite.rehearsed.add(self.case)
-            self._fixtures()
-
-    def _fixtures(self) -> Fixtures:
-        """Only the item that runs a case sets fixtures up; its siblings just read the result."""
-        if self.config.stash[SETTINGS].replay:
-            return {}
-        pytest.Function.setup(self)
-        values = {**self.funcargs, ENVIRONMENT_FIXTURE: self.suite.loaded.environment}
-        return {name: values[name] for name in self.suite.parameters}
+    def _set_up_target(self) -> TargetSetup:
+        """Only the item that runs a case sets fixtures up; the others just read the result."""
+        if self.config.stash[OPTIONS].settings.replay:
+            return TargetSetup()
+        values = {**self.set_up_fixtures(), ENVIRONMENT_FIXTURE: self.suite.loaded.environment}
+        return TargetSetup({name: values[name] for name in self.suite.parameters})
 
 
-class StandIn(CaseItem):
+class HiddenItem(CaseItem):
     """Runs a case that an aggregate needs and no selected item has run. It is never reported."""
 
     def setup(self) -> None:
         try:
-            self.secure()
-        except Stopping:
+            self.worker.ensure_result(self.case, self._set_up_target)
+        except SessionStopping:
             pytest.skip(_STOPPED)
 
     def runtest(self) -> None:
         pass
 
 
-class _WithPlainId(pytest.Item):
-    # pytest 9 builds an id that, for a name with brackets, never equals the one that --lf reads back.
-    def __init__(self, name: str, parent: pytest.Collector, **arguments: Any) -> None:
-        super().__init__(name, parent, **{**arguments, "nodeid": f"{parent.nodeid}::{name}"})
+class RunItem(RowItem, compat.PlainIdItem):
+    """A row of the whole run: an aggregate, a drift row or `@run::baseline`."""
 
-
-class RunItem(RowItem, _WithPlainId):
     row: str
-    obstacle: pytest.TestReport | None = None
+    failed_setup: pytest.TestReport | None = None
     """The set-up report of a case that it needs and that could not be run."""
 
-    def rule(self) -> CheckRule | None:
+    @property
+    def needed_cases(self) -> list[str]:
+        return self.suite.outline.rules.needs_of(self.row)[1]
+
+    def find_check(self) -> CheckRule | None:
         rules = self.suite.outline.rules
         return rules.drifts.get(self.row) or next(
             (each for each in rules.aggregates if each.row == self.row), None
         )
 
-    def decide(self) -> list[Row]:
-        if self.obstacle and isinstance(self.obstacle.longrepr, tuple):
-            pytest.skip(self.obstacle.longrepr[2].removeprefix("Skipped: "))
-        if self.obstacle:
+    def get_rows(self) -> list[Row]:
+        if report := self.failed_setup:
+            if isinstance(report.longrepr, tuple):
+                pytest.skip(report.longrepr[2].removeprefix("Skipped: "))
             pytest.fail(
-                f"a case that this row needs could not be set up:\n{self.obstacle.longreprtext}",
-                pytrace=False,
+                f"a case that this row needs could not be set up:\n{report.longreprtext}", pytrace=False
             )
-        return [self.runner.gate.run_row(self.row, self.runner.results)]
+        return [self.worker.gate.run_row(self.row, self.worker.results)]
+
+
+def redact_for_terminal(config: pytest.Config, comparison: Comparison) -> Comparison:
+    """Takes out what `--digline-redact` withholds and, below `-vv`, tool arguments."""
+    return disclosed(comparison, Audience(config.stash[OPTIONS].redact, config.get_verbosity() >= 2))

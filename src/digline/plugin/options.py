@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import pytest
 
+from digline.engine.settings import Settings
+
 T = TypeVar("T")
 
 _REPORT_SUFFIXES = (".html", ".md", ".json")
-_ONLY_BY_HAND = ("--digline-promote", "--digline-replay", "--digline-resume", "--digline-run")
+_NEVER_IN_ADDOPTS = ("--digline-promote", "--digline-replay", "--digline-resume", "--digline-run")
 
 _ACTIONS = {
     "promote": "accept the selected rows into the baseline",
@@ -33,90 +35,94 @@ _VALUES = {
 _REPORT_HELP = "write a report: .html, .md or .json (repeatable)"
 
 
-class Settings(NamedTuple):
+class Options(NamedTuple):
+    """What the command line and the configuration file ask for."""
+
+    settings: Settings
+    """The engine's share."""
     env: str | None
-    promote: bool
-    replay: bool
-    resume: bool
-    run: str | None
-    strict: bool
     redact: bool
-    concurrency: int | None
     item_per_case: bool
-    max_usd: float | None
-    max_calls: int | None
-    keep_runs: int
     reports: tuple[Path, ...]
     files: tuple[str, ...]
+    """Further name patterns of suite files."""
 
 
-SETTINGS = pytest.StashKey[Settings]()
+OPTIONS = pytest.StashKey[Options]()
 DECLARED_ENVIRONMENTS = pytest.StashKey[set[str]]()
 
 
-def declare(parser: pytest.Parser) -> None:
+def declare_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("digline", "regression tests for LLM applications")
     for name, text in {**_ACTIONS, **_SWITCHES}.items():
         group.addoption(f"--digline-{name}", action="store_true", help=text)
     group.addoption("--digline-run", metavar="KEY", help="with --digline-replay: the stored run to judge")
     for name, (metavar, text) in _VALUES.items():
         group.addoption(f"--digline-{name}", metavar=metavar, help=text)
-        parser.addini(_key(name), text, default=None)
+        parser.addini(_name_ini_key(name), text, default=None)
     for name, text in _SWITCHES.items():
-        parser.addini(_key(name), text, type="bool", default=False)
+        parser.addini(_name_ini_key(name), text, type="bool", default=False)
     group.addoption("--digline-report", action="append", metavar="PATH", help=_REPORT_HELP)
     parser.addini("digline_report", _REPORT_HELP, type="args", default=[])
     parser.addini("digline_files", "further file name patterns of digline suites", type="args", default=[])
 
 
-def _key(name: str) -> str:
+def _name_ini_key(name: str) -> str:
     return f"digline_{name.replace('-', '_')}"
 
 
-def read_settings(config: pytest.Config) -> Settings:
+def read_options(config: pytest.Config) -> Options:
+    """Raises `pytest.UsageError` for a bad value or options that conflict."""
     option = config.option
     settings = Settings(
-        env=option.digline_env or os.environ.get("DIGLINE_ENV") or _ini(config, "digline_env") or None,
         promote=option.digline_promote,
+        strict=option.digline_strict or _read_ini(config, "digline_strict"),
         replay=option.digline_replay,
+        replay_key=option.digline_run,
         resume=option.digline_resume,
-        run=option.digline_run,
-        strict=option.digline_strict or _ini(config, "digline_strict"),
-        redact=option.digline_redact or _ini(config, "digline_redact"),
-        concurrency=_value(config, "concurrency", "a whole number of 1 or more", int, lambda n: n >= 1),
-        item_per_case=_value(config, "items", "`check` or `case`", str, {"check", "case"}.__contains__)
-        == "case",
-        max_usd=_value(
+        concurrency=_read_value(config, "concurrency", "a whole number of 1 or more", int, lambda n: n >= 1),
+        max_usd=_read_value(
             config, "max-usd", "a number of dollars, such as 2.50", float, lambda x: 0 <= x < math.inf
         ),
-        max_calls=_value(config, "max-calls", "a whole number of 0 or more", int, lambda n: n >= 0),
-        keep_runs=_value(config, "keep-runs", "a whole number of 1 or more", int, lambda n: n >= 1) or 20,
-        reports=_reports(config),
-        files=tuple(_ini(config, "digline_files")),
+        max_calls=_read_value(config, "max-calls", "a whole number of 0 or more", int, lambda n: n >= 0),
+        keep_runs=_read_value(config, "keep-runs", "a whole number of 1 or more", int, lambda n: n >= 1)
+        or Settings().keep_runs,
+        run_per_worker=config.getoption("dist", None) == "each",
     )
     _refuse_conflicts(config, settings)
-    return settings
+    items = _read_value(config, "items", "`check` or `case`", str, {"check", "case"}.__contains__)
+    return Options(
+        settings,
+        env=option.digline_env or os.environ.get("DIGLINE_ENV") or _read_ini(config, "digline_env") or None,
+        redact=option.digline_redact or _read_ini(config, "digline_redact"),
+        item_per_case=items == "case",
+        reports=_read_report_paths(config),
+        files=tuple(_read_ini(config, "digline_files")),
+    )
 
 
-def most_failures(config: pytest.Config) -> int:
-    """After how many failures pytest will stop, or 0."""
+def read_engine_settings(config: pytest.Config) -> Settings:
+    """Adds pytest's own options, which are final only once every plugin is configured."""
     stepwise = 2 if config.getoption("stepwise_skip", False) else int(config.getoption("stepwise", False))
-    return stepwise or config.option.maxfail or 0
+    return config.stash[OPTIONS].settings._replace(
+        max_failures=stepwise or config.option.maxfail or 0,
+        dry_run=config.option.collectonly or config.option.setuponly,
+    )
 
 
-def _ini(config: pytest.Config, key: str) -> Any:
+def _read_ini(config: pytest.Config, key: str) -> Any:
     try:
         return config.getini(key)
     except (TypeError, ValueError) as error:
         raise pytest.UsageError(f"{key} in {config.inipath}: {error}") from None
 
 
-def _value(
+def _read_value(
     config: pytest.Config, name: str, takes: str, convert: Callable[[str], T], holds: Callable[[T], bool]
 ) -> T | None:
-    given, place = config.getoption(_key(name)), f"--digline-{name}"
+    given, place = config.getoption(_name_ini_key(name)), f"--digline-{name}"
     if given is None:
-        given, place = _ini(config, _key(name)), f"{_key(name)} in {config.inipath}"
+        given, place = _read_ini(config, _name_ini_key(name)), f"{_name_ini_key(name)} in {config.inipath}"
     if given is None:
         return None
     try:
@@ -127,10 +133,10 @@ def _value(
     raise pytest.UsageError(f"{place} takes {takes}, not `{given}`.")
 
 
-def _reports(config: pytest.Config) -> tuple[Path, ...]:
+def _read_report_paths(config: pytest.Config) -> tuple[Path, ...]:
     given = config.option.digline_report
     base = config.invocation_params.dir if given else config.rootpath
-    paths = tuple(base / os.path.expandvars(each) for each in given or _ini(config, "digline_report"))
+    paths = tuple(base / os.path.expandvars(each) for each in given or _read_ini(config, "digline_report"))
     for path in paths:
         if path.suffix.lower() not in _REPORT_SUFFIXES:
             raise pytest.UsageError(f"--digline-report: `{path.name}` must end in .html, .md or .json.")
@@ -139,7 +145,7 @@ def _reports(config: pytest.Config) -> tuple[Path, ...]:
 
 def _refuse_conflicts(config: pytest.Config, settings: Settings) -> None:
     for word in config.getini("addopts"):
-        if (flag := word.partition("=")[0]) in _ONLY_BY_HAND:
+        if (flag := word.partition("=")[0]) in _NEVER_IN_ADDOPTS:
             raise pytest.UsageError(
                 f"{flag} is in `addopts` of {config.inipath}, where it would make every run green. "
                 "Remove it there, and give it on the command line when you mean it."
@@ -148,9 +154,9 @@ def _refuse_conflicts(config: pytest.Config, settings: Settings) -> None:
         raise pytest.UsageError(
             "--digline-replay never calls the target and --digline-resume does. Give one."
         )
-    if settings.run and not settings.replay:
+    if settings.replay_key and not settings.replay:
         raise pytest.UsageError("--digline-run names the run to replay. Add --digline-replay.")
-    if settings.promote and getattr(config.option, "dist", None) == "each":
+    if settings.promote and settings.run_per_worker:
         raise pytest.UsageError(
             "--dist each gives one answer per worker, so --digline-promote has none to pick. "
             "Use another mode."

@@ -1,6 +1,7 @@
-"""The hooks of a process that collects and runs suites. Registered when the first one is found."""
+"""The hooks of a process that collects and runs suites. They are registered when the first one is found."""
 
-from collections.abc import Generator
+from collections.abc import Collection, Generator, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,86 +9,98 @@ import pytest
 
 from digline.core.errors import Refusal
 from digline.core.wording import listed
-from digline.plugin import private
-from digline.plugin.channel import remote_keeper
-from digline.plugin.conclusion import Conclusion
-from digline.plugin.controller import CHANNEL
-from digline.plugin.dressing import Dresser
-from digline.plugin.ids import escaped
-from digline.plugin.items import RowItem, RunItem, StandIn
-from digline.plugin.keeper import Keeper
-from digline.plugin.options import DECLARED_ENVIRONMENTS, SETTINGS
-from digline.plugin.planning import regroup, start_runner
-from digline.plugin.runner import Post
-from digline.plugin.suites import CollectedSuite
+from digline.engine.coordinator import Coordinator
+from digline.engine.plan import RowNames, choose_concurrency, digest_sources, plan_run
+from digline.engine.worker import SuiteWorker, WorkerContext
+from digline.gate.rules import RUN
+from digline.plugin import compat
+from digline.plugin.channel import connect_to_coordinator
+from digline.plugin.collected import CollectedSuite, escape_name
+from digline.plugin.item_reports import ReportUpdater
+from digline.plugin.items import HiddenItem, RowItem, RunItem
+from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
+from digline.plugin.terminal import TerminalHooks
 from digline.run.files import shown
 from digline.store.paths import StorePaths
 
-_NAME = "digline-session"
+_PLUGIN_NAME = "digline-session"
+_SKIPPING_MARKS = frozenset({"skip", "skipif", "xfail"})
 
 
-class Session:
+class SessionHooks:
+    """Loads suites, gives each a `SuiteWorker` once the selection is known, and updates reports."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._settings = config.stash[SETTINGS]
-        self._suites: dict[Path, CollectedSuite] = {}
-        self._dresser = Dresser(config)
-        if self._settings.redact:
+        self._options = options = config.stash[OPTIONS]
+        self._suites: dict[tuple[Path, str | None], CollectedSuite] = {}
+        """By file and environment."""
+        self._reports = ReportUpdater(config)
+        self._timer: dict[str, Any] | None = None
+        if options.redact:
             # Either would print the plugin's own variables, which hold answers.
             config.option.showlocals = config.option.fulltrace = False
-        self._timer: dict[str, Any] | None = None
-        worker = getattr(config, "workerinput", {})
-        self._is_worker = CHANNEL in worker
-        keeper = remote_keeper(worker[CHANNEL]) if self._is_worker else Keeper(config)
-        self._post = Post(config, keeper, worker.get("workerid", "main"), self._restart_timer)
-        self._conclusion = None if self._is_worker else Conclusion(config, keeper)
-        if self._conclusion:
-            config.pluginmanager.register(self._conclusion, "digline-conclusion")
+        settings, self._terminal = read_engine_settings(config), None
+        if link := compat.get_controller_channel(config):
+            name, coordinator = link[0], connect_to_coordinator(link[1])
+        else:
+            name, coordinator = "main", Coordinator(settings, config.rootpath)
+            self._terminal = TerminalHooks.register(config, coordinator)
+        self._is_xdist_worker = link is not None
+        self._context = WorkerContext(
+            settings,
+            coordinator,
+            name,
+            heartbeat=self._restart_timer,
+            watchdog_errors=(pytest.fail.Exception,),
+            capture_streams=options.redact or config.getoption("capture", "no") != "no",
+            always_capture=options.redact,
+            log_handlers=partial(compat.get_log_handlers, config),
+        )
 
     @classmethod
-    def of(cls, config: pytest.Config) -> "Session":
-        session: Session | None = config.pluginmanager.get_plugin(_NAME)
-        if session is None:
-            config.pluginmanager.register(session := cls(config), _NAME)
-        return session
+    def of(cls, config: pytest.Config) -> "SessionHooks":
+        hooks: SessionHooks | None = config.pluginmanager.get_plugin(_PLUGIN_NAME)
+        if hooks is None:
+            config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
+        return hooks
 
     def collect(self, path: Path, nodeid: str) -> CollectedSuite:
-        """Raises `Refusal`."""
-        if path not in self._suites:
-            suite = CollectedSuite.load(path, self._config.rootpath, nodeid, self._settings.env)
+        """Loads a suite file, once. Raises `Refusal`."""
+        if (key := (path, self._options.env)) not in self._suites:
+            suite = CollectedSuite.load(path, self._config.rootpath, nodeid, self._options.env)
             self._refuse_shared_baseline(suite)
-            self._suites[path] = suite
+            self._suites[key] = suite
             self._config.stash.setdefault(DECLARED_ENVIRONMENTS, set()).add(suite.loaded.suite.environment)
-        return self._suites[path]
+        return self._suites[key]
 
     def _refuse_shared_baseline(self, suite: CollectedSuite) -> None:
-        def baseline(each: CollectedSuite) -> Path:
+        def locate_baseline(each: CollectedSuite) -> Path:
             return StorePaths.of(each.loaded.path.parent, each.outline.heading).baseline
 
         for other in self._suites.values():
-            if baseline(other) == baseline(suite):
+            if locate_baseline(other) == locate_baseline(suite):
                 raise Refusal(
-                    f"{shown(suite.loaded.path)} and {shown(other.loaded.path)} have the same "
-                    "`tenant`, `name` and "
-                    "environment, so they would share one baseline. Give one another `name`, "
+                    f"{shown(suite.loaded.path)} and {shown(other.loaded.path)} have the same `tenant`, "
+                    "`name` and environment, so they would share one baseline. Give one another `name`, "
                     "or run them apart."
                 )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if message := self._unknown_environment(session):
-            if not self._is_worker:
+        if message := self._why_environment_is_unknown(session):
+            if not self._is_xdist_worker:
                 raise pytest.UsageError(message)
-            self._post.keeper.refuse(message)
+            self._context.coordinator.refuse(message)
             # Any question waits for the controller, so that the refusal reaches it before the ids do.
-            self._post.keeper.is_stopping()
+            self._context.coordinator.is_stopping()
         by_history = self._config.getoption("failedfirst", False)
-        for suite, items in regroup(session.items, keep_case_order=by_history).items():
+        for suite, items in _regroup(session.items, keep_case_order=by_history).items():
             if not suite.skipped:
-                suite.runner = start_runner(self._post, suite, items)
+                suite.worker = self._start_worker(suite, items)
 
-    def _unknown_environment(self, session: pytest.Session) -> str | None:
-        suites, name = self._suites.values(), self._settings.env
+    def _why_environment_is_unknown(self, session: pytest.Session) -> str | None:
+        suites, name = self._suites.values(), self._options.env
         # A suite that failed to load may be the one that declares it.
         if not suites or session.testsfailed or not all(suite.skipped for suite in suites):
             return None
@@ -100,24 +113,55 @@ class Session:
             f'or Suite(environments=["{name}"]) in Python.'
         )
 
+    def _start_worker(self, suite: CollectedSuite, items: Sequence[RowItem]) -> SuiteWorker:
+        settings, loaded = self._context.settings, suite.loaded
+        marked = {item for item in items if _has_skipping_mark(item) and compat.will_not_run(item)}
+        running = [item for item in items if item not in marked]
+        plan = plan_run(
+            loaded,
+            suite.outline,
+            settings,
+            _group_row_names(running),
+            choose_concurrency(
+                loaded, settings, *(() if settings.replay else suite.find_per_case_fixtures())
+            ),
+            path=suite.path,
+            nodeid=suite.nodeid,
+            skipped_rows=sum(len(item.row_names) for item in marked),
+        )
+        if self._is_xdist_worker:
+            plan.sources = digest_sources(loaded)
+        if not settings.max_failures:
+            return SuiteWorker(self._context, loaded, plan)
+        can_fail = _group_row_names(item for item in running if not item.get_closest_marker("xfail"))
+        return SuiteWorker(self._context, loaded, plan, partial(self._count_failing_items, suite, can_fail))
+
+    def _count_failing_items(self, suite: CollectedSuite, can_fail: RowNames, case: str) -> int:
+        """Tells the engine what `--maxfail` will count, before pytest has reached the case's items."""
+        assert suite.worker
+        rows = suite.worker.gate.case_rows(case, suite.worker.results, can_fail.get(case, ()))
+        red = sum(row.is_red for row in rows)
+        return min(red, 1) if self._options.item_per_case else red
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
-        if isinstance(item, RunItem) and item.suite.runner and not self._config.option.setuponly:
-            item.obstacle = None if private.will_not_run(item) else self._gather_cases(item)
+        if isinstance(item, RunItem) and item.suite.worker and not self._config.option.setuponly:
+            item.failed_setup = None if compat.will_not_run(item) else self._run_needed_cases(item)
 
-    def _gather_cases(self, item: RunItem) -> pytest.TestReport | None:
-        """Get every case that the row needs, each inside its own fixtures. Gives the set-up that failed."""
-        runner, module = item.runner, item.getparent(pytest.Module)
+    def _run_needed_cases(self, item: RunItem) -> pytest.TestReport | None:
+        """Gets every case that a row needs, each inside its own fixtures. Returns the set-up that failed."""
+        worker, cases, module = item.worker, item.needed_cases, item.getparent(pytest.Module)
         assert module
-        _, cases = runner.gate.rules.needs_of(item.row)
-        runner.fetch(cases)
+        worker.fetch_results(cases)
         for case in cases:
-            if runner.lacks(case):
-                report = private.run_unreported(StandIn.make(module, item.suite, escaped(case), case), item)
+            if worker.lacks(case):
+                report = compat.run_unreported(
+                    HiddenItem.make(module, item.suite, escape_name(case), case), item
+                )
                 self._restart_timer()
                 if not report.passed:
                     return report
-                runner.fetch(cases if self._is_worker else ())
+                worker.fetch_results(cases if self._is_xdist_worker else ())
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -126,9 +170,9 @@ class Session:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, RowItem):
-            self._dresser.dress(report, item, call)
-            if self._conclusion:
-                self._conclusion.just_decided = item.nodeid, item.rows
+            self._reports.update_report(report, item, call)
+            if self._terminal:
+                self._terminal.last_decided = item.nodeid, item.rows
         return report
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -140,7 +184,44 @@ class Session:
         self._timer = None
 
     def _restart_timer(self) -> None:
-        # pytest-timeout would charge a whole wave to one item. Restarted as calls end, it still sees a hang.
+        # pytest-timeout would charge a whole batch to one item. Restarted as calls end, it still sees a hang.
         if timer := self._timer:
             self._config.hook.pytest_timeout_cancel_timer(item=timer["item"])
             self._config.hook.pytest_timeout_set_timer(**timer)
+
+
+def _regroup(items: list[pytest.Item], *, keep_case_order: bool) -> dict[CollectedSuite, list[RowItem]]:
+    """Makes each suite's items adjacent and in declared order, whatever other plugins did to them."""
+    by_suite: dict[CollectedSuite, dict[str, RowItem]] = {}
+    slots: list[pytest.Item | CollectedSuite] = []
+    for item in items:
+        if not isinstance(item, RowItem):
+            slots.append(item)
+            continue
+        if item.suite not in by_suite:
+            slots.append(item.suite)
+        by_suite.setdefault(item.suite, {}).setdefault(item.nodeid, item)
+    ordered = {
+        suite: _sort_items(suite, found.values(), keep_case_order) for suite, found in by_suite.items()
+    }
+    items[:] = [
+        item for slot in slots for item in (ordered[slot] if isinstance(slot, CollectedSuite) else [slot])
+    ]
+    return ordered
+
+
+def _sort_items(suite: CollectedSuite, items: Collection[RowItem], keep_case_order: bool) -> list[RowItem]:
+    cases = dict.fromkeys(item.case for item in items) if keep_case_order else suite.outline.rules.cases
+    position = {case: index for index, case in enumerate(cases)} | {RUN: len(cases)}
+    return sorted(items, key=lambda item: (position[item.case], item.rank))
+
+
+def _has_skipping_mark(item: RowItem) -> bool:
+    return any(mark.name in _SKIPPING_MARKS for node in item.iter_parents() for mark in node.own_markers)
+
+
+def _group_row_names(items: Iterable[RowItem]) -> RowNames:
+    names: dict[str, list[str]] = {}
+    for item in items:
+        names.setdefault(item.case, []).extend(item.row_names)
+    return names

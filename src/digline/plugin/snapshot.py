@@ -6,12 +6,13 @@ from typing import Any, NoReturn
 
 import pytest
 from syrupy.assertion import SnapshotAssertion
-from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
+from syrupy.extensions.single_file import SingleFileSnapshotExtension
 
 from digline.core.fields import is_number
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import described, numbered
 from digline.gate.rows import figure
+from digline.plugin import compat
 from digline.report.wording import one_line
 from digline.store.format import SNAPSHOT, SnapshotEntry
 
@@ -23,60 +24,59 @@ def _refuse(message: str) -> NoReturn:
     pytest.fail(one_line(message), pytrace=False)
 
 
-def _named(data: object, prefix: str = "") -> Iterator[tuple[str, Verdict]]:
+def _name_verdicts(data: object, prefix: str = "") -> Iterator[tuple[str, Verdict]]:
     if isinstance(data, Verdict):
         yield prefix + data.name, data
     elif isinstance(data, Mapping):
         for key, each in data.items():
-            yield from _named(each, f"{prefix}{key}::")
+            yield from _name_verdicts(each, f"{prefix}{key}::")
     elif isinstance(data, list | tuple):
         for each in data:
-            yield from _named(each, prefix)
+            yield from _name_verdicts(each, prefix)
     else:
         _refuse(f"`digline_snapshot` takes a verdict, or lists and mappings of them, not {described(data)}.")
 
 
-def _kept(data: object) -> dict[str, SnapshotEntry]:
-    kept: dict[str, SnapshotEntry] = {}
-    for name, verdict in _named(data):
+def _to_entries(data: object) -> dict[str, SnapshotEntry]:
+    entries: dict[str, SnapshotEntry] = {}
+    for name, verdict in _name_verdicts(data):
         if verdict.status == "error" or verdict.score.score is None:
             _refuse(f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}")
-        key = numbered(name, kept)
+        key = numbered(name, entries)
         bounds = {bound: value for bound in _BOUNDS if is_number(value := verdict.score.metadata.get(bound))}
-        kept[key] = SnapshotEntry(
+        entries[key] = SnapshotEntry(
             verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance, bounds
         )
-    if not kept:
+    if not entries:
         _refuse("`digline_snapshot` was given no verdict, so it could never fail.")
-    return kept
+    return entries
 
 
-def _read(text: Any) -> Mapping[str, SnapshotEntry]:
+def _parse(text: Any) -> Mapping[str, SnapshotEntry]:
     try:
-        kept: Mapping[str, SnapshotEntry] = SNAPSHOT.read(json.loads(text))
+        entries: Mapping[str, SnapshotEntry] = SNAPSHOT.read(json.loads(text))
     except ValueError:
         return {}  # Absent or damaged: every verdict is then new, and an update rewrites it.
-    return kept
+    return entries
 
 
 class VerdictSnapshots(SingleFileSnapshotExtension):
     file_extension = "verdicts"
-    _write_mode = WriteMode.TEXT
     records_gains = False
 
     def serialize(self, data: Any, **_: Any) -> str:
-        return json.dumps(SNAPSHOT.write(dict(sorted(_kept(data).items()))), indent=2) + "\n"
+        return json.dumps(SNAPSHOT.write(dict(sorted(_to_entries(data).items()))), indent=2) + "\n"
 
     def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
         return not any(self.diff_lines(serialized_data, snapshot_data))
 
     def diff_lines(self, serialized_data: Any, snapshot_data: Any) -> Iterator[str]:
-        now, before = _read(serialized_data), _read(snapshot_data)
+        now, before = _parse(serialized_data), _parse(snapshot_data)
         for name in sorted(now.keys() | before.keys()):
-            if objection := self._objection(before.get(name), now.get(name)):
+            if objection := self._compare(before.get(name), now.get(name)):
                 yield one_line(f"{name}: {objection}")
 
-    def _objection(self, before: SnapshotEntry | None, now: SnapshotEntry | None) -> str | None:
+    def _compare(self, before: SnapshotEntry | None, now: SnapshotEntry | None) -> str | None:
         if before is None or now is None:
             return "is not in the snapshot" if before is None else "is in the snapshot, and was not judged"
         if now.threshold < before.threshold or now.tolerance > before.tolerance:
@@ -91,11 +91,14 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
         return None
 
 
+compat.write_snapshots_as_text(VerdictSnapshots)
+
+
 class _Updating(VerdictSnapshots):
     """A gain passes an ordinary run; an update records it, so that it cannot be lost unseen."""
 
     records_gains = True
 
 
-def verdict_snapshot(snapshot: SnapshotAssertion) -> SnapshotAssertion:
+def make_verdict_snapshot(snapshot: SnapshotAssertion) -> SnapshotAssertion:
     return snapshot.use_extension(_Updating if snapshot.update_snapshots else VerdictSnapshots)

@@ -1,13 +1,12 @@
 """What was paid for: a target's answers and judges' replies, as a later run can reuse them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from digline.core.judges import ClaimReply, JudgeReply
 from digline.core.values import Message, Usage, output_kind
-from digline.run.plain import is_plain
-from digline.run.results import Spend
 from digline.run.secrets import any_secrets, scrub
 
 EARLIER_CONTEXT = "earlier_context"
@@ -102,14 +101,16 @@ class Stored:
     """In a replay: the error for a sample that is not here."""
 
 
-class Books(Protocol):
-    """Where a run's calls are allowed, billed and kept. Called from many threads."""
-
-    def admit(self) -> str | None:
-        """Take one call from the allowance, or say why it may not be made."""
-
-    def charge(self, spend: Spend) -> None: ...
-
-    def keep_answer(self, answer: Answer) -> None: ...
-
-    def keep_reply(self, reply: Reply) -> None: ...
+def is_plain(value: object) -> bool:
+    """Whether JSON would give this value back. May raise `RecursionError`."""
+    if value is None or type(value) in (str, bool):
+        return True
+    if type(value) is int:
+        return value.bit_length() < 10_000
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return isinstance(value, dict | Mapping) and all(
+        type(key) is str and is_plain(each) for key, each in value.items()
+    )

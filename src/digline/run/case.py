@@ -4,14 +4,13 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from digline.core.base import COMMON_FIELDS, AssertionBase
 from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import Mismatch, Share, Takes, Text, conform, is_number, only
 from digline.core.values import Label, Message, output_kind
 from digline.core.wording import described
-from digline.run.copies import detached
 
 # What people and spreadsheets write in a cell for "yes", "no" or "nothing".
 _NOT_A_REASON = re.compile(
@@ -130,3 +129,22 @@ def at_turn(case: Case, history: Sequence[Message]) -> Case:
         object.__setattr__(seen, name, detached(value) if name in _MAY_BE_MUTABLE else value)
     object.__setattr__(seen, "history", tuple(history))
     return seen
+
+
+T = TypeVar("T")
+
+
+def detached(value: T) -> T:
+    """With its own lists, dicts and sets. Other objects may hold clients or locks, and are shared."""
+    try:
+        copy: T = _copied(value)
+    except RecursionError:
+        return value
+    return copy
+
+
+def _copied(value: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {key: _copied(each) for key, each in value.items()}
+    return kind(map(_copied, value)) if kind in (list, tuple, set) else value

@@ -203,3 +203,6 @@ class Record(Codec, Generic[T]):
             elif name in new and each is not None:
                 restored |= self.keys[name].codec.restore_unknown(each, new[name])
         return restored
+
+
+to_json = json.JSONEncoder(default=dict, separators=(",", ":"), allow_nan=False, check_circular=False).encode

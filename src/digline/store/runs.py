@@ -19,9 +19,8 @@ from digline.core.errors import Refusal
 from digline.gate.rules import Outline
 from digline.run.answers import Answer, Reply, Stored
 from digline.run.files import shown
-from digline.run.plain import to_json
 from digline.run.results import CaseResult, Evidence, numbers_only
-from digline.store.codec import OBJECT, Malformed
+from digline.store.codec import OBJECT, Malformed, to_json
 from digline.store.format import (
     RUN_LINES,
     NewerFormat,

@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, Self
 
+from digline.core.checks.pii import PiiAbsent
+from digline.core.checks.repeated import unwrapped
 from digline.core.fields import is_number
 from digline.core.values import Message, output_kind
-from digline.run.answers import Answer
+from digline.run.answers import Answer, is_plain
 from digline.run.case import Case
-from digline.run.plain import is_plain
 from digline.run.results import Evidence, Passage, Shown, ShownCall
 from digline.run.secrets import scrub
+from digline.run.suite import Suite
 
 _MOST_CHARACTERS = 200_000
 
@@ -31,6 +34,15 @@ class Masker:
 
     def __init__(self, masks: Sequence[Callable[[str], str]]) -> None:
         self._masks = masks
+
+    @classmethod
+    def for_suite(cls, suite: Suite) -> Self:
+        """Masks for every `PiiAbsent` of the suite, whether or not its rows are selected."""
+        distinct: list[PiiAbsent] = []
+        for check in map(unwrapped, chain(suite.assertions, *(case.assertions for case in suite.cases))):
+            if isinstance(check, PiiAbsent) and check not in distinct:
+                distinct.append(check)
+        return cls([check.mask for check in distinct])
 
     def text(self, text: str) -> str:
         text = scrub(text)
@@ -79,7 +91,7 @@ class Masker:
         return tuple(ShownCall(*(self.optional(table.get(key)) for key in keys)) for table in tables)
 
 
-def evidence_of(
+def gather_evidence(
     case: Case, answers: Sequence[Answer], captured: Mapping[str, str], masker: Masker
 ) -> Evidence:
     asked = next((answer.input for answer in answers if answer.input is not None), None)

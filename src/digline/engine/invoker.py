@@ -2,20 +2,20 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
 
 from digline.core.errors import CallError
 from digline.core.fields import is_amount
+from digline.core.loop import settled
 from digline.core.values import Message
 from digline.core.wording import described
+from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
+from digline.engine.settings import NO_COST
 from digline.run.answers import EARLIER_CONTEXT, Answer, held
-from digline.run.calls import Breaker, Callee, Caller
-from digline.run.case import Case, at_turn
-from digline.run.copies import detached
-from digline.run.deadline import blame, within
+from digline.run.case import Case, at_turn, detached
 from digline.run.response import Response, reported
 from digline.run.target import BuiltInTarget, Target, is_async
 
@@ -23,76 +23,87 @@ _NOTHING_REPORTED = Response(None)
 _LISTS_OVER_TURNS = ("tools", "tool_calls")
 
 
-class Asker:
+@dataclass(frozen=True, slots=True)
+class TargetSetup:
+    """What the engine's caller provides for a batch of calls to the target."""
+
+    fixtures: Mapping[str, object] = field(default_factory=dict)
+    """The target's arguments after the case."""
+    awaiter: Awaiter = settled
+    """How to wait for an `async` target. By default it runs on digline's own event loop."""
+
+
+class TargetInvoker:
+    """Calls one suite's target. Shared by all its cases, on any thread."""
+
     def __init__(self, target: Target, cases: Sequence[Case], *, needs_cost: bool) -> None:
         self._target = target
         self._cases = cases
         self._needs_cost = needs_cost
+        self._breaker = CircuitBreaker()
+        self._blocking = not (
+            is_async(target) or (isinstance(target, BuiltInTarget) and target.keeps_own_deadline)
+        )
         self._preflight_lock = threading.Lock()
         self._preflight_due = callable(getattr(target, "preflight", None))
-        bounded = is_async(target) or (isinstance(target, BuiltInTarget) and target.keeps_own_deadline)
-        self._callee = Callee("the target", Breaker(), blocking=not bounded)
 
-    def ask(self, caller: Caller, case: Case, sample: int, fixtures: Mapping[str, object]) -> Answer:
+    def ask(self, caller: Caller, case: Case, sample: int, setup: TargetSetup) -> Answer:
         """Raises `CallError`."""
         if self._preflight_due:
-            self._preflight(caller.timeout)
+            self._preflight(caller.timeout, setup)
         if not case.turns:
-            return self._call(caller, at_turn(case, ()), sample, fixtures)
+            return self._ask_once(caller, at_turn(case, ()), sample, setup)
         history: list[Message] = []
         answers = []
-        for turn in case.turns:
+        for number, turn in enumerate(case.turns, 1):
             history.append(Message("user", turn))
-            answers.append(self._call(caller, at_turn(case, history), sample, fixtures))
-            history.append(Message("assistant", _reply_text(answers[-1], len(answers))))
-        return _joined(answers, tuple(history))
+            answers.append(self._ask_once(caller, at_turn(case, history), sample, setup))
+            if not isinstance(reply := answers[-1].value, str):
+                raise CallError(
+                    f"the reply to turn {number} is {described(reply)}; a conversation needs text"
+                )
+            history.append(Message("assistant", reply))
+        return _join_turns(answers, tuple(history))
 
-    def _preflight(self, timeout: float) -> None:
+    def _preflight(self, timeout: float, setup: TargetSetup) -> None:
         with self._preflight_lock:
             if not self._preflight_due:
                 return
             try:
-                within(timeout, partial(self._target.preflight, self._cases))  # type: ignore[attr-defined]
+                preflight = partial(self._target.preflight, self._cases)  # type: ignore[attr-defined]
+                call_with_deadline(timeout, preflight, awaiter=setup.awaiter)
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                self._callee.breaker.cause = blame("the target's preflight", error, timeout)
+                self._breaker.cause = describe_failure("the target's preflight", error, timeout)
             self._preflight_due = False
 
-    def _call(self, caller: Caller, case: Case, sample: int, fixtures: Mapping[str, object]) -> Answer:
-        returned = caller.call(self._callee, partial(self._target, case, **fixtures))
-        response = returned.value if isinstance(returned.value, Response) else _NOTHING_REPORTED
-        output = response.output if response is returned.value else returned.value
+    def _invoke(self, case: Case, setup: TargetSetup, timeout: float) -> Any:
+        """The one place where the target is called. Its spend is counted from what this returns."""
+        call = partial(self._target, case, **setup.fixtures)
+        return call_with_deadline(timeout, call, blocking=self._blocking, awaiter=setup.awaiter)
+
+    def _ask_once(self, caller: Caller, case: Case, sample: int, setup: TargetSetup) -> Answer:
+        call = caller.call("target", self._breaker, partial(self._invoke, case, setup, caller.timeout))
+        response = call.value if isinstance(call.value, Response) else _NOTHING_REPORTED
+        output = response.output if response is call.value else call.value
         if self._needs_cost and not is_amount(response.cost_usd):
-            self._callee.breaker.cause = NO_COST
+            self._breaker.cause = NO_COST
             raise CallError(NO_COST)
-        latency = round(returned.elapsed_ms, 3) if response.latency_ms is None else response.latency_ms
         return Answer(
             case.id,
             sample,
             input=response.input,
             cost_usd=response.cost_usd,
-            latency_ms=latency,
+            latency_ms=round(call.elapsed_ms, 3) if response.latency_ms is None else response.latency_ms,
             usage=response.usage,
             metadata=detached(reported(response)),
-            in_flight=returned.in_flight,
+            in_flight=call.in_flight,
             **held(detached(output)),
         )
 
 
-NO_COST = (
-    "--digline-max-usd cannot hold, because the target reports no cost. "
-    "Set `cost_path` or `Response(cost_usd=...)`, or cap the run with --digline-max-calls."
-)
-
-
-def _reply_text(answer: Answer, turn: int) -> str:
-    if not isinstance(answer.value, str):
-        raise CallError(f"the reply to turn {turn} is {described(answer.value)}; a conversation needs text")
-    return answer.value
-
-
-def _joined(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer:
+def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer:
     """The last reply, with the whole conversation's cost, time and tool calls."""
     metadata = {key: value for key, value in turns[-1].metadata.items() if key not in _LISTS_OVER_TURNS}
     for key in _LISTS_OVER_TURNS:

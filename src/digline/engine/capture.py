@@ -9,29 +9,31 @@ from contextvars import ContextVar
 from typing import Any, TextIO
 
 
-class Captured:
+class CaseOutput:
+    """What one case has printed and logged."""
+
     def __init__(self) -> None:
         self._streams = {name: io.StringIO() for name in ("stdout", "stderr", "log")}
 
     def write(self, stream: str, text: str) -> int:
         return self._streams[stream].write(text)
 
-    def texts(self) -> dict[str, str]:
+    def read(self) -> dict[str, str]:
         return {name: stream.getvalue() for name, stream in self._streams.items()}
 
 
-CURRENT: ContextVar[Captured | None] = ContextVar("digline_captured", default=None)
+CURRENT_OUTPUT: ContextVar[CaseOutput | None] = ContextVar("digline_captured", default=None)
 
 
-class _Router:
-    """Stands in for a standard stream. Threads that belong to no case write straight through."""
+class _StreamProxy:
+    """Replaces a standard stream. Threads that belong to no case write straight through."""
 
     def __init__(self, name: str, stream: TextIO) -> None:
         self._name = name
         self._stream = stream
 
     def write(self, text: str) -> int:
-        captured = CURRENT.get()
+        captured = CURRENT_OUTPUT.get()
         return captured.write(self._name, text) if captured else self._stream.write(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
@@ -42,29 +44,32 @@ class _Router:
         return getattr(self._stream, name)
 
 
-class _Diverter(logging.Filter):
+class _LogFilter(logging.Filter):
+    """Keeps a case's log records from a handler, and writes them to the case's output instead."""
+
     def __init__(self, handler: logging.Handler) -> None:
         super().__init__()
         self.handler = handler
 
     def filter(self, record: logging.LogRecord) -> bool:
-        captured = CURRENT.get()
+        captured = CURRENT_OUTPUT.get()
         if captured:
             captured.write("log", self.handler.format(record) + "\n")
         return captured is None
 
 
 @contextmanager
-def routing(log_handlers: Sequence[logging.Handler], *, streams: bool) -> Iterator[None]:
-    diverters = [_Diverter(handler) for handler in log_handlers]
+def route_output(log_handlers: Sequence[logging.Handler], *, streams: bool) -> Iterator[None]:
+    """While active, sends what is logged, and with `streams` printed, to the `CURRENT_OUTPUT`."""
+    filters = [_LogFilter(handler) for handler in log_handlers]
     originals = sys.stdout, sys.stderr
     if streams:
-        sys.stdout, sys.stderr = _Router("stdout", sys.stdout), _Router("stderr", sys.stderr)
-    for diverter in diverters:
-        diverter.handler.addFilter(diverter)
+        sys.stdout, sys.stderr = _StreamProxy("stdout", sys.stdout), _StreamProxy("stderr", sys.stderr)
+    for each in filters:
+        each.handler.addFilter(each)
     try:
         yield
     finally:
         sys.stdout, sys.stderr = originals
-        for diverter in diverters:
-            diverter.handler.removeFilter(diverter)
+        for each in filters:
+            each.handler.removeFilter(each)

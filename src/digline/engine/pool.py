@@ -15,12 +15,12 @@ T = TypeVar("T")
 _TICK_SECONDS = 0.1
 
 
-class Abandoned(BaseException):
-    """The run is stopping; unwinds a case without making further calls."""
+class CaseCancelled(BaseException):
+    """Unwinds a case without further calls, because the run is stopping."""
 
 
 def start_thread(work: Callable[[], object]) -> threading.Thread:
-    """The thread inherits the caller's context, which routes its output to the right case."""
+    """Starts a daemon thread in the caller's context, which routes its output to the right case."""
     context = contextvars.copy_context()
     thread = threading.Thread(target=context.run, args=(work,), name="digline", daemon=True)
     thread.start()
@@ -41,18 +41,18 @@ class Pool:
         return self.width - self._free_slots.qsize()
 
     @contextmanager
-    def slot(self) -> Iterator[None]:
-        """Held for the length of one call."""
+    def hold_slot(self) -> Iterator[None]:
+        """Waits for a free slot, and holds it for the length of one call."""
         self._free_slots.get()
         try:
             if self.stop.is_set():
-                raise Abandoned
+                raise CaseCancelled
             yield
         finally:
             self._free_slots.put(None)
 
-    def spread(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
-        """The jobs' results, in order. The caller works too, so nested use cannot deadlock."""
+    def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Returns the jobs' results, in order. The calling thread works too, so nesting cannot deadlock."""
         if self.width == 1 or len(jobs) < 2:
             return [job() for job in jobs]
         results: list[Any] = [None] * len(jobs)
@@ -66,20 +66,22 @@ class Pool:
             except BaseException as error:
                 failures.append(error)
 
-        def help_out() -> None:
+        def work_and_release() -> None:
             work()
             self._spare_threads.release()
 
-        helpers = [start_thread(help_out) for _ in jobs[1:] if self._spare_threads.acquire(blocking=False)]
+        threads = [
+            start_thread(work_and_release) for _ in jobs[1:] if self._spare_threads.acquire(blocking=False)
+        ]
         work()
-        for helper in helpers:
-            helper.join()
+        for thread in threads:
+            thread.join()
         if failures:
             raise failures[0]
         return results
 
-    def drain(self, step: Callable[[], bool], threads: int, tick: Callable[[], None]) -> None:
-        """Call `step` on some threads until each is told False, and `tick` here meanwhile."""
+    def repeat(self, step: Callable[[], bool], threads: int, tick: Callable[[], None]) -> None:
+        """Calls `step` on several threads until it returns False on each, and `tick` here meanwhile."""
         ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
         def work() -> None:
@@ -95,14 +97,14 @@ class Pool:
             for _ in range(threads):
                 start_thread(work)
             for _ in range(threads):
-                if error := _next_ticking(ended, tick):
+                if error := _wait_for_next(ended, tick):
                     raise error
         except BaseException:
             self.stop.set()
             raise
 
 
-def _next_ticking(events: "queue.SimpleQueue[T]", tick: Callable[[], None]) -> T:
+def _wait_for_next(events: "queue.SimpleQueue[T]", tick: Callable[[], None]) -> T:
     while True:
         try:
             return events.get(timeout=_TICK_SECONDS)

@@ -65,7 +65,7 @@ def test_an_http_target_has_sixteen_in_flight_and_a_latency_failure_says_so(proj
 
 
 def test_a_plain_function_stays_on_pytests_thread_and_a_long_wait_says_why(project, monkeypatch):
-    monkeypatch.setattr("digline.plugin.closing._LONG_WAIT_SECONDS", 0)
+    monkeypatch.setattr("digline.engine.suite_run._LONG_WAIT_SECONDS", 0)
     here = threading.get_ident()
     project.suite(
         target=f"def target(case):\n    return 'ok' * (__import__('threading').get_ident() == {here})"

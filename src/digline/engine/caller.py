@@ -1,0 +1,189 @@
+"""Makes one call to a target or a judge. Every paid call goes through `Caller.call`.
+
+A call takes a slot of the pool, is refused if a spend limit is reached or its circuit breaker is open, runs
+under the suite's `timeout`, and is added to the spend. Whatever it raises comes out as a `CallError`.
+"""
+
+import re
+import signal
+import sys
+import sysconfig
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+from digline.core.errors import CallError, Refusal, explain
+from digline.core.fields import is_amount
+from digline.core.loop import Overdue, settled
+from digline.core.values import Usage
+from digline.core.wording import shortened
+from digline.engine.coordinator import RunRecorder
+from digline.engine.pool import CaseCancelled, Pool, start_thread
+from digline.run.results import Bill, Spend
+from digline.run.secrets import scrub
+
+_FAILURES_BEFORE_STOPPING = 3
+_LIBRARY_PATHS = (str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
+_MOST_FRAMES = 8
+
+Awaiter = Callable[[Any, float], Any]
+"""Returns a value, awaited first if it is awaitable. Raises `Overdue` after so many seconds."""
+
+
+class SpendLimitReached(CallError):
+    """The call was not made."""
+
+
+class SystemicError(CallError):
+    """A failure that every call would meet. Rows get its first words; the summary gives it once, whole."""
+
+    def __init__(self, cause: str) -> None:
+        first_words = re.split(r"[.:;] |\n", scrub(cause), maxsplit=1)[0].rstrip(".")
+        super().__init__(f"{shortened(first_words, 140)} (the summary gives the cause in full)")
+        self.cause = cause
+
+
+class CircuitBreaker:
+    """Stops the calls to one target or judge after several systemic failures in a row."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._in_a_row = 0
+        self.cause: str | None = None
+        """Set once it is open."""
+
+    def record(self, error: BaseException | None) -> None:
+        with self._lock:
+            systemic = isinstance(error, CallError) and error.systemic
+            self._in_a_row = self._in_a_row + 1 if systemic else 0
+            if self._in_a_row >= _FAILURES_BEFORE_STOPPING and self.cause is None:
+                self.cause = str(error)
+
+
+@dataclass(slots=True)
+class TimedCall:
+    value: Any
+    elapsed_ms: float
+    in_flight: int
+
+
+@dataclass(slots=True)
+class Caller:
+    """Makes the calls of one case."""
+
+    pool: Pool
+    recorder: RunRecorder
+    timeout: float
+    is_wanted: Callable[[], bool]
+
+    def call(
+        self, who: Literal["target", "judge"], breaker: CircuitBreaker, call: Callable[[], Any]
+    ) -> TimedCall:
+        """`call` applies the deadline. The spend is read from what it returns or raises."""
+        with self.pool.hold_slot():
+            if not self.is_wanted():
+                raise CaseCancelled
+            if breaker.cause:
+                raise SystemicError(breaker.cause)
+            if refusal := self.recorder.admit_call():
+                raise SpendLimitReached(refusal)
+            in_flight, started = self.pool.in_flight, time.perf_counter()
+            try:
+                value = call()
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                breaker.record(error)
+                self._add_spend(who, error)
+                if isinstance(error, CallError) and error.systemic:
+                    raise SystemicError(str(error)) from None
+                raise CallError(describe_failure(f"the {who}", error, self.timeout)) from None
+            elapsed_ms = (time.perf_counter() - started) * 1000
+            breaker.record(None)
+            # Counted before the slot is freed, so that the next call is admitted on the true total.
+            self._add_spend(who, value)
+            return TimedCall(value, elapsed_ms, max(in_flight, self.pool.in_flight))
+
+    def _add_spend(self, who: str, returned: object) -> None:
+        cost, usage = getattr(returned, "cost_usd", None), getattr(returned, "usage", None)
+        priced = is_amount(cost)
+        stats = Bill(
+            calls=1,
+            usd=float(cost or 0) if priced else 0.0,
+            tokens=usage.total_tokens if isinstance(usage, Usage) else 0,
+            unpriced=int(not priced),
+        )
+        self.recorder.add_spend(Spend(judges=stats) if who == "judge" else Spend(target=stats))
+
+
+def call_with_deadline(
+    seconds: float, call: Callable[[], Any], *, blocking: bool = True, awaiter: Awaiter = settled
+) -> Any:
+    """Returns the call's result, awaited if need be. Raises `Overdue`.
+
+    `blocking` is False when the call cannot hang this thread: it is `async`, or keeps its own deadline.
+    """
+    seconds = min(seconds, 1e8)  # Timers refuse more.
+    if not blocking:
+        value = call()
+    elif threading.current_thread() is threading.main_thread():
+        value = _call_under_alarm(seconds, call)
+    else:
+        value = _call_on_own_thread(seconds, call)
+    return awaiter(value, seconds)
+
+
+def _on_alarm(*_: object) -> NoReturn:
+    raise Overdue
+
+
+def _call_under_alarm(seconds: float, call: Callable[[], Any]) -> Any:
+    # A function that may not be thread-safe stays on the main thread, where only a signal can cut it.
+    if not hasattr(signal, "SIGALRM") or signal.getsignal(signal.SIGALRM) != signal.SIG_DFL:
+        return call()
+    signal.signal(signal.SIGALRM, _on_alarm)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        return call()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
+def _call_on_own_thread(seconds: float, call: Callable[[], Any]) -> Any:
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = start_thread(work)
+    thread.join(seconds)
+    if future.done():
+        return future.result()
+    frame = sys._current_frames().get(thread.ident or 0)
+    raise Overdue(traceback.extract_stack(frame) if frame else [])
+
+
+def describe_failure(who: str, error: BaseException, timeout: float) -> str:
+    """Says why a call of the user's code gave nothing, with the frames that are the user's own."""
+    if isinstance(error, CallError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, Overdue):
+        headline = f"{who} did not finish within {timeout:g} s, the suite's `timeout`"
+        frames = error.args[0] if error.args else frames
+    else:
+        headline = f"{who} {'was refused:' if isinstance(error, Refusal) else 'raised'} {explain(error)}"
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_PATHS)][-_MOST_FRAMES:]
+    lines = (
+        f"  {each.filename}:{each.lineno} in {each.name}\n    {each.line or ''}".rstrip() for each in own
+    )
+    return "\n".join([headline, *lines])

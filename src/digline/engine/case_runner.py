@@ -1,0 +1,187 @@
+"""Runs one case: gets its samples, runs its checks on each, and reduces their verdicts to a `CaseResult`.
+
+The gate says how many samples each check wants, and may want more after seeing some. Answers are shared by
+number, so a check that wants three samples sees the first three, whatever other checks asked for.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from digline.core.base import AssertionBase
+from digline.core.checks.budgets import Budget
+from digline.core.checks.repeated import unwrapped
+from digline.core.errors import CallError
+from digline.core.fold import fold
+from digline.core.verdict import Verdict, at_least
+from digline.engine.caller import Caller, CircuitBreaker, SpendLimitReached, SystemicError
+from digline.engine.coordinator import RunRecorder
+from digline.engine.evidence import Masker, gather_evidence
+from digline.engine.invoker import TargetInvoker, TargetSetup
+from digline.engine.judging import CaseScope, build_inputs, run_check
+from digline.engine.pool import Pool
+from digline.gate.gate import Gate
+from digline.run.answers import Answer, Reply, Stored, held, unstorable
+from digline.run.case import Case
+from digline.run.loaded import LoadedSuite
+from digline.run.results import Bill, CaseResult, Measure, Spend
+from digline.run.stopping import STOP
+from digline.run.target import CONFIG_KEYS, Scalar, scalars
+
+_NO_METADATA: Mapping[str, Any] = {}  # Shared, since most checks have none.
+
+
+@dataclass(slots=True)
+class CaseJob:
+    case: Case
+    checks: Mapping[str, AssertionBase]
+    """The checks that some selected row needs, by key."""
+    setup: TargetSetup = field(default_factory=TargetSetup)
+    stored: Stored = field(default_factory=Stored)
+    read_output: Callable[[], Mapping[str, str]] = dict
+    """Gives what the case has printed and logged."""
+    is_wanted: Callable[[], bool] = lambda: True
+    """Asked before each call. On False, `CaseRunner.run` raises `CaseCancelled`."""
+
+
+class CaseRunner:
+    """One for each suite in a process. `run` may be called from many threads."""
+
+    def __init__(self, loaded: LoadedSuite, gate: Gate, recorder: RunRecorder, *, needs_cost: bool) -> None:
+        self.suite = loaded.suite
+        self.gate = gate
+        self.recorder = recorder
+        self.needs_cost = needs_cost
+        self.invoker = TargetInvoker(loaded.target, loaded.suite.cases, needs_cost=needs_cost)
+        self.judge_breakers: dict[str, CircuitBreaker] = {}
+        self.masker = Masker.for_suite(loaded.suite)
+
+    def run(self, job: CaseJob, pool: Pool) -> CaseResult:
+        token = STOP.set(pool.stop)
+        try:
+            return _RunningCase(
+                self, job, Caller(pool, self.recorder, self.suite.timeout, job.is_wanted)
+            ).run()
+        finally:
+            STOP.reset(token)
+
+
+class _RunningCase:
+    def __init__(self, runner: CaseRunner, job: CaseJob, caller: Caller) -> None:
+        self._runner = runner
+        self._job = job
+        self._case = job.case
+        replies: dict[tuple[int, str], list[Reply]] = {}
+        for reply in job.stored.replies:
+            replies.setdefault((reply.sample, reply.question), []).append(reply)
+        self._scope = CaseScope(caller, runner.judge_breakers, replies, [], runner.needs_cost)
+        self._answers: dict[int, Answer] = {}
+        self._verdicts: dict[str, list[Verdict]] = {key: [] for key in job.checks}
+        self._replayable = True
+
+    def run(self) -> CaseResult:
+        while due := self._find_due_samples():
+            jobs = [partial(self._take_sample, sample, keys) for sample, keys in sorted(due.items())]
+            for verdicts in self._scope.caller.pool.run_all(jobs):
+                for key, verdict in verdicts.items():
+                    self._verdicts[key].append(verdict)
+        answers, masker = [answer for _, answer in sorted(self._answers.items())], self._runner.masker
+        config = self._read_reported(answers, "config")
+        return CaseResult(
+            self._case.id,
+            {key: self._reduce(key) for key in self._verdicts},
+            gather_evidence(self._case, answers, self._job.read_output(), masker),
+            causes=tuple(dict.fromkeys(map(masker.text, self._scope.causes))),
+            in_flight=max(answer.in_flight for answer in answers),
+            config={key: value for key, value in config.items() if key in CONFIG_KEYS},
+            rates=self._read_reported(answers, "rates"),
+            replayable=self._replayable,
+        )
+
+    def _find_due_samples(self) -> dict[int, list[str]]:
+        """Returns the keys of the checks that still want each sample."""
+        due: dict[int, list[str]] = {}
+        for key, verdicts in self._verdicts.items():
+            wanted = self._runner.gate.wanted(self._case.id, key, [each.score.score for each in verdicts])
+            for sample in range(len(verdicts), wanted):
+                due.setdefault(sample, []).append(key)
+        return due
+
+    def _take_sample(self, sample: int, keys: Sequence[str]) -> dict[str, Verdict]:
+        if sample not in self._answers:
+            self._answers[sample] = self._get_answer(sample)
+        answer, checks = self._answers[sample], self._job.checks
+        inputs = build_inputs(self._case, answer)
+        jobs = [partial(run_check, self._scope, key, checks[key], answer, inputs) for key in keys]
+        # Threads pay only where several checks wait for a judge.
+        waiting = sum(checks[key].KIND in ("judged", "wrapper") for key in keys)
+        verdicts = self._scope.caller.pool.run_all(jobs) if waiting > 1 else [job() for job in jobs]
+        return dict(zip(keys, verdicts, strict=True))
+
+    def _get_answer(self, sample: int) -> Answer:
+        if fixed := self._case.calibration:
+            return Answer(self._case.id, sample, input=fixed.input, **held(fixed.output))
+        if stored := next((each for each in self._job.stored.answers if each.sample == sample), None):
+            self._runner.recorder.add_spend(Spend(target=Bill(reused=1)))
+            return stored
+        if error := self._job.stored.instead_of_asking:
+            return Answer(self._case.id, sample, error=error)
+        return self._ask_target(sample)
+
+    def _ask_target(self, sample: int) -> Answer:
+        try:
+            answer = self._runner.invoker.ask(self._scope.caller, self._case, sample, self._job.setup)
+        except SpendLimitReached as error:
+            self._replayable = False  # Not recorded, so that it hides no earlier answer from a replay.
+            return Answer(self._case.id, sample, error=str(error))
+        except CallError as error:
+            if isinstance(error, SystemicError):
+                self._scope.causes.append(error.cause)
+            answer = Answer(self._case.id, sample, error=str(error))
+        if problem := "the call failed" if answer.error is not None else unstorable(answer):
+            self._replayable = False
+        self._runner.recorder.add_answer(Answer(answer.case, sample, error=problem) if problem else answer)
+        return answer
+
+    def _reduce(self, key: str) -> Measure:
+        """Reduces one check's verdicts on the samples to its result."""
+        check, verdicts, masker = self._job.checks[key], self._verdicts[key], self._runner.masker
+        inner, adaptive = unwrapped(check), self._runner.gate.is_adaptive(self._case.id, key)
+        budget = inner.MEASURE if isinstance(inner, Budget) else None
+        judged = [each for each in verdicts if each.status != "error"]
+        verdict, lowest = verdicts[0], 0
+        if len(verdicts) > 1:
+            agreement = None if adaptive else self._choose_min_agreement(len(judged) / len(verdicts))
+            verdict = fold(verdicts, agreement, worst=budget is not None)
+            lowest = verdicts.index(min(judged, key=lambda each: each.score.score or 0.0)) if judged else 0
+        if len(verdicts) > 1 or adaptive:
+            samples = tuple(each.score.score or 0.0 for each in judged)
+        else:  # With one answer, a repeated judge's votes are the only samples there are.
+            samples = tuple(verdict.score.metadata.get("scores", ())) if check is not inner else ()
+        return Measure(
+            status=verdict.status,
+            score=verdict.score.score,
+            reason=masker.text(verdict.reason),
+            samples=samples,
+            errored=len(verdicts) - len(judged),
+            measured=tuple(each.score.metadata[budget] for each in judged) if budget else (),
+            metadata=masker.metadata(verdict.score.metadata) if verdict.score.metadata else _NO_METADATA,
+            shown=lowest,
+            expected_calls=masker.calls(getattr(inner, "expected_calls", None)),
+            adaptive=adaptive,
+        )
+
+    def _choose_min_agreement(self, share_judged: float) -> float | None:
+        if self._runner.suite.min_agreement is None:
+            return None
+        least = float(self._runner.suite.min_agreement)
+        # A calibration's range may straddle the threshold, so only its errors count against it.
+        return None if self._case.calibration and at_least(share_judged, least) else least
+
+    def _read_reported(self, answers: Sequence[Answer], key: str) -> dict[str, Scalar]:
+        """Returns the first table that the target reported under this key of its metadata."""
+        for answer in answers:
+            if isinstance(table := answer.metadata.get(key), dict | Mapping):
+                return dict(self._runner.masker.metadata(scalars(table)))
+        return {}

@@ -1,0 +1,188 @@
+"""The one object in a session that leases cases to workers, limits the spend and touches the disk.
+
+Whichever worker first needs a case leases it, runs it and hands in the result, so no case is asked twice. In
+one process, workers call the coordinator directly. Under xdist it lives on the controller, and each worker
+reaches it through `plugin/channel.py`, which lists the methods that workers call. Those take and return plain
+data, and never wait.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from digline.core.wording import counted, listed
+from digline.engine.plan import RunPlan, digest_file
+from digline.engine.settings import Settings
+from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
+from digline.gate.baseline import Reference
+from digline.run.answers import Answer, Reply
+from digline.run.results import CaseResult, Spend
+
+
+@dataclass(slots=True)
+class SuiteHandle:
+    """The coordinator's reply to a worker that opens a run."""
+
+    index: int
+    """Names the run in later calls."""
+    reference: Reference
+    run_key: str | None = None
+    """None when the run will not be stored with its answers."""
+
+
+@dataclass(slots=True)
+class CaseStatus:
+    """The coordinator's reply to a worker that needs a case. With nothing set, another is running it."""
+
+    result: CaseResult | None = None
+    lease: Lease | None = None
+    stopping: bool = False
+    """It will not be run, because the session has had its `max_failures`."""
+
+
+class Coordinator:
+    def __init__(self, settings: Settings, root: Path) -> None:
+        self.settings = settings
+        self.lock = threading.RLock()
+        self.runs: list[SuiteRun] = []
+        self.usage_error: str | None = None
+        self.failures = 0
+        """Red rows known so far, reported or not, and other tests' failures."""
+        self.cut_short = False
+        """A case that a row needed was not run, because of `max_failures`."""
+        self.on_progress: Callable[[SuiteRun], None] = lambda run: None
+        self._root = root
+        self._indexes: dict[tuple[str, str, str], int] = {}
+        self._closed = False
+        self._calls = 0
+        self._usd = 0.0
+
+    def open(self, worker: str, plan: RunPlan) -> SuiteHandle:
+        """Starts the run of a suite in an environment, or joins it if another worker has."""
+        folder = (self._root / plan.path).parent
+        if stale := [name for name, theirs in plan.sources.items() if digest_file(folder / name) != theirs]:
+            self.refuse(f"worker {worker} has another version of {listed(stale)}. Update its checkout.")
+        key = plan.path, plan.outline.heading.environment, worker if self.settings.run_per_worker else ""
+        with self.lock:
+            if key not in self._indexes:
+                self.runs.append(SuiteRun(plan, self._root, self.settings))
+                self._indexes[key] = len(self.runs) - 1
+            run = self.runs[self._indexes[key]]
+        if plan.outline != run.plan.outline:
+            self.refuse(
+                f"worker {worker} loaded another version of {plan.path} than the others. Update its checkout."
+            )
+        return SuiteHandle(
+            self._indexes[key], run.gate.reference, run.key if plan.outline.record_responses else None
+        )
+
+    def refuse(self, message: str) -> None:
+        """Records why the session must not go on."""
+        self.usage_error = self.usage_error or message
+
+    def request_case(self, worker: str, index: int, case: str) -> CaseStatus:
+        """Returns the case's result if there is one, or else a lease on it if it is free."""
+        with self.lock:
+            run = self.runs[index]
+            if case in run.results or run.is_leased(case):
+                return CaseStatus(result=run.results.get(case))
+            if self.is_stopping():
+                self.cut_short = True
+                return CaseStatus(stopping=True)
+            return CaseStatus(lease=run.lease(worker, case))
+
+    def lease_next(self, worker: str, index: int, after: str) -> Lease | None:
+        with self.lock:
+            return None if self.is_stopping() else self.runs[index].lease(worker, after)
+
+    def is_stopping(self) -> bool:
+        return self._closed or 0 < self.settings.max_failures <= self.failures
+
+    def release(self, index: int, case: str) -> None:
+        """Frees a case that was not run after all: its fixtures failed or skipped, or the run is stopping."""
+        with self.lock:
+            self.runs[index].release(case)
+
+    def abandon(self, worker: str, reason: str) -> None:
+        with self.lock:
+            for run in self.runs:
+                run.abandon(worker, reason)
+
+    def finish(self, index: int, result: CaseResult, failures: int) -> None:
+        with self.lock:
+            self.runs[index].finish(result)
+            self.failures += failures
+            self.on_progress(self.runs[index])
+
+    def get_results(self, index: int, cases: tuple[str, ...]) -> Mapping[str, CaseResult]:
+        """Returns the results of those of these cases that are finished."""
+        with self.lock:
+            known = self.runs[index].results
+            return {case: known[case] for case in cases if case in known}
+
+    def is_stored(self, index: int) -> bool:
+        with self.lock:
+            return self.runs[index].is_stored
+
+    def admit_call(self) -> str | None:
+        """Counts one call against the session's limits, or returns why it may not be made."""
+        max_calls, max_usd = self.settings.max_calls, self.settings.max_usd
+        go_on = "Raise it, and add --digline-resume to keep the answers so far."
+        with self.lock:
+            if max_calls is not None and self._calls >= max_calls:
+                return (
+                    f"not asked: --digline-max-calls stopped the run at {counted(max_calls, 'call')}. {go_on}"
+                )
+            if max_usd is not None and round(self._usd, 9) >= max_usd:
+                return f"not asked: --digline-max-usd stopped the run at ${max_usd:g}. {go_on}"
+            self._calls += 1
+        return None
+
+    def add_spend(self, index: int, spend: Spend) -> None:
+        with self.lock:
+            self.runs[index].spend += spend
+            self._usd += spend.target.usd + spend.judges.usd
+            self.on_progress(self.runs[index])
+
+    def add_answer(self, index: int, answer: Answer) -> None:
+        with self.lock:
+            self.runs[index].open_writer().add_answer(answer)
+
+    def add_reply(self, index: int, reply: Reply) -> None:
+        with self.lock:
+            self.runs[index].open_writer().add_reply(reply)
+
+    def close(self, *, interrupted: bool = False) -> list[FinishedRun]:
+        """Ends every run. Workers may outlive an interrupted session, and get no further lease."""
+        with self.lock:
+            self._closed = True
+            if self.settings.dry_run:
+                return []
+            # If any suite needs resuming, the others' answers must serve that run too.
+            resumable = interrupted or any(run.needs_resuming for run in self.runs)
+            return [run.close(session_interrupted=interrupted, resumable=resumable) for run in self.runs]
+
+
+@dataclass
+class RunRecorder:
+    """Records one run's answers and spend, and enforces the spend limits. Called from many threads."""
+
+    coordinator: Coordinator
+    index: int
+    has_limit: bool
+    """Without a limit, no call need wait for the coordinator's reply."""
+    calls_ended: int = 0
+
+    def admit_call(self) -> str | None:
+        return self.coordinator.admit_call() if self.has_limit else None
+
+    def add_spend(self, spend: Spend) -> None:
+        self.calls_ended += 1
+        self.coordinator.add_spend(self.index, spend)
+
+    def add_answer(self, answer: Answer) -> None:
+        self.coordinator.add_answer(self.index, answer)
+
+    def add_reply(self, reply: Reply) -> None:
+        self.coordinator.add_reply(self.index, reply)

@@ -1,0 +1,165 @@
+"""Runs one check on one answer. A judge's calls are answered from earlier runs where they can be."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from digline.core.ambient import AMBIENT, Ambient
+from digline.core.base import AssertionBase
+from digline.core.catalogue import CHECK_TYPES
+from digline.core.digest import digest
+from digline.core.errors import CallError
+from digline.core.fields import read_share
+from digline.core.judges import ClaimReply, JudgeReply, coordinate_of, judge_label
+from digline.core.loop import Overdue, settled
+from digline.core.values import EvaluatorInputs
+from digline.core.verdict import Verdict, at_least
+from digline.core.wording import described
+from digline.engine.caller import Caller, CircuitBreaker, SystemicError, call_with_deadline, describe_failure
+from digline.engine.pool import CaseCancelled
+from digline.run.answers import Answer, Reply
+from digline.run.case import Case, detached
+from digline.run.results import Bill, Spend
+from digline.run.secrets import scrub
+from digline.run.target import is_async
+
+T = TypeVar("T")
+
+# These never change their inputs. `Repeated` may hold a custom check.
+_READ_ONLY = frozenset(CHECK_TYPES.values()) - {CHECK_TYPES["repeated"]}
+_UNPRICED = (
+    "--digline-max-usd cannot hold, because the judge `{}` has no known price. "
+    "Give it `pricing` in a Python suite, or cap the run with --digline-max-calls."
+)
+
+
+@dataclass(slots=True)
+class CaseScope:
+    """What the checks of one case share."""
+
+    caller: Caller
+    breakers: dict[str, CircuitBreaker]
+    """By judge, for the whole suite."""
+    stored: dict[tuple[int, str], list[Reply]]
+    """By sample and prompt. Each is taken once, so that `Repeated` gets every vote."""
+    causes: list[str]
+    """The systemic failures that the case has met."""
+    needs_cost: bool
+
+
+def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
+    context = case.context
+    if (passages := answer.passages) is not None:
+        context = tuple(passage["text"] for passage in passages if isinstance(passage.get("text"), str))
+    return EvaluatorInputs(
+        output=answer.value,
+        input=answer.input,
+        expected=case.expected,
+        context=context,
+        cost_usd=answer.cost_usd,
+        latency_ms=answer.latency_ms,
+        metadata={"case": case.metadata, "response": answer.metadata},
+        conversation=answer.conversation,
+    )
+
+
+def run_check(
+    scope: CaseScope, key: str, check: AssertionBase, answer: Answer, inputs: EvaluatorInputs
+) -> Verdict:
+    """Always returns a verdict: whatever a check does wrong stays in its own row."""
+    if answer.error is not None:
+        return check._error(answer.error)
+    if type(check) in _READ_ONLY and check.KIND != "judged":
+        return check(inputs)  # These never raise, and call nothing.
+    token = AMBIENT.set(_RunContext(scope, answer, key))
+    try:
+        verdict = check(inputs if type(check) in _READ_ONLY else _copy_inputs(inputs))
+        if not isinstance(verdict, Verdict):
+            verdict = AMBIENT.get().settle(verdict)
+    except (KeyboardInterrupt, CaseCancelled):
+        raise
+    except BaseException as error:
+        return check._error(describe_failure("the check", error, scope.caller.timeout))
+    finally:
+        AMBIENT.reset(token)
+    if not isinstance(verdict, Verdict):
+        return check._error(
+            f"the check returned {described(verdict)}; return `self._graded(...)` or `_binary`"
+        )
+    if verdict.passed and not at_least(verdict.threshold, read_share(check.threshold)):
+        return check._error(
+            "the check passed against a lower limit than its `threshold`; use `self._graded(...)`"
+        )
+    return verdict
+
+
+def _copy_inputs(inputs: EvaluatorInputs) -> EvaluatorInputs:
+    # A custom check that changed its inputs would change the other rows' verdicts.
+    output, expected, metadata = detached((inputs.output, inputs.expected, inputs.metadata))
+    return replace(inputs, output=output, expected=expected, metadata=metadata)
+
+
+@dataclass(slots=True)
+class _RunContext(Ambient):
+    """A check's context during a run: its calls obey the limits and the timeout, and are recorded."""
+
+    scope: CaseScope
+    answer: Answer
+    check_key: str
+
+    def settle(self, value: Any) -> Any:
+        try:
+            return settled(value, self.scope.caller.timeout)
+        except Overdue as error:
+            raise CallError(describe_failure("the check", error, self.scope.caller.timeout)) from None
+
+    def spread(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        return self.scope.caller.pool.run_all(jobs)
+
+    def consult(self, judge: Callable[[str], Any], prompt: str) -> Any:
+        label = judge_label(judge)
+        question = digest([self.check_key, label, prompt])
+        try:
+            stored = self.scope.stored[self.answer.sample, question].pop(0)
+        except LookupError:
+            reply = self._call_judge(judge, label, prompt)
+            self._record(judge, question, reply)
+            return reply
+        self.scope.caller.recorder.add_spend(Spend(judges=Bill(reused=1)))
+        return stored.scored or stored.claims
+
+    def _call_judge(self, judge: Callable[[str], Any], label: str, prompt: str) -> Any:
+        caller, breaker = self.scope.caller, self.scope.breakers.setdefault(label, CircuitBreaker())
+        call = partial(
+            call_with_deadline, caller.timeout, partial(judge, prompt), blocking=not is_async(judge)
+        )
+        try:
+            _connect(judge, breaker)
+            reply = caller.call("judge", breaker, call).value
+            if self.scope.needs_cost and coordinate_of(judge) and getattr(reply, "cost_usd", None) is None:
+                breaker.cause = _UNPRICED.format(coordinate_of(judge))
+                raise SystemicError(breaker.cause)
+        except SystemicError as error:
+            self.scope.causes.append(error.cause)
+            raise
+        return reply
+
+    def _record(self, judge: object, question: str, reply: object) -> None:
+        record = Reply(self.answer.case, self.answer.sample, question, provider=bool(coordinate_of(judge)))
+        if isinstance(reply, JudgeReply):
+            record.scored = replace(reply, reason=scrub(reply.reason))
+        elif isinstance(reply, ClaimReply) and reply.total:
+            record.claims = replace(reply, reason=scrub(reply.reason))
+        else:
+            return
+        self.scope.caller.recorder.add_reply(record)
+
+
+def _connect(judge: Any, breaker: CircuitBreaker) -> None:
+    """Opens the breaker of a provider judge with no key or SDK, so that no unmade call is counted."""
+    if coordinate_of(judge) and hasattr(judge, "connect") and breaker.cause is None:
+        try:
+            judge.connect()
+        except CallError as error:
+            breaker.cause = str(error)

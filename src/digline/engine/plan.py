@@ -1,0 +1,133 @@
+"""Works out what the selected rows of a suite need: which checks on which cases, and how many at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from digline.core.digest import digest
+from digline.core.errors import Refusal
+from digline.engine.settings import Settings
+from digline.gate.gate import Mode
+from digline.gate.rules import BASELINE_ROW, RUN, Outline, Rules
+from digline.run.files import read_text
+from digline.run.loaded import LoadedSuite
+from digline.run.target import BuiltInTarget, is_async
+
+_DEFAULT_CONCURRENCY = 16
+# A batch ends by waiting for its slowest call. At this length that idles the pool for a few percent.
+_CASES_PER_SLOT = 32
+_RAISE_IT = "set `concurrency` on the suite or pass --digline-concurrency=N"
+
+RowNames = Mapping[str, Sequence[str]]
+"""Names of rows, by case id. The rows of the whole run are under `RUN`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Concurrency:
+    calls: int
+    """The most calls in flight in one process."""
+    batch: int
+    """The most cases that run inside one set-up of the fixtures."""
+    why_serial: str | None = None
+    """Why cases do not overlap, when nobody asked for that, and how to change it."""
+
+
+@dataclass(slots=True)
+class RunPlan:
+    """One suite in one environment, and what the selected rows need of it."""
+
+    path: str
+    """The suite file, from the root directory, which is the same on every worker."""
+    nodeid: str
+    """What the caller calls that file."""
+    outline: Outline
+    needs: Mapping[str, tuple[str, ...]]
+    """The keys of the checks to run on each case, in running order."""
+    mode: Mode
+    expected_rows: int
+    """How many rows will be reported, unless the run is cut short."""
+    whole: bool
+    """Every row is selected."""
+    concurrency: Concurrency
+    turns: Mapping[str, int]
+    """The length of each case that is a conversation."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """From a worker in another process: a digest of each of the suite's files."""
+
+
+def choose_concurrency(
+    loaded: LoadedSuite, settings: Settings, case_fixture: str | None = None, autouse: str | None = None
+) -> Concurrency:
+    """Decides how far a suite's cases may overlap.
+
+    `case_fixture` names a fixture that the target takes and that is set up anew for each case. `autouse`
+    names such a fixture that the target does not take, which cases may share if the user says so.
+    """
+    chosen = settings.concurrency or loaded.suite.concurrency
+    if case_fixture:
+        why = f"the target takes the function-scoped fixture `{case_fixture}`"
+        return Concurrency(chosen or 1, 1, f"{why}. Give it a wider scope to overlap cases")
+    if not chosen and autouse:
+        why = f"the autouse fixture `{autouse}` runs for each case"
+        return Concurrency(1, 1, f"{why}. If cases may share it, {_RAISE_IT}")
+    if not (chosen or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)):
+        return Concurrency(1, 1, f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}")
+    calls = chosen or _DEFAULT_CONCURRENCY
+    return Concurrency(calls, 1 if calls == 1 else calls * _CASES_PER_SLOT)
+
+
+def plan_run(
+    loaded: LoadedSuite,
+    outline: Outline,
+    settings: Settings,
+    selected: RowNames,
+    concurrency: Concurrency,
+    *,
+    path: str,
+    nodeid: str = "",
+    skipped_rows: int = 0,
+) -> RunPlan:
+    """`skipped_rows` counts further rows that the caller will report without running them."""
+    rules, run_rows = outline.rules, selected.get(RUN, ())
+    whole = len(run_rows) == len(rules.run_rows) and all(
+        case.suspended or len(selected.get(case_id, ())) == len(rules.checks_of(case_id))
+        for case_id, case in rules.cases.items()
+    )
+    return RunPlan(
+        path,
+        nodeid,
+        outline,
+        _find_needs(rules, selected),
+        Mode(settings.strict, settings.promote, settings.promote and BASELINE_ROW in run_rows),
+        sum(map(len, selected.values())) + skipped_rows,
+        whole,
+        concurrency,
+        {case.id: len(case.turns) for case in loaded.suite.cases if case.turns},
+    )
+
+
+def _find_needs(rules: Rules, selected: RowNames) -> dict[str, tuple[str, ...]]:
+    needs = {
+        case: tuple(check.key for check in rules.checks_of(case) if check.row in names)
+        for case, names in selected.items()
+        if case != RUN and not rules.cases[case].suspended
+    }
+    for key, cases in map(rules.needs_of, selected.get(RUN, ())):
+        for case in cases:
+            if key and key not in needs.setdefault(case, ()):
+                needs[case] += (key,)
+    return needs
+
+
+def digest_sources(loaded: LoadedSuite) -> dict[str, str]:
+    """Returns a digest of each file that the suite is known to be made of, by path from its folder."""
+    names = filter(None, [loaded.path.name, loaded.cases_file, *loaded.artifacts])
+    digests = {name: digest_file(loaded.path.parent / name) for name in names}
+    return {name: found for name, found in digests.items() if found}
+
+
+def digest_file(path: Path) -> str | None:
+    try:
+        return digest(read_text(path, "latin-1"))
+    except Refusal:
+        return None  # An artifact that a target gave as text, not as a file.

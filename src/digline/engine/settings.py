@@ -1,0 +1,36 @@
+"""How a session runs its suites. Projects with no suite import this too, so it imports nothing of ours."""
+
+from typing import NamedTuple
+
+NO_COST = (
+    "--digline-max-usd cannot hold, because the target reports no cost. "
+    "Set `cost_path` or `Response(cost_usd=...)`, or cap the run with --digline-max-calls."
+)
+
+
+class Settings(NamedTuple):
+    promote: bool = False
+    """Accept the selected rows into the baseline."""
+    strict: bool = False
+    """The baseline must exist and be complete."""
+    replay: bool = False
+    """Judge stored answers, and never call the target."""
+    replay_key: str | None = None
+    """The run to replay. None takes each case's newest answers."""
+    resume: bool = False
+    """Call only for what the last run lacks."""
+    concurrency: int | None = None
+    """Calls in flight in each process. None leaves it to the suite."""
+    max_usd: float | None = None
+    max_calls: int | None = None
+    keep_runs: int = 20
+    max_failures: int = 0
+    """Start no further case after this many failures. 0 is no limit."""
+    dry_run: bool = False
+    """No case will be run, and nothing written."""
+    run_per_worker: bool = False
+    """Each worker runs every suite for itself, instead of sharing its cases."""
+
+    @property
+    def has_spend_limit(self) -> bool:
+        return self.max_usd is not None or self.max_calls is not None

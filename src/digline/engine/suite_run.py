@@ -1,0 +1,244 @@
+"""The coordinator's state for one suite in one environment, from the baseline's lookup to the promotion."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+
+from digline.core.errors import Refusal
+from digline.core.wording import counted
+from digline.engine.plan import RunPlan
+from digline.engine.settings import NO_COST, Settings
+from digline.gate.baseline import Reference
+from digline.gate.comparison import CUT_SHORT, Comparison, compared_run, unfinished
+from digline.gate.gate import Gate
+from digline.gate.promotion import promoted
+from digline.gate.rows import Row
+from digline.gate.rules import BASELINE_ROW
+from digline.run.answers import Stored
+from digline.run.files import shown
+from digline.run.results import CaseResult, Spend, unjudged
+from digline.store.baselines import check_writable, look_up_baseline, update_baseline
+from digline.store.format import RunEnd, RunKind, RunStart
+from digline.store.paths import StorePaths
+from digline.store.reuse import Reuse, select_for_replay, select_for_resume
+from digline.store.runs import RunWriter, make_run_key, prune_runs
+
+_LONG_WAIT_SECONDS = 10
+
+
+@dataclass(slots=True)
+class Lease:
+    """A worker's exclusive claim on a case. It must finish or release it."""
+
+    case: str
+    stored: Stored = field(default_factory=Stored)
+
+
+@dataclass(frozen=True, slots=True)
+class FinishedRun:
+    path: str
+    comparison: Comparison
+    remarks: tuple[str, ...]
+    """Sentences for the terminal alone."""
+    promotion_failed: bool
+    started: bool
+
+
+class SuiteRun:
+    """Tracks who holds which case, the results, the reported rows and the run file.
+
+    Not thread-safe: the coordinator's lock guards it.
+    """
+
+    def __init__(self, plan: RunPlan, root: Path, settings: Settings) -> None:
+        self.plan = plan
+        self.paths = StorePaths.of((root / plan.path).parent, plan.outline.heading)
+        self.key = make_run_key(plan.outline.heading.config_hash)
+        self.reuse = Reuse()
+        self.settings = settings
+        self.gate = Gate(plan.outline.rules, self._look_up_baseline(), plan.mode)
+        self.results: dict[str, CaseResult] = {}
+        self.spend = Spend()
+        self._rows: dict[tuple[str | None, str], Row] = {}
+        self._writer: RunWriter | None = None
+        self._seconds_in_cases = 0.0
+        self._order = list(plan.needs)
+        self._position = {case: index for index, case in enumerate(self._order)}
+        self._unleased = list(range(len(self._order)))
+        self._leases: dict[str, tuple[str, float]] = {}
+        """By case: the worker that holds it, and since when."""
+
+    def _look_up_baseline(self) -> Reference:
+        reference = look_up_baseline(self.paths, self.plan.outline.heading)
+        try:
+            if not reference.problem and not self.settings.dry_run:
+                self._prepare(reference)
+        except Refusal as refusal:
+            return replace(reference, problem=str(refusal))
+        return reference
+
+    def _prepare(self, reference: Reference) -> None:
+        """Refuses, before any call, a run that could not end well, and picks the answers to reuse."""
+        settings, outline, needs = self.settings, self.plan.outline, self.plan.needs
+        if settings.promote:
+            if reference.needs_whole_promotion(outline.heading) and not self.plan.whole:
+                raise Refusal(
+                    f"`{outline.heading.environment}` has no baseline yet, and a partial one would leave the "
+                    "other rows with nothing to compare with. Promote the whole suite file first."
+                )
+            check_writable(self.paths)
+        if settings.max_usd is not None and outline.reports_cost is False and not settings.replay:
+            raise Refusal(NO_COST)
+        if settings.replay:
+            self.reuse = select_for_replay(
+                self.paths, outline, needs, settings.replay_key, promote=settings.promote
+            )
+        elif settings.resume:
+            self.reuse = select_for_resume(self.paths, outline, needs, promote=settings.promote)
+
+    def estimate_calls(self) -> tuple[int, int, int]:
+        """Returns the least and the most calls to the target, and the least calls to judges."""
+        least = most = judged = 0
+        for case, keys in self.plan.needs.items():
+            checks = [check for check in self.gate.rules.checks_of(case) if check.key in keys]
+            lows, highs = zip(*(self.gate.planned(case, check.key) for check in checks), strict=True)
+            stored = len(self.reuse.cases[case].answers) if case in self.reuse.cases else 0
+            per_sample = 0 if self.gate.rules.cases[case].band else self.plan.turns.get(case, 1)
+            least += max(0, max(lows) - stored) * per_sample
+            most += max(0, max(highs) - stored) * per_sample
+            judged += sum(low * check.repeats for check, low in zip(checks, lows, strict=True) if check.judge)
+        return least, most, judged
+
+    def open_writer(self) -> RunWriter:
+        """Returns the run file's writer. It opens at the first case, so that collecting writes nothing."""
+        if self._writer is None:
+            settings = self.settings
+            kind: RunKind = "replay" if settings.replay else "resume" if settings.resume else "live"
+            start = RunStart(self.key, kind, self.plan.outline, self.reuse.answered or self.key)
+            self._writer = RunWriter(self.paths, start)
+            if self._writer.problem is None:
+                prune_runs(self.paths, settings.keep_runs, spare=settings.replay_key)
+            # At once, so that a resumed run that is itself cut short loses nothing.
+            for stored in self.reuse.cases.values() if settings.resume else ():
+                self._writer.add_reused(stored)
+        return self._writer
+
+    @property
+    def is_stored(self) -> bool:
+        return self._writer is not None and self._writer.problem is None
+
+    def is_leased(self, case: str) -> bool:
+        return case in self._leases
+
+    def lease(self, worker: str, start_at: str) -> Lease | None:
+        """Leases the first free case from this one on, wrapping round."""
+        if not self._unleased:
+            return None
+        index = bisect_left(self._unleased, self._position[start_at]) % len(self._unleased)
+        case = self._order[self._unleased.pop(index)]
+        self._leases[case] = worker, time.monotonic()
+        writer, stored = self.open_writer(), self.reuse.cases.get(case, Stored())
+        if self.settings.replay:
+            writer.add_reused(stored)
+        return Lease(case, stored)
+
+    def release(self, case: str) -> None:
+        del self._leases[case]
+        position = self._position[case]
+        self._unleased.insert(bisect_left(self._unleased, position), position)
+
+    def finish(self, result: CaseResult) -> None:
+        if result.case in self.results:
+            return  # It was given up on, and its thread came back after all.
+        if lease := self._leases.pop(result.case, None):
+            self._seconds_in_cases += time.monotonic() - lease[1]
+        self.results[result.case] = result
+        self.open_writer().add_result(result)
+
+    def abandon(self, worker: str, reason: str) -> None:
+        """Turns a worker's leased cases into errors. They may have been paid for, so nobody asks again."""
+        for case in [case for case, (holder, _) in self._leases.items() if holder == worker]:
+            self.finish(unjudged(case, self.plan.needs[case], reason))
+
+    def report(self, rows: Iterable[Row]) -> None:
+        """Records rows as the user was shown them. Only these are summed up and promoted."""
+        self._rows.update(((row.case, row.name), row) for row in rows)
+
+    @property
+    def needs_resuming(self) -> bool:
+        rows = self._rows.values()
+        return len(rows) < self.plan.expected_rows or any(row.outcome == "error" for row in rows)
+
+    def close(self, *, session_interrupted: bool, resumable: bool) -> FinishedRun:
+        """Ends the run file, promotes if that was asked for, and sums up."""
+        plan, rows = self.plan, self._sort_rows()
+        interrupted = len(rows) < plan.expected_rows or (session_interrupted and plan.mode.promote)
+        self._close_writer(rows, RunEnd(self.spend, interrupted, resumable))
+        remarks, failed = list(self._make_remarks()), False
+        if plan.mode.promote:
+            try:
+                remarks.append(self._promote(rows, interrupted))
+                failed = interrupted
+            except Refusal as refusal:
+                remarks.append(f"Nothing was promoted: {refusal}")
+                failed = True
+        if failed:
+            rows = [replace(row, accepted=False) for row in rows]
+        comparison = compared_run(
+            plan.outline.heading,
+            self.gate,
+            rows,
+            self.results,
+            spend=self.spend,
+            run_key=self.key if self.is_stored else None,
+            notes=filter(None, [self.reuse.note]),
+        )
+        if interrupted:
+            comparison = unfinished(comparison, CUT_SHORT)
+        return FinishedRun(plan.path, comparison, tuple(remarks), failed, started=bool(rows or self._writer))
+
+    def _sort_rows(self) -> list[Row]:
+        # Workers report in any order, and no stored byte may depend on that.
+        rules = self.gate.rules
+        of_cases = ((case, check.row) for case in rules.cases for check in rules.checks_of(case))
+        declared = chain(of_cases, ((None, name) for name in rules.run_rows))
+        return [self._rows[each] for each in declared if each in self._rows]
+
+    def _close_writer(self, rows: list[Row], end: RunEnd) -> None:
+        if self._writer is None:
+            return
+        for row in rows:
+            # A case whose fixtures failed has no result. It is stored as the error that the user saw.
+            if row.outcome == "error" and row.case and row.case in self.plan.needs:
+                self.finish(unjudged(row.case, self.plan.needs[row.case], row.why))
+        self._writer.close(end)
+
+    def _make_remarks(self) -> Iterator[str]:
+        if self._writer and (problem := self._writer.problem):
+            yield f"Warning: this run was not stored, so it cannot be replayed or resumed ({problem})."
+        why_serial = self.plan.concurrency.why_serial
+        if why_serial and len(self.results) > 1 and self._seconds_in_cases >= _LONG_WAIT_SECONDS:
+            yield f"Cases ran one at a time, for {self._seconds_in_cases:.0f} s: {why_serial}."
+
+    def _promote(self, rows: list[Row], interrupted: bool) -> str:
+        """Writes the accepted rows to the baseline, and says what came of it. Raises `Refusal`."""
+        if interrupted:
+            return "Nothing was promoted, because the run was cut short."
+        outline, accepted = self.plan.outline, [row for row in rows if row.accepted]
+        would_be_empty = self.gate.baseline is None and all(row.now is None for row in accepted)
+        if not accepted or (would_be_empty and self.plan.needs):
+            return "Nothing was promoted, because no selected row could be judged."
+        written = update_baseline(
+            self.paths,
+            outline.heading,
+            lambda reference: promoted(reference.baseline, outline, accepted, self.results),
+            rename=any(row.case is None and row.name == BASELINE_ROW for row in accepted),
+        )
+        errors = sum(row.outcome == "error" for row in rows)
+        left = f" {counted(errors, 'row')} could not be judged and stayed out." if errors else ""
+        if not written.changed:
+            return f"Nothing moved, so {shown(written.path)} is unchanged.{left}"
+        return f"Promoted {counted(len(accepted), 'row')} to {shown(written.path)}; commit it.{left}"

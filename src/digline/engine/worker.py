@@ -1,0 +1,191 @@
+"""Runs one suite's cases in this process, in batches.
+
+A caller asks for one case at a time, and gives a function that sets up the target's fixtures. The worker runs
+that case and the ones after it on a pool of threads, and returns only when the whole batch has ended. So no
+call is alive while fixtures are torn down or another test runs, and later cases find their results waiting.
+"""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from digline.core.errors import explain
+from digline.engine import capture
+from digline.engine.case_runner import CaseJob, CaseRunner
+from digline.engine.coordinator import Coordinator, RunRecorder
+from digline.engine.invoker import TargetSetup
+from digline.engine.plan import RunPlan
+from digline.engine.pool import CaseCancelled, Pool
+from digline.engine.settings import Settings
+from digline.engine.suite_run import Lease
+from digline.gate.gate import Gate
+from digline.run.coherence import checks_for
+from digline.run.loaded import LoadedSuite
+from digline.run.results import CaseResult
+
+_POLL_SECONDS = 0.02
+_LOOK_AHEAD = 64
+
+
+class SessionStopping(Exception):
+    """The case will not be asked, because the session has had its `max_failures`."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerContext:
+    """What the workers of one process share, and what they need from the program that hosts them."""
+
+    settings: Settings
+    coordinator: Coordinator
+    name: str = "main"
+    heartbeat: Callable[[], None] = lambda: None
+    """Called while a batch makes progress, so that a watchdog does not take it for hung."""
+    watchdog_errors: tuple[type[BaseException], ...] = ()
+    """What that watchdog raises. The cases in flight then become errors, and the session goes on."""
+    capture_streams: bool = True
+    """False lets what cases print through to the terminal."""
+    always_capture: bool = False
+    """Capture a case's output even on the caller's own thread, where the caller could do it."""
+    log_handlers: Callable[[], Sequence[logging.Handler]] = tuple
+    """Gives the handlers whose records are kept with the case that logged them."""
+
+
+class SuiteWorker:
+    """`count_failures` says how many of the session's `max_failures` a finished case uses up."""
+
+    def __init__(
+        self,
+        context: WorkerContext,
+        loaded: LoadedSuite,
+        plan: RunPlan,
+        count_failures: Callable[[str], int] = lambda case: 0,
+    ) -> None:
+        self.plan = plan
+        self.handle = context.coordinator.open(context.name, plan)
+        self.gate = Gate(plan.outline.rules, self.handle.reference, plan.mode)
+        self.results: dict[str, CaseResult] = {}
+        self._context = context
+        self._coordinator = context.coordinator
+        self._index = self.handle.index
+        self._loaded = loaded
+        self._count_failures = count_failures
+        self._cases = {case.id: case for case in loaded.suite.cases}
+        self._order = list(plan.needs)
+        self._position = {case: index for index, case in enumerate(self._order)}
+        self._recorder = RunRecorder(context.coordinator, self._index, context.settings.has_spend_limit)
+        self._runner = CaseRunner(
+            loaded, self.gate, self._recorder, needs_cost=context.settings.max_usd is not None
+        )
+        self.masker = self._runner.masker
+        self._pool = Pool(plan.concurrency.calls)
+        self._captures = plan.concurrency.calls > 1 or context.always_capture
+        self._last_failure, self._stop_after = 0, len(self._order)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.handle.run_key is not None and self._coordinator.is_stored(self._index)
+
+    def lacks(self, case: str) -> bool:
+        """Tells whether this case has yet to be run or fetched."""
+        return case not in self.results and case in self.plan.needs and not self.gate.blocked
+
+    def fetch_results(self, cases: Sequence[str]) -> None:
+        """Takes over those of these results that other workers have finished."""
+        if lacking := tuple(case for case in cases if case not in self.results):
+            self.results.update(self._coordinator.get_results(self._index, lacking))
+
+    def ensure_result(self, case: str, set_up: Callable[[], TargetSetup] = TargetSetup) -> None:
+        """Returns once the case has a result: runs it, or runs others while another worker does."""
+        setup: TargetSetup | None = None
+        while self.lacks(case):
+            status = self._coordinator.request_case(self._context.name, self._index, case)
+            if status.stopping:
+                raise SessionStopping
+            if status.result:
+                self.results[case] = status.result
+                self.fetch_results(self._order[self._position[case] : self._position[case] + _LOOK_AHEAD])
+            elif lease := status.lease or self._lease_next(case):
+                setup = setup or self._set_up(set_up, lease)
+                self._run_batch(lease, setup)
+            else:
+                self._context.heartbeat()
+                time.sleep(_POLL_SECONDS)
+
+    def _lease_next(self, case: str) -> Lease | None:
+        if self.plan.concurrency.batch == 1:
+            return None
+        return self._coordinator.lease_next(self._context.name, self._index, case)
+
+    def _set_up(self, set_up: Callable[[], TargetSetup], lease: Lease) -> TargetSetup:
+        try:
+            return set_up()
+        except BaseException:
+            self._coordinator.release(self._index, lease.case)
+            raise
+
+    def _run_batch(self, first: Lease, setup: TargetSetup) -> None:
+        context = self._context
+        run = self._run_case if self.plan.concurrency.calls == 1 else self._run_overlapping
+        try:
+            if not self._captures:
+                run(first, setup)
+                return
+            with capture.route_output(context.log_handlers(), streams=context.capture_streams):
+                run(first, setup)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self._pool = Pool(self.plan.concurrency.calls)  # The old one is stopped, and hung calls fill it.
+            self._coordinator.abandon(context.name, f"its batch of cases was interrupted: {explain(error)}")
+            if not isinstance(error, context.watchdog_errors):
+                raise
+
+    def _run_overlapping(self, first: Lease, setup: TargetSetup) -> None:
+        concurrency, numbers, seen = self.plan.concurrency, itertools.count(), self._recorder.calls_ended
+
+        def run_next() -> bool:
+            if (number := next(numbers)) >= concurrency.batch:
+                return False
+            if lease := self._lease_next(first.case) if number else first:
+                self._run_case(lease, setup)
+            return lease is not None
+
+        def tick() -> None:
+            nonlocal seen
+            if seen != self._recorder.calls_ended:
+                seen = self._recorder.calls_ended
+                self._context.heartbeat()
+
+        self._pool.repeat(run_next, min(concurrency.calls, concurrency.batch, len(self._order)), tick)
+
+    def _run_case(self, lease: Lease, setup: TargetSetup) -> None:
+        case, needed = self._cases[lease.case], self.plan.needs[lease.case]
+        pairs = zip(self.gate.rules.checks_of(case.id), checks_for(self._loaded.suite, case), strict=True)
+        checks = {rule.key: check for rule, check in pairs if rule.key in needed}
+        output, pool = capture.CaseOutput() if self._captures else None, self._pool
+        token = capture.CURRENT_OUTPUT.set(output)
+        try:
+            is_wanted = partial(self._will_be_reported, case.id)
+            job = CaseJob(case, checks, setup, lease.stored, output.read if output else dict, is_wanted)
+            self._finish(self._runner.run(job, pool))
+        except CaseCancelled:
+            if not pool.stop.is_set():
+                self._coordinator.release(self._index, case.id)
+        finally:
+            capture.CURRENT_OUTPUT.reset(token)
+
+    def _finish(self, result: CaseResult) -> None:
+        self.results.setdefault(result.case, result)
+        failures = self._count_failures(result.case)
+        self._coordinator.finish(self._index, result, failures)
+        if failures:
+            self._last_failure = max(self._last_failure, self._position[result.case])
+            if self._coordinator.is_stopping():
+                self._stop_after = min(self._stop_after, self._last_failure)
+
+    def _will_be_reported(self, case: str) -> bool:
+        """Once the session is stopping, only the cases that come before the last failure are worth a call."""
+        return self._position[case] <= self._stop_after

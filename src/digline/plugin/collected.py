@@ -1,0 +1,118 @@
+"""What the nodes of one collected suite share, and how its rows are named in node ids."""
+
+import inspect
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from digline.engine.worker import SuiteWorker
+from digline.gate.outline import outline_of
+from digline.gate.rules import RUN, CheckRule, Outline
+from digline.load.suites import load_suite
+from digline.plugin.compat import FixtureDefinitions
+from digline.run.loaded import LoadedSuite
+from digline.run.target import fixture_names
+
+ENVIRONMENT_FIXTURE = "digline_env"
+
+# pytest cannot select an id that holds `::`, `[` or a line break.
+_RESERVED = frozenset("%:[]")
+_PER_CASE_SCOPES = ("function", "class")
+
+
+@dataclass(eq=False)
+class CollectedSuite:
+    loaded: LoadedSuite
+    outline: Outline
+    path: str
+    """From the root directory, which is the same on every worker."""
+    nodeid: str
+    skipped: str | None = None
+    """Why none of its rows runs: it does not declare the chosen environment."""
+    shown_setups: set[str] = field(default_factory=set)
+    """The cases whose fixtures `--setup-plan` has shown."""
+    ranks: Iterator[int] = field(default_factory=itertools.count)
+    fixture_info: Any = None
+    definitions: FixtureDefinitions = field(default_factory=dict)
+    worker: SuiteWorker | None = None
+    """Set when collection ends, if any of its items is selected."""
+
+    @classmethod
+    def load(cls, path: Path, root: Path, nodeid: str, environment: str | None) -> "CollectedSuite":
+        """Raises `Refusal`."""
+        loaded = load_suite(path, environment)
+        declared = environment in (None, loaded.environment)
+        skipped = None if declared else f"this suite does not declare the environment `{environment}`"
+        return cls(loaded, outline_of(loaded), Path(os.path.relpath(path, root)).as_posix(), nodeid, skipped)
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        """The target's parameters after the case."""
+        return fixture_names(self.loaded.target)
+
+    @property
+    def fixtures(self) -> list[str]:
+        # A target gets its own suite's environment, which the session-wide fixture cannot know.
+        return [name for name in self.parameters if name != ENVIRONMENT_FIXTURE]
+
+    def find_per_case_fixtures(self) -> tuple[str | None, str | None]:
+        """Returns a fixture that is set up for each case and that the target takes, and any other such."""
+        per_case = {name: each for name, each in self.definitions.items() if each.scope in _PER_CASE_SCOPES}
+        return (
+            next((name for name in self.parameters if name == "request" or name in per_case), None),
+            next((name for name, each in per_case.items() if not _is_from_a_plugin(each.func)), None),
+        )
+
+    @cached_property
+    def _lines(self) -> dict[str, int]:
+        rules = self.outline.rules
+        whole = [*rules.checks, *(rule for rule in rules.aggregates if rule.group is None)]
+        return {rule.key: line for rule, line in zip(whole, self.loaded.check_lines, strict=False)}
+
+    def line_of(self, rule: CheckRule | None) -> int:
+        if rule is None:
+            return 1
+        whole_run_key = rule.key.replace(f"[group={rule.group}]@", "@") if rule.group else rule.key
+        return self._lines.get(whole_run_key, 1)
+
+
+def _is_from_a_plugin(fixture: Callable[..., object]) -> bool:
+    # Installed plugins bring autouse fixtures too, which say nothing about this project's needs.
+    code = getattr(inspect.unwrap(fixture), "__code__", None)
+    return code is not None and any(each in code.co_filename for each in ("site-packages", "dist-packages"))
+
+
+def escape_name(name: str) -> str:
+    """Percent-encodes what cannot stand in one part of a node id."""
+    if name == RUN:
+        return quote(name)
+    if name.isprintable() and _RESERVED.isdisjoint(name):
+        return name
+    return "".join(
+        quote(each, errors="surrogatepass") if each in _RESERVED or not each.isprintable() else each
+        for each in name
+    )
+
+
+def unescape_name(name: str) -> str:
+    return unquote(name, errors="surrogatepass") if "%" in name else name
+
+
+def escape_run_row(row: str) -> str:
+    """Keeps the brackets of `precision[group=x]`, which pytest reads as parameters."""
+    name, bracket, rest = row.partition("[")
+    if not (name and bracket and rest.endswith("]")):
+        return escape_name(row)
+    return f"{escape_name(name)}[{escape_name(rest[:-1])}]"
+
+
+def format_item_id(case: str, row: str | None) -> str:
+    """Returns the part of a node id after the file. With no `row`, the item stands for a whole case."""
+    if row is None:
+        return escape_name(case)
+    return f"{RUN}::{escape_run_row(row)}" if case == RUN else f"{escape_name(case)}::{escape_name(row)}"

@@ -1,0 +1,176 @@
+"""Every private or undocumented name of pytest, xdist and syrupy that the plugin uses, each with its reason.
+
+When a new version of one of them breaks the plugin, look here first.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import pytest
+from _pytest.junitxml import xml_key
+from _pytest.runner import runtestprotocol
+from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+
+FixtureDefinitions = Mapping[str, "pytest.FixtureDef[Any]"]
+
+# Collection
+
+
+def stop_rewriting_our_modules(config: pytest.Config) -> None:
+    """pytest rewrites the asserts of a plugin's whole package: seconds, where bytecode is not cached."""
+    getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("digline")
+
+
+class CustomModule(pytest.Module):
+    """A `Module` that says for itself which module object it stands for."""
+
+    def load_module(self) -> ModuleType:
+        raise NotImplementedError
+
+    def _getobj(self) -> ModuleType:
+        return self.load_module()
+
+    @cached_property
+    def ihook(self) -> Any:
+        # pytest works this out anew at every use, several times an item.
+        return self.session.gethookproxy(self.path)
+
+
+class CustomClass(pytest.Class):
+    """A `Class` that says for itself which class it stands for."""
+
+    def make_class(self) -> type:
+        raise NotImplementedError
+
+    def _getobj(self) -> type:
+        return self.make_class()
+
+    @property
+    def ihook(self) -> Any:
+        return self.parent.ihook if self.parent else None
+
+
+class CustomFunction(pytest.Function):
+    """A `Function` that is cheap to make by the thousand."""
+
+    @classmethod
+    def with_fixtures(cls, parent: pytest.Collector, name: str, function: object, fixture_info: Any) -> Self:
+        """Every row of a suite needs the same fixtures, so they are looked up once and shared."""
+        return cls.from_parent(parent, name=name, callobj=function, fixtureinfo=fixture_info)
+
+    def set_up_fixtures(self) -> Mapping[str, object]:
+        pytest.Function.setup(self)
+        return self.funcargs
+
+    @property
+    def ihook(self) -> Any:
+        return self.parent.ihook if self.parent else None
+
+
+class PlainIdItem(pytest.Item):
+    """pytest 9 builds an id that, for a name with brackets, never equals the one that --lf reads back."""
+
+    def __init__(self, name: str, parent: pytest.Collector, **arguments: Any) -> None:
+        super().__init__(name, parent, **{**arguments, "nodeid": f"{parent.nodeid}::{name}"})
+
+
+def look_up_fixtures(parent: pytest.Collector, function: object) -> tuple[Any, FixtureDefinitions]:
+    """Returns pytest's record of a function's fixtures, and their definitions.
+
+    Scopes decide whether cases may overlap, and that must be known before any set-up.
+    """
+    info = pytest.Function.from_parent(parent, name="target", callobj=function)._fixtureinfo
+    return info, {name: found[-1] for name, found in info.name2fixturedefs.items()}
+
+
+def had_collection_error(config: pytest.Config) -> bool:
+    """Under xdist, only the terminal reporter hears of these."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    return bool(terminal and any(report.when == "collect" for report in terminal.stats.get("error", ())))
+
+
+# Running
+
+
+def will_not_run(item: pytest.Item) -> bool:
+    """Tells whether a mark will skip an item. A batch calls ahead of pytest, so it must know now."""
+    try:
+        if evaluate_skip_marks(item):
+            return True
+        expected = evaluate_xfail_marks(item)
+    except (Exception, pytest.fail.Exception):
+        return True  # A broken mark: pytest reports it when the item's turn comes.
+    return bool(expected and not expected.run and not item.config.option.runxfail)
+
+
+def run_unreported(hidden: pytest.Item, before: pytest.Item) -> pytest.TestReport:
+    """Sets an item up and tears it down unreported, so that an aggregate's case gets real fixtures."""
+    hidden.session._setupstate.teardown_exact(hidden)
+    return runtestprotocol(hidden, log=False, nextitem=before)[0]
+
+
+def is_stopping_early(session: pytest.Session) -> bool:
+    return bool(session.shouldfail or session.shouldstop)
+
+
+def get_log_handlers(config: pytest.Config) -> list[logging.Handler]:
+    """Returns the handlers that would give every thread's records to the item that hosts a batch."""
+    plugin = config.pluginmanager.get_plugin("logging-plugin")
+    return [plugin.report_handler] if plugin else []
+
+
+# Reports
+
+
+def undo_xfail(report: pytest.TestReport) -> None:
+    """Turns an expected failure back into a failure."""
+    if hasattr(report, "wasxfail"):
+        del report.wasxfail
+        report.outcome = "failed"
+
+
+def set_crash_line(report: pytest.TestReport, path: Path, line: int, message: str) -> bool:
+    """Sets what the short summary, JUnit and IDEs show of a failure. False if the report has no such line."""
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        crash.path, crash.lineno, crash.message = str(path), line, message
+    return crash is not None
+
+
+def add_junit_property(config: pytest.Config, name: str, value: object) -> None:
+    """Adds a property to the test suite. The public way, a fixture, does nothing under xdist."""
+    if junit := config.stash.get(xml_key, None):
+        junit.add_global_property(name, value)
+
+
+# xdist
+
+
+def open_worker_channel(node: Any, receive: Callable[[Any, str], None]) -> None:
+    """On the controller: opens an execnet channel to a worker. `receive` gets it and each message."""
+    channel = node.gateway.newchannel()
+    channel.setcallback(partial(receive, channel))
+    node.workerinput["digline_channel"] = channel
+
+
+def get_controller_channel(config: pytest.Config) -> tuple[str, Any] | None:
+    """On a worker: returns its name and its end of that channel. None in any other process."""
+    given = getattr(config, "workerinput", {})
+    return (given["workerid"], given["digline_channel"]) if "digline_channel" in given else None
+
+
+def get_worker_name(node: Any) -> str:
+    return str(node.gateway.id)
+
+
+# syrupy
+
+
+def write_snapshots_as_text(extension: Any) -> None:
+    """A single-file extension otherwise takes bytes."""
+    from syrupy.extensions.single_file import WriteMode
+
+    extension._write_mode = WriteMode.TEXT

@@ -1,0 +1,68 @@
+"""The hooks of the xdist controller: a channel to each worker, and what to do when one dies.
+
+xdist's scheduler is left alone. Items go wherever it sends them, and whichever worker first needs a case
+leases it from the coordinator. The engine is not imported until a worker finds a suite.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from digline.plugin import compat
+from digline.plugin.options import read_engine_settings
+
+if TYPE_CHECKING:
+    from digline.engine.coordinator import Coordinator
+
+
+class ControllerHooks:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._starting = threading.Lock()
+        self._coordinator: Coordinator | None = None
+        self._has_header = False
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        compat.open_worker_channel(node, self._receive)
+
+    def _receive(self, channel: Any, message: str) -> None:
+        with self._starting:
+            from digline.engine.coordinator import Coordinator
+            from digline.plugin.channel import serve
+
+            if self._coordinator is None:
+                self._coordinator = Coordinator(read_engine_settings(self._config), self._config.rootpath)
+        serve(self._coordinator, channel, message)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        if self._coordinator and self._coordinator.usage_error:
+            raise pytest.UsageError(self._coordinator.usage_error)
+        if self._coordinator is None or self._has_header:
+            return
+        from digline.plugin.terminal import TerminalHooks
+
+        hooks, self._has_header = TerminalHooks.register(self._config, self._coordinator), True
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if terminal and self._config.get_verbosity() >= 0:
+            if terminal.isatty():
+                terminal.line("")  # xdist is still rewriting its status line.
+            for line in hooks.pytest_report_collectionfinish():
+                terminal.write_line(line)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if self._coordinator:
+            worker = compat.get_worker_name(node)
+            self._coordinator.abandon(worker, f"worker {worker} crashed while this case was in flight")
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
+        if self._coordinator:
+            from digline.plugin.item_reports import tag_crash
+
+            tag_crash(report, self._coordinator.runs)

@@ -1,0 +1,163 @@
+"""Puts a row's outcome on pytest's `TestReport`, and finds the row again from that report.
+
+Under xdist a report crosses from a worker to the controller. It carries only a small tag that names its rows:
+the controller has the results, and the gate is pure, so it can decide the same rows again.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypedDict
+
+import pytest
+
+from digline.engine.suite_run import SuiteRun
+from digline.gate.rows import Row
+from digline.gate.rules import RUN
+from digline.plugin import compat
+from digline.plugin.collected import CollectedSuite, format_item_id, unescape_name
+from digline.plugin.items import RowItem
+from digline.plugin.options import OPTIONS
+from digline.report.wording import one_line, printable
+from digline.run.secrets import scrub
+
+_TAG = "digline"
+
+Sections = list[tuple[str, str]]
+
+
+class ReportTag(TypedDict):
+    run: int
+    """An index into the coordinator's runs."""
+    item: str
+    """The node id after the file. It is escaped, since execnet cannot send every text."""
+    decided: bool
+    """The outcome is the gate's, rather than a fixture's, a mark's or a crash's."""
+
+
+class ReportUpdater:
+    def __init__(self, config: pytest.Config) -> None:
+        self._redact = config.stash[OPTIONS].redact
+        self._junit_per_item = _find_junit_element(config) == "testcase"
+        self._case: tuple[CollectedSuite, str] | None = None
+        self._case_output: Sections = []
+
+    def update_report(self, report: pytest.TestReport, item: RowItem, call: pytest.CallInfo[None]) -> None:
+        """Adds the failure's line, the case's output, the tag and JUnit properties, and masks secrets."""
+        if call.excinfo is not None:
+            self._update_failure(report, item, call.when, call.excinfo)
+        if call.when == "setup":
+            self._attach_output(report, item)
+        if report.sections:
+            report.sections = (
+                [] if self._redact else [(title, _mask(item, text)) for title, text in report.sections]
+            )
+        if item.suite.worker and (call.when == "call" or not report.passed):
+            if call.when == "teardown":
+                item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
+            item_id = item.nodeid.removeprefix(f"{item.suite.nodeid}::")
+            setattr(
+                report, _TAG, ReportTag(run=item.worker.handle.index, item=item_id, decided=bool(item.rows))
+            )
+            for row in item.rows if self._junit_per_item else ():
+                ours = _list_junit_properties(row, "" if item.row else row.name)
+                item.user_properties += [each for each in ours if each not in item.user_properties]
+
+    def _update_failure(
+        self, report: pytest.TestReport, item: RowItem, phase: str, error: pytest.ExceptionInfo[BaseException]
+    ) -> None:
+        line = (item.location[1] or 0) + 1
+        if isinstance(report.longrepr, tuple):  # A skip, located where it was raised.
+            report.longrepr = str(item.path), line, report.longrepr[2]
+            return
+        if phase == "setup" and not error.errisinstance(pytest.xfail.Exception):
+            # An `xfail` mark expects a failure; it says nothing of a row that could not be judged.
+            compat.undo_xfail(report)
+        if (
+            item.headline is not None
+            and phase != "teardown"
+            and compat.set_crash_line(report, item.path, line, item.headline)
+        ):
+            return
+        if self._redact:
+            report.longrepr = f"{error.typename} in {phase} (withheld by --digline-redact)"
+        elif (masked := _mask(item, report.longreprtext)) != report.longreprtext:
+            report.longrepr = masked
+
+    def _attach_output(self, report: pytest.TestReport, item: RowItem) -> None:
+        """Puts a case's output on its first row, and again on each later row that is red."""
+        if self._case == (item.suite, item.case):
+            if self._case_output and not report.sections and any(row.is_red for row in item.rows):
+                _add_sections(report, item, self._case_output)
+            return
+        self._case = item.suite, item.case
+        result = item.suite.worker.results.get(item.case) if item.suite.worker else None
+        by_engine = list(result.evidence.captured.items()) if result else []
+        by_pytest = [
+            (title.split()[1], text) for title, text in report.sections if title.startswith("Captured ")
+        ]
+        self._case_output = by_pytest + by_engine
+        _add_sections(report, item, by_engine)
+
+
+def _add_sections(report: pytest.TestReport, item: RowItem, sections: Sections) -> None:
+    for stream, text in sections:
+        item.add_report_section("setup", stream, printable(text))
+        report.sections.append((f"Captured {stream} setup", printable(text)))
+
+
+def _mask(item: RowItem, text: str) -> str:
+    return item.suite.worker.masker.text(text) if item.suite.worker else scrub(text)
+
+
+def get_tag(report: pytest.TestReport) -> ReportTag | None:
+    return getattr(report, _TAG, None)
+
+
+def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun]) -> None:
+    """Makes an ERROR of the item that a dead worker held, if it is ours. xdist reports it as FAILED."""
+    for index, run in enumerate(runs):
+        if (item_id := report.nodeid.removeprefix(f"{run.plan.nodeid}::")) != report.nodeid:
+            case = item_id.partition("::")[0]
+            if case == RUN or unescape_name(case) in run.gate.rules.cases:
+                report.when = "setup"
+                setattr(report, _TAG, ReportTag(run=index, item=item_id, decided=False))
+            return
+
+
+def find_rows(report: pytest.TestReport, tag: ReportTag, run: SuiteRun) -> list[Row]:
+    """Returns the rows that a tagged report stands for."""
+    gate, (case, _, name) = run.gate, map(unescape_name, tag["item"].partition("::"))
+    names = [name] if name else [check.row for check in gate.rules.checks_of(case)]
+    if tag["decided"]:
+        return [gate.run_row(name, run.results)] if case == RUN else gate.case_rows(case, run.results, names)
+    if report.skipped:
+        return [
+            Row(None if case == RUN else case, each, "skipped", "skipped", "skipped by a mark or a fixture")
+            for each in names
+        ]
+    why = "a fixture failed, or its worker crashed; pytest's output has the cause"
+    return [Row(None if case == RUN else case, each, "error", "not_judged", why) for each in names]
+
+
+def _find_junit_element(config: pytest.Config) -> Literal["testcase", "testsuite"] | None:
+    """Says where properties go. xunit2, pytest's default, allows them on the test suite only."""
+    if not config.getoption("--junitxml", None):
+        return None
+    return "testsuite" if config.getini("junit_family") == "xunit2" else "testcase"
+
+
+def add_junit_suite_properties(config: pytest.Config, suite_path: str, rows: Iterable[Row]) -> None:
+    for row in rows if _find_junit_element(config) == "testsuite" else ():
+        for name, value in _list_junit_properties(
+            row, f"{suite_path}::{format_item_id(row.case or RUN, row.name)}"
+        ):
+            compat.add_junit_property(config, name, value)
+
+
+def _list_junit_properties(row: Row, prefix: str) -> list[tuple[str, object]]:
+    numbers = {
+        "score": row.now.score if row.now else None,
+        "baseline_score": row.before.score if row.before else None,
+        "threshold": row.rule.threshold if row.rule else None,
+    }
+    prefix = f"{one_line(prefix)}::" if prefix else ""
+    return [(prefix + name, value) for name, value in numbers.items() if value is not None]

@@ -1,0 +1,189 @@
+"""The hooks of the process that reports: the header, the rows as they come in, and the end of the session."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import pytest
+
+from digline.core.errors import Refusal
+from digline.core.wording import counted
+from digline.engine.coordinator import Coordinator
+from digline.engine.suite_run import FinishedRun, SuiteRun
+from digline.gate.comparison import Comparison, compared, unfinished
+from digline.gate.rows import Row
+from digline.plugin import compat
+from digline.plugin.item_reports import add_junit_suite_properties, find_rows, get_tag
+from digline.plugin.items import redact_for_terminal
+from digline.plugin.options import OPTIONS
+from digline.report.summary import summary_lines
+from digline.report.wording import one_line, spending
+from digline.run.files import shown, write_text
+
+_RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+_UNCOLLECTED = "a file could not be collected, and it may be a suite"
+_REDRAW_SECONDS = 0.1
+# Make room below, remember the cursor, write there without wrapping, and go back.
+_WRITE_BELOW = "\x1bD\x1b[A\x1b7\x1b[B\r\x1b[?7l{}\x1b[K\x1b[?7h\x1b8"
+
+
+class TerminalHooks:
+    """Lives beside the coordinator: in the only process, or on the xdist controller."""
+
+    def __init__(self, config: pytest.Config, coordinator: Coordinator) -> None:
+        self._config = config
+        self._coordinator = coordinator
+        self._options = config.stash[OPTIONS]
+        self.last_decided: tuple[str, Sequence[Row]] = "", ()
+        """The node id and rows of the last item in this very process, which saves asking the gate again."""
+        self._progress: _ProgressLine | None = None
+        self._finished: list[FinishedRun] = []
+        self._report_problems: dict[str, str | None] = {}
+        """Each report file, and why it could not be written."""
+
+    @classmethod
+    def register(cls, config: pytest.Config, coordinator: Coordinator) -> Self:
+        config.pluginmanager.register(hooks := cls(config, coordinator), "digline-terminal")
+        return hooks
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        if self._coordinator.settings.dry_run:
+            return []
+        on_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        if self._progress is None and on_terminal and self._config.getoption("capture", "no") != "no":
+            self._progress = _ProgressLine(sys.stdout.fileno())
+            self._coordinator.on_progress = self._progress.draw
+        return [line for run in self._coordinator.runs for line in _format_header(run)]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        tag = get_tag(report)
+        if not (tag or report.failed or self._progress):
+            return
+        with self._coordinator.lock:
+            if self._progress:
+                self._progress.clear()
+            if tag is None:
+                self._coordinator.failures += report.failed
+                return
+            run = self._coordinator.runs[tag["run"]]
+            nodeid, decided = self.last_decided
+            rows = decided if decided and nodeid == report.nodeid else find_rows(report, tag, run)
+            run.report(rows)
+        hook = self._config.hook.pytest_digline_row
+        is_final = report.passed or report.failed or report.skipped  # Not pytest-rerunfailures' "rerun".
+        if is_final and hook.get_hookimpls():
+            comparison = compared(run.plan.outline.heading, run.gate.rules, run.gate.reference, rows, {})
+            for row in self._convert_for_hook(comparison)["rows"]:
+                hook(config=self._config, row={**row, "suite": run.plan.path, "nodeid": report.nodeid})
+
+    @pytest.hookimpl(tryfirst=True)  # Before the JUnit file is written.
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        with self._coordinator.lock:
+            if self._progress:
+                self._progress.close()
+        interrupted = exitstatus not in _RAN_TO_THE_END or compat.is_stopping_early(session)
+        self._finished = self._coordinator.close(interrupted=interrupted)
+        if self._coordinator.settings.dry_run:
+            return
+        for finished in self._finished:
+            add_junit_suite_properties(self._config, finished.path, finished.comparison.rows)
+        self._report_problems = {shown(path): self._write_report(path) for path in self._options.reports}
+        problems = [*self._report_problems.values(), *(each.promotion_failed for each in self._finished)]
+        if session.exitstatus == pytest.ExitCode.OK and (self._coordinator.cut_short or any(problems)):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _write_report(self, path: Path) -> str | None:
+        """Returns the reason, if it cannot."""
+        from digline.report.formats import render
+
+        comparisons = [each.comparison for each in self._finished]
+        if compat.had_collection_error(self._config):
+            comparisons = [unfinished(each, _UNCOLLECTED) for each in comparisons]
+        try:
+            write_text(path, render(comparisons, path.suffix, redact=self._options.redact))
+        except Refusal as refusal:
+            return str(refusal)
+        return None
+
+    # Last, so that a user's hook that raises costs no JUnit file.
+    @pytest.hookimpl(specname="pytest_sessionfinish", trylast=True)
+    def pytest_sessionfinish_for_user_hooks(self) -> None:
+        hook = self._config.hook.pytest_digline_run_finished
+        for finished in self._finished if hook.get_hookimpls() else ():
+            hook(config=self._config, run=self._convert_for_hook(finished.comparison))
+
+    def _convert_for_hook(self, comparison: Comparison) -> Any:
+        from digline.report.json_report import document
+
+        return document([redact_for_terminal(self._config, comparison)])["suites"][0]
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        started = [each for each in self._finished if each.started]
+        if started or self._report_problems:
+            terminalreporter.section("digline")
+        for each in started:
+            first, *rest = summary_lines(redact_for_terminal(self._config, each.comparison), each.path)
+            green = each.comparison.verdict == "passed"
+            terminalreporter.line(first, bold=True, green=green, red=not green)
+            for line in [*rest, *(f"  {remark}" for remark in each.remarks)]:
+                terminalreporter.line(line)
+        for path, problem in self._report_problems.items():
+            terminalreporter.line(problem or f"Report written to {path}", red=bool(problem))
+
+
+def _format_header(run: SuiteRun) -> Iterator[str]:
+    """Says what a suite is about to do, before its first call."""
+    heading = run.plan.outline.heading
+    yield f"digline: {one_line(run.plan.path)} ({heading.environment}): {_format_plan(run)}"
+    if run.gate.reference.borrowed:
+        declared = heading.declared_environment
+        yield f"  `{heading.environment}` has no baseline, so it is compared with `{declared}`'s."
+    if run.reuse.note:
+        yield f"  {run.reuse.note}"
+
+
+def _format_plan(run: SuiteRun) -> str:
+    if run.gate.blocked:
+        return "no call will be made; its rows say why"
+    settings, (least, most, judged) = run.settings, run.estimate_calls()
+    calls = "no call" if settings.replay else counted(least, "call")
+    again = f" (up to {most:,} where rows look worse)" if most > least and not settings.replay else ""
+    at_most = "at most " if settings.replay or settings.resume else ""
+    judges = f" and {at_most}{counted(judged, 'judge call')}" if judged else ""
+    cases = counted(len(run.plan.needs), "case")
+    return f"{cases}, {calls}{again}{judges} planned, {run.plan.concurrency.calls} in flight"
+
+
+class _ProgressLine:
+    """A live line under pytest's own, since a batch reports nothing until it ends."""
+
+    def __init__(self, terminal: int) -> None:
+        # Its own descriptor: while a batch runs, pytest has pointed the usual one at a capture file.
+        self._terminal: int | None = os.dup(terminal)
+        self._drawn_at = time.monotonic()
+        self._visible = False
+
+    def draw(self, run: SuiteRun) -> None:
+        if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
+            self._write(
+                f"digline: {len(run.results):,} of {len(run.plan.needs):,} cases; {spending(run.spend)}"
+            )
+
+    def clear(self) -> None:
+        if self._visible:
+            self._write("")
+
+    def close(self) -> None:
+        self.clear()
+        if self._terminal is not None:
+            os.close(self._terminal)
+            self._terminal = None
+
+    def _write(self, text: str) -> None:
+        if self._terminal is not None:
+            os.write(self._terminal, _WRITE_BELOW.format(text).encode())
+        self._drawn_at, self._visible = time.monotonic(), bool(text)

@@ -1,0 +1,34 @@
+"""Runs a suite file through the engine and the real store, with no pytest session."""
+
+from digline.engine.coordinator import Coordinator
+from digline.engine.invoker import TargetSetup
+from digline.engine.plan import choose_concurrency, plan_run
+from digline.engine.settings import Settings
+from digline.engine.worker import SuiteWorker, WorkerContext
+from digline.gate.outline import outline_of
+from digline.gate.rules import RUN
+
+
+def run_in(coordinator, loaded, *, only=None, set_up=TargetSetup):
+    """Runs the rows of a loaded suite whose `case::name` passes `only`, and reports them."""
+    outline, settings = outline_of(loaded), coordinator.settings
+    names = {case: [check.row for check in outline.rules.checks_of(case)] for case in outline.rules.cases}
+    names[RUN] = outline.rules.run_rows
+    if only:
+        names = {case: kept for case in names if (kept := [n for n in names[case] if only(f"{case}::{n}")])}
+    concurrency = choose_concurrency(loaded, settings)
+    plan = plan_run(loaded, outline, settings, names, concurrency, path=loaded.path.name)
+    worker = SuiteWorker(WorkerContext(settings, coordinator), loaded, plan)
+    run = coordinator.runs[worker.handle.index]
+    for case in plan.needs:
+        worker.ensure_result(case, set_up)
+    for case in names.keys() - {RUN}:
+        run.report(worker.gate.case_rows(case, worker.results, names[case]))
+    run.report(worker.gate.run_row(name, worker.results) for name in names.get(RUN, ()))
+
+
+def run_suite(loaded, *, only=None, set_up=TargetSetup, **settings):
+    """One session of one suite. Returns its `FinishedRun`."""
+    coordinator = Coordinator(Settings(**settings), loaded.path.parent)
+    run_in(coordinator, loaded, only=only, set_up=set_up)
+    return coordinator.close()[0]
