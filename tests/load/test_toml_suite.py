@@ -1,4 +1,6 @@
+import json
 import os
+import textwrap
 
 import pytest
 
@@ -152,6 +154,72 @@ def test_both_forms_are_refused_with_the_same_sentence(project, parts, python):
 
 def test_a_repeated_id_is_shown_in_the_cases_file(project):
     assert project.refusal(cases=CASES + CASES[:1]).startswith("cases.json:14: more than one case")
+
+
+def mean_over(name):
+    return f'[[assertions]]\ntype = "mean"\nover = "{name}"\nthreshold = 1\ntolerance = 0\n'
+
+
+def case_line(name, **fields):
+    return json.dumps({"id": name, "vars": {"question": "When?"}, **fields}) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("checks", "first", "second", "words"),
+    [
+        (CHECK, case_line("without"), case_line("b", without=["gone"]), "`without` in case `b`"),
+        (
+            CHECK + mean_over("contains").replace("mean", "recall"),
+            case_line("label", label="positive"),
+            case_line("b"),
+            "needs a `label`",
+        ),
+        (CHECK, case_line("a"), case_line("a`b", without=["contains"]), "no check applies"),
+        (CHECK, case_line("a"), case_line("@run"), "Rename that case"),
+    ],
+    ids=["id is `without`", "id is `label`", "backtick in id", "reserved id"],
+)
+def test_a_problem_with_a_case_has_its_line_whatever_the_ids(project, checks, first, second, words):
+    message = project.cases_refusal("cases.jsonl", first + second, checks=checks)
+    assert message.startswith("cases.jsonl:2: ")
+    assert words in message
+
+
+def test_a_case_with_its_own_checks_keeps_its_line_beside_a_broken_case(project):
+    case = case_line("b", assertions=[{"type": "is_json"}])
+    _, line = project.cases_refusal("cases.jsonl", "{\n" + case + case).splitlines()
+    assert line.startswith("cases.jsonl:3: more than one case")
+
+
+def test_a_problem_with_a_repeated_check_has_its_line(project):
+    checks = """
+        [[assertions]]
+        type = "repeated"
+        samples = 3
+        min_agreement = "2/3"
+        inner = { type = "selection", rule = "within" }
+        """
+    message = project.refusal(checks=CHECK + textwrap.dedent(checks).strip())
+    assert message.startswith("suite.toml:14: [[assertions]] #2: in 2 cases")
+
+
+@pytest.mark.parametrize(
+    ("checks", "start", "words"),
+    [
+        (CHECK + mean_over("gone") + mean_over("contains"), "14: [[assertions]] #2", "is `over` `gone`"),
+        (
+            CHECK + 'name = "without"\n' + CHECK + 'name = "unused"',
+            "15: [[assertions]] #2",
+            "every case is `without`",
+        ),
+    ],
+    ids=["two of one name", "name is `without`"],
+)
+def test_a_problem_with_a_check_has_its_line_whatever_the_names(project, checks, start, words):
+    cases = [{**CASES[0], "without": ["unused"]}] if "unused" in checks else CASES
+    [line] = project.refusal(checks=checks, cases=cases).splitlines()
+    assert line.startswith(f"suite.toml:{start}: ")
+    assert words in line
 
 
 def test_all_the_problems_of_both_files_come_at_once_without_echoes(project):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ class Problem:
     message: str
     key: str | None = None
     """The parameter at fault, so that a loader can find its line."""
+    item: object = field(default=None, compare=False, repr=False)
+    """The case or check at fault, when that parameter is a list of them. If several are, one of them."""
 
 
 class Refusal(ValueError):

@@ -1,13 +1,13 @@
 """Puts what was read from a TOML suite's files together as a `Suite`."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from digline.core.base import AssertionBase
+from digline.core.errors import Problem, Refusal
 from digline.load.forms import Form
-from digline.load.places import Finding, Place
+from digline.load.places import Place
 from digline.run.case import Case
 from digline.run.suite import Suite
 
@@ -37,46 +37,33 @@ class Assembly:
     place: Place
     """Of `[suite]`."""
 
-    def build(self) -> Suite | None:
-        suite, findings = self._attempt([check for check, _ in self.checks], [case for case, _ in self.cases])
-        self._report(findings)
-        return suite
+    def build(self, wanted: Callable[[str | None], bool] = lambda key: True) -> Suite | None:
+        """Returns the suite, or None after reporting those of its problems whose key is `wanted`."""
+        checks, cases = [check for check, _ in self.checks], [case for case, _ in self.cases]
+        try:
+            return SUITE.construct({**self.arguments, "assertions": checks, "cases": cases})
+        except Refusal as refusal:
+            for problem in refusal.problems:
+                if wanted(problem.key):
+                    self._place_of(problem).report(problem.message)
+            return None
 
     def inspect(self, checks_are_whole: bool) -> None:
         """Report what can be said while some entries are unreadable.
 
         Cases and checks are tried apart, since a gap among the ones would echo among the others.
         """
-        cases = [replace(case, assertions=()) if case.assertions else case for case, _ in self.cases]
+        cases = [(replace(case, assertions=()) if case.assertions else case, at) for case, at in self.cases]
         echoes = {*_ABOUT_CHECKS, "never_noise", *([] if cases else ["cases"])}
-        _, findings = self._attempt([], cases)
-        self._report(each for each in findings if _key(each) not in echoes)
+        replace(self, checks=[], cases=cases).build(lambda key: key not in echoes)
         if checks_are_whole and self.checks:
-            _, findings = self._attempt([check for check, _ in self.checks], [])
-            self._report(each for each in findings if _key(each) in _ABOUT_CHECKS)
+            replace(self, cases=[]).build(lambda key: key in _ABOUT_CHECKS)
 
-    def _attempt(self, checks: list[AssertionBase], cases: list[Case]) -> tuple[Suite | None, list[Finding]]:
-        aside = replace(self.place, findings=[])
-        return SUITE.construct(
-            {**self.arguments, "assertions": checks, "cases": cases}, aside
-        ), aside.findings
-
-    def _report(self, findings: Iterable[Finding]) -> None:
-        self.place.findings.extend(Finding(self._place_of(each), each.message) for each in findings)
-
-    def _place_of(self, finding: Finding) -> Place:
-        """`Suite` blames a whole parameter. The entry that its message names first is a better place."""
-        if _key(finding) == "cases":
-            named = {case.id: place.at(entry="") for case, place in self.cases}
-        elif _key(finding) == "assertions":
-            named = {check.name: place for check, place in self.checks}
-        elif _key(finding) == "environments":
+    def _place_of(self, problem: Problem) -> Place:
+        for item, place in (*self.checks, *self.cases):
+            if item is problem.item:
+                # The message already names the case.
+                return place.at(entry="") if isinstance(item, Case) else place
+        if problem.key == "environments":
             return replace(self.place, address=("env",), entry="[env]")
-        else:
-            return finding.place
-        names = re.findall(r"`([^`]*)`", finding.message)
-        return next((named[name] for name in names if name in named), finding.place)
-
-
-def _key(finding: Finding) -> str | int:
-    return finding.place.address[-1]
+        return self.place.at(problem.key) if problem.key else self.place

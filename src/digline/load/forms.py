@@ -54,7 +54,9 @@ class Form(Generic[T]):
         if not is_table(table, place, self.noun):
             return None
         arguments = self.arguments(table, place, readers)
-        return self.construct({**given, **arguments}, place)
+        with place.reporting():
+            return self.construct({**given, **arguments})
+        return None
 
     def arguments(self, table: Any, place: Place, readers: Mapping[str, Reader]) -> dict[str, Any]:
         """The constructor's arguments, with UNREADABLE for each that is missing or has been reported."""
@@ -72,15 +74,12 @@ class Form(Generic[T]):
                     place.report(f"{self.noun} needs `{key}`. Add it; it takes {words}.")
         return arguments
 
-    def construct(self, arguments: Mapping[str, Any], place: Place) -> T | None:
+    def construct(self, arguments: Mapping[str, Any]) -> T:
+        """Raises a `Refusal` if an argument is wrong or UNREADABLE. The latter adds no problem to it."""
         usable = {key: value for key, value in arguments.items() if value is not UNREADABLE}
-        try:
-            if len(usable) == len(arguments):
-                return self.cls(**usable)
+        if len(usable) < len(arguments):
             raise Refusal(*value_problems(self._parameters, usable))
-        except Refusal as refusal:
-            place.report_refusal(refusal)
-            return None
+        return self.cls(**usable)
 
 
 def _read(key: str, value: Any, place: Place, reader: Reader | None) -> Any:

@@ -66,11 +66,8 @@ class Place:
         try:
             yield
         except Refusal as refusal:
-            self.report_refusal(refusal)
-
-    def report_refusal(self, refusal: Refusal) -> None:
-        for problem in refusal.problems:
-            (self.at(problem.key) if problem.key else self).report(problem.message)
+            for problem in refusal.problems:
+                (self.at(problem.key) if problem.key else self).report(problem.message)
 
     def refusal(self) -> Refusal:
         """Everything found so far. One slip made in every case must not crowd out the others."""

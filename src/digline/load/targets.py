@@ -51,14 +51,14 @@ def read_target(table: Any, place: Place) -> BuiltInTarget | None:
     return None
 
 
-def read_environment(table: Any, base: Any, place: Place) -> BuiltInTarget | None:
+def read_environment(name: str, table: Any, base: Any, place: Place) -> BuiltInTarget | None:
     """The target of one `[env.NAME]` table: the suite's, with the keys that it replaces."""
     if not is_table(table, place, "an environment"):
         return None
     for key in sorted(table.keys() - {"target"}):
         report_unknown(key, ["target"], place, "an environment", {})
     changes = table.get("target", {})
-    place = place.at("target", entry=place.entry.removesuffix("]") + ".target]")
+    place = place.at("target", entry=f"[env.{name}.target]")
     if not is_table(changes, place, "`target`") or not isinstance(base, dict):
         return None
     # The keys of one type of target mean nothing to the other.

@@ -74,7 +74,7 @@ def _read_targets(document: Mapping[str, Any], place: Place) -> Targets:
         targets[None] = read_target(base, place.at("target", entry="[target]"))
     if is_table(tables := document.get("env", {}), place.at("env"), "`env`"):
         for name, table in tables.items():
-            targets[name] = read_environment(table, base, place.at("env", name, entry=f"[env.{name}]"))
+            targets[name] = read_environment(name, table, base, place.at("env", name, entry=f"[env.{name}]"))
     return targets
 
 

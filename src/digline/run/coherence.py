@@ -53,7 +53,8 @@ def suite_problems(suite: Suite, misplaced: Sequence[AssertionBase]) -> Iterator
     yield from _named_check_problems(suite)
 
 
-def _cases(ids: Sequence[str]) -> str:
+def _cases(cases: Sequence[Case]) -> str:
+    ids = [case.id for case in cases]
     return f"case `{ids[0]}`" if len(ids) == 1 else f"{counted(len(ids), 'case')} ({listed(ids)})"
 
 
@@ -83,12 +84,15 @@ def _custom_check_problems(check: AssertionBase) -> Iterator[Problem]:
 
 def _id_problems(suite: Suite) -> Iterator[Problem]:
     ids = [case.id for case in suite.cases]
+    last_with_id = dict(zip(ids, suite.cases, strict=True))
     if not ids:
         yield Problem("`cases` is empty, so nothing would be checked. Add a case.", "cases")
     if repeated := _repeated(ids):
-        yield Problem(f"more than one case has the id {listed(repeated)}. Give each its own.", "cases")
+        message = f"more than one case has the id {listed(repeated)}. Give each its own."
+        yield Problem(message, "cases", last_with_id[repeated[0]])
     if _RESERVED_ID in ids:
-        yield Problem(f"the id `{_RESERVED_ID}` belongs to the run's own rows. Rename that case.", "cases")
+        message = f"the id `{_RESERVED_ID}` belongs to the run's own rows. Rename that case."
+        yield Problem(message, "cases", last_with_id[_RESERVED_ID])
 
 
 def _sampling_problems(suite: Suite) -> Iterator[Problem]:
@@ -101,8 +105,8 @@ def _sampling_problems(suite: Suite) -> Iterator[Problem]:
     if samples > 1:
         return
     for role in ("canary", "calibration"):
-        if ids := [case.id for case in suite.cases if getattr(case, role)]:
-            message = f"`{role}` is set on {_cases(ids)}, and one sample cannot tell drift from noise."
+        if cases := [case for case in suite.cases if getattr(case, role)]:
+            message = f"`{role}` is set on {_cases(cases)}, and one sample cannot tell drift from noise."
             yield Problem(f"{message} Set `samples` to 2 or more.", "samples")
 
 
@@ -130,38 +134,37 @@ def _setting_problems(suite: Suite) -> Iterator[Problem]:
 
 
 def _without_problems(suite: Suite) -> Iterator[Problem]:
-    names = dict.fromkeys(check.name for check in suite.assertions)
-    unknown: dict[str, list[str]] = {}
+    names = {check.name: check for check in suite.assertions}
+    unknown: dict[str, list[Case]] = {}
     for case in suite.cases:
         for name in case.without:
             if name not in names:
-                unknown.setdefault(name, []).append(case.id)
-    for name, ids in unknown.items():
-        message = f"`without` in {_cases(ids)} names `{name}`, which is not a per-case check of the suite."
+                unknown.setdefault(name, []).append(case)
+    for name, cases in unknown.items():
+        message = f"`without` in {_cases(cases)} names `{name}`, which is not a per-case check of the suite."
         twin = name.rpartition("-")[0] in names
         advice = "To leave out one of two checks of a name, give it its own `name`." if twin else None
-        yield Problem(f"{message} {advice or suggestion(name, names)}", "cases")
-    for name in names:
+        yield Problem(f"{message} {advice or suggestion(name, names)}", "cases", cases[0])
+    for name, check in names.items():
         if suite.cases and all(name in case.without for case in suite.cases):
-            yield Problem(
-                f"every case is `without` `{name}`, so it would never run. Remove the check.", "assertions"
-            )
+            message = f"every case is `without` `{name}`, so it would never run. Remove the check."
+            yield Problem(message, "assertions", check)
 
 
 def _case_problems(suite: Suite) -> Iterator[Problem]:
     """One problem for all the cases that share it."""
-    found: dict[tuple[str, str], list[str]] = {}
+    found: dict[Problem, list[Case]] = {}
     for case in suite.cases:
         if fault := _calibration_fault(suite, case) if case.calibration else _checks_fault(suite, case):
-            found.setdefault(fault, []).append(case.id)
-    for (message, key), ids in found.items():
-        yield Problem(f"in {_cases(ids)}, {message}", key)
+            found.setdefault(fault, []).append(case)
+    for fault, cases in found.items():
+        yield Problem(f"in {_cases(cases)}, {fault.message}", fault.key, fault.item)
 
 
-def _checks_fault(suite: Suite, case: Case) -> tuple[str, str] | None:
+def _checks_fault(suite: Suite, case: Case) -> Problem | None:
     checks = checks_for(suite, case)
     if not checks:
-        return "no check applies. Give the case one, or suspend it.", "cases"
+        return Problem("no check applies. Give the case one, or suspend it.", "cases", case)
     selections = [check for check in map(unwrapped, checks) if isinstance(check, Selection)]
     required = {check.selected_key for check in selections if check.rule == "includes"}
     for check in selections:
@@ -170,22 +173,26 @@ def _checks_fault(suite: Suite, case: Case) -> tuple[str, str] | None:
                 f"`{check.name}` has the rule `within`, which a model passes by choosing nothing. Put a "
                 f"`selection` with the rule `includes` beside it, reading `{check.selected_key}` too."
             )
-            return message, "cases" if case.without or case.assertions else "assertions"
+            if case.without or case.assertions:
+                return Problem(message, "cases", case)
+            return Problem(message, "assertions", next(each for each in checks if unwrapped(each) is check))
     return None
 
 
-def _calibration_fault(suite: Suite, case: Case) -> tuple[str, str] | None:
+def _calibration_fault(suite: Suite, case: Case) -> Problem | None:
     name = case.calibration.check if case.calibration else ""
     named = checks_for(suite, case)
     if len(named) > 1:
-        return f"`calibration` names `{name}`, as {len(named)} checks are called. Rename one.", "cases"
+        message = f"`calibration` names `{name}`, as {len(named)} checks are called. Rename one."
+        return Problem(message, "cases", case)
     if not named or unwrapped(named[0]).KIND != "judged":
         checks = (*suite.assertions, *case.assertions)
         judged = [c.name for c in checks if unwrapped(c).KIND == "judged" and c.name not in case.without]
-        hint = suggestion(name, judged)
-        return f"`calibration` names `{name}`, which is not a judged check of the case. {hint}", "cases"
+        message = f"`calibration` names `{name}`, which is not a judged check of the case."
+        return Problem(f"{message} {suggestion(name, judged)}", "cases", case)
     if any(check.name != name for check in case.assertions):
-        return "only the calibrated check would run. Remove the case's other `assertions`.", "cases"
+        message = "only the calibrated check would run. Remove the case's other `assertions`."
+        return Problem(message, "cases", case)
     return None
 
 
@@ -194,21 +201,21 @@ def _aggregate_problems(suite: Suite, aggregate: Aggregate) -> Iterator[Problem]
     subject, over = f"`{aggregate.name}`", aggregate.over
     if over not in names:
         message = f"{subject} is `over` `{over}`, which is not a per-case check of the suite."
-        yield Problem(f"{message} {suggestion(over, dict.fromkeys(names))}", "assertions")
+        yield Problem(f"{message} {suggestion(over, dict.fromkeys(names))}", "assertions", aggregate)
         return
     if names.count(over) > 1:
         message = f"{subject} is `over` `{over}`, as {names.count(over)} checks are called."
-        yield Problem(f"{message} Give the one to count a `name` of its own.", "assertions")
+        yield Problem(f"{message} Give the one to count a `name` of its own.", "assertions", aggregate)
     cases = [c for c in suite.cases if not c.canary and not c.calibration and over not in c.without]
     if suite.cases and not cases:
         message = f"{subject} has no case to count: each is a canary, a calibration or `without` `{over}`."
-        yield Problem(f"{message} Add a case, or remove the aggregate.", "assertions")
-    if aggregate.NEEDS_LABELS and (ids := [case.id for case in cases if case.label is None]):
-        message = f"{subject} needs a `label`, and there is none on {_cases(ids)}."
-        yield Problem(f'{message} Write "positive" or "negative", or use a `mean`.', "cases")
+        yield Problem(f"{message} Add a case, or remove the aggregate.", "assertions", aggregate)
+    if aggregate.NEEDS_LABELS and (unlabelled := [case for case in cases if case.label is None]):
+        message = f"{subject} needs a `label`, and there is none on {_cases(unlabelled)}."
+        yield Problem(f'{message} Write "positive" or "negative", or use a `mean`.', "cases", unlabelled[0])
     if aggregate.by_group and cases and not any(case.group for case in cases):
         message = f"{subject} has `by_group`, but no case that it counts has a `group`."
-        yield Problem(f"{message} Give the cases one, or remove `by_group`.", "assertions")
+        yield Problem(f"{message} Give the cases one, or remove `by_group`.", "assertions", aggregate)
 
 
 def _named_check_problems(suite: Suite) -> Iterator[Problem]:
