@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from digline.load.suites import load_suite
+from digline.load.loader import load_suite
 
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs" / "tutorial.md"

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pytest
 
 from digline import core
-from digline.core.identity import identity, judge_of, unwrapped
+from digline.core.checks.repeated import unwrapped
+from digline.core.identity import identity, judge_of
 from tests.support.verdicts import ScriptedJudge
 
 

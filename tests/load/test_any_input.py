@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from digline.core.catalogue import CHECK_TYPES
 from digline.core.errors import Refusal
 from digline.core.fields import parameters
-from digline.load.recognise import looks_like_suite
-from digline.load.suites import load_suite
+from digline.load.detect import looks_like_suite
+from digline.load.loader import load_suite
 from digline.providers.anthropic import AnthropicTarget
 from digline.run import Case, Suite
 from digline.targets import HttpTarget

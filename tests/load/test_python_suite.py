@@ -1,6 +1,6 @@
 import pytest
 
-from digline.load.suites import load_suite
+from digline.load.loader import load_suite
 from tests.support.suite_files import PYTHON, refusal_of
 
 WITHOUT_TARGET = PYTHON.partition("def ")[0]

@@ -1,11 +1,10 @@
 import json
-import os
 import textwrap
 
 import pytest
 
 from digline.core.identity import identity
-from digline.load.suites import load_suite
+from digline.load.loader import load_suite
 from tests.support.suite_files import CASES, CHECK, HTTP, PROVIDER, SETTINGS, refusal_of
 
 WHOLE = SETTINGS + HTTP + CHECK
@@ -102,7 +101,7 @@ def test_the_four_mandatory_keys_have_no_default(project, key):
     ],
     ids=lambda value: value[:20],
 )
-def test_one_slip_gives_one_problem_at_its_line(project, old, new, start, words):
+def test_one_mistake_gives_one_problem_at_its_line(project, old, new, start, words):
     project.toml()
     [line] = refusal_of(project.write("suite.toml", WHOLE.replace(old, new))).splitlines()
     assert line.startswith(start)
@@ -222,7 +221,7 @@ def test_a_problem_with_a_check_has_its_line_whatever_the_names(project, checks,
     assert words in line
 
 
-def test_all_the_problems_of_both_files_come_at_once_without_echoes(project):
+def test_all_the_problems_of_both_files_come_at_once_without_repeats(project):
     message = project.refusal(
         settings='samples = 2\nartifacts = ["gone.md"]\ncounted_only = ["contains"]',
         target=HTTP + "timeuot = 3",
@@ -241,57 +240,6 @@ def test_a_broken_case_does_not_hide_a_broken_aggregate(project):
     first, second = project.refusal(checks=CHECK + mean, cases=[{"id": ""}]).splitlines()
     assert first.startswith("cases.json:3: ")
     assert second.startswith("suite.toml:14: [[assertions]] #2: ")
-
-
-def test_artifacts_hold_the_suites_and_the_targets_files(project):
-    project.write("docs/fares.md", "Five euros.\r\n".encode("utf-16"))
-    loaded = project.load(settings='artifacts = ["./docs/fares.md"]\npinned = ["prompt.md"]', target=PROVIDER)
-    assert loaded.artifacts == {"docs/fares.md": "Five euros.\n", "prompt.md": "Answer this: {question}\n"}
-    assert loaded.pinned == ("prompt.md",)
-
-
-def test_pinned_must_name_an_artifact(project):
-    message = project.refusal(settings='pinned = ["promt.md"]', target=PROVIDER)
-    assert message.startswith("suite.toml:6: [suite]: `pinned` names `promt.md`")
-    assert "Did you mean `prompt.md`?" in message
-
-
-DECLARING = {
-    "cases": lambda path: WHOLE.replace("cases.json", path),
-    "artifact": lambda path: SETTINGS + f'artifacts = ["{path}"]\n' + HTTP + CHECK,
-    "prompt": lambda path: SETTINGS + PROVIDER.replace("prompt.md", path) + CHECK,
-    "system": lambda path: SETTINGS + PROVIDER + f'system_file = "{path}"\n' + CHECK,
-}
-
-
-@pytest.mark.parametrize("declare", DECLARING.values(), ids=DECLARING)
-@pytest.mark.parametrize(
-    ("path", "words"),
-    [
-        ("../outside.json", "leads outside"),
-        ("link.json", "leads outside"),
-        (".git/x.json", "under `.git`"),
-        ("docs/../.digline/x.json", "under `.digline`"),
-        ("pipe.json", "not a file"),
-        ("loop.json", "not a file"),
-    ],
-)
-def test_a_declared_file_stays_inside_the_perimeter(project, declare, path, words):
-    project.toml()
-    for name in ("../outside.json", ".git/x.json", ".digline/x.json", "docs/x.json"):
-        project.write(name, CASES)
-    (project.folder / "link.json").symlink_to("../outside.json")
-    (project.folder / "loop.json").symlink_to("loop.json")
-    os.mkfifo(project.folder / "pipe.json")
-    assert words in refusal_of(project.write("suite.toml", declare(path)))
-
-
-def test_the_perimeter_is_the_git_work_tree_when_there_is_one(project):
-    project.write("../common/tone.md", "Be brief.")
-    path = project.toml(settings='artifacts = ["../common/tone.md"]')
-    assert "leads outside" in refusal_of(path)
-    project.write("../.git", "gitdir: elsewhere")
-    assert load_suite(path).artifacts == {"../common/tone.md": "Be brief."}
 
 
 def test_the_same_suite_written_both_ways_is_the_same(project):

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from digline.core.errors import Refusal
-from digline.load.suites import load_suite
+from digline.load.loader import load_suite
 
 SETTINGS = """\
 [suite]

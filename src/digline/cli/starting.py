@@ -7,7 +7,7 @@ from importlib.resources import files
 from digline.cli.printing import say, say_json
 from digline.core.errors import Refusal
 from digline.core.wording import listed
-from digline.load.schema import cases_schema, suite_schema
+from digline.load.editor_schema import build_cases_schema, build_suite_schema
 from digline.run.files import write_text
 
 _NEXT = """\
@@ -29,7 +29,7 @@ _EDITS = {
 
 
 def schema(arguments: argparse.Namespace) -> int:
-    say_json(suite_schema() if arguments.file == "suite" else cases_schema())
+    say_json(build_suite_schema() if arguments.file == "suite" else build_cases_schema())
     return 0
 
 

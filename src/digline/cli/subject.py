@@ -12,8 +12,8 @@ from digline.gate.gate import Gate, Mode
 from digline.gate.outline import outline_of
 from digline.gate.rows import Row
 from digline.gate.rules import Outline
-from digline.load.recognise import looks_like_suite
-from digline.load.suites import load_suite
+from digline.load.detect import looks_like_suite
+from digline.load.loader import load_suite
 from digline.run.files import shown
 from digline.run.results import Spend
 from digline.store.baselines import look_up_baseline

@@ -1,34 +1,52 @@
-"""Builds a dataclass from a table in a file, through the constructor that Python callers use."""
+"""Builds dataclasses, and checks in particular, from the tables in a TOML or cases file.
+
+A `Form` takes its keys and their types from the dataclass's own annotations, and ends by calling the
+constructor that Python callers use. So a file and a Python suite are validated by the same code, and the
+editor schemas, which are made from the forms, agree with both.
+"""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
+from digline.core.base import AssertionBase
+from digline.core.catalogue import CHECK_TYPES
 from digline.core.errors import Refusal
-from digline.core.fields import Takes, parameters, value_problems
+from digline.core.fields import Takes, is_number, parameters, value_problems
+from digline.core.judges import ClaimJudge
 from digline.core.wording import described, listed, near_miss, shortened
-from digline.load.places import Place
-from digline.load.plain import UNREADABLE, unusable_parts
+from digline.load.locations import UNREADABLE, KeyPath, Location
+from digline.load.parsers import MAX_DEPTH, TOO_DEEP
+from digline.providers.registry import provider_named, split_coordinate
+from digline.run.target import CONFIG_KEYS
 
 T = TypeVar("T")
+Reader = Callable[[Any, Location], Any]
+"""Converts a file's value to an argument. On failure it raises a `Refusal`, or reports and returns None."""
 
-_near_miss = lru_cache(maxsize=64)(near_miss)  # One slip is often in every case of a file.
+_cached_near_miss = lru_cache(maxsize=64)(near_miss)  # One typo is often in every case of a file.
 
-Reader = Callable[[Any, Place], Any]
-"""Turns what a file holds into what a parameter takes, or refuses, or reports and gives None."""
+_JUDGE_SETTINGS = "a coordinate names a judge with its default settings. For others, write a suite.py."
+NO_API_KEY = "a suite file gets committed, so each provider's SDK reads its key from the environment."
+_CHECK_FORBIDDEN = {
+    "api_key": NO_API_KEY,
+    "patterns": "a pattern may carry a checksum function. Name built-in ones in `sets`, or write a suite.py.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Form(Generic[T]):
-    """The keys with which a file may write a dataclass. The editor schemas are made from it too."""
+    """Describes how a file writes one dataclass, and builds it from such a table."""
 
     cls: type[T]
     noun: str
-    withheld: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """Keys that a file may not hold, each with the reason and the way round."""
-    choosers: tuple[str, ...] = ()
-    """Keys that picked this class, and are not passed to it."""
+    """What messages call the table, such as "a case"."""
+    forbidden: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Keys that a file may not set, each with the reason and what to do instead."""
+    discriminators: tuple[str, ...] = ()
+    """Keys such as `type`, which select the class and are not passed to its constructor."""
 
     @cached_property
     def _parameters(self) -> Mapping[str, Takes]:
@@ -37,7 +55,8 @@ class Form(Generic[T]):
 
     @cached_property
     def rules(self) -> Mapping[str, Takes]:
-        return {key: rule for key, rule in self._parameters.items() if key not in self.withheld}
+        """The keys that a file may set, each with the values that it takes."""
+        return {key: rule for key, rule in self._parameters.items() if key not in self.forbidden}
 
     @cached_property
     def fields(self) -> list["dataclasses.Field[Any]"]:
@@ -49,68 +68,173 @@ class Form(Generic[T]):
             each.name for each in self.fields if each.default is each.default_factory is dataclasses.MISSING
         ]
 
-    def build(self, table: object, place: Place, readers: Mapping[str, Reader], **given: Any) -> T | None:
-        """None when it cannot be made. Every problem is reported, whether or not it can."""
-        if not is_table(table, place, self.noun):
+    def build(
+        self, table: object, location: Location, readers: Mapping[str, Reader], **given: Any
+    ) -> T | None:
+        """Returns the object, or None if it cannot be built. Reports every problem in either case.
+
+        `readers` convert the keys that a file writes differently from Python. `given` are arguments that do
+        not come from the table.
+        """
+        if not require_table(table, location, self.noun):
             return None
-        arguments = self.arguments(table, place, readers)
-        with place.reporting():
+        arguments = self.read_arguments(table, location, readers)
+        with location.catch_refusal():
             return self.construct({**given, **arguments})
         return None
 
-    def arguments(self, table: Any, place: Place, readers: Mapping[str, Reader]) -> dict[str, Any]:
-        """The constructor's arguments, with UNREADABLE for each that is missing or has been reported."""
+    def read_arguments(self, table: Any, location: Location, readers: Mapping[str, Reader]) -> dict[str, Any]:
+        """Returns the constructor's arguments, with `UNREADABLE` for each that is missing or invalid."""
         arguments, meant = {}, set()
         for key, value in table.items():
             if key in self.rules:
-                arguments[key] = _read(key, value, place, readers.get(key))
-            elif key not in self.choosers:
-                meant.add(report_unknown(key, [*self.choosers, *self.rules], place, self.noun, self.withheld))
+                arguments[key] = _read_value(key, value, location, readers.get(key))
+            elif key not in self.discriminators:
+                known = [*self.discriminators, *self.rules]
+                meant.add(report_unknown_key(key, known, location, self.noun, self.forbidden))
         for key in self.required:
             if key not in arguments:
                 arguments[key] = UNREADABLE
                 if key not in meant:
                     words = "text" if key in readers else self.rules[key].words
-                    place.report(f"{self.noun} needs `{key}`. Add it; it takes {words}.")
+                    location.report(f"{self.noun} needs `{key}`. Add it; it takes {words}.")
         return arguments
 
     def construct(self, arguments: Mapping[str, Any]) -> T:
-        """Raises a `Refusal` if an argument is wrong or UNREADABLE. The latter adds no problem to it."""
+        """Calls the constructor, or raises a `Refusal`.
+
+        If an argument is `UNREADABLE`, the refusal holds only the problems of the others, and may be empty.
+        """
         usable = {key: value for key, value in arguments.items() if value is not UNREADABLE}
         if len(usable) < len(arguments):
             raise Refusal(*value_problems(self._parameters, usable))
         return self.cls(**usable)
 
 
-def _read(key: str, value: Any, place: Place, reader: Reader | None) -> Any:
+def _read_value(key: str, value: Any, location: Location, reader: Reader | None) -> Any:
     if value is UNREADABLE:
         return value
-    if not isinstance(value, str) and (parts := list(unusable_parts(value, (*place.address, key)))):
-        for address, message in parts:
-            dataclasses.replace(place, address=address).report(message)
+    if not isinstance(value, str) and (bad := list(_find_non_json(value, (*location.key_path, key)))):
+        for key_path, message in bad:
+            dataclasses.replace(location, key_path=key_path).report(message)
         return UNREADABLE
     if reader is None or value is None:
         return value
-    with (place := place.at(key)).reporting():
-        if (result := reader(value, place)) is not None:
+    with (location := location.at(key)).catch_refusal():
+        if (result := reader(value, location)) is not None:
             return result
     return UNREADABLE
 
 
-def is_table(value: object, place: Place, noun: str) -> bool:
+def _find_non_json(value: object, key_path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    """Yields the path of each date, NaN, infinity or too deeply nested value, with a message.
+
+    A file can hold these, but a request, a digest or a baseline cannot.
+    """
+    if isinstance(value, dict | list):
+        if len(key_path) >= MAX_DEPTH:
+            yield key_path, TOO_DEEP
+            return
+        for step, each in value.items() if isinstance(value, dict) else enumerate(value):
+            if not isinstance(each, str):
+                yield from _find_non_json(each, (*key_path, step))
+    elif not (value is None or isinstance(value, str | bool) or is_number(value)):
+        key = next((step for step in reversed(key_path) if isinstance(step, str)), "")
+        yield key_path, _explain_non_json(key, value)
+
+
+def _explain_non_json(key: str, value: object) -> str:
+    if isinstance(value, float):
+        found = "NaN" if value != value else "an infinite number"
+        return f"`{key}` holds {found}, which JSON cannot carry. Write a finite number, or leave it out."
+    found = "a huge number" if isinstance(value, int) else "a date or time"
+    return f"`{key}` holds {found}, which JSON cannot carry. Put it in quotes."
+
+
+def require_table(value: object, location: Location, noun: str) -> bool:
+    """Reports a value that is not a table, and returns whether it is one."""
     if not isinstance(value, dict):
-        place.report(f"{noun} is a table of keys and values, not {described(value)}.")
+        location.report(f"{noun} is a table of keys and values, not {described(value)}.")
     return isinstance(value, dict)
 
 
-def report_unknown(
-    key: str, known: Sequence[str], place: Place, noun: str, withheld: Mapping[str, str]
+def report_unknown_key(
+    key: str, known: Sequence[str], location: Location, noun: str, forbidden: Mapping[str, str]
 ) -> str | None:
-    """Returns the key that was probably meant, which then need not be reported as missing."""
-    if key in withheld:
-        place.at(key).report(f"`{key}` cannot be set here: {withheld[key]}")
+    """Reports the key, and returns the one probably meant, which need not be reported as missing too."""
+    if key in forbidden:
+        location.at(key).report(f"`{key}` cannot be set here: {forbidden[key]}")
         return None
-    close = _near_miss(key, tuple(known))
+    close = _cached_near_miss(key, tuple(known))
     guess = f" Did you mean `{close}`?" if close else ""
-    place.at(key).report(f"{noun} has no key `{shortened(key)}`.{guess} It takes {listed(known, most=40)}.")
+    message = f"{noun} has no key `{shortened(key)}`.{guess} It takes {listed(known, most=40)}."
+    location.at(key).report(message)
     return close
+
+
+@cache
+def get_check_form(token: str) -> Form[AssertionBase]:
+    """Returns the form of the check whose `type` is `token`."""
+    own = parameters(CHECK_TYPES[token])
+    settings = [key for key in CONFIG_KEYS if key not in own] if "judge" in own else []
+    forbidden = {**_CHECK_FORBIDDEN, **dict.fromkeys(settings, _JUDGE_SETTINGS)}
+    return Form(CHECK_TYPES[token], f"`{token}`", forbidden, discriminators=("type",))
+
+
+class CheckReader:
+    """Builds one suite's checks from tables that hold a `type` and that check's parameters.
+
+    Checks that name the same judge share one judge object, and so its connections.
+    """
+
+    def __init__(self) -> None:
+        self._judges: dict[tuple[str, bool], Any] = {}
+
+    def read(self, table: Any, location: Location) -> AssertionBase | None:
+        if not require_table(table, location, "a check"):
+            return None
+        token = table.get("type")
+        if not isinstance(token, str) or token not in CHECK_TYPES:
+            location.at("type").report(_explain_unknown_type(token))
+            return None
+        form = get_check_form(token)
+        readers = {"inner": self.read, "judge": lambda value, _: self._get_judge(value, form.cls)}
+        return form.build(table, location, readers)
+
+    def read_list(self, tables: Any, location: Location) -> list[AssertionBase] | None:
+        """Returns the checks in a case's own `assertions`, or None if any is invalid."""
+        if not isinstance(tables, list):
+            raise Refusal(f"`assertions` takes a list of checks, not {described(tables)}.")
+        checks = [
+            self.read(table, location.at(index, label=f"{location.label}, assertions #{index + 1}"))
+            for index, table in enumerate(tables)
+        ]
+        return None if None in checks else typing.cast(list[AssertionBase], checks)
+
+    def _get_judge(self, coordinate: object, check: type) -> Any:
+        if not isinstance(coordinate, str):
+            raise Refusal(f'`judge` takes "provider/model", not {described(coordinate)}: {_JUDGE_SETTINGS}')
+        counts_claims = _takes_claim_judge(check)
+        if (coordinate, counts_claims) not in self._judges:
+            name, model = split_coordinate(coordinate)
+            provider = provider_named(name)
+            judge = provider.claim_judge if counts_claims else provider.judge
+            self._judges[coordinate, counts_claims] = judge(model=model)
+        return self._judges[coordinate, counts_claims]
+
+
+@cache
+def _takes_claim_judge(check: type) -> bool:
+    return typing.get_type_hints(check)["judge"] is ClaimJudge
+
+
+def _explain_unknown_type(token: object) -> str:
+    choices = f"Choose from {listed(CHECK_TYPES, most=60)}."
+    if not isinstance(token, str):
+        return f"a check needs a `type`, as text. {choices}"
+    if close := near_miss(token, CHECK_TYPES):
+        return f"`type` names no check: `{token}`. Did you mean `{close}`?"
+    return (
+        f"`type` names no check that data can describe: `{shortened(token)}`. A custom check or an "
+        f"autoevals scorer is a Python object, so it needs a suite.py. {choices}"
+    )

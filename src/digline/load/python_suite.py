@@ -1,4 +1,9 @@
-"""Imports a Python suite, and turns whatever goes wrong into a refusal in the author's terms."""
+"""Loads a Python suite: runs the file, and reads its `suite` and `target`.
+
+An exception in the file becomes a refusal at the user's own line, without the traceback frames of digline
+or of libraries. Objects do not know where they were created, so their lines come from the file's syntax
+tree.
+"""
 
 import ast
 import importlib.util
@@ -16,115 +21,123 @@ from typing import Any
 import digline
 from digline.core.errors import Refusal
 from digline.core.wording import described, near_miss
-from digline.load.artifacts import read_artifacts
-from digline.load.modules import package_of, siblings, unique_name
-from digline.load.places import Place
-from digline.load.python_lines import assignment_lines, check_lines
+from digline.load.declared_files import read_artifacts
+from digline.load.imports import allow_sibling_imports, find_package, make_module_name
+from digline.load.locations import KeyPath, Location
 from digline.run.files import read_text
 from digline.run.loaded import LoadedSuite
 from digline.run.suite import Suite
 from digline.run.target import BuiltInTarget
 
-_NOT_THE_AUTHORS = (
+_LIBRARY_FOLDERS = (
     Path(digline.__file__).parent,
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
 )
 _HOW_TO_DEFINE = {"suite": "Add `suite = Suite(...)`.", "target": "Add `def target(case): ...`."}
 
 
-def load_python(path: Path, environment: str | None) -> LoadedSuite:
-    place = Place(path)
-    with siblings(path), _in_authors_terms(place):
+def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
+    location = Location(path)
+    with allow_sibling_imports(path), _convert_errors(location):
         tree = ast.parse(read_text(path), str(path))
-        module = _run(tree, path)
-        place = Place(path, lambda: assignment_lines(tree), findings=place.findings)
-        suite = _read_suite(module, place.at("suite"))
-        target = _read_target(module, place.at("target"))
+        module = _execute(tree, path)
+        location = Location(path, lambda: _find_assignment_lines(tree), problems=location.problems)
+        suite = _read_suite(module, location.at("suite"))
+        target = _read_target(module, location.at("target"))
         if suite and isinstance(target, BuiltInTarget):
             for problem in target.case_problems(suite.cases):
-                place.at("target").report(problem)
+                location.at("target").report(problem)
         if suite:
-            offer = getattr(target, "artifacts", ())
-            offered = offer() if callable(offer) else offer
-            artifacts, pinned = read_artifacts(suite.artifacts, offered, suite.pinned, place.at("suite"))
-    if place.findings or not suite:
-        raise place.refusal()
+            declared = getattr(target, "artifacts", ())
+            from_target = declared() if callable(declared) else declared
+            artifacts, pinned = read_artifacts(
+                suite.artifacts, from_target, suite.pinned, location.at("suite")
+            )
+    if location.problems or not suite:
+        raise location.to_refusal()
     chosen = environment if environment and environment in suite.environments else suite.environment
-    return LoadedSuite(
-        path, suite, target, chosen, artifacts, pinned, module, check_lines=check_lines(tree, suite)
-    )
+    lines = _find_check_lines(tree, suite)
+    return LoadedSuite(path, suite, target, chosen, artifacts, pinned, module, check_lines=lines)
 
 
-def _run(tree: ast.Module, path: Path) -> ModuleType:
-    package, _ = package_of(path.parent.resolve())
+def _execute(tree: ast.Module, path: Path) -> ModuleType:
+    """Runs the file as a new module. In a package it becomes a submodule, so that relative imports work."""
+    package, _ = find_package(path.parent.resolve())
     if package:
         importlib.import_module(package)
-    name = f"{package}.{unique_name(path)}".lstrip(".")
+    name = f"{package}.{make_module_name(path)}".lstrip(".")
     module = importlib.util.module_from_spec(ModuleSpec(name, SourceFileLoader(name, str(path))))
     module.__file__ = str(path)
     sys.modules[name] = module  # Dataclasses and pickle look a class's module up by name.
-    # Compiled from the text: cached bytecode misses an edit that keeps the size and the second.
+    # Compiled from the text: cached bytecode misses an edit that keeps the size, within one second.
     exec(compile(tree, str(path), "exec", dont_inherit=True), module.__dict__)
     return module
 
 
-def _read_suite(module: ModuleType, place: Place) -> Suite | None:
-    if _is_defined("suite", module, place):
+def _read_suite(module: ModuleType, location: Location) -> Suite | None:
+    if _require_name("suite", module, location):
         if isinstance(module.suite, Suite):
             return module.suite
-        place.report(f"`suite` must be a `Suite`, not {described(module.suite)}. {_HOW_TO_DEFINE['suite']}")
+        location.report(
+            f"`suite` must be a `Suite`, not {described(module.suite)}. {_HOW_TO_DEFINE['suite']}"
+        )
     return None
 
 
-def _read_target(module: ModuleType, place: Place) -> Any:
-    if not _is_defined("target", module, place):
+def _read_target(module: ModuleType, location: Location) -> Any:
+    if not _require_name("target", module, location):
         return None
     if isinstance(module.target, type) or not callable(module.target):
         found = described(module.target)
-        place.report(f"`target` must be a function of a case, or an object that can be called, not {found}.")
+        location.report(
+            f"`target` must be a function of a case, or an object that can be called, not {found}."
+        )
         return None
     try:
         inspect.signature(module.target).bind_partial(None)
     except (TypeError, ValueError):
-        place.report("`target` must take the case as its first argument: `def target(case): ...`.")
+        location.report("`target` must take the case as its first argument: `def target(case): ...`.")
     return module.target
 
 
-def _is_defined(name: str, module: ModuleType, place: Place) -> bool:
+def _require_name(name: str, module: ModuleType, location: Location) -> bool:
+    """Reports a name that the module does not define, and returns whether it does."""
     if name in vars(module):
         return True
     close = near_miss(name, [each for each in vars(module) if not isinstance(vars(module)[each], type)])
     fix = f"Rename `{close}`, if that is it." if close else _HOW_TO_DEFINE[name]
-    place.report(f"a Python suite defines `{name}`, and this file does not. {fix}")
+    location.report(f"a Python suite defines `{name}`, and this file does not. {fix}")
     return False
 
 
 @contextmanager
-def _in_authors_terms(place: Place) -> Iterator[None]:
-    """Other exceptions, such as Ctrl-C and pytest's skip, pass through."""
+def _convert_errors(location: Location) -> Iterator[None]:
+    """Turns an error in the block into a `Refusal`. Ctrl-C and pytest's skip pass through."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        frames = _authors_frames(traceback.extract_tb(error.__traceback__), place.file)
+        frames = _filter_user_frames(traceback.extract_tb(error.__traceback__), location.file)
         if isinstance(error, Refusal):
             raised_at = (
-                place.in_file(Path(frames[-1].filename)).on_line(frames[-1].lineno) if frames else place
+                location.in_file(Path(frames[-1].filename)).on_line(frames[-1].lineno) if frames else location
             )
-            # `str` keeps the name of the class that refused, which a line of several calls needs.
+            # `str` includes the name of the class that refused, since one line may hold several calls.
             raised_at.report(str(error))
         else:
             line = next(
-                (frame.lineno for frame in reversed(frames) if frame.filename == str(place.file)), None
+                (frame.lineno for frame in reversed(frames) if frame.filename == str(location.file)), None
             )
-            place.on_line(line or getattr(error, "lineno", None)).report(_crash(error, place.file))
-        raise place.refusal() from None
+            raised_at = location.on_line(line or getattr(error, "lineno", None))
+            raised_at.report(_format_crash(error, location.file))
+        raise location.to_refusal() from None
 
 
-def _crash(error: BaseException, path: Path) -> str:
+def _format_crash(error: BaseException, path: Path) -> str:
+    """Returns a message with the traceback, keeping only the user's frames in each chained exception."""
     link: traceback.TracebackException | None
     link = summary = traceback.TracebackException.from_exception(error, compact=True)
     while link:
-        link.stack[:] = _authors_frames(link.stack, path)
+        link.stack[:] = _filter_user_frames(link.stack, path)
         link = link.__cause__ or link.__context__
     text = "this suite could not be imported.\n" + "".join(summary.format()).rstrip()
     if isinstance(error, ImportError) and "relative import" in str(error):
@@ -132,9 +145,60 @@ def _crash(error: BaseException, path: Path) -> str:
     return text
 
 
-def _authors_frames(frames: traceback.StackSummary, path: Path) -> list[traceback.FrameSummary]:
-    def is_authors(file: Path) -> bool:
-        elsewhere = any(file.is_relative_to(folder) for folder in _NOT_THE_AUTHORS)
-        return file == path or not (elsewhere or file.name.startswith("<"))
+def _filter_user_frames(frames: traceback.StackSummary, path: Path) -> list[traceback.FrameSummary]:
+    def is_user_file(file: Path) -> bool:
+        in_library = any(file.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+        return file == path or not (in_library or file.name.startswith("<"))
 
-    return [frame for frame in frames if is_authors(Path(frame.filename))]
+    return [frame for frame in frames if is_user_file(Path(frame.filename))]
+
+
+def _find_assignment_lines(tree: ast.Module) -> dict[KeyPath, int]:
+    """Returns, for each top-level name, the line of the last statement that binds it."""
+    lines: dict[KeyPath, int] = {}
+    for statement in tree.body:
+        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            lines[(statement.name,)] = statement.lineno
+            continue
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                lines[(node.id,)] = node.lineno
+            elif isinstance(node, ast.alias):
+                lines[(node.asname or node.name,)] = node.lineno
+    return lines
+
+
+def _find_check_lines(tree: ast.Module, suite: Suite) -> tuple[int, ...]:
+    """Returns a line for each of the suite's checks, and then for each aggregate.
+
+    The nth check of a class is taken to come from the nth call of that class in the file. A check with no
+    such call gets the line of `suite`.
+    """
+    classes = [type(check).__name__ for check in (*suite.assertions, *suite.run_assertions)]
+    calls = _find_outer_calls(tree, set(classes))
+    fallback = _find_assignment_lines(tree).get(("suite",), 1)
+    lines = []
+    for name in classes:
+        found = calls.get(name, [])
+        # One call in a loop may have made all the rest.
+        lines.append(found.pop(0) if len(found) > 1 else found[0] if found else fallback)
+    return tuple(lines)
+
+
+def _find_outer_calls(tree: ast.Module, classes: set[str]) -> dict[str, list[int]]:
+    """Returns the lines on which each class is called, except inside another check or a `Case(...)`."""
+    calls: dict[str, list[int]] = {}
+    stack: list[ast.AST] = [tree]
+    while stack:
+        node = stack.pop()
+        name = _get_called_name(node)
+        if name in classes and isinstance(node, ast.Call):
+            calls.setdefault(name, []).append(node.lineno)
+        elif name != "Case":
+            stack.extend(ast.iter_child_nodes(node))
+    return {name: sorted(lines) for name, lines in calls.items()}
+
+
+def _get_called_name(node: ast.AST) -> str:
+    called = node.func if isinstance(node, ast.Call) else None
+    return getattr(called, "id", None) or getattr(called, "attr", "")

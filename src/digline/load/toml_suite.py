@@ -1,152 +1,226 @@
-"""Reads a TOML suite: `[suite]`, `[target]`, `[[assertions]]` and `[env.NAME]`."""
+"""Loads a TOML suite: `[suite]`, `[target]`, `[[assertions]]`, `[env.NAME]` and the cases file.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+Each part is read even if another is invalid, so that one refusal lists every problem. A problem that only
+follows from another one, such as an aggregate over a check that could not be read, is left out.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from digline.core.base import AssertionBase
+from digline.core.errors import Problem, Refusal
 from digline.core.fields import Mismatch
 from digline.core.wording import described
-from digline.load.artifacts import read_artifacts
-from digline.load.assembly import NO_DISCLOSURE, NO_RUN_ASSERTIONS, SUITE, Assembly
-from digline.load.cases import read_cases
-from digline.load.checks import CheckReader
-from digline.load.forms import is_table, report_unknown
-from digline.load.places import Place
-from digline.load.plain import UNREADABLE
-from digline.load.targets import read_environment, read_path, read_target
-from digline.load.toml_text import read_toml, toml_lines
+from digline.load.cases_file import read_cases
+from digline.load.declared_files import read_artifacts
+from digline.load.forms import CheckReader, Form, report_unknown_key, require_table
+from digline.load.locations import UNREADABLE, Location
+from digline.load.parsers import find_toml_key_lines, parse_toml
+from digline.load.toml_target import read_environment, read_path, read_target
 from digline.run.case import Case
 from digline.run.files import read_text
 from digline.run.loaded import LoadedSuite
 from digline.run.suite import Suite
 from digline.run.target import BuiltInTarget
 
-_PARTS = ("suite", "target", "assertions", "env")
-_MISPLACED_PARTS = {
-    "disclosure": NO_DISCLOSURE,
-    "run_assertions": NO_RUN_ASSERTIONS,
+_NO_DISCLOSURE = (
+    "it widens what redacted output may show, and a data file is too easily generated or copied "
+    "to be trusted with that. Write a suite.py, where it gets reviewed as code."
+)
+_NO_RUN_ASSERTIONS = "aggregates are `[[assertions]]` entries like any other check."
+SUITE_FORM = Form(
+    Suite,
+    "a suite",
+    {
+        "disclosure": _NO_DISCLOSURE,
+        "assertions": "each check is an `[[assertions]]` table of its own, outside `[suite]`.",
+        "run_assertions": _NO_RUN_ASSERTIONS,
+        "environments": "declare each further environment with an `[env.NAME]` table.",
+    },
+)
+_CHECK_KEYS = {"assertions", "counted_only"}
+
+_SECTIONS = ("suite", "target", "assertions", "env")
+_NOT_SECTIONS = {
+    "disclosure": _NO_DISCLOSURE,
+    "run_assertions": _NO_RUN_ASSERTIONS,
     "cases": 'cases live in a file of their own. Name it under `[suite]`: `cases = "cases.json"`.',
 }
 
-Targets = dict[str | None, BuiltInTarget | None]
-"""By environment, the declared one being None."""
+_Targets = dict[str | None, BuiltInTarget | None]
+"""The target of each `[env.NAME]` by name, and of `[target]` under None. An invalid target is None."""
 
 
-def load_toml(path: Path, environment: str | None) -> LoadedSuite:
-    document, place = _read_document(path)
-    targets = _read_targets(document, place)
-    suite, parts = _read_suite(document, targets, place)
-    _report_unaskable_cases(targets, [case for case, _ in parts.cases], place)
+def load_toml_suite(path: Path, environment: str | None) -> LoadedSuite:
+    document, location = _read_document(path)
+    targets = _read_targets(document, location)
+    suite, builder = _read_suite(document, targets, location)
+    _validate_cases_for_targets(targets, [case for case, _ in builder.cases], location)
 
     chosen = environment if environment in targets else None
     target = targets[chosen]
-    artifacts, pins = _read_artifacts(targets, chosen, parts)
-    if place.findings or not suite or not target:
-        raise place.refusal()
-    line_of = {id(check): found_at.line or 1 for check, found_at in parts.checks}
+    artifacts, pins = _read_artifacts(targets, chosen, builder)
+    if location.problems or not suite or not target:
+        raise location.to_refusal()
+    line_of = {id(check): at.line or 1 for check, at in builder.checks}
     lines = tuple(line_of[id(check)] for check in (*suite.assertions, *suite.run_assertions))
     in_use, cases_file = chosen or suite.environment, document["suite"]["cases"]
     return LoadedSuite(path, suite, target, in_use, artifacts, pins, cases_file=cases_file, check_lines=lines)
 
 
-def _read_document(path: Path) -> tuple[dict[str, Any], Place]:
-    place, document = Place(path), None
-    with place.reporting():
-        document = read_toml(text := read_text(path), place)
+def _read_document(path: Path) -> tuple[dict[str, Any], Location]:
+    location, document = Location(path), None
+    with location.catch_refusal():
+        document = parse_toml(text := read_text(path), location)
     if document is None:
-        raise place.refusal()
-    place = replace(place, lines=cache(lambda: toml_lines(text)))
-    unknown = [key for key in document if key not in _PARTS]
-    meant = {report_unknown(key, _PARTS, place, "a suite file", _MISPLACED_PARTS) for key in unknown}
-    for part in ("suite", "target"):
-        if part not in document and part not in meant:
-            place.report(f"a suite file needs a `[{part}]` table. Add one.")
-    return document, place
+        raise location.to_refusal()
+    location = replace(location, lines=cache(lambda: find_toml_key_lines(text)))
+    unknown = [key for key in document if key not in _SECTIONS]
+    meant = {report_unknown_key(key, _SECTIONS, location, "a suite file", _NOT_SECTIONS) for key in unknown}
+    for section in ("suite", "target"):
+        if section not in document and section not in meant:
+            location.report(f"a suite file needs a `[{section}]` table. Add one.")
+    return document, location
 
 
-def _read_targets(document: Mapping[str, Any], place: Place) -> Targets:
+def _read_targets(document: Mapping[str, Any], location: Location) -> _Targets:
     base = document.get("target")
-    targets: Targets = {None: None}
+    targets: _Targets = {None: None}
     if base is not None:
-        targets[None] = read_target(base, place.at("target", entry="[target]"))
-    if is_table(tables := document.get("env", {}), place.at("env"), "`env`"):
+        targets[None] = read_target(base, _locate_target(None, location))
+    if require_table(tables := document.get("env", {}), location.at("env"), "`env`"):
         for name, table in tables.items():
-            targets[name] = read_environment(name, table, base, place.at("env", name, entry=f"[env.{name}]"))
+            targets[name] = read_environment(name, table, base, _locate_target(name, location))
     return targets
 
 
-def _variables(targets: Targets) -> set[str] | None:
-    """Of all environments, so that a table gives the same cases in each."""
+def _locate_target(environment: str | None, location: Location) -> Location:
+    if environment is None:
+        return location.at("target", label="[target]")
+    return location.at("env", environment, label=f"[env.{environment}]")
+
+
+def _collect_variables(targets: _Targets) -> set[str] | None:
+    """Returns the variables that any environment's target reads, or None if a target is invalid.
+
+    Using those of every environment makes a CSV file give the same cases in each.
+    """
     readable = [target for target in targets.values() if target]
     return {name for each in readable for name in each.variables} if len(readable) == len(targets) else None
 
 
-def _read_suite(document: Mapping[str, Any], targets: Targets, place: Place) -> tuple[Suite | None, Assembly]:
-    reader, variables = CheckReader(), _variables(targets)
-    checks, checks_are_whole = _read_checks(document, place.at("assertions"), reader)
-    place = place.at("suite", entry="[suite]")
-    if "suite" not in document or not is_table(document["suite"], place, "`suite`"):
-        return None, Assembly({}, checks, [], place)
+@dataclass(frozen=True)
+class _SuiteBuilder:
+    """Builds a `Suite` from the parts that were read, and reports each of its problems at the right line."""
+
+    arguments: Mapping[str, Any]
+    checks: list[tuple[AssertionBase, Location]]
+    cases: list[tuple[Case, Location]]
+    location: Location
+    """The location of the `[suite]` table."""
+
+    def build(self, wanted: Callable[[str | None], bool] = lambda key: True) -> Suite | None:
+        """Returns the suite, or None after reporting those of its problems whose key is `wanted`."""
+        checks, cases = [check for check, _ in self.checks], [case for case, _ in self.cases]
+        try:
+            return SUITE_FORM.construct({**self.arguments, "assertions": checks, "cases": cases})
+        except Refusal as refusal:
+            for problem in refusal.problems:
+                if wanted(problem.key):
+                    self._locate(problem).report(problem.message)
+            return None
+
+    def validate_partial(self, all_checks_read: bool) -> None:
+        """Reports what is certainly wrong, when some checks or cases could not be read.
+
+        The suite is built once without checks and once without cases, ignoring the problems of the part
+        left out. Otherwise an unreadable check would be reported again for each case that names it.
+        """
+        cases = [(replace(case, assertions=()) if case.assertions else case, at) for case, at in self.cases]
+        ignored = {*_CHECK_KEYS, "never_noise", *([] if cases else ["cases"])}
+        replace(self, checks=[], cases=cases).build(lambda key: key not in ignored)
+        if all_checks_read and self.checks:
+            replace(self, cases=[]).build(lambda key: key in _CHECK_KEYS)
+
+    def _locate(self, problem: Problem) -> Location:
+        for item, location in (*self.checks, *self.cases):
+            if item is problem.item:
+                # The message already names the case.
+                return location.at(label="") if isinstance(item, Case) else location
+        if problem.key == "environments":
+            return replace(self.location, key_path=("env",), label="[env]")
+        return self.location.at(problem.key) if problem.key else self.location
+
+
+def _read_suite(
+    document: Mapping[str, Any], targets: _Targets, location: Location
+) -> tuple[Suite | None, _SuiteBuilder]:
+    """Returns the suite, or None if it is invalid, and a builder that holds the parts that were read."""
+    reader, variables = CheckReader(), _collect_variables(targets)
+    checks, all_checks_read = _read_checks(document, location.at("assertions"), reader)
+    location = location.at("suite", label="[suite]")
+    if "suite" not in document or not require_table(document["suite"], location, "`suite`"):
+        return None, _SuiteBuilder({}, checks, [], location)
     readers = {"cases": lambda value, at: read_cases(read_path(value, at), at, reader, variables)}
-    arguments = SUITE.arguments(document["suite"], place, readers)
+    arguments = SUITE_FORM.read_arguments(document["suite"], location, readers)
     arguments["environments"] = [name for name in targets if name is not None]
     cases = arguments["cases"]
-    parts = Assembly(arguments, checks, [] if cases is UNREADABLE else cases, place)
-    cases_are_whole = cases is not UNREADABLE and all(
-        each.place.file == place.file for each in place.findings
+    builder = _SuiteBuilder(arguments, checks, [] if cases is UNREADABLE else cases, location)
+    # A problem in any file but the suite's own is in the cases file.
+    all_cases_read = cases is not UNREADABLE and all(
+        each.location.file == location.file for each in location.problems
     )
-    if checks_are_whole and cases_are_whole:
-        return parts.build(), parts
-    parts.inspect(checks_are_whole)
-    return None, parts
+    if all_checks_read and all_cases_read:
+        return builder.build(), builder
+    builder.validate_partial(all_checks_read)
+    return None, builder
 
 
 def _read_checks(
-    document: Mapping[str, Any], place: Place, reader: CheckReader
-) -> tuple[list[tuple[AssertionBase, Place]], bool]:
-    """The checks that can be read, and whether those are all."""
+    document: Mapping[str, Any], location: Location, reader: CheckReader
+) -> tuple[list[tuple[AssertionBase, Location]], bool]:
+    """Returns the valid checks with their locations, and whether those are all of the checks."""
     if "assertions" not in document:
-        return [], document.keys() <= set(_PARTS)  # They may be under a misspelt name.
+        return [], document.keys() <= set(_SECTIONS)  # They may be under a misspelt name.
     if not isinstance(tables := document["assertions"], list):
-        place.report(f"`assertions` is {described(tables)}. Start each check with `[[assertions]]`.")
+        location.report(f"`assertions` is {described(tables)}. Start each check with `[[assertions]]`.")
         return [], False
-    places = [place.at(index, entry=f"[[assertions]] #{index + 1}") for index in range(len(tables))]
+    locations = [location.at(index, label=f"[[assertions]] #{index + 1}") for index in range(len(tables))]
     checks = [
-        (check, at) for table, at in zip(tables, places, strict=True) if (check := reader.read(table, at))
+        (check, at) for table, at in zip(tables, locations, strict=True) if (check := reader.read(table, at))
     ]
     return checks, len(checks) == len(tables)
 
 
-def _report_unaskable_cases(targets: Targets, cases: list[Case], place: Place) -> None:
-    said = set()
+def _validate_cases_for_targets(targets: _Targets, cases: list[Case], location: Location) -> None:
+    """Reports the cases that a target cannot send, for lack of a variable say, without repeats."""
+    reported = set()
     for name, target in targets.items():
-        at = place.at("env", name, entry=f"[env.{name}]") if name else place.at("target", entry="[target]")
         for problem in target.case_problems(cases) if target else ():
-            if problem not in said:
-                said.add(problem)
-                at.report(problem)
+            if problem not in reported:
+                reported.add(problem)
+                _locate_target(name, location).report(problem)
 
 
 def _read_artifacts(
-    targets: Targets, chosen: str | None, parts: Assembly
+    targets: _Targets, chosen: str | None, builder: _SuiteBuilder
 ) -> tuple[dict[str, str], tuple[str, ...]]:
-    """A pin may name the prompt of any environment, and holds in those that use that prompt."""
-    offers: dict[str | None, Sequence[Path]] = {
+    """Reads the chosen environment's artifacts. `pinned` may also name those of the other environments."""
+    by_environment: dict[str | None, Sequence[Path]] = {
         name: getattr(target, "artifacts", tuple)() for name, target in targets.items()
     }
-    elsewhere = [path for offered in offers.values() for path in offered]
-    pinned = _paths(parts.arguments, "pinned") if all(targets.values()) else ()
-    return read_artifacts(
-        _paths(parts.arguments, "artifacts"), offers[chosen], pinned, parts.place, elsewhere
-    )
+    other_paths = [path for paths in by_environment.values() for path in paths]
+    pinned = _get_paths(builder.arguments, "pinned") if all(targets.values()) else ()
+    declared = _get_paths(builder.arguments, "artifacts")
+    return read_artifacts(declared, by_environment[chosen], pinned, builder.location, other_paths)
 
 
-def _paths(arguments: Mapping[str, Any], key: str) -> Sequence[Path]:
-    """Nothing for a value of the wrong type, which building the suite has reported."""
+def _get_paths(arguments: Mapping[str, Any], key: str) -> Sequence[Path]:
+    """Returns the paths under a key of `[suite]`, or none if building the suite has refused the value."""
     try:
-        return tuple(SUITE.rules[key].convert(arguments.get(key, ())))
+        return tuple(SUITE_FORM.rules[key].convert(arguments.get(key, ())))
     except Mismatch:
         return ()

@@ -59,7 +59,7 @@ def _is_suite_file(path: Path, parent: pytest.Collector) -> bool:
     if not (by_name or by_setting or parent.session.isinitpath(path)):
         return False
     compat.stop_rewriting_our_modules(parent.config)
-    from digline.load.recognise import looks_like_suite
+    from digline.load.detect import looks_like_suite
     from digline.store.paths import find_baselines
 
     return looks_like_suite(path) or any(find_baselines(path))

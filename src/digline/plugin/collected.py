@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 from digline.engine.worker import SuiteWorker
 from digline.gate.outline import outline_of
 from digline.gate.rules import RUN, CheckRule, Outline
-from digline.load.suites import load_suite
+from digline.load.loader import load_suite
 from digline.plugin.compat import FixtureDefinitions
 from digline.run.loaded import LoadedSuite
 from digline.run.target import fixture_names

@@ -14,8 +14,8 @@ import pytest
 from digline.core.errors import Refusal
 from digline.core.wording import listed
 from digline.gate.rules import RUN
-from digline.load.modules import siblings
-from digline.load.recognise import looks_like_suite
+from digline.load.detect import looks_like_suite
+from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row
 from digline.plugin.items import CaseItem, RunItem
@@ -77,7 +77,7 @@ class SuiteFile(compat.CustomModule):
     def setup(self) -> None:
         if self.suite.loaded.module is not None:
             stack = ExitStack()
-            stack.enter_context(siblings(self.path))
+            stack.enter_context(allow_sibling_imports(self.path))
             self.addfinalizer(stack.close)
 
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from digline.load.modules import siblings
-from digline.load.suites import load_suite
+from digline.load.imports import allow_sibling_imports
+from digline.load.loader import load_suite
 from tests.support.suite_files import PYTHON, refusal_of
 
 EAGER = "import ferry_app\n" + PYTHON.replace('"pier 4"', "ferry_app.NAME")
@@ -17,7 +17,7 @@ def suite_in(project, folder, source):
 
 
 def answer(loaded):
-    with siblings(loaded.path):
+    with allow_sibling_imports(loaded.path):
         return loaded.target(None)
 
 
@@ -37,7 +37,7 @@ def test_nothing_is_left_for_ordinary_tests_to_import(project):
 
 def test_the_module_of_the_import_is_the_module_of_the_run(project):
     loaded = suite_in(project, "north", EAGER)
-    active = siblings(loaded.path)
+    active = allow_sibling_imports(loaded.path)
     for _ in range(2):
         with active:
             with active:
@@ -48,7 +48,7 @@ def test_the_module_of_the_import_is_the_module_of_the_run(project):
 
 def test_nested_folders_each_get_their_own(project):
     north, south = suite_in(project, "north", LAZY), suite_in(project, "south", LAZY)
-    with siblings(north.path):
+    with allow_sibling_imports(north.path):
         assert [north.target(None), answer(south), north.target(None)] == ["north", "south", "north"]
     assert "ferry_app" not in sys.modules
 
@@ -79,7 +79,7 @@ def test_a_file_named_like_a_standard_module_or_a_data_folder_hides_nothing(proj
     project.write("json.py", "raise SystemExit\n")
     project.write("pluggy/notes.txt", "")
     before = sys.modules["json"], sys.modules["pluggy"]
-    with siblings(project.folder / "suite.py"):
+    with allow_sibling_imports(project.folder / "suite.py"):
         assert (sys.modules["json"], sys.modules["pluggy"]) == before
 
 

@@ -1,7 +1,8 @@
-"""Tells a suite from any other file, by its text.
+"""Decides from a file's text whether it is a suite, without running it.
 
-This runs in projects that have no suite, so it imports nothing of ours. It leans towards yes
-for a file that is broken: a suite that is ignored leaves the run green.
+The plugin calls this in projects that have no suite, so it must import nothing from digline. A broken file
+that might be a suite counts as one: loading it gives an error, whereas ignoring it would leave the run
+green.
 """
 
 import ast
@@ -11,15 +12,14 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-_MOST_BYTES = 4 * 2**20
+_MAX_BYTES = 4 * 2**20
 _LONG_STRING_OR_COMMENT = re.compile(r"(\"\"\"|''').*?\1|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
-
-_TARGET_OF_A_CASE = re.compile(r"^(?:async )?def target\(\s*case\b", re.MULTILINE)
+_TARGET_FUNCTION = re.compile(r"^(?:async )?def target\(\s*case\b", re.MULTILINE)
 
 _KEY = r"(?:^|[{,.])[ \t]*[\"']?(?:%s)[\"']?[ \t]*=[ \t]*"
 _TABLE = r"^[ \t]*\[{1,2}[ \t]*[\"']?%s\b"
-# Any two of these make a suite, so that no single slip hides one.
-_TOML_MARKS = (
+# Any two of these make a suite, so that a single typo cannot hide one.
+_TOML_SIGNS = (
     _TABLE % "suite" + r"|^[ \t]*suite[ \t]*[=.]",
     _TABLE % "assertions" + "|" + _KEY % "assertions",
     _KEY % "tenant",
@@ -36,31 +36,33 @@ def looks_like_suite(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES)
+            data = file.read(_MAX_BYTES)
     except OSError:
-        return True  # Nobody can tell, and loading it says why.
+        return True  # It may be a suite, and loading it will say why it cannot be read.
     text = data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
     return _is_toml_suite(text) if suffix == ".toml" else _is_python_suite(text, path.stem)
 
 
 def _is_toml_suite(text: str) -> bool:
     text = _LONG_STRING_OR_COMMENT.sub("", text)
-    return sum(bool(re.search(mark, text, re.MULTILINE | re.IGNORECASE)) for mark in _TOML_MARKS) >= 2
+    return sum(bool(re.search(sign, text, re.MULTILINE | re.IGNORECASE)) for sign in _TOML_SIGNS) >= 2
 
 
 def _is_python_suite(text: str, stem: str) -> bool:
+    """Whether the module defines `suite` and `target`, or imports digline and seems to try to."""
     # A suite built by a helper need not name digline at all.
-    if not ("digline" in text or _TARGET_OF_A_CASE.search(text)) or "suit" not in text.lower():
+    if not ("digline" in text or _TARGET_FUNCTION.search(text)) or "suit" not in text.lower():
         return False
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return _is_broken_python_suite(text, stem)
-    nodes = list(_run_on_import(tree))
-    names = {name for node in nodes if (name := _bound_name(node))}
+    nodes = list(_walk_module_scope(tree))
+    names = {name for node in nodes if (name := _get_bound_name(node))}
     complete = {"suite", "target"} <= names
     if any(_is_test(node) for node in nodes):
+        # A test module may build suites of its own, and is left to pytest.
         return complete and not _is_named_like_tests(stem)
     if complete:
         return True
@@ -70,6 +72,7 @@ def _is_python_suite(text: str, stem: str) -> bool:
 
 
 def _is_broken_python_suite(text: str, stem: str) -> bool:
+    """Guesses with regular expressions, for a file that does not parse."""
     code = _LONG_STRING_OR_COMMENT.sub("", text)
     if _is_named_like_tests(stem) and re.search(r"^(?:async def test|def test|class Test)", code, re.M):
         return False
@@ -77,15 +80,16 @@ def _is_broken_python_suite(text: str, stem: str) -> bool:
     return bool(declares_one and re.search(r"^[ \t]*\w+[ \t]+digline\b|^(?:def )?target\b", code, re.M))
 
 
-def _run_on_import(tree: ast.AST) -> Iterator[ast.AST]:
-    waiting = [tree]
-    while waiting:
-        yield (node := waiting.pop())
+def _walk_module_scope(tree: ast.AST) -> Iterator[ast.AST]:
+    """Yields every node outside the bodies of functions and classes."""
+    stack = [tree]
+    while stack:
+        yield (node := stack.pop())
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
-            waiting.extend(ast.iter_child_nodes(node))
+            stack.extend(ast.iter_child_nodes(node))
 
 
-def _bound_name(node: ast.AST) -> str | None:
+def _get_bound_name(node: ast.AST) -> str | None:
     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         return node.id
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):

@@ -1,4 +1,4 @@
-"""The one way from a suite file to something that can run."""
+"""Loads a suite file, whether TOML or Python."""
 
 from pathlib import Path
 
@@ -8,18 +8,18 @@ from digline.run.loaded import LoadedSuite
 
 
 def load_suite(path: Path, environment: str | None = None) -> LoadedSuite:
-    """Load it for `environment` if it declares that one, else for its own.
+    """Loads the suite for `environment` if it declares that one, and otherwise for its own.
 
     Raises a `Refusal` that lists every problem and is ready to print. Calls no target or judge.
     """
     path = path.absolute()
     # Imported here so that a Python suite does not pay for the TOML parser and every provider.
     if path.suffix.lower() == ".toml":
-        from digline.load.toml_suite import load_toml
+        from digline.load.toml_suite import load_toml_suite
 
-        return load_toml(path, environment)
+        return load_toml_suite(path, environment)
     if path.suffix.lower() == ".py":
-        from digline.load.python_suite import load_python
+        from digline.load.python_suite import load_python_suite
 
-        return load_python(path, environment)
+        return load_python_suite(path, environment)
     raise Refusal(f"{shown(path)}: a suite is a `.toml` or a `.py` file.")

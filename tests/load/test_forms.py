@@ -5,7 +5,7 @@ import pytest
 
 from digline.core import Contains, Regex
 from digline.core.catalogue import CHECK_TYPES
-from digline.load import checks
+from digline.load import forms
 from digline.providers.anthropic import AnthropicClaimJudge, AnthropicJudge
 from tests.support.suite_files import CASES, CHECK
 
@@ -63,7 +63,7 @@ def test_a_new_check_needs_only_its_entry_in_the_catalogue(project, monkeypatch)
     class Shouts(Contains):
         pass
 
-    monkeypatch.setattr(checks, "CHECK_TYPES", {**CHECK_TYPES, "shouts": Shouts})
+    monkeypatch.setattr(forms, "CHECK_TYPES", {**CHECK_TYPES, "shouts": Shouts})
     assert project.load(checks=entry("shouts", 'needle = "!"')).suite.assertions == (Shouts("!"),)
 
 
@@ -115,7 +115,7 @@ def test_the_model_half_of_a_coordinate_arrives_whole(project):
         ("pii_absent", 'patterns = ["x"]', "write a suite.py"),
     ],
 )
-def test_a_slip_names_the_entry_the_key_and_the_fix(project, token, keys, words):
+def test_a_mistake_names_the_entry_the_key_and_the_fix(project, token, keys, words):
     [line] = project.refusal(checks=FIRST + entry(token, keys), cases=LABELLED).splitlines()
     assert re.match(r"suite.toml:\d+: \[\[assertions]] #2: ", line)
     assert words in line
@@ -125,7 +125,7 @@ def test_an_aggregate_over_two_checks_asks_for_a_name(project):
     assert "a `name` of its own" in project.refusal(checks=FIRST * 2 + entry("f1", COUNTING), cases=LABELLED)
 
 
-def test_a_slip_in_a_wrapped_check_has_its_own_line(project):
+def test_a_mistake_in_a_wrapped_check_has_its_own_line(project):
     inner = '[assertions.inner]\ntype = "contains"\nneedle = 4'
     message = project.refusal(checks=entry("repeated", "samples = 2, min_agreement = 1") + inner)
     assert message.startswith("suite.toml:17: [[assertions]] #1: `needle` takes")

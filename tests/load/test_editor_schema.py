@@ -6,8 +6,8 @@ from jsonschema import Draft7Validator
 
 from digline.core.catalogue import CHECK_TYPES
 from digline.core.errors import Refusal
-from digline.load.schema import cases_schema, suite_schema
-from digline.load.suites import load_suite
+from digline.load.editor_schema import build_cases_schema, build_suite_schema
+from digline.load.loader import load_suite
 from tests.support.suite_files import CASES, CHECK, HTTP, PROVIDER
 
 WRAPPED = """
@@ -35,7 +35,7 @@ def loads(path):
         return False
 
 
-@pytest.mark.parametrize("make", [suite_schema, cases_schema])
+@pytest.mark.parametrize("make", [build_suite_schema, build_cases_schema])
 def test_a_schema_is_valid_json_schema(make):
     Draft7Validator.check_schema(json.loads(json.dumps(make(), allow_nan=False)))
 
@@ -71,7 +71,7 @@ def test_a_schema_is_valid_json_schema(make):
 def test_the_suite_schema_agrees_with_the_loader(project, parts, valid):
     path = project.toml(**parts)
     assert loads(path) is valid
-    assert Draft7Validator(suite_schema()).is_valid(tomli.loads(path.read_text())) is valid
+    assert Draft7Validator(build_suite_schema()).is_valid(tomli.loads(path.read_text())) is valid
 
 
 @pytest.mark.parametrize(
@@ -95,11 +95,11 @@ def test_the_cases_schema_agrees_with_the_loader(project, fields, valid):
     assert (
         loads(project.toml(cases=cases, checks=WRAPPED, settings="samples = 2\nmin_agreement = 1")) is valid
     )
-    assert Draft7Validator(cases_schema()).is_valid(cases) is valid
+    assert Draft7Validator(build_cases_schema()).is_valid(cases) is valid
 
 
 def test_every_check_is_described_with_its_defaults_and_required_keys():
-    branches = suite_schema()["definitions"]["check"]["allOf"]
+    branches = build_suite_schema()["definitions"]["check"]["allOf"]
     tables = {branch["if"]["properties"]["type"]["const"]: branch["then"] for branch in branches}
     assert list(tables) == list(CHECK_TYPES)
     assert tables["contains"]["required"] == ["type", "needle"]

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from digline.load.recognise import looks_like_suite
+from digline.load.detect import looks_like_suite
 from tests.support.suite_files import CHECK, HTTP, PYTHON, SETTINGS
 
 TOML = SETTINGS + HTTP + CHECK
@@ -13,7 +13,7 @@ SUITES = {
     "toml syntax error": ("suite.toml", TOML.replace('"harbour"', '"harbour')),
     "toml unclosed long string": ("suite.toml", TOML.replace('"harbour"', '"""harbour')),
     "toml misspelt table": ("suite.toml", TOML.replace("[suite]", "[siute]")),
-    "toml two slips": ("suite.toml", TOML.replace("tenant", "tennant").replace("assertions", "asserts")),
+    "toml two typos": ("suite.toml", TOML.replace("tenant", "tennant").replace("assertions", "asserts")),
     "toml without target": ("suite.toml", SETTINGS + CHECK),
     "toml barely begun": ("suite.toml", '[suite]\ntenant = "harbour"\n'),
     "toml dotted keys": ("suite.toml", 'suite.tenant = "harbour"\nsuite.cases = "a.csv"\n'),
@@ -89,6 +89,6 @@ def test_a_foreign_file_raises_no_warning(project, recwarn):
 
 
 def test_recognising_imports_nothing_else_of_ours():
-    code = "import sys, digline.load.recognise; print(sorted(m for m in sys.modules if 'digline' in m))"
+    code = "import sys, digline.load.detect; print(sorted(m for m in sys.modules if 'digline' in m))"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert printed.strip() == "['digline', 'digline.load', 'digline.load.recognise']"
+    assert printed.strip() == "['digline', 'digline.load', 'digline.load.detect']"

@@ -1,7 +1,7 @@
 import pytest
 
 from digline.core import Usage
-from digline.load.suites import load_suite
+from digline.load.loader import load_suite
 from digline.providers.anthropic import AnthropicTarget
 from digline.targets import HttpTarget
 from tests.support.suite_files import CHECK, HTTP, PROVIDER, refusal_of
@@ -95,7 +95,7 @@ def test_the_line_ends_of_a_prompt_change_no_digest(project):
     ],
     ids=lambda value: value[-30:],
 )
-def test_a_slip_in_the_target_is_refused_at_load(project, target, words):
+def test_a_mistake_in_the_target_is_refused_at_load(project, target, words):
     [line] = project.refusal(target=target).splitlines()
     assert ": [target]: " in line
     assert words in line
@@ -155,6 +155,6 @@ def test_every_environment_is_checked_whichever_is_chosen(project, tables, start
     assert words in line
 
 
-def test_a_slip_that_environments_inherit_is_reported_once(project):
+def test_a_mistake_that_environments_inherit_is_reported_once(project):
     message = project.refusal(target=HTTP + "timeuot = 1", checks=CHECK + LIVE, cases=[{"id": "a"}])
     assert len(message.splitlines()) == 2

@@ -83,33 +83,6 @@ def test_a_case_without_an_id_is_named_by_its_position(project):
 
 
 @pytest.mark.parametrize(
-    ("text", "line", "words"),
-    [
-        ('[{"id": "a", "vars": {}\n ,\n"id": "b"}]', 3, "`id` is there twice"),
-        ('[{"id": "a",\n"vars": {"q": 1,\n"\\u0071": 2}}]', 3, "`q` is there twice"),
-        ('[{"id": "a",\n"vars": {"n": [1,\nNaN]}}]', 3, "`n` holds NaN"),
-        ('[{"id": "a",\n"expected": 1e999}]', 2, "infinite"),
-        ('[{"id": "a"},\n\n]', 1, "trailing comma"),
-        ('[\n{"id": "a",}]', 2, "trailing comma"),
-        ('[\n// first\n{"id": "a"}]', 2, "no comment"),
-        ('```json\n[{"id": "a"}]\n```', 1, "code fence"),
-        ("[\n{'id': 'a'}]", 2, "double quotes"),
-        ('[{"id": "a",\n"canary": True}]', 2, "`true`"),
-        ('[{"id": "a\nb"}]', 1, "line break"),
-        ('[{"id": "a"}\n{"id": "b"}]', 2, "Expecting ','"),
-        ('[{"id": "a"},\n{"id": "b"}', 2, "stops before"),
-        ('{"id": "a"}\n{"id": "b"}', 2, "`.jsonl`"),
-        ('[{"id": "a"}]\nThanks!', 2, "text follows the end"),
-        ('[\n"a"]', 2, "a case is a table"),
-    ],
-)
-def test_broken_json_is_refused_with_the_line_and_the_cause(project, text, line, words):
-    [message] = project.cases_refusal("c.json", text).splitlines()
-    assert message.startswith(f"c.json:{line}: ")
-    assert words in message
-
-
-@pytest.mark.parametrize(
     ("name", "content", "words"),
     [
         ("c.json", {"cases": CASES}, "is one list"),
@@ -172,7 +145,7 @@ def test_a_case_has_checks_of_its_own_written_as_in_toml(project):
     assert (first.assertions, first.without) == ((Contains("deck", name="deck"),), ("contains",))
 
 
-def test_a_slip_in_a_cases_own_check_names_the_case_and_the_check(project):
+def test_a_mistake_in_a_cases_own_check_names_the_case_and_the_check(project):
     message = project.cases_refusal("c.json", [case(assertions=[{"type": "contains", "nedle": "deck"}])])
     assert message.startswith("c.json:10: case `a`, assertions #1: `contains` has no key `nedle`.")
 
@@ -208,7 +181,7 @@ def test_a_file_over_the_limit_is_refused(project):
     assert "limit of 256 MB" in refusal_of(path)
 
 
-def test_one_slip_in_every_case_does_not_hide_another(project):
+def test_one_mistake_in_every_case_does_not_hide_another(project):
     cases = [case(id=number, label="postive") for number in range(300)] + [case(canary="no")]
     lines = project.cases_refusal("c.json", cases).splitlines()
     assert len(lines) == 7

@@ -1,0 +1,102 @@
+"""Reads a suite's artifacts (the files under test, such as prompts), and limits the paths it may name.
+
+A declared file may be sent to a model or committed in a baseline. So, with links followed, it must lie in
+the suite's git work tree and outside `.git` and `.digline`.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from digline.core.errors import Refusal
+from digline.core.wording import described, suggestion
+from digline.load.locations import Location
+from digline.run.files import read_text, with_lf
+
+_PRIVATE_FOLDERS = {".git", ".digline"}
+
+
+def resolve_declared_file(folder: Path, written: str | Path) -> Path:
+    """Returns the file that a suite in `folder` names. Refuses one that is missing or not allowed."""
+    path = folder / written
+    try:
+        real, exists = Path(os.path.realpath(path)), path.is_file()
+    except (OSError, ValueError):
+        raise Refusal(f"`{written}` cannot be opened. Check the path and its permissions.") from None
+    root = _find_allowed_root(folder)
+    if not real.is_relative_to(root):
+        raise Refusal(
+            f"`{written}` leads outside {root}. A suite reads only from its git work tree "
+            "(without one, from its own folder), so move the file in."
+        )
+    if private := _PRIVATE_FOLDERS.intersection(part.lower() for part in real.relative_to(root).parts):
+        raise Refusal(f"`{written}` lies under `{min(private)}`, which a suite may not read. Move it out.")
+    if not exists:
+        raise Refusal(f"`{written}` is not a file. Paths start from the suite's folder, {folder}.")
+    return path
+
+
+def _find_allowed_root(folder: Path) -> Path:
+    """Returns the git work tree that holds the folder, or the folder itself if there is none."""
+    folder = folder.resolve()
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
+def read_artifacts(
+    declared: Iterable[Path | str],
+    from_target: Any,
+    pinned: Iterable[Path | str],
+    location: Location,
+    other_paths: Iterable[Path] = (),
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Returns the text of each artifact by name, and the names of the pinned ones.
+
+    `declared` and `pinned` are the suite's settings, and `from_target` is what the target's `artifacts()`
+    gave. `other_paths` are the artifacts of the suite's other environments: pinning one of those is no
+    error, and has no effect in this environment.
+    """
+    folder = location.file.parent
+    texts: dict[str, str] = {}
+    paths = list(declared)
+    with location.catch_refusal():
+        if isinstance(from_target, Mapping):
+            texts = _validate_target_texts(from_target)
+        else:
+            paths += _validate_target_paths(from_target)
+    for path in paths:
+        with location.at("artifacts").catch_refusal():
+            texts[_name_artifact(path, folder)] = read_text(resolve_declared_file(folder, path))
+    known = [*texts, *(_name_artifact(path, folder) for path in (*paths, *other_paths))]
+    names = tuple(dict.fromkeys(_name_artifact(path, folder) for path in pinned))
+    for name in names:
+        if name not in known:
+            guess = suggestion(name, dict.fromkeys(known))
+            location.at("pinned").report(f"`pinned` names `{name}`, which is not in `artifacts`. {guess}")
+    return texts, tuple(name for name in names if name in texts)
+
+
+def _name_artifact(path: Path | str, folder: Path) -> str:
+    """Returns a relative path that is the same on every machine, however the path was written."""
+    path = folder / path
+    real = Path(os.path.realpath(path.parent), path.name)
+    return Path(os.path.relpath(real, folder.resolve())).as_posix()
+
+
+def _validate_target_texts(from_target: Mapping[Any, Any]) -> dict[str, str]:
+    if not all(isinstance(name, str) and isinstance(text, str) for name, text in from_target.items()):
+        _refuse_target_artifacts("a table that holds something else")
+    return {name: with_lf(text.removeprefix("\ufeff")) for name, text in from_target.items()}
+
+
+def _validate_target_paths(from_target: Any) -> list[Path]:
+    if isinstance(from_target, str | bytes) or not isinstance(from_target, Iterable):
+        _refuse_target_artifacts(described(from_target))
+    paths = list(from_target)
+    if not all(isinstance(path, str | os.PathLike) and "\0" not in str(path) for path in paths):
+        _refuse_target_artifacts("a list that holds something else")
+    return [Path(path) for path in paths]
+
+
+def _refuse_target_artifacts(found: str) -> NoReturn:
+    raise Refusal(f"the target's `artifacts()` must give a list of paths, or texts by name, not {found}.")

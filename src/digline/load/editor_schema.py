@@ -1,0 +1,147 @@
+"""Builds the JSON Schemas with which editors complete and validate suite and cases files.
+
+They are made from the same `Form` objects that the loader uses, so a new check or parameter appears in them
+without a change here. They use draft 7, which every TOML and JSON editor reads.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from digline.core.catalogue import CHECK_TYPES
+from digline.core.fields import takes
+from digline.load.cases_file import CALIBRATION_FORM, CASE_FORM
+from digline.load.forms import Form, get_check_form
+from digline.load.toml_suite import SUITE_FORM
+from digline.load.toml_target import HTTP_FORM, PRICE_FORM, get_provider_form
+from digline.providers.registry import provider_named, provider_names
+from digline.run.suite import FolderName
+
+Schema = dict[str, Any]
+
+_DRAFT = "http://json-schema.org/draft-07/schema#"
+_CHECK_REF = {"$ref": "#/definitions/check"}
+_COORDINATE = {"type": "string", "pattern": "^[^/]+/.+", "description": 'A model, as "provider/model".'}
+
+
+def build_suite_schema() -> Schema:
+    cases = {"type": "string", "description": "The cases file: JSON, JSON Lines, CSV or TSV."}
+    environment = _describe_object(
+        {"target": _describe_env_target()}, [], "Another place where the suite runs."
+    )
+    parts = {
+        "suite": _describe_form(SUITE_FORM, {"cases": cases}),
+        "target": _describe_target(),
+        "assertions": {"type": "array", "items": _CHECK_REF, "description": "The checks and aggregates."},
+        "env": {
+            "type": "object",
+            "propertyNames": dict(takes(FolderName).schema),
+            "additionalProperties": environment,
+        },
+    }
+    body = _describe_object(parts, ["suite", "target"], "A suite.toml.")
+    return _build_document("digline suite", body, CHECK_TYPES, nullable=False)
+
+
+def build_cases_schema() -> Schema:
+    text = {"type": "string"}
+    message = _describe_object({"role": text, "content": text}, ["role", "content"], "")
+    output = {"type": ["string", "object", "array"], "items": message, "description": "The fixed answer."}
+    overrides = {
+        "calibration": _describe_form(CALIBRATION_FORM, {"output": output}, nullable=True),
+        "assertions": {"type": "array", "items": _CHECK_REF, "description": "Checks for this case alone."},
+    }
+    cases = {"type": "array", "minItems": 1, "items": _describe_form(CASE_FORM, overrides, nullable=True)}
+    per_case = [token for token in CHECK_TYPES if get_check_form(token).cls.KIND != "aggregate"]
+    return _build_document("digline cases", cases, per_case, nullable=True)
+
+
+def _build_document(title: str, body: Schema, checks: Iterable[str], nullable: bool) -> Schema:
+    overrides = {"inner": _CHECK_REF, "judge": _COORDINATE}
+    tables = {
+        name: _describe_form(get_check_form(name), {"type": {"const": name}, **overrides}, nullable)
+        for name in checks
+    }
+    return {"$schema": _DRAFT, "title": title, **body, "definitions": {"check": _switch_on_type(tables)}}
+
+
+def _describe_providers() -> dict[str, Schema]:
+    pricing = _describe_form(PRICE_FORM, {})
+    overrides = {"type": {"const": "provider"}, "provider": _COORDINATE, "pricing": pricing}
+    forms = {name: get_provider_form(provider_named(name).target, name) for name in provider_names()}
+    return {name: _describe_form(form, overrides) for name, form in forms.items()}
+
+
+def _describe_target() -> Schema:
+    tables = _describe_providers()
+    provider = {
+        "required": ["provider"],
+        "properties": {"provider": {**_COORDINATE, "pattern": f"^({'|'.join(tables)})/.+"}},
+        "allOf": [_apply_if("provider", {"pattern": f"^{name}/"}, table) for name, table in tables.items()],
+    }
+    http = _describe_form(HTTP_FORM, {"type": {"const": "http"}})
+    http["required"].append("body")  # Optional in Python only, where `request` can replace it.
+    return _switch_on_type({"http": http, "provider": provider})
+
+
+def _describe_env_target() -> Schema:
+    """Describes `[env.NAME.target]`. A schema cannot see the type of `[target]`, so any type's keys pass."""
+    keys: dict[str, list[Schema]] = {}
+    for table in (_describe_form(HTTP_FORM, {"type": {"const": "http"}}), *_describe_providers().values()):
+        for key, schema in table["properties"].items():
+            if schema not in keys.setdefault(key, []):
+                keys[key].append(schema)
+    properties = {key: each[0] if len(each) == 1 else {"anyOf": each} for key, each in keys.items()}
+    return _describe_object(properties, [], "Keys that replace those of `[target]`.")
+
+
+def _switch_on_type(tables: Mapping[str, Schema]) -> Schema:
+    """Returns a schema that applies one of `tables`, chosen by the value of `type`."""
+    # With `oneOf`, an editor would list the failures of every other type beside the real one.
+    return {
+        "type": "object",
+        "required": ["type"],
+        "properties": {"type": {"enum": list(tables)}},
+        "allOf": [_apply_if("type", {"const": token}, table) for token, table in tables.items()],
+    }
+
+
+def _apply_if(key: str, matches: Schema, table: Schema) -> Schema:
+    return {"if": {"required": [key], "properties": {key: matches}}, "then": table}
+
+
+def _describe_form(form: Form[Any], overrides: Mapping[str, Any], nullable: bool = False) -> Schema:
+    """Returns the schema of the tables that a form reads.
+
+    `overrides` are the schemas of keys that a file writes differently from Python. `nullable` allows null
+    for optional keys, which JSON has and TOML lacks.
+    """
+    properties = {key: overrides[key] for key in form.discriminators}
+    for field in form.fields:
+        schema = overrides.get(field.name) or _describe_parameter(form, field)
+        if nullable and field.default is None:
+            schema = {"description": schema.get("description", ""), "anyOf": [schema, {"type": "null"}]}
+        properties[field.name] = schema
+    required = [*form.discriminators, *form.required]
+    return _describe_object(properties, required, _summarise_docstring(form.cls))
+
+
+def _describe_parameter(form: Form[Any], field: "dataclasses.Field[Any]") -> Schema:
+    rule = form.rules[field.name]
+    schema = {**rule.schema, "description": f"Takes {rule.words}."}
+    if isinstance(field.default, str | int | float) and field.default != "":
+        schema["default"] = field.default
+    return schema
+
+
+def _describe_object(properties: Mapping[str, Any], required: list[str], description: str) -> Schema:
+    """Returns the schema of an object that allows no other keys."""
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return {"description": description, **schema} if description else schema
+
+
+def _summarise_docstring(cls: type) -> str:
+    text = inspect.getdoc(cls) or ""
+    # A dataclass without a docstring is given its signature as one.
+    return "" if text.startswith(f"{cls.__name__}(") else " ".join(text.partition("\n\n")[0].split())

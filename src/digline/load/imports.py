@@ -1,0 +1,136 @@
+"""Lets a Python suite import the modules in its folder, without exposing them to other suites or tests.
+
+Two folders may each have a `helpers.py`, but `sys.modules` holds only one module of each name. So while a
+suite is loaded or run, its folder is on `sys.path` and modules of the same names from elsewhere are taken
+out of `sys.modules`. Afterwards those are put back, and the folder's own modules move to a cache, so that
+the next use sees the same module objects. A module that was already imported from the folder, by a
+`conftest.py` for example, is shared and left in place.
+"""
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterator, Set
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+
+_ModuleTree = dict[str, ModuleType]
+"""A top-level module and its submodules, by full name."""
+
+# Replacing one of these would break the run itself.
+_NEVER_REPLACED = sys.stdlib_module_names | {"__main__", "digline", "pytest", "_pytest"}
+
+
+def allow_sibling_imports(suite_path: Path) -> AbstractContextManager[None]:
+    """Returns a context manager in which the suite's folder is importable. It is reusable and reentrant."""
+    return _SiblingImports(suite_path.absolute().parent.resolve())
+
+
+def find_package(folder: Path) -> tuple[str, Path]:
+    """Returns the folder's dotted package name (empty if it is none), and the root to import it from."""
+    names: list[str] = []
+    while folder.name.isidentifier() and (folder / "__init__.py").is_file():
+        names.insert(0, folder.name)
+        folder = folder.parent
+    return ".".join(names), folder
+
+
+def make_module_name(path: Path) -> str:
+    """Returns a name for `sys.modules` that is unique to the path."""
+    return "_digline_" + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+
+
+class _SiblingImports(AbstractContextManager[None]):
+    def __init__(self, folder: Path) -> None:
+        self._folders = dict.fromkeys([find_package(folder)[1], folder])
+        self._stacks: list[ExitStack] = []
+
+    def __enter__(self) -> None:
+        with ExitStack() as stack:
+            for folder in self._folders:
+                stack.enter_context(_make_importable(folder))
+            self._stacks.append(stack.pop_all())
+
+    def __exit__(self, *exception: object) -> None:
+        self._stacks.pop().close()
+
+
+@contextmanager
+def _make_importable(folder: Path) -> Iterator[None]:
+    cache = _get_cache(folder)
+    local_names = {path.name.partition(".")[0] for path in folder.iterdir()} - _NEVER_REPLACED
+    present = _find_imported(local_names)
+    hidden = {top: tree for top, tree in present.items() if _is_conflicting(top, tree, folder, cache)}
+    shared = present.keys() - hidden.keys() - cache.trees.keys()
+    for tree in hidden.values():
+        _unload(tree)
+    for tree in cache.trees.values():
+        sys.modules.update(tree)
+    sys.path.insert(0, str(folder))
+    cache.depth += 1
+    try:
+        yield
+    finally:
+        cache.depth -= 1
+        with suppress(ValueError):
+            sys.path.remove(str(folder))
+        for top, tree in _find_imported(local_names - shared).items():
+            if top in hidden or any(_compare_sources(tree, folder)):
+                cache.trees[top] = tree
+                if top in hidden or not cache.depth:
+                    _unload(tree)
+        for tree in hidden.values():
+            sys.modules.update(tree)
+
+
+class _ModuleCache(ModuleType):
+    """Holds a folder's modules while they are out of `sys.modules`.
+
+    The cache is itself stored in `sys.modules`, so a tool that resets that between runs in one process, as
+    pytester does, resets the cache too.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.trees: dict[str, _ModuleTree] = {}
+        self.depth = 0  # How many nested blocks are using the folder.
+
+
+def _get_cache(folder: Path) -> _ModuleCache:
+    name = make_module_name(folder)
+    cache = sys.modules.get(name)
+    if not isinstance(cache, _ModuleCache):
+        cache = sys.modules[name] = _ModuleCache(name)
+    return cache
+
+
+def _find_imported(top_names: Set[str]) -> dict[str, _ModuleTree]:
+    """Returns what `sys.modules` holds under each of these top-level names."""
+    trees: dict[str, _ModuleTree] = {}
+    for name, module in sys.modules.copy().items():
+        if (top := name.partition(".")[0]) in top_names:
+            trees.setdefault(top, {})[name] = module
+    return trees
+
+
+def _is_conflicting(top: str, tree: _ModuleTree, folder: Path, cache: _ModuleCache) -> bool:
+    """Whether the modules imported under the name `top` are other than the folder's own."""
+    if top in cache.trees:
+        return cache.trees[top].get(top) is not tree.get(top)
+    return not all(_compare_sources(tree, folder))
+
+
+def _compare_sources(tree: _ModuleTree, folder: Path) -> Iterator[bool]:
+    """Yields, for each module that the folder has a file for, whether it was imported from that file."""
+    for name, module in tree.items():
+        stem = folder.joinpath(*name.split("."))
+        files = [file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()]
+        if files:
+            source = getattr(module, "__file__", None)
+            yield source is not None and Path(source).resolve() == files[0].resolve()
+
+
+def _unload(tree: _ModuleTree) -> None:
+    for name in tree:
+        sys.modules.pop(name, None)

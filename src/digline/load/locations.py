@@ -1,0 +1,101 @@
+"""Collects the problems in a suite's files, each with its file and line.
+
+Readers are passed a `Location` beside each value. They report a problem there and carry on, so that the
+user sees every problem at once. All locations derived from one another append to the same list, which the
+loader raises as one `Refusal` at the end. A reader that has reported a problem returns None, or
+`UNREADABLE` where None is a valid value.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Final
+
+from digline.core.errors import Refusal
+from digline.core.wording import counted
+from digline.run.files import shown
+
+KeyPath = tuple[str | int, ...]
+"""The keys and list indexes that lead to a value from the top of its file."""
+
+UNREADABLE: Final = object()
+"""Replaces a value whose problem has already been reported, so that it is not reported again."""
+
+_MAX_SHOWN = 40
+_MAX_SAME_MESSAGE = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A position in a file, at which problems can be reported."""
+
+    file: Path
+    lines: Callable[[], Mapping[KeyPath, int]] = dict
+    """Returns the line of each key path. Called only on demand, because it costs more than parsing."""
+    label: str = ""
+    """Names the enclosing table or case in a message, such as `[[assertions]] #2`."""
+    key_path: KeyPath = ()
+    problems: list["LocatedProblem"] = field(default_factory=list)
+
+    def at(self, *steps: str | int, label: str | None = None) -> "Location":
+        """Returns the location of a value nested in this one, with a new label if one is given."""
+        label = self.label if label is None else label
+        return Location(self.file, self.lines, label, self.key_path + steps, self.problems)
+
+    def on_line(self, line: int | None) -> "Location":
+        """Returns a location fixed to one line, which the values nested in it share."""
+        return replace(self, lines=lambda: {(): line} if line else {}, key_path=())
+
+    def in_file(self, file: Path) -> "Location":
+        return Location(file, problems=self.problems)
+
+    @property
+    def line(self) -> int | None:
+        """The line of the value, or else of the nearest table or list that holds it."""
+        lines = self.lines()
+        enclosing = (self.key_path[:length] for length in range(len(self.key_path), -1, -1))
+        return next((lines[key_path] for key_path in enclosing if key_path in lines), None)
+
+    def report(self, message: str) -> None:
+        self.problems.append(LocatedProblem(self, message))
+
+    @contextmanager
+    def catch_refusal(self) -> Iterator[None]:
+        """Catches a `Refusal` from the block, and reports each of its problems at the key that it names."""
+        try:
+            yield
+        except Refusal as refusal:
+            for problem in refusal.problems:
+                (self.at(problem.key) if problem.key else self).report(problem.message)
+
+    def to_refusal(self) -> Refusal:
+        """Returns the problems so far. Repeats are capped, so that they cannot crowd out the rest."""
+        seen: Counter[str] = Counter()
+        kept: list[str] = []
+        for problem in self.problems:
+            seen[problem.message] += 1
+            if seen[problem.message] <= _MAX_SAME_MESSAGE and len(kept) < _MAX_SHOWN:
+                kept.append(str(problem))
+        if left_out := len(self.problems) - len(kept):
+            kept.append(f"… and {counted(left_out, 'more problem')}.")
+        return Refusal(*kept)
+
+
+@dataclass(frozen=True, slots=True)
+class LocatedProblem:
+    """A problem that prints as `file:line: label: message`."""
+
+    location: Location
+    message: str
+
+    def __str__(self) -> str:
+        location, line = self.location, self.location.line
+        where = shown(location.file) + (f":{line}" if line else "")
+        heading = _escape_unprintable(f"{where}: {location.label}" if location.label else where)
+        return f"{heading}: " + "\n".join(map(_escape_unprintable, self.message.split("\n")))
+
+
+def _escape_unprintable(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
