@@ -3,14 +3,14 @@
 import pytest
 
 from digline.core import EvaluatorInputs, Faithfulness, LlmRubric
-from digline.providers.registry import provider_named
+from digline.providers.registry import find_provider
 
 ANSWER = EvaluatorInputs("The rye loaf is baked on Fridays.", context=["We bake rye every Friday."])
 
 
 @pytest.mark.parametrize("kind", ["rubric", "claims"])
 def test_a_judge_cut_off_before_its_verdict_is_an_error_that_names_the_cap(live, kind):
-    provider = provider_named(live.provider)
+    provider = find_provider(live.provider)
     if kind == "rubric":
         check = LlmRubric("It names a day.", provider.judge(live.model, max_tokens=2), 0.5, 0.1)
     else:

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from digline.providers.registry import provider_named
+from digline.providers.registry import find_provider
 from digline.run import Case
 from tests.support.models import ModelServer
 from tests.targets.fixtures import isolated, prompt, waits  # noqa: F401
@@ -29,7 +29,7 @@ def models(_server, isolated, monkeypatch, tmp_path_factory):  # noqa: F811
     for name, value in _server.environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path_factory.getbasetemp() / "no-profiles"))
-    monkeypatch.setattr("digline.targets.model._throttles", {})
+    monkeypatch.setattr("digline.targets.model_caller._throttles", {})
     _server.script = lambda asked: "At nine."
     _server.asked.clear()
     _server.requests.clear()
@@ -44,19 +44,19 @@ def protocol(request):
 @pytest.fixture
 def target(protocol, prompt):  # noqa: F811
     name, settings = PROTOCOLS[protocol]
-    return partial(provider_named(name).target, prompt_file=prompt, **settings)
+    return partial(find_provider(name).target, prompt_file=prompt, **settings)
 
 
 @pytest.fixture
 def judge(protocol):
     name, settings = PROTOCOLS[protocol]
-    return partial(provider_named(name).judge, **settings)
+    return partial(find_provider(name).judge, **settings)
 
 
 @pytest.fixture
 def claim_judge(protocol):
     name, settings = PROTOCOLS[protocol]
-    return partial(provider_named(name).claim_judge, **settings)
+    return partial(find_provider(name).claim_judge, **settings)
 
 
 @pytest.fixture

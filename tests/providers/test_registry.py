@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from digline.core.errors import Refusal
-from digline.providers.registry import provider_named, provider_names, split_coordinate
+from digline.providers.registry import find_provider, list_provider_names, split_coordinate
 
 PLUGIN = """
 from digline.core.values import Usage
@@ -69,13 +69,13 @@ def test_a_coordinate_has_two_halves(text):
 )
 def test_an_unknown_provider_shows_the_way_out(name, words):
     with pytest.raises(Refusal, match=words):
-        provider_named(name)
+        find_provider(name)
 
 
 def test_a_package_adds_a_provider_that_gets_retries_prices_and_both_judges(install, prompt, case, waits):
     install("tern_plugin", PLUGIN)
-    assert provider_names() == ["anthropic", "bedrock", "openai", "tern"]
-    provider = provider_named("tern")
+    assert list_provider_names() == ["anthropic", "bedrock", "openai", "tern"]
+    provider = find_provider("tern")
     target = provider.target(prompt, "small")
     response = target(case)
     assert (response.cost_usd, response.metadata["rates"]["pricing"], len(waits)) == (0.2, "list", 1)
@@ -97,13 +97,13 @@ def test_a_package_adds_a_provider_that_gets_retries_prices_and_both_judges(inst
 def test_a_broken_package_is_named_and_spoils_no_other(install, code, words):
     install("tern_plugin", PLUGIN)
     install("skua_plugin", code)
-    assert provider_named("tern").name == "tern"
+    assert find_provider("tern").name == "tern"
     with pytest.raises(Refusal, match=f"`skua_plugin` could not be loaded.*{words}"):
-        provider_named("skua")
+        find_provider("skua")
 
 
 def test_two_packages_cannot_share_a_name(install):
     install("tern_plugin", PLUGIN)
     install("tern_fork", PLUGIN)
     with pytest.raises(Refusal, match="several packages add a provider named `tern`"):
-        provider_named("tern")
+        find_provider("tern")

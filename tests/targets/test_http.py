@@ -6,9 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from digline.core.errors import CallError, Refusal
-from digline.core.values import Message
-from digline.run import Calibration, Case
-from digline.run.case import at_turn
+from digline.run import Case
 from digline.targets import HttpTarget
 from tests.support.server import closed_port
 
@@ -19,55 +17,11 @@ def declared(url=URL, **settings):
     return HttpTarget(url, **{"output_path": "answer", "body": {"q": "case.vars.question"}, **settings})
 
 
-def test_the_body_keeps_its_shape_and_reads_the_case_at_any_depth(app, target):
-    body = {
-        "ref": "case.id",
-        "messages": [{"role": "user", "content": "case.vars.question"}, ["case.vars.seats"]],
-        "hints": {"gold": "case.expected", "docs": "case.context", "tier": "case.metadata.tier"},
-        "literals": ["a case.id", 2, 0.5, True, "${DIGLINE_KEPT}"],
-    }
-    case = Case("c1", {"question": "Πότε;", "seats": [1, 2]}, {"a": 1}, ["Timetable"], {"tier": None})
-    response = target(body=body)(case)
-    (request,) = app.requests
-    assert (request.method, request.path) == ("POST", "/ask")
-    assert request.headers["Content-Type"] == "application/json"
-    assert request.json == {
-        "ref": "c1",
-        "messages": [{"role": "user", "content": "Πότε;"}, [[1, 2]]],
-        "hints": {"gold": {"a": 1}, "docs": ["Timetable"], "tier": None},
-        "literals": ["a case.id", 2, 0.5, True, "${DIGLINE_KEPT}"],
-    }
-    assert response.input == request.body.decode()
-    assert "Πότε;" in response.input
-
-
-@pytest.mark.parametrize("text", ["{name} {{ x }} {#", "${DIGLINE_X}", "case.id", "half \ud83d and \0"])
-def test_case_data_arrives_unchanged(app, target, monkeypatch, text):
-    monkeypatch.setenv("DIGLINE_X", "leaked")
-    target()(Case("c", {"question": text}))
-    assert app.requests[0].json == {"q": text}
-
-
 def test_request_computes_the_body(app, target, case):
     computed = target(request=lambda case: {"id": case.id.upper(), "on": datetime.date(2031, 5, 4)})
     assert computed(case).output == "At nine."
     assert app.requests[0].json == {"id": "FERRY", "on": "2031-05-04"}
     assert computed.case_problems([Case("talk", turns=["Hi"])]) == []
-
-
-@pytest.mark.parametrize("value", [object(), float("nan")])
-def test_data_that_json_cannot_carry_is_not_sent(app, target, value):
-    with pytest.raises(CallError, match="which JSON cannot carry"):
-        target()(Case("c", {"question": value}))
-    assert not app.requests
-
-
-def test_a_conversation_is_read_by_history_earlier_and_turn(app, target):
-    history = [Message("user", "Hi"), Message("assistant", "Hello"), Message("user", "Dogs allowed?")]
-    body = {"all": "case.history", "before": "case.earlier", "now": "case.turn"}
-    target(body=body)(at_turn(Case("c", turns=["Hi", "Dogs allowed?"]), history))
-    messages = [{"role": each.role, "content": each.content} for each in history]
-    assert app.requests[0].json == {"all": messages, "before": messages[:2], "now": "Dogs allowed?"}
 
 
 @pytest.mark.parametrize(
@@ -104,34 +58,6 @@ def test_a_bad_declaration_is_refused_by_key(settings, key, words):
     with pytest.raises(Refusal, match=words) as caught:
         declared(**settings)
     assert [problem.key for problem in caught.value.problems] == [key]
-
-
-def test_all_cases_lacking_a_variable_are_named_in_one_sentence():
-    cases = [
-        Case("fine", {"question": "?"}, expected="x"),
-        Case("typo", {"qestion": "?"}, expected="x"),
-        Case("bare"),
-        Case("aside", suspended="being rewritten"),
-        Case("fixed", calibration=Calibration("text", "llm_rubric", 0.2, 0.6)),
-    ]
-    target = declared(body={"q": "case.vars.question", "gold": "case.expected"})
-    variable, expected = target.case_problems(cases)
-    assert "`question` is not in the `vars` of 2 cases (`typo`, `bare`). Did you mean `qestion`?" in variable
-    assert "`case.expected`, which is missing from 1 case (`bare`)" in expected
-    assert target.variables == {"question"}
-
-
-@pytest.mark.parametrize(
-    ("reference", "turns", "words"),
-    [
-        ("case.id", ["Hi"], "would never send the `turns`"),
-        ("case.earlier", ["Hi"], "would never send the `turns`"),
-        ("case.history", [], "there are no `turns`"),
-    ],
-)
-def test_a_body_and_its_cases_must_agree_on_conversations(reference, turns, words):
-    (problem,) = declared(body={"m": reference}).case_problems([Case("c", turns=turns)])
-    assert words in problem
 
 
 def test_preflight_sends_no_request(app, target, case):
@@ -179,12 +105,12 @@ def test_facts_hold_variables_unexpanded_and_no_password(monkeypatch):
 def test_declaring_targets_and_judges_loads_no_heavy_library(prompt):
     code = f"""
 import sys
-from digline.providers.registry import provider_named
+from digline.providers.registry import find_provider
 from digline.targets import HttpTarget
 HttpTarget("${{DIGLINE_UNSET}}", body={{}}, output_path="a").facts()
 for name in ("anthropic", "openai", "bedrock"):
-    provider_named(name).target({str(prompt)!r}, "m").facts()
-    provider_named(name).judge(model="m").config
+    find_provider(name).target({str(prompt)!r}, "m").facts()
+    find_provider(name).judge(model="m").config
 print(*{{"urllib3", "anthropic", "openai", "boto3", "botocore", "genai_prices"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -15,7 +15,7 @@ from digline.load.cases_file import CALIBRATION_FORM, CASE_FORM
 from digline.load.forms import Form, get_check_form
 from digline.load.toml_suite import SUITE_FORM
 from digline.load.toml_target import HTTP_FORM, PRICE_FORM, get_provider_form
-from digline.providers.registry import provider_named, provider_names
+from digline.providers.registry import find_provider, list_provider_names
 from digline.run.suite import FolderName
 
 Schema = dict[str, Any]
@@ -69,7 +69,7 @@ def _build_document(title: str, body: Schema, checks: Iterable[str], nullable: b
 def _describe_providers() -> dict[str, Schema]:
     pricing = _describe_form(PRICE_FORM, {})
     overrides = {"type": {"const": "provider"}, "provider": _COORDINATE, "pricing": pricing}
-    forms = {name: get_provider_form(provider_named(name).target, name) for name in provider_names()}
+    forms = {name: get_provider_form(find_provider(name).target, name) for name in list_provider_names()}
     return {name: _describe_form(form, overrides) for name, form in forms.items()}
 
 

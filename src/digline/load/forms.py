@@ -19,7 +19,7 @@ from digline.core.judges import ClaimJudge
 from digline.core.wording import described, listed, near_miss, shortened
 from digline.load.locations import UNREADABLE, KeyPath, Location
 from digline.load.parsers import MAX_DEPTH, TOO_DEEP
-from digline.providers.registry import provider_named, split_coordinate
+from digline.providers.registry import find_provider, split_coordinate
 from digline.run.target import CONFIG_KEYS
 
 T = TypeVar("T")
@@ -217,7 +217,7 @@ class CheckReader:
         counts_claims = _takes_claim_judge(check)
         if (coordinate, counts_claims) not in self._judges:
             name, model = split_coordinate(coordinate)
-            provider = provider_named(name)
+            provider = find_provider(name)
             judge = provider.claim_judge if counts_claims else provider.judge
             self._judges[coordinate, counts_claims] = judge(model=model)
         return self._judges[coordinate, counts_claims]

@@ -10,7 +10,7 @@ from digline.core.wording import described, near_miss
 from digline.load.declared_files import resolve_declared_file
 from digline.load.forms import NO_API_KEY, Form, Reader, report_unknown_key, require_table
 from digline.load.locations import Location
-from digline.providers.registry import Provider, provider_named, split_coordinate
+from digline.providers.registry import Provider, find_provider, split_coordinate
 from digline.run.target import BuiltInTarget
 from digline.targets import HttpTarget, ModelPrice
 
@@ -47,7 +47,7 @@ def read_target(table: Any, location: Location) -> BuiltInTarget | None:
         if not isinstance(table.get("provider"), str):
             raise Refusal('a `provider` target needs `provider = "provider/model"`, as text. Add it.')
         name, model = split_coordinate(table["provider"])
-        return _read_provider_target(table, location, provider_named(name), model)
+        return _read_provider_target(table, location, find_provider(name), model)
     return None
 
 

@@ -7,13 +7,19 @@ from typing import Any, ClassVar
 from digline.core.errors import Problem
 from digline.core.fields import PositiveCount, Text
 from digline.core.values import Message, Usage
-from digline.providers.keyed import KeyedModel
 from digline.providers.registry import Provider
-from digline.providers.wire import STOP_REASONS, chat, given, sendable, tool_call, usage_of
-from digline.targets.completion import Completion, Finish, ModelRequest
-from digline.targets.judge import ProviderClaimJudge, ProviderJudge
+from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
+from digline.targets.completion import (
+    STOP_REASONS,
+    Completion,
+    Finish,
+    ModelRequest,
+    make_tool_call,
+    make_usage,
+)
 from digline.targets.pricing import Pricing
-from digline.targets.provider import ProviderTarget
+from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
+from digline.targets.provider_target import ProviderTarget
 
 __all__ = ["ANTHROPIC_PRICING", "AnthropicClaimJudge", "AnthropicJudge", "AnthropicTarget"]
 
@@ -23,7 +29,9 @@ _FINISHES: dict[str, Finish] = {**STOP_REASONS, "refusal": "filtered"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Anthropic(KeyedModel):
+class _Anthropic(ApiKeyCaller):
+    """The settings and the request that Anthropic's target and judges share."""
+
     PROVIDER = "anthropic"
     PRICING = ANTHROPIC_PRICING
     BASE_URL_VARIABLES = ("ANTHROPIC_BASE_URL",)
@@ -39,67 +47,40 @@ class _Anthropic(KeyedModel):
     def complete(self, request: ModelRequest) -> Completion:
         schema = request.response_schema
         # The SDK has no keywords for sampling, though older models and compatible servers take it.
-        extra = {**given(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k), **self.extra_body}
-        output_config = {**extra.pop("output_config", {}), **given(format=schema and _format(schema))}
-        arguments = given(
+        extra = {
+            **drop_unset(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k),
+            **self.extra_body,
+        }
+        output_config = {
+            **extra.pop("output_config", {}),
+            **drop_unset(format=schema and _format_schema(schema)),
+        }
+        arguments = drop_unset(
             model=self.model,
             max_tokens=request.max_tokens,
-            messages=chat(request.messages),
-            system=sendable(request.system),
+            messages=format_messages(request.messages),
+            system=escape_surrogates(request.system),
             stop_sequences=list(request.stop),
-            tools=[_tool(tool) for tool in request.tools],
+            tools=[_format_tool(tool) for tool in request.tools],
             tool_choice=request.tool_choice
             and {"type": "any" if request.tool_choice == "required" else "auto"},
             output_config=output_config,
             extra_body=extra,
         )
-        return self._create(arguments, _completion)
-
-
-def _format(schema: Mapping[str, Any]) -> dict[str, Any]:
-    return {"type": "json_schema", "schema": schema}
-
-
-def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        **given(name=tool["name"], description=tool.get("description")),
-        "input_schema": tool["parameters"],
-    }
-
-
-def _completion(reply: Mapping[str, Any]) -> Completion:
-    blocks, stop = reply["content"], reply.get("stop_reason")
-    calls = [block for block in blocks if block["type"] in ("tool_use", "server_tool_use", "mcp_tool_use")]
-    return Completion(
-        "".join(block["text"] for block in blocks if block["type"] == "text"),
-        _usage(reply.get("usage") or {}),
-        finish=_FINISHES.get(stop, "other") if stop else None,
-        tool_calls=[tool_call(call.get("name"), call.get("input")) for call in calls],
-        model=reply.get("model"),
-        fault="it could not hold the reply to the schema" if stop == "schema_enforcement_failed" else None,
-    )
-
-
-def _usage(counts: Mapping[str, Any]) -> Usage | None:
-    """Cached tokens come on top of `input_tokens` here."""
-    return usage_of(
-        counts.get("input_tokens"),
-        counts.get("output_tokens"),
-        counts.get("cache_read_input_tokens"),
-        counts.get("cache_creation_input_tokens"),
-        (counts.get("output_tokens_details") or {}).get("thinking_tokens"),
-    )
+        return self._create(arguments, _read_message)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AnthropicTarget(_Anthropic, ProviderTarget):
+    """A prompt file sent to the Messages API."""
+
     max_tokens: PositiveCount = 4096
     """The API requires one."""
     prefill: Text | None = None
     """The start of the answer, written for the model. The output includes it."""
 
-    def _problems(self) -> Iterator[Problem]:
-        yield from super()._problems()
+    def _find_problems(self) -> Iterator[Problem]:
+        yield from super()._find_problems()
         if self.prefill and self.prefill != self.prefill.rstrip():
             yield Problem("`prefill` ends in white space, which the API rejects. Remove it.", "prefill")
 
@@ -126,3 +107,38 @@ class AnthropicClaimJudge(_Anthropic, ProviderClaimJudge):
 
 
 PROVIDER = Provider("anthropic", AnthropicTarget, AnthropicJudge, AnthropicClaimJudge, ANTHROPIC_PRICING)
+
+
+def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "json_schema", "schema": schema}
+
+
+def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **drop_unset(name=tool["name"], description=tool.get("description")),
+        "input_schema": tool["parameters"],
+    }
+
+
+def _read_message(data: Mapping[str, Any]) -> Completion:
+    blocks, stop = data["content"], data.get("stop_reason")
+    calls = [block for block in blocks if block["type"] in ("tool_use", "server_tool_use", "mcp_tool_use")]
+    return Completion(
+        "".join(block["text"] for block in blocks if block["type"] == "text"),
+        _read_usage(data.get("usage") or {}),
+        finish=_FINISHES.get(stop, "other") if stop else None,
+        tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],
+        model=data.get("model"),
+        fault="it could not hold the reply to the schema" if stop == "schema_enforcement_failed" else None,
+    )
+
+
+def _read_usage(counts: Mapping[str, Any]) -> Usage | None:
+    """Reads the token counts. In this API, `input_tokens` already excludes cached tokens."""
+    return make_usage(
+        counts.get("input_tokens"),
+        counts.get("output_tokens"),
+        counts.get("cache_read_input_tokens"),
+        counts.get("cache_creation_input_tokens"),
+        (counts.get("output_tokens_details") or {}).get("thinking_tokens"),
+    )

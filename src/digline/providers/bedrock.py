@@ -8,17 +8,29 @@ from typing import Any
 
 from digline.core.errors import CallError, explain
 from digline.core.fields import Text
-from digline.providers.clients import imported, shared_client
 from digline.providers.registry import Provider
-from digline.providers.wire import STOP_REASONS, completion_from, given, sendable, tool_call, usage_of
-from digline.targets.completion import Completion, Finish, ModelRequest
-from digline.targets.credentials import keep_key
-from digline.targets.judge import ProviderClaimJudge, ProviderJudge
-from digline.targets.model import ModelCaller
-from digline.targets.network import CONNECT_TIMEOUT, connection_failure, no_connection, timed_out
+from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk
+from digline.targets.completion import (
+    STOP_REASONS,
+    Completion,
+    Finish,
+    ModelRequest,
+    make_tool_call,
+    make_usage,
+    read_completion,
+)
+from digline.targets.endpoint import register_key
+from digline.targets.http_reply import (
+    HttpReply,
+    excerpt,
+    make_connect_timeout_error,
+    make_timeout_error,
+    translate_connection_error,
+)
+from digline.targets.model_caller import ModelCaller
 from digline.targets.pricing import Pricing
-from digline.targets.provider import ProviderTarget
-from digline.targets.reply import Reply, excerpt
+from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
+from digline.targets.provider_target import ProviderTarget
 
 __all__ = ["BEDROCK_PRICING", "BedrockClaimJudge", "BedrockJudge", "BedrockTarget"]
 
@@ -40,13 +52,10 @@ _FINISHES: dict[str, Finish] = {
 }
 
 
-def _keep_body(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
-    """botocore keeps only what it can parse, and an error should quote what was really there."""
-    customized_response_dict[_RAW_BODY] = response_dict["body"]
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Bedrock(ModelCaller):
+    """The settings, the boto3 client and the request that Bedrock's target and judges share."""
+
     PROVIDER = "bedrock"
     PRICING = BEDROCK_PRICING
     BASE_URL_VARIABLES = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")
@@ -57,72 +66,81 @@ class _Bedrock(ModelCaller):
         if self.client is not None:
             return self.client
         endpoint = self.endpoint()
-        return shared_client(
-            "AWS_", (endpoint, self.region, self.timeout), lambda: self._new_client(endpoint)
+        return get_shared_client(
+            "AWS_", (endpoint, self.region, self.timeout), lambda: self._build_client(endpoint)
         )
 
-    def _new_client(self, endpoint: str | None) -> Any:
-        boto3 = imported("boto3")
+    def _build_client(self, endpoint: str | None) -> Any:
+        boto3 = import_sdk("boto3")
         for name in _SECRET_VARIABLES:
-            keep_key(os.environ.get(name, ""))
-        config = imported("botocore.config").Config(
+            register_key(os.environ.get(name, ""))
+        config = import_sdk("botocore.config").Config(
             retries={"total_max_attempts": 1},
             read_timeout=self.timeout,
-            connect_timeout=min(self.timeout, CONNECT_TIMEOUT),
+            connect_timeout=self._connect_timeout,
             max_pool_connections=256,
         )
-        # boto3 alone would pass over AWS_REGION, which is the one that CI and Lambda set.
+        # boto3 alone would ignore AWS_REGION, which is the one that CI and Lambda set.
         region = self.region or os.environ.get("AWS_REGION") or None
         try:
             client = boto3.Session(region_name=region).client(
                 "bedrock-runtime", endpoint_url=endpoint, config=config
             )
         except Exception as error:
-            raise self._failure(error) or error from None
-        client.meta.events.register("before-parse.bedrock-runtime.Converse", _keep_body)
+            raise self._translate_error(error) or error from None
+        client.meta.events.register("before-parse.bedrock-runtime.Converse", _keep_raw_body)
         return client
 
     def complete(self, request: ModelRequest) -> Completion:
         try:
-            data = self.connect().converse(**self._arguments(request))
+            data = self.connect().converse(**self._build_arguments(request))
         except Exception as error:
-            if failure := self._failure(error):
-                raise failure from None
+            if translated := self._translate_error(error):
+                raise translated from None
             raise
-        return completion_from(data, _completion, self._reply(data))
+        return read_completion(data, _read_converse_output, self._to_http_reply(data))
 
-    def _arguments(self, request: ModelRequest) -> dict[str, Any]:
+    def _build_arguments(self, request: ModelRequest) -> dict[str, Any]:
         choice = request.tool_choice and _TOOL_CHOICES[request.tool_choice]
-        return given(
+        return drop_unset(
             modelId=self.model,
-            messages=[{"role": m.role, "content": [{"text": sendable(m.content)}]} for m in request.messages],
-            system=request.system and [{"text": sendable(request.system)}],
-            inferenceConfig=given(
+            messages=[
+                {"role": m.role, "content": [{"text": escape_surrogates(m.content)}]}
+                for m in request.messages
+            ],
+            system=request.system and [{"text": escape_surrogates(request.system)}],
+            inferenceConfig=drop_unset(
                 maxTokens=request.max_tokens,
                 temperature=self.temperature,
                 topP=self.top_p,
                 stopSequences=list(request.stop),
             ),
-            toolConfig=given(tools=[_tool(tool) for tool in request.tools], toolChoice=choice),
-            outputConfig=request.response_schema and _output_config(request.response_schema),
+            toolConfig=drop_unset(tools=[_format_tool(tool) for tool in request.tools], toolChoice=choice),
+            outputConfig=request.response_schema and _format_schema(request.response_schema),
             additionalModelRequestFields=self.extra_body,
         )
 
-    def _reply(self, parsed: Mapping[str, Any]) -> Reply:
-        """From the body as it came, or else, with the author's own client, from what botocore made of it."""
+    def _to_http_reply(self, parsed: Mapping[str, Any]) -> HttpReply:
+        """Rebuilds the HTTP reply from botocore's result, for errors to quote.
+
+        A `client` that was passed in keeps no raw body, so the parsed fields stand in for it.
+        """
         sent = parsed.get("ResponseMetadata", {})
         rest = {key: value for key, value in parsed.items() if key not in ("ResponseMetadata", _RAW_BODY)}
         body = json.dumps(rest.get("Error", rest), default=str, ensure_ascii=False).encode("utf-8", "replace")
         body = parsed.get(_RAW_BODY, body)
-        return Reply(self._source(), sent.get("HTTPStatusCode", 200), sent.get("HTTPHeaders", {}), body)
+        return HttpReply(
+            self._describe_source(), sent.get("HTTPStatusCode", 200), sent.get("HTTPHeaders", {}), body
+        )
 
-    def _failure(self, error: Exception) -> CallError | None:
+    def _translate_error(self, error: Exception) -> CallError | None:
+        """Returns the `CallError` for a botocore exception, or None for one that is not recognised."""
         kinds = {kind.__name__ for kind in type(error).__mro__}
         if "ClientError" in kinds:
-            reply = self._reply(getattr(error, "response", {}))
+            reply = self._to_http_reply(getattr(error, "response", {}))
             if "ServiceQuotaExceededException" in kinds:
-                return reply.out_of_quota()
-            return reply.failure(from_model=True)
+                return reply.to_quota_error()
+            return reply.to_error(from_model=True)
         if "NoRegionError" in kinds:
             return CallError(
                 f"{self.coordinate} needs a region: set `region` or `AWS_REGION`.", systemic=True
@@ -131,43 +149,16 @@ class _Bedrock(ModelCaller):
             ways = "`AWS_PROFILE`, `AWS_BEARER_TOKEN_BEDROCK`, or `AWS_ACCESS_KEY_ID` and its secret"
             return CallError(f"{self.coordinate} needs credentials: set {ways}.", systemic=True)
         if "ConnectTimeoutError" in kinds:
-            return no_connection(self._source(), min(self.timeout, CONNECT_TIMEOUT))
+            return make_connect_timeout_error(self._describe_source(), self._connect_timeout)
         if "ReadTimeoutError" in kinds:
-            return timed_out(self._source(), self.timeout)
+            return make_timeout_error(self._describe_source(), self.timeout)
         if kinds & {"ConnectionError", "HTTPClientError", "IncompleteReadError"}:
-            return connection_failure(self._source(), error)
+            return translate_connection_error(self._describe_source(), error)
         if "BotoCoreError" in kinds:
             return CallError(
-                f"{self._source()} could not be called: {excerpt(explain(error))}", systemic=True
+                f"{self._describe_source()} could not be called: {excerpt(explain(error))}", systemic=True
             )
         return None
-
-
-def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    schema = {"json": tool["parameters"]}
-    return {"toolSpec": given(name=tool["name"], description=tool.get("description"), inputSchema=schema)}
-
-
-def _output_config(schema: Mapping[str, Any]) -> dict[str, Any]:
-    structure = {"jsonSchema": {"name": "reply", "schema": json.dumps(schema)}}
-    return {"textFormat": {"type": "json_schema", "structure": structure}}
-
-
-def _completion(reply: Mapping[str, Any]) -> Completion:
-    blocks, stop, counts = (
-        reply["output"]["message"]["content"],
-        reply.get("stopReason"),
-        reply.get("usage", {}),
-    )
-    calls = [block["toolUse"] for block in blocks if "toolUse" in block]
-    count_keys = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
-    return Completion(
-        "".join(block["text"] for block in blocks if "text" in block),
-        usage_of(*map(counts.get, count_keys)),
-        finish=_FINISHES.get(stop, "other") if stop else None,
-        tool_calls=[tool_call(call.get("name"), call.get("input")) for call in calls],
-        fault=f"it stopped with `{stop}`" if stop in _FAULTS else None,
-    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -186,3 +177,34 @@ class BedrockClaimJudge(_Bedrock, ProviderClaimJudge):
 
 
 PROVIDER = Provider("bedrock", BedrockTarget, BedrockJudge, BedrockClaimJudge, BEDROCK_PRICING)
+
+
+def _keep_raw_body(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    """Adds the raw body to botocore's result, which otherwise holds only what could be parsed."""
+    customized_response_dict[_RAW_BODY] = response_dict["body"]
+
+
+def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
+    schema = {"json": tool["parameters"]}
+    return {
+        "toolSpec": drop_unset(name=tool["name"], description=tool.get("description"), inputSchema=schema)
+    }
+
+
+def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    structure = {"jsonSchema": {"name": "reply", "schema": json.dumps(schema)}}
+    return {"textFormat": {"type": "json_schema", "structure": structure}}
+
+
+def _read_converse_output(data: Mapping[str, Any]) -> Completion:
+    blocks = data["output"]["message"]["content"]
+    stop, counts = data.get("stopReason"), data.get("usage", {})
+    calls = [block["toolUse"] for block in blocks if "toolUse" in block]
+    count_keys = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+    return Completion(
+        "".join(block["text"] for block in blocks if "text" in block),
+        make_usage(*map(counts.get, count_keys)),
+        finish=_FINISHES.get(stop, "other") if stop else None,
+        tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],
+        fault=f"it stopped with `{stop}`" if stop in _FAULTS else None,
+    )

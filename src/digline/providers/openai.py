@@ -1,4 +1,4 @@
-"""OpenAI's models, and the many servers that speak its protocols."""
+"""OpenAI's models, and the many servers that speak its Chat Completions or Responses API."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Literal
 
 from digline.core.errors import Problem
 from digline.core.fields import Text
-from digline.providers.keyed import KeyedModel
-from digline.providers.openai_replies import from_chat, from_responses
+from digline.core.values import Usage
 from digline.providers.registry import Provider
-from digline.providers.wire import chat, given, sendable
-from digline.targets.completion import Completion, ModelRequest
-from digline.targets.judge import ProviderClaimJudge, ProviderJudge
+from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
+from digline.targets.completion import Completion, Finish, ModelRequest, make_tool_call, make_usage
+from digline.targets.http_reply import excerpt
 from digline.targets.pricing import Pricing
-from digline.targets.provider import ProviderTarget
+from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
+from digline.targets.provider_target import ProviderTarget
 
 __all__ = ["OPENAI_PRICING", "OpenAIClaimJudge", "OpenAIJudge", "OpenAITarget"]
 
@@ -21,9 +21,21 @@ OPENAI_PRICING = Pricing(listed_as="openai")
 
 _CHAT_ONLY = ("seed", "stop", "legacy_max_tokens")
 
+_FINISHES: dict[str, Finish] = {
+    "stop": "stop",
+    "completed": "stop",
+    "length": "length",
+    "max_output_tokens": "length",
+    "content_filter": "filtered",
+    "tool_calls": "tool_use",
+    "function_call": "tool_use",
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _OpenAI(KeyedModel):
+class _OpenAI(ApiKeyCaller):
+    """The settings and the requests that OpenAI's target and judges share."""
+
     PROVIDER = "openai"
     PRICING = OPENAI_PRICING
     BASE_URL_VARIABLES = ("OPENAI_BASE_URL",)
@@ -41,9 +53,9 @@ class _OpenAI(KeyedModel):
     def _resource(self) -> str:
         return "chat.completions" if self.api == "chat" else "responses"
 
-    def _problems(self) -> Iterator[Problem]:
-        yield from super()._problems()
-        settings = self._settings()
+    def _find_problems(self) -> Iterator[Problem]:
+        yield from super()._find_problems()
+        settings = self._collect_settings()
         for key in _CHAT_ONLY:
             if self.api == "responses" and key in settings:
                 yield Problem(f'the Responses API has no `{key}`. Remove it, or use `api = "chat"`.', key)
@@ -52,7 +64,7 @@ class _OpenAI(KeyedModel):
                 yield Problem(f"`json_mode` and `{key}` both set the reply's format. Keep one.", "json_mode")
 
     def complete(self, request: ModelRequest) -> Completion:
-        shared = given(
+        shared = drop_unset(
             model=self.model,
             temperature=self.temperature,
             top_p=self.top_p,
@@ -60,43 +72,43 @@ class _OpenAI(KeyedModel):
             extra_body=self.extra_body,
         )
         if self.api == "chat":
-            return self._create(shared | self._chat_arguments(request), from_chat)
-        return self._create(shared | self._responses_arguments(request), from_responses)
+            return self._create(shared | self._build_chat_arguments(request), _read_chat_completion)
+        return self._create(shared | self._build_responses_arguments(request), _read_responses_completion)
 
-    def _chat_arguments(self, request: ModelRequest) -> dict[str, Any]:
-        system = [{"role": "system", "content": sendable(request.system)}] if request.system else []
+    def _build_chat_arguments(self, request: ModelRequest) -> dict[str, Any]:
+        system = [{"role": "system", "content": escape_surrogates(request.system)}] if request.system else []
         schema = request.response_schema
-        return given(
-            messages=system + chat(request.messages),
+        return drop_unset(
+            messages=system + format_messages(request.messages),
             seed=self.seed,
             stop=list(request.stop),
             reasoning_effort=self.reasoning_effort,
             tools=[{"type": "function", "function": tool} for tool in request.tools],
-            response_format={"type": "json_schema", "json_schema": _strict(schema)}
+            response_format={"type": "json_schema", "json_schema": _format_schema(schema)}
             if schema
-            else self._mode(),
+            else self._format_json_mode(),
             **{"max_tokens" if self.legacy_max_tokens else "max_completion_tokens": request.max_tokens},
         )
 
-    def _responses_arguments(self, request: ModelRequest) -> dict[str, Any]:
+    def _build_responses_arguments(self, request: ModelRequest) -> dict[str, Any]:
         schema = request.response_schema
-        return given(
-            input=chat(request.messages),
-            instructions=sendable(request.system),
+        return drop_unset(
+            input=format_messages(request.messages),
+            instructions=escape_surrogates(request.system),
             max_output_tokens=request.max_tokens,
-            reasoning=given(effort=self.reasoning_effort),
-            # Left unsaid, this API would make tools strict, and would keep cases and answers for a month.
+            reasoning=drop_unset(effort=self.reasoning_effort),
+            # By default this API would make tools strict, and would keep cases and answers for a month.
             tools=[{"type": "function", **tool, "strict": False} for tool in request.tools],
             store=False,
-            text=given(format={"type": "json_schema", **_strict(schema)} if schema else self._mode()),
+            text=drop_unset(
+                format={"type": "json_schema", **_format_schema(schema)}
+                if schema
+                else self._format_json_mode()
+            ),
         )
 
-    def _mode(self) -> dict[str, str] | None:
+    def _format_json_mode(self) -> dict[str, str] | None:
         return {"type": "json_object"} if self.json_mode else None
-
-
-def _strict(schema: Mapping[str, Any]) -> dict[str, Any]:
-    return {"name": "reply", "strict": True, "schema": schema}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,3 +127,68 @@ class OpenAIClaimJudge(_OpenAI, ProviderClaimJudge):
 
 
 PROVIDER = Provider("openai", OpenAITarget, OpenAIJudge, OpenAIClaimJudge, OPENAI_PRICING)
+
+
+def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {"name": "reply", "strict": True, "schema": schema}
+
+
+def _read_chat_completion(data: Mapping[str, Any]) -> Completion:
+    choice = data["choices"][0]
+    message, reason = choice["message"], choice.get("finish_reason")
+    calls = [call.get("function") or call["custom"] for call in message.get("tool_calls") or ()]
+    calls = calls or [call for call in [message.get("function_call")] if call]
+    content = message.get("content") or ""
+    if isinstance(content, list):  # Some compatible services answer in parts.
+        content = "".join(part["text"] for part in content if part["type"] == "text")
+    return Completion(
+        content or message.get("refusal") or "",
+        _read_usage(data.get("usage") or {}, "prompt_tokens", "completion_tokens"),
+        finish=_read_finish(reason, refused=bool(message.get("refusal")), called=bool(calls)),
+        tool_calls=[_read_tool_call(call) for call in calls],
+        model=data.get("model"),
+        fault="it ended in an error" if reason == "error" else None,
+    )
+
+
+def _read_responses_completion(data: Mapping[str, Any]) -> Completion:
+    items, status = data["output"], data.get("status")
+    parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+    text = "".join(part["text"] for part in parts if part["type"] == "output_text")
+    refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
+    calls = [item for item in items if item["type"] in ("function_call", "custom_tool_call")]
+    reason = (data.get("incomplete_details") or {}).get("reason") or status
+    detail = excerpt((data.get("error") or {}).get("message") or "no reason given")
+    return Completion(
+        text or refusal,
+        _read_usage(data.get("usage") or {}, "input_tokens", "output_tokens"),
+        finish=_read_finish(reason, refused=bool(refusal), called=bool(calls)),
+        tool_calls=[_read_tool_call(call) for call in calls],
+        model=data.get("model"),
+        fault=None if status in (None, "completed", "incomplete") else f"its status is `{status}` ({detail})",
+    )
+
+
+def _read_tool_call(call: Mapping[str, Any]) -> dict[str, Any]:
+    return make_tool_call(call.get("name"), call.get("arguments", call.get("input")))
+
+
+def _read_finish(reason: str | None, *, refused: bool, called: bool) -> Finish | None:
+    finish = _FINISHES.get(reason, "other") if reason else None
+    if refused:
+        return "filtered"
+    return "tool_use" if called and finish in ("stop", None) else finish
+
+
+def _read_usage(counts: Mapping[str, Any], prompt_key: str, output_key: str) -> Usage | None:
+    """Reads the token counts. In these APIs the prompt's count includes cached tokens, so subtract them."""
+    prompt, output = counts.get(prompt_key), counts.get(output_key)
+    if not isinstance(prompt, int) or not isinstance(output, int):
+        return None
+    cache = counts.get(f"{prompt_key}_details") or {}
+    read, written = cache.get("cached_tokens") or 0, cache.get("cache_write_tokens") or 0
+    thinking = (counts.get(f"{output_key}_details") or {}).get("reasoning_tokens")
+    # Some compatible services count reasoning on top of the output, as the total shows.
+    if thinking and (thinking > output or counts.get("total_tokens") == prompt + output + thinking):
+        output += thinking
+    return make_usage(prompt - read - written, output, read, written, thinking)

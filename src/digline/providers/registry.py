@@ -1,4 +1,8 @@
-"""Finds the provider that a `provider/model` coordinate names."""
+"""Finds the provider that a `provider/model` coordinate names.
+
+The built-in providers are modules of this package. Any other comes from an installed package that has a
+`digline` entry point and implements the `digline_provider` hook.
+"""
 
 import importlib
 import re
@@ -30,6 +34,8 @@ _Name = Annotated[
 
 @dataclass(frozen=True, slots=True)
 class Provider:
+    """A provider's name, the classes of its target and two judges, and its prices."""
+
     name: _Name
     target: type
     judge: type
@@ -46,18 +52,18 @@ class Provider:
 class _Hooks:
     @_hookspec
     def digline_provider(self) -> Provider | None:
-        """The provider that this plugin adds."""
+        """Returns the provider that this plugin adds."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Installed:
+class _InstalledProviders:
     providers: dict[str, list[Provider]]
-    faults: list[str]
-    """One package that is broken must not stop suites that use another."""
+    load_errors: list[str]
+    """Collected, not raised: one broken package must not stop suites that use another."""
 
 
 def split_coordinate(text: str) -> tuple[str, str]:
-    """At the first slash only: a model's identifier may have slashes of its own."""
+    """Splits `provider/model` at the first slash, since a model's identifier may have more."""
     name, _, model = text.partition("/") if isinstance(text, str) else ("", "", "")
     if not name or not model or name != name.strip() or model != model.strip():
         raise Refusal(
@@ -67,21 +73,23 @@ def split_coordinate(text: str) -> tuple[str, str]:
     return name, model
 
 
-def provider_names() -> list[str]:
-    return sorted({*_BUILT_IN, *_installed().providers})
+def list_provider_names() -> list[str]:
+    return sorted({*_BUILT_IN, *_find_installed().providers})
 
 
-def provider_named(name: str) -> Provider:
-    """The built-in names always mean the built-in providers, and need no search of the environment."""
+def find_provider(name: str) -> Provider:
+    """Returns the provider of this name. A built-in name always wins, and loads no entry point."""
     if name in _BUILT_IN:
         provider: Provider = importlib.import_module(f"digline.providers.{name}").PROVIDER
         return provider
-    installed = _installed()
+    installed = _find_installed()
     match installed.providers.get(name, []):
         case [provider]:
             return provider
         case []:
-            raise Refusal(" ".join([f"no provider is named `{name}`.", _way_out(name), *installed.faults]))
+            raise Refusal(
+                " ".join([f"no provider is named `{name}`.", _suggest_provider(name), *installed.load_errors])
+            )
         case several:
             modules = listed(each.target.__module__ for each in several)
             raise Refusal(
@@ -89,42 +97,46 @@ def provider_named(name: str) -> Provider:
             )
 
 
-def _way_out(name: str) -> str:
-    if close := near_miss(name, provider_names()):
+def _suggest_provider(name: str) -> str:
+    if close := near_miss(name, list_provider_names()):
         return f"Did you mean `{close}`?"
     return (
-        f"Choose from {listed(provider_names())}, or install the package that adds it. "
+        f"Choose from {listed(list_provider_names())}, or install the package that adds it. "
         "A server that speaks OpenAI's protocol is `openai` with a `base_url`."
     )
 
 
-def _installed() -> _Installed:
-    return _search(tuple(sys.path))
+def _find_installed() -> _InstalledProviders:
+    return _load_entry_points(tuple(sys.path))
 
 
 @lru_cache(maxsize=1)
-def _search(path: tuple[str, ...]) -> _Installed:
+def _load_entry_points(path: tuple[str, ...]) -> _InstalledProviders:
+    """Loads every installed plugin. `path` is only the cache key: a new `sys.path` searches again."""
     from importlib.metadata import entry_points
 
-    installed = _Installed({}, [])
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
+    installed = _InstalledProviders({}, [])
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
         try:
-            for provider in _offered_by(entry.load()):
+            for provider in _call_hook(entry_point.load()):
                 installed.providers.setdefault(provider.name, []).append(provider)
         except Exception as error:
-            installed.faults.append(f"The plugin `{entry.value}` could not be loaded: {explain(error)}")
+            installed.load_errors.append(
+                f"The plugin `{entry_point.value}` could not be loaded: {explain(error)}"
+            )
     return installed
 
 
-def _offered_by(plugin: object) -> Iterator[Provider]:
+def _call_hook(plugin: object) -> Iterator[Provider]:
+    """Yields the providers that one plugin's `digline_provider` returns."""
     manager = pluggy.PluginManager("digline")
     manager.add_hookspecs(_Hooks)
     manager.register(plugin)
     manager.check_pending()
-    offers: Iterable[object] = manager.hook.digline_provider()
-    if not offers:
+    results: Iterable[object] = manager.hook.digline_provider()
+    if not results:
         raise Refusal("it has no `digline_provider` function marked `@hookimpl` that returns a `Provider`.")
-    for offer in offers:
-        if not isinstance(offer, Provider):
-            raise Refusal(f"its `digline_provider` returned {described(offer)}, not a `Provider`.")
-        yield offer
+    for result in results:
+        if not isinstance(result, Provider):
+            raise Refusal(f"its `digline_provider` returned {described(result)}, not a `Provider`.")
+        yield result

@@ -3,11 +3,11 @@
 from digline.core.errors import CallError
 from digline.targets.completion import Completion, ModelRequest
 from digline.targets.http import HttpTarget
-from digline.targets.judge import ProviderClaimJudge, ProviderJudge
 from digline.targets.pricing import ModelPrice, Pricing
-from digline.targets.provider import ProviderTarget
+from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
+from digline.targets.provider_target import ProviderTarget
 from digline.targets.retry import TransientError
-from digline.targets.template import PromptTemplate
+from digline.targets.templates import PromptTemplate
 
 __all__ = [
     "CallError",

@@ -1,4 +1,4 @@
-"""What a model's tokens cost."""
+"""What a model's tokens cost: prices that a suite declares, and list prices from `genai-prices`."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
@@ -10,7 +10,11 @@ from digline.core.values import Usage
 
 
 class UnknownPrice(Refusal, LookupError):
-    """A model that nobody priced. It is never taken to be free."""
+    """The model has no declared or listed price. It is never taken to be free."""
+
+
+class NoPriceList(UnknownPrice):
+    """`genai-prices` is not installed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,16 +54,16 @@ class Pricing:
         conform(self)
 
     def override(self, model: str, price: ModelPrice) -> "Pricing":
-        """A copy in which this model has this price."""
+        """Returns a copy in which this model has this price."""
         return replace(self, prices={**self.prices, model: price})
 
     def cost(self, model: str, usage: Usage) -> float:
         return self.price(model, usage).cost(usage)
 
     def price(self, model: str, usage: Usage | None = None) -> ModelPrice:
-        """Today's rates. Some lists charge more for a long prompt: hence the usage."""
+        """Returns today's rates. `usage` matters where the list charges more for a long prompt."""
         prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
-        price = self.prices.get(model) or (self.listed_as and _listed(self.listed_as, model, prompt_tokens))
+        price = self.prices.get(model) or (self.listed_as and _look_up(self.listed_as, model, prompt_tokens))
         if not price:
             message = (
                 f"no price is known for the model `{model}`, and no model counts as free. Check its name, or "
@@ -70,32 +74,31 @@ class Pricing:
         return price
 
 
-class NoPriceList(UnknownPrice):
-    """`genai-prices` is not installed."""
-
-
-def _listed(provider: str, model: str, prompt_tokens: int) -> ModelPrice | None:
+def _look_up(provider: str, model: str, prompt_tokens: int) -> ModelPrice | None:
     try:
         import genai_prices
     except ImportError:
         message = f"pricing `{model}` needs the price list: run `pip install genai-prices`."
         raise NoPriceList(Problem(message, "pricing")) from None
     try:
-        entry = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider).model_price
+        listed = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider).model_price
     except LookupError:
         return None
-    if entry.input_mtok is None or entry.output_mtok is None:
+    if listed.input_mtok is None or listed.output_mtok is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
     return ModelPrice(
-        _rate(entry.input_mtok, prompt_tokens),
-        _rate(entry.output_mtok, prompt_tokens),
-        None if entry.cache_read_mtok is None else _rate(entry.cache_read_mtok, prompt_tokens),
-        None if entry.cache_write_mtok is None else _rate(entry.cache_write_mtok, prompt_tokens),
+        _choose_rate(listed.input_mtok, prompt_tokens),
+        _choose_rate(listed.output_mtok, prompt_tokens),
+        None if listed.cache_read_mtok is None else _choose_rate(listed.cache_read_mtok, prompt_tokens),
+        None if listed.cache_write_mtok is None else _choose_rate(listed.cache_write_mtok, prompt_tokens),
     )
 
 
-def _rate(listed: Any, prompt_tokens: int) -> float:
-    """A prompt that passes a tier's start pays that tier's rate on the whole request."""
+def _choose_rate(listed: Any, prompt_tokens: int) -> float:
+    """Returns a flat rate, or that of the highest tier that the prompt reaches.
+
+    A tier's rate applies to the whole request.
+    """
     if not hasattr(listed, "tiers"):
         return float(listed)
     reached = [tier.price for tier in listed.tiers if prompt_tokens > tier.start]

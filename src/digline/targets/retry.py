@@ -1,6 +1,15 @@
-"""The one retry policy, for HTTP targets, providers and judges."""
+"""Retries and rate limiting, for HTTP targets, providers and judges.
 
+An attempt that raises `TransientError` is repeated after the wait that the server asked for, or else after
+an exponential backoff with jitter. Usually only that call waits. After a 429 the wait goes to the
+endpoint's `Throttle`, which holds back every call. All waits go through `pause`, so an interrupted run ends
+them at once.
+"""
+
+import itertools
+import math
 import random
+import threading
 import time
 from collections.abc import Callable
 from typing import Annotated, TypeVar
@@ -8,7 +17,6 @@ from typing import Annotated, TypeVar
 from digline.core.errors import CallError
 from digline.core.fields import is_number, only
 from digline.run.stopping import pause
-from digline.targets.throttle import LONGEST_WAIT, Throttle
 
 T = TypeVar("T")
 
@@ -23,13 +31,16 @@ Seconds = Annotated[
     ),
 ]
 
-_FIRST_WAIT = 0.5
-_LONGEST_BACK_OFF = 8.0
+_FIRST_BACKOFF = 0.5
+_MAX_BACKOFF = 8.0
+_MAX_WAIT = 60.0
+_LIMIT_INCREASE = 0.5
+_STOP_CHECK_INTERVAL = 0.1
 _jitter = random.Random().uniform  # Not the shared generator, which tests seed.
 
 
 class TransientError(CallError):
-    """A failure that may pass, so the call is made again. `rate_limited` slows every other call too."""
+    """A temporary failure, so the call is retried. `rate_limited` slows every other call too."""
 
     def __init__(
         self,
@@ -44,37 +55,108 @@ class TransientError(CallError):
         self.rate_limited = rate_limited
 
 
-def with_retries(attempt: Callable[[], T], retries: int, throttle: Throttle) -> tuple[T, float]:
-    """The result, and the milliseconds that the successful attempt alone took."""
+class Throttle:
+    """Limits the concurrent calls to an endpoint once it has answered 429.
+
+    There is no limit at first. After a 429 all callers wait, then resume one at a time, and each success
+    raises the limit. The calls that have failed most often go first. Otherwise a burst after each wait
+    would use up their retries although the endpoint is making progress.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._limit = math.inf
+        """How many calls may be in flight."""
+        self._in_flight = 0
+        self._resume_at: float | None = None
+        self._queue: list[tuple[int, int]] = []
+        self._arrivals = itertools.count()
+
+    def acquire(self, failures: int) -> None:
+        """Waits for a slot for a call that has failed this many times. `release` must follow."""
+        with self._changed:
+            if self._resume_at is None and not self._queue and self._has_room():
+                self._in_flight += 1
+                return
+            ticket = (-failures, next(self._arrivals))
+            self._queue.append(ticket)
+        try:
+            self._wait_for_turn(ticket)
+        finally:
+            with self._changed:
+                self._queue.remove(ticket)
+                self._changed.notify_all()
+
+    def release(self, *, succeeded: bool, retry_after: float | None = None) -> None:
+        """Frees the slot. After a 429, `retry_after` is the seconds for which all calls must wait."""
+        with self._changed:
+            self._in_flight -= 1
+            if succeeded:
+                self._limit += _LIMIT_INCREASE
+            elif retry_after is not None:
+                self._limit = 1
+                self._resume_at = max(self._resume_at or 0, time.monotonic() + retry_after)
+            if self._queue:
+                self._changed.notify_all()
+
+    def _has_room(self) -> bool:
+        return self._in_flight + 1 <= self._limit
+
+    def _wait_for_turn(self, ticket: tuple[int, int]) -> None:
+        # A call that hangs never releases its slot, so the wait for a free slot has a limit.
+        give_up_at = time.monotonic() + _MAX_WAIT
+        while True:
+            with self._changed:
+                resume_at = self._resume_at
+                if resume_at is None:
+                    if ticket == min(self._queue) and (self._has_room() or time.monotonic() > give_up_at):
+                        self._in_flight += 1
+                        return
+                    self._changed.wait(_STOP_CHECK_INTERVAL)
+            if resume_at is None:
+                pause(0)
+            else:
+                self._wait_until(resume_at)
+                give_up_at = time.monotonic() + _MAX_WAIT
+
+    def _wait_until(self, resume_at: float) -> None:
+        pause(max(0.0, resume_at - time.monotonic()))
+        with self._changed:
+            if self._resume_at == resume_at:
+                self._resume_at = None
+
+
+def call_with_retries(attempt: Callable[[], T], retries: int, throttle: Throttle) -> tuple[T, float]:
+    """Calls `attempt` until it succeeds. Returns its result, and the milliseconds of the last attempt."""
     failures = 0
     while True:
-        throttle.enter(failures)
-        succeeded, hold = False, None
+        throttle.acquire(failures)
+        succeeded, retry_after = False, None
         try:
             started = time.perf_counter()
             result = attempt()
             succeeded = True
             return result, (time.perf_counter() - started) * 1000
         except TransientError as error:
-            wait = _wait_after(error, failures)
-            hold = wait if error.rate_limited else None
+            wait = _choose_wait(error, failures)
+            retry_after = wait if error.rate_limited else None
             failures += 1
             if failures > retries:
                 tried = f" Gave up after {failures} attempts." if retries else ""
                 raise CallError(f"{error}{tried}", systemic=error.systemic) from None
         finally:
-            throttle.leave(succeeded=succeeded, hold=hold)
-        if hold is None:
+            throttle.release(succeeded=succeeded, retry_after=retry_after)
+        if retry_after is None:
             pause(wait)
 
 
-def _wait_after(error: TransientError, failures: int) -> float:
+def _choose_wait(error: TransientError, failures: int) -> float:
     if error.retry_after is None:
-        return min(_FIRST_WAIT * 2.0 ** min(failures, 10), _LONGEST_BACK_OFF) * _jitter(0.75, 1)
-    if error.retry_after > LONGEST_WAIT:
+        return min(_FIRST_BACKOFF * 2.0 ** min(failures, 10), _MAX_BACKOFF) * _jitter(0.75, 1)
+    if error.retry_after > _MAX_WAIT:
         raise CallError(
             f"{error} It asks for a wait of {error.retry_after:.0f} s, and digline waits "
-            f"{LONGEST_WAIT:.0f} s at most. Run again later.",
+            f"{_MAX_WAIT:.0f} s at most. Run again later.",
             systemic=True,
         ) from None
     return error.retry_after

@@ -1,78 +1,96 @@
-"""Posts to one URL over pooled connections. Imported at the first call, since urllib3 is slow to load."""
+"""The HTTP client of `HttpTarget`: pooled connections, proxies, TLS and a deadline for the whole reply.
+
+A socket's timeout restarts with each byte, so it never ends a reply that arrives slowly. `post` therefore
+sets a deadline, and the connection classes at the end of this module give each read only the time that is
+left. That covers the headers too, and needs no watchdog thread.
+
+Import this module only on first use, since urllib3 is slow to load.
+"""
 
 import base64
+import http.client
+import io
 import os
 import socket
 import ssl
 import time
 import urllib.request
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import urllib3
-from urllib3 import exceptions
+from urllib3 import HTTPConnectionPool, HTTPSConnectionPool, exceptions
+from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url, create_urllib3_context, parse_url
 
 from digline.core.errors import CallError
 from digline.run.secrets import keep_secret
-from digline.targets.deadline import DEADLINE, POOL_CLASSES
-from digline.targets.network import connection_failure, no_connection, timed_out
-from digline.targets.reply import CHUNK, Reply, gathered
-from digline.targets.urls import host_and_port, named, resolved
+from digline.targets.endpoint import describe_url, get_host_and_port, resolve_url
+from digline.targets.http_reply import (
+    CHUNK_SIZE,
+    HttpReply,
+    make_connect_timeout_error,
+    make_timeout_error,
+    read_body,
+    translate_connection_error,
+)
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
-_KEPT_CONNECTIONS = 256
+_POOL_SIZE = 256
+
+_DEADLINE: ContextVar[float] = ContextVar("digline_http_deadline")
 
 
-class Route:
-    """The way to a URL: direct or through the environment's proxy, with its trusted certificates."""
+class HttpClient:
+    """Posts to one URL, directly or through the environment's proxy. Threads may share it."""
 
-    def __init__(self, written: str, timeout: float, own_headers: Mapping[str, str]) -> None:
-        actual = resolved(written, "`url`")
+    def __init__(self, written: str, timeout: float, target_headers: Mapping[str, str]) -> None:
+        actual = resolve_url(written, "`url`")
         self._timeout = timeout
         self._socket_timeout = urllib3.Timeout(connect=timeout, read=timeout)
-        self._source = named(written, actual)
-        url = _parsed(actual, "`url`")
-        proxy = _proxy_for(url)
-        defaults = {**_DEFAULT_HEADERS, **_basic(url, "Authorization")}
+        self._source = describe_url(written, actual)
+        url = _parse_url(actual, "`url`")
+        proxy = _find_proxy(url)
+        defaults = {**_DEFAULT_HEADERS, **_make_basic_auth(url, "Authorization")}
         self._path = url.request_uri
         if proxy:
-            self._source += f" through the proxy {host_and_port(proxy.url)}"
+            self._source += f" through the proxy {get_host_and_port(proxy.url)}"
             if url.scheme == "http":
                 self._path = url._replace(auth=None, fragment=None).url
-                defaults |= _basic(proxy, "Proxy-Authorization")
-        taken = {name.lower() for name in own_headers}
+                defaults |= _make_basic_auth(proxy, "Proxy-Authorization")
+        taken = {name.lower() for name in target_headers}
         self._headers = {name: value for name, value in defaults.items() if name.lower() not in taken}
         self._first_hop = proxy or url
-        self._pool = _pool(url, proxy)
+        self._pool = _make_pool(url, proxy)
 
-    def knock(self) -> None:
-        """Fail unless something is listening. Sends nothing."""
+    def check_listening(self) -> None:
+        """Fails unless the server, or the proxy if there is one, accepts a connection. Sends nothing."""
         hop = self._first_hop
         address = ((hop.host or "").strip("[]"), hop.port or (443 if hop.scheme == "https" else 80))
         try:
             socket.create_connection(address, self._timeout).close()
         except TimeoutError:
-            raise no_connection(self._source, self._timeout) from None
+            raise make_connect_timeout_error(self._source, self._timeout) from None
         except OSError as error:
-            raise connection_failure(self._source, error) from None
+            raise translate_connection_error(self._source, error) from None
 
-    def post(self, payload: bytes, headers: Mapping[str, str]) -> Reply:
-        """A reply in 2xx, or a `CallError`."""
-        DEADLINE.set(time.monotonic() + self._timeout)
+    def post(self, payload: bytes, headers: Mapping[str, str]) -> HttpReply:
+        """Makes one attempt. Returns a 2xx reply, or raises a `CallError`."""
+        _DEADLINE.set(time.monotonic() + self._timeout)
         try:
-            reply = self._exchange(payload, {**self._headers, **headers})
+            reply = self._send(payload, {**self._headers, **headers})
         except exceptions.DecodeError:
             raise CallError(f"{self._source} sent a compressed reply that is damaged.") from None
         except (exceptions.HTTPError, OSError) as error:
-            raise self._failure(error) from None
+            raise self._translate_error(error) from None
         if not 200 <= reply.status < 300:
-            raise reply.failure()
+            raise reply.to_error()
         return reply
 
-    def _exchange(self, payload: bytes, headers: Mapping[str, str]) -> Reply:
+    def _send(self, payload: bytes, headers: Mapping[str, str]) -> HttpReply:
         response = self._pool.urlopen(
             "POST",
             self._path,
@@ -85,40 +103,41 @@ class Route:
             preload_content=False,
         )
         try:
-            body = gathered(iter(partial(response.read, CHUNK), b""), self._source)
+            body = read_body(iter(partial(response.read, CHUNK_SIZE), b""), self._source)
         except BaseException:
-            response.close()  # What is left unread must not reach the next call.
+            response.close()  # Otherwise the next call on this connection would read the rest.
             raise
         finally:
             response.release_conn()
-        return Reply(self._source, response.status, response.headers, body)
+        return HttpReply(self._source, response.status, response.headers, body)
 
-    def _failure(self, error: Exception) -> CallError:
+    def _translate_error(self, error: Exception) -> CallError:
         # urllib3 counts a refused connection as a kind of connect timeout.
         if type(error) is exceptions.ConnectTimeoutError:
-            return no_connection(self._source, self._timeout)
-        if isinstance(error, exceptions.ReadTimeoutError) or time.monotonic() >= DEADLINE.get():
-            return timed_out(self._source, self._timeout)
-        return connection_failure(self._source, error)
+            return make_connect_timeout_error(self._source, self._timeout)
+        if isinstance(error, exceptions.ReadTimeoutError) or time.monotonic() >= _DEADLINE.get():
+            return make_timeout_error(self._source, self._timeout)
+        return translate_connection_error(self._source, error)
 
 
-def _parsed(url: str, place: str) -> Url:
+def _parse_url(url: str, place: str) -> Url:
     try:
         return parse_url(url)
     except exceptions.LocationParseError:
         raise CallError(f"{place} has a host that cannot be read. Correct it.", systemic=True) from None
 
 
-def _proxy_for(url: Url) -> Url | None:
+def _find_proxy(url: Url) -> Url | None:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme or "") or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(url.netloc or ""):
         return None
     place = "the environment's proxy setting"
-    return _parsed(resolved(proxy if "://" in proxy else f"http://{proxy}", place), place)
+    return _parse_url(resolve_url(proxy if "://" in proxy else f"http://{proxy}", place), place)
 
 
-def _basic(url: Url, header: str) -> dict[str, str]:
+def _make_basic_auth(url: Url, header: str) -> dict[str, str]:
+    """Returns the Basic authentication header for the user and password in a URL, if it has them."""
     if not url.auth:
         return {}
     user, _, password = url.auth.partition(":")
@@ -127,29 +146,74 @@ def _basic(url: Url, header: str) -> dict[str, str]:
     return {header: f"Basic {token}"}
 
 
-def _pool(url: Url, proxy: Url | None) -> urllib3.HTTPConnectionPool:
-    settings: dict[str, Any] = {"maxsize": _KEPT_CONNECTIONS}
+def _make_pool(url: Url, proxy: Url | None) -> urllib3.HTTPConnectionPool:
+    settings: dict[str, Any] = {"maxsize": _POOL_SIZE}
     if url.scheme == "https":
-        settings["ssl_context"] = _trust()
-    manager = (
-        urllib3.ProxyManager(
-            proxy._replace(auth=None).url, proxy_headers=_basic(proxy, "Proxy-Authorization"), **settings
-        )
-        if proxy
-        else urllib3.PoolManager(**settings)
-    )
-    manager.pool_classes_by_scheme = POOL_CLASSES
+        settings["ssl_context"] = _make_ssl_context()
+    if proxy:
+        settings["proxy_headers"] = _make_basic_auth(proxy, "Proxy-Authorization")
+        manager: urllib3.PoolManager = urllib3.ProxyManager(proxy._replace(auth=None).url, **settings)
+    else:
+        manager = urllib3.PoolManager(**settings)
+    manager.pool_classes_by_scheme = _POOL_CLASSES
     return manager.connection_from_host(url.host, url.port, url.scheme)
 
 
-def _trust() -> ssl.SSLContext:
-    """Built once: urllib3 would read every trusted certificate again for each connection."""
+def _make_ssl_context() -> ssl.SSLContext:
+    """Builds one context for a pool. Otherwise urllib3 reloads the certificates for each connection."""
     context = create_urllib3_context()
     context.load_default_certs()
     if path := os.environ.get("SSL_CERT_FILE"):
         try:
-            context.load_verify_locations(path)  # OpenSSL passes over a bad file in silence.
+            context.load_verify_locations(path)  # `load_default_certs` ignores a bad file silently.
         except OSError:
             message = f"`SSL_CERT_FILE` names {path}, which is no readable file of certificates. Correct it."
             raise CallError(message, systemic=True) from None
     return context
+
+
+class _DeadlineReader(io.RawIOBase):
+    """Reads from a socket, and raises `TimeoutError` once the current call's deadline has passed."""
+
+    def __init__(self, sock: socket.socket, raw: Any) -> None:
+        self._sock, self._raw, self._deadline = sock, raw, _DEADLINE.get()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        self._sock.settimeout(left)
+        count: int | None = self._raw.readinto(buffer)
+        return count
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _DeadlineResponse(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
+        super().__init__(sock, *args, **kwargs)
+        self.fp = io.BufferedReader(_DeadlineReader(sock, self.fp.detach()))
+
+
+class _Connection(HTTPConnection):
+    response_class = _DeadlineResponse
+
+
+class _SecureConnection(HTTPSConnection):
+    response_class = _DeadlineResponse
+
+
+class _Pool(HTTPConnectionPool):
+    ConnectionCls = _Connection
+
+
+class _SecurePool(HTTPSConnectionPool):
+    ConnectionCls = _SecureConnection
+
+
+_POOL_CLASSES = {"http": _Pool, "https": _SecurePool}

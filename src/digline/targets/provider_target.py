@@ -1,4 +1,4 @@
-"""A prompt file sent to a model."""
+"""`ProviderTarget`: renders a prompt file for each case, and sends it to a model."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
@@ -13,27 +13,32 @@ from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
 from digline.targets.completion import ModelRequest, Tool, ToolChoice
-from digline.targets.identity import source_of
-from digline.targets.model import Exchange, ModelCaller
-from digline.targets.needs import asked, fail_on, lacking
-from digline.targets.plain import JsonTable
+from digline.targets.http_reply import excerpt
+from digline.targets.model_caller import ModelCall, ModelCaller
 from digline.targets.pricing import ModelPrice, NoPriceList, UnknownPrice
-from digline.targets.reply import excerpt
-from digline.targets.template import PromptTemplate, TextTemplate
+from digline.targets.templates import (
+    JsonTable,
+    PromptTemplate,
+    TextTemplate,
+    describe_missing_key,
+    raise_if_any,
+    read_source,
+    select_sent_cases,
+)
 
 _TURN = "turn"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Prompted:
-    """A base of its own only so that `prompt_file` comes before `model` among the arguments."""
+class _PromptFileFirst:
+    """A separate base class, only so that `prompt_file` comes before `model` among the arguments."""
 
     prompt_file: FilePath
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ProviderTarget(ModelCaller, _Prompted, BuiltInTarget):
-    """A subclass gives `complete`. Override `parse` to turn the reply's text into a structure."""
+class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
+    """The base of each provider's target. A subclass implements `complete`, and may override `parse`."""
 
     _: KW_ONLY
     system: Text | None = None
@@ -46,11 +51,11 @@ class ProviderTarget(ModelCaller, _Prompted, BuiltInTarget):
     """The prompt first, then the system text if there is one."""
 
     def parse(self, text: str) -> Any:
-        """The output that checks see."""
+        """Turns the model's text into the output that checks see."""
         return text
 
-    def _problems(self) -> Iterator[Problem]:
-        yield from super()._problems()
+    def _find_problems(self) -> Iterator[Problem]:
+        yield from super()._find_problems()
         if self.system and self.system_file:
             yield Problem("`system` and `system_file` both give the system text. Keep one.", "system_file")
         if self.tool_choice and not self.tools:
@@ -71,7 +76,7 @@ class ProviderTarget(ModelCaller, _Prompted, BuiltInTarget):
 
     def __call__(self, case: Case) -> Response:
         try:
-            system, messages = self._compose(case)
+            system, messages = self._render_messages(case)
             self.connect()
             self._price_list.price(self.model)
         except Refusal as refusal:
@@ -85,18 +90,23 @@ class ProviderTarget(ModelCaller, _Prompted, BuiltInTarget):
             tool_choice=self.tool_choice,
             response_schema=self.response_schema,
         )
-        exchange = self._ask(request)
+        call = self._call_model(request)
         return Response(
-            self._output(exchange),
+            self._read_output(call),
             messages[-1].content,
-            exchange.cost_usd,
-            exchange.latency_ms,
-            exchange.completion.usage,
-            self._metadata(exchange),
-            tool_calls=exchange.completion.tool_calls,
+            call.cost_usd,
+            call.latency_ms,
+            call.completion.usage,
+            self._build_metadata(call),
+            tool_calls=call.completion.tool_calls,
         )
 
-    def _compose(self, case: Case) -> tuple[str | None, list[Message]]:
+    def _render_messages(self, case: Case) -> tuple[str | None, list[Message]]:
+        """Returns the system text and the messages for a case.
+
+        In a conversation, a prompt with `{turn}` wraps each of the user's turns. A prompt without it is
+        added to the system text.
+        """
         prompt = self._templates["prompt"]
         values = {**case.vars, _TURN: case.turn} if case.history else case.vars
         system = self._templates["system"].render(values) if "system" in self._templates else None
@@ -109,32 +119,32 @@ class ProviderTarget(ModelCaller, _Prompted, BuiltInTarget):
             for each in case.history
         ]
 
-    def _output(self, exchange: Exchange) -> Any:
-        completion = exchange.completion
-        # An answer that never began would pass every check for something's absence.
+    def _read_output(self, call: ModelCall) -> Any:
+        completion = call.completion
+        # An empty output would pass every check that forbids something, so it has to be an error.
         if not completion.text.strip() and not completion.tool_calls:
             if completion.finish == "length":
-                raise exchange.failure(f"{self.coordinate} wrote nothing before {self._cap()}")
+                raise call.to_error(f"{self.coordinate} wrote nothing before {self._describe_cap()}")
             if completion.finish == "filtered":
-                raise exchange.failure(f"{self.coordinate} refused or was filtered, and wrote nothing.")
+                raise call.to_error(f"{self.coordinate} refused or was filtered, and wrote nothing.")
         try:
             return self.parse(completion.text)
         except Exception as error:
-            cut = f" It was cut off at {self._cap()}" if completion.finish == "length" else ""
-            raise exchange.failure(
+            cut = f" It was cut off at {self._describe_cap()}" if completion.finish == "length" else ""
+            raise call.to_error(
                 f"`{type(self).__name__}.parse` raised {excerpt(explain(error))} "
                 f"on the reply `{excerpt(completion.text)}`.{cut}"
             ) from error
 
-    def _cap(self) -> str:
+    def _describe_cap(self) -> str:
         return (
             f"the cap of {self.max_tokens} tokens. Raise `max_tokens`."
             if self.max_tokens
             else "its token cap."
         )
 
-    def _metadata(self, exchange: Exchange) -> dict[str, Any]:
-        completion = exchange.completion
+    def _build_metadata(self, call: ModelCall) -> dict[str, Any]:
+        completion = call.completion
         metadata: dict[str, Any] = {
             "model": self.model,
             "config": {**self.config, "model": completion.model or self.model},
@@ -143,37 +153,40 @@ class ProviderTarget(ModelCaller, _Prompted, BuiltInTarget):
         }
         if completion.tool_calls is not None:
             metadata["tools"] = [call["tool"] for call in completion.tool_calls]
-        if exchange.price:
-            origin = "declared" if self._declared_price() else "list"
-            metadata["rates"] = {**exchange.price.rates(), "pricing": origin}
+        if call.price:
+            origin = "declared" if self._get_declared_price() else "list"
+            metadata["rates"] = {**call.price.rates(), "pricing": origin}
         return {key: value for key, value in metadata.items() if value is not None}
 
-    def _declared_price(self) -> ModelPrice | None:
-        """The author's price for this model, as opposed to the provider's."""
+    def _get_declared_price(self) -> ModelPrice | None:
+        """Returns the price that the suite declares for this model, or None if the provider's applies."""
         price = self._price_list.prices.get(self.model)
         return None if price is self.PRICING.prices.get(self.model) else price
 
     def preflight(self, cases: Sequence[Case]) -> None:
-        """Fail unless the cases can be asked and the SDK and its key are there. Makes no call."""
-        fail_on(self.case_problems(cases))
+        """Fails unless the cases can be sent and the SDK and its key are there. Makes no call."""
+        raise_if_any(self.case_problems(cases))
         self.connect()
         try:
             self._price_list.price(self.model)
         except NoPriceList as missing:
-            fail_on([str(missing)])
+            raise_if_any([str(missing)])
 
     def artifacts(self) -> tuple[Path, ...]:
         return tuple(each.path for each in self._templates.values() if isinstance(each, PromptTemplate))
 
     @property
     def config(self) -> Mapping[str, Scalar]:
-        return {**self._config(), **({"response_format": "json_schema"} if self.response_schema else {})}
+        return {
+            **self._build_config(),
+            **({"response_format": "json_schema"} if self.response_schema else {}),
+        }
 
     def facts(self) -> TargetFacts:
         prompts = {role: template.sha for role, template in self._templates.items()}
-        parser = None if type(self).parse is ProviderTarget.parse else source_of(type(self).parse)
-        settings = {key: each for key, each in self._settings().items() if not key.endswith("_file")}
-        declared = self._declared_price()
+        parser = None if type(self).parse is ProviderTarget.parse else read_source(type(self).parse)
+        settings = {key: each for key, each in self._collect_settings().items() if not key.endswith("_file")}
+        declared = self._get_declared_price()
         return TargetFacts(
             config=self.config,
             fingerprint=digest([self.PROVIDER, settings, prompts, parser]),
@@ -187,18 +200,18 @@ class ProviderTarget(ModelCaller, _Prompted, BuiltInTarget):
         return frozenset().union(*(template.variables for template in self._templates.values()))
 
     def case_problems(self, cases: Sequence[Case]) -> Iterable[str]:
-        problems = list(self._variable_problems(asked(cases)))
+        problems = list(self._find_variable_problems(select_sent_cases(cases)))
         try:
             self._price_list.price(self.model)
         except NoPriceList:
-            pass  # The preflight says what to install, all of it in one sentence.
+            pass  # `preflight` reports this, together with a missing SDK.
         except UnknownPrice as unknown:
             problems.append(str(unknown))
         return problems
 
-    def _variable_problems(self, cases: Sequence[Case]) -> Iterator[str]:
+    def _find_variable_problems(self, cases: Sequence[Case]) -> Iterator[str]:
         for name in sorted(self.variables):
             reader = next(each.name for each in self._templates.values() if name in each.variables)
             without = [case for case in cases if name not in case.vars and not (name == _TURN and case.turns)]
             if without:
-                yield lacking(f"{reader} uses `{{{name}}}`", "vars", name, without)
+                yield describe_missing_key(f"{reader} uses `{{{name}}}`", "vars", name, without)

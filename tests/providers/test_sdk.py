@@ -11,7 +11,7 @@ from digline.run.secrets import scrub
 from tests.support.models import KEY
 from tests.support.server import RESET, Raw, Reply, Server, closed_port, in_turn
 
-keyed = pytest.mark.parametrize("protocol", ["anthropic", "chat"])
+api_key_protocols = pytest.mark.parametrize("protocol", ["anthropic", "chat"])
 SDKS = {"anthropic": "anthropic", "chat": "openai", "responses": "openai", "bedrock": "boto3"}
 
 
@@ -85,7 +85,7 @@ def test_silence_ends_at_the_timeout(models, target, case):
         target(timeout=0.1)(case)
 
 
-@keyed
+@api_key_protocols
 def test_a_dripping_or_endless_reply_is_cut(models, target, case):
     models.script = lambda asked: Reply(time.sleep(0.02) or b" " for _ in itertools.count())
     with pytest.raises(CallError, match=r"no whole reply within 0\.1 s"):
@@ -102,7 +102,7 @@ def test_an_echoed_key_is_masked(models, target, case):
     assert KEY not in str(caught.value)
 
 
-@keyed
+@api_key_protocols
 def test_a_key_loses_its_line_break_and_a_placeholder_is_no_secret(
     models, target, case, protocol, monkeypatch
 ):
@@ -115,7 +115,7 @@ def test_a_key_loses_its_line_break_and_a_placeholder_is_no_secret(
     assert "given" not in repr(target(api_key="given-in-python"))
 
 
-@keyed
+@api_key_protocols
 def test_a_missing_key_is_one_sentence(models, target, case, protocol, monkeypatch):
     variable = f"{SDKS[protocol].upper()}_API_KEY"
     monkeypatch.delenv(variable)

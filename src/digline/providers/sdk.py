@@ -1,0 +1,233 @@
+"""What the providers share in using a vendor's SDK: importing it, caching clients and formatting requests.
+
+An SDK is imported at the first call, never when a suite loads. Its own retries are turned off, so that
+`digline.targets.retry` decides alone, and its exceptions are translated to the same errors as an HTTP
+target's.
+"""
+
+import importlib
+import json
+import os
+import threading
+import time
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from operator import attrgetter
+from typing import Annotated, Any, ClassVar
+
+from digline.core.errors import CallError, Problem, explain
+from digline.core.fields import Mismatch, Takes
+from digline.core.values import Message
+from digline.targets.completion import Completion, CompletionReader, read_completion
+from digline.targets.endpoint import register_key
+from digline.targets.http_reply import (
+    HttpReply,
+    excerpt,
+    make_connect_timeout_error,
+    make_timeout_error,
+    read_body,
+    translate_connection_error,
+)
+from digline.targets.model_caller import ModelCaller
+
+_MAX_CLIENTS = 32
+_NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")
+
+_clients: dict[Hashable, Any] = {}
+_clients_lock = threading.Lock()
+
+
+def import_sdk(sdk: str) -> Any:
+    """Imports an SDK, or raises a `CallError` that says what to install."""
+    try:
+        return importlib.import_module(sdk)
+    except ImportError as error:
+        needed = sdk if find_spec("genai_prices") else f"{sdk} genai-prices"
+        state = "is not installed" if error.name == sdk else f"cannot be imported ({error})"
+        raise CallError(f"the `{sdk}` library {state}: run `pip install {needed}`.", systemic=True) from None
+
+
+def get_shared_client(prefix: str, settings: Hashable, build: Callable[[], Any]) -> Any:
+    """Returns the cached client for these settings, or builds it.
+
+    Clients are slow to build and hold the connections. The cache key includes the environment variables
+    that start with the vendor's `prefix`, and those for proxies and certificates: a fixture may change them
+    between suites, and an SDK reads them only once.
+    """
+    prefixes = (prefix, *_NETWORK_VARIABLES)
+    variables = tuple(
+        (name, os.environ.get(name)) for name in os.environ if name.upper().startswith(prefixes)
+    )
+    key = (prefix, settings, variables)
+    if (client := _clients.get(key)) is not None:
+        return client
+    with _clients_lock:
+        if key not in _clients:
+            if len(_clients) >= _MAX_CLIENTS:
+                del _clients[next(iter(_clients))]
+            _clients[key] = build()
+        return _clients[key]
+
+
+def drop_unset(**values: Any) -> dict[str, Any]:
+    """Returns the arguments that are not None or empty: a model may reject a parameter it does not have."""
+    return {
+        key: value for key, value in values.items() if value is not None and value not in ((), [], {}, "")
+    }
+
+
+def format_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    return [{"role": each.role, "content": escape_surrogates(each.content)} for each in messages]
+
+
+def escape_surrogates(text: str | None) -> str:
+    """Replaces each lone surrogate by its backslash escape, since no SDK can encode one."""
+    return (text or "").encode("utf-8", "backslashreplace").decode()
+
+
+def _read_key(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise Mismatch(
+            "empty text" if isinstance(value, str) else f"a value of type `{type(value).__name__}`"
+        )
+    register_key(value)
+    return value.strip()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ApiKeyCaller(ModelCaller):
+    """Calls a model through the `anthropic` or `openai` SDK, which have the same design."""
+
+    CLIENT_CLASS: ClassVar[str]
+    KEY_VARIABLES: ClassVar[Mapping[str, str]]
+    """Each variable that can hold the key, with the client's parameter for it."""
+
+    api_key: Annotated[str, Takes("text", _read_key)] | None = None
+
+    @property
+    @abstractmethod
+    def _resource(self) -> str:
+        """The client's attribute whose `create` is called."""
+
+    def _find_problems(self) -> Iterator[Problem]:
+        yield from super()._find_problems()
+        if self.client is not None and self.api_key:
+            yield Problem("a `client` has its own key. Remove `api_key`, or the client.", "api_key")
+
+    def connect(self) -> Any:
+        if self.client is not None:
+            return self.client
+        endpoint = self.endpoint()
+        settings = (endpoint, self.api_key, self.timeout, self._resource)
+        return get_shared_client(f"{self.PROVIDER.upper()}_", settings, lambda: self._build_client(endpoint))
+
+    def _build_client(self, endpoint: str | None) -> Any:
+        sdk = import_sdk(self.PROVIDER)
+        key = self._find_key()
+        timeout = sdk.Timeout(self.timeout, connect=self._connect_timeout)
+        try:
+            http = sdk.DefaultHttpxClient(follow_redirects=False)
+        except (OSError, ValueError, ImportError) as error:
+            message = f"the proxy or certificate variables cannot be used: {excerpt(explain(error))}"
+            raise CallError(message, systemic=True) from None
+        try:
+            client = getattr(sdk, self.CLIENT_CLASS)(
+                **key, base_url=endpoint, timeout=timeout, max_retries=0, http_client=http
+            )
+        except getattr(sdk, f"{self.CLIENT_CLASS}Error") as error:
+            raise self._make_no_key_error() from error
+        if not key and not getattr(client, "credentials", None):
+            raise self._make_no_key_error()
+        weakref.finalize(client, http.close)
+        # The SDK imports a resource when it is first touched, which must not count as a call's latency.
+        attrgetter(f"{self._resource}.with_streaming_response")(client)
+        return client
+
+    def _find_key(self) -> dict[str, str]:
+        """Returns the key as an argument for the client, or nothing if no key is set.
+
+        It is read here, not by the SDK, to strip a pasted line break and to have the key masked.
+        """
+        candidates = [("`api_key`", "api_key", self.api_key or "")]
+        candidates += [
+            (f"`{name}`", each, os.environ.get(name, "")) for name, each in self.KEY_VARIABLES.items()
+        ]
+        for place, parameter, value in candidates:
+            if key := value.strip():
+                register_key(key)
+                if not (key.isascii() and key.isprintable()):
+                    raise CallError(f"{place} holds characters that no key has. Set it again.", systemic=True)
+                return {parameter: key}
+        return {}
+
+    def _make_no_key_error(self) -> CallError:
+        anything = " (any text, for a server that checks none)" if self.endpoint() else ""
+        variable = next(iter(self.KEY_VARIABLES))
+        return CallError(f"{self.coordinate} needs a key: set `{variable}`{anything}.", systemic=True)
+
+    def _create(self, arguments: Mapping[str, Any], read: CompletionReader) -> Completion:
+        """Calls the SDK's `create` with these arguments, and turns the JSON into a completion by `read`."""
+        source = self._describe_source()
+        post = self._post if self.client is None else self._post_with_given_client
+        try:
+            reply = post(source, arguments)
+        except Exception as error:
+            if translated := self._translate_error(source, error):
+                raise translated from None
+            raise
+        return read_completion(reply.json(), read, reply)
+
+    def _post(self, source: str, arguments: Mapping[str, Any]) -> HttpReply:
+        """Sends the request and reads the raw body, since the SDK limits neither its size nor its time."""
+        deadline = time.monotonic() + self.timeout
+
+        def stop_at_deadline(chunks: Iterator[bytes]) -> Iterator[bytes]:
+            for chunk in chunks:
+                if time.monotonic() > deadline:
+                    raise make_timeout_error(source, self.timeout)
+                yield chunk
+
+        resource = attrgetter(self._resource)(self.connect())
+        with resource.with_streaming_response.create(**arguments) as response:
+            body = read_body(stop_at_deadline(response.iter_bytes()), source)
+            return HttpReply(source, response.status_code, response.headers, body)
+
+    def _post_with_given_client(self, source: str, arguments: Mapping[str, Any]) -> HttpReply:
+        """Sends the request through `client`, which may be a fake that has `create` and nothing else."""
+        client = self.client
+        if isinstance(key := getattr(client, "api_key", None), str):
+            register_key(key)
+        if isinstance(getattr(client, "max_retries", None), int) and client.max_retries:
+            client = client.with_options(max_retries=0)
+        result = attrgetter(self._resource)(client).create(**arguments)
+        text = result if isinstance(result, str) else json.dumps(result, default=_get_public_fields)
+        return HttpReply(source, 200, {}, text.encode("utf-8", "replace"))
+
+    def _translate_error(self, source: str, error: Exception) -> CallError | None:
+        """Returns the `CallError` for an SDK's exception, or None for one that is not recognised.
+
+        Classes are matched by name: a fake client needs no SDK installed, and reading a body raises the
+        exceptions of the SDK's HTTP library.
+        """
+        kinds = {kind.__name__ for each in (error, error.__cause__) for kind in type(each).__mro__}
+        if "APIStatusError" in kinds and (response := getattr(error, "response", None)) is not None:
+            reply = HttpReply(source, response.status_code, response.headers, response.content)
+            return reply.to_error(from_model=True)
+        if "ConnectTimeout" in kinds:
+            return make_connect_timeout_error(source, self._connect_timeout)
+        if kinds & {"APITimeoutError", "TimeoutException"}:
+            return make_timeout_error(source, self.timeout)
+        if kinds & {"APIConnectionError", "RequestError", "JSONDecodeError"}:
+            return translate_connection_error(source, error)
+        if f"{self.CLIENT_CLASS}Error" in kinds:
+            return CallError(f"{source} could not be called: {excerpt(explain(error))}", systemic=True)
+        return None
+
+
+def _get_public_fields(value: Any) -> dict[str, Any]:
+    """Returns the attributes of an SDK's result object, or a fake's, for `json.dumps`."""
+    names = getattr(value, "__dict__", None) or getattr(value, "__slots__", ())
+    return {name: getattr(value, name) for name in names if not name.startswith("_")}

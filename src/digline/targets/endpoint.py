@@ -1,0 +1,217 @@
+"""A target's URL and headers: validates them, expands their variables, and keeps their secrets hidden.
+
+Both may hold `${DIGLINE_NAME}`. The syntax is checked at load, but the environment is read at each call, so
+that a fixture can set it. Only the unexpanded form is stored. Anything that looks like a credential is left
+out of fingerprints, and is registered as a secret so that messages mask it.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from digline.core.errors import CallError
+from digline.core.fields import Mismatch, Takes
+from digline.run.secrets import keep_secret
+
+_VARIABLE = re.compile(r"\$\{(DIGLINE_[A-Za-z0-9_]+)\}")
+_MALFORMED_VARIABLE = re.compile(r"\$\{\w*\}?|\$DIGLINE_\w*")
+
+# Not `urlsplit`: these also have to read a URL whose variables are unexpanded.
+_URL_PARTS = re.compile(r"(?P<scheme>[^/?#]*://)?(?:[^/?#]*@)?(?P<host>[^/?#]*)(?P<path>[^?#]*)")
+_URL_SCHEMES = ("http://", "https://")
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_UNSENDABLE = re.compile(r"[^\t\x20-\x7e\xa0-\xff]")
+_UNSENDABLE_WORDS = "a line break, a control character or a letter outside Latin-1"
+_COMPUTED_HEADERS = ("content-length", "transfer-encoding")
+
+_CREDENTIAL_NAME = re.compile(r"auth(?!or$)|cookie|key$|token$|secret|passw|credential|^sig(nature)?$", re.I)
+_AUTH_SCHEME = re.compile(r"^(bearer|basic|token|apikey|api-key)\s+", re.I)
+_MIN_KEY_LENGTH = 8
+
+
+def _read_url(value: object) -> str:
+    if not isinstance(value, str):
+        raise Mismatch
+    _check_variables(value)
+    if _VARIABLE.match(value) or (_VARIABLE.search(value) and value.lower().startswith(_URL_SCHEMES)):
+        return value
+    if flaw := _find_url_flaw(value):
+        raise Mismatch(flaw)
+    return value
+
+
+Url = Annotated[
+    str, Takes("an http or https URL", _read_url, {"type": "string", "pattern": r"^(https?://|\$\{DIGLINE_)"})
+]
+
+
+def _find_url_flaw(url: str) -> str | None:
+    if not url.lower().startswith(_URL_SCHEMES):
+        return "one that starts with neither http:// nor https://"
+    if re.search(r"[\x00-\x20\x7f]", url):
+        return "one with a space or a control character in it"
+    try:
+        parts = urlsplit(url)
+        (parts.hostname or "").encode("idna")
+        return None if parts.hostname and parts.port != 0 else "one with no host or port"
+    except ValueError:
+        return "one whose host or port cannot be read"
+
+
+def resolve_url(written: str, place: str) -> str:
+    """Returns the URL to call now, and registers its secrets. `place` names the setting in errors."""
+    url = expand_variables(written, place)
+    if flaw := _find_url_flaw(url):
+        message = f"{place} must come to an http or https URL, not {flaw}. Correct the variable it reads."
+        raise CallError(message, systemic=True)
+    _register_url_secrets(url)
+    # A query value that comes from a variable is probably a key, whatever its parameter is called.
+    for variable in _VARIABLE.finditer(written.partition("?")[2]):
+        register_key(expand_variables(variable[0], place))
+    return url
+
+
+def _register_url_secrets(url: str) -> None:
+    parts = urlsplit(url)
+    if parts.password:
+        keep_secret(parts.password)
+        keep_secret(unquote(parts.password))
+    for name, value in parse_qsl(parts.query):
+        if _is_credential(name):
+            register_key(value)
+
+
+def describe_url(written: str, actual: str) -> str:
+    """Names a URL for a message: as it was written, plus the host if a variable supplied that."""
+    host = get_host_and_port(actual)
+    return (
+        strip_auth_and_query(written)
+        if host == get_host_and_port(written)
+        else f"{strip_auth_and_query(written)} ({host})"
+    )
+
+
+def get_host_and_port(url: str) -> str:
+    return _split_url(url)["host"]
+
+
+def strip_auth_and_query(url: str) -> str:
+    """Removes the user, the password and the query, which is where URLs hold secrets."""
+    return "".join(_split_url(url).values())
+
+
+def strip_url_secrets(url: str) -> str:
+    """Removes the credentials, but keeps the query's other parameters, which may affect the answer."""
+    kept = [pair for pair in url.partition("?")[2].split("&") if not _is_credential(pair.partition("=")[0])]
+    return f"{strip_auth_and_query(url)}?{'&'.join(kept)}".removesuffix("?")
+
+
+def _split_url(url: str) -> dict[str, str]:
+    match = _URL_PARTS.match(url)
+    assert match, "every part is optional"
+    return match.groupdict("")
+
+
+def _read_headers(table: object) -> dict[str, str]:
+    """Validates the `headers` parameter. No error quotes a value, since it may be a key."""
+    if not isinstance(table, Mapping):
+        raise Mismatch(f"a value of type `{type(table).__name__}`")
+    for name, value in table.items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise Mismatch("a table with a key that is no header name (no spaces or colons)")
+        if name.lower() in _COMPUTED_HEADERS:
+            raise Mismatch(f"a table with `{name}`, which is worked out for each request")
+        if not isinstance(value, str):
+            raise Mismatch(f"a table whose `{name}` is not text (put it in quotes)")
+        if _UNSENDABLE.search(value.strip()):
+            raise Mismatch(f"a table whose `{name}` holds {_UNSENDABLE_WORDS}")
+        _check_variables(value)
+    return {name: value.strip() for name, value in table.items()}
+
+
+Headers = Annotated[
+    Mapping[str, str],
+    Takes(
+        "a table of header names and their text",
+        _read_headers,
+        {"type": "object", "additionalProperties": {"type": "string"}},
+    ),
+]
+
+
+def resolve_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Returns the headers to send now, with their variables expanded."""
+    return {name: _resolve_header(name, value) if "${" in value else value for name, value in headers.items()}
+
+
+def _resolve_header(name: str, written: str) -> str:
+    place = f"the header `{name}`"
+    value = expand_variables(written, place, secret=True)
+    if _is_credential(name):
+        register_key(value)  # The variable may hold `Bearer KEY`, and a server may echo just `KEY`.
+    if _UNSENDABLE.search(value):
+        message = f"{place} comes to text with {_UNSENDABLE_WORDS}. Correct the variable it reads."
+        raise CallError(message, systemic=True)
+    return value
+
+
+def register_header_secrets(headers: Mapping[str, str]) -> None:
+    for name, value in headers.items():
+        if _is_literal_key(name, value):
+            register_key(value)
+
+
+def strip_header_secrets(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: "" if _is_literal_key(name, value) else value for name, value in headers.items()}
+
+
+def _is_literal_key(name: str, value: str) -> bool:
+    return _is_credential(name) and "${" not in value
+
+
+def _check_variables(text: str) -> None:
+    """Rejects any variable not written `${DIGLINE_NAME}`.
+
+    Requiring the prefix stops a suite file from sending out other secrets of the environment.
+    """
+    if stray := _MALFORMED_VARIABLE.search(_VARIABLE.sub("", text)):
+        raise Mismatch(f"text holding `{stray[0]}` (only variables written `${{DIGLINE_NAME}}` are read)")
+
+
+def expand_variables(text: str, place: str, *, secret: bool = False) -> str:
+    """Replaces each variable by its value. With `secret`, the values are masked from then on."""
+    if "${" not in text:
+        return text
+
+    def look_up(match: re.Match[str]) -> str:
+        # In CI, an undefined secret arrives as empty text, and a pasted one may end in a line break.
+        value = os.environ.get(match[1], "").strip()
+        if not value:
+            state = "empty" if match[1] in os.environ else "not set"
+            raise CallError(
+                f"{place} reads `{match[1]}`, which is {state}. Set it in the environment or in a fixture.",
+                systemic=True,
+            )
+        if secret:
+            keep_secret(value)
+        return value
+
+    return _VARIABLE.sub(look_up, text)
+
+
+def _is_credential(name: str) -> bool:
+    """Whether a header or a query parameter of this name is likely to hold a credential."""
+    return bool(_CREDENTIAL_NAME.search(name))
+
+
+def register_key(value: str) -> None:
+    """Has a key masked in messages, with and without a prefix such as `Bearer`.
+
+    A short key is skipped: it is a placeholder such as `dummy`, and masking it would garble ordinary text.
+    """
+    for spelling in (value.strip(), _AUTH_SCHEME.sub("", value.strip())):
+        if len(spelling) >= _MIN_KEY_LENGTH:
+            keep_secret(spelling)

@@ -1,0 +1,262 @@
+"""Fills a case's data into a prompt or a request body, and finds the cases that lack what either reads.
+
+Stored answers are reused for as long as a target's fingerprint and the case stay the same. So the same case
+must give the same text in every run, and a value with no stable JSON form is an error.
+"""
+
+import datetime
+import decimal
+import enum
+import functools
+import hashlib
+import inspect
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
+from typing import Annotated, Any
+
+from digline.core.errors import CallError, Problem, Refusal
+from digline.core.fields import Mismatch, Takes
+from digline.core.values import Message
+from digline.core.wording import counted, listed, near_miss
+from digline.run.case import Case
+from digline.run.files import read_text
+
+_PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
+
+_FIELDS = ("case.id", "case.expected", "case.context")
+_CONVERSATION = ("case.history", "case.earlier", "case.turn")
+_TABLES = ("vars", "metadata")
+_ALL_REFERENCES = (*_FIELDS, "case.vars.<key>", "case.metadata.<key>", *_CONVERSATION)
+
+_Builder = Callable[[Case], Any]
+
+
+class TextTemplate:
+    """Text with `{name}` placeholders.
+
+    Rendering is one pass: other braces stay, and placeholders inside a variable's value are not replaced.
+    """
+
+    def __init__(self, text: str, name: str) -> None:
+        self.text = text
+        self.name = name
+        self.sha = hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+        self.variables = frozenset(_PLACEHOLDER.findall(text))
+
+    def render(self, vars: Mapping[str, Any]) -> str:
+        if missing := sorted(self.variables - vars.keys()):
+            raise Refusal(f"{self.name} needs a value for {listed(missing)}. Add it to the case's `vars`.")
+        return _PLACEHOLDER.sub(lambda match: self._render_value(match[1], vars[match[1]]), self.text)
+
+    def _render_value(self, name: str, value: object) -> str:
+        if type(value) is str:
+            return value
+        try:
+            text = sorted_json(value)
+        except NotPlain as error:
+            raise Refusal(
+                f"{self.name} cannot render `{name}`: it holds {error}, which may not read the same in "
+                "every run. Pass text, numbers, lists or tables."
+            ) from None
+        return str(json.loads(text)) if text.startswith('"') else text
+
+
+class PromptTemplate(TextTemplate):
+    """A template read from a file, once, at construction.
+
+    A byte-order mark or CRLF line ends change neither `text` nor `sha`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        super().__init__(_read_prompt_file(self.path), self.path.name)
+
+    def __repr__(self) -> str:
+        return f"PromptTemplate({str(self.path)!r})"
+
+
+def _read_prompt_file(path: Path) -> str:
+    if not os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises on a name that is too long)
+        raise Refusal(f"there is no file at {path}. Create it, or correct the path.")
+    if not (text := read_text(path)).strip():
+        raise Refusal(f"{path} is empty. Write the prompt in it.")
+    return text
+
+
+class Body:
+    """A JSON request body in which a string such as `case.vars.question` refers to a part of the case.
+
+    `build(case)` returns the body with each reference replaced by its value.
+    """
+
+    def __init__(self, table: Mapping[str, Any]) -> None:
+        self._references: dict[str, str] = {}
+        self.build = self._compile(table, "body")
+
+    def _compile(self, node: object, place: str) -> _Builder:
+        """Returns a function that builds this node for a case, and notes where each reference occurs."""
+        if isinstance(node, Mapping):
+            fields = [(key, self._compile(each, f"{place}.{key}")) for key, each in node.items()]
+            return lambda case: {key: build(case) for key, build in fields}
+        if isinstance(node, list):
+            items = [self._compile(each, f"{place}.{index}") for index, each in enumerate(node)]
+            return lambda case: [build(case) for build in items]
+        if isinstance(node, str) and node.startswith("case."):
+            self._references.setdefault(node, place)
+            return _compile_reference(node)
+        return lambda case: node
+
+    def find_problems(self) -> Iterator[Problem]:
+        """Yields a problem for each reference to something that no case has."""
+        for reference, place in self._references.items():
+            if reference not in _FIELDS + _CONVERSATION and not _split_reference(reference):
+                key = reference.rpartition(".")[2]
+                in_tables = [f"case.{table}.{key}" for table in _TABLES if reference.count(".") > 1 and key]
+                close = near_miss(reference, [*_FIELDS, *_CONVERSATION, *in_tables], cutoff=0.85)
+                fix = f"Did you mean `{close}`?" if close else f"A body can read {listed(_ALL_REFERENCES)}."
+                yield Problem(f"`{place}` reads `{reference}`, which is no part of a case. {fix}", "body")
+
+    @property
+    def variables(self) -> frozenset[str]:
+        pairs = filter(None, map(_split_reference, self._references))
+        return frozenset(key for table, key in pairs if table == "vars")
+
+    def case_problems(self, cases: Sequence[Case]) -> Iterator[str]:
+        """Yields a sentence for each way in which these cases do not fit the body."""
+        cases = select_sent_cases(cases)
+        for reference in self._references:
+            if table_and_key := _split_reference(reference):
+                table, key = table_and_key
+                if without := [case for case in cases if key not in getattr(case, table)]:
+                    yield describe_missing_key(f"the body reads `{reference}`", table, key, without)
+        if "case.expected" in self._references and (bare := [c for c in cases if c.expected is None]):
+            yield f"the body reads `case.expected`, which is missing from {_name_cases(bare)}. Add it there."
+        yield from self._find_turn_problems(cases)
+
+    def _find_turn_problems(self, cases: Sequence[Case]) -> Iterator[str]:
+        used = [reference for reference in _CONVERSATION if reference in self._references]
+        if used and (single := [case for case in cases if not case.turns]):
+            yield (
+                f"the body reads `{used[0]}`, but there are no `turns` in {_name_cases(single)}. "
+                "Write a single question as a list of one turn."
+            )
+        if not {"case.history", "case.turn"} & set(used) and (conversations := [c for c in cases if c.turns]):
+            yield (
+                f"the body would never send the `turns` of {_name_cases(conversations)}. "
+                "Have it read `case.history`, or `case.turn` with `case.earlier`."
+            )
+
+
+def _split_reference(reference: str) -> tuple[str, str] | None:
+    """Splits `case.vars.KEY` or `case.metadata.KEY` into table and key. Returns None for any other."""
+    table, _, key = reference.removeprefix("case.").partition(".")
+    return (table, key) if table in _TABLES and key else None
+
+
+def _compile_reference(reference: str) -> _Builder:
+    table_and_key = _split_reference(reference)
+    if not table_and_key:
+        name = reference.removeprefix("case.")
+        return lambda case: getattr(case, name)
+    table, key = table_and_key
+
+    def read(case: Case) -> Any:
+        try:
+            return getattr(case, table)[key]
+        except KeyError:
+            message = describe_missing_key(f"the body reads `{reference}`", table, key, [case])
+            raise CallError(message) from None
+
+    return read
+
+
+def select_sent_cases(cases: Iterable[Case]) -> list[Case]:
+    """Returns the cases that a target is called for."""
+    return [case for case in cases if not case.suspended and not case.calibration]
+
+
+def describe_missing_key(reader: str, table: str, key: str, cases: Sequence[Case]) -> str:
+    """Returns one sentence for all the cases whose `vars` or `metadata` lack a key that `reader` needs."""
+    present = {name for case in cases for name in getattr(case, table)}
+    close = near_miss(key, present)
+    fix = f"Did you mean `{close}`?" if close else "Add it there, or stop reading it."
+    return f"{reader}, but `{key}` is not in the `{table}` of {_name_cases(cases)}. {fix}"
+
+
+def _name_cases(cases: Sequence[Case]) -> str:
+    return f"{counted(len(cases), 'case')} ({listed(case.id for case in cases)})"
+
+
+def raise_if_any(problems: Iterable[str]) -> None:
+    """Raises the problems as one error that stops every call."""
+    if found := list(problems):
+        raise CallError(" ".join(found), systemic=True)
+
+
+class NotPlain(Exception):
+    """The value has no JSON form. The message says what it holds."""
+
+
+def _simpler(value: object) -> Any:
+    if isinstance(value, Message):
+        return {"role": value.role, "content": value.content}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):
+        return sorted(value, key=sorted_json)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal | uuid.UUID):
+        return str(value)
+    raise NotPlain(f"a value of type `{type(value).__name__}`")
+
+
+_AS_WRITTEN = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_simpler)
+_SORTED = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_simpler, sort_keys=True)
+
+
+def to_json(value: object, encoder: json.JSONEncoder = _AS_WRITTEN) -> str:
+    try:
+        return encoder.encode(value)
+    except TypeError:
+        raise NotPlain("a table with keys that are not text") from None
+    except (ValueError, RecursionError):
+        raise NotPlain("NaN, an infinity or nesting without end") from None
+
+
+def sorted_json(value: object) -> str:
+    return to_json(value, _SORTED)
+
+
+def read_json_table(value: object) -> dict[str, Any]:
+    """Validates a parameter that must be a table of JSON data, and returns a deep copy."""
+    if not isinstance(value, Mapping):
+        raise Mismatch
+    try:
+        table: dict[str, Any] = json.loads(to_json(value))
+    except NotPlain as error:
+        raise Mismatch(f"one that holds {error}") from None
+    return table
+
+
+JsonTable = Annotated[Mapping[str, Any], Takes("a table of JSON data", read_json_table, {"type": "object"})]
+
+
+def read_source(function: Any) -> Any:
+    """Returns the source of a function that stands in for a template, such as `request` or `parse`.
+
+    It goes into the fingerprint, so that editing the function stops the reuse of stored answers. A function
+    with no source is returned as it is.
+    """
+    if isinstance(function, functools.partial):
+        return [read_source(function.func), function.args, function.keywords]
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return function
