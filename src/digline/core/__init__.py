@@ -3,8 +3,8 @@
 from digline.core.aggregates import F1, Accuracy, CaseOutcome, Mean, Precision, Recall
 from digline.core.base import AssertionBase
 from digline.core.checks.budgets import CostBudget, LatencyBudget
+from digline.core.checks.custom import FromAutoevals, check
 from digline.core.checks.expected import Equals, Levenshtein
-from digline.core.checks.function import check
 from digline.core.checks.ids import Retrieval, Selection
 from digline.core.checks.judged import Faithfulness, LlmRubric
 from digline.core.checks.pii import PiiAbsent
@@ -18,7 +18,6 @@ from digline.core.checks.pii_patterns import (
     PiiPattern,
 )
 from digline.core.checks.repeated import Repeated
-from digline.core.checks.scorers import FromAutoevals
 from digline.core.checks.structure import IsJson, JsonSchema
 from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
 from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled

@@ -1,7 +1,6 @@
 import pytest
 
 from digline.core import Affix, Contains, Length, Message, NotContains, Refusal, Regex
-from digline.core.checks import patterns
 from tests.support.verdicts import judged
 
 COMPOSED, DECOMPOSED = "cr\u00e8me", "cre\u0300me"
@@ -64,7 +63,7 @@ def test_a_broken_pattern_is_refused_with_the_cause():
 
 
 def test_a_runaway_pattern_is_an_error(monkeypatch):
-    monkeypatch.setattr(patterns, "SECONDS", 0.05)
+    monkeypatch.setattr("digline.core.checks.text._TIMEOUT_SECONDS", 0.05)
     verdict = judged(Regex("^(a|aa)+$"), "a" * 80 + "!")
     assert verdict.status == "error"
     assert "was stopped" in verdict.reason

@@ -1,4 +1,8 @@
-"""Ceilings on what an answer costs and how long it takes."""
+"""Checks that cap an answer's cost and latency.
+
+The score is graded rather than pass or fail, so a comparison with the baseline also notices a rise
+that stays under the cap.
+"""
 
 import sys
 from dataclasses import dataclass
@@ -10,38 +14,41 @@ from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import DECIMALS, Verdict, at_least
 from digline.core.wording import described
 
-_AT_THE_CAP = 0.5
-_JUST_OVER_THE_CAP = 0.499999
+_SCORE_AT_CAP = 0.5
+_SCORE_JUST_OVER_CAP = 0.499999
 
 
 def budget_score(measured: float, cap: float) -> float:
-    """1 for nothing, 0.5 at the cap. Rounding never lifts a measurement over the cap back to 0.5."""
+    """Returns 1 for a measurement of 0, falling to 0.5 at the cap and towards 0 beyond it."""
     score = round(1 / (1 + measured / cap), DECIMALS)
-    return min(score, _JUST_OVER_THE_CAP) if measured > cap else score
+    # Rounding must not lift a measurement just over the cap back to a passing 0.5.
+    return min(score, _SCORE_JUST_OVER_CAP) if measured > cap else score
 
 
 def _read_threshold(value: object) -> float:
     threshold = read_share(value)
-    if not at_least(threshold, _AT_THE_CAP):
+    if not at_least(threshold, _SCORE_AT_CAP):
         raise Mismatch(f"{described(value)}, which would pass an answer over the cap. Raise the cap instead")
     return threshold
 
 
 BudgetThreshold = Annotated[
     float | str,
-    Takes("a number from 0.5 to 1", _read_threshold, {**takes(Share).schema, "minimum": _AT_THE_CAP}),
+    Takes("a number from 0.5 to 1", _read_threshold, {**takes(Share).schema, "minimum": _SCORE_AT_CAP}),
 ]
 
 
 class Budget(BuiltInCheck):
+    """Base of the checks that compare one measurement of the response with a cap."""
+
     __slots__ = ()
 
     KIND = "budget"
     MEASURE: ClassVar[str]
-    """The field of the inputs that is read, and its key in the verdict's metadata."""
+    """The field of `EvaluatorInputs` that holds the measurement, and its key in the verdict's metadata."""
     CAP: ClassVar[str]
-    """The parameter that holds the cap."""
-    _AMOUNT: ClassVar[str]
+    """The name of the parameter that holds the cap."""
+    _AMOUNT_FORMAT: ClassVar[str]
     _HOW_TO_REPORT: ClassVar[str]
     accepts = ALL_KINDS
 
@@ -50,6 +57,7 @@ class Budget(BuiltInCheck):
         return float(getattr(self, self.CAP))
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        # The baseline stores the measurement, which can be scored again under a new cap.
         return {key: value for key, value in parameters.items() if key != self.CAP}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
@@ -62,7 +70,7 @@ class Budget(BuiltInCheck):
         side = "over" if measured > cap else "within"
         return self._graded(
             budget_score(measured, cap),
-            f"{self._AMOUNT.format(measured)} is {side} the cap of {self._AMOUNT.format(cap)}",
+            f"{self._AMOUNT_FORMAT.format(measured)} is {side} the cap of {self._AMOUNT_FORMAT.format(cap)}",
             {self.MEASURE: measured, self.CAP: cap, "ratio": ratio},
         )
 
@@ -74,13 +82,13 @@ class CostBudget(Budget):
     TYPE = "cost_budget"
     MEASURE = "cost_usd"
     CAP = "max_usd"
-    _AMOUNT = "${:.7g}"
+    _AMOUNT_FORMAT = "${:.7g}"
     _HOW_TO_REPORT = "Return `Response(cost_usd=...)`, or set `cost_path` on an HTTP target."
 
     max_usd: Positive
     tolerance: Share
     name: Text = TYPE
-    threshold: BudgetThreshold = _AT_THE_CAP
+    threshold: BudgetThreshold = _SCORE_AT_CAP
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,10 +98,10 @@ class LatencyBudget(Budget):
     TYPE = "latency_budget"
     MEASURE = "latency_ms"
     CAP = "max_ms"
-    _AMOUNT = "{:,.6g} ms"
+    _AMOUNT_FORMAT = "{:,.6g} ms"
     _HOW_TO_REPORT = "Return `Response(latency_ms=...)`."
 
     max_ms: Positive
     tolerance: Share
     name: Text = TYPE
-    threshold: BudgetThreshold = _AT_THE_CAP
+    threshold: BudgetThreshold = _SCORE_AT_CAP

@@ -1,4 +1,4 @@
-"""What all of digline's own checks share: whatever they are given, they answer with a verdict."""
+"""The base class of digline's own checks, which turns any exception into an error verdict."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -11,14 +11,16 @@ from digline.core.verdict import Verdict
 
 
 class CannotJudge(Exception):
-    """The question cannot be answered from these inputs. The message is the error's reason."""
+    """Raised by a check that cannot score these inputs. The message becomes the error verdict's reason."""
 
 
 class BuiltInCheck(AssertionBase):
+    """Base of the built-in checks. A subclass is a frozen dataclass that sets `TYPE` and has a `_judge`."""
+
     __slots__ = ()
 
     TYPE: ClassVar[str]
-    """The `type` in TOML. Identities hold it in place of the class's name."""
+    """The check's `type` in TOML. It is hashed into the identity, so it must never change."""
 
     def __post_init__(self) -> None:
         conform(self)
@@ -34,20 +36,22 @@ class BuiltInCheck(AssertionBase):
             return self._error(f"the check raised {explain(error)}")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        """Scores an output of a kind that the check accepts, or raises `CannotJudge`."""
         raise NotImplementedError
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """The parameters as the check's identity holds them."""
+        """Returns what to hash into the check's identity. By default, all of the given parameters."""
         return parameters
 
 
 def expected_of(inputs: EvaluatorInputs) -> Any:
+    """Returns the case's `expected`, or raises `CannotJudge` if it has none."""
     if inputs.expected is None:
         raise CannotJudge("the case has no `expected` to compare the output with. Give it one.")
     return inputs.expected
 
 
 def metadata_of(inputs: EvaluatorInputs, side: str) -> Mapping[str, Any]:
-    """The metadata of the "case" or of the "response"."""
+    """Returns the metadata of the "case" or of the "response", which is empty if there is none."""
     found = inputs.metadata.get(side)
     return found if isinstance(found, Mapping) else {}

@@ -1,47 +1,18 @@
-"""Checks that compare the output with the case's `expected`."""
+"""Checks that compare the output with the case's `expected`, and the deep comparison behind them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from digline.core.checks.built_in import BuiltInCheck, CannotJudge, expected_of
-from digline.core.checks.comparing import difference, normal, written_path
+from digline.core.checks.text import normalize
 from digline.core.fields import Share, Text, Threshold
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, Message, output_kind
 from digline.core.verdict import Verdict
 from digline.core.wording import counted
 
-
-def _comparable_expected(inputs: EvaluatorInputs) -> Any:
-    expected, kind = expected_of(inputs), output_kind(inputs.output)
-    if output_kind(expected) == kind or (kind == "conversation" and _is_written_conversation(expected)):
-        return expected
-    found = output_kind(expected) or f"of type `{type(expected).__name__}`"
-    raise CannotJudge(
-        f"the output is {kind} and `expected` is {found}. Nothing is converted: write `expected` as {kind}."
-    )
-
-
-def _is_written_conversation(value: object) -> bool:
-    """As a cases file has to write one."""
-    return isinstance(value, list | tuple) and all(
-        isinstance(each, Mapping) and set(each) == {"role", "content"} for each in value
-    )
-
-
-def _as_data(value: Any) -> Any:
-    if not isinstance(value, list | tuple):
-        return value
-    return [{"role": m.role, "content": m.content} if isinstance(m, Message) else m for m in value]
-
-
-def _how_texts_differ(found: str, wanted: str) -> str:
-    if found.split() == wanted.split():
-        return "in white space only"
-    if found.casefold() == wanted.casefold():
-        return "in letter case only"
-    unlike = (index for index, (a, b) in enumerate(zip(found, wanted, strict=False)) if a != b)
-    return f"from character {next(unlike, min(len(found), len(wanted))) + 1:,}"
+JsonPath = tuple[Any, ...]
+"""The keys and indexes that lead to a nested value. Empty for the value itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,14 +28,14 @@ class Equals(BuiltInCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        expected = _comparable_expected(inputs)
-        path = difference(_as_data(inputs.output), _as_data(expected))
+        expected = _read_expected(inputs)
+        path = find_difference(_convert_messages(inputs.output), _convert_messages(expected))
         if path is None:
             return self._binary(True, "the output equals `expected`")
         if isinstance(expected, str):
-            where = _how_texts_differ(normal(inputs.output), normal(expected))
+            where = _describe_text_difference(normalize(inputs.output), normalize(expected))
         else:
-            where = f"at `{written_path(path)}`"
+            where = f"at `{format_json_path(path)}`"
         return self._binary(False, f"the output differs from `expected` {where}")
 
 
@@ -82,10 +53,78 @@ class Levenshtein(BuiltInCheck):
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         from rapidfuzz.distance import Levenshtein as edits
 
-        found, wanted = normal(inputs.output), normal(_comparable_expected(inputs))
+        found, wanted = normalize(inputs.output), normalize(_read_expected(inputs))
         distance, length = edits.distance(found, wanted), max(len(found), len(wanted))
         return self._graded(
             1 - distance / (length or 1),
             f"the output is {counted(distance, 'edit')} from `expected`, in {counted(length, 'character')}",
             {"distance": distance, "length": length},
         )
+
+
+def _read_expected(inputs: EvaluatorInputs) -> Any:
+    """Returns the case's `expected`. Raises `CannotJudge` unless it is of the same kind as the output."""
+    expected, kind = expected_of(inputs), output_kind(inputs.output)
+    if output_kind(expected) == kind or (kind == "conversation" and _is_message_dict_list(expected)):
+        return expected
+    found = output_kind(expected) or f"of type `{type(expected).__name__}`"
+    raise CannotJudge(
+        f"the output is {kind} and `expected` is {found}. Nothing is converted: write `expected` as {kind}."
+    )
+
+
+def _is_message_dict_list(value: object) -> bool:
+    """Returns whether the value is a conversation as a cases file writes one, without `Message`."""
+    return isinstance(value, list | tuple) and all(
+        isinstance(each, Mapping) and set(each) == {"role", "content"} for each in value
+    )
+
+
+def _convert_messages(value: Any) -> Any:
+    """Turns each `Message` of a conversation into a dict. Any other value is returned as it is."""
+    if not isinstance(value, list | tuple):
+        return value
+    return [{"role": m.role, "content": m.content} if isinstance(m, Message) else m for m in value]
+
+
+def _describe_text_difference(found: str, wanted: str) -> str:
+    if found.split() == wanted.split():
+        return "in white space only"
+    if found.casefold() == wanted.casefold():
+        return "in letter case only"
+    mismatches = (index for index, (a, b) in enumerate(zip(found, wanted, strict=False)) if a != b)
+    return f"from character {next(mismatches, min(len(found), len(wanted))) + 1:,}"
+
+
+def find_difference(found: object, wanted: object) -> JsonPath | None:
+    """Returns the path to the first difference between two values, or None if they are equal.
+
+    Values are compared as JSON: a tuple equals a list, and key order does not matter. Text is normalized.
+    """
+    if isinstance(found, str) and isinstance(wanted, str):
+        return None if normalize(found) == normalize(wanted) else ()
+    if isinstance(found, Mapping) and isinstance(wanted, Mapping):
+        return _find_difference_by_key(_normalize_keys(found), _normalize_keys(wanted))
+    if isinstance(found, list | tuple) and isinstance(wanted, list | tuple):
+        return _find_difference_by_key(dict(enumerate(found)), dict(enumerate(wanted)))
+    # Python holds that True == 1, and JSON does not.
+    return None if isinstance(found, bool) == isinstance(wanted, bool) and found == wanted else ()
+
+
+def _normalize_keys(table: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    renamed = {normalize(key) if isinstance(key, str) else key: value for key, value in table.items()}
+    # If two keys differ only in their encoding, normalizing them would lose a value.
+    return renamed if len(renamed) == len(table) else table
+
+
+def _find_difference_by_key(found: Mapping[Any, Any], wanted: Mapping[Any, Any]) -> JsonPath | None:
+    for key, value in wanted.items():
+        below = find_difference(found[key], value) if key in found else ()
+        if below is not None:
+            return (key, *below)
+    return next(((key,) for key in found if key not in wanted), None)
+
+
+def format_json_path(path: JsonPath) -> str:
+    """Returns the path in JSONPath notation, such as `$.items[0].name`."""
+    return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)

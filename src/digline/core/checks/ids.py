@@ -9,29 +9,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from digline.core.checks.built_in import BuiltInCheck, CannotJudge, metadata_of
-from digline.core.checks.comparing import normal
-from digline.core.checks.strict_json import decoded
+from digline.core.checks.structure import parse_strict_json
+from digline.core.checks.text import normalize
 from digline.core.fields import PositiveCount, Share, Text, Threshold
 from digline.core.values import ALL_KINDS, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.core.wording import counted
-
-
-def _ids(source: Mapping[str, Any], key: str, owner: str) -> set[str]:
-    if key not in source:
-        raise CannotJudge(
-            f"{owner} has no `{key}`. It takes a list of ids; a missing list is not an empty one."
-        )
-    ids = source[key]
-    if not isinstance(ids, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in ids):
-        in_a_cell = isinstance(ids, str) and ids.startswith("[")
-        advice = ". In a CSV file, write it in a `metadata` column, as a JSON object" if in_a_cell else ""
-        raise CannotJudge(f"`{key}` in {owner} must be a list of ids, each of them text{advice}")
-    return set(map(normal, ids))
-
-
-def _declared_ids(inputs: EvaluatorInputs, key: str) -> set[str]:
-    return _ids(metadata_of(inputs, "case"), key, "the case's metadata")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,41 +35,27 @@ class Selection(BuiltInCheck):
     required_key: Text = "required"
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        output = decoded(inputs.output) if isinstance(inputs.output, str) else inputs.output
+        output = parse_strict_json(inputs.output) if isinstance(inputs.output, str) else inputs.output
         if not isinstance(output, Mapping):
             raise CannotJudge(f"the output must be an object that lists the ids under `{self.selected_key}`")
-        chosen = _ids(output, self.selected_key, "the output")
+        chosen = _read_ids(output, self.selected_key, "the output")
         if self.rule == "within":
-            missing = len(chosen - _declared_ids(inputs, self.offered_key))
+            missing = len(chosen - _read_case_ids(inputs, self.offered_key))
             reason = f"chose {counted(len(chosen), 'id')}, {missing:,} of them not on offer"
         else:
-            required = self._required(inputs)
+            required = self._read_required(inputs)
             missing = len(required - chosen)
             reason = f"left out {missing:,} of {counted(len(required), 'required id')}"
         return self._binary(not missing, reason, {"chosen": len(chosen), "missing": missing})
 
-    def _required(self, inputs: EvaluatorInputs) -> set[str]:
-        required = _declared_ids(inputs, self.required_key)
-        if not required and _declared_ids(inputs, self.offered_key):
+    def _read_required(self, inputs: EvaluatorInputs) -> set[str]:
+        required = _read_case_ids(inputs, self.required_key)
+        if not required and _read_case_ids(inputs, self.offered_key):
             raise CannotJudge(
                 f"ids are on offer but `{self.required_key}` is empty, so choosing nothing would pass. "
                 "Require at least one."
             )
         return required
-
-
-def _retrieved_ids(inputs: EvaluatorInputs) -> list[str]:
-    passages = metadata_of(inputs, "response").get("context")
-    how = 'Return `Response(context=[{"id": ..., "text": ...}])`, or point `context_path` at such a list.'
-    if not isinstance(passages, list | tuple):
-        raise CannotJudge(f"the target did not report what it retrieved. {how}")
-    if not all(isinstance(each, Mapping) and isinstance(each.get("id"), str) for each in passages):
-        raise CannotJudge(f"a retrieved passage has no `id`. {how}")
-    return [normal(each["id"]) for each in passages]
-
-
-def _gain(ranks: Sequence[int]) -> float:
-    return sum(1 / math.log2(rank + 1) for rank in ranks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +75,7 @@ class Retrieval(BuiltInCheck):
     relevant_key: Text = "relevant"
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        retrieved, relevant = _retrieved_ids(inputs)[: self.k], _declared_ids(inputs, self.relevant_key)
+        retrieved, relevant = _read_retrieved_ids(inputs)[: self.k], _read_case_ids(inputs, self.relevant_key)
         if not relevant:
             raise CannotJudge(
                 f"`{self.relevant_key}` is empty, so there is nothing to find. "
@@ -119,16 +88,53 @@ class Retrieval(BuiltInCheck):
             f"found {len(ranks):,} of {counted(len(relevant), 'relevant id')} in {len(retrieved):,} retrieved"
         )
         return self._graded(
-            self._score(ranks, len(retrieved), len(relevant)) if ranks else 0.0,
+            self._compute_metric(ranks, len(retrieved), len(relevant)) if ranks else 0.0,
             reason + (f", the first at rank {ranks[0]:,}" if ranks else ""),
             {"retrieved": len(retrieved), "relevant": len(relevant), "found": len(ranks)},
         )
 
-    def _score(self, ranks: Sequence[int], retrieved: int, relevant: int) -> float:
+    def _compute_metric(self, ranks: Sequence[int], retrieved: int, relevant: int) -> float:
+        """Computes the metric from `ranks`: where each relevant id was first found, ascending from 1."""
         if self.metric == "recall":
             return len(ranks) / relevant
         if self.metric == "precision":
             return len(ranks) / (self.k or retrieved)
         if self.metric == "mrr":
             return 1 / ranks[0]
-        return _gain(ranks) / _gain(range(1, min(relevant, self.k or relevant) + 1))
+        return _sum_discounted_gain(ranks) / _sum_discounted_gain(
+            range(1, min(relevant, self.k or relevant) + 1)
+        )
+
+
+def _read_ids(source: Mapping[str, Any], key: str, owner: str) -> set[str]:
+    """Returns the ids listed under `key`. `owner` names the source in error messages."""
+    if key not in source:
+        raise CannotJudge(
+            f"{owner} has no `{key}`. It takes a list of ids; a missing list is not an empty one."
+        )
+    ids = source[key]
+    if not isinstance(ids, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in ids):
+        is_json_text = isinstance(ids, str) and ids.startswith("[")
+        advice = ". In a CSV file, write it in a `metadata` column, as a JSON object" if is_json_text else ""
+        raise CannotJudge(f"`{key}` in {owner} must be a list of ids, each of them text{advice}")
+    return set(map(normalize, ids))
+
+
+def _read_case_ids(inputs: EvaluatorInputs, key: str) -> set[str]:
+    return _read_ids(metadata_of(inputs, "case"), key, "the case's metadata")
+
+
+def _read_retrieved_ids(inputs: EvaluatorInputs) -> list[str]:
+    """Returns the id of each passage that the target retrieved, in rank order."""
+    passages = metadata_of(inputs, "response").get("context")
+    how = 'Return `Response(context=[{"id": ..., "text": ...}])`, or point `context_path` at such a list.'
+    if not isinstance(passages, list | tuple):
+        raise CannotJudge(f"the target did not report what it retrieved. {how}")
+    if not all(isinstance(each, Mapping) and isinstance(each.get("id"), str) for each in passages):
+        raise CannotJudge(f"a retrieved passage has no `id`. {how}")
+    return [normalize(each["id"]) for each in passages]
+
+
+def _sum_discounted_gain(ranks: Sequence[int]) -> float:
+    """Returns the discounted cumulative gain (DCG) of relevant results at these ranks."""
+    return sum(1 / math.log2(rank + 1) for rank in ranks)

@@ -1,4 +1,4 @@
-"""Checks that ask a judge."""
+"""Checks that have a judge, usually an LLM, grade the answer."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -13,24 +13,13 @@ from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs
 from digline.core.verdict import Verdict
 
-Reply = TypeVar("Reply", JudgeReply, ClaimReply)
+JudgeReplyT = TypeVar("JudgeReplyT", JudgeReply, ClaimReply)
 Rubric = Annotated[
     str,
     only(
         "text that says what to grade", lambda v: isinstance(v, str) and v.strip(), type="string", minLength=1
     ),
 ]
-
-
-def _ask(judge: Callable[[str], Any], prompt: str, wanted: type[Reply]) -> Reply:
-    try:
-        reply = AMBIENT.get().consult(judge, prompt)
-    except Exception as error:
-        cause = explain(error)
-        raise CannotJudge(cause if cause.startswith("the judge") else f"the judge failed: {cause}") from error
-    if not isinstance(reply, wanted):
-        raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
-    return reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +41,10 @@ class LlmRubric(BuiltInCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         if self.reference:
-            expected_of(inputs)
-        reply = _ask(self.judge, rubric_prompt(self.rubric, inputs, reference=self.reference), JudgeReply)
+            expected_of(inputs)  # Raises if there is none, before a call is paid for.
+        reply = _ask_judge(
+            self.judge, rubric_prompt(self.rubric, inputs, reference=self.reference), JudgeReply
+        )
         return self._graded(reply.score, reply.reason)
 
 
@@ -80,9 +71,21 @@ class Faithfulness(BuiltInCheck):
                 "there is no context to hold the answer against. Give the case a `context`, or report "
                 "the text that was retrieved with `Response(context=...)` or `context_path`."
             )
-        reply = _ask(self.judge, claims_prompt(inputs), ClaimReply)
+        reply = _ask_judge(self.judge, claims_prompt(inputs), ClaimReply)
         counts = {"claims_total": reply.total, "claims_supported": reply.supported}
         if not reply.total:
             return self._error(f"the judge found no claim to check: {reply.reason}", counts)
         reason = f"{reply.supported} of {reply.total} claims supported: {reply.reason}"
         return self._graded(reply.supported / reply.total, reason, counts)
+
+
+def _ask_judge(judge: Callable[[str], Any], prompt: str, wanted: type[JudgeReplyT]) -> JudgeReplyT:
+    """Returns the judge's reply. Raises `CannotJudge` if the call fails or the reply is not a `wanted`."""
+    try:
+        reply = AMBIENT.get().consult(judge, prompt)
+    except Exception as error:
+        cause = explain(error)
+        raise CannotJudge(cause if cause.startswith("the judge") else f"the judge failed: {cause}") from error
+    if not isinstance(reply, wanted):
+        raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
+    return reply

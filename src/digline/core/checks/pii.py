@@ -1,4 +1,4 @@
-"""The check that no personal data is in an answer. It tells how much it found, never what."""
+"""The check that an answer holds no personal data (PII). Verdicts give counts, never the data itself."""
 
 import re
 from collections import Counter
@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from digline.core.checks.built_in import BuiltInCheck, CannotJudge
-from digline.core.checks.comparing import normal
 from digline.core.checks.pii_patterns import ITALIAN_PII, PII_SETS, BuiltInPattern, PiiPattern, PiiSet
+from digline.core.checks.text import normalize
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import Share, Text, Threshold, conform
 from digline.core.values import TEXT_ONLY, EvaluatorInputs
@@ -39,13 +39,13 @@ class PiiAbsent(BuiltInCheck):
     def __post_init__(self) -> None:
         conform(self)
         chosen = [*(self.patterns or ()), *(each for name in self.sets or () for each in PII_SETS[name])]
-        # Sets overlap. Patterns are compared, not hashed: a `verify` need not be hashable.
+        # The sets overlap. Duplicates are found by `==`, because a `verify` may not be hashable.
         distinct = tuple(each for index, each in enumerate(chosen) if each not in chosen[:index])
         default = self.patterns is None and self.sets is None
         object.__setattr__(self, "patterns", ITALIAN_PII if default else distinct)
-        refuse_any(self._conflicts(), "PiiAbsent")
+        refuse_any(self._find_problems(), "PiiAbsent")
 
-    def _conflicts(self) -> Iterator[Problem]:
+    def _find_problems(self) -> Iterator[Problem]:
         if not self.patterns:
             key = "patterns" if self.sets is None else "sets"
             yield Problem(f"`{key}` is empty, so every text would pass. Fill it, or leave it out.", key)
@@ -55,15 +55,15 @@ class PiiAbsent(BuiltInCheck):
             yield Problem(message, "patterns")
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        # A built-in pattern goes by its name, so that improving it invalidates no baseline.
+        # Only the name of a built-in pattern is hashed, so that improving it invalidates no baseline.
         patterns = self.patterns or ()
         return {"patterns": {p.name: None if isinstance(p, BuiltInPattern) else p for p in patterns}}
 
     def mask(self, text: str) -> str:
-        """The text with each match replaced by the name of its kind, as in `[email]`."""
-        composed = normal(text)
+        """Returns the text with each match replaced by its pattern's name, as in `[email]`."""
+        composed = normalize(text)
         try:
-            matches = self._matches(composed)
+            matches = self._find_matches(composed)
         except CannotJudge:
             return _UNSCANNED
         pieces, position = [], 0
@@ -74,22 +74,23 @@ class PiiAbsent(BuiltInCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         # A leak in an early turn has reached the user all the same.
-        replies = [each.content for each in inputs.conversation if each.role == "assistant"] or [
-            inputs.output
-        ]
-        found = Counter(kind for reply in replies for _, _, kind in self._matches(normal(reply)))
+        turns = [each.content for each in inputs.conversation if each.role == "assistant"] or [inputs.output]
+        found = Counter(kind for turn in turns for _, _, kind in self._find_matches(normalize(turn)))
         counts = {f"pii_{each.name}": found[each.name] for each in self.patterns or ()}
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in found.items())
         reason = f"the output holds personal data: {kinds}" if found else "no personal data was found"
         return self._binary(not found, reason, {**counts, "pii_total": found.total()})
 
-    def _matches(self, text: str) -> list[tuple[int, int, str]]:
-        """In order. Matches that overlap are one, of the kind that starts first and runs longest."""
+    def _find_matches(self, text: str) -> list[tuple[int, int, str]]:
+        """Returns the start, end and pattern name of each match, in order.
+
+        Overlapping matches are merged, under the name of the one that starts first and then runs longest.
+        """
         every = [
             (*span, each.name)
-            for reading in dict.fromkeys([text, _plainly(text)])
+            for variant in dict.fromkeys([text, _normalize_separators(text)])
             for each in self.patterns or ()
-            for span in _spans(each, reading)
+            for span in _find_spans(each, variant)
         ]
         merged: list[tuple[int, int, str]] = []
         for start, end, kind in sorted(every, key=lambda match: (match[0], -match[1])):
@@ -100,12 +101,15 @@ class PiiAbsent(BuiltInCheck):
         return merged
 
 
-def _plainly(text: str) -> str:
-    """Of the same length, but as a reader takes it: JSON's `\\n` ends a word, and any dash is a hyphen."""
+def _normalize_separators(text: str) -> str:
+    """Turns escapes such as JSON's `\\n` into line breaks, and every Unicode dash into a hyphen.
+
+    The length is unchanged, so a match's offsets also hold in the original text.
+    """
     return re.sub(r"\\[nrt]", "\n\n", text).translate(_DASHES)
 
 
-def _spans(pattern: PiiPattern, text: str) -> list[tuple[int, int]]:
+def _find_spans(pattern: PiiPattern, text: str) -> list[tuple[int, int]]:
     try:
         return list(pattern.spans(text))
     except CannotJudge:

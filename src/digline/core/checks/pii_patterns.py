@@ -1,7 +1,8 @@
-"""What personal data looks like.
+"""The patterns that `PiiAbsent` looks for: the `PiiPattern` class, and the built-in sets.
 
-Each built-in pattern has a bounded length, or can start only where a word does, so a scan takes
-linear time. Checksums are `python-stdnum`'s.
+A regular expression finds candidates, and an optional `verify` function, usually a checksum from
+`python-stdnum`, rejects the false ones. Each built-in pattern has a bounded length, or can start only
+where a word does, so a scan takes linear time.
 """
 
 import importlib
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from digline.core.checks.patterns import Pattern, search
+from digline.core.checks.text import RegexPattern, search_with_timeout
 from digline.core.fields import Text, conform
 
 
@@ -18,7 +19,7 @@ class PiiPattern:
     """One kind of personal data: a regular expression, and optionally a test of each match."""
 
     name: Text
-    pattern: Pattern
+    pattern: RegexPattern
     verify: Callable[[str], bool] | None = None
 
     def __post_init__(self) -> None:
@@ -26,36 +27,45 @@ class PiiPattern:
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         position = 0
-        while position < len(text) and (found := search(self.pattern, text, position)):
+        while position < len(text) and (found := search_with_timeout(self.pattern, text, position)):
             if found[0] and (self.verify is None or self.verify(found[0])):
                 yield found.span()
             position = max(found.end(), found.start() + 1)
 
 
 class BuiltInPattern(PiiPattern):
-    """A number written in groups runs into the words around it, so each of its ends is tried."""
+    """A pattern that also tries shorter forms of a candidate that fails `verify`.
+
+    A number written in groups, such as an IBAN, can match together with the word after it. So the
+    candidate is cut back one group at a time, and if none verifies the scan resumes one character on.
+    """
 
     __slots__ = ()
 
     def __post_init__(self) -> None:
-        """Checking the pattern would import `regex` along with this module."""
+        """Skips validation, which would import `regex` as soon as this module is imported."""
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         position = 0
-        while found := search(self.pattern, text, position):
-            length = self._verified_length(found[0])
+        while found := search_with_timeout(self.pattern, text, position):
+            length = self._measure_valid_prefix(found[0])
             if length:
                 yield found.start(), found.start() + length
             position = found.start() + (length or 1)
 
-    def _verified_length(self, candidate: str) -> int:
+    def _measure_valid_prefix(self, candidate: str) -> int:
+        """Returns the length of the longest run of whole groups that passes `verify`, or 0."""
         if self.verify is None:
             return len(candidate)
         breaks = (index for index in range(len(candidate) - 1, 0, -1) if not candidate[index].isalnum())
         return next((end for end in (len(candidate), *breaks) if self.verify(candidate[:end])), 0)
 
 
+# Do not rename `_valid`, its `verify` or `_is_partita_iva`. A custom check that has a built-in pattern
+# as a parameter hashes the function's qualified name into its identity.
 def _valid(module: str, shortest: int, **options: bool) -> Callable[[str], bool]:
+    """Returns a `verify` function that asks a `stdnum` module, ignoring separators."""
+
     def verify(candidate: str) -> bool:
         compact = "".join(filter(str.isalnum, candidate))
         return len(compact) >= shortest and bool(
@@ -66,30 +76,30 @@ def _valid(module: str, shortest: int, **options: bool) -> Callable[[str], bool]
 
 
 def _is_partita_iva(candidate: str) -> bool:
-    """By its check digit alone: `stdnum.it.iva` misses numbers from tax offices that it does not list."""
+    """Tests only the check digit, since `stdnum.it.iva` rejects numbers from tax offices it does not list."""
     digits = "".join(filter(str.isdigit, candidate))
     return not digits.startswith("0" * 7) and _valid("luhn", 11)(digits)
 
 
 _SPACE = r"[ \xa0\u202f]"
-_GAP = r"[ \xa0\u202f.-]"
-_DASH = r"[ \xa0\u202f-]"
-_CODED_DIGIT = "[0-9LMNPQRSTUV]"  # Letters stand in for digits where two people's codes would be alike.
+_SEP = r"[ \xa0\u202f.-]"
+_SPACE_OR_DASH = r"[ \xa0\u202f-]"
+_CODED_DIGIT = "[0-9LMNPQRSTUV]"  # A codice fiscale swaps digits for letters to avoid a duplicate.
 
 
-def _alone(*shapes: str) -> str:
-    """Not part of a longer word or number, nor the decimals of one."""
+def _delimit(*shapes: str) -> str:
+    """Returns a pattern for any of the shapes, except inside a longer word or number, or as decimals."""
     return rf"(?ai)(?<![A-Z0-9])(?!(?<=\d\.)\d)(?:{'|'.join(shapes)})(?![A-Z0-9])"
 
 
 _IBAN = BuiltInPattern(
     "iban",
-    _alone(rf"[A-Z]{{2}}{_SPACE}?\d\d(?:{_DASH}?[A-Z0-9]){{11,30}}"),
+    _delimit(rf"[A-Z]{{2}}{_SPACE}?\d\d(?:{_SPACE_OR_DASH}?[A-Z0-9]){{11,30}}"),
     _valid("iban", 15, check_country=False),
 )
 _CODICE_FISCALE = BuiltInPattern(
     "codice_fiscale",
-    _alone(
+    _delimit(
         rf"(?:[A-Z]{{3}}{_SPACE}?){{2}}{_CODED_DIGIT}{{2}}[A-Z]{_CODED_DIGIT}{{2}}"
         rf"{_SPACE}?[A-Z]{_CODED_DIGIT}{{3}}{_SPACE}?[A-Z]"
     ),
@@ -97,36 +107,38 @@ _CODICE_FISCALE = BuiltInPattern(
 )
 _PARTITA_IVA = BuiltInPattern(
     "partita_iva",
-    _alone(r"(?:IT)?\d{11}", rf"(?<!\+|\d{_SPACE})(?:IT)?\d(?:{_SPACE}?\d){{10}}(?!{_SPACE}\d)"),
+    _delimit(r"(?:IT)?\d{11}", rf"(?<!\+|\d{_SPACE})(?:IT)?\d(?:{_SPACE}?\d){{10}}(?!{_SPACE}\d)"),
     _is_partita_iva,
 )
 _EMAIL = BuiltInPattern("email", r"(?:\G|(?<![\w.%+-]))[\w.%+-]++@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,63}")
 _PHONE_IT = BuiltInPattern(
     "phone_it",
-    _alone(
-        rf"(?:\+|00)39\)?{_GAP}?[03](?:{_GAP}?\d){{5,10}}",
-        rf"3[1-9]\d/?(?:{_GAP}?\d){{7}}",
-        rf"3[36]\d(?:/|{_DASH})\d{{6}}",
-        rf"(?=(?:\D{{0,2}}\d){{9}})0[1-9]\d{{0,2}}\)?(?:/|{_GAP})?(?:\d{{5,8}}|\d{{3,4}}{_SPACE}\d{{3,4}})",
+    _delimit(
+        rf"(?:\+|00)39\)?{_SEP}?[03](?:{_SEP}?\d){{5,10}}",
+        rf"3[1-9]\d/?(?:{_SEP}?\d){{7}}",
+        rf"3[36]\d(?:/|{_SPACE_OR_DASH})\d{{6}}",
+        rf"(?=(?:\D{{0,2}}\d){{9}})0[1-9]\d{{0,2}}\)?(?:/|{_SEP})?(?:\d{{5,8}}|\d{{3,4}}{_SPACE}\d{{3,4}})",
     ),
 )
 _PAYMENT_CARD = BuiltInPattern(
     "payment_card",
-    _alone(
+    _delimit(
         r"[2-6]\d{12,18}",
-        rf"[2-6]\d{{3}}(?:{_GAP}\d{{4}}){{3}}(?:{_GAP}\d{{3}})?",
-        rf"3\d{{3}}{_GAP}\d{{6}}{_GAP}\d{{4,5}}",
+        rf"[2-6]\d{{3}}(?:{_SEP}\d{{4}}){{3}}(?:{_SEP}\d{{3}})?",
+        rf"3\d{{3}}{_SEP}\d{{6}}{_SEP}\d{{4,5}}",
     ),
     _valid("luhn", 13),
 )
 _US_SSN = BuiltInPattern(
     "us_ssn",
     # Nine digits in a row could be anything, so they count only after words that say what they are.
-    _alone(rf"\d{{3}}({_DASH})\d\d\1\d{{4}}", r"(?=\d{9})(?<=(?:SSN|social security)\D{0,20})\d{9}"),
+    _delimit(
+        rf"\d{{3}}({_SPACE_OR_DASH})\d\d\1\d{{4}}", r"(?=\d{9})(?<=(?:SSN|social security)\D{0,20})\d{9}"
+    ),
     _valid("us.ssn", 9),
 )
 _PHONE_INTERNATIONAL = BuiltInPattern(
-    "phone_international", _alone(r"\+(?!\d+\.\d+(?![.\d]))[1-9](?:[ \xa0\u202f.()-]{0,2}\d){7,14}")
+    "phone_international", _delimit(r"\+(?!\d+\.\d+(?![.\d]))[1-9](?:[ \xa0\u202f.()-]{0,2}\d){7,14}")
 )
 
 ITALIAN_PII: tuple[PiiPattern, ...] = (_IBAN, _CODICE_FISCALE, _PARTITA_IVA, _EMAIL, _PHONE_IT)

@@ -1,4 +1,4 @@
-"""Asks one check several times about the same answer, to measure a judge's noise."""
+"""The wrapper that runs one check several times on the same answer, to measure a judge's noise."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,7 +33,7 @@ class Repeated(BuiltInCheck):
         conform(self)
         inner = self.inner
         if inner.KIND == "aggregate":
-            message = "`inner` is an aggregate, which gives the same figure each time. Wrap a per-case check."
+            message = "`inner` is an aggregate, which gives the same score each time. Wrap a per-case check."
             raise Refusal(Problem(message, "inner"), subject="Repeated")
         refuse_any(declaration_problems(inner), type(inner).__name__)
         refuse_any(floor_problems(self.samples, float(self.min_agreement)), "Repeated")
@@ -43,10 +43,10 @@ class Repeated(BuiltInCheck):
         object.__setattr__(self, "accepts", frozenset(inner.accepts))
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        votes = AMBIENT.get().spread([partial(self._vote, inputs)] * self.samples)
-        return fold(votes, float(self.min_agreement), worst=unwrapped(self).KIND == "budget")
+        verdicts = AMBIENT.get().spread([partial(self._run_once, inputs)] * self.samples)
+        return fold(verdicts, float(self.min_agreement), worst=unwrapped(self).KIND == "budget")
 
-    def _vote(self, inputs: EvaluatorInputs) -> Verdict:
+    def _run_once(self, inputs: EvaluatorInputs) -> Verdict:
         try:
             verdict = AMBIENT.get().settle(self.inner(inputs))
         except Exception as error:
@@ -57,7 +57,7 @@ class Repeated(BuiltInCheck):
 
 
 def unwrapped(check: AssertionBase) -> AssertionBase:
-    """The check inside any `Repeated`."""
+    """Returns the check inside any number of `Repeated` wrappers, or the check itself if it has none."""
     while isinstance(check, Repeated):
         check = check.inner
     return check

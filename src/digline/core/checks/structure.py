@@ -1,16 +1,83 @@
-"""Checks that the output is JSON, and JSON of the right shape."""
+"""Checks that the output is JSON or fits a JSON Schema, and the strict JSON parsing that checks share.
 
-from collections.abc import Callable
+Python's `json` also reads `NaN` and `Infinity`. The standard does not, so they are refused here.
+"""
+
+import json
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
-from digline.core.checks.built_in import BuiltInCheck
-from digline.core.checks.strict_json import JsonTable, NotJson, decoded, plain
-from digline.core.fields import Share, Text, Threshold, conform
+from digline.core.checks.built_in import BuiltInCheck, CannotJudge
+from digline.core.fields import Mismatch, Share, Takes, Text, Threshold, conform
 from digline.core.values import TEXT_ONLY, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
 
-_KINDS: dict[type, str] = {dict: "object", list: "array"}
+_JSON_KINDS: dict[type, str] = {dict: "object", list: "array"}
+
+
+class NotJson(CannotJudge):
+    """Raised for a value that is not valid JSON. The message gives the cause but never quotes the data."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the output is not JSON: {cause}")
+        self.cause = cause
+
+
+def _refuse_constant(word: str) -> NoReturn:
+    raise NotJson(f"`{word}` is not a JSON number")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+# `int` refuses a number of thousands of digits, which is valid JSON. `float` takes it.
+_SHAPE_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=float)
+
+
+def parse_strict_json(text: str, *, shape_only: bool = False) -> Any:
+    """Parses the text, or raises `NotJson`. With `shape_only`, integers are read as floats."""
+    try:
+        return (_SHAPE_DECODER if shape_only else _DECODER).decode(text)
+    except json.JSONDecodeError as error:
+        if text.lstrip().startswith("```"):
+            raise NotJson("it opens with a Markdown code fence") from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise NotJson(f"{error.msg.removesuffix(' at')} at {place}") from None
+    except ValueError:
+        raise CannotJudge("the JSON holds an integer with too many digits to read") from None
+
+
+def _copy_as_json(value: object) -> Any:
+    """Returns a copy made of dicts, lists and JSON scalars, or raises `NotJson`.
+
+    jsonschema applies its object and array rules only to `dict` and `list`, and skips other containers.
+    """
+    if isinstance(value, float) and not math.isfinite(value):
+        raise NotJson(f"`{value}` is not a JSON number")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [_copy_as_json(each) for each in value]
+    if not isinstance(value, Mapping):
+        raise NotJson(f"it holds a value of type `{type(value).__name__}`")
+    if not all(isinstance(key, str) for key in value):
+        raise NotJson("it has a key that is not text")
+    return {key: _copy_as_json(each) for key, each in value.items()}
+
+
+def _read_table(value: object) -> Any:
+    if not isinstance(value, Mapping):
+        raise Mismatch
+    try:
+        return _copy_as_json(value)
+    except NotJson as error:
+        raise Mismatch(f"this one: {error.cause}") from None
+    except RecursionError:
+        raise Mismatch("one that is nested this deeply") from None
+
+
+JsonTable = Annotated[Mapping[str, Any], Takes("a table of JSON values", _read_table, {"type": "object"})]
+"""The annotation of a parameter that takes a JSON object."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +95,7 @@ class IsJson(BuiltInCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         try:
-            kind = _KINDS.get(type(decoded(inputs.output, shape_only=True)), "scalar")
+            kind = _JSON_KINDS.get(type(parse_strict_json(inputs.output, shape_only=True)), "scalar")
         except NotJson as error:
             return self._binary(False, str(error), {"json_kind": "invalid"})
         fits = self.top_level in ("any", kind)
@@ -48,15 +115,18 @@ class JsonSchema(BuiltInCheck):
     name: Text = TYPE
     threshold: Threshold = 1.0
     tolerance: Share = 0.0
-    _violation: Callable[[Any], str | None] = field(init=False, repr=False, compare=False)
+    _find_violation: Callable[[Any], str | None] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        from digline.core.checks.schema_reading import read_schema
+        # Imported here because it loads jsonschema, which is slow to import.
+        from digline.core.checks.json_schema import compile_schema
 
         conform(self)
-        object.__setattr__(self, "_violation", read_schema(self.schema))
+        object.__setattr__(self, "_find_violation", compile_schema(self.schema))
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         output = inputs.output
-        violation = self._violation(decoded(output) if isinstance(output, str) else plain(output))
+        violation = self._find_violation(
+            parse_strict_json(output) if isinstance(output, str) else _copy_as_json(output)
+        )
         return self._binary(violation is None, violation or "the output fits the schema")

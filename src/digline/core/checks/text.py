@@ -1,16 +1,49 @@
-"""Checks on what a text holds, and on how long it is."""
+"""Checks on a text's content and length, and the text matching that other checks share.
 
+Texts are compared in Unicode NFC, so it does not matter how an accent was encoded. Users' regular
+expressions run on the `regex` library, because unlike `re` it takes a timeout: a pattern that
+backtracks catastrophically gives an error verdict instead of hanging the run.
+"""
+
+import re
+import unicodedata
 from dataclasses import dataclass
-from typing import Literal
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from digline.core.checks.built_in import BuiltInCheck
-from digline.core.checks.comparing import normal
-from digline.core.checks.patterns import Pattern, search
+from digline.core.checks.built_in import BuiltInCheck, CannotJudge
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import Count, Share, Text, Threshold, conform
+from digline.core.fields import Count, Mismatch, Share, Takes, Text, Threshold, conform
 from digline.core.values import TEXT_ONLY, EvaluatorInputs
 from digline.core.verdict import Verdict
-from digline.core.wording import counted, shortened
+from digline.core.wording import counted, described, shortened
+
+if TYPE_CHECKING:
+    import regex
+
+
+# `regex` counts the processor time of every thread, so the timeout is generous.
+_TIMEOUT_SECONDS = 3.0
+_TIMEOUT_PER_CHARACTER = 2e-6
+_FIRST_TRY_SECONDS = 0.01
+
+_ESCAPE_OR_BARE_BRACE = re.compile(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
+# Lookarounds, backtracking verbs, word boundaries and possessive quantifiers.
+_DEPENDS_ON_CONTEXT = re.compile(r"\(\?(?![:a-zA-Z]|P<)|\(\*|\\[bBmMG]|[*+?}]\+")
+_START, _END = re.compile(r"(?<!\[)\^|\\A"), re.compile(r"\$|\\[Zz]")
+
+
+def normalize(text: str, case_sensitive: bool = True) -> str:
+    """Returns the text in Unicode NFC, case-folded unless `case_sensitive`. White space is kept."""
+    text = unicodedata.normalize("NFC", text)
+    # Case folding can decompose a letter again.
+    return text if case_sensitive else unicodedata.normalize("NFC", text.casefold())
+
+
+def _find_substring(needle: str, text: str, case_sensitive: bool) -> tuple[bool, str]:
+    """Returns whether the text contains the needle, and a reason that says so."""
+    found = normalize(needle, case_sensitive) in normalize(text, case_sensitive)
+    return found, f'the output {"contains" if found else "does not contain"} "{needle}"'
 
 
 class _TextCheck(BuiltInCheck):
@@ -18,11 +51,6 @@ class _TextCheck(BuiltInCheck):
 
     BINARY = True
     accepts = TEXT_ONLY
-
-
-def _look_for(needle: str, text: str, case_sensitive: bool) -> tuple[bool, str]:
-    found = normal(needle, case_sensitive) in normal(text, case_sensitive)
-    return found, f'the output {"contains" if found else "does not contain"} "{needle}"'
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +66,7 @@ class Contains(_TextCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        found, reason = _look_for(self.needle, inputs.output, self.case_sensitive)
+        found, reason = _find_substring(self.needle, inputs.output, self.case_sensitive)
         return self._binary(found, reason)
 
 
@@ -55,7 +83,7 @@ class NotContains(_TextCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        found, reason = _look_for(self.needle, inputs.output, self.case_sensitive)
+        found, reason = _find_substring(self.needle, inputs.output, self.case_sensitive)
         return self._binary(not found, reason)
 
 
@@ -78,27 +106,13 @@ class Affix(_TextCheck):
         object.__setattr__(self, "name", self.name or f"{self.at}s_with")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        text, affix = normal(inputs.output, self.case_sensitive), normal(self.affix, self.case_sensitive)
+        text, affix = (
+            normalize(inputs.output, self.case_sensitive),
+            normalize(self.affix, self.case_sensitive),
+        )
         found = text.startswith(affix) if self.at == "start" else text.endswith(affix)
         verb = f"{self.at}s" if found else f"does not {self.at}"
         return self._binary(found, f'the output {verb} with "{self.affix}"')
-
-
-@dataclass(frozen=True, slots=True)
-class Regex(_TextCheck):
-    """A regular expression matches somewhere in the text."""
-
-    TYPE = "regex"
-
-    pattern: Pattern
-    name: Text = TYPE
-    threshold: Threshold = 1.0
-    tolerance: Share = 0.0
-
-    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        found = search(self.pattern, normal(inputs.output)) is not None
-        verb = "matches" if found else "does not match"
-        return self._binary(found, f"the output {verb} `{shortened(self.pattern, 120)}`")
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +138,7 @@ class Length(_TextCheck):
             raise Refusal(Problem(message + " Swap them.", "minimum"), subject="Length")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        length = len(inputs.output.split() if self.unit == "words" else normal(inputs.output))
+        length = len(inputs.output.split() if self.unit == "words" else normalize(inputs.output))
         measured = {"length": length, "unit": self.unit, "minimum": self.minimum, "maximum": self.maximum}
         metadata = {key: value for key, value in measured.items() if value is not None}
         reason = f"the output has {counted(length, self.unit[:-1])}"
@@ -133,3 +147,81 @@ class Length(_TextCheck):
         if self.maximum is not None and length > self.maximum:
             return self._binary(False, f"{reason}, over the maximum of {self.maximum:,}", metadata)
         return self._binary(True, reason, metadata)
+
+
+@lru_cache(maxsize=4096)
+def _compile(pattern: str) -> "regex.Pattern[str]":
+    import regex
+
+    # To `regex`, `a{e}` asks for a fuzzy match. Everywhere else those braces are plain text.
+    return regex.compile(_ESCAPE_OR_BARE_BRACE.sub(lambda found: found[1] or r"\{", pattern))
+
+
+def find_regex_error(pattern: str) -> str | None:
+    """Returns why the pattern does not compile, or None if it does."""
+    try:
+        _compile(pattern)
+    except Exception as error:  # Bad flags and huge counts are not raised as `regex.error`.
+        return str(getattr(error, "msg", error))
+    return None
+
+
+def search_with_timeout(pattern: str, text: str, start: int = 0) -> "regex.Match[str] | None":
+    """Returns the first match at or after `start`. Raises `CannotJudge` if the search times out."""
+    expression = _compile(pattern)
+    try:
+        # Nearly every search takes less time than releasing the GIL would, so the first try keeps it.
+        return expression.search(text, start, concurrent=False, timeout=_FIRST_TRY_SECONDS)
+    except TimeoutError:
+        timeout = _TIMEOUT_SECONDS + len(text) * _TIMEOUT_PER_CHARACTER
+    try:
+        return expression.search(text, start, concurrent=True, timeout=timeout)
+    except TimeoutError:
+        raise CannotJudge(
+            f"the pattern `{shortened(pattern)}` was stopped after {timeout:.0f} s on this output. "
+            "Rewrite it so that no repeat can match the same text in two ways."
+        ) from None
+
+
+def _matches_everything(pattern: str) -> bool:
+    """Returns whether the pattern is sure to be found in every text.
+
+    One that matches the empty string is, unless it is anchored at both ends or depends on context.
+    """
+    if _DEPENDS_ON_CONTEXT.search(pattern) or (_START.search(pattern) and _END.search(pattern)):
+        return False
+    return _compile(pattern).search("") is not None
+
+
+def _read_pattern(value: object) -> str:
+    if not isinstance(value, str):
+        raise Mismatch
+    pattern = normalize(value)
+    if error := find_regex_error(pattern):
+        raise Mismatch(f"{described(value)} ({error})")
+    if _matches_everything(pattern):
+        raise Mismatch(f"{described(value)}, which matches every output. Make it require a character")
+    return pattern
+
+
+RegexPattern = Annotated[
+    str, Takes("a regular expression", _read_pattern, {"type": "string", "minLength": 1})
+]
+"""The annotation of a parameter that takes a regular expression."""
+
+
+@dataclass(frozen=True, slots=True)
+class Regex(_TextCheck):
+    """A regular expression matches somewhere in the text."""
+
+    TYPE = "regex"
+
+    pattern: RegexPattern
+    name: Text = TYPE
+    threshold: Threshold = 1.0
+    tolerance: Share = 0.0
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        found = search_with_timeout(self.pattern, normalize(inputs.output)) is not None
+        verb = "matches" if found else "does not match"
+        return self._binary(found, f"the output {verb} `{shortened(self.pattern, 120)}`")

@@ -1,24 +1,33 @@
-"""Checks on the tools that an agent called."""
+"""Checks on the tools that an agent called (its trajectory).
+
+A target reports the tools' names, or whole calls with their arguments. Missing information never
+passes: reporting nothing is an error, not the same as reporting no calls. A call may also lack its
+name. The check then passes or fails only if no name could change that, and is otherwise an error.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge
-from digline.core.checks.comparing import difference
-from digline.core.checks.strict_json import JsonTable, decoded
-from digline.core.checks.trajectory import Names, called_names, reported_calls
+from digline.core.checks.built_in import BuiltInCheck, CannotJudge, metadata_of
+from digline.core.checks.expected import find_difference
+from digline.core.checks.structure import JsonTable, parse_strict_json
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Count, Share, Text, Threshold, conform
 from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.core.wording import counted, listed
 
-_UNNAMED_DECIDES = "a call was reported without its tool's name, and that name decides this check"
+ToolNames = list[str | None]
+"""The tools called, in order. None stands for a call that was reported without a name."""
+
+_UNNAMED_CALL_ERROR = "a call was reported without its tool's name, and that name decides this check"
 
 
 class ToolCheck(BuiltInCheck):
+    """Base of the checks on tool calls."""
+
     __slots__ = ()
 
     BINARY = True
@@ -26,16 +35,8 @@ class ToolCheck(BuiltInCheck):
 
     @property
     def expected_calls(self) -> list[dict[str, Any]] | None:
-        """The calls that it asks for, to show beside those made. None when it only forbids."""
+        """The calls that the check requires, to show beside the actual ones. None if it only forbids."""
         return None
-
-
-def _trajectory(called: Names) -> dict[str, Any]:
-    return {"tool_calls": len(called), "called": called}
-
-
-def _written(names: Sequence[str | None]) -> str:
-    return listed((name or "(unnamed)" for name in names), most=20) or "no tool"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,18 +66,20 @@ class ToolsCalled(ToolCheck):
         return {**parameters, "expected": sorted(self.expected)} if self.order == "any" else parameters
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        called = called_names(inputs)
+        called = _read_tool_names(inputs)
         if not self._could_match(called):
             manner = {"exact": "", "any": " in any order", "subsequence": " in that order, among any others"}
-            reason = f"expected {_written(self.expected)}{manner[self.order]}; called {_written(called)}"
-            return self._binary(False, reason, _trajectory(called))
-        named: Names = [name for name in called if name]
+            reason = (
+                f"expected {_format_names(self.expected)}{manner[self.order]}; called {_format_names(called)}"
+            )
+            return self._binary(False, reason, _summarize_calls(called))
+        named: ToolNames = [name for name in called if name]
         if named != called and not (self.order == "subsequence" and self._could_match(named)):
-            return self._error(_UNNAMED_DECIDES, _trajectory(called))
-        return self._binary(True, f"called {_written(called)}", _trajectory(called))
+            return self._error(_UNNAMED_CALL_ERROR, _summarize_calls(called))
+        return self._binary(True, f"called {_format_names(called)}", _summarize_calls(called))
 
-    def _could_match(self, called: Names) -> bool:
-        """Whether it matches if every unnamed call was the right one."""
+    def _could_match(self, called: ToolNames) -> bool:
+        """Returns whether the calls match `expected`, if an unnamed call can stand for any tool."""
         if self.order == "subsequence":
             rest = iter(called)
             return all(any(name in (wanted, None) for name in rest) for wanted in self.expected)
@@ -108,13 +111,13 @@ class ToolsNotCalled(ToolCheck):
         return {"tools": set(self.tools)}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        called = called_names(inputs)
+        called = _read_tool_names(inputs)
         forbidden = [name for name in called if name in self.tools]
-        metadata = {**_trajectory(called), "forbidden_calls": len(forbidden)}
+        metadata = {**_summarize_calls(called), "forbidden_calls": len(forbidden)}
         if forbidden:
             return self._binary(False, f"called the forbidden {listed(dict.fromkeys(forbidden))}", metadata)
         if None in called:
-            return self._error(_UNNAMED_DECIDES, metadata)
+            return self._error(_UNNAMED_CALL_ERROR, metadata)
         return self._binary(True, f"called none of {listed(self.tools)}", metadata)
 
 
@@ -130,20 +133,11 @@ class MaxToolCalls(ToolCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        called = called_names(inputs)
+        called = _read_tool_names(inputs)
         within = len(called) <= self.maximum
         side = "within" if within else "over"
         reason = f"made {counted(len(called), 'tool call')}, {side} the maximum of {self.maximum:,}"
-        return self._binary(within, reason, {**_trajectory(called), "maximum": self.maximum})
-
-
-def _arguments_of(call: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    arguments = call.get("arguments")
-    try:
-        arguments = decoded(arguments) if isinstance(arguments, str) else arguments
-    except (CannotJudge, RecursionError):
-        return None
-    return arguments if isinstance(arguments, Mapping) else None
+        return self._binary(within, reason, {**_summarize_calls(called), "maximum": self.maximum})
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,33 +158,98 @@ class ToolCalledWith(ToolCheck):
         return [{"tool": self.tool, "arguments": dict(self.arguments)}]
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        calls = reported_calls(inputs)
-        sent = [_arguments_of(call) for call in calls if call["tool"] == self.tool]
+        calls = _read_tool_calls(inputs)
+        sent = [_read_arguments(call) for call in calls if call["tool"] == self.tool]
         readable = [each for each in sent if each is not None]
-        if any(self._fits(each) for each in readable):
-            return self._verdict(True, f"`{self.tool}` was called with the expected arguments", ())
+        if any(self._is_match(each) for each in readable):
+            return self._build_verdict(True, f"`{self.tool}` was called with the expected arguments", ())
         if len(readable) < len(sent):
             raise CannotJudge(f"the arguments of a call to `{self.tool}` are missing or not a JSON object")
-        unnamed = (_arguments_of(call) for call in calls if call["tool"] is None)
-        if any(each is None or self._fits(each) for each in unnamed):
-            raise CannotJudge(_UNNAMED_DECIDES)
+        unnamed = (_read_arguments(call) for call in calls if call["tool"] is None)
+        if any(each is None or self._is_match(each) for each in unnamed):
+            raise CannotJudge(_UNNAMED_CALL_ERROR)
         if not readable:
-            return self._verdict(False, f"`{self.tool}` was not called", list(self.arguments))
-        wrong = min(map(self._wrong_keys, readable), key=len)
+            return self._build_verdict(False, f"`{self.tool}` was not called", list(self.arguments))
+        wrong = min(map(self._find_wrong_keys, readable), key=len)
         fault = (
             f"a missing or different {listed(wrong)}" if wrong else 'further keys (see `match = "subset"`)'
         )
-        return self._verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong)
+        return self._build_verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong)
 
-    def _wrong_keys(self, sent: Mapping[str, Any]) -> list[str]:
+    def _find_wrong_keys(self, sent: Mapping[str, Any]) -> list[str]:
         wanted = self.arguments.items()
-        return [key for key, value in wanted if key not in sent or difference(sent[key], value) is not None]
+        return [
+            key for key, value in wanted if key not in sent or find_difference(sent[key], value) is not None
+        ]
 
-    def _fits(self, sent: Mapping[str, Any]) -> bool:
-        return not self._wrong_keys(sent) and (self.match == "subset" or len(sent) == len(self.arguments))
+    def _is_match(self, sent: Mapping[str, Any]) -> bool:
+        return not self._find_wrong_keys(sent) and (
+            self.match == "subset" or len(sent) == len(self.arguments)
+        )
 
-    def _verdict(self, ok: bool, reason: str, wrong: Sequence[str]) -> Verdict:
+    def _build_verdict(self, ok: bool, reason: str, wrong: Sequence[str]) -> Verdict:
         total = len(self.arguments)
         return self._binary(
             ok, reason, {"arguments_matched": total - len(wrong), "arguments_expected": total}
         )
+
+
+def _read_tool_names(inputs: EvaluatorInputs) -> ToolNames:
+    """Returns the names from the response's `tools` or `tool_calls`, which must agree if it has both."""
+    response = metadata_of(inputs, "response")
+    names, calls = response.get("tools"), response.get("tool_calls")
+    if names is None and calls is None:
+        raise CannotJudge(
+            "the target did not report which tools it called. Return `Response(tool_calls=...)`, "
+            "or have the HTTP reply hold a list at `tool_calls_path` or `tools_path`."
+        )
+    from_calls = None if calls is None else _extract_names(calls)
+    called = _validate_names(from_calls if names is None else names)
+    if from_calls is not None and from_calls != called:
+        raise CannotJudge("the target's `tools` and `tool_calls` name different calls. Report only one.")
+    if not called and response.get("finish") == "tool_use":
+        raise CannotJudge("the reply ended on a tool call, yet it reports none")
+    return called
+
+
+def _extract_names(calls: object) -> list[Any]:
+    if not isinstance(calls, list | tuple) or not all(isinstance(c, Mapping) and "tool" in c for c in calls):
+        raise CannotJudge("the target's `tool_calls` must be a list of tables, each with a `tool`")
+    return [call["tool"] for call in calls]
+
+
+def _validate_names(names: object) -> ToolNames:
+    if not isinstance(names, list | tuple) or not all(n is None or (isinstance(n, str) and n) for n in names):
+        raise CannotJudge("the target's tools must be a list of names, with null for an unnamed call")
+    return list(names)
+
+
+def _read_tool_calls(inputs: EvaluatorInputs) -> Sequence[Mapping[str, Any]]:
+    """Returns the calls with their arguments. Raises `CannotJudge` if only names were reported."""
+    names = _read_tool_names(inputs)
+    calls = metadata_of(inputs, "response").get("tool_calls")
+    if calls is None and names:
+        raise CannotJudge(
+            "the target reported its tools' names but not their arguments. "
+            "Return `Response(tool_calls=...)`, or set `tool_calls_path` on an HTTP target."
+        )
+    return calls or ()
+
+
+def _read_arguments(call: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Returns a call's arguments, parsed if they are JSON text. None if missing or not an object."""
+    arguments = call.get("arguments")
+    try:
+        arguments = parse_strict_json(arguments) if isinstance(arguments, str) else arguments
+    except (CannotJudge, RecursionError):
+        return None
+    return arguments if isinstance(arguments, Mapping) else None
+
+
+def _summarize_calls(called: ToolNames) -> dict[str, Any]:
+    """Returns the metadata that a verdict keeps about the calls."""
+    return {"tool_calls": len(called), "called": called}
+
+
+def _format_names(names: Sequence[str | None]) -> str:
+    return listed((name or "(unnamed)" for name in names), most=20) or "no tool"

@@ -1,0 +1,203 @@
+"""Checks made from the user's own code: a function under `@check`, or an `autoevals` scorer.
+
+A function's code, or a scorer's settings, is hashed into the check's identity, so scores from before
+an edit are not compared with those after it. The `autoevals` package itself is never imported.
+"""
+
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import Annotated, Any, overload
+
+from digline.core.ambient import AMBIENT
+from digline.core.base import Accepts
+from digline.core.checks.built_in import BuiltInCheck, CannotJudge
+from digline.core.code_digest import code_digest
+from digline.core.errors import Problem, Refusal, explain
+from digline.core.fields import Share, Text, Threshold, conform, is_number, only
+from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind
+from digline.core.verdict import Verdict
+
+CheckFunction = Callable[[EvaluatorInputs], Any]
+Scorer = Annotated[
+    Callable[..., Any],
+    only("a scorer object, such as `ExactMatch()`", lambda v: callable(v) and not isinstance(v, type)),
+]
+# How a scorer reaches its model differs between machines, and does not change what it measures.
+_CONNECTION_SETTINGS = ("client", "api_key", "base_url")
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionCheck(BuiltInCheck):
+    """The check that `@check` makes from a function."""
+
+    TYPE = "function"
+
+    function: CheckFunction
+    name: Text
+    threshold: Threshold
+    tolerance: Share
+    accepts: Accepts
+    _code: str = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        conform(self)
+        try:
+            inspect.signature(self.function).bind(None)
+        except TypeError:
+            message = "the function must take one argument, the `EvaluatorInputs`."
+            raise Refusal(Problem(message, "function"), subject=f"Check `{self.name}`") from None
+        # Hashed now, before a call can mutate a default argument or a value in the closure.
+        object.__setattr__(self, "_code", code_digest(self.function))
+
+    def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {"code": self._code}
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        value, reason = self._call_function(inputs), None
+        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], str):
+            value, reason = value
+        if isinstance(value, bool):
+            return self._binary(value, reason or f"`{self.name}` returned {value}")
+        if is_number(value):
+            return self._graded(value, reason or f"`{self.name}` returned {value:g}")
+        found = value if value is None or isinstance(value, float) else f"a `{type(value).__name__}`"
+        raise CannotJudge(
+            f"`{self.name}` returned {found}. Return True or False, a score from 0 to 1, "
+            "or a pair of one of those and a reason."
+        )
+
+    def _call_function(self, inputs: EvaluatorInputs) -> Any:
+        try:
+            return AMBIENT.get().settle(self.function(inputs))
+        except Exception as error:
+            raise CannotJudge(f"`{self.name}` raised {explain(error)}{self._locate_error(error)}") from error
+
+    def _locate_error(self, error: Exception) -> str:
+        """Returns " (file, line N)" for the last line that ran in the function's own file, if any did."""
+        file = getattr(getattr(self.function, "__code__", None), "co_filename", "")
+        steps = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in steps if frame.f_code.co_filename == file]
+        return f" ({PurePath(file).name}, line {lines[-1]})" if lines else ""
+
+
+@overload
+def check(
+    function: CheckFunction,
+    /,
+    *,
+    name: str | None = ...,
+    threshold: float | str = ...,
+    tolerance: float | str = ...,
+    accepts: frozenset[OutputKind] = ...,
+) -> FunctionCheck: ...
+
+
+@overload
+def check(
+    *,
+    name: str | None = ...,
+    threshold: float | str = ...,
+    tolerance: float | str = ...,
+    accepts: frozenset[OutputKind] = ...,
+) -> Callable[[CheckFunction], FunctionCheck]: ...
+
+
+def check(
+    function: CheckFunction | None = None,
+    /,
+    *,
+    name: str | None = None,
+    threshold: float | str = 1.0,
+    tolerance: float | str = 0.0,
+    accepts: frozenset[OutputKind] = ALL_KINDS,
+) -> FunctionCheck | Callable[[CheckFunction], FunctionCheck]:
+    """Make a check of a plain or `async` function that returns a bool, a score, or either with a reason."""
+
+    def make(function: CheckFunction) -> FunctionCheck:
+        if not callable(function):
+            raise Refusal('`@check` goes on a function. Give its settings by keyword: `@check(name="...")`.')
+        called = getattr(function, "__name__", "<lambda>") if name is None else name
+        if called == "<lambda>":
+            raise Refusal(Problem('This function has no name. Give one: `check(..., name="...")`.', "name"))
+        return FunctionCheck(function, called, threshold, tolerance, accepts)
+
+    return make if function is None else make(function)
+
+
+@dataclass(frozen=True, slots=True)
+class FromAutoevals(BuiltInCheck):
+    """The score that an `autoevals` scorer gives."""
+
+    TYPE = "from_autoevals"
+    KIND = "judged"
+    accepts = TEXT_ONLY
+
+    scorer: Scorer
+    threshold: Threshold
+    tolerance: Share
+    name: str = ""
+    """Left empty, it becomes the scorer's."""
+
+    def __post_init__(self) -> None:
+        conform(self)
+        object.__setattr__(self, "name", self.name or _get_scorer_name(self.scorer))
+        if type(self.scorer).__name__ == "ValidJSON" and getattr(self.scorer, "schema", None) is not None:
+            message = "`ValidJSON` ignores the `schema` that it is built with. Use the `JsonSchema` check."
+            raise Refusal(Problem(message, "scorer"), subject="FromAutoevals")
+
+    def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {"scorer": _extract_settings(self.scorer)}
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        result = self._call_scorer(inputs)
+        metadata = dict(getattr(result, "metadata", None) or {})
+        verdict = self._graded(result.score, str(metadata.get("rationale") or "the scorer's score"), metadata)
+        if self.name != _get_scorer_name(self.scorer):
+            return verdict
+        score = replace(verdict.score, name=getattr(result, "name", None) or self.name)
+        return replace(verdict, score=score)
+
+    def _call_scorer(self, inputs: EvaluatorInputs) -> Any:
+        try:
+            pending = self.scorer(
+                inputs.output, inputs.expected, **_select_optional_arguments(self.scorer, inputs)
+            )
+            result = AMBIENT.get().settle(pending)
+        except Exception as error:
+            raise CannotJudge(f"the scorer failed: {explain(error)}") from error
+        if not hasattr(result, "score"):
+            raise CannotJudge(f"the scorer must return a `Score`, not `{type(result).__name__}`")
+        if failure := getattr(result, "error", None):
+            raise CannotJudge(f"the scorer failed: {failure}")
+        if result.score is None:
+            raise CannotJudge("the scorer skipped this case, and gave no score")
+        return result
+
+
+def _get_scorer_name(scorer: Any) -> str:
+    own = scorer._name() if hasattr(scorer, "_name") else getattr(scorer, "__name__", None)
+    return own if isinstance(own, str) and own else type(scorer).__name__
+
+
+def _extract_settings(value: Any) -> Any:
+    """Returns what identifies a scorer: its class and public settings, with those of nested scorers."""
+    if isinstance(value, Mapping):
+        return {
+            key: _extract_settings(each) for key, each in value.items() if key not in _CONNECTION_SETTINGS
+        }
+    if hasattr(value, "eval_async") and not isinstance(value, type):
+        public = {key: each for key, each in vars(value).items() if not key.startswith("_")}
+        preset = value._partial_args() if hasattr(value, "_partial_args") else {}
+        return [type(value).__name__, _extract_settings({**public, **preset})]
+    return code_digest(value) if inspect.isfunction(value) else value
+
+
+def _select_optional_arguments(scorer: Callable[..., Any], inputs: EvaluatorInputs) -> dict[str, Any]:
+    """Returns the `input` and `context` keyword arguments, where they exist and the scorer takes them."""
+    taken = inspect.signature(scorer).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    known = {"input": inputs.input, "context": list(inputs.context) or None}
+    return {key: value for key, value in known.items() if value is not None and (takes_any or key in taken)}
