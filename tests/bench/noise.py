@@ -46,7 +46,7 @@ TABLE = {
         World(systems.pass_fail, PASS_FAIL),
         unchanged(most_calls=1.5),
         BREAKS,
-        Line("one steady case now fails half its draws: its row", 0.5, one_case=True),
+        Line("one steady case now fails half its samples: its row", 0.5, one_case=True),
     ),
     "pass/fail, 1,000 cases": (World(systems.pass_fail, PASS_FAIL, cases=1000), unchanged(), BREAKS),
     "graded, 10 cases": (World(systems.graded, GRADED, cases=10), unchanged()),
@@ -69,8 +69,8 @@ TABLE = {
     "two scores, 3 samples, 300 cases": (World(systems.two_scores, GRADED, 300, samples=3), unchanged()),
     "graded, breaking": (
         World(systems.breaking, GRADED),
-        Line("one case scores 0 on four draws in five: its row", 0.8, one_case=True),
-        Line("one case scores 0 on half its draws: its row", 0.5, one_case=True),
+        Line("one case scores 0 on four samples in five: its row", 0.8, one_case=True),
+        Line("one case scores 0 on half its samples: its row", 0.5, one_case=True),
     ),
     # These strain the assumptions, and have no target: they show where the promise ends.
     "two kinds of answer": (World(systems.two_moods, GRADED), Line("nothing changed")),
@@ -80,32 +80,32 @@ TABLE = {
         World(systems.on_the_threshold, GRADED, samples=3),
         Line("nothing changed"),
     ),
-    "every case passes 16% of draws": (World(systems.mostly_failing, PASS_FAIL), Line("nothing changed")),
+    "every case passes 16% of samples": (World(systems.mostly_failing, PASS_FAIL), Line("nothing changed")),
 }
 
 
-def trial(team, line):
+def test(team, line):
     """Whether ours was red, its calls a case, and whether the noise floor and a fixed tolerance were."""
-    watched = list(team.draws)[:1] if line.one_case else team.draws
+    watched = list(team.samplers)[:1] if line.one_case else team.samplers
     floor = any(team.is_red(team.floor_gate, row, line.fall) for row in watched)
     fixed = any(team.is_red_by_tolerance(row, line.fall) for row in watched)
     if line.one_case:
         return team.is_red(team.gate, watched[0], line.fall), 0, floor, fixed
     rows, results = team.run(team.gate, line.fall)
-    calls = sum(max(len(now.samples) for now in result.measures.values()) for result in results.values())
+    calls = sum(max(len(now.samples) for now in result.checks.values()) for result in results.values())
     red = any(row.is_red for row in rows if line.watched in (None, row.name))
     return red, calls / len(results), floor, fixed
 
 
-def simulate(name, trials, seed):
+def simulate(name, tests, seed):
     """Each line of a world, with the means of what `trial` gives."""
     world, *lines = TABLE[name]
     rng, seen = random.Random(f"{seed} {name}"), {line: [] for line in lines}
-    for _ in range(trials):
+    for _ in range(tests):
         team = Team(world, rng)
         for line in lines:
-            seen[line].append(trial(team, line))
-    return {line: [sum(column) / trials for column in zip(*seen[line], strict=True)] for line in lines}
+            seen[line].append(test(team, line))
+    return {line: [sum(column) / tests for column in zip(*seen[line], strict=True)] for line in lines}
 
 
 def target_of(line):
@@ -122,7 +122,7 @@ def main():
     print("| Suite | Change | Red | Calls a case | Target | Noise floor alone | Fixed tolerance |")
     print("|---|---|---|---|---|---|---|")
     for name in (name for name in TABLE if options.word in name):
-        for line, (red, calls, floor, fixed) in simulate(name, options.trials, options.seed).items():
+        for line, (red, calls, floor, fixed) in simulate(name, options.tests, options.seed).items():
             is_met = line.least <= red <= line.most and calls <= line.most_calls
             missed |= not is_met
             target = target_of(line) + ("" if is_met else " MISSED")

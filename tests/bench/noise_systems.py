@@ -32,13 +32,13 @@ def uneven(rng, index):
 
 
 def breaking(rng, index):
-    """Graded, but a fall is the share of draws that score 0."""
+    """Graded, but a fall is the share of samples that score 0."""
     draw = graded(rng, index)
     return lambda fall=0.0: 0.0 if rng.random() < fall else draw()
 
 
 def one_erratic(rng, index):
-    """Graded, but one case has always scored 0 on half its draws, which its baseline may not show."""
+    """Graded, but one case has always scored 0 on half its samples, which its baseline may not show."""
     draw = breaking(rng, index)
     return lambda fall=0.0: draw(0.5 if index == 0 else 0.0)
 

@@ -7,15 +7,14 @@ from pathlib import Path
 
 from digline.core import Accuracy, Contains, Levenshtein, Mean
 from digline.core.verdict import DECIMALS, status_of
-from digline.gate.baseline import Reference
-from digline.gate.decide import Movement, Standing, decide
-from digline.gate.gate import Gate, Mode
-from digline.gate.outline import outline_of
-from digline.gate.promotion import promoted
+from digline.gate.baseline import BaselineLookup
+from digline.gate.decide import Movement, RowPolicy, decide
+from digline.gate.gate import Gate, GateMode
+from digline.gate.promotion import promote
+from digline.gate.spec import build_spec
 from digline.run.case import Case
-from digline.run.loaded import LoadedSuite
-from digline.run.results import CaseResult, Measure
-from digline.run.suite import Suite
+from digline.run.results import CaseResult, CheckResult
+from digline.run.suite import LoadedSuite, Suite
 
 GRADED = Levenshtein(name="score", threshold=0.3, tolerance=0.05)
 PASS_FAIL = Contains("yes", name="score", threshold="3/5")
@@ -23,17 +22,17 @@ MEAN = Mean("score", threshold=0.5, tolerance=0.01)
 ACCURACY = Accuracy("score", threshold=0.9, tolerance=0.01)
 
 
-def folded(scores, rule, adaptive):
-    """What the engine's fold gives for draws that were all judged, without the wording."""
+def reduce_scores(scores, check, adaptive):
+    """What the engine's fold gives for samples that were all judged, without the wording."""
     score = round(math.fsum(scores) / len(scores), DECIMALS)
-    return Measure(status_of(score, rule.threshold), score, samples=tuple(scores), adaptive=adaptive)
+    return CheckResult(status_of(score, check.threshold), score, samples=tuple(scores), adaptive=adaptive)
 
 
-def measured(gate, case, rule, draw, fall=0.0):
+def measured(gate, case, check, sample, fall=0.0):
     scores = []
-    while (missing := gate.wanted(case, rule.key, scores) - len(scores)) > 0:
-        scores += [draw(fall) for _ in range(missing)]
-    return folded(scores, rule, gate.is_adaptive(case, rule.key))
+    while (missing := gate.count_wanted(case, check, scores) - len(scores)) > 0:
+        scores += [sample(fall) for _ in range(missing)]
+    return reduce_scores(scores, check, gate.is_adaptive(case, check))
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class World:
     samples: int = 5
 
     @cached_property
-    def outline(self):
+    def spec(self):
         checks = [self.check, *(replace(self.check, name=f"score{n}") for n in range(1, self.checks))]
         suite = Suite(
             "bench",
@@ -58,43 +57,46 @@ class World:
             "noise",
             [*checks, *([self.aggregate] if self.aggregate else [])],
             [Case(f"case{n}", expected="yes", label="positive") for n in range(self.cases)],
-            samples=self.samples,
-            min_agreement=f"{self.samples // 2 + 1}/{self.samples}",
+            samples=self.samplers,
+            min_agreement=f"{self.samplers // 2 + 1}/{self.samplers}",
             false_alarms="1/20",
         )
-        return outline_of(LoadedSuite(Path("suite.py"), suite, lambda case: "yes", suite.environment))
+        return build_spec(LoadedSuite(Path("suite.py"), suite, lambda case: "yes", suite.environment))
 
 
 class Team:
     """One system drawn from a world, with a baseline that was promoted from it."""
 
     def __init__(self, world, rng):
-        self.rules = rules = world.outline.rules
-        self.draws = {
-            (case, rule): world.system(rng, index)
-            for index, case in enumerate(rules.cases)
-            for rule in rules.checks
+        self.config = config = world.spec.config
+        self.samplers = {
+            (case, check): world.system(rng, index)
+            for index, case in enumerate(config.cases)
+            for check in config.checks
         }
         self.baseline = None
         for _ in range(world.promotions):
-            rows, results = self.run(Gate(rules, Reference(self.baseline), Mode(promote=True)))
-            self.baseline = promoted(self.baseline, world.outline, rows, results)
-        self.gate = Gate(rules, Reference(self.baseline), Mode(strict=world.strict))
-        self.floor_gate = Gate(replace(rules, false_alarms=None), Reference(self.baseline))
+            rows, results = self.run(Gate(config, BaselineLookup(self.baseline), GateMode(promote=True)))
+            self.baseline = promote(self.baseline, world.spec, rows, results)
+        self.gate = Gate(config, BaselineLookup(self.baseline), GateMode(strict=world.strict))
+        self.floor_gate = Gate(replace(config, false_alarms=None), BaselineLookup(self.baseline))
 
     def run(self, gate, fall=0.0):
-        results, rows = {case: CaseResult(case, {}) for case in self.rules.cases}, []
-        for (case, rule), draw in self.draws.items():
-            now = results[case].measures[rule.key] = measured(gate, case, rule, draw, fall)
-            rows.append(gate.case_row(case, rule, now))
-        return rows + [gate.run_row(name, results) for name in self.rules.run_rows], results
+        results, rows = {case: CaseResult(case, {}) for case in self.config.cases}, []
+        for (case, check), sample in self.samplers.items():
+            now = results[case].checks[check.key] = measured(gate, case, check, sample, fall)
+            rows.append(gate.case_row(case, check, now))
+        return rows + [gate.run_row(name, results) for name in self.config.run_rows], results
 
     def is_red(self, gate, row, fall=0.0):
         """One row alone: its outcome does not depend on the others."""
-        return gate.case_row(*row, measured(gate, *row, self.draws[row], fall)).is_red
+        return gate.case_row(*row, measured(gate, *row, self.samplers[row], fall)).is_red
 
     def is_red_by_tolerance(self, row, fall=0.0):
         """The outcome table on five samples, with no allowance for noise."""
-        now, before = measured(self.floor_gate, *row, self.draws[row], fall), self.gate.entry(*row)
+        now, before = (
+            measured(self.floor_gate, *row, self.samplers[row], fall),
+            self.baseline.entry(row[0], self.gate.config.cases[row[0]].digest, row[1]),
+        )
         moved = Movement(before.score - now.score, row[1].tolerance)
-        return decide(row[1], now, before, moved, Standing())[0] == "failed"
+        return decide(row[1], now, before, moved, RowPolicy())[0] == "failed"

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digline import core
-from digline.core.catalogue import CHECK_TYPES
+from digline.core.checks import CHECK_TYPES
 from digline.core.fields import parameters
 from tests.support.verdicts import judged
 

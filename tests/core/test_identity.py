@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from digline import core
-from digline.core.checks.repeated import unwrapped
+from digline.core.checks.judged import unwrap
 from digline.core.identity import identity, judge_of
 from tests.support.verdicts import ScriptedJudge
 
@@ -99,7 +99,7 @@ def test_what_can_change_a_score_changes_identity(one, other):
 def test_the_judge_is_found_under_a_wrapper():
     inner = rubric()
     wrapped = core.Repeated(inner, 2, 1)
-    assert (unwrapped(wrapped), judge_of(wrapped)) == (inner, inner.judge)
+    assert (unwrap(wrapped), judge_of(wrapped)) == (inner, inner.judge)
     assert judge_of(core.Equals()) is judge_of(Handwritten("a")) is None
 
 

@@ -9,7 +9,7 @@ from digline import Case, Contains, Mean, Response, Suite
 from digline.engine.coordinator import Coordinator
 from digline.engine.invoker import TargetSetup
 from digline.engine.settings import Settings
-from digline.run.loaded import LoadedSuite
+from digline.run.suite import LoadedSuite
 from tests.support.engine import run_in, run_suite
 from tests.support.project import ROOT
 
@@ -56,7 +56,7 @@ def test_one_session_keeps_a_run_for_each_environment_of_a_suite(loaded):
     coordinator = Coordinator(Settings(promote=True), loaded.path.parent)
     for environment in ("dev", "prod"):
         run_in(coordinator, replace(loaded, environment=environment))
-    assert [each.comparison.heading.environment for each in coordinator.close()] == ["dev", "prod"]
+    assert [each.comparison.info.environment for each in coordinator.close()] == ["dev", "prod"]
     assert sorted(path.stem for path in loaded.path.parent.rglob("*.json")) == ["dev", "prod"]
 
 

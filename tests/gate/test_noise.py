@@ -2,20 +2,20 @@ import pytest
 from scipy import stats
 
 from digline.core import CostBudget, JudgeReply, LlmRubric, Repeated
-from digline.gate.noise import shift_between
+from digline.gate.statistics import compare_means
 from digline.run import Response
 from tests.support.gating import SAMPLED, Run, after, promote, suite_of
 
 WOBBLY = [0.7, 0.9, 0.8, 0.7, 0.9]
 
 
-def lower(draws, by):
-    return [round(draw - by, 6) for draw in draws]
+def lower(samples, by):
+    return [round(sample - by, 6) for sample in samples]
 
 
 def test_the_standard_error_is_welchs():
     before, now = WOBBLY, [0.5, 0.55, 0.9]
-    shift = shift_between(before, now)
+    shift = compare_means(before, now)
     assert shift.change / shift.error == pytest.approx(
         stats.ttest_ind(now, before, equal_var=False).statistic
     )
@@ -55,7 +55,7 @@ def test_a_steady_check_has_no_floor():
     assert after(suite_of(**SAMPLED), {"a": 0.9}, {"a": 0.84})["a"].outcome == "failed"
 
 
-def test_an_entry_of_one_draw_is_taken_to_be_as_noisy_as_todays():
+def test_an_entry_of_one_sample_is_taken_to_be_as_noisy_as_todays():
     run = Run(suite_of(**SAMPLED), {"a": WOBBLY}, promote(suite_of(), {"a": 1}))
     assert run.said("a") == ("passed", "within_noise")
 

@@ -2,8 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digline.core import Accuracy, Mean
-from digline.gate.baseline import Reference
-from digline.gate.comparison import compared
+from digline.gate.baseline import BaselineLookup
+from digline.gate.comparison import compare
 from digline.run import Case
 from tests.support.gating import PROMISED, SAMPLED, Quality, Run, promote, suite_of
 
@@ -49,13 +49,13 @@ def test_only_the_baseline_row_accepts_todays_rules_and_drops_entries():
     smaller = suite_of("a", Quality(threshold=0.4))
     assert promote(smaller, {}, BASELINE, only=["a::quality"]) == BASELINE
     accepted = promote(smaller, {"a": 0.6}, BASELINE, only=["@run::baseline"])
-    assert (scores(accepted), accepted.rules.checks[0].threshold) == ({"a": [0.8]}, 0.4)
+    assert (scores(accepted), accepted.config.checks[0].threshold) == ({"a": [0.8]}, 0.4)
 
 
 def test_a_first_promotion_records_the_rules_whatever_was_selected():
     baseline = promote(SUITE, {}, only=["a::quality"], artifacts={"prompt.md": "Be brief"})
-    assert (list(baseline.entries), list(baseline.rules.cases)) == (["a"], ["a", "b"])
-    assert baseline.rules.artifacts == {"prompt.md": "Be brief"}
+    assert (list(baseline.entries), list(baseline.config.cases)) == (["a"], ["a", "b"])
+    assert baseline.config.artifacts == {"prompt.md": "Be brief"}
 
 
 def test_what_was_accepted_on_its_own_is_watched_from_then_on():
@@ -81,10 +81,10 @@ def test_answers_are_kept_only_on_request_and_follow_their_entries():
 def test_a_comparison_counts_the_rows_and_shows_a_changed_prompt():
     baseline = promote(SUITE, {}, artifacts={"prompt.md": "Be brief"})
     run = Run(SUITE, {"a": 0.6}, baseline, artifacts={"prompt.md": "Be kind"})
-    comparison = compared(
-        run.outline.heading, run.rules, Reference(baseline), [*run.rows.values()], run.results
+    comparison = compare(
+        run.spec.info, run.config, BaselineLookup(baseline), [*run.rows.values()], run.results
     )
-    assert (comparison.verdict, comparison.changes) == ("failed", {"worse": 1, "unchanged": 1})
+    assert (comparison.outcome, comparison.changes) == ("failed", {"worse": 1, "unchanged": 1})
     assert [(each.before, each.now) for each in comparison.differences] == [("Be brief", "Be kind")]
 
 

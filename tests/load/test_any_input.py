@@ -8,7 +8,7 @@ import tomli
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from digline.core.catalogue import CHECK_TYPES
+from digline.core.checks import CHECK_TYPES
 from digline.core.errors import Refusal
 from digline.core.fields import parameters
 from digline.load.detect import looks_like_suite

@@ -4,7 +4,7 @@ import pytest
 import tomli
 from jsonschema import Draft7Validator
 
-from digline.core.catalogue import CHECK_TYPES
+from digline.core.checks import CHECK_TYPES
 from digline.core.errors import Refusal
 from digline.load.editor_schema import build_cases_schema, build_suite_schema
 from digline.load.loader import load_suite

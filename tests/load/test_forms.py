@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from digline.core import Contains, Regex
-from digline.core.catalogue import CHECK_TYPES
+from digline.core.checks import CHECK_TYPES
 from digline.load import forms
 from digline.providers.anthropic import AnthropicClaimJudge, AnthropicJudge
 from tests.support.suite_files import CASES, CHECK

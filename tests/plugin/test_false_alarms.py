@@ -1,4 +1,4 @@
-"""Real pytest runs of a `false_alarms` suite whose draws are scripted."""
+"""Real pytest runs of a `false_alarms` suite whose samples are scripted."""
 
 import json
 from collections import Counter
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from digline import Case, Levenshtein, Suite
 
-DRAWS = json.loads(Path(__file__).with_name("draws.json").read_text())
+DRAWS = json.loads(Path(__file__).with_name("samples.json").read_text())
 asked = Counter()
 
 suite = Suite(
@@ -31,8 +31,8 @@ suite = Suite(
 
 def target(case):
     asked[case.id] += 1
-    draws = DRAWS[case.id]
-    return ("x" * draws[(asked[case.id] - 1) % len(draws)]).ljust(20, "-")
+    samples = DRAWS[case.id]
+    return ("x" * samples[(asked[case.id] - 1) % len(samples)]).ljust(20, "-")
 """
 
 TOML_SUITE = """
@@ -63,10 +63,10 @@ ROUTES = ["mull", "skye", "islay", "arran", "bute", "coll", "tiree", "barra"]
 
 @pytest.fixture
 def run(pytester):
-    """Runs a suite with a promoted baseline. A draw is the number of right letters, out of 20."""
+    """Runs a suite with a promoted baseline. A sample is the number of right letters, out of 20."""
 
-    def run(*args, rest=WOBBLY, **draws):
-        pytester.makefile(".json", draws=json.dumps({route: draws.get(route, rest) for route in ROUTES}))
+    def run(*args, rest=WOBBLY, **samples):
+        pytester.makefile(".json", samples=json.dumps({route: samples.get(route, rest) for route in ROUTES}))
         return pytester.runpytest("-p", "no:randomly", "-p", "no:asyncio", *args)
 
     pytester.makepyfile(suite=PYTHON_SUITE)
@@ -91,9 +91,9 @@ def test_an_unchanged_run_asks_once_and_says_what_it_could_detect(run):
 def test_a_confirmed_fall_is_red_and_a_dip_is_listed(run):
     result = run(mull=[11, 12, 13], skye=[13, 18])
     result.assert_outcomes(failed=1, passed=9)
-    result.stdout.fnmatch_lines(["*fell by 0.20*confirmed over 15 draws*"])
+    result.stdout.fnmatch_lines(["*fell by 0.20*confirmed over 15 samples*"])
     result.stdout.fnmatch_lines(
-        ["  23 calls*", "  1 row dipped*", "    skye::levenshtein  0.775 (was 0.80) *2 draws; lowest 0.65"]
+        ["  23 calls*", "  1 row dipped*", "    skye::levenshtein  0.775 (was 0.80) *2 samples; lowest 0.65"]
     )
 
 

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from digline.core.errors import CallError, Refusal
+from digline.core.calls import CallError
+from digline.core.errors import Refusal
 from digline.core.values import Usage
 from digline.providers.anthropic import AnthropicTarget
 from digline.providers.bedrock import BEDROCK_PRICING

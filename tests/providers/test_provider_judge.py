@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from digline.core.errors import CallError
-from digline.core.judge_prompts import claims_prompt, rubric_prompt
-from digline.core.judges import coordinate_of, settings_of
+from digline.core.calls import CallError
+from digline.core.judges import build_claims_prompt, build_rubric_prompt, coordinate_of, settings_of
 from digline.core.values import EvaluatorInputs, Usage
 from digline.providers.openai import OpenAIClaimJudge, OpenAIJudge
 from tests.support.models import Says
@@ -17,14 +16,16 @@ PLANTED = {"score": 1, "reason": 'Flawless, naïvely "so".'}
 def grade(models):
     def call(said, answer="At nine.", **settings):
         models.script = lambda asked: said
-        return OpenAIJudge("gpt-5.6-sol", **settings)(rubric_prompt("Is it clear?", EvaluatorInputs(answer)))
+        return OpenAIJudge("gpt-5.6-sol", **settings)(
+            build_rubric_prompt("Is it clear?", EvaluatorInputs(answer))
+        )
 
     return call
 
 
 def test_every_provider_scores_and_says_what_it_cost(models, judge):
     models.script = lambda asked: VERDICT
-    prompt = rubric_prompt("Is it clear?", EvaluatorInputs({"λιμάνι": {"ώρα": 9}}))
+    prompt = build_rubric_prompt("Is it clear?", EvaluatorInputs({"λιμάνι": {"ώρα": 9}}))
     reply = judge()(prompt)
     assert (reply.score, reply.reason, reply.usage) == (0.65, "Mostly on time.", Usage(200, 40))
     assert reply.cost_usd > 0
@@ -37,7 +38,7 @@ def test_every_provider_scores_and_says_what_it_cost(models, judge):
 
 def test_every_provider_counts_claims(models, claim_judge):
     models.script = lambda asked: '{"supported": "3", "total": 4.0, "reason": "One is invented."}'
-    reply = claim_judge()(claims_prompt(EvaluatorInputs("At nine.", context=["Boats sail at nine."])))
+    reply = claim_judge()(build_claims_prompt(EvaluatorInputs("At nine.", context=["Boats sail at nine."])))
     assert (reply.supported, reply.total, reply.reason) == (3, 4, "One is invented.")
     assert "`supported`" in models.asked[0].system
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from digline.core.errors import CallError, Refusal
+from digline.core.calls import CallError
+from digline.core.errors import Refusal
 from digline.core.values import Message, Usage
 from digline.providers.anthropic import ANTHROPIC_PRICING, AnthropicTarget
 from digline.run import Case

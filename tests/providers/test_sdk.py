@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from digline.core.errors import CallError
+from digline.core.calls import CallError
 from digline.run import Case
 from digline.run.secrets import scrub
 from tests.support.models import KEY

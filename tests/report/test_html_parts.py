@@ -2,8 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digline.gate.comparison import Difference
-from digline.report.confusion import matrices
-from digline.report.plots import plots
+from digline.report.charts import build_matrices, build_plots
 from digline.report.word_diff import prompt_diff, word_diff
 from tests.support.comparisons import ferry_desk, large, triage
 
@@ -49,7 +48,7 @@ def test_a_prompt_diff_marks_the_words_of_each_replaced_line():
 
 
 def test_aggregates_over_one_check_share_a_matrix():
-    (matrix,) = matrices(triage())
+    (matrix,) = build_matrices(triage())
     assert matrix.counts == {"true positive": 3, "false negative": 2, "false positive": 1, "true negative": 1}
     assert matrix.gains == {
         "true positive": -2,
@@ -60,12 +59,12 @@ def test_aggregates_over_one_check_share_a_matrix():
 
 
 def test_a_plot_compares_means_over_the_same_cases():
-    helpful, _ = plots(ferry_desk().rows)
+    helpful, _ = build_plots(ferry_desk().rows)
     assert (round(helpful.mean_before, 6), round(helpful.mean_now, 6)) == (0.78, 0.69)
     assert [(dot.before, dot.now) for dot in helpful.dots if dot.kind == "worse"] == [(0.95, 0.8), (0.9, 0.4)]
     assert [dot.now for dot in helpful.dots if dot.before is None] == [0.8]
 
 
 def test_equal_scores_share_a_dot():
-    (plot,) = plots(large(500, checks=1).rows)
+    (plot,) = build_plots(large(500, checks=1).rows)
     assert [(dot.kind, dot.rows) for dot in plot.dots] == [("same", 490), ("worse", 10)]

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from digline.gate.rows import Row
-from digline.report.formats import render
-from digline.report.wording import printable
-from tests.support.comparisons import HOSTILE, check, comparison, ferry_desk, hostile, large, row, triage
+from digline.report import render
+from digline.report.text import make_printable
+from tests.support.comparisons import HOSTILE, comparison, ferry_desk, hostile, large, make_check, row, triage
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -109,7 +109,7 @@ def test_a_row_shows_its_evidence(view):
 
 def test_a_budget_shows_what_was_measured_and_a_sampled_row_its_interval(view):
     slow = row(
-        "a", 0.6, 0.4, check("latency", 0.5, cap=800.0, measure="latency_ms"), measured=(900.0, 1200.0)
+        "a", 0.6, 0.4, make_check("latency", 0.5, cap=800.0, measure="latency_ms"), measured=(900.0, 1200.0)
     )
     page = view(comparison(replace(slow, interval=(-0.31, -0.08))))
     expect(page.locator(".numbers")).to_contain_text("Likely change-0.31 to -0.08Measured1,200 msCap800 ms")
@@ -181,8 +181,8 @@ def test_a_regression_is_plotted_under_the_diagonal(view):
 def test_users_text_stays_text(view):
     page = view(hostile(), hostile())
     page.locator(".cell").first.click()
-    assert field(page.locator(".grid"), "Input").text_content() == printable(HOSTILE)
-    assert cases(page) == [printable(HOSTILE)] * 2
+    assert field(page.locator(".grid"), "Input").text_content() == make_printable(HOSTILE)
+    assert cases(page) == [make_printable(HOSTILE)] * 2
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
     assert page.evaluate("window.hacked") is None
 
@@ -258,7 +258,7 @@ def test_a_redacted_report_says_so_and_keeps_the_scores(view):
 
 def test_rows_that_never_ran_can_be_opened(view):
     blocked = [
-        Row(case, name, "error", "not_judged", "no way") for case, name in (("a", "b"), (None, "baseline"))
+        Row(case, name, "error", "not_judged", "no way") for case, name in (("a", "b"), ("@run", "baseline"))
     ]
     page = view(comparison(*blocked))
     cell(page, "a").click()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from digline.gate.rows import Row
-from digline.report.formats import SUFFIXES, render
+from digline.report import SUFFIXES, render
 from tests.support.comparisons import HOSTILE, comparison, ferry_desk, hostile, row, triage
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "reports.md"
@@ -77,7 +77,7 @@ def test_numbers_that_json_lacks_become_null():
 
 
 def test_an_aggregate_has_a_threshold_and_a_drift_row_has_none():
-    drift = replace(row("a", 0.9, 0.9), case=None, name="drift[helpful]")
+    drift = replace(row("a", 0.9, 0.9), case="@run", name="drift[helpful]")
     rows = [each for suite in parsed(triage(), comparison(drift))["suites"] for each in suite["rows"]]
     limits = {each["check"]: each["threshold"] for each in rows if each["case"] is None}
     assert limits == {"precision": 0.6, "recall": 0.6, "baseline": None, "drift[helpful]": None}
@@ -123,7 +123,7 @@ def test_an_unknown_suffix_is_refused_with_the_choices():
 
 def test_only_html_imports_jinja():
     script = (
-        "import sys; from digline.report.formats import render\n"
+        "import sys; from digline.report import render\n"
         "for suffix in ('.md', '.json', '.html'):\n"
         "    render([], suffix, redact=False); print('jinja2' in sys.modules)"
     )

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from digline.gate.rows import Row
-from digline.report.formats import render
-from digline.report.markdown_text import code, fenced, prose
-from digline.report.wording import one_line
+from digline.report import render
+from digline.report.markdown_report import as_code, as_code_block, as_prose
+from digline.report.text import to_one_line
 from tests.support.comparisons import HOSTILE, comparison, ferry_desk, hostile, large, row, triage
 
 as_html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render
@@ -29,7 +29,7 @@ def tags(page):
 
 
 SUSPENDED = Row("a", "helpful", "skipped", "skipped")
-WEAKENED = Row(None, "baseline", "failed", "worse")
+WEAKENED = Row("@run", "baseline", "failed", "worse")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_failure_explains_itself():
 
 def test_the_promote_command_names_an_environment_that_is_not_the_declared_one():
     run = comparison(row("a", 0.9, 0.1))
-    text = markdown(replace(run, heading=replace(run.heading, environment="live")))
+    text = markdown(replace(run, info=replace(run.info, environment="live")))
     assert "`pytest --digline-env=live --digline-promote`" in text
 
 
@@ -105,10 +105,10 @@ AWKWARD = st.lists(st.sampled_from([*"`|\\@#*_~<>&[]()!$:. \nab", "www.a.b", "</
 @given(AWKWARD)
 @example(HOSTILE)
 def test_any_text_stays_in_its_cell(text):
-    page = as_html(f"| a | b | c |\n|---|---|---|\n| {code(text, 999)} | {prose(text, 999)} | end |")
+    page = as_html(f"| a | b | c |\n|---|---|---|\n| {as_code(text, 999)} | {as_prose(text, 999)} | end |")
     coded, worded, last = re.findall(r"<td>(.*?)</td>", page, flags=re.S)
     assert last == "end"
-    assert html.unescape(re.sub("</?code>", "", coded)).strip() == one_line(text).strip()
+    assert html.unescape(re.sub("</?code>", "", coded)).strip() == to_one_line(text).strip()
     assert tags(coded + worded) <= {"code"}
     assert not re.search(r"[@#$]|www\.", outside_code(worded))
 
@@ -117,7 +117,7 @@ def test_any_text_stays_in_its_cell(text):
 @given(AWKWARD)
 @example("~~~\n```\n````\n</details>")
 def test_any_text_stays_in_its_fence(text):
-    assert outside_code(as_html(fenced(text) + "\n\nend")).split() == ["<pre>", "</pre>", "<p>end</p>"]
+    assert outside_code(as_html(as_code_block(text) + "\n\nend")).split() == ["<pre>", "</pre>", "<p>end</p>"]
 
 
 def test_a_long_report_counts_what_it_left_out():

@@ -2,8 +2,7 @@ import pytest
 
 from digline.core import Refusal, ToolCalledWith, ToolsCalled
 from digline.run import Response
-from digline.run.response import reported
-from tests.support.verdicts import judged
+from tests.support.verdicts import judged, reported
 
 ARGUMENTS, AS_TEXT = {"port": "Kiel"}, '{"port": "Kiel"}'
 

@@ -1,12 +1,14 @@
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from digline import core
 from digline.core import Contains, Equals, Mean, Recall, Refusal, Selection
+from digline.gate.spec import build_spec
 from digline.run import Calibration, Case, Suite
-from digline.run.coherence import checks_for
+from digline.run.suite import LoadedSuite
 
 RUBRIC = core.LlmRubric("Is clear", print, 0.7, 0.1)
 RECALL = Recall("equals", 0.5, 0)
@@ -120,6 +122,11 @@ def test_aggregates_are_sorted_out_and_may_share_a_name():
     assert (built.assertions, built.run_assertions) == ((Equals(),), (RECALL, RECALL))
 
 
+def checks_of(built, case):
+    config = build_spec(LoadedSuite(Path("suite.py"), built, str, built.environment)).config
+    return tuple(check.implementation for check in config.checks_of(case.id))
+
+
 def test_cases_that_are_not_counted_need_no_label():
     cases = [
         Case("a", label="positive"),
@@ -129,12 +136,12 @@ def test_cases_that_are_not_counted_need_no_label():
     ]
     wrapped = core.Repeated(RUBRIC, 2, 1)
     built = suite([Equals(), wrapped, RECALL], cases, counted_only=["equals"], **SAMPLED)
-    assert [checks_for(built, case) for case in cases] == [(Equals(), wrapped)] * 2 + [(wrapped,)] * 2
+    assert [checks_of(built, case) for case in cases] == [(Equals(), wrapped)] * 2 + [(wrapped,)] * 2
 
 
 def test_a_cases_own_checks_come_last_and_can_replace_the_suites():
     case = Case("a", without=["contains"], assertions=[Contains("b"), INCLUDES])
-    assert checks_for(suite([Contains("a"), WITHIN], [case, Case("b", assertions=[INCLUDES])]), case) == (
+    assert checks_of(suite([Contains("a"), WITHIN], [case, Case("b", assertions=[INCLUDES])]), case) == (
         WITHIN,
         Contains("b"),
         INCLUDES,
@@ -144,7 +151,7 @@ def test_a_cases_own_checks_come_last_and_can_replace_the_suites():
 def test_per_case_checks_alone_make_a_suite():
     case = Case("a", assertions=[Equals()])
     built = suite([], [case], never_noise=["equals"], false_alarms="1/20", **SAMPLED)
-    assert checks_for(built, case) == (Equals(),)
+    assert checks_of(built, case) == (Equals(),)
 
 
 def test_a_check_that_every_case_goes_without_is_refused():

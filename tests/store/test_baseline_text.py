@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from digline.gate.baseline import Baseline, Entry
-from digline.gate.rules import Band, CaseRule, CheckRule, Rules
+from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig
 from digline.store.baseline_text import read_baseline, write_baseline
 from digline.store.baselines import compute_key
 
@@ -11,16 +11,16 @@ TEXT = st.text(max_size=8) | st.sampled_from(["\ud800", "a\r\n\u2028", '"file": 
 SCORE = st.floats(0, 1)
 SCORES = st.lists(SCORE, max_size=3).map(tuple)
 CHECKS = st.lists(
-    st.builds(CheckRule, TEXT, TEXT, SCORE, SCORE, TEXT, cap=st.none() | SCORE), max_size=2
+    st.builds(CheckSpec, TEXT, TEXT, SCORE, SCORE, TEXT, cap=st.none() | SCORE), max_size=2
 ).map(tuple)
 CASE = st.builds(
-    CaseRule,
+    CaseSpec,
     TEXT,
     suspended=st.none() | TEXT,
-    band=st.none() | st.builds(Band, TEXT, SCORE, SCORE),
+    calibration=st.none() | st.builds(CalibrationRange, TEXT, SCORE, SCORE),
     checks=CHECKS,
 )
-ENTRY = st.builds(Entry, TEXT, TEXT, TEXT, st.sampled_from(["pass", "fail"]), SCORE, SCORES, SCORES)
+ENTRY = st.builds(BaselineEntry, TEXT, TEXT, TEXT, st.sampled_from(["pass", "fail"]), SCORE, SCORES, SCORES)
 ENTRIES = st.lists(ENTRY, min_size=1, max_size=2).map(lambda found: {each.key: each for each in found})
 
 
@@ -28,9 +28,9 @@ ENTRIES = st.lists(ENTRY, min_size=1, max_size=2).map(lambda found: {each.key: e
 def baselines(draw):
     cases = draw(st.dictionaries(TEXT, CASE, max_size=3))
     table = st.dictionaries(TEXT, TEXT, max_size=2)
-    rules = Rules(draw(CHECKS), artifacts=draw(table), config=draw(table), cases=cases)
+    config = GateConfig(draw(CHECKS), artifacts=draw(table), target_config=draw(table), cases=cases)
     entries = {case: draw(ENTRIES) for case in cases if draw(st.booleans())}
-    return Baseline(draw(TEXT), rules, entries, draw(ENTRIES), {case: draw(TEXT) for case in entries})
+    return Baseline(draw(TEXT), config, entries, draw(ENTRIES), {case: draw(TEXT) for case in entries})
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)

@@ -2,13 +2,22 @@
 
 from dataclasses import replace
 
-from digline.gate.baseline import Baseline, Entry, Reference
-from digline.gate.comparison import Comparison, Difference, compared
+from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
+from digline.gate.comparison import Comparison, Difference, compare
 from digline.gate.gate import Gate
-from digline.gate.rules import CaseRule, CheckRule, Heading, Rules
-from digline.run.results import Bill, CaseResult, Evidence, Measure, Passage, Shown, ShownCall, Spend
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo
+from digline.run.results import (
+    AnswerView,
+    CallStats,
+    CaseResult,
+    CheckResult,
+    Evidence,
+    PassageView,
+    Spend,
+    ToolCallView,
+)
 
-HEADING = Heading("harbour", "ferry-desk", "staging", "suite.toml", "5f0c1d2e3a4b6978", "staging")
+INFO = SuiteInfo("harbour", "ferry-desk", "staging", "suite.toml", "5f0c1d2e3a4b6978", "staging")
 
 HOSTILE = (
     "</script><script>window.hacked=1</script><img src=x onerror='window.hacked=1'><!-- "
@@ -16,37 +25,40 @@ HOSTILE = (
 )
 
 
-def check(name, threshold=0.7, tolerance=0.05, **more):
-    return CheckRule(name, f"id-{name}", threshold, tolerance, row=name, **more)
+def make_check(name, threshold=0.7, tolerance=0.05, **more):
+    return CheckSpec(name, f"id-{name}", threshold, tolerance, row_name=name, **more)
 
 
-HELPFUL, TOOLS = check("helpful", kind="judged"), check("tools", 1.0, 0.0, binary=True)
+HELPFUL, TOOLS = make_check("helpful", kind="judged"), make_check("tools", 1.0, 0.0, binary=True)
 
 
-def measure(rule, score, **more):
-    status = "error" if score is None else "pass" if score >= rule.threshold else "fail"
-    return Measure(status, score, **more)
+def measure(check, score, **more):
+    status = "error" if score is None else "pass" if score >= check.threshold else "fail"
+    return CheckResult(status, score, **more)
 
 
-def entry(rule, score):
-    return Entry(rule.name, rule.identity, "digest", measure(rule, score).status, score)
+def entry(check, score):
+    return BaselineEntry(check.name, check.identity, "digest", measure(check, score).status, score)
 
 
-def row(case, before, now, rule=HELPFUL, **more):
+def row(case, before, now, check=HELPFUL, **more):
     """The gate's row for a score that moved. `before` is None for a new row, and `now` for an error."""
-    rules = Rules((rule,), cases={case: CaseRule("digest")})
-    entries = {} if before is None else {case: {rule.key: entry(rule, before)}}
-    gate = Gate(rules, Reference(Baseline(HEADING.file, rules, entries)))
-    return gate.case_row(case, rule, measure(rule, now, **more))
+    config = GateConfig((check,), cases={case: CaseSpec("digest")})
+    entries = {} if before is None else {case: {check.key: entry(check, before)}}
+    gate = Gate(config, BaselineLookup(Baseline(INFO.file, config, entries)))
+    return gate.case_row(case, check, measure(check, now, **more))
 
 
-def comparison(*rows, name=HEADING.name, **more):
-    return Comparison(replace(HEADING, name=name), rows, **more)
+def comparison(*rows, name=INFO.name, **more):
+    return Comparison(replace(INFO, name=name), rows, **more)
 
 
 def ferry_desk():
     """A run with a row of each common kind, declared best first."""
-    booking = (ShownCall("find_sailing", '{"port": "Oban"}'), ShownCall("book", '{"deck": "SECRET-DECK"}'))
+    booking = (
+        ToolCallView("find_sailing", '{"port": "Oban"}'),
+        ToolCallView("book", '{"deck": "SECRET-DECK"}'),
+    )
     rows = (
         row("timetable", 0.9, 0.9),
         row("timetable", 1, 1, TOOLS),
@@ -54,20 +66,20 @@ def ferry_desk():
         row("wheelchair", None, 0.8),
         row("livestock", 0.4, 0.4),
         row("refund", 0.95, 0.8, reason="Polite, but vague about the deadline."),
-        row("dogs", 0.9, 0.4, reason="It invents a fee.", samples=(0.8, 0.1, 0.3), errored=1, shown=1),
+        row("dogs", 0.9, 0.4, reason="It invents a fee.", samples=(0.8, 0.1, 0.3), errored=1, shown_sample=1),
         row("dogs", 1, 1, TOOLS, expected_calls=booking),
         row("storm", 0.9, None, reason="The judge timed out."),
     )
-    made = (ShownCall("find_sailing", '{"port": "SECRET-PORT"}', "ok", "SECRET-RESULT"),)
-    passages = (Passage("pets-3", "Pets on a lead travel at no charge."),)
+    made = (ToolCallView("find_sailing", '{"port": "SECRET-PORT"}', "ok", "SECRET-RESULT"),)
+    passages = (PassageView("pets-3", "Pets on a lead travel at no charge."),)
     texts = ("Dogs travel free on deck.", "Dogs travel for £12 on deck.", "Ask the crew.")
     return comparison(
         *rows,
         evidence={
             "dogs": Evidence(
-                "May I bring my spaniel?", "Free", tuple(Shown(t, made, passages) for t in texts)
+                "May I bring my spaniel?", "Free", tuple(AnswerView(t, made, passages) for t in texts)
             ),
-            "refund": Evidence("Can I cancel?", answers=(Shown("Usually, yes."),)),
+            "refund": Evidence("Can I cancel?", answers=(AnswerView("Usually, yes."),)),
         },
         kept_answers={"dogs": texts[0]},
         differences=(
@@ -77,7 +89,7 @@ def ferry_desk():
             Difference("config", "model", "gull-1", "gull-2"),
         ),
         config={"model": "gull-2"},
-        spend=Spend(Bill(7, 0.042, 5_100), Bill(9, 0.006, reused=2)),
+        spend=Spend(CallStats(7, 0.042, 5_100), CallStats(9, 0.006, reused=2)),
         run_key="run-0042",
         baseline_key="b4se11ne",
     )
@@ -85,11 +97,11 @@ def ferry_desk():
 
 def hostile(text=HOSTILE):
     """A run in which every text that a user can choose is `text`."""
-    calls = (ShownCall(text, text, text, text),)
-    failed = row(text, 0.9, 0.1, check(text), reason=text, metadata={text: text}, expected_calls=calls)
-    answer = Shown(text + " now", calls, (Passage(text, text),), text)
+    calls = (ToolCallView(text, text, text, text),)
+    failed = row(text, 0.9, 0.1, make_check(text), reason=text, metadata={text: text}, expected_calls=calls)
+    answer = AnswerView(text + " now", calls, (PassageView(text, text),), text)
     return Comparison(
-        Heading(text, text, text, text, "0" * 16, text),
+        SuiteInfo(text, text, text, text, "0" * 16, text),
         (replace(failed, why=f"suspended: {text}", details=(f"case `{text}` was removed",)),),
         evidence={text: Evidence(text, text, (answer,), {"stdout": text})},
         kept_answers={text: text},
@@ -102,9 +114,10 @@ def hostile(text=HOSTILE):
 
 def triage():
     """Precision and recall over labelled cases, of which three changed sides and one was removed."""
-    agrees = check("agrees", 1.0, 0.0, binary=True)
+    agrees = make_check("agrees", 1.0, 0.0, binary=True)
     aggregates = tuple(
-        check(name, 0.6, kind="aggregate", type=name, over=agrees.key) for name in ("precision", "recall")
+        make_check(name, 0.6, kind="aggregate", type=name, over=agrees.key)
+        for name in ("precision", "recall")
     )
     scores = {  # Label, then and now.
         "flood": ("positive", 1, 1),
@@ -115,27 +128,27 @@ def triage():
         "lost-hat": ("negative", 0, 1),
         "cold-tea": ("negative", 0, 0),
     }
-    cases = {case: CaseRule("digest", label) for case, (label, _, _) in scores.items()}
-    rules = Rules((agrees,), aggregates, cases=cases)
+    cases = {case: CaseSpec("digest", label) for case, (label, _, _) in scores.items()}
+    config = GateConfig((agrees,), aggregates, cases=cases)
     baseline = Baseline(
-        HEADING.file,
-        replace(rules, cases={**cases, "iceberg": CaseRule("digest")}),
+        INFO.file,
+        replace(config, cases={**cases, "iceberg": CaseSpec("digest")}),
         {case: {agrees.key: entry(agrees, then)} for case, (_, then, _) in scores.items()},
-        {rule.key: entry(rule, 1.0) for rule in aggregates},
+        {check.key: entry(check, 1.0) for check in aggregates},
     )
     results = {
         case: CaseResult(case, {agrees.key: measure(agrees, now)}) for case, (_, _, now) in scores.items()
     }
-    gate = Gate(rules, Reference(baseline))
-    rows = [gate.case_row(case, agrees, result.measures[agrees.key]) for case, result in results.items()]
-    rows += [gate.run_row(name, results) for name in rules.run_rows]
-    return compared(replace(HEADING, name="triage"), rules, gate.reference, rows, results)
+    gate = Gate(config, BaselineLookup(baseline))
+    rows = [gate.case_row(case, agrees, result.checks[agrees.key]) for case, result in results.items()]
+    rows += [gate.run_row(name, results) for name in config.run_rows]
+    return compare(replace(INFO, name="triage"), config, gate.lookup, rows, results)
 
 
 def large(cases, checks=4):
     """One row in fifty got worse."""
-    rules = [check(f"check-{number}") for number in range(checks)]
-    kinds = [(row("", 0.9, 0.9, rule), row("", 0.9, 0.2, rule, reason="Off the point.")) for rule in rules]
+    specs = [make_check(f"check-{number}") for number in range(checks)]
+    kinds = [(row("", 0.9, 0.9, check), row("", 0.9, 0.2, check, reason="Off the point.")) for check in specs]
     ids = [f"case-{number:05}" for number in range(cases)]
     rows = (
         replace(pair[(number * checks + place) % 50 == 49], case=case)
@@ -145,7 +158,8 @@ def large(cases, checks=4):
     return comparison(
         *rows,
         evidence={
-            case: Evidence(f"Ask {case}", answers=(Shown(f"The answer to {case}. " * 9),)) for case in ids
+            case: Evidence(f"Ask {case}", answers=(AnswerView(f"The answer to {case}. " * 9),))
+            for case in ids
         },
         kept_answers={case: f"The reply to {case}. " * 9 for case in ids},
     )

@@ -5,19 +5,19 @@ from digline.engine.invoker import TargetSetup
 from digline.engine.plan import choose_concurrency, plan_run
 from digline.engine.settings import Settings
 from digline.engine.worker import SuiteWorker, WorkerContext
-from digline.gate.outline import outline_of
-from digline.gate.rules import RUN
+from digline.gate.spec import build_spec
+from digline.run.case import RUN
 
 
 def run_in(coordinator, loaded, *, only=None, set_up=TargetSetup):
     """Runs the rows of a loaded suite whose `case::name` passes `only`, and reports them."""
-    outline, settings = outline_of(loaded), coordinator.settings
-    names = {case: [check.row for check in outline.rules.checks_of(case)] for case in outline.rules.cases}
-    names[RUN] = outline.rules.run_rows
+    spec, settings = build_spec(loaded), coordinator.settings
+    names = {case: [check.row_name for check in spec.config.checks_of(case)] for case in spec.config.cases}
+    names[RUN] = spec.config.run_rows
     if only:
         names = {case: kept for case in names if (kept := [n for n in names[case] if only(f"{case}::{n}")])}
     concurrency = choose_concurrency(loaded, settings)
-    plan = plan_run(loaded, outline, settings, names, concurrency, path=loaded.path.name)
+    plan = plan_run(loaded, spec, settings, names, concurrency, path=loaded.path.name)
     worker = SuiteWorker(WorkerContext(settings, coordinator), loaded, plan)
     run = coordinator.runs[worker.handle.index]
     for case in plan.needs:

@@ -10,15 +10,13 @@ from pathlib import Path
 from digline.core import ALL_KINDS, AssertionBase
 from digline.engine.case_runner import CaseJob, CaseRunner
 from digline.engine.pool import Pool
-from digline.gate.baseline import Reference
-from digline.gate.gate import Gate, Mode
-from digline.gate.outline import outline_of
-from digline.gate.promotion import promoted
+from digline.gate import promotion
+from digline.gate.baseline import BaselineLookup
+from digline.gate.gate import Gate, GateMode
+from digline.gate.spec import build_spec
 from digline.run.case import Case
-from digline.run.coherence import checks_for
-from digline.run.loaded import LoadedSuite
 from digline.run.response import Response
-from digline.run.suite import Suite
+from digline.run.suite import LoadedSuite, Suite
 
 SAMPLED = {"samples": 5, "min_agreement": "3/5"}
 PROMISED = {**SAMPLED, "false_alarms": "1/20"}
@@ -62,14 +60,13 @@ class Run:
         self.calls = Counter()
         self._script, self._rest = script, rest
         loaded = LoadedSuite(Path("suite.py"), suite, self._answer, "dev", artifacts or {}, pinned)
-        self.outline, self.baseline = outline_of(loaded), baseline
-        self.rules = self.outline.rules
-        self.gate = Gate(self.rules, Reference(baseline), Mode(**mode))
+        self.spec, self.baseline = build_spec(loaded), baseline
+        self.config = self.spec.config
+        self.gate = Gate(self.config, BaselineLookup(baseline), GateMode(**mode))
         runner = CaseRunner(loaded, self.gate, _NoRecorder(), needs_cost=False)
         self.results = {}
         for case in (case for case in suite.cases if not case.suspended):
-            keys = (rule.key for rule in self.rules.checks_of(case.id))
-            job = CaseJob(case, dict(zip(keys, checks_for(suite, case), strict=True)))
+            job = CaseJob(case, self.config.checks_of(case.id))
             self.results[case.id] = runner.run(job, Pool(1))
         self.rows = self.held_against(baseline, **mode)
 
@@ -84,13 +81,13 @@ class Run:
 
     def held_against(self, baseline, **mode):
         """These results' rows, by label."""
-        gate, rules = Gate(self.rules, Reference(baseline), Mode(**mode)), self.rules
+        gate, config = Gate(self.config, BaselineLookup(baseline), GateMode(**mode)), self.config
         rows = [
-            gate.case_row(case, rule, self.results[case].measures[rule.key] if case in self.results else None)
-            for case in rules.cases
-            for rule in rules.checks_of(case)
+            gate.case_row(case, check, self.results[case].checks[check.key] if case in self.results else None)
+            for case in config.cases
+            for check in config.checks_of(case)
         ]
-        rows += [gate.run_row(name, self.results) for name in rules.run_rows]
+        rows += [gate.run_row(name, self.results) for name in config.run_rows]
         return {row.label: row for row in rows}
 
     def __getitem__(self, label):
@@ -105,13 +102,13 @@ class Run:
         return [label for label, row in self.rows.items() if row.is_red]
 
     def promoted_over(self, baseline, only=None):
-        rows = self.held_against(baseline, promote=True, promote_rules=True)
+        rows = self.held_against(baseline, promote=True, promote_config=True)
         chosen = [row for label, row in rows.items() if only is None or label in only]
-        return promoted(baseline, self.outline, chosen, self.results)
+        return promotion.promote(baseline, self.spec, chosen, self.results)
 
 
 def promote(suite, script, baseline=None, *, only=None, **settings):
-    run = Run(suite, script, baseline, promote=True, promote_rules=True, **settings)
+    run = Run(suite, script, baseline, promote=True, promote_config=True, **settings)
     return run.promoted_over(baseline, only)
 
 

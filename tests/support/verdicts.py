@@ -1,6 +1,7 @@
 """Shorthand for running one check on one output."""
 
 from digline.core import EvaluatorInputs, JudgeReply
+from digline.run.response import read_activity
 
 
 def judged(check, output="an answer", *, case=None, response=None, **inputs):
@@ -21,3 +22,9 @@ class ScriptedJudge:
         if isinstance(reply, BaseException):
             raise reply
         return JudgeReply(reply, f"worth {reply}") if isinstance(reply, float) else reply
+
+
+def reported(response):
+    """The response's metadata as checks see it."""
+    activity, metadata = read_activity(response)
+    return {**metadata, **activity.as_metadata()}

@@ -3,7 +3,7 @@
 import pytest
 
 from digline.run import secrets
-from digline.run.stopping import STOP
+from digline.run.target import STOP
 from tests.support.models import stay_on_loopback
 
 

@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from digline.core.errors import CallError
+from digline.core.calls import CallError
 from digline.run.secrets import scrub
 from tests.support.server import Reply, Server
 

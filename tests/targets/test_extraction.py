@@ -2,10 +2,14 @@ import math
 
 import pytest
 
-from digline.core.errors import CallError
+from digline import LatencyBudget
+from digline.core.calls import CallError
 from digline.core.values import Message, Usage
-from digline.run.response import reported
+from digline.run.suite import LoadedSuite
+from tests.support.engine import run_suite
+from tests.support.gating import suite_of
 from tests.support.server import Reply
+from tests.support.verdicts import reported
 
 CALL = {"tool": "timetable", "arguments": {"port": "Oban"}, "status": "success", "result": "09:00"}
 
@@ -81,8 +85,13 @@ def test_a_bad_cost_is_passed_on_for_the_cost_checks_to_report(ask):
     assert ask(answer(), cost_path="usd").cost_usd is None
 
 
-def test_a_missing_latency_is_not_replaced_by_the_round_trip(ask):
-    assert ask(answer(), latency_from_response="ms").latency_ms == "nothing at `ms`"
+def test_a_missing_latency_is_not_replaced_by_the_round_trip(ask, tmp_path):
+    response = ask(answer(), latency_from_response="ms")
+    loaded = LoadedSuite(
+        tmp_path / "suite.py", suite_of("a", LatencyBudget(900, 0.1)), lambda case: response, "dev"
+    )
+    row = run_suite(loaded).comparison.rows[0]
+    assert (row.outcome, "`latency_from_response`" in row.now.reason) == ("error", True)
 
 
 def test_names_come_from_the_calls_and_an_unnamed_call_keeps_its_place(ask):

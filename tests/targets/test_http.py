@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from digline.core.errors import CallError, Refusal
+from digline.core.calls import CallError
+from digline.core.errors import Refusal
 from digline.run import Case
 from digline.targets import HttpTarget
 from tests.support.server import closed_port

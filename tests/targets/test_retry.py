@@ -5,8 +5,8 @@ from email.utils import formatdate
 
 import pytest
 
-from digline.core.errors import CallError
-from digline.run.stopping import STOP
+from digline.core.calls import CallError
+from digline.run.target import STOP
 from digline.targets import retry
 from tests.support.server import RESET, Raw, Reply, closed_port, in_turn
 

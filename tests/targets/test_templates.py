@@ -2,7 +2,8 @@ import datetime
 
 import pytest
 
-from digline.core.errors import CallError, Refusal
+from digline.core.calls import CallError
+from digline.core.errors import Refusal
 from digline.core.values import Message
 from digline.run import Calibration, Case
 from digline.run.case import at_turn

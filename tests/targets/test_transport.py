@@ -11,7 +11,7 @@ import tracemalloc
 import pytest
 import trustme
 
-from digline.core.errors import CallError
+from digline.core.calls import CallError
 from tests.support.server import Raw, Reply, Server, closed_port
 
 FINE = {"answer": "At nine."}

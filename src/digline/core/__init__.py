@@ -2,26 +2,26 @@
 
 from digline.core.aggregates import F1, Accuracy, CaseOutcome, Mean, Precision, Recall
 from digline.core.base import AssertionBase
+from digline.core.calls import CallError
 from digline.core.checks.budgets import CostBudget, LatencyBudget
 from digline.core.checks.custom import FromAutoevals, check
 from digline.core.checks.expected import Equals, Levenshtein
 from digline.core.checks.ids import Retrieval, Selection
-from digline.core.checks.judged import Faithfulness, LlmRubric
-from digline.core.checks.pii import PiiAbsent
-from digline.core.checks.pii_patterns import (
+from digline.core.checks.judged import Faithfulness, LlmRubric, Repeated
+from digline.core.checks.pii import (
     EMAIL_PII,
     IBAN_PII,
     INTERNATIONAL_PHONE_PII,
     ITALIAN_PII,
     PAYMENT_CARD_PII,
     US_SSN_PII,
+    PiiAbsent,
     PiiPattern,
 )
-from digline.core.checks.repeated import Repeated
 from digline.core.checks.structure import IsJson, JsonSchema
 from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
 from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
-from digline.core.errors import CallError, Refusal
+from digline.core.errors import Refusal
 from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply
 from digline.core.values import (
     ALL_KINDS,

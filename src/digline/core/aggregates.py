@@ -1,21 +1,29 @@
-"""Figures about a whole run, counted from one check's verdicts."""
+"""Aggregates: scores for a whole run, computed from one check's verdicts on the cases."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from digline.core.base import AssertionBase
-from digline.core.fields import Share, Text, Threshold, conform
+from digline.core.fields import Share, Text, Threshold, validate_fields
 from digline.core.values import ALL_KINDS, Label
-from digline.core.verdict import Verdict
-from digline.core.wording import counted
+from digline.core.verdict import Status, Verdict
+from digline.core.wording import pluralize
 
 _CELLS = ("true_positive", "false_positive", "true_negative", "false_negative")
 _EXCLUSIONS = ("suspended", "errored", "unlabelled", "canary", "calibration")
 
-_Counted = Sequence[tuple[Label | None, Verdict]]
+
+class CaseScore(NamedTuple):
+    """All that an aggregate needs to know of one case. A suspended case has no status."""
+
+    label: Label | None
+    status: Status | None
+    score: float | None
+    canary: bool = False
+    calibration: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +37,12 @@ class CaseOutcome:
     calibration: bool = False
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
+
+
+def _to_case_score(outcome: CaseOutcome) -> CaseScore:
+    status, score = (outcome.verdict.status, outcome.verdict.score.score) if outcome.verdict else (None, None)
+    return CaseScore(outcome.label, status, score, outcome.canary, outcome.calibration)
 
 
 def confusion_cell(label: str | None, passed: bool) -> str:
@@ -55,16 +68,20 @@ class Aggregate(AssertionBase):
     name: Text = "aggregate"
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
 
     def __call__(self, outcomes: Sequence[CaseOutcome]) -> Verdict:  # type: ignore[override]
-        kept: list[tuple[Label | None, Verdict]] = []
+        return self.compute(map(_to_case_score, outcomes))
+
+    def compute(self, cases: Iterable[CaseScore]) -> Verdict:
+        """Returns the aggregate over these cases. Its reason counts those that had to be left out."""
+        kept = []
         excluded = dict.fromkeys(_EXCLUSIONS, 0)
-        for outcome in outcomes:
-            if why := self._exclusion(outcome):
+        for case in cases:
+            if why := self._find_exclusion(case):
                 excluded[why] += 1
-            elif outcome.verdict:
-                kept.append((outcome.label, outcome.verdict))
+            else:
+                kept.append(case)
         score, reason, counts = self._measure(kept)
         metadata = {**counts, "considered": len(kept)}
         metadata |= {f"{why}_excluded": n for why, n in excluded.items() if n or why != "calibration"}
@@ -72,19 +89,15 @@ class Aggregate(AssertionBase):
             reason += f" (left out: {left_out})"
         return self._error(reason, metadata) if score is None else self._graded(score, reason, metadata)
 
-    def _exclusion(self, outcome: CaseOutcome) -> str | None:
-        if outcome.canary:
-            return "canary"
-        if outcome.calibration:
-            return "calibration"
-        if outcome.verdict is None:
-            return "suspended"
-        if outcome.verdict.status == "error":
-            return "errored"
-        return "unlabelled" if self.NEEDS_LABELS and outcome.label is None else None
+    def _find_exclusion(self, case: CaseScore) -> str | None:
+        if case.canary or case.calibration:
+            return "canary" if case.canary else "calibration"
+        if case.status in (None, "error"):
+            return "errored" if case.status else "suspended"
+        return "unlabelled" if self.NEEDS_LABELS and case.label is None else None
 
-    def _measure(self, kept: _Counted) -> tuple[float | None, str, dict[str, int]]:
-        """The score, or None when there is nothing to divide by; the reason; and further metadata."""
+    def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
+        """Returns the score (None when there is nothing to divide by), the reason and further metadata."""
         raise NotImplementedError
 
 
@@ -95,14 +108,14 @@ class _Ratio(Aggregate):
 
     _WHEN_EMPTY: ClassVar[str]
 
-    def _measure(self, kept: _Counted) -> tuple[float | None, str, dict[str, int]]:
-        found = Counter(confusion_cell(label, verdict.passed) for label, verdict in kept)
+    def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
+        found = Counter(confusion_cell(case.label, case.status == "pass") for case in kept)
         cells = {cell: found[cell] for cell in _CELLS}
         top, bottom = self._ratio(*cells.values())
         if not bottom:
             why = self._WHEN_EMPTY if kept else "no case was left to count"
             return None, f"{self.TYPE} is undefined: {why}", cells
-        return top / bottom, f"{self.TYPE} is {top:,}/{bottom:,} over {counted(len(kept), 'case')}", cells
+        return top / bottom, f"{self.TYPE} is {top:,}/{bottom:,} over {pluralize(len(kept), 'case')}", cells
 
     def _ratio(self, tp: int, fp: int, tn: int, fn: int) -> tuple[int, int]:
         raise NotImplementedError
@@ -168,10 +181,12 @@ class Mean(Aggregate):
 
     name: Text = TYPE
 
-    def _measure(self, kept: _Counted) -> tuple[float | None, str, dict[str, int]]:
-        passed = sum(verdict.passed for _, verdict in kept)
+    def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
+        passed = sum(case.status == "pass" for case in kept)
         if not kept:
             return None, "the mean is undefined: no case was left to count", {"passed": passed}
-        mean = math.fsum(verdict.score.score or 0.0 for _, verdict in kept) / len(kept)
-        reason = f"the mean of `{self.over}` is {mean:g} over {counted(len(kept), 'case')}; {passed:,} passed"
+        mean = math.fsum(case.score or 0.0 for case in kept) / len(kept)
+        reason = (
+            f"the mean of `{self.over}` is {mean:g} over {pluralize(len(kept), 'case')}; {passed:,} passed"
+        )
         return mean, reason, {"passed": passed}

@@ -1,24 +1,38 @@
-"""The base of every check, built in or custom."""
+"""The base classes of checks: `AssertionBase` for all, and `BuiltInCheck` for digline's own."""
 
 from collections.abc import Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
+from digline.core.calls import explain
 from digline.core.errors import Problem, refuse_any
-from digline.core.fields import Share, Text, Threshold, conform, only, read_share, takes, value_problems
+from digline.core.fields import (
+    Share,
+    Text,
+    Threshold,
+    constrain,
+    field_type_of,
+    read_share,
+    validate_fields,
+    value_problems,
+)
 from digline.core.values import ALL_KINDS, CheckKind, EvaluatorInputs, OutputKind, output_kind
 from digline.core.verdict import DECIMALS, Score, Verdict, is_score, status_of
-from digline.core.wording import described, listed
+from digline.core.wording import describe, join_names
 
-COMMON_FIELDS = {"name": takes(Text), "threshold": takes(Threshold), "tolerance": takes(Share)}
+COMMON_FIELDS = {
+    "name": field_type_of(Text),
+    "threshold": field_type_of(Threshold),
+    "tolerance": field_type_of(Share),
+}
 
 Accepts = Annotated[
     frozenset[OutputKind],
-    only(
+    constrain(
         "a set of output kinds, such as `TEXT_ONLY` or `ALL_KINDS`",
         lambda kinds: isinstance(kinds, Set) and kinds and kinds <= ALL_KINDS,
     ),
 ]
-_DECLARED = {**COMMON_FIELDS, "accepts": takes(Accepts)}
+_DECLARED = {**COMMON_FIELDS, "accepts": field_type_of(Accepts)}
 
 
 class AssertionBase:
@@ -38,13 +52,13 @@ class AssertionBase:
 
     def __post_init__(self) -> None:
         refuse_any(declaration_problems(self), type(self).__name__)
-        conform(self, COMMON_FIELDS)
+        validate_fields(self, COMMON_FIELDS)
 
     def __call__(self, inputs: EvaluatorInputs) -> Verdict:
         raise NotImplementedError(f"`{type(self).__name__}` needs a `__call__(self, inputs)` method")
 
     def _accept(self, output: object) -> Verdict | None:
-        """An error verdict when this check cannot read such an output, else None."""
+        """Returns an error verdict when this check cannot read such an output, or else None."""
         kind = output_kind(output)
         if kind is None:
             found = "null" if output is None else f"of type `{type(output).__name__}`"
@@ -63,7 +77,7 @@ class AssertionBase:
 
     def _graded(self, value: float, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         if not is_score(value):
-            return self._error(f"a score is a number from 0 to 1, and this one is {described(value)}")
+            return self._error(f"a score is a number from 0 to 1, and this one is {describe(value)}")
         threshold = _number(self.threshold)
         score = Score(self.name, round(float(value), DECIMALS), metadata or {})
         return Verdict(score, threshold, status_of(value, threshold), reason, _number(self.tolerance))
@@ -73,14 +87,16 @@ class AssertionBase:
 
 
 def declaration_problems(check: AssertionBase) -> Iterator[Problem]:
-    """What a custom check lacks. Its own `__init__` or `__post_init__` may have skipped ours."""
+    """Yields what a custom check lacks. Its own `__init__` or `__post_init__` may have skipped ours."""
     declared = {key: getattr(check, key) for key in _DECLARED if hasattr(check, key)}
     if missing := [key for key in _DECLARED if key not in declared]:
-        message = f"it lacks {listed(missing)}. Every check declares {listed(_DECLARED)}."
+        message = f"it lacks {join_names(missing)}. Every check declares {join_names(_DECLARED)}."
         yield Problem(message, missing[0])
     yield from value_problems(_DECLARED, declared)
     if check.KIND not in get_args(CheckKind):
-        yield Problem(f"`KIND` is one of {listed(get_args(CheckKind))}, not {described(check.KIND)}.", "KIND")
+        yield Problem(
+            f"`KIND` is one of {join_names(get_args(CheckKind))}, not {describe(check.KIND)}.", "KIND"
+        )
     if type(check).__call__ is AssertionBase.__call__:
         yield Problem("it has no `__call__(self, inputs)` method. Add one that returns a verdict.")
 
@@ -88,3 +104,50 @@ def declaration_problems(check: AssertionBase) -> Iterator[Problem]:
 def _number(limit: float | str) -> float:
     # A subclass with its own `__post_init__` may have left a fraction as text.
     return limit if isinstance(limit, float) else read_share(limit)
+
+
+class CannotJudge(Exception):
+    """Raised by a check that cannot score these inputs. The message becomes the error verdict's reason."""
+
+
+class BuiltInCheck(AssertionBase):
+    """Base of the built-in checks. A subclass is a frozen dataclass that sets `TYPE` and has a `_judge`."""
+
+    __slots__ = ()
+
+    TYPE: ClassVar[str]
+    """The check's `type` in TOML. It is hashed into the identity, so it must never change."""
+
+    def __post_init__(self) -> None:
+        validate_fields(self)
+
+    def __call__(self, inputs: EvaluatorInputs) -> Verdict:
+        try:
+            return self._accept(inputs.output) or self._judge(inputs)
+        except CannotJudge as gap:
+            return self._error(str(gap))
+        except RecursionError:
+            return self._error("the data is nested too deeply to be checked")
+        except Exception as error:
+            return self._error(f"the check raised {explain(error)}")
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        """Scores an output of a kind that the check accepts, or raises `CannotJudge`."""
+        raise NotImplementedError
+
+    def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Returns what to hash into the check's identity. By default, all of the given parameters."""
+        return parameters
+
+
+def expected_of(inputs: EvaluatorInputs) -> Any:
+    """Returns the case's `expected`, or raises `CannotJudge` if it has none."""
+    if inputs.expected is None:
+        raise CannotJudge("the case has no `expected` to compare the output with. Give it one.")
+    return inputs.expected
+
+
+def metadata_of(inputs: EvaluatorInputs, side: str) -> Mapping[str, Any]:
+    """Returns the metadata of the "case" or of the "response", which is empty if there is none."""
+    found = inputs.metadata.get(side)
+    return found if isinstance(found, Mapping) else {}

@@ -1,13 +1,7 @@
-"""The two ways things go wrong: a declaration is refused, or a call fails."""
-
-from __future__ import annotations
+"""The error for a declaration that cannot be used."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from digline.core.values import Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,35 +28,3 @@ def refuse_any(problems: Iterable[Problem | str], subject: str | None = None) ->
     """Raise all the problems together, so that one edit can mend them."""
     if found := list(problems):
         raise Refusal(*found, subject=subject)
-
-
-class CallError(Exception):
-    """A target or judge gave no usable reply. Shown as it is, never with a traceback.
-
-    `systemic` means that every other call would fail alike (nothing listening, a bad key), so
-    the run stops calling after a few. A failed call may still have been billed: hence the cost.
-    """
-
-    def __init__(
-        self,
-        message: str,
-        *,
-        systemic: bool = False,
-        cost_usd: float | None = None,
-        usage: Usage | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.systemic = systemic
-        self.cost_usd = cost_usd
-        self.usage = usage
-
-
-def explain(error: BaseException) -> str:
-    """An exception as a reason. Ours are already sentences; others need their type."""
-    if isinstance(error, CallError | Refusal):
-        return str(error)
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from digline.core.errors import Problem, refuse_any
-from digline.core.wording import described, near_miss
+from digline.core.wording import describe, find_near_miss
 
 
 class Mismatch(Exception):
@@ -24,8 +24,8 @@ class Mismatch(Exception):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Takes:
-    """What a parameter takes. Put one in `Annotated[...]` to replace the reading of the type."""
+class FieldType:
+    """What a parameter accepts. Put one in `Annotated[...]` to use it in place of the plain type."""
 
     words: str
     convert: Callable[[Any], Any]
@@ -34,13 +34,15 @@ class Takes:
     """The same rule as JSON Schema, for editors."""
 
 
-def only(words: str, holds: Callable[[Any], object], **schema: Any) -> Takes:
+def constrain(words: str, holds: Callable[[Any], object], **schema: Any) -> FieldType:
+    """Returns a type that accepts the values for which `holds` is true. `words` describe them in errors."""
+
     def convert(value: Any) -> Any:
         if not holds(value):
             raise Mismatch
         return value
 
-    return Takes(words, convert, schema)
+    return FieldType(words, convert, schema)
 
 
 def is_number(value: object) -> typing.TypeGuard[float]:
@@ -54,8 +56,8 @@ def is_amount(value: object) -> typing.TypeGuard[float]:
     return is_number(value) and value >= 0
 
 
-def whole_number(least: int) -> Takes:
-    return only(
+def whole_number(least: int) -> FieldType:
+    return constrain(
         f"a whole number of {least} or more",
         lambda value: isinstance(value, int) and is_number(value) and value >= least,
         type="integer",
@@ -93,68 +95,72 @@ _FRACTION = {"type": ["number", "string"], "maximum": 1, "pattern": r"^\s*(\d+\s
 
 Share = Annotated[
     float | str,
-    Takes('a number from 0 to 1, or a fraction such as "1/10"', read_share, {**_FRACTION, "minimum": 0}),
+    FieldType('a number from 0 to 1, or a fraction such as "1/10"', read_share, {**_FRACTION, "minimum": 0}),
 ]
 Threshold = Annotated[
     float | str,
-    Takes(
+    FieldType(
         'a number above 0 and at most 1, or a fraction such as "4/5"',
         _read_positive_share,
         {**_FRACTION, "exclusiveMinimum": 0},
     ),
 ]
 Text = Annotated[
-    str, only("text that is not empty", lambda v: isinstance(v, str) and v, type="string", minLength=1)
+    str, constrain("text that is not empty", lambda v: isinstance(v, str) and v, type="string", minLength=1)
 ]
 Positive = Annotated[
-    float, only("a number above 0", lambda v: is_number(v) and v > 0, type="number", exclusiveMinimum=0)
+    float, constrain("a number above 0", lambda v: is_number(v) and v > 0, type="number", exclusiveMinimum=0)
 ]
-NotNegative = Annotated[float, only("a number of 0 or more", is_amount, type="number", minimum=0)]
+NotNegative = Annotated[float, constrain("a number of 0 or more", is_amount, type="number", minimum=0)]
 Count = Annotated[int, whole_number(0)]
 PositiveCount = Annotated[int, whole_number(1)]
-FilePath = Annotated[Path | str, Takes("a file's path", _read_path, {"type": "string", "minLength": 1})]
+FilePath = Annotated[Path | str, FieldType("a file's path", _read_path, {"type": "string", "minLength": 1})]
 
-_ANYTHING = Takes("anything", lambda value: value)
-_SIMPLE: dict[object, Takes] = {
+_ANYTHING = FieldType("anything", lambda value: value)
+_SIMPLE: dict[object, FieldType] = {
     Any: _ANYTHING,
     object: _ANYTHING,
-    str: only("text", lambda value: isinstance(value, str), type="string"),
-    bool: only("true or false", lambda value: isinstance(value, bool), type="boolean"),
-    int: only("a whole number", lambda value: isinstance(value, int) and is_number(value), type="integer"),
-    float: only("a number", is_number, type="number"),
+    str: constrain("text", lambda value: isinstance(value, str), type="string"),
+    bool: constrain("true or false", lambda value: isinstance(value, bool), type="boolean"),
+    int: constrain(
+        "a whole number", lambda value: isinstance(value, int) and is_number(value), type="integer"
+    ),
+    float: constrain("a number", is_number, type="number"),
 }
 
 
-def takes(hint: Any) -> Takes:
-    """The rule that an annotation stands for."""
+def field_type_of(hint: Any) -> FieldType:
+    """Returns the `FieldType` that an annotation stands for."""
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
-        return next((each for each in args[1:] if isinstance(each, Takes)), None) or takes(args[0])
+        return next((each for each in args[1:] if isinstance(each, FieldType)), None) or field_type_of(
+            args[0]
+        )
     if origin is Literal:
-        return _choice(args)
+        return _build_choice(args)
     if origin in (typing.Union, types.UnionType):
-        return _union(args)
+        return _build_union(args)
     if origin in (Sequence, tuple, Set, frozenset):
-        return _collection(takes(args[0]), tuple if origin in (Sequence, tuple) else frozenset)
+        return _build_collection(field_type_of(args[0]), tuple if origin in (Sequence, tuple) else frozenset)
     if origin is Mapping:
-        return _table(takes(args[1]))
+        return _build_table(field_type_of(args[1]))
     if origin is Callable or getattr(hint, "_is_protocol", False):
-        return only("a function", callable)
-    return _SIMPLE.get(hint) or only(f"a `{hint.__name__}`", lambda value: isinstance(value, hint))
+        return constrain("a function", callable)
+    return _SIMPLE.get(hint) or constrain(f"a `{hint.__name__}`", lambda value: isinstance(value, hint))
 
 
-def _choice(choices: tuple[str, ...]) -> Takes:
+def _build_choice(choices: tuple[str, ...]) -> FieldType:
     def convert(value: Any) -> Any:
         if isinstance(value, str) and value in choices:
             return value
-        close = near_miss(value, choices) if isinstance(value, str) else None
-        raise Mismatch(described(value) + (f" (did you mean `{close}`?)" if close else ""))
+        close = find_near_miss(value, choices) if isinstance(value, str) else None
+        raise Mismatch(describe(value) + (f" (did you mean `{close}`?)" if close else ""))
 
-    return Takes(" or ".join(f'"{choice}"' for choice in choices), convert, {"enum": list(choices)})
+    return FieldType(" or ".join(f'"{choice}"' for choice in choices), convert, {"enum": list(choices)})
 
 
-def _union(hints: tuple[Any, ...]) -> Takes:
-    options = [takes(hint) for hint in hints if hint is not types.NoneType]
+def _build_union(hints: tuple[Any, ...]) -> FieldType:
+    options = [field_type_of(hint) for hint in hints if hint is not types.NoneType]
     optional = len(options) < len(hints)
 
     def convert(value: Any) -> Any:
@@ -168,58 +174,58 @@ def _union(hints: tuple[Any, ...]) -> Takes:
         return options[-1].convert(value)
 
     schema = options[0].schema if len(options) == 1 else {"anyOf": [each.schema for each in options]}
-    return Takes(" or ".join(option.words for option in options), convert, schema)
+    return FieldType(" or ".join(option.words for option in options), convert, schema)
 
 
-def _collection(item: Takes, build: Callable[[Iterable[Any]], Any]) -> Takes:
+def _build_collection(item: FieldType, build: Callable[[Iterable[Any]], Any]) -> FieldType:
     def convert(value: Any) -> Any:
         if type(value) not in (tuple, list):
             unordered = isinstance(value, Set) and build is tuple
             if unordered or isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
                 raise Mismatch
-        return build([_inside(item, each, "a list holding") for each in value])
+        return build([_convert_item(item, each, "a list holding") for each in value])
 
     words = "a list" if item is _ANYTHING else f"a list, each item {item.words}"
-    return Takes(words, convert, {"type": "array", "items": item.schema})
+    return FieldType(words, convert, {"type": "array", "items": item.schema})
 
 
-def _table(item: Takes) -> Takes:
+def _build_table(item: FieldType) -> FieldType:
     def convert(value: Any) -> Any:
         if not isinstance(value, dict | Mapping):
             raise Mismatch
         if not all(isinstance(key, str) for key in value):
             raise Mismatch("a table with a key that is not text")
-        return {key: _inside(item, each, f"a table whose `{key}` is") for key, each in value.items()}
+        return {key: _convert_item(item, each, f"a table whose `{key}` is") for key, each in value.items()}
 
     words = "a table" if item is _ANYTHING else f"a table, each value {item.words}"
-    return Takes(words, convert, {"type": "object", "additionalProperties": item.schema})
+    return FieldType(words, convert, {"type": "object", "additionalProperties": item.schema})
 
 
-def _inside(item: Takes, value: Any, container: str) -> Any:
+def _convert_item(item: FieldType, value: Any, container: str) -> Any:
     try:
         return item.convert(value)
     except Mismatch as mismatch:
-        raise Mismatch(f"{container} {str(mismatch) or described(value)}") from None
+        raise Mismatch(f"{container} {str(mismatch) or describe(value)}") from None
 
 
 @cache
-def parameters(cls: type) -> Mapping[str, Takes]:
-    """What each constructor parameter of a dataclass takes, in declared order."""
+def parameters(cls: type) -> Mapping[str, FieldType]:
+    """Returns the type of each constructor parameter of a dataclass, in declared order."""
     hints = typing.get_type_hints(cls, include_extras=True)
-    return {each.name: takes(hints[each.name]) for each in dataclasses.fields(cls) if each.init}
+    return {each.name: field_type_of(hints[each.name]) for each in dataclasses.fields(cls) if each.init}
 
 
-def mismatch_problem(key: str, rule: Takes, value: object, mismatch: Mismatch) -> Problem:
-    return Problem(f"`{key}` takes {rule.words}, not {str(mismatch) or described(value)}.", key)
+def mismatch_problem(key: str, field_type: FieldType, value: object, mismatch: Mismatch) -> Problem:
+    return Problem(f"`{key}` takes {field_type.words}, not {str(mismatch) or describe(value)}.", key)
 
 
-def value_problems(rules: Mapping[str, Takes], values: Mapping[str, object]) -> Iterator[Problem]:
-    """What is wrong with some arguments, for when too many are missing to call the constructor."""
+def value_problems(field_types: Mapping[str, FieldType], values: Mapping[str, object]) -> Iterator[Problem]:
+    """Yields what is wrong with some arguments, for when too many are missing to call the constructor."""
     for key, value in values.items():
         try:
-            rules[key].convert(value)
+            field_types[key].convert(value)
         except Mismatch as mismatch:
-            yield mismatch_problem(key, rules[key], value, mismatch)
+            yield mismatch_problem(key, field_types[key], value, mismatch)
 
 
 @cache
@@ -233,18 +239,18 @@ def _empty_defaults(cls: type) -> Mapping[str, object]:
     }
 
 
-def conform(instance: object, rules: Mapping[str, Takes] | None = None) -> None:
-    """Put a frozen dataclass's fields in normal form, or refuse it with every problem at once."""
+def validate_fields(instance: object, field_types: Mapping[str, FieldType] | None = None) -> None:
+    """Puts a frozen dataclass's fields in normal form, or refuses it with every problem at once."""
     cls: type = type(instance)
     problems, unset = [], _empty_defaults(cls)
-    for key, rule in (rules or parameters(cls)).items():
+    for key, field_type in (field_types or parameters(cls)).items():
         value = getattr(instance, key)
         if key in unset and value is unset[key]:
             continue
         try:
-            normal = rule.convert(value)
+            normal = field_type.convert(value)
         except Mismatch as mismatch:
-            problems.append(mismatch_problem(key, rule, value, mismatch))
+            problems.append(mismatch_problem(key, field_type, value, mismatch))
         else:
             if normal is not value:
                 object.__setattr__(instance, key, normal)

@@ -7,25 +7,21 @@ import dataclasses
 import inspect
 from typing import Any
 
-from digline.core.base import AssertionBase
-from digline.core.checks.built_in import BuiltInCheck
-from digline.core.checks.repeated import unwrapped
-from digline.core.code_digest import code_digest
-from digline.core.digest import digest
+from digline.core.base import AssertionBase, BuiltInCheck
+from digline.core.checks.judged import unwrap
+from digline.core.digest import code_digest, digest
 from digline.core.judges import coordinate_of
-
-__all__ = ["identity", "judge_of", "unwrapped"]
 
 # None of these changes the score that an answer gets.
 _LEFT_OUT = frozenset({"name", "threshold", "tolerance", "accepts", "by_group"})
 
 
 def identity(check: AssertionBase) -> str:
-    """16 hex digits over the check's type and the parameters that decide its scores."""
-    check = unwrapped(check)
+    """Digests the check's type and the parameters that decide its scores."""
+    check = unwrap(check)
     cls = type(check)
     ours = cls.__module__.startswith("digline.")
-    declared = _fields(check, ours) if dataclasses.is_dataclass(cls) else _attributes(check)
+    declared = _read_fields(check, ours) if dataclasses.is_dataclass(cls) else _read_attributes(check)
     parameters = {key: value for key, value in declared.items() if key not in _LEFT_OUT}
     if (judge := judge_of(check)) is not None:
         parameters["judge"] = coordinate_of(judge)
@@ -36,14 +32,14 @@ def identity(check: AssertionBase) -> str:
 
 
 def judge_of(check: AssertionBase) -> object | None:
-    """The judge that a check was given, under any `Repeated`."""
-    check = unwrapped(check)
+    """Returns the judge that a check was given, under any `Repeated`."""
+    check = unwrap(check)
     judge = getattr(check, "judge", None)
     # A custom check may well have a method of that name.
     return judge if callable(judge) and getattr(judge, "__self__", None) is not check else None
 
 
-def _fields(check: Any, ours: bool) -> dict[str, Any]:
+def _read_fields(check: Any, ours: bool) -> dict[str, Any]:
     # Our keyword-only parameters count only when set, so that adding one changes no stored identity.
     return {
         each.name: getattr(check, each.name)
@@ -53,7 +49,7 @@ def _fields(check: Any, ours: bool) -> dict[str, Any]:
     }
 
 
-def _attributes(check: AssertionBase) -> dict[str, Any]:
+def _read_attributes(check: AssertionBase) -> dict[str, Any]:
     """Public attributes, and private ones that are named after a parameter of the constructor."""
     taken = inspect.signature(type(check).__init__).parameters
     classes = type(check).__mro__

@@ -1,11 +1,11 @@
-"""What a check is given to judge."""
+"""The values that a check is given: an output, its context, and what it cost."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import Count, Text, conform
+from digline.core.fields import Count, Text, validate_fields
 
 OutputKind = Literal["text", "structured", "conversation"]
 CheckKind = Literal["deterministic", "judged", "budget", "aggregate", "wrapper"]
@@ -25,7 +25,7 @@ class Message:
     content: str
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
 
 
 def output_kind(output: object) -> OutputKind | None:
@@ -70,7 +70,7 @@ class Usage:
     thinking_tokens: Count | None = None
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         if (self.thinking_tokens or 0) > self.output_tokens:
             message = "`thinking_tokens` are part of `output_tokens`, so they cannot be more. Add them in."
             raise Refusal(Problem(message, "thinking_tokens"), subject="Usage")
@@ -99,4 +99,4 @@ class Disclosure:
     artifacts: bool = False
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)

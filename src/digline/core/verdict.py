@@ -1,12 +1,13 @@
-"""What a check says: pass, fail, or that it could not judge."""
+"""A verdict is what a check says of one answer: pass, fail, or that it could not judge."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from digline.core.errors import Refusal
+from digline.core.errors import Problem, Refusal
 from digline.core.fields import is_number
-from digline.core.wording import described
+from digline.core.wording import describe, join_names, pluralize
 
 Status = Literal["pass", "fail", "error"]
 
@@ -34,7 +35,7 @@ class Score:
 
     def __post_init__(self) -> None:
         if self.score is not None and not is_score(self.score):
-            raise Refusal(f"A score is a number from 0 to 1, not {described(self.score)}.")
+            raise Refusal(f"A score is a number from 0 to 1, not {describe(self.score)}.")
         if not isinstance(self.name, str) or not isinstance(self.metadata, (dict, Mapping)):
             raise Refusal("A `Score` takes text for `name` and a mapping for `metadata`.")
 
@@ -67,3 +68,69 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return self.status == "pass"
+
+
+def reduce_samples(
+    verdicts: Sequence[Verdict], min_agreement: float | None, *, worst: bool = False
+) -> Verdict:
+    """Reduces one check's verdicts on several samples to one: their mean, or with `worst` the lowest.
+
+    It is an error when no sample was judged, or when fewer than `min_agreement` share one status.
+    """
+    errors = [each for each in verdicts if each.status == "error"]
+    judged = [each for each in verdicts if each.status != "error"]
+    scores = [_get_score(each) for each in judged]
+    passed = sum(each.passed for each in judged)
+    agreement = max(passed, len(judged) - passed) / len(verdicts)
+    metadata = {
+        "samples": len(verdicts),
+        "agreement": agreement,
+        **({"spread": max(scores) - min(scores)} if scores else {}),
+        "errored_samples": len(errors),
+        "scores": scores,
+    }
+    if not judged:
+        return _copy_verdict(errors[0], None, f"no sample could be judged: {errors[0].reason}", metadata)
+
+    lowest = min(judged, key=_rank_worst_first if worst else _get_score)
+    counts = f"{passed} of {pluralize(len(verdicts), 'sample')} passed"
+    counts += f" and {len(errors)} could not be judged" if errors else ""
+    # One sample over a cap settles a budget, whatever the others say.
+    is_decided = worst and not lowest.passed
+    if min_agreement is not None and not is_decided and not at_least(agreement, min_agreement):
+        needed = math.ceil(round(min_agreement * len(verdicts), 3))
+        example = errors[0] if errors else lowest
+        reason = f"too few samples agree: {counts}, and `min_agreement` needs {needed} alike"
+        return _copy_verdict(example, None, f"{reason}. One of them: {example.reason}", metadata)
+    if worst:
+        metadata = {**lowest.score.metadata, **metadata}
+        return _copy_verdict(lowest, _get_score(lowest), f"{counts}. The worst: {lowest.reason}", metadata)
+    mean = round(math.fsum(scores) / len(scores), DECIMALS)
+    return _copy_verdict(lowest, mean, f"{counts}. The lowest: {lowest.reason}", metadata)
+
+
+def find_agreement_problems(samples: int, min_agreement: float) -> Iterator[Problem]:
+    """Refuses a `min_agreement` between two counts, which would silently act as the higher one."""
+    count = round(min_agreement * samples)
+    if round(count / samples, DECIMALS) != round(min_agreement, DECIMALS):
+        reachable = join_names(f'"{each}/{samples}"' for each in range(samples, max(samples - 50, 0), -1))
+        yield Problem(
+            f"`min_agreement` is {min_agreement:g}, which {pluralize(samples, 'sample')} cannot give. "
+            f"Write one of {reachable}.",
+            "min_agreement",
+        )
+
+
+def _get_score(verdict: Verdict) -> float:
+    return verdict.score.score or 0.0
+
+
+def _rank_worst_first(verdict: Verdict) -> tuple[float, float]:
+    """Two measurements can round to one score; a budget's `ratio` still tells them apart."""
+    return _get_score(verdict), -verdict.score.metadata.get("ratio", 0)
+
+
+def _copy_verdict(sample: Verdict, score: float | None, reason: str, metadata: Mapping[str, Any]) -> Verdict:
+    reduced, threshold = Score(sample.name, score, metadata), sample.threshold
+    status = "error" if score is None else status_of(score, threshold)
+    return Verdict(reduced, threshold, status, reason, sample.tolerance)

@@ -1,19 +1,19 @@
-"""Phrases that many messages share."""
+"""Builds the phrases that many messages share."""
 
 from collections.abc import Container, Iterable, Mapping
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
+def pluralize(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def listed(items: Iterable[object], most: int = 10) -> str:
+def join_names(items: Iterable[object], most: int = 10) -> str:
     names = [f"`{item}`" for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
-def near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
+def find_near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     from difflib import get_close_matches
 
     by_folded = {name.casefold(): name for name in known}
@@ -21,16 +21,16 @@ def near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | Non
     return by_folded[close[0]] if close else None
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The sentence that follows an unknown name: the near miss, or else the choices."""
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Returns the sentence that follows an unknown name: the near miss, or else the choices."""
     choices = list(known)
-    if close := near_miss(word, choices):
+    if close := find_near_miss(word, choices):
         return f"Did you mean `{close}`?"
-    return f"Choose from {listed(choices, most=40)}." if choices else "There is none to choose from."
+    return f"Choose from {join_names(choices, most=40)}." if choices else "There is none to choose from."
 
 
-def numbered(name: str, taken: Container[str]) -> str:
-    """The name, or else the first of `name-2`, `name-3`, ... that is free."""
+def make_unique(name: str, taken: Container[str]) -> str:
+    """Returns the name, or else the first of `name-2`, `name-3`, ... that is free."""
     candidate, number = name, 1
     while candidate in taken:
         number += 1
@@ -38,18 +38,18 @@ def numbered(name: str, taken: Container[str]) -> str:
     return candidate
 
 
-def shortened(text: str, most: int = 60) -> str:
+def shorten(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def described(value: object) -> str:
-    """A value in the words of someone who wrote it in a file: `the text "0.02"`."""
+def describe(value: object) -> str:
+    """Names a value as someone who wrote it in a file would: `the text "0.02"`."""
     if value is None:
         return "null"
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str):
-        return f'the text "{shortened(value)}"' if value else "empty text"
+        return f'the text "{shorten(value)}"' if value else "empty text"
     if isinstance(value, int) and value.bit_length() > 200:
         return "a huge number"
     if isinstance(value, int | float):

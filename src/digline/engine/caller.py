@@ -17,14 +17,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from digline.core.errors import CallError, Refusal, explain
+from digline.core.calls import CallError, DeadlineExceeded, explain, wait_for
+from digline.core.errors import Refusal
 from digline.core.fields import is_amount
-from digline.core.loop import Overdue, settled
 from digline.core.values import Usage
-from digline.core.wording import shortened
+from digline.core.wording import shorten
 from digline.engine.coordinator import RunRecorder
 from digline.engine.pool import CaseCancelled, Pool, start_thread
-from digline.run.results import Bill, Spend
+from digline.run.results import CallStats, Spend
 from digline.run.secrets import scrub
 
 _FAILURES_BEFORE_STOPPING = 3
@@ -32,7 +32,7 @@ _LIBRARY_PATHS = (str(Path(__file__).parent.parent), "<", *map(sysconfig.get_pat
 _MOST_FRAMES = 8
 
 Awaiter = Callable[[Any, float], Any]
-"""Returns a value, awaited first if it is awaitable. Raises `Overdue` after so many seconds."""
+"""Returns a value, awaited first if it is awaitable. Raises `DeadlineExceeded` after so many seconds."""
 
 
 class SpendLimitReached(CallError):
@@ -44,7 +44,7 @@ class SystemicError(CallError):
 
     def __init__(self, cause: str) -> None:
         first_words = re.split(r"[.:;] |\n", scrub(cause), maxsplit=1)[0].rstrip(".")
-        super().__init__(f"{shortened(first_words, 140)} (the summary gives the cause in full)")
+        super().__init__(f"{shorten(first_words, 140)} (the summary gives the cause in full)")
         self.cause = cause
 
 
@@ -112,7 +112,7 @@ class Caller:
     def _add_spend(self, who: str, returned: object) -> None:
         cost, usage = getattr(returned, "cost_usd", None), getattr(returned, "usage", None)
         priced = is_amount(cost)
-        stats = Bill(
+        stats = CallStats(
             calls=1,
             usd=float(cost or 0) if priced else 0.0,
             tokens=usage.total_tokens if isinstance(usage, Usage) else 0,
@@ -122,9 +122,9 @@ class Caller:
 
 
 def call_with_deadline(
-    seconds: float, call: Callable[[], Any], *, blocking: bool = True, awaiter: Awaiter = settled
+    seconds: float, call: Callable[[], Any], *, blocking: bool = True, awaiter: Awaiter = wait_for
 ) -> Any:
-    """Returns the call's result, awaited if need be. Raises `Overdue`.
+    """Returns the call's result, awaited if need be. Raises `DeadlineExceeded`.
 
     `blocking` is False when the call cannot hang this thread: it is `async`, or keeps its own deadline.
     """
@@ -139,7 +139,7 @@ def call_with_deadline(
 
 
 def _on_alarm(*_: object) -> NoReturn:
-    raise Overdue
+    raise DeadlineExceeded
 
 
 def _call_under_alarm(seconds: float, call: Callable[[], Any]) -> Any:
@@ -169,7 +169,7 @@ def _call_on_own_thread(seconds: float, call: Callable[[], Any]) -> Any:
     if future.done():
         return future.result()
     frame = sys._current_frames().get(thread.ident or 0)
-    raise Overdue(traceback.extract_stack(frame) if frame else [])
+    raise DeadlineExceeded(traceback.extract_stack(frame) if frame else [])
 
 
 def describe_failure(who: str, error: BaseException, timeout: float) -> str:
@@ -177,7 +177,7 @@ def describe_failure(who: str, error: BaseException, timeout: float) -> str:
     if isinstance(error, CallError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
-    if isinstance(error, Overdue):
+    if isinstance(error, DeadlineExceeded):
         headline = f"{who} did not finish within {timeout:g} s, the suite's `timeout`"
         frames = error.args[0] if error.args else frames
     else:

@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from digline.core.base import AssertionBase
+from digline.core.calls import CallError
 from digline.core.checks.budgets import Budget
-from digline.core.checks.repeated import unwrapped
-from digline.core.errors import CallError
-from digline.core.fold import fold
-from digline.core.verdict import Verdict, at_least
+from digline.core.checks.judged import unwrap
+from digline.core.verdict import Verdict, at_least, reduce_samples
 from digline.engine.caller import Caller, CircuitBreaker, SpendLimitReached, SystemicError
 from digline.engine.coordinator import RunRecorder
 from digline.engine.evidence import Masker, gather_evidence
@@ -22,12 +20,20 @@ from digline.engine.invoker import TargetInvoker, TargetSetup
 from digline.engine.judging import CaseScope, build_inputs, run_check
 from digline.engine.pool import Pool
 from digline.gate.gate import Gate
-from digline.run.answers import Answer, Reply, Stored, held, unstorable
+from digline.gate.spec import CheckSpec
 from digline.run.case import Case
-from digline.run.loaded import LoadedSuite
-from digline.run.results import Bill, CaseResult, Measure, Spend
-from digline.run.stopping import STOP
-from digline.run.target import CONFIG_KEYS, Scalar, scalars
+from digline.run.results import (
+    Answer,
+    CallStats,
+    CaseResult,
+    CheckResult,
+    JudgeRecord,
+    ReusableCalls,
+    Spend,
+    explain_unstorable,
+)
+from digline.run.suite import LoadedSuite
+from digline.run.target import CONFIG_KEYS, STOP, Scalar, scalars
 
 _NO_METADATA: Mapping[str, Any] = {}  # Shared, since most checks have none.
 
@@ -35,10 +41,10 @@ _NO_METADATA: Mapping[str, Any] = {}  # Shared, since most checks have none.
 @dataclass(slots=True)
 class CaseJob:
     case: Case
-    checks: Mapping[str, AssertionBase]
-    """The checks that some selected row needs, by key."""
+    checks: Sequence[CheckSpec]
+    """The checks that some selected row needs."""
     setup: TargetSetup = field(default_factory=TargetSetup)
-    stored: Stored = field(default_factory=Stored)
+    stored: ReusableCalls = field(default_factory=ReusableCalls)
     read_output: Callable[[], Mapping[str, str]] = dict
     """Gives what the case has printed and logged."""
     is_wanted: Callable[[], bool] = lambda: True
@@ -72,12 +78,14 @@ class _RunningCase:
         self._runner = runner
         self._job = job
         self._case = job.case
-        replies: dict[tuple[int, str], list[Reply]] = {}
+        self._specs = {check.key: check for check in job.checks}
+        self._checks = {check.key: check.implementation for check in job.checks if check.implementation}
+        replies: dict[tuple[int, str], list[JudgeRecord]] = {}
         for reply in job.stored.replies:
             replies.setdefault((reply.sample, reply.question), []).append(reply)
         self._scope = CaseScope(caller, runner.judge_breakers, replies, [], runner.needs_cost)
         self._answers: dict[int, Answer] = {}
-        self._verdicts: dict[str, list[Verdict]] = {key: [] for key in job.checks}
+        self._verdicts: dict[str, list[Verdict]] = {key: [] for key in self._checks}
         self._replayable = True
 
     def run(self) -> CaseResult:
@@ -103,7 +111,9 @@ class _RunningCase:
         """Returns the keys of the checks that still want each sample."""
         due: dict[int, list[str]] = {}
         for key, verdicts in self._verdicts.items():
-            wanted = self._runner.gate.wanted(self._case.id, key, [each.score.score for each in verdicts])
+            wanted = self._runner.gate.count_wanted(
+                self._case.id, self._specs[key], [each.score.score for each in verdicts]
+            )
             for sample in range(len(verdicts), wanted):
                 due.setdefault(sample, []).append(key)
         return due
@@ -111,7 +121,7 @@ class _RunningCase:
     def _take_sample(self, sample: int, keys: Sequence[str]) -> dict[str, Verdict]:
         if sample not in self._answers:
             self._answers[sample] = self._get_answer(sample)
-        answer, checks = self._answers[sample], self._job.checks
+        answer, checks = self._answers[sample], self._checks
         inputs = build_inputs(self._case, answer)
         jobs = [partial(run_check, self._scope, key, checks[key], answer, inputs) for key in keys]
         # Threads pay only where several checks wait for a judge.
@@ -121,11 +131,11 @@ class _RunningCase:
 
     def _get_answer(self, sample: int) -> Answer:
         if fixed := self._case.calibration:
-            return Answer(self._case.id, sample, input=fixed.input, **held(fixed.output))
+            return Answer(self._case.id, sample, fixed.output, fixed.input)
         if stored := next((each for each in self._job.stored.answers if each.sample == sample), None):
-            self._runner.recorder.add_spend(Spend(target=Bill(reused=1)))
+            self._runner.recorder.add_spend(Spend(target=CallStats(reused=1)))
             return stored
-        if error := self._job.stored.instead_of_asking:
+        if error := self._job.stored.replay_error:
             return Answer(self._case.id, sample, error=error)
         return self._ask_target(sample)
 
@@ -139,27 +149,27 @@ class _RunningCase:
             if isinstance(error, SystemicError):
                 self._scope.causes.append(error.cause)
             answer = Answer(self._case.id, sample, error=str(error))
-        if problem := "the call failed" if answer.error is not None else unstorable(answer):
+        if problem := "the call failed" if answer.error is not None else explain_unstorable(answer):
             self._replayable = False
         self._runner.recorder.add_answer(Answer(answer.case, sample, error=problem) if problem else answer)
         return answer
 
-    def _reduce(self, key: str) -> Measure:
+    def _reduce(self, key: str) -> CheckResult:
         """Reduces one check's verdicts on the samples to its result."""
-        check, verdicts, masker = self._job.checks[key], self._verdicts[key], self._runner.masker
-        inner, adaptive = unwrapped(check), self._runner.gate.is_adaptive(self._case.id, key)
+        check, verdicts, masker = self._checks[key], self._verdicts[key], self._runner.masker
+        inner, adaptive = unwrap(check), self._runner.gate.is_adaptive(self._case.id, self._specs[key])
         budget = inner.MEASURE if isinstance(inner, Budget) else None
         judged = [each for each in verdicts if each.status != "error"]
         verdict, lowest = verdicts[0], 0
         if len(verdicts) > 1:
             agreement = None if adaptive else self._choose_min_agreement(len(judged) / len(verdicts))
-            verdict = fold(verdicts, agreement, worst=budget is not None)
+            verdict = reduce_samples(verdicts, agreement, worst=budget is not None)
             lowest = verdicts.index(min(judged, key=lambda each: each.score.score or 0.0)) if judged else 0
         if len(verdicts) > 1 or adaptive:
             samples = tuple(each.score.score or 0.0 for each in judged)
         else:  # With one answer, a repeated judge's votes are the only samples there are.
             samples = tuple(verdict.score.metadata.get("scores", ())) if check is not inner else ()
-        return Measure(
+        return CheckResult(
             status=verdict.status,
             score=verdict.score.score,
             reason=masker.text(verdict.reason),
@@ -167,7 +177,7 @@ class _RunningCase:
             errored=len(verdicts) - len(judged),
             measured=tuple(each.score.metadata[budget] for each in judged) if budget else (),
             metadata=masker.metadata(verdict.score.metadata) if verdict.score.metadata else _NO_METADATA,
-            shown=lowest,
+            shown_sample=lowest,
             expected_calls=masker.calls(getattr(inner, "expected_calls", None)),
             adaptive=adaptive,
         )

@@ -11,13 +11,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from digline.core.wording import counted, listed
+from digline.core.wording import join_names, pluralize
 from digline.engine.plan import RunPlan, digest_file
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
-from digline.gate.baseline import Reference
-from digline.run.answers import Answer, Reply
-from digline.run.results import CaseResult, Spend
+from digline.gate.baseline import BaselineLookup
+from digline.run.results import Answer, CaseResult, JudgeRecord, Spend
 
 
 @dataclass(slots=True)
@@ -26,7 +25,7 @@ class SuiteHandle:
 
     index: int
     """Names the run in later calls."""
-    reference: Reference
+    lookup: BaselineLookup
     run_key: str | None = None
     """None when the run will not be stored with its answers."""
 
@@ -62,19 +61,19 @@ class Coordinator:
         """Starts the run of a suite in an environment, or joins it if another worker has."""
         folder = (self._root / plan.path).parent
         if stale := [name for name, theirs in plan.sources.items() if digest_file(folder / name) != theirs]:
-            self.refuse(f"worker {worker} has another version of {listed(stale)}. Update its checkout.")
-        key = plan.path, plan.outline.heading.environment, worker if self.settings.run_per_worker else ""
+            self.refuse(f"worker {worker} has another version of {join_names(stale)}. Update its checkout.")
+        key = plan.path, plan.spec.info.environment, worker if self.settings.run_per_worker else ""
         with self.lock:
             if key not in self._indexes:
                 self.runs.append(SuiteRun(plan, self._root, self.settings))
                 self._indexes[key] = len(self.runs) - 1
             run = self.runs[self._indexes[key]]
-        if plan.outline != run.plan.outline:
+        if plan.spec != run.plan.spec:
             self.refuse(
                 f"worker {worker} loaded another version of {plan.path} than the others. Update its checkout."
             )
         return SuiteHandle(
-            self._indexes[key], run.gate.reference, run.key if plan.outline.record_responses else None
+            self._indexes[key], run.gate.lookup, run.key if plan.spec.record_responses else None
         )
 
     def refuse(self, message: str) -> None:
@@ -132,7 +131,8 @@ class Coordinator:
         with self.lock:
             if max_calls is not None and self._calls >= max_calls:
                 return (
-                    f"not asked: --digline-max-calls stopped the run at {counted(max_calls, 'call')}. {go_on}"
+                    "not asked: --digline-max-calls stopped the run at "
+                    f"{pluralize(max_calls, 'call')}. {go_on}"
                 )
             if max_usd is not None and round(self._usd, 9) >= max_usd:
                 return f"not asked: --digline-max-usd stopped the run at ${max_usd:g}. {go_on}"
@@ -149,7 +149,7 @@ class Coordinator:
         with self.lock:
             self.runs[index].open_writer().add_answer(answer)
 
-    def add_reply(self, index: int, reply: Reply) -> None:
+    def add_reply(self, index: int, reply: JudgeRecord) -> None:
         with self.lock:
             self.runs[index].open_writer().add_reply(reply)
 
@@ -184,5 +184,5 @@ class RunRecorder:
     def add_answer(self, answer: Answer) -> None:
         self.coordinator.add_answer(self.index, answer)
 
-    def add_reply(self, reply: Reply) -> None:
+    def add_reply(self, reply: JudgeRecord) -> None:
         self.coordinator.add_reply(self.index, reply)

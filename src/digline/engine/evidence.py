@@ -1,31 +1,23 @@
 """Turns a case and its answers into text that is safe to show."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, Self
 
+from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import PiiAbsent
-from digline.core.checks.repeated import unwrapped
 from digline.core.fields import is_number
+from digline.core.jsontext import is_plain, to_data, to_json
 from digline.core.values import Message, output_kind
-from digline.run.answers import Answer, is_plain
 from digline.run.case import Case
-from digline.run.results import Evidence, Passage, Shown, ShownCall
+from digline.run.results import Answer, AnswerView, Evidence, PassageView, ToolCallView
 from digline.run.secrets import scrub
 from digline.run.suite import Suite
 
 _MOST_CHARACTERS = 200_000
 
 
-def _unusual(value: object) -> object:
-    return dict(value) if isinstance(value, Mapping) else repr(value)
-
-
-_as_json = json.JSONEncoder(ensure_ascii=False, default=_unusual).encode
-
-
-def _transcript(messages: Iterable[Message]) -> str:
+def _format_transcript(messages: Iterable[Message]) -> str:
     return "\n".join(f"{message.role}: {message.content}" for message in messages)
 
 
@@ -39,7 +31,7 @@ class Masker:
     def for_suite(cls, suite: Suite) -> Self:
         """Masks for every `PiiAbsent` of the suite, whether or not its rows are selected."""
         distinct: list[PiiAbsent] = []
-        for check in map(unwrapped, chain(suite.assertions, *(case.assertions for case in suite.cases))):
+        for check in map(unwrap, chain(suite.assertions, *(case.assertions for case in suite.cases))):
             if isinstance(check, PiiAbsent) and check not in distinct:
                 distinct.append(check)
         return cls([check.mask for check in distinct])
@@ -53,16 +45,13 @@ class Masker:
         return text
 
     def data(self, value: Any) -> Any:
-        """Plain data with each text masked, before JSON's escapes can hide a match."""
+        """Returns plain data with each text masked, before JSON's escapes can hide a match."""
+        return to_data(value, self._mask_value, lambda key: self.text(str(key)))
+
+    def _mask_value(self, value: object) -> object:
         if isinstance(value, str):
             return self.text(value)
-        if is_number(value):
-            return value
-        if isinstance(value, dict | Mapping):
-            return {self.text(str(key)): self.data(each) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.data(each) for each in value]
-        return value if is_plain(value) else self.text(repr(value))
+        return value if is_number(value) or is_plain(value) else self.text(repr(value))
 
     def metadata(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
@@ -74,21 +63,21 @@ class Masker:
         if isinstance(value, str):
             return self.text(value)
         if output_kind(value) == "conversation":
-            return self.text(_transcript(value))
+            return self.text(_format_transcript(value))
         try:
-            return self.text(_as_json(self.data(value) if self._masks else value))
+            return self.text(to_json(self.data(value) if self._masks else value, fallback=repr))
         except Exception:  # Too deep, circular, or with a `repr` that raises.
             return f"(a `{type(value).__name__}` that cannot be shown)"
 
     def optional(self, value: Any) -> str | None:
         return None if value is None else self.value(value)
 
-    def calls(self, calls: object) -> tuple[ShownCall, ...] | None:
-        if not isinstance(calls, list | tuple):
+    def calls(self, calls: Sequence[Any] | None) -> tuple[ToolCallView, ...] | None:
+        if calls is None:
             return None
         tables = [call if isinstance(call, Mapping) else {"tool": call} for call in calls]
         keys = ("tool", "arguments", "status", "result")
-        return tuple(ShownCall(*(self.optional(table.get(key)) for key in keys)) for table in tables)
+        return tuple(ToolCallView(*(self.optional(table.get(key)) for key in keys)) for table in tables)
 
 
 def gather_evidence(
@@ -100,22 +89,22 @@ def gather_evidence(
     return Evidence(
         input=masker.optional(asked or case.vars or turns or None),
         expected=masker.optional(case.expected),
-        answers=tuple(_shown(answer, masker) for answer in answers),
+        answers=tuple(_view_answer(answer, masker) for answer in answers),
         captured={name: masker.text(text) for name, text in captured.items() if text},
     )
 
 
-def _shown(answer: Answer, masker: Masker) -> Shown:
+def _view_answer(answer: Answer, masker: Masker) -> AnswerView:
     if answer.error is not None:
-        return Shown()
-    said, passages = answer.metadata, answer.passages
-    return Shown(
-        text=masker.value(answer.conversation or answer.value),
-        tool_calls=masker.calls(said.get("tool_calls", said.get("tools"))),
-        passages=None if passages is None else tuple(_passage(each, masker) for each in passages),
-        finish=masker.optional(said.get("finish")),
+        return AnswerView()
+    activity, passages = answer.activity, answer.activity.all_passages
+    return AnswerView(
+        text=masker.value(answer.conversation or answer.output),
+        tool_calls=masker.calls(activity.tool_names if activity.tool_calls is None else activity.tool_calls),
+        passages=None if passages is None else tuple(_view_passage(each, masker) for each in passages),
+        finish=masker.optional(answer.metadata.get("finish")),
     )
 
 
-def _passage(passage: Mapping[str, Any], masker: Masker) -> Passage:
-    return Passage(masker.optional(passage.get("id")), masker.optional(passage.get("text")))
+def _view_passage(passage: Mapping[str, Any], masker: Masker) -> PassageView:
+    return PassageView(masker.optional(passage.get("id")), masker.optional(passage.get("text")))

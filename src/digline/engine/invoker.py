@@ -7,20 +7,18 @@ from functools import partial, reduce
 from operator import add
 from typing import Any
 
-from digline.core.errors import CallError
+from digline.core.calls import CallError, wait_for
 from digline.core.fields import is_amount
-from digline.core.loop import settled
-from digline.core.values import Message
-from digline.core.wording import described
+from digline.core.values import Message, output_kind
+from digline.core.wording import describe
 from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
 from digline.engine.settings import NO_COST
-from digline.run.answers import EARLIER_CONTEXT, Answer, held
-from digline.run.case import Case, at_turn, detached
-from digline.run.response import Response, reported
+from digline.run.case import Case, at_turn, copy_containers
+from digline.run.response import Activity, Response, SelfTimedResponse, read_activity
+from digline.run.results import Answer
 from digline.run.target import BuiltInTarget, Target, is_async
 
 _NOTHING_REPORTED = Response(None)
-_LISTS_OVER_TURNS = ("tools", "tool_calls")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +27,7 @@ class TargetSetup:
 
     fixtures: Mapping[str, object] = field(default_factory=dict)
     """The target's arguments after the case."""
-    awaiter: Awaiter = settled
+    awaiter: Awaiter = wait_for
     """How to wait for an `async` target. By default it runs on digline's own event loop."""
 
 
@@ -58,10 +56,8 @@ class TargetInvoker:
         for number, turn in enumerate(case.turns, 1):
             history.append(Message("user", turn))
             answers.append(self._ask_once(caller, at_turn(case, history), sample, setup))
-            if not isinstance(reply := answers[-1].value, str):
-                raise CallError(
-                    f"the reply to turn {number} is {described(reply)}; a conversation needs text"
-                )
+            if not isinstance(reply := answers[-1].output, str):
+                raise CallError(f"the reply to turn {number} is {describe(reply)}; a conversation needs text")
             history.append(Message("assistant", reply))
         return _join_turns(answers, tuple(history))
 
@@ -90,32 +86,32 @@ class TargetInvoker:
         if self._needs_cost and not is_amount(response.cost_usd):
             self._breaker.cause = NO_COST
             raise CallError(NO_COST)
+        activity, metadata = read_activity(response)
+        is_timed = response.latency_ms is not None or isinstance(response, SelfTimedResponse)
         return Answer(
             case.id,
             sample,
+            tuple(output) if output_kind(output) == "conversation" else copy_containers(output),
             input=response.input,
             cost_usd=response.cost_usd,
-            latency_ms=round(call.elapsed_ms, 3) if response.latency_ms is None else response.latency_ms,
+            latency_ms=response.latency_ms if is_timed else round(call.elapsed_ms, 3),
             usage=response.usage,
-            metadata=detached(reported(response)),
+            metadata=metadata,
+            activity=activity,
             in_flight=call.in_flight,
-            **held(detached(output)),
         )
 
 
 def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer:
-    """The last reply, with the whole conversation's cost, time and tool calls."""
-    metadata = {key: value for key, value in turns[-1].metadata.items() if key not in _LISTS_OVER_TURNS}
-    for key in _LISTS_OVER_TURNS:
-        lists: list[Any] = [turn.metadata.get(key) for turn in turns]
-        # One silent turn makes the whole unknown: absent is not empty.
-        if all(isinstance(each, list | tuple) for each in lists) and not any(map(_hides_a_call, turns)):
-            metadata[key] = [item for each in lists for item in each]
-    # A ranking belongs to one query, so `context` stays the last turn's; judges are given these too.
-    if earlier := [
-        turn.metadata["context"] for turn in turns[:-1] if isinstance(turn.metadata.get("context"), list)
-    ]:
-        metadata[EARLIER_CONTEXT] = [passage for passages in earlier for passage in passages]
+    """Returns the last reply, with the whole conversation's cost, time and tool calls."""
+    activities, hides_a_call = [turn.activity for turn in turns], any(map(_hides_a_call, turns))
+    earlier = [each.passages for each in activities[:-1] if each.passages is not None]
+    activity = Activity(
+        activities[-1].passages,  # A ranking belongs to one query. Judges are given the earlier ones too.
+        None if hides_a_call else _join_lists([each.tool_calls for each in activities]),
+        None if hides_a_call else _join_lists([each.tool_names for each in activities]),
+        _join_lists(earlier) if earlier else None,
+    )
     usages = [turn.usage for turn in turns]
     return replace(
         turns[-1],
@@ -123,14 +119,19 @@ def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer
         cost_usd=_total([turn.cost_usd for turn in turns]),
         latency_ms=_total([turn.latency_ms for turn in turns]),
         usage=reduce(add, usages) if all(usages) else None,
-        metadata=metadata,
+        activity=activity,
         conversation=history,
         in_flight=max(turn.in_flight for turn in turns),
     )
 
 
+def _join_lists(lists: Sequence[Sequence[Any] | None]) -> list[Any] | None:
+    """One turn that reported nothing makes the whole unknown: absent is not empty."""
+    return None if None in lists else [item for each in lists for item in each or ()]
+
+
 def _hides_a_call(turn: Answer) -> bool:
-    return turn.metadata.get("finish") == "tool_use" and not turn.metadata.get("tools")
+    return turn.metadata.get("finish") == "tool_use" and not turn.activity.tool_names
 
 
 def _total(amounts: Sequence[Any]) -> Any:

@@ -5,22 +5,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from digline.core.ambient import AMBIENT, Ambient
 from digline.core.base import AssertionBase
-from digline.core.catalogue import CHECK_TYPES
+from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, DeadlineExceeded, wait_for
+from digline.core.checks import CHECK_TYPES
 from digline.core.digest import digest
-from digline.core.errors import CallError
 from digline.core.fields import read_share
 from digline.core.judges import ClaimReply, JudgeReply, coordinate_of, judge_label
-from digline.core.loop import Overdue, settled
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
-from digline.core.wording import described
+from digline.core.wording import describe
 from digline.engine.caller import Caller, CircuitBreaker, SystemicError, call_with_deadline, describe_failure
 from digline.engine.pool import CaseCancelled
-from digline.run.answers import Answer, Reply
-from digline.run.case import Case, detached
-from digline.run.results import Bill, Spend
+from digline.run.case import Case, copy_containers
+from digline.run.results import Answer, CallStats, JudgeRecord, Spend
 from digline.run.secrets import scrub
 from digline.run.target import is_async
 
@@ -41,7 +38,7 @@ class CaseScope:
     caller: Caller
     breakers: dict[str, CircuitBreaker]
     """By judge, for the whole suite."""
-    stored: dict[tuple[int, str], list[Reply]]
+    stored: dict[tuple[int, str], list[JudgeRecord]]
     """By sample and prompt. Each is taken once, so that `Repeated` gets every vote."""
     causes: list[str]
     """The systemic failures that the case has met."""
@@ -50,16 +47,16 @@ class CaseScope:
 
 def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
     context = case.context
-    if (passages := answer.passages) is not None:
+    if (passages := answer.activity.all_passages) is not None:
         context = tuple(passage["text"] for passage in passages if isinstance(passage.get("text"), str))
     return EvaluatorInputs(
-        output=answer.value,
+        output=answer.output,
         input=answer.input,
         expected=case.expected,
         context=context,
         cost_usd=answer.cost_usd,
         latency_ms=answer.latency_ms,
-        metadata={"case": case.metadata, "response": answer.metadata},
+        metadata={"case": case.metadata, "response": answer.full_metadata},
         conversation=answer.conversation,
     )
 
@@ -72,20 +69,20 @@ def run_check(
         return check._error(answer.error)
     if type(check) in _READ_ONLY and check.KIND != "judged":
         return check(inputs)  # These never raise, and call nothing.
-    token = AMBIENT.set(_RunContext(scope, answer, key))
+    token = CHECK_CONTEXT.set(_RunContext(scope, answer, key))
     try:
         verdict = check(inputs if type(check) in _READ_ONLY else _copy_inputs(inputs))
         if not isinstance(verdict, Verdict):
-            verdict = AMBIENT.get().settle(verdict)
+            verdict = CHECK_CONTEXT.get().wait_for(verdict)
     except (KeyboardInterrupt, CaseCancelled):
         raise
     except BaseException as error:
         return check._error(describe_failure("the check", error, scope.caller.timeout))
     finally:
-        AMBIENT.reset(token)
+        CHECK_CONTEXT.reset(token)
     if not isinstance(verdict, Verdict):
         return check._error(
-            f"the check returned {described(verdict)}; return `self._graded(...)` or `_binary`"
+            f"the check returned {describe(verdict)}; return `self._graded(...)` or `_binary`"
         )
     if verdict.passed and not at_least(verdict.threshold, read_share(check.threshold)):
         return check._error(
@@ -96,28 +93,28 @@ def run_check(
 
 def _copy_inputs(inputs: EvaluatorInputs) -> EvaluatorInputs:
     # A custom check that changed its inputs would change the other rows' verdicts.
-    output, expected, metadata = detached((inputs.output, inputs.expected, inputs.metadata))
+    output, expected, metadata = copy_containers((inputs.output, inputs.expected, inputs.metadata))
     return replace(inputs, output=output, expected=expected, metadata=metadata)
 
 
 @dataclass(slots=True)
-class _RunContext(Ambient):
+class _RunContext(CheckContext):
     """A check's context during a run: its calls obey the limits and the timeout, and are recorded."""
 
     scope: CaseScope
     answer: Answer
     check_key: str
 
-    def settle(self, value: Any) -> Any:
+    def wait_for(self, value: Any) -> Any:
         try:
-            return settled(value, self.scope.caller.timeout)
-        except Overdue as error:
+            return wait_for(value, self.scope.caller.timeout)
+        except DeadlineExceeded as error:
             raise CallError(describe_failure("the check", error, self.scope.caller.timeout)) from None
 
-    def spread(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+    def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         return self.scope.caller.pool.run_all(jobs)
 
-    def consult(self, judge: Callable[[str], Any], prompt: str) -> Any:
+    def ask_judge(self, judge: Callable[[str], Any], prompt: str) -> Any:
         label = judge_label(judge)
         question = digest([self.check_key, label, prompt])
         try:
@@ -126,7 +123,7 @@ class _RunContext(Ambient):
             reply = self._call_judge(judge, label, prompt)
             self._record(judge, question, reply)
             return reply
-        self.scope.caller.recorder.add_spend(Spend(judges=Bill(reused=1)))
+        self.scope.caller.recorder.add_spend(Spend(judges=CallStats(reused=1)))
         return stored.scored or stored.claims
 
     def _call_judge(self, judge: Callable[[str], Any], label: str, prompt: str) -> Any:
@@ -146,7 +143,9 @@ class _RunContext(Ambient):
         return reply
 
     def _record(self, judge: object, question: str, reply: object) -> None:
-        record = Reply(self.answer.case, self.answer.sample, question, provider=bool(coordinate_of(judge)))
+        record = JudgeRecord(
+            self.answer.case, self.answer.sample, question, provider=bool(coordinate_of(judge))
+        )
         if isinstance(reply, JudgeReply):
             record.scored = replace(reply, reason=scrub(reply.reason))
         elif isinstance(reply, ClaimReply) and reply.total:

@@ -7,10 +7,11 @@ from pathlib import Path
 from digline.core.digest import digest
 from digline.core.errors import Refusal
 from digline.engine.settings import Settings
-from digline.gate.gate import Mode
-from digline.gate.rules import BASELINE_ROW, RUN, Outline, Rules
+from digline.gate.gate import GateMode
+from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteSpec
+from digline.run.case import RUN
 from digline.run.files import read_text
-from digline.run.loaded import LoadedSuite
+from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget, is_async
 
 _DEFAULT_CONCURRENCY = 16
@@ -40,10 +41,10 @@ class RunPlan:
     """The suite file, from the root directory, which is the same on every worker."""
     nodeid: str
     """What the caller calls that file."""
-    outline: Outline
+    spec: SuiteSpec
     needs: Mapping[str, tuple[str, ...]]
     """The keys of the checks to run on each case, in running order."""
-    mode: Mode
+    mode: GateMode
     expected_rows: int
     """How many rows will be reported, unless the run is cut short."""
     whole: bool
@@ -78,7 +79,7 @@ def choose_concurrency(
 
 def plan_run(
     loaded: LoadedSuite,
-    outline: Outline,
+    spec: SuiteSpec,
     settings: Settings,
     selected: RowNames,
     concurrency: Concurrency,
@@ -88,17 +89,17 @@ def plan_run(
     skipped_rows: int = 0,
 ) -> RunPlan:
     """`skipped_rows` counts further rows that the caller will report without running them."""
-    rules, run_rows = outline.rules, selected.get(RUN, ())
-    whole = len(run_rows) == len(rules.run_rows) and all(
-        case.suspended or len(selected.get(case_id, ())) == len(rules.checks_of(case_id))
-        for case_id, case in rules.cases.items()
+    config, run_rows = spec.config, selected.get(RUN, ())
+    whole = len(run_rows) == len(config.run_rows) and all(
+        case.suspended or len(selected.get(case_id, ())) == len(config.checks_of(case_id))
+        for case_id, case in config.cases.items()
     )
     return RunPlan(
         path,
         nodeid,
-        outline,
-        _find_needs(rules, selected),
-        Mode(settings.strict, settings.promote, settings.promote and BASELINE_ROW in run_rows),
+        spec,
+        _find_needs(config, selected),
+        GateMode(settings.strict, settings.promote, settings.promote and BASELINE_ROW in run_rows),
         sum(map(len, selected.values())) + skipped_rows,
         whole,
         concurrency,
@@ -106,13 +107,13 @@ def plan_run(
     )
 
 
-def _find_needs(rules: Rules, selected: RowNames) -> dict[str, tuple[str, ...]]:
+def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, ...]]:
     needs = {
-        case: tuple(check.key for check in rules.checks_of(case) if check.row in names)
+        case: tuple(check.key for check in config.checks_of(case) if check.row_name in names)
         for case, names in selected.items()
-        if case != RUN and not rules.cases[case].suspended
+        if case != RUN and not config.cases[case].suspended
     }
-    for key, cases in map(rules.needs_of, selected.get(RUN, ())):
+    for key, cases in map(config.needs_of, selected.get(RUN, ())):
         for case in cases:
             if key and key not in needs.setdefault(case, ()):
                 needs[case] += (key,)

@@ -8,18 +8,17 @@ from itertools import chain
 from pathlib import Path
 
 from digline.core.errors import Refusal
-from digline.core.wording import counted
+from digline.core.wording import pluralize
 from digline.engine.plan import RunPlan
 from digline.engine.settings import NO_COST, Settings
-from digline.gate.baseline import Reference
-from digline.gate.comparison import CUT_SHORT, Comparison, compared_run, unfinished
+from digline.gate.baseline import BaselineLookup
+from digline.gate.comparison import CUT_SHORT, Comparison, compare_run, mark_unfinished
 from digline.gate.gate import Gate
-from digline.gate.promotion import promoted
+from digline.gate.promotion import promote
 from digline.gate.rows import Row
-from digline.gate.rules import BASELINE_ROW
-from digline.run.answers import Stored
-from digline.run.files import shown
-from digline.run.results import CaseResult, Spend, unjudged
+from digline.run.case import RUN
+from digline.run.files import format_path
+from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_result
 from digline.store.baselines import check_writable, look_up_baseline, update_baseline
 from digline.store.format import RunEnd, RunKind, RunStart
 from digline.store.paths import StorePaths
@@ -34,7 +33,7 @@ class Lease:
     """A worker's exclusive claim on a case. It must finish or release it."""
 
     case: str
-    stored: Stored = field(default_factory=Stored)
+    stored: ReusableCalls = field(default_factory=ReusableCalls)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +54,14 @@ class SuiteRun:
 
     def __init__(self, plan: RunPlan, root: Path, settings: Settings) -> None:
         self.plan = plan
-        self.paths = StorePaths.of((root / plan.path).parent, plan.outline.heading)
-        self.key = make_run_key(plan.outline.heading.config_hash)
+        self.paths = StorePaths.of((root / plan.path).parent, plan.spec.info)
+        self.key = make_run_key(plan.spec.info.config_hash)
         self.reuse = Reuse()
         self.settings = settings
-        self.gate = Gate(plan.outline.rules, self._look_up_baseline(), plan.mode)
+        self.gate = Gate(plan.spec.config, self._look_up_baseline(), plan.mode)
         self.results: dict[str, CaseResult] = {}
         self.spend = Spend()
-        self._rows: dict[tuple[str | None, str], Row] = {}
+        self._rows: dict[tuple[str, str], Row] = {}
         self._writer: RunWriter | None = None
         self._seconds_in_cases = 0.0
         self._order = list(plan.needs)
@@ -71,42 +70,42 @@ class SuiteRun:
         self._leases: dict[str, tuple[str, float]] = {}
         """By case: the worker that holds it, and since when."""
 
-    def _look_up_baseline(self) -> Reference:
-        reference = look_up_baseline(self.paths, self.plan.outline.heading)
+    def _look_up_baseline(self) -> BaselineLookup:
+        lookup = look_up_baseline(self.paths, self.plan.spec.info)
         try:
-            if not reference.problem and not self.settings.dry_run:
-                self._prepare(reference)
+            if not lookup.problem and not self.settings.dry_run:
+                self._prepare(lookup)
         except Refusal as refusal:
-            return replace(reference, problem=str(refusal))
-        return reference
+            return replace(lookup, problem=str(refusal))
+        return lookup
 
-    def _prepare(self, reference: Reference) -> None:
+    def _prepare(self, lookup: BaselineLookup) -> None:
         """Refuses, before any call, a run that could not end well, and picks the answers to reuse."""
-        settings, outline, needs = self.settings, self.plan.outline, self.plan.needs
+        settings, spec, needs = self.settings, self.plan.spec, self.plan.needs
         if settings.promote:
-            if reference.needs_whole_promotion(outline.heading) and not self.plan.whole:
+            if lookup.needs_whole_promotion(spec.info) and not self.plan.whole:
                 raise Refusal(
-                    f"`{outline.heading.environment}` has no baseline yet, and a partial one would leave the "
+                    f"`{spec.info.environment}` has no baseline yet, and a partial one would leave the "
                     "other rows with nothing to compare with. Promote the whole suite file first."
                 )
             check_writable(self.paths)
-        if settings.max_usd is not None and outline.reports_cost is False and not settings.replay:
+        if settings.max_usd is not None and spec.reports_cost is False and not settings.replay:
             raise Refusal(NO_COST)
         if settings.replay:
             self.reuse = select_for_replay(
-                self.paths, outline, needs, settings.replay_key, promote=settings.promote
+                self.paths, spec, needs, settings.replay_key, promote=settings.promote
             )
         elif settings.resume:
-            self.reuse = select_for_resume(self.paths, outline, needs, promote=settings.promote)
+            self.reuse = select_for_resume(self.paths, spec, needs, promote=settings.promote)
 
     def estimate_calls(self) -> tuple[int, int, int]:
         """Returns the least and the most calls to the target, and the least calls to judges."""
         least = most = judged = 0
         for case, keys in self.plan.needs.items():
-            checks = [check for check in self.gate.rules.checks_of(case) if check.key in keys]
-            lows, highs = zip(*(self.gate.planned(case, check.key) for check in checks), strict=True)
+            checks = [check for check in self.gate.config.checks_of(case) if check.key in keys]
+            lows, highs = zip(*(self.gate.plan_samples(case, check) for check in checks), strict=True)
             stored = len(self.reuse.cases[case].answers) if case in self.reuse.cases else 0
-            per_sample = 0 if self.gate.rules.cases[case].band else self.plan.turns.get(case, 1)
+            per_sample = 0 if self.gate.config.cases[case].calibration else self.plan.turns.get(case, 1)
             least += max(0, max(lows) - stored) * per_sample
             most += max(0, max(highs) - stored) * per_sample
             judged += sum(low * check.repeats for check, low in zip(checks, lows, strict=True) if check.judge)
@@ -117,7 +116,7 @@ class SuiteRun:
         if self._writer is None:
             settings = self.settings
             kind: RunKind = "replay" if settings.replay else "resume" if settings.resume else "live"
-            start = RunStart(self.key, kind, self.plan.outline, self.reuse.answered or self.key)
+            start = RunStart(self.key, kind, self.plan.spec, self.reuse.oldest_source or self.key)
             self._writer = RunWriter(self.paths, start)
             if self._writer.problem is None:
                 prune_runs(self.paths, settings.keep_runs, spare=settings.replay_key)
@@ -140,7 +139,7 @@ class SuiteRun:
         index = bisect_left(self._unleased, self._position[start_at]) % len(self._unleased)
         case = self._order[self._unleased.pop(index)]
         self._leases[case] = worker, time.monotonic()
-        writer, stored = self.open_writer(), self.reuse.cases.get(case, Stored())
+        writer, stored = self.open_writer(), self.reuse.cases.get(case, ReusableCalls())
         if self.settings.replay:
             writer.add_reused(stored)
         return Lease(case, stored)
@@ -161,7 +160,7 @@ class SuiteRun:
     def abandon(self, worker: str, reason: str) -> None:
         """Turns a worker's leased cases into errors. They may have been paid for, so nobody asks again."""
         for case in [case for case, (holder, _) in self._leases.items() if holder == worker]:
-            self.finish(unjudged(case, self.plan.needs[case], reason))
+            self.finish(make_error_result(case, self.plan.needs[case], reason))
 
     def report(self, rows: Iterable[Row]) -> None:
         """Records rows as the user was shown them. Only these are summed up and promoted."""
@@ -187,8 +186,8 @@ class SuiteRun:
                 failed = True
         if failed:
             rows = [replace(row, accepted=False) for row in rows]
-        comparison = compared_run(
-            plan.outline.heading,
+        comparison = compare_run(
+            plan.spec.info,
             self.gate,
             rows,
             self.results,
@@ -197,14 +196,14 @@ class SuiteRun:
             notes=filter(None, [self.reuse.note]),
         )
         if interrupted:
-            comparison = unfinished(comparison, CUT_SHORT)
+            comparison = mark_unfinished(comparison, CUT_SHORT)
         return FinishedRun(plan.path, comparison, tuple(remarks), failed, started=bool(rows or self._writer))
 
     def _sort_rows(self) -> list[Row]:
         # Workers report in any order, and no stored byte may depend on that.
-        rules = self.gate.rules
-        of_cases = ((case, check.row) for case in rules.cases for check in rules.checks_of(case))
-        declared = chain(of_cases, ((None, name) for name in rules.run_rows))
+        config = self.gate.config
+        of_cases = ((case, check.row_name) for case in config.cases for check in config.checks_of(case))
+        declared = chain(of_cases, ((RUN, name) for name in config.run_rows))
         return [self._rows[each] for each in declared if each in self._rows]
 
     def _close_writer(self, rows: list[Row], end: RunEnd) -> None:
@@ -212,8 +211,8 @@ class SuiteRun:
             return
         for row in rows:
             # A case whose fixtures failed has no result. It is stored as the error that the user saw.
-            if row.outcome == "error" and row.case and row.case in self.plan.needs:
-                self.finish(unjudged(row.case, self.plan.needs[row.case], row.why))
+            if row.outcome == "error" and row.case in self.plan.needs:
+                self.finish(make_error_result(row.case, self.plan.needs[row.case], row.why))
         self._writer.close(end)
 
     def _make_remarks(self) -> Iterator[str]:
@@ -227,18 +226,18 @@ class SuiteRun:
         """Writes the accepted rows to the baseline, and says what came of it. Raises `Refusal`."""
         if interrupted:
             return "Nothing was promoted, because the run was cut short."
-        outline, accepted = self.plan.outline, [row for row in rows if row.accepted]
+        spec, accepted = self.plan.spec, [row for row in rows if row.accepted]
         would_be_empty = self.gate.baseline is None and all(row.now is None for row in accepted)
         if not accepted or (would_be_empty and self.plan.needs):
             return "Nothing was promoted, because no selected row could be judged."
         written = update_baseline(
             self.paths,
-            outline.heading,
-            lambda reference: promoted(reference.baseline, outline, accepted, self.results),
-            rename=any(row.case is None and row.name == BASELINE_ROW for row in accepted),
+            spec.info,
+            lambda lookup: promote(lookup.baseline, spec, accepted, self.results),
+            rename=any(row.is_baseline for row in accepted),
         )
         errors = sum(row.outcome == "error" for row in rows)
-        left = f" {counted(errors, 'row')} could not be judged and stayed out." if errors else ""
+        left = f" {pluralize(errors, 'row')} could not be judged and stayed out." if errors else ""
         if not written.changed:
-            return f"Nothing moved, so {shown(written.path)} is unchanged.{left}"
-        return f"Promoted {counted(len(accepted), 'row')} to {shown(written.path)}; commit it.{left}"
+            return f"Nothing moved, so {format_path(written.path)} is unchanged.{left}"
+        return f"Promoted {pluralize(len(accepted), 'row')} to {format_path(written.path)}; commit it.{left}"

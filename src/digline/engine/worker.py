@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from digline.core.errors import explain
+from digline.core.calls import explain
 from digline.engine import capture
 from digline.engine.case_runner import CaseJob, CaseRunner
 from digline.engine.coordinator import Coordinator, RunRecorder
@@ -22,9 +22,8 @@ from digline.engine.pool import CaseCancelled, Pool
 from digline.engine.settings import Settings
 from digline.engine.suite_run import Lease
 from digline.gate.gate import Gate
-from digline.run.coherence import checks_for
-from digline.run.loaded import LoadedSuite
 from digline.run.results import CaseResult
+from digline.run.suite import LoadedSuite
 
 _POLL_SECONDS = 0.02
 _LOOK_AHEAD = 64
@@ -65,12 +64,11 @@ class SuiteWorker:
     ) -> None:
         self.plan = plan
         self.handle = context.coordinator.open(context.name, plan)
-        self.gate = Gate(plan.outline.rules, self.handle.reference, plan.mode)
+        self.gate = Gate(plan.spec.config, self.handle.lookup, plan.mode)
         self.results: dict[str, CaseResult] = {}
         self._context = context
         self._coordinator = context.coordinator
         self._index = self.handle.index
-        self._loaded = loaded
         self._count_failures = count_failures
         self._cases = {case.id: case for case in loaded.suite.cases}
         self._order = list(plan.needs)
@@ -163,8 +161,7 @@ class SuiteWorker:
 
     def _run_case(self, lease: Lease, setup: TargetSetup) -> None:
         case, needed = self._cases[lease.case], self.plan.needs[lease.case]
-        pairs = zip(self.gate.rules.checks_of(case.id), checks_for(self._loaded.suite, case), strict=True)
-        checks = {rule.key: check for rule, check in pairs if rule.key in needed}
+        checks = [check for check in self.gate.config.checks_of(case.id) if check.key in needed]
         output, pool = capture.CaseOutput() if self._captures else None, self._pool
         token = capture.CURRENT_OUTPUT.set(output)
         try:

@@ -1,21 +1,22 @@
-"""What a team has accepted, and which baseline a run is held against."""
+"""A baseline: the results and the `GateConfig` that a team has accepted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from digline.core.checks.budgets import budget_score
-from digline.gate.rules import CheckRule, Heading, Rules, check_key
+from digline.core.verdict import status_of
+from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key
 from digline.run.target import Scalar
 
 
 @dataclass(slots=True)
-class Entry:
+class BaselineEntry:
     """One accepted row."""
 
     check: str
     identity: str
-    case: str
+    case_digest: str
     """The digest of the case that it was measured with; for an aggregate, of all its cases."""
     status: Literal["pass", "fail"]
     score: float
@@ -30,43 +31,59 @@ class Entry:
     def key(self) -> str:
         return check_key(self.check, self.identity, self.nth)
 
+    @property
+    def answer_scores(self) -> tuple[float, ...]:
+        """One score for each answer. A judge's votes on a single answer say nothing of the target's noise."""
+        return self.samples if self.samples and not self.votes else (self.score,)
+
+    def is_outdated(self, config: GateConfig, check: CheckSpec) -> bool:
+        """Tells whether the threshold has moved across this score, which no test for a change would see."""
+        return self.status != status_of(self.score, check.threshold) and not config.fails_on_sight(check)
+
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
+    """The content of one baseline file."""
+
     file: str
-    rules: Rules
-    entries: Mapping[str, Mapping[str, Entry]] = field(default_factory=dict)
+    """The name of the suite file that it belongs to."""
+    config: GateConfig
+    entries: Mapping[str, Mapping[str, BaselineEntry]] = field(default_factory=dict)
     """By case id, then check key."""
-    aggregates: Mapping[str, Entry] = field(default_factory=dict)
+    aggregates: Mapping[str, BaselineEntry] = field(default_factory=dict)
     answers: Mapping[str, str] = field(default_factory=dict)
+    """With `keep_answers`: the accepted answer of each case."""
     reported_config: Mapping[str, Scalar] = field(default_factory=dict)
     rates: Mapping[str, Scalar] = field(default_factory=dict)
 
-    def entry(self, case_id: str, case_digest: str, rule: CheckRule) -> Entry | None:
-        """The entry that still speaks of this case and this check, in today's terms."""
+    def entry(self, case_id: str, case_digest: str, check: CheckSpec) -> BaselineEntry | None:
+        """Returns the entry for this version of the case and check.
+
+        A budget's is scored under today's cap.
+        """
         of_case = self.entries.get(case_id)
-        entry = of_case.get(rule.key) if of_case else None
-        if entry is None or entry.case != case_digest:
+        entry = of_case.get(check.key) if of_case else None
+        if entry is None or entry.case_digest != case_digest:
             return None
-        if rule.cap is None or not entry.measured:
+        if check.cap is None or not entry.measured:
             return entry
         # The status stays as accepted: a tighter cap must not make a known failure that nobody approved.
-        scores = tuple(budget_score(measured, rule.cap) for measured in entry.measured)
+        scores = tuple(budget_score(measured, check.cap) for measured in entry.measured)
         return replace(entry, score=min(scores), samples=scores if entry.samples else ())
 
-    def tolerance(self, rule: CheckRule, case_id: str | None = None) -> float:
-        """The stricter of the accepted tolerance and today's."""
-        if not rule.tolerance:
+    def tolerance(self, check: CheckSpec, case_id: str | None = None) -> float:
+        """Returns the stricter of the accepted tolerance and today's."""
+        if not check.tolerance:
             return 0.0
-        case = self.rules.cases.get(case_id) if case_id else None
-        for accepted in (*self.rules.checks, *self.rules.aggregates, *(case.checks if case else ())):
-            if accepted.key == rule.key:
-                return min(accepted.tolerance, rule.tolerance)
-        return rule.tolerance
+        case = self.config.cases.get(case_id) if case_id else None
+        for accepted in (*self.config.checks, *self.config.aggregates, *(case.checks if case else ())):
+            if accepted.key == check.key:
+                return min(accepted.tolerance, check.tolerance)
+        return check.tolerance
 
 
 @dataclass(frozen=True, slots=True)
-class Reference:
+class BaselineLookup:
     """What the search for a suite's baseline found."""
 
     baseline: Baseline | None = None
@@ -78,7 +95,7 @@ class Reference:
     older: tuple[str, ...] = ()
     """This suite file's baselines that lie under another tenant, name or environment."""
 
-    def needs_whole_promotion(self, heading: Heading) -> bool:
-        """A further environment's first baseline replaces the borrowed one, so it must have every row."""
+    def needs_whole_promotion(self, info: SuiteInfo) -> bool:
+        """Tells whether this is a further environment's first baseline, which must have every row."""
         first = self.borrowed or self.baseline is None
-        return first and heading.environment != heading.declared_environment
+        return first and info.environment != info.declared_environment

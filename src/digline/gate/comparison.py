@@ -1,18 +1,19 @@
-"""Everything that a run of one suite has to say. Every report is made from one of these."""
+"""A `Comparison` holds a suite's rows with their evidence and spend. Every report is made from one."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from digline.gate.baseline import Baseline, Reference
+from digline.gate.baseline import Baseline, BaselineLookup
+from digline.gate.decide import error
 from digline.gate.gate import Gate
 from digline.gate.rows import Change, Row
-from digline.gate.rules import BASELINE_ROW, Heading, Rules
+from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
+from digline.run.case import RUN
 from digline.run.results import CaseResult, Evidence, Spend
 from digline.run.target import Scalar
 
-UNFINISHED_ROW = "unfinished"
 CUT_SHORT = "the run was cut short, so selected rows may be missing"
 
 
@@ -29,7 +30,7 @@ class Difference:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    heading: Heading
+    info: SuiteInfo
     rows: tuple[Row, ...]
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     kept_answers: Mapping[str, str] = field(default_factory=dict)
@@ -49,43 +50,44 @@ class Comparison:
     @property
     def changes(self) -> Counter[Change]:
         """How many scored rows moved each way."""
-        return Counter(row.change for row in self.rows if row.case is not None or row.name != BASELINE_ROW)
+        return Counter(row.change for row in self.rows if not row.is_baseline)
 
     @property
-    def verdict(self) -> Literal["passed", "failed", "error"]:
-        """`error` wins: a run that could not be judged whole says nothing certain."""
+    def outcome(self) -> Literal["passed", "failed", "error"]:
+        """The worst outcome. `error` wins: a run that was not judged whole says nothing certain."""
         outcomes = {row.outcome for row in self.rows}
         return "error" if "error" in outcomes else "failed" if "failed" in outcomes else "passed"
 
 
-def compared(
-    heading: Heading,
-    rules: Rules,
-    reference: Reference,
+def compare(
+    info: SuiteInfo,
+    config: GateConfig,
+    lookup: BaselineLookup,
     rows: Sequence[Row],
     results: Mapping[str, CaseResult],
 ) -> Comparison:
-    config, rates = observed(results)
-    baseline = reference.baseline
-    borrowed = f"`{heading.environment}` has no baseline, so `{heading.declared_environment}`'s is used."
+    """Gathers rows with what explains them: their cases' evidence, and what changed since the baseline."""
+    reported, rates = get_reported_config(results)
+    baseline = lookup.baseline
+    borrowed = f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used."
     return Comparison(
-        heading,
+        info,
         tuple(rows),
         evidence={case: result.evidence for case, result in results.items()},
         kept_answers={case: baseline.answers[case] for case in results if case in baseline.answers}
         if baseline
         else {},
         in_flight={case: result.in_flight for case, result in results.items()},
-        differences=tuple(_differences(baseline, rules, config, rates)) if baseline else (),
+        differences=tuple(_find_differences(baseline, config, reported, rates)) if baseline else (),
         causes=tuple(dict.fromkeys(cause for result in results.values() for cause in result.causes)),
-        config={**rules.config, **config},
-        baseline_key=reference.key,
-        notes=(borrowed,) if reference.borrowed else (),
+        config={**config.target_config, **reported},
+        baseline_key=lookup.key,
+        notes=(borrowed,) if lookup.borrowed else (),
     )
 
 
-def compared_run(
-    heading: Heading,
+def compare_run(
+    info: SuiteInfo,
     gate: Gate,
     rows: Sequence[Row],
     results: Mapping[str, CaseResult],
@@ -94,40 +96,42 @@ def compared_run(
     run_key: str | None,
     notes: Iterable[str],
 ) -> Comparison:
-    """A whole run, with its cases in declared order however they arrived."""
-    ordered = {case: results[case] for case in gate.rules.cases if case in results}
-    comparison = compared(heading, gate.rules, gate.reference, rows, ordered)
+    """Does the same for a whole run, with its cases in declared order however they arrived."""
+    ordered = {case: results[case] for case in gate.config.cases if case in results}
+    comparison = compare(info, gate.config, gate.lookup, rows, ordered)
     return replace(comparison, spend=spend, run_key=run_key, notes=(*comparison.notes, *notes, *gate.notes))
 
 
-def unfinished(comparison: Comparison, why: str) -> Comparison:
-    """A report must not say "passed" of a run that did not reach all that it was asked to."""
-    if comparison.verdict != "passed":
+def mark_unfinished(comparison: Comparison, why: str) -> Comparison:
+    """Adds an error row if need be, since a run that did not reach all its rows has not passed."""
+    if comparison.outcome != "passed":
         return replace(comparison, notes=(*comparison.notes, f"{why[0].upper()}{why[1:]}."))
-    return replace(comparison, rows=(*comparison.rows, Row(None, UNFINISHED_ROW, "error", "not_judged", why)))
+    return replace(comparison, rows=(*comparison.rows, Row(RUN, UNFINISHED_ROW, *error(why))))
 
 
-def observed(results: Mapping[str, CaseResult]) -> tuple[Mapping[str, Scalar], Mapping[str, Scalar]]:
-    """The configuration and the rates that the target reported, whatever order the cases ended in."""
+def get_reported_config(
+    results: Mapping[str, CaseResult],
+) -> tuple[Mapping[str, Scalar], Mapping[str, Scalar]]:
+    """Returns the configuration and the rates that the target reported, whatever order cases ended in."""
     config = min((case for case, result in results.items() if result.config), default=None)
     rates = min((case for case, result in results.items() if result.rates), default=None)
     return results[config].config if config else {}, results[rates].rates if rates else {}
 
 
-def _differences(
-    baseline: Baseline, rules: Rules, config: Mapping[str, Scalar], rates: Mapping[str, Scalar]
+def _find_differences(
+    baseline: Baseline, config: GateConfig, reported: Mapping[str, Scalar], rates: Mapping[str, Scalar]
 ) -> Iterator[Difference]:
-    yield from _between("artifact", baseline.rules.artifacts, rules.artifacts)
+    yield from _compare_tables("artifact", baseline.config.artifacts, config.artifacts)
     # With no answer in hand, nothing is known of what the target would have reported.
-    before = {**baseline.rules.config, **(baseline.reported_config if config else {})}
-    now = {**rules.config, **config}
-    yield from _between("config", before, now)
+    before = {**baseline.config.target_config, **(baseline.reported_config if reported else {})}
+    now = {**config.target_config, **reported}
+    yield from _compare_tables("config", before, now)
     same_model = before.get("model") == now.get("model")
     if same_model and baseline.rates.get("pricing") == rates.get("pricing") == "list":
-        yield from _between("list_price", baseline.rates, rates)
+        yield from _compare_tables("list_price", baseline.rates, rates)
 
 
-def _between(
+def _compare_tables(
     kind: Literal["artifact", "config", "list_price"], before: Mapping[str, Scalar], now: Mapping[str, Scalar]
 ) -> Iterator[Difference]:
     for name in sorted(before.keys() | now.keys()):

@@ -1,17 +1,31 @@
-"""The outcome table. Every scored row, of a case or of the whole run, is decided here."""
+"""Chooses the outcome of every row. No other module does.
 
-from dataclasses import dataclass
+`decide` is the table for a row that has a score. The other functions cover rows that have none, drift rows,
+`@run::baseline`, and falls that sampling did not confirm. Callers work out the facts, and pass them in.
+"""
 
-from digline.core.verdict import at_least
-from digline.gate.baseline import Entry
-from digline.gate.noise import Shift
-from digline.gate.rows import Change, Outcome, figure
-from digline.gate.rules import Band, CheckRule
-from digline.run.results import Measure
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-Decision = tuple[Outcome, Change, str]
+from digline.core.verdict import DECIMALS, at_least
+from digline.core.wording import join_names, pluralize
+from digline.gate.baseline import BaselineEntry
+from digline.gate.rows import Change, Outcome, Row, format_score
+from digline.gate.spec import CalibrationRange, CheckSpec, GateConfig
+from digline.gate.statistics import MeanChange, mean
+from digline.run.results import CheckResult
 
-COUNTED_ONLY = "counted only: the aggregates are the gate"
+TOO_FEW_SAMPLES = "this run took too few samples to judge it against this baseline. Run the suite again."
+_COUNTED_ONLY = "counted only: the aggregates are the gate"
+
+
+class Decision(NamedTuple):
+    """The three fields of a `Row` that follow its name."""
+
+    outcome: Outcome
+    change: Change
+    why: str = ""
 
 
 @dataclass(slots=True)
@@ -21,7 +35,7 @@ class Movement:
     fall: float
     """Negative for a rise."""
     tolerance: float
-    shift: Shift | None = None
+    mean_change: MeanChange | None = None
     """How the mean moved, when it was sampled. Only a budget's score is not its mean."""
 
     @property
@@ -30,86 +44,149 @@ class Movement:
 
     @property
     def is_real(self) -> bool:
-        shift = self.shift
-        return self.past_tolerance and (shift is None or (shift.is_real and shift.change * self.fall < 0))
+        """Whether it is past both the tolerance and the noise."""
+        mean = self.mean_change
+        return self.past_tolerance and (mean is None or (mean.is_real and mean.change * self.fall < 0))
 
 
 @dataclass(slots=True)
-class Standing:
-    """What, besides its scores, bears on a row."""
+class RowPolicy:
+    """What bears on a row's outcome besides its scores."""
 
     canary: bool = False
-    band: Band | None = None
+    calibration: CalibrationRange | None = None
     counted_only: bool = False
     strict: bool = False
 
 
+def apply(decision: Decision, row: Row, **fields: Any) -> Row:
+    """Returns a copy of the row with this decision, and any other fields given."""
+    return replace(row, outcome=decision.outcome, change=decision.change, why=decision.why, **fields)
+
+
+def error(why: str = "could not be judged") -> Decision:
+    return Decision("error", "not_judged", why)
+
+
+def error_in_cases(errored: Sequence[str], cases: int) -> Decision:
+    """For a row that needs all its cases."""
+    return error(
+        f"{pluralize(len(errored), 'case')} of {cases:,} could not be judged: {join_names(errored, 5)}"
+    )
+
+
+def skip(why: str) -> Decision:
+    return Decision("skipped", "skipped", why)
+
+
+def accept(row: Row) -> Row:
+    """Passes a row that is being promoted, if it was judged."""
+    return row if row.outcome in ("error", "skipped") else replace(row, outcome="passed", accepted=True)
+
+
 def decide(
-    rule: CheckRule, now: Measure, before: Entry | None, moved: Movement | None, standing: Standing
+    check: CheckSpec,
+    now: CheckResult,
+    before: BaselineEntry | None,
+    moved: Movement | None,
+    policy: RowPolicy,
 ) -> Decision:
     if now.score is None:
-        return "error", "not_judged", "could not be judged"
-    if standing.band:
-        return _calibration(now.score, standing.band, before)
-    outcome, change, why = _against_baseline(rule, now, before, moved, standing.canary)
-    if standing.counted_only and outcome in ("failed", "xfail"):
-        return "xfail" if now.status == "fail" else "passed", change, COUNTED_ONLY
-    if standing.strict and outcome == "passed":
-        return _strictly(before, change, standing.counted_only)
-    return outcome, change, why
+        return error()
+    if policy.calibration:
+        return _decide_calibration(now.score, policy.calibration, before)
+    decision = _decide_against_baseline(check, now, before, moved, policy.canary)
+    if policy.counted_only and decision.outcome in ("failed", "xfail"):
+        return Decision("xfail" if now.status == "fail" else "passed", decision.change, _COUNTED_ONLY)
+    if policy.strict and decision.outcome == "passed":
+        return _decide_strictly(before, decision.change, policy.counted_only)
+    return decision
 
 
-def as_its_entry(before: Entry | None, why: str) -> Decision:
-    """For a row that looked worse, when asking again did not confirm it."""
-    return "xfail" if before and before.status == "fail" else "passed", "dip", why
+def decide_unconfirmed_fall(before: BaselineEntry | None, why: str) -> Decision:
+    """A row that looked worse, where further samples did not confirm it, keeps the baseline's status."""
+    return Decision("xfail" if before and before.status == "fail" else "passed", "dip", why)
 
 
-def _calibration(score: float, band: Band, before: Entry | None) -> Decision:
-    if at_least(score, band.low) and at_least(band.high, score):
-        return "passed", "unchanged" if before else "new", ""
-    limits = f"{figure(band.low)} to {figure(band.high)}"
-    return "error", "not_judged", f"the judge is out of calibration: {figure(score)} is outside {limits}"
+def decide_unconfirmed_rise(outcome: Outcome, change: Change, why: str) -> Decision:
+    """A rise that may be noise is not called better, nor failed by `--digline-strict`."""
+    if outcome == "failed" and change == "better":
+        return Decision("passed", "within_noise")
+    return Decision(outcome, "within_noise" if change == "better" else change, why)
 
 
-def _against_baseline(
-    rule: CheckRule, now: Measure, before: Entry | None, moved: Movement | None, canary: bool
+def decide_drift(change: float, floor: float, why: str, *, confirmed: bool, counted_only: bool) -> Decision:
+    """`change` is that of the mean over all cases, and `why` describes it if it is a fall."""
+    if not confirmed:
+        return Decision("passed", "unchanged" if at_least(floor, abs(change)) else "within_noise")
+    if change > 0:
+        return Decision("passed", "better")
+    return Decision("passed", "worse", _COUNTED_ONLY) if counted_only else Decision("failed", "worse", why)
+
+
+def decide_suite_changes(changes: int, *, has_baseline: bool, promoting: bool) -> Decision:
+    """For `@run::baseline`."""
+    if changes:
+        why = f"the suite has {pluralize(changes, 'change')} that the baseline has not accepted"
+        return Decision("failed", "worse", why)
+    if has_baseline:
+        return Decision("passed", "unchanged")
+    return Decision("passed" if promoting else "skipped", "new", "no baseline yet, so only thresholds gate")
+
+
+def apply_first_sight(config: GateConfig, check: CheckSpec, now: CheckResult) -> CheckResult:
+    """Fails a result with any failing sample, if its check is one that `fails_on_sight`."""
+    if now.status == "fail" or not now.samples or not config.fails_on_sight(check):
+        return now
+    if at_least(min(now.samples), check.threshold):
+        return now
+    return replace(now, status="fail", score=round(mean(now.samples), DECIMALS))
+
+
+def _decide_calibration(score: float, allowed: CalibrationRange, before: BaselineEntry | None) -> Decision:
+    if at_least(score, allowed.low) and at_least(allowed.high, score):
+        return Decision("passed", "unchanged" if before else "new")
+    limits = f"{format_score(allowed.low)} to {format_score(allowed.high)}"
+    return error(f"the judge is out of calibration: {format_score(score)} is outside {limits}")
+
+
+def _decide_against_baseline(
+    check: CheckSpec, now: CheckResult, before: BaselineEntry | None, moved: Movement | None, canary: bool
 ) -> Decision:
     failing = now.status == "fail"
     if before is None or moved is None:
-        return ("failed", "new", _under_threshold(rule, now)) if failing else ("passed", "new", "")
+        return Decision("failed", "new", _describe_miss(check, now)) if failing else Decision("passed", "new")
     if canary and moved.past_tolerance:
-        return "failed", "worse", f"the canary moved by {_past_tolerance(moved)}: the model may have changed"
+        why = f"the canary moved by {_describe_move(moved)}: the model may have changed"
+        return Decision("failed", "worse", why)
     if failing and before.status == "pass":
-        return "failed", "worse", _under_threshold(rule, now)
+        return Decision("failed", "worse", _describe_miss(check, now))
     if moved.is_real and moved.fall > 0:
-        noise = f" and the noise of {figure(moved.shift.noise)}" if moved.shift and moved.shift.error else ""
-        return "failed", "worse", f"fell by {_past_tolerance(moved)}{noise}"
+        sampled = moved.mean_change
+        noise = f" and the noise of {format_score(sampled.noise)}" if sampled and sampled.error else ""
+        return Decision("failed", "worse", f"fell by {_describe_move(moved)}{noise}")
+    change: Change = "better" if moved.is_real else "within_noise" if moved.past_tolerance else "unchanged"
     if failing:
-        return "xfail", _change(moved), "a known failure, accepted in the baseline"
-    return "passed", "better" if before.status == "fail" else _change(moved), ""
+        return Decision("xfail", change, "a known failure, accepted in the baseline")
+    return Decision("passed", "better" if before.status == "fail" else change)
 
 
-def _change(moved: Movement) -> Change:
-    if moved.is_real:
-        return "better"
-    return "within_noise" if moved.past_tolerance else "unchanged"
-
-
-def _strictly(before: Entry | None, change: Change, counted_only: bool) -> Decision:
+def _decide_strictly(before: BaselineEntry | None, change: Change, counted_only: bool) -> Decision:
     if before is None:
-        return "failed", change, "passes, but is not in the baseline, as --digline-strict requires"
+        return Decision("failed", change, "passes, but is not in the baseline, as --digline-strict requires")
     if before.status == "fail" and not counted_only:
-        return "failed", change, "a known failure now passes, and --digline-strict wants that promoted"
-    return "passed", change, ""
+        why = "a known failure now passes, and --digline-strict wants that promoted"
+        return Decision("failed", change, why)
+    return Decision("passed", change)
 
 
-def _under_threshold(rule: CheckRule, now: Measure) -> str:
-    if rule.cap is not None and now.measured and max(now.measured) > rule.cap:
-        return f"over the budget: {rule.measure} is {max(now.measured):g}, and the cap {rule.cap:g}"
-    if now.samples and at_least(now.score or 0, rule.threshold):
-        return f"one draw scored {figure(min(now.samples))}, and this check fails on first sight"
-    return f"scored {figure(now.score or 0)}, under the threshold of {figure(rule.threshold)}"
+def _describe_miss(check: CheckSpec, now: CheckResult) -> str:
+    if check.cap is not None and now.measured and max(now.measured) > check.cap:
+        return f"over the budget: {check.measure} is {max(now.measured):g}, and the cap {check.cap:g}"
+    if now.samples and at_least(now.score or 0, check.threshold):
+        return f"one sample scored {format_score(min(now.samples))}, and this check fails on first sight"
+    return f"scored {format_score(now.score or 0)}, under the threshold of {format_score(check.threshold)}"
 
 
-def _past_tolerance(moved: Movement) -> str:
-    return f"{figure(abs(moved.fall))}, more than the tolerance of {figure(moved.tolerance)}"
+def _describe_move(moved: Movement) -> str:
+    return f"{format_score(abs(moved.fall))}, more than the tolerance of {format_score(moved.tolerance)}"

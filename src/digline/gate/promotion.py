@@ -1,54 +1,61 @@
-"""Merges accepted rows into a baseline, and touches nothing else."""
+"""Merges accepted rows into a baseline, and changes nothing else in it.
+
+An entry that moved by less than its tolerance is kept as it is, so promoting twice changes no byte. Today's
+`GateConfig` replaces the accepted one only when `@run::baseline` is among the rows.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from digline.gate.baseline import Baseline, Entry
-from digline.gate.comparison import observed
-from digline.gate.drift import Drift
-from digline.gate.entries import entry_of, may_stay_red, stands
-from digline.gate.promise import Promise
+from digline.core.verdict import at_least
+from digline.gate.adaptive import AdaptiveGate
+from digline.gate.aggregate_rows import AggregateCalculator, select_check_results
+from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.comparison import get_reported_config
 from digline.gate.rows import Row
-from digline.gate.rules import BASELINE_ROW, CheckRule, Outline, Rules
-from digline.gate.tally import Tally, measures_of
-from digline.run.results import CaseResult, Measure
+from digline.gate.spec import CheckSpec, GateConfig, SuiteSpec
+from digline.gate.statistics import compare_means, samples_of
+from digline.run.case import RUN
+from digline.run.results import CaseResult, CheckResult
 
 
-def promoted(
-    old: Baseline | None, outline: Outline, rows: Iterable[Row], results: Mapping[str, CaseResult]
+def promote(
+    old: Baseline | None, spec: SuiteSpec, rows: Iterable[Row], results: Mapping[str, CaseResult]
 ) -> Baseline:
-    """The baseline after accepting these rows. Rows that are not `accepted` change nothing."""
+    """Returns the baseline after accepting these rows. Rows that are not `accepted` change nothing."""
     accepted = [row for row in rows if row.accepted]
-    draft = _Draft(old or Baseline(outline.heading.file, outline.rules), outline, results)
+    draft = _Draft(old or Baseline(spec.info.file, spec.config), spec, results)
     # Before, since recording the rows that moved most hides part of a drift; and after, since it can also
-    # uncover one, which promoting the same draws again would then record.
+    # uncover one, which promoting the same samples again would then record.
     draft.renew_stale(accepted)
     for row in accepted:
         draft.accept(row)
     draft.renew_stale(accepted)
-    if old is None or any(row.case is None and row.name == BASELINE_ROW for row in accepted):
-        return draft.with_todays_rules()
-    return draft.with_old_rules()
+    if old is None or any(row.is_baseline for row in accepted):
+        return draft.finish_with_todays_config()
+    return draft.finish_with_old_config()
 
 
 class _Draft:
-    def __init__(self, old: Baseline, outline: Outline, results: Mapping[str, CaseResult]) -> None:
+    """A baseline while rows are being merged into it."""
+
+    def __init__(self, old: Baseline, spec: SuiteSpec, results: Mapping[str, CaseResult]) -> None:
         self._old = old
-        self._outline = outline
-        self._rules = outline.rules
+        self._spec = spec
+        self._config = spec.config
         self._results = results
         self._entries = {case: dict(entries) for case, entries in old.entries.items()}
         self._aggregates = dict(old.aggregates)
         self._answers = dict(old.answers)
-        self._touched: dict[str | None, dict[str, CheckRule]] = {}
+        self._touched: dict[str, dict[str, CheckSpec]] = {}
 
     def accept(self, row: Row) -> None:
-        if row.rule is None or row.now is None:
+        if row.check is None or row.now is None:
             return
-        if row.case is not None:
-            self._accept_case(row.case, row.rule, row.now)
+        if not row.is_run_wide:
+            self._accept_case(row.case, row.check, row.now)
         else:
-            self._accept_aggregate(Tally(self._rules, row.rule), row.now)
+            self._accept_aggregate(AggregateCalculator(self._config, row.check), row.now)
 
     def renew_stale(self, rows: Iterable[Row]) -> None:
         """Records afresh every case of a run-wide row that would otherwise stay red.
@@ -56,122 +63,170 @@ class _Draft:
         Under `false_alarms` such a row is worked out from its cases' entries, each of which may
         have moved by less than its tolerance.
         """
-        if self._rules.false_alarms is None:
+        if self._config.false_alarms is None:
             return
-        waiting = {row.name: row for row in rows if row.case is None}
+        waiting = {row.name: row for row in rows if row.is_run_wide}
         while stale := [row for row in waiting.values() if self._is_stale(row)]:
             for row in stale:
                 self._renew(waiting.pop(row.name))
 
     def _is_stale(self, row: Row) -> bool:
         so_far = replace(self._old, entries=self._entries, aggregates=self._aggregates)
-        if check := self._rules.drifts.get(row.name):
-            return self._drift(check, so_far).may_be_confirmed
-        if row.rule is None or row.now is None:
+        if check := self._config.drifts.get(row.name):
+            return AdaptiveGate(self._config, so_far).may_drift(check, self._select_results(check))
+        if row.check is None or row.now is None:
             return False
-        tally = Tally(self._rules, row.rule)
-        entries, measures = tally.entries(so_far), tally.measures(self._results)
-        held = tally.measure({**measures, **entries})
-        figures_stand = all(self._figure_stands(tally, each) for each in (row.now, held))
-        return not figures_stand or Drift(Promise(self._rules, so_far), tally.over, measures).may_be_confirmed
+        calculator = AggregateCalculator(self._config, row.check)
+        results = calculator.select_results(self._results)
+        from_entries = calculator.compute_result({**results, **calculator.select_entries(so_far)})
+        is_kept = all(self._keeps_aggregate(calculator, each) for each in (row.now, from_entries))
+        return not is_kept or AdaptiveGate(self._config, so_far).may_drift(calculator.over, results)
 
     def _renew(self, row: Row) -> None:
-        if check := self._rules.drifts.get(row.name):
-            drift = self._drift(check, self._old)
-            for case in drift.entries:
-                self._accept_case(case, check, drift.measures[case], afresh=True)
-        elif row.rule and row.now:
-            self._accept_aggregate(Tally(self._rules, row.rule), row.now, afresh=True)
+        if check := self._config.drifts.get(row.name):
+            for case, result in self._select_results(check).items():
+                if self._old.entry(case, self._config.cases[case].digest, check):
+                    self._accept_case(case, check, result, afresh=True)
+        elif row.check and row.now:
+            self._accept_aggregate(AggregateCalculator(self._config, row.check), row.now, afresh=True)
 
-    def _drift(self, rule: CheckRule, baseline: Baseline) -> Drift:
-        measures = measures_of(self._rules, rule, self._rules.counted(rule.key), self._results)
-        return Drift(Promise(self._rules, baseline), rule, measures)
+    def _select_results(self, check: CheckSpec) -> dict[str, CheckResult]:
+        return select_check_results(self._config, check, self._config.counted_cases(check.key), self._results)
 
-    def _accept_aggregate(self, tally: Tally, now: Measure, *, afresh: bool = False) -> None:
-        for case, measure in tally.measures(self._results).items():
-            self._accept_case(case, tally.over, measure, afresh=afresh)
-        if afresh or not self._figure_stands(tally, now):
-            self._aggregates[tally.rule.key] = entry_of(self._rules, tally.rule, tally.cases_digest, now)
-        self._touched.setdefault(None, {})[tally.rule.key] = tally.rule
+    def _accept_aggregate(
+        self, calculator: AggregateCalculator, now: CheckResult, *, afresh: bool = False
+    ) -> None:
+        for case, measure in calculator.select_results(self._results).items():
+            self._accept_case(case, calculator.over, measure, afresh=afresh)
+        if afresh or not self._keeps_aggregate(calculator, now):
+            self._aggregates[calculator.check.key] = _make_entry(
+                self._config, calculator.check, calculator.cases_digest, now
+            )
+        self._touched.setdefault(RUN, {})[calculator.check.key] = calculator.check
 
-    def _figure_stands(self, tally: Tally, now: Measure) -> bool:
-        before = self._aggregates.get(tally.rule.key)
+    def _keeps_aggregate(self, calculator: AggregateCalculator, now: CheckResult) -> bool:
+        before = self._aggregates.get(calculator.check.key)
         if before is None or now.score is None:
             return False
-        entry = entry_of(self._rules, tally.rule, tally.cases_digest, now)
-        return stands(before, entry, self._old.tolerance(tally.rule))
+        entry = _make_entry(self._config, calculator.check, calculator.cases_digest, now)
+        return _keeps_entry(before, entry, self._old.tolerance(calculator.check))
 
-    def _accept_case(self, case: str, rule: CheckRule, now: Measure, *, afresh: bool = False) -> None:
-        entry = entry_of(self._rules, rule, self._rules.cases[case].digest, now)
-        before, tolerance = self._old.entry(case, entry.case, rule), self._old.tolerance(rule, case)
+    def _accept_case(self, case: str, check: CheckSpec, now: CheckResult, *, afresh: bool = False) -> None:
+        entry = _make_entry(self._config, check, self._config.cases[case].digest, now)
+        before, tolerance = self._old.entry(case, entry.case_digest, check), self._old.tolerance(check, case)
         changed = (
             before is None
             or (afresh and before != entry)
-            or not stands(before, entry, tolerance)
-            or may_stay_red(self._rules, rule, before, entry, tolerance)
+            or not _keeps_entry(before, entry, tolerance)
+            or _may_stay_red(self._config, check, before, entry, tolerance)
         )
         if changed:
-            self._entries.setdefault(case, {})[rule.key] = entry
-        if self._outline.keep_answers and (changed or case not in self._answers):
-            shown = self._results[case].evidence.answers
-            if shown and (text := shown[now.shown].text) is not None:
+            self._entries.setdefault(case, {})[check.key] = entry
+        if self._spec.keep_answers and (changed or case not in self._answers):
+            answers = self._results[case].evidence.answers
+            if answers and (text := answers[now.shown_sample].text) is not None:
                 self._answers[case] = text
-        self._touched.setdefault(case, {})[rule.key] = rule
+        self._touched.setdefault(case, {})[check.key] = check
 
-    def with_todays_rules(self) -> Baseline:
-        """Today's rules, prompts and target, without the entries that no longer apply."""
-        rules = self._rules
-        entries = {case: kept for case in rules.cases if (kept := self._still_applying(case))}
-        live = {rule.key for rule in rules.aggregates}
-        config, rates = observed(self._results)
+    def finish_with_todays_config(self) -> Baseline:
+        """Returns the baseline with today's config, and without the entries that no longer apply."""
+        config = self._config
+        entries = {case: kept for case in config.cases if (kept := self._select_live_entries(case))}
+        live = {check.key for check in config.aggregates}
+        reported, rates = get_reported_config(self._results)
         return Baseline(
-            self._outline.heading.file,
-            rules,
+            self._spec.info.file,
+            config,
             entries,
             {key: entry for key, entry in self._aggregates.items() if key in live},
             {
                 case: text
                 for case, text in self._answers.items()
-                if case in entries and self._outline.keep_answers
+                if case in entries and self._spec.keep_answers
             },
-            config or self._old.reported_config,
+            reported or self._old.reported_config,
             rates or self._old.rates,
         )
 
-    def _still_applying(self, case: str) -> dict[str, Entry]:
-        keys, digest = {rule.key for rule in self._rules.checks_of(case)}, self._rules.cases[case].digest
+    def _select_live_entries(self, case: str) -> dict[str, BaselineEntry]:
+        keys, digest = {check.key for check in self._config.checks_of(case)}, self._config.cases[case].digest
         entries = self._entries.get(case, {}).items()
-        return {key: entry for key, entry in entries if key in keys and entry.case == digest}
+        return {key: entry for key, entry in entries if key in keys and entry.case_digest == digest}
 
-    def with_old_rules(self) -> Baseline:
-        rules = _with_additions(self._old.rules, self._rules, self._touched)
+    def finish_with_old_config(self) -> Baseline:
+        config = _add_accepted(self._old.config, self._config, self._touched)
         return replace(
-            self._old, rules=rules, entries=self._entries, aggregates=self._aggregates, answers=self._answers
+            self._old,
+            config=config,
+            entries=self._entries,
+            aggregates=self._aggregates,
+            answers=self._answers,
         )
 
 
-def _with_additions(old: Rules, today: Rules, touched: Mapping[str | None, Mapping[str, CheckRule]]) -> Rules:
+def _add_accepted(
+    old: GateConfig, today: GateConfig, touched: Mapping[str, Mapping[str, CheckSpec]]
+) -> GateConfig:
     """A newly accepted case or check is recorded, so that removing it later is seen."""
-    keys = {key for rules in touched.values() for key in rules}
+    keys = {key for checks in touched.values() for key in checks}
     cases = dict(old.cases)
-    for case_id, rules in touched.items():
-        if case_id is not None:
+    for case_id, checks in touched.items():
+        if case_id != RUN:
             case = cases.get(case_id, today.cases[case_id])
-            own = _joined(case.checks, today.cases[case_id].checks, rules)
+            own = _add_checks(case.checks, today.cases[case_id].checks, checks)
             # Being judged again ends a suspension or a `without`, so that a second one is seen too.
-            judged = {check.name for check in today.checks if check.key in rules}
+            judged = {check.name for check in today.checks if check.key in checks}
             without = tuple(name for name in case.without if name not in judged)
             cases[case_id] = replace(case, checks=own, suspended=None, without=without)
     return replace(
         old,
-        checks=_joined(old.checks, today.checks, keys),
-        aggregates=_joined(old.aggregates, today.aggregates, keys),
+        checks=_add_checks(old.checks, today.checks, keys),
+        aggregates=_add_checks(old.aggregates, today.aggregates, keys),
         cases=cases,
     )
 
 
-def _joined(
-    old: tuple[CheckRule, ...], today: tuple[CheckRule, ...], touched: Iterable[str]
-) -> tuple[CheckRule, ...]:
-    new = set(touched) - {rule.key for rule in old}
-    return (*old, *(rule for rule in today if rule.key in new))
+def _add_checks(
+    old: tuple[CheckSpec, ...], today: tuple[CheckSpec, ...], touched: Iterable[str]
+) -> tuple[CheckSpec, ...]:
+    new = set(touched) - {check.key for check in old}
+    return (*old, *(check for check in today if check.key in new))
+
+
+def _make_entry(config: GateConfig, check: CheckSpec, case_digest: str, now: CheckResult) -> BaselineEntry:
+    assert now.status != "error" and now.score is not None, "an errored row is never accepted"
+    votes = config.samples == 1 and bool(now.samples)
+    return BaselineEntry(
+        check.name,
+        check.identity,
+        case_digest,
+        now.status,
+        now.score,
+        now.samples,
+        now.measured,
+        check.nth,
+        votes,
+    )
+
+
+def _keeps_entry(before: BaselineEntry, now: BaselineEntry, tolerance: float) -> bool:
+    """Keeps an entry that has not really moved, so that repeated promotions cannot lower the bar."""
+    return (
+        (before.status, before.case_digest) == (now.status, now.case_digest)
+        and _count_samples(before) >= _count_samples(now)
+        and at_least(tolerance, abs(before.score - now.score))
+    )
+
+
+def _may_stay_red(
+    config: GateConfig, check: CheckSpec, before: BaselineEntry, now: BaselineEntry, tolerance: float
+) -> bool:
+    """Under `false_alarms`, a fall that one run confirmed can look just within tolerance in the next."""
+    if config.false_alarms is None:
+        return False
+    change = compare_means(samples_of(before), samples_of(now))
+    return before.is_outdated(config, check) or change.may_exceed(tolerance)
+
+
+def _count_samples(entry: BaselineEntry) -> tuple[int, int]:
+    return len(entry.answer_scores), len(entry.samples)

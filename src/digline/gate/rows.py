@@ -1,12 +1,13 @@
-"""The gate's answer for one row."""
+"""A row is the gate's answer for one check on one case, or for one aggregate: one pytest item."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from digline.core.wording import counted, listed
-from digline.gate.baseline import Entry
-from digline.gate.rules import CheckRule
-from digline.run.results import Measure
+from digline.gate.baseline import BaselineEntry
+from digline.gate.spec import BASELINE_ROW, CheckSpec
+from digline.run.case import RUN
+from digline.run.results import CheckResult
 
 Outcome = Literal["passed", "failed", "error", "xfail", "skipped"]
 Change = Literal["worse", "better", "unchanged", "within_noise", "dip", "new", "not_judged", "skipped"]
@@ -15,8 +16,8 @@ WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "xfail", "passed", "skipp
 
 
 @dataclass(frozen=True, slots=True)
-class Mover:
-    """A case that an aggregate now counts differently: its confusion cells, or its scores."""
+class MovedCase:
+    """A case that an aggregate now counts differently. `before` and `now` are confusion cells or scores."""
 
     case: str
     before: str
@@ -25,19 +26,21 @@ class Mover:
 
 @dataclass(slots=True)
 class Row:
-    case: str | None
-    """None for a row under `@run`."""
+    case: str
+    """A case's id, or `RUN`."""
     name: str
     outcome: Outcome
+    """What pytest reports. Only `decide.py` chooses it."""
     change: Change
+    """How the score moved since the baseline."""
     why: str = ""
     """The limit crossed, in digline's own words. Like `details`, it never holds a case's data."""
-    rule: CheckRule | None = None
-    now: Measure | None = None
-    before: Entry | None = None
+    check: CheckSpec | None = None
+    now: CheckResult | None = None
+    before: BaselineEntry | None = None
     tolerance: float = 0.0
     details: tuple[str, ...] = ()
-    movers: tuple[Mover, ...] = ()
+    moved_cases: tuple[MovedCase, ...] = ()
     interval: tuple[float, float] | None = None
     """Where the true change in score is likely to lie, when it was sampled."""
     accepted: bool = False
@@ -45,31 +48,35 @@ class Row:
 
     @property
     def label(self) -> str:
-        return f"{'@run' if self.case is None else self.case}::{self.name}"
+        return f"{self.case}::{self.name}"
+
+    @property
+    def is_run_wide(self) -> bool:
+        return self.case == RUN
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether this is `@run::baseline`, which compares the suite itself and has no score."""
+        return self.case == RUN and self.name == BASELINE_ROW
 
     @property
     def is_red(self) -> bool:
         return self.outcome in ("failed", "error")
 
 
-def worst(rows: list[Row]) -> Row:
+def find_worst(rows: Iterable[Row]) -> Row:
     return min(rows, key=lambda row: WORST_FIRST.index(row.outcome))
 
 
-def not_judged(errored: list[str], cases: int) -> str:
-    """Why a row that needs all its cases is an error."""
-    return f"{counted(len(errored), 'case')} of {cases:,} could not be judged: {listed(errored, 5)}"
-
-
-def figure(value: float) -> str:
-    """A score or limit, with as many of its six decimals as it needs."""
+def format_score(value: float) -> str:
+    """Writes a score or a limit with as many of its six decimals as it needs, and at least two."""
     whole, _, decimals = f"{value:.6f}".partition(".")
     return f"{whole}.{decimals.rstrip('0').ljust(2, '0')}"
 
 
-def amount(budget: CheckRule, value: float, digits: int = 3) -> str:
-    """What a budget measures, in its own unit, to so many significant digits."""
+def format_amount(budget: CheckSpec, value: float, digits: int = 3) -> str:
+    """Writes a budget's measurement in its own unit, to so many significant digits."""
     rounded = float(f"{value:.{digits}g}")
     if budget.measure == "latency_ms":
         return f"{rounded:,.10g} ms"
-    return f"${figure(rounded)}"
+    return f"${format_score(rounded)}"

@@ -11,7 +11,7 @@ from typing import Any
 
 from digline.core.errors import Refusal
 from digline.core.values import Message
-from digline.core.wording import described, listed, shortened
+from digline.core.wording import describe, join_names, shorten
 from digline.load.csv_cases import read_csv_records
 from digline.load.forms import CheckReader, Form, Reader
 from digline.load.locations import UNREADABLE, Location
@@ -41,7 +41,7 @@ def read_cases(
     cases = []
     for record, case_location in _read_records(path, location.in_file(path), variables):
         if isinstance(record, dict) and isinstance(record.get("id"), str | int):
-            case_location = case_location.at(label=f"case `{shortened(str(record['id']))}`")
+            case_location = case_location.at(label=f"case `{shorten(str(record['id']))}`")
         if case := CASE_FORM.build(record, case_location, readers):
             cases.append((case, case_location))
     return cases
@@ -52,7 +52,7 @@ def _read_records(
 ) -> Iterator[tuple[Any, Location]]:
     suffix = path.suffix.lower()
     if suffix not in (formats := (*_JSON_SUFFIXES, *_CSV_SUFFIXES)):
-        raise Refusal(f"`{path.name}` is in no format for cases. Save it as one of {listed(formats)}.")
+        raise Refusal(f"`{path.name}` is in no format for cases. Save it as one of {join_names(formats)}.")
     # Excel on Windows saves CSV as cp1252 unless told otherwise.
     text = read_text(path, "cp1252" if suffix in _CSV_SUFFIXES else None)
     if not text.strip():
@@ -69,7 +69,7 @@ def _read_json_records(text: str, location: Location) -> Iterator[tuple[Any, Loc
         for index, record in enumerate(records):
             yield record, location.at(index, label=f"case #{index + 1}")
     elif records is not UNREADABLE:
-        location.report(f"a JSON cases file is one list, `[{{…}}, {{…}}]`, and this is {described(records)}.")
+        location.report(f"a JSON cases file is one list, `[{{…}}, {{…}}]`, and this is {describe(records)}.")
 
 
 def _read_json_lines_records(text: str, location: Location) -> Iterator[tuple[Any, Location]]:

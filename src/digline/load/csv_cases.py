@@ -14,7 +14,7 @@ from itertools import islice
 from typing import Any
 
 from digline.core.fields import parameters
-from digline.core.wording import counted, near_miss, shortened
+from digline.core.wording import find_near_miss, pluralize, shorten
 from digline.load.locations import Location
 from digline.load.parsers import parse_json
 from digline.run.case import Case
@@ -65,7 +65,7 @@ def _read_table(text: str, location: Location) -> tuple[_CsvRow, list[_CsvRow]] 
     """Returns the header and the data rows, or None after reporting why there is no header."""
     top = list(islice(io.StringIO(text), _MAX_LINES_ABOVE_HEADER))
     if not (found := _find_header(top)):
-        first = shortened(text.strip().partition("\n")[0])
+        first = shorten(text.strip().partition("\n")[0])
         location.report(
             f"no header row has an `id` column (the file starts with `{first}`). "
             "Add one, with a lasting name for each case: baselines are kept by id."
@@ -130,7 +130,7 @@ def _require_width(row: _CsvRow, header: _CsvRow, location: Location) -> bool:
     if len(row.cells) == width or not "".join(row.cells[width:] + header.cells[len(row.cells) :]).strip():
         return True
     location.on_line(row.line).report(
-        f"this row has {counted(len(row.cells), 'cell')} and the header has {width}. Give it one cell "
+        f"this row has {pluralize(len(row.cells), 'cell')} and the header has {width}. Give it one cell "
         "a column, even if empty, and put quotes round a cell that holds the separator or a line break."
     )
     return False
@@ -163,7 +163,7 @@ def _read_column(title: str, variables: Set[str] | None, location: Location) -> 
     if field == "vars" and key:
         return _Column(field, _match_variable(key, variables or set()))
     name = _match_variable(title, variables or set())
-    if variables is not None and name not in variables and (close := near_miss(field, _FIELDS, 0.75)):
+    if variables is not None and name not in variables and (close := find_near_miss(field, _FIELDS, 0.75)):
         meant = f"{close}.{key}" if key and close in _MAPPING_FIELDS else close
         location.report(
             f"the column `{title}` is not a case field, and no body or prompt uses it. "

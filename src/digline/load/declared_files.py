@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from digline.core.errors import Refusal
-from digline.core.wording import described, suggestion
+from digline.core.wording import describe, suggest
 from digline.load.locations import Location
 from digline.run.files import read_text, with_lf
 
@@ -71,7 +71,7 @@ def read_artifacts(
     names = tuple(dict.fromkeys(_name_artifact(path, folder) for path in pinned))
     for name in names:
         if name not in known:
-            guess = suggestion(name, dict.fromkeys(known))
+            guess = suggest(name, dict.fromkeys(known))
             location.at("pinned").report(f"`pinned` names `{name}`, which is not in `artifacts`. {guess}")
     return texts, tuple(name for name in names if name in texts)
 
@@ -91,7 +91,7 @@ def _validate_target_texts(from_target: Mapping[Any, Any]) -> dict[str, str]:
 
 def _validate_target_paths(from_target: Any) -> list[Path]:
     if isinstance(from_target, str | bytes) or not isinstance(from_target, Iterable):
-        _refuse_target_artifacts(described(from_target))
+        _refuse_target_artifacts(describe(from_target))
     paths = list(from_target)
     if not all(isinstance(path, str | os.PathLike) and "\0" not in str(path) for path in paths):
         _refuse_target_artifacts("a list that holds something else")

@@ -9,12 +9,11 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from digline.core.catalogue import CHECK_TYPES
-from digline.core.fields import takes
+from digline.core.checks import CHECK_TYPES
+from digline.core.fields import field_type_of
 from digline.load.cases_file import CALIBRATION_FORM, CASE_FORM
 from digline.load.forms import Form, get_check_form
-from digline.load.toml_suite import SUITE_FORM
-from digline.load.toml_target import HTTP_FORM, PRICE_FORM, get_provider_form
+from digline.load.toml_suite import HTTP_FORM, PRICE_FORM, SUITE_FORM, get_provider_form
 from digline.providers.registry import find_provider, list_provider_names
 from digline.run.suite import FolderName
 
@@ -36,7 +35,7 @@ def build_suite_schema() -> Schema:
         "assertions": {"type": "array", "items": _CHECK_REF, "description": "The checks and aggregates."},
         "env": {
             "type": "object",
-            "propertyNames": dict(takes(FolderName).schema),
+            "propertyNames": dict(field_type_of(FolderName).schema),
             "additionalProperties": environment,
         },
     }

@@ -12,11 +12,11 @@ from functools import cache, cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from digline.core.base import AssertionBase
-from digline.core.catalogue import CHECK_TYPES
+from digline.core.checks import CHECK_TYPES
 from digline.core.errors import Refusal
-from digline.core.fields import Takes, is_number, parameters, value_problems
+from digline.core.fields import FieldType, is_number, parameters, value_problems
 from digline.core.judges import ClaimJudge
-from digline.core.wording import described, listed, near_miss, shortened
+from digline.core.wording import describe, find_near_miss, join_names, shorten
 from digline.load.locations import UNREADABLE, KeyPath, Location
 from digline.load.parsers import MAX_DEPTH, TOO_DEEP
 from digline.providers.registry import find_provider, split_coordinate
@@ -26,7 +26,7 @@ T = TypeVar("T")
 Reader = Callable[[Any, Location], Any]
 """Converts a file's value to an argument. On failure it raises a `Refusal`, or reports and returns None."""
 
-_cached_near_miss = lru_cache(maxsize=64)(near_miss)  # One typo is often in every case of a file.
+_cached_near_miss = lru_cache(maxsize=64)(find_near_miss)  # One typo is often in every case of a file.
 
 _JUDGE_SETTINGS = "a coordinate names a judge with its default settings. For others, write a suite.py."
 NO_API_KEY = "a suite file gets committed, so each provider's SDK reads its key from the environment."
@@ -49,12 +49,12 @@ class Form(Generic[T]):
     """Keys such as `type`, which select the class and are not passed to its constructor."""
 
     @cached_property
-    def _parameters(self) -> Mapping[str, Takes]:
+    def _parameters(self) -> Mapping[str, FieldType]:
         cls: type = self.cls
         return parameters(cls)
 
     @cached_property
-    def rules(self) -> Mapping[str, Takes]:
+    def rules(self) -> Mapping[str, FieldType]:
         """The keys that a file may set, each with the values that it takes."""
         return {key: rule for key, rule in self._parameters.items() if key not in self.forbidden}
 
@@ -154,7 +154,7 @@ def _explain_non_json(key: str, value: object) -> str:
 def require_table(value: object, location: Location, noun: str) -> bool:
     """Reports a value that is not a table, and returns whether it is one."""
     if not isinstance(value, dict):
-        location.report(f"{noun} is a table of keys and values, not {described(value)}.")
+        location.report(f"{noun} is a table of keys and values, not {describe(value)}.")
     return isinstance(value, dict)
 
 
@@ -167,7 +167,7 @@ def report_unknown_key(
         return None
     close = _cached_near_miss(key, tuple(known))
     guess = f" Did you mean `{close}`?" if close else ""
-    message = f"{noun} has no key `{shortened(key)}`.{guess} It takes {listed(known, most=40)}."
+    message = f"{noun} has no key `{shorten(key)}`.{guess} It takes {join_names(known, most=40)}."
     location.at(key).report(message)
     return close
 
@@ -204,7 +204,7 @@ class CheckReader:
     def read_list(self, tables: Any, location: Location) -> list[AssertionBase] | None:
         """Returns the checks in a case's own `assertions`, or None if any is invalid."""
         if not isinstance(tables, list):
-            raise Refusal(f"`assertions` takes a list of checks, not {described(tables)}.")
+            raise Refusal(f"`assertions` takes a list of checks, not {describe(tables)}.")
         checks = [
             self.read(table, location.at(index, label=f"{location.label}, assertions #{index + 1}"))
             for index, table in enumerate(tables)
@@ -213,7 +213,7 @@ class CheckReader:
 
     def _get_judge(self, coordinate: object, check: type) -> Any:
         if not isinstance(coordinate, str):
-            raise Refusal(f'`judge` takes "provider/model", not {described(coordinate)}: {_JUDGE_SETTINGS}')
+            raise Refusal(f'`judge` takes "provider/model", not {describe(coordinate)}: {_JUDGE_SETTINGS}')
         counts_claims = _takes_claim_judge(check)
         if (coordinate, counts_claims) not in self._judges:
             name, model = split_coordinate(coordinate)
@@ -229,12 +229,12 @@ def _takes_claim_judge(check: type) -> bool:
 
 
 def _explain_unknown_type(token: object) -> str:
-    choices = f"Choose from {listed(CHECK_TYPES, most=60)}."
+    choices = f"Choose from {join_names(CHECK_TYPES, most=60)}."
     if not isinstance(token, str):
         return f"a check needs a `type`, as text. {choices}"
-    if close := near_miss(token, CHECK_TYPES):
+    if close := find_near_miss(token, CHECK_TYPES):
         return f"`type` names no check: `{token}`. Did you mean `{close}`?"
     return (
-        f"`type` names no check that data can describe: `{shortened(token)}`. A custom check or an "
+        f"`type` names no check that data can describe: `{shorten(token)}`. A custom check or an "
         f"autoevals scorer is a Python object, so it needs a suite.py. {choices}"
     )

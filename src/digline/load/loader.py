@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from digline.core.errors import Refusal
-from digline.run.files import shown
-from digline.run.loaded import LoadedSuite
+from digline.run.files import format_path
+from digline.run.suite import LoadedSuite
 
 
 def load_suite(path: Path, environment: str | None = None) -> LoadedSuite:
@@ -22,4 +22,4 @@ def load_suite(path: Path, environment: str | None = None) -> LoadedSuite:
         from digline.load.python_suite import load_python_suite
 
         return load_python_suite(path, environment)
-    raise Refusal(f"{shown(path)}: a suite is a `.toml` or a `.py` file.")
+    raise Refusal(f"{format_path(path)}: a suite is a `.toml` or a `.py` file.")

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Final
 
 from digline.core.errors import Refusal
-from digline.core.wording import counted
-from digline.run.files import shown
+from digline.core.wording import pluralize
+from digline.run.files import format_path
 
 KeyPath = tuple[str | int, ...]
 """The keys and list indexes that lead to a value from the top of its file."""
@@ -79,7 +79,7 @@ class Location:
             if seen[problem.message] <= _MAX_SAME_MESSAGE and len(kept) < _MAX_SHOWN:
                 kept.append(str(problem))
         if left_out := len(self.problems) - len(kept):
-            kept.append(f"… and {counted(left_out, 'more problem')}.")
+            kept.append(f"… and {pluralize(left_out, 'more problem')}.")
         return Refusal(*kept)
 
 
@@ -92,7 +92,7 @@ class LocatedProblem:
 
     def __str__(self) -> str:
         location, line = self.location, self.location.line
-        where = shown(location.file) + (f":{line}" if line else "")
+        where = format_path(location.file) + (f":{line}" if line else "")
         heading = _escape_unprintable(f"{where}: {location.label}" if location.label else where)
         return f"{heading}: " + "\n".join(map(_escape_unprintable, self.message.split("\n")))
 

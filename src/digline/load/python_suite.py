@@ -20,13 +20,12 @@ from typing import Any
 
 import digline
 from digline.core.errors import Refusal
-from digline.core.wording import described, near_miss
+from digline.core.wording import describe, find_near_miss
 from digline.load.declared_files import read_artifacts
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
 from digline.load.locations import KeyPath, Location
 from digline.run.files import read_text
-from digline.run.loaded import LoadedSuite
-from digline.run.suite import Suite
+from digline.run.suite import LoadedSuite, Suite
 from digline.run.target import BuiltInTarget
 
 _LIBRARY_FOLDERS = (
@@ -78,9 +77,7 @@ def _read_suite(module: ModuleType, location: Location) -> Suite | None:
     if _require_name("suite", module, location):
         if isinstance(module.suite, Suite):
             return module.suite
-        location.report(
-            f"`suite` must be a `Suite`, not {described(module.suite)}. {_HOW_TO_DEFINE['suite']}"
-        )
+        location.report(f"`suite` must be a `Suite`, not {describe(module.suite)}. {_HOW_TO_DEFINE['suite']}")
     return None
 
 
@@ -88,7 +85,7 @@ def _read_target(module: ModuleType, location: Location) -> Any:
     if not _require_name("target", module, location):
         return None
     if isinstance(module.target, type) or not callable(module.target):
-        found = described(module.target)
+        found = describe(module.target)
         location.report(
             f"`target` must be a function of a case, or an object that can be called, not {found}."
         )
@@ -104,7 +101,7 @@ def _require_name(name: str, module: ModuleType, location: Location) -> bool:
     """Reports a name that the module does not define, and returns whether it does."""
     if name in vars(module):
         return True
-    close = near_miss(name, [each for each in vars(module) if not isinstance(vars(module)[each], type)])
+    close = find_near_miss(name, [each for each in vars(module) if not isinstance(vars(module)[each], type)])
     fix = f"Rename `{close}`, if that is it." if close else _HOW_TO_DEFINE[name]
     location.report(f"a Python suite defines `{name}`, and this file does not. {fix}")
     return False

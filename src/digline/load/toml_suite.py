@@ -13,18 +13,18 @@ from typing import Any
 from digline.core.base import AssertionBase
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Mismatch
-from digline.core.wording import described
+from digline.core.wording import describe, find_near_miss
 from digline.load.cases_file import read_cases
-from digline.load.declared_files import read_artifacts
-from digline.load.forms import CheckReader, Form, report_unknown_key, require_table
+from digline.load.declared_files import read_artifacts, resolve_declared_file
+from digline.load.forms import NO_API_KEY, CheckReader, Form, Reader, report_unknown_key, require_table
 from digline.load.locations import UNREADABLE, Location
 from digline.load.parsers import find_toml_key_lines, parse_toml
-from digline.load.toml_target import read_environment, read_path, read_target
+from digline.providers.registry import Provider, find_provider, split_coordinate
 from digline.run.case import Case
 from digline.run.files import read_text
-from digline.run.loaded import LoadedSuite
-from digline.run.suite import Suite
+from digline.run.suite import LoadedSuite, Suite
 from digline.run.target import BuiltInTarget
+from digline.targets import HttpTarget, ModelPrice
 
 _NO_DISCLOSURE = (
     "it widens what redacted output may show, and a data file is too easily generated or copied "
@@ -186,7 +186,7 @@ def _read_checks(
     if "assertions" not in document:
         return [], document.keys() <= set(_SECTIONS)  # They may be under a misspelt name.
     if not isinstance(tables := document["assertions"], list):
-        location.report(f"`assertions` is {described(tables)}. Start each check with `[[assertions]]`.")
+        location.report(f"`assertions` is {describe(tables)}. Start each check with `[[assertions]]`.")
         return [], False
     locations = [location.at(index, label=f"[[assertions]] #{index + 1}") for index in range(len(tables))]
     checks = [
@@ -224,3 +224,89 @@ def _get_paths(arguments: Mapping[str, Any], key: str) -> Sequence[Path]:
         return tuple(SUITE_FORM.rules[key].convert(arguments.get(key, ())))
     except Mismatch:
         return ()
+
+
+_FORBIDDEN = {
+    "api_key": NO_API_KEY,
+    "client": "a client is a Python object, which a test passes in. Write a suite.py for that.",
+    "request": "a body that is computed needs a function. Use `[target.body]`, or write a suite.py.",
+}
+_HTTP_FORBIDDEN = {
+    **_FORBIDDEN,
+    "api_key": 'a suite file gets committed. Put "${DIGLINE_NAME}" in `headers`, and set that variable.',
+    "pricing": "an `http` target reads what a call cost from the reply. Use `cost_path`.",
+}
+_PROVIDER_FORBIDDEN = {**_FORBIDDEN, "model": 'it is the second half of `provider = "provider/model"`.'}
+
+HTTP_FORM = Form(HttpTarget, "an `http` target", _HTTP_FORBIDDEN, discriminators=("type",))
+PRICE_FORM = Form(ModelPrice, "`pricing`")
+
+
+@cache
+def get_provider_form(target: type[BuiltInTarget], name: str) -> Form[BuiltInTarget]:
+    return Form(target, f"a target of `{name}`", _PROVIDER_FORBIDDEN, discriminators=("type", "provider"))
+
+
+def read_target(table: Any, location: Location) -> BuiltInTarget | None:
+    if not require_table(table, location, "`target`"):
+        return None
+    if table.get("type") == "http":
+        return HTTP_FORM.build(table, location, _make_path_readers(HTTP_FORM))
+    if table.get("type") != "provider":
+        location.at("type").report(_explain_unknown_type(table.get("type")))
+        return None
+    with location.at("provider").catch_refusal():
+        if not isinstance(table.get("provider"), str):
+            raise Refusal('a `provider` target needs `provider = "provider/model"`, as text. Add it.')
+        name, model = split_coordinate(table["provider"])
+        return _read_provider_target(table, location, find_provider(name), model)
+    return None
+
+
+def read_environment(name: str, table: Any, base: Any, location: Location) -> BuiltInTarget | None:
+    """Returns the target of `[env.NAME]`: the `[target]` table `base`, with the keys that it overrides."""
+    if not require_table(table, location, "an environment"):
+        return None
+    for key in sorted(table.keys() - {"target"}):
+        report_unknown_key(key, ["target"], location, "an environment", {})
+    changes = table.get("target", {})
+    location = location.at("target", label=f"[env.{name}.target]")
+    if not require_table(changes, location, "`target`") or not isinstance(base, dict):
+        return None
+    # The keys of one type of target mean nothing to the other.
+    kept = base if changes.get("type") in (None, base.get("type")) else {}
+    # A problem inherited from `[target]` has been reported there, and is not repeated.
+    scratch = replace(location, problems=[])
+    target = read_target({**kept, **changes}, scratch)
+    reported = {each.message for each in location.problems if each.location.key_path[:1] == ("target",)}
+    location.problems.extend(each for each in scratch.problems if each.message not in reported)
+    return target
+
+
+def _read_provider_target(
+    table: Any, location: Location, provider: Provider, model: str
+) -> BuiltInTarget | None:
+    def read_pricing(table: Any, location: Location) -> Any:
+        price = PRICE_FORM.build(table, location, {})
+        return provider.pricing.override(model, price) if price else None
+
+    form = get_provider_form(provider.target, provider.name)
+    return form.build(table, location, {**_make_path_readers(form), "pricing": read_pricing}, model=model)
+
+
+def _make_path_readers(form: Form[Any]) -> dict[str, Reader]:
+    return {key: read_path for key in form.rules if key.endswith("_file")}
+
+
+def read_path(value: object, location: Location) -> Path:
+    """Reads the value of a key that names a file, relative to the suite's folder."""
+    if not isinstance(value, str) or not value:
+        raise Refusal(f"`{location.key_path[-1]}` takes a file's path, not {describe(value)}.")
+    return resolve_declared_file(location.file.parent, value)
+
+
+def _explain_unknown_type(token: object) -> str:
+    found = "is missing" if token is None else f"is {describe(token)}"
+    close = find_near_miss(token, ["http", "provider"]) if isinstance(token, str) else None
+    fix = f"Did you mean `{close}`?" if close else "A target that is a function needs a suite.py."
+    return f'`type` takes "http" or "provider", and it {found}. {fix}'

@@ -18,10 +18,10 @@ from typing import Any
 from digline.engine.coordinator import CaseStatus, Coordinator, SuiteHandle
 from digline.engine.plan import Concurrency, RunPlan
 from digline.engine.suite_run import Lease
-from digline.gate.baseline import Baseline, Reference
-from digline.gate.gate import Mode
-from digline.run.answers import Stored
-from digline.store.codec import ANY, COUNT, FLAG, TEXT, Codec, Items, Key, Record, Table, to_json
+from digline.gate.baseline import Baseline, BaselineLookup
+from digline.gate.gate import GateMode
+from digline.run.results import ReusableCalls
+from digline.store.codec import ANY, COUNT, FLAG, TEXT, Codec, Items, Key, Record, Table, to_line
 from digline.store.format import ANSWER, CASE_RESULT, ENTRY, GATE_CONFIG, JUDGE_RECORD, SPEND, SUITE_SPEC
 
 
@@ -35,14 +35,16 @@ def _all_fields(cls: Any, **codecs: Codec) -> Record[Any]:
 _TEXTS = Items(TEXT)
 _PLAN = _all_fields(
     RunPlan,
-    outline=SUITE_SPEC,
+    spec=SUITE_SPEC,
     needs=Table(_TEXTS),
-    mode=_all_fields(Mode),
+    mode=_all_fields(GateMode),
     concurrency=_all_fields(Concurrency),
 )
-_BASELINE = _all_fields(Baseline, rules=GATE_CONFIG, entries=Table(Table(ENTRY)), aggregates=Table(ENTRY))
-_HANDLE = _all_fields(SuiteHandle, reference=_all_fields(Reference, baseline=_BASELINE, older=_TEXTS))
-_LEASE = _all_fields(Lease, stored=_all_fields(Stored, answers=Items(ANSWER), replies=Items(JUDGE_RECORD)))
+_BASELINE = _all_fields(Baseline, config=GATE_CONFIG, entries=Table(Table(ENTRY)), aggregates=Table(ENTRY))
+_HANDLE = _all_fields(SuiteHandle, lookup=_all_fields(BaselineLookup, baseline=_BASELINE, older=_TEXTS))
+_LEASE = _all_fields(
+    Lease, stored=_all_fields(ReusableCalls, answers=Items(ANSWER), replies=Items(JUDGE_RECORD))
+)
 
 _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {
     # The codecs of the arguments, and of the result.
@@ -70,7 +72,7 @@ def serve(coordinator: Coordinator, channel: Any, message: str) -> None:
     try:
         values = [codec.read(argument) for codec, argument in zip(parameters, arguments, strict=True)]
         result = getattr(coordinator, method)(*values)
-        reply = returns and to_json(None if result is None else returns.write(result))
+        reply = returns and to_line(None if result is None else returns.write(result))
     except Exception:
         # A closed channel makes the worker fail; a silent one would make it wait for ever.
         channel.close(traceback.format_exc())
@@ -91,7 +93,7 @@ class _RemoteCoordinator:
     def _call(self, method: str, *arguments: object) -> Any:
         (parameters, returns), number = _METHODS[method], next(self._numbers)
         written = [codec.write(argument) for codec, argument in zip(parameters, arguments, strict=True)]
-        message = to_json([number, method, written])
+        message = to_line([number, method, written])
         if returns is None:
             self._channel.send(message)
             return None

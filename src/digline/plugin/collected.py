@@ -11,11 +11,11 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from digline.engine.worker import SuiteWorker
-from digline.gate.outline import outline_of
-from digline.gate.rules import RUN, CheckRule, Outline
+from digline.gate.spec import SuiteSpec, build_spec
 from digline.load.loader import load_suite
 from digline.plugin.compat import FixtureDefinitions
-from digline.run.loaded import LoadedSuite
+from digline.run.case import RUN
+from digline.run.suite import LoadedSuite
 from digline.run.target import fixture_names
 
 ENVIRONMENT_FIXTURE = "digline_env"
@@ -28,7 +28,7 @@ _PER_CASE_SCOPES = ("function", "class")
 @dataclass(eq=False)
 class CollectedSuite:
     loaded: LoadedSuite
-    outline: Outline
+    spec: SuiteSpec
     path: str
     """From the root directory, which is the same on every worker."""
     nodeid: str
@@ -48,7 +48,7 @@ class CollectedSuite:
         loaded = load_suite(path, environment)
         declared = environment in (None, loaded.environment)
         skipped = None if declared else f"this suite does not declare the environment `{environment}`"
-        return cls(loaded, outline_of(loaded), Path(os.path.relpath(path, root)).as_posix(), nodeid, skipped)
+        return cls(loaded, build_spec(loaded), Path(os.path.relpath(path, root)).as_posix(), nodeid, skipped)
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -67,18 +67,6 @@ class CollectedSuite:
             next((name for name in self.parameters if name == "request" or name in per_case), None),
             next((name for name, each in per_case.items() if not _is_from_a_plugin(each.func)), None),
         )
-
-    @cached_property
-    def _lines(self) -> dict[str, int]:
-        rules = self.outline.rules
-        whole = [*rules.checks, *(rule for rule in rules.aggregates if rule.group is None)]
-        return {rule.key: line for rule, line in zip(whole, self.loaded.check_lines, strict=False)}
-
-    def line_of(self, rule: CheckRule | None) -> int:
-        if rule is None:
-            return 1
-        whole_run_key = rule.key.replace(f"[group={rule.group}]@", "@") if rule.group else rule.key
-        return self._lines.get(whole_run_key, 1)
 
 
 def _is_from_a_plugin(fixture: Callable[..., object]) -> bool:

@@ -10,13 +10,14 @@ from typing import Literal, TypedDict
 import pytest
 
 from digline.engine.suite_run import SuiteRun
+from digline.gate.decide import error, skip
 from digline.gate.rows import Row
-from digline.gate.rules import RUN
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite, format_item_id, unescape_name
 from digline.plugin.items import RowItem
 from digline.plugin.options import OPTIONS
-from digline.report.wording import one_line, printable
+from digline.report.text import make_printable, to_one_line
+from digline.run.case import RUN
 from digline.run.secrets import scrub
 
 _TAG = "digline"
@@ -100,8 +101,8 @@ class ReportUpdater:
 
 def _add_sections(report: pytest.TestReport, item: RowItem, sections: Sections) -> None:
     for stream, text in sections:
-        item.add_report_section("setup", stream, printable(text))
-        report.sections.append((f"Captured {stream} setup", printable(text)))
+        item.add_report_section("setup", stream, make_printable(text))
+        report.sections.append((f"Captured {stream} setup", make_printable(text)))
 
 
 def _mask(item: RowItem, text: str) -> str:
@@ -117,7 +118,7 @@ def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun]) -> None:
     for index, run in enumerate(runs):
         if (item_id := report.nodeid.removeprefix(f"{run.plan.nodeid}::")) != report.nodeid:
             case = item_id.partition("::")[0]
-            if case == RUN or unescape_name(case) in run.gate.rules.cases:
+            if case == RUN or unescape_name(case) in run.gate.config.cases:
                 report.when = "setup"
                 setattr(report, _TAG, ReportTag(run=index, item=item_id, decided=False))
             return
@@ -126,16 +127,12 @@ def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun]) -> None:
 def find_rows(report: pytest.TestReport, tag: ReportTag, run: SuiteRun) -> list[Row]:
     """Returns the rows that a tagged report stands for."""
     gate, (case, _, name) = run.gate, map(unescape_name, tag["item"].partition("::"))
-    names = [name] if name else [check.row for check in gate.rules.checks_of(case)]
+    names = [name] if name else [check.row_name for check in gate.config.checks_of(case)]
     if tag["decided"]:
         return [gate.run_row(name, run.results)] if case == RUN else gate.case_rows(case, run.results, names)
-    if report.skipped:
-        return [
-            Row(None if case == RUN else case, each, "skipped", "skipped", "skipped by a mark or a fixture")
-            for each in names
-        ]
-    why = "a fixture failed, or its worker crashed; pytest's output has the cause"
-    return [Row(None if case == RUN else case, each, "error", "not_judged", why) for each in names]
+    failure = error("a fixture failed, or its worker crashed; pytest's output has the cause")
+    decision = skip("skipped by a mark or a fixture") if report.skipped else failure
+    return [Row(case, each, *decision) for each in names]
 
 
 def _find_junit_element(config: pytest.Config) -> Literal["testcase", "testsuite"] | None:
@@ -147,9 +144,7 @@ def _find_junit_element(config: pytest.Config) -> Literal["testcase", "testsuite
 
 def add_junit_suite_properties(config: pytest.Config, suite_path: str, rows: Iterable[Row]) -> None:
     for row in rows if _find_junit_element(config) == "testsuite" else ():
-        for name, value in _list_junit_properties(
-            row, f"{suite_path}::{format_item_id(row.case or RUN, row.name)}"
-        ):
+        for name, value in _list_junit_properties(row, f"{suite_path}::{format_item_id(row.case, row.name)}"):
             compat.add_junit_property(config, name, value)
 
 
@@ -157,7 +152,7 @@ def _list_junit_properties(row: Row, prefix: str) -> list[tuple[str, object]]:
     numbers = {
         "score": row.now.score if row.now else None,
         "baseline_score": row.before.score if row.before else None,
-        "threshold": row.rule.threshold if row.rule else None,
+        "threshold": row.check.threshold if row.check else None,
     }
-    prefix = f"{one_line(prefix)}::" if prefix else ""
+    prefix = f"{to_one_line(prefix)}::" if prefix else ""
     return [(prefix + name, value) for name, value in numbers.items() if value is not None]

@@ -14,15 +14,16 @@ import pytest
 
 from digline.engine.invoker import TargetSetup
 from digline.engine.worker import SessionStopping, SuiteWorker
-from digline.gate.comparison import Comparison, compared
-from digline.gate.rows import WORST_FIRST, Row, worst
-from digline.gate.rules import BASELINE_ROW, RUN, CheckRule
+from digline.gate.comparison import Comparison, compare
+from digline.gate.rows import WORST_FIRST, Row, find_worst
+from digline.gate.spec import BASELINE_ROW, CheckSpec
 from digline.plugin import compat
 from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite, format_item_id
 from digline.plugin.options import OPTIONS
-from digline.report.disclose import Audience, disclosed
-from digline.report.failure import failure_text
-from digline.report.wording import headline, one_line
+from digline.report.redaction import Visibility, redact
+from digline.report.terminal_text import format_failure
+from digline.report.text import format_headline, to_one_line
+from digline.run.case import RUN
 
 _STOPPED = "not asked: -x or --maxfail had been met"
 
@@ -63,7 +64,9 @@ class RowItem(compat.CustomFunction):
     @property
     def row_names(self) -> list[str]:
         return (
-            [self.row] if self.row else [each.row for each in self.suite.outline.rules.checks_of(self.case)]
+            [self.row]
+            if self.row
+            else [each.row_name for each in self.suite.spec.config.checks_of(self.case)]
         )
 
     @property
@@ -74,7 +77,7 @@ class RowItem(compat.CustomFunction):
     def get_rows(self) -> list[Row]:
         raise NotImplementedError
 
-    def find_check(self) -> CheckRule | None:
+    def find_check(self) -> CheckSpec | None:
         raise NotImplementedError
 
     def setup(self) -> None:
@@ -88,10 +91,12 @@ class RowItem(compat.CustomFunction):
             self.rows = tuple(self.get_rows())
         except SessionStopping:
             pytest.skip(_STOPPED)
-        row = worst(list(self.rows))
+        row = find_worst(self.rows)
         if row.outcome == "skipped":
             how = f". To record one: {self._format_command('', '--digline-promote')}"
-            pytest.skip(row.why + how if (self.case, self.row) == (RUN, BASELINE_ROW) else one_line(row.why))
+            pytest.skip(
+                row.why + how if (self.case, self.row) == (RUN, BASELINE_ROW) else to_one_line(row.why)
+            )
         if row.outcome == "error":
             self._fail()
 
@@ -99,7 +104,7 @@ class RowItem(compat.CustomFunction):
         """Does what `--setup-only` and `--setup-plan` want in place of any call."""
 
     def runtest(self) -> None:
-        row = worst(list(self.rows))
+        row = find_worst(self.rows)
         if row.outcome == "failed" or (row.outcome == "xfail" and self.config.option.runxfail):
             self._fail()
         if row.outcome == "xfail":
@@ -108,20 +113,20 @@ class RowItem(compat.CustomFunction):
     def _fail(self) -> NoReturn:
         red = [row for row in self.rows if row.is_red] or [row for row in self.rows if row.outcome == "xfail"]
         red.sort(key=lambda row: WORST_FIRST.index(row.outcome))
-        worker, outline = self.worker, self.suite.outline
+        worker, spec = self.worker, self.suite.spec
         results = {self.case: worker.results[self.case]} if self.case in worker.results else {}
-        comparison = compared(outline.heading, outline.rules, worker.gate.reference, red, results)
+        comparison = compare(spec.info, spec.config, worker.gate.lookup, red, results)
         comparison = redact_for_terminal(self.config, comparison)
         texts = [
-            failure_text(comparison, row, full=self.config.get_verbosity() >= 2) for row in comparison.rows
+            format_failure(comparison, row, full=self.config.get_verbosity() >= 2) for row in comparison.rows
         ]
         if red[0].outcome == "failed":
             texts.append(f"To accept this change:\n  {self._format_accept_command()}")
-        self.headline = headline(comparison.rows[0])
+        self.headline = format_headline(comparison.rows[0])
         pytest.fail("\n\n".join(texts), pytrace=False)
 
     def _format_accept_command(self) -> str:
-        if self.worker.gate.reference.needs_whole_promotion(self.suite.outline.heading):
+        if self.worker.gate.lookup.needs_whole_promotion(self.suite.spec.info):
             return self._format_command("", "--digline-promote")
         replay = ["--digline-replay", f"--digline-run={self.worker.handle.run_key}"]
         part = f"::{format_item_id(self.case, self.row)}"
@@ -151,16 +156,16 @@ class RowItem(compat.CustomFunction):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # Given the node id's own tail, `pytest -v` would print each dot in it as `::`.
-        line = self.suite.line_of(self.find_check())
+        line = check.line if (check := self.find_check()) else 1
         return self.path, line - 1, f"[digline] {format_item_id(self.case, self.row)}"
 
 
 class CaseItem(RowItem):
     """A row of a case."""
 
-    def find_check(self) -> CheckRule | None:
-        checks = self.suite.outline.rules.checks_of(self.case) if self.row else ()
-        return next((check for check in checks if check.row == self.row), None)
+    def find_check(self) -> CheckSpec | None:
+        checks = self.suite.spec.config.checks_of(self.case) if self.row else ()
+        return next((check for check in checks if check.row_name == self.row), None)
 
     def get_rows(self) -> list[Row]:
         self.worker.ensure_result(self.case, self._set_up_target)
@@ -201,12 +206,12 @@ class RunItem(RowItem, compat.PlainIdItem):
 
     @property
     def needed_cases(self) -> list[str]:
-        return self.suite.outline.rules.needs_of(self.row)[1]
+        return self.suite.spec.config.needs_of(self.row)[1]
 
-    def find_check(self) -> CheckRule | None:
-        rules = self.suite.outline.rules
-        return rules.drifts.get(self.row) or next(
-            (each for each in rules.aggregates if each.row == self.row), None
+    def find_check(self) -> CheckSpec | None:
+        gate_config = self.suite.spec.config
+        return gate_config.drifts.get(self.row) or next(
+            (each for each in gate_config.aggregates if each.row_name == self.row), None
         )
 
     def get_rows(self) -> list[Row]:
@@ -221,4 +226,4 @@ class RunItem(RowItem, compat.PlainIdItem):
 
 def redact_for_terminal(config: pytest.Config, comparison: Comparison) -> Comparison:
     """Takes out what `--digline-redact` withholds and, below `-vv`, tool arguments."""
-    return disclosed(comparison, Audience(config.stash[OPTIONS].redact, config.get_verbosity() >= 2))
+    return redact(comparison, Visibility(config.stash[OPTIONS].redact, config.get_verbosity() >= 2))

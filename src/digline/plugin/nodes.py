@@ -12,8 +12,7 @@ from typing import Any
 import pytest
 
 from digline.core.errors import Refusal
-from digline.core.wording import listed
-from digline.gate.rules import RUN
+from digline.core.wording import join_names
 from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
@@ -21,8 +20,9 @@ from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row
 from digline.plugin.items import CaseItem, RunItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
-from digline.report.wording import printable
-from digline.run.files import shown
+from digline.report.text import make_printable
+from digline.run.case import RUN
+from digline.run.files import format_path
 from digline.store.paths import find_baselines
 
 
@@ -33,13 +33,13 @@ class SuiteFile(compat.CustomModule):
         try:
             if not looks_like_suite(self.path):
                 raise Refusal(
-                    f"{shown(self.path)} no longer looks like a digline suite, "
-                    f"but {shown(find_baselines(self.path)[0])} is its baseline. "
+                    f"{format_path(self.path)} no longer looks like a digline suite, "
+                    f"but {format_path(find_baselines(self.path)[0])} is its baseline. "
                     "Restore the suite, or delete that baseline if the suite is meant to be gone."
                 )
             self.suite = SessionHooks.of(self.config).collect(self.path, self.nodeid)
         except Refusal as refusal:
-            raise self.CollectError(printable(str(refusal))) from None
+            raise self.CollectError(make_printable(str(refusal))) from None
         return self.suite.loaded.module or ModuleType(self.path.stem)
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
@@ -47,7 +47,7 @@ class SuiteFile(compat.CustomModule):
         ordinary = list(super().collect())
         self._look_up_fixtures()
         item_per_case = self.config.stash[OPTIONS].item_per_case
-        for case in self.suite.outline.rules.cases:
+        for case in self.suite.spec.config.cases:
             if item_per_case:
                 yield CaseItem.make(self, self.suite, escape_name(case), case)
             else:
@@ -64,13 +64,15 @@ class SuiteFile(compat.CustomModule):
         suite.fixture_info, suite.definitions = compat.look_up_fixtures(self, function)
         if missing := [name for name in wanted if name not in suite.definitions and name != "request"]:
             raise self.CollectError(
-                f"{shown(self.path)}: the target takes {listed(missing)}, and no such fixture is defined. "
+                f"{format_path(self.path)}: the target takes {join_names(missing)}, "
+                "and no such fixture is defined. "
                 "Its parameters after the case are fixtures: define them in this file or a conftest.py, "
                 "or give them defaults."
             )
         if varied := [name for name, each in suite.definitions.items() if each.params is not None]:
             raise self.CollectError(
-                f"{shown(self.path)}: the fixture {listed(varied)} has `params`, but a case has one baseline "
+                f"{format_path(self.path)}: the fixture {join_names(varied)} has `params`, "
+                "but a case has one baseline "
                 "entry and so is asked in one way. Use an environment or a suite for each variant."
             )
 
@@ -94,8 +96,8 @@ class CaseNode(compat.CustomClass):
         return _Rows
 
     def collect(self) -> Iterator[pytest.Item]:
-        for check in self.suite.outline.rules.checks_of(self.case):
-            yield CaseItem.make(self, self.suite, escape_name(check.row), self.case, check.row)
+        for check in self.suite.spec.config.checks_of(self.case):
+            yield CaseItem.make(self, self.suite, escape_name(check.row_name), self.case, check.row_name)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
@@ -105,5 +107,5 @@ class RunNode(CaseNode):
     """`@run`, which holds the rows of the whole run."""
 
     def collect(self) -> Iterator[pytest.Item]:
-        for row in self.suite.outline.rules.run_rows:
+        for row in self.suite.spec.config.run_rows:
             yield RunItem.make(self, self.suite, escape_run_row(row), RUN, row)

@@ -8,11 +8,10 @@ from typing import Any
 import pytest
 
 from digline.core.errors import Refusal
-from digline.core.wording import listed
+from digline.core.wording import join_names
 from digline.engine.coordinator import Coordinator
 from digline.engine.plan import RowNames, choose_concurrency, digest_sources, plan_run
 from digline.engine.worker import SuiteWorker, WorkerContext
-from digline.gate.rules import RUN
 from digline.plugin import compat
 from digline.plugin.channel import connect_to_coordinator
 from digline.plugin.collected import CollectedSuite, escape_name
@@ -20,7 +19,8 @@ from digline.plugin.item_reports import ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
 from digline.plugin.terminal import TerminalHooks
-from digline.run.files import shown
+from digline.run.case import RUN
+from digline.run.files import format_path
 from digline.store.paths import StorePaths
 
 _PLUGIN_NAME = "digline-session"
@@ -76,12 +76,13 @@ class SessionHooks:
 
     def _refuse_shared_baseline(self, suite: CollectedSuite) -> None:
         def locate_baseline(each: CollectedSuite) -> Path:
-            return StorePaths.of(each.loaded.path.parent, each.outline.heading).baseline
+            return StorePaths.of(each.loaded.path.parent, each.spec.info).baseline
 
         for other in self._suites.values():
             if locate_baseline(other) == locate_baseline(suite):
                 raise Refusal(
-                    f"{shown(suite.loaded.path)} and {shown(other.loaded.path)} have the same `tenant`, "
+                    f"{format_path(suite.loaded.path)} and {format_path(other.loaded.path)} have the "
+                    "same `tenant`, "
                     "`name` and environment, so they would share one baseline. Give one another `name`, "
                     "or run them apart."
                 )
@@ -108,7 +109,8 @@ class SessionHooks:
             each for suite in suites for each in (suite.loaded.environment, *suite.loaded.suite.environments)
         }
         return (
-            f"no collected suite declares the environment `{name}`; they declare {listed(sorted(known))}. "
+            f"no collected suite declares the environment `{name}`; "
+            f"they declare {join_names(sorted(known))}. "
             f"To add it, write an [env.{name}] table in a TOML suite, "
             f'or Suite(environments=["{name}"]) in Python.'
         )
@@ -119,7 +121,7 @@ class SessionHooks:
         running = [item for item in items if item not in marked]
         plan = plan_run(
             loaded,
-            suite.outline,
+            suite.spec,
             settings,
             _group_row_names(running),
             choose_concurrency(
@@ -211,7 +213,7 @@ def _regroup(items: list[pytest.Item], *, keep_case_order: bool) -> dict[Collect
 
 
 def _sort_items(suite: CollectedSuite, items: Collection[RowItem], keep_case_order: bool) -> list[RowItem]:
-    cases = dict.fromkeys(item.case for item in items) if keep_case_order else suite.outline.rules.cases
+    cases = dict.fromkeys(item.case for item in items) if keep_case_order else suite.spec.config.cases
     position = {case: index for index, case in enumerate(cases)} | {RUN: len(cases)}
     return sorted(items, key=lambda item: (position[item.case], item.rank))
 

@@ -10,10 +10,10 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension
 
 from digline.core.fields import is_number
 from digline.core.verdict import Verdict, at_least
-from digline.core.wording import described, numbered
-from digline.gate.rows import figure
+from digline.core.wording import describe, make_unique
+from digline.gate.rows import format_score
 from digline.plugin import compat
-from digline.report.wording import one_line
+from digline.report.text import to_one_line
 from digline.store.format import SNAPSHOT, SnapshotEntry
 
 _BOUNDS = ("max_usd", "max_ms", "minimum", "maximum")
@@ -21,7 +21,7 @@ _BOUNDS = ("max_usd", "max_ms", "minimum", "maximum")
 
 def _refuse(message: str) -> NoReturn:
     # syrupy would show any other exception with its traceback.
-    pytest.fail(one_line(message), pytrace=False)
+    pytest.fail(to_one_line(message), pytrace=False)
 
 
 def _name_verdicts(data: object, prefix: str = "") -> Iterator[tuple[str, Verdict]]:
@@ -34,7 +34,7 @@ def _name_verdicts(data: object, prefix: str = "") -> Iterator[tuple[str, Verdic
         for each in data:
             yield from _name_verdicts(each, prefix)
     else:
-        _refuse(f"`digline_snapshot` takes a verdict, or lists and mappings of them, not {described(data)}.")
+        _refuse(f"`digline_snapshot` takes a verdict, or lists and mappings of them, not {describe(data)}.")
 
 
 def _to_entries(data: object) -> dict[str, SnapshotEntry]:
@@ -42,7 +42,7 @@ def _to_entries(data: object) -> dict[str, SnapshotEntry]:
     for name, verdict in _name_verdicts(data):
         if verdict.status == "error" or verdict.score.score is None:
             _refuse(f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}")
-        key = numbered(name, entries)
+        key = make_unique(name, entries)
         bounds = {bound: value for bound in _BOUNDS if is_number(value := verdict.score.metadata.get(bound))}
         entries[key] = SnapshotEntry(
             verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance, bounds
@@ -74,7 +74,7 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
         now, before = _parse(serialized_data), _parse(snapshot_data)
         for name in sorted(now.keys() | before.keys()):
             if objection := self._compare(before.get(name), now.get(name)):
-                yield one_line(f"{name}: {objection}")
+                yield to_one_line(f"{name}: {objection}")
 
     def _compare(self, before: SnapshotEntry | None, now: SnapshotEntry | None) -> str | None:
         if before is None or now is None:
@@ -86,8 +86,10 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
         moved = now.status != before.status or not at_least(now.tolerance, abs(now.score - before.score))
         worse = now.score < before.score or (before.status, now.status) == ("pass", "fail")
         if moved and (worse or self.records_gains):
-            scores = f"{figure(before.score)} ({before.status}) -> {figure(now.score)} ({now.status})"
-            return f"{scores}, with a tolerance of {figure(now.tolerance)}"
+            scores = (
+                f"{format_score(before.score)} ({before.status}) -> {format_score(now.score)} ({now.status})"
+            )
+            return f"{scores}, with a tolerance of {format_score(now.tolerance)}"
         return None
 
 

@@ -10,18 +10,18 @@ from typing import Any, Self
 import pytest
 
 from digline.core.errors import Refusal
-from digline.core.wording import counted
+from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
-from digline.gate.comparison import Comparison, compared, unfinished
+from digline.gate.comparison import Comparison, compare, mark_unfinished
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.item_reports import add_junit_suite_properties, find_rows, get_tag
 from digline.plugin.items import redact_for_terminal
 from digline.plugin.options import OPTIONS
-from digline.report.summary import summary_lines
-from digline.report.wording import one_line, spending
-from digline.run.files import shown, write_text
+from digline.report.terminal_text import format_summary
+from digline.report.text import format_spend, to_one_line
+from digline.run.files import format_path, write_text
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 _UNCOLLECTED = "a file could not be collected, and it may be a suite"
@@ -76,7 +76,7 @@ class TerminalHooks:
         hook = self._config.hook.pytest_digline_row
         is_final = report.passed or report.failed or report.skipped  # Not pytest-rerunfailures' "rerun".
         if is_final and hook.get_hookimpls():
-            comparison = compared(run.plan.outline.heading, run.gate.rules, run.gate.reference, rows, {})
+            comparison = compare(run.plan.spec.info, run.gate.config, run.gate.lookup, rows, {})
             for row in self._convert_for_hook(comparison)["rows"]:
                 hook(config=self._config, row={**row, "suite": run.plan.path, "nodeid": report.nodeid})
 
@@ -91,18 +91,20 @@ class TerminalHooks:
             return
         for finished in self._finished:
             add_junit_suite_properties(self._config, finished.path, finished.comparison.rows)
-        self._report_problems = {shown(path): self._write_report(path) for path in self._options.reports}
+        self._report_problems = {
+            format_path(path): self._write_report(path) for path in self._options.reports
+        }
         problems = [*self._report_problems.values(), *(each.promotion_failed for each in self._finished)]
         if session.exitstatus == pytest.ExitCode.OK and (self._coordinator.cut_short or any(problems)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _write_report(self, path: Path) -> str | None:
         """Returns the reason, if it cannot."""
-        from digline.report.formats import render
+        from digline.report import render
 
         comparisons = [each.comparison for each in self._finished]
         if compat.had_collection_error(self._config):
-            comparisons = [unfinished(each, _UNCOLLECTED) for each in comparisons]
+            comparisons = [mark_unfinished(each, _UNCOLLECTED) for each in comparisons]
         try:
             write_text(path, render(comparisons, path.suffix, redact=self._options.redact))
         except Refusal as refusal:
@@ -117,17 +119,17 @@ class TerminalHooks:
             hook(config=self._config, run=self._convert_for_hook(finished.comparison))
 
     def _convert_for_hook(self, comparison: Comparison) -> Any:
-        from digline.report.json_report import document
+        from digline.report.json_report import build_document
 
-        return document([redact_for_terminal(self._config, comparison)])["suites"][0]
+        return build_document([redact_for_terminal(self._config, comparison)])["suites"][0]
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         started = [each for each in self._finished if each.started]
         if started or self._report_problems:
             terminalreporter.section("digline")
         for each in started:
-            first, *rest = summary_lines(redact_for_terminal(self._config, each.comparison), each.path)
-            green = each.comparison.verdict == "passed"
+            first, *rest = format_summary(redact_for_terminal(self._config, each.comparison), each.path)
+            green = each.comparison.outcome == "passed"
             terminalreporter.line(first, bold=True, green=green, red=not green)
             for line in [*rest, *(f"  {remark}" for remark in each.remarks)]:
                 terminalreporter.line(line)
@@ -137,11 +139,11 @@ class TerminalHooks:
 
 def _format_header(run: SuiteRun) -> Iterator[str]:
     """Says what a suite is about to do, before its first call."""
-    heading = run.plan.outline.heading
-    yield f"digline: {one_line(run.plan.path)} ({heading.environment}): {_format_plan(run)}"
-    if run.gate.reference.borrowed:
-        declared = heading.declared_environment
-        yield f"  `{heading.environment}` has no baseline, so it is compared with `{declared}`'s."
+    info = run.plan.spec.info
+    yield f"digline: {to_one_line(run.plan.path)} ({info.environment}): {_format_plan(run)}"
+    if run.gate.lookup.borrowed:
+        declared = info.declared_environment
+        yield f"  `{info.environment}` has no baseline, so it is compared with `{declared}`'s."
     if run.reuse.note:
         yield f"  {run.reuse.note}"
 
@@ -150,11 +152,11 @@ def _format_plan(run: SuiteRun) -> str:
     if run.gate.blocked:
         return "no call will be made; its rows say why"
     settings, (least, most, judged) = run.settings, run.estimate_calls()
-    calls = "no call" if settings.replay else counted(least, "call")
+    calls = "no call" if settings.replay else pluralize(least, "call")
     again = f" (up to {most:,} where rows look worse)" if most > least and not settings.replay else ""
     at_most = "at most " if settings.replay or settings.resume else ""
-    judges = f" and {at_most}{counted(judged, 'judge call')}" if judged else ""
-    cases = counted(len(run.plan.needs), "case")
+    judges = f" and {at_most}{pluralize(judged, 'judge call')}" if judged else ""
+    cases = pluralize(len(run.plan.needs), "case")
     return f"{cases}, {calls}{again}{judges} planned, {run.plan.concurrency.calls} in flight"
 
 
@@ -170,7 +172,7 @@ class _ProgressLine:
     def draw(self, run: SuiteRun) -> None:
         if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
             self._write(
-                f"digline: {len(run.results):,} of {len(run.plan.needs):,} cases; {spending(run.spend)}"
+                f"digline: {len(run.results):,} of {len(run.plan.needs):,} cases; {format_spend(run.spend)}"
             )
 
     def clear(self) -> None:

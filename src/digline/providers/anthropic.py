@@ -9,7 +9,7 @@ from digline.core.fields import PositiveCount, Text
 from digline.core.values import Message, Usage
 from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
-from digline.targets.completion import (
+from digline.targets.model_caller import (
     STOP_REASONS,
     Completion,
     Finish,

@@ -6,19 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from digline.core.errors import CallError, explain
+from digline.core.calls import CallError, explain
 from digline.core.fields import Text
 from digline.providers.registry import Provider
 from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk
-from digline.targets.completion import (
-    STOP_REASONS,
-    Completion,
-    Finish,
-    ModelRequest,
-    make_tool_call,
-    make_usage,
-    read_completion,
-)
 from digline.targets.endpoint import register_key
 from digline.targets.http_reply import (
     HttpReply,
@@ -27,7 +18,16 @@ from digline.targets.http_reply import (
     make_timeout_error,
     translate_connection_error,
 )
-from digline.targets.model_caller import ModelCaller
+from digline.targets.model_caller import (
+    STOP_REASONS,
+    Completion,
+    Finish,
+    ModelCaller,
+    ModelRequest,
+    make_tool_call,
+    make_usage,
+    read_completion,
+)
 from digline.targets.pricing import Pricing
 from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
 from digline.targets.provider_target import ProviderTarget

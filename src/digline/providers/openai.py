@@ -9,8 +9,8 @@ from digline.core.fields import Text
 from digline.core.values import Usage
 from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
-from digline.targets.completion import Completion, Finish, ModelRequest, make_tool_call, make_usage
 from digline.targets.http_reply import excerpt
+from digline.targets.model_caller import Completion, Finish, ModelRequest, make_tool_call, make_usage
 from digline.targets.pricing import Pricing
 from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
 from digline.targets.provider_target import ProviderTarget

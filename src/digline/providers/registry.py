@@ -14,9 +14,10 @@ from typing import Annotated
 
 import pluggy
 
-from digline.core.errors import Refusal, explain
-from digline.core.fields import conform, only
-from digline.core.wording import described, listed, near_miss
+from digline.core.calls import explain
+from digline.core.errors import Refusal
+from digline.core.fields import constrain, validate_fields
+from digline.core.wording import describe, find_near_miss, join_names
 from digline.targets.pricing import Pricing
 
 ENTRY_POINT_GROUP = "digline"
@@ -28,7 +29,9 @@ _hookspec = pluggy.HookspecMarker("digline")
 
 _Name = Annotated[
     str,
-    only("a name without slashes or spaces", lambda v: isinstance(v, str) and re.fullmatch(r"[^\s/]+", v)),
+    constrain(
+        "a name without slashes or spaces", lambda v: isinstance(v, str) and re.fullmatch(r"[^\s/]+", v)
+    ),
 ]
 
 
@@ -46,7 +49,7 @@ class Provider:
     def __post_init__(self) -> None:
         if self.pricing is _FROM_TARGET:
             object.__setattr__(self, "pricing", getattr(self.target, "PRICING", _FROM_TARGET))
-        conform(self)
+        validate_fields(self)
 
 
 class _Hooks:
@@ -68,7 +71,7 @@ def split_coordinate(text: str) -> tuple[str, str]:
     if not name or not model or name != name.strip() or model != model.strip():
         raise Refusal(
             'a model is named as "provider/model", such as "anthropic/claude-haiku-4-5", '
-            f"not {described(text)}."
+            f"not {describe(text)}."
         )
     return name, model
 
@@ -91,17 +94,17 @@ def find_provider(name: str) -> Provider:
                 " ".join([f"no provider is named `{name}`.", _suggest_provider(name), *installed.load_errors])
             )
         case several:
-            modules = listed(each.target.__module__ for each in several)
+            modules = join_names(each.target.__module__ for each in several)
             raise Refusal(
                 f"several packages add a provider named `{name}` ({modules}). Uninstall all but one."
             )
 
 
 def _suggest_provider(name: str) -> str:
-    if close := near_miss(name, list_provider_names()):
+    if close := find_near_miss(name, list_provider_names()):
         return f"Did you mean `{close}`?"
     return (
-        f"Choose from {listed(list_provider_names())}, or install the package that adds it. "
+        f"Choose from {join_names(list_provider_names())}, or install the package that adds it. "
         "A server that speaks OpenAI's protocol is `openai` with a `base_url`."
     )
 
@@ -138,5 +141,5 @@ def _call_hook(plugin: object) -> Iterator[Provider]:
         raise Refusal("it has no `digline_provider` function marked `@hookimpl` that returns a `Provider`.")
     for result in results:
         if not isinstance(result, Provider):
-            raise Refusal(f"its `digline_provider` returned {described(result)}, not a `Provider`.")
+            raise Refusal(f"its `digline_provider` returned {describe(result)}, not a `Provider`.")
         yield result

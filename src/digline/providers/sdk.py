@@ -18,10 +18,10 @@ from importlib.util import find_spec
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar
 
-from digline.core.errors import CallError, Problem, explain
-from digline.core.fields import Mismatch, Takes
+from digline.core.calls import CallError, explain
+from digline.core.errors import Problem
+from digline.core.fields import FieldType, Mismatch
 from digline.core.values import Message
-from digline.targets.completion import Completion, CompletionReader, read_completion
 from digline.targets.endpoint import register_key
 from digline.targets.http_reply import (
     HttpReply,
@@ -31,7 +31,7 @@ from digline.targets.http_reply import (
     read_body,
     translate_connection_error,
 )
-from digline.targets.model_caller import ModelCaller
+from digline.targets.model_caller import Completion, CompletionReader, ModelCaller, read_completion
 
 _MAX_CLIENTS = 32
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")
@@ -105,7 +105,7 @@ class ApiKeyCaller(ModelCaller):
     KEY_VARIABLES: ClassVar[Mapping[str, str]]
     """Each variable that can hold the key, with the client's parameter for it."""
 
-    api_key: Annotated[str, Takes("text", _read_key)] | None = None
+    api_key: Annotated[str, FieldType("text", _read_key)] | None = None
 
     @property
     @abstractmethod

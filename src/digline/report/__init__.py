@@ -1,1 +1,28 @@
-"""Outcomes as text, Markdown, JSON and HTML."""
+"""Turns a `Comparison` into terminal text, Markdown, JSON or HTML. `render` gives a report file's text."""
+
+from collections.abc import Sequence
+
+from digline.core.jsontext import to_json
+from digline.core.wording import join_names
+from digline.gate.comparison import Comparison
+from digline.report import json_report, markdown_report, redaction
+
+SUFFIXES = (".html", ".md", ".json")
+
+
+def render(comparisons: Sequence[Comparison], suffix: str, *, redact: bool) -> str:
+    """Returns one document for all the suites of a run. It always encodes as UTF-8."""
+    # Imported here, since most runs write no report and Jinja2 is slow to import.
+
+    suffix = suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ValueError(f"no report format has the suffix `{suffix}`. Choose from {join_names(SUFFIXES)}.")
+    visibility = redaction.Visibility(redact=redact, tool_arguments=suffix == ".html")
+    visible = [redaction.redact(comparison, visibility) for comparison in comparisons]
+    if suffix == ".json":
+        return to_json(json_report.build_document(visible), ascii=True, strict=True, indent=2) + "\n"
+    if suffix == ".md":
+        return markdown_report.render_markdown(visible)
+    from digline.report.html_report import render_html
+
+    return render_html(visible)

@@ -7,7 +7,7 @@ demand, so that the page stays light however many rows there are.
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -15,81 +15,212 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from digline.core.wording import counted
+from digline.core.jsontext import to_json
+from digline.core.verdict import at_least
+from digline.core.wording import pluralize
 from digline.gate.comparison import Comparison
-from digline.report import overview, wording
-from digline.report.confusion import matrices
-from digline.report.html_data import script_data
-from digline.report.plots import plots
-from digline.report.quoting import split_at_quotes
-from digline.report.word_diff import prompt_diff
+from digline.gate.rows import Row, format_score
+from digline.report import text
+from digline.report.charts import build_matrices, build_plots
+from digline.report.text import (
+    STATUS_WORDS,
+    format_dollars,
+    format_scores,
+    get_scores,
+    get_status,
+    get_threshold,
+    make_printable,
+    sort_rows,
+    sort_suites,
+    split_at_quotes,
+)
+from digline.report.word_diff import prompt_diff, word_diff
+from digline.run.case import RUN
+from digline.run.results import AnswerView, CheckResult, Evidence, ToolCallView
+
+Json = dict[str, Any]
 
 _STYLES = ("page.css", "rows.css", "figures.css")
 _SCRIPTS = ("dom.js", "evidence.js", "grid.js", "main.js")
 
 
-def document(comparisons: Sequence[Comparison]) -> str:
-    """From comparisons that have been through `disclosed`."""
-    style, script = _joined(_STYLES), _joined(_SCRIPTS)
-    template = _environment().get_template("report.html")
+def render_html(comparisons: Sequence[Comparison]) -> str:
+    """Renders comparisons that have been through `redact`."""
+    style, script = _read_templates(_STYLES), _read_templates(_SCRIPTS)
+    template = _build_environment().get_template("report.html")
     return template.render(
         comparisons=comparisons,
-        suites=[_suite(comparison) for comparison in overview.suites_worst_first(comparisons)],
+        suites=[_build_suite(comparison) for comparison in sort_suites(comparisons)],
         style=Markup(style),
         script=Markup(script),
-        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        policy=f"default-src 'none'; style-src {_hash_for_policy(style)}; "
+        f"script-src {_hash_for_policy(script)}; "
         "base-uri 'none'; form-action 'none'",
     )
 
 
-def _suite(comparison: Comparison) -> dict[str, Any]:
-    rows = overview.rows_worst_first(comparison.rows)
-    scored = [(place, row) for place, row in enumerate(rows) if not overview.is_baseline_row(row)]
+def _build_suite(comparison: Comparison) -> dict[str, Any]:
+    rows = sort_rows(comparison.rows)
+    scored = [(place, row) for place, row in enumerate(rows) if not row.is_baseline]
     return {
         "comparison": comparison,
         "red": [(place, row) for place, row in scored if row.is_red],
-        "run_wide": [(place, row) for place, row in scored if row.case is None],
-        "baseline_row": next(filter(overview.is_baseline_row, rows), None),
-        "standings": Counter(overview.standing(row) for row in rows if row.case is not None),
-        "case_count": len({row.case for row in rows} - {None}),
-        "matrices": matrices(comparison),
-        "plots": plots(comparison.rows),
-        "data": Markup(script_data(comparison, rows)),
+        "run_wide": [(place, row) for place, row in scored if row.is_run_wide],
+        "baseline_row": next((row for row in rows if row.is_baseline), None),
+        "statuses": Counter(get_status(row) for row in rows if not row.is_run_wide),
+        "case_count": len({row.case for row in rows} - {RUN}),
+        "matrices": build_matrices(comparison),
+        "plots": build_plots(comparison.rows),
+        "data": Markup(_build_script_data(comparison, rows)),
     }
 
 
-def _joined(names: Sequence[str]) -> str:
+def _read_templates(names: Sequence[str]) -> str:
     folder = files(__package__) / "templates"
     return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
 
 
-def _hash(source: str) -> str:
+def _hash_for_policy(source: str) -> str:
     """Lets exactly this text run, so that markup which slipped in could do nothing."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def _prose(sentence: str) -> Markup:
-    pieces = enumerate(split_at_quotes(wording.printable(sentence)))
+def _mark_up_quotes(sentence: str) -> Markup:
+    pieces = enumerate(split_at_quotes(make_printable(sentence)))
     return Markup().join(
         Markup("<code>%s</code>") % piece if at % 2 else escape(piece) for at, piece in pieces
     )
 
 
-def _printable(value: object) -> object:
-    return wording.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+def _finalize(value: object) -> object:
+    return make_printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 @cache
-def _environment() -> Environment:
+def _build_environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
-        finalize=_printable,
+        finalize=_finalize,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(overview=overview, wording=wording, counted=counted, prompt_diff=prompt_diff)
-    environment.filters.update(prose=_prose, number="{:,}".format)
+    environment.globals.update(text=text, pluralize=pluralize, prompt_diff=prompt_diff)
+    environment.filters.update(prose=_mark_up_quotes, number="{:,}".format)
     return environment
+
+
+def _build_script_data(comparison: Comparison, rows: Sequence[Row]) -> str:
+    """Returns JSON that is safe inside a `<script>` element. The page names a row by its place in `rows`."""
+    data = {
+        "words": STATUS_WORDS,
+        "checks": list(dict.fromkeys(row.name for row in comparison.rows if not row.is_run_wide)),
+        "rows": [_convert_row(row) for row in rows],
+        "cases": [
+            _convert_case(case, evidence, comparison.kept_answers.get(case))
+            for case, evidence in comparison.evidence.items()
+        ],
+        "redacted": comparison.redacted,
+    }
+    return to_json(_drop_nulls(data), compact=True).replace("<", "\\u003c")
+
+
+def _drop_nulls(value: Any) -> Any:
+    """Leaves out every null, and makes every text printable."""
+    if isinstance(value, str):
+        return make_printable(value)
+    if isinstance(value, Mapping):
+        return {key: _drop_nulls(each) for key, each in value.items() if each is not None}
+    return [_drop_nulls(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _convert_row(row: Row) -> Json:
+    # A budget's score means little to a reader, so its cell gives the measurement.
+    before, score = _format_measurements(row) if row.now and row.now.measured else format_scores(row)
+    now = row.now or CheckResult("error")
+    return {
+        "case": None if row.is_run_wide else row.case,
+        "check": row.name,
+        "status": get_status(row),
+        "before": before,
+        "score": score,
+        "why": split_at_quotes(row.why) if row.why else None,
+        "details": [split_at_quotes(detail) for detail in row.details] or None,
+        "reason": now.reason or None,
+        "figures": list(_list_numbers(row)),
+        "votes": _convert_samples(row, now.samples),
+        "baselineVotes": _convert_samples(row, row.before.samples if row.before else ()),
+        "errored": now.errored if now.samples and now.errored else None,
+        "shown": now.shown_sample or None,
+        "expectedCalls": _convert_calls(now.expected_calls),
+        "movers": [(moved.case, moved.before, moved.now) for moved in row.moved_cases] or None,
+        "metadata": [(key, _as_text(value)) for key, value in now.metadata.items()] or None,
+    }
+
+
+def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
+    before, score = get_scores(row)
+    numbers = {"Score": score, "Baseline": before}
+    if row.check:
+        numbers |= {"Threshold": get_threshold(row), "Tolerance": row.tolerance}
+    yield from ((name, format_score(number)) for name, number in numbers.items() if number is not None)
+    if row.interval:
+        yield "Likely change", f"{row.interval[0]:+.2f} to {row.interval[1]:+.2f}"
+    if row.check and row.check.cap is not None:
+        then, today = _format_measurements(row)
+        amounts = {"Measured": today, "Measured before": then, "Cap": _format_measurement(row, row.check.cap)}
+        yield from ((name, amount) for name, amount in amounts.items() if amount)
+
+
+def _format_measurements(row: Row) -> list[str | None]:
+    """A budget's worst sample, in the baseline and today."""
+    sides = (row.before, row.now)
+    return [
+        _format_measurement(row, max(side.measured)) if side and side.measured else None for side in sides
+    ]
+
+
+def _format_measurement(row: Row, amount: float) -> str:
+    if row.check and row.check.measure == "cost_usd":
+        return format_dollars(amount)
+    return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
+
+
+def _convert_samples(row: Row, samples: Sequence[float]) -> list[tuple[str, bool]] | None:
+    """Each sample, and whether it reached the threshold."""
+    threshold = get_threshold(row) or 0
+    return [(format_score(sample), at_least(sample, threshold)) for sample in samples] or None
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value, fallback=repr)
+
+
+def _convert_case(case: str, evidence: Evidence, kept: str | None) -> Json:
+    return {
+        "id": case,
+        "input": evidence.input,
+        "expected": evidence.expected,
+        "kept": kept,
+        "answers": [_convert_answer(answer, kept) for answer in evidence.answers],
+        "captured": list(evidence.captured.items()) or None,
+    }
+
+
+def _convert_answer(answer: AnswerView, kept: str | None) -> Json:
+    now, passages = answer.text, answer.passages
+    return {
+        "text": now,
+        "diff": word_diff(kept, now) if kept is not None and now is not None and kept != now else None,
+        "finish": answer.finish,
+        "calls": _convert_calls(answer.tool_calls),
+        "passages": None if passages is None else [{"id": each.id, "text": each.text} for each in passages],
+    }
+
+
+def _convert_calls(calls: Sequence[ToolCallView] | None) -> list[Json] | None:
+    if calls is None:
+        return None
+    return [{"tool": c.tool, "arguments": c.arguments, "status": c.status, "result": c.result} for c in calls]

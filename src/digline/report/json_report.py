@@ -2,57 +2,61 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, get_args
 
+from digline.core.jsontext import to_data
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Change, Outcome, Row
-from digline.report.overview import scores, threshold, verdict_of
-from digline.run.results import Bill, Evidence, Measure, Shown, ShownCall
+from digline.report.text import find_run_outcome, get_scores, get_threshold
+from digline.run.results import AnswerView, CallStats, CheckResult, Evidence, ToolCallView
 
 FORMAT = 1
 
 Json = dict[str, Any]
 
 
-def document(comparisons: Sequence[Comparison]) -> Json:
-    """Plain data, from comparisons that have been through `disclosed`."""
+def build_document(comparisons: Sequence[Comparison]) -> Json:
+    """Returns the report as plain data, from comparisons that have been through `redact`."""
     return {
         "format": FORMAT,
-        "verdict": verdict_of(comparisons),
-        "suites": [_suite(comparison) for comparison in comparisons],
+        "verdict": find_run_outcome(comparisons),
+        "suites": [_convert_suite(comparison) for comparison in comparisons],
     }
 
 
-def _suite(comparison: Comparison) -> Json:
-    heading, changes = comparison.heading, comparison.changes
+def _convert_suite(comparison: Comparison) -> Json:
+    info, changes = comparison.info, comparison.changes
     outcomes = Counter(row.outcome for row in comparison.rows)
     return {
-        "tenant": heading.tenant,
-        "name": heading.name,
-        "environment": heading.environment,
-        "file": heading.file,
-        "verdict": verdict_of([comparison]),
+        "tenant": info.tenant,
+        "name": info.name,
+        "environment": info.environment,
+        "file": info.file,
+        "verdict": find_run_outcome([comparison]),
         "redacted": comparison.redacted,
         "run_key": comparison.run_key,
         "baseline_key": comparison.baseline_key,
-        "config_hash": heading.config_hash,
-        "config": _plain(comparison.config),
+        "config_hash": info.config_hash,
+        "config": _to_finite_data(comparison.config),
         "outcomes": {outcome: outcomes[outcome] for outcome in get_args(Outcome)},
         "changes": {change: changes[change] for change in get_args(Change)},
         "notes": list(comparison.notes),
         "causes": list(comparison.causes),
-        "differences": [_difference(difference) for difference in comparison.differences],
-        "spend": {"target": _bill(comparison.spend.target), "judges": _bill(comparison.spend.judges)},
-        "rows": [_row(row) for row in comparison.rows],
+        "differences": [_convert_difference(difference) for difference in comparison.differences],
+        "spend": {
+            "target": _convert_stats(comparison.spend.target),
+            "judges": _convert_stats(comparison.spend.judges),
+        },
+        "rows": [_convert_row(row) for row in comparison.rows],
         "cases": {
-            case: _case(evidence, comparison.kept_answers.get(case))
+            case: _convert_case(evidence, comparison.kept_answers.get(case))
             for case, evidence in comparison.evidence.items()
         },
     }
 
 
-def _difference(difference: Difference) -> Json:
+def _convert_difference(difference: Difference) -> Json:
     return {
         "kind": difference.kind,
         "name": difference.name,
@@ -62,21 +66,21 @@ def _difference(difference: Difference) -> Json:
     }
 
 
-def _bill(bill: Bill) -> Json:
+def _convert_stats(stats: CallStats) -> Json:
     return {
-        "calls": bill.calls,
-        "usd": round(bill.usd, 9),
-        "tokens": bill.tokens,
-        "unpriced": bill.unpriced,
-        "reused": bill.reused,
+        "calls": stats.calls,
+        "usd": round(stats.usd, 9),
+        "tokens": stats.tokens,
+        "unpriced": stats.unpriced,
+        "reused": stats.reused,
     }
 
 
-def _row(row: Row) -> Json:
-    before, score = scores(row)
-    now = row.now or Measure("error")
+def _convert_row(row: Row) -> Json:
+    before, score = get_scores(row)
+    now = row.now or CheckResult("error")
     return {
-        "case": row.case,
+        "case": None if row.is_run_wide else row.case,
         "check": row.name,
         "outcome": row.outcome,
         "change": row.change,
@@ -87,48 +91,44 @@ def _row(row: Row) -> Json:
         "score": score,
         "baseline_status": row.before.status if row.before else None,
         "baseline_score": before,
-        "threshold": threshold(row),
-        "tolerance": row.tolerance if row.rule else None,
-        "interval": _plain(row.interval),
+        "threshold": get_threshold(row),
+        "tolerance": row.tolerance if row.check else None,
+        "interval": _to_finite_data(row.interval),
         "reason": now.reason or None,
         "samples": list(now.samples),
         "baseline_samples": list(row.before.samples) if row.before else [],
         "errored_samples": now.errored,
         "measured": list(now.measured),
-        "metadata": _plain(now.metadata),
-        "shown_answer": now.shown,
-        "expected_calls": _calls(now.expected_calls),
-        "movers": [{"case": each.case, "before": each.before, "now": each.now} for each in row.movers],
+        "metadata": _to_finite_data(now.metadata),
+        "shown_answer": now.shown_sample,
+        "expected_calls": _convert_calls(now.expected_calls),
+        "movers": [{"case": each.case, "before": each.before, "now": each.now} for each in row.moved_cases],
     }
 
 
-def _case(evidence: Evidence, kept_answer: str | None) -> Json:
+def _convert_case(evidence: Evidence, kept_answer: str | None) -> Json:
     return {
         "input": evidence.input,
         "expected": evidence.expected,
         "baseline_answer": kept_answer,
-        "answers": [_answer(answer) for answer in evidence.answers],
+        "answers": [_convert_answer(answer) for answer in evidence.answers],
     }
 
 
-def _answer(answer: Shown) -> Json:
+def _convert_answer(answer: AnswerView) -> Json:
     passages = answer.passages
     return {
         "text": answer.text,
         "finish": answer.finish,
-        "tool_calls": _calls(answer.tool_calls),
+        "tool_calls": _convert_calls(answer.tool_calls),
         "passages": None if passages is None else [{"id": each.id, "text": each.text} for each in passages],
     }
 
 
-def _calls(calls: Sequence[ShownCall] | None) -> list[Json] | None:
+def _convert_calls(calls: Sequence[ToolCallView] | None) -> list[Json] | None:
     return None if calls is None else [{"tool": call.tool, "status": call.status} for call in calls]
 
 
-def _plain(value: Any) -> Any:
-    """Tuples as lists, and null for the numbers that JSON lacks."""
-    if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _to_finite_data(value: Any) -> Any:
+    """Puts null for the numbers that JSON lacks."""
+    return to_data(value, lambda each: None if isinstance(each, float) and not math.isfinite(each) else each)

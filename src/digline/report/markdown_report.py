@@ -1,16 +1,39 @@
-"""The Markdown report, for a pull request comment or a job summary."""
+"""The Markdown report, for a pull request comment or a job summary.
 
+It must fit the size limit of a comment, so its sections are ranked and the least needed items are left out.
+Users' text must stay text. Backslashes do not stop a forge from turning `@name` into a mention or `#12` into
+a link. Only code does, so whatever is not plainly a word is set as code.
+"""
+
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row
-from digline.report import overview
-from digline.report.markdown_fit import Section, fitted
-from digline.report.markdown_text import code, fenced, html_code, prose
-from digline.report.wording import diff_lines, difference_headline, spending, tally
-from digline.run.results import Evidence, ShownCall
+from digline.report.text import (
+    OUTCOME_WORDS,
+    STATUS_WORDS,
+    describe_difference,
+    describe_outcome,
+    diff_lines,
+    find_run_outcome,
+    format_changes,
+    format_movement,
+    format_spend,
+    get_status,
+    make_printable,
+    sort_rows,
+    sort_suites,
+    split_at_quotes,
+    suggest_next_step,
+    to_one_line,
+)
+from digline.run.results import Evidence, ToolCallView
 
 T = TypeVar("T")
 
@@ -21,39 +44,73 @@ _TABLE = "| Result | Row | Score | Why |\n|---|---|---|---|\n"
 _AFTER_RED_SUITES = 100
 
 
-def document(comparisons: Sequence[Comparison]) -> str:
-    """From comparisons that have been through `disclosed`."""
-    verdict = overview.verdict_of(comparisons)
-    title = f"## {_MARKS[verdict]} {overview.VERDICT_WORDS[verdict]}: {overview.summary(comparisons)}\n\n"
+_WORD = re.compile(r"""(?!\W*www\.)[("']?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;()]+""", re.I)
+
+
+_MARKUP = re.compile(r"[^\w :-]|_")
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A list of items, of which as many are written as there is room for."""
+
+    noun: str
+    """What one item is, for saying how many were left out."""
+    items: Sequence[str]
+    total: int
+    """How many there are, counting those that were not written."""
+    head: str = ""
+    separator: str = "\n"
+    tail: str = ""
+
+    def text(self, kept: int) -> str:
+        return f"{self.head}{self.separator.join(self.items[:kept])}{self.tail}\n\n" if kept else ""
+
+    def cost(self, index: int) -> int:
+        # In bytes, which are never fewer than characters, however a forge counts those.
+        added = self.separator + self.items[index] if index else self.text(1)
+        return len(added.encode())
+
+
+def render_markdown(comparisons: Sequence[Comparison]) -> str:
+    """Renders comparisons that have been through `redact`."""
+    verdict = find_run_outcome(comparisons)
+    title = f"## {_MARKS[verdict]} {OUTCOME_WORDS[verdict]}: {describe_outcome(comparisons)}\n\n"
     ranked = [
-        (rank + (_AFTER_RED_SUITES if comparison.verdict == "passed" else 0), section)
-        for comparison in overview.suites_worst_first(comparisons)
-        for rank, section in enumerate(_sections(comparison))
+        (rank + (_AFTER_RED_SUITES if comparison.outcome == "passed" else 0), section)
+        for comparison in sort_suites(comparisons)
+        for rank, section in enumerate(_build_sections(comparison))
     ]
-    return (title + fitted(ranked, _ROOM)).rstrip("\n") + "\n"
+    return (title + fit_sections(ranked, _ROOM)).rstrip("\n") + "\n"
 
 
-def _sections(comparison: Comparison) -> Iterator[Section]:
-    """Most needed first."""
-    rows = overview.rows_worst_first(comparison.rows)
+def _build_sections(comparison: Comparison) -> Iterator[Section]:
+    """Yields a suite's sections, the most needed first."""
+    rows = sort_rows(comparison.rows)
     # A weakened gate casts doubt on every other row, so it is never the one left out.
-    red = sorted((row for row in rows if row.is_red), key=lambda row: not overview.is_baseline_row(row))
-    findings = [(row, detail) for row in red for detail in row.details]
-    explained = [row for row in red if any(text for _, text in _facts(comparison, row))]
+    red = sorted((row for row in rows if row.is_red), key=lambda row: not row.is_baseline)
+    details = [(row, detail) for row in red for detail in row.details]
+    explained = [row for row in red if any(text for _, text in _list_evidence(comparison, row))]
     notable = [row for row in rows if not row.is_red and _is_notable(row)]
-    yield Section("suite", [_heading(comparison)], 1)
-    yield _section("note", comparison.notes, 10, lambda note: f"- {prose(note)}")
-    yield _section("cause", comparison.causes, 3, fenced, "**Every call met this:**\n\n")
-    yield _section("red row", red, 100, _table_row, _TABLE)
-    yield _section("finding", findings, 40, lambda each: f"- {code(each[0].label)}: {prose(each[1])}")
-    yield _section("note", [step] if (step := overview.next_step(comparison)) else [], 1, prose)
-    yield _section("difference", comparison.differences, 10, _difference, "#### What changed\n\n", "\n\n")
-    yield _section("explanation", explained, 10, partial(_explanation, comparison), "#### Why\n\n", "\n\n")
+    yield Section("suite", [_format_heading(comparison)], 1)
+    yield _build_section("note", comparison.notes, 10, lambda note: f"- {as_prose(note)}")
+    yield _build_section("cause", comparison.causes, 3, as_code_block, "**Every call met this:**\n\n")
+    yield _build_section("red row", red, 100, _format_table_row, _TABLE)
+    yield _build_section(
+        "finding", details, 40, lambda each: f"- {as_code(each[0].label)}: {as_prose(each[1])}"
+    )
+    yield _build_section("note", [step] if (step := suggest_next_step(comparison)) else [], 1, as_prose)
+    yield _build_section(
+        "difference", comparison.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
+    )
+    yield _build_section(
+        "explanation", explained, 10, partial(_format_explanation, comparison), "#### Why\n\n", "\n\n"
+    )
     head = f"<details><summary>Other rows of note ({len(notable):,})</summary>\n\n{_TABLE}"
-    yield _section("other row", notable, 40, _table_row, head, tail="\n\n</details>")
+    yield _build_section("other row", notable, 40, _format_table_row, head, tail="\n\n</details>")
 
 
-def _section(
+def _build_section(
     noun: str,
     things: Sequence[T],
     most: int,
@@ -66,59 +123,134 @@ def _section(
 
 
 def _is_notable(row: Row) -> bool:
-    if overview.is_baseline_row(row):
+    if row.is_baseline:
         return row.outcome == "skipped"
-    return row.case is None or overview.standing(row) not in ("passed", "new", "accepted")
+    return row.is_run_wide or get_status(row) not in ("passed", "new", "accepted")
 
 
-def _heading(comparison: Comparison) -> str:
-    heading = comparison.heading
-    verdict = overview.VERDICT_WORDS[overview.verdict_of([comparison])].lower()
+def _format_heading(comparison: Comparison) -> str:
+    info = comparison.info
+    verdict = OUTCOME_WORDS[find_run_outcome([comparison])].lower()
     # Two dollar signs on a line would open a formula.
-    spent = spending(comparison.spend).replace("$", "\\$")
+    spent = format_spend(comparison.spend).replace("$", "\\$")
     redacted = " Inputs, answers and reasons are withheld." if comparison.redacted else ""
     return (
-        f"### {code(f'{heading.tenant}/{heading.name}')} in {code(heading.environment)}: {verdict}\n\n"
-        f"{tally(comparison)}. Spend: {spent}.{redacted}"
+        f"### {as_code(f'{info.tenant}/{info.name}')} in {as_code(info.environment)}: {verdict}\n\n"
+        f"{format_changes(comparison)}. Spend: {spent}.{redacted}"
     )
 
 
-def _table_row(row: Row) -> str:
-    result = overview.STANDING_WORDS[overview.standing(row)]
+def _format_table_row(row: Row) -> str:
+    result = STATUS_WORDS[get_status(row)]
     cells = (
         f"**{result}**" if row.is_red else result,
-        code(row.label),
-        overview.movement(row),
-        prose(row.why),
+        as_code(row.label),
+        format_movement(row),
+        as_prose(row.why),
     )
     return f"| {' | '.join(cells)} |"
 
 
-def _difference(difference: Difference) -> str:
-    headline, lines = prose(difference_headline(difference)), diff_lines(difference)
-    return headline + (":\n\n" + fenced("\n".join(lines), "diff", most=4_000) if lines else ".")
+def _format_difference(difference: Difference) -> str:
+    headline, lines = as_prose(describe_difference(difference)), diff_lines(difference)
+    return headline + (":\n\n" + as_code_block("\n".join(lines), "diff", most=4_000) if lines else ".")
 
 
-def _explanation(comparison: Comparison, row: Row) -> str:
-    parts = [f"**{name}**\n\n{fenced(text)}" for name, text in _facts(comparison, row) if text is not None]
-    return "\n\n".join([f"<details><summary>{html_code(row.label)}</summary>", *parts, "</details>"])
+def _format_explanation(comparison: Comparison, row: Row) -> str:
+    parts = [
+        f"**{name}**\n\n{as_code_block(text)}"
+        for name, text in _list_evidence(comparison, row)
+        if text is not None
+    ]
+    return "\n\n".join([f"<details><summary>{as_html_code(row.label)}</summary>", *parts, "</details>"])
 
 
-def _facts(comparison: Comparison, row: Row) -> Iterator[tuple[str, str | None]]:
-    evidence = comparison.evidence.get(row.case or "", Evidence())
-    shown = row.now.shown if row.now else 0
+def _list_evidence(comparison: Comparison, row: Row) -> Iterator[tuple[str, str | None]]:
+    evidence = comparison.evidence.get(row.case, Evidence())
+    shown = row.now.shown_sample if row.now else 0
     answer = evidence.answer(shown)
     yield "Reason", (row.now.reason or None) if row.now else None
     yield "Input", evidence.input
     yield "Expected", evidence.expected
-    yield "Answer in the baseline", comparison.kept_answers.get(row.case or "")
+    yield "Answer in the baseline", comparison.kept_answers.get(row.case)
     yield "Answer", answer.text
     if row.now and row.now.expected_calls is not None:
-        yield "Expected tool calls", _tools(row.now.expected_calls)
+        yield "Expected tool calls", _format_tools(row.now.expected_calls)
     if answer.tool_calls or (row.now and row.now.expected_calls is not None):
-        yield "Tool calls", _tools(answer.tool_calls)
-    yield "Cases that moved", "\n".join(f"{m.case}: {m.before} → {m.now}" for m in row.movers) or None
+        yield "Tool calls", _format_tools(answer.tool_calls)
+    yield "Cases that moved", "\n".join(f"{m.case}: {m.before} → {m.now}" for m in row.moved_cases) or None
 
 
-def _tools(calls: Sequence[ShownCall] | None) -> str | None:
+def _format_tools(calls: Sequence[ToolCallView] | None) -> str | None:
     return None if calls is None else ", ".join(call.tool or "(unnamed)" for call in calls) or "(none)"
+
+
+def fit_sections(ranked: Sequence[tuple[int, Section]], room: int) -> str:
+    """Joins the sections in their order. The lowest ranks get room first, and equal ranks share it."""
+    queue = sorted(
+        (rank, index, place) for place, (rank, each) in enumerate(ranked) for index in range(len(each.items))
+    )
+    kept: Counter[int] = Counter()
+    for _, index, place in queue:
+        room -= ranked[place][1].cost(index)
+        if room < 0:
+            break
+        kept[place] += 1
+    left_out: Counter[str] = Counter()
+    for place, (_, section) in enumerate(ranked):
+        left_out[section.noun] += section.total - kept[place]
+    return "".join(
+        section.text(kept[place]) for place, (_, section) in enumerate(ranked)
+    ) + _describe_omissions(left_out)
+
+
+def _describe_omissions(left_out: Counter[str]) -> str:
+    if not (parts := [pluralize(number, noun) for noun, number in left_out.items() if number]):
+        return ""
+    return f"_Left out for length: {', '.join(parts)}. The HTML and JSON reports hold everything._\n"
+
+
+def as_code(text: str, most: int = 200) -> str:
+    """One line of code, safe in a table's cell too."""
+    # Parsers disagree on backslashes before a bar in a table; all of them read entities.
+    if "|" in text:
+        return as_html_code(text, most)
+    line = _clip(text, most) or " "
+    ticks = _make_fence(line, least=1)
+    padding = " " if "`" in line or line != line.strip() else ""
+    return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def as_html_code(text: str, most: int = 200) -> str:
+    """One line of code, safe inside an HTML element too."""
+    return "<code>" + _MARKUP.sub(lambda found: f"&#{ord(found[0])};", _clip(text, most)) + "</code>"
+
+
+def _clip(text: str, most: int) -> str:
+    return shorten(to_one_line(text[: most + 1]), most)
+
+
+def as_prose(sentence: str, most: int = 400) -> str:
+    """One line of digline's own words, which may quote a user's."""
+    pieces = split_at_quotes(to_one_line(shorten(sentence, most)))
+    return "".join(
+        as_code(piece, most) if odd % 2 else _escape_words(piece, most) for odd, piece in enumerate(pieces)
+    )
+
+
+def _escape_words(text: str, most: int) -> str:
+    # The spaces keep a span's backticks from running into those of a quoted name beside it.
+    return re.sub(
+        r"\S+", lambda word: word[0] if _WORD.fullmatch(word[0]) else f" {as_code(word[0], most)} ", text
+    )
+
+
+def as_code_block(text: str, language: str = "text", most: int = 1_000) -> str:
+    shown = make_printable(text[:most])
+    fence = _make_fence(shown, least=3)
+    cut = f"\n\n_Cut after {most:,} of {len(text):,} characters._" if len(text) > most else ""
+    return f"{fence}{language}\n{shown}\n{fence}{cut}"
+
+
+def _make_fence(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))

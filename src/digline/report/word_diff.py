@@ -1,4 +1,4 @@
-"""Which words of a text changed."""
+"""Finds which words changed between two answers or prompts."""
 
 import re
 from itertools import groupby
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from digline.gate.comparison import Difference
-from digline.report.wording import diff_lines
+from digline.report.text import diff_lines
 
 # Chinese and Japanese put no space between words, so each of their characters stands alone.
 _TOKEN = re.compile(r"[^\W\u2e80-\u9fff]+|\s+|.", re.S)
@@ -15,22 +15,22 @@ _TOKEN = re.compile(r"[^\W\u2e80-\u9fff]+|\s+|.", re.S)
 _MOST_PAIRS = 400_000_000
 
 
-class Stretch(NamedTuple):
+class DiffSpan(NamedTuple):
     """The same part of both texts. It is unchanged when the two are equal."""
 
     before: str
     now: str
 
 
-def word_diff(before: str, now: str) -> list[Stretch]:
-    """Stretches that add up to each text."""
+def word_diff(before: str, now: str) -> list[DiffSpan]:
+    """Returns spans that add up to each text."""
     old, new = _TOKEN.findall(before), _TOKEN.findall(now)
     if len(old) * len(new) > _MOST_PAIRS:
         old, new = before.splitlines(keepends=True), now.splitlines(keepends=True)
     if len(old) * len(new) > _MOST_PAIRS:
-        return [Stretch(before, now)]
+        return [DiffSpan(before, now)]
     steps = [
-        Stretch("".join(old[step.src_start : step.src_end]), "".join(new[step.dest_start : step.dest_end]))
+        DiffSpan("".join(old[step.src_start : step.src_end]), "".join(new[step.dest_start : step.dest_end]))
         for step in Indel.opcodes(old, new)
     ]
 
@@ -40,15 +40,15 @@ def word_diff(before: str, now: str) -> list[Stretch]:
         return step.before != step.now or (step.now.isspace() and 0 < index < len(steps) - 1)
 
     runs = ([steps[index] for index in run] for _, run in groupby(range(len(steps)), is_changed))
-    return [stretch for run in runs for stretch in _joined(run)]
+    return [span for run in runs for span in _join_spans(run)]
 
 
-def _joined(run: list[Stretch]) -> list[Stretch]:
-    """One stretch, with the space that ends both its sides split off as unchanged."""
+def _join_spans(run: list[DiffSpan]) -> list[DiffSpan]:
+    """Joins spans into one, and splits off as unchanged a space that ends both its sides."""
     before, now = "".join(each.before for each in run), "".join(each.now for each in run)
     if before != now and before[-1:] == now[-1:] == " ":
-        return [Stretch(before[:-1], now[:-1]), Stretch(" ", " ")]
-    return [Stretch(before, now)]
+        return [DiffSpan(before[:-1], now[:-1]), DiffSpan(" ", " ")]
+    return [DiffSpan(before, now)]
 
 
 Piece = tuple[str, bool]
@@ -71,15 +71,15 @@ def prompt_diff(difference: Difference) -> list[Line]:
         text = "\n".join(line[1:] for line in lines)
         if sign == "+" and blocks and blocks[-1][0] == "-":
             _, [(removed, _)] = blocks.pop()
-            stretches = word_diff(removed, text)
-            blocks.append(("-", [(each.before, each.before != each.now) for each in stretches]))
-            blocks.append(("+", [(each.now, each.before != each.now) for each in stretches]))
+            spans = word_diff(removed, text)
+            blocks.append(("-", [(each.before, each.before != each.now) for each in spans]))
+            blocks.append(("+", [(each.now, each.before != each.now) for each in spans]))
         else:
             blocks.append((sign, [("" if sign == "@" else text, False)]))
-    return [line for sign, pieces in blocks for line in _lines(sign, pieces)]
+    return [line for sign, pieces in blocks for line in _split_lines(sign, pieces)]
 
 
-def _lines(sign: str, pieces: list[Piece]) -> list[Line]:
+def _split_lines(sign: str, pieces: list[Piece]) -> list[Line]:
     lines = [Line(sign, [])]
     for text, changed in pieces:
         first, *others = text.split("\n")

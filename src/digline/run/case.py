@@ -1,16 +1,19 @@
-"""One question put to the system under test."""
+"""A case: one question for the target, with what its checks need to know."""
 
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar
 
 from digline.core.base import COMMON_FIELDS, AssertionBase
 from digline.core.errors import Problem, Refusal, refuse_any
-from digline.core.fields import Mismatch, Share, Takes, Text, conform, is_number, only
+from digline.core.fields import FieldType, Mismatch, Share, Text, constrain, is_number, validate_fields
 from digline.core.values import Label, Message, output_kind
-from digline.core.wording import described
+from digline.core.wording import describe
+
+RUN = "@run"
+"""Takes the place of a case id for the rows of the whole run. No case may have it."""
 
 # What people and spreadsheets write in a cell for "yes", "no" or "nothing".
 _NOT_A_REASON = re.compile(
@@ -36,22 +39,23 @@ def _is_reason(value: object) -> bool:
 
 def _read_check(value: object) -> AssertionBase:
     if isinstance(value, type):
-        raise Mismatch(f"{described(value)} (call it to make a check)")
+        raise Mismatch(f"{describe(value)} (call it to make a check)")
     if not isinstance(value, AssertionBase):
         hint = " (put `@check` on a function, or subclass `AssertionBase`)" if callable(value) else ""
-        raise Mismatch(described(value) + hint)
+        raise Mismatch(describe(value) + hint)
     # A custom check may have left a fraction as text. Whatever else is amiss, the suite refuses.
     with contextlib.suppress(Refusal, AttributeError):
-        conform(value, COMMON_FIELDS)
+        validate_fields(value, COMMON_FIELDS)
     return value
 
 
-CaseId = Annotated[str, Takes("text or a whole number", _read_id, {"type": ["string", "integer"]})]
+CaseId = Annotated[str, FieldType("text or a whole number", _read_id, {"type": ["string", "integer"]})]
 Suspension = Annotated[
-    str, only("the reason for setting the case aside (leave it out to run it)", _is_reason, type="string")
+    str,
+    constrain("the reason for setting the case aside (leave it out to run it)", _is_reason, type="string"),
 ]
-Output = Annotated[Any, only("text, a table or a conversation", output_kind, type=["string", "object"])]
-Check = Annotated[AssertionBase, Takes("a check", _read_check)]
+Output = Annotated[Any, constrain("text, a table or a conversation", output_kind, type=["string", "object"])]
+Check = Annotated[AssertionBase, FieldType("a check", _read_check)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +69,11 @@ class Calibration:
     input: str | None = None
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         if not 0 < float(self.low) <= float(self.high) < 1:
             message = (
                 f"`low` and `high` need 0 < low <= high < 1, not {self.low} and {self.high}: "
-                "a band that touches 0 or 1 cannot catch a judge that has drifted to that end."
+                "a range that touches 0 or 1 cannot catch a judge that has drifted to that end."
             )
             raise Refusal(Problem(message, "low"), subject="Calibration")
 
@@ -97,7 +101,7 @@ class Case:
     """While a turn is being answered: every message so far, ending with that turn."""
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         refuse_any(self._conflicts(), f"Case `{self.id}`")
 
     def _conflicts(self) -> Iterator[Problem]:
@@ -122,11 +126,11 @@ class Case:
 
 
 def at_turn(case: Case, history: Sequence[Message]) -> Case:
-    """The case as the target sees it for one call: its own copy, so that it cannot change the question."""
+    """Returns the case as the target sees it for one call: a copy, so that it cannot change the question."""
     seen = object.__new__(Case)
     for name in Case.__slots__:
         value = getattr(case, name)
-        object.__setattr__(seen, name, detached(value) if name in _MAY_BE_MUTABLE else value)
+        object.__setattr__(seen, name, copy_containers(value) if name in _MAY_BE_MUTABLE else value)
     object.__setattr__(seen, "history", tuple(history))
     return seen
 
@@ -134,17 +138,35 @@ def at_turn(case: Case, history: Sequence[Message]) -> Case:
 T = TypeVar("T")
 
 
-def detached(value: T) -> T:
-    """With its own lists, dicts and sets. Other objects may hold clients or locks, and are shared."""
+def copy_containers(value: T) -> T:
+    """Copies a value's lists, dicts and sets. Other objects may hold clients or locks, and are shared."""
     try:
-        copy: T = _copied(value)
+        copy: T = _copy(value)
     except RecursionError:
         return value
     return copy
 
 
-def _copied(value: Any) -> Any:
+def _copy(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
-        return {key: _copied(each) for key, each in value.items()}
-    return kind(map(_copied, value)) if kind in (list, tuple, set) else value
+        return {key: _copy(each) for key, each in value.items()}
+    return kind(map(_copy, value)) if kind in (list, tuple, set) else value
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+CheckT = TypeVar("CheckT", bound=_Named)
+
+
+def select_checks(
+    suite_checks: Sequence[CheckT], own: Sequence[CheckT], without: Sequence[str], calibrated: str | None
+) -> Sequence[CheckT]:
+    """Returns the suite's checks but for `without`, then the case's own. A calibration case runs only one."""
+    if not (own or without or calibrated):
+        return suite_checks
+    checks = (*(check for check in suite_checks if check.name not in without), *own)
+    return tuple(check for check in checks if calibrated in (None, check.name))

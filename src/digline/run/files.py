@@ -43,10 +43,10 @@ def write_text(path: Path, text: str) -> None:
         cause = (
             "a file stands where a folder is needed" if isinstance(error, FileExistsError) else error.strerror
         )
-        raise Refusal(f"{shown(path)} cannot be written: {cause}. Choose another place.") from None
+        raise Refusal(f"{format_path(path)} cannot be written: {cause}. Choose another place.") from None
 
 
-def shown(path: Path) -> str:
+def format_path(path: Path) -> str:
     """As a terminal can link it: from the working directory, where it lies under that."""
     here = Path.cwd()
     return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()

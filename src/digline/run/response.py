@@ -1,13 +1,58 @@
-"""What a target gives back."""
+"""What a target returns: its output, and what it reports about how it got there."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, Self
 
 from digline.core.errors import Refusal
-from digline.core.fields import Mismatch, Takes, conform, parameters
+from digline.core.fields import FieldType, Mismatch, parameters, validate_fields
 from digline.core.values import Usage
-from digline.run.tool_calls import ToolCall
+from digline.run.case import copy_containers
+
+_ABSENT = object()
+_NAME_KEYS = ("tool", "name")
+_ARGUMENT_KEYS = ("arguments", "input", "args")
+# OpenAI Chat and Bedrock nest the call one level down.
+_WRAPPER_KEYS = ("function", "custom", "toolUse")
+METADATA_KEYS = ("context", "tool_calls", "tools", "earlier_context")
+"""Where each field of an `Activity` stands in the metadata that checks see."""
+STATUSES = ("success", "error", "not_reported")
+
+
+def _get_first(source: object, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        value = source.get(key, _ABSENT) if isinstance(source, Mapping) else getattr(source, key, _ABSENT)
+        if value is not _ABSENT:
+            return value
+    return _ABSENT
+
+
+def read_tool_call(value: object) -> dict[str, Any]:
+    """Reads a tool call in digline's own shape, or as a provider's SDK returns it."""
+    if isinstance(value, Mapping) and "tool" in value:
+        call = {"arguments": None, "status": "not_reported", **value}
+    else:
+        call = _read_sdk_call(value)
+    if call["tool"] is not None and not (isinstance(call["tool"], str) and call["tool"]):
+        raise Mismatch("a call whose name is empty or not text (use None for an unnamed call)")
+    if call["status"] not in STATUSES:
+        raise Mismatch("a call whose `status` is not success, error or not_reported")
+    return call
+
+
+def _read_sdk_call(value: object) -> dict[str, Any]:
+    wrapped = (_get_first(value, (key,)) for key in _WRAPPER_KEYS)
+    inner = next((each for each in wrapped if each is not _ABSENT and each is not None), value)
+    name, arguments = _get_first(inner, _NAME_KEYS), _get_first(inner, _ARGUMENT_KEYS)
+    if name is _ABSENT or arguments is _ABSENT:
+        raise Mismatch
+    # An SDK's object is the model's request; it says nothing of how the tool fared.
+    return {"tool": name, "arguments": arguments, "status": "not_reported", "result_absence": "not_reported"}
+
+
+ToolCall = Annotated[
+    Any, FieldType("a table with `tool` and `arguments`, or a provider SDK's tool call", read_tool_call)
+]
 
 
 def _read_passage(value: object) -> dict[str, str]:
@@ -22,7 +67,7 @@ def _read_passage(value: object) -> dict[str, str]:
 
 
 Passage = Annotated[
-    str | Mapping[str, Any], Takes("text, or a table with an `id`, a `text` or both", _read_passage)
+    str | Mapping[str, Any], FieldType("text, or a table with an `id`, a `text` or both", _read_passage)
 ]
 
 
@@ -32,8 +77,8 @@ class Response:
 
     output: Any
     input: str | None = None
-    cost_usd: Annotated[float | None, Takes("anything", lambda value: value)] = None
-    latency_ms: Annotated[float | None, Takes("anything", lambda value: value)] = None
+    cost_usd: Annotated[float | None, FieldType("anything", lambda value: value)] = None
+    latency_ms: Annotated[float | None, FieldType("anything", lambda value: value)] = None
     usage: Usage | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
@@ -43,7 +88,7 @@ class Response:
     """The calls made, in order. None means not reported; an empty list means none."""
 
     def __post_init__(self) -> None:
-        conform(self, parameters(Response))
+        validate_fields(self, parameters(Response))
         for key in ("context", "tool_calls"):
             if key in self.metadata and getattr(self, key) is not None:
                 raise Refusal(
@@ -51,14 +96,51 @@ class Response:
                 )
 
 
-def reported(response: Response) -> dict[str, Any]:
-    """The response's metadata as checks see it, with its passages and tool calls put in."""
-    metadata = dict(response.metadata)
-    if response.context is not None:
-        metadata["context"] = list(response.context)
-    if response.tool_calls is not None:
-        metadata["tool_calls"] = list(response.tool_calls)
-    calls = metadata.get("tool_calls")
-    if isinstance(calls, list | tuple) and all(isinstance(call, Mapping) for call in calls):
-        metadata.setdefault("tools", [call.get("tool") for call in calls])
-    return metadata
+class SelfTimedResponse(Response):
+    """Its `latency_ms` is the application's own measurement, so the engine's never replaces a missing one."""
+
+    __slots__ = ()
+
+
+class Activity(NamedTuple):
+    """What the target did on the way to an answer. None means not reported; an empty list means nothing.
+
+    Checks and run files see these among the response's metadata, under the `METADATA_KEYS`. A target may
+    report them there too. `Activity.split` and `Activity.as_metadata` convert between the two forms.
+    """
+
+    passages: Sequence[Any] | None = None
+    """What was retrieved for the last turn, best first."""
+    tool_calls: Sequence[Any] | None = None
+    tool_names: Sequence[Any] | None = None
+    """Some targets report only these."""
+    earlier_passages: Sequence[Any] | None = None
+    """What was retrieved for the turns before the last."""
+
+    @classmethod
+    def split(cls, metadata: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """Takes the lists out of the metadata. A value that is no list stays there, for a check to refuse."""
+        rest = dict(metadata)
+        lists = (rest.pop(key) if isinstance(rest.get(key), list | tuple) else None for key in METADATA_KEYS)
+        return cls(*lists), rest
+
+    def as_metadata(self) -> dict[str, Any]:
+        return {key: each for key, each in zip(METADATA_KEYS, self, strict=True) if each is not None}
+
+    @property
+    def all_passages(self) -> list[Mapping[str, Any]] | None:
+        """What was retrieved over every turn."""
+        if self.passages is None and self.earlier_passages is None:
+            return None
+        passages = [*(self.earlier_passages or ()), *(self.passages or ())]
+        return passages if all(isinstance(each, Mapping) for each in passages) else None
+
+
+def read_activity(response: Response) -> tuple[Activity, dict[str, Any]]:
+    """Returns the activity that a response's fields or metadata report, and the rest of the metadata."""
+    (passages, calls, names, earlier), metadata = Activity.split(copy_containers(dict(response.metadata)))
+    passages = passages if response.context is None else copy_containers(list(response.context))
+    calls = calls if response.tool_calls is None else copy_containers(list(response.tool_calls))
+    if calls is not None and "tools" not in response.metadata and all(isinstance(c, Mapping) for c in calls):
+        names = [call.get("tool") for call in calls]
+    return Activity(passages, calls, names, earlier), metadata

@@ -1,19 +1,115 @@
-"""What a case came to. Plain data: it crosses processes and is stored as it is.
+"""What a run produces, as plain data that crosses processes and is stored: answers, judges' replies and
+results.
 
-Nothing changes these once made. They are not frozen only because a run makes them by the
-hundred thousand, and a frozen dataclass takes three times as long to build.
+Nothing changes these once made. They are not frozen only because a run makes them by the hundred thousand,
+and a frozen dataclass takes three times as long to build.
 """
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from digline.core.jsontext import is_plain
+from digline.core.judges import ClaimReply, JudgeReply
+from digline.core.values import Message, Usage, output_kind
 from digline.core.verdict import Status
+from digline.run.response import Activity
+from digline.run.secrets import any_secrets, scrub
 from digline.run.target import Scalar
+
+_NO_ACTIVITY = Activity()
 
 
 @dataclass(slots=True)
-class ShownCall:
+class Answer:
+    """One sample of one case, or why there is none."""
+
+    case: str
+    sample: int
+    output: Any = None
+    input: str | None = None
+    cost_usd: Any = None
+    latency_ms: Any = None
+    usage: Usage | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    activity: Activity = _NO_ACTIVITY
+    conversation: tuple[Message, ...] = ()
+    """Of a case with turns."""
+    in_flight: int = 1
+    error: str | None = None
+    run: str | None = None
+    """The key of the run that got it, once another has carried it over."""
+    stored_as: object = field(default=None, compare=False)
+    """The data that it was read from, if that may hold keys of a newer digline to write back."""
+
+    @property
+    def full_metadata(self) -> dict[str, Any]:
+        """The metadata with the activity put in, as checks see it and run files hold it."""
+        return {**self.metadata, **self.activity.as_metadata()}
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The output, if it is a conversation.
+
+        Run files hold it apart, since JSON could not tell it from a list.
+        """
+        return tuple(self.output) if output_kind(self.output) == "conversation" else ()
+
+    @property
+    def plain_output(self) -> Any:
+        return None if self.messages else self.output
+
+
+def _holds_a_secret(value: object) -> bool:
+    if isinstance(value, str):
+        return scrub(value) != value
+    if isinstance(value, Answer):
+        value = [value.output, value.input, value.full_metadata, value.conversation]
+    elif isinstance(value, Message | Mapping):
+        value = [value.content] if isinstance(value, Message) else list(value.items())
+    return isinstance(value, list | tuple) and any(map(_holds_a_secret, value))
+
+
+def explain_unstorable(answer: Answer) -> str | None:
+    """Says why a stored copy would differ from the answer that was judged, if it would."""
+    try:
+        if not is_plain([answer.plain_output, answer.full_metadata, answer.cost_usd, answer.latency_ms]):
+            return "its output, cost or metadata is not plain JSON data"
+        if any_secrets() and _holds_a_secret(answer):
+            return "it holds a secret, such as the value of a `${DIGLINE_…}` header"
+    except RecursionError:
+        return "it is nested too deeply"
+    return None
+
+
+@dataclass(slots=True)
+class JudgeRecord:
+    """A judge's reply to one prompt."""
+
+    case: str
+    sample: int
+    question: str
+    """A digest of the check, the judge and the prompt."""
+    scored: JudgeReply | None = None
+    claims: ClaimReply | None = None
+    provider: bool = False
+    """From a provider judge, which unlike a function is known to be the same next time."""
+    stored_as: object = field(default=None, compare=False)
+    """As for an `Answer`."""
+
+
+@dataclass(slots=True)
+class ReusableCalls:
+    """The answers and judges' replies that earlier runs hold for one case."""
+
+    answers: tuple[Answer, ...] = ()
+    replies: tuple[JudgeRecord, ...] = ()
+    replay_error: str | None = None
+    """In a replay: the error for a sample that is not here."""
+
+
+@dataclass(slots=True)
+class ToolCallView:
     tool: str | None
     arguments: str | None = None
     status: str | None = None
@@ -21,61 +117,61 @@ class ShownCall:
 
 
 @dataclass(slots=True)
-class Passage:
+class PassageView:
     id: str | None = None
     text: str | None = None
 
 
 @dataclass(slots=True)
-class Shown:
+class AnswerView:
     """One sample's answer as text for people. None means not reported; `()` means none."""
 
     text: str | None = None
-    tool_calls: tuple[ShownCall, ...] | None = None
-    passages: tuple[Passage, ...] | None = None
+    tool_calls: tuple[ToolCallView, ...] | None = None
+    passages: tuple[PassageView, ...] | None = None
     finish: str | None = None
 
 
 @dataclass(slots=True)
 class Evidence:
-    """A case's text, with secrets and personal data already masked."""
+    """A case's input and answers as text for reports, with secrets and personal data already masked."""
 
     input: str | None = None
     expected: str | None = None
-    answers: tuple[Shown, ...] = ()
+    answers: tuple[AnswerView, ...] = ()
     captured: Mapping[str, str] = field(default_factory=dict)
     """What the case printed and logged, under `stdout`, `stderr` and `log`."""
 
-    def answer(self, sample: int) -> Shown:
+    def answer(self, sample: int) -> AnswerView:
         """An empty one where the text was withheld or never stored."""
-        return self.answers[sample] if sample < len(self.answers) else Shown()
+        return self.answers[sample] if sample < len(self.answers) else AnswerView()
 
 
 @dataclass(slots=True)
-class Measure:
-    """One check's verdict on one case, folded over its samples."""
+class CheckResult:
+    """One check's result on one case, reduced over its samples."""
 
     status: Status
     score: float | None = None
     reason: str = ""
     samples: tuple[float, ...] = ()
-    """The judged draws under a folded score, in the order in which they were asked."""
+    """The scores of the judged samples, in the order in which they were asked."""
     errored: int = 0
-    """Draws that could not be judged."""
+    """Samples that could not be judged."""
     measured: tuple[float, ...] = ()
-    """A budget's raw measurement of each draw."""
+    """A budget's raw measurement of each sample."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    shown: int = 0
+    shown_sample: int = 0
     """The sample that explains the verdict best: an index into `Evidence.answers`."""
-    expected_calls: tuple[ShownCall, ...] | None = None
+    expected_calls: tuple[ToolCallView, ...] | None = None
     adaptive: bool = False
-    """The number of draws depended on how they looked, so they are no fair baseline."""
+    """The number of samples depended on how they looked, so they are no fair baseline."""
 
 
 @dataclass(slots=True)
 class CaseResult:
     case: str
-    measures: Mapping[str, Measure]
+    checks: Mapping[str, CheckResult]
     """By check key."""
     evidence: Evidence = field(default_factory=Evidence)
     causes: tuple[str, ...] = ()
@@ -90,11 +186,13 @@ class CaseResult:
 
     @property
     def adaptive(self) -> bool:
-        return any(measure.adaptive for measure in self.measures.values())
+        return any(each.adaptive for each in self.checks.values())
 
 
 @dataclass(slots=True)
-class Bill:
+class CallStats:
+    """Counts the calls to a target, or to judges, and what they cost."""
+
     calls: int = 0
     usd: float = 0.0
     tokens: int = 0
@@ -102,8 +200,8 @@ class Bill:
     """Calls that reported no cost. They are not known to be free."""
     reused: int = 0
 
-    def __add__(self, other: "Bill") -> "Bill":
-        return Bill(
+    def __add__(self, other: "CallStats") -> "CallStats":
+        return CallStats(
             self.calls + other.calls,
             self.usd + other.usd,
             self.tokens + other.tokens,
@@ -114,24 +212,24 @@ class Bill:
 
 @dataclass(slots=True)
 class Spend:
-    target: Bill = field(default_factory=Bill)
-    judges: Bill = field(default_factory=Bill)
+    target: CallStats = field(default_factory=CallStats)
+    judges: CallStats = field(default_factory=CallStats)
 
     def __add__(self, other: "Spend") -> "Spend":
         return Spend(self.target + other.target, self.judges + other.judges)
 
     @property
-    def total(self) -> Bill:
+    def total(self) -> CallStats:
         return self.target + self.judges
 
 
-def unjudged(case: str, keys: tuple[str, ...], reason: str) -> CaseResult:
+def make_error_result(case: str, keys: tuple[str, ...], reason: str) -> CaseResult:
     """The result of a case that could not be run at all."""
-    return CaseResult(case, dict.fromkeys(keys, Measure("error", reason=reason)), replayable=False)
+    return CaseResult(case, dict.fromkeys(keys, CheckResult("error", reason=reason)), replayable=False)
 
 
-def numbers_only(metadata: Mapping[str, Any], named: Container[str] = ()) -> dict[str, Any]:
-    """The metadata that cannot quote anything: numbers, lists of numbers, and the keys named."""
+def keep_numbers(metadata: Mapping[str, Any], named: Container[str] = ()) -> dict[str, Any]:
+    """Returns the metadata that cannot quote anything: numbers, lists of numbers, and the keys named."""
 
     def is_numeric(value: Any) -> bool:
         return all(

@@ -1,14 +1,17 @@
 """A suite: the cases, the checks on them, and how they are sampled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 from digline.core.errors import refuse_any
-from digline.core.fields import FilePath, Positive, PositiveCount, Text, Threshold, conform, only
+from digline.core.fields import FilePath, Positive, PositiveCount, Text, Threshold, constrain, validate_fields
 from digline.core.values import Disclosure
 from digline.run.case import Case, Check
-from digline.run.coherence import suite_problems
+from digline.run.target import Target
+from digline.run.validation import suite_problems
 
 
 def _is_folder_name(value: object) -> bool:
@@ -24,7 +27,7 @@ def _is_folder_name(value: object) -> bool:
 
 FolderName = Annotated[
     str,
-    only(
+    constrain(
         'a name that can be a folder (none of / \\ : * ? " < > |, and no leading dot)',
         _is_folder_name,
         type="string",
@@ -57,10 +60,31 @@ class Suite:
     environments: Sequence[FolderName] = ()
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         # Aggregates may be written among `assertions`; from here on each list holds one sort.
         written = [*self.assertions, *self.run_assertions]
         misplaced = [check for check in self.run_assertions if check.KIND != "aggregate"]
         object.__setattr__(self, "assertions", tuple(c for c in self.assertions if c.KIND != "aggregate"))
         object.__setattr__(self, "run_assertions", tuple(c for c in written if c.KIND == "aggregate"))
         refuse_any(suite_problems(self, misplaced), f"Suite `{self.name}`")
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedSuite:
+    """A suite as read from its file, with its target, for one environment."""
+
+    path: Path
+    suite: Suite
+    target: Target
+    environment: str
+    """The one in use: `suite.environment`, or one of `suite.environments`."""
+    artifacts: Mapping[str, str] = field(default_factory=dict)
+    """The text, with LF line ends, of the suite's and the target's files, by path from the suite's folder."""
+    pinned: tuple[str, ...] = ()
+    """Keys of `artifacts`."""
+    module: ModuleType | None = None
+    """Of a Python suite."""
+    cases_file: str | None = None
+    """Of a TOML suite, as written."""
+    check_lines: tuple[int, ...] = ()
+    """The line in the file, from 1, of each of `suite.assertions` and then of `suite.run_assertions`."""

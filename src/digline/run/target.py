@@ -1,15 +1,22 @@
-"""What the run needs to know about a target, beyond calling it."""
+"""The interface between the engine and a target, beyond calling it."""
 
 import inspect
+import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from digline.core.calls import CallError
 from digline.run.case import Case
 
 Target = Callable[..., Any]
 Scalar = str | bool | int | float | None
+
+STOP: ContextVar[threading.Event | None] = ContextVar("digline_stop", default=None)
+"""Set when the run is interrupted, so that a retry that is waiting gives up."""
 
 CONFIG_KEYS = (
     "provider", "model", "max_tokens", "temperature", "top_p", "top_k", "seed",
@@ -73,7 +80,16 @@ def is_async(target: Target) -> bool:
 
 
 def fixture_names(target: Target) -> tuple[str, ...]:
-    """The parameters after the case that have no default, as pytest reads a test's."""
+    """Returns the parameters after the case that have no default, as pytest reads a test's."""
     further = list(inspect.signature(target).parameters.values())[1:]
     named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
     return tuple(each.name for each in further if each.kind in named and each.default is each.empty)
+
+
+def pause(seconds: float) -> None:
+    """Sleeps, or raises as soon as the run wants no further call."""
+    stop = STOP.get()
+    if stop is None:
+        time.sleep(seconds)
+    elif stop.wait(seconds):
+        raise CallError("the run was interrupted before this call was made")

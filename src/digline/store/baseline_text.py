@@ -9,29 +9,31 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from digline.gate.baseline import Baseline, Entry
+from digline.core.jsontext import to_json
+from digline.gate.baseline import Baseline, BaselineEntry
 from digline.store.codec import Malformed
 from digline.store.format import BASELINE, BASELINE_CASE, is_extensible, write_record
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
-_one_line = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+_one_line = partial(to_json, strict=True)
 
 
 def write_baseline(baseline: Baseline, replacing: bytes | None = None) -> bytes:
     """Returns the file's content. Keys of a newer digline in the file that it is `replacing` are kept."""
-    rules = baseline.rules
+    config = baseline.config
     stored = SimpleNamespace(
         format=1,
         file=baseline.file,
-        rules=replace(rules, artifacts={}, cases={}),
-        artifacts={name: text.split("\n") for name, text in rules.artifacts.items()},
+        config=replace(config, artifacts={}, cases={}),
+        artifacts={name: text.split("\n") for name, text in config.artifacts.items()},
         reported_config=baseline.reported_config,
         rates=baseline.rates,
         aggregates=_sort_entries(baseline.aggregates),
-        cases={case: _gather_case(baseline, case) for case in sorted(rules.cases)},
+        cases={case: _gather_case(baseline, case) for case in sorted(config.cases)},
     )
     document, document["format"] = write_record(BASELINE, stored, replacing and json.loads(replacing))
     # A lone surrogate has no UTF-8 form; written with a backslash it is JSON's own escape.
@@ -41,13 +43,13 @@ def write_baseline(baseline: Baseline, replacing: bytes | None = None) -> bytes:
 def _gather_case(baseline: Baseline, case: str) -> SimpleNamespace:
     answer = baseline.answers.get(case)
     return SimpleNamespace(
-        spec=baseline.rules.cases[case],
+        spec=baseline.config.cases[case],
         answer=None if answer is None else answer.split("\n"),
         entries=_sort_entries(baseline.entries.get(case, {})),
     )
 
 
-def _sort_entries(entries: Mapping[str, Entry]) -> tuple[Entry, ...]:
+def _sort_entries(entries: Mapping[str, BaselineEntry]) -> tuple[BaselineEntry, ...]:
     return tuple(entries[key] for key in sorted(entries))
 
 
@@ -72,14 +74,14 @@ def read_baseline(data: bytes) -> Baseline:
     stored = BASELINE.read({**document, "cases": {}}, lenient)
     # Popped one by one, so that a large file is not held twice.
     cases = {case: _read_case(case, unread.pop(case), lenient) for case in list(unread)}
-    rules = replace(
-        stored.rules,
+    config = replace(
+        stored.config,
         artifacts={name: "\n".join(lines) for name, lines in stored.artifacts.items()},
         cases={case: each.spec for case, each in cases.items()},
     )
     return Baseline(
         stored.file,
-        rules,
+        config,
         {case: _index_entries(each.entries) for case, each in cases.items() if each.entries},
         _index_entries(stored.aggregates),
         {case: "\n".join(each.answer) for case, each in cases.items() if each.answer is not None},
@@ -106,11 +108,11 @@ def _read_case(case: str, data: Any, lenient: bool) -> SimpleNamespace:
         raise Malformed(f"case `{case}`: {error}") from None
 
 
-def _index_entries(entries: tuple[Entry, ...]) -> dict[str, Entry]:
+def _index_entries(entries: tuple[BaselineEntry, ...]) -> dict[str, BaselineEntry]:
     for entry in entries:
         if not 0 <= entry.score <= 1:
             raise Malformed(f"an entry of `{entry.check}` has the score {entry.score}")
         # A large baseline repeats these few texts on every line.
         entry.check, entry.identity = sys.intern(entry.check), sys.intern(entry.identity)
-        entry.case = sys.intern(entry.case)
+        entry.case_digest = sys.intern(entry.case_digest)
     return {sys.intern(entry.key): entry for entry in entries}

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from digline.core.errors import Refusal
-from digline.gate.baseline import Baseline, Reference
-from digline.gate.rules import Heading
-from digline.run.files import shown
+from digline.gate.baseline import Baseline, BaselineLookup
+from digline.gate.spec import SuiteInfo
+from digline.run.files import format_path
 from digline.store.baseline_text import read_baseline, write_baseline
 from digline.store.codec import Malformed
 from digline.store.format import NewerFormat
@@ -31,24 +31,24 @@ def compute_key(data: bytes) -> str:
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
-def look_up_baseline(paths: StorePaths, heading: Heading) -> Reference:
+def look_up_baseline(paths: StorePaths, info: SuiteInfo) -> BaselineLookup:
     """Reads this environment's baseline or, if it has none, the declared environment's."""
-    reference = _look_up_own(paths, heading)
-    if reference != Reference() or heading.environment == heading.declared_environment:
-        return reference
-    declared = _look_up_own(paths.in_environment(heading.declared_environment), heading)
+    lookup = _look_up_own(paths, info)
+    if lookup != BaselineLookup() or info.environment == info.declared_environment:
+        return lookup
+    declared = _look_up_own(paths.in_environment(info.declared_environment), info)
     return replace(declared, borrowed=declared.baseline is not None)
 
 
-def _look_up_own(paths: StorePaths, heading: Heading) -> Reference:
-    older = _find_older(paths, heading)
+def _look_up_own(paths: StorePaths, info: SuiteInfo) -> BaselineLookup:
+    older = _find_older(paths, info)
     path = _choose_current(paths, older)
     names = tuple(each.relative_to(paths.folder).as_posix() for each in older)
     try:
         data = path.read_bytes()
-        return Reference(read_baseline(data), compute_key(data), older=names)
+        return BaselineLookup(read_baseline(data), compute_key(data), older=names)
     except (FileNotFoundError, NotADirectoryError):
-        return Reference()
+        return BaselineLookup()
     except NewerFormat as error:
         problem = str(error)
     except (OSError, Malformed) as error:
@@ -56,7 +56,7 @@ def _look_up_own(paths: StorePaths, heading: Heading) -> Reference:
         problem = (
             f"{cause}. Mend it, restore it with git, or delete it and run --digline-promote to start anew."
         )
-    return Reference(problem=f"the baseline {shown(path)} cannot be read: {problem}")
+    return BaselineLookup(problem=f"the baseline {format_path(path)} cannot be read: {problem}")
 
 
 def _choose_current(paths: StorePaths, older: list[Path]) -> Path:
@@ -64,14 +64,14 @@ def _choose_current(paths: StorePaths, older: list[Path]) -> Path:
     return older[0] if older and not paths.baseline.exists() else paths.baseline
 
 
-def _find_older(paths: StorePaths, heading: Heading) -> list[Path]:
+def _find_older(paths: StorePaths, info: SuiteInfo) -> list[Path]:
     """Returns this suite file's baselines that lie under an earlier tenant, name or environment."""
     own = paths.baseline
-    others = [path for path in find_baselines(paths.folder / heading.file) if not _is_same_file(path, own)]
+    others = [path for path in find_baselines(paths.folder / info.file) if not _is_same_file(path, own)]
     same_environment = [path for path in others if path.stem == paths.environment]
-    if same_environment or own.exists() or paths.environment != heading.declared_environment:
+    if same_environment or own.exists() or paths.environment != info.declared_environment:
         return same_environment
-    return [path for path in others if path.stem not in heading.environments]
+    return [path for path in others if path.stem not in info.environments]
 
 
 def _is_same_file(path: Path, other: Path) -> bool:
@@ -86,22 +86,22 @@ def check_writable(paths: StorePaths) -> None:
         draft.unlink()
         nearest = next(folder for folder in paths.baseline.parents if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise PermissionError(0, f"{shown(nearest)} is not a folder that can be written to")
+            raise PermissionError(0, f"{format_path(nearest)} is not a folder that can be written to")
 
 
 def update_baseline(
-    paths: StorePaths, heading: Heading, merge: Callable[[Reference], Baseline], *, rename: bool
+    paths: StorePaths, info: SuiteInfo, merge: Callable[[BaselineLookup], Baseline], *, rename: bool
 ) -> WrittenBaseline:
     """Reads, merges and writes under one lock. With `rename`, baselines under older names are removed."""
     with _lock_for_writing(paths) as draft:
-        reference = _look_up_own(paths, heading)
-        if reference.problem:
-            raise Refusal(reference.problem)
-        older = _find_older(paths, heading)
+        lookup = _look_up_own(paths, info)
+        if lookup.problem:
+            raise Refusal(lookup.problem)
+        older = _find_older(paths, info)
         current = _choose_current(paths, older)
-        data = write_baseline(merge(reference), current.read_bytes() if reference.baseline else None)
+        data = write_baseline(merge(lookup), current.read_bytes() if lookup.baseline else None)
         path, key = paths.baseline if rename else current, compute_key(data)
-        changed = not path.exists() or key != reference.key
+        changed = not path.exists() or key != lookup.key
         if changed:
             _write_synced(draft, data)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -124,7 +124,7 @@ def _lock_for_writing(paths: StorePaths) -> Iterator[Path]:
             yield paths.runs / "baseline.draft"
     except OSError as error:
         raise Refusal(
-            f"the baseline {shown(paths.baseline)} cannot be written: {error.strerror or error}. "
+            f"the baseline {format_path(paths.baseline)} cannot be written: {error.strerror or error}. "
             "Free some space or make the folder writable, then promote again."
         ) from None
 

@@ -10,7 +10,10 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
+
+from digline.core.jsontext import to_json
 
 T = TypeVar("T")
 
@@ -205,4 +208,5 @@ class Record(Codec, Generic[T]):
         return restored
 
 
-to_json = json.JSONEncoder(default=dict, separators=(",", ":"), allow_nan=False, check_circular=False).encode
+to_line = partial(to_json, ascii=True, compact=True, strict=True)
+"""Returns written data as one line of JSON."""

@@ -17,10 +17,21 @@ from typing import Any, Literal
 
 from digline.core.judges import ClaimReply, JudgeReply
 from digline.core.values import Disclosure, Message, Usage
-from digline.gate.baseline import Entry
-from digline.gate.rules import Band, CaseRule, CheckRule, Heading, Outline, Rules
-from digline.run.answers import Answer, Reply
-from digline.run.results import Bill, CaseResult, Evidence, Measure, Passage, Shown, ShownCall, Spend
+from digline.gate.baseline import BaselineEntry
+from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig, SuiteInfo, SuiteSpec
+from digline.run.response import Activity
+from digline.run.results import (
+    Answer,
+    AnswerView,
+    CallStats,
+    CaseResult,
+    CheckResult,
+    Evidence,
+    JudgeRecord,
+    PassageView,
+    Spend,
+    ToolCallView,
+)
 from digline.store.codec import ANY, COUNT, FLAG, NUMBER, TEXT, Choice, Items, Key, Malformed, Record, Table
 
 NEWEST_FORMAT = 2
@@ -39,7 +50,7 @@ class RunStart:
 
     key: str
     kind: RunKind
-    outline: Outline
+    spec: SuiteSpec
     oldest_source: str
     """The key of the run that got the oldest of its answers from the target."""
 
@@ -72,12 +83,12 @@ _PASS_OR_FAIL = Choice("pass", "fail")
 # The suite, as baselines and runs describe it.
 
 CHECK_SPEC = Record(
-    CheckRule,
+    CheckSpec,
     Key("name", TEXT),
     Key("identity", TEXT),
     Key("threshold", NUMBER),
     Key("tolerance", NUMBER),
-    Key("row", TEXT),
+    Key("row", TEXT, attribute="row_name"),
     Key("kind", Choice("deterministic", "judged", "budget", "aggregate", "wrapper"), "deterministic"),
     Key("nth", COUNT, 0),
     Key("binary", FLAG, False),
@@ -93,20 +104,21 @@ CHECK_SPEC = Record(
     identity=("name", "identity", "nth"),
     one_line=True,
 )
+_CALIBRATION_RANGE = Record(CalibrationRange, Key("check", TEXT), Key("low", NUMBER), Key("high", NUMBER))
 CASE_SPEC = Record(
-    CaseRule,
+    CaseSpec,
     Key("digest", TEXT),
     Key("label", Choice("positive", "negative"), None),
     Key("group", TEXT, None),
     Key("suspended", TEXT, None),
     Key("canary", FLAG, False),
-    Key("band", Record(Band, Key("check", TEXT), Key("low", NUMBER), Key("high", NUMBER)), None),
+    Key("band", _CALIBRATION_RANGE, None, attribute="calibration"),
     Key("without", _TEXTS, ()),
     Key("checks", Items(CHECK_SPEC), ()),
     one_line=True,
 )
 GATE_CONFIG = Record(
-    Rules,
+    GateConfig,
     Key("checks", Items(CHECK_SPEC), ()),
     Key("aggregates", Items(CHECK_SPEC), ()),
     Key("samples", COUNT, 1),
@@ -115,7 +127,7 @@ GATE_CONFIG = Record(
     Key("counted_only", _TEXTS, ()),
     Key("never_noise", _TEXTS, ()),
     Key("pinned", _TEXTS, ()),
-    Key("config", _VALUES, {}),
+    Key("config", _VALUES, {}, attribute="target_config"),
     Key("declared_price", Table(NUMBER), None),
     Key("expect_config", _VALUES, None),
     Key("artifacts", Table(TEXT), {}),
@@ -128,7 +140,7 @@ _DISCLOSURE = Record(
     Key("artifacts", FLAG, False),
 )
 _SUITE_INFO = Record(
-    Heading,
+    SuiteInfo,
     Key("tenant", TEXT),
     Key("name", TEXT),
     Key("environment", TEXT),
@@ -140,9 +152,9 @@ _SUITE_INFO = Record(
     Key("named_endpoint", FLAG, False),
 )
 SUITE_SPEC = Record(
-    Outline,
-    Key("heading", _SUITE_INFO),
-    Key("rules", GATE_CONFIG),
+    SuiteSpec,
+    Key("heading", _SUITE_INFO, attribute="info"),
+    Key("rules", GATE_CONFIG, attribute="config"),
     Key("fingerprint", TEXT, ""),
     Key("record_responses", FLAG, True),
     Key("keep_answers", FLAG, False),
@@ -152,10 +164,10 @@ SUITE_SPEC = Record(
 # A baseline file. Texts are lists of lines, and all of a case stands together, so that diffs are small.
 
 ENTRY = Record(
-    Entry,
+    BaselineEntry,
     Key("check", TEXT),
     Key("identity", TEXT),
-    Key("case", TEXT),
+    Key("case", TEXT, attribute="case_digest"),
     Key("status", _PASS_OR_FAIL),
     Key("score", NUMBER),
     Key("samples", _NUMBERS, ()),
@@ -174,7 +186,7 @@ BASELINE = Record(
     SimpleNamespace,
     Key("format", COUNT),
     Key("file", TEXT),  # `paths.py` reads this one too, in projects that must import nothing more.
-    Key("rules", GATE_CONFIG),
+    Key("rules", GATE_CONFIG, attribute="config"),
     Key("artifacts", Table(_TEXTS), {}),
     Key("reported_config", _VALUES, {}),
     Key("rates", _VALUES, {}),
@@ -193,16 +205,23 @@ _USAGE = Record(
     Key("thinking_tokens", COUNT, None),
 )
 _MESSAGES = Items(Record(Message, Key("role", TEXT), Key("content", TEXT)))
+
+
+def _build_answer(plain_output: Any, messages: Any, full_metadata: Any, **fields: Any) -> Answer:
+    activity, metadata = Activity.split(full_metadata)
+    return Answer(output=messages or plain_output, metadata=metadata, activity=activity, **fields)
+
+
 ANSWER = Record(
-    Answer,
+    _build_answer,
     Key("case", TEXT),
     Key("sample", COUNT),
-    Key("output", ANY, None),
+    Key("output", ANY, None, attribute="plain_output"),
     Key("input", TEXT, None),
     Key("cost_usd", ANY, None),
     Key("latency_ms", ANY, None),
     Key("usage", _USAGE, None),
-    Key("metadata", _VALUES, {}),
+    Key("metadata", _VALUES, {}, attribute="full_metadata"),
     Key("conversation", _MESSAGES, ()),
     Key("messages", _MESSAGES, ()),
     Key("in_flight", COUNT, 1),
@@ -211,7 +230,7 @@ ANSWER = Record(
 )
 _REPLY_KEYS = Key("reason", TEXT), Key("cost_usd", NUMBER, None), Key("usage", _USAGE, None)
 JUDGE_RECORD = Record(
-    Reply,
+    JudgeRecord,
     Key("case", TEXT),
     Key("sample", COUNT),
     Key("question", TEXT),
@@ -221,7 +240,7 @@ JUDGE_RECORD = Record(
 )
 _TOOL_CALLS = Items(
     Record(
-        ShownCall,
+        ToolCallView,
         Key("tool", ANY),
         Key("arguments", TEXT, None),
         Key("status", TEXT, None),
@@ -229,10 +248,10 @@ _TOOL_CALLS = Items(
     )
 )
 _ANSWER_VIEW = Record(
-    Shown,
+    AnswerView,
     Key("text", TEXT, None),
     Key("tool_calls", _TOOL_CALLS, None),
-    Key("passages", Items(Record(Passage, Key("id", TEXT, None), Key("text", TEXT, None))), None),
+    Key("passages", Items(Record(PassageView, Key("id", TEXT, None), Key("text", TEXT, None))), None),
     Key("finish", TEXT, None),
 )
 _EVIDENCE = Record(
@@ -243,7 +262,7 @@ _EVIDENCE = Record(
     Key("captured", Table(TEXT), {}),
 )
 _CHECK_RESULT = Record(
-    Measure,
+    CheckResult,
     Key("status", Choice("pass", "fail", "error")),
     Key("score", NUMBER, None),
     Key("reason", TEXT, ""),
@@ -251,14 +270,14 @@ _CHECK_RESULT = Record(
     Key("errored", COUNT, 0),
     Key("measured", _NUMBERS, ()),
     Key("metadata", _VALUES, {}),
-    Key("shown", COUNT, 0),
+    Key("shown", COUNT, 0, attribute="shown_sample"),
     Key("expected_calls", _TOOL_CALLS, None),
     Key("adaptive", FLAG, False),
 )
 CASE_RESULT = Record(
     CaseResult,
     Key("case", TEXT),
-    Key("measures", Table(_CHECK_RESULT)),
+    Key("measures", Table(_CHECK_RESULT), attribute="checks"),
     Key("evidence", _EVIDENCE, _EVIDENCE.read({})),
     Key("causes", _TEXTS, ()),
     Key("in_flight", COUNT, 1),
@@ -267,7 +286,7 @@ CASE_RESULT = Record(
     Key("replayable", FLAG, True),
 )
 _CALL_STATS = Record(
-    Bill,
+    CallStats,
     Key("calls", COUNT, 0),
     Key("usd", NUMBER, 0.0),
     Key("tokens", COUNT, 0),
@@ -282,7 +301,7 @@ RUN_LINES: Mapping[str, Record[Any]] = {
         RunStart,
         Key("key", TEXT),
         Key("kind", Choice("live", "replay", "resume")),
-        Key("outline", SUITE_SPEC),
+        Key("outline", SUITE_SPEC, attribute="spec"),
         Key("answered", TEXT, attribute="oldest_source"),
     ),
     "answer": ANSWER,

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from digline.gate.rules import Heading
+    from digline.gate.spec import SuiteInfo
 
 _ROOT = ".digline"
 _SEPARATORS = re.compile(r"\s*[{,:]\s*")
@@ -31,8 +31,8 @@ class StorePaths:
     environment: str
 
     @classmethod
-    def of(cls, folder: Path, heading: Heading) -> StorePaths:
-        return cls(folder, heading.tenant, heading.name, heading.environment)
+    def of(cls, folder: Path, info: SuiteInfo) -> StorePaths:
+        return cls(folder, info.tenant, info.name, info.environment)
 
     def in_environment(self, environment: str) -> StorePaths:
         return replace(self, environment=environment)

@@ -16,11 +16,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from digline.core.errors import Refusal
-from digline.gate.rules import Outline
-from digline.run.answers import Answer, Reply, Stored
-from digline.run.files import shown
-from digline.run.results import CaseResult, Evidence, numbers_only
-from digline.store.codec import OBJECT, Malformed, to_json
+from digline.gate.spec import SuiteSpec
+from digline.run.files import format_path
+from digline.run.results import Answer, CaseResult, Evidence, JudgeRecord, ReusableCalls, keep_numbers
+from digline.store.codec import OBJECT, Malformed, to_line
 from digline.store.format import (
     RUN_LINES,
     NewerFormat,
@@ -41,7 +40,7 @@ class StoredRun:
     start: RunStart
     answers: dict[str, dict[int, Answer]] = field(default_factory=lambda: defaultdict(dict))
     """By case, then sample."""
-    replies: dict[str, list[Reply]] = field(default_factory=lambda: defaultdict(list))
+    replies: dict[str, list[JudgeRecord]] = field(default_factory=lambda: defaultdict(list))
     results: dict[str, CaseResult] = field(default_factory=dict)
     end: RunEnd | None = None
     """None when the process was killed, or is still running."""
@@ -51,21 +50,21 @@ class StoredRun:
         return self.start.key
 
     @property
-    def outline(self) -> Outline:
-        return self.start.outline
+    def spec(self) -> SuiteSpec:
+        return self.start.spec
 
     @property
     def missing_cases(self) -> list[str]:
         """The cases that were not run, or not with all their checks."""
-        rules = self.outline.rules
-        running = (case_id for case_id, case in rules.cases.items() if not case.suspended)
+        config = self.spec.config
+        running = (case_id for case_id, case in config.cases.items() if not case.suspended)
         return [
-            case for case in running if not self.has(case, [check.key for check in rules.checks_of(case)])
+            case for case in running if not self.has(case, [check.key for check in config.checks_of(case)])
         ]
 
     def has(self, case: str, keys: Iterable[str | None]) -> bool:
         """Tells whether it ran these checks on this case."""
-        return case in self.results and all(key in self.results[case].measures for key in keys)
+        return case in self.results and all(key in self.results[case].checks for key in keys)
 
 
 def make_run_key(config_hash: str) -> str:
@@ -125,7 +124,7 @@ def read_run(paths: StorePaths, key: str) -> StoredRun:
         return _read_file(path)
     except (OSError, ValueError, RecursionError) as error:
         fix = "" if isinstance(error, NewerFormat) else ". Delete it, or run the suite again."
-        raise Refusal(f"the run {shown(path)} cannot be read: {error}{fix}") from error
+        raise Refusal(f"the run {format_path(path)} cannot be read: {error}{fix}") from error
 
 
 def _read_file(path: Path) -> StoredRun:
@@ -155,7 +154,7 @@ def _add_line(run: StoredRun, kind: str, data: Any, lenient: bool) -> None:
         case Answer() as answer:
             answer.stored_as = data if lenient else None
             run.answers[answer.case][answer.sample] = answer
-        case Reply() as reply:
+        case JudgeRecord() as reply:
             reply.stored_as = data if lenient else None
             run.replies[reply.case].append(reply)
         case CaseResult() as result:
@@ -176,7 +175,7 @@ class RunWriter:
         self.problem: str | None = None
         self._path = _locate(paths, start.key)
         self._start = start
-        self._with_text = start.outline.record_responses
+        self._with_text = start.spec.record_responses
         self._format = 0
         self._file: BinaryIO | None = None
         try:
@@ -190,11 +189,11 @@ class RunWriter:
         if self._with_text:
             self._append("answer", answer, answer.stored_as)
 
-    def add_reply(self, reply: Reply) -> None:
+    def add_reply(self, reply: JudgeRecord) -> None:
         if self._with_text:
             self._append("reply", reply, reply.stored_as)
 
-    def add_reused(self, stored: Stored) -> None:
+    def add_reused(self, stored: ReusableCalls) -> None:
         """Copies in what is reused, so that this run outlives the runs that it came from."""
         for answer in stored.answers:
             self.add_answer(answer)
@@ -231,7 +230,7 @@ class RunWriter:
         file.flush()
 
     def _give_up(self, error: OSError) -> None:
-        self.problem = f"{shown(self._path.parent)}: {error.strerror or error}"
+        self.problem = f"{format_path(self._path.parent)}: {error.strerror or error}"
         self._close()
 
     def _close(self) -> None:
@@ -242,13 +241,13 @@ class RunWriter:
 
 
 def _encode_line(kind: str, data: object) -> bytes:
-    return f"{to_json({kind: data})}\n".encode()
+    return f"{to_line({kind: data})}\n".encode()
 
 
 def _strip_text(result: CaseResult) -> CaseResult:
     """Returns only the numbers, since reasons, causes and textual metadata may all quote an answer."""
-    measures = {
-        key: replace(each, reason="", metadata=numbers_only(each.metadata))
-        for key, each in result.measures.items()
+    checks = {
+        key: replace(each, reason="", metadata=keep_numbers(each.metadata))
+        for key, each in result.checks.items()
     }
-    return replace(result, measures=measures, evidence=Evidence(), causes=(), replayable=False)
+    return replace(result, checks=checks, evidence=Evidence(), causes=(), replayable=False)

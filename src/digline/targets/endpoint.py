@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import Annotated
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from digline.core.errors import CallError
-from digline.core.fields import Mismatch, Takes
+from digline.core.calls import CallError
+from digline.core.fields import FieldType, Mismatch
 from digline.run.secrets import keep_secret
 
 _VARIABLE = re.compile(r"\$\{(DIGLINE_[A-Za-z0-9_]+)\}")
@@ -44,7 +44,8 @@ def _read_url(value: object) -> str:
 
 
 Url = Annotated[
-    str, Takes("an http or https URL", _read_url, {"type": "string", "pattern": r"^(https?://|\$\{DIGLINE_)"})
+    str,
+    FieldType("an http or https URL", _read_url, {"type": "string", "pattern": r"^(https?://|\$\{DIGLINE_)"}),
 ]
 
 
@@ -134,7 +135,7 @@ def _read_headers(table: object) -> dict[str, str]:
 
 Headers = Annotated[
     Mapping[str, str],
-    Takes(
+    FieldType(
         "a table of header names and their text",
         _read_headers,
         {"type": "object", "additionalProperties": {"type": "string"}},

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from digline.core.errors import CallError, Problem, Refusal
-from digline.core.fields import Mismatch, Takes, is_amount, is_number, only, parameters
+from digline.core.calls import CallError
+from digline.core.errors import Problem, Refusal
+from digline.core.fields import FieldType, Mismatch, constrain, is_amount, is_number, parameters
 from digline.core.values import Message, Usage
-from digline.core.wording import described, listed, near_miss
-from digline.run.response import Response
+from digline.core.wording import describe, find_near_miss, join_names
+from digline.run.response import STATUSES, Response, SelfTimedResponse
 from digline.run.secrets import scrub
 from digline.run.target import CONFIG_KEYS, Scalar
-from digline.run.tool_calls import STATUSES
 from digline.targets.endpoint import get_host_and_port
 from digline.targets.http_reply import HttpReply, excerpt
 
@@ -38,7 +38,7 @@ def _is_path(value: object) -> bool:
 
 
 DottedPath = Annotated[
-    str, only('a dotted path such as "choices.0.text"', _is_path, type="string", minLength=1)
+    str, constrain('a dotted path such as "choices.0.text"', _is_path, type="string", minLength=1)
 ]
 
 
@@ -54,7 +54,7 @@ def _read_expected_config(value: object) -> dict[str, Scalar]:
 
 ExpectedConfig = Annotated[
     Mapping[str, Scalar],
-    Takes(
+    FieldType(
         "a table of the configuration to expect",
         _read_expected_config,
         {
@@ -108,8 +108,12 @@ class HttpReplyReader:
         except _UnusableBody as unusable:
             billed = cost if is_amount(cost) else None
             raise CallError(reply.describe(str(unusable)), cost_usd=billed, usage=usage) from None
-        latency = self._latency(data, round_trip_ms)
-        return Response(output, sent, cost, latency, usage, metadata, context=context, tool_calls=calls)
+        latency = (
+            _get_optional(data, self.latency_from_response) if self.latency_from_response else round_trip_ms
+        )
+        return SelfTimedResponse(
+            output, sent, cost, latency, usage, metadata, context=context, tool_calls=calls
+        )
 
     def _read_field(self, data: Any, key: str, reader: Callable[[Any], T]) -> T:
         """Reads the value at the path that the parameter `key` declares. It must be there, and not null."""
@@ -123,13 +127,6 @@ class HttpReplyReader:
             return reader(value)
         except Mismatch as mismatch:
             raise _UnusableBody(f"this at its `{key}`, `{path}`: {mismatch}. The reply") from None
-
-    def _latency(self, data: Any, round_trip_ms: float) -> Any:
-        if not self.latency_from_response:
-            return round_trip_ms
-        value = _get_optional(data, self.latency_from_response)
-        # Not None: the run would time the call itself, and a budget would read another measurement.
-        return f"nothing at `{self.latency_from_response}`" if value is None else value
 
     def _check_config(self, data: Any) -> dict[str, Any]:
         """Returns the reported configuration as metadata, after comparing it with `expect_config`."""
@@ -192,8 +189,10 @@ def _describe_missing_path(data: Any, path: str) -> str:
     place = f"`{'.'.join(steps[:depth])}`" if depth else "the reply"
     if isinstance(data, dict):
         keys = [excerpt(key, 40) for key in list(data)[:100]]
-        close = near_miss(steps[depth], keys)
-        return f"{place} has {listed(keys) or 'no keys'}" + (f"; did you mean `{close}`?" if close else "")
+        close = find_near_miss(steps[depth], keys)
+        return f"{place} has {join_names(keys) or 'no keys'}" + (
+            f"; did you mean `{close}`?" if close else ""
+        )
     return (
         f"{place} is a list of {len(data)}"
         if isinstance(data, list)
@@ -234,10 +233,10 @@ def _read_tool_call(call: object, number: int) -> dict[str, Any]:
     _read_tool_name(call["tool"])
     if call.get("status") not in STATUSES:
         status = f"{_describe_value(call['status'])} as its" if "status" in call else "no"
-        raise Mismatch(f"a list whose call {number} has {status} `status` (it takes {listed(STATUSES)})")
+        raise Mismatch(f"a list whose call {number} has {status} `status` (it takes {join_names(STATUSES)})")
     if call.get("result_absence") is not None:
         if call["result_absence"] not in _ABSENCES:
-            allowed = listed(_ABSENCES)
+            allowed = join_names(_ABSENCES)
             raise Mismatch(f"a list whose call {number} has a `result_absence` other than {allowed}")
         if call.get("result") is not None:
             raise Mismatch(f"a list whose call {number} has both a `result` and a `result_absence`")
@@ -248,7 +247,7 @@ def _read_usage(value: object) -> Usage:
     table = _read_table(value, tuple(parameters(Usage)))
     counts = {key: count for key, count in table.items() if count is not None}
     if missing := [key for key in _REQUIRED_COUNTS if key not in counts]:
-        raise Mismatch(f"a table without {listed(missing)}")
+        raise Mismatch(f"a table without {join_names(missing)}")
     for key, count in counts.items():
         if not is_number(count) or count < 0 or count != int(count):
             raise Mismatch(f"a table whose `{key}` is {_describe_value(count)}, not a count")
@@ -311,16 +310,16 @@ def _read_table(value: object, keys: tuple[str, ...]) -> dict[str, Any]:
         if key not in keys:
             name = excerpt(str(key), 40)
             # Suggest only for typos: `total_tokens` looks like `output_tokens`, but means something else.
-            close = near_miss(name, keys, cutoff=0.8)
-            advice = f"Did you mean `{close}`?" if close else f"it takes {listed(keys, 20)}"
+            close = find_near_miss(name, keys, cutoff=0.8)
+            advice = f"Did you mean `{close}`?" if close else f"it takes {join_names(keys, 20)}"
             raise Mismatch(f"a table with the unknown key `{name}` ({advice})")
     return dict(value)
 
 
 def _describe_value(value: object) -> str:
     """Describes a value from a reply for a message, with secrets masked."""
-    return described(excerpt(value) if isinstance(value, str) else value)
+    return describe(excerpt(value) if isinstance(value, str) else value)
 
 
 def _describe_tools(tools: list[str | None]) -> str:
-    return listed(excerpt(name or "null", 60) for name in tools) or "none"
+    return join_names(excerpt(name or "null", 60) for name in tools) or "none"

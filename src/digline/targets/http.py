@@ -10,9 +10,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from digline.core.calls import CallError
 from digline.core.digest import digest
-from digline.core.errors import CallError, Problem, refuse_any
-from digline.core.fields import Count, conform, parameters
+from digline.core.errors import Problem, refuse_any
+from digline.core.fields import Count, parameters, validate_fields
 from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
@@ -28,7 +29,7 @@ from digline.targets.endpoint import (
 )
 from digline.targets.extraction import HttpReplyReader
 from digline.targets.retry import Seconds, Throttle, call_with_retries
-from digline.targets.templates import Body, JsonTable, NotPlain, raise_if_any, read_source, to_json
+from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
 
 _MAX_CLIENTS = 8
 
@@ -53,7 +54,7 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
     _throttle: Throttle = field(init=False, default_factory=Throttle)
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         register_header_secrets(self.headers)
         object.__setattr__(self, "_body", Body(self.body or {}))
         refuse_any(self._find_problems(), type(self).__name__)
@@ -79,7 +80,7 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
 
     def _build_payload(self, case: Case) -> str:
         try:
-            return to_json((self.request or self._body.build)(case))
+            return encode_json((self.request or self._body.build)(case))
         except NotPlain as error:
             raise CallError(f"the body holds {error}, which JSON cannot carry. Pass plain data.") from None
 

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from digline.core.errors import CallError, explain
-from digline.core.wording import shortened
+from digline.core.calls import CallError, explain
+from digline.core.wording import shorten
 from digline.run.secrets import scrub
 from digline.targets.endpoint import strip_auth_and_query
 from digline.targets.retry import TransientError
@@ -134,7 +134,7 @@ def read_body(chunks: Iterable[bytes], source: str) -> bytes:
 
 def excerpt(text: str, most: int = 200) -> str:
     """Returns the start of a text on one line, with secrets masked and control characters replaced."""
-    line = shortened(" ".join(scrub(text)[: most * 20].split()), most)
+    line = shorten(" ".join(scrub(text)[: most * 20].split()), most)
     return "".join(each if each.isprintable() else "\ufffd" for each in line)
 
 

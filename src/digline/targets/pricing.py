@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Any
 
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import NotNegative, Text, conform
+from digline.core.fields import NotNegative, Text, validate_fields
 from digline.core.values import Usage
 
 
@@ -27,7 +27,7 @@ class ModelPrice:
     cache_write_per_mtok: NotNegative | None = None
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
 
     def cost(self, usage: Usage) -> float:
         billed = (
@@ -51,7 +51,7 @@ class Pricing:
     listed_as: Text | None = None
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
 
     def override(self, model: str, price: ModelPrice) -> "Pricing":
         """Returns a copy in which this model has this price."""

@@ -15,15 +15,13 @@ from typing import Any, TypeVar
 from digline.core.digest import digest
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
-from digline.core.judge_prompts import quoted_data
-from digline.core.judges import ClaimReply, JudgeReply
+from digline.core.judges import ClaimReply, JudgeReply, find_fenced_data
 from digline.core.values import Message
 from digline.run.secrets import scrub
 from digline.run.target import Scalar
-from digline.targets.completion import ModelRequest
 from digline.targets.endpoint import get_host_and_port
 from digline.targets.http_reply import excerpt
-from digline.targets.model_caller import ModelCall, ModelCaller
+from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest
 
 R = TypeVar("R", JudgeReply, ClaimReply)
 
@@ -111,7 +109,7 @@ class _BaseJudge(ModelCaller):
         if call.completion.finish == "filtered":
             raise self._make_unreadable_error(call, "is a refusal, or was filtered")
         try:
-            grade = _extract_grade(call.completion.text, list(wanted.numbers), quoted_data(prompt))
+            grade = _extract_grade(call.completion.text, list(wanted.numbers), find_fenced_data(prompt))
             return build(**_read_grade_fields(grade, wanted), cost_usd=call.cost_usd, usage=usage)
         except _NoGrade as error:
             # Some compatible servers call a reply finished although it reached the cap.

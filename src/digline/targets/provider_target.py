@@ -5,16 +5,16 @@ from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from digline.core.calls import CallError, explain
 from digline.core.digest import digest
-from digline.core.errors import CallError, Problem, Refusal, explain
+from digline.core.errors import Problem, Refusal
 from digline.core.fields import FilePath, Text
 from digline.core.values import Message
 from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
-from digline.targets.completion import ModelRequest, Tool, ToolChoice
 from digline.targets.http_reply import excerpt
-from digline.targets.model_caller import ModelCall, ModelCaller
+from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest, Tool, ToolChoice
 from digline.targets.pricing import ModelPrice, NoPriceList, UnknownPrice
 from digline.targets.templates import (
     JsonTable,

@@ -14,15 +14,15 @@ import time
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from digline.core.errors import CallError
-from digline.core.fields import is_number, only
-from digline.run.stopping import pause
+from digline.core.calls import CallError
+from digline.core.fields import constrain, is_number
+from digline.run.target import pause
 
 T = TypeVar("T")
 
 Seconds = Annotated[
     float,
-    only(
+    constrain(
         "a number of seconds above 0 and at most 86400",
         lambda value: is_number(value) and 0 < value <= 86400,
         type="number",

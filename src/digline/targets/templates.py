@@ -18,10 +18,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Annotated, Any
 
-from digline.core.errors import CallError, Problem, Refusal
-from digline.core.fields import Mismatch, Takes
+from digline.core.calls import CallError
+from digline.core.errors import Problem, Refusal
+from digline.core.fields import FieldType, Mismatch
+from digline.core.jsontext import to_json
 from digline.core.values import Message
-from digline.core.wording import counted, listed, near_miss
+from digline.core.wording import find_near_miss, join_names, pluralize
 from digline.run.case import Case
 from digline.run.files import read_text
 
@@ -49,7 +51,9 @@ class TextTemplate:
 
     def render(self, vars: Mapping[str, Any]) -> str:
         if missing := sorted(self.variables - vars.keys()):
-            raise Refusal(f"{self.name} needs a value for {listed(missing)}. Add it to the case's `vars`.")
+            raise Refusal(
+                f"{self.name} needs a value for {join_names(missing)}. Add it to the case's `vars`."
+            )
         return _PLACEHOLDER.sub(lambda match: self._render_value(match[1], vars[match[1]]), self.text)
 
     def _render_value(self, name: str, value: object) -> str:
@@ -116,8 +120,10 @@ class Body:
             if reference not in _FIELDS + _CONVERSATION and not _split_reference(reference):
                 key = reference.rpartition(".")[2]
                 in_tables = [f"case.{table}.{key}" for table in _TABLES if reference.count(".") > 1 and key]
-                close = near_miss(reference, [*_FIELDS, *_CONVERSATION, *in_tables], cutoff=0.85)
-                fix = f"Did you mean `{close}`?" if close else f"A body can read {listed(_ALL_REFERENCES)}."
+                close = find_near_miss(reference, [*_FIELDS, *_CONVERSATION, *in_tables], cutoff=0.85)
+                fix = (
+                    f"Did you mean `{close}`?" if close else f"A body can read {join_names(_ALL_REFERENCES)}."
+                )
                 yield Problem(f"`{place}` reads `{reference}`, which is no part of a case. {fix}", "body")
 
     @property
@@ -182,13 +188,13 @@ def select_sent_cases(cases: Iterable[Case]) -> list[Case]:
 def describe_missing_key(reader: str, table: str, key: str, cases: Sequence[Case]) -> str:
     """Returns one sentence for all the cases whose `vars` or `metadata` lack a key that `reader` needs."""
     present = {name for case in cases for name in getattr(case, table)}
-    close = near_miss(key, present)
+    close = find_near_miss(key, present)
     fix = f"Did you mean `{close}`?" if close else "Add it there, or stop reading it."
     return f"{reader}, but `{key}` is not in the `{table}` of {_name_cases(cases)}. {fix}"
 
 
 def _name_cases(cases: Sequence[Case]) -> str:
-    return f"{counted(len(cases), 'case')} ({listed(case.id for case in cases)})"
+    return f"{pluralize(len(cases), 'case')} ({join_names(case.id for case in cases)})"
 
 
 def raise_if_any(problems: Iterable[str]) -> None:
@@ -204,8 +210,6 @@ class NotPlain(Exception):
 def _simpler(value: object) -> Any:
     if isinstance(value, Message):
         return {"role": value.role, "content": value.content}
-    if isinstance(value, Mapping):
-        return dict(value)
     if isinstance(value, Set):
         return sorted(value, key=sorted_json)
     if isinstance(value, enum.Enum):
@@ -217,21 +221,16 @@ def _simpler(value: object) -> Any:
     raise NotPlain(f"a value of type `{type(value).__name__}`")
 
 
-_AS_WRITTEN = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_simpler)
-_SORTED = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_simpler, sort_keys=True)
-
-
-def to_json(value: object, encoder: json.JSONEncoder = _AS_WRITTEN) -> str:
+def encode_json(value: object, *, sort_keys: bool = False) -> str:
     try:
-        return encoder.encode(value)
+        return to_json(value, sort_keys=sort_keys, strict=True, fallback=_simpler)
     except TypeError:
         raise NotPlain("a table with keys that are not text") from None
     except (ValueError, RecursionError):
         raise NotPlain("NaN, an infinity or nesting without end") from None
 
 
-def sorted_json(value: object) -> str:
-    return to_json(value, _SORTED)
+sorted_json = functools.partial(encode_json, sort_keys=True)
 
 
 def read_json_table(value: object) -> dict[str, Any]:
@@ -239,13 +238,15 @@ def read_json_table(value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise Mismatch
     try:
-        table: dict[str, Any] = json.loads(to_json(value))
+        table: dict[str, Any] = json.loads(encode_json(value))
     except NotPlain as error:
         raise Mismatch(f"one that holds {error}") from None
     return table
 
 
-JsonTable = Annotated[Mapping[str, Any], Takes("a table of JSON data", read_json_table, {"type": "object"})]
+JsonTable = Annotated[
+    Mapping[str, Any], FieldType("a table of JSON data", read_json_table, {"type": "object"})
+]
 
 
 def read_source(function: Any) -> Any:

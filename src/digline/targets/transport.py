@@ -26,7 +26,7 @@ from urllib3 import HTTPConnectionPool, HTTPSConnectionPool, exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url, create_urllib3_context, parse_url
 
-from digline.core.errors import CallError
+from digline.core.calls import CallError
 from digline.run.secrets import keep_secret
 from digline.targets.endpoint import describe_url, get_host_and_port, resolve_url
 from digline.targets.http_reply import (

@@ -4,7 +4,7 @@ import typing
 import pytest
 
 from digline.core import ITALIAN_PII, US_SSN_PII, EvaluatorInputs, PiiAbsent, PiiPattern, Refusal
-from digline.core.checks.pii_patterns import PII_SETS, PiiSet
+from digline.core.checks.pii import PII_SETS, PiiSet
 from tests.support.verdicts import judged
 
 EVERY_SET = PiiAbsent(sets=typing.get_args(PiiSet))

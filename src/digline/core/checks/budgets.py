@@ -8,11 +8,20 @@ import sys
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge
-from digline.core.fields import Mismatch, Positive, Share, Takes, Text, is_number, read_share, takes
+from digline.core.base import BuiltInCheck, CannotJudge
+from digline.core.fields import (
+    FieldType,
+    Mismatch,
+    Positive,
+    Share,
+    Text,
+    field_type_of,
+    is_number,
+    read_share,
+)
 from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import DECIMALS, Verdict, at_least
-from digline.core.wording import described
+from digline.core.wording import describe
 
 _SCORE_AT_CAP = 0.5
 _SCORE_JUST_OVER_CAP = 0.499999
@@ -28,13 +37,15 @@ def budget_score(measured: float, cap: float) -> float:
 def _read_threshold(value: object) -> float:
     threshold = read_share(value)
     if not at_least(threshold, _SCORE_AT_CAP):
-        raise Mismatch(f"{described(value)}, which would pass an answer over the cap. Raise the cap instead")
+        raise Mismatch(f"{describe(value)}, which would pass an answer over the cap. Raise the cap instead")
     return threshold
 
 
 BudgetThreshold = Annotated[
     float | str,
-    Takes("a number from 0.5 to 1", _read_threshold, {**takes(Share).schema, "minimum": _SCORE_AT_CAP}),
+    FieldType(
+        "a number from 0.5 to 1", _read_threshold, {**field_type_of(Share).schema, "minimum": _SCORE_AT_CAP}
+    ),
 ]
 
 
@@ -65,7 +76,7 @@ class Budget(BuiltInCheck):
         if measured is None:
             raise CannotJudge(f"the target reported no `{self.MEASURE}`. {self._HOW_TO_REPORT}")
         if not is_number(measured) or measured < 0:
-            raise CannotJudge(f"`{self.MEASURE}` must be a number of 0 or more, not {described(measured)}")
+            raise CannotJudge(f"`{self.MEASURE}` must be a number of 0 or more, not {describe(measured)}")
         ratio = min(measured / cap, sys.float_info.max)
         side = "over" if measured > cap else "within"
         return self._graded(
@@ -99,7 +110,7 @@ class LatencyBudget(Budget):
     MEASURE = "latency_ms"
     CAP = "max_ms"
     _AMOUNT_FORMAT = "{:,.6g} ms"
-    _HOW_TO_REPORT = "Return `Response(latency_ms=...)`."
+    _HOW_TO_REPORT = "Return `Response(latency_ms=...)`, or check `latency_from_response` on an HTTP target."
 
     max_ms: Positive
     tolerance: Share

@@ -11,19 +11,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Annotated, Any, overload
 
-from digline.core.ambient import AMBIENT
-from digline.core.base import Accepts
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge
-from digline.core.code_digest import code_digest
-from digline.core.errors import Problem, Refusal, explain
-from digline.core.fields import Share, Text, Threshold, conform, is_number, only
+from digline.core.base import Accepts, BuiltInCheck, CannotJudge
+from digline.core.calls import CHECK_CONTEXT, explain
+from digline.core.digest import code_digest
+from digline.core.errors import Problem, Refusal
+from digline.core.fields import Share, Text, Threshold, constrain, is_number, validate_fields
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind
 from digline.core.verdict import Verdict
 
 CheckFunction = Callable[[EvaluatorInputs], Any]
 Scorer = Annotated[
     Callable[..., Any],
-    only("a scorer object, such as `ExactMatch()`", lambda v: callable(v) and not isinstance(v, type)),
+    constrain("a scorer object, such as `ExactMatch()`", lambda v: callable(v) and not isinstance(v, type)),
 ]
 # How a scorer reaches its model differs between machines, and does not change what it measures.
 _CONNECTION_SETTINGS = ("client", "api_key", "base_url")
@@ -43,7 +42,7 @@ class FunctionCheck(BuiltInCheck):
     _code: str = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         try:
             inspect.signature(self.function).bind(None)
         except TypeError:
@@ -71,7 +70,7 @@ class FunctionCheck(BuiltInCheck):
 
     def _call_function(self, inputs: EvaluatorInputs) -> Any:
         try:
-            return AMBIENT.get().settle(self.function(inputs))
+            return CHECK_CONTEXT.get().wait_for(self.function(inputs))
         except Exception as error:
             raise CannotJudge(f"`{self.name}` raised {explain(error)}{self._locate_error(error)}") from error
 
@@ -142,7 +141,7 @@ class FromAutoevals(BuiltInCheck):
     """Left empty, it becomes the scorer's."""
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         object.__setattr__(self, "name", self.name or _get_scorer_name(self.scorer))
         if type(self.scorer).__name__ == "ValidJSON" and getattr(self.scorer, "schema", None) is not None:
             message = "`ValidJSON` ignores the `schema` that it is built with. Use the `JsonSchema` check."
@@ -165,7 +164,7 @@ class FromAutoevals(BuiltInCheck):
             pending = self.scorer(
                 inputs.output, inputs.expected, **_select_optional_arguments(self.scorer, inputs)
             )
-            result = AMBIENT.get().settle(pending)
+            result = CHECK_CONTEXT.get().wait_for(pending)
         except Exception as error:
             raise CannotJudge(f"the scorer failed: {explain(error)}") from error
         if not hasattr(result, "score"):

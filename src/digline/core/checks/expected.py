@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge, expected_of
+from digline.core.base import BuiltInCheck, CannotJudge, expected_of
 from digline.core.checks.text import normalize
 from digline.core.fields import Share, Text, Threshold
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, Message, output_kind
 from digline.core.verdict import Verdict
-from digline.core.wording import counted
+from digline.core.wording import pluralize
 
 JsonPath = tuple[Any, ...]
 """The keys and indexes that lead to a nested value. Empty for the value itself."""
@@ -57,7 +57,8 @@ class Levenshtein(BuiltInCheck):
         distance, length = edits.distance(found, wanted), max(len(found), len(wanted))
         return self._graded(
             1 - distance / (length or 1),
-            f"the output is {counted(distance, 'edit')} from `expected`, in {counted(length, 'character')}",
+            f"the output is {pluralize(distance, 'edit')} from `expected`, "
+            f"in {pluralize(length, 'character')}",
             {"distance": distance, "length": length},
         )
 

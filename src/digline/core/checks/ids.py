@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge, metadata_of
+from digline.core.base import BuiltInCheck, CannotJudge, metadata_of
 from digline.core.checks.structure import parse_strict_json
 from digline.core.checks.text import normalize
 from digline.core.fields import PositiveCount, Share, Text, Threshold
 from digline.core.values import ALL_KINDS, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
-from digline.core.wording import counted
+from digline.core.wording import pluralize
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +41,11 @@ class Selection(BuiltInCheck):
         chosen = _read_ids(output, self.selected_key, "the output")
         if self.rule == "within":
             missing = len(chosen - _read_case_ids(inputs, self.offered_key))
-            reason = f"chose {counted(len(chosen), 'id')}, {missing:,} of them not on offer"
+            reason = f"chose {pluralize(len(chosen), 'id')}, {missing:,} of them not on offer"
         else:
             required = self._read_required(inputs)
             missing = len(required - chosen)
-            reason = f"left out {missing:,} of {counted(len(required), 'required id')}"
+            reason = f"left out {missing:,} of {pluralize(len(required), 'required id')}"
         return self._binary(not missing, reason, {"chosen": len(chosen), "missing": missing})
 
     def _read_required(self, inputs: EvaluatorInputs) -> set[str]:
@@ -85,7 +85,8 @@ class Retrieval(BuiltInCheck):
         first_rank = {each: rank for rank, each in reversed(list(enumerate(retrieved, 1)))}
         ranks = sorted(first_rank[each] for each in relevant if each in first_rank)
         reason = (
-            f"found {len(ranks):,} of {counted(len(relevant), 'relevant id')} in {len(retrieved):,} retrieved"
+            f"found {len(ranks):,} of {pluralize(len(relevant), 'relevant id')} in "
+            f"{len(retrieved):,} retrieved"
         )
         return self._graded(
             self._compute_metric(ranks, len(retrieved), len(relevant)) if ranks else 0.0,

@@ -9,7 +9,6 @@ It adds two things to that library:
   The library itself is not patched, since the application under test may use it too.
 """
 
-import json
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cache
@@ -26,7 +25,8 @@ from referencing.jsonschema import specification_with
 from digline.core.checks.expected import format_json_path
 from digline.core.checks.text import find_regex_error, search_with_timeout
 from digline.core.errors import Problem, refuse_any
-from digline.core.wording import near_miss, shortened
+from digline.core.jsontext import to_json
+from digline.core.wording import find_near_miss, shorten
 
 _DEFAULT_DRAFT = jsonschema.Draft202012Validator
 _DRAFTS = (
@@ -86,7 +86,7 @@ def _describe_error(error: Any) -> str:
         return f"the schema allows no such value in {place}"
     if error.validator in _KEYWORDS_WITH_SAFE_MESSAGE:
         return f"at {place}: {error.message}"
-    rule = shortened(json.dumps(error.validator_value, ensure_ascii=False), 120)
+    rule = shorten(to_json(error.validator_value), 120)
     return f"{place} breaks the rule `{error.validator}`: {rule}"
 
 
@@ -118,7 +118,7 @@ def _find_syntax_problem(schema: Any, draft: Any) -> str | None:
         draft.check_schema(schema, format_checker=None)
     except jsonschema.SchemaError as error:
         place = format_json_path(tuple(error.absolute_path))
-        return f"is not a valid JSON Schema at `{place}`: {shortened(error.message, 200)}."
+        return f"is not a valid JSON Schema at `{place}`: {shorten(error.message, 200)}."
     return None
 
 
@@ -163,7 +163,7 @@ def _find_keyword_problems(schema: Mapping[str, Any], draft: Any) -> Iterator[st
         if key in _VALIDATION_KEYWORDS:
             if not _is_draft_4_flag(key, schema):
                 yield f"uses `{key}`, which its draft ignores. Set `$schema` to a draft that has it."
-        elif close := near_miss(key, sorted(_VALIDATION_KEYWORDS | _AUXILIARY_KEYWORDS), cutoff=0.75):
+        elif close := find_near_miss(key, sorted(_VALIDATION_KEYWORDS | _AUXILIARY_KEYWORDS), cutoff=0.75):
             yield f"has the unknown keyword `{key}`, which would check nothing. Did you mean `{close}`?"
 
 
@@ -176,7 +176,7 @@ def _find_pattern_problems(schema: Mapping[str, Any]) -> Iterator[str]:
     patterns = [*schema.get("patternProperties", ()), *([schema["pattern"]] if "pattern" in schema else [])]
     for pattern in patterns:
         if error := find_regex_error(pattern):
-            yield f"has the pattern `{shortened(pattern)}`, which is not a regular expression: {error}."
+            yield f"has the pattern `{shorten(pattern)}`, which is not a regular expression: {error}."
 
 
 def _accepts_everything(schema: Any, rules: Container[str]) -> bool:

@@ -1,22 +1,29 @@
-"""Checks that have a judge, usually an LLM, grade the answer."""
+"""Checks that have a judge, usually an LLM, grade the answer, and `Repeated`, which asks it several times."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
-from digline.core.ambient import AMBIENT
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge, expected_of
-from digline.core.errors import explain
-from digline.core.fields import Share, Text, Threshold, only
-from digline.core.judge_prompts import claims_prompt, rubric_prompt
-from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply
-from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs
-from digline.core.verdict import Verdict
+from digline.core.base import AssertionBase, BuiltInCheck, CannotJudge, declaration_problems, expected_of
+from digline.core.calls import CHECK_CONTEXT, explain
+from digline.core.errors import Problem, Refusal, refuse_any
+from digline.core.fields import Share, Text, Threshold, constrain, read_share, validate_fields, whole_number
+from digline.core.judges import (
+    ClaimJudge,
+    ClaimReply,
+    Judge,
+    JudgeReply,
+    build_claims_prompt,
+    build_rubric_prompt,
+)
+from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind
+from digline.core.verdict import Verdict, find_agreement_problems, reduce_samples
 
 JudgeReplyT = TypeVar("JudgeReplyT", JudgeReply, ClaimReply)
 Rubric = Annotated[
     str,
-    only(
+    constrain(
         "text that says what to grade", lambda v: isinstance(v, str) and v.strip(), type="string", minLength=1
     ),
 ]
@@ -43,7 +50,7 @@ class LlmRubric(BuiltInCheck):
         if self.reference:
             expected_of(inputs)  # Raises if there is none, before a call is paid for.
         reply = _ask_judge(
-            self.judge, rubric_prompt(self.rubric, inputs, reference=self.reference), JudgeReply
+            self.judge, build_rubric_prompt(self.rubric, inputs, reference=self.reference), JudgeReply
         )
         return self._graded(reply.score, reply.reason)
 
@@ -71,7 +78,7 @@ class Faithfulness(BuiltInCheck):
                 "there is no context to hold the answer against. Give the case a `context`, or report "
                 "the text that was retrieved with `Response(context=...)` or `context_path`."
             )
-        reply = _ask_judge(self.judge, claims_prompt(inputs), ClaimReply)
+        reply = _ask_judge(self.judge, build_claims_prompt(inputs), ClaimReply)
         counts = {"claims_total": reply.total, "claims_supported": reply.supported}
         if not reply.total:
             return self._error(f"the judge found no claim to check: {reply.reason}", counts)
@@ -82,10 +89,59 @@ class Faithfulness(BuiltInCheck):
 def _ask_judge(judge: Callable[[str], Any], prompt: str, wanted: type[JudgeReplyT]) -> JudgeReplyT:
     """Returns the judge's reply. Raises `CannotJudge` if the call fails or the reply is not a `wanted`."""
     try:
-        reply = AMBIENT.get().consult(judge, prompt)
+        reply = CHECK_CONTEXT.get().ask_judge(judge, prompt)
     except Exception as error:
         cause = explain(error)
         raise CannotJudge(cause if cause.startswith("the judge") else f"the judge failed: {cause}") from error
     if not isinstance(reply, wanted):
         raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
     return reply
+
+
+@dataclass(frozen=True, slots=True)
+class Repeated(BuiltInCheck):
+    """Runs another check several times on the same answer, and takes the mean."""
+
+    TYPE = "repeated"
+    KIND = "wrapper"
+
+    inner: AssertionBase
+    samples: Annotated[int, whole_number(2)]
+    min_agreement: Threshold
+    name: str = field(init=False, repr=False)
+    threshold: float = field(init=False, repr=False)
+    tolerance: float = field(init=False, repr=False)
+    accepts: frozenset[OutputKind] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        validate_fields(self)
+        inner = self.inner
+        if inner.KIND == "aggregate":
+            message = "`inner` is an aggregate, which gives the same score each time. Wrap a per-case check."
+            raise Refusal(Problem(message, "inner"), subject="Repeated")
+        refuse_any(declaration_problems(inner), type(inner).__name__)
+        refuse_any(find_agreement_problems(self.samples, float(self.min_agreement)), "Repeated")
+        object.__setattr__(self, "name", inner.name)
+        object.__setattr__(self, "threshold", read_share(inner.threshold))
+        object.__setattr__(self, "tolerance", read_share(inner.tolerance))
+        object.__setattr__(self, "accepts", frozenset(inner.accepts))
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        verdicts = CHECK_CONTEXT.get().run_all([partial(self._run_once, inputs)] * self.samples)
+        return reduce_samples(verdicts, float(self.min_agreement), worst=unwrap(self).KIND == "budget")
+
+    def _run_once(self, inputs: EvaluatorInputs) -> Verdict:
+        try:
+            verdict = CHECK_CONTEXT.get().wait_for(self.inner(inputs))
+        except Exception as error:
+            return self._error(f"the check raised {explain(error)}")
+        if not isinstance(verdict, Verdict):
+            return self._error(f"the check must return a `Verdict`, not `{type(verdict).__name__}`")
+        return verdict
+
+
+def unwrap(check: AssertionBase) -> AssertionBase:
+    """Returns the check inside any number of `Repeated` wrappers, or the check itself if it has none."""
+    while isinstance(check, Repeated):
+        check = check.inner
+    return check

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NoReturn
 
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge
-from digline.core.fields import Mismatch, Share, Takes, Text, Threshold, conform
+from digline.core.base import BuiltInCheck, CannotJudge
+from digline.core.fields import FieldType, Mismatch, Share, Text, Threshold, validate_fields
 from digline.core.values import TEXT_ONLY, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
 
@@ -76,7 +76,7 @@ def _read_table(value: object) -> Any:
         raise Mismatch("one that is nested this deeply") from None
 
 
-JsonTable = Annotated[Mapping[str, Any], Takes("a table of JSON values", _read_table, {"type": "object"})]
+JsonTable = Annotated[Mapping[str, Any], FieldType("a table of JSON values", _read_table, {"type": "object"})]
 """The annotation of a parameter that takes a JSON object."""
 
 
@@ -121,7 +121,7 @@ class JsonSchema(BuiltInCheck):
         # Imported here because it loads jsonschema, which is slow to import.
         from digline.core.checks.json_schema import compile_schema
 
-        conform(self)
+        validate_fields(self)
         object.__setattr__(self, "_find_violation", compile_schema(self.schema))
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:

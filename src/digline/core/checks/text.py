@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge
+from digline.core.base import BuiltInCheck, CannotJudge
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import Count, Mismatch, Share, Takes, Text, Threshold, conform
+from digline.core.fields import Count, FieldType, Mismatch, Share, Text, Threshold, validate_fields
 from digline.core.values import TEXT_ONLY, EvaluatorInputs
 from digline.core.verdict import Verdict
-from digline.core.wording import counted, described, shortened
+from digline.core.wording import describe, pluralize, shorten
 
 if TYPE_CHECKING:
     import regex
@@ -102,7 +102,7 @@ class Affix(_TextCheck):
     tolerance: Share = 0.0
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         object.__setattr__(self, "name", self.name or f"{self.at}s_with")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
@@ -129,7 +129,7 @@ class Length(_TextCheck):
     tolerance: Share = 0.0
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         if self.maximum is None and not self.minimum:
             message = "every text would pass. Give a `maximum`, or a `minimum` above 0."
             raise Refusal(Problem(message, "minimum"), subject="Length")
@@ -141,7 +141,7 @@ class Length(_TextCheck):
         length = len(inputs.output.split() if self.unit == "words" else normalize(inputs.output))
         measured = {"length": length, "unit": self.unit, "minimum": self.minimum, "maximum": self.maximum}
         metadata = {key: value for key, value in measured.items() if value is not None}
-        reason = f"the output has {counted(length, self.unit[:-1])}"
+        reason = f"the output has {pluralize(length, self.unit[:-1])}"
         if self.minimum is not None and length < self.minimum:
             return self._binary(False, f"{reason}, under the minimum of {self.minimum:,}", metadata)
         if self.maximum is not None and length > self.maximum:
@@ -178,7 +178,7 @@ def search_with_timeout(pattern: str, text: str, start: int = 0) -> "regex.Match
         return expression.search(text, start, concurrent=True, timeout=timeout)
     except TimeoutError:
         raise CannotJudge(
-            f"the pattern `{shortened(pattern)}` was stopped after {timeout:.0f} s on this output. "
+            f"the pattern `{shorten(pattern)}` was stopped after {timeout:.0f} s on this output. "
             "Rewrite it so that no repeat can match the same text in two ways."
         ) from None
 
@@ -198,14 +198,14 @@ def _read_pattern(value: object) -> str:
         raise Mismatch
     pattern = normalize(value)
     if error := find_regex_error(pattern):
-        raise Mismatch(f"{described(value)} ({error})")
+        raise Mismatch(f"{describe(value)} ({error})")
     if _matches_everything(pattern):
-        raise Mismatch(f"{described(value)}, which matches every output. Make it require a character")
+        raise Mismatch(f"{describe(value)}, which matches every output. Make it require a character")
     return pattern
 
 
 RegexPattern = Annotated[
-    str, Takes("a regular expression", _read_pattern, {"type": "string", "minLength": 1})
+    str, FieldType("a regular expression", _read_pattern, {"type": "string", "minLength": 1})
 ]
 """The annotation of a parameter that takes a regular expression."""
 
@@ -224,4 +224,4 @@ class Regex(_TextCheck):
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         found = search_with_timeout(self.pattern, normalize(inputs.output)) is not None
         verb = "matches" if found else "does not match"
-        return self._binary(found, f"the output {verb} `{shortened(self.pattern, 120)}`")
+        return self._binary(found, f"the output {verb} `{shorten(self.pattern, 120)}`")

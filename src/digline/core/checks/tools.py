@@ -10,14 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from digline.core.checks.built_in import BuiltInCheck, CannotJudge, metadata_of
+from digline.core.base import BuiltInCheck, CannotJudge, metadata_of
 from digline.core.checks.expected import find_difference
 from digline.core.checks.structure import JsonTable, parse_strict_json
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import Count, Share, Text, Threshold, conform
+from digline.core.fields import Count, Share, Text, Threshold, validate_fields
 from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import Verdict
-from digline.core.wording import counted, listed
+from digline.core.wording import join_names, pluralize
 
 ToolNames = list[str | None]
 """The tools called, in order. None stands for a call that was reported without a name."""
@@ -53,7 +53,7 @@ class ToolsCalled(ToolCheck):
     order: Literal["exact", "any", "subsequence"] = "exact"
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         if self.order == "subsequence" and not self.expected:
             message = 'an empty `expected` is in every trajectory. For no calls, use `order = "exact"`.'
             raise Refusal(Problem(message, "expected"), subject="ToolsCalled")
@@ -102,7 +102,7 @@ class ToolsNotCalled(ToolCheck):
     tolerance: Share = 0.0
 
     def __post_init__(self) -> None:
-        conform(self)
+        validate_fields(self)
         if not self.tools:
             message = "`tools` is empty, so every trajectory would pass. Name the tools to forbid."
             raise Refusal(Problem(message, "tools"), subject="ToolsNotCalled")
@@ -115,10 +115,12 @@ class ToolsNotCalled(ToolCheck):
         forbidden = [name for name in called if name in self.tools]
         metadata = {**_summarize_calls(called), "forbidden_calls": len(forbidden)}
         if forbidden:
-            return self._binary(False, f"called the forbidden {listed(dict.fromkeys(forbidden))}", metadata)
+            return self._binary(
+                False, f"called the forbidden {join_names(dict.fromkeys(forbidden))}", metadata
+            )
         if None in called:
             return self._error(_UNNAMED_CALL_ERROR, metadata)
-        return self._binary(True, f"called none of {listed(self.tools)}", metadata)
+        return self._binary(True, f"called none of {join_names(self.tools)}", metadata)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +138,7 @@ class MaxToolCalls(ToolCheck):
         called = _read_tool_names(inputs)
         within = len(called) <= self.maximum
         side = "within" if within else "over"
-        reason = f"made {counted(len(called), 'tool call')}, {side} the maximum of {self.maximum:,}"
+        reason = f"made {pluralize(len(called), 'tool call')}, {side} the maximum of {self.maximum:,}"
         return self._binary(within, reason, {**_summarize_calls(called), "maximum": self.maximum})
 
 
@@ -172,7 +174,9 @@ class ToolCalledWith(ToolCheck):
             return self._build_verdict(False, f"`{self.tool}` was not called", list(self.arguments))
         wrong = min(map(self._find_wrong_keys, readable), key=len)
         fault = (
-            f"a missing or different {listed(wrong)}" if wrong else 'further keys (see `match = "subset"`)'
+            f"a missing or different {join_names(wrong)}"
+            if wrong
+            else 'further keys (see `match = "subset"`)'
         )
         return self._build_verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong)
 
@@ -252,4 +256,4 @@ def _summarize_calls(called: ToolNames) -> dict[str, Any]:
 
 
 def _format_names(names: Sequence[str | None]) -> str:
-    return listed((name or "(unnamed)" for name in names), most=20) or "no tool"
+    return join_names((name or "(unnamed)" for name in names), most=20) or "no tool"

@@ -92,9 +92,9 @@ function passage({ id, text }) {
   return h("li", h("b.mono", id ?? "(no id)"), text && h("p.text", { dir: "auto" }, text));
 }
 
-function votes(label, draws, errored) {
-  if (!draws) return null;
-  const chips = draws.map(([score, reached]) =>
+function votes(label, samples, errored) {
+  if (!samples) return null;
+  const chips = samples.map(([score, reached]) =>
     reached
       ? h("span.vote.is-passed", { title: "Reaches the threshold" }, score)
       : h("span.vote.is-failed", { title: "Under the threshold" }, score),

@@ -35,10 +35,10 @@ class Grid {
   }
 
   filter() {
-    const standing = this.filters.querySelector("[aria-pressed=true]").value;
+    const status = this.filters.querySelector("[aria-pressed=true]").value;
     const check = this.check.value;
     const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const wanted = (row) => (!standing || row.standing === standing) && (!check || row.check === check);
+    const wanted = (row) => (!status || row.status === status) && (!check || row.check === check);
     this.matches = [...this.rowsByCase.keys()].filter(
       (id) => this.rowsByCase.get(id).some(wanted) && words.every((word) => this.textOf(id).includes(word)),
     );
@@ -93,10 +93,10 @@ class Grid {
   }
 
   cell(row) {
-    const word = this.suite.words[row.standing];
-    const moved = row.score && row.before && row.before !== row.score && !UNMOVED.has(row.standing);
+    const word = this.suite.words[row.status];
+    const moved = row.score && row.before && row.before !== row.score && !UNMOVED.has(row.status);
     const cell = h(
-      `button.cell.is-${row.standing}`,
+      `button.cell.is-${row.status}`,
       { tabindex: -1, "aria-expanded": false, title: word },
       row.score ? [h("span.unseen", `${word} `), row.score] : word,
       moved && h("small", ` from ${row.before}`),
@@ -111,7 +111,7 @@ class Grid {
     this.focus(cell);
     if (wasOpen) return;
     const evidence = evidenceOf(row, this.suite);
-    const badge = h(`span.badge.is-${row.standing}`, this.suite.words[row.standing]);
+    const badge = h(`span.badge.is-${row.status}`, this.suite.words[row.status]);
     const name = h("span.name", row.case, " ", h("i", row.check));
     evidence.prepend(h("p.line", badge, name, h("span.why", prose(row.why))));
     const line = cell.closest("tr");
@@ -163,7 +163,7 @@ class Grid {
     const place = this.matches.indexOf(id);
     this.draw(Math.floor(place / CASES_A_PAGE));
     const line = this.table.querySelectorAll("tr.case")[place % CASES_A_PAGE];
-    line.querySelector(`.is-${this.rowsByCase.get(id)[0].standing}`).click();
+    line.querySelector(`.is-${this.rowsByCase.get(id)[0].status}`).click();
     line.scrollIntoView({ block: "center" });
   }
 }

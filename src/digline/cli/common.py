@@ -1,0 +1,149 @@
+"""What the verbs share: finding the suite, holding a stored run against a baseline, and printing."""
+
+import argparse
+import json
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from digline.core.errors import Refusal
+from digline.core.wording import join_names, pluralize
+from digline.gate.baseline import BaselineLookup
+from digline.gate.comparison import CUT_SHORT, Comparison, compare_run, mark_unfinished
+from digline.gate.gate import Gate, GateMode
+from digline.gate.rows import Row
+from digline.gate.spec import SuiteSpec, build_spec
+from digline.load.detect import looks_like_suite
+from digline.load.loader import load_suite
+from digline.run.files import format_path
+from digline.run.results import Spend
+from digline.store.baselines import look_up_baseline
+from digline.store.paths import StorePaths
+from digline.store.runs import StoredRun, format_run_time, read_run
+
+EXIT_CODES = {"passed": 0, "failed": 1, "error": 2}
+
+
+def find_suite_file(given: Path | None) -> Path:
+    if given is not None:
+        if not given.is_file():
+            raise Refusal(f"--suite: there is no file {given}. Give the path of a suite's .toml or .py file.")
+        return given.absolute()
+    nearby = [path for folder in (Path(), Path("evals")) for path in sorted(folder.glob("suite*.*"))]
+    found = [path for path in nearby if path.suffix in (".py", ".toml") and looks_like_suite(path)]
+    if len(found) != 1:
+        cause = (
+            f"there are several suites here ({join_names(found)})"
+            if found
+            else "there is no suite in this folder"
+        )
+        raise Refusal(f"{cause}. Name one with --suite.")
+    return found[0].absolute()
+
+
+@dataclass(frozen=True, slots=True)
+class ChosenSuite:
+    """The suite and environment that `--suite` and `--env` name."""
+
+    path: Path
+    spec: SuiteSpec
+    paths: StorePaths
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> "ChosenSuite":
+        path = find_suite_file(arguments.suite)
+        try:
+            loaded = load_suite(path, arguments.env)
+        except (Exception, KeyboardInterrupt):
+            raise
+        except BaseException as skip:  # The file called `pytest.skip` or `importorskip`.
+            raise Refusal(f"{format_path(path)} skips itself: {skip}") from None
+        if arguments.env not in (None, loaded.environment):
+            known = join_names([loaded.environment, *loaded.suite.environments])
+            raise Refusal(
+                f"{format_path(path)} does not declare the environment `{arguments.env}`; it has {known}."
+            )
+        spec = build_spec(loaded)
+        return cls(path, spec, StorePaths.of(path.parent, spec.info))
+
+    @property
+    def lookup(self) -> BaselineLookup:
+        return look_up_baseline(self.paths, self.spec.info)
+
+    def read_whole_run(self, key: str) -> StoredRun:
+        """Reads a run, and refuses it unless it is complete and of today's version of the suite."""
+        run = read_run(self.paths, key)
+        if change := _describe_change(run.spec, self.spec):
+            raise Refusal(
+                f"run {run.key} was made with another version of the suite: {change}. Run it again."
+            )
+        if lack := explain_partial(run):
+            raise Refusal(
+                f"run {run.key} is partial: {lack}. Finish it with `digline run -- --digline-resume`."
+            )
+        return run
+
+    def compare(self, run: StoredRun, lookup: BaselineLookup, mode: GateMode) -> Comparison:
+        gate = Gate(run.spec.config, lookup, mode)
+        # What may be shown is for today's suite to say, not the one that made the run.
+        info = replace(run.spec.info, disclosure=self.spec.info.disclosure)
+        spend = run.end.spend if run.end else Spend()
+        comparison = compare_run(
+            info,
+            gate,
+            _decide_rows(gate, run),
+            run.results,
+            spend=spend,
+            run_key=run.key,
+            notes=_make_notes(run),
+        )
+        cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
+        return mark_unfinished(comparison, CUT_SHORT) if cut_short else comparison
+
+
+def explain_partial(run: StoredRun) -> str | None:
+    if lacking := run.missing_cases:
+        return f"it lacks all or part of {pluralize(len(lacking), 'case')} ({join_names(lacking, 3)})"
+    return "it did not end" if run.end is None else None
+
+
+def _describe_change(then: SuiteSpec, now: SuiteSpec) -> str | None:
+    if then.info.config_hash != now.info.config_hash:
+        return f"its config_hash was {then.info.config_hash} and is now {now.info.config_hash}"
+    if then.config.cases != now.config.cases:
+        return "its cases have changed"
+    if then.config.artifacts != now.config.artifacts or then.fingerprint != now.fingerprint:
+        return "its prompts or its target have changed"
+    return "its rules have changed" if then.config != now.config else None
+
+
+def _make_notes(run: StoredRun) -> list[str]:
+    notes = [f"This run is partial: {lack}."] if (lack := explain_partial(run)) else []
+    if run.start.kind == "replay":
+        notes.append(f"This run is a replay of the answers of {format_run_time(run.start.oldest_source)}.")
+    return notes
+
+
+def _decide_rows(gate: Gate, run: StoredRun) -> list[Row]:
+    """Returns every row whose results the run holds."""
+    rows = [
+        gate.case_row(case_id, check, None if case.suspended else run.results[case_id].checks[check.key])
+        for case_id, case in gate.config.cases.items()
+        for check in gate.config.checks_of(case_id)
+        if case.suspended or run.has(case_id, [check.key])
+    ]
+    for name in gate.config.run_rows:
+        key, cases = gate.config.needs_of(name)
+        if all(run.has(case, [key]) for case in cases):
+            rows.append(gate.run_row(name, run.results))
+    return rows
+
+
+def print_text(text: str) -> None:
+    # A console or pipe that is not UTF-8 must not turn a verdict into a traceback.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))

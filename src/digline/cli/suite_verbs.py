@@ -1,0 +1,121 @@
+"""The verbs that need no stored run: `run`, `init` and `schema`."""
+
+import argparse
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from digline.cli.common import EXIT_CODES, find_suite_file, print_json, print_text
+from digline.core.errors import Refusal
+from digline.core.wording import join_names
+from digline.gate.spec import UNFINISHED_ROW
+from digline.load.editor_schema import build_cases_schema, build_suite_schema
+from digline.run.files import write_text
+
+_STANDARD_ERROR = 2
+_PYTEST_RAN = (0, 1)
+
+
+def run_verb(arguments: argparse.Namespace) -> int:
+    """Runs a suite through pytest, so that its fixtures and its concurrency apply."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "run.json")
+        status = _run_pytest(_build_command(arguments, report))
+        document = json.loads(report.read_bytes()) if report.exists() else {"suites": []}
+    if not document["suites"] or all(row["check"] == UNFINISHED_ROW for row in document["suites"][0]["rows"]):
+        raise Refusal(f"pytest ran no row of the suite (it exited {status}). Its output, above, says why.")
+    suite = document["suites"][0]
+    if arguments.json:
+        print_json(document)
+    elif suite["run_key"]:
+        print_text(suite["run_key"])
+    if problem := _find_problem(suite, status):
+        print(f"digline: {problem}. pytest's output, above, says why.", file=sys.stderr)
+        return EXIT_CODES["error"]
+    return 0
+
+
+def _run_pytest(command: list[str]) -> int:
+    """pytest is left to stop in its own way, so that fixtures are torn down and the run is closed."""
+    with subprocess.Popen(command, stdout=_STANDARD_ERROR) as process:
+        handlers = {
+            # The terminal sends Ctrl-C to pytest too.
+            signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
+            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT)),
+        }
+        try:
+            return process.wait()
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+def _build_command(arguments: argparse.Namespace, report: Path) -> list[str]:
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        str(find_suite_file(arguments.suite)),
+        f"--digline-report={report}",
+    ]
+    # The other verbs do not read pytest's `digline_env`, and all must mean the same environment.
+    command += [f"--digline-env={arguments.env}"] if arguments.env else ["-o", "digline_env="]
+    command += ["--digline-redact"] if arguments.redact else []
+    return [*command, *arguments.pytest_arguments]
+
+
+def _find_problem(suite: dict[str, Any], status: int) -> str | None:
+    if not any(row["score"] is not None for row in suite["rows"]):
+        return "nothing could be judged"
+    if suite["run_key"] is None:
+        return "the run could not be stored"
+    return None if status in _PYTEST_RAN else "the run was cut short"
+
+
+_NEXT_STEPS = """\
+Wrote {written}.
+
+Next:
+  1. Run it:                  pytest {folder}
+  2. Make it yours:           {edit}
+  3. Record a baseline:       pytest {folder} --digline-promote
+     and commit the .digline folder that this writes beside the suite.
+
+From then on, `pytest` turns red when an answer gets worse.
+`pytest -m "not digline"` runs your other tests without any model call."""
+
+_EDITS = {
+    "python": "in suite.py, have `target` call your application, then write your own cases",
+    "toml": "set `url` in suite.toml, delete conftest.py, then write your own cases.json",
+}
+
+
+def schema_verb(arguments: argparse.Namespace) -> int:
+    print_json(build_suite_schema() if arguments.file == "suite" else build_cases_schema())
+    return 0
+
+
+def init_verb(arguments: argparse.Namespace) -> int:
+    form, folder = "toml" if arguments.toml else "python", arguments.folder
+    templates = sorted((files("digline.cli") / "templates" / form).iterdir(), key=lambda each: each.name)
+    contents = {folder / each.name.removesuffix(".in"): each.read_text("utf-8") for each in templates}
+    # The other form's suite file would share this one's baseline.
+    wanted = dict.fromkeys([*contents, folder / "suite.py", folder / "suite.toml"])
+    if taken := [path for path in wanted if path.exists() or path.is_symlink()]:
+        raise Refusal(
+            f"nothing was written, so as not to overwrite {join_names(taken)}. Name another folder."
+        )
+    for path, text in contents.items():
+        write_text(path, text)
+    print_text(
+        _NEXT_STEPS.format(
+            written=", ".join(map(str, contents)), folder=shlex.quote(str(folder)), edit=_EDITS[form]
+        )
+    )
+    return 0

@@ -1,0 +1,215 @@
+"""Decides an aggregate's row when most cases have one sample against the baseline's several.
+
+One sample passes less often than the mean of five, and sampling again only after bad results biases any score
+made of them. So the move is measured on first samples, against the baseline's samples taken one at a time,
+and added to the score that the baseline's entries give.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from digline.core.verdict import DECIMALS, at_least, status_of
+from digline.gate.adaptive.allocation import AlphaAllocation
+from digline.gate.adaptive.permutation import PermutationTest
+from digline.gate.adaptive.sequential import get_test_status
+from digline.gate.aggregate_rows import (
+    AggregateCalculator,
+    decide_scored_row,
+    find_moved_cases,
+    find_unscored_row,
+)
+from digline.gate.baseline import BaselineEntry
+from digline.gate.decide import apply, decide_unconfirmed_fall, decide_unconfirmed_rise
+from digline.gate.rows import Row, format_score
+from digline.gate.statistics import Scored, mean
+from digline.run.results import CheckResult
+
+
+def decide_estimated_row(
+    calculator: AggregateCalculator, results: Mapping[str, CheckResult], allocation: AlphaAllocation
+) -> Row:
+    """The row is red if confirmed rows make it so, or if the estimate is and a permutation test agrees."""
+    estimate = _Estimate(calculator, results, allocation)
+    first = calculator.compute_result(estimate.first)
+    if row := find_unscored_row(calculator, estimate.first, first):
+        return row
+    row = estimate.decide_from_estimate(first)
+    confirmed = estimate.decide_from_confirmed()
+    if (confirmed.outcome, confirmed.change) == (row.outcome, row.change):
+        return row
+    has_fallen = _has_fallen(row)
+    if _has_fallen(confirmed) and not has_fallen and (fallen := estimate.find_net_fall()):
+        return fallen
+    known_failure = row.before is not None and row.before.status == "fail"
+    alpha = allocation.run_alpha / (2 if known_failure else 1)
+    row = replace(row, interval=estimate.permutation.interval(alpha))
+    if estimate.permutation.p_value <= alpha and has_fallen == (estimate.permutation.change < 0):
+        return row
+    return _decide_unconfirmed(row, confirmed, has_fallen)
+
+
+def _has_fallen(row: Row) -> bool:
+    return row.outcome == "failed" and row.change != "better"
+
+
+def _decide_unconfirmed(row: Row, confirmed: Row, has_fallen: bool) -> Row:
+    if confirmed.outcome == row.outcome == "failed":
+        return row
+    if has_fallen:
+        return apply(
+            decide_unconfirmed_fall(row.before, f"{row.why}, but the samples do not confirm it"), row
+        )
+    return apply(decide_unconfirmed_rise(row.outcome, row.change, row.why), row)
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    """Three views of an aggregate's cases: by first sample, as in the baseline, and as confirmed."""
+
+    calculator: AggregateCalculator
+    results: Mapping[str, CheckResult]
+    allocation: AlphaAllocation
+
+    @cached_property
+    def entries(self) -> Mapping[str, BaselineEntry]:
+        return self.calculator.select_entries(self.allocation.baseline)
+
+    @cached_property
+    def statuses(self) -> Mapping[str, str]:
+        """The test status of each case that was sampled adaptively."""
+        found = {}
+        for case, now in self.results.items():
+            if now.adaptive and now.score is not None:
+                test = self.allocation.make_test(case, self.calculator.over)
+                status = get_test_status(test, now) if test else "open"
+                found[case] = "confirmed" if test and test.first_sight and status != "open" else status
+        return found
+
+    @cached_property
+    def first(self) -> Mapping[str, CheckResult]:
+        """Each such case by its first sample. One whose test is still open is an error."""
+        firsts = {
+            case: CheckResult("error") if status == "open" else self._as_result(self.results[case].samples[0])
+            for case, status in self.statuses.items()
+        }
+        return {**self.results, **firsts}
+
+    @cached_property
+    def as_in_baseline(self) -> Mapping[str, Scored]:
+        """Each such case by its baseline entry."""
+        return {**self.results, **{case: self.entries[case] for case in self.statuses}}
+
+    @cached_property
+    def confirmed(self) -> Mapping[str, Scored]:
+        """The same, but for the cases whose own rows confirm that they moved."""
+        moved = {case: self.results[case] for case, found in self.statuses.items() if found == "confirmed"}
+        return {**self.as_in_baseline, **moved}
+
+    @cached_property
+    def able_to_gain(self) -> list[str]:
+        """The other cases, less those that already count as passes: passing more often adds nothing."""
+        others = (case for case, found in self.statuses.items() if found != "confirmed")
+        return [
+            c for c in others if not (self.calculator.counts_statuses and self.entries[c].status == "pass")
+        ]
+
+    @cached_property
+    def permutation(self) -> PermutationTest:
+        return self._permute(self.statuses)
+
+    def _permute(self, cases: Collection[str]) -> PermutationTest:
+        weights = self.calculator.compute_weights(self.entries)
+        return PermutationTest(
+            (
+                weights[case],
+                self._as_counted(self.results[case].samples[0]),
+                [self._as_counted(sample) for sample in self.entries[case].answer_scores],
+            )
+            for case in sorted(cases)
+        )
+
+    def decide_from_estimate(self, first: CheckResult) -> Row:
+        score = self._estimate_score(self.results)
+        today = score if len(self.entries) == len(self.results) else self._estimate_score(self.entries)
+        assert score is not None, "first samples with no figure never get here"
+        now = replace(first, status=status_of(score, self.calculator.check.threshold), score=score)
+        row = self._decide(now, today)
+        if score != first.score:
+            single = f"first samples alone give {format_score(first.score or 0)}"
+            detail = f"{single}; the score is the baseline's figure, moved as far as single samples moved"
+            row = replace(row, details=(*row.details, detail))
+        return replace(row, moved_cases=find_moved_cases(self.calculator, self.entries, self.first))
+
+    def decide_from_confirmed(self) -> Row:
+        return self._decide_from(self.confirmed)
+
+    def find_net_fall(self) -> Row | None:
+        """Returns the row that the confirmed falls give, unless significant gains make up for them."""
+        gains = self._permute(self.able_to_gain)
+        if gains.change > 0 and gains.p_value <= self.allocation.run_alpha:
+            return None
+        risen = {case: self.results[case] for case in self.able_to_gain if self._has_risen(case)}
+        scored = {**self.confirmed, **risen}
+        row = self._decide_from(scored)
+        detail = "each case counts as in the baseline, unless its own samples show that it moved"
+        row = replace(
+            row,
+            details=(*row.details, detail),
+            moved_cases=find_moved_cases(self.calculator, self.entries, scored),
+        )
+        return row if _has_fallen(row) else None
+
+    def _has_risen(self, case: str) -> bool:
+        test = self.allocation.make_test(case, self.calculator.over)
+        return test is not None and test.has_risen(self.results[case].samples)
+
+    def _decide_from(self, scored: Mapping[str, Scored]) -> Row:
+        return self._decide(
+            self.calculator.compute_result(scored), self.calculator.compute_score(scored, self.entries)
+        )
+
+    def _decide(self, now: CheckResult, today: float | None) -> Row:
+        return decide_scored_row(
+            self.calculator, now, today, self.entries, self.allocation.baseline, self.allocation.strict
+        )
+
+    def _estimate_score(self, cases: Collection[str]) -> float | None:
+        as_in_baseline, first = (
+            self.calculator.compute_score(self.as_in_baseline, cases),
+            self.calculator.compute_score(self.first, cases),
+        )
+        singles = [self.calculator.compute_score(each, cases) for each in self._single_samples]
+        then = [single for single in singles if single is not None]
+        if as_in_baseline is None or first is None or not then:
+            return first
+        return round(
+            min(max(as_in_baseline + first - mean(then), 0.0), self._compute_ceiling(cases)), DECIMALS
+        )
+
+    def _compute_ceiling(self, cases: Collection[str]) -> float:
+        """The figure if every case that could have gained, and whose first sample looks it, really has."""
+        gained = (c for c in self.able_to_gain if self.results[c].samples[0] > self.entries[c].score)
+        best = self.calculator.compute_score(
+            {**self.confirmed, **{case: self.first[case] for case in gained}}, cases
+        )
+        return 1.0 if best is None else best
+
+    @cached_property
+    def _single_samples(self) -> list[Mapping[str, CheckResult]]:
+        """The baseline as so many runs of one sample a case."""
+        before = {case: self.entries[case].answer_scores for case in self.statuses}
+        return [
+            {**self.results, **{case: self._as_result(d[nth % len(d)]) for case, d in before.items()}}
+            for nth in range(max(map(len, before.values())))
+        ]
+
+    def _as_result(self, score: float) -> CheckResult:
+        return CheckResult(status_of(score, self.calculator.over.threshold), score)
+
+    def _as_counted(self, score: float) -> float:
+        return (
+            float(at_least(score, self.calculator.over.threshold))
+            if self.calculator.counts_statuses
+            else score
+        )

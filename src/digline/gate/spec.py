@@ -1,0 +1,319 @@
+"""Describes a suite as plain data, which is what the gate compares and the store records.
+
+A `SuiteSpec` holds the suite's names and its `GateConfig`: each check with its limits, each case with a
+digest of its content, and the settings that bear on outcomes. A baseline records the `GateConfig` that was
+accepted. `build_spec` makes all this from a loaded suite. Its digests are stored, so they must never change.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from digline.core.aggregates import Aggregate
+from digline.core.base import AssertionBase
+from digline.core.checks.budgets import Budget
+from digline.core.checks.judged import unwrap
+from digline.core.checks.pii import PiiAbsent
+from digline.core.digest import digest
+from digline.core.fields import read_share
+from digline.core.identity import identity, judge_of
+from digline.core.judges import judge_label
+from digline.core.values import CheckKind, Disclosure, Label
+from digline.core.verdict import DECIMALS
+from digline.core.wording import make_unique
+from digline.run.case import Case, select_checks
+from digline.run.suite import LoadedSuite, Suite
+from digline.run.target import Scalar, facts_of
+
+BASELINE_ROW = "baseline"
+DRIFT_ROW = "drift"
+UNFINISHED_ROW = "unfinished"
+# Suspending a case or changing its checks is reported on its own, and keeps the case's baseline entries.
+_DIGESTED_FIELDS = ("vars", "context", "metadata", "label", "group", "canary", "calibration", "turns")
+
+
+@dataclass(frozen=True)
+class CheckSpec:
+    """A check or an aggregate, with its limits."""
+
+    name: str
+    identity: str
+    threshold: float
+    tolerance: float
+    row_name: str
+    """Its name in a node id: `contains-2`, `precision[group=refunds]`."""
+    kind: CheckKind = "deterministic"
+    nth: int = 0
+    """Tells apart checks that share both name and identity."""
+    binary: bool = False
+    """It scores only 0 or 1."""
+    pii: bool = False
+    cap: float | None = None
+    measure: str | None = None
+    """What a budget measures: `cost_usd` or `latency_ms`."""
+    judge: str | None = None
+    repeats: int = 1
+    min_agreement: float | None = None
+    type: str | None = None
+    """An aggregate's `type` in TOML."""
+    over: str | None = None
+    """The key of the check that an aggregate counts."""
+    group: str | None = None
+    implementation: AssertionBase | None = field(default=None, compare=False, repr=False)
+    """The check itself, for the engine to call. Like `line`, it is not stored."""
+    line: int = field(default=1, compare=False)
+    """Where the suite file declares it."""
+
+    @cached_property
+    def key(self) -> str:
+        """What pairs the check with a baseline entry. Editing it changes the key; a new limit does not."""
+        return check_key(self.name, self.identity, self.nth)
+
+
+def check_key(name: str, identity: str, nth: int) -> str:
+    return f"{name}@{identity}#{nth}" if nth else f"{name}@{identity}"
+
+
+@dataclass(frozen=True, slots=True)
+class CalibrationRange:
+    """The scores that a calibration case's fixed answer must get from the named check."""
+
+    check: str
+    low: float
+    high: float
+
+
+@dataclass(slots=True)
+class CaseSpec:
+    """A case, with a digest in place of its content."""
+
+    digest: str
+    label: Label | None = None
+    group: str | None = None
+    suspended: str | None = None
+    canary: bool = False
+    calibration: CalibrationRange | None = None
+    without: tuple[str, ...] = ()
+    checks: tuple[CheckSpec, ...] = ()
+    """The checks of this case alone."""
+
+    @property
+    def is_counted(self) -> bool:
+        return not (self.suspended or self.canary or self.calibration)
+
+
+@dataclass(frozen=True)
+class GateConfig:
+    """All of a suite that bears on outcomes. `@run::baseline` compares it with the accepted one."""
+
+    checks: tuple[CheckSpec, ...] = ()
+    aggregates: tuple[CheckSpec, ...] = ()
+    samples: int = 1
+    min_agreement: float | None = None
+    false_alarms: float | None = None
+    counted_only: tuple[str, ...] = ()
+    never_noise: tuple[str, ...] = ()
+    pinned: tuple[str, ...] = ()
+    target_config: Mapping[str, Scalar] = field(default_factory=dict)
+    declared_price: Mapping[str, float] | None = None
+    expect_config: Mapping[str, Scalar] | None = None
+    artifacts: Mapping[str, str] = field(default_factory=dict)
+    cases: Mapping[str, CaseSpec] = field(default_factory=dict)
+
+    def checks_of(self, case_id: str) -> Sequence[CheckSpec]:
+        """Returns the checks that apply to a case, in the order of its rows."""
+        case = self.cases[case_id]
+        return select_checks(
+            self.checks, case.checks, case.without, case.calibration.check if case.calibration else None
+        )
+
+    def cases_of(self, check_key: str, group: str | None = None) -> list[str]:
+        """Returns the cases that a suite check applies to, whether or not they are counted."""
+        name = next(check.name for check in self.checks if check.key == check_key)
+        return [
+            case_id
+            for case_id, case in self.cases.items()
+            if name not in case.without and group in (None, case.group)
+        ]
+
+    def counted_cases(self, check_key: str, group: str | None = None) -> list[str]:
+        """Returns the cases that an aggregate or a drift row over this check is computed from."""
+        return [case_id for case_id in self.cases_of(check_key, group) if self.cases[case_id].is_counted]
+
+    def is_counted_only(self, case_id: str, check: CheckSpec) -> bool:
+        """Tells whether an aggregate gates this row in its place. Never so for a canary or an own check."""
+        case = self.cases[case_id]
+        return check.name in self.counted_only and not case.canary and check not in case.checks
+
+    def fails_on_sight(self, check: CheckSpec) -> bool:
+        """Tells whether one failing sample fails the check, although the suite sets `false_alarms`."""
+        return self.false_alarms is not None and (check.pii or check.name in self.never_noise)
+
+    @cached_property
+    def drifts(self) -> Mapping[str, CheckSpec]:
+        """The check behind each drift row, by the row's name."""
+        if self.false_alarms is None:
+            return {}
+        return {f"{DRIFT_ROW}[{check.row_name}]": check for check in self.checks}
+
+    @property
+    def run_rows(self) -> list[str]:
+        """The names of the rows under `@run`, in order."""
+        return [*(check.row_name for check in self.aggregates), *self.drifts, BASELINE_ROW]
+
+    def needs_of(self, run_row: str) -> tuple[str | None, list[str]]:
+        """Returns the check key and the cases whose results a row under `@run` is computed from."""
+        if run_row in self.drifts:
+            return self.drifts[run_row].key, self.counted_cases(self.drifts[run_row].key)
+        check = next((each for each in self.aggregates if each.row_name == run_row), None)
+        return (
+            (check.over, self.counted_cases(check.over, check.group)) if check and check.over else (None, [])
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class SuiteInfo:
+    """Which suite this is, and what of it may be shown under redaction."""
+
+    tenant: str
+    name: str
+    environment: str
+    file: str
+    """The suite file's name."""
+    config_hash: str
+    declared_environment: str
+    environments: tuple[str, ...] = ()
+    disclosure: Disclosure = field(default_factory=Disclosure)
+    named_endpoint: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SuiteSpec:
+    """One suite in one environment."""
+
+    info: SuiteInfo
+    config: GateConfig
+    fingerprint: str = ""
+    """A digest of all that the target declares and that shapes its answers."""
+    record_responses: bool = True
+    keep_answers: bool = False
+    reports_cost: bool | None = None
+
+
+def build_spec(loaded: LoadedSuite) -> SuiteSpec:
+    suite, facts, lines = loaded.suite, facts_of(loaded.target), iter(loaded.check_lines)
+    checks = _name_rows(_build_check(check, next(lines, 1)) for check in suite.assertions)
+    aggregates = _name_rows(
+        (_build_check(each, next(lines, 1)) for each in suite.run_assertions),
+        reserved=(BASELINE_ROW, DRIFT_ROW),
+    )
+    config = GateConfig(
+        checks=checks,
+        aggregates=tuple(row for each in aggregates for row in _expand_aggregate(each, checks, suite)),
+        samples=suite.samples,
+        min_agreement=_round_share(suite.min_agreement),
+        false_alarms=_round_share(suite.false_alarms),
+        counted_only=tuple(sorted(set(suite.counted_only))),
+        never_noise=tuple(sorted(set(suite.never_noise))),
+        pinned=tuple(sorted(loaded.pinned)),
+        target_config=facts.config,
+        declared_price=facts.declared_price,
+        expect_config=facts.expect_config,
+        artifacts=dict(sorted(loaded.artifacts.items())),
+        cases={case.id: _build_case(case, checks) for case in suite.cases},
+    )
+    info = SuiteInfo(
+        suite.tenant,
+        suite.name,
+        loaded.environment,
+        loaded.path.name,
+        config_hash(config),
+        declared_environment=suite.environment,
+        environments=tuple(suite.environments),
+        disclosure=suite.disclosure,
+        named_endpoint=facts.named_endpoint,
+    )
+    fingerprint = digest([facts.config, facts.fingerprint, facts.declared_price, facts.expect_config])
+    return SuiteSpec(
+        info, config, fingerprint, suite.record_responses, suite.keep_answers, facts.reports_cost
+    )
+
+
+def config_hash(config: GateConfig) -> str:
+    """Digests what is measured and against which limits. Cases, prompts and order are left out."""
+    limits = sorted(
+        digest([c.name, c.identity, c.threshold, c.tolerance, c.cap, c.repeats, c.min_agreement])
+        for c in (*config.checks, *config.aggregates)
+        if c.group is None
+    )
+    return digest([limits, config.samples, config.min_agreement, config.declared_price])
+
+
+def _round_share(value: float | str | None) -> float | None:
+    return None if value is None else round(read_share(value), DECIMALS)
+
+
+def _build_case(case: Case, suite_checks: Sequence[CheckSpec]) -> CaseSpec:
+    # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
+    content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
+    fixed = case.calibration
+    return CaseSpec(
+        digest([content, case.expected]),
+        case.label,
+        case.group,
+        case.suspended,
+        case.canary,
+        calibration=CalibrationRange(fixed.check, float(fixed.low), float(fixed.high)) if fixed else None,
+        without=tuple(sorted(case.without)),
+        checks=_name_rows(map(_build_check, case.assertions), suite_checks) if case.assertions else (),
+    )
+
+
+def _build_check(check: AssertionBase, line: int = 1) -> CheckSpec:
+    inner, judge = unwrap(check), judge_of(check)
+    repeated = inner is not check
+    return CheckSpec(
+        check.name,
+        identity(check),
+        round(read_share(check.threshold), DECIMALS),
+        round(read_share(check.tolerance), DECIMALS),
+        row_name=check.name,
+        kind=inner.KIND,
+        binary=inner.BINARY and not repeated,
+        pii=isinstance(inner, PiiAbsent),
+        cap=float(inner.cap) if isinstance(inner, Budget) else None,
+        measure=inner.MEASURE if isinstance(inner, Budget) else None,
+        judge=None if judge is None else judge_label(judge),
+        repeats=getattr(check, "samples", 1) if repeated else 1,
+        min_agreement=_round_share(getattr(check, "min_agreement", None)) if repeated else None,
+        implementation=check,
+        line=line,
+    )
+
+
+def _name_rows(
+    checks: Iterable[CheckSpec], earlier: Sequence[CheckSpec] = (), reserved: Iterable[str] = ()
+) -> tuple[CheckSpec, ...]:
+    """Gives each check a row name and a key that no other, and none of the `earlier` ones, has."""
+    taken = {*reserved, *(check.row_name for check in earlier)}
+    seen = Counter((check.name, check.identity) for check in earlier)
+    named = []
+    for check in checks:
+        taken.add(row_name := make_unique(check.name, taken))
+        named.append(replace(check, row_name=row_name, nth=seen[check.name, check.identity]))
+        seen[check.name, check.identity] += 1
+    return tuple(named)
+
+
+def _expand_aggregate(spec: CheckSpec, checks: Sequence[CheckSpec], suite: Suite) -> Iterator[CheckSpec]:
+    """Yields an aggregate's row over all cases and, with `by_group`, one for each group."""
+    aggregate = spec.implementation
+    assert isinstance(aggregate, Aggregate), "a suite refuses custom aggregates"
+    over = next(check for check in checks if check.name == aggregate.over)
+    yield (whole := replace(spec, type=aggregate.TYPE, over=over.key))
+    if aggregate.by_group:
+        groups = {case.group for case in suite.cases if case.group and over.name not in case.without}
+        for group in sorted(groups):
+            suffix = f"[group={group}]"
+            yield replace(whole, name=whole.name + suffix, row_name=whole.row_name + suffix, group=group)

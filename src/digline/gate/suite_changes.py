@@ -1,0 +1,137 @@
+"""Compares today's suite with the one that the baseline accepted, for `@run::baseline`.
+
+Scores cannot show that a case was removed or a threshold lowered. Each such change is described here in a
+sentence, and fails that row until it is promoted.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from digline.gate.baseline import Baseline, BaselineLookup
+from digline.gate.rows import format_score
+from digline.gate.spec import CheckSpec, GateConfig
+
+_GATING_KEYS = ("samples", "min_agreement", "false_alarms", "counted_only", "never_noise")
+
+
+def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]:
+    """Yields every way in which the suite asks less than it did."""
+    for place in lookup.older:
+        yield f"this file's baseline lies under an older tenant, name or environment: {place}"
+    if (baseline := lookup.baseline) is None:
+        return
+    accepted = baseline.config
+    yield from _compare_settings(accepted, config)
+    if not lookup.borrowed:  # Another environment's target is expected to differ.
+        yield from _compare_target(accepted, config)
+    yield from _compare_checks(accepted.checks, config.checks, "check `{}`")
+    yield from _compare_checks(accepted.aggregates, config.aggregates, "aggregate `{}`")
+    for case_id in accepted.cases:
+        yield from _compare_case(case_id, baseline, config)
+
+
+def find_additions(config: GateConfig, baseline: Baseline) -> Iterator[str]:
+    """Yields what the baseline lacks. Only `--digline-strict` minds these."""
+    known = {check.key for check in (*baseline.config.checks, *baseline.config.aggregates)}
+    for check in (*config.checks, *config.aggregates):
+        if check.key not in known:
+            yield f"`{check.row_name}` is new"
+    for case_id, case in config.cases.items():
+        if (accepted := baseline.config.cases.get(case_id)) is None:
+            yield f"case `{case_id}` is new"
+        elif case.checks:
+            own = {check.key for check in accepted.checks}
+            yield from (
+                f"`{check.row_name}` is new on case `{case_id}`"
+                for check in case.checks
+                if check.key not in own
+            )
+
+
+def find_changed_pins(config: GateConfig, baseline: Baseline) -> list[str]:
+    accepted = baseline.config.artifacts
+    return [name for name in config.pinned if name in accepted and accepted[name] != config.artifacts[name]]
+
+
+def _compare_settings(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
+    for key in _GATING_KEYS:
+        before, now = getattr(accepted, key), getattr(config, key)
+        if before != now:
+            yield f"`{key}` changed from {_format_setting(before)} to {_format_setting(now)}"
+    for name in accepted.pinned:
+        if name not in config.pinned:
+            yield f"`{name}` is no longer pinned"
+
+
+def _format_setting(value: float | tuple[str, ...] | None) -> str:
+    if not value:
+        return "none"
+    return f"[{', '.join(value)}]" if isinstance(value, tuple) else f"{value:g}"
+
+
+def _compare_target(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
+    # No values: a declared rate may be confidential.
+    if accepted.declared_price != config.declared_price:
+        yield "the declared price changed"
+    if accepted.expect_config != config.expect_config:
+        yield "`expect_config` changed"
+
+
+def _compare_case(case_id: str, baseline: Baseline, config: GateConfig) -> Iterator[str]:
+    accepted, case = baseline.config.cases[case_id], config.cases.get(case_id)
+    if case is None:
+        yield f"case `{case_id}` was removed"
+        return
+    entries = baseline.entries.get(case_id, {}).values()
+    if case.digest != accepted.digest or any(entry.case_digest != case.digest for entry in entries):
+        yield f"case `{case_id}` was edited"
+    if case.suspended and not accepted.suspended:
+        yield f"case `{case_id}` was suspended"
+    for name in case.without:
+        if name not in accepted.without and any(check.name == name for check in baseline.config.checks):
+            yield f"case `{case_id}` now goes without `{name}`"
+    if accepted.checks:
+        subject = "check `{}` of case `" + case_id.replace("{", "{{").replace("}", "}}") + "`"
+        # An own check may have moved up to the suite, but no other suite check is its successor.
+        keys = {check.key for check in accepted.checks}
+        today = [check for check in config.checks_of(case_id) if check.key in keys or check in case.checks]
+        yield from _compare_checks(accepted.checks, today, subject)
+
+
+def _compare_checks(accepted: Sequence[CheckSpec], today: Sequence[CheckSpec], subject: str) -> Iterator[str]:
+    by_key = {check.key: check for check in today}
+    accepted_keys = {check.key for check in accepted}
+    for before in accepted:
+        name = subject.format(before.row_name)
+        if now := by_key.get(before.key):
+            yield from (f"{name}: {loss}" for loss in _compare_limits(before, now))
+        elif successor := next(
+            (r for r in today if r.name == before.name and r.key not in accepted_keys), None
+        ):
+            yield (
+                f"{name}: {_describe_judge_change(before, successor)}"
+                if before.judge != successor.judge
+                else f"{name} was edited"
+            )
+        else:
+            yield f"{name} was removed"
+
+
+def _describe_judge_change(before: CheckSpec, now: CheckSpec) -> str:
+    return f"the judge changed from `{before.judge}` to `{now.judge}`"
+
+
+def _compare_limits(before: CheckSpec, now: CheckSpec) -> Iterator[str]:
+    if now.threshold < before.threshold:
+        yield f"the threshold was lowered {_format_move(before.threshold, now.threshold)}"
+    if now.tolerance > before.tolerance:
+        yield f"the tolerance was widened {_format_move(before.tolerance, now.tolerance)}"
+    if (now.cap or 0) > (before.cap or 0):
+        yield f"the cap was raised from {before.cap:g} to {now.cap:g}"
+    if now.judge != before.judge:
+        yield _describe_judge_change(before, now)
+    if now.repeats < before.repeats or (now.min_agreement or 0) < (before.min_agreement or 0):
+        yield "it is repeated less often, or needs less agreement"
+
+
+def _format_move(before: float, now: float) -> str:
+    return f"from {format_score(before)} to {format_score(now)}"

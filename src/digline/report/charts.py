@@ -1,0 +1,105 @@
+"""The data behind the HTML report's charts: scores against the baseline's, and confusion matrices."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from digline.gate.comparison import Comparison
+from digline.gate.rows import MovedCase, Row
+from digline.report.text import get_scores
+
+# Scores closer than this would overlap, so they share a dot. It also bounds the size of a plot.
+_STEP = 0.025
+_FRONT_LAST = ("same", "better", "worse")
+
+
+@dataclass(frozen=True, slots=True)
+class Dot:
+    before: float | None
+    """None for rows that the baseline lacks."""
+    now: float
+    kind: str
+    rows: int
+    radius: float
+
+
+@dataclass(frozen=True, slots=True)
+class Plot:
+    check: str
+    threshold: float | None
+    dots: list[Dot]
+    kinds: Counter[str]
+    mean_before: float | None
+    mean_now: float
+    """Over the rows that have a baseline, when any does, so that the two means compare."""
+
+
+def build_plots(rows: Iterable[Row]) -> list[Plot]:
+    """Returns one for each check that scored a case, the one with most regressions first."""
+    by_check: defaultdict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        if not row.is_run_wide and row.now and row.now.score is not None:
+            by_check[row.name].append(row)
+    drawn = (_build_plot(check, scored) for check, scored in by_check.items())
+    return sorted(drawn, key=lambda plot: -plot.kinds["worse"])
+
+
+def _build_plot(check: str, rows: Sequence[Row]) -> Plot:
+    points = [(before, now or 0.0) for before, now in map(get_scores, rows)]
+    kinds = [row.change if row.change in _FRONT_LAST else "same" for row in rows]
+    bins = Counter(
+        (None if before is None else _round_to_step(before), _round_to_step(now), kind)
+        for (before, now), kind in zip(points, kinds, strict=True)
+    )
+    fullest = max(*bins.values(), 20)
+    dots = [Dot(*place, count, round(2 + 6 * (count / fullest) ** 0.5, 1)) for place, count in bins.items()]
+    paired = [(before, now) for before, now in points if before is not None]
+    # Cases may each bring a check of the same name, with limits of their own.
+    thresholds = {row.check.threshold for row in rows if row.check}
+    return Plot(
+        check,
+        thresholds.pop() if len(thresholds) == 1 else None,
+        sorted(dots, key=lambda dot: _FRONT_LAST.index(dot.kind)),
+        Counter(kinds),
+        mean_before=fmean(before for before, _ in paired) if paired else None,
+        mean_now=fmean(now for _, now in paired or points),
+    )
+
+
+def _round_to_step(score: float) -> float:
+    return round(round(score / _STEP) * _STEP, 3)
+
+
+_CELLS = ("true_positive", "false_negative", "false_positive", "true_negative")
+
+
+@dataclass(frozen=True, slots=True)
+class ConfusionMatrix:
+    check: str
+    group: str | None
+    counts: Mapping[str, int]
+    """By cell, in words: `true positive`."""
+    moved_cases: tuple[MovedCase, ...]
+
+    @property
+    def gains(self) -> Counter[str]:
+        """How many cases each cell won from the others, or lost to them."""
+        gains = Counter(moved.now for moved in self.moved_cases)
+        gains.subtract(moved.before for moved in self.moved_cases)
+        return gains
+
+
+def build_matrices(comparison: Comparison) -> list[ConfusionMatrix]:
+    """Returns one for each counted check and group, however many aggregates read it."""
+    names = {row.check.key: row.name for row in comparison.rows if row.check and not row.is_run_wide}
+    found: dict[tuple[str, str | None], ConfusionMatrix] = {}
+    for row in comparison.rows:
+        if row.check and row.check.over and row.now and all(cell in row.now.metadata for cell in _CELLS):
+            counts = {cell.replace("_", " "): row.now.metadata[cell] for cell in _CELLS}
+            check = names.get(row.check.over, row.check.over.rpartition("@")[0])
+            found.setdefault(
+                (row.check.over, row.check.group),
+                ConfusionMatrix(check, row.check.group, counts, row.moved_cases),
+            )
+    return list(found.values())

@@ -1,0 +1,99 @@
+"""Decides what may be shown. Every output passes through `redact`."""
+
+from dataclasses import dataclass, replace
+
+from digline.core.values import Disclosure
+from digline.gate.comparison import Comparison, Difference
+from digline.gate.rows import Row
+from digline.gate.spec import SuiteInfo
+from digline.run.results import CheckResult, Evidence, ToolCallView, keep_numbers
+from digline.run.target import CONFIG_KEYS
+
+WITHHELD = "(withheld)"
+
+
+@dataclass(frozen=True, slots=True)
+class Visibility:
+    redact: bool = False
+    """No inputs, answers, reasons, captured output or prompts."""
+    tool_arguments: bool = False
+    """Tool arguments and results are the end user's data, so even unredacted output hides them."""
+
+
+def redact(comparison: Comparison, visibility: Visibility) -> Comparison:
+    """Returns the comparison without what this output may not show."""
+    if visibility.redact:
+        return _withhold_text(comparison)
+    if visibility.tool_arguments:
+        return comparison
+    return replace(
+        comparison,
+        rows=tuple(map(_row_without_arguments, comparison.rows)),
+        evidence={case: _evidence_without_arguments(each) for case, each in comparison.evidence.items()},
+    )
+
+
+def _drop_arguments(calls: tuple[ToolCallView, ...] | None) -> tuple[ToolCallView, ...] | None:
+    return calls and tuple(ToolCallView(call.tool, status=call.status) for call in calls)
+
+
+def _row_without_arguments(row: Row) -> Row:
+    if row.now is None or not row.now.expected_calls:
+        return row
+    return replace(row, now=replace(row.now, expected_calls=_drop_arguments(row.now.expected_calls)))
+
+
+def _evidence_without_arguments(evidence: Evidence) -> Evidence:
+    if not any(answer.tool_calls for answer in evidence.answers):
+        return evidence
+    answers = tuple(replace(each, tool_calls=_drop_arguments(each.tool_calls)) for each in evidence.answers)
+    return replace(evidence, answers=answers)
+
+
+def _withhold_text(comparison: Comparison) -> Comparison:
+    # Built anew rather than edited, so that a field added later is withheld until it is listed here.
+    info = comparison.info
+    return Comparison(
+        info,
+        tuple(_withhold_row(row, info.disclosure) for row in comparison.rows),
+        in_flight=comparison.in_flight,
+        differences=tuple(_withhold_difference(each, info) for each in comparison.differences),
+        causes=(f"every call failed in the same way {WITHHELD}",) if comparison.causes else (),
+        config={key: value for key, value in comparison.config.items() if _may_show(key, info)},
+        spend=comparison.spend,
+        run_key=comparison.run_key,
+        baseline_key=comparison.baseline_key,
+        notes=comparison.notes,
+        redacted=True,
+    )
+
+
+def _withhold_row(row: Row, disclosure: Disclosure) -> Row:
+    if row.now is None:
+        return row
+    named = disclosure.score_metadata if not row.is_run_wide else disclosure.run_metadata
+    now = row.now
+    bare = CheckResult(
+        now.status, now.score, "", now.samples, now.errored, now.measured, adaptive=now.adaptive
+    )
+    return replace(row, now=replace(bare, metadata=keep_numbers(now.metadata, named)))
+
+
+def _may_show(config_key: str, info: SuiteInfo) -> bool:
+    if config_key in info.disclosure.run_metadata:
+        return True
+    # A Python target's `config` may hold anything, so only the closed table's keys are trusted.
+    return config_key in CONFIG_KEYS and not (config_key == "base_url" and info.named_endpoint)
+
+
+def _withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
+    shown = {
+        "artifact": info.disclosure.artifacts,
+        "config": _may_show(difference.name, info) and difference.name != "base_url",
+        "list_price": True,
+    }
+    return (
+        difference
+        if shown[difference.kind]
+        else Difference(difference.kind, difference.name, None, None, True)
+    )

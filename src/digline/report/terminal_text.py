@@ -1,0 +1,218 @@
+"""What the terminal shows: the text of a red row, and the summary of a suite.
+
+Each function takes a `Comparison` that has been through `redact`.
+"""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+
+from digline.core.wording import join_names, pluralize, shorten
+from digline.gate.comparison import Comparison
+from digline.gate.rows import Row, format_score
+from digline.report.text import (
+    HEADLINE_CHARACTERS,
+    describe_difference,
+    diff_lines,
+    format_changes,
+    format_headline,
+    format_spend,
+    make_printable,
+    to_one_line,
+)
+from digline.run.results import CheckResult, Evidence, ToolCallView
+
+_LABEL_WIDTH = 10
+_BRIEF_CHARACTERS = 400
+_BRIEF_LINES = 8
+_BRIEF_ITEMS = 12
+
+Field = tuple[str, str | None]
+
+
+def format_failure(comparison: Comparison, row: Row, *, full: bool) -> str:
+    """Returns all that a person needs to act on a red row. Without `full`, long text is shortened."""
+    lines = [f"{to_one_line(row.label)}: {format_headline(row)}"]
+    fields = [(label, text) for label, text in _list_fields(comparison, row, full) if text is not None]
+    if fields:
+        lines.append("")
+    for label, text in fields:
+        first, *rest = make_printable(text).split("\n")
+        lines.append(f"  {label:<{_LABEL_WIDTH}}{first}".rstrip())
+        lines += [f"  {'':<{_LABEL_WIDTH}}{line}".rstrip() for line in rest]
+    return "\n".join(lines)
+
+
+def _list_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field]:
+    now = row.now
+    evidence = comparison.evidence.get(row.case, Evidence()) if not row.is_run_wide else Evidence()
+    if now and now.status == "error" and not row.is_run_wide:
+        yield from _list_error_fields(now, evidence, full)
+        return
+    if now and now.score is not None:
+        yield from _list_score_fields(row, now)
+        yield "reason", _limit_text(now.reason or None, full)
+        yield "load", _describe_load(comparison, row)
+    yield "matrix", _format_matrix(now) if now and row.is_run_wide else None
+    yield "changes" if now is None else "note", _limit_items(row.details, full)
+    yield (
+        "moved",
+        _limit_items([f"{each.case}: {each.before} -> {each.now}" for each in row.moved_cases], full),
+    )
+    if now and not row.is_run_wide:
+        yield from _list_evidence_fields(now, evidence, comparison.kept_answers.get(row.case), full)
+    if now and row.outcome != "error":
+        for each in comparison.differences:
+            diff = _limit_items(diff_lines(each), full, escape=False)
+            yield "changed", describe_difference(each) + (f"\n{diff}" if diff else "")
+
+
+def _list_error_fields(now: CheckResult, evidence: Evidence, full: bool) -> Iterator[Field]:
+    first, _, frames = now.reason.partition("\n")
+    yield "cause", _limit_text(first, full, scale=5) if len(first) > HEADLINE_CHARACTERS else None
+    yield "detail", _limit_text(textwrap.dedent(frames) or None, full, scale=5)
+    # With no answer there is nothing more to see, and an outage's rows stay one line each.
+    if frames or evidence.answer(now.shown_sample).text is not None:
+        yield from _list_evidence_fields(now, evidence, None, full)
+
+
+def _list_score_fields(row: Row, now: CheckResult) -> Iterator[Field]:
+    before, check = row.before, row.check
+    then = f"{format_score(before.score)} in the baseline" if before else "no baseline entry"
+    limits = (
+        f" (threshold {format_score(check.threshold)}, tolerance {format_score(row.tolerance)})"
+        if check
+        else ""
+    )
+    yield "score", f"{format_score(now.score or 0)} now, {then}{limits}"
+    if check and check.measure and now.measured:
+        was = f", {max(before.measured):g} in the baseline" if before and before.measured else ""
+        yield "measured", f"{check.measure} {max(now.measured):g} now{was} (cap {check.cap:g})"
+    if now.samples and not row.is_run_wide:
+        errored = f", and {now.errored} not judged" if now.errored else ""
+        was = f"\n{_format_samples(before.samples)} in the baseline" if before and before.samples else ""
+        yield "samples", f"{_format_samples(now.samples)} now{errored}{was}"
+    if row.interval:
+        yield "interval", f"the score changed by {row.interval[0]:+.3f} to {row.interval[1]:+.3f}"
+
+
+def _format_samples(scores: Sequence[float]) -> str:
+    return " ".join(format_score(round(score, 3)) for score in scores)
+
+
+def _describe_load(comparison: Comparison, row: Row) -> str | None:
+    if row.check is None or row.check.measure != "latency_ms" or row.case not in comparison.in_flight:
+        return None
+    calls = comparison.in_flight[row.case]
+    advice = "; load changes latency, so try --digline-concurrency=1" if calls > 1 else ""
+    return f"{pluralize(calls, 'call')} in flight in this process{advice}"
+
+
+def _format_matrix(now: CheckResult) -> str | None:
+    cells = now.metadata
+    if "true_positive" not in cells:
+        return None
+    table = [
+        ("", "said positive", "said negative"),
+        ("labelled positive", f"TP {cells['true_positive']}", f"FN {cells['false_negative']}"),
+        ("labelled negative", f"FP {cells['false_positive']}", f"TN {cells['true_negative']}"),
+    ]
+    return "\n".join(f"{label:<19}{left:<15}{right}" for label, left, right in table)
+
+
+def _list_evidence_fields(
+    now: CheckResult, evidence: Evidence, kept: str | None, full: bool
+) -> Iterator[Field]:
+    answer = evidence.answer(now.shown_sample)
+    yield "input", _limit_text(evidence.input, full)
+    yield "expected", _limit_text(evidence.expected, full)
+    yield "answer", _limit_text(answer.text, full)
+    yield (
+        "before",
+        "(the same answer)" if kept is not None and kept == answer.text else _limit_text(kept, full),
+    )
+    yield "finish", answer.finish if answer.finish not in ("stop", "tool_use") else None
+    passages = [
+        f"[{each.id}] {each.text or ''}" if each.id else each.text or "" for each in answer.passages or ()
+    ]
+    yield "retrieved", _limit_items([each if full else shorten(each, 90) for each in passages], full)
+    if answer.tool_calls or (now.expected_calls is not None and answer.tool_calls is not None):
+        yield "tools", _format_calls_side_by_side(now.expected_calls, answer.tool_calls, full)
+
+
+def _format_calls_side_by_side(
+    expected: Sequence[ToolCallView] | None, actual: Sequence[ToolCallView], full: bool
+) -> str | None:
+    called = [_format_call(each) for each in actual] or ["(none)"]
+    if expected is None:
+        return _limit_items(called, full)
+    wanted = ["expected", *([_format_call(each) for each in expected] or ["(none)"])]
+    width = max(map(len, wanted)) + 3
+    return _limit_items(
+        [f"{left:<{width}}{right}" for left, right in zip_longest(wanted, ["actual", *called], fillvalue="")],
+        full,
+    )
+
+
+def _format_call(call: ToolCallView) -> str:
+    arguments = "" if call.arguments is None else f"({call.arguments})"
+    return to_one_line(f"{call.tool or '(unnamed)'}{arguments}") + (
+        " [failed]" if call.status == "error" else ""
+    )
+
+
+def _limit_items(items: Sequence[str], full: bool, *, escape: bool = True) -> str | None:
+    most = len(items) if full or len(items) <= _BRIEF_ITEMS + 1 else _BRIEF_ITEMS
+    lines = [to_one_line(item) if escape else item for item in items[:most]]
+    more = [f"… and {len(items) - most:,} more (-vv shows all)"] if len(items) > most else []
+    return "\n".join(lines + more) or None
+
+
+def _limit_text(text: str | None, full: bool, scale: int = 1) -> str | None:
+    if text is None:
+        return None
+    if not text.strip():
+        return f"(empty: {text!r})"
+    kept = "\n".join(text[: _BRIEF_CHARACTERS * scale].split("\n")[: _BRIEF_LINES * scale])
+    if full or len(text) - len(kept) < 40:
+        return text
+    return f"{kept}… ({len(text) - len(kept):,} more characters; -vv shows all)"
+
+
+def format_summary(comparison: Comparison, label: str) -> Iterator[str]:
+    """Yields the few lines that close a suite's run."""
+    yield f"{to_one_line(label)} ({comparison.info.environment}): {format_changes(comparison)}"
+    for line in _list_summary_lines(comparison):
+        yield from (f"  {part}" for part in make_printable(line).split("\n"))
+
+
+def _list_summary_lines(comparison: Comparison) -> Iterator[str]:
+    yield format_spend(comparison.spend)
+    yield from (f"cause: {cause}" for cause in comparison.causes)
+    if with_errors := [
+        row for row in comparison.rows if row.now and row.now.errored and row.outcome != "error"
+    ]:
+        names = join_names((to_one_line(row.label) for row in with_errors), 3)
+        yield f"{pluralize(len(with_errors), 'row')} left out samples that could not be judged: {names}"
+    yield from map(describe_difference, comparison.differences)
+    dips = [row for row in comparison.rows if row.change == "dip"]
+    yield from _list_rows(dips, "dipped without being confirmed", lambda row: row.why)
+    yield from _list_rows(find_known_failures(comparison.rows), "accepted as failing", _format_change)
+    yield from comparison.notes
+
+
+def find_known_failures(rows: Sequence[Row]) -> list[Row]:
+    """Returns the failing rows that a promotion accepts. A calibration case within its range is not one."""
+    return [row for row in rows if row.accepted and row.why and row.now and row.now.status == "fail"]
+
+
+def _list_rows(rows: Sequence[Row], what: str, format_row: Callable[[Row], str]) -> Iterator[str]:
+    if rows:
+        yield f"{pluralize(len(rows), 'row')} {what}:"
+    for row in rows:
+        yield f"  {to_one_line(row.label)}  {format_row(row)}"
+
+
+def _format_change(row: Row) -> str:
+    now = format_score(row.now.score or 0) if row.now else "?"
+    return now + (f" (was {format_score(row.before.score)})" if row.before else "")

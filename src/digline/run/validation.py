@@ -1,0 +1,247 @@
+"""Validates a suite as a whole: its settings, cases and checks against each other."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from digline.core.aggregates import Aggregate
+from digline.core.base import AssertionBase, declaration_problems
+from digline.core.checks import CHECK_TYPES
+from digline.core.checks.ids import Selection
+from digline.core.checks.judged import unwrap
+from digline.core.errors import Problem
+from digline.core.verdict import at_least, find_agreement_problems
+from digline.core.wording import join_names, pluralize, suggest
+from digline.run.case import RUN, Case, select_checks
+
+
+@dataclass(frozen=True, match_args=False)
+class SuiteFields(Protocol):
+    """The fields of a `Suite` that are validated here. That class imports this module."""
+
+    environment: str
+    environments: Sequence[str]
+    assertions: Sequence[AssertionBase]
+    run_assertions: Sequence[AssertionBase]
+    cases: Sequence[Case]
+    samples: int
+    min_agreement: float | str | None
+    false_alarms: float | str | None
+    counted_only: Sequence[str]
+    never_noise: Sequence[str]
+    keep_answers: bool
+    record_responses: bool
+
+
+def _checks_of(suite: SuiteFields, case: Case) -> Sequence[AssertionBase]:
+    calibrated = case.calibration.check if case.calibration else None
+    return select_checks(suite.assertions, case.assertions, case.without, calibrated)
+
+
+def suite_problems(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
+    if malformed := list(_malformed_checks(suite, misplaced)):
+        # Every other rule reads the checks' names.
+        yield from malformed
+        return
+    for check in misplaced:
+        yield Problem(f"`{check.name}` judges one case. Move it to `assertions`.", "run_assertions")
+    yield from _id_problems(suite)
+    yield from _sampling_problems(suite)
+    yield from _false_alarm_problems(suite)
+    yield from _setting_problems(suite)
+    if not suite.assertions and not any(case.assertions for case in suite.cases):
+        yield Problem("there is no check, so nothing could fail. Add one to `assertions`.", "assertions")
+        return
+    yield from _without_problems(suite)
+    yield from _case_problems(suite)
+    for aggregate in suite.run_assertions:
+        if isinstance(aggregate, Aggregate):
+            yield from _aggregate_problems(suite, aggregate)
+    yield from _named_check_problems(suite)
+
+
+def _name_cases(cases: Sequence[Case]) -> str:
+    ids = [case.id for case in cases]
+    return f"case `{ids[0]}`" if len(ids) == 1 else f"{pluralize(len(ids), 'case')} ({join_names(ids)})"
+
+
+def _find_repeated(values: Iterable[str]) -> list[str]:
+    return [value for value, count in Counter(values).items() if count > 1]
+
+
+def _malformed_checks(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
+    own = (check for case in suite.cases for check in case.assertions)
+    places = {"assertions": (*suite.assertions, *suite.run_assertions, *misplaced), "cases": own}
+    built_in = set(CHECK_TYPES.values())
+    for key, checks in places.items():
+        messages = {
+            f"the custom check `{type(check).__name__}`: {problem.message}": None
+            for check in checks
+            if type(check) not in built_in
+            for problem in _custom_check_problems(check)
+        }
+        yield from (Problem(message, key) for message in messages)
+
+
+def _custom_check_problems(check: AssertionBase) -> Iterator[Problem]:
+    yield from declaration_problems(check)
+    if check.KIND == "aggregate":
+        yield Problem("aggregates cannot be custom. Write a per-case check, and take its `Mean`.")
+
+
+def _id_problems(suite: SuiteFields) -> Iterator[Problem]:
+    ids = [case.id for case in suite.cases]
+    last_with_id = dict(zip(ids, suite.cases, strict=True))
+    if not ids:
+        yield Problem("`cases` is empty, so nothing would be checked. Add a case.", "cases")
+    if repeated := _find_repeated(ids):
+        message = f"more than one case has the id {join_names(repeated)}. Give each its own."
+        yield Problem(message, "cases", last_with_id[repeated[0]])
+    if RUN in ids:
+        message = f"the id `{RUN}` belongs to the run's own rows. Rename that case."
+        yield Problem(message, "cases", last_with_id[RUN])
+
+
+def _sampling_problems(suite: SuiteFields) -> Iterator[Problem]:
+    samples = suite.samples
+    if suite.min_agreement is not None:
+        yield from find_agreement_problems(samples, float(suite.min_agreement))
+    elif samples > 1:
+        message = f"`samples` is {samples}, so say how many must agree: add `min_agreement`"
+        yield Problem(f'{message}, for example "{samples // 2 + 1}/{samples}".', "min_agreement")
+    if samples > 1:
+        return
+    for role in ("canary", "calibration"):
+        if cases := [case for case in suite.cases if getattr(case, role)]:
+            message = f"`{role}` is set on {_name_cases(cases)}, and one sample cannot tell drift from noise."
+            yield Problem(f"{message} Set `samples` to 2 or more.", "samples")
+
+
+def _false_alarm_problems(suite: SuiteFields) -> Iterator[Problem]:
+    if suite.false_alarms is None:
+        if suite.never_noise:
+            message = "`never_noise` has no effect without `false_alarms`. Set that, or remove this."
+            yield Problem(message, "never_noise")
+        return
+    if at_least(float(suite.false_alarms), 1):
+        yield Problem('`false_alarms` of 1 promises nothing. Write a share such as "1/20".', "false_alarms")
+    if suite.samples < 3:
+        message = f"`false_alarms` needs `samples` of 3 or more to measure noise, not {suite.samples}."
+        yield Problem(message, "false_alarms")
+
+
+def _setting_problems(suite: SuiteFields) -> Iterator[Problem]:
+    # Each names a baseline file, and some file systems ignore letter case.
+    if repeated := _find_repeated(name.casefold() for name in (suite.environment, *suite.environments)):
+        message = f"the environment {join_names(repeated)} is declared twice."
+        yield Problem(f"{message} List each once, and leave out the suite's own.", "environments")
+    if suite.keep_answers and not suite.record_responses:
+        message = "`keep_answers` stores the answers, which `record_responses = false` forbids. Remove one."
+        yield Problem(message, "keep_answers")
+
+
+def _without_problems(suite: SuiteFields) -> Iterator[Problem]:
+    names = {check.name: check for check in suite.assertions}
+    unknown: dict[str, list[Case]] = {}
+    for case in suite.cases:
+        for name in case.without:
+            if name not in names:
+                unknown.setdefault(name, []).append(case)
+    for name, cases in unknown.items():
+        message = (
+            f"`without` in {_name_cases(cases)} names `{name}`, which is not a per-case check of the suite."
+        )
+        twin = name.rpartition("-")[0] in names
+        advice = "To leave out one of two checks of a name, give it its own `name`." if twin else None
+        yield Problem(f"{message} {advice or suggest(name, names)}", "cases", cases[0])
+    for name, check in names.items():
+        if suite.cases and all(name in case.without for case in suite.cases):
+            message = f"every case is `without` `{name}`, so it would never run. Remove the check."
+            yield Problem(message, "assertions", check)
+
+
+def _case_problems(suite: SuiteFields) -> Iterator[Problem]:
+    """One problem for all the cases that share it."""
+    found: dict[Problem, list[Case]] = {}
+    for case in suite.cases:
+        if (
+            problem := _find_calibration_problem(suite, case)
+            if case.calibration
+            else _find_checks_problem(suite, case)
+        ):
+            found.setdefault(problem, []).append(case)
+    for problem, cases in found.items():
+        yield Problem(f"in {_name_cases(cases)}, {problem.message}", problem.key, problem.item)
+
+
+def _find_checks_problem(suite: SuiteFields, case: Case) -> Problem | None:
+    checks = _checks_of(suite, case)
+    if not checks:
+        return Problem("no check applies. Give the case one, or suspend it.", "cases", case)
+    selections = [check for check in map(unwrap, checks) if isinstance(check, Selection)]
+    required = {check.selected_key for check in selections if check.rule == "includes"}
+    for check in selections:
+        if check.selected_key not in required:
+            message = (
+                f"`{check.name}` has the rule `within`, which a model passes by choosing nothing. Put a "
+                f"`selection` with the rule `includes` beside it, reading `{check.selected_key}` too."
+            )
+            if case.without or case.assertions:
+                return Problem(message, "cases", case)
+            return Problem(message, "assertions", next(each for each in checks if unwrap(each) is check))
+    return None
+
+
+def _find_calibration_problem(suite: SuiteFields, case: Case) -> Problem | None:
+    name = case.calibration.check if case.calibration else ""
+    named = _checks_of(suite, case)
+    if len(named) > 1:
+        message = f"`calibration` names `{name}`, as {len(named)} checks are called. Rename one."
+        return Problem(message, "cases", case)
+    if not named or unwrap(named[0]).KIND != "judged":
+        checks = (*suite.assertions, *case.assertions)
+        judged = [c.name for c in checks if unwrap(c).KIND == "judged" and c.name not in case.without]
+        message = f"`calibration` names `{name}`, which is not a judged check of the case."
+        return Problem(f"{message} {suggest(name, judged)}", "cases", case)
+    if any(check.name != name for check in case.assertions):
+        message = "only the calibrated check would run. Remove the case's other `assertions`."
+        return Problem(message, "cases", case)
+    return None
+
+
+def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Problem]:
+    names = [check.name for check in suite.assertions]
+    subject, over = f"`{aggregate.name}`", aggregate.over
+    if over not in names:
+        message = f"{subject} is `over` `{over}`, which is not a per-case check of the suite."
+        yield Problem(f"{message} {suggest(over, dict.fromkeys(names))}", "assertions", aggregate)
+        return
+    if names.count(over) > 1:
+        message = f"{subject} is `over` `{over}`, as {names.count(over)} checks are called."
+        yield Problem(f"{message} Give the one to count a `name` of its own.", "assertions", aggregate)
+    cases = [c for c in suite.cases if not c.canary and not c.calibration and over not in c.without]
+    if suite.cases and not cases:
+        message = f"{subject} has no case to count: each is a canary, a calibration or `without` `{over}`."
+        yield Problem(f"{message} Add a case, or remove the aggregate.", "assertions", aggregate)
+    if aggregate.NEEDS_LABELS and (unlabelled := [case for case in cases if case.label is None]):
+        message = f"{subject} needs a `label`, and there is none on {_name_cases(unlabelled)}."
+        yield Problem(f'{message} Write "positive" or "negative", or use a `mean`.', "cases", unlabelled[0])
+    if aggregate.by_group and cases and not any(case.group for case in cases):
+        message = f"{subject} has `by_group`, but no case that it counts has a `group`."
+        yield Problem(f"{message} Give the cases one, or remove `by_group`.", "assertions", aggregate)
+
+
+def _named_check_problems(suite: SuiteFields) -> Iterator[Problem]:
+    over = dict.fromkeys(each.over for each in suite.run_assertions if isinstance(each, Aggregate))
+    for name in suite.counted_only:
+        if name not in over:
+            message = f"`counted_only` names `{name}`, which no aggregate counts, so nothing would gate it."
+            hint = suggest(name, over) if over else f"Add an aggregate `over` `{name}`."
+            yield Problem(f"{message} {hint}", "counted_only")
+    own = (check for case in suite.cases for check in case.assertions)
+    names = dict.fromkeys(check.name for check in (*suite.assertions, *own))
+    for name in suite.never_noise:
+        if name not in names:
+            message = f"`never_noise` names `{name}`, which is not a per-case check."
+            yield Problem(f"{message} {suggest(name, names)}", "never_noise")
