@@ -23,7 +23,7 @@ ACCURACY = Accuracy("score", threshold=0.9, tolerance=0.01)
 
 
 def reduce_scores(scores, check, adaptive):
-    """What the engine's fold gives for samples that were all judged, without the wording."""
+    """What the engine gives for samples that were all judged, without the wording."""
     score = round(math.fsum(scores) / len(scores), DECIMALS)
     return CheckResult(status_of(score, check.threshold), score, samples=tuple(scores), adaptive=adaptive)
 
@@ -57,8 +57,8 @@ class World:
             "noise",
             [*checks, *([self.aggregate] if self.aggregate else [])],
             [Case(f"case{n}", expected="yes", label="positive") for n in range(self.cases)],
-            samples=self.samplers,
-            min_agreement=f"{self.samplers // 2 + 1}/{self.samplers}",
+            samples=self.samples,
+            min_agreement=f"{self.samples // 2 + 1}/{self.samples}",
             false_alarms="1/20",
         )
         return build_spec(LoadedSuite(Path("suite.py"), suite, lambda case: "yes", suite.environment))
