@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from digline.core.base import AssertionBase
-from digline.core.fields import Share, Text, Threshold, validate_fields
+from digline.core.fields import Share, Text, Threshold, Validated, validate_fields
 from digline.core.values import ALL_KINDS, Label
 from digline.core.verdict import Status, Verdict
 from digline.core.wording import pluralize
@@ -27,7 +27,7 @@ class CaseScore(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class CaseOutcome:
+class CaseOutcome(Validated):
     """How the counted check went on one case. A suspended case has no verdict."""
 
     case_id: str
@@ -35,9 +35,6 @@ class CaseOutcome:
     verdict: Verdict | None
     canary: bool = False
     calibration: bool = False
-
-    def __post_init__(self) -> None:
-        validate_fields(self)
 
 
 def _to_case_score(outcome: CaseOutcome) -> CaseScore:
@@ -186,7 +183,5 @@ class Mean(Aggregate):
         if not kept:
             return None, "the mean is undefined: no case was left to count", {"passed": passed}
         mean = math.fsum(case.score or 0.0 for case in kept) / len(kept)
-        reason = (
-            f"the mean of `{self.over}` is {mean:g} over {pluralize(len(kept), 'case')}; {passed:,} passed"
-        )
-        return mean, reason, {"passed": passed}
+        reason = f"the mean of `{self.over}` is {mean:g} over {pluralize(len(kept), 'case')}"
+        return mean, f"{reason}; {passed:,} passed", {"passed": passed}

@@ -5,34 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
 from digline.core.calls import explain
 from digline.core.errors import Problem, refuse_any
-from digline.core.fields import (
-    Share,
-    Text,
-    Threshold,
-    constrain,
-    field_type_of,
-    read_share,
-    validate_fields,
-    value_problems,
-)
+from digline.core.fields import SHARE, TEXT, THRESHOLD, constrain, read_share, validate_fields, value_problems
 from digline.core.values import ALL_KINDS, CheckKind, EvaluatorInputs, OutputKind, output_kind
 from digline.core.verdict import DECIMALS, Score, Verdict, is_score, status_of
 from digline.core.wording import describe, join_names
 
-COMMON_FIELDS = {
-    "name": field_type_of(Text),
-    "threshold": field_type_of(Threshold),
-    "tolerance": field_type_of(Share),
-}
+COMMON_FIELDS = {"name": TEXT, "threshold": THRESHOLD, "tolerance": SHARE}
 
-Accepts = Annotated[
-    frozenset[OutputKind],
-    constrain(
-        "a set of output kinds, such as `TEXT_ONLY` or `ALL_KINDS`",
-        lambda kinds: isinstance(kinds, Set) and kinds and kinds <= ALL_KINDS,
-    ),
-]
-_DECLARED = {**COMMON_FIELDS, "accepts": field_type_of(Accepts)}
+_OUTPUT_KINDS = constrain(
+    "a set of output kinds, such as `TEXT_ONLY` or `ALL_KINDS`",
+    lambda kinds: isinstance(kinds, Set) and kinds and kinds <= ALL_KINDS,
+)
+Accepts = Annotated[frozenset[OutputKind], _OUTPUT_KINDS]
+_DECLARED = {**COMMON_FIELDS, "accepts": _OUTPUT_KINDS}
 
 
 class AssertionBase:
@@ -93,10 +78,8 @@ def declaration_problems(check: AssertionBase) -> Iterator[Problem]:
         message = f"it lacks {join_names(missing)}. Every check declares {join_names(_DECLARED)}."
         yield Problem(message, missing[0])
     yield from value_problems(_DECLARED, declared)
-    if check.KIND not in get_args(CheckKind):
-        yield Problem(
-            f"`KIND` is one of {join_names(get_args(CheckKind))}, not {describe(check.KIND)}.", "KIND"
-        )
+    if check.KIND not in (kinds := get_args(CheckKind)):
+        yield Problem(f"`KIND` is one of {join_names(kinds)}, not {describe(check.KIND)}.", "KIND")
     if type(check).__call__ is AssertionBase.__call__:
         yield Problem("it has no `__call__(self, inputs)` method. Add one that returns a verdict.")
 

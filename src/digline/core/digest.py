@@ -69,11 +69,8 @@ def _canonical_object(value: object) -> Any:
     if not _ADDRESS.search(text := repr(value)):
         return text
     # An object that prints its address may hold clients and locks; only its plain settings are stable.
-    settings = {
-        key: each
-        for key, each in getattr(value, "__dict__", {}).items()
-        if not key.startswith("_") and isinstance(each, str | int | float)
-    }
+    public = {key: each for key, each in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
+    settings = {key: each for key, each in public.items() if isinstance(each, str | int | float)}
     return [type(value).__qualname__, canonical(settings)]
 
 
@@ -115,9 +112,8 @@ def _describe_syntax(function: FunctionType) -> Any:
     code = function.__code__
     linecache.checkcache(code.co_filename)  # The file may have been edited and imported again.
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    nodes = [
-        node for node in _index_functions(source).get(code.co_firstlineno, ()) if _is_source_of(node, code)
-    ]
+    on_line = _index_functions(source).get(code.co_firstlineno, ())
+    nodes = [node for node in on_line if _is_source_of(node, code)]
     if not nodes:
         return _describe_bytecode(code)
     node = nodes[-1]  # Of nested lambdas on one line, the innermost that fits.

@@ -6,10 +6,12 @@ editor schema all read that declaration, so they cannot disagree.
 
 import dataclasses
 import math
+import operator
 import os
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -45,6 +47,12 @@ def constrain(words: str, holds: Callable[[Any], object], **schema: Any) -> Fiel
     return FieldType(words, convert, schema)
 
 
+def describe_closed_object(json_types: Mapping[str, Any], **rules: Any) -> dict[str, Any]:
+    """Returns the JSON Schema of an object that has no keys but these, each with its JSON type."""
+    properties = {key: {"type": each} for key, each in json_types.items()}
+    return {"type": "object", **rules, "properties": properties, "additionalProperties": False}
+
+
 def is_number(value: object) -> typing.TypeGuard[float]:
     if isinstance(value, float):
         return math.isfinite(value)
@@ -56,13 +64,29 @@ def is_amount(value: object) -> typing.TypeGuard[float]:
     return is_number(value) and value >= 0
 
 
+def _is_integer(value: object) -> typing.TypeGuard[int]:
+    return isinstance(value, int) and is_number(value)
+
+
 def whole_number(least: int) -> FieldType:
-    return constrain(
-        f"a whole number of {least} or more",
-        lambda value: isinstance(value, int) and is_number(value) and value >= least,
-        type="integer",
-        minimum=least,
-    )
+    words = f"a whole number of {least} or more"
+    return constrain(words, lambda v: _is_integer(v) and v >= least, type="integer", minimum=least)
+
+
+_BOUND_TESTS = {"minimum": operator.ge, "exclusiveMinimum": operator.gt, "maximum": operator.le}
+
+
+def bounded_number(words: str, **bounds: float) -> FieldType:
+    """Returns a type for the numbers within `bounds`, which are named as in JSON Schema."""
+
+    def holds(value: object) -> bool:
+        return is_number(value) and all(_BOUND_TESTS[name](value, limit) for name, limit in bounds.items())
+
+    return constrain(words, holds, type="number", **bounds)
+
+
+def non_blank_text(words: str) -> FieldType:
+    return constrain(words, lambda v: isinstance(v, str) and v.strip(), type="string", minLength=1)
 
 
 def read_share(value: object) -> float:
@@ -93,24 +117,18 @@ def _read_path(value: object) -> Path:
 
 _FRACTION = {"type": ["number", "string"], "maximum": 1, "pattern": r"^\s*(\d+\s*/\s*\d+|[\d.]+)\s*$"}
 
-Share = Annotated[
-    float | str,
-    FieldType('a number from 0 to 1, or a fraction such as "1/10"', read_share, {**_FRACTION, "minimum": 0}),
-]
-Threshold = Annotated[
-    float | str,
-    FieldType(
-        'a number above 0 and at most 1, or a fraction such as "4/5"',
-        _read_positive_share,
-        {**_FRACTION, "exclusiveMinimum": 0},
-    ),
-]
-Text = Annotated[
-    str, constrain("text that is not empty", lambda v: isinstance(v, str) and v, type="string", minLength=1)
-]
-Positive = Annotated[
-    float, constrain("a number above 0", lambda v: is_number(v) and v > 0, type="number", exclusiveMinimum=0)
-]
+_SHARE_WORDS = 'a number from 0 to 1, or a fraction such as "1/10"'
+_THRESHOLD_WORDS = 'a number above 0 and at most 1, or a fraction such as "4/5"'
+
+SHARE = FieldType(_SHARE_WORDS, read_share, {**_FRACTION, "minimum": 0})
+THRESHOLD = FieldType(_THRESHOLD_WORDS, _read_positive_share, {**_FRACTION, "exclusiveMinimum": 0})
+TEXT = constrain("text that is not empty", lambda v: isinstance(v, str) and v, type="string", minLength=1)
+
+Share = Annotated[float | str, SHARE]
+Threshold = Annotated[float | str, THRESHOLD]
+Text = Annotated[str, TEXT]
+Positive = Annotated[float, bounded_number("a number above 0", exclusiveMinimum=0)]
+Probability = Annotated[float, bounded_number("a number from 0 to 1", minimum=0, maximum=1)]
 NotNegative = Annotated[float, constrain("a number of 0 or more", is_amount, type="number", minimum=0)]
 Count = Annotated[int, whole_number(0)]
 PositiveCount = Annotated[int, whole_number(1)]
@@ -122,9 +140,7 @@ _SIMPLE: dict[object, FieldType] = {
     object: _ANYTHING,
     str: constrain("text", lambda value: isinstance(value, str), type="string"),
     bool: constrain("true or false", lambda value: isinstance(value, bool), type="boolean"),
-    int: constrain(
-        "a whole number", lambda value: isinstance(value, int) and is_number(value), type="integer"
-    ),
+    int: constrain("a whole number", _is_integer, type="integer"),
     float: constrain("a number", is_number, type="number"),
 }
 
@@ -133,9 +149,8 @@ def field_type_of(hint: Any) -> FieldType:
     """Returns the `FieldType` that an annotation stands for."""
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
-        return next((each for each in args[1:] if isinstance(each, FieldType)), None) or field_type_of(
-            args[0]
-        )
+        declared = [each for each in args[1:] if isinstance(each, FieldType)]
+        return declared[0] if declared else field_type_of(args[0])
     if origin is Literal:
         return _build_choice(args)
     if origin in (typing.Union, types.UnionType):
@@ -167,10 +182,8 @@ def _build_union(hints: tuple[Any, ...]) -> FieldType:
         if value is None and optional:
             return None
         for option in options[:-1]:
-            try:
+            with suppress(Mismatch):
                 return option.convert(value)
-            except Mismatch:
-                continue
         return options[-1].convert(value)
 
     schema = options[0].schema if len(options) == 1 else {"anyOf": [each.schema for each in options]}
@@ -232,11 +245,8 @@ def value_problems(field_types: Mapping[str, FieldType], values: Mapping[str, ob
 def _empty_defaults(cls: type) -> Mapping[str, object]:
     """Most fields of most cases are left at these, which need no checking."""
     declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return {
-        each.name: each.default
-        for each in declared
-        if any(each.default is empty for empty in (None, (), False))
-    }
+    empty = (None, (), False)
+    return {each.name: each.default for each in declared if any(each.default is value for value in empty)}
 
 
 def validate_fields(instance: object, field_types: Mapping[str, FieldType] | None = None) -> None:
@@ -256,3 +266,12 @@ def validate_fields(instance: object, field_types: Mapping[str, FieldType] | Non
                 object.__setattr__(instance, key, normal)
     if problems:
         refuse_any(problems, cls.__name__)
+
+
+class Validated:
+    """Base of a frozen dataclass whose fields are checked against their annotations at construction."""
+
+    __slots__ = ()
+
+    def __post_init__(self) -> None:
+        validate_fields(self)

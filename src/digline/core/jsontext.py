@@ -1,4 +1,4 @@
-"""The one way from Python values to JSON: `to_data` makes plain data of a value, and `to_json` text."""
+"""The one way from Python values to JSON (`to_data` makes plain data, `to_json` text), and checks on it."""
 
 import json
 import math
@@ -62,3 +62,15 @@ def is_plain(value: object) -> bool:
     return isinstance(value, dict | Mapping) and all(
         type(key) is str and is_plain(each) for key, each in value.items()
     )
+
+
+class RepeatedKey(ValueError):
+    """A JSON object has one key twice."""
+
+
+def reject_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` that raises `RepeatedKey`, where `json` would keep the last value."""
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        raise RepeatedKey
+    return table

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import Count, Text, validate_fields
+from digline.core.fields import Count, Text, Validated, validate_fields
 
 OutputKind = Literal["text", "structured", "conversation"]
 CheckKind = Literal["deterministic", "judged", "budget", "aggregate", "wrapper"]
@@ -20,12 +20,9 @@ ALL_KINDS = TEXT_OR_STRUCTURED | CONVERSATION_ONLY
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class Message(Validated):
     role: Text
     content: str
-
-    def __post_init__(self) -> None:
-        validate_fields(self)
 
 
 def output_kind(output: object) -> OutputKind | None:
@@ -91,12 +88,9 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class Disclosure:
+class Disclosure(Validated):
     """What may still be shown when output is redacted. Numbers always may."""
 
     score_metadata: frozenset[str] = frozenset()
     run_metadata: frozenset[str] = frozenset()
     artifacts: bool = False
-
-    def __post_init__(self) -> None:
-        validate_fields(self)

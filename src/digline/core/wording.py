@@ -21,12 +21,17 @@ def find_near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str 
     return by_folded[close[0]] if close else None
 
 
+def suggest_near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
+    """Returns the question that offers the near miss, if there is one."""
+    close = find_near_miss(word, known, cutoff)
+    return f"Did you mean `{close}`?" if close else None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Returns the sentence that follows an unknown name: the near miss, or else the choices."""
-    choices = list(known)
-    if close := find_near_miss(word, choices):
-        return f"Did you mean `{close}`?"
-    return f"Choose from {join_names(choices, most=40)}." if choices else "There is none to choose from."
+    if not (choices := list(known)):
+        return "There is none to choose from."
+    return suggest_near_miss(word, choices) or f"Choose from {join_names(choices, most=40)}."
 
 
 def make_unique(name: str, taken: Container[str]) -> str:

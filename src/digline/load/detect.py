@@ -67,7 +67,7 @@ def _is_python_suite(text: str, stem: str) -> bool:
     if complete:
         return True
     misspelt = "target" in names and any(name.lower().startswith("suit") for name in names)
-    builds_one = any(_calls_suite(node) for node in nodes)
+    builds_one = "Suite" in map(get_called_name, nodes)
     return (builds_one or misspelt or "suite" in names) and any(map(_imports_digline, ast.walk(tree)))
 
 
@@ -99,9 +99,10 @@ def _get_bound_name(node: ast.AST) -> str | None:
     return None
 
 
-def _calls_suite(node: ast.AST) -> bool:
+def get_called_name(node: ast.AST) -> str:
+    """Returns the last part of the name that a call is made to, or empty text for any other node."""
     called = node.func if isinstance(node, ast.Call) else None
-    return "Suite" in (getattr(called, "id", None), getattr(called, "attr", None))
+    return getattr(called, "id", None) or getattr(called, "attr", "")
 
 
 def _imports_digline(node: ast.AST) -> bool:

@@ -26,18 +26,13 @@ _COORDINATE = {"type": "string", "pattern": "^[^/]+/.+", "description": 'A model
 
 def build_suite_schema() -> Schema:
     cases = {"type": "string", "description": "The cases file: JSON, JSON Lines, CSV or TSV."}
-    environment = _describe_object(
-        {"target": _describe_env_target()}, [], "Another place where the suite runs."
-    )
+    env = _describe_object({"target": _describe_env_target()}, [], "Another place where the suite runs.")
+    env_name = dict(field_type_of(FolderName).schema)
     parts = {
         "suite": _describe_form(SUITE_FORM, {"cases": cases}),
         "target": _describe_target(),
         "assertions": {"type": "array", "items": _CHECK_REF, "description": "The checks and aggregates."},
-        "env": {
-            "type": "object",
-            "propertyNames": dict(field_type_of(FolderName).schema),
-            "additionalProperties": environment,
-        },
+        "env": {"type": "object", "propertyNames": env_name, "additionalProperties": env},
     }
     body = _describe_object(parts, ["suite", "target"], "A suite.toml.")
     return _build_document("digline suite", body, CHECK_TYPES, nullable=False)

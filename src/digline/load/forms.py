@@ -8,6 +8,7 @@ editor schemas, which are made from the forms, agree with both.
 import dataclasses
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import MISSING
 from functools import cache, cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
@@ -64,9 +65,7 @@ class Form(Generic[T]):
 
     @cached_property
     def required(self) -> list[str]:
-        return [
-            each.name for each in self.fields if each.default is each.default_factory is dataclasses.MISSING
-        ]
+        return [each.name for each in self.fields if each.default is each.default_factory is MISSING]
 
     def build(
         self, table: object, location: Location, readers: Mapping[str, Reader], **given: Any
@@ -188,7 +187,7 @@ class CheckReader:
     """
 
     def __init__(self) -> None:
-        self._judges: dict[tuple[str, bool], Any] = {}
+        self._make_judge = cache(_make_judge)
 
     def read(self, table: Any, location: Location) -> AssertionBase | None:
         if not require_table(table, location, "a check"):
@@ -214,13 +213,13 @@ class CheckReader:
     def _get_judge(self, coordinate: object, check: type) -> Any:
         if not isinstance(coordinate, str):
             raise Refusal(f'`judge` takes "provider/model", not {describe(coordinate)}: {_JUDGE_SETTINGS}')
-        counts_claims = _takes_claim_judge(check)
-        if (coordinate, counts_claims) not in self._judges:
-            name, model = split_coordinate(coordinate)
-            provider = find_provider(name)
-            judge = provider.claim_judge if counts_claims else provider.judge
-            self._judges[coordinate, counts_claims] = judge(model=model)
-        return self._judges[coordinate, counts_claims]
+        return self._make_judge(coordinate, _takes_claim_judge(check))
+
+
+def _make_judge(coordinate: str, counts_claims: bool) -> Any:
+    name, model = split_coordinate(coordinate)
+    provider = find_provider(name)
+    return (provider.claim_judge if counts_claims else provider.judge)(model=model)
 
 
 @cache

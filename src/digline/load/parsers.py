@@ -15,6 +15,7 @@ from typing import Any
 
 import tomli
 
+from digline.core.jsontext import RepeatedKey, reject_repeated_keys
 from digline.load.locations import UNREADABLE, KeyPath, Location
 
 MAX_DEPTH = 200
@@ -42,7 +43,7 @@ def parse_json(text: str, location: Location, first_line: int) -> Any:
         return _decode_json(text)
     except json.JSONDecodeError as error:
         line, message = _explain_json_error(text, error)
-    except (_RepeatedKey, RecursionError):
+    except (RepeatedKey, RecursionError):
         line, message = _find_repeated_or_deep_key(text)
     except ValueError:
         line, message = 1, _TOO_MANY_DIGITS
@@ -50,18 +51,7 @@ def parse_json(text: str, location: Location, first_line: int) -> Any:
     return UNREADABLE
 
 
-class _RepeatedKey(Exception):
-    pass
-
-
-def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table = dict(pairs)
-    if len(table) < len(pairs):
-        raise _RepeatedKey
-    return table
-
-
-_decode_json = json.JSONDecoder(object_pairs_hook=_build_object).decode
+_decode_json = json.JSONDecoder(object_pairs_hook=reject_repeated_keys).decode
 
 
 def _explain_json_error(text: str, error: json.JSONDecodeError) -> tuple[int, str]:

@@ -22,6 +22,7 @@ import digline
 from digline.core.errors import Refusal
 from digline.core.wording import describe, find_near_miss
 from digline.load.declared_files import read_artifacts
+from digline.load.detect import get_called_name
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
 from digline.load.locations import KeyPath, Location
 from digline.run.files import read_text
@@ -41,17 +42,15 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
         tree = ast.parse(read_text(path), str(path))
         module = _execute(tree, path)
         location = Location(path, lambda: _find_assignment_lines(tree), problems=location.problems)
-        suite = _read_suite(module, location.at("suite"))
-        target = _read_target(module, location.at("target"))
+        at_suite, at_target = location.at("suite"), location.at("target")
+        suite, target = _read_suite(module, at_suite), _read_target(module, at_target)
         if suite and isinstance(target, BuiltInTarget):
             for problem in target.case_problems(suite.cases):
-                location.at("target").report(problem)
+                at_target.report(problem)
         if suite:
             declared = getattr(target, "artifacts", ())
             from_target = declared() if callable(declared) else declared
-            artifacts, pinned = read_artifacts(
-                suite.artifacts, from_target, suite.pinned, location.at("suite")
-            )
+            artifacts, pinned = read_artifacts(suite.artifacts, from_target, suite.pinned, at_suite)
     if location.problems or not suite:
         raise location.to_refusal()
     chosen = environment if environment and environment in suite.environments else suite.environment
@@ -85,10 +84,8 @@ def _read_target(module: ModuleType, location: Location) -> Any:
     if not _require_name("target", module, location):
         return None
     if isinstance(module.target, type) or not callable(module.target):
-        found = describe(module.target)
-        location.report(
-            f"`target` must be a function of a case, or an object that can be called, not {found}."
-        )
+        wanted = "a function of a case, or an object that can be called"
+        location.report(f"`target` must be {wanted}, not {describe(module.target)}.")
         return None
     try:
         inspect.signature(module.target).bind_partial(None)
@@ -115,16 +112,14 @@ def _convert_errors(location: Location) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         frames = _filter_user_frames(traceback.extract_tb(error.__traceback__), location.file)
         if isinstance(error, Refusal):
-            raised_at = (
-                location.in_file(Path(frames[-1].filename)).on_line(frames[-1].lineno) if frames else location
-            )
+            raised_at = location
+            if frames:
+                raised_at = location.in_file(Path(frames[-1].filename)).on_line(frames[-1].lineno)
             # `str` includes the name of the class that refused, since one line may hold several calls.
             raised_at.report(str(error))
         else:
-            line = next(
-                (frame.lineno for frame in reversed(frames) if frame.filename == str(location.file)), None
-            )
-            raised_at = location.on_line(line or getattr(error, "lineno", None))
+            own_lines = (frame.lineno for frame in reversed(frames) if frame.filename == str(location.file))
+            raised_at = location.on_line(next(own_lines, None) or getattr(error, "lineno", None))
             raised_at.report(_format_crash(error, location.file))
         raise location.to_refusal() from None
 
@@ -188,14 +183,9 @@ def _find_outer_calls(tree: ast.Module, classes: set[str]) -> dict[str, list[int
     stack: list[ast.AST] = [tree]
     while stack:
         node = stack.pop()
-        name = _get_called_name(node)
+        name = get_called_name(node)
         if name in classes and isinstance(node, ast.Call):
             calls.setdefault(name, []).append(node.lineno)
         elif name != "Case":
             stack.extend(ast.iter_child_nodes(node))
     return {name: sorted(lines) for name, lines in calls.items()}
-
-
-def _get_called_name(node: ast.AST) -> str:
-    called = node.func if isinstance(node, ast.Call) else None
-    return getattr(called, "id", None) or getattr(called, "attr", "")

@@ -13,13 +13,13 @@ from typing import Any
 from digline.core.base import AssertionBase
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Mismatch
-from digline.core.wording import describe, find_near_miss
+from digline.core.wording import describe, suggest_near_miss
 from digline.load.cases_file import read_cases
 from digline.load.declared_files import read_artifacts, resolve_declared_file
 from digline.load.forms import NO_API_KEY, CheckReader, Form, Reader, report_unknown_key, require_table
 from digline.load.locations import UNREADABLE, Location
 from digline.load.parsers import find_toml_key_lines, parse_toml
-from digline.providers.registry import Provider, find_provider, split_coordinate
+from digline.providers.registry import find_provider, split_coordinate
 from digline.run.case import Case
 from digline.run.files import read_text
 from digline.run.suite import LoadedSuite, Suite
@@ -31,16 +31,13 @@ _NO_DISCLOSURE = (
     "to be trusted with that. Write a suite.py, where it gets reviewed as code."
 )
 _NO_RUN_ASSERTIONS = "aggregates are `[[assertions]]` entries like any other check."
-SUITE_FORM = Form(
-    Suite,
-    "a suite",
-    {
-        "disclosure": _NO_DISCLOSURE,
-        "assertions": "each check is an `[[assertions]]` table of its own, outside `[suite]`.",
-        "run_assertions": _NO_RUN_ASSERTIONS,
-        "environments": "declare each further environment with an `[env.NAME]` table.",
-    },
-)
+_SUITE_FORBIDDEN = {
+    "disclosure": _NO_DISCLOSURE,
+    "assertions": "each check is an `[[assertions]]` table of its own, outside `[suite]`.",
+    "run_assertions": _NO_RUN_ASSERTIONS,
+    "environments": "declare each further environment with an `[env.NAME]` table.",
+}
+SUITE_FORM = Form(Suite, "a suite", _SUITE_FORBIDDEN)
 _CHECK_KEYS = {"assertions", "counted_only"}
 
 _SECTIONS = ("suite", "target", "assertions", "env")
@@ -170,10 +167,8 @@ def _read_suite(
     cases = arguments["cases"]
     builder = _SuiteBuilder(arguments, checks, [] if cases is UNREADABLE else cases, location)
     # A problem in any file but the suite's own is in the cases file.
-    all_cases_read = cases is not UNREADABLE and all(
-        each.location.file == location.file for each in location.problems
-    )
-    if all_checks_read and all_cases_read:
+    bad_cases = cases is UNREADABLE or any(each.location.file != location.file for each in location.problems)
+    if all_checks_read and not bad_cases:
         return builder.build(), builder
     builder.validate_partial(all_checks_read)
     return None, builder
@@ -188,10 +183,10 @@ def _read_checks(
     if not isinstance(tables := document["assertions"], list):
         location.report(f"`assertions` is {describe(tables)}. Start each check with `[[assertions]]`.")
         return [], False
-    locations = [location.at(index, label=f"[[assertions]] #{index + 1}") for index in range(len(tables))]
-    checks = [
-        (check, at) for table, at in zip(tables, locations, strict=True) if (check := reader.read(table, at))
-    ]
+    checks = []
+    for index, table in enumerate(tables):
+        if check := reader.read(table, at := location.at(index, label=f"[[assertions]] #{index + 1}")):
+            checks.append((check, at))
     return checks, len(checks) == len(tables)
 
 
@@ -256,10 +251,7 @@ def read_target(table: Any, location: Location) -> BuiltInTarget | None:
         location.at("type").report(_explain_unknown_type(table.get("type")))
         return None
     with location.at("provider").catch_refusal():
-        if not isinstance(table.get("provider"), str):
-            raise Refusal('a `provider` target needs `provider = "provider/model"`, as text. Add it.')
-        name, model = split_coordinate(table["provider"])
-        return _read_provider_target(table, location, find_provider(name), model)
+        return _read_provider_target(table, location)
     return None
 
 
@@ -283,9 +275,12 @@ def read_environment(name: str, table: Any, base: Any, location: Location) -> Bu
     return target
 
 
-def _read_provider_target(
-    table: Any, location: Location, provider: Provider, model: str
-) -> BuiltInTarget | None:
+def _read_provider_target(table: Any, location: Location) -> BuiltInTarget | None:
+    if not isinstance(table.get("provider"), str):
+        raise Refusal('a `provider` target needs `provider = "provider/model"`, as text. Add it.')
+    name, model = split_coordinate(table["provider"])
+    provider = find_provider(name)
+
     def read_pricing(table: Any, location: Location) -> Any:
         price = PRICE_FORM.build(table, location, {})
         return provider.pricing.override(model, price) if price else None
@@ -307,6 +302,6 @@ def read_path(value: object, location: Location) -> Path:
 
 def _explain_unknown_type(token: object) -> str:
     found = "is missing" if token is None else f"is {describe(token)}"
-    close = find_near_miss(token, ["http", "provider"]) if isinstance(token, str) else None
-    fix = f"Did you mean `{close}`?" if close else "A target that is a function needs a suite.py."
+    guess = suggest_near_miss(token, ["http", "provider"]) if isinstance(token, str) else None
+    fix = guess or "A target that is a function needs a suite.py."
     return f'`type` takes "http" or "provider", and it {found}. {fix}'

@@ -8,18 +8,10 @@ from digline.core.errors import Problem
 from digline.core.fields import PositiveCount, Text
 from digline.core.values import Message, Usage
 from digline.providers.registry import Provider
-from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
-from digline.targets.model_caller import (
-    STOP_REASONS,
-    Completion,
-    Finish,
-    ModelRequest,
-    make_tool_call,
-    make_usage,
-)
+from digline.providers.sdk import STOP_REASONS, ApiKeyCaller, drop_unset, escape_surrogates, format_messages
+from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
+from digline.targets.model_caller import Finish, make_tool_call, make_usage
 from digline.targets.pricing import Pricing
-from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
-from digline.targets.provider_target import ProviderTarget
 
 __all__ = ["ANTHROPIC_PRICING", "AnthropicClaimJudge", "AnthropicJudge", "AnthropicTarget"]
 
@@ -45,16 +37,12 @@ class _Anthropic(ApiKeyCaller):
         return "messages"
 
     def complete(self, request: ModelRequest) -> Completion:
-        schema = request.response_schema
         # The SDK has no keywords for sampling, though older models and compatible servers take it.
-        extra = {
-            **drop_unset(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k),
-            **self.extra_body,
-        }
-        output_config = {
-            **extra.pop("output_config", {}),
-            **drop_unset(format=schema and _format_schema(schema)),
-        }
+        sampling = drop_unset(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k)
+        extra = {**sampling, **self.extra_body}
+        output_config = {**extra.pop("output_config", {})}
+        if request.response_schema:
+            output_config["format"] = {"type": "json_schema", "schema": request.response_schema}
         arguments = drop_unset(
             model=self.model,
             max_tokens=request.max_tokens,
@@ -109,15 +97,9 @@ class AnthropicClaimJudge(_Anthropic, ProviderClaimJudge):
 PROVIDER = Provider("anthropic", AnthropicTarget, AnthropicJudge, AnthropicClaimJudge, ANTHROPIC_PRICING)
 
 
-def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
-    return {"type": "json_schema", "schema": schema}
-
-
 def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        **drop_unset(name=tool["name"], description=tool.get("description")),
-        "input_schema": tool["parameters"],
-    }
+    labels = drop_unset(name=tool["name"], description=tool.get("description"))
+    return {**labels, "input_schema": tool["parameters"]}
 
 
 def _read_message(data: Mapping[str, Any]) -> Completion:

@@ -9,28 +9,12 @@ from typing import Any
 from digline.core.calls import CallError, explain
 from digline.core.fields import Text
 from digline.providers.registry import Provider
-from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk
+from digline.providers.sdk import STOP_REASONS, drop_unset, escape_surrogates, get_shared_client, import_sdk
+from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.endpoint import register_key
-from digline.targets.http_reply import (
-    HttpReply,
-    excerpt,
-    make_connect_timeout_error,
-    make_timeout_error,
-    translate_connection_error,
-)
-from digline.targets.model_caller import (
-    STOP_REASONS,
-    Completion,
-    Finish,
-    ModelCaller,
-    ModelRequest,
-    make_tool_call,
-    make_usage,
-    read_completion,
-)
+from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
+from digline.targets.model_caller import Finish, ModelCaller, make_tool_call, make_usage, read_completion
 from digline.targets.pricing import Pricing
-from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
-from digline.targets.provider_target import ProviderTarget
 
 __all__ = ["BEDROCK_PRICING", "BedrockClaimJudge", "BedrockJudge", "BedrockTarget"]
 
@@ -66,9 +50,8 @@ class _Bedrock(ModelCaller):
         if self.client is not None:
             return self.client
         endpoint = self.endpoint()
-        return get_shared_client(
-            "AWS_", (endpoint, self.region, self.timeout), lambda: self._build_client(endpoint)
-        )
+        settings = (endpoint, self.region, self.timeout)
+        return get_shared_client("AWS_", settings, lambda: self._build_client(endpoint))
 
     def _build_client(self, endpoint: str | None) -> Any:
         boto3 = import_sdk("boto3")
@@ -83,9 +66,8 @@ class _Bedrock(ModelCaller):
         # boto3 alone would ignore AWS_REGION, which is the one that CI and Lambda set.
         region = self.region or os.environ.get("AWS_REGION") or None
         try:
-            client = boto3.Session(region_name=region).client(
-                "bedrock-runtime", endpoint_url=endpoint, config=config
-            )
+            session = boto3.Session(region_name=region)
+            client = session.client("bedrock-runtime", endpoint_url=endpoint, config=config)
         except Exception as error:
             raise self._translate_error(error) or error from None
         client.meta.events.register("before-parse.bedrock-runtime.Converse", _keep_raw_body)
@@ -104,11 +86,8 @@ class _Bedrock(ModelCaller):
         choice = request.tool_choice and _TOOL_CHOICES[request.tool_choice]
         return drop_unset(
             modelId=self.model,
-            messages=[
-                {"role": m.role, "content": [{"text": escape_surrogates(m.content)}]}
-                for m in request.messages
-            ],
-            system=request.system and [{"text": escape_surrogates(request.system)}],
+            messages=[{"role": m.role, "content": _format_text(m.content)} for m in request.messages],
+            system=request.system and _format_text(request.system),
             inferenceConfig=drop_unset(
                 maxTokens=request.max_tokens,
                 temperature=self.temperature,
@@ -128,10 +107,8 @@ class _Bedrock(ModelCaller):
         sent = parsed.get("ResponseMetadata", {})
         rest = {key: value for key, value in parsed.items() if key not in ("ResponseMetadata", _RAW_BODY)}
         body = json.dumps(rest.get("Error", rest), default=str, ensure_ascii=False).encode("utf-8", "replace")
-        body = parsed.get(_RAW_BODY, body)
-        return HttpReply(
-            self._describe_source(), sent.get("HTTPStatusCode", 200), sent.get("HTTPHeaders", {}), body
-        )
+        status, headers = sent.get("HTTPStatusCode", 200), sent.get("HTTPHeaders", {})
+        return HttpReply(self._describe_source(), status, headers, parsed.get(_RAW_BODY, body))
 
     def _translate_error(self, error: Exception) -> CallError | None:
         """Returns the `CallError` for a botocore exception, or None for one that is not recognised."""
@@ -142,22 +119,20 @@ class _Bedrock(ModelCaller):
                 return reply.to_quota_error()
             return reply.to_error(from_model=True)
         if "NoRegionError" in kinds:
-            return CallError(
-                f"{self.coordinate} needs a region: set `region` or `AWS_REGION`.", systemic=True
-            )
+            ways = "`region` or `AWS_REGION`"
+            return CallError(f"{self.coordinate} needs a region: set {ways}.", systemic=True)
         if "NoCredentialsError" in kinds:
             ways = "`AWS_PROFILE`, `AWS_BEARER_TOKEN_BEDROCK`, or `AWS_ACCESS_KEY_ID` and its secret"
             return CallError(f"{self.coordinate} needs credentials: set {ways}.", systemic=True)
         if "ConnectTimeoutError" in kinds:
-            return make_connect_timeout_error(self._describe_source(), self._connect_timeout)
+            return make_timeout_error(self._describe_source(), self._connect_timeout, connecting=True)
         if "ReadTimeoutError" in kinds:
             return make_timeout_error(self._describe_source(), self.timeout)
         if kinds & {"ConnectionError", "HTTPClientError", "IncompleteReadError"}:
             return translate_connection_error(self._describe_source(), error)
         if "BotoCoreError" in kinds:
-            return CallError(
-                f"{self._describe_source()} could not be called: {excerpt(explain(error))}", systemic=True
-            )
+            why = excerpt(explain(error))
+            return CallError(f"{self._describe_source()} could not be called: {why}", systemic=True)
         return None
 
 
@@ -184,11 +159,13 @@ def _keep_raw_body(response_dict: dict[str, Any], customized_response_dict: dict
     customized_response_dict[_RAW_BODY] = response_dict["body"]
 
 
+def _format_text(text: str) -> list[dict[str, str]]:
+    return [{"text": escape_surrogates(text)}]
+
+
 def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    schema = {"json": tool["parameters"]}
-    return {
-        "toolSpec": drop_unset(name=tool["name"], description=tool.get("description"), inputSchema=schema)
-    }
+    labels = drop_unset(name=tool["name"], description=tool.get("description"))
+    return {"toolSpec": {**labels, "inputSchema": {"json": tool["parameters"]}}}
 
 
 def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:

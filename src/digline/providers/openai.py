@@ -9,11 +9,10 @@ from digline.core.fields import Text
 from digline.core.values import Usage
 from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
+from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.http_reply import excerpt
-from digline.targets.model_caller import Completion, Finish, ModelRequest, make_tool_call, make_usage
+from digline.targets.model_caller import Finish, make_tool_call, make_usage
 from digline.targets.pricing import Pricing
-from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
-from digline.targets.provider_target import ProviderTarget
 
 __all__ = ["OPENAI_PRICING", "OpenAIClaimJudge", "OpenAIJudge", "OpenAITarget"]
 
@@ -84,9 +83,7 @@ class _OpenAI(ApiKeyCaller):
             stop=list(request.stop),
             reasoning_effort=self.reasoning_effort,
             tools=[{"type": "function", "function": tool} for tool in request.tools],
-            response_format={"type": "json_schema", "json_schema": _format_schema(schema)}
-            if schema
-            else self._format_json_mode(),
+            response_format=self._choose_format(schema and {"json_schema": _format_schema(schema)}),
             **{"max_tokens" if self.legacy_max_tokens else "max_completion_tokens": request.max_tokens},
         )
 
@@ -100,14 +97,13 @@ class _OpenAI(ApiKeyCaller):
             # By default this API would make tools strict, and would keep cases and answers for a month.
             tools=[{"type": "function", **tool, "strict": False} for tool in request.tools],
             store=False,
-            text=drop_unset(
-                format={"type": "json_schema", **_format_schema(schema)}
-                if schema
-                else self._format_json_mode()
-            ),
+            text=drop_unset(format=self._choose_format(schema and _format_schema(schema))),
         )
 
-    def _format_json_mode(self) -> dict[str, str] | None:
+    def _choose_format(self, schema_keys: Mapping[str, Any] | None) -> dict[str, Any] | None:
+        """Returns the reply's format. `schema_keys` hold its schema, if any, as this API wants it."""
+        if schema_keys:
+            return {"type": "json_schema", **schema_keys}
         return {"type": "json_object"} if self.json_mode else None
 
 

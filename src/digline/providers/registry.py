@@ -7,7 +7,7 @@ The built-in providers are modules of this package. Any other comes from an inst
 import importlib
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated
@@ -17,7 +17,7 @@ import pluggy
 from digline.core.calls import explain
 from digline.core.errors import Refusal
 from digline.core.fields import constrain, validate_fields
-from digline.core.wording import describe, find_near_miss, join_names
+from digline.core.wording import describe, join_names, suggest_near_miss
 from digline.targets.pricing import Pricing
 
 ENTRY_POINT_GROUP = "digline"
@@ -27,19 +27,16 @@ _FROM_TARGET = Pricing()
 hookimpl = pluggy.HookimplMarker("digline")
 _hookspec = pluggy.HookspecMarker("digline")
 
-_Name = Annotated[
-    str,
-    constrain(
-        "a name without slashes or spaces", lambda v: isinstance(v, str) and re.fullmatch(r"[^\s/]+", v)
-    ),
-]
+
+def _is_name(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[^\s/]+", value))
 
 
 @dataclass(frozen=True, slots=True)
 class Provider:
     """A provider's name, the classes of its target and two judges, and its prices."""
 
-    name: _Name
+    name: Annotated[str, constrain("a name without slashes or spaces", _is_name)]
     target: type
     judge: type
     claim_judge: type
@@ -86,27 +83,17 @@ def find_provider(name: str) -> Provider:
         provider: Provider = importlib.import_module(f"digline.providers.{name}").PROVIDER
         return provider
     installed = _find_installed()
-    match installed.providers.get(name, []):
-        case [provider]:
-            return provider
-        case []:
-            raise Refusal(
-                " ".join([f"no provider is named `{name}`.", _suggest_provider(name), *installed.load_errors])
-            )
-        case several:
-            modules = join_names(each.target.__module__ for each in several)
-            raise Refusal(
-                f"several packages add a provider named `{name}` ({modules}). Uninstall all but one."
-            )
-
-
-def _suggest_provider(name: str) -> str:
-    if close := find_near_miss(name, list_provider_names()):
-        return f"Did you mean `{close}`?"
-    return (
-        f"Choose from {join_names(list_provider_names())}, or install the package that adds it. "
-        "A server that speaks OpenAI's protocol is `openai` with a `base_url`."
-    )
+    found = installed.providers.get(name, [])
+    if len(found) > 1:
+        modules = join_names(each.target.__module__ for each in found)
+        raise Refusal(f"several packages add a provider named `{name}` ({modules}). Uninstall all but one.")
+    if not found:
+        advice = suggest_near_miss(name, list_provider_names()) or (
+            f"Choose from {join_names(list_provider_names())}, or install the package that adds it. "
+            "A server that speaks OpenAI's protocol is `openai` with a `base_url`."
+        )
+        raise Refusal(" ".join([f"no provider is named `{name}`.", advice, *installed.load_errors]))
+    return found[0]
 
 
 def _find_installed() -> _InstalledProviders:
@@ -124,9 +111,8 @@ def _load_entry_points(path: tuple[str, ...]) -> _InstalledProviders:
             for provider in _call_hook(entry_point.load()):
                 installed.providers.setdefault(provider.name, []).append(provider)
         except Exception as error:
-            installed.load_errors.append(
-                f"The plugin `{entry_point.value}` could not be loaded: {explain(error)}"
-            )
+            message = f"The plugin `{entry_point.value}` could not be loaded: {explain(error)}"
+            installed.load_errors.append(message)
     return installed
 
 
@@ -136,7 +122,7 @@ def _call_hook(plugin: object) -> Iterator[Provider]:
     manager.add_hookspecs(_Hooks)
     manager.register(plugin)
     manager.check_pending()
-    results: Iterable[object] = manager.hook.digline_provider()
+    results: list[object] = manager.hook.digline_provider()
     if not results:
         raise Refusal("it has no `digline_provider` function marked `@hookimpl` that returns a `Provider`.")
     for result in results:

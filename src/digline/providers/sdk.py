@@ -23,18 +23,20 @@ from digline.core.errors import Problem
 from digline.core.fields import FieldType, Mismatch
 from digline.core.values import Message
 from digline.targets.endpoint import register_key
-from digline.targets.http_reply import (
-    HttpReply,
-    excerpt,
-    make_connect_timeout_error,
-    make_timeout_error,
-    read_body,
-    translate_connection_error,
-)
-from digline.targets.model_caller import Completion, CompletionReader, ModelCaller, read_completion
+from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
+from digline.targets.model_caller import Completion, CompletionReader, Finish, ModelCaller, read_completion
 
 _MAX_CLIENTS = 32
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")
+
+# The stop reasons that Anthropic's Messages API and Bedrock's Converse API share.
+STOP_REASONS: dict[str, Finish] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_use",
+}
 
 _clients: dict[Hashable, Any] = {}
 _clients_lock = threading.Lock()
@@ -58,9 +60,7 @@ def get_shared_client(prefix: str, settings: Hashable, build: Callable[[], Any])
     between suites, and an SDK reads them only once.
     """
     prefixes = (prefix, *_NETWORK_VARIABLES)
-    variables = tuple(
-        (name, os.environ.get(name)) for name in os.environ if name.upper().startswith(prefixes)
-    )
+    variables = tuple((name, os.getenv(name)) for name in os.environ if name.upper().startswith(prefixes))
     key = (prefix, settings, variables)
     if (client := _clients.get(key)) is not None:
         return client
@@ -74,9 +74,7 @@ def get_shared_client(prefix: str, settings: Hashable, build: Callable[[], Any])
 
 def drop_unset(**values: Any) -> dict[str, Any]:
     """Returns the arguments that are not None or empty: a model may reject a parameter it does not have."""
-    return {
-        key: value for key, value in values.items() if value is not None and value not in ((), [], {}, "")
-    }
+    return {key: value for key, value in values.items() if value not in (None, (), [], {}, "")}
 
 
 def format_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -90,9 +88,8 @@ def escape_surrogates(text: str | None) -> str:
 
 def _read_key(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise Mismatch(
-            "empty text" if isinstance(value, str) else f"a value of type `{type(value).__name__}`"
-        )
+        found = "empty text" if isinstance(value, str) else f"a value of type `{type(value).__name__}`"
+        raise Mismatch(found)
     register_key(value)
     return value.strip()
 
@@ -152,9 +149,7 @@ class ApiKeyCaller(ModelCaller):
         It is read here, not by the SDK, to strip a pasted line break and to have the key masked.
         """
         candidates = [("`api_key`", "api_key", self.api_key or "")]
-        candidates += [
-            (f"`{name}`", each, os.environ.get(name, "")) for name, each in self.KEY_VARIABLES.items()
-        ]
+        candidates += [(f"`{name}`", each, os.getenv(name, "")) for name, each in self.KEY_VARIABLES.items()]
         for place, parameter, value in candidates:
             if key := value.strip():
                 register_key(key)
@@ -192,8 +187,8 @@ class ApiKeyCaller(ModelCaller):
 
         resource = attrgetter(self._resource)(self.connect())
         with resource.with_streaming_response.create(**arguments) as response:
-            body = read_body(stop_at_deadline(response.iter_bytes()), source)
-            return HttpReply(source, response.status_code, response.headers, body)
+            chunks = stop_at_deadline(response.iter_bytes())
+            return HttpReply.read(source, response.status_code, response.headers, chunks)
 
     def _post_with_given_client(self, source: str, arguments: Mapping[str, Any]) -> HttpReply:
         """Sends the request through `client`, which may be a fake that has `create` and nothing else."""
@@ -217,7 +212,7 @@ class ApiKeyCaller(ModelCaller):
             reply = HttpReply(source, response.status_code, response.headers, response.content)
             return reply.to_error(from_model=True)
         if "ConnectTimeout" in kinds:
-            return make_connect_timeout_error(source, self._connect_timeout)
+            return make_timeout_error(source, self._connect_timeout, connecting=True)
         if kinds & {"APITimeoutError", "TimeoutException"}:
             return make_timeout_error(source, self.timeout)
         if kinds & {"APIConnectionError", "RequestError", "JSONDecodeError"}:

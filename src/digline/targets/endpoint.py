@@ -43,10 +43,8 @@ def _read_url(value: object) -> str:
     return value
 
 
-Url = Annotated[
-    str,
-    FieldType("an http or https URL", _read_url, {"type": "string", "pattern": r"^(https?://|\$\{DIGLINE_)"}),
-]
+_URL_SCHEMA = {"type": "string", "pattern": r"^(https?://|\$\{DIGLINE_)"}
+Url = Annotated[str, FieldType("an http or https URL", _read_url, _URL_SCHEMA)]
 
 
 def _find_url_flaw(url: str) -> str | None:
@@ -87,12 +85,8 @@ def _register_url_secrets(url: str) -> None:
 
 def describe_url(written: str, actual: str) -> str:
     """Names a URL for a message: as it was written, plus the host if a variable supplied that."""
-    host = get_host_and_port(actual)
-    return (
-        strip_auth_and_query(written)
-        if host == get_host_and_port(written)
-        else f"{strip_auth_and_query(written)} ({host})"
-    )
+    shown, host = strip_auth_and_query(written), get_host_and_port(actual)
+    return shown if host == get_host_and_port(written) else f"{shown} ({host})"
 
 
 def get_host_and_port(url: str) -> str:
@@ -133,14 +127,9 @@ def _read_headers(table: object) -> dict[str, str]:
     return {name: value.strip() for name, value in table.items()}
 
 
-Headers = Annotated[
-    Mapping[str, str],
-    FieldType(
-        "a table of header names and their text",
-        _read_headers,
-        {"type": "object", "additionalProperties": {"type": "string"}},
-    ),
-]
+_HEADERS_SCHEMA = {"type": "object", "additionalProperties": {"type": "string"}}
+_HEADERS = FieldType("a table of header names and their text", _read_headers, _HEADERS_SCHEMA)
+Headers = Annotated[Mapping[str, str], _HEADERS]
 
 
 def resolve_headers(headers: Mapping[str, str]) -> dict[str, str]:

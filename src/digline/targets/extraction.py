@@ -7,14 +7,23 @@ text is quoted only through `excerpt`.
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from digline.core.calls import CallError
-from digline.core.errors import Problem, Refusal
-from digline.core.fields import FieldType, Mismatch, constrain, is_amount, is_number, parameters
+from digline.core.errors import Refusal
+from digline.core.fields import (
+    FieldType,
+    Mismatch,
+    constrain,
+    describe_closed_object,
+    is_amount,
+    is_number,
+    parameters,
+)
 from digline.core.values import Message, Usage
-from digline.core.wording import describe, find_near_miss, join_names
+from digline.core.wording import describe, find_near_miss, join_names, suggest_near_miss
 from digline.run.response import STATUSES, Response, SelfTimedResponse
 from digline.run.secrets import scrub
 from digline.run.target import CONFIG_KEYS, Scalar
@@ -37,9 +46,8 @@ def _is_path(value: object) -> bool:
     return value == _WHOLE_BODY or (all(value.split(".")) and "[" not in value and not value.startswith("$."))
 
 
-DottedPath = Annotated[
-    str, constrain('a dotted path such as "choices.0.text"', _is_path, type="string", minLength=1)
-]
+_PATH = constrain('a dotted path such as "choices.0.text"', _is_path, type="string", minLength=1)
+DottedPath = Annotated[str, _PATH]
 
 
 def _read_expected_config(value: object) -> dict[str, Scalar]:
@@ -52,19 +60,10 @@ def _read_expected_config(value: object) -> dict[str, Scalar]:
     return _read_config(value)
 
 
-ExpectedConfig = Annotated[
-    Mapping[str, Scalar],
-    FieldType(
-        "a table of the configuration to expect",
-        _read_expected_config,
-        {
-            "type": "object",
-            "minProperties": 1,
-            "properties": {key: {"type": ["string", "number", "boolean"]} for key in CONFIG_KEYS},
-            "additionalProperties": False,
-        },
-    ),
-]
+_CONFIG_TYPES = {key: ["string", "number", "boolean"] for key in CONFIG_KEYS}
+_CONFIG_SCHEMA = describe_closed_object(_CONFIG_TYPES, minProperties=1)
+_EXPECTED_CONFIG = FieldType("a table of the configuration to expect", _read_expected_config, _CONFIG_SCHEMA)
+ExpectedConfig = Annotated[Mapping[str, Scalar], _EXPECTED_CONFIG]
 
 
 class _UnusableBody(Exception):
@@ -85,14 +84,6 @@ class HttpReplyReader:
     usage_path: DottedPath | None = None
     context_path: DottedPath | None = None
 
-    def _find_path_problems(self) -> Iterator[Problem]:
-        if self.expect_config and not self.config_path:
-            yield Problem(
-                "`expect_config` would never be compared with anything: no configuration is read. "
-                "Add `config_path`, the place in the reply that holds it.",
-                "expect_config",
-            )
-
     def _read_response(self, reply: HttpReply, sent: str, round_trip_ms: float) -> Response:
         """Reads every declared part of the reply. An error still carries the cost that was reported."""
         data = reply.json()
@@ -108,12 +99,8 @@ class HttpReplyReader:
         except _UnusableBody as unusable:
             billed = cost if is_amount(cost) else None
             raise CallError(reply.describe(str(unusable)), cost_usd=billed, usage=usage) from None
-        latency = (
-            _get_optional(data, self.latency_from_response) if self.latency_from_response else round_trip_ms
-        )
-        return SelfTimedResponse(
-            output, sent, cost, latency, usage, metadata, context=context, tool_calls=calls
-        )
+        ms = _get_optional(data, self.latency_from_response) if self.latency_from_response else round_trip_ms
+        return SelfTimedResponse(output, sent, cost, ms, usage, metadata, context=context, tool_calls=calls)
 
     def _read_field(self, data: Any, key: str, reader: Callable[[Any], T]) -> T:
         """Reads the value at the path that the parameter `key` declares. It must be there, and not null."""
@@ -173,10 +160,8 @@ def _get_child(node: Any, step: str) -> Any:
     if isinstance(node, dict):
         return node.get(step, _ABSENT)
     if isinstance(node, list):
-        try:
+        with suppress(ValueError, IndexError):
             return node[int(step)]
-        except (ValueError, IndexError):
-            return _ABSENT
     return _ABSENT
 
 
@@ -190,14 +175,10 @@ def _describe_missing_path(data: Any, path: str) -> str:
     if isinstance(data, dict):
         keys = [excerpt(key, 40) for key in list(data)[:100]]
         close = find_near_miss(steps[depth], keys)
-        return f"{place} has {join_names(keys) or 'no keys'}" + (
-            f"; did you mean `{close}`?" if close else ""
-        )
-    return (
-        f"{place} is a list of {len(data)}"
-        if isinstance(data, list)
-        else f"{place} is {_describe_value(data)}"
-    )
+        guess = f"; did you mean `{close}`?" if close else ""
+        return f"{place} has {join_names(keys) or 'no keys'}{guess}"
+    found = f"a list of {len(data)}" if isinstance(data, list) else _describe_value(data)
+    return f"{place} is {found}"
 
 
 def _read_output(value: Any) -> Any:
@@ -310,8 +291,7 @@ def _read_table(value: object, keys: tuple[str, ...]) -> dict[str, Any]:
         if key not in keys:
             name = excerpt(str(key), 40)
             # Suggest only for typos: `total_tokens` looks like `output_tokens`, but means something else.
-            close = find_near_miss(name, keys, cutoff=0.8)
-            advice = f"Did you mean `{close}`?" if close else f"it takes {join_names(keys, 20)}"
+            advice = suggest_near_miss(name, keys, cutoff=0.8) or f"it takes {join_names(keys, 20)}"
             raise Mismatch(f"a table with the unknown key `{name}` ({advice})")
     return dict(value)
 

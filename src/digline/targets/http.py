@@ -65,7 +65,12 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         if self.body is not None and self.request is not None:
             yield Problem("`body` and `request` both say what to post. Keep one.", "body")
         yield from self._body.find_problems()
-        yield from self._find_path_problems()
+        if self.expect_config and not self.config_path:
+            yield Problem(
+                "`expect_config` would never be compared with anything: no configuration is read. "
+                "Add `config_path`, the place in the reply that holds it.",
+                "expect_config",
+            )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({strip_url_secrets(self.url)!r})"

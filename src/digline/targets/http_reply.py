@@ -12,7 +12,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from digline.core.calls import CallError, explain
 from digline.core.wording import shorten
@@ -44,6 +44,16 @@ class HttpReply:
     headers: Mapping[str, str]
     """Looked up in lower case."""
     body: bytes
+
+    @classmethod
+    def read(cls, source: str, status: int, headers: Mapping[str, str], chunks: Iterable[bytes]) -> Self:
+        """Reads the body's chunks, up to a size limit. Pass them decompressed, so the limit bounds memory."""
+        body = bytearray()
+        for chunk in chunks:
+            if len(body) + len(chunk) > MAX_BODY_BYTES:
+                raise CallError(f"{source} sent a reply over the limit of {MAX_BODY_BYTES >> 20} MB.")
+            body += chunk
+        return cls(source, status, headers, bytes(body))
 
     def text(self) -> str:
         try:
@@ -121,31 +131,21 @@ def _parse_wait(value: str, unit: float) -> float | None:
         return None
 
 
-def read_body(chunks: Iterable[bytes], source: str) -> bytes:
-    """Joins a body's chunks, up to a size limit. Pass them decompressed, so the limit bounds memory."""
-    parts, size = [], 0
-    for chunk in chunks:
-        size += len(chunk)
-        if size > MAX_BODY_BYTES:
-            raise CallError(f"{source} sent a reply over the limit of {MAX_BODY_BYTES >> 20} MB.")
-        parts.append(chunk)
-    return b"".join(parts)
-
-
 def excerpt(text: str, most: int = 200) -> str:
     """Returns the start of a text on one line, with secrets masked and control characters replaced."""
     line = shorten(" ".join(scrub(text)[: most * 20].split()), most)
     return "".join(each if each.isprintable() else "\ufffd" for each in line)
 
 
-def make_timeout_error(source: str, seconds: float) -> CallError:
-    """Returns the error for a late reply. It is not retried: the call may still run, and be billed."""
+def make_timeout_error(source: str, seconds: float, *, connecting: bool = False) -> CallError:
+    """Returns the error for a late reply, or with `connecting` for a connection that was never accepted.
+
+    A late reply is not retried: the call may still run, and be billed.
+    """
+    if connecting:
+        return _make_connect_error(source, f"it accepted no connection within {seconds:g} s")
     message = f"{source} gave no whole reply within {seconds:g} s. If it needs longer, raise `timeout`."
     return CallError(message)
-
-
-def make_connect_timeout_error(source: str, seconds: float) -> CallError:
-    return _make_connect_error(source, f"it accepted no connection within {seconds:g} s")
 
 
 def translate_connection_error(source: str, error: BaseException) -> CallError:

@@ -9,77 +9,22 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from digline.core.calls import CallError
 from digline.core.errors import Problem, Refusal, refuse_any
-from digline.core.fields import (
-    Count,
-    FieldType,
-    Mismatch,
-    NotNegative,
-    PositiveCount,
-    Text,
-    constrain,
-    is_number,
-    parameters,
-    validate_fields,
-)
+from digline.core.fields import Count, NotNegative, PositiveCount, Probability, Text, Validated, parameters
 from digline.core.values import Message, Usage
-from digline.core.wording import suggest
 from digline.run.response import ToolCall
 from digline.run.target import CONFIG_KEYS, Scalar, scalars
 from digline.targets.endpoint import Url, describe_url, get_host_and_port, resolve_url, strip_url_secrets
 from digline.targets.http_reply import HttpReply
 from digline.targets.pricing import ModelPrice, Pricing, UnknownPrice
 from digline.targets.retry import Seconds, Throttle, call_with_retries
-from digline.targets.templates import JsonTable, read_json_table
+from digline.targets.templates import JsonTable
 
 Finish = Literal["stop", "length", "tool_use", "filtered", "other"]
 ToolChoice = Literal["auto", "required"]
-
-# The stop reasons that Anthropic's Messages API and Bedrock's Converse API share.
-STOP_REASONS: dict[str, Finish] = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "tool_use": "tool_use",
-}
-
-_TOOL_KEYS = ("name", "description", "parameters")
-
-
-def _read_tool(value: object) -> dict[str, Any]:
-    tool = read_json_table(value)
-    for key in tool:
-        if key not in _TOOL_KEYS:
-            raise Mismatch(f"a tool with the key `{key}` ({suggest(key, _TOOL_KEYS).rstrip('.')})")
-    if not isinstance(tool.get("name"), str) or not tool["name"]:
-        raise Mismatch("a tool with no `name`")
-    tool.setdefault("parameters", {"type": "object", "properties": {}})
-    if not isinstance(tool["parameters"], dict) or not isinstance(tool.get("description", ""), str):
-        raise Mismatch(f"the tool `{tool['name']}`, whose `description` or `parameters` has another type")
-    return tool
-
-
-Tool = Annotated[
-    Mapping[str, Any],
-    FieldType(
-        "a table with a `name`, a `description` and `parameters` as a JSON Schema",
-        _read_tool,
-        {
-            "type": "object",
-            "required": ["name"],
-            "properties": {
-                "name": {"type": "string"},
-                "description": {"type": "string"},
-                "parameters": {"type": "object"},
-            },
-            "additionalProperties": False,
-        },
-    ),
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +43,7 @@ class ModelRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class Completion:
+class Completion(Validated):
     """What a provider's `complete` returns. None means that the provider did not report it."""
 
     text: str
@@ -111,9 +56,6 @@ class Completion:
     """The model that the provider says answered."""
     fault: str | None = None
     """Why the provider says that this reply is unusable, though it was billed."""
-
-    def __post_init__(self) -> None:
-        validate_fields(self)
 
 
 CompletionReader = Callable[[Mapping[str, Any]], Completion]
@@ -153,13 +95,6 @@ def make_usage(uncached: Any, output: Any, read: Any, written: Any, thinking: An
     return usage if usage.total_tokens else None
 
 
-Probability = Annotated[
-    float,
-    constrain(
-        "a number from 0 to 1", lambda v: is_number(v) and 0 <= v <= 1, type="number", minimum=0, maximum=1
-    ),
-]
-
 _CONNECT_TIMEOUT = 10.0
 
 # These affect how a call is made or billed but not its result, so fingerprints leave them out.
@@ -188,7 +123,7 @@ class ModelCall:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelCaller(ABC):
+class ModelCaller(Validated, ABC):
     """Calls one model. A provider's subclass implements `complete`, and this class adds the rest."""
 
     PROVIDER: ClassVar[str] = "custom"
@@ -220,7 +155,7 @@ class ModelCaller(ABC):
         return self.client
 
     def __post_init__(self) -> None:
-        validate_fields(self)
+        super().__post_init__()
         refuse_any(self._find_problems(), type(self).__name__)
 
     def _find_problems(self) -> Iterator[Problem]:
@@ -259,9 +194,8 @@ class ModelCaller(ABC):
 
     def _collect_settings(self) -> dict[str, Any]:
         """Returns every parameter that was set and affects the completion, without secrets."""
-        values = {
-            key: getattr(self, key) for key in parameters(type(self)) if key not in _UNHASHED_PARAMETERS
-        }
+        keys = [key for key in parameters(type(self)) if key not in _UNHASHED_PARAMETERS]
+        values = {key: getattr(self, key) for key in keys}
         values["base_url"] = self.base_url and strip_url_secrets(self.base_url)
         return {key: each for key, each in values.items() if each not in (None, (), {}) and each is not False}
 

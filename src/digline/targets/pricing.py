@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Any
 
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import NotNegative, Text, validate_fields
+from digline.core.fields import NotNegative, Text, Validated
 from digline.core.values import Usage
 
 
@@ -18,16 +18,13 @@ class NoPriceList(UnknownPrice):
 
 
 @dataclass(frozen=True, slots=True)
-class ModelPrice:
+class ModelPrice(Validated):
     """USD per million tokens. Without a rate of their own, cached tokens cost what input does."""
 
     input_per_mtok: NotNegative
     output_per_mtok: NotNegative
     cache_read_per_mtok: NotNegative | None = None
     cache_write_per_mtok: NotNegative | None = None
-
-    def __post_init__(self) -> None:
-        validate_fields(self)
 
     def cost(self, usage: Usage) -> float:
         billed = (
@@ -43,15 +40,12 @@ class ModelPrice:
 
 
 @dataclass(frozen=True, slots=True)
-class Pricing:
+class Pricing(Validated):
     """Prices by model, on top of the list that `genai-prices` keeps for the provider `listed_as`."""
 
     prices: Mapping[str, ModelPrice] = field(default_factory=dict)
     _: KW_ONLY
     listed_as: Text | None = None
-
-    def __post_init__(self) -> None:
-        validate_fields(self)
 
     def override(self, model: str, price: ModelPrice) -> "Pricing":
         """Returns a copy in which this model has this price."""
@@ -86,12 +80,9 @@ def _look_up(provider: str, model: str, prompt_tokens: int) -> ModelPrice | None
         return None
     if listed.input_mtok is None or listed.output_mtok is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
-    return ModelPrice(
-        _choose_rate(listed.input_mtok, prompt_tokens),
-        _choose_rate(listed.output_mtok, prompt_tokens),
-        None if listed.cache_read_mtok is None else _choose_rate(listed.cache_read_mtok, prompt_tokens),
-        None if listed.cache_write_mtok is None else _choose_rate(listed.cache_write_mtok, prompt_tokens),
-    )
+    rates = (listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok)
+    chosen: list[Any] = [None if each is None else _choose_rate(each, prompt_tokens) for each in rates]
+    return ModelPrice(*chosen)
 
 
 def _choose_rate(listed: Any, prompt_tokens: int) -> float:

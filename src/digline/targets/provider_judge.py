@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from digline.core.digest import digest
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
+from digline.core.jsontext import reject_repeated_keys
 from digline.core.judges import ClaimReply, JudgeReply, find_fenced_data
 from digline.core.values import Message
 from digline.run.secrets import scrub
@@ -178,15 +179,8 @@ def _extract_grade(text: str, keys: Sequence[str], data: Sequence[str]) -> dict[
     return own[-1]
 
 
-def _reject_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # A second `score` is what an unescaped quotation from the answer would add.
-    table = dict(pairs)
-    if len(table) < len(pairs):
-        raise ValueError("a key is repeated")
-    return table
-
-
-_decode = json.JSONDecoder(strict=False, object_pairs_hook=_reject_repeated_keys).raw_decode
+# A second `score` is what an unescaped quotation from the answer would add.
+_decode = json.JSONDecoder(strict=False, object_pairs_hook=reject_repeated_keys).raw_decode
 
 
 def _find_json_objects(text: str) -> list[dict[str, Any]]:
@@ -222,10 +216,8 @@ def _unwrap(table: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
 def _convert_numbers(table: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
     """Converts numbers that were written as text, such as `"0.65"`, under these keys."""
     written = {key: value for key in keys if isinstance(value := table.get(key), str)}
-    return {
-        **table,
-        **{key: float(text) for key, text in written.items() if re.fullmatch(_NUMBER, text.strip())},
-    }
+    numbers = {key: float(text) for key, text in written.items() if re.fullmatch(_NUMBER, text.strip())}
+    return {**table, **numbers}
 
 
 def _is_quoted(grade: Mapping[str, Any], keys: Sequence[str], block: str) -> bool:

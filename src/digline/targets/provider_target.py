@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from digline.core.calls import CallError, explain
 from digline.core.digest import digest
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import FilePath, Text
+from digline.core.fields import FieldType, FilePath, Mismatch, Text, describe_closed_object
 from digline.core.values import Message
+from digline.core.wording import suggest
 from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
 from digline.targets.http_reply import excerpt
-from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest, Tool, ToolChoice
+from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest, ToolChoice
 from digline.targets.pricing import ModelPrice, NoPriceList, UnknownPrice
 from digline.targets.templates import (
     JsonTable,
@@ -22,11 +23,32 @@ from digline.targets.templates import (
     TextTemplate,
     describe_missing_key,
     raise_if_any,
+    read_json_table,
     read_source,
     select_sent_cases,
 )
 
 _TURN = "turn"
+
+_TOOL_TYPES = {"name": "string", "description": "string", "parameters": "object"}
+_TOOL_SCHEMA = describe_closed_object(_TOOL_TYPES, required=["name"])
+_TOOL_WORDS = "a table with a `name`, a `description` and `parameters` as a JSON Schema"
+
+
+def _read_tool(value: object) -> dict[str, Any]:
+    tool = read_json_table(value)
+    for key in tool:
+        if key not in _TOOL_TYPES:
+            raise Mismatch(f"a tool with the key `{key}` ({suggest(key, _TOOL_TYPES).rstrip('.')})")
+    if not isinstance(tool.get("name"), str) or not tool["name"]:
+        raise Mismatch("a tool with no `name`")
+    tool.setdefault("parameters", {"type": "object", "properties": {}})
+    if not isinstance(tool["parameters"], dict) or not isinstance(tool.get("description", ""), str):
+        raise Mismatch(f"the tool `{tool['name']}`, whose `description` or `parameters` has another type")
+    return tool
+
+
+Tool = Annotated[Mapping[str, Any], FieldType(_TOOL_WORDS, _read_tool, _TOOL_SCHEMA)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,15 +113,9 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
             response_schema=self.response_schema,
         )
         call = self._call_model(request)
-        return Response(
-            self._read_output(call),
-            messages[-1].content,
-            call.cost_usd,
-            call.latency_ms,
-            call.completion.usage,
-            self._build_metadata(call),
-            tool_calls=call.completion.tool_calls,
-        )
+        output, metadata = self._read_output(call), self._build_metadata(call)
+        sent, usage, tool_calls = messages[-1].content, call.completion.usage, call.completion.tool_calls
+        return Response(output, sent, call.cost_usd, call.latency_ms, usage, metadata, tool_calls=tool_calls)
 
     def _render_messages(self, case: Case) -> tuple[str | None, list[Message]]:
         """Returns the system text and the messages for a case.
@@ -137,11 +153,8 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
             ) from error
 
     def _describe_cap(self) -> str:
-        return (
-            f"the cap of {self.max_tokens} tokens. Raise `max_tokens`."
-            if self.max_tokens
-            else "its token cap."
-        )
+        cap = self.max_tokens
+        return f"the cap of {cap} tokens. Raise `max_tokens`." if cap else "its token cap."
 
     def _build_metadata(self, call: ModelCall) -> dict[str, Any]:
         completion = call.completion
@@ -177,10 +190,8 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
 
     @property
     def config(self) -> Mapping[str, Scalar]:
-        return {
-            **self._build_config(),
-            **({"response_format": "json_schema"} if self.response_schema else {}),
-        }
+        response_format = {"response_format": "json_schema"} if self.response_schema else {}
+        return {**self._build_config(), **response_format}
 
     def facts(self) -> TargetFacts:
         prompts = {role: template.sha for role, template in self._templates.items()}

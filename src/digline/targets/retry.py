@@ -15,21 +15,13 @@ from collections.abc import Callable
 from typing import Annotated, TypeVar
 
 from digline.core.calls import CallError
-from digline.core.fields import constrain, is_number
+from digline.core.fields import bounded_number
 from digline.run.target import pause
 
 T = TypeVar("T")
 
-Seconds = Annotated[
-    float,
-    constrain(
-        "a number of seconds above 0 and at most 86400",
-        lambda value: is_number(value) and 0 < value <= 86400,
-        type="number",
-        exclusiveMinimum=0,
-        maximum=86400,
-    ),
-]
+_SECONDS = bounded_number("a number of seconds above 0 and at most 86400", exclusiveMinimum=0, maximum=86400)
+Seconds = Annotated[float, _SECONDS]
 
 _FIRST_BACKOFF = 0.5
 _MAX_BACKOFF = 8.0

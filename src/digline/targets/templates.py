@@ -23,7 +23,7 @@ from digline.core.errors import Problem, Refusal
 from digline.core.fields import FieldType, Mismatch
 from digline.core.jsontext import to_json
 from digline.core.values import Message
-from digline.core.wording import find_near_miss, join_names, pluralize
+from digline.core.wording import join_names, pluralize, suggest_near_miss
 from digline.run.case import Case
 from digline.run.files import read_text
 
@@ -51,9 +51,8 @@ class TextTemplate:
 
     def render(self, vars: Mapping[str, Any]) -> str:
         if missing := sorted(self.variables - vars.keys()):
-            raise Refusal(
-                f"{self.name} needs a value for {join_names(missing)}. Add it to the case's `vars`."
-            )
+            names = join_names(missing)
+            raise Refusal(f"{self.name} needs a value for {names}. Add it to the case's `vars`.")
         return _PLACEHOLDER.sub(lambda match: self._render_value(match[1], vars[match[1]]), self.text)
 
     def _render_value(self, name: str, value: object) -> str:
@@ -77,18 +76,14 @@ class PromptTemplate(TextTemplate):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
-        super().__init__(_read_prompt_file(self.path), self.path.name)
+        if not os.path.isfile(self.path):  # noqa: PTH113 (`Path.is_file` raises on a name that is too long)
+            raise Refusal(f"there is no file at {self.path}. Create it, or correct the path.")
+        if not (text := read_text(self.path)).strip():
+            raise Refusal(f"{self.path} is empty. Write the prompt in it.")
+        super().__init__(text, self.path.name)
 
     def __repr__(self) -> str:
         return f"PromptTemplate({str(self.path)!r})"
-
-
-def _read_prompt_file(path: Path) -> str:
-    if not os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises on a name that is too long)
-        raise Refusal(f"there is no file at {path}. Create it, or correct the path.")
-    if not (text := read_text(path)).strip():
-        raise Refusal(f"{path} is empty. Write the prompt in it.")
-    return text
 
 
 class Body:
@@ -120,10 +115,8 @@ class Body:
             if reference not in _FIELDS + _CONVERSATION and not _split_reference(reference):
                 key = reference.rpartition(".")[2]
                 in_tables = [f"case.{table}.{key}" for table in _TABLES if reference.count(".") > 1 and key]
-                close = find_near_miss(reference, [*_FIELDS, *_CONVERSATION, *in_tables], cutoff=0.85)
-                fix = (
-                    f"Did you mean `{close}`?" if close else f"A body can read {join_names(_ALL_REFERENCES)}."
-                )
+                guess = suggest_near_miss(reference, [*_FIELDS, *_CONVERSATION, *in_tables], cutoff=0.85)
+                fix = guess or f"A body can read {join_names(_ALL_REFERENCES)}."
                 yield Problem(f"`{place}` reads `{reference}`, which is no part of a case. {fix}", "body")
 
     @property
@@ -188,8 +181,7 @@ def select_sent_cases(cases: Iterable[Case]) -> list[Case]:
 def describe_missing_key(reader: str, table: str, key: str, cases: Sequence[Case]) -> str:
     """Returns one sentence for all the cases whose `vars` or `metadata` lack a key that `reader` needs."""
     present = {name for case in cases for name in getattr(case, table)}
-    close = find_near_miss(key, present)
-    fix = f"Did you mean `{close}`?" if close else "Add it there, or stop reading it."
+    fix = suggest_near_miss(key, present) or "Add it there, or stop reading it."
     return f"{reader}, but `{key}` is not in the `{table}` of {_name_cases(cases)}. {fix}"
 
 

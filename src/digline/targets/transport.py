@@ -29,17 +29,12 @@ from urllib3.util import Url, create_urllib3_context, parse_url
 from digline.core.calls import CallError
 from digline.run.secrets import keep_secret
 from digline.targets.endpoint import describe_url, get_host_and_port, resolve_url
-from digline.targets.http_reply import (
-    CHUNK_SIZE,
-    HttpReply,
-    make_connect_timeout_error,
-    make_timeout_error,
-    read_body,
-    translate_connection_error,
-)
+from digline.targets.http_reply import CHUNK_SIZE, HttpReply, make_timeout_error, translate_connection_error
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
 _POOL_SIZE = 256
+_TURNED_OFF: Any = dict.fromkeys(["retries", "redirect", "assert_same_host", "preload_content"], False)
+"""The features of `urlopen` that are not used."""
 
 _DEADLINE: ContextVar[float] = ContextVar("digline_http_deadline")
 
@@ -73,7 +68,7 @@ class HttpClient:
         try:
             socket.create_connection(address, self._timeout).close()
         except TimeoutError:
-            raise make_connect_timeout_error(self._source, self._timeout) from None
+            raise make_timeout_error(self._source, self._timeout, connecting=True) from None
         except OSError as error:
             raise translate_connection_error(self._source, error) from None
 
@@ -92,29 +87,21 @@ class HttpClient:
 
     def _send(self, payload: bytes, headers: Mapping[str, str]) -> HttpReply:
         response = self._pool.urlopen(
-            "POST",
-            self._path,
-            body=payload,
-            headers=headers,
-            timeout=self._socket_timeout,
-            retries=False,
-            redirect=False,
-            assert_same_host=False,
-            preload_content=False,
+            "POST", self._path, payload, headers, timeout=self._socket_timeout, **_TURNED_OFF
         )
         try:
-            body = read_body(iter(partial(response.read, CHUNK_SIZE), b""), self._source)
+            chunks = iter(partial(response.read, CHUNK_SIZE), b"")
+            return HttpReply.read(self._source, response.status, response.headers, chunks)
         except BaseException:
             response.close()  # Otherwise the next call on this connection would read the rest.
             raise
         finally:
             response.release_conn()
-        return HttpReply(self._source, response.status, response.headers, body)
 
     def _translate_error(self, error: Exception) -> CallError:
         # urllib3 counts a refused connection as a kind of connect timeout.
         if type(error) is exceptions.ConnectTimeoutError:
-            return make_connect_timeout_error(self._source, self._timeout)
+            return make_timeout_error(self._source, self._timeout, connecting=True)
         if isinstance(error, exceptions.ReadTimeoutError) or time.monotonic() >= _DEADLINE.get():
             return make_timeout_error(self._source, self._timeout)
         return translate_connection_error(self._source, error)

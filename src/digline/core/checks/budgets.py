@@ -9,16 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 from digline.core.base import BuiltInCheck, CannotJudge
-from digline.core.fields import (
-    FieldType,
-    Mismatch,
-    Positive,
-    Share,
-    Text,
-    field_type_of,
-    is_number,
-    read_share,
-)
+from digline.core.fields import SHARE, FieldType, Mismatch, Positive, Share, Text, is_amount, read_share
 from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import DECIMALS, Verdict, at_least
 from digline.core.wording import describe
@@ -41,12 +32,8 @@ def _read_threshold(value: object) -> float:
     return threshold
 
 
-BudgetThreshold = Annotated[
-    float | str,
-    FieldType(
-        "a number from 0.5 to 1", _read_threshold, {**field_type_of(Share).schema, "minimum": _SCORE_AT_CAP}
-    ),
-]
+_THRESHOLD = FieldType("a number from 0.5 to 1", _read_threshold, {**SHARE.schema, "minimum": _SCORE_AT_CAP})
+BudgetThreshold = Annotated[float | str, _THRESHOLD]
 
 
 class Budget(BuiltInCheck):
@@ -75,15 +62,14 @@ class Budget(BuiltInCheck):
         measured, cap = getattr(inputs, self.MEASURE), self.cap
         if measured is None:
             raise CannotJudge(f"the target reported no `{self.MEASURE}`. {self._HOW_TO_REPORT}")
-        if not is_number(measured) or measured < 0:
+        if not is_amount(measured):
             raise CannotJudge(f"`{self.MEASURE}` must be a number of 0 or more, not {describe(measured)}")
         ratio = min(measured / cap, sys.float_info.max)
         side = "over" if measured > cap else "within"
-        return self._graded(
-            budget_score(measured, cap),
-            f"{self._AMOUNT_FORMAT.format(measured)} is {side} the cap of {self._AMOUNT_FORMAT.format(cap)}",
-            {self.MEASURE: measured, self.CAP: cap, "ratio": ratio},
-        )
+        amount = self._AMOUNT_FORMAT.format
+        metadata = {self.MEASURE: measured, self.CAP: cap, "ratio": ratio}
+        reason = f"{amount(measured)} is {side} the cap of {amount(cap)}"
+        return self._graded(budget_score(measured, cap), reason, metadata)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Annotated, Any, overload
+from typing import Annotated, Any, TypedDict, Unpack, overload
 
 from digline.core.base import Accepts, BuiltInCheck, CannotJudge
 from digline.core.calls import CHECK_CONTEXT, explain
@@ -25,7 +25,7 @@ Scorer = Annotated[
     constrain("a scorer object, such as `ExactMatch()`", lambda v: callable(v) and not isinstance(v, type)),
 ]
 # How a scorer reaches its model differs between machines, and does not change what it measures.
-_CONNECTION_SETTINGS = ("client", "api_key", "base_url")
+_CONNECTION_KEYS = ("client", "api_key", "base_url")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,26 +82,19 @@ class FunctionCheck(BuiltInCheck):
         return f" ({PurePath(file).name}, line {lines[-1]})" if lines else ""
 
 
-@overload
-def check(
-    function: CheckFunction,
-    /,
-    *,
-    name: str | None = ...,
-    threshold: float | str = ...,
-    tolerance: float | str = ...,
-    accepts: frozenset[OutputKind] = ...,
-) -> FunctionCheck: ...
+class _CheckSettings(TypedDict, total=False):
+    name: str | None
+    threshold: float | str
+    tolerance: float | str
+    accepts: frozenset[OutputKind]
 
 
 @overload
-def check(
-    *,
-    name: str | None = ...,
-    threshold: float | str = ...,
-    tolerance: float | str = ...,
-    accepts: frozenset[OutputKind] = ...,
-) -> Callable[[CheckFunction], FunctionCheck]: ...
+def check(function: CheckFunction, /, **settings: Unpack[_CheckSettings]) -> FunctionCheck: ...
+
+
+@overload
+def check(**settings: Unpack[_CheckSettings]) -> Callable[[CheckFunction], FunctionCheck]: ...
 
 
 def check(
@@ -161,10 +154,8 @@ class FromAutoevals(BuiltInCheck):
 
     def _call_scorer(self, inputs: EvaluatorInputs) -> Any:
         try:
-            pending = self.scorer(
-                inputs.output, inputs.expected, **_select_optional_arguments(self.scorer, inputs)
-            )
-            result = CHECK_CONTEXT.get().wait_for(pending)
+            optional = _select_optional_arguments(self.scorer, inputs)
+            result = CHECK_CONTEXT.get().wait_for(self.scorer(inputs.output, inputs.expected, **optional))
         except Exception as error:
             raise CannotJudge(f"the scorer failed: {explain(error)}") from error
         if not hasattr(result, "score"):
@@ -184,9 +175,7 @@ def _get_scorer_name(scorer: Any) -> str:
 def _extract_settings(value: Any) -> Any:
     """Returns what identifies a scorer: its class and public settings, with those of nested scorers."""
     if isinstance(value, Mapping):
-        return {
-            key: _extract_settings(each) for key, each in value.items() if key not in _CONNECTION_SETTINGS
-        }
+        return {key: _extract_settings(each) for key, each in value.items() if key not in _CONNECTION_KEYS}
     if hasattr(value, "eval_async") and not isinstance(value, type):
         public = {key: each for key, each in vars(value).items() if not key.startswith("_")}
         preset = value._partial_args() if hasattr(value, "_partial_args") else {}

@@ -55,12 +55,9 @@ class Levenshtein(BuiltInCheck):
 
         found, wanted = normalize(inputs.output), normalize(_read_expected(inputs))
         distance, length = edits.distance(found, wanted), max(len(found), len(wanted))
-        return self._graded(
-            1 - distance / (length or 1),
-            f"the output is {pluralize(distance, 'edit')} from `expected`, "
-            f"in {pluralize(length, 'character')}",
-            {"distance": distance, "length": length},
-        )
+        gap = f"{pluralize(distance, 'edit')} from `expected`, in {pluralize(length, 'character')}"
+        metadata = {"distance": distance, "length": length}
+        return self._graded(1 - distance / (length or 1), f"the output is {gap}", metadata)
 
 
 def _read_expected(inputs: EvaluatorInputs) -> Any:

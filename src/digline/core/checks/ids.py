@@ -84,15 +84,11 @@ class Retrieval(BuiltInCheck):
         # A second passage of one document takes up a rank and earns nothing.
         first_rank = {each: rank for rank, each in reversed(list(enumerate(retrieved, 1)))}
         ranks = sorted(first_rank[each] for each in relevant if each in first_rank)
-        reason = (
-            f"found {len(ranks):,} of {pluralize(len(relevant), 'relevant id')} in "
-            f"{len(retrieved):,} retrieved"
-        )
-        return self._graded(
-            self._compute_metric(ranks, len(retrieved), len(relevant)) if ranks else 0.0,
-            reason + (f", the first at rank {ranks[0]:,}" if ranks else ""),
-            {"retrieved": len(retrieved), "relevant": len(relevant), "found": len(ranks)},
-        )
+        first = f", the first at rank {ranks[0]:,}" if ranks else ""
+        found = f"{len(ranks):,} of {pluralize(len(relevant), 'relevant id')}"
+        score = self._compute_metric(ranks, len(retrieved), len(relevant)) if ranks else 0.0
+        counts = {"retrieved": len(retrieved), "relevant": len(relevant), "found": len(ranks)}
+        return self._graded(score, f"found {found} in {len(retrieved):,} retrieved{first}", counts)
 
     def _compute_metric(self, ranks: Sequence[int], retrieved: int, relevant: int) -> float:
         """Computes the metric from `ranks`: where each relevant id was first found, ascending from 1."""
@@ -102,9 +98,8 @@ class Retrieval(BuiltInCheck):
             return len(ranks) / (self.k or retrieved)
         if self.metric == "mrr":
             return 1 / ranks[0]
-        return _sum_discounted_gain(ranks) / _sum_discounted_gain(
-            range(1, min(relevant, self.k or relevant) + 1)
-        )
+        ideal_ranks = range(1, min(relevant, self.k or relevant) + 1)
+        return _sum_discounted_gain(ranks) / _sum_discounted_gain(ideal_ranks)
 
 
 def _read_ids(source: Mapping[str, Any], key: str, owner: str) -> set[str]:

@@ -15,8 +15,8 @@ from functools import cache
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-import jsonschema
-from jsonschema.exceptions import best_match
+from jsonschema import Draft4Validator, Draft7Validator, Draft201909Validator, Draft202012Validator
+from jsonschema.exceptions import SchemaError, best_match
 from jsonschema.validators import extend, validator_for
 from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
 from referencing.exceptions import Unresolvable
@@ -28,13 +28,8 @@ from digline.core.errors import Problem, refuse_any
 from digline.core.jsontext import to_json
 from digline.core.wording import find_near_miss, shorten
 
-_DEFAULT_DRAFT = jsonschema.Draft202012Validator
-_DRAFTS = (
-    jsonschema.Draft4Validator,
-    jsonschema.Draft7Validator,
-    jsonschema.Draft201909Validator,
-    _DEFAULT_DRAFT,
-)
+_DEFAULT_DRAFT = Draft202012Validator
+_DRAFTS = (Draft4Validator, Draft7Validator, Draft201909Validator, _DEFAULT_DRAFT)
 _VALIDATION_KEYWORDS = frozenset(keyword for draft in _DRAFTS for keyword in draft.VALIDATORS)
 # The library has no function for these, but a typo in one weakens the schema all the same.
 _AUXILIARY_KEYWORDS = frozenset({"then", "else", "minContains", "maxContains", "$schema"})
@@ -116,7 +111,7 @@ def _find_syntax_problem(schema: Any, draft: Any) -> str | None:
     try:
         # The format checker would limit patterns to the syntax of `re`, which lacks `\p{L}`.
         draft.check_schema(schema, format_checker=None)
-    except jsonschema.SchemaError as error:
+    except SchemaError as error:
         place = format_json_path(tuple(error.absolute_path))
         return f"is not a valid JSON Schema at `{place}`: {shorten(error.message, 200)}."
     return None

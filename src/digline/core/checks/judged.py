@@ -8,12 +8,13 @@ from typing import Annotated, Any, TypeVar
 from digline.core.base import AssertionBase, BuiltInCheck, CannotJudge, declaration_problems, expected_of
 from digline.core.calls import CHECK_CONTEXT, explain
 from digline.core.errors import Problem, Refusal, refuse_any
-from digline.core.fields import Share, Text, Threshold, constrain, read_share, validate_fields, whole_number
+from digline.core.fields import Share, Text, Threshold, read_share, validate_fields, whole_number
 from digline.core.judges import (
     ClaimJudge,
     ClaimReply,
     Judge,
     JudgeReply,
+    Rubric,
     build_claims_prompt,
     build_rubric_prompt,
 )
@@ -21,12 +22,6 @@ from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKin
 from digline.core.verdict import Verdict, find_agreement_problems, reduce_samples
 
 JudgeReplyT = TypeVar("JudgeReplyT", JudgeReply, ClaimReply)
-Rubric = Annotated[
-    str,
-    constrain(
-        "text that says what to grade", lambda v: isinstance(v, str) and v.strip(), type="string", minLength=1
-    ),
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +44,8 @@ class LlmRubric(BuiltInCheck):
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         if self.reference:
             expected_of(inputs)  # Raises if there is none, before a call is paid for.
-        reply = _ask_judge(
-            self.judge, build_rubric_prompt(self.rubric, inputs, reference=self.reference), JudgeReply
-        )
+        prompt = build_rubric_prompt(self.rubric, inputs, reference=self.reference)
+        reply = _ask_judge(self.judge, prompt, JudgeReply)
         return self._graded(reply.score, reply.reason)
 
 

@@ -10,22 +10,19 @@ from typing import Any, Literal
 from digline.core.base import BuiltInCheck, CannotJudge
 from digline.core.checks.text import RegexPattern, normalize, search_with_timeout
 from digline.core.errors import Problem, refuse_any
-from digline.core.fields import Share, Text, Threshold, validate_fields
+from digline.core.fields import Share, Text, Threshold, Validated, validate_fields
 from digline.core.values import TEXT_ONLY, EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.core.wording import join_names
 
 
 @dataclass(frozen=True, slots=True)
-class PiiPattern:
+class PiiPattern(Validated):
     """One kind of personal data: a regular expression, and optionally a test of each match."""
 
     name: Text
     pattern: RegexPattern
     verify: Callable[[str], bool] | None = None
-
-    def __post_init__(self) -> None:
-        validate_fields(self)
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         position = 0

@@ -126,7 +126,6 @@ class JsonSchema(BuiltInCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         output = inputs.output
-        violation = self._find_violation(
-            parse_strict_json(output) if isinstance(output, str) else _copy_as_json(output)
-        )
+        value = parse_strict_json(output) if isinstance(output, str) else _copy_as_json(output)
+        violation = self._find_violation(value)
         return self._binary(violation is None, violation or "the output fits the schema")

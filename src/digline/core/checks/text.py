@@ -106,10 +106,8 @@ class Affix(_TextCheck):
         object.__setattr__(self, "name", self.name or f"{self.at}s_with")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        text, affix = (
-            normalize(inputs.output, self.case_sensitive),
-            normalize(self.affix, self.case_sensitive),
-        )
+        text = normalize(inputs.output, self.case_sensitive)
+        affix = normalize(self.affix, self.case_sensitive)
         found = text.startswith(affix) if self.at == "start" else text.endswith(affix)
         verb = f"{self.at}s" if found else f"does not {self.at}"
         return self._binary(found, f'the output {verb} with "{self.affix}"')
@@ -204,9 +202,8 @@ def _read_pattern(value: object) -> str:
     return pattern
 
 
-RegexPattern = Annotated[
-    str, FieldType("a regular expression", _read_pattern, {"type": "string", "minLength": 1})
-]
+_REGEX = FieldType("a regular expression", _read_pattern, {"type": "string", "minLength": 1})
+RegexPattern = Annotated[str, _REGEX]
 """The annotation of a parameter that takes a regular expression."""
 
 

@@ -23,6 +23,7 @@ ToolNames = list[str | None]
 """The tools called, in order. None stands for a call that was reported without a name."""
 
 _UNNAMED_CALL_ERROR = "a call was reported without its tool's name, and that name decides this check"
+_FURTHER_KEYS = 'further keys (see `match = "subset"`)'
 
 
 class ToolCheck(BuiltInCheck):
@@ -67,16 +68,15 @@ class ToolsCalled(ToolCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         called = _read_tool_names(inputs)
+        actual, metadata = f"called {_format_names(called)}", _summarize_calls(called)
         if not self._could_match(called):
             manner = {"exact": "", "any": " in any order", "subsequence": " in that order, among any others"}
-            reason = (
-                f"expected {_format_names(self.expected)}{manner[self.order]}; called {_format_names(called)}"
-            )
-            return self._binary(False, reason, _summarize_calls(called))
+            expected = _format_names(self.expected) + manner[self.order]
+            return self._binary(False, f"expected {expected}; {actual}", metadata)
         named: ToolNames = [name for name in called if name]
         if named != called and not (self.order == "subsequence" and self._could_match(named)):
-            return self._error(_UNNAMED_CALL_ERROR, _summarize_calls(called))
-        return self._binary(True, f"called {_format_names(called)}", _summarize_calls(called))
+            return self._error(_UNNAMED_CALL_ERROR, metadata)
+        return self._binary(True, actual, metadata)
 
     def _could_match(self, called: ToolNames) -> bool:
         """Returns whether the calls match `expected`, if an unnamed call can stand for any tool."""
@@ -115,9 +115,8 @@ class ToolsNotCalled(ToolCheck):
         forbidden = [name for name in called if name in self.tools]
         metadata = {**_summarize_calls(called), "forbidden_calls": len(forbidden)}
         if forbidden:
-            return self._binary(
-                False, f"called the forbidden {join_names(dict.fromkeys(forbidden))}", metadata
-            )
+            names = join_names(dict.fromkeys(forbidden))
+            return self._binary(False, f"called the forbidden {names}", metadata)
         if None in called:
             return self._error(_UNNAMED_CALL_ERROR, metadata)
         return self._binary(True, f"called none of {join_names(self.tools)}", metadata)
@@ -173,11 +172,7 @@ class ToolCalledWith(ToolCheck):
         if not readable:
             return self._build_verdict(False, f"`{self.tool}` was not called", list(self.arguments))
         wrong = min(map(self._find_wrong_keys, readable), key=len)
-        fault = (
-            f"a missing or different {join_names(wrong)}"
-            if wrong
-            else 'further keys (see `match = "subset"`)'
-        )
+        fault = f"a missing or different {join_names(wrong)}" if wrong else _FURTHER_KEYS
         return self._build_verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong)
 
     def _find_wrong_keys(self, sent: Mapping[str, Any]) -> list[str]:
@@ -187,15 +182,13 @@ class ToolCalledWith(ToolCheck):
         ]
 
     def _is_match(self, sent: Mapping[str, Any]) -> bool:
-        return not self._find_wrong_keys(sent) and (
-            self.match == "subset" or len(sent) == len(self.arguments)
-        )
+        count_fits = self.match == "subset" or len(sent) == len(self.arguments)
+        return not self._find_wrong_keys(sent) and count_fits
 
     def _build_verdict(self, ok: bool, reason: str, wrong: Sequence[str]) -> Verdict:
         total = len(self.arguments)
-        return self._binary(
-            ok, reason, {"arguments_matched": total - len(wrong), "arguments_expected": total}
-        )
+        counts = {"arguments_matched": total - len(wrong), "arguments_expected": total}
+        return self._binary(ok, reason, counts)
 
 
 def _read_tool_names(inputs: EvaluatorInputs) -> ToolNames:
