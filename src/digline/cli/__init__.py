@@ -60,16 +60,10 @@ def _build_parser() -> argparse.ArgumentParser:
         added.set_defaults(verb=act)
         return added
 
-    run = verb(
-        "run",
-        suite_verbs.run_verb,
-        "run a suite through pytest and print the run's key; pytest's options follow --",
-    )
-    compare = verb(
-        "compare",
-        run_verbs.compare_verb,
-        "hold a run against the baseline: exit 0, 1 (worse) or 2 (not judged)",
-    )
+    run_help = "run a suite through pytest and print the run's key; pytest's options follow --"
+    compare_help = "hold a run against the baseline: exit 0, 1 (worse) or 2 (not judged)"
+    run = verb("run", suite_verbs.run_verb, run_help)
+    compare = verb("compare", run_verbs.compare_verb, compare_help)
     explain = verb("explain", run_verbs.explain_verb, "say what a run found")
     diff = verb("diff", run_verbs.diff_verb, "compare two runs, of any environments")
     promote = verb("promote", run_verbs.promote_verb, "make a run the baseline")

@@ -31,13 +31,10 @@ def find_suite_file(given: Path | None) -> Path:
         return given.absolute()
     nearby = [path for folder in (Path(), Path("evals")) for path in sorted(folder.glob("suite*.*"))]
     found = [path for path in nearby if path.suffix in (".py", ".toml") and looks_like_suite(path)]
-    if len(found) != 1:
-        cause = (
-            f"there are several suites here ({join_names(found)})"
-            if found
-            else "there is no suite in this folder"
-        )
-        raise Refusal(f"{cause}. Name one with --suite.")
+    if not found:
+        raise Refusal("there is no suite in this folder. Name one with --suite.")
+    if len(found) > 1:
+        raise Refusal(f"there are several suites here ({join_names(found)}). Name one with --suite.")
     return found[0].absolute()
 
 
@@ -88,15 +85,8 @@ class ChosenSuite:
         # What may be shown is for today's suite to say, not the one that made the run.
         info = replace(run.spec.info, disclosure=self.spec.info.disclosure)
         spend = run.end.spend if run.end else Spend()
-        comparison = compare_run(
-            info,
-            gate,
-            _decide_rows(gate, run),
-            run.results,
-            spend=spend,
-            run_key=run.key,
-            notes=_make_notes(run),
-        )
+        rows, notes = _decide_rows(gate, run), _make_notes(run)
+        comparison = compare_run(info, gate, rows, run.results, spend=spend, run_key=run.key, notes=notes)
         cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
         return mark_unfinished(comparison, CUT_SHORT) if cut_short else comparison
 

@@ -1,7 +1,7 @@
 """The verbs that read stored runs: `compare`, `explain`, `diff`, `list`, `promote`, `report` and `view`."""
 
-import argparse
 import webbrowser
+from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,7 @@ from digline.store.format import NewerFormat
 from digline.store.runs import StoredRun, list_run_keys, read_run
 
 
-def compare_verb(arguments: argparse.Namespace) -> int:
+def compare_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
     comparison = suite.compare(run, suite.lookup, GateMode(strict=arguments.strict))
@@ -34,19 +34,18 @@ def compare_verb(arguments: argparse.Namespace) -> int:
     return EXIT_CODES[comparison.outcome]
 
 
-def explain_verb(arguments: argparse.Namespace) -> int:
+def explain_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     comparison = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
-    _print_comparison(
-        suite,
-        comparison,
-        arguments,
-        lambda row: row.outcome in ("xfail", "skipped") or row.change == "better",
-    )
+    _print_comparison(suite, comparison, arguments, _is_notable)
     return 0
 
 
-def diff_verb(arguments: argparse.Namespace) -> int:
+def _is_notable(row: Row) -> bool:
+    return row.outcome in ("xfail", "skipped") or row.change == "better"
+
+
+def diff_verb(arguments: Namespace) -> int:
     """Compares two runs, by promoting the first to a baseline in memory."""
     suite = ChosenSuite.of(arguments)
     before, after = (_read_from_any_environment(suite, key) for key in (arguments.before, arguments.after))
@@ -69,10 +68,7 @@ def _read_from_any_environment(suite: ChosenSuite, key: str) -> StoredRun:
 
 
 def _print_comparison(
-    suite: ChosenSuite,
-    comparison: Comparison,
-    arguments: argparse.Namespace,
-    is_listed: Callable[[Row], bool],
+    suite: ChosenSuite, comparison: Comparison, arguments: Namespace, is_listed: Callable[[Row], bool]
 ) -> None:
     comparison = redact(comparison, Visibility(arguments.redact, tool_arguments=arguments.full))
     if arguments.json:
@@ -94,18 +90,14 @@ def _format_row(row: Row) -> str:
     return to_one_line(f"{row.outcome.upper()} {row.label}: {', '.join(filter(None, facts))}")
 
 
-def list_verb(arguments: argparse.Namespace) -> int:
+def list_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     lookup = suite.lookup
     key = None if lookup.borrowed else lookup.key
     runs = [_summarize_run(suite, each) for each in list_run_keys(suite.paths)]
     if arguments.json:
-        about = {
-            "environment": suite.paths.environment,
-            "baseline_key": key,
-            "baseline_problem": lookup.problem,
-        }
-        print_json({"format": 1, **about, "runs": runs})
+        baseline = {"baseline_key": key, "baseline_problem": lookup.problem}
+        print_json({"format": 1, "environment": suite.paths.environment, **baseline, "runs": runs})
         return 0
     print_text(f"{format_path(suite.path)} ({suite.paths.environment})")
     print_text(f"baseline: {make_printable(lookup.problem or key or 'none')}")
@@ -117,12 +109,9 @@ def _summarize_run(suite: ChosenSuite, key: str) -> dict[str, Any]:
     try:
         run = read_run(suite.paths, key)
     except Refusal as refusal:
-        return {
-            "key": key,
-            "state": "unreadable",
-            "needs_upgrade": isinstance(refusal.__cause__, NewerFormat),
-        }
-    statuses = [measure.status for result in run.results.values() for measure in result.checks.values()]
+        needs_upgrade = isinstance(refusal.__cause__, NewerFormat)
+        return {"key": key, "state": "unreadable", "needs_upgrade": needs_upgrade}
+    statuses = [each.status for result in run.results.values() for each in result.checks.values()]
     total = run.end.spend.total if run.end else None
     return {
         "key": key,
@@ -137,9 +126,8 @@ def _summarize_run(suite: ChosenSuite, key: str) -> dict[str, Any]:
 
 def _format_run(facts: dict[str, Any]) -> str:
     if facts["state"] == "unreadable":
-        return f"{facts['key']}  unreadable" + (
-            ": upgrade digline to open it" if facts["needs_upgrade"] else ""
-        )
+        fix = ": upgrade digline to open it" if facts["needs_upgrade"] else ""
+        return f"{facts['key']}  unreadable{fix}"
     verdicts = f"{facts['pass']:,} pass, {facts['fail']:,} fail, {facts['error']:,} error"
     calls = "" if facts["calls"] is None else f"; {pluralize(facts['calls'], 'call')}"
     cost = f", {format_dollars(facts['usd'])}" if facts["usd"] else ""
@@ -147,7 +135,7 @@ def _format_run(facts: dict[str, Any]) -> str:
     return f"{facts['key']}  {sort}  {pluralize(facts['cases'], 'case')}: {verdicts}{calls}{cost}"
 
 
-def promote_verb(arguments: argparse.Namespace) -> int:
+def promote_verb(arguments: Namespace) -> int:
     """Makes a stored run the baseline, if that is still the one that the user named."""
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
@@ -164,8 +152,7 @@ def promote_verb(arguments: argparse.Namespace) -> int:
         if errors := [row.label for row in rows if row.outcome == "error"]:
             raise Refusal(
                 f"run {run.key} has {pluralize(len(errors), 'row')} that could not be judged "
-                f"({join_names(errors, 3)}). "
-                "Finish it with `digline run -- --digline-resume`."
+                f"({join_names(errors, 3)}). Finish it with `digline run -- --digline-resume`."
             )
         return promote(present.baseline, suite.spec, rows, run.results)
 
@@ -191,14 +178,14 @@ def _refuse_unless_named(present: BaselineLookup, named: str) -> None:
         )
 
 
-def report_verb(arguments: argparse.Namespace) -> int:
+def report_verb(arguments: Namespace) -> int:
     if arguments.output.suffix.lower() not in SUFFIXES:
         raise Refusal(f"--output: `{arguments.output.name}` must end in .html, .md or .json.")
     _write_report(ChosenSuite.of(arguments), arguments, arguments.output)
     return 0
 
 
-def view_verb(arguments: argparse.Namespace) -> int:
+def view_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     # Beside the runs, where neither git nor another user sees it.
     path = suite.paths.runs / "report.html"
@@ -208,7 +195,7 @@ def view_verb(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _write_report(suite: ChosenSuite, arguments: argparse.Namespace, path: Path) -> None:
+def _write_report(suite: ChosenSuite, arguments: Namespace, path: Path) -> None:
     comparison = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
     write_text(path, render([comparison], path.suffix, redact=arguments.redact))
     print_text(format_path(path))

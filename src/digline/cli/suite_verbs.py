@@ -57,13 +57,8 @@ def _run_pytest(command: list[str]) -> int:
 
 
 def _build_command(arguments: argparse.Namespace, report: Path) -> list[str]:
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        str(find_suite_file(arguments.suite)),
-        f"--digline-report={report}",
-    ]
+    suite_file = find_suite_file(arguments.suite)
+    command = [sys.executable, "-m", "pytest", str(suite_file), f"--digline-report={report}"]
     # The other verbs do not read pytest's `digline_env`, and all must mean the same environment.
     command += [f"--digline-env={arguments.env}"] if arguments.env else ["-o", "digline_env="]
     command += ["--digline-redact"] if arguments.redact else []
@@ -113,9 +108,6 @@ def init_verb(arguments: argparse.Namespace) -> int:
         )
     for path, text in contents.items():
         write_text(path, text)
-    print_text(
-        _NEXT_STEPS.format(
-            written=", ".join(map(str, contents)), folder=shlex.quote(str(folder)), edit=_EDITS[form]
-        )
-    )
+    written = ", ".join(map(str, contents))
+    print_text(_NEXT_STEPS.format(written=written, folder=shlex.quote(str(folder)), edit=_EDITS[form]))
     return 0

@@ -183,7 +183,5 @@ def describe_failure(who: str, error: BaseException, timeout: float) -> str:
     else:
         headline = f"{who} {'was refused:' if isinstance(error, Refusal) else 'raised'} {explain(error)}"
     own = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_PATHS)][-_MOST_FRAMES:]
-    lines = (
-        f"  {each.filename}:{each.lineno} in {each.name}\n    {each.line or ''}".rstrip() for each in own
-    )
-    return "\n".join([headline, *lines])
+    lines = (f"  {each.filename}:{each.lineno} in {each.name}\n    {each.line or ''}" for each in own)
+    return "\n".join([headline, *map(str.rstrip, lines)])

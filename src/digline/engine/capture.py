@@ -4,8 +4,9 @@ import io
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TextIO
 
 
@@ -44,32 +45,20 @@ class _StreamProxy:
         return getattr(self._stream, name)
 
 
-class _LogFilter(logging.Filter):
-    """Keeps a case's log records from a handler, and writes them to the case's output instead."""
-
-    def __init__(self, handler: logging.Handler) -> None:
-        super().__init__()
-        self.handler = handler
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        captured = CURRENT_OUTPUT.get()
-        if captured:
-            captured.write("log", self.handler.format(record) + "\n")
-        return captured is None
+def _divert_record(handler: logging.Handler, record: logging.LogRecord) -> bool:
+    """A log filter that keeps a case's records from a handler, and writes them to the case's output."""
+    if captured := CURRENT_OUTPUT.get():
+        captured.write("log", handler.format(record) + "\n")
+    return captured is None
 
 
 @contextmanager
 def route_output(log_handlers: Sequence[logging.Handler], *, streams: bool) -> Iterator[None]:
     """While active, sends what is logged, and with `streams` printed, to the `CURRENT_OUTPUT`."""
-    filters = [_LogFilter(handler) for handler in log_handlers]
-    originals = sys.stdout, sys.stderr
-    if streams:
-        sys.stdout, sys.stderr = _StreamProxy("stdout", sys.stdout), _StreamProxy("stderr", sys.stderr)
-    for each in filters:
-        each.handler.addFilter(each)
-    try:
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(_StreamProxy("stdout", sys.stdout) if streams else sys.stdout))
+        stack.enter_context(redirect_stderr(_StreamProxy("stderr", sys.stderr) if streams else sys.stderr))
+        for handler in log_handlers:
+            handler.addFilter(divert := partial(_divert_record, handler))
+            stack.callback(handler.removeFilter, divert)
         yield
-    finally:
-        sys.stdout, sys.stderr = originals
-        for each in filters:
-            each.handler.removeFilter(each)

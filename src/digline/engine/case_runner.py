@@ -21,17 +21,9 @@ from digline.engine.judging import CaseScope, build_inputs, run_check
 from digline.engine.pool import Pool
 from digline.gate.gate import Gate
 from digline.gate.spec import CheckSpec
+from digline.run import results
 from digline.run.case import Case
-from digline.run.results import (
-    Answer,
-    CallStats,
-    CaseResult,
-    CheckResult,
-    JudgeRecord,
-    ReusableCalls,
-    Spend,
-    explain_unstorable,
-)
+from digline.run.results import Answer, CallStats, CaseResult, CheckResult, JudgeRecord, ReusableCalls, Spend
 from digline.run.suite import LoadedSuite
 from digline.run.target import CONFIG_KEYS, STOP, Scalar, scalars
 
@@ -64,11 +56,10 @@ class CaseRunner:
         self.masker = Masker.for_suite(loaded.suite)
 
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
+        caller = Caller(pool, self.recorder, self.suite.timeout, job.is_wanted)
         token = STOP.set(pool.stop)
         try:
-            return _RunningCase(
-                self, job, Caller(pool, self.recorder, self.suite.timeout, job.is_wanted)
-            ).run()
+            return _RunningCase(self, job, caller).run()
         finally:
             STOP.reset(token)
 
@@ -95,14 +86,14 @@ class _RunningCase:
                 for key, verdict in verdicts.items():
                     self._verdicts[key].append(verdict)
         answers, masker = [answer for _, answer in sorted(self._answers.items())], self._runner.masker
-        config = self._read_reported(answers, "config")
+        reported = self._read_reported(answers, "config")
         return CaseResult(
             self._case.id,
             {key: self._reduce(key) for key in self._verdicts},
             gather_evidence(self._case, answers, self._job.read_output(), masker),
             causes=tuple(dict.fromkeys(map(masker.text, self._scope.causes))),
             in_flight=max(answer.in_flight for answer in answers),
-            config={key: value for key, value in config.items() if key in CONFIG_KEYS},
+            config={key: value for key, value in reported.items() if key in CONFIG_KEYS},
             rates=self._read_reported(answers, "rates"),
             replayable=self._replayable,
         )
@@ -111,9 +102,8 @@ class _RunningCase:
         """Returns the keys of the checks that still want each sample."""
         due: dict[int, list[str]] = {}
         for key, verdicts in self._verdicts.items():
-            wanted = self._runner.gate.count_wanted(
-                self._case.id, self._specs[key], [each.score.score for each in verdicts]
-            )
+            scores = [each.score.score for each in verdicts]
+            wanted = self._runner.gate.count_wanted(self._case.id, self._specs[key], scores)
             for sample in range(len(verdicts), wanted):
                 due.setdefault(sample, []).append(key)
         return due
@@ -149,7 +139,8 @@ class _RunningCase:
             if isinstance(error, SystemicError):
                 self._scope.causes.append(error.cause)
             answer = Answer(self._case.id, sample, error=str(error))
-        if problem := "the call failed" if answer.error is not None else explain_unstorable(answer):
+        problem = "the call failed" if answer.error is not None else results.explain_unstorable(answer)
+        if problem:
             self._replayable = False
         self._runner.recorder.add_answer(Answer(answer.case, sample, error=problem) if problem else answer)
         return answer

@@ -72,9 +72,8 @@ class Coordinator:
             self.refuse(
                 f"worker {worker} loaded another version of {plan.path} than the others. Update its checkout."
             )
-        return SuiteHandle(
-            self._indexes[key], run.gate.lookup, run.key if plan.spec.record_responses else None
-        )
+        run_key = run.key if plan.spec.record_responses else None
+        return SuiteHandle(self._indexes[key], run.gate.lookup, run_key)
 
     def refuse(self, message: str) -> None:
         """Records why the session must not go on."""
@@ -130,10 +129,8 @@ class Coordinator:
         go_on = "Raise it, and add --digline-resume to keep the answers so far."
         with self.lock:
             if max_calls is not None and self._calls >= max_calls:
-                return (
-                    "not asked: --digline-max-calls stopped the run at "
-                    f"{pluralize(max_calls, 'call')}. {go_on}"
-                )
+                calls = pluralize(max_calls, "call")
+                return f"not asked: --digline-max-calls stopped the run at {calls}. {go_on}"
             if max_usd is not None and round(self._usd, 9) >= max_usd:
                 return f"not asked: --digline-max-usd stopped the run at ${max_usd:g}. {go_on}"
             self._calls += 1

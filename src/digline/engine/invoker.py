@@ -39,9 +39,8 @@ class TargetInvoker:
         self._cases = cases
         self._needs_cost = needs_cost
         self._breaker = CircuitBreaker()
-        self._blocking = not (
-            is_async(target) or (isinstance(target, BuiltInTarget) and target.keeps_own_deadline)
-        )
+        keeps_own_deadline = isinstance(target, BuiltInTarget) and target.keeps_own_deadline
+        self._blocking = not (is_async(target) or keeps_own_deadline)
         self._preflight_lock = threading.Lock()
         self._preflight_due = callable(getattr(target, "preflight", None))
 

@@ -81,9 +81,8 @@ def run_check(
     finally:
         CHECK_CONTEXT.reset(token)
     if not isinstance(verdict, Verdict):
-        return check._error(
-            f"the check returned {describe(verdict)}; return `self._graded(...)` or `_binary`"
-        )
+        fix = "return `self._graded(...)` or `_binary`"
+        return check._error(f"the check returned {describe(verdict)}; {fix}")
     if verdict.passed and not at_least(verdict.threshold, read_share(check.threshold)):
         return check._error(
             "the check passed against a lower limit than its `threshold`; use `self._graded(...)`"
@@ -128,9 +127,8 @@ class _RunContext(CheckContext):
 
     def _call_judge(self, judge: Callable[[str], Any], label: str, prompt: str) -> Any:
         caller, breaker = self.scope.caller, self.scope.breakers.setdefault(label, CircuitBreaker())
-        call = partial(
-            call_with_deadline, caller.timeout, partial(judge, prompt), blocking=not is_async(judge)
-        )
+        ask = partial(judge, prompt)
+        call = partial(call_with_deadline, caller.timeout, ask, blocking=not is_async(judge))
         try:
             _connect(judge, breaker)
             reply = caller.call("judge", breaker, call).value
@@ -143,9 +141,8 @@ class _RunContext(CheckContext):
         return reply
 
     def _record(self, judge: object, question: str, reply: object) -> None:
-        record = JudgeRecord(
-            self.answer.case, self.answer.sample, question, provider=bool(coordinate_of(judge))
-        )
+        is_provider = bool(coordinate_of(judge))
+        record = JudgeRecord(self.answer.case, self.answer.sample, question, provider=is_provider)
         if isinstance(reply, JudgeReply):
             record.scored = replace(reply, reason=scrub(reply.reason))
         elif isinstance(reply, ClaimReply) and reply.total:

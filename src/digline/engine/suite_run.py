@@ -1,7 +1,7 @@
 """The coordinator's state for one suite in one environment, from the baseline's lookup to the promotion."""
 
 import time
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -81,22 +81,20 @@ class SuiteRun:
 
     def _prepare(self, lookup: BaselineLookup) -> None:
         """Refuses, before any call, a run that could not end well, and picks the answers to reuse."""
-        settings, spec, needs = self.settings, self.plan.spec, self.plan.needs
+        settings, paths, spec, needs = self.settings, self.paths, self.plan.spec, self.plan.needs
         if settings.promote:
             if lookup.needs_whole_promotion(spec.info) and not self.plan.whole:
                 raise Refusal(
                     f"`{spec.info.environment}` has no baseline yet, and a partial one would leave the "
                     "other rows with nothing to compare with. Promote the whole suite file first."
                 )
-            check_writable(self.paths)
+            check_writable(paths)
         if settings.max_usd is not None and spec.reports_cost is False and not settings.replay:
             raise Refusal(NO_COST)
         if settings.replay:
-            self.reuse = select_for_replay(
-                self.paths, spec, needs, settings.replay_key, promote=settings.promote
-            )
+            self.reuse = select_for_replay(paths, spec, needs, settings.replay_key, promote=settings.promote)
         elif settings.resume:
-            self.reuse = select_for_resume(self.paths, spec, needs, promote=settings.promote)
+            self.reuse = select_for_resume(paths, spec, needs, promote=settings.promote)
 
     def estimate_calls(self) -> tuple[int, int, int]:
         """Returns the least and the most calls to the target, and the least calls to judges."""
@@ -146,8 +144,7 @@ class SuiteRun:
 
     def release(self, case: str) -> None:
         del self._leases[case]
-        position = self._position[case]
-        self._unleased.insert(bisect_left(self._unleased, position), position)
+        insort(self._unleased, self._position[case])
 
     def finish(self, result: CaseResult) -> None:
         if result.case in self.results:
@@ -186,14 +183,10 @@ class SuiteRun:
                 failed = True
         if failed:
             rows = [replace(row, accepted=False) for row in rows]
+        run_key = self.key if self.is_stored else None
+        notes = [self.reuse.note] if self.reuse.note else []
         comparison = compare_run(
-            plan.spec.info,
-            self.gate,
-            rows,
-            self.results,
-            spend=self.spend,
-            run_key=self.key if self.is_stored else None,
-            notes=filter(None, [self.reuse.note]),
+            plan.spec.info, self.gate, rows, self.results, spend=self.spend, run_key=run_key, notes=notes
         )
         if interrupted:
             comparison = mark_unfinished(comparison, CUT_SHORT)

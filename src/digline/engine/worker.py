@@ -9,6 +9,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -74,9 +75,8 @@ class SuiteWorker:
         self._order = list(plan.needs)
         self._position = {case: index for index, case in enumerate(self._order)}
         self._recorder = RunRecorder(context.coordinator, self._index, context.settings.has_spend_limit)
-        self._runner = CaseRunner(
-            loaded, self.gate, self._recorder, needs_cost=context.settings.max_usd is not None
-        )
+        needs_cost = context.settings.max_usd is not None
+        self._runner = CaseRunner(loaded, self.gate, self._recorder, needs_cost=needs_cost)
         self.masker = self._runner.masker
         self._pool = Pool(plan.concurrency.calls)
         self._captures = plan.concurrency.calls > 1 or context.always_capture
@@ -128,10 +128,8 @@ class SuiteWorker:
         context = self._context
         run = self._run_case if self.plan.concurrency.calls == 1 else self._run_overlapping
         try:
-            if not self._captures:
-                run(first, setup)
-                return
-            with capture.route_output(context.log_handlers(), streams=context.capture_streams):
+            routed = capture.route_output(context.log_handlers(), streams=context.capture_streams)
+            with routed if self._captures else nullcontext():
                 run(first, setup)
         except KeyboardInterrupt:
             raise

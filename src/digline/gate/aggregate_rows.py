@@ -72,9 +72,8 @@ class AggregateCalculator:
     def compute_result(self, scored: Mapping[str, Scored]) -> CheckResult:
         """Computes it over every case, so that the reason counts those that were left out."""
         verdict = self._compute(scored, self.config.cases_of(self.over.key, self.check.group))
-        return CheckResult(
-            verdict.status, verdict.score.score, verdict.reason, metadata=verdict.score.metadata
-        )
+        score = verdict.score
+        return CheckResult(verdict.status, score.score, verdict.reason, metadata=score.metadata)
 
     def compute_score(self, scored: Mapping[str, Scored], cases: Iterable[str]) -> float | None:
         return self._compute(scored, cases).score.score
@@ -86,9 +85,8 @@ class AggregateCalculator:
         labels = {case: self.config.cases[case].label for case in sorted(scored)}
         by_label = {}
         for label, case in {label: case for case, label in labels.items()}.items():
-            best, worst = (
-                self.compute_score({**scored, case: each}, scored) or 0 for each in (_BEST, _WORST)
-            )
+            best = self.compute_score({**scored, case: _BEST}, scored) or 0
+            worst = self.compute_score({**scored, case: _WORST}, scored) or 0
             by_label[label] = best - worst
         return {case: by_label[label] for case, label in labels.items()}
 
@@ -107,7 +105,7 @@ def select_check_results(
     """Returns one check's result on each case. A case that did not run is an error, never left out."""
     missing = CheckResult("error")
     found = ((case, results[case].checks.get(check.key) if case in results else None) for case in cases)
-    return {case: apply_first_sight(config, check, measure or missing) for case, measure in found}
+    return {case: apply_first_sight(config, check, result or missing) for case, result in found}
 
 
 def decide_aggregate_row(
@@ -121,15 +119,8 @@ def decide_aggregate_row(
         return row
     entries = calculator.select_entries(baseline) if baseline else {}
     today = now.score if len(entries) == len(results) else calculator.compute_score(results, entries)
-    row = decide_scored_row(
-        calculator,
-        now,
-        today,
-        entries,
-        baseline,
-        strict,
-        _compute_standard_error(calculator, entries, results),
-    )
+    standard_error = _compute_standard_error(calculator, entries, results)
+    row = decide_scored_row(calculator, now, today, entries, baseline, strict, standard_error)
     return replace(row, moved_cases=find_moved_cases(calculator, entries, results))
 
 
@@ -169,9 +160,7 @@ def decide_scored_row(
     row = Row(RUN, check.row_name, *decision, check, now, before, tolerance)
     if before and today is not None and before.case_digest != calculator.cases_digest:
         shared = f"compared over the {pluralize(len(entries), 'case')} that the baseline has too"
-        row = replace(
-            row, details=(f"{shared}: {format_score(today)} now, {format_score(before.score)} then",)
-        )
+        row.details = (f"{shared}: {format_score(today)} now, {format_score(before.score)} then",)
     return replace(row, interval=mean_change.interval) if mean_change else row
 
 
@@ -185,10 +174,8 @@ def _find_accepted_entry(
     then = calculator.compute_score(entries, entries)
     if then is None:
         return None
-    return replace(
-        entry,
-        score=round(min(1, max(0, then + _compute_unaccepted_gap(calculator, entry, baseline))), DECIMALS),
-    )
+    score = then + _compute_unaccepted_gap(calculator, entry, baseline)
+    return replace(entry, score=round(min(1, max(0, score)), DECIMALS))
 
 
 def _compute_unaccepted_gap(
@@ -202,9 +189,9 @@ def _compute_unaccepted_gap(
         return 0
     accepted = AggregateCalculator(baseline.config, calculator.check)
     entries = accepted.select_entries(baseline)
-    strayed = (
-        accepted.compute_score(entries, entries) if accepted.digest_of(entries) == entry.case_digest else None
-    )
+    if accepted.digest_of(entries) != entry.case_digest:
+        return 0
+    strayed = accepted.compute_score(entries, entries)
     return 0 if strayed is None else entry.score - strayed
 
 

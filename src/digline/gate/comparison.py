@@ -16,12 +16,15 @@ from digline.run.target import Scalar
 
 CUT_SHORT = "the run was cut short, so selected rows may be missing"
 
+DifferenceKind = Literal["artifact", "config", "list_price"]
+_Table = Mapping[str, Scalar]
+
 
 @dataclass(frozen=True, slots=True)
 class Difference:
     """Something under test that changed since the baseline. It explains failures, and gates nothing."""
 
-    kind: Literal["artifact", "config", "list_price"]
+    kind: DifferenceKind
     name: str
     before: str | None
     now: str | None
@@ -69,14 +72,13 @@ def compare(
     """Gathers rows with what explains them: their cases' evidence, and what changed since the baseline."""
     reported, rates = get_reported_config(results)
     baseline = lookup.baseline
+    kept = baseline.answers if baseline else {}
     borrowed = f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used."
     return Comparison(
         info,
         tuple(rows),
         evidence={case: result.evidence for case, result in results.items()},
-        kept_answers={case: baseline.answers[case] for case in results if case in baseline.answers}
-        if baseline
-        else {},
+        kept_answers={case: kept[case] for case in results if case in kept},
         in_flight={case: result.in_flight for case, result in results.items()},
         differences=tuple(_find_differences(baseline, config, reported, rates)) if baseline else (),
         causes=tuple(dict.fromkeys(cause for result in results.values() for cause in result.causes)),
@@ -109,9 +111,7 @@ def mark_unfinished(comparison: Comparison, why: str) -> Comparison:
     return replace(comparison, rows=(*comparison.rows, Row(RUN, UNFINISHED_ROW, *error(why))))
 
 
-def get_reported_config(
-    results: Mapping[str, CaseResult],
-) -> tuple[Mapping[str, Scalar], Mapping[str, Scalar]]:
+def get_reported_config(results: Mapping[str, CaseResult]) -> tuple[_Table, _Table]:
     """Returns the configuration and the rates that the target reported, whatever order cases ended in."""
     config = min((case for case, result in results.items() if result.config), default=None)
     rates = min((case for case, result in results.items() if result.rates), default=None)
@@ -119,7 +119,7 @@ def get_reported_config(
 
 
 def _find_differences(
-    baseline: Baseline, config: GateConfig, reported: Mapping[str, Scalar], rates: Mapping[str, Scalar]
+    baseline: Baseline, config: GateConfig, reported: _Table, rates: _Table
 ) -> Iterator[Difference]:
     yield from _compare_tables("artifact", baseline.config.artifacts, config.artifacts)
     # With no answer in hand, nothing is known of what the target would have reported.
@@ -131,9 +131,7 @@ def _find_differences(
         yield from _compare_tables("list_price", baseline.rates, rates)
 
 
-def _compare_tables(
-    kind: Literal["artifact", "config", "list_price"], before: Mapping[str, Scalar], now: Mapping[str, Scalar]
-) -> Iterator[Difference]:
+def _compare_tables(kind: DifferenceKind, before: _Table, now: _Table) -> Iterator[Difference]:
     for name in sorted(before.keys() | now.keys()):
         if before.get(name) != now.get(name):
             texts = [None if side.get(name) is None else str(side[name]) for side in (before, now)]

@@ -70,9 +70,8 @@ def error(why: str = "could not be judged") -> Decision:
 
 def error_in_cases(errored: Sequence[str], cases: int) -> Decision:
     """For a row that needs all its cases."""
-    return error(
-        f"{pluralize(len(errored), 'case')} of {cases:,} could not be judged: {join_names(errored, 5)}"
-    )
+    how_many = f"{pluralize(len(errored), 'case')} of {cases:,}"
+    return error(f"{how_many} could not be judged: {join_names(errored, 5)}")
 
 
 def skip(why: str) -> Decision:

@@ -9,20 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from digline.core.wording import join_names
+from digline.gate import decide
 from digline.gate.adaptive import AdaptiveGate
 from digline.gate.aggregate_rows import AggregateCalculator, decide_aggregate_row, select_check_results
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
-from digline.gate.decide import (
-    TOO_FEW_SAMPLES,
-    Movement,
-    RowPolicy,
-    accept,
-    apply_first_sight,
-    decide,
-    decide_suite_changes,
-    error,
-    skip,
-)
+from digline.gate.decide import Movement, RowPolicy
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
 from digline.gate.statistics import compare_means, samples_of
@@ -83,11 +74,9 @@ class Gate:
 
     def count_wanted(self, case: str, check: CheckSpec, scores: Sequence[float | None]) -> int:
         """Returns how many samples a row wants in all, given the scores so far (None for an error)."""
-        return (
-            self._adaptive.count_wanted(case, check, scores)
-            if self._samples_adaptively
-            else self.config.samples
-        )
+        if self._samples_adaptively:
+            return self._adaptive.count_wanted(case, check, scores)
+        return self.config.samples
 
     def plan_samples(self, case: str, check: CheckSpec) -> tuple[int, int]:
         """Returns the least and the most samples that a row can take."""
@@ -100,22 +89,22 @@ class Gate:
     def case_row(self, case_id: str, check: CheckSpec, now: CheckResult | None) -> Row:
         case, baseline, name = self.config.cases[case_id], self.baseline, check.row_name
         if case.suspended:
-            return Row(case_id, name, *skip(f"suspended: {case.suspended}"), check)
+            return Row(case_id, name, *decide.skip(f"suspended: {case.suspended}"), check)
         if self.blocked or now is None:
-            return Row(case_id, name, *error(self.blocked or "it did not run"), check)
-        now = apply_first_sight(self.config, check, now)
+            return Row(case_id, name, *decide.error(self.blocked or "it did not run"), check)
+        now = decide.apply_first_sight(self.config, check, now)
         before = baseline.entry(case_id, case.digest, check) if baseline else None
         tolerance = baseline.tolerance(check, case_id) if baseline else check.tolerance
-        policy = RowPolicy(
-            case.canary, case.calibration, self.config.is_counted_only(case_id, check), self.strict
-        )
+        counted_only = self.config.is_counted_only(case_id, check)
+        policy = RowPolicy(case.canary, case.calibration, counted_only, self.strict)
         if now.adaptive and now.score is not None:
-            row = Row(case_id, name, *error(_UNFIT_TO_PROMOTE), check, now, before, tolerance)
+            row = Row(case_id, name, *decide.error(_UNFIT_TO_PROMOTE), check, now, before, tolerance)
             return row if self.mode.promote else self._adaptive.decide_case_row(row, check, now, policy)
         moved = self._measure_movement(check, before, now, tolerance)
-        row = Row(case_id, name, *decide(check, now, before, moved, policy), check, now, before, tolerance)
+        decision = decide.decide(check, now, before, moved, policy)
+        row = Row(case_id, name, *decision, check, now, before, tolerance)
         row.interval = moved.mean_change.interval if moved and moved.mean_change else None
-        return accept(row) if self.mode.promote else row
+        return decide.accept(row) if self.mode.promote else row
 
     def case_rows(
         self, case_id: str, results: Mapping[str, CaseResult], names: Container[str] | None = None
@@ -128,9 +117,9 @@ class Gate:
     def run_row(self, name: str, results: Mapping[str, CaseResult]) -> Row:
         """Returns a row under `@run`, from the results of the cases that `GateConfig.needs_of` names."""
         if self.blocked:
-            return Row(RUN, name, *error(self.blocked))
+            return Row(RUN, name, *decide.error(self.blocked))
         row = self._decide_baseline_row() if name == BASELINE_ROW else self._decide_scored_row(name, results)
-        return accept(row) if self.mode.promote else row
+        return decide.accept(row) if self.mode.promote else row
 
     @cached_property
     def _adaptive(self) -> AdaptiveGate:
@@ -146,11 +135,10 @@ class Gate:
     ) -> Movement | None:
         if before is None or now.score is None:
             return None
+        fall = before.score - now.score
         if not (before.samples or now.samples) or check.pii or self.config.fails_on_sight(check):
-            return Movement(before.score - now.score, tolerance)
-        return Movement(
-            before.score - now.score, tolerance, compare_means(samples_of(before), samples_of(now))
-        )
+            return Movement(fall, tolerance)
+        return Movement(fall, tolerance, compare_means(samples_of(before), samples_of(now)))
 
     def _decide_scored_row(self, name: str, case_results: Mapping[str, CaseResult]) -> Row:
         """Decides an aggregate or a drift row."""
@@ -159,7 +147,7 @@ class Gate:
         results = select_check_results(self.config, over, cases, case_results)
         is_adaptive = any(result.adaptive for result in results.values())
         if is_adaptive and self.mode.promote:
-            return Row(RUN, name, *error(_UNFIT_TO_PROMOTE))
+            return Row(RUN, name, *decide.error(_UNFIT_TO_PROMOTE))
         if name in self.config.drifts:
             return self._adaptive.decide_drift_row(name, over, results)
         check = next(each for each in self.config.aggregates if each.row_name == name)
@@ -167,17 +155,17 @@ class Gate:
         if not is_adaptive:
             return decide_aggregate_row(calculator, results, self.baseline, self.strict)
         if self.baseline is None:
-            return Row(RUN, name, *error(TOO_FEW_SAMPLES), check)
+            return Row(RUN, name, *decide.error(decide.TOO_FEW_SAMPLES), check)
         return self._adaptive.decide_aggregate_row(calculator, results)
 
     def _decide_baseline_row(self) -> Row:
         if all(case.suspended or case.calibration for case in self.config.cases.values()):
             why = "no case is left to judge. Bring a suspended one back, or add one."
-            return Row(RUN, BASELINE_ROW, *error(why))
+            return Row(RUN, BASELINE_ROW, *decide.error(why))
         changes = list(find_weakenings(self.config, self.lookup))
         if self.baseline and self.strict:
             changes += find_additions(self.config, self.baseline)
-        decision = decide_suite_changes(
+        decision = decide.decide_suite_changes(
             len(changes), has_baseline=self.baseline is not None, promoting=self.mode.promote
         )
         return Row(RUN, BASELINE_ROW, *decision, details=tuple(changes))

@@ -70,8 +70,12 @@ class _Draft:
             for row in stale:
                 self._renew(waiting.pop(row.name))
 
+    @property
+    def _so_far(self) -> Baseline:
+        return replace(self._old, entries=self._entries, aggregates=self._aggregates, answers=self._answers)
+
     def _is_stale(self, row: Row) -> bool:
-        so_far = replace(self._old, entries=self._entries, aggregates=self._aggregates)
+        so_far = self._so_far
         if check := self._config.drifts.get(row.name):
             return AdaptiveGate(self._config, so_far).may_drift(check, self._select_results(check))
         if row.check is None or row.now is None:
@@ -96,13 +100,12 @@ class _Draft:
     def _accept_aggregate(
         self, calculator: AggregateCalculator, now: CheckResult, *, afresh: bool = False
     ) -> None:
-        for case, measure in calculator.select_results(self._results).items():
-            self._accept_case(case, calculator.over, measure, afresh=afresh)
+        check = calculator.check
+        for case, result in calculator.select_results(self._results).items():
+            self._accept_case(case, calculator.over, result, afresh=afresh)
         if afresh or not self._keeps_aggregate(calculator, now):
-            self._aggregates[calculator.check.key] = _make_entry(
-                self._config, calculator.check, calculator.cases_digest, now
-            )
-        self._touched.setdefault(RUN, {})[calculator.check.key] = calculator.check
+            self._aggregates[check.key] = _make_entry(self._config, check, calculator.cases_digest, now)
+        self._touched.setdefault(RUN, {})[check.key] = check
 
     def _keeps_aggregate(self, calculator: AggregateCalculator, now: CheckResult) -> bool:
         before = self._aggregates.get(calculator.check.key)
@@ -133,17 +136,14 @@ class _Draft:
         config = self._config
         entries = {case: kept for case in config.cases if (kept := self._select_live_entries(case))}
         live = {check.key for check in config.aggregates}
+        answers = {case: text for case, text in self._answers.items() if case in entries}
         reported, rates = get_reported_config(self._results)
         return Baseline(
             self._spec.info.file,
             config,
             entries,
             {key: entry for key, entry in self._aggregates.items() if key in live},
-            {
-                case: text
-                for case, text in self._answers.items()
-                if case in entries and self._spec.keep_answers
-            },
+            answers if self._spec.keep_answers else {},
             reported or self._old.reported_config,
             rates or self._old.rates,
         )
@@ -154,14 +154,7 @@ class _Draft:
         return {key: entry for key, entry in entries if key in keys and entry.case_digest == digest}
 
     def finish_with_old_config(self) -> Baseline:
-        config = _add_accepted(self._old.config, self._config, self._touched)
-        return replace(
-            self._old,
-            config=config,
-            entries=self._entries,
-            aggregates=self._aggregates,
-            answers=self._answers,
-        )
+        return replace(self._so_far, config=_add_accepted(self._old.config, self._config, self._touched))
 
 
 def _add_accepted(

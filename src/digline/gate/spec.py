@@ -124,18 +124,14 @@ class GateConfig:
     def checks_of(self, case_id: str) -> Sequence[CheckSpec]:
         """Returns the checks that apply to a case, in the order of its rows."""
         case = self.cases[case_id]
-        return select_checks(
-            self.checks, case.checks, case.without, case.calibration.check if case.calibration else None
-        )
+        calibrated = case.calibration.check if case.calibration else None
+        return select_checks(self.checks, case.checks, case.without, calibrated)
 
     def cases_of(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that a suite check applies to, whether or not they are counted."""
         name = next(check.name for check in self.checks if check.key == check_key)
-        return [
-            case_id
-            for case_id, case in self.cases.items()
-            if name not in case.without and group in (None, case.group)
-        ]
+        in_group = (case_id for case_id, case in self.cases.items() if group in (None, case.group))
+        return [case_id for case_id in in_group if name not in self.cases[case_id].without]
 
     def counted_cases(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that an aggregate or a drift row over this check is computed from."""
@@ -162,14 +158,17 @@ class GateConfig:
         """The names of the rows under `@run`, in order."""
         return [*(check.row_name for check in self.aggregates), *self.drifts, BASELINE_ROW]
 
+    def find_aggregate(self, row_name: str) -> CheckSpec | None:
+        return next((each for each in self.aggregates if each.row_name == row_name), None)
+
     def needs_of(self, run_row: str) -> tuple[str | None, list[str]]:
         """Returns the check key and the cases whose results a row under `@run` is computed from."""
         if run_row in self.drifts:
             return self.drifts[run_row].key, self.counted_cases(self.drifts[run_row].key)
-        check = next((each for each in self.aggregates if each.row_name == run_row), None)
-        return (
-            (check.over, self.counted_cases(check.over, check.group)) if check and check.over else (None, [])
-        )
+        check = self.find_aggregate(run_row)
+        if check is None or not check.over:
+            return None, []
+        return check.over, self.counted_cases(check.over, check.group)
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,10 +203,8 @@ class SuiteSpec:
 def build_spec(loaded: LoadedSuite) -> SuiteSpec:
     suite, facts, lines = loaded.suite, facts_of(loaded.target), iter(loaded.check_lines)
     checks = _name_rows(_build_check(check, next(lines, 1)) for check in suite.assertions)
-    aggregates = _name_rows(
-        (_build_check(each, next(lines, 1)) for each in suite.run_assertions),
-        reserved=(BASELINE_ROW, DRIFT_ROW),
-    )
+    unnamed = (_build_check(each, next(lines, 1)) for each in suite.run_assertions)
+    aggregates = _name_rows(unnamed, reserved=(BASELINE_ROW, DRIFT_ROW))
     config = GateConfig(
         checks=checks,
         aggregates=tuple(row for each in aggregates for row in _expand_aggregate(each, checks, suite)),

@@ -71,9 +71,8 @@ def status_variance(scored: Scored, check: CheckSpec) -> float:
     if check.cap is not None:
         passes = mean([at_least(sample, check.threshold) for sample in samples]) ** len(samples)
     elif is_pass_fail(samples):
-        passes = binomial_tail(
-            math.ceil(round(check.threshold * len(samples), 3)), len(samples), mean(samples)
-        )
+        needed = math.ceil(round(check.threshold * len(samples), 3))
+        passes = binomial_tail(needed, len(samples), mean(samples))
     else:
         passes = normal_tail((check.threshold - mean(samples)) / math.sqrt(spread / len(samples)))
     return passes * (1 - passes)

@@ -40,11 +40,9 @@ def find_additions(config: GateConfig, baseline: Baseline) -> Iterator[str]:
             yield f"case `{case_id}` is new"
         elif case.checks:
             own = {check.key for check in accepted.checks}
-            yield from (
-                f"`{check.row_name}` is new on case `{case_id}`"
-                for check in case.checks
-                if check.key not in own
-            )
+            for check in case.checks:
+                if check.key not in own:
+                    yield f"`{check.row_name}` is new on case `{case_id}`"
 
 
 def find_changed_pins(config: GateConfig, baseline: Baseline) -> list[str]:
@@ -100,20 +98,17 @@ def _compare_case(case_id: str, baseline: Baseline, config: GateConfig) -> Itera
 def _compare_checks(accepted: Sequence[CheckSpec], today: Sequence[CheckSpec], subject: str) -> Iterator[str]:
     by_key = {check.key: check for check in today}
     accepted_keys = {check.key for check in accepted}
+    added = [check for check in today if check.key not in accepted_keys]
     for before in accepted:
         name = subject.format(before.row_name)
         if now := by_key.get(before.key):
             yield from (f"{name}: {loss}" for loss in _compare_limits(before, now))
-        elif successor := next(
-            (r for r in today if r.name == before.name and r.key not in accepted_keys), None
-        ):
-            yield (
-                f"{name}: {_describe_judge_change(before, successor)}"
-                if before.judge != successor.judge
-                else f"{name} was edited"
-            )
-        else:
+        elif (successor := next((check for check in added if check.name == before.name), None)) is None:
             yield f"{name} was removed"
+        elif before.judge != successor.judge:
+            yield f"{name}: {_describe_judge_change(before, successor)}"
+        else:
+            yield f"{name} was edited"
 
 
 def _describe_judge_change(before: CheckSpec, now: CheckSpec) -> str:

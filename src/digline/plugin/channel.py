@@ -27,9 +27,8 @@ from digline.store.format import ANSWER, CASE_RESULT, ENTRY, GATE_CONFIG, JUDGE_
 
 def _all_fields(cls: Any, **codecs: Codec) -> Record[Any]:
     """Returns a record of all the fields of a dataclass. Those with no codec named hold plain JSON values."""
-    return Record(
-        cls, *(Key(each.name, codecs.get(each.name, ANY), None) for each in dataclasses.fields(cls))
-    )
+    keys = (Key(each.name, codecs.get(each.name, ANY), None) for each in dataclasses.fields(cls))
+    return Record(cls, *keys)
 
 
 _TEXTS = Items(TEXT)
@@ -42,9 +41,8 @@ _PLAN = _all_fields(
 )
 _BASELINE = _all_fields(Baseline, config=GATE_CONFIG, entries=Table(Table(ENTRY)), aggregates=Table(ENTRY))
 _HANDLE = _all_fields(SuiteHandle, lookup=_all_fields(BaselineLookup, baseline=_BASELINE, older=_TEXTS))
-_LEASE = _all_fields(
-    Lease, stored=_all_fields(ReusableCalls, answers=Items(ANSWER), replies=Items(JUDGE_RECORD))
-)
+_STORED = _all_fields(ReusableCalls, answers=Items(ANSWER), replies=Items(JUDGE_RECORD))
+_LEASE = _all_fields(Lease, stored=_STORED)
 
 _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {
     # The codecs of the arguments, and of the result.

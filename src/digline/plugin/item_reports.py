@@ -47,17 +47,14 @@ class ReportUpdater:
             self._update_failure(report, item, call.when, call.excinfo)
         if call.when == "setup":
             self._attach_output(report, item)
-        if report.sections:
-            report.sections = (
-                [] if self._redact else [(title, _mask(item, text)) for title, text in report.sections]
-            )
+        shown = [] if self._redact else report.sections
+        report.sections = [(title, _mask(item, text)) for title, text in shown]
         if item.suite.worker and (call.when == "call" or not report.passed):
             if call.when == "teardown":
                 item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
             item_id = item.nodeid.removeprefix(f"{item.suite.nodeid}::")
-            setattr(
-                report, _TAG, ReportTag(run=item.worker.handle.index, item=item_id, decided=bool(item.rows))
-            )
+            tag = ReportTag(run=item.worker.handle.index, item=item_id, decided=bool(item.rows))
+            setattr(report, _TAG, tag)
             for row in item.rows if self._junit_per_item else ():
                 ours = _list_junit_properties(row, "" if item.row else row.name)
                 item.user_properties += [each for each in ours if each not in item.user_properties]
@@ -72,11 +69,8 @@ class ReportUpdater:
         if phase == "setup" and not error.errisinstance(pytest.xfail.Exception):
             # An `xfail` mark expects a failure; it says nothing of a row that could not be judged.
             compat.undo_xfail(report)
-        if (
-            item.headline is not None
-            and phase != "teardown"
-            and compat.set_crash_line(report, item.path, line, item.headline)
-        ):
+        headline = None if phase == "teardown" else item.headline
+        if headline is not None and compat.set_crash_line(report, item.path, line, headline):
             return
         if self._redact:
             report.longrepr = f"{error.typename} in {phase} (withheld by --digline-redact)"
@@ -92,9 +86,8 @@ class ReportUpdater:
         self._case = item.suite, item.case
         result = item.suite.worker.results.get(item.case) if item.suite.worker else None
         by_engine = list(result.evidence.captured.items()) if result else []
-        by_pytest = [
-            (title.split()[1], text) for title, text in report.sections if title.startswith("Captured ")
-        ]
+        captured = [(title, text) for title, text in report.sections if title.startswith("Captured ")]
+        by_pytest = [(title.split()[1], text) for title, text in captured]
         self._case_output = by_pytest + by_engine
         _add_sections(report, item, by_engine)
 

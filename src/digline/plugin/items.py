@@ -16,14 +16,13 @@ from digline.engine.invoker import TargetSetup
 from digline.engine.worker import SessionStopping, SuiteWorker
 from digline.gate.comparison import Comparison, compare
 from digline.gate.rows import WORST_FIRST, Row, find_worst
-from digline.gate.spec import BASELINE_ROW, CheckSpec
+from digline.gate.spec import CheckSpec
 from digline.plugin import compat
 from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite, format_item_id
 from digline.plugin.options import OPTIONS
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import format_failure
 from digline.report.text import format_headline, to_one_line
-from digline.run.case import RUN
 
 _STOPPED = "not asked: -x or --maxfail had been met"
 
@@ -63,11 +62,9 @@ class RowItem(compat.CustomFunction):
 
     @property
     def row_names(self) -> list[str]:
-        return (
-            [self.row]
-            if self.row
-            else [each.row_name for each in self.suite.spec.config.checks_of(self.case)]
-        )
+        if self.row:
+            return [self.row]
+        return [each.row_name for each in self.suite.spec.config.checks_of(self.case)]
 
     @property
     def needed_cases(self) -> list[str]:
@@ -94,9 +91,7 @@ class RowItem(compat.CustomFunction):
         row = find_worst(self.rows)
         if row.outcome == "skipped":
             how = f". To record one: {self._format_command('', '--digline-promote')}"
-            pytest.skip(
-                row.why + how if (self.case, self.row) == (RUN, BASELINE_ROW) else to_one_line(row.why)
-            )
+            pytest.skip(row.why + how if row.is_baseline else to_one_line(row.why))
         if row.outcome == "error":
             self._fail()
 
@@ -117,9 +112,8 @@ class RowItem(compat.CustomFunction):
         results = {self.case: worker.results[self.case]} if self.case in worker.results else {}
         comparison = compare(spec.info, spec.config, worker.gate.lookup, red, results)
         comparison = redact_for_terminal(self.config, comparison)
-        texts = [
-            format_failure(comparison, row, full=self.config.get_verbosity() >= 2) for row in comparison.rows
-        ]
+        full = self.config.get_verbosity() >= 2
+        texts = [format_failure(comparison, row, full=full) for row in comparison.rows]
         if red[0].outcome == "failed":
             texts.append(f"To accept this change:\n  {self._format_accept_command()}")
         self.headline = format_headline(comparison.rows[0])
@@ -128,11 +122,10 @@ class RowItem(compat.CustomFunction):
     def _format_accept_command(self) -> str:
         if self.worker.gate.lookup.needs_whole_promotion(self.suite.spec.info):
             return self._format_command("", "--digline-promote")
-        replay = ["--digline-replay", f"--digline-run={self.worker.handle.run_key}"]
-        part = f"::{format_item_id(self.case, self.row)}"
-        return self._format_command(
-            part, "--digline-promote", *(replay if self._can_promote_replay() else ())
-        )
+        flags = ["--digline-promote"]
+        if self._can_promote_replay():
+            flags += ["--digline-replay", f"--digline-run={self.worker.handle.run_key}"]
+        return self._format_command(f"::{format_item_id(self.case, self.row)}", *flags)
 
     def _can_promote_replay(self) -> bool:
         results = [self.worker.results[case] for case in self.needed_cases if case in self.worker.results]
@@ -210,17 +203,14 @@ class RunItem(RowItem, compat.PlainIdItem):
 
     def find_check(self) -> CheckSpec | None:
         gate_config = self.suite.spec.config
-        return gate_config.drifts.get(self.row) or next(
-            (each for each in gate_config.aggregates if each.row_name == self.row), None
-        )
+        return gate_config.drifts.get(self.row) or gate_config.find_aggregate(self.row)
 
     def get_rows(self) -> list[Row]:
         if report := self.failed_setup:
             if isinstance(report.longrepr, tuple):
                 pytest.skip(report.longrepr[2].removeprefix("Skipped: "))
-            pytest.fail(
-                f"a case that this row needs could not be set up:\n{report.longreprtext}", pytrace=False
-            )
+            why = f"a case that this row needs could not be set up:\n{report.longreprtext}"
+            pytest.fail(why, pytrace=False)
         return [self.worker.gate.run_row(self.row, self.worker.results)]
 
 

@@ -64,16 +64,15 @@ class SuiteFile(compat.CustomModule):
         suite.fixture_info, suite.definitions = compat.look_up_fixtures(self, function)
         if missing := [name for name in wanted if name not in suite.definitions and name != "request"]:
             raise self.CollectError(
-                f"{format_path(self.path)}: the target takes {join_names(missing)}, "
-                "and no such fixture is defined. "
-                "Its parameters after the case are fixtures: define them in this file or a conftest.py, "
-                "or give them defaults."
+                f"{format_path(self.path)}: the target takes {join_names(missing)}, and no such fixture is "
+                "defined. Its parameters after the case are fixtures: define them in this file or a "
+                "conftest.py, or give them defaults."
             )
         if varied := [name for name, each in suite.definitions.items() if each.params is not None]:
             raise self.CollectError(
-                f"{format_path(self.path)}: the fixture {join_names(varied)} has `params`, "
-                "but a case has one baseline "
-                "entry and so is asked in one way. Use an environment or a suite for each variant."
+                f"{format_path(self.path)}: the fixture {join_names(varied)} has `params`, but a case has "
+                "one baseline entry and so is asked in one way. "
+                "Use an environment or a suite for each variant."
             )
 
     def setup(self) -> None:

@@ -80,13 +80,12 @@ def read_options(config: pytest.Config) -> Options:
         replay=option.digline_replay,
         replay_key=option.digline_run,
         resume=option.digline_resume,
-        concurrency=_read_value(config, "concurrency", "a whole number of 1 or more", int, lambda n: n >= 1),
+        concurrency=_read_count(config, "concurrency", least=1),
         max_usd=_read_value(
             config, "max-usd", "a number of dollars, such as 2.50", float, lambda x: 0 <= x < math.inf
         ),
-        max_calls=_read_value(config, "max-calls", "a whole number of 0 or more", int, lambda n: n >= 0),
-        keep_runs=_read_value(config, "keep-runs", "a whole number of 1 or more", int, lambda n: n >= 1)
-        or Settings().keep_runs,
+        max_calls=_read_count(config, "max-calls", least=0),
+        keep_runs=_read_count(config, "keep-runs", least=1) or Settings().keep_runs,
         run_per_worker=config.getoption("dist", None) == "each",
     )
     _refuse_conflicts(config, settings)
@@ -131,6 +130,10 @@ def _read_value(
     except ValueError:
         pass
     raise pytest.UsageError(f"{place} takes {takes}, not `{given}`.")
+
+
+def _read_count(config: pytest.Config, name: str, least: int) -> int | None:
+    return _read_value(config, name, f"a whole number of {least} or more", int, lambda n: n >= least)
 
 
 def _read_report_paths(config: pytest.Config) -> tuple[Path, ...]:

@@ -81,10 +81,9 @@ class SessionHooks:
         for other in self._suites.values():
             if locate_baseline(other) == locate_baseline(suite):
                 raise Refusal(
-                    f"{format_path(suite.loaded.path)} and {format_path(other.loaded.path)} have the "
-                    "same `tenant`, "
-                    "`name` and environment, so they would share one baseline. Give one another `name`, "
-                    "or run them apart."
+                    f"{format_path(suite.loaded.path)} and {format_path(other.loaded.path)} have the same "
+                    "`tenant`, `name` and environment, so they would share one baseline. "
+                    "Give one another `name`, or run them apart."
                 )
 
     @pytest.hookimpl(tryfirst=True)
@@ -101,32 +100,29 @@ class SessionHooks:
                 suite.worker = self._start_worker(suite, items)
 
     def _why_environment_is_unknown(self, session: pytest.Session) -> str | None:
-        suites, name = self._suites.values(), self._options.env
+        suites, env = self._suites.values(), self._options.env
         # A suite that failed to load may be the one that declares it.
         if not suites or session.testsfailed or not all(suite.skipped for suite in suites):
             return None
-        known = {
-            each for suite in suites for each in (suite.loaded.environment, *suite.loaded.suite.environments)
-        }
+        loaded = [suite.loaded for suite in suites]
+        known = {name for each in loaded for name in (each.environment, *each.suite.environments)}
         return (
-            f"no collected suite declares the environment `{name}`; "
-            f"they declare {join_names(sorted(known))}. "
-            f"To add it, write an [env.{name}] table in a TOML suite, "
-            f'or Suite(environments=["{name}"]) in Python.'
+            f"no collected suite declares the environment `{env}`; they declare {join_names(sorted(known))}. "
+            f"To add it, write an [env.{env}] table in a TOML suite, "
+            f'or Suite(environments=["{env}"]) in Python.'
         )
 
     def _start_worker(self, suite: CollectedSuite, items: Sequence[RowItem]) -> SuiteWorker:
         settings, loaded = self._context.settings, suite.loaded
         marked = {item for item in items if _has_skipping_mark(item) and compat.will_not_run(item)}
         running = [item for item in items if item not in marked]
+        per_case_fixtures = () if settings.replay else suite.find_per_case_fixtures()
         plan = plan_run(
             loaded,
             suite.spec,
             settings,
             _group_row_names(running),
-            choose_concurrency(
-                loaded, settings, *(() if settings.replay else suite.find_per_case_fixtures())
-            ),
+            choose_concurrency(loaded, settings, *per_case_fixtures),
             path=suite.path,
             nodeid=suite.nodeid,
             skipped_rows=sum(len(item.row_names) for item in marked),
@@ -157,9 +153,8 @@ class SessionHooks:
         worker.fetch_results(cases)
         for case in cases:
             if worker.lacks(case):
-                report = compat.run_unreported(
-                    HiddenItem.make(module, item.suite, escape_name(case), case), item
-                )
+                hidden = HiddenItem.make(module, item.suite, escape_name(case), case)
+                report = compat.run_unreported(hidden, item)
                 self._restart_timer()
                 if not report.passed:
                     return report
@@ -203,12 +198,9 @@ def _regroup(items: list[pytest.Item], *, keep_case_order: bool) -> dict[Collect
         if item.suite not in by_suite:
             slots.append(item.suite)
         by_suite.setdefault(item.suite, {}).setdefault(item.nodeid, item)
-    ordered = {
-        suite: _sort_items(suite, found.values(), keep_case_order) for suite, found in by_suite.items()
-    }
-    items[:] = [
-        item for slot in slots for item in (ordered[slot] if isinstance(slot, CollectedSuite) else [slot])
-    ]
+    ordered = {suite: _sort_items(suite, each.values(), keep_case_order) for suite, each in by_suite.items()}
+    groups = (ordered[slot] if isinstance(slot, CollectedSuite) else [slot] for slot in slots)
+    items[:] = [item for group in groups for item in group]
     return ordered
 
 

@@ -42,11 +42,9 @@ def _to_entries(data: object) -> dict[str, SnapshotEntry]:
     for name, verdict in _name_verdicts(data):
         if verdict.status == "error" or verdict.score.score is None:
             _refuse(f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}")
-        key = make_unique(name, entries)
+        key, score = make_unique(name, entries), verdict.score.score
         bounds = {bound: value for bound in _BOUNDS if is_number(value := verdict.score.metadata.get(bound))}
-        entries[key] = SnapshotEntry(
-            verdict.status, verdict.score.score, verdict.threshold, verdict.tolerance, bounds
-        )
+        entries[key] = SnapshotEntry(verdict.status, score, verdict.threshold, verdict.tolerance, bounds)
     if not entries:
         _refuse("`digline_snapshot` was given no verdict, so it could never fail.")
     return entries
@@ -86,10 +84,8 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
         moved = now.status != before.status or not at_least(now.tolerance, abs(now.score - before.score))
         worse = now.score < before.score or (before.status, now.status) == ("pass", "fail")
         if moved and (worse or self.records_gains):
-            scores = (
-                f"{format_score(before.score)} ({before.status}) -> {format_score(now.score)} ({now.status})"
-            )
-            return f"{scores}, with a tolerance of {format_score(now.tolerance)}"
+            then, today = (f"{format_score(each.score)} ({each.status})" for each in (before, now))
+            return f"{then} -> {today}, with a tolerance of {format_score(now.tolerance)}"
         return None
 
 

@@ -91,9 +91,8 @@ class TerminalHooks:
             return
         for finished in self._finished:
             add_junit_suite_properties(self._config, finished.path, finished.comparison.rows)
-        self._report_problems = {
-            format_path(path): self._write_report(path) for path in self._options.reports
-        }
+        for path in self._options.reports:
+            self._report_problems[format_path(path)] = self._write_report(path)
         problems = [*self._report_problems.values(), *(each.promotion_failed for each in self._finished)]
         if session.exitstatus == pytest.ExitCode.OK and (self._coordinator.cut_short or any(problems)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -171,9 +170,8 @@ class _ProgressLine:
 
     def draw(self, run: SuiteRun) -> None:
         if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
-            self._write(
-                f"digline: {len(run.results):,} of {len(run.plan.needs):,} cases; {format_spend(run.spend)}"
-            )
+            cases = f"{len(run.results):,} of {len(run.plan.needs):,} cases"
+            self._write(f"digline: {cases}; {format_spend(run.spend)}")
 
     def clear(self) -> None:
         if self._visible:

@@ -12,8 +12,6 @@ SUFFIXES = (".html", ".md", ".json")
 
 def render(comparisons: Sequence[Comparison], suffix: str, *, redact: bool) -> str:
     """Returns one document for all the suites of a run. It always encodes as UTF-8."""
-    # Imported here, since most runs write no report and Jinja2 is slow to import.
-
     suffix = suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"no report format has the suffix `{suffix}`. Choose from {join_names(SUFFIXES)}.")
@@ -23,6 +21,7 @@ def render(comparisons: Sequence[Comparison], suffix: str, *, redact: bool) -> s
         return to_json(json_report.build_document(visible), ascii=True, strict=True, indent=2) + "\n"
     if suffix == ".md":
         return markdown_report.render_markdown(visible)
+    # Imported here, since most runs write no HTML report and Jinja2 is slow to import.
     from digline.report.html_report import render_html
 
     return render_html(visible)

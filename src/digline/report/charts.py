@@ -98,8 +98,6 @@ def build_matrices(comparison: Comparison) -> list[ConfusionMatrix]:
         if row.check and row.check.over and row.now and all(cell in row.now.metadata for cell in _CELLS):
             counts = {cell.replace("_", " "): row.now.metadata[cell] for cell in _CELLS}
             check = names.get(row.check.over, row.check.over.rpartition("@")[0])
-            found.setdefault(
-                (row.check.over, row.check.group),
-                ConfusionMatrix(check, row.check.group, counts, row.moved_cases),
-            )
+            matrix = ConfusionMatrix(check, row.check.group, counts, row.moved_cases)
+            found.setdefault((row.check.over, row.check.group), matrix)
     return list(found.values())

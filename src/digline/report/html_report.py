@@ -1,6 +1,6 @@
 """The HTML report: one file that loads nothing.
 
-The verdict, the lists and the plots are plain HTML. A script draws the grid and each row's evidence on
+The outcome, the lists and the plots are plain HTML. A script draws the grid and each row's evidence on
 demand, so that the page stays light however many rows there are.
 """
 
@@ -22,18 +22,7 @@ from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
 from digline.report import text
 from digline.report.charts import build_matrices, build_plots
-from digline.report.text import (
-    STATUS_WORDS,
-    format_dollars,
-    format_scores,
-    get_scores,
-    get_status,
-    get_threshold,
-    make_printable,
-    sort_rows,
-    sort_suites,
-    split_at_quotes,
-)
+from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.word_diff import prompt_diff, word_diff
 from digline.run.case import RUN
 from digline.run.results import AnswerView, CheckResult, Evidence, ToolCallView
@@ -50,7 +39,7 @@ def render_html(comparisons: Sequence[Comparison]) -> str:
     template = _build_environment().get_template("report.html")
     return template.render(
         comparisons=comparisons,
-        suites=[_build_suite(comparison) for comparison in sort_suites(comparisons)],
+        suites=[_build_suite(comparison) for comparison in text.sort_suites(comparisons)],
         style=Markup(style),
         script=Markup(script),
         policy=f"default-src 'none'; style-src {_hash_for_policy(style)}; "
@@ -60,7 +49,7 @@ def render_html(comparisons: Sequence[Comparison]) -> str:
 
 
 def _build_suite(comparison: Comparison) -> dict[str, Any]:
-    rows = sort_rows(comparison.rows)
+    rows = text.sort_rows(comparison.rows)
     scored = [(place, row) for place, row in enumerate(rows) if not row.is_baseline]
     return {
         "comparison": comparison,
@@ -87,9 +76,8 @@ def _hash_for_policy(source: str) -> str:
 
 def _mark_up_quotes(sentence: str) -> Markup:
     pieces = enumerate(split_at_quotes(make_printable(sentence)))
-    return Markup().join(
-        Markup("<code>%s</code>") % piece if at % 2 else escape(piece) for at, piece in pieces
-    )
+    code = Markup("<code>%s</code>")
+    return Markup().join(code % piece if at % 2 else escape(piece) for at, piece in pieces)
 
 
 def _finalize(value: object) -> object:
@@ -115,7 +103,7 @@ def _build_environment() -> Environment:
 def _build_script_data(comparison: Comparison, rows: Sequence[Row]) -> str:
     """Returns JSON that is safe inside a `<script>` element. The page names a row by its place in `rows`."""
     data = {
-        "words": STATUS_WORDS,
+        "words": text.STATUS_WORDS,
         "checks": list(dict.fromkeys(row.name for row in comparison.rows if not row.is_run_wide)),
         "rows": [_convert_row(row) for row in rows],
         "cases": [
@@ -138,7 +126,7 @@ def _drop_nulls(value: Any) -> Any:
 
 def _convert_row(row: Row) -> Json:
     # A budget's score means little to a reader, so its cell gives the measurement.
-    before, score = _format_measurements(row) if row.now and row.now.measured else format_scores(row)
+    before, score = _format_measurements(row) if row.now and row.now.measured else text.format_scores(row)
     now = row.now or CheckResult("error")
     return {
         "case": None if row.is_run_wide else row.case,
@@ -161,7 +149,7 @@ def _convert_row(row: Row) -> Json:
 
 
 def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
-    before, score = get_scores(row)
+    before, score = text.get_scores(row)
     numbers = {"Score": score, "Baseline": before}
     if row.check:
         numbers |= {"Threshold": get_threshold(row), "Tolerance": row.tolerance}
@@ -176,15 +164,13 @@ def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
 
 def _format_measurements(row: Row) -> list[str | None]:
     """A budget's worst sample, in the baseline and today."""
-    sides = (row.before, row.now)
-    return [
-        _format_measurement(row, max(side.measured)) if side and side.measured else None for side in sides
-    ]
+    worst = (max(side.measured) if side and side.measured else None for side in (row.before, row.now))
+    return [None if amount is None else _format_measurement(row, amount) for amount in worst]
 
 
 def _format_measurement(row: Row, amount: float) -> str:
     if row.check and row.check.measure == "cost_usd":
-        return format_dollars(amount)
+        return text.format_dollars(amount)
     return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
 
 

@@ -15,24 +15,8 @@ from typing import TypeVar
 from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row
-from digline.report.text import (
-    OUTCOME_WORDS,
-    STATUS_WORDS,
-    describe_difference,
-    describe_outcome,
-    diff_lines,
-    find_run_outcome,
-    format_changes,
-    format_movement,
-    format_spend,
-    get_status,
-    make_printable,
-    sort_rows,
-    sort_suites,
-    split_at_quotes,
-    suggest_next_step,
-    to_one_line,
-)
+from digline.report import text
+from digline.report.text import make_printable, to_one_line
 from digline.run.results import Evidence, ToolCallView
 
 T = TypeVar("T")
@@ -74,11 +58,11 @@ class Section:
 
 def render_markdown(comparisons: Sequence[Comparison]) -> str:
     """Renders comparisons that have been through `redact`."""
-    verdict = find_run_outcome(comparisons)
-    title = f"## {_MARKS[verdict]} {OUTCOME_WORDS[verdict]}: {describe_outcome(comparisons)}\n\n"
+    outcome = text.find_run_outcome(comparisons)
+    title = f"## {_MARKS[outcome]} {text.OUTCOME_WORDS[outcome]}: {text.describe_outcome(comparisons)}\n\n"
     ranked = [
         (rank + (_AFTER_RED_SUITES if comparison.outcome == "passed" else 0), section)
-        for comparison in sort_suites(comparisons)
+        for comparison in text.sort_suites(comparisons)
         for rank, section in enumerate(_build_sections(comparison))
     ]
     return (title + fit_sections(ranked, _ROOM)).rstrip("\n") + "\n"
@@ -86,11 +70,11 @@ def render_markdown(comparisons: Sequence[Comparison]) -> str:
 
 def _build_sections(comparison: Comparison) -> Iterator[Section]:
     """Yields a suite's sections, the most needed first."""
-    rows = sort_rows(comparison.rows)
+    rows = text.sort_rows(comparison.rows)
     # A weakened gate casts doubt on every other row, so it is never the one left out.
     red = sorted((row for row in rows if row.is_red), key=lambda row: not row.is_baseline)
     details = [(row, detail) for row in red for detail in row.details]
-    explained = [row for row in red if any(text for _, text in _list_evidence(comparison, row))]
+    explained = [row for row in red if any(value for _, value in _list_evidence(comparison, row))]
     notable = [row for row in rows if not row.is_red and _is_notable(row)]
     yield Section("suite", [_format_heading(comparison)], 1)
     yield _build_section("note", comparison.notes, 10, lambda note: f"- {as_prose(note)}")
@@ -99,13 +83,12 @@ def _build_sections(comparison: Comparison) -> Iterator[Section]:
     yield _build_section(
         "finding", details, 40, lambda each: f"- {as_code(each[0].label)}: {as_prose(each[1])}"
     )
-    yield _build_section("note", [step] if (step := suggest_next_step(comparison)) else [], 1, as_prose)
+    yield _build_section("note", [step] if (step := text.suggest_next_step(comparison)) else [], 1, as_prose)
     yield _build_section(
         "difference", comparison.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
     )
-    yield _build_section(
-        "explanation", explained, 10, partial(_format_explanation, comparison), "#### Why\n\n", "\n\n"
-    )
+    explain = partial(_format_explanation, comparison)
+    yield _build_section("explanation", explained, 10, explain, "#### Why\n\n", "\n\n")
     head = f"<details><summary>Other rows of note ({len(notable):,})</summary>\n\n{_TABLE}"
     yield _build_section("other row", notable, 40, _format_table_row, head, tail="\n\n</details>")
 
@@ -125,43 +108,35 @@ def _build_section(
 def _is_notable(row: Row) -> bool:
     if row.is_baseline:
         return row.outcome == "skipped"
-    return row.is_run_wide or get_status(row) not in ("passed", "new", "accepted")
+    return row.is_run_wide or text.get_status(row) not in ("passed", "new", "accepted")
 
 
 def _format_heading(comparison: Comparison) -> str:
     info = comparison.info
-    verdict = OUTCOME_WORDS[find_run_outcome([comparison])].lower()
+    outcome = text.OUTCOME_WORDS[text.find_run_outcome([comparison])].lower()
     # Two dollar signs on a line would open a formula.
-    spent = format_spend(comparison.spend).replace("$", "\\$")
+    spent = text.format_spend(comparison.spend).replace("$", "\\$")
     redacted = " Inputs, answers and reasons are withheld." if comparison.redacted else ""
     return (
-        f"### {as_code(f'{info.tenant}/{info.name}')} in {as_code(info.environment)}: {verdict}\n\n"
-        f"{format_changes(comparison)}. Spend: {spent}.{redacted}"
+        f"### {as_code(f'{info.tenant}/{info.name}')} in {as_code(info.environment)}: {outcome}\n\n"
+        f"{text.format_changes(comparison)}. Spend: {spent}.{redacted}"
     )
 
 
 def _format_table_row(row: Row) -> str:
-    result = STATUS_WORDS[get_status(row)]
-    cells = (
-        f"**{result}**" if row.is_red else result,
-        as_code(row.label),
-        format_movement(row),
-        as_prose(row.why),
-    )
-    return f"| {' | '.join(cells)} |"
+    result = text.STATUS_WORDS[text.get_status(row)]
+    result = f"**{result}**" if row.is_red else result
+    return f"| {result} | {as_code(row.label)} | {text.format_movement(row)} | {as_prose(row.why)} |"
 
 
 def _format_difference(difference: Difference) -> str:
-    headline, lines = as_prose(describe_difference(difference)), diff_lines(difference)
+    headline, lines = as_prose(text.describe_difference(difference)), text.diff_lines(difference)
     return headline + (":\n\n" + as_code_block("\n".join(lines), "diff", most=4_000) if lines else ".")
 
 
 def _format_explanation(comparison: Comparison, row: Row) -> str:
-    parts = [
-        f"**{name}**\n\n{as_code_block(text)}"
-        for name, text in _list_evidence(comparison, row)
-        if text is not None
-    ]
+    evidence = _list_evidence(comparison, row)
+    parts = [f"**{name}**\n\n{as_code_block(value)}" for name, value in evidence if value is not None]
     return "\n\n".join([f"<details><summary>{as_html_code(row.label)}</summary>", *parts, "</details>"])
 
 
@@ -199,9 +174,8 @@ def fit_sections(ranked: Sequence[tuple[int, Section]], room: int) -> str:
     left_out: Counter[str] = Counter()
     for place, (_, section) in enumerate(ranked):
         left_out[section.noun] += section.total - kept[place]
-    return "".join(
-        section.text(kept[place]) for place, (_, section) in enumerate(ranked)
-    ) + _describe_omissions(left_out)
+    body = "".join(section.text(kept[place]) for place, (_, section) in enumerate(ranked))
+    return body + _describe_omissions(left_out)
 
 
 def _describe_omissions(left_out: Counter[str]) -> str:
@@ -210,47 +184,47 @@ def _describe_omissions(left_out: Counter[str]) -> str:
     return f"_Left out for length: {', '.join(parts)}. The HTML and JSON reports hold everything._\n"
 
 
-def as_code(text: str, most: int = 200) -> str:
+def as_code(content: str, most: int = 200) -> str:
     """One line of code, safe in a table's cell too."""
     # Parsers disagree on backslashes before a bar in a table; all of them read entities.
-    if "|" in text:
-        return as_html_code(text, most)
-    line = _clip(text, most) or " "
+    if "|" in content:
+        return as_html_code(content, most)
+    line = _clip(content, most) or " "
     ticks = _make_fence(line, least=1)
     padding = " " if "`" in line or line != line.strip() else ""
     return f"{ticks}{padding}{line}{padding}{ticks}"
 
 
-def as_html_code(text: str, most: int = 200) -> str:
+def as_html_code(content: str, most: int = 200) -> str:
     """One line of code, safe inside an HTML element too."""
-    return "<code>" + _MARKUP.sub(lambda found: f"&#{ord(found[0])};", _clip(text, most)) + "</code>"
+    return "<code>" + _MARKUP.sub(lambda found: f"&#{ord(found[0])};", _clip(content, most)) + "</code>"
 
 
-def _clip(text: str, most: int) -> str:
-    return shorten(to_one_line(text[: most + 1]), most)
+def _clip(content: str, most: int) -> str:
+    return shorten(to_one_line(content[: most + 1]), most)
 
 
 def as_prose(sentence: str, most: int = 400) -> str:
     """One line of digline's own words, which may quote a user's."""
-    pieces = split_at_quotes(to_one_line(shorten(sentence, most)))
+    pieces = text.split_at_quotes(to_one_line(shorten(sentence, most)))
     return "".join(
         as_code(piece, most) if odd % 2 else _escape_words(piece, most) for odd, piece in enumerate(pieces)
     )
 
 
-def _escape_words(text: str, most: int) -> str:
+def _escape_words(content: str, most: int) -> str:
     # The spaces keep a span's backticks from running into those of a quoted name beside it.
     return re.sub(
-        r"\S+", lambda word: word[0] if _WORD.fullmatch(word[0]) else f" {as_code(word[0], most)} ", text
+        r"\S+", lambda word: word[0] if _WORD.fullmatch(word[0]) else f" {as_code(word[0], most)} ", content
     )
 
 
-def as_code_block(text: str, language: str = "text", most: int = 1_000) -> str:
-    shown = make_printable(text[:most])
+def as_code_block(content: str, language: str = "text", most: int = 1_000) -> str:
+    shown = make_printable(content[:most])
     fence = _make_fence(shown, least=3)
-    cut = f"\n\n_Cut after {most:,} of {len(text):,} characters._" if len(text) > most else ""
+    cut = f"\n\n_Cut after {most:,} of {len(content):,} characters._" if len(content) > most else ""
     return f"{fence}{language}\n{shown}\n{fence}{cut}"
 
 
-def _make_fence(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+def _make_fence(content: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", content)), default=0))

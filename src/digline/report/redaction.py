@@ -73,10 +73,9 @@ def _withhold_row(row: Row, disclosure: Disclosure) -> Row:
         return row
     named = disclosure.score_metadata if not row.is_run_wide else disclosure.run_metadata
     now = row.now
-    bare = CheckResult(
-        now.status, now.score, "", now.samples, now.errored, now.measured, adaptive=now.adaptive
-    )
-    return replace(row, now=replace(bare, metadata=keep_numbers(now.metadata, named)))
+    metadata = keep_numbers(now.metadata, named)
+    bare = CheckResult(now.status, now.score, "", now.samples, now.errored, now.measured, metadata)
+    return replace(row, now=replace(bare, adaptive=now.adaptive))
 
 
 def _may_show(config_key: str, info: SuiteInfo) -> bool:
@@ -92,8 +91,5 @@ def _withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
         "config": _may_show(difference.name, info) and difference.name != "base_url",
         "list_price": True,
     }
-    return (
-        difference
-        if shown[difference.kind]
-        else Difference(difference.kind, difference.name, None, None, True)
-    )
+    withheld = Difference(difference.kind, difference.name, None, None, withheld=True)
+    return difference if shown[difference.kind] else withheld

@@ -10,16 +10,8 @@ from itertools import zip_longest
 from digline.core.wording import join_names, pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
-from digline.report.text import (
-    HEADLINE_CHARACTERS,
-    describe_difference,
-    diff_lines,
-    format_changes,
-    format_headline,
-    format_spend,
-    make_printable,
-    to_one_line,
-)
+from digline.report import text
+from digline.report.text import HEADLINE_CHARACTERS, make_printable, to_one_line
 from digline.run.results import CheckResult, Evidence, ToolCallView
 
 _LABEL_WIDTH = 10
@@ -32,12 +24,12 @@ Field = tuple[str, str | None]
 
 def format_failure(comparison: Comparison, row: Row, *, full: bool) -> str:
     """Returns all that a person needs to act on a red row. Without `full`, long text is shortened."""
-    lines = [f"{to_one_line(row.label)}: {format_headline(row)}"]
-    fields = [(label, text) for label, text in _list_fields(comparison, row, full) if text is not None]
+    lines = [f"{to_one_line(row.label)}: {text.format_headline(row)}"]
+    fields = [(label, value) for label, value in _list_fields(comparison, row, full) if value is not None]
     if fields:
         lines.append("")
-    for label, text in fields:
-        first, *rest = make_printable(text).split("\n")
+    for label, value in fields:
+        first, *rest = make_printable(value).split("\n")
         lines.append(f"  {label:<{_LABEL_WIDTH}}{first}".rstrip())
         lines += [f"  {'':<{_LABEL_WIDTH}}{line}".rstrip() for line in rest]
     return "\n".join(lines)
@@ -55,16 +47,14 @@ def _list_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field
         yield "load", _describe_load(comparison, row)
     yield "matrix", _format_matrix(now) if now and row.is_run_wide else None
     yield "changes" if now is None else "note", _limit_items(row.details, full)
-    yield (
-        "moved",
-        _limit_items([f"{each.case}: {each.before} -> {each.now}" for each in row.moved_cases], full),
-    )
+    moved = [f"{each.case}: {each.before} -> {each.now}" for each in row.moved_cases]
+    yield "moved", _limit_items(moved, full)
     if now and not row.is_run_wide:
         yield from _list_evidence_fields(now, evidence, comparison.kept_answers.get(row.case), full)
     if now and row.outcome != "error":
         for each in comparison.differences:
-            diff = _limit_items(diff_lines(each), full, escape=False)
-            yield "changed", describe_difference(each) + (f"\n{diff}" if diff else "")
+            diff = _limit_items(text.diff_lines(each), full, escape=False)
+            yield "changed", text.describe_difference(each) + (f"\n{diff}" if diff else "")
 
 
 def _list_error_fields(now: CheckResult, evidence: Evidence, full: bool) -> Iterator[Field]:
@@ -79,12 +69,10 @@ def _list_error_fields(now: CheckResult, evidence: Evidence, full: bool) -> Iter
 def _list_score_fields(row: Row, now: CheckResult) -> Iterator[Field]:
     before, check = row.before, row.check
     then = f"{format_score(before.score)} in the baseline" if before else "no baseline entry"
-    limits = (
-        f" (threshold {format_score(check.threshold)}, tolerance {format_score(row.tolerance)})"
-        if check
-        else ""
-    )
-    yield "score", f"{format_score(now.score or 0)} now, {then}{limits}"
+    scores = f"{format_score(now.score or 0)} now, {then}"
+    if check:
+        scores += f" (threshold {format_score(check.threshold)}, tolerance {format_score(row.tolerance)})"
+    yield "score", scores
     if check and check.measure and now.measured:
         was = f", {max(before.measured):g} in the baseline" if before and before.measured else ""
         yield "measured", f"{check.measure} {max(now.measured):g} now{was} (cap {check.cap:g})"
@@ -127,10 +115,8 @@ def _list_evidence_fields(
     yield "input", _limit_text(evidence.input, full)
     yield "expected", _limit_text(evidence.expected, full)
     yield "answer", _limit_text(answer.text, full)
-    yield (
-        "before",
-        "(the same answer)" if kept is not None and kept == answer.text else _limit_text(kept, full),
-    )
+    is_same = kept is not None and kept == answer.text
+    yield "before", "(the same answer)" if is_same else _limit_text(kept, full)
     yield "finish", answer.finish if answer.finish not in ("stop", "tool_use") else None
     passages = [
         f"[{each.id}] {each.text or ''}" if each.id else each.text or "" for each in answer.passages or ()
@@ -148,17 +134,14 @@ def _format_calls_side_by_side(
         return _limit_items(called, full)
     wanted = ["expected", *([_format_call(each) for each in expected] or ["(none)"])]
     width = max(map(len, wanted)) + 3
-    return _limit_items(
-        [f"{left:<{width}}{right}" for left, right in zip_longest(wanted, ["actual", *called], fillvalue="")],
-        full,
-    )
+    pairs = zip_longest(wanted, ["actual", *called], fillvalue="")
+    return _limit_items([f"{left:<{width}}{right}" for left, right in pairs], full)
 
 
 def _format_call(call: ToolCallView) -> str:
     arguments = "" if call.arguments is None else f"({call.arguments})"
-    return to_one_line(f"{call.tool or '(unnamed)'}{arguments}") + (
-        " [failed]" if call.status == "error" else ""
-    )
+    failed = " [failed]" if call.status == "error" else ""
+    return to_one_line(f"{call.tool or '(unnamed)'}{arguments}{failed}")
 
 
 def _limit_items(items: Sequence[str], full: bool, *, escape: bool = True) -> str | None:
@@ -168,33 +151,32 @@ def _limit_items(items: Sequence[str], full: bool, *, escape: bool = True) -> st
     return "\n".join(lines + more) or None
 
 
-def _limit_text(text: str | None, full: bool, scale: int = 1) -> str | None:
-    if text is None:
+def _limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
+    if value is None:
         return None
-    if not text.strip():
-        return f"(empty: {text!r})"
-    kept = "\n".join(text[: _BRIEF_CHARACTERS * scale].split("\n")[: _BRIEF_LINES * scale])
-    if full or len(text) - len(kept) < 40:
-        return text
-    return f"{kept}… ({len(text) - len(kept):,} more characters; -vv shows all)"
+    if not value.strip():
+        return f"(empty: {value!r})"
+    kept = "\n".join(value[: _BRIEF_CHARACTERS * scale].split("\n")[: _BRIEF_LINES * scale])
+    if full or len(value) - len(kept) < 40:
+        return value
+    return f"{kept}… ({len(value) - len(kept):,} more characters; -vv shows all)"
 
 
 def format_summary(comparison: Comparison, label: str) -> Iterator[str]:
     """Yields the few lines that close a suite's run."""
-    yield f"{to_one_line(label)} ({comparison.info.environment}): {format_changes(comparison)}"
+    yield f"{to_one_line(label)} ({comparison.info.environment}): {text.format_changes(comparison)}"
     for line in _list_summary_lines(comparison):
         yield from (f"  {part}" for part in make_printable(line).split("\n"))
 
 
 def _list_summary_lines(comparison: Comparison) -> Iterator[str]:
-    yield format_spend(comparison.spend)
+    yield text.format_spend(comparison.spend)
     yield from (f"cause: {cause}" for cause in comparison.causes)
-    if with_errors := [
-        row for row in comparison.rows if row.now and row.now.errored and row.outcome != "error"
-    ]:
+    with_errors = [row for row in comparison.rows if row.now and row.now.errored and row.outcome != "error"]
+    if with_errors:
         names = join_names((to_one_line(row.label) for row in with_errors), 3)
         yield f"{pluralize(len(with_errors), 'row')} left out samples that could not be judged: {names}"
-    yield from map(describe_difference, comparison.differences)
+    yield from map(text.describe_difference, comparison.differences)
     dips = [row for row in comparison.rows if row.change == "dip"]
     yield from _list_rows(dips, "dipped without being confirmed", lambda row: row.why)
     yield from _list_rows(find_known_failures(comparison.rows), "accepted as failing", _format_change)

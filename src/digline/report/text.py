@@ -31,9 +31,8 @@ def to_one_line(text: str) -> str:
 def format_headline(row: Row) -> str:
     """Says in one line what is wrong with a row."""
     reason = row.now.reason.split("\n", 1)[0] if row.now and row.now.status == "error" else ""
-    return to_one_line(
-        f"{row.why}: {shorten(reason, HEADLINE_CHARACTERS)}" if reason and not row.is_run_wide else row.why
-    )
+    cause = f": {shorten(reason, HEADLINE_CHARACTERS)}" if reason and not row.is_run_wide else ""
+    return to_one_line(row.why + cause)
 
 
 def format_dollars(usd: float) -> str:
@@ -45,9 +44,8 @@ def format_changes(comparison: Comparison) -> str:
     changes = comparison.changes
     asides = {"within noise": changes["within_noise"], "dipped and not confirmed": changes["dip"]}
     aside = ", ".join(f"{number:,} {words}" for words, number in asides.items() if number)
-    unchanged = f"{changes['unchanged'] + sum(asides.values()):,} unchanged" + (
-        f" ({aside})" if aside else ""
-    )
+    unchanged = f"{changes['unchanged'] + sum(asides.values()):,} unchanged"
+    unchanged += f" ({aside})" if aside else ""
     parts = [f"{changes['worse']:,} worse", f"{changes['better']:,} better", unchanged]
     parts += [f"{changes['new']:,} new", f"{changes['not_judged']:,} not judged"]
     return ", ".join(parts + ([f"{changes['skipped']:,} skipped"] if changes["skipped"] else []))
@@ -55,11 +53,9 @@ def format_changes(comparison: Comparison) -> str:
 
 def format_spend(spend: Spend) -> str:
     """`12 calls, $0.0240; 12 judge calls, $0.0030`."""
-    judged = spend.judges.calls or spend.judges.reused
-    parts = [_format_stats(spend.target, "call", "answer", "answers")]
-    return "; ".join(
-        parts + ([_format_stats(spend.judges, "judge call", "reply", "replies")] if judged else [])
-    )
+    target = _format_stats(spend.target, "call", "answer", "answers")
+    judges = _format_stats(spend.judges, "judge call", "reply", "replies")
+    return f"{target}; {judges}" if spend.judges.calls or spend.judges.reused else target
 
 
 def _format_stats(stats: CallStats, call: str, *reused: str) -> str:
@@ -67,10 +63,8 @@ def _format_stats(stats: CallStats, call: str, *reused: str) -> str:
     if stats.unpriced and not stats.usd:
         parts.append("no cost reported")
     elif stats.calls:
-        parts.append(
-            format_dollars(stats.usd)
-            + (f" ({stats.unpriced:,} with no cost reported)" if stats.unpriced else "")
-        )
+        unpriced = f" ({stats.unpriced:,} with no cost reported)" if stats.unpriced else ""
+        parts.append(format_dollars(stats.usd) + unpriced)
     if stats.tokens:
         parts.append(pluralize(stats.tokens, "token"))
     if stats.reused:
@@ -79,14 +73,13 @@ def _format_stats(stats: CallStats, call: str, *reused: str) -> str:
 
 
 def describe_difference(difference: Difference) -> str:
-    subject = (
-        f"the list price `{difference.name}`" if difference.kind == "list_price" else f"`{difference.name}`"
-    )
+    is_price = difference.kind == "list_price"
+    subject = f"the list price `{difference.name}`" if is_price else f"`{difference.name}`"
     if difference.withheld:
         return f"{subject} changed since the baseline (withheld)"
     if difference.kind != "artifact":
         moved = f"{subject} changed from {difference.before or 'unset'} to {difference.now or 'unset'}"
-        return moved + (", which moves costs by itself" if difference.kind == "list_price" else "")
+        return moved + (", which moves costs by itself" if is_price else "")
     verb = "is new" if difference.before is None else "is gone" if difference.now is None else "changed"
     return f"{subject} {verb} since the baseline"
 
@@ -131,8 +124,8 @@ _RANKS = {name: rank for rank, name in enumerate(STATUS_WORDS)}
 
 def find_run_outcome(comparisons: Iterable[Comparison]) -> RunOutcome:
     """A run that judged nothing has not passed."""
-    verdicts = {each.outcome for each in comparisons if any(row.outcome != "skipped" for row in each.rows)}
-    return min(verdicts, key=WORST_FIRST.index) if verdicts else "skipped"
+    outcomes = {each.outcome for each in comparisons if any(row.outcome != "skipped" for row in each.rows)}
+    return min(outcomes, key=WORST_FIRST.index) if outcomes else "skipped"
 
 
 def describe_outcome(comparisons: Sequence[Comparison]) -> str:
@@ -150,7 +143,7 @@ def describe_outcome(comparisons: Sequence[Comparison]) -> str:
 def _describe_red_rows(scored: Sequence[Row]) -> list[str]:
     errored = sum(row.outcome == "error" for row in scored)
     failed = [row for row in scored if row.outcome == "failed"]
-    # Only when it is the number that the counts beneath the verdict give.
+    # Only when it is the number that the counts beneath the outcome give.
     same_rows = all((row.change == "worse") == (row.outcome == "failed") for row in scored)
     how = "got worse" if same_rows else "failed"
     of_all = f"of {pluralize(len(scored), 'row')}"
@@ -201,20 +194,15 @@ def get_scores(row: Row) -> tuple[float | None, float | None]:
 
 
 def get_threshold(row: Row) -> float | None:
-    """A drift row carries its check's rule, but is not held against the threshold."""
+    """Of the run-wide rows, only an aggregate is held against a threshold."""
     return row.check.threshold if row.check and (not row.is_run_wide or row.check.over) else None
 
 
 def format_scores(row: Row) -> tuple[str | None, str | None]:
     """Both scores, with the fewest decimals that keep a move, the threshold, 0 and 1 apart."""
     before, now = get_scores(row)
-    marks = (
-        None if row.change == "unchanged" and not row.is_red else before,
-        now,
-        get_threshold(row),
-        0.0,
-        1.0,
-    )
+    has_moved = row.change != "unchanged" or row.is_red
+    marks = (before if has_moved else None, now, get_threshold(row), 0.0, 1.0)
     distinct = {round(mark, 6) for mark in marks if mark is not None}
     places = next(n for n in range(2, 7) if len({round(mark, n) for mark in distinct}) == len(distinct))
     return None if before is None else f"{before:.{places}f}", None if now is None else f"{now:.{places}f}"

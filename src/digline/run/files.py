@@ -40,9 +40,8 @@ def write_text(path: Path, text: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
     except OSError as error:
-        cause = (
-            "a file stands where a folder is needed" if isinstance(error, FileExistsError) else error.strerror
-        )
+        is_blocked = isinstance(error, FileExistsError)
+        cause = "a file stands where a folder is needed" if is_blocked else error.strerror
         raise Refusal(f"{format_path(path)} cannot be written: {cause}. Choose another place.") from None
 
 

@@ -1,5 +1,4 @@
-"""What a run produces, as plain data that crosses processes and is stored: answers, judges' replies and
-results.
+"""What a run produces, as plain data that is sent and stored: answers, judges' replies and results.
 
 Nothing changes these once made. They are not frozen only because a run makes them by the hundred thousand,
 and a frozen dataclass takes three times as long to build.
@@ -232,8 +231,7 @@ def keep_numbers(metadata: Mapping[str, Any], named: Container[str] = ()) -> dic
     """Returns the metadata that cannot quote anything: numbers, lists of numbers, and the keys named."""
 
     def is_numeric(value: Any) -> bool:
-        return all(
-            isinstance(each, int | float) for each in (value if isinstance(value, list | tuple) else [value])
-        )
+        items = value if isinstance(value, list | tuple) else [value]
+        return all(isinstance(each, int | float) for each in items)
 
     return {key: value for key, value in metadata.items() if key in named or is_numeric(value)}

@@ -149,9 +149,8 @@ def _without_problems(suite: SuiteFields) -> Iterator[Problem]:
             if name not in names:
                 unknown.setdefault(name, []).append(case)
     for name, cases in unknown.items():
-        message = (
-            f"`without` in {_name_cases(cases)} names `{name}`, which is not a per-case check of the suite."
-        )
+        subject = f"`without` in {_name_cases(cases)}"
+        message = f"{subject} names `{name}`, which is not a per-case check of the suite."
         twin = name.rpartition("-")[0] in names
         advice = "To leave out one of two checks of a name, give it its own `name`." if twin else None
         yield Problem(f"{message} {advice or suggest(name, names)}", "cases", cases[0])
@@ -165,11 +164,8 @@ def _case_problems(suite: SuiteFields) -> Iterator[Problem]:
     """One problem for all the cases that share it."""
     found: dict[Problem, list[Case]] = {}
     for case in suite.cases:
-        if (
-            problem := _find_calibration_problem(suite, case)
-            if case.calibration
-            else _find_checks_problem(suite, case)
-        ):
+        find_problem = _find_calibration_problem if case.calibration else _find_checks_problem
+        if problem := find_problem(suite, case):
             found.setdefault(problem, []).append(case)
     for problem, cases in found.items():
         yield Problem(f"in {_name_cases(cases)}, {problem.message}", problem.key, problem.item)

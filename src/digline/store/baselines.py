@@ -53,9 +53,8 @@ def _look_up_own(paths: StorePaths, info: SuiteInfo) -> BaselineLookup:
         problem = str(error)
     except (OSError, Malformed) as error:
         cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
-        problem = (
-            f"{cause}. Mend it, restore it with git, or delete it and run --digline-promote to start anew."
-        )
+        fix = "Mend it, restore it with git, or delete it and run --digline-promote to start anew."
+        problem = f"{cause}. {fix}"
     return BaselineLookup(problem=f"the baseline {format_path(path)} cannot be read: {problem}")
 
 

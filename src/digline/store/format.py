@@ -19,19 +19,8 @@ from digline.core.judges import ClaimReply, JudgeReply
 from digline.core.values import Disclosure, Message, Usage
 from digline.gate.baseline import BaselineEntry
 from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig, SuiteInfo, SuiteSpec
+from digline.run import results
 from digline.run.response import Activity
-from digline.run.results import (
-    Answer,
-    AnswerView,
-    CallStats,
-    CaseResult,
-    CheckResult,
-    Evidence,
-    JudgeRecord,
-    PassageView,
-    Spend,
-    ToolCallView,
-)
 from digline.store.codec import ANY, COUNT, FLAG, NUMBER, TEXT, Choice, Items, Key, Malformed, Record, Table
 
 NEWEST_FORMAT = 2
@@ -59,7 +48,7 @@ class RunStart:
 class RunEnd:
     """The last line of a run file."""
 
-    spend: Spend
+    spend: results.Spend
     interrupted: bool = False
     resumable: bool = False
     """This suite, or another of the same session, was cut short or had errors."""
@@ -207,9 +196,9 @@ _USAGE = Record(
 _MESSAGES = Items(Record(Message, Key("role", TEXT), Key("content", TEXT)))
 
 
-def _build_answer(plain_output: Any, messages: Any, full_metadata: Any, **fields: Any) -> Answer:
+def _build_answer(plain_output: Any, messages: Any, full_metadata: Any, **fields: Any) -> results.Answer:
     activity, metadata = Activity.split(full_metadata)
-    return Answer(output=messages or plain_output, metadata=metadata, activity=activity, **fields)
+    return results.Answer(output=messages or plain_output, metadata=metadata, activity=activity, **fields)
 
 
 ANSWER = Record(
@@ -230,7 +219,7 @@ ANSWER = Record(
 )
 _REPLY_KEYS = Key("reason", TEXT), Key("cost_usd", NUMBER, None), Key("usage", _USAGE, None)
 JUDGE_RECORD = Record(
-    JudgeRecord,
+    results.JudgeRecord,
     Key("case", TEXT),
     Key("sample", COUNT),
     Key("question", TEXT),
@@ -240,29 +229,30 @@ JUDGE_RECORD = Record(
 )
 _TOOL_CALLS = Items(
     Record(
-        ToolCallView,
+        results.ToolCallView,
         Key("tool", ANY),
         Key("arguments", TEXT, None),
         Key("status", TEXT, None),
         Key("result", TEXT, None),
     )
 )
+_PASSAGES = Items(Record(results.PassageView, Key("id", TEXT, None), Key("text", TEXT, None)))
 _ANSWER_VIEW = Record(
-    AnswerView,
+    results.AnswerView,
     Key("text", TEXT, None),
     Key("tool_calls", _TOOL_CALLS, None),
-    Key("passages", Items(Record(PassageView, Key("id", TEXT, None), Key("text", TEXT, None))), None),
+    Key("passages", _PASSAGES, None),
     Key("finish", TEXT, None),
 )
 _EVIDENCE = Record(
-    Evidence,
+    results.Evidence,
     Key("input", TEXT, None),
     Key("expected", TEXT, None),
     Key("answers", Items(_ANSWER_VIEW), ()),
     Key("captured", Table(TEXT), {}),
 )
 _CHECK_RESULT = Record(
-    CheckResult,
+    results.CheckResult,
     Key("status", Choice("pass", "fail", "error")),
     Key("score", NUMBER, None),
     Key("reason", TEXT, ""),
@@ -275,7 +265,7 @@ _CHECK_RESULT = Record(
     Key("adaptive", FLAG, False),
 )
 CASE_RESULT = Record(
-    CaseResult,
+    results.CaseResult,
     Key("case", TEXT),
     Key("measures", Table(_CHECK_RESULT), attribute="checks"),
     Key("evidence", _EVIDENCE, _EVIDENCE.read({})),
@@ -286,16 +276,15 @@ CASE_RESULT = Record(
     Key("replayable", FLAG, True),
 )
 _CALL_STATS = Record(
-    CallStats,
+    results.CallStats,
     Key("calls", COUNT, 0),
     Key("usd", NUMBER, 0.0),
     Key("tokens", COUNT, 0),
     Key("unpriced", COUNT, 0),
     Key("reused", COUNT, 0),
 )
-SPEND = Record(
-    Spend, Key("target", _CALL_STATS, _CALL_STATS.read({})), Key("judges", _CALL_STATS, _CALL_STATS.read({}))
-)
+_NO_CALLS = _CALL_STATS.read({})
+SPEND = Record(results.Spend, Key("target", _CALL_STATS, _NO_CALLS), Key("judges", _CALL_STATS, _NO_CALLS))
 RUN_LINES: Mapping[str, Record[Any]] = {
     "start": Record(  # It also holds the file's `format`.
         RunStart,

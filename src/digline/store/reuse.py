@@ -58,30 +58,23 @@ def select_for_resume(
     }
     if not cases:
         return Reuse(note="The last run holds no answer that still applies, so every case is asked.")
-    return Reuse(
-        cases,
-        run.start.oldest_source,
-        f"This resumes a run begun at {format_run_time(run.start.oldest_source)}.",
-    )
+    oldest = run.start.oldest_source
+    return Reuse(cases, oldest, f"This resumes a run begun at {format_run_time(oldest)}.")
 
 
 def _find_newest_runs(paths: StorePaths, cases: Sequence[str], key: str | None) -> dict[str, StoredRun]:
     """Returns the run to take each case from. A replay of old answers does not make them new."""
     newest: dict[str, StoredRun] = {}
-    keys = [key] if key else list_run_keys(paths) or ["latest"]
-    for each in keys:
+    sources: dict[str, str] = {}
+    for each in [key] if key else list_run_keys(paths) or ["latest"]:
         # No run can hold an answer that is newer than itself.
-        open_cases = [
-            case for case in cases if case not in newest or _find_source_key(newest[case], case) < each
-        ]
+        open_cases = [case for case in cases if sources.get(case, "") < each]
         if not open_cases:
             break
         run = read_run(paths, each)
         for case in open_cases:
-            if _has_calls_for(run, case) and (
-                case not in newest or _find_source_key(newest[case], case) < _find_source_key(run, case)
-            ):
-                newest[case] = run
+            if _has_calls_for(run, case) and sources.get(case, "") < (source := _find_source_key(run, case)):
+                newest[case], sources[case] = run, source
     return newest
 
 
@@ -105,18 +98,13 @@ def _select_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote: bool
     if changed := _describe_change(run, spec, case):
         return ReusableCalls(replay_error=f"{changed} changed since its answer was stored. {_ASK_AGAIN}")
     if promote and _was_adaptive(run, case):
-        return ReusableCalls(
-            replay_error=(
-                f"that run asked again only where a row looked worse, which is no fair baseline. {_ASK_AGAIN}"
-            )
-        )
+        why = "that run asked again only where a row looked worse, which is no fair baseline"
+        return ReusableCalls(replay_error=f"{why}. {_ASK_AGAIN}")
     # A promotion accepts what the person saw, so then not even a function judge is asked again.
     usable = _select_usable(run, case, every_judge=promote)
     errors = [answer.error for answer in run.answers.get(case, {}).values() if answer.error]
     cause = errors[0] if errors else "that run did not take this sample"
-    return ReusableCalls(
-        usable.answers, usable.replies, f"the stored run has no answer to judge: {cause}. {_ASK_AGAIN}"
-    )
+    return replace(usable, replay_error=f"the stored run has no answer to judge: {cause}. {_ASK_AGAIN}")
 
 
 def _was_adaptive(run: StoredRun, case: str) -> bool:

@@ -20,14 +20,7 @@ from digline.gate.spec import SuiteSpec
 from digline.run.files import format_path
 from digline.run.results import Answer, CaseResult, Evidence, JudgeRecord, ReusableCalls, keep_numbers
 from digline.store.codec import OBJECT, Malformed, to_line
-from digline.store.format import (
-    RUN_LINES,
-    NewerFormat,
-    RunEnd,
-    RunStart,
-    is_extensible,
-    write_record,
-)
+from digline.store.format import RUN_LINES, NewerFormat, RunEnd, RunStart, is_extensible, write_record
 from digline.store.paths import StorePaths
 
 _SUFFIX = ".jsonl"
@@ -58,9 +51,7 @@ class StoredRun:
         """The cases that were not run, or not with all their checks."""
         config = self.spec.config
         running = (case_id for case_id, case in config.cases.items() if not case.suspended)
-        return [
-            case for case in running if not self.has(case, [check.key for check in config.checks_of(case)])
-        ]
+        return [case for case in running if not self.has(case, (each.key for each in config.checks_of(case)))]
 
     def has(self, case: str, keys: Iterable[str | None]) -> bool:
         """Tells whether it ran these checks on this case."""

@@ -12,11 +12,15 @@ from functools import cached_property
 from digline.core.verdict import DECIMALS
 from digline.gate.adaptive.sequential import PooledNoise, SequentialTest
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
 from digline.gate.statistics import variance
 
 # Drift rows and aggregates share this much of the allowance, and the cases' rows the rest.
 _RUN_WIDE_SHARE = 0.25
+
+
+def _is_compared(case: CaseSpec) -> bool:
+    return not (case.suspended or case.calibration)
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,7 @@ class AlphaAllocation:
 
     @cached_property
     def row_alpha(self) -> float:
-        cases = (
-            case_id for case_id, case in self.config.cases.items() if not (case.suspended or case.calibration)
-        )
+        cases = (case_id for case_id, case in self.config.cases.items() if _is_compared(case))
         rows = sum(len(self.config.checks_of(case_id)) for case_id in cases)
         return (self.config.false_alarms or 0) * (1 - _RUN_WIDE_SHARE) / max(rows, 1)
 
@@ -59,9 +61,7 @@ class AlphaAllocation:
 
     def entry(self, case_id: str, check: CheckSpec) -> BaselineEntry | None:
         case = self.config.cases[case_id]
-        return (
-            None if case.suspended or case.calibration else self.baseline.entry(case_id, case.digest, check)
-        )
+        return self.baseline.entry(case_id, case.digest, check) if _is_compared(case) else None
 
     def make_test(self, case_id: str, check: CheckSpec) -> SequentialTest | None:
         """Returns None for a row that takes the full `samples` and is decided as in any other suite."""

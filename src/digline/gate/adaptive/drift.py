@@ -38,9 +38,8 @@ class Drift:
     @cached_property
     def pairs(self) -> Mapping[str, tuple[float, tuple[float, ...]]]:
         """Today's first sample, which alone does not depend on how others looked, and the baseline's."""
-        return {
-            case: (samples_of(self.results[case])[0], e.answer_scores) for case, e in self.entries.items()
-        }
+        first = {case: samples_of(result)[0] for case, result in self.results.items()}
+        return {case: (first[case], entry.answer_scores) for case, entry in self.entries.items()}
 
     @cached_property
     def permutation(self) -> PermutationTest:
@@ -80,10 +79,8 @@ def decide_drift_row(name: str, drift: Drift) -> Row:
     if not drift.pairs:
         return Row(RUN, name, *skip("no case has a baseline entry to compare with"))
     check, pairs, change = drift.check, drift.pairs.values(), drift.permutation.change
-    why = (
-        f"the mean over {pluralize(len(pairs), 'case')} fell by {format_score(-change)}, "
-        "more than noise explains"
-    )
+    cases = pluralize(len(pairs), "case")
+    why = f"the mean over {cases} fell by {format_score(-change)}, more than noise explains"
     counted_only = check.name in drift.allocation.config.counted_only
     decision = decide_drift(change, drift.floor, why, confirmed=drift.is_confirmed, counted_only=counted_only)
     changes = [round(now - mean(before), DECIMALS) for now, before in pairs]

@@ -10,15 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from digline.core.verdict import DECIMALS, at_least, status_of
+from digline.gate import aggregate_rows
 from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.adaptive.permutation import PermutationTest
 from digline.gate.adaptive.sequential import get_test_status
-from digline.gate.aggregate_rows import (
-    AggregateCalculator,
-    decide_scored_row,
-    find_moved_cases,
-    find_unscored_row,
-)
+from digline.gate.aggregate_rows import AggregateCalculator, find_moved_cases
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import apply, decide_unconfirmed_fall, decide_unconfirmed_rise
 from digline.gate.rows import Row, format_score
@@ -32,7 +28,7 @@ def decide_estimated_row(
     """The row is red if confirmed rows make it so, or if the estimate is and a permutation test agrees."""
     estimate = _Estimate(calculator, results, allocation)
     first = calculator.compute_result(estimate.first)
-    if row := find_unscored_row(calculator, estimate.first, first):
+    if row := aggregate_rows.find_unscored_row(calculator, estimate.first, first):
         return row
     row = estimate.decide_from_estimate(first)
     confirmed = estimate.decide_from_confirmed()
@@ -57,9 +53,8 @@ def _decide_unconfirmed(row: Row, confirmed: Row, has_fallen: bool) -> Row:
     if confirmed.outcome == row.outcome == "failed":
         return row
     if has_fallen:
-        return apply(
-            decide_unconfirmed_fall(row.before, f"{row.why}, but the samples do not confirm it"), row
-        )
+        why = f"{row.why}, but the samples do not confirm it"
+        return apply(decide_unconfirmed_fall(row.before, why), row)
     return apply(decide_unconfirmed_rise(row.outcome, row.change, row.why), row)
 
 
@@ -110,9 +105,8 @@ class _Estimate:
     def able_to_gain(self) -> list[str]:
         """The other cases, less those that already count as passes: passing more often adds nothing."""
         others = (case for case, found in self.statuses.items() if found != "confirmed")
-        return [
-            c for c in others if not (self.calculator.counts_statuses and self.entries[c].status == "pass")
-        ]
+        counts_statuses = self.calculator.counts_statuses
+        return [case for case in others if not (counts_statuses and self.entries[case].status == "pass")]
 
     @cached_property
     def permutation(self) -> PermutationTest:
@@ -132,7 +126,7 @@ class _Estimate:
     def decide_from_estimate(self, first: CheckResult) -> Row:
         score = self._estimate_score(self.results)
         today = score if len(self.entries) == len(self.results) else self._estimate_score(self.entries)
-        assert score is not None, "first samples with no figure never get here"
+        assert score is not None, "first samples with no score never get here"
         now = replace(first, status=status_of(score, self.calculator.check.threshold), score=score)
         row = self._decide(now, today)
         if score != first.score:
@@ -153,11 +147,8 @@ class _Estimate:
         scored = {**self.confirmed, **risen}
         row = self._decide_from(scored)
         detail = "each case counts as in the baseline, unless its own samples show that it moved"
-        row = replace(
-            row,
-            details=(*row.details, detail),
-            moved_cases=find_moved_cases(self.calculator, self.entries, scored),
-        )
+        moved_cases = find_moved_cases(self.calculator, self.entries, scored)
+        row = replace(row, details=(*row.details, detail), moved_cases=moved_cases)
         return row if _has_fallen(row) else None
 
     def _has_risen(self, case: str) -> bool:
@@ -165,34 +156,28 @@ class _Estimate:
         return test is not None and test.has_risen(self.results[case].samples)
 
     def _decide_from(self, scored: Mapping[str, Scored]) -> Row:
-        return self._decide(
-            self.calculator.compute_result(scored), self.calculator.compute_score(scored, self.entries)
-        )
+        today = self.calculator.compute_score(scored, self.entries)
+        return self._decide(self.calculator.compute_result(scored), today)
 
     def _decide(self, now: CheckResult, today: float | None) -> Row:
-        return decide_scored_row(
-            self.calculator, now, today, self.entries, self.allocation.baseline, self.allocation.strict
-        )
+        baseline, strict = self.allocation.baseline, self.allocation.strict
+        return aggregate_rows.decide_scored_row(self.calculator, now, today, self.entries, baseline, strict)
 
     def _estimate_score(self, cases: Collection[str]) -> float | None:
-        as_in_baseline, first = (
-            self.calculator.compute_score(self.as_in_baseline, cases),
-            self.calculator.compute_score(self.first, cases),
-        )
+        as_in_baseline = self.calculator.compute_score(self.as_in_baseline, cases)
+        first = self.calculator.compute_score(self.first, cases)
         singles = [self.calculator.compute_score(each, cases) for each in self._single_samples]
         then = [single for single in singles if single is not None]
         if as_in_baseline is None or first is None or not then:
             return first
-        return round(
-            min(max(as_in_baseline + first - mean(then), 0.0), self._compute_ceiling(cases)), DECIMALS
-        )
+        estimate = as_in_baseline + first - mean(then)
+        return round(min(max(estimate, 0.0), self._compute_ceiling(cases)), DECIMALS)
 
     def _compute_ceiling(self, cases: Collection[str]) -> float:
-        """The figure if every case that could have gained, and whose first sample looks it, really has."""
+        """The score if every case that could have gained, and whose first sample looks it, really has."""
         gained = (c for c in self.able_to_gain if self.results[c].samples[0] > self.entries[c].score)
-        best = self.calculator.compute_score(
-            {**self.confirmed, **{case: self.first[case] for case in gained}}, cases
-        )
+        scored = {**self.confirmed, **{case: self.first[case] for case in gained}}
+        best = self.calculator.compute_score(scored, cases)
         return 1.0 if best is None else best
 
     @cached_property
@@ -208,8 +193,5 @@ class _Estimate:
         return CheckResult(status_of(score, self.calculator.over.threshold), score)
 
     def _as_counted(self, score: float) -> float:
-        return (
-            float(at_least(score, self.calculator.over.threshold))
-            if self.calculator.counts_statuses
-            else score
-        )
+        threshold = self.calculator.over.threshold
+        return float(at_least(score, threshold)) if self.calculator.counts_statuses else score

@@ -48,10 +48,8 @@ def _describe_drift(allocation: AlphaAllocation, check: CheckSpec, tests: Sequen
         return "; it has too few cases to show a drift"
     error = math.sqrt(tests[0].pooled.variance * (1 + 1 / samples) / cases)
     floor = drift_floor(check, tests[0].tolerance)
-    fall = (
-        max(critical_value(alpha) * error, floor, fewest / cases if check.binary else 0)
-        + critical_value(_MISSED) * error
-    )
+    confirmable = max(critical_value(alpha) * error, floor, fewest / cases if check.binary else 0)
+    fall = confirmable + critical_value(_MISSED) * error
     return f", and {_describe_size(fall, tests)} in the mean of all {cases:,}"
 
 

@@ -15,29 +15,12 @@ from typing import Literal
 
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
+from digline.gate import decide, statistics
 from digline.gate.baseline import BaselineEntry
-from digline.gate.decide import (
-    TOO_FEW_SAMPLES,
-    Movement,
-    RowPolicy,
-    apply,
-    decide,
-    decide_unconfirmed_fall,
-    decide_unconfirmed_rise,
-    error,
-)
+from digline.gate.decide import TOO_FEW_SAMPLES, Movement, RowPolicy
 from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.spec import CheckSpec
-from digline.gate.statistics import (
-    Interval,
-    boschloo_p_value,
-    critical_value,
-    is_pass_fail,
-    make_interval,
-    mean,
-    variance,
-    wilson_interval,
-)
+from digline.gate.statistics import Interval, critical_value, mean, variance
 from digline.run.results import CheckResult
 
 SequentialStatus = Literal["steady", "open", "dip", "confirmed"]
@@ -91,14 +74,12 @@ class SequentialTest:
         """Returns how many samples it wants in all: one more at first, then batches, which can overlap."""
         if self.status(samples) != "open":
             return len(samples)
-        return (
-            len(samples) + 1
-            if len(samples) < self.suite_samples
-            else min(len(samples) + self.suite_samples, self.most)
-        )
+        if len(samples) < self.suite_samples:
+            return len(samples) + 1
+        return min(len(samples) + self.suite_samples, self.most)
 
     def status(self, samples: Sequence[float]) -> SequentialStatus:
-        if side := self._suspected_side(mean(samples)):
+        if side := self._side_to_test(mean(samples)):
             if len(samples) >= self.most:
                 if self._is_confirmed(samples, side):
                     return "confirmed"
@@ -116,27 +97,27 @@ class SequentialTest:
     def interval(self, samples: Sequence[float]) -> Interval:
         """Returns the confidence interval of the change in the mean, at this row's alpha."""
         then, today = mean(self.before), mean(samples)
-        if not is_pass_fail((*self.before, *samples)):
-            return make_interval(today - then, self._margin(samples, len(samples)))
+        if not statistics.is_pass_fail((*self.before, *samples)):
+            return statistics.make_interval(today - then, self._margin(samples, len(samples)))
         # Newcombe's interval for a difference of rates.
-        low_then, high_then = wilson_interval(then, len(self.before), critical_value(self.alpha))
-        low, high = wilson_interval(today, len(samples), critical_value(self.alpha))
+        z = critical_value(self.alpha)
+        low_then, high_then = statistics.wilson_interval(then, len(self.before), z)
+        low, high = statistics.wilson_interval(today, len(samples), z)
         below, above = math.hypot(today - low, high_then - then), math.hypot(high - today, then - low_then)
-        return make_interval(today - then, below, above)
+        return statistics.make_interval(today - then, below, above)
 
     def most_passes_confirmed(self) -> int:
         """The most samples that a case that always passed can pass, and still be a confirmed fall."""
         samples = len(self.before)
-        p_value = partial(boschloo_p_value, samples, samples, now=self.most)
+        p_value = partial(statistics.boschloo_p_value, samples, samples, now=self.most)
         return max(bisect_right(range(self.most), self._alpha_for_gap(1), key=p_value) - 1, 0)
 
     def typical_fall_confirmed(self, luck: float) -> float:
         """For a case as noisy as the check's average, despite so many standard errors of bad luck."""
         samples, deviation = len(self.before), math.sqrt(self.pooled.variance)
         degrees = self._spread(self.before)[1] - samples + self.most
-        confirmed = (
-            (critical_value(self.alpha, degrees) + luck) * deviation * math.sqrt(1 / samples + 1 / self.most)
-        )
+        errors = critical_value(self.alpha, degrees) + luck
+        confirmed = errors * deviation * math.sqrt(1 / samples + 1 / self.most)
         return max(confirmed, self.tolerance + luck * deviation * math.sqrt(1 / samples + 1))
 
     def _looks_worse(self, score: float) -> bool:
@@ -145,7 +126,7 @@ class SequentialTest:
             return True
         return not at_least(self.tolerance, abs(fall) if self.canary else fall)
 
-    def _suspected_side(self, score: float) -> int:
+    def _side_to_test(self, score: float) -> int:
         """-1 for a fall that would be red, +1 for such a rise, else 0."""
         if not self.first_sight and self._looks_worse(score):
             return -1 if score < mean(self.before) else +1
@@ -173,7 +154,7 @@ class SequentialTest:
             # Whatever the two values are, they are binomial, and a t test would reject too often.
             usual = max(values) if side < 0 else min(values)
             counts = self.before.count(usual), len(self.before), samples.count(usual), len(samples)
-            return boschloo_p_value(*counts) <= self._alpha_for_gap(max(values) - min(values))
+            return statistics.boschloo_p_value(*counts) <= self._alpha_for_gap(max(values) - min(values))
         is_past_margin = side * (mean(samples) - mean(self.before)) > self._margin(samples, len(samples))
         return is_past_margin or self._is_far_out(samples, side)
 
@@ -187,7 +168,8 @@ class SequentialTest:
         for count, gap in enumerate(gaps, 1):
             if gap <= 0 or (alpha := self._alpha_for_gap(gap)) <= self.alpha:
                 break
-            if boschloo_p_value(before, before, len(samples) - count, len(samples) + left) <= alpha:
+            within = len(samples) - count
+            if statistics.boschloo_p_value(before, before, within, len(samples) + left) <= alpha:
                 return True
         return False
 
@@ -201,7 +183,7 @@ class SequentialTest:
         left = self.most - len(samples)
         if self._is_outright(samples, side):
             return True
-        if is_pass_fail((*self.before, *samples)):
+        if statistics.is_pass_fail((*self.before, *samples)):
             return self._is_significant([*samples, *[float(side > 0)] * left], side)
         spread, _ = self._spread(samples)
         luck = _OUT_OF_REACH * math.sqrt(spread * left / (len(samples) * self.most))
@@ -233,19 +215,20 @@ def decide_tested_row(row: Row, test: SequentialTest, now: CheckResult, policy: 
     samples, status = now.samples, get_test_status(test, now)
     if status == "open":
         why = f"looked different from the baseline, and {pluralize(now.errored, 'further sample')}"
-        return apply(error(f"{why} could not be judged" if now.errored else TOO_FEW_SAMPLES), row)
+        decision = decide.error(f"{why} could not be judged" if now.errored else TOO_FEW_SAMPLES)
+        return decide.apply(decision, row)
     if status == "dip":
-        decision = decide_unconfirmed_fall(row.before, _describe_dip(test, now, row.before))
-        return apply(decision, row, interval=test.interval(samples))
+        decision = decide.decide_unconfirmed_fall(row.before, _describe_dip(test, now, row.before))
+        return decide.apply(decision, row, interval=test.interval(samples))
     # Mean against mean, even for a budget: the worst of fifteen samples is not like the worst of five.
     moved = Movement(mean(test.before) - mean(samples), test.tolerance)
     if status == "confirmed":
-        decision = decide(test.check, now, row.before, moved, policy)
+        decision = decide.decide(test.check, now, row.before, moved, policy)
         why = decision.why and f"{decision.why} (confirmed over {pluralize(len(samples), 'sample')})"
-        return apply(decision._replace(why=why), row, interval=test.interval(samples))
-    decision = decide(test.check, now, row.before, moved, replace(policy, strict=False))
+        return decide.apply(decision._replace(why=why), row, interval=test.interval(samples))
+    decision = decide.decide(test.check, now, row.before, moved, replace(policy, strict=False))
     is_unproven = decision.change == "better" and not test.has_risen(samples)
-    return apply(decide_unconfirmed_rise(*decision) if is_unproven else decision, row)
+    return decide.apply(decide.decide_unconfirmed_rise(*decision) if is_unproven else decision, row)
 
 
 def _describe_dip(test: SequentialTest, now: CheckResult, before: BaselineEntry | None) -> str:
@@ -272,11 +255,8 @@ def _describe_amounts(
     test: SequentialTest, now: CheckResult, before: BaselineEntry, cap: float
 ) -> Iterator[str]:
     check = test.check
-    yield _describe_means(
-        format_amount(check, mean(now.measured)),
-        format_amount(check, mean(before.measured)),
-        len(now.measured),
-    )
+    today, then = format_amount(check, mean(now.measured)), format_amount(check, mean(before.measured))
+    yield _describe_means(today, then, len(now.measured))
     if len(now.measured) > 1:
         yield f"highest {format_amount(check, max(now.measured))}"
     if over := sum(measured > cap for measured in now.measured):
@@ -286,6 +266,5 @@ def _describe_amounts(
 
 
 def _describe_means(today: str, then: str, samples: int) -> str:
-    return f"{today} (was {then}) " + (
-        "on one sample" if samples == 1 else f"as the mean of {samples} samples"
-    )
+    basis = "on one sample" if samples == 1 else f"as the mean of {samples} samples"
+    return f"{today} (was {then}) {basis}"
