@@ -131,7 +131,7 @@ class _Estimate:
         row = self._decide(now, today)
         if score != first.score:
             single = f"first samples alone give {format_score(first.score or 0)}"
-            detail = f"{single}; the score is the baseline's figure, moved as far as single samples moved"
+            detail = f"{single}; the score is the baseline's score, moved as far as single samples moved"
             row = replace(row, details=(*row.details, detail))
         return replace(row, moved_cases=find_moved_cases(self.calculator, self.entries, self.first))
 
