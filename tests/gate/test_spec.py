@@ -61,5 +61,5 @@ def test_rows_keep_their_declared_order_and_are_told_apart():
 def test_a_run_wide_row_needs_only_the_cases_that_it_counts():
     cases = [Case("a", group="x"), "b", Case("c", canary=True), Case("d", suspended="storm")]
     config = Run(suite_of(cases, Quality(), Mean("quality", 0.5, 0.1, by_group=True), **PROMISED), {}).config
-    needs = {row: config.needs_of(row)[1] for row in config.run_rows}
+    needs = {row: config.inputs_of(row)[1] for row in config.run_rows}
     assert needs == {"mean": ["a", "b"], "mean[group=x]": ["a"], "drift[quality]": ["a", "b"], "baseline": []}

@@ -82,3 +82,8 @@ def test_a_bad_output_or_cost_is_left_to_the_checks_that_read_it():
 def test_tool_calls_given_twice_are_refused():
     with pytest.raises(ValueError, match="given twice"):
         Response("x", tool_calls=[], metadata={"tool_calls": [{"tool": "refund"}]})
+
+
+def test_a_targets_own_metadata_keeps_its_order():
+    metadata = {"z": 1, "tool_calls": [{"tool": "book"}], "context": [], "a": 2}
+    assert list(reported(Response("ok", metadata=metadata))) == [*metadata, "tools"]

@@ -20,7 +20,7 @@ def run_in(coordinator, loaded, *, only=None, set_up=TargetSetup):
     plan = plan_run(loaded, spec, settings, names, concurrency, path=loaded.path.name)
     worker = SuiteWorker(WorkerContext(settings, coordinator), loaded, plan)
     run = coordinator.runs[worker.handle.index]
-    for case in plan.needs:
+    for case in plan.checks_by_case:
         worker.ensure_result(case, set_up)
     for case in names.keys() - {RUN}:
         run.report(worker.gate.case_rows(case, worker.results, names[case]))

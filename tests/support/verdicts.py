@@ -26,5 +26,4 @@ class ScriptedJudge:
 
 def reported(response):
     """The response's metadata as checks see it."""
-    activity, metadata = read_activity(response)
-    return {**metadata, **activity.as_metadata()}
+    return {**response.metadata, **read_activity(response).as_metadata()}

@@ -123,7 +123,7 @@ def _decide_rows(gate: Gate, run: StoredRun) -> list[Row]:
         if case.suspended or run.has(case_id, [check.key])
     ]
     for name in gate.config.run_rows:
-        key, cases = gate.config.needs_of(name)
+        key, cases = gate.config.inputs_of(name)
         if all(run.has(case, [key]) for case in cases):
             rows.append(gate.run_row(name, run.results))
     return rows

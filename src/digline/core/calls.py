@@ -119,4 +119,4 @@ class CheckContext:
 
 
 _DIRECT = CheckContext()
-CHECK_CONTEXT: ContextVar[CheckContext] = ContextVar("digline_ambient", default=_DIRECT)
+CHECK_CONTEXT: ContextVar[CheckContext] = ContextVar("digline_check_context", default=_DIRECT)

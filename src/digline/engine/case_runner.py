@@ -93,7 +93,7 @@ class _RunningCase:
             gather_evidence(self._case, answers, self._job.read_output(), masker),
             causes=tuple(dict.fromkeys(map(masker.text, self._scope.causes))),
             in_flight=max(answer.in_flight for answer in answers),
-            config={key: value for key, value in reported.items() if key in CONFIG_KEYS},
+            reported_config={key: value for key, value in reported.items() if key in CONFIG_KEYS},
             rates=self._read_reported(answers, "rates"),
             replayable=self._replayable,
         )

@@ -45,7 +45,7 @@ class TargetInvoker:
         self._preflight_due = callable(getattr(target, "preflight", None))
 
     def ask(self, caller: Caller, case: Case, sample: int, setup: TargetSetup) -> Answer:
-        """Raises `CallError`."""
+        """Returns one sample's answer. Raises `CallError`."""
         if self._preflight_due:
             self._preflight(caller.timeout, setup)
         if not case.turns:
@@ -85,7 +85,6 @@ class TargetInvoker:
         if self._needs_cost and not is_amount(response.cost_usd):
             self._breaker.cause = NO_COST
             raise CallError(NO_COST)
-        activity, metadata = read_activity(response)
         is_timed = response.latency_ms is not None or isinstance(response, SelfTimedResponse)
         return Answer(
             case.id,
@@ -95,8 +94,8 @@ class TargetInvoker:
             cost_usd=response.cost_usd,
             latency_ms=response.latency_ms if is_timed else round(call.elapsed_ms, 3),
             usage=response.usage,
-            metadata=metadata,
-            activity=activity,
+            metadata=copy_containers(dict(response.metadata)),
+            activity=read_activity(response),
             in_flight=call.in_flight,
         )
 
@@ -109,7 +108,7 @@ def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer
         activities[-1].passages,  # A ranking belongs to one query. Judges are given the earlier ones too.
         None if hides_a_call else _join_lists([each.tool_calls for each in activities]),
         None if hides_a_call else _join_lists([each.tool_names for each in activities]),
-        _join_lists(earlier) if earlier else None,
+        _join_lists(earlier) if earlier else activities[-1].earlier_passages,
     )
     usages = [turn.usage for turn in turns]
     return replace(
@@ -118,6 +117,9 @@ def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer
         cost_usd=_total([turn.cost_usd for turn in turns]),
         latency_ms=_total([turn.latency_ms for turn in turns]),
         usage=reduce(add, usages) if all(usages) else None,
+        metadata={
+            key: each for key, each in turns[-1].metadata.items() if key not in ("tools", "tool_calls")
+        },
         activity=activity,
         conversation=history,
         in_flight=max(turn.in_flight for turn in turns),

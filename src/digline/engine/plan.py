@@ -42,7 +42,7 @@ class RunPlan:
     nodeid: str
     """What the caller calls that file."""
     spec: SuiteSpec
-    needs: Mapping[str, tuple[str, ...]]
+    checks_by_case: Mapping[str, tuple[str, ...]]
     """The keys of the checks to run on each case, in running order."""
     mode: GateMode
     expected_rows: int
@@ -113,7 +113,7 @@ def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, 
         for case, names in selected.items()
         if case != RUN and not config.cases[case].suspended
     }
-    for key, cases in map(config.needs_of, selected.get(RUN, ())):
+    for key, cases in map(config.inputs_of, selected.get(RUN, ())):
         for case in cases:
             if key and key not in needs.setdefault(case, ()):
                 needs[case] += (key,)

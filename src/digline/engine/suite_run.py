@@ -64,7 +64,7 @@ class SuiteRun:
         self._rows: dict[tuple[str, str], Row] = {}
         self._writer: RunWriter | None = None
         self._seconds_in_cases = 0.0
-        self._order = list(plan.needs)
+        self._order = list(plan.checks_by_case)
         self._position = {case: index for index, case in enumerate(self._order)}
         self._unleased = list(range(len(self._order)))
         self._leases: dict[str, tuple[str, float]] = {}
@@ -81,7 +81,7 @@ class SuiteRun:
 
     def _prepare(self, lookup: BaselineLookup) -> None:
         """Refuses, before any call, a run that could not end well, and picks the answers to reuse."""
-        settings, paths, spec, needs = self.settings, self.paths, self.plan.spec, self.plan.needs
+        settings, paths, spec, needs = self.settings, self.paths, self.plan.spec, self.plan.checks_by_case
         if settings.promote:
             if lookup.needs_whole_promotion(spec.info) and not self.plan.whole:
                 raise Refusal(
@@ -99,7 +99,7 @@ class SuiteRun:
     def estimate_calls(self) -> tuple[int, int, int]:
         """Returns the least and the most calls to the target, and the least calls to judges."""
         least = most = judged = 0
-        for case, keys in self.plan.needs.items():
+        for case, keys in self.plan.checks_by_case.items():
             checks = [check for check in self.gate.config.checks_of(case) if check.key in keys]
             lows, highs = zip(*(self.gate.plan_samples(case, check) for check in checks), strict=True)
             stored = len(self.reuse.cases[case].answers) if case in self.reuse.cases else 0
@@ -157,7 +157,7 @@ class SuiteRun:
     def abandon(self, worker: str, reason: str) -> None:
         """Turns a worker's leased cases into errors. They may have been paid for, so nobody asks again."""
         for case in [case for case, (holder, _) in self._leases.items() if holder == worker]:
-            self.finish(make_error_result(case, self.plan.needs[case], reason))
+            self.finish(make_error_result(case, self.plan.checks_by_case[case], reason))
 
     def report(self, rows: Iterable[Row]) -> None:
         """Records rows as the user was shown them. Only these are summed up and promoted."""
@@ -204,8 +204,8 @@ class SuiteRun:
             return
         for row in rows:
             # A case whose fixtures failed has no result. It is stored as the error that the user saw.
-            if row.outcome == "error" and row.case in self.plan.needs:
-                self.finish(make_error_result(row.case, self.plan.needs[row.case], row.why))
+            if row.outcome == "error" and row.case in self.plan.checks_by_case:
+                self.finish(make_error_result(row.case, self.plan.checks_by_case[row.case], row.why))
         self._writer.close(end)
 
     def _make_remarks(self) -> Iterator[str]:
@@ -221,7 +221,7 @@ class SuiteRun:
             return "Nothing was promoted, because the run was cut short."
         spec, accepted = self.plan.spec, [row for row in rows if row.accepted]
         would_be_empty = self.gate.baseline is None and all(row.now is None for row in accepted)
-        if not accepted or (would_be_empty and self.plan.needs):
+        if not accepted or (would_be_empty and self.plan.checks_by_case):
             return "Nothing was promoted, because no selected row could be judged."
         written = update_baseline(
             self.paths,

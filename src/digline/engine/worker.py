@@ -54,7 +54,10 @@ class WorkerContext:
 
 
 class SuiteWorker:
-    """`count_failures` says how many of the session's `max_failures` a finished case uses up."""
+    """Runs one suite's cases in this process.
+
+    `count_failures` says how many of the session's `max_failures` a finished case uses up.
+    """
 
     def __init__(
         self,
@@ -72,7 +75,7 @@ class SuiteWorker:
         self._index = self.handle.index
         self._count_failures = count_failures
         self._cases = {case.id: case for case in loaded.suite.cases}
-        self._order = list(plan.needs)
+        self._order = list(plan.checks_by_case)
         self._position = {case: index for index, case in enumerate(self._order)}
         self._recorder = RunRecorder(context.coordinator, self._index, context.settings.has_spend_limit)
         needs_cost = context.settings.max_usd is not None
@@ -88,7 +91,7 @@ class SuiteWorker:
 
     def lacks(self, case: str) -> bool:
         """Tells whether this case has yet to be run or fetched."""
-        return case not in self.results and case in self.plan.needs and not self.gate.blocked
+        return case not in self.results and case in self.plan.checks_by_case and not self.gate.blocked
 
     def fetch_results(self, cases: Sequence[str]) -> None:
         """Takes over those of these results that other workers have finished."""
@@ -158,7 +161,7 @@ class SuiteWorker:
         self._pool.repeat(run_next, min(concurrency.calls, concurrency.batch, len(self._order)), tick)
 
     def _run_case(self, lease: Lease, setup: TargetSetup) -> None:
-        case, needed = self._cases[lease.case], self.plan.needs[lease.case]
+        case, needed = self._cases[lease.case], self.plan.checks_by_case[lease.case]
         checks = [check for check in self.gate.config.checks_of(case.id) if check.key in needed]
         output, pool = capture.CaseOutput() if self._captures else None, self._pool
         token = capture.CURRENT_OUTPUT.set(output)

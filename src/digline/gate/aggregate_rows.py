@@ -15,7 +15,7 @@ from digline.core.digest import digest
 from digline.core.verdict import DECIMALS, Verdict
 from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.decide import Movement, RowPolicy, apply_first_sight, decide, error, error_in_cases, skip
+from digline.gate.decide import Movement, RowPolicy, decide, error, error_in_cases, fail_on_any_sample, skip
 from digline.gate.rows import MovedCase, Row, format_score
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.statistics import MeanChange, Scored, score_variance, status_variance
@@ -105,7 +105,7 @@ def select_check_results(
     """Returns one check's result on each case. A case that did not run is an error, never left out."""
     missing = CheckResult("error")
     found = ((case, results[case].checks.get(check.key) if case in results else None) for case in cases)
-    return {case: apply_first_sight(config, check, result or missing) for case, result in found}
+    return {case: fail_on_any_sample(config, check, result or missing) for case, result in found}
 
 
 def decide_aggregate_row(

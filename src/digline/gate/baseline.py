@@ -38,7 +38,7 @@ class BaselineEntry:
 
     def is_outdated(self, config: GateConfig, check: CheckSpec) -> bool:
         """Tells whether the threshold has moved across this score, which no test for a change would see."""
-        return self.status != status_of(self.score, check.threshold) and not config.fails_on_sight(check)
+        return self.status != status_of(self.score, check.threshold) and not config.fails_on_any_sample(check)
 
 
 @dataclass(frozen=True, slots=True)

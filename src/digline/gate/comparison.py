@@ -113,9 +113,9 @@ def mark_unfinished(comparison: Comparison, why: str) -> Comparison:
 
 def get_reported_config(results: Mapping[str, CaseResult]) -> tuple[_Table, _Table]:
     """Returns the configuration and the rates that the target reported, whatever order cases ended in."""
-    config = min((case for case, result in results.items() if result.config), default=None)
+    config = min((case for case, result in results.items() if result.reported_config), default=None)
     rates = min((case for case, result in results.items() if result.rates), default=None)
-    return results[config].config if config else {}, results[rates].rates if rates else {}
+    return results[config].reported_config if config else {}, results[rates].rates if rates else {}
 
 
 def _find_differences(

@@ -133,9 +133,9 @@ def decide_suite_changes(changes: int, *, has_baseline: bool, promoting: bool) -
     return Decision("passed" if promoting else "skipped", "new", "no baseline yet, so only thresholds gate")
 
 
-def apply_first_sight(config: GateConfig, check: CheckSpec, now: CheckResult) -> CheckResult:
-    """Fails a result with any failing sample, if its check is one that `fails_on_sight`."""
-    if now.status == "fail" or not now.samples or not config.fails_on_sight(check):
+def fail_on_any_sample(config: GateConfig, check: CheckSpec, now: CheckResult) -> CheckResult:
+    """Fails a result with any failing sample, if its check is one that `fails_on_any_sample`."""
+    if now.status == "fail" or not now.samples or not config.fails_on_any_sample(check):
         return now
     if at_least(min(now.samples), check.threshold):
         return now

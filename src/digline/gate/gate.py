@@ -92,7 +92,7 @@ class Gate:
             return Row(case_id, name, *decide.skip(f"suspended: {case.suspended}"), check)
         if self.blocked or now is None:
             return Row(case_id, name, *decide.error(self.blocked or "it did not run"), check)
-        now = decide.apply_first_sight(self.config, check, now)
+        now = decide.fail_on_any_sample(self.config, check, now)
         before = baseline.entry(case_id, case.digest, check) if baseline else None
         tolerance = baseline.tolerance(check, case_id) if baseline else check.tolerance
         counted_only = self.config.is_counted_only(case_id, check)
@@ -115,7 +115,7 @@ class Gate:
         return [self.case_row(case_id, check, found.get(check.key)) for check in checks]
 
     def run_row(self, name: str, results: Mapping[str, CaseResult]) -> Row:
-        """Returns a row under `@run`, from the results of the cases that `GateConfig.needs_of` names."""
+        """Returns a row under `@run`, from the results of the cases that `GateConfig.inputs_of` names."""
         if self.blocked:
             return Row(RUN, name, *decide.error(self.blocked))
         row = self._decide_baseline_row() if name == BASELINE_ROW else self._decide_scored_row(name, results)
@@ -136,13 +136,13 @@ class Gate:
         if before is None or now.score is None:
             return None
         fall = before.score - now.score
-        if not (before.samples or now.samples) or check.pii or self.config.fails_on_sight(check):
+        if not (before.samples or now.samples) or check.pii or self.config.fails_on_any_sample(check):
             return Movement(fall, tolerance)
         return Movement(fall, tolerance, compare_means(samples_of(before), samples_of(now)))
 
     def _decide_scored_row(self, name: str, case_results: Mapping[str, CaseResult]) -> Row:
         """Decides an aggregate or a drift row."""
-        key, cases = self.config.needs_of(name)
+        key, cases = self.config.inputs_of(name)
         over = next(check for check in self.config.checks if check.key == key)
         results = select_check_results(self.config, over, cases, case_results)
         is_adaptive = any(result.adaptive for result in results.values())

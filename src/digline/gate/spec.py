@@ -142,7 +142,7 @@ class GateConfig:
         case = self.cases[case_id]
         return check.name in self.counted_only and not case.canary and check not in case.checks
 
-    def fails_on_sight(self, check: CheckSpec) -> bool:
+    def fails_on_any_sample(self, check: CheckSpec) -> bool:
         """Tells whether one failing sample fails the check, although the suite sets `false_alarms`."""
         return self.false_alarms is not None and (check.pii or check.name in self.never_noise)
 
@@ -161,7 +161,7 @@ class GateConfig:
     def find_aggregate(self, row_name: str) -> CheckSpec | None:
         return next((each for each in self.aggregates if each.row_name == row_name), None)
 
-    def needs_of(self, run_row: str) -> tuple[str | None, list[str]]:
+    def inputs_of(self, run_row: str) -> tuple[str | None, list[str]]:
         """Returns the check key and the cases whose results a row under `@run` is computed from."""
         if run_row in self.drifts:
             return self.drifts[run_row].key, self.counted_cases(self.drifts[run_row].key)

@@ -35,7 +35,7 @@ _TEXTS = Items(TEXT)
 _PLAN = _all_fields(
     RunPlan,
     spec=SUITE_SPEC,
-    needs=Table(_TEXTS),
+    checks_by_case=Table(_TEXTS),
     mode=_all_fields(GateMode),
     concurrency=_all_fields(Concurrency),
 )

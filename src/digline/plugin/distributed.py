@@ -44,9 +44,9 @@ class ControllerHooks:
             raise pytest.UsageError(self._coordinator.usage_error)
         if self._coordinator is None or self._has_header:
             return
-        from digline.plugin.terminal import TerminalHooks
+        from digline.plugin.reporting import ReportingHooks
 
-        hooks, self._has_header = TerminalHooks.register(self._config, self._coordinator), True
+        hooks, self._has_header = ReportingHooks.register(self._config, self._coordinator), True
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and self._config.get_verbosity() >= 0:
             if terminal.isatty():

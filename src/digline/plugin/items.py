@@ -199,7 +199,7 @@ class RunItem(RowItem, compat.PlainIdItem):
 
     @property
     def needed_cases(self) -> list[str]:
-        return self.suite.spec.config.needs_of(self.row)[1]
+        return self.suite.spec.config.inputs_of(self.row)[1]
 
     def find_check(self) -> CheckSpec | None:
         gate_config = self.suite.spec.config

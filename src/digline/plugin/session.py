@@ -18,7 +18,7 @@ from digline.plugin.collected import CollectedSuite, escape_name
 from digline.plugin.item_reports import ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
-from digline.plugin.terminal import TerminalHooks
+from digline.plugin.reporting import ReportingHooks
 from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.store.paths import StorePaths
@@ -45,7 +45,7 @@ class SessionHooks:
             name, coordinator = link[0], connect_to_coordinator(link[1])
         else:
             name, coordinator = "main", Coordinator(settings, config.rootpath)
-            self._terminal = TerminalHooks.register(config, coordinator)
+            self._terminal = ReportingHooks.register(config, coordinator)
         self._is_xdist_worker = link is not None
         self._context = WorkerContext(
             settings,

@@ -106,7 +106,7 @@ class Activity(NamedTuple):
     """What the target did on the way to an answer. None means not reported; an empty list means nothing.
 
     Checks and run files see these among the response's metadata, under the `METADATA_KEYS`. A target may
-    report them there too. `Activity.split` and `Activity.as_metadata` convert between the two forms.
+    report them there too. `from_metadata` and `as_metadata` convert between the two forms.
     """
 
     passages: Sequence[Any] | None = None
@@ -118,11 +118,10 @@ class Activity(NamedTuple):
     """What was retrieved for the turns before the last."""
 
     @classmethod
-    def split(cls, metadata: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
-        """Takes the lists out of the metadata. A value that is no list stays there, for a check to refuse."""
-        rest = dict(metadata)
-        lists = (rest.pop(key) if isinstance(rest.get(key), list | tuple) else None for key in METADATA_KEYS)
-        return cls(*lists), rest
+    def from_metadata(cls, metadata: Mapping[str, Any]) -> Self:
+        """Passes over a value that is no list. Checks still find that in the metadata, and refuse it."""
+        found = map(metadata.get, METADATA_KEYS)
+        return cls(*(each if isinstance(each, list | tuple) else None for each in found))
 
     def as_metadata(self) -> dict[str, Any]:
         return {key: each for key, each in zip(METADATA_KEYS, self, strict=True) if each is not None}
@@ -136,11 +135,11 @@ class Activity(NamedTuple):
         return passages if all(isinstance(each, Mapping) for each in passages) else None
 
 
-def read_activity(response: Response) -> tuple[Activity, dict[str, Any]]:
-    """Returns the activity that a response's fields or metadata report, and the rest of the metadata."""
-    (passages, calls, names, earlier), metadata = Activity.split(copy_containers(dict(response.metadata)))
+def read_activity(response: Response) -> Activity:
+    """Returns the activity that a response's fields or metadata report, as a copy."""
+    passages, calls, names, earlier = map(copy_containers, Activity.from_metadata(response.metadata))
     passages = passages if response.context is None else copy_containers(list(response.context))
     calls = calls if response.tool_calls is None else copy_containers(list(response.tool_calls))
     if calls is not None and "tools" not in response.metadata and all(isinstance(c, Mapping) for c in calls):
         names = [call.get("tool") for call in calls]
-    return Activity(passages, calls, names, earlier), metadata
+    return Activity(passages, calls, names, earlier)

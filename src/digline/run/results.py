@@ -177,7 +177,7 @@ class CaseResult:
     """In full, the failures that every call would meet. Rows give only their first words."""
     in_flight: int = 1
     """The most calls that were in flight while the target answered."""
-    config: Mapping[str, Scalar] = field(default_factory=dict)
+    reported_config: Mapping[str, Scalar] = field(default_factory=dict)
     """What the target said of itself."""
     rates: Mapping[str, Scalar] = field(default_factory=dict)
     replayable: bool = True

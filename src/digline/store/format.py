@@ -1,11 +1,12 @@
-"""Every key that digline stores, in baselines, runs and snapshots, and the rules for changing them.
+"""Every key that digline stores, in baselines, runs and snapshots, and the rules for changing the first two.
 
 Stored keys never change their name, type or default. To store something new, add a `Key` with a default:
 
 - A file is written in the lowest format that can hold it, so a team that uses no new feature can go on
   sharing files with an older digline.
-- A key that can change an outcome takes `since=NEWEST_FORMAT + 1`, and raises `NEWEST_FORMAT`. An older
-  digline then refuses the files that hold it, and says to upgrade.
+- A key that can change an outcome needs a format that no released digline reads, so that an older one refuses
+  the file and says to upgrade. It takes `since=NEWEST_FORMAT`, after raising that number if it has been
+  released.
 - A key that only describes takes `since=2`. From format 2 on, a reader passes over keys that it does not
   know and writes them back. Format 1 has no such keys: there an unknown key is damage.
 """
@@ -197,8 +198,10 @@ _MESSAGES = Items(Record(Message, Key("role", TEXT), Key("content", TEXT)))
 
 
 def _build_answer(plain_output: Any, messages: Any, full_metadata: Any, **fields: Any) -> results.Answer:
-    activity, metadata = Activity.split(full_metadata)
-    return results.Answer(output=messages or plain_output, metadata=metadata, activity=activity, **fields)
+    activity = Activity.from_metadata(full_metadata)
+    return results.Answer(
+        output=messages or plain_output, metadata=full_metadata, activity=activity, **fields
+    )
 
 
 ANSWER = Record(
@@ -271,7 +274,7 @@ CASE_RESULT = Record(
     Key("evidence", _EVIDENCE, _EVIDENCE.read({})),
     Key("causes", _TEXTS, ()),
     Key("in_flight", COUNT, 1),
-    Key("config", _VALUES, {}),
+    Key("config", _VALUES, {}, attribute="reported_config"),
     Key("rates", _VALUES, {}),
     Key("replayable", FLAG, True),
 )

@@ -28,7 +28,7 @@ class AdaptiveGate:
         """Returns the least and most samples that a row can take. None if it takes the full `samples`."""
         if (test := self._allocation.make_test(case, check)) is None:
             return None
-        return 1, 1 if test.first_sight and not test.must_keep_failing else test.most
+        return 1, 1 if test.fails_on_any_sample and not test.must_keep_failing else test.most
 
     def count_wanted(self, case: str, check: CheckSpec, scores: Sequence[float | None]) -> int:
         """Returns how many samples a row wants in all, given the scores so far."""

@@ -79,5 +79,5 @@ class AlphaAllocation:
             self.pooled.get(check.key, PooledNoise()),
             canary,
             must_keep_failing=self.strict and not passed and not self.config.is_counted_only(case_id, check),
-            first_sight=self.config.fails_on_sight(check),
+            fails_on_any_sample=self.config.fails_on_any_sample(check),
         )

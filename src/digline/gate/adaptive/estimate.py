@@ -78,7 +78,9 @@ class _Estimate:
             if now.adaptive and now.score is not None:
                 test = self.allocation.make_test(case, self.calculator.over)
                 status = get_test_status(test, now) if test else "open"
-                found[case] = "confirmed" if test and test.first_sight and status != "open" else status
+                found[case] = (
+                    "confirmed" if test and test.fails_on_any_sample and status != "open" else status
+                )
         return found
 
     @cached_property
@@ -131,7 +133,7 @@ class _Estimate:
         row = self._decide(now, today)
         if score != first.score:
             single = f"first samples alone give {format_score(first.score or 0)}"
-            detail = f"{single}; the score is the baseline's score, moved as far as single samples moved"
+            detail = f"{single}; this score is the baseline's, moved as far as single samples moved"
             row = replace(row, details=(*row.details, detail))
         return replace(row, moved_cases=find_moved_cases(self.calculator, self.entries, self.first))
 

@@ -20,7 +20,7 @@ def describe_power(allocation: AlphaAllocation) -> Iterator[str]:
     config = allocation.config
     for check in config.checks:
         found = (allocation.make_test(case, check) for case in config.counted_cases(check.key))
-        if not config.fails_on_sight(check) and (tests := [test for test in found if test]):
+        if not config.fails_on_any_sample(check) and (tests := [test for test in found if test]):
             falls = _describe_one_case(tests) + _describe_drift(allocation, check, tests)
             caveat = "" if check.cap is None else " An occasional answer over the cap can pass."
             yield f"For `{check.row_name}`, this baseline can detect {falls}.{caveat}"

@@ -63,7 +63,7 @@ class SequentialTest:
     canary: bool = False
     must_keep_failing: bool = False
     """A known failure under `--digline-strict`."""
-    first_sight: bool = False
+    fails_on_any_sample: bool = False
     """A fall needs no confirming."""
 
     @property
@@ -86,7 +86,7 @@ class SequentialTest:
             elif self._is_within_reach(samples, side):
                 return "open"
         looked_worse = self._looks_worse(samples[0]) or self._looks_worse(mean(samples))
-        return "dip" if looked_worse and not self.first_sight else "steady"
+        return "dip" if looked_worse and not self.fails_on_any_sample else "steady"
 
     def has_risen(self, samples: Sequence[float]) -> bool:
         """A row that looks better is not sampled again, so its few samples alone must show the rise."""
@@ -128,7 +128,7 @@ class SequentialTest:
 
     def _side_to_test(self, score: float) -> int:
         """-1 for a fall that would be red, +1 for such a rise, else 0."""
-        if not self.first_sight and self._looks_worse(score):
+        if not self.fails_on_any_sample and self._looks_worse(score):
             return -1 if score < mean(self.before) else +1
         return +1 if self.must_keep_failing and at_least(score, self.check.threshold) else 0
 

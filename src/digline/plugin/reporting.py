@@ -30,7 +30,7 @@ _REDRAW_SECONDS = 0.1
 _WRITE_BELOW = "\x1bD\x1b[A\x1b7\x1b[B\r\x1b[?7l{}\x1b[K\x1b[?7h\x1b8"
 
 
-class TerminalHooks:
+class ReportingHooks:
     """Lives beside the coordinator: in the only process, or on the xdist controller."""
 
     def __init__(self, config: pytest.Config, coordinator: Coordinator) -> None:
@@ -155,7 +155,7 @@ def _format_plan(run: SuiteRun) -> str:
     again = f" (up to {most:,} where rows look worse)" if most > least and not settings.replay else ""
     at_most = "at most " if settings.replay or settings.resume else ""
     judges = f" and {at_most}{pluralize(judged, 'judge call')}" if judged else ""
-    cases = pluralize(len(run.plan.needs), "case")
+    cases = pluralize(len(run.plan.checks_by_case), "case")
     return f"{cases}, {calls}{again}{judges} planned, {run.plan.concurrency.calls} in flight"
 
 
@@ -170,7 +170,7 @@ class _ProgressLine:
 
     def draw(self, run: SuiteRun) -> None:
         if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
-            cases = f"{len(run.results):,} of {len(run.plan.needs):,} cases"
+            cases = f"{len(run.results):,} of {len(run.plan.checks_by_case):,} cases"
             self._write(f"digline: {cases}; {format_spend(run.spend)}")
 
     def clear(self) -> None:
