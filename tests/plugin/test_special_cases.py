@@ -89,7 +89,8 @@ def test_the_same_suite_in_toml_and_python_has_one_baseline(project):
             target = HttpTarget({server.url!r}, body={{"id": "case.id"}}, output_path="answer")
         """
         project.suite('Contains("ok"), Length(maximum=9)', '[Case(c) for c in "abc"]', target=target)
-        assert project.run("--digline-strict").status == 0
+        ran = project.run("--digline-strict")
+        assert ran.red == ["@run::baseline"] and "1 change" in ran.text and "renamed from" in ran.text
         project.promote()
     assert project.baseline().read_text() == from_toml.replace("suite.toml", "suite.py")
     assert project.runs()[-1].stem[-16:] == run.stem[-16:]
@@ -189,4 +190,4 @@ def test_samples_that_could_not_be_judged_are_named_in_the_summary(project):
     )
     ran = project.run()
     assert ran.status == 0
-    assert "1 row left out samples that could not be judged: `a::contains`" in ran.text
+    assert "1 row left out 1 sample that could not be judged: `a::contains`" in ran.text

@@ -1,6 +1,7 @@
 """Files that a release wrote open whole, for ever. Nothing under `data/` may be edited or regenerated."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -75,13 +76,19 @@ def test_a_replay_makes_no_call_and_finds_the_same_outcomes_and_identities(relea
     assert known_part(then["outline"], now["outline"]) == then["outline"]
 
 
+def without_code_digests(baseline):
+    """A promotion adds these to a baseline that lacks them, and with them format 2."""
+    bare, count = re.subn(rb', "code": "\w+"', b"", baseline)
+    return bare.replace(b'"format": 2', b'"format": 1') if count else bare
+
+
 def test_the_promoted_run_is_green_under_strict_and_promoting_it_again_changes_nothing(released, project):
     (baseline,) = project.path.glob(".digline/*/baselines/*/*.json")
     before, replay = baseline.read_bytes(), ("--digline-replay", f"--digline-run={runs(project)[0].stem}")
     if b'"false_alarms"' not in before:  # Such a suite may want more samples than a promotion takes.
         assert project.run("--digline-strict", *replay).status == 0
     assert project.promote(*replay).status == 0
-    assert baseline.read_bytes() == before
+    assert without_code_digests(baseline.read_bytes()) == before
 
 
 def test_the_first_release_is_covered_for_every_check_that_it_had():
@@ -110,7 +117,7 @@ def test_a_baseline_with_samples_and_special_cases_gates_a_live_run(project):
     assert (ran.status, ran.rows("xfail")) == (0, ["storm::contains"])
     assert "0 worse, 0 better, 17 unchanged, 0 new" in ran.text
     project.promote()
-    assert baseline.read_bytes() == before
+    assert without_code_digests(baseline.read_bytes()) == before
 
 
 def test_its_run_compares_and_replays_without_a_call(project, capsys):

@@ -83,7 +83,9 @@ def test_the_verdict_comes_first_and_then_the_worst(view):
     expect(page.locator(".attention .name")).to_have_text(["storm helpful", "dogs helpful", "refund helpful"])
     expect(field(page.locator(".attention"), "Reason")).to_have_text("The judge timed out.")
     assert cases(page) == ["storm", "dogs", "refund", "livestock", "bicycles", "wheelchair", "timetable"]
-    expect(page.locator(".spend tbody tr").last.locator("td")).to_have_text(["16", "2", "5,100", "$0.0480"])
+    expect(page.locator(".spend tbody tr").last.locator("td")).to_have_text(
+        ["16", "0", "2", "5,100", "$0.0480"]
+    )
 
 
 def test_a_row_shows_its_evidence(view):

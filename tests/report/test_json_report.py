@@ -49,7 +49,14 @@ def test_a_row_holds_both_scores_and_its_limits():
     }
     assert suite["outcomes"] == {"passed": 5, "failed": 2, "error": 1, "xfail": 1, "skipped": 0}
     assert suite["cases"]["dogs"]["baseline_answer"] == "Dogs travel free on deck."
-    assert suite["spend"]["judges"] == {"calls": 9, "usd": 0.006, "tokens": 0, "unpriced": 0, "reused": 2}
+    assert suite["spend"]["judges"] == {
+        "calls": 9,
+        "usd": 0.006,
+        "tokens": 0,
+        "unpriced": 0,
+        "reused": 2,
+        "failed": 0,
+    }
 
 
 def test_the_verdict_is_that_of_the_worst_suite():

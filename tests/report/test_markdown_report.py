@@ -110,7 +110,7 @@ def test_any_text_stays_in_its_cell(text):
     assert last == "end"
     assert html.unescape(re.sub("</?code>", "", coded)).strip() == to_one_line(text).strip()
     assert tags(coded + worded) <= {"code"}
-    assert not re.search(r"[@#$]|www\.", outside_code(worded))
+    assert not re.search(r"[@#$]|(?<![^\s*_~(])www\.", outside_code(worded))
 
 
 @settings(deadline=None, database=None)

@@ -11,7 +11,9 @@ TEXT = st.text(max_size=8) | st.sampled_from(["\ud800", "a\r\n\u2028", '"file": 
 SCORE = st.floats(0, 1)
 SCORES = st.lists(SCORE, max_size=3).map(tuple)
 CHECKS = st.lists(
-    st.builds(CheckSpec, TEXT, TEXT, SCORE, SCORE, TEXT, cap=st.none() | SCORE), max_size=2
+    st.builds(CheckSpec, TEXT, TEXT, SCORE, SCORE, TEXT, cap=st.none() | SCORE),
+    max_size=2,
+    unique_by=lambda check: check.key,
 ).map(tuple)
 CASE = st.builds(
     CaseSpec,

@@ -48,8 +48,11 @@ def test_every_field_of_a_stored_class_has_a_key():
     classes = [each for each in found if dataclasses.is_dataclass(each.build)]
     assert len({each.build for each in classes}) > 15
     for record in classes:
-        assert {each.name for each in dataclasses.fields(record.build) if each.compare} == set(
-            record.attributes
+        fields = dataclasses.fields(record.build)
+        assert (
+            {each.name for each in fields if each.compare}
+            <= set(record.attributes)
+            <= {f.name for f in fields}
         )
 
 

@@ -9,8 +9,8 @@ from digline.gate.spec import build_spec
 from digline.run.case import RUN
 
 
-def run_in(coordinator, loaded, *, only=None, set_up=TargetSetup):
-    """Runs the rows of a loaded suite whose `case::name` passes `only`, and reports them."""
+def run_in(coordinator, loaded, *, only=None, set_up=TargetSetup, stop_after=None):
+    """Runs and reports the rows whose `case::name` passes `only`. Stops dead after `stop_after` cases."""
     spec, settings = build_spec(loaded), coordinator.settings
     names = {case: [check.row_name for check in spec.config.checks_of(case)] for case in spec.config.cases}
     names[RUN] = spec.config.run_rows
@@ -20,8 +20,10 @@ def run_in(coordinator, loaded, *, only=None, set_up=TargetSetup):
     plan = plan_run(loaded, spec, settings, names, concurrency, path=loaded.path.name)
     worker = SuiteWorker(WorkerContext(settings, coordinator), loaded, plan)
     run = coordinator.runs[worker.handle.index]
-    for case in plan.checks_by_case:
+    for case in list(plan.checks_by_case)[:stop_after]:
         worker.ensure_result(case, set_up)
+    if stop_after is not None:
+        return
     for case in names.keys() - {RUN}:
         run.report(worker.gate.case_rows(case, worker.results, names[case]))
     run.report(worker.gate.run_row(name, worker.results) for name in names.get(RUN, ()))

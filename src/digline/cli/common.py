@@ -100,10 +100,15 @@ def explain_partial(run: StoredRun) -> str | None:
 def _describe_change(then: SuiteSpec, now: SuiteSpec) -> str | None:
     if then.info.config_hash != now.info.config_hash:
         return f"its config_hash was {then.info.config_hash} and is now {now.info.config_hash}"
-    if then.config.cases != now.config.cases:
+    cases = now.config.cases
+    if then.config.cases != cases or any(
+        cases[key].is_edit_of(each) for key, each in then.config.cases.items()
+    ):
         return "its cases have changed"
     if then.config.artifacts != now.config.artifacts or then.fingerprint != now.fingerprint:
         return "its prompts or its target have changed"
+    if any(now.config.has_other_code(then.config, case) for case in cases):
+        return "the code of a check has changed"
     return "its rules have changed" if then.config != now.config else None
 
 

@@ -12,6 +12,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.comparison import Comparison
+from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.gate import GateMode
 from digline.gate.promotion import promote
 from digline.gate.rows import WORST_FIRST, Row, format_score
@@ -144,6 +145,8 @@ def promote_verb(arguments: Namespace) -> int:
             f"run {run.key} asked again only where a row looked worse, which is no fair baseline. "
             "Promote with `pytest --digline-promote`, which takes the full samples."
         )
+    if undeclared := suite.lookup.undeclared:
+        raise Refusal(f"{join_names(undeclared)}: {UNDECLARED_BASELINE.why}.")
     rows: list[Row] = []
 
     def merge(present: BaselineLookup) -> Baseline:

@@ -85,19 +85,28 @@ def code_digest(function: Any) -> str:
     if inspect.ismethod(function):
         return digest([code_digest(function.__func__), function.__self__])
     if isinstance(function, FunctionType):
-        return digest([_describe_syntax(function), _find_bound_values(function)])
+        bound = {name: value for name, value in find_bound_values(function).items() if _is_constant(value)}
+        node = find_source(function)
+        return digest(
+            [
+                [dump_syntax(node.args), dump_syntax(node.body)]
+                if node
+                else _describe_bytecode(function.__code__),
+                bound,
+            ]
+        )
     call = type(function).__call__
     return digest([code_digest(call), function] if inspect.isfunction(call) else callable_name(function))
 
 
-def _find_bound_values(function: FunctionType) -> dict[str, Any]:
+def find_bound_values(function: FunctionType) -> dict[str, Any]:
     """Returns the defaults and closure values, which tell apart two functions made by one factory."""
     values = {str(place): value for place, value in enumerate(function.__defaults__ or ())}
     values |= function.__kwdefaults__ or {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # A variable that has no value yet.
             values[name] = cell.cell_contents
-    return {name: value for name, value in values.items() if _is_constant(value)}
+    return values
 
 
 def _is_constant(value: object, depth: int = 20) -> bool:
@@ -108,16 +117,19 @@ def _is_constant(value: object, depth: int = 20) -> bool:
     return value is None or isinstance(value, str | int | float | re.Pattern)
 
 
-def _describe_syntax(function: FunctionType) -> Any:
+def find_source(function: FunctionType) -> _Function | None:
+    """Returns a function's syntax tree, if its file can be read."""
     code = function.__code__
-    linecache.checkcache(code.co_filename)  # The file may have been edited and imported again.
-    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    on_line = _index_functions(source).get(code.co_firstlineno, ())
+    on_line = _index_functions(read_source_file(code.co_filename, function.__globals__)).get(
+        code.co_firstlineno, ()
+    )
     nodes = [node for node in on_line if _is_source_of(node, code)]
-    if not nodes:
-        return _describe_bytecode(code)
-    node = nodes[-1]  # Of nested lambdas on one line, the innermost that fits.
-    return [_dump(node.args), _dump(node.body)]
+    return nodes[-1] if nodes else None  # Of nested lambdas on one line, the innermost that fits.
+
+
+def read_source_file(file: str, module_globals: dict[str, Any] | None = None) -> str:
+    linecache.checkcache(file)  # The file may have been edited and imported again.
+    return "".join(linecache.getlines(file, module_globals))
 
 
 def _describe_bytecode(code: CodeType) -> Any:
@@ -151,10 +163,10 @@ def _is_source_of(node: _Function, code: CodeType) -> bool:
     return bool(spans) and all(body <= start and end <= last for start, end in spans)
 
 
-def _dump(node: Any) -> Any:
+def dump_syntax(node: Any) -> Any:
     """Like `ast.dump`, whose own text differs from one Python to the next."""
     if isinstance(node, list):
-        return [_dump(each) for each in node if not _is_docstring(each)]
+        return [dump_syntax(each) for each in node if not _is_docstring(each)]
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):
@@ -163,7 +175,7 @@ def _dump(node: Any) -> Any:
     if not isinstance(node, ast.AST):
         return node
     fields = {key: value for key, value in ast.iter_fields(node) if key not in _IGNORED}
-    return [type(node).__name__, {k: _dump(v) for k, v in fields.items() if v is not None and v != []}]
+    return [type(node).__name__, {k: dump_syntax(v) for k, v in fields.items() if v is not None and v != []}]
 
 
 def _is_docstring(node: object) -> bool:
@@ -177,6 +189,6 @@ def _split_f_string(text: ast.JoinedStr) -> Iterator[Any]:
         if isinstance(part, ast.Constant):
             literal += str(part.value)
         else:
-            yield from (ascii(literal), _dump(part))
+            yield from (ascii(literal), dump_syntax(part))
             literal = ""
     yield ascii(literal)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -72,5 +73,5 @@ def reject_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """An `object_pairs_hook` that raises `RepeatedKey`, where `json` would keep the last value."""
     table = dict(pairs)
     if len(table) < len(pairs):
-        raise RepeatedKey
+        raise RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
     return table

@@ -117,6 +117,7 @@ class Caller:
             usd=float(cost or 0) if priced else 0.0,
             tokens=usage.total_tokens if isinstance(usage, Usage) else 0,
             unpriced=int(not priced),
+            failed=int(isinstance(returned, BaseException)),
         )
         self.recorder.add_spend(Spend(judges=stats) if who == "judge" else Spend(target=stats))
 

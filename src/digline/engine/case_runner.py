@@ -160,6 +160,11 @@ class _RunningCase:
             samples = tuple(each.score.score or 0.0 for each in judged)
         else:  # With one answer, a repeated judge's votes are the only samples there are.
             samples = tuple(verdict.score.metadata.get("scores", ())) if check is not inner else ()
+        metadata = verdict.score.metadata
+        if check is not inner and (
+            votes := sum(each.score.metadata.get("errored_samples", 0) for each in judged)
+        ):
+            metadata = {**metadata, results.ERRORED_VOTES: votes}
         return CheckResult(
             status=verdict.status,
             score=verdict.score.score,
@@ -167,7 +172,7 @@ class _RunningCase:
             samples=samples,
             errored=len(verdicts) - len(judged),
             measured=tuple(each.score.metadata[budget] for each in judged) if budget else (),
-            metadata=masker.metadata(verdict.score.metadata) if verdict.score.metadata else _NO_METADATA,
+            metadata=masker.metadata(metadata) if metadata else _NO_METADATA,
             shown_sample=lowest,
             expected_calls=masker.calls(getattr(inner, "expected_calls", None)),
             adaptive=adaptive,

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from digline.core.wording import join_names, pluralize
+from digline.engine.accounting import UnrunSuite
 from digline.engine.plan import RunPlan, digest_file
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
@@ -45,6 +46,8 @@ class Coordinator:
         self.settings = settings
         self.lock = threading.RLock()
         self.runs: list[SuiteRun] = []
+        self.unrun: dict[str, UnrunSuite] = {}
+        """By path."""
         self.usage_error: str | None = None
         self.failures = 0
         """Red rows known so far, reported or not, and other tests' failures."""
@@ -78,6 +81,11 @@ class Coordinator:
     def refuse(self, message: str) -> None:
         """Records why the session must not go on."""
         self.usage_error = self.usage_error or message
+
+    def add_unrun(self, suite: UnrunSuite) -> None:
+        with self.lock:
+            if suite.is_red or suite.path not in self.unrun:
+                self.unrun[suite.path] = suite
 
     def request_case(self, worker: str, index: int, case: str) -> CaseStatus:
         """Returns the case's result if there is one, or else a lease on it if it is free."""
@@ -156,9 +164,14 @@ class Coordinator:
             self._closed = True
             if self.settings.dry_run:
                 return []
-            # If any suite needs resuming, the others' answers must serve that run too.
-            resumable = interrupted or any(run.needs_resuming for run in self.runs)
-            return [run.close(session_interrupted=interrupted, resumable=resumable) for run in self.runs]
+            # Finished suites serve a session that resumes another. Stopping at a failure leaves none to
+            # resume.
+            at_failure = 0 < self.settings.max_failures <= self.failures
+            resumable = any(run.has_errors or (run.is_cut_short and not at_failure) for run in self.runs)
+            runs = [
+                run.close(session_interrupted=interrupted, others_resumable=resumable) for run in self.runs
+            ]
+            return runs + [each.to_finished_run() for each in self.unrun.values() if each.is_red]
 
 
 @dataclass

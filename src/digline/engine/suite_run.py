@@ -94,7 +94,7 @@ class SuiteRun:
         if settings.replay:
             self.reuse = select_for_replay(paths, spec, needs, settings.replay_key, promote=settings.promote)
         elif settings.resume:
-            self.reuse = select_for_resume(paths, spec, needs, promote=settings.promote)
+            self.reuse = select_for_resume(paths, spec, promote=settings.promote)
 
     def estimate_calls(self) -> tuple[int, int, int]:
         """Returns the least and the most calls to the target, and the least calls to judges."""
@@ -164,14 +164,27 @@ class SuiteRun:
         self._rows.update(((row.case, row.name), row) for row in rows)
 
     @property
-    def needs_resuming(self) -> bool:
-        rows = self._rows.values()
-        return len(rows) < self.plan.expected_rows or any(row.outcome == "error" for row in rows)
+    def has_errors(self) -> bool:
+        return any(row.outcome == "error" for row in self._rows.values())
 
-    def close(self, *, session_interrupted: bool, resumable: bool) -> FinishedRun:
+    @property
+    def is_cut_short(self) -> bool:
+        return len(self._rows) < self.plan.expected_rows
+
+    @property
+    def _resumed_only_a_part(self) -> bool:
+        """Whether the run that it resumed still has cases to ask, which were not selected now."""
+        carried = {case for case, stored in self.reuse.cases.items() if stored.answers}
+        cases = self.gate.config.cases.items()
+        asking = {case for case, each in cases if not (each.suspended or each.calibration)}
+        left_out = asking - self.plan.checks_by_case.keys()
+        return self.settings.resume and bool(left_out & carried) and not left_out <= carried
+
+    def close(self, *, session_interrupted: bool, others_resumable: bool) -> FinishedRun:
         """Ends the run file, promotes if that was asked for, and sums up."""
         plan, rows = self.plan, self._sort_rows()
-        interrupted = len(rows) < plan.expected_rows or (session_interrupted and plan.mode.promote)
+        interrupted = self.is_cut_short or (session_interrupted and plan.mode.promote)
+        resumable = self.is_cut_short or self.has_errors or self._resumed_only_a_part or others_resumable
         self._close_writer(rows, RunEnd(self.spend, interrupted, resumable))
         remarks, failed = list(self._make_remarks()), False
         if plan.mode.promote:

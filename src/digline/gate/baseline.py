@@ -94,6 +94,12 @@ class BaselineLookup:
     """It is the declared environment's, for want of this one's."""
     older: tuple[str, ...] = ()
     """This suite file's baselines that lie under another tenant, name or environment."""
+    undeclared: tuple[str, ...] = ()
+    """Its baselines of environments that it does not declare, which no run can be held against."""
+    foreign: str | None = None
+    """With no baseline of ours: the file in which the published `digline` package keeps this suite's."""
+    renamed_from: str | None = None
+    """The suite file that the baseline names, if that is gone and this one has taken its place."""
 
     def needs_whole_promotion(self, info: SuiteInfo) -> bool:
         """Tells whether this is a further environment's first baseline, which must have every row."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import error
 from digline.gate.gate import Gate
@@ -84,8 +85,18 @@ def compare(
         causes=tuple(dict.fromkeys(cause for result in results.values() for cause in result.causes)),
         config={**config.target_config, **reported},
         baseline_key=lookup.key,
-        notes=(borrowed,) if lookup.borrowed else (),
+        notes=(*([borrowed] if lookup.borrowed else []), *_describe_unjudged_samples(rows)),
     )
+
+
+def _describe_unjudged_samples(rows: Sequence[Row]) -> Iterator[str]:
+    left_out = {row.label: row.now.unjudged_samples for row in rows if row.now and row.outcome != "error"}
+    if labels := [label for label, count in left_out.items() if count]:
+        samples = pluralize(sum(left_out.values()), "sample")
+        yield (
+            f"{pluralize(len(labels), 'row')} left out {samples} that could not be judged: "
+            f"{join_names(labels, 3)}."
+        )
 
 
 def compare_run(

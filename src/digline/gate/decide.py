@@ -28,6 +28,14 @@ class Decision(NamedTuple):
     why: str = ""
 
 
+UNDECLARED_BASELINE = Decision(
+    "failed",
+    "worse",
+    "a baseline remains of an environment that the suite does not declare. Declare it, or delete the file",
+)
+"""No promotion accepts this: the name may be misspelt, and the baseline would be lost."""
+
+
 @dataclass(slots=True)
 class Movement:
     """How a score moved since the baseline."""
@@ -74,13 +82,26 @@ def error_in_cases(errored: Sequence[str], cases: int) -> Decision:
     return error(f"{how_many} could not be judged: {join_names(errored, 5)}")
 
 
+def error_in_samples(count: int) -> Decision:
+    return error(f"{pluralize(count, 'sample')} could not be judged, and --digline-strict requires them all")
+
+
+def decide_unrun(why: str, *, is_red: bool) -> Decision:
+    """For `@run::baseline` of a baseline that no suite of the session is held against."""
+    return Decision("failed", "worse", why) if is_red else skip(why)
+
+
 def skip(why: str) -> Decision:
     return Decision("skipped", "skipped", why)
 
 
 def accept(row: Row) -> Row:
     """Passes a row that is being promoted, if it was judged."""
-    return row if row.outcome in ("error", "skipped") else replace(row, outcome="passed", accepted=True)
+    return replace(row, outcome="passed", accepted=True) if can_accept(row) else row
+
+
+def can_accept(row: Row) -> bool:
+    return row.outcome not in ("error", "skipped") and row.why != UNDECLARED_BASELINE.why
 
 
 def decide(

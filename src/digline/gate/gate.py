@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from digline.core.wording import join_names
-from digline.gate import decide
+from digline.gate import decide, suite_changes
 from digline.gate.adaptive import AdaptiveGate
 from digline.gate.aggregate_rows import AggregateCalculator, decide_aggregate_row, select_check_results
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
@@ -17,7 +17,6 @@ from digline.gate.decide import Movement, RowPolicy
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
 from digline.gate.statistics import compare_means, samples_of
-from digline.gate.suite_changes import find_additions, find_changed_pins, find_weakenings
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
@@ -58,8 +57,13 @@ class Gate:
             return (
                 "this suite has no baseline for this environment, and --digline-strict requires one. "
                 "Run it with --digline-promote, and commit the file."
+                + (
+                    f" {self.lookup.foreign} is another package's, and cannot be read."
+                    if self.lookup.foreign
+                    else ""
+                )
             )
-        pins = find_changed_pins(self.config, self.baseline) if self.baseline else []
+        pins = suite_changes.find_changed_pins(self.config, self.baseline) if self.baseline else []
         if pins and not self.mode.promote_config:
             return (
                 f"pinned {join_names(pins)} changed since the baseline. "
@@ -69,8 +73,11 @@ class Gate:
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        """Sentences for the summary: how small a fall this baseline can detect."""
-        return self._adaptive.describe_power() if self._samples_adaptively else ()
+        """Sentences for the summary: pins that do not hold yet, and how small a fall can be detected."""
+        pins = suite_changes.find_new_pins(self.config, self.baseline) if self.baseline else []
+        notes = [f"The pin on `{name}` holds only once `@run::baseline` is promoted." for name in pins]
+        power = self._adaptive.describe_power() if self._samples_adaptively else ()
+        return (*(() if self.mode.promote_config else notes), *power)
 
     def count_wanted(self, case: str, check: CheckSpec, scores: Sequence[float | None]) -> int:
         """Returns how many samples a row wants in all, given the scores so far (None for an error)."""
@@ -97,6 +104,10 @@ class Gate:
         tolerance = baseline.tolerance(check, case_id) if baseline else check.tolerance
         counted_only = self.config.is_counted_only(case_id, check)
         policy = RowPolicy(case.canary, case.calibration, counted_only, self.strict)
+        if self.strict and now.score is not None and now.unjudged_samples:
+            return Row(
+                case_id, name, *decide.error_in_samples(now.unjudged_samples), check, now, before, tolerance
+            )
         if now.adaptive and now.score is not None:
             row = Row(case_id, name, *decide.error(_UNFIT_TO_PROMOTE), check, now, before, tolerance)
             return row if self.mode.promote else self._adaptive.decide_case_row(row, check, now, policy)
@@ -145,6 +156,11 @@ class Gate:
         key, cases = self.config.inputs_of(name)
         over = next(check for check in self.config.checks if check.key == key)
         results = select_check_results(self.config, over, cases, case_results)
+        if self.strict and any(each.unjudged_samples and each.score is not None for each in results.values()):
+            errored = [case for case, each in results.items() if each.unjudged_samples or each.score is None]
+            return Row(
+                RUN, name, *decide.error_in_cases(errored, len(results)), self.config.find_aggregate(name)
+            )
         is_adaptive = any(result.adaptive for result in results.values())
         if is_adaptive and self.mode.promote:
             return Row(RUN, name, *decide.error(_UNFIT_TO_PROMOTE))
@@ -159,13 +175,21 @@ class Gate:
         return self._adaptive.decide_aggregate_row(calculator, results)
 
     def _decide_baseline_row(self) -> Row:
-        if all(case.suspended or case.calibration for case in self.config.cases.values()):
+        cases, baseline, lookup = self.config.cases.values(), self.baseline, self.lookup
+        asking = [case for case in cases if not case.calibration] or cases
+        if all(case.suspended for case in asking):
             why = "no case is left to judge. Bring a suspended one back, or add one."
             return Row(RUN, BASELINE_ROW, *decide.error(why))
-        changes = list(find_weakenings(self.config, self.lookup))
-        if self.baseline and self.strict:
-            changes += find_additions(self.config, self.baseline)
+        changes = list(suite_changes.find_weakenings(self.config, lookup))
+        if baseline and not changes:  # Those would repeat most of these, in plainer words.
+            changes += suite_changes.find_unused_entries(self.config, baseline)
+        if baseline and self.strict:
+            changes += suite_changes.find_additions(self.config, baseline, lookup.renamed_from)
+        if lookup.undeclared:
+            details = (*suite_changes.describe_undeclared(lookup.undeclared), *changes)
+            return Row(RUN, BASELINE_ROW, *decide.UNDECLARED_BASELINE, details=details)
+        promoting = self.mode.promote
         decision = decide.decide_suite_changes(
-            len(changes), has_baseline=self.baseline is not None, promoting=self.mode.promote
+            len(changes), has_baseline=baseline is not None, promoting=promoting
         )
         return Row(RUN, BASELINE_ROW, *decision, details=tuple(changes))

@@ -13,7 +13,7 @@ from digline.gate.aggregate_rows import AggregateCalculator, select_check_result
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.comparison import get_reported_config
 from digline.gate.rows import Row
-from digline.gate.spec import CheckSpec, GateConfig, SuiteSpec
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec
 from digline.gate.statistics import compare_means, samples_of
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
@@ -154,7 +154,8 @@ class _Draft:
         return {key: entry for key, entry in entries if key in keys and entry.case_digest == digest}
 
     def finish_with_old_config(self) -> Baseline:
-        return replace(self._so_far, config=_add_accepted(self._old.config, self._config, self._touched))
+        config = _add_digests(_add_accepted(self._old.config, self._config, self._touched), self._config)
+        return replace(self._so_far, file=self._spec.info.file, config=config)
 
 
 def _add_accepted(
@@ -177,6 +178,21 @@ def _add_accepted(
         aggregates=_add_checks(old.aggregates, today.aggregates, keys),
         cases=cases,
     )
+
+
+def _add_digests(old: GateConfig, today: GateConfig) -> GateConfig:
+    """Records the code of checks and the paths in cases, where an older digline did not."""
+
+    def add_code(checks: Iterable[CheckSpec], now: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
+        codes = {check.key: check.code for check in now}
+        return tuple(replace(check, code=check.code or codes.get(check.key)) for check in checks)
+
+    def add_paths(case: CaseSpec, now: CaseSpec | None) -> CaseSpec:
+        paths = case.paths or (now.paths if now and now.digest == case.digest else None)
+        return replace(case, paths=paths, checks=add_code(case.checks, now.checks if now else ()))
+
+    cases = {case_id: add_paths(case, today.cases.get(case_id)) for case_id, case in old.cases.items()}
+    return replace(old, checks=add_code(old.checks, today.checks), cases=cases)
 
 
 def _add_checks(

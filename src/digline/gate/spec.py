@@ -9,15 +9,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import PurePath
 
 from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase
+from digline.core.check_code import digest_check_code
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import PiiAbsent
 from digline.core.digest import digest
 from digline.core.fields import read_share
 from digline.core.identity import identity, judge_of
+from digline.core.jsontext import to_data
 from digline.core.judges import judge_label
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.core.verdict import DECIMALS
@@ -60,6 +63,8 @@ class CheckSpec:
     over: str | None = None
     """The key of the check that an aggregate counts."""
     group: str | None = None
+    code: str | None = field(default=None, compare=False)
+    """A digest of the user's code behind it. None if there is none, or an older digline wrote this."""
     implementation: AssertionBase | None = field(default=None, compare=False, repr=False)
     """The check itself, for the engine to call. Like `line`, it is not stored."""
     line: int = field(default=1, compare=False)
@@ -69,6 +74,9 @@ class CheckSpec:
     def key(self) -> str:
         """What pairs the check with a baseline entry. Editing it changes the key; a new limit does not."""
         return check_key(self.name, self.identity, self.nth)
+
+    def has_other_code(self, earlier: "CheckSpec") -> bool:
+        return earlier.code not in (None, self.code)
 
 
 def check_key(name: str, identity: str, nth: int) -> str:
@@ -97,6 +105,11 @@ class CaseSpec:
     without: tuple[str, ...] = ()
     checks: tuple[CheckSpec, ...] = ()
     """The checks of this case alone."""
+    paths: str | None = field(default=None, compare=False)
+    """A digest of the absolute paths in it, of which `digest` has only the file names. None as for `code`."""
+
+    def is_edit_of(self, earlier: "CaseSpec") -> bool:
+        return self.digest != earlier.digest or earlier.paths not in (None, self.paths)
 
     @property
     def is_counted(self) -> bool:
@@ -126,6 +139,13 @@ class GateConfig:
         case = self.cases[case_id]
         calibrated = case.calibration.check if case.calibration else None
         return select_checks(self.checks, case.checks, case.without, calibrated)
+
+    def has_other_code(self, earlier: "GateConfig", case_id: str) -> bool:
+        """Tells whether the code of any check of this case has changed."""
+        before = {check.key: check for check in earlier.checks_of(case_id)}
+        return any(
+            each.has_other_code(before[each.key]) for each in self.checks_of(case_id) if each.key in before
+        )
 
     def cases_of(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that a suite check applies to, whether or not they are counted."""
@@ -202,8 +222,8 @@ class SuiteSpec:
 
 def build_spec(loaded: LoadedSuite) -> SuiteSpec:
     suite, facts, lines = loaded.suite, facts_of(loaded.target), iter(loaded.check_lines)
-    checks = _name_rows(_build_check(check, next(lines, 1)) for check in suite.assertions)
-    unnamed = (_build_check(each, next(lines, 1)) for each in suite.run_assertions)
+    checks = _name_rows(_build_check(check, loaded, next(lines, 1)) for check in suite.assertions)
+    unnamed = (_build_check(each, loaded, next(lines, 1)) for each in suite.run_assertions)
     aggregates = _name_rows(unnamed, reserved=(BASELINE_ROW, DRIFT_ROW))
     config = GateConfig(
         checks=checks,
@@ -218,7 +238,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         declared_price=facts.declared_price,
         expect_config=facts.expect_config,
         artifacts=dict(sorted(loaded.artifacts.items())),
-        cases={case.id: _build_case(case, checks) for case in suite.cases},
+        cases={case.id: _build_case(case, checks, loaded) for case in suite.cases},
     )
     info = SuiteInfo(
         suite.tenant,
@@ -251,7 +271,7 @@ def _round_share(value: float | str | None) -> float | None:
     return None if value is None else round(read_share(value), DECIMALS)
 
 
-def _build_case(case: Case, suite_checks: Sequence[CheckSpec]) -> CaseSpec:
+def _build_case(case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite) -> CaseSpec:
     # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
     content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
     fixed = case.calibration
@@ -263,11 +283,25 @@ def _build_case(case: Case, suite_checks: Sequence[CheckSpec]) -> CaseSpec:
         case.canary,
         calibration=CalibrationRange(fixed.check, float(fixed.low), float(fixed.high)) if fixed else None,
         without=tuple(sorted(case.without)),
-        checks=_name_rows(map(_build_check, case.assertions), suite_checks) if case.assertions else (),
+        checks=_name_rows((_build_check(each, loaded) for each in case.assertions), suite_checks)
+        if case.assertions
+        else (),
+        paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
     )
 
 
-def _build_check(check: AssertionBase, line: int = 1) -> CheckSpec:
+def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
+    found = []
+
+    def collect(value: object) -> None:
+        if isinstance(value, PurePath) and value.is_absolute():
+            found.append(loaded.name_path(value))
+
+    to_data(content, collect)
+    return digest(found) if found else None
+
+
+def _build_check(check: AssertionBase, loaded: LoadedSuite, line: int = 1) -> CheckSpec:
     inner, judge = unwrap(check), judge_of(check)
     repeated = inner is not check
     return CheckSpec(
@@ -284,6 +318,7 @@ def _build_check(check: AssertionBase, line: int = 1) -> CheckSpec:
         judge=None if judge is None else judge_label(judge),
         repeats=getattr(check, "samples", 1) if repeated else 1,
         min_agreement=_round_share(getattr(check, "min_agreement", None)) if repeated else None,
+        code=digest_check_code(check, loaded.name_path),
         implementation=check,
         line=line,
     )

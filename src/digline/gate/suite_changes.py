@@ -4,7 +4,8 @@ Scores cannot show that a case was removed or a threshold lowered. Each such cha
 sentence, and fails that row until it is promoted.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
 
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.rows import format_score
@@ -17,6 +18,11 @@ def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]
     """Yields every way in which the suite asks less than it did."""
     for place in lookup.older:
         yield f"this file's baseline lies under an older tenant, name or environment: {place}"
+    if lookup.foreign:
+        yield (
+            f"{lookup.foreign} is a baseline of the published `digline` package, which this one cannot read. "
+            "Promote the suite once, then delete that file"
+        )
     if (baseline := lookup.baseline) is None:
         return
     accepted = baseline.config
@@ -29,8 +35,35 @@ def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]
         yield from _compare_case(case_id, baseline, config)
 
 
-def find_additions(config: GateConfig, baseline: Baseline) -> Iterator[str]:
+def find_unused_entries(config: GateConfig, baseline: Baseline) -> Iterator[str]:
+    """Yields the accepted entries that no row is compared with, whatever the cause."""
+    for case_id, entries in baseline.entries.items():
+        keys = {check.key for check in config.checks_of(case_id)} if case_id in config.cases else ()
+        for key, entry in entries.items():
+            if key not in keys:
+                yield f"check `{entry.check}` no longer runs on case `{case_id}`"
+    keys = {check.key for check in config.aggregates}
+    yield from (
+        f"aggregate `{each.check}` was removed"
+        for key, each in baseline.aggregates.items()
+        if key not in keys
+    )
+
+
+def describe_undeclared(baselines: Iterable[str]) -> Iterator[str]:
+    for path in baselines:
+        yield f"{path} is the baseline of `{PurePosixPath(path).stem}`, which this suite does not declare"
+
+
+def find_new_pins(config: GateConfig, baseline: Baseline) -> list[str]:
+    return [name for name in config.pinned if name not in baseline.config.pinned]
+
+
+def find_additions(config: GateConfig, baseline: Baseline, renamed_from: str | None) -> Iterator[str]:
     """Yields what the baseline lacks. Only `--digline-strict` minds these."""
+    if renamed_from:
+        yield f"the suite's file was renamed from `{renamed_from}`"
+    yield from (f"`{name}` is newly pinned" for name in find_new_pins(config, baseline))
     known = {check.key for check in (*baseline.config.checks, *baseline.config.aggregates)}
     for check in (*config.checks, *config.aggregates):
         if check.key not in known:
@@ -80,7 +113,7 @@ def _compare_case(case_id: str, baseline: Baseline, config: GateConfig) -> Itera
         yield f"case `{case_id}` was removed"
         return
     entries = baseline.entries.get(case_id, {}).values()
-    if case.digest != accepted.digest or any(entry.case_digest != case.digest for entry in entries):
+    if case.is_edit_of(accepted) or any(entry.case_digest != case.digest for entry in entries):
         yield f"case `{case_id}` was edited"
     if case.suspended and not accepted.suspended:
         yield f"case `{case_id}` was suspended"
@@ -124,6 +157,8 @@ def _compare_limits(before: CheckSpec, now: CheckSpec) -> Iterator[str]:
         yield f"the cap was raised from {before.cap:g} to {now.cap:g}"
     if now.judge != before.judge:
         yield _describe_judge_change(before, now)
+    elif now.has_other_code(before):
+        yield "its code changed" + (", or its judge's" if now.judge else "")
     if now.repeats < before.repeats or (now.min_agreement or 0) < (before.min_agreement or 0):
         yield "it is repeated less often, or needs less agreement"
 

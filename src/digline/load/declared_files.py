@@ -24,7 +24,7 @@ def resolve_declared_file(folder: Path, written: str | Path) -> Path:
         real, exists = Path(os.path.realpath(path)), path.is_file()
     except (OSError, ValueError):
         raise Refusal(f"`{written}` cannot be opened. Check the path and its permissions.") from None
-    root = _find_allowed_root(folder)
+    root = find_project_root(folder)
     if not real.is_relative_to(root):
         raise Refusal(
             f"`{written}` leads outside {root}. A suite reads only from its git work tree "
@@ -37,7 +37,7 @@ def resolve_declared_file(folder: Path, written: str | Path) -> Path:
     return path
 
 
-def _find_allowed_root(folder: Path) -> Path:
+def find_project_root(folder: Path) -> Path:
     """Returns the git work tree that holds the folder, or the folder itself if there is none."""
     folder = folder.resolve()
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)

@@ -21,7 +21,7 @@ from typing import Any
 import digline
 from digline.core.errors import Refusal
 from digline.core.wording import describe, find_near_miss
-from digline.load.declared_files import read_artifacts
+from digline.load.declared_files import find_project_root, read_artifacts
 from digline.load.detect import get_called_name
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
 from digline.load.locations import KeyPath, Location
@@ -55,7 +55,17 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
         raise location.to_refusal()
     chosen = environment if environment and environment in suite.environments else suite.environment
     lines = _find_check_lines(tree, suite)
-    return LoadedSuite(path, suite, target, chosen, artifacts, pinned, module, check_lines=lines)
+    return LoadedSuite(
+        path,
+        suite,
+        target,
+        chosen,
+        artifacts,
+        pinned,
+        module,
+        check_lines=lines,
+        root=find_project_root(path.parent),
+    )
 
 
 def _execute(tree: ast.Module, path: Path) -> ModuleType:

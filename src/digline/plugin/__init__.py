@@ -1,7 +1,7 @@
 """The pytest plugin's entry point.
 
 pytest loads this in every project, so it only declares options and looks at file names.
-The rest is imported, and its hooks registered, when the first suite is found.
+The rest is imported, and its hooks registered, when the first suite or baseline is found.
 """
 
 from collections.abc import Generator, Sequence
@@ -41,6 +41,10 @@ def pytest_collect_file(
     file_path: Path, parent: pytest.Collector
 ) -> Generator[None, Sequence[pytest.Collector], Sequence[pytest.Collector]]:
     collectors = yield
+    if file_path.match(".digline/*/baselines/*/*.json") and parent.session.isinitpath(file_path):
+        from digline.plugin.unrun import collect_named_baseline
+
+        return [*collectors, *collect_named_baseline(parent, file_path, _is_suite_file)]
     if not _is_suite_file(file_path, parent):
         return collectors
     from digline.plugin.nodes import SuiteFile
@@ -48,6 +52,20 @@ def pytest_collect_file(
     # Another `Module` would import the file a second time, under a name that may clash.
     others = [each for each in collectors if not isinstance(each, pytest.Module)]
     return [SuiteFile.from_parent(parent, path=file_path), *others]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    """Adds a folder's baselines after its files. They are collected only if the whole folder is."""
+    report = yield
+    if isinstance(collector, pytest.Directory) and report.passed and (collector.path / ".digline").is_dir():
+        compat.stop_rewriting_our_modules(collector.config)
+        from digline.plugin.unrun import collect_baselines
+
+        report.result += collect_baselines(collector, report.result)
+    return report
 
 
 def _is_suite_file(path: Path, parent: pytest.Collector) -> bool:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from digline.engine.accounting import UnrunSuite
 from digline.engine.coordinator import CaseStatus, Coordinator, SuiteHandle
 from digline.engine.plan import Concurrency, RunPlan
 from digline.engine.suite_run import Lease
@@ -22,7 +23,16 @@ from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.gate import GateMode
 from digline.run.results import ReusableCalls
 from digline.store.codec import ANY, COUNT, FLAG, TEXT, Codec, Items, Key, Record, Table, to_line
-from digline.store.format import ANSWER, CASE_RESULT, ENTRY, GATE_CONFIG, JUDGE_RECORD, SPEND, SUITE_SPEC
+from digline.store.format import (
+    ANSWER,
+    CASE_RESULT,
+    ENTRY,
+    GATE_CONFIG,
+    JUDGE_RECORD,
+    SPEND,
+    SUITE_INFO,
+    SUITE_SPEC,
+)
 
 
 def _all_fields(cls: Any, **codecs: Codec) -> Record[Any]:
@@ -40,7 +50,9 @@ _PLAN = _all_fields(
     concurrency=_all_fields(Concurrency),
 )
 _BASELINE = _all_fields(Baseline, config=GATE_CONFIG, entries=Table(Table(ENTRY)), aggregates=Table(ENTRY))
-_HANDLE = _all_fields(SuiteHandle, lookup=_all_fields(BaselineLookup, baseline=_BASELINE, older=_TEXTS))
+_HANDLE = _all_fields(
+    SuiteHandle, lookup=_all_fields(BaselineLookup, baseline=_BASELINE, older=_TEXTS, undeclared=_TEXTS)
+)
 _STORED = _all_fields(ReusableCalls, answers=Items(ANSWER), replies=Items(JUDGE_RECORD))
 _LEASE = _all_fields(Lease, stored=_STORED)
 
@@ -48,6 +60,7 @@ _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {
     # The codecs of the arguments, and of the result.
     "open": ((TEXT, _PLAN), _HANDLE),
     "refuse": ((TEXT,), None),
+    "add_unrun": ((_all_fields(UnrunSuite, info=SUITE_INFO),), None),
     "request_case": ((TEXT, COUNT, TEXT), _all_fields(CaseStatus, result=CASE_RESULT, lease=_LEASE)),
     "lease_next": ((TEXT, COUNT, TEXT), _LEASE),
     "is_stopping": ((), FLAG),

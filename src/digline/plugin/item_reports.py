@@ -21,6 +21,10 @@ from digline.run.case import RUN
 from digline.run.secrets import scrub
 
 _TAG = "digline"
+SKIPPED_UNDER_STRICT = (
+    "--digline-strict requires every selected row to be judged. "
+    "Suspend the case and promote that, or deselect the row."
+)
 
 Sections = list[tuple[str, str]]
 
@@ -32,11 +36,15 @@ class ReportTag(TypedDict):
     """The node id after the file. It is escaped, since execnet cannot send every text."""
     decided: bool
     """The outcome is the gate's, rather than a fixture's, a mark's or a crash's."""
+    skipped: bool
+    """A mark or a fixture skipped it, which `--digline-strict` has made an error."""
 
 
 class ReportUpdater:
     def __init__(self, config: pytest.Config) -> None:
         self._redact = config.stash[OPTIONS].redact
+        settings = config.stash[OPTIONS].settings
+        self._strict = settings.strict and not (settings.promote or config.option.setuponly)
         self._junit_per_item = _find_junit_element(config) == "testcase"
         self._case: tuple[CollectedSuite, str] | None = None
         self._case_output: Sections = []
@@ -45,6 +53,7 @@ class ReportUpdater:
         """Adds the failure's line, the case's output, the tag and JUnit properties, and masks secrets."""
         if call.excinfo is not None:
             self._update_failure(report, item, call.when, call.excinfo)
+        is_unjudged = self._strict and report.skipped and self._refuse_skip(report, item)
         if call.when == "setup":
             self._attach_output(report, item)
         shown = [] if self._redact else report.sections
@@ -53,11 +62,30 @@ class ReportUpdater:
             if call.when == "teardown":
                 item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
             item_id = item.nodeid.removeprefix(f"{item.suite.nodeid}::")
-            tag = ReportTag(run=item.worker.handle.index, item=item_id, decided=bool(item.rows))
+            tag = ReportTag(
+                run=item.worker.handle.index, item=item_id, decided=bool(item.rows), skipped=is_unjudged
+            )
             setattr(report, _TAG, tag)
             for row in item.rows if self._junit_per_item else ():
                 ours = _list_junit_properties(row, "" if item.row else row.name)
                 item.user_properties += [each for each in ours if each not in item.user_properties]
+
+    def _refuse_skip(self, report: pytest.TestReport, item: RowItem) -> bool:
+        """Lets no mark or fixture hide a row from `--digline-strict`. Returns True if it had no outcome."""
+        if any(row.is_red for row in item.rows):
+            compat.undo_xfail(report)
+        cases = item.suite.spec.config.cases
+        is_suspended = item.case != RUN and cases[item.case].suspended
+        if item.rows or is_suspended or item.suite.skipped or item.was_stopped:
+            return False
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "an `xfail` that is not run"
+        compat.undo_xfail(report)
+        report.outcome = "failed"
+        report.longrepr = (
+            f"{_mask(item, reason.removeprefix('Skipped: '))}: this row was skipped, "
+            f"and {SKIPPED_UNDER_STRICT}"
+        )
+        return True
 
     def _update_failure(
         self, report: pytest.TestReport, item: RowItem, phase: str, error: pytest.ExceptionInfo[BaseException]
@@ -113,7 +141,7 @@ def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun]) -> None:
             case = item_id.partition("::")[0]
             if case == RUN or unescape_name(case) in run.gate.config.cases:
                 report.when = "setup"
-                setattr(report, _TAG, ReportTag(run=index, item=item_id, decided=False))
+                setattr(report, _TAG, ReportTag(run=index, item=item_id, decided=False, skipped=False))
             return
 
 
@@ -123,8 +151,12 @@ def find_rows(report: pytest.TestReport, tag: ReportTag, run: SuiteRun) -> list[
     names = [name] if name else [check.row_name for check in gate.config.checks_of(case)]
     if tag["decided"]:
         return [gate.run_row(name, run.results)] if case == RUN else gate.case_rows(case, run.results, names)
-    failure = error("a fixture failed, or its worker crashed; pytest's output has the cause")
-    decision = skip("skipped by a mark or a fixture") if report.skipped else failure
+    if tag["skipped"]:
+        decision = error("skipped by a mark or a fixture, under --digline-strict")
+    elif report.skipped:
+        decision = skip("skipped by a mark or a fixture")
+    else:
+        decision = error("a fixture failed, or its worker crashed; pytest's output has the cause")
     return [Row(case, each, *decision) for each in names]
 
 

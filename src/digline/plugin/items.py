@@ -15,6 +15,7 @@ import pytest
 from digline.engine.invoker import TargetSetup
 from digline.engine.worker import SessionStopping, SuiteWorker
 from digline.gate.comparison import Comparison, compare
+from digline.gate.decide import can_accept
 from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat
@@ -46,6 +47,8 @@ class RowItem(compat.CustomFunction):
     """The gate's answer, once set-up has got that far."""
     headline: str | None = None
     """Set when the gate, and not some fixture, made the item red."""
+    was_stopped = False
+    """Its case was not asked, because the session had had its failures."""
 
     @classmethod
     def make(
@@ -87,6 +90,7 @@ class RowItem(compat.CustomFunction):
         try:
             self.rows = tuple(self.get_rows())
         except SessionStopping:
+            self.was_stopped = True
             pytest.skip(_STOPPED)
         row = find_worst(self.rows)
         if row.outcome == "skipped":
@@ -114,7 +118,7 @@ class RowItem(compat.CustomFunction):
         comparison = redact_for_terminal(self.config, comparison)
         full = self.config.get_verbosity() >= 2
         texts = [format_failure(comparison, row, full=full) for row in comparison.rows]
-        if red[0].outcome == "failed":
+        if red[0].outcome == "failed" and can_accept(red[0]):
             texts.append(f"To accept this change:\n  {self._format_accept_command()}")
         self.headline = format_headline(comparison.rows[0])
         pytest.fail("\n\n".join(texts), pytrace=False)
@@ -184,6 +188,7 @@ class HiddenItem(CaseItem):
         try:
             self.worker.ensure_result(self.case, self._set_up_target)
         except SessionStopping:
+            self.was_stopped = True
             pytest.skip(_STOPPED)
 
     def runtest(self) -> None:
@@ -208,6 +213,7 @@ class RunItem(RowItem, compat.PlainIdItem):
     def get_rows(self) -> list[Row]:
         if report := self.failed_setup:
             if isinstance(report.longrepr, tuple):
+                self.was_stopped = report.longrepr[2].endswith(_STOPPED)
                 pytest.skip(report.longrepr[2].removeprefix("Skipped: "))
             why = f"a case that this row needs could not be set up:\n{report.longreprtext}"
             pytest.fail(why, pytrace=False)

@@ -13,13 +13,17 @@ import pytest
 
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
+from digline.engine.accounting import UnrunSuite, describe_skipped
+from digline.gate.spec import BASELINE_ROW, SuiteInfo
 from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row
+from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
 from digline.plugin.items import CaseItem, RunItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
+from digline.plugin.unrun import UnrunItem
 from digline.report.text import make_printable
 from digline.run.case import RUN
 from digline.run.files import format_path
@@ -40,7 +44,19 @@ class SuiteFile(compat.CustomModule):
             self.suite = SessionHooks.of(self.config).collect(self.path, self.nodeid)
         except Refusal as refusal:
             raise self.CollectError(make_printable(str(refusal))) from None
+        except pytest.skip.Exception as skip:
+            self._account_for_skip(f"it skips itself: {skip}")
+            raise
         return self.suite.loaded.module or ModuleType(self.path.stem)
+
+    def _account_for_skip(self, why: str) -> None:
+        settings, baselines = self.config.stash[OPTIONS].settings, find_baselines(self.path)
+        if baselines and settings.strict and not settings.promote:
+            raise self.CollectError(
+                f"{format_path(self.path)} has a baseline, but {why}. {SKIPPED_UNDER_STRICT}"
+            )
+        info = SuiteInfo("", "", "", self.path.name, "", "")
+        SessionHooks.of(self.config).coordinator.add_unrun(UnrunSuite(self.nodeid, info, why))
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
         # pytest's own collection gives the file's fixtures, marks and any ordinary tests in it.
@@ -107,4 +123,15 @@ class RunNode(CaseNode):
 
     def collect(self) -> Iterator[pytest.Item]:
         for row in self.suite.spec.config.run_rows:
-            yield RunItem.make(self, self.suite, escape_run_row(row), RUN, row)
+            if row == BASELINE_ROW and (unrun := self._account_for_skip()) and unrun.is_red:
+                yield UnrunItem.from_parent(self, name=row, unrun=unrun)
+            else:
+                yield RunItem.make(self, self.suite, escape_run_row(row), RUN, row)
+
+    def _account_for_skip(self) -> UnrunSuite | None:
+        suite = self.suite
+        return (
+            describe_skipped(self.path.parent, suite.path, suite.spec.info, suite.skipped)
+            if suite.skipped
+            else None
+        )

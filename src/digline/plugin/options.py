@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -147,10 +148,13 @@ def _read_report_paths(config: pytest.Config) -> tuple[Path, ...]:
 
 
 def _refuse_conflicts(config: pytest.Config, settings: Settings) -> None:
-    for word in config.getini("addopts"):
-        if (flag := word.partition("=")[0]) in _NEVER_IN_ADDOPTS:
+    places = {f"`addopts` of {config.inipath}": config.getini("addopts")}
+    if settings.strict:  # Elsewhere it is a way to set them for one shell.
+        places["PYTEST_ADDOPTS"] = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    for place, words in places.items():
+        if flags := [flag for flag in _list_flags(words) if flag in _NEVER_IN_ADDOPTS]:
             raise pytest.UsageError(
-                f"{flag} is in `addopts` of {config.inipath}, where it would make every run green. "
+                f"{flags[0]} is in {place}, where it would make every run green. "
                 "Remove it there, and give it on the command line when you mean it."
             )
     if settings.replay and settings.resume:
@@ -164,3 +168,12 @@ def _refuse_conflicts(config: pytest.Config, settings: Settings) -> None:
             "--dist each gives one answer per worker, so --digline-promote has none to pick. "
             "Use another mode."
         )
+
+
+def _list_flags(words: Iterable[str]) -> Iterator[str]:
+    """Yields the name of each option, with those in the `@file`s that pytest has read them from."""
+    for word in words:
+        if word.startswith("@") and (file := Path(word[1:])).is_file():
+            yield from _list_flags(file.read_text(errors="replace").splitlines())
+        else:
+            yield word.partition("=")[0]

@@ -124,7 +124,8 @@ class ReportingHooks:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         started = [each for each in self._finished if each.started]
-        if started or self._report_problems:
+        skipped = [each for each in self._coordinator.unrun.values() if not each.is_red]
+        if started or skipped or self._report_problems:
             terminalreporter.section("digline")
         for each in started:
             first, *rest = format_summary(redact_for_terminal(self._config, each.comparison), each.path)
@@ -132,6 +133,8 @@ class ReportingHooks:
             terminalreporter.line(first, bold=True, green=green, red=not green)
             for line in [*rest, *(f"  {remark}" for remark in each.remarks)]:
                 terminalreporter.line(line)
+        for unrun in skipped:
+            terminalreporter.line(to_one_line(f"{unrun.path} was skipped: {unrun.why}"), yellow=True)
         for path, problem in self._report_problems.items():
             terminalreporter.line(problem or f"Report written to {path}", red=bool(problem))
 

@@ -9,9 +9,11 @@ import pytest
 
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
+from digline.engine.accounting import UnrunSuite
 from digline.engine.coordinator import Coordinator
 from digline.engine.plan import RowNames, choose_concurrency, digest_sources, plan_run
 from digline.engine.worker import SuiteWorker, WorkerContext
+from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
 from digline.plugin.channel import connect_to_coordinator
 from digline.plugin.collected import CollectedSuite, escape_name
@@ -21,6 +23,7 @@ from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_s
 from digline.plugin.reporting import ReportingHooks
 from digline.run.case import RUN
 from digline.run.files import format_path
+from digline.store.baselines import refuse_others_baseline
 from digline.store.paths import StorePaths
 
 _PLUGIN_NAME = "digline-session"
@@ -74,17 +77,25 @@ class SessionHooks:
             self._config.stash.setdefault(DECLARED_ENVIRONMENTS, set()).add(suite.loaded.suite.environment)
         return self._suites[key]
 
+    @property
+    def coordinator(self) -> Coordinator:
+        return self._context.coordinator
+
+    def list_suites(self, folder: Path) -> list[SuiteInfo]:
+        return [suite.spec.info for (path, _), suite in self._suites.items() if path.parent == folder]
+
     def _refuse_shared_baseline(self, suite: CollectedSuite) -> None:
-        def locate_baseline(each: CollectedSuite) -> Path:
-            return StorePaths.of(each.loaded.path.parent, each.spec.info).baseline
+        def locate(each: CollectedSuite) -> StorePaths:
+            return StorePaths.of(each.loaded.path.parent, each.spec.info)
 
         for other in self._suites.values():
-            if locate_baseline(other) == locate_baseline(suite):
+            if locate(other).is_baseline(locate(suite).baseline):
                 raise Refusal(
                     f"{format_path(suite.loaded.path)} and {format_path(other.loaded.path)} have the same "
                     "`tenant`, `name` and environment, so they would share one baseline. "
-                    "Give one another `name`, or run them apart."
+                    "Give one another `name`; letter case makes no difference."
                 )
+        refuse_others_baseline(locate(suite), suite.spec.info)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -92,11 +103,14 @@ class SessionHooks:
             if not self._is_xdist_worker:
                 raise pytest.UsageError(message)
             self._context.coordinator.refuse(message)
-            # Any question waits for the controller, so that the refusal reaches it before the ids do.
-            self._context.coordinator.is_stopping()
+        # Any question waits for the controller, so that it knows of us, and of a refusal, before it has the
+        # ids.
+        self._context.coordinator.is_stopping()
         by_history = self._config.getoption("failedfirst", False)
         for suite, items in _regroup(session.items, keep_case_order=by_history).items():
-            if not suite.skipped:
+            if suite.skipped:
+                self.coordinator.add_unrun(UnrunSuite(suite.path, suite.spec.info, suite.skipped))
+            else:
                 suite.worker = self._start_worker(suite, items)
 
     def _why_environment_is_unknown(self, session: pytest.Session) -> str | None:

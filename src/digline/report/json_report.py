@@ -73,6 +73,7 @@ def _convert_stats(stats: CallStats) -> Json:
         "tokens": stats.tokens,
         "unpriced": stats.unpriced,
         "reused": stats.reused,
+        "failed": stats.failed,
     }
 
 

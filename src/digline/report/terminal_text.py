@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 
-from digline.core.wording import join_names, pluralize, shorten
+from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
 from digline.report import text
@@ -172,10 +172,6 @@ def format_summary(comparison: Comparison, label: str) -> Iterator[str]:
 def _list_summary_lines(comparison: Comparison) -> Iterator[str]:
     yield text.format_spend(comparison.spend)
     yield from (f"cause: {cause}" for cause in comparison.causes)
-    with_errors = [row for row in comparison.rows if row.now and row.now.errored and row.outcome != "error"]
-    if with_errors:
-        names = join_names((to_one_line(row.label) for row in with_errors), 3)
-        yield f"{pluralize(len(with_errors), 'row')} left out samples that could not be judged: {names}"
     yield from map(text.describe_difference, comparison.differences)
     dips = [row for row in comparison.rows if row.change == "dip"]
     yield from _list_rows(dips, "dipped without being confirmed", lambda row: row.why)

@@ -59,7 +59,7 @@ def format_spend(spend: Spend) -> str:
 
 
 def _format_stats(stats: CallStats, call: str, *reused: str) -> str:
-    parts = [pluralize(stats.calls, call)]
+    parts = [pluralize(stats.calls, call) + (f" ({stats.failed:,} failed)" if stats.failed else "")]
     if stats.unpriced and not stats.usd:
         parts.append("no cost reported")
     elif stats.calls:

@@ -45,7 +45,7 @@ def write_text(path: Path, text: str) -> None:
         raise Refusal(f"{format_path(path)} cannot be written: {cause}. Choose another place.") from None
 
 
-def format_path(path: Path) -> str:
-    """As a terminal can link it: from the working directory, where it lies under that."""
-    here = Path.cwd()
-    return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
+def format_path(path: Path, start: Path | None = None) -> str:
+    """Writes a path from `start` or the working directory, if it lies there, so a terminal can link it."""
+    start = start or Path.cwd()
+    return (path.relative_to(start) if path.is_relative_to(start) else path).as_posix()

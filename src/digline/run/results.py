@@ -16,6 +16,7 @@ from digline.run.response import Activity
 from digline.run.secrets import any_secrets, scrub
 from digline.run.target import Scalar
 
+ERRORED_VOTES = "errored_votes"
 _NO_ACTIVITY = Activity()
 
 
@@ -166,6 +167,11 @@ class CheckResult:
     adaptive: bool = False
     """The number of samples depended on how they looked, so they are no fair baseline."""
 
+    @property
+    def unjudged_samples(self) -> int:
+        """Counts the samples, and the votes of a `Repeated` check, that could not be judged."""
+        return self.errored + int(self.metadata.get(ERRORED_VOTES, 0))
+
 
 @dataclass(slots=True)
 class CaseResult:
@@ -198,6 +204,8 @@ class CallStats:
     unpriced: int = 0
     """Calls that reported no cost. They are not known to be free."""
     reused: int = 0
+    failed: int = 0
+    """Calls that gave no usable reply."""
 
     def __add__(self, other: "CallStats") -> "CallStats":
         return CallStats(
@@ -206,6 +214,7 @@ class CallStats:
             self.tokens + other.tokens,
             self.unpriced + other.unpriced,
             self.reused + other.reused,
+            self.failed + other.failed,
         )
 
 

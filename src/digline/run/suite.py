@@ -1,8 +1,9 @@
 """A suite: the cases, the checks on them, and how they are sampled."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Annotated
 
@@ -88,3 +89,19 @@ class LoadedSuite:
     """Of a TOML suite, as written."""
     check_lines: tuple[int, ...] = ()
     """The line in the file, from 1, of each of `suite.assertions` and then of `suite.run_assertions`."""
+    root: Path | None = None
+    """The git work tree that holds the file, if that was looked for."""
+
+    def name_path(self, path: PurePath) -> str:
+        """Returns a path from the suite's folder, as on every checkout.
+
+        Outside the project, only its name.
+        """
+        if not path.is_absolute():
+            return path.as_posix()
+        folder, normal = self.path.parent, Path(os.path.normpath(path))
+        if normal.is_relative_to(folder):
+            return normal.relative_to(folder).as_posix()
+        if not normal.resolve().is_relative_to(self.root or folder.resolve()):
+            return path.name
+        return PurePath(os.path.relpath(normal.resolve(), folder.resolve())).as_posix()

@@ -13,12 +13,15 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from digline.core.jsontext import to_json
+from digline.core.jsontext import RepeatedKey, reject_repeated_keys, to_json
 from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.spec import GateConfig
+from digline.run.case import RUN
 from digline.store.codec import Malformed
 from digline.store.format import BASELINE, BASELINE_CASE, is_extensible, write_record
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
+_AFTER_A_MERGE = "as when both sides of a merge conflict are kept"
 _one_line = partial(to_json, strict=True)
 
 
@@ -79,11 +82,12 @@ def read_baseline(data: bytes) -> Baseline:
         artifacts={name: "\n".join(lines) for name, lines in stored.artifacts.items()},
         cases={case: each.spec for case, each in cases.items()},
     )
+    _refuse_repeated_checks(config)
     return Baseline(
         stored.file,
         config,
-        {case: _index_entries(each.entries) for case, each in cases.items() if each.entries},
-        _index_entries(stored.aggregates),
+        {case: _index_entries(each.entries, case) for case, each in cases.items() if each.entries},
+        _index_entries(stored.aggregates, RUN),
         {case: "\n".join(each.answer) for case, each in cases.items() if each.answer is not None},
         stored.reported_config,
         stored.rates,
@@ -94,7 +98,9 @@ def _parse(data: bytes) -> Any:
     if not data.strip():
         raise Malformed("it is empty")
     try:
-        return json.loads(data)
+        return json.loads(data, object_pairs_hook=reject_repeated_keys)
+    except RepeatedKey as error:
+        raise Malformed(f"`{error}` stands twice in one table, {_AFTER_A_MERGE}") from None
     except (ValueError, RecursionError) as error:
         if _CONFLICT_MARKER.search(data.decode(errors="replace")):
             raise Malformed("it holds git conflict markers") from None
@@ -108,11 +114,26 @@ def _read_case(case: str, data: Any, lenient: bool) -> SimpleNamespace:
         raise Malformed(f"case `{case}`: {error}") from None
 
 
-def _index_entries(entries: tuple[BaselineEntry, ...]) -> dict[str, BaselineEntry]:
+def _index_entries(entries: tuple[BaselineEntry, ...], case: str) -> dict[str, BaselineEntry]:
     for entry in entries:
         if not 0 <= entry.score <= 1:
             raise Malformed(f"an entry of `{entry.check}` has the score {entry.score}")
         # A large baseline repeats these few texts on every line.
         entry.check, entry.identity = sys.intern(entry.check), sys.intern(entry.identity)
         entry.case_digest = sys.intern(entry.case_digest)
-    return {sys.intern(entry.key): entry for entry in entries}
+    indexed = {sys.intern(entry.key): entry for entry in entries}
+    if len(indexed) < len(entries):
+        repeated = next(entry for entry in entries if indexed[entry.key] is not entry)
+        raise Malformed(f"the entry `{case}::{repeated.check}` stands twice, {_AFTER_A_MERGE}")
+    return indexed
+
+
+def _refuse_repeated_checks(config: GateConfig) -> None:
+    for checks in (
+        config.checks,
+        config.aggregates,
+        *(case.checks for case in config.cases.values() if case.checks),
+    ):
+        keys = [check.key for check in checks]
+        if repeated := next((check for check in checks if keys.count(check.key) > 1), None):
+            raise Malformed(f"the check `{repeated.row_name}` stands twice, {_AFTER_A_MERGE}")

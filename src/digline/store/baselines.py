@@ -14,7 +14,7 @@ from digline.run.files import format_path
 from digline.store.baseline_text import read_baseline, write_baseline
 from digline.store.codec import Malformed
 from digline.store.format import NewerFormat
-from digline.store.paths import StorePaths, find_baselines
+from digline.store.paths import StorePaths, find_baselines, list_baselines, read_owner
 
 _LOCK_WAIT_SECONDS = 120
 
@@ -34,19 +34,60 @@ def compute_key(data: bytes) -> str:
 def look_up_baseline(paths: StorePaths, info: SuiteInfo) -> BaselineLookup:
     """Reads this environment's baseline or, if it has none, the declared environment's."""
     lookup = _look_up_own(paths, info)
-    if lookup != BaselineLookup() or info.environment == info.declared_environment:
-        return lookup
-    declared = _look_up_own(paths.in_environment(info.declared_environment), info)
-    return replace(declared, borrowed=declared.baseline is not None)
+    if lookup == BaselineLookup() and info.environment != info.declared_environment:
+        declared = _look_up_own(paths.in_environment(info.declared_environment), info)
+        lookup = replace(declared, borrowed=declared.baseline is not None)
+    undeclared = (name for name in find_undeclared(paths, info) if name not in lookup.older)
+    foreign = None if lookup.baseline else _find_foreign(paths)
+    return replace(lookup, undeclared=tuple(undeclared), foreign=foreign)
+
+
+def refuse_others_baseline(paths: StorePaths, info: SuiteInfo) -> None:
+    """Raises `Refusal` if the suite's names lead to the baseline of another suite file that still exists."""
+    for path in list_baselines(paths.folder):
+        owner = read_owner(path) if paths.is_baseline(path) else None
+        if (
+            owner
+            and (other := paths.folder / owner).is_file()
+            and not _is_same_file(paths.folder / info.file, other)
+        ):
+            raise Refusal(
+                f"{format_path(paths.folder / info.file)} has the `tenant` and `name` of the baseline "
+                f"{format_path(path)}, which belongs to {owner}. Give this suite another `name`; "
+                "letter case makes no difference."
+            )
+
+
+def find_undeclared(paths: StorePaths, info: SuiteInfo) -> list[str]:
+    """Returns this suite file's baselines of environments that it does not declare."""
+    declared = {each.casefold() for each in (info.declared_environment, *info.environments)}
+    owned = find_baselines(paths.folder / info.file)
+    return [_name(path, paths) for path in owned if path.stem.casefold() not in declared]
+
+
+def _find_foreign(paths: StorePaths) -> str | None:
+    path = paths.baseline.parent.with_name(f"{paths.name}.json")
+    with contextlib.suppress(OSError):
+        if b'"schema_version"' in path.read_bytes():
+            return _name(path, paths)
+    return None
+
+
+def _name(path: Path, paths: StorePaths) -> str:
+    return path.relative_to(paths.folder).as_posix()
 
 
 def _look_up_own(paths: StorePaths, info: SuiteInfo) -> BaselineLookup:
     older = _find_older(paths, info)
     path = _choose_current(paths, older)
-    names = tuple(each.relative_to(paths.folder).as_posix() for each in older)
+    names = tuple(_name(each, paths) for each in older)
     try:
-        data = path.read_bytes()
-        return BaselineLookup(read_baseline(data), compute_key(data), older=names)
+        refuse_others_baseline(paths, info)
+        baseline = read_baseline(data := path.read_bytes())
+        renamed_from = None if baseline.file == info.file else baseline.file
+        return BaselineLookup(baseline, compute_key(data), older=names, renamed_from=renamed_from)
+    except Refusal as refusal:
+        return BaselineLookup(problem=str(refusal))
     except (FileNotFoundError, NotADirectoryError):
         return BaselineLookup()
     except NewerFormat as error:
@@ -70,7 +111,8 @@ def _find_older(paths: StorePaths, info: SuiteInfo) -> list[Path]:
     same_environment = [path for path in others if path.stem == paths.environment]
     if same_environment or own.exists() or paths.environment != info.declared_environment:
         return same_environment
-    return [path for path in others if path.stem not in info.environments]
+    # One may be the declared environment's under its old name. Any others must not be deleted with it.
+    return [path for path in others if path.stem not in info.environments][:1]
 
 
 def _is_same_file(path: Path, other: Path) -> bool:

@@ -91,6 +91,7 @@ CHECK_SPEC = Record(
     Key("type", TEXT, None),
     Key("over", TEXT, None),
     Key("group", TEXT, None),
+    Key("code", TEXT, None, since=2),
     identity=("name", "identity", "nth"),
     one_line=True,
 )
@@ -105,6 +106,7 @@ CASE_SPEC = Record(
     Key("band", _CALIBRATION_RANGE, None, attribute="calibration"),
     Key("without", _TEXTS, ()),
     Key("checks", Items(CHECK_SPEC), ()),
+    Key("paths", TEXT, None, since=2),
     one_line=True,
 )
 GATE_CONFIG = Record(
@@ -129,7 +131,7 @@ _DISCLOSURE = Record(
     Key("run_metadata", Items(TEXT, as_set=True), frozenset()),
     Key("artifacts", FLAG, False),
 )
-_SUITE_INFO = Record(
+SUITE_INFO = Record(
     SuiteInfo,
     Key("tenant", TEXT),
     Key("name", TEXT),
@@ -143,7 +145,7 @@ _SUITE_INFO = Record(
 )
 SUITE_SPEC = Record(
     SuiteSpec,
-    Key("heading", _SUITE_INFO, attribute="info"),
+    Key("heading", SUITE_INFO, attribute="info"),
     Key("rules", GATE_CONFIG, attribute="config"),
     Key("fingerprint", TEXT, ""),
     Key("record_responses", FLAG, True),
@@ -285,6 +287,7 @@ _CALL_STATS = Record(
     Key("tokens", COUNT, 0),
     Key("unpriced", COUNT, 0),
     Key("reused", COUNT, 0),
+    Key("failed", COUNT, 0, since=2),
 )
 _NO_CALLS = _CALL_STATS.read({})
 SPEND = Record(results.Spend, Key("target", _CALL_STATS, _NO_CALLS), Key("judges", _CALL_STATS, _NO_CALLS))

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from digline.gate.spec import SuiteInfo
 
-_ROOT = ".digline"
+ROOT = ".digline"
 _SEPARATORS = re.compile(r"\s*[{,:]\s*")
 
 
@@ -34,17 +34,25 @@ class StorePaths:
     def of(cls, folder: Path, info: SuiteInfo) -> StorePaths:
         return cls(folder, info.tenant, info.name, info.environment)
 
+    @classmethod
+    def of_baseline(cls, baseline: Path) -> StorePaths:
+        return cls(baseline.parents[4], baseline.parents[2].name, baseline.parent.name, baseline.stem)
+
+    def is_baseline(self, path: Path) -> bool:
+        """Tells whether this path is its baseline's, on a disk that ignores letter case."""
+        return str(path).casefold() == str(self.baseline).casefold()
+
     def in_environment(self, environment: str) -> StorePaths:
         return replace(self, environment=environment)
 
     @property
     def baseline(self) -> Path:
-        return self.folder / _ROOT / self.tenant / "baselines" / self.name / f"{self.environment}.json"
+        return self.folder / ROOT / self.tenant / "baselines" / self.name / f"{self.environment}.json"
 
     @property
     def ignored(self) -> Path:
         """The folder of all that git must not see: runs, locks and half-written files."""
-        return self.folder / _ROOT / self.tenant / "runs"
+        return self.folder / ROOT / self.tenant / "runs"
 
     @property
     def runs(self) -> Path:
@@ -59,10 +67,14 @@ class StorePaths:
             ignore.write_text("# Written by digline. Runs hold answers, and stay on this machine.\n*\n")
 
 
+def list_baselines(folder: Path) -> list[Path]:
+    """Returns the baselines of all the suites that lie, or lay, in a folder."""
+    return sorted((folder / ROOT).glob("*/baselines/*/*.json"))
+
+
 def find_baselines(suite_file: Path) -> list[Path]:
     """Returns the baselines beside a suite file that name it as theirs."""
-    paths = sorted((suite_file.parent / _ROOT).glob("*/baselines/*/*.json"))
-    return [path for path in paths if read_owner(path) == suite_file.name]
+    return [path for path in list_baselines(suite_file.parent) if read_owner(path) == suite_file.name]
 
 
 def read_owner(baseline: Path) -> str | None:

@@ -39,18 +39,16 @@ def select_for_replay(
     return Reuse(stored, min(sources, default=None), note)
 
 
-def select_for_resume(
-    paths: StorePaths, spec: SuiteSpec, needs: Mapping[str, Sequence[str]], *, promote: bool
-) -> Reuse:
+def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> Reuse:
     """Selects all that the last run got and that still applies. Raises `Refusal`."""
     if (key := find_last_live_key(paths)) is None:
         return Reuse(note="No run is stored to resume, so every case is asked.")
     run = read_run(paths, key)
     # Reusing a finished run would keep a job green whatever the application does.
-    if run.end and not run.end.resumable and all(run.has(case, keys) for case, keys in needs.items()):
+    if run.end and not run.end.resumable:
         return Reuse(note="The last run was finished, with no error, so every case is asked afresh.")
     cases = {
-        case: _select_usable(run, case, every_judge=True)
+        case: _select_usable(run, spec, case, every_judge=True)
         for case in spec.config.cases
         if _has_calls_for(run, case)
         and not _describe_change(run, spec, case)
@@ -101,7 +99,7 @@ def _select_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote: bool
         why = "that run asked again only where a row looked worse, which is no fair baseline"
         return ReusableCalls(replay_error=f"{why}. {_ASK_AGAIN}")
     # A promotion accepts what the person saw, so then not even a function judge is asked again.
-    usable = _select_usable(run, case, every_judge=promote)
+    usable = _select_usable(run, spec, case, every_judge=promote)
     errors = [answer.error for answer in run.answers.get(case, {}).values() if answer.error]
     cause = errors[0] if errors else "that run did not take this sample"
     return replace(usable, replay_error=f"the stored run has no answer to judge: {cause}. {_ASK_AGAIN}")
@@ -111,7 +109,8 @@ def _was_adaptive(run: StoredRun, case: str) -> bool:
     return case in run.results and run.results[case].adaptive
 
 
-def _select_usable(run: StoredRun, case: str, *, every_judge: bool) -> ReusableCalls:
+def _select_usable(run: StoredRun, spec: SuiteSpec, case: str, *, every_judge: bool) -> ReusableCalls:
+    every_judge = every_judge and not spec.config.has_other_code(run.spec.config, case)
     answers = run.answers.get(case, {}).values()
     return ReusableCalls(
         tuple(replace(answer, run=answer.run or run.key) for answer in answers if answer.error is None),
@@ -121,7 +120,7 @@ def _select_usable(run: StoredRun, case: str, *, every_judge: bool) -> ReusableC
 
 def _describe_change(run: StoredRun, now: SuiteSpec, case: str) -> str | None:
     then = run.spec
-    if then.config.cases[case].digest != now.config.cases[case].digest:
+    if now.config.cases[case].is_edit_of(then.config.cases[case]):
         return "the case"
     if then.config.artifacts != now.config.artifacts:
         return "a prompt file"

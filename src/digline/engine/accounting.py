@@ -1,0 +1,74 @@
+"""Accounts for the baselines that no run of the session is held against.
+
+A suite that runs accounts for its own baseline: each entry is judged, is deselected by the user, or is
+reported by `@run::baseline`. That leaves a baseline whose suite is gone or is not collected, and a suite that
+is skipped whole. Each becomes an `UnrunSuite`, which the summary names and which may turn the session red.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from digline.engine.suite_run import FinishedRun
+from digline.gate.comparison import Comparison
+from digline.gate.decide import UNDECLARED_BASELINE, decide_unrun
+from digline.gate.rows import Row
+from digline.gate.spec import BASELINE_ROW, SuiteInfo
+from digline.run.case import RUN
+from digline.run.files import format_path
+from digline.store.baselines import find_undeclared
+from digline.store.paths import StorePaths, read_owner
+
+
+@dataclass(frozen=True, slots=True)
+class UnrunSuite:
+    path: str
+    """Of the suite file or the baseline, from the root directory."""
+    info: SuiteInfo
+    why: str
+    is_red: bool = False
+
+    def to_finished_run(self) -> FinishedRun:
+        """Returns it in the form of a run, so that no report of the session says "passed"."""
+        row = Row(RUN, BASELINE_ROW, *decide_unrun(self.why, is_red=self.is_red))
+        comparison = Comparison(self.info, (row,))
+        return FinishedRun(self.path, comparison, (self.why,), promotion_failed=False, started=True)
+
+
+def is_orphan(baseline: Path, suites: Iterable[SuiteInfo], is_accounted_for: Callable[[Path], bool]) -> bool:
+    """Tells whether a baseline belongs to none of the suites that were loaded from its folder.
+
+    `is_accounted_for` tells whether a suite file was collected, or left out by the user.
+    """
+    folder, owner = StorePaths.of_baseline(baseline).folder, read_owner(baseline)
+    if owner and (folder / owner).is_file():
+        return not is_accounted_for(folder / owner)
+    # A suite whose file was renamed still finds its baselines by its names.
+    places = (
+        StorePaths.of(folder, info).in_environment(environment).baseline
+        for info in suites
+        for environment in (info.declared_environment, *info.environments)
+    )
+    return not any(place.exists() and place.samefile(baseline) for place in places)
+
+
+def describe_orphan(baseline: Path, path: str, *, strict: bool) -> UnrunSuite:
+    paths, owner = StorePaths.of_baseline(baseline), read_owner(baseline)
+    if owner and (paths.folder / owner).is_file():
+        cause = (
+            f"its suite, {owner}, is not collected. Rename that to `suite_*`, or list it in `digline_files`"
+        )
+    else:
+        cause = (
+            f"its suite, {owner}, is gone. Restore that" if owner else "it names no suite file. Restore it"
+        )
+    why = f"nothing is held against this baseline, because {cause}, or else delete {format_path(baseline)}."
+    info = SuiteInfo(paths.tenant, paths.name, paths.environment, owner or "", "", paths.environment)
+    return UnrunSuite(path, info, why, is_red=strict)
+
+
+def describe_skipped(folder: Path, path: str, info: SuiteInfo, why: str) -> UnrunSuite:
+    """For a suite that does not declare the chosen environment, which may be a slip in its name."""
+    if not (undeclared := find_undeclared(StorePaths.of(folder, info), info)):
+        return UnrunSuite(path, info, why)
+    return UnrunSuite(path, info, f"{UNDECLARED_BASELINE.why}: {', '.join(undeclared)}", is_red=True)

@@ -1,0 +1,383 @@
+"""A stateful property test of the gate's promise, over the engine and the real store.
+
+A team edits its suite, promotes parts, interrupts, resumes and replays, and now and then its application gets
+worse. A model, which shares no logic with the gate, remembers what the team approved. After every step, a
+full strict run may be green only if each approved row was judged afresh, under rules at least as strict, and
+is no worse.
+
+For a long run: `DIGLINE_EXAMPLES=3000 pytest tests/engine/test_green_means_checked.py -k promise`
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+
+from digline import Case, JudgeReply, LlmRubric, Mean, Refusal, Suite
+from digline.engine import accounting
+from digline.engine.coordinator import Coordinator
+from digline.engine.settings import Settings
+from digline.gate.spec import build_spec
+from digline.run.suite import LoadedSuite
+from digline.store.paths import list_baselines, read_owner
+from tests.support.engine import run_in
+from tests.support.gating import Quality
+
+CASES, CHECKS, ENVIRONMENTS = map(st.sampled_from, ("abc", ("quality", "rubric"), ("dev", "prod")))
+SCORES = st.sampled_from([0.2, 0.4, 0.6, 0.8])
+ROWS = st.sets(
+    st.sampled_from(["a::", "b::", "c::", "::quality", "::rubric", "@run::mean", "@run::baseline"]),
+    min_size=1,
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    edition: int = 0
+    threshold: float = 0.5
+    tolerance: float = 0.05
+    leniency: float = 0.0
+    """What the judge's code adds to every score."""
+
+    def is_as_strict_as(self, other):
+        is_same = (self.edition, self.leniency) == (other.edition, other.leniency)
+        return is_same and self.threshold >= other.threshold and self.tolerance <= other.tolerance
+
+
+@dataclass(frozen=True)
+class Question:
+    edition: int = 0
+    suspended: bool = False
+    without: tuple = ()
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The suite as the team has it written."""
+
+    file: str = "suite.py"
+    name: str = "desk"
+    environments: tuple = ("prod",)
+    cases: dict = field(default_factory=lambda: dict.fromkeys("ab", Question()))
+    checks: dict = field(default_factory=lambda: dict.fromkeys(("quality", "rubric"), Check()))
+    prompt: str = "Be brief."
+    pinned: bool = False
+
+    def rows(self):
+        return [
+            (case, name)
+            for case, each in self.cases.items()
+            for name in self.checks
+            if name not in each.without
+        ]
+
+    def load(self, folder, environment, target):
+        checks = [make_check(name, check) for name, check in self.checks.items()]
+        cases = [
+            Case(
+                case,
+                {"edition": each.edition},
+                suspended="it is being rewritten" if each.suspended else None,
+                without=each.without,
+            )
+            for case, each in self.cases.items()
+        ]
+        mean = [Mean("quality", 0.1, 0.3)] if "quality" in self.checks else []
+        suite = Suite("acme", "dev", self.name, [*checks, *mean], cases, environments=self.environments)
+        chosen = environment if environment in self.environments else "dev"
+        pins = ("prompt.txt",) if self.pinned else ()
+        return LoadedSuite(folder / self.file, suite, target, chosen, {"prompt.txt": self.prompt}, pins)
+
+
+def make_check(name, check):
+    if name == "quality":
+        return Quality(threshold=check.threshold, tolerance=check.tolerance, edition=check.edition)
+    leniency = check.leniency
+
+    def judge(prompt):
+        return JudgeReply(float(re.search(r'"answer">\n(.*)', prompt)[1]) + leniency, "as it says")
+
+    return LlmRubric(f"Edition {check.edition}", judge, check.threshold, check.tolerance, name=name)
+
+
+@dataclass
+class Approval:
+    """What the team has approved in one environment."""
+
+    rows: dict = field(default_factory=dict)
+    """By case and check: the case's edition, the check's edition, the score, and whether it passed."""
+    checks: dict = field(default_factory=dict)
+    """By name and edition."""
+    suspended: set = field(default_factory=set)
+    pinned_text: str | None = None
+
+
+class Team(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.scratch = Path(tempfile.mkdtemp())
+        self.folder = self.scratch / "evals"
+        self.folder.mkdir()
+        self.draft = self.last_accepted = Draft()
+        (self.folder / self.draft.file).touch()
+        self.quality, self.down = dict.fromkeys("abc", 0.8), set()
+        self.approved = {}
+        self.unfinished = {"dev": {}, "prod": {}}
+        """The answers of the runs since the last one that finished, which alone may be resumed."""
+        for environment in ("dev", "prod"):
+            self.promote(environment, None, False)
+
+    def teardown(self):
+        shutil.rmtree(self.scratch)
+
+    def session(self, environment, *, folder=None, draft=None, rows=None, stop_after=None, **options):
+        """Does what the plugin does for a folder. Returns the rows, and the answers that the target gave."""
+        folder, draft, answers = folder or self.folder, draft or self.draft, {}
+
+        def target(case):
+            if case.id in self.down:
+                raise ConnectionError("the desk is closed")
+            answers[case.id] = self.quality[case.id]
+            return str(answers[case.id])
+
+        coordinator, infos = Coordinator(Settings(**options), folder), []
+        if (folder / draft.file).exists():
+            loaded = draft.load(folder, environment, target)
+            infos.append(build_spec(loaded).info)
+            if loaded.environment == environment:
+                only = rows and (lambda label: any(each in label for each in rows))
+                run_in(coordinator, loaded, only=only, stop_after=stop_after)
+            else:
+                coordinator.add_unrun(accounting.describe_skipped(folder, draft.file, infos[0], "undeclared"))
+        for path in list_baselines(folder):
+            if accounting.is_orphan(path, infos, lambda file: True):
+                coordinator.add_unrun(
+                    accounting.describe_orphan(path, str(path), strict=options.get("strict", False))
+                )
+        finished = coordinator.close(interrupted=stop_after is not None)
+        found = [row for each in finished for row in each.comparison.rows]
+        if folder == self.folder and answers and not options.get("replay"):
+            is_unfinished = stop_after is not None or any(row.outcome == "error" for row in found)
+            earlier = self.unfinished[environment] if options.get("resume") else {}
+            self.unfinished[environment] = {**earlier, **answers} if is_unfinished else {}
+        return found, answers
+
+    def edit(self, **changes):
+        draft = replace(self.draft, **changes)
+        try:
+            draft.load(self.folder, "dev", str)
+        except Refusal:
+            return  # pytest would stop at collection.
+        if draft.file != self.draft.file and (self.folder / self.draft.file).exists():
+            (self.folder / self.draft.file).rename(self.folder / draft.file)
+        self.draft = draft
+
+    @rule(
+        case=CASES,
+        change=st.sampled_from([None, {}, {"edition": 1}, {"suspended": True}, {"without": ("rubric",)}]),
+    )
+    def edit_case(self, case, change):
+        cases = {**self.draft.cases, case: Question(**change or {})}
+        self.edit(cases={key: each for key, each in cases.items() if key != case or change is not None})
+
+    @rule(name=CHECKS, change=st.sampled_from([None, {}, {"edition": 1}, {"leniency": 0.2}]))
+    def edit_check(self, name, change):
+        checks = {
+            **self.draft.checks,
+            name: Check(**change or {}) if name == "rubric" else Check(bool(change)),
+        }
+        self.edit(checks={key: each for key, each in checks.items() if key != name or change is not None})
+
+    @rule(
+        name=CHECKS,
+        limit=st.sampled_from(
+            [{"threshold": 0.3}, {"threshold": 0.7}, {"tolerance": 0}, {"tolerance": 0.25}]
+        ),
+    )
+    def edit_limit(self, name, limit):
+        self.edit(
+            checks={
+                key: replace(each, **limit) if key == name else each
+                for key, each in self.draft.checks.items()
+            }
+        )
+
+    @rule(
+        change=st.sampled_from(
+            [
+                *({"environments": each} for each in ((), ("prod",), ("prodution",))),
+                *({"file": each} for each in ("suite.py", "suite_desk.py")),
+                *({"name": each} for each in ("desk", "counter")),
+                *({"prompt": each} for each in ("Be brief.", "Be rude.")),
+                *({"pinned": each} for each in (True, False)),
+            ]
+        )
+    )
+    def edit_suite(self, change):
+        self.edit(**change)
+
+    @rule()
+    def undo_edits(self):
+        (self.folder / self.draft.file).touch()
+        self.edit(**vars(self.last_accepted))
+        self.down.clear()
+
+    @rule()
+    def delete_suite(self):
+        (self.folder / self.draft.file).unlink(missing_ok=True)
+
+    @rule(case=CASES, score=st.none() | SCORES)
+    def change_application(self, case, score):
+        self.down = {case} if score is None else set()
+        self.quality[case] = score or self.quality[case]
+
+    @rule(environment=ENVIRONMENTS, score=SCORES)
+    def promote_a_copy_on_another_model(self, environment, score):
+        if (self.folder / self.draft.file).exists() and self.owns_its_baselines():
+            copy, quality = replace(self.draft, file="suite_copy.py"), self.quality
+            (self.folder / copy.file).touch()
+            self.quality = dict.fromkeys(quality, score)
+            self.session(environment, draft=copy, promote=True)
+            (self.folder / copy.file).unlink()
+            self.quality = quality
+
+    def owns_its_baselines(self):
+        """Otherwise a copy could not be told from the suite itself, renamed."""
+        baselines = list_baselines(self.folder)
+        return {(read_owner(path), path.parent.name) for path in baselines} == {
+            (self.draft.file, self.draft.name)
+        }
+
+    @rule(
+        environment=ENVIRONMENTS,
+        rows=st.none() | ROWS,
+        stop_after=st.none() | st.integers(0, 2),
+        replay=st.booleans(),
+    )
+    def run(self, environment, rows, stop_after, replay):
+        self.session(environment, rows=rows, stop_after=stop_after, replay=replay)
+
+    @rule(environment=ENVIRONMENTS, case=CASES, score=SCORES)
+    def resume_after_a_change(self, environment, case, score):
+        self.quality[case] = score
+        resumable = self.unfinished[environment]
+        rows, answers = self.session(environment, strict=True, resume=True)
+        if not any(row.is_red for row in rows):
+            self.assert_checked(environment, {**resumable, **answers})
+            self.unfinished[environment] = {}
+
+    @rule()
+    def accept_everything(self):
+        for environment in ("dev", "prod"):
+            self.promote(environment, None, False)
+
+    @rule(environment=ENVIRONMENTS, rows=st.none() | ROWS, replay=st.booleans())
+    def promote(self, environment, rows, replay):
+        before = {path for path in list_baselines(self.folder) if path.stem == environment}
+        found, _ = self.session(environment, rows=rows, promote=True, replay=replay)
+        accepted = {(row.case, row.name): row for row in found if row.accepted}
+        after = {path for path in list_baselines(self.folder) if path.stem == environment}
+        if not accepted or not after:
+            return
+        is_first = len(after) > len(before)
+        if is_first:
+            self.approved[environment] = Approval()
+        approval, draft = self.approved[environment], self.draft
+        if ("@run", "mean") in accepted:  # That promotes the cases which it counts, at whatever they scored.
+            counted = [case for case, each in draft.cases.items() if not each.suspended]
+            approval.rows = {
+                key: each
+                for key, each in approval.rows.items()
+                if key[1] != "quality" or key[0] not in counted
+            }
+            approval.checks.setdefault(("quality", draft.checks["quality"].edition), draft.checks["quality"])
+        for (case, name), row in accepted.items():
+            if case != "@run":
+                self.approve(approval, case, name, row.now.score)
+        if is_first or ("@run", "baseline") in accepted:
+            self.approve_rules(approval)
+
+    def approve(self, approval, case, name, score):
+        check, edition = self.draft.checks[name], self.draft.cases[case].edition
+        earlier, passed = approval.rows.get((case, name)), score >= check.threshold
+        # A gain within the tolerance is not recorded, and what a lost approval held is not known.
+        if earlier is None or abs(earlier[2] - score) <= 0.25:
+            score -= check.tolerance if earlier is None else max(0, min(check.tolerance, score - earlier[2]))
+        approval.rows[case, name] = edition, check.edition, score, passed
+        approval.checks.setdefault((name, check.edition), check)
+        approval.suspended.discard(case)
+
+    def approve_rules(self, approval):
+        draft = self.last_accepted = self.draft
+        today = {
+            (case, name): (draft.cases[case].edition, draft.checks[name].edition)
+            for case, name in draft.rows()
+        }
+        approval.rows = {key: each for key, each in approval.rows.items() if today.get(key) == each[:2]}
+        approval.checks = {(name, check.edition): check for name, check in draft.checks.items()}
+        approval.suspended = {case for case, each in draft.cases.items() if each.suspended}
+        approval.pinned_text = draft.prompt if draft.pinned else None
+
+    @invariant()
+    def green_means_checked(self):
+        # On a copy, so that these runs are never the ones that a later step replays or resumes.
+        copy = shutil.copytree(self.folder, self.scratch / "ci", ignore=shutil.ignore_patterns("runs"))
+        for environment in ("dev", "prod"):
+            rows, answers = self.session(environment, folder=copy, strict=True)
+            if not any(row.is_red for row in rows):
+                self.assert_checked(environment, answers)
+        shutil.rmtree(copy)
+
+    def assert_checked(self, environment, answers):
+        draft, approval = self.draft, self.approved[environment]
+        assert {"dev", *draft.environments} >= self.approved.keys()
+        assert approval.pinned_text in (None, draft.pinned and draft.prompt)
+        for (case, name), (edition, check_edition, bar, passed) in approval.rows.items():
+            if case in approval.suspended and case not in answers:
+                continue
+            assert case in answers and (case, name) in draft.rows() and draft.cases[case].edition == edition
+            check, approved = draft.checks[name], approval.checks[name, check_edition]
+            assert check.is_as_strict_as(approved)
+            score = answers[case] + check.leniency
+            assert score >= bar - approved.tolerance - 1e-6 and (
+                score >= check.threshold - 1e-6 or not passed
+            )
+
+
+def explore(examples, **more):
+    chosen = settings(
+        max_examples=examples,
+        stateful_step_count=12,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        **more,
+    )
+    run_state_machine_as_test(seed(20)(type("Team", (Team,), {})), settings=chosen)
+
+
+def test_the_promise_holds():
+    explore(int(os.environ.get("DIGLINE_EXAMPLES", 30)))
+
+
+@pytest.mark.parametrize(
+    ("guard", "instead"),
+    [
+        ("digline.gate.suite_changes._compare_limits", lambda *_: ()),
+        ("digline.engine.accounting.is_orphan", lambda *_: False),
+        ("digline.engine.accounting.find_undeclared", lambda *_: []),
+        ("digline.gate.spec.digest_check_code", lambda *_: None),
+        ("digline.engine.suite_run.SuiteRun.has_errors", True),
+    ],
+)
+def test_it_is_seen_to_break_without_a_guard(monkeypatch, guard, instead):
+    monkeypatch.setattr(guard, instead)
+    with pytest.raises(AssertionError):
+        explore(300, phases=[Phase.generate], report_multiple_bugs=False)
