@@ -54,3 +54,10 @@ def test_a_judge_with_no_key_counts_no_call_and_resume_pays_only_for_it(project,
 def test_a_bedrock_error_quotes_what_was_really_there(project, models):
     models.script = lambda asked: Reply(b"<html>gateway down</html>", headers={"Content-Type": "text/html"})
     assert "<html>gateway down</html>" in project.run("suite.toml::a").text
+
+
+def test_a_provider_target_and_judge_are_replayed_from_cassettes(project, models):
+    project.write("conftest.py", "def pytest_itemcollected(item): item.add_marker('vcr')")
+    assert project.spawn("-p", "recording", "--record-mode=once").status == 0
+    assert len(project.spawn("-p", "recording").rows("passed")) == 2
+    assert [asked.protocol for asked in models.asked] == ["bedrock", "chat"] * 2

@@ -33,6 +33,18 @@ class Concurrency:
     """Why cases do not overlap, when nobody asked for that, and how to change it."""
 
 
+@dataclass(frozen=True, slots=True)
+class CaseFixtures:
+    """What is set up anew for each case of a suite."""
+
+    taken: str | None = None
+    """A fixture that the target takes."""
+    autouse: str | None = None
+    """A fixture that the target does not take, which cases may share if the user says so."""
+    cassette: bool = False
+    """A recording of the case's HTTP calls, which serves one call at a time in the whole process."""
+
+
 @dataclass(slots=True)
 class RunPlan:
     """One suite in one environment, and what the selected rows need of it."""
@@ -57,19 +69,17 @@ class RunPlan:
 
 
 def choose_concurrency(
-    loaded: LoadedSuite, settings: Settings, case_fixture: str | None = None, autouse: str | None = None
+    loaded: LoadedSuite, settings: Settings, fixtures: CaseFixtures | None = None
 ) -> Concurrency:
-    """Decides how far a suite's cases may overlap.
-
-    `case_fixture` names a fixture that the target takes and that is set up anew for each case. `autouse`
-    names such a fixture that the target does not take, which cases may share if the user says so.
-    """
-    chosen = settings.concurrency or loaded.suite.concurrency
-    if case_fixture:
-        why = f"the target takes the function-scoped fixture `{case_fixture}`"
+    """Decides how far a suite's cases may overlap."""
+    chosen, fixtures = settings.concurrency or loaded.suite.concurrency, fixtures or CaseFixtures()
+    if fixtures.cassette:
+        return Concurrency(1, 1, "each has its own cassette. To overlap them, use pytest-xdist")
+    if fixtures.taken:
+        why = f"the target takes the function-scoped fixture `{fixtures.taken}`"
         return Concurrency(chosen or 1, 1, f"{why}. Give it a wider scope to overlap cases")
-    if not chosen and autouse:
-        why = f"the autouse fixture `{autouse}` runs for each case"
+    if not chosen and fixtures.autouse:
+        why = f"the autouse fixture `{fixtures.autouse}` runs for each case"
         return Concurrency(1, 1, f"{why}. If cases may share it, {_RAISE_IT}")
     if not (chosen or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)):
         return Concurrency(1, 1, f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}")

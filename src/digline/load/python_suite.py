@@ -1,8 +1,7 @@
 """Loads a Python suite: runs the file, and reads its `suite` and `target`.
 
 An exception in the file becomes a refusal at the user's own line, without the traceback frames of digline
-or of libraries. Objects do not know where they were created, so their lines come from the file's syntax
-tree.
+or of libraries.
 """
 
 import ast
@@ -22,9 +21,9 @@ import digline
 from digline.core.errors import Refusal
 from digline.core.wording import describe, find_near_miss
 from digline.load.declared_files import find_project_root, read_artifacts
-from digline.load.detect import get_called_name
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
-from digline.load.locations import KeyPath, Location
+from digline.load.locations import Location
+from digline.load.python_lines import find_assignment_lines, find_case_lines, find_check_lines
 from digline.run.files import read_text
 from digline.run.suite import LoadedSuite, Suite
 from digline.run.target import BuiltInTarget
@@ -41,7 +40,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
     with allow_sibling_imports(path), _convert_errors(location):
         tree = ast.parse(read_text(path), str(path))
         module = _execute(tree, path)
-        location = Location(path, lambda: _find_assignment_lines(tree), problems=location.problems)
+        location = Location(path, lambda: find_assignment_lines(tree), problems=location.problems)
         at_suite, at_target = location.at("suite"), location.at("target")
         suite, target = _read_suite(module, at_suite), _read_target(module, at_target)
         if suite and isinstance(target, BuiltInTarget):
@@ -54,7 +53,9 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
     if location.problems or not suite:
         raise location.to_refusal()
     chosen = environment if environment and environment in suite.environments else suite.environment
-    lines = _find_check_lines(tree, suite)
+    suite_line = at_suite.line or 1
+    check_lines = find_check_lines(tree, (*suite.assertions, *suite.run_assertions), suite_line)
+    case_lines, cases_line = find_case_lines(tree, suite.cases, suite_line)
     return LoadedSuite(
         path,
         suite,
@@ -63,7 +64,9 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
         artifacts,
         pinned,
         module,
-        check_lines=lines,
+        check_lines=check_lines,
+        case_lines=case_lines,
+        cases_line=cases_line,
         root=find_project_root(path.parent),
     )
 
@@ -153,49 +156,3 @@ def _filter_user_frames(frames: traceback.StackSummary, path: Path) -> list[trac
         return file == path or not (in_library or file.name.startswith("<"))
 
     return [frame for frame in frames if is_user_file(Path(frame.filename))]
-
-
-def _find_assignment_lines(tree: ast.Module) -> dict[KeyPath, int]:
-    """Returns, for each top-level name, the line of the last statement that binds it."""
-    lines: dict[KeyPath, int] = {}
-    for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            lines[(statement.name,)] = statement.lineno
-            continue
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                lines[(node.id,)] = node.lineno
-            elif isinstance(node, ast.alias):
-                lines[(node.asname or node.name,)] = node.lineno
-    return lines
-
-
-def _find_check_lines(tree: ast.Module, suite: Suite) -> tuple[int, ...]:
-    """Returns a line for each of the suite's checks, and then for each aggregate.
-
-    The nth check of a class is taken to come from the nth call of that class in the file. A check with no
-    such call gets the line of `suite`.
-    """
-    classes = [type(check).__name__ for check in (*suite.assertions, *suite.run_assertions)]
-    calls = _find_outer_calls(tree, set(classes))
-    fallback = _find_assignment_lines(tree).get(("suite",), 1)
-    lines = []
-    for name in classes:
-        found = calls.get(name, [])
-        # One call in a loop may have made all the rest.
-        lines.append(found.pop(0) if len(found) > 1 else found[0] if found else fallback)
-    return tuple(lines)
-
-
-def _find_outer_calls(tree: ast.Module, classes: set[str]) -> dict[str, list[int]]:
-    """Returns the lines on which each class is called, except inside another check or a `Case(...)`."""
-    calls: dict[str, list[int]] = {}
-    stack: list[ast.AST] = [tree]
-    while stack:
-        node = stack.pop()
-        name = get_called_name(node)
-        if name in classes and isinstance(node, ast.Call):
-            calls.setdefault(name, []).append(node.lineno)
-        elif name != "Case":
-            stack.extend(ast.iter_child_nodes(node))
-    return {name: sorted(lines) for name, lines in calls.items()}

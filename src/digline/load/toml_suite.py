@@ -65,7 +65,18 @@ def load_toml_suite(path: Path, environment: str | None) -> LoadedSuite:
     line_of = {id(check): at.line or 1 for check, at in builder.checks}
     lines = tuple(line_of[id(check)] for check in (*suite.assertions, *suite.run_assertions))
     in_use, cases_file = chosen or suite.environment, document["suite"]["cases"]
-    return LoadedSuite(path, suite, target, in_use, artifacts, pins, cases_file=cases_file, check_lines=lines)
+    cases_line = location.at("suite", "cases").line or 1
+    return LoadedSuite(
+        path,
+        suite,
+        target,
+        in_use,
+        artifacts,
+        pins,
+        cases_file=cases_file,
+        check_lines=lines,
+        cases_line=cases_line,
+    )
 
 
 def _read_document(path: Path) -> tuple[dict[str, Any], Location]:

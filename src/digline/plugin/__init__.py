@@ -36,6 +36,12 @@ def pytest_xdist_setupnodes(config: pytest.Config) -> None:
     config.pluginmanager.register(ControllerHooks(config), "digline-controller")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> None:
+    if _is_named_like_suite(collection_path, config):
+        compat.keep_file_from_testmon(config, collection_path)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collect_file(
     file_path: Path, parent: pytest.Collector
@@ -54,6 +60,11 @@ def pytest_collect_file(
     return [SuiteFile.from_parent(parent, path=file_path), *others]
 
 
+def _is_named_like_suite(path: Path, config: pytest.Config) -> bool:
+    by_name = any(fnmatch(path.name.lower(), pattern) for pattern in _DEFAULT_PATTERNS)
+    return by_name or any(path.match(pattern) for pattern in config.stash[options.OPTIONS].files)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(
     collector: pytest.Collector,
@@ -69,12 +80,9 @@ def pytest_make_collect_report(
 
 
 def _is_suite_file(path: Path, parent: pytest.Collector) -> bool:
-    name = path.name.lower()
-    if not name.endswith((".py", ".toml")):
+    if not path.name.lower().endswith((".py", ".toml")):
         return False
-    by_name = any(fnmatch(name, pattern) for pattern in _DEFAULT_PATTERNS)
-    by_setting = any(path.match(pattern) for pattern in parent.config.stash[options.OPTIONS].files)
-    if not (by_name or by_setting or parent.session.isinitpath(path)):
+    if not (_is_named_like_suite(path, parent.config) or parent.session.isinitpath(path)):
         return False
     compat.stop_rewriting_our_modules(parent.config)
     from digline.load.detect import looks_like_suite

@@ -1,17 +1,18 @@
 """What the nodes of one collected suite share, and how its rows are named in node ids."""
 
-import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from digline.core.digest import digest
 from digline.engine.worker import SuiteWorker
-from digline.gate.spec import SuiteSpec, build_spec
+from digline.gate.spec import CheckSpec, SuiteSpec, build_spec
 from digline.load.loader import load_suite
 from digline.plugin.compat import FixtureDefinitions
 from digline.run.case import RUN
@@ -22,7 +23,7 @@ ENVIRONMENT_FIXTURE = "digline_env"
 
 # pytest cannot select an id that holds `::`, `[` or a line break.
 _RESERVED = frozenset("%:[]")
-_PER_CASE_SCOPES = ("function", "class")
+_MAX_READABLE = 60
 
 
 @dataclass(eq=False)
@@ -60,19 +61,20 @@ class CollectedSuite:
         # A target gets its own suite's environment, which the session-wide fixture cannot know.
         return [name for name in self.parameters if name != ENVIRONMENT_FIXTURE]
 
-    def find_per_case_fixtures(self) -> tuple[str | None, str | None]:
-        """Returns a fixture that is set up for each case and that the target takes, and any other such."""
-        per_case = {name: each for name, each in self.definitions.items() if each.scope in _PER_CASE_SCOPES}
-        return (
-            next((name for name in self.parameters if name == "request" or name in per_case), None),
-            next((name for name, each in per_case.items() if not _is_from_a_plugin(each.func)), None),
-        )
+    def find_line(self, case: str, check: CheckSpec | None = None) -> int:
+        """Returns the line of the suite file, from 1, that declares a check, or else the case."""
+        if case == RUN:
+            return check.line if check else 1
+        own = self.spec.config.cases[case].checks
+        lines = self.loaded.case_lines.get(case) or (self.loaded.cases_line,) * (1 + len(own))
+        if check is None:
+            return lines[0]
+        return lines[1 + own.index(check)] if check in own else check.line
 
-
-def _is_from_a_plugin(fixture: Callable[..., object]) -> bool:
-    # Installed plugins bring autouse fixtures too, which say nothing about this project's needs.
-    code = getattr(inspect.unwrap(fixture), "__code__", None)
-    return code is not None and any(each in code.co_filename for each in ("site-packages", "dist-packages"))
+    def make_file_stem(self, case: str) -> str:
+        """Returns a name for a case's files, which no other case, suite or environment has on any system."""
+        readable = re.sub(r"[^A-Za-z0-9_-]+", "_", case)[:_MAX_READABLE]
+        return f"{readable}-{digest([self.loaded.path.name, self.loaded.environment, case])[:12]}"
 
 
 def escape_name(name: str) -> str:

@@ -1,10 +1,11 @@
-"""Every private or undocumented name of pytest, xdist and syrupy that the plugin uses, each with its reason.
+"""Every private or undocumented name of pytest and its plugins that digline uses, each with its reason.
 
 When a new version of one of them breaks the plugin, look here first.
 """
 
 import logging
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -164,6 +165,26 @@ def get_controller_channel(config: pytest.Config) -> tuple[str, Any] | None:
 
 def get_worker_name(node: Any) -> str:
     return str(node.gateway.id)
+
+
+# pytest-testmon, which has no hook or mark by which a test could ask never to be deselected
+
+
+def keep_file_from_testmon(config: pytest.Config, path: Path) -> None:
+    """Has a file collected although testmon takes all its tests to be unaffected."""
+    if selector := config.pluginmanager.get_plugin("TestmonSelect"):
+        name = os.path.relpath(path, config.rootpath).replace(os.sep, "/")
+        selector.deselected_files = set(selector.deselected_files) - {name}
+
+
+def keep_items_from_testmon(config: pytest.Config, items: Iterable[pytest.Item]) -> None:
+    if selector := config.pluginmanager.get_plugin("TestmonSelect"):
+        ids = {item.nodeid for item in items}
+        selector.deselected_tests = set(selector.deselected_tests) - ids
+        # Later versions also deselect by file.
+        for file in {each.partition("::")[0] for each in ids}:
+            getattr(selector, "unlisted_files", set()).discard(file)
+            getattr(selector, "checked_files", {}).pop(file, None)
 
 
 # syrupy

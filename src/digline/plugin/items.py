@@ -153,7 +153,7 @@ class RowItem(compat.CustomFunction):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # Given the node id's own tail, `pytest -v` would print each dot in it as `::`.
-        line = check.line if (check := self.find_check()) else 1
+        line = self.suite.find_line(self.case, self.find_check())
         return self.path, line - 1, f"[digline] {format_item_id(self.case, self.row)}"
 
 

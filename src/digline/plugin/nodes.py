@@ -18,6 +18,7 @@ from digline.gate.spec import BASELINE_ROW, SuiteInfo
 from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
+from digline.plugin.case_class import make_case_class
 from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
 from digline.plugin.items import CaseItem, RunItem
@@ -98,24 +99,20 @@ class SuiteFile(compat.CustomModule):
             self.addfinalizer(stack.close)
 
 
-class _Rows:
-    """What pytest takes for a case's test class."""
-
-
 class CaseNode(compat.CustomClass):
     def __init__(self, *, suite: CollectedSuite, case: str, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.suite, self.case = suite, case
 
     def make_class(self) -> type:
-        return _Rows
+        return make_case_class(self.suite.make_file_stem(self.case), self.suite.find_line(self.case))
 
     def collect(self) -> Iterator[pytest.Item]:
         for check in self.suite.spec.config.checks_of(self.case):
             yield CaseItem.make(self, self.suite, escape_name(check.row_name), self.case, check.row_name)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, self.name
+        return self.path, self.suite.find_line(self.case) - 1, self.name
 
 
 class RunNode(CaseNode):

@@ -20,6 +20,7 @@ from digline.plugin.collected import CollectedSuite, escape_name
 from digline.plugin.item_reports import ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
+from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
 from digline.plugin.reporting import ReportingHooks
 from digline.run.case import RUN
 from digline.run.files import format_path
@@ -66,6 +67,7 @@ class SessionHooks:
         hooks: SessionHooks | None = config.pluginmanager.get_plugin(_PLUGIN_NAME)
         if hooks is None:
             config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
+            config.pluginmanager.register(OtherPluginHooks(), "digline-other-plugins")
         return hooks
 
     def collect(self, path: Path, nodeid: str) -> CollectedSuite:
@@ -130,13 +132,13 @@ class SessionHooks:
         settings, loaded = self._context.settings, suite.loaded
         marked = {item for item in items if _has_skipping_mark(item) and compat.will_not_run(item)}
         running = [item for item in items if item not in marked]
-        per_case_fixtures = () if settings.replay else suite.find_per_case_fixtures()
+        fixtures = None if settings.replay else find_case_fixtures(self._config, suite, running)
         plan = plan_run(
             loaded,
             suite.spec,
             settings,
             _group_row_names(running),
-            choose_concurrency(loaded, settings, *per_case_fixtures),
+            choose_concurrency(loaded, settings, fixtures),
             path=suite.path,
             nodeid=suite.nodeid,
             skipped_rows=sum(len(item.row_names) for item in marked),
@@ -168,6 +170,8 @@ class SessionHooks:
         for case in cases:
             if worker.lacks(case):
                 hidden = HiddenItem.make(module, item.suite, escape_name(case), case)
+                # A conftest.py may have marked the collected items, with `vcr` for one.
+                hidden.own_markers += [each for each in item.own_markers if each.name not in _SKIPPING_MARKS]
                 report = compat.run_unreported(hidden, item)
                 self._restart_timer()
                 if not report.passed:

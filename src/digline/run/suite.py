@@ -89,6 +89,10 @@ class LoadedSuite:
     """Of a TOML suite, as written."""
     check_lines: tuple[int, ...] = ()
     """The line in the file, from 1, of each of `suite.assertions` and then of `suite.run_assertions`."""
+    case_lines: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For each case that the file itself declares: its line, and then that of each of its own checks."""
+    cases_line: int = 1
+    """The line that brings in the other cases."""
     root: Path | None = None
     """The git work tree that holds the file, if that was looked for."""
 

@@ -1,7 +1,7 @@
 """The HTTP client of `HttpTarget`: pooled connections, proxies, TLS and a deadline for the whole reply.
 
 A socket's timeout restarts with each byte, so it never ends a reply that arrives slowly. `post` therefore
-sets a deadline, and the connection classes at the end of this module give each read only the time that is
+sets a deadline, and the classes at the end of this module give each read only the time that is
 left. That covers the headers too, and needs no watchdog thread.
 
 Import this module only on first use, since urllib3 is slow to load.
@@ -16,6 +16,7 @@ import ssl
 import time
 import urllib.request
 from collections.abc import Mapping
+from contextlib import closing
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -23,7 +24,6 @@ from urllib.parse import unquote
 
 import urllib3
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool, exceptions
-from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url, create_urllib3_context, parse_url
 
 from digline.core.calls import CallError
@@ -66,7 +66,9 @@ class HttpClient:
         hop = self._first_hop
         address = ((hop.host or "").strip("[]"), hop.port or (443 if hop.scheme == "https" else 80))
         try:
-            socket.create_connection(address, self._timeout).close()
+            # Not a bare socket, so that a cassette can stand in for the server.
+            with closing(http.client.HTTPConnection(*address, self._timeout)) as connection:
+                connection.connect()
         except TimeoutError:
             raise make_timeout_error(self._source, self._timeout, connecting=True) from None
         except OSError as error:
@@ -187,20 +189,16 @@ class _DeadlineResponse(http.client.HTTPResponse):
         self.fp = io.BufferedReader(_DeadlineReader(sock, self.fp.detach()))
 
 
-class _Connection(HTTPConnection):
-    response_class = _DeadlineResponse
-
-
-class _SecureConnection(HTTPSConnection):
-    response_class = _DeadlineResponse
-
-
 class _Pool(HTTPConnectionPool):
-    ConnectionCls = _Connection
+    def _new_conn(self) -> Any:
+        # Not a subclass of the connection, which would ignore the one that VCR.py swaps in for a cassette.
+        connection: Any = super()._new_conn()
+        connection.response_class = _DeadlineResponse
+        return connection
 
 
-class _SecurePool(HTTPSConnectionPool):
-    ConnectionCls = _SecureConnection
+class _SecurePool(_Pool, HTTPSConnectionPool):
+    pass
 
 
 _POOL_CLASSES = {"http": _Pool, "https": _SecurePool}

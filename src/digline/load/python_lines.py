@@ -1,0 +1,91 @@
+"""Finds the lines on which a Python suite declares its names, checks and cases.
+
+Objects do not know where they were created, so their lines come from the file's syntax tree.
+"""
+
+import ast
+from collections.abc import Iterator, Sequence, Set
+
+from digline.load.detect import get_called_name
+from digline.load.locations import KeyPath
+from digline.run.case import Case
+
+
+def find_assignment_lines(tree: ast.Module) -> dict[KeyPath, int]:
+    """Returns, for each top-level name, the line of the last statement that binds it."""
+    lines: dict[KeyPath, int] = {}
+    for statement in tree.body:
+        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            lines[(statement.name,)] = statement.lineno
+            continue
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                lines[(node.id,)] = node.lineno
+            elif isinstance(node, ast.alias):
+                lines[(node.asname or node.name,)] = node.lineno
+    return lines
+
+
+def find_check_lines(tree: ast.AST, checks: Sequence[object], fallback: int) -> tuple[int, ...]:
+    """Returns a line for each check, from the calls in `tree` that are not inside another check or a case.
+
+    The nth check of a class is taken to come from the nth call of that class. A check with no such call gets
+    the `fallback`.
+    """
+    classes = [type(check).__name__ for check in checks]
+    calls: dict[str, list[int]] = {}
+    for node in _walk_outside(tree, {"Case", *classes}):
+        if isinstance(node, ast.Call):
+            calls.setdefault(get_called_name(node), []).append(node.lineno)
+    lines = []
+    for name in classes:
+        (found := calls.get(name, [fallback])).sort()
+        # One call in a loop may have made all the rest.
+        lines.append(found.pop(0) if len(found) > 1 else found[0])
+    return tuple(lines)
+
+
+def find_case_lines(
+    tree: ast.Module, cases: Sequence[Case], fallback: int
+) -> tuple[dict[str, tuple[int, ...]], int]:
+    """Returns the `case_lines` and the `cases_line` of a `LoadedSuite`.
+
+    A case is declared by the `Case(...)` that spells out its id. If the file also computes ids, from a table
+    say, it is declared where its id stands, provided that this is in one place only.
+    """
+    declared: dict[object, ast.expr] = {}
+    computed: list[ast.Call] = []
+    texts: dict[object, list[ast.expr]] = {}
+    for node in _walk_outside(tree, {"Case"}):
+        if isinstance(node, ast.Constant):
+            texts.setdefault(node.value, []).append(node)
+        elif isinstance(node, ast.Call) and get_called_name(node) == "Case":
+            if isinstance(given := _get_argument(node, 0, "id"), ast.Constant):
+                declared[given.value] = node
+            else:
+                computed.append(node)
+        elif isinstance(node, ast.Call) and get_called_name(node) == "Suite":
+            fallback = (_get_argument(node, 4, "cases") or node).lineno
+    if computed:
+        declared = {text: nodes[0] for text, nodes in texts.items() if len(nodes) == 1} | declared
+    lines = {}
+    for case in cases:
+        if found := declared.get(case.id):
+            own = find_check_lines(found, case.assertions, found.lineno) if case.assertions else ()
+            lines[case.id] = (found.lineno, *own)
+    return lines, computed[0].lineno if len(computed) == 1 else fallback
+
+
+def _get_argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
+    if position < len(call.args):
+        return call.args[position]
+    return next((each.value for each in call.keywords if each.arg == name), None)
+
+
+def _walk_outside(tree: ast.AST, called: Set[str]) -> Iterator[ast.AST]:
+    """Yields the nodes below `tree`, without going into a call of one of these names."""
+    stack = list(ast.iter_child_nodes(tree))
+    while stack:
+        yield (node := stack.pop())
+        if get_called_name(node) not in called:
+            stack.extend(ast.iter_child_nodes(node))
