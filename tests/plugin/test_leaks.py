@@ -114,3 +114,18 @@ def test_a_long_variable_in_a_query_is_a_secret_whatever_its_parameter(project, 
     with Server(lambda request: Reply({"path": request.path}, 400)) as server:
         project.toml(server.url + "/?code=${DIGLINE_CODE}")
         assert "/?code=[secret]" in project.run().text
+
+
+@pytest.mark.parametrize("escapes", [{"/": r"\/"}, {"+": r"\u002B"}, {"/": "&#x2F;"}])
+def test_a_secret_that_is_echoed_with_escapes_reaches_no_output_or_file(project, monkeypatch, escapes):
+    monkeypatch.setenv("DIGLINE_TOKEN", "very/private+key")
+
+    def echo(request):
+        said = "you sent " + request.headers["X-Key"].translate(str.maketrans(escapes))
+        return Reply(said.encode(), 400) if request.json["id"] == "a" else {"answer": said}
+
+    with Server(echo) as server:
+        project.toml(server.url, target='headers = { X-Key = "${DIGLINE_TOKEN}" }')
+        ran = project.run(*OUTPUTS)
+    assert "you sent [secret]" in ran.text
+    assert "private" not in everything(project, ran) + project.runs()[0].read_text()
