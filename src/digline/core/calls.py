@@ -62,7 +62,10 @@ class DeadlineExceeded(BaseException):
 def _start_loop() -> asyncio.AbstractEventLoop:
     import asyncio
 
+    from digline.core.executor import DaemonExecutor
+
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(DaemonExecutor())
     threading.Thread(target=loop.run_forever, name="digline-loop", daemon=True).start()
     return loop
 
@@ -77,7 +80,7 @@ async def _capture_outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseExceptio
 
 def wait_for(value: Any, timeout: float | None = None) -> Any:
     """Returns the value, awaited first if it is awaitable. Raises `DeadlineExceeded`."""
-    if not hasattr(value, "__await__"):
+    if not hasattr(type(value), "__await__"):
         return value
     import asyncio
 

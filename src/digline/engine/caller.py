@@ -14,11 +14,13 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from digline.core.calls import CallError, DeadlineExceeded, explain, wait_for
 from digline.core.errors import Refusal
+from digline.core.executor import run_into
 from digline.core.fields import is_amount
 from digline.core.values import Usage
 from digline.core.wording import shorten
@@ -110,7 +112,7 @@ class Caller:
             return TimedCall(value, elapsed_ms, max(in_flight, self.pool.in_flight))
 
     def _add_spend(self, who: str, returned: object) -> None:
-        cost, usage = getattr(returned, "cost_usd", None), getattr(returned, "usage", None)
+        cost, usage = _read_attribute(returned, "cost_usd"), _read_attribute(returned, "usage")
         priced = is_amount(cost)
         stats = CallStats(
             calls=1,
@@ -120,6 +122,13 @@ class Caller:
             failed=int(isinstance(returned, BaseException)),
         )
         self.recorder.add_spend(Spend(judges=stats) if who == "judge" else Spend(target=stats))
+
+
+def _read_attribute(value: object, name: str) -> Any:
+    try:
+        return getattr(value, name)
+    except Exception:  # A table with attribute access may raise `KeyError` for one that it lacks.
+        return None
 
 
 def call_with_deadline(
@@ -158,14 +167,7 @@ def _call_under_alarm(seconds: float, call: Callable[[], Any]) -> Any:
 
 def _call_on_own_thread(seconds: float, call: Callable[[], Any]) -> Any:
     future: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    thread = start_thread(work)
+    thread = start_thread(partial(run_into, future, call))
     thread.join(seconds)
     if future.done():
         return future.result()

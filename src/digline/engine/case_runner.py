@@ -13,7 +13,7 @@ from digline.core.calls import CallError
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import unwrap
 from digline.core.verdict import Verdict, at_least, reduce_samples
-from digline.engine.caller import Caller, CircuitBreaker, SpendLimitReached, SystemicError
+from digline.engine.caller import Caller, CircuitBreaker, SpendLimitReached, SystemicError, describe_failure
 from digline.engine.coordinator import RunRecorder
 from digline.engine.evidence import Masker, gather_evidence
 from digline.engine.invoker import TargetInvoker, TargetSetup
@@ -23,11 +23,24 @@ from digline.gate.gate import Gate
 from digline.gate.spec import CheckSpec
 from digline.run import results
 from digline.run.case import Case
-from digline.run.results import Answer, CallStats, CaseResult, CheckResult, JudgeRecord, ReusableCalls, Spend
+from digline.run.results import (
+    Answer,
+    CallStats,
+    CaseResult,
+    CheckResult,
+    JudgeRecord,
+    ReusableCalls,
+    Spend,
+    make_error_result,
+)
 from digline.run.suite import LoadedSuite
 from digline.run.target import CONFIG_KEYS, STOP, Scalar, scalars
 
 _NO_METADATA: Mapping[str, Any] = {}  # Shared, since most checks have none.
+
+# An answer may be a lazy mapping, which runs the application's code each time that it is read.
+_READING = "reading the answer"
+_READING_ERRORS = (Exception, SystemExit)
 
 
 @dataclass(slots=True)
@@ -60,6 +73,10 @@ class CaseRunner:
         token = STOP.set(pool.stop)
         try:
             return _RunningCase(self, job, caller).run()
+        except _READING_ERRORS as error:
+            # Let through, it would stop the batch, and so cost other cases their results.
+            reason = self.masker.text(describe_failure(_READING, error, self.suite.timeout))
+            return make_error_result(job.case.id, tuple(check.key for check in job.checks), reason)
         finally:
             STOP.reset(token)
 
@@ -132,14 +149,17 @@ class _RunningCase:
     def _ask_target(self, sample: int) -> Answer:
         try:
             answer = self._runner.invoker.ask(self._scope.caller, self._case, sample, self._job.setup)
+            problem = results.explain_unstorable(answer)
         except SpendLimitReached as error:
             self._replayable = False  # Not recorded, so that it hides no earlier answer from a replay.
             return Answer(self._case.id, sample, error=str(error))
         except CallError as error:
             if isinstance(error, SystemicError):
                 self._scope.causes.append(error.cause)
-            answer = Answer(self._case.id, sample, error=str(error))
-        problem = "the call failed" if answer.error is not None else results.explain_unstorable(answer)
+            answer, problem = Answer(self._case.id, sample, error=str(error)), "the call failed"
+        except _READING_ERRORS as error:
+            reason = describe_failure(_READING, error, self._runner.suite.timeout)
+            answer, problem = Answer(self._case.id, sample, error=reason), "it could not be read"
         if problem:
             self._replayable = False
         self._runner.recorder.add_answer(Answer(answer.case, sample, error=problem) if problem else answer)
