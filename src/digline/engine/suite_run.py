@@ -22,7 +22,7 @@ from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_res
 from digline.store.baselines import check_writable, look_up_baseline, update_baseline
 from digline.store.format import RunEnd, RunKind, RunStart
 from digline.store.paths import StorePaths
-from digline.store.reuse import Reuse, select_for_replay, select_for_resume
+from digline.store.reuse import Reuse, note_empty_runs, select_for_replay, select_for_resume
 from digline.store.runs import RunWriter, make_run_key, prune_runs
 
 _LONG_WAIT_SECONDS = 10
@@ -95,6 +95,8 @@ class SuiteRun:
             self.reuse = select_for_replay(paths, spec, needs, settings.replay_key, promote=settings.promote)
         elif settings.resume:
             self.reuse = select_for_resume(paths, spec, promote=settings.promote)
+        if self.reuse.oldest_source and not settings.replay_key:
+            self.reuse = note_empty_runs(self.reuse, paths)
 
     def estimate_calls(self) -> tuple[int, int, int]:
         """Returns the least and the most calls to the target, and the least calls to judges."""

@@ -4,10 +4,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from digline.core.errors import Refusal
+from digline.core.wording import join_names, pluralize
 from digline.gate.spec import SuiteSpec
 from digline.run.results import ReusableCalls
 from digline.store.paths import StorePaths
-from digline.store.runs import StoredRun, find_last_live_key, format_run_time, list_run_keys, read_run
+from digline.store.runs import (
+    StoredRun,
+    find_last_live_key,
+    format_run_time,
+    is_empty_run,
+    list_run_keys,
+    read_run,
+)
 
 _ASK_AGAIN = "Run it without --digline-replay to ask the target."
 
@@ -60,11 +68,21 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
     return Reuse(cases, oldest, f"This resumes a run begun at {format_run_time(oldest)}.")
 
 
+def note_empty_runs(reuse: Reuse, paths: StorePaths) -> Reuse:
+    """Adds to the note the empty run files that are newer than a reused answer."""
+    newer = [key for key in list_run_keys(paths) if key > (reuse.oldest_source or "")]
+    if not (empty := [key for key in newer if is_empty_run(paths, key)]):
+        return reuse
+    files = f"{pluralize(len(empty), 'empty run file')} ({join_names(empty, 2)})"
+    return replace(reuse, note=f"{reuse.note} Passed over {files}; the disk may have been full.")
+
+
 def _find_newest_runs(paths: StorePaths, cases: Sequence[str], key: str | None) -> dict[str, StoredRun]:
     """Returns the run to take each case from. A replay of old answers does not make them new."""
     newest: dict[str, StoredRun] = {}
     sources: dict[str, str] = {}
-    for each in [key] if key else list_run_keys(paths) or ["latest"]:
+    stored = [each for each in list_run_keys(paths) if not is_empty_run(paths, each)]
+    for each in [key] if key else stored or ["latest"]:
         # No run can hold an answer that is newer than itself.
         open_cases = [case for case in cases if sources.get(case, "") < each]
         if not open_cases:

@@ -1,6 +1,6 @@
 """Writes, lists and reads stored runs.
 
-A run is one JSON Lines file. Each line is flushed as its call ends, so what was paid for outlives a killed
+A run is one JSON Lines file. Each line is written as its call ends, so what was paid for outlives a killed
 process, and the file is read back as far as it got.
 """
 
@@ -78,8 +78,16 @@ def _locate(paths: StorePaths, key: str) -> Path:
 
 
 def find_last_live_key(paths: StorePaths) -> str | None:
-    """Returns the key of the newest run that is not a replay."""
-    return next((key for key in list_run_keys(paths) if not _is_replay(_locate(paths, key))), None)
+    """Returns the key of the newest run that is neither empty nor a replay."""
+    keys = (key for key in list_run_keys(paths) if not is_empty_run(paths, key))
+    return next((key for key in keys if not _is_replay(_locate(paths, key))), None)
+
+
+def is_empty_run(paths: StorePaths, key: str) -> bool:
+    """Tells whether a run's file lacks even a whole first line, as a full disk leaves it."""
+    with contextlib.suppress(OSError), _locate(paths, key).open("rb") as lines:
+        return not lines.readline().endswith(b"\n")
+    return False
 
 
 def _is_replay(path: Path) -> bool:
@@ -159,6 +167,9 @@ def _add_line(run: StoredRun, kind: str, data: Any, lenient: bool) -> None:
 class RunWriter:
     """Appends to one run file. Not thread-safe.
 
+    The file is open only while a line is written: every suite's run lasts until the session ends, and there
+    may be more suites than a process can have open files.
+
     A disk that fails loses the stored run, but never stops the run itself: `problem` then says why.
     """
 
@@ -168,11 +179,11 @@ class RunWriter:
         self._start = start
         self._with_text = start.spec.record_responses
         self._format = 0
-        self._file: BinaryIO | None = None
+        self._closed = False
         try:
             paths.make_runs_folder()
-            self._file = open(self._path, "x+b", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
-            self._write_start(self._file, 1)
+            with open(self._path, "x+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                self._write_start(file, 1)
         except OSError as error:
             self._give_up(error)
 
@@ -196,17 +207,18 @@ class RunWriter:
 
     def close(self, end: RunEnd) -> None:
         self._append("end", end)
-        self._close()
+        self._closed = True
 
     def _append(self, kind: str, value: object, replacing: object = None) -> None:
-        if self._file is None:
+        if self._closed:
             return
         data, needed = write_record(RUN_LINES[kind], value, replacing)
         try:
-            if needed > self._format:
-                self._write_start(self._file, needed)
-            self._file.write(_encode_line(kind, data))
-            self._file.flush()
+            with self._path.open("r+b") as file:
+                if needed > self._format:
+                    self._write_start(file, needed)
+                file.seek(0, os.SEEK_END)
+                file.write(_encode_line(kind, data))
         except OSError as error:
             self._give_up(error)
 
@@ -218,17 +230,10 @@ class RunWriter:
         rest = file.read().partition(b"\n")[2]
         file.seek(0)
         file.write(_encode_line("start", {"format": self._format, **data}) + rest)
-        file.flush()
 
     def _give_up(self, error: OSError) -> None:
         self.problem = f"{format_path(self._path.parent)}: {error.strerror or error}"
-        self._close()
-
-    def _close(self) -> None:
-        file, self._file = self._file, None
-        with contextlib.suppress(OSError):
-            if file:
-                file.close()
+        self._closed = True
 
 
 def _encode_line(kind: str, data: object) -> bytes:
