@@ -4,6 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from filelock import FileLock
+
+from tests.support.project import wait_until
 
 # Starting pytest costs far more than promoting, so one process forks a pair of them for each race.
 RACES = """
@@ -98,3 +101,24 @@ def test_git_merges_two_branches_that_promoted_neighbouring_cases(project):
     git(project, "merge", "left", "-m", "Merge")
     project.answer(a="ok 0.6", b="ok 0.1")
     assert list(project.run("--digline-strict").outcomes.values()) == ["passed", "xfail", "passed", "passed"]
+
+
+def test_workers_do_not_wait_for_the_lock_of_another_promotion(project):
+    project.suite()
+    project.promote()
+    project.answer(a="no")
+    (project.path / "calls.log").unlink()
+    with FileLock(project.runs()[0].with_name("baseline.lock")):
+        process = project.start("-p", "xdist", "-n1", "--digline-promote")
+        wait_until(lambda: len(project.calls()) == 3)
+    process.communicate(timeout=60)
+    assert project.entries()["a::contains"] == ("fail", 0)
+
+
+def test_a_lock_that_is_never_freed_is_named(project, monkeypatch):
+    project.suite()
+    project.run()
+    monkeypatch.setattr("digline.store.baselines._LOCK_WAIT_SECONDS", 0)
+    with FileLock(project.runs()[0].with_name("baseline.lock")):
+        ran = project.promote()
+    assert ran.status == 1 and "another promotion has held" in ran.text

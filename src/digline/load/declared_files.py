@@ -13,6 +13,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import describe, suggest
 from digline.load.locations import Location
 from digline.run.files import read_text, with_lf
+from digline.run.portability import make_relative
 
 _PRIVATE_FOLDERS = {".git", ".digline"}
 
@@ -80,7 +81,7 @@ def _name_artifact(path: Path | str, folder: Path) -> str:
     """Returns a relative path that is the same on every machine, however the path was written."""
     path = folder / path
     real = Path(os.path.realpath(path.parent), path.name)
-    return Path(os.path.relpath(real, folder.resolve())).as_posix()
+    return make_relative(real, folder.resolve())
 
 
 def _validate_target_texts(from_target: Mapping[Any, Any]) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """What the nodes of one collected suite share, and how its rows are named in node ids."""
 
 import itertools
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from digline.gate.spec import CheckSpec, SuiteSpec, build_spec
 from digline.load.loader import load_suite
 from digline.plugin.compat import FixtureDefinitions
 from digline.run.case import RUN
+from digline.run.portability import make_relative
 from digline.run.suite import LoadedSuite
 from digline.run.target import fixture_names
 
@@ -49,7 +49,7 @@ class CollectedSuite:
         loaded = load_suite(path, environment)
         declared = environment in (None, loaded.environment)
         skipped = None if declared else f"this suite does not declare the environment `{environment}`"
-        return cls(loaded, build_spec(loaded), Path(os.path.relpath(path, root)).as_posix(), nodeid, skipped)
+        return cls(loaded, build_spec(loaded), make_relative(path, root), nodeid, skipped)
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:

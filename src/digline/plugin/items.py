@@ -5,7 +5,6 @@ ERROR. The call phase only turns the outcome into a pass, a FAILED or an XFAIL.
 """
 
 import os
-import shlex
 from functools import cached_property
 from pathlib import Path
 from typing import NoReturn, Self
@@ -24,6 +23,7 @@ from digline.plugin.options import OPTIONS
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import format_failure
 from digline.report.text import format_headline, to_one_line
+from digline.run.portability import join_command, make_relative
 
 _STOPPED = "not asked: -x or --maxfail had been met"
 
@@ -140,11 +140,11 @@ class RowItem(compat.CustomFunction):
 
     def _format_command(self, part: str, *flags: str) -> str:
         options = self.config.stash[OPTIONS]
-        path = os.path.relpath(self.path, self.config.invocation_params.dir).replace(os.sep, "/")
+        path = make_relative(self.path, self.config.invocation_params.dir)
         words = ["pytest", path + part, *flags]
         words += [f"--digline-env={options.env}"] if options.env else []
         words += ["--digline-items=case"] if options.item_per_case and part else []
-        return shlex.join(words)
+        return join_command(words)
 
     @cached_property
     def location(self) -> tuple[str, int | None, str]:

@@ -2,13 +2,13 @@
 
 import difflib
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import WORST_FIRST, Row
+from digline.run.portability import join_command
 from digline.run.results import CallStats, Spend
 
 HEADLINE_CHARACTERS = 300
@@ -169,7 +169,7 @@ def suggest_next_step(comparison: Comparison) -> str | None:
         return None
     info = comparison.info
     elsewhere = info.environment != info.declared_environment
-    flag = f" --digline-env={shlex.quote(info.environment)}" if elsewhere else ""
+    flag = f" --digline-env={join_command([info.environment])}" if elsewhere else ""
     return f"To accept a change that is intended, select its rows and run `pytest{flag} --digline-promote`."
 
 

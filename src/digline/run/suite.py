@@ -8,17 +8,26 @@ from types import ModuleType
 from typing import Annotated
 
 from digline.core.errors import refuse_any
-from digline.core.fields import FilePath, Positive, PositiveCount, Text, Threshold, constrain, validate_fields
+from digline.core.fields import (
+    FieldType,
+    FilePath,
+    Mismatch,
+    Positive,
+    PositiveCount,
+    Text,
+    Threshold,
+    validate_fields,
+)
 from digline.core.values import Disclosure
 from digline.run.case import Case, Check
+from digline.run.portability import is_reserved_name
 from digline.run.target import Target
 from digline.run.validation import suite_problems
 
 
-def _is_folder_name(value: object) -> bool:
+def _is_folder_name(value: str) -> bool:
     return (
-        isinstance(value, str)
-        and 0 < len(value.encode(errors="replace")) <= 200
+        0 < len(value.encode(errors="replace")) <= 200
         and value == value.strip()
         and not value.startswith(".")
         and value.isprintable()
@@ -26,13 +35,20 @@ def _is_folder_name(value: object) -> bool:
     )
 
 
+def _read_folder_name(value: object) -> str:
+    if not (isinstance(value, str) and _is_folder_name(value)):
+        raise Mismatch
+    if is_reserved_name(value):
+        raise Mismatch(f"`{value}`, which Windows allows no folder to be called (choose another name)")
+    return value
+
+
 FolderName = Annotated[
     str,
-    constrain(
+    FieldType(
         'a name that can be a folder (none of / \\ : * ? " < > |, and no leading dot)',
-        _is_folder_name,
-        type="string",
-        pattern=r'^[^./\\:*?"<>|][^/\\:*?"<>|]*$',
+        _read_folder_name,
+        {"type": "string", "pattern": r'^[^./\\:*?"<>|][^/\\:*?"<>|]*$'},
     ),
 ]
 

@@ -3,14 +3,17 @@
 import contextlib
 import hashlib
 import os
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from digline.core.errors import Refusal
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.spec import SuiteInfo
 from digline.run.files import format_path
+from digline.run.portability import retry_while_open
 from digline.store.baseline_text import read_baseline, write_baseline
 from digline.store.codec import Malformed
 from digline.store.format import NewerFormat
@@ -121,10 +124,16 @@ def _is_same_file(path: Path, other: Path) -> bool:
 
 
 def check_writable(paths: StorePaths) -> None:
-    """Raises `Refusal` if a promotion could not be written, so that no call is paid for in vain."""
-    with _lock_for_writing(paths) as draft:
-        _write_synced(draft, b"\n" * 4096)
-        draft.unlink()
+    """Raises `Refusal` if a promotion could not be written, so that no call is paid for in vain.
+
+    The coordinator calls this while workers wait for it, so it does not wait for the lock.
+    """
+    with _lock_for_writing(paths, wait=False) as draft:
+        trial = draft.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            _write_synced(trial, b"\n" * 4096)
+        finally:
+            trial.unlink(missing_ok=True)
         nearest = next(folder for folder in paths.baseline.parents if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise PermissionError(0, f"{format_path(nearest)} is not a folder that can be written to")
@@ -146,23 +155,34 @@ def update_baseline(
         if changed:
             _write_synced(draft, data)
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft.replace(path)
+            retry_while_open(partial(draft.replace, path), format_path(path))
         for stale in older if rename else ():
-            stale.unlink()
+            retry_while_open(stale.unlink, format_path(stale))
             with contextlib.suppress(OSError):
                 stale.parent.rmdir()
         return WrittenBaseline(path, key, changed or (rename and bool(older)))
 
 
 @contextlib.contextmanager
-def _lock_for_writing(paths: StorePaths) -> Iterator[Path]:
-    """Gives the path to write a draft to. It is ignored by git, so a killed promotion leaves no litter."""
-    from filelock import FileLock
+def _lock_for_writing(paths: StorePaths, *, wait: bool = True) -> Iterator[Path]:
+    """Gives the path to write a draft to. It is ignored by git, so a killed promotion leaves no litter.
+
+    Without `wait`, a lock that another process holds is done without.
+    """
+    from filelock import FileLock, Timeout
 
     try:
         paths.make_runs_folder()
-        with FileLock(paths.runs / "baseline.lock", timeout=_LOCK_WAIT_SECONDS):
+        lock = FileLock(paths.runs / "baseline.lock", timeout=_LOCK_WAIT_SECONDS if wait else 0)
+        with contextlib.ExitStack() as stack:
+            with contextlib.nullcontext() if wait else contextlib.suppress(Timeout):
+                stack.enter_context(lock)
             yield paths.runs / "baseline.draft"
+    except Timeout:
+        raise Refusal(
+            f"another promotion has held the lock of {format_path(paths.baseline)} for "
+            f"{_LOCK_WAIT_SECONDS} s. Let it end, then promote again."
+        ) from None
     except OSError as error:
         raise Refusal(
             f"the baseline {format_path(paths.baseline)} cannot be written: {error.strerror or error}. "
