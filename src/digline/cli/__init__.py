@@ -78,10 +78,13 @@ def _build_parser() -> argparse.ArgumentParser:
             "--suite", type=Path, help="the suite file (default: the one in this folder or in evals/)"
         )
         each.add_argument("--env", default=os.environ.get("DIGLINE_ENV") or None, help="the environment")
+        each.add_argument(
+            "--redact",
+            action=argparse.BooleanOptionalAction,
+            help="show no inputs, answers or reasons (default: as pytest's configuration says)",
+        )
     for each in (run, compare, explain, diff, promote, runs):
         each.add_argument("--json", action="store_true", help="print the result as JSON")
-    for each in (run, compare, explain, diff, report, view):
-        each.add_argument("--redact", action="store_true", help="show no inputs, answers or reasons")
     for each in (compare, explain, diff):
         each.add_argument("--full", action="store_true", help="shorten nothing, and show tool arguments")
     for each in (compare, explain, report, view):

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from digline.cli.configuration import is_redaction_configured
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
@@ -45,12 +46,16 @@ class ChosenSuite:
     path: Path
     spec: SuiteSpec
     paths: StorePaths
+    redact: bool
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> "ChosenSuite":
         path = find_suite_file(arguments.suite)
+        redact = is_redaction_configured(path) if arguments.redact is None else arguments.redact
         try:
             loaded = load_suite(path, arguments.env)
+        except Refusal as refusal:
+            raise Refusal(refusal.redacted if redact else str(refusal)) from None
         except (Exception, KeyboardInterrupt):
             raise
         except BaseException as skip:  # The file called `pytest.skip` or `importorskip`.
@@ -61,7 +66,7 @@ class ChosenSuite:
                 f"{format_path(path)} does not declare the environment `{arguments.env}`; it has {known}."
             )
         spec = build_spec(loaded)
-        return cls(path, spec, StorePaths.of(path.parent, spec.info))
+        return cls(path, spec, StorePaths.of(path.parent, spec.info), redact)
 
     @property
     def lookup(self) -> BaselineLookup:

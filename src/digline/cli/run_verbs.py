@@ -71,7 +71,7 @@ def _read_from_any_environment(suite: ChosenSuite, key: str) -> StoredRun:
 def _print_comparison(
     suite: ChosenSuite, comparison: Comparison, arguments: Namespace, is_listed: Callable[[Row], bool]
 ) -> None:
-    comparison = redact(comparison, Visibility(arguments.redact, tool_arguments=arguments.full))
+    comparison = redact(comparison, Visibility(suite.redact, tool_arguments=arguments.full))
     if arguments.json:
         print_json(build_document([comparison]))
         return
@@ -200,5 +200,5 @@ def view_verb(arguments: Namespace) -> int:
 
 def _write_report(suite: ChosenSuite, arguments: Namespace, path: Path) -> None:
     comparison = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
-    write_text(path, render([comparison], path.suffix, redact=arguments.redact))
+    write_text(path, render([comparison], path.suffix, redact=suite.redact))
     print_text(format_path(path))

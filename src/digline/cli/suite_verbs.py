@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shlex
 import signal
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from digline.core.wording import join_names
 from digline.gate.spec import UNFINISHED_ROW
 from digline.load.editor_schema import build_cases_schema, build_suite_schema
 from digline.run.files import write_text
+from digline.run.portability import join_command
 
 _STANDARD_ERROR = 2
 _PYTEST_RAN = (0, 1)
@@ -47,7 +47,7 @@ def _run_pytest(command: list[str]) -> int:
         handlers = {
             # The terminal sends Ctrl-C to pytest too.
             signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT)),
+            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.terminate()),
         }
         try:
             return process.wait()
@@ -61,7 +61,7 @@ def _build_command(arguments: argparse.Namespace, report: Path) -> list[str]:
     command = [sys.executable, "-m", "pytest", str(suite_file), f"--digline-report={report}"]
     # The other verbs do not read pytest's `digline_env`, and all must mean the same environment.
     command += [f"--digline-env={arguments.env}"] if arguments.env else ["-o", "digline_env="]
-    command += ["--digline-redact"] if arguments.redact else []
+    command += {True: ["--digline-redact"], False: ["-o", "digline_redact=false"], None: []}[arguments.redact]
     return [*command, *arguments.pytest_arguments]
 
 
@@ -109,5 +109,5 @@ def init_verb(arguments: argparse.Namespace) -> int:
     for path, text in contents.items():
         write_text(path, text)
     written = ", ".join(map(str, contents))
-    print_text(_NEXT_STEPS.format(written=written, folder=shlex.quote(str(folder)), edit=_EDITS[form]))
+    print_text(_NEXT_STEPS.format(written=written, folder=join_command([str(folder)]), edit=_EDITS[form]))
     return 0

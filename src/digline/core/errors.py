@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+RUN_UNREDACTED = "Run without redaction to see the rest."
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:
@@ -13,6 +15,8 @@ class Problem:
     """The parameter at fault, so that a loader can find its line."""
     item: object = field(default=None, compare=False, repr=False)
     """The case or check at fault, when that parameter is a list of them. If several are, one of them."""
+    redacted: str | None = field(default=None, compare=False, repr=False)
+    """The message for redacted output, if `message` may quote a case."""
 
 
 class Refusal(ValueError):
@@ -22,6 +26,7 @@ class Refusal(ValueError):
         self.problems = tuple(Problem(each) if isinstance(each, str) else each for each in problems)
         prefix = f"{subject}: " if subject else ""
         super().__init__("\n".join(prefix + problem.message for problem in self.problems))
+        self.redacted = "\n".join(prefix + (each.redacted or each.message) for each in self.problems)
 
 
 def refuse_any(problems: Iterable[Problem | str], subject: str | None = None) -> None:

@@ -229,7 +229,8 @@ def parameters(cls: type) -> Mapping[str, FieldType]:
 
 
 def mismatch_problem(key: str, field_type: FieldType, value: object, mismatch: Mismatch) -> Problem:
-    return Problem(f"`{key}` takes {field_type.words}, not {str(mismatch) or describe(value)}.", key)
+    rule = f"`{key}` takes {field_type.words}"
+    return Problem(f"{rule}, not {str(mismatch) or describe(value)}.", key, redacted=f"{rule}.")
 
 
 def value_problems(field_types: Mapping[str, FieldType], values: Mapping[str, object]) -> Iterator[Problem]:

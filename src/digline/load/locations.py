@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final
 
-from digline.core.errors import Refusal
+from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import pluralize
 from digline.run.files import format_path
 
@@ -58,8 +58,9 @@ class Location:
         enclosing = (self.key_path[:length] for length in range(len(self.key_path), -1, -1))
         return next((lines[key_path] for key_path in enclosing if key_path in lines), None)
 
-    def report(self, message: str) -> None:
-        self.problems.append(LocatedProblem(self, message))
+    def report(self, message: str, redacted: str | None = None) -> None:
+        """`redacted` is the message without the values that it quotes."""
+        self.problems.append(LocatedProblem(self, message, redacted))
 
     @contextmanager
     def catch_refusal(self) -> Iterator[None]:
@@ -68,19 +69,25 @@ class Location:
             yield
         except Refusal as refusal:
             for problem in refusal.problems:
-                (self.at(problem.key) if problem.key else self).report(problem.message)
+                (self.at(problem.key) if problem.key else self).report(problem.message, problem.redacted)
 
     def to_refusal(self) -> Refusal:
         """Returns the problems so far. Repeats are capped, so that they cannot crowd out the rest."""
         seen: Counter[str] = Counter()
-        kept: list[str] = []
+        kept: list[Problem | str] = []
         for problem in self.problems:
             seen[problem.message] += 1
             if seen[problem.message] <= _MAX_SAME_MESSAGE and len(kept) < _MAX_SHOWN:
-                kept.append(str(problem))
+                kept.append(Problem(str(problem), redacted=self._redact(problem)))
         if left_out := len(self.problems) - len(kept):
             kept.append(f"… and {pluralize(left_out, 'more problem')}.")
         return Refusal(*kept)
+
+    def _redact(self, problem: "LocatedProblem") -> str:
+        # Any message about a cases file may quote it, so only a wording that is known to be safe is kept.
+        in_suite = problem.location.file == self.file
+        fallback = problem.message if in_suite else f"this cannot be used. {RUN_UNREDACTED}"
+        return str(replace(problem, message=problem.redacted or fallback))
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +96,7 @@ class LocatedProblem:
 
     location: Location
     message: str
+    redacted: str | None = None
 
     def __str__(self) -> str:
         location, line = self.location, self.location.line

@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 import digline
-from digline.core.errors import Refusal
+from digline.core.errors import RUN_UNREDACTED, Refusal
 from digline.core.wording import describe, find_near_miss
 from digline.load.declared_files import find_project_root, read_artifacts
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
@@ -129,11 +129,12 @@ def _convert_errors(location: Location) -> Iterator[None]:
             if frames:
                 raised_at = location.in_file(Path(frames[-1].filename)).on_line(frames[-1].lineno)
             # `str` includes the name of the class that refused, since one line may hold several calls.
-            raised_at.report(str(error))
+            raised_at.report(str(error), error.redacted)
         else:
             own_lines = (frame.lineno for frame in reversed(frames) if frame.filename == str(location.file))
             raised_at = location.on_line(next(own_lines, None) or getattr(error, "lineno", None))
-            raised_at.report(_format_crash(error, location.file))
+            redacted = f"importing this suite raised {type(error).__name__}. {RUN_UNREDACTED}"
+            raised_at.report(_format_crash(error, location.file), redacted)
         raise location.to_refusal() from None
 
 

@@ -12,11 +12,24 @@ from types import ModuleType
 from typing import Any, Self
 
 import pytest
+from _pytest.config.findpaths import locate_config
 from _pytest.junitxml import xml_key
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 FixtureDefinitions = Mapping[str, "pytest.FixtureDef[Any]"]
+
+# Configuration
+
+
+def read_configuration(folder: Path) -> dict[str, Any]:
+    """Returns the settings that pytest would find from a folder, and runs no plugin. Raises `ValueError`."""
+    try:
+        found = locate_config(folder, [folder])[2]
+    except (pytest.UsageError, pytest.fail.Exception) as error:
+        raise ValueError(str(error)) from None
+    return {key: getattr(each, "value", each) for key, each in found.items()}  # pytest 9 wraps each.
+
 
 # Collection
 
@@ -67,6 +80,10 @@ class CustomFunction(pytest.Function):
         pytest.Function.setup(self)
         return self.funcargs
 
+    def list_used_fixtures(self) -> list[str]:
+        """Returns the names of its fixtures, with those asked for through `request.getfixturevalue`."""
+        return self._request.fixturenames
+
     @property
     def ihook(self) -> Any:
         return self.parent.ihook if self.parent else None
@@ -112,6 +129,11 @@ def run_unreported(hidden: pytest.Item, before: pytest.Item) -> pytest.TestRepor
     """Sets an item up and tears it down unreported, so that an aggregate's case gets real fixtures."""
     hidden.session._setupstate.teardown_exact(hidden)
     return runtestprotocol(hidden, log=False, nextitem=before)[0]
+
+
+def tear_down_all(session: pytest.Session) -> None:
+    """Ends the fixtures that an interruption left, as pytest is about to."""
+    session._setupstate.teardown_exact(None)
 
 
 def is_stopping_early(session: pytest.Session) -> bool:

@@ -45,7 +45,9 @@ class ControllerHooks:
         if self._coordinator is None or self._has_header:
             return
         from digline.plugin.reporting import ReportingHooks
+        from digline.plugin.termination import interrupt_on_sigterm
 
+        interrupt_on_sigterm(self._config)
         hooks, self._has_header = ReportingHooks.register(self._config, self._coordinator), True
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and self._config.get_verbosity() >= 0:

@@ -16,6 +16,7 @@ from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite, format_item_id, unescape_name
 from digline.plugin.items import RowItem
 from digline.plugin.options import OPTIONS
+from digline.plugin.redacting import format_withheld
 from digline.report.text import make_printable, to_one_line
 from digline.run.case import RUN
 from digline.run.secrets import scrub
@@ -101,7 +102,7 @@ class ReportUpdater:
         if headline is not None and compat.set_crash_line(report, item.path, line, headline):
             return
         if self._redact:
-            report.longrepr = f"{error.typename} in {phase} (withheld by --digline-redact)"
+            report.longrepr = format_withheld(error.type, phase)
         elif (masked := _mask(item, report.longreprtext)) != report.longreprtext:
             report.longrepr = masked
 

@@ -27,6 +27,7 @@ from digline.plugin.session import SessionHooks
 from digline.plugin.unrun import UnrunItem
 from digline.report.text import make_printable
 from digline.run.case import RUN
+from digline.run.connections import close_clients
 from digline.run.files import format_path
 from digline.store.paths import find_baselines
 
@@ -44,7 +45,8 @@ class SuiteFile(compat.CustomModule):
                 )
             self.suite = SessionHooks.of(self.config).collect(self.path, self.nodeid)
         except Refusal as refusal:
-            raise self.CollectError(make_printable(str(refusal))) from None
+            text = refusal.redacted if self.config.stash[OPTIONS].redact else str(refusal)
+            raise self.CollectError(make_printable(text)) from None
         except pytest.skip.Exception as skip:
             self._account_for_skip(f"it skips itself: {skip}")
             raise
@@ -93,6 +95,7 @@ class SuiteFile(compat.CustomModule):
             )
 
     def setup(self) -> None:
+        self.addfinalizer(close_clients)
         if self.suite.loaded.module is not None:
             stack = ExitStack()
             stack.enter_context(allow_sibling_imports(self.path))

@@ -21,7 +21,9 @@ from digline.plugin.item_reports import ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
 from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
+from digline.plugin.redacting import RedactionHooks
 from digline.plugin.reporting import ReportingHooks
+from digline.plugin.termination import interrupt_on_sigterm
 from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.store.baselines import refuse_others_baseline
@@ -42,8 +44,8 @@ class SessionHooks:
         self._reports = ReportUpdater(config)
         self._timer: dict[str, Any] | None = None
         if options.redact:
-            # Either would print the plugin's own variables, which hold answers.
-            config.option.showlocals = config.option.fulltrace = False
+            RedactionHooks.register(config)
+        interrupt_on_sigterm(config)
         settings, self._terminal = read_engine_settings(config), None
         if link := compat.get_controller_channel(config):
             name, coordinator = link[0], connect_to_coordinator(link[1])

@@ -22,6 +22,7 @@ from digline.core.calls import CallError, explain
 from digline.core.errors import Problem
 from digline.core.fields import FieldType, Mismatch
 from digline.core.values import Message
+from digline.run.connections import is_open, track_client
 from digline.targets.endpoint import register_key
 from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
 from digline.targets.model_caller import Completion, CompletionReader, Finish, ModelCaller, read_completion
@@ -62,13 +63,13 @@ def get_shared_client(prefix: str, settings: Hashable, build: Callable[[], Any])
     prefixes = (prefix, *_NETWORK_VARIABLES)
     variables = tuple((name, os.getenv(name)) for name in os.environ if name.upper().startswith(prefixes))
     key = (prefix, settings, variables)
-    if (client := _clients.get(key)) is not None:
+    if is_open(client := _clients.get(key)):
         return client
     with _clients_lock:
-        if key not in _clients:
+        if not is_open(_clients.get(key)):
             if len(_clients) >= _MAX_CLIENTS:
                 del _clients[next(iter(_clients))]
-            _clients[key] = build()
+            _clients[key] = track_client(build())
         return _clients[key]
 
 

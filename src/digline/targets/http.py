@@ -15,6 +15,7 @@ from digline.core.digest import digest
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import Count, parameters, validate_fields
 from digline.run.case import Case
+from digline.run.connections import is_open, track_client
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
 from digline.targets.endpoint import (
@@ -90,17 +91,17 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
             raise CallError(f"the body holds {error}, which JSON cannot carry. Pass plain data.") from None
 
     def _get_client(self) -> Any:
-        """Returns the client for the URL as it expands now, building it on first use."""
+        """Returns the client for the URL as it expands now, building it on first use in a suite."""
         url = expand_variables(self.url, "`url`")
-        if client := self._routes.get(url):
+        if is_open(client := self._routes.get(url)):
             return client
         from digline.targets.transport import HttpClient
 
         with self._routing:
-            if url not in self._routes:
+            if not is_open(self._routes.get(url)):
                 if len(self._routes) >= _MAX_CLIENTS:  # A fixture may start a new server for each case.
                     del self._routes[next(iter(self._routes))]
-                self._routes[url] = HttpClient(self.url, self.timeout, self.headers)
+                self._routes[url] = track_client(HttpClient(self.url, self.timeout, self.headers))
             return self._routes[url]
 
     def preflight(self, cases: Sequence[Case]) -> None:

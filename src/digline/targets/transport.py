@@ -74,6 +74,9 @@ class HttpClient:
         except OSError as error:
             raise translate_connection_error(self._source, error) from None
 
+    def close(self) -> None:
+        self._pool.close()
+
     def post(self, payload: bytes, headers: Mapping[str, str]) -> HttpReply:
         """Makes one attempt. Returns a 2xx reply, or raises a `CallError`."""
         _DEADLINE.set(time.monotonic() + self._timeout)
