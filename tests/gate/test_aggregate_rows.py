@@ -1,5 +1,6 @@
 import pytest
 
+from digline import Precision
 from digline.core import Accuracy, Mean, Recall
 from digline.gate.rows import MovedCase
 from digline.run import Case
@@ -50,7 +51,8 @@ def test_an_empty_denominator_is_skipped_only_in_a_group_with_no_positive():
     cases = [Case("a", label="positive", group="day"), Case("b", label="negative", group="night")]
     row = Run(labelled(cases, Recall("quality", 0.5, 0.1, by_group=True)), {})["@run::recall[group=night]"]
     assert (row.outcome, "no positive label" in row.why) == ("skipped", True)
-    assert Run(labelled(cases[1:], Recall("quality", 0.5, 0.1)), {})["@run::recall"].outcome == "error"
+    missed = Run(labelled(cases, Precision("quality", 0.5, 0.1, by_group=True)), {"a": 0.0})
+    assert missed["@run::precision"].outcome == missed["@run::precision[group=day]"].outcome == "error"
 
 
 def test_counted_only_leaves_the_gate_to_the_aggregate_but_not_errors_or_canaries():

@@ -33,7 +33,7 @@ WRITTEN = {
     **dict.fromkeys(["precision", "recall", "accuracy", "f1"], COUNTING),
 }
 FIRST = CHECK + 'name = "first"\n'
-LABELLED = [{**case, "label": "positive", "group": "piers"} for case in CASES]
+LABELLED = [{**CASES[0], "id": label, "label": label, "group": "piers"} for label in ("positive", "negative")]
 
 
 def entry(token, keys=""):

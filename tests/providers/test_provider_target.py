@@ -63,7 +63,15 @@ def test_the_finish_reason_has_one_vocabulary(models, target, case, finish):
     assert (response.output, response.metadata["finish"]) == ("At ni", finish)
 
 
-@pytest.mark.parametrize(("finish", "words"), [("length", "cap of 64 tokens"), ("filtered", "was filtered")])
+@pytest.mark.parametrize(
+    ("finish", "words"),
+    [
+        ("length", "cap of 64 tokens"),
+        ("filtered", "was filtered"),
+        ("reasoning_deadline_exceeded", "`reasoning_deadline_exceeded`"),
+        ("content_filter: PROHIBITED_CONTENT", "`content_filter: PROHIBITED_CONTENT`"),
+    ],
+)
 def test_an_answer_that_never_began_is_an_error_that_was_paid_for(models, target, case, finish, words):
     models.script = lambda asked: Says("", finish)
     with pytest.raises(CallError, match=words) as caught:
@@ -209,3 +217,50 @@ def test_a_bad_declaration_is_refused_by_key(target, settings, key, words):
     with pytest.raises(Refusal, match=words) as caught:
         target(**settings)
     assert [problem.key for problem in caught.value.problems] == [key]
+
+
+@one_protocol
+def test_an_empty_reply_is_an_answer_only_if_the_model_stopped_by_itself(models, target, case):
+    models.script = lambda asked: Says("")
+    assert target()(case).output == ""
+    models.script = lambda asked: Says("", None)
+    with pytest.raises(CallError, match="no finish reason was given"):
+        target()(case)
+
+
+@pytest.mark.parametrize(
+    "thinking",
+    [
+        "<think>Maybe Pier 4? No.</think> ",
+        "\n<thinking>Pier 4?\n</thinking>\n<THOUGHT>No.</THOUGHT>\n\n",
+        "<reasoning>Pier 4?</reasoning>",
+        "Maybe Pier 4? No.\n</think>\n\n",
+    ],
+)
+def test_leading_thinking_is_no_part_of_the_output(models, target, case, thinking):
+    models.script = lambda asked: f"{thinking}From Pier 9."
+    assert target()(case).output == "From Pier 9."
+
+
+@one_protocol
+@pytest.mark.parametrize(
+    "text", [" Write <think>so</think>.", "End it with `</think>`.", "<thinker>So</thinker>"]
+)
+def test_other_tags_stay(models, target, case, text):
+    models.script = lambda asked: text
+    assert target()(case).output == text
+
+
+@one_protocol
+def test_a_tag_that_the_prompt_asks_for_is_part_of_the_answer(models, target, case):
+    models.script = lambda asked: "<think>Hm.</think><reasoning>It is near.</reasoning> Pier 9."
+    asking = target(system="Use <think>, then explain in <reasoning> tags.")
+    assert asking(case).output == "<reasoning>It is near.</reasoning> Pier 9."
+
+
+@one_protocol
+@pytest.mark.parametrize("said", [Says("<think>Pier 4?", "length"), Says("<think>Pier 4?</think>\n")])
+def test_thinking_alone_is_no_answer(models, target, case, said):
+    models.script = lambda asked: said
+    with pytest.raises(CallError, match="wrote nothing but its thinking"):
+        target()(case)

@@ -9,6 +9,7 @@ from digline.core import Contains, Equals, Mean, Recall, Refusal, Selection
 from digline.gate.spec import build_spec
 from digline.run import Calibration, Case, Suite
 from digline.run.suite import LoadedSuite
+from digline.run.suite_warnings import find_warnings
 
 RUBRIC = core.LlmRubric("Is clear", print, 0.7, 0.1)
 RECALL = Recall("equals", 0.5, 0)
@@ -157,3 +158,58 @@ def test_per_case_checks_alone_make_a_suite():
 def test_a_check_that_every_case_goes_without_is_refused():
     with pytest.raises(ValueError, match="every case is `without` `b`"):
         Suite("t", "e", "n", [Contains("a"), Contains("b", name="b")], [Case("one", without=["b"])])
+
+
+def labelled(*labels, **fields):
+    return [Case(f"{label}-{len(fields)}", label=label, **fields) for label in labels]
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "cases", "words"),
+    [
+        (core.Precision, labelled("positive"), 'never fail.*labelled "negative". Add one'),
+        (
+            core.Precision,
+            labelled("positive") + labelled("negative", suspended="Closed."),
+            "Bring a suspended one",
+        ),
+        (core.Precision, labelled("negative"), 'never pass.*labelled "positive"'),
+        (core.Recall, labelled("negative"), "never pass"),
+        (core.F1, labelled("negative"), "never pass"),
+    ],
+)
+def test_an_aggregate_whose_verdict_the_labels_settle_is_refused(aggregate, cases, words):
+    with pytest.raises(Refusal, match=words):
+        suite([Equals(), aggregate("equals", 0.5, 0)], cases)
+    assert suite([Equals(), core.Accuracy("equals", 0.5, 0)], cases).run_assertions
+
+
+def test_a_group_whose_precision_cannot_fall_gets_a_warning():
+    cases = [*labelled("positive", "negative", group="mixed"), Case("c", label="positive", group="urgent")]
+    (warning,) = find_warnings(suite([Equals(), core.Precision("equals", 0.5, 0, by_group=True)], cases))
+    assert "no case labelled negative: `urgent`." in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "scale"),
+    [
+        ("Politeness, 1 to 5, 1 is rude", "[1, 5]"),
+        ("Rate it 0-100.", "[0, 100]"),
+        ("On a 1–10 scale", "[1, 10]"),
+        ("Score between 1 and 7 for tone", "[1, 7]"),
+        ("From 1 (rude) to 5 (kind)", "[1, 5]"),
+        ("Mark it out of 10", "[0, 10]"),
+        ("Use a 5-point scale", "[1, 5]"),
+        ("Answers in 1 to 3 sentences", None),
+        ("Says that we open 9 to 5, on 2031-01-05, for $1-5.", None),
+        ("Score from 0 to 1.", None),
+        ("Names 2 out of 3 ports", None),
+    ],
+)
+def test_a_rubric_that_names_a_range_and_has_no_scale_gets_one_warning(text, scale):
+    def warnings(**options):
+        check = core.Repeated(core.LlmRubric(text, print, 0.7, 0.1, **options), 2, 1)
+        return list(find_warnings(suite([], [Case(each, assertions=[check]) for each in "ab"])))
+
+    assert [f"Add `scale = {scale}`" in each for each in warnings()] == ([True] if scale else [])
+    assert warnings(scale=[0, 1]) == []

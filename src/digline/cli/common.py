@@ -121,7 +121,7 @@ def _make_notes(run: StoredRun) -> list[str]:
     notes = [f"This run is partial: {lack}."] if (lack := explain_partial(run)) else []
     if run.start.kind == "replay":
         notes.append(f"This run is a replay of the answers of {format_run_time(run.start.oldest_source)}.")
-    return notes
+    return [*notes, *run.spec.warnings]
 
 
 def _decide_rows(gate: Gate, run: StoredRun) -> list[Row]:

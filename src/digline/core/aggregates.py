@@ -38,7 +38,8 @@ class CaseOutcome(Validated):
 
 
 def _to_case_score(outcome: CaseOutcome) -> CaseScore:
-    status, score = (outcome.verdict.status, outcome.verdict.score.score) if outcome.verdict else (None, None)
+    verdict = outcome.verdict
+    status, score = (None, None) if verdict is None else (verdict.status, verdict.score.score)
     return CaseScore(outcome.label, status, score, outcome.canary, outcome.calibration)
 
 
@@ -55,6 +56,8 @@ class Aggregate(AssertionBase):
     TYPE: ClassVar[str]
     """The `type` in TOML."""
     NEEDS_LABELS: ClassVar[bool] = True
+    REQUIRED_LABELS: ClassVar[tuple[Label, ...]] = ()
+    """With no case of one of these labels, its verdict would not depend on the answers."""
     accepts = ALL_KINDS
 
     over: Text
@@ -123,6 +126,7 @@ class Precision(_Ratio):
     """Of the cases that the system called positive, the share that are: TP / (TP + FP)."""
 
     TYPE = "precision"
+    REQUIRED_LABELS = ("positive", "negative")
     _WHEN_EMPTY = "the system called no case positive"
 
     name: Text = TYPE
@@ -136,6 +140,7 @@ class Recall(_Ratio):
     """Of the cases labelled positive, the share that the system found: TP / (TP + FN)."""
 
     TYPE = "recall"
+    REQUIRED_LABELS = ("positive",)
     _WHEN_EMPTY = "no counted case is labelled positive"
 
     name: Text = TYPE
@@ -161,6 +166,7 @@ class F1(_Ratio):
     """Precision and recall in one figure: 2TP / (2TP + FP + FN)."""
 
     TYPE = "f1"
+    REQUIRED_LABELS = ("positive",)
     _WHEN_EMPTY = "no counted case is labelled positive or was called positive"
 
     name: Text = TYPE

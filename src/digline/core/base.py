@@ -1,13 +1,24 @@
 """The base classes of checks: `AssertionBase` for all, and `BuiltInCheck` for digline's own."""
 
-from collections.abc import Iterator, Mapping, Set
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
 from digline.core.calls import explain
 from digline.core.errors import Problem, refuse_any
-from digline.core.fields import SHARE, TEXT, THRESHOLD, constrain, read_share, validate_fields, value_problems
+from digline.core.fields import (
+    SHARE,
+    TEXT,
+    THRESHOLD,
+    constrain,
+    is_number,
+    read_share,
+    validate_fields,
+    value_problems,
+)
 from digline.core.values import ALL_KINDS, CheckKind, EvaluatorInputs, OutputKind, output_kind
-from digline.core.verdict import DECIMALS, Score, Verdict, is_score, status_of
+from digline.core.verdict import DECIMALS, Score, Verdict, is_score, status_of, to_python_scalar
 from digline.core.wording import describe, join_names
 
 COMMON_FIELDS = {"name": TEXT, "threshold": THRESHOLD, "tolerance": SHARE}
@@ -18,6 +29,35 @@ _OUTPUT_KINDS = constrain(
 )
 Accepts = Annotated[frozenset[OutputKind], _OUTPUT_KINDS]
 _DECLARED = {**COMMON_FIELDS, "accepts": _OUTPUT_KINDS}
+
+
+class _Unreadable(Verdict):
+    """The error verdict of `_accept`, which is truthy so that a check can test for it with `if` or `or`."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _to_plain_verdict(result: Any) -> Any:
+    if type(result) is _Unreadable:
+        return Verdict(result.score, result.threshold, result.status, result.reason, result.tolerance)
+    return _await_plain_verdict(result) if inspect.iscoroutine(result) else result
+
+
+async def _await_plain_verdict(result: Awaitable[Any]) -> Any:
+    return _to_plain_verdict(await result)
+
+
+def _return_plain_verdicts(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a check's `__call__`, so that no `_Unreadable` leaves it to pass an `assert`."""
+
+    @functools.wraps(call)  # Digests of code look through this, so identities are those of `call`.
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return _to_plain_verdict(call(*args, **kwargs))
+
+    return wrapper
 
 
 class AssertionBase:
@@ -35,6 +75,14 @@ class AssertionBase:
         tolerance: float | str
         accepts: frozenset[OutputKind]
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        owner = next(each for each in cls.__mro__ if "__call__" in vars(each))
+        call = vars(owner)["__call__"]
+        # One that is inherited from another check is wrapped already. One from a mixin is not.
+        if inspect.isfunction(call) and (owner is cls or not issubclass(owner, AssertionBase)):
+            cls.__call__ = _return_plain_verdicts(call)  # type: ignore[method-assign]
+
     def __post_init__(self) -> None:
         refuse_any(declaration_problems(self), type(self).__name__)
         validate_fields(self, COMMON_FIELDS)
@@ -43,29 +91,36 @@ class AssertionBase:
         raise NotImplementedError(f"`{type(self).__name__}` needs a `__call__(self, inputs)` method")
 
     def _accept(self, output: object) -> Verdict | None:
-        """Returns an error verdict when this check cannot read such an output, or else None."""
+        """Returns an error verdict when this check cannot read such an output, or else None.
+
+        Unlike any other error verdict this one is truthy, until `__call__` returns it.
+        """
         kind = output_kind(output)
         if kind is None:
             found = "null" if output is None else f"of type `{type(output).__name__}`"
-            return self._error(
+            error = self._error(
                 f"the output is {found}, but an output is text, a mapping or a list of `Message`. "
                 "Have the target return one of those, for example by putting the value under a key."
             )
-        if kind not in self.accepts:
+        elif kind not in self.accepts:
             wanted = " or ".join(sorted(self.accepts))
-            return self._error(f"`{self.name}` reads {wanted} output, and this output is {kind}")
-        return None
+            error = self._error(f"`{self.name}` reads {wanted} output, and this output is {kind}")
+        else:
+            return None
+        return _Unreadable(error.score, error.threshold, error.status, error.reason, error.tolerance)
 
     def _error(self, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         score = Score(self.name, None, metadata or {})
         return Verdict(score, _number(self.threshold), "error", reason, _number(self.tolerance))
 
     def _graded(self, value: float, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
-        if not is_score(value):
+        value = to_python_scalar(value)
+        # Rounded first, since arithmetic can leave a perfect score a hair above 1.
+        if not (is_number(value) and is_score(rounded := round(float(value), DECIMALS))):
             return self._error(f"a score is a number from 0 to 1, and this one is {describe(value)}")
         threshold = _number(self.threshold)
-        score = Score(self.name, round(float(value), DECIMALS), metadata or {})
-        return Verdict(score, threshold, status_of(value, threshold), reason, _number(self.tolerance))
+        score = Score(self.name, abs(rounded), metadata or {})  # No -0.0.
+        return Verdict(score, threshold, status_of(rounded, threshold), reason, _number(self.tolerance))
 
     def _binary(self, ok: bool, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         return self._graded(1.0 if ok else 0.0, reason, metadata)

@@ -108,9 +108,9 @@ class CheckContext:
 
     __slots__ = ()
 
-    def ask_judge(self, judge: Callable[[str], Any], prompt: str) -> Any:
-        """Returns the judge's reply. Raises whatever the judge raised."""
-        return wait_for(judge(prompt))
+    def ask_judge(self, judge: Callable[[str], Any], prompt: str, read: Callable[[Any], T]) -> T:
+        """Returns the judge's reply, as `read` converts it. Raises whatever either raised."""
+        return read(wait_for(judge(prompt)))
 
     def wait_for(self, value: Any) -> Any:
         """Returns the value, awaited first if it is awaitable."""

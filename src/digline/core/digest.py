@@ -17,6 +17,9 @@ from typing import Any
 from digline.core.errors import Refusal
 from digline.core.jsontext import to_data, to_json
 
+ADDED = {"digline": "added"}
+"""The `metadata` of a field that a released dataclass has gained. At its default, it changes no digest."""
+
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _to_json = functools.partial(to_json, ascii=True, compact=True, sort_keys=True)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -62,7 +65,7 @@ def _canonical_object(value: object) -> Any:
     if hasattr(value, "__qualname__"):
         return callable_name(value)
     if dataclasses.is_dataclass(value):
-        compared = [each.name for each in dataclasses.fields(value) if each.compare]
+        compared = [each.name for each in dataclasses.fields(value) if _is_digested(each, value)]
         return canonical({name: getattr(value, name) for name in compared})
     if isinstance(pattern := getattr(value, "pattern", None), str):
         return [pattern, canonical(getattr(value, "flags", 0))]
@@ -72,6 +75,10 @@ def _canonical_object(value: object) -> Any:
     public = {key: each for key, each in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
     settings = {key: each for key, each in public.items() if isinstance(each, str | int | float)}
     return [type(value).__qualname__, canonical(settings)]
+
+
+def _is_digested(field: "dataclasses.Field[Any]", owner: object) -> bool:
+    return field.compare and not (field.metadata == ADDED and getattr(owner, field.name) == field.default)
 
 
 def code_digest(function: Any) -> str:

@@ -7,19 +7,24 @@ contain its own digest to close the fence.
 
 import dataclasses
 import re
-from collections.abc import Awaitable, Iterator, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Any, Protocol
 
 from digline.core.digest import callable_name, canonical, digest
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import Count, NotNegative, Probability, Validated, non_blank_text, validate_fields
+from digline.core.fields import Count, NotNegative, non_blank_text, validate_fields
 from digline.core.jsontext import to_data, to_json
 from digline.core.values import EvaluatorInputs, Message, Usage, output_kind
+from digline.core.verdict import DECIMALS, is_score, to_python_scalar
+from digline.core.wording import describe, pluralize
 
 Rubric = Annotated[str, non_blank_text("text that says what to grade")]
 Reason = Annotated[str, non_blank_text("text that says why")]
+Scale = tuple[float, float]
+"""The worst score that a judge can give, and the best."""
+UNIT_SCALE: Scale = (0, 1)
 _Block = tuple[str, str]
 _FENCED = re.compile(r"^<(data-[0-9a-f]{16}) name=[^\n]*>\n(.*?)\n</\1>$", re.DOTALL | re.MULTILINE)
 _RUBRIC = """\
@@ -34,7 +39,12 @@ the wording need not match.
 """
 _SCORE = """\
 Reply with one JSON object and nothing else. It has two keys: "reason", one or two sentences on how \
-the rubric is met or missed, and "score", a number from 0 (not met at all) to 1 (fully met)."""
+the rubric is met or missed, and "score", a number from {}."""
+_UNIT_RANGE = "0 (not met at all) to 1 (fully met)"
+_OWN_RANGE = "{:.15g} (the worst) to {:.15g} (the best) on the rubric's own scale"
+_ENDS_WITH_OWN_RANGE = re.compile(
+    r"from (\S+) \(the worst\) to (\S+) \(the best\) on the rubric's own scale\.\Z"
+)
 _CLAIMS = """\
 List for yourself the separate factual claims in the block named "answer". A claim is supported only \
 if the blocks named "context" state it or plainly imply it. What you know yourself does not count.
@@ -46,12 +56,17 @@ are supported."""
 
 
 @dataclass(frozen=True, slots=True)
-class JudgeReply(Validated):
-    score: Probability
+class JudgeReply:
+    score: float
+    """From 0 to 1, or on the `scale` of the check that asked, which is what tests its range."""
     reason: Reason
     _: KW_ONLY
     cost_usd: NotNegative | None = None
     usage: Usage | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "score", to_python_scalar(self.score))
+        validate_fields(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +79,8 @@ class ClaimReply:
     usage: Usage | None = None
 
     def __post_init__(self) -> None:
+        for key in ("supported", "total"):
+            object.__setattr__(self, key, to_python_scalar(getattr(self, key)))
         validate_fields(self)
         if self.supported > self.total:
             message = f"`supported` is {self.supported}, more than the `total` of {self.total} claims."
@@ -100,7 +117,9 @@ def judge_label(judge: object) -> str:
     return f"{coordinate} #{digest(settings)[:8]}" if settings else coordinate
 
 
-def build_rubric_prompt(rubric: str, inputs: EvaluatorInputs, *, reference: bool = False) -> str:
+def build_rubric_prompt(
+    rubric: str, inputs: EvaluatorInputs, *, reference: bool = False, scale: Scale = UNIT_SCALE
+) -> str:
     spoken = bool(inputs.conversation) or output_kind(inputs.output) == "conversation"
     subject = "the assistant's side of the whole conversation below" if spoken else "the answer below"
     task = _RUBRIC.format(subject=subject, rubric=rubric)
@@ -108,7 +127,29 @@ def build_rubric_prompt(rubric: str, inputs: EvaluatorInputs, *, reference: bool
     if reference:
         task += _REFERENCE
         blocks.append(("reference answer", _as_text(inputs.expected)))
-    return _assemble_prompt(task, blocks, _SCORE)
+    wanted = _UNIT_RANGE if scale == UNIT_SCALE else _OWN_RANGE.format(*scale)
+    return _assemble_prompt(task, blocks, _SCORE.format(wanted))
+
+
+def find_scale(prompt: str) -> Scale:
+    """Returns the scale that a prompt asks for. That is in its last words, which no data can reach."""
+    found = _ENDS_WITH_OWN_RANGE.search(prompt)
+    return (float(found[1]), float(found[2])) if found else UNIT_SCALE
+
+
+def to_unit_score(score: float, scale: Scale) -> float:
+    """Maps a judge's score to 0 to 1. Raises `Refusal` if it is not on the scale."""
+    worst, best = scale
+    share = (score - worst) / (best - worst)
+    if is_score(share):
+        return abs(share)  # No -0.0.
+    if is_score(rounded := round(share, DECIMALS)):
+        return abs(rounded)
+    message = f"`score` takes a number from {worst:g} to {best:g}, not {describe(score)}."
+    advice = (
+        " If the rubric has a range of its own, give the check that `scale`." if scale == UNIT_SCALE else ""
+    )
+    raise Refusal(Problem(message + advice, "score"))
 
 
 def build_claims_prompt(inputs: EvaluatorInputs) -> str:
@@ -118,6 +159,19 @@ def build_claims_prompt(inputs: EvaluatorInputs) -> str:
 def find_fenced_data(prompt: str) -> list[str]:
     """Returns the fenced blocks of a prompt. A verdict found in one of them is not the judge's own."""
     return [found[2] for found in _FENCED.finditer(prompt)]
+
+
+def format_variables(variables: Mapping[str, Any], mask: Callable[[str], str]) -> str:
+    """Returns a case's variables as JSON for a judge. Each text is masked before escapes can hide a match."""
+
+    def convert(value: object) -> Any:
+        if isinstance(value, bytes | bytearray):
+            return f"({pluralize(len(value), 'byte')})"
+        if type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__:
+            return f"(a `{type(value).__name__}`)"  # Such as a client, whose attributes may hold a key.
+        return to_data(_convert_value(value), lambda each: mask(each) if isinstance(each, str) else each)
+
+    return to_json(to_data(variables, convert))
 
 
 def _assemble_prompt(task: str, blocks: Sequence[_Block], reply: str) -> str:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any, Literal
 
 from digline.core.errors import Problem, Refusal
@@ -27,6 +29,13 @@ def is_score(value: object) -> bool:
     return (type(value) is float or is_number(value)) and 0 <= value <= 1
 
 
+def to_python_scalar(value: Any) -> Any:
+    """Returns a NumPy or PyTorch scalar, a `Decimal` or a `Fraction` as Python's own bool, int or float."""
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        return value.item()
+    return float(value) if isinstance(value, Decimal | Fraction) else value
+
+
 @dataclass(frozen=True, slots=True)
 class Score:
     name: str
@@ -40,8 +49,10 @@ class Score:
             raise Refusal("A `Score` takes text for `name` and a mapping for `metadata`.")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Verdict:
+    """One check's finding on one answer. Only a verdict that passed is truthy."""
+
     score: Score
     threshold: float
     status: Status
@@ -60,6 +71,14 @@ class Verdict:
                 f"A score of {value} against a threshold of {self.threshold} is `{implied}`, "
                 f"not `{self.status}`. Build verdicts with `_graded`, `_binary` or `_error`."
             )
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        # pytest cuts the middle out of a long repr, so what explains a failed `assert` comes first.
+        limits = f"threshold={self.threshold}, tolerance={self.tolerance}"
+        return f"Verdict(status={self.status!r}, reason={self.reason!r}, score={self.score!r}, {limits})"
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from digline.core.calls import CallError
 from digline.core.checks.budgets import Budget
-from digline.core.checks.judged import unwrap
+from digline.core.checks.judged import lacks_input, unwrap
 from digline.core.verdict import Verdict, at_least, reduce_samples
 from digline.engine.caller import Caller, CircuitBreaker, SpendLimitReached, SystemicError, describe_failure
 from digline.engine.coordinator import RunRecorder
@@ -95,6 +95,7 @@ class _RunningCase:
         self._answers: dict[int, Answer] = {}
         self._verdicts: dict[str, list[Verdict]] = {key: [] for key in self._checks}
         self._replayable = True
+        self._judged_without_input: set[str] = set()
 
     def run(self) -> CaseResult:
         while due := self._find_due_samples():
@@ -134,7 +135,12 @@ class _RunningCase:
         # Threads pay only where several checks wait for a judge.
         waiting = sum(checks[key].KIND in ("judged", "wrapper") for key in keys)
         verdicts = self._scope.caller.pool.run_all(jobs) if waiting > 1 else [job() for job in jobs]
-        return dict(zip(keys, verdicts, strict=True))
+        by_key = dict(zip(keys, verdicts, strict=True))
+        # A calibration case with no variables has no question that could have been left out.
+        if waiting and (self._case.vars or not self._case.calibration):
+            judged = (key for key in keys if by_key[key].status != "error")
+            self._judged_without_input.update(key for key in judged if lacks_input(checks[key], inputs))
+        return by_key
 
     def _get_answer(self, sample: int) -> Answer:
         if fixed := self._case.calibration:
@@ -196,6 +202,7 @@ class _RunningCase:
             shown_sample=lowest,
             expected_calls=masker.calls(getattr(inner, "expected_calls", None)),
             adaptive=adaptive,
+            no_input=key in self._judged_without_input,
         )
 
     def _choose_min_agreement(self, share_judged: float) -> float | None:

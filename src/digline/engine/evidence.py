@@ -8,6 +8,7 @@ from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import PiiAbsent
 from digline.core.fields import is_number
 from digline.core.jsontext import is_plain, to_data, to_json
+from digline.core.judges import format_variables
 from digline.core.values import Message, output_kind
 from digline.run.case import Case
 from digline.run.results import Answer, AnswerView, Evidence, PassageView, ToolCallView
@@ -35,6 +36,10 @@ class Masker:
             if isinstance(check, PiiAbsent) and check not in distinct:
                 distinct.append(check)
         return cls([check.mask for check in distinct])
+
+    @property
+    def masks_personal_data(self) -> bool:
+        return bool(self._masks)
 
     def text(self, text: str) -> str:
         text = scrub(text)
@@ -84,6 +89,8 @@ def gather_evidence(
     case: Case, answers: Sequence[Answer], captured: Mapping[str, str], masker: Masker
 ) -> Evidence:
     asked = next((answer.input for answer in answers if answer.input is not None), None)
+    if asked and masker.masks_personal_data and asked == format_variables(case.vars, scrub):
+        asked = None  # A bare output's input. Masked as data below, where JSON's escapes hide no match.
     # A conversation's turns are in its transcript, unless it broke off.
     turns = None if any(answer.conversation for answer in answers) else case.turns
     return Evidence(

@@ -9,6 +9,7 @@ from typing import Any
 
 from digline.core.calls import CallError, wait_for
 from digline.core.fields import is_amount
+from digline.core.judges import format_variables
 from digline.core.values import Message, output_kind
 from digline.core.wording import describe
 from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
@@ -16,6 +17,7 @@ from digline.engine.settings import NO_COST
 from digline.run.case import Case, at_turn, copy_containers
 from digline.run.response import Activity, Response, SelfTimedResponse, read_activity
 from digline.run.results import Answer
+from digline.run.secrets import scrub
 from digline.run.target import BuiltInTarget, Target, is_async
 
 _NOTHING_REPORTED = Response(None)
@@ -49,12 +51,12 @@ class TargetInvoker:
         if self._preflight_due:
             self._preflight(caller.timeout, setup)
         if not case.turns:
-            return self._ask_once(caller, at_turn(case, ()), sample, setup)
+            return self._ask_once(caller, case, (), sample, setup)
         history: list[Message] = []
         answers = []
         for number, turn in enumerate(case.turns, 1):
             history.append(Message("user", turn))
-            answers.append(self._ask_once(caller, at_turn(case, history), sample, setup))
+            answers.append(self._ask_once(caller, case, history, sample, setup))
             if not isinstance(reply := answers[-1].output, str):
                 raise CallError(f"the reply to turn {number} is {describe(reply)}; a conversation needs text")
             history.append(Message("assistant", reply))
@@ -78,10 +80,15 @@ class TargetInvoker:
         call = partial(self._target, case, **setup.fixtures)
         return call_with_deadline(timeout, call, blocking=self._blocking, awaiter=setup.awaiter)
 
-    def _ask_once(self, caller: Caller, case: Case, sample: int, setup: TargetSetup) -> Answer:
-        call = caller.call("target", self._breaker, partial(self._invoke, case, setup, caller.timeout))
-        response = call.value if isinstance(call.value, Response) else _NOTHING_REPORTED
-        output = response.output if response is call.value else call.value
+    def _ask_once(
+        self, caller: Caller, case: Case, history: Sequence[Message], sample: int, setup: TargetSetup
+    ) -> Answer:
+        invoke = partial(self._invoke, at_turn(case, history), setup, caller.timeout)
+        call = caller.call("target", self._breaker, invoke)
+        if isinstance(call.value, Response):
+            response, output, asked = call.value, call.value.output, call.value.input
+        else:
+            response, output, asked = _NOTHING_REPORTED, call.value, _describe_question(case)
         if self._needs_cost and not is_amount(response.cost_usd):
             self._breaker.cause = NO_COST
             raise CallError(NO_COST)
@@ -90,7 +97,7 @@ class TargetInvoker:
             case.id,
             sample,
             tuple(output) if output_kind(output) == "conversation" else copy_containers(output),
-            input=response.input,
+            input=asked,
             cost_usd=response.cost_usd,
             latency_ms=response.latency_ms if is_timed else round(call.elapsed_ms, 3),
             usage=response.usage,
@@ -98,6 +105,11 @@ class TargetInvoker:
             activity=read_activity(response),
             in_flight=call.in_flight,
         )
+
+
+def _describe_question(case: Case) -> str | None:
+    """Returns the input of a bare output: the case's variables. A conversation is its own input."""
+    return format_variables(case.vars, scrub) if case.vars and not case.turns else None
 
 
 def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer:

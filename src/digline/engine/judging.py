@@ -113,13 +113,14 @@ class _RunContext(CheckContext):
     def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         return self.scope.caller.pool.run_all(jobs)
 
-    def ask_judge(self, judge: Callable[[str], Any], prompt: str) -> Any:
+    def ask_judge(self, judge: Callable[[str], Any], prompt: str, read: Callable[[Any], Any]) -> Any:
         label = judge_label(judge)
         question = digest([self.check_key, label, prompt])
         try:
             stored = self.scope.stored[self.answer.sample, question].pop(0)
         except LookupError:
-            reply = self._call_judge(judge, label, prompt)
+            # A reply that `read` rejects is not recorded, so the next run asks again.
+            reply = read(self._call_judge(judge, label, prompt))
             self._record(judge, question, reply)
             return reply
         self.scope.caller.recorder.add_spend(Spend(judges=CallStats(reused=1)))
@@ -140,15 +141,13 @@ class _RunContext(CheckContext):
             raise
         return reply
 
-    def _record(self, judge: object, question: str, reply: object) -> None:
+    def _record(self, judge: object, question: str, reply: JudgeReply | ClaimReply) -> None:
         is_provider = bool(coordinate_of(judge))
         record = JudgeRecord(self.answer.case, self.answer.sample, question, provider=is_provider)
         if isinstance(reply, JudgeReply):
             record.scored = replace(reply, reason=scrub(reply.reason))
-        elif isinstance(reply, ClaimReply) and reply.total:
-            record.claims = replace(reply, reason=scrub(reply.reason))
         else:
-            return
+            record.claims = replace(reply, reason=scrub(reply.reason))
         self.scope.caller.recorder.add_reply(record)
 
 

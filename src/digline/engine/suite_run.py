@@ -199,7 +199,7 @@ class SuiteRun:
         if failed:
             rows = [replace(row, accepted=False) for row in rows]
         run_key = self.key if self.is_stored else None
-        notes = [self.reuse.note] if self.reuse.note else []
+        notes = [*([self.reuse.note] if self.reuse.note else []), *plan.spec.warnings]
         comparison = compare_run(
             plan.spec.info, self.gate, rows, self.results, spend=self.spend, run_key=run_key, notes=notes
         )

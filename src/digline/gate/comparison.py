@@ -77,7 +77,7 @@ def compare(
     borrowed = f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used."
     return Comparison(
         info,
-        tuple(rows),
+        tuple(map(_note_missing_input, rows)),
         evidence={case: result.evidence for case, result in results.items()},
         kept_answers={case: kept[case] for case in results if case in kept},
         in_flight={case: result.in_flight for case, result in results.items()},
@@ -85,7 +85,11 @@ def compare(
         causes=tuple(dict.fromkeys(cause for result in results.values() for cause in result.causes)),
         config={**config.target_config, **reported},
         baseline_key=lookup.key,
-        notes=(*([borrowed] if lookup.borrowed else []), *_describe_unjudged_samples(rows)),
+        notes=(
+            *([borrowed] if lookup.borrowed else []),
+            *_describe_unjudged_samples(rows),
+            *_warn_of_missing_inputs(results),
+        ),
     )
 
 
@@ -127,6 +131,23 @@ def get_reported_config(results: Mapping[str, CaseResult]) -> tuple[_Table, _Tab
     config = min((case for case, result in results.items() if result.reported_config), default=None)
     rates = min((case for case, result in results.items() if result.rates), default=None)
     return results[config].reported_config if config else {}, results[rates].rates if rates else {}
+
+
+def _note_missing_input(row: Row) -> Row:
+    if not (row.is_red and row.now and row.now.no_input):
+        return row
+    return replace(row, details=(*row.details, "the judge saw no input, so it did not know the question"))
+
+
+def _warn_of_missing_inputs(results: Mapping[str, CaseResult]) -> Iterator[str]:
+    cases = [
+        case for case, result in results.items() if any(each.no_input for each in result.checks.values())
+    ]
+    if cases:
+        yield (
+            f"Warning: the judge saw no input in {pluralize(len(cases), 'case')} ({join_names(cases, 3)}). "
+            "Give the question as the `input` of the `Response`, or of the `calibration`."
+        )
 
 
 def _find_differences(

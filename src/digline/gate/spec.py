@@ -27,6 +27,7 @@ from digline.core.verdict import DECIMALS
 from digline.core.wording import make_unique
 from digline.run.case import Case, select_checks
 from digline.run.suite import LoadedSuite, Suite
+from digline.run.suite_warnings import find_warnings
 from digline.run.target import Scalar, facts_of
 
 BASELINE_ROW = "baseline"
@@ -218,6 +219,8 @@ class SuiteSpec:
     record_responses: bool = True
     keep_answers: bool = False
     reports_cost: bool | None = None
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    """Sentences for every report, on what looks like a mistake in the suite. They hold no case's data."""
 
 
 def build_spec(loaded: LoadedSuite) -> SuiteSpec:
@@ -253,7 +256,13 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
     )
     fingerprint = digest([facts.config, facts.fingerprint, facts.declared_price, facts.expect_config])
     return SuiteSpec(
-        info, config, fingerprint, suite.record_responses, suite.keep_answers, facts.reports_cost
+        info,
+        config,
+        fingerprint,
+        suite.record_responses,
+        suite.keep_answers,
+        facts.reports_cost,
+        tuple(find_warnings(suite)),
     )
 
 

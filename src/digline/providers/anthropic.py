@@ -72,6 +72,9 @@ class AnthropicTarget(_Anthropic, ProviderTarget):
         if self.prefill and self.prefill != self.prefill.rstrip():
             yield Problem("`prefill` ends in white space, which the API rejects. Remove it.", "prefill")
 
+    def _asks_for(self, tag: str) -> bool:
+        return tag in (self.prefill or "") or super()._asks_for(tag)
+
     def complete(self, request: ModelRequest) -> Completion:
         if not self.prefill:
             return super().complete(request)
@@ -79,7 +82,7 @@ class AnthropicTarget(_Anthropic, ProviderTarget):
         completion = super().complete(replace(request, messages=messages))
         # The hosted API continues after the prefill; some compatible servers repeat it.
         rest = completion.text.removeprefix(self.prefill) if self.endpoint() else completion.text
-        if not rest and completion.finish != "stop":
+        if not rest.strip() and completion.finish != "stop":
             return replace(completion, text="")  # The prefill alone is not the model's answer.
         return replace(completion, text=self.prefill + rest)
 
@@ -109,6 +112,7 @@ def _read_message(data: Mapping[str, Any]) -> Completion:
         "".join(block["text"] for block in blocks if block["type"] == "text"),
         _read_usage(data.get("usage") or {}),
         finish=_FINISHES.get(stop, "other") if stop else None,
+        finish_reason=stop,
         tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],
         model=data.get("model"),
         fault="it could not hold the reply to the schema" if stop == "schema_enforcement_failed" else None,

@@ -182,6 +182,7 @@ def _read_converse_output(data: Mapping[str, Any]) -> Completion:
         "".join(block["text"] for block in blocks if "text" in block),
         make_usage(*map(counts.get, count_keys)),
         finish=_FINISHES.get(stop, "other") if stop else None,
+        finish_reason=stop,
         tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],
         fault=f"it stopped with `{stop}`" if stop in _FAULTS else None,
     )

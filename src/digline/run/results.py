@@ -166,6 +166,8 @@ class CheckResult:
     expected_calls: tuple[ToolCallView, ...] | None = None
     adaptive: bool = False
     """The number of samples depended on how they looked, so they are no fair baseline."""
+    no_input: bool = False
+    """Its judge was shown an answer without an input."""
 
     @property
     def unjudged_samples(self) -> int:

@@ -206,6 +206,24 @@ def _find_calibration_problem(suite: SuiteFields, case: Case) -> Problem | None:
     return None
 
 
+def select_counted_cases(suite: SuiteFields, aggregate: Aggregate) -> list[Case]:
+    """Returns the cases that an aggregate counts, with those that are suspended."""
+    return [c for c in suite.cases if not c.canary and not c.calibration and aggregate.over not in c.without]
+
+
+def _missing_label_problems(aggregate: Aggregate, cases: Sequence[Case]) -> Iterator[Problem]:
+    labels = {case.label for case in cases if not case.suspended}
+    for label in aggregate.REQUIRED_LABELS:
+        if labels and label not in labels:
+            suspended = any(case.label == label for case in cases)
+            outcome = "fail" if label == "negative" else "pass"
+            message = (
+                f'`{aggregate.name}` could never {outcome}: no case that it counts is labelled "{label}".'
+            )
+            fix = "Bring a suspended one back" if suspended else "Add one"
+            yield Problem(f"{message} {fix}, or use `accuracy`.", "assertions", aggregate)
+
+
 def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Problem]:
     names = [check.name for check in suite.assertions]
     subject, over = f"`{aggregate.name}`", aggregate.over
@@ -216,13 +234,15 @@ def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Pr
     if names.count(over) > 1:
         message = f"{subject} is `over` `{over}`, as {names.count(over)} checks are called."
         yield Problem(f"{message} Give the one to count a `name` of its own.", "assertions", aggregate)
-    cases = [c for c in suite.cases if not c.canary and not c.calibration and over not in c.without]
+    cases = select_counted_cases(suite, aggregate)
     if suite.cases and not cases:
         message = f"{subject} has no case to count: each is a canary, a calibration or `without` `{over}`."
         yield Problem(f"{message} Add a case, or remove the aggregate.", "assertions", aggregate)
     if aggregate.NEEDS_LABELS and (unlabelled := [case for case in cases if case.label is None]):
         message = f"{subject} needs a `label`, and there is none on {_name_cases(unlabelled)}."
         yield Problem(f'{message} Write "positive" or "negative", or use a `mean`.', "cases", unlabelled[0])
+    else:
+        yield from _missing_label_problems(aggregate, cases)
     if aggregate.by_group and cases and not any(case.group for case in cases):
         message = f"{subject} has `by_group`, but no case that it counts has a `group`."
         yield Problem(f"{message} Give the cases one, or remove `by_group`.", "assertions", aggregate)

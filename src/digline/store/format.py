@@ -151,6 +151,7 @@ SUITE_SPEC = Record(
     Key("record_responses", FLAG, True),
     Key("keep_answers", FLAG, False),
     Key("reports_cost", FLAG, None),
+    Key("warnings", _TEXTS, (), since=2),
 )
 
 # A baseline file. Texts are lists of lines, and all of a case stands together, so that diffs are small.
@@ -268,6 +269,7 @@ _CHECK_RESULT = Record(
     Key("shown", COUNT, 0, attribute="shown_sample"),
     Key("expected_calls", _TOOL_CALLS, None),
     Key("adaptive", FLAG, False),
+    Key("no_input", FLAG, False, since=2),
 )
 CASE_RESULT = Record(
     results.CaseResult,

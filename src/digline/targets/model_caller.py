@@ -18,7 +18,7 @@ from digline.core.values import Message, Usage
 from digline.run.response import ToolCall
 from digline.run.target import CONFIG_KEYS, Scalar, scalars
 from digline.targets.endpoint import Url, describe_url, get_host_and_port, resolve_url, strip_url_secrets
-from digline.targets.http_reply import HttpReply
+from digline.targets.http_reply import HttpReply, excerpt
 from digline.targets.pricing import ModelPrice, Pricing, UnknownPrice
 from digline.targets.retry import Seconds, Throttle, call_with_retries
 from digline.targets.templates import JsonTable
@@ -51,6 +51,8 @@ class Completion(Validated):
     """None when the provider gave no counts. The call then has no cost, rather than a cost of zero."""
     _: KW_ONLY
     finish: Finish | None = None
+    finish_reason: str | None = None
+    """The provider's own word for it, which errors quote."""
     tool_calls: Sequence[ToolCall] | None = None
     model: str | None = None
     """The model that the provider says answered."""
@@ -116,6 +118,10 @@ class ModelCall:
     @property
     def cost_usd(self) -> float | None:
         return self.price.cost(self.completion.usage) if self.price and self.completion.usage else None
+
+    def describe_finish(self) -> str:
+        reason = self.completion.finish_reason or self.completion.finish
+        return f"the finish reason is `{excerpt(reason)}`" if reason else "no finish reason was given"
 
     def to_error(self, message: str) -> CallError:
         """Returns an error that still counts what the call cost."""

@@ -1,5 +1,6 @@
 """`ProviderTarget`: renders a prompt file for each case, and sends it to a model."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
@@ -29,6 +30,10 @@ from digline.targets.templates import (
 )
 
 _TURN = "turn"
+
+# A block that is never closed was cut off, and runs to the end.
+_THINKING = re.compile(r"\s*<(?P<tag>think|thinking|thought|reasoning)>.*?(?:</(?P=tag)>\s*|\Z)", re.I | re.S)
+_THINKING_END = re.compile(r"""(?<![`"'])</think>\s*|</think>\n\s*""", re.I)
 
 _TOOL_TYPES = {"name": "string", "description": "string", "parameters": "object"}
 _TOOL_SCHEMA = describe_closed_object(_TOOL_TYPES, required=["name"])
@@ -137,20 +142,43 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
 
     def _read_output(self, call: ModelCall) -> Any:
         completion = call.completion
-        # An empty output would pass every check that forbids something, so it has to be an error.
-        if not completion.text.strip() and not completion.tool_calls:
-            if completion.finish == "length":
-                raise call.to_error(f"{self.coordinate} wrote nothing before {self._describe_cap()}")
-            if completion.finish == "filtered":
-                raise call.to_error(f"{self.coordinate} refused or was filtered, and wrote nothing.")
+        text = self._drop_thinking(completion.text)
+        if not text.strip() and not completion.tool_calls:
+            self._require_chosen_silence(call)
         try:
-            return self.parse(completion.text)
+            return self.parse(text)
         except Exception as error:
             cut = f" It was cut off at {self._describe_cap()}" if completion.finish == "length" else ""
             raise call.to_error(
                 f"`{type(self).__name__}.parse` raised {excerpt(explain(error))} "
-                f"on the reply `{excerpt(completion.text)}`.{cut}"
+                f"on the reply `{excerpt(text)}`.{cut}"
             ) from error
+
+    def _drop_thinking(self, text: str) -> str:
+        """Returns the text after the thinking that some servers leave at its start."""
+        if (end := _THINKING_END.search(text)) and "<think>" not in text[: end.start()].lower():
+            text = text[end.end() :]  # The opening tag was part of the server's own chat template.
+        while block := _THINKING.match(text):
+            tag = block["tag"].lower()
+            if tag != "think" and self._asks_for(f"<{tag}>"):
+                break
+            text = text[block.end() :]
+        return text
+
+    def _asks_for(self, tag: str) -> bool:
+        """Tells whether the suite's own prompt names the tag, which makes it part of the answer's format."""
+        return any(tag in template.text.lower() for template in self._templates.values())
+
+    def _require_chosen_silence(self, call: ModelCall) -> None:
+        """Raises unless the model chose to say nothing. An empty output passes every check that forbids."""
+        finish, has_thought = call.completion.finish, bool(call.completion.text.strip())
+        wrote = "wrote nothing but its thinking" if has_thought else "wrote nothing"
+        if finish == "length":
+            raise call.to_error(f"{self.coordinate} {wrote} before {self._describe_cap()}")
+        if finish == "filtered":
+            raise call.to_error(f"{self.coordinate} refused or was filtered, and {wrote}.")
+        if finish != "stop" or has_thought:
+            raise call.to_error(f"{self.coordinate} {wrote}, and {call.describe_finish()}.")
 
     def _describe_cap(self) -> str:
         cap = self.max_tokens

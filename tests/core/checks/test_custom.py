@@ -1,4 +1,8 @@
+from decimal import Decimal
+from fractions import Fraction
+
 import autoevals
+import numpy as np
 import pytest
 from autoevals import Score
 
@@ -135,3 +139,30 @@ def test_identity_follows_the_scorers_settings():
     assert identities() == identities()
     assert len(set(identities())) == 6
     assert identities()[1] == "da120b42cab90ec5"
+
+
+@pytest.mark.parametrize(
+    ("value", "score"),
+    [
+        (np.bool_(True), "1.0"),
+        (np.bool_(False), "0.0"),
+        (np.float32(0.1), "0.1"),
+        (np.float32(1.0000001), "1.0"),
+        (np.int64(1), "1.0"),
+        ((np.array(0.25), "why"), "0.25"),
+        (Decimal("0.5"), "0.5"),
+        (Fraction(1, 4), "0.25"),
+        (1.0000000000000002, "1.0"),
+        (-1e-17, "0.0"),
+        (1.00001, "None"),
+        (np.float32("nan"), "None"),
+        (np.array([1.0, 0.0]), "None"),
+    ],
+)
+def test_any_scalar_is_a_score_if_it_rounds_to_one(value, score):
+    assert repr(judged(returning(value)).score.score) == score
+
+
+def test_a_scorer_may_give_a_numpy_score():
+    scorer = FromAutoevals(lambda output, expected: Score("cosine", np.float32(0.75)), 0.5, 0)
+    assert judged(scorer).score.score == 0.75

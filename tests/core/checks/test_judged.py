@@ -1,9 +1,12 @@
 import datetime
 import re
 
+import numpy as np
 import pytest
 
-from digline.core import ClaimReply, Faithfulness, JudgeReply, LlmRubric, Message
+from digline.core import ClaimReply, Faithfulness, JudgeReply, LlmRubric, Message, Refusal
+from digline.core.digest import digest
+from digline.core.identity import identity
 from digline.core.judges import find_fenced_data
 from tests.support.verdicts import ScriptedJudge, judged
 
@@ -121,3 +124,61 @@ def test_faithfulness_needs_text_and_context_before_it_pays_for_a_call(output, c
     judge = ScriptedJudge(ClaimReply(1, 1, "ok"))
     assert judged(Faithfulness(judge, 0.8, 0.1), output, context=context).status == "error"
     assert judge.prompts == []
+
+
+@pytest.mark.parametrize(
+    ("scale", "given", "score"),
+    [
+        ([1, 5], 1, 0),
+        ([1, 5], 4, 0.75),
+        ((0, 100), 80, 0.8),
+        ([5, 1], 2, 0.75),
+        ([1, 5], 0.9, None),
+        ([1, 5], 6, None),
+    ],
+)
+def test_a_scale_is_asked_for_and_mapped(scale, given, score):
+    judge = ScriptedJudge(JudgeReply(given, "So."))
+    verdict = judged(rubric(judge, scale=scale))
+    assert verdict.score.score == score
+    assert f"from {scale[0]} (the worst) to {scale[1]} (the best)" in judge.prompts[0]
+    assert f"{scale[0]} to {scale[1]}" in verdict.reason
+
+
+@pytest.mark.parametrize("scale", [[], [5], [1, 1], [1, 3, 5], ["1", "5"], "1-5", 5, [0, float("inf")]])
+def test_a_scale_is_two_different_numbers(scale):
+    with pytest.raises(Refusal, match="`scale` takes two different numbers"):
+        rubric(print, scale=scale)
+
+
+def test_the_new_parameters_change_a_digest_only_when_they_change_scores():
+    assert (
+        identity(rubric(print))
+        == identity(rubric(print, scale=[0, 1]))
+        != identity(rubric(print, scale=[1, 5]))
+    )
+    plain, lenient = Faithfulness(print, 1, 0), Faithfulness(print, 1, 0, no_claims="pass")
+    assert identity(plain) != identity(lenient)
+    # As a parameter of a custom check, a check is digested by its fields.
+    released = {"judge": print, "threshold": 1, "tolerance": 0, "name": "faithfulness"}
+    assert digest(plain) == digest(released) != digest(lenient)
+
+
+def test_a_judge_may_reply_in_numpy_numbers():
+    assert judged(rubric(lambda prompt: JudgeReply(np.float32(1.0000001), "So."))).score.score == 1
+    assert ClaimReply(np.int64(1), np.int64(2), "So.") == ClaimReply(1, 2, "So.")
+
+
+@pytest.mark.parametrize("retrieved", [["Boats sail at nine."], []])
+@pytest.mark.parametrize("no_claims", ["error", "pass", "fail"])
+def test_no_claims_decides_a_refusal(no_claims, retrieved):
+    check = Faithfulness(ScriptedJudge(ClaimReply(0, 0, "It declines.")), 1, 0, no_claims=no_claims)
+    verdict = judged(check, "I cannot find that.", context=retrieved, response={"context": retrieved})
+    assert verdict.status == no_claims
+    assert "`no_claims`" in verdict.reason
+
+
+def test_no_claims_passes_neither_a_claim_without_sources_nor_unreported_context():
+    check = Faithfulness(ScriptedJudge(ClaimReply(1, 1, "I knew that.")), 0.1, 0, no_claims="pass")
+    assert judged(check, response={"context": []}).score.score == 0
+    assert judged(check).status == "error"

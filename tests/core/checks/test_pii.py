@@ -56,6 +56,12 @@ def test_a_match_is_counted_and_masked_but_never_repeated(secret, kind):
         "it costs 350.000.000 or 0.00743110157",
         "up +1.23456789 points",
         "npm i left@1.2.3",
+        "npm i pkg@1.0.0-beta.rc or @team/pkg@v2.1-rc.final",
+        "see img/logo@2x.png, icon@1.5x.JPG.",
+        "git clone git@example.com:team/repo or ssh://git@example.com/team/repo.git",
+        "scp it to deploy@example.com:/srv/app",
+        "ISBN 0306406152",
+        '{"isbn-10": "0306406152"} or ISBN: 978-0306406152',
     ],
 )
 def test_lookalikes_pass(text):
@@ -72,6 +78,10 @@ def test_lookalikes_pass(text):
         ("卡号4242424242424242。", "卡号[payment_card]。"),
         ("a@example.org+b@example.org", "[email][email]"),
         ("3470001122@example.org", "[email]"),
+        ("logo@2x.png by kim@2x.example, kim@163.com", "logo@2x.png by [email], [email]"),
+        ("kim@example.org.png", "[email]"),
+        ("git@example.com: ask, or birgit@example.com:team/repo", "[email]: ask, or [email]:team/repo"),
+        ("ISBN 0306406152, tel. 0306406152", "ISBN 0306406152, tel. [phone_it]"),
     ],
 )
 def test_neighbours_do_not_hide_a_match(text, masked):

@@ -1,6 +1,6 @@
 import pytest
 
-from digline.core import Affix, Contains, Length, Message, NotContains, Refusal, Regex
+from digline.core import Affix, Contains, Equals, Length, Message, NotContains, Refusal, Regex
 from tests.support.verdicts import judged
 
 COMPOSED, DECOMPOSED = "cr\u00e8me", "cre\u0300me"
@@ -98,3 +98,60 @@ def test_every_bad_parameter_is_reported_with_its_key():
     with pytest.raises(Refusal) as caught:
         Contains("a", case_sensitive="false", threshold=0, tolerance=2)
     assert [problem.key for problem in caught.value.problems] == ["case_sensitive", "threshold", "tolerance"]
+
+
+@pytest.mark.parametrize(
+    ("needle", "output", "status"),
+    [
+        ("I can't help", "Sorry, I can\u2019t help.", "fail"),
+        ("I can\u2019t help", "Sorry, I can't help.", "fail"),
+        ('say "no"', "I say \u201cno\u201d.", "fail"),
+        ("20 kg", "20\u202fkg", "fail"),
+        ("e-mail", "e\u2011mail", "fail"),
+        ("refund", "re\u00adfund", "fail"),
+        ("\u2014", "well-known", "pass"),
+        ("so \u2014 yes", "so - yes", "pass"),
+        ("\u2019", "can't", "pass"),
+        ("\u02bc", "can't", "pass"),
+        ("\u00a0", "20 kg", "pass"),
+        ("\u200b", "20 kg", "pass"),
+        ("\u200b", "20\u200bkg", "fail"),
+    ],
+)
+def test_a_ban_on_words_holds_in_any_typography_and_one_on_a_character_does_not(needle, output, status):
+    assert judged(NotContains(needle), output).status == status
+
+
+@pytest.mark.parametrize(
+    "check",
+    [Contains("20 kg"), Contains("20 KG", False), Affix("20 kg", at="end"), Regex(r"\d+ kg"), Equals()],
+)
+def test_a_miss_by_a_look_alike_fails_and_names_only_that_character(check):
+    verdict = judged(check, "It\u2019s 20\u202fkg", expected="It\u2019s 20 kg")
+    assert verdict.status == "fail"
+    assert verdict.reason.endswith(
+        ": the output has U+202F NARROW NO-BREAK SPACE, which only looks like a space"
+    )
+    assert "U+" not in judged(check, "It\u2019s 20\u202flb", expected="It\u2019s 20 kg").reason
+
+
+def test_a_look_alike_in_the_needle_is_named_too():
+    assert "what is wanted has U+2019" in judged(Contains("can\u2019t"), "I can't").reason
+
+
+@pytest.mark.parametrize(
+    ("bounds", "output", "status"),
+    [
+        ({"maximum": 5}, "フェリーは毎朝九時に出発します。" * 40, "error"),
+        ({"maximum": 5}, "渡轮每天早上九点出发", "error"),
+        ({"maximum": 5}, "เรือข้ามฟากออกเวลาเก้าโมง", "error"),
+        ({"minimum": 5}, "フェリーは毎朝九時に出発します。", "error"),
+        ({"maximum": 2}, "九時に 出発 します", "fail"),
+        ({"minimum": 5}, "はい", "fail"),
+        ({"maximum": 9}, "The ferry to 東京 leaves at nine", "pass"),
+        ({"maximum": 4}, "페리는 아홉 시에 출발합니다", "pass"),
+    ],
+)
+def test_words_that_no_space_sets_apart_are_not_guessed(bounds, output, status):
+    verdict = judged(Length(**bounds, unit="words"), output)
+    assert (verdict.status, '`unit = "characters"`' in verdict.reason) == (status, status == "error")

@@ -17,7 +17,7 @@ from digline.core.digest import code_digest
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Share, Text, Threshold, constrain, is_number, validate_fields
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind
-from digline.core.verdict import Verdict
+from digline.core.verdict import Verdict, to_python_scalar
 
 CheckFunction = Callable[[EvaluatorInputs], Any]
 Scorer = Annotated[
@@ -58,6 +58,12 @@ class FunctionCheck(BuiltInCheck):
         value, reason = self._call_function(inputs), None
         if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], str):
             value, reason = value
+        value = to_python_scalar(value)
+        if isinstance(value, Verdict):
+            raise CannotJudge(
+                f"`{self.name}` returned a `Verdict`, which has limits of its own. "
+                "Return `verdict.passed, verdict.reason`."
+            )
         if isinstance(value, bool):
             return self._binary(value, reason or f"`{self.name}` returned {value}")
         if is_number(value):

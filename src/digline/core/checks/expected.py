@@ -6,6 +6,7 @@ from typing import Any
 
 from digline.core.base import BuiltInCheck, CannotJudge, expected_of
 from digline.core.checks.text import normalize
+from digline.core.checks.typography import explain_look_alikes
 from digline.core.fields import Share, Text, Threshold
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, Message, output_kind
 from digline.core.verdict import Verdict
@@ -86,6 +87,8 @@ def _convert_messages(value: Any) -> Any:
 
 
 def _describe_text_difference(found: str, wanted: str) -> str:
+    if hint := explain_look_alikes(str.__eq__, found, wanted):
+        return f"in typography only{hint}"
     if found.split() == wanted.split():
         return "in white space only"
     if found.casefold() == wanted.casefold():

@@ -1,27 +1,59 @@
 """Checks that have a judge, usually an LLM, grade the answer, and `Repeated`, which asks it several times."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from digline.core.base import AssertionBase, BuiltInCheck, CannotJudge, declaration_problems, expected_of
 from digline.core.calls import CHECK_CONTEXT, explain
+from digline.core.digest import ADDED
 from digline.core.errors import Problem, Refusal, refuse_any
-from digline.core.fields import Share, Text, Threshold, read_share, validate_fields, whole_number
+from digline.core.fields import (
+    FieldType,
+    Mismatch,
+    Share,
+    Text,
+    Threshold,
+    is_number,
+    read_share,
+    validate_fields,
+    whole_number,
+)
 from digline.core.judges import (
+    UNIT_SCALE,
     ClaimJudge,
     ClaimReply,
     Judge,
     JudgeReply,
     Rubric,
+    Scale,
     build_claims_prompt,
     build_rubric_prompt,
+    to_unit_score,
 )
-from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind
+from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind, output_kind
 from digline.core.verdict import Verdict, find_agreement_problems, reduce_samples
+from digline.core.wording import shorten
 
 JudgeReplyT = TypeVar("JudgeReplyT", JudgeReply, ClaimReply)
+
+_SET_NO_CLAIMS = 'To score a refusal, set `no_claims` to "pass" or "fail".'
+
+
+def _read_scale(value: object) -> Scale:
+    if not isinstance(value, list | tuple):
+        raise Mismatch
+    if len(value) != 2 or not all(map(is_number, value)) or value[0] == value[1]:
+        raise Mismatch(f"`{shorten(repr(list(value)))}`")
+    return value[0], value[1]
+
+
+_SCALE = FieldType(
+    "two different numbers, the worst score and the best, such as `[1, 5]`",
+    _read_scale,
+    {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2, "uniqueItems": True},
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +72,28 @@ class LlmRubric(BuiltInCheck):
     _: KW_ONLY
     reference: bool = False
     """Show the judge the case's `expected` as a reference answer."""
+    scale: Annotated[Sequence[float], _SCALE] | None = field(default=None, metadata=ADDED)
+    """The worst and the best score of a rubric that has its own range, such as `[1, 5]`."""
+
+    @property
+    def _scale(self) -> Scale:
+        return (self.scale[0], self.scale[1]) if self.scale else UNIT_SCALE
+
+    def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        # `[0, 1]` only confirms the default, so writing it costs no promotion.
+        return {key: each for key, each in parameters.items() if (key, each) != ("scale", UNIT_SCALE)}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         if self.reference:
             expected_of(inputs)  # Raises if there is none, before a call is paid for.
-        prompt = build_rubric_prompt(self.rubric, inputs, reference=self.reference)
-        reply = _ask_judge(self.judge, prompt, JudgeReply)
+        prompt = build_rubric_prompt(self.rubric, inputs, reference=self.reference, scale=self._scale)
+        reply = _ask_judge(self.judge, prompt, JudgeReply, self._rescale)
         return self._graded(reply.score, reply.reason)
+
+    def _rescale(self, reply: JudgeReply) -> JudgeReply:
+        worst, best = scale = self._scale
+        given = "" if scale == UNIT_SCALE else f"{reply.score:g} on the scale of {worst:g} to {best:g}: "
+        return replace(reply, score=to_unit_score(reply.score, scale), reason=given + reply.reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,35 +108,79 @@ class Faithfulness(BuiltInCheck):
     threshold: Threshold
     tolerance: Share
     name: Text = TYPE
+    _: KW_ONLY
+    no_claims: Literal["error", "pass", "fail"] = field(default="error", metadata=ADDED)
+    """The verdict on an answer that claims nothing, such as a refusal."""
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        if not any(passage.strip() for passage in inputs.context):
-            if "context" in inputs.metadata.get("response", ()):
-                raise CannotJudge(
-                    "the target retrieved no text, so there is nothing to hold the answer against"
-                )
+        has_context = any(passage.strip() for passage in inputs.context)
+        if not has_context:
+            self._require_empty_retrieval(inputs)
+        try:
+            reply = _ask_judge(self.judge, build_claims_prompt(inputs), ClaimReply, self._require_claims)
+        except _NoClaims as gap:
+            return self._error(str(gap), {"claims_total": 0, "claims_supported": 0})
+        supported = reply.supported if has_context else 0
+        counts = {"claims_total": reply.total, "claims_supported": supported}
+        if not reply.total:
+            reason = f'the judge found no claim, and `no_claims` is "{self.no_claims}": {reply.reason}'
+            return self._binary(self.no_claims == "pass", reason, counts)
+        why = reply.reason if has_context else "the target retrieved no text"
+        return self._graded(
+            supported / reply.total, f"{supported} of {reply.total} claims supported: {why}", counts
+        )
+
+    def _require_empty_retrieval(self, inputs: EvaluatorInputs) -> None:
+        """With no context, an answer can be judged only by whether it claims anything."""
+        if "context" not in inputs.metadata.get("response", ()):
             raise CannotJudge(
                 "there is no context to hold the answer against. Give the case a `context`, or report "
                 "the text that was retrieved with `Response(context=...)` or `context_path`."
             )
-        reply = _ask_judge(self.judge, build_claims_prompt(inputs), ClaimReply)
-        counts = {"claims_total": reply.total, "claims_supported": reply.supported}
-        if not reply.total:
-            return self._error(f"the judge found no claim to check: {reply.reason}", counts)
-        reason = f"{reply.supported} of {reply.total} claims supported: {reply.reason}"
-        return self._graded(reply.supported / reply.total, reason, counts)
+        if self.no_claims == "error":
+            raise CannotJudge(
+                "the target retrieved no text, so there is nothing to hold the answer against. "
+                f"{_SET_NO_CLAIMS}"
+            )
+
+    def _require_claims(self, reply: ClaimReply) -> ClaimReply:
+        if not reply.total and self.no_claims == "error":
+            raise _NoClaims(f"the judge found no claim to check. {_SET_NO_CLAIMS} It said: {reply.reason}")
+        return reply
 
 
-def _ask_judge(judge: Callable[[str], Any], prompt: str, wanted: type[JudgeReplyT]) -> JudgeReplyT:
-    """Returns the judge's reply. Raises `CannotJudge` if the call fails or the reply is not a `wanted`."""
+class _NoClaims(CannotJudge):
+    """The judge counted no claim, and the check does not say what that is worth."""
+
+
+def _ask_judge(
+    judge: Callable[[str], Any],
+    prompt: str,
+    wanted: type[JudgeReplyT],
+    convert: Callable[[JudgeReplyT], JudgeReplyT],
+) -> JudgeReplyT:
+    """Returns the converted reply. Raises `CannotJudge` if the call fails or the reply is of no use."""
+
+    def read(reply: object) -> JudgeReplyT:
+        if not isinstance(reply, wanted):
+            raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
+        return convert(reply)
+
     try:
-        reply = CHECK_CONTEXT.get().ask_judge(judge, prompt)
+        return CHECK_CONTEXT.get().ask_judge(judge, prompt, read)
+    except CannotJudge:
+        raise
     except Exception as error:
         cause = explain(error)
         raise CannotJudge(cause if cause.startswith("the judge") else f"the judge failed: {cause}") from error
-    if not isinstance(reply, wanted):
-        raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
-    return reply
+
+
+def lacks_input(check: AssertionBase, inputs: EvaluatorInputs) -> bool:
+    """Tells whether the check's judge is shown an answer without what it answers."""
+    if not isinstance(unwrap(check), LlmRubric | Faithfulness) or inputs.input or inputs.conversation:
+        return False
+    is_conversation = output_kind(inputs.output) == "conversation"
+    return not (is_conversation and any(each.role != "assistant" for each in inputs.output))
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,7 @@ class BuiltInPattern(PiiPattern):
         position = 0
         while found := search_with_timeout(self.pattern, text, position):
             length = self._measure_valid_prefix(found[0])
-            if length:
+            if length and not _is_impersonal(text, found.start(), found.start() + length):
                 yield found.start(), found.start() + length
             position = found.start() + (length or 1)
 
@@ -58,6 +58,26 @@ class BuiltInPattern(PiiPattern):
             return len(candidate)
         breaks = (index for index in range(len(candidate) - 1, 0, -1) if not candidate[index].isalnum())
         return next((end for end in (len(candidate), *breaks) if self.verify(candidate[:end])), 0)
+
+
+# Kept apart from the patterns, whose text is hashed into the identity of a custom check that holds one.
+_IMPERSONAL = re.compile(
+    r"""(?<![\w.%+-])(?:
+        [\w.%+-]++@[\w-]++(?:\.\d+x)?\.(?:png|jpe?g|gif|webp|avif|svg|ico|pdf)(?![\w-]|\.\w)  # logo@2x.png
+      | (?:git|hg)@[\w.-]++[:/](?=[\w~/])                                      # A repository's address.
+      | [\w.%+-]++@[\w.-]++:(?=~?/\w)                                          # A path on a host, for scp.
+      | [\w.%+-]++@v?\d+\.\d+(?:\.\d+|-(?:alpha|beta|rc|dev|pre))[\w.-]*+      # A package's version.
+      | ISBN(?:[ -]?1[03])?\W{0,6}(?:97[89][ -]?)?(?:\d[ -]?){9}[\dX](?!\d)
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SURROUNDINGS = 32
+
+
+def _is_impersonal(text: str, start: int, end: int) -> bool:
+    """Tells whether a match is part of something that only has the form of personal data."""
+    around = _IMPERSONAL.finditer(text, max(0, start - _SURROUNDINGS), end + _SURROUNDINGS)
+    return any(each.start() <= start and end <= each.end() for each in around)
 
 
 # Do not rename `_valid`, its `verify` or `_is_partita_iva`. A custom check that has a built-in pattern

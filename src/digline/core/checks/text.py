@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from digline.core.base import BuiltInCheck, CannotJudge
+from digline.core.checks.typography import explain_look_alikes, to_plain
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Count, FieldType, Mismatch, Share, Text, Threshold, validate_fields
 from digline.core.values import TEXT_ONLY, EvaluatorInputs
@@ -30,6 +31,10 @@ _FIRST_TRY_SECONDS = 0.01
 _ESCAPE_OR_BARE_BRACE = re.compile(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
 # Lookarounds, backtracking verbs, word boundaries and possessive quantifiers.
 _DEPENDS_ON_CONTEXT = re.compile(r"\(\?(?![:a-zA-Z]|P<)|\(\*|\\[bBmMG]|[*+?}]\+")
+_UNSPACED_CHARACTER = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Javanese}\p{Balinese}"
+    r"\p{Line_Break=Complex_Context}]"  # The last has Thai, Lao, Khmer, Burmese and their relatives.
+)
 _START, _END = re.compile(r"(?<!\[)\^|\\A"), re.compile(r"\$|\\[Zz]")
 
 
@@ -38,12 +43,6 @@ def normalize(text: str, case_sensitive: bool = True) -> str:
     text = unicodedata.normalize("NFC", text)
     # Case folding can decompose a letter again.
     return text if case_sensitive else unicodedata.normalize("NFC", text.casefold())
-
-
-def _find_substring(needle: str, text: str, case_sensitive: bool) -> tuple[bool, str]:
-    """Returns whether the text contains the needle, and a reason that says so."""
-    found = normalize(needle, case_sensitive) in normalize(text, case_sensitive)
-    return found, f'the output {"contains" if found else "does not contain"} "{needle}"'
 
 
 class _TextCheck(BuiltInCheck):
@@ -66,8 +65,11 @@ class Contains(_TextCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        found, reason = _find_substring(self.needle, inputs.output, self.case_sensitive)
-        return self._binary(found, reason)
+        text, needle = (normalize(each, self.case_sensitive) for each in (inputs.output, self.needle))
+        if needle in text:
+            return self._binary(True, f'the output contains "{self.needle}"')
+        hint = explain_look_alikes(str.__contains__, text, needle)
+        return self._binary(False, f'the output does not contain "{self.needle}"{hint}')
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +85,13 @@ class NotContains(_TextCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        found, reason = _find_substring(self.needle, inputs.output, self.case_sensitive)
-        return self._binary(not found, reason)
+        text, needle = (normalize(each, self.case_sensitive) for each in (inputs.output, self.needle))
+        if needle in text:
+            return self._binary(False, f'the output contains "{self.needle}"')
+        # A needle with no word in it bans those very characters, as a style guide might.
+        if any(map(str.isalnum, to_plain(needle))) and to_plain(needle) in to_plain(text):
+            return self._binary(False, f'the output contains "{self.needle}", in other typography')
+        return self._binary(True, f'the output does not contain "{self.needle}"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,9 +115,11 @@ class Affix(_TextCheck):
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         text = normalize(inputs.output, self.case_sensitive)
         affix = normalize(self.affix, self.case_sensitive)
-        found = text.startswith(affix) if self.at == "start" else text.endswith(affix)
-        verb = f"{self.at}s" if found else f"does not {self.at}"
-        return self._binary(found, f'the output {verb} with "{self.affix}"')
+        matches = str.startswith if self.at == "start" else str.endswith
+        if matches(text, affix):
+            return self._binary(True, f'the output {self.at}s with "{self.affix}"')
+        hint = explain_look_alikes(matches, text, affix)
+        return self._binary(False, f'the output does not {self.at} with "{self.affix}"{hint}')
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +146,8 @@ class Length(_TextCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         length = len(inputs.output.split() if self.unit == "words" else normalize(inputs.output))
+        if self.unit == "words":
+            self._require_countable_words(inputs.output, length)
         measured = {"length": length, "unit": self.unit, "minimum": self.minimum, "maximum": self.maximum}
         metadata = {key: value for key, value in measured.items() if value is not None}
         reason = f"the output has {pluralize(length, self.unit[:-1])}"
@@ -145,6 +156,18 @@ class Length(_TextCheck):
         if self.maximum is not None and length > self.maximum:
             return self._binary(False, f"{reason}, over the maximum of {self.maximum:,}", metadata)
         return self._binary(True, reason, metadata)
+
+    def _require_countable_words(self, text: str, least: int) -> None:
+        """Raises `CannotJudge` if the verdict depends on words that no space sets apart."""
+        if text.isascii():
+            return
+        most = len(_compile(_UNSPACED_CHARACTER).sub(" x ", text).split())  # If each were a word.
+        may_exceed = self.maximum is not None and least <= self.maximum < most
+        if may_exceed or least < (self.minimum or 0) <= most:
+            raise CannotJudge(
+                "the output is in a script that puts no spaces between words, so they cannot be counted. "
+                'Use `unit = "characters"`.'
+            )
 
 
 @lru_cache(maxsize=4096)
@@ -219,6 +242,10 @@ class Regex(_TextCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        found = search_with_timeout(self.pattern, normalize(inputs.output)) is not None
-        verb = "matches" if found else "does not match"
-        return self._binary(found, f"the output {verb} `{shorten(self.pattern, 120)}`")
+        def matches(text: str, _: str = "") -> bool:
+            return search_with_timeout(self.pattern, text) is not None
+
+        text, shown = normalize(inputs.output), shorten(self.pattern, 120)
+        if matches(text):
+            return self._binary(True, f"the output matches `{shown}`")
+        return self._binary(False, f"the output does not match `{shown}`{explain_look_alikes(matches, text)}")

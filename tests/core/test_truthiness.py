@@ -1,0 +1,107 @@
+"""`assert check(inputs)` holds only for a verdict that passed, however the check was written."""
+
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+
+from digline.core import (
+    TEXT_ONLY,
+    AssertionBase,
+    CaseOutcome,
+    Contains,
+    EvaluatorInputs,
+    Mean,
+    Repeated,
+    Verdict,
+    check,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Declared(AssertionBase):
+    name: str = "mine"
+    threshold: float = 1.0
+    tolerance: float = 0.0
+    accepts: frozenset = TEXT_ONLY
+
+
+@dataclass(frozen=True, slots=True)
+class WithIf(Declared):
+    def __call__(self, inputs):
+        if unreadable := self._accept(inputs.output):
+            return unreadable
+        return self._binary("refund" in inputs.output, "Looked.")
+
+
+class WithIsNotNone(Declared):
+    def __call__(self, inputs):
+        if (unreadable := self._accept(inputs.output)) is not None:
+            return unreadable
+        return self._binary("refund" in inputs.output, "Looked.")
+
+
+class WithOr:
+    def __call__(self, inputs):
+        return self._accept(inputs.output) or self._binary("refund" in inputs.output, "Looked.")
+
+
+class FromMixin(WithOr, Declared): ...
+
+
+class Inherited(WithIf): ...
+
+
+class Async(Declared):
+    async def __call__(self, inputs):
+        return self._accept(inputs.output) or self._binary("refund" in inputs.output, "Looked.")
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        Contains("refund"),
+        check(lambda inputs: "refund" in inputs.output, name="mine", accepts=TEXT_ONLY),
+        WithIf(),
+        WithIsNotNone(),
+        FromMixin(),
+        Inherited(),
+        Repeated(WithIf(), 2, 1),
+        Repeated(Async(), 2, 1),
+        lambda inputs: asyncio.run(Async()(inputs)),
+    ],
+)
+@pytest.mark.parametrize(
+    ("output", "status"), [("a refund", "pass"), ("no", "fail"), ({"refund": 1}, "error"), (None, "error")]
+)
+def test_only_a_pass_is_true(asked, output, status):
+    verdict = asked(EvaluatorInputs(output))
+    assert (type(verdict), verdict.status, bool(verdict)) == (Verdict, status, status == "pass")
+
+
+def test_an_aggregate_counts_a_false_verdict_and_is_false_itself():
+    verdicts = [Contains("refund")(EvaluatorInputs(each)) for each in ("refund", "no", None)]
+    mean = Mean("contains", 0.9, 0)([CaseOutcome("a", None, each) for each in verdicts])
+    assert not mean
+    assert (mean.score.score, mean.score.metadata["errored_excluded"]) == (0.5, 1)
+
+
+def test_a_function_that_returns_a_verdict_is_told_what_to_return():
+    verdict = check(Contains("refund"), name="mine")(EvaluatorInputs("a refund"))
+    assert verdict.status == "error"
+    assert "Return `verdict.passed, verdict.reason`" in verdict.reason
+
+
+def test_a_failed_assert_shows_the_reason(project):
+    project.write(
+        "test_plain.py",
+        """
+        from digline import Contains, EvaluatorInputs
+
+        def test_refund():
+            assert Contains("refund")(EvaluatorInputs("no"))
+        """,
+    )
+    ran = project.run()
+    assert ran.status == 1
+    assert """assert Verdict(status='fail', reason='the output does not contain "refund"'""" in ran.text
