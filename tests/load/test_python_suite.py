@@ -137,7 +137,7 @@ def test_each_check_has_the_line_of_its_call(project):
         from digline import core
         from digline.core import Contains, Precision, Repeated, Regex as Shape
         from digline.run import Case, Suite
-        cases = [Case("a", label="positive", assertions=[Contains("own", name="own")])]
+        cases = [Case("a", label="positive", assertions=[Contains("own")]), Case("b", label="negative")]
         suite = Suite("harbour", "dev", "ferries", cases=cases, assertions=[
             Precision("first", "1/2", 0),
             Repeated(

@@ -74,6 +74,7 @@ def promoted(project):
         ("limits.py", "SHORTEST = 2", "SHORTEST = 0", "check `polite`: its code changed"),
         ("limits.py", "SLACK = 5", "SLACK = 500", "check `polite`: its code changed"),
         ("suite.py", "text.count(self.MARK)", "0", "check `calm`: its code changed"),
+        ("suite.py", "output) == 0", "output) >= 0", "check `calm`: its code changed"),
         ("suite.py", 'MARK = "!"', 'MARK = "!!!"', "check `calm`: its code changed"),
         ("suite.py", "0.7 + bonus", "0.71 + bonus", "check `llm_rubric`: its code changed"),
         ("suite.py", "make_judge(0.1,", "make_judge(0.11,", "check `llm_rubric`: its code changed"),

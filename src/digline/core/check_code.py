@@ -140,6 +140,12 @@ def _is_users(file: str) -> bool:
     return not (is_installed or file.startswith(("<", str(PurePath(__file__).parents[1]))))
 
 
+def _is_written_by_user(function: FunctionType) -> bool:
+    """Looks through wrappers, such as the one that `AssertionBase` puts around every `__call__`."""
+    layers = (function, inspect.unwrap(function))
+    return any(isinstance(each, FunctionType) and _is_users(each.__code__.co_filename) for each in layers)
+
+
 def _drop_limits(variables: Mapping[str, Any]) -> dict[str, Any]:
     """Limits are compared by value, so that tightening one is no change of code."""
     return {name: each for name, each in variables.items() if name.lstrip("_") not in _LIMITS}
@@ -154,9 +160,7 @@ def _read_members(cls: type) -> dict[str, Any]:
     """Returns the methods and class constants of one of the user's classes, and nothing for any other."""
     members = {name: getattr(each, "__func__", each) for name, each in vars(cls).items()}
     written = {
-        name
-        for name, each in members.items()
-        if isinstance(each, FunctionType) and _is_users(each.__code__.co_filename)
+        name for name, each in members.items() if isinstance(each, FunctionType) and _is_written_by_user(each)
     }
     if not written and not _is_users(getattr(sys.modules.get(cls.__module__), "__file__", None) or "<"):
         return {}
