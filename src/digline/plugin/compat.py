@@ -4,7 +4,6 @@ When a new version of one of them breaks the plugin, look here first.
 """
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,6 +15,8 @@ from _pytest.config.findpaths import locate_config
 from _pytest.junitxml import xml_key
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+
+from digline.run.portability import make_relative
 
 FixtureDefinitions = Mapping[str, "pytest.FixtureDef[Any]"]
 
@@ -195,7 +196,7 @@ def get_worker_name(node: Any) -> str:
 def keep_file_from_testmon(config: pytest.Config, path: Path) -> None:
     """Has a file collected although testmon takes all its tests to be unaffected."""
     if selector := config.pluginmanager.get_plugin("TestmonSelect"):
-        name = os.path.relpath(path, config.rootpath).replace(os.sep, "/")
+        name = make_relative(path, config.rootpath)
         selector.deselected_files = set(selector.deselected_files) - {name}
 
 
