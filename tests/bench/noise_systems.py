@@ -70,3 +70,24 @@ def coin(rng, index):
 def mostly_failing(rng, index):
     """The worst rate for the rule that a row which fails every draw is red."""
     return _passing(rng, 0.16)
+
+
+def five_point_judge(rng, index):
+    """A judge's marks from 1 to 5. Most cases have one usual mark, and any other now and then."""
+    usual = rng.choice([0.25, 0.5, 0.75, 0.75, 1.0, 1.0, 1.0])
+    marks = [0.0, 0.25, 0.5, 0.75, 1.0]
+    weights = [
+        rng.gammavariate(3 if mark == usual else 0.4 if abs(mark - usual) < 0.3 else 0.05, 1)
+        for mark in marks
+    ]
+    return lambda fall=0.0: max(rng.choices(marks, weights)[0] - fall, 0.0)
+
+
+def hard_benchmark(rng, index):
+    """Pass rates that gather near 0 and 1, as those of public benchmarks do."""
+    return _passing(rng, rng.betavariate(0.5, 0.3))
+
+
+def nearly_steady(rng, index):
+    """Every case fails now and then, so few show it in the baseline."""
+    return _passing(rng, 0.97)

@@ -54,12 +54,18 @@ def test_rows_keep_their_declared_order_and_are_told_apart():
     assert list(Run(suite_of(cases, *checks, **PROMISED), {}).rows) == [
         *("b::contains", "b::is_json", "b::contains-2", "b::contains-3", "a::contains", "a::contains-2"),
         *("@run::mean", "@run::mean[group=west]"),
-        *("@run::drift[contains]", "@run::drift[is_json]", "@run::drift[contains-2]", "@run::baseline"),
+        *(
+            "@run::drift[contains]",
+            "@run::drift[is_json]",
+            "@run::drift[contains-2]",
+            "@run::drift",
+            "@run::baseline",
+        ),
     ]
 
 
 def test_a_run_wide_row_needs_only_the_cases_that_it_counts():
     cases = [Case("a", group="x"), "b", Case("c", canary=True), Case("d", suspended="storm")]
     config = Run(suite_of(cases, Quality(), Mean("quality", 0.5, 0.1, by_group=True), **PROMISED), {}).config
-    needs = {row: config.inputs_of(row)[1] for row in config.run_rows}
+    needs = {row: list(config.inputs_of(row)) for row in config.run_rows}
     assert needs == {"mean": ["a", "b"], "mean[group=x]": ["a"], "drift[quality]": ["a", "b"], "baseline": []}

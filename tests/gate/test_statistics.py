@@ -2,12 +2,14 @@ import itertools
 import random
 
 import pytest
+import scipy.stats
 from scipy import stats
 
 from digline.gate.adaptive.permutation import PermutationTest
 from digline.gate.statistics import (
     binomial_tail,
     boschloo_p_value,
+    count_streak,
     critical_value,
     normal_tail,
     t_tail,
@@ -75,3 +77,18 @@ def test_one_case_cannot_confirm_a_shuffle(beside):
 def test_a_shuffle_of_steady_cases_has_not_moved():
     permutation = PermutationTest([(1, 0.1, [0.1] * 5)] * 3)
     assert (permutation.change, permutation.p_value, permutation.interval(0.01)) == (0, 1, (0, 0))
+
+
+@pytest.mark.parametrize(
+    ("passed", "samples", "alpha"), [(2, 3, 4e-4), (3, 3, 4e-5), (4, 5, 1e-3), (20, 20, 1e-5)]
+)
+def test_a_streak_is_the_shortest_that_no_pass_rate_explains(passed, samples, alpha):
+    def chance(length):
+        return max(
+            scipy.stats.binom.sf(passed - 1, samples, n / 2000) * (1 - n / 2000) ** length
+            for n in range(1, 2000, 3)
+        )
+
+    length = count_streak(passed, samples, alpha, 100)
+    assert chance(length) <= alpha * 1.01 < chance(length - 1) * 1.02
+    assert count_streak(1, samples, alpha, 100) is None

@@ -132,3 +132,29 @@ def test_a_toml_suite_asks_again_only_where_a_row_looks_worse(pytester):
         result, asked = calls(server)
     assert asked == {"mull": 1, "skye": 9}
     result.assert_outcomes(failed=1, passed=3)
+
+
+def test_what_was_seen_is_accepted_with_no_call(project):
+    project.suite(cases="abcdef", settings='false_alarms="1/20"')
+    project.promote()
+    project.answer(a="worse")
+    seen = project.run()
+    accepted = project.run(*seen.suggested)
+    assert (seen.red, accepted.status, accepted.calls) == (["a::contains"], 0, [])
+    assert (project.entries()["a::contains"], project.run("--digline-strict").status) == (("fail", 0), 0)
+
+    project.answer(a="worse", b="worse")
+    project.run()
+    whole = project.promote("--digline-replay")
+    assert (whole.status, whole.calls, project.entries()["b::contains"]) == (0, [], ("fail", 0))
+    assert "5 rows had too few samples to be measured anew" in whole.text
+
+
+def test_a_promotion_says_how_many_calls_topping_up_may_take_and_a_replay_does_without(project):
+    project.suite(cases="ab", settings='false_alarms="1/20", baseline_samples=20')
+    project.run()
+    assert project.promote("--digline-replay").status == 0
+    project.answer(b="worse")
+    ran = project.promote()
+    assert "10 calls (up to 40 to top up rows that pass) planned" in ran.text
+    assert (ran.calls.count("a"), ran.calls.count("b")) == (20, 5)

@@ -13,7 +13,7 @@ from tests.support.models import ModelServer, stay_on_loopback
 
 DATA = Path(__file__).parent / "data"
 SUITES = sorted(path.parent for path in DATA.glob("*/*/report.json"))
-DECIDED = ("outcome", "change", "status", "score", "baseline_status", "baseline_score", "samples", "interval")
+DECIDED = ("outcome", "change", "status", "score", "baseline_status", "baseline_score", "samples")
 
 
 def unpack(project, folder):

@@ -133,8 +133,8 @@ def _decide_rows(gate: Gate, run: StoredRun) -> list[Row]:
         if case.suspended or run.has(case_id, [check.key])
     ]
     for name in gate.config.run_rows:
-        key, cases = gate.config.inputs_of(name)
-        if all(run.has(case, [key]) for case in cases):
+        inputs = gate.config.inputs_of(name)
+        if all(run.has(case, (check.key for check in checks)) for case, checks in inputs.items()):
             rows.append(gate.run_row(name, run.results))
     return rows
 

@@ -13,7 +13,7 @@ from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.comparison import Comparison
 from digline.gate.decide import UNDECLARED_BASELINE
-from digline.gate.gate import GateMode
+from digline.gate.gate import UNFIT_TO_PROMOTE, GateMode
 from digline.gate.promotion import promote
 from digline.gate.rows import WORST_FIRST, Row, format_score
 from digline.report import SUFFIXES, render
@@ -140,11 +140,6 @@ def promote_verb(arguments: Namespace) -> int:
     """Makes a stored run the baseline, if that is still the one that the user named."""
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
-    if any(result.adaptive for result in run.results.values()):
-        raise Refusal(
-            f"run {run.key} asked again only where a row looked worse, which is no fair baseline. "
-            "Promote with `pytest --digline-promote`, which takes the full samples."
-        )
     if undeclared := suite.lookup.undeclared:
         raise Refusal(f"{join_names(undeclared)}: {UNDECLARED_BASELINE.why}.")
     rows: list[Row] = []
@@ -152,6 +147,11 @@ def promote_verb(arguments: Namespace) -> int:
     def merge(present: BaselineLookup) -> Baseline:
         _refuse_unless_named(present, arguments.replacing)
         rows.extend(suite.compare(run, present, GateMode(promote=True, promote_config=True)).rows)
+        if unfit := [row.label for row in rows if row.needs_live_promotion and row.why == UNFIT_TO_PROMOTE]:
+            raise Refusal(
+                f"run {run.key} has too few samples to accept {join_names(unfit, 3)}. "
+                "Promote with `pytest --digline-promote`, which takes the full samples."
+            )
         if errors := [row.label for row in rows if row.outcome == "error"]:
             raise Refusal(
                 f"run {run.key} has {pluralize(len(errors), 'row')} that could not be judged "

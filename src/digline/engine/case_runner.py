@@ -103,6 +103,7 @@ class _RunningCase:
             for verdicts in self._scope.caller.pool.run_all(jobs):
                 for key, verdict in verdicts.items():
                     self._verdicts[key].append(verdict)
+        self._check_other_answers_for_pii()
         answers, masker = [answer for _, answer in sorted(self._answers.items())], self._runner.masker
         reported = self._read_reported(answers, "config")
         return CaseResult(
@@ -121,10 +122,29 @@ class _RunningCase:
         due: dict[int, list[str]] = {}
         for key, verdicts in self._verdicts.items():
             scores = [each.score.score for each in verdicts]
-            wanted = self._runner.gate.count_wanted(self._case.id, self._specs[key], scores)
+            wanted = self._count_wanted(self._specs[key], scores)
             for sample in range(len(verdicts), wanted):
                 due.setdefault(sample, []).append(key)
         return due
+
+    def _count_wanted(self, check: CheckSpec, scores: Sequence[float | None]) -> int:
+        gate, stored = self._runner.gate, self._job.stored
+        wanted = gate.count_wanted(self._case.id, check, scores, as_run=stored.adaptive)
+        if not (stored.replay_error and stored.answers):
+            return wanted
+        # A replay does without further samples that its run did not take. The gate says if too few are left.
+        is_adaptive = gate.is_adaptive(self._case.id, check, as_run=stored.adaptive)
+        return min(
+            wanted,
+            max(1 if is_adaptive else gate.config.samples, *(each.sample + 1 for each in stored.answers)),
+        )
+
+    def _check_other_answers_for_pii(self) -> None:
+        """Personal data counts in any answer that was paid for, whichever check asked for it."""
+        for key in (key for key, check in self._specs.items() if check.pii):
+            for sample in range(len(self._verdicts[key]), len(self._answers)):
+                if self._answers[sample].error is None:
+                    self._verdicts[key].append(self._take_sample(sample, [key])[key])
 
     def _take_sample(self, sample: int, keys: Sequence[str]) -> dict[str, Verdict]:
         if sample not in self._answers:
@@ -174,13 +194,28 @@ class _RunningCase:
     def _reduce(self, key: str) -> CheckResult:
         """Reduces one check's verdicts on the samples to its result."""
         check, verdicts, masker = self._checks[key], self._verdicts[key], self._runner.masker
-        inner, adaptive = unwrap(check), self._runner.gate.is_adaptive(self._case.id, self._specs[key])
+        inner, adaptive = (
+            unwrap(check),
+            self._runner.gate.is_adaptive(self._case.id, self._specs[key], as_run=self._job.stored.adaptive),
+        )
         budget = inner.MEASURE if isinstance(inner, Budget) else None
         judged = [each for each in verdicts if each.status != "error"]
         verdict, lowest = verdicts[0], 0
         if len(verdicts) > 1:
-            agreement = None if adaptive else self._choose_min_agreement(len(judged) / len(verdicts))
+            agreement = (
+                None if adaptive else self._choose_min_agreement(verdicts, len(judged) / len(verdicts))
+            )
             verdict = reduce_samples(verdicts, agreement, worst=budget is not None)
+            if (
+                agreement is None
+                and not adaptive
+                and 0 < len(judged) <= len(verdicts) / 2
+                and not self._case.calibration
+            ):
+                error = next(each.reason for each in verdicts if each.status == "error")
+                verdict = check._error(
+                    f"only {len(judged)} of {len(verdicts)} samples could be judged: {error}"
+                )
             lowest = verdicts.index(min(judged, key=lambda each: each.score.score or 0.0)) if judged else 0
         if len(verdicts) > 1 or adaptive:
             samples = tuple(each.score.score or 0.0 for each in judged)
@@ -205,10 +240,11 @@ class _RunningCase:
             no_input=key in self._judged_without_input,
         )
 
-    def _choose_min_agreement(self, share_judged: float) -> float | None:
-        if self._runner.suite.min_agreement is None:
+    def _choose_min_agreement(self, verdicts: Sequence[Verdict], share_judged: float) -> float | None:
+        suite = self._runner.suite
+        if suite.min_agreement is None or len(verdicts) > suite.samples:  # Its first samples have agreed.
             return None
-        least = float(self._runner.suite.min_agreement)
+        least = float(suite.min_agreement)
         # A calibration's range may straddle the threshold, so only its errors count against it.
         return None if self._case.calibration and at_least(share_judged, least) else least
 

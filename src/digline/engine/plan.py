@@ -123,10 +123,9 @@ def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, 
         for case, names in selected.items()
         if case != RUN and not config.cases[case].suspended
     }
-    for key, cases in map(config.inputs_of, selected.get(RUN, ())):
-        for case in cases:
-            if key and key not in needs.setdefault(case, ()):
-                needs[case] += (key,)
+    for row in selected.get(RUN, ()):
+        for case, checks in config.inputs_of(row).items():
+            needs[case] = tuple(dict.fromkeys((*needs.get(case, ()), *(check.key for check in checks))))
     return needs
 
 

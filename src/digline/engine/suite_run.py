@@ -236,6 +236,14 @@ class SuiteRun:
             return "Nothing was promoted, because the run was cut short."
         spec, accepted = self.plan.spec, [row for row in rows if row.accepted]
         would_be_empty = self.gate.baseline is None and all(row.now is None for row in accepted)
+        kept = sum(row.needs_live_promotion and not (row.is_red or row.is_run_wide) for row in rows)
+        left = (
+            f" {pluralize(kept, 'row')} had too few samples to be measured anew, and kept the old entry."
+            if kept
+            else ""
+        )
+        if kept and not accepted:
+            return f"Nothing was promoted.{left}"
         if not accepted or (would_be_empty and self.plan.checks_by_case):
             return "Nothing was promoted, because no selected row could be judged."
         written = update_baseline(
@@ -245,7 +253,7 @@ class SuiteRun:
             rename=any(row.is_baseline for row in accepted),
         )
         errors = sum(row.outcome == "error" for row in rows)
-        left = f" {pluralize(errors, 'row')} could not be judged and stayed out." if errors else ""
+        left += f" {pluralize(errors, 'row')} could not be judged and stayed out." if errors else ""
         if not written.changed:
             return f"Nothing moved, so {format_path(written.path)} is unchanged.{left}"
         return f"Promoted {pluralize(len(accepted), 'row')} to {format_path(written.path)}; commit it.{left}"

@@ -5,7 +5,7 @@ cases that both sides have, so that adding or removing cases can neither hide a 
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,6 +21,8 @@ from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.statistics import MeanChange, Scored, score_variance, status_variance
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
+
+RowResults = Sequence[tuple[str, CheckSpec, CheckResult]]
 
 _BEST, _WORST = CheckResult("pass", 1.0), CheckResult("fail", 0.0)
 
@@ -97,6 +99,15 @@ class AggregateCalculator:
             return CaseScore(case.label, status, score, case.canary, case.calibration is not None)
 
         return self.aggregate.compute(map(to_case_score, cases))
+
+
+def select_row_results(config: GateConfig, run_row: str, results: Mapping[str, CaseResult]) -> RowResults:
+    """Returns the case, the check and the result of each row that a row under `@run` is computed from."""
+    return [
+        (case, check, select_check_results(config, check, [case], results)[case])
+        for case, checks in config.inputs_of(run_row).items()
+        for check in checks
+    ]
 
 
 def select_check_results(

@@ -135,13 +135,15 @@ def decide_unconfirmed_rise(outcome: Outcome, change: Change, why: str) -> Decis
     return Decision(outcome, "within_noise" if change == "better" else change, why)
 
 
-def decide_drift(change: float, floor: float, why: str, *, confirmed: bool, counted_only: bool) -> Decision:
-    """`change` is that of the mean over all cases, and `why` describes it if it is a fall."""
-    if not confirmed:
-        return Decision("passed", "unchanged" if at_least(floor, abs(change)) else "within_noise")
-    if change > 0:
+def decide_drift(change: float, floor: float, fall: str, *, confirmed: bool, counted_only: bool) -> Decision:
+    """`change` is that of the mean over all cases. `fall` describes a significant fall, if there is one."""
+    if fall:
+        return (
+            Decision("passed", "worse", _COUNTED_ONLY) if counted_only else Decision("failed", "worse", fall)
+        )
+    if confirmed:
         return Decision("passed", "better")
-    return Decision("passed", "worse", _COUNTED_ONLY) if counted_only else Decision("failed", "worse", why)
+    return Decision("passed", "unchanged" if at_least(floor, abs(change)) else "within_noise")
 
 
 def decide_suite_changes(changes: int, *, has_baseline: bool, promoting: bool) -> Decision:

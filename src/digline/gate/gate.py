@@ -11,7 +11,11 @@ from functools import cached_property
 from digline.core.wording import join_names
 from digline.gate import decide, suite_changes
 from digline.gate.adaptive import AdaptiveGate
-from digline.gate.aggregate_rows import AggregateCalculator, decide_aggregate_row, select_check_results
+from digline.gate.aggregate_rows import (
+    AggregateCalculator,
+    decide_aggregate_row,
+    select_row_results,
+)
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.decide import Movement, RowPolicy
 from digline.gate.rows import Row
@@ -20,9 +24,9 @@ from digline.gate.statistics import compare_means, samples_of
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
-_UNFIT_TO_PROMOTE = (
-    "this run asked again only where a row looked worse, so it is no fair baseline. "
-    "Promote with a live run, which takes the full `samples`."
+UNFIT_TO_PROMOTE = (
+    "the stored run has too few samples to accept this row. "
+    "Promote it without --digline-replay, which takes the full `samples`."
 )
 
 
@@ -79,19 +83,29 @@ class Gate:
         power = self._adaptive.describe_power() if self._samples_adaptively else ()
         return (*(() if self.mode.promote_config else notes), *power)
 
-    def count_wanted(self, case: str, check: CheckSpec, scores: Sequence[float | None]) -> int:
-        """Returns how many samples a row wants in all, given the scores so far (None for an error)."""
-        if self._samples_adaptively:
+    def count_wanted(
+        self, case: str, check: CheckSpec, scores: Sequence[float | None], *, as_run: bool = False
+    ) -> int:
+        """Returns how many samples a row wants in all, given the scores so far (None for an error).
+
+        With `as_run`, a promotion samples as an ordinary run does, because it replays one.
+        """
+        if self._samples_adaptively or (as_run and self.baseline):
             return self._adaptive.count_wanted(case, check, scores)
-        return self.config.samples
+        return (
+            self._adaptive.count_for_baseline(case, check, scores)
+            if self.mode.promote
+            else self.config.samples
+        )
 
     def plan_samples(self, case: str, check: CheckSpec) -> tuple[int, int]:
         """Returns the least and the most samples that a row can take."""
         adaptive = self._adaptive.plan_samples(case, check) if self._samples_adaptively else None
-        return adaptive or (self.config.samples, self.config.samples)
+        most = self.config.count_most_promoted(case, check) if self.mode.promote else self.config.samples
+        return adaptive or (self.config.samples, most)
 
-    def is_adaptive(self, case: str, check: CheckSpec) -> bool:
-        return self._samples_adaptively and self._adaptive.plan_samples(case, check) is not None
+    def is_adaptive(self, case: str, check: CheckSpec, *, as_run: bool = False) -> bool:
+        return (self._samples_adaptively or as_run) and self._adaptive.plan_samples(case, check) is not None
 
     def case_row(self, case_id: str, check: CheckSpec, now: CheckResult | None) -> Row:
         case, baseline, name = self.config.cases[case_id], self.baseline, check.row_name
@@ -109,13 +123,15 @@ class Gate:
                 case_id, name, *decide.error_in_samples(now.unjudged_samples), check, now, before, tolerance
             )
         if now.adaptive and now.score is not None:
-            row = Row(case_id, name, *decide.error(_UNFIT_TO_PROMOTE), check, now, before, tolerance)
-            return row if self.mode.promote else self._adaptive.decide_case_row(row, check, now, policy)
+            row = Row(case_id, name, *decide.error(), check, now, before, tolerance)
+            row = self._adaptive.decide_case_row(row, check, now, policy)
+            row.needs_live_promotion = not self._adaptive.is_confirmed(case_id, check, now)
+            return self._promote(row)
         moved = self._measure_movement(check, before, now, tolerance)
         decision = decide.decide(check, now, before, moved, policy)
         row = Row(case_id, name, *decision, check, now, before, tolerance)
         row.interval = moved.mean_change.interval if moved and moved.mean_change else None
-        return decide.accept(row) if self.mode.promote else row
+        return self._promote(row)
 
     def case_rows(
         self, case_id: str, results: Mapping[str, CaseResult], names: Container[str] | None = None
@@ -130,7 +146,18 @@ class Gate:
         if self.blocked:
             return Row(RUN, name, *decide.error(self.blocked))
         row = self._decide_baseline_row() if name == BASELINE_ROW else self._decide_scored_row(name, results)
-        return decide.accept(row) if self.mode.promote else row
+        return self._promote(row)
+
+    def _promote(self, row: Row) -> Row:
+        """In a promotion, accepts the row.
+
+        One with too few samples keeps its entry, and must be green as it is.
+        """
+        if not self.mode.promote:
+            return row
+        if not row.needs_live_promotion:
+            return decide.accept(row)
+        return decide.apply(decide.error(UNFIT_TO_PROMOTE), row) if row.outcome == "failed" else row
 
     @cached_property
     def _adaptive(self) -> AdaptiveGate:
@@ -153,26 +180,38 @@ class Gate:
 
     def _decide_scored_row(self, name: str, case_results: Mapping[str, CaseResult]) -> Row:
         """Decides an aggregate or a drift row."""
-        key, cases = self.config.inputs_of(name)
-        over = next(check for check in self.config.checks if check.key == key)
-        results = select_check_results(self.config, over, cases, case_results)
-        if self.strict and any(each.unjudged_samples and each.score is not None for each in results.values()):
-            errored = [case for case, each in results.items() if each.unjudged_samples or each.score is None]
-            return Row(
-                RUN, name, *decide.error_in_cases(errored, len(results)), self.config.find_aggregate(name)
+        rows, aggregate = (
+            select_row_results(self.config, name, case_results),
+            self.config.find_aggregate(name),
+        )
+        if self.strict and any(each.unjudged_samples and each.score is not None for *_, each in rows):
+            errored = dict.fromkeys(
+                case for case, _, each in rows if each.unjudged_samples or each.score is None
             )
-        is_adaptive = any(result.adaptive for result in results.values())
-        if is_adaptive and self.mode.promote:
-            return Row(RUN, name, *decide.error(_UNFIT_TO_PROMOTE))
-        if name in self.config.drifts:
-            return self._adaptive.decide_drift_row(name, over, results)
-        check = next(each for each in self.config.aggregates if each.row_name == name)
-        calculator = AggregateCalculator(self.config, check)
-        if not is_adaptive:
-            return decide_aggregate_row(calculator, results, self.baseline, self.strict)
-        if self.baseline is None:
-            return Row(RUN, name, *decide.error(decide.TOO_FEW_SAMPLES), check)
-        return self._adaptive.decide_aggregate_row(calculator, results)
+            return Row(
+                RUN, name, *decide.error_in_cases(list(errored), len({case for case, *_ in rows})), aggregate
+            )
+        is_adaptive = any(each.adaptive for *_, each in rows)
+        if aggregate is None:
+            if (
+                is_adaptive and self.mode.promote
+            ):  # Confirmed rows are accepted one by one, so only the rest can drift.
+                rows = [
+                    each for each in rows if not (each[2].adaptive and self._adaptive.is_confirmed(*each))
+                ]
+            row = self._adaptive.decide_drift_row(name, rows)
+        else:
+            calculator, results = (
+                AggregateCalculator(self.config, aggregate),
+                {case: each for case, _, each in rows},
+            )
+            if not is_adaptive:
+                return decide_aggregate_row(calculator, results, self.baseline, self.strict)
+            if self.baseline is None:
+                return Row(RUN, name, *decide.error(decide.TOO_FEW_SAMPLES), aggregate)
+            row = self._adaptive.decide_aggregate_row(calculator, results)
+        row.needs_live_promotion = is_adaptive
+        return row
 
     def _decide_baseline_row(self) -> Row:
         cases, baseline, lookup = self.config.cases.values(), self.baseline, self.lookup

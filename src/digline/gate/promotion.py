@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from digline.core.verdict import at_least
 from digline.gate.adaptive import AdaptiveGate
-from digline.gate.aggregate_rows import AggregateCalculator, select_check_results
+from digline.gate.aggregate_rows import AggregateCalculator, select_row_results
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.comparison import get_reported_config
 from digline.gate.rows import Row
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec
-from digline.gate.statistics import compare_means, samples_of
+from digline.gate.statistics import Scored, compare_means, samples_of
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
@@ -75,27 +75,29 @@ class _Draft:
         return replace(self._old, entries=self._entries, aggregates=self._aggregates, answers=self._answers)
 
     def _is_stale(self, row: Row) -> bool:
-        so_far = self._so_far
-        if check := self._config.drifts.get(row.name):
-            return AdaptiveGate(self._config, so_far).may_drift(check, self._select_results(check))
+        adaptive = AdaptiveGate(self._config, self._so_far)
+        results = select_row_results(self._config, row.name, self._results)
+        if row.name in self._config.drifts:
+            return adaptive.may_drift(row.name, results)
         if row.check is None or row.now is None:
             return False
         calculator = AggregateCalculator(self._config, row.check)
-        results = calculator.select_results(self._results)
-        from_entries = calculator.compute_result({**results, **calculator.select_entries(so_far)})
-        is_kept = all(self._keeps_aggregate(calculator, each) for each in (row.now, from_entries))
-        return not is_kept or AdaptiveGate(self._config, so_far).may_drift(calculator.over, results)
+        scored: dict[str, Scored] = {
+            **calculator.select_results(self._results),
+            **calculator.select_entries(self._so_far),
+        }
+        is_kept = all(
+            self._keeps_aggregate(calculator, each) for each in (row.now, calculator.compute_result(scored))
+        )
+        return not is_kept or adaptive.may_drift(row.name, results)
 
     def _renew(self, row: Row) -> None:
-        if check := self._config.drifts.get(row.name):
-            for case, result in self._select_results(check).items():
+        if row.name in self._config.drifts:
+            for case, check, result in select_row_results(self._config, row.name, self._results):
                 if self._old.entry(case, self._config.cases[case].digest, check):
                     self._accept_case(case, check, result, afresh=True)
         elif row.check and row.now:
             self._accept_aggregate(AggregateCalculator(self._config, row.check), row.now, afresh=True)
-
-    def _select_results(self, check: CheckSpec) -> dict[str, CheckResult]:
-        return select_check_results(self._config, check, self._config.counted_cases(check.key), self._results)
 
     def _accept_aggregate(
         self, calculator: AggregateCalculator, now: CheckResult, *, afresh: bool = False
@@ -119,7 +121,7 @@ class _Draft:
         before, tolerance = self._old.entry(case, entry.case_digest, check), self._old.tolerance(check, case)
         changed = (
             before is None
-            or (afresh and before != entry)
+            or (afresh and before != entry and not _repeats_part_of(before, entry))
             or not _keeps_entry(before, entry, tolerance)
             or _may_stay_red(self._config, check, before, entry, tolerance)
         )
@@ -239,3 +241,8 @@ def _may_stay_red(
 
 def _count_samples(entry: BaselineEntry) -> tuple[int, int]:
     return len(entry.answer_scores), len(entry.samples)
+
+
+def _repeats_part_of(before: BaselineEntry, now: BaselineEntry) -> bool:
+    """Tells whether the new entry says the same as one that was topped up, with fewer samples."""
+    return (before.status, before.score) == (now.status, now.score) and len(now.samples) < len(before.samples)

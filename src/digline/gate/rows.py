@@ -45,6 +45,8 @@ class Row:
     """Where the true change in score is likely to lie, when it was sampled."""
     accepted: bool = False
     """It passes because it is being promoted."""
+    needs_live_promotion: bool = False
+    """It was sampled adaptively, and has too few samples to be accepted from this run."""
 
     @property
     def label(self) -> str:

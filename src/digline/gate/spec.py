@@ -126,6 +126,7 @@ class GateConfig:
     samples: int = 1
     min_agreement: float | None = None
     false_alarms: float | None = None
+    baseline_samples: int | None = None
     counted_only: tuple[str, ...] = ()
     never_noise: tuple[str, ...] = ()
     pinned: tuple[str, ...] = ()
@@ -163,16 +164,27 @@ class GateConfig:
         case = self.cases[case_id]
         return check.name in self.counted_only and not case.canary and check not in case.checks
 
+    def count_most_promoted(self, case_id: str, check: CheckSpec) -> int:
+        """Returns the most samples that a promotion takes for a row. Only rows that get a test need more."""
+        is_tested = not (self.cases[case_id].calibration or self.fails_on_any_sample(check))
+        return self.baseline_samples if self.baseline_samples and is_tested else self.samples
+
     def fails_on_any_sample(self, check: CheckSpec) -> bool:
         """Tells whether one failing sample fails the check, although the suite sets `false_alarms`."""
         return self.false_alarms is not None and (check.pii or check.name in self.never_noise)
 
     @cached_property
-    def drifts(self) -> Mapping[str, CheckSpec]:
-        """The check behind each drift row, by the row's name."""
+    def drifts(self) -> Mapping[str, CheckSpec | None]:
+        """The check behind each drift row, by the row's name. None stands for all the cases' own checks."""
         if self.false_alarms is None:
             return {}
-        return {f"{DRIFT_ROW}[{check.row_name}]": check for check in self.checks}
+        found: dict[str, CheckSpec | None] = {self.find_drift_row(check): check for check in self.checks}
+        if any(case.checks and not (case.canary or case.calibration) for case in self.cases.values()):
+            found[DRIFT_ROW] = None
+        return found
+
+    def find_drift_row(self, check: CheckSpec) -> str:
+        return f"{DRIFT_ROW}[{check.row_name}]" if check in self.checks else DRIFT_ROW
 
     @property
     def run_rows(self) -> list[str]:
@@ -182,14 +194,16 @@ class GateConfig:
     def find_aggregate(self, row_name: str) -> CheckSpec | None:
         return next((each for each in self.aggregates if each.row_name == row_name), None)
 
-    def inputs_of(self, run_row: str) -> tuple[str | None, list[str]]:
-        """Returns the check key and the cases whose results a row under `@run` is computed from."""
-        if run_row in self.drifts:
-            return self.drifts[run_row].key, self.counted_cases(self.drifts[run_row].key)
-        check = self.find_aggregate(run_row)
-        if check is None or not check.over:
-            return None, []
-        return check.over, self.counted_cases(check.over, check.group)
+    def inputs_of(self, run_row: str) -> Mapping[str, Sequence[CheckSpec]]:
+        """Returns the checks, by case, whose results a row under `@run` is computed from."""
+        aggregate = self.find_aggregate(run_row)
+        if aggregate:
+            check = next(each for each in self.checks if each.key == aggregate.over)
+            return dict.fromkeys(self.counted_cases(check.key, aggregate.group), (check,))
+        if drifting := self.drifts.get(run_row):
+            return dict.fromkeys(self.counted_cases(drifting.key), (drifting,))
+        own = self.cases.items() if run_row in self.drifts else ()
+        return {case_id: case.checks for case_id, case in own if case.checks and case.is_counted}
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,6 +248,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         samples=suite.samples,
         min_agreement=_round_share(suite.min_agreement),
         false_alarms=_round_share(suite.false_alarms),
+        baseline_samples=suite.baseline_samples,
         counted_only=tuple(sorted(set(suite.counted_only))),
         never_noise=tuple(sorted(set(suite.never_noise))),
         pinned=tuple(sorted(loaded.pinned)),

@@ -179,3 +179,21 @@ def wilson_interval(rate: float, samples: int, z: float) -> tuple[float, float]:
     pull = z * z / samples
     half = z * math.sqrt(rate * (1 - rate) / samples + pull / (4 * samples))
     return (rate + pull / 2 - half) / (1 + pull), (rate + pull / 2 + half) / (1 + pull)
+
+
+@lru_cache(maxsize=4096)
+def count_streak(passed: int, samples: int, alpha: float, longest: int) -> int | None:
+    """Returns the fewest failures in a row that, after so many passes, no pass rate gives with chance
+    `alpha`.
+
+    That is the least m for which P(Binomial(samples, p) >= passed) * (1 - p)^m <= alpha at every p.
+    """
+    rates = [
+        (step / _GRID) ** 2 for step in range(1, _GRID)
+    ]  # Finer near 0, where a long streak is likeliest.
+    chances = ((binomial_tail(passed, samples, rate), rate) for rate in rates)
+    needed = max(
+        (math.log(alpha / chance) / math.log1p(-rate) for chance, rate in chances if chance > alpha),
+        default=1,
+    )
+    return math.ceil(needed) if needed <= longest else None

@@ -133,10 +133,11 @@ class RowItem(compat.CustomFunction):
 
     def _can_promote_replay(self) -> bool:
         results = [self.worker.results[case] for case in self.needed_cases if case in self.worker.results]
-        fair = all(each.replayable and not each.adaptive for each in results)
+        has_samples = not any(row.needs_live_promotion for row in self.rows if row.is_red)
         # A CI job's disk is gone by the time that someone reads its log.
         in_ci = any(os.environ.get(name) for name in ("CI", "BUILD_NUMBER"))
-        return bool(results) and fair and not in_ci and self.worker.is_stored
+        is_replayable = bool(results) and all(each.replayable for each in results)
+        return is_replayable and has_samples and not in_ci and self.worker.is_stored
 
     def _format_command(self, part: str, *flags: str) -> str:
         options = self.config.stash[OPTIONS]
@@ -204,7 +205,7 @@ class RunItem(RowItem, compat.PlainIdItem):
 
     @property
     def needed_cases(self) -> list[str]:
-        return self.suite.spec.config.inputs_of(self.row)[1]
+        return list(self.suite.spec.config.inputs_of(self.row))
 
     def find_check(self) -> CheckSpec | None:
         gate_config = self.suite.spec.config

@@ -155,7 +155,8 @@ def _format_plan(run: SuiteRun) -> str:
         return "no call will be made; its rows say why"
     settings, (least, most, judged) = run.settings, run.estimate_calls()
     calls = "no call" if settings.replay else pluralize(least, "call")
-    again = f" (up to {most:,} where rows look worse)" if most > least and not settings.replay else ""
+    where = "to top up rows that pass" if settings.promote else "where rows look worse"
+    again = f" (up to {most:,} {where})" if most > least and not settings.replay else ""
     at_most = "at most " if settings.replay or settings.resume else ""
     judges = f" and {at_most}{pluralize(judged, 'judge call')}" if judged else ""
     cases = pluralize(len(run.plan.checks_by_case), "case")

@@ -106,6 +106,8 @@ class ReusableCalls:
     replies: tuple[JudgeRecord, ...] = ()
     replay_error: str | None = None
     """In a replay: the error for a sample that is not here."""
+    adaptive: bool = False
+    """They are of a run that asked again only where a row looked worse."""
 
 
 @dataclass(slots=True)

@@ -53,6 +53,14 @@ FolderName = Annotated[
 ]
 
 
+class _Default(int):
+    """A number that the user did not write."""
+
+
+_DEFAULT_SAMPLES = _Default(1)
+_SAMPLES_FOR_FALSE_ALARMS = 5
+
+
 @dataclass(frozen=True, slots=True)
 class Suite:
     tenant: FolderName
@@ -61,7 +69,7 @@ class Suite:
     assertions: Sequence[Check]
     cases: Sequence[Case]
     disclosure: Disclosure = field(default_factory=Disclosure)
-    samples: PositiveCount = 1
+    samples: PositiveCount = _DEFAULT_SAMPLES
     min_agreement: Threshold | None = None
     run_assertions: Sequence[Check] = ()
     artifacts: Sequence[FilePath] = ()
@@ -75,9 +83,12 @@ class Suite:
     never_noise: Sequence[Text] = ()
     false_alarms: Threshold | None = None
     environments: Sequence[FolderName] = ()
+    baseline_samples: PositiveCount | None = None
 
     def __post_init__(self) -> None:
         validate_fields(self)
+        if isinstance(self.samples, _Default):
+            object.__setattr__(self, "samples", 1 if self.false_alarms is None else _SAMPLES_FOR_FALSE_ALARMS)
         # Aggregates may be written among `assertions`; from here on each list holds one sort.
         written = [*self.assertions, *self.run_assertions]
         misplaced = [check for check in self.run_assertions if check.KIND != "aggregate"]

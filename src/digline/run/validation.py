@@ -26,6 +26,7 @@ class SuiteFields(Protocol):
     run_assertions: Sequence[AssertionBase]
     cases: Sequence[Case]
     samples: int
+    baseline_samples: int | None
     min_agreement: float | str | None
     false_alarms: float | str | None
     counted_only: Sequence[str]
@@ -107,9 +108,13 @@ def _sampling_problems(suite: SuiteFields) -> Iterator[Problem]:
     samples = suite.samples
     if suite.min_agreement is not None:
         yield from find_agreement_problems(samples, float(suite.min_agreement))
-    elif samples > 1:
+    elif samples > 1 and suite.false_alarms is None:
         message = f"`samples` is {samples}, so say how many must agree: add `min_agreement`"
-        yield Problem(f'{message}, for example "{samples // 2 + 1}/{samples}".', "min_agreement")
+        yield Problem(
+            f'{message}, for example "{(samples + 1) // 2}/{samples}". Or add `false_alarms = "1/20"`, '
+            "which needs none.",
+            "min_agreement",
+        )
     if samples > 1:
         return
     for role in ("canary", "calibration"):
@@ -120,12 +125,17 @@ def _sampling_problems(suite: SuiteFields) -> Iterator[Problem]:
 
 def _false_alarm_problems(suite: SuiteFields) -> Iterator[Problem]:
     if suite.false_alarms is None:
-        if suite.never_noise:
-            message = "`never_noise` has no effect without `false_alarms`. Set that, or remove this."
-            yield Problem(message, "never_noise")
+        for key in ("never_noise", "baseline_samples"):
+            if getattr(suite, key):
+                yield Problem(f"`{key}` has no effect without `false_alarms`. Set that, or remove this.", key)
         return
     if at_least(float(suite.false_alarms), 1):
         yield Problem('`false_alarms` of 1 promises nothing. Write a share such as "1/20".', "false_alarms")
+    if suite.baseline_samples is not None and suite.baseline_samples < suite.samples:
+        message = (
+            f"`baseline_samples` is {suite.baseline_samples}, but every case gets {suite.samples} anyway."
+        )
+        yield Problem(f"{message} Raise it, or remove it.", "baseline_samples")
     if suite.samples < 3:
         message = f"`false_alarms` needs `samples` of 3 or more to measure noise, not {suite.samples}."
         yield Problem(message, "false_alarms")

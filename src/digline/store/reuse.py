@@ -113,14 +113,15 @@ def _describe_times(sources: list[str]) -> str:
 def _select_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote: bool) -> ReusableCalls:
     if changed := _describe_change(run, spec, case):
         return ReusableCalls(replay_error=f"{changed} changed since its answer was stored. {_ASK_AGAIN}")
-    if promote and _was_adaptive(run, case):
-        why = "that run asked again only where a row looked worse, which is no fair baseline"
-        return ReusableCalls(replay_error=f"{why}. {_ASK_AGAIN}")
     # A promotion accepts what the person saw, so then not even a function judge is asked again.
     usable = _select_usable(run, spec, case, every_judge=promote)
     errors = [answer.error for answer in run.answers.get(case, {}).values() if answer.error]
     cause = errors[0] if errors else "that run did not take this sample"
-    return replace(usable, replay_error=f"the stored run has no answer to judge: {cause}. {_ASK_AGAIN}")
+    return replace(
+        usable,
+        replay_error=f"the stored run has no answer to judge: {cause}. {_ASK_AGAIN}",
+        adaptive=_was_adaptive(run, case),
+    )
 
 
 def _was_adaptive(run: StoredRun, case: str) -> bool:

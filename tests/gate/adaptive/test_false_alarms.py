@@ -1,11 +1,15 @@
 from dataclasses import replace
+from typing import ClassVar
 
 import pytest
 
+from digline import Contains
 from digline.core import EMAIL_PII, CostBudget, JudgeReply, LatencyBudget, LlmRubric, PiiAbsent, Repeated
+from digline.core.verdict import status_of
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
 from digline.run import Calibration, Case, Response
+from digline.run.results import CheckResult
 from tests.support.gating import PROMISED, Quality, Run, after, names, promote, suite_of
 
 SUITE = suite_of(names(20), **PROMISED)
@@ -54,20 +58,39 @@ def test_a_row_near_its_threshold_may_cross_it_by_chance():
     assert run["c0"].why.endswith("lowest 0.48; under the threshold of 0.50")
 
 
-@pytest.mark.parametrize(
-    ("before", "now"), [([1, 1, 1, 0, 0], [0]), ([0.4, 0.6, 0.5], [0.49, 0.45] * 8), (0.9, [0.75])]
-)
-def test_failing_every_sample_or_a_steady_fall_is_red_however_large_the_suite(before, now):
-    run = changed(now, before)
-    gate = among(20_000, run)
-    assert gate.count_wanted("c0", CHECK, run["c0"].now.samples[:10]) == 15
-    assert gate.case_row("c0", run.config.checks[0], run["c0"].now).outcome == "failed"
+@pytest.mark.parametrize(("before", "now"), [([1], 0), ([0.6, 0.9, 0.5], 0.4), ([0.9], 0.75)])
+def test_a_steady_case_that_breaks_is_red_however_large_the_suite(before, now):
+    gate, samples = among(20_000, changed(now, before)), []
+    while (wanted := gate.count_wanted("c0", CHECK, samples)) > len(samples):
+        samples += [now] * (wanted - len(samples))
+    result = CheckResult(status_of(now, 0.5), now, samples=tuple(samples), adaptive=True)
+    assert (gate.case_row("c0", CHECK, result).outcome, len(samples) < 40) == ("failed", True)
 
 
-@pytest.mark.parametrize(("rest", "outcome"), [(0.8, "failed"), ([0.8, 0.9, 0.8], "passed")])
-def test_one_constant_after_another_is_noise_where_other_cases_give_both(rest, outcome):
-    suite = suite_of(names(100), samples=3, min_agreement="2/3", false_alarms="1/20")
-    assert Run(suite, {}, promote(suite, {"c0": 0.9}, rest=rest))["c0"].outcome == outcome
+class TestAStreak:
+    suite = suite_of(names(100), samples=3, false_alarms="1/20")
+    baseline = promote(suite, {}, rest=[1, 1, 0])
+
+    def test_a_case_that_passed_by_luck_must_fail_for_longer(self):
+        run = Run(self.suite, {"c0": 0}, self.baseline, rest=1)
+        assert (run.red, run.calls["c0"] > 50) == (["c0::quality"], True)
+        assert run.gate.plan_samples("c0", CHECK) == (1, run.calls["c0"])
+
+    def test_one_pass_ends_it(self):
+        run = Run(self.suite, {"c0": [0] * 11 + [1, 0]}, self.baseline, rest=1)
+        assert (run.said("c0"), run.calls["c0"]) == (("passed", "dip"), 12)
+
+    def test_one_constant_after_another_takes_longer_where_other_cases_give_both(self):
+        steady, wavering = (
+            Run(self.suite, {}, promote(self.suite, {"c0": 0.9}, rest=rest))
+            for rest in (0.8, [0.8, 0.9, 0.8])
+        )
+        assert (
+            steady["c0"].is_red and wavering["c0"].is_red and steady.calls["c0"] == 9 < wavering.calls["c0"]
+        )
+
+    def test_an_entry_of_one_sample_can_still_turn_red(self):
+        assert "c0::quality" in Run(self.suite, {"c0": 0}, promote(suite_of(names(100)), {})).red
 
 
 class TestAFallInSomeSamples:
@@ -95,7 +118,7 @@ class TestAFallInSomeSamples:
         assert (run.red, run.calls["c0"]) == (["c0::quality"], 15)
 
     def test_a_row_that_was_not_asked_again_says_so(self):
-        run = after(self.suite_at_one(), {}, {"c0": 0}, rest=[1, 1, 0, 1])
+        run = after(self.suite_at_one(), {}, {"c0": 0}, rest=[1, 1, 0])
         assert (run.said("c0"), run.calls["c0"]) == (("xfail", "dip"), 1)
         assert "on one sample; under the threshold of 1.00; not asked again" in run["c0"].why
 
@@ -238,11 +261,78 @@ def test_a_stored_run_with_too_few_samples_for_another_baseline_is_not_green():
         assert "too few samples" in run.held_against(other)["c0::quality"].why
 
 
-def test_samples_that_depended_on_how_they_looked_are_never_promoted():
-    run = changed([0.6, 0.9])
-    rows = run.held_against(run.baseline, promote=True)
-    assert {row.outcome for label, row in rows.items() if label != "@run::baseline"} == {"error"}
-    assert run.promoted_over(run.baseline) == run.baseline
+class TestAcceptingWhatWasSeen:
+    def test_a_confirmed_row_is_accepted_from_its_samples_and_the_others_keep_their_entries(self):
+        run = Run(SUITE, {"c0": [0.55, 0.65, 0.6] * 5, "c1": [0.6, 0.9]}, promote(SUITE, {}, rest=WOBBLY))
+        rows, accepted = run.held_against(run.baseline, promote=True), run.promoted_over(run.baseline)
+        assert [label for label, row in rows.items() if row.accepted or row.is_red] == [
+            "c0::quality",
+            "@run::baseline",
+        ]
+        assert len(accepted.entries["c0"][CHECK.key].samples) == 15
+        assert {**accepted.entries, "c0": None} == {**run.baseline.entries, "c0": None}
+        assert Run(SUITE, {"c0": 0.55}, accepted).red == []
+
+    def test_a_drift_that_is_all_in_confirmed_rows_needs_nothing_more(self):
+        run = after(SUITE, {}, dict.fromkeys(names(5), 0.0))
+        assert "@run::drift[quality]" in run.red
+        assert not any(row.is_red for row in run.held_against(run.baseline, promote=True).values())
+
+    def test_a_red_row_with_too_few_samples_needs_a_live_promotion(self):
+        run = Run(SUITE, {}, promote(SUITE, {}), rest=0.77)
+        row = run.held_against(run.baseline, promote=True)["@run::drift[quality]"]
+        assert (row.outcome, "without --digline-replay" in row.why) == ("error", True)
+        assert run.promoted_over(run.baseline) == run.baseline
+
+
+class TestToppingUp:
+    suite = suite_of("abc", false_alarms="1/20", baseline_samples=20)
+    script: ClassVar = {"b": 0.2, "c": [0.8] * 5 + [0.0, 0.8] * 8}
+
+    def test_only_cases_that_pass_are_topped_up_and_only_once(self):
+        first = Run(self.suite, self.script, promote=True)
+        again = Run(self.suite, self.script, first.promoted_over(None), promote=True)
+        assert (first.calls, first.gate.plan_samples("a", CHECK)) == ({"a": 20, "b": 5, "c": 20}, (5, 20))
+        assert (again.calls["a"], again.promoted_over(again.baseline)) == (5, again.baseline)
+        assert Run(self.suite, {"b": 0.2}, again.baseline).calls == {"a": 1, "b": 1, "c": 1}
+
+    def test_the_drift_row_reads_only_the_samples_that_every_case_got(self):
+        drift = Run(self.suite, {"b": 0.2}, promote(self.suite, self.script))["@run::drift[quality]"]
+        assert drift.before.score == drift.now.score == 0.6
+
+    def test_it_lets_a_case_that_fails_half_the_time_be_seen(self):
+        script, flaky = {case: [1, 0, 1, 1, 1] for case in names(30)}, {"c99": [0, 1] * 10}
+        for most, outcome in ((None, "passed"), (20, "failed")):
+            suite = suite_of(names(100), false_alarms="1/20", baseline_samples=most)
+            assert after(suite, script, flaky, rest=1)["c99"].outcome == outcome
+
+
+class TestOneLine:
+    def test_samples_is_five_unless_given(self):
+        assert [
+            suite_of(**keys).samples
+            for keys in ({}, {"false_alarms": 0.05}, {"false_alarms": 0.05, "samples": 3})
+        ] == [1, 5, 3]
+
+    def test_a_case_that_wavers_under_a_threshold_of_one_is_promoted_stays_green_and_can_break(self):
+        suite = suite_of(names(20), Quality(threshold=1, tolerance=0), false_alarms="1/20")
+        baseline = promote(suite, {"c0": [1, 0, 1, 1, 1]}, rest=1)
+        for now, red in (([0, 1], []), ([1, 1, 0, 1], []), (0, ["c0::quality"])):
+            assert Run(suite, {"c0": now}, baseline, rest=1, strict=True).red == red
+
+    def test_most_samples_must_still_be_judged(self):
+        suite = suite_of("ab", false_alarms="1/20")
+        run = Run(suite, {"a": [None, None, 0.8], "b": [None, None, None, 0.8]})
+        assert (run["a"].outcome, run["b"].outcome) == ("passed", "error")
+
+
+def test_personal_data_in_an_answer_that_another_check_asked_for_is_red():
+    suite = suite_of("a", Contains("pier"), PiiAbsent(patterns=EMAIL_PII), false_alarms="1/20")
+    before, now = (
+        {"a": [Response(each) for each in texts]}
+        for texts in (["pier"], ["quay", "pier: jo@ferries.example", "pier"])
+    )
+    assert after(suite, before, now).red == ["a::pii_absent"]
 
 
 def test_a_judges_votes_on_one_answer_are_no_measure_of_the_targets_noise():

@@ -7,8 +7,8 @@ import pytest
 
 from digline.gate.statistics import mean
 from tests.bench import noise_systems as systems
-from tests.bench.noise import simulate
-from tests.bench.noise_world import GRADED, Team, World, measured
+from tests.bench.noise import MADE_UP, simulate
+from tests.bench.noise_world import GRADED, Team, World, measure
 from tests.support.gating import PROMISED, Run, names, promote, suite_of
 
 
@@ -23,13 +23,13 @@ def test_the_shortcut_takes_the_engines_samples_and_gives_its_measures(system, p
     run = Run(suite, now, promote(suite, before), promote=promoting)
     [check] = run.config.checks
     for case, result in run.results.items():
-        shortcut = measured(run.gate, case, check, lambda fall, case=case: now[case].pop(0))
+        shortcut = measure(run.gate, case, check, lambda fall, case=case: now[case].pop(0))
         assert shortcut == replace(result.checks[check.key], reason="", metadata={}, shown_sample=0)
     assert len(set(run.calls.values())) == 1 if promoting else {1, 15} < set(run.calls.values())
 
 
 def test_a_small_noisy_suite_is_rarely_red_where_a_fixed_tolerance_often_is():
-    [(red, _, _, fixed)] = simulate("graded, 10 cases", tests=200, seed=0).values()
+    [(red, _, fixed)] = simulate("small", MADE_UP["graded, 10 cases"], trials=200, seed=0).values()
     assert red <= 0.05 < 0.3 < fixed
 
 

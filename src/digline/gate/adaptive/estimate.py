@@ -12,8 +12,8 @@ from functools import cached_property
 from digline.core.verdict import DECIMALS, at_least, status_of
 from digline.gate import aggregate_rows
 from digline.gate.adaptive.allocation import AlphaAllocation
+from digline.gate.adaptive.case_rows import get_test_status
 from digline.gate.adaptive.permutation import PermutationTest
-from digline.gate.adaptive.sequential import get_test_status
 from digline.gate.aggregate_rows import AggregateCalculator, find_moved_cases
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import apply, decide_unconfirmed_fall, decide_unconfirmed_rise
@@ -120,7 +120,10 @@ class _Estimate:
             (
                 weights[case],
                 self._as_counted(self.results[case].samples[0]),
-                [self._as_counted(sample) for sample in self.entries[case].answer_scores],
+                [
+                    self._as_counted(sample)
+                    for sample in self.allocation.get_first_samples(self.entries[case])
+                ],
             )
             for case in sorted(cases)
         )
@@ -185,7 +188,7 @@ class _Estimate:
     @cached_property
     def _single_samples(self) -> list[Mapping[str, CheckResult]]:
         """The baseline as so many runs of one sample a case."""
-        before = {case: self.entries[case].answer_scores for case in self.statuses}
+        before = {case: self.allocation.get_first_samples(self.entries[case]) for case in self.statuses}
         return [
             {**self.results, **{case: self._as_result(d[nth % len(d)]) for case, d in before.items()}}
             for nth in range(max(map(len, before.values())))

@@ -1,35 +1,42 @@
 """The sequential test of one row: whether to take another sample, and whether a move is confirmed.
 
+The null hypothesis is that the baseline's samples and today's are independent, and come from one
+distribution.
+
 A row starts with one sample. If that looks no worse than the baseline, the row is `steady` and costs no more.
-Otherwise the test is `open`, and samples are added up to `most`. Only then is the move tested, once, and
-`confirmed` if it is significant. Before that the test can only stop for futility, as a `dip`, which spends
-none of its alpha.
+Otherwise samples are added, and the move is `confirmed` in one of two ways:
+
+- **A fixed-size test** on the first `most` samples: Boschloo's if both sides hold only two values, else a t
+test.
+- **A streak.** Every sample is bad, for so long that no single pass rate explains both that and the baseline.
+
+Each is decided at one size, known beforehand. Until then the test can only stop for futility, as a `dip`.
+That lowers the chance of a false alarm, so the rules for stopping affect only the power and the cost.
 """
 
 import math
+import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, Self
 
 from digline.core.verdict import DECIMALS, at_least
-from digline.core.wording import pluralize
-from digline.gate import decide, statistics
-from digline.gate.baseline import BaselineEntry
-from digline.gate.decide import TOO_FEW_SAMPLES, Movement, RowPolicy
-from digline.gate.rows import Row, format_amount, format_score
+from digline.gate import statistics
 from digline.gate.spec import CheckSpec
 from digline.gate.statistics import Interval, critical_value, mean, variance
-from digline.run.results import CheckResult
 
 SequentialStatus = Literal["steady", "open", "dip", "confirmed"]
 
-MOST_SAMPLES_FACTOR = 3
+_LONGEST_STREAK = 100
+_FEWEST_FOR_A_TEST = 3
 # The check's pooled variance counts for this many samples of the row's own.
 _POOL_WEIGHT = 4
-# A test stops for futility when it would take this many standard errors of bad luck to confirm it.
+# A t test stops for futility when it would take this many standard errors of bad luck to confirm it.
 _OUT_OF_REACH = 2.0
+# The same for a fall that could only count among several, which is worth fewer calls.
+_SUSPECT_LUCK = 0.5
 # For each case that is seen to vary widely, as many again may have hidden it in their few samples.
 _CASES_PER_SEEN_CASE = 2
 
@@ -42,6 +49,14 @@ class PooledNoise:
     degrees: int = 0
     ranges: tuple[float, ...] = ()
     """Each case's highest sample less its lowest, in rising order."""
+    median_variance: float = 0.0
+
+    @classmethod
+    def measure(cls, cases: Sequence[Sequence[float]]) -> Self:
+        variances, degrees = [variance(each) for each in cases], [len(each) - 1 for each in cases]
+        ranges = sorted(round(max(each) - min(each), DECIMALS) for each in cases)
+        pooled = math.fsum(map(operator.mul, variances, degrees)) / sum(degrees)
+        return cls(pooled, sum(degrees), tuple(ranges), sorted(variances)[(len(cases) - 1) // 2])
 
     def cases_spanning(self, gap: float) -> int:
         return len(self.ranges) - bisect_left(self.ranges, round(gap, DECIMALS))
@@ -55,10 +70,14 @@ class SequentialTest:
     passed: bool
     """In the baseline."""
     tolerance: float
-    suite_samples: int
-    """The suite's `samples`."""
+    batch: int
+    """The suite's `samples`: how many it takes at once, after as many one by one."""
+    most: int
+    """The size of the fixed-size test."""
     alpha: float
     """The chance of a false alarm that this row may spend, on each side that it watches."""
+    suspect_alpha: float = 0.0
+    """A fall with a p-value below this can count in the drift row, so it too is sampled to the end."""
     pooled: PooledNoise = PooledNoise()
     canary: bool = False
     must_keep_failing: bool = False
@@ -67,30 +86,41 @@ class SequentialTest:
     """A fall needs no confirming."""
 
     @property
-    def most(self) -> int:
-        return MOST_SAMPLES_FACTOR * self.suite_samples
+    def limit(self) -> int:
+        """The most samples that it can take."""
+        return max(self.most, self._count_streak([0.0], -1) or 0)
 
     def wanted(self, samples: Sequence[float]) -> int:
         """Returns how many samples it wants in all: one more at first, then batches, which can overlap."""
-        if self.status(samples) != "open":
-            return len(samples)
-        if len(samples) < self.suite_samples:
-            return len(samples) + 1
-        return min(len(samples) + self.suite_samples, self.most)
+        taken = len(samples)
+        if self.status(samples) != "open" and not self._may_count_as_suspect(samples):
+            return taken
+        if taken < self.batch:
+            return taken + 1
+        end = self.most if taken < self.most else self._count_streak(samples, self._side_to_test(samples))
+        return min(taken + self.batch, end or taken)
 
     def status(self, samples: Sequence[float]) -> SequentialStatus:
-        if side := self._side_to_test(mean(samples)):
-            if len(samples) >= self.most:
-                if self._is_confirmed(samples, side):
-                    return "confirmed"
-            elif self._is_within_reach(samples, side):
+        if side := self._side_to_test(samples):
+            if len(samples) >= self.most and self._is_significant(samples[: self.most], side):
+                return "confirmed"
+            if streak := self._count_streak(samples, side):
+                return "confirmed" if len(samples) >= max(streak, self.most) else "open"
+            if len(samples) < self.most and self._is_within_reach(samples, side):
                 return "open"
         looked_worse = self._looks_worse(samples[0]) or self._looks_worse(mean(samples))
         return "dip" if looked_worse and not self.fails_on_any_sample else "steady"
 
+    def p_value_as_suspect(self, samples: Sequence[float]) -> float:
+        """Returns the fixed-size test's p-value, or 1 if the row stopped short of it or is no suspect."""
+        if len(samples) < self.most or not self._can_be_suspect(samples):
+            return 1.0
+        return self._compute_p_value(samples[: self.most], -1)
+
     def has_risen(self, samples: Sequence[float]) -> bool:
         """A row that looks better is not sampled again, so its few samples alone must show the rise."""
-        if not self.passed and self._all_fail(self.before) and at_least(mean(samples), self.check.threshold):
+        never_passed = not at_least(max(self.before), self.check.threshold)
+        if not self.passed and never_passed and at_least(mean(samples), self.check.threshold):
             return True
         return self._is_significant(samples, +1)
 
@@ -98,7 +128,8 @@ class SequentialTest:
         """Returns the confidence interval of the change in the mean, at this row's alpha."""
         then, today = mean(self.before), mean(samples)
         if not statistics.is_pass_fail((*self.before, *samples)):
-            return statistics.make_interval(today - then, self._margin(samples, len(samples)))
+            error, degrees = self._estimate_error(samples, len(samples))
+            return statistics.make_interval(today - then, critical_value(self.alpha, degrees) * error)
         # Newcombe's interval for a difference of rates.
         z = critical_value(self.alpha)
         low_then, high_then = statistics.wilson_interval(then, len(self.before), z)
@@ -115,8 +146,7 @@ class SequentialTest:
     def typical_fall_confirmed(self, luck: float) -> float:
         """For a case as noisy as the check's average, despite so many standard errors of bad luck."""
         samples, deviation = len(self.before), math.sqrt(self.pooled.variance)
-        degrees = self._spread(self.before)[1] - samples + self.most
-        errors = critical_value(self.alpha, degrees) + luck
+        errors = critical_value(self.alpha, self._estimate_error(self.before, self.most)[1]) + luck
         confirmed = errors * deviation * math.sqrt(1 / samples + 1 / self.most)
         return max(confirmed, self.tolerance + luck * deviation * math.sqrt(1 / samples + 1))
 
@@ -126,42 +156,51 @@ class SequentialTest:
             return True
         return not at_least(self.tolerance, abs(fall) if self.canary else fall)
 
-    def _side_to_test(self, score: float) -> int:
+    def _side_to_test(self, samples: Sequence[float]) -> int:
         """-1 for a fall that would be red, +1 for such a rise, else 0."""
+        score = mean(samples)
         if not self.fails_on_any_sample and self._looks_worse(score):
             return -1 if score < mean(self.before) else +1
         return +1 if self.must_keep_failing and at_least(score, self.check.threshold) else 0
 
-    def _is_confirmed(self, samples: Sequence[float], side: int) -> bool:
-        return self._is_outright(samples, side) or self._is_significant(samples, side)
+    def _count_streak(self, samples: Sequence[float], side: int) -> int | None:
+        """Returns the length at which these samples would be a confirmed streak, if they are one so far.
 
-    def _is_outright(self, samples: Sequence[float], side: int) -> bool:
-        """Tells whether every sample now fails, or one constant became another. Neither needs a test.
-
-        Two constants prove nothing where other cases show that the check varies by that much.
+        They are if all fail where most of the baseline's passed, or if one constant has become another.
         """
-        if side < 0 and self.passed and self._all_fail(samples):
-            return True
-        are_constants = len(set(self.before)) == len(set(samples)) == 1
-        return are_constants and not self.pooled.cases_spanning(abs(samples[0] - self.before[0]))
+        total = len(self.before)
+        good = sum(at_least(each, self.check.threshold) for each in self.before)
+        is_failing = side < 0 and not at_least(max(samples), self.check.threshold)
+        if len(set(self.before)) == len(set(samples)) == 1:
+            good, gap = total, abs(samples[0] - self.before[0])
+        elif is_failing and (2 * good > total or (self.passed and good)):
+            gap = 0
+        else:
+            return None
+        if total < _FEWEST_FOR_A_TEST:  # No streak could confirm it, and such a row must be able to turn red.
+            return self.most
+        return statistics.count_streak(good, total, self._alpha_for_gap(gap), _LONGEST_STREAK)
 
-    def _all_fail(self, samples: Sequence[float]) -> bool:
-        return not at_least(max(samples), self.check.threshold)
-
-    def _is_significant(self, samples: Sequence[float], side: int) -> bool:
+    def _compute_p_value(self, samples: Sequence[float], side: int) -> float:
         values = {*self.before, *samples}
         if len(values) <= 2:
             # Whatever the two values are, they are binomial, and a t test would reject too often.
             usual = max(values) if side < 0 else min(values)
             counts = self.before.count(usual), len(self.before), samples.count(usual), len(samples)
-            return statistics.boschloo_p_value(*counts) <= self._alpha_for_gap(max(values) - min(values))
-        is_past_margin = side * (mean(samples) - mean(self.before)) > self._margin(samples, len(samples))
-        return is_past_margin or self._is_far_out(samples, side)
+            return statistics.boschloo_p_value(*counts)
+        error, degrees = self._estimate_error(samples, len(samples))
+        return statistics.t_tail(side * (mean(samples) - mean(self.before)) / error, degrees)
+
+    def _is_significant(self, samples: Sequence[float], side: int) -> bool:
+        values = {*self.before, *samples}
+        if len(values) <= 2:
+            return self._compute_p_value(samples, side) <= self._alpha_for_gap(max(values) - min(values))
+        return self._compute_p_value(samples, side) <= self.alpha or self._is_far_out(samples, side)
 
     def _is_far_out(self, samples: Sequence[float], side: int, left: int = 0) -> bool:
-        """Enough samples lie well beyond all of the baseline's, if the `left` to come do too.
+        """Tells whether enough samples lie well beyond all of the baseline's, if the `left` to come do too.
 
-        The t bound misses these when the other samples are as before, since they widen it.
+        The t test misses these when the other samples are as before, since they widen its standard error.
         """
         edge, before = max(side * sample for sample in self.before), len(self.before)
         gaps = sorted((side * sample - edge for sample in samples), reverse=True)
@@ -179,92 +218,61 @@ class SequentialTest:
         return self.alpha * max(len(self.pooled.ranges) / able, 1)
 
     def _is_within_reach(self, samples: Sequence[float], side: int) -> bool:
-        """Tells whether the samples still to come could confirm the move."""
+        """Tells whether the samples still to come could well confirm the move."""
         left = self.most - len(samples)
-        if self._is_outright(samples, side):
-            return True
-        if statistics.is_pass_fail((*self.before, *samples)):
-            return self._is_significant([*samples, *[float(side > 0)] * left], side)
-        spread, _ = self._spread(samples)
-        luck = _OUT_OF_REACH * math.sqrt(spread * left / (len(samples) * self.most))
-        may_pass_margin = side * (mean(samples) - mean(self.before)) + luck > self._margin(samples, self.most)
-        return may_pass_margin or self._is_far_out(samples, side, left)
+        if not statistics.is_pass_fail((*self.before, *samples)):
+            return self._may_reach(samples, side, self.alpha, _OUT_OF_REACH) or self._is_far_out(
+                samples, side, left
+            )
+        # A case that has never wavered seldom gets here, so it can afford to go on while there is any chance.
+        is_steady = len(set(self.before)) == 1
+        return self._is_significant(
+            [*samples, *[float(side > 0)] * left] if is_steady else self._project(samples, side), side
+        )
 
-    def _margin(self, samples: Sequence[float], count: int) -> float:
-        """The t bound on the difference of means, once there are `count` samples like these."""
-        spread, degrees = self._spread(samples)
-        degrees = max(degrees + count - len(samples), 1)
-        return critical_value(self.alpha, degrees) * math.sqrt(spread * (1 / len(self.before) + 1 / count))
+    def _project(self, samples: Sequence[float], side: int) -> list[float]:
+        """Fills pass/fail samples up to `most`, in the shares that one more on that side would give."""
+        left, unusual = self.most - len(samples), float(side > 0)
+        usual = left * (len(samples) - samples.count(unusual)) // (len(samples) + 1)
+        return [*samples, *[1 - unusual] * usual, *[unusual] * (left - usual)]
 
-    def _spread(self, samples: Sequence[float]) -> tuple[float, int]:
-        """The variance of one sample, shrunk toward the check's, and its degrees of freedom."""
+    def _can_be_suspect(self, samples: Sequence[float]) -> bool:
+        """A row of two values that showed both in the baseline cannot, since `suspects.py` needs that for its
+        bound.
+        """
+        wavered_alike = len(set(self.before)) == len({*self.before, *samples}) == 2
+        return self._side_to_test(samples) < 0 and not wavered_alike
+
+    def _may_count_as_suspect(self, samples: Sequence[float]) -> bool:
+        """Tells whether the fall would reach `suspect_alpha`, if the samples to come are much like these."""
+        if len(samples) >= self.most or self.suspect_alpha <= self.alpha or not self._can_be_suspect(samples):
+            return False
+        if not statistics.is_pass_fail((*self.before, *samples)):
+            return self._may_reach(samples, -1, self.suspect_alpha, luck=_SUSPECT_LUCK)
+        return self._compute_p_value(self._project(samples, -1), -1) <= self.suspect_alpha
+
+    def _may_reach(self, samples: Sequence[float], side: int, alpha: float, luck: float) -> bool:
+        """Tells whether the t test would reach `alpha`, with so many standard errors of bad luck to come."""
+        error, degrees = self._estimate_error(samples, self.most)
+        deviation = error / math.sqrt(1 / len(self.before) + 1 / self.most)
+        to_come = deviation * math.sqrt((self.most - len(samples)) / (len(samples) * self.most))
+        return (
+            side * (mean(samples) - mean(self.before)) + luck * to_come
+            > critical_value(alpha, degrees) * error
+        )
+
+    def _estimate_error(self, samples: Sequence[float], count: int) -> tuple[float, int]:
+        """Returns the move's standard error and degrees of freedom, at `count` samples like these.
+
+        The row's variance is shrunk toward the check's, since a few samples estimate it badly. It is never
+        under the median case's: where scores fall in two clusters, each side may by chance show only one.
+        """
         own = len(self.before) - 1
         weight = min(_POOL_WEIGHT, max(self.pooled.degrees - own, 0))
-        degrees = weight + own + len(samples) - 1
-        squares = own * variance(self.before) + (len(samples) - 1) * variance(samples)
-        return (weight * self.pooled.variance + squares) / max(degrees, 1), degrees
-
-
-def get_test_status(test: SequentialTest, now: CheckResult) -> SequentialStatus:
-    """An error leaves the test open, since the sample that could not be judged may have been the bad one."""
-    return "open" if now.errored else test.status(now.samples)
-
-
-def decide_tested_row(row: Row, test: SequentialTest, now: CheckResult, policy: RowPolicy) -> Row:
-    """Decides `row`, which comes with its check, result and baseline entry."""
-    samples, status = now.samples, get_test_status(test, now)
-    if status == "open":
-        why = f"looked different from the baseline, and {pluralize(now.errored, 'further sample')}"
-        decision = decide.error(f"{why} could not be judged" if now.errored else TOO_FEW_SAMPLES)
-        return decide.apply(decision, row)
-    if status == "dip":
-        decision = decide.decide_unconfirmed_fall(row.before, _describe_dip(test, now, row.before))
-        return decide.apply(decision, row, interval=test.interval(samples))
-    # Mean against mean, even for a budget: the worst of fifteen samples is not like the worst of five.
-    moved = Movement(mean(test.before) - mean(samples), test.tolerance)
-    if status == "confirmed":
-        decision = decide.decide(test.check, now, row.before, moved, policy)
-        why = decision.why and f"{decision.why} (confirmed over {pluralize(len(samples), 'sample')})"
-        return decide.apply(decision._replace(why=why), row, interval=test.interval(samples))
-    decision = decide.decide(test.check, now, row.before, moved, replace(policy, strict=False))
-    is_unproven = decision.change == "better" and not test.has_risen(samples)
-    return decide.apply(decide.decide_unconfirmed_rise(*decision) if is_unproven else decision, row)
-
-
-def _describe_dip(test: SequentialTest, now: CheckResult, before: BaselineEntry | None) -> str:
-    if test.check.cap is not None and now.measured and before and before.measured:
-        parts = list(_describe_amounts(test, now, before, test.check.cap))
-    else:
-        parts = list(_describe_scores(test, now))
-    if len(now.samples) == 1:
-        parts.append("not asked again, since this baseline is too noisy to confirm it")
-    return "; ".join(parts)
-
-
-def _describe_scores(test: SequentialTest, now: CheckResult) -> Iterator[str]:
-    samples, threshold = now.samples, test.check.threshold
-    yield _describe_means(format_score(mean(samples)), format_score(mean(test.before)), len(samples))
-    if len(samples) > 1:
-        rose = test.canary and samples[0] > mean(test.before)
-        yield f"highest {format_score(max(samples))}" if rose else f"lowest {format_score(min(samples))}"
-    if not at_least(mean(samples), threshold):
-        yield f"under the threshold of {format_score(threshold)}"
-
-
-def _describe_amounts(
-    test: SequentialTest, now: CheckResult, before: BaselineEntry, cap: float
-) -> Iterator[str]:
-    check = test.check
-    today, then = format_amount(check, mean(now.measured)), format_amount(check, mean(before.measured))
-    yield _describe_means(today, then, len(now.measured))
-    if len(now.measured) > 1:
-        yield f"highest {format_amount(check, max(now.measured))}"
-    if over := sum(measured > cap for measured in now.measured):
-        yield f"{pluralize(over, 'sample')} over the cap of {format_amount(check, cap)}"
-    elif not at_least(mean(now.samples), check.threshold):
-        yield f"under the threshold of {format_score(check.threshold)}"
-
-
-def _describe_means(today: str, then: str, samples: int) -> str:
-    basis = "on one sample" if samples == 1 else f"as the mean of {samples} samples"
-    return f"{today} (was {then}) {basis}"
+        squares = (
+            weight * self.pooled.variance
+            + own * variance(self.before)
+            + (len(samples) - 1) * variance(samples)
+        )
+        spread = max(squares / max(weight + own + len(samples) - 1, 1), self.pooled.median_variance)
+        return math.sqrt(spread * (1 / len(self.before) + 1 / count)), max(weight + own + count - 1, 1)

@@ -1,0 +1,54 @@
+"""Tests whether several cases fell together, where each alone is only a dip.
+
+A suspect is a case whose own test ended with a p-value of at most t. Under the null hypothesis only a case
+that can waver becomes one, and such a case is far likelier to have wavered in the baseline. At any pass rate,
+and for t of 0.0001 or more,
+
+    P(it is a suspect) <= c * t * P(it wavers in the baseline),
+
+with c from `bound_suspects`. Take the cases that did either. Each is a suspect with a chance of at most
+ct / (1 + ct), independently, so a binomial tail bounds their number. Graded cases nearly all waver, and the
+bound is then that of any p-value. The test looks for 2, 3, 4 and 5 suspects, with a Bonferroni correction for
+the four looks.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+
+_GROUP_SIZES = (2, 3, 4, 5)
+
+
+def find_suspects(p_values: Mapping[str, float], wavering: int, samples: int, alpha: float) -> list[str]:
+    """Returns the cases that are significant together, the clearest first.
+
+    `wavering` counts the baseline's.
+    """
+    ranked = sorted(p_values, key=lambda case: (p_values[case], case))
+    for size in reversed(_GROUP_SIZES):
+        limit = find_suspect_alpha(wavering, samples, alpha, size)
+        if len(suspects := [case for case in ranked if p_values[case] <= limit]) >= size:
+            return suspects
+    return []
+
+
+@lru_cache(maxsize=4096)
+def find_suspect_alpha(wavering: int, samples: int, alpha: float, size: int = _GROUP_SIZES[-1]) -> float:
+    """Returns the largest p-value at which so many suspects are significant."""
+    low, high = 0.0, 0.5
+    for _ in range(30):
+        share = (low + high) / 2
+        fewer = sum(
+            math.comb(wavering + size, n) * share**n * (1 - share) ** (wavering + size - n)
+            for n in range(size)
+        )
+        low, high = (share, high) if 1 - fewer <= alpha / len(_GROUP_SIZES) else (low, share)
+    return low / (1 - low) / bound_suspects(samples)
+
+
+def bound_suspects(samples: int) -> int:
+    """Returns c for a suite with so many `samples`.
+
+    The tests work out the ratio exactly, and hold it to this.
+    """
+    return 1 if samples >= 5 else 2
