@@ -139,6 +139,13 @@ def test_a_broken_application_turns_exactly_these_rows_red(run, file, change, re
     assert red_rows(result) == red
 
 
+def test_the_quickstart_has_no_model_and_is_not_told_about_noise(run):
+    edit("quickstart/app.py", "five-year warranty", "one-year guarantee")
+    result = run("quickstart")
+    assert red_rows(result) == {"frame-warranty::close_to_expected"}
+    assert "noise" not in result.stdout.str().partition("= digline =")[2]
+
+
 def test_without_its_baseline_the_classifier_fails_on_one_group_alone(run):
     shutil.rmtree("classifier/.digline")
     assert red_rows(run("classifier")) == {"@run::recall[group=sms]"}
@@ -165,22 +172,26 @@ def hosted(run, monkeypatch):
 def test_without_a_key_the_prompt_example_says_what_to_set_and_calls_nobody(run, hosted, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     result = run("prompt")
-    result.assert_outcomes(errors=9, skipped=1)
+    result.assert_outcomes(errors=12, skipped=1)
     assert result.stdout.str().count("needs a key: set `OPENAI_API_KEY`") == 1
     assert hosted.requests == []
 
 
 def test_an_edit_to_the_example_prompt_is_shown_beside_the_rows_that_it_broke(run, hosted):
-    run("prompt", "--digline-promote").assert_outcomes(passed=10)
-    assert len(hosted.asked) == 6
+    run("prompt", "--digline-promote").assert_outcomes(passed=10, skipped=3)
+    assert len(hosted.asked) == 30
     edit("prompt/prompt.txt", "short, calm", "dramatic")
     result = run("prompt", "--digline-strict")
     assert red_rows(result) == rows("lift-broken stop-closed delay", "calm_and_clear")
     result.stdout.fnmatch_lines(["*-Turn this note * short, calm sentence.", "*+Turn this note * dramatic *"])
+    shown = re.search(
+        r"```text\n(.*?)```", (EXAMPLES.parent / "docs/how-to/prompts.md").read_text(), re.DOTALL
+    )
+    assert shown[1] in result.stdout.str()
 
 
 def test_the_local_environment_sends_nothing_to_the_hosted_model(run, hosted, monkeypatch):
     with ModelServer(notice_writer) as local:
         monkeypatch.setenv("DIGLINE_LOCAL_URL", f"{local.url}/v1")
-        run("prompt", "--digline-env=local").assert_outcomes(passed=9, skipped=1)
-    assert (len(local.asked), hosted.requests) == (6, [])
+        run("prompt", "--digline-env=local").assert_outcomes(passed=9, skipped=4)
+    assert (len(local.asked), hosted.requests) == (30, [])

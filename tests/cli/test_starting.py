@@ -1,4 +1,5 @@
 import json
+import re
 import tomllib
 
 import jsonschema
@@ -27,3 +28,31 @@ def test_the_printed_schemas_accept_what_init_writes_and_catch_a_typo(project, d
     suite["assertions"][0]["treshold"] = 1
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(suite, digline("schema").json)
+
+
+@pytest.mark.parametrize(("form", "file"), [((), "suite.py"), (("--toml",), "conftest.py")])
+def test_what_init_writes_confirms_a_regression_and_accepts_it(project, digline, form, file):
+    digline("init", *form)
+    assert "2 cases, 10 calls planned" in project.promote().text
+    project.edit(f"evals/{file}", "Thanks for", "Good of you,")
+    seen = project.spawn()
+    assert seen.red == ["invoice::contains", "password::contains"]
+    assert "confirmed over 15 samples" in seen.text
+    assert project.promote("--digline-replay").status == project.spawn("--digline-strict").status == 0
+
+
+def test_the_suite_schema_knows_the_keys_for_noise(digline):
+    keys = digline("schema").json["properties"]["suite"]["properties"]
+    assert keys["baseline_samples"]["type"] == keys["samples"]["type"] == "integer"
+    assert "default" not in keys["samples"]
+
+
+def test_promote_accepts_confirmed_rows_and_counts_those_that_it_keeps(project, digline):
+    project.suite(settings='false_alarms="1/20"')
+    project.promote()
+    project.answer(a="worse")
+    project.run()
+    key = re.search(r"--replacing (\w+)", digline("promote", "--run", "latest", "--replacing", "none").err)[1]
+    said = digline("promote", "--run", "latest", "--replacing", key)
+    assert "2 rows had too few samples" in said.out
+    assert project.entries()["a::contains"] == ("fail", 0)

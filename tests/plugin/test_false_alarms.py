@@ -158,3 +158,42 @@ def test_a_promotion_says_how_many_calls_topping_up_may_take_and_a_replay_does_w
     ran = project.promote()
     assert "10 calls (up to 40 to top up rows that pass) planned" in ran.text
     assert (ran.calls.count("a"), ran.calls.count("b")) == (20, 5)
+
+
+def test_the_command_for_a_known_failure_that_now_passes_makes_a_strict_run_green(project):
+    project.suite(settings='false_alarms="1/20"')
+    project.answer(a="worse")
+    project.promote()
+    project.answer()
+    seen = project.run("--digline-strict")
+    assert (seen.red, project.run(*seen.suggested).status) == (["a::contains"], 0)
+    assert project.run("--digline-strict").status == 0
+
+
+def test_a_replay_sees_personal_data_in_every_stored_answer_whatever_is_selected(project):
+    target = """
+        asked = []
+
+        def target(case):
+            asked.append(answer := look_up(case))
+            return "write to anna@example.com" if asked.count("worse") == 3 else answer
+    """
+    project.suite('Contains("ok"), PiiAbsent()', "a", 'false_alarms="1/20"', target)
+    project.promote()
+    project.answer(a="worse")
+    assert project.run().red == ["a::contains", "a::pii_absent"]
+    assert project.run("--digline-replay", "-k", "pii_absent").red == ["a::pii_absent"]
+    refused = project.promote("--digline-replay", "suite.py::a::pii_absent")
+    assert (refused.calls, refused.rows("error")) == ([], ["a::pii_absent"])
+
+
+def test_the_header_bounds_the_calls_to_judges(project):
+    judged = 'Repeated(rubric(), samples=3, min_agreement="2/3")'
+    project.suite(judged, "ab", 'false_alarms="1/20", baseline_samples=10')
+    ran = project.promote()
+    assert ("and 30 judge calls (up to 60) planned" in ran.text, ran.calls.count("judge")) == (True, 60)
+    project.answer(a="ok 0.1", b="ok 0.1")
+    ran = project.run()
+    assert ("and 6 judge calls (up to 90) planned" in ran.text, ran.calls.count("judge")) == (True, 90)
+    ran = project.run("--digline-replay")
+    assert ("at most 90 judge calls planned" in ran.text, ran.calls.count("judge")) == (True, 90)

@@ -10,9 +10,10 @@ from digline.cli.configuration import is_redaction_configured
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import CUT_SHORT, Comparison, compare_run, mark_unfinished
+from digline.gate.comparison import CUT_SHORT, Comparison, mark_unfinished
 from digline.gate.gate import Gate, GateMode
 from digline.gate.rows import Row
+from digline.gate.run_comparison import compare_run
 from digline.gate.spec import SuiteSpec, build_spec
 from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite

@@ -14,7 +14,7 @@ from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.comparison import Comparison
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.gate import UNFIT_TO_PROMOTE, GateMode
-from digline.gate.promotion import promote
+from digline.gate.promotion import describe_kept_rows, promote
 from digline.gate.rows import WORST_FIRST, Row, format_score
 from digline.report import SUFFIXES, render
 from digline.report.json_report import build_document
@@ -169,6 +169,8 @@ def promote_verb(arguments: Namespace) -> int:
     print_text(f"{format_path(written.path)} {state}. Its key is {written.key}.")
     for label in known:
         print_text(f"  accepted as a known failure: {to_one_line(label)}")
+    if kept := describe_kept_rows(rows):
+        print_text(f"  {kept}")
     return 0
 
 

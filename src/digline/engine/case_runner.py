@@ -140,11 +140,13 @@ class _RunningCase:
         )
 
     def _check_other_answers_for_pii(self) -> None:
-        """Personal data counts in any answer that was paid for, whichever check asked for it."""
+        """Personal data counts in any answer that was paid for, by another check or by a stored run."""
+        paid = {sample for sample, answer in self._answers.items() if answer.error is None}
+        if self._runner.gate.config.false_alarms is not None:
+            paid.update(answer.sample for answer in self._job.stored.answers)
         for key in (key for key, check in self._specs.items() if check.pii):
-            for sample in range(len(self._verdicts[key]), len(self._answers)):
-                if self._answers[sample].error is None:
-                    self._verdicts[key].append(self._take_sample(sample, [key])[key])
+            for sample in sorted(paid.difference(range(len(self._verdicts[key])))):
+                self._verdicts[key].append(self._take_sample(sample, [key])[key])
 
     def _take_sample(self, sample: int, keys: Sequence[str]) -> dict[str, Verdict]:
         if sample not in self._answers:

@@ -12,10 +12,11 @@ from digline.core.wording import pluralize
 from digline.engine.plan import RunPlan
 from digline.engine.settings import NO_COST, Settings
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import CUT_SHORT, Comparison, compare_run, mark_unfinished
+from digline.gate.comparison import CUT_SHORT, Comparison, mark_unfinished
 from digline.gate.gate import Gate
-from digline.gate.promotion import promote
+from digline.gate.promotion import describe_kept_rows, promote
 from digline.gate.rows import Row
+from digline.gate.run_comparison import compare_run
 from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_result
@@ -34,6 +35,12 @@ class Lease:
 
     case: str
     stored: ReusableCalls = field(default_factory=ReusableCalls)
+
+
+@dataclass(slots=True)
+class CallRange:
+    least: int = 0
+    most: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,18 +105,21 @@ class SuiteRun:
         if self.reuse.oldest_source and not settings.replay_key:
             self.reuse = note_empty_runs(self.reuse, paths)
 
-    def estimate_calls(self) -> tuple[int, int, int]:
-        """Returns the least and the most calls to the target, and the least calls to judges."""
-        least = most = judged = 0
+    def estimate_calls(self) -> tuple[CallRange, CallRange]:
+        """Returns the calls that the run may make to the target, and to judges."""
+        target, judges = CallRange(), CallRange()
         for case, keys in self.plan.checks_by_case.items():
             checks = [check for check in self.gate.config.checks_of(case) if check.key in keys]
             lows, highs = zip(*(self.gate.plan_samples(case, check) for check in checks), strict=True)
             stored = len(self.reuse.cases[case].answers) if case in self.reuse.cases else 0
             per_sample = 0 if self.gate.config.cases[case].calibration else self.plan.turns.get(case, 1)
-            least += max(0, max(lows) - stored) * per_sample
-            most += max(0, max(highs) - stored) * per_sample
-            judged += sum(low * check.repeats for check, low in zip(checks, lows, strict=True) if check.judge)
-        return least, most, judged
+            target.least += max(0, max(lows) - stored) * per_sample
+            target.most += max(0, max(highs) - stored) * per_sample
+            for check, low, high in zip(checks, lows, highs, strict=True):
+                if check.judge:
+                    judges.least += low * check.repeats
+                    judges.most += (max(low, stored) if self.settings.replay else high) * check.repeats
+        return target, judges
 
     def open_writer(self) -> RunWriter:
         """Returns the run file's writer. It opens at the first case, so that collecting writes nothing."""
@@ -236,12 +246,8 @@ class SuiteRun:
             return "Nothing was promoted, because the run was cut short."
         spec, accepted = self.plan.spec, [row for row in rows if row.accepted]
         would_be_empty = self.gate.baseline is None and all(row.now is None for row in accepted)
-        kept = sum(row.needs_live_promotion and not (row.is_red or row.is_run_wide) for row in rows)
-        left = (
-            f" {pluralize(kept, 'row')} had too few samples to be measured anew, and kept the old entry."
-            if kept
-            else ""
-        )
+        kept = describe_kept_rows(rows)
+        left = f" {kept}" if kept else ""
         if kept and not accepted:
             return f"Nothing was promoted.{left}"
         if not accepted or (would_be_empty and self.plan.checks_by_case):

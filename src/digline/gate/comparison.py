@@ -1,14 +1,13 @@
 """A `Comparison` holds a suite's rows with their evidence and spend. Every report is made from one."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import error
-from digline.gate.gate import Gate
 from digline.gate.rows import Change, Row
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN
@@ -101,22 +100,6 @@ def _describe_unjudged_samples(rows: Sequence[Row]) -> Iterator[str]:
             f"{pluralize(len(labels), 'row')} left out {samples} that could not be judged: "
             f"{join_names(labels, 3)}."
         )
-
-
-def compare_run(
-    info: SuiteInfo,
-    gate: Gate,
-    rows: Sequence[Row],
-    results: Mapping[str, CaseResult],
-    *,
-    spend: Spend,
-    run_key: str | None,
-    notes: Iterable[str],
-) -> Comparison:
-    """Does the same for a whole run, with its cases in declared order however they arrived."""
-    ordered = {case: results[case] for case in gate.config.cases if case in results}
-    comparison = compare(info, gate.config, gate.lookup, rows, ordered)
-    return replace(comparison, spend=spend, run_key=run_key, notes=(*comparison.notes, *notes, *gate.notes))
 
 
 def mark_unfinished(comparison: Comparison, why: str) -> Comparison:

@@ -125,7 +125,9 @@ class Gate:
         if now.adaptive and now.score is not None:
             row = Row(case_id, name, *decide.error(), check, now, before, tolerance)
             row = self._adaptive.decide_case_row(row, check, now, policy)
-            row.needs_live_promotion = not self._adaptive.is_confirmed(case_id, check, now)
+            # A promotion is never strict, so its replay would not confirm that a known failure now passes.
+            is_strict_rise = self.strict and row.change == "better"
+            row.needs_live_promotion = is_strict_rise or not self._adaptive.is_confirmed(case_id, check, now)
             return self._promote(row)
         moved = self._measure_movement(check, before, now, tolerance)
         decision = decide.decide(check, now, before, moved, policy)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from digline.core.verdict import at_least
+from digline.core.wording import pluralize
 from digline.gate.adaptive import AdaptiveGate
 from digline.gate.aggregate_rows import AggregateCalculator, select_row_results
 from digline.gate.baseline import Baseline, BaselineEntry
@@ -34,6 +35,14 @@ def promote(
     if old is None or any(row.is_baseline for row in accepted):
         return draft.finish_with_todays_config()
     return draft.finish_with_old_config()
+
+
+def describe_kept_rows(rows: Iterable[Row]) -> str | None:
+    """Counts the green rows that a promotion from a stored run leaves as they are."""
+    kept = sum(row.needs_live_promotion and not (row.is_red or row.is_run_wide) for row in rows)
+    if not kept:
+        return None
+    return f"{pluralize(kept, 'row')} had too few samples to be measured anew, and kept the old entry."
 
 
 class _Draft:

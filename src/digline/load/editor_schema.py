@@ -28,8 +28,13 @@ def build_suite_schema() -> Schema:
     cases = {"type": "string", "description": "The cases file: JSON, JSON Lines, CSV or TSV."}
     env = _describe_object({"target": _describe_env_target()}, [], "Another place where the suite runs.")
     env_name = dict(field_type_of(FolderName).schema)
+    # No `default`, since that depends on another key.
+    samples = {
+        **SUITE_FORM.rules["samples"].schema,
+        "description": "How many times each case is asked: 1 if left out, or 5 with `false_alarms`.",
+    }
     parts = {
-        "suite": _describe_form(SUITE_FORM, {"cases": cases}),
+        "suite": _describe_form(SUITE_FORM, {"cases": cases, "samples": samples}),
         "target": _describe_target(),
         "assertions": {"type": "array", "items": _CHECK_REF, "description": "The checks and aggregates."},
         "env": {"type": "object", "propertyNames": env_name, "additionalProperties": env},

@@ -153,12 +153,17 @@ def _format_header(run: SuiteRun) -> Iterator[str]:
 def _format_plan(run: SuiteRun) -> str:
     if run.gate.blocked:
         return "no call will be made; its rows say why"
-    settings, (least, most, judged) = run.settings, run.estimate_calls()
-    calls = "no call" if settings.replay else pluralize(least, "call")
+    settings, (target, judged) = run.settings, run.estimate_calls()
+    calls = "no call" if settings.replay else pluralize(target.least, "call")
     where = "to top up rows that pass" if settings.promote else "where rows look worse"
-    again = f" (up to {most:,} {where})" if most > least and not settings.replay else ""
-    at_most = "at most " if settings.replay or settings.resume else ""
-    judges = f" and {at_most}{pluralize(judged, 'judge call')}" if judged else ""
+    again = f" (up to {target.most:,} {where})" if target.most > target.least and not settings.replay else ""
+    if not judged.most:
+        judges = ""
+    elif settings.replay or settings.resume:
+        judges = f" and at most {pluralize(judged.most, 'judge call')}"
+    else:
+        more = f" (up to {judged.most:,})" if judged.most > judged.least else ""
+        judges = f" and {pluralize(judged.least, 'judge call')}{more}"
     cases = pluralize(len(run.plan.checks_by_case), "case")
     return f"{cases}, {calls}{again}{judges} planned, {run.plan.concurrency.calls} in flight"
 
