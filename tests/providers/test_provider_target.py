@@ -104,6 +104,15 @@ def test_each_user_turn_goes_through_a_prompt_that_has_turn(models, target, prom
     ]
 
 
+def test_a_recording_is_sent_as_it_was_with_its_system_text(models, target, prompt):
+    prompt.write_text("Q: {turn}")
+    chat = [("system", "Be brief."), ("user", "Hi"), ("assistant", "Hello"), ("user", "Dogs?")]
+    case = Case("c", turns=[{"role": role, "content": content} for role, content in chat])
+    target(system="Be kind.")(at_turn(case, case.turns))
+    assert models.asked[0].system == "Be kind.\n\nBe brief."
+    assert models.asked[0].messages == [*chat[1:3], ("user", "Q: Dogs?")]
+
+
 @one_protocol
 def test_a_prompt_without_turn_joins_the_system_text(models, target, prompt):
     prompt.write_text("You work at {desk}.")

@@ -120,8 +120,11 @@ def judge_label(judge: object) -> str:
 def build_rubric_prompt(
     rubric: str, inputs: EvaluatorInputs, *, reference: bool = False, scale: Scale = UNIT_SCALE
 ) -> str:
-    spoken = bool(inputs.conversation) or output_kind(inputs.output) == "conversation"
+    # A recording's earlier replies are not the target's, so they must not move its score.
+    spoken = bool(inputs.conversation and not inputs.recorded) or output_kind(inputs.output) == "conversation"
     subject = "the assistant's side of the whole conversation below" if spoken else "the answer below"
+    if inputs.recorded and not spoken:
+        subject += " (the messages before it are a recording, shown only as background)"
     task = _RUBRIC.format(subject=subject, rubric=rubric)
     blocks = list(_list_blocks(inputs))
     if reference:

@@ -54,6 +54,8 @@ class EvaluatorInputs:
     _: KW_ONLY
     conversation: Sequence[Message] = ()
     """For a case with `turns`: every message, the last of which is `output`."""
+    recorded: int = 0
+    """How many of the first messages of `conversation` the case gave. The target wrote none of those."""
 
 
 @dataclass(frozen=True, slots=True)

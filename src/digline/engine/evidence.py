@@ -106,11 +106,18 @@ def _view_answer(answer: Answer, masker: Masker) -> AnswerView:
         return AnswerView()
     activity, passages = answer.activity, answer.activity.all_passages
     return AnswerView(
-        text=masker.value(answer.conversation or answer.output),
+        text=_format_answer(answer, masker),
         tool_calls=masker.calls(activity.tool_names if activity.tool_calls is None else activity.tool_calls),
         passages=None if passages is None else tuple(_view_passage(each, masker) for each in passages),
         finish=masker.optional(answer.metadata.get("finish")),
     )
+
+
+def _format_answer(answer: Answer, masker: Masker) -> str:
+    if not answer.conversation or isinstance(answer.output, str):
+        return masker.value(answer.conversation or answer.output)
+    # The last message has the output as JSON, whose escapes could hide what must be masked.
+    return f"{masker.value(answer.conversation[:-1])}\nassistant: {masker.value(answer.output)}"
 
 
 def _view_passage(passage: Mapping[str, Any], masker: Masker) -> PassageView:

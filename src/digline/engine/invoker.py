@@ -9,12 +9,13 @@ from typing import Any
 
 from digline.core.calls import CallError, wait_for
 from digline.core.fields import is_amount
+from digline.core.jsontext import to_data, to_json
 from digline.core.judges import format_variables
 from digline.core.values import Message, output_kind
 from digline.core.wording import describe
 from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
 from digline.engine.settings import NO_COST
-from digline.run.case import Case, at_turn, copy_containers
+from digline.run.case import Case, at_turn, copy_containers, list_recorded
 from digline.run.response import Activity, Response, SelfTimedResponse, read_activity
 from digline.run.results import Answer
 from digline.run.secrets import scrub
@@ -52,10 +53,13 @@ class TargetInvoker:
             self._preflight(caller.timeout, setup)
         if not case.turns:
             return self._ask_once(caller, case, (), sample, setup)
+        if recorded := list_recorded(case):
+            answer = self._ask_once(caller, case, recorded, sample, setup)
+            return _join_turns([answer], (*recorded, Message("assistant", _format_reply(answer.output))))
         history: list[Message] = []
         answers = []
         for number, turn in enumerate(case.turns, 1):
-            history.append(Message("user", turn))
+            history.append(Message("user", str(turn)))
             answers.append(self._ask_once(caller, case, history, sample, setup))
             if not isinstance(reply := answers[-1].output, str):
                 raise CallError(f"the reply to turn {number} is {describe(reply)}; a conversation needs text")
@@ -110,6 +114,11 @@ class TargetInvoker:
 def _describe_question(case: Case) -> str | None:
     """Returns the input of a bare output: the case's variables. A conversation is its own input."""
     return format_variables(case.vars, scrub) if case.vars and not case.turns else None
+
+
+def _format_reply(output: object) -> str:
+    """Returns a recorded conversation's reply as a message's text. It is never sent on, so it may be data."""
+    return output if isinstance(output, str) else to_json(to_data(output, lambda each: each), fallback=repr)
 
 
 def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer:

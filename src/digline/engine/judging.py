@@ -16,7 +16,7 @@ from digline.core.verdict import Verdict, at_least
 from digline.core.wording import describe
 from digline.engine.caller import Caller, CircuitBreaker, SystemicError, call_with_deadline, describe_failure
 from digline.engine.pool import CaseCancelled
-from digline.run.case import Case, copy_containers
+from digline.run.case import Case, copy_containers, list_recorded
 from digline.run.results import Answer, CallStats, JudgeRecord, Spend
 from digline.run.secrets import scrub
 from digline.run.target import is_async
@@ -58,6 +58,7 @@ def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
         latency_ms=answer.latency_ms,
         metadata={"case": case.metadata, "response": answer.full_metadata},
         conversation=answer.conversation,
+        recorded=len(list_recorded(case)),
     )
 
 

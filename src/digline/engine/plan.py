@@ -9,7 +9,7 @@ from digline.core.errors import Refusal
 from digline.engine.settings import Settings
 from digline.gate.gate import GateMode
 from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteSpec
-from digline.run.case import RUN
+from digline.run.case import RUN, list_recorded
 from digline.run.files import read_text
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget, is_async
@@ -63,7 +63,7 @@ class RunPlan:
     """Every row is selected."""
     concurrency: Concurrency
     turns: Mapping[str, int]
-    """The length of each case that is a conversation."""
+    """The calls that one sample takes, for each case whose turns are sent one at a time."""
     sources: Mapping[str, str] = field(default_factory=dict)
     """From a worker in another process: a digest of each of the suite's files."""
 
@@ -113,7 +113,7 @@ def plan_run(
         sum(map(len, selected.values())) + skipped_rows,
         whole,
         concurrency,
-        {case.id: len(case.turns) for case in loaded.suite.cases if case.turns},
+        {case.id: len(case.turns) for case in loaded.suite.cases if case.turns and not list_recorded(case)},
     )
 
 

@@ -108,6 +108,8 @@ class CaseSpec:
     """The checks of this case alone."""
     paths: str | None = field(default=None, compare=False)
     """A digest of the absolute paths in it, of which `digest` has only the file names. None as for `code`."""
+    tags: tuple[str, ...] = field(default=(), compare=False)
+    """They bear on no outcome, so a run stores them and a baseline does not."""
 
     def is_edit_of(self, earlier: "CaseSpec") -> bool:
         return self.digest != earlier.digest or earlier.paths not in (None, self.paths)
@@ -236,6 +238,11 @@ class SuiteSpec:
     warnings: tuple[str, ...] = field(default=(), compare=False)
     """Sentences for every report, on what looks like a mistake in the suite. They hold no case's data."""
 
+    @property
+    def tags(self) -> Mapping[str, tuple[str, ...]]:
+        """The tags of each case that has any."""
+        return {case_id: case.tags for case_id, case in self.config.cases.items() if case.tags}
+
 
 def build_spec(loaded: LoadedSuite) -> SuiteSpec:
     suite, facts, lines = loaded.suite, facts_of(loaded.target), iter(loaded.check_lines)
@@ -311,6 +318,7 @@ def _build_case(case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSui
         if case.assertions
         else (),
         paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
+        tags=tuple(dict.fromkeys(case.tags)),
     )
 
 

@@ -21,7 +21,8 @@ from digline.run.case import Case
 
 _SEPARATORS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 50
-_FIELDS = parameters(Case)
+# A column named `tags` is a variable, which prompts and bodies may read.
+_FIELDS = {name: each for name, each in parameters(Case).items() if name != "tags"}
 _MAPPING_FIELDS = ("vars", "metadata")
 _BOOLEANS = {"true": True, "false": False}
 

@@ -23,6 +23,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare_options(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    config.stash[options.CONFIGURED_MARKERS] = tuple(config.getini("markers"))
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "digline: a row of a digline suite; it may call a model.")
     config.stash[options.OPTIONS] = options.read_options(config)

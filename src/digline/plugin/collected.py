@@ -2,12 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
+
+import pytest
 
 from digline.core.digest import digest
 from digline.engine.worker import SuiteWorker
@@ -38,6 +40,8 @@ class CollectedSuite:
     shown_setups: set[str] = field(default_factory=set)
     """The cases whose fixtures `--setup-plan` has shown."""
     ranks: Iterator[int] = field(default_factory=itertools.count)
+    marks: Mapping[str, pytest.MarkDecorator] = field(default_factory=dict)
+    """The mark of each of its cases' tags."""
     fixture_info: Any = None
     definitions: FixtureDefinitions = field(default_factory=dict)
     worker: SuiteWorker | None = None

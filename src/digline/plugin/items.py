@@ -23,6 +23,7 @@ from digline.plugin.options import OPTIONS
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import format_failure
 from digline.report.text import format_headline, to_one_line
+from digline.run.case import RUN
 from digline.run.portability import join_command, make_relative
 
 _STOPPED = "not asked: -x or --maxfail had been met"
@@ -56,6 +57,8 @@ class RowItem(compat.CustomFunction):
     ) -> Self:
         item = cls.with_fixtures(parent, name, _row, suite.fixture_info)
         item.suite, item.case, item.row, item.rank = suite, case, row, next(suite.ranks)
+        for tag in () if case == RUN else suite.spec.config.cases[case].tags:
+            item.add_marker(suite.marks[tag])
         return item
 
     @property

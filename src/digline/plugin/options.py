@@ -50,6 +50,8 @@ class Options(NamedTuple):
 
 
 OPTIONS = pytest.StashKey[Options]()
+CONFIGURED_MARKERS = pytest.StashKey[tuple[str, ...]]()
+"""The `markers` of the project's configuration file, before plugins have added theirs."""
 DECLARED_ENVIRONMENTS = pytest.StashKey[set[str]]()
 
 

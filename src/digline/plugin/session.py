@@ -23,6 +23,7 @@ from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_s
 from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
 from digline.plugin.redacting import RedactionHooks
 from digline.plugin.reporting import ReportingHooks
+from digline.plugin.tags import TagHooks
 from digline.plugin.termination import interrupt_on_sigterm
 from digline.run.case import RUN
 from digline.run.files import format_path
@@ -42,6 +43,8 @@ class SessionHooks:
         self._suites: dict[tuple[Path, str | None], CollectedSuite] = {}
         """By file and environment."""
         self._reports = ReportUpdater(config)
+        self._tags = TagHooks(config)
+        config.pluginmanager.register(self._tags, "digline-tags")
         self._timer: dict[str, Any] | None = None
         if options.redact:
             RedactionHooks.register(config)
@@ -77,6 +80,7 @@ class SessionHooks:
         if (key := (path, self._options.env)) not in self._suites:
             suite = CollectedSuite.load(path, self._config.rootpath, nodeid, self._options.env)
             self._refuse_shared_baseline(suite)
+            suite.marks = self._tags.make_marks(tag for tags in suite.spec.tags.values() for tag in tags)
             self._suites[key] = suite
             self._config.stash.setdefault(DECLARED_ENVIRONMENTS, set()).add(suite.loaded.suite.environment)
         return self._suites[key]

@@ -11,6 +11,7 @@ from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import FieldType, Mismatch, Share, Text, constrain, is_number, validate_fields
 from digline.core.values import Label, Message, output_kind
 from digline.core.wording import describe
+from digline.run.turns import Turns
 
 RUN = "@run"
 """Takes the place of a case id for the rows of the whole run. No case may have it."""
@@ -95,8 +96,10 @@ class Case:
     """Checks for this case alone."""
     without: Sequence[Text] = ()
     """Names of suite checks that do not apply to it."""
-    turns: Sequence[Text] = ()
-    """The user's side of a conversation, sent one message at a time."""
+    turns: Turns = ()
+    """The user's texts, sent one at a time, or recorded messages, of which only the last is asked."""
+    tags: Sequence[Text] = ()
+    """Names to select it by, with `pytest -m`. They are no part of its content."""
     history: tuple[Message, ...] = field(default=(), init=False)
     """While a turn is being answered: every message so far, ending with that turn."""
 
@@ -123,6 +126,11 @@ class Case:
     def earlier(self) -> tuple[Message, ...]:
         """The messages before `turn`."""
         return self.history[:-1]
+
+
+def list_recorded(case: Case) -> tuple[Message, ...]:
+    """Returns the messages of a recorded conversation. For any other case there are none."""
+    return tuple(each for each in case.turns if isinstance(each, Message))
 
 
 def at_turn(case: Case, history: Sequence[Message]) -> Case:

@@ -144,8 +144,17 @@ SUITE_INFO = Record(
     Key("disclosure", _DISCLOSURE, _DISCLOSURE.read({})),
     Key("named_endpoint", FLAG, False),
 )
+
+
+def _build_suite_spec(tags: Mapping[str, tuple[str, ...]], **fields: Any) -> SuiteSpec:
+    spec = SuiteSpec(**fields)
+    for case_id in tags.keys() & spec.config.cases.keys():
+        spec.config.cases[case_id].tags = tags[case_id]
+    return spec
+
+
 SUITE_SPEC = Record(
-    SuiteSpec,
+    _build_suite_spec,
     Key("heading", SUITE_INFO, attribute="info"),
     Key("rules", GATE_CONFIG, attribute="config"),
     Key("fingerprint", TEXT, ""),
@@ -153,6 +162,7 @@ SUITE_SPEC = Record(
     Key("keep_answers", FLAG, False),
     Key("reports_cost", FLAG, None),
     Key("warnings", _TEXTS, (), since=2),
+    Key("tags", Table(_TEXTS), {}, since=2),  # Not in `CASE_SPEC`, which baselines hold too.
 )
 
 # A baseline file. Texts are lists of lines, and all of a case stands together, so that diffs are small.

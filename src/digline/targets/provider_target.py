@@ -12,9 +12,10 @@ from digline.core.errors import Problem, Refusal
 from digline.core.fields import FieldType, FilePath, Mismatch, Text, describe_closed_object
 from digline.core.values import Message
 from digline.core.wording import suggest
-from digline.run.case import Case
+from digline.run.case import Case, list_recorded
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
+from digline.run.turns import SYSTEM_ROLES
 from digline.targets.http_reply import excerpt
 from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest, ToolChoice
 from digline.targets.pricing import ModelPrice, NoPriceList, UnknownPrice
@@ -125,20 +126,25 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
     def _render_messages(self, case: Case) -> tuple[str | None, list[Message]]:
         """Returns the system text and the messages for a case.
 
-        In a conversation, a prompt with `{turn}` wraps each of the user's turns. A prompt without it is
-        added to the system text.
+        In a conversation, a prompt with `{turn}` wraps each of the user's turns that is asked. A prompt
+        without it is added to the system text. So are recorded system messages, which some APIs take nowhere
+        else.
         """
         prompt = self._templates["prompt"]
         values = {**case.vars, _TURN: case.turn} if case.history else case.vars
         system = self._templates["system"].render(values) if "system" in self._templates else None
         if not case.history:
             return system, [Message("user", prompt.render(values))]
-        if _TURN not in prompt.variables:
-            return "\n\n".join(filter(None, [system, prompt.render(values)])), list(case.history)
-        return system, [
-            Message("user", prompt.render({**values, _TURN: each.content})) if each.role == "user" else each
-            for each in case.history
-        ]
+        instructions = [system, None if _TURN in prompt.variables else prompt.render(values)]
+        messages, first_asked = [], len(list_recorded(case)) - 1
+        for index, message in enumerate(case.history):
+            if message.role in SYSTEM_ROLES:
+                instructions.append(message.content)
+            elif message.role == "user" and index >= first_asked and _TURN in prompt.variables:
+                messages.append(Message("user", prompt.render({**values, _TURN: message.content})))
+            else:
+                messages.append(message)
+        return "\n\n".join(filter(None, instructions)) or None, messages
 
     def _read_output(self, call: ModelCall) -> Any:
         completion = call.completion

@@ -24,7 +24,7 @@ from digline.core.fields import FieldType, Mismatch
 from digline.core.jsontext import to_json
 from digline.core.values import Message
 from digline.core.wording import join_names, pluralize, suggest_near_miss
-from digline.run.case import Case
+from digline.run.case import Case, list_recorded
 from digline.run.files import read_text
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
@@ -147,6 +147,11 @@ class Body:
             yield (
                 f"the body would never send the `turns` of {_name_cases(conversations)}. "
                 "Have it read `case.history`, or `case.turn` with `case.earlier`."
+            )
+        if used == ["case.turn"] and (recorded := [c for c in cases if len(list_recorded(c)) > 1]):
+            yield (
+                f"the body would send only the last recorded message of {_name_cases(recorded)}. "
+                "Have it read `case.earlier` too, or `case.history`."
             )
 
 

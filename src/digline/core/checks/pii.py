@@ -237,7 +237,8 @@ class PiiAbsent(BuiltInCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         # A leak in an early turn has reached the user all the same.
-        turns = [each.content for each in inputs.conversation if each.role == "assistant"] or [inputs.output]
+        live = inputs.conversation[inputs.recorded :]
+        turns = [each.content for each in live if each.role == "assistant"] or [inputs.output]
         found = Counter(kind for turn in turns for _, _, kind in self._find_matches(normalize(turn)))
         counts = {f"pii_{each.name}": found[each.name] for each in self.patterns or ()}
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in found.items())
