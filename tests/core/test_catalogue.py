@@ -24,6 +24,8 @@ CHECKS = [
     ),
     core.Length(1, 5),
     core.Levenshtein(),
+    core.Number(0.5, 0.1),
+    core.ContainsExpected(),
     core.LlmRubric("Is clear", lambda prompt: core.JudgeReply(1, prompt.encode().hex()), 1, 0),
     core.Faithfulness(lambda prompt: core.ClaimReply(1, 2, "half"), 1, 0),
     core.PiiAbsent(),

@@ -21,6 +21,8 @@ WRITTEN = {
     "json_schema": 'schema = { type = "object" }',
     "length": 'maximum = 9, unit = "words"',
     "levenshtein": "",
+    "number": "abs_tol = 0.5, rel_tol = 0.01",
+    "contains_expected": "case_sensitive = false",
     "regex": "pattern = '\\d'",
     "llm_rubric": f'rubric = "Kind?", {JUDGE}',
     "faithfulness": JUDGE,

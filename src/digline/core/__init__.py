@@ -8,6 +8,7 @@ from digline.core.checks.custom import FromAutoevals, check
 from digline.core.checks.expected import Equals, Levenshtein
 from digline.core.checks.ids import Retrieval, Selection
 from digline.core.checks.judged import Faithfulness, LlmRubric, Repeated
+from digline.core.checks.number import Number
 from digline.core.checks.pii import (
     EMAIL_PII,
     IBAN_PII,
@@ -21,6 +22,7 @@ from digline.core.checks.pii import (
 from digline.core.checks.structure import IsJson, JsonSchema
 from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
 from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
+from digline.core.checks.words import ContainsExpected
 from digline.core.errors import Refusal
 from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply
 from digline.core.values import (
@@ -62,6 +64,7 @@ __all__ = [
     "ClaimJudge",
     "ClaimReply",
     "Contains",
+    "ContainsExpected",
     "CostBudget",
     "Disclosure",
     "Equals",
@@ -80,6 +83,7 @@ __all__ = [
     "Mean",
     "Message",
     "NotContains",
+    "Number",
     "OutputKind",
     "PiiAbsent",
     "PiiPattern",

@@ -9,13 +9,16 @@ from digline.core.checks.budgets import CostBudget, LatencyBudget
 from digline.core.checks.expected import Equals, Levenshtein
 from digline.core.checks.ids import Retrieval, Selection
 from digline.core.checks.judged import Faithfulness, LlmRubric, Repeated
+from digline.core.checks.number import Number
 from digline.core.checks.pii import PiiAbsent
 from digline.core.checks.structure import IsJson, JsonSchema
 from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
 from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
+from digline.core.checks.words import ContainsExpected
 
 _CLASSES: tuple[type[BuiltInCheck | Aggregate], ...] = (
     Equals, Contains, NotContains, Affix, Regex, IsJson, JsonSchema, Length, Levenshtein,
+    Number, ContainsExpected,
     LlmRubric, Faithfulness, PiiAbsent, Selection, Retrieval,
     ToolsCalled, ToolsNotCalled, ToolCalledWith, MaxToolCalls,
     CostBudget, LatencyBudget, Repeated,

@@ -211,6 +211,9 @@ class Repeated(BuiltInCheck):
         object.__setattr__(self, "tolerance", read_share(inner.tolerance))
         object.__setattr__(self, "accepts", frozenset(inner.accepts))
 
+    def _accept(self, output: object) -> Verdict | None:
+        return self.inner._accept(output)  # It may read more than `accepts` can say, as `Number` does.
+
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         verdicts = CHECK_CONTEXT.get().run_all([partial(self._run_once, inputs)] * self.samples)
         return reduce_samples(verdicts, float(self.min_agreement), worst=unwrap(self).KIND == "budget")

@@ -31,7 +31,7 @@ _FIRST_TRY_SECONDS = 0.01
 _ESCAPE_OR_BARE_BRACE = re.compile(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
 # Lookarounds, backtracking verbs, word boundaries and possessive quantifiers.
 _DEPENDS_ON_CONTEXT = re.compile(r"\(\?(?![:a-zA-Z]|P<)|\(\*|\\[bBmMG]|[*+?}]\+")
-_UNSPACED_CHARACTER = (
+UNSPACED_CHARACTER = (
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Javanese}\p{Balinese}"
     r"\p{Line_Break=Complex_Context}]"  # The last has Thai, Lao, Khmer, Burmese and their relatives.
 )
@@ -161,7 +161,7 @@ class Length(_TextCheck):
         """Raises `CannotJudge` if the verdict depends on words that no space sets apart."""
         if text.isascii():
             return
-        most = len(_compile(_UNSPACED_CHARACTER).sub(" x ", text).split())  # If each were a word.
+        most = len(compile_pattern(UNSPACED_CHARACTER).sub(" x ", text).split())  # If each were a word.
         may_exceed = self.maximum is not None and least <= self.maximum < most
         if may_exceed or least < (self.minimum or 0) <= most:
             raise CannotJudge(
@@ -171,7 +171,7 @@ class Length(_TextCheck):
 
 
 @lru_cache(maxsize=4096)
-def _compile(pattern: str) -> "regex.Pattern[str]":
+def compile_pattern(pattern: str) -> "regex.Pattern[str]":
     import regex
 
     # To `regex`, `a{e}` asks for a fuzzy match. Everywhere else those braces are plain text.
@@ -181,7 +181,7 @@ def _compile(pattern: str) -> "regex.Pattern[str]":
 def find_regex_error(pattern: str) -> str | None:
     """Returns why the pattern does not compile, or None if it does."""
     try:
-        _compile(pattern)
+        compile_pattern(pattern)
     except Exception as error:  # Bad flags and huge counts are not raised as `regex.error`.
         return str(getattr(error, "msg", error))
     return None
@@ -189,7 +189,7 @@ def find_regex_error(pattern: str) -> str | None:
 
 def search_with_timeout(pattern: str, text: str, start: int = 0) -> "regex.Match[str] | None":
     """Returns the first match at or after `start`. Raises `CannotJudge` if the search times out."""
-    expression = _compile(pattern)
+    expression = compile_pattern(pattern)
     try:
         # Nearly every search takes less time than releasing the GIL would, so the first try keeps it.
         return expression.search(text, start, concurrent=False, timeout=_FIRST_TRY_SECONDS)
@@ -211,7 +211,7 @@ def _matches_everything(pattern: str) -> bool:
     """
     if _DEPENDS_ON_CONTEXT.search(pattern) or (_START.search(pattern) and _END.search(pattern)):
         return False
-    return _compile(pattern).search("") is not None
+    return compile_pattern(pattern).search("") is not None
 
 
 def _read_pattern(value: object) -> str:

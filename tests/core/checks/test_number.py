@@ -1,0 +1,115 @@
+from decimal import Decimal
+
+import pytest
+
+from digline.core import Number, Refusal, Repeated
+from tests.support.server import Server
+from tests.support.verdicts import judged
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("2 crates cost 1,250.50 in all", "1250.5"),
+        ("It is -3", "-3"),
+        ("It is 42.", "42"),
+        ("3-5", "5"),
+        ("3\u20135 days", "5"),
+        ("10%-20%", "20"),
+        ("bay B-12", "12"),
+        ("- 3", "3"),
+        ("$18", "18"),
+        ("-$18", "-18"),
+        ("$-18", "-18"),
+        ("9 * 2 = <<9*2=18>>18\n#### 18", "18"),
+        ("50%", "50"),
+        ("1e3", "1000"),
+        ("2.5E-2.", "0.025"),
+        ("5em", "5"),
+        ("x=\u22127", "-7"),
+        ("(\u20117)", "-7"),
+        ("1,2,3", "3"),
+        ("1,2,345", "345"),
+        ("-1.5,2.5", "2.5"),
+        ("1,-2", "-2"),
+        ("1234,567", "567"),
+        ("12,50,000", "1250000"),
+        ("1,000, or so", "1000"),
+        ("1\u202f250", "1250"),
+        (r"\boxed{1{,}250}", "1250"),
+        ("about .5", "0.5"),
+        ("well...5", "5"),
+        ("No.5", "5"),
+        ("12 kg of CO2", "12"),
+        ("7, says version 1.2.3", "7"),
+        ("答案是-3。", "-3"),
+        ("４２", "42"),
+        ("007", "7"),
+    ],
+)
+def test_the_last_number_is_read_on_either_side(text, number):
+    assert judged(Number(), text, expected=Decimal(number)).status == "pass"
+    assert judged(Number(), Decimal(number), expected=text).status == "pass"
+    assert judged(Number(), text, expected=Decimal(number) + 1).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("check", "output", "expected", "status"),
+    [
+        (Number(), "711", 11, "fail"),
+        (Number(), "11, not 12", 11, "fail"),
+        (Number(), "0.10", 0.1, "pass"),
+        (Number(), "-0", 0, "pass"),
+        (Number(), "1" + "0" * 40 + "1", 10**41, "fail"),
+        (Number(), Decimal("0.1000000000000000000001"), 0.1, "fail"),
+        (Number(), "9" * 100_000, "1e-9999", "fail"),
+        (Number(abs_tol=0.1), "1.1", 1, "pass"),
+        (Number(abs_tol=0.1), "1.1000001", 1, "fail"),
+        (Number(rel_tol=0.1), "-110", -100, "pass"),
+        (Number(rel_tol=0.1), "111", 100, "fail"),
+        (Number(abs_tol=5, rel_tol=0.1), "114", 100, "fail"),
+        (Number(), "I cannot say", 1, "fail"),
+        (Number(), "", 0, "fail"),
+        (Number(), float("nan"), 0, "fail"),
+        (Number(), 0, "0", "pass"),
+        (Repeated(Number(), 2, 1), 18.0, 18, "pass"),
+        (Number(), True, 1, "error"),
+        (Number(), {"total": 1}, 1, "error"),
+        *((Number(), "1", expected, "error") for expected in (None, "one", True, [1], float("inf"))),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_verdicts(check, output, expected, status):
+    verdict = judged(check, output, expected=expected)
+    assert verdict.status == status
+    assert "raised" not in verdict.reason
+
+
+def test_the_reason_has_both_numbers():
+    reason = judged(Number(rel_tol=0.1), "It is 1,711.", expected=100).reason
+    assert reason == "the output's last number is 1711, and 100 is expected, give or take 10"
+
+
+def test_a_negative_tolerance_is_refused():
+    with pytest.raises(Refusal, match="`abs_tol` takes a number of 0 or more"):
+        Number(abs_tol=-1)
+
+
+def test_a_bare_number_from_an_endpoint_is_checked_and_replayed(project):
+    cases = [{"id": "a", "expected": 0}, {"id": "b", "expected": "#### 18"}]
+    with Server(lambda request: {"answer": {"a": 0, "b": 18.5}[request.json["id"]]}) as server:
+        project.toml(server.url, cases)
+        project.edit("suite.toml", 'type = "contains"\nneedle = "ok"', 'type = "number"')
+        for flags in ((), ("--digline-replay",)):
+            ran = project.run(*flags)
+            assert (ran.outcomes["a::number"], ran.outcomes["b::number"]) == ("passed", "failed")
+            assert "the output is 18.5, and 18 is expected" in ran.text
+    assert len(server.requests) == 2
+
+
+def test_a_bare_number_from_a_function_is_promoted(project):
+    project.suite("Number()", "[Case('a', expected=0)]", "keep_answers=True")
+    project.answer(a=0)
+    assert project.promote().status == 0
+    project.answer(a=1)
+    assert project.run().rows("failed") == ["a::number"]

@@ -1,0 +1,68 @@
+import pytest
+
+from digline.core import ContainsExpected
+from tests.support.verdicts import judged
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("Parisians love Paris.", "Paris"),
+        ("_Paris_", "Paris"),
+        ("Paris's mayor", "Paris"),
+        ("New\nYork", ["NYC", "New York "]),
+        ("O\u2019Brien", "O'Brien"),
+        ("5 km", "5\u00a0km"),
+        ("cafe\u0301", "café"),
+        ("Use C++17", "C++"),
+        ("It is 11.", 11),
+        ("It is 11.", 11.0),
+        ("0", 0),
+        ("1,2,3", "2"),
+        ("首都是北京市", "北京"),
+        ("答案是Paris吧", "Paris"),
+        ("เมืองหลวงคือกรุงเทพครับ", "กรุงเทพ"),
+        ("수도는 서울입니다", "서울"),
+        ("राजधानी दिल्ली है", "दिल्ली"),
+    ],
+)
+def test_whole_words_are_found(output, expected):
+    assert judged(ContainsExpected(), output, expected=expected).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("Parisian", "Paris"),
+        ("incorrect", ["right", "correct"]),
+        ("top_up", ["top", "up"]),
+        ("711, 11.5, 3.11 or 11,000", 11),
+        ("1,250", "250"),
+        ("cafés", "café"),
+        ("भारतीय", "भारत"),
+        ("Москвам", "Москва"),
+    ],
+)
+def test_part_of_a_word_is_not_enough(output, expected):
+    verdict = judged(ContainsExpected(), output, expected=expected)
+    assert verdict.status == "fail"
+    assert verdict.reason.endswith("except as part of a longer word or number")
+
+
+def test_letter_case_counts_unless_told_otherwise():
+    assert judged(ContainsExpected(case_sensitive=False), "STRASSE", expected="Straße").status == "pass"
+    verdict = judged(ContainsExpected(), "STRASSE", expected="Straße")
+    assert verdict.reason == "the output does not contain `expected`, except in another letter case"
+
+
+def test_expected_is_no_pattern():
+    assert (
+        judged(ContainsExpected(), "abc", expected="a.c").reason == "the output does not contain `expected`"
+    )
+
+
+@pytest.mark.parametrize("expected", [None, "", " \u200b", [], ["a", ""], ["a", None], {"a": 1}, True])
+def test_an_expected_with_no_words_is_an_error(expected):
+    verdict = judged(ContainsExpected(), "a True", expected=expected)
+    assert verdict.status == "error"
+    assert "`expected`" in verdict.reason
