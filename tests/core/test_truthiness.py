@@ -1,6 +1,8 @@
 """`assert check(inputs)` holds only for a verdict that passed, however the check was written."""
 
 import asyncio
+import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -13,6 +15,7 @@ from digline.core import (
     EvaluatorInputs,
     Mean,
     Repeated,
+    Score,
     Verdict,
     check,
 )
@@ -57,6 +60,48 @@ class Async(Declared):
         return self._accept(inputs.output) or self._binary("refund" in inputs.output, "Looked.")
 
 
+class Guarded(Declared):
+    def __call__(self, inputs):
+        if stop := self._guard(inputs):
+            return stop
+        return self._binary(True, "Nothing stopped it.")
+
+    def _guard(self, inputs):
+        if not isinstance(inputs.output, str):
+            return self._error("No text.")
+        return None if "refund" in inputs.output else self._graded(0.2, "No refund.")
+
+
+class GuardedByItsOwn(Guarded):
+    FAILED = Verdict(Score("mine", 0.0), 1.0, "fail", "Built once, outside any call.")
+
+    def _guard(self, inputs):
+        if not isinstance(inputs.output, str):
+            return Verdict(Score("mine", None), 1.0, "error", "No text.")
+        return None if "refund" in inputs.output else self.FAILED
+
+
+class GuardedLater(GuardedByItsOwn):
+    async def __call__(self, inputs):
+        await asyncio.sleep(0)
+        return self._guard(inputs) or self._binary(True, "Nothing stopped it.")
+
+
+class GuardedOnAThread(Guarded):
+    def __call__(self, inputs):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: self._guard(inputs) or self._binary(True, "Fine.")).result()
+
+
+class NoPlainFunction(Declared):
+    __call__ = functools.partialmethod(WithOr.__call__)
+
+
+class CallsAnother(Declared):
+    def __call__(self, inputs):
+        return self._accept(inputs.output) or self._binary(bool(Guarded()(inputs)), "Asked another.")
+
+
 @pytest.mark.parametrize(
     "asked",
     [
@@ -66,6 +111,13 @@ class Async(Declared):
         WithIsNotNone(),
         FromMixin(),
         Inherited(),
+        Guarded(),
+        GuardedByItsOwn(),
+        GuardedOnAThread(),
+        NoPlainFunction(),
+        CallsAnother(),
+        Repeated(GuardedLater(), 2, 1),
+        lambda inputs: asyncio.run(GuardedLater()(inputs)),
         Repeated(WithIf(), 2, 1),
         Repeated(Async(), 2, 1),
         lambda inputs: asyncio.run(Async()(inputs)),

@@ -18,7 +18,16 @@ from digline.core.fields import (
     value_problems,
 )
 from digline.core.values import ALL_KINDS, CheckKind, EvaluatorInputs, OutputKind, output_kind
-from digline.core.verdict import DECIMALS, Score, Verdict, is_score, status_of, to_python_scalar
+from digline.core.verdict import (
+    DECIMALS,
+    IN_CHECK,
+    Score,
+    Verdict,
+    is_score,
+    status_of,
+    to_python_scalar,
+    with_truth,
+)
 from digline.core.wording import describe, join_names
 
 COMMON_FIELDS = {"name": TEXT, "threshold": THRESHOLD, "tolerance": SHARE}
@@ -31,31 +40,33 @@ Accepts = Annotated[frozenset[OutputKind], _OUTPUT_KINDS]
 _DECLARED = {**COMMON_FIELDS, "accepts": _OUTPUT_KINDS}
 
 
-class _Unreadable(Verdict):
-    """The error verdict of `_accept`, which is truthy so that a check can test for it with `if` or `or`."""
-
-    __slots__ = ()
-
-    def __bool__(self) -> bool:
-        return True
+def _finish(result: Any) -> Any:
+    if isinstance(result, Verdict):
+        return with_truth(result, False)
+    return _await_and_finish(result) if inspect.iscoroutine(result) else result
 
 
-def _to_plain_verdict(result: Any) -> Any:
-    if type(result) is _Unreadable:
-        return Verdict(result.score, result.threshold, result.status, result.reason, result.tolerance)
-    return _await_plain_verdict(result) if inspect.iscoroutine(result) else result
+async def _await_and_finish(result: Awaitable[Any]) -> Any:
+    # Not `reset`: a coroutine that is abandoned is closed in some other context.
+    was_in_check = IN_CHECK.get()
+    IN_CHECK.set(True)
+    try:
+        return _finish(await result)
+    finally:
+        IN_CHECK.set(was_in_check)
 
 
-async def _await_plain_verdict(result: Awaitable[Any]) -> Any:
-    return _to_plain_verdict(await result)
-
-
-def _return_plain_verdicts(call: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps a check's `__call__`, so that no `_Unreadable` leaves it to pass an `assert`."""
+def _wrap_call(call: Any) -> Callable[..., Any]:
+    """Wraps a check's `__call__`: its verdicts are truthy inside, and outside only if they passed."""
 
     @functools.wraps(call)  # Digests of code look through this, so identities are those of `call`.
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return _to_plain_verdict(call(*args, **kwargs))
+    def wrapper(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        bound = call.__get__(self, type(self)) if hasattr(call, "__get__") else call
+        token = IN_CHECK.set(True)
+        try:
+            return _finish(bound(*args, **kwargs))
+        finally:
+            IN_CHECK.reset(token)
 
     return wrapper
 
@@ -80,8 +91,8 @@ class AssertionBase:
         owner = next(each for each in cls.__mro__ if "__call__" in vars(each))
         call = vars(owner)["__call__"]
         # One that is inherited from another check is wrapped already. One from a mixin is not.
-        if inspect.isfunction(call) and (owner is cls or not issubclass(owner, AssertionBase)):
-            cls.__call__ = _return_plain_verdicts(call)  # type: ignore[method-assign]
+        if owner is cls or not issubclass(owner, AssertionBase):
+            cls.__call__ = _wrap_call(call)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         refuse_any(declaration_problems(self), type(self).__name__)
@@ -91,27 +102,23 @@ class AssertionBase:
         raise NotImplementedError(f"`{type(self).__name__}` needs a `__call__(self, inputs)` method")
 
     def _accept(self, output: object) -> Verdict | None:
-        """Returns an error verdict when this check cannot read such an output, or else None.
-
-        Unlike any other error verdict this one is truthy, until `__call__` returns it.
-        """
+        """Returns an error verdict when this check cannot read such an output, or else None."""
         kind = output_kind(output)
         if kind is None:
             found = "null" if output is None else f"of type `{type(output).__name__}`"
-            error = self._error(
+            return self._error(
                 f"the output is {found}, but an output is text, a mapping or a list of `Message`. "
                 "Have the target return one of those, for example by putting the value under a key."
             )
-        elif kind not in self.accepts:
+        if kind not in self.accepts:
             wanted = " or ".join(sorted(self.accepts))
-            error = self._error(f"`{self.name}` reads {wanted} output, and this output is {kind}")
-        else:
-            return None
-        return _Unreadable(error.score, error.threshold, error.status, error.reason, error.tolerance)
+            return self._error(f"`{self.name}` reads {wanted} output, and this output is {kind}")
+        return None
 
     def _error(self, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         score = Score(self.name, None, metadata or {})
-        return Verdict(score, _number(self.threshold), "error", reason, _number(self.tolerance))
+        verdict = Verdict(score, _number(self.threshold), "error", reason, _number(self.tolerance))
+        return with_truth(verdict, True)  # Also on a thread of the check's own, where `IN_CHECK` is not set.
 
     def _graded(self, value: float, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         value = to_python_scalar(value)
@@ -120,7 +127,8 @@ class AssertionBase:
             return self._error(f"a score is a number from 0 to 1, and this one is {describe(value)}")
         threshold = _number(self.threshold)
         score = Score(self.name, abs(rounded), metadata or {})  # No -0.0.
-        return Verdict(score, threshold, status_of(rounded, threshold), reason, _number(self.tolerance))
+        verdict = Verdict(score, threshold, status_of(rounded, threshold), reason, _number(self.tolerance))
+        return with_truth(verdict, True)
 
     def _binary(self, ok: bool, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         return self._graded(1.0 if ok else 0.0, reason, metadata)

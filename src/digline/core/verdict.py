@@ -1,7 +1,9 @@
 """A verdict is what a check says of one answer: pass, fail, or that it could not judge."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
@@ -14,6 +16,9 @@ from digline.core.wording import describe, join_names, pluralize
 Status = Literal["pass", "fail", "error"]
 
 DECIMALS = 6
+
+IN_CHECK = ContextVar("digline_in_check", default=False)
+"""Whether a check's `__call__` is running."""
 
 
 def at_least(value: float, limit: float) -> bool:
@@ -49,9 +54,18 @@ class Score:
             raise Refusal("A `Score` takes text for `name` and a mapping for `metadata`.")
 
 
+class _HasTruth:
+    """Gives `Verdict` a slot that is no field, so that it is not compared, shown or stored."""
+
+    __slots__ = ("_truth",)
+
+
 @dataclass(frozen=True, slots=True, repr=False)
-class Verdict:
-    """One check's finding on one answer. Only a verdict that passed is truthy."""
+class Verdict(_HasTruth):
+    """One check's finding on one answer. As a check returns it, it is truthy only if it passed.
+
+    Until then it is always truthy, so that the check can write `if verdict := self._guard(inputs)`.
+    """
 
     score: Score
     threshold: float
@@ -73,7 +87,7 @@ class Verdict:
             )
 
     def __bool__(self) -> bool:
-        return self.passed
+        return self.passed or getattr(self, "_truth", IN_CHECK.get())
 
     def __repr__(self) -> str:
         # pytest cuts the middle out of a long repr, so what explains a failed `assert` comes first.
@@ -87,6 +101,14 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return self.status == "pass"
+
+
+def with_truth(verdict: Verdict, truth: bool) -> Verdict:
+    """Returns an equal verdict that, unless it passed, has this truth value wherever it is tested."""
+    if not verdict.passed:
+        verdict = copy.copy(verdict)  # The check may keep its own, and test it again in the next call.
+        object.__setattr__(verdict, "_truth", truth)
+    return verdict
 
 
 def reduce_samples(
