@@ -373,7 +373,7 @@ def test_the_promise_holds():
         ("digline.gate.suite_changes._compare_limits", lambda *_: ()),
         ("digline.engine.accounting.is_orphan", lambda *_: False),
         ("digline.engine.accounting.find_undeclared", lambda *_: []),
-        ("digline.gate.spec.digest_check_code", lambda *_: None),
+        ("digline.gate.spec.CodeDigester.digest", lambda *_: None),
         ("digline.engine.suite_run.SuiteRun.has_errors", True),
     ],
 )

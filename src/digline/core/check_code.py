@@ -1,250 +1,244 @@
 """Digests the user's own code behind a check, so that `@run::baseline` notices when it changes.
 
 A check's identity leaves out the constants that it reads, the methods of a custom class and a judge's code.
-This digest covers them. It starts from each function and custom object that the check holds, and follows
-
-- a function into its body, its defaults and closure, and the module-level names that it reads;
-- a name into the statements that define it in that file, and on to the names that those read;
-- an imported name into its assignments in the user's other file, but not into functions there, which are as
-  likely to be the application under test.
-
-The digest must be the same on every machine. So a module-level name counts by how it is written, not by its
-value, which may come from the environment. Installed libraries, and values that say how to connect, are left
-out.
+This digest covers them. It must be the same in every run and on every machine, and no secret may feed it. So
+nearly all of it is syntax, which `code_syntax.py` reads. A value counts only if it was passed in, to a
+factory, a constructor or a `partial`, since the syntax of that call is not followed. Even then a text counts
+only if it is written in one of the files that were read, because any other may come from the environment.
 """
 
-import ast
-import contextlib
 import dataclasses
 import enum
 import functools
 import inspect
+import numbers
 import os
 import re
-import sys
-import sysconfig
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
-from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
-from digline.core.base import AssertionBase
+from digline.core.base import AssertionBase, BuiltInCheck
 from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import PiiPattern
-from digline.core.digest import (
-    canonical,
-    digest,
-    dump_syntax,
-    find_bound_values,
-    find_source,
-    read_source_file,
-)
-from digline.core.judges import coordinate_of
+from digline.core.code_syntax import LIMITS, Syntax, SyntaxReader
+from digline.core.digest import canonical, digest, find_bound_values
+from digline.core.identity import identity
+from digline.core.judges import coordinate_of, judge_label
+from digline.core.source_file import CREDENTIAL_NAME, SourceFile, is_users_file
 
-_LIBRARY_PATHS = tuple(map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")))
-_CONNECTION_NAME = re.compile(
-    r"(?:^|_)(?:key|token|secret|password|url|host|port|endpoint|client)$", re.IGNORECASE
-)
-_LIMITS = frozenset({"name", "threshold", "tolerance", "accepts"})
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-_MOST_DEPTH = 8
+_CONNECTION_NAME = re.compile(r"(?:^|_)(?:port|timeout|retries|debug|verbose)(?:_|$)", re.IGNORECASE)
+_PRIVATE_PREFIX = re.compile(r"^_[A-Z]\w*?__|^_+")
+_MOST_DEPTH = 10
 
 
-def digest_check_code(check: AssertionBase, name_path: Callable[[PurePath], str]) -> str | None:
-    """Returns None for a check that runs none of the user's code. `name_path` makes a path portable."""
-    description = _Describer(name_path).describe(unwrap(check), _MOST_DEPTH)
-    return None if description is None else digest(description)
+class _Place(NamedTuple):
+    """Where a value was found."""
+
+    depth: int = 0
+    is_passed: bool = False
+    """False for the parameters of digline's own checks, which are in their identity."""
+    files: frozenset[SourceFile] = frozenset()
+    """Those that were followed on the way to it."""
+
+    def enter(self, syntax: Syntax | None) -> "_Place":
+        return _Place(self.depth, True, self.files | syntax.files if syntax else self.files)
 
 
-class _Describer:
-    def __init__(self, name_path: Callable[[PurePath], str]) -> None:
+class CodeDigester:
+    """Digests the checks of one suite. What they share is read once."""
+
+    def __init__(self, suite_file: PurePath, name_path: Callable[[PurePath], str | None]) -> None:
+        """`name_path` makes a path portable, or returns None for one outside the project."""
+        self._suite_file = str(suite_file)
         self._name_path = name_path
-        self._seen: set[int] = set()
+        self._reader = SyntaxReader(self._suite_file)
+        self._known: dict[tuple[int, _Place], tuple[object, str | None]] = {}
+        """Each value is kept beside its digest, so that no other takes its `id`."""
 
-    def describe(self, value: Any, depth: int, *, constants: bool = False) -> Any:
-        """Returns plain data, or None if there is nothing to watch.
+    def digest(self, check: AssertionBase) -> str | None:
+        """Returns None for a check that runs none of the user's code."""
+        description = self._describe_object(unwrap(check), _Place())
+        return digest(description) if description else None
 
-        `constants` is False inside digline's own checks, whose parameters are in their identity.
-        """
-        if isinstance(value, str | int | float | re.Pattern | enum.Enum):
-            is_address = isinstance(value, str) and ("://" in value or os.path.isabs(value))  # noqa: PTH117
-            return canonical(value) if constants and not (is_address and " " not in str(value)) else None
+    def _describe(self, value: Any, place: _Place) -> str | None:
+        """Returns None if there is nothing to watch."""
+        if value is None or place.depth == _MOST_DEPTH:
+            return None
+        is_plain = isinstance(value, str | bytes | numbers.Number | range | re.Pattern | PurePath)
+        if is_plain and not isinstance(value, enum.Enum):
+            return self._describe_plain(value, place) if place.is_passed else None
+        if (key := (id(value), place)) not in self._known:
+            description = self._describe_compound(
+                value, _Place(place.depth + 1, place.is_passed, place.files)
+            )
+            self._known[key] = value, digest(description) if description else None
+        return self._known[key][1]
+
+    def _describe_plain(self, value: Any, place: _Place) -> str | None:
+        if isinstance(value, str | bytes):
+            return ascii(value) if self._is_written(value, place) else None
+        if isinstance(value, re.Pattern):
+            return ascii([value.pattern, value.flags]) if self._is_written(value.pattern, place) else None
         if isinstance(value, PurePath):
-            return self._name_path(value) if constants else None
-        if value is None or not depth:
-            return None
-        if isinstance(value, Mapping):
-            return self._describe_all(value, depth, constants=constants)
-        if isinstance(value, list | tuple | set | frozenset):
-            items = [self.describe(each, depth - 1, constants=constants) for each in value]
-            found = [each for each in items if each is not None]
-            return (found if isinstance(value, list | tuple) else sorted(found, key=repr)) or None
-        if id(value) in self._seen:
-            return None
-        self._seen.add(id(value))
-        return self._describe_code(value, depth)
+            is_written = self._is_written(value.as_posix(), place) or all(
+                self._is_written(each, place) for each in value.parts
+            )
+            return self._name_path(value) if value.is_absolute() or is_written else None
+        return str(canonical(value) if isinstance(value, float) else value)
 
-    def _describe_all(self, values: Mapping[Any, Any], depth: int, *, constants: bool = True) -> Any:
-        named = ((str(canonical(name)), each) for name, each in values.items())
-        found = {name: self.describe(each, depth - 1, constants=constants) for name, each in named}
-        return {name: each for name, each in found.items() if each is not None} or None
+    def _is_written(self, text: str | bytes, place: _Place) -> bool:
+        files = [*place.files, *map(self._reader.open, filter(is_users_file, [self._suite_file]))]
+        return any(file.has_literal(text) for file in files)
 
-    def _describe_variables(self, variables: Mapping[str, Any], depth: int, *, constants: bool = True) -> Any:
-        kept = {name: each for name, each in variables.items() if not _CONNECTION_NAME.search(name)}
-        return self._describe_all(kept, depth, constants=constants)
-
-    def _describe_code(self, value: Any, depth: int) -> Any:
+    def _describe_compound(self, value: Any, place: _Place) -> Any:
         if isinstance(value, functools.partial):
-            return self._describe_variables({"func": value.func, "args": value.args, **value.keywords}, depth)
-        if isinstance(value, MethodType):
-            return self.describe([value.__func__, value.__self__], depth)
-        if isinstance(value, property):
-            return self.describe(value.fget, depth)
-        if isinstance(value, FunctionType) and _is_users(value.__code__.co_filename):
-            return self._describe_function(value, depth)
-        if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # A library's decorator.
-            return self.describe(getattr(value, "__wrapped__", wrapped), depth)
-        return None if isinstance(value, type | ModuleType) else self._describe_object(value, depth)
-
-    def _describe_function(self, function: FunctionType, depth: int) -> Any:
-        if (node := find_source(function)) is None:
+            return self._describe_partial(value, place)
+        if isinstance(value, MethodType | BuiltinFunctionType):
+            function = self._describe(value.__func__, place) if isinstance(value, MethodType) else None
+            return _drop_empty(
+                [function or (place.is_passed and value.__name__), self._describe(value.__self__, place)]
+            )
+        if isinstance(value, FunctionType) and (syntax := self._reader.read_function(value.__code__)):
+            return [syntax.digest, self._describe_named(_list_passed(value, syntax), place.enter(syntax))]
+        if isinstance(value, type):
+            return self._describe_class(value, place) or (place.is_passed and value.__name__)
+        if isinstance(value, FunctionType) and not hasattr(value, "__wrapped__"):
+            return place.is_passed and value.__name__
+        if isinstance(value, ModuleType):
             return None
-        bound = find_bound_values(function)
-        for place, name in enumerate(_name_defaults(node)):
-            bound[name] = bound.pop(str(place), None)
-        reads: dict[str, Any] = {}
-        body = node.body if isinstance(node.body, list) else [node.body]
-        local = {*function.__code__.co_varnames, *function.__code__.co_cellvars, *bound}
-        _follow_names(function.__code__.co_filename, body, reads, local)
+        described = [self._describe_object(value, place), self._describe_items(value, place)]
+        if not any(described) and inspect.getattr_static(
+            value, "__wrapped__", None
+        ):  # A library's decorator.
+            return self._describe(value.__wrapped__, place)
+        return _drop_empty(described)
+
+    def _describe_items(self, value: object, place: _Place) -> Any:
+        if isinstance(value, enum.Enum):
+            return place.is_passed and value.name
+        if isinstance(value, SimpleNamespace):
+            return self._describe_named(vars(value).items(), place)
+        if isinstance(value, Mapping) and value is not os.environ:
+            keys = ((text, key) for key in value if (text := self._describe(key, place)))
+            return sorted(
+                [text, *self._describe_named([(str(key), value[key])], place).values()] for text, key in keys
+            )
+        if isinstance(value, list | tuple | set | frozenset):
+            found = _drop_empty(self._describe(each, place) for each in value)
+            return found if isinstance(value, list | tuple) else sorted(found)
+        return None
+
+    def _describe_named(self, values: Iterable[tuple[str, object]], place: _Place) -> dict[str, str]:
+        if place.is_passed:
+            values = (pair for pair in values if not _says_how_to_connect(pair[0]))
+        return {name: found for name, each in values if (found := self._describe(each, place))}
+
+    def _describe_partial(self, value: "functools.partial[Any]", place: _Place) -> Any:
+        code = value.func.__code__ if isinstance(value.func, FunctionType) else None
+        names = code.co_varnames[: code.co_argcount] if code else ()
+        named = [
+            *zip(names, value.args, strict=False),
+            ("*", value.args[len(names) :]),
+            *value.keywords.items(),
+        ]
+        inside = place.enter(code and self._reader.read_function(code))
+        return _drop_empty([self._describe(value.func, place), self._describe_named(named, inside)])
+
+    def _describe_class(self, cls: type, place: _Place) -> Any:
+        if (syntax := self._reader.read_class(cls, is_check=not place.depth)) is None:
+            return None
+        # A class that is made in a factory keeps what that was given in its constants and its methods.
+        members = (
+            [pair for each in cls.__mro__[::-1] for pair in vars(each).items()] if syntax.variables else []
+        )
+        passed = [(name, each) for name, each in members if name in syntax.variables]
+        for _, member in members:
+            if isinstance(member, FunctionType) and isinstance(
+                method := inspect.unwrap(member), FunctionType
+            ):
+                passed += [pair for pair in find_bound_values(method).items() if pair[0] in syntax.variables]
+        return [syntax.digest, self._describe_named(_drop_limits(passed, place), place.enter(syntax))]
+
+    def _describe_object(self, value: object, place: _Place) -> Any:
+        if coordinate_of(value):
+            return place.is_passed and judge_label(value)
+        syntax = self._reader.read_class(type(value), is_check=not place.depth)
+        described: list[Any] = []
+        # Of a library's objects, only digline's checks and patterns hold the user's functions.
+        if isinstance(value, BuiltInCheck | PiiPattern):
+            described.append(self._describe_named(_list_attributes(value), place._replace(is_passed=False)))
+        if syntax:
+            given = {_PRIVATE_PREFIX.sub("", name) for name in syntax.given}
+            passed = _drop_limits((pair for pair in _list_attributes(value) if pair[0] in given), place)
+            described += [
+                self._describe_class(type(value), place),
+                self._describe_named(passed, place.enter(syntax)),
+            ]
+        elif place.is_passed and isinstance(value, AssertionBase):
+            described.append(self._identify(value, place))
+        return _drop_empty(described)
+
+    def _identify(self, check: AssertionBase, place: _Place) -> Any:
+        """For one of digline's checks that the user's code calls. Its identity would hash any text in it."""
+        inner: Any = unwrap(check)
+        fields = (each for each in dataclasses.fields(inner) if each.name not in LIMITS)
+        texts: list[str] = []
+        for each in fields:
+            if (given := getattr(inner, each.name)) != each.default:
+                texts += _list_texts(given)
+        is_public = all(self._is_written(text, place) for text in texts)
         return [
-            dump_syntax(body),
-            self._describe_variables(bound, depth),
-            {k: v for k, v in reads.items() if v},
+            identity(check) if is_public else type(inner).__name__,
+            check.threshold,
+            getattr(inner, "cap", None),
         ]
 
-    def _describe_object(self, value: object, depth: int) -> Any:
-        members = [_read_members(cls) for cls in reversed(type(value).__mro__)]
-        is_custom = any(members)
-        # Of a library's objects, only digline's checks and patterns hold the user's functions.
-        if coordinate_of(value) or not (is_custom or isinstance(value, AssertionBase | PiiPattern)):
-            return None
-        slots = (each.name for each in dataclasses.fields(value)) if dataclasses.is_dataclass(value) else ()
-        attributes = {name: getattr(value, name, None) for name in (*slots, *getattr(value, "__dict__", ()))}
-        own = self._describe_variables(_drop_limits(attributes), depth, constants=is_custom)
-        classes = [self._describe_variables(_drop_limits(each), depth) for each in members if each]
-        return [own, classes] if own or classes else None
+
+def _list_texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple | set | frozenset):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _list_texts(each)
 
 
-def _is_users(file: str) -> bool:
-    is_installed = file.startswith(_LIBRARY_PATHS) or "site-packages" in file or "dist-packages" in file
-    return not (is_installed or file.startswith(("<", str(PurePath(__file__).parents[1]))))
+def _says_how_to_connect(name: str) -> bool:
+    return bool(_CONNECTION_NAME.search(name) or CREDENTIAL_NAME.search(name))
 
 
-def _is_written_by_user(function: FunctionType) -> bool:
-    """Looks through wrappers, such as the one that `AssertionBase` puts around every `__call__`."""
-    layers = (function, inspect.unwrap(function))
-    return any(isinstance(each, FunctionType) and _is_users(each.__code__.co_filename) for each in layers)
+def _drop_empty(descriptions: Iterable[Any]) -> list[Any]:
+    return [each for each in descriptions if each]
 
 
-def _drop_limits(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Limits are compared by value, so that tightening one is no change of code."""
-    return {name: each for name, each in variables.items() if name.lstrip("_") not in _LIMITS}
+def _drop_limits(values: Iterable[tuple[str, object]], place: _Place) -> Iterator[tuple[str, object]]:
+    """Only the check itself has limits. A judge's `threshold` decides its scores."""
+    return (pair for pair in values if place.depth or pair[0] not in LIMITS)
 
 
-def _name_defaults(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> list[str]:
-    positional = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
-    return positional[len(positional) - len(node.args.defaults) :]
+def _list_passed(function: FunctionType, syntax: Syntax) -> Iterator[tuple[str, object]]:
+    """Yields the values in a function's closure and defaults that its factory was given."""
+    code = function.__code__
+    positional = code.co_varnames[: code.co_argcount][::-1]
+    defaults = dict(zip(positional, (function.__defaults__ or ())[::-1], strict=False))
+    for name, value in (find_bound_values(function) | defaults).items():
+        if name in (syntax.variables if name in code.co_freevars else syntax.given):
+            yield name, value
 
 
-def _read_members(cls: type) -> dict[str, Any]:
-    """Returns the methods and class constants of one of the user's classes, and nothing for any other."""
-    members = {name: getattr(each, "__func__", each) for name, each in vars(cls).items()}
-    written = {
-        name for name, each in members.items() if isinstance(each, FunctionType) and _is_written_by_user(each)
-    }
-    if not written and not _is_users(getattr(sys.modules.get(cls.__module__), "__file__", None) or "<"):
-        return {}
-    return {
-        name: each for name, each in members.items() if name in written or not name.startswith(("__", "_abc"))
-    }
+def _list_attributes(value: object) -> Iterator[tuple[str, object]]:
+    """Yields what an object stores, under names with no mark of privacy. It runs no property."""
+    stored = {name: getattr(value, name, None) for name in _list_slots(type(value))}  # type: ignore[arg-type]
+    for name, each in (stored | dict(getattr(value, "__dict__", {}))).items():
+        yield _PRIVATE_PREFIX.sub("", name) if name.startswith("_") else name, each
 
 
-def _follow_names(
-    file: str, nodes: Sequence[ast.AST], found: dict[str, Any], local: Container[str] = (), prefix: str = ""
-) -> None:
-    """Adds to `found` the syntax of each module-level name of this file that these nodes read.
-
-    `prefix` is set in an imported file, where only assignments are followed.
-    """
-    walked = [each for node in nodes for each in ast.walk(node)]
-    names = {each.id for each in walked if isinstance(each, ast.Name)}
-    inner = {each.arg for each in walked if isinstance(each, ast.arg)}
-    attributes = {ast.unparse(each) for each in walked if isinstance(each, ast.Attribute)}
-    definitions = _index_definitions(read_source_file(file))
-    for name in sorted(names - inner):
-        for statement in () if name in local else definitions.get(name, ()):
-            if isinstance(statement, ast.Import | ast.ImportFrom):
-                for other, constant in _find_imported(file, statement, name, attributes):
-                    if (stem := f"{PurePath(other).stem}.") + constant not in found:
-                        found[stem + constant] = []
-                        _follow_names(other, [ast.Name(constant)], found, prefix=stem)
-            elif not (prefix and isinstance(statement, _Definition)):
-                syntax, known = dump_syntax(statement), found.setdefault(prefix + name, [])
-                if syntax not in known:
-                    known.append(syntax)
-                    _follow_names(file, [statement], found, _find_locals(statement), prefix)
-
-
-def _find_locals(statement: ast.stmt) -> set[str]:
-    stored = (
-        each for each in ast.walk(statement) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
-    )
-    return {each.id for each in stored} if isinstance(statement, _Definition) else set()
-
-
-@functools.lru_cache(maxsize=16)
-def _index_definitions(source: str) -> dict[str, list[ast.stmt]]:
-    """Returns a file's module-level statements, by each name that they define or change."""
-    found: dict[str, list[ast.stmt]] = {}
-    with contextlib.suppress(SyntaxError):
-        for statement in ast.parse(source).body:
-            for name in set(_list_defined(statement)):
-                found.setdefault(name, []).append(statement)
-    return found
-
-
-def _list_defined(node: ast.AST) -> Iterator[str]:
-    match node:
-        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            yield node.name
-        case ast.alias():
-            yield node.asname or node.name.partition(".")[0]
-        case (
-            ast.Name(id=name, ctx=ast.Store())
-            | ast.Subscript(value=ast.Name(id=name), ctx=ast.Store())
-            | ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name))))
-        ):
-            yield name
-        case ast.comprehension():
-            pass  # Its variables are its own.
-        case _:
-            for child in ast.iter_child_nodes(node):
-                yield from _list_defined(child)
-
-
-def _find_imported(
-    file: str, statement: ast.Import | ast.ImportFrom, name: str, attributes: Iterable[str]
-) -> Iterator[tuple[str, str]]:
-    """Yields the user's file, and the name in it, of each constant that is read through this import."""
-    alias = next(each for each in statement.names if name in _list_defined(each))
-    package, level = (
-        (statement.module or "", statement.level) if isinstance(statement, ast.ImportFrom) else ("", 0)
-    )
-    imported = f"{package}.{alias.name if package or level or alias.asname else name}".strip(".")
-    for read in sorted({name, *(each for each in attributes if each.startswith(f"{name}."))}):
-        module, _, constant = (imported + read.removeprefix(name)).rpartition(".")
-        beside = PurePath(file).parents[max(level - 1, 0)].joinpath(*module.split("."))
-        installed = None if level else getattr(sys.modules.get(module), "__file__", None)
-        places = [f"{beside}.py", str(beside / "__init__.py"), installed or "<"] if module else []
-        if other := next((each for each in places if _is_users(each) and read_source_file(each)), None):
-            yield other, constant
+@functools.lru_cache(maxsize=256)
+def _list_slots(cls: type) -> list[str]:
+    return [
+        name
+        for each in cls.__mro__
+        for name, member in vars(each).items()
+        if inspect.ismemberdescriptor(member)
+    ]

@@ -16,13 +16,13 @@ from typing import Any
 
 from digline.core.errors import Refusal
 from digline.core.jsontext import to_data, to_json
+from digline.core.scopes import Function
 
 ADDED = {"digline": "added"}
 """The `metadata` of a field that a released dataclass has gained. At its default, it changes no digest."""
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _to_json = functools.partial(to_json, ascii=True, compact=True, sort_keys=True)
-_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _IGNORED = {"annotation", "returns", "type_comment", "type_params", "kind", "ctx"}
 
 
@@ -124,13 +124,14 @@ def _is_constant(value: object, depth: int = 20) -> bool:
     return value is None or isinstance(value, str | int | float | re.Pattern)
 
 
-def find_source(function: FunctionType) -> _Function | None:
+def find_source(function: FunctionType) -> Function | None:
     """Returns a function's syntax tree, if its file can be read."""
     code = function.__code__
-    on_line = _index_functions(read_source_file(code.co_filename, function.__globals__)).get(
-        code.co_firstlineno, ()
-    )
-    nodes = [node for node in on_line if _is_source_of(node, code)]
+    return pick_source(_index_source(read_source_file(code.co_filename, function.__globals__)), code)
+
+
+def pick_source(functions: Mapping[int, list[Function]], code: CodeType) -> Function | None:
+    nodes = [node for node in functions.get(code.co_firstlineno, ()) if _is_source_of(node, code)]
     return nodes[-1] if nodes else None  # Of nested lambdas on one line, the innermost that fits.
 
 
@@ -146,18 +147,24 @@ def _describe_bytecode(code: CodeType) -> Any:
 
 
 @functools.lru_cache(maxsize=16)
-def _index_functions(source: str) -> dict[int, list[_Function]]:
-    """A file's functions, by the line that their code objects give as their first."""
-    found: dict[int, list[_Function]] = {}
-    with contextlib.suppress(SyntaxError):
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, _Function):
-                first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
-                found.setdefault(first, []).append(node)
+def _index_source(source: str) -> dict[int, list[Function]]:
+    try:
+        return index_functions(ast.parse(source))
+    except SyntaxError:
+        return {}
+
+
+def index_functions(tree: ast.AST) -> dict[int, list[Function]]:
+    """Returns a file's functions, by the line that their code objects give as their first."""
+    found: dict[int, list[Function]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, Function):
+            first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+            found.setdefault(first, []).append(node)
     return found
 
 
-def _is_source_of(node: _Function, code: CodeType) -> bool:
+def _is_source_of(node: Function, code: CodeType) -> bool:
     if not isinstance(node, ast.Lambda):
         return node.name == code.co_name
     if code.co_name != "<lambda>":

@@ -13,7 +13,7 @@ from pathlib import PurePath
 
 from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase
-from digline.core.check_code import digest_check_code
+from digline.core.check_code import CodeDigester
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import PiiAbsent
@@ -246,8 +246,9 @@ class SuiteSpec:
 
 def build_spec(loaded: LoadedSuite) -> SuiteSpec:
     suite, facts, lines = loaded.suite, facts_of(loaded.target), iter(loaded.check_lines)
-    checks = _name_rows(_build_check(check, loaded, next(lines, 1)) for check in suite.assertions)
-    unnamed = (_build_check(each, loaded, next(lines, 1)) for each in suite.run_assertions)
+    code = CodeDigester(loaded.path, loaded.name_path_inside)
+    checks = _name_rows(_build_check(check, code, next(lines, 1)) for check in suite.assertions)
+    unnamed = (_build_check(each, code, next(lines, 1)) for each in suite.run_assertions)
     aggregates = _name_rows(unnamed, reserved=(BASELINE_ROW, DRIFT_ROW))
     config = GateConfig(
         checks=checks,
@@ -263,7 +264,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         declared_price=facts.declared_price,
         expect_config=facts.expect_config,
         artifacts=dict(sorted(loaded.artifacts.items())),
-        cases={case.id: _build_case(case, checks, loaded) for case in suite.cases},
+        cases={case.id: _build_case(case, checks, loaded, code) for case in suite.cases},
     )
     info = SuiteInfo(
         suite.tenant,
@@ -302,7 +303,9 @@ def _round_share(value: float | str | None) -> float | None:
     return None if value is None else round(read_share(value), DECIMALS)
 
 
-def _build_case(case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite) -> CaseSpec:
+def _build_case(
+    case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite, code: CodeDigester
+) -> CaseSpec:
     # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
     content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
     fixed = case.calibration
@@ -314,7 +317,7 @@ def _build_case(case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSui
         case.canary,
         calibration=CalibrationRange(fixed.check, float(fixed.low), float(fixed.high)) if fixed else None,
         without=tuple(sorted(case.without)),
-        checks=_name_rows((_build_check(each, loaded) for each in case.assertions), suite_checks)
+        checks=_name_rows((_build_check(each, code) for each in case.assertions), suite_checks)
         if case.assertions
         else (),
         paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
@@ -333,7 +336,7 @@ def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
     return digest(found) if found else None
 
 
-def _build_check(check: AssertionBase, loaded: LoadedSuite, line: int = 1) -> CheckSpec:
+def _build_check(check: AssertionBase, code: CodeDigester, line: int = 1) -> CheckSpec:
     inner, judge = unwrap(check), judge_of(check)
     repeated = inner is not check
     return CheckSpec(
@@ -350,7 +353,7 @@ def _build_check(check: AssertionBase, loaded: LoadedSuite, line: int = 1) -> Ch
         judge=None if judge is None else judge_label(judge),
         repeats=getattr(check, "samples", 1) if repeated else 1,
         min_agreement=_round_share(getattr(check, "min_agreement", None)) if repeated else None,
-        code=digest_check_code(check, loaded.name_path),
+        code=code.digest(check),
         implementation=check,
         line=line,
     )

@@ -128,11 +128,15 @@ class LoadedSuite:
 
         Outside the project, only its name.
         """
+        return self.name_path_inside(path) or path.name
+
+    def name_path_inside(self, path: PurePath) -> str | None:
+        """Does the same, but returns None for a path outside the project."""
         if not path.is_absolute():
             return path.as_posix()
         folder, normal = self.path.parent, Path(os.path.normpath(path))
         if normal.is_relative_to(folder):
             return normal.relative_to(folder).as_posix()
         if not normal.resolve().is_relative_to(self.root or folder.resolve()):
-            return path.name
+            return None
         return PurePath(os.path.relpath(normal.resolve(), folder.resolve())).as_posix()

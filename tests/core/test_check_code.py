@@ -1,0 +1,221 @@
+"""What the digest of a check's code follows, and what it leaves out."""
+
+import sys
+import textwrap
+
+import pytest
+
+from digline.core import source_file
+from digline.gate.spec import build_spec
+from digline.load.loader import load_suite
+
+SUITE = """\
+import enum, functools, json, operator, os, re, time, uuid
+from dataclasses import dataclass, field
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+import pydantic
+from digline.core import *
+from digline.run import *
+
+ENV = os.environ["SETTING"]
+SEED = int(os.environ["NUMBER"])
+C = None
+{code}
+suite = Suite("acme", "dev", "desk", [C or LlmRubric("Good?", judge, 0.5, 0.1)], {cases})
+def target(case): return "ok"
+"""
+LIMITS = """\
+import enum
+N = 5
+API_KEY = "sk-one"
+class Most(enum.IntEnum):
+    WORDS = 7
+    LINES = 3
+def shared(): return 1
+"""
+FACTORY = "def make(given):\n    return lambda prompt: given\njudge = make({})"
+OBJECT = "class J:\n    def __init__(self, given): {}\n    def __call__(self, prompt): ...\njudge = J({})"
+CLASS = """
+@dataclass(frozen=True)
+class K(AssertionBase):
+    name: str = "k"
+    threshold: float = 0.5
+    tolerance: float = 0.0
+    accepts: frozenset = TEXT_ONLY
+    def __call__(self, inputs): return K
+    {}
+C = K()
+"""
+READS = "{}\n@check\ndef C(inputs): return {}"
+
+
+@pytest.fixture
+def digest_of(tmp_path, monkeypatch):
+    """Returns a function that loads a suite in a new folder, as on another machine, and digests its check."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    folders = iter(range(100))
+
+    def load(code, limits=LIMITS, cases='[Case("a")]', machine=1):
+        folder = tmp_path / str(next(folders))
+        folder.mkdir()
+        monkeypatch.setenv("SETTING", f"value-{machine}")
+        monkeypatch.setenv("NUMBER", str(machine))
+        (folder / "cache.json").write_text(f'{{"desk": {machine}}}')
+        (folder / "limits.py").write_text(limits)
+        (folder / "suite.py").write_text(SUITE.format(code=textwrap.dedent(code), cases=cases))
+        found = build_spec(load_suite(folder / "suite.py", None)).config.checks[0].code
+        assert found
+        return found
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *map(
+            FACTORY.format,
+            [
+                "ENV",
+                "ENV.encode()",
+                '{"auth": "Bearer " + ENV, ENV: 1}',
+                'dict(model="m", port=SEED, read_timeout=(SEED, 1), debug=SEED == 1)',
+                'os.environ.get("ABSENT" if SEED == 1 else "SETTING", "fallback")',
+                'os.environ.get("ABSENT" if SEED == 1 else "SETTING") or "fallback"',
+                "os.environ",
+                "re.compile(ENV)",
+                'Path("/tmp") / ENV',
+                "Path(ENV)",
+                'Path(__file__).parent / "rules.txt"',
+                "NotContains(ENV)",
+            ],
+        ),
+        OBJECT.format("self.id, self.given, self.at = uuid.uuid4().hex, given, SEED", 1),
+        OBJECT.format("self.until = time.monotonic() + given", 1),
+        OBJECT.format("self.cache = json.loads(given.read_text())", 'Path(__file__).with_name("cache.json")'),
+        CLASS.format("DEBUG = SEED == 1; WORDS = re.compile(ENV)"),
+        CLASS.format("at: float = field(default_factory=time.monotonic, compare=False)"),
+        "def judge(prompt, account=ENV, seed=SEED): ...",
+        "def ask(key, retries, prompt): ...\njudge = functools.partial(ask, ENV, SEED)",
+        """
+        def limited(function):
+            last = time.monotonic()
+            def wrapper(prompt): return function(prompt), last
+            return wrapper
+        @limited
+        def judge(prompt): ...
+        """,
+        "def make(given):\n    def judge(prompt): return given\n    given.append(judge)\n    return "
+        "judge\njudge = make([])",
+    ],
+)
+def test_another_run_or_machine_has_the_same_digest(digest_of, code):
+    assert digest_of(code) == digest_of(code, machine=2)
+
+
+@pytest.mark.parametrize(
+    ("code", "old", "new"),
+    [
+        (FACTORY.format('"yes"').replace("given", "answer_key"), "yes", "no"),
+        (FACTORY.format('("https://a.example", "/admin")'), "/admin", "/root"),
+        (FACTORY.format("dict(most=11)"), "11", "12"),
+        (FACTORY.format("Fraction(3, 4)"), "3, 4", "1, 4"),
+        (FACTORY.format('Decimal("11")'), "11", "12"),
+        (FACTORY.format("range(11)"), "11", "12"),
+        (FACTORY.format("operator.lt"), ".lt", ".gt"),
+        (FACTORY.format('re.compile("yes").search'), "yes", "no"),
+        (FACTORY.format('Path(__file__).parent / "hard.txt"'), "hard", "easy"),
+        (FACTORY.format('Contains("yes")'), "yes", "no"),
+        (FACTORY.format('Length(maximum=11, unit="words")'), "11", "12"),
+        ("class Rules: MOST = 11\n" + FACTORY.format("Rules"), "11", "12"),
+        ("def make(n):\n    most = n * 2\n    return lambda prompt: most\njudge = make(11)", "11", "12"),
+        ("def make():\n    most = 11\n    return lambda prompt: most\njudge = make()", "11", "12"),
+        ("judge = [lambda prompt, n=n: n for n in (11, 5)][0]", "11", "12"),
+        ("judge = [lambda prompt: prompt * 2, lambda prompt: prompt * 3][0]", "[0]", "[1]"),
+        ("def ask(most, prompt): ...\njudge = functools.partial(ask, 11)", "11", "12"),
+        ("@functools.cache\ndef judge(prompt): return 11", "11", "12"),
+        (OBJECT.format("self.threshold = given", 11), "11", "12"),
+        (OBJECT.format("self.__word = given.lower()", '"Yes"'), "Yes", "No"),
+        (OBJECT.format('self.n = given\n    __slots__ = ("n",)', 11), "11", "12"),
+        (
+            "class J(pydantic.BaseModel):\n    n: int\n    def ask(self, prompt): ...\njudge = J(n=11).ask",
+            "11",
+            "12",
+        ),
+        ("class Base: MOST = 11\n" + OBJECT.format("pass", 1).replace("J:", "J(Base):"), "11", "12"),
+        (
+            "def make(n):\n    class J:\n        def __call__(self, p): "
+            "return n\n    return J()\njudge = make(11)",
+            "11",
+            "12",
+        ),
+        (CLASS.format('BANNED_TOKEN = "yes"'), "yes", "no"),
+        (CLASS.format("@functools.cached_property\n    def most(self): return 11"), "11", "12"),
+        (CLASS.format("class Rules: MOST = 11"), "11", "12"),
+        (CLASS.format("MOST = 5") + "K.MOST = 11", "11", "12"),
+        (READS.format("class Rules: MOST = 5\nRules.MOST = 11", "Rules.MOST"), "11", "12"),
+        (READS.format('B = {"a": {}}\nB["a"]["m"] = 11', "B"), "11", "12"),
+        (READS.format('B = {"a": []}\nB["a"].append(11)', "B"), "11", "12"),
+        (READS.format("B = [1, 2]\ndel B[0]", "B"), "B[0]", "B[1]"),
+        (READS.format("most = 11\ndef fits(text, most=most): ...", "fits"), "11", "12"),
+        (READS.format("most = 11", "(lambda most: most), [most for most in 'a'], most"), "11", "12"),
+        (READS.format("from limits import *", "N"), "N = 5", "N = 6"),
+        (
+            READS.format("try:\n    from limits import N\nexcept ImportError:\n    N = 3", "N"),
+            "N = 5",
+            "N = 6",
+        ),
+        (READS.format("import limits as rules", "rules.N.real"), "N = 5", "N = 6"),
+        (READS.format("from limits import Most", "Most.WORDS"), "WORDS = 7", "WORDS = 8"),
+        ("def judge(prompt):\n    from limits import N\n    return N", "N = 5", "N = 6"),
+    ],
+)
+def test_an_edit_changes_it(digest_of, code, old, new):
+    assert digest_of(code) != digest_of(code.replace(old, new), LIMITS.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("code", "old", "new"),
+    [
+        (CLASS.format(""), "= 0.5", "= 0.9"),
+        (CLASS.format(""), "K()", "K(threshold=0.9)"),
+        (
+            CLASS.format(
+                'def __init__(self, threshold=0.6): object.__setattr__(self, "threshold", threshold)'
+            ),
+            "0.6",
+            "0.9",
+        ),
+        (
+            "def make():\n    @check(threshold=0.6)\n    def fits(inputs): ...\n    return fits\nC = make()",
+            "0.6",
+            "0.9",
+        ),
+        (READS.format("most = 11", "(lambda most: most), [most for most in 'a']"), "11", "12"),
+        (READS.format('os.environ.get("ONE")', "os.sep"), "ONE", "TWO"),
+        (READS.format("from limits import API_KEY", "API_KEY"), "sk-one", "sk-two"),
+        (FACTORY.format('"sk-one"').replace("given", "api_key"), "sk-one", "sk-two"),
+        (READS.format("from limits import shared", "shared()"), "return 1", "return 2"),
+        (READS.format("from limits import Most", "Most.WORDS"), "LINES = 3", "LINES = 4"),
+    ],
+)
+def test_a_limit_a_credential_or_what_is_not_read_leaves_it_alone(digest_of, code, old, new):
+    assert old in code + LIMITS
+    assert digest_of(code) == digest_of(code.replace(old, new), LIMITS.replace(old, new))
+
+
+def test_it_is_the_same_on_every_python(digest_of):
+    body = 'def fits(self, n: int = 1): return [f"{x!r:>{n}} {ENV}" for x in {y: SEED for y in "ab"}]'
+    assert digest_of("x = y = 1" + CLASS.format(body)) == "5be8b144f14447d3"
+
+
+def test_a_file_is_read_once_for_all_cases(digest_of, monkeypatch):
+    read, read_source_file = [], source_file.read_source_file
+    monkeypatch.setattr(
+        source_file, "read_source_file", lambda path: read.append(path) or read_source_file(path)
+    )
+    cases = '[Case(f"c{n}", assertions=[LlmRubric("Own?", make(n), 0.5, 0.1)]) for n in range(50)]'
+    digest_of(FACTORY.format(1), cases=cases)
+    assert len(read) == 1
