@@ -61,7 +61,9 @@ def test_a_project_with_no_suite_sees_nothing_of_the_plugin(project):
             assert "digline.plugin" in sys.modules and "digline.core" not in sys.modules
         """,
     )
-    for arguments in [(), ("-p", "xdist", "-n1")]:
+    project.write("old/.digline/acme/runs/.gitignore", "*")
+    project.write("gpu/conftest.py", "import pytest; pytest.importorskip('no_such_sdk')")
+    for arguments in [(), ("-p", "xdist", "-n1"), ("-o", "testpaths=**/test_*.py")]:
         ran = project.spawn("--digline-env=nowhere", *arguments)
         assert (ran.status, list(ran.outcomes.values())) == (0, ["passed"])
         assert "digline" not in ran.text.replace(str(project.path), "")

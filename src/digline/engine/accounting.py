@@ -1,14 +1,16 @@
 """Accounts for the baselines that no run of the session is held against.
 
 A suite that runs accounts for its own baseline: each entry is judged, is deselected by the user, or is
-reported by `@run::baseline`. That leaves a baseline whose suite is gone or is not collected, and a suite that
-is skipped whole. Each becomes an `UnrunSuite`, which the summary names and which may turn the session red.
+reported by `@run::baseline`. That leaves a baseline whose suite is gone or is not collected, a suite that
+is skipped whole, and rows that a hook drops. Each becomes an `UnrunSuite`, which the summary names and which
+may turn the session red.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from digline.core.wording import pluralize
 from digline.engine.suite_run import FinishedRun
 from digline.gate.comparison import Comparison
 from digline.gate.decide import UNDECLARED_BASELINE, decide_unrun
@@ -27,12 +29,19 @@ class UnrunSuite:
     info: SuiteInfo
     why: str
     is_red: bool = False
+    in_reports: bool = True
+    """False if no baseline goes unchecked. The summary alone then names it."""
+    is_partial: bool = False
+    """Some of its rows do run."""
 
     def to_finished_run(self) -> FinishedRun:
         """Returns it in the form of a run, so that no report of the session says "passed"."""
         row = Row(RUN, BASELINE_ROW, *decide_unrun(self.why, is_red=self.is_red))
-        comparison = Comparison(self.info, (row,))
-        return FinishedRun(self.path, comparison, (self.why,), promotion_failed=False, started=True)
+        comparison = Comparison(self.info, (row,), notes=() if self.is_red else (self.describe_skip(),))
+        return FinishedRun(self.path, comparison, (self.why,), promotion_failed=False, started=self.is_red)
+
+    def describe_skip(self) -> str:
+        return f"{self.path} was {'partly ' if self.is_partial else ''}skipped: {self.why}"
 
 
 def is_orphan(baseline: Path, suites: Iterable[SuiteInfo], is_accounted_for: Callable[[Path], bool]) -> bool:
@@ -52,9 +61,12 @@ def is_orphan(baseline: Path, suites: Iterable[SuiteInfo], is_accounted_for: Cal
     return not any(place.exists() and place.samefile(baseline) for place in places)
 
 
-def describe_orphan(baseline: Path, path: str, *, strict: bool) -> UnrunSuite:
+def describe_orphan(baseline: Path, path: str, skipped: str | None = None, *, strict: bool) -> UnrunSuite:
+    """`skipped` says which folder above it was skipped, and why."""
     paths, owner = StorePaths.of_baseline(baseline), read_owner(baseline)
-    if owner and (paths.folder / owner).is_file():
+    if skipped:
+        cause = f"{skipped}. Let it run, leave it out with --ignore"
+    elif owner and (paths.folder / owner).is_file():
         cause = (
             f"its suite, {owner}, is not collected. Rename that to `suite_*`, or list it in `digline_files`"
         )
@@ -70,5 +82,14 @@ def describe_orphan(baseline: Path, path: str, *, strict: bool) -> UnrunSuite:
 def describe_skipped(folder: Path, path: str, info: SuiteInfo, why: str) -> UnrunSuite:
     """For a suite that does not declare the chosen environment, which may be a slip in its name."""
     if not (undeclared := find_undeclared(StorePaths.of(folder, info), info)):
-        return UnrunSuite(path, info, why)
+        return UnrunSuite(path, info, why, in_reports=False)
     return UnrunSuite(path, info, f"{UNDECLARED_BASELINE.why}: {', '.join(undeclared)}", is_red=True)
+
+
+def describe_dropped(path: str, info: SuiteInfo, rows: int, *, is_partial: bool, strict: bool) -> UnrunSuite:
+    why = (
+        f"a `pytest_collection_modifyitems` hook dropped {pluralize(rows, 'row')}, "
+        "neither run nor deselected. "
+        "If that is meant, have it call `config.hook.pytest_deselected(items=dropped)`."
+    )
+    return UnrunSuite(path, info, why, is_red=strict, is_partial=is_partial)

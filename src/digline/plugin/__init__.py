@@ -74,13 +74,16 @@ def _is_named_like_suite(path: Path, config: pytest.Config) -> bool:
 def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-    """Adds a folder's baselines after its files. They are collected only if the whole folder is."""
+    """Adds the baselines that a folder or the session answers for, after its files."""
     report = yield
-    if isinstance(collector, pytest.Directory) and report.passed and (collector.path / ".digline").is_dir():
+    if isinstance(collector, pytest.Directory | pytest.Session):
         compat.stop_rewriting_our_modules(collector.config)
-        from digline.plugin.unrun import collect_baselines
+        from digline.plugin.baseline_search import find_covered_baselines
 
-        report.result += collect_baselines(collector, report.result)
+        if baselines := find_covered_baselines(collector, report):
+            from digline.plugin.unrun import add_baselines
+
+            add_baselines(collector, report, baselines)
     return report
 
 

@@ -1,10 +1,13 @@
 """Every private or undocumented name of pytest and its plugins that digline uses, each with its reason.
 
-When a new version of one of them breaks the plugin, look here first.
+When a new version of one of them breaks the plugin, look here first. Projects with no suite import this too,
+so it imports nothing of ours.
 """
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -15,8 +18,6 @@ from _pytest.config.findpaths import locate_config
 from _pytest.junitxml import xml_key
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
-
-from digline.run.portability import make_relative
 
 FixtureDefinitions = Mapping[str, "pytest.FixtureDef[Any]"]
 
@@ -196,8 +197,9 @@ def get_worker_name(node: Any) -> str:
 def keep_file_from_testmon(config: pytest.Config, path: Path) -> None:
     """Has a file collected although testmon takes all its tests to be unaffected."""
     if selector := config.pluginmanager.get_plugin("TestmonSelect"):
-        name = make_relative(path, config.rootpath)
-        selector.deselected_files = set(selector.deselected_files) - {name}
+        with suppress(ValueError):  # It is on another drive.
+            name = Path(os.path.relpath(path, config.rootpath)).as_posix()
+            selector.deselected_files = set(selector.deselected_files) - {name}
 
 
 def keep_items_from_testmon(config: pytest.Config, items: Iterable[pytest.Item]) -> None:

@@ -14,7 +14,7 @@ from digline.gate.decide import error, skip
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite, format_item_id, unescape_name
-from digline.plugin.items import RowItem
+from digline.plugin.items import RowItem, UnrunItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.redacting import format_withheld
 from digline.report.text import make_printable, to_one_line
@@ -71,10 +71,14 @@ class ReportUpdater:
                 ours = _list_junit_properties(row, "" if item.row else row.name)
                 item.user_properties += [each for each in ours if each not in item.user_properties]
 
+    def update_unrun_report(self, report: pytest.TestReport, item: UnrunItem) -> None:
+        if self._strict and report.skipped and item.unrun.is_red:
+            _keep_red(report, to_one_line(item.unrun.why))
+
     def _refuse_skip(self, report: pytest.TestReport, item: RowItem) -> bool:
         """Lets no mark or fixture hide a row from `--digline-strict`. Returns True if it had no outcome."""
-        if any(row.is_red for row in item.rows):
-            compat.undo_xfail(report)
+        if red := [row for row in item.rows if row.is_red]:
+            _keep_red(report, item.headline or f"{red[0].name} is red, and a hook skipped it")
         cases = item.suite.spec.config.cases
         is_suspended = item.case != RUN and cases[item.case].suspended
         if item.rows or is_suspended or item.suite.skipped or item.was_stopped:
@@ -119,6 +123,13 @@ class ReportUpdater:
         by_pytest = [(title.split()[1], text) for title, text in captured]
         self._case_output = by_pytest + by_engine
         _add_sections(report, item, by_engine)
+
+
+def _keep_red(report: pytest.TestReport, why: str) -> None:
+    """Turns a skip or an expected failure back into a failure."""
+    compat.undo_xfail(report)
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", why
 
 
 def _add_sections(report: pytest.TestReport, item: RowItem, sections: Sections) -> None:

@@ -7,10 +7,11 @@ ERROR. The call phase only turns the outcome into a pass, a FAILED or an XFAIL.
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import pytest
 
+from digline.engine.accounting import UnrunSuite
 from digline.engine.invoker import TargetSetup
 from digline.engine.worker import SessionStopping, SuiteWorker
 from digline.gate.comparison import Comparison, compare
@@ -222,6 +223,23 @@ class RunItem(RowItem, compat.PlainIdItem):
             why = f"a case that this row needs could not be set up:\n{report.longreprtext}"
             pytest.fail(why, pytrace=False)
         return [self.worker.gate.run_row(self.row, self.worker.results)]
+
+
+class UnrunItem(pytest.Item):
+    """Stands in the place of `@run::baseline` for a baseline that nothing is held against."""
+
+    def __init__(self, *, unrun: UnrunSuite, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.unrun = unrun
+        self.add_marker("digline")
+
+    def runtest(self) -> None:
+        if not self.unrun.is_red:
+            pytest.skip(to_one_line(self.unrun.why))
+        pytest.fail(to_one_line(self.unrun.why), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"[digline] {self.unrun.path}"
 
 
 def redact_for_terminal(config: pytest.Config, comparison: Comparison) -> Comparison:

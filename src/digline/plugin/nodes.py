@@ -21,10 +21,9 @@ from digline.plugin import compat
 from digline.plugin.case_class import make_case_class
 from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
-from digline.plugin.items import CaseItem, RunItem
+from digline.plugin.items import CaseItem, RunItem, UnrunItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
-from digline.plugin.unrun import UnrunItem
 from digline.report.text import make_printable
 from digline.run.case import RUN
 from digline.run.connections import close_clients
@@ -59,7 +58,9 @@ class SuiteFile(compat.CustomModule):
                 f"{format_path(self.path)} has a baseline, but {why}. {SKIPPED_UNDER_STRICT}"
             )
         info = SuiteInfo("", "", "", self.path.name, "", "")
-        SessionHooks.of(self.config).coordinator.add_unrun(UnrunSuite(self.nodeid, info, why))
+        SessionHooks.of(self.config).coordinator.add_unrun(
+            UnrunSuite(self.nodeid, info, why, in_reports=bool(baselines))
+        )
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
         # pytest's own collection gives the file's fixtures, marks and any ordinary tests in it.

@@ -24,6 +24,8 @@ from digline.report.text import format_spend, to_one_line
 from digline.run.files import format_path, write_text
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+_NO_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+_OVERRULED = "No item failed, but --digline-strict fails the session: a row is red, or was not judged."
 _UNCOLLECTED = "a file could not be collected, and it may be a suite"
 _REDRAW_SECONDS = 0.1
 # Make room below, remember the cursor, write there without wrapping, and go back.
@@ -41,6 +43,8 @@ class ReportingHooks:
         """The node id and rows of the last item in this very process, which saves asking the gate again."""
         self._progress: _ProgressLine | None = None
         self._finished: list[FinishedRun] = []
+        self._was_overruled = False
+        """Marks or hooks kept every item from failing, in a strict session that is red."""
         self._report_problems: dict[str, str | None] = {}
         """Each report file, and why it could not be written."""
 
@@ -101,7 +105,10 @@ class ReportingHooks:
         """Returns the reason, if it cannot."""
         from digline.report import render
 
-        comparisons = [each.comparison for each in self._finished]
+        skipped = (each for each in self._coordinator.unrun.values() if each.in_reports and not each.is_red)
+        comparisons = [
+            each.comparison for each in (*self._finished, *(each.to_finished_run() for each in skipped))
+        ]
         if compat.had_collection_error(self._config):
             comparisons = [mark_unfinished(each, _UNCOLLECTED) for each in comparisons]
         try:
@@ -110,9 +117,13 @@ class ReportingHooks:
             return str(refusal)
         return None
 
-    # Last, so that a user's hook that raises costs no JUnit file.
+    # Last, so that a user's hook that raises costs no JUnit file, and none sets the exit status after this.
     @pytest.hookimpl(specname="pytest_sessionfinish", trylast=True)
-    def pytest_sessionfinish_for_user_hooks(self) -> None:
+    def pytest_sessionfinish_last(self, session: pytest.Session) -> None:
+        settings = self._coordinator.settings
+        is_red = any(each.comparison.outcome != "passed" for each in self._finished)
+        if is_red and settings.strict and not settings.promote and session.exitstatus in _NO_FAILURE:
+            session.exitstatus, self._was_overruled = pytest.ExitCode.TESTS_FAILED, True
         hook = self._config.hook.pytest_digline_run_finished
         for finished in self._finished if hook.get_hookimpls() else ():
             hook(config=self._config, run=self._convert_for_hook(finished.comparison))
@@ -125,7 +136,7 @@ class ReportingHooks:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         started = [each for each in self._finished if each.started]
         skipped = [each for each in self._coordinator.unrun.values() if not each.is_red]
-        if started or skipped or self._report_problems:
+        if started or skipped or self._report_problems or self._was_overruled:
             terminalreporter.section("digline")
         for each in started:
             first, *rest = format_summary(redact_for_terminal(self._config, each.comparison), each.path)
@@ -134,7 +145,9 @@ class ReportingHooks:
             for line in [*rest, *(f"  {remark}" for remark in each.remarks)]:
                 terminalreporter.line(line)
         for unrun in skipped:
-            terminalreporter.line(to_one_line(f"{unrun.path} was skipped: {unrun.why}"), yellow=True)
+            terminalreporter.line(to_one_line(unrun.describe_skip()), yellow=True)
+        if self._was_overruled:
+            terminalreporter.line(_OVERRULED, red=True)
         for path, problem in self._report_problems.items():
             terminalreporter.line(problem or f"Report written to {path}", red=bool(problem))
 

@@ -18,11 +18,12 @@ from digline.plugin import compat
 from digline.plugin.channel import connect_to_coordinator
 from digline.plugin.collected import CollectedSuite, escape_name
 from digline.plugin.item_reports import ReportUpdater
-from digline.plugin.items import HiddenItem, RowItem, RunItem
+from digline.plugin.items import HiddenItem, RowItem, RunItem, UnrunItem
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
 from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
 from digline.plugin.redacting import RedactionHooks
 from digline.plugin.reporting import ReportingHooks
+from digline.plugin.selection import SelectionHooks
 from digline.plugin.tags import TagHooks
 from digline.plugin.termination import interrupt_on_sigterm
 from digline.run.case import RUN
@@ -45,6 +46,8 @@ class SessionHooks:
         self._reports = ReportUpdater(config)
         self._tags = TagHooks(config)
         config.pluginmanager.register(self._tags, "digline-tags")
+        self._selection = SelectionHooks(config)
+        config.pluginmanager.register(self._selection, "digline-selection")
         self._timer: dict[str, Any] | None = None
         if options.redact:
             RedactionHooks.register(config)
@@ -111,13 +114,17 @@ class SessionHooks:
             if not self._is_xdist_worker:
                 raise pytest.UsageError(message)
             self._context.coordinator.refuse(message)
+        for unrun in self._selection.list_unrun(session.items):
+            self.coordinator.add_unrun(unrun)
         # Any question waits for the controller, so that it knows of us, and of a refusal, before it has the
         # ids.
         self._context.coordinator.is_stopping()
         by_history = self._config.getoption("failedfirst", False)
         for suite, items in _regroup(session.items, keep_case_order=by_history).items():
             if suite.skipped:
-                self.coordinator.add_unrun(UnrunSuite(suite.path, suite.spec.info, suite.skipped))
+                self.coordinator.add_unrun(
+                    UnrunSuite(suite.path, suite.spec.info, suite.skipped, in_reports=False)
+                )
             else:
                 suite.worker = self._start_worker(suite, items)
 
@@ -194,6 +201,8 @@ class SessionHooks:
             self._reports.update_report(report, item, call)
             if self._terminal:
                 self._terminal.last_decided = item.nodeid, item.rows
+        elif isinstance(item, UnrunItem):
+            self._reports.update_unrun_report(report, item)
         return report
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)

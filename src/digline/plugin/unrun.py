@@ -1,67 +1,65 @@
 """The nodes for baselines that nothing is held against. `engine/accounting.py` says which those are."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from digline.engine.accounting import UnrunSuite, describe_orphan, is_orphan
+from digline.engine.accounting import describe_orphan, is_orphan
 from digline.gate.spec import BASELINE_ROW
 from digline.plugin import compat
+from digline.plugin.baseline_search import is_ignored
+from digline.plugin.items import UnrunItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
-from digline.report.text import to_one_line
 from digline.run.files import format_path
-from digline.store.paths import StorePaths, list_baselines, read_owner
-
-
-class UnrunItem(pytest.Item):
-    """Stands in the place of `@run::baseline`."""
-
-    def __init__(self, *, unrun: UnrunSuite, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._unrun = unrun
-        self.add_marker("digline")
-
-    def runtest(self) -> None:
-        SessionHooks.of(self.config).coordinator.add_unrun(self._unrun)
-        if not self._unrun.is_red:
-            pytest.skip(to_one_line(self._unrun.why))
-        pytest.fail(to_one_line(self._unrun.why), pytrace=False)
-
-    def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"[digline] {self._unrun.path}"
+from digline.run.secrets import scrub
+from digline.store.paths import StorePaths, read_owner
 
 
 class BaselineFile(pytest.File):
     """A committed baseline. It has an item only if no suite in its folder accounts for it."""
 
+    def __init__(self, *, skipped: str | None = None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._skipped = skipped
+        """Why a folder above it was skipped."""
+
     def collect(self) -> Iterator[pytest.Item]:
         hooks, folder = SessionHooks.of(self.config), StorePaths.of_baseline(self.path).folder
-        if not is_orphan(self.path, hooks.list_suites(folder), self._is_ignored):
+        if not is_orphan(self.path, hooks.list_suites(folder), partial(is_ignored, session=self.session)):
             return
         settings = self.config.stash[OPTIONS].settings
         path = format_path(self.path, self.config.rootpath)
-        unrun = describe_orphan(self.path, path, strict=settings.strict and not settings.promote)
+        unrun = describe_orphan(
+            self.path, path, self._skipped, strict=settings.strict and not settings.promote
+        )
         yield UnrunItem.from_parent(self, name=BASELINE_ROW, unrun=unrun)
 
-    def _is_ignored(self, suite_file: Path) -> bool:
-        """Tells whether the user left a file out, with `--ignore` or `collect_ignore`."""
-        return bool(
-            self.session.gethookproxy(suite_file).pytest_ignore_collect(
-                collection_path=suite_file, config=self.config
-            )
+
+def add_baselines(
+    collector: pytest.Collector, report: pytest.CollectReport, baselines: Iterable[Path]
+) -> None:
+    """Adds to a collector's report a node for each baseline whose suite file is not among its nodes."""
+    skipped = None
+    if report.skipped:
+        # pytest takes no nodes from a skipped report. So the skip is reported here, and the report passes.
+        collector.ihook.pytest_collectreport(
+            report=pytest.CollectReport(report.nodeid, "skipped", report.longrepr, [])
         )
-
-
-def collect_baselines(
-    folder: pytest.Directory, nodes: Iterable[pytest.Item | pytest.Collector]
-) -> list[BaselineFile]:
-    """Returns a node for each baseline whose suite file is not among the folder's nodes."""
-    collected = {node.path.name for node in nodes if isinstance(node, compat.CustomModule)}
-    stray = (path for path in list_baselines(folder.path) if read_owner(path) not in collected)
-    return [BaselineFile.from_parent(folder, path=path) for path in stray]
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+        folder = format_path(collector.path, collector.config.rootpath)
+        skipped = f"the folder {folder} was skipped ({scrub(reason.removeprefix('Skipped: '))})"
+        report.outcome, report.longrepr, report.result = "passed", None, []
+    collected = {node.path for node in report.result if isinstance(node, compat.CustomModule)}
+    parent = collector.session if skipped else collector  # A skipped package must not be set up.
+    report.result += [
+        BaselineFile.from_parent(parent, path=path, skipped=skipped)
+        for path in baselines
+        if StorePaths.of_baseline(path).folder / (read_owner(path) or "") not in collected
+    ]
 
 
 def collect_named_baseline(
