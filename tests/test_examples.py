@@ -18,6 +18,7 @@ KEYLESS = {
     "classifier": {"passed": 25, "xfailed": 5},
     "rag": {"passed": 40},
     "agent": {"passed": 28},
+    "extraction": {"passed": 12, "xfailed": 1},
 }
 
 
@@ -41,6 +42,16 @@ BREAKS = {
         "classifier/app.py",
         ("URGENT_FROM = 2", "URGENT_FROM = 1"),
         {"@run::precision"},
+    ),
+    "the extractor stops knowing about Saturday": (
+        "extraction/app.py",
+        ("|saturday", ""),
+        {"weekend::fields"},
+    ),
+    "the extractor talks before its JSON": (
+        "extraction/app.py",
+        ('f"```json', 'f"Here it is: ```json'),
+        rows("one-item two-items no-day weekend shouted no-delivery", "json_schema fields"),
     ),
     "answers gain a claim that no passage makes": (
         "rag/app.py",
@@ -128,7 +139,7 @@ def test_an_example_matches_its_committed_baseline(run, name):
 
 def test_the_examples_share_one_run_on_two_workers(run):
     result = run(*KEYLESS, "--digline-strict", "-p", "xdist", "-n", "2")
-    result.assert_outcomes(passed=sum(counts["passed"] for counts in KEYLESS.values()), xfailed=5)
+    result.assert_outcomes(passed=sum(counts["passed"] for counts in KEYLESS.values()), xfailed=6)
 
 
 @pytest.mark.parametrize(("file", "change", "red"), BREAKS.values(), ids=BREAKS)
@@ -149,6 +160,15 @@ def test_the_quickstart_has_no_model_and_is_not_told_about_noise(run):
 def test_without_its_baseline_the_classifier_fails_on_one_group_alone(run):
     shutil.rmtree("classifier/.digline")
     assert red_rows(run("classifier")) == {"@run::recall[group=sms]"}
+
+
+def test_the_extraction_example_fails_as_its_page_shows(run):
+    edit("extraction/app.py", "|saturday", "")
+    printed = run("extraction").stdout.str()
+    page = (EXAMPLES.parent / "docs/how-to/extraction.md").read_text()
+    failure, summary = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
+    assert failure in printed
+    assert summary in printed
 
 
 def notice_writer(asked):

@@ -109,3 +109,11 @@ def test_every_check_is_described_with_its_defaults_and_required_keys():
         "description": "Takes true or false.",
         "default": True,
     }
+
+
+def test_parse_and_fields_are_offered():
+    schema = build_suite_schema()
+    assert schema["properties"]["suite"]["properties"]["parse"]["enum"] == ["json"]
+    checks = Draft7Validator(schema["definitions"]["check"])
+    assert checks.is_valid({"type": "fields", "abs_tol": 0.01, "ignore": ["lines.*.note"]})
+    assert not checks.is_valid({"type": "fields", "ignore": ["lines..note"]})

@@ -6,6 +6,7 @@ from digline.core.calls import CallError
 from digline.core.checks.budgets import CostBudget, LatencyBudget
 from digline.core.checks.custom import FromAutoevals, check
 from digline.core.checks.expected import Equals, Levenshtein
+from digline.core.checks.field_match import Fields
 from digline.core.checks.ids import Retrieval, Selection
 from digline.core.checks.judged import Faithfulness, LlmRubric, Repeated
 from digline.core.checks.number import Number
@@ -70,6 +71,7 @@ __all__ = [
     "Equals",
     "EvaluatorInputs",
     "Faithfulness",
+    "Fields",
     "FromAutoevals",
     "IsJson",
     "JsonSchema",

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Set
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
 from digline.core.calls import explain
@@ -17,7 +18,8 @@ from digline.core.fields import (
     validate_fields,
     value_problems,
 )
-from digline.core.values import ALL_KINDS, CheckKind, EvaluatorInputs, OutputKind, output_kind
+from digline.core.models import dump_models, is_model
+from digline.core.values import ALL_KINDS, SET_PARSE, CheckKind, EvaluatorInputs, OutputKind, output_kind
 from digline.core.verdict import (
     DECIMALS,
     IN_CHECK,
@@ -105,14 +107,18 @@ class AssertionBase:
         """Returns an error verdict when this check cannot read such an output, or else None."""
         kind = output_kind(output)
         if kind is None:
+            advice = f" To read a list as it is, {SET_PARSE}." if isinstance(output, list) else ""
             found = "null" if output is None else f"of type `{type(output).__name__}`"
             return self._error(
                 f"the output is {found}, but an output is text, a mapping or a list of `Message`. "
                 "Have the target return one of those, for example by putting the value under a key."
+                + (advice if "structured" in self.accepts else "")
             )
         if kind not in self.accepts:
             wanted = " or ".join(sorted(self.accepts))
-            return self._error(f"`{self.name}` reads {wanted} output, and this output is {kind}")
+            can_parse = kind == "text" and "structured" in self.accepts
+            advice = f". To read it as JSON, {SET_PARSE}." if can_parse else ""
+            return self._error(f"`{self.name}` reads {wanted} output, and this output is {kind}{advice}")
         return None
 
     def _error(self, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
@@ -169,6 +175,9 @@ class BuiltInCheck(AssertionBase):
 
     def __call__(self, inputs: EvaluatorInputs) -> Verdict:
         try:
+            if is_model(inputs.output):  # Only in a direct call: a run has done this already.
+                output, expected = dump_models((inputs.output, inputs.expected))
+                inputs = replace(inputs, output=output, expected=expected)
             return self._accept(inputs.output) or self._judge(inputs)
         except CannotJudge as gap:
             return self._error(str(gap))

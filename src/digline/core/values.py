@@ -18,6 +18,9 @@ TEXT_OR_STRUCTURED = TEXT_ONLY | STRUCTURED_ONLY
 TEXT_OR_CONVERSATION = TEXT_ONLY | CONVERSATION_ONLY
 ALL_KINDS = TEXT_OR_STRUCTURED | CONVERSATION_ONLY
 
+SET_PARSE = 'set `parse = "json"` on the suite'
+"""The fix that a message offers where text meets structure."""
+
 
 @dataclass(frozen=True, slots=True)
 class Message(Validated):
@@ -25,11 +28,15 @@ class Message(Validated):
     content: str
 
 
+class JsonList(list[Any]):
+    """A list that counts as structured output, as it does in a suite with `parse`."""
+
+
 def output_kind(output: object) -> OutputKind | None:
     """Which of the three shapes an output has, or None when it has none of them."""
     if isinstance(output, str):
         return "text"
-    if isinstance(output, Mapping):
+    if isinstance(output, Mapping | JsonList):
         return "structured"
     if isinstance(output, list | tuple) and output and all(isinstance(each, Message) for each in output):
         return "conversation"

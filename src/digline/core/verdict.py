@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from digline.core.errors import Problem, Refusal
+from digline.core.field_counts import average_field_counts
 from digline.core.fields import is_number
 from digline.core.wording import describe, join_names, pluralize
 
@@ -129,6 +130,7 @@ def reduce_samples(
         **({"spread": max(scores) - min(scores)} if scores else {}),
         "errored_samples": len(errors),
         "scores": scores,
+        **average_field_counts([each.score.metadata for each in judged]),
     }
     if not judged:
         return _copy_verdict(errors[0], None, f"no sample could be judged: {errors[0].reason}", metadata)

@@ -91,7 +91,9 @@ class _RunningCase:
         replies: dict[tuple[int, str], list[JudgeRecord]] = {}
         for reply in job.stored.replies:
             replies.setdefault((reply.sample, reply.question), []).append(reply)
-        self._scope = CaseScope(caller, runner.judge_breakers, replies, [], runner.needs_cost)
+        self._scope = CaseScope(
+            caller, runner.judge_breakers, replies, [], runner.needs_cost, runner.suite.parse == "json"
+        )
         self._answers: dict[int, Answer] = {}
         self._verdicts: dict[str, list[Verdict]] = {key: [] for key in self._checks}
         self._replayable = True

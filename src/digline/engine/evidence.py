@@ -9,6 +9,7 @@ from digline.core.checks.pii import PiiAbsent
 from digline.core.fields import is_number
 from digline.core.jsontext import is_plain, to_data, to_json
 from digline.core.judges import format_variables
+from digline.core.models import dump_models
 from digline.core.values import Message, output_kind
 from digline.run.case import Case
 from digline.run.results import Answer, AnswerView, Evidence, PassageView, ToolCallView
@@ -95,7 +96,7 @@ def gather_evidence(
     turns = None if any(answer.conversation for answer in answers) else case.turns
     return Evidence(
         input=masker.optional(asked or case.vars or turns or None),
-        expected=masker.optional(case.expected),
+        expected=masker.optional(dump_models(case.expected)),
         answers=tuple(_view_answer(answer, masker) for answer in answers),
         captured={name: masker.text(text) for name, text in captured.items() if text},
     )

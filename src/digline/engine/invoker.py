@@ -11,6 +11,7 @@ from digline.core.calls import CallError, wait_for
 from digline.core.fields import is_amount
 from digline.core.jsontext import to_data, to_json
 from digline.core.judges import format_variables
+from digline.core.models import dump_models
 from digline.core.values import Message, output_kind
 from digline.core.wording import describe
 from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
@@ -96,6 +97,7 @@ class TargetInvoker:
         if self._needs_cost and not is_amount(response.cost_usd):
             self._breaker.cause = NO_COST
             raise CallError(NO_COST)
+        output = dump_models(output)
         is_timed = response.latency_ms is not None or isinstance(response, SelfTimedResponse)
         return Answer(
             case.id,

@@ -8,9 +8,12 @@ from typing import Any, TypeVar
 from digline.core.base import AssertionBase
 from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, DeadlineExceeded, wait_for
 from digline.core.checks import CHECK_TYPES
+from digline.core.checks.expected import is_structure
+from digline.core.checks.parsing import parse_inputs
 from digline.core.digest import digest
 from digline.core.fields import read_share
 from digline.core.judges import ClaimReply, JudgeReply, coordinate_of, judge_label
+from digline.core.models import dump_models
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import describe
@@ -43,6 +46,7 @@ class CaseScope:
     causes: list[str]
     """The systemic failures that the case has met."""
     needs_cost: bool
+    parses_json: bool
 
 
 def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
@@ -52,7 +56,8 @@ def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
     return EvaluatorInputs(
         output=answer.output,
         input=answer.input,
-        expected=case.expected,
+        # Beside text it stays the object that the case declares, for a custom check to read.
+        expected=dump_models(case.expected) if is_structure(answer.output) else case.expected,
         context=context,
         cost_usd=answer.cost_usd,
         latency_ms=answer.latency_ms,
@@ -68,6 +73,11 @@ def run_check(
     """Always returns a verdict: whatever a check does wrong stays in its own row."""
     if answer.error is not None:
         return check._error(answer.error)
+    if scope.parses_json:
+        # Copied first, since `_copy_inputs` would share a `JsonList`.
+        if isinstance(parsed := parse_inputs(check, _copy_inputs(inputs)), Verdict):
+            return parsed
+        inputs = parsed
     if type(check) in _READ_ONLY and check.KIND != "judged":
         return check(inputs)  # These never raise, and call nothing.
     token = CHECK_CONTEXT.set(_RunContext(scope, answer, key))

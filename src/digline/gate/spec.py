@@ -129,6 +129,7 @@ class GateConfig:
     min_agreement: float | None = None
     false_alarms: float | None = None
     baseline_samples: int | None = None
+    parse: str | None = None
     counted_only: tuple[str, ...] = ()
     never_noise: tuple[str, ...] = ()
     pinned: tuple[str, ...] = ()
@@ -257,6 +258,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         min_agreement=_round_share(suite.min_agreement),
         false_alarms=_round_share(suite.false_alarms),
         baseline_samples=suite.baseline_samples,
+        parse=suite.parse,
         counted_only=tuple(sorted(set(suite.counted_only))),
         never_noise=tuple(sorted(set(suite.never_noise))),
         pinned=tuple(sorted(loaded.pinned)),

@@ -11,7 +11,7 @@ from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.rows import format_score
 from digline.gate.spec import CheckSpec, GateConfig
 
-_GATING_KEYS = ("samples", "min_agreement", "false_alarms", "counted_only", "never_noise")
+_GATING_KEYS = ("samples", "min_agreement", "false_alarms", "counted_only", "never_noise", "parse")
 
 
 def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]:
@@ -93,9 +93,11 @@ def _compare_settings(accepted: GateConfig, config: GateConfig) -> Iterator[str]
             yield f"`{name}` is no longer pinned"
 
 
-def _format_setting(value: float | tuple[str, ...] | None) -> str:
+def _format_setting(value: float | str | tuple[str, ...] | None) -> str:
     if not value:
         return "none"
+    if isinstance(value, str):
+        return f'"{value}"'
     return f"[{', '.join(value)}]" if isinstance(value, tuple) else f"{value:g}"
 
 

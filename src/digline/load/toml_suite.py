@@ -138,7 +138,7 @@ class _SuiteBuilder:
         except Refusal as refusal:
             for problem in refusal.problems:
                 if wanted(problem.key):
-                    self._locate(problem).report(problem.message)
+                    self._locate(problem).report(problem.message, problem.redacted)
             return None
 
     def validate_partial(self, all_checks_read: bool) -> None:

@@ -22,6 +22,7 @@ from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
 from digline.report import text
 from digline.report.charts import build_matrices, build_plots
+from digline.report.field_accuracy import measure_fields
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.word_diff import prompt_diff, word_diff
 from digline.run.case import RUN
@@ -59,6 +60,7 @@ def _build_suite(comparison: Comparison) -> dict[str, Any]:
         "statuses": Counter(get_status(row) for row in rows if not row.is_run_wide),
         "case_count": len({row.case for row in rows} - {RUN}),
         "matrices": build_matrices(comparison),
+        "fields": measure_fields(comparison.rows),
         "plots": build_plots(comparison.rows),
         "data": Markup(_build_script_data(comparison, rows)),
     }

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from digline.core.jsontext import to_data
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Change, Outcome, Row
+from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.text import find_run_outcome, get_scores, get_threshold
 from digline.run.results import AnswerView, CallStats, CheckResult, Evidence, ToolCallView
 
@@ -48,6 +49,9 @@ def _convert_suite(comparison: Comparison) -> Json:
             "target": _convert_stats(comparison.spend.target),
             "judges": _convert_stats(comparison.spend.judges),
         },
+        "fields": [
+            _convert_field(each) for fields in measure_fields(comparison.rows).values() for each in fields
+        ],
         "rows": [_convert_row(row) for row in comparison.rows],
         "cases": {
             case: _convert_case(evidence, comparison.kept_answers.get(case))
@@ -63,6 +67,16 @@ def _convert_difference(difference: Difference) -> Json:
         "before": difference.before,
         "now": difference.now,
         "withheld": difference.withheld,
+    }
+
+
+def _convert_field(field: FieldAccuracy) -> Json:
+    return {
+        "check": field.check,
+        "field": field.field,
+        "accuracy": round(field.accuracy, 6),
+        "matched": field.matched,
+        "total": field.total,
     }
 
 

@@ -16,6 +16,7 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row
 from digline.report import text
+from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.text import make_printable, to_one_line
 from digline.run.results import Evidence, ToolCallView
 
@@ -25,6 +26,7 @@ T = TypeVar("T")
 _ROOM = 58_000
 _MARKS = {"error": "⚠️", "failed": "❌", "passed": "✅", "skipped": "⏭️"}
 _TABLE = "| Result | Row | Score | Why |\n|---|---|---|---|\n"
+_FIELDS_TABLE = "#### Accuracy by field\n\n| Check | Field | Accuracy | Matched |\n|---|---|--:|--:|\n"
 _AFTER_RED_SUITES = 100
 
 
@@ -89,6 +91,8 @@ def _build_sections(comparison: Comparison) -> Iterator[Section]:
     )
     explain = partial(_format_explanation, comparison)
     yield _build_section("explanation", explained, 10, explain, "#### Why\n\n", "\n\n")
+    fields = [each for of_check in measure_fields(rows).values() for each in of_check]
+    yield _build_section("field", fields, 60, _format_field, _FIELDS_TABLE)
     head = f"<details><summary>Other rows of note ({len(notable):,})</summary>\n\n{_TABLE}"
     yield _build_section("other row", notable, 40, _format_table_row, head, tail="\n\n</details>")
 
@@ -127,6 +131,13 @@ def _format_table_row(row: Row) -> str:
     result = text.STATUS_WORDS[text.get_status(row)]
     result = f"**{result}**" if row.is_red else result
     return f"| {result} | {as_code(row.label)} | {text.format_movement(row)} | {as_prose(row.why)} |"
+
+
+def _format_field(each: FieldAccuracy) -> str:
+    return (
+        f"| {as_code(each.check)} | {as_code(each.field)} | {each.format_accuracy()} | "
+        f"{each.format_count()} |"
+    )
 
 
 def _format_difference(difference: Difference) -> str:

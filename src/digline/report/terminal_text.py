@@ -11,6 +11,7 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
 from digline.report import text
+from digline.report.field_accuracy import measure_fields
 from digline.report.text import HEADLINE_CHARACTERS, make_printable, to_one_line
 from digline.run.results import CheckResult, Evidence, ToolCallView
 
@@ -176,7 +177,17 @@ def _list_summary_lines(comparison: Comparison) -> Iterator[str]:
     dips = [row for row in comparison.rows if row.change == "dip"]
     yield from _list_rows(dips, "dipped without being confirmed", lambda row: row.why)
     yield from _list_rows(find_known_failures(comparison.rows), "accepted as failing", _format_change)
+    yield from _list_field_accuracy(comparison.rows)
     yield from comparison.notes
+
+
+def _list_field_accuracy(rows: Sequence[Row]) -> Iterator[str]:
+    for check, fields in measure_fields(rows).items():
+        yield f"accuracy by field, in `{to_one_line(check)}`:"
+        for each in fields[:_BRIEF_ITEMS]:
+            yield f"  {each.format_accuracy():>6}  {to_one_line(each.field)} ({each.format_count()})"
+        if rest := fields[_BRIEF_ITEMS:]:
+            yield f"  … and {len(rest):,} more at {rest[0].format_accuracy()} or better (a report lists all)"
 
 
 def find_known_failures(rows: Sequence[Row]) -> list[Row]:

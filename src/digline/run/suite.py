@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path, PurePath
 from types import ModuleType
-from typing import Annotated
+from typing import Annotated, Literal
 
 from digline.core.errors import refuse_any
 from digline.core.fields import (
@@ -84,6 +84,7 @@ class Suite:
     false_alarms: Threshold | None = None
     environments: Sequence[FolderName] = ()
     baseline_samples: PositiveCount | None = None
+    parse: Literal["json"] | None = None
 
     def __post_init__(self) -> None:
         validate_fields(self)

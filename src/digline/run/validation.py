@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase, declaration_problems
 from digline.core.checks import CHECK_TYPES
 from digline.core.checks.ids import Selection
 from digline.core.checks.judged import unwrap
+from digline.core.checks.parsing import explain_broken_json
 from digline.core.errors import Problem
 from digline.core.verdict import at_least, find_agreement_problems
 from digline.core.wording import join_names, pluralize, suggest
 from digline.run.case import RUN, Case, select_checks
+
+_MOST_BROKEN_CASES = 10
 
 
 @dataclass(frozen=True, match_args=False)
@@ -33,6 +36,7 @@ class SuiteFields(Protocol):
     never_noise: Sequence[str]
     keep_answers: bool
     record_responses: bool
+    parse: Literal["json"] | None
 
 
 def _checks_of(suite: SuiteFields, case: Case) -> Sequence[AssertionBase]:
@@ -51,6 +55,7 @@ def suite_problems(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> It
     yield from _sampling_problems(suite)
     yield from _false_alarm_problems(suite)
     yield from _setting_problems(suite)
+    yield from _broken_json_problems(suite)
     if not suite.assertions and not any(case.assertions for case in suite.cases):
         yield Problem("there is no check, so nothing could fail. Add one to `assertions`.", "assertions")
         return
@@ -149,6 +154,19 @@ def _setting_problems(suite: SuiteFields) -> Iterator[Problem]:
     if suite.keep_answers and not suite.record_responses:
         message = "`keep_answers` stores the answers, which `record_responses = false` forbids. Remove one."
         yield Problem(message, "keep_answers")
+
+
+def _broken_json_problems(suite: SuiteFields) -> Iterator[Problem]:
+    cases = suite.cases if suite.parse else ()
+    broken = [(case, cause) for case in cases if (cause := explain_broken_json(case.expected))]
+    for case, cause in broken[:_MOST_BROKEN_CASES]:
+        message = (
+            f"in case `{case.id}`, `expected` starts like JSON, so `parse` reads it, but it is not valid: "
+            f"{cause}. Correct it; JSON puts keys and text in double quotes."
+        )
+        yield Problem(message, "cases", case, redacted=message)
+    if rest := [case for case, _ in broken[_MOST_BROKEN_CASES:]]:
+        yield Problem(f"`expected` is not valid JSON in {_name_cases(rest)} either.", "cases", rest[0])
 
 
 def _without_problems(suite: SuiteFields) -> Iterator[Problem]:

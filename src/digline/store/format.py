@@ -117,6 +117,7 @@ GATE_CONFIG = Record(
     Key("min_agreement", NUMBER, None),
     Key("false_alarms", NUMBER, None),
     Key("baseline_samples", COUNT, None, since=2),
+    Key("parse", TEXT, None, since=2),
     Key("counted_only", _TEXTS, ()),
     Key("never_noise", _TEXTS, ()),
     Key("pinned", _TEXTS, ()),

@@ -7,6 +7,7 @@ from digline.core.aggregates import F1, Accuracy, Aggregate, Mean, Precision, Re
 from digline.core.base import BuiltInCheck
 from digline.core.checks.budgets import CostBudget, LatencyBudget
 from digline.core.checks.expected import Equals, Levenshtein
+from digline.core.checks.field_match import Fields
 from digline.core.checks.ids import Retrieval, Selection
 from digline.core.checks.judged import Faithfulness, LlmRubric, Repeated
 from digline.core.checks.number import Number
@@ -19,7 +20,7 @@ from digline.core.checks.words import ContainsExpected
 _CLASSES: tuple[type[BuiltInCheck | Aggregate], ...] = (
     Equals, Contains, NotContains, Affix, Regex, IsJson, JsonSchema, Length, Levenshtein,
     Number, ContainsExpected,
-    LlmRubric, Faithfulness, PiiAbsent, Selection, Retrieval,
+    LlmRubric, Faithfulness, PiiAbsent, Selection, Retrieval, Fields,
     ToolsCalled, ToolsNotCalled, ToolCalledWith, MaxToolCalls,
     CostBudget, LatencyBudget, Repeated,
     Precision, Recall, Accuracy, F1, Mean,

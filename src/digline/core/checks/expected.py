@@ -8,7 +8,7 @@ from digline.core.base import BuiltInCheck, CannotJudge, expected_of
 from digline.core.checks.text import normalize
 from digline.core.checks.typography import explain_look_alikes
 from digline.core.fields import Share, Text, Threshold
-from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, Message, output_kind
+from digline.core.values import ALL_KINDS, SET_PARSE, TEXT_ONLY, EvaluatorInputs, Message, output_kind
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
 
@@ -29,6 +29,7 @@ class Equals(BuiltInCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        _require_parsed(inputs)
         expected = _read_expected(inputs)
         path = find_difference(_convert_messages(inputs.output), _convert_messages(expected))
         if path is None:
@@ -59,6 +60,28 @@ class Levenshtein(BuiltInCheck):
         gap = f"{pluralize(distance, 'edit')} from `expected`, in {pluralize(length, 'character')}"
         metadata = {"distance": distance, "length": length}
         return self._graded(1 - distance / (length or 1), f"the output is {gap}", metadata)
+
+
+def starts_like_json(value: object) -> bool:
+    """Tells whether this is text that opens as a JSON object or list does."""
+    return isinstance(value, str) and value.lstrip().startswith(("{", "["))
+
+
+def is_structure(value: object) -> bool:
+    """Tells whether this is a table, or a list that is no conversation."""
+    return isinstance(value, Mapping | list | tuple) and output_kind(value) != "conversation"
+
+
+def _require_parsed(inputs: EvaluatorInputs) -> None:
+    """Raises `CannotJudge` where one side is structure and the other is text that `parse` would read."""
+    if isinstance(inputs.output, str) and is_structure(inputs.expected):
+        raise CannotJudge(
+            f"the output is text and `expected` is structured. To read the output as JSON, {SET_PARSE}."
+        )
+    if is_structure(inputs.output) and starts_like_json(inputs.expected):
+        raise CannotJudge(
+            f"the output is structured and `expected` is text. To read `expected` as JSON, {SET_PARSE}."
+        )
 
 
 def _read_expected(inputs: EvaluatorInputs) -> Any:

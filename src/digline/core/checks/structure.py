@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal, NoReturn
 
 from digline.core.base import BuiltInCheck, CannotJudge
 from digline.core.fields import FieldType, Mismatch, Share, Text, Threshold, validate_fields
-from digline.core.values import TEXT_ONLY, TEXT_OR_STRUCTURED, EvaluatorInputs
+from digline.core.models import is_pydantic_class
+from digline.core.values import SET_PARSE, TEXT_ONLY, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
 
 _JSON_KINDS: dict[type, str] = {dict: "object", list: "array"}
@@ -40,7 +41,9 @@ def parse_strict_json(text: str, *, shape_only: bool = False) -> Any:
         return (_SHAPE_DECODER if shape_only else _DECODER).decode(text)
     except json.JSONDecodeError as error:
         if text.lstrip().startswith("```"):
-            raise NotJson("it opens with a Markdown code fence") from None
+            raise NotJson(
+                f"it opens with a Markdown code fence. To read what is inside, {SET_PARSE}"
+            ) from None
         place = f"line {error.lineno}, column {error.colno}"
         raise NotJson(f"{error.msg.removesuffix(' at')} at {place}") from None
     except ValueError:
@@ -80,6 +83,19 @@ JsonTable = Annotated[Mapping[str, Any], FieldType("a table of JSON values", _re
 """The annotation of a parameter that takes a JSON object."""
 
 
+def _read_schema(value: Any) -> Any:
+    if not is_pydantic_class(value):
+        return _read_table(value)
+    try:
+        schema = value.model_json_schema()
+    except Exception as error:
+        raise Mismatch(f"`{value.__name__}`, for which pydantic can make no JSON Schema: {error}") from None
+    return _read_table(schema)
+
+
+_SCHEMA = FieldType("a table of JSON values, or in Python a pydantic class", _read_schema, {"type": "object"})
+
+
 @dataclass(frozen=True, slots=True)
 class IsJson(BuiltInCheck):
     """The text parses as strict JSON."""
@@ -111,7 +127,8 @@ class JsonSchema(BuiltInCheck):
     BINARY = True
     accepts = TEXT_OR_STRUCTURED
 
-    schema: JsonTable = field(hash=False)
+    schema: Annotated[Any, _SCHEMA] = field(hash=False)
+    """A pydantic class is replaced by its JSON Schema."""
     name: Text = TYPE
     threshold: Threshold = 1.0
     tolerance: Share = 0.0

@@ -1,0 +1,109 @@
+"""What `parse = "json"` does: decides which checks read structure, and gives them the answer as JSON data.
+
+It happens as each check runs, so the stored answer stays the text that the target gave, and a replay may turn
+`parse` on or off.
+"""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from digline.core.base import AssertionBase, CannotJudge
+from digline.core.checks.custom import FromAutoevals
+from digline.core.checks.expected import Equals, Levenshtein, is_structure, starts_like_json
+from digline.core.checks.field_match import Fields
+from digline.core.checks.ids import Selection
+from digline.core.checks.judged import unwrap
+from digline.core.checks.structure import IsJson, JsonSchema, NotJson, parse_strict_json
+from digline.core.jsontext import RepeatedKey, reject_repeated_keys
+from digline.core.models import dump_models
+from digline.core.values import EvaluatorInputs, JsonList
+from digline.core.verdict import Verdict
+
+_OPENING_FENCE = re.compile(r"(`{3,}+|~{3,}+)[ \t]*+(?:[a-z][\w+-]*+(?=\s*[\n{\[]))?", re.IGNORECASE)
+
+
+def parse_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInputs | Verdict:
+    """Returns the inputs as this check is to see them, or its verdict if the answer does not parse."""
+    try:
+        return _parse_inputs(unwrap(check), inputs)
+    except CannotJudge as gap:
+        return check._error(str(gap))
+    except RecursionError:
+        return check._error("the data is nested too deeply to be checked")
+
+
+def _parse_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInputs | Verdict:
+    output, expected = inputs.output, inputs.expected
+    # These two compare one text with another.
+    if starts_like_json(expected) and not isinstance(check, Levenshtein | FromAutoevals):
+        expected = parse_strict_json(expected)
+    if isinstance(output, str) and not _reads_structure(check, expected):
+        return replace(inputs, expected=expected)
+    inputs = replace(inputs, expected=_mark_list(dump_models(expected)))
+    if not isinstance(output, str):
+        return replace(inputs, output=_mark_list(output))
+    try:
+        return replace(inputs, output=_parse_answer(check, output))
+    except NotJson as error:
+        if isinstance(check, Fields):
+            return check.fail_every_field(inputs, str(error))
+        return check._binary(
+            False, str(error), {"json_kind": "invalid"} if isinstance(check, IsJson) else None
+        )
+
+
+def _reads_structure(check: AssertionBase, expected: object) -> bool:
+    if isinstance(check, Equals):
+        return is_structure(dump_models(expected))
+    if isinstance(check, IsJson | JsonSchema | Selection):
+        return True
+    return "structured" in check.accepts and "text" not in check.accepts
+
+
+def _parse_answer(check: AssertionBase, answer: str) -> Any:
+    """Returns the output for a check that reads structure, or raises `NotJson`."""
+    text = _remove_fence(answer)
+    if isinstance(check, IsJson | JsonSchema):  # They parse it themselves, and take a scalar too.
+        parse_strict_json(text, shape_only=True)
+        return text
+    if not is_structure(value := parse_strict_json(text)):
+        raise NotJson("it is a single value, where an object or a list is needed")
+    return _mark_list(value)
+
+
+def _remove_fence(answer: str) -> str:
+    """Returns what is inside a Markdown code fence that encloses the whole answer, or else the answer."""
+    text = answer.strip()
+    if not (opening := _OPENING_FENCE.match(text)):
+        return answer
+    inside, fence = text[opening.end() :], opening[1]
+    if not inside.endswith(fence):
+        raise NotJson("it opens with a code fence, and does not end with one")
+    inside = inside.rstrip(fence[0])
+    if inside.lstrip().startswith("```"):
+        raise NotJson("it has one code fence inside another")
+    return inside
+
+
+def _mark_list(value: Any) -> Any:
+    return JsonList(value) if isinstance(value, list | tuple) and is_structure(value) else value
+
+
+def explain_broken_json(expected: object) -> str | None:
+    """Says why an `expected` that starts like JSON cannot be read, if so. It quotes nothing."""
+    if not (isinstance(expected, str) and starts_like_json(expected)):
+        return None
+    try:
+        parse_strict_json(expected)
+        json.loads(expected, object_pairs_hook=reject_repeated_keys)
+    except NotJson as error:
+        return error.cause
+    except CannotJudge as error:
+        return str(error)
+    except RepeatedKey:
+        return "an object has one key twice"
+    except RecursionError:
+        return "it is nested too deeply"
+    return None

@@ -1,0 +1,110 @@
+import dataclasses
+import datetime
+import enum
+import subprocess
+import sys
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Literal
+from uuid import UUID
+
+import pydantic
+import pytest
+
+from digline.core import Equals, Fields, JsonSchema, Message, Refusal
+from digline.core.models import dump_models
+from tests.support.verdicts import judged
+
+
+class Size(enum.Enum):
+    LARGE = "large"
+
+
+VALUES = {
+    "size": Size.LARGE,
+    "at": datetime.datetime(2024, 5, 1, 9, tzinfo=datetime.UTC),
+    "day": datetime.date(2024, 5, 1),
+    "price": Decimal("1.50"),
+    "id": UUID(int=1),
+    "tags": set("fedcba"),
+    "pair": (1, 2),
+    "by_size": {Size.LARGE: 1},
+}
+PLAIN = {
+    "size": "large",
+    "at": "2024-05-01T09:00:00Z",
+    "day": "2024-05-01",
+    "price": "1.50",
+    "id": "00000000-0000-0000-0000-000000000001",
+    "tags": list("abcdef"),
+    "pair": [1, 2],
+    "by_size": {"large": 1},
+}
+
+
+class Card(pydantic.BaseModel):
+    kind: Literal["card"] = "card"
+
+
+class Cash(pydantic.BaseModel):
+    kind: Literal["cash"] = "cash"
+
+
+class Order(pydantic.BaseModel):
+    """An order."""
+
+    seat_count: int = pydantic.Field(alias="seatCount", gt=0, examples=[2])
+    payment: Card | Cash = pydantic.Field(Cash(), discriminator="kind")
+    price: Decimal = Decimal(1)
+    earlier: "Order | None" = None
+
+
+@pytest.mark.parametrize(
+    "cls",
+    [
+        dataclasses.make_dataclass("Thing", list(VALUES)),
+        pydantic.create_model("Thing", **{key: (type(each), ...) for key, each in VALUES.items()}),
+    ],
+)
+def test_both_sorts_of_model_give_the_same_data_at_any_depth(cls):
+    outer = dataclasses.make_dataclass("Outer", ["inner"])
+    assert dump_models({"all": [outer(cls(**VALUES))]}) == {"all": [{"inner": PLAIN}]}
+
+
+def test_what_is_no_model_stays_as_it_is():
+    value = {"talk": (Message("user", "Hi"),), "day": VALUES["day"], "class": Order}
+    assert dump_models(value) == value
+
+
+def test_a_model_that_holds_itself_is_an_error():
+    loop = dataclasses.make_dataclass("Loop", ["next"])(None)
+    loop.next = loop
+    assert judged(Fields(), loop, expected={"next": 1}).status == "error"
+
+
+@pytest.mark.parametrize("check", [Equals(), Fields(), JsonSchema(Order)])
+def test_a_check_can_be_called_on_models(check):
+    assert judged(check, Order(seatCount=2), expected=Order(seatCount=2)).passed
+
+
+def test_a_pydantic_class_is_its_schema():
+    assert JsonSchema(Order) == JsonSchema(Order.model_json_schema())
+    verdict = judged(JsonSchema(Order), '{"seatCount": 1, "earlier": {"seatCount": 0}}')
+    assert (verdict.status, "$.earlier" in verdict.reason) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    "schema", [Order(seatCount=1), dict, pydantic.create_model("Odd", f=(Callable, ...))]
+)
+def test_what_has_no_schema_is_refused(schema):
+    with pytest.raises(Refusal, match="pydantic class"):
+        JsonSchema(schema)
+
+
+def test_pydantic_is_not_imported():
+    program = (
+        "import sys, dataclasses; from digline import *\n"
+        "thing = dataclasses.make_dataclass('Thing', ['a'])(1)\n"
+        "assert JsonSchema({'required': ['a']})(EvaluatorInputs(thing)) and 'pydantic' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
