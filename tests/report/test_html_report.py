@@ -9,7 +9,17 @@ import pytest
 from digline.gate.rows import Row
 from digline.report import render
 from digline.report.text import make_printable
-from tests.support.comparisons import HOSTILE, comparison, ferry_desk, hostile, large, make_check, row, triage
+from tests.support.comparisons import (
+    HOSTILE,
+    classified,
+    comparison,
+    ferry_desk,
+    hostile,
+    large,
+    make_check,
+    row,
+    triage,
+)
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -278,3 +288,22 @@ def test_the_failures_show_without_javascript(view, browser):
         "0.90 → 0.40",
         "0.95 → 0.80",
     ]
+
+
+def test_metrics_share_one_table_of_classes_whose_names_stay_text(view):
+    page = view(classified([HOSTILE, *(f"class {n}" for n in range(76))]), width=400)
+    expect(page.locator(".classes")).to_have_count(1)
+    expect(page.locator(".per-class tbody tr")).to_have_count(77)
+    worst = page.locator(".per-class tbody tr").first.locator("> *").all_text_contents()
+    assert worst == [make_printable(HOSTILE), "2", "1.000", "0.500", "0.667", "-0.333"]
+    assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 400]
+    confusion = page.locator(".heat .wrong.grown")
+    assert confusion.text_content() == f"{make_printable(HOSTILE)} taken for class 0: 1 case (+1)"
+    confusion.click()
+    expect(page.locator(".browser").get_by_text("Where is my ferry?")).to_be_visible()
+
+
+def test_the_heat_map_of_very_many_classes_keeps_the_confused_ones(view):
+    page = view(classified([f"class {n:03}" for n in reversed(range(150))]))
+    expect(page.locator(".heat .right")).to_have_count(100)
+    assert page.locator(".heat .wrong").text_content() == "class 149 taken for class 148: 1 case (+1)"

@@ -163,3 +163,25 @@ def large(cases, checks=4):
         },
         kept_answers={case: f"The reply to {case}. " * 9 for case in ids},
     )
+
+
+def classified(names):
+    """Two cases a class. The first case of the first class is now taken for the second class."""
+    over = make_check("equals", 1.0, 0.0, binary=True)
+    metrics = tuple(
+        make_check(metric, 0.1, 0.0, kind="aggregate", type="classification", over=over.key, metric=metric)
+        for metric in ("accuracy", "macro_f1")
+    )
+    cases = {f"case-{n}": CaseSpec("digest", class_name=names[n // 2]) for n in range(2 * len(names))}
+    config = GateConfig((over,), metrics, counted_only=("equals",), cases=cases)
+    entries = {
+        case: {over.key: BaselineEntry("equals", over.identity, "digest", "pass", 1.0)} for case in cases
+    }
+    totals = {each.key: BaselineEntry(each.name, each.identity, "old", "pass", 1.0) for each in metrics}
+    results = {case: CaseResult(case, {over.key: CheckResult("pass", 1.0)}) for case in cases}
+    miss = CheckResult("fail", 0.0, predictions=(names[1],))
+    results["case-0"] = CaseResult("case-0", {over.key: miss}, Evidence("Where is my ferry?"))
+    gate = Gate(config, BaselineLookup(Baseline("suite.toml", config, entries, totals)))
+    rows = [row for case in cases for row in gate.case_rows(case, results)]
+    rows += [gate.run_row(each.row_name, results) for each in metrics]
+    return compare(INFO, config, gate.lookup, rows, results)

@@ -24,6 +24,7 @@ from digline.core.checks.structure import IsJson, JsonSchema
 from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
 from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
 from digline.core.checks.words import ContainsExpected
+from digline.core.classification import Classification
 from digline.core.errors import Refusal
 from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply
 from digline.core.values import (
@@ -64,6 +65,7 @@ __all__ = [
     "CheckKind",
     "ClaimJudge",
     "ClaimReply",
+    "Classification",
     "Contains",
     "ContainsExpected",
     "CostBudget",

@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from digline.core.base import AssertionBase
 from digline.core.fields import Share, Text, Threshold, Validated, validate_fields
@@ -24,6 +24,9 @@ class CaseScore(NamedTuple):
     score: float | None
     canary: bool = False
     calibration: bool = False
+    class_name: str | None = None
+    prediction: str | None = None
+    """The class that a failing case was taken for. None if its answer names no class."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +38,14 @@ class CaseOutcome(Validated):
     verdict: Verdict | None
     canary: bool = False
     calibration: bool = False
+    _: KW_ONLY
+    expected: Any = None
+    """For `Classification`: the case's class."""
+    predicted: Any = None
+    """For `Classification`: the answer, which is read only if the verdict is a failure."""
 
 
-def _to_case_score(outcome: CaseOutcome) -> CaseScore:
+def to_case_score(outcome: CaseOutcome) -> CaseScore:
     verdict = outcome.verdict
     status, score = (None, None) if verdict is None else (verdict.status, verdict.score.score)
     return CaseScore(outcome.label, status, score, outcome.canary, outcome.calibration)
@@ -50,28 +58,31 @@ def confusion_cell(label: str | None, passed: bool) -> str:
     return "true_negative" if passed else "false_positive"
 
 
-@dataclass(frozen=True, slots=True)
 class Aggregate(AssertionBase):
+    """Base of the aggregates. A subclass is a frozen dataclass that has a `_measure`."""
+
+    __slots__ = ()
+
     KIND = "aggregate"
     TYPE: ClassVar[str]
     """The `type` in TOML."""
     NEEDS_LABELS: ClassVar[bool] = True
+    COUNTS_STATUSES: ClassVar[bool] = True
+    """It counts passes and failures, rather than averaging scores."""
     REQUIRED_LABELS: ClassVar[tuple[Label, ...]] = ()
     """With no case of one of these labels, its verdict would not depend on the answers."""
     accepts = ALL_KINDS
 
-    over: Text
-    """The name of the per-case check that is counted."""
-    threshold: Threshold
-    tolerance: Share
-    by_group: bool = False
-    name: Text = "aggregate"
+    if TYPE_CHECKING:
+        over: str
+        """The name of the per-case check that is counted."""
+        by_group: bool
 
     def __post_init__(self) -> None:
         validate_fields(self)
 
     def __call__(self, outcomes: Sequence[CaseOutcome]) -> Verdict:  # type: ignore[override]
-        return self.compute(map(_to_case_score, outcomes))
+        return self.compute(map(to_case_score, outcomes))
 
     def compute(self, cases: Iterable[CaseScore]) -> Verdict:
         """Returns the aggregate over these cases. Its reason counts those that had to be left out."""
@@ -101,7 +112,18 @@ class Aggregate(AssertionBase):
         raise NotImplementedError
 
 
-class _Ratio(Aggregate):
+@dataclass(frozen=True, slots=True)
+class _SingleMetric(Aggregate):
+    """The parameters of an aggregate whose type says what it measures."""
+
+    over: Text
+    threshold: Threshold
+    tolerance: Share
+    by_group: bool = False
+    name: Text = "aggregate"
+
+
+class _Ratio(_SingleMetric):
     """A ratio of cells of the confusion matrix."""
 
     __slots__ = ()
@@ -176,11 +198,12 @@ class F1(_Ratio):
 
 
 @dataclass(frozen=True, slots=True)
-class Mean(Aggregate):
+class Mean(_SingleMetric):
     """The mean score of a check over the cases; for a pass-or-fail check, its pass rate."""
 
     TYPE = "mean"
     NEEDS_LABELS = False
+    COUNTS_STATUSES = False
 
     name: Text = TYPE
 

@@ -19,6 +19,7 @@ from digline.engine.evidence import Masker, gather_evidence
 from digline.engine.invoker import TargetInvoker, TargetSetup
 from digline.engine.judging import CaseScope, build_inputs, run_check
 from digline.engine.pool import Pool
+from digline.engine.predictions import Predictor
 from digline.gate.gate import Gate
 from digline.gate.spec import CheckSpec
 from digline.run import results
@@ -67,6 +68,7 @@ class CaseRunner:
         self.invoker = TargetInvoker(loaded.target, loaded.suite.cases, needs_cost=needs_cost)
         self.judge_breakers: dict[str, CircuitBreaker] = {}
         self.masker = Masker.for_suite(loaded.suite)
+        self.predictor = Predictor(gate.config, loaded.suite.cases)
 
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
         caller = Caller(pool, self.recorder, self.suite.timeout, job.is_wanted)
@@ -98,6 +100,7 @@ class _RunningCase:
         self._verdicts: dict[str, list[Verdict]] = {key: [] for key in self._checks}
         self._replayable = True
         self._judged_without_input: set[str] = set()
+        self._predictions: dict[str, dict[int, str | None]] = {}
 
     def run(self) -> CaseResult:
         while due := self._find_due_samples():
@@ -164,6 +167,11 @@ class _RunningCase:
         if waiting and (self._case.vars or not self._case.calibration):
             judged = (key for key in keys if by_key[key].status != "error")
             self._judged_without_input.update(key for key in judged if lacks_input(checks[key], inputs))
+        predictor, case_id = self._runner.predictor, self._case.id
+        for key, verdict in by_key.items():
+            if predictor.applies(case_id, key) and verdict.status != "error":
+                prediction = predictor.predict(case_id, checks[key], inputs, verdict)
+                self._predictions.setdefault(key, {})[sample] = prediction
         return by_key
 
     def _get_answer(self, sample: int) -> Answer:
@@ -242,6 +250,7 @@ class _RunningCase:
             expected_calls=masker.calls(getattr(inner, "expected_calls", None)),
             adaptive=adaptive,
             no_input=key in self._judged_without_input,
+            predictions=tuple(each for _, each in sorted(self._predictions.get(key, {}).items())),
         )
 
     def _choose_min_agreement(self, verdicts: Sequence[Verdict], share_judged: float) -> float | None:

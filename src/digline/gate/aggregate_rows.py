@@ -1,122 +1,25 @@
-"""Computes an aggregate from its cases' results, and decides its row.
+"""Decides an aggregate's row from its cases' results.
 
 The threshold applies to the score over all of today's cases. The comparison with the baseline uses only the
 cases that both sides have, so that adding or removing cases can neither hide a fall nor look like one.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import replace
 
-from digline.core.aggregates import Aggregate, CaseScore, confusion_cell
-from digline.core.checks import CHECK_TYPES
-from digline.core.digest import digest
-from digline.core.verdict import DECIMALS, Verdict
+from digline.core.aggregates import confusion_cell
+from digline.core.classification import Classification, choose_wrong_prediction
+from digline.core.verdict import DECIMALS
 from digline.core.wording import pluralize
+from digline.gate.aggregate_calculator import AggregateCalculator
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.decide import Movement, RowPolicy, decide, error, error_in_cases, fail_on_any_sample, skip
+from digline.gate.class_table import ClassTable, build_class_table
+from digline.gate.decide import Movement, RowPolicy, decide, error, error_in_cases, skip
 from digline.gate.rows import MovedCase, Row, format_score
-from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.statistics import MeanChange, Scored, score_variance, status_variance
 from digline.run.case import RUN
-from digline.run.results import CaseResult, CheckResult
-
-RowResults = Sequence[tuple[str, CheckSpec, CheckResult]]
-
-_BEST, _WORST = CheckResult("pass", 1.0), CheckResult("fail", 0.0)
-
-
-@dataclass(frozen=True)
-class AggregateCalculator:
-    """Computes one aggregate over any results or baseline entries of its cases."""
-
-    config: GateConfig
-    check: CheckSpec
-
-    @cached_property
-    def over(self) -> CheckSpec:
-        return next(check for check in self.config.checks if check.key == self.check.over)
-
-    @cached_property
-    def aggregate(self) -> Aggregate:
-        built: Aggregate = CHECK_TYPES[self.check.type or ""](
-            over=self.over.name,
-            threshold=self.check.threshold,
-            tolerance=self.check.tolerance,
-            name=self.check.name,
-        )
-        return built
-
-    @property
-    def counts_statuses(self) -> bool:
-        """Whether it counts passes and failures, rather than averaging scores."""
-        return self.aggregate.NEEDS_LABELS
-
-    @cached_property
-    def cases(self) -> list[str]:
-        return self.config.counted_cases(self.over.key, self.check.group)
-
-    @cached_property
-    def cases_digest(self) -> str:
-        return self.digest_of(self.cases)
-
-    def digest_of(self, cases: Iterable[str]) -> str:
-        return digest([self.over.key, {case: self.config.cases[case].digest for case in cases}])
-
-    def select_results(self, case_results: Mapping[str, CaseResult]) -> dict[str, CheckResult]:
-        return select_check_results(self.config, self.over, self.cases, case_results)
-
-    def select_entries(self, baseline: Baseline) -> dict[str, BaselineEntry]:
-        found = {case: baseline.entry(case, self.config.cases[case].digest, self.over) for case in self.cases}
-        return {case: entry for case, entry in found.items() if entry}
-
-    def compute_result(self, scored: Mapping[str, Scored]) -> CheckResult:
-        """Computes it over every case, so that the reason counts those that were left out."""
-        verdict = self._compute(scored, self.config.cases_of(self.over.key, self.check.group))
-        score = verdict.score
-        return CheckResult(verdict.status, score.score, verdict.reason, metadata=score.metadata)
-
-    def compute_score(self, scored: Mapping[str, Scored], cases: Iterable[str]) -> float | None:
-        return self._compute(scored, cases).score.score
-
-    def compute_weights(self, scored: Mapping[str, Scored]) -> dict[str, float]:
-        """Returns how far the score moves when each case goes from worst to best."""
-        if not self.counts_statuses:
-            return dict.fromkeys(scored, 1 / max(len(scored), 1))
-        labels = {case: self.config.cases[case].label for case in sorted(scored)}
-        by_label = {}
-        for label, case in {label: case for case, label in labels.items()}.items():
-            best = self.compute_score({**scored, case: _BEST}, scored) or 0
-            worst = self.compute_score({**scored, case: _WORST}, scored) or 0
-            by_label[label] = best - worst
-        return {case: by_label[label] for case, label in labels.items()}
-
-    def _compute(self, scored: Mapping[str, Scored], cases: Iterable[str]) -> Verdict:
-        def to_case_score(case_id: str) -> CaseScore:
-            case, found = self.config.cases[case_id], scored.get(case_id)
-            status, score = (found.status, found.score) if found else (None, None)
-            return CaseScore(case.label, status, score, case.canary, case.calibration is not None)
-
-        return self.aggregate.compute(map(to_case_score, cases))
-
-
-def select_row_results(config: GateConfig, run_row: str, results: Mapping[str, CaseResult]) -> RowResults:
-    """Returns the case, the check and the result of each row that a row under `@run` is computed from."""
-    return [
-        (case, check, select_check_results(config, check, [case], results)[case])
-        for case, checks in config.inputs_of(run_row).items()
-        for check in checks
-    ]
-
-
-def select_check_results(
-    config: GateConfig, check: CheckSpec, cases: Iterable[str], results: Mapping[str, CaseResult]
-) -> dict[str, CheckResult]:
-    """Returns one check's result on each case. A case that did not run is an error, never left out."""
-    missing = CheckResult("error")
-    found = ((case, results[case].checks.get(check.key) if case in results else None) for case in cases)
-    return {case: fail_on_any_sample(config, check, result or missing) for case, result in found}
+from digline.run.results import CheckResult
 
 
 def decide_aggregate_row(
@@ -129,10 +32,13 @@ def decide_aggregate_row(
     if row := find_unscored_row(calculator, results, now):
         return row
     entries = calculator.select_entries(baseline) if baseline else {}
-    today = now.score if len(entries) == len(results) else calculator.compute_score(results, entries)
+    compared = calculator.against(baseline)
+    is_whole = len(entries) == len(results) and compared is calculator
+    today = now.score if is_whole else compared.compute_score(results, entries)
     standard_error = _compute_standard_error(calculator, entries, results)
     row = decide_scored_row(calculator, now, today, entries, baseline, strict, standard_error)
-    return replace(row, moved_cases=find_moved_cases(calculator, entries, results))
+    table = tabulate_classes(calculator, baseline, entries, results)
+    return replace(row, moved_cases=find_moved_cases(calculator, entries, results), class_table=table)
 
 
 def find_unscored_row(
@@ -227,7 +133,43 @@ def _compute_standard_error(
     for side in (entries, {case: results[case] for case in entries}):
         weights = calculator.compute_weights(side)
         total += math.fsum(weights[case] ** 2 * variance(side[case], calculator.over) for case in entries)
+        total += _compute_prediction_variance(calculator, side)
     return math.sqrt(total)
+
+
+def _compute_prediction_variance(calculator: AggregateCalculator, scored: Mapping[str, Scored]) -> float:
+    """Returns the variance from misses whose samples name different classes, which no status shows."""
+    if not isinstance(calculator.aggregate, Classification):
+        return 0.0
+    pairs = calculator.pair_classes(scored)
+    _, false_positive = calculator.aggregate.compute_weights(list(pairs.values()))
+    shares = (
+        wrong.count(choose_wrong_prediction(name, wrong)) / len(wrong)
+        for case, (name, said) in pairs.items()
+        if said != name and (wrong := [each for each in scored[case].predictions if each != name])
+    )
+    # Another choice takes a false positive from one class, and may give one to another.
+    return 2 * false_positive**2 * math.fsum(share * (1 - share) for share in shares)
+
+
+def _lacks_predictions(scored: Scored) -> bool:
+    """A pass needs none, since it can only be of its own class."""
+    return scored.status == "fail" and not scored.predictions
+
+
+def tabulate_classes(
+    calculator: AggregateCalculator,
+    baseline: Baseline | None,
+    before: Mapping[str, Scored],
+    now: Mapping[str, Scored],
+) -> ClassTable | None:
+    """Returns the table of a `Classification`. Entries that are older than the aggregate compare nothing."""
+    if not calculator.check.metric:
+        return None
+    compared = calculator.against(baseline)
+    then = {} if any(map(_lacks_predictions, before.values())) else compared.pair_classes(before)
+    today = compared.pair_classes({case: now[case] for case in then})
+    return build_class_table(calculator.pair_classes(now), {case: (then[case], today[case]) for case in then})
 
 
 def find_moved_cases(
@@ -237,6 +179,8 @@ def find_moved_cases(
 
     def side(case: str, scored: Scored) -> str:
         label = calculator.config.cases[case].label
+        if calculator.check.metric:
+            return "right" if scored.status == "pass" else "wrong"
         if calculator.counts_statuses and label:
             return confusion_cell(label, scored.status == "pass").replace("_", " ")
         return format_score(scored.score or 0)

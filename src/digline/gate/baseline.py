@@ -26,6 +26,8 @@ class BaselineEntry:
     nth: int = 0
     votes: bool = False
     """Its samples are a repeated judge's votes on one answer."""
+    predictions: tuple[str | None, ...] = ()
+    """One for each of `answer_scores`. Empty if no `Classification` counted it when it was accepted."""
 
     @property
     def key(self) -> str:

@@ -11,11 +11,8 @@ from functools import cached_property
 from digline.core.wording import join_names
 from digline.gate import decide, suite_changes
 from digline.gate.adaptive import AdaptiveGate
-from digline.gate.aggregate_rows import (
-    AggregateCalculator,
-    decide_aggregate_row,
-    select_row_results,
-)
+from digline.gate.aggregate_calculator import AggregateCalculator, select_row_results
+from digline.gate.aggregate_rows import decide_aggregate_row
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.decide import Movement, RowPolicy
 from digline.gate.rows import Row

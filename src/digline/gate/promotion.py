@@ -7,10 +7,11 @@ An entry that moved by less than its tolerance is kept as it is, so promoting tw
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from digline.core.classification import choose_wrong_prediction
 from digline.core.verdict import at_least
 from digline.core.wording import pluralize
 from digline.gate.adaptive import AdaptiveGate
-from digline.gate.aggregate_rows import AggregateCalculator, select_row_results
+from digline.gate.aggregate_calculator import AggregateCalculator, select_row_results
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.comparison import get_reported_config
 from digline.gate.rows import Row
@@ -132,6 +133,7 @@ class _Draft:
             before is None
             or (afresh and before != entry and not _repeats_part_of(before, entry))
             or not _keeps_entry(before, entry, tolerance)
+            or _has_new_predictions(self._config.cases[case], before, entry)
             or _may_stay_red(self._config, check, before, entry, tolerance)
         )
         if changed:
@@ -192,17 +194,20 @@ def _add_accepted(
 
 
 def _add_digests(old: GateConfig, today: GateConfig) -> GateConfig:
-    """Records the code of checks and the paths in cases, where an older digline did not."""
+    """Records the code of checks, and the paths and classes of cases, where the baseline lacks them."""
 
     def add_code(checks: Iterable[CheckSpec], now: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
         codes = {check.key: check.code for check in now}
         return tuple(replace(check, code=check.code or codes.get(check.key)) for check in checks)
 
-    def add_paths(case: CaseSpec, now: CaseSpec | None) -> CaseSpec:
-        paths = case.paths or (now.paths if now and now.digest == case.digest else None)
-        return replace(case, paths=paths, checks=add_code(case.checks, now.checks if now else ()))
+    def complete(case: CaseSpec, now: CaseSpec | None) -> CaseSpec:
+        same = now if now and now.digest == case.digest else case
+        paths, class_name = case.paths or same.paths, case.class_name or same.class_name
+        return replace(
+            case, paths=paths, class_name=class_name, checks=add_code(case.checks, now.checks if now else ())
+        )
 
-    cases = {case_id: add_paths(case, today.cases.get(case_id)) for case_id, case in old.cases.items()}
+    cases = {case_id: complete(case, today.cases.get(case_id)) for case_id, case in old.cases.items()}
     return replace(old, checks=add_code(old.checks, today.checks), cases=cases)
 
 
@@ -226,6 +231,7 @@ def _make_entry(config: GateConfig, check: CheckSpec, case_digest: str, now: Che
         now.measured,
         check.nth,
         votes,
+        now.predictions,
     )
 
 
@@ -236,6 +242,17 @@ def _keeps_entry(before: BaselineEntry, now: BaselineEntry, tolerance: float) ->
         and _count_samples(before) >= _count_samples(now)
         and at_least(tolerance, abs(before.score - now.score))
     )
+
+
+def _has_new_predictions(case: CaseSpec, before: BaselineEntry, now: BaselineEntry) -> bool:
+    """Tells whether a `Classification` would count the entries differently, although their scores agree."""
+    if not now.predictions:
+        return False
+    if not before.predictions:
+        # A pass counts the same without them, so one that was topped up keeps its samples.
+        return now.status == "fail" or _count_samples(now) >= _count_samples(before)
+    then, today = (choose_wrong_prediction(case.class_name, each.predictions) for each in (before, now))
+    return now.status == "fail" and then != today
 
 
 def _may_stay_red(

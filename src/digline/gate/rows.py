@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from digline.gate.baseline import BaselineEntry
+from digline.gate.class_table import ClassTable
 from digline.gate.spec import BASELINE_ROW, CheckSpec
 from digline.run.case import RUN
 from digline.run.results import CheckResult
@@ -41,6 +42,8 @@ class Row:
     tolerance: float = 0.0
     details: tuple[str, ...] = ()
     moved_cases: tuple[MovedCase, ...] = ()
+    class_table: ClassTable | None = None
+    """Of a `Classification`. Its names are cases' `expected` and answers, so redaction withholds it."""
     interval: tuple[float, float] | None = None
     """Where the true change in score is likely to lie, when it was sampled."""
     accepted: bool = False

@@ -17,6 +17,7 @@ from digline.core.check_code import CodeDigester
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import PiiAbsent
+from digline.core.classification import Classification, name_class
 from digline.core.digest import digest
 from digline.core.fields import read_share
 from digline.core.identity import identity, judge_of
@@ -29,6 +30,7 @@ from digline.run.case import Case, select_checks
 from digline.run.suite import LoadedSuite, Suite
 from digline.run.suite_warnings import find_warnings
 from digline.run.target import Scalar, facts_of
+from digline.run.validation import select_counted_cases
 
 BASELINE_ROW = "baseline"
 DRIFT_ROW = "drift"
@@ -64,6 +66,8 @@ class CheckSpec:
     over: str | None = None
     """The key of the check that an aggregate counts."""
     group: str | None = None
+    metric: str | None = None
+    """Of a `Classification`."""
     code: str | None = field(default=None, compare=False)
     """A digest of the user's code behind it. None if there is none, or an older digline wrote this."""
     implementation: AssertionBase | None = field(default=None, compare=False, repr=False)
@@ -108,6 +112,8 @@ class CaseSpec:
     """The checks of this case alone."""
     paths: str | None = field(default=None, compare=False)
     """A digest of the absolute paths in it, of which `digest` has only the file names. None as for `code`."""
+    class_name: str | None = field(default=None, compare=False)
+    """Its `expected` as a class, if a `Classification` counts it."""
     tags: tuple[str, ...] = field(default=(), compare=False)
     """They bear on no outcome, so a run stores them and a baseline does not."""
 
@@ -175,6 +181,11 @@ class GateConfig:
     def fails_on_any_sample(self, check: CheckSpec) -> bool:
         """Tells whether one failing sample fails the check, although the suite sets `false_alarms`."""
         return self.false_alarms is not None and (check.pii or check.name in self.never_noise)
+
+    @cached_property
+    def classes(self) -> frozenset[str]:
+        """The classes that a prediction can name."""
+        return frozenset(case.class_name for case in self.cases.values() if case.class_name)
 
     @cached_property
     def drifts(self) -> Mapping[str, CheckSpec | None]:
@@ -251,6 +262,12 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
     checks = _name_rows(_build_check(check, code, next(lines, 1)) for check in suite.assertions)
     unnamed = (_build_check(each, code, next(lines, 1)) for each in suite.run_assertions)
     aggregates = _name_rows(unnamed, reserved=(BASELINE_ROW, DRIFT_ROW))
+    classified = {
+        case.id
+        for each in suite.run_assertions
+        if isinstance(each, Classification)
+        for case in select_counted_cases(suite, each)
+    }
     config = GateConfig(
         checks=checks,
         aggregates=tuple(row for each in aggregates for row in _expand_aggregate(each, checks, suite)),
@@ -266,7 +283,9 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         declared_price=facts.declared_price,
         expect_config=facts.expect_config,
         artifacts=dict(sorted(loaded.artifacts.items())),
-        cases={case.id: _build_case(case, checks, loaded, code) for case in suite.cases},
+        cases={
+            case.id: _build_case(case, checks, loaded, code, case.id in classified) for case in suite.cases
+        },
     )
     info = SuiteInfo(
         suite.tenant,
@@ -306,7 +325,7 @@ def _round_share(value: float | str | None) -> float | None:
 
 
 def _build_case(
-    case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite, code: CodeDigester
+    case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite, code: CodeDigester, has_class: bool
 ) -> CaseSpec:
     # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
     content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
@@ -323,6 +342,7 @@ def _build_case(
         if case.assertions
         else (),
         paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
+        class_name=name_class(case.expected) if has_class else None,
         tags=tuple(dict.fromkeys(case.tags)),
     )
 
@@ -380,7 +400,8 @@ def _expand_aggregate(spec: CheckSpec, checks: Sequence[CheckSpec], suite: Suite
     aggregate = spec.implementation
     assert isinstance(aggregate, Aggregate), "a suite refuses custom aggregates"
     over = next(check for check in checks if check.name == aggregate.over)
-    yield (whole := replace(spec, type=aggregate.TYPE, over=over.key))
+    metric = aggregate.metric if isinstance(aggregate, Classification) else None
+    yield (whole := replace(spec, type=aggregate.TYPE, over=over.key, metric=metric))
     if aggregate.by_group:
         groups = {case.group for case in suite.cases if case.group and over.name not in case.without}
         for group in sorted(groups):

@@ -117,7 +117,8 @@ class RowItem(compat.CustomFunction):
         red = [row for row in self.rows if row.is_red] or [row for row in self.rows if row.outcome == "xfail"]
         red.sort(key=lambda row: WORST_FIRST.index(row.outcome))
         worker, spec = self.worker, self.suite.spec
-        results = {self.case: worker.results[self.case]} if self.case in worker.results else {}
+        examples = (each.example for row in red if row.class_table for each in row.class_table.confusions)
+        results = {case: worker.results[case] for case in (self.case, *examples) if case in worker.results}
         comparison = compare(spec.info, spec.config, worker.gate.lookup, red, results)
         comparison = redact_for_terminal(self.config, comparison)
         full = self.config.get_verbosity() >= 2

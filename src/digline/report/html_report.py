@@ -17,11 +17,12 @@ from markupsafe import Markup, escape
 
 from digline.core.jsontext import to_json
 from digline.core.verdict import at_least
-from digline.core.wording import pluralize
+from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
 from digline.report import text
 from digline.report.charts import build_matrices, build_plots
+from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.field_accuracy import measure_fields
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.word_diff import prompt_diff, word_diff
@@ -30,7 +31,7 @@ from digline.run.results import AnswerView, CheckResult, Evidence, ToolCallView
 
 Json = dict[str, Any]
 
-_STYLES = ("page.css", "rows.css", "figures.css")
+_STYLES = ("page.css", "rows.css", "figures.css", "classes.css")
 _SCRIPTS = ("dom.js", "evidence.js", "grid.js", "main.js")
 
 
@@ -60,6 +61,7 @@ def _build_suite(comparison: Comparison) -> dict[str, Any]:
         "statuses": Counter(get_status(row) for row in rows if not row.is_run_wide),
         "case_count": len({row.case for row in rows} - {RUN}),
         "matrices": build_matrices(comparison),
+        "class_tables": find_class_tables(comparison),
         "fields": measure_fields(comparison.rows),
         "plots": build_plots(comparison.rows),
         "data": Markup(_build_script_data(comparison, rows)),
@@ -98,6 +100,7 @@ def _build_environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(text=text, pluralize=pluralize, prompt_diff=prompt_diff)
+    environment.globals.update(build_heat_map=build_heat_map, shorten=shorten, NO_CLASS=NO_CLASS)
     environment.filters.update(prose=_mark_up_quotes, number="{:,}".format)
     return environment
 

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from digline.core.jsontext import to_data
+from digline.core.verdict import DECIMALS
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Change, Outcome, Row
+from digline.report.classes import SharedTable, find_class_tables
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.text import find_run_outcome, get_scores, get_threshold
 from digline.run.results import AnswerView, CallStats, CheckResult, Evidence, ToolCallView
@@ -53,6 +55,7 @@ def _convert_suite(comparison: Comparison) -> Json:
             _convert_field(each) for fields in measure_fields(comparison.rows).values() for each in fields
         ],
         "rows": [_convert_row(row) for row in comparison.rows],
+        "class_tables": [_convert_class_table(each) for each in find_class_tables(comparison)],
         "cases": {
             case: _convert_case(evidence, comparison.kept_answers.get(case))
             for case, evidence in comparison.evidence.items()
@@ -118,6 +121,38 @@ def _convert_row(row: Row) -> Json:
         "shown_answer": now.shown_sample,
         "expected_calls": _convert_calls(now.expected_calls),
         "movers": [{"case": each.case, "before": each.before, "now": each.now} for each in row.moved_cases],
+    }
+
+
+def _convert_class_table(shared: SharedTable) -> Json:
+    return {
+        "check": shared.check,
+        "group": shared.group,
+        "rows": [row.name for row in shared.rows],
+        "classes": [
+            {
+                "name": each.name,
+                "cases": each.counts.cases,
+                "predicted": each.counts.predicted,
+                "right": each.counts.right,
+                "precision": round(each.counts.precision, DECIMALS),
+                "recall": round(each.counts.recall, DECIMALS),
+                "f1": round(each.counts.f1, DECIMALS),
+                "baseline_f1": round(each.compared_f1[0], DECIMALS) if each.compared_f1 else None,
+                "f1_change": each.change,
+            }
+            for each in shared.table.classes
+        ],
+        "confusions": [
+            {
+                "expected": each.expected,
+                "predicted": each.predicted,
+                "cases": each.cases,
+                "change": each.change,
+                "example": each.example,
+            }
+            for each in shared.table.confusions
+        ],
     }
 
 

@@ -16,6 +16,7 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row
 from digline.report import text
+from digline.report.classes import SharedTable, find_class_tables, list_class_findings
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.text import make_printable, to_one_line
 from digline.run.results import Evidence, ToolCallView
@@ -89,6 +90,10 @@ def _build_sections(comparison: Comparison) -> Iterator[Section]:
     yield _build_section(
         "difference", comparison.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
     )
+    tables = [each for each in find_class_tables(comparison) if any(row.is_red for row in each.rows)]
+    yield _build_section(
+        "class table", tables, 5, partial(_format_classes, comparison), "#### Classes\n\n", "\n\n"
+    )
     explain = partial(_format_explanation, comparison)
     yield _build_section("explanation", explained, 10, explain, "#### Why\n\n", "\n\n")
     fields = [each for of_check in measure_fields(rows).values() for each in of_check]
@@ -143,6 +148,14 @@ def _format_field(each: FieldAccuracy) -> str:
 def _format_difference(difference: Difference) -> str:
     headline, lines = as_prose(text.describe_difference(difference)), text.diff_lines(difference)
     return headline + (":\n\n" + as_code_block("\n".join(lines), "diff", most=4_000) if lines else ".")
+
+
+def _format_classes(comparison: Comparison, shared: SharedTable) -> str:
+    titles = {"fell": "Fell most", "weakest": "Weakest", "confused": "Confusions"}
+    group = "" if shared.group is None else f" in {as_code(shared.group)}"
+    findings = list_class_findings(comparison, shared.table, full=False)
+    parts = [f"**{titles[label]}**\n\n{as_code_block(lines, most=3_000)}" for label, lines in findings]
+    return "\n\n".join([f"By class, for {as_code(shared.check)}{group}:", *parts])
 
 
 def _format_explanation(comparison: Comparison, row: Row) -> str:

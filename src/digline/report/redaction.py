@@ -75,7 +75,8 @@ def _withhold_row(row: Row, disclosure: Disclosure) -> Row:
     now = row.now
     metadata = keep_numbers(now.metadata, named)
     bare = CheckResult(now.status, now.score, "", now.samples, now.errored, now.measured, metadata)
-    return replace(row, now=replace(bare, adaptive=now.adaptive))
+    class_table = row.class_table if "classes" in disclosure.run_metadata else None
+    return replace(row, now=replace(bare, adaptive=now.adaptive), class_table=class_table)
 
 
 def _may_show(config_key: str, info: SuiteInfo) -> bool:

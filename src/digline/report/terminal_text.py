@@ -11,6 +11,7 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
 from digline.report import text
+from digline.report.classes import list_class_findings
 from digline.report.field_accuracy import measure_fields
 from digline.report.text import HEADLINE_CHARACTERS, make_printable, to_one_line
 from digline.run.results import CheckResult, Evidence, ToolCallView
@@ -48,6 +49,8 @@ def _list_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field
         yield "load", _describe_load(comparison, row)
     yield "matrix", _format_matrix(now) if now and row.is_run_wide else None
     yield "changes" if now is None else "note", _limit_items(row.details, full)
+    if row.class_table:
+        yield from list_class_findings(comparison, row.class_table, full=full)
     moved = [f"{each.case}: {each.before} -> {each.now}" for each in row.moved_cases]
     yield "moved", _limit_items(moved, full)
     if now and not row.is_run_wide:

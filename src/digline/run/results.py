@@ -170,6 +170,8 @@ class CheckResult:
     """The number of samples depended on how they looked, so they are no fair baseline."""
     no_input: bool = False
     """Its judge was shown an answer without an input."""
+    predictions: tuple[str | None, ...] = ()
+    """Under a `Classification`: the class that each judged answer names, or None. Never other text."""
 
     @property
     def unjudged_samples(self) -> int:

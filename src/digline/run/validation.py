@@ -10,6 +10,7 @@ from digline.core.base import AssertionBase, declaration_problems
 from digline.core.checks import CHECK_TYPES
 from digline.core.checks.ids import Selection
 from digline.core.checks.judged import unwrap
+from digline.core.classification import Classification, name_class
 from digline.core.checks.parsing import explain_broken_json
 from digline.core.errors import Problem
 from digline.core.verdict import at_least, find_agreement_problems
@@ -252,6 +253,23 @@ def _missing_label_problems(aggregate: Aggregate, cases: Sequence[Case]) -> Iter
             yield Problem(f"{message} {fix}, or use `accuracy`.", "assertions", aggregate)
 
 
+def _class_problems(aggregate: Classification, cases: Sequence[Case]) -> Iterator[Problem]:
+    if unusable := [case for case in cases if name_class(case.expected) is None]:
+        message = (
+            f"`{aggregate.name}` takes `expected` as the class, "
+            f"and there is none on {_name_cases(unusable)}. "
+            "Write text, a number, true or false, or a table with one such value. "
+            f"Or put `{aggregate.over}` in the case's `without`."
+        )
+        yield Problem(message, "cases", unusable[0])
+    elif len({name_class(case.expected) for case in cases if not case.suspended}) == 1:
+        message = (
+            f"`{aggregate.name}` needs two classes or more, but every case that it counts has the same "
+            "`expected`. Add a case of another class, or use a `mean`."
+        )
+        yield Problem(message, "assertions", aggregate)
+
+
 def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Problem]:
     names = [check.name for check in suite.assertions]
     subject, over = f"`{aggregate.name}`", aggregate.over
@@ -271,6 +289,8 @@ def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Pr
         yield Problem(f'{message} Write "positive" or "negative", or use a `mean`.', "cases", unlabelled[0])
     else:
         yield from _missing_label_problems(aggregate, cases)
+    if isinstance(aggregate, Classification):
+        yield from _class_problems(aggregate, cases)
     if aggregate.by_group and cases and not any(case.group for case in cases):
         message = f"{subject} has `by_group`, but no case that it counts has a `group`."
         yield Problem(f"{message} Give the cases one, or remove `by_group`.", "assertions", aggregate)

@@ -14,15 +14,29 @@ Stored keys never change their name, type or default. To store something new, ad
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from digline.core.classification import ClassMetric
 from digline.core.judges import ClaimReply, JudgeReply
 from digline.core.values import Disclosure, Message, Usage
 from digline.gate.baseline import BaselineEntry
 from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig, SuiteInfo, SuiteSpec
 from digline.run import results
 from digline.run.response import Activity
-from digline.store.codec import ANY, COUNT, FLAG, NUMBER, TEXT, Choice, Items, Key, Malformed, Record, Table
+from digline.store.codec import (
+    ANY,
+    COUNT,
+    FLAG,
+    NUMBER,
+    TEXT,
+    Choice,
+    Items,
+    Key,
+    Malformed,
+    Record,
+    Table,
+    Typed,
+)
 
 NEWEST_FORMAT = 2
 FIRST_EXTENSIBLE_FORMAT = 2
@@ -69,6 +83,7 @@ class SnapshotEntry:
 
 _TEXTS, _NUMBERS, _VALUES = Items(TEXT), Items(NUMBER), Table(ANY)
 _PASS_OR_FAIL = Choice("pass", "fail")
+_PREDICTIONS = Items(Typed("a class or null", lambda data: data is None or type(data) is str))
 
 # The suite, as baselines and runs describe it.
 
@@ -91,6 +106,7 @@ CHECK_SPEC = Record(
     Key("type", TEXT, None),
     Key("over", TEXT, None),
     Key("group", TEXT, None),
+    Key("metric", Choice(*get_args(ClassMetric)), None, since=2),
     Key("code", TEXT, None, since=2),
     identity=("name", "identity", "nth"),
     one_line=True,
@@ -107,6 +123,7 @@ CASE_SPEC = Record(
     Key("without", _TEXTS, ()),
     Key("checks", Items(CHECK_SPEC), ()),
     Key("paths", TEXT, None, since=2),
+    Key("class", TEXT, None, attribute="class_name", since=2),
     one_line=True,
 )
 GATE_CONFIG = Record(
@@ -179,6 +196,7 @@ ENTRY = Record(
     Key("measured", _NUMBERS, ()),
     Key("nth", COUNT, 0),
     Key("votes", FLAG, False),
+    Key("predictions", _PREDICTIONS, (), since=2),
     one_line=True,
 )
 BASELINE_CASE = Record(
@@ -282,6 +300,7 @@ _CHECK_RESULT = Record(
     Key("expected_calls", _TOOL_CALLS, None),
     Key("adaptive", FLAG, False),
     Key("no_input", FLAG, False, since=2),
+    Key("predictions", _PREDICTIONS, (), since=2),
 )
 CASE_RESULT = Record(
     results.CaseResult,

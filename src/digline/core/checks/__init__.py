@@ -16,6 +16,7 @@ from digline.core.checks.structure import IsJson, JsonSchema
 from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
 from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
 from digline.core.checks.words import ContainsExpected
+from digline.core.classification import Classification
 
 _CLASSES: tuple[type[BuiltInCheck | Aggregate], ...] = (
     Equals, Contains, NotContains, Affix, Regex, IsJson, JsonSchema, Length, Levenshtein,
@@ -23,7 +24,7 @@ _CLASSES: tuple[type[BuiltInCheck | Aggregate], ...] = (
     LlmRubric, Faithfulness, PiiAbsent, Selection, Retrieval, Fields,
     ToolsCalled, ToolsNotCalled, ToolCalledWith, MaxToolCalls,
     CostBudget, LatencyBudget, Repeated,
-    Precision, Recall, Accuracy, F1, Mean,
+    Precision, Recall, Accuracy, F1, Mean, Classification,
 )  # fmt: skip
 
 

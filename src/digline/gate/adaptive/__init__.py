@@ -13,7 +13,7 @@ from digline.gate.adaptive.case_rows import decide_tested_row, get_test_status
 from digline.gate.adaptive.drift import Drift, decide_drift_row
 from digline.gate.adaptive.estimate import decide_estimated_row
 from digline.gate.adaptive.power import describe_power
-from digline.gate.aggregate_rows import AggregateCalculator, RowResults
+from digline.gate.aggregate_calculator import AggregateCalculator, RowResults
 from digline.gate.baseline import Baseline
 from digline.gate.decide import TOO_FEW_SAMPLES, RowPolicy, apply, error
 from digline.gate.rows import Row

@@ -17,7 +17,7 @@ from digline.gate import decide
 from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.adaptive.permutation import PermutationTest
 from digline.gate.adaptive.suspects import find_suspects
-from digline.gate.aggregate_rows import RowResults
+from digline.gate.aggregate_calculator import RowResults
 from digline.gate.baseline import BaselineEntry
 from digline.gate.rows import MovedCase, Row, format_score
 from digline.gate.spec import CheckSpec

@@ -14,7 +14,8 @@ from digline.gate import aggregate_rows
 from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.adaptive.case_rows import get_test_status
 from digline.gate.adaptive.permutation import PermutationTest
-from digline.gate.aggregate_rows import AggregateCalculator, find_moved_cases
+from digline.gate.aggregate_calculator import AggregateCalculator
+from digline.gate.aggregate_rows import find_moved_cases, tabulate_classes
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import apply, decide_unconfirmed_fall, decide_unconfirmed_rise
 from digline.gate.rows import Row, format_score
@@ -71,6 +72,10 @@ class _Estimate:
         return self.calculator.select_entries(self.allocation.baseline)
 
     @cached_property
+    def compared(self) -> AggregateCalculator:
+        return self.calculator.against(self.allocation.baseline)
+
+    @cached_property
     def statuses(self) -> Mapping[str, str]:
         """The test status of each case that was sampled adaptively."""
         found = {}
@@ -87,7 +92,7 @@ class _Estimate:
     def first(self) -> Mapping[str, CheckResult]:
         """Each such case by its first sample. One whose test is still open is an error."""
         firsts = {
-            case: CheckResult("error") if status == "open" else self._as_result(self.results[case].samples[0])
+            case: CheckResult("error") if status == "open" else self._as_result(self.results[case], 0)
             for case, status in self.statuses.items()
         }
         return {**self.results, **firsts}
@@ -130,7 +135,8 @@ class _Estimate:
 
     def decide_from_estimate(self, first: CheckResult) -> Row:
         score = self._estimate_score(self.results)
-        today = score if len(self.entries) == len(self.results) else self._estimate_score(self.entries)
+        is_whole = len(self.entries) == len(self.results) and self.compared is self.calculator
+        today = score if is_whole else replace(self, calculator=self.compared)._estimate_score(self.entries)
         assert score is not None, "first samples with no score never get here"
         now = replace(first, status=status_of(score, self.calculator.check.threshold), score=score)
         row = self._decide(now, today)
@@ -138,7 +144,13 @@ class _Estimate:
             single = f"first samples alone give {format_score(first.score or 0)}"
             detail = f"{single}; this score is the baseline's, moved as far as single samples moved"
             row = replace(row, details=(*row.details, detail))
-        return replace(row, moved_cases=find_moved_cases(self.calculator, self.entries, self.first))
+        # One sample against one, so that a class does not seem to fall for being asked less often.
+        singles = {case: self._single_samples[0][case] for case in self.statuses}
+        table = tabulate_classes(
+            self.calculator, self.allocation.baseline, {**self.entries, **singles}, self.first
+        )
+        moved_cases = find_moved_cases(self.calculator, self.entries, self.first)
+        return replace(row, moved_cases=moved_cases, class_table=table)
 
     def decide_from_confirmed(self) -> Row:
         return self._decide_from(self.confirmed)
@@ -153,7 +165,8 @@ class _Estimate:
         row = self._decide_from(scored)
         detail = "each case counts as in the baseline, unless its own samples show that it moved"
         moved_cases = find_moved_cases(self.calculator, self.entries, scored)
-        row = replace(row, details=(*row.details, detail), moved_cases=moved_cases)
+        table = tabulate_classes(self.calculator, self.allocation.baseline, self.entries, scored)
+        row = replace(row, details=(*row.details, detail), moved_cases=moved_cases, class_table=table)
         return row if _has_fallen(row) else None
 
     def _has_risen(self, case: str) -> bool:
@@ -161,7 +174,7 @@ class _Estimate:
         return test is not None and test.has_risen(self.results[case].samples)
 
     def _decide_from(self, scored: Mapping[str, Scored]) -> Row:
-        today = self.calculator.compute_score(scored, self.entries)
+        today = self.compared.compute_score(scored, self.entries)
         return self._decide(self.calculator.compute_result(scored), today)
 
     def _decide(self, now: CheckResult, today: float | None) -> Row:
@@ -190,12 +203,18 @@ class _Estimate:
         """The baseline as so many runs of one sample a case."""
         before = {case: self.allocation.get_first_samples(self.entries[case]) for case in self.statuses}
         return [
-            {**self.results, **{case: self._as_result(d[nth % len(d)]) for case, d in before.items()}}
+            {
+                **self.results,
+                **{case: self._as_result(self.entries[case], nth % len(d)) for case, d in before.items()},
+            }
             for nth in range(max(map(len, before.values())))
         ]
 
-    def _as_result(self, score: float) -> CheckResult:
-        return CheckResult(status_of(score, self.calculator.over.threshold), score)
+    def _as_result(self, scored: Scored, nth: int) -> CheckResult:
+        """Returns one answer's score and prediction, as if it were the case's only sample."""
+        score = (scored.answer_scores if isinstance(scored, BaselineEntry) else scored.samples)[nth]
+        status = status_of(score, self.calculator.over.threshold)
+        return CheckResult(status, score, predictions=scored.predictions[nth : nth + 1])
 
     def _as_counted(self, score: float) -> float:
         threshold = self.calculator.over.threshold

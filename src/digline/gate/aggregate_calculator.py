@@ -1,0 +1,139 @@
+"""Computes an aggregate's score and its cases' weights, from results or from baseline entries."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from digline.core.aggregates import Aggregate, CaseScore
+from digline.core.checks import CHECK_TYPES
+from digline.core.classification import Classification, ClassPair, choose_wrong_prediction, pair_classes
+from digline.core.digest import digest
+from digline.core.verdict import Verdict
+from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.decide import fail_on_any_sample
+from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.statistics import Scored
+from digline.run.results import CaseResult, CheckResult
+
+RowResults = Sequence[tuple[str, CheckSpec, CheckResult]]
+
+_BEST, _WORST = CheckResult("pass", 1.0), CheckResult("fail", 0.0)
+
+
+@dataclass(frozen=True)
+class AggregateCalculator:
+    """Computes one aggregate over any results or baseline entries of its cases."""
+
+    config: GateConfig
+    check: CheckSpec
+    other_classes: frozenset[str] | None = None
+    """If given, a prediction that is not among these counts as no class."""
+
+    def against(self, baseline: Baseline | None) -> "AggregateCalculator":
+        """Returns a calculator that knows only the classes that the baseline has too.
+
+        An answer that named no class then may name a new one now, and that is no change of the system.
+        """
+        known = baseline.config.classes if baseline and self.check.metric else None
+        return replace(self, other_classes=known) if known and not self.config.classes <= known else self
+
+    @cached_property
+    def over(self) -> CheckSpec:
+        return next(check for check in self.config.checks if check.key == self.check.over)
+
+    @cached_property
+    def aggregate(self) -> Aggregate:
+        built: Aggregate = CHECK_TYPES[self.check.type or ""](
+            over=self.over.name,
+            threshold=self.check.threshold,
+            tolerance=self.check.tolerance,
+            name=self.check.name,
+            **({"metric": self.check.metric} if self.check.metric else {}),
+        )
+        return built
+
+    @property
+    def counts_statuses(self) -> bool:
+        """Whether it counts passes and failures, rather than averaging scores."""
+        return self.aggregate.COUNTS_STATUSES
+
+    @cached_property
+    def cases(self) -> list[str]:
+        return self.config.counted_cases(self.over.key, self.check.group)
+
+    @cached_property
+    def cases_digest(self) -> str:
+        return self.digest_of(self.cases)
+
+    def digest_of(self, cases: Iterable[str]) -> str:
+        return digest([self.over.key, {case: self.config.cases[case].digest for case in cases}])
+
+    def select_results(self, case_results: Mapping[str, CaseResult]) -> dict[str, CheckResult]:
+        return select_check_results(self.config, self.over, self.cases, case_results)
+
+    def select_entries(self, baseline: Baseline) -> dict[str, BaselineEntry]:
+        found = {case: baseline.entry(case, self.config.cases[case].digest, self.over) for case in self.cases}
+        return {case: entry for case, entry in found.items() if entry}
+
+    def compute_result(self, scored: Mapping[str, Scored]) -> CheckResult:
+        """Computes it over every case, so that the reason counts those that were left out."""
+        verdict = self._compute(scored, self.config.cases_of(self.over.key, self.check.group))
+        score = verdict.score
+        return CheckResult(verdict.status, score.score, verdict.reason, metadata=score.metadata)
+
+    def compute_score(self, scored: Mapping[str, Scored], cases: Iterable[str]) -> float | None:
+        return self._compute(scored, cases).score.score
+
+    def compute_weights(self, scored: Mapping[str, Scored]) -> dict[str, float]:
+        """Returns how far the score moves when each case goes from worst to best."""
+        if not self.counts_statuses:
+            return dict.fromkeys(scored, 1 / max(len(scored), 1))
+        if isinstance(self.aggregate, Classification):
+            pairs = self.pair_classes(scored)
+            by_class, _ = self.aggregate.compute_weights(list(pairs.values()))
+            return {case: by_class[name] for case, (name, _) in pairs.items()}
+        labels = {case: self.config.cases[case].label for case in sorted(scored)}
+        by_label = {}
+        for label, case in {label: case for case, label in labels.items()}.items():
+            best = self.compute_score({**scored, case: _BEST}, scored) or 0
+            worst = self.compute_score({**scored, case: _WORST}, scored) or 0
+            by_label[label] = best - worst
+        return {case: by_label[label] for case, label in labels.items()}
+
+    def pair_classes(self, scored: Mapping[str, Scored]) -> dict[str, ClassPair]:
+        """Returns each case's class and the predicted one, for a `Classification`."""
+        return {case: pair_classes(self._to_case_score(case, found)) for case, found in scored.items()}
+
+    def _compute(self, scored: Mapping[str, Scored], cases: Iterable[str]) -> Verdict:
+        return self.aggregate.compute(self._to_case_score(case, scored.get(case)) for case in cases)
+
+    def _to_case_score(self, case_id: str, found: Scored | None) -> CaseScore:
+        case, said = self.config.cases[case_id], None
+        status, score = (found.status, found.score) if found else (None, None)
+        if found and status == "fail" and self.check.metric:
+            known = [each if each in self._classes else None for each in found.predictions]
+            said = choose_wrong_prediction(case.class_name, known)
+        is_calibration = case.calibration is not None
+        return CaseScore(case.label, status, score, case.canary, is_calibration, case.class_name, said)
+
+    @cached_property
+    def _classes(self) -> frozenset[str]:
+        return self.config.classes & (self.other_classes or self.config.classes)
+
+
+def select_row_results(config: GateConfig, run_row: str, results: Mapping[str, CaseResult]) -> RowResults:
+    """Returns the case, the check and the result of each row that a row under `@run` is computed from."""
+    return [
+        (case, check, select_check_results(config, check, [case], results)[case])
+        for case, checks in config.inputs_of(run_row).items()
+        for check in checks
+    ]
+
+
+def select_check_results(
+    config: GateConfig, check: CheckSpec, cases: Iterable[str], results: Mapping[str, CaseResult]
+) -> dict[str, CheckResult]:
+    """Returns one check's result on each case. A case that did not run is an error, never left out."""
+    missing = CheckResult("error")
+    found = ((case, results[case].checks.get(check.key) if case in results else None) for case in cases)
+    return {case: fail_on_any_sample(config, check, result or missing) for case, result in found}

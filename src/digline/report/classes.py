@@ -1,0 +1,131 @@
+"""What the reports show of a `Classification`: its worst classes and confusions, and a heat map."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from digline.core.wording import pluralize, shorten
+from digline.gate.class_table import ClassScore, ClassTable, Confusion
+from digline.gate.comparison import Comparison
+from digline.gate.rows import Row
+from digline.report.text import to_one_line
+from digline.run.results import Evidence
+
+NO_CLASS = "(no class)"
+
+_BRIEF_ITEMS = 5
+_MOST_MAPPED = 100
+
+
+@dataclass(frozen=True, slots=True)
+class SharedTable:
+    """One table for all the metrics over a check and group."""
+
+    check: str
+    group: str | None
+    rows: list[Row]
+    table: ClassTable
+
+
+def find_class_tables(comparison: Comparison) -> list[SharedTable]:
+    """Returns each table once, as its first red row has it, or else its first row."""
+    names = {row.check.key: row.name for row in comparison.rows if row.check and not row.is_run_wide}
+    sharing: dict[tuple[str, str | None], list[Row]] = {}
+    for row in comparison.rows:
+        if row.class_table and row.check and row.check.over:
+            sharing.setdefault((row.check.over, row.check.group), []).append(row)
+    return [
+        SharedTable(names.get(over, over.rpartition("@")[0]), group, rows, table)
+        for (over, group), rows in sharing.items()
+        if (table := min(rows, key=lambda row: not row.is_red).class_table)
+    ]
+
+
+def list_class_findings(
+    comparison: Comparison, table: ClassTable, *, full: bool
+) -> Iterator[tuple[str, str]]:
+    """Yields a label and lines of text for the worst classes, and for the worst confusions."""
+    most = None if full else _BRIEF_ITEMS
+    weak = [each for each in table.classes if each.counts.f1 < 1]
+    if classes := table.fallen or weak:
+        lines = [_format_class(each) for each in classes[:most]]
+        yield "fell" if table.fallen else "weakest", _join(lines, len(classes), "class", "classes")
+    if confusions := table.new_confusions or table.confusions:
+        lines = [_format_confusion(comparison, each) for each in confusions[:most]]
+        noun = "new confusion" if table.new_confusions else "confusion"
+        yield "confused", _join(lines, len(confusions), noun, f"{noun}s")
+
+
+def _join(items: Sequence[str], total: int, noun: str, plural: str) -> str:
+    left_out = total - len(items)
+    return "\n".join(
+        [*items, *([f"… and {pluralize(left_out, f'more {noun}', f'more {plural}')}"] if left_out else [])]
+    )
+
+
+def _format_text(text: str) -> str:
+    return to_one_line(shorten(text, 100))
+
+
+def _format_class(score: ClassScore) -> str:
+    counts, compared = score.counts, score.compared_f1
+    f1 = f"{compared[0]:.3f} -> {compared[1]:.3f}" if compared and score.change else f"{counts.f1:.3f}"
+    found = f"{counts.right:,} of {counts.cases:,} found, {counts.predicted - counts.right:,} wrongly given"
+    return f"{_format_text(score.name)}: F1 {f1} ({found})"
+
+
+def _format_confusion(comparison: Comparison, confusion: Confusion) -> str:
+    evidence = comparison.evidence.get(confusion.example, Evidence())
+    change = f" ({confusion.change:+,})" if confusion.change else ""
+    example = _format_text(confusion.example) + (
+        f": {_format_text(evidence.input)}" if evidence.input else ""
+    )
+    # Among several samples, the one that named no class is not known here.
+    answers = {each.text for each in evidence.answers}
+    if confusion.predicted is None and len(answers) == 1 and (answer := answers.pop()) is not None:
+        example += f"\n  answered: {_format_text(answer)}"
+    pair = f"{_format_text(confusion.expected)} taken for {_format_text(confusion.predicted or NO_CLASS)}"
+    return f"{pair}: {pluralize(confusion.cases, 'case')}{change}\n  e.g. {example}"
+
+
+@dataclass(frozen=True, slots=True)
+class HeatCell:
+    row: int
+    column: int
+    cases: int
+    strength: float
+    """From 0 to 1."""
+    confusion: Confusion | None = None
+    """None on the diagonal."""
+
+
+@dataclass(frozen=True, slots=True)
+class HeatMap:
+    """The cells of a confusion matrix that are not empty. The column after the classes is for no class."""
+
+    names: list[str]
+    cells: list[HeatCell]
+    outlined: list[Confusion]
+    """Those that grew most."""
+
+
+def build_heat_map(table: ClassTable) -> HeatMap:
+    """Maps every class, or if they are too many to read, those that take part in most confusions."""
+    involved: Counter[str | None] = Counter()
+    for each in table.confusions:
+        involved.update({each.expected: each.cases, each.predicted: each.cases})
+    shown = sorted(table.classes, key=lambda each: -involved[each.name])[:_MOST_MAPPED]
+    counts = dict(sorted((each.name, each.counts) for each in shown))
+    places = {name: place for place, name in enumerate([*counts, None])}
+    cells = [
+        HeatCell(places[name], places[name], each.right, each.recall)
+        for name, each in counts.items()
+        if each.right
+    ]
+    confusions = [each for each in table.confusions if each.expected in places and each.predicted in places]
+    most = max((each.cases for each in confusions), default=1)
+    cells += [
+        HeatCell(places[each.expected], places[each.predicted], each.cases, each.cases / most, each)
+        for each in confusions
+    ]
+    return HeatMap(list(counts), cells, table.new_confusions[:10])
