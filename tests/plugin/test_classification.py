@@ -215,6 +215,17 @@ def test_under_false_alarms_one_sample_is_held_against_single_samples(project):
     assert "refund taken for billing: 3 cases (+3)" in ran.text
 
 
+def test_under_false_alarms_a_steady_system_gets_its_exact_scores(project):
+    write_suite(project, settings="false_alarms='1/20'")
+    project.answer(USUAL)
+    project.promote()
+    answers = {**USUAL, "b0": "hm"}
+    project.answer(answers)
+    ran, _, rows = report(project)
+    assert ran.status == 0
+    assert [rows[metric]["score"] for metric in METRICS] == [reference(each, answers) for each in METRICS]
+
+
 def test_xdist_a_replay_and_the_command_agree_with_a_plain_run(promoted):
     promoted.answer(WORSE)
     _, plain, rows = report(promoted)

@@ -170,7 +170,8 @@ class _RunningCase:
         predictor, case_id = self._runner.predictor, self._case.id
         for key, verdict in by_key.items():
             if predictor.applies(case_id, key) and verdict.status != "error":
-                prediction = predictor.predict(case_id, checks[key], inputs, verdict)
+                run = partial(run_check, self._scope, key, checks[key], answer)
+                prediction = predictor.predict(case_id, checks[key], inputs, verdict, run)
                 self._predictions.setdefault(key, {})[sample] = prediction
         return by_key
 

@@ -1,18 +1,19 @@
 """Finds the class that an answer names, for the checks that a `Classification` counts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from digline.core.base import AssertionBase
 from digline.core.checks import CHECK_TYPES
-from digline.core.checks.judged import unwrap
 from digline.core.checks.text import normalize
 from digline.core.classification import name_class
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.gate.spec import GateConfig
 from digline.run.case import Case
+
+RunCheck = Callable[[EvaluatorInputs], Verdict]
 
 
 def _fold(name: str) -> str:
@@ -38,23 +39,25 @@ class Predictor:
         return check_key in self._counted and self._config.cases[case_id].class_name is not None
 
     def predict(
-        self, case_id: str, check: AssertionBase, inputs: EvaluatorInputs, verdict: Verdict
+        self, case_id: str, check: AssertionBase, inputs: EvaluatorInputs, verdict: Verdict, run: RunCheck
     ) -> str | None:
-        """Returns the case's own class if the check passed, else the other class that is named, or None."""
+        """Returns the case's own class if the check passed, else the other class that is named, or None.
+
+        `run` runs the check on other inputs, in the way that gave the verdict.
+        """
         own = self._config.cases[case_id].class_name
         if verdict.passed:
             return own
-        named, check = name_class(inputs.output), unwrap(check)
-        if named not in self._expected:
+        if (named := name_class(inputs.output)) not in self._expected:
             # A judge costs money, and a custom check may do anything, so neither is asked again.
             can_ask = type(check) in CHECK_TYPES.values() and check.KIND == "deterministic"
-            found = self._ask_check(check, inputs) if can_ask else self._match_loosely(inputs.output)
+            found = self._ask_check(run, inputs) if can_ask else self._match_loosely(inputs.output)
             named = found.pop() if len(found) == 1 else None
         return None if named == own else named
 
-    def _ask_check(self, check: AssertionBase, inputs: EvaluatorInputs) -> set[str]:
+    def _ask_check(self, run: RunCheck, inputs: EvaluatorInputs) -> set[str]:
         """Returns the classes with which, as `expected`, the answer would pass with the best score."""
-        verdicts = ((name, check(replace(inputs, expected=each))) for name, each in self._expected.items())
+        verdicts = ((name, run(replace(inputs, expected=each))) for name, each in self._expected.items())
         scores = {name: verdict.score.score or 0 for name, verdict in verdicts if verdict.passed}
         best = max(scores.values(), default=0)
         return {name for name, score in scores.items() if score == best}

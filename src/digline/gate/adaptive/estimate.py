@@ -196,6 +196,10 @@ class _Estimate:
         gained = (c for c in self.able_to_gain if self.results[c].samples[0] > self.entries[c].score)
         scored = {**self.confirmed, **{case: self.first[case] for case in gained}}
         best = self.calculator.compute_score(scored, cases)
+        if best is not None and self.calculator.check.metric:
+            # A miss that goes to another class can raise the score too, and no case's own row confirms that.
+            misses = {case: self.first[case] for case in self.able_to_gain}
+            best = max(best, self.calculator.compute_score({**scored, **misses}, cases) or 0)
         return 1.0 if best is None else best
 
     @cached_property
