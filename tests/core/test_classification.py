@@ -1,6 +1,7 @@
 """`Classification` against scikit-learn."""
 
 import enum
+from dataclasses import dataclass
 
 import pytest
 from hypothesis import given, settings
@@ -102,3 +103,12 @@ def test_a_suite_without_usable_classes_is_refused(second, message):
     checks = [Equals(), Classification("equals", "accuracy", 0.5, 0)]
     with pytest.raises(Refusal, match=message):
         Suite("acme", "dev", "desk", checks, [Case("one", expected="a"), second])
+
+
+def test_a_table_of_one_value_names_a_class_also_as_json_text_or_a_model():
+    @dataclass
+    class Intent:
+        intent: str
+
+    forms = ['{"intent": "refund"}', Intent("refund")]
+    assert [*map(name_class, forms), name_class("{refund}")] == ["refund"] * 2 + ["{refund}"]

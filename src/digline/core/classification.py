@@ -5,6 +5,8 @@ class: it is a miss of its case, and no class's false positive. Averages are ove
 predicted in the pairs, and a ratio with an empty denominator is 0, both as in scikit-learn.
 """
 
+import contextlib
+import json
 import math
 import unicodedata
 from collections import Counter
@@ -14,6 +16,7 @@ from typing import Literal, NamedTuple
 
 from digline.core.aggregates import Aggregate, CaseOutcome, CaseScore, to_case_score
 from digline.core.fields import Share, Text, Threshold, is_number, validate_fields
+from digline.core.models import dump_models, is_model
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
 
@@ -23,7 +26,14 @@ ClassPair = tuple[str, str | None]
 
 
 def name_class(value: object) -> str | None:
-    """Returns the class that text, a number, a boolean, or a table with one such value stands for."""
+    """Returns the class that text, a number, a boolean, or a table with one such value stands for.
+
+    The table may be a model, or JSON text.
+    """
+    if isinstance(value, str) and value.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    value = dump_models(value) if is_model(value) else value
     if isinstance(value, Mapping) and len(value) == 1:
         (value,) = value.values()
     if isinstance(value, str):

@@ -10,8 +10,8 @@ from digline.core.base import AssertionBase, declaration_problems
 from digline.core.checks import CHECK_TYPES
 from digline.core.checks.ids import Selection
 from digline.core.checks.judged import unwrap
-from digline.core.classification import Classification, name_class
 from digline.core.checks.parsing import explain_broken_json
+from digline.core.classification import Classification, name_class
 from digline.core.errors import Problem
 from digline.core.verdict import at_least, find_agreement_problems
 from digline.core.wording import join_names, pluralize, suggest

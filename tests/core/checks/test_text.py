@@ -145,7 +145,7 @@ def test_a_look_alike_in_the_needle_is_named_too():
         ({"maximum": 5}, "フェリーは毎朝九時に出発します。" * 40, "error"),
         ({"maximum": 5}, "渡轮每天早上九点出发", "error"),
         ({"maximum": 5}, "เรือข้ามฟากออกเวลาเก้าโมง", "error"),
-        ({"minimum": 5}, "フェリーは毎朝九時に出発します。", "error"),
+        ({"minimum": 5}, "フェリーは毎朝九時に出発します。", "fail"),
         ({"maximum": 2}, "九時に 出発 します", "fail"),
         ({"minimum": 5}, "はい", "fail"),
         ({"maximum": 9}, "The ferry to 東京 leaves at nine", "pass"),

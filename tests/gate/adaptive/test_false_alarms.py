@@ -76,6 +76,10 @@ class TestAStreak:
         assert (run.red, run.calls["c0"] > 50) == (["c0::quality"], True)
         assert run.gate.plan_samples("c0", CHECK) == (1, run.calls["c0"])
 
+    def test_it_is_seen_in_a_large_suite_where_few_cases_waver(self):
+        suite = suite_of(names(300), samples=3, false_alarms="1/20")
+        assert after(suite, {"c0": [1, 1, 0]}, {"c0": 0}, rest=1).red == ["c0::quality"]
+
     def test_one_pass_ends_it(self):
         run = Run(self.suite, {"c0": [0] * 11 + [1, 0]}, self.baseline, rest=1)
         assert (run.said("c0"), run.calls["c0"]) == (("passed", "dip"), 12)

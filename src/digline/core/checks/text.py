@@ -158,12 +158,11 @@ class Length(_TextCheck):
         return self._binary(True, reason, metadata)
 
     def _require_countable_words(self, text: str, least: int) -> None:
-        """Raises `CannotJudge` if the verdict depends on words that no space sets apart."""
+        """Raises `CannotJudge` if passing the maximum depends on words that no space sets apart."""
         if text.isascii():
             return
         most = len(compile_pattern(UNSPACED_CHARACTER).sub(" x ", text).split())  # If each were a word.
-        may_exceed = self.maximum is not None and least <= self.maximum < most
-        if may_exceed or least < (self.minimum or 0) <= most:
+        if self.maximum is not None and (self.minimum or 0) <= least <= self.maximum < most:
             raise CannotJudge(
                 "the output is in a script that puts no spaces between words, so they cannot be counted. "
                 'Use `unit = "characters"`.'

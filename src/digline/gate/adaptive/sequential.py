@@ -179,7 +179,9 @@ class SequentialTest:
             return None
         if total < _FEWEST_FOR_A_TEST:  # No streak could confirm it, and such a row must be able to turn red.
             return self.most
-        return statistics.count_streak(good, total, self._alpha_for_gap(gap), _LONGEST_STREAK)
+        count = partial(statistics.count_streak, good, total, longest=_LONGEST_STREAK)
+        # Where its own share is too small for any streak, it may use that of the cases that vary as widely.
+        return count(self._alpha_for_gap(gap)) or count(self._alpha_for_gap(max(self.before) - max(samples)))
 
     def _compute_p_value(self, samples: Sequence[float], side: int) -> float:
         values = {*self.before, *samples}

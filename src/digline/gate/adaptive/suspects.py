@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 _GROUP_SIZES = (2, 3, 4, 5)
+_LEAST_BOUNDED = 0.0001
 
 
 def find_suspects(p_values: Mapping[str, float], wavering: int, samples: int, alpha: float) -> list[str]:
@@ -43,7 +44,8 @@ def find_suspect_alpha(wavering: int, samples: int, alpha: float, size: int = _G
             for n in range(size)
         )
         low, high = (share, high) if 1 - fewer <= alpha / len(_GROUP_SIZES) else (low, share)
-    return low / (1 - low) / bound_suspects(samples)
+    limit = low / (1 - low) / bound_suspects(samples)
+    return limit if limit >= _LEAST_BOUNDED else 0.0
 
 
 def bound_suspects(samples: int) -> int:
