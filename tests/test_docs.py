@@ -86,6 +86,10 @@ def test_the_tutorial_goes_as_it_says(project):
     assert follow(project, TUTORIAL) == 6
 
 
+def test_bringing_data_goes_as_it_says(project):
+    assert follow(project, ROOT / "docs" / "how-to" / "bring-data.md") == 2
+
+
 def test_the_readme_goes_as_it_says(project):
     quickstart = Path("examples", "quickstart")
     shutil.copytree(ROOT / quickstart, project.path / quickstart, ignore=shutil.ignore_patterns("runs"))

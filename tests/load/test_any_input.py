@@ -85,6 +85,7 @@ CLEAN = {
     "suite.toml": SETTINGS + HTTP + CHECK,
     "cases.json": json.dumps(CASES, indent=1),
     "cases.jsonl": "\n".join(map(json.dumps, CASES)),
+    "cases.yaml": "- id: a\n  vars: &v {question: 'When?'}\n- vars:\n    <<: *v\n  context: [x, \"y\"]\n",
     "cases.csv": 'id,question,context,vars,canary,\na,"When, then?","[""x""]",{},false,\nb,?,,,,\n',
 }
 DAMAGE = st.binary(max_size=3) | st.text("\"'[]{},:;=.#\\\n\r\t 0é", max_size=3).map(str.encode)

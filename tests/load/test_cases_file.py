@@ -79,7 +79,7 @@ def test_a_wrong_value_is_refused_with_what_the_key_takes(project, fields, words
 
 
 def test_a_case_without_an_id_is_named_by_its_position(project):
-    assert "c.json:2: case #2: a case needs `id`" in project.cases_refusal("c.json", '[{"id": 1},\n{}]')
+    assert "c.json:2: case #2: `canary`" in project.cases_refusal("c.json", '[{"id": 1},\n{"canary": 1}]')
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_case_without_an_id_is_named_by_its_position(project):
         ("c.jsonl", CASES, "extension `.json`"),
         ("c.json", " \n", "is empty"),
         ("c.json", [], "`cases` is empty"),
-        ("c.yaml", CASES, "`.json`, `.jsonl`"),
+        ("c.xml", CASES, "`.json`, `.jsonl`"),
         ("c.json", '[{"id": "caf\xe9"}]'.encode("cp1252"), "line 1 of `c.json` is not UTF-8"),
         ("c.json", '[{"id": ' + "9" * 5000 + "}]", "digits"),
     ],

@@ -105,21 +105,20 @@ def test_a_near_miss_of_a_field_is_a_variable_when_it_is_used_or_marked(project)
         ("id,question,expeted\na,?,x\n", "c.csv:1: ", "Did you mean `expected`?"),
         ("id,question,metdata.pier\na,?,x\n", "c.csv:1: ", "Did you mean `metadata.pier`?"),
         ("id,question,calibration.low\na,?,x\n", "c.csv:1: ", "Did you mean `calibration`?"),
-        ("question,expected\n?,x\n", "c.csv: ", "no header row has an `id` column"),
+        (",,\n,,\n", "c.csv: ", "there is no header"),
         ("id,question,Question\na,?,!\n", "c.csv:1: ", "two columns both set `question`"),
         ("id,question,\na,?,x\n", "c.csv:1: ", "column 3 has values and no name"),
         ('id,question\na,"x\ny"\nb,When, then?\n', "c.csv:4: ", "3 cells and the header has 2"),
         ("id,question,expected\na,?,x\nb,?\n", "c.csv:3: ", "2 cells and the header has 3"),
         ('id,question\na,"open\nb,?\n', "c.csv:2: ", "opens with a quote"),
         ("a,When?\nid,question\nb,?\n", "c.csv:1: ", "above the header on line 2"),
-        ("id,question\n,?\n", "c.csv:2: ", "needs `id`"),
-        ('id,question,context\n\na,?,"[""x"",]"\n', "c.csv:3: column `context`: ", "trailing comma"),
+        ('id,question,context\n\na,?,"[""x"", "\n', "c.csv:3: column `context`: ", "stops before"),
         ("id,question,canary\na,?,maybe\n", "c.csv:2: case `a`: ", "true or false"),
         ("id,question,suspended\na,?,FALSE\n", "c.csv:2: case `a`: ", "`suspended` takes the reason"),
         ('id,question,vars\na,?,"{""question"": 1}"\n', "c.csv:2: ", "by its own column and by `vars`"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_the_line_and_the_cause(project, text, start, words):
-    [message] = project.cases_refusal("c.csv", text).splitlines()
+    [message] = project.cases_refusal("c.csv", text).partition("\n[suite.columns]")[0].splitlines()
     assert message.startswith(start)
     assert words in message

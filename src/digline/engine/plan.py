@@ -66,6 +66,8 @@ class RunPlan:
     """The calls that one sample takes, for each case whose turns are sent one at a time."""
     sources: Mapping[str, str] = field(default_factory=dict)
     """From a worker in another process: a digest of each of the suite's files."""
+    quoting_warnings: tuple[str, ...] = ()
+    """Warnings that quote a cases file, for the terminal. The spec has each of them without the quotation."""
 
 
 def choose_concurrency(
@@ -114,6 +116,7 @@ def plan_run(
         whole,
         concurrency,
         {case.id: len(case.turns) for case in loaded.suite.cases if case.turns and not list_recorded(case)},
+        quoting_warnings=tuple(each.message for each in loaded.warnings if each.redacted),
     )
 
 

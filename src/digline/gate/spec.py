@@ -306,7 +306,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         suite.record_responses,
         suite.keep_answers,
         facts.reports_cost,
-        tuple(find_warnings(suite)),
+        (*find_warnings(suite), *(each.redacted or each.message for each in loaded.warnings)),
     )
 
 

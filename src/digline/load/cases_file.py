@@ -1,85 +1,90 @@
-"""Reads a cases file (JSON, JSON Lines, CSV or TSV) into `Case` objects.
+"""Reads a cases file into `Case` objects.
 
-Each format is first read into records, which are plain dicts, so one code path builds the cases.
+Each format is first read into records, which are plain dicts. Those of a table, or of any file with
+`columns`, are then mapped to a case's fields. So one code path builds the cases.
 """
 
 from collections.abc import Iterator, Set
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from digline.core.errors import Refusal
+from digline.core.errors import Problem
 from digline.core.values import Message
-from digline.core.wording import describe, join_names, shorten
-from digline.load.csv_cases import read_csv_records
+from digline.core.wording import shorten
+from digline.load.case_formats import RecordReader
+from digline.load.case_ids import PENDING_ID, assign_ids
+from digline.load.case_options import CASE_FORM, CaseOptions
+from digline.load.column_advice import ColumnAdvisor
+from digline.load.column_names import KNOWN_NAMES, fold_name
+from digline.load.columns import ColumnMapper
 from digline.load.forms import CheckReader, Form, Reader
-from digline.load.locations import UNREADABLE, Location
-from digline.load.parsers import parse_json, scan_json_key_lines
+from digline.load.locations import Location
+from digline.load.tables import Records
 from digline.run.case import Calibration, Case
-from digline.run.files import read_text
 
-CASE_FORM = Form(Case, "a case")
 CALIBRATION_FORM = Form(Calibration, "`calibration`")
 
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_CSV_SUFFIXES = (".csv", ".tsv")
+
+@dataclass(frozen=True, slots=True)
+class CasesFile:
+    cases: list[tuple[Case, Location]] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    expected_fix: str | None = None
+    """If no case has `expected` and a column could be it: the words and lines that map that column."""
 
 
 def read_cases(
-    path: Path, location: Location, checks: CheckReader, variables: Set[str] | None
-) -> list[tuple[Case, Location]]:
+    path: Path,
+    location: Location,
+    options: CaseOptions,
+    checks: CheckReader,
+    variables: Set[str] | None,
+    in_python: bool = False,
+) -> CasesFile:
     """Returns the valid cases with their locations, and reports the problems of the others.
 
-    `variables` are the names that the target reads, to which CSV columns are matched.
+    `variables` are the names that the target reads, to which columns are matched, or None if they are
+    unknown.
     """
+    columns = options.columns
+    reader = RecordReader(location.in_file(path), options, in_python)
+    names = [
+        *CASE_FORM.rules,
+        *(variables or ()),
+        *(each.partition(".")[0] for each in (columns or {}).values()),
+    ]
+    records = reader.read(KNOWN_NAMES.union(map(fold_name, names)))
+    advisor = ColumnAdvisor(records, reader.header or reader.location, columns, variables, in_python)
+    if reader.header or columns is not None:
+        mapper = ColumnMapper(columns or {}, variables or set(), is_table=bool(reader.header))
+        if reader.header and not advisor.require_distinct_titles(mapper):
+            return CasesFile()
+        records = [(mapper.map(row, at) if isinstance(row, dict) else row, at) for row, at in records]
+        if not advisor.require_fitting_columns(mapper, records):
+            return CasesFile()
+    else:
+        records = advisor.refuse_unknown_keys()
+    cases = list(_build_cases(records, checks))
+    assign_ids([case for case, _ in cases])
+    advisor.warn_of_empty_cases(cases)
+    return CasesFile(cases, reader.warnings + advisor.warnings, advisor.offer_expected(cases))
+
+
+def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, Location]]:
     readers: dict[str, Reader] = {
         "expected": _read_output,
         "calibration": lambda table, at: CALIBRATION_FORM.build(table, at, {"output": _read_output}),
         "assertions": checks.read_list,
     }
-    cases = []
-    for record, case_location in _read_records(path, location.in_file(path), variables):
-        if isinstance(record, dict) and isinstance(record.get("id"), str | int):
-            case_location = case_location.at(label=f"case `{shorten(str(record['id']))}`")
-        if case := CASE_FORM.build(record, case_location, readers):
-            cases.append((case, case_location))
-    return cases
-
-
-def _read_records(
-    path: Path, location: Location, variables: Set[str] | None
-) -> Iterator[tuple[Any, Location]]:
-    suffix = path.suffix.lower()
-    if suffix not in (formats := (*_JSON_SUFFIXES, *_CSV_SUFFIXES)):
-        raise Refusal(f"`{path.name}` is in no format for cases. Save it as one of {join_names(formats)}.")
-    # Excel on Windows saves CSV as cp1252 unless told otherwise.
-    text = read_text(path, "cp1252" if suffix in _CSV_SUFFIXES else None)
-    if not text.strip():
-        raise Refusal(f"`{path.name}` is empty. Add a case.")
-    if suffix in _CSV_SUFFIXES:
-        return read_csv_records(text, location, variables)
-    return (_read_json_records if suffix == ".json" else _read_json_lines_records)(text, location)
-
-
-def _read_json_records(text: str, location: Location) -> Iterator[tuple[Any, Location]]:
-    records = parse_json(text, location, first_line=1)
-    if isinstance(records, list):
-        location = replace(location, lines=cache(lambda: dict(scan_json_key_lines(text))))
-        for index, record in enumerate(records):
-            yield record, location.at(index, label=f"case #{index + 1}")
-    elif records is not UNREADABLE:
-        location.report(f"a JSON cases file is one list, `[{{…}}, {{…}}]`, and this is {describe(records)}.")
-
-
-def _read_json_lines_records(text: str, location: Location) -> Iterator[tuple[Any, Location]]:
-    if text.lstrip().startswith("["):
-        location.report("this is a JSON list, not one case a line. Give the file the extension `.json`.")
-        return
-    # Not `splitlines`, which also splits at U+2028 inside a string.
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() and (record := parse_json(line, location, first_line=number)) is not UNREADABLE:
-            yield record, location.on_line(number)
+    for record, location in records:
+        given = {}
+        if isinstance(record, dict) and record.get("id") is None:
+            record, given = {**record, "id": PENDING_ID}, {"derived_id": PENDING_ID}
+        elif isinstance(record, dict) and isinstance(record["id"], str | int):
+            location = location.at(label=f"case `{shorten(str(record['id']))}`")
+        if case := CASE_FORM.build(record, location, readers, **given):
+            yield case, location
 
 
 def _read_output(value: Any, location: Location) -> Any:

@@ -11,7 +11,8 @@ from typing import Any
 
 from digline.core.checks import CHECK_TYPES
 from digline.core.fields import field_type_of
-from digline.load.cases_file import CALIBRATION_FORM, CASE_FORM
+from digline.load.case_options import CASE_FORM, OPTIONS_FORM
+from digline.load.cases_file import CALIBRATION_FORM
 from digline.load.forms import Form, get_check_form
 from digline.load.toml_suite import HTTP_FORM, PRICE_FORM, SUITE_FORM, get_provider_form
 from digline.providers.registry import find_provider, list_provider_names
@@ -25,7 +26,7 @@ _COORDINATE = {"type": "string", "pattern": "^[^/]+/.+", "description": 'A model
 
 
 def build_suite_schema() -> Schema:
-    cases = {"type": "string", "description": "The cases file: JSON, JSON Lines, CSV or TSV."}
+    cases = {"type": "string", "description": "The cases file: JSON, JSON Lines, CSV, TSV, YAML or xlsx."}
     env = _describe_object({"target": _describe_env_target()}, [], "Another place where the suite runs.")
     env_name = dict(field_type_of(FolderName).schema)
     # No `default`, since that depends on another key.
@@ -33,8 +34,10 @@ def build_suite_schema() -> Schema:
         **SUITE_FORM.rules["samples"].schema,
         "description": "How many times each case is asked: 1 if left out, or 5 with `false_alarms`.",
     }
+    suite = _describe_form(SUITE_FORM, {"cases": cases, "samples": samples})
+    suite["properties"] |= _describe_form(OPTIONS_FORM, {})["properties"]
     parts = {
-        "suite": _describe_form(SUITE_FORM, {"cases": cases, "samples": samples}),
+        "suite": suite,
         "target": _describe_target(),
         "assertions": {"type": "array", "items": _CHECK_REF, "description": "The checks and aggregates."},
         "env": {"type": "object", "propertyNames": env_name, "additionalProperties": env},
@@ -51,7 +54,9 @@ def build_cases_schema() -> Schema:
         "calibration": _describe_form(CALIBRATION_FORM, {"output": output}, nullable=True),
         "assertions": {"type": "array", "items": _CHECK_REF, "description": "Checks for this case alone."},
     }
-    cases = {"type": "array", "minItems": 1, "items": _describe_form(CASE_FORM, overrides, nullable=True)}
+    case = _describe_form(CASE_FORM, overrides, nullable=True)
+    case["required"].remove("id")  # The loader derives one.
+    cases = {"type": "array", "minItems": 1, "items": case}
     per_case = [token for token in CHECK_TYPES if get_check_form(token).cls.KIND != "aggregate"]
     return _build_document("digline cases", cases, per_case, nullable=True)
 

@@ -48,6 +48,8 @@ class Form(Generic[T]):
     """Keys that a file may not set, each with the reason and what to do instead."""
     discriminators: tuple[str, ...] = ()
     """Keys such as `type`, which select the class and are not passed to its constructor."""
+    other_keys: tuple[str, ...] = ()
+    """Keys of the same table that another form reads."""
 
     @cached_property
     def _parameters(self) -> Mapping[str, FieldType]:
@@ -88,8 +90,8 @@ class Form(Generic[T]):
         for key, value in table.items():
             if key in self.rules:
                 arguments[key] = _read_value(key, value, location, readers.get(key))
-            elif key not in self.discriminators:
-                known = [*self.discriminators, *self.rules]
+            elif key not in (*self.discriminators, *self.other_keys):
+                known = [*self.discriminators, *self.rules, *self.other_keys]
                 meant.add(report_unknown_key(key, known, location, self.noun, self.forbidden))
         for key in self.required:
             if key not in arguments:

@@ -46,7 +46,7 @@ class Location:
 
     def on_line(self, line: int | None) -> "Location":
         """Returns a location fixed to one line, which the values nested in it share."""
-        return replace(self, lines=lambda: {(): line} if line else {}, key_path=())
+        return Location(self.file, lambda: {(): line} if line else {}, self.label, (), self.problems)
 
     def in_file(self, file: Path) -> "Location":
         return Location(file, problems=self.problems)

@@ -40,7 +40,7 @@ def parse_json(text: str, location: Location, first_line: int) -> Any:
     `first_line` is the line of the file on which `text` starts.
     """
     try:
-        return _decode_json(text)
+        return decode_json(text)
     except json.JSONDecodeError as error:
         line, message = _explain_json_error(text, error)
     except (RepeatedKey, RecursionError):
@@ -51,7 +51,7 @@ def parse_json(text: str, location: Location, first_line: int) -> Any:
     return UNREADABLE
 
 
-_decode_json = json.JSONDecoder(object_pairs_hook=reject_repeated_keys).decode
+decode_json = json.JSONDecoder(object_pairs_hook=reject_repeated_keys).decode
 
 
 def _explain_json_error(text: str, error: json.JSONDecodeError) -> tuple[int, str]:

@@ -12,13 +12,15 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import digline
-from digline.core.errors import RUN_UNREDACTED, Refusal
+from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import describe, find_near_miss
 from digline.load.declared_files import find_project_root, read_artifacts
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
@@ -35,17 +37,38 @@ _LIBRARY_FOLDERS = (
 _HOW_TO_DEFINE = {"suite": "Add `suite = Suite(...)`.", "target": "Add `def target(case): ...`."}
 
 
+@dataclass(slots=True)
+class SuiteImport:
+    """What `load_cases` needs from the suite whose file is running, and what it leaves for it."""
+
+    folder: Path
+    warnings: list[Problem] = field(default_factory=list)
+    expected_fix: str | None = None
+
+
+SUITE_IMPORT: ContextVar[SuiteImport | None] = ContextVar("digline_suite_import", default=None)
+
+
 def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
-    location = Location(path)
+    location, importing = Location(path), SuiteImport(path.parent)
     with allow_sibling_imports(path), _convert_errors(location):
         tree = ast.parse(read_text(path), str(path))
-        module = _execute(tree, path)
+        token = SUITE_IMPORT.set(importing)
+        try:
+            module = _execute(tree, path)
+        finally:
+            SUITE_IMPORT.reset(token)
         location = Location(path, lambda: find_assignment_lines(tree), problems=location.problems)
         at_suite, at_target = location.at("suite"), location.at("target")
         suite, target = _read_suite(module, at_suite), _read_target(module, at_target)
         if suite and isinstance(target, BuiltInTarget):
             for problem in target.case_problems(suite.cases):
                 at_target.report(problem)
+        if suite and importing.expected_fix:
+            from digline.load.column_advice import explain_missing_expected
+
+            if message := explain_missing_expected(suite, importing.expected_fix):
+                at_suite.report(message)
         if suite:
             declared = getattr(target, "artifacts", ())
             from_target = declared() if callable(declared) else declared
@@ -68,6 +91,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
         case_lines=case_lines,
         cases_line=cases_line,
         root=find_project_root(path.parent),
+        warnings=tuple(importing.warnings),
     )
 
 

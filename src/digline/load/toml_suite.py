@@ -5,7 +5,7 @@ follows from another one, such as an aggregate over a check that could not be re
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,9 @@ from digline.core.base import AssertionBase
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Mismatch
 from digline.core.wording import describe, suggest_near_miss
-from digline.load.cases_file import read_cases
+from digline.load.case_options import OPTIONS_FORM
+from digline.load.cases_file import CasesFile, read_cases
+from digline.load.column_advice import explain_missing_expected
 from digline.load.declared_files import read_artifacts, resolve_declared_file
 from digline.load.forms import NO_API_KEY, CheckReader, Form, Reader, report_unknown_key, require_table
 from digline.load.locations import UNREADABLE, Location
@@ -37,7 +39,7 @@ _SUITE_FORBIDDEN = {
     "run_assertions": _NO_RUN_ASSERTIONS,
     "environments": "declare each further environment with an `[env.NAME]` table.",
 }
-SUITE_FORM = Form(Suite, "a suite", _SUITE_FORBIDDEN)
+SUITE_FORM = Form(Suite, "a suite", _SUITE_FORBIDDEN, other_keys=tuple(OPTIONS_FORM.rules))
 _CHECK_KEYS = {"assertions", "counted_only"}
 
 _SECTIONS = ("suite", "target", "assertions", "env")
@@ -76,6 +78,7 @@ def load_toml_suite(path: Path, environment: str | None) -> LoadedSuite:
         cases_file=cases_file,
         check_lines=lines,
         cases_line=cases_line,
+        warnings=tuple(builder.cases_file.warnings),
     )
 
 
@@ -129,6 +132,7 @@ class _SuiteBuilder:
     cases: list[tuple[Case, Location]]
     location: Location
     """The location of the `[suite]` table."""
+    cases_file: CasesFile = field(default_factory=CasesFile)
 
     def build(self, wanted: Callable[[str | None], bool] = lambda key: True) -> Suite | None:
         """Returns the suite, or None after reporting those of its problems whose key is `wanted`."""
@@ -172,15 +176,25 @@ def _read_suite(
     location = location.at("suite", label="[suite]")
     if "suite" not in document or not require_table(document["suite"], location, "`suite`"):
         return None, _SuiteBuilder({}, checks, [], location)
-    readers = {"cases": lambda value, at: read_cases(read_path(value, at), at, reader, variables)}
+    settings = {key: value for key, value in document["suite"].items() if key in OPTIONS_FORM.rules}
+    options = OPTIONS_FORM.build(settings, location, {})
+    readers = {
+        "cases": lambda value, at: (
+            options and read_cases(read_path(value, at), at, options, reader, variables)
+        )
+    }
     arguments = SUITE_FORM.read_arguments(document["suite"], location, readers)
     arguments["environments"] = [name for name in targets if name is not None]
     cases = arguments["cases"]
-    builder = _SuiteBuilder(arguments, checks, [] if cases is UNREADABLE else cases, location)
+    found = CasesFile() if cases is UNREADABLE else cases
+    builder = _SuiteBuilder(arguments, checks, found.cases, location, found)
     # A problem in any file but the suite's own is in the cases file.
     bad_cases = cases is UNREADABLE or any(each.location.file != location.file for each in location.problems)
     if all_checks_read and not bad_cases:
-        return builder.build(), builder
+        suite = builder.build()
+        if suite and (message := explain_missing_expected(suite, found.expected_fix)):
+            location.at("cases").report(message)
+        return suite, builder
     builder.validate_partial(all_checks_read)
     return None, builder
 

@@ -60,7 +60,7 @@ class ReportingHooks:
         if self._progress is None and on_terminal and self._config.getoption("capture", "no") != "no":
             self._progress = _ProgressLine(sys.stdout.fileno())
             self._coordinator.on_progress = self._progress.draw
-        return [line for run in self._coordinator.runs for line in _format_header(run)]
+        return [line for run in self._coordinator.runs for line in _format_header(run, self._options.redact)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -152,7 +152,7 @@ class ReportingHooks:
             terminalreporter.line(problem or f"Report written to {path}", red=bool(problem))
 
 
-def _format_header(run: SuiteRun) -> Iterator[str]:
+def _format_header(run: SuiteRun, redact: bool) -> Iterator[str]:
     """Says what a suite is about to do, before its first call."""
     info = run.plan.spec.info
     yield f"digline: {to_one_line(run.plan.path)} ({info.environment}): {_format_plan(run)}"
@@ -161,6 +161,8 @@ def _format_header(run: SuiteRun) -> Iterator[str]:
         yield f"  `{info.environment}` has no baseline, so it is compared with `{declared}`'s."
     if run.reuse.note:
         yield f"  {run.reuse.note}"
+    if not redact:
+        yield from (f"  {to_one_line(warning)}" for warning in run.plan.quoting_warnings)
 
 
 def _format_plan(run: SuiteRun) -> str:

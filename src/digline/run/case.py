@@ -100,6 +100,11 @@ class Case:
     """The user's texts, sent one at a time, or recorded messages, of which only the last is asked."""
     tags: Sequence[Text] = ()
     """Names to select it by, with `pytest -m`. They are no part of its content."""
+    derived_id: str | None = field(default=None, compare=False, repr=False)
+    """The id that a loader made for a case that had none.
+
+    Ask `has_derived_id`, since `id` may be replaced.
+    """
     history: tuple[Message, ...] = field(default=(), init=False)
     """While a turn is being answered: every message so far, ending with that turn."""
 
@@ -116,6 +121,11 @@ class Case:
             yield Problem("a `calibration` case never calls the target. Remove its `turns`.", "turns")
         if any(check.KIND == "aggregate" for check in self.assertions):
             yield Problem("an aggregate spans cases. Move it to the suite's `assertions`.", "assertions")
+
+    @property
+    def has_derived_id(self) -> bool:
+        """Whether the id was made from the case's variables, and so quotes them."""
+        return self.id == self.derived_id
 
     @property
     def turn(self) -> str | None:

@@ -1,32 +1,63 @@
 """Reading and writing a user's text files, and showing their paths."""
 
 import json
+import math
+from dataclasses import dataclass
 from pathlib import Path
 
 from digline.core.errors import Refusal
 
 MOST_MEGABYTES = 256
+_MOST_CHAOS = 0.2  # charset-normalizer's own limit for text that it believes.
+
+
+@dataclass(frozen=True, slots=True)
+class DecodedText:
+    text: str
+    is_legacy: bool
+    """The bytes were not Unicode."""
+    is_plausible: bool
+    """It looks like writing, which bytes that were read in the wrong encoding seldom do."""
+
+
+def decode(data: bytes, legacy_encoding: str | None = None) -> DecodedText | None:
+    """Reads bytes as Unicode or else in the legacy encoding, without a byte-order mark.
+
+    None if neither fits.
+    """
+    from charset_normalizer import from_bytes
+
+    # The library sees UTF-16 only by its byte-order mark. And valid Unicode is right however odd it looks,
+    # so there is no threshold, and the order of the candidates decides.
+    unicode = json.detect_encoding(data).removesuffix("-sig").replace("-", "_")
+    candidates = [unicode, legacy_encoding or unicode]
+    matches = from_bytes(data, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
+    found = [
+        DecodedText(str(m), unicode not in m.could_be_from_charset, m.chaos < _MOST_CHAOS) for m in matches
+    ]
+    return min(found, key=lambda each: each.is_legacy, default=None)
 
 
 def read_text(path: Path, legacy_encoding: str | None = None) -> str:
     """The text with LF line ends and no byte-order mark."""
-    data = _read_bytes(path)
-    encoding = json.detect_encoding(data)  # Tells UTF-8, -16 and -32 apart, whatever the text is.
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if not legacy_encoding or encoding != "utf-8":
-            line = data.count(b"\n", 0, error.start) + 1
-            raise Refusal(f"line {line} of `{path.name}` is not UTF-8 text. Save it as UTF-8.") from None
-        text = data.decode(legacy_encoding, "replace")
-    return with_lf(text)
+    data = read_bytes(path)
+    if not (decoded := decode(data, legacy_encoding)):
+        raise Refusal(
+            f"line {find_non_utf8_line(data)} of `{path.name}` is not UTF-8 text. Save it as UTF-8."
+        )
+    return with_lf(decoded.text)
+
+
+def find_non_utf8_line(data: bytes) -> int:
+    lines = enumerate(data.splitlines(), 1)
+    return next((number for number, line in lines if line.decode(errors="ignore").encode() != line), 1)
 
 
 def with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > MOST_MEGABYTES * 2**20:
             raise Refusal(f"`{path.name}` is over the limit of {MOST_MEGABYTES} MB. Split it up.")

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Annotated, Literal
 
-from digline.core.errors import refuse_any
+from digline.core.errors import Problem, refuse_any
 from digline.core.fields import (
     FieldType,
     FilePath,
@@ -123,6 +123,8 @@ class LoadedSuite:
     """The line that brings in the other cases."""
     root: Path | None = None
     """The git work tree that holds the file, if that was looked for."""
+    warnings: tuple[Problem, ...] = ()
+    """What looked wrong in its cases files."""
 
     def name_path(self, path: PurePath) -> str:
         """Returns a path from the suite's folder, as on every checkout.

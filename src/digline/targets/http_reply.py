@@ -16,6 +16,7 @@ from typing import Any, Self
 
 from digline.core.calls import CallError, explain
 from digline.core.wording import shorten
+from digline.run.files import decode
 from digline.run.secrets import scrub
 from digline.targets.endpoint import strip_auth_and_query
 from digline.targets.retry import TransientError
@@ -56,18 +57,17 @@ class HttpReply:
         return cls(source, status, headers, bytes(body))
 
     def text(self) -> str:
-        try:
-            return self.body.decode(json.detect_encoding(self.body))
-        except UnicodeError:
-            declared = re.search(r'charset="?([\w-]+)', self.headers.get("content-type", ""), re.I)
-            return self.body.decode(declared[1] if declared else "utf-8")
+        declared = re.search(r'charset="?([\w-]+)', self.headers.get("content-type", ""), re.I)
+        if not (decoded := decode(self.body, declared[1] if declared else None)):
+            raise UnicodeError("the body is neither Unicode nor in the charset that it declares")
+        return decoded.text
 
     def json(self) -> Any:
         try:
             return json.loads(self.text())
         except RecursionError:
             raise CallError(self.describe("JSON that is nested too deeply to read")) from None
-        except (ValueError, LookupError):
+        except ValueError:
             raise CallError(self.describe("something that is not JSON")) from None
 
     def describe(self, what: str = "") -> str:

@@ -1,0 +1,162 @@
+"""Reads a cases file of any format into records: plain values, each with its location."""
+
+import re
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from digline.core.errors import Problem, Refusal
+from digline.core.wording import describe, join_names, shorten
+from digline.load.case_options import CaseOptions, format_columns, format_setting
+from digline.load.columns import find_path
+from digline.load.csv_cases import read_csv_table
+from digline.load.locations import UNREADABLE, KeyPath, Location
+from digline.load.parsers import parse_json, scan_json_key_lines
+from digline.load.tables import Records, Table, read_table_records
+from digline.run.files import decode, find_non_utf8_line, read_bytes, with_lf
+
+_CSV, _LINES, _YAML = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".yaml", ".yml")
+_SUFFIXES = (".json", *_LINES, *_CSV, *_YAML, ".xlsx")
+_ENCODINGS = '"cp1252" (Western), "cp1250" (Central European), "cp1251" (Cyrillic), "gbk" or "shift_jis"'
+
+
+@dataclass(slots=True)
+class RecordReader:
+    """Reads one file, and keeps what the user should be warned of."""
+
+    location: Location
+    """The cases file."""
+    options: CaseOptions
+    in_python: bool
+    header: Location | None = None
+    """Once a table has been read: its header."""
+    warnings: list[Problem] = field(default_factory=list)
+
+    @property
+    def _path(self) -> Path:
+        return self.location.file
+
+    def read(self, known: Set[str]) -> Records:
+        """`known` are the names that mark a table's header."""
+        suffix, name = self._path.suffix.lower(), self._path.name
+        if suffix not in _SUFFIXES:
+            raise Refusal(f"`{name}` is in no format for cases. Save it as one of {join_names(_SUFFIXES)}.")
+        if self.options.cases_path and suffix in (*_CSV, *_LINES):
+            raise Refusal(f"`cases_path` has no effect on `{name}`, which is one list of cases. Remove it.")
+        if suffix == ".xlsx":
+            if self.options.cases_encoding:
+                raise Refusal("`cases_encoding` has no effect on a workbook. Remove it.")
+            with _require_extra(name, "openpyxl defusedxml", "xlsx"):
+                from digline.load.xlsx_cases import read_xlsx_table
+            return self._read_table(
+                read_xlsx_table(self._path, self.options.cases_path, self.location, known)
+            )
+        # Excel on Windows saves CSV as cp1252 unless told otherwise.
+        text = with_lf(self._decode(read_bytes(self._path), "cp1252" if suffix in _CSV else None))
+        if not text.strip():
+            raise Refusal(f"`{name}` is empty. Add a case.")
+        if suffix in _CSV:
+            return self._read_table(read_csv_table(text, self.location, known))
+        if suffix in _LINES:
+            return list(_read_json_lines(text, self.location))
+        if suffix in _YAML:
+            with _require_extra(name, "PyYAML", "yaml"):
+                from digline.load.yaml_cases import find_yaml_key_lines, parse_yaml
+            location = replace(self.location, lines=cache(lambda: find_yaml_key_lines(text)))
+            return self._read_list(parse_yaml(text, self.location), location)
+        location = replace(self.location, lines=cache(lambda: dict(scan_json_key_lines(text))))
+        return self._read_list(parse_json(text, location, first_line=1), location)
+
+    def _decode(self, data: bytes, guess: str | None) -> str:
+        if self.options.cases_encoding:
+            return self._decode_as(data, self.options.cases_encoding)
+        name, decoded = self._path.name, decode(data, guess)
+        if not decoded or (decoded.is_legacy and not decoded.is_plausible):
+            raise Refusal(
+                f"line {find_non_utf8_line(data)} of `{name}` is not UTF-8 text. "
+                f"Set `cases_encoding` to the file's encoding, such as {_ENCODINGS}."
+            )
+        if decoded.is_legacy:
+            words = re.findall(r"[^\s,;|\"]+", decoded.text)
+            sample = shorten(
+                " ".join([each for each in words if each.isprintable() and not each.isascii()][:4])
+            )
+            start = f"Warning: `{name}` is not UTF-8, and was read as Windows-1252"
+            fix = 'Set `cases_encoding`: to "cp1252" if that is right, or else to the file\'s encoding.'
+            self.warnings.append(Problem(f"{start}, as in `{sample}`. {fix}", redacted=f"{start}. {fix}"))
+        return decoded.text
+
+    def _decode_as(self, data: bytes, encoding: str) -> str:
+        name = self._path.name
+        try:
+            text = data.decode(encoding).removeprefix("\ufeff")
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise Refusal(
+                f"line {line} of `{name}` is not {encoding} text. Correct `cases_encoding`."
+            ) from None
+        if not data.isascii() and (unicode := decode(data)) and unicode.text != text:
+            message = f"`{name}` was read as {encoding}, but is valid Unicode. If it was saved anew"
+            self.warnings.append(Problem(f"Warning: {message}, remove `cases_encoding`."))
+        return text
+
+    def _read_table(self, table: Table | None) -> Records:
+        if table is None:
+            return []
+        self.header = self.location.on_line(table.header.line)
+        fix = format_columns({}, self.in_python) if self.options.columns is None else None
+        return read_table_records(table, self.location, fix)
+
+    def _read_list(self, document: Any, location: Location) -> Records:
+        """Returns the items of the document's list, or of the one at `cases_path`."""
+        if document is UNREADABLE:
+            return []
+        steps: KeyPath = ()
+        records, path = document, self.options.cases_path
+        if path:
+            steps, records = find_path(document, path) or ((), None)
+        if isinstance(records, list):
+            return [(each, location.at(*steps, n, label=f"case #{n + 1}")) for n, each in enumerate(records)]
+        if path:
+            problem = (
+                f"`cases_path` names `{path}`, which is {describe(records) if steps else 'not in the file'}."
+            )
+        else:
+            problem = f"a cases file is one list, and this is {describe(document)}."
+        if lists := sorted(
+            _find_lists(document), key=lambda found: (not found[0].endswith("cases"), -found[1])
+        ):
+            fix = f"Name the list of cases, beside the file:\n{format_setting('cases_path', lists[0][0])}"
+        else:
+            fix = "Remove `cases_path`." if isinstance(document, list) else "Put the cases in a list."
+        self.location.report(f"{problem} {fix}")
+        return []
+
+
+def _find_lists(value: Any, depth: int = 3) -> Iterator[tuple[str, int]]:
+    """Yields the dotted path and the length of each list of objects near the top of a document."""
+    for key, each in value.items() if depth and isinstance(value, dict) else ():
+        if isinstance(each, list) and each and isinstance(each[0], dict):
+            yield key, len(each)
+        yield from ((f"{key}.{path}", length) for path, length in _find_lists(each, depth - 1))
+
+
+def _read_json_lines(text: str, location: Location) -> Iterator[tuple[Any, Location]]:
+    if text.lstrip().startswith("["):
+        location.report("this is a JSON list, not one case a line. Give the file the extension `.json`.")
+        return
+    # Not `splitlines`, which also splits at U+2028 inside a string.
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip() and (record := parse_json(line, location, first_line=number)) is not UNREADABLE:
+            yield record, location.on_line(number)
+
+
+@contextmanager
+def _require_extra(file_name: str, packages: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise Refusal(f"`{file_name}` needs the `{extra}` extra. Run `pip install {packages}`.") from None

@@ -1,0 +1,86 @@
+"""The settings that say how a cases file is read: `columns`, `cases_path` and `cases_encoding`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from digline.core.fields import FieldType, Mismatch, Text, Validated
+from digline.core.wording import describe, shorten, suggest
+from digline.load.forms import Form
+from digline.run.case import Case
+
+CASE_FORM = Form(Case, "a case", {"derived_id": "it marks an id that digline made. Write `id`, or neither."})
+TABLE_FIELDS = ("vars", "metadata")
+"""The fields whose keys can be set one at a time."""
+
+
+def _read_columns(value: Any) -> dict[str, str]:
+    """Returns the mapping with flat keys. TOML reads `vars.question = "input"` as a nested table."""
+    if not isinstance(value, Mapping):
+        raise Mismatch
+    flat: dict[str, Any] = {}
+    for name, source in value.items():
+        nested = name in TABLE_FIELDS and isinstance(source, Mapping)
+        flat |= {f"{name}.{key}": each for key, each in source.items()} if nested else {str(name): source}
+    for name, source in flat.items():
+        field, dot, key = name.partition(".")
+        if field not in CASE_FORM.rules or (dot and not (key and field in TABLE_FIELDS)):
+            guess = suggest(field, CASE_FORM.rules)
+            fix = f"For a variable, write `vars.{shorten(name)}`"
+            raise Mismatch(f"one with `{shorten(name)}` on the left, which is no field. {guess} {fix}")
+        if not isinstance(source, str) or not source.strip():
+            raise Mismatch(f"one whose `{name}` is {describe(source)}")
+    return flat
+
+
+def _read_encoding(value: Any) -> str:
+    try:
+        "a".encode(value)
+    except (LookupError, TypeError, ValueError):
+        raise Mismatch from None
+    return str(value)
+
+
+_SOURCE = {"type": "string", "minLength": 1}
+_SOURCES = {"anyOf": [_SOURCE, {"type": "object", "additionalProperties": _SOURCE}]}
+_COLUMNS = FieldType(
+    'a table from a case\'s field to a column or a dotted path, such as `expected = "answer"`',
+    _read_columns,
+    {
+        "type": "object",
+        "properties": {name: _SOURCES if name in TABLE_FIELDS else _SOURCE for name in CASE_FORM.rules},
+        "patternProperties": {r"^(vars|metadata)\..": _SOURCE},
+        "additionalProperties": False,
+    },
+)
+_ENCODING = FieldType('an encoding\'s name, such as "cp1251" or "shift_jis"', _read_encoding, _SOURCE)
+
+
+@dataclass(frozen=True, slots=True)
+class CaseOptions(Validated):
+    columns: Annotated[Mapping[str, str], _COLUMNS] | None = None
+    """The source of each field, or of each `vars.KEY` and `metadata.KEY`."""
+    cases_path: Text | None = None
+    cases_encoding: Annotated[str, _ENCODING] | None = None
+
+
+OPTIONS_FORM = Form(CaseOptions, "a suite")
+
+
+def format_setting(key: str, value: str) -> str:
+    """Returns a setting as both TOML and a Python call spell it."""
+    return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def format_columns(columns: Mapping[str, str], in_python: bool) -> str:
+    """Returns the end of a sentence that tells the user to add this mapping, with the lines to paste."""
+    if in_python:
+        return f"pass this to `load_cases`:\ncolumns={json.dumps(dict(columns), ensure_ascii=False)}"
+    lines = [format_setting(_quote_key(name), source) for name, source in columns.items()]
+    return "\n".join(["put this in the suite file:", "[suite.columns]", *lines])
+
+
+def _quote_key(name: str) -> str:
+    is_bare = name.isascii() and all(part.isidentifier() for part in name.split(".", 1))
+    return name if is_bare else json.dumps(name, ensure_ascii=False)

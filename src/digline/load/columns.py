@@ -1,0 +1,181 @@
+"""Turns a row, or an object with any keys, into the record of a case.
+
+`columns` names the source of some fields, and those sources are used up. Of the keys that remain, one with a
+field's name sets that field, `metadata.KEY` and `vars.KEY` set one key, and any other is a variable.
+"""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+from digline.core.jsontext import is_plain
+from digline.load.case_options import CASE_FORM, TABLE_FIELDS
+from digline.load.column_names import fold_name, to_snake_case
+from digline.load.locations import UNREADABLE, KeyPath, Location
+from digline.load.parsers import decode_json, parse_json
+
+_BOOLEANS = {"true": True, "false": False}
+_LIST_START = re.compile(r"""\[\s*["'{\]]""")
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
+_STRING_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING.pattern})\s*+,?\s*+)++\]", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """The part of a case that a column sets."""
+
+    field: str
+    key: str | None = None
+    """Set when the column fills one key of `vars` or `metadata`, not the whole field."""
+
+
+class ColumnMapper:
+    """Maps the records of one file. In a table (CSV or a sheet), every value is the text of a cell."""
+
+    def __init__(self, columns: Mapping[str, str], variables: Set[str], is_table: bool) -> None:
+        self._sources = {Slot(*name.split(".", 1)): source for name, source in columns.items()}
+        self._variables, self._is_table = variables, is_table
+        # Tables had a `tags` column before cases had that field.
+        taken = {*columns, *(["tags"] if is_table else [])}
+        self.fields = [name for name in CASE_FORM.rules if name not in taken]
+        """The fields that a key can set by its name."""
+        self.slots: dict[str, Slot] = {}
+        """What each key that no mapping uses has set."""
+        self.unmatched = dict(self._sources)
+        """The mappings whose source no record has had so far."""
+
+    def map(self, row: dict[str, Any], location: Location) -> dict[str, Any]:
+        found = {slot: hit for slot, source in self._sources.items() if (hit := find_path(row, source))}
+        paths = [path for path, _ in found.values()]
+        values = {}
+        for slot, (path, value) in found.items():
+            self.unmatched.pop(slot, None)
+            # With `vars = "inputs"` and `expected = "inputs.answer"`, the answer is no variable.
+            inner = [each[len(path) :] for each in paths if each[: len(path)] == path != each]
+            values[slot] = _remove_paths(value, inner)
+        for key, value in _remove_paths(row, paths).items():
+            slot = self.slots.get(key) or self.slots.setdefault(key, self.find_slot(key))
+            if slot not in values:
+                values[slot] = value
+            elif slot not in self._sources:
+                location.report(f"two columns both set `{slot.key or slot.field}`. Rename or remove one.")
+        return self._build_record(values, location)
+
+    def find_slot(self, title: str) -> Slot:
+        head, dot, key = (part.strip() for part in title.partition("."))
+        field = to_snake_case(head)
+        if field in self.fields and not dot:
+            return Slot(field)
+        if field == "metadata" and key:
+            # A header whose `metadata` was capitalised has had its key capitalised too.
+            return Slot(field, key if head == field else to_snake_case(key))
+        return Slot("vars", self._match_variable(key if field == "vars" and key else title))
+
+    def _match_variable(self, title: str) -> str:
+        """Returns the variable's name as the target spells it, so that `Order ID` fills `{order_id}`."""
+        if title in self._variables:
+            return title
+        matches = [name for name in self._variables if fold_name(name) == fold_name(title)]
+        if len(matches) == 1:
+            return matches[0]
+        is_code = not self._is_table and title.isidentifier() and not title[0].isupper()
+        return title if is_code else to_snake_case(title)
+
+    def _build_record(self, values: Mapping[Slot, Any], location: Location) -> dict[str, Any]:
+        record = {
+            slot.field: _convert(slot.field, value, location)
+            for slot, value in values.items()
+            if slot.key is None and not self._is_unset(slot.field, value)
+        }
+        for name in TABLE_FIELDS:
+            if isinstance(record.get(name), dict):
+                record[name] = dict(record[name])  # A YAML alias may share it with other cases.
+        for slot, value in values.items():
+            if slot.key is not None and isinstance(table := record.setdefault(slot.field, {}), dict):
+                if slot.key in table and value not in (None, ""):
+                    location.report(
+                        f"`{slot.key}` is set by its own column and by `{slot.field}`. Remove one."
+                    )
+                table.setdefault(slot.key, value)
+        return record
+
+    def _is_unset(self, field: str, value: Any) -> bool:
+        is_blank = isinstance(value, str) and not value.strip()
+        return value is None or (is_blank and (self._is_table or field != "expected"))
+
+
+def find_path(value: Any, path: str) -> tuple[KeyPath, Any] | None:
+    """Returns the steps of a dotted path and the value there. A key may itself hold dots."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        value = _read_structure(value.strip())
+    members = {str(index): index for index in range(len(value))} if isinstance(value, list) else value
+    if not isinstance(members, dict):
+        return None
+    for end in (len(path), *(found.start() for found in re.finditer(r"\.", path))):
+        head, rest = path[:end], path[end + 1 :]
+        alike = (name for name in members if to_snake_case(name.strip()) == to_snake_case(head))
+        if (name := head if head in members else next(alike, None)) is None:
+            continue
+        step = members[name] if isinstance(value, list) else name
+        if not rest:
+            return (step,), value[step]
+        if inner := find_path(value[step], rest):
+            return (step, *inner[0]), inner[1]
+    return None
+
+
+def _remove_paths(value: Any, paths: list[KeyPath]) -> Any:
+    """Returns an object without the values at these paths, and without what that leaves empty.
+
+    A list or a cell that a path leads into goes whole.
+    """
+    if not paths or not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, each in value.items():
+        if not (inner := [path[1:] for path in paths if path[0] == key]):
+            kept[key] = each
+        elif all(inner) and isinstance(each, dict) and (rest := _remove_paths(each, inner)):
+            kept[key] = rest
+    return kept
+
+
+def _convert(field: str, value: Any, location: Location) -> Any:
+    """Returns a cell as the boolean, list or table that its field takes. Other values are left alone."""
+    if field == "group" and isinstance(value, int):
+        return json.dumps(value)
+    if field == "expected" or not isinstance(value, str):
+        return value
+    cell, json_type = value.strip(), CASE_FORM.rules[field].schema.get("type")
+    if json_type == "boolean":
+        return _BOOLEANS.get(cell.lower(), cell)
+    if json_type == "array" and not _LIST_START.match(cell):
+        return [each.strip() for each in cell.split(",") if each.strip()] if field == "tags" else [cell]
+    if json_type in ("array", "object") or field == "calibration":
+        if (structure := _read_structure(cell)) is not UNREADABLE:
+            return structure
+        return parse_json(cell, location.at(label=f"column `{field}`"), first_line=location.line or 1)
+    return cell
+
+
+def _read_structure(cell: str) -> Any:
+    """Reads JSON, or a list or a dict as Python prints it. Returns `UNREADABLE` for anything else."""
+    try:
+        return decode_json(cell)
+    except json.JSONDecodeError:
+        pass
+    except (ValueError, RecursionError):
+        return UNREADABLE
+    if _STRING_LIST.fullmatch(cell):
+        # NumPy prints no commas, and Python would join the strings into one.
+        cell = f"[{','.join(_STRING.findall(cell))}]"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(cell)
+        return value if isinstance(value, list | dict) and is_plain(value) else UNREADABLE
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return UNREADABLE

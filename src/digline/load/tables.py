@@ -1,0 +1,116 @@
+"""Reads the rows of a CSV file or of a sheet into records, by the names in the header.
+
+The header is the row near the top with the most names that are known: fields, the target's variables, the
+sources in `columns` and what other tools call theirs. Titles above it, blank rows and repeats of it are
+skipped.
+"""
+
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+from digline.core.wording import pluralize
+from digline.load.column_names import fold_name
+from digline.load.locations import Location
+
+MAX_LINES_ABOVE_HEADER = 50
+
+Records = list[tuple[Any, Location]]
+
+
+@dataclass(frozen=True, slots=True)
+class TableRow:
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    above: list[TableRow]
+    header: TableRow
+    rows: list[TableRow]
+
+
+def count_known_names(row: TableRow, known: Set[str]) -> int:
+    """`known` holds names as `fold_name` returns them."""
+    return len(known & {fold_name(cell.strip().partition(".")[0]) for cell in row.cells if len(cell) < 200})
+
+
+def find_header(top: Sequence[TableRow], known: Set[str]) -> TableRow:
+    """Returns the header among the first rows that are not blank, of which there is at least one."""
+    best = max(top, key=lambda row: (count := count_known_names(row, known), count > 0 and row.filled > 1))
+    if count_known_names(best, known):
+        return best
+    # A title has one cell, so the first row with more is the header, if most rows are that wide.
+    wide = next((row for row in top if row.filled > 1), top[0])
+    alike = sum(len(row.cells) == len(wide.cells) and row.filled > 1 for row in top)
+    return wide if 2 * alike >= sum(row.line >= wide.line for row in top) else top[0]
+
+
+def read_table_records(table: Table, location: Location, short_rows_fix: str | None) -> Records:
+    """Returns a record for each row. Short rows are refused with `short_rows_fix`, or without it padded."""
+    header = table.header
+    for row in table.above:
+        if len(row.cells) == len(header.cells) and row.filled > max(1, len(row.cells) // 2):
+            location.on_line(row.line).report(
+                f"this could be a title or a case, but it is above the header on line {header.line}. "
+                "Move it below the header, or remove it."
+            )
+    rows = [row for row in table.rows if row.filled and row.cells != header.cells]
+    rows = _require_width(rows, header, location, short_rows_fix)
+    titles = _read_titles(header, rows, location.on_line(header.line))
+    return [
+        (
+            {title: row.cells[index] if index < len(row.cells) else "" for title, index in titles.items()},
+            location.on_line(row.line),
+        )
+        for row in rows
+    ]
+
+
+def _require_width(
+    rows: Iterable[TableRow], header: TableRow, location: Location, short_rows_fix: str | None
+) -> list[TableRow]:
+    """Returns the rows that fit the header, ignoring blanks, and reports the others."""
+    width, fitting, short = len(header.cells), [], []
+    for row in rows:
+        if "".join(row.cells[width:]).strip():
+            location.on_line(row.line).report(
+                f"this row has {pluralize(len(row.cells), 'cell')} and the header has {width}. Give it one "
+                "cell a column, and put quotes round a cell that holds the separator or a line break."
+            )
+        elif short_rows_fix and "".join(header.cells[len(row.cells) :]).strip():
+            short.append(row)
+        else:
+            fitting.append(row)
+    if short:
+        others = f" (also short: {describe_lines([row.line for row in short[1:]])})" if short[1:] else ""
+        location.on_line(short[0].line).report(
+            f"this row has {pluralize(len(short[0].cells), 'cell')} and the header has {width}{others}. "
+            f"To read the missing cells as empty, {short_rows_fix}"
+        )
+    return fitting
+
+
+def describe_lines(lines: Sequence[int], most: int = 10) -> str:
+    rest = f" and {len(lines) - most:,} more" if len(lines) > most else ""
+    return f"{'line' if len(lines) == 1 else 'lines'} {', '.join(map(str, lines[:most]))}{rest}"
+
+
+def _read_titles(header: TableRow, rows: Sequence[TableRow], location: Location) -> dict[str, int]:
+    """Returns the index of each column that has a name."""
+    titles: dict[str, int] = {}
+    for index, title in enumerate(cell.strip() for cell in header.cells):
+        if title in titles:
+            location.report(f"two columns both set `{title}`. Rename or remove one.")
+        elif title:
+            titles[title] = index
+        elif cells := [cell for row in rows if (cell := "".join(row.cells[index : index + 1]).strip())]:
+            is_pandas_index = index == 0 and all(map(str.isdigit, cells)) and len(set(cells)) == len(rows)
+            if not is_pandas_index:
+                location.report(f"column {index + 1} has values and no name. Name it, or remove it.")
+    return titles

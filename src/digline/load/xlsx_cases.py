@@ -1,0 +1,186 @@
+"""Reads one sheet of an Excel workbook into a table of text, through openpyxl.
+
+A workbook is a zip file whose cells may share one text or lie far apart, so a small file can stand for a huge
+table. Its unpacked size, cells and characters are each limited.
+"""
+
+import datetime
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Set
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NoReturn
+
+import openpyxl
+from openpyxl.utils import get_column_letter, range_boundaries
+from openpyxl.utils.escape import unescape
+
+from digline.core.errors import Refusal
+from digline.core.wording import join_names, suggest
+from digline.load.case_options import format_setting
+from digline.load.locations import Location
+from digline.load.tables import MAX_LINES_ABOVE_HEADER, Table, TableRow, find_header
+from digline.run.files import MOST_MEGABYTES, read_bytes, with_lf
+
+MAX_CELLS = 5_000_000
+
+_FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[ >/]")
+_MERGED_RANGE = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_TOTAL = re.compile(r"\b(?:SUM|AVERAGE|COUNT|MEDIAN|MIN|MAX|SUBTOTAL)\w*\((?:\d+,)?\$?([A-Z]+)\$?\d*:\$?\1")
+
+
+def read_xlsx_table(path: Path, sheet_name: str | None, location: Location, known: Set[str]) -> Table:
+    """Returns the table on the named sheet, or on the only one. `known` are names that mark a header."""
+    data = read_bytes(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it would not save.
+            rows = _read_rows(data, sheet_name, location)
+    except Refusal:
+        raise
+    except Exception as error:  # A damaged file fails in zipfile, zlib, the XML parser or openpyxl.
+        raise Refusal(
+            f"`{path.name}` cannot be read as a workbook ({type(error).__name__}). "
+            "Save it from the spreadsheet as .xlsx, without a password."
+        ) from None
+    if not rows:
+        raise Refusal(f"the sheet in `{path.name}` is empty. Add a case.")
+    width = max(len(row.cells) for row in rows)
+    _limit_cells(width * len(rows), location)
+    for row in rows:
+        row.cells.extend([""] * (width - len(row.cells)))
+    index = rows.index(find_header(rows[:MAX_LINES_ABOVE_HEADER], known))
+    return Table(rows[:index], rows[index], rows[index + 1 :])
+
+
+def _read_rows(data: bytes, sheet_name: str | None, location: Location) -> list[TableRow]:
+    """Returns the rows that are not blank, without their trailing blank cells."""
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    if sum(each.file_size for each in archive.infolist()) > MOST_MEGABYTES * 2**20:
+        _refuse_size(f"{MOST_MEGABYTES} MB", location)
+    with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
+        sheet = _choose_sheet(book, sheet_name, location.file.name)
+        # Read-only mode, which bounds the memory, tells nothing of merged cells or of formulas.
+        xml = archive.read(sheet._worksheet_path)
+        _limit_cells(xml.count(b"<c ") + xml.count(b"<c>"), location)
+        formulas = _read_formulas(data, sheet.title, location) if _FORMULA_TAG.search(xml) else {}
+        # Libraries that write formulas store 0 as each result, and ask the spreadsheet to calculate them.
+        is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+        rows: dict[int, list[str]] = {}
+        characters = 0
+        for line, cells in _iterate_rows(sheet, location):
+            texts = [_read_cell(cell, formulas, is_stale, location) for cell in cells]
+            if (characters := characters + sum(map(len, texts))) > MOST_MEGABYTES * 2**20:
+                _refuse_size(f"{MOST_MEGABYTES} MB", location)
+            while texts and not texts[-1].strip():
+                texts.pop()
+            if texts:
+                rows[line] = texts
+    _fill_merged_cells(rows, xml, characters, location)
+    return [TableRow(line, cells) for line, cells in rows.items()]
+
+
+def _choose_sheet(book: Any, name: str | None, file_name: str) -> Any:
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if name is not None:
+        if name not in sheets:
+            raise Refusal(
+                f"`cases_path` names `{name}`, which is no sheet of `{file_name}`. {suggest(name, sheets)}"
+            )
+        return sheets[name]
+    visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
+    used = [sheet.title for sheet in visible if any(map(any, sheet.iter_rows(1, 50, 1, 50, True)))]
+    if len(used) > 1:
+        raise Refusal(
+            f"`{file_name}` has the sheets {join_names(used)}. Name the one with the cases, "
+            "beside the file:\n" + format_setting("cases_path", used[0])
+        )
+    return sheets[used[0]] if used else visible[0]
+
+
+def _iterate_rows(sheet: Any, location: Location) -> Iterator[tuple[int, Any]]:
+    sheet.reset_dimensions()  # The stored size may be wrong, and rows beyond it would be dropped.
+    count = 0
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        _limit_cells(count := count + max(len(cells), 1), location)
+        if cells:
+            yield line, cells
+
+
+def _read_formulas(data: bytes, title: str, location: Location) -> dict[tuple[int, int], str]:
+    with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True)) as book:
+        cells = (cell for _, row in _iterate_rows(book[title], location) for cell in row)
+        return {(cell.row, cell.column): str(cell.value) for cell in cells if cell.data_type == "f"}
+
+
+def _read_cell(cell: Any, formulas: dict[tuple[int, int], str], is_stale: bool, location: Location) -> str:
+    if not hasattr(cell, "row"):  # A gap between the cells that the file holds.
+        return ""
+    formula = formulas.get((cell.row, cell.column))
+    if cell.data_type == "e":
+        problem = f"shows the error {cell.value}. Correct it, or clear it."
+    elif formula and ((cell.value is None and cell.data_type != "str") or (is_stale and cell.value == 0)):
+        problem = "has a formula whose result is not stored. Open the workbook in a spreadsheet, and save it."
+    else:
+        return _format_value(cell)
+    column, total = get_column_letter(cell.column), _TOTAL.search(formula or "")
+    if not (total and total[1] == column):  # The sum or average of a column is no case's data.
+        location.on_line(cell.row).report(f"cell {column}{cell.row} {problem}")
+    return ""
+
+
+def _format_value(cell: Any) -> str:
+    value = cell.value
+    if value is None or isinstance(value, str):
+        return with_lf(unescape(value or ""))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return _format_number(value, cell.number_format or "")
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(round(value.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return str(value.isoformat())
+
+
+def _format_number(value: float, number_format: str) -> str:
+    """Returns a number unrounded, with the zeros and the percent sign that a plain format adds."""
+    # A spreadsheet keeps 15 digits. Any beyond them are noise from binary arithmetic.
+    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
+    plain = re.fullmatch(r"(0+)(?:\.(0+))?(%?)", number_format)
+    zeros, decimals, percent = plain.groups("") if plain else ("", "", "")
+    whole, _, fraction = f"{abs(number.scaleb(2) if percent else number):f}".partition(".")
+    fraction = fraction.ljust(len(decimals), "0")
+    return f"{'-' * (number < 0)}{whole.zfill(len(zeros))}{'.' * bool(fraction)}{fraction}{percent}"
+
+
+def _fill_merged_cells(rows: dict[int, list[str]], xml: bytes, characters: int, location: Location) -> None:
+    """Gives the value of a cell that is merged downwards to each row that it spans."""
+    count, last_line = 0, max(rows, default=0)
+    for found in _MERGED_RANGE.finditer(xml):
+        column, first, _, last = (each or 1 for each in range_boundaries(found[1].decode()))
+        value = "".join(rows.get(first, [])[column - 1 : column])
+        for line in range(first + 1, min(last, last_line) + 1):
+            _limit_cells(count := count + column, location)
+            if (characters := characters + len(value)) > MOST_MEGABYTES * 2**20:
+                _refuse_size(f"{MOST_MEGABYTES} MB", location)
+            if value and (cells := rows.get(line)):
+                cells.extend([""] * (column - len(cells)))
+                cells[column - 1] = value
+
+
+def _limit_cells(count: int, location: Location) -> None:
+    if count > MAX_CELLS:
+        _refuse_size(f"{MAX_CELLS:,} cells, counting the empty ones between them", location)
+
+
+def _refuse_size(limit: str, location: Location) -> NoReturn:
+    raise Refusal(
+        f"`{location.file.name}` expands past the limit of {limit}. "
+        "Delete the rows and columns that hold no case, or split it up."
+    )

@@ -1,0 +1,171 @@
+"""Reads a YAML document as JSON data, from the events of PyYAML's parser.
+
+PyYAML's own loaders would read `no` as false and `1:30` as 90, keep the last of two equal keys, and follow
+aliases without limit. Here a plain scalar is a number, a boolean or null only where JSON spells it so. An
+alias shares its anchor's value, but counts at full size, since every later step walks all of it.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from digline.core.errors import Refusal
+from digline.core.wording import shorten
+from digline.load.locations import UNREADABLE, KeyPath, Location
+from digline.load.parsers import MAX_DEPTH, TOO_DEEP
+from digline.run.files import MOST_MEGABYTES
+
+MAX_VALUES = 5_000_000
+
+_PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+_JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]{0,300})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")
+_PREFIX = "tag:yaml.org,2002:"
+_TEXT_TAGS = ("!", f"{_PREFIX}str", f"{_PREFIX}timestamp")
+_TAGS = (None, *_TEXT_TAGS, *(_PREFIX + name for name in ("int", "float", "bool", "null", "seq", "map")))
+_MERGE = "<<"
+
+
+@dataclass(slots=True)
+class _Node:
+    """A value with its size, aliases expanded."""
+
+    value: Any
+    anchor: str | None = None
+    values: int = 1
+    characters: int = 0
+    depth: int = 0
+    key: str | None = None
+    """In a mapping that is being read: the key whose value comes next."""
+
+
+@dataclass(slots=True)
+class _Builder:
+    """Builds the document without recursion. `stack` starts with the list of the file's documents."""
+
+    lines: dict[KeyPath, int] | None
+    stack: list[_Node] = field(default_factory=lambda: [_Node([])])
+    anchors: dict[str, _Node] = field(default_factory=dict)
+    line: int = 1
+
+    def read(self, text: str) -> Any:
+        for event in yaml.parse(text, _PARSER):
+            self.line = event.start_mark.line + 1 if event.start_mark else self.line
+            if isinstance(event, yaml.NodeEvent):
+                self._start(event)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                self._add(_merge(self.stack.pop()))
+        return next(iter(self.stack[0].value), None)
+
+    def _start(self, event: Any) -> None:
+        parent = self.stack[-1]
+        if getattr(event, "tag", None) not in _TAGS:
+            raise Refusal(f"the tag `{shorten(event.tag)}` is not plain data. Put the value in quotes.")
+        if len(self.stack) == 1 and parent.value and getattr(event, "value", None) != "":
+            raise Refusal("a second document starts here. Put the cases in one list.")
+        is_key = isinstance(parent.value, dict) and parent.key is None
+        node = self._make_node(event, is_key)
+        if len(self.stack) + node.depth > MAX_DEPTH + 1:
+            raise Refusal(TOO_DEEP)
+        if is_key:
+            self._set_key(node)
+        elif isinstance(parent.value, list):
+            self._record_line()
+        if isinstance(event, yaml.CollectionStartEvent):
+            self.stack.append(node)
+        elif not is_key:
+            self._add(node)
+
+    def _make_node(self, event: Any, is_key: bool) -> _Node:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise Refusal(f"`*{event.anchor}` names no anchor that ends above it. Put text in quotes.")
+            return self.anchors[event.anchor]
+        if isinstance(event, yaml.ScalarEvent):
+            return _Node(event.value if is_key else _read_scalar(event), event.anchor, 1, len(event.value))
+        return _Node({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor, depth=1)
+
+    def _set_key(self, node: _Node) -> None:
+        parent = self.stack[-1]
+        if not isinstance(node.value, str):
+            raise Refusal("a key must be text. Put a value that starts with `{` in quotes.")
+        if node.value in parent.value:
+            raise Refusal(
+                f"the key `{shorten(node.value)}` is there twice in one mapping, so one value would be lost. "
+                "Remove one, or put back the `-` that starts the next case."
+            )
+        if node.anchor:
+            self.anchors[node.anchor] = node
+        parent.key = node.value
+        parent.characters += node.characters
+        self._record_line()
+
+    def _record_line(self) -> None:
+        if self.lines is not None:
+            steps = (len(each.value) if each.key is None else each.key for each in self.stack[1:])
+            self.lines[tuple(steps)] = self.line
+
+    def _add(self, node: _Node) -> None:
+        parent = self.stack[-1]
+        if node.anchor:
+            self.anchors[node.anchor] = node
+        parent.values += node.values
+        parent.characters += node.characters
+        parent.depth = max(parent.depth, node.depth + 1)
+        if parent.values > MAX_VALUES or parent.characters > MOST_MEGABYTES * 2**20:
+            raise Refusal(
+                f"with its aliases written out, the file passes the limit of {MAX_VALUES:,} values "
+                f"or {MOST_MEGABYTES} MB. Split it up."
+            )
+        if parent.key is None:
+            parent.value.append(node.value)
+        else:
+            parent.value[parent.key], parent.key = node.value, None
+
+
+def _read_scalar(event: Any) -> Any:
+    if event.tag in _TEXT_TAGS or (event.style and not event.tag):
+        return event.value
+    if event.value in ("", "~"):
+        return None
+    return json.loads(event.value) if _JSON_SCALAR.fullmatch(event.value) else event.value
+
+
+def _merge(node: _Node) -> _Node:
+    """Applies a mapping's `<<` key. Its own keys win, and then those of the earliest source."""
+    if isinstance(node.value, dict) and _MERGE in node.value:
+        sources = node.value.pop(_MERGE)
+        for source in sources if isinstance(sources, list) else [sources]:
+            if not isinstance(source, dict):
+                raise Refusal("`<<` takes a mapping, or a list of them, such as `<<: *defaults`.")
+            for key, value in source.items():
+                node.value.setdefault(key, value)
+    return node
+
+
+def parse_yaml(text: str, location: Location) -> Any:
+    """Returns the document, or `UNREADABLE` after reporting why."""
+    builder = _Builder(None)
+    try:
+        return builder.read(text)
+    except Refusal as refusal:
+        location.on_line(builder.line).report(str(refusal))
+    except yaml.MarkedYAMLError as error:
+        location.on_line(error.problem_mark.line + 1 if error.problem_mark else None).report(
+            f"this is not YAML: {error.problem}. Indent with spaces, and put quotes round text that "
+            "holds `: ` or starts with a symbol."
+        )
+    except (yaml.YAMLError, UnicodeError):
+        location.report(
+            "YAML allows no control character. Remove it, or write it as an escape in double quotes."
+        )
+    return UNREADABLE
+
+
+def find_yaml_key_lines(text: str) -> dict[KeyPath, int]:
+    """Returns the line of each key and list item. `parse_yaml` must have accepted the text."""
+    lines: dict[KeyPath, int] = {}
+    _Builder(lines).read(text)
+    return lines
