@@ -173,6 +173,11 @@ def test_the_header_is_found_without_an_id(project, text, first):
     assert load(project, "c.csv", text.encode())[0].vars == first
 
 
+def test_a_question_that_looks_like_a_header_drops_no_row_above_it(project):
+    with pytest.raises(Refusal, match="could be a title or a case"):
+        load(project, "c.csv", "frage\nWann?\nName\nWo?\n")
+
+
 def warnings_of(project, content, settings=""):
     return [
         each.message for each in project.load(cases_file="c.csv", cases=content, settings=settings).warnings
