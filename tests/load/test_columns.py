@@ -187,6 +187,16 @@ def warnings_of(project, content, settings=""):
 def test_a_row_of_totals_is_warned_of(project):
     [warning] = warnings_of(project, "id,question,score\na,?,3\nTotal,,3\n")
     assert "all empty on line 3" in warning
+    [warning] = warnings_of(project, "question,score\n?,3\nAverage,3\n")
+    assert "on line 3 names a total" in warning
+
+
+def test_a_classifier_without_its_classes_is_offered_the_column(project):
+    checks = EQUALS + '\n[[assertions]]\ntype="classification"\nover="equals"\nmetric="accuracy"'
+    message = project.cases_refusal(
+        "c.csv", "question,intent\n?,a\n!,b\n", checks=f"{checks}\nthreshold=1\ntolerance=0"
+    )
+    assert message.splitlines()[1:] == ["[suite.columns]", 'expected = "intent"']
 
 
 def test_promptfoos_assertions_never_become_expected_in_silence(project):

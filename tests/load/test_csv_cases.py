@@ -105,6 +105,7 @@ def test_a_near_miss_of_a_field_is_a_variable_when_it_is_used_or_marked(project)
         ("id,question,expeted\na,?,x\n", "c.csv:1: ", "Did you mean `expected`?"),
         ("id,question,metdata.pier\na,?,x\n", "c.csv:1: ", "Did you mean `metadata.pier`?"),
         ("id,question,calibration.low\na,?,x\n", "c.csv:1: ", "Did you mean `calibration`?"),
+        ("```csv\nid,question\na,?\n```\n", "c.csv:4: ", "code fence"),
         (",,\n,,\n", "c.csv: ", "there is no header"),
         ("id,question,Question\na,?,!\n", "c.csv:1: ", "two columns both set `question`"),
         ("id,question,\na,?,x\n", "c.csv:1: ", "column 3 has values and no name"),

@@ -24,9 +24,9 @@ from digline.load.columns import ColumnMapper, Slot
 from digline.load.locations import Location
 from digline.load.tables import Records, describe_lines
 from digline.run.case import Case
-from digline.run.suite import Suite
 
 _READ_EXPECTED = {"equals", "levenshtein", "fields", "number", "contains_expected", "classification"}
+_TOTAL = re.compile(r"\s*(?:(?:grand |sub)?totals?|sum|averages?|avg|mean|median):?\s*", re.IGNORECASE)
 _ASSERTION = re.compile(r"[a-z][a-z-]+(?:\([\d.]+\))?:|(?:is|contains)-json$")
 
 
@@ -169,17 +169,27 @@ class ColumnAdvisor:
                 f"the variables that are asked are all empty on {describe_lines(lines)}. "
                 "If that is a total or a note and no case, remove it."
             )
+        if lines := [at.line or 1 for case, at in cases[-3:] if self._is_total(case)]:
+            self._warn(f"the question on {describe_lines(lines)} names a total. If it is no case, remove it.")
+
+    def _is_total(self, case: Case) -> bool:
+        """Whether a row has a word such as `Average` where others have their question."""
+        return case.has_derived_id and any(_TOTAL.fullmatch(str(each)) for each in self._list_asked(case))
 
     def _is_empty(self, case: Case) -> bool:
-        if case.suspended or case.calibration or case.turns:
-            return False
-        used = (
-            self.variables or [name for name in case.vars if fold_name(name) in QUESTION_NAMES] or case.vars
-        )
-        values = [case.vars[name] for name in used if name in case.vars]
+        values = self._list_asked(case)
         return bool(values) and all(
             each is None or (isinstance(each, str) and not each.strip()) for each in values
         )
+
+    def _list_asked(self, case: Case) -> list[Any]:
+        """Returns the values that the target reads. For a function, those under a question's usual names."""
+        if case.suspended or case.calibration or case.turns:
+            return []
+        used = (
+            self.variables or [name for name in case.vars if fold_name(name) in QUESTION_NAMES] or case.vars
+        )
+        return [case.vars[name] for name in used if name in case.vars]
 
     def offer_expected(self, cases: Sequence[tuple[Case, Location]]) -> str | None:
         """Returns how to map `expected`, if no case has it and some column that is not asked might be it."""
@@ -196,12 +206,14 @@ class ColumnAdvisor:
         return None
 
 
-def explain_missing_expected(suite: Suite, fix: str | None) -> str | None:
+def explain_missing_expected(
+    checks: Iterable[AssertionBase], cases: Sequence[Case], fix: str | None
+) -> str | None:
     """Returns the refusal for a suite whose checks compare with an `expected` that was left unmapped."""
-    if not fix or any(case.expected is not None for case in suite.cases):
+    if not fix or any(case.expected is not None for case in cases):
         return None
-    own = (check for case in suite.cases for check in case.assertions)
-    if names := _name_readers_of_expected((*suite.assertions, *suite.run_assertions, *own)):
+    own = (check for case in cases for check in case.assertions)
+    if names := _name_readers_of_expected((*checks, *own)):
         return f"no case has an `expected` for {join_names(names)} to compare with. {fix}"
     return None
 

@@ -38,6 +38,10 @@ def _read_table(text: str, location: Location, known: Set[str]) -> Table | None:
     separator = max(headers, key=rank)
     skipped = headers[separator].line - 1
     rows = list(_parse_rows(text, skipped, separator, _is_padded(lines[skipped:], separator), location))
+    last = next((row for row in reversed(rows) if row.filled), None)
+    if last and last.cells == ["```"] and lines[0].startswith("```"):
+        location.on_line(last.line).report("a Markdown code fence is no case. Remove the lines with ```.")
+        return None
     above = [row for row in tops[separator] if row.line <= skipped]
     return Table(above, rows[0], rows[1:]) if rows else None
 

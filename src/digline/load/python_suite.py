@@ -67,7 +67,8 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
         if suite and importing.expected_fix:
             from digline.load.column_advice import explain_missing_expected
 
-            if message := explain_missing_expected(suite, importing.expected_fix):
+            checks = (*suite.assertions, *suite.run_assertions)
+            if message := explain_missing_expected(checks, suite.cases, importing.expected_fix):
                 at_suite.report(message)
         if suite:
             declared = getattr(target, "artifacts", ())

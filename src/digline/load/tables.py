@@ -57,7 +57,9 @@ def read_table_records(table: Table, location: Location, short_rows_fix: str | N
     # A title is told by its few cells. In a lone column of questions it looks like any of them.
     is_lone_column = len(header.cells) == 1 and fold_name(header.cells[0]) != "id"
     for row in table.above:
-        if len(row.cells) == len(header.cells) and (is_lone_column or row.filled > max(1, len(row.cells) // 2)):
+        if len(row.cells) == len(header.cells) and (
+            is_lone_column or row.filled > max(1, len(row.cells) // 2)
+        ):
             location.on_line(row.line).report(
                 f"this could be a title or a case, but it is above the header on line {header.line}. "
                 "Move it below the header, or remove it."

@@ -191,10 +191,12 @@ def _read_suite(
     # A problem in any file but the suite's own is in the cases file.
     bad_cases = cases is UNREADABLE or any(each.location.file != location.file for each in location.problems)
     if all_checks_read and not bad_cases:
-        suite = builder.build()
-        if suite and (message := explain_missing_expected(suite, found.expected_fix)):
-            location.at("cases").report(message)
-        return suite, builder
+        parts = [check for check, _ in checks], [case for case, _ in found.cases]
+        if not (message := explain_missing_expected(*parts, found.expected_fix)):
+            return builder.build(), builder
+        location.at("cases").report(message)
+        builder.validate_partial(all_checks_read=False)  # What the checks lack has just been said.
+        return None, builder
     builder.validate_partial(all_checks_read)
     return None, builder
 
