@@ -1,7 +1,7 @@
 """The application under test: it turns a bakery's order emails into JSON.
 
-It uses a few patterns instead of a model, so the example needs no key. Like many models, it answers in text, with
-a code fence round the JSON.
+It uses a few patterns instead of a model, so the example needs no key. Like many models, it answers in text,
+with a code fence round the JSON.
 """
 
 import json

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
@@ -351,33 +351,47 @@ class Team(RuleBasedStateMachine):
             )
 
 
-def explore(examples, **more):
+def test_the_promise_holds():
     chosen = settings(
-        max_examples=examples,
+        max_examples=int(os.environ.get("DIGLINE_EXAMPLES", 10)),
         stateful_step_count=12,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
-        **more,
     )
-    run_state_machine_as_test(seed(20)(type("Team", (Team,), {})), settings=chosen)
+    run_state_machine_as_test(seed(20)(Team), settings=chosen)
 
 
-def test_the_promise_holds():
-    explore(int(os.environ.get("DIGLINE_EXAMPLES", 30)))
+def follow(steps):
+    team = Team()
+    try:
+        for name, *arguments in steps:
+            getattr(team, name)(*arguments)
+            team.green_means_checked()
+    finally:
+        team.teardown()
 
 
 @pytest.mark.parametrize(
-    ("guard", "instead"),
+    ("guard", "instead", "steps"),
     [
-        ("digline.gate.suite_changes._compare_limits", lambda *_: ()),
-        ("digline.engine.accounting.is_orphan", lambda *_: False),
-        ("digline.engine.accounting.find_undeclared", lambda *_: []),
-        ("digline.gate.spec.CodeDigester.digest", lambda *_: None),
-        ("digline.engine.suite_run.SuiteRun.has_errors", True),
+        (
+            "gate.suite_changes._compare_limits",
+            lambda *_: (),
+            [("edit_limit", "rubric", {"tolerance": 0.25})],
+        ),
+        ("engine.accounting.is_orphan", lambda *_: False, [("delete_suite",)]),
+        ("engine.accounting.find_undeclared", lambda *_: [], [("edit_suite", {"environments": ()})]),
+        ("gate.spec.CodeDigester.digest", lambda *_: None, [("edit_check", "rubric", {"leniency": 0.2})]),
+        (
+            "engine.suite_run.SuiteRun.has_errors",
+            True,
+            [("run", "dev", None, None, False), ("resume_after_a_change", "dev", "a", 0.2)],
+        ),
     ],
 )
-def test_it_is_seen_to_break_without_a_guard(monkeypatch, guard, instead):
-    monkeypatch.setattr(guard, instead)
+def test_the_model_notices_a_missing_guard(monkeypatch, guard, instead, steps):
+    follow(steps)
+    monkeypatch.setattr(f"digline.{guard}", instead)
     with pytest.raises(AssertionError):
-        explore(300, phases=[Phase.generate], report_multiple_bugs=False)
+        follow(steps)

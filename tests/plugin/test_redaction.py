@@ -66,11 +66,11 @@ def test_nor_does_one_that_ends_after_ctrl_c(project, ending):
     ("name", "text", "kept"),
     [
         ("cases.json", '[{"id": "a", "vars": "MARKER"}]', "cases.json:1: case `a`: `vars` takes a table"),
-        ("cases.json", '[{"id": "a", "vars": "MARKER", "x": 1}]', "`vars` takes a table"),
+        ("cases.json", '[{"id": "a", "vars": "MARKER", "canary": 1}]', "`vars` takes a table"),
         ("cases.json", '[\n"MARKER"]', "cases.json:2: case #1"),
         ("cases.json", '[{"id": "a", "MARKER": 1}]', "cases.json:1: case `a`"),
         ("cases.jsonl", '{"id": "a", "context": [["x"], "y"], "label": "MARKER"}', "`label` takes"),
-        ("cases.csv", "MARKER,b\nc,d", "cases.csv: "),
+        ("cases.csv", "MARKER,MARKER\nc,d", "cases.csv:"),
         ("cases.csv", "id,canary\na,MARKER", "cases.csv:2: case `a`: `canary` takes true or false"),
     ],
 )
