@@ -46,7 +46,7 @@ def test_the_reason_counts_answers_that_name_no_class():
 def test_a_classs_weight_is_what_a_miss_in_it_costs_on_average(metric):
     true = list("a" * 60 + "b" * 30 + "c" * 15)
     said = ["abc"[n % 3] if n % 5 == 0 else each for n, each in enumerate(true)]
-    weights, _ = Classification("equals", metric, 0.5, 0).compute_weights(list(zip(true, said, strict=True)))
+    weights, *_ = Classification("equals", metric, 0.5, 0).compute_weights(list(zip(true, said, strict=True)))
     for name, at in {"a": 1, "b": 61, "c": 91}.items():
         missed = ([*said[:at], other, *said[at + 1 :]] for other in "abc" if other != name)
         after = sum(compute_reference(metric, true, each) for each in missed) / 2

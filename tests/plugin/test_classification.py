@@ -226,6 +226,15 @@ def test_under_false_alarms_a_steady_system_gets_its_exact_scores(project):
     assert [rows[metric]["score"] for metric in METRICS] == [reference(each, answers) for each in METRICS]
 
 
+def test_under_false_alarms_misses_that_move_to_a_class_lower_its_precision(project):
+    write_suite(project, ["macro_precision", "accuracy"], settings="false_alarms='1/20'")
+    misses = ["b0", "b1", "b2", "l0", "l1", "l2"]
+    project.answer(CLASSES, **dict.fromkeys(misses, "no idea"))
+    project.promote()
+    project.answer(CLASSES, **dict.fromkeys(misses, "refund"))
+    assert project.run().red == ["@run::macro_precision"]
+
+
 def test_xdist_a_replay_and_the_command_agree_with_a_plain_run(promoted):
     promoted.answer(WORSE)
     _, plain, rows = report(promoted)

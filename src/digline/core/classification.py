@@ -66,6 +66,21 @@ class ClassCounts(NamedTuple):
         return 2 * self.right / (self.cases + self.predicted or 1)
 
 
+class ClassWeights(NamedTuple):
+    """What one more wrong prediction takes off a score."""
+
+    miss: Mapping[str, float]
+    """By the case's class, for a miss that goes to an average class."""
+    false_positive: Mapping[str, float]
+    """By the predicted class: the part of that which the class bears."""
+    mean_false_positive: float
+
+    def score_miss(self, class_name: str, predicted: str | None) -> float:
+        """Returns a miss's worth, where a right answer has 1 and a miss to an average class has 0."""
+        cost = 0 if predicted is None else self.false_positive.get(predicted, self.mean_false_positive)
+        return (self.mean_false_positive - cost) / self.miss[class_name]
+
+
 def count_classes(pairs: Iterable[ClassPair]) -> dict[str, ClassCounts]:
     """Returns the counts of each class that is true or predicted, in the order of their names."""
     cells = Counter(pairs)
@@ -123,25 +138,22 @@ class Classification(Aggregate):
 
         return self.compute(map(add_classes, outcomes))
 
-    def compute_weights(self, pairs: Sequence[ClassPair]) -> tuple[dict[str, float], float]:
-        """Returns what one more miss in each class takes off the score, and a false positive's part in that.
-
-        The miss is taken to go to an average class. This needs one pass over the cases, and one over classes.
-        """
+    def compute_weights(self, pairs: Sequence[ClassPair]) -> ClassWeights:
+        """Returns how far one case moves the score, in one pass over the cases and one over the classes."""
         counts = count_classes(pairs)
 
         def part(cases: int, predicted: int, right: int) -> float:
             return self._compute_part(ClassCounts(cases, predicted, right), len(pairs), len(counts))
 
-        costs = [part(*each) - part(each.cases, each.predicted + 1, each.right) for each in counts.values()]
-        false_positive = math.fsum(costs) / (len(costs) or 1)
+        costs = {name: part(*c) - part(c.cases, c.predicted + 1, c.right) for name, c in counts.items()}
+        false_positive = math.fsum(costs.values()) / (len(costs) or 1)
         weights = {}
         for name, (cases, predicted, right) in counts.items():
             others, right = predicted - right, max(right, 1)
             lost = part(cases, others + right, right) - part(cases, others + right - 1, right - 1)
             # With no weight, a test would not see the case at all.
             weights[name] = lost + false_positive or 1 / len(pairs)
-        return weights, false_positive
+        return ClassWeights(weights, costs, false_positive)
 
     def _find_exclusion(self, case: CaseScore) -> str | None:
         return Aggregate._find_exclusion(self, case) or ("unlabelled" if case.class_name is None else None)

@@ -90,7 +90,7 @@ class AggregateCalculator:
             return dict.fromkeys(scored, 1 / max(len(scored), 1))
         if isinstance(self.aggregate, Classification):
             pairs = self.pair_classes(scored)
-            by_class, _ = self.aggregate.compute_weights(list(pairs.values()))
+            by_class = self.aggregate.compute_weights(list(pairs.values())).miss
             return {case: by_class[name] for case, (name, _) in pairs.items()}
         labels = {case: self.config.cases[case].label for case in sorted(scored)}
         by_label = {}

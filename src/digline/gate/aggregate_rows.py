@@ -142,7 +142,7 @@ def _compute_prediction_variance(calculator: AggregateCalculator, scored: Mappin
     if not isinstance(calculator.aggregate, Classification):
         return 0.0
     pairs = calculator.pair_classes(scored)
-    _, false_positive = calculator.aggregate.compute_weights(list(pairs.values()))
+    false_positive = calculator.aggregate.compute_weights(list(pairs.values())).mean_false_positive
     shares = (
         wrong.count(choose_wrong_prediction(name, wrong)) / len(wrong)
         for case, (name, said) in pairs.items()

@@ -9,7 +9,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from digline.core.verdict import DECIMALS, at_least, status_of
+from digline.core.classification import Classification, ClassWeights
+from digline.core.verdict import DECIMALS, status_of
 from digline.gate import aggregate_rows
 from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.adaptive.case_rows import get_test_status
@@ -124,10 +125,10 @@ class _Estimate:
         return PermutationTest(
             (
                 weights[case],
-                self._as_counted(self.results[case].samples[0]),
+                self._as_counted(case, self.results[case], 0),
                 [
-                    self._as_counted(sample)
-                    for sample in self.allocation.get_first_samples(self.entries[case])
+                    self._as_counted(case, self.entries[case], nth)
+                    for nth in range(len(self.allocation.get_first_samples(self.entries[case])))
                 ],
             )
             for case in sorted(cases)
@@ -220,6 +221,18 @@ class _Estimate:
         status = status_of(score, self.calculator.over.threshold)
         return CheckResult(status, score, predictions=scored.predictions[nth : nth + 1])
 
-    def _as_counted(self, score: float) -> float:
-        threshold = self.calculator.over.threshold
-        return float(at_least(score, threshold)) if self.calculator.counts_statuses else score
+    def _as_counted(self, case: str, scored: Scored, nth: int) -> float:
+        """Returns what one answer adds to the aggregate, as a share of its case's weight."""
+        result = self._as_result(scored, nth)
+        if not self.calculator.counts_statuses:
+            return result.score or 0.0
+        # An entry that is older than the aggregate does not say which class its misses went to.
+        if result.status == "pass" or self._class_weights is None or not self.entries[case].predictions:
+            return float(result.status == "pass")
+        return self._class_weights.score_miss(*self.compared.pair_classes({case: result})[case])
+
+    @cached_property
+    def _class_weights(self) -> ClassWeights | None:
+        if not isinstance(aggregate := self.calculator.aggregate, Classification):
+            return None
+        return aggregate.compute_weights(list(self.calculator.pair_classes(self.entries).values()))
