@@ -34,7 +34,7 @@ PLAIN = {
     "size": "large",
     "at": "2024-05-01T09:00:00Z",
     "day": "2024-05-01",
-    "price": "1.50",
+    "price": 1.5,
     "id": "00000000-0000-0000-0000-000000000001",
     "tags": list("abcdef"),
     "pair": [1, 2],
@@ -85,6 +85,39 @@ def test_a_model_that_holds_itself_is_an_error():
 @pytest.mark.parametrize("check", [Equals(), Fields(), JsonSchema(Order)])
 def test_a_check_can_be_called_on_models(check):
     assert judged(check, Order(seatCount=2), expected=Order(seatCount=2)).passed
+
+
+@pytest.mark.parametrize("check", [Equals(), Fields()])
+def test_a_plain_expected_is_converted_as_the_answer_is(check):
+    cls = pydantic.create_model("Thing", **{key: (type(each), ...) for key, each in VALUES.items()})
+    answer, values = dump_models(cls(**VALUES)), {**VALUES, "by_size": {"large": 1}}
+    for price, status in ((1.5, "pass"), (Decimal("1.500"), "pass"), (Decimal("1.51"), "fail")):
+        assert judged(check, answer, expected={**values, "price": price}).status == status
+
+
+def test_a_decimal_too_long_for_a_float_keeps_its_digits():
+    answer = dump_models(Order(seatCount=1, price=Decimal("0.10000000000000000000010")))
+    assert answer["price"] == "0.1000000000000000000001"
+    assert judged(Fields(), answer, expected={"price": 0.1}).status == "fail"
+    assert judged(Fields(abs_tol=0.001), answer, expected={"price": 0.1}).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("aliases", "read_as"),
+    [
+        ({"alias": "in"}, "in"),
+        ({"serialization_alias": "out"}, "price"),
+        ({"validation_alias": "in"}, "in"),
+        ({"validation_alias": pydantic.AliasChoices("in", "i"), "serialization_alias": "out"}, "in"),
+    ],
+)
+def test_a_model_with_aliases_fits_its_own_class(aliases, read_as):
+    cls = pydantic.create_model("Priced", price=(Decimal, pydantic.Field(gt=0, **aliases)))
+    check, model = JsonSchema(cls), cls(**{read_as: "12.50"})
+    for answer in (model, dump_models(model), {read_as: 1}, f'{{"{read_as}": 1}}'):
+        assert judged(check, answer).status == "pass"
+    for answer in ({}, dict.fromkeys(dump_models(model), -1), '{"out": 1}'):
+        assert judged(check, answer).status == "fail"
 
 
 def test_a_pydantic_class_is_its_schema():

@@ -284,3 +284,27 @@ def test_a_toml_suite_names_the_metric(project):
         ran, _, rows = report(project)
     assert ran.status == 0
     assert rows["macro_f1"]["score"] == 0.333333
+
+
+def test_an_answer_that_names_several_classes_is_no_class(project):
+    classes = {"all": "refund", "long": "lost card", "short": "card", "both": "card", "right": "card"}
+    write_suite(project, ["accuracy"], "ContainsExpected(name='equals')", classes)
+    lost = "It is a lost card."
+    project.answer(all="refund, card", long=lost, short=lost, both="card or lost card", right="A card.")
+    _, suite, rows = report(project)
+    assert rows["accuracy"]["score"] == 0.4
+    confusions = {each["example"]: each["predicted"] for each in suite["class_tables"][0]["confusions"]}
+    assert confusions == {"all": None, "short": "lost card", "both": None}
+
+
+def test_a_bare_number_at_an_output_path_is_a_class(project):
+    cases = [{"id": "a", "expected": "0"}, {"id": "b", "expected": 1}]
+    checks = 'type = "equals"\n[[assertions]]\ntype = "classification"\nover = "equals"\nmetric = "accuracy"'
+    with Server(lambda request: {"answer": 0}) as server:
+        project.toml(server.url, cases)
+        project.edit(
+            "suite.toml", 'type = "contains"\nneedle = "ok"', f"{checks}\nthreshold = 1\ntolerance = 0"
+        )
+        ran, _, rows = report(project)
+    assert rows["accuracy"]["score"] == 0.5
+    assert "1 taken for 0: 1 case" in ran.text

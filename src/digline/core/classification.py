@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 
 from digline.core.aggregates import Aggregate, CaseOutcome, CaseScore, to_case_score
 from digline.core.fields import Share, Text, Threshold, is_number, validate_fields
+from digline.core.jsontext import reject_repeated_keys
 from digline.core.models import dump_models, is_model
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
@@ -32,7 +33,7 @@ def name_class(value: object) -> str | None:
     """
     if isinstance(value, str) and value.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
-            value = json.loads(value)
+            value = json.loads(value, object_pairs_hook=reject_repeated_keys)
     value = dump_models(value) if is_model(value) else value
     if isinstance(value, Mapping) and len(value) == 1:
         (value,) = value.values()

@@ -1,6 +1,6 @@
 """Turns pydantic models and dataclasses into plain JSON data, which can be compared, stored and replayed.
 
-pydantic is never imported: a model is known by its methods.
+pydantic is optional: a model is known by its methods.
 """
 
 import dataclasses
@@ -41,37 +41,65 @@ def _replace_models(value: Any) -> Any:
         return {key: _replace_models(each) for key, each in value.items()}
     if kind in (list, tuple):
         return kind(map(_replace_models, value))
-    return _dump(value) if is_model(value) else value
+    return dump_value(value) if is_model(value) else value
 
 
-def _dump(value: Any) -> Any:
-    return to_data(value, _dump_object, lambda key: str(_dump_object(key)))
+def dump_value(value: Any) -> Any:
+    """Converts any value, in a model or not, as a model's field is converted."""
+    return to_data(
+        value, _dump_object, lambda key: str(key if isinstance(key, Decimal) else _dump_object(key))
+    )
 
 
 def _dump_object(value: Any) -> Any:
     """Writes the standard library's types as pydantic does, so that both sorts of model compare alike."""
     if is_pydantic_class(type(value)):
         # By alias, since those are the names in the model's JSON Schema.
-        return _sort_sets(value.model_dump(mode="json", by_alias=True), value.model_dump(by_alias=True))
+        return _adjust(value.model_dump(mode="json", by_alias=True), value.model_dump(by_alias=True))
     if isinstance(value, enum.Enum):
-        return _dump(value.value)
+        return dump_value(value.value)
     if dataclasses.is_dataclass(type(value)):
-        return {each.name: _dump(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        return {each.name: dump_value(getattr(value, each.name)) for each in dataclasses.fields(value)}
     if isinstance(value, Set):
-        return sorted(map(_dump, value), key=_order_by_json)
+        return sorted(map(dump_value, value), key=_order_by_json)
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat().replace("+00:00", "Z")
-    return str(value) if isinstance(value, Decimal | UUID | PurePath) else value
+    if isinstance(value, Decimal):
+        return dump_decimal(value)
+    return str(value) if isinstance(value, UUID | PurePath) else value
 
 
-def _sort_sets(data: Any, original: Any) -> Any:
-    """Sorts each list in `data` that is a set in `original`, since its order differs between processes."""
+def dump_decimal(value: Decimal) -> int | float | str:
+    """Returns the JSON number that is exactly this value, or its text if there is none."""
+    if not value.is_finite() or abs(value.adjusted()) > 300:
+        return str(value)
+    if value == int(value):
+        return int(value)
+    return float(value) if Decimal(str(float(value))) == value else f"{value:f}".rstrip("0")
+
+
+def build_dump_schema(model: Any) -> Any:
+    """Returns the JSON Schema of what `dump_models` makes of a pydantic class's instances."""
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class WithDecimalNumbers(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> Any:
+            return GenerateJsonSchema().decimal_schema(schema)  # As for validation: a number or text.
+
+    return model.model_json_schema(mode="serialization", schema_generator=WithDecimalNumbers)
+
+
+def _adjust(data: Any, original: Any) -> Any:
+    """Makes numbers of the decimals in pydantic's JSON, and sorts its sets, whose order is not stable."""
+    if isinstance(original, Decimal) and data == str(original):
+        return dump_decimal(original)
     if isinstance(data, list) and isinstance(original, Set):
-        return sorted(data, key=_order_by_json)
+        decimals = {str(each): dump_decimal(each) for each in original if isinstance(each, Decimal)}
+        return sorted((decimals.get(str(each), each) for each in data), key=_order_by_json)
     if isinstance(data, list) and isinstance(original, list | tuple) and len(data) == len(original):
-        return list(map(_sort_sets, data, original))
+        return list(map(_adjust, data, original))
     if isinstance(data, dict) and isinstance(original, dict) and len(data) == len(original):
-        return dict(zip(data, map(_sort_sets, data.values(), original.values()), strict=True))
+        return dict(zip(data, map(_adjust, data.values(), original.values()), strict=True))
     return data
 
 

@@ -171,7 +171,7 @@ class _RunningCase:
         for key, verdict in by_key.items():
             if predictor.applies(case_id, key) and verdict.status != "error":
                 run = partial(run_check, self._scope, key, checks[key], answer)
-                prediction = predictor.predict(case_id, checks[key], inputs, verdict, run)
+                prediction, by_key[key] = predictor.predict(case_id, checks[key], inputs, verdict, run)
                 self._predictions.setdefault(key, {})[sample] = prediction
         return by_key
 

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 from digline.core.aggregates import Precision
+from digline.core.checks.field_match import Fields
 from digline.core.checks.judged import LlmRubric, unwrap
+from digline.core.checks.parsing import read_expected
 from digline.core.wording import join_names
 from digline.run.suite import Suite
 from digline.run.validation import select_counted_cases
@@ -27,6 +29,7 @@ def find_warnings(suite: Suite) -> Iterator[str]:
     """Yields each warning once, as whole sentences."""
     yield from dict.fromkeys(_warn_of_unscaled_rubrics(suite))
     yield from _warn_of_groups_without_negatives(suite)
+    yield from dict.fromkeys(_warn_of_unused_ignores(suite))
 
 
 def _find_named_range(rubric: str) -> tuple[int, int] | None:
@@ -65,3 +68,22 @@ def _warn_of_groups_without_negatives(suite: Suite) -> Iterator[str]:
                     f"Warning: `{aggregate.name}` is 1 whatever happens in a group with no case labelled "
                     f"negative: {join_names(groups)}. Add such a case to each."
                 )
+
+
+def _warn_of_unused_ignores(suite: Suite) -> Iterator[str]:
+    own = (check for case in suite.cases for check in case.assertions)
+    checks = map(unwrap, (*suite.assertions, *own))
+    by_ignore = {
+        (each.name, *each.ignore): each for each in checks if isinstance(each, Fields) and each.ignore
+    }
+    for check in by_ignore.values():
+        values = (read_expected(case.expected) if suite.parse else case.expected for case in suite.cases)
+        try:
+            unused = check.find_unused_ignores(values)
+        except RecursionError:  # That case's row says that it is nested too deeply.
+            continue
+        if unused:
+            yield (
+                f"Warning: in the `ignore` of `{check.name}`, no field of any case's `expected` matches "
+                f"{join_names(unused)}. Write the whole path, such as `lines.*.note`, or remove it."
+            )

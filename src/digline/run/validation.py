@@ -161,11 +161,9 @@ def _broken_json_problems(suite: SuiteFields) -> Iterator[Problem]:
     cases = suite.cases if suite.parse else ()
     broken = [(case, cause) for case in cases if (cause := explain_broken_json(case.expected))]
     for case, cause in broken[:_MOST_BROKEN_CASES]:
-        message = (
-            f"in case `{case.id}`, `expected` starts like JSON, so `parse` reads it, but it is not valid: "
-            f"{cause}. Correct it; JSON puts keys and text in double quotes."
-        )
-        yield Problem(message, "cases", case, redacted=message)
+        start = f"in case `{case.id}`, `expected` starts like JSON, so `parse` reads it, but it is not valid"
+        redacted = f"{start}: {explain_broken_json(case.expected, redacted=True)}"
+        yield Problem(f"{start}: {cause}", "cases", case, redacted=redacted)
     if rest := [case for case, _ in broken[_MOST_BROKEN_CASES:]]:
         yield Problem(f"`expected` is not valid JSON in {_name_cases(rest)} either.", "cases", rest[0])
 

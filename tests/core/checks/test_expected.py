@@ -61,3 +61,19 @@ def test_levenshtein_is_graded_by_the_longer_text():
 @pytest.mark.parametrize(("output", "expected"), [("", ""), ("n\u0303", "\u00f1")])
 def test_levenshtein_gives_one_to_equal_texts(output, expected):
     assert judged(Levenshtein(), output, expected=expected).score.score == 1
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "status"),
+    [
+        (0, 0, "pass"),
+        (0, "0", "pass"),
+        (2.0, "2", "pass"),
+        (False, "FALSE", "pass"),
+        (0, "1", "fail"),
+        (0, False, "fail"),
+        (0, "refund", "error"),
+    ],
+)
+def test_equals_reads_a_bare_number_or_boolean(output, expected, status):
+    assert judged(Equals(), output, expected=expected).status == status

@@ -1,7 +1,9 @@
 import pytest
 
+from digline import Case, Suite
 from digline.core import Fields, Refusal, Repeated
 from digline.core.identity import identity
+from digline.run.suite_warnings import find_warnings
 from tests.support.verdicts import judged
 
 ORDER = {"payer": {"name": "Quay Cafe", "vat": None}, "lines": [{"n": 1}, {"n": 2}], "paid": True}
@@ -15,15 +17,22 @@ def test_a_failure_lists_every_leaf_that_differs_and_metadata_holds_no_value():
         "more": 0,
     }
     verdict = judged(Fields(), output, expected=ORDER)
-    assert (verdict.status, verdict.score.score) == ("fail", 0.2)
+    assert (verdict.status, verdict.score.score) == ("fail", 0.166667)
     assert verdict.reason.splitlines() == [
-        "the output matches 1 of 5 fields",
+        "the output matches 1 of 6 fields",
         '`payer.name` is "Quay Bar", expected "Quay Cafe"',
         "`payer.vat` is missing, expected null",
         '`lines.1.n` is "2", expected 2',
+        "`lines.2` is a table, expected no such item",
         "`paid` is 1, expected true",
     ]
-    counts = {"payer.name": [0, 1], "payer.vat": [0, 1], "lines.*.n": [1, 2], "paid": [0, 1]}
+    counts = {
+        "payer.name": [0, 1],
+        "payer.vat": [0, 1],
+        "lines.*.n": [1, 2],
+        "lines.*": [0, 1],
+        "paid": [0, 1],
+    }
     assert verdict.score.metadata == {"field_counts": counts}
 
 
@@ -34,6 +43,10 @@ def test_a_failure_lists_every_leaf_that_differs_and_metadata_holds_no_value():
         ({}, 0.1 + 0.2, 0.3, False),
         ({}, 10**20 + 1, 10**20, False),
         ({}, [], [], True),
+        ({}, "1.10", "1.1", False),
+        ({}, "12.5", 12.5, False),
+        ({}, [1, 2], [1], 0.5),
+        ({"ignore": ["a.1"]}, [1, 2], [1], True),
         ({}, [1], [], False),
         ({}, [], {}, False),
         ({}, {"0": 1}, [1], False),
@@ -97,3 +110,11 @@ def test_repeated_keeps_the_counts():
 
 def test_the_order_of_ignore_is_no_edit():
     assert identity(Fields(ignore=["a", "b"])) == identity(Fields(ignore=["b", "a"])) != identity(Fields())
+
+
+@pytest.mark.parametrize(("expected", "parse"), [(ORDER, None), ('{"lines": [{"n": 1}], "x": 1}', "json")])
+def test_an_ignore_that_matches_no_case_is_warned_of(expected, parse):
+    cases = [Case("a", expected={"x": 1}), Case("b", expected=expected)]
+    suite = Suite("acme", "dev", "desk", [Fields(ignore=["lines.*.n", "n"])], cases, parse=parse)
+    (warning,) = find_warnings(suite)
+    assert "`expected` matches `n`. " in warning

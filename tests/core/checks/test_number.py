@@ -13,9 +13,6 @@ from tests.support.verdicts import judged
         ("2 crates cost 1,250.50 in all", "1250.5"),
         ("It is -3", "-3"),
         ("It is 42.", "42"),
-        ("3-5", "5"),
-        ("3\u20135 days", "5"),
-        ("10%-20%", "20"),
         ("bay B-12", "12"),
         ("- 3", "3"),
         ("$18", "18"),
@@ -28,11 +25,7 @@ from tests.support.verdicts import judged
         ("5em", "5"),
         ("x=\u22127", "-7"),
         ("(\u20117)", "-7"),
-        ("1,2,3", "3"),
-        ("1,2,345", "345"),
-        ("-1.5,2.5", "2.5"),
         ("1,-2", "-2"),
-        ("1234,567", "567"),
         ("12,50,000", "1250000"),
         ("1,000, or so", "1000"),
         ("1\u202f250", "1250"),
@@ -45,6 +38,11 @@ from tests.support.verdicts import judged
         ("答案是-3。", "-3"),
         ("４２", "42"),
         ("007", "7"),
+        ("25 m^2", "25"),
+        ("1/2 of 8 is 4", "4"),
+        ("Step 2: 30", "30"),
+        ("$18/day", "18"),
+        ("1, 2, 3", "3"),
     ],
 )
 def test_the_last_number_is_read_on_either_side(text, number):
@@ -83,6 +81,19 @@ def test_verdicts(check, output, expected, status):
     verdict = judged(check, output, expected=expected)
     assert verdict.status == status
     assert "raised" not in verdict.reason
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("1/2", "1 / 2", r"\frac{1}{2}", "3:02", "5,2", "1.250,2", "1,3,2", "3^2", "3^{2}", "3**2"),
+        *("2²", "2½", "√2", "1-2", "1\u20132 days", "1%-2%", "$1-$2", "2024-05-02"),
+    ],
+)
+def test_a_part_of_a_value_is_not_its_number(text):
+    as_expected, as_answer = judged(Number(), "2", expected=text), judged(Number(), text, expected=2)
+    assert (as_expected.status, as_answer.status) == ("error", "fail")
+    assert all("is part of a fraction" in each.reason for each in (as_expected, as_answer))
 
 
 def test_the_reason_has_both_numbers():

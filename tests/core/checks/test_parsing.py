@@ -74,6 +74,8 @@ def test_json_is_read_with_or_without_a_fence(answer):
         f"Here: {FENCED}",
         f"{FENCED}\n{FENCED}",
         "[NaN]",
+        '{"selected": ["b"], "selected": ["a"]}',
+        '{"selected": ["a"], "more": [{"a": 1, "a": 1}]}',
     ],
 )
 def test_an_answer_with_no_structure_fails(answer):
@@ -144,3 +146,17 @@ def test_without_parse_the_error_names_it(check, output, expected):
 )
 def test_a_broken_expected_is_explained(expected):
     assert explain_broken_json(expected)
+
+
+def test_a_repeated_key_is_named_unless_redacted():
+    twice = '{"iban": 1, "iban": 2}'
+    assert explain_broken_json(twice) == "an object has the key `iban` twice. Remove one of the two."
+    assert "iban" not in explain_broken_json(twice, redacted=True)
+    assert "the key `iban` twice" in parsed(Fields(), twice).reason
+
+
+@pytest.mark.parametrize("answer", ['{"selected":["a"]}', FENCED])
+def test_json_that_is_compared_as_text_gets_advice(answer):
+    assert '`parse = "json"`' in Equals()(EvaluatorInputs(answer, expected=JSON)).reason
+    verdict = parsed(Equals(), answer, "a")
+    assert (verdict.status, "write `expected` as the whole JSON" in verdict.reason) == ("fail", True)

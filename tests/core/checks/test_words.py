@@ -18,6 +18,16 @@ from tests.support.verdicts import judged
         ("It is 11.", 11),
         ("It is 11.", 11.0),
         ("0", 0),
+        ("- 3", 3),
+        ("It is \u22123", -3),
+        ("bay B-3", 3),
+        ("No.5", 5),
+        ("Take 1/2.", "1/2"),
+        ("C, then C++", "C"),
+        ("C++.", "C++"),
+        ("I can't", "can't"),
+        ("l'Italie", "Italie"),
+        ("no - one is enough", "no"),
         ("1,2,3", "2"),
         ("首都是北京市", "北京"),
         ("答案是Paris吧", "Paris"),
@@ -38,6 +48,15 @@ def test_whole_words_are_found(output, expected):
         ("top_up", ["top", "up"]),
         ("711, 11.5, 3.11 or 11,000", 11),
         ("1,250", "250"),
+        ("-3, (\u22123), \u20133, -$3, x=-3 or 是-3", 3),
+        ("-$3", "$3"),
+        (".5 or -.5", 5),
+        ("-.5", ".5"),
+        ("2-3 or B-3", -3),
+        ("2-3, 2\u20133, 2/3, 2:3 or 2^3", [2, 3]),
+        ("C++ or C#", ["C", "C+"]),
+        ("I can\u2019t", "can"),
+        ("no-one, non-toxic", ["no", "toxic"]),
         ("cafés", "café"),
         ("भारतीय", "भारत"),
         ("Москвам", "Москва"),
@@ -66,3 +85,7 @@ def test_an_expected_with_no_words_is_an_error(expected):
     verdict = judged(ContainsExpected(), "a True", expected=expected)
     assert verdict.status == "error"
     assert "`expected`" in verdict.reason
+
+
+def test_a_list_in_a_cell_names_parse():
+    assert '`parse = "json"`' in judged(ContainsExpected(), "a", expected='["a","b"]').reason

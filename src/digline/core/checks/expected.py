@@ -1,5 +1,8 @@
 """Checks that compare the output with the case's `expected`, and the deep comparison behind them."""
 
+import contextlib
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,13 +10,17 @@ from typing import Any
 from digline.core.base import BuiltInCheck, CannotJudge, expected_of
 from digline.core.checks.text import normalize
 from digline.core.checks.typography import explain_look_alikes
-from digline.core.fields import Share, Text, Threshold
+from digline.core.fields import Share, Text, Threshold, is_number
+from digline.core.jsontext import to_data
+from digline.core.models import dump_value
 from digline.core.values import ALL_KINDS, SET_PARSE, TEXT_ONLY, EvaluatorInputs, Message, output_kind
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
 
 JsonPath = tuple[Any, ...]
 """The keys and indexes that lead to a nested value. Empty for the value itself."""
+
+_JSON_ANSWER = re.compile(r"\s*+(?:[`~]{3,}+[\w \t]*+\s*+)?[{\[]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +35,23 @@ class Equals(BuiltInCheck):
     threshold: Threshold = 1.0
     tolerance: Share = 0.0
 
+    def _accept(self, output: object) -> Verdict | None:
+        return None if _is_scalar(output) else BuiltInCheck._accept(self, output)
+
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        if _is_scalar(inputs.output):
+            is_equal = find_difference(inputs.output, _read_expected_scalar(inputs)) is None
+            return self._binary(is_equal, f"the output {'equals' if is_equal else 'differs from'} `expected`")
         _require_parsed(inputs)
         expected = _read_expected(inputs)
         path = find_difference(_convert_messages(inputs.output), _convert_messages(expected))
+        if path is not None and is_structure(expected):  # The output may have been a model.
+            path = find_difference(inputs.output, _dump_leaves(expected))
         if path is None:
             return self._binary(True, "the output equals `expected`")
         if isinstance(expected, str):
             where = _describe_text_difference(normalize(inputs.output), normalize(expected))
+            where += _suggest_json(inputs.output, expected)
         else:
             where = f"at `{format_json_path(path)}`"
         return self._binary(False, f"the output differs from `expected` {where}")
@@ -70,6 +86,41 @@ def starts_like_json(value: object) -> bool:
 def is_structure(value: object) -> bool:
     """Tells whether this is a table, or a list that is no conversation."""
     return isinstance(value, Mapping | list | tuple) and output_kind(value) != "conversation"
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, bool) or is_number(value)
+
+
+def _read_expected_scalar(inputs: EvaluatorInputs) -> Any:
+    """Returns `expected` as a number or a boolean, which a CSV cell can only spell as text."""
+    expected = dump_value(expected_of(inputs))
+    if isinstance(expected, str):
+        with contextlib.suppress(ValueError):
+            expected = json.loads(expected.lower())
+    if not _is_scalar(expected):
+        raise CannotJudge(
+            "the output is a bare number or boolean, and `expected` is neither. "
+            "Write `expected` as one, or have the target return text or a mapping."
+        )
+    return expected
+
+
+def _dump_leaves(expected: Any) -> Any:
+    """Converts dates, decimals and the like as in a model. Keys stay as they are, so that 1 is not "1"."""
+    return to_data(expected, dump_value, lambda key: key)
+
+
+def _suggest_json(output: str, expected: str) -> str:
+    """Returns advice for an answer in JSON that was compared as text, or else ""."""
+    if not _JSON_ANSWER.match(output):
+        return ""
+    if starts_like_json(expected):
+        return f". Both were compared as text. To compare them as JSON, {SET_PARSE}."
+    return (
+        ". The output looks like JSON and `expected` is plain text. To compare them under `parse`, "
+        'write `expected` as the whole JSON, in the form {"key": "value"}.'
+    )
 
 
 def _require_parsed(inputs: EvaluatorInputs) -> None:

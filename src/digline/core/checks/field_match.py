@@ -1,7 +1,9 @@
 """`Fields` compares a structured answer with the case's `expected`, one leaf field at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Any
 
@@ -10,13 +12,14 @@ from digline.core.checks.expected import JsonPath, find_difference, is_structure
 from digline.core.checks.text import normalize
 from digline.core.field_counts import FIELD_COUNTS, sum_field_counts
 from digline.core.fields import NotNegative, Share, Text, Threshold, constrain, is_number
-from digline.core.models import dump_models
+from digline.core.models import dump_decimal, dump_value
 from digline.core.values import SET_PARSE, STRUCTURED_ONLY, EvaluatorInputs
 from digline.core.verdict import Verdict, to_python_scalar
 from digline.core.wording import describe, join_names, pluralize
 
 _MISSING = object()
 _ANY_STEP = "*"
+_LONG_DECIMAL = re.compile(r"-?\d{1,300}\.\d{1,300}")
 _LONGEST_QUOTE = 80
 _MOST_WITHOUT_OVERVIEW = 5
 
@@ -59,7 +62,7 @@ class Fields(BuiltInCheck):
         return {**parameters, "ignore": sorted(set(self.ignore))}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        return self._score(inputs, dump_models(inputs.output))
+        return self._score(inputs, dump_value(inputs.output))
 
     def fail_every_field(self, inputs: EvaluatorInputs, reason: str) -> Verdict:
         """Scores an answer that holds no structure. Raises `CannotJudge` if `expected` is of no use."""
@@ -74,7 +77,7 @@ class Fields(BuiltInCheck):
         return self._graded(sum(matches) / len(leaves), reason or _explain(wrong, len(leaves)), metadata)
 
     def _select_leaves(self, inputs: EvaluatorInputs, output: object) -> list[_Leaf]:
-        expected = dump_models(expected_of(inputs))
+        expected = dump_value(expected_of(inputs))
         if starts_like_json(expected):
             raise CannotJudge(f"`expected` is text, which has no fields. To read it as JSON, {SET_PARSE}.")
         if not is_structure(expected):
@@ -83,34 +86,52 @@ class Fields(BuiltInCheck):
             raise CannotJudge(
                 "`expected` is empty, so there is no field to compare. Use `equals` for this case."
             )
-        if leaves := [leaf for leaf in _pair_leaves((), expected, output) if not self._ignores(leaf.path)]:
+        pairs = _pair_leaves((), expected, output)
+        leaves = [leaf for leaf in pairs if not any(_covers(each, leaf.path) for each in self.ignore)]
+        if any(leaf.wanted is not _MISSING for leaf in leaves):
             return leaves
         raise CannotJudge(
             "`ignore` covers every field of `expected`, so nothing would be compared. Narrow it."
         )
 
-    def _ignores(self, path: JsonPath) -> bool:
-        if not self.ignore:
-            return False
-        # Split again, so that a key with a dot in it is written as the reports write it.
-        steps = normalize(_join_path(path)).split(".")
-        return any(
-            len(pattern) <= len(steps)
-            and all(a in (_ANY_STEP, b) for a, b in zip(pattern, steps, strict=False))
-            for pattern in (normalize(each).split(".") for each in self.ignore)
-        )
+    def find_unused_ignores(self, expected_values: Iterable[object]) -> list[str]:
+        """Returns the entries of `ignore` that cover no field of any of these values."""
+        unused = list(self.ignore)
+        for expected in expected_values:
+            paths = [leaf.path for leaf in _pair_leaves((), dump_value(expected), _MISSING)]
+            if not (unused := [each for each in unused if not any(_covers(each, path) for path in paths)]):
+                break
+        return unused
 
     def _matches(self, found: Any, wanted: Any) -> bool:
         found, wanted = to_python_scalar(found), to_python_scalar(wanted)
-        if not (is_number(found) and is_number(wanted)):
+        if not (_is_numeric(found) and _is_numeric(wanted)):
             return find_difference(found, wanted) is None
         # As the decimals that were written: in binary, 1.01 is more than 0.01 away from 1.
         a, b, abs_tol, rel_tol = (Fraction(str(each)) for each in (found, wanted, self.abs_tol, self.rel_tol))
         return abs(a - b) <= max(abs_tol, rel_tol * abs(b))
 
 
+def _is_numeric(value: object) -> bool:
+    """Tells whether this is a number, or the text that stands for a `Decimal` too long for a float."""
+    if isinstance(value, str) and _LONG_DECIMAL.fullmatch(value):
+        return dump_decimal(Decimal(value)) == value
+    return is_number(value)
+
+
+def _covers(ignored: str, path: JsonPath) -> bool:
+    # Split again, so that a key with a dot in it is written as the reports write it.
+    pattern, steps = normalize(ignored).split("."), normalize(_join_path(path)).split(".")
+    return len(pattern) <= len(steps) and all(
+        a in (_ANY_STEP, b) for a, b in zip(pattern, steps, strict=False)
+    )
+
+
 def _pair_leaves(path: JsonPath, wanted: Any, found: Any) -> Iterator[_Leaf]:
-    """Yields each leaf of `wanted`, with what `found` has there. An empty table or list is a leaf."""
+    """Yields each leaf of `wanted`, with what `found` has there. An empty table or list is a leaf.
+
+    So is each item that a list in `found` has too many.
+    """
     if isinstance(wanted, Mapping) and wanted:
         table = found if isinstance(found, Mapping) else {}
         by_normal_key = {normalize(str(key)): each for key, each in table.items()}
@@ -121,6 +142,8 @@ def _pair_leaves(path: JsonPath, wanted: Any, found: Any) -> Iterator[_Leaf]:
         items = found if isinstance(found, list | tuple) else ()
         for index, each in enumerate(wanted):
             yield from _pair_leaves((*path, index), each, items[index] if index < len(items) else _MISSING)
+        for index in range(len(wanted), len(items)):
+            yield _Leaf((*path, index), _MISSING, items[index])
     else:
         yield _Leaf(path, wanted, found)
 
@@ -139,7 +162,9 @@ def _explain(wrong: Sequence[_Leaf], total: int) -> str:
     if len(wrong) > _MOST_WITHOUT_OVERVIEW:  # The terminal shows only the first lines of a reason.
         headline += f", and not {join_names((_join_path(leaf.path) for leaf in wrong), most=len(wrong))}"
     lines = (
-        f"`{_join_path(each.path)}` is {_show(each.found)}, expected {_show(each.wanted)}" for each in wrong
+        f"`{_join_path(each.path)}` is {_show(each.found)}, expected "
+        + ("no such item" if each.wanted is _MISSING else _show(each.wanted))
+        for each in wrong
     )
     return "\n".join([headline, *lines])
 

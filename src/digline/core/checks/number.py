@@ -23,7 +23,23 @@ _OTHER_SEPARATOR = re.compile(r"(?<=\d)(?:[\u00a0\u2009\u202f]|\{,\}|,\\!|\\,)(?
 _DIGITS = re.compile(r"(?P<digits>(?:\d+|(?<![\w.)])\.\d+)(?:[.,]\d+)*)(?P<exponent>[eE][+-]?\d{1,4}(?!\w))?")
 # In threes, or as in India: 12,50,000.
 _GROUPED = re.compile(r"(?!0)(?:\d{1,3}(?:,\d{3})+|\d{1,2}(?:,\d\d)+,\d{3})(?:\.\d+)?")
-_CURRENCIES = "$€£¥₹"
+CURRENCIES = "$€£¥₹"
+_POWER = r"\^[{(]?-?"
+_UNIT_POWER = re.compile(rf"[^\W\d]{_POWER}\Z")
+_COMPOUND_BEFORE = re.compile(
+    rf"""(?:
+        [\d)}}](?:[ ]?[/\u2044][ ]?-?|[ ]?{_POWER})  # 1/2, 2^10
+        | \d(?::|\*\*-?|%?-[{CURRENCIES}]?)          # 3:30, 2**10, 3-5
+        | (?:\}}\{{|\\sqrt\{{|√\(?)-?                # \frac{{1}}{{2}}, a root
+    )\Z""",
+    re.VERBOSE,
+)
+_COMPOUND_AFTER = re.compile(r"[²³¹⁰⁴-⁹⁻]| ?[¼-¾⅐-⅞]")
+_COMPOUND = "a fraction, a power, a time, a range, or digits with a comma that marks no thousands"
+
+
+class _Compound(Exception):
+    """The last digits of a text are only a part of a value, as in `1/2`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +61,13 @@ class Number(BuiltInCheck):
         return None if _to_decimal(output) is not None else BuiltInCheck._accept(self, output)
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        if (wanted := _read_number(expected_of(inputs))) is None:
-            raise CannotJudge("`expected` is neither a number nor a text with one in it. Write it in digits.")
-        if (found := _read_number(inputs.output)) is None:
+        wanted = _read_expected(inputs)
+        try:
+            found = _read_number(inputs.output)
+        except _Compound:
+            reason = f"the output's last number is part of {_COMPOUND}, and {_format(wanted)} is expected"
+            return self._binary(False, reason)
+        if found is None:
             return self._binary(False, f"the output has no number, and {_format(wanted)} is expected")
         relative = _EXACT.multiply(Decimal(str(self.rel_tol)), wanted.copy_abs())
         allowed = max(Decimal(str(self.abs_tol)), relative)
@@ -55,6 +75,19 @@ class Number(BuiltInCheck):
         subject = "the output's last number" if isinstance(inputs.output, str) else "the output"
         reason = f"{subject} is {_format(found)}, and {_format(wanted)} is expected{within}"
         return self._binary(_EXACT.subtract(found, wanted).copy_abs() <= allowed, reason)
+
+
+def _read_expected(inputs: EvaluatorInputs) -> Decimal:
+    try:
+        wanted = _read_number(expected_of(inputs))
+    except _Compound:
+        raise CannotJudge(
+            f"the last number in `expected` is part of {_COMPOUND}. "
+            "Write it as one number, such as 0.5, or compare it as text with `contains_expected`."
+        ) from None
+    if wanted is None:
+        raise CannotJudge("`expected` is neither a number nor a text with one in it. Write it in digits.")
+    return wanted
 
 
 def _format(number: Decimal) -> str:
@@ -79,15 +112,16 @@ def _read_number(value: object) -> Decimal | None:
 def _find_last_number(text: str) -> Decimal | None:
     text = to_plain(_OTHER_SEPARATOR.sub(",", text)).translate(_SIGNS)
     for found in reversed(list(_DIGITS.finditer(text))):
-        digits, start = found["digits"], found.start()
-        if not _GROUPED.fullmatch(digits):  # Any commas part the items of a list.
-            digits = digits.rpartition(",")[2]
-            start = found.end("digits") - len(digits)
-        before = text[max(0, start - 4) : start]
-        # Neither `1.2.3` nor the end of `CO2` is a number.
-        if digits.count(".") <= 1 and not _has_case(before[-1:]):
-            sign = "-" if _ends_with_minus(before) else ""
-            return Decimal(sign + digits.replace(",", "") + (found["exponent"] or ""))
+        digits, before = found["digits"], text[max(0, found.start() - 8) : found.start()]
+        if "," in digits and not _GROUPED.fullmatch(digits):
+            raise _Compound
+        # Neither `1.2.3` nor the end of `CO2` or `m^2` is a number.
+        if digits.count(".") > 1 or _has_case(before[-1:]) or _UNIT_POWER.search(before):
+            continue
+        if _COMPOUND_BEFORE.search(before) or _COMPOUND_AFTER.match(text, found.end()):
+            raise _Compound
+        sign = "-" if _ends_with_minus(before) else ""
+        return Decimal(sign + digits.replace(",", "") + (found["exponent"] or ""))
     return None
 
 
@@ -97,7 +131,7 @@ def _has_case(character: str) -> bool:
 
 
 def _ends_with_minus(text: str) -> bool:
-    """A hyphen that joins two things, as in `3-5` or `B-12`, is no sign."""
-    text = text.rstrip(_CURRENCIES)
+    """A hyphen that joins two things, as in `B-12`, is no sign."""
+    text = text.rstrip(CURRENCIES)
     joined = text[-2:-1]
     return text.endswith("-") and not (joined.isdigit() or _has_case(joined) or joined in (*")]%-",))

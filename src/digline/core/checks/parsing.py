@@ -4,7 +4,6 @@ It happens as each check runs, so the stored answer stays the text that the targ
 `parse` on or off.
 """
 
-import json
 import re
 from dataclasses import replace
 from typing import Any
@@ -15,8 +14,8 @@ from digline.core.checks.expected import Equals, Levenshtein, is_structure, star
 from digline.core.checks.field_match import Fields
 from digline.core.checks.ids import Selection
 from digline.core.checks.judged import unwrap
-from digline.core.checks.structure import IsJson, JsonSchema, NotJson, parse_strict_json
-from digline.core.jsontext import RepeatedKey, reject_repeated_keys
+from digline.core.checks.structure import IsJson, JsonSchema, NotJson, parse_strict_json, require_unique_keys
+from digline.core.jsontext import RepeatedKey
 from digline.core.models import dump_models
 from digline.core.values import EvaluatorInputs, JsonList
 from digline.core.verdict import Verdict
@@ -37,8 +36,8 @@ def parse_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInpu
 def _parse_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInputs | Verdict:
     output, expected = inputs.output, inputs.expected
     # These two compare one text with another.
-    if starts_like_json(expected) and not isinstance(check, Levenshtein | FromAutoevals):
-        expected = parse_strict_json(expected)
+    if not isinstance(check, Levenshtein | FromAutoevals):
+        expected = read_expected(expected)
     if isinstance(output, str) and not _reads_structure(check, expected):
         return replace(inputs, expected=expected)
     inputs = replace(inputs, expected=_mark_list(dump_models(expected)))
@@ -65,10 +64,15 @@ def _reads_structure(check: AssertionBase, expected: object) -> bool:
 def _parse_answer(check: AssertionBase, answer: str) -> Any:
     """Returns the output for a check that reads structure, or raises `NotJson`."""
     text = _remove_fence(answer)
-    if isinstance(check, IsJson | JsonSchema):  # They parse it themselves, and take a scalar too.
-        parse_strict_json(text, shape_only=True)
+    takes_text = isinstance(check, IsJson | JsonSchema)  # They parse it themselves, and take a scalar too.
+    value = parse_strict_json(text, shape_only=takes_text)
+    try:
+        require_unique_keys(text)
+    except RepeatedKey as repeated:
+        raise NotJson(f"an object has the key `{repeated}` twice") from None
+    if takes_text:
         return text
-    if not is_structure(value := parse_strict_json(text)):
+    if not is_structure(value):
         raise NotJson("it is a single value, where an object or a list is needed")
     return _mark_list(value)
 
@@ -91,19 +95,25 @@ def _mark_list(value: Any) -> Any:
     return JsonList(value) if isinstance(value, list | tuple) and is_structure(value) else value
 
 
-def explain_broken_json(expected: object) -> str | None:
-    """Says why an `expected` that starts like JSON cannot be read, if so. It quotes nothing."""
+def read_expected(expected: Any) -> Any:
+    """Returns a case's `expected` as `parse` reads it."""
+    return parse_strict_json(expected) if starts_like_json(expected) else expected
+
+
+def explain_broken_json(expected: object, *, redacted: bool = False) -> str | None:
+    """Says why an `expected` that starts like JSON cannot be read, if so, and how to correct it."""
     if not (isinstance(expected, str) and starts_like_json(expected)):
         return None
     try:
         parse_strict_json(expected)
-        json.loads(expected, object_pairs_hook=reject_repeated_keys)
+        require_unique_keys(expected)
     except NotJson as error:
-        return error.cause
+        return f"{error.cause}. Correct it; JSON puts keys and text in double quotes."
     except CannotJudge as error:
-        return str(error)
-    except RepeatedKey:
-        return "an object has one key twice"
+        return f"{error}. Put it in double quotes."
+    except RepeatedKey as repeated:
+        key = "one key" if redacted else f"the key `{repeated}`"
+        return f"an object has {key} twice. Remove one of the two."
     except RecursionError:
-        return "it is nested too deeply"
+        return "it is nested too deeply. Flatten it."
     return None

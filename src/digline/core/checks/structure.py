@@ -3,6 +3,7 @@
 Python's `json` also reads `NaN` and `Infinity`. The standard does not, so they are refused here.
 """
 
+import contextlib
 import json
 import math
 from collections.abc import Callable, Mapping
@@ -11,7 +12,8 @@ from typing import Annotated, Any, Literal, NoReturn
 
 from digline.core.base import BuiltInCheck, CannotJudge
 from digline.core.fields import FieldType, Mismatch, Share, Text, Threshold, validate_fields
-from digline.core.models import is_pydantic_class
+from digline.core.jsontext import reject_repeated_keys
+from digline.core.models import build_dump_schema, is_pydantic_class
 from digline.core.values import SET_PARSE, TEXT_ONLY, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
 
@@ -48,6 +50,11 @@ def parse_strict_json(text: str, *, shape_only: bool = False) -> Any:
         raise NotJson(f"{error.msg.removesuffix(' at')} at {place}") from None
     except ValueError:
         raise CannotJudge("the JSON holds an integer with too many digits to read") from None
+
+
+def require_unique_keys(text: str) -> None:
+    """Raises `RepeatedKey` if an object in this valid JSON has one key twice."""
+    json.loads(text, object_pairs_hook=reject_repeated_keys, parse_int=float)
 
 
 def _copy_as_json(value: object) -> Any:
@@ -133,16 +140,29 @@ class JsonSchema(BuiltInCheck):
     threshold: Threshold = 1.0
     tolerance: Share = 0.0
     _find_violation: Callable[[Any], str | None] = field(init=False, repr=False, compare=False)
+    _find_dump_violation: Callable[[Any], str | None] | None = field(init=False, repr=False, compare=False)
+    """For a pydantic class, whose instances may be written with other names and fields than it reads."""
 
     def __post_init__(self) -> None:
         # Imported here because it loads jsonschema, which is slow to import.
         from digline.core.checks.json_schema import compile_schema
 
+        given, find_dump_violation = self.schema, None
         validate_fields(self)
         object.__setattr__(self, "_find_violation", compile_schema(self.schema))
+        if is_pydantic_class(given):
+            # A custom serializer may leave no schema, or one that accepts everything.
+            with contextlib.suppress(Exception):
+                find_dump_violation = compile_schema(build_dump_schema(given))
+        object.__setattr__(self, "_find_dump_violation", find_dump_violation)
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         output = inputs.output
         value = parse_strict_json(output) if isinstance(output, str) else _copy_as_json(output)
         violation = self._find_violation(value)
+        if violation and self._find_dump_violation and not isinstance(output, str):
+            if (as_dump := self._find_dump_violation(value)) is None:
+                violation = None
+            elif as_dump != violation:
+                violation += f"; taken as an instance of the class, {as_dump}"
         return self._binary(violation is None, violation or "the output fits the schema")
