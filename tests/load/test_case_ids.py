@@ -31,7 +31,12 @@ def test_an_id_is_the_same_in_every_format(project):
         ({"question": "मेरा कार्ड कहाँ है?"}, "मेरा-कार्ड-कहाँ-है"),
         ({"question": "?!"}, "case"),
         ({"question": "Isn't it late?", "document": "A far longer text than that"}, "isnt-it-late"),
-        ({"lang": "en", "frage": "word " * 30}, "-".join(["word"] * 8)),
+        ({"no": 1, "frage": "word " * 30}, "-".join(["word"] * 8)),
+        ({"frage": "Wann?", "notes": "A far longer note"}, "wann"),
+        ({"notes": "A far longer note", "q": "When?"}, "when"),
+        ({"notes": "A far longer note", "User Question": "When?"}, "when"),
+        ({"inputs": {"notes": "A far longer note", "question": "When?"}}, "when"),
+        ({"input": [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]}, "hi"),
         ({"frage": "x" * 99}, "x" * 40),
         ({"turns": [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]}, "hi"),
     ],
@@ -55,6 +60,33 @@ def test_rows_that_start_alike_keep_their_ids_when_reversed(project):
     rows = [{"question": f"{'The same long opening. ' * 3}{number}"} for number in range(2000)]
     rows += [{"question": "Why?", "context": [passage]} for passage in "ab"]
     assert ids(project, rows[::-1]) == ids(project, rows)[::-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "source"),
+    [
+        ("c.jsonl", '{"outputs": {"answer": "a", "why": "OLD"}, "frage": "Wann?"}', "outputs.answer"),
+        ("c.jsonl", '{"gold": {"answer": "a", "text": "OLD"}, "q": "Wann?"}', "gold.answer"),
+        ("c.csv", "inputs.frage,outputs.answer,outputs.why\nWann?,a,OLD", "outputs.answer"),
+        ("c.jsonl", '{"lang": "de", "item": {"question": "Wann?", "answer": "OLD"}}', "item.answer"),
+        ("c.yaml", "- {q: Wann, a: x, assert: [{type: contains, value: OLD}]}", "a"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*promptfoo")
+def test_editing_the_reference_keeps_the_id(project, name, content, source):
+    old, new = (
+        load_cases(project.write(name, content.replace("OLD", each)), {"expected": source})[0].id
+        for each in ("old", "new")
+    )
+    assert old == new
+    assert old.startswith("wann-")
+
+
+def test_repeats_that_differ_are_warned_of(project):
+    text = "question,expected\nHi,a\nBye,b\nHi,c\nBye,b\n"
+    [warning] = project.load(cases_file="c.csv", cases=text).warnings
+    assert "lines 2, 4 repeat an input but differ in `expected`" in warning.message
+    assert not project.load(cases_file="c.csv", cases="id,question,expected\n1,Hi,a\n2,Hi,c\n").warnings
 
 
 def test_a_case_knows_whether_its_id_was_derived(project):

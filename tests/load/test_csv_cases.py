@@ -86,6 +86,23 @@ def test_fields_that_are_not_text_are_read_from_their_cells(project):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "is_doubtful"),
+    [
+        ("c.tsv", 'question\texpected\n"Hi\ta\nBye\tb\nA 5"\tc\n', True),
+        ("c.tsv", 'question\texpected\nHi\t"a\nBye\t5"\n', True),
+        ("c.tsv", 'question\n"Hi\nA 5"\n', True),
+        ("c.csv", 'question,expected\n"Hi,a\nBye,b\nA 5",c\n', True),
+        ("c.tsv", 'question\texpected\n"def f():\n\treturn 1"\ta\n', False),
+        ("c.csv", 'id,question\na,"Well, hello\nThanks, Al"\n', False),
+    ],
+)
+def test_rows_between_stray_quotes_are_warned_of(project, name, text, is_doubtful):
+    loaded = project.load(cases_file=name, cases=text.encode())
+    assert len(loaded.suite.cases) == 1
+    assert ["a quote on line 2" in each.message for each in loaded.warnings] == [True] * is_doubtful
+
+
 def test_a_long_cell_is_read_and_the_csv_modules_limit_is_left_as_it_was(project):
     limit = csv.field_size_limit()
     assert len(project.cases("c.csv", "id,question\na," + "x" * 300_000)[0].vars["question"]) == 300_000
@@ -113,7 +130,7 @@ def test_a_near_miss_of_a_field_is_a_variable_when_it_is_used_or_marked(project)
         ("id,question,expected\na,?,x\nb,?\n", "c.csv:3: ", "2 cells and the header has 3"),
         ('id,question\na,"open\nb,?\n', "c.csv:2: ", "opens with a quote"),
         ("a,When?\nid,question\nb,?\n", "c.csv:1: ", "above the header on line 2"),
-        ('id,question,context\n\na,?,"[""x"", "\n', "c.csv:3: column `context`: ", "stops before"),
+        ('id,question,context\n\na,?,"[""x"", "\n', "c.csv:3: column `context`: ", "starts like one"),
         ("id,question,canary\na,?,maybe\n", "c.csv:2: case `a`: ", "true or false"),
         ("id,question,suspended\na,?,FALSE\n", "c.csv:2: case `a`: ", "`suspended` takes the reason"),
         ('id,question,vars\na,?,"{""question"": 1}"\n', "c.csv:2: ", "by its own column and by `vars`"),

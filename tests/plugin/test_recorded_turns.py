@@ -32,9 +32,9 @@ def test_messages_and_mappings_are_read_alike():
 @pytest.mark.parametrize(
     ("turns", "said"),
     [
-        (CHAT[:3], "end with the assistant's"),
+        (CHAT[:3], "whose last has the role `assistant`"),
         (["Hi", USER], "item 1 is .* among messages"),
-        ([{"role": "human", "content": "Hi"}], "has the role"),
+        ([{"role": "human", "content": "Hi"}], 'the text "human" as its `role`'),
         ([{"role": "user"}], "lacks `content`"),
         ([{"role": "user", "content": None}], "as its `content`"),
         ([{"role": "user", "content": " "}], "the last is empty"),

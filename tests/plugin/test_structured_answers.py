@@ -94,7 +94,7 @@ def test_changing_parse_needs_a_promotion(project, before, now, change):
 def test_a_broken_csv_cell_is_refused_with_its_line(project, options):
     project.toml("http://127.0.0.1:1", settings='parse = "json"')
     project.edit("suite.toml", "cases.json", "cases.csv")
-    project.write("cases.csv", "id,expected\na,[1]\nb,plain\nc,{'port': 'Kiel'}\n")
+    project.write("cases.csv", "id,expected\na,[1]\nb,plain\nc,{port: Kiel}\n")
     ran = project.run("--collect-only", *options)
     assert ran.status == 2
     assert "cases.csv:4: in case `c`, `expected` starts like JSON" in ran.text

@@ -10,12 +10,13 @@ from typing import Any
 
 from digline.core.errors import Problem, Refusal
 from digline.core.wording import describe, join_names, shorten
-from digline.load.case_options import CaseOptions, format_columns, format_setting
+from digline.load.case_options import CaseOptions, format_cases_path, format_columns
+from digline.load.column_names import PROMPTFOO_NOT_RUN
 from digline.load.columns import find_path
 from digline.load.csv_cases import read_csv_table
 from digline.load.locations import UNREADABLE, KeyPath, Location
 from digline.load.parsers import parse_json, scan_json_key_lines
-from digline.load.tables import Records, Table, read_table_records
+from digline.load.tables import Records, Table, describe_lines, read_table_records
 from digline.run.files import decode, find_non_utf8_line, read_bytes, with_lf
 
 _CSV, _LINES, _YAML = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".yaml", ".yml")
@@ -52,7 +53,7 @@ class RecordReader:
             with _require_extra(name, "openpyxl defusedxml", "xlsx"):
                 from digline.load.xlsx_cases import read_xlsx_table
             return self._read_table(
-                read_xlsx_table(self._path, self.options.cases_path, self.location, known)
+                read_xlsx_table(self._path, self.options.cases_path, self.location, known, self.in_python)
             )
         # Excel on Windows saves CSV as cp1252 unless told otherwise.
         text = with_lf(self._decode(read_bytes(self._path), "cp1252" if suffix in _CSV else None))
@@ -103,10 +104,19 @@ class RecordReader:
             self.warnings.append(Problem(f"Warning: {message}, remove `cases_encoding`."))
         return text
 
+    def _warn(self, message: str) -> None:
+        self.warnings.append(Problem(f"Warning: in `{self._path.name}`, {message}"))
+
     def _read_table(self, table: Table | None) -> Records:
         if table is None:
             return []
         self.header = self.location.on_line(table.header.line)
+        if table.merged:
+            self._warn(
+                f"a quote on {describe_lines(table.merged)} opens a cell that takes in the lines below, "
+                "which look like rows and are not run as cases. If the quote is part of the text, put that "
+                'cell in quotes and double each quote inside it ("").'
+            )
         fix = format_columns({}, self.in_python) if self.options.columns is None else None
         return read_table_records(table, self.location, fix)
 
@@ -119,6 +129,8 @@ class RecordReader:
         if path:
             steps, records = find_path(document, path) or ((), None)
         if isinstance(records, list):
+            if path and find_path(document, "defaultTest.assert"):
+                self._warn(f"`defaultTest.assert` {PROMPTFOO_NOT_RUN}")
             return [(each, location.at(*steps, n, label=f"case #{n + 1}")) for n, each in enumerate(records)]
         if path:
             problem = (
@@ -127,9 +139,9 @@ class RecordReader:
         else:
             problem = f"a cases file is one list, and this is {describe(document)}."
         if lists := sorted(
-            _find_lists(document), key=lambda found: (not found[0].endswith("cases"), -found[1])
+            _find_lists(document), key=lambda found: (not found[0].endswith(("cases", "tests")), -found[1])
         ):
-            fix = f"Name the list of cases, beside the file:\n{format_setting('cases_path', lists[0][0])}"
+            fix = f"To name the list of cases, {format_cases_path(lists[0][0], self.in_python)}"
         else:
             fix = "Remove `cases_path`." if isinstance(document, list) else "Put the cases in a list."
         self.location.report(f"{problem} {fix}")

@@ -5,7 +5,6 @@ Baselines are kept by id, so a change to the result of anything here would orpha
 """
 
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,32 +19,66 @@ PENDING_ID = "case"
 _MOST_CHARACTERS = 40
 _SHORT_DIGEST, _LONG_DIGEST = 4, 10
 # Not the list in `column_names`, which is free to grow.
-_QUESTIONS = ("question", "userinput", "input", "inputs", "query", "prompt", "text", "message")
+_QUESTIONS = ("question", "userinput", "input", "inputs", "query", "prompt", "text", "message", "q")
+_QUESTION_ENDINGS = ("question", "input", "query", "prompt", "message")
 
 
-def assign_ids(cases: Sequence[Case]) -> None:
-    """Sets the id of each new case that has none. A repeat gets `-2`, `-3` and so on, in the file's order."""
+def assign_ids(cases: Sequence[Case], expected_source: str) -> list[list[int]]:
+    """Sets the id of each new case that has none. A repeat gets `-2`, `-3` and so on, in the file's order.
+
+    `expected_source` is the path that `expected` is mapped from, if any. Returns the indexes of each group
+    of repeats.
+    """
     written = {case.id for case in cases if not case.has_derived_id}
-    seen: Counter[str] = Counter()
-    for case in cases:
+    parent = fold_name(expected_source.partition(".")[0]) if "." in expected_source else None
+    counts: dict[str, int] = {}
+    groups: dict[str, list[int]] = {}
+    for index, case in enumerate(cases):
         if case.has_derived_id:
-            base, name = _derive_id(case), None
+            base, name = _derive_id(case, parent), None
+            groups.setdefault(base, []).append(index)
             while name is None or name in written:
-                seen[base] += 1
-                name = base if seen[base] == 1 else f"{base}-{seen[base]}"
+                counts[base] = counts.get(base, 0) + 1
+                name = base if counts[base] == 1 else f"{base}-{counts[base]}"
             # Nobody else holds the case yet, and a copy would validate it a second time.
             object.__setattr__(case, "id", name)
             object.__setattr__(case, "derived_id", name)
+    return [group for group in groups.values() if len(group) > 1]
 
 
-def _derive_id(case: Case) -> str:
-    # A leading underscore marks another tool's own column, such as promptfoo's `__expected`.
-    variables = _normalize({name: value for name, value in case.vars.items() if not name.startswith("_")})
+def _select_variables(case: Case, parent: str | None) -> dict[str, Any]:
+    """Returns the variables that count. Those beside `expected` in `parent` are part of the reference."""
+    # These are another tool's own, such as promptfoo's `__expected`.
+    own = {name: each for name, each in case.vars.items() if not name.startswith("_") and name != "assert"}
+    variables: dict[str, Any] = _normalize(own)
+    others = {name: each for name, each in variables.items() if name.partition(".")[0] != parent}
+    if not parent or case.turns or "output" in parent or _find_named_question(others):
+        return others
+    # One object may hold both the question and the answer.
+    return variables if _find_named_question(variables) or not others else others
+
+
+def _find_named_question(value: Any) -> Any:
+    """Returns the value under a question's name, at any depth, or None."""
+    if not isinstance(value, dict):
+        return None
+    names = [name for name in _QUESTIONS if name in value]
+    if names := names or sorted(name for name in value if name.endswith(_QUESTION_ENDINGS)):
+        return _find_named_question(value[names[0]]) or value[names[0]]
+    return next(filter(None, map(_find_named_question, value.values())), None)
+
+
+def _derive_id(case: Case, parent: str | None) -> str:
+    variables = _select_variables(case, parent)
     turns = [_normalize(getattr(turn, "content", turn)) for turn in case.turns]
     inputs = [variables, _normalize(case.context), turns]
-    likely = [variables[name] for name in _QUESTIONS if name in variables]
-    texts = list(_find_texts(turns[-1:] or likely[:1] or variables or inputs))
-    words = _spell(max(sorted(texts), key=len, default=""))
+    question = turns[-1:] or _find_named_question(variables) or variables or inputs
+    if isinstance(question, list) and isinstance(question[-1], dict) and "content" in question[-1]:
+        question = question[-1]["content"]
+    texts = list(_find_texts(question))
+    # A row's number may come before its question.
+    worded = (text for text in texts if any(map(str.isalpha, text)))
+    words = _spell(next(worded, "".join(texts[:1])))
     start = words if len(words) <= _MOST_CHARACTERS else words[: _MOST_CHARACTERS + 1].rsplit("-", 1)[0]
     start = start[:_MOST_CHARACTERS]
     # Where the words leave something out, thousands of cases may share them, and four digits would collide.
@@ -58,7 +91,7 @@ def _normalize(value: Any) -> Any:
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value.strip().replace("\r\n", "\n"))
     if isinstance(value, Mapping):
-        return {fold_name(key): kept for key in sorted(value) if (kept := _normalize(value[key]))}
+        return {fold_name(key): kept for key in value if (kept := _normalize(value[key]))}
     if isinstance(value, list | tuple):
         return [_normalize(each) for each in value]
     return "" if value is None else to_json(canonical(value))

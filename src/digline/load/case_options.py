@@ -68,16 +68,21 @@ class CaseOptions(Validated):
 OPTIONS_FORM = Form(CaseOptions, "a suite")
 
 
-def format_setting(key: str, value: str) -> str:
-    """Returns a setting as both TOML and a Python call spell it."""
+def _format_setting(key: str, value: str) -> str:
     return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def format_cases_path(path: str, in_python: bool) -> str:
+    """Returns the end of a sentence that tells the user to set `cases_path`, with the line to paste."""
+    place = "pass this to `load_cases`" if in_python else "put this under `[suite]` in the suite file"
+    return f"{place}:\n{_format_setting('cases_path', path)}"
 
 
 def format_columns(columns: Mapping[str, str], in_python: bool) -> str:
     """Returns the end of a sentence that tells the user to add this mapping, with the lines to paste."""
     if in_python:
         return f"pass this to `load_cases`:\ncolumns={json.dumps(dict(columns), ensure_ascii=False)}"
-    lines = [format_setting(_quote_key(name), source) for name, source in columns.items()]
+    lines = [_format_setting(_quote_key(name), source) for name, source in columns.items()]
     return "\n".join(["put this in the suite file:", "[suite.columns]", *lines])
 
 

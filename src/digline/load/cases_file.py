@@ -41,11 +41,12 @@ def read_cases(
     checks: CheckReader,
     variables: Set[str] | None,
     in_python: bool = False,
+    parse: bool = False,
 ) -> CasesFile:
     """Returns the valid cases with their locations, and reports the problems of the others.
 
     `variables` are the names that the target reads, to which columns are matched, or None if they are
-    unknown.
+    unknown. `parse` tells that the suite reads an `expected` that is text as JSON.
     """
     columns = options.columns
     reader = RecordReader(location.in_file(path), options, in_python)
@@ -57,7 +58,7 @@ def read_cases(
     records = reader.read(KNOWN_NAMES.union(map(fold_name, names)))
     advisor = ColumnAdvisor(records, reader.header or reader.location, columns, variables, in_python)
     if reader.header or columns is not None:
-        mapper = ColumnMapper(columns or {}, variables or set(), is_table=bool(reader.header))
+        mapper = ColumnMapper(columns or {}, variables or set(), bool(reader.header), parse)
         if reader.header and not advisor.require_distinct_titles(mapper):
             return CasesFile()
         records = [(mapper.map(row, at) if isinstance(row, dict) else row, at) for row, at in records]
@@ -66,7 +67,8 @@ def read_cases(
     else:
         records = advisor.refuse_unknown_keys()
     cases = list(_build_cases(records, checks))
-    assign_ids([case for case, _ in cases])
+    repeats = assign_ids([case for case, _ in cases], (columns or {}).get("expected", ""))
+    advisor.warn_of_unlike_repeats([[cases[index] for index in group] for group in repeats])
     advisor.warn_of_empty_cases(cases)
     return CasesFile(cases, reader.warnings + advisor.warnings, advisor.offer_expected(cases))
 

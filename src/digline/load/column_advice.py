@@ -14,6 +14,7 @@ from digline.core.errors import Problem
 from digline.core.wording import find_near_miss, join_names, pluralize, shorten, suggest
 from digline.load.case_options import CASE_FORM, TABLE_FIELDS, format_columns
 from digline.load.column_names import (
+    PROMPTFOO_NOT_RUN,
     QUESTION_NAMES,
     fold_name,
     is_promptfoo_assertion,
@@ -26,6 +27,9 @@ from digline.load.tables import Records, describe_lines
 from digline.run.case import Case
 
 _READ_EXPECTED = {"equals", "levenshtein", "fields", "number", "contains_expected", "classification"}
+_NOT_IN_ID = (
+    "expected", "label", "metadata", "group", "suspended", "canary", "calibration", "assertions", "without",
+)  # fmt: skip
 _TOTAL = re.compile(r"\s*(?:(?:grand |sub)?totals?|sum|averages?|avg|mean|median):?\s*", re.IGNORECASE)
 _ASSERTION = re.compile(r"[a-z][a-z-]+(?:\([\d.]+\))?:|(?:is|contains)-json$")
 
@@ -61,6 +65,11 @@ class ColumnAdvisor:
     def _warn(self, message: str) -> None:
         self.warnings.append(Problem(f"Warning: in `{self.location.file.name}`, {message}"))
 
+    def _holds_assertions(self, key: str) -> bool:
+        """Whether a key is promptfoo's: `__expected` in a table, or `assert` with a list."""
+        is_listed = key == "assert" and any(isinstance(row.get(key), list) for row in self._rows)
+        return is_listed or is_promptfoo_assertion(key)
+
     def refuse_unknown_keys(self) -> Records:
         """Reports all the keys that are no field as one problem, and returns the records without any."""
         fields = CASE_FORM.rules.keys()
@@ -71,7 +80,10 @@ class ColumnAdvisor:
         if isinstance(row.get("id"), str | int):
             location = location.at(label=f"case `{shorten(str(row['id']))}`")
         likely = self._suggest()
-        near = (find_near_miss(key, fields) for key in unknown[:20] if key not in likely.values())
+        strange = [
+            key for key in unknown[:20] if key not in likely.values() and not self._holds_assertions(key)
+        ]
+        near = (find_near_miss(key, fields) for key in strange)
         guess = next((f" Did you mean `{close}`?" for close in near if close), "")
         count = f" ({pluralize(len(bad), 'case')})" if bad[1:] else ""
         location.at(next(key for key in row if key not in fields)).report(
@@ -101,10 +113,8 @@ class ColumnAdvisor:
             guess = suggest(source, [*self._keys, *nested])
             self.location.report(f"`columns` names `{source}`, which no case in this file has. {guess}")
         for title, slot in mapper.slots.items():
-            if is_promptfoo_assertion(title):
-                self._warn(
-                    f"`{title}` holds promptfoo's assertions, which are not run. Write them as checks."
-                )
+            if self._holds_assertions(title):
+                self._warn(f"`{title}` {PROMPTFOO_NOT_RUN}")
             elif slot == Slot("label"):
                 self._require_labels(title)
             elif slot.field == "vars" and slot.key and not title.lower().startswith("vars."):
@@ -172,6 +182,22 @@ class ColumnAdvisor:
         if lines := [at.line or 1 for case, at in cases[-3:] if self._is_total(case)]:
             self._warn(f"the question on {describe_lines(lines)} names a total. If it is no case, remove it.")
 
+    def warn_of_unlike_repeats(self, repeats: Sequence[Sequence[tuple[Case, Location]]]) -> None:
+        """Warns of cases that only their order tells apart, if it matters which of them has which id."""
+        lines: list[int] = []
+        differing: dict[str, None] = {}
+        for group in repeats:
+            first = group[0][0]
+            if names := [n for n in _NOT_IN_ID if any(getattr(c, n) != getattr(first, n) for c, _ in group)]:
+                lines += [at.line or 1 for _, at in group]
+                differing |= dict.fromkeys(names)
+        if lines:
+            self._warn(
+                f"the cases on {describe_lines(lines)} repeat an input but differ in "
+                f"{join_names(differing)}. Their ids follow their order, so sorting or removing rows would "
+                "swap them. Give each an `id`."
+            )
+
     def _is_total(self, case: Case) -> bool:
         """Whether a row has a word such as `Average` where others have their question."""
         return case.has_derived_id and any(_TOTAL.fullmatch(str(each)) for each in self._list_asked(case))
@@ -198,9 +224,17 @@ class ColumnAdvisor:
         asked = {*CASE_FORM.rules, *QUESTION_NAMES, *map(fold_name, self.variables or ())}
         mapped = (self.columns or {}).values()
         spare = [key for key in self._keys if fold_name(key) not in asked and key not in mapped]
-        spare = [key for key in spare if not is_promptfoo_assertion(key)]
-        if likely := self._suggest().get("expected"):
-            return f"To take it from `{likely}`, {self._offer({'expected': likely})}"
+        promptfoo = [key for key in self._keys if self._holds_assertions(key)]
+        spare = [key for key in spare if key not in promptfoo and not key.startswith("__")]
+        likely = self._suggest()
+        if source := likely.get("expected"):
+            aside = {name: key for name, key in likely.items() if name.startswith("metadata.")}
+            return f"To take it from `{source}`, {self._offer({'expected': source, **aside})}"
+        if promptfoo:
+            return (
+                f"`{promptfoo[0]}` {PROMPTFOO_NOT_RUN} "
+                "Then remove the checks that need an `expected`, or give the cases one."
+            )
         if spare:
             return f"Choose its column from {join_names(spare)}, and {self._offer({'expected': spare[-1]})}"
         return None

@@ -11,6 +11,7 @@ from typing import Any
 # In each list the likeliest comes first. They are spelt as `fold_name` returns them.
 QUESTION_NAMES = (
     "question", "userinput", "input", "inputs", "query", "prompt", "text", "message", "utterance", "stem",
+    "q",
 )  # fmt: skip
 _ALIASES = {
     "id": ("name", "caseid", "testid", "taskid", "questionid", "qid", "uid", "uuid", "idx"),
@@ -22,7 +23,11 @@ _ALIASES = {
     "context": ("referencecontexts", "retrievalcontext", "retrievedcontexts", "contexts"),
     "group": ("category",),
 }  # fmt: skip
-KNOWN_NAMES = frozenset(QUESTION_NAMES).union(*_ALIASES.values())
+_EARLIER_ANSWERS = ("actualoutput", "actualanswer", "actualresponse", "actualresult")
+# A lone letter may well be a cell's value, so it marks no header.
+KNOWN_NAMES = frozenset(QUESTION_NAMES).union(*_ALIASES.values()) - {"q"}
+
+PROMPTFOO_NOT_RUN = "holds promptfoo's assertions, which are not run. Write them as checks."
 
 
 @lru_cache(maxsize=4096)
@@ -64,7 +69,14 @@ def suggest_columns(records: Sequence[Mapping[str, Any]], variables: Set[str]) -
         if keys and field not in present:
             is_wrapped = fold_name(keys[0]).endswith("outputs")
             columns[field] = _find_text_path(keys[0], values[keys[0]], aliases) if is_wrapped else keys[0]
+    columns |= _suggest_metadata(records, read)
     return {name: source for name, source in columns.items() if name not in present}
+
+
+def _suggest_metadata(records: Sequence[Mapping[str, Any]], read: Set[str]) -> dict[str, str]:
+    """Maps earlier answers, which as variables would change a derived id whenever they are recorded anew."""
+    keys = {fold_name(key): key for record in records for key in record if fold_name(key) not in read}
+    return {f"metadata.{to_snake_case(key)}": key for key in _select(_EARLIER_ANSWERS, keys)}
 
 
 def _select(names: Iterable[str], keys: Mapping[str, str]) -> list[str]:

@@ -19,6 +19,8 @@ from digline.load.locations import UNREADABLE, KeyPath, Location
 from digline.load.parsers import decode_json, parse_json
 
 _BOOLEANS = {"true": True, "false": False}
+_TEXT_LISTS = ("context", "tags", "without")
+_TAG_SEPARATOR = re.compile(r"[,;|\n]")
 _LIST_START = re.compile(r"""\[\s*["'{\]]""")
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _STRING_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING.pattern})\s*+,?\s*+)++\]", re.DOTALL)
@@ -36,9 +38,9 @@ class Slot:
 class ColumnMapper:
     """Maps the records of one file. In a table (CSV or a sheet), every value is the text of a cell."""
 
-    def __init__(self, columns: Mapping[str, str], variables: Set[str], is_table: bool) -> None:
+    def __init__(self, columns: Mapping[str, str], variables: Set[str], is_table: bool, parse: bool) -> None:
         self._sources = {Slot(*name.split(".", 1)): source for name, source in columns.items()}
-        self._variables, self._is_table = variables, is_table
+        self._variables, self._is_table, self._parse = variables, is_table, parse
         # Tables had a `tags` column before cases had that field.
         taken = {*columns, *(["tags"] if is_table else [])}
         self.fields = [name for name in CASE_FORM.rules if name not in taken]
@@ -50,6 +52,9 @@ class ColumnMapper:
 
     def map(self, row: dict[str, Any], location: Location) -> dict[str, Any]:
         found = {slot: hit for slot, source in self._sources.items() if (hit := find_path(row, source))}
+        for slot, source in self._sources.items():
+            if slot not in found and "." in source and _report_broken_cell(row, source, location):
+                self.unmatched.pop(slot, None)
         paths = [path for path, _ in found.values()]
         values = {}
         for slot, (path, value) in found.items():
@@ -87,7 +92,7 @@ class ColumnMapper:
 
     def _build_record(self, values: Mapping[Slot, Any], location: Location) -> dict[str, Any]:
         record = {
-            slot.field: _convert(slot.field, value, location)
+            slot.field: self._convert(slot, value, location)
             for slot, value in values.items()
             if slot.key is None and not self._is_unset(slot.field, value)
         }
@@ -102,6 +107,11 @@ class ColumnMapper:
                     )
                 table.setdefault(slot.key, value)
         return record
+
+    def _convert(self, slot: Slot, value: Any, location: Location) -> Any:
+        if slot.field == "expected":
+            return _respell_as_json(value) if self._parse and self._is_table else value
+        return _convert(slot.field, value, self._sources.get(slot, slot.field), location)
 
     def _is_unset(self, field: str, value: Any) -> bool:
         is_blank = isinstance(value, str) and not value.strip()
@@ -144,21 +154,57 @@ def _remove_paths(value: Any, paths: list[KeyPath]) -> Any:
     return kept
 
 
-def _convert(field: str, value: Any, location: Location) -> Any:
+def _report_broken_cell(row: dict[str, Any], source: str, location: Location) -> bool:
+    """Reports a cell that a path should lead into and that cannot be read. Returns whether it did."""
+    title = source.partition(".")[0]
+    _, cell = find_path(row, title) or ((), None)
+    if not (isinstance(cell, str) and cell.lstrip().startswith(("{", "["))):
+        return False
+    if is_broken := _read_structure(cell.strip()) is UNREADABLE:
+        parse_json(cell, location.at(label=f"column `{title}`"), first_line=location.line or 1)
+    return is_broken
+
+
+def _respell_as_json(cell: str) -> str:
+    """Returns a list or a dict that Python printed as JSON text, and any other cell unchanged."""
+    if not cell.lstrip().startswith(("{", "[")):
+        return cell
+    try:
+        json.loads(cell)
+    except (ValueError, RecursionError):
+        if (structure := _read_structure(cell.strip())) is not UNREADABLE:
+            return json.dumps(structure, ensure_ascii=False)
+    return cell
+
+
+def _convert(field: str, value: Any, column: str, location: Location) -> Any:
     """Returns a cell as the boolean, list or table that its field takes. Other values are left alone."""
     if field == "group" and isinstance(value, int):
         return json.dumps(value)
-    if field == "expected" or not isinstance(value, str):
+    if not isinstance(value, str):
         return value
     cell, json_type = value.strip(), CASE_FORM.rules[field].schema.get("type")
     if json_type == "boolean":
         return _BOOLEANS.get(cell.lower(), cell)
     if json_type == "array" and not _LIST_START.match(cell):
-        return [each.strip() for each in cell.split(",") if each.strip()] if field == "tags" else [cell]
+        items = _TAG_SEPARATOR.split(cell) if field == "tags" else [cell]
+        return [each.strip() for each in items if each.strip()]
     if json_type in ("array", "object") or field == "calibration":
         if (structure := _read_structure(cell)) is not UNREADABLE:
             return structure
-        return parse_json(cell, location.at(label=f"column `{field}`"), first_line=location.line or 1)
+        location = location.at(label=f"column `{column}`")
+        if field in _TEXT_LISTS:
+            location.report(
+                f"`{field}` takes a list of text, and this cell starts like one but cannot be read, as JSON "
+                'or as Python prints it. Write it as ["one", "two"], with each item in quotes and nothing '
+                "after the bracket. A single text that starts with a bracket goes in such a list too."
+            )
+        elif json_type != "array" and not cell.startswith("{"):
+            fix = f" To set one key of it, map the column to `{field}.NAME`." if field in TABLE_FIELDS else ""
+            location.report(f"`{field}` takes a JSON object, and this cell holds none.{fix}")
+        else:
+            return parse_json(cell, location, first_line=location.line or 1)
+        return UNREADABLE
     return cell
 
 

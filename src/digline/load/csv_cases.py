@@ -37,13 +37,34 @@ def _read_table(text: str, location: Location, known: Set[str]) -> Table | None:
 
     separator = max(headers, key=rank)
     skipped = headers[separator].line - 1
-    rows = list(_parse_rows(text, skipped, separator, _is_padded(lines[skipped:], separator), location))
+    padded = _is_padded(lines[skipped:], separator)
+    rows = list(_parse_rows(text, skipped, separator, padded, location))
     last = next((row for row in reversed(rows) if row.filled), None)
     if last and last.cells == ["```"] and lines[0].startswith("```"):
         location.on_line(last.line).report("a Markdown code fence is no case. Remove the lines with ```.")
         return None
     above = [row for row in tops[separator] if row.line <= skipped]
-    return Table(above, rows[0], rows[1:]) if rows else None
+    if not rows:
+        return None
+    width = len(rows[0].cells)
+    if width == 1 and location.file.suffix.lower() == ".tsv":
+        merged = [row.line for row in rows if "\n" in "".join(row.cells)]
+    else:
+        merged = [row.line for row in rows if _holds_rows(row, width, separator, padded)]
+    return Table(above, rows[0], rows[1:], merged)
+
+
+def _holds_rows(row: TableRow, width: int, separator: str, padded: bool) -> bool:
+    """Whether a cell of several lines looks like rows between two stray quotes, which is valid CSV too."""
+    if not (tall := [cell for cell in row.cells if "\n" in cell]):
+        return False
+    if separator == "\t":
+        # Text has tabs only to indent.
+        return any("\t" in line.lstrip() for cell in tall for line in cell.split("\n"))
+    # In prose, a space follows a comma.
+    between = re.compile(re.escape(separator) + ("" if padded else "(?! )"))
+    lines = [line for line in separator.join(row.cells).split("\n") if line.strip()]
+    return width > 1 and len(lines) > 1 and all(len(between.findall(line)) >= width - 1 for line in lines)
 
 
 def _split_top(lines: list[str], separator: str, known: Set[str]) -> list[TableRow]:

@@ -6,7 +6,7 @@ skipped.
 """
 
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from digline.core.wording import pluralize
@@ -33,6 +33,8 @@ class Table:
     above: list[TableRow]
     header: TableRow
     rows: list[TableRow]
+    merged: list[int] = field(default_factory=list)
+    """The lines on which a quoted cell opens that seems to have taken in the rows below it."""
 
 
 def count_known_names(row: TableRow, known: Set[str]) -> int:

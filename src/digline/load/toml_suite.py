@@ -178,9 +178,10 @@ def _read_suite(
         return None, _SuiteBuilder({}, checks, [], location)
     settings = {key: value for key, value in document["suite"].items() if key in OPTIONS_FORM.rules}
     options = OPTIONS_FORM.build(settings, location, {})
+    parse = "parse" in document["suite"]
     readers = {
         "cases": lambda value, at: (
-            options and read_cases(read_path(value, at), at, options, reader, variables)
+            options and read_cases(read_path(value, at), at, options, reader, variables, parse=parse)
         )
     }
     arguments = SUITE_FORM.read_arguments(document["suite"], location, readers)

@@ -21,7 +21,7 @@ from openpyxl.utils.escape import unescape
 
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, suggest
-from digline.load.case_options import format_setting
+from digline.load.case_options import format_cases_path
 from digline.load.locations import Location
 from digline.load.tables import MAX_LINES_ABOVE_HEADER, Table, TableRow, find_header
 from digline.run.files import MOST_MEGABYTES, read_bytes, with_lf
@@ -30,15 +30,19 @@ MAX_CELLS = 5_000_000
 
 _FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[ >/]")
 _MERGED_RANGE = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+# In a number format: a digit's place, or text that is quoted, escaped or needs neither.
+_CODE_PART = re.compile(r'(0)|"([^"]*)"|\\(.)|([-() ])')
 _TOTAL = re.compile(r"\b(?:SUM|AVERAGE|COUNT|MEDIAN|MIN|MAX|SUBTOTAL)\w*\((?:\d+,)?\$?([A-Z]+)\$?\d*:\$?\1")
 
 
-def read_xlsx_table(path: Path, sheet_name: str | None, location: Location, known: Set[str]) -> Table:
+def read_xlsx_table(
+    path: Path, sheet_name: str | None, location: Location, known: Set[str], in_python: bool
+) -> Table:
     """Returns the table on the named sheet, or on the only one. `known` are names that mark a header."""
     data = read_bytes(path)
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it would not save.
-            rows = _read_rows(data, sheet_name, location)
+            rows = _read_rows(data, sheet_name, location, in_python)
     except Refusal:
         raise
     except Exception as error:  # A damaged file fails in zipfile, zlib, the XML parser or openpyxl.
@@ -56,13 +60,13 @@ def read_xlsx_table(path: Path, sheet_name: str | None, location: Location, know
     return Table(rows[:index], rows[index], rows[index + 1 :])
 
 
-def _read_rows(data: bytes, sheet_name: str | None, location: Location) -> list[TableRow]:
+def _read_rows(data: bytes, sheet_name: str | None, location: Location, in_python: bool) -> list[TableRow]:
     """Returns the rows that are not blank, without their trailing blank cells."""
     archive = zipfile.ZipFile(io.BytesIO(data))
     if sum(each.file_size for each in archive.infolist()) > MOST_MEGABYTES * 2**20:
         _refuse_size(f"{MOST_MEGABYTES} MB", location)
     with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
-        sheet = _choose_sheet(book, sheet_name, location.file.name)
+        sheet = _choose_sheet(book, sheet_name, location.file.name, in_python)
         # Read-only mode, which bounds the memory, tells nothing of merged cells or of formulas.
         xml = archive.read(sheet._worksheet_path)
         _limit_cells(xml.count(b"<c ") + xml.count(b"<c>"), location)
@@ -83,7 +87,7 @@ def _read_rows(data: bytes, sheet_name: str | None, location: Location) -> list[
     return [TableRow(line, cells) for line, cells in rows.items()]
 
 
-def _choose_sheet(book: Any, name: str | None, file_name: str) -> Any:
+def _choose_sheet(book: Any, name: str | None, file_name: str, in_python: bool) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if name is not None:
         if name not in sheets:
@@ -95,8 +99,8 @@ def _choose_sheet(book: Any, name: str | None, file_name: str) -> Any:
     used = [sheet.title for sheet in visible if any(map(any, sheet.iter_rows(1, 50, 1, 50, True)))]
     if len(used) > 1:
         raise Refusal(
-            f"`{file_name}` has the sheets {join_names(used)}. Name the one with the cases, "
-            "beside the file:\n" + format_setting("cases_path", used[0])
+            f"`{file_name}` has the sheets {join_names(used)}. To name the one with the cases, "
+            + format_cases_path(used[0], in_python)
         )
     return sheets[used[0]] if used else visible[0]
 
@@ -152,11 +156,26 @@ def _format_number(value: float, number_format: str) -> str:
     """Returns a number unrounded, with the zeros and the percent sign that a plain format adds."""
     # A spreadsheet keeps 15 digits. Any beyond them are noise from binary arithmetic.
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
+    number_format = number_format.removesuffix(";@")
+    if number >= 0 and number == int(number) and (code := _format_code(int(number), number_format)):
+        return code
     plain = re.fullmatch(r"(0+)(?:\.(0+))?(%?)", number_format)
     zeros, decimals, percent = plain.groups("") if plain else ("", "", "")
     whole, _, fraction = f"{abs(number.scaleb(2) if percent else number):f}".partition(".")
     fraction = fraction.ljust(len(decimals), "0")
     return f"{'-' * (number < 0)}{whole.zfill(len(zeros))}{'.' * bool(fraction)}{fraction}{percent}"
+
+
+def _format_code(number: int, number_format: str) -> str | None:
+    """Returns a number as a format such as `00000-0000` shows it, or None for another kind of format."""
+    parts = _CODE_PART.findall(number_format)
+    places = sum(1 for zero, *_ in parts if zero)
+    if places < 2 or _CODE_PART.sub("", number_format):
+        return None
+    digits = str(number).zfill(places)
+    first = len(digits) - places + 1  # The first place takes the digits that have none.
+    filling = iter([digits[:first], *digits[first:]])
+    return "".join(next(filling) if zero else "".join(text) for zero, *text in parts)
 
 
 def _fill_merged_cells(rows: dict[int, list[str]], xml: bytes, characters: int, location: Location) -> None:

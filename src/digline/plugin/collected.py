@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -85,12 +86,18 @@ def escape_name(name: str) -> str:
     """Percent-encodes what cannot stand in one part of a node id."""
     if name == RUN:
         return quote(name)
-    if name.isprintable() and _RESERVED.isdisjoint(name):
+    if _fits_node_id(name):
         return name
-    return "".join(
-        quote(each, errors="surrogatepass") if each in _RESERVED or not each.isprintable() else each
-        for each in name
-    )
+    return "".join(each if _fits_node_id(each) else quote(each, errors="surrogatepass") for each in name)
+
+
+def _fits_node_id(text: str) -> bool:
+    # pytest puts the node id in an environment variable, which takes only the locale's characters.
+    try:
+        text.encode(sys.getfilesystemencoding())
+    except UnicodeEncodeError:
+        return False
+    return text.isprintable() and _RESERVED.isdisjoint(text)
 
 
 def unescape_name(name: str) -> str:

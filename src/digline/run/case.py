@@ -8,7 +8,17 @@ from typing import Annotated, Any, Protocol, TypeVar
 
 from digline.core.base import COMMON_FIELDS, AssertionBase
 from digline.core.errors import Problem, Refusal, refuse_any
-from digline.core.fields import FieldType, Mismatch, Share, Text, constrain, is_number, validate_fields
+from digline.core.fields import (
+    TEXT,
+    FieldType,
+    Mismatch,
+    Share,
+    Text,
+    constrain,
+    field_type_of,
+    is_number,
+    validate_fields,
+)
 from digline.core.values import Label, Message, output_kind
 from digline.core.wording import describe
 from digline.run.turns import Turns
@@ -50,6 +60,19 @@ def _read_check(value: object) -> AssertionBase:
     return value
 
 
+def _advise_quotes(text: FieldType) -> FieldType:
+    """Returns the type with a hint for `2024` or `true`, which YAML reads as text only in quotes."""
+
+    def convert(value: object) -> Any:
+        if isinstance(value, int | float):
+            raise Mismatch(f"{describe(value)} (put it in quotes)")
+        return text.convert(value)
+
+    return FieldType(text.words, convert, text.schema)
+
+
+Name = Annotated[str, _advise_quotes(TEXT)]
+Passage = Annotated[str, _advise_quotes(field_type_of(str))]
 CaseId = Annotated[str, FieldType("text or a whole number", _read_id, {"type": ["string", "integer"]})]
 Suspension = Annotated[
     str,
@@ -84,21 +107,21 @@ class Case:
     id: CaseId
     vars: Mapping[str, Any] = field(default_factory=dict)
     expected: Any = None
-    context: Sequence[str] = ()
+    context: Sequence[Passage] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)
     suspended: Suspension | None = None
     label: Label | None = None
-    group: Text | None = None
+    group: Name | None = None
     canary: bool = False
     calibration: Calibration | None = None
     _: KW_ONLY
     assertions: Sequence[Check] = ()
     """Checks for this case alone."""
-    without: Sequence[Text] = ()
+    without: Sequence[Name] = ()
     """Names of suite checks that do not apply to it."""
     turns: Turns = ()
     """The user's texts, sent one at a time, or recorded messages, of which only the last is asked."""
-    tags: Sequence[Text] = ()
+    tags: Sequence[Name] = ()
     """Names to select it by, with `pytest -m`. They are no part of its content."""
     derived_id: str | None = field(default=None, compare=False, repr=False)
     """The id that a loader made for a case that had none.

@@ -7,7 +7,8 @@ from digline.core.aggregates import Precision
 from digline.core.checks.field_match import Fields
 from digline.core.checks.judged import LlmRubric, unwrap
 from digline.core.checks.parsing import read_expected
-from digline.core.wording import join_names
+from digline.core.wording import join_names, pluralize
+from digline.run.case import select_checks
 from digline.run.suite import Suite
 from digline.run.validation import select_counted_cases
 
@@ -23,6 +24,8 @@ _NO_NOUN_FOLLOWS = re.compile(
     r"depending|how|if|and|as|using|the)\b)",
     re.IGNORECASE,
 )
+_LIST_OF_TEXT = re.compile(r"""\s*\[\s*["'].*["']\s*\]\s*""", re.DOTALL)
+_READ_LISTS = ("contains_expected", "equals")
 
 
 def find_warnings(suite: Suite) -> Iterator[str]:
@@ -30,6 +33,7 @@ def find_warnings(suite: Suite) -> Iterator[str]:
     yield from dict.fromkeys(_warn_of_unscaled_rubrics(suite))
     yield from _warn_of_groups_without_negatives(suite)
     yield from dict.fromkeys(_warn_of_unused_ignores(suite))
+    yield from _warn_of_lists_read_as_text(suite)
 
 
 def _find_named_range(rubric: str) -> tuple[int, int] | None:
@@ -56,6 +60,24 @@ def _warn_of_unscaled_rubrics(suite: Suite) -> Iterator[str]:
                 f"as the best score. Add `scale = [{low}, {high}]`, or `scale = [0, "
                 "1]` if that is no range of scores."
             )
+
+
+def _warn_of_lists_read_as_text(suite: Suite) -> Iterator[str]:
+    listed = [
+        case
+        for case in (() if suite.parse else suite.cases)
+        if isinstance(case.expected, str) and _LIST_OF_TEXT.fullmatch(case.expected)
+        if any(
+            getattr(unwrap(check), "TYPE", None) in _READ_LISTS
+            for check in select_checks(suite.assertions, case.assertions, case.without, None)
+        )
+    ]
+    if listed:
+        yield (
+            f"Warning: in {pluralize(len(listed), 'case')}, such as `{listed[0].id}`, `expected` looks like "
+            'a list but is compared as text, brackets included. To read it as a list, add `parse = "json"` '
+            "to the suite."
+        )
 
 
 def _warn_of_groups_without_negatives(suite: Suite) -> Iterator[str]:

@@ -22,7 +22,8 @@ def _read_turns(value: object) -> tuple[str, ...] | tuple[Message, ...]:
         return tuple(turns)
     messages = tuple(_read_message(each, f"a list whose item {n}") for n, each in enumerate(turns, 1))
     if (role := messages[-1].role) != "user":
-        raise Mismatch(f"messages that end with the {role}'s (remove that one, or make it the `expected`)")
+        fix = "remove it, or make it the `expected`" if role == "assistant" else "put a `user` message last"
+        raise Mismatch(f"messages whose last has the role `{role}` ({fix})")
     if not messages[-1].content.strip():
         raise Mismatch("messages of which the last is empty")
     return messages
@@ -40,7 +41,7 @@ def _read_message(value: object, place: str) -> Message:
     if missing := [key for key in ("role", "content") if key not in value]:
         raise Mismatch(f"{place} lacks {join_names(missing)}")
     if not isinstance(role, str) or role not in _ROLES:
-        raise Mismatch(f"{place} has the role {describe(role)} (the roles are {join_names(_ROLES)})")
+        raise Mismatch(f"{place} has {describe(role)} as its `role` (the roles are {join_names(_ROLES)})")
     return Message(role, _read_content(value["content"], place))
 
 
@@ -76,7 +77,7 @@ _MESSAGE_SCHEMA = {
     },
 }
 _TURNS = FieldType(
-    "a list of texts that are not empty, or of messages that end with the user's",
+    "a list of texts that are not empty, or of messages of which the last is from the user",
     _read_turns,
     {"type": "array", "anyOf": [{"items": TEXT.schema}, {"items": _MESSAGE_SCHEMA}]},
 )

@@ -163,6 +163,8 @@ def _broken_json_problems(suite: SuiteFields) -> Iterator[Problem]:
     for case, cause in broken[:_MOST_BROKEN_CASES]:
         start = f"in case `{case.id}`, `expected` starts like JSON, so `parse` reads it, but it is not valid"
         redacted = f"{start}: {explain_broken_json(case.expected, redacted=True)}"
+        if "'" in case.expected:
+            cause += ' A cell as Python prints it is read by a TOML suite, or `load_cases(parse="json")`.'
         yield Problem(f"{start}: {cause}", "cases", case, redacted=redacted)
     if rest := [case for case, _ in broken[_MOST_BROKEN_CASES:]]:
         yield Problem(f"`expected` is not valid JSON in {_name_cases(rest)} either.", "cases", rest[0])
