@@ -298,7 +298,7 @@ def test_an_answer_that_names_several_classes_is_no_class(project):
 
 
 def test_a_bare_number_at_an_output_path_is_a_class(project):
-    cases = [{"id": "a", "expected": "0"}, {"id": "b", "expected": 1}]
+    cases = [{"id": "a", "expected": 0}, {"id": "b", "expected": 1}]
     checks = 'type = "equals"\n[[assertions]]\ntype = "classification"\nover = "equals"\nmetric = "accuracy"'
     with Server(lambda request: {"answer": 0}) as server:
         project.toml(server.url, cases)

@@ -44,6 +44,39 @@ def _replace_models(value: Any) -> Any:
     return dump_value(value) if is_model(value) else value
 
 
+def dump_expected(expected: Any, output: Any) -> Any:
+    """As `dump_models`, but spells a decimal or a time as the output does where both mean one value.
+
+    JSON has no such types, and writers differ: `12.5` or `"12.50"`, `Z` or `+00:00`.
+    """
+    try:
+        return _copy_spellings(dump_models(expected), expected, output)
+    except RecursionError:  # The checks say that it is too deep.
+        return expected
+
+
+def _copy_spellings(data: Any, original: Any, output: Any) -> Any:
+    if is_pydantic_class(type(original)):
+        original = original.model_dump(by_alias=True)
+    elif is_model(original):
+        original = {each.name: getattr(original, each.name) for each in dataclasses.fields(original)}
+    if type(data) is dict and isinstance(original, Mapping) and isinstance(output, Mapping):
+        return {key: _copy_spellings(each, original.get(key), output.get(key)) for key, each in data.items()}
+    if type(data) in (list, tuple) and all(isinstance(each, list | tuple) for each in (original, output)):
+        paired = list(map(_copy_spellings, data, original, output))
+        return type(data)([*paired, *data[len(paired) :]])
+    return output if isinstance(output, str) and _spells(output, original) else data
+
+
+def _spells(text: str, value: object) -> bool:
+    try:
+        if isinstance(value, datetime.datetime | datetime.time):
+            return type(value).fromisoformat(text).isoformat() == value.isoformat()
+        return isinstance(value, Decimal) and Decimal(text) == value
+    except (ValueError, ArithmeticError):
+        return False
+
+
 def dump_value(value: Any) -> Any:
     """Converts any value, in a model or not, as a model's field is converted."""
     return to_data(

@@ -13,7 +13,7 @@ from digline.core.checks.parsing import parse_inputs
 from digline.core.digest import digest
 from digline.core.fields import read_share
 from digline.core.judges import ClaimReply, JudgeReply, coordinate_of, judge_label
-from digline.core.models import dump_models
+from digline.core.models import dump_expected
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import describe
@@ -57,7 +57,9 @@ def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
         output=answer.output,
         input=answer.input,
         # Beside text it stays the object that the case declares, for a custom check to read.
-        expected=dump_models(case.expected) if is_structure(answer.output) else case.expected,
+        expected=dump_expected(case.expected, answer.output)
+        if is_structure(answer.output)
+        else case.expected,
         context=context,
         cost_usd=answer.cost_usd,
         latency_ms=answer.latency_ms,

@@ -1,3 +1,7 @@
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pydantic
 import pytest
 
 from digline.core import (
@@ -160,3 +164,19 @@ def test_json_that_is_compared_as_text_gets_advice(answer):
     assert '`parse = "json"`' in Equals()(EvaluatorInputs(answer, expected=JSON)).reason
     verdict = parsed(Equals(), answer, "a")
     assert (verdict.status, "write `expected` as the whole JSON" in verdict.reason) == ("fail", True)
+
+
+class Payment(pydantic.BaseModel):
+    amounts: list[Decimal]
+    made: datetime
+
+
+@pytest.mark.parametrize("check", [Equals(), Fields()])
+@pytest.mark.parametrize("as_model", [True, False])
+def test_a_decimal_or_a_time_matches_any_spelling_of_its_value(check, as_model):
+    paid = Payment(amounts=[Decimal("12.50")], made=datetime(2024, 1, 2, 3, tzinfo=UTC))
+    expected, own = paid if as_model else dict(paid), paid.model_dump_json()
+    for answer in (own, own.replace("Z", "+00:00"), own.replace('"12.50"', "12.5")):
+        assert parsed(check, answer, expected).status == "pass"
+    for answer in (own.replace("12.50", "12.51"), own.replace("Z", "+01:00"), own.replace("12.50", "sNaN")):
+        assert parsed(check, answer, expected).status == "fail"

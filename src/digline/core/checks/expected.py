@@ -1,7 +1,5 @@
 """Checks that compare the output with the case's `expected`, and the deep comparison behind them."""
 
-import contextlib
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +10,7 @@ from digline.core.checks.text import normalize
 from digline.core.checks.typography import explain_look_alikes
 from digline.core.fields import Share, Text, Threshold, is_number
 from digline.core.jsontext import to_data
-from digline.core.models import dump_value
+from digline.core.models import dump_expected, dump_value
 from digline.core.values import ALL_KINDS, SET_PARSE, TEXT_ONLY, EvaluatorInputs, Message, output_kind
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
@@ -46,7 +44,8 @@ class Equals(BuiltInCheck):
         expected = _read_expected(inputs)
         path = find_difference(_convert_messages(inputs.output), _convert_messages(expected))
         if path is not None and is_structure(expected):  # The output may have been a model.
-            path = find_difference(inputs.output, _dump_leaves(expected))
+            output = _dump_leaves(inputs.output)
+            path = find_difference(output, _dump_leaves(dump_expected(expected, output)))
         if path is None:
             return self._binary(True, "the output equals `expected`")
         if isinstance(expected, str):
@@ -93,22 +92,18 @@ def _is_scalar(value: object) -> bool:
 
 
 def _read_expected_scalar(inputs: EvaluatorInputs) -> Any:
-    """Returns `expected` as a number or a boolean, which a CSV cell can only spell as text."""
     expected = dump_value(expected_of(inputs))
-    if isinstance(expected, str):
-        with contextlib.suppress(ValueError):
-            expected = json.loads(expected.lower())
     if not _is_scalar(expected):
         raise CannotJudge(
             "the output is a bare number or boolean, and `expected` is neither. "
-            "Write `expected` as one, or have the target return text or a mapping."
+            "Write `expected` as one, or use the check `number`, which also reads a number in text."
         )
     return expected
 
 
-def _dump_leaves(expected: Any) -> Any:
+def _dump_leaves(value: Any) -> Any:
     """Converts dates, decimals and the like as in a model. Keys stay as they are, so that 1 is not "1"."""
-    return to_data(expected, dump_value, lambda key: key)
+    return to_data(value, dump_value, lambda key: key)
 
 
 def _suggest_json(output: str, expected: str) -> str:

@@ -12,7 +12,7 @@ from digline.core.checks.expected import JsonPath, find_difference, is_structure
 from digline.core.checks.text import normalize
 from digline.core.field_counts import FIELD_COUNTS, sum_field_counts
 from digline.core.fields import NotNegative, Share, Text, Threshold, constrain, is_number
-from digline.core.models import dump_decimal, dump_value
+from digline.core.models import dump_decimal, dump_expected, dump_value
 from digline.core.values import SET_PARSE, STRUCTURED_ONLY, EvaluatorInputs
 from digline.core.verdict import Verdict, to_python_scalar
 from digline.core.wording import describe, join_names, pluralize
@@ -77,7 +77,7 @@ class Fields(BuiltInCheck):
         return self._graded(sum(matches) / len(leaves), reason or _explain(wrong, len(leaves)), metadata)
 
     def _select_leaves(self, inputs: EvaluatorInputs, output: object) -> list[_Leaf]:
-        expected = dump_value(expected_of(inputs))
+        expected = dump_value(dump_expected(expected_of(inputs), inputs.output))
         if starts_like_json(expected):
             raise CannotJudge(f"`expected` is text, which has no fields. To read it as JSON, {SET_PARSE}.")
         if not is_structure(expected):

@@ -16,8 +16,8 @@ from digline.core.verdict import Verdict, to_python_scalar
 from digline.core.wording import shorten
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
-# The minus sign, the en dash, and the full-width minus and point.
-_SIGNS = str.maketrans("\u2212\u2013\uff0d\uff0e", "---.")
+# The minus sign, the en dash, and the full-width minus, point and colon.
+_SIGNS = str.maketrans("\u2212\u2013\uff0d\uff0e\uff1a", "---.:")
 # Thousands as typesetters and LaTeX set them apart.
 _OTHER_SEPARATOR = re.compile(r"(?<=\d)(?:[\u00a0\u2009\u202f]|\{,\}|,\\!|\\,)(?=\d{3}(?!\d))")
 _DIGITS = re.compile(r"(?P<digits>(?:\d+|(?<![\w.)])\.\d+)(?:[.,]\d+)*)(?P<exponent>[eE][+-]?\d{1,4}(?!\w))?")
@@ -25,16 +25,18 @@ _DIGITS = re.compile(r"(?P<digits>(?:\d+|(?<![\w.)])\.\d+)(?:[.,]\d+)*)(?P<expon
 _GROUPED = re.compile(r"(?!0)(?:\d{1,3}(?:,\d{3})+|\d{1,2}(?:,\d\d)+,\d{3})(?:\.\d+)?")
 CURRENCIES = "$€£¥₹"
 _POWER = r"\^[{(]?-?"
-_UNIT_POWER = re.compile(rf"[^\W\d]{_POWER}\Z")
+_UNIT_POWER = re.compile(rf"[^\W\d]}}?{_POWER}\Z")
 _COMPOUND_BEFORE = re.compile(
     rf"""(?:
         [\d)}}](?:[ ]?[/\u2044][ ]?-?|[ ]?{_POWER})  # 1/2, 2^10
         | \d(?::|\*\*-?|%?-[{CURRENCIES}]?)          # 3:30, 2**10, 3-5
-        | (?:\}}\{{|\\sqrt\{{|√\(?)-?                # \frac{{1}}{{2}}, a root
+        | \d(?:[ ]-[ ]|\u2014|\{{,\}})                # 3 - 5, with a long dash, 2{{,}}5
+        | (?<![^\W\d])[^\W\d]/                       # x/2
+        | (?:\}}\{{|sqrt[{{(]|√\(?)-?                # \frac{{1}}{{2}}, a root
     )\Z""",
     re.VERBOSE,
 )
-_COMPOUND_AFTER = re.compile(r"[²³¹⁰⁴-⁹⁻]| ?[¼-¾⅐-⅞]")
+_COMPOUND_AFTER = re.compile(r"[²³¹⁰⁴-⁹⁻]| ?[¼-¾⅐-⅞π]")
 _COMPOUND = "a fraction, a power, a time, a range, or digits with a comma that marks no thousands"
 
 
@@ -132,6 +134,6 @@ def _has_case(character: str) -> bool:
 
 def _ends_with_minus(text: str) -> bool:
     """A hyphen that joins two things, as in `B-12`, is no sign."""
-    text = text.rstrip(CURRENCIES)
+    text = text.rstrip(CURRENCIES + "\\*")  # LaTeX escapes the dollar, and Markdown's bold may start here.
     joined = text[-2:-1]
     return text.endswith("-") and not (joined.isdigit() or _has_case(joined) or joined in (*")]%-",))

@@ -16,7 +16,7 @@ from digline.core.checks.ids import Selection
 from digline.core.checks.judged import unwrap
 from digline.core.checks.structure import IsJson, JsonSchema, NotJson, parse_strict_json, require_unique_keys
 from digline.core.jsontext import RepeatedKey
-from digline.core.models import dump_models
+from digline.core.models import dump_expected, dump_models
 from digline.core.values import EvaluatorInputs, JsonList
 from digline.core.verdict import Verdict
 
@@ -40,17 +40,15 @@ def _parse_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInp
         expected = read_expected(expected)
     if isinstance(output, str) and not _reads_structure(check, expected):
         return replace(inputs, expected=expected)
-    inputs = replace(inputs, expected=_mark_list(dump_models(expected)))
-    if not isinstance(output, str):
-        return replace(inputs, output=_mark_list(output))
     try:
-        return replace(inputs, output=_parse_answer(check, output))
+        output = _parse_answer(check, output) if isinstance(output, str) else _mark_list(output)
     except NotJson as error:
         if isinstance(check, Fields):
-            return check.fail_every_field(inputs, str(error))
+            return check.fail_every_field(replace(inputs, expected=expected), str(error))
         return check._binary(
             False, str(error), {"json_kind": "invalid"} if isinstance(check, IsJson) else None
         )
+    return replace(inputs, output=output, expected=_mark_list(dump_expected(expected, output)))
 
 
 def _reads_structure(check: AssertionBase, expected: object) -> bool:

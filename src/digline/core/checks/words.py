@@ -19,6 +19,7 @@ _INSIDE_WORD = "|".join(
         r"(?=\p{M})(?!\p{Variation_Selector})",
         rf"(?<={_LETTER})(?=_?{_LETTER})|(?<={_LETTER}_)(?={_LETTER})",
         r"(?<=\d)(?=\.\d|,\d{3}(?!\d))|(?<=\d\.)(?=\d)|(?<=\d,)(?=\d{3}(?!\d))",
+        r"(?<=\d)(?=\p{No}|\{,\}\d|\}\{-?\d)|(?<=\d\{,\}|\d\}\{)(?=\d)",
         r"(?<=\d)(?=[-/:^]\d)|(?<=\d[-/:^])(?=\d)",
         rf"(?<={_ALPHABETIC})(?=-{_ALPHABETIC})|(?<={_ALPHABETIC}-)(?={_ALPHABETIC})",
         rf"(?<={_ALPHABETIC}\+?)(?=\+\+|[+#](?!{_LETTER}))|(?<={_ALPHABETIC}\+)(?=\+)",
