@@ -6,18 +6,16 @@ from typing import Any, ClassVar
 
 from digline.core.errors import Problem
 from digline.core.fields import PositiveCount, Text
-from digline.core.values import Message, Usage
+from digline.core.values import Message
 from digline.providers.registry import Provider
-from digline.providers.sdk import STOP_REASONS, ApiKeyCaller, drop_unset, escape_surrogates, format_messages
+from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
-from digline.targets.model_caller import Finish, make_tool_call, make_usage
+from digline.targets.anthropic_replies import read_message
 from digline.targets.pricing import Pricing
 
 __all__ = ["ANTHROPIC_PRICING", "AnthropicClaimJudge", "AnthropicJudge", "AnthropicTarget"]
 
 ANTHROPIC_PRICING = Pricing(listed_as="anthropic")
-
-_FINISHES: dict[str, Finish] = {**STOP_REASONS, "refusal": "filtered"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,7 +53,7 @@ class _Anthropic(ApiKeyCaller):
             output_config=output_config,
             extra_body=extra,
         )
-        return self._create(arguments, _read_message)
+        return self._create(arguments, read_message)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -103,28 +101,3 @@ PROVIDER = Provider("anthropic", AnthropicTarget, AnthropicJudge, AnthropicClaim
 def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
     labels = drop_unset(name=tool["name"], description=tool.get("description"))
     return {**labels, "input_schema": tool["parameters"]}
-
-
-def _read_message(data: Mapping[str, Any]) -> Completion:
-    blocks, stop = data["content"], data.get("stop_reason")
-    calls = [block for block in blocks if block["type"] in ("tool_use", "server_tool_use", "mcp_tool_use")]
-    return Completion(
-        "".join(block["text"] for block in blocks if block["type"] == "text"),
-        _read_usage(data.get("usage") or {}),
-        finish=_FINISHES.get(stop, "other") if stop else None,
-        finish_reason=stop,
-        tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],
-        model=data.get("model"),
-        fault="it could not hold the reply to the schema" if stop == "schema_enforcement_failed" else None,
-    )
-
-
-def _read_usage(counts: Mapping[str, Any]) -> Usage | None:
-    """Reads the token counts. In this API, `input_tokens` already excludes cached tokens."""
-    return make_usage(
-        counts.get("input_tokens"),
-        counts.get("output_tokens"),
-        counts.get("cache_read_input_tokens"),
-        counts.get("cache_creation_input_tokens"),
-        (counts.get("output_tokens_details") or {}).get("thinking_tokens"),
-    )

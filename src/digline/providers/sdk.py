@@ -25,19 +25,10 @@ from digline.core.values import Message
 from digline.run.connections import is_open, track_client
 from digline.targets.endpoint import register_key
 from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
-from digline.targets.model_caller import Completion, CompletionReader, Finish, ModelCaller, read_completion
+from digline.targets.model_caller import Completion, CompletionReader, ModelCaller, read_completion
 
 _MAX_CLIENTS = 32
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")
-
-# The stop reasons that Anthropic's Messages API and Bedrock's Converse API share.
-STOP_REASONS: dict[str, Finish] = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "tool_use": "tool_use",
-}
 
 _clients: dict[Hashable, Any] = {}
 _clients_lock = threading.Lock()
