@@ -63,6 +63,8 @@ class EvaluatorInputs:
     """For a case with `turns`: every message, the last of which is `output`."""
     recorded: int = 0
     """How many of the first messages of `conversation` the case gave. The target wrote none of those."""
+    first_token_ms: float | None = None
+    """The time to the first piece of a streamed answer. In a conversation, that of the slowest turn."""
 
 
 @dataclass(frozen=True, slots=True)

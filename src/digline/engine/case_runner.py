@@ -211,7 +211,7 @@ class _RunningCase:
             unwrap(check),
             self._runner.gate.is_adaptive(self._case.id, self._specs[key], as_run=self._job.stored.adaptive),
         )
-        budget = inner.MEASURE if isinstance(inner, Budget) else None
+        budget = inner.measure_key if isinstance(inner, Budget) else None
         judged = [each for each in verdicts if each.status != "error"]
         verdict, lowest = verdicts[0], 0
         if len(verdicts) > 1:

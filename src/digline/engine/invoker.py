@@ -1,7 +1,7 @@
 """Gets one answer from the target: one call, or one for each turn of a conversation."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
@@ -106,6 +106,7 @@ class TargetInvoker:
             input=asked,
             cost_usd=response.cost_usd,
             latency_ms=response.latency_ms if is_timed else round(call.elapsed_ms, 3),
+            first_token_ms=response.first_token_ms,
             usage=response.usage,
             metadata=copy_containers(dict(response.metadata)),
             activity=read_activity(response),
@@ -124,7 +125,10 @@ def _format_reply(output: object) -> str:
 
 
 def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer:
-    """Returns the last reply, with the whole conversation's cost, time and tool calls."""
+    """Returns the last reply, with the whole conversation's cost, time and tool calls.
+
+    The time to the first token is the slowest turn's, since a user waits for it at every turn.
+    """
     activities, hides_a_call = [turn.activity for turn in turns], any(map(_hides_a_call, turns))
     earlier = [each.passages for each in activities[:-1] if each.passages is not None]
     activity = Activity(
@@ -137,8 +141,9 @@ def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer
     return replace(
         turns[-1],
         input=None,
-        cost_usd=_total([turn.cost_usd for turn in turns]),
-        latency_ms=_total([turn.latency_ms for turn in turns]),
+        cost_usd=_combine(sum, [turn.cost_usd for turn in turns]),
+        latency_ms=_combine(sum, [turn.latency_ms for turn in turns]),
+        first_token_ms=_combine(max, [turn.first_token_ms for turn in turns]),
         usage=reduce(add, usages) if all(usages) else None,
         metadata={
             key: each for key, each in turns[-1].metadata.items() if key not in ("tools", "tool_calls")
@@ -158,7 +163,7 @@ def _hides_a_call(turn: Answer) -> bool:
     return turn.metadata.get("finish") == "tool_use" and not turn.activity.tool_names
 
 
-def _total(amounts: Sequence[Any]) -> Any:
-    """The sum, or the first amount that is missing or bad, for the budget to report."""
+def _combine(how: Callable[[Sequence[Any]], Any], amounts: Sequence[Any]) -> Any:
+    """Returns the amounts as one, or the first amount that is missing or bad, for the budget to report."""
     bad = [amount for amount in amounts if not is_amount(amount)]
-    return bad[0] if bad else sum(amounts)
+    return bad[0] if bad else how(amounts)

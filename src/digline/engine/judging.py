@@ -63,6 +63,7 @@ def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
         context=context,
         cost_usd=answer.cost_usd,
         latency_ms=answer.latency_ms,
+        first_token_ms=answer.first_token_ms,
         metadata={"case": case.metadata, "response": answer.full_metadata},
         conversation=answer.conversation,
         recorded=len(list_recorded(case)),

@@ -82,6 +82,6 @@ def format_score(value: float) -> str:
 def format_amount(budget: CheckSpec, value: float, digits: int = 3) -> str:
     """Writes a budget's measurement in its own unit, to so many significant digits."""
     rounded = float(f"{value:.{digits}g}")
-    if budget.measure == "latency_ms":
+    if budget.is_latency_budget:
         return f"{rounded:,.10g} ms"
     return f"${format_score(rounded)}"

@@ -57,7 +57,7 @@ class CheckSpec:
     pii: bool = False
     cap: float | None = None
     measure: str | None = None
-    """What a budget measures: `cost_usd` or `latency_ms`."""
+    """What a budget measures: `cost_usd`, `latency_ms` or `first_token_ms`."""
     judge: str | None = None
     repeats: int = 1
     min_agreement: float | None = None
@@ -79,6 +79,10 @@ class CheckSpec:
     def key(self) -> str:
         """What pairs the check with a baseline entry. Editing it changes the key; a new limit does not."""
         return check_key(self.name, self.identity, self.nth)
+
+    @property
+    def is_latency_budget(self) -> bool:
+        return self.measure in ("latency_ms", "first_token_ms")
 
     def has_other_code(self, earlier: "CheckSpec") -> bool:
         return earlier.code not in (None, self.code)
@@ -371,7 +375,7 @@ def _build_check(check: AssertionBase, code: CodeDigester, line: int = 1) -> Che
         binary=inner.BINARY and not repeated,
         pii=isinstance(inner, PiiAbsent),
         cap=float(inner.cap) if isinstance(inner, Budget) else None,
-        measure=inner.MEASURE if isinstance(inner, Budget) else None,
+        measure=inner.measure_key if isinstance(inner, Budget) else None,
         judge=None if judge is None else judge_label(judge),
         repeats=getattr(check, "samples", 1) if repeated else 1,
         min_agreement=_round_share(getattr(check, "min_agreement", None)) if repeated else None,

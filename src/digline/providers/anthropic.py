@@ -9,9 +9,9 @@ from digline.core.fields import PositiveCount, Text
 from digline.core.values import Message
 from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
+from digline.run.pricing import Pricing
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.anthropic_replies import read_message
-from digline.targets.pricing import Pricing
 
 __all__ = ["ANTHROPIC_PRICING", "AnthropicClaimJudge", "AnthropicJudge", "AnthropicTarget"]
 

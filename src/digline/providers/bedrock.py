@@ -10,12 +10,12 @@ from digline.core.calls import CallError, explain
 from digline.core.fields import Text
 from digline.providers.registry import Provider
 from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk
+from digline.run.pricing import Pricing
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.anthropic_replies import STOP_REASONS
 from digline.targets.endpoint import register_key
 from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
 from digline.targets.model_caller import Finish, ModelCaller, make_tool_call, make_usage, read_completion
-from digline.targets.pricing import Pricing
 
 __all__ = ["BEDROCK_PRICING", "BedrockClaimJudge", "BedrockJudge", "BedrockTarget"]
 

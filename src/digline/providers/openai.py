@@ -8,9 +8,9 @@ from digline.core.errors import Problem
 from digline.core.fields import Text
 from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
+from digline.run.pricing import Pricing
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.openai_replies import read_chat_completion, read_responses_completion
-from digline.targets.pricing import Pricing
 
 __all__ = ["OPENAI_PRICING", "OpenAIClaimJudge", "OpenAIJudge", "OpenAITarget"]
 

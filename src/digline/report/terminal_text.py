@@ -93,7 +93,7 @@ def _format_samples(scores: Sequence[float]) -> str:
 
 
 def _describe_load(comparison: Comparison, row: Row) -> str | None:
-    if row.check is None or row.check.measure != "latency_ms" or row.case not in comparison.in_flight:
+    if row.check is None or not row.check.is_latency_budget or row.case not in comparison.in_flight:
         return None
     calls = comparison.in_flight[row.case]
     advice = "; load changes latency, so try --digline-concurrency=1" if calls > 1 else ""

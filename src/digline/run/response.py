@@ -69,6 +69,7 @@ def _read_passage(value: object) -> dict[str, str]:
 Passage = Annotated[
     str | Mapping[str, Any], FieldType("text, or a table with an `id`, a `text` or both", _read_passage)
 ]
+Measurement = Annotated[float | None, FieldType("anything", lambda value: value)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +78,8 @@ class Response:
 
     output: Any
     input: str | None = None
-    cost_usd: Annotated[float | None, FieldType("anything", lambda value: value)] = None
-    latency_ms: Annotated[float | None, FieldType("anything", lambda value: value)] = None
+    cost_usd: Measurement = None
+    latency_ms: Measurement = None
     usage: Usage | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
@@ -86,6 +87,8 @@ class Response:
     """What was retrieved, best first. None means not reported; an empty list means nothing."""
     tool_calls: Sequence[ToolCall] | None = None
     """The calls made, in order. None means not reported; an empty list means none."""
+    first_token_ms: Measurement = None
+    """The time to the first piece of a streamed answer."""
 
     def __post_init__(self) -> None:
         validate_fields(self, parameters(Response))

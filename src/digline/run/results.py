@@ -41,6 +41,7 @@ class Answer:
     """The key of the run that got it, once another has carried it over."""
     stored_as: object = field(default=None, compare=False)
     """The data that it was read from, if that may hold keys of a newer digline to write back."""
+    first_token_ms: Any = None
 
     @property
     def full_metadata(self) -> dict[str, Any]:
@@ -72,8 +73,9 @@ def _holds_a_secret(value: object) -> bool:
 
 def explain_unstorable(answer: Answer) -> str | None:
     """Says why a stored copy would differ from the answer that was judged, if it would."""
+    measurements = (answer.cost_usd, answer.latency_ms, answer.first_token_ms)
     try:
-        if not is_plain([answer.plain_output, answer.full_metadata, answer.cost_usd, answer.latency_ms]):
+        if not is_plain([answer.plain_output, answer.full_metadata, *measurements]):
             return "its output, cost or metadata is not plain JSON data"
         if any_secrets() and _holds_a_secret(answer):
             return "it holds a secret, such as the value of a `${DIGLINE_…}` header"

@@ -245,6 +245,7 @@ ANSWER = Record(
     Key("input", TEXT, None),
     Key("cost_usd", ANY, None),
     Key("latency_ms", ANY, None),
+    Key("first_token_ms", ANY, None, since=2),
     Key("usage", _USAGE, None),
     Key("metadata", _VALUES, {}, attribute="full_metadata"),
     Key("conversation", _MESSAGES, ()),

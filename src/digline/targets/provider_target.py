@@ -13,12 +13,12 @@ from digline.core.fields import FieldType, FilePath, Mismatch, Text, describe_cl
 from digline.core.values import Message
 from digline.core.wording import suggest
 from digline.run.case import Case, list_recorded
+from digline.run.pricing import ModelPrice, NoPriceList, UnknownPrice
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
 from digline.run.turns import SYSTEM_ROLES
 from digline.targets.http_reply import excerpt
 from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest, ToolChoice
-from digline.targets.pricing import ModelPrice, NoPriceList, UnknownPrice
 from digline.targets.templates import (
     JsonTable,
     PromptTemplate,

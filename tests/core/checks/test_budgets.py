@@ -12,7 +12,7 @@ BUDGETS = pytest.mark.parametrize("budget", [CostBudget, LatencyBudget])
     [(0, 1, "pass"), (1, 0.75, "pass"), (3, 0.5, "pass"), (3.0000001, 0.499999, "fail"), (9, 0.25, "fail")],
 )
 def test_the_score_falls_to_a_half_at_the_cap(budget, measured, score, status):
-    verdict = judged(budget(3, 0.1), **{budget.MEASURE: measured})
+    verdict = judged(budget(3, 0.1), **{budget(3, 0.1).measure_key: measured})
     assert (verdict.score.score, verdict.status, verdict.threshold) == (score, status, 0.5)
 
 
@@ -28,9 +28,9 @@ def test_the_measurement_the_cap_and_their_ratio_are_kept():
 @BUDGETS
 @pytest.mark.parametrize("measured", [None, -1, float("nan"), float("inf"), "1", True])
 def test_no_usable_measurement_is_an_error(budget, measured):
-    verdict = judged(budget(3, 0.1), **{budget.MEASURE: measured})
+    verdict = judged(budget(3, 0.1), **{budget(3, 0.1).measure_key: measured})
     assert verdict.status == "error"
-    assert budget.MEASURE in verdict.reason
+    assert budget(3, 0.1).measure_key in verdict.reason
 
 
 @BUDGETS

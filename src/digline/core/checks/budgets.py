@@ -5,8 +5,8 @@ that stays under the cap.
 """
 
 import sys
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, ClassVar, Literal
 
 from digline.core.base import BuiltInCheck, CannotJudge
 from digline.core.fields import SHARE, FieldType, Mismatch, Positive, Share, Text, is_amount, read_share
@@ -16,6 +16,14 @@ from digline.core.wording import describe
 
 _SCORE_AT_CAP = 0.5
 _SCORE_JUST_OVER_CAP = 0.499999
+_HOW_TO_REPORT = {
+    "cost_usd": "Return `Response(cost_usd=...)`, or set `cost_path` on an HTTP target.",
+    "latency_ms": "Return `Response(latency_ms=...)`, or check `latency_from_response` on an HTTP target.",
+    "first_token_ms": (
+        "Only an answer that streams some text has one. Make the target a generator, have the HTTP "
+        "application stream its reply, or return `Response(first_token_ms=...)`."
+    ),
+}
 
 
 def budget_score(measured: float, cap: float) -> float:
@@ -42,13 +50,15 @@ class Budget(BuiltInCheck):
     __slots__ = ()
 
     KIND = "budget"
-    MEASURE: ClassVar[str]
-    """The field of `EvaluatorInputs` that holds the measurement, and its key in the verdict's metadata."""
     CAP: ClassVar[str]
     """The name of the parameter that holds the cap."""
     _AMOUNT_FORMAT: ClassVar[str]
-    _HOW_TO_REPORT: ClassVar[str]
     accepts = ALL_KINDS
+
+    @property
+    def measure_key(self) -> str:
+        """The field of `EvaluatorInputs` that holds the measurement. It is its key in metadata too."""
+        raise NotImplementedError
 
     @property
     def cap(self) -> float:
@@ -59,15 +69,16 @@ class Budget(BuiltInCheck):
         return {key: value for key, value in parameters.items() if key != self.CAP}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        measured, cap = getattr(inputs, self.MEASURE), self.cap
+        key, cap = self.measure_key, self.cap
+        measured = getattr(inputs, key)
         if measured is None:
-            raise CannotJudge(f"the target reported no `{self.MEASURE}`. {self._HOW_TO_REPORT}")
+            raise CannotJudge(f"the target reported no `{key}`. {_HOW_TO_REPORT[key]}")
         if not is_amount(measured):
-            raise CannotJudge(f"`{self.MEASURE}` must be a number of 0 or more, not {describe(measured)}")
+            raise CannotJudge(f"`{key}` must be a number of 0 or more, not {describe(measured)}")
         ratio = min(measured / cap, sys.float_info.max)
         side = "over" if measured > cap else "within"
         amount = self._AMOUNT_FORMAT.format
-        metadata = {self.MEASURE: measured, self.CAP: cap, "ratio": ratio}
+        metadata = {key: measured, self.CAP: cap, "ratio": ratio}
         reason = f"{amount(measured)} is {side} the cap of {amount(cap)}"
         return self._graded(budget_score(measured, cap), reason, metadata)
 
@@ -77,10 +88,9 @@ class CostBudget(Budget):
     """An answer costs at most `max_usd`; the score falls as the cost rises."""
 
     TYPE = "cost_budget"
-    MEASURE = "cost_usd"
+    measure_key = "cost_usd"
     CAP = "max_usd"
     _AMOUNT_FORMAT = "${:.7g}"
-    _HOW_TO_REPORT = "Return `Response(cost_usd=...)`, or set `cost_path` on an HTTP target."
 
     max_usd: Positive
     tolerance: Share
@@ -90,15 +100,25 @@ class CostBudget(Budget):
 
 @dataclass(frozen=True, slots=True)
 class LatencyBudget(Budget):
-    """An answer takes at most `max_ms`; the score falls as the time rises."""
+    """An answer takes at most `max_ms`, in all or to its first token; the score falls as the time rises."""
 
     TYPE = "latency_budget"
-    MEASURE = "latency_ms"
     CAP = "max_ms"
     _AMOUNT_FORMAT = "{:,.6g} ms"
-    _HOW_TO_REPORT = "Return `Response(latency_ms=...)`, or check `latency_from_response` on an HTTP target."
 
     max_ms: Positive
     tolerance: Share
     name: Text = TYPE
     threshold: BudgetThreshold = _SCORE_AT_CAP
+    _: KW_ONLY
+    measure: Literal["total", "first_token"] = "total"
+
+    def __post_init__(self) -> None:
+        Budget.__post_init__(self)
+        # A name of its own lets both kinds stand in one suite, each with a row that says which it is.
+        if self.measure == "first_token" and self.name == self.TYPE:
+            object.__setattr__(self, "name", "first_token_budget")
+
+    @property
+    def measure_key(self) -> str:
+        return "first_token_ms" if self.measure == "first_token" else "latency_ms"

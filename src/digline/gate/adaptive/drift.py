@@ -124,7 +124,7 @@ class Drift:
 def drift_floor(check: CheckSpec, tolerance: float) -> float:
     """Returns the largest drift that passes, however significant it is."""
     # Load slows all of a run's calls together, so their latencies are not independent samples.
-    return tolerance if check.measure == "latency_ms" else tolerance * _SHARE_OF_TOLERANCE
+    return tolerance if check.is_latency_budget else tolerance * _SHARE_OF_TOLERANCE
 
 
 def decide_drift_row(drift: Drift) -> Row:

@@ -8,6 +8,9 @@ from digline.core.errors import Problem, Refusal
 from digline.core.fields import NotNegative, Text, Validated
 from digline.core.values import Usage
 
+_LISTED_AS = {"bedrock": "aws"}
+"""The providers that `genai-prices` knows by another name."""
+
 
 class UnknownPrice(Refusal, LookupError):
     """The model has no declared or listed price. It is never taken to be free."""
@@ -56,8 +59,7 @@ class Pricing(Validated):
 
     def price(self, model: str, usage: Usage | None = None) -> ModelPrice:
         """Returns today's rates. `usage` matters where the list charges more for a long prompt."""
-        prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
-        price = self.prices.get(model) or (self.listed_as and _look_up(self.listed_as, model, prompt_tokens))
+        price = self.prices.get(model) or (self.listed_as and _look_up(self.listed_as, model, usage))
         if not price:
             message = (
                 f"no price is known for the model `{model}`, and no model counts as free. Check its name, or "
@@ -68,7 +70,20 @@ class Pricing(Validated):
         return price
 
 
-def _look_up(provider: str, model: str, prompt_tokens: int) -> ModelPrice | None:
+def price_usage(provider: str | None, model: str, usage: Usage) -> float:
+    """Returns what the usage costs in USD at list prices. Raises `UnknownPrice`, whose fix the caller adds.
+
+    Without a provider, the model's name decides whose list is read.
+    """
+    price = _look_up(provider and _LISTED_AS.get(provider, provider), model, usage)
+    if price is None:
+        name = f"{provider}/{model}" if provider else model
+        message = f"no price is known for the model `{name}`, and no model counts as free."
+        raise UnknownPrice(Problem(message, "pricing"))
+    return price.cost(usage)
+
+
+def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPrice | None:
     try:
         import genai_prices
     except ImportError:
@@ -80,6 +95,7 @@ def _look_up(provider: str, model: str, prompt_tokens: int) -> ModelPrice | None
         return None
     if listed.input_mtok is None or listed.output_mtok is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
+    prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
     rates = (listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok)
     chosen: list[Any] = [None if each is None else _choose_rate(each, prompt_tokens) for each in rates]
     return ModelPrice(*chosen)
