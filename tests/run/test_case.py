@@ -1,3 +1,5 @@
+from dataclasses import asdict
+
 import pytest
 
 from digline.core import Equals, Mean, Message, Refusal
@@ -50,3 +52,14 @@ def test_a_turn_is_seen_on_a_copy():
 def test_a_placeholder_does_not_suspend_a_case(cell):
     with pytest.raises(ValueError, match="`suspended` takes the reason"):
         Case("a", suspended=cell)
+
+
+def test_turns_share_a_session_that_is_no_part_of_the_case():
+    case = Case("c", turns=["Hi", "Bye"])
+    sample, other = at_turn(case, ()), at_turn(case, ())
+    at_turn(sample, ()).carried["token"] = "t-1"
+    later = at_turn(sample, ())
+    assert (later.conversation_id, later.carried) == (sample.conversation_id, {"token": "t-1"})
+    assert other.conversation_id != sample.conversation_id
+    assert other.carried == case.carried == {}
+    assert (later, repr(later), asdict(later)) == (case, repr(case), asdict(case))

@@ -57,6 +57,7 @@ class TargetInvoker:
         if recorded := list_recorded(case):
             answer = self._ask_once(caller, case, recorded, sample, setup)
             return _join_turns([answer], (*recorded, Message("assistant", _format_reply(answer.output))))
+        case = at_turn(case, ())  # Starts the session that the turns share.
         history: list[Message] = []
         answers = []
         for number, turn in enumerate(case.turns, 1):

@@ -21,6 +21,7 @@ from digline.core.fields import (
 )
 from digline.core.values import Label, Message, output_kind
 from digline.core.wording import describe
+from digline.run.session import Session
 from digline.run.turns import Turns
 
 RUN = "@run"
@@ -102,8 +103,29 @@ class Calibration:
             raise Refusal(Problem(message, "low"), subject="Calibration")
 
 
+class _InSession:
+    """Gives a case its session, outside the dataclass's fields, so that no digest or `asdict` meets it."""
+
+    __slots__ = ("_session",)
+
+    @property
+    def conversation_id(self) -> str:
+        """A UUID that is the same for every turn, and new for each sample of each run."""
+        return get_session(self).id
+
+    @property
+    def carried(self) -> dict[str, Any]:
+        """Values kept from the earlier turns of this sample. A target may add to them."""
+        return get_session(self).carried
+
+
+def get_session(case: _InSession) -> Session:
+    """Returns the session that `at_turn` gave a case. Any other case has a new one each time."""
+    return getattr(case, "_session", None) or Session()
+
+
 @dataclass(frozen=True, slots=True)
-class Case:
+class Case(_InSession):
     id: CaseId
     vars: Mapping[str, Any] = field(default_factory=dict)
     expected: Any = None
@@ -167,12 +189,16 @@ def list_recorded(case: Case) -> tuple[Message, ...]:
 
 
 def at_turn(case: Case, history: Sequence[Message]) -> Case:
-    """Returns the case as the target sees it for one call: a copy, so that it cannot change the question."""
+    """Returns the case as the target sees it for one call: a copy, so that it cannot change the question.
+
+    The copy of a suite's case starts a session, and a copy of that copy continues it.
+    """
     seen = object.__new__(Case)
     for name in Case.__slots__:
         value = getattr(case, name)
         object.__setattr__(seen, name, copy_containers(value) if name in _MAY_BE_MUTABLE else value)
     object.__setattr__(seen, "history", tuple(history))
+    object.__setattr__(seen, "_session", get_session(case))
     return seen
 
 
