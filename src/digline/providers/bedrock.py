@@ -11,11 +11,12 @@ from digline.core.fields import Text
 from digline.providers.registry import Provider
 from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk
 from digline.run.pricing import Pricing
+from digline.run.usage import read_bedrock_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.anthropic_replies import STOP_REASONS
 from digline.targets.endpoint import register_key
 from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
-from digline.targets.model_caller import Finish, ModelCaller, make_tool_call, make_usage, read_completion
+from digline.targets.model_caller import Finish, ModelCaller, make_tool_call, read_completion
 
 __all__ = ["BEDROCK_PRICING", "BedrockClaimJudge", "BedrockJudge", "BedrockTarget"]
 
@@ -178,10 +179,9 @@ def _read_converse_output(data: Mapping[str, Any]) -> Completion:
     blocks = data["output"]["message"]["content"]
     stop, counts = data.get("stopReason"), data.get("usage", {})
     calls = [block["toolUse"] for block in blocks if "toolUse" in block]
-    count_keys = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
     return Completion(
         "".join(block["text"] for block in blocks if "text" in block),
-        make_usage(*map(counts.get, count_keys)),
+        read_bedrock_usage(counts),
         finish=_FINISHES.get(stop, "other") if stop else None,
         finish_reason=stop,
         tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],

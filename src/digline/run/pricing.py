@@ -7,6 +7,7 @@ from typing import Any
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import NotNegative, Text, Validated
 from digline.core.values import Usage
+from digline.run.usage import SummedUsage
 
 _LISTED_AS = {"bedrock": "aws"}
 """The providers that `genai-prices` knows by another name."""
@@ -96,6 +97,8 @@ def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPric
     if listed.input_mtok is None or listed.output_mtok is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
     prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
+    if isinstance(usage, SummedUsage):
+        prompt_tokens //= usage.requests
     rates = (listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok)
     chosen: list[Any] = [None if each is None else _choose_rate(each, prompt_tokens) for each in rates]
     return ModelPrice(*chosen)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from digline.core.values import Usage
-from digline.targets.model_caller import Completion, Finish, make_tool_call, make_usage
+from digline.run.usage import read_anthropic_usage
+from digline.targets.model_caller import Completion, Finish, make_tool_call
 
 # The stop reasons that Anthropic's Messages API and Bedrock's Converse API share.
 STOP_REASONS: dict[str, Finish] = {
@@ -23,21 +23,10 @@ def read_message(data: Mapping[str, Any]) -> Completion:
     calls = [block for block in blocks if block["type"] in ("tool_use", "server_tool_use", "mcp_tool_use")]
     return Completion(
         "".join(block["text"] for block in blocks if block["type"] == "text"),
-        _read_usage(data.get("usage") or {}),
+        read_anthropic_usage(data.get("usage") or {}),
         finish=_FINISHES.get(stop, "other") if stop else None,
         finish_reason=stop,
         tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],
         model=data.get("model"),
         fault="it could not hold the reply to the schema" if stop == "schema_enforcement_failed" else None,
-    )
-
-
-def _read_usage(counts: Mapping[str, Any]) -> Usage | None:
-    """Reads the token counts. In this API, `input_tokens` already excludes cached tokens."""
-    return make_usage(
-        counts.get("input_tokens"),
-        counts.get("output_tokens"),
-        counts.get("cache_read_input_tokens"),
-        counts.get("cache_creation_input_tokens"),
-        (counts.get("output_tokens_details") or {}).get("thinking_tokens"),
     )

@@ -85,18 +85,6 @@ def make_tool_call(name: object, arguments: Any) -> dict[str, Any]:
     return {"tool": name or None, "arguments": arguments, "result_absence": "not_reported"}
 
 
-def make_usage(uncached: Any, output: Any, read: Any, written: Any, thinking: Any = None) -> Usage | None:
-    """Builds a `Usage`, or returns None if the counts are missing, all zero or invalid.
-
-    `uncached` is the input tokens that were neither read from the cache nor written to it.
-    """
-    try:
-        usage = Usage(uncached, output, read or 0, written or 0, thinking)
-    except Refusal:
-        return None
-    return usage if usage.total_tokens else None
-
-
 _CONNECT_TIMEOUT = 10.0
 
 # These affect how a call is made or billed but not its result, so fingerprints leave them out.

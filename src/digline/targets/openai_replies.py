@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from digline.core.values import Usage
+from digline.run.usage import read_chat_usage, read_responses_usage
 from digline.targets.http_reply import excerpt
-from digline.targets.model_caller import Completion, Finish, make_tool_call, make_usage
+from digline.targets.model_caller import Completion, Finish, make_tool_call
 
 _FINISHES: dict[str, Finish] = {
     "stop": "stop",
@@ -28,7 +28,7 @@ def read_chat_completion(data: Mapping[str, Any]) -> Completion:
         content = "".join(part["text"] for part in content if part["type"] == "text")
     return Completion(
         content or message.get("refusal") or "",
-        _read_usage(data.get("usage") or {}, "prompt_tokens", "completion_tokens"),
+        read_chat_usage(data.get("usage") or {}),
         finish=_read_finish(reason, refused=bool(message.get("refusal")), called=bool(calls)),
         finish_reason=reason,
         tool_calls=[_read_tool_call(call) for call in calls],
@@ -50,7 +50,7 @@ def read_responses_completion(data: Mapping[str, Any]) -> Completion:
     detail = excerpt((data.get("error") or {}).get("message") or "no reason given")
     return Completion(
         text or refusal,
-        _read_usage(data.get("usage") or {}, "input_tokens", "output_tokens"),
+        read_responses_usage(data.get("usage") or {}),
         finish=_read_finish(reason, refused=bool(refusal), called=bool(calls)),
         finish_reason=reason,
         tool_calls=[_read_tool_call(call) for call in calls],
@@ -68,19 +68,3 @@ def _read_finish(reason: str | None, *, refused: bool, called: bool) -> Finish |
     if refused:
         return "filtered"
     return "tool_use" if called and finish in ("stop", None) else finish
-
-
-def _read_usage(counts: Mapping[str, Any], prompt_key: str, output_key: str) -> Usage | None:
-    """Reads the token counts. In these APIs the prompt's count includes cached tokens, so subtract them."""
-    prompt, output = counts.get(prompt_key), counts.get(output_key)
-    if not isinstance(prompt, int) or not isinstance(output, int):
-        return None
-    cache = counts.get(f"{prompt_key}_details") or {}
-    read, written = cache.get("cached_tokens") or 0, cache.get("cache_write_tokens") or 0
-    thinking = (counts.get(f"{output_key}_details") or {}).get("reasoning_tokens")
-    # Some compatible services count reasoning on top of the output. Gemini shows it in the total alone.
-    if thinking and thinking > output:
-        output += thinking
-    if isinstance(total := counts.get("total_tokens"), int):
-        output = max(output, total - prompt)
-    return make_usage(prompt - read - written, output, read, written, thinking)
