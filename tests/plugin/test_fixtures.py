@@ -74,6 +74,13 @@ def test_a_fixture_that_fails_or_skips_does_so_for_every_row_that_needs_it(proje
     [
         ("def target(case, nowhere): ...", "the target takes `nowhere`, and no such fixture"),
         ("@pytest.fixture(params=[1, 2])\ndef n(): ...\ndef target(case, n): ...", "`n` has `params`"),
+        (
+            "@pytest.fixture(params=[1])\ndef n(): ...\n@pytest.fixture\ndef m(n): ...\n"
+            "def target(case, m): ...",
+            "`n` has `params`",
+        ),
+        ("@pytest.fixture(params=[1], autouse=True)\ndef n(): ...\ndef target(case, n): ...", "`n` has"),
+        ("@pytest.fixture(params=[], autouse=True)\ndef n(): ...\ntarget = look_up", "empty `params`"),
     ],
 )
 def test_a_fixture_that_cannot_serve_is_refused_at_collection(project, target, message):
@@ -81,6 +88,22 @@ def test_a_fixture_that_cannot_serve_is_refused_at_collection(project, target, m
     ran = project.run()
     assert ran.status == pytest.ExitCode.INTERRUPTED
     assert message in ran.text
+
+
+@pytest.mark.parametrize("selection", ["suite.py", "suite.py::@run::recall"])
+def test_an_autouse_fixture_with_params_uses_its_first(project, selection):
+    target = """
+        @pytest.fixture(scope="module", autouse=True, params=[pytest.param(("eu", 1), id="x"), ("us", 2)])
+        def region(request):
+            log(request.param[0])
+
+        target = look_up
+    """
+    project.suite(COUNTED, TWO, target=target)
+    ran = project.run(selection)
+    assert (ran.status, ran.calls) == (0, ["eu", "a", "b"])
+    assert "@run::recall" in ran.outcomes and not any("[" in name for name in ran.outcomes)
+    assert "The fixture `region` has `params`, and only the first is used." in ran.text
 
 
 @pytest.mark.parametrize("concurrency", [1, 4])

@@ -158,7 +158,7 @@ def _call_under_alarm(seconds: float, call: Callable[[], Any]) -> Any:
         return call()
     signal.signal(signal.SIGALRM, _on_alarm)
     try:
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        signal.setitimer(signal.ITIMER_REAL, seconds, max(seconds, 1))  # Again, if the call goes on.
         return call()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from digline.core.calls import CallError, wait_for
 from digline.core.fields import is_amount
@@ -22,6 +22,9 @@ from digline.run.results import Answer
 from digline.run.secrets import scrub
 from digline.run.target import BuiltInTarget, Target, is_async
 
+if TYPE_CHECKING:
+    from digline.engine.host_loop import HostLoop
+
 _NOTHING_REPORTED = Response(None)
 
 
@@ -33,6 +36,8 @@ class TargetSetup:
     """The target's arguments after the case."""
     awaiter: Awaiter = wait_for
     """How to wait for an `async` target. By default it runs on digline's own event loop."""
+    loop: "HostLoop | None" = None
+    """The loop that `awaiter` submits to, if the caller's thread has to run it."""
 
 
 class TargetInvoker:

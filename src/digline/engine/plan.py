@@ -6,6 +6,7 @@ from pathlib import Path
 
 from digline.core.digest import digest
 from digline.core.errors import Refusal
+from digline.core.wording import join_names
 from digline.engine.settings import Settings
 from digline.gate.gate import GateMode
 from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteSpec
@@ -31,16 +32,18 @@ class Concurrency:
     """The most cases that run inside one set-up of the fixtures."""
     why_serial: str | None = None
     """Why cases do not overlap, when nobody asked for that, and how to change it."""
+    held_by_fixture: bool = False
+    """That reason is a fixture, which the header then names."""
 
 
 @dataclass(frozen=True, slots=True)
 class CaseFixtures:
     """What is set up anew for each case of a suite."""
 
-    taken: str | None = None
-    """A fixture that the target takes."""
-    autouse: str | None = None
-    """A fixture that the target does not take, which cases may share if the user says so."""
+    taken: tuple[str, ...] = ()
+    """The fixtures that the target takes."""
+    autouse: tuple[str, ...] = ()
+    """The fixtures that the target does not take, which cases may share if the user says so."""
     cassette: bool = False
     """A recording of the case's HTTP calls, which serves one call at a time in the whole process."""
 
@@ -68,6 +71,8 @@ class RunPlan:
     """From a worker in another process: a digest of each of the suite's files."""
     quoting_warnings: tuple[str, ...] = ()
     """Warnings that quote a cases file, for the terminal. The spec has each of them without the quotation."""
+    first_params: tuple[str, ...] = ()
+    """The fixtures with `params`, of which only the first is used."""
 
 
 def choose_concurrency(
@@ -75,18 +80,28 @@ def choose_concurrency(
 ) -> Concurrency:
     """Decides how far a suite's cases may overlap."""
     chosen, fixtures = settings.concurrency or loaded.suite.concurrency, fixtures or CaseFixtures()
+    may_overlap = bool(chosen) or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)
+    if chosen == 1:
+        return Concurrency(1, 1)
     if fixtures.cassette:
-        return Concurrency(1, 1, "each has its own cassette. To overlap them, use pytest-xdist")
+        why = "the fixture `vcr` gives each its own cassette"
+        return Concurrency(1, 1, f"{why}. To overlap them, use pytest-xdist or --disable-recording", True)
     if fixtures.taken:
-        why = f"the target takes the function-scoped fixture `{fixtures.taken}`"
-        return Concurrency(chosen or 1, 1, f"{why}. Give it a wider scope to overlap cases")
+        why = f"the target takes {_name_fixtures(fixtures.taken)}, set up for each case"
+        fix = 'To overlap cases, take only fixtures with `scope="module"` or wider'
+        is_enough = chosen or (may_overlap and not fixtures.autouse)
+        return Concurrency(chosen or 1, 1, f"{why}. {fix}{'' if is_enough else f', and {_RAISE_IT}'}", True)
     if not chosen and fixtures.autouse:
-        why = f"the autouse fixture `{fixtures.autouse}` runs for each case"
-        return Concurrency(1, 1, f"{why}. If cases may share it, {_RAISE_IT}")
-    if not (chosen or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)):
+        why = f"each case has its own set-up of {_name_fixtures(fixtures.autouse)}"
+        return Concurrency(1, 1, f"{why}. If cases may share one, {_RAISE_IT}", True)
+    if not may_overlap:
         return Concurrency(1, 1, f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}")
     calls = chosen or _DEFAULT_CONCURRENCY
     return Concurrency(calls, 1 if calls == 1 else calls * _CASES_PER_SLOT)
+
+
+def _name_fixtures(names: Sequence[str]) -> str:
+    return f"the fixture{'s' if len(names) > 1 else ''} {join_names(names)}"
 
 
 def plan_run(

@@ -25,6 +25,7 @@ from digline.engine.suite_run import Lease
 from digline.gate.gate import Gate
 from digline.run.results import CaseResult
 from digline.run.suite import LoadedSuite
+from digline.run.target import BuiltInTarget
 
 _POLL_SECONDS = 0.02
 _LOOK_AHEAD = 64
@@ -83,6 +84,7 @@ class SuiteWorker:
         self.masker = self._runner.masker
         self._pool = Pool(plan.concurrency.calls)
         self._captures = plan.concurrency.calls > 1 or context.always_capture
+        self._is_built_in = isinstance(loaded.target, BuiltInTarget)
         self._last_failure, self._stop_after = 0, len(self._order)
 
     @property
@@ -129,10 +131,13 @@ class SuiteWorker:
 
     def _run_batch(self, first: Lease, setup: TargetSetup) -> None:
         context = self._context
-        run = self._run_case if self.plan.concurrency.calls == 1 else self._run_overlapping
+        # A fixture's loop may serve the application that a built-in target calls, so it must keep running.
+        on_threads = self.plan.concurrency.calls > 1 or (setup.loop and self._is_built_in)
+        run = self._run_overlapping if on_threads else self._run_case
         try:
             routed = capture.route_output(context.log_handlers(), streams=context.capture_streams)
-            with routed if self._captures else nullcontext():
+            accepting = setup.loop.open_batch() if setup.loop else nullcontext()
+            with routed if self._captures else nullcontext(), accepting:
                 run(first, setup)
         except KeyboardInterrupt:
             raise
@@ -158,7 +163,15 @@ class SuiteWorker:
                 seen = self._recorder.calls_ended
                 self._context.heartbeat()
 
-        self._pool.repeat(run_next, min(concurrency.calls, concurrency.batch, len(self._order)), tick)
+        pool, threads = self._pool, min(concurrency.calls, concurrency.batch, len(self._order))
+        if setup.loop is None:
+            pool.repeat(run_next, threads, tick)
+            return
+        try:
+            setup.loop.run_during(partial(pool.repeat, run_next, threads, lambda: None), tick)
+        except BaseException:
+            pool.stop.set()
+            raise
 
     def _run_case(self, lease: Lease, setup: TargetSetup) -> None:
         case, needed = self._cases[lease.case], self.plan.checks_by_case[lease.case]

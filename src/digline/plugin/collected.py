@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +45,8 @@ class CollectedSuite:
     """The mark of each of its cases' tags."""
     fixture_info: Any = None
     definitions: FixtureDefinitions = field(default_factory=dict)
+    varied: "Sequence[pytest.FixtureDef[Any]]" = ()
+    """Those of its fixtures that have `params`. Each is set up with its first."""
     worker: SuiteWorker | None = None
     """Set when collection ends, if any of its items is selected."""
 
@@ -75,6 +77,14 @@ class CollectedSuite:
         if check is None:
             return lines[0]
         return lines[1 + own.index(check)] if check in own else check.line
+
+    def list_target_fixtures(self) -> list[str]:
+        """Returns the fixtures that the target takes, followed by those that they take."""
+        names = list(self.fixtures)
+        for name in names:
+            if name in self.definitions:
+                names += [each for each in self.definitions[name].argnames if each not in names]
+        return names
 
     def make_file_stem(self, case: str) -> str:
         """Returns a name for a case's files, which no other case, suite or environment has on any system."""

@@ -6,16 +6,20 @@ so it imports nothing of ours.
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import pytest
+from _pytest import python
 from _pytest.config.findpaths import locate_config
 from _pytest.junitxml import xml_key
+from _pytest.mark import ParameterSet
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
@@ -78,9 +82,24 @@ class CustomFunction(pytest.Function):
         """Every row of a suite needs the same fixtures, so they are looked up once and shared."""
         return cls.from_parent(parent, name=name, callobj=function, fixtureinfo=fixture_info)
 
-    def set_up_fixtures(self) -> Mapping[str, object]:
-        pytest.Function.setup(self)
+    def set_up_fixtures(self, varied: "Sequence[pytest.FixtureDef[Any]]") -> Mapping[str, object]:
+        """Each of the `varied` fixtures gets its first parameter."""
+        if varied:
+            # Only for now: IDEs take an item that has a `callspec` for a parametrized Python function.
+            self.callspec = (vars(python).get("CallSpec") or vars(python)["CallSpec2"])(
+                params={each.argname: read_first_param(each)[0] for each in varied},
+                indices={each.argname: 0 for each in varied},
+                _arg2scope={each.argname: each._scope for each in varied},
+            )
+        try:
+            pytest.Function.setup(self)
+        finally:
+            vars(self).pop("callspec", None)
         return self.funcargs
+
+    def list_used_definitions(self) -> "list[pytest.FixtureDef[Any]]":
+        """Returns the definitions of its fixtures, with those asked for through `getfixturevalue`."""
+        return [*list_definitions(self._fixtureinfo), *self._request._fixture_defs.values()]
 
     def list_used_fixtures(self) -> list[str]:
         """Returns the names of its fixtures, with those asked for through `request.getfixturevalue`."""
@@ -98,13 +117,42 @@ class PlainIdItem(pytest.Item):
         super().__init__(name, parent, **{**arguments, "nodeid": f"{parent.nodeid}::{name}"})
 
 
-def look_up_fixtures(parent: pytest.Collector, function: object) -> tuple[Any, FixtureDefinitions]:
-    """Returns pytest's record of a function's fixtures, and their definitions.
+def look_up_fixtures(parent: pytest.Collector, names: Sequence[str]) -> tuple[Any, FixtureDefinitions]:
+    """Returns pytest's record of the fixtures of a test that asks for these, and their definitions.
 
     Scopes decide whether cases may overlap, and that must be known before any set-up.
     """
+
+    def target() -> None:
+        """Stands for the real target, whose first parameter is no fixture."""
+
+    function = pytest.mark.usefixtures(*names)(target) if names else target
     info = pytest.Function.from_parent(parent, name="target", callobj=function)._fixtureinfo
     return info, {name: found[-1] for name, found in info.name2fixturedefs.items()}
+
+
+def list_definitions(info: Any) -> "Iterator[pytest.FixtureDef[Any]]":
+    """Yields the definitions in such a record that get set up: an overridden one only if it is asked for."""
+    for name, found in info.name2fixturedefs.items():
+        for each in reversed(found):
+            yield each
+            if name not in each.argnames:
+                break
+
+
+def list_parametrized(info: Any) -> "list[pytest.FixtureDef[Any]]":
+    """Returns, for each name in such a record, the closest definition that has `params`."""
+    found: dict[str, pytest.FixtureDef[Any]] = {}
+    for each in list_definitions(info):
+        if each.params is not None:
+            found.setdefault(each.argname, each)
+    return list(found.values())
+
+
+def read_first_param(fixture: "pytest.FixtureDef[Any]") -> tuple[object, list[pytest.Mark]]:
+    """Returns the value and the marks of the first of a fixture's `params`, which may be a `pytest.param`."""
+    first = ParameterSet.extract_from((fixture.params or ())[0], force_tuple=True)
+    return first.values[0], [each if isinstance(each, pytest.Mark) else each.mark for each in first.marks]
 
 
 def had_collection_error(config: pytest.Config) -> bool:
@@ -131,6 +179,13 @@ def run_unreported(hidden: pytest.Item, before: pytest.Item) -> pytest.TestRepor
     """Sets an item up and tears it down unreported, so that an aggregate's case gets real fixtures."""
     hidden.session._setupstate.teardown_exact(hidden)
     return runtestprotocol(hidden, log=False, nextitem=before)[0]
+
+
+def fail_fixture(fixture: "pytest.FixtureDef[Any]", request: Any, message: str) -> NoReturn:
+    """Fails a fixture's set-up, and has pytest remember that as it does the fixture's own exceptions."""
+    error = pytest.fail.Exception(message, pytrace=False)
+    fixture.cached_result = (None, fixture.cache_key(request), (error, None))
+    raise error from None
 
 
 def tear_down_all(session: pytest.Session) -> None:
@@ -189,6 +244,63 @@ def get_controller_channel(config: pytest.Config) -> tuple[str, Any] | None:
 
 def get_worker_name(node: Any) -> str:
     return str(node.gateway.id)
+
+
+# pytest-asyncio and anyio, neither of which says on which loop it runs a fixture
+
+_ANYIO_PLUGIN = "anyio.pytest_plugin"
+
+
+class FixtureRunner(NamedTuple):
+    """What runs an async fixture."""
+
+    loop: Any
+    """An asyncio loop, or None for trio."""
+    label: str
+    is_pytest_asyncio: bool
+    read_variables: Callable[[], Mapping[ContextVar[Any], Any]]
+    """Gives the context variables of fixtures, where the plugin does not copy them to pytest's thread."""
+
+
+def has_pytest_asyncio(config: pytest.Config) -> bool:
+    return _is_loaded(config, "pytest_asyncio.plugin")
+
+
+def has_anyio(config: pytest.Config) -> bool:
+    return _is_loaded(config, _ANYIO_PLUGIN)
+
+
+def _is_loaded(config: pytest.Config, module: str) -> bool:
+    # By module, since a plugin's name depends on how it was loaded.
+    return module in sys.modules and config.pluginmanager.is_registered(sys.modules[module])
+
+
+def is_asyncio_fixture(config: pytest.Config, fixture: "pytest.FixtureDef[Any]") -> bool:
+    """Tells whether pytest-asyncio will run an async fixture."""
+    if not has_pytest_asyncio(config):
+        return False
+    mode = config.getoption("asyncio_mode") or config.getini("asyncio_mode")
+    return mode == "auto" or hasattr(fixture.func, "_force_asyncio_fixture")
+
+
+def find_fixture_runner(fixture: "pytest.FixtureDef[Any]", request: Any) -> FixtureRunner | None:
+    """Inside `pytest_fixture_setup`, once the fixture has its value: returns what ran it, if either did."""
+    if scope := getattr(fixture.func, "_loop_scope", None):
+        if (name := f"_{scope}_scoped_runner") not in request.fixturenames:
+            return None
+        return FixtureRunner(request.getfixturevalue(name).get_loop(), f"the {scope} loop", True, dict)
+    if getattr(fixture.func, "__module__", None) != _ANYIO_PLUGIN:
+        return None
+    if (runner := getattr(sys.modules[_ANYIO_PLUGIN], "_current_runner", None)) is None:
+        return None
+    if not fixture.func.__qualname__.startswith("pytest_fixture_setup."):
+        return None  # One of anyio's own fixtures.
+
+    async def read_context() -> object:
+        return copy_context()
+
+    loop = runner.get_loop() if hasattr(runner, "get_loop") else None
+    return FixtureRunner(loop, "anyio's loop", False, partial(runner.run_fixture, read_context, {}))
 
 
 # pytest-testmon, which has no hook or mark by which a test could ask never to be deselected

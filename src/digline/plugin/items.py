@@ -20,6 +20,7 @@ from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat
 from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite, format_item_id
+from digline.plugin.loops import LoopHooks
 from digline.plugin.options import OPTIONS
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import format_failure
@@ -60,6 +61,8 @@ class RowItem(compat.CustomFunction):
         item.suite, item.case, item.row, item.rank = suite, case, row, next(suite.ranks)
         for tag in () if case == RUN else suite.spec.config.cases[case].tags:
             item.add_marker(suite.marks[tag])
+        for fixture in suite.varied:
+            item.own_markers += compat.read_first_param(fixture)[1]
         return item
 
     @property
@@ -183,8 +186,12 @@ class CaseItem(RowItem):
         """Only the item that runs a case sets fixtures up; the others just read the result."""
         if self.config.stash[OPTIONS].settings.replay:
             return TargetSetup()
-        values = {**self.set_up_fixtures(), ENVIRONMENT_FIXTURE: self.suite.loaded.environment}
-        return TargetSetup({name: values[name] for name in self.suite.parameters})
+        values = {
+            **self.set_up_fixtures(self.suite.varied),
+            ENVIRONMENT_FIXTURE: self.suite.loaded.environment,
+        }
+        setup = TargetSetup({name: values[name] for name in self.suite.parameters})
+        return LoopHooks.of(self.config).add_loop(setup, self, self.suite)
 
 
 class HiddenItem(CaseItem):

@@ -22,6 +22,7 @@ from digline.plugin.case_class import make_case_class
 from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
 from digline.plugin.items import CaseItem, RunItem, UnrunItem
+from digline.plugin.loops import ANYIO_BACKEND, needs_anyio
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
 from digline.report.text import make_printable
@@ -76,19 +77,28 @@ class SuiteFile(compat.CustomModule):
         yield from ordinary
 
     def _look_up_fixtures(self) -> None:
-        def target() -> None:
-            """Stands for the real target, whose first parameter is no fixture."""
-
         suite, wanted = self.suite, self.suite.fixtures
-        function = pytest.mark.usefixtures(*wanted)(target) if wanted else target
-        suite.fixture_info, suite.definitions = compat.look_up_fixtures(self, function)
+        suite.fixture_info, suite.definitions = compat.look_up_fixtures(self, wanted)
+        if needs_anyio(self.config, compat.list_definitions(suite.fixture_info)):
+            suite.fixture_info, suite.definitions = compat.look_up_fixtures(self, [ANYIO_BACKEND, *wanted])
         if missing := [name for name in wanted if name not in suite.definitions and name != "request"]:
             raise self.CollectError(
                 f"{format_path(self.path)}: the target takes {join_names(missing)}, and no such fixture is "
                 "defined. Its parameters after the case are fixtures: define them in this file or a "
                 "conftest.py, or give them defaults."
             )
-        if varied := [name for name, each in suite.definitions.items() if each.params is not None]:
+        suite.varied = compat.list_parametrized(suite.fixture_info)
+        if suite.varied:
+            self._refuse_variants()
+
+    def _refuse_variants(self) -> None:
+        """Refuses `params` that are there for the target's sake, where using one would leave the rest out."""
+        ambient = {ANYIO_BACKEND, *compat.look_up_fixtures(self, [])[1]}.difference(self.suite.fixtures)
+        if empty := [each.argname for each in self.suite.varied if not each.params]:
+            raise self.CollectError(
+                f"{format_path(self.path)}: the fixture {join_names(empty)} has empty `params`. Give it one."
+            )
+        if varied := [each.argname for each in self.suite.varied if each.argname not in ambient]:
             raise self.CollectError(
                 f"{format_path(self.path)}: the fixture {join_names(varied)} has `params`, but a case has "
                 "one baseline entry and so is asked in one way. "

@@ -64,9 +64,10 @@ def find_case_fixtures(
         name for name, each in per_case.items() if name in asked_for or read[name] or not _is_installed(each)
     )
     has_cassette = any("vcr" in each for each in read.values())
+    reached = suite.list_target_fixtures()
     return CaseFixtures(
-        taken=next((name for name in suite.parameters if name == "request" or name in per_case), None),
-        autouse=next(used, None),
+        taken=tuple(name for name in suite.parameters if name == "request" or name in per_case),
+        autouse=tuple(name for name in used if name not in reached),
         cassette=has_cassette and not any(config.getoption(flag, False) for flag in _CASSETTES_OFF),
     )
 

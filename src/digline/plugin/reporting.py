@@ -159,6 +159,10 @@ def _format_header(run: SuiteRun, redact: bool) -> Iterator[str]:
     if run.gate.lookup.borrowed:
         declared = info.declared_environment
         yield f"  `{info.environment}` has no baseline, so it is compared with `{declared}`'s."
+    if run.plan.concurrency.held_by_fixture and run.plan.checks_by_case and not run.gate.blocked:
+        yield f"  Cases run one at a time: {run.plan.concurrency.why_serial}."
+    for name in run.plan.first_params:
+        yield f"  The fixture `{name}` has `params`, and only the first is used."
     if run.reuse.note:
         yield f"  {run.reuse.note}"
     if not redact:

@@ -19,6 +19,7 @@ from digline.plugin.channel import connect_to_coordinator
 from digline.plugin.collected import CollectedSuite, escape_name
 from digline.plugin.item_reports import ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem, UnrunItem
+from digline.plugin.loops import LoopHooks
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
 from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
 from digline.plugin.redacting import RedactionHooks
@@ -76,6 +77,7 @@ class SessionHooks:
         if hooks is None:
             config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
             config.pluginmanager.register(OtherPluginHooks(), "digline-other-plugins")
+            LoopHooks.register(config)
         return hooks
 
     def collect(self, path: Path, nodeid: str) -> CollectedSuite:
@@ -156,6 +158,7 @@ class SessionHooks:
             nodeid=suite.nodeid,
             skipped_rows=sum(len(item.row_names) for item in marked),
         )
+        plan.first_params = () if settings.replay else tuple(each.argname for each in suite.varied)
         if self._is_xdist_worker:
             plan.sources = digest_sources(loaded)
         if not settings.max_failures:
