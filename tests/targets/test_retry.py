@@ -8,6 +8,7 @@ import pytest
 from digline.core.calls import CallError
 from digline.run.target import STOP
 from digline.targets import retry
+from tests.support.gateway_errors import LASTING, PASSING, gemini_429
 from tests.support.server import RESET, Raw, Reply, closed_port, in_turn
 
 FINE = {"answer": "At nine."}
@@ -18,7 +19,9 @@ def limited(after):
     return Reply({"error": "slow down"}, 429, {"Retry-After": after})
 
 
-@pytest.mark.parametrize("fault", [Reply(status=502), Reply(status=503), Reply(status=429), RESET, CUT])
+@pytest.mark.parametrize(
+    "fault", [Reply(status=502), Reply(status=503), Reply(status=429), RESET, CUT, *PASSING.values()]
+)
 def test_a_passing_fault_is_retried(app, ask, waits, fault):
     assert ask(fault, FINE).output == "At nine."
     assert (len(app.requests), len(waits)) == (2, 1)
@@ -64,13 +67,20 @@ def test_waiting_is_not_latency(ask, monkeypatch):
         (Reply({"error": "who are you"}, 401), r"401.*who are you.*Check the credentials", True),
         (Reply(b"KeyError: 'port'", 500), "500.*KeyError", False),
         (Reply(status=404), "404", False),
+        (Reply(status=409), "409", False),
         (Reply(status=422), "422", False),
+        *LASTING.values(),
     ],
 )
 def test_what_waiting_cannot_mend_fails_at_once(app, ask, waits, reply, words, systemic):
     with pytest.raises(CallError, match=words) as caught:
         ask(reply)
     assert (len(app.requests), waits, caught.value.systemic) == (1, [], systemic)
+
+
+def test_a_delay_in_the_body_is_obeyed(ask, waits):
+    ask(gemini_429(delay="50.5s"), FINE)
+    assert 30 < waits[0] <= 50.5
 
 
 def test_a_quota_by_the_minute_is_waited_for(ask, waits):

@@ -24,10 +24,14 @@ from digline.targets.retry import TransientError
 MAX_BODY_BYTES = 32 * 1024 * 1024
 CHUNK_SIZE = 64 * 1024
 
-_TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504, 529})
+_TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504, 520, 521, 522, 523, 524, 529})
 _NO_FUNDS = re.compile(r"insufficient_quota|credit balance|billing_hard_limit|API usage limits", re.I)
 _LONG_QUOTA = re.compile(r"quota|per day", re.I)
-_SHORT_QUOTA = re.compile(r"per.?(min|sec)|retry in", re.I)
+_SHORT_QUOTA = re.compile(r"per.?(min|sec)|retry in|retryDelay|e\.g\. check quota", re.I)
+# Google's APIs give the wait in the body, and suggest a short one even when the day's quota has run out.
+_RETRY_DELAY = re.compile(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')
+_DAILY_QUOTA = re.compile(r'"quotaId"\s*:\s*"[\w-]*PerDay')
+_FLAGGED_INPUT = re.compile(r"flagged_input|input was flagged|content.?(policy|filter)", re.I)
 _UNKNOWN_MODEL = re.compile(r"model_not_found|model identifier is invalid|on-demand throughput", re.I)
 _WAIT_HEADERS = (("retry-after-ms", 0.001), ("x-amz-retry-after", 0.001), ("retry-after", 1.0))
 
@@ -80,8 +84,8 @@ class HttpReply:
     def to_error(self, *, from_model: bool = False) -> CallError:
         """Returns the error for a status outside 2xx. `from_model` says that a provider sent it.
 
-        A provider's 500 is transient, and its 404 means an unknown model. An application's 500 is a bug
-        that a retry would hide, and its 404 may concern only one case.
+        A provider's 409 or 500 is transient, and its 404 means an unknown model. An application's 409 or 500
+        may be a bug that a retry would hide, and its 404 may concern only one case.
         """
         if 300 <= self.status < 400:
             location = excerpt(strip_auth_and_query(self.headers.get("location", ""))) or "no location"
@@ -90,33 +94,69 @@ class HttpReply:
                 "followed, since they could carry keys and cases elsewhere. Give the final URL.",
                 systemic=True,
             )
-        start, wait = self.body[:CHUNK_SIZE].decode("utf-8", "replace"), _read_retry_after(self.headers)
-        if self._is_out_of_quota(start, wait):
-            return self.to_quota_error()
-        if self.status in (401, 403, 407):
-            return CallError(f"{self.describe()} Check the credentials.", systemic=True)
-        if self.status in _TRANSIENT_STATUSES or (from_model and self.status == 500):
-            return TransientError(self.describe(), retry_after=wait, rate_limited=self.status == 429)
-        if from_model and (self.status == 404 or _UNKNOWN_MODEL.search(start)):
-            return CallError(f"{self.describe()} Check the model's name and the base URL.", systemic=True)
-        return CallError(self.describe(), systemic=self.status == 405)
+        return self._classify(self.status, self.describe(), from_model=from_model)
+
+    def find_inner_error(self, data: Any, *, from_model: bool = False) -> CallError | None:
+        """Returns the error for a status that a 2xx reply holds as `error.code`. `data` is its JSON.
+
+        A gateway such as OpenRouter sends its 200 before the model answers, so it reports failures there.
+        """
+        match data:
+            case {"error": {"code": int(code)}} if 400 <= code < 600:
+                pass
+            # Any other failure of a choice is left to the reader, which counts what it cost.
+            case {"choices": [{"error": {"code": int(code)}}, *_]} if code in _TRANSIENT_STATUSES:
+                pass
+            case _:
+                return None
+        return self._classify(code, self.describe(f"the error {code}"), from_model=from_model)
 
     def to_quota_error(self) -> CallError:
-        return CallError(f"{self.describe()} The quota is used up, so waiting will not help.", systemic=True)
+        return _make_quota_error(self.describe())
 
-    def _is_out_of_quota(self, start: str, wait: float | None) -> bool:
-        """Whether funds or a long-term quota have run out, as opposed to a rate limit that will lift."""
-        if self.status == 402 or (self.status in (400, 429) and _NO_FUNDS.search(start)):
+    def _classify(self, status: int, message: str, *, from_model: bool) -> CallError:
+        """Returns the kind of error that a status of 400 or more calls for, given the headers and body."""
+        start = self.body[:CHUNK_SIZE].decode("utf-8", "replace")
+        wait = _read_retry_after(self.headers, start)
+        if _is_out_of_quota(status, start, wait):
+            return _make_quota_error(message)
+        if self._should_retry(status, from_model=from_model):
+            return TransientError(message, retry_after=wait, rate_limited=status == 429)
+        if status == 403 and _FLAGGED_INPUT.search(start):
+            return CallError(f"{message} A content filter refused this input.")
+        if status in (401, 403, 407):
+            return CallError(f"{message} Check the credentials.", systemic=True)
+        if from_model and (status == 404 or _UNKNOWN_MODEL.search(start)):
+            return CallError(f"{message} Check the model's name and the base URL.", systemic=True)
+        return CallError(message, systemic=status in (405, 429))
+
+    def _should_retry(self, status: int, *, from_model: bool) -> bool:
+        if (advice := self.headers.get("x-should-retry")) in ("true", "false"):
+            return advice == "true"
+        if status in _TRANSIENT_STATUSES:
             return True
-        lasting = _LONG_QUOTA.search(start) and not _SHORT_QUOTA.search(start)
-        return self.status == 429 and wait is None and bool(lasting)
+        return from_model and (status == 409 or (status >= 500 and status != 501))
 
 
-def _read_retry_after(headers: Mapping[str, str]) -> float | None:
+def _make_quota_error(message: str) -> CallError:
+    return CallError(f"{message} The quota is used up, so waiting will not help.", systemic=True)
+
+
+def _is_out_of_quota(status: int, body: str, wait: float | None) -> bool:
+    """Whether funds or a long-term quota have run out, as opposed to a rate limit that will lift."""
+    if status == 402 or (status in (400, 429) and _NO_FUNDS.search(body)):
+        return True
+    lasting = wait is None and _LONG_QUOTA.search(body) and not _SHORT_QUOTA.search(body)
+    return status == 429 and bool(lasting or _DAILY_QUOTA.search(body))
+
+
+def _read_retry_after(headers: Mapping[str, str], body: str) -> float | None:
     for name, unit in _WAIT_HEADERS:
         if (value := headers.get(name)) and (seconds := _parse_wait(value, unit)) is not None:
             return max(seconds, 0.0)
-    return None
+    delay = _RETRY_DELAY.search(body)
+    # The delay is rounded down to whole seconds, so zero does not mean at once.
+    return (float(delay[1]) or None) if delay else None
 
 
 def _parse_wait(value: str, unit: float) -> float | None:
