@@ -1,6 +1,5 @@
 """What each protocol is sent, and the replies that only it has."""
 
-import json
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,7 @@ from digline.providers.anthropic import AnthropicTarget
 from digline.providers.bedrock import BEDROCK_PRICING
 from digline.providers.openai import OpenAITarget
 from digline.targets import ModelPrice
-from tests.support.models import KEY, Says
+from tests.support.models import KEY, Says, on
 from tests.support.server import Reply
 
 SCHEMA = {"type": "object", "properties": {"port": {"type": "string"}}}
@@ -20,10 +19,6 @@ TOOL = {"name": "timetable", "description": "Sailings.", "parameters": SCHEMA}
 STRICT = {"name": "reply", "strict": True, "schema": SCHEMA}
 SHARED = {"max_tokens": 64, "temperature": 0, "top_p": 0.9, "extra_body": {"trace": 1}}
 SHARED |= {"tools": [TOOL], "tool_choice": "required", "response_schema": SCHEMA}
-
-
-def on(*protocols):
-    return pytest.mark.parametrize("protocol", protocols)
 
 
 def settings_sent(models):
@@ -97,13 +92,12 @@ def test_responses_is_sent_every_setting(models, target, case):
 def test_bedrock_is_sent_every_setting(models, target, case):
     arn = "arn:aws:bedrock:eu-north-1:000000000000:application-inference-profile/tern"
     pricing = BEDROCK_PRICING.override(arn, ModelPrice(1, 2))
-    target(**SHARED, stop=["END"], model=arn, pricing=pricing, region="eu-north-1")(case)
-    structure = {"jsonSchema": {"name": "reply", "schema": json.dumps(SCHEMA)}}
+    settings = {**SHARED, "response_schema": None}  # It needs a newer boto3, so it has a test of its own.
+    target(**settings, stop=["END"], model=arn, pricing=pricing, region="eu-north-1")(case)
     spec = {"name": "timetable", "description": "Sailings.", "inputSchema": {"json": SCHEMA}}
     assert settings_sent(models) == {
         "inferenceConfig": {"maxTokens": 64, "temperature": 0, "topP": 0.9, "stopSequences": ["END"]},
         "toolConfig": {"tools": [{"toolSpec": spec}], "toolChoice": {"any": {}}},
-        "outputConfig": {"textFormat": {"type": "json_schema", "structure": structure}},
         "additionalModelRequestFields": {"trace": 1},
     }
     assert models.asked[0].model == arn

@@ -109,8 +109,8 @@ def test_a_key_loses_its_line_break_and_a_placeholder_is_no_secret(
     monkeypatch.setenv(f"{SDKS[protocol].upper()}_API_KEY", "dummy\n")
     target()(case)
     target(api_key="given-in-python\n")(case)
-    sent = [request.headers["Authorization"] for request in models.requests]
-    assert sent == ["Bearer dummy", "Bearer given-in-python"]
+    sent = [request.headers["X-Api-Key"] or request.headers["Authorization"] for request in models.requests]
+    assert [each.removeprefix("Bearer ") for each in sent] == ["dummy", "given-in-python"]
     assert scrub("dummy given-in-python") == "dummy [secret]"
     assert "given" not in repr(target(api_key="given-in-python"))
 

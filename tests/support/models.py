@@ -12,7 +12,9 @@ import json
 import os
 import socket
 from dataclasses import dataclass
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
+
+import pytest
 
 from tests.support.server import Raw, Reply, Server
 
@@ -46,6 +48,11 @@ class Says:
     output: int = 40
     cache_read: int = 0
     cache_write: int = 0
+
+
+def on(*protocols):
+    """Limits a test of the providers to these protocols."""
+    return pytest.mark.parametrize("protocol", protocols)
 
 
 def environment_for(url):
@@ -100,7 +107,7 @@ class ModelServer(Server):
 
 
 def _read(request):
-    body, last = request.json, request.path.rpartition("/")[2]
+    body, last = request.json, urlsplit(request.path).path.rpartition("/")[2]
     if last == "converse":
         messages = [(each["role"], each["content"][0]["text"]) for each in body["messages"]]
         system = body["system"][0]["text"] if "system" in body else None

@@ -35,7 +35,7 @@ class _Anthropic(ApiKeyCaller):
         return "messages"
 
     def complete(self, request: ModelRequest) -> Completion:
-        # The SDK has no keywords for sampling, though older models and compatible servers take it.
+        # These go in `extra_body`: new SDKs have no keywords for sampling, and old ones no `output_config`.
         sampling = drop_unset(temperature=self.temperature, top_p=self.top_p, top_k=self.top_k)
         extra = {**sampling, **self.extra_body}
         output_config = {**extra.pop("output_config", {})}
@@ -50,8 +50,9 @@ class _Anthropic(ApiKeyCaller):
             tools=[_format_tool(tool) for tool in request.tools],
             tool_choice=request.tool_choice
             and {"type": "any" if request.tool_choice == "required" else "auto"},
-            output_config=output_config,
-            extra_body=extra,
+            extra_body=extra | drop_unset(output_config=output_config),
+            # Unless the call itself has a timeout, the SDK refuses a large `max_tokens` without streaming.
+            timeout=self.client.timeout if hasattr(self.client, "with_streaming_response") else None,
         )
         return self._create(arguments, read_message)
 

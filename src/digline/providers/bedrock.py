@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from digline.core.calls import CallError, explain
 from digline.core.fields import Text
 from digline.providers.registry import Provider
-from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk
+from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk, merge_fields
 from digline.run.pricing import Pricing
 from digline.run.usage import read_bedrock_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
@@ -29,6 +30,17 @@ _SECRET_VARIABLES = (
     "AWS_BEARER_TOKEN_BEDROCK",
 )
 _RAW_BODY = "RawBody"
+# The keys of `extra_body` that are Converse's own. Any other is the model's.
+_CONVERSE_FIELDS = (
+    "additionalModelResponseFieldPaths",
+    "guardrailConfig",
+    "outputConfig",
+    "performanceConfig",
+    "projectIdentifier",
+    "requestMetadata",
+    "serviceTier",
+)
+_UNKNOWN_FIELD = re.compile(r'Unknown parameter in (\S+): "(\w+)"')
 _TOOL_CHOICES: dict[str, Any] = {"auto": {"auto": {}}, "required": {"any": {}}}
 _FAULTS = ("malformed_model_output", "malformed_tool_use")
 _FINISHES: dict[str, Finish] = {
@@ -86,7 +98,9 @@ class _Bedrock(ModelCaller):
 
     def _build_arguments(self, request: ModelRequest) -> dict[str, Any]:
         choice = request.tool_choice and _TOOL_CHOICES[request.tool_choice]
-        return drop_unset(
+        for_converse = {key: each for key, each in self.extra_body.items() if key in _CONVERSE_FIELDS}
+        for_model = {key: each for key, each in self.extra_body.items() if key not in _CONVERSE_FIELDS}
+        arguments = drop_unset(
             modelId=self.model,
             messages=[{"role": m.role, "content": _format_text(m.content)} for m in request.messages],
             system=request.system and _format_text(request.system),
@@ -98,8 +112,9 @@ class _Bedrock(ModelCaller):
             ),
             toolConfig=drop_unset(tools=[_format_tool(tool) for tool in request.tools], toolChoice=choice),
             outputConfig=request.response_schema and _format_schema(request.response_schema),
-            additionalModelRequestFields=self.extra_body,
+            additionalModelRequestFields=for_model,
         )
+        return arguments | merge_fields(for_converse, arguments)
 
     def _to_http_reply(self, parsed: Mapping[str, Any]) -> HttpReply:
         """Rebuilds the HTTP reply from botocore's result, for errors to quote.
@@ -132,6 +147,8 @@ class _Bedrock(ModelCaller):
             return make_timeout_error(self._describe_source(), self.timeout)
         if kinds & {"ConnectionError", "HTTPClientError", "IncompleteReadError"}:
             return translate_connection_error(self._describe_source(), error)
+        if "ParamValidationError" in kinds and (unknown := _UNKNOWN_FIELD.search(str(error))):
+            return CallError(_describe_unknown_field(*unknown.groups()), systemic=True)
         if "BotoCoreError" in kinds:
             why = excerpt(explain(error))
             return CallError(f"{self._describe_source()} could not be called: {why}", systemic=True)
@@ -159,6 +176,16 @@ PROVIDER = Provider("bedrock", BedrockTarget, BedrockJudge, BedrockClaimJudge, B
 def _keep_raw_body(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
     """Adds the raw body to botocore's result, which otherwise holds only what could be parsed."""
     customized_response_dict[_RAW_BODY] = response_dict["body"]
+
+
+def _describe_unknown_field(parent: str, name: str) -> str:
+    """Explains botocore's refusal of a field, which it checks against the API as of its own release."""
+    installed = f"botocore {import_sdk('botocore').__version__}"
+    upgrade = "run `pip install --upgrade boto3`"
+    if parent != "input":
+        return f"{installed} knows no `{name}` in `{parent}`. Correct the name, or if it is new, {upgrade}."
+    carries = ", which carries `response_schema` and `enforce_schema`" if name == "outputConfig" else ""
+    return f"{installed} is too old to send `{name}`{carries}: {upgrade}."
 
 
 def _format_text(text: str) -> list[dict[str, str]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
+from urllib.parse import urlsplit
 
 from digline.core.errors import Problem
 from digline.core.fields import Text
@@ -70,10 +71,17 @@ class _OpenAI(ApiKeyCaller):
             seed=self.seed,
             stop=list(request.stop),
             reasoning_effort=self.reasoning_effort,
+            # An account may store by default. A compatible server may reject the field.
+            store=False if self._calls_openai() else None,
             tools=[{"type": "function", "function": tool} for tool in request.tools],
             response_format=self._choose_format(schema and {"json_schema": _format_schema(schema)}),
             **{"max_tokens" if self.legacy_max_tokens else "max_completion_tokens": request.max_tokens},
         )
+
+    def _calls_openai(self) -> bool:
+        """Whether the client points at OpenAI's own host, or at one of its regional ones."""
+        host = urlsplit(str(getattr(self.connect(), "base_url", ""))).hostname
+        return f".{host}".endswith(".api.openai.com")
 
     def _build_responses_arguments(self, request: ModelRequest) -> dict[str, Any]:
         schema = request.response_schema

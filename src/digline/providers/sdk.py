@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar
+from urllib.parse import parse_qsl, urlsplit
 
 from digline.core.calls import CallError, explain
 from digline.core.errors import Problem
@@ -67,6 +68,19 @@ def get_shared_client(prefix: str, settings: Hashable, build: Callable[[], Any])
 def drop_unset(**values: Any) -> dict[str, Any]:
     """Returns the arguments that are not None or empty: a model may reject a parameter it does not have."""
     return {key: value for key, value in values.items() if value not in (None, (), [], {}, "")}
+
+
+def merge_fields(extra: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields of `extra_body`, with each table among them joined to digline's of that name.
+
+    Otherwise `text.verbosity` would replace the table that holds the response schema. A table that names a
+    `type` is complete as it is, since digline's keys may belong to another type.
+    """
+    merged = dict(extra)
+    for key, table in extra.items():
+        if isinstance(table, Mapping) and "type" not in table and isinstance(own.get(key), Mapping):
+            merged[key] = {**own[key], **table}
+    return merged
 
 
 def format_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -122,9 +136,10 @@ class ApiKeyCaller(ModelCaller):
         except (OSError, ValueError, ImportError) as error:
             message = f"the proxy or certificate variables cannot be used: {excerpt(explain(error))}"
             raise CallError(message, systemic=True) from None
+        address = self._build_address_arguments(endpoint, key) if endpoint else {}
         try:
             client = getattr(sdk, self.CLIENT_CLASS)(
-                **key, base_url=endpoint, timeout=timeout, max_retries=0, http_client=http
+                **key, **address, timeout=timeout, max_retries=0, http_client=http
             )
         except getattr(sdk, f"{self.CLIENT_CLASS}Error") as error:
             raise self._make_no_key_error() from error
@@ -134,6 +149,15 @@ class ApiKeyCaller(ModelCaller):
         # The SDK imports a resource when it is first touched, which must not count as a call's latency.
         attrgetter(f"{self._resource}.with_streaming_response")(client)
         return client
+
+    def _build_address_arguments(self, endpoint: str, key: Mapping[str, str]) -> dict[str, Any]:
+        """Returns the client's arguments for a base URL. The SDK would append its path to a query."""
+        url = urlsplit(endpoint)
+        query = dict(parse_qsl(url.query, keep_blank_values=True))
+        # Azure's versioned endpoints take a key in a header of their own.
+        headers = drop_unset(**{"api-key": key.get("api_key")}) if "api-version" in query else {}
+        base_url = url._replace(query="", fragment="").geturl()
+        return drop_unset(base_url=base_url, default_query=query, default_headers=headers)
 
     def _find_key(self) -> dict[str, str]:
         """Returns the key as an argument for the client, or nothing if no key is set.
@@ -159,13 +183,18 @@ class ApiKeyCaller(ModelCaller):
         """Calls the SDK's `create` with these arguments, and turns the JSON into a completion by `read`."""
         source = self._describe_source()
         post = self._post if self.client is None else self._post_with_given_client
+        if extra := arguments.get("extra_body"):
+            arguments = {**arguments, "extra_body": merge_fields(extra, arguments)}
         try:
             reply = post(source, arguments)
         except Exception as error:
             if translated := self._translate_error(source, error):
                 raise translated from None
             raise
-        return read_completion(reply.json(), read, reply)
+        data = reply.json()
+        if failure := reply.find_inner_error(data, from_model=True):
+            raise failure
+        return read_completion(data, read, reply)
 
     def _post(self, source: str, arguments: Mapping[str, Any]) -> HttpReply:
         """Sends the request and reads the raw body, since the SDK limits neither its size nor its time."""
@@ -217,4 +246,7 @@ class ApiKeyCaller(ModelCaller):
 def _get_public_fields(value: Any) -> dict[str, Any]:
     """Returns the attributes of an SDK's result object, or a fake's, for `json.dumps`."""
     names = getattr(value, "__dict__", None) or getattr(value, "__slots__", ())
-    return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    fields = {name: getattr(value, name) for name in names if not name.startswith("_")}
+    # pydantic keeps apart the fields that the SDK does not declare, such as a gateway's `error`.
+    fields |= getattr(value, "__pydantic_extra__", None) or {}
+    return {name: each for name, each in fields.items() if each is not None}
