@@ -1,7 +1,8 @@
 import pytest
 import tomli
 
-from digline.load.parsers import find_toml_key_lines
+from digline.load.parsers import READS_TOML_1_1, find_toml_key_lines
+from tests.support.suite_files import refusal_of
 
 TEXT = '''\
 # [not.a.table]
@@ -74,3 +75,15 @@ def test_broken_json_is_refused_with_the_line_and_the_cause(project, text, line,
     [message] = project.cases_refusal("c.json", text).splitlines()
     assert message.startswith(f"c.json:{line}: ")
     assert words in message
+
+
+@pytest.mark.parametrize("text", ["a = {\n  b = 1 }", "a = { b = 1, }", "a = { b = 1 # one\n}"])
+def test_toml_1_1_is_read_or_names_the_tomli_that_it_needs(project, text):
+    message = refusal_of(project.write("suite.toml", text))
+    assert ("needs tomli 2.4" in message) == ("not TOML" in message) == (not READS_TOML_1_1)
+
+
+@pytest.mark.parametrize(("text", "line", "column"), [("a = 1\r\nb = ?", 2, 5), ("a = 1\nb = [1,", 2, 8)])
+def test_broken_toml_is_refused_with_its_place(project, text, line, column):
+    message = refusal_of(project.write("suite.toml", text))
+    assert f"suite.toml:{line}: this is not TOML at column {column}: Invalid value." in message
