@@ -7,6 +7,8 @@ from functools import partial
 import pytest
 
 from digline.core.calls import CallError
+from digline.providers.openai import OPENAI_PRICING
+from digline.run.pricing import ModelPrice
 from tests.support.gateway_errors import LASTING, PASSING, gemini_429, inside_200
 from tests.support.models import KEY, on
 from tests.support.server import Reply, in_turn
@@ -79,6 +81,27 @@ def test_the_query_of_a_base_url_stays_after_the_path(models, target, case, path
     [request] = models.requests
     assert request.path == f"/openai/deployments/tern/{path}?api-version=2024-10-21"
     assert request.headers["api-key"] == KEY
+
+
+@on("chat")
+def test_the_author_s_own_azure_client_signs_in_with_its_token(models, target, case):
+    import openai
+
+    settings = {"azure_endpoint": models.url, "api_version": "2024-10-21"}
+    with openai.AzureOpenAI(**settings, azure_ad_token_provider=lambda: "entra") as own:
+        assert target(client=own)(case).output == "At nine."
+    [request] = models.requests
+    assert request.path == "/openai/deployments/gpt-5.6-sol/chat/completions?api-version=2024-10-21"
+    assert request.headers["Authorization"] == "Bearer entra"
+
+
+@on("chat")
+@pytest.mark.parametrize("model", ["gemini-2.5-flash", "llama3.2", "anthropic/claude-haiku-4.5"])
+def test_another_vendor_s_model_is_called_once_it_has_a_price(models, target, case, model):
+    with pytest.raises(CallError, match="no price is known"):
+        target(model=model)(case)
+    response = target(model=model, pricing=OPENAI_PRICING.override(model, ModelPrice(1, 2)))(case)
+    assert ([each.model for each in models.asked], response.cost_usd > 0) == ([model], True)
 
 
 @on("chat")
