@@ -28,6 +28,7 @@ from digline.engine.coordinator import RunRecorder
 from digline.engine.pool import CaseCancelled, Pool, start_thread
 from digline.run.results import CallStats, Spend
 from digline.run.secrets import scrub
+from digline.run.steps import Trace
 
 _FAILURES_BEFORE_STOPPING = 3
 _LIBRARY_PATHS = (str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
@@ -48,6 +49,14 @@ class SystemicError(CallError):
         first_words = re.split(r"[.:;] |\n", scrub(cause), maxsplit=1)[0].rstrip(".")
         super().__init__(f"{shorten(first_words, 140)} (the summary gives the cause in full)")
         self.cause = cause
+
+
+class TracedFailure(CallError):
+    """A call to a target failed, in a suite with `trace`."""
+
+    trace: Trace | None = None
+    known_usd = 0.0
+    """What the call is known to have cost, even if the total is unknown."""
 
 
 class CircuitBreaker:
@@ -104,6 +113,8 @@ class Caller:
                 self._add_spend(who, error)
                 if isinstance(error, CallError) and error.systemic:
                     raise SystemicError(str(error)) from None
+                if isinstance(error, TracedFailure):
+                    raise
                 raise CallError(describe_failure(f"the {who}", error, self.timeout)) from None
             elapsed_ms = (time.perf_counter() - started) * 1000
             breaker.record(None)
@@ -114,9 +125,10 @@ class Caller:
     def _add_spend(self, who: str, returned: object) -> None:
         cost, usage = _read_attribute(returned, "cost_usd"), _read_attribute(returned, "usage")
         priced = is_amount(cost)
+        cost = cost if priced else _read_attribute(returned, "known_usd")  # Spans may show part of it.
         stats = CallStats(
             calls=1,
-            usd=float(cost or 0) if priced else 0.0,
+            usd=float(cost) if is_amount(cost) else 0.0,
             tokens=usage.total_tokens if isinstance(usage, Usage) else 0,
             unpriced=int(not priced),
             failed=int(isinstance(returned, BaseException)),

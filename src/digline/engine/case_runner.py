@@ -13,7 +13,14 @@ from digline.core.calls import CallError
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import lacks_input, unwrap
 from digline.core.verdict import Verdict, at_least, reduce_samples
-from digline.engine.caller import Caller, CircuitBreaker, SpendLimitReached, SystemicError, describe_failure
+from digline.engine.caller import (
+    Caller,
+    CircuitBreaker,
+    SpendLimitReached,
+    SystemicError,
+    TracedFailure,
+    describe_failure,
+)
 from digline.engine.coordinator import RunRecorder
 from digline.engine.evidence import Masker, gather_evidence
 from digline.engine.invoker import TargetInvoker, TargetSetup
@@ -65,7 +72,9 @@ class CaseRunner:
         self.gate = gate
         self.recorder = recorder
         self.needs_cost = needs_cost
-        self.invoker = TargetInvoker(loaded.target, loaded.suite.cases, needs_cost=needs_cost)
+        self.invoker = TargetInvoker(
+            loaded.target, loaded.suite.cases, needs_cost=needs_cost, trace=loaded.suite.trace
+        )
         self.judge_breakers: dict[str, CircuitBreaker] = {}
         self.masker = Masker.for_suite(loaded.suite)
         self.predictor = Predictor(gate.config, loaded.suite.cases)
@@ -195,7 +204,8 @@ class _RunningCase:
         except CallError as error:
             if isinstance(error, SystemicError):
                 self._scope.causes.append(error.cause)
-            answer, problem = Answer(self._case.id, sample, error=str(error)), "the call failed"
+            trace = error.trace if isinstance(error, TracedFailure) else None
+            answer, problem = Answer(self._case.id, sample, error=str(error), trace=trace), "the call failed"
         except _READING_ERRORS as error:
             reason = describe_failure(_READING, error, self._runner.suite.timeout)
             answer, problem = Answer(self._case.id, sample, error=reason), "it could not be read"

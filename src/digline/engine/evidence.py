@@ -1,5 +1,6 @@
 """Turns a case and its answers into text that is safe to show."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, Self
@@ -49,6 +50,15 @@ class Masker:
         if len(text) > _MOST_CHARACTERS:
             return f"{text[:_MOST_CHARACTERS]}… ({len(text):,} characters in all)"
         return text
+
+    def json_text(self, text: str) -> str:
+        """Masks text that may be JSON, whose escapes could hide a match."""
+        try:
+            parsed = json.loads(text)
+            masked = self.data(parsed)
+        except (ValueError, RecursionError):
+            return self.text(text)
+        return self.text(text if masked == parsed else to_json(masked))
 
     def data(self, value: Any) -> Any:
         """Returns plain data with each text masked, before JSON's escapes can hide a match."""
@@ -103,14 +113,16 @@ def gather_evidence(
 
 
 def _view_answer(answer: Answer, masker: Masker) -> AnswerView:
+    trace = answer.trace and answer.trace.mask(masker.json_text)
     if answer.error is not None:
-        return AnswerView()
+        return AnswerView(trace=trace)
     activity, passages = answer.activity, answer.activity.all_passages
     return AnswerView(
         text=_format_answer(answer, masker),
         tool_calls=masker.calls(activity.tool_names if activity.tool_calls is None else activity.tool_calls),
         passages=None if passages is None else tuple(_view_passage(each, masker) for each in passages),
         finish=masker.optional(answer.metadata.get("finish")),
+        trace=trace,
     )
 
 

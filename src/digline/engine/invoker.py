@@ -16,10 +16,12 @@ from digline.core.values import Message, output_kind
 from digline.core.wording import describe
 from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
 from digline.engine.settings import NO_COST
+from digline.engine.tracing.traced_call import call_traced
 from digline.run.case import Case, at_turn, copy_containers, list_recorded
 from digline.run.response import Activity, Response, SelfTimedResponse, read_activity
 from digline.run.results import Answer
 from digline.run.secrets import scrub
+from digline.run.steps import join_traces
 from digline.run.target import BuiltInTarget, Target, is_async
 
 if TYPE_CHECKING:
@@ -43,10 +45,13 @@ class TargetSetup:
 class TargetInvoker:
     """Calls one suite's target. Shared by all its cases, on any thread."""
 
-    def __init__(self, target: Target, cases: Sequence[Case], *, needs_cost: bool) -> None:
+    def __init__(
+        self, target: Target, cases: Sequence[Case], *, needs_cost: bool, trace: bool = False
+    ) -> None:
         self._target = target
         self._cases = cases
         self._needs_cost = needs_cost
+        self._trace = trace
         self._breaker = CircuitBreaker()
         keeps_own_deadline = isinstance(target, BuiltInTarget) and target.keeps_own_deadline
         self._blocking = not (is_async(target) or keeps_own_deadline)
@@ -95,14 +100,18 @@ class TargetInvoker:
         self, caller: Caller, case: Case, history: Sequence[Message], sample: int, setup: TargetSetup
     ) -> Answer:
         invoke = partial(self._invoke, at_turn(case, history), setup, caller.timeout)
+        invoke = partial(call_traced, invoke, caller.timeout) if self._trace else invoke
         call = caller.call("target", self._breaker, invoke)
+        if traced := call.value if self._trace else None:
+            call = replace(call, value=traced.value, elapsed_ms=traced.elapsed_ms)
         if isinstance(call.value, Response):
             response, output, asked = call.value, call.value.output, call.value.input
         else:
             response, output, asked = _NOTHING_REPORTED, call.value, _describe_question(case)
+        response, trace = (traced.fill_in(response), traced.trace) if traced else (response, None)
         if self._needs_cost and not is_amount(response.cost_usd):
-            self._breaker.cause = NO_COST
-            raise CallError(NO_COST)
+            self._breaker.cause = cause = "\n".join([NO_COST, *(trace.gaps if trace else ())])
+            raise CallError(cause)
         output = dump_models(output)
         is_timed = response.latency_ms is not None or isinstance(response, SelfTimedResponse)
         return Answer(
@@ -117,6 +126,7 @@ class TargetInvoker:
             metadata=copy_containers(dict(response.metadata)),
             activity=read_activity(response),
             in_flight=call.in_flight,
+            trace=trace,
         )
 
 
@@ -156,6 +166,7 @@ def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer
         },
         activity=activity,
         conversation=history,
+        trace=join_traces([turn.trace for turn in turns]),
         in_flight=max(turn.in_flight for turn in turns),
     )
 

@@ -303,13 +303,15 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         named_endpoint=facts.named_endpoint,
     )
     fingerprint = digest([facts.config, facts.fingerprint, facts.declared_price, facts.expect_config])
+    if suite.trace:  # An answer that was stored without it lacks what the spans would have shown.
+        fingerprint = digest([fingerprint, "trace"])
     return SuiteSpec(
         info,
         config,
         fingerprint,
         suite.record_responses,
         suite.keep_answers,
-        facts.reports_cost,
+        None if suite.trace else facts.reports_cost,
         (*find_warnings(suite), *(each.redacted or each.message for each in loaded.warnings)),
     )
 

@@ -24,10 +24,12 @@ from digline.report import text
 from digline.report.charts import build_matrices, build_plots
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.field_accuracy import measure_fields
+from digline.report.steps import describe_step, draw_branches
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.word_diff import prompt_diff, word_diff
 from digline.run.case import RUN
 from digline.run.results import AnswerView, CheckResult, Evidence, ToolCallView
+from digline.run.steps import Trace
 
 Json = dict[str, Any]
 
@@ -208,7 +210,23 @@ def _convert_answer(answer: AnswerView, kept: str | None) -> Json:
         "finish": answer.finish,
         "calls": _convert_calls(answer.tool_calls),
         "passages": None if passages is None else [{"id": each.id, "text": each.text} for each in passages],
+        "trace": answer.trace and _convert_trace(answer.trace),
     }
+
+
+def _convert_trace(trace: Trace) -> Json:
+    steps = [
+        {
+            "branch": branch,
+            "kind": step.kind,
+            "name": step.name or None,
+            "facts": describe_step(step),
+            "arguments": step.arguments,
+            "result": step.result,
+        }
+        for branch, step in zip(draw_branches(trace.steps), trace.steps, strict=True)
+    ]
+    return {"steps": steps, "gaps": [split_at_quotes(gap) for gap in trace.gaps]}
 
 
 def _convert_calls(calls: Sequence[ToolCallView] | None) -> list[Json] | None:

@@ -44,9 +44,16 @@ def _row_without_arguments(row: Row) -> Row:
 
 
 def _evidence_without_arguments(evidence: Evidence) -> Evidence:
-    if not any(answer.tool_calls for answer in evidence.answers):
+    if not any(answer.tool_calls or answer.trace for answer in evidence.answers):
         return evidence
-    answers = tuple(replace(each, tool_calls=_drop_arguments(each.tool_calls)) for each in evidence.answers)
+    answers = tuple(
+        replace(
+            each,
+            tool_calls=_drop_arguments(each.tool_calls),
+            trace=each.trace and each.trace.without_arguments(),
+        )
+        for each in evidence.answers
+    )
     return replace(evidence, answers=answers)
 
 

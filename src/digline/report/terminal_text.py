@@ -13,8 +13,10 @@ from digline.gate.rows import Row, format_score
 from digline.report import text
 from digline.report.classes import list_class_findings
 from digline.report.field_accuracy import measure_fields
+from digline.report.steps import describe_step, draw_branches
 from digline.report.text import HEADLINE_CHARACTERS, make_printable, to_one_line
 from digline.run.results import CheckResult, Evidence, ToolCallView
+from digline.run.steps import Step, Trace
 
 _LABEL_WIDTH = 10
 _BRIEF_CHARACTERS = 400
@@ -66,7 +68,8 @@ def _list_error_fields(now: CheckResult, evidence: Evidence, full: bool) -> Iter
     yield "cause", _limit_text(first, full, scale=5) if len(first) > HEADLINE_CHARACTERS else None
     yield "detail", _limit_text(textwrap.dedent(frames) or None, full, scale=5)
     # With no answer there is nothing more to see, and an outage's rows stay one line each.
-    if frames or evidence.answer(now.shown_sample).text is not None:
+    answer = evidence.answer(now.shown_sample)
+    if frames or answer.text is not None or (answer.trace and answer.trace.steps):
         yield from _list_evidence_fields(now, evidence, None, full)
 
 
@@ -128,6 +131,20 @@ def _list_evidence_fields(
     yield "retrieved", _limit_items([each if full else shorten(each, 90) for each in passages], full)
     if answer.tool_calls or (now.expected_calls is not None and answer.tool_calls is not None):
         yield "tools", _format_calls_side_by_side(now.expected_calls, answer.tool_calls, full)
+    if answer.trace:
+        yield from _list_trace_fields(answer.trace, full)
+
+
+def _list_trace_fields(trace: Trace, full: bool) -> Iterator[Field]:
+    pairs = zip(draw_branches(trace.steps), trace.steps, strict=True)
+    yield "steps", _limit_items([branch + _format_step(step) for branch, step in pairs], full, escape=False)
+    yield "trace", _limit_items(trace.gaps, full)
+
+
+def _format_step(step: Step) -> str:
+    arguments = "" if step.arguments is None else f"({step.arguments})"
+    result = "" if step.result is None else f" -> {shorten(step.result, 200)}"
+    return to_one_line(f"{step.kind} {step.name or '(unnamed)'}{arguments}{result} [{describe_step(step)}]")
 
 
 def _format_calls_side_by_side(

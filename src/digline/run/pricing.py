@@ -94,6 +94,8 @@ def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPric
         listed = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider).model_price
     except LookupError:
         return None
+    if listed.input_mtok is not None and "embed" in model and usage and not usage.output_tokens:
+        return ModelPrice(_choose_rate(listed.input_mtok, usage.total_tokens), 0)
     if listed.input_mtok is None or listed.output_mtok is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
     prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0

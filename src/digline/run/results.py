@@ -14,6 +14,7 @@ from digline.core.values import Message, Usage, output_kind
 from digline.core.verdict import Status
 from digline.run.response import Activity
 from digline.run.secrets import any_secrets, scrub
+from digline.run.steps import Trace
 from digline.run.target import Scalar
 
 ERRORED_VOTES = "errored_votes"
@@ -39,6 +40,7 @@ class Answer:
     error: str | None = None
     run: str | None = None
     """The key of the run that got it, once another has carried it over."""
+    trace: Trace | None = None
     stored_as: object = field(default=None, compare=False)
     """The data that it was read from, if that may hold keys of a newer digline to write back."""
     first_token_ms: Any = None
@@ -134,6 +136,7 @@ class AnswerView:
     tool_calls: tuple[ToolCallView, ...] | None = None
     passages: tuple[PassageView, ...] | None = None
     finish: str | None = None
+    trace: Trace | None = None
 
 
 @dataclass(slots=True)

@@ -85,6 +85,7 @@ class Suite:
     environments: Sequence[FolderName] = ()
     baseline_samples: PositiveCount | None = None
     parse: Literal["json"] | None = None
+    trace: bool = False
 
     def __post_init__(self) -> None:
         validate_fields(self)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Literal, Protocol
 
 from digline.core.aggregates import Aggregate
@@ -38,6 +39,7 @@ class SuiteFields(Protocol):
     keep_answers: bool
     record_responses: bool
     parse: Literal["json"] | None
+    trace: bool
 
 
 def _checks_of(suite: SuiteFields, case: Case) -> Sequence[AssertionBase]:
@@ -155,6 +157,9 @@ def _setting_problems(suite: SuiteFields) -> Iterator[Problem]:
     if suite.keep_answers and not suite.record_responses:
         message = "`keep_answers` stores the answers, which `record_responses = false` forbids. Remove one."
         yield Problem(message, "keep_answers")
+    if suite.trace and not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
+        message = "`trace` needs the `otel` extra. Run `pip install opentelemetry-sdk genai-prices`."
+        yield Problem(message, "trace")
 
 
 def _broken_json_problems(suite: SuiteFields) -> Iterator[Problem]:

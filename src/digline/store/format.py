@@ -23,6 +23,7 @@ from digline.gate.baseline import BaselineEntry
 from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig, SuiteInfo, SuiteSpec
 from digline.run import results
 from digline.run.response import Activity
+from digline.run.steps import Step, Trace
 from digline.store.codec import (
     ANY,
     COUNT,
@@ -228,6 +229,20 @@ _USAGE = Record(
     Key("thinking_tokens", COUNT, None),
 )
 _MESSAGES = Items(Record(Message, Key("role", TEXT), Key("content", TEXT)))
+_STEP = Record(
+    Step,
+    Key("kind", TEXT),
+    Key("name", TEXT),
+    Key("depth", COUNT, 0),
+    Key("duration_ms", NUMBER, None),
+    Key("failed", FLAG, False),
+    Key("usage", _USAGE, None),
+    Key("cost_usd", NUMBER, None),
+    Key("documents", COUNT, None),
+    Key("arguments", TEXT, None),
+    Key("result", TEXT, None),
+)
+_TRACE = Key("trace", Record(Trace, Key("steps", Items(_STEP), ()), Key("gaps", _TEXTS, ())), None, since=2)
 
 
 def _build_answer(plain_output: Any, messages: Any, full_metadata: Any, **fields: Any) -> results.Answer:
@@ -253,6 +268,7 @@ ANSWER = Record(
     Key("in_flight", COUNT, 1),
     Key("error", TEXT, None),
     Key("run", TEXT, None),
+    _TRACE,
 )
 _REPLY_KEYS = Key("reason", TEXT), Key("cost_usd", NUMBER, None), Key("usage", _USAGE, None)
 JUDGE_RECORD = Record(
@@ -280,6 +296,7 @@ _ANSWER_VIEW = Record(
     Key("tool_calls", _TOOL_CALLS, None),
     Key("passages", _PASSAGES, None),
     Key("finish", TEXT, None),
+    _TRACE,
 )
 _EVIDENCE = Record(
     results.Evidence,

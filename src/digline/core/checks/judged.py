@@ -1,6 +1,6 @@
 """Checks that have a judge, usually an LLM, grade the answer, and `Repeated`, which asks it several times."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
@@ -136,6 +136,14 @@ class Faithfulness(BuiltInCheck):
             raise CannotJudge(
                 "there is no context to hold the answer against. Give the case a `context`, or report "
                 "the text that was retrieved with `Response(context=...)` or `context_path`."
+            )
+        passages = inputs.metadata["response"]["context"]
+        if isinstance(passages, list | tuple) and any(
+            isinstance(p, Mapping) and "text" not in p for p in passages
+        ):
+            raise CannotJudge(
+                "the target reported the ids of what it retrieved, but no text to hold the answer against. "
+                "Report that with `Response(context=...)` or `context_path`."
             )
         if self.no_claims == "error":
             raise CannotJudge(

@@ -50,6 +50,7 @@ function sample(row, seen, answer) {
     textField(seen.answers.length > 1 ? "Reason, over all samples" : "Reason", row.reason),
     toolCalls(row.expectedCalls, answer.calls),
     answer.passages && field("Retrieved passages", items(answer.passages.map(passage))),
+    answer.trace && traceOf(answer.trace),
   );
 }
 
@@ -90,6 +91,18 @@ function toolCall(call) {
 
 function passage({ id, text }) {
   return h("li", h("b.mono", id ?? "(no id)"), text && h("p.text", { dir: "auto" }, text));
+}
+
+function traceOf({ steps, gaps }) {
+  const notes = gaps.map((gap) => h("p.muted", prose(gap)));
+  return field("Steps", [steps.length && h("ul.steps.well", steps.map(step)), notes]);
+}
+
+function step({ branch, kind, name, facts, arguments: given, result }) {
+  const title = [h("span.muted", `${kind} `), h("b.mono", name ?? "(unnamed)"), h("span.muted", ` ${facts}`)];
+  const more = [given && h("p.text.mono", given), result && h("p.text.mono.muted", `→ ${result}`)];
+  const body = given || result ? h("details", h("summary", title), more) : h("div", title);
+  return h("li", h("span.branch.mono.muted", { "aria-hidden": true }, branch), body);
 }
 
 function votes(label, samples, errored) {

@@ -1,0 +1,232 @@
+"""Reads one span, in OpenTelemetry's GenAI convention or in OpenInference's, as an `Operation`.
+
+Emitters leave content out by default or on request, so a missing attribute is None and never empty.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from digline.core.errors import Refusal
+from digline.core.fields import is_amount
+from digline.core.values import Usage
+from digline.run.steps import StepKind
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+Attributes = Mapping[str, Any]
+
+_KINDS: Mapping[object, StepKind] = {
+    "chat": "model", "generate_content": "model", "text_completion": "model", "LLM": "model",
+    "embeddings": "embedding", "EMBEDDING": "embedding",
+    "execute_tool": "tool", "TOOL": "tool",
+    "retrieval": "retrieval", "RETRIEVER": "retrieval", "RERANKER": "rerank",
+    "invoke_agent": "agent", "AGENT": "agent",
+}  # fmt: skip
+_INPUT = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
+_OUTPUT = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+_CACHE_READ = ("gen_ai.usage.cache_read.input_tokens", "llm.token_count.prompt_details.cache_read")
+_CACHE_WRITE = (
+    "gen_ai.usage.cache_write.input_tokens",
+    "gen_ai.usage.cache_creation.input_tokens",
+    "llm.token_count.prompt_details.cache_write",
+)
+_REASONING = ("gen_ai.usage.reasoning.output_tokens", "llm.token_count.completion_details.reasoning")
+_MODELS = (
+    "gen_ai.response.model", "llm.response.model_name", "llm.model_name", "embedding.model_name",
+    "gen_ai.request.model", "llm.request.model_name",
+)  # fmt: skip
+_PROVIDERS = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
+_TOOL_FINISHES = ("tool_call", "tool_calls", "tool_use", "function_call")
+_HIDDEN = "__REDACTED__"
+
+
+class Request(NamedTuple):
+    """A tool call that a model asked for."""
+
+    name: str | None
+    id: str | None
+    arguments: Any
+    built_in: bool = False
+    """The provider runs the tool, so the application makes no span for it."""
+
+
+@dataclass(eq=False, slots=True)
+class Operation:
+    """A span of a kind that digline reads."""
+
+    kind: StepKind
+    name: str
+    scope: str
+    """The library that made the span."""
+    start: int
+    end: int | None
+    failed: bool
+    children: list["Operation"] = field(default_factory=list)
+    provider: str | None = None
+    models: tuple[str, ...] = ()
+    """The one that answered, and then the one asked for."""
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    requests: list[Request] | None = None
+    stopped_for_tool: bool = False
+    call_id: str | None = None
+    deferred: bool = False
+    """The tool did not run, but waits for approval or for another process."""
+    arguments: Any = None
+    result: str | None = None
+    documents: list[dict[str, str]] | None = None
+
+
+def read_span(span: "ReadableSpan") -> Operation | None:
+    """Returns None for a span of any other kind, such as an HTTP request's or a chain's."""
+    attributes = {key: each for key, each in dict(span.attributes or {}).items() if each != _HIDDEN}
+    kind = _KINDS.get(_get_text(attributes, "gen_ai.operation.name")) or _KINDS.get(
+        _get_text(attributes, "openinference.span.kind")
+    )
+    # pydantic-ai gives the function that builds an agent's output the attributes of a tool.
+    if kind is None or str(attributes.get("logfire.msg")).startswith("running output function"):
+        return None
+    failed = not span.status.is_ok or "error.type" in attributes
+    operation = Operation(kind, span.name, read_scope(span), span.start_time or 0, span.end_time, failed)
+    # Past the provider's limit on attributes, a flattened list has lost some of its items.
+    is_whole = not span.dropped_attributes
+    if kind in ("model", "embedding"):
+        _read_model_call(operation, attributes, is_whole)
+    elif kind == "tool":
+        _read_tool(operation, attributes)
+    elif kind == "agent":
+        operation.name = _get_text(attributes, "gen_ai.agent.name", "agent.name") or span.name
+    else:
+        operation.arguments = _get_text(
+            attributes, "gen_ai.retrieval.query.text", "reranker.query", "input.value"
+        )
+        operation.documents = _read_documents(attributes, is_whole)
+    if failed and operation.result is None:
+        operation.result = span.status.description or _get_text(attributes, "error.type")
+    return operation
+
+
+def read_scope(span: "ReadableSpan") -> str:
+    return span.instrumentation_scope.name if span.instrumentation_scope else ""
+
+
+def _get(attributes: Attributes, *keys: str) -> Any:
+    return next((attributes[key] for key in keys if key in attributes), None)
+
+
+def _get_text(attributes: Attributes, *keys: str) -> str | None:
+    found = _get(attributes, *keys)
+    return None if found is None else str(found)
+
+
+def _parse(value: Any) -> Any:
+    """Returns what JSON text holds, and any other value as it is."""
+    try:
+        return json.loads(value, parse_constant=str) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _parse_tables(value: Any) -> list[Attributes] | None:
+    parsed = _parse(value)
+    is_tables = isinstance(parsed, list | tuple) and all(isinstance(each, Mapping) for each in parsed)
+    return list(parsed) if is_tables else None
+
+
+def _parse_arguments(value: Any) -> Any:
+    return dict(parsed) if isinstance(parsed := _parse(value), Mapping) else value
+
+
+def _unflatten(attributes: Attributes, prefix: str) -> list[Attributes]:
+    """Returns the list that is written as `prefix.N.key`, in the order of N as a number."""
+    items: dict[int, dict[str, Any]] = {}
+    pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.(.+)")
+    for key, value in attributes.items():
+        if found := pattern.fullmatch(key):
+            items.setdefault(int(found[1]), {})[found[2]] = value
+    return [items[number] for number in sorted(items)]
+
+
+def _read_model_call(call: Operation, attributes: Attributes, is_whole: bool) -> None:
+    names = [attributes.get(key) for key in _MODELS]
+    if isinstance(parameters := _parse(attributes.get("llm.invocation_parameters")), Mapping):
+        names.append(parameters.get("model"))
+    call.models = tuple(dict.fromkeys(name for name in names if name and isinstance(name, str)))
+    call.name = call.models[0] if call.models else call.name
+    call.provider = _get_text(attributes, *_PROVIDERS)
+    call.usage = _read_usage(attributes, has_output=call.kind == "model")
+    cost = _get(attributes, "operation.cost", "llm.cost.total")
+    call.cost_usd = cost if is_amount(cost) else None
+    finish = _get(attributes, "gen_ai.response.finish_reasons", "llm.finish_reason")
+    reasons = finish if isinstance(finish, list | tuple) else [finish]
+    call.stopped_for_tool = any(reason in _TOOL_FINISHES for reason in reasons)
+    call.requests = _read_requests(attributes, is_whole)
+
+
+def _read_usage(attributes: Attributes, *, has_output: bool) -> Usage | None:
+    prompt, output = _get(attributes, *_INPUT), _get(attributes, *_OUTPUT) if has_output else 0
+    read, written = _get(attributes, *_CACHE_READ) or 0, _get(attributes, *_CACHE_WRITE) or 0
+    try:
+        # Both conventions count cached tokens as input, and `Usage` does not.
+        return Usage(prompt - read - written, output, read, written, _get(attributes, *_REASONING))
+    except (TypeError, Refusal):  # A count is missing, or the counts contradict each other.
+        return None
+
+
+def _read_requests(attributes: Attributes, is_whole: bool) -> list[Request] | None:
+    if messages := _parse_tables(attributes.get("gen_ai.output.messages")):
+        return [
+            Request(
+                _get_text(part, "name") if part.get("name") else None,
+                part.get("id"),
+                _parse_arguments(part.get("arguments")),
+                built_in=part["type"] == "server_tool_call" or bool(part.get("builtin")),
+            )
+            for message in messages
+            for part in _parse_tables(message.get("parts")) or ()
+            if part.get("type") in ("tool_call", "server_tool_call")
+        ]
+    if not (is_whole and (messages := _unflatten(attributes, "llm.output_messages"))):
+        return None
+    return [
+        Request(
+            _get_text(call, "tool_call.function.name") or None,
+            call.get("tool_call.id"),
+            _parse_arguments(call.get("tool_call.function.arguments")),
+        )
+        for message in messages
+        for call in _unflatten(message, "message.tool_calls")  # `message.contents` may repeat them.
+    ]
+
+
+def _read_tool(tool: Operation, attributes: Attributes) -> None:
+    tool.name = _get_text(attributes, "gen_ai.tool.name", "tool.name") or ""
+    tool.call_id = _get_text(attributes, "gen_ai.tool.call.id", "tool.id")
+    tool.deferred = "pydantic_ai.tool.deferral.name" in attributes
+    arguments = _get(attributes, "gen_ai.tool.call.arguments", "tool_arguments", "input.value")
+    tool.arguments = _parse_arguments(arguments)
+    tool.result = _get_text(attributes, "gen_ai.tool.call.result", "tool_response", "output.value")
+
+
+def _read_documents(attributes: Attributes, is_whole: bool) -> list[dict[str, str]] | None:
+    found = _parse_tables(attributes.get("gen_ai.retrieval.documents"))
+    if found is None and is_whole:
+        flat = _unflatten(attributes, "retrieval.documents") or _unflatten(
+            attributes, "reranker.output_documents"
+        )
+        # Flattened, no documents look like hidden ones. The span's output tells them apart.
+        is_empty = _parse(attributes.get("output.value")) in ([], {"documents": []})
+        found = flat if flat or is_empty else None
+    if found is None:
+        return None
+    documents = [_read_document(each) for each in found]
+    return documents if all(documents) else None
+
+
+def _read_document(document: Attributes) -> dict[str, str]:
+    found = {"id": _get(document, "id", "document.id"), "text": _get(document, "content", "document.content")}
+    return {key: str(each) for key, each in found.items() if each is not None}

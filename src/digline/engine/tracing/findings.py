@@ -1,0 +1,171 @@
+"""Concludes from a call's spans what it cost, which tools it called and what it retrieved.
+
+A total is given only if it is whole. Wherever the spans leave one in doubt it is None, and the trace gains a
+sentence that says why.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+from digline.core.jsontext import to_json
+from digline.core.values import Usage
+from digline.core.wording import shorten
+from digline.engine.tracing.conventions import Operation, read_scope, read_span
+from digline.engine.tracing.tool_calls import list_tool_calls, may_have_asked
+from digline.engine.tracing.tree import build_tree, walk
+from digline.run.pricing import UnknownPrice, price_usage
+from digline.run.steps import Step, Trace
+
+if TYPE_CHECKING:
+    from digline.engine.tracing.collector import Recording
+
+_BILLED = ("model", "embedding")
+_RETRIEVING = ("retrieval", "rerank")
+_LISTED_AS = {
+    "aws.bedrock": "aws", "bedrock": "aws", "azure.ai.openai": "azure", "azure.ai.inference": "azure",
+    "gcp.gemini": "google", "gcp.gen_ai": "google", "gcp.vertex_ai": "google", "vertexai": "google",
+    "mistral_ai": "mistral", "mistralai": "mistral", "x_ai": "x-ai", "xai": "x-ai",
+}  # fmt: skip
+
+_NO_SPANS = (
+    "no span of a model, a tool or a retrieval came from this call. Turn the framework's instrumentation on, "
+    "in this process and on the global tracer provider."
+)
+_STRAYS = (
+    "a span started outside every case while this call ran, so what it shows is unknown for this call. "
+    "Run work on other threads with `contextvars.copy_context().run`."
+)
+_MISSED_START = (
+    "the tracer provider was set during this call, so spans may be missing. Set it on import or in a fixture."
+)
+_UNFINISHED = "a span had not ended when the call did, so what it shows is unknown."
+_CAPTURE = (
+    "Have the instrumentor record content: OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only."
+)
+_INCLUDE_USAGE = 'An OpenAI stream needs `stream_options={"include_usage": True}`.'
+_NO_TOOLS = f"the spans do not show which tools were called. {_CAPTURE}"
+_NO_DOCUMENTS = f"a retrieval's span does not list all its documents. {_CAPTURE}"
+
+
+@dataclass(slots=True)
+class Findings:
+    """None means not known."""
+
+    trace: Trace
+    tool_calls: list[dict[str, Any]] | None
+    context: list[dict[str, str]] | None
+    usage: Usage | None
+    cost_usd: float | None
+    known_usage: Usage | None
+    """Of the model calls that gave theirs."""
+    known_usd: float
+
+
+def read_recording(recording: "Recording") -> Findings:
+    roots = build_tree(recording.spans)
+    operations = [each for each, _ in walk(roots)]
+    billed = [each for each in operations if each.kind in _BILLED]
+    gaps = [gap for call in billed if (gap := _price(call, recording.abandoned))]
+    usages = [each.usage for each in billed if each.usage]
+    costs = [each.cost_usd for each in billed if each.cost_usd is not None]
+    known_usage = reduce(add, usages) if usages else None
+    tool_calls, context = list_tool_calls(roots), _list_documents(roots)
+    if tool_calls is None and any(each.kind == "model" and each.end for each in operations):
+        gaps.append(_NO_TOOLS)
+    if context is None and any(each.kind in _RETRIEVING and each.end for each in operations):
+        gaps.append(_NO_DOCUMENTS)
+    doubts = list(_find_doubts(recording, operations))
+    gaps += [gap for gap, _ in doubts]
+    doubted = {field for _, fields in doubts for field in fields}
+    is_whole = bool(billed) and "cost" not in doubted
+    steps = tuple(_to_step(each, len(above)) for each, above in walk(roots))
+    return Findings(
+        Trace(steps, tuple(dict.fromkeys(gaps if gaps or steps else [_NO_SPANS]))),
+        None if "tools" in doubted else tool_calls,
+        None if "context" in doubted else context,
+        known_usage if is_whole and len(usages) == len(billed) else None,
+        sum(costs) if is_whole and len(costs) == len(billed) else None,
+        known_usage,
+        sum(costs),
+    )
+
+
+def _price(call: Operation, abandoned: bool) -> str | None:
+    """Gives a model call its list price, unless its span has a cost. Returns why it could not."""
+    if call.end is None:
+        return None
+    name = shorten(call.name, 80)
+    if call.usage is None:
+        gap = f"a call to `{name}` has no token counts, so the total is unknown."
+        return gap if call.failed or abandoned else f"{gap} {_INCLUDE_USAGE}"
+    provider = call.provider and _LISTED_AS.get(call.provider.lower(), call.provider.lower())
+    for model in call.models if call.cost_usd is None else ():
+        try:
+            call.cost_usd = price_usage(provider, model, call.usage)
+            break
+        except UnknownPrice:
+            continue
+    if call.cost_usd is None:
+        return f"no price is known for `{name}`, so the cost is unknown. Return `Response(cost_usd=...)`."
+    return None
+
+
+def _find_doubts(recording: "Recording", own: Sequence[Operation]) -> Iterator[tuple[str, Sequence[str]]]:
+    """Yields each reason to think that work went unseen, with the findings that it bears on."""
+    everything = ("cost", "tools", "context")
+    if recording.missed_start:
+        yield _MISSED_START, everything
+    for stray in filter(None, map(read_span, recording.strays)):
+        if fields := _list_affected(stray):
+            yield _STRAYS, fields
+    for each in own:
+        if each.end is None:
+            # A tool that has started was called, however it ends.
+            yield _UNFINISHED, () if each.kind == "tool" else _list_affected(each) or everything
+    for span in recording.spans.values():
+        # OpenInference may say what a span is only as it ends.
+        if span.end_time is None and read_scope(span).startswith("openinference") and not read_span(span):
+            yield _UNFINISHED, everything
+
+
+def _list_affected(operation: Operation) -> list[str]:
+    affected = {
+        "cost": operation.kind in _BILLED,
+        "tools": operation.kind == "tool" or (operation.kind == "model" and may_have_asked(operation)),
+        "context": operation.kind in _RETRIEVING,
+    }
+    return [field for field, is_affected in affected.items() if is_affected]
+
+
+def _list_documents(roots: Sequence[Operation]) -> list[dict[str, str]] | None:
+    """Returns the documents of each retrieval in turn. A reranker's replace those that came before it."""
+    outermost = [
+        each
+        for each, above in walk(roots)
+        if each.kind in _RETRIEVING and not any(outer.kind in _RETRIEVING for outer in above)
+    ]
+    kept: list[Operation] = []
+    for each in sorted(outermost, key=lambda each: each.start):
+        kept = [*(one for one in kept if each.kind != "rerank" or one.kind == "rerank"), each]
+    if not kept or any(each.documents is None for each in kept):
+        return None
+    return [document for each in kept for document in each.documents or ()]
+
+
+def _to_step(operation: Operation, depth: int) -> Step:
+    arguments = operation.arguments
+    return Step(
+        operation.kind,
+        operation.name,
+        depth,
+        None if operation.end is None else round((operation.end - operation.start) / 1e6, 3),
+        operation.failed,
+        operation.usage,
+        operation.cost_usd,
+        None if operation.documents is None else len(operation.documents),
+        arguments if arguments is None or isinstance(arguments, str) else to_json(arguments, fallback=repr),
+        operation.result,
+    )

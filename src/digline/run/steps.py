@@ -1,0 +1,60 @@
+"""What a call's OpenTelemetry spans showed, as the plain data that runs store and reports show."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from digline.core.values import Usage
+
+StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One node of the tree. None means not reported."""
+
+    kind: StepKind
+    name: str
+    depth: int = 0
+    duration_ms: float | None = None
+    """None if it had not ended when the call did."""
+    failed: bool = False
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    documents: int | None = None
+    arguments: str | None = None
+    """A tool's arguments, or a retrieval's query."""
+    result: str | None = None
+    """A tool's result, or the error of a step that failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    steps: tuple[Step, ...] = ()
+    """Depth first, and siblings in the order in which they started."""
+    gaps: tuple[str, ...] = ()
+    """Sentences on what the spans could not show, and how to mend that."""
+
+    def mask(self, mask: Callable[[str], str]) -> "Trace":
+        """Returns a copy in which every text has been through `mask`."""
+        steps = (
+            replace(
+                step,
+                name=mask(step.name),
+                arguments=step.arguments and mask(step.arguments),
+                result=step.result and mask(step.result),
+            )
+            for step in self.steps
+        )
+        return Trace(tuple(steps), tuple(map(mask, self.gaps)))
+
+    def without_arguments(self) -> "Trace":
+        return replace(self, steps=tuple(replace(each, arguments=None, result=None) for each in self.steps))
+
+
+def join_traces(traces: Sequence[Trace | None]) -> Trace | None:
+    """Returns the traces of a conversation's turns as one."""
+    if not (found := [each for each in traces if each]):
+        return None
+    gaps = dict.fromkeys(gap for each in found for gap in each.gaps)
+    return Trace(tuple(step for each in found for step in each.steps), tuple(gaps))
