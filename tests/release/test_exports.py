@@ -15,7 +15,8 @@ def breaks(then, now):
     positional = [[each for each in side if " keyword_only" not in each] for side in (then, now)]
     if positional[0] != positional[1]:
         yield f"the positional parameters are now {positional[1]}"
-    yield from (f"`{each}` is gone" for each in then if each not in now)
+    without_defaults = [" ".join(each.split(" ")[:2]) for each in now]  # A required one may gain a default.
+    yield from (f"`{each}` is gone" for each in then if each not in now + without_defaults)
     yield from (f"`{each}` is new and required" for each in now if each not in then and each.count(" ") == 1)
 
 
@@ -38,3 +39,8 @@ def test_every_export_is_still_there_with_its_signature(path):
 )
 def test_only_an_optional_keyword_may_be_added(now, is_break):
     assert any(breaks(["a positional_or_keyword", "b keyword_only 1"], now)) == is_break
+
+
+def test_a_required_keyword_may_become_optional_but_not_the_reverse():
+    assert not any(breaks(["a keyword_only"], ["a keyword_only None"]))
+    assert any(breaks(["a keyword_only None"], ["a keyword_only"]))
