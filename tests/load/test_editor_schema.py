@@ -23,6 +23,8 @@ threshold = 0.7
 tolerance = "1/10"
 """
 PRICED = PROVIDER + "[target.pricing]\ninput_per_mtok = 1\noutput_per_mtok = 2.5\n"
+FORMAT = HTTP.replace('output_path = "reply"', 'format = "openai"')
+PRICE = "pricing = { input_per_mtok = 1, output_per_mtok = 2 }"
 LIVE = '[env.live.target]\nurl = "${DIGLINE_URL}"\ntimeout = 5\n'
 SAID = [{"role": "assistant", "content": "Pier 4"}]
 BAND = {"output": SAID, "check": "llm_rubric", "low": 0.2, "high": "4/5", "input": None}
@@ -66,6 +68,13 @@ def test_a_schema_is_valid_json_schema(make):
         ({"target": ""}, False),
         ({"target": HTTP.partition("body")[0]}, False),
         ({"target": HTTP + "temperature = 0"}, False),
+        ({"target": HTTP.replace("output_path", "#")}, False),
+        ({"target": HTTP + PRICE}, False),
+        ({"target": FORMAT + PRICE}, True),
+        ({"target": FORMAT + PRICE.replace("input", "imput")}, False),
+        ({"target": FORMAT.replace("openai", "gemini")}, False),
+        ({"target": FORMAT.replace("q =", 's = "case.carried.s", q =') + 'carry = { s = "id" }'}, True),
+        ({"target": FORMAT + "carry = { s = 1 }"}, False),
         ({"target": PROVIDER + 'model = "m"'}, False),
         ({"target": PROVIDER + 'api_key = "k"'}, False),
         ({"target": PROVIDER.replace("anthropic", "antropic")}, False),

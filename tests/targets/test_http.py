@@ -8,10 +8,12 @@ import pytest
 from digline.core.calls import CallError
 from digline.core.errors import Refusal
 from digline.run import Case
+from digline.run.pricing import ModelPrice
 from digline.targets import HttpTarget
 from tests.support.server import closed_port
 
 URL = "http://127.0.0.1:1/ask"  # Never called.
+PRICE = ModelPrice(1, 2)
 
 
 def declared(url=URL, **settings):
@@ -48,6 +50,13 @@ def test_request_computes_the_body(app, target, case):
         ({"timeout": "30"}, "timeout", "number of seconds"),
         ({"timeout": 1e300}, "timeout", "at most 86400"),
         ({"retries": -1}, "retries", "0 or more"),
+        ({"output_path": None}, "output_path", "`output_path` is missing.*`format"),
+        ({"format": "opnai"}, "format", "openai"),
+        ({"pricing": PRICE}, "pricing", "needs `format`"),
+        ({"pricing": PRICE, "format": "openai", "cost_path": "usd"}, "pricing", "Keep one"),
+        ({"pricing": PRICE, "format": "openai"}, "pricing", "Add `usage_path`"),
+        ({"carry": {"session": "id"}}, "carry", "never sent"),
+        ({"body": {"a": "case.carried.session"}}, "body", "Add `carry = { session ="),
         ({"expect_config": {"model": "m"}}, "expect_config", "Add `config_path`"),
         ({"expect_config": {}, "config_path": "c"}, "expect_config", "an empty one"),
         ({"expect_config": {"modle": "m"}, "config_path": "c"}, "expect_config", "Did you mean `model`"),
@@ -88,6 +97,9 @@ def test_the_fingerprint_follows_what_shapes_an_answer():
     shaping = [{}, {"url": URL + "?v=2"}, {"body": {"q": "case.id"}}, {"output_path": "text"}]
     shaping += [{"headers": {"X-Variant": "b"}}, {"body": None, "request": lambda case: {"a": 1}}]
     shaping += [{"body": None, "request": lambda case: {"a": 2}}]
+    shaping += [{"format": "openai"}]
+    shaping += [{"body": {"q": "case.carried.s"}, "carry": {"s": path}} for path in ("a", "b")]
+    assert fingerprint() == "b5f2f73ce4a9b894"  # Stored answers are reused by it, so it never changes.
     assert len({fingerprint(**each) for each in shaping}) == len(shaping)
     assert fingerprint(timeout=5, retries=0) == fingerprint()
     rotated = [fingerprint(headers={"Authorization": f"Bearer key-number-{n}"}) for n in (1, 2)]

@@ -70,6 +70,10 @@ def _build_document(title: str, body: Schema, checks: Iterable[str], nullable: b
     return {"$schema": _DRAFT, "title": title, **body, "definitions": {"check": _switch_on_type(tables)}}
 
 
+def _describe_http() -> Schema:
+    return _describe_form(HTTP_FORM, {"type": {"const": "http"}, "pricing": _describe_form(PRICE_FORM, {})})
+
+
 def _describe_providers() -> dict[str, Schema]:
     pricing = _describe_form(PRICE_FORM, {})
     overrides = {"type": {"const": "provider"}, "provider": _COORDINATE, "pricing": pricing}
@@ -84,15 +88,17 @@ def _describe_target() -> Schema:
         "properties": {"provider": {**_COORDINATE, "pattern": f"^({'|'.join(tables)})/.+"}},
         "allOf": [_apply_if("provider", {"pattern": f"^{name}/"}, table) for name, table in tables.items()],
     }
-    http = _describe_form(HTTP_FORM, {"type": {"const": "http"}})
+    http = _describe_http()
     http["required"].append("body")  # Optional in Python only, where `request` can replace it.
+    http["if"], http["else"] = {"required": ["format"]}, {"required": ["output_path"]}
+    http["dependencies"] = {"pricing": ["format"]}
     return _switch_on_type({"http": http, "provider": provider})
 
 
 def _describe_env_target() -> Schema:
     """Describes `[env.NAME.target]`. A schema cannot see the type of `[target]`, so any type's keys pass."""
     keys: dict[str, list[Schema]] = {}
-    for table in (_describe_form(HTTP_FORM, {"type": {"const": "http"}}), *_describe_providers().values()):
+    for table in (_describe_http(), *_describe_providers().values()):
         for key, schema in table["properties"].items():
             if schema not in keys.setdefault(key, []):
                 keys[key].append(schema)

@@ -257,7 +257,6 @@ _FORBIDDEN = {
 _HTTP_FORBIDDEN = {
     **_FORBIDDEN,
     "api_key": 'a suite file gets committed. Put "${DIGLINE_NAME}" in `headers`, and set that variable.',
-    "pricing": "an `http` target reads what a call cost from the reply. Use `cost_path`.",
 }
 _PROVIDER_FORBIDDEN = {**_FORBIDDEN, "model": 'it is the second half of `provider = "provider/model"`.'}
 
@@ -274,13 +273,17 @@ def read_target(table: Any, location: Location) -> BuiltInTarget | None:
     if not require_table(table, location, "`target`"):
         return None
     if table.get("type") == "http":
-        return HTTP_FORM.build(table, location, _make_path_readers(HTTP_FORM))
+        return HTTP_FORM.build(table, location, {**_make_path_readers(HTTP_FORM), "pricing": _read_price})
     if table.get("type") != "provider":
         location.at("type").report(_explain_unknown_type(table.get("type")))
         return None
     with location.at("provider").catch_refusal():
         return _read_provider_target(table, location)
     return None
+
+
+def _read_price(table: Any, location: Location) -> ModelPrice | None:
+    return PRICE_FORM.build(table, location, {})
 
 
 def read_environment(name: str, table: Any, base: Any, location: Location) -> BuiltInTarget | None:

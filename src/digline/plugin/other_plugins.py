@@ -15,6 +15,7 @@ from digline.engine.plan import CaseFixtures
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.items import CaseItem, RowItem
+from digline.run.session import hide_conversation_ids
 
 _PER_CASE_SCOPES = ("function", "class")
 _CASSETTES_OFF = ("--disable-recording", "--disable-vcr")
@@ -46,7 +47,20 @@ class OtherPluginHooks:
         # A case's target and judges may post to one URL. Told apart only by their order, one would get
         # another's reply whenever a row is left out. This is the default, so the user's `match_on` wins.
         if self._in_case:
-            vcr.match_on = (*vcr.match_on, "raw_body")
+            vcr.register_matcher("digline_body", _have_same_body)
+            vcr.match_on = (*vcr.match_on, "digline_body")
+
+
+def _have_same_body(first: Any, second: Any) -> bool:
+    """Compares the bodies of two VCR.py requests, but for the conversation ids, which no two runs share."""
+    from vcr.util import read_body
+
+    def read(request: Any) -> Any:
+        body = read_body(request)
+        text = body.decode("latin-1") if isinstance(body, bytes | bytearray) else body
+        return hide_conversation_ids(text) if isinstance(text, str) else text
+
+    return bool(read(first) == read(second))
 
 
 def find_case_fixtures(

@@ -84,6 +84,16 @@ def price_usage(provider: str | None, model: str, usage: Usage) -> float:
     return price.cost(usage)
 
 
+def find_list_price(provider: str, model: str, usage: Usage | None) -> ModelPrice | None:
+    """Returns the list price of a model that a service names, which may be another provider's, or None."""
+    prefix, _, rest = model.partition("/")
+    places = [(_LISTED_AS.get(prefix, prefix), rest)] if rest else [(provider, model), (None, model)]
+    try:
+        return next(filter(None, (_look_up(*place, usage) for place in places)), None)
+    except NoPriceList:
+        return None
+
+
 def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPrice | None:
     try:
         import genai_prices

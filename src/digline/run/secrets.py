@@ -7,8 +7,9 @@ of each other character, and is built only once a text holds the secret's longes
 
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 
 MASK = "[secret]"
@@ -21,6 +22,7 @@ _AMPERSAND = rf"(?:&|{_BACKSLASHES}u0026)(?:amp;)*"
 _known: tuple[str, ...] = ()
 """Longest first, since one may hold another. It is replaced, never changed, so readers need no lock."""
 _adding = threading.Lock()
+_list_passing: ContextVar[Callable[[], Iterable[str]] | None] = ContextVar("digline_masked", default=None)
 
 
 def keep_secret(value: str) -> None:
@@ -32,13 +34,26 @@ def keep_secret(value: str) -> None:
             _known = tuple(sorted((*_known, value), key=len, reverse=True))
 
 
+@contextmanager
+def masking(list_values: Callable[[], Iterable[str]]) -> Iterator[None]:
+    """Masks further values within the block, on this thread. For those that last for one conversation."""
+    token = _list_passing.set(list_values)
+    try:
+        yield
+    finally:
+        _list_passing.reset(token)
+
+
 def any_secrets() -> bool:
     return bool(_known)
 
 
 def scrub(text: str) -> str:
     """Masks every secret. Call it before shortening a text, since not every part of one is recognised."""
-    for secret in _known:
+    secrets = _known
+    if list_values := _list_passing.get():
+        secrets = tuple(sorted([*secrets, *filter(str.strip, list_values())], key=len, reverse=True))
+    for secret in secrets:
         if _find_longest_run(secret) in text:
             text = _compile(secret).sub(MASK, text)
     # A check's reason may quote an answer in part, and is masked only afterwards.

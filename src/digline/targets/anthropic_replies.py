@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from digline.run.usage import read_anthropic_usage
-from digline.targets.model_caller import Completion, Finish, make_tool_call
+from digline.targets.model_caller import Completion, Finish, SeveralReplies, make_tool_call
 
 # The stop reasons that Anthropic's Messages API and Bedrock's Converse API share.
 STOP_REASONS: dict[str, Finish] = {
@@ -30,3 +30,52 @@ def read_message(data: Mapping[str, Any]) -> Completion:
         model=data.get("model"),
         fault="it could not hold the reply to the schema" if stop == "schema_enforcement_failed" else None,
     )
+
+
+class StreamJoiner:
+    """Builds, from a stream's events, the message that the API would have sent whole."""
+
+    END = "`message_stop`"
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self._message: dict[str, Any] = {}
+        self._usage: dict[str, Any] = {}
+        self._blocks: dict[int, Mapping[str, Any]] = {}
+        self._pieces: dict[int, list[str]] = {}
+
+    def add(self, event: Mapping[str, Any]) -> bool:
+        """Takes the next event, and tells whether it holds a piece of the output."""
+        match event.get("type"):
+            case "message_start":
+                if self._message:
+                    raise SeveralReplies
+                self._update(event["message"], event["message"].get("usage"))
+            case "content_block_start":
+                block = self._blocks[event["index"]] = event["content_block"]
+                self._pieces[event["index"]] = [block.get("text") or ""]
+                return bool(block.get("text") or block.get("name"))
+            case "content_block_delta":
+                piece = event["delta"].get("text") or event["delta"].get("partial_json") or ""
+                self._pieces[event["index"]].append(piece)
+                return bool(piece)
+            case "message_delta":
+                self._update(event["delta"], event.get("usage"))
+            case "message_stop":
+                self.has_ended = True
+        return False
+
+    def add_done(self) -> None:
+        """`[DONE]` is no part of this protocol, and ends nothing."""
+
+    def _update(self, fields: Mapping[str, Any], counts: Mapping[str, Any] | None) -> None:
+        self._message |= fields
+        # The counts are running totals, and null stands for one that has not changed.
+        self._usage |= {key: count for key, count in (counts or {}).items() if count is not None}
+
+    def build_reply(self) -> Mapping[str, Any]:
+        content = []
+        for index, block in self._blocks.items():
+            joined = "".join(self._pieces[index])
+            content.append({**block, "text": joined, "input": joined or block.get("input") or {}})
+        return {**self._message, "content": content, "usage": {"output_tokens": 0, **self._usage}}

@@ -1,12 +1,14 @@
 """`HttpTarget`: calls an application behind a URL, written in any language.
 
 A call builds the JSON body (`templates`), expands the URL and headers (`endpoint`), posts with retries
-(`transport`, `retry`), and reads a `Response` out of the reply by the declared paths (`extraction`).
+(`transport`, `retry`), and reads a `Response` out of the reply (`extraction`), which may be a stream
+(`streams`). Cookies and carried values pass from turn to turn in the case's session (`sessions`).
 """
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,12 @@ from digline.core.calls import CallError
 from digline.core.digest import digest
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import Count, parameters, validate_fields
-from digline.run.case import Case
+from digline.run.case import Case, at_turn, get_session
 from digline.run.connections import is_open, track_client
+from digline.run.pricing import find_list_price
 from digline.run.response import Response
+from digline.run.secrets import masking
+from digline.run.session import hide_conversation_ids
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
 from digline.targets.endpoint import (
     Headers,
@@ -30,14 +35,17 @@ from digline.targets.endpoint import (
 )
 from digline.targets.extraction import HttpReplyReader
 from digline.targets.retry import Seconds, Throttle, call_with_retries
+from digline.targets.sessions import list_private_values
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
 
 _MAX_CLIENTS = 8
+# Unset, these must not change a fingerprint. A price has its own place in the facts.
+_ADDED_KEYS = ("format", "carry", "pricing")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HttpTarget(HttpReplyReader, BuiltInTarget):
-    """Posts each case as JSON, built from `body` or by `request`, and reads the reply by dotted paths."""
+    """Posts each case as JSON, built from `body` or by `request`, and reads the reply or its stream."""
 
     url: Url
     _: KW_ONLY
@@ -66,23 +74,22 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         if self.body is not None and self.request is not None:
             yield Problem("`body` and `request` both say what to post. Keep one.", "body")
         yield from self._body.find_problems()
-        if self.expect_config and not self.config_path:
-            yield Problem(
-                "`expect_config` would never be compared with anything: no configuration is read. "
-                "Add `config_path`, the place in the reply that holds it.",
-                "expect_config",
-            )
+        if self.body is not None:
+            yield from self._body.find_carry_problems(self.carry or {})
+        yield from super()._find_problems()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({strip_url_secrets(self.url)!r})"
 
     def __call__(self, case: Case) -> Response:
         client, headers = self._get_client(), resolve_headers(self.headers)
-        sent = self._build_payload(case)
+        case = at_turn(case, case.history)  # A case that no run has passed in has no session yet.
+        session, sent = get_session(case), self._build_payload(case)
         # Inside a JSON string, the backslash form of a lone surrogate is its JSON escape.
-        payload = sent.encode("utf-8", "backslashreplace")
-        reply, ms = call_with_retries(lambda: client.post(payload, headers), self.retries, self._throttle)
-        return self._read_response(reply, sent, round_trip_ms=ms)
+        post = partial(client.post, sent.encode("utf-8", "backslashreplace"), headers, session)
+        with masking(partial(list_private_values, session)):
+            reply, ms = call_with_retries(post, self.retries, self._throttle)
+            return self._read_response(reply, case, hide_conversation_ids(sent), round_trip_ms=ms)
 
     def _build_payload(self, case: Case) -> str:
         try:
@@ -109,6 +116,8 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         raise_if_any(self.case_problems(cases))
         resolve_headers(self.headers)
         self._get_client().check_listening()
+        if self.format and not (self.pricing or self.cost_path):
+            find_list_price(self.format, "", None)  # Loads the list now, so that no timed call waits for it.
 
     def artifacts(self) -> tuple[Path, ...]:
         return ()
@@ -119,15 +128,24 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         return {"base_url": get_host_and_port(self.url)}
 
     def facts(self) -> TargetFacts:
-        paths = {key: getattr(self, key) for key in parameters(HttpReplyReader)}
+        paths = {key: getattr(self, key) for key in parameters(HttpReplyReader) if key not in _ADDED_KEYS}
+        paths |= {key: value for key in ("format", "carry") if (value := getattr(self, key))}
         url, headers = strip_url_secrets(self.url), strip_header_secrets(self.headers)
         return TargetFacts(
             config=self.config,
             fingerprint=digest([[url, headers, self.body, read_source(self.request)], paths]),
             expect_config=self.expect_config,
             named_endpoint=True,
-            reports_cost=self.cost_path is not None,
+            declared_price=self.pricing.rates() if self.pricing else None,
+            reports_cost=self._reports_cost,
         )
+
+    @property
+    def _reports_cost(self) -> bool | None:
+        if self.cost_path or self.pricing:
+            return True
+        # Whether a list price applies depends on the model that answers.
+        return None if self.format and (self.usage_path or not self.output_path) else False
 
     @property
     def variables(self) -> frozenset[str]:

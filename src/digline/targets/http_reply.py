@@ -53,12 +53,7 @@ class HttpReply:
     @classmethod
     def read(cls, source: str, status: int, headers: Mapping[str, str], chunks: Iterable[bytes]) -> Self:
         """Reads the body's chunks, up to a size limit. Pass them decompressed, so the limit bounds memory."""
-        body = bytearray()
-        for chunk in chunks:
-            if len(body) + len(chunk) > MAX_BODY_BYTES:
-                raise CallError(f"{source} sent a reply over the limit of {MAX_BODY_BYTES >> 20} MB.")
-            body += chunk
-        return cls(source, status, headers, bytes(body))
+        return cls(source, status, headers, b"".join(limit_size(source, chunks)))
 
     def text(self) -> str:
         declared = re.search(r'charset="?([\w-]+)', self.headers.get("content-type", ""), re.I)
@@ -169,6 +164,16 @@ def _parse_wait(value: str, unit: float) -> float | None:
         return float(value) * unit if math.isfinite(float(value)) else None
     except (ValueError, OverflowError):
         return None
+
+
+def limit_size(source: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Passes a body's chunks on, and raises `CallError` once they exceed the limit."""
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        if size > MAX_BODY_BYTES:
+            raise CallError(f"{source} sent a reply over the limit of {MAX_BODY_BYTES >> 20} MB.")
+        yield chunk
 
 
 def excerpt(text: str, most: int = 200) -> str:

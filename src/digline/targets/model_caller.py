@@ -60,6 +60,10 @@ class Completion(Validated):
     """Why the provider says that this reply is unusable, though it was billed."""
 
 
+class SeveralReplies(Exception):
+    """A stream starts a second reply, where its protocol has room for one."""
+
+
 CompletionReader = Callable[[Mapping[str, Any]], Completion]
 
 

@@ -1,11 +1,12 @@
 """Reads the replies of OpenAI's Chat Completions and Responses APIs, for providers and HTTP targets."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from digline.run.usage import read_chat_usage, read_responses_usage
 from digline.targets.http_reply import excerpt
-from digline.targets.model_caller import Completion, Finish, make_tool_call
+from digline.targets.model_caller import Completion, Finish, SeveralReplies, make_tool_call
 
 _FINISHES: dict[str, Finish] = {
     "stop": "stop",
@@ -17,17 +18,22 @@ _FINISHES: dict[str, Finish] = {
     "function_call": "tool_use",
 }
 
+_RESPONSE_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_RESPONSE_PIECES = (
+    "response.output_text.delta",
+    "response.refusal.delta",
+    "response.function_call_arguments.delta",
+    "response.custom_tool_call_input.delta",
+)
+
 
 def read_chat_completion(data: Mapping[str, Any]) -> Completion:
     choice = data["choices"][0]
     message, reason = choice["message"], choice.get("finish_reason")
     calls = [call.get("function") or call["custom"] for call in message.get("tool_calls") or ()]
     calls = calls or [call for call in [message.get("function_call")] if call]
-    content = message.get("content") or ""
-    if isinstance(content, list):  # Some compatible services answer in parts.
-        content = "".join(part["text"] for part in content if part["type"] == "text")
     return Completion(
-        content or message.get("refusal") or "",
+        _read_content(message.get("content")) or message.get("refusal") or "",
         read_chat_usage(data.get("usage") or {}),
         finish=_read_finish(reason, refused=bool(message.get("refusal")), called=bool(calls)),
         finish_reason=reason,
@@ -59,6 +65,12 @@ def read_responses_completion(data: Mapping[str, Any]) -> Completion:
     )
 
 
+def _read_content(content: Any) -> Any:
+    if isinstance(content, list):  # Some compatible services answer in parts.
+        return "".join(part["text"] for part in content if part["type"] == "text")
+    return content
+
+
 def _read_tool_call(call: Mapping[str, Any]) -> dict[str, Any]:
     return make_tool_call(call.get("name"), call.get("arguments", call.get("input")))
 
@@ -68,3 +80,78 @@ def _read_finish(reason: str | None, *, refused: bool, called: bool) -> Finish |
     if refused:
         return "filtered"
     return "tool_use" if called and finish in ("stop", None) else finish
+
+
+def read_reply(data: Mapping[str, Any]) -> Completion:
+    """Reads a reply of either API."""
+    return read_chat_completion(data) if "choices" in data else read_responses_completion(data)
+
+
+class StreamJoiner:
+    """Builds, from the events of either API, the reply that it would have sent whole."""
+
+    END = "a `finish_reason`, `[DONE]` or `response.completed`"
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self._response: Mapping[str, Any] | None = None
+        self._chat: dict[str, Any] = {}
+        self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
+        self._finish: str | None = None
+        self._calls: list[dict[str, Any]] = []
+
+    def add(self, event: Mapping[str, Any]) -> bool:
+        """Takes the next event, and tells whether it holds a piece of the output."""
+        if str(event.get("type")).startswith("response."):
+            return self._add_responses_event(event)
+        choice: Any = next((each for each in event.get("choices") or () if not each.get("index")), {})
+        has_output = self._add_delta(choice.get("delta") or {})
+        if has_output and self._finish and "usage" in self._chat and event.get("id") != self._chat.get("id"):
+            raise SeveralReplies  # Its counts would replace those of the first, and hide that cost.
+        kept = ("id", "model", "usage") if has_output else ("model", "usage")
+        self._chat |= {key: event[key] for key in kept if event.get(key)}
+        if has_output or choice.get("finish_reason"):
+            # An agent may go on after a round of tool calls, so an earlier finish reason ends nothing.
+            self._finish = choice.get("finish_reason")
+            self.has_ended = bool(self._finish)
+        return has_output
+
+    def add_done(self) -> None:
+        self.has_ended = self.has_ended or bool(self._calls or any(self._texts.values()))
+
+    def _add_responses_event(self, event: Mapping[str, Any]) -> bool:
+        if event["type"] in _RESPONSE_ENDS:
+            self._response, self.has_ended = event["response"], True
+        elif event["type"] == "response.created" and self._response:
+            raise SeveralReplies
+        return event["type"] in _RESPONSE_PIECES and bool(event.get("delta"))
+
+    def _add_delta(self, delta: Mapping[str, Any]) -> bool:
+        texts = {key: text for key in self._texts if (text := _read_content(delta.get(key)))}
+        for key, text in texts.items():
+            self._texts[key].append(text)
+        legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
+        fragments = delta.get("tool_calls") or legacy
+        for fragment in fragments:
+            self._add_call_fragment(fragment)
+        return bool(texts or fragments)
+
+    def _add_call_fragment(self, fragment: Mapping[str, Any]) -> None:
+        index, call_id = fragment.get("index"), fragment.get("id")
+        call = next((each for each in reversed(self._calls) if index in (None, each["index"])), None)
+        part = fragment.get("function") or fragment.get("custom") or {}
+        # Some services give every call the same index, or none. A new id or a new round tells them apart.
+        is_new_round = self._finish is not None and part.get("name")
+        if call is None or is_new_round or (call_id and call["id"] not in (None, call_id)):
+            self._calls.append(call := {"index": index, "id": None, "name": "", "arguments": []})
+        call["id"] = call_id or call["id"]
+        if part.get("name") != call["name"]:  # Some repeat the whole name in each fragment.
+            call["name"] += part.get("name") or ""
+        arguments = part.get("arguments", part.get("input")) or ""
+        call["arguments"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+    def build_reply(self) -> Mapping[str, Any]:
+        calls = [{"function": {**call, "arguments": "".join(call["arguments"])}} for call in self._calls]
+        message = {key: "".join(pieces) for key, pieces in self._texts.items()}
+        choice = {"message": {**message, "tool_calls": calls}, "finish_reason": self._finish}
+        return self._response or {**self._chat, "choices": [choice]}

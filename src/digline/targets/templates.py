@@ -14,7 +14,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,10 +29,12 @@ from digline.run.files import read_text
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
 
-_FIELDS = ("case.id", "case.expected", "case.context")
+_FIELDS = ("case.id", "case.expected", "case.context", "case.conversation_id")
 _CONVERSATION = ("case.history", "case.earlier", "case.turn")
 _TABLES = ("vars", "metadata")
-_ALL_REFERENCES = (*_FIELDS, "case.vars.<key>", "case.metadata.<key>", *_CONVERSATION)
+_CARRIED = "case.carried."
+_ALL_REFERENCES = (*_FIELDS, "case.vars.<key>", "case.metadata.<key>", *_CONVERSATION, f"{_CARRIED}<key>")
+_LEFT_OUT = object()
 
 _Builder = Callable[[Case], Any]
 
@@ -89,7 +91,8 @@ class PromptTemplate(TextTemplate):
 class Body:
     """A JSON request body in which a string such as `case.vars.question` refers to a part of the case.
 
-    `build(case)` returns the body with each reference replaced by its value.
+    `build(case)` returns the body with each reference replaced by its value. A key or an item that reads a
+    value not yet carried is left out.
     """
 
     def __init__(self, table: Mapping[str, Any]) -> None:
@@ -100,10 +103,12 @@ class Body:
         """Returns a function that builds this node for a case, and notes where each reference occurs."""
         if isinstance(node, Mapping):
             fields = [(key, self._compile(each, f"{place}.{key}")) for key, each in node.items()]
-            return lambda case: {key: build(case) for key, build in fields}
+            return lambda case: {
+                key: value for key, build in fields if (value := build(case)) is not _LEFT_OUT
+            }
         if isinstance(node, list):
             items = [self._compile(each, f"{place}.{index}") for index, each in enumerate(node)]
-            return lambda case: [build(case) for build in items]
+            return lambda case: [value for build in items if (value := build(case)) is not _LEFT_OUT]
         if isinstance(node, str) and node.startswith("case."):
             self._references.setdefault(node, place)
             return _compile_reference(node)
@@ -112,12 +117,24 @@ class Body:
     def find_problems(self) -> Iterator[Problem]:
         """Yields a problem for each reference to something that no case has."""
         for reference, place in self._references.items():
-            if reference not in _FIELDS + _CONVERSATION and not _split_reference(reference):
+            is_known = reference in _FIELDS + _CONVERSATION or reference.startswith(_CARRIED)
+            if not is_known and not _split_reference(reference):
                 key = reference.rpartition(".")[2]
                 in_tables = [f"case.{table}.{key}" for table in _TABLES if reference.count(".") > 1 and key]
                 guess = suggest_near_miss(reference, [*_FIELDS, *_CONVERSATION, *in_tables], cutoff=0.85)
                 fix = guess or f"A body can read {join_names(_ALL_REFERENCES)}."
                 yield Problem(f"`{place}` reads `{reference}`, which is no part of a case. {fix}", "body")
+
+    def find_carry_problems(self, names: Collection[str]) -> Iterator[Problem]:
+        """Yields a problem for each carried value that is read but not among `names`, or the other way."""
+        for reference, place in self._references.items():
+            if reference.startswith(_CARRIED) and (name := reference.removeprefix(_CARRIED)) not in names:
+                fix = suggest_near_miss(name, names) or f'Add `carry = {{ {name} = "its.path" }}`.'
+                yield Problem(f"`{place}` reads `{reference}`, which `carry` does not name. {fix}", "body")
+        for name in names:
+            if _CARRIED + name not in self._references:
+                message = f"`carry` keeps `{name}`, which is never sent. Have `body` read `{_CARRIED}{name}`."
+                yield Problem(message, "carry")
 
     @property
     def variables(self) -> frozenset[str]:
@@ -162,6 +179,8 @@ def _split_reference(reference: str) -> tuple[str, str] | None:
 
 
 def _compile_reference(reference: str) -> _Builder:
+    if reference.startswith(_CARRIED):
+        return lambda case: case.carried.get(reference.removeprefix(_CARRIED), _LEFT_OUT)
     table_and_key = _split_reference(reference)
     if not table_and_key:
         name = reference.removeprefix("case.")

@@ -15,8 +15,8 @@ import socket
 import ssl
 import time
 import urllib.request
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -28,8 +28,11 @@ from urllib3.util import Url, create_urllib3_context, parse_url
 
 from digline.core.calls import CallError
 from digline.run.secrets import keep_secret
+from digline.run.session import Session
 from digline.targets.endpoint import describe_url, get_host_and_port, resolve_url
 from digline.targets.http_reply import CHUNK_SIZE, HttpReply, make_timeout_error, translate_connection_error
+from digline.targets.sessions import add_cookies, keep_cookies
+from digline.targets.streams import is_stream, read_stream
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
 _POOL_SIZE = 256
@@ -51,6 +54,7 @@ class HttpClient:
         proxy = _find_proxy(url)
         defaults = {**_DEFAULT_HEADERS, **_make_basic_auth(url, "Authorization")}
         self._path = url.request_uri
+        self._cookie_url = url._replace(auth=None).url
         if proxy:
             self._source += f" through the proxy {get_host_and_port(proxy.url)}"
             if url.scheme == "http":
@@ -77,31 +81,47 @@ class HttpClient:
     def close(self) -> None:
         self._pool.close()
 
-    def post(self, payload: bytes, headers: Mapping[str, str]) -> HttpReply:
-        """Makes one attempt. Returns a 2xx reply, or raises a `CallError`."""
+    def post(self, payload: bytes, headers: Mapping[str, str], session: Session) -> HttpReply:
+        """Makes one attempt, with the session's cookies. Returns a 2xx reply, or raises a `CallError`."""
         _DEADLINE.set(time.monotonic() + self._timeout)
+        headers = add_cookies(session, self._cookie_url, {**self._headers, **headers})
+        started = time.perf_counter()
+        with self._translating_errors():
+            response: Any = self._pool.urlopen(
+                "POST", self._path, payload, headers, timeout=self._socket_timeout, **_TURNED_OFF
+            )
         try:
-            reply = self._send(payload, {**self._headers, **headers})
+            keep_cookies(session, self._cookie_url, response)
+            return self._read(response, started)
+        finally:
+            if not response.isclosed():
+                response.close()  # Otherwise the next call on this connection would read the rest.
+            response.release_conn()
+
+    def _read(self, response: Any, started: float) -> HttpReply:
+        status, headers = response.status, response.headers
+        succeeded = 200 <= status < 300
+        if succeeded and is_stream(headers):
+            # Unlike `read`, `read1` returns what has arrived without waiting for more.
+            head = HttpReply(self._source, status, headers, b"")
+            return read_stream(head, self._read_chunks(response.read1), started)
+        reply = HttpReply.read(self._source, status, headers, self._read_chunks(response.read))
+        if not succeeded:
+            raise reply.to_error()
+        return reply
+
+    def _read_chunks(self, read: Callable[[int], bytes]) -> Iterator[bytes]:
+        with self._translating_errors():
+            yield from iter(partial(read, CHUNK_SIZE), b"")
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
         except exceptions.DecodeError:
             raise CallError(f"{self._source} sent a compressed reply that is damaged.") from None
         except (exceptions.HTTPError, OSError) as error:
             raise self._translate_error(error) from None
-        if not 200 <= reply.status < 300:
-            raise reply.to_error()
-        return reply
-
-    def _send(self, payload: bytes, headers: Mapping[str, str]) -> HttpReply:
-        response = self._pool.urlopen(
-            "POST", self._path, payload, headers, timeout=self._socket_timeout, **_TURNED_OFF
-        )
-        try:
-            chunks = iter(partial(response.read, CHUNK_SIZE), b"")
-            return HttpReply.read(self._source, response.status, response.headers, chunks)
-        except BaseException:
-            response.close()  # Otherwise the next call on this connection would read the rest.
-            raise
-        finally:
-            response.release_conn()
 
     def _translate_error(self, error: Exception) -> CallError:
         # urllib3 counts a refused connection as a kind of connect timeout.

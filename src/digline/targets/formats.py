@@ -1,0 +1,75 @@
+"""The model protocols that an HTTP target's `format` names: reads a reply in one, streamed or not."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from digline.targets import anthropic_replies, openai_replies
+from digline.targets.http_reply import HttpReply, excerpt
+from digline.targets.model_caller import Completion, CompletionReader, SeveralReplies, read_completion
+from digline.targets.streams import DONE, EventStream
+
+FormatName = Literal["openai", "anthropic"]
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    read_reply: CompletionReader
+    joiner: type[openai_replies.StreamJoiner | anthropic_replies.StreamJoiner]
+
+    def read(self, reply: HttpReply, data: Any) -> tuple[Completion, float | None]:
+        """Returns the completion, and for a stream the milliseconds to its first piece of output.
+
+        A reply that is no whole answer comes back with a `fault`, so that its usage can still be counted.
+        """
+        if isinstance(reply, EventStream):
+            completion, first_ms = self._read_stream(reply)
+        else:
+            completion, first_ms = read_completion(data, self.read_reply, reply), None
+        # An empty output would pass every check that forbids something.
+        is_empty = not (completion.text.strip() or completion.tool_calls)
+        if is_empty and completion.finish != "stop" and not completion.fault:
+            reason = excerpt(completion.finish_reason or "not given")
+            completion = replace(completion, fault=f"it is empty, and its finish reason is `{reason}`")
+        return completion, first_ms
+
+    def _read_stream(self, stream: EventStream) -> tuple[Completion, float | None]:
+        joiner, times, fault = self.joiner(), [], None
+
+        def join(_: object) -> Completion:
+            nonlocal fault
+            try:
+                for event in stream.events:
+                    if event.text.strip() == DONE:
+                        joiner.add_done()
+                    elif isinstance(event.data, dict) and joiner.add(event.data):
+                        times.append(event.ms)
+            except SeveralReplies:
+                fault = "the stream holds several replies, and `format` reads one"
+            return self.read_reply(joiner.build_reply())
+
+        completion = read_completion(None, join, stream)
+        if not joiner.has_ended:
+            fault = f"the stream ended without {joiner.END}, so it broke off or is in another format"
+        return replace(completion, fault=fault or completion.fault), min(times, default=None)
+
+
+FORMATS = {
+    "openai": Format(openai_replies.read_reply, openai_replies.StreamJoiner),
+    "anthropic": Format(anthropic_replies.read_message, anthropic_replies.StreamJoiner),
+}
+
+
+def guess_format(value: object) -> FormatName | None:
+    """Returns the protocol that a reply, an event, token counts or a list of tool calls is written in."""
+    match value:
+        case [first, *_] if isinstance(first, dict):
+            return guess_format(first)
+        case {"choices": _} | {"prompt_tokens": _} | {"function": _} | {"input_tokens_details": _}:
+            return "openai"
+        case {"object": "response"} | {"type": "function_call" | "response.created"}:
+            return "openai"
+        case {"type": "message" | "message_start" | "tool_use"} | {"cache_read_input_tokens": _}:
+            return "anthropic"
+        case {"input_tokens": _, "total_tokens": _}:
+            return "openai"
+    return None

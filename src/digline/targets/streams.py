@@ -1,0 +1,155 @@
+"""Reads a streamed reply, server-sent events or NDJSON, as its bytes arrive, and notes when each event came.
+
+A stream that fails is still returned, with its `failure`, so that the spend it reported can be counted. It is
+retried only if it broke before its first event: after that the application has acted, and may have moved a
+session on.
+"""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from digline.core.calls import CallError
+from digline.targets.http_reply import HttpReply, excerpt, limit_size
+
+_SSE = "text/event-stream"
+_NDJSON = re.compile(r"application/(x-)?(ndjson|jsonl|json-?lines|stream\+json)")
+_BLANK_LINE = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
+_FIELD = re.compile(rb"(?:^|[\r\n])[^:\s]")
+_ERROR_NAME = re.compile(rb"(?:^|[\r\n])event: ?error(?:[\r\n]|$)")
+
+NOT_JSON: Any = object()
+DONE = "[DONE]"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    text: str
+    data: Any
+    """The text read as JSON, or `NOT_JSON`."""
+    ms: float
+    """When it arrived, from the start of the request."""
+    name: str = "message"
+
+    @property
+    def is_error(self) -> bool:
+        table = self.data if isinstance(self.data, dict) else {}
+        return "error" in (self.name, table.get("type"), table.get("event")) or bool(table.get("error"))
+
+
+@dataclass(frozen=True, slots=True)
+class EventStream(HttpReply):
+    events: Sequence[Event]
+    failure: str | None
+    """Why the events are not the whole answer, as a sentence."""
+
+    def require_json(self) -> None:
+        """Raises `CallError` for an event of damaged JSON, which may have held a piece of the answer."""
+        for event in self.events:
+            if event.data is NOT_JSON and event.text.lstrip().startswith("{"):
+                raise CallError(f"{self.source} sent an event that is not JSON: `{excerpt(event.text)}`.")
+
+
+@dataclass(frozen=True, slots=True)
+class TextStream(HttpReply):
+    """Plain text that was sent in chunks."""
+
+    first_ms: float | None
+
+
+def is_stream(headers: Mapping[str, str]) -> bool:
+    kind = get_media_type(headers)
+    is_chunked = "chunked" in headers.get("transfer-encoding", "").lower()
+    return kind == _SSE or bool(_NDJSON.fullmatch(kind)) or (kind == "text/plain" and is_chunked)
+
+
+def get_media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def read_stream(head: HttpReply, chunks: Iterable[bytes], started: float) -> EventStream | TextStream:
+    """Reads the body that follows `head`. `chunks` may raise `CallError`; `started` is by `perf_counter`."""
+    body, kind = _TimedBody(limit_size(head.source, chunks), started), get_media_type(head.headers)
+    if kind == "text/plain":
+        return _read_text(head, body)
+    events: list[Event] = []
+    failure = None
+    try:
+        for event in (_read_sse if kind == _SSE else _read_ndjson)(head.source, body):
+            events.append(event)
+            if event.is_error:
+                break
+    except CallError as error:
+        if not events:
+            raise
+        failure = str(error)
+    return EventStream(head.source, head.status, head.headers, bytes(body.data), events, failure)
+
+
+class _TimedBody:
+    """Passes the chunks on, and keeps them and the time at which the latest came."""
+
+    def __init__(self, chunks: Iterable[bytes], started: float) -> None:
+        self._chunks, self._started = chunks, started
+        self.data = bytearray()
+        self.ms = 0.0
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._chunks:
+            self.ms = (time.perf_counter() - self._started) * 1000
+            self.data += chunk
+            yield chunk
+
+
+def _read_text(head: HttpReply, body: _TimedBody) -> TextStream:
+    try:
+        first_ms = min((body.ms for _ in body), default=None)
+    except CallError as error:
+        if not body.data:
+            raise
+        raise CallError(str(error)) from None  # No longer transient.
+    return TextStream(head.source, head.status, head.headers, bytes(body.data), first_ms)
+
+
+def _make_event(text: str, ms: float) -> Event:
+    try:
+        return Event(text, json.loads(text), ms)
+    except (ValueError, RecursionError):
+        return Event(text, NOT_JSON, ms)
+
+
+def _read_sse(source: str, body: _TimedBody) -> Iterator[Event]:
+    from sseclient import SSEClient
+
+    last = None
+    for sent in SSEClient(iter(body)).events():
+        last = sent.data
+        yield replace(_make_event(last, body.ms), name=sent.event)
+    # The library passes on half an event as if it were whole, and drops an event that has no data.
+    if last != DONE and _FIELD.search(_BLANK_LINE.split(body.data)[-1]):
+        raise CallError(f"the stream from {source} broke off within an event: no blank line ends it.")
+    if _ERROR_NAME.search(body.data):
+        yield Event("", NOT_JSON, body.ms, "error")
+
+
+def _read_ndjson(source: str, body: _TimedBody) -> Iterator[Event]:
+    for line in _split_lines(body):
+        if text := line.decode("utf-8-sig", "replace").strip():
+            event = _make_event(text, body.ms)
+            if event.data is NOT_JSON and text != DONE:
+                raise CallError(f"the stream from {source} broke off at a line that is not JSON.")
+            yield event
+
+
+def _split_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    pending: list[bytes] = []
+    for chunk in chunks:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*pending, end])
+            pending.clear()
+        pending.append(rest)
+    yield b"".join(pending)
