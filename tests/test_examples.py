@@ -18,6 +18,7 @@ KEYLESS = {
     "classifier": {"passed": 25, "xfailed": 5},
     "rag": {"passed": 40},
     "agent": {"passed": 28},
+    "chat": {"passed": 17},
     "extraction": {"passed": 12, "xfailed": 1},
 }
 
@@ -89,6 +90,18 @@ BREAKS = {
         ("in messages if", "in messages[-1:] if"),
         rows("reference-given-later", "tools_called contains"),
     ),
+    "the chat service forgets its sessions": (
+        "chat/app.py",
+        ("turn.session_id or ", ""),
+        rows("reserve-it", "tool_called_with contains") | rows("out-on-loan", "tools_called contains"),
+    ),
+    "the chat service's stream stops before its end": (
+        "chat/app.py",
+        ('make_chunk("stop")', "make_chunk()"),
+        rows("on-the-shelf reserve-it out-on-loan no-book-named", "first_token_budget cost_budget contains")
+        | rows("on-the-shelf out-on-loan", "tools_called")
+        | {"reserve-it::tool_called_with", "no-book-named::tools_not_called"},
+    ),
     "the agent searches for ever": (
         "agent/app.py",
         ('"search_rules" not in results', "True"),
@@ -101,7 +114,7 @@ BREAKS = {
 def imported_once():
     """An in-process run forgets what it imported, and importing it all again takes longer than the run."""
     ours = [each.name for each in pkgutil.walk_packages(digline.__path__, "digline.")]
-    for name in [*ours, "genai_prices.data", "openai.resources.chat"]:
+    for name in [*ours, "genai_prices.data", "openai.resources.chat", "fastapi", "uvicorn"]:
         if not name.endswith("__main__"):
             importlib.import_module(name)
 
