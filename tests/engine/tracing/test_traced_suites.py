@@ -75,6 +75,7 @@ def test_16_cases_in_flight_each_get_their_own_spans(tmp_path, is_async):
     assert costs == {str(n): pytest.approx(n * 2.5e-6 + 1e-4, abs=1e-6) for n in range(1, 17)}
 
 
+@pytest.mark.skipif(anthropic.__version__.startswith("0."), reason="this SDK makes no spans of its own")
 def test_a_judge_on_the_anthropic_sdk_is_not_counted_while_another_case_is_in_flight(tmp_path):
     judged, waiting = threading.Event(), threading.Event()
     with ModelServer() as server:
