@@ -9,6 +9,8 @@ import pytest
 from digline.gate.rows import Row
 from digline.report import render
 from digline.report.text import make_printable
+from digline.run.results import AnswerView, Evidence
+from digline.run.steps import Step, Trace
 from tests.support.comparisons import (
     HOSTILE,
     classified,
@@ -117,6 +119,25 @@ def test_a_row_shows_its_evidence(view):
     expect(expected.locator("b")).to_have_text(["find_sailing", "book"])
     expect(made).to_contain_text('{"port": "SECRET-PORT"}')
     assert expected.bounding_box()["y"] == made.bounding_box()["y"]
+
+
+def test_the_steps_are_a_tree_that_opens_to_arguments_and_stays_text(view):
+    steps = (
+        Step("agent", "desk", 0, 912),
+        Step("tool", HOSTILE, 1, 1, failed=True, arguments='{"port": "<b>Oban</b>"}', result="no sailing"),
+        Step("retrieval", "shelf", 2, 3, documents=2),
+        Step("model", "gull-1", 1),
+    )
+    evidence = Evidence(answers=(AnswerView("No.", trace=Trace(steps, ("a span had not ended.",))),))
+    page = view(replace(comparison(row("a", 0.9, 0.1)), evidence={"a": evidence}), width=400)
+    shown = field(page.locator(".attention"), "Steps")
+    assert shown.locator(".branch").all_text_contents() == ["", "├─ ", "│  └─ ", "└─ "]
+    expect(shown.locator("b")).to_have_text(["desk", make_printable(HOSTILE), "shelf", "gull-1"])
+    expect(shown.locator("li").last).to_contain_text("not finished")
+    expect(page.locator(".attention")).to_contain_text("a span had not ended.")
+    shown.locator("summary").click()
+    expect(shown.get_by_text('{"port": "<b>Oban</b>"}')).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_a_budget_shows_what_was_measured_and_a_sampled_row_its_interval(view):

@@ -33,6 +33,11 @@ from digline.run.steps import Trace
 _FAILURES_BEFORE_STOPPING = 3
 _LIBRARY_PATHS = (str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
 _MOST_FRAMES = 8
+_WRONG_LOOP = re.compile(r"(bound|attached) to a different (event )?loop|Event loop is closed")
+_USE_ONE_LOOP = (
+    "It runs an event loop of its own, as `run_sync` and `asyncio.run` do, with a client that another loop "
+    "has used. Make it `async def` and await the call, so that all cases share one loop."
+)
 
 Awaiter = Callable[[Any, float], Any]
 """Returns a value, awaited first if it is awaitable. Raises `DeadlineExceeded` after so many seconds."""
@@ -197,6 +202,8 @@ def describe_failure(who: str, error: BaseException, timeout: float) -> str:
         frames = error.args[0] if error.args else frames
     else:
         headline = f"{who} {'was refused:' if isinstance(error, Refusal) else 'raised'} {explain(error)}"
+        if _WRONG_LOOP.search(headline) and any(each.name == "run_until_complete" for each in frames):
+            headline += f"\n{_USE_ONE_LOOP}"
     own = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_PATHS)][-_MOST_FRAMES:]
     lines = (f"  {each.filename}:{each.lineno} in {each.name}\n    {each.line or ''}" for each in own)
     return "\n".join([headline, *map(str.rstrip, lines)])

@@ -5,6 +5,7 @@ import json
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import anthropic
 import pytest
@@ -33,6 +34,7 @@ from digline.gate.spec import build_spec
 from digline.report.html_report import render_html
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import format_failure
+from digline.run.secrets import keep_secret
 from tests.support.engine import run_suite
 from tests.support.models import KEY, ModelServer
 from tests.support.spans import AGENT, USD, chat, emit, load_traced, span, tool
@@ -178,6 +180,21 @@ def test_reading_the_spans_is_no_part_of_the_latency(tmp_path, monkeypatch):
     assert [row.now.measured[0] for row in ran.rows if not row.is_run_wide] == [250]
 
 
+def test_a_target_that_runs_its_own_loop_with_a_shared_client_is_told_to_be_async(tmp_path):
+    shared = asyncio.Event()
+
+    async def ask(case):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(shared.wait(), 0.001)
+        return "ok"
+
+    ran = run(tmp_path, lambda case: asyncio.run(ask(case)), cases="ab")
+    assert statuses(ran) == ["pass", "error"]
+    assert "Make it `async def` and await the call" in show(ran)
+    already = show(run(tmp_path, ask))
+    assert "bound to a different event loop" in already and "Make it" not in already
+
+
 def test_a_conversation_adds_up_its_turns(tmp_path):
     def target(case):
         emit(chat(), tool(case.history[-1].content))
@@ -216,6 +233,15 @@ def test_the_steps_follow_the_rules_for_arguments_masking_and_redaction_in_a_rep
     page = render_html([live])
     assert '"branch":"├─ ","kind":"tool","name":"find"' in page and "tool </script>" not in page
     assert "gpt-4o" not in render_html([redact(live, Visibility(redact=True))])
+
+
+@pytest.mark.parametrize("record_responses", [True, False])
+def test_the_run_file_holds_the_steps_without_secrets_unless_nothing_is_recorded(tmp_path, record_responses):
+    key = "sk-traced-0123456789"
+    keep_secret(key)
+    run(tmp_path, lambda case: emit(tool("find", {"key": key})) or "no", record_responses=record_responses)
+    (stored,) = (each.read_text() for each in tmp_path.rglob("*.jsonl"))
+    assert key not in stored and ('"steps"' in stored) == ("find" in stored) == record_responses
 
 
 def test_an_answer_stored_without_trace_is_not_replayed_as_traced(tmp_path):
@@ -257,6 +283,43 @@ def test_a_pytest_run_with_a_provider_from_a_fixture_and_then_explain(project, c
     capsys.readouterr()
     main(["explain"])
     assert "└─ tool refund [" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("declare", "plugin"), [("pytest_asyncio.fixture", "asyncio"), ("pytest.fixture", "anyio")]
+)
+def test_cases_that_overlap_on_a_fixture_s_loop_each_get_their_own_spans(project, declare, plugin):
+    loop_scope = ', loop_scope="session"' if plugin == "asyncio" else ""
+    target = f"""
+        import asyncio, pytest_asyncio
+        from tests.support import spans
+
+        @pytest.fixture(scope="session")
+        def anyio_backend():
+            return "asyncio"
+
+        @{declare}(scope="session"{loop_scope})
+        async def shared({"anyio_backend" * (plugin == "anyio")}):
+            return asyncio.get_running_loop(), asyncio.Barrier(16)
+
+        async def target(case, shared):
+            assert asyncio.get_running_loop() is shared[0]
+            with spans.span(spans.AGENT):
+                await shared[1].wait()
+                await asyncio.to_thread(spans.emit, spans.tool(case.id))
+            spans.emit(spans.chat(tokens=int(case.id)))
+            return "ok"
+    """
+    ids = [str(number) for number in range(1, 17)]
+    project.suite(cases=ids, settings="trace=True, concurrency=16, timeout=30", target=target)
+    ran = project.run("-p", plugin, "-W", "ignore:The configuration option")
+    assert ran.status == 0, ran.text
+    lines = map(json.loads, project.runs()[-1].read_text().splitlines())
+    assert {
+        each["case"]: (each["usage"]["input_tokens"], [step["name"] for step in each["trace"]["steps"]])
+        for line in lines
+        if (each := line.get("answer"))
+    } == {each: (int(each), ["desk", each, "gpt-4o"]) for each in ids}
 
 
 def test_toml_takes_the_key(project):

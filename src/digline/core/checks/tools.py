@@ -198,7 +198,8 @@ def _read_tool_names(inputs: EvaluatorInputs) -> ToolNames:
     if names is None and calls is None:
         raise CannotJudge(
             "the target did not report which tools it called. Return `Response(tool_calls=...)`, "
-            "or have the HTTP reply hold a list at `tool_calls_path` or `tools_path`."
+            "or have the HTTP reply hold a list at `tool_calls_path` or `tools_path`. "
+            "A suite with `trace` reads them from OpenTelemetry spans."
         )
     from_calls = None if calls is None else _extract_names(calls)
     called = _validate_names(from_calls if names is None else names)
