@@ -4,12 +4,17 @@ import signal
 import textwrap
 import threading
 
+import httpx2  # noqa: F401  Imported once here, or each run in this process would import it again.
 import pytest
+import pytest_asyncio  # noqa: F401
 
 from tests.support.project import wait_until
 from tests.support.server import Reply, Server
 
-ASYNCIO, ANYIO = ["-p", "asyncio", "-W", "ignore:The configuration option"], ["-p", "anyio"]
+# pytest-asyncio warns at start-up of its own default loop scope, which these runs keep.
+pytestmark = pytest.mark.usefixtures("recwarn")
+
+ASYNCIO, ANYIO = ["-p", "asyncio"], ["-p", "anyio"]
 AUTO = [*ASYNCIO, "--asyncio-mode=auto"]
 MANY = [f"c{number:02}" for number in range(32)]
 
