@@ -218,6 +218,33 @@ def test_a_second_loop_is_harmless_to_a_target_that_does_not_need_it(project, fi
     assert len(project.run(*AUTO).rows("passed")) == 3
 
 
+@pytest.mark.parametrize("flags", [AUTO, ANYIO])
+def test_a_loop_for_each_case_is_used_only_by_a_target_that_asks_for_it(project, flags):
+    target = """
+        LOOPS = {}
+
+        @pytest.fixture(autouse=True)
+        async def database():
+            LOOPS["database"] = asyncio.get_running_loop()
+            yield
+
+        @pytest.fixture
+        async def token():
+            return "t"
+
+        async def target(case, token):
+            loop = LOOPS.setdefault("database" if case.id == "b" else "client", asyncio.get_running_loop())
+            assert loop is asyncio.get_running_loop()
+            return "ok"
+    """
+    write(project, target)
+    ran = project.run(*flags)
+    assert (ran.red, len(ran.rows("passed"))) == (["b::contains"], 2)
+    assert "If it needs the loop of `database`, make that a parameter" in ran.text
+    write(project, target.replace("case, token", "case, database"), cases="b")
+    assert project.run(*flags).status == 0
+
+
 def test_a_fixture_that_a_cached_one_asked_for_still_counts(project):
     target = """
         @pytest.fixture(scope="module")

@@ -258,6 +258,8 @@ class FixtureRunner(NamedTuple):
     """An asyncio loop, or None for trio."""
     label: str
     is_pytest_asyncio: bool
+    ends_with_case: bool
+    """The next case gets another loop, unless a wider fixture keeps this one."""
     read_variables: Callable[[], Mapping[ContextVar[Any], Any]]
     """Gives the context variables of fixtures, where the plugin does not copy them to pytest's thread."""
 
@@ -288,7 +290,8 @@ def find_fixture_runner(fixture: "pytest.FixtureDef[Any]", request: Any) -> Fixt
     if scope := getattr(fixture.func, "_loop_scope", None):
         if (name := f"_{scope}_scoped_runner") not in request.fixturenames:
             return None
-        return FixtureRunner(request.getfixturevalue(name).get_loop(), f"the {scope} loop", True, dict)
+        loop = request.getfixturevalue(name).get_loop()
+        return FixtureRunner(loop, f"the {scope} loop", True, scope in ("function", "class"), dict)
     if getattr(fixture.func, "__module__", None) != _ANYIO_PLUGIN:
         return None
     if (runner := getattr(sys.modules[_ANYIO_PLUGIN], "_current_runner", None)) is None:
@@ -300,7 +303,8 @@ def find_fixture_runner(fixture: "pytest.FixtureDef[Any]", request: Any) -> Fixt
         return copy_context()
 
     loop = runner.get_loop() if hasattr(runner, "get_loop") else None
-    return FixtureRunner(loop, "anyio's loop", False, partial(runner.run_fixture, read_context, {}))
+    read_variables = partial(runner.run_fixture, read_context, {})
+    return FixtureRunner(loop, "anyio's loop", False, fixture.scope == "function", read_variables)
 
 
 # pytest-testmon, which has no hook or mark by which a test could ask never to be deselected

@@ -24,6 +24,9 @@ from digline.plugin.collected import CollectedSuite
 ANYIO_BACKEND = "anyio_backend"
 
 _PLUGIN_NAME = "digline-loops"
+_NOT_ASKED_FOR = (
+    "It ran on digline's own loop. If it needs the loop of {}, make that a parameter of the target."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,12 +101,18 @@ class LoopHooks:
         from digline.engine.host_loop import HostLoop
 
         # One that has returned plain data, or is a plain function, gives way to those that may hold on.
-        fixtures = [fixture for each, fixture in alive.items() if _may_hold_loop(each, fixture)]
-        fixtures, reached = fixtures or list(alive.values()), suite.list_target_fixtures()
+        holding = [fixture for each, fixture in alive.items() if _may_hold_loop(each, fixture)]
+        fixtures, reached = holding or list(alive.values()), suite.list_target_fixtures()
         fixtures.sort(key=lambda each: reached.index(each.name) if each.name in reached else len(reached))
         runner = fixtures[0].runner
         if runner.loop is not None:
             loop = HostLoop(runner.loop, suite.loaded.suite.timeout, runner.read_variables())
+            # A client made at import cannot move to a new loop for each case, so that takes asking for.
+            is_asked_for = any(each.name in reached or each.name not in suite.definitions for each in holding)
+            if not is_asked_for and all(each.runner.ends_with_case for each in alive.values()):
+                hint = _NOT_ASKED_FOR.format(join_names([each.name for each in holding]))
+                awaiter = partial(_await_with_hint, setup.awaiter, hint) if holding else setup.awaiter
+                return replace(setup, awaiter=awaiter, loop=loop)
             setup = replace(setup, awaiter=loop.wait_for, loop=loop)
         if runner.loop is None or any(each.runner.loop is not runner.loop for each in fixtures):
             # The target may never touch what lives on another loop, so only a failure brings this up.
