@@ -312,3 +312,19 @@ def test_an_async_fixture_can_serve_the_application_of_a_toml_suite(project):
     ran = project.run(*AUTO)
     assert len(ran.rows("passed")) == 3
     assert "its own set-up of the fixture `app`. If cases may share one, set `concurrency`" in ran.text
+
+
+def test_an_async_generator_is_read_on_the_loop_of_its_fixtures(project):
+    target = """
+        @pytest_asyncio.fixture(scope="session", loop_scope="session")
+        async def desk():
+            return asyncio.get_running_loop(), asyncio.Barrier(3)
+
+        async def target(case, desk):
+            yield "o"
+            await desk[1].wait()
+            yield "k" if asyncio.get_running_loop() is desk[0] else "ther loop"
+    """
+    write(project, target, settings="timeout=20")
+    ran = project.run(*ASYNCIO)
+    assert (ran.status, ran.red) == (0, []), ran.text

@@ -1,6 +1,7 @@
 """Gets one answer from the target: one call, or one for each turn of a conversation."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -16,9 +17,10 @@ from digline.core.values import Message, output_kind
 from digline.core.wording import describe
 from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
 from digline.engine.settings import NO_COST
+from digline.engine.streams import call_and_read
 from digline.engine.tracing.traced_call import call_traced
 from digline.run.case import Case, at_turn, copy_containers, list_recorded
-from digline.run.response import Activity, Response, SelfTimedResponse, read_activity
+from digline.run.response import Activity, Response, SelfTimedResponse, add_list_price, read_activity
 from digline.run.results import Answer
 from digline.run.secrets import scrub
 from digline.run.steps import join_traces
@@ -94,7 +96,13 @@ class TargetInvoker:
     def _invoke(self, case: Case, setup: TargetSetup, timeout: float) -> Any:
         """The one place where the target is called. Its spend is counted from what this returns."""
         call = partial(self._target, case, **setup.fixtures)
-        return call_with_deadline(timeout, call, blocking=self._blocking, awaiter=setup.awaiter)
+        question, started = partial(_describe_question, case), time.perf_counter()
+        value = call_and_read(timeout, call, question, blocking=self._blocking, awaiter=setup.awaiter)
+        if not isinstance(value, Response) or value.model is None:
+            return value
+        if value.latency_ms is None:  # Timed here, so that loading the price list does not count.
+            value = replace(value, latency_ms=round((time.perf_counter() - started) * 1000, 3))
+        return add_list_price(value)
 
     def _ask_once(
         self, caller: Caller, case: Case, history: Sequence[Message], sample: int, setup: TargetSetup

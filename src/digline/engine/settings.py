@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 NO_COST = (
     "--digline-max-usd cannot hold, because the target reports no cost. "
-    "Set `cost_path`, `pricing` or `Response(cost_usd=...)`, or cap the run with --digline-max-calls."
+    "Set `cost_path`, `pricing`, `Response(cost_usd=...)` or `Response(usage=..., model=...)`, "
+    "or cap the run with --digline-max-calls."
 )
 
 

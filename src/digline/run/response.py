@@ -1,13 +1,15 @@
 """What a target returns: its output, and what it reports about how it got there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, NamedTuple, Self
 
+from digline.core.calls import CallError
 from digline.core.errors import Refusal
-from digline.core.fields import FieldType, Mismatch, parameters, validate_fields
-from digline.core.values import Usage
+from digline.core.fields import FieldType, Mismatch, constrain, parameters, validate_fields
 from digline.run.case import copy_containers
+from digline.run.pricing import NoPriceList, UnknownPrice, price_usage
+from digline.run.usage import read_usage
 
 _ABSENT = object()
 _NAME_KEYS = ("tool", "name")
@@ -70,6 +72,12 @@ Passage = Annotated[
     str | Mapping[str, Any], FieldType("text, or a table with an `id`, a `text` or both", _read_passage)
 ]
 Measurement = Annotated[float | None, FieldType("anything", lambda value: value)]
+_USAGE_WORDS = "a `Usage`, or the usage that OpenAI, Anthropic, Bedrock or pydantic-ai reports"
+AnyUsage = Annotated[Any, FieldType(_USAGE_WORDS, read_usage)]
+_MODEL_NAME = constrain(
+    'a provider and a model, such as "openai/gpt-4o"',
+    lambda name: isinstance(name, str) and all(name.partition("/")),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +88,8 @@ class Response:
     input: str | None = None
     cost_usd: Measurement = None
     latency_ms: Measurement = None
-    usage: Usage | None = None
+    usage: AnyUsage = None
+    """Kept as a `Usage`, or as None if it has no counts."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
     context: Sequence[Passage] | None = None
@@ -89,6 +98,8 @@ class Response:
     """The calls made, in order. None means not reported; an empty list means none."""
     first_token_ms: Measurement = None
     """The time to the first piece of a streamed answer."""
+    model: Annotated[str, _MODEL_NAME] | None = None
+    """Without a `cost_usd`, a run prices `usage` at this model's list price."""
 
     def __post_init__(self) -> None:
         validate_fields(self, parameters(Response))
@@ -97,6 +108,23 @@ class Response:
                 raise Refusal(
                     f"`{key}` is given twice, once in `metadata`. Keep the parameter.", subject="Response"
                 )
+
+
+def add_list_price(response: Response) -> Response:
+    """Returns the response with the cost of its `usage` on its `model`, unless it has a cost.
+
+    Raises `CallError` if the price is unknown. This is no part of making a `Response`, because loading the
+    price list would then count as latency.
+    """
+    if response.cost_usd is not None or response.model is None or response.usage is None:
+        return response
+    provider, _, model = response.model.partition("/")
+    try:
+        return replace(response, cost_usd=price_usage(provider, model, response.usage))
+    except UnknownPrice as error:
+        fix = "Or" if isinstance(error, NoPriceList) else "Check its name, upgrade `genai-prices`, or"
+        message = f"{error} {fix} give the `Response` a `cost_usd` (0 for a model that you host)."
+        raise CallError(message, systemic=True, usage=response.usage) from None
 
 
 class SelfTimedResponse(Response):

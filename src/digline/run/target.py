@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from digline.core.calls import CallError
@@ -76,7 +77,11 @@ def scalars(table: Mapping[Any, Any]) -> dict[str, Scalar]:
 
 
 def is_async(target: Target) -> bool:
-    return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
+    """Tells whether it is an `async` function or generator, also behind a partial or a `__call__`."""
+    while isinstance(target, partial):
+        target = target.func
+    functions = (target, type(target).__call__)
+    return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in functions)
 
 
 def fixture_names(target: Target) -> tuple[str, ...]:

@@ -327,3 +327,17 @@ def test_toml_takes_the_key(project):
 
     project.toml("${DIGLINE_APP}", settings="trace = true")
     assert load_suite(project.path / "suite.toml").suite.trace is True
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_spans_of_a_generator_are_read_to_its_end(tmp_path, is_async):
+    def plain(case):
+        yield "ok"
+        emit(tool("find"), chat())
+
+    async def on_a_loop(case):
+        for piece in plain(case):
+            yield piece
+
+    checks = [ToolsCalled(["find"]), CostBudget(1, 0.1), LatencyBudget(60_000, 0.1, measure="first_token")]
+    assert statuses(run(tmp_path, on_a_loop if is_async else plain, checks)) == ["pass"] * 3

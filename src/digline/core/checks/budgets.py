@@ -17,7 +17,10 @@ from digline.core.wording import describe
 _SCORE_AT_CAP = 0.5
 _SCORE_JUST_OVER_CAP = 0.499999
 _HOW_TO_REPORT = {
-    "cost_usd": "Return `Response(cost_usd=...)`, or give an HTTP target `cost_path` or `pricing`.",
+    "cost_usd": (
+        "Return `Response(cost_usd=...)` or `Response(usage=..., model=...)` with token counts, or give an "
+        "HTTP target `cost_path` or `pricing`."
+    ),
     "latency_ms": "Return `Response(latency_ms=...)`, or check `latency_from_response` on an HTTP target.",
     "first_token_ms": (
         "Only an answer that streams some text has one. Make the target a generator, have the HTTP "

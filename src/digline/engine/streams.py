@@ -1,0 +1,140 @@
+"""Reads the answer of a function that streams it: a generator, or any iterator of text, plain or `async`.
+
+The pieces are joined into a `Response` that has the time to the first of them. A stream may end with a
+`Response` of its own, to report usage or tool calls. Any other piece, and any exception, fails the call, so
+an answer that broke off is never judged.
+"""
+
+import inspect
+import time
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from digline.core.calls import CallError, DeadlineExceeded
+from digline.engine.caller import Awaiter, call_with_deadline
+from digline.run.response import Response
+
+# A stream is stopped here only after the caller's alarm was due, which would otherwise interrupt its closing.
+_GRACE_SECONDS = 0.05
+
+
+def call_and_read(
+    seconds: float,
+    call: Callable[[], Any],
+    question: Callable[[], str | None],
+    *,
+    blocking: bool,
+    awaiter: Awaiter,
+) -> Any:
+    """Like `call_with_deadline`, but reads a stream to its end, within the same deadline.
+
+    `question` gives the input of an answer that came with no `Response`.
+    """
+    reader = _StreamReader(seconds, question)
+    value = call_with_deadline(seconds, lambda: reader.read(call()), blocking=blocking, awaiter=awaiter)
+    if isinstance(_get_output(value), Iterator):
+        # An `async` function returned a plain iterator. Reading that on the loop would stall other cases.
+        return call_with_deadline(reader.check_deadline(), partial(reader.read, value))
+    return value
+
+
+def _get_output(value: object) -> Any:
+    return value.output if isinstance(value, Response) else value
+
+
+class _StreamReader:
+    """Collects the pieces of one call's answer."""
+
+    def __init__(self, seconds: float, question: Callable[[], str | None]) -> None:
+        self._started = time.perf_counter()
+        self._seconds = seconds
+        self._question = question
+        self._pieces: list[str] = []
+        self._first_token_ms: float | None = None
+        self._final: Response | None = None
+
+    def read(self, value: Any) -> Any:
+        """Returns the value with its stream read, or an awaitable of that. Leaves other values alone."""
+        if isinstance(_get_output(value), Iterator):
+            return self._read_plain(value)
+        if isinstance(value, Awaitable) or isinstance(_get_output(value), AsyncIterable):
+            return self._read_async(value)
+        return value
+
+    def check_deadline(self, grace: float = 0) -> float:
+        """Returns the seconds that are left. Raises `DeadlineExceeded`."""
+        left = self._seconds + grace - (time.perf_counter() - self._started)
+        if left <= 0:
+            raise DeadlineExceeded
+        return left
+
+    def _read_plain(self, value: Any) -> Response:
+        stream = _get_output(value)
+        try:
+            while True:
+                self._add(next(stream))
+        except StopIteration as end:
+            if isinstance(end.value, Response):
+                self._add(end.value)
+            elif end.value is not None:
+                raise CallError(
+                    "the target's generator returned a value that is no part of its answer. Yield it instead."
+                ) from None
+        finally:
+            if close := getattr(stream, "close", None):
+                close()
+        return self._build_response(value)
+
+    async def _read_async(self, value: Any) -> Any:
+        if isinstance(value, Awaitable):
+            value = await value
+        if not isinstance(stream := _get_output(value), AsyncIterable):
+            return value
+        try:
+            async for piece in stream:
+                self._add(piece)
+        finally:
+            close = getattr(stream, "aclose", None) or getattr(stream, "close", None)
+            if close and inspect.isawaitable(closing := close()):
+                await closing
+        return self._build_response(value)
+
+    def _add(self, piece: object) -> None:
+        # Nothing else stops an endless stream on a thread that was abandoned, or one that never awaits.
+        self.check_deadline(_GRACE_SECONDS)
+        if self._final is not None:
+            raise CallError("the target's stream went on after a `Response`. Yield only one, and last.")
+        if isinstance(piece, Response):
+            self._final = piece
+        elif isinstance(piece, str):
+            if piece and self._first_token_ms is None:
+                self._first_token_ms = round((time.perf_counter() - self._started) * 1000, 3)
+            self._pieces.append(piece)
+        else:
+            found = "None" if piece is None else f"of type `{type(piece).__name__}`"
+            raise CallError(
+                f"piece {len(self._pieces) + 1} of the target's stream is {found}, not text. "
+                'Yield the text of each chunk, or "" for one that has none.'
+            )
+
+    def _build_response(self, returned: object) -> Response:
+        self.check_deadline()  # A generator may have caught the deadline's exception and ended early.
+        text, response = "".join(self._pieces), self._final
+        if isinstance(returned, Response):
+            if response is not None:
+                raise CallError("the target's stream is inside a `Response` and yields another. Keep one.")
+            response = replace(returned, output=text)
+        elif response is None:
+            response = Response(text, self._question())
+        elif response.output is None or (isinstance(response.output, str) and not response.output):
+            response = replace(response, output=text)
+        elif isinstance(response.output, str) and text and response.output != text:
+            raise CallError(
+                "the `Response` that ends the target's stream has other text than the pieces before it. "
+                "Give it None as its output."
+            )
+        if response.first_token_ms is None:
+            return replace(response, first_token_ms=self._first_token_ms)
+        return response
