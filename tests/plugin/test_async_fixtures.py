@@ -328,3 +328,21 @@ def test_an_async_generator_is_read_on_the_loop_of_its_fixtures(project):
     write(project, target, settings="timeout=20")
     ran = project.run(*ASYNCIO)
     assert (ran.status, ran.red) == (0, []), ran.text
+
+
+@pytest.mark.parametrize("flags", [AUTO, ANYIO])
+def test_sixteen_async_generators_stream_at_once_on_the_fixtures_loop(project, flags):
+    target = """
+        @pytest.fixture(scope="module")
+        async def barrier():
+            yield asyncio.get_running_loop(), asyncio.Barrier(16)
+
+        async def target(case, barrier):
+            loop, everyone = barrier
+            USER.set(case.id)
+            yield "o"
+            await everyone.wait()
+            yield "k" if asyncio.get_running_loop() is loop and USER.get() == case.id else "?"
+    """
+    write(project, target, cases=MANY, settings="timeout=20")
+    assert len(project.run(*flags).rows("passed")) == 32
