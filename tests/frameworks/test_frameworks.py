@@ -13,6 +13,7 @@ import genai_prices
 import pytest
 
 from tests.support.models import ModelServer, Says
+from tests.support.streams import sse
 
 CASES = 16
 MANUAL = (Path(__file__).parents[2] / "docs" / "how-to" / "agents.md").read_text()
@@ -46,6 +47,19 @@ def reply_to(number, *, is_last):
     return Says(finish="tool_use", calls=(call,), fresh=100 + 7 * number, output=10 + number, cache_read=32)
 
 
+def as_stream(reply, options):
+    """Like OpenAI, it sends the token counts only on request."""
+    head = {**reply, "object": "chat.completion.chunk", "usage": None}
+    (choice,) = reply["choices"]
+    calls = [{"index": n, **each} for n, each in enumerate(choice["message"]["tool_calls"] or ())]
+    words = re.findall(r"\S+ ?", choice["message"]["content"] or "")
+    deltas = [{"role": "assistant", "tool_calls": calls or None}, *({"content": each} for each in words)]
+    choices = [{"delta": each} for each in deltas] + [{"delta": {}, "finish_reason": choice["finish_reason"]}]
+    chunks = [{**head, "choices": [{"index": 0, **each}]} for each in choices]
+    counts = [{**head, "choices": [], "usage": reply["usage"]}] if options.get("include_usage") else []
+    return sse(*chunks, *counts, "[DONE]")
+
+
 @pytest.fixture
 def model(monkeypatch):
     def script(asked):
@@ -63,7 +77,8 @@ def model(monkeypatch):
             request.body = json.dumps(
                 {**body, "messages": [{"content": None, **m} for m in body["messages"]]}
             )
-            return answer(request)
+            reply = answer(request)
+            return as_stream(reply, body.get("stream_options", {})) if body.get("stream") else reply
 
         server.handler = handler
         for name, value in server.environment.items():
@@ -112,12 +127,34 @@ def target(case):
 """
 # A model that is named for each run has a client of its own, which no other thread's loop has used.
 ON_THREADS = BLOCKING.replace('"])', '"], model="openai-chat:gpt-4o")')
+PYDANTIC_STREAM = """
+async def target(case):
+    async with agent.run_stream(case.vars["question"]) as result:
+        async for piece in result.stream_text(delta=True):
+            yield piece
+"""
+LANGGRAPH_ASYNC = """
+async def target(case):
+    return (await agent.ainvoke({"messages": [case.vars["question"]]}))["messages"][-1].content
+"""
+LANGGRAPH_STREAM = """
+from langchain_openai import ChatOpenAI
+
+agent = create_agent(ChatOpenAI(model="gpt-4o", stream_usage=True), tools=[find_booking])
+
+def target(case):
+    for piece, _ in agent.stream({"messages": [case.vars["question"]]}, stream_mode="messages"):
+        yield "" if piece.type == "tool" else piece.content
+"""
 OFFICIAL = OPENINFERENCE.replace("openinference.instrumentation", "opentelemetry.instrumentation.genai")
 APPS = {
     "pydantic-ai": (PYDANTIC, "success"),
     "pydantic-ai, blocking": (PYDANTIC + ON_THREADS, "success"),
+    "pydantic-ai, streamed": (PYDANTIC + PYDANTIC_STREAM, "success"),
     "pydantic-ai and the SDK's instrumentor": (PYDANTIC + OPENINFERENCE, "success"),
     "langgraph": (LANGGRAPH, "success"),
+    "langgraph, async": (LANGGRAPH + LANGGRAPH_ASYNC, "success"),
+    "langgraph, streamed": (LANGGRAPH + LANGGRAPH_STREAM, "success"),
     "langgraph and the SDK's instrumentor": (LANGGRAPH + OPENINFERENCE, "success"),
     "openai under openinference": (SDK, "not_reported"),
     "openai under the official instrumentor": (without_instrumentor(SDK) + OFFICIAL, "not_reported"),
@@ -151,6 +188,14 @@ def test_without_content_the_official_instrumentor_gives_the_cost_and_no_verdict
     assert_billed_as_sent(answers)
     assert {name.split("::")[1] for name in ran.red if name[0] == "c"} == {"tools_called", "tool_called_with"}
     assert f"{CAPTURE}=span_only" in ran.text
+
+
+def test_a_stream_without_token_counts_is_never_free(project, model):
+    project.write("app.py", LANGGRAPH + LANGGRAPH_STREAM.replace("stream_usage=True", "stream_usage=False"))
+    project.write("suite.py", SUITE)
+    ran = project.spawn()
+    assert {name.split("::")[1] for name in ran.red if name[0] == "c"} == {"cost_budget"}, ran.text
+    assert "include_usage" in ran.text
 
 
 def test_a_langchain_retriever_feeds_retrieval_and_faithfulness(project):

@@ -53,8 +53,8 @@ def show(comparison, **visibility):
     return format_failure(shown, next(row for row in shown.rows if row.is_red), full=False)
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-def test_16_cases_in_flight_each_get_their_own_spans(tmp_path, is_async):
+@pytest.mark.parametrize("kind", ["blocking", "awaited", "generator", "async_generator"])
+def test_16_cases_in_flight_each_get_their_own_spans(tmp_path, kind):
     threads, tasks = threading.Barrier(16), asyncio.Barrier(16)
 
     def blocking(case):
@@ -69,9 +69,20 @@ def test_16_cases_in_flight_each_get_their_own_spans(tmp_path, is_async):
         await asyncio.to_thread(emit, chat(tokens=int(case.id)))
         return "ok"
 
+    def generator(case):
+        with span(AGENT):
+            yield "It is "
+            yield blocking(case)
+
+    async def async_generator(case):
+        with span(AGENT):
+            yield "It is "
+            yield await awaited(case)
+
+    target = {each.__name__: each for each in (blocking, awaited, generator, async_generator)}[kind]
     cases = [Case(str(n), assertions=[ToolCalledWith("find", {"id": str(n)})]) for n in range(1, 17)]
     checks = [ToolsCalled(["find"]), CostBudget(1, 0.1)]
-    ran = run(tmp_path, awaited if is_async else blocking, checks, cases, concurrency=16, timeout=30)
+    ran = run(tmp_path, target, checks, cases, concurrency=16, timeout=30)
     assert statuses(ran) == ["pass"] * 48
     costs = {row.case: row.now.measured[0] for row in ran.rows if row.name == "cost_budget"}
     assert costs == {str(n): pytest.approx(n * 2.5e-6 + 1e-4, abs=1e-6) for n in range(1, 17)}
@@ -112,6 +123,7 @@ def test_a_judge_on_the_anthropic_sdk_is_not_counted_while_another_case_is_in_fl
         ({}, ["find"], USD, 110),
         ({"cost_usd": 0}, ["find"], 0, 110),
         ({"usage": Usage(1, 2), "tool_calls": []}, [], USD, 3),
+        ({"usage": Usage(1000, 0), "model": "openai/gpt-4o"}, ["find"], 1000 * 2.5e-6, 1000),
         ({"metadata": {"tools": ["own"]}}, ["own"], USD, 110),
         ({"metadata": {"tool_calls": None}}, ["find"], USD, 110),
     ],
