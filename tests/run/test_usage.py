@@ -93,6 +93,7 @@ def test_tokens_and_cost_equal_what_the_server_sent(tmp_path, ask, provider, mod
         ({"input_tokens": 5, "output_tokens": 2, "total_tokens": 7}, Usage(5, 2)),
         ({"input_tokens": 5, "output_tokens": 2, "cache_read_tokens": 3}, Usage(5, 2, 3)),
         ({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}, None),
+        ({"input_tokens": 8, "output_tokens": 2, "input_token_details": {"cache_read": 3}}, Usage(5, 2, 3)),
         ({}, None),
     ],
 )

@@ -143,6 +143,8 @@ FAILED = {"status": "failed", "output": [], "error": {"message": "no GPU"}}
         ({"answer": "At nine."}, OPENAI, "not a model's reply"),
         (sse(chunk("length"), "[DONE]"), OPENAI, "it is empty, and its finish reason is `length`"),
         (sse(*CHAT[:-1], chunk("stop", id="c2", content="More.")), OPENAI, "several replies"),
+        (sse(*CHAT[:4], "[DONE]"), OPENAI, "it broke off"),
+        (sse(*CHAT[:-2], chunk(content="Your"), "[DONE]"), OPENAI, "it broke off"),
         (sse(*RESPONSES, *RESPONSES), OPENAI, "several replies"),
         (sse(*MESSAGE, *MESSAGE), ANTHROPIC, "several replies"),
         (sse({"type": "response.failed", "response": FAILED}), OPENAI, "no GPU"),
@@ -166,6 +168,15 @@ def test_a_stream_that_fails_is_billed_for_what_it_had_reported(ask):
             **ANTHROPIC,
         )
     assert (caught.value.usage, caught.value.cost_usd) == (Usage(20, 1, 10), pytest.approx(23))
+
+
+def test_done_ends_the_stream_of_a_service_that_gives_no_finish_reason(ask):
+    assert list_calls(ask(sse(*CHAT[:6], "[DONE]"), **OPENAI)) == CALLS
+
+
+def test_the_first_output_count_of_a_message_is_not_its_last(ask):
+    response = ask(sse(*MESSAGE[:7], MESSAGE[-1]), pricing=PRICE, **ANTHROPIC)
+    assert (response.output, response.usage, response.cost_usd) == ("At nine.", None, None)
 
 
 def test_paths_find_the_protocols_shapes_in_a_services_own_events(ask):

@@ -39,6 +39,13 @@ def test_a_compressed_stream_is_read(ask):
     assert ask(reply).output == "At nine."
 
 
+def test_reasoning_and_tools_are_no_part_of_the_answer_even_if_a_tool_fails(ask):
+    asides = [
+        {"type": kind, "answer": "Hm. "} for kind in ("reasoning-delta", "TOOL_CALL_ARGS", "tool_error")
+    ]
+    assert ask(sse(*asides, b'event: thinking\ndata: {"answer": "So. "}\n\n', PIECE)).output == "At "
+
+
 def test_one_event_may_hold_a_structured_answer(ask):
     assert ask(sse({"step": 1}, {"answer": {"hour": 9}})).output == {"hour": 9}
 
@@ -64,8 +71,19 @@ def test_a_dot_reads_bare_text(ask, reply, output):
         (sse(PIECE, {"type": "error"}, PIECE), "answer", "error event"),
         (sse(PIECE, b"event: error\ndata: no GPU\n\n"), "answer", "error event.*no GPU"),
         (sse(PIECE, b"event: error\n\n"), "answer", "error event"),
+        (sse(PIECE, {"type": "RUN_ERROR"}), "answer", "error event"),
+        (sse(PIECE, {"type": "response.failed"}), "answer", "error event"),
+        (sse(PIECE, {"type": "abort"}), "answer", "error event"),
+        (sse(PIECE, {"object": "error"}), "answer", "error event"),
+        (sse(PIECE, {"errors": ["no GPU"]}), "answer", "error event.*no GPU"),
+        (sse(PIECE, "Error: no GPU", "[DONE]"), "answer", "error event.*no GPU"),
+        (sse("At ", "[ERROR] no GPU"), ".", "error event.*no GPU"),
+        (sse({"type": "reasoning-delta", **PIECE}), "answer", "only reasoning or tool events"),
+        (sse("At ", {"hour": 9}, "."), ".", "a JSON object between pieces"),
+        (sse('"At "', "9"), ".", "only text can be joined"),
+        (stream(encode_events("At "), TEXT), ".", "need the content type `text/event-stream`"),
         (stream([b'{"answer": "At"}\n{"error": "no GPU"}\n'], NDJSON), "answer", "error event.*no GPU"),
-        (cut_off(encode_events(PIECE)), "answer", "connection .* broke"),
+        (cut_off(encode_events(PIECE)), "answer", "broke: the reply stopped before its end"),
         (cut_off([b'{"answer": "At"}\n'], NDJSON), "answer", "connection .* broke"),
         (cut_off([b"At "], TEXT), ".", "connection .* broke"),
         (sse(PIECE, b'data: {"answer": "ni'), "answer", "broke off within an event"),

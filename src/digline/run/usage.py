@@ -1,8 +1,8 @@
 """Reads token counts as providers and frameworks report them.
 
-They differ on whether the input count includes cached tokens. OpenAI's and pydantic-ai's do, while
-Anthropic's and Bedrock's do not, and neither does `Usage.input_tokens`. Each reader returns None for counts
-that are missing, all zero or invalid, so that such a call is never taken to be free.
+They differ on whether the input count includes cached tokens. Most do, but not Anthropic's, Bedrock's or
+`Usage.input_tokens`. Each reader returns None for counts that are missing, all zero or invalid, so that such
+a call is never taken to be free.
 """
 
 from collections.abc import Callable, Mapping
@@ -85,16 +85,24 @@ def _read_pydantic_ai_usage(counts: Counts) -> Usage | None:
     return SummedUsage(*(getattr(usage, each.name) for each in fields(Usage)), requests=counts["requests"])
 
 
+def _read_langchain_usage(counts: Counts) -> Usage | None:
+    cache, output = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
+    read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
+    uncached = counts.get("input_tokens", 0) - read - written
+    return make_usage(uncached, counts.get("output_tokens"), read, written, output.get("reasoning"))
+
+
 def _read_own_usage(counts: Counts) -> Usage | None:
     return make_usage(*map(counts.get, parameters(Usage)))
 
 
-# Four shapes share `input_tokens`, so each is told by other keys. The first that matches is read.
+# Several shapes share `input_tokens`, so each is told by other keys. The first that matches is read.
 _READERS: dict[tuple[str, ...], Callable[[Counts], Usage | None]] = {
     ("prompt_tokens",): read_chat_usage,
     ("inputTokens",): read_bedrock_usage,
     ("cache_read_input_tokens", "cache_creation_input_tokens", "service_tier"): read_anthropic_usage,
     ("input_tokens_details",): read_responses_usage,
+    ("input_token_details", "output_token_details"): _read_langchain_usage,
     ("details", "requests", "output_reasoning_tokens"): _read_pydantic_ai_usage,
 }
 _UNCACHED_KEYS = {"input_tokens", "output_tokens", "output_tokens_details", "total_tokens"}

@@ -41,6 +41,7 @@ class StreamJoiner:
         self.has_ended = False
         self._message: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
+        self._has_output_count = False
         self._blocks: dict[int, Mapping[str, Any]] = {}
         self._pieces: dict[int, list[str]] = {}
 
@@ -61,8 +62,11 @@ class StreamJoiner:
                 return bool(piece)
             case "message_delta":
                 self._update(event["delta"], event.get("usage"))
+                self._has_output_count |= "output_tokens" in (event.get("usage") or {})
             case "message_stop":
                 self.has_ended = True
+                if not self._has_output_count:  # That of `message_start` is only a placeholder.
+                    self._usage.clear()
         return False
 
     def add_done(self) -> None:

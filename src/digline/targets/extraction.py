@@ -45,7 +45,13 @@ from digline.targets.reply_shapes import (
     read_tool_names,
     read_usage,
 )
-from digline.targets.streams import NOT_JSON, EventStream, TextStream, get_media_type
+from digline.targets.streams import (
+    NOT_JSON,
+    EventStream,
+    TextStream,
+    get_media_type,
+    refuse_mislabelled_events,
+)
 
 T = TypeVar("T")
 
@@ -136,6 +142,7 @@ class HttpReplyReader:
         """Returns what the paths are looked up in."""
         if isinstance(reply, EventStream):
             return Events([event.data for event in reply.events if event.data is not NOT_JSON])
+        refuse_mislabelled_events(reply)
         if self.output_path != WHOLE_BODY or get_media_type(reply.headers) != "text/plain" or not reply.body:
             return reply.json()
         with suppress(CallError):  # Some frameworks call their JSON plain text.
@@ -210,7 +217,7 @@ class HttpReplyReader:
             return reader(value)
         except Mismatch as mismatch:
             hint = self._suggest_format(value)
-            raise UnusableBody(f"this at its `{key}`, `{path}`: {mismatch}{hint}. The reply") from None
+            raise UnusableBody(f"this at its `{key}`, `{path}`{hint}: {mismatch}. The reply") from None
 
     def _suggest_format(self, value: Any) -> str:
         name = guess_format(value.items if isinstance(value, Events) else value)

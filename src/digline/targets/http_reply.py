@@ -195,11 +195,16 @@ def make_timeout_error(source: str, seconds: float, *, connecting: bool = False)
 
 def translate_connection_error(source: str, error: BaseException) -> CallError:
     """Turns any HTTP library's connection error into a `CallError`, by looking at its causes."""
+    from http.client import IncompleteRead
+
     causes = list(_walk_causes(error))
     for cause in causes:
         if failure := _translate_cause(source, cause):
             return failure
-    return TransientError(f"the connection to {source} broke: {excerpt(explain(causes[-1]))}.")
+    # Its own cause is a complaint about a chunk's length, which would only mislead.
+    is_cut = any(isinstance(cause, IncompleteRead) for cause in causes)
+    why = "the reply stopped before its end. See the server's log" if is_cut else excerpt(explain(causes[-1]))
+    return TransientError(f"the connection to {source} broke: {why}.")
 
 
 def _translate_cause(source: str, cause: BaseException) -> CallError | None:

@@ -90,7 +90,7 @@ def read_reply(data: Mapping[str, Any]) -> Completion:
 class StreamJoiner:
     """Builds, from the events of either API, the reply that it would have sent whole."""
 
-    END = "a `finish_reason`, `[DONE]` or `response.completed`"
+    END = "a last `finish_reason` or `response.completed`"
 
     def __init__(self) -> None:
         self.has_ended = False
@@ -98,6 +98,7 @@ class StreamJoiner:
         self._chat: dict[str, Any] = {}
         self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
         self._finish: str | None = None
+        self._gives_finish = False
         self._calls: list[dict[str, Any]] = []
 
     def add(self, event: Mapping[str, Any]) -> bool:
@@ -114,10 +115,14 @@ class StreamJoiner:
             # An agent may go on after a round of tool calls, so an earlier finish reason ends nothing.
             self._finish = choice.get("finish_reason")
             self.has_ended = bool(self._finish)
+            self._gives_finish |= self.has_ended
         return has_output
 
     def add_done(self) -> None:
-        self.has_ended = self.has_ended or bool(self._calls or any(self._texts.values()))
+        """Takes `[DONE]` for the end only where nothing says otherwise: many send it after a failure too."""
+        calls = (make_tool_call(None, "".join(call["arguments"])) for call in self._calls)
+        if not (self._gives_finish or any(isinstance(call["arguments"], str) for call in calls)):
+            self.has_ended = self.has_ended or bool(self._calls or any(self._texts.values()))
 
     def _add_responses_event(self, event: Mapping[str, Any]) -> bool:
         if event["type"] in _RESPONSE_ENDS:

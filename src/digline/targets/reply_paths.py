@@ -1,5 +1,6 @@
 """Finds a value in a reply by a dotted path such as `choices.0.text`, or says why it is missing."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,13 +9,15 @@ from typing import Annotated, Any
 from digline.core.fields import constrain
 from digline.core.wording import describe, find_near_miss, join_names
 from digline.targets.http_reply import excerpt
-from digline.targets.streams import DONE, Event
+from digline.targets.streams import DONE, NOT_JSON, Event
 
 WHOLE_BODY = "."
 ABSENT: Any = object()
 
 # The names of events whose data is no text for the user.
 _SIGNALS = ("ping", "heartbeat", "start", "end", "done", "close")
+# Several protocols send reasoning and a tool's arguments under the same key as the answer.
+_ASIDE = re.compile(r"reasoning|thinking|thought|tool|function_call", re.I)
 
 
 def _is_path(value: object) -> bool:
@@ -96,7 +99,11 @@ def join_pieces(events: Sequence[Event], path: str) -> tuple[Any, float | None]:
     if path == WHOLE_BODY:
         pieces = _list_bare_pieces(events)
     else:
-        pieces = [(value, each.ms) for each in events if (value := get_optional(each.data, path)) is not None]
+        holding = [each for each in events if get_optional(each.data, path) is not None]
+        spoken = [each for each in holding if not any(map(_ASIDE.search, each.labels))]
+        pieces = [(get_at_path(each.data, path), each.ms) for each in spoken]
+        if holding and not spoken:
+            raise UnusableBody(f"only reasoning or tool events at its `output_path`, `{path}`")
     if not pieces:
         return ABSENT, None
     values, first_ms = [value for value, _ in pieces], next((ms for value, ms in pieces if value != ""), None)
@@ -120,8 +127,15 @@ def _list_bare_pieces(events: Sequence[Event]) -> list[tuple[Any, float]]:
     ]
     if len(names := dict.fromkeys(excerpt(each.name, 40) for each in bare)) > 1:
         raise UnusableBody(f"text in events of several names, {join_names(names)} (`.` can join only one)")
-    are_quoted = all(isinstance(each.data, str) for each in bare)
-    return [(each.data if are_quoted else each.text, each.ms) for each in bare]
+    if any(isinstance(each.data, str) for each in bare) and all(each.data is not NOT_JSON for each in bare):
+        return [(each.data, each.ms) for each in bare]
+    among = events[events.index(bare[0]) : events.index(bare[-1])] if bare else ()
+    if any(each.name == bare[0].name and isinstance(each.data, dict) and each.data for each in among):
+        raise UnusableBody(
+            "a JSON object between pieces of bare text, which may or may not be part of the answer "
+            "(send the pieces as JSON strings, or give other events a name)"
+        )
+    return [(each.text, each.ms) for each in bare]
 
 
 def describe_value(value: object) -> str:

@@ -20,6 +20,10 @@ _NDJSON = re.compile(r"application/(x-)?(ndjson|jsonl|json-?lines|stream\+json)"
 _BLANK_LINE = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
 _FIELD = re.compile(rb"(?:^|[\r\n])[^:\s]")
 _ERROR_NAME = re.compile(rb"(?:^|[\r\n])event: ?error(?:[\r\n]|$)")
+_LOOKS_LIKE_SSE = re.compile(rb"(?:event:.*\n)?data:.*\n\r?\n")
+# Of the whole reply, as in `RUN_ERROR` or `response.failed`. An agent may recover from a tool's failure.
+_FAILURE = re.compile(r"((run|response|stream|message)[._-]?)?(error|failed|abort(ed)?|cancell?ed)", re.I)
+_FAILURE_TEXT = re.compile(r"\W*error\b", re.I)
 
 NOT_JSON: Any = object()
 DONE = "[DONE]"
@@ -35,9 +39,16 @@ class Event:
     name: str = "message"
 
     @property
-    def is_error(self) -> bool:
+    def labels(self) -> list[str]:
+        """What it says of its own kind: its name, and the `type`, `event` or `object` in its data."""
         table = self.data if isinstance(self.data, dict) else {}
-        return "error" in (self.name, table.get("type"), table.get("event")) or bool(table.get("error"))
+        return [self.name, *(str(table[key]) for key in ("type", "event", "object") if key in table)]
+
+    @property
+    def is_error(self) -> bool:
+        if isinstance(self.data, dict) and (self.data.get("error") or self.data.get("errors")):
+            return True
+        return self.text.startswith("[ERROR]") or any(map(_FAILURE.fullmatch, self.labels))
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +58,12 @@ class EventStream(HttpReply):
     """Why the events are not the whole answer, as a sentence."""
 
     def require_json(self) -> None:
-        """Raises `CallError` for an event of damaged JSON, which may have held a piece of the answer."""
-        for event in self.events:
-            if event.data is NOT_JSON and event.text.lstrip().startswith("{"):
+        """Raises `CallError` for an event of damaged JSON, or for one that reports an error in words."""
+        for event in (each for each in self.events if each.data is NOT_JSON):
+            if event.text.lstrip().startswith("{"):
                 raise CallError(f"{self.source} sent an event that is not JSON: `{excerpt(event.text)}`.")
+            if _FAILURE_TEXT.match(event.text):
+                raise CallError(f"{self.source} sent an error event: `{excerpt(event.text)}`.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +77,12 @@ def is_stream(headers: Mapping[str, str]) -> bool:
     kind = get_media_type(headers)
     is_chunked = "chunked" in headers.get("transfer-encoding", "").lower()
     return kind == _SSE or bool(_NDJSON.fullmatch(kind)) or (kind == "text/plain" and is_chunked)
+
+
+def refuse_mislabelled_events(reply: HttpReply) -> None:
+    """Raises `CallError` for server-sent events of another content type, lest they be judged as text."""
+    if _LOOKS_LIKE_SSE.match(reply.body):
+        raise CallError(reply.describe(f"server-sent events, which need the content type `{_SSE}`"))
 
 
 def get_media_type(headers: Mapping[str, str]) -> str:
