@@ -44,6 +44,11 @@ def test_reasoning_and_tools_are_no_part_of_the_answer_even_if_a_tool_fails(ask)
         {"type": kind, "answer": "Hm. "} for kind in ("reasoning-delta", "TOOL_CALL_ARGS", "tool_error")
     ]
     assert ask(sse(*asides, b'event: thinking\ndata: {"answer": "So. "}\n\n', PIECE)).output == "At "
+    failed, later = (
+        {"type": "tool_result", "error": "no ferry"},
+        {"type": "text_after_tool", "answer": "ten."},
+    )
+    assert ask(sse(PIECE, failed, later)).output == "At ten."
 
 
 def test_one_event_may_hold_a_structured_answer(ask):
@@ -73,6 +78,7 @@ def test_a_dot_reads_bare_text(ask, reply, output):
         (sse(PIECE, b"event: error\n\n"), "answer", "error event"),
         (sse(PIECE, {"type": "RUN_ERROR"}), "answer", "error event"),
         (sse(PIECE, {"type": "response.failed"}), "answer", "error event"),
+        (sse("At ", {"detail": "no GPU"}), ".", "error event.*no GPU"),
         (sse(PIECE, {"type": "abort"}), "answer", "error event"),
         (sse(PIECE, {"object": "error"}), "answer", "error event"),
         (sse(PIECE, {"errors": ["no GPU"]}), "answer", "error event.*no GPU"),

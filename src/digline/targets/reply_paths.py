@@ -1,6 +1,5 @@
 """Finds a value in a reply by a dotted path such as `choices.0.text`, or says why it is missing."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,8 +15,6 @@ ABSENT: Any = object()
 
 # The names of events whose data is no text for the user.
 _SIGNALS = ("ping", "heartbeat", "start", "end", "done", "close")
-# Several protocols send reasoning and a tool's arguments under the same key as the answer.
-_ASIDE = re.compile(r"reasoning|thinking|thought|tool|function_call", re.I)
 
 
 def _is_path(value: object) -> bool:
@@ -100,7 +97,7 @@ def join_pieces(events: Sequence[Event], path: str) -> tuple[Any, float | None]:
         pieces = _list_bare_pieces(events)
     else:
         holding = [each for each in events if get_optional(each.data, path) is not None]
-        spoken = [each for each in holding if not any(map(_ASIDE.search, each.labels))]
+        spoken = [each for each in holding if not each.is_aside]
         pieces = [(get_at_path(each.data, path), each.ms) for each in spoken]
         if holding and not spoken:
             raise UnusableBody(f"only reasoning or tool events at its `output_path`, `{path}`")

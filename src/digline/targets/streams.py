@@ -23,6 +23,7 @@ _ERROR_NAME = re.compile(rb"(?:^|[\r\n])event: ?error(?:[\r\n]|$)")
 _LOOKS_LIKE_SSE = re.compile(rb"(?:event:.*\n)?data:.*\n\r?\n")
 # Of the whole reply, as in `RUN_ERROR` or `response.failed`. An agent may recover from a tool's failure.
 _FAILURE = re.compile(r"((run|response|stream|message)[._-]?)?(error|failed|abort(ed)?|cancell?ed)", re.I)
+_ASIDE = re.compile(r"((on|response)[._])?(reasoning|thinking|thought|tool|function_call)s?([._-]|$)", re.I)
 _FAILURE_TEXT = re.compile(r"\W*error\b", re.I)
 
 NOT_JSON: Any = object()
@@ -45,8 +46,14 @@ class Event:
         return [self.name, *(str(table[key]) for key in ("type", "event", "object") if key in table)]
 
     @property
+    def is_aside(self) -> bool:
+        """Whether it is about reasoning or a tool, which several protocols send under the answer's key."""
+        return any(map(_ASIDE.match, self.labels))
+
+    @property
     def is_error(self) -> bool:
-        if isinstance(self.data, dict) and (self.data.get("error") or self.data.get("errors")):
+        table = self.data if isinstance(self.data, dict) and not self.is_aside else {}
+        if table.get("error") or table.get("errors") or table.keys() == {"detail"}:
             return True
         return self.text.startswith("[ERROR]") or any(map(_FAILURE.fullmatch, self.labels))
 

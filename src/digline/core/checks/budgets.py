@@ -19,8 +19,8 @@ _SCORE_JUST_OVER_CAP = 0.499999
 _HOW_TO_REPORT = {
     "cost_usd": (
         "Return `Response(cost_usd=...)` or `Response(usage=..., model=...)` with token counts, or give an "
-        "HTTP target `cost_path` or `pricing`. With `format`, the reply must have token counts, which an "
-        "OpenAI stream has only with `include_usage`."
+        "HTTP target `cost_path` or `pricing`. With `format`, the reply must have whole token counts that "
+        "are not all zero (an OpenAI stream has them only with `include_usage`)."
     ),
     "latency_ms": "Return `Response(latency_ms=...)`, or check `latency_from_response` on an HTTP target.",
     "first_token_ms": (

@@ -123,7 +123,10 @@ def _read_case_ids(inputs: EvaluatorInputs, key: str) -> set[str]:
 def _read_retrieved_ids(inputs: EvaluatorInputs) -> list[str]:
     """Returns the id of each passage that the target retrieved, in rank order."""
     passages = metadata_of(inputs, "response").get("context")
-    how = 'Return `Response(context=[{"id": ..., "text": ...}])`, or point `context_path` at such a list.'
+    how = (
+        'Return `Response(context=[{"id": ..., "text": ...}])`, or point `context_path` at such a list. '
+        "Under `trace`, a retrieval span must give its documents' ids."
+    )
     if not isinstance(passages, list | tuple):
         raise CannotJudge(f"the target did not report what it retrieved. {how}")
     if not all(isinstance(each, Mapping) and isinstance(each.get("id"), str) for each in passages):

@@ -135,7 +135,8 @@ class Faithfulness(BuiltInCheck):
         if "context" not in inputs.metadata.get("response", ()):
             raise CannotJudge(
                 "there is no context to hold the answer against. Give the case a `context`, or report "
-                "the text that was retrieved with `Response(context=...)` or `context_path`."
+                "the text that was retrieved with `Response(context=...)`, `context_path` or, under `trace`, "
+                "a retrieval span."
             )
         passages = inputs.metadata["response"]["context"]
         if isinstance(passages, list | tuple) and any(
