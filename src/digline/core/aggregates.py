@@ -100,6 +100,16 @@ class Aggregate(AssertionBase):
             reason += f" (left out: {left_out})"
         return self._error(reason, metadata) if score is None else self._graded(score, reason, metadata)
 
+    def counts(self, case: CaseScore) -> bool:
+        return self._find_exclusion(case) is None
+
+    def compute_unrounded(self, kept: Sequence[CaseScore]) -> float | None:
+        return self._measure(kept)[0]
+
+    def compute_without_each(self, kept: Sequence[CaseScore]) -> list[float | None]:
+        """Returns the score with each of these counted cases left out in turn, in linear time."""
+        raise NotImplementedError
+
     def _find_exclusion(self, case: CaseScore) -> str | None:
         if case.canary or case.calibration:
             return "canary" if case.canary else "calibration"
@@ -138,6 +148,14 @@ class _Ratio(_SingleMetric):
             why = self._WHEN_EMPTY if kept else "no case was left to count"
             return None, f"{self.TYPE} is undefined: {why}", cells
         return top / bottom, f"{self.TYPE} is {top:,}/{bottom:,} over {pluralize(len(kept), 'case')}", cells
+
+    def compute_without_each(self, kept: Sequence[CaseScore]) -> list[float | None]:
+        cells = [confusion_cell(case.label, case.status == "pass") for case in kept]
+        found, scores = Counter(cells), {}
+        for left_out in found:
+            top, bottom = self._ratio(*(found[cell] - (cell == left_out) for cell in _CELLS))
+            scores[left_out] = top / bottom if bottom else None
+        return [scores[cell] for cell in cells]
 
     def _ratio(self, tp: int, fp: int, tn: int, fn: int) -> tuple[int, int]:
         raise NotImplementedError

@@ -156,6 +156,24 @@ class Classification(Aggregate):
             weights[name] = lost + false_positive or 1 / len(pairs)
         return ClassWeights(weights, costs, false_positive)
 
+    def compute_without_each(self, kept: Sequence[CaseScore]) -> list[float | None]:
+        pairs = [pair_classes(case) for case in kept]
+        counts = count_classes(pairs)
+        total = math.fsum(self._compute_part(each, 1, 1) for each in counts.values())
+
+        def compute_without(true: str, said: str | None) -> float | None:
+            left, classes = total, len(counts)
+            for name in (true,) if said is None or said == true else (true, said):
+                cases, predicted, right = old = counts[name]
+                new = ClassCounts(cases - (name == true), predicted - (name == said), right - (said == true))
+                left += self._compute_part(new, 1, 1) - self._compute_part(old, 1, 1)
+                classes -= not (new.cases or new.predicted)
+            divisor = classes if self.metric.startswith("macro") else len(pairs) - 1
+            return left / divisor if divisor else None
+
+        scores = {pair: compute_without(*pair) for pair in set(pairs)}
+        return [scores[pair] for pair in pairs]
+
     def _find_exclusion(self, case: CaseScore) -> str | None:
         return Aggregate._find_exclusion(self, case) or ("unlabelled" if case.class_name is None else None)
 

@@ -129,7 +129,7 @@ class _RunningCase:
             reported_config={key: value for key, value in reported.items() if key in CONFIG_KEYS},
             rates=self._read_reported(answers, "rates"),
             replayable=self._replayable,
-        )
+        ).with_measurements(answers)
 
     def _find_due_samples(self) -> dict[int, list[str]]:
         """Returns the keys of the checks that still want each sample."""

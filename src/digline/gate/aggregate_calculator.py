@@ -102,12 +102,12 @@ class AggregateCalculator:
 
     def pair_classes(self, scored: Mapping[str, Scored]) -> dict[str, ClassPair]:
         """Returns each case's class and the predicted one, for a `Classification`."""
-        return {case: pair_classes(self._to_case_score(case, found)) for case, found in scored.items()}
+        return {case: pair_classes(self.to_case_score(case, found)) for case, found in scored.items()}
 
     def _compute(self, scored: Mapping[str, Scored], cases: Iterable[str]) -> Verdict:
-        return self.aggregate.compute(self._to_case_score(case, scored.get(case)) for case in cases)
+        return self.aggregate.compute(self.to_case_score(case, scored.get(case)) for case in cases)
 
-    def _to_case_score(self, case_id: str, found: Scored | None) -> CaseScore:
+    def to_case_score(self, case_id: str, found: Scored | None) -> CaseScore:
         case, said = self.config.cases[case_id], None
         status, score = (found.status, found.score) if found else (None, None)
         if found and status == "fail" and self.check.metric:

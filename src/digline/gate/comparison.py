@@ -9,6 +9,7 @@ from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import error
 from digline.gate.rows import Change, Row
+from digline.gate.scores import ScoreTable
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN
 from digline.run.results import CaseResult, Evidence, Spend
@@ -49,6 +50,8 @@ class Comparison:
     notes: tuple[str, ...] = ()
     """Whole sentences in digline's own words: a replay, a borrowed baseline, what can be detected."""
     redacted: bool = False
+    scores: ScoreTable | None = None
+    """Of a whole run only."""
 
     @property
     def changes(self) -> Counter[Change]:

@@ -7,6 +7,8 @@ from digline.gate.comparison import Comparison, compare
 from digline.gate.gate import Gate
 from digline.gate.noise_hint import suggest_false_alarms
 from digline.gate.rows import Row
+from digline.gate.scores import build_score_table
+from digline.gate.sides import Side
 from digline.gate.spec import SuiteInfo
 from digline.run.results import CaseResult, Spend
 
@@ -25,4 +27,10 @@ def compare_run(
     ordered = {case: results[case] for case in gate.config.cases if case in results}
     comparison = replace(compare(info, gate.config, gate.lookup, rows, ordered), spend=spend, run_key=run_key)
     hints = suggest_false_alarms(gate, comparison)
-    return replace(comparison, notes=(*comparison.notes, *notes, *gate.notes, *hints))
+    now = Side.of_run(gate.config, ordered)
+    before = Side.of_baseline(gate.baseline, gate.config, now.scored) if gate.baseline else None
+    return replace(
+        comparison,
+        notes=(*comparison.notes, *notes, *gate.notes, *hints),
+        scores=build_score_table(now, before),
+    )

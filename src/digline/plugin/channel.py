@@ -21,7 +21,7 @@ from digline.engine.plan import Concurrency, RunPlan
 from digline.engine.suite_run import Lease
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.gate import GateMode
-from digline.run.results import ReusableCalls
+from digline.run.results import CaseResult, ReusableCalls
 from digline.store.codec import ANY, COUNT, FLAG, TEXT, Codec, Items, Key, Record, Table, to_line
 from digline.store.format import (
     ANSWER,
@@ -55,19 +55,23 @@ _HANDLE = _all_fields(
 )
 _STORED = _all_fields(ReusableCalls, answers=Items(ANSWER), replies=Items(JUDGE_RECORD))
 _LEASE = _all_fields(Lease, stored=_STORED)
+# A run file holds these two with the answers, but the controller keeps no answers.
+_RESULT = Record(
+    CaseResult, *CASE_RESULT.keys.values(), Key("costs", Items(ANY), ()), Key("latencies", Items(ANY), ())
+)
 
 _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {
     # The codecs of the arguments, and of the result.
     "open": ((TEXT, _PLAN), _HANDLE),
     "refuse": ((TEXT,), None),
     "add_unrun": ((_all_fields(UnrunSuite, info=SUITE_INFO),), None),
-    "request_case": ((TEXT, COUNT, TEXT), _all_fields(CaseStatus, result=CASE_RESULT, lease=_LEASE)),
+    "request_case": ((TEXT, COUNT, TEXT), _all_fields(CaseStatus, result=_RESULT, lease=_LEASE)),
     "lease_next": ((TEXT, COUNT, TEXT), _LEASE),
     "is_stopping": ((), FLAG),
     "release": ((COUNT, TEXT), None),
     "abandon": ((TEXT, TEXT), None),
-    "finish": ((COUNT, CASE_RESULT, COUNT), None),
-    "get_results": ((COUNT, _TEXTS), Table(CASE_RESULT)),
+    "finish": ((COUNT, _RESULT, COUNT), None),
+    "get_results": ((COUNT, _TEXTS), Table(_RESULT)),
     "is_stored": ((COUNT,), FLAG),
     "admit_call": ((), TEXT),
     "add_spend": ((COUNT, SPEND), None),

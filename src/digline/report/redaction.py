@@ -72,6 +72,7 @@ def _withhold_text(comparison: Comparison) -> Comparison:
         baseline_key=comparison.baseline_key,
         notes=comparison.notes,
         redacted=True,
+        scores=comparison.scores,
     )
 
 

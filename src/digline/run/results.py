@@ -4,10 +4,11 @@ Nothing changes these once made. They are not frozen only because a run makes th
 and a frozen dataclass takes three times as long to build.
 """
 
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from digline.core.fields import is_amount
 from digline.core.jsontext import is_plain
 from digline.core.judges import ClaimReply, JudgeReply
 from digline.core.values import Message, Usage, output_kind
@@ -199,6 +200,19 @@ class CaseResult:
     rates: Mapping[str, Scalar] = field(default_factory=dict)
     replayable: bool = True
     """Every answer could be stored just as it was judged."""
+    costs: tuple[float | None, ...] = field(default=(), compare=False)
+    """What each of the target's answers cost, in dollars. Run files hold it with the answers, if at all."""
+    latencies: tuple[float | None, ...] = field(default=(), compare=False)
+    """Likewise, how long each took, in milliseconds."""
+
+    def with_measurements(self, answers: Sequence[Answer]) -> "CaseResult":
+        """Returns the result with the costs and latencies of these answers."""
+
+        def read(amount: Any) -> float | None:
+            return float(amount) if is_amount(amount) else None
+
+        costs = tuple([read(each.cost_usd) for each in answers])
+        return replace(self, costs=costs, latencies=tuple([read(each.latency_ms) for each in answers]))
 
     @property
     def adaptive(self) -> bool:

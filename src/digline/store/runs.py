@@ -135,6 +135,11 @@ def _read_file(path: Path) -> StoredRun:
             if line.endswith(b"\n"):
                 for kind, data in OBJECT.read(json.loads(line)).items():
                     _add_line(run, kind, data, lenient)
+    for case, result in run.results.items():
+        if answers := run.answers.get(case):
+            # A replay carries over answers that it may not have used.
+            used = range(len(result.evidence.answers))
+            run.results[case] = result.with_measurements([answers.get(n) or Answer(case, n) for n in used])
     return run
 
 

@@ -1,0 +1,143 @@
+"""The difference between two sides that were measured on the same cases. It describes, and gates nothing.
+
+The unit is the case, never the sample: samples of one case are not independent evidence about other cases.
+The interval is the paired t interval. That is too sure of itself with few cases, with pass-or-fail scores and
+when all cases move alike, so the p-value is the larger of the t test's and the sign-flip test's.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from digline.gate.statistics import (
+    Interval,
+    binomial_tail,
+    critical_value,
+    mean,
+    normal_tail,
+    t_tail,
+    variance,
+)
+
+ALPHA = 0.05
+
+_POWER = 0.8
+_FEWEST_UNTIED = 6  # The sign-flip test gives 2 / 2**6 at best.
+_MOST_ENUMERATED = 20
+_MOST_EXACT_DEGREES = 1000
+_DECIMALS = 12  # Drops the error of float arithmetic, and keeps the cost of a cheap call.
+
+
+@dataclass(frozen=True, slots=True)
+class PairedDifference:
+    """How `now` differs from `before`, over the cases that both have."""
+
+    before: float
+    now: float
+    change: float
+    interval: Interval | None
+    """The 95% interval of the change. None when the cases are too few to have one."""
+    pairs: int
+    wins: int
+    """The cases whose value is higher now. For a cost or a latency, that is for the worse."""
+    ties: int
+    losses: int
+    p_value: float
+    """Two-sided, and not adjusted for other comparisons."""
+    cases_to_settle: int | None
+    """About how many cases in all would show a change of this size four times in five. None for no change."""
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p_value <= ALPHA
+
+
+def compare_paired(before: Sequence[float], now: Sequence[float]) -> PairedDifference:
+    """Compares the means of two sides. Each has one value a case, in the same order, and at least one."""
+    changes = [round(today - then, _DECIMALS) for then, today in zip(before, now, strict=True)]
+    return _summarize(mean(before), mean(now), changes, changes)
+
+
+def compare_jackknifed(
+    before: float, now: float, without_each: Sequence[float | None], moves: Sequence[float | None]
+) -> PairedDifference:
+    """Compares a statistic that is no mean, such as F1, by the paired jackknife.
+
+    `without_each` is its change with each case left out in turn, or None where it is then undefined. `moves`
+    says of each case whether it got better (above 0) or worse, and is None if it did not change.
+    """
+    pairs, known = len(moves), [each for each in without_each if each is not None]
+    # These pseudo-values stand in for the cases' changes. For a mean, they are exactly those.
+    changes = [round(pairs * (now - before) - (pairs - 1) * each, _DECIMALS // 2) for each in known]
+    return _summarize(before, now, changes if len(known) == pairs else [], moves)
+
+
+def adjust_holm(p_values: Sequence[float]) -> list[float]:
+    """Returns Holm's adjusted p-values, in the order given, so that `ALPHA` holds for all together."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = min(1.0, max(highest, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def sign_flip_p_value(changes: Sequence[float]) -> float:
+    """Returns the chance of a sum this far from 0, were each change as likely to have the other sign.
+
+    It is exact for changes of one size, where it is the sign test, and for up to 20 of any size.
+    """
+    sizes, total = [abs(each) for each in changes if each], abs(math.fsum(changes))
+    if not total:
+        return 1.0
+    if math.isclose(min(sizes), max(sizes), rel_tol=1e-5):
+        rises = sum(each > 0 for each in changes)
+        tail = binomial_tail(max(rises, len(sizes) - rises), len(sizes), 0.5)
+    elif len(sizes) <= _MOST_ENUMERATED:
+        left, right = _list_signed_sums(sizes[::2]), _list_signed_sums(sizes[1::2])
+        least = total - 1e-5 * max(sizes)
+        tail = sum(len(right) - bisect_left(right, least - each) for each in left) / 2 ** len(sizes)
+    else:
+        tail = normal_tail((total - min(sizes)) / math.hypot(*sizes))
+    return min(1.0, 2 * tail)
+
+
+def _list_signed_sums(sizes: Sequence[float]) -> list[float]:
+    sums = [0.0]
+    for size in sizes:
+        sums = [each + signed for each in sums for signed in (size, -size)]
+    return sorted(sums)
+
+
+def _summarize(
+    before: float, now: float, changes: Sequence[float], moves: Sequence[float | None]
+) -> PairedDifference:
+    change, pairs = round(now - before, _DECIMALS) + 0.0, len(moves)
+    wins, losses = sum(each > 0 for each in moves if each), sum(each < 0 for each in moves if each)
+    interval, p_value, needed = None, 1.0, None
+    if len(changes) > 1:
+        spread = math.sqrt(variance(changes))
+        error = spread / math.sqrt(pairs)
+        margin = _find_critical_t(pairs - 1) * error
+        interval = change - margin, change + margin
+        if change:
+            moved = [each for each, move in zip(changes, moves, strict=True) if each and move is not None]
+            by_t = 2 * t_tail(abs(change) / error, pairs - 1) if error else 0.0
+            p_value = min(1.0, max(by_t, sign_flip_p_value(moved)))
+            needed = _count_cases_to_settle(change, spread, pairs, len(moved))
+    ties = pairs - wins - losses
+    return PairedDifference(before, now, change, interval, pairs, wins, ties, losses, p_value, needed)
+
+
+def _find_critical_t(degrees: int) -> float:
+    if degrees <= _MOST_EXACT_DEGREES:
+        return critical_value(ALPHA / 2, degrees)
+    # The exact series has a term for every two degrees. Fisher's expansion is as good by now.
+    z = critical_value(ALPHA / 2)
+    return z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
+
+
+def _count_cases_to_settle(change: float, spread: float, pairs: int, untied: int) -> int:
+    by_t = ((critical_value(ALPHA / 2) + critical_value(1 - _POWER)) * spread / change) ** 2
+    needed = math.ceil(max(by_t, _FEWEST_UNTIED * pairs / max(untied, 1), pairs + 1))
+    step: int = 10 ** max(len(str(needed)) - 2, 0)  # It is rough, so two digits are enough.
+    return math.ceil(needed / step) * step

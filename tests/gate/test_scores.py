@@ -1,0 +1,132 @@
+import random
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from digline.core import F1, Accuracy, Classification, CostBudget, Equals, Mean, Precision
+from digline.gate.scores import OWN_CHECKS, build_score_table
+from digline.gate.sides import Side
+from digline.run.case import Calibration, Case
+from digline.run.response import Response
+from tests.support.gating import PROMISED, SAMPLED, Quality, Run, after, names, promote, suite_of
+
+
+def table_of(run, other=None):
+    now = Side.of_run(run.config, run.results)
+    if other:
+        return build_score_table(now, Side.of_run(other.config, other.results))
+    return build_score_table(now, run.baseline and Side.of_baseline(run.baseline, run.config, now.scored))
+
+
+def lines_of(run, other=None):
+    return {line.label: line for line in table_of(run, other).lines}
+
+
+def jackknife_interval(statistic, before, now):
+    """By brute force. `statistic` takes the values of some cases and their numbers."""
+    count = len(before)
+
+    def change(kept):
+        return statistic([now[n] for n in kept], kept) - statistic([before[n] for n in kept], kept)
+
+    without = [change([n for n in range(count) if n != out]) for out in range(count)]
+    margin = stats.t.ppf(0.975, count - 1) * np.sqrt((count - 1) * np.var(without))
+    return pytest.approx((change(range(count)) - margin, change(range(count)) + margin), abs=1e-5)
+
+
+def test_the_unit_is_the_case_and_a_baseline_pairs_as_a_run_does():
+    draw = random.Random(3)
+    before, now = ({c: [round(draw.uniform(0.5, 1), 2) for _ in range(5)] for c in names(12)} for _ in "ab")
+    suite = suite_of(names(12), run_assertions=[Mean("quality", 0.5, 0.1)], **SAMPLED)
+    run = after(suite, before, now)
+    lines = lines_of(run)
+    expected = stats.ttest_rel(*([np.mean(each) for each in side.values()] for side in (now, before)))
+    for line in lines.values():
+        assert line.difference.pairs == 12
+        assert line.difference.interval == pytest.approx(tuple(expected.confidence_interval()))
+    assert (lines["quality"].pass_rate, lines["mean"].score) == (
+        1,
+        pytest.approx(run["@run::mean"].now.score),
+    )
+    assert lines_of(run, Run(suite, before)) == lines
+
+
+def test_only_the_targets_cases_that_both_sides_judged_alike_are_paired():
+    fixed = Case("fixed", calibration=Calibration("0.1", "quality", 0.05, 0.2))
+    judged = type("Judged", (Quality,), {"KIND": "judged"})()
+    old = suite_of(["same", "failing", Case("edited", vars={"q": 1})], judged, **SAMPLED)
+    new = suite_of(["same", "failing", Case("edited", vars={"q": 2}), "added", fixed], judged, **SAMPLED)
+    script = {"same": 0.6, "failing": None, "edited": 0.2, "added": 0.4}
+    for table in table_of(Run(new, script, promote(old, {}))), table_of(Run(new, script), Run(old, {})):
+        [line] = table.lines
+        assert (table.cases, table.left_out, line.cases, line.difference.pairs) == (4, 3, 3, 1)
+        assert (line.score, line.pass_rate, line.difference.change) == pytest.approx((0.4, 1 / 3, -0.2))
+
+
+def test_asking_again_does_not_bias_the_mean():
+    run = after(suite_of("abcd", **PROMISED), {"b": [0.9, 0.9, 0.9, 0.9, 0.4]}, {"a": [0.0, 0.8]})
+    table = table_of(run)
+    [line] = table.lines
+    assert run.calls["a"] > 1
+    assert table.by_first_sample
+    assert (line.score, line.difference.before, line.pass_difference.before) == pytest.approx(
+        (0.6, 0.8, 0.95)
+    )
+
+
+def test_groups_and_own_checks_have_lines():
+    own = [Quality("brief", edition=2), Quality("kind", threshold=0.9)]
+    cases = [Case("a", group="x", assertions=own), Case("b", group="y"), Case("c", group="y")]
+    lines = lines_of(after(suite_of(cases), {}, {"a": 0.6, "b": 0.82}))
+    assert [label for label, line in lines.items() if not line.moved] == ["quality[group=y]"]
+    assert (lines[OWN_CHECKS].pass_rate, lines[OWN_CHECKS].difference.change) == (0.5, -0.2)
+
+
+def test_ratios_get_the_jackknifes_interval_and_accuracy_mcnemars_test():
+    draw, labels = random.Random(5), ["positive", "negative"] * 15
+    before, now = ([int(draw.random() < rate) for _ in labels] for rate in (0.6, 0.85))
+    cases = [Case(f"c{n}", label=label) for n, label in enumerate(labels)]
+    suite = suite_of(cases, run_assertions=[each("quality", 0.1, 0) for each in (Accuracy, Precision, F1)])
+    lines = lines_of(after(suite, *(dict(zip(names(30), side, strict=True)) for side in (before, now))))
+
+    def f1(right, kept):
+        truth = [n % 2 == 0 for n in kept]
+        return metrics.f1_score(truth, [t == bool(r) for t, r in zip(truth, right, strict=True)])
+
+    assert lines["f1"].difference.interval == jackknife_interval(f1, before, now)
+    found = lines["accuracy"].difference
+    assert found.interval == pytest.approx(
+        tuple(stats.ttest_rel(now, before).confidence_interval()), abs=1e-5
+    )
+    assert found.p_value == pytest.approx(stats.binomtest(found.wins, found.wins + found.losses).pvalue)
+
+
+@pytest.mark.parametrize("average", ["macro", "weighted"])
+def test_a_classification_gets_the_jackknifes_interval(average):
+    draw, truth = random.Random(2), [*"abc" * 6, "d"]
+    before, now = ([t if draw.random() < 0.6 else draw.choice("abc") for t in truth] for _ in "ab")
+    cases = [Case(f"c{n}", expected=each) for n, each in enumerate(truth)]
+    suite = suite_of(cases, Equals(), run_assertions=[Classification("equals", f"{average}_f1", 0.1, 0)])
+    lines = lines_of(after(suite, *(dict(zip(names(19), side, strict=True)) for side in (before, now))))
+
+    def f1(said, kept):
+        return metrics.f1_score([truth[n] for n in kept], said, average=average)
+
+    assert lines[f"{average}_f1"].difference.interval == jackknife_interval(f1, before, now)
+
+
+def test_cost_and_latency_and_what_a_baseline_knows_of_them():
+    times = [120, 80, 950, 200, 310]
+
+    def script(usd):
+        return {f"c{n}": Response("0.8", cost_usd=usd, latency_ms=ms) for n, ms in enumerate(times)}
+
+    table = table_of(after(suite_of(names(5), CostBudget(1, 0.1)), script(0.002), script(0.003)))
+    assert (table.latency.now.median, table.latency.now.p95) == pytest.approx(np.percentile(times, [50, 95]))
+    assert table.latency.before is None
+    assert (table.cost.before.mean, table.cost.difference.change) == pytest.approx((0.002, 0.001))
+    assert table_of(Run(suite_of(), {})).cost.now is None
+    under = [Run(suite_of(names(5), CostBudget(cap, 0.1)), script(0.002)) for cap in (1, 0.01)]
+    assert lines_of(*under)["cost_budget"].difference.change == 0
