@@ -33,6 +33,8 @@ class UnrunSuite:
     """False if no baseline goes unchecked. The summary alone then names it."""
     is_partial: bool = False
     """Some of its rows do run."""
+    compared: str | None = None
+    """The one that this is about, when the session compares environments."""
 
     def to_finished_run(self) -> FinishedRun:
         """Returns it in the form of a run, so that no report of the session says "passed"."""

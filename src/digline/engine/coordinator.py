@@ -46,8 +46,8 @@ class Coordinator:
         self.settings = settings
         self.lock = threading.RLock()
         self.runs: list[SuiteRun] = []
-        self.unrun: dict[str, UnrunSuite] = {}
-        """By path."""
+        self.unrun: dict[tuple[str, str | None], UnrunSuite] = {}
+        """By path and compared environment."""
         self.usage_error: str | None = None
         self.failures = 0
         """Red rows known so far, reported or not, and other tests' failures."""
@@ -84,8 +84,9 @@ class Coordinator:
 
     def add_unrun(self, suite: UnrunSuite) -> None:
         with self.lock:
-            if suite.is_red or suite.path not in self.unrun:
-                self.unrun[suite.path] = suite
+            key = suite.path, suite.compared
+            if suite.is_red or key not in self.unrun:
+                self.unrun[key] = suite
 
     def request_case(self, worker: str, index: int, case: str) -> CaseStatus:
         """Returns the case's result if there is one, or else a lease on it if it is free."""
@@ -168,10 +169,18 @@ class Coordinator:
             # resume.
             at_failure = 0 < self.settings.max_failures <= self.failures
             resumable = any(run.has_errors or (run.is_cut_short and not at_failure) for run in self.runs)
-            runs = [
-                run.close(session_interrupted=interrupted, others_resumable=resumable) for run in self.runs
-            ]
+            # A first promotion starts from the baseline that it borrowed, so that one must change last.
+            closed = {
+                run: run.close(session_interrupted=interrupted, others_resumable=resumable)
+                for run in sorted(self.runs, key=_is_in_declared_environment)
+            }
+            runs = [closed[run] for run in self.runs]
             return runs + [each.to_finished_run() for each in self.unrun.values() if each.is_red]
+
+
+def _is_in_declared_environment(run: SuiteRun) -> bool:
+    info = run.plan.spec.info
+    return info.environment == info.declared_environment
 
 
 @dataclass

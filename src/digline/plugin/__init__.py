@@ -62,7 +62,7 @@ def pytest_collect_file(
 
     # Another `Module` would import the file a second time, under a name that may clash.
     others = [each for each in collectors if not isinstance(each, pytest.Module)]
-    return [SuiteFile.from_parent(parent, path=file_path), *others]
+    return [*SuiteFile.make_all(parent, file_path), *others]
 
 
 def _is_named_like_suite(path: Path, config: pytest.Config) -> bool:
@@ -101,8 +101,11 @@ def _is_suite_file(path: Path, parent: pytest.Collector) -> bool:
 
 @pytest.fixture(scope="session")
 def digline_env(pytestconfig: pytest.Config) -> str | None:
-    """The environment in use: `--digline-env`, or else the one that the collected suites declare."""
-    chosen = pytestconfig.stash[options.OPTIONS].env
+    """The environment in use: the one chosen or being compared, or else the one that the suites declare."""
+    given = pytestconfig.stash[options.OPTIONS]
+    if given.compared:
+        return pytestconfig.stash.get(options.CURRENT_ENVIRONMENT, given.compared[0])
+    chosen = given.env
     declared = pytestconfig.stash.get(options.DECLARED_ENVIRONMENTS, set())
     if chosen is None and len(declared) > 1:
         pytest.fail(

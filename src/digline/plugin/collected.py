@@ -38,6 +38,8 @@ class CollectedSuite:
     nodeid: str
     skipped: str | None = None
     """Why none of its rows runs: it does not declare the chosen environment."""
+    compared: str | None = None
+    """The environment of `--digline-compare` that it was collected for."""
     shown_setups: set[str] = field(default_factory=set)
     """The cases whose fixtures `--setup-plan` has shown."""
     ranks: Iterator[int] = field(default_factory=itertools.count)
@@ -122,8 +124,14 @@ def escape_run_row(row: str) -> str:
     return f"{escape_name(name)}[{escape_name(rest[:-1])}]"
 
 
-def format_item_id(case: str, row: str | None) -> str:
+def format_id_suffix(compared: str | None) -> str:
+    """Returns what ends an item's name under `--digline-compare`: its environment, written as a parameter."""
+    return f"[{escape_name(compared)}]" if compared else ""
+
+
+def format_item_id(case: str, row: str | None, compared: str | None = None) -> str:
     """Returns the part of a node id after the file. With no `row`, the item stands for a whole case."""
     if row is None:
-        return escape_name(case)
-    return f"{RUN}::{escape_run_row(row)}" if case == RUN else f"{escape_name(case)}::{escape_name(row)}"
+        return escape_name(case) + format_id_suffix(compared)
+    plain = f"{RUN}::{escape_run_row(row)}" if case == RUN else f"{escape_name(case)}::{escape_name(row)}"
+    return plain + format_id_suffix(compared)

@@ -55,6 +55,14 @@ class CustomModule(pytest.Module):
         return self.load_module()
 
     @cached_property
+    def file_id(self) -> str:
+        """What its children's node ids start with.
+
+        Several modules of one file need ids of their own, since pytest 8 scopes a file's fixtures by id.
+        """
+        return self.nodeid.partition("::")[0]
+
+    @cached_property
     def ihook(self) -> Any:
         # pytest works this out anew at every use, several times an item.
         return self.session.gethookproxy(self.path)
@@ -114,7 +122,8 @@ class PlainIdItem(pytest.Item):
     """pytest 9 builds an id that, for a name with brackets, never equals the one that --lf reads back."""
 
     def __init__(self, name: str, parent: pytest.Collector, **arguments: Any) -> None:
-        super().__init__(name, parent, **{**arguments, "nodeid": f"{parent.nodeid}::{name}"})
+        prefix = parent.file_id if isinstance(parent, CustomModule) else parent.nodeid
+        super().__init__(name, parent, **{**arguments, "nodeid": f"{prefix}::{name}"})
 
 
 def look_up_fixtures(parent: pytest.Collector, names: Sequence[str]) -> tuple[Any, FixtureDefinitions]:
@@ -186,6 +195,19 @@ def fail_fixture(fixture: "pytest.FixtureDef[Any]", request: Any, message: str) 
     error = pytest.fail.Exception(message, pytrace=False)
     fixture.cached_result = (None, fixture.cache_key(request), (error, None))
     raise error from None
+
+
+def route_fixture_requests(request: Any, get_value: Callable[[str], object]) -> None:
+    """Has a fixture that is about to be set up get every other fixture through `get_value`.
+
+    No hook tells of one that it asks for with `request.getfixturevalue` and that is already set up.
+    """
+    request.getfixturevalue = get_value
+
+
+def end_fixture(fixture: "pytest.FixtureDef[Any]", request: Any) -> None:
+    """Tears a fixture down before its scope ends, as pytest does when its parameter changes."""
+    fixture.finish(request)
 
 
 def tear_down_all(session: pytest.Session) -> None:

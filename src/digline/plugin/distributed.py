@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from digline.plugin import compat
-from digline.plugin.options import read_engine_settings
+from digline.plugin.options import OPTIONS, read_engine_settings
 
 if TYPE_CHECKING:
     from digline.engine.coordinator import Coordinator
@@ -67,4 +67,4 @@ class ControllerHooks:
         if self._coordinator:
             from digline.plugin.item_reports import tag_crash
 
-            tag_crash(report, self._coordinator.runs)
+            tag_crash(report, self._coordinator.runs, is_comparing=bool(self._config.stash[OPTIONS].compared))

@@ -6,7 +6,7 @@ import pytest
 
 
 def pytest_digline_row(config: pytest.Config, row: dict[str, Any]) -> None:
-    """Called once for each reported row, in the JSON report's form of a row, plus `suite` and `nodeid`."""
+    """Called once for each reported row, in the JSON report's form, plus `suite`, `environment`, `nodeid`."""
 
 
 def pytest_digline_run_finished(config: pytest.Config, run: dict[str, Any]) -> None:

@@ -4,16 +4,16 @@ Under xdist a report crosses from a worker to the controller. It carries only a 
 the controller has the results, and the gate is pure, so it can decide the same rows again.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 import pytest
 
-from digline.engine.suite_run import SuiteRun
+from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.gate.decide import error, skip
 from digline.gate.rows import Row
 from digline.plugin import compat
-from digline.plugin.collected import CollectedSuite, format_item_id, unescape_name
+from digline.plugin.collected import CollectedSuite, format_id_suffix, format_item_id, unescape_name
 from digline.plugin.items import RowItem, UnrunItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.redacting import format_withheld
@@ -34,7 +34,7 @@ class ReportTag(TypedDict):
     run: int
     """An index into the coordinator's runs."""
     item: str
-    """The node id after the file. It is escaped, since execnet cannot send every text."""
+    """The node id after the file, without an environment. Escaped, since execnet cannot send every text."""
     decided: bool
     """The outcome is the gate's, rather than a fixture's, a mark's or a crash's."""
     skipped: bool
@@ -62,7 +62,7 @@ class ReportUpdater:
         if item.suite.worker and (call.when == "call" or not report.passed):
             if call.when == "teardown":
                 item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
-            item_id = item.nodeid.removeprefix(f"{item.suite.nodeid}::")
+            item_id = format_item_id(item.case, item.row)
             tag = ReportTag(
                 run=item.worker.handle.index, item=item_id, decided=bool(item.rows), skipped=is_unjudged
             )
@@ -146,10 +146,13 @@ def get_tag(report: pytest.TestReport) -> ReportTag | None:
     return getattr(report, _TAG, None)
 
 
-def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun]) -> None:
+def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun], *, is_comparing: bool) -> None:
     """Makes an ERROR of the item that a dead worker held, if it is ours. xdist reports it as FAILED."""
     for index, run in enumerate(runs):
-        if (item_id := report.nodeid.removeprefix(f"{run.plan.nodeid}::")) != report.nodeid:
+        prefix = f"{run.plan.nodeid}::"
+        suffix = format_id_suffix(run.plan.spec.info.environment if is_comparing else None)
+        if report.nodeid.startswith(prefix) and report.nodeid.endswith(suffix):
+            item_id = report.nodeid.removeprefix(prefix).removesuffix(suffix)
             case = item_id.partition("::")[0]
             if case == RUN or unescape_name(case) in run.gate.config.cases:
                 report.when = "setup"
@@ -179,9 +182,11 @@ def _find_junit_element(config: pytest.Config) -> Literal["testcase", "testsuite
     return "testsuite" if config.getini("junit_family") == "xunit2" else "testcase"
 
 
-def add_junit_suite_properties(config: pytest.Config, suite_path: str, rows: Iterable[Row]) -> None:
-    for row in rows if _find_junit_element(config) == "testsuite" else ():
-        for name, value in _list_junit_properties(row, f"{suite_path}::{format_item_id(row.case, row.name)}"):
+def add_junit_suite_properties(config: pytest.Config, run: FinishedRun) -> None:
+    compared = run.comparison.info.environment if config.stash[OPTIONS].compared else None
+    for row in run.comparison.rows if _find_junit_element(config) == "testsuite" else ():
+        nodeid = f"{run.path}::{format_item_id(row.case, row.name, compared)}"
+        for name, value in _list_junit_properties(row, nodeid):
             compat.add_junit_property(config, name, value)
 
 

@@ -19,7 +19,7 @@ from digline.gate.decide import can_accept
 from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat
-from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite, format_item_id
+from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite, format_id_suffix, format_item_id
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import OPTIONS
 from digline.report.redaction import Visibility, redact
@@ -36,7 +36,7 @@ def _row() -> None:
     """pytest wants a function for an item; `runtest` never calls it."""
 
 
-class RowItem(compat.CustomFunction):
+class RowItem(compat.CustomFunction, compat.PlainIdItem):
     """Reports one row, or with `--digline-items=case` all the rows of one case."""
 
     suite: CollectedSuite
@@ -57,7 +57,7 @@ class RowItem(compat.CustomFunction):
     def make(
         cls, parent: pytest.Collector, suite: CollectedSuite, name: str, case: str, row: str | None = None
     ) -> Self:
-        item = cls.with_fixtures(parent, name, _row, suite.fixture_info)
+        item = cls.with_fixtures(parent, name + format_id_suffix(suite.compared), _row, suite.fixture_info)
         item.suite, item.case, item.row, item.rank = suite, case, row, next(suite.ranks)
         for tag in () if case == RUN else suite.spec.config.cases[case].tags:
             item.add_marker(suite.marks[tag])
@@ -151,7 +151,7 @@ class RowItem(compat.CustomFunction):
         options = self.config.stash[OPTIONS]
         path = make_relative(self.path, self.config.invocation_params.dir)
         words = ["pytest", path + part, *flags]
-        words += [f"--digline-env={options.env}"] if options.env else []
+        words += [f"--digline-env={env}"] if (env := self.suite.compared or options.env) else []
         words += ["--digline-items=case"] if options.item_per_case and part else []
         return join_command(words)
 
@@ -163,7 +163,7 @@ class RowItem(compat.CustomFunction):
     def reportinfo(self) -> tuple[Path, int, str]:
         # Given the node id's own tail, `pytest -v` would print each dot in it as `::`.
         line = self.suite.find_line(self.case, self.find_check())
-        return self.path, line - 1, f"[digline] {format_item_id(self.case, self.row)}"
+        return self.path, line - 1, f"[digline] {format_item_id(self.case, self.row, self.suite.compared)}"
 
 
 class CaseItem(RowItem):
@@ -208,7 +208,7 @@ class HiddenItem(CaseItem):
         pass
 
 
-class RunItem(RowItem, compat.PlainIdItem):
+class RunItem(RowItem):
     """A row of the whole run: an aggregate, a drift row or `@run::baseline`."""
 
     row: str
@@ -233,7 +233,7 @@ class RunItem(RowItem, compat.PlainIdItem):
         return [self.worker.gate.run_row(self.row, self.worker.results)]
 
 
-class UnrunItem(pytest.Item):
+class UnrunItem(compat.PlainIdItem):
     """Stands in the place of `@run::baseline` for a baseline that nothing is held against."""
 
     def __init__(self, *, unrun: UnrunSuite, **arguments: Any) -> None:

@@ -1,13 +1,17 @@
 """The collection tree: a suite is a Module, a case a Class, and a row a Function.
 
-Those are the node types that fixture scopes and IDEs understand. Collecting only reads.
+Those are the node types that fixture scopes and IDEs understand. Collecting only reads. Under
+`--digline-compare` a file has a Module for each environment, and only items' names tell them apart, so
+`suite.py::case` selects a case in all of them.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import pytest
 
@@ -19,7 +23,7 @@ from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
 from digline.plugin.case_class import make_case_class
-from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row
+from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row, format_id_suffix
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
 from digline.plugin.items import CaseItem, RunItem, UnrunItem
 from digline.plugin.loops import ANYIO_BACKEND, needs_anyio
@@ -31,9 +35,26 @@ from digline.run.connections import close_clients
 from digline.run.files import format_path
 from digline.store.paths import find_baselines
 
+_FIRST_TO_FAIL = pytest.StashKey[dict[tuple[Path, str], str]]()
+"""By suite file and collection error: the node that reports it."""
+
 
 class SuiteFile(compat.CustomModule):
     suite: CollectedSuite
+
+    def __init__(self, *, compared: str | None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._compared = compared
+
+    @classmethod
+    def make_all(cls, parent: pytest.Collector, path: Path) -> list[Self]:
+        """Returns a file's node, or one for each environment that is compared."""
+        names = parent.config.stash[OPTIONS].compared
+        first = cls.from_parent(parent, path=path, compared=names[0] if names else None)
+        return [first] + [
+            cls.from_parent(parent, path=path, compared=name, nodeid=f"{first.nodeid}::@{escape_name(name)}")
+            for name in names[1:]
+        ]
 
     def load_module(self) -> ModuleType:
         try:
@@ -43,7 +64,7 @@ class SuiteFile(compat.CustomModule):
                     f"but {format_path(find_baselines(self.path)[0])} is its baseline. "
                     "Restore the suite, or delete that baseline if the suite is meant to be gone."
                 )
-            self.suite = SessionHooks.of(self.config).collect(self.path, self.nodeid)
+            self.suite = SessionHooks.of(self.config).collect(self.path, self.file_id, self._compared)
         except Refusal as refusal:
             text = refusal.redacted if self.config.stash[OPTIONS].redact else str(refusal)
             raise self.CollectError(make_printable(text)) from None
@@ -60,21 +81,33 @@ class SuiteFile(compat.CustomModule):
             )
         info = SuiteInfo("", "", "", self.path.name, "", "")
         SessionHooks.of(self.config).coordinator.add_unrun(
-            UnrunSuite(self.nodeid, info, why, in_reports=bool(baselines))
+            UnrunSuite(self.file_id, info, why, in_reports=bool(baselines))
         )
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
-        # pytest's own collection gives the file's fixtures, marks and any ordinary tests in it.
-        ordinary = list(super().collect())
-        self._look_up_fixtures()
+        try:
+            # pytest's own collection gives the file's fixtures, marks and any ordinary tests in it.
+            ordinary = list(super().collect())
+            self._look_up_fixtures()
+        except self.CollectError as error:
+            reporters = self.config.stash.setdefault(_FIRST_TO_FAIL, {})
+            if reporters.setdefault((self.path, str(error)), self.nodeid) == self.nodeid:
+                raise
+            return  # Another environment has reported the same.
         item_per_case = self.config.stash[OPTIONS].item_per_case
         for case in self.suite.spec.config.cases:
             if item_per_case:
                 yield CaseItem.make(self, self.suite, escape_name(case), case)
             else:
-                yield CaseNode.from_parent(self, name=escape_name(case), suite=self.suite, case=case)
-        yield RunNode.from_parent(self, name=RUN, suite=self.suite, case=RUN)
-        yield from ordinary
+                yield self._make_node(CaseNode, escape_name(case), case)
+        yield self._make_node(RunNode, RUN, RUN)
+        if self.nodeid == self.file_id:
+            yield from ordinary
+
+    def _make_node(self, kind: "type[CaseNode]", name: str, case: str) -> "CaseNode":
+        return kind.from_parent(
+            self, name=name, nodeid=f"{self.file_id}::{name}", suite=self.suite, case=case
+        )
 
     def _look_up_fixtures(self) -> None:
         suite, wanted = self.suite, self.suite.fixtures
@@ -107,7 +140,8 @@ class SuiteFile(compat.CustomModule):
 
     def setup(self) -> None:
         self.addfinalizer(close_clients)
-        if self.suite.loaded.module is not None:
+        if (module := self.suite.loaded.module) is not None:
+            sys.modules[module.__name__] = module  # Each environment has run the file under this name.
             stack = ExitStack()
             stack.enter_context(allow_sibling_imports(self.path))
             self.addfinalizer(stack.close)
@@ -135,14 +169,15 @@ class RunNode(CaseNode):
     def collect(self) -> Iterator[pytest.Item]:
         for row in self.suite.spec.config.run_rows:
             if row == BASELINE_ROW and (unrun := self._account_for_skip()) and unrun.is_red:
-                yield UnrunItem.from_parent(self, name=row, unrun=unrun)
+                yield UnrunItem.from_parent(
+                    self, name=row + format_id_suffix(self.suite.compared), unrun=unrun
+                )
             else:
                 yield RunItem.make(self, self.suite, escape_run_row(row), RUN, row)
 
     def _account_for_skip(self) -> UnrunSuite | None:
         suite = self.suite
-        return (
-            describe_skipped(self.path.parent, suite.path, suite.spec.info, suite.skipped)
-            if suite.skipped
-            else None
-        )
+        if not suite.skipped:
+            return None
+        unrun = describe_skipped(self.path.parent, suite.path, suite.spec.info, suite.skipped)
+        return replace(unrun, compared=suite.compared)

@@ -47,12 +47,16 @@ class Options(NamedTuple):
     reports: tuple[Path, ...]
     files: tuple[str, ...]
     """Further name patterns of suite files."""
+    compared: tuple[str, ...]
+    """The environments of `--digline-compare`. With any, `env` is None."""
 
 
 OPTIONS = pytest.StashKey[Options]()
 CONFIGURED_MARKERS = pytest.StashKey[tuple[str, ...]]()
 """The `markers` of the project's configuration file, before plugins have added theirs."""
 DECLARED_ENVIRONMENTS = pytest.StashKey[set[str]]()
+CURRENT_ENVIRONMENT = pytest.StashKey[str]()
+"""Under `--digline-compare`: that of the item that is running."""
 
 
 def declare_options(parser: pytest.Parser) -> None:
@@ -60,6 +64,11 @@ def declare_options(parser: pytest.Parser) -> None:
     for name, text in {**_ACTIONS, **_SWITCHES}.items():
         group.addoption(f"--digline-{name}", action="store_true", help=text)
     group.addoption("--digline-run", metavar="KEY", help="with --digline-replay: the stored run to judge")
+    group.addoption(
+        "--digline-compare",
+        metavar="A,B",
+        help="run in each of these environments, and set them side by side",
+    )
     for name, (metavar, text) in _VALUES.items():
         group.addoption(f"--digline-{name}", metavar=metavar, help=text)
         parser.addini(_name_ini_key(name), text, default=None)
@@ -93,13 +102,16 @@ def read_options(config: pytest.Config) -> Options:
     )
     _refuse_conflicts(config, settings)
     items = _read_value(config, "items", "`check` or `case`", str, {"check", "case"}.__contains__)
+    env = option.digline_env or os.environ.get("DIGLINE_ENV") or _read_ini(config, "digline_env") or None
+    compared = _read_compared(config)
     return Options(
         settings,
-        env=option.digline_env or os.environ.get("DIGLINE_ENV") or _read_ini(config, "digline_env") or None,
+        env=None if compared else env,
         redact=option.digline_redact or _read_ini(config, "digline_redact"),
         item_per_case=items == "case",
         reports=_read_report_paths(config),
         files=tuple(_read_ini(config, "digline_files")),
+        compared=compared,
     )
 
 
@@ -137,6 +149,29 @@ def _read_value(
 
 def _read_count(config: pytest.Config, name: str, least: int) -> int | None:
     return _read_value(config, name, f"a whole number of {least} or more", int, lambda n: n >= least)
+
+
+def _read_compared(config: pytest.Config) -> tuple[str, ...]:
+    if (given := config.option.digline_compare) is None:
+        return ()
+    names = tuple(name.strip() for name in given.split(","))
+    if len(names) < 2 or not all(names):
+        raise pytest.UsageError(
+            f"--digline-compare takes two or more environments, such as `dev,mini`, not `{given}`. "
+            "To run in one, use --digline-env."
+        )
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise pytest.UsageError(f"--digline-compare names `{repeated[0]}` more than once. Name each once.")
+    if config.option.digline_env:
+        raise pytest.UsageError(
+            "--digline-env picks one environment and --digline-compare several. Give one of the two."
+        )
+    if config.option.digline_run:
+        raise pytest.UsageError(
+            "--digline-run names a run of one environment, and --digline-compare needs one of each. "
+            "Leave it out to replay the newest answers, or compare stored runs with `digline diff`."
+        )
+    return names
 
 
 def _read_report_paths(config: pytest.Config) -> tuple[Path, ...]:

@@ -81,8 +81,10 @@ class ReportingHooks:
         is_final = report.passed or report.failed or report.skipped  # Not pytest-rerunfailures' "rerun".
         if is_final and hook.get_hookimpls():
             comparison = compare(run.plan.spec.info, run.gate.config, run.gate.lookup, rows, {})
+            environment = comparison.info.environment
+            place = {"suite": run.plan.path, "environment": environment, "nodeid": report.nodeid}
             for row in self._convert_for_hook(comparison)["rows"]:
-                hook(config=self._config, row={**row, "suite": run.plan.path, "nodeid": report.nodeid})
+                hook(config=self._config, row={**row, **place})
 
     @pytest.hookimpl(tryfirst=True)  # Before the JUnit file is written.
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -94,7 +96,7 @@ class ReportingHooks:
         if self._coordinator.settings.dry_run:
             return
         for finished in self._finished:
-            add_junit_suite_properties(self._config, finished.path, finished.comparison.rows)
+            add_junit_suite_properties(self._config, finished)
         for path in self._options.reports:
             self._report_problems[format_path(path)] = self._write_report(path)
         problems = [*self._report_problems.values(), *(each.promotion_failed for each in self._finished)]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import pytest
 
@@ -38,6 +39,7 @@ class SelectionHooks:
             elif nodeid not in running and not item.suite.skipped:
                 dropped[item.suite] += len(item.row_names)
         for suite, count in dropped.items():
-            yield describe_dropped(
+            unrun = describe_dropped(
                 suite.path, suite.spec.info, count, is_partial=suite in suites, strict=self._strict
             )
+            yield replace(unrun, compared=suite.compared)

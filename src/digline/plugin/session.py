@@ -17,6 +17,7 @@ from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
 from digline.plugin.channel import connect_to_coordinator
 from digline.plugin.collected import CollectedSuite, escape_name
+from digline.plugin.environments import EnvironmentHooks, find_environment
 from digline.plugin.item_reports import ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem, UnrunItem
 from digline.plugin.loops import LoopHooks
@@ -78,12 +79,16 @@ class SessionHooks:
             config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
             config.pluginmanager.register(OtherPluginHooks(), "digline-other-plugins")
             LoopHooks.register(config)
+            if config.stash[OPTIONS].compared:
+                config.pluginmanager.register(EnvironmentHooks(config), "digline-environments")
         return hooks
 
-    def collect(self, path: Path, nodeid: str) -> CollectedSuite:
-        """Loads a suite file, once. Raises `Refusal`."""
-        if (key := (path, self._options.env)) not in self._suites:
-            suite = CollectedSuite.load(path, self._config.rootpath, nodeid, self._options.env)
+    def collect(self, path: Path, nodeid: str, compared: str | None) -> CollectedSuite:
+        """Loads a suite file, once for each environment. Raises `Refusal`."""
+        environment = compared or self._options.env
+        if (key := (path, environment)) not in self._suites:
+            suite = CollectedSuite.load(path, self._config.rootpath, nodeid, environment)
+            suite.compared = compared
             self._refuse_shared_baseline(suite)
             suite.marks = self._tags.make_marks(tag for tags in suite.spec.tags.values() for tag in tags)
             self._suites[key] = suite
@@ -102,7 +107,7 @@ class SessionHooks:
             return StorePaths.of(each.loaded.path.parent, each.spec.info)
 
         for other in self._suites.values():
-            if locate(other).is_baseline(locate(suite).baseline):
+            if other.path != suite.path and locate(other).is_baseline(locate(suite).baseline):
                 raise Refusal(
                     f"{format_path(suite.loaded.path)} and {format_path(other.loaded.path)} have the same "
                     "`tenant`, `name` and environment, so they would share one baseline. "
@@ -122,21 +127,26 @@ class SessionHooks:
         # ids.
         self._context.coordinator.is_stopping()
         by_history = self._config.getoption("failedfirst", False)
+        if names := self._options.compared:
+            # So that the fixtures that depend on the environment are set up once for each.
+            session.items.sort(key=lambda item: names.index(find_environment(item)))
         for suite, items in _regroup(session.items, keep_case_order=by_history).items():
-            if suite.skipped:
+            if why := suite.skipped:
                 self.coordinator.add_unrun(
-                    UnrunSuite(suite.path, suite.spec.info, suite.skipped, in_reports=False)
+                    UnrunSuite(suite.path, suite.spec.info, why, in_reports=False, compared=suite.compared)
                 )
             else:
                 suite.worker = self._start_worker(suite, items)
 
     def _why_environment_is_unknown(self, session: pytest.Session) -> str | None:
-        suites, env = self._suites.values(), self._options.env
+        suites = [suite.loaded.suite for suite in self._suites.values()]
+        known = {name for each in suites for name in (each.environment, *each.environments)}
+        env = next(
+            (name for name in self._options.compared or [self._options.env] if name not in known), None
+        )
         # A suite that failed to load may be the one that declares it.
-        if not suites or session.testsfailed or not all(suite.skipped for suite in suites):
+        if env is None or not suites or session.testsfailed:
             return None
-        loaded = [suite.loaded for suite in suites]
-        known = {name for each in loaded for name in (each.environment, *each.suite.environments)}
         return (
             f"no collected suite declares the environment `{env}`; they declare {join_names(sorted(known))}. "
             f"To add it, write an [env.{env}] table in a TOML suite, "
