@@ -116,6 +116,7 @@ def test_a_changed_request_is_an_error_unless_the_project_says_how_to_match(proj
     ("mark", "flags", "set_ups"),
     [
         ("filterwarnings('default')", [], 1),
+        ("filterwarnings('default')", ["-o", "usefixtures=block_network"], 3),
         ("block_network", [], 3),
         ("usefixtures('monkeypatch')", [], 3),
         ("block_network", ["--digline-concurrency=4"], 1),

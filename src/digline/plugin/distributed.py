@@ -51,7 +51,7 @@ class ControllerHooks:
         hooks, self._has_header = ReportingHooks.register(self._config, self._coordinator), True
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and self._config.get_verbosity() >= 0:
-            if terminal.isatty():
+            if terminal.isatty:  # Not callable in pytest 8.4.0; a truth value in every version.
                 terminal.line("")  # xdist is still rewriting its status line.
             for line in hooks.pytest_report_collectionfinish():
                 terminal.write_line(line)

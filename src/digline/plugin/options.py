@@ -54,6 +54,8 @@ class Options(NamedTuple):
 OPTIONS = pytest.StashKey[Options]()
 CONFIGURED_MARKERS = pytest.StashKey[tuple[str, ...]]()
 """The `markers` of the project's configuration file, before plugins have added theirs."""
+CONFIGURED_FIXTURES = pytest.StashKey[tuple[str, ...]]()
+"""The configured `usefixtures`, before pytest 8.4 has added every plugin's autouse fixtures to that list."""
 DECLARED_ENVIRONMENTS = pytest.StashKey[set[str]]()
 CURRENT_ENVIRONMENT = pytest.StashKey[str]()
 """Under `--digline-compare`: that of the item that is running."""

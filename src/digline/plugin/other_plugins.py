@@ -15,6 +15,7 @@ from digline.engine.plan import CaseFixtures
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.items import CaseItem, RowItem
+from digline.plugin.options import CONFIGURED_FIXTURES
 from digline.run.session import hide_conversation_ids
 
 _PER_CASE_SCOPES = ("function", "class")
@@ -71,7 +72,7 @@ def find_case_fixtures(
     marks = [mark for item in items for mark in item.iter_markers()]
     names = {mark.name for mark in marks}
     asked_for = {name for mark in marks if mark.name == "usefixtures" for name in mark.args}
-    asked_for.update(config.getini("usefixtures"))
+    asked_for.update(config.stash[CONFIGURED_FIXTURES])
     read = {name: _find_marks_read(function, names) for name, function in per_case.items()}
     # Installed plugins bring autouse fixtures too, which matter only once the project asks for their work.
     used = (
