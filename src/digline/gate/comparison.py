@@ -83,7 +83,7 @@ def compare(
         evidence={case: result.evidence for case, result in results.items()},
         kept_answers={case: kept[case] for case in results if case in kept},
         in_flight={case: result.in_flight for case, result in results.items()},
-        differences=tuple(_find_differences(baseline, config, reported, rates)) if baseline else (),
+        differences=tuple(find_differences(baseline, config, reported, rates)) if baseline else (),
         causes=tuple(dict.fromkeys(cause for result in results.values() for cause in result.causes)),
         config={**config.target_config, **reported},
         baseline_key=lookup.key,
@@ -136,9 +136,10 @@ def _warn_of_missing_inputs(results: Mapping[str, CaseResult]) -> Iterator[str]:
         )
 
 
-def _find_differences(
+def find_differences(
     baseline: Baseline, config: GateConfig, reported: _Table, rates: _Table
 ) -> Iterator[Difference]:
+    """Yields the prompts, target settings and list prices that are not as the baseline has them."""
     yield from _compare_tables("artifact", baseline.config.artifacts, config.artifacts)
     # With no answer in hand, nothing is known of what the target would have reported.
     before = {**baseline.config.target_config, **(baseline.reported_config if reported else {})}

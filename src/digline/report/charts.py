@@ -1,5 +1,6 @@
-"""The data behind the HTML report's charts: scores against the baseline's, and confusion matrices."""
+"""The data behind the HTML pages' charts: scores against the baseline's, confusion matrices, and trends."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -101,3 +102,44 @@ def build_matrices(comparison: Comparison) -> list[ConfusionMatrix]:
             matrix = ConfusionMatrix(check, row.check.group, counts, row.moved_cases)
             found.setdefault((row.check.over, row.check.group), matrix)
     return list(found.values())
+
+
+@dataclass(frozen=True, slots=True)
+class TrendPoint:
+    place: int
+    """Which of the values it is."""
+    x: float
+    y: float
+    """Both from 0 to 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    low: float
+    high: float
+    lines: list[list[list[TrendPoint]]]
+    """For each series, its unbroken stretches."""
+
+
+def build_trend(series: Sequence[Sequence[float | None]], *, is_score: bool) -> Trend:
+    """Lays out series that are given the newest first, with the oldest on the left and gaps left open.
+
+    Scores span the tenths that hold them all, so that a small move shows. Amounts start at zero.
+    """
+    known = [value for values in series for value in values if value is not None]
+    low, high = 0.0, max(known) or 1.0
+    if is_score:
+        high = max(math.ceil(round(max(known) * 10, 6)), 1) / 10
+        low = min(math.floor(round(min(known) * 10, 6)) / 10, round(high - 0.1, 1))
+
+    def lay_out(values: Sequence[float | None]) -> list[list[TrendPoint]]:
+        stretches: list[list[TrendPoint]] = [[]]
+        for place, value in enumerate(values):
+            if value is None:
+                stretches.append([])
+            else:
+                x = 1 - place / (len(values) - 1) if len(values) > 1 else 0.5
+                stretches[-1].append(TrendPoint(place, x, (value - low) / (high - low)))
+        return [each for each in stretches if each]
+
+    return Trend(low, high, [lay_out(values) for values in series])

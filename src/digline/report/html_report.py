@@ -19,9 +19,10 @@ from digline.core.jsontext import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison
+from digline.gate.history import History
 from digline.gate.rows import Row, format_score
-from digline.report import text
-from digline.report.charts import build_matrices, build_plots
+from digline.report import history_report, text
+from digline.report.charts import build_matrices, build_plots, build_trend
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.field_accuracy import measure_fields
 from digline.report.steps import describe_step, draw_branches
@@ -39,11 +40,22 @@ _SCRIPTS = ("dom.js", "evidence.js", "grid.js", "main.js")
 
 def render_html(comparisons: Sequence[Comparison]) -> str:
     """Renders comparisons that have been through `redact`."""
-    style, script = _read_templates(_STYLES), _read_templates(_SCRIPTS)
-    template = _build_environment().get_template("report.html")
+    suites = [_build_suite(comparison) for comparison in text.sort_suites(comparisons)]
+    return _render_page("report.html", _STYLES, _SCRIPTS, comparisons=comparisons, suites=suites)
+
+
+def render_history(history: History) -> str:
+    """Renders the page of `digline history`."""
+    styles = ("page.css", "rows.css", "figures.css", "history.css")
+    values = {"history": history, "words": history_report, "build_trend": build_trend}
+    return _render_page("history.html", styles, ("main.js",), **values)
+
+
+def _render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **values: Any) -> str:
+    style, script = _read_templates(styles), _read_templates(scripts)
+    template = _build_environment().get_template(name)
     return template.render(
-        comparisons=comparisons,
-        suites=[_build_suite(comparison) for comparison in text.sort_suites(comparisons)],
+        **values,
         style=Markup(style),
         script=Markup(script),
         policy=f"default-src 'none'; style-src {_hash_for_policy(style)}; "

@@ -46,7 +46,7 @@ def _convert_suite(comparison: Comparison) -> Json:
         "changes": {change: changes[change] for change in get_args(Change)},
         "notes": list(comparison.notes),
         "causes": list(comparison.causes),
-        "differences": [_convert_difference(difference) for difference in comparison.differences],
+        "differences": [convert_difference(difference) for difference in comparison.differences],
         "spend": {
             "target": _convert_stats(comparison.spend.target),
             "judges": _convert_stats(comparison.spend.judges),
@@ -63,7 +63,7 @@ def _convert_suite(comparison: Comparison) -> Json:
     }
 
 
-def _convert_difference(difference: Difference) -> Json:
+def convert_difference(difference: Difference) -> Json:
     return {
         "kind": difference.kind,
         "name": difference.name,

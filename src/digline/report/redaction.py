@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from digline.core.values import Disclosure
 from digline.gate.comparison import Comparison, Difference
+from digline.gate.history import History, HistoryEntry
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteInfo
 from digline.run.results import CheckResult, Evidence, ToolCallView, keep_numbers
@@ -102,3 +103,18 @@ def _withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
     }
     withheld = Difference(difference.kind, difference.name, None, None, withheld=True)
     return difference if shown[difference.kind] else withheld
+
+
+def redact_history(history: History) -> History:
+    """Returns the history without prompts, commit subjects, or what a damaged file's error may quote."""
+    entries = tuple(_withhold_entry(each, history.info) for each in history.entries)
+    return replace(history, entries=entries, redacted=True)
+
+
+def _withhold_entry(entry: HistoryEntry, info: SuiteInfo) -> HistoryEntry:
+    return replace(
+        entry,
+        commit=replace(entry.commit, subject=None),
+        problem=entry.problem if entry.state == "newer" else None,
+        differences=tuple(_withhold_difference(each, info) for each in entry.differences),
+    )

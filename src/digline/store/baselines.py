@@ -68,6 +68,11 @@ def find_undeclared(paths: StorePaths, info: SuiteInfo) -> list[str]:
     return [_name(path, paths) for path in owned if path.stem.casefold() not in declared]
 
 
+def list_places(paths: StorePaths, info: SuiteInfo) -> list[Path]:
+    """Returns where this environment's baseline belongs, then where a renamed suite may have left it."""
+    return [paths.baseline, *_find_older(paths, info)]
+
+
 def _find_foreign(paths: StorePaths) -> str | None:
     path = paths.baseline.parent.with_name(f"{paths.name}.json")
     with contextlib.suppress(OSError):

@@ -1,0 +1,37 @@
+"""The `history` verb: what the baseline's git log says of scores, cost, prompts and models."""
+
+from argparse import Namespace
+
+from digline.cli.common import ChosenSuite, print_json, print_text
+from digline.core.errors import Refusal
+from digline.gate.history import History, build_entries
+from digline.report.history_report import build_history_document, format_history
+from digline.report.redaction import redact_history
+from digline.run.files import format_path, read_bytes, write_text
+from digline.store.baselines import compute_key, list_places
+from digline.store.git_log import GitLog
+
+
+def history_verb(arguments: Namespace) -> int:
+    output = arguments.output
+    if output and output.suffix.lower() != ".html":
+        raise Refusal(f"--output: `{output.name}` must end in .html. For JSON, give --json.")
+    suite = ChosenSuite.of(arguments)
+    history = redact_history(_read_history(suite)) if suite.redact else _read_history(suite)
+    if output:
+        from digline.report.html_report import render_history  # Jinja2 is slow to import.
+
+        write_text(output, render_history(history))
+    if arguments.json:
+        print_json(build_history_document(history))
+    else:
+        print_text("\n".join([*format_history(history), *([format_path(output)] if output else [])]))
+    return 0
+
+
+def _read_history(suite: ChosenSuite) -> History:
+    places = list_places(suite.paths, suite.spec.info)
+    log = GitLog(suite.paths.folder)
+    entries = build_entries(log.read_versions(places))
+    present = next((compute_key(read_bytes(each)) for each in places if each.exists()), None)
+    return History(suite.spec.info, entries, log.is_shallow, present != entries[0].key)

@@ -1,0 +1,154 @@
+"""A baseline's history: for each commit, the scores that it accepted and what had changed under test."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Literal
+
+from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.comparison import Difference, find_differences
+from digline.gate.spec import CheckSpec, SuiteInfo
+
+State = Literal["read", "deleted", "damaged", "newer"]
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    id: str
+    date: str
+    """When it was committed, in ISO 8601."""
+    subject: str | None
+    """None if it is withheld."""
+    path: str
+    """Where the baseline lay, from the top of the repository."""
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """The baseline as one commit left it."""
+
+    commit: Commit
+    previous: str | None
+    """The commit of the version that it replaced. At a merge, that of the branch merged into."""
+    state: State
+    key: str | None = None
+    problem: str | None = None
+    baseline: Baseline | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CheckSummary:
+    mean: float
+    pass_rate: float
+    cases: int
+
+
+@dataclass(frozen=True, slots=True)
+class AggregateSummary:
+    score: float
+    passed: bool
+    group: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryEntry:
+    commit: Commit
+    state: State
+    key: str | None = None
+    problem: str | None = None
+    cases: int | None = None
+    checks: Mapping[str, CheckSummary] = field(default_factory=dict)
+    aggregates: Mapping[str, AggregateSummary] = field(default_factory=dict)
+    cost_per_case: float | None = None
+    model: str | None = None
+    differences: tuple[Difference, ...] = ()
+    edited_checks: tuple[str, ...] = ()
+    """Those whose parameters, judge or limits changed, which can move their figures by itself."""
+    moved_from: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    info: SuiteInfo
+    entries: tuple[HistoryEntry, ...]
+    """The newest first."""
+    is_shallow: bool = False
+    has_uncommitted_changes: bool = False
+    redacted: bool = False
+
+
+def build_entries(newest_first: Iterable[Version]) -> tuple[HistoryEntry, ...]:
+    """Summarizes each version, and holds it against the last readable one before it."""
+    versions: dict[str | None, Version] = {}
+    entries = []
+    for version in newest_first:
+        entries.append(_summarize(version))
+        # Cases are not needed again, and a long history of a large baseline would not fit in memory.
+        versions[version.commit.id] = replace(
+            version, baseline=version.baseline and _drop_cases(version.baseline)
+        )
+    return tuple(_add_changes(entry, versions) for entry in entries)
+
+
+def _drop_cases(baseline: Baseline) -> Baseline:
+    return replace(baseline, config=replace(baseline.config, cases={}), entries={}, answers={})
+
+
+def _summarize(version: Version) -> HistoryEntry:
+    entry = HistoryEntry(version.commit, version.state, version.key, version.problem)
+    if (baseline := version.baseline) is None:
+        return entry
+    by_name: defaultdict[str, list[BaselineEntry]] = defaultdict(list)
+    costs: dict[str, float] = {}
+    for case, check, accepted in _list_counted(baseline):
+        by_name[check.row_name].append(accepted)
+        if check.measure == "cost_usd" and accepted.measured:
+            costs[case] = fmean(accepted.measured)
+    model = {**baseline.config.target_config, **baseline.reported_config}.get("model")
+    return replace(
+        entry,
+        cases=len({case for case, _, _ in _list_counted(baseline)}),
+        checks={name: _summarize_check(each) for name, each in by_name.items()},
+        aggregates={
+            each.row_name: AggregateSummary(found.score, found.status == "pass", each.group)
+            for each in baseline.config.aggregates
+            if (found := baseline.aggregates.get(each.key))
+        },
+        cost_per_case=fmean(costs.values()) if costs else None,
+        model=None if model is None else str(model),
+    )
+
+
+def _list_counted(baseline: Baseline) -> Iterator[tuple[str, CheckSpec, BaselineEntry]]:
+    config = baseline.config
+    for case, entries in baseline.entries.items():
+        for check in config.checks_of(case) if config.cases[case].is_counted else ():
+            if check.key in entries:
+                yield case, check, entries[check.key]
+
+
+def _summarize_check(entries: list[BaselineEntry]) -> CheckSummary:
+    passed = sum(each.status == "pass" for each in entries)
+    return CheckSummary(fmean(each.score for each in entries), passed / len(entries), len(entries))
+
+
+def _add_changes(entry: HistoryEntry, versions: Mapping[str | None, Version]) -> HistoryEntry:
+    version = versions[entry.commit.id]
+    earlier = versions.get(version.previous)
+    if earlier and earlier.commit.path != entry.commit.path:
+        entry = replace(entry, moved_from=earlier.commit.path)
+    while earlier and earlier.baseline is None:
+        earlier = versions.get(earlier.previous)
+    if not (earlier and (before := earlier.baseline) and (now := version.baseline)):
+        return entry
+    differences = find_differences(before, now.config, now.reported_config, now.rates)
+    return replace(entry, differences=tuple(differences), edited_checks=tuple(_find_edited(before, now)))
+
+
+def _find_edited(before: Baseline, now: Baseline) -> Iterator[str]:
+    accepted = {each.row_name: each for each in (*before.config.checks, *before.config.aggregates)}
+    for check in (*now.config.checks, *now.config.aggregates):
+        earlier = accepted.get(check.row_name, check)
+        if check.group is None and (check != earlier or check.has_other_code(earlier)):
+            yield check.row_name

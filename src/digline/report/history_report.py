@@ -1,0 +1,173 @@
+"""A baseline's history as a table, which the terminal and the HTML page share, and as JSON."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from digline.core.verdict import DECIMALS
+from digline.core.wording import pluralize, shorten
+from digline.gate.comparison import Difference
+from digline.gate.history import History, HistoryEntry
+from digline.report.json_report import convert_difference
+from digline.report.redaction import WITHHELD
+from digline.report.text import diff_lines, format_dollars, to_one_line
+
+FORMAT = 1
+_SHORT_ID = 8
+_STATES = {
+    "deleted": "the baseline was deleted",
+    "damaged": "the baseline cannot be read",
+    "newer": "a newer digline wrote the baseline",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """One figure through the history. Each sequence has an item for each entry, the newest first."""
+
+    name: str
+    kind: Literal["check", "aggregate", "cost"]
+    values: Sequence[float | None]
+    pass_rates: Sequence[float | None]
+
+    def format(self, place: int) -> str:
+        value, rate = self.values[place], self.pass_rates[place]
+        if value is None:
+            return "-"
+        if self.kind == "cost":
+            return format_dollars(value)
+        return f"{value:.3f}" if rate is None else f"{value:.3f} ({_format_rate(rate)})"
+
+
+def _format_rate(rate: float) -> str:
+    # One failure among many must not read as 100%, nor one pass as 0%.
+    return ">99%" if 0.99 < rate < 1 else "<1%" if 0 < rate < 0.01 else f"{rate:.0%}"
+
+
+def build_columns(history: History) -> list[Column]:
+    """Returns one for each check, each aggregate over all cases, and the cost if any entry has it."""
+    entries, no_rates = history.entries, [None] * len(history.entries)
+    columns = []
+    for name in dict.fromkeys(name for entry in entries for name in entry.checks):
+        checks = [entry.checks.get(name) for entry in entries]
+        means, rates = _collect(checks, lambda each: each.mean), _collect(checks, lambda each: each.pass_rate)
+        columns.append(Column(name, "check", means, rates))
+    whole = (name for entry in entries for name, each in entry.aggregates.items() if each.group is None)
+    for name in dict.fromkeys(whole):
+        scores = _collect([entry.aggregates.get(name) for entry in entries], lambda each: each.score)
+        columns.append(Column(name, "aggregate", scores, no_rates))
+    costs = [entry.cost_per_case for entry in entries]
+    if any(cost is not None for cost in costs):
+        columns.append(Column("cost a case", "cost", costs, no_rates))
+    return columns
+
+
+def _collect(summaries: Sequence[Any], read: Callable[[Any], float]) -> list[float | None]:
+    return [None if each is None else read(each) for each in summaries]
+
+
+def label_commit(entry: HistoryEntry) -> tuple[str, str]:
+    """Returns its short id and its day."""
+    return entry.commit.id[:_SHORT_ID], entry.commit.date.partition("T")[0]
+
+
+def get_subject(entry: HistoryEntry) -> str:
+    return WITHHELD if entry.commit.subject is None else entry.commit.subject
+
+
+def list_changes(entry: HistoryEntry) -> Iterator[str]:
+    """Yields a phrase for each thing that this commit changed, other than scores."""
+    if entry.state != "read":
+        yield _STATES[entry.state] + (f": {entry.problem.removesuffix('.')}" if entry.problem else "")
+    yield from map(describe_change, entry.differences)
+    yield from (f"check `{name}` edited" for name in entry.edited_checks)
+    if entry.moved_from:
+        yield f"moved from `{entry.moved_from}`"
+
+
+def describe_change(difference: Difference) -> str:
+    subject = ("list price " if difference.kind == "list_price" else "") + f"`{difference.name}`"
+    if difference.withheld:
+        return f"{subject} changed"
+    if difference.kind != "artifact":
+        return f"{subject} {shorten(difference.before or 'unset')} -> {shorten(difference.now or 'unset')}"
+    if difference.before is None or difference.now is None:
+        return f"{subject} {'added' if difference.before is None else 'removed'}"
+    signs = [line[0] for line in diff_lines(difference)]
+    return f"{subject} +{signs.count('+')} -{signs.count('-')} lines"
+
+
+def list_notes(history: History) -> Iterator[str]:
+    if history.is_shallow:
+        yield (
+            "This clone is shallow, so earlier commits may be missing, and the oldest here may not be the "
+            "one that wrote its baseline. Get them with `git fetch --unshallow`."
+        )
+    if history.has_uncommitted_changes:
+        yield "The baseline has changes that are not committed, and so not shown."
+    readable = [entry for entry in history.entries if entry.state == "read"]
+    if readable and readable[0].cost_per_case is None:
+        yield "To record the cost a case, add a `cost_budget` check (`CostBudget`) and promote."
+
+
+def format_history(history: History) -> list[str]:
+    """Returns the terminal's lines: a title, a table with a line for each commit, and notes."""
+    columns, info = build_columns(history), history.info
+    table = [["commit", "date", "cases", *(each.name for each in columns), "subject [what changed]"]]
+    for place, entry in enumerate(history.entries):
+        changes = "; ".join(list_changes(entry))
+        words = shorten(get_subject(entry), 72) + (f" [{changes}]" if changes else "")
+        cases = "-" if entry.cases is None else f"{entry.cases:,}"
+        table.append([*label_commit(entry), cases, *(each.format(place) for each in columns), words])
+    table = [list(map(to_one_line, row)) for row in table]
+    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+    title = f"{info.tenant}/{info.name} ({info.environment}): {pluralize(len(history.entries), 'commit')}"
+    return [
+        to_one_line(f"{title}, the newest first. A check has its mean (and pass rate)."),
+        *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),
+        *list_notes(history),
+    ]
+
+
+def build_history_document(history: History) -> Mapping[str, Any]:
+    return {
+        "format": FORMAT,
+        "tenant": history.info.tenant,
+        "name": history.info.name,
+        "environment": history.info.environment,
+        "shallow": history.is_shallow,
+        "uncommitted_changes": history.has_uncommitted_changes,
+        "redacted": history.redacted,
+        "notes": list(list_notes(history)),
+        "commits": [_convert_entry(each) for each in history.entries],
+    }
+
+
+def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
+    return {
+        "commit": entry.commit.id,
+        "date": entry.commit.date,
+        "subject": entry.commit.subject,
+        "path": entry.commit.path,
+        "moved_from": entry.moved_from,
+        "state": entry.state,
+        "problem": entry.problem,
+        "baseline_key": entry.key,
+        "cases": entry.cases,
+        "checks": {
+            name: {
+                "mean": round(each.mean, DECIMALS),
+                "pass_rate": round(each.pass_rate, DECIMALS),
+                "cases": each.cases,
+            }
+            for name, each in entry.checks.items()
+        },
+        "aggregates": {
+            name: {"score": each.score, "passed": each.passed, "group": each.group}
+            for name, each in entry.aggregates.items()
+        },
+        "cost_per_case_usd": None if entry.cost_per_case is None else round(entry.cost_per_case, 9),
+        "model": entry.model,
+        "differences": [convert_difference(each) for each in entry.differences],
+        "edited_checks": list(entry.edited_checks),
+    }

@@ -1,0 +1,177 @@
+"""Reads every committed version of a baseline, through the `git` command.
+
+`git log --follow` is not used. It takes a new environment's file for a copy of its sibling and goes on in
+that one's history, pairs files by likeness when a folder of near-equal ones moves, and loses commits at
+merges. Here the commits are walked one by one instead. Where the file first appears, the walk goes on only
+in a baseline that the same commit deleted and that holds the same rows.
+
+Only plumbing commands are run, so a user's `log.*` and `diff.*` settings change nothing.
+"""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from digline.core.errors import Refusal
+from digline.gate.history import Commit, Version
+from digline.run.files import format_path
+from digline.store.baseline_text import read_baseline
+from digline.store.baselines import compute_key
+from digline.store.codec import Malformed
+from digline.store.format import NewerFormat
+from digline.store.paths import ROOT, StorePaths
+
+_BASELINES = f"{ROOT}/*/baselines/*/*.json"
+
+
+@dataclass(frozen=True, slots=True)
+class _Change:
+    """A commit that changed a file, and the file as it left it."""
+
+    commit: Commit
+    parents: tuple[str, ...]
+    data: bytes | None
+
+
+class GitLog:
+    """The log of the baselines in one suite's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = self._top = folder
+        found = self._run("rev-parse", "--show-toplevel", "--show-prefix", "--is-shallow-repository")
+        if found.returncode:
+            raise Refusal(
+                f"{folder} is in no git repository that can be read ({_quote_error(found)}). The history is "
+                "the baseline's git log: work in a clone, or run `git init` and commit the .digline folder."
+            )
+        top, self._prefix, shallow = os.fsdecode(found.stdout).splitlines()
+        self._top, self.is_shallow = Path(top), shallow == "true"
+        has_head = self._run("rev-parse", "--quiet", "--verify", "HEAD").returncode == 0
+        # Newest first, and no commit after one of its parents, whatever the committers' clocks said.
+        self._commits = (
+            self._read("rev-list", "--date-order", "HEAD", "--").decode().split() if has_head else []
+        )
+
+    def read_versions(self, places: Sequence[Path]) -> Iterator[Version]:
+        """Yields the versions of the first of these files that was ever committed, the newest first."""
+        heads = (self._find_change("HEAD", self._name(each)) for each in places if self._commits)
+        if (head := next(filter(None, heads), None)) is None:
+            raise Refusal(_explain_uncommitted(places))
+        waiting = {head.commit.id: head}
+        for commit in self._commits:
+            if change := waiting.pop(commit, None):
+                earlier = [found for parent in change.parents if (found := self._step_back(change, parent))]
+                waiting = {each.commit.id: each for each in earlier} | waiting
+                yield _read_version(change, earlier[0].commit.id if earlier else None)
+
+    def _name(self, path: Path) -> str:
+        return self._prefix + path.relative_to(self._folder).as_posix()
+
+    def _step_back(self, change: _Change, parent: str) -> _Change | None:
+        earlier = self._find_change(parent, change.commit.path)
+        is_added = change.data is not None and (earlier is None or earlier.data is None)
+        source = self._find_renamed(change, parent) if is_added else None
+        return self._find_change(parent, source) if source else earlier
+
+    def _find_change(self, start: str, path: str) -> _Change | None:
+        """Returns the last change to a file as of the commit `start`."""
+        shape = "--format=%H%x00%P%x00%cI%x00%s"
+        text = self._read("rev-list", "-1", "--encoding=UTF-8", shape, start, "--", path)
+        if not text:
+            return None
+        commit, parents, date, subject = text.decode(errors="replace").partition("\n")[2].split("\0", 3)
+        found = Commit(commit, date, subject.removesuffix("\n"), path)
+        return _Change(found, tuple(parents.split()), self._read_file(commit, path))
+
+    def _find_renamed(self, change: _Change, parent: str) -> str | None:
+        """Returns the path that a file which is new in this commit had in its parent, if it was moved."""
+        commit, path = change.commit.id, change.commit.path
+
+        def list_baselines(status: str) -> list[str]:
+            options = "-r", "-z", "--name-only", "--no-renames", f"--diff-filter={status}"
+            names = os.fsdecode(self._read("diff-tree", *options, parent, commit)).split("\0")
+            return [name for name in names if PurePosixPath(name).match(_BASELINES)]
+
+        added = list_baselines("A")
+        for old in sorted(list_baselines("D"), key=lambda each: _measure_distance(each, path)):
+            data = self._read_file(parent, old)
+            nearer = (new for new in added if _measure_distance(old, new) < _measure_distance(old, path))
+            if _is_same_suite(data, change.data) and not any(
+                _is_same_suite(data, self._read_file(commit, new)) for new in nearer
+            ):
+                return old
+        return None
+
+    def _read_file(self, commit: str, path: str) -> bytes | None:
+        reply = self._read("cat-file", "--batch", stdin=os.fsencode(f"{commit}:{path}\n"))
+        header, _, content = reply.partition(b"\n")
+        return None if header.endswith(b" missing") else content[:-1]
+
+    def _read(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        done = self._run(*arguments, stdin=stdin)
+        if done.returncode:
+            raise Refusal(f"`git {arguments[0]}` failed ({_quote_error(done)}). Check with `git fsck`.")
+        return done.stdout
+
+    def _run(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        command = ["git", "--literal-pathspecs", *arguments]
+        try:
+            return subprocess.run(command, cwd=self._top, input=stdin, capture_output=True)
+        except OSError as error:
+            raise Refusal(
+                f"the history is read with `git`, which cannot be run: {error.strerror}. "
+                "Install git, and put it on the PATH."
+            ) from None
+
+
+def _quote_error(done: subprocess.CompletedProcess[bytes]) -> str:
+    return f"git says: {' '.join(done.stderr.decode(errors='replace').split())}"
+
+
+def _explain_uncommitted(places: Sequence[Path]) -> str:
+    if present := next((each for each in places if each.exists()), None):
+        return (
+            f"the baseline {format_path(present)} has never been committed on this branch, so it has no "
+            "history. Commit it, and if it was moved, the removal of the old file with it."
+        )
+    return (
+        f"there is no baseline {format_path(places[0])}, and none was ever committed on this branch. "
+        "Record one with `pytest --digline-promote`, and commit it."
+    )
+
+
+def _measure_distance(old: str, new: str) -> tuple[bool, ...]:
+    """Orders the moves that a file may have made. One that keeps the environment is the likeliest."""
+    one, other = StorePaths.of_baseline(Path(old)), StorePaths.of_baseline(Path(new))
+    return tuple(
+        getattr(one, key) != getattr(other, key) for key in ("environment", "name", "tenant", "folder")
+    )
+
+
+def _is_same_suite(one: bytes | None, other: bytes | None) -> bool:
+    """Tells whether two files are equal, or share more than half of the rows of the smaller."""
+    fewer, more = sorted((_list_rows(one), _list_rows(other)), key=len)
+    return one == other or 2 * len(fewer & more) > len(fewer)
+
+
+def _list_rows(data: bytes | None) -> set[tuple[str, str]]:
+    try:
+        entries = read_baseline(data or b"").entries
+    except Malformed:
+        return set()
+    return {(case, entry.check) for case, of_case in entries.items() for entry in of_case.values()}
+
+
+def _read_version(change: _Change, previous: str | None) -> Version:
+    commit = change.commit
+    if change.data is None:
+        return Version(commit, previous, "deleted")
+    key = compute_key(change.data)
+    try:
+        return Version(commit, previous, "read", key, baseline=read_baseline(change.data))
+    except Malformed as error:
+        return Version(
+            commit, previous, "newer" if isinstance(error, NewerFormat) else "damaged", key, str(error)
+        )
