@@ -26,7 +26,7 @@ from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled,
 from digline.core.checks.words import ContainsExpected
 from digline.core.classification import Classification
 from digline.core.errors import Refusal
-from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply
+from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply, PairJudge, PairReply
 from digline.core.values import (
     ALL_KINDS,
     CONVERSATION_ONLY,
@@ -89,6 +89,8 @@ __all__ = [
     "NotContains",
     "Number",
     "OutputKind",
+    "PairJudge",
+    "PairReply",
     "PiiAbsent",
     "PiiPattern",
     "Precision",

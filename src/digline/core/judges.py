@@ -10,7 +10,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from digline.core.digest import callable_name, canonical, digest
 from digline.core.errors import Problem, Refusal
@@ -24,6 +24,7 @@ Rubric = Annotated[str, non_blank_text("text that says what to grade")]
 Reason = Annotated[str, non_blank_text("text that says why")]
 Scale = tuple[float, float]
 """The worst score that a judge can give, and the best."""
+Winner = Literal["first", "second", "tie"]
 UNIT_SCALE: Scale = (0, 1)
 _Block = tuple[str, str]
 _FENCED = re.compile(r"^<(data-[0-9a-f]{16}) name=[^\n]*>\n(.*?)\n</\1>$", re.DOTALL | re.MULTILINE)
@@ -53,6 +54,18 @@ _COUNTS = """\
 Reply with one JSON object and nothing else. It has three keys: "reason", one or two sentences that \
 name any unsupported claim, "total", the whole number of claims, and "supported", how many of those \
 are supported."""
+_PAIR = """\
+Decide which of the blocks named "first answer" and "second answer" meets this rubric better.
+
+Rubric:
+{rubric}
+
+Their order means nothing, and length is no merit in itself. Where a block is a conversation, assess the \
+assistant's side. A name in square brackets may stand for masked data, and is no flaw.
+"""
+_WINNER = """\
+Reply with one JSON object and nothing else. It has two keys: "reason", one or two sentences on how \
+the two differ under the rubric, and "winner", which is "first", "second", or "tie" if neither is better."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,12 +100,29 @@ class ClaimReply:
             raise Refusal(Problem(message, "supported"), subject="ClaimReply")
 
 
+@dataclass(frozen=True, slots=True)
+class PairReply:
+    winner: Winner
+    """The better of the prompt's two answers."""
+    reason: Reason
+    _: KW_ONLY
+    cost_usd: NotNegative | None = None
+    usage: Usage | None = None
+
+    def __post_init__(self) -> None:
+        validate_fields(self)
+
+
 class Judge(Protocol):
     def __call__(self, prompt: str, /) -> JudgeReply | Awaitable[JudgeReply]: ...
 
 
 class ClaimJudge(Protocol):
     def __call__(self, prompt: str, /) -> ClaimReply | Awaitable[ClaimReply]: ...
+
+
+class PairJudge(Protocol):
+    def __call__(self, prompt: str, /) -> PairReply | Awaitable[PairReply]: ...
 
 
 def coordinate_of(judge: object) -> str | None:
@@ -159,6 +189,17 @@ def build_claims_prompt(inputs: EvaluatorInputs) -> str:
     return _assemble_prompt(_CLAIMS, list(_list_blocks(inputs)), _COUNTS)
 
 
+def build_pair_prompt(rubric: str, inputs: EvaluatorInputs, first: object, second: object) -> str:
+    """Returns a prompt in which only their places tell the two answers apart."""
+    answers = [("first answer", _as_text(first)), ("second answer", _as_text(second))]
+    return _assemble_prompt(_PAIR.format(rubric=rubric), [*_list_background(inputs), *answers], _WINNER)
+
+
+def asks_for_winner(prompt: str) -> bool:
+    """Tells whether a prompt compares two answers. That is in its last words, which no data can reach."""
+    return prompt.endswith(_WINNER)
+
+
 def find_fenced_data(prompt: str) -> list[str]:
     """Returns the fenced blocks of a prompt. A verdict found in one of them is not the judge's own."""
     return [found[2] for found in _FENCED.finditer(prompt)]
@@ -188,13 +229,17 @@ def _assemble_prompt(task: str, blocks: Sequence[_Block], reply: str) -> str:
     return prompt.encode(errors="backslashreplace").decode()  # No request can carry half a surrogate pair.
 
 
-def _list_blocks(inputs: EvaluatorInputs) -> Iterator[_Block]:
+def _list_background(inputs: EvaluatorInputs) -> Iterator[_Block]:
     for passage in inputs.context:
         yield "context", _as_text(passage)
     if inputs.conversation:
         yield from _list_messages(inputs.conversation[:-1])
     elif inputs.input is not None:
         yield "input", _as_text(inputs.input)
+
+
+def _list_blocks(inputs: EvaluatorInputs) -> Iterator[_Block]:
+    yield from _list_background(inputs)
     if output_kind(inputs.output) == "conversation":
         yield from _list_messages(inputs.output)
     else:

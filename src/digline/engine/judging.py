@@ -12,7 +12,7 @@ from digline.core.checks.expected import is_structure
 from digline.core.checks.parsing import parse_inputs
 from digline.core.digest import digest
 from digline.core.fields import read_share
-from digline.core.judges import ClaimReply, JudgeReply, coordinate_of, judge_label
+from digline.core.judges import ClaimReply, JudgeReply, PairReply, coordinate_of, judge_label
 from digline.core.models import dump_expected
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
@@ -138,7 +138,7 @@ class _RunContext(CheckContext):
             self._record(judge, question, reply)
             return reply
         self.scope.caller.recorder.add_spend(Spend(judges=CallStats(reused=1)))
-        return stored.scored or stored.claims
+        return stored.scored or stored.claims or stored.pair
 
     def _call_judge(self, judge: Callable[[str], Any], label: str, prompt: str) -> Any:
         caller, breaker = self.scope.caller, self.scope.breakers.setdefault(label, CircuitBreaker())
@@ -155,11 +155,13 @@ class _RunContext(CheckContext):
             raise
         return reply
 
-    def _record(self, judge: object, question: str, reply: JudgeReply | ClaimReply) -> None:
+    def _record(self, judge: object, question: str, reply: JudgeReply | ClaimReply | PairReply) -> None:
         is_provider = bool(coordinate_of(judge))
         record = JudgeRecord(self.answer.case, self.answer.sample, question, provider=is_provider)
         if isinstance(reply, JudgeReply):
             record.scored = replace(reply, reason=scrub(reply.reason))
+        elif isinstance(reply, PairReply):
+            record.pair = replace(reply, reason=scrub(reply.reason))
         else:
             record.claims = replace(reply, reason=scrub(reply.reason))
         self.scope.caller.recorder.add_reply(record)

@@ -10,7 +10,7 @@ from typing import Any
 
 from digline.core.fields import is_amount
 from digline.core.jsontext import is_plain
-from digline.core.judges import ClaimReply, JudgeReply
+from digline.core.judges import ClaimReply, JudgeReply, PairReply
 from digline.core.values import Message, Usage, output_kind
 from digline.core.verdict import Status
 from digline.run.response import Activity
@@ -101,6 +101,7 @@ class JudgeRecord:
     """From a provider judge, which unlike a function is known to be the same next time."""
     stored_as: object = field(default=None, compare=False)
     """As for an `Answer`."""
+    pair: PairReply | None = None
 
 
 @dataclass(slots=True)

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, get_args
 
 from digline.core.classification import ClassMetric
-from digline.core.judges import ClaimReply, JudgeReply
+from digline.core.judges import ClaimReply, JudgeReply, PairReply, Winner
 from digline.core.values import Disclosure, Message, Usage
 from digline.gate.baseline import BaselineEntry
 from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig, SuiteInfo, SuiteSpec
@@ -278,6 +278,7 @@ JUDGE_RECORD = Record(
     Key("question", TEXT),
     Key("scored", Record(JudgeReply, Key("score", NUMBER), *_REPLY_KEYS), None),
     Key("claims", Record(ClaimReply, Key("supported", COUNT), Key("total", COUNT), *_REPLY_KEYS), None),
+    Key("pair", Record(PairReply, Key("winner", Choice(*get_args(Winner))), *_REPLY_KEYS), None, since=2),
     Key("provider", FLAG, False),
 )
 _TOOL_CALLS = Items(

@@ -36,7 +36,7 @@ class NoGrade(Exception):
 
 
 def extract_grade(text: str, keys: Sequence[str], data: Sequence[str]) -> dict[str, Any]:
-    """Returns the judge's own JSON object with these numeric keys. `data` is what it was asked to judge."""
+    """Returns the judge's own JSON object with these keys. `data` is what it was asked to judge."""
     objects, flaw = _find_json_objects(text)
     unwrapped = (_unwrap(each, keys) for each in objects)
     grades = [_convert_numbers(each, keys) for each in unwrapped if any(key in each for key in keys)]
@@ -139,13 +139,19 @@ def _convert_numbers(table: Mapping[str, Any], keys: Sequence[str]) -> dict[str,
 
 
 def _is_quoted(grade: Mapping[str, Any], keys: Sequence[str], block: str) -> bool:
-    """Whether a block of data holds the same numbers and reason, ignoring spacing and punctuation."""
+    """Whether a block of data holds the same values and reason, ignoring spacing and punctuation."""
     for key in keys:
-        numbers = re.findall(rf"""{key}[\s"':=]{{1,12}}({_NUMBER})""", block, re.I)
-        if key in grade and grade[key] not in [float(number) for number in numbers]:
+        if key in grade and not _holds_value(block, key, grade[key]):
             return False
     reason = grade.get("reason")
     return not isinstance(reason, str) or "reason" + _normalize(_unescape(reason)) in _normalize(block)
+
+
+def _holds_value(block: str, key: str, value: object) -> bool:
+    if isinstance(value, str):
+        return _normalize(key + value) in _normalize(block)
+    numbers = re.findall(rf"""{key}[\s"':=]{{1,12}}({_NUMBER})""", block, re.I)
+    return value in [float(number) for number in numbers]
 
 
 def _unescape(text: str) -> str:

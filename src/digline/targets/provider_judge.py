@@ -1,13 +1,22 @@
-"""Judges that ask a provider's model for a grade: a reason, with a score or claim counts."""
+"""Judges that ask a provider's model for a grade: a reason, with a score, claim counts or a winner."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from digline.core.digest import digest
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
-from digline.core.judges import ClaimReply, JudgeReply, find_fenced_data, find_scale, to_unit_score
+from digline.core.judges import (
+    ClaimReply,
+    JudgeReply,
+    PairReply,
+    Winner,
+    asks_for_winner,
+    find_fenced_data,
+    find_scale,
+    to_unit_score,
+)
 from digline.core.values import Message
 from digline.run.secrets import scrub
 from digline.run.target import Scalar
@@ -16,7 +25,7 @@ from digline.targets.grades import NoGrade, extract_grade
 from digline.targets.http_reply import excerpt
 from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest
 
-R = TypeVar("R", JudgeReply, ClaimReply)
+R = TypeVar("R", JudgeReply, ClaimReply, PairReply)
 
 # Generous, because a reasoning model's thinking counts against it.
 _DEFAULT_MAX_TOKENS = 4096
@@ -26,8 +35,8 @@ _DEFAULT_MAX_TOKENS = 4096
 class _GradeFormat:
     """The JSON object that a judge is asked for."""
 
-    numbers: Mapping[str, str]
-    """The JSON type of each key beside `reason`."""
+    keys: Mapping[str, Mapping[str, Any]]
+    """The JSON Schema of each key beside `reason`."""
     description: str
     """Those keys as the system prompt explains them."""
 
@@ -42,18 +51,21 @@ class _GradeFormat:
     @property
     def schema(self) -> dict[str, Any]:
         # No minimum or maximum: several providers reject them. The ranges are checked on reading.
-        types = {"reason": "string", **self.numbers}
-        properties = {key: {"type": kind} for key, kind in types.items()}
+        properties = {"reason": {"type": "string"}, **self.keys}
         return {
             "type": "object",
             "properties": properties,
-            "required": [*types],
+            "required": [*properties],
             "additionalProperties": False,
         }
 
 
+_INTEGER = {"type": "integer"}
+_WINNER = _GradeFormat(
+    {"winner": {"type": "string", "enum": [*get_args(Winner)]}}, '`winner`, "first", "second" or "tie"'
+)
 _CLAIMS = _GradeFormat(
-    {"supported": "integer", "total": "integer"},
+    {"supported": _INTEGER, "total": _INTEGER},
     "`supported`, how many claims are supported; `total`, how many claims there are",
 )
 
@@ -91,7 +103,7 @@ class _BaseJudge(ModelCaller):
         if call.completion.finish == "filtered":
             raise self._make_unreadable_error(call, "is a refusal, or was filtered")
         try:
-            grade = extract_grade(call.completion.text, list(wanted.numbers), find_fenced_data(prompt))
+            grade = extract_grade(call.completion.text, list(wanted.keys), find_fenced_data(prompt))
             return build(**_read_grade_fields(grade, wanted), cost_usd=call.cost_usd, usage=usage)
         except NoGrade as error:
             # Some compatible servers call a reply finished although it reached the cap.
@@ -116,12 +128,15 @@ class _BaseJudge(ModelCaller):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProviderJudge(_BaseJudge):
-    """The base of each provider's judge that scores an answer. A subclass implements `complete`."""
+    """The base of each provider's judge that scores or compares answers. A subclass implements `complete`."""
 
-    def __call__(self, prompt: str, /) -> JudgeReply:
+    def __call__(self, prompt: str, /) -> Any:
+        """Returns a `PairReply` for a prompt of `Pairwise`, and a `JudgeReply` for any other."""
+        if asks_for_winner(prompt):
+            return self._judge(prompt, _WINNER, _build_pair_reply)
         scale = find_scale(prompt)
         wanted = _GradeFormat(
-            {"score": "number"}, "`score`, a number from {:g} to {:g}".format(*sorted(scale))
+            {"score": {"type": "number"}}, "`score`, a number from {:g} to {:g}".format(*sorted(scale))
         )
 
         def build(**fields: Any) -> JudgeReply:
@@ -140,13 +155,18 @@ class ProviderClaimJudge(_BaseJudge):
         return self._judge(prompt, _CLAIMS, ClaimReply)
 
 
+def _build_pair_reply(winner: Any, **fields: Any) -> PairReply:
+    word: Any = winner.strip().casefold().removesuffix(" answer") if isinstance(winner, str) else winner
+    return PairReply(word, **fields)
+
+
 def _read_grade_fields(grade: Mapping[str, Any], wanted: _GradeFormat) -> dict[str, Any]:
     arguments = {}
-    for key in (*wanted.numbers, "reason"):
+    for key in (*wanted.keys, "reason"):
         if key not in grade:
             raise NoGrade(f"has no `{key}`")
         value = grade[key]
-        if wanted.numbers.get(key) == "integer" and is_number(value) and value == int(value):
+        if wanted.keys.get(key) == _INTEGER and is_number(value) and value == int(value):
             value = int(value)
         # Text in a number's place is quoted in an error. Mask it now: a shortened secret would be missed.
         arguments[key] = scrub(value) if key != "reason" and isinstance(value, str) else value
