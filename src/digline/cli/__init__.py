@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from digline.cli import run_verbs, suite_verbs
+from digline.cli.audit_verb import audit_verb, declare_audit_options
 from digline.cli.history_verb import history_verb
 from digline.core.errors import Refusal
 from digline.report.text import make_printable
@@ -71,11 +72,12 @@ def _build_parser() -> argparse.ArgumentParser:
     runs = verb("list", run_verbs.list_verb, "show the stored runs and the baseline's key")
     report = verb("report", run_verbs.report_verb, "write a run's report")
     view = verb("view", run_verbs.view_verb, "open a run's HTML report in the browser")
+    audit = verb("audit", audit_verb, "measure a judged check against answers marked pass or fail")
     history = verb("history", history_verb, "show the baseline's scores and cost at each git commit")
     schema = verb("schema", suite_verbs.schema_verb, "print the JSON Schema of suite.toml or of a cases file")
     init = verb("init", suite_verbs.init_verb, "write a small suite to start from")
 
-    for each in (run, compare, explain, diff, promote, runs, report, view, history):
+    for each in (run, compare, explain, diff, promote, runs, report, view, history, audit):
         each.add_argument(
             "--suite", type=Path, help="the suite file (default: the one in this folder or in evals/)"
         )
@@ -85,9 +87,9 @@ def _build_parser() -> argparse.ArgumentParser:
             action=argparse.BooleanOptionalAction,
             help="show no inputs, answers or reasons (default: as pytest's configuration says)",
         )
-    for each in (run, compare, explain, diff, promote, runs, history):
+    for each in (run, compare, explain, diff, promote, runs, history, audit):
         each.add_argument("--json", action="store_true", help="print the result as JSON")
-    for each in (compare, explain, diff):
+    for each in (compare, explain, diff, audit):
         each.add_argument("--full", action="store_true", help="shorten nothing, and show tool arguments")
     for each in (compare, explain, report, view):
         each.add_argument("--run", default="latest", metavar="KEY", help="a run's key (default: latest)")
@@ -101,6 +103,7 @@ def _build_parser() -> argparse.ArgumentParser:
     report.add_argument(
         "-o", "--output", type=Path, default=Path("digline-report.html"), help="a .html, .md or .json file"
     )
+    declare_audit_options(audit)
     history.add_argument("-o", "--output", type=Path, help="also write a .html file, with plots")
     schema.add_argument("file", nargs="?", choices=("suite", "cases"), default="suite")
     init.add_argument(

@@ -19,6 +19,7 @@ from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
 from digline.run.files import format_path
 from digline.run.results import Spend
+from digline.run.suite import LoadedSuite
 from digline.store.baselines import look_up_baseline
 from digline.store.paths import StorePaths
 from digline.store.runs import StoredRun, format_run_time, read_run
@@ -48,6 +49,7 @@ class ChosenSuite:
     spec: SuiteSpec
     paths: StorePaths
     redact: bool
+    loaded: LoadedSuite
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> "ChosenSuite":
@@ -67,7 +69,7 @@ class ChosenSuite:
                 f"{format_path(path)} does not declare the environment `{arguments.env}`; it has {known}."
             )
         spec = build_spec(loaded)
-        return cls(path, spec, StorePaths.of(path.parent, spec.info), redact)
+        return cls(path, spec, StorePaths.of(path.parent, spec.info), redact, loaded)
 
     @property
     def lookup(self) -> BaselineLookup:

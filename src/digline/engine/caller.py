@@ -24,7 +24,7 @@ from digline.core.executor import run_into
 from digline.core.fields import is_amount
 from digline.core.values import Usage
 from digline.core.wording import shorten
-from digline.engine.coordinator import RunRecorder
+from digline.engine.coordinator import Recorder
 from digline.engine.pool import CaseCancelled, Pool, start_thread
 from digline.run.results import CallStats, Spend
 from digline.run.secrets import scrub
@@ -93,7 +93,7 @@ class Caller:
     """Makes the calls of one case."""
 
     pool: Pool
-    recorder: RunRecorder
+    recorder: Recorder
     timeout: float
     is_wanted: Callable[[], bool]
 

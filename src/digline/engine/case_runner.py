@@ -21,7 +21,7 @@ from digline.engine.caller import (
     TracedFailure,
     describe_failure,
 )
-from digline.engine.coordinator import RunRecorder
+from digline.engine.coordinator import Recorder
 from digline.engine.evidence import Masker, gather_evidence
 from digline.engine.invoker import TargetInvoker, TargetSetup
 from digline.engine.judging import CaseScope, build_inputs, run_check
@@ -67,7 +67,7 @@ class CaseJob:
 class CaseRunner:
     """One for each suite in a process. `run` may be called from many threads."""
 
-    def __init__(self, loaded: LoadedSuite, gate: Gate, recorder: RunRecorder, *, needs_cost: bool) -> None:
+    def __init__(self, loaded: LoadedSuite, gate: Gate, recorder: Recorder, *, needs_cost: bool) -> None:
         self.suite = loaded.suite
         self.gate = gate
         self.recorder = recorder

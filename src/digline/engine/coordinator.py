@@ -10,14 +10,21 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from digline.core.wording import join_names, pluralize
+from digline.core.wording import join_names
 from digline.engine.accounting import UnrunSuite
+from digline.engine.limits import SpendLimits
 from digline.engine.plan import RunPlan, digest_file
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
 from digline.gate.baseline import BaselineLookup
 from digline.run.results import Answer, CaseResult, JudgeRecord, Spend
+
+_LIMIT_REACHED = (
+    "not asked: --digline-{option} stopped the run at {limit}. "
+    "Raise it, and add --digline-resume to keep the answers so far."
+)
 
 
 @dataclass(slots=True)
@@ -57,8 +64,7 @@ class Coordinator:
         self._root = root
         self._indexes: dict[tuple[str, str, str], int] = {}
         self._closed = False
-        self._calls = 0
-        self._usd = 0.0
+        self._limits = SpendLimits(settings, _LIMIT_REACHED)
 
     def open(self, worker: str, plan: RunPlan) -> SuiteHandle:
         """Starts the run of a suite in an environment, or joins it if another worker has."""
@@ -134,21 +140,13 @@ class Coordinator:
 
     def admit_call(self) -> str | None:
         """Counts one call against the session's limits, or returns why it may not be made."""
-        max_calls, max_usd = self.settings.max_calls, self.settings.max_usd
-        go_on = "Raise it, and add --digline-resume to keep the answers so far."
         with self.lock:
-            if max_calls is not None and self._calls >= max_calls:
-                calls = pluralize(max_calls, "call")
-                return f"not asked: --digline-max-calls stopped the run at {calls}. {go_on}"
-            if max_usd is not None and round(self._usd, 9) >= max_usd:
-                return f"not asked: --digline-max-usd stopped the run at ${max_usd:g}. {go_on}"
-            self._calls += 1
-        return None
+            return self._limits.admit_call()
 
     def add_spend(self, index: int, spend: Spend) -> None:
         with self.lock:
             self.runs[index].spend += spend
-            self._usd += spend.target.usd + spend.judges.usd
+            self._limits.usd += spend.target.usd + spend.judges.usd
             self.on_progress(self.runs[index])
 
     def add_answer(self, index: int, answer: Answer) -> None:
@@ -181,6 +179,18 @@ class Coordinator:
 def _is_in_declared_environment(run: SuiteRun) -> bool:
     info = run.plan.spec.info
     return info.environment == info.declared_environment
+
+
+class Recorder(Protocol):
+    """What a case needs of whoever limits and records its calls."""
+
+    def admit_call(self) -> str | None: ...
+
+    def add_spend(self, spend: Spend) -> None: ...
+
+    def add_answer(self, answer: Answer) -> None: ...
+
+    def add_reply(self, reply: JudgeRecord) -> None: ...
 
 
 @dataclass

@@ -15,7 +15,7 @@ from digline.run.files import read_text
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget, is_async
 
-_DEFAULT_CONCURRENCY = 16
+DEFAULT_CONCURRENCY = 16
 # A batch ends by waiting for its slowest call. At this length that idles the pool for a few percent.
 _CASES_PER_SLOT = 32
 _RAISE_IT = "set `concurrency` on the suite or pass --digline-concurrency=N"
@@ -96,7 +96,7 @@ def choose_concurrency(
         return Concurrency(1, 1, f"{why}. If cases may share one, {_RAISE_IT}", True)
     if not may_overlap:
         return Concurrency(1, 1, f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}")
-    calls = chosen or _DEFAULT_CONCURRENCY
+    calls = chosen or DEFAULT_CONCURRENCY
     return Concurrency(calls, 1 if calls == 1 else calls * _CASES_PER_SLOT)
 
 

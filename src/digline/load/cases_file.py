@@ -75,8 +75,8 @@ def read_cases(
 
 def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, Location]]:
     readers: dict[str, Reader] = {
-        "expected": _read_output,
-        "calibration": lambda table, at: CALIBRATION_FORM.build(table, at, {"output": _read_output}),
+        "expected": read_output,
+        "calibration": lambda table, at: CALIBRATION_FORM.build(table, at, {"output": read_output}),
         "assertions": checks.read_list,
     }
     for record, location in records:
@@ -89,7 +89,7 @@ def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, 
             yield case, location
 
 
-def _read_output(value: Any, location: Location) -> Any:
+def read_output(value: Any, location: Location) -> Any:
     """Converts a list of `{role, content}` objects to messages, and returns anything else unchanged."""
     if isinstance(value, list) and value and all(map(_is_message, value)):
         return tuple(Message(**each) for each in value)

@@ -48,8 +48,8 @@ def _convert_suite(comparison: Comparison) -> Json:
         "causes": list(comparison.causes),
         "differences": [convert_difference(difference) for difference in comparison.differences],
         "spend": {
-            "target": _convert_stats(comparison.spend.target),
-            "judges": _convert_stats(comparison.spend.judges),
+            "target": convert_stats(comparison.spend.target),
+            "judges": convert_stats(comparison.spend.judges),
         },
         "fields": [
             _convert_field(each) for fields in measure_fields(comparison.rows).values() for each in fields
@@ -83,7 +83,7 @@ def _convert_field(field: FieldAccuracy) -> Json:
     }
 
 
-def _convert_stats(stats: CallStats) -> Json:
+def convert_stats(stats: CallStats) -> Json:
     return {
         "calls": stats.calls,
         "usd": round(stats.usd, 9),

@@ -4,7 +4,7 @@ Each function takes a `Comparison` that has been through `redact`.
 """
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from digline.core.wording import pluralize, shorten
@@ -28,15 +28,16 @@ Field = tuple[str, str | None]
 
 def format_failure(comparison: Comparison, row: Row, *, full: bool) -> str:
     """Returns all that a person needs to act on a red row. Without `full`, long text is shortened."""
-    lines = [f"{to_one_line(row.label)}: {text.format_headline(row)}"]
-    fields = [(label, value) for label, value in _list_fields(comparison, row, full) if value is not None]
-    if fields:
-        lines.append("")
+    headline = f"{to_one_line(row.label)}: {text.format_headline(row)}"
+    lines = list(format_fields(_list_fields(comparison, row, full)))
+    return "\n".join([headline, "", *lines]) if lines else headline
+
+
+def format_fields(fields: Iterable[Field]) -> Iterator[str]:
+    """Yields the lines of each field that has a value, indented beside its label."""
     for label, value in fields:
-        first, *rest = make_printable(value).split("\n")
-        lines.append(f"  {label:<{_LABEL_WIDTH}}{first}".rstrip())
-        lines += [f"  {'':<{_LABEL_WIDTH}}{line}".rstrip() for line in rest]
-    return "\n".join(lines)
+        for index, line in enumerate(() if value is None else make_printable(value).split("\n")):
+            yield f"  {'' if index else label:<{_LABEL_WIDTH}}{line}".rstrip()
 
 
 def _list_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field]:
@@ -47,7 +48,7 @@ def _list_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field
         return
     if now and now.score is not None:
         yield from _list_score_fields(row, now)
-        yield "reason", _limit_text(now.reason or None, full)
+        yield "reason", limit_text(now.reason or None, full)
         yield "load", _describe_load(comparison, row)
     yield "matrix", _format_matrix(now) if now and row.is_run_wide else None
     yield "changes" if now is None else "note", _limit_items(row.details, full)
@@ -65,8 +66,8 @@ def _list_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field
 
 def _list_error_fields(now: CheckResult, evidence: Evidence, full: bool) -> Iterator[Field]:
     first, _, frames = now.reason.partition("\n")
-    yield "cause", _limit_text(first, full, scale=5) if len(first) > HEADLINE_CHARACTERS else None
-    yield "detail", _limit_text(textwrap.dedent(frames) or None, full, scale=5)
+    yield "cause", limit_text(first, full, scale=5) if len(first) > HEADLINE_CHARACTERS else None
+    yield "detail", limit_text(textwrap.dedent(frames) or None, full, scale=5)
     # With no answer there is nothing more to see, and an outage's rows stay one line each.
     answer = evidence.answer(now.shown_sample)
     if frames or answer.text is not None or (answer.trace and answer.trace.steps):
@@ -119,11 +120,11 @@ def _list_evidence_fields(
     now: CheckResult, evidence: Evidence, kept: str | None, full: bool
 ) -> Iterator[Field]:
     answer = evidence.answer(now.shown_sample)
-    yield "input", _limit_text(evidence.input, full)
-    yield "expected", _limit_text(evidence.expected, full)
-    yield "answer", _limit_text(answer.text, full)
+    yield "input", limit_text(evidence.input, full)
+    yield "expected", limit_text(evidence.expected, full)
+    yield "answer", limit_text(answer.text, full)
     is_same = kept is not None and kept == answer.text
-    yield "before", "(the same answer)" if is_same else _limit_text(kept, full)
+    yield "before", "(the same answer)" if is_same else limit_text(kept, full)
     yield "finish", answer.finish if answer.finish not in ("stop", "tool_use") else None
     passages = [
         f"[{each.id}] {each.text or ''}" if each.id else each.text or "" for each in answer.passages or ()
@@ -172,7 +173,7 @@ def _limit_items(items: Sequence[str], full: bool, *, escape: bool = True) -> st
     return "\n".join(lines + more) or None
 
 
-def _limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
+def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
     if value is None:
         return None
     if not value.strip():

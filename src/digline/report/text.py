@@ -53,12 +53,12 @@ def format_changes(comparison: Comparison) -> str:
 
 def format_spend(spend: Spend) -> str:
     """`12 calls, $0.0240; 12 judge calls, $0.0030`."""
-    target = _format_stats(spend.target, "call", "answer", "answers")
-    judges = _format_stats(spend.judges, "judge call", "reply", "replies")
+    target = format_stats(spend.target, "call", "answer", "answers")
+    judges = format_stats(spend.judges, "judge call", "reply", "replies")
     return f"{target}; {judges}" if spend.judges.calls or spend.judges.reused else target
 
 
-def _format_stats(stats: CallStats, call: str, *reused: str) -> str:
+def format_stats(stats: CallStats, call: str, *reused: str) -> str:
     parts = [pluralize(stats.calls, call) + (f" ({stats.failed:,} failed)" if stats.failed else "")]
     if stats.unpriced and not stats.usd:
         parts.append("no cost reported")

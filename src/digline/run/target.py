@@ -59,6 +59,10 @@ class BuiltInTarget(ABC):
     def case_problems(self, cases: Sequence[Case]) -> Iterable[str]:
         """Why some of these cases cannot be asked. Runs at load: no call, no environment variable."""
 
+    @abstractmethod
+    def render_input(self, case: Case) -> str:
+        """Returns the `input` that it would report for a case with no turns. Makes no call."""
+
     @property
     def keeps_own_deadline(self) -> bool:
         """True when the suite's `timeout` does not apply to it."""

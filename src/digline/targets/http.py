@@ -91,6 +91,9 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
             reply, ms = call_with_retries(post, self.retries, self._throttle)
             return self._read_response(reply, case, hide_conversation_ids(sent), round_trip_ms=ms)
 
+    def render_input(self, case: Case) -> str:
+        return hide_conversation_ids(self._build_payload(at_turn(case, ())))
+
     def _build_payload(self, case: Case) -> str:
         try:
             return encode_json((self.request or self._body.build)(case))

@@ -1,0 +1,139 @@
+"""The `audit` verb, which measures a judged check against marked answers."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
+from digline.cli.configuration import read_configured_values
+from digline.core.checks.judged import unwrap
+from digline.core.errors import Refusal
+from digline.core.wording import join_names, suggest
+from digline.engine.settings import Settings
+from digline.gate.spec import CheckSpec, GateConfig
+from digline.run.files import format_path
+
+
+def _make_number_type(
+    words: str, convert: Callable[[str], float], least: int, most: float
+) -> Callable[[str], Any]:
+    def read(text: str) -> float:
+        try:
+            if least <= (value := convert(text)) <= most and value != math.inf:
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"it takes {words}, not `{text}`")
+
+    return read
+
+
+_LIMITS = {
+    "max-calls": ("N", "stop after this many calls", _make_number_type("a whole number", int, 0, math.inf)),
+    "max-usd": ("X", "stop at this cost", _make_number_type("dollars, such as 2.50", float, 0, math.inf)),
+    "concurrency": ("N", "calls in flight", _make_number_type("a whole number above 0", int, 1, math.inf)),
+}
+
+
+def declare_audit_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--check", required=True, metavar="NAME", help="the judged check")
+    marks_help = "a cases file with `output`, `mark` (pass or fail) and what the judge needs"
+    parser.add_argument("--marks", required=True, type=Path, metavar="FILE", help=marks_help)
+    parser.add_argument(
+        "--marks-path", metavar="PATH", help="the sheet or list in that file, as `cases_path`"
+    )
+    parser.add_argument("--marks-encoding", metavar="NAME", help="that file's encoding, as `cases_encoding`")
+    kappa = _make_number_type("a number from -1 to 1", float, -1, 1)
+    parser.add_argument("--min-kappa", type=kappa, metavar="K", help="exit 1 if Cohen's kappa is below this")
+    for name, (metavar, text, read) in _LIMITS.items():
+        text = f"{text} (default: as pytest's configuration says)"
+        # Messages that a run shares give pytest's spelling.
+        parser.add_argument(f"--{name}", f"--digline-{name}", type=read, metavar=metavar, help=text)
+
+
+def audit_verb(arguments: argparse.Namespace) -> int:
+    # Imported here so that the other verbs do not pay for the engine.
+    from digline.engine.audit import judge_marks
+    from digline.load.marks_file import read_marks
+    from digline.report.audit_report import Audit, build_audit_document, format_audit, redact_audit
+
+    with redirect_stdout(sys.stderr):  # A suite file may print as it is imported.
+        suite = ChosenSuite.of(arguments)
+    check, settings = _find_check(suite.spec.config, arguments.check), _read_settings(arguments, suite.path)
+    try:
+        marks = read_marks(
+            arguments.marks.absolute(), suite.loaded, arguments.marks_path, arguments.marks_encoding
+        )
+    except Refusal as refusal:
+        raise Refusal(refusal.redacted if suite.redact else str(refusal)) from None
+    judged = judge_marks(suite.loaded, check, marks.answers, settings)
+    notes = [*((suite.redact and each.redacted) or each.message for each in marks.notes), *judged.notes]
+    file = format_path(arguments.marks.absolute())
+    audit = Audit(check, file, judged.marks, judged.spend, arguments.min_kappa, judged.causes, notes)
+    audit = redact_audit(audit) if suite.redact else audit
+    if arguments.json:
+        print_json(build_audit_document(audit))
+    else:
+        print_text(format_audit(audit, full=arguments.full))
+    return EXIT_CODES[audit.outcome]
+
+
+def _read_settings(arguments: argparse.Namespace, suite_file: Path) -> Settings:
+    """Takes each limit from the command line, or else the lowest that pytest's configuration sets."""
+    limits: dict[str, Any] = {}
+    for name, (_, _, read) in _LIMITS.items():
+        key = name.replace("-", "_")
+        try:
+            if (limit := getattr(arguments, key)) is None:
+                limit = min(map(read, read_configured_values(suite_file, name)), default=None)
+        except (OSError, ValueError, argparse.ArgumentTypeError) as error:
+            raise Refusal(
+                f"`digline_{key}` cannot be read from pytest's configuration: {error}. "
+                f"Mend it, or give --{name}."
+            ) from None
+        limits[key] = limit
+    return Settings(**limits)
+
+
+def _find_check(config: GateConfig, name: str) -> CheckSpec:
+    """Returns the suite's or a case's check of this name. Several that differ are `NAME-1`, `NAME-2`..."""
+    own = (check for case in config.cases.values() for check in case.checks)
+    by_name: dict[str, dict[object, CheckSpec]] = {}
+    for check in (*config.checks, *own, *config.aggregates):
+        alike = check.key, check.threshold, check.judge, check.repeats, check.min_agreement, check.code
+        by_name.setdefault(check.name, {}).setdefault(alike, check)
+    checks = {
+        f"{key}-{number}": replace(check, row_name=f"{key}-{number}")
+        for key, found in by_name.items()
+        if len(found) > 1
+        for number, check in enumerate(found.values(), 1)
+    }
+    checks |= {key: next(iter(found.values())) for key, found in by_name.items() if len(found) == 1}
+    if name in by_name and name not in checks:
+        choices = join_names(key for key, check in checks.items() if check.name == name)
+        raise Refusal(
+            f"--check: {len(by_name[name]):,} different checks are called `{name}`. "
+            f"Choose from {choices}, in the order of the suite, or give each its own `name`."
+        )
+    judged = [key for key, check in checks.items() if not _explain_unfit(check)]
+    if name not in checks:
+        raise Refusal(f"--check: the suite has no judged check `{name}`. {suggest(name, judged)}")
+    if why := _explain_unfit(checks[name]):
+        others = f"Choose from {join_names(judged)}." if judged else "The suite has no check that can be."
+        raise Refusal(f"--check: `{name}` {why}, so it cannot be audited. {others}")
+    return checks[name]
+
+
+def _explain_unfit(check: CheckSpec) -> str | None:
+    token = getattr(check.implementation and unwrap(check.implementation), "TYPE", None)
+    if token == "pairwise":
+        return "compares two answers, and a mark is of one"
+    if check.kind == "judged":
+        return None
+    hint = ' (a custom check that asks one is a class with `KIND = "judged"`)'
+    return "has no judge" + (hint if token in (None, "function") else "")

@@ -1,0 +1,152 @@
+"""Measures how far a judge's verdicts agree with marks: rates, Cohen's kappa and the best threshold.
+
+A positive is a pass. Every interval is a 95% one, and takes the answers to be independent of each other.
+"""
+
+import math
+import random
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+from digline.core.verdict import DECIMALS, at_least
+from digline.gate.statistics import Interval, critical_value, wilson_interval
+
+FOLDS = 5
+FEWEST_OF_A_MARK = 2
+"""With fewer, some fold would choose its threshold from answers of one mark."""
+
+_SEED = 0
+_Z = critical_value(0.025)
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: Interval
+
+
+class MarkedScore(NamedTuple):
+    marked_pass: bool
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Confusion:
+    """Counts answers by mark and verdict. A figure that these cannot give is None."""
+
+    true_positive: int
+    false_negative: int
+    false_positive: int
+    true_negative: int
+
+    @classmethod
+    def count(cls, pairs: Iterable[tuple[bool, bool]]) -> Self:
+        """Each pair tells whether the mark is a pass, and whether the verdict is."""
+        seen = Counter(pairs)
+        return cls(seen[True, True], seen[True, False], seen[False, True], seen[False, False])
+
+    @property
+    def marked_pass(self) -> int:
+        return self.true_positive + self.false_negative
+
+    @property
+    def marked_fail(self) -> int:
+        return self.false_positive + self.true_negative
+
+    @property
+    def total(self) -> int:
+        return self.marked_pass + self.marked_fail
+
+    @property
+    def agreement(self) -> Estimate | None:
+        return _estimate_rate(self.true_positive + self.true_negative, self.total)
+
+    @property
+    def true_positive_rate(self) -> Estimate | None:
+        return _estimate_rate(self.true_positive, self.marked_pass)
+
+    @property
+    def true_negative_rate(self) -> Estimate | None:
+        return _estimate_rate(self.true_negative, self.marked_fail)
+
+    @property
+    def kappa(self) -> Estimate | None:
+        """None unless both marks occur. With one, the formula gives 0 or 0/0 however good the judge is."""
+        if not (self.marked_pass and self.marked_fail):
+            return None
+        kappa, _ = _measure_kappa(*astuple(self))
+        # Without Agresti and Coull's added counts, ten answers that all agree would give "1 to 1".
+        centre, error = _measure_kappa(*(count + _Z * _Z / 4 for count in astuple(self)))
+        low, high = max(centre - _Z * error, -1.0), min(centre + _Z * error, 1.0)
+        return Estimate(kappa, (min(low, kappa), max(high, kappa)))
+
+
+def _estimate_rate(hits: int, total: int) -> Estimate | None:
+    if not total:
+        return None
+    low, high = wilson_interval(hits / total, total, _Z)
+    return Estimate(hits / total, (max(0.0, low), min(1.0, high)))
+
+
+def _measure_kappa(*counts: float) -> tuple[float, float]:
+    """Returns kappa and its large-sample standard error, for counts in the order of a `Confusion`."""
+    total = sum(counts)
+    both, only_mark, only_judge, neither = (count / total for count in counts)
+    marked, judged = both + only_mark, both + only_judge
+    chance = marked * judged + (1 - marked) * (1 - judged)
+    kappa = (both + neither - chance) / (1 - chance)
+    rest = 1 - kappa
+    variance = (
+        both * (1 - (marked + judged) * rest) ** 2
+        + neither * (1 - (2 - marked - judged) * rest) ** 2
+        + only_mark * ((1 - marked + judged) * rest) ** 2
+        + only_judge * ((1 + marked - judged) * rest) ** 2
+        - (kappa - chance * rest) ** 2
+    )
+    return kappa, math.sqrt(max(variance, 0.0) / total) / (1 - chance)
+
+
+@dataclass(frozen=True, slots=True)
+class BestThreshold:
+    threshold: float
+    """Chosen from all the answers."""
+    held_out: Confusion
+    """Each answer's verdict at the threshold that was chosen without its fold."""
+
+
+def find_best_threshold(scores: Sequence[MarkedScore], present: float) -> BestThreshold | None:
+    """Returns the threshold that agrees most often, cross-validated, or None if a mark is too rare."""
+    passes = sum(each.marked_pass for each in scores)
+    if min(passes, len(scores) - passes) < FEWEST_OF_A_MARK:
+        return None
+    folds, verdicts = split_folds(scores), []
+    for fold in folds:
+        others = [each for other in folds if other is not fold for each in other]
+        threshold = choose_threshold(others, present)
+        verdicts += [(each.marked_pass, at_least(each.score, threshold)) for each in fold]
+    return BestThreshold(choose_threshold(scores, present), Confusion.count(verdicts))
+
+
+def split_folds(scores: Sequence[MarkedScore]) -> list[list[MarkedScore]]:
+    """Deals each mark's answers evenly to the folds, in the same way whatever their order in the file."""
+    shuffled = sorted(scores)
+    random.Random(_SEED).shuffle(shuffled)
+    shuffled.sort(key=lambda each: each.marked_pass)
+    return [shuffled[start::FOLDS] for start in range(FOLDS)]
+
+
+def choose_threshold(scores: Sequence[MarkedScore], present: float) -> float:
+    """Tries `present` and the middle of each gap between scores. A tie goes to the nearest to `present`."""
+    passes = sorted(each.score for each in scores if each.marked_pass)
+    fails = sorted(each.score for each in scores if not each.marked_pass)
+    gaps = pairwise(sorted({0.0, *passes, *fails, 1.0}))
+    middles = (middle if (middle := round((low + high) / 2, DECIMALS)) > low else high for low, high in gaps)
+
+    def rank(threshold: float) -> tuple[int, float]:
+        wrong = bisect_left(passes, threshold) + len(fails) - bisect_left(fails, threshold)
+        return wrong, abs(threshold - present)
+
+    return min([present, *middles], key=rank)

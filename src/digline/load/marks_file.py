@@ -1,0 +1,210 @@
+"""Reads a marks file: a cases file whose records also hold an `output` and its `mark`.
+
+Each record becomes the case and the answer that a run would have had, so that a judge gets the same prompt.
+Only the variables that the suite knows are kept. Any other column may be a marker's note, which would give
+the mark away.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from digline.core.calls import explain
+from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
+from digline.core.jsontext import to_json
+from digline.core.judges import format_variables
+from digline.core.values import Message
+from digline.core.verdict import Status
+from digline.core.wording import describe, join_names, pluralize, shorten
+from digline.load.case_formats import RecordReader
+from digline.load.case_options import CASE_FORM, CaseOptions, format_cases_path
+from digline.load.cases_file import read_output
+from digline.load.column_names import KNOWN_NAMES, fold_name
+from digline.load.columns import ColumnMapper
+from digline.load.forms import require_table
+from digline.load.locations import Location
+from digline.load.tables import Records
+from digline.run.case import Case, list_recorded
+from digline.run.marks import MarkedAnswer
+from digline.run.response import Activity
+from digline.run.results import Answer
+from digline.run.secrets import scrub
+from digline.run.suite import LoadedSuite
+from digline.run.target import BuiltInTarget
+
+_REQUIRED = {"output": "the answer that was marked", "mark": "`pass` or `fail`"}
+_MARKS: Mapping[str, Status] = {"pass": "pass", "fail": "fail"}
+_CASE_FIELDS = ("id", "vars", "expected", "context", "metadata", "turns", "suspended")
+# The readers name a suite's settings. Here those are options of the command.
+_AS_OPTIONS = {
+    format_cases_path("", in_python=False).removesuffix('""'): "add --marks-path ",
+    "`cases_path`": "--marks-path",
+    "`cases_encoding`": "--marks-encoding",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class MarksFile:
+    answers: list[MarkedAnswer]
+    notes: list[Problem]
+
+
+def read_marks(path: Path, loaded: LoadedSuite, inner_path: str | None, encoding: str | None) -> MarksFile:
+    """Returns the marked answers, or raises a `Refusal` that lists every problem with its line."""
+    location, found = Location(Path("--marks")), MarksFile([], [])
+    with location.catch_refusal():
+        reader = RecordReader(location.in_file(path), CaseOptions({}, inner_path, encoding), in_python=False)
+        variables = _list_variables(loaded)
+        records = reader.read(KNOWN_NAMES.union(_REQUIRED, _CASE_FIELDS, map(fold_name, variables)))
+        if _require_columns(records, reader.header or reader.location):
+            builder = _AnswerBuilder(loaded, variables, is_table=bool(reader.header))
+            built = (builder.build(number, *record) for number, record in enumerate(records, 1))
+            answers = list(filter(None, built))
+            found = MarksFile(answers, [*map(_name_options, reader.warnings), *builder.list_notes()])
+    if not (found.answers or location.problems):
+        location.in_file(path).report(*["there is no marked answer to judge. Add one."] * 2)
+    if location.problems:
+        raise Refusal(*map(_name_options, location.to_refusal().problems))
+    return found
+
+
+def _name_options(problem: Problem) -> Problem:
+    message, redacted = problem.message, problem.redacted
+    for setting, option in _AS_OPTIONS.items():
+        message, redacted = message.replace(setting, option), redacted and redacted.replace(setting, option)
+    return Problem(message, redacted=redacted)
+
+
+def _list_variables(loaded: LoadedSuite) -> list[str]:
+    """Returns the variables that the suite knows, in the order in which a run shows them to a judge."""
+    read = loaded.target.variables if isinstance(loaded.target, BuiltInTarget) else ()
+    return list(dict.fromkeys([*(name for case in loaded.suite.cases for name in case.vars), *sorted(read)]))
+
+
+def _require_columns(records: Records, location: Location) -> bool:
+    """Reports, once for the file, a required column that no record has. Returns whether all are there."""
+    titles = dict.fromkeys(title for row, _ in records if isinstance(row, dict) for title in row)
+    missing = [name for name in _REQUIRED if titles and name not in map(fold_name, titles)]
+    for name in missing:
+        message = f"no answer has `{name}`, which takes {_REQUIRED[name]}. Add that column, or rename one"
+        location.report(f"{message} of {join_names(map(shorten, titles))}.", f"{message}.")
+    return not missing
+
+
+class _AnswerBuilder:
+    """Builds the marked answers of one file, and keeps track of what it leaves out."""
+
+    def __init__(self, loaded: LoadedSuite, variables: list[str], *, is_table: bool) -> None:
+        self._target = loaded.target
+        self._variables = variables
+        self._input_variable = next((name for name in variables if fold_name(name) == "input"), None)
+        self._mapper = ColumnMapper({}, set(variables), is_table, bool(loaded.suite.parse))
+        self._mapper.fields = list(_CASE_FIELDS)
+        self._unused: dict[str, None] = {}
+        self._suspended = 0
+
+    def list_notes(self) -> list[Problem]:
+        notes = []
+        if self._unused:
+            why = "Not shown to the judge, since the suite has no such variable"
+            names, count = join_names(map(shorten, self._unused)), pluralize(len(self._unused), "column")
+            notes.append(Problem(f"{why}: {names}.", redacted=f"{why}: {count}."))
+        if self._suspended:
+            notes.append(Problem(f"Left out as `suspended`: {pluralize(self._suspended, 'answer')}."))
+        return notes
+
+    def build(self, number: int, row: Any, location: Location) -> MarkedAnswer | None:
+        """Returns None for a record that is suspended, or whose problems have been reported."""
+        location = location.at(label="")
+        if not require_table(row, location, "a marked answer"):
+            return None
+        row = dict(row)
+        output, mark, shown = (_take(row, name, location) for name in (*_REQUIRED, "input"))
+        record = self._mapper.map(row, location)
+        shown = self._select_variables(record, shown)
+        case = CASE_FORM.build({"id": number, **record}, location, {"expected": read_output})
+        if case and case.suspended:
+            self._suspended += 1
+            return None
+        with location.catch_refusal():
+            status = _read_mark(mark)
+            if case:
+                written, case = case.id if "id" in record else None, replace(case, id=str(number))
+                answer = self._build_answer(case, read_output(output, location), shown)
+                if "context" in record and not case.context:  # As a target reports that it found nothing.
+                    answer.activity = Activity(passages=[])
+                return MarkedAnswer(case, answer, status, location.line, written)
+        return None
+
+    def _select_variables(self, record: dict[str, Any], shown: Any) -> Any:
+        """Leaves the record only the suite's variables. Returns `input`, unless that is one of them."""
+        if not isinstance(given := record.get("vars", {}), dict):
+            return shown
+        if self._input_variable and self._input_variable not in given and shown is not None:
+            given, shown = {**given, self._input_variable: shown}, None
+        self._unused.update(dict.fromkeys(name for name in given if name not in self._variables))
+        record["vars"] = {name: given[name] for name in self._variables if name in given}
+        return shown
+
+    def _build_answer(self, case: Case, output: Any, shown: Any) -> Answer:
+        if not isinstance(output, str | dict | list | tuple):
+            fix = "Add it." if output is None else "Put it in quotes."
+            raise _refuse(f"`output` takes {_REQUIRED['output']}, as text or a table", output, fix)
+        if not isinstance(shown, str | None):
+            raise _refuse("`input` takes the text that the judge is shown", shown, "Put it in quotes.")
+        if case.turns:
+            return _build_conversation(case, output)
+        return Answer(case.id, 0, output, shown or self._render_input(case))
+
+    def _render_input(self, case: Case) -> str | None:
+        if not case.vars:
+            return None
+        if not isinstance(self._target, BuiltInTarget):
+            return format_variables(case.vars, scrub)
+        start, fix = "the target's input cannot be built", "Give all its variables, or an `input`."
+        if missing := sorted(self._target.variables - case.vars.keys()):
+            raise Refusal(
+                Problem(message := f"{start} without {join_names(missing)}. {fix}", redacted=message)
+            )
+        try:
+            return self._target.render_input(case)
+        except Exception as error:  # An `HttpTarget`'s `request` is the user's own function.
+            redacted = f"{start}. {fix} {RUN_UNREDACTED}"
+            raise Refusal(Problem(scrub(f"{start} ({explain(error)}). {fix}"), redacted=redacted)) from None
+
+
+def _take(row: dict[str, Any], name: str, location: Location) -> Any:
+    """Removes and returns the value under this name, in any letter case."""
+    values = [row.pop(title) for title in list(row) if fold_name(title) == name]
+    if len(values) > 1:
+        location.report(*[f"two columns both set `{name}`. Rename or remove one."] * 2)
+    return values[0] if values else None
+
+
+def _refuse(rule: str, value: object, fix: str) -> Refusal:
+    found = "missing" if value is None else describe(value)
+    return Refusal(Problem(f"{rule}, and this one is {found}. {fix}", redacted=f"{rule}. {fix}"))
+
+
+def _read_mark(value: object) -> Status:
+    if isinstance(value, str) and (mark := _MARKS.get(value.strip().lower())):
+        return mark
+    fix = "Write `pass` for a good answer and `fail` for a bad one, or remove the answer."
+    raise _refuse(f"`mark` takes {_REQUIRED['mark']}", value, fix)
+
+
+def _build_conversation(case: Case, output: Any) -> Answer:
+    if recorded := list_recorded(case):
+        reply = output if isinstance(output, str) else to_json(output)
+        return Answer(case.id, 0, output, conversation=(*recorded, Message("assistant", reply)))
+    replies = output if isinstance(output, list) else [output]
+    if len(replies) != len(case.turns) or not all(isinstance(each, str) for each in replies):
+        rule = (
+            f"`turns` has {pluralize(len(case.turns), 'text')}, so `output` takes a list of as many replies"
+        )
+        raise _refuse(rule, output, "Give one for each turn, or write `turns` as recorded messages.")
+    messages: list[Message] = []
+    for turn, reply in zip(case.turns, replies, strict=True):
+        messages += [Message("user", str(turn)), Message("assistant", reply)]
+    return Answer(case.id, 0, replies[-1], conversation=tuple(messages))
