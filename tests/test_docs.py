@@ -1,16 +1,19 @@
 """The manual's examples are run, so that it cannot drift from the product."""
 
+import io
 import json
 import re
 import runpy
 import shlex
 import shutil
 import tomllib
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
 import yaml
 
+from digline.cli import main
 from digline.load.loader import load_suite
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +48,10 @@ def follow(project, page):
 def _run(project, words):
     if words[0] == "pytest":
         return project.run(*words[1:]).text
+    if words[0] == "digline":
+        with redirect_stdout(io.StringIO()) as output:
+            main(words[1:])
+        return output.getvalue()
     assert words[:2] == ["sed", "-i"]
     project.edit(words[3], *words[2].split("/")[1:3])
     return ""
@@ -88,6 +95,10 @@ def test_the_tutorial_goes_as_it_says(project):
 
 def test_bringing_data_goes_as_it_says(project):
     assert follow(project, ROOT / "docs" / "how-to" / "bring-data.md") == 2
+
+
+def test_trusting_a_judge_goes_as_it_says(project):
+    assert follow(project, ROOT / "docs" / "how-to" / "trust-a-judge.md") == 1
 
 
 def test_the_readme_goes_as_it_says(project):

@@ -135,22 +135,30 @@ def test_a_built_in_targets_judge_gets_the_prompt_of_a_run_and_the_target_needs_
     project, audit, monkeypatch, kind
 ):
     stay_on_loopback(monkeypatch)
-    project.write("prompt.md", "Answer briefly: {question}")
+    project.write("prompt.md", "Answer briefly in {tone}: {question}")
+    body = {"id": "case.id", "q": "case.vars.question", "tone": "case.vars.tone"}
     with ModelServer() if kind == "provider" else Server(lambda request: Reply({"text": "Noted."})) as server:
         target = {
-            "http": f"HttpTarget('{server.url}', body={{'q': 'case.vars.question'}}, output_path='text')",
+            "http": f"HttpTarget('{server.url}', body={body}, output_path='text')",
             "provider": "AnthropicTarget(HERE / 'prompt.md', 'claude-haiku-4-5', max_tokens=99)",
         }[kind]
         built = ASKING.replace("target = look_up", f"from digline import *; target = {target}")
         imports = "\n    from digline.providers.anthropic import AnthropicTarget"
-        project.suite("rubric(judge=asking)", "[Case('a', {'question': 'Open?'})]", target=imports + built)
+        project.suite(
+            "rubric(judge=asking)",
+            "[Case('a', {'question': 'Open?', 'tone': 'fun'})]",
+            target=imports + built,
+        )
         with monkeypatch.context() as keyed:
             for name, value in getattr(server, "environment", {}).items():
                 keyed.setenv(name, value)
             (in_a_run,) = project.run().calls
     take_calls(project)
-    write_marks(project, [{"Question": "Open?", "output": "Noted.", "mark": "pass"}], "marks.csv")
-    assert (audit(marks="marks.csv").status, take_calls(project)) == (0, [in_a_run])
+    row = {"id": "a", "Question": "Open?", "output": "Noted.", "mark": "pass"}
+    write_marks(project, [{**row, "tone": "fun"}] * 2, "marks.csv")
+    assert (audit(marks="marks.csv").status, take_calls(project)) == (0, [in_a_run] * 2)
+    write_marks(project, [row])
+    assert "marks.jsonl:1: the target's input cannot be built without `tone`" in audit().err
 
 
 def test_repeated_faithfulness_and_custom_checks_are_audited(project, audit):
@@ -173,6 +181,20 @@ def test_repeated_faithfulness_and_custom_checks_are_audited(project, audit):
     said = audit("--max-calls=4", "--max-usd=1", check="own")
     assert (said.status, len(take_calls(project))) == (2, 4)
     assert "--max-usd cannot count" in said.out
+
+
+def test_a_provider_judge_is_priced_and_a_missing_key_is_said_once(project, audit, monkeypatch):
+    stay_on_loopback(monkeypatch)
+    judged = "from digline.providers.anthropic import AnthropicJudge\ntarget = look_up"
+    project.suite("rubric(judge=AnthropicJudge('claude-haiku-4-5'))", target=judged)
+    said = audit("--json")
+    assert (said.status, said.json["spend"]["calls"], said.json["agreement"]) == (2, 0, None)
+    assert ["ANTHROPIC_API_KEY" in cause for cause in said.json["causes"]] == [True]
+    with ModelServer(lambda asked: '{"reason": "Fine.", "score": 1}') as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        found = audit("--json", "--max-usd=0.001", "--concurrency=1").json
+    assert (len(server.asked), found["judged"], found["spend"]["usd"]) == (3, 3, 0.0012)
 
 
 def test_calls_overlap_up_to_the_concurrency(project, audit):

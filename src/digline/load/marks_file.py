@@ -35,7 +35,7 @@ from digline.run.target import BuiltInTarget
 
 _REQUIRED = {"output": "the answer that was marked", "mark": "`pass` or `fail`"}
 _MARKS: Mapping[str, Status] = {"pass": "pass", "fail": "fail"}
-_CASE_FIELDS = ("id", "vars", "expected", "context", "metadata", "turns", "suspended")
+_CASE_FIELDS = ("id", "vars", "expected", "context", "metadata", "group", "turns", "suspended")
 # The readers name a suite's settings. Here those are options of the command.
 _AS_OPTIONS = {
     format_cases_path("", in_python=False).removesuffix('""'): "add --marks-path ",
@@ -130,11 +130,11 @@ class _AnswerBuilder:
         with location.catch_refusal():
             status = _read_mark(mark)
             if case:
-                written, case = case.id if "id" in record else None, replace(case, id=str(number))
                 answer = self._build_answer(case, read_output(output, location), shown)
                 if "context" in record and not case.context:  # As a target reports that it found nothing.
                     answer.activity = Activity(passages=[])
-                return MarkedAnswer(case, answer, status, location.line, written)
+                written, answer.case = case.id if "id" in record else None, str(number)
+                return MarkedAnswer(replace(case, id=answer.case), answer, status, location.line, written)
         return None
 
     def _select_variables(self, record: dict[str, Any], shown: Any) -> Any:
@@ -158,10 +158,10 @@ class _AnswerBuilder:
         return Answer(case.id, 0, output, shown or self._render_input(case))
 
     def _render_input(self, case: Case) -> str | None:
-        if not case.vars:
-            return None
         if not isinstance(self._target, BuiltInTarget):
-            return format_variables(case.vars, scrub)
+            return format_variables(case.vars, scrub) if case.vars else None
+        if self._variables and not case.vars:
+            return None
         start, fix = "the target's input cannot be built", "Give all its variables, or an `input`."
         if missing := sorted(self._target.variables - case.vars.keys()):
             raise Refusal(
