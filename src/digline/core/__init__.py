@@ -20,6 +20,7 @@ from digline.core.checks.pii import (
     PiiAbsent,
     PiiPattern,
 )
+from digline.core.checks.similarity import Embedder, Embeddings, Similarity
 from digline.core.checks.structure import IsJson, JsonSchema
 from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
 from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
@@ -70,6 +71,8 @@ __all__ = [
     "ContainsExpected",
     "CostBudget",
     "Disclosure",
+    "Embedder",
+    "Embeddings",
     "Equals",
     "EvaluatorInputs",
     "Faithfulness",
@@ -101,6 +104,7 @@ __all__ = [
     "Retrieval",
     "Score",
     "Selection",
+    "Similarity",
     "ToolCalledWith",
     "ToolsCalled",
     "ToolsNotCalled",

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from digline.core.errors import Refusal
 from digline.core.values import Usage
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _starting = threading.Lock()
 T = TypeVar("T")
+Role = Literal["judge", "embedder"]
+"""What a check calls. An embedder is asked as a judge is, with a list of texts for its prompt."""
 
 
 class CallError(Exception):
@@ -108,7 +110,9 @@ class CheckContext:
 
     __slots__ = ()
 
-    def ask_judge(self, judge: Callable[[str], Any], prompt: str, read: Callable[[Any], T]) -> T:
+    def ask_judge(
+        self, judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], T], role: Role = "judge"
+    ) -> T:
         """Returns the judge's reply, as `read` converts it. Raises whatever either raised."""
         return read(wait_for(judge(prompt)))
 

@@ -98,7 +98,7 @@ class Caller:
     is_wanted: Callable[[], bool]
 
     def call(
-        self, who: Literal["target", "judge"], breaker: CircuitBreaker, call: Callable[[], Any]
+        self, who: Literal["target", "judge", "embedder"], breaker: CircuitBreaker, call: Callable[[], Any]
     ) -> TimedCall:
         """`call` applies the deadline. The spend is read from what it returns or raises."""
         with self.pool.hold_slot():
@@ -138,7 +138,7 @@ class Caller:
             unpriced=int(not priced),
             failed=int(isinstance(returned, BaseException)),
         )
-        self.recorder.add_spend(Spend(judges=stats) if who == "judge" else Spend(target=stats))
+        self.recorder.add_spend(Spend(target=stats) if who == "target" else Spend(judges=stats))
 
 
 def _read_attribute(value: object, name: str) -> Any:

@@ -103,7 +103,13 @@ class _RunningCase:
         for reply in job.stored.replies:
             replies.setdefault((reply.sample, reply.question), []).append(reply)
         self._scope = CaseScope(
-            caller, runner.judge_breakers, replies, [], runner.needs_cost, runner.suite.parse == "json"
+            caller,
+            runner.judge_breakers,
+            replies,
+            [],
+            runner.needs_cost,
+            runner.suite.parse == "json",
+            codes={check.key: check.code for check in job.checks},
         )
         self._answers: dict[int, Answer] = {}
         self._verdicts: dict[str, list[Verdict]] = {key: [] for key in self._checks}

@@ -1,12 +1,12 @@
 """Runs one check on one answer. A judge's calls are answered from earlier runs where they can be."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from digline.core.base import AssertionBase
-from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, DeadlineExceeded, wait_for
+from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, DeadlineExceeded, Role, wait_for
 from digline.core.checks import CHECK_TYPES
 from digline.core.checks.expected import is_structure
 from digline.core.checks.parsing import parse_inputs
@@ -29,7 +29,7 @@ T = TypeVar("T")
 # These never change their inputs. `Repeated` may hold a custom check.
 _READ_ONLY = frozenset(CHECK_TYPES.values()) - {CHECK_TYPES["repeated"]}
 _UNPRICED = (
-    "--digline-max-usd cannot hold, because the judge `{}` has no known price. "
+    "--digline-max-usd cannot hold, because the {} `{}` has no known price. "
     "Give it `pricing` in a Python suite, or cap the run with --digline-max-calls."
 )
 
@@ -47,6 +47,8 @@ class CaseScope:
     """The systemic failures that the case has met."""
     needs_cost: bool
     parses_json: bool
+    codes: Mapping[str, str | None] = field(default_factory=dict)
+    """By check: the digest of the user's code behind it."""
 
 
 def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
@@ -127,37 +129,42 @@ class _RunContext(CheckContext):
     def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         return self.scope.caller.pool.run_all(jobs)
 
-    def ask_judge(self, judge: Callable[[str], Any], prompt: str, read: Callable[[Any], Any]) -> Any:
+    def ask_judge(
+        self, judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], Any], role: Role = "judge"
+    ) -> Any:
         label = judge_label(judge)
-        question = digest([self.check_key, label, prompt])
+        # An embedder does not vary from call to call, so a function's replies hold while its code does.
+        code = self.scope.codes.get(self.check_key) if role == "embedder" else None
+        question = digest([self.check_key, label, prompt, *filter(None, [code])])
         try:
             stored = self.scope.stored[self.answer.sample, question].pop(0)
         except LookupError:
             # A reply that `read` rejects is not recorded, so the next run asks again.
-            reply = read(self._call_judge(judge, label, prompt))
-            self._record(judge, question, reply)
+            reply = read(self._call_judge(judge, label, prompt, role))
+            self._record(question, reply, is_reusable=bool(coordinate_of(judge) or code))
             return reply
         self.scope.caller.recorder.add_spend(Spend(judges=CallStats(reused=1)))
         return stored.scored or stored.claims or stored.pair
 
-    def _call_judge(self, judge: Callable[[str], Any], label: str, prompt: str) -> Any:
+    def _call_judge(self, judge: Callable[[Any], Any], label: str, prompt: object, role: Role) -> Any:
         caller, breaker = self.scope.caller, self.scope.breakers.setdefault(label, CircuitBreaker())
         ask = partial(judge, prompt)
         call = partial(call_with_deadline, caller.timeout, ask, blocking=not is_async(judge))
         try:
             _connect(judge, breaker)
-            reply = caller.call("judge", breaker, call).value
+            reply = caller.call(role, breaker, call).value
             if self.scope.needs_cost and coordinate_of(judge) and getattr(reply, "cost_usd", None) is None:
-                breaker.cause = _UNPRICED.format(coordinate_of(judge))
+                breaker.cause = _UNPRICED.format(role, coordinate_of(judge))
                 raise SystemicError(breaker.cause)
         except SystemicError as error:
             self.scope.causes.append(error.cause)
             raise
         return reply
 
-    def _record(self, judge: object, question: str, reply: JudgeReply | ClaimReply | PairReply) -> None:
-        is_provider = bool(coordinate_of(judge))
-        record = JudgeRecord(self.answer.case, self.answer.sample, question, provider=is_provider)
+    def _record(
+        self, question: str, reply: JudgeReply | ClaimReply | PairReply, *, is_reusable: bool
+    ) -> None:
+        record = JudgeRecord(self.answer.case, self.answer.sample, question, provider=is_reusable)
         if isinstance(reply, JudgeReply):
             record.scored = replace(reply, reason=scrub(reply.reason))
         elif isinstance(reply, PairReply):

@@ -26,7 +26,15 @@ from digline.load.locations import Location
 from digline.load.tables import Records, describe_lines
 from digline.run.case import Case
 
-_READ_EXPECTED = {"equals", "levenshtein", "fields", "number", "contains_expected", "classification"}
+_READ_EXPECTED = {
+    "equals",
+    "levenshtein",
+    "similarity",
+    "fields",
+    "number",
+    "contains_expected",
+    "classification",
+}
 _NOT_IN_ID = (
     "expected", "label", "metadata", "group", "suspended", "canary", "calibration", "assertions", "without",
 )  # fmt: skip

@@ -62,7 +62,7 @@ def build_cases_schema() -> Schema:
 
 
 def _build_document(title: str, body: Schema, checks: Iterable[str], nullable: bool) -> Schema:
-    overrides = {"inner": _CHECK_REF, "judge": _COORDINATE}
+    overrides = {"inner": _CHECK_REF, "judge": _COORDINATE, "embedder": _COORDINATE}
     tables = {
         name: _describe_form(get_check_form(name), {"type": {"const": name}, **overrides}, nullable)
         for name in checks

@@ -30,6 +30,10 @@ Reader = Callable[[Any, Location], Any]
 _cached_near_miss = lru_cache(maxsize=64)(find_near_miss)  # One typo is often in every case of a file.
 
 _JUDGE_SETTINGS = "a coordinate names a judge with its default settings. For others, write a suite.py."
+_EMBEDDER_SETTINGS = (
+    "a coordinate names an embedder with its default settings. Set `OPENAI_BASE_URL` for a compatible "
+    "server, or write a suite.py."
+)
 NO_API_KEY = "a suite file gets committed, so each provider's SDK reads its key from the environment."
 _CHECK_FORBIDDEN = {
     "api_key": NO_API_KEY,
@@ -177,8 +181,8 @@ def report_unknown_key(
 def get_check_form(token: str) -> Form[AssertionBase]:
     """Returns the form of the check whose `type` is `token`."""
     own = parameters(CHECK_TYPES[token])
-    settings = [key for key in CONFIG_KEYS if key not in own] if "judge" in own else []
-    forbidden = {**_CHECK_FORBIDDEN, **dict.fromkeys(settings, _JUDGE_SETTINGS)}
+    why = _JUDGE_SETTINGS if "judge" in own else _EMBEDDER_SETTINGS if "embedder" in own else None
+    forbidden = {**_CHECK_FORBIDDEN, **{key: why for key in CONFIG_KEYS if why and key not in own}}
     return Form(CHECK_TYPES[token], f"`{token}`", forbidden, discriminators=("type",))
 
 

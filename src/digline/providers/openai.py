@@ -6,14 +6,16 @@ from typing import Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from digline.core.errors import Problem
-from digline.core.fields import Text
+from digline.core.fields import PositiveCount, Text
 from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
 from digline.run.pricing import Pricing
+from digline.run.usage import read_chat_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.openai_replies import read_chat_completion, read_responses_completion
+from digline.targets.provider_embedder import EmbeddingCompletion, ProviderEmbedder
 
-__all__ = ["OPENAI_PRICING", "OpenAIClaimJudge", "OpenAIJudge", "OpenAITarget"]
+__all__ = ["OPENAI_PRICING", "OpenAIClaimJudge", "OpenAIEmbedder", "OpenAIJudge", "OpenAITarget"]
 
 OPENAI_PRICING = Pricing(listed_as="openai")
 
@@ -21,14 +23,19 @@ _CHAT_ONLY = ("seed", "stop", "legacy_max_tokens")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _OpenAI(ApiKeyCaller):
-    """The settings and the requests that OpenAI's target and judges share."""
+class _OpenAIService(ApiKeyCaller):
+    """How OpenAI, or a compatible server, is reached and priced."""
 
     PROVIDER = "openai"
     PRICING = OPENAI_PRICING
     BASE_URL_VARIABLES = ("OPENAI_BASE_URL",)
     CLIENT_CLASS = "OpenAI"
     KEY_VARIABLES: ClassVar = {"OPENAI_API_KEY": "api_key"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _OpenAI(_OpenAIService):
+    """The settings and the requests that OpenAI's target and judges share."""
 
     api: Literal["chat", "responses"] = "chat"
     seed: int | None = None
@@ -118,7 +125,36 @@ class OpenAIClaimJudge(_OpenAI, ProviderClaimJudge):
     """Counts an answer's claims, and those that the context supports."""
 
 
-PROVIDER = Provider("openai", OpenAITarget, OpenAIJudge, OpenAIClaimJudge, OPENAI_PRICING)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OpenAIEmbedder(ProviderEmbedder, _OpenAIService):
+    """Turns texts into vectors through the Embeddings API, for `Similarity`."""
+
+    dimensions: PositiveCount | None = None
+
+    @property
+    def _resource(self) -> str:
+        return "embeddings"
+
+    def complete(self, request: ModelRequest) -> Completion:
+        arguments = drop_unset(
+            model=self.model,
+            input=[escape_surrogates(each.content) for each in request.messages],
+            encoding_format="float",  # The SDK would ask for Base64, which not every server has.
+            dimensions=self.dimensions,
+            extra_body=self.extra_body,
+        )
+        return self._create(arguments, _read_embeddings)
+
+
+def _read_embeddings(data: Mapping[str, Any]) -> Completion:
+    items = sorted(data["data"], key=lambda item: item.get("index") or 0)
+    usage = read_chat_usage({**(data.get("usage") or {}), "completion_tokens": 0})
+    return EmbeddingCompletion(vectors=[item["embedding"] for item in items], usage=usage)
+
+
+PROVIDER = Provider(
+    "openai", OpenAITarget, OpenAIJudge, OpenAIClaimJudge, OPENAI_PRICING, embedder=OpenAIEmbedder
+)
 
 
 def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,9 +8,9 @@ import importlib
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Any
 
 import pluggy
 
@@ -42,6 +42,8 @@ class Provider:
     claim_judge: type
     pricing: Pricing = field(default_factory=lambda: _FROM_TARGET)
     """Left out, it is the target's `PRICING`."""
+    _: KW_ONLY
+    embedder: type | None = None
 
     def __post_init__(self) -> None:
         if self.pricing is _FROM_TARGET:
@@ -62,14 +64,11 @@ class _InstalledProviders:
     """Collected, not raised: one broken package must not stop suites that use another."""
 
 
-def split_coordinate(text: str) -> tuple[str, str]:
+def split_coordinate(text: str, example: str = "anthropic/claude-haiku-4-5") -> tuple[str, str]:
     """Splits `provider/model` at the first slash, since a model's identifier may have more."""
     name, _, model = text.partition("/") if isinstance(text, str) else ("", "", "")
     if not name or not model or name != name.strip() or model != model.strip():
-        raise Refusal(
-            'a model is named as "provider/model", such as "anthropic/claude-haiku-4-5", '
-            f"not {describe(text)}."
-        )
+        raise Refusal(f'a model is named as "provider/model", such as "{example}", not {describe(text)}.')
     return name, model
 
 
@@ -94,6 +93,17 @@ def find_provider(name: str) -> Provider:
         )
         raise Refusal(" ".join([f"no provider is named `{name}`.", advice, *installed.load_errors]))
     return found[0]
+
+
+def make_embedder(coordinate: str) -> Any:
+    """Returns the embedder that `provider/model` names, with its default settings."""
+    name, model = split_coordinate(coordinate, example="openai/text-embedding-3-small")
+    if (embedder := find_provider(name).embedder) is None:
+        raise Refusal(
+            f'the provider `{name}` has no embedder. Use "openai/MODEL", which also reaches any compatible '
+            "server, or in a suite.py a function from texts to vectors."
+        )
+    return embedder(model=model)
 
 
 def _find_installed() -> _InstalledProviders:

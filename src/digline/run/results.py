@@ -98,7 +98,7 @@ class JudgeRecord:
     scored: JudgeReply | None = None
     claims: ClaimReply | None = None
     provider: bool = False
-    """From a provider judge, which unlike a function is known to be the same next time."""
+    """A replay may use it: `question` identifies who gave it, as it does not a function judge."""
     stored_as: object = field(default=None, compare=False)
     """As for an `Answer`."""
     pair: PairReply | None = None

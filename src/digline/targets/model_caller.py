@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal
 
 from digline.core.calls import CallError
+from digline.core.digest import digest
 from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import Count, NotNegative, PositiveCount, Probability, Text, Validated, parameters
 from digline.core.values import Message, Usage
@@ -196,6 +197,13 @@ class ModelCaller(Validated, ABC):
         values = {key: getattr(self, key) for key in keys}
         values["base_url"] = self.base_url and strip_url_secrets(self.base_url)
         return {key: each for key, each in values.items() if each not in (None, (), {}) and each is not False}
+
+    def _summarize_settings(self) -> dict[str, Scalar]:
+        """Returns what, beside its coordinate, tells one judge or embedder from another."""
+        settings = {key: each for key, each in self._collect_settings().items() if key != "model"}
+        if self.base_url:
+            settings["base_url"] = get_host_and_port(self.base_url)
+        return {key: each if isinstance(each, Scalar) else digest(each) for key, each in settings.items()}
 
     def _build_config(self) -> dict[str, Scalar]:
         """Returns the settings that are stored with a run: those named in `CONFIG_KEYS`."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar, get_args
 
-from digline.core.digest import digest
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
 from digline.core.judges import (
@@ -20,7 +19,6 @@ from digline.core.judges import (
 from digline.core.values import Message
 from digline.run.secrets import scrub
 from digline.run.target import Scalar
-from digline.targets.endpoint import get_host_and_port
 from digline.targets.grades import NoGrade, extract_grade
 from digline.targets.http_reply import excerpt
 from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest
@@ -79,10 +77,7 @@ class _BaseJudge(ModelCaller):
     @property
     def config(self) -> Mapping[str, Scalar]:
         """The settings, other than provider and model, that affect this judge's grades."""
-        settings = {key: each for key, each in self._collect_settings().items() if key != "model"}
-        if self.base_url:
-            settings["base_url"] = get_host_and_port(self.base_url)
-        return {key: each if isinstance(each, Scalar) else digest(each) for key, each in settings.items()}
+        return self._summarize_settings()
 
     @property
     def _token_cap(self) -> int:

@@ -12,6 +12,7 @@ from digline.core.checks.ids import Retrieval, Selection
 from digline.core.checks.judged import Faithfulness, LlmRubric, Repeated
 from digline.core.checks.number import Number
 from digline.core.checks.pii import PiiAbsent
+from digline.core.checks.similarity import Similarity
 from digline.core.checks.structure import IsJson, JsonSchema
 from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
 from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
@@ -20,7 +21,7 @@ from digline.core.classification import Classification
 
 _CLASSES: tuple[type[BuiltInCheck | Aggregate], ...] = (
     Equals, Contains, NotContains, Affix, Regex, IsJson, JsonSchema, Length, Levenshtein,
-    Number, ContainsExpected,
+    Number, ContainsExpected, Similarity,
     LlmRubric, Faithfulness, PiiAbsent, Selection, Retrieval, Fields,
     ToolsCalled, ToolsNotCalled, ToolCalledWith, MaxToolCalls,
     CostBudget, LatencyBudget, Repeated,

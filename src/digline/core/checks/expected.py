@@ -41,7 +41,7 @@ class Equals(BuiltInCheck):
             is_equal = find_difference(inputs.output, _read_expected_scalar(inputs)) is None
             return self._binary(is_equal, f"the output {'equals' if is_equal else 'differs from'} `expected`")
         _require_parsed(inputs)
-        expected = _read_expected(inputs)
+        expected = read_expected_alike(inputs)
         path = find_difference(_convert_messages(inputs.output), _convert_messages(expected))
         if path is not None and is_structure(expected):  # The output may have been a model.
             output = _dump_leaves(inputs.output)
@@ -70,7 +70,7 @@ class Levenshtein(BuiltInCheck):
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         from rapidfuzz.distance import Levenshtein as edits
 
-        found, wanted = normalize(inputs.output), normalize(_read_expected(inputs))
+        found, wanted = normalize(inputs.output), normalize(read_expected_alike(inputs))
         distance, length = edits.distance(found, wanted), max(len(found), len(wanted))
         gap = f"{pluralize(distance, 'edit')} from `expected`, in {pluralize(length, 'character')}"
         metadata = {"distance": distance, "length": length}
@@ -130,7 +130,7 @@ def _require_parsed(inputs: EvaluatorInputs) -> None:
         )
 
 
-def _read_expected(inputs: EvaluatorInputs) -> Any:
+def read_expected_alike(inputs: EvaluatorInputs) -> Any:
     """Returns the case's `expected`. Raises `CannotJudge` unless it is of the same kind as the output."""
     expected, kind = expected_of(inputs), output_kind(inputs.output)
     if output_kind(expected) == kind or (kind == "conversation" and _is_message_dict_list(expected)):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from digline.core.base import AssertionBase, BuiltInCheck, CannotJudge, declaration_problems, expected_of
-from digline.core.calls import CHECK_CONTEXT, explain
+from digline.core.calls import CHECK_CONTEXT, Role, explain
 from digline.core.digest import ADDED
 from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import (
@@ -36,6 +36,7 @@ from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKin
 from digline.core.verdict import Verdict, find_agreement_problems, reduce_samples
 from digline.core.wording import shorten
 
+T = TypeVar("T")
 JudgeReplyT = TypeVar("JudgeReplyT", JudgeReply, ClaimReply)
 
 _SET_NO_CLAIMS = 'To score a refusal, set `no_claims` to "pass" or "fail".'
@@ -175,13 +176,20 @@ def _ask_judge(
             raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
         return convert(reply)
 
+    return ask(judge, prompt, read, "judge")
+
+
+def ask(judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], T], role: Role) -> T:
+    """Calls a judge or an embedder through the running check's context. Raises only `CannotJudge`."""
     try:
-        return CHECK_CONTEXT.get().ask_judge(judge, prompt, read)
+        return CHECK_CONTEXT.get().ask_judge(judge, prompt, read, role)
     except CannotJudge:
         raise
     except Exception as error:
         cause = explain(error)
-        raise CannotJudge(cause if cause.startswith("the judge") else f"the judge failed: {cause}") from error
+        raise CannotJudge(
+            cause if cause.startswith(f"the {role}") else f"the {role} failed: {cause}"
+        ) from error
 
 
 def lacks_input(check: AssertionBase, inputs: EvaluatorInputs) -> bool:

@@ -1,0 +1,126 @@
+"""`Similarity`: how close the answer is to `expected`, by the cosine of their embeddings.
+
+An embedder is called as a judge is, so its calls are counted, capped and reused alike. Its vectors are
+reduced at once to a `JudgeReply` that holds the cosine, which is all that a run stores.
+"""
+
+import math
+from collections.abc import Awaitable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol, cast
+
+from digline.core.base import BuiltInCheck, CannotJudge
+from digline.core.checks.expected import read_expected_alike
+from digline.core.checks.judged import ask
+from digline.core.checks.text import normalize
+from digline.core.errors import Problem, Refusal
+from digline.core.fields import Share, Text, Threshold, constrain, is_number
+from digline.core.judges import JudgeReply
+from digline.core.values import TEXT_ONLY, EvaluatorInputs, Usage
+from digline.core.verdict import DECIMALS, Verdict, to_python_scalar
+from digline.core.wording import pluralize
+
+_SIDES = ("the output", "`expected`")
+_SHAPE = "It must return one vector, a list of numbers, for each text."
+_EMBEDDER = constrain(
+    'a model such as "openai/text-embedding-3-small", or a function from texts to vectors',
+    lambda value: isinstance(value, str) or callable(value),
+)
+
+
+class Embedder(Protocol):
+    def __call__(self, texts: list[str], /) -> Iterable[Any] | Awaitable[Iterable[Any]]: ...
+
+
+class Embeddings(list[Any]):
+    """An embedder's vectors, with what they cost. One that has no cost to report returns the bare vectors."""
+
+    def __init__(
+        self, vectors: Iterable[Any], *, cost_usd: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(vectors)
+        self.cost_usd = cost_usd
+        self.usage = usage
+
+
+@dataclass(frozen=True, slots=True)
+class Similarity(BuiltInCheck):
+    """The cosine between the embeddings of the text and of the case's `expected`; a negative one scores 0."""
+
+    TYPE = "similarity"
+    KIND = "judged"
+    accepts = TEXT_ONLY
+
+    embedder: Annotated[Embedder | str, _EMBEDDER]
+    threshold: Threshold
+    tolerance: Share
+    name: Text = TYPE
+
+    def __post_init__(self) -> None:
+        BuiltInCheck.__post_init__(self)
+        if isinstance(self.embedder, str):
+            # The one place where `core` reaches up: a coordinate must also work outside a suite file.
+            from digline.providers.registry import make_embedder
+
+            try:
+                object.__setattr__(self, "embedder", make_embedder(self.embedder))
+            except Refusal as refusal:
+                raise Refusal(Problem(f"`embedder`: {refusal}", "embedder"), subject="Similarity") from None
+
+    @property
+    def judge(self) -> Embedder:
+        """The embedder, under the name by which a suite plans, labels and watches what a check calls."""
+        return cast(Embedder, self.embedder)
+
+    def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {key: each for key, each in parameters.items() if key != "embedder"}  # It is there as `judge`.
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        texts = [normalize(inputs.output), normalize(read_expected_alike(inputs))]
+        # Services refuse to embed an empty text, and a local model's vector for it means nothing.
+        if not texts[1].strip():
+            raise CannotJudge("`expected` is blank, so there is nothing to be similar to. Write an answer.")
+        if not texts[0].strip():
+            return self._graded(0.0, "the output is blank")
+        reply = ask(self.judge, texts, _read_cosine, "embedder")
+        return self._graded(max(reply.score, 0.0), reply.reason, {"cosine": reply.score})
+
+
+def _read_cosine(returned: object) -> JudgeReply:
+    vectors = _read_list(returned, "the embedder returned")
+    if len(vectors) != len(_SIDES):
+        raise CannotJudge(f"the embedder returned {pluralize(len(vectors), 'item')} for 2 texts. {_SHAPE}")
+    found, wanted = map(_read_unit_vector, vectors, _SIDES)
+    if len(found) != len(wanted):
+        raise CannotJudge(
+            f"the embedder's vectors differ in length: {len(found):,} for the output and {len(wanted):,} for "
+            "`expected`. Pool each text's tokens into one vector of a fixed length."
+        )
+    cosine = round(math.fsum(one * other for one, other in zip(found, wanted, strict=True)), DECIMALS)
+    paid = returned if isinstance(returned, Embeddings) else Embeddings(())
+    reason = f"the cosine between the output and `expected` is {cosine:.3f}"
+    return JudgeReply(cosine, reason, cost_usd=paid.cost_usd, usage=paid.usage)
+
+
+def _read_list(value: Any, subject: str) -> Sequence[Any]:
+    value = value.tolist() if hasattr(value, "tolist") else value  # An array or a tensor.
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping | Set):
+        raise CannotJudge(f"{subject} a value of type `{type(value).__name__}`. {_SHAPE}")
+    return list(value)
+
+
+def _read_unit_vector(vector: object, side: str) -> list[float]:
+    subject = f"the embedder's vector for {side}"
+    numbers = [to_python_scalar(each) for each in _read_list(vector, f"{subject} is")]
+    for each in numbers:
+        if not is_number(each):
+            found = str(each) if isinstance(each, float) else f"a value of type `{type(each).__name__}`"
+            raise CannotJudge(f"{subject} holds {found}. It must hold finite numbers only.")
+    if not any(numbers):
+        state = "all zeros" if numbers else "empty"
+        raise CannotJudge(
+            f"{subject} is {state}, so it has no cosine. Use an embedder that can read this text."
+        )
+    largest = max(map(abs, numbers))  # Divided out first, so that the length cannot overflow.
+    length = math.hypot(*(each / largest for each in numbers))
+    return [each / largest / length for each in numbers]
