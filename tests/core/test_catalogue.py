@@ -29,6 +29,7 @@ CHECKS = [
     core.LlmRubric("Is clear", lambda prompt: core.JudgeReply(1, prompt.encode().hex()), 1, 0),
     core.Faithfulness(lambda prompt: core.ClaimReply(1, 2, "half"), 1, 0),
     core.Similarity(lambda texts: [[1, len(each)] for each in texts], 1, 0),
+    core.Pairwise("Is clear", lambda prompt: core.PairReply("tie", prompt.encode().hex())),
     core.PiiAbsent(),
     core.Fields(0.5, 0.1, ["a.*"]),
     core.Selection("includes"),

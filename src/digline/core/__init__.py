@@ -8,7 +8,7 @@ from digline.core.checks.custom import FromAutoevals, check
 from digline.core.checks.expected import Equals, Levenshtein
 from digline.core.checks.field_match import Fields
 from digline.core.checks.ids import Retrieval, Selection
-from digline.core.checks.judged import Faithfulness, LlmRubric, Repeated
+from digline.core.checks.judged import Faithfulness, LlmRubric, Pairwise, Repeated
 from digline.core.checks.number import Number
 from digline.core.checks.pii import (
     EMAIL_PII,
@@ -94,6 +94,7 @@ __all__ = [
     "OutputKind",
     "PairJudge",
     "PairReply",
+    "Pairwise",
     "PiiAbsent",
     "PiiPattern",
     "Precision",

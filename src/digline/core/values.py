@@ -65,6 +65,8 @@ class EvaluatorInputs:
     """How many of the first messages of `conversation` the case gave. The target wrote none of those."""
     first_token_ms: float | None = None
     """The time to the first piece of a streamed answer. In a conversation, that of the slowest turn."""
+    approved: Any = None
+    """The answer that `Pairwise` compares `output` with. In a run, no other check is given it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,9 @@ Status = Literal["pass", "fail", "error"]
 
 DECIMALS = 6
 
+PAIRS_JUDGED, PAIRS_FLIPPED = "pairs_judged", "pairs_flipped"
+"""The metadata of `Pairwise`. These are counts, so samples add them up."""
+
 IN_CHECK = ContextVar("digline_in_check", default=False)
 """Whether a check's `__call__` is running."""
 
@@ -131,6 +134,7 @@ def reduce_samples(
         "errored_samples": len(errors),
         "scores": scores,
         **average_field_counts([each.score.metadata for each in judged]),
+        **_add_pair_counts([each.score.metadata for each in judged]),
     }
     if not judged:
         return _copy_verdict(errors[0], None, f"no sample could be judged: {errors[0].reason}", metadata)
@@ -162,6 +166,14 @@ def find_agreement_problems(samples: int, min_agreement: float) -> Iterator[Prob
             f"Write one of {reachable}.",
             "min_agreement",
         )
+
+
+def _add_pair_counts(samples: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    found = {
+        key: [each[key] for each in samples if is_number(each.get(key))]
+        for key in (PAIRS_JUDGED, PAIRS_FLIPPED)
+    }
+    return {key: sum(counts) for key, counts in found.items() if counts}
 
 
 def _get_score(verdict: Verdict) -> float:

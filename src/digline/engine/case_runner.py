@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from digline.core.base import CannotJudge
 from digline.core.calls import CallError
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import lacks_input, unwrap
-from digline.core.verdict import Verdict, at_least, reduce_samples
+from digline.core.values import EvaluatorInputs
+from digline.core.verdict import PAIRS_JUDGED, Verdict, at_least, reduce_samples
 from digline.engine.caller import (
     Caller,
     CircuitBreaker,
@@ -25,6 +27,7 @@ from digline.engine.coordinator import Recorder
 from digline.engine.evidence import Masker, gather_evidence
 from digline.engine.invoker import TargetInvoker, TargetSetup
 from digline.engine.judging import CaseScope, build_inputs, run_check
+from digline.engine.pairing import AnswerPairer
 from digline.engine.pool import Pool
 from digline.engine.predictions import Predictor
 from digline.gate.gate import Gate
@@ -37,12 +40,13 @@ from digline.run.results import (
     CaseResult,
     CheckResult,
     JudgeRecord,
+    Pairing,
     ReusableCalls,
     Spend,
     make_error_result,
 )
 from digline.run.suite import LoadedSuite
-from digline.run.target import CONFIG_KEYS, STOP, Scalar, scalars
+from digline.run.target import CONFIG_KEYS, STOP, BuiltInTarget, Scalar, scalars
 
 _NO_METADATA: Mapping[str, Any] = {}  # Shared, since most checks have none.
 
@@ -78,6 +82,9 @@ class CaseRunner:
         self.judge_breakers: dict[str, CircuitBreaker] = {}
         self.masker = Masker.for_suite(loaded.suite)
         self.predictor = Predictor(gate.config, loaded.suite.cases)
+        self.pairer = AnswerPairer(
+            gate.approved, self.masker, loaded.suite.parse == "json", isinstance(loaded.target, BuiltInTarget)
+        )
 
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
         caller = Caller(pool, self.recorder, self.suite.timeout, job.is_wanted)
@@ -173,14 +180,14 @@ class _RunningCase:
             self._answers[sample] = self._get_answer(sample)
         answer, checks = self._answers[sample], self._checks
         inputs = build_inputs(self._case, answer)
-        jobs = [partial(run_check, self._scope, key, checks[key], answer, inputs) for key in keys]
+        jobs = [partial(self._run_check, key, answer, inputs) for key in keys]
         # Threads pay only where several checks wait for a judge.
         waiting = sum(checks[key].KIND in ("judged", "wrapper") for key in keys)
         verdicts = self._scope.caller.pool.run_all(jobs) if waiting > 1 else [job() for job in jobs]
         by_key = dict(zip(keys, verdicts, strict=True))
         # A calibration case with no variables has no question that could have been left out.
         if waiting and (self._case.vars or not self._case.calibration):
-            judged = (key for key in keys if by_key[key].status != "error")
+            judged = (key for key in keys if _may_have_asked_a_judge(by_key[key]))
             self._judged_without_input.update(key for key in judged if lacks_input(checks[key], inputs))
         predictor, case_id = self._runner.predictor, self._case.id
         for key, verdict in by_key.items():
@@ -189,6 +196,15 @@ class _RunningCase:
                 prediction, by_key[key] = predictor.predict(case_id, checks[key], inputs, verdict, run)
                 self._predictions.setdefault(key, {})[sample] = prediction
         return by_key
+
+    def _run_check(self, key: str, answer: Answer, inputs: EvaluatorInputs) -> Verdict:
+        spec, check = self._specs[key], self._checks[key]
+        if spec.pairwise and answer.error is None:
+            try:
+                inputs = self._runner.pairer.build_inputs(self._case, spec, answer)
+            except CannotJudge as gap:
+                return check._error(str(gap))
+        return run_check(self._scope, key, check, answer, inputs)
 
     def _get_answer(self, sample: int) -> Answer:
         if fixed := self._case.calibration:
@@ -268,7 +284,14 @@ class _RunningCase:
             adaptive=adaptive,
             no_input=key in self._judged_without_input,
             predictions=tuple(each for _, each in sorted(self._predictions.get(key, {}).items())),
+            pairing=self._make_pairing(key)
+            if self._specs[key].pairwise and verdict.status != "error"
+            else None,
         )
+
+    def _make_pairing(self, key: str) -> Pairing:
+        judged = (sample for sample, each in enumerate(self._verdicts[key]) if each.status != "error")
+        return self._runner.pairer.make_pairing(self._case, [self._answers[sample] for sample in judged])
 
     def _choose_min_agreement(self, verdicts: Sequence[Verdict], share_judged: float) -> float | None:
         suite = self._runner.suite
@@ -284,3 +307,7 @@ class _RunningCase:
             if isinstance(table := answer.metadata.get(key), dict | Mapping):
                 return dict(self._runner.masker.metadata(scalars(table)))
         return {}
+
+
+def _may_have_asked_a_judge(verdict: Verdict) -> bool:
+    return verdict.status != "error" and verdict.score.metadata.get(PAIRS_JUDGED) != 0

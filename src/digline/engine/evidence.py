@@ -1,12 +1,14 @@
 """Turns a case and its answers into text that is safe to show."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
 from digline.core.checks.judged import unwrap
-from digline.core.checks.pii import PiiAbsent
+from digline.core.checks.pii import UNSCANNED, PiiAbsent
 from digline.core.fields import is_number
 from digline.core.jsontext import is_plain, to_data, to_json
 from digline.core.judges import format_variables
@@ -18,6 +20,7 @@ from digline.run.secrets import scrub
 from digline.run.suite import Suite
 
 _MOST_CHARACTERS = 200_000
+_UNSHOWN = re.compile(r"\(a `\w+` that cannot be shown\)")
 
 
 def _format_transcript(messages: Iterable[Message]) -> str:
@@ -27,8 +30,10 @@ def _format_transcript(messages: Iterable[Message]) -> str:
 class Masker:
     """Takes secrets, and whatever the suite's `PiiAbsent` checks match, out of text."""
 
-    def __init__(self, masks: Sequence[Callable[[str], str]]) -> None:
+    def __init__(self, masks: Sequence[Callable[[str], str]], patterns: Sequence[str] = ()) -> None:
         self._masks = masks
+        self.patterns = patterns
+        """The names of the PII patterns. Each replaces a match by its name in square brackets."""
 
     @classmethod
     def for_suite(cls, suite: Suite) -> Self:
@@ -37,7 +42,8 @@ class Masker:
         for check in map(unwrap, chain(suite.assertions, *(case.assertions for case in suite.cases))):
             if isinstance(check, PiiAbsent) and check not in distinct:
                 distinct.append(check)
-        return cls([check.mask for check in distinct])
+        names = {pattern.name for check in distinct for pattern in check.patterns or ()}
+        return cls([check.mask for check in distinct], sorted(names))
 
     @property
     def masks_personal_data(self) -> bool:
@@ -59,6 +65,27 @@ class Masker:
         except (ValueError, RecursionError):
             return self.text(text)
         return self.text(text if masked == parsed else to_json(masked))
+
+    def find_patterns(self, masked: str) -> tuple[str, ...]:
+        """Returns the names of the patterns that have masked part of a text."""
+        return tuple(name for name in self.patterns if f"[{name}]" in masked)
+
+    def align(self, kept: str, answer: str, *, is_json: bool) -> tuple[str, str]:
+        """Returns a kept answer and today's masked one, both masked and cut alike.
+
+        A pattern may have been added since the answer was kept.
+        """
+        if kept == answer:
+            return kept, answer
+        again = self
+        if self.find_patterns(kept):
+            again = Masker([partial(_mask_around_names, mask, self.patterns) for mask in self._masks])
+        head = (again.json_text if is_json else again.text)(kept[:_MOST_CHARACTERS])
+        if len(kept) <= _MOST_CHARACTERS:
+            return head, answer
+        # The length that ends a shortened text would differ with the masks, so both go without it.
+        end = min(len(head), _MOST_CHARACTERS)
+        return f"{head[:end]}…", f"{answer[:end]}…" if len(answer) > end else answer
 
     def data(self, value: Any) -> Any:
         """Returns plain data with each text masked, before JSON's escapes can hide a match."""
@@ -96,6 +123,17 @@ class Masker:
         return tuple(ToolCallView(*(self.optional(table.get(key)) for key in keys)) for table in tables)
 
 
+def _mask_around_names(mask: Callable[[str], str], names: Sequence[str], text: str) -> str:
+    """Masks text that has been masked before, in which a pattern could match its own name."""
+    pieces = re.split(rf"(\[(?:{'|'.join(map(re.escape, names))})\])", text)
+    return "".join(piece if place % 2 else mask(piece) for place, piece in enumerate(pieces))
+
+
+def is_withheld(text: str) -> bool:
+    """Tells whether a `Masker` gave a notice in place of the text."""
+    return UNSCANNED in text or bool(_UNSHOWN.fullmatch(text))
+
+
 def gather_evidence(
     case: Case, answers: Sequence[Answer], captured: Mapping[str, str], masker: Masker
 ) -> Evidence:
@@ -118,7 +156,7 @@ def _view_answer(answer: Answer, masker: Masker) -> AnswerView:
         return AnswerView(trace=trace)
     activity, passages = answer.activity, answer.activity.all_passages
     return AnswerView(
-        text=_format_answer(answer, masker),
+        text=format_answer(answer, masker),
         tool_calls=masker.calls(activity.tool_names if activity.tool_calls is None else activity.tool_calls),
         passages=None if passages is None else tuple(_view_passage(each, masker) for each in passages),
         finish=masker.optional(answer.metadata.get("finish")),
@@ -126,7 +164,7 @@ def _view_answer(answer: Answer, masker: Masker) -> AnswerView:
     )
 
 
-def _format_answer(answer: Answer, masker: Masker) -> str:
+def format_answer(answer: Answer, masker: Masker) -> str:
     if not answer.conversation or isinstance(answer.output, str):
         return masker.value(answer.conversation or answer.output)
     # The last message has the output as JSON, whose escapes could hide what must be masked.

@@ -116,7 +116,9 @@ class SuiteRun:
             target.least += max(0, max(lows) - stored) * per_sample
             target.most += max(0, max(highs) - stored) * per_sample
             for check, low, high in zip(checks, lows, highs, strict=True):
-                if check.judge:
+                if check.pairwise:  # Both orders, for each answer that differs from the approved one.
+                    judges.most += 0 if self.gate.approved.find(case) is None else 2 * high
+                elif check.judge:
                     judges.least += low * check.repeats
                     judges.most += (max(low, stored) if self.settings.replay else high) * check.repeats
         return target, judges

@@ -28,6 +28,8 @@ class BaselineEntry:
     """Its samples are a repeated judge's votes on one answer."""
     predictions: tuple[str | None, ...] = ()
     """One for each of `answer_scores`. Empty if no `Classification` counted it when it was accepted."""
+    masked: tuple[str, ...] = ()
+    """For `Pairwise`: the names of the PII patterns that masked part of the approved answer."""
 
     @property
     def key(self) -> str:
@@ -72,6 +74,14 @@ class Baseline:
         # The status stays as accepted: a tighter cap must not make a known failure that nobody approved.
         scores = tuple(budget_score(measured, check.cap) for measured in entry.measured)
         return replace(entry, score=min(scores), samples=scores if entry.samples else ())
+
+    def approved_answer(self, config: GateConfig, case_id: str) -> str | None:
+        """Returns the kept answer, if it was given to today's version of the case."""
+        entries = self.entries.get(case_id, {})
+        # Only the rows of `Pairwise` checks replace the answer of a case that has any.
+        pairwise = [entries[each.key] for each in config.pairwise_checks_of(case_id) if each.key in entries]
+        versions = {entry.case_digest for entry in pairwise or entries.values()}
+        return self.answers.get(case_id) if versions == {config.cases[case_id].digest} else None
 
     def tolerance(self, check: CheckSpec, case_id: str | None = None) -> float:
         """Returns the stricter of the accepted tolerance and today's."""

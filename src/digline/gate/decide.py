@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from digline.core.checks.judged import TIE
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineEntry
@@ -18,6 +19,7 @@ from digline.run.results import CheckResult
 
 TOO_FEW_SAMPLES = "this run took too few samples to judge it against this baseline. Run the suite again."
 _COUNTED_ONLY = "counted only: the aggregates are the gate"
+_LOST = "lost to the approved answer in both orders"
 
 
 class Decision(NamedTuple):
@@ -121,6 +123,23 @@ def decide(
     if policy.strict and decision.outcome == "passed":
         return _decide_strictly(before, decision.change, policy.counted_only)
     return decision
+
+
+def decide_pairwise(decision: Decision, now: CheckResult) -> Decision:
+    """Amends `decide` for a `Pairwise` row, which can be worse than the approved answer with no entry."""
+    if now.status != "fail":
+        return decision
+    mean_of = f"; the mean of {len(now.samples)} samples is {format_score(now.score or 0)}"
+    return Decision("failed", "worse", _LOST + (mean_of if now.samples else ""))
+
+
+def decide_pairwise_under_noise(score: float, before: BaselineEntry | None, strict: bool) -> Decision:
+    """Under `false_alarms`, a single win or loss shows nothing. The sign test is the gate."""
+    if strict and before is None:
+        return _decide_strictly(None, "new", counted_only=False)
+    if score < TIE:
+        return Decision("passed", "dip", f"{_LOST}; the sign test is the gate")
+    return Decision("passed", "new" if before is None else "within_noise" if score > TIE else "unchanged")
 
 
 def decide_unconfirmed_fall(before: BaselineEntry | None, why: str) -> Decision:

@@ -15,6 +15,7 @@ from digline.gate.aggregate_calculator import AggregateCalculator, select_row_re
 from digline.gate.aggregate_rows import decide_aggregate_row
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.decide import Movement, RowPolicy
+from digline.gate.pairwise import ApprovedAnswers
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
 from digline.gate.statistics import compare_means, samples_of
@@ -50,6 +51,10 @@ class Gate:
         return self.mode.strict and not self.mode.promote
 
     @cached_property
+    def approved(self) -> ApprovedAnswers:
+        return ApprovedAnswers(self.config, self.baseline, self.mode.promote)
+
+    @cached_property
     def blocked(self) -> str | None:
         """Why no row can be trusted, and so no call should be made."""
         if self.lookup.problem:
@@ -78,7 +83,8 @@ class Gate:
         pins = suite_changes.find_new_pins(self.config, self.baseline) if self.baseline else []
         notes = [f"The pin on `{name}` holds only once `@run::baseline` is promoted." for name in pins]
         power = self._adaptive.describe_power() if self._samples_adaptively else ()
-        return (*(() if self.mode.promote_config else notes), *power)
+        too_few = self._adaptive.warn_of_too_few_cases(self.approved)
+        return (*(() if self.mode.promote_config else notes), *power, *too_few)
 
     def count_wanted(
         self, case: str, check: CheckSpec, scores: Sequence[float | None], *, as_run: bool = False
@@ -87,6 +93,8 @@ class Gate:
 
         With `as_run`, a promotion samples as an ordinary run does, because it replays one.
         """
+        if self._is_sign_tested(check):
+            return 1
         if self._samples_adaptively or (as_run and self.baseline):
             return self._adaptive.count_wanted(case, check, scores)
         return (
@@ -97,6 +105,8 @@ class Gate:
 
     def plan_samples(self, case: str, check: CheckSpec) -> tuple[int, int]:
         """Returns the least and the most samples that a row can take."""
+        if self._is_sign_tested(check):
+            return 1, 1
         adaptive = self._adaptive.plan_samples(case, check) if self._samples_adaptively else None
         most = self.config.count_most_promoted(case, check) if self.mode.promote else self.config.samples
         return adaptive or (self.config.samples, most)
@@ -110,6 +120,10 @@ class Gate:
             return Row(case_id, name, *decide.skip(f"suspended: {case.suspended}"), check)
         if self.blocked or now is None:
             return Row(case_id, name, *decide.error(self.blocked or "it did not run"), check)
+        if check.pairwise:
+            now, problem = self.approved.review(case_id, check, now)
+            if problem:
+                return Row(case_id, name, *decide.error(problem), check, now)
         now = decide.fail_on_any_sample(self.config, check, now)
         before = baseline.entry(case_id, case.digest, check) if baseline else None
         tolerance = baseline.tolerance(check, case_id) if baseline else check.tolerance
@@ -128,6 +142,11 @@ class Gate:
             return self._promote(row)
         moved = self._measure_movement(check, before, now, tolerance)
         decision = decide.decide(check, now, before, moved, policy)
+        if check.pairwise and now.score is not None:
+            if self._is_sign_tested(check) and not self.config.fails_on_any_sample(check):
+                decision = decide.decide_pairwise_under_noise(now.score, before, self.strict)
+            else:
+                decision = decide.decide_pairwise(decision, now)
         row = Row(case_id, name, *decision, check, now, before, tolerance)
         row.interval = moved.mean_change.interval if moved and moved.mean_change else None
         return self._promote(row)
@@ -167,6 +186,9 @@ class Gate:
         # A promotion takes the full samples, however they look.
         return self.config.false_alarms is not None and self.baseline is not None and not self.mode.promote
 
+    def _is_sign_tested(self, check: CheckSpec) -> bool:
+        return check.pairwise and self.config.false_alarms is not None
+
     def _measure_movement(
         self, check: CheckSpec, before: BaselineEntry | None, now: CheckResult, tolerance: float
     ) -> Movement | None:
@@ -178,7 +200,7 @@ class Gate:
         return Movement(fall, tolerance, compare_means(samples_of(before), samples_of(now)))
 
     def _decide_scored_row(self, name: str, case_results: Mapping[str, CaseResult]) -> Row:
-        """Decides an aggregate or a drift row."""
+        """Decides an aggregate, a drift row or a sign test."""
         rows, aggregate = (
             select_row_results(self.config, name, case_results),
             self.config.find_aggregate(name),
@@ -190,6 +212,8 @@ class Gate:
             return Row(
                 RUN, name, *decide.error_in_cases(list(errored), len({case for case, *_ in rows})), aggregate
             )
+        if name in self.config.sign_tests:
+            return self._adaptive.decide_sign_test_row(name, rows, self.approved)
         is_adaptive = any(each.adaptive for *_, each in rows)
         if aggregate is None:
             if (

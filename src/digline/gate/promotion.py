@@ -7,6 +7,7 @@ An entry that moved by less than its tolerance is kept as it is, so promoting tw
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from digline.core.checks.judged import TIE
 from digline.core.classification import choose_wrong_prediction
 from digline.core.verdict import at_least
 from digline.core.wording import pluralize
@@ -57,12 +58,18 @@ class _Draft:
         self._entries = {case: dict(entries) for case, entries in old.entries.items()}
         self._aggregates = dict(old.aggregates)
         self._answers = dict(old.answers)
+        self._approved: set[str] = set()
         self._touched: dict[str, dict[str, CheckSpec]] = {}
 
     def accept(self, row: Row) -> None:
+        if row.is_run_wide and row.name in self._config.sign_tests:
+            for case, check, result in select_row_results(self._config, row.name, self._results):
+                self._approve_answer(case, check, result)
         if row.check is None or row.now is None:
             return
-        if not row.is_run_wide:
+        if row.check.pairwise:
+            self._approve_answer(row.case, row.check, row.now)
+        elif not row.is_run_wide:
             self._accept_case(row.case, row.check, row.now)
         else:
             self._accept_aggregate(AggregateCalculator(self._config, row.check), row.now)
@@ -138,10 +145,26 @@ class _Draft:
         )
         if changed:
             self._entries.setdefault(case, {})[check.key] = entry
-        if self._spec.keep_answers and (changed or case not in self._answers):
+        if self._config.pairwise_checks_of(case):
+            # Only those rows approve an answer. One to an earlier version must not pass for this one's.
+            if case not in self._approved and self._old.approved_answer(self._config, case) is None:
+                self._answers.pop(case, None)
+        elif self._spec.keep_answers and (changed or case not in self._answers):
             answers = self._results[case].evidence.answers
             if answers and (text := answers[now.shown_sample].text) is not None:
                 self._answers[case] = text
+        self._touched.setdefault(case, {})[check.key] = check
+
+    def _approve_answer(self, case: str, check: CheckSpec, now: CheckResult) -> None:
+        """Keeps today's answer, for every `Pairwise` check of the case: they share it."""
+        assert now.pairing, "an errored row is never accepted"
+        self._answers[case] = self._results[case].evidence.answer(now.pairing.sample).text or ""
+        self._approved.add(case)
+        entries, digest = self._entries.setdefault(case, {}), self._config.cases[case].digest
+        for each in self._config.pairwise_checks_of(case):
+            if each == check or each.key in entries:
+                entry = _make_entry(self._config, each, digest, CheckResult("pass", TIE))
+                entries[each.key] = replace(entry, masked=now.pairing.masked)
         self._touched.setdefault(case, {})[check.key] = check
 
     def finish_with_todays_config(self) -> Baseline:

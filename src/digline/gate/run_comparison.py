@@ -6,6 +6,7 @@ from dataclasses import replace
 from digline.gate.comparison import Comparison, compare
 from digline.gate.gate import Gate
 from digline.gate.noise_hint import suggest_false_alarms
+from digline.gate.pairwise import describe_verdicts
 from digline.gate.rows import Row
 from digline.gate.scores import build_score_table
 from digline.gate.sides import Side
@@ -31,6 +32,6 @@ def compare_run(
     before = Side.of_baseline(gate.baseline, gate.config, now.scored) if gate.baseline else None
     return replace(
         comparison,
-        notes=(*comparison.notes, *notes, *gate.notes, *hints),
+        notes=(*comparison.notes, *describe_verdicts(rows), *notes, *gate.notes, *hints),
         scores=build_score_table(now, before),
     )

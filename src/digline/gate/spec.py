@@ -15,7 +15,7 @@ from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase
 from digline.core.check_code import CodeDigester
 from digline.core.checks.budgets import Budget
-from digline.core.checks.judged import unwrap
+from digline.core.checks.judged import Pairwise, unwrap
 from digline.core.checks.pii import PiiAbsent
 from digline.core.classification import Classification, name_class
 from digline.core.digest import digest
@@ -34,6 +34,7 @@ from digline.run.validation import select_counted_cases
 
 BASELINE_ROW = "baseline"
 DRIFT_ROW = "drift"
+SIGN_TEST_ROW = "sign_test"
 UNFINISHED_ROW = "unfinished"
 # Suspending a case or changing its checks is reported on its own, and keeps the case's baseline entries.
 _DIGESTED_FIELDS = ("vars", "context", "metadata", "label", "group", "canary", "calibration", "turns")
@@ -68,6 +69,8 @@ class CheckSpec:
     group: str | None = None
     metric: str | None = None
     """Of a `Classification`."""
+    pairwise: bool = False
+    """Its score compares an answer with the approved one."""
     code: str | None = field(default=None, compare=False)
     """A digest of the user's code behind it. None if there is none, or an older digline wrote this."""
     implementation: AssertionBase | None = field(default=None, compare=False, repr=False)
@@ -196,10 +199,28 @@ class GateConfig:
         """The check behind each drift row, by the row's name. None stands for all the cases' own checks."""
         if self.false_alarms is None:
             return {}
-        found: dict[str, CheckSpec | None] = {self.find_drift_row(check): check for check in self.checks}
-        if any(case.checks and not (case.canary or case.calibration) for case in self.cases.values()):
+        found: dict[str, CheckSpec | None] = {
+            self.find_drift_row(check): check for check in self.checks if not check.pairwise
+        }
+        own = (case.checks for case in self.cases.values() if not (case.canary or case.calibration))
+        if any(not check.pairwise for checks in own for check in checks):
             found[DRIFT_ROW] = None
         return found
+
+    @cached_property
+    def sign_tests(self) -> Mapping[str, CheckSpec | None]:
+        """The same for the sign tests, which `Pairwise` checks have in place of drift rows."""
+        if self.false_alarms is None:
+            return {}
+        found: dict[str, CheckSpec | None] = {
+            f"{SIGN_TEST_ROW}[{check.row_name}]": check for check in self.checks if check.pairwise
+        }
+        if any(check.pairwise for case in self.cases.values() for check in case.checks):
+            found[SIGN_TEST_ROW] = None
+        return found
+
+    def pairwise_checks_of(self, case_id: str) -> list[CheckSpec]:
+        return [check for check in self.checks_of(case_id) if check.pairwise]
 
     def find_drift_row(self, check: CheckSpec) -> str:
         return f"{DRIFT_ROW}[{check.row_name}]" if check in self.checks else DRIFT_ROW
@@ -207,7 +228,7 @@ class GateConfig:
     @property
     def run_rows(self) -> list[str]:
         """The names of the rows under `@run`, in order."""
-        return [*(check.row_name for check in self.aggregates), *self.drifts, BASELINE_ROW]
+        return [*(check.row_name for check in self.aggregates), *self.drifts, *self.sign_tests, BASELINE_ROW]
 
     def find_aggregate(self, row_name: str) -> CheckSpec | None:
         return next((each for each in self.aggregates if each.row_name == row_name), None)
@@ -220,8 +241,17 @@ class GateConfig:
             return dict.fromkeys(self.counted_cases(check.key, aggregate.group), (check,))
         if drifting := self.drifts.get(run_row):
             return dict.fromkeys(self.counted_cases(drifting.key), (drifting,))
-        own = self.cases.items() if run_row in self.drifts else ()
-        return {case_id: case.checks for case_id, case in own if case.checks and case.is_counted}
+        if signed := self.sign_tests.get(run_row):  # With the canaries, since no other row can fail for them.
+            asked = ((case_id, self.cases[case_id]) for case_id in self.cases_of(signed.key))
+            return {case_id: (signed,) for case_id, case in asked if not (case.suspended or case.calibration)}
+        is_sign_test = run_row in self.sign_tests
+        own = self.cases.items() if is_sign_test or run_row in self.drifts else ()
+        return {
+            case_id: checks
+            for case_id, case in own
+            if (not case.suspended if is_sign_test else case.is_counted)
+            if (checks := tuple(check for check in case.checks if check.pairwise == is_sign_test))
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,7 +295,9 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
     code = CodeDigester(loaded.path, loaded.name_path_inside)
     checks = _name_rows(_build_check(check, code, next(lines, 1)) for check in suite.assertions)
     unnamed = (_build_check(each, code, next(lines, 1)) for each in suite.run_assertions)
-    aggregates = _name_rows(unnamed, reserved=(BASELINE_ROW, DRIFT_ROW))
+    has_own_pairwise = any(isinstance(each, Pairwise) for case in suite.cases for each in case.assertions)
+    reserved = (BASELINE_ROW, DRIFT_ROW, *([SIGN_TEST_ROW] if has_own_pairwise else []))
+    aggregates = _name_rows(unnamed, reserved=reserved)
     classified = {
         case.id
         for each in suite.run_assertions
@@ -381,6 +413,7 @@ def _build_check(check: AssertionBase, code: CodeDigester, line: int = 1) -> Che
         judge=None if judge is None else judge_label(judge),
         repeats=getattr(check, "samples", 1) if repeated else 1,
         min_agreement=_round_share(getattr(check, "min_agreement", None)) if repeated else None,
+        pairwise=isinstance(inner, Pairwise),
         code=code.digest(check),
         implementation=check,
         line=line,

@@ -209,7 +209,7 @@ class HiddenItem(CaseItem):
 
 
 class RunItem(RowItem):
-    """A row of the whole run: an aggregate, a drift row or `@run::baseline`."""
+    """A row of the whole run: an aggregate, a drift row, a sign test or `@run::baseline`."""
 
     row: str
     failed_setup: pytest.TestReport | None = None
@@ -221,7 +221,8 @@ class RunItem(RowItem):
 
     def find_check(self) -> CheckSpec | None:
         gate_config = self.suite.spec.config
-        return gate_config.drifts.get(self.row) or gate_config.find_aggregate(self.row)
+        trend = gate_config.drifts.get(self.row) or gate_config.sign_tests.get(self.row)
+        return trend or gate_config.find_aggregate(self.row)
 
     def get_rows(self) -> list[Row]:
         if report := self.failed_setup:

@@ -180,7 +180,7 @@ def _format_plan(run: SuiteRun) -> str:
     again = f" (up to {target.most:,} {where})" if target.most > target.least and not settings.replay else ""
     if not judged.most:
         judges = ""
-    elif settings.replay or settings.resume:
+    elif settings.replay or settings.resume or not judged.least:
         judges = f" and at most {pluralize(judged.most, 'judge call')}"
     else:
         more = f" (up to {judged.most:,})" if judged.most > judged.least else ""

@@ -157,6 +157,20 @@ class Evidence:
 
 
 @dataclass(slots=True)
+class Pairing:
+    """Which two answers a `Pairwise` result is about."""
+
+    approved: str | None
+    """A digest of the approved answer that it was judged against, if there was one."""
+    answer: str
+    """A digest of the answer that promoting the row approves."""
+    sample: int = 0
+    """Where that answer is in `Evidence.answers`."""
+    masked: tuple[str, ...] = ()
+    """The names of the PII patterns that masked part of it."""
+
+
+@dataclass(slots=True)
 class CheckResult:
     """One check's result on one case, reduced over its samples."""
 
@@ -179,6 +193,7 @@ class CheckResult:
     """Its judge was shown an answer without an input."""
     predictions: tuple[str | None, ...] = ()
     """Under a `Classification`: the class that each judged answer names, or None. Never other text."""
+    pairing: Pairing | None = None
 
     @property
     def unjudged_samples(self) -> int:

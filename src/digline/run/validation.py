@@ -10,7 +10,7 @@ from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase, declaration_problems
 from digline.core.checks import CHECK_TYPES
 from digline.core.checks.ids import Selection
-from digline.core.checks.judged import unwrap
+from digline.core.checks.judged import Pairwise, unwrap
 from digline.core.checks.parsing import explain_broken_json
 from digline.core.classification import Classification, name_class
 from digline.core.errors import Problem
@@ -157,6 +157,15 @@ def _setting_problems(suite: SuiteFields) -> Iterator[Problem]:
     if suite.keep_answers and not suite.record_responses:
         message = "`keep_answers` stores the answers, which `record_responses = false` forbids. Remove one."
         yield Problem(message, "keep_answers")
+    own = (check for case in suite.cases for check in case.assertions)
+    pairwise = next((check for check in (*suite.assertions, *own) if isinstance(check, Pairwise)), None)
+    if pairwise and not suite.keep_answers:
+        message = (
+            f"`{pairwise.name}` compares with the approved answer, which only `keep_answers` stores. "
+            "Add `keep_answers = true` under `[suite]`, or `keep_answers=True` to `Suite(...)`"
+        )
+        also = "" if suite.record_responses else ", and remove `record_responses`"
+        yield Problem(f"{message}{also}.", "assertions", pairwise)
     if suite.trace and not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
         message = "`trace` needs the `otel` extra. Run `pip install opentelemetry-sdk genai-prices`."
         yield Problem(message, "trace")
@@ -234,6 +243,9 @@ def _find_calibration_problem(suite: SuiteFields, case: Case) -> Problem | None:
         judged = [c.name for c in checks if unwrap(c).KIND == "judged" and c.name not in case.without]
         message = f"`calibration` names `{name}`, which is not a judged check of the case."
         return Problem(f"{message} {suggest(name, judged)}", "cases", case)
+    if isinstance(named[0], Pairwise):
+        message = f"`calibration` names `{name}`, which has no scale to calibrate. Remove the case."
+        return Problem(message, "cases", case)
     if any(check.name != name for check in case.assertions):
         message = "only the calibrated check would run. Remove the case's other `assertions`."
         return Problem(message, "cases", case)
@@ -281,6 +293,11 @@ def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Pr
     if over not in names:
         message = f"{subject} is `over` `{over}`, which is not a per-case check of the suite."
         yield Problem(f"{message} {suggest(over, dict.fromkeys(names))}", "assertions", aggregate)
+        return
+    if isinstance(suite.assertions[names.index(over)], Pairwise):
+        message = f"{subject} is `over` `{over}`, whose scores all return to a tie with each promotion."
+        fix = "Remove it. To gate on the whole run, set `false_alarms`, which adds a sign test."
+        yield Problem(f"{message} {fix}", "assertions", aggregate)
         return
     if names.count(over) > 1:
         message = f"{subject} is `over` `{over}`, as {names.count(over)} checks are called."

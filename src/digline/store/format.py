@@ -108,6 +108,7 @@ CHECK_SPEC = Record(
     Key("over", TEXT, None),
     Key("group", TEXT, None),
     Key("metric", Choice(*get_args(ClassMetric)), None, since=2),
+    Key("pairwise", FLAG, False, since=2),
     Key("code", TEXT, None, since=2),
     identity=("name", "identity", "nth"),
     one_line=True,
@@ -198,6 +199,7 @@ ENTRY = Record(
     Key("nth", COUNT, 0),
     Key("votes", FLAG, False),
     Key("predictions", _PREDICTIONS, (), since=2),
+    Key("masked", _TEXTS, (), since=2),
     one_line=True,
 )
 BASELINE_CASE = Record(
@@ -306,6 +308,13 @@ _EVIDENCE = Record(
     Key("answers", Items(_ANSWER_VIEW), ()),
     Key("captured", Table(TEXT), {}),
 )
+_PAIRING = Record(
+    results.Pairing,
+    Key("approved", TEXT, None),
+    Key("answer", TEXT),
+    Key("sample", COUNT, 0),
+    Key("masked", _TEXTS, ()),
+)
 _CHECK_RESULT = Record(
     results.CheckResult,
     Key("status", Choice("pass", "fail", "error")),
@@ -320,6 +329,7 @@ _CHECK_RESULT = Record(
     Key("adaptive", FLAG, False),
     Key("no_input", FLAG, False, since=2),
     Key("predictions", _PREDICTIONS, (), since=2),
+    Key("pairing", _PAIRING, None, since=2),
 )
 CASE_RESULT = Record(
     results.CaseResult,

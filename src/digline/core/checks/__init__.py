@@ -9,7 +9,7 @@ from digline.core.checks.budgets import CostBudget, LatencyBudget
 from digline.core.checks.expected import Equals, Levenshtein
 from digline.core.checks.field_match import Fields
 from digline.core.checks.ids import Retrieval, Selection
-from digline.core.checks.judged import Faithfulness, LlmRubric, Repeated
+from digline.core.checks.judged import Faithfulness, LlmRubric, Pairwise, Repeated
 from digline.core.checks.number import Number
 from digline.core.checks.pii import PiiAbsent
 from digline.core.checks.similarity import Similarity
@@ -22,7 +22,7 @@ from digline.core.classification import Classification
 _CLASSES: tuple[type[BuiltInCheck | Aggregate], ...] = (
     Equals, Contains, NotContains, Affix, Regex, IsJson, JsonSchema, Length, Levenshtein,
     Number, ContainsExpected, Similarity,
-    LlmRubric, Faithfulness, PiiAbsent, Selection, Retrieval, Fields,
+    LlmRubric, Faithfulness, Pairwise, PiiAbsent, Selection, Retrieval, Fields,
     ToolsCalled, ToolsNotCalled, ToolCalledWith, MaxToolCalls,
     CostBudget, LatencyBudget, Repeated,
     Precision, Recall, Accuracy, F1, Mean, Classification,

@@ -1,4 +1,4 @@
-"""Checks that have a judge, usually an LLM, grade the answer, and `Repeated`, which asks it several times."""
+"""Checks that have a judge, usually an LLM, grade or compare answers, and `Repeated`, which asks again."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -26,18 +26,31 @@ from digline.core.judges import (
     ClaimReply,
     Judge,
     JudgeReply,
+    PairJudge,
+    PairReply,
     Rubric,
     Scale,
     build_claims_prompt,
+    build_pair_prompt,
     build_rubric_prompt,
     to_unit_score,
 )
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind, output_kind
-from digline.core.verdict import Verdict, find_agreement_problems, reduce_samples
+from digline.core.verdict import (
+    PAIRS_FLIPPED,
+    PAIRS_JUDGED,
+    Verdict,
+    at_least,
+    find_agreement_problems,
+    reduce_samples,
+)
 from digline.core.wording import shorten
 
 T = TypeVar("T")
-JudgeReplyT = TypeVar("JudgeReplyT", JudgeReply, ClaimReply)
+JudgeReplyT = TypeVar("JudgeReplyT", JudgeReply, ClaimReply, PairReply)
+
+TIE = 0.5
+"""The `Pairwise` score of an answer that is neither better nor worse than the approved one."""
 
 _SET_NO_CLAIMS = 'To score a refusal, set `no_claims` to "pass" or "fail".'
 
@@ -163,6 +176,54 @@ class _NoClaims(CannotJudge):
     """The judge counted no claim, and the check does not say what that is worth."""
 
 
+_AS_FIRST = {"first": "won", "second": "lost", "tie": "tied"}
+_AS_SECOND = {"first": "lost", "second": "won", "tie": "tied"}
+_PAIR_SCORES = {"lost": 0.0, "tied": TIE, "won": 1.0}
+
+
+@dataclass(frozen=True, slots=True)
+class Pairwise(BuiltInCheck):
+    """A judge says, in both orders, whether the answer is worse than the approved one."""
+
+    TYPE = "pairwise"
+    KIND = "judged"
+    accepts = ALL_KINDS
+
+    rubric: Rubric
+    judge: PairJudge
+    threshold: Threshold = TIE
+    tolerance: Share = 0.0
+    name: Text = TYPE
+
+    def __post_init__(self) -> None:
+        validate_fields(self)
+        if not at_least(TIE, float(self.threshold)):
+            message = (
+                f"`threshold` is {self.threshold:g}, which the approved answer itself would fail: "
+                f"a tie scores {TIE}. Lower it, or leave it out."
+            )
+            raise Refusal(Problem(message, "threshold"), subject="Pairwise")
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        answer, approved = inputs.output, inputs.approved
+        if approved is None:
+            raise CannotJudge("there is no approved answer to compare with. Give the inputs `approved`.")
+        orders = (answer, approved), (approved, answer)
+        prompts = [build_pair_prompt(self.rubric, inputs, *order) for order in orders]
+        if prompts[0] == prompts[1]:
+            return self._graded(TIE, "the same as the approved answer", {PAIRS_JUDGED: 0, PAIRS_FLIPPED: 0})
+        jobs = [partial(_ask_judge, self.judge, each, PairReply, lambda reply: reply) for each in prompts]
+        first, second = CHECK_CONTEXT.get().run_all(jobs)
+        as_first, as_second = _AS_FIRST[first.winner], _AS_SECOND[second.winner]
+        flipped = as_first != as_second
+        return self._graded(
+            TIE if flipped else _PAIR_SCORES[as_first],
+            f"shown first, the answer {as_first}: {first.reason}\n"
+            f"shown second, it {as_second}: {second.reason}",
+            {PAIRS_JUDGED: 1, PAIRS_FLIPPED: int(flipped)},
+        )
+
+
 def _ask_judge(
     judge: Callable[[str], Any],
     prompt: str,
@@ -194,7 +255,11 @@ def ask(judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], T], r
 
 def lacks_input(check: AssertionBase, inputs: EvaluatorInputs) -> bool:
     """Tells whether the check's judge is shown an answer without what it answers."""
-    if not isinstance(unwrap(check), LlmRubric | Faithfulness) or inputs.input or inputs.conversation:
+    if (
+        not isinstance(unwrap(check), LlmRubric | Faithfulness | Pairwise)
+        or inputs.input
+        or inputs.conversation
+    ):
         return False
     is_conversation = output_kind(inputs.output) == "conversation"
     return not (is_conversation and any(each.role != "assistant" for each in inputs.output))
@@ -220,6 +285,11 @@ class Repeated(BuiltInCheck):
         inner = self.inner
         if inner.KIND == "aggregate":
             message = "`inner` is an aggregate, which gives the same score each time. Wrap a per-case check."
+            raise Refusal(Problem(message, "inner"), subject="Repeated")
+        if isinstance(inner, Pairwise):
+            message = (
+                "`inner` is a `Pairwise`, which asks its judge twice already. Use it without `Repeated`."
+            )
             raise Refusal(Problem(message, "inner"), subject="Repeated")
         refuse_any(declaration_problems(inner), type(inner).__name__)
         refuse_any(find_agreement_problems(self.samples, float(self.min_agreement)), "Repeated")

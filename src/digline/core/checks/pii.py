@@ -179,7 +179,7 @@ PII_SETS: Mapping[PiiSet, tuple[PiiPattern, ...]] = {
 
 
 _DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
-_UNSCANNED = "[withheld: this text could not be scanned for personal data]"
+UNSCANNED = "[withheld: this text could not be scanned for personal data]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,7 +228,7 @@ class PiiAbsent(BuiltInCheck):
         try:
             matches = self._find_matches(composed)
         except CannotJudge:
-            return _UNSCANNED
+            return UNSCANNED
         pieces, position = [], 0
         for start, end, kind in matches:
             pieces += [composed[position:start], f"[{kind}]"]

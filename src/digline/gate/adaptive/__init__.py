@@ -13,9 +13,11 @@ from digline.gate.adaptive.case_rows import decide_tested_row, get_test_status
 from digline.gate.adaptive.drift import Drift, decide_drift_row
 from digline.gate.adaptive.estimate import decide_estimated_row
 from digline.gate.adaptive.power import describe_power
+from digline.gate.adaptive.sign_test import decide_sign_test_row, warn_of_too_few_cases
 from digline.gate.aggregate_calculator import AggregateCalculator, RowResults
 from digline.gate.baseline import Baseline
 from digline.gate.decide import TOO_FEW_SAMPLES, RowPolicy, apply, error
+from digline.gate.pairwise import ApprovedAnswers
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.statistics import mean
@@ -51,6 +53,12 @@ class AdaptiveGate:
 
     def decide_drift_row(self, name: str, results: RowResults) -> Row:
         return decide_drift_row(Drift(self._allocation, name, results))
+
+    def decide_sign_test_row(self, name: str, results: RowResults, approved: ApprovedAnswers) -> Row:
+        return decide_sign_test_row(name, results, approved, self._allocation.find_sign_test_alpha(name))
+
+    def warn_of_too_few_cases(self, approved: ApprovedAnswers) -> tuple[str, ...]:
+        return tuple(warn_of_too_few_cases(self._allocation, approved))
 
     def may_drift(self, name: str, results: RowResults) -> bool:
         """Tells whether results like these could turn a run-wide row red."""

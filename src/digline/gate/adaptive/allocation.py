@@ -16,7 +16,7 @@ from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
 
 # The shares of `false_alarms` for the cases' rows, for the permutation tests of drift rows and aggregates,
-# and for the drift rows' tests of suspects.
+# and for the drift rows' tests of suspects. A sign test stands in for a drift row, with both its shares.
 _ROW_SHARE, _PERMUTATION_SHARE, _SUSPECT_SHARE = 0.65, 0.2, 0.15
 _MOST_SAMPLES_FACTOR = 3
 
@@ -41,12 +41,21 @@ class AlphaAllocation:
 
     @property
     def run_alpha(self) -> float:
-        rows = len(self.config.drifts) + len(self.config.aggregates)
+        rows = self._trend_rows + len(self.config.aggregates)
         return (self.config.false_alarms or 0) * _PERMUTATION_SHARE / max(rows, 1)
 
     @property
     def suspects_alpha(self) -> float:
-        return (self.config.false_alarms or 0) * _SUSPECT_SHARE / max(len(self.config.drifts), 1)
+        return (self.config.false_alarms or 0) * _SUSPECT_SHARE / max(self._trend_rows, 1)
+
+    @property
+    def _trend_rows(self) -> int:
+        return len(self.config.drifts) + len(self.config.sign_tests)
+
+    def find_sign_test_alpha(self, name: str) -> float:
+        """Its cases' rows make no test of their own, so it has their shares too."""
+        rows = sum(map(len, self.config.inputs_of(name).values()))
+        return rows * self.row_alpha + self.run_alpha + self.suspects_alpha
 
     @cached_property
     def wavering(self) -> Mapping[str, int]:
@@ -78,8 +87,10 @@ class AlphaAllocation:
         return {key: PooledNoise.measure(cases) for key, cases in found.items()}
 
     def entry(self, case_id: str, check: CheckSpec) -> BaselineEntry | None:
+        """Returns the entry that a row's samples are tested against. A `Pairwise` one holds no sample."""
         case = self.config.cases[case_id]
-        return self.baseline.entry(case_id, case.digest, check) if _is_compared(case) else None
+        is_tested = _is_compared(case) and not check.pairwise
+        return self.baseline.entry(case_id, case.digest, check) if is_tested else None
 
     def make_test(self, case_id: str, check: CheckSpec) -> SequentialTest | None:
         """Returns None for a row that takes the full `samples` and is decided as in any other suite."""

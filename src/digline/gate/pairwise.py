@@ -1,0 +1,99 @@
+"""Holds the results of `Pairwise` checks against the answers that a baseline approves.
+
+Unlike any other score, a pairwise one means something only beside the answer that it was judged against. So a
+result names that answer by its digest, and counts only while the baseline still approves it. The baseline's
+own entry is always the tie of the approved answer with itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from digline.core.checks.judged import TIE
+from digline.core.digest import digest
+from digline.core.verdict import PAIRS_FLIPPED, PAIRS_JUDGED
+from digline.core.wording import pluralize
+from digline.gate.baseline import Baseline
+from digline.gate.rows import Row
+from digline.gate.spec import CheckSpec, GateConfig
+from digline.run.results import CheckResult
+
+_LOST = (
+    "the baseline has this row's entry, but not its approved answer. "
+    "Restore the file, or promote the row to approve today's answer."
+)
+_OUTDATED = (
+    "this run was not judged against the answer that the baseline approves. "
+    "To judge it against the committed baseline, run `pytest --digline-replay`."
+)
+
+
+class ReviewedResult(NamedTuple):
+    """A result as it counts against one baseline."""
+
+    result: CheckResult
+    problem: str | None = None
+    """Why it cannot count. The result is then an error."""
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovedAnswers:
+    config: GateConfig
+    baseline: Baseline | None
+    promoting: bool
+
+    def find(self, case: str) -> str | None:
+        """Returns the answer to judge against. A promotion has none, since it approves today's regardless."""
+        if self.baseline is None or self.promoting:
+            return None
+        return self.baseline.approved_answer(self.config, case)
+
+    def find_masks(self, case: str, check: CheckSpec) -> tuple[str, ...]:
+        """Returns the names of the PII patterns that are known to have masked part of that answer."""
+        entry = self.baseline and self.baseline.entry(case, self.config.cases[case].digest, check)
+        return entry.masked if entry else ()
+
+    def review(self, case: str, check: CheckSpec, now: CheckResult) -> ReviewedResult:
+        """Returns the result if it still holds, a tie if it needs no judge, or else an error."""
+        if (pairing := now.pairing) is None:
+            return ReviewedResult(now)
+
+        def tie(reason: str) -> ReviewedResult:
+            return ReviewedResult(
+                CheckResult("pass", TIE, reason, shown_sample=pairing.sample, pairing=pairing)
+            )
+
+        if self.promoting:
+            return tie("this is now the approved answer")
+        if (approved := self.find(case)) is None:
+            if self.baseline and self.baseline.entry(case, self.config.cases[case].digest, check):
+                return ReviewedResult(CheckResult("error"), _LOST)
+            return tie("there is no approved answer yet")
+        if (wanted := digest(approved)) == pairing.approved:
+            return ReviewedResult(now)
+        if wanted == pairing.answer:
+            return tie("the same as the approved answer")
+        return ReviewedResult(CheckResult("error"), _OUTDATED)
+
+
+def count_outcomes(scores: Sequence[float]) -> tuple[int, int, int]:
+    """Returns the wins, ties and losses among pairwise scores."""
+    return sum(each > TIE for each in scores), scores.count(TIE), sum(each < TIE for each in scores)
+
+
+def describe_verdicts(rows: Sequence[Row]) -> Iterator[str]:
+    """Yields a sentence for each `Pairwise` check whose judge was asked."""
+    by_check: dict[str, list[CheckResult]] = defaultdict(list)
+    for row in rows:
+        if row.check and row.check.pairwise and row.now and PAIRS_JUDGED in row.now.metadata:
+            by_check[row.name].append(row.now)
+    for name, results in by_check.items():
+        if judged := sum(each.metadata[PAIRS_JUDGED] for each in results):
+            flipped = sum(each.metadata[PAIRS_FLIPPED] for each in results)
+            won, tied, lost = count_outcomes([each.score for each in results if each.score is not None])
+            yield (
+                f"Against the approved answers, `{name}` won {won:,}, tied {tied:,} and lost {lost:,}. "
+                f"{flipped:,} of {pluralize(judged, 'verdict')} ({flipped / judged:.0%}) "
+                "flipped with the order."
+            )

@@ -1,0 +1,104 @@
+"""`Pairwise` in real pytest runs, and in the verbs that read them."""
+
+import json
+
+from digline.cli import main
+from digline.core.judges import find_fenced_data
+from tests.support.models import ModelServer, stay_on_loopback
+from tests.support.pairs import prefer_higher
+
+CHECK = 'Pairwise("Is it good?", lambda prompt: log("judge") or prefer_higher(prompt))'
+TARGET = """
+    from tests.support.pairs import prefer_higher
+
+    target = look_up
+"""
+
+
+def approve(project, cases="abc", settings=""):
+    project.suite(CHECK, cases, f"keep_answers=True, {settings}", TARGET)
+    assert project.promote().calls == list(cases)
+
+
+def test_a_loss_explains_itself_and_its_command_approves_the_answer_with_no_call(project, capsys):
+    approve(project)
+    project.answer(a="poor 0.1", b="fine 1")
+    ran = project.run()
+    assert (ran.red, ran.calls.count("judge")) == (["a::pairwise"], 4)
+    for words in (
+        "3 calls and at most 6 judge calls planned",
+        "a::pairwise: lost to the approved answer in both orders",
+        "shown first, the answer lost: 0.1 against 0.9",
+        "answer    poor 0.1",
+        "before    ok 0.9",
+        "`pairwise` won 1, tied 1 and lost 1. 0 of 2 verdicts (0%) flipped with the order.",
+    ):
+        assert words in ran.text
+    assert project.run(*ran.suggested).calls == []
+    promoted = project.baseline().read_bytes()
+    answers = [case["answer"] for case in json.loads(promoted)["cases"].values()]
+    assert (answers, json.loads(promoted)["format"]) == ([["poor 0.1"], ["ok 0.9"], ["ok 0.9"]], 2)
+    assert project.run(*ran.suggested).status == 0
+    assert project.baseline().read_bytes() == promoted
+
+    first, lost = (path.stem for path in project.runs()[:2])
+    assert main(["compare", "--run", lost]) == 0
+    main(["diff", first, lost])
+    assert "FAILED a::pairwise: lost" in capsys.readouterr().out
+    assert main(["compare", "--run", first]) == 2
+    assert "ERROR a::pairwise: this run was not judged against" in capsys.readouterr().out
+    main(["diff", lost, first])
+    assert capsys.readouterr().out.count("was not judged against") == 2
+
+
+def test_a_cap_stops_the_judge_and_a_resumed_run_pays_only_for_the_rest(project):
+    approve(project, "a")
+    project.answer(a="poor 0.1")
+    assert project.run("--digline-max-calls=2").rows("error") == ["a::pairwise"]
+    resumed = project.run("--digline-resume")
+    assert (resumed.calls, resumed.rows("failed")) == (["judge"], ["a::pairwise"])
+
+
+def test_the_sign_test_under_xdist_and_redaction(project):
+    approve(project, "abcde", 'false_alarms="1/20"')
+    project.answer(dict.fromkeys("abcde", "hush 0.123"))
+    reports = ["report.md", "report.html", "report.json"]
+    ran = project.xdist("-n2", "--digline-redact", *(f"--digline-report={name}" for name in reports))
+    assert (ran.red, ran.asked, len(ran.calls)) == (["@run::sign_test[pairwise]"], list("abcde"), 15)
+    for text in (ran.text, *((project.path / name).read_text() for name in reports)):
+        assert "0 of 5 verdicts (0%) flipped" in text
+        assert [each for each in ("hush", "0.123 against", "ok 0.9") if each in text] == []
+    assert project.run(*ran.suggested).calls == []
+    after = project.run("--digline-strict")
+    assert (after.status, after.calls) == (0, list("abcde"))
+
+
+def test_a_provider_judge_in_toml_is_replayed_and_never_shown_the_prompt_under_test(project, monkeypatch):
+    def script(asked):
+        if not asked.system:
+            return "1" if "briefly" in asked.prompt else "9"
+        return json.dumps({"winner": prefer_higher(asked.prompt).winner, "reason": "So."})
+
+    project.write("prompt.md", "Answer: {q}")
+    project.write("cases.json", '[{"id": "a", "vars": {"q": "When?"}}]')
+    project.write(
+        "suite.toml",
+        """
+        assertions = [{ type = "pairwise", rubric = "Is it clear?", judge = "openai/gpt-5.6-sol" }]
+        target = { type = "provider", provider = "openai/gpt-5.6-sol", prompt_file = "prompt.md" }
+        suite = { tenant = "acme", environment = "dev", name = "desk", cases = "cases.json" }
+        """,
+    )
+    assert "Add `keep_answers = true` under `[suite]`" in project.run().text
+    project.edit("suite.toml", '"cases.json"', '"cases.json", keep_answers = true')
+    stay_on_loopback(monkeypatch)
+    with ModelServer(script) as models:
+        for name, value in models.environment.items():
+            monkeypatch.setenv(name, value)
+        project.promote()
+        project.edit("prompt.md", "Answer", "Answer briefly")
+        assert (
+            project.run().rows("failed") == project.run("--digline-replay").rows("failed") == ["a::pairwise"]
+        )
+        shown = sorted(find_fenced_data(each.prompt) for each in models.asked[2:])
+        assert shown == [['{"q": "When?"}', "1", "9"], ['{"q": "When?"}', "9", "1"]]
