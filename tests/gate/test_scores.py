@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from digline.core import F1, Accuracy, Classification, CostBudget, Equals, Mean, Precision
+from digline.core import F1, Accuracy, Classification, CostBudget, Equals, LatencyBudget, Mean, Precision
 from digline.gate.scores import OWN_CHECKS, build_score_table
 from digline.gate.sides import Side
 from digline.run.case import Calibration, Case
@@ -130,3 +130,9 @@ def test_cost_and_latency_and_what_a_baseline_knows_of_them():
     assert table_of(Run(suite_of(), {})).cost.now is None
     under = [Run(suite_of(names(5), CostBudget(cap, 0.1)), script(0.002)) for cap in (1, 0.01)]
     assert lines_of(*under)["cost_budget"].difference.change == 0
+
+
+def test_calls_that_all_slow_a_little_have_not_moved():
+    suite = suite_of(names(9), LatencyBudget(1000, 0.05))
+    then, *later = (Run(suite, {}, rest=Response("0.8", latency_ms=ms)) for ms in (200, 210, 600))
+    assert [lines_of(run, then)["latency_budget"].moved for run in later] == [False, True]

@@ -95,7 +95,9 @@ def keys_of(value):
         return set().union(*map(keys_of, value))
     if not isinstance(value, dict):
         return set()
-    inner = [list(each.values()) if key == "cases" else each for key, each in value.items()]
+    inner = [
+        list(each.values()) if key == "cases" and "rows" in value else each for key, each in value.items()
+    ]
     users_own = [value.get("metadata"), value.get("config")]
     return set(value) | keys_of([each for each in inner if each not in users_own])
 

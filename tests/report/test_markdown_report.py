@@ -93,7 +93,7 @@ def test_users_text_makes_no_markup_and_mentions_nobody():
     assert tags(page) == tags(as_html(markdown(hostile("plain"))))
     assert "@octocat" in page
     assert not re.search("[@#|`]", outside_code(page))
-    assert page.count("<td>") == 4
+    assert page.count("<td>") == 6  # Four of the red row, and the first and last of its score.
 
 
 AWKWARD = st.lists(st.sampled_from([*"`|\\@#*_~<>&[]()!$:. \nab", "www.a.b", "</code>", "&amp;"])).map(

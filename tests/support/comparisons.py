@@ -5,6 +5,8 @@ from dataclasses import replace
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.comparison import Comparison, Difference, compare
 from digline.gate.gate import Gate
+from digline.gate.paired import compare_paired
+from digline.gate.scores import ScoreLine, ScoreTable
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo
 from digline.run.results import (
     AnswerView,
@@ -109,6 +111,8 @@ def hostile(text=HOSTILE):
         causes=(text,),
         config={"model": text, text: text},
         notes=(f"`{text}` has no baseline.",),
+        scores=ScoreTable((ScoreLine(text, "check", text, 1, 0.1, 0, compare_paired([0.9], [0.1])),)),
+        changed_answers=(text,),
     )
 
 

@@ -19,7 +19,12 @@ from digline.gate.rows import WORST_FIRST, Row, format_score
 from digline.report import SUFFIXES, render
 from digline.report.json_report import build_document
 from digline.report.redaction import Visibility, redact
-from digline.report.terminal_text import find_known_failures, format_failure, format_summary
+from digline.report.terminal_text import (
+    find_known_failures,
+    format_changed_answer,
+    format_failure,
+    format_summary,
+)
 from digline.report.text import format_dollars, make_printable, to_one_line
 from digline.run.files import format_path, write_text
 from digline.store.baselines import update_baseline
@@ -38,7 +43,7 @@ def compare_verb(arguments: Namespace) -> int:
 def explain_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     comparison = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
-    _print_comparison(suite, comparison, arguments, _is_notable)
+    _print_comparison(suite, comparison, arguments, _is_notable, with_answers=True)
     return 0
 
 
@@ -69,7 +74,12 @@ def _read_from_any_environment(suite: ChosenSuite, key: str) -> StoredRun:
 
 
 def _print_comparison(
-    suite: ChosenSuite, comparison: Comparison, arguments: Namespace, is_listed: Callable[[Row], bool]
+    suite: ChosenSuite,
+    comparison: Comparison,
+    arguments: Namespace,
+    is_listed: Callable[[Row], bool],
+    *,
+    with_answers: bool = False,
 ) -> None:
     comparison = redact(comparison, Visibility(suite.redact, tool_arguments=arguments.full))
     if arguments.json:
@@ -81,6 +91,8 @@ def _print_comparison(
             print_text(f"{row.outcome.upper()} {format_failure(comparison, row, full=arguments.full)}\n")
     if lines := [_format_row(row) for row in rows if not row.is_red and is_listed(row)]:
         print_text("\n".join(lines) + "\n")
+    for case in comparison.changed_answers if with_answers else ():
+        print_text(f"CHANGED {format_changed_answer(comparison, case, full=arguments.full)}\n")
     print_text("\n".join(format_summary(comparison, format_path(suite.path))))
     print_text(f"  run {comparison.run_key}, baseline {comparison.baseline_key or 'none'}")
 

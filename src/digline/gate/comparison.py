@@ -51,7 +51,9 @@ class Comparison:
     """Whole sentences in digline's own words: a replay, a borrowed baseline, what can be detected."""
     redacted: bool = False
     scores: ScoreTable | None = None
-    """Of a whole run only."""
+    """Of a whole run only, as is the next."""
+    changed_answers: tuple[str, ...] = ()
+    """The cases that no longer give the kept answer, although their scores did not move."""
 
     @property
     def changes(self) -> Counter[Change]:

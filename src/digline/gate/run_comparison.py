@@ -1,6 +1,6 @@
 """Builds the `Comparison` of a whole run, with the notes that only its summary carries."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from digline.gate.comparison import Comparison, compare
@@ -34,4 +34,19 @@ def compare_run(
         comparison,
         notes=(*comparison.notes, *describe_verdicts(rows), *notes, *gate.notes, *hints),
         scores=build_score_table(now, before),
+        changed_answers=tuple(_find_changed_answers(comparison)),
     )
+
+
+def _find_changed_answers(comparison: Comparison) -> Iterator[str]:
+    steady, moved = set(), set()
+    for row in comparison.rows if comparison.kept_answers else ():
+        if row.before and row.change in ("unchanged", "within_noise"):
+            steady.add(row.case)
+        # A budget says nothing of what the answer means, and a new check has no score to move from.
+        elif row.change not in ("new", "skipped") and not (row.check and row.check.measure):
+            moved.add(row.case)
+    for case, kept in comparison.kept_answers.items():
+        texts = {each.text for each in comparison.evidence[case].answers} - {None}
+        if case in steady and case not in moved and texts and kept not in texts:
+            yield case

@@ -41,6 +41,8 @@ class ScoreLine:
     """None when no case is paired."""
     pass_difference: PairedDifference | None = None
     tolerance: float = 0.0
+    is_timed: bool = False
+    """Load slows all of a run's calls together, so their latencies are not independent evidence."""
 
     @property
     def label(self) -> str:
@@ -49,8 +51,9 @@ class ScoreLine:
     @property
     def moved(self) -> bool:
         """Whether its change is significant, or more than its tolerance."""
-        found = self.difference
-        return found is not None and (found.is_significant or not at_least(self.tolerance, abs(found.change)))
+        if (found := self.difference) is None:
+            return False
+        return (found.is_significant and not self.is_timed) or not at_least(self.tolerance, abs(found.change))
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +160,8 @@ class _Tabulator:
         if any(each.before for each in cases.values()):
             ran = (case for case, result in self._now.results.items() if check.key in result.checks)
             self._left_out.update(case for case in ran if case not in cases or cases[case].before is None)
-        return self._tabulate_cases(check.row_name, cases, check.tolerance)
+        for line in self._tabulate_cases(check.row_name, cases):
+            yield replace(line, tolerance=check.tolerance, is_timed=check.is_latency_budget)
 
     def _tabulate_own_checks(self) -> Iterator[ScoreLine]:
         """A case's own checks read the same answers, so they count together, by their mean."""
@@ -173,9 +177,9 @@ class _Tabulator:
         if any(each.before for each in cases.values()):
             owners = (case for case in self._now.scored if self._config.cases[case].checks)
             self._left_out.update(case for case in owners if case not in cases or cases[case].before is None)
-        return self._tabulate_cases(OWN_CHECKS, cases, 0.0)
+        return self._tabulate_cases(OWN_CHECKS, cases)
 
-    def _tabulate_cases(self, name: str, cases: Mapping[str, _Case], tolerance: float) -> Iterator[ScoreLine]:
+    def _tabulate_cases(self, name: str, cases: Mapping[str, _Case]) -> Iterator[ScoreLine]:
         for group, ids in self._split_by_group(list(cases)).items():
             found = [cases[case] for case in ids]
             score, passed = _average([each.now for each in found])
@@ -187,9 +191,7 @@ class _Tabulator:
                 )
                 difference = compare_paired(*scores)
                 pass_difference = difference if passes == scores else compare_paired(*passes)
-            yield ScoreLine(
-                name, "check", group, len(found), score, passed, difference, pass_difference, tolerance
-            )
+            yield ScoreLine(name, "check", group, len(found), score, passed, difference, pass_difference)
 
     def _split_by_group(self, cases: list[str]) -> dict[str | None, list[str]]:
         """Returns all the cases under None, and then each group's."""

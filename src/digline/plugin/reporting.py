@@ -141,7 +141,8 @@ class ReportingHooks:
         if started or skipped or self._report_problems or self._was_overruled:
             terminalreporter.section("digline")
         for each in started:
-            first, *rest = format_summary(redact_for_terminal(self._config, each.comparison), each.path)
+            visible = redact_for_terminal(self._config, each.comparison)
+            first, *rest = format_summary(visible, each.path, verbose=self._config.get_verbosity() > 0)
             green = each.comparison.outcome == "passed"
             terminalreporter.line(first, bold=True, green=green, red=not green)
             for line in [*rest, *(f"  {remark}" for remark in each.remarks)]:

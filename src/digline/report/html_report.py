@@ -21,7 +21,7 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.history import History
 from digline.gate.rows import Row, format_score
-from digline.report import history_report, text
+from digline.report import history_report, score_table, text
 from digline.report.charts import build_matrices, build_plots, build_trend
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.field_accuracy import measure_fields
@@ -71,6 +71,7 @@ def _build_suite(comparison: Comparison) -> dict[str, Any]:
         "comparison": comparison,
         "red": [(place, row) for place, row in scored if row.is_red],
         "run_wide": [(place, row) for place, row in scored if row.is_run_wide],
+        "changed_answers": _place_changed_answers(comparison, rows),
         "baseline_row": next((row for row in rows if row.is_baseline), None),
         "statuses": Counter(get_status(row) for row in rows if not row.is_run_wide),
         "case_count": len({row.case for row in rows} - {RUN}),
@@ -80,6 +81,12 @@ def _build_suite(comparison: Comparison) -> dict[str, Any]:
         "plots": build_plots(comparison.rows),
         "data": Markup(_build_script_data(comparison, rows)),
     }
+
+
+def _place_changed_answers(comparison: Comparison, rows: Sequence[Row]) -> list[tuple[int, Row]]:
+    """Returns one row of each such case, whose evidence holds the two answers."""
+    first = {row.case: (place, row) for place, row in reversed(list(enumerate(rows)))}
+    return [first[case] for case in comparison.changed_answers]
 
 
 def _read_templates(names: Sequence[str]) -> str:
@@ -113,7 +120,9 @@ def _build_environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(text=text, pluralize=pluralize, prompt_diff=prompt_diff)
+    environment.globals.update(
+        text=text, score_table=score_table, pluralize=pluralize, prompt_diff=prompt_diff
+    )
     environment.globals.update(build_heat_map=build_heat_map, shorten=shorten, NO_CLASS=NO_CLASS)
     environment.filters.update(prose=_mark_up_quotes, number="{:,}".format)
     return environment
@@ -190,7 +199,7 @@ def _format_measurements(row: Row) -> list[str | None]:
 def _format_measurement(row: Row, amount: float) -> str:
     if row.check and row.check.measure == "cost_usd":
         return text.format_dollars(amount)
-    return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
+    return text.format_milliseconds(amount)
 
 
 def _convert_samples(row: Row, samples: Sequence[float]) -> list[tuple[str, bool]] | None:

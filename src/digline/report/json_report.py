@@ -8,9 +8,12 @@ from typing import Any, get_args
 from digline.core.jsontext import to_data
 from digline.core.verdict import DECIMALS
 from digline.gate.comparison import Comparison, Difference
+from digline.gate.paired import PairedDifference
 from digline.gate.rows import Change, Outcome, Row
+from digline.gate.scores import AmountLine, Amounts, ScoreLine, ScoreTable
 from digline.report.classes import SharedTable, find_class_tables
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
+from digline.report.score_table import adjust_p_values
 from digline.report.text import find_run_outcome, get_scores, get_threshold
 from digline.run.results import AnswerView, CallStats, CheckResult, Evidence, ToolCallView
 
@@ -51,6 +54,8 @@ def _convert_suite(comparison: Comparison) -> Json:
             "target": convert_stats(comparison.spend.target),
             "judges": convert_stats(comparison.spend.judges),
         },
+        "scores": _convert_scores(comparison.scores or ScoreTable()),
+        "changed_answers": list(comparison.changed_answers),
         "fields": [
             _convert_field(each) for fields in measure_fields(comparison.rows).values() for each in fields
         ],
@@ -71,6 +76,71 @@ def convert_difference(difference: Difference) -> Json:
         "now": difference.now,
         "withheld": difference.withheld,
     }
+
+
+def _convert_scores(table: ScoreTable) -> Json:
+    return {
+        "cases": table.cases,
+        "left_out": table.left_out,
+        "by_first_sample": table.by_first_sample,
+        "lines": list(map(_convert_score_line, table.lines, adjust_p_values(table))),
+        "cost_usd": _convert_amount_line(table.cost),
+        "latency_ms": _convert_amount_line(table.latency),
+    }
+
+
+def _convert_score_line(line: ScoreLine, adjusted_p_value: float) -> Json:
+    return {
+        "name": line.name,
+        "kind": line.kind,
+        "group": line.group,
+        "cases": line.cases,
+        "score": _round(line.score),
+        "pass_rate": None if line.pass_rate is None else _round(line.pass_rate),
+        "difference": _convert_paired(line.difference),
+        "pass_rate_difference": _convert_paired(line.pass_difference),
+        "adjusted_p_value": _round(adjusted_p_value) if line.difference else None,
+    }
+
+
+def _convert_amount_line(line: AmountLine) -> Json:
+    return {
+        "now": _convert_amounts(line.now),
+        "baseline": _convert_amounts(line.before),
+        "difference": _convert_paired(line.difference),
+    }
+
+
+def _convert_amounts(amounts: Amounts | None) -> Json | None:
+    if amounts is None:
+        return None
+    return {
+        "cases": amounts.cases,
+        "mean": _round(amounts.mean),
+        "median": _round(amounts.median),
+        "p95": _round(amounts.p95),
+    }
+
+
+def _convert_paired(paired: PairedDifference | None) -> Json | None:
+    if paired is None:
+        return None
+    return {
+        "baseline": _round(paired.before),
+        "now": _round(paired.now),
+        "change": _round(paired.change),
+        "interval": paired.interval and list(map(_round, paired.interval)),
+        "pairs": paired.pairs,
+        "wins": paired.wins,
+        "ties": paired.ties,
+        "losses": paired.losses,
+        "p_value": _round(paired.p_value),
+        "cases_to_settle": paired.cases_to_settle,
+    }
+
+
+def _round(value: float) -> float:
+    return round(value, 9)
 
 
 def _convert_field(field: FieldAccuracy) -> Json:

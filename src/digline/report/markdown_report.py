@@ -15,7 +15,8 @@ from typing import TypeVar
 from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row
-from digline.report import text
+from digline.gate.scores import ScoreTable
+from digline.report import score_table, text
 from digline.report.classes import SharedTable, find_class_tables, list_class_findings
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.text import make_printable, to_one_line
@@ -87,6 +88,7 @@ def _build_sections(comparison: Comparison) -> Iterator[Section]:
         "finding", details, 40, lambda each: f"- {as_code(each[0].label)}: {as_prose(each[1])}"
     )
     yield _build_section("note", [step] if (step := text.suggest_next_step(comparison)) else [], 1, as_prose)
+    yield from _build_score_sections(comparison)
     yield _build_section(
         "difference", comparison.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
     )
@@ -100,6 +102,24 @@ def _build_sections(comparison: Comparison) -> Iterator[Section]:
     yield _build_section("field", fields, 60, _format_field, _FIELDS_TABLE)
     head = f"<details><summary>Other rows of note ({len(notable):,})</summary>\n\n{_TABLE}"
     yield _build_section("other row", notable, 40, _format_table_row, head, tail="\n\n</details>")
+
+
+def _build_score_sections(comparison: Comparison) -> Iterator[Section]:
+    table = comparison.scores or ScoreTable()
+    shown = score_table.lay_out(table)
+    head = f"| | {' | '.join(shown.headings)} | |\n|---|{'--:|' * len(shown.headings)}---|\n"
+    yield _build_section("score", shown.lines, 40, _format_score_line, f"#### Scores\n\n{head}")
+    folded = f"<details><summary>{shown.describe_folded()}</summary>\n\n{head}"
+    yield _build_section("score", shown.folded, 40, _format_score_line, folded, tail="\n\n</details>")
+    notes = [note.replace("$", "\\$") for note in score_table.list_footnotes(table)]
+    if changed := score_table.describe_changed_answers(comparison):
+        notes.append(as_prose(changed))
+    yield _build_section("note", notes, len(notes), str, separator=" ")
+
+
+def _format_score_line(shown: score_table.ShownLine) -> str:
+    finding = f"**{shown.finding}**" if shown.is_significant else shown.finding
+    return f"| {as_code(shown.line.label)} | {' | '.join(shown.cells)} | {finding} |"
 
 
 def _build_section(

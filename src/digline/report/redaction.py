@@ -74,6 +74,7 @@ def _withhold_text(comparison: Comparison) -> Comparison:
         notes=comparison.notes,
         redacted=True,
         scores=comparison.scores,
+        changed_answers=comparison.changed_answers,
     )
 
 

@@ -10,7 +10,8 @@ from itertools import zip_longest
 from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
-from digline.report import text
+from digline.gate.scores import ScoreTable
+from digline.report import score_table, text
 from digline.report.classes import list_class_findings
 from digline.report.field_accuracy import measure_fields
 from digline.report.steps import describe_step, draw_branches
@@ -22,6 +23,7 @@ _LABEL_WIDTH = 10
 _BRIEF_CHARACTERS = 400
 _BRIEF_LINES = 8
 _BRIEF_ITEMS = 12
+_MOST_SCORE_LINES = 20
 
 Field = tuple[str, str | None]
 
@@ -29,7 +31,26 @@ Field = tuple[str, str | None]
 def format_failure(comparison: Comparison, row: Row, *, full: bool) -> str:
     """Returns all that a person needs to act on a red row. Without `full`, long text is shortened."""
     headline = f"{to_one_line(row.label)}: {text.format_headline(row)}"
-    lines = list(format_fields(_list_fields(comparison, row, full)))
+    return _format_entry(headline, _list_fields(comparison, row, full))
+
+
+def format_changed_answer(comparison: Comparison, case: str, *, full: bool) -> str:
+    """Sets today's answer beside the kept one, for one of `changed_answers`."""
+    evidence, kept = comparison.evidence.get(case, Evidence()), comparison.kept_answers.get(case)
+    now = next((each.text for each in evidence.answers if each.text is not None), None)
+    if now and kept and not full:
+        # Shortening must not cut off the very words that changed.
+        same = now[: next((n for n, (a, b) in enumerate(zip_longest(now, kept)) if a != b), 0)]
+        lead = "\n".join(same[-_BRIEF_CHARACTERS // 2 :].split("\n")[-_BRIEF_LINES // 2 :])
+        if start := len(same) - len(lead):
+            now, kept = f"…{now[start:]}", f"…{kept[start:]}"
+    fields = {"input": evidence.input, "answer": now, "before": kept}
+    headline = f"{to_one_line(case)}: the answer changed, and its scores did not"
+    return _format_entry(headline, ((label, limit_text(value, full)) for label, value in fields.items()))
+
+
+def _format_entry(headline: str, fields: Iterable[Field]) -> str:
+    lines = list(format_fields(fields))
     return "\n".join([headline, "", *lines]) if lines else headline
 
 
@@ -184,22 +205,44 @@ def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
     return f"{kept}… ({len(value) - len(kept):,} more characters; -vv shows all)"
 
 
-def format_summary(comparison: Comparison, label: str) -> Iterator[str]:
-    """Yields the few lines that close a suite's run."""
+def format_summary(comparison: Comparison, label: str, *, verbose: bool = False) -> Iterator[str]:
+    """Yields the few lines that close a suite's run. `verbose` adds every group's and every row's score."""
     yield f"{to_one_line(label)} ({comparison.info.environment}): {text.format_changes(comparison)}"
-    for line in _list_summary_lines(comparison):
+    for line in _list_summary_lines(comparison, verbose):
         yield from (f"  {part}" for part in make_printable(line).split("\n"))
 
 
-def _list_summary_lines(comparison: Comparison) -> Iterator[str]:
+def _list_summary_lines(comparison: Comparison, verbose: bool) -> Iterator[str]:
     yield text.format_spend(comparison.spend)
     yield from (f"cause: {cause}" for cause in comparison.causes)
     yield from map(text.describe_difference, comparison.differences)
     dips = [row for row in comparison.rows if row.change == "dip"]
     yield from _list_rows(dips, "dipped without being confirmed", lambda row: row.why)
     yield from _list_rows(find_known_failures(comparison.rows), "accepted as failing", _format_change)
+    if verbose:
+        scored = [row for row in comparison.rows if row.now and row.now.score is not None]
+        yield from _list_rows(scored, "scored", _format_change)
+    if comparison.scores:
+        yield from _list_scores(comparison.scores, verbose)
+    if changed := score_table.describe_changed_answers(comparison):
+        yield to_one_line(changed) + ("" if comparison.redacted else " `digline explain` shows how.")
     yield from _list_field_accuracy(comparison.rows)
     yield from comparison.notes
+
+
+def _list_scores(table: ScoreTable, verbose: bool) -> Iterator[str]:
+    shown = score_table.lay_out(table)
+    lines = shown.lines + shown.folded if verbose else shown.lines[:_MOST_SCORE_LINES]
+    grid = [("", *map(str.lower, shown.headings), "")]
+    grid += [(to_one_line(each.line.label), *each.cells, each.finding) for each in lines]
+    first, *widths, _ = (max(map(len, column)) for column in zip(*grid, strict=True))
+    for label, *cells, finding in grid if lines else ():
+        yield "  ".join([label.ljust(first), *map(str.rjust, cells, widths), finding]).rstrip()
+    if len(lines) < len(shown.lines):
+        yield f"… and {len(table.lines) - len(lines):,} more lines (`pytest -v` or a report shows all)"
+    elif shown.folded and not verbose:
+        yield f"… and {shown.describe_folded()} (`pytest -v` or a report shows all)"
+    yield from score_table.list_footnotes(table)
 
 
 def _list_field_accuracy(rows: Sequence[Row]) -> Iterator[str]:

@@ -39,6 +39,10 @@ def format_dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 1 or usd == 0 else f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
 
 
+def format_milliseconds(amount: float) -> str:
+    return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
+
+
 def format_changes(comparison: Comparison) -> str:
     """`1 worse, 0 better, 7 unchanged, 0 new, 0 not judged`."""
     changes = comparison.changes
