@@ -10,8 +10,14 @@ from digline.core import Message, PairReply, Pairwise, PiiAbsent, PiiPattern
 from digline.core.judges import find_fenced_data
 from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.adaptive.sign_test import sign_test_p_value
+from digline.gate.baseline import BaselineLookup
+from digline.gate.gate import Gate
 from digline.gate.pairwise import describe_verdicts
+from digline.gate.run_comparison import compare_run
+from digline.gate.scores import build_score_table
+from digline.gate.sides import Side
 from digline.run import Case, Response
+from digline.run.results import Spend
 from digline.store.baseline_text import write_baseline
 from tests.support.gating import Quality, Run, after, names, promote, suite_of
 from tests.support.pairs import prefer_higher
@@ -167,6 +173,24 @@ def test_the_judge_is_shown_nothing_that_belongs_to_one_answer(judge):
         ["Boats sail.", "When?", "0.1", "0.8"],
         [transcript(0.2, 0.3), transcript(0.8, 0.8)],
     ]
+
+
+def test_the_score_table_counts_only_verdicts_against_one_approved_answer(judge):
+    def tabulate(run, baseline):
+        gate = Gate(run.config, BaselineLookup(baseline))
+        table = compare_run(
+            run.spec.info, gate, [], run.results, spend=Spend(), run_key=None, notes=()
+        ).scores
+        assert not any(line.pass_rate or line.pass_difference for line in table.lines)
+        return [(line.cases, line.score, line.difference.change) for line in table.lines]
+
+    baseline, other = promote(paired(judge), {}), promote(paired(judge), {"a": 0.2})
+    suite = paired(judge, "abc")
+    run = Run(suite, {"a": 0.1}, baseline)
+    assert tabulate(run, baseline) == [(2, 0.25, -0.25)]
+    assert (tabulate(run, other), tabulate(run, None)) == ([(1, 0.5, 0)], [])
+    sides = (Side.of_run(each.config, each.results) for each in (run, Run(suite, {"a": 0.3}, other)))
+    assert build_score_table(*sides).lines[0].difference.change == 0
 
 
 def test_the_sign_test_agrees_with_scipy():

@@ -31,7 +31,8 @@ def test_a_loss_explains_itself_and_its_command_approves_the_answer_with_no_call
         "shown first, the answer lost: 0.1 against 0.9",
         "answer    poor 0.1",
         "before    ok 0.9",
-        "`pairwise` won 1, tied 1 and lost 1. 0 of 2 verdicts (0%) flipped with the order.",
+        "`pairwise` won 1, tied 1 and lost 1 against the approved answers.",
+        "0 of 2 verdicts (0%) flipped with the order.",
     ):
         assert words in ran.text
     assert project.run(*ran.suggested).calls == []
@@ -65,6 +66,7 @@ def test_the_sign_test_under_xdist_and_redaction(project):
     reports = ["report.md", "report.html", "report.json"]
     ran = project.xdist("-n2", "--digline-redact", *(f"--digline-report={name}" for name in reports))
     assert (ran.red, ran.asked, len(ran.calls)) == (["@run::sign_test[pairwise]"], list("abcde"), 15)
+    assert "5 rows dipped by losing to the approved answer: `a::pairwise`, " in ran.text
     for text in (ran.text, *((project.path / name).read_text() for name in reports)):
         assert "0 of 5 verdicts (0%) flipped" in text
         assert [each for each in ("hush", "0.123 against", "ok 0.9") if each in text] == []

@@ -142,6 +142,11 @@ def decide_pairwise_under_noise(score: float, before: BaselineEntry | None, stri
     return Decision("passed", "new" if before is None else "within_noise" if score > TIE else "unchanged")
 
 
+def decide_pairwise_promotion(*, has_baseline: bool) -> Decision:
+    """For a sign test that is being promoted. No judge was asked, so it has nothing to count."""
+    return Decision("passed", "unchanged" if has_baseline else "new")
+
+
 def decide_unconfirmed_fall(before: BaselineEntry | None, why: str) -> Decision:
     """A row that looked worse, where further samples did not confirm it, keeps the baseline's status."""
     return Decision("xfail" if before and before.status == "fail" else "passed", "dip", why)

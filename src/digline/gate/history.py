@@ -102,7 +102,8 @@ def _summarize(version: Version) -> HistoryEntry:
     by_name: defaultdict[str, list[BaselineEntry]] = defaultdict(list)
     costs: dict[str, float] = {}
     for case, check, accepted in _list_counted(baseline):
-        by_name[check.row_name].append(accepted)
+        if not check.pairwise:  # Its entry is always a tie.
+            by_name[check.row_name].append(accepted)
         if check.measure == "cost_usd" and accepted.measured:
             costs[case] = fmean(accepted.measured)
     model = {**baseline.config.target_config, **baseline.reported_config}.get("model")

@@ -7,7 +7,7 @@ own entry is always the tie of the approved answer with itself.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from digline.core.checks.judged import TIE
@@ -17,7 +17,7 @@ from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
-from digline.run.results import CheckResult
+from digline.run.results import CaseResult, CheckResult
 
 _LOST = (
     "the baseline has this row's entry, but not its approved answer. "
@@ -59,22 +59,26 @@ class ApprovedAnswers:
         if (pairing := now.pairing) is None:
             return ReviewedResult(now)
 
-        def tie(reason: str) -> ReviewedResult:
-            return ReviewedResult(
-                CheckResult("pass", TIE, reason, shown_sample=pairing.sample, pairing=pairing)
-            )
-
+        approved = self.find(case)
+        current = replace(pairing, approved=None if approved is None else digest(approved))
+        tie = CheckResult("pass", TIE, shown_sample=pairing.sample, pairing=current)
         if self.promoting:
-            return tie("this is now the approved answer")
-        if (approved := self.find(case)) is None:
+            return ReviewedResult(replace(tie, reason="this is now the approved answer"))
+        if approved is None:
             if self.baseline and self.baseline.entry(case, self.config.cases[case].digest, check):
                 return ReviewedResult(CheckResult("error"), _LOST)
-            return tie("there is no approved answer yet")
-        if (wanted := digest(approved)) == pairing.approved:
+            return ReviewedResult(replace(tie, reason="there is no approved answer yet"))
+        if current.approved == pairing.approved:
             return ReviewedResult(now)
-        if wanted == pairing.answer:
-            return tie("the same as the approved answer")
+        if current.approved == pairing.answer:
+            return ReviewedResult(replace(tie, reason="the same as the approved answer"))
         return ReviewedResult(CheckResult("error"), _OUTDATED)
+
+    def review_case(self, result: CaseResult) -> CaseResult:
+        """Returns a case's result with that of each `Pairwise` check reviewed."""
+        ran = (each for each in self.config.pairwise_checks_of(result.case) if each.key in result.checks)
+        reviewed = {each.key: self.review(result.case, each, result.checks[each.key]).result for each in ran}
+        return replace(result, checks={**result.checks, **reviewed}) if reviewed else result
 
 
 def count_outcomes(scores: Sequence[float]) -> tuple[int, int, int]:
@@ -93,7 +97,7 @@ def describe_verdicts(rows: Sequence[Row]) -> Iterator[str]:
             flipped = sum(each.metadata[PAIRS_FLIPPED] for each in results)
             won, tied, lost = count_outcomes([each.score for each in results if each.score is not None])
             yield (
-                f"Against the approved answers, `{name}` won {won:,}, tied {tied:,} and lost {lost:,}. "
+                f"`{name}` won {won:,}, tied {tied:,} and lost {lost:,} against the approved answers. "
                 f"{flipped:,} of {pluralize(judged, 'verdict')} ({flipped / judged:.0%}) "
                 "flipped with the order."
             )

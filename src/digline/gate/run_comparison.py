@@ -28,7 +28,7 @@ def compare_run(
     ordered = {case: results[case] for case in gate.config.cases if case in results}
     comparison = replace(compare(info, gate.config, gate.lookup, rows, ordered), spend=spend, run_key=run_key)
     hints = suggest_false_alarms(gate, comparison)
-    now = Side.of_run(gate.config, ordered)
+    now = Side.of_run(gate.config, {case: gate.approved.review_case(each) for case, each in ordered.items()})
     before = Side.of_baseline(gate.baseline, gate.config, now.scored) if gate.baseline else None
     return replace(
         comparison,

@@ -20,6 +20,7 @@ from digline.gate.paired import PairedDifference, compare_jackknifed, compare_pa
 from digline.gate.sides import Measure, Side
 from digline.gate.spec import CheckSpec
 from digline.gate.statistics import Scored, mean
+from digline.run.results import CheckResult
 
 OWN_CHECKS = "(own checks)"
 
@@ -36,7 +37,7 @@ class ScoreLine:
     """How many were judged now. `score` and `pass_rate` are over all of these, paired or not."""
     score: float
     pass_rate: float | None = None
-    """None for an aggregate."""
+    """None for an aggregate, and for a `Pairwise` check."""
     difference: PairedDifference | None = None
     """None when no case is paired."""
     pass_difference: PairedDifference | None = None
@@ -144,6 +145,8 @@ class _Tabulator:
 
     def _find_earlier(self, case: str, check: CheckSpec) -> Scored | None:
         found = self._earlier[case].get(check.key) if case in self._earlier else None
+        if check.pairwise and not _share_approved_answer(found, self._now.scored[case][check.key]):
+            return None
         if found is None or check.cap is None or not found.measured or self._before.config is self._config:
             return found
         # Another run may have had another cap, which is no change of the system.
@@ -161,7 +164,9 @@ class _Tabulator:
             ran = (case for case, result in self._now.results.items() if check.key in result.checks)
             self._left_out.update(case for case in ran if case not in cases or cases[case].before is None)
         for line in self._tabulate_cases(check.row_name, cases):
-            yield replace(line, tolerance=check.tolerance, is_timed=check.is_latency_budget)
+            limited = replace(line, tolerance=check.tolerance, is_timed=check.is_latency_budget)
+            # An approved answer never loses to itself, so an equally good system would seem to pass less.
+            yield replace(limited, pass_rate=None, pass_difference=None) if check.pairwise else limited
 
     def _tabulate_own_checks(self) -> Iterator[ScoreLine]:
         """A case's own checks read the same answers, so they count together, by their mean."""
@@ -247,6 +252,12 @@ class _Tabulator:
             return AmountLine(whole)
         difference = compare_paired([mean(earlier[c]) for c in paired], [mean(now[c]) for c in paired])
         return AmountLine(whole, _summarize_amounts([earlier[case] for case in paired]), difference)
+
+
+def _share_approved_answer(before: Scored | None, now: Scored) -> bool:
+    """Tells whether two `Pairwise` scores can be compared. An entry's is of the answer that counts now."""
+    pairings = (each.pairing for each in (before, now) if isinstance(each, CheckResult))
+    return len({each.approved for each in pairings if each}) == 1
 
 
 def _average(values: Sequence[_Value]) -> _Value:

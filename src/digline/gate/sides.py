@@ -21,7 +21,7 @@ class Side:
 
     config: GateConfig
     scored: Mapping[str, Mapping[str, Scored]]
-    """By case, then check key. A row that could not be judged is absent."""
+    """By case, then check key. A row that could not be judged, or had no approved answer, is absent."""
     results: Mapping[str, CaseResult]
     """Empty for a baseline."""
     samples: int
@@ -39,6 +39,7 @@ class Side:
                 check.key: fail_on_any_sample(config, check, found)
                 for check in config.checks_of(case)
                 if (found := result.checks.get(check.key)) and found.score is not None
+                if not (found.pairing and found.pairing.approved is None)
             }
             for case, result in ran.items()
         }

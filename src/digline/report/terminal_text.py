@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from digline.core.wording import pluralize, shorten
+from digline.core.wording import join_names, pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.rows import Row, format_score
 from digline.gate.scores import ScoreTable
@@ -217,7 +217,12 @@ def _list_summary_lines(comparison: Comparison, verbose: bool) -> Iterator[str]:
     yield from (f"cause: {cause}" for cause in comparison.causes)
     yield from map(text.describe_difference, comparison.differences)
     dips = [row for row in comparison.rows if row.change == "dip"]
+    losses = dict.fromkeys(row.label for row in dips if row.check and row.check.pairwise)
+    dips = [row for row in dips if row.label not in losses]
     yield from _list_rows(dips, "dipped without being confirmed", lambda row: row.why)
+    if losses:  # Every run of a noisy system has many, so they share a line.
+        names = join_names(map(to_one_line, losses), 5)
+        yield f"{pluralize(len(losses), 'row')} dipped by losing to the approved answer: {names}"
     yield from _list_rows(find_known_failures(comparison.rows), "accepted as failing", _format_change)
     if verbose:
         scored = [row for row in comparison.rows if row.now and row.now.score is not None]

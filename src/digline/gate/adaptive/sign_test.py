@@ -36,7 +36,7 @@ def decide_sign_test_row(name: str, results: RowResults, approved: ApprovedAnswe
     if errored := list(dict.fromkeys(case for case, now in reviewed if now.score is None)):
         return Row(RUN, name, *decide.error_in_cases(errored, len(dict(reviewed))))
     if approved.promoting:
-        return Row(RUN, name, *decide.decide_drift(0, 0, "", confirmed=False, counted_only=False))
+        return Row(RUN, name, *decide.decide_pairwise_promotion(has_baseline=approved.baseline is not None))
     by_case: dict[str, list[float]] = {}
     for case, now in reviewed:
         if approved.find(case) is not None:
