@@ -318,3 +318,24 @@ def test_a_check_that_cannot_be_audited_is_refused(project, audit):
         said = audit(check=name)
         assert (said.status, words in said.err) == (64, True), said.err
     assert audit("--json", check="llm_rubric-2").json["threshold"] == 0.7
+
+
+def test_similarity_is_audited_and_pairwise_is_refused(project, audit):
+    embedding = """
+        target = look_up
+        def embed(texts):
+            cosine = judge(texts[0]).score
+            return [[cosine, (1 - cosine**2) ** 0.5], [1, 0]]
+    """
+    checks = "Similarity(embed, 0.5, 0), Pairwise('Is it better?', judge)"
+    project.suite(checks, "[Case('a', expected='Yes.')]", "keep_answers=True", target=embedding)
+    write_marks(project, [{**row, "expected": "Yes."} for row in MARKS])
+    found = audit("--json", check="similarity").json
+    assert (found["kappa"], found["best_threshold"], found["spend"]["calls"]) == (
+        pytest.approx(0.2),
+        0.725,
+        10,
+    )
+    said = audit(check="pairwise")
+    assert said.status == 64
+    assert "`pairwise` compares two answers" in said.err
