@@ -142,7 +142,7 @@ def red_rows(result):
 
 
 def test_no_example_is_left_untested():
-    assert {suite.parent.name for suite in EXAMPLES.glob("*/suite.*")} == {*KEYLESS, "prompt"}
+    assert {suite.parent.name for suite in EXAMPLES.glob("*/suite.*")} == {*KEYLESS, "prompt", "compare"}
 
 
 @pytest.mark.parametrize("name", KEYLESS)
@@ -182,6 +182,15 @@ def test_the_extraction_example_fails_as_its_page_shows(run):
     failure, summary = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
     assert failure in printed
     assert summary in printed
+
+
+def test_the_compared_example_ends_with_the_table_that_the_readme_shows(run):
+    result = run("compare", "--digline-compare=dev,mini,v2", "--digline-strict")
+    shown = re.search(
+        r"```text\n.*?side by side(.*?)  mean latency", (EXAMPLES.parent / "README.md").read_text(), re.DOTALL
+    )
+    assert result.ret == 0
+    assert shown[1] in result.stdout.str()
 
 
 def notice_writer(asked):

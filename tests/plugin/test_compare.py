@@ -163,6 +163,9 @@ def test_workers_ask_each_case_once_in_each_environment(project):
     assert ran.red == ["c::contains[v2]"]
     report = json.loads((project.path / "report.json").read_text())
     assert [each["verdict"] for each in report["suites"]] == ["passed", "passed", "failed"]
+    scores, latency = report["side_by_side"][0]["lines"]
+    assert [cell["value"] for cell in scores["cells"]] == [1, 1, 0.75]
+    assert [cell["cases"] for cell in latency["cells"]] == [4, 4, 4]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from tests.support.comparisons import (
     row,
     triage,
 )
+from tests.support.side_by_side import table_of
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -65,9 +66,9 @@ def trouble(tab):
 
 @pytest.fixture
 def view(tab, trouble, tmp_path):
-    def opened(*comparisons, redact=False, width=1200, color_scheme="light", page=tab):
+    def opened(*comparisons, redact=False, width=1200, color_scheme="light", page=tab, tables=()):
         path = tmp_path / "report.html"
-        path.write_text(render(comparisons, ".html", redact=redact), encoding="utf-8")
+        path.write_text(render(comparisons, ".html", redact=redact, side_by_side=tables), encoding="utf-8")
         page.set_viewport_size({"width": width, "height": 700})
         page.emulate_media(color_scheme=color_scheme)
         page.goto(path.as_uri())
@@ -328,3 +329,24 @@ def test_the_heat_map_of_very_many_classes_keeps_the_confused_ones(view):
     page = view(classified([f"class {n:03}" for n in reversed(range(150))]))
     expect(page.locator(".heat .right")).to_have_count(100)
     assert page.locator(".heat .wrong").text_content() == "class 149 taken for class 148: 1 case (+1)"
+
+
+def test_runs_side_by_side_are_plotted_by_cost_and_their_answers_stay_text(view):
+    table = table_of(
+        dev={"right": [1.0] * 8, "cost": [0.4] * 8}, mini={"right": [0.0] * 8, "cost": [0.1] * 8}
+    )
+    runs = [
+        replace(
+            comparison(row("same", 0.9, 0.9), row("apart", 0.9, score)),
+            evidence={"apart": Evidence(answers=(AnswerView(answer),))},
+        )
+        for score, answer in ((0.9, "Pier 4."), (0.1, HOSTILE))
+    ]
+    columns = tuple(replace(each, comparison=run) for each, run in zip(table.columns, runs, strict=True))
+    page = view(*runs, tables=[replace(table, columns=columns)], width=360)
+    dev, mini = (each.bounding_box() for each in page.locator(".cost-plot circle").all())
+    assert mini["x"] < dev["x"]
+    assert mini["y"] > dev["y"]
+    expect(page.locator(".answers summary b")).to_have_text(["apart", "same"])
+    assert page.locator(".next-to .text").all_text_contents() == ["Pier 4.", make_printable(HOSTILE)]
+    assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 360]

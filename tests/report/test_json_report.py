@@ -68,7 +68,7 @@ def test_the_verdict_is_that_of_the_worst_suite():
 
 
 def test_a_run_that_judged_nothing_has_not_passed():
-    assert parsed() == {"format": 1, "verdict": "skipped", "suites": []}
+    assert parsed() == {"format": 1, "verdict": "skipped", "suites": [], "side_by_side": []}
     assert parsed(comparison(Row("a", "helpful", "skipped", "skipped")))["verdict"] == "skipped"
 
 

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from digline.cli import run_verbs, suite_verbs
 from digline.cli.audit_verb import audit_verb, declare_audit_options
+from digline.cli.diff_verb import diff_verb
 from digline.cli.history_verb import history_verb
 from digline.core.errors import Refusal
 from digline.report.text import make_printable
@@ -67,7 +68,7 @@ def _build_parser() -> argparse.ArgumentParser:
     run = verb("run", suite_verbs.run_verb, run_help)
     compare = verb("compare", run_verbs.compare_verb, compare_help)
     explain = verb("explain", run_verbs.explain_verb, "say what a run found")
-    diff = verb("diff", run_verbs.diff_verb, "compare two runs, of any environments")
+    diff = verb("diff", diff_verb, "set two or more runs side by side, of any environments")
     promote = verb("promote", run_verbs.promote_verb, "make a run the baseline")
     runs = verb("list", run_verbs.list_verb, "show the stored runs and the baseline's key")
     report = verb("report", run_verbs.report_verb, "write a run's report")
@@ -94,8 +95,11 @@ def _build_parser() -> argparse.ArgumentParser:
     for each in (compare, explain, report, view):
         each.add_argument("--run", default="latest", metavar="KEY", help="a run's key (default: latest)")
     compare.add_argument("--strict", action="store_true", help="as pytest's --digline-strict")
-    diff.add_argument("before", metavar="A", help="a run's key, or latest")
-    diff.add_argument("after", metavar="B", help="a run's key, or latest")
+    diff.add_argument("first", metavar="A", help="a run's key, latest, or an environment for its newest run")
+    diff.add_argument("others", metavar="B", nargs="+", help="the runs to hold against it, named likewise")
+    diff.add_argument(
+        "-o", "--output", type=Path, action="append", default=[], help="write a .html, .md or .json report"
+    )
     promote.add_argument("--run", required=True, metavar="KEY", help="a run's key, or latest")
     promote.add_argument(
         "--replacing", required=True, metavar="KEY", help="the present baseline's key, or none"

@@ -1,9 +1,8 @@
-"""The verbs that read stored runs: `compare`, `explain`, `diff`, `list`, `promote`, `report` and `view`."""
+"""The verbs that read stored runs: `compare`, `explain`, `list`, `promote`, `report` and `view`."""
 
 import webbrowser
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,21 +28,21 @@ from digline.report.text import format_dollars, make_printable, to_one_line
 from digline.run.files import format_path, write_text
 from digline.store.baselines import update_baseline
 from digline.store.format import NewerFormat
-from digline.store.runs import StoredRun, list_run_keys, read_run
+from digline.store.runs import list_run_keys, read_run
 
 
 def compare_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
     comparison = suite.compare(run, suite.lookup, GateMode(strict=arguments.strict))
-    _print_comparison(suite, comparison, arguments, lambda row: False)
+    print_comparison(suite, comparison, arguments, lambda row: False)
     return EXIT_CODES[comparison.outcome]
 
 
 def explain_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     comparison = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
-    _print_comparison(suite, comparison, arguments, _is_notable, with_answers=True)
+    print_comparison(suite, comparison, arguments, _is_notable, with_answers=True)
     return 0
 
 
@@ -51,29 +50,7 @@ def _is_notable(row: Row) -> bool:
     return row.outcome in ("xfail", "skipped") or row.change == "better"
 
 
-def diff_verb(arguments: Namespace) -> int:
-    """Compares two runs, by promoting the first to a baseline in memory."""
-    suite = ChosenSuite.of(arguments)
-    before, after = (_read_from_any_environment(suite, key) for key in (arguments.before, arguments.after))
-    accepted = suite.compare(before, BaselineLookup(), GateMode(promote=True)).rows
-    baseline = promote(None, replace(before.spec, keep_answers=True), accepted, before.results)
-    comparison = suite.compare(after, BaselineLookup(baseline, before.key), GateMode(promote_config=True))
-    note = f"The baseline here is run {before.key}, of `{before.spec.info.environment}`."
-    _print_comparison(suite, replace(comparison, notes=(note, *comparison.notes)), arguments, _has_moved)
-    return 0
-
-
-def _has_moved(row: Row) -> bool:
-    return row.now is not None and (row.before is None or row.before.score != row.now.score)
-
-
-def _read_from_any_environment(suite: ChosenSuite, key: str) -> StoredRun:
-    info = suite.spec.info
-    everywhere = map(suite.paths.in_environment, (info.declared_environment, *info.environments))
-    return read_run(next((each for each in everywhere if key in list_run_keys(each)), suite.paths), key)
-
-
-def _print_comparison(
+def print_comparison(
     suite: ChosenSuite,
     comparison: Comparison,
     arguments: Namespace,
@@ -196,10 +173,14 @@ def _refuse_unless_named(present: BaselineLookup, named: str) -> None:
 
 
 def report_verb(arguments: Namespace) -> int:
-    if arguments.output.suffix.lower() not in SUFFIXES:
-        raise Refusal(f"--output: `{arguments.output.name}` must end in .html, .md or .json.")
+    check_report_suffix(arguments.output)
     _write_report(ChosenSuite.of(arguments), arguments, arguments.output)
     return 0
+
+
+def check_report_suffix(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise Refusal(f"--output: `{path.name}` must end in .html, .md or .json.")
 
 
 def view_verb(arguments: Namespace) -> int:

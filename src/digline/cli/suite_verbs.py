@@ -30,12 +30,15 @@ def run_verb(arguments: argparse.Namespace) -> int:
         document = json.loads(report.read_bytes()) if report.exists() else {"suites": []}
     if not document["suites"] or all(row["check"] == UNFINISHED_ROW for row in document["suites"][0]["rows"]):
         raise Refusal(f"pytest ran no row of the suite (it exited {status}). Its output, above, says why.")
-    suite = document["suites"][0]
+    # Under --digline-compare, the suite has a run for each environment.
+    runs = document["suites"][
+        : len(document["side_by_side"][0]["columns"]) if document["side_by_side"] else 1
+    ]
     if arguments.json:
         print_json(document)
-    elif suite["run_key"]:
-        print_text(suite["run_key"])
-    if problem := _find_problem(suite, status):
+    elif keys := [each["run_key"] for each in runs if each["run_key"]]:
+        print_text("\n".join(keys))
+    if problem := next(filter(None, (_find_problem(each, status) for each in runs)), None):
         print(f"digline: {problem}. pytest's output, above, says why.", file=sys.stderr)
         return EXIT_CODES["error"]
     return 0

@@ -81,6 +81,12 @@ def adjust_holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
+def adjust_cases_to_settle(cases: int, comparisons: int) -> int:
+    """Scales `cases_to_settle` for a difference that shares `ALPHA` with others, so many in all."""
+    alone, shared = (critical_value(ALPHA / 2 / n) + critical_value(1 - _POWER) for n in (1, comparisons))
+    return _round_up_roughly(math.ceil(cases * (shared / alone) ** 2))
+
+
 def sign_flip_p_value(changes: Sequence[float]) -> float:
     """Returns the chance of a sum this far from 0, were each change as likely to have the other sign.
 
@@ -138,6 +144,9 @@ def _find_critical_t(degrees: int) -> float:
 
 def _count_cases_to_settle(change: float, spread: float, pairs: int, untied: int) -> int:
     by_t = ((critical_value(ALPHA / 2) + critical_value(1 - _POWER)) * spread / change) ** 2
-    needed = math.ceil(max(by_t, _FEWEST_UNTIED * pairs / max(untied, 1), pairs + 1))
+    return _round_up_roughly(math.ceil(max(by_t, _FEWEST_UNTIED * pairs / max(untied, 1), pairs + 1)))
+
+
+def _round_up_roughly(needed: int) -> int:
     step: int = 10 ** max(len(str(needed)) - 2, 0)  # It is rough, so two digits are enough.
     return math.ceil(needed / step) * step

@@ -1,6 +1,7 @@
 """The hooks of the process that reports: the header, the rows as they come in, and the end of the session."""
 
 import os
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -15,10 +16,14 @@ from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.gate.comparison import Comparison, compare, mark_unfinished
 from digline.gate.rows import Row
+from digline.gate.side_by_side import SideBySide, build_side_by_side
+from digline.gate.sides import Side
 from digline.plugin import compat
 from digline.plugin.item_reports import add_junit_suite_properties, find_rows, get_tag
 from digline.plugin.items import redact_for_terminal
 from digline.plugin.options import OPTIONS
+from digline.report.redaction import Visibility, redact_side_by_side
+from digline.report.side_by_side_text import format_side_by_side
 from digline.report.terminal_text import format_summary
 from digline.report.text import format_spend, to_one_line
 from digline.run.files import format_path, write_text
@@ -43,6 +48,8 @@ class ReportingHooks:
         """The node id and rows of the last item in this very process, which saves asking the gate again."""
         self._progress: _ProgressLine | None = None
         self._finished: list[FinishedRun] = []
+        self._tables: dict[str, SideBySide] = {}
+        """By suite file, under `--digline-compare`."""
         self._was_overruled = False
         """Marks or hooks kept every item from failing, in a strict session that is red."""
         self._report_problems: dict[str, str | None] = {}
@@ -97,11 +104,25 @@ class ReportingHooks:
             return
         for finished in self._finished:
             add_junit_suite_properties(self._config, finished)
+        self._tables = dict(self._set_side_by_side())
         for path in self._options.reports:
             self._report_problems[format_path(path)] = self._write_report(path)
         problems = [*self._report_problems.values(), *(each.promotion_failed for each in self._finished)]
         if session.exitstatus == pytest.ExitCode.OK and (self._coordinator.cut_short or any(problems)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _set_side_by_side(self) -> Iterator[tuple[str, SideBySide]]:
+        """Yields a table for each suite that ran in more than one of the compared environments."""
+        started: dict[str, dict[str, tuple[SuiteRun, Comparison]]] = {}
+        for run, finished in zip(self._coordinator.runs, self._finished, strict=False):
+            if finished.started:
+                by_environment = started.setdefault(finished.path, {})
+                by_environment.setdefault(run.plan.spec.info.environment, (run, finished.comparison))
+        for path, by_environment in started.items():
+            runs = [by_environment[name] for name in self._options.compared if name in by_environment]
+            if len(runs) > 1:
+                sides = [(comparison, Side.of_run(run.gate.config, run.results)) for run, comparison in runs]
+                yield path, build_side_by_side(sides)
 
     def _write_report(self, path: Path) -> str | None:
         """Returns the reason, if it cannot."""
@@ -114,7 +135,10 @@ class ReportingHooks:
         if compat.had_collection_error(self._config):
             comparisons = [mark_unfinished(each, _UNCOLLECTED) for each in comparisons]
         try:
-            write_text(path, render(comparisons, path.suffix, redact=self._options.redact))
+            tables = list(self._tables.values())
+            write_text(
+                path, render(comparisons, path.suffix, redact=self._options.redact, side_by_side=tables)
+            )
         except Refusal as refusal:
             return str(refusal)
         return None
@@ -149,6 +173,11 @@ class ReportingHooks:
                 terminalreporter.line(line)
         for unrun in skipped:
             terminalreporter.line(to_one_line(unrun.describe_skip()), yellow=True)
+        for path, table in self._tables.items():
+            shown = redact_side_by_side(table, Visibility(self._options.redact))
+            first, *rest = format_side_by_side(shown, path, shutil.get_terminal_size().columns)
+            terminalreporter.line(f"\n{first}", bold=True)
+            terminalreporter.line("\n".join(rest))
         if self._was_overruled:
             terminalreporter.line(_OVERRULED, red=True)
         for path, problem in self._report_problems.items():

@@ -5,23 +5,27 @@ from collections.abc import Sequence
 from digline.core.jsontext import to_json
 from digline.core.wording import join_names
 from digline.gate.comparison import Comparison
+from digline.gate.side_by_side import SideBySide
 from digline.report import json_report, markdown_report, redaction
 
 SUFFIXES = (".html", ".md", ".json")
 
 
-def render(comparisons: Sequence[Comparison], suffix: str, *, redact: bool) -> str:
+def render(
+    comparisons: Sequence[Comparison], suffix: str, *, redact: bool, side_by_side: Sequence[SideBySide] = ()
+) -> str:
     """Returns one document for all the suites of a run. It always encodes as UTF-8."""
     suffix = suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"no report format has the suffix `{suffix}`. Choose from {join_names(SUFFIXES)}.")
     visibility = redaction.Visibility(redact=redact, tool_arguments=suffix == ".html")
     visible = [redaction.redact(comparison, visibility) for comparison in comparisons]
+    tables = [redaction.redact_side_by_side(table, visibility) for table in side_by_side]
     if suffix == ".json":
-        return to_json(json_report.build_document(visible), ascii=True, strict=True, indent=2) + "\n"
+        return to_json(json_report.build_document(visible, tables), ascii=True, strict=True, indent=2) + "\n"
     if suffix == ".md":
-        return markdown_report.render_markdown(visible)
+        return markdown_report.render_markdown(visible, tables)
     # Imported here, since most runs write no HTML report and Jinja2 is slow to import.
     from digline.report.html_report import render_html
 
-    return render_html(visible)
+    return render_html(visible, tables)

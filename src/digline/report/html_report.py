@@ -21,10 +21,12 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison
 from digline.gate.history import History
 from digline.gate.rows import Row, format_score
-from digline.report import history_report, score_table, text
+from digline.gate.side_by_side import SideBySide
+from digline.report import history_report, score_table, side_by_side_text, text
 from digline.report.charts import build_matrices, build_plots, build_trend
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.field_accuracy import measure_fields
+from digline.report.side_by_side_figures import build_cost_plots, gather_answers
 from digline.report.steps import describe_step, draw_branches
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.word_diff import prompt_diff, word_diff
@@ -34,14 +36,16 @@ from digline.run.steps import Trace
 
 Json = dict[str, Any]
 
-_STYLES = ("page.css", "rows.css", "figures.css", "classes.css")
+_STYLES = ("page.css", "rows.css", "figures.css", "classes.css", "side_by_side.css")
 _SCRIPTS = ("dom.js", "evidence.js", "grid.js", "main.js")
 
 
-def render_html(comparisons: Sequence[Comparison]) -> str:
+def render_html(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> str:
     """Renders comparisons that have been through `redact`."""
     suites = [_build_suite(comparison) for comparison in text.sort_suites(comparisons)]
-    return _render_page("report.html", _STYLES, _SCRIPTS, comparisons=comparisons, suites=suites)
+    return _render_page(
+        "report.html", _STYLES, _SCRIPTS, comparisons=comparisons, suites=suites, side_by_side=side_by_side
+    )
 
 
 def render_history(history: History) -> str:
@@ -124,6 +128,9 @@ def _build_environment() -> Environment:
         text=text, score_table=score_table, pluralize=pluralize, prompt_diff=prompt_diff
     )
     environment.globals.update(build_heat_map=build_heat_map, shorten=shorten, NO_CLASS=NO_CLASS)
+    environment.globals.update(
+        sides=side_by_side_text, build_cost_plots=build_cost_plots, gather_answers=gather_answers
+    )
     environment.filters.update(prose=_mark_up_quotes, number="{:,}".format)
     return environment
 

@@ -11,9 +11,11 @@ from digline.gate.comparison import Comparison, Difference
 from digline.gate.paired import PairedDifference
 from digline.gate.rows import Change, Outcome, Row
 from digline.gate.scores import AmountLine, Amounts, ScoreLine, ScoreTable
+from digline.gate.side_by_side import SideBySide
 from digline.report.classes import SharedTable, find_class_tables
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.score_table import adjust_p_values
+from digline.report.side_by_side_json import convert_side_by_side
 from digline.report.text import find_run_outcome, get_scores, get_threshold
 from digline.run.results import AnswerView, CallStats, CheckResult, Evidence, ToolCallView
 
@@ -22,12 +24,13 @@ FORMAT = 1
 Json = dict[str, Any]
 
 
-def build_document(comparisons: Sequence[Comparison]) -> Json:
+def build_document(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> Json:
     """Returns the report as plain data, from comparisons that have been through `redact`."""
     return {
         "format": FORMAT,
         "verdict": find_run_outcome(comparisons),
         "suites": [_convert_suite(comparison) for comparison in comparisons],
+        "side_by_side": [convert_side_by_side(table) for table in side_by_side],
     }
 
 

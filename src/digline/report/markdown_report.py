@@ -16,7 +16,8 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row
 from digline.gate.scores import ScoreTable
-from digline.report import score_table, text
+from digline.gate.side_by_side import SideBySide
+from digline.report import score_table, side_by_side_text, text
 from digline.report.classes import SharedTable, find_class_tables, list_class_findings
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.text import make_printable, to_one_line
@@ -30,6 +31,7 @@ _MARKS = {"error": "⚠️", "failed": "❌", "passed": "✅", "skipped": "⏭�
 _TABLE = "| Result | Row | Score | Why |\n|---|---|---|---|\n"
 _FIELDS_TABLE = "#### Accuracy by field\n\n| Check | Field | Accuracy | Matched |\n|---|---|--:|--:|\n"
 _AFTER_RED_SUITES = 100
+_SIDE_BY_SIDE_RANK = 1  # Only the headings of red suites get room before it.
 
 
 _WORD = re.compile(r"""(?!\W*www\.)[("']?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;()]+""", re.I)
@@ -60,7 +62,7 @@ class Section:
         return len(added.encode())
 
 
-def render_markdown(comparisons: Sequence[Comparison]) -> str:
+def render_markdown(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> str:
     """Renders comparisons that have been through `redact`."""
     outcome = text.find_run_outcome(comparisons)
     title = f"## {_MARKS[outcome]} {text.OUTCOME_WORDS[outcome]}: {text.describe_outcome(comparisons)}\n\n"
@@ -69,7 +71,8 @@ def render_markdown(comparisons: Sequence[Comparison]) -> str:
         for comparison in text.sort_suites(comparisons)
         for rank, section in enumerate(_build_sections(comparison))
     ]
-    return (title + fit_sections(ranked, _ROOM)).rstrip("\n") + "\n"
+    tables = [(_SIDE_BY_SIDE_RANK, each) for table in side_by_side for each in _build_side_by_side(table)]
+    return (title + fit_sections(tables + ranked, _ROOM)).rstrip("\n") + "\n"
 
 
 def _build_sections(comparison: Comparison) -> Iterator[Section]:
@@ -120,6 +123,30 @@ def _build_score_sections(comparison: Comparison) -> Iterator[Section]:
 def _format_score_line(shown: score_table.ShownLine) -> str:
     finding = f"**{shown.finding}**" if shown.is_significant else shown.finding
     return f"| {as_code(shown.line.label)} | {' | '.join(shown.cells)} | {finding} |"
+
+
+def _build_side_by_side(table: SideBySide) -> Iterator[Section]:
+    def format_cell(cell: side_by_side_text.CellText) -> str:
+        verdict = f"**{cell.verdict}**" if cell.finding in ("better", "worse") else cell.verdict
+        parts = filter(None, (f"{cell.value} {cell.change}".rstrip(), verdict, *cell.details))
+        return "<br>".join(parts).replace("$", "\\$")
+
+    def join(*cells: str) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    info = table.columns[0].comparison.info
+    rows = [join("model", *map(as_code, models))] if (models := side_by_side_text.list_models(table)) else []
+    for line in table.lines:
+        label = as_code(line.name) if line.is_score else side_by_side_text.label_line(line)
+        rows.append(join(label, *map(format_cell, side_by_side_text.describe_cells(line))))
+    head = (
+        f"### {as_code(f'{info.tenant}/{info.name}')}, side by side\n\n"
+        f"{as_prose(side_by_side_text.describe_table(table))}.\n\n"
+        f"{join('', *(as_code(each.name) for each in table.columns))}\n|{'---|' * (len(table.columns) + 1)}\n"
+    )
+    yield _build_section("side-by-side line", rows, 40, str, head)
+    notes = (*table.notes, side_by_side_text.METHOD)
+    yield _build_section("note", notes, 10, lambda note: f"- {as_prose(note)}")
 
 
 def _build_section(

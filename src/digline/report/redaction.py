@@ -6,6 +6,7 @@ from digline.core.values import Disclosure
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.history import History, HistoryEntry
 from digline.gate.rows import Row
+from digline.gate.side_by_side import Column, SideBySide
 from digline.gate.spec import SuiteInfo
 from digline.run.results import CheckResult, Evidence, ToolCallView, keep_numbers
 from digline.run.target import CONFIG_KEYS
@@ -32,6 +33,12 @@ def redact(comparison: Comparison, visibility: Visibility) -> Comparison:
         rows=tuple(map(_row_without_arguments, comparison.rows)),
         evidence={case: _evidence_without_arguments(each) for case, each in comparison.evidence.items()},
     )
+
+
+def redact_side_by_side(table: SideBySide, visibility: Visibility) -> SideBySide:
+    """The table's own lines and notes hold only names and numbers."""
+    columns = tuple(Column(each.name, redact(each.comparison, visibility)) for each in table.columns)
+    return SideBySide(columns, table.lines, table.cases, table.notes)
 
 
 def _drop_arguments(calls: tuple[ToolCallView, ...] | None) -> tuple[ToolCallView, ...] | None:

@@ -1,0 +1,75 @@
+"""`digline diff`: sets two or more stored runs side by side."""
+
+import shutil
+from argparse import Namespace
+from dataclasses import replace
+
+from digline.cli.common import ChosenSuite, print_json, print_text
+from digline.cli.run_verbs import check_report_suffix, print_comparison
+from digline.gate.baseline import BaselineLookup
+from digline.gate.comparison import Comparison
+from digline.gate.gate import GateMode
+from digline.gate.promotion import promote
+from digline.gate.rows import Row
+from digline.gate.side_by_side import SideBySide, build_side_by_side
+from digline.gate.sides import Side
+from digline.report import render
+from digline.report.json_report import build_document
+from digline.report.redaction import Visibility, redact_side_by_side
+from digline.report.side_by_side_text import format_side_by_side
+from digline.run.files import format_path, write_text
+from digline.store.runs import StoredRun, list_run_keys, read_run
+
+
+def diff_verb(arguments: Namespace) -> int:
+    for path in arguments.output:
+        check_report_suffix(path)
+    suite = ChosenSuite.of(arguments)
+    table = _compare_runs(suite, [_find_run(suite, key) for key in (arguments.first, *arguments.others)])
+    later = _list_later(table)
+    for path in arguments.output:
+        write_text(path, render(later, path.suffix, redact=suite.redact, side_by_side=[table]))
+    visible = redact_side_by_side(table, Visibility(suite.redact, tool_arguments=arguments.full))
+    if arguments.json:
+        print_json(build_document(_list_later(visible), [visible]))
+        return 0
+    if len(later) == 1:
+        # Its own score table would say the same as the one below.
+        print_comparison(suite, replace(later[0], scores=None), arguments, _has_moved)
+        print_text("")
+    lines = format_side_by_side(visible, format_path(suite.path), shutil.get_terminal_size().columns)
+    print_text("\n".join(lines + [f"Report written to {format_path(path)}" for path in arguments.output]))
+    return 0
+
+
+def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
+    """Reads a run of any environment by its key, or an environment's newest run by that name."""
+    info = suite.spec.info
+    environments = (info.declared_environment, *info.environments)
+    if name in environments and name != "latest":
+        return read_run(suite.paths.in_environment(name), "latest")
+    everywhere = map(suite.paths.in_environment, environments)
+    return read_run(next((each for each in everywhere if name in list_run_keys(each)), suite.paths), name)
+
+
+def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:
+    """Holds each later run against the first, by promoting that to a baseline in memory."""
+    first = runs[0]
+    comparisons = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
+    baseline = promote(None, replace(first.spec, keep_answers=True), comparisons[0].rows, first.results)
+    note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
+    for run in runs[1:]:
+        comparison = suite.compare(run, BaselineLookup(baseline, first.key), GateMode(promote_config=True))
+        comparisons.append(replace(comparison, notes=(note, *comparison.notes)))
+    sides = (Side.of_run(run.spec.config, run.results) for run in runs)
+    table = build_side_by_side(list(zip(comparisons, sides, strict=True)))
+    keys = (f"`{each.name}` is run {each.comparison.run_key}." for each in table.columns)
+    return replace(table, notes=(*table.notes, *keys))
+
+
+def _list_later(table: SideBySide) -> list[Comparison]:
+    return [column.comparison for column in table.columns[1:]]
+
+
+def _has_moved(row: Row) -> bool:
+    return row.now is not None and (row.before is None or row.before.score != row.now.score)

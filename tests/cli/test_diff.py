@@ -1,0 +1,71 @@
+"""The side-by-side table at the end of a session, in its reports, and from `digline diff`."""
+
+import json
+
+import pytest
+
+TARGET = """
+    def target(case, digline_env):
+        wrong = case.id in {"dev": "", "mini": "abcdefghij", "v2": "a"}[digline_env]
+        text = f"{'no' if wrong else 'ok'}, private to {digline_env}"
+        return Response(text, cost_usd=0.001 if digline_env == "mini" else 0.004, latency_ms=200)
+"""
+COMPARE = "--digline-compare=dev,mini,v2"
+REPORTS = ("r.html", "r.md", "r.json")
+
+
+@pytest.fixture
+def project(project):
+    project.suite(cases="abcdefghijkl", settings='environments=["mini", "v2"]', target=TARGET)
+    return project
+
+
+def read_reports(project):
+    return [(project.path / name).read_text() for name in REPORTS]
+
+
+def test_a_session_and_diff_give_the_same_table_in_every_format(project, digline):
+    ran = project.run(COMPARE, "--tb=no", *(f"--digline-report={name}" for name in REPORTS))
+    html, markdown, document = read_reports(project)
+    (table,) = json.loads(document)["side_by_side"]
+    scores, cost, latency = table["lines"]
+    assert [cell["value"] for cell in scores["cells"]] == pytest.approx([1, 2 / 12, 11 / 12])
+    assert [cell["difference"]["finding"] for cell in scores["cells"][1:]] == ["worse", "too_close"]
+    assert (cost["cells"][1]["difference"]["change"], latency["cells"][0]["p95"]) == (-0.003, 200)
+
+    keys = [each["run_key"] for each in table["columns"]]
+    said = digline("diff", *keys, *(f"-o{name}" for name in REPORTS))
+    assert said.out.partition("\n\n  `dev` is run")[0] in ran.text
+    again = read_reports(project)
+    assert json.loads(again[2])["side_by_side"][0]["lines"] == table["lines"]
+    for text in (ran.text, html, markdown, *again[:2]):
+        assert "worse (-1.081 to -0.586)" in text
+        assert "0 wins, 11 ties, 1 loss" in text
+        assert "too close to call" in text
+    assert "private to dev" in again[0]
+
+    named = digline("diff", "dev", "mini", "--json").json
+    assert [(each["run_key"], each["baseline_key"]) for each in named["suites"]] == [(keys[1], keys[0])]
+    twice = digline("diff", "dev", "latest", "--json").json["side_by_side"][0]["columns"]
+    assert [each["name"] for each in twice] == ["dev (1)", "dev (2)"]
+
+
+def test_redaction_keeps_the_figures_and_withholds_the_answers(project, digline):
+    ran = project.run(COMPARE, "--digline-redact", *(f"--digline-report={name}" for name in REPORTS))
+    texts = [ran.text, *read_reports(project)]
+    texts += [digline("diff", "dev", "mini", "--redact", *(f"-o{name}" for name in REPORTS)).out]
+    texts += [*read_reports(project), digline("diff", "dev", "mini", "v2", "--redact", "--json").out]
+    for text in texts:
+        assert "0.16" in text
+        assert "private" not in text
+        assert "about a" not in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["dev"], "required: B"), (["dev", "mini", "-o", "r.txt"], "must end in"), (["dev", "v2"], "no ")],
+)
+def test_diff_refuses_what_it_cannot_compare(project, digline, arguments, words):
+    said = digline("diff", *arguments)
+    assert (said.status, said.out) == (64, "")
+    assert words in said.err

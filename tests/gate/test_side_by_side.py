@@ -1,0 +1,71 @@
+import pytest
+
+from digline.gate.paired import compare_paired
+from digline.report.side_by_side_text import format_side_by_side
+from tests.support.side_by_side import measure_false_findings, table_of
+
+PASSES = [1.0] * 40
+
+
+def failing(count):
+    return [0.0] * count + PASSES[count:]
+
+
+def findings(table):
+    return {line.name: [cell and cell.finding for cell in line.cells[1:]] for line in table.lines}
+
+
+def test_each_column_is_held_against_the_first_and_less_cost_is_better():
+    table = table_of(
+        dev={"right": failing(15), "cost": [0.002] * 40, "latency": [500] * 40},
+        mini={"right": failing(30), "cost": [0.001] * 40, "latency": [530] * 40},
+        v2={"right": PASSES, "cost": [0.002] * 40, "latency": [900] * 40},
+    )
+    assert findings(table) == {
+        "right": ["worse", "better"],
+        "cost": ["better", "same"],
+        "latency": ["same", "worse"],
+    }
+    right, cost = (line.cells[1].difference for line in table.lines[:2])
+    assert (right.wins, right.ties, right.losses, cost.wins) == (0, 25, 15, 40)
+
+
+def test_a_difference_that_would_count_alone_is_too_close_among_many():
+    alone = table_of(dev={"right": PASSES}, mini={"right": failing(6)})
+    among = table_of(dev={"right": PASSES}, mini={"right": failing(6)}, v2={"right": failing(1)})
+    assert (findings(alone), findings(among)) == ({"right": ["worse"]}, {"right": ["too_close"] * 2})
+    cell = among.lines[0].cells[1]
+    assert cell.adjusted_p_value == pytest.approx(2 * 2 / 2**6)
+    assert cell.cases_to_settle > compare_paired(PASSES, failing(6)).cases_to_settle > 40
+    text = "\n".join(format_side_by_side(among, "suite.py", 80))
+    assert "too close to call" in text
+    assert f"about {cell.cases_to_settle} cases would settle it" in text
+
+
+def test_what_is_missing_is_left_out_and_said():
+    table = table_of(
+        dev={"right": PASSES, "cost": [0.1] * 30 + [None] * 10},
+        capped={"right": PASSES[:25] + [None] * 15},
+        down={"right": [None] * 40},
+        other={"other": PASSES},
+    )
+    assert findings(table) == {"right": ["same", None, None], "other": [None] * 3, "cost": [None] * 3}
+    assert table.lines[0].cells[1].difference.pairs == 25
+    assert table.notes == (
+        "`dev` reported the cost of only 30 cases.",
+        "The differences of `capped` leave out 15 of 40 cases, not judged alike there and in `dev`.",
+        "Nothing could be judged in `down`.",
+    )
+
+
+def test_columns_that_do_not_fit_continue_below_beside_the_first():
+    table = table_of(**{f"env{n}": {"right": failing(n)} for n in range(7)})
+    lines = format_side_by_side(table, "suite.py", 120)
+    heads = [line.split() for line in lines[1:] if "env0" in line]
+    assert heads == [["env0", "env1", "env2", "env3"], ["env0", "env4", "env5", "env6"]]
+    assert max(map(len, lines)) <= 120
+
+
+@pytest.mark.parametrize(("cases", "tables"), [(6, 100), (15, 200), (80, 60)])
+def test_equal_systems_are_called_different_in_at_most_one_table_in_twenty(cases, tables):
+    assert measure_false_findings(cases, tables) <= 0.05
