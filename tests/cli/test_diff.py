@@ -39,7 +39,7 @@ def test_a_session_and_diff_give_the_same_table_in_every_format(project, digline
     again = read_reports(project)
     assert json.loads(again[2])["side_by_side"][0]["lines"] == table["lines"]
     for text in (ran.text, html, markdown, *again[:2]):
-        assert "worse (-1.081 to -0.586)" in text
+        assert "worse (-1.000 to -0.586)" in text
         assert "0 wins, 11 ties, 1 loss" in text
         assert "too close to call" in text
     assert "private to dev" in again[0]
@@ -63,7 +63,11 @@ def test_redaction_keeps_the_figures_and_withholds_the_answers(project, digline)
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [(["dev"], "required: B"), (["dev", "mini", "-o", "r.txt"], "must end in"), (["dev", "v2"], "no ")],
+    [
+        (["dev"], "required: B"),
+        (["dev", "mini", "-o", "r.txt"], "must end in"),
+        (["mni", "dev"], "`dev`, `mini`, `v2`"),
+    ],
 )
 def test_diff_refuses_what_it_cannot_compare(project, digline, arguments, words):
     said = digline("diff", *arguments)

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from digline.cli.common import ChosenSuite, print_json, print_text
 from digline.cli.run_verbs import check_report_suffix, print_comparison
+from digline.core.errors import Refusal
+from digline.core.wording import join_names
 from digline.gate.baseline import BaselineLookup
 from digline.gate.comparison import Comparison
 from digline.gate.gate import GateMode
@@ -49,7 +51,13 @@ def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
     if name in environments and name != "latest":
         return read_run(suite.paths.in_environment(name), "latest")
     everywhere = map(suite.paths.in_environment, environments)
-    return read_run(next((each for each in everywhere if name in list_run_keys(each)), suite.paths), name)
+    holder = next((each for each in everywhere if name in list_run_keys(each)), None)
+    try:
+        return read_run(holder or suite.paths, name)
+    except Refusal as refusal:
+        if holder or name == "latest":
+            raise
+        raise Refusal(f"{refusal} Or name an environment: {join_names(environments)}.") from None
 
 
 def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:

@@ -80,7 +80,8 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
     if cell.finding == "same":
         return CellText(value, "", cell.finding, words, details)
     if cell.finding != "too_close" and found.interval:
-        low, high = (_format_change(line, each) for each in found.interval)
+        most = 1.0 if line.is_score else math.inf  # No score can move by more.
+        low, high = (_format_change(line, max(-most, min(end, most))) for end in found.interval)
         words += f" ({low})" if low == high else f" ({low} to {high})"
     return CellText(value, _format_change(line, found.change), cell.finding, words, details)
 
