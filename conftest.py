@@ -9,7 +9,11 @@ import digline
 
 pytest_plugins = ["pytester"]
 
-_INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(digline.__file__).parent))
+_INSTALLED = (
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    str(Path(pytest.__file__).parent.parent),  # An environment may take its packages from another.
+    str(Path(digline.__file__).parent),
+)
 
 
 def _is_installed(name):

@@ -71,9 +71,9 @@ def test_votes_go_through_the_ambient():
             seen.append(len(jobs))
             return super().run_all(jobs)
 
-        def ask_judge(self, judge, prompt, read):
+        def ask_judge(self, *arguments):
             seen.append("asked")
-            return super().ask_judge(judge, prompt, read)
+            return super().ask_judge(*arguments)
 
     context = contextvars.copy_context()
     context.run(CHECK_CONTEXT.set, Watching())
