@@ -12,7 +12,7 @@ from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.adaptive.sign_test import sign_test_p_value
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
-from digline.gate.pairwise import describe_verdicts
+from digline.gate.pairwise import describe_verdicts, warn_of_missing_sign_tests
 from digline.gate.run_comparison import compare_run
 from digline.gate.scores import build_score_table
 from digline.gate.sides import Side
@@ -211,6 +211,11 @@ def test_under_false_alarms_losses_are_dips_and_the_sign_test_is_the_gate(judge)
     assert many[SIGN_TEST].details == ("won 0, tied 3, lost 5: p = 0.031, and it fails at 0.05",)
     assert [each.case for each in many[SIGN_TEST].moved_cases] == [*names(4), "canary"]
     assert many.gate.notes == ()
+    config, loss = many.gate.config, many["c0::pairwise"]
+    assert list(warn_of_missing_sign_tests(config, [loss, many[SIGN_TEST]])) == []
+    assert list(warn_of_missing_sign_tests(config, [loss])) == [
+        f"Warning: only `{SIGN_TEST}` can fail these losses, and it was not run."
+    ]
     promoted = many.promoted_over(baseline, [SIGN_TEST])
     assert list(promoted.answers.values()).count("0.1") == 5
     assert many.held_against(promoted)[SIGN_TEST].change == "unchanged"

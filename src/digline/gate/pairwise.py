@@ -17,6 +17,7 @@ from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
+from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
 _LOST = (
@@ -101,3 +102,14 @@ def describe_verdicts(rows: Sequence[Row]) -> Iterator[str]:
                 f"{flipped:,} of {pluralize(judged, 'verdict')} ({flipped / judged:.0%}) "
                 "flipped with the order."
             )
+
+
+def warn_of_missing_sign_tests(config: GateConfig, rows: Sequence[Row]) -> Iterator[str]:
+    """Yields a warning for each sign test that was not selected, although it has losses to weigh."""
+    ran = {row.name for row in rows if row.is_run_wide}
+    dips = {(row.case, row.check.key) for row in rows if row.change == "dip" and row.check}
+    for name in (each for each in config.sign_tests if each not in ran):
+        if any(
+            (case, check.key) in dips for case, checks in config.inputs_of(name).items() for check in checks
+        ):
+            yield f"Warning: only `{RUN}::{name}` can fail these losses, and it was not run."

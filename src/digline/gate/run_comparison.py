@@ -6,7 +6,7 @@ from dataclasses import replace
 from digline.gate.comparison import Comparison, compare
 from digline.gate.gate import Gate
 from digline.gate.noise_hint import suggest_false_alarms
-from digline.gate.pairwise import describe_verdicts
+from digline.gate.pairwise import describe_verdicts, warn_of_missing_sign_tests
 from digline.gate.rows import Row
 from digline.gate.scores import build_score_table
 from digline.gate.sides import Side
@@ -27,7 +27,7 @@ def compare_run(
     """Gathers a run's rows, spend and notes, with its cases in declared order however they arrived."""
     ordered = {case: results[case] for case in gate.config.cases if case in results}
     comparison = replace(compare(info, gate.config, gate.lookup, rows, ordered), spend=spend, run_key=run_key)
-    hints = suggest_false_alarms(gate, comparison)
+    hints = *warn_of_missing_sign_tests(gate.config, rows), *suggest_false_alarms(gate, comparison)
     now = Side.of_run(gate.config, {case: gate.approved.review_case(each) for case, each in ordered.items()})
     before = Side.of_baseline(gate.baseline, gate.config, now.scored) if gate.baseline else None
     return replace(
