@@ -92,7 +92,7 @@ def test_min_kappa_exits_1_below_it_and_when_kappa_is_undefined(project, audit):
     write_marks(project, MARKS[:5])
     said = audit("--json", "--min-kappa=-1")
     assert (said.status, said.json["kappa"], said.json["true_negative_rate"]) == (1, None, None)
-    assert "No judged answer is marked `fail`" in said.json["notes"][0]
+    assert "No answer is marked `fail`" in said.json["notes"][0]
     assert "Cohen's kappa       undefined" in audit().out
 
 
@@ -109,6 +109,10 @@ def test_an_answer_that_was_not_judged_is_counted_apart_and_exits_2(project, aud
     said = audit("--max-calls", "0")
     assert said.status == 2
     assert "11 of 11 answers could not be judged" in said.out
+    capped = audit("--max-calls=1", "--concurrency=1").out
+    assert "No answer that is marked `fail` was judged" in capped
+    assert "reason    The audit reached its limit of 1 call" in capped
+    assert "Add some" not in capped
 
 
 def test_a_functions_judge_gets_the_prompts_of_a_run_and_no_other_column(project, audit):

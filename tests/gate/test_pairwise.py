@@ -48,6 +48,11 @@ def paired(judge, cases="ab", *checks, **keys):
     return suite_of(cases, Pairwise("Is it good?", judge), *checks, keep_answers=True, **keys)
 
 
+def summarize(run, only=None):
+    rows = [row for label, row in run.rows.items() if only is None or label in only]
+    return compare_run(run.spec.info, run.gate, rows, run.results, spend=Spend(), run_key=None, notes=())
+
+
 def test_a_row_is_worse_if_it_loses_and_an_equal_answer_costs_no_call(judge):
     run = after(paired(judge, "abcd"), {}, {"a": 0.1, "b": 0.9, "c": "0.80"})
     assert [run.said(f"{case}::pairwise") for case in "abcd"] == [
@@ -142,18 +147,66 @@ def test_the_approved_sample_is_the_most_frequent_or_else_the_first(judge, sampl
         "{} for Kim Lee".format,
         lambda n: {"n": n, "for": "Kim\nLee"},
         lambda n: [Message("user", "Who?"), Message("assistant", f"{n} for Kim Lee")],
-        lambda n: f"{n} for Kim Lee " + "x" * 200_000,
     ],
-    ids=["text", "structured", "conversation", "shortened"],
+    ids=["text", "structured", "conversation"],
 )
-def test_both_answers_are_masked_and_shortened_alike(judge, write, was_masked):
+def test_both_answers_are_masked_alike(judge, write, was_masked):
     before = paired(judge, "a", *[NAME] * was_masked)
     baseline, suite = promote(before, {"a": Response(write(1))}), paired(judge, "a", NAME)
     assert Run(suite, {"a": Response(write(1))}, baseline).said("a::pairwise") == ("passed", "unchanged")
     assert judge.shown == []
-    Run(suite, {"a": Response(write(2))}, baseline)
+    shown = summarize(Run(suite, {"a": Response(write(2))}, baseline)).kept_answers
     today, approved = judge.shown[0]
+    assert "[NAME]" in shown["a"] and "Kim" not in shown["a"]
     assert (today.replace("2", "1", 1) == approved, "[NAME]" in today, "Kim" in today) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    "write", [str, lambda text: {"text": text}, lambda text: [Message("assistant", text)]]
+)
+def test_an_answer_that_was_cut_is_an_error(judge, write):
+    long = {"a": Response(write("x " * 100_001))}
+    promoting = Run(paired(judge, "a"), long, promote=True)
+    assert promoting["a::pairwise"].outcome == "error"
+    today = after(paired(judge, "a"), {}, long)["a::pairwise"]
+    assert today.now.reason.startswith("the answer is cut at 200,000 characters")
+    kept = replace(
+        promote(paired(judge, "a"), {}), answers={"a": promoting.results["a"].evidence.answer(0).text}
+    )
+    assert Run(paired(judge, "a"), {}, kept)["a::pairwise"].now.reason.startswith(
+        "the approved answer is cut"
+    )
+    assert judge.shown == []
+
+
+@pytest.mark.parametrize("only", [None, [SIGN_TEST, "a::quality"]])
+def test_a_promotion_counts_the_answers_that_it_replaces_unjudged(judge, only):
+    before, suite = (paired(judge, cases, Quality(), false_alarms="1/20") for cases in ("abc", "abcd"))
+    said = summarize(Run(suite, {"a": 0.79, "b": 0.1}, promote(before, {}), promote=True), only)
+    assert said.notes[0].startswith("The promotion replaced 2 approved answers without judging: `a`, `b`.")
+    assert said.changed_answers == ()
+    assert not any("no approved answer" in note for note in said.notes)
+
+
+def test_rows_with_no_approved_answer_are_counted_until_they_are_promoted(judge):
+    first, edited = (paired(judge, [Case("a", {"q": q}), "b"], Quality()) for q in (1, 2))
+    baseline = promote(first, {})
+    assert summarize(Run(first, {}, baseline)).notes == ()
+    assert summarize(Run(first, {})).notes[0].startswith("2 `Pairwise` rows have no approved answer")
+    promoting = Run(edited, {}, baseline, promote=True, promote_config=True)
+    note = (
+        "1 `Pairwise` row has no approved answer, and so was not judged: `a::pairwise`. "
+        "To approve an answer, select its row and run `pytest --digline-promote`."
+    )
+    for only in (["@run::baseline"], ["a::quality"]):
+        later = Run(edited, {"a": 0.79}, promoting.promoted_over(baseline, only))
+        assert summarize(promoting, only).notes == summarize(later).notes == (note,)
+    assert summarize(promoting, ["a::pairwise"]).notes == ()
+
+
+def test_an_interval_reaches_no_further_than_a_score_can_move_from_the_tie(judge):
+    run = after(paired(judge, "a", samples=3, min_agreement="2/3"), {}, {"a": [0.1, 0.1, 0.9]})
+    assert run["a::pairwise"].interval == (-0.5, 0.5)
 
 
 def test_a_mask_that_is_gone_is_an_error_where_it_left_a_mark(judge):

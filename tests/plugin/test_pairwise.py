@@ -50,6 +50,26 @@ def test_a_loss_explains_itself_and_its_command_approves_the_answer_with_no_call
     assert "ERROR a::pairwise: this run was not judged against" in capsys.readouterr().out
     main(["diff", lost, first])
     assert capsys.readouterr().out.count("was not judged against") == 2
+    main(["list", "--json"])
+    key = json.loads(capsys.readouterr().out)["baseline_key"]
+    assert main(["promote", "--run", lost, "--replacing", key]) == 0
+    assert "replaced 1 approved answer without judging: `b`." in capsys.readouterr().out
+
+
+def test_a_kept_answer_is_shown_under_todays_masks_in_every_output(project, capsys):
+    project.answer(a="ok 0.9 bob@example.com", b="ok 0.9 bob@example.com")
+    approve(project, "ab")
+    project.suite(f"{CHECK}, PiiAbsent()", "ab", "keep_answers=True", TARGET)
+    project.answer(a="poor 0.1", b="ok 0.9 bob@example.com")
+    reports = ["report.md", "report.html", "report.json"]
+    ran = project.xdist("-n1", "-k", "pairwise", *(f"--digline-report={name}" for name in reports))
+    texts = [ran.text, *((project.path / name).read_text() for name in reports)]
+    capsys.readouterr()
+    for verb in (["explain"], ["diff", "--json", *(path.stem for path in project.runs())]):
+        main(verb)
+        texts.append(capsys.readouterr().out)
+    assert [("[email]" in text, "bob@" in text) for text in texts] == [(True, False)] * 6
+    assert "answer changed" not in "".join(texts)
 
 
 def test_a_cap_stops_the_judge_and_a_resumed_run_pays_only_for_the_rest(project):

@@ -37,11 +37,11 @@ def test_every_output_has_the_scores_and_the_answers_that_changed(project, capsy
     assert "llm_rubric[group=@north]" in ran.text
     assert "group=south" not in ran.text
     assert "Cost a case: $0.0020. Latency: median 550 ms, p95 1,045 ms." in ran.text
-    assert "1 answer changed while its scores did not: `c11`." in ran.text
+    assert "1 answer changed while its scores stayed within tolerance or noise: `c11`." in ran.text
     assert "| `llm_rubric` | 12 | 100% | 0.800 | 0.600 | +0.200 | +0.106 to +0.294 | **higher** |" in markdown
     assert "<summary>3 more lines by group</summary>" in markdown
     assert "<td>+0.106 to +0.294</td>" in page
-    assert "Answers that changed while their scores did not" in page
+    assert "Answers that changed while their scores stayed within tolerance or noise" in page
     difference = suite["scores"]["lines"][0]["difference"]
     assert (difference["wins"], difference["ties"], difference["p_value"]) == (8, 4, 2 / 2**8)
     assert suite["changed_answers"] == ["c11"]
@@ -62,13 +62,13 @@ def test_every_output_has_the_scores_and_the_answers_that_changed(project, capsy
     assert "30 days" not in ran.text + markdown + page + json.dumps(redacted)
 
 
-def test_a_fall_in_a_few_cases_is_red_and_still_too_close_to_call(project):
+def test_a_fall_in_a_few_cases_is_red_and_still_too_few_to_call(project):
     project.suite(cases="abc")
     project.promote()
     project.suite(cases="abcd", settings="record_responses=False")
     project.answer(a="no", b="no", c="no")
     ran = project.run()
     assert ran.red == ["a::contains", "b::contains", "c::contains"]
-    assert re.search(r"contains +4 +25% \(was 100%\) +0.250 +1.000 +-1.000 .* too close to call", ran.text)
+    assert re.search(r"contains +4 +25% \(was 100%\) +0.250 +1.000 +-1.000 .* too few cases", ran.text)
     assert "leave out 1 of 4 cases" in ran.text
     assert "Cost a case: not recorded." in ran.text

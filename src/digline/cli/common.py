@@ -9,6 +9,7 @@ from pathlib import Path
 from digline.cli.configuration import is_redaction_configured
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
+from digline.engine.evidence import Masker, add_kept_answer, mask_stored_answers
 from digline.gate.baseline import BaselineLookup
 from digline.gate.comparison import CUT_SHORT, Comparison, mark_unfinished
 from digline.gate.gate import Gate, GateMode
@@ -18,7 +19,7 @@ from digline.gate.spec import SuiteSpec, build_spec
 from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
 from digline.run.files import format_path
-from digline.run.results import Spend
+from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import look_up_baseline
 from digline.store.paths import StorePaths
@@ -94,9 +95,18 @@ class ChosenSuite:
         info = replace(run.spec.info, disclosure=self.spec.info.disclosure)
         spend = run.end.spend if run.end else Spend()
         rows, notes = _decide_rows(gate, run), _make_notes(run)
-        comparison = compare_run(info, gate, rows, run.results, spend=spend, run_key=run.key, notes=notes)
+        results = _mask_answers(run, gate, self.loaded)
+        comparison = compare_run(info, gate, rows, results, spend=spend, run_key=run.key, notes=notes)
         cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
         return mark_unfinished(comparison, CUT_SHORT) if cut_short else comparison
+
+
+def _mask_answers(run: StoredRun, gate: Gate, today: LoadedSuite) -> dict[str, CaseResult]:
+    masker = Masker.for_suite(today.suite)
+    return {
+        case: add_kept_answer(mask_stored_answers(each, masker), gate.find_kept_answer(case), masker)
+        for case, each in run.results.items()
+    }
 
 
 def explain_partial(run: StoredRun) -> str | None:

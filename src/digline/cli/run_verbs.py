@@ -13,6 +13,7 @@ from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.comparison import Comparison
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.gate import UNFIT_TO_PROMOTE, GateMode
+from digline.gate.pairwise import describe_replaced_answers, find_replaced_answers
 from digline.gate.promotion import describe_kept_rows, promote
 from digline.gate.rows import WORST_FIRST, Row, format_score
 from digline.report import SUFFIXES, render
@@ -132,6 +133,7 @@ def promote_verb(arguments: Namespace) -> int:
     if undeclared := suite.lookup.undeclared:
         raise Refusal(f"{join_names(undeclared)}: {UNDECLARED_BASELINE.why}.")
     rows: list[Row] = []
+    replaced: list[str] = []
 
     def merge(present: BaselineLookup) -> Baseline:
         _refuse_unless_named(present, arguments.replacing)
@@ -146,18 +148,22 @@ def promote_verb(arguments: Namespace) -> int:
                 f"run {run.key} has {pluralize(len(errors), 'row')} that could not be judged "
                 f"({join_names(errors, 3)}). Finish it with `digline run -- --digline-resume`."
             )
+        replaced.extend(find_replaced_answers(run.spec.config, present.baseline, rows, run.results))
         return promote(present.baseline, suite.spec, rows, run.results)
 
     written = update_baseline(suite.paths, suite.spec.info, merge, rename=True)
     known = [row.label for row in find_known_failures(rows)]
     if arguments.json:
         result = {"run_key": run.key, "baseline_key": written.key, "path": format_path(written.path)}
-        print_json({"format": 1, **result, "changed": written.changed, "known_failures": known})
+        found = {"changed": written.changed, "known_failures": known, "replaced_answers": replaced}
+        print_json({"format": 1, **result, **found})
         return 0
     state = "was written; commit it" if written.changed else "is unchanged, as nothing moved"
     print_text(f"{format_path(written.path)} {state}. Its key is {written.key}.")
     for label in known:
         print_text(f"  accepted as a known failure: {to_one_line(label)}")
+    for sentence in describe_replaced_answers(replaced):
+        print_text(f"  {to_one_line(sentence)}")
     if kept := describe_kept_rows(rows):
         print_text(f"  {kept}")
     return 0

@@ -45,6 +45,10 @@ class CallError(Exception):
         self.usage = usage
 
 
+class SpendLimitReached(CallError):
+    """The call was not made."""
+
+
 def explain(error: BaseException) -> str:
     """Returns an exception as a reason. Ours are already sentences; others need their type."""
     if isinstance(error, CallError | Refusal):

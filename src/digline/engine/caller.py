@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from digline.core.calls import CallError, DeadlineExceeded, explain, wait_for
+from digline.core.calls import CallError, DeadlineExceeded, SpendLimitReached, explain, wait_for
 from digline.core.errors import Refusal
 from digline.core.executor import run_into
 from digline.core.fields import is_amount
@@ -41,10 +41,6 @@ _USE_ONE_LOOP = (
 
 Awaiter = Callable[[Any, float], Any]
 """Returns a value, awaited first if it is awaitable. Raises `DeadlineExceeded` after so many seconds."""
-
-
-class SpendLimitReached(CallError):
-    """The call was not made."""
 
 
 class SystemicError(CallError):

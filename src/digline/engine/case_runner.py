@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from digline.core.base import CannotJudge
-from digline.core.calls import CallError
+from digline.core.calls import CallError, SpendLimitReached
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import lacks_input, unwrap
 from digline.core.values import EvaluatorInputs
@@ -18,13 +18,12 @@ from digline.core.verdict import PAIRS_JUDGED, Verdict, at_least, reduce_samples
 from digline.engine.caller import (
     Caller,
     CircuitBreaker,
-    SpendLimitReached,
     SystemicError,
     TracedFailure,
     describe_failure,
 )
 from digline.engine.coordinator import Recorder
-from digline.engine.evidence import Masker, gather_evidence
+from digline.engine.evidence import Masker, add_kept_answer, gather_evidence
 from digline.engine.invoker import TargetInvoker, TargetSetup
 from digline.engine.judging import CaseScope, build_inputs, run_check
 from digline.engine.pairing import AnswerPairer
@@ -90,7 +89,8 @@ class CaseRunner:
         caller = Caller(pool, self.recorder, self.suite.timeout, job.is_wanted)
         token = STOP.set(pool.stop)
         try:
-            return _RunningCase(self, job, caller).run()
+            result = _RunningCase(self, job, caller).run()
+            return add_kept_answer(result, self.gate.find_kept_answer(job.case.id), self.masker)
         except _READING_ERRORS as error:
             # Let through, it would stop the batch, and so cost other cases their results.
             reason = self.masker.text(describe_failure(_READING, error, self.suite.timeout))

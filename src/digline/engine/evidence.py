@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, Self
@@ -15,11 +16,12 @@ from digline.core.judges import format_variables
 from digline.core.models import dump_models
 from digline.core.values import Message, output_kind
 from digline.run.case import Case
-from digline.run.results import Answer, AnswerView, Evidence, PassageView, ToolCallView
+from digline.run.results import Answer, AnswerView, CaseResult, Evidence, PassageView, ToolCallView
 from digline.run.secrets import scrub
 from digline.run.suite import Suite
 
-_MOST_CHARACTERS = 200_000
+MOST_CHARACTERS = 200_000
+_CUT = re.compile(r"… \([\d,]+ characters in all\)")
 _UNSHOWN = re.compile(r"\(a `\w+` that cannot be shown\)")
 
 
@@ -30,8 +32,11 @@ def _format_transcript(messages: Iterable[Message]) -> str:
 class Masker:
     """Takes secrets, and whatever the suite's `PiiAbsent` checks match, out of text."""
 
-    def __init__(self, masks: Sequence[Callable[[str], str]], patterns: Sequence[str] = ()) -> None:
+    def __init__(
+        self, masks: Sequence[Callable[[str], str]], patterns: Sequence[str] = (), *, shortens: bool = True
+    ) -> None:
         self._masks = masks
+        self._shortens = shortens
         self.patterns = patterns
         """The names of the PII patterns. Each replaces a match by its name in square brackets."""
 
@@ -53,8 +58,8 @@ class Masker:
         text = scrub(text)
         for mask in self._masks:
             text = mask(text)
-        if len(text) > _MOST_CHARACTERS:
-            return f"{text[:_MOST_CHARACTERS]}… ({len(text):,} characters in all)"
+        if self._shortens and len(text) > MOST_CHARACTERS:
+            return f"{text[:MOST_CHARACTERS]}… ({len(text):,} characters in all)"
         return text
 
     def json_text(self, text: str) -> str:
@@ -64,28 +69,19 @@ class Masker:
             masked = self.data(parsed)
         except (ValueError, RecursionError):
             return self.text(text)
-        return self.text(text if masked == parsed else to_json(masked))
+        return self.text(text if masked is parsed or masked == parsed else to_json(masked))
 
     def find_patterns(self, masked: str) -> tuple[str, ...]:
         """Returns the names of the patterns that have masked part of a text."""
         return tuple(name for name in self.patterns if f"[{name}]" in masked)
 
-    def align(self, kept: str, answer: str, *, is_json: bool) -> tuple[str, str]:
-        """Returns a kept answer and today's masked one, both masked and cut alike.
-
-        A pattern may have been added since the answer was kept.
-        """
-        if kept == answer:
-            return kept, answer
-        again = self
-        if self.find_patterns(kept):
-            again = Masker([partial(_mask_around_names, mask, self.patterns) for mask in self._masks])
-        head = (again.json_text if is_json else again.text)(kept[:_MOST_CHARACTERS])
-        if len(kept) <= _MOST_CHARACTERS:
-            return head, answer
-        # The length that ends a shortened text would differ with the masks, so both go without it.
-        end = min(len(head), _MOST_CHARACTERS)
-        return f"{head[:end]}…", f"{answer[:end]}…" if len(answer) > end else answer
+    def mask_again(self, stored: str, *, is_json: bool = True) -> str:
+        """Masks an answer that was masked and shortened when it was stored, perhaps by fewer patterns."""
+        masks = self._masks
+        if self.find_patterns(stored):
+            masks = [partial(_mask_around_names, mask, self.patterns) for mask in masks]
+        again = Masker(masks, shortens=False)
+        return again.json_text(stored) if is_json else again.text(stored)
 
     def data(self, value: Any) -> Any:
         """Returns plain data with each text masked, before JSON's escapes can hide a match."""
@@ -132,6 +128,27 @@ def _mask_around_names(mask: Callable[[str], str], names: Sequence[str], text: s
 def is_withheld(text: str) -> bool:
     """Tells whether a `Masker` gave a notice in place of the text."""
     return UNSCANNED in text or bool(_UNSHOWN.fullmatch(text))
+
+
+def is_cut(text: str) -> bool:
+    """Tells whether a `Masker` shortened the text, or a part of it."""
+    return len(text) > MOST_CHARACTERS and bool(_CUT.search(text))
+
+
+def add_kept_answer(result: CaseResult, kept: str | None, masker: Masker) -> CaseResult:
+    """Returns the result with the baseline's answer, under today's masks."""
+    if kept is None:
+        return result
+    is_repeated = any(each.text == kept for each in result.evidence.answers)
+    return replace(result, kept_answer=kept if is_repeated else masker.mask_again(kept))
+
+
+def mask_stored_answers(result: CaseResult, masker: Masker) -> CaseResult:
+    """Returns a stored run's result with its answers under today's masks."""
+    views = (
+        replace(each, text=each.text and masker.mask_again(each.text)) for each in result.evidence.answers
+    )
+    return replace(result, evidence=replace(result.evidence, answers=tuple(views)))
 
 
 def gather_evidence(

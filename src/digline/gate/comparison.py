@@ -38,7 +38,7 @@ class Comparison:
     rows: tuple[Row, ...]
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     kept_answers: Mapping[str, str] = field(default_factory=dict)
-    """The baseline's answers, by case."""
+    """The baseline's answers under today's masks, by case."""
     in_flight: Mapping[str, int] = field(default_factory=dict)
     differences: tuple[Difference, ...] = ()
     causes: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Comparison:
     scores: ScoreTable | None = None
     """Of a whole run only, as is the next."""
     changed_answers: tuple[str, ...] = ()
-    """The cases that no longer give the kept answer, although their scores did not move."""
+    """The cases that no longer give the kept answer, although their scores are within tolerance or noise."""
 
     @property
     def changes(self) -> Counter[Change]:
@@ -77,13 +77,12 @@ def compare(
     """Gathers rows with what explains them: their cases' evidence, and what changed since the baseline."""
     reported, rates = get_reported_config(results)
     baseline = lookup.baseline
-    kept = baseline.answers if baseline else {}
     borrowed = f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used."
     return Comparison(
         info,
         tuple(map(_note_missing_input, rows)),
         evidence={case: result.evidence for case, result in results.items()},
-        kept_answers={case: kept[case] for case in results if case in kept},
+        kept_answers={case: kept for case, each in results.items() if (kept := each.kept_answer) is not None},
         in_flight={case: result.in_flight for case, result in results.items()},
         differences=tuple(find_differences(baseline, config, reported, rates)) if baseline else (),
         causes=tuple(dict.fromkeys(cause for result in results.values() for cause in result.causes)),

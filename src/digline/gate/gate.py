@@ -8,6 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from digline.core.checks.judged import TIE
 from digline.core.wording import join_names
 from digline.gate import decide, suite_changes
 from digline.gate.adaptive import AdaptiveGate
@@ -53,6 +54,10 @@ class Gate:
     @cached_property
     def approved(self) -> ApprovedAnswers:
         return ApprovedAnswers(self.config, self.baseline, self.mode.promote)
+
+    def find_kept_answer(self, case: str) -> str | None:
+        """Returns the baseline's answer as it was stored, which may show what is masked today."""
+        return self.baseline.answers.get(case) if self.baseline else None
 
     @cached_property
     def blocked(self) -> str | None:
@@ -148,7 +153,10 @@ class Gate:
             else:
                 decision = decide.decide_pairwise(decision, now)
         row = Row(case_id, name, *decision, check, now, before, tolerance)
-        row.interval = moved.mean_change.interval if moved and moved.mean_change else None
+        if moved and moved.mean_change:
+            low, high = moved.mean_change.interval
+            # A pairwise score moves from the tie, so only half as far as another can.
+            row.interval = (max(low, -TIE), min(high, 1 - TIE)) if check.pairwise else (low, high)
         return self._promote(row)
 
     def case_rows(

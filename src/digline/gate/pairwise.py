@@ -6,17 +6,17 @@ own entry is always the tie of the approved answer with itself.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from digline.core.checks.judged import TIE
 from digline.core.digest import digest
 from digline.core.verdict import PAIRS_FLIPPED, PAIRS_JUDGED
-from digline.core.wording import pluralize
+from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline
 from digline.gate.rows import Row
-from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
@@ -80,6 +80,59 @@ class ApprovedAnswers:
         ran = (each for each in self.config.pairwise_checks_of(result.case) if each.key in result.checks)
         reviewed = {each.key: self.review(result.case, each, result.checks[each.key]).result for each in ran}
         return replace(result, checks={**result.checks, **reviewed}) if reviewed else result
+
+
+def find_promoted_cases(config: GateConfig, rows: Sequence[Row]) -> set[str]:
+    """Returns the cases whose answers are approved by the accepted ones of these rows."""
+    cases: set[str] = set()
+    for row in (row for row in rows if row.accepted):
+        if row.is_run_wide and row.name in config.sign_tests:
+            cases.update(config.inputs_of(row.name))
+        elif row.check and row.check.pairwise:
+            cases.add(row.case)
+    return cases
+
+
+def find_replaced_answers(
+    config: GateConfig, baseline: Baseline | None, rows: Sequence[Row], results: Mapping[str, CaseResult]
+) -> list[str]:
+    """Returns the cases whose approved answer these rows' promotion replaces by another."""
+    promoted, replaced = find_promoted_cases(config, rows), []
+    for case in (case for case in config.cases if case in promoted):
+        approved = baseline.approved_answer(config, case) if baseline else None
+        answers = {each.pairing.answer for each in results[case].checks.values() if each.pairing}
+        if approved is not None and digest(approved) not in answers:
+            replaced.append(case)
+    return replaced
+
+
+def describe_replaced_answers(cases: Sequence[str]) -> Iterator[str]:
+    if cases:
+        yield (
+            f"The promotion replaced {pluralize(len(cases), 'approved answer')} without judging: "
+            f"{join_names(cases, 3)}. Check the baseline's diff before you commit it."
+        )
+
+
+def describe_unapproved_rows(
+    info: SuiteInfo, config: GateConfig, baseline: Baseline | None, rows: Sequence[Row]
+) -> Iterator[str]:
+    """Yields a sentence on the suite's `Pairwise` rows that pass any answer, selected or not."""
+    promoted = find_promoted_cases(config, rows)
+    labels = [
+        f"{case}::{check.row_name}"
+        for case, spec in config.cases.items()
+        if not (spec.suspended or case in promoted)
+        for check in config.pairwise_checks_of(case)
+        if baseline is None or baseline.approved_answer(config, case) is None
+    ]
+    if labels:
+        has, was = ("has", "was") if len(labels) == 1 else ("have", "were")
+        yield (
+            f"{pluralize(len(labels), '`Pairwise` row')} {has} no approved answer, and so {was} not judged: "
+            f"{join_names(labels, 3)}. "
+            f"To approve an answer, select its row and run `{info.promote_command}`."
+        )
 
 
 def count_outcomes(scores: Sequence[float]) -> tuple[int, int, int]:

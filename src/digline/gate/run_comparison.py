@@ -6,7 +6,13 @@ from dataclasses import replace
 from digline.gate.comparison import Comparison, compare
 from digline.gate.gate import Gate
 from digline.gate.noise_hint import suggest_false_alarms
-from digline.gate.pairwise import describe_verdicts, warn_of_missing_sign_tests
+from digline.gate.pairwise import (
+    describe_replaced_answers,
+    describe_unapproved_rows,
+    describe_verdicts,
+    find_replaced_answers,
+    warn_of_missing_sign_tests,
+)
 from digline.gate.rows import Row
 from digline.gate.scores import build_score_table
 from digline.gate.sides import Side
@@ -30,16 +36,20 @@ def compare_run(
     hints = *warn_of_missing_sign_tests(gate.config, rows), *suggest_false_alarms(gate, comparison)
     now = Side.of_run(gate.config, {case: gate.approved.review_case(each) for case, each in ordered.items()})
     before = Side.of_baseline(gate.baseline, gate.config, now.scored) if gate.baseline else None
+    replaced = find_replaced_answers(gate.config, gate.baseline, rows, results)
+    unapproved = () if gate.blocked else describe_unapproved_rows(info, gate.config, gate.baseline, rows)
+    pairwise = (*describe_verdicts(rows), *describe_replaced_answers(replaced), *unapproved)
     return replace(
         comparison,
-        notes=(*comparison.notes, *describe_verdicts(rows), *notes, *gate.notes, *hints),
+        notes=(*comparison.notes, *pairwise, *notes, *gate.notes, *hints),
         scores=build_score_table(now, before),
-        changed_answers=tuple(_find_changed_answers(comparison)),
+        changed_answers=tuple(_find_changed_answers(comparison, replaced)),
     )
 
 
-def _find_changed_answers(comparison: Comparison) -> Iterator[str]:
-    steady, moved = set(), set()
+def _find_changed_answers(comparison: Comparison, replaced: Iterable[str]) -> Iterator[str]:
+    # An answer that a promotion replaces was not judged, so its tie says nothing.
+    steady, moved = set(), set(replaced)
     for row in comparison.rows if comparison.kept_answers else ():
         if row.before and row.change in ("unchanged", "within_noise"):
             steady.add(row.case)

@@ -27,6 +27,7 @@ from digline.core.values import CheckKind, Disclosure, Label
 from digline.core.verdict import DECIMALS
 from digline.core.wording import make_unique
 from digline.run.case import Case, select_checks
+from digline.run.portability import join_command
 from digline.run.suite import LoadedSuite, Suite
 from digline.run.suite_warnings import find_warnings
 from digline.run.target import Scalar, facts_of
@@ -268,6 +269,12 @@ class SuiteInfo:
     environments: tuple[str, ...] = ()
     disclosure: Disclosure = field(default_factory=Disclosure)
     named_endpoint: bool = False
+
+    @property
+    def promote_command(self) -> str:
+        elsewhere = self.environment != self.declared_environment
+        flag = f" --digline-env={join_command([self.environment])}" if elsewhere else ""
+        return f"pytest{flag} --digline-promote"
 
 
 @dataclass(frozen=True, slots=True)

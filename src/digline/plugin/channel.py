@@ -55,9 +55,14 @@ _HANDLE = _all_fields(
 )
 _STORED = _all_fields(ReusableCalls, answers=Items(ANSWER), replies=Items(JUDGE_RECORD))
 _LEASE = _all_fields(Lease, stored=_STORED)
-# A run file holds these two with the answers, but the controller keeps no answers.
+# A run file holds costs and latencies with the answers, but the controller keeps no answers. Nor can it mask
+# the kept answer, since it loads no suite.
 _RESULT = Record(
-    CaseResult, *CASE_RESULT.keys.values(), Key("costs", Items(ANY), ()), Key("latencies", Items(ANY), ())
+    CaseResult,
+    *CASE_RESULT.keys.values(),
+    Key("costs", Items(ANY), ()),
+    Key("latencies", Items(ANY), ()),
+    Key("kept_answer", TEXT, None),
 )
 
 _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {

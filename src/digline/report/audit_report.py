@@ -99,13 +99,17 @@ def _list_notes(audit: Audit) -> Iterator[str]:
         yield "No answer could be judged, so no figure is defined."
     elif not confusion.kappa:
         mark, rate = ("fail", "true-negative") if confusion.marked_pass else ("pass", "true-positive")
-        yield f"No judged answer is marked `{mark}`, so kappa and the {rate} rate are undefined. Add some."
+        undefined = f"so kappa and the {rate} rate are undefined"
+        if any(each.mark == mark for each in audit.unjudged):
+            yield f"No answer that is marked `{mark}` was judged, {undefined}."
+        else:
+            yield f"No answer is marked `{mark}`, {undefined}. Add some."
     elif not audit.best:
         yield f"A best threshold needs at least {FEWEST_OF_A_MARK} judged answers of each mark."
     if blind := sum(each.result.no_input for each in audit.marks):
         yield f"The judge saw {pluralize(blind, 'answer')} with no input. Give `input`, or the variables."
     if partly := sum(each.result.unjudged_samples > 0 for each in audit.judged):
-        yield f"On {pluralize(partly, 'answer')}, some of the judge's votes failed and the rest were counted."
+        yield f"On {pluralize(partly, 'answer')}, some of the judge's votes are missing, and the rest count."
     yield from audit.notes
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from digline.core.wording import join_names, pluralize
 from digline.gate.comparison import Comparison
-from digline.gate.paired import ALPHA, PairedDifference, adjust_holm
+from digline.gate.paired import ALPHA, adjust_holm
 from digline.gate.scores import AmountLine, ScoreLine, ScoreTable
 from digline.report.text import format_dollars, format_milliseconds
 
@@ -61,7 +61,7 @@ def lay_out(table: ScoreTable) -> ShownTable:
     shown = ShownTable(headings, [], [])
     for n, (line, p_value) in enumerate(zip(table.lines, adjust_p_values(table), strict=True)):
         is_significant = p_value <= ALPHA and line.moved
-        cells, finding = _format_cells(line)[: len(headings)], _describe(line.difference, is_significant)
+        cells, finding = _format_cells(line)[: len(headings)], _describe(line, is_significant)
         place = shown.lines if line.group is None or n in unfolded else shown.folded
         place.append(ShownLine(line, cells, finding, is_significant))
     return shown
@@ -85,10 +85,15 @@ def _format_share(share: float) -> str:
     return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}".replace(".0%", "%")
 
 
-def _describe(difference: PairedDifference | None, is_significant: bool) -> str:
-    if difference is None or not difference.change:
+def _describe(line: ScoreLine, is_significant: bool) -> str:
+    if (found := line.difference) is None or not found.change:
         return ""
-    return ("higher" if difference.change > 0 else "lower") if is_significant else "too close to call"
+    if is_significant:
+        return "higher" if found.change > 0 else "lower"
+    if found.interval is None or found.interval[0] <= 0 <= found.interval[1]:
+        return "too close to call"
+    # No number of cases would have a latency called that is within its tolerance.
+    return "within tolerance" if line.is_timed and not line.moved else "too few cases"
 
 
 def list_footnotes(table: ScoreTable) -> Iterator[str]:
@@ -126,5 +131,5 @@ def _format_latency(latency: AmountLine) -> str:
 def describe_changed_answers(comparison: Comparison) -> str | None:
     if not (cases := comparison.changed_answers):
         return None
-    whose = "its" if len(cases) == 1 else "their"
-    return f"{pluralize(len(cases), 'answer')} changed while {whose} scores did not: {join_names(cases, 3)}."
+    count, whose = pluralize(len(cases), "answer"), "its" if len(cases) == 1 else "their"
+    return f"{count} changed while {whose} scores stayed within tolerance or noise: {join_names(cases, 3)}."

@@ -45,7 +45,7 @@ def format_changed_answer(comparison: Comparison, case: str, *, full: bool) -> s
         if start := len(same) - len(lead):
             now, kept = f"…{now[start:]}", f"…{kept[start:]}"
     fields = {"input": evidence.input, "answer": now, "before": kept}
-    headline = f"{to_one_line(case)}: the answer changed, and its scores did not"
+    headline = f"{to_one_line(case)}: the answer changed, and its scores stayed within tolerance or noise"
     return _format_entry(headline, ((label, limit_text(value, full)) for label, value in fields.items()))
 
 

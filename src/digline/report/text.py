@@ -8,7 +8,6 @@ from typing import Literal
 from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import WORST_FIRST, Row
-from digline.run.portability import join_command
 from digline.run.results import CallStats, Spend
 
 HEADLINE_CHARACTERS = 300
@@ -171,10 +170,9 @@ def suggest_next_step(comparison: Comparison) -> str | None:
     """Errors are never promoted, so only a failure has one."""
     if not any(row.outcome == "failed" for row in comparison.rows):
         return None
-    info = comparison.info
-    elsewhere = info.environment != info.declared_environment
-    flag = f" --digline-env={join_command([info.environment])}" if elsewhere else ""
-    return f"To accept a change that is intended, select its rows and run `pytest{flag} --digline-promote`."
+    return (
+        f"To accept a change that is intended, select its rows and run `{comparison.info.promote_command}`."
+    )
 
 
 def get_status(row: Row) -> str:

@@ -220,6 +220,8 @@ class CaseResult:
     """What each of the target's answers cost, in dollars. Run files hold it with the answers, if at all."""
     latencies: tuple[float | None, ...] = field(default=(), compare=False)
     """Likewise, how long each took, in milliseconds."""
+    kept_answer: str | None = field(default=None, compare=False)
+    """The baseline's answer, under today's masks. Run files do not hold it."""
 
     def with_measurements(self, answers: Sequence[Answer]) -> "CaseResult":
         """Returns the result with the costs and latencies of these answers."""

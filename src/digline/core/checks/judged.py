@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from digline.core.base import AssertionBase, BuiltInCheck, CannotJudge, declaration_problems, expected_of
-from digline.core.calls import CHECK_CONTEXT, Role, explain
+from digline.core.calls import CHECK_CONTEXT, Role, SpendLimitReached, explain
 from digline.core.digest import ADDED
 from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import (
@@ -246,6 +246,8 @@ def ask(judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], T], r
         return CHECK_CONTEXT.get().ask_judge(judge, prompt, read, role)
     except CannotJudge:
         raise
+    except SpendLimitReached as limit:
+        raise CannotJudge(str(limit)) from None
     except Exception as error:
         cause = explain(error)
         raise CannotJudge(
