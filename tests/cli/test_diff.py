@@ -49,6 +49,11 @@ def test_a_session_and_diff_give_the_same_table_in_every_format(project, digline
     twice = digline("diff", "dev", "latest", "--json").json["side_by_side"][0]["columns"]
     assert [each["name"] for each in twice] == ["dev (1)", "dev (2)"]
 
+    assert "partial" not in said.out
+    project.run("suite.py::a", "--digline-env=mini")
+    partial = "The run of `mini` is partial: it lacks all or part of 11 cases"
+    assert partial in digline("diff", "dev", "mini", "v2").out
+
 
 def test_redaction_keeps_the_figures_and_withholds_the_answers(project, digline):
     ran = project.run(COMPARE, "--digline-redact", *(f"--digline-report={name}" for name in REPORTS))

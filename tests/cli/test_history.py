@@ -91,15 +91,18 @@ def test_each_commit_has_its_scores_cost_and_changes_in_every_form(repository, d
     ]
     assert [each["recall"]["score"] for each in column(said, "aggregates")] == [1.0, 0.75]
     assert (column(said, "cost_per_case_usd"), column(said, "model")) == ([0.0025] * 2, ["large", "small"])
-    assert said.json["notes"] == []
+    assert column(said, "carried_over") == [{"rows": 7, "total": 9}, None]
 
-    _, _, newest, oldest, page = digline("history", "-o", "history.html").out.splitlines()
+    _, _, newest, oldest, note, page = digline("history", "-o", "history.html").out.splitlines()
     assert "2026-03-02  4      0.850 (100%)" in newest and "0.700 (75%)" in oldest and "$0.0025" in oldest
     assert newest.endswith(
-        "\\x1b[2J\\r%s `é` [`prompt.md` +1 -1 lines; `model` small -> large; check `llm_rubric` edited]"
+        "\\x1b[2J\\r%s `é` [`prompt.md` +1 -1 lines; `model` small -> large; "
+        "7 of 9 rows carried over unchanged; check `llm_rubric` edited]"
     )
+    assert said.json["notes"] == [note] and "within tolerance" in note
     html = Path(page).read_text()
     assert html.count("<svg") == 4 and "secretive" in html and "&lt;img src=x" in html
+    assert "7 of 9 rows carried over unchanged" in html
     assert "<img" not in html and "<b>secretive" not in html
 
     repository.write("pytest.ini", "[pytest]\ndigline_redact = true\n")

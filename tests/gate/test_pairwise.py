@@ -15,6 +15,7 @@ from digline.gate.gate import Gate
 from digline.gate.pairwise import describe_verdicts, warn_of_missing_sign_tests
 from digline.gate.run_comparison import compare_run
 from digline.gate.scores import build_score_table
+from digline.gate.side_by_side import build_side_by_side
 from digline.gate.sides import Side
 from digline.run import Case, Response
 from digline.run.results import Spend
@@ -244,6 +245,21 @@ def test_the_score_table_counts_only_verdicts_against_one_approved_answer(judge)
     assert (tabulate(run, other), tabulate(run, None)) == ([(1, 0.5, 0)], [])
     sides = (Side.of_run(each.config, each.results) for each in (run, Run(suite, {"a": 0.3}, other)))
     assert build_score_table(*sides).lines[0].difference.change == 0
+
+
+def test_side_by_side_leaves_out_scores_against_other_approved_answers(judge):
+    def compare(*approved):
+        runs = [after(paired(judge), {"a": each, "b": each}, {}) for each in approved]
+        table = build_side_by_side([(summarize(run), Side.of_run(run.config, run.results)) for run in runs])
+        return [list(map(bool, line.cells)) for line in table.lines if line.is_score], table.notes
+
+    why = "each run was judged against its own approved answers, so the scores cannot be compared."
+    assert compare(0.1, 0.1) == ([[True, True]], ())
+    assert compare(0.1, 0.2, 0.3) == ([], (f"`pairwise` is left out: {why}",))
+    assert compare(0.1, 0.1, 0.3) == (
+        [[True, True, False]],
+        (f"`pairwise` is left out for `dev (3)`: {why}",),
+    )
 
 
 def test_the_sign_test_agrees_with_scipy():

@@ -36,6 +36,16 @@ def jackknife_interval(statistic, before, now):
     return pytest.approx((change(range(count)) - margin, change(range(count)) + margin), abs=1e-5)
 
 
+def test_every_kind_of_line_counts_the_cases_that_could_not_be_judged():
+    cases = [
+        Case(each, group="north" if each < "c" else "south", assertions=[Quality("own")]) for each in "abc"
+    ]
+    lines = lines_of(Run(suite_of(cases, run_assertions=[Mean("quality", 0.5, 0.1)]), {"a": None}))
+    counts = [(lines[name].cases, lines[name].not_judged) for name in ("quality", OWN_CHECKS, "mean")]
+    assert counts == [(2, 1)] * 3
+    assert [lines[f"quality[group={each}]"].not_judged for each in ("north", "south")] == [1, 0]
+
+
 def test_the_unit_is_the_case_and_a_baseline_pairs_as_a_run_does():
     draw = random.Random(3)
     before, now = ({c: [round(draw.uniform(0.5, 1), 2) for _ in range(5)] for c in names(12)} for _ in "ab")

@@ -1,10 +1,14 @@
+import json
+
 import pytest
 
 from digline.gate.paired import compare_paired
+from digline.report import render
 from digline.report.side_by_side_text import format_side_by_side
 from tests.support.side_by_side import measure_false_findings, table_of
 
 PASSES = [1.0] * 40
+SUFFIXES = (".html", ".md", ".json")
 
 
 def failing(count):
@@ -53,9 +57,27 @@ def test_what_is_missing_is_left_out_and_said():
     assert table.lines[0].cells[1].difference.pairs == 25
     assert table.notes == (
         "`dev` reported the cost of only 30 cases.",
-        "The differences of `capped` leave out 15 of 40 cases, not judged alike there and in `dev`.",
+        "In `capped`, 15 of 40 cases could not be judged. "
+        "Its scores and the differences leave those rows out, and so may flatter it.",
         "Nothing could be judged in `down`.",
     )
+    shorter = table_of(dev={"right": PASSES}, part={"right": PASSES[:25]})
+    assert shorter.notes == (
+        "The differences of `part` leave out 15 of 40 cases, not judged alike there and in `dev`.",
+    )
+
+
+@pytest.mark.parametrize("order", [("dev", "mini"), ("mini", "dev")])
+def test_a_score_that_leaves_out_errors_says_so_in_every_format(order):
+    scores = {"dev": failing(9), "mini": [None] * 18 + PASSES[18:]}
+    table = table_of(**{name: {"right": scores[name], "cost": [0.1] * 40} for name in order})
+    page, markdown, data = (render([], suffix, redact=False, side_by_side=[table]) for suffix in SUFFIXES)
+    for text in ("\n".join(format_side_by_side(table, "suite.py", 80)), markdown):
+        assert text.count("of 40 judged") == text.count("22 of 40 judged") == 1
+        assert "18 of 40 cases could not be judged" in text
+    assert "<small>22 of 40 judged" in page and "mini: 22 of 40 judged" in page
+    cell = json.loads(data)["side_by_side"][0]["lines"][0]["cells"][order.index("mini")]
+    assert (cell["cases"], cell["not_judged"]) == (22, 18)
 
 
 def test_columns_that_do_not_fit_continue_below_beside_the_first():

@@ -4,7 +4,7 @@ import shutil
 from argparse import Namespace
 from dataclasses import replace
 
-from digline.cli.common import ChosenSuite, print_json, print_text
+from digline.cli.common import ChosenSuite, explain_partial, print_json, print_text
 from digline.cli.run_verbs import check_report_suffix, print_comparison
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
@@ -72,7 +72,9 @@ def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:
     sides = (Side.of_run(run.spec.config, run.results) for run in runs)
     table = build_side_by_side(list(zip(comparisons, sides, strict=True)))
     keys = (f"`{each.name}` is run {each.comparison.run_key}." for each in table.columns)
-    return replace(table, notes=(*table.notes, *keys))
+    lacks = zip(table.columns, map(explain_partial, runs), strict=True)
+    partial = (f"The run of `{each.name}` is partial: {lack}." for each, lack in lacks if lack)
+    return replace(table, notes=(*partial, *table.notes, *keys))
 
 
 def _list_later(table: SideBySide) -> list[Comparison]:

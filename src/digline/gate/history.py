@@ -1,7 +1,8 @@
 """A baseline's history: for each commit, the scores that it accepted and what had changed under test."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
@@ -9,6 +10,7 @@ from typing import Literal
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.comparison import Difference, find_differences
 from digline.gate.spec import CheckSpec, SuiteInfo
+from digline.run.case import RUN
 
 State = Literal["read", "deleted", "damaged", "newer"]
 
@@ -52,6 +54,14 @@ class AggregateSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class CarriedOver:
+    """How many of the rows behind a commit's figures have the entry that they had before it."""
+
+    rows: int
+    total: int
+
+
+@dataclass(frozen=True, slots=True)
 class HistoryEntry:
     commit: Commit
     state: State
@@ -66,6 +76,8 @@ class HistoryEntry:
     edited_checks: tuple[str, ...] = ()
     """Those whose parameters, judge or limits changed, which can move their figures by itself."""
     moved_from: str | None = None
+    carried_over: CarriedOver | None = None
+    """Only with `differences`, since those rows' figures may then be of the earlier prompt or model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,14 +93,23 @@ class History:
 def build_entries(newest_first: Iterable[Version]) -> tuple[HistoryEntry, ...]:
     """Summarizes each version, and holds it against the last readable one before it."""
     versions: dict[str | None, Version] = {}
+    hashes: dict[str, Sequence[int]] = {}
     entries = []
     for version in newest_first:
         entries.append(_summarize(version))
+        hashes[version.commit.id] = array("q", _hash_rows(version.baseline) if version.baseline else ())
         # Cases are not needed again, and a long history of a large baseline would not fit in memory.
         versions[version.commit.id] = replace(
             version, baseline=version.baseline and _drop_cases(version.baseline)
         )
-    return tuple(_add_changes(entry, versions) for entry in entries)
+    return tuple(_add_changes(entry, versions, hashes) for entry in entries)
+
+
+def _hash_rows(baseline: Baseline) -> Iterator[int]:
+    """Yields a number for each entry that counts in a figure. It is equal for an unchanged entry."""
+    rows = [(case, each) for case, check, each in _list_counted(baseline) if not check.pairwise]
+    for case, each in (*rows, *((RUN, each) for each in baseline.aggregates.values())):
+        yield hash((case, each.key, each.case_digest, each.status, each.score, each.samples, each.measured))
 
 
 def _drop_cases(baseline: Baseline) -> Baseline:
@@ -134,7 +155,9 @@ def _summarize_check(entries: list[BaselineEntry]) -> CheckSummary:
     return CheckSummary(fmean(each.score for each in entries), passed / len(entries), len(entries))
 
 
-def _add_changes(entry: HistoryEntry, versions: Mapping[str | None, Version]) -> HistoryEntry:
+def _add_changes(
+    entry: HistoryEntry, versions: Mapping[str | None, Version], hashes: Mapping[str, Sequence[int]]
+) -> HistoryEntry:
     version = versions[entry.commit.id]
     earlier = versions.get(version.previous)
     if earlier and earlier.commit.path != entry.commit.path:
@@ -143,8 +166,11 @@ def _add_changes(entry: HistoryEntry, versions: Mapping[str | None, Version]) ->
         earlier = versions.get(earlier.previous)
     if not (earlier and (before := earlier.baseline) and (now := version.baseline)):
         return entry
-    differences = find_differences(before, now.config, now.reported_config, now.rates)
-    return replace(entry, differences=tuple(differences), edited_checks=tuple(_find_edited(before, now)))
+    if differences := tuple(find_differences(before, now.config, now.reported_config, now.rates)):
+        rows = hashes[entry.commit.id]
+        same = set(rows).intersection(hashes[earlier.commit.id])
+        entry = replace(entry, carried_over=CarriedOver(len(same), len(rows)))
+    return replace(entry, differences=differences, edited_checks=tuple(_find_edited(before, now)))
 
 
 def _find_edited(before: Baseline, now: Baseline) -> Iterator[str]:

@@ -44,6 +44,8 @@ class ScoreLine:
     tolerance: float = 0.0
     is_timed: bool = False
     """Load slows all of a run's calls together, so their latencies are not independent evidence."""
+    not_judged: int = 0
+    """The cases that ran, and are not among `cases` because of an error."""
 
     @property
     def label(self) -> str:
@@ -163,7 +165,8 @@ class _Tabulator:
         if any(each.before for each in cases.values()):
             ran = (case for case, result in self._now.results.items() if check.key in result.checks)
             self._left_out.update(case for case in ran if case not in cases or cases[case].before is None)
-        for line in self._tabulate_cases(check.row_name, cases):
+        errored = [case for case in self._now.results if self._now.has_error(case, [check])]
+        for line in self._tabulate_cases(check.row_name, cases, errored):
             limited = replace(line, tolerance=check.tolerance, is_timed=check.is_latency_budget)
             # An approved answer never loses to itself, so an equally good system would seem to pass less.
             yield replace(limited, pass_rate=None, pass_difference=None) if check.pairwise else limited
@@ -182,9 +185,14 @@ class _Tabulator:
         if any(each.before for each in cases.values()):
             owners = (case for case in self._now.scored if self._config.cases[case].checks)
             self._left_out.update(case for case in owners if case not in cases or cases[case].before is None)
-        return self._tabulate_cases(OWN_CHECKS, cases)
+        unscored = (case for case in self._now.results if case not in cases)
+        errored = [case for case in unscored if self._now.has_error(case, self._config.cases[case].checks)]
+        return self._tabulate_cases(OWN_CHECKS, cases, errored)
 
-    def _tabulate_cases(self, name: str, cases: Mapping[str, _Case]) -> Iterator[ScoreLine]:
+    def _tabulate_cases(
+        self, name: str, cases: Mapping[str, _Case], errored: list[str]
+    ) -> Iterator[ScoreLine]:
+        errors = self._split_by_group(errored)
         for group, ids in self._split_by_group(list(cases)).items():
             found = [cases[case] for case in ids]
             score, passed = _average([each.now for each in found])
@@ -196,7 +204,8 @@ class _Tabulator:
                 )
                 difference = compare_paired(*scores)
                 pass_difference = difference if passes == scores else compare_paired(*passes)
-            yield ScoreLine(name, "check", group, len(found), score, passed, difference, pass_difference)
+            line = ScoreLine(name, "check", group, len(found), score, passed, difference, pass_difference)
+            yield replace(line, not_judged=len(errors.get(group, ())))
 
     def _split_by_group(self, cases: list[str]) -> dict[str | None, list[str]]:
         """Returns all the cases under None, and then each group's."""
@@ -218,6 +227,9 @@ class _Tabulator:
             calculator = replace(calculator, other_classes=self._before.classes)
             today = self._count(calculator, self._now, scored)
         before = self._count(calculator, self._before, earlier)
+        errors = self._split_by_group(
+            [case for case in self._now.results if self._now.has_error(case, [over])]
+        )
         declared = {each.name for each in self._config.aggregates}
         for group, cases in self._split_by_group(list(now)).items():
             if group is not None and f"{check.name}[group={group}]" not in declared:
@@ -228,9 +240,8 @@ class _Tabulator:
             difference = _compare_aggregate(
                 aggregate, [before[c] for c in paired], [today[c] for c in paired]
             )
-            yield ScoreLine(
-                check.row_name, "aggregate", group, len(cases), score, None, difference, None, check.tolerance
-            )
+            line = ScoreLine(check.row_name, "aggregate", group, len(cases), score, difference=difference)
+            yield replace(line, tolerance=check.tolerance, not_judged=len(errors.get(group, ())))
 
     def _count(
         self, calculator: AggregateCalculator, side: Side, scored: Mapping[str, Scored]
@@ -252,6 +263,17 @@ class _Tabulator:
             return AmountLine(whole)
         difference = compare_paired([mean(earlier[c]) for c in paired], [mean(now[c]) for c in paired])
         return AmountLine(whole, _summarize_amounts([earlier[case] for case in paired]), difference)
+
+
+def find_lines_judged_apart(one: Side, other: Side) -> set[str]:
+    """Returns the lines with a case that the two sides judged against different approved answers."""
+    names = set()
+    for case in one.scored.keys() & other.scored.keys():
+        for check in one.config.pairwise_checks_of(case):
+            ours, theirs = one.scored[case].get(check.key), other.scored[case].get(check.key)
+            if ours and theirs and not _share_approved_answer(theirs, ours):
+                names.add(check.row_name if check in one.config.checks else OWN_CHECKS)
+    return names
 
 
 def _share_approved_answer(before: Scored | None, now: Scored) -> bool:

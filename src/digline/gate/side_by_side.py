@@ -12,7 +12,14 @@ from typing import Literal
 from digline.core.wording import join_names, pluralize
 from digline.gate.comparison import Comparison
 from digline.gate.paired import ALPHA, PairedDifference, adjust_cases_to_settle, adjust_holm
-from digline.gate.scores import AmountLine, Amounts, ScoreLine, ScoreTable, build_score_table
+from digline.gate.scores import (
+    AmountLine,
+    Amounts,
+    ScoreLine,
+    ScoreTable,
+    build_score_table,
+    find_lines_judged_apart,
+)
 from digline.gate.sides import Side
 
 Finding = Literal["better", "worse", "too_close", "same"]
@@ -43,6 +50,8 @@ class Cell:
     finding: Finding | None = None
     adjusted_p_value: float | None = None
     cases_to_settle: int | None = None
+    not_judged: int = 0
+    """The cases that a score leaves out because of an error."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +94,9 @@ def build_side_by_side(runs: Sequence[tuple[Comparison, Side]]) -> SideBySide:
     ]
     lines = [line for line in lines if any(line.cells)]
     cases = len({case for side in sides for case in side.scored})
-    return SideBySide(columns, _decide(lines), cases, tuple(_make_notes(columns, tables, lines, cases)))
+    notes = list(_make_notes(columns, sides, tables, lines, cases))
+    lines, apart = _drop_judged_apart(lines, columns, sides)
+    return SideBySide(columns, _decide(lines), cases, (*notes, *apart))
 
 
 def _list_score_lines(tables: Sequence[ScoreTable], sides: Sequence[Side]) -> Iterator[Line]:
@@ -97,10 +108,13 @@ def _list_score_lines(tables: Sequence[ScoreTable], sides: Sequence[Side]) -> It
 
 
 def _read_score(line: ScoreLine, is_budget: bool) -> Cell:
+    cell = Cell(
+        line.score, line.cases, line.pass_rate, difference=line.difference, not_judged=line.not_judged
+    )
     # A budget's score only restates the cost or the latency, which have their own lines.
     if is_budget and line.pass_rate is not None:
-        return Cell(line.pass_rate, line.cases, line.pass_rate, difference=line.pass_difference)
-    return Cell(line.score, line.cases, line.pass_rate, difference=line.difference)
+        return replace(cell, value=line.pass_rate, difference=line.pass_difference)
+    return cell
 
 
 def _read_amount(line: AmountLine) -> Cell | None:
@@ -111,6 +125,29 @@ def _read_amount(line: AmountLine) -> Cell | None:
 
 def _make_line(name: str, kind: LineKind, cells: Sequence[Cell | None]) -> Line:
     return Line(name, kind, (cells[0] and replace(cells[0], difference=None), *cells[1:]))
+
+
+def _drop_judged_apart(
+    lines: Sequence[Line], columns: Sequence[Column], sides: Sequence[Side]
+) -> tuple[list[Line], list[str]]:
+    """Drops the `Pairwise` scores that share no approved answer with the first column's, and says so."""
+    apart = [find_lines_judged_apart(side, sides[0]) for side in sides]
+    each_one = "environment" if all(c.name == c.comparison.info.environment for c in columns) else "run"
+    why = f"each {each_one} was judged against its own approved answers, so the scores cannot be compared."
+    kept, notes = [], []
+    for line in lines:
+        places = [n for n, c in enumerate(line.cells) if c and not c.difference and line.name in apart[n]]
+        cells = tuple(None if n in places else cell for n, cell in enumerate(line.cells))
+        if not (places and line.kind == "check"):
+            kept.append(line)
+        elif any(cells[1:]):
+            kept.append(replace(line, cells=cells))
+            notes.append(
+                f"`{line.name}` is left out for {join_names(columns[n].name for n in places)}: {why}"
+            )
+        else:
+            notes.append(f"`{line.name}` is left out: {why}")
+    return kept, notes
 
 
 def _decide(lines: Sequence[Line]) -> tuple[Line, ...]:
@@ -149,13 +186,24 @@ def _is_same(line: Line, difference: PairedDifference) -> bool:
 
 
 def _make_notes(
-    columns: Sequence[Column], tables: Sequence[ScoreTable], lines: Sequence[Line], cases: int
+    columns: Sequence[Column],
+    sides: Sequence[Side],
+    tables: Sequence[ScoreTable],
+    lines: Sequence[Line],
+    cases: int,
 ) -> Iterator[str]:
     for place, column in enumerate(columns):
         cells = [(line, cell) for line in lines if (cell := line.cells[place])]
-        if not any(line.is_score for line, _ in cells):
+        errored, has_scores = sides[place].errored_cases, any(line.is_score for line, _ in cells)
+        if not has_scores:
             yield f"Nothing could be judged in `{column.name}`."
-        elif place and (left_out := tables[place].left_out + cases - tables[place].cases):
+        elif errored:
+            yield (
+                f"In `{column.name}`, {len(errored):,} of {pluralize(tables[place].cases, 'case')} could not "
+                "be judged. Its scores and the differences leave those rows out, and so may flatter it."
+            )
+        left_out = tables[place].left_out + cases - tables[place].cases
+        if place and has_scores and left_out and left_out != len(errored | sides[0].errored_cases):
             yield (
                 f"The differences of `{column.name}` leave out {left_out:,} of {pluralize(cases, 'case')}, "
                 f"not judged alike there and in `{columns[0].name}`."

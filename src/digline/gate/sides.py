@@ -62,6 +62,15 @@ class Side:
     def is_adaptive(self) -> bool:
         return any(result.adaptive for result in self.results.values())
 
+    def has_error(self, case: str, checks: Iterable[CheckSpec]) -> bool:
+        """Tells whether any of these checks ran on the case and could not judge it."""
+        ran = self.results[case].checks
+        return any(each.key in ran and ran[each.key].score is None for each in checks)
+
+    @cached_property
+    def errored_cases(self) -> frozenset[str]:
+        return frozenset(case for case in self.results if self.has_error(case, self.config.checks_of(case)))
+
     def score_by_answer(self, scored: Scored, check: CheckSpec) -> tuple[float, float]:
         """Returns the mean score and the pass rate of the samples that were taken however they looked."""
         samples = self._select_fair_samples(scored)

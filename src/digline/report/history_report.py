@@ -80,6 +80,8 @@ def list_changes(entry: HistoryEntry) -> Iterator[str]:
     if entry.state != "read":
         yield _STATES[entry.state] + (f": {entry.problem.removesuffix('.')}" if entry.problem else "")
     yield from map(describe_change, entry.differences)
+    if (carried := entry.carried_over) and carried.rows:
+        yield f"{carried.rows:,} of {pluralize(carried.total, 'row')} carried over unchanged"
     yield from (f"check `{name}` edited" for name in entry.edited_checks)
     if entry.moved_from:
         yield f"moved from `{entry.moved_from}`"
@@ -105,6 +107,11 @@ def list_notes(history: History) -> Iterator[str]:
         )
     if history.has_uncommitted_changes:
         yield "The baseline has changes that are not committed, and so not shown."
+    if any(entry.carried_over and entry.carried_over.rows for entry in history.entries):
+        yield (
+            "A promotion keeps a row's entry while its score is within tolerance, so a row that was carried "
+            "over may have the score and cost of an earlier prompt or model."
+        )
     readable = [entry for entry in history.entries if entry.state == "read"]
     if readable and readable[0].cost_per_case is None:
         yield "To record the cost a case, add a `cost_budget` check (`CostBudget`) and promote."
@@ -169,5 +176,7 @@ def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
         "cost_per_case_usd": None if entry.cost_per_case is None else round(entry.cost_per_case, 9),
         "model": entry.model,
         "differences": [convert_difference(each) for each in entry.differences],
+        "carried_over": entry.carried_over
+        and {"rows": entry.carried_over.rows, "total": entry.carried_over.total},
         "edited_checks": list(entry.edited_checks),
     }

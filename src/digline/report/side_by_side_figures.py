@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from digline.core.wording import shorten
 from digline.gate.rows import Row
 from digline.gate.side_by_side import Line, SideBySide
-from digline.report.side_by_side_text import format_value, label_line
+from digline.report.side_by_side_text import describe_judged, format_value, label_line
 from digline.run.results import AnswerView, Evidence
 
 _MOST_PLOTS = 12
@@ -28,6 +28,8 @@ class Point:
     y: float
     label_y: float
     description: str
+    judged: str
+    """How many cases its score covers, if errors left some out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,7 @@ def build_cost_plots(table: SideBySide) -> list[CostPlot]:
 def _build_plot(table: SideBySide, line: Line, axis: Line) -> CostPlot | None:
     pairs = enumerate(zip(line.cells, axis.cells, strict=True))
     known = sorted((score.value, amount.value, place) for place, (score, amount) in pairs if score and amount)
+    judged = [describe_judged(cell) if cell else "" for cell in line.cells]
     if not known:
         return None
     most = max(amount for _, amount, _ in known)
@@ -65,8 +68,9 @@ def _build_plot(table: SideBySide, line: Line, axis: Line) -> CostPlot | None:
         label_y = max(min(y, ceiling), (len(known) - len(points) - 1) * _LABEL_HEIGHT)
         ceiling = label_y - _LABEL_HEIGHT
         words = f"{name}: {format_value(line, score)} at {format_value(axis, amount)}"
+        words += f", {judged[place]}" if judged[place] else ""
         x = amount / most if most else 0.0
-        points.append(Point(place, shorten(name, _LABEL_CHARACTERS), x, y, label_y, words))
+        points.append(Point(place, shorten(name, _LABEL_CHARACTERS), x, y, label_y, words, judged[place]))
     return CostPlot(line.name, label_line(axis), format_value(axis, most), lowest, points)
 
 

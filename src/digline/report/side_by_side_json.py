@@ -39,6 +39,7 @@ def _convert_cell(cell: Cell) -> dict[str, Any]:
     return {
         "value": _round(cell.value),
         "cases": cell.cases,
+        "not_judged": cell.not_judged,
         "pass_rate": _round(cell.pass_rate),
         "median": _round(amounts.median) if amounts else None,
         "p95": _round(amounts.p95) if amounts else None,

@@ -86,8 +86,13 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
     return CellText(value, _format_change(line, found.change), cell.finding, words, details)
 
 
+def describe_judged(cell: Cell) -> str:
+    """Says how many cases a score covers, if errors left some out."""
+    return f"{cell.cases:,} of {cell.cases + cell.not_judged:,} judged" if cell.not_judged else ""
+
+
 def _list_details(line: Line, cell: Cell) -> tuple[str, ...]:
-    details = []
+    details = [describe_judged(cell)] if cell.not_judged else []
     if needed := cell.cases_to_settle:
         count = f"about {needed:,}" if needed <= _MOST_CASES else f"over {_MOST_CASES:,}"
         details.append(f"{count} cases would settle it")
