@@ -10,6 +10,7 @@ from digline.cli.configuration import is_redaction_configured
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.engine.evidence import Masker, add_kept_answer, mask_stored_answers
+from digline.engine.plan import count_turns
 from digline.gate.baseline import BaselineLookup
 from digline.gate.comparison import CUT_SHORT, Comparison, mark_unfinished
 from digline.gate.gate import Gate, GateMode
@@ -96,7 +97,17 @@ class ChosenSuite:
         spend = run.end.spend if run.end else Spend()
         rows, notes = _decide_rows(gate, run), _make_notes(run)
         results = _mask_answers(run, gate, self.loaded)
-        comparison = compare_run(info, gate, rows, results, spend=spend, run_key=run.key, notes=notes)
+        comparison = compare_run(
+            info,
+            gate,
+            rows,
+            results,
+            spend=spend,
+            run_key=run.key,
+            notes=notes,
+            turns=count_turns(self.loaded),
+        )
+        comparison = replace(comparison, path=format_path(self.path))
         cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
         return mark_unfinished(comparison, CUT_SHORT) if cut_short else comparison
 

@@ -39,7 +39,9 @@ class UnrunSuite:
     def to_finished_run(self) -> FinishedRun:
         """Returns it in the form of a run, so that no report of the session says "passed"."""
         row = Row(RUN, BASELINE_ROW, *decide_unrun(self.why, is_red=self.is_red))
-        comparison = Comparison(self.info, (row,), notes=() if self.is_red else (self.describe_skip(),))
+        comparison = Comparison(
+            self.info, (row,), notes=() if self.is_red else (self.describe_skip(),), path=self.path
+        )
         return FinishedRun(self.path, comparison, (self.why,), promotion_failed=False, started=self.is_red)
 
     def describe_skip(self) -> str:

@@ -130,9 +130,13 @@ def plan_run(
         sum(map(len, selected.values())) + skipped_rows,
         whole,
         concurrency,
-        {case.id: len(case.turns) for case in loaded.suite.cases if case.turns and not list_recorded(case)},
+        count_turns(loaded),
         quoting_warnings=tuple(each.message for each in loaded.warnings if each.redacted),
     )
+
+
+def count_turns(loaded: LoadedSuite) -> dict[str, int]:
+    return {case.id: len(case.turns) for case in loaded.suite.cases if case.turns and not list_recorded(case)}
 
 
 def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, ...]]:

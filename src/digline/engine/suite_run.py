@@ -213,8 +213,16 @@ class SuiteRun:
         run_key = self.key if self.is_stored else None
         notes = [*([self.reuse.note] if self.reuse.note else []), *plan.spec.warnings]
         comparison = compare_run(
-            plan.spec.info, self.gate, rows, self.results, spend=self.spend, run_key=run_key, notes=notes
+            plan.spec.info,
+            self.gate,
+            rows,
+            self.results,
+            spend=self.spend,
+            run_key=run_key,
+            notes=notes,
+            turns=plan.turns,
         )
+        comparison = replace(comparison, path=plan.path)
         if interrupted:
             comparison = mark_unfinished(comparison, CUT_SHORT)
         return FinishedRun(plan.path, comparison, tuple(remarks), failed, started=bool(rows or self._writer))

@@ -8,6 +8,7 @@ from typing import Literal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import error
+from digline.gate.promotion_cost import SampleCost
 from digline.gate.rows import Change, Row
 from digline.gate.scores import ScoreTable
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
@@ -54,6 +55,12 @@ class Comparison:
     """Of a whole run only, as is the next."""
     changed_answers: tuple[str, ...] = ()
     """The cases that no longer give the kept answer, although their scores are within tolerance or noise."""
+    path: str = ""
+    """The suite file, as commands name it: from pytest's root directory, or as `--suite` gave it."""
+    saved_to: str | None = None
+    """The folder of `--digline-save-run`, or the path that `--run` gave."""
+    live_costs: Mapping[str, tuple[SampleCost, ...]] = field(default_factory=dict)
+    """By label: what promoting takes, for each changed row that has `needs_live_promotion`."""
 
     @property
     def changes(self) -> Counter[Change]:

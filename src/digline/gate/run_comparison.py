@@ -13,6 +13,7 @@ from digline.gate.pairwise import (
     find_replaced_answers,
     warn_of_missing_sign_tests,
 )
+from digline.gate.promotion_cost import list_sample_costs
 from digline.gate.rows import Row
 from digline.gate.scores import build_score_table
 from digline.gate.sides import Side
@@ -29,6 +30,7 @@ def compare_run(
     spend: Spend,
     run_key: str | None,
     notes: Iterable[str],
+    turns: Mapping[str, int] | None = None,
 ) -> Comparison:
     """Gathers a run's rows, spend and notes, with its cases in declared order however they arrived."""
     ordered = {case: results[case] for case in gate.config.cases if case in results}
@@ -44,6 +46,11 @@ def compare_run(
         notes=(*comparison.notes, *pairwise, *notes, *gate.notes, *hints),
         scores=build_score_table(now, before),
         changed_answers=tuple(_find_changed_answers(comparison, replaced)),
+        live_costs={
+            row.label: list_sample_costs(gate.config, row, turns or {})
+            for row in rows
+            if row.needs_live_promotion and (row.is_red or row.change != "unchanged")
+        },
     )
 
 

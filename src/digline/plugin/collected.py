@@ -1,14 +1,12 @@
-"""What the nodes of one collected suite share, and how its rows are named in node ids."""
+"""What the nodes of one collected suite share."""
 
 import itertools
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
 import pytest
 
@@ -24,8 +22,6 @@ from digline.run.target import fixture_names
 
 ENVIRONMENT_FIXTURE = "digline_env"
 
-# pytest cannot select an id that holds `::`, `[` or a line break.
-_RESERVED = frozenset("%:[]")
 _MAX_READABLE = 60
 
 
@@ -92,46 +88,3 @@ class CollectedSuite:
         """Returns a name for a case's files, which no other case, suite or environment has on any system."""
         readable = re.sub(r"[^A-Za-z0-9_-]+", "_", case)[:_MAX_READABLE]
         return f"{readable}-{digest([self.loaded.path.name, self.loaded.environment, case])[:12]}"
-
-
-def escape_name(name: str) -> str:
-    """Percent-encodes what cannot stand in one part of a node id."""
-    if name == RUN:
-        return quote(name)
-    if _fits_node_id(name):
-        return name
-    return "".join(each if _fits_node_id(each) else quote(each, errors="surrogatepass") for each in name)
-
-
-def _fits_node_id(text: str) -> bool:
-    # pytest puts the node id in an environment variable, which takes only the locale's characters.
-    try:
-        text.encode(sys.getfilesystemencoding())
-    except UnicodeEncodeError:
-        return False
-    return text.isprintable() and _RESERVED.isdisjoint(text)
-
-
-def unescape_name(name: str) -> str:
-    return unquote(name, errors="surrogatepass") if "%" in name else name
-
-
-def escape_run_row(row: str) -> str:
-    """Keeps the brackets of `precision[group=x]`, which pytest reads as parameters."""
-    name, bracket, rest = row.partition("[")
-    if not (name and bracket and rest.endswith("]")):
-        return escape_name(row)
-    return f"{escape_name(name)}[{escape_name(rest[:-1])}]"
-
-
-def format_id_suffix(compared: str | None) -> str:
-    """Returns what ends an item's name under `--digline-compare`: its environment, written as a parameter."""
-    return f"[{escape_name(compared)}]" if compared else ""
-
-
-def format_item_id(case: str, row: str | None, compared: str | None = None) -> str:
-    """Returns the part of a node id after the file. With no `row`, the item stands for a whole case."""
-    if row is None:
-        return escape_name(case) + format_id_suffix(compared)
-    plain = f"{RUN}::{escape_run_row(row)}" if case == RUN else f"{escape_name(case)}::{escape_name(row)}"
-    return plain + format_id_suffix(compared)

@@ -13,12 +13,13 @@ from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.gate.decide import error, skip
 from digline.gate.rows import Row
 from digline.plugin import compat
-from digline.plugin.collected import CollectedSuite, format_id_suffix, format_item_id, unescape_name
+from digline.plugin.collected import CollectedSuite
 from digline.plugin.items import RowItem, UnrunItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.redacting import format_withheld
 from digline.report.text import make_printable, to_one_line
 from digline.run.case import RUN
+from digline.run.node_ids import format_id_suffix, format_item_id, unescape_name
 from digline.run.secrets import scrub
 
 _TAG = "digline"

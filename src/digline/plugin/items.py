@@ -19,13 +19,14 @@ from digline.gate.decide import can_accept
 from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat
-from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite, format_id_suffix, format_item_id
+from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import OPTIONS
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import format_failure
 from digline.report.text import format_headline, to_one_line
 from digline.run.case import RUN
+from digline.run.node_ids import format_id_suffix, format_item_id
 from digline.run.portability import join_command, make_relative
 
 _STOPPED = "not asked: -x or --maxfail had been met"

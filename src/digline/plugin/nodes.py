@@ -23,7 +23,7 @@ from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
 from digline.plugin.case_class import make_case_class
-from digline.plugin.collected import CollectedSuite, escape_name, escape_run_row, format_id_suffix
+from digline.plugin.collected import CollectedSuite
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
 from digline.plugin.items import CaseItem, RunItem, UnrunItem
 from digline.plugin.loops import ANYIO_BACKEND, needs_anyio
@@ -33,6 +33,7 @@ from digline.report.text import make_printable
 from digline.run.case import RUN
 from digline.run.connections import close_clients
 from digline.run.files import format_path
+from digline.run.node_ids import escape_name, escape_run_row, format_id_suffix
 from digline.store.paths import find_baselines
 
 _FIRST_TO_FAIL = pytest.StashKey[dict[tuple[Path, str], str]]()

@@ -16,7 +16,7 @@ from digline.engine.worker import SuiteWorker, WorkerContext
 from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
 from digline.plugin.channel import connect_to_coordinator
-from digline.plugin.collected import CollectedSuite, escape_name
+from digline.plugin.collected import CollectedSuite
 from digline.plugin.environments import EnvironmentHooks, find_environment
 from digline.plugin.item_reports import ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem, UnrunItem
@@ -30,6 +30,7 @@ from digline.plugin.tags import TagHooks
 from digline.plugin.termination import interrupt_on_sigterm
 from digline.run.case import RUN
 from digline.run.files import format_path
+from digline.run.node_ids import escape_name
 from digline.store.baselines import refuse_others_baseline
 from digline.store.paths import StorePaths
 

@@ -82,6 +82,9 @@ def _withhold_text(comparison: Comparison) -> Comparison:
         redacted=True,
         scores=comparison.scores,
         changed_answers=comparison.changed_answers,
+        path=comparison.path,
+        saved_to=comparison.saved_to,
+        live_costs=comparison.live_costs,
     )
 
 

@@ -1,0 +1,64 @@
+"""Builds the commands that outputs print: to review a run, to accept its rows, and to promote rows live."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from digline.core.wording import pluralize
+from digline.gate.comparison import Comparison
+from digline.gate.promotion_cost import add_up_calls
+from digline.gate.rows import Row
+from digline.run.node_ids import format_item_id
+from digline.run.portability import join_command
+
+
+def is_in_ci() -> bool:
+    return any(os.environ.get(name) for name in ("CI", "BUILD_NUMBER"))
+
+
+def name_run(comparison: Comparison) -> str | None:
+    """Returns what to give as `--run`, or None if whoever reads the output cannot have the run."""
+    # A CI job's disk is gone by the time that someone reads its log.
+    return comparison.saved_to or (None if is_in_ci() else comparison.run_key)
+
+
+def list_verb_words(verb: str, comparison: Comparison, run: str) -> list[str]:
+    """Returns the unquoted words of `digline VERB` for this suite, environment and run."""
+    environment = ["--env", name] if (name := _name_environment(comparison)) else []
+    return ["digline", verb, "--suite", _name_suite(comparison), *environment, *_pair("--run", run)]
+
+
+def format_review_command(comparison: Comparison, run: str) -> str:
+    return join_command(list_verb_words("review", comparison, run))
+
+
+def format_accept_command(comparison: Comparison, run: str, rows: Iterable[Row]) -> str:
+    """Returns the command that accepts these rows alone, and calls nothing."""
+    named = (word for row in rows for word in _pair("--row", row.label))
+    return join_command([*list_verb_words("promote", comparison, run), *named])
+
+
+def format_live_command(comparison: Comparison, rows: Iterable[Row]) -> str:
+    """Returns the command that takes the full samples for these rows, and accepts them."""
+    ids = [f"{_name_suite(comparison)}::{format_item_id(row.case, row.name)}" for row in rows]
+    environment = [f"--digline-env={name}"] if (name := _name_environment(comparison)) else []
+    return join_command(["pytest", *ids, "--digline-promote", *environment])
+
+
+def describe_live_cost(comparison: Comparison, rows: Sequence[Row]) -> str:
+    """`at most 40 calls and 40 judge calls`, for rows that have `needs_live_promotion`."""
+    target, judged = add_up_calls(cost for row in rows for cost in comparison.live_costs.get(row.label, ()))
+    judges = f" and {pluralize(judged, 'judge call')}" if judged else ""
+    return f"at most {pluralize(target, 'call')}{judges}"
+
+
+def _name_suite(comparison: Comparison) -> str:
+    return comparison.path or comparison.info.file
+
+
+def _name_environment(comparison: Comparison) -> str | None:
+    # Even the declared one, since the reader's `DIGLINE_ENV` may name another.
+    return comparison.info.environment if comparison.info.environments else None
+
+
+def _pair(option: str, value: str) -> list[str]:
+    return [f"{option}={value}"] if value.startswith("-") else [option, value]

@@ -1,0 +1,52 @@
+"""How a suite's rows are named in pytest's node ids."""
+
+import sys
+from urllib.parse import quote, unquote
+
+from digline.run.case import RUN
+
+# pytest cannot select an id that holds `::`, `[` or a line break.
+_RESERVED = frozenset("%:[]")
+
+
+def escape_name(name: str) -> str:
+    """Percent-encodes what cannot stand in one part of a node id."""
+    if name == RUN:
+        return quote(name)
+    if _fits_node_id(name):
+        return name
+    return "".join(each if _fits_node_id(each) else quote(each, errors="surrogatepass") for each in name)
+
+
+def _fits_node_id(text: str) -> bool:
+    # pytest puts the node id in an environment variable, which takes only the locale's characters.
+    try:
+        text.encode(sys.getfilesystemencoding())
+    except UnicodeEncodeError:
+        return False
+    return text.isprintable() and _RESERVED.isdisjoint(text)
+
+
+def unescape_name(name: str) -> str:
+    return unquote(name, errors="surrogatepass") if "%" in name else name
+
+
+def escape_run_row(row: str) -> str:
+    """Keeps the brackets of `precision[group=x]`, which pytest reads as parameters."""
+    name, bracket, rest = row.partition("[")
+    if not (name and bracket and rest.endswith("]")):
+        return escape_name(row)
+    return f"{escape_name(name)}[{escape_name(rest[:-1])}]"
+
+
+def format_id_suffix(compared: str | None) -> str:
+    """Returns what ends an item's name under `--digline-compare`: its environment, written as a parameter."""
+    return f"[{escape_name(compared)}]" if compared else ""
+
+
+def format_item_id(case: str, row: str | None, compared: str | None = None) -> str:
+    """Returns the part of a node id after the file. With no `row`, the item stands for a whole case."""
+    if row is None:
+        return escape_name(case) + format_id_suffix(compared)
+    plain = f"{RUN}::{escape_run_row(row)}" if case == RUN else f"{escape_name(case)}::{escape_name(row)}"
+    return plain + format_id_suffix(compared)
