@@ -49,7 +49,8 @@ def test_a_loss_explains_itself_and_its_command_approves_the_answer_with_no_call
     assert main(["compare", "--run", first]) == 2
     assert "ERROR a::pairwise: this run was not judged against" in capsys.readouterr().out
     main(["diff", lost, first])
-    assert capsys.readouterr().out.count("was not judged against") == 2
+    said = capsys.readouterr().out
+    assert "Left out: 2 `Pairwise` rows not judged against the first run's" in said and "ERROR" not in said
     main(["list", "--json"])
     key = json.loads(capsys.readouterr().out)["baseline_key"]
     assert main(["promote", "--run", lost, "--replacing", key]) == 0

@@ -14,6 +14,7 @@ from digline.engine.plan import count_turns
 from digline.gate.baseline import BaselineLookup
 from digline.gate.comparison import CUT_SHORT, Comparison, mark_unfinished
 from digline.gate.gate import Gate, GateMode
+from digline.gate.pairwise import drop_incomparable
 from digline.gate.rows import Row
 from digline.gate.run_comparison import compare_run
 from digline.gate.spec import SuiteSpec, build_spec
@@ -90,12 +91,17 @@ class ChosenSuite:
             )
         return run
 
-    def compare(self, run: StoredRun, lookup: BaselineLookup, mode: GateMode) -> Comparison:
+    def compare(
+        self, run: StoredRun, lookup: BaselineLookup, mode: GateMode, *, is_diff: bool = False
+    ) -> Comparison:
         gate = Gate(run.spec.config, lookup, mode)
         # What may be shown is for today's suite to say, not the one that made the run.
         info = replace(run.spec.info, disclosure=self.spec.info.disclosure)
         spend = run.end.spend if run.end else Spend()
         rows, notes = _decide_rows(gate, run), _make_notes(run)
+        if is_diff and len(kept := drop_incomparable(gate.config, rows)) < len(rows):
+            left_out, rows = pluralize(len(rows) - len(kept), "`Pairwise` row"), kept
+            notes.append(f"Left out: {left_out} not judged against the first run's answers.")
         results = _mask_answers(run, gate, self.loaded)
         comparison = compare_run(
             info,

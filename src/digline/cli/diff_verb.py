@@ -65,9 +65,10 @@ def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:
     first = runs[0]
     comparisons = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
     baseline = promote(None, replace(first.spec, keep_answers=True), comparisons[0].rows, first.results)
+    lookup = BaselineLookup(baseline, first.key)
     note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
     for run in runs[1:]:
-        comparison = suite.compare(run, BaselineLookup(baseline, first.key), GateMode(promote_config=True))
+        comparison = suite.compare(run, lookup, GateMode(promote_config=True), is_diff=True)
         comparisons.append(replace(comparison, notes=(note, *comparison.notes)))
     sides = (Side.of_run(run.spec.config, run.results) for run in runs)
     table = build_side_by_side(list(zip(comparisons, sides, strict=True)))

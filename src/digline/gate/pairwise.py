@@ -135,6 +135,23 @@ def describe_unapproved_rows(
         )
 
 
+def drop_incomparable(config: GateConfig, rows: Sequence[Row]) -> list[Row]:
+    """For a diff of two runs: leaves out the rows that were not judged against the first run's answer."""
+    dropped = {
+        (row.case, row.check.key)
+        for row in rows
+        if row.check and row.check.pairwise and (row.why == _OUTDATED or row.change == "new")
+    }
+
+    def is_dropped(row: Row) -> bool:
+        if row.is_run_wide and row.name in config.sign_tests:
+            inputs = config.inputs_of(row.name).items()
+            return any((case, check.key) in dropped for case, checks in inputs for check in checks)
+        return row.check is not None and (row.case, row.check.key) in dropped
+
+    return [row for row in rows if not is_dropped(row)]
+
+
 def count_outcomes(scores: Sequence[float]) -> tuple[int, int, int]:
     """Returns the wins, ties and losses among pairwise scores."""
     return sum(each > TIE for each in scores), scores.count(TIE), sum(each < TIE for each in scores)

@@ -95,7 +95,7 @@ def _list_details(line: Line, cell: Cell) -> tuple[str, ...]:
     details = [describe_judged(cell)] if cell.not_judged else []
     if needed := cell.cases_to_settle:
         count = f"about {needed:,}" if needed <= _MOST_CASES else f"over {_MOST_CASES:,}"
-        details.append(f"{count} cases would settle it")
+        details.append(f"{count} {'judged ' if cell.not_judged else ''}cases would settle it")
     if line.is_score and (found := cell.difference):
         losses = pluralize(found.losses, "loss", "losses")
         details.append(f"{pluralize(found.wins, 'win')}, {pluralize(found.ties, 'tie')}, {losses}")
