@@ -133,7 +133,7 @@ def test_report_writes_a_file_and_view_opens_one(promoted, digline, monkeypatch)
         ("frobnicate", "invalid choice"),
         ("promote --run latest", "--replacing"),
         ("compare --suite nowhere.toml", "there is no file"),
-        ("compare --run ../../x", "no run `../../x`"),
+        ("compare --run ../../x", "the run ../../x cannot be read"),
         ("list --env prd", "it has `dev`, `prod`"),
         ("explain --env prod", "no run of `desk` in `prod`"),
         ("report -o r.pdf", "must end in"),

@@ -11,6 +11,7 @@ from digline.cli import run_verbs, suite_verbs
 from digline.cli.audit_verb import audit_verb, declare_audit_options
 from digline.cli.diff_verb import diff_verb
 from digline.cli.history_verb import history_verb
+from digline.cli.promote_verb import promote_verb
 from digline.core.errors import Refusal
 from digline.report.text import make_printable
 
@@ -19,6 +20,7 @@ __all__ = ["main"]
 REFUSED = 64
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_RUN_HELP = "a run's key, latest, a run file, or a folder of --digline-save-run"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -69,7 +71,7 @@ def _build_parser() -> argparse.ArgumentParser:
     compare = verb("compare", run_verbs.compare_verb, compare_help)
     explain = verb("explain", run_verbs.explain_verb, "say what a run found")
     diff = verb("diff", diff_verb, "set two or more runs side by side, of any environments")
-    promote = verb("promote", run_verbs.promote_verb, "make a run the baseline")
+    promote = verb("promote", promote_verb, "make a run the baseline, or accept some of its rows")
     runs = verb("list", run_verbs.list_verb, "show the stored runs and the baseline's key")
     report = verb("report", run_verbs.report_verb, "write a run's report")
     view = verb("view", run_verbs.view_verb, "open a run's HTML report in the browser")
@@ -93,16 +95,22 @@ def _build_parser() -> argparse.ArgumentParser:
     for each in (compare, explain, diff, audit):
         each.add_argument("--full", action="store_true", help="shorten nothing, and show tool arguments")
     for each in (compare, explain, report, view):
-        each.add_argument("--run", default="latest", metavar="KEY", help="a run's key (default: latest)")
+        each.add_argument("--run", default="latest", metavar="RUN", help=f"{_RUN_HELP} (default: latest)")
     compare.add_argument("--strict", action="store_true", help="as pytest's --digline-strict")
     diff.add_argument("first", metavar="A", help="a run's key, latest, or an environment for its newest run")
     diff.add_argument("others", metavar="B", nargs="+", help="the runs to hold against it, named likewise")
     diff.add_argument(
         "-o", "--output", type=Path, action="append", default=[], help="write a .html, .md or .json report"
     )
-    promote.add_argument("--run", required=True, metavar="KEY", help="a run's key, or latest")
+    promote.add_argument("--run", required=True, metavar="RUN", help=_RUN_HELP)
     promote.add_argument(
-        "--replacing", required=True, metavar="KEY", help="the present baseline's key, or none"
+        "--replacing", metavar="KEY", help="the present baseline's key, or none; optional with --row"
+    )
+    promote.add_argument(
+        "--row", action="append", default=[], metavar="CASE::CHECK", help="accept only this row (repeatable)"
+    )
+    promote.add_argument(
+        "--rows-from", action="append", default=[], metavar="FILE", help="such rows, one a line; - is stdin"
     )
     report.add_argument(
         "-o", "--output", type=Path, default=Path("digline-report.html"), help="a .html, .md or .json file"

@@ -78,13 +78,18 @@ class ChosenSuite:
     def lookup(self) -> BaselineLookup:
         return look_up_baseline(self.paths, self.spec.info)
 
-    def read_whole_run(self, key: str) -> StoredRun:
-        """Reads a run, and refuses it unless it is complete and of today's version of the suite."""
+    def read_current_run(self, key: str) -> StoredRun:
+        """Reads a run, and refuses it unless it is of today's version of the suite."""
         run = read_run(self.paths, key)
         if change := _describe_change(run.spec, self.spec):
             raise Refusal(
                 f"run {run.key} was made with another version of the suite: {change}. Run it again."
             )
+        return run
+
+    def read_whole_run(self, key: str) -> StoredRun:
+        """Does the same, and refuses a partial run too."""
+        run = self.read_current_run(key)
         if lack := explain_partial(run):
             raise Refusal(
                 f"run {run.key} is partial: {lack}. Finish it with `digline run -- --digline-resume`."
@@ -98,7 +103,7 @@ class ChosenSuite:
         # What may be shown is for today's suite to say, not the one that made the run.
         info = replace(run.spec.info, disclosure=self.spec.info.disclosure)
         spend = run.end.spend if run.end else Spend()
-        rows, notes = _decide_rows(gate, run), _make_notes(run)
+        rows, notes = decide_rows(gate, run), _make_notes(run)
         if is_diff and len(kept := drop_incomparable(gate.config, rows)) < len(rows):
             left_out, rows = pluralize(len(rows) - len(kept), "`Pairwise` row"), kept
             notes.append(f"Left out: {left_out} not judged against the first run's answers.")
@@ -113,7 +118,7 @@ class ChosenSuite:
             notes=notes,
             turns=count_turns(self.loaded),
         )
-        comparison = replace(comparison, path=format_path(self.path))
+        comparison = replace(comparison, path=format_path(self.path), saved_to=run.given_as)
         cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
         return mark_unfinished(comparison, CUT_SHORT) if cut_short else comparison
 
@@ -154,7 +159,7 @@ def _make_notes(run: StoredRun) -> list[str]:
     return [*notes, *run.spec.warnings]
 
 
-def _decide_rows(gate: Gate, run: StoredRun) -> list[Row]:
+def decide_rows(gate: Gate, run: StoredRun) -> list[Row]:
     """Returns every row whose results the run holds."""
     rows = [
         gate.case_row(case_id, check, None if case.suspended else run.results[case_id].checks[check.key])

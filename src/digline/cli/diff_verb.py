@@ -20,7 +20,7 @@ from digline.report.json_report import build_document
 from digline.report.redaction import Visibility, redact_side_by_side
 from digline.report.side_by_side_text import format_side_by_side
 from digline.run.files import format_path, write_text
-from digline.store.runs import StoredRun, list_run_keys, read_run
+from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run
 
 
 def diff_verb(arguments: Namespace) -> int:
@@ -45,7 +45,7 @@ def diff_verb(arguments: Namespace) -> int:
 
 
 def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
-    """Reads a run of any environment by its key, or an environment's newest run by that name."""
+    """Reads a run of any environment by its key or file, or an environment's newest run by that name."""
     info = suite.spec.info
     environments = (info.declared_environment, *info.environments)
     if name in environments and name != "latest":
@@ -53,9 +53,9 @@ def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
     everywhere = map(suite.paths.in_environment, environments)
     holder = next((each for each in everywhere if name in list_run_keys(each)), None)
     try:
-        return read_run(holder or suite.paths, name)
+        return read_run(holder or suite.paths, name, any_environment=True)
     except Refusal as refusal:
-        if holder or name == "latest":
+        if holder or name == "latest" or is_run_path(name):
             raise
         raise Refusal(f"{refusal} Or name an environment: {join_names(environments)}.") from None
 

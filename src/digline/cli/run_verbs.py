@@ -1,4 +1,4 @@
-"""The verbs that read stored runs: `compare`, `explain`, `list`, `promote`, `report` and `view`."""
+"""The verbs that read stored runs: `compare`, `explain`, `list`, `report` and `view`."""
 
 import webbrowser
 from argparse import Namespace
@@ -8,26 +8,20 @@ from typing import Any
 
 from digline.cli.common import EXIT_CODES, ChosenSuite, explain_partial, print_json, print_text
 from digline.core.errors import Refusal
-from digline.core.wording import join_names, pluralize
-from digline.gate.baseline import Baseline, BaselineLookup
+from digline.core.wording import pluralize
 from digline.gate.comparison import Comparison
-from digline.gate.decide import UNDECLARED_BASELINE
-from digline.gate.gate import UNFIT_TO_PROMOTE, GateMode
-from digline.gate.pairwise import describe_replaced_answers, find_replaced_answers
-from digline.gate.promotion import describe_kept_rows, promote
+from digline.gate.gate import GateMode
 from digline.gate.rows import WORST_FIRST, Row, format_score
 from digline.report import SUFFIXES, render
 from digline.report.json_report import build_document
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import (
-    find_known_failures,
     format_changed_answer,
     format_failure,
     format_summary,
 )
 from digline.report.text import format_dollars, make_printable, to_one_line
 from digline.run.files import format_path, write_text
-from digline.store.baselines import update_baseline
 from digline.store.format import NewerFormat
 from digline.store.runs import list_run_keys, read_run
 
@@ -124,58 +118,6 @@ def _format_run(facts: dict[str, Any]) -> str:
     cost = f", {format_dollars(facts['usd'])}" if facts["usd"] else ""
     sort = f"{facts['kind']:<6}  {facts['state']:<7}"
     return f"{facts['key']}  {sort}  {pluralize(facts['cases'], 'case')}: {verdicts}{calls}{cost}"
-
-
-def promote_verb(arguments: Namespace) -> int:
-    """Makes a stored run the baseline, if that is still the one that the user named."""
-    suite = ChosenSuite.of(arguments)
-    run = suite.read_whole_run(arguments.run)
-    if undeclared := suite.lookup.undeclared:
-        raise Refusal(f"{join_names(undeclared)}: {UNDECLARED_BASELINE.why}.")
-    rows: list[Row] = []
-    replaced: list[str] = []
-
-    def merge(present: BaselineLookup) -> Baseline:
-        _refuse_unless_named(present, arguments.replacing)
-        rows.extend(suite.compare(run, present, GateMode(promote=True, promote_config=True)).rows)
-        if unfit := [row.label for row in rows if row.needs_live_promotion and row.why == UNFIT_TO_PROMOTE]:
-            raise Refusal(
-                f"run {run.key} has too few samples to accept {join_names(unfit, 3)}. "
-                "Promote with `pytest --digline-promote`, which takes the full samples."
-            )
-        if errors := [row.label for row in rows if row.outcome == "error"]:
-            raise Refusal(
-                f"run {run.key} has {pluralize(len(errors), 'row')} that could not be judged "
-                f"({join_names(errors, 3)}). Finish it with `digline run -- --digline-resume`."
-            )
-        replaced.extend(find_replaced_answers(run.spec.config, present.baseline, rows, run.results))
-        return promote(present.baseline, suite.spec, rows, run.results)
-
-    written = update_baseline(suite.paths, suite.spec.info, merge, rename=True)
-    known = [row.label for row in find_known_failures(rows)]
-    if arguments.json:
-        result = {"run_key": run.key, "baseline_key": written.key, "path": format_path(written.path)}
-        found = {"changed": written.changed, "known_failures": known, "replaced_answers": replaced}
-        print_json({"format": 1, **result, **found})
-        return 0
-    state = "was written; commit it" if written.changed else "is unchanged, as nothing moved"
-    print_text(f"{format_path(written.path)} {state}. Its key is {written.key}.")
-    for label in known:
-        print_text(f"  accepted as a known failure: {to_one_line(label)}")
-    for sentence in describe_replaced_answers(replaced):
-        print_text(f"  {to_one_line(sentence)}")
-    if kept := describe_kept_rows(rows):
-        print_text(f"  {kept}")
-    return 0
-
-
-def _refuse_unless_named(present: BaselineLookup, named: str) -> None:
-    key = present.key or "none"
-    if named != key:
-        raise Refusal(
-            f"the baseline is `{key}`, not `{named}`, so it may hold something that you have not seen. "
-            f"Look with `digline compare`, then promote with --replacing {key}."
-        )
 
 
 def report_verb(arguments: Namespace) -> int:

@@ -32,6 +32,9 @@ class Settings(NamedTuple):
     run_per_worker: bool = False
     """Each worker runs every suite for itself, instead of sharing its cases."""
 
+    save_to: str | None = None
+    """The folder that gets a copy of each run, as the user gave it."""
+
     @property
     def has_spend_limit(self) -> bool:
         return self.max_usd is not None or self.max_calls is not None

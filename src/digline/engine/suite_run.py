@@ -25,6 +25,7 @@ from digline.store.format import RunEnd, RunKind, RunStart
 from digline.store.paths import StorePaths
 from digline.store.reuse import Reuse, note_empty_runs, select_for_replay, select_for_resume
 from digline.store.runs import RunWriter, make_run_key, prune_runs
+from digline.store.saved_runs import check_can_save, locate_saved_runs, save_run
 
 _LONG_WAIT_SECONDS = 10
 
@@ -65,6 +66,9 @@ class SuiteRun:
         self.key = make_run_key(plan.spec.info.config_hash)
         self.reuse = Reuse()
         self.settings = settings
+        # Made absolute now, since a test may change the working directory.
+        folder = Path(settings.save_to).absolute() if settings.save_to else None
+        self._save_place = folder and locate_saved_runs(folder, plan.path, self.paths)
         self.gate = Gate(plan.spec.config, self._look_up_baseline(), plan.mode)
         self.results: dict[str, CaseResult] = {}
         self.spend = Spend()
@@ -96,6 +100,8 @@ class SuiteRun:
                     "other rows with nothing to compare with. Promote the whole suite file first."
                 )
             check_writable(paths)
+        if self._save_place:
+            check_can_save(self._save_place)
         if settings.max_usd is not None and spec.reports_cost is False and not settings.replay:
             raise Refusal(NO_COST)
         if settings.replay:
@@ -201,6 +207,11 @@ class SuiteRun:
         resumable = self.is_cut_short or self.has_errors or self._resumed_only_a_part or others_resumable
         self._close_writer(rows, RunEnd(self.spend, interrupted, resumable))
         remarks, failed = list(self._make_remarks()), False
+        try:
+            saved_to = self._save()
+        except Refusal as refusal:
+            saved_to = None
+            remarks.append(f"Warning: this run was not saved. {refusal}")
         if plan.mode.promote:
             try:
                 remarks.append(self._promote(rows, interrupted))
@@ -222,7 +233,7 @@ class SuiteRun:
             notes=notes,
             turns=plan.turns,
         )
-        comparison = replace(comparison, path=plan.path)
+        comparison = replace(comparison, path=plan.path, saved_to=saved_to)
         if interrupted:
             comparison = mark_unfinished(comparison, CUT_SHORT)
         return FinishedRun(plan.path, comparison, tuple(remarks), failed, started=bool(rows or self._writer))
@@ -242,6 +253,13 @@ class SuiteRun:
             if row.outcome == "error" and row.case in self.plan.checks_by_case:
                 self.finish(make_error_result(row.case, self.plan.checks_by_case[row.case], row.why))
         self._writer.close(end)
+
+    def _save(self) -> str | None:
+        """Copies the run file for `--digline-save-run`, and returns that folder. Raises `Refusal`."""
+        if not (self._save_place and self._writer and self.is_stored):
+            return None
+        save_run(self._writer.path, self._save_place)
+        return self.settings.save_to
 
     def _make_remarks(self) -> Iterator[str]:
         if self._writer and (problem := self._writer.problem):

@@ -23,17 +23,29 @@ from digline.run.results import CaseResult, CheckResult
 
 
 def promote(
-    old: Baseline | None, spec: SuiteSpec, rows: Iterable[Row], results: Mapping[str, CaseResult]
+    old: Baseline | None,
+    spec: SuiteSpec,
+    rows: Iterable[Row],
+    results: Mapping[str, CaseResult],
+    *,
+    spared: Iterable[Row] = (),
+    answers: Iterable[str] = (),
 ) -> Baseline:
-    """Returns the baseline after accepting these rows. Rows that are not `accepted` change nothing."""
+    """Returns the baseline after accepting these rows. Rows that are not `accepted` change nothing.
+
+    The `spared` rows keep their entries even where an accepted aggregate counts them. The cases in `answers`
+    get today's answer in place of the kept one.
+    """
     accepted = [row for row in rows if row.accepted]
-    draft = _Draft(old or Baseline(spec.info.file, spec.config), spec, results)
+    draft = _Draft(old or Baseline(spec.info.file, spec.config), spec, results, spared)
     # Before, since recording the rows that moved most hides part of a drift; and after, since it can also
     # uncover one, which promoting the same samples again would then record.
     draft.renew_stale(accepted)
     for row in accepted:
         draft.accept(row)
     draft.renew_stale(accepted)
+    for case in answers:
+        draft.replace_answer(case)
     if old is None or any(row.is_baseline for row in accepted):
         return draft.finish_with_todays_config()
     return draft.finish_with_old_config()
@@ -50,8 +62,11 @@ def describe_kept_rows(rows: Iterable[Row]) -> str | None:
 class _Draft:
     """A baseline while rows are being merged into it."""
 
-    def __init__(self, old: Baseline, spec: SuiteSpec, results: Mapping[str, CaseResult]) -> None:
+    def __init__(
+        self, old: Baseline, spec: SuiteSpec, results: Mapping[str, CaseResult], spared: Iterable[Row]
+    ) -> None:
         self._old = old
+        self._spared = {(row.case, row.check.key) for row in spared if row.check}
         self._spec = spec
         self._config = spec.config
         self._results = results
@@ -73,6 +88,13 @@ class _Draft:
             self._accept_case(row.case, row.check, row.now)
         else:
             self._accept_aggregate(AggregateCalculator(self._config, row.check), row.now)
+
+    def replace_answer(self, case: str) -> None:
+        result, pairwise = self._results[case], self._config.pairwise_checks_of(case)
+        for check in pairwise:
+            self._approve_answer(case, check, result.checks[check.key])
+        if not pairwise:
+            self._answers[case] = next(each.text for each in result.evidence.answers if each.text is not None)
 
     def renew_stale(self, rows: Iterable[Row]) -> None:
         """Records afresh every case of a run-wide row that would otherwise stay red.
@@ -134,6 +156,8 @@ class _Draft:
         return _keeps_entry(before, entry, self._old.tolerance(calculator.check))
 
     def _accept_case(self, case: str, check: CheckSpec, now: CheckResult, *, afresh: bool = False) -> None:
+        if (case, check.key) in self._spared:
+            return
         entry = _make_entry(self._config, check, self._config.cases[case].digest, now)
         before, tolerance = self._old.entry(case, entry.case_digest, check), self._old.tolerance(check, case)
         changed = (

@@ -31,6 +31,7 @@ _VALUES = {
     "items": ("check|case", "one item per check (default), or per case for very large suites"),
     "max-usd": ("X", "stop calling once targets and judges have cost this much"),
     "max-calls": ("N", "stop after this many calls to targets and judges"),
+    "save-run": ("FOLDER", "copy each run into this folder, for CI to upload"),
     "keep-runs": ("N", "stored runs to keep per suite and environment (default 20)"),
 }
 _REPORT_HELP = "write a report: .html, .md or .json (repeatable)"
@@ -65,7 +66,9 @@ def declare_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("digline", "regression tests for LLM applications")
     for name, text in {**_ACTIONS, **_SWITCHES}.items():
         group.addoption(f"--digline-{name}", action="store_true", help=text)
-    group.addoption("--digline-run", metavar="KEY", help="with --digline-replay: the stored run to judge")
+    group.addoption(
+        "--digline-run", metavar="RUN", help="with --digline-replay: the run to judge, by key, file or folder"
+    )
     group.addoption(
         "--digline-compare",
         metavar="A,B",
@@ -100,6 +103,7 @@ def read_options(config: pytest.Config) -> Options:
         ),
         max_calls=_read_count(config, "max-calls", least=0),
         keep_runs=_read_count(config, "keep-runs", least=1) or Settings().keep_runs,
+        save_to=_read_value(config, "save-run", "a folder", str, bool),
         run_per_worker=config.getoption("dist", None) == "each",
     )
     _refuse_conflicts(config, settings)
@@ -168,10 +172,11 @@ def _read_compared(config: pytest.Config) -> tuple[str, ...]:
         raise pytest.UsageError(
             "--digline-env picks one environment and --digline-compare several. Give one of the two."
         )
-    if config.option.digline_run:
+    if (run := config.option.digline_run) and not Path(run).is_dir():
         raise pytest.UsageError(
             "--digline-run names a run of one environment, and --digline-compare needs one of each. "
-            "Leave it out to replay the newest answers, or compare stored runs with `digline diff`."
+            "Give a folder of --digline-save-run, leave it out to replay the newest answers, "
+            "or compare stored runs with `digline diff`."
         )
     return names
 
@@ -202,6 +207,10 @@ def _refuse_conflicts(config: pytest.Config, settings: Settings) -> None:
         )
     if settings.replay_key and not settings.replay:
         raise pytest.UsageError("--digline-run names the run to replay. Add --digline-replay.")
+    if settings.save_to and (config.option.digline_redact or _read_ini(config, "digline_redact")):
+        raise pytest.UsageError(
+            "--digline-save-run saves the inputs and answers, which --digline-redact withholds. Give one."
+        )
     if settings.promote and settings.run_per_worker:
         raise pytest.UsageError(
             "--dist each gives one answer per worker, so --digline-promote has none to pick. "

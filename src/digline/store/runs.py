@@ -22,10 +22,12 @@ from digline.run.results import Answer, CaseResult, Evidence, JudgeRecord, Reusa
 from digline.store.codec import OBJECT, Malformed, to_line
 from digline.store.format import RUN_LINES, NewerFormat, RunEnd, RunStart, is_extensible, write_record
 from digline.store.paths import StorePaths
+from digline.store.saved_runs import find_saved_run
 
 _SUFFIX = ".jsonl"
 _KEY = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-\d{6}-00-00-[0-9a-f]{16}")
 _KEY_TIME = "%Y-%m-%dT%H-%M-%S-%f"
+_GIVE_A_RUN = "Give a folder that --digline-save-run wrote, or a .jsonl file in it."
 
 
 @dataclass(slots=True)
@@ -37,6 +39,8 @@ class StoredRun:
     results: dict[str, CaseResult] = field(default_factory=dict)
     end: RunEnd | None = None
     """None when the process was killed, or is still running."""
+    given_as: str | None = None
+    """The path that it was named by, if it was not found by its key."""
 
     @property
     def key(self) -> str:
@@ -108,11 +112,19 @@ def prune_runs(paths: StorePaths, keep: int, *, spare: str | None) -> None:
                 _locate(paths, key).unlink()
 
 
-def read_run(paths: StorePaths, key: str) -> StoredRun:
-    """Reads the run with this key, or the `latest`. Raises `Refusal`."""
+def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> StoredRun:
+    """Reads the run with this key, the `latest`, or the one in this file or folder. Raises `Refusal`.
+
+    With `any_environment`, a file may hold a run of another of the suite's environments.
+    """
+    if is_run_path(key):
+        return replace(_read_saved_run(paths, Path(key), any_environment), given_as=key)
     keys = list_run_keys(paths)
     if not keys:
-        raise Refusal(f"no run of `{paths.name}` in `{paths.environment}` is stored. Run the suite first.")
+        raise Refusal(
+            f"no run of `{paths.name}` in `{paths.environment}` is stored. Run the suite first, "
+            "or give the path of a saved run."
+        )
     if key != "latest" and key not in keys:
         raise Refusal(
             f"no run `{key}` of `{paths.name}` in `{paths.environment}` is stored. "
@@ -124,6 +136,56 @@ def read_run(paths: StorePaths, key: str) -> StoredRun:
     except (OSError, ValueError, RecursionError) as error:
         fix = "" if isinstance(error, NewerFormat) else ". Delete it, or run the suite again."
         raise Refusal(f"the run {format_path(path)} cannot be read: {error}{fix}") from error
+
+
+def is_run_path(name: str) -> bool:
+    """Tells whether a run is named by a file or folder, rather than by its key."""
+    if name == "latest" or _KEY.fullmatch(name):
+        return False
+    # `Path.exists` raises for a name that is too long.
+    return name.endswith(_SUFFIX) or "/" in name or os.sep in name or os.path.lexists(name)
+
+
+def _read_saved_run(paths: StorePaths, given: Path, any_environment: bool) -> StoredRun:
+    path = given
+    with contextlib.suppress(OSError):  # Reading it gives the cause.
+        path = find_saved_run(given, paths) if given.is_dir() else given
+    try:
+        run = _read_file(path)
+        _check_references(run)
+    except OSError as error:
+        raise Refusal(
+            f"the run {format_path(path)} cannot be read: {error.strerror}. {_GIVE_A_RUN}"
+        ) from error
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, NewerFormat):
+            raise Refusal(f"the run {format_path(path)} cannot be read: {error}") from error
+        cause = error if isinstance(error, Malformed) else "it is not JSON Lines"
+        fix = "Unpack it first." if path.suffix == ".zip" else _GIVE_A_RUN
+        raise Refusal(f"{format_path(path)} is damaged, or is no run file: {cause}. {fix}") from error
+    owner = StorePaths.of(paths.folder, run.spec.info)
+    if owner != (paths.in_environment(owner.environment) if any_environment else paths):
+        raise Refusal(
+            f"{format_path(path)} is a run of `{owner.tenant}/{owner.name}` in `{owner.environment}`, not of "
+            f"`{paths.tenant}/{paths.name}` in `{paths.environment}`. Choose that suite and environment."
+        )
+    return run
+
+
+def _check_references(run: StoredRun) -> None:
+    """Raises `Malformed` if the lines of a file, each well formed, do not fit together."""
+    sources = {each.run for answers in run.answers.values() for each in answers.values() if each.run}
+    for key in {run.key, run.start.oldest_source, *sources}:
+        if not _KEY.fullmatch(key):
+            raise Malformed("it has a malformed run key")
+    if not {*run.results, *run.answers, *run.replies} <= run.spec.config.cases.keys():
+        raise Malformed("it has lines of a case that its first line does not declare")
+    for result in run.results.values():
+        shown = range(len(result.evidence.answers))
+        if shown and any(
+            each.score is not None and each.shown_sample not in shown for each in result.checks.values()
+        ):
+            raise Malformed("it has a verdict on an answer that it does not hold")
 
 
 def _read_file(path: Path) -> StoredRun:
@@ -180,14 +242,14 @@ class RunWriter:
 
     def __init__(self, paths: StorePaths, start: RunStart) -> None:
         self.problem: str | None = None
-        self._path = _locate(paths, start.key)
+        self.path = _locate(paths, start.key)
         self._start = start
         self._with_text = start.spec.record_responses
         self._format = 0
         self._closed = False
         try:
             paths.make_runs_folder()
-            with open(self._path, "x+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with open(self.path, "x+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 self._write_start(file, 1)
         except OSError as error:
             self._give_up(error)
@@ -219,7 +281,7 @@ class RunWriter:
             return
         data, needed = write_record(RUN_LINES[kind], value, replacing)
         try:
-            with self._path.open("r+b") as file:
+            with self.path.open("r+b") as file:
                 if needed > self._format:
                     self._write_start(file, needed)
                 file.seek(0, os.SEEK_END)
@@ -237,7 +299,7 @@ class RunWriter:
         file.write(_encode_line("start", {"format": self._format, **data}) + rest)
 
     def _give_up(self, error: OSError) -> None:
-        self.problem = f"{format_path(self._path.parent)}: {error.strerror or error}"
+        self.problem = f"{format_path(self.path.parent)}: {error.strerror or error}"
         self._closed = True
 
 

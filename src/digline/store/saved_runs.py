@@ -1,0 +1,78 @@
+"""The folder of `--digline-save-run`, in which runs travel from CI to another checkout.
+
+A run lies at `FOLDER/<the suite's folder>/<tenant>/<name>/<environment>/<key>.jsonl`. No part of that path is
+hidden, since tools that upload a folder may leave hidden files out.
+"""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from digline.core.errors import Refusal
+from digline.core.wording import join_names
+from digline.run.files import format_path
+from digline.store.paths import StorePaths
+
+_RUN_FILES = "????-??-??T*.jsonl"
+_NAMED_LEVELS = 3
+
+
+def locate_saved_runs(folder: Path, suite_file: str, paths: StorePaths) -> Path:
+    """Returns where a suite's runs go. `suite_file` is its path from the root directory."""
+    above = PurePath(suite_file).parent
+    inside = (part.lstrip(".") for part in above.parts if part != above.anchor)
+    return folder.joinpath(*inside, paths.tenant, paths.name, paths.environment)
+
+
+def check_can_save(place: Path) -> None:
+    """Raises `Refusal` if a run could not be saved there, so that no call is paid for in vain."""
+    with _refusing(place):
+        place.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=place).close()
+        (place / ".gitignore").write_text("# Written by digline. Runs hold answers.\n*\n")
+
+
+def save_run(run_file: Path, place: Path) -> None:
+    """Raises `Refusal`."""
+    with _refusing(place):
+        place.mkdir(parents=True, exist_ok=True)
+        # Under another name until it is whole, so that a full disk leaves nothing that passes for a run.
+        shutil.copyfile(run_file, draft := place / f"{run_file.stem}.draft")
+        draft.replace(place / run_file.name)
+
+
+@contextlib.contextmanager
+def _refusing(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(
+            f"--digline-save-run: {format_path(place)} cannot be written: {error.strerror or error}. "
+            "Choose another folder."
+        ) from None
+
+
+def find_saved_run(folder: Path, paths: StorePaths) -> Path:
+    """Returns the newest run of this suite and environment, at any depth in a folder. Raises `Refusal`."""
+    names = paths.tenant, paths.name, paths.environment
+    found = list(folder.resolve().rglob(_RUN_FILES))
+    own = [each for each in found if each.parent.parts[-_NAMED_LEVELS:] == names]
+    if not own:
+        others = sorted({"/".join(each.parent.parts[-_NAMED_LEVELS:]) for each in found})
+        fix = (
+            f"It has {join_names(others, 5)}. Choose one of those suites and environments, or name a file."
+            if others
+            else "Give the folder that --digline-save-run wrote."
+        )
+        raise Refusal(f"{format_path(folder)} holds no run of `{'/'.join(names)}`. {fix}")
+
+    def rank(file: Path) -> tuple[int, int, str]:
+        # Suites in different folders may have the same names.
+        above = file.parent.parts[:-_NAMED_LEVELS]
+        pairs = zip(reversed(above), reversed(paths.folder.parts), strict=False)
+        shared = next((n for n, (a, b) in enumerate(pairs) if a != b.lstrip(".")), len(above))
+        return shared, -len(above), file.name
+
+    return max(own, key=rank)
