@@ -69,14 +69,12 @@ def test_a_row_that_would_clear_an_unnamed_one_is_refused(red, digline):
     assert red.run().red == ["a::contains", "a::llm_rubric", "b::contains"]
 
 
-def test_an_aggregate_is_accepted_without_the_red_rows_of_its_cases(project, digline):
-    project.suite(
-        'Contains("good"), rubric(), Recall("llm_rubric", "1/4", 0)',
-        '[Case(c, label="positive") for c in "abcd"]',
-    )
-    project.answer(dict.fromkeys("abcd", "good ok 0.9"))
+def test_an_aggregate_is_accepted_without_the_red_rows_that_it_counts(project, digline):
+    project.suite('rubric(), Recall("llm_rubric", "1/4", 0)', '[Case(c, label="positive") for c in "abcd"]')
     project.promote()
-    project.answer(a="ok 0.1", b="good ok 0.1", c="good ok 0.9", d="good ok 0.9")
-    assert project.run().red == ["@run::recall", "a::contains"]
+    project.answer(a="ok 0.1", b="ok 0.1")
+    assert project.run().red == ["@run::recall", "a::llm_rubric", "b::llm_rubric"]
+    assert accept(digline, "a::llm_rubric").status == 0
+    assert project.run().red == ["@run::recall", "b::llm_rubric"]
     assert accept(digline, "@run::recall").status == 0
-    assert project.run().red == ["a::contains"]
+    assert project.run().red == ["b::llm_rubric"]
