@@ -83,10 +83,10 @@ def clock(monkeypatch):
     class Clock:
         seconds = 0.0
 
-        def perf_counter(self):
+        def now(self):
             return self.seconds
 
-    monkeypatch.setattr(streams, "time", clock := Clock())
+    monkeypatch.setattr(streams, "CLOCK", clock := Clock())
     return clock
 
 

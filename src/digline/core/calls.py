@@ -6,17 +6,20 @@ another test, and a client made on it stays usable.
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from digline.core.clock import CLOCK
 from digline.core.errors import Refusal
 from digline.core.values import Usage
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Future
 
 _starting = threading.Lock()
 T = TypeVar("T")
@@ -84,6 +87,15 @@ async def _capture_outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseExceptio
         return None, error
 
 
+def wait_for_result(future: Future[T], deadline: float) -> T:
+    """Returns a future's result. Raises `DeadlineExceeded` once `CLOCK` has passed the deadline."""
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    if not CLOCK.wait_until(deadline, done.wait):
+        raise DeadlineExceeded
+    return future.result()
+
+
 def wait_for(value: Any, timeout: float | None = None) -> Any:
     """Returns the value, awaited first if it is awaitable. Raises `DeadlineExceeded`."""
     if not hasattr(type(value), "__await__"):
@@ -94,9 +106,7 @@ def wait_for(value: Any, timeout: float | None = None) -> Any:
         loop = _start_loop()
     future = asyncio.run_coroutine_threadsafe(_capture_outcome(value), loop)
     try:
-        result, error = future.result(timeout)
-    except TimeoutError:
-        raise DeadlineExceeded from None
+        result, error = wait_for_result(future, math.inf if timeout is None else CLOCK.now() + timeout)
     finally:
         future.cancel()
     if error is not None:
@@ -127,6 +137,9 @@ class CheckContext:
     def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """Returns the results of independent jobs, in their order."""
         return [job() for job in jobs]
+
+    def note_exception(self, error: Exception) -> None:
+        """Is told of an exception of the user's code that a check turns into its verdict."""
 
 
 _DIRECT = CheckContext()

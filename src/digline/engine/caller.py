@@ -4,34 +4,33 @@ A call takes a slot of the pool, is refused if a spend limit is reached or its c
 under the suite's `timeout`, and is added to the spend. Whatever it raises comes out as a `CallError`.
 """
 
+import math
 import re
 import signal
 import sys
-import sysconfig
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 from digline.core.calls import CallError, DeadlineExceeded, SpendLimitReached, explain, wait_for
+from digline.core.clock import CLOCK
 from digline.core.errors import Refusal
 from digline.core.executor import run_into
 from digline.core.fields import is_amount
 from digline.core.values import Usage
 from digline.core.wording import shorten
 from digline.engine.coordinator import Recorder
+from digline.engine.debugging import is_users_file, keep_for_post_mortem
 from digline.engine.pool import CaseCancelled, Pool, start_thread
 from digline.run.results import CallStats, Spend
 from digline.run.secrets import scrub
 from digline.run.steps import Trace
 
 _FAILURES_BEFORE_STOPPING = 3
-_LIBRARY_PATHS = (str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
 _MOST_FRAMES = 8
 _WRONG_LOOP = re.compile(r"(bound|attached) to a different (event )?loop|Event loop is closed")
 _USE_ONE_LOOP = (
@@ -98,13 +97,14 @@ class Caller:
     ) -> TimedCall:
         """`call` applies the deadline. The spend is read from what it returns or raises."""
         with self.pool.hold_slot():
+            CLOCK.wait_while_paused()
             if not self.is_wanted():
                 raise CaseCancelled
             if breaker.cause:
                 raise SystemicError(breaker.cause)
             if refusal := self.recorder.admit_call():
                 raise SpendLimitReached(refusal)
-            in_flight, started = self.pool.in_flight, time.perf_counter()
+            in_flight, started = self.pool.in_flight, CLOCK.now()
             try:
                 value = call()
             except KeyboardInterrupt:
@@ -117,7 +117,7 @@ class Caller:
                 if isinstance(error, TracedFailure):
                     raise
                 raise CallError(describe_failure(f"the {who}", error, self.timeout)) from None
-            elapsed_ms = (time.perf_counter() - started) * 1000
+            elapsed_ms = (CLOCK.now() - started) * 1000
             breaker.record(None)
             # Counted before the slot is freed, so that the next call is admitted on the true total.
             self._add_spend(who, value)
@@ -151,8 +151,7 @@ def call_with_deadline(
 
     `blocking` is False when the call cannot hang this thread: it is `async`, or keeps its own deadline.
     """
-    seconds = min(seconds, 1e8)  # Timers refuse more.
-    if not blocking:
+    if not blocking or seconds == math.inf:
         value = call()
     elif threading.current_thread() is threading.main_thread():
         value = _call_under_alarm(seconds, call)
@@ -161,17 +160,21 @@ def call_with_deadline(
     return awaiter(value, seconds)
 
 
-def _on_alarm(*_: object) -> NoReturn:
-    raise DeadlineExceeded
+def _set_alarm(deadline: float, *_: object) -> None:
+    """Raises `DeadlineExceeded` if it is time. It handles the alarm too, which a pause makes early."""
+    if not (left := CLOCK.time_until(deadline)):
+        raise DeadlineExceeded
+    signal.setitimer(signal.ITIMER_REAL, left, max(left, 1))  # Again, if the call goes on.
 
 
 def _call_under_alarm(seconds: float, call: Callable[[], Any]) -> Any:
     # A function that may not be thread-safe stays on the main thread, where only a signal can cut it.
     if not hasattr(signal, "SIGALRM") or signal.getsignal(signal.SIGALRM) != signal.SIG_DFL:
         return call()
-    signal.signal(signal.SIGALRM, _on_alarm)
+    set_alarm = partial(_set_alarm, CLOCK.now() + seconds)
+    signal.signal(signal.SIGALRM, set_alarm)
     try:
-        signal.setitimer(signal.ITIMER_REAL, seconds, max(seconds, 1))  # Again, if the call goes on.
+        set_alarm()
         return call()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -181,15 +184,23 @@ def _call_under_alarm(seconds: float, call: Callable[[], Any]) -> Any:
 def _call_on_own_thread(seconds: float, call: Callable[[], Any]) -> Any:
     future: Future[Any] = Future()
     thread = start_thread(partial(run_into, future, call))
-    thread.join(seconds)
-    if future.done():
+
+    def join(timeout: float) -> bool:
+        thread.join(timeout)
+        return future.done()
+
+    if CLOCK.wait_until(CLOCK.now() + seconds, join):
         return future.result()
     frame = sys._current_frames().get(thread.ident or 0)
     raise DeadlineExceeded(traceback.extract_stack(frame) if frame else [])
 
 
 def describe_failure(who: str, error: BaseException, timeout: float) -> str:
-    """Says why a call of the user's code gave nothing, with the frames that are the user's own."""
+    """Says why a call of the user's code gave nothing, with the frames that are the user's own.
+
+    Every exception that becomes a reason comes through here, so this also keeps it for `--pdb`.
+    """
+    keep_for_post_mortem(error)
     if isinstance(error, CallError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
@@ -200,6 +211,6 @@ def describe_failure(who: str, error: BaseException, timeout: float) -> str:
         headline = f"{who} {'was refused:' if isinstance(error, Refusal) else 'raised'} {explain(error)}"
         if _WRONG_LOOP.search(headline) and any(each.name == "run_until_complete" for each in frames):
             headline += f"\n{_USE_ONE_LOOP}"
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_PATHS)][-_MOST_FRAMES:]
+    own = [frame for frame in frames if is_users_file(frame.filename)][-_MOST_FRAMES:]
     lines = (f"  {each.filename}:{each.lineno} in {each.name}\n    {each.line or ''}" for each in own)
     return "\n".join([headline, *map(str.rstrip, lines)])

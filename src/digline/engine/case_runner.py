@@ -70,7 +70,16 @@ class CaseJob:
 class CaseRunner:
     """One for each suite in a process. `run` may be called from many threads."""
 
-    def __init__(self, loaded: LoadedSuite, gate: Gate, recorder: Recorder, *, needs_cost: bool) -> None:
+    def __init__(
+        self,
+        loaded: LoadedSuite,
+        gate: Gate,
+        recorder: Recorder,
+        *,
+        needs_cost: bool,
+        timeout: float | None = None,
+    ) -> None:
+        self.timeout = timeout or loaded.suite.timeout
         self.suite = loaded.suite
         self.gate = gate
         self.recorder = recorder
@@ -86,7 +95,7 @@ class CaseRunner:
         )
 
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
-        caller = Caller(pool, self.recorder, self.suite.timeout, job.is_wanted)
+        caller = Caller(pool, self.recorder, self.timeout, job.is_wanted)
         token = STOP.set(pool.stop)
         try:
             result = _RunningCase(self, job, caller).run()

@@ -9,7 +9,6 @@ import asyncio
 import inspect
 import math
 import threading
-import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import contextmanager, suppress
@@ -17,7 +16,8 @@ from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from typing import Any
 
-from digline.core.calls import DeadlineExceeded
+from digline.core.calls import DeadlineExceeded, wait_for_result
+from digline.core.clock import CLOCK
 from digline.core.executor import DaemonExecutor, run_into
 from digline.engine.caller import call_with_deadline
 from digline.engine.pool import start_thread
@@ -75,7 +75,7 @@ class HostLoop:
         """An `Awaiter`, for any thread. The task gets the caller's context, and is cancelled at the end."""
         if not inspect.isawaitable(value):
             return value
-        deadline, outcome = time.monotonic() + seconds, _Outcome()
+        deadline, outcome = CLOCK.now() + seconds, _Outcome()
         try:
             with self._lock:
                 if not self._is_open:
@@ -85,9 +85,7 @@ class HostLoop:
                 self._loop.call_soon_threadsafe(self._start, value, outcome, deadline, self._make_context())
             if threading.current_thread() is self._host:
                 self._run_until(outcome, deadline)
-            result, error = outcome.result(max(0, deadline - time.monotonic()))
-        except TimeoutError:
-            raise DeadlineExceeded from None
+            result, error = wait_for_result(outcome, deadline)
         except CancelledError:
             # The batch was interrupted. Any other exception would be stored as the case's result.
             raise KeyboardInterrupt from None
@@ -122,7 +120,7 @@ class HostLoop:
     def _run_until(self, done: Future[Any], deadline: float, tick: Callable[[], None] = lambda: None) -> None:
         woken = self._loop.create_future()
         done.add_done_callback(lambda _: self._call_soon(partial(woken.set_result, None)))
-        while not done.done() and (left := deadline - time.monotonic()) > 0:
+        while not done.done() and (left := deadline - CLOCK.now()) > 0:
             self._run(asyncio.wait([woken], timeout=min(left, _TICK_SECONDS)))
             tick()
 
@@ -151,7 +149,7 @@ async def _settle(value: Awaitable[Any], outcome: _Outcome, deadline: float) -> 
         raise
     except BaseException as error:  # A `SystemExit` that escapes a task would stop the loop.
         ended = None, error
-    if time.monotonic() > deadline and not isinstance(ended[1], DeadlineExceeded):
+    if CLOCK.now() > deadline and not isinstance(ended[1], DeadlineExceeded):
         ended = None, DeadlineExceeded()
     with suppress(InvalidStateError):  # Its caller has stopped waiting.
         outcome.set_result(ended)

@@ -1,7 +1,6 @@
 """Gets one answer from the target: one call, or one for each turn of a conversation."""
 
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -9,6 +8,7 @@ from operator import add
 from typing import TYPE_CHECKING, Any
 
 from digline.core.calls import CallError, wait_for
+from digline.core.clock import CLOCK
 from digline.core.fields import is_amount
 from digline.core.jsontext import to_data, to_json
 from digline.core.judges import format_variables
@@ -16,6 +16,7 @@ from digline.core.models import dump_models
 from digline.core.values import Message, output_kind
 from digline.core.wording import describe
 from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
+from digline.engine.debugging import EntryBreakpoint
 from digline.engine.settings import NO_COST
 from digline.engine.streams import call_and_read
 from digline.engine.tracing.traced_call import call_traced
@@ -96,12 +97,15 @@ class TargetInvoker:
     def _invoke(self, case: Case, setup: TargetSetup, timeout: float) -> Any:
         """The one place where the target is called. Its spend is counted from what this returns."""
         call = partial(self._target, case, **setup.fixtures)
-        question, started = partial(_describe_question, case), time.perf_counter()
-        value = call_and_read(timeout, call, question, blocking=self._blocking, awaiter=setup.awaiter)
+        question, started = partial(_describe_question, case), CLOCK.now()
+        watch = EntryBreakpoint(self._target).watch
+        value = call_and_read(
+            timeout, call, question, blocking=self._blocking, awaiter=setup.awaiter, watch=watch
+        )
         if not isinstance(value, Response) or value.model is None:
             return value
         if value.latency_ms is None:  # Timed here, so that loading the price list does not count.
-            value = replace(value, latency_ms=round((time.perf_counter() - started) * 1000, 3))
+            value = replace(value, latency_ms=round((CLOCK.now() - started) * 1000, 3))
         return add_list_price(value)
 
     def _ask_once(

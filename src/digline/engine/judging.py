@@ -18,6 +18,7 @@ from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import describe
 from digline.engine.caller import Caller, CircuitBreaker, SystemicError, call_with_deadline, describe_failure
+from digline.engine.debugging import keep_for_post_mortem
 from digline.engine.pool import CaseCancelled
 from digline.run.case import Case, copy_containers, list_recorded
 from digline.run.results import Answer, CallStats, JudgeRecord, Spend
@@ -128,6 +129,9 @@ class _RunContext(CheckContext):
 
     def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         return self.scope.caller.pool.run_all(jobs)
+
+    def note_exception(self, error: Exception) -> None:
+        keep_for_post_mortem(error)
 
     def ask_judge(
         self, judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], Any], role: Role = "judge"

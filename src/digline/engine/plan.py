@@ -32,8 +32,8 @@ class Concurrency:
     """The most cases that run inside one set-up of the fixtures."""
     why_serial: str | None = None
     """Why cases do not overlap, when nobody asked for that, and how to change it."""
-    held_by_fixture: bool = False
-    """That reason is a fixture, which the header then names."""
+    in_header: bool = False
+    """That reason is a fixture or a debugger, which the header then names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +81,8 @@ def choose_concurrency(
     """Decides how far a suite's cases may overlap."""
     chosen, fixtures = settings.concurrency or loaded.suite.concurrency, fixtures or CaseFixtures()
     may_overlap = bool(chosen) or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)
+    if flag := settings.debugging_flag:
+        return Concurrency(1, 1, f"{flag} is given, which also lifts the suite's `timeout`", True)
     if chosen == 1:
         return Concurrency(1, 1)
     if fixtures.cassette:

@@ -31,6 +31,18 @@ class Settings(NamedTuple):
     """No case will be run, and nothing written."""
     run_per_worker: bool = False
     """Each worker runs every suite for itself, instead of sharing its cases."""
+    post_mortem: bool = False
+    """Keep what the user's code raises, for a debugger."""
+    trace: bool = False
+    """Start a debugger at each call to the target."""
+
+    @property
+    def debugging_flag(self) -> str | None:
+        """The option for whose sake calls run one at a time, with no deadline."""
+        return "--trace" if self.trace else "--pdb" if self.post_mortem else None
+
+    def choose_timeout(self, declared: float) -> float:
+        return float("inf") if self.debugging_flag else declared
 
     save_to: str | None = None
     """The folder that gets a copy of each run, as the user gave it."""

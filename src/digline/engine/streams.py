@@ -6,13 +6,14 @@ an answer that broke off is never judged.
 """
 
 import inspect
-import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from digline.core.calls import CallError, DeadlineExceeded
+from digline.core.clock import CLOCK
 from digline.engine.caller import Awaiter, call_with_deadline
 from digline.run.response import Response
 
@@ -27,13 +28,20 @@ def call_and_read(
     *,
     blocking: bool,
     awaiter: Awaiter,
+    watch: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Any:
     """Like `call_with_deadline`, but reads a stream to its end, within the same deadline.
 
-    `question` gives the input of an answer that came with no `Response`.
+    `question` gives the input of an answer that came with no `Response`. `watch` is entered on each thread
+    where the function's code may start.
     """
-    reader = _StreamReader(seconds, question)
-    value = call_with_deadline(seconds, lambda: reader.read(call()), blocking=blocking, awaiter=awaiter)
+    reader = _StreamReader(seconds, question, watch)
+
+    def start() -> Any:
+        with watch():
+            return reader.read(call())
+
+    value = call_with_deadline(seconds, start, blocking=blocking, awaiter=awaiter)
     if isinstance(_get_output(value), Iterator):
         # An `async` function returned a plain iterator. Reading that on the loop would stall other cases.
         return call_with_deadline(reader.check_deadline(), partial(reader.read, value))
@@ -47,8 +55,14 @@ def _get_output(value: object) -> Any:
 class _StreamReader:
     """Collects the pieces of one call's answer."""
 
-    def __init__(self, seconds: float, question: Callable[[], str | None]) -> None:
-        self._started = time.perf_counter()
+    def __init__(
+        self,
+        seconds: float,
+        question: Callable[[], str | None],
+        watch: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        self._watch = watch
+        self._started = CLOCK.now()
         self._seconds = seconds
         self._question = question
         self._pieces: list[str] = []
@@ -65,7 +79,7 @@ class _StreamReader:
 
     def check_deadline(self, grace: float = 0) -> float:
         """Returns the seconds that are left. Raises `DeadlineExceeded`."""
-        left = self._seconds + grace - (time.perf_counter() - self._started)
+        left = self._seconds + grace - (CLOCK.now() - self._started)
         if left <= 0:
             raise DeadlineExceeded
         return left
@@ -88,6 +102,10 @@ class _StreamReader:
         return self._build_response(value)
 
     async def _read_async(self, value: Any) -> Any:
+        with self._watch():
+            return await self._await_and_read(value)
+
+    async def _await_and_read(self, value: Any) -> Any:
         if isinstance(value, Awaitable):
             value = await value
         if not isinstance(stream := _get_output(value), AsyncIterable):
@@ -110,7 +128,7 @@ class _StreamReader:
             self._final = piece
         elif isinstance(piece, str):
             if piece and self._first_token_ms is None:
-                self._first_token_ms = round((time.perf_counter() - self._started) * 1000, 3)
+                self._first_token_ms = round((CLOCK.now() - self._started) * 1000, 3)
             self._pieces.append(piece)
         else:
             found = "None" if piece is None else f"of type `{type(piece).__name__}`"

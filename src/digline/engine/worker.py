@@ -10,13 +10,16 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from types import FrameType
 
 from digline.core.calls import explain
+from digline.core.clock import CLOCK
 from digline.engine import capture
 from digline.engine.case_runner import CaseJob, CaseRunner
 from digline.engine.coordinator import Coordinator, RunRecorder
+from digline.engine.debugging import CURRENT_CASE, DebuggedCase
 from digline.engine.invoker import TargetSetup
 from digline.engine.plan import RunPlan
 from digline.engine.pool import CaseCancelled, Pool
@@ -52,6 +55,8 @@ class WorkerContext:
     """Capture a case's output even on the caller's own thread, where the caller could do it."""
     log_handlers: Callable[[], Sequence[logging.Handler]] = tuple
     """Gives the handlers whose records are kept with the case that logged them."""
+    start_debugger: Callable[[FrameType], None] | None = None
+    """Given the first frame of each call to a target that is the user's code."""
 
 
 class SuiteWorker:
@@ -71,6 +76,10 @@ class SuiteWorker:
         self.handle = context.coordinator.open(context.name, plan)
         self.gate = Gate(plan.spec.config, self.handle.lookup, plan.mode)
         self.results: dict[str, CaseResult] = {}
+        self.raised: dict[str, list[BaseException]] = {}
+        """By case: what the user's code raised, if the settings ask for a post-mortem."""
+        self.seconds_waited = 0.0
+        """The time that `ensure_result` has spent on batches, its own or other workers'."""
         self._context = context
         self._coordinator = context.coordinator
         self._index = self.handle.index
@@ -80,7 +89,10 @@ class SuiteWorker:
         self._position = {case: index for index, case in enumerate(self._order)}
         self._recorder = RunRecorder(context.coordinator, self._index, context.settings.has_spend_limit)
         needs_cost = context.settings.max_usd is not None
-        self._runner = CaseRunner(loaded, self.gate, self._recorder, needs_cost=needs_cost)
+        self.timeout = context.settings.choose_timeout(loaded.suite.timeout)
+        self._runner = CaseRunner(
+            loaded, self.gate, self._recorder, needs_cost=needs_cost, timeout=self.timeout
+        )
         self.masker = self._runner.masker
         self._pool = Pool(plan.concurrency.calls)
         self._captures = plan.concurrency.calls > 1 or context.always_capture
@@ -112,10 +124,15 @@ class SuiteWorker:
                 self.fetch_results(self._order[self._position[case] : self._position[case] + _LOOK_AHEAD])
             elif lease := status.lease or self._lease_next(case):
                 setup = setup or self._set_up(set_up, lease)
-                self._run_batch(lease, setup)
+                self._wait(partial(self._run_batch, lease, setup))
             else:
                 self._context.heartbeat()
-                time.sleep(_POLL_SECONDS)
+                self._wait(partial(time.sleep, _POLL_SECONDS))
+
+    def _wait(self, work: Callable[[], None]) -> None:
+        started = time.perf_counter()
+        work()
+        self.seconds_waited += time.perf_counter() - started
 
     def _lease_next(self, case: str) -> Lease | None:
         if self.plan.concurrency.batch == 1:
@@ -139,9 +156,10 @@ class SuiteWorker:
             accepting = setup.loop.open_batch() if setup.loop else nullcontext()
             with routed if self._captures else nullcontext(), accepting:
                 run(first, setup)
-        except KeyboardInterrupt:
-            raise
         except BaseException as error:
+            # Under a debugger, the session goes on after Ctrl-C.
+            if isinstance(error, KeyboardInterrupt) and not context.settings.post_mortem:
+                raise
             self._pool = Pool(self.plan.concurrency.calls)  # The old one is stopped, and hung calls fill it.
             self._coordinator.abandon(context.name, f"its batch of cases was interrupted: {explain(error)}")
             if not isinstance(error, context.watchdog_errors):
@@ -178,14 +196,25 @@ class SuiteWorker:
         checks = [check for check in self.gate.config.checks_of(case.id) if check.key in needed]
         output, pool = capture.CaseOutput() if self._captures else None, self._pool
         token = capture.CURRENT_OUTPUT.set(output)
+        debugged = DebuggedCase(
+            case.id,
+            overlaps=pool.width > 1,
+            start_debugger=None if self._is_built_in else self._context.start_debugger,
+            raised={} if self._context.settings.post_mortem else None,
+        )
+        case_token, started = CURRENT_CASE.set(debugged), CLOCK.now()
         try:
             is_wanted = partial(self._will_be_reported, case.id)
             job = CaseJob(case, checks, setup, lease.stored, output.read if output else dict, is_wanted)
-            self._finish(self._runner.run(job, pool))
+            result = self._runner.run(job, pool)
+            if debugged.raised:
+                self.raised[case.id] = list(debugged.raised.values())
+            self._finish(replace(result, seconds=CLOCK.now() - started))
         except CaseCancelled:
             if not pool.stop.is_set():
                 self._coordinator.release(self._index, case.id)
         finally:
+            CURRENT_CASE.reset(case_token)
             capture.CURRENT_OUTPUT.reset(token)
 
     def _finish(self, result: CaseResult) -> None:

@@ -63,6 +63,7 @@ _RESULT = Record(
     Key("costs", Items(ANY), ()),
     Key("latencies", Items(ANY), ()),
     Key("kept_answer", TEXT, None),
+    Key("seconds", ANY, 0.0),
 )
 
 _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {

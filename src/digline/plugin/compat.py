@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, NoReturn, Self
 
 import pytest
-from _pytest import python
+from _pytest import debugging, python
 from _pytest.config.findpaths import locate_config
 from _pytest.junitxml import xml_key
 from _pytest.mark import ParameterSet
@@ -223,6 +223,34 @@ def get_log_handlers(config: pytest.Config) -> list[logging.Handler]:
     """Returns the handlers that would give every thread's records to the item that hosts a batch."""
     plugin = config.pluginmanager.get_plugin("logging-plugin")
     return [plugin.report_handler] if plugin else []
+
+
+# Debugging
+
+
+def take_over_post_mortem(config: pytest.Config) -> Callable[[Any, Any, Any], None] | None:
+    """Stops `--pdb` from opening at every failure, and returns the hook that opens it. None without it."""
+    if (plugin := config.pluginmanager.unregister(name="pdbinvoke")) is None:
+        return None
+    rest = ModuleType("pdbinvoke")
+    vars(rest)["pytest_internalerror"] = plugin.pytest_internalerror
+    config.pluginmanager.register(rest, "pdbinvoke")
+    return partial(plugin.pytest_exception_interact)
+
+
+def make_debugger(purpose: str) -> Any:
+    """Returns the debugger that `--pdbcls` names, with capturing turned off for it."""
+    return debugging.pytestPDB._init_pdb(purpose)  # type: ignore[no-untyped-call]
+
+
+def set_capturing(config: pytest.Config, is_on: bool) -> None:
+    """Turns the capture of output and of standard input on or off, as pytest does around a debugger."""
+    if (manager := config.pluginmanager.get_plugin("capturemanager")) is None:
+        return
+    if is_on:
+        manager.resume()
+    else:
+        manager.suspend(in_=True)
 
 
 # Reports

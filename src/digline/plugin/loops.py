@@ -106,7 +106,8 @@ class LoopHooks:
         fixtures.sort(key=lambda each: reached.index(each.name) if each.name in reached else len(reached))
         runner = fixtures[0].runner
         if runner.loop is not None:
-            loop = HostLoop(runner.loop, suite.loaded.suite.timeout, runner.read_variables())
+            assert suite.worker
+            loop = HostLoop(runner.loop, suite.worker.timeout, runner.read_variables())
             # A client made at import cannot move to a new loop for each case, so that takes asking for.
             is_asked_for = any(each.name in reached or each.name not in suite.definitions for each in holding)
             if not is_asked_for and all(each.runner.ends_with_case for each in alive.values()):

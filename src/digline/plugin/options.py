@@ -127,6 +127,8 @@ def read_engine_settings(config: pytest.Config) -> Settings:
     return config.stash[OPTIONS].settings._replace(
         max_failures=stepwise or config.option.maxfail or 0,
         dry_run=config.option.collectonly or config.option.setuponly,
+        post_mortem=config.getoption("usepdb", False),
+        trace=config.getoption("trace", False),
     )
 
 

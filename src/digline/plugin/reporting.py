@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import pytest
 
+from digline.core.clock import CLOCK
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
@@ -191,7 +192,7 @@ def _format_header(run: SuiteRun, redact: bool) -> Iterator[str]:
     if run.gate.lookup.borrowed:
         declared = info.declared_environment
         yield f"  `{info.environment}` has no baseline, so it is compared with `{declared}`'s."
-    if run.plan.concurrency.held_by_fixture and run.plan.checks_by_case and not run.gate.blocked:
+    if run.plan.concurrency.in_header and run.plan.checks_by_case and not run.gate.blocked:
         yield f"  Cases run one at a time: {run.plan.concurrency.why_serial}."
     for name in run.plan.first_params:
         yield f"  The fixture `{name}` has `params`, and only the first is used."
@@ -229,7 +230,7 @@ class _ProgressLine:
         self._visible = False
 
     def draw(self, run: SuiteRun) -> None:
-        if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
+        if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS and not CLOCK.is_paused:
             cases = f"{len(run.results):,} of {len(run.plan.checks_by_case):,} cases"
             self._write(f"digline: {cases}; {format_spend(run.spend)}")
 

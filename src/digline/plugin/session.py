@@ -17,6 +17,8 @@ from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
 from digline.plugin.channel import connect_to_coordinator
 from digline.plugin.collected import CollectedSuite
+from digline.plugin.debugging import DebuggingHooks
+from digline.plugin.durations import Durations
 from digline.plugin.environments import EnvironmentHooks, find_environment
 from digline.plugin.item_reports import ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem, UnrunItem
@@ -62,6 +64,8 @@ class SessionHooks:
             name, coordinator = "main", Coordinator(settings, config.rootpath)
             self._terminal = ReportingHooks.register(config, coordinator)
         self._is_xdist_worker = link is not None
+        self._durations = Durations()
+        config.pluginmanager.register(debugging := DebuggingHooks(config), "digline-debugging")
         self._context = WorkerContext(
             settings,
             coordinator,
@@ -71,6 +75,7 @@ class SessionHooks:
             capture_streams=options.redact or config.getoption("capture", "no") != "no",
             always_capture=options.redact,
             log_handlers=partial(compat.get_log_handlers, config),
+            start_debugger=debugging.start_debugger if settings.trace else None,
         )
 
     @classmethod
@@ -158,6 +163,7 @@ class SessionHooks:
         settings, loaded = self._context.settings, suite.loaded
         marked = {item for item in items if _has_skipping_mark(item) and compat.will_not_run(item)}
         running = [item for item in items if item not in marked]
+        self._durations.assign_cases(running)
         fixtures = None if settings.replay else find_case_fixtures(self._config, suite, running)
         plan = plan_run(
             loaded,
@@ -213,6 +219,8 @@ class SessionHooks:
         report = yield
         if isinstance(item, RowItem):
             self._reports.update_report(report, item, call)
+            if call.when == "setup":
+                self._durations.correct(report, item)
             if self._terminal:
                 self._terminal.last_decided = item.nodeid, item.rows
         elif isinstance(item, UnrunItem):

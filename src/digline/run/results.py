@@ -222,6 +222,8 @@ class CaseResult:
     """Likewise, how long each took, in milliseconds."""
     kept_answer: str | None = field(default=None, compare=False)
     """The baseline's answer, under today's masks. Run files do not hold it."""
+    seconds: float = field(default=0.0, compare=False)
+    """How long the case took, with its samples and judges. Run files do not hold it."""
 
     def with_measurements(self, answers: Sequence[Answer]) -> "CaseResult":
         """Returns the result with the costs and latencies of these answers."""

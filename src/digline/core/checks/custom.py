@@ -78,6 +78,7 @@ class FunctionCheck(BuiltInCheck):
         try:
             return CHECK_CONTEXT.get().wait_for(self.function(inputs))
         except Exception as error:
+            CHECK_CONTEXT.get().note_exception(error)
             raise CannotJudge(f"`{self.name}` raised {explain(error)}{self._locate_error(error)}") from error
 
     def _locate_error(self, error: Exception) -> str:
@@ -163,6 +164,7 @@ class FromAutoevals(BuiltInCheck):
             optional = _select_optional_arguments(self.scorer, inputs)
             result = CHECK_CONTEXT.get().wait_for(self.scorer(inputs.output, inputs.expected, **optional))
         except Exception as error:
+            CHECK_CONTEXT.get().note_exception(error)
             raise CannotJudge(f"the scorer failed: {explain(error)}") from error
         if not hasattr(result, "score"):
             raise CannotJudge(f"the scorer must return a `Score`, not `{type(result).__name__}`")

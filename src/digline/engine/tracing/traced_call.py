@@ -1,11 +1,11 @@
 """Makes one call to a target while its spans are gathered."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from digline.core.calls import CallError
+from digline.core.clock import CLOCK
 from digline.core.values import Usage
 from digline.engine.caller import TracedFailure, describe_failure
 from digline.engine.evidence import Masker
@@ -65,9 +65,9 @@ def call_traced(call: Callable[[], Any], timeout: float) -> Traced:
     recording = None
     try:
         with record() as recording:
-            started = time.perf_counter()
+            started = CLOCK.now()
             value = call()
-            elapsed_ms = (time.perf_counter() - started) * 1000
+            elapsed_ms = (CLOCK.now() - started) * 1000
     except BaseException as error:
         if recording is None or isinstance(error, KeyboardInterrupt):
             raise

@@ -1,0 +1,84 @@
+"""What a debugger needs of a running case: the exceptions of the user's code, and the target's first line."""
+
+import inspect
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from digline.core.calls import CallError
+
+_LIBRARY_PATHS = (str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
+
+
+class DebuggerQuit(KeyboardInterrupt):
+    """The user has quit the debugger. The engine lets it through as it does Ctrl-C."""
+
+
+def is_users_file(filename: str) -> bool:
+    return not (filename.startswith(_LIBRARY_PATHS) or "site-packages" in filename)
+
+
+@dataclass(slots=True)
+class DebuggedCase:
+    id: str
+    overlaps: bool
+    """Other calls may be in flight beside its own."""
+    start_debugger: Callable[[FrameType], None] | None
+    """Given the first frame of each call to the target."""
+    raised: dict[object, BaseException] | None
+    """The first exception from each place in the user's code, if these are wanted."""
+
+
+CURRENT_CASE: ContextVar[DebuggedCase | None] = ContextVar("digline_debugged_case", default=None)
+
+
+def keep_for_post_mortem(error: BaseException) -> None:
+    """Keeps an exception that came through the user's code with the current case."""
+    if (case := CURRENT_CASE.get()) is None or case.raised is None:
+        return
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    # Our own `CallError` stands for an exception that is kept already, or for none.
+    candidates = places[-1:] if isinstance(error, CallError) else places
+    if own := [place for place in candidates if is_users_file(place[0])]:
+        case.raised.setdefault(own[-1], error)
+
+
+@dataclass(slots=True)
+class EntryBreakpoint:
+    """Starts the current case's debugger, if it has one, where one call enters the target.
+
+    The code of a generator or a coroutine starts after the call has returned, and maybe on another thread.
+    """
+
+    target: Any
+    _was_hit: bool = field(default=False, init=False)
+
+    @contextmanager
+    def watch(self) -> Iterator[None]:
+        """Looks out for the target on this thread."""
+        case = CURRENT_CASE.get()
+        if case is None or (start := case.start_debugger) is None or self._was_hit:
+            yield
+            return
+        code, before = getattr(inspect.unwrap(self.target), "__code__", None), sys.gettrace()
+
+        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+            if frame.f_code is code or is_users_file(frame.f_code.co_filename):
+                self._was_hit = True
+                sys.settrace(before)
+                start(frame)
+            return frame.f_trace
+
+        sys.settrace(on_call)
+        try:
+            yield
+        finally:
+            if sys.gettrace() is on_call:
+                sys.settrace(before)

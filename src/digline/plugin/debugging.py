@@ -1,0 +1,132 @@
+"""Makes `--pdb`, `--trace` and `breakpoint()` work in the code that a suite calls."""
+
+import sys
+from collections.abc import Callable, Generator
+from functools import partial
+from types import FrameType
+from typing import Any, NoReturn
+
+import pytest
+
+from digline.core.calls import CallError
+from digline.core.clock import CLOCK
+from digline.engine.capture import CURRENT_OUTPUT
+from digline.engine.debugging import CURRENT_CASE, DebuggedCase, DebuggerQuit, is_users_file
+from digline.gate.rows import Row
+from digline.plugin import compat
+from digline.plugin.items import RowItem
+from digline.report.text import to_one_line
+from digline.run.case import RUN, Case
+from digline.run.results import Evidence
+
+_OVERLAP = (
+    "digline: this is the case `{}`. Other calls are in flight, and their breakpoints take turns with this "
+    "one. To run one at a time, add --pdb."
+)
+_NO_INPUT = (
+    "the debugger stopped here and had no input to read. "
+    "Run pytest in a terminal, without xdist's -n, or remove the `breakpoint()`."
+)
+
+
+class DebuggingHooks:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._has_quit = False
+        self._last_stopped: DebuggedCase | None = None
+        self._shown: set[tuple[object, str]] = set()
+        """The suites and cases for which `--pdb` has opened."""
+        self._in_post_mortem = False
+        self._open_post_mortem = compat.take_over_post_mortem(config)
+
+    def start_debugger(self, frame: FrameType) -> None:
+        """Does for a target what `--trace` does for a test."""
+        compat.make_debugger("runcall").set_trace(frame)
+
+    def pytest_enter_pdb(self, pdb: Any) -> None:
+        # `pytest_leave_pdb` tells only of `continue`, and no hook tells of the stops after it.
+        if hasattr(pdb, "interaction"):
+            pdb.interaction = partial(self._interact, pdb, pdb.interaction)
+        if self._in_post_mortem:
+            pdb.get_stack = partial(_select_users_frame, pdb.get_stack)
+
+    def _interact(self, pdb: Any, interact: Callable[..., None], *arguments: Any) -> None:
+        """Runs the debugger's prompt with the clock stopped."""
+        with CLOCK.pause():
+            if (case := CURRENT_CASE.get()) is None:
+                interact(*arguments)
+                return
+            if self._has_quit:
+                raise DebuggerQuit
+            token = CURRENT_OUTPUT.set(None)
+            try:
+                self._give_terminal(pdb, case)
+                interact(*arguments)
+            except pytest.exit.Exception:
+                self._has_quit = True
+                raise DebuggerQuit from None  # The engine would take pytest's for the target's failure.
+            finally:
+                CURRENT_OUTPUT.reset(token)
+            if pdb.quitting:
+                compat.set_capturing(self._config, True)
+                raise CallError(_NO_INPUT)
+
+    def _give_terminal(self, pdb: Any, case: DebuggedCase) -> None:
+        if case.overlaps:
+            # Another thread's `continue` may have turned capturing back on since this one stopped.
+            compat.set_capturing(self._config, False)
+            pdb.stdout = sys.stdout
+            if case is not self._last_stopped:
+                print(_OVERLAP.format(to_one_line(case.id)))
+        self._last_stopped = case
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+        try:
+            return (yield)
+        except DebuggerQuit:
+            pytest.exit("Quitting debugger")
+
+    def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any], report: Any) -> None:
+        if self._open_post_mortem is None:
+            return
+        if not isinstance(node, RowItem) or node.headline is None or call.when == "teardown":
+            self._open_post_mortem(node, call, report)
+            return
+        self._in_post_mortem = True
+        try:
+            for each in self._list_stops(node, is_error=call.when == "setup"):
+                self._open_post_mortem(node, pytest.CallInfo.from_call(each, call.when), report)
+        finally:
+            self._in_post_mortem = False
+
+    def _list_stops(self, item: RowItem, *, is_error: bool) -> list[Callable[[], NoReturn]]:
+        """Returns a function that raises, for each place where `--pdb` should open for a red item."""
+        stops: list[Callable[[], NoReturn]] = []
+        for case in item.needed_cases if is_error else ():
+            raised = item.worker.raised.get(case, [])
+            # Checks run in the order of their rows, so a row's exception is the next one.
+            count = 1 if item.row and item.case != RUN else len(raised)
+            stops += [partial(_raise_again, error) for error in raised[:count]]
+            del raised[:count]
+        is_first = (item.suite, item.case) not in self._shown
+        self._shown.add((item.suite, item.case))
+        if not stops and is_first and (result := item.worker.results.get(item.case)):
+            declared = next(each for each in item.suite.loaded.suite.cases if each.id == item.case)
+            stops.append(partial(_show_red_case, declared, result.evidence, item.rows))
+        return stops
+
+
+def _raise_again(error: BaseException) -> NoReturn:
+    raise error
+
+
+def _show_red_case(case: Case, evidence: Evidence, rows: tuple[Row, ...]) -> NoReturn:
+    raise AssertionError("No code of yours raised. Look at `case`, `evidence` and `rows`.")
+
+
+def _select_users_frame(get_stack: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    """Starts at the user's innermost frame. A library's frames stay below it."""
+    stack, selected = get_stack(*arguments)
+    own = (at for at in range(selected, -1, -1) if is_users_file(stack[at][0].f_code.co_filename))
+    return stack, next(own, selected)
