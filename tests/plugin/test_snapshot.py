@@ -1,5 +1,8 @@
 import pytest
 
+from digline import Contains, CostBudget, EvaluatorInputs, JudgeReply, LlmRubric, Repeated
+from digline.gate.snapshots import SnapshotEntry, build_entry, find_objections
+
 TEST = """
     from digline import *
     def test_reply(digline_snapshot):
@@ -57,4 +60,38 @@ def test_a_raised_cap_is_seen_although_the_score_is_the_same(project):
     project.write("test_it.py", test.format(0.01))
     project.run("-p", "syrupy", "--snapshot-update")
     project.write("test_it.py", test.format(1))
-    assert "its limits changed" in project.run("-p", "syrupy").text
+    assert "the cap was raised from 0.01 to 1" in project.run("-p", "syrupy").text
+
+
+def objections(before, now, updating=False):
+    return list(find_objections(before, now, updating=updating))
+
+
+def entries(*checks, cost=0.4):
+    verdicts = [each(EvaluatorInputs("hello", cost_usd=cost)) for each in checks]
+    return dict(zip(("it", "it-2"), map(build_entry, verdicts), strict=False))
+
+
+def rubric(text="Good?"):
+    return LlmRubric(text, lambda prompt: JudgeReply(0.8, "r"), 0.5, 0.05)
+
+
+def test_an_edited_check_is_noticed_and_a_moved_one_is_not():
+    before = entries(Contains("h"), Contains("e"))
+    assert objections(before, entries(Contains("e"), Contains("h"))) == []
+    assert objections(before, entries(Contains("h"), Contains("l"))) == ["check `it-2` was edited"]
+    assert objections(entries(rubric()), entries(rubric("Kind?"))) == ["check `it` was edited"]
+    assert "repeated less often" in objections(entries(Repeated(rubric(), 3, "2/3")), entries(rubric()))[0]
+
+
+def test_a_tighter_cap_passes_as_in_a_suite_unless_the_cost_rose():
+    before = entries(CostBudget(1, 0))
+    assert objections(before, entries(CostBudget(0.5, 0))) == []
+    assert "fell by" in objections(before, entries(CostBudget(0.5, 0), cost=0.45))[0]
+
+
+def test_an_entry_with_no_identity_passes_until_an_update_adds_it():
+    released = {"it": SnapshotEntry("pass", 0.8, 0.5, 0.05, {})}
+    assert objections(released, entries(rubric())) == []
+    assert objections(released, entries(rubric()), updating=True)
+    assert objections(entries(rubric()), entries(rubric()), updating=True) == []

@@ -28,6 +28,7 @@ from digline.core.verdict import (
     is_score,
     status_of,
     to_python_scalar,
+    with_check,
     with_truth,
 )
 from digline.core.wording import describe, join_names
@@ -42,18 +43,18 @@ Accepts = Annotated[frozenset[OutputKind], _OUTPUT_KINDS]
 _DECLARED = {**COMMON_FIELDS, "accepts": _OUTPUT_KINDS}
 
 
-def _finish(result: Any) -> Any:
+def _finish(check: object, result: Any) -> Any:
     if isinstance(result, Verdict):
-        return with_truth(result, False)
-    return _await_and_finish(result) if inspect.iscoroutine(result) else result
+        return with_check(with_truth(result, False), check)
+    return _await_and_finish(check, result) if inspect.iscoroutine(result) else result
 
 
-async def _await_and_finish(result: Awaitable[Any]) -> Any:
+async def _await_and_finish(check: object, result: Awaitable[Any]) -> Any:
     # Not `reset`: a coroutine that is abandoned is closed in some other context.
     was_in_check = IN_CHECK.get()
     IN_CHECK.set(True)
     try:
-        return _finish(await result)
+        return _finish(check, await result)
     finally:
         IN_CHECK.set(was_in_check)
 
@@ -66,7 +67,7 @@ def _wrap_call(call: Any) -> Callable[..., Any]:
         bound = call.__get__(self, type(self)) if hasattr(call, "__get__") else call
         token = IN_CHECK.set(True)
         try:
-            return _finish(bound(*args, **kwargs))
+            return _finish(self, bound(*args, **kwargs))
         finally:
             IN_CHECK.reset(token)
 

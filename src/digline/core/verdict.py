@@ -58,14 +58,14 @@ class Score:
             raise Refusal("A `Score` takes text for `name` and a mapping for `metadata`.")
 
 
-class _HasTruth:
-    """Gives `Verdict` a slot that is no field, so that it is not compared, shown or stored."""
+class _HiddenSlots:
+    """Gives `Verdict` slots that are no fields, so that they are not compared, shown or stored."""
 
-    __slots__ = ("_truth",)
+    __slots__ = ("_check", "_truth")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Verdict(_HasTruth):
+class Verdict(_HiddenSlots):
     """One check's finding on one answer. As a check returns it, it is truthy only if it passed.
 
     Until then it is always truthy, so that the check can write `if verdict := self._guard(inputs)`.
@@ -113,6 +113,19 @@ def with_truth(verdict: Verdict, truth: bool) -> Verdict:
         verdict = copy.copy(verdict)  # The check may keep its own, and test it again in the next call.
         object.__setattr__(verdict, "_truth", truth)
     return verdict
+
+
+def with_check(verdict: Verdict, check: object) -> Verdict:
+    """Returns an equal verdict that knows which check gave it."""
+    if hasattr(verdict, "_check"):  # An inner check's, or one that several checks share.
+        verdict = with_truth(copy.copy(verdict), bool(verdict))
+    object.__setattr__(verdict, "_check", check)
+    return verdict
+
+
+def get_check(verdict: Verdict) -> Any:
+    """Returns the check that gave a verdict, or None if it was built or copied outside one."""
+    return getattr(verdict, "_check", None)
 
 
 def reduce_samples(

@@ -403,7 +403,12 @@ def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
     return digest(found) if found else None
 
 
-def _build_check(check: AssertionBase, code: CodeDigester, line: int = 1) -> CheckSpec:
+def build_check_specs(checks: Iterable[AssertionBase]) -> tuple[CheckSpec, ...]:
+    """Describes checks that belong to no suite file, and so have no digest of their code."""
+    return _name_rows(_build_check(check, None) for check in checks)
+
+
+def _build_check(check: AssertionBase, code: CodeDigester | None, line: int = 1) -> CheckSpec:
     inner, judge = unwrap(check), judge_of(check)
     repeated = inner is not check
     return CheckSpec(
@@ -421,7 +426,7 @@ def _build_check(check: AssertionBase, code: CodeDigester, line: int = 1) -> Che
         repeats=getattr(check, "samples", 1) if repeated else 1,
         min_agreement=_round_share(getattr(check, "min_agreement", None)) if repeated else None,
         pairwise=isinstance(inner, Pairwise),
-        code=code.digest(check),
+        code=code.digest(check) if code else None,
         implementation=check,
         line=line,
     )

@@ -156,7 +156,7 @@ def _compare_limits(before: CheckSpec, now: CheckSpec) -> Iterator[str]:
     if now.tolerance > before.tolerance:
         yield f"the tolerance was widened {_format_move(before.tolerance, now.tolerance)}"
     if (now.cap or 0) > (before.cap or 0):
-        yield f"the cap was raised from {before.cap:g} to {now.cap:g}"
+        yield f"the cap was raised from {before.cap or 0:g} to {now.cap:g}"
     if now.judge != before.judge:
         yield _describe_judge_change(before, now)
     elif now.has_other_code(before):

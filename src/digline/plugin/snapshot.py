@@ -1,4 +1,4 @@
-"""Verdicts as syrupy snapshots: a score may not fall by more than its tolerance."""
+"""Verdicts as syrupy snapshots: they may not get worse, as a suite's rows may not."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -8,15 +8,12 @@ import pytest
 from syrupy.assertion import SnapshotAssertion
 from syrupy.extensions.single_file import SingleFileSnapshotExtension
 
-from digline.core.fields import is_number
-from digline.core.verdict import Verdict, at_least
+from digline.core.verdict import Verdict
 from digline.core.wording import describe, make_unique
-from digline.gate.rows import format_score
+from digline.gate.snapshots import SnapshotEntry, build_entry, find_objections
 from digline.plugin import compat
 from digline.report.text import to_one_line
-from digline.store.format import SNAPSHOT, SnapshotEntry
-
-_BOUNDS = ("max_usd", "max_ms", "minimum", "maximum")
+from digline.store.format import SNAPSHOT
 
 
 def _refuse(message: str) -> NoReturn:
@@ -40,11 +37,9 @@ def _name_verdicts(data: object, prefix: str = "") -> Iterator[tuple[str, Verdic
 def _to_entries(data: object) -> dict[str, SnapshotEntry]:
     entries: dict[str, SnapshotEntry] = {}
     for name, verdict in _name_verdicts(data):
-        if verdict.status == "error" or verdict.score.score is None:
+        if verdict.status == "error":
             _refuse(f"`{name}` could not be judged, so it is neither compared nor recorded: {verdict.reason}")
-        key, score = make_unique(name, entries), verdict.score.score
-        bounds = {bound: value for bound in _BOUNDS if is_number(value := verdict.score.metadata.get(bound))}
-        entries[key] = SnapshotEntry(verdict.status, score, verdict.threshold, verdict.tolerance, bounds)
+        entries[make_unique(name, entries)] = build_entry(verdict)
     if not entries:
         _refuse("`digline_snapshot` was given no verdict, so it could never fail.")
     return entries
@@ -70,23 +65,7 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
 
     def diff_lines(self, serialized_data: Any, snapshot_data: Any) -> Iterator[str]:
         now, before = _parse(serialized_data), _parse(snapshot_data)
-        for name in sorted(now.keys() | before.keys()):
-            if objection := self._compare(before.get(name), now.get(name)):
-                yield to_one_line(f"{name}: {objection}")
-
-    def _compare(self, before: SnapshotEntry | None, now: SnapshotEntry | None) -> str | None:
-        if before is None or now is None:
-            return "is not in the snapshot" if before is None else "is in the snapshot, and was not judged"
-        if now.threshold < before.threshold or now.tolerance > before.tolerance:
-            return "its threshold was lowered or its tolerance widened"
-        if now.bounds != before.bounds:
-            return f"its limits changed from {before.bounds} to {now.bounds}"
-        moved = now.status != before.status or not at_least(now.tolerance, abs(now.score - before.score))
-        worse = now.score < before.score or (before.status, now.status) == ("pass", "fail")
-        if moved and (worse or self.records_gains):
-            then, today = (f"{format_score(each.score)} ({each.status})" for each in (before, now))
-            return f"{then} -> {today}, with a tolerance of {format_score(now.tolerance)}"
-        return None
+        return map(to_one_line, find_objections(before, now, updating=self.records_gains))
 
 
 compat.write_snapshots_as_text(VerdictSnapshots)
@@ -100,3 +79,11 @@ class _Updating(VerdictSnapshots):
 
 def make_verdict_snapshot(snapshot: SnapshotAssertion) -> SnapshotAssertion:
     return snapshot.use_extension(_Updating if snapshot.update_snapshots else VerdictSnapshots)
+
+
+def list_last_objections(snapshot: SnapshotAssertion) -> list[str]:
+    """Returns why the last comparison with the snapshot failed, if it did."""
+    last = snapshot.executions.get(snapshot.num_executions - 1)
+    if last is None or last.success or last.exception:
+        return []
+    return list(snapshot.extension.diff_lines(last.asserted_data or "", last.recalled_data or ""))

@@ -20,6 +20,7 @@ from digline.core.classification import ClassMetric
 from digline.core.judges import ClaimReply, JudgeReply, PairReply, Winner
 from digline.core.values import Disclosure, Message, Usage
 from digline.gate.baseline import BaselineEntry
+from digline.gate.snapshots import SnapshotEntry
 from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig, SuiteInfo, SuiteSpec
 from digline.run import results
 from digline.run.response import Activity
@@ -68,18 +69,6 @@ class RunEnd:
     interrupted: bool = False
     resumable: bool = False
     """This suite, or another of the same session, was cut short or had errors."""
-
-
-@dataclass(frozen=True, slots=True)
-class SnapshotEntry:
-    """One verdict of a `digline_snapshot` file."""
-
-    status: Literal["pass", "fail"]
-    score: float
-    threshold: float
-    tolerance: float
-    bounds: Mapping[str, float]
-    """A cap or a length limit, taken from the verdict's metadata."""
 
 
 _TEXTS, _NUMBERS, _VALUES = Items(TEXT), Items(NUMBER), Table(ANY)
@@ -379,6 +368,12 @@ SNAPSHOT = Table(
         Key("threshold", NUMBER),
         Key("tolerance", NUMBER),
         Key("bounds", Table(NUMBER)),
+        Key("identity", TEXT, None),
+        Key("judge", TEXT, None),
+        Key("repeats", COUNT, 1),
+        Key("min_agreement", NUMBER, None),
+        Key("samples", _NUMBERS, ()),
+        Key("measured", _NUMBERS, ()),
     )
 )
 

@@ -1,0 +1,141 @@
+"""Holds verdicts against a snapshot of earlier ones, by the rules of a suite.
+
+Each pair of entries becomes a suite of one case and one check, and its baseline. The gate then says whether
+the score is worse, and `suite_changes` whether the check asks less.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from digline.core.errors import Refusal
+from digline.core.fields import is_number
+from digline.core.verdict import Verdict, get_check
+from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
+from digline.gate.gate import Gate
+from digline.gate.rows import format_score
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, build_check_specs
+from digline.gate.suite_changes import find_weakenings
+from digline.run.results import CheckResult
+
+_CAPS = ("max_usd", "max_ms")
+_LENGTHS = ("minimum", "maximum")
+_CASE = "snapshot"
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotEntry:
+    """One verdict of a `digline_snapshot` file."""
+
+    status: Literal["pass", "fail"]
+    score: float
+    threshold: float
+    tolerance: float
+    bounds: Mapping[str, float]
+    """A cap or a length limit, taken from the verdict's metadata."""
+    identity: str | None = None
+    """None if the check is unknown, or an older digline wrote this. The rest are then unknown too."""
+    judge: str | None = None
+    repeats: int = 1
+    min_agreement: float | None = None
+    samples: tuple[float, ...] = ()
+    """The votes of a `Repeated` check."""
+    measured: tuple[float, ...] = ()
+    """A budget's raw measurement."""
+
+
+def build_entry(verdict: Verdict) -> SnapshotEntry:
+    score, metadata = verdict.score.score, verdict.score.metadata
+    assert verdict.status != "error" and score is not None, "an error is never recorded"
+    bounds = {key: metadata[key] for key in (*_CAPS, *_LENGTHS) if is_number(metadata.get(key))}
+    entry = SnapshotEntry(verdict.status, score, verdict.threshold, verdict.tolerance, bounds)
+    if (check := _describe_check(verdict)) is None:
+        return entry
+    return replace(
+        entry,
+        identity=check.identity,
+        judge=check.judge,
+        repeats=check.repeats,
+        min_agreement=check.min_agreement,
+        samples=tuple(metadata.get("scores", ())) if check.repeats > 1 else (),
+        measured=(metadata[check.measure],) if check.measure and check.measure in metadata else (),
+    )
+
+
+def _describe_check(verdict: Verdict) -> CheckSpec | None:
+    if (check := get_check(verdict)) is not None:
+        # A custom check that is only ever called directly need not be one that a suite would take.
+        with suppress(Refusal, AttributeError):
+            return build_check_specs([check])[0]
+    return None
+
+
+def find_objections(
+    accepted: Mapping[str, SnapshotEntry], today: Mapping[str, SnapshotEntry], *, updating: bool
+) -> Iterator[str]:
+    """Yields why today's verdicts do not match. When `updating`, so does anything worth recording."""
+    unpaired = dict(accepted)
+    # By identity first, so that two checks of one name may swap places.
+    pairs = {name: _take_same_check(unpaired, name, now) for name, now in today.items()}
+    for name, now in today.items():
+        if (before := pairs[name] or unpaired.pop(name, None)) is None:
+            yield f"{name}: is not in the snapshot"
+        else:
+            yield from _compare(name, before, now, updating)
+    yield from (f"{name}: is in the snapshot, and was not judged" for name in unpaired)
+
+
+def _take_same_check(
+    entries: dict[str, SnapshotEntry], name: str, now: SnapshotEntry
+) -> SnapshotEntry | None:
+    for other in sorted(entries, key=lambda each: each != name) if now.identity else ():
+        if entries[other].identity == now.identity and _drop_number(other) == _drop_number(name):
+            return entries.pop(other)
+    return None
+
+
+def _drop_number(name: str) -> str:
+    return re.sub(r"-\d+$", "", name)
+
+
+def _compare(name: str, before: SnapshotEntry, now: SnapshotEntry, updating: bool) -> Iterator[str]:
+    check = _to_spec(name, now)
+    earlier = _to_spec(name, before)
+    if updating and earlier != check:
+        yield f"{name}: the check is not as recorded"
+    if before.identity is None:
+        if any(before.bounds.get(key) != now.bounds.get(key) for key in _LENGTHS):
+            yield f"{name}: its limits changed from {before.bounds} to {now.bounds}"
+        earlier = replace(check, threshold=earlier.threshold, tolerance=earlier.tolerance, cap=earlier.cap)
+    entry = BaselineEntry(
+        name, earlier.identity, "", before.status, before.score, before.samples, before.measured, votes=True
+    )
+    lookup = BaselineLookup(Baseline("", _to_config(earlier), {_CASE: {entry.key: entry}}))
+    gate = Gate(_to_config(check), lookup)
+    yield from find_weakenings(gate.config, lookup)
+    result = CheckResult(now.status, now.score, samples=now.samples, measured=now.measured)
+    row = gate.case_row(_CASE, check, result)
+    if row.is_red or (updating and row.change == "better"):
+        then, today = (f"{format_score(each.score)} ({each.status})" for each in (before, now))
+        yield f"{name}: {then} -> {today}: {row.why or row.change}"
+
+
+def _to_spec(name: str, entry: SnapshotEntry) -> CheckSpec:
+    return CheckSpec(
+        name,
+        entry.identity or "",
+        entry.threshold,
+        entry.tolerance,
+        row_name=name,
+        cap=next((entry.bounds[key] for key in _CAPS if key in entry.bounds), None),
+        measure="the measurement" if entry.measured else None,
+        judge=entry.judge,
+        repeats=entry.repeats,
+        min_agreement=entry.min_agreement,
+    )
+
+
+def _to_config(check: CheckSpec) -> GateConfig:
+    return GateConfig((check,), cases={_CASE: CaseSpec("")})
