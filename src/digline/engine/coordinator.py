@@ -21,10 +21,8 @@ from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
 from digline.gate.baseline import BaselineLookup
 from digline.run.results import Answer, CaseResult, JudgeRecord, Spend
 
-_LIMIT_REACHED = (
-    "not asked: --digline-{option} stopped the run at {limit}. "
-    "Raise it, and add --digline-resume to keep the answers so far."
-)
+_RESUME = ", and add --digline-resume to keep the answers so far."
+_LIMIT_REACHED = "not asked: --digline-{option} stopped the run at {limit}. Raise it" + _RESUME
 
 
 @dataclass(slots=True)
@@ -61,6 +59,10 @@ class Coordinator:
         self.cut_short = False
         """A case that a row needed was not run, because of `max_failures`."""
         self.on_progress: Callable[[SuiteRun], None] = lambda run: None
+        self.test_spend = Spend()
+        """Of the checks in ordinary tests, which belong to no run. Each answer counts as a reused one."""
+        self.test_causes: list[str] = []
+        """In full, the systemic failures that those checks met."""
         self._root = root
         self._indexes: dict[tuple[str, str, str], int] = {}
         self._closed = False
@@ -149,6 +151,16 @@ class Coordinator:
             self._limits.usd += spend.target.usd + spend.judges.usd
             self.on_progress(self.runs[index])
 
+    def add_test_spend(self, spend: Spend) -> None:
+        with self.lock:
+            self.test_spend += spend
+            self._limits.usd += spend.judges.usd
+
+    def add_test_cause(self, cause: str) -> None:
+        with self.lock:
+            if cause not in self.test_causes:
+                self.test_causes.append(cause)
+
     def add_answer(self, index: int, answer: Answer) -> None:
         with self.lock:
             self.runs[index].open_writer().add_answer(answer)
@@ -215,3 +227,24 @@ class RunRecorder:
 
     def add_reply(self, reply: JudgeRecord) -> None:
         self.coordinator.add_reply(self.index, reply)
+
+
+@dataclass
+class ExpectRecorder:
+    """Holds an ordinary test's judges to the session's spend limits, and keeps nothing but their spend."""
+
+    coordinator: Coordinator
+    has_limit: bool
+
+    def admit_call(self) -> str | None:
+        refusal = self.coordinator.admit_call() if self.has_limit else None
+        return refusal and refusal.replace(_RESUME, ".")
+
+    def add_spend(self, spend: Spend) -> None:
+        self.coordinator.add_test_spend(spend)
+
+    def add_answer(self, answer: Answer) -> None:
+        pass
+
+    def add_reply(self, reply: JudgeRecord) -> None:
+        pass

@@ -124,22 +124,37 @@ class TargetInvoker:
         if self._needs_cost and not is_amount(response.cost_usd):
             self._breaker.cause = cause = "\n".join([NO_COST, *(trace.gaps if trace else ())])
             raise CallError(cause)
-        output = dump_models(output)
         is_timed = response.latency_ms is not None or isinstance(response, SelfTimedResponse)
-        return Answer(
-            case.id,
-            sample,
-            tuple(output) if output_kind(output) == "conversation" else copy_containers(output),
-            input=asked,
-            cost_usd=response.cost_usd,
-            latency_ms=response.latency_ms if is_timed else round(call.elapsed_ms, 3),
-            first_token_ms=response.first_token_ms,
-            usage=response.usage,
-            metadata=copy_containers(dict(response.metadata)),
-            activity=read_activity(response),
-            in_flight=call.in_flight,
-            trace=trace,
+        latency_ms = response.latency_ms if is_timed else round(call.elapsed_ms, 3)
+        return build_answer(
+            case.id, sample, output, asked, response, latency_ms, in_flight=call.in_flight, trace=trace
         )
+
+
+def build_answer(
+    case_id: str,
+    sample: int,
+    output: Any,
+    asked: str | None,
+    response: Response,
+    latency_ms: Any,
+    **more: Any,
+) -> Answer:
+    """Returns an output as checks read it, with what the response reports about it."""
+    output = dump_models(output)
+    return Answer(
+        case_id,
+        sample,
+        tuple(output) if output_kind(output) == "conversation" else copy_containers(output),
+        input=asked,
+        cost_usd=response.cost_usd,
+        latency_ms=latency_ms,
+        first_token_ms=response.first_token_ms,
+        usage=response.usage,
+        metadata=copy_containers(dict(response.metadata)),
+        activity=read_activity(response),
+        **more,
+    )
 
 
 def _describe_question(case: Case) -> str | None:

@@ -122,6 +122,15 @@ def digline_env(pytestconfig: pytest.Config) -> str | None:
 
 
 @pytest.fixture
+def digline_expect(request: pytest.FixtureRequest) -> object:
+    """Checks an answer: `digline_expect(answer, *checks, input=None, expected=None, context=None)`."""
+    compat.stop_rewriting_our_modules(request.config)
+    from digline.plugin.expect import Expect
+
+    return Expect(request.node)
+
+
+@pytest.fixture
 def digline_snapshot(request: pytest.FixtureRequest) -> object:
     """A syrupy snapshot of verdicts: `assert verdicts == digline_snapshot`, within each tolerance."""
     if not request.config.pluginmanager.hasplugin("syrupy"):

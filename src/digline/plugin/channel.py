@@ -15,12 +15,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import pytest
+
 from digline.engine.accounting import UnrunSuite
 from digline.engine.coordinator import CaseStatus, Coordinator, SuiteHandle
 from digline.engine.plan import Concurrency, RunPlan
 from digline.engine.suite_run import Lease
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.gate import GateMode
+from digline.plugin import compat
+from digline.plugin.options import read_engine_settings
 from digline.run.results import CaseResult, ReusableCalls
 from digline.store.codec import ANY, COUNT, FLAG, TEXT, Codec, Items, Key, Record, Table, to_line
 from digline.store.format import (
@@ -41,6 +45,7 @@ def _all_fields(cls: Any, **codecs: Codec) -> Record[Any]:
     return Record(cls, *keys)
 
 
+_COORDINATOR = pytest.StashKey[Coordinator]()
 _TEXTS = Items(TEXT)
 _PLAN = _all_fields(
     RunPlan,
@@ -81,6 +86,8 @@ _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {
     "is_stored": ((COUNT,), FLAG),
     "admit_call": ((), TEXT),
     "add_spend": ((COUNT, SPEND), None),
+    "add_test_spend": ((SPEND,), None),
+    "add_test_cause": ((TEXT,), None),
     "add_answer": ((COUNT, ANSWER), None),
     "add_reply": ((COUNT, JUDGE_RECORD), None),
 }
@@ -127,6 +134,11 @@ class _RemoteCoordinator:
         return None if (data := json.loads(reply)) is None else returns.read(data)
 
 
-def connect_to_coordinator(channel: Any) -> Coordinator:
-    """Returns a proxy that has the methods in `_METHODS`."""
-    return typing.cast(Coordinator, _RemoteCoordinator(channel))
+def find_coordinator(config: pytest.Config) -> Coordinator:
+    """Returns the session's coordinator. On an xdist worker, a proxy that has the methods in `_METHODS`."""
+    if _COORDINATOR not in config.stash:
+        if link := compat.get_controller_channel(config):
+            config.stash[_COORDINATOR] = typing.cast(Coordinator, _RemoteCoordinator(link[1]))
+        else:
+            config.stash[_COORDINATOR] = Coordinator(read_engine_settings(config), config.rootpath)
+    return config.stash[_COORDINATOR]

@@ -56,6 +56,12 @@ class ControllerHooks:
             for line in hooks.pytest_report_collectionfinish():
                 terminal.write_line(line)
 
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._coordinator:
+            from digline.plugin.expect import write_summary
+
+            write_summary(terminalreporter, self._coordinator)
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if self._coordinator:

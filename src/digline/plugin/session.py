@@ -15,7 +15,7 @@ from digline.engine.plan import RowNames, choose_concurrency, digest_sources, pl
 from digline.engine.worker import SuiteWorker, WorkerContext
 from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
-from digline.plugin.channel import connect_to_coordinator
+from digline.plugin.channel import find_coordinator
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.debugging import DebuggingHooks
 from digline.plugin.durations import Durations
@@ -58,10 +58,9 @@ class SessionHooks:
             RedactionHooks.register(config)
         interrupt_on_sigterm(config)
         settings, self._terminal = read_engine_settings(config), None
-        if link := compat.get_controller_channel(config):
-            name, coordinator = link[0], connect_to_coordinator(link[1])
-        else:
-            name, coordinator = "main", Coordinator(settings, config.rootpath)
+        coordinator, link = find_coordinator(config), compat.get_controller_channel(config)
+        name = link[0] if link else "main"
+        if link is None:
             self._terminal = ReportingHooks.register(config, coordinator)
         self._is_xdist_worker = link is not None
         self._durations = Durations()

@@ -1,0 +1,223 @@
+"""The `digline_expect` fixture, and the hooks that report the tests that use it.
+
+The fixture notes each failure as it raises it, and the test's report is rewritten from that note. So
+pytest's traceback, with the test's arguments, is never shown, and neither a mark nor an `except` can hide a
+check that could not judge.
+"""
+
+import inspect
+import traceback
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import pytest
+
+from digline.core.base import AssertionBase
+from digline.core.errors import Refusal
+from digline.core.verdict import Verdict
+from digline.core.wording import pluralize
+from digline.engine import capture
+from digline.engine.coordinator import Coordinator
+from digline.engine.evidence import Masker
+from digline.engine.expectation import ExpectationRunner, build_expectation, to_verdict
+from digline.gate.comparison import Comparison
+from digline.gate.rows import WORST_FIRST
+from digline.plugin import compat
+from digline.plugin.channel import find_coordinator
+from digline.plugin.items import redact_for_terminal
+from digline.plugin.options import OPTIONS, read_engine_settings
+from digline.plugin.redacting import format_withheld
+from digline.report.terminal_text import format_failure
+from digline.report.text import format_headline, format_stats, make_printable, to_one_line
+from digline.run.connections import close_clients
+from digline.run.portability import make_relative
+from digline.run.secrets import scrub
+
+_PLUGIN_NAME = "digline-expect"
+_EXPECT = pytest.StashKey["Expect"]()
+
+
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    headline: str
+    text: str
+    line: int
+    """In the test's file."""
+
+
+class Expect:
+    """The value of `digline_expect`, for one test."""
+
+    def __init__(self, item: pytest.Function) -> None:
+        self._item = item
+        self._runner = _ExpectHooks.of(item.config).runner
+        self._redact = item.config.stash[OPTIONS].redact
+        self._maskers: list[Masker] = []
+        self._raised: dict[BaseException, _Failure] = {}
+        self._unjudged: list[_Failure] = []
+        item.stash[_EXPECT] = self
+
+    def __repr__(self) -> str:
+        return "digline_expect"
+
+    def __call__(
+        self,
+        answer: object,
+        *checks: AssertionBase,
+        input: object = None,
+        expected: object = None,
+        context: Sequence[str] | None = None,
+    ) -> list[Verdict]:
+        """Fails the test unless the answer passes every check. Returns their verdicts, in order."""
+        __tracebackhide__ = True
+        name = self._item.originalname
+        try:
+            expectation = build_expectation(name, answer, checks, input, expected, context)
+        except Refusal as refusal:
+            message = make_printable(f"digline_expect: {refusal}")
+            self._fail(message, message, is_error=True)
+        if (masker := expectation.masker).masks_personal_data:
+            self._maskers.append(masker)
+        with _drop_output(self._item.config) if self._redact else nullcontext():
+            comparison = self._runner.run(expectation)
+        if comparison.outcome != "passed":
+            self._fail(*self._describe(comparison), is_error=comparison.outcome == "error")
+        return [to_verdict(row) for row in comparison.rows]
+
+    def _describe(self, comparison: Comparison) -> tuple[str, str]:
+        """Returns the headline and the text of the red rows."""
+        config = self._item.config
+        visible = redact_for_terminal(config, comparison)
+        red = [row for row in visible.rows if row.is_red]
+        red.sort(key=lambda row: WORST_FIRST.index(row.outcome))
+        texts = (format_failure(visible, row, full=config.get_verbosity() >= 2) for row in red)
+        return f"{to_one_line(red[0].name)}: {format_headline(red[0])}", "\n\n".join(texts)
+
+    def _fail(self, headline: str, text: str, *, is_error: bool) -> NoReturn:
+        __tracebackhide__ = True
+        frames = list(traceback.walk_stack(inspect.currentframe()))
+        failure = _Failure(headline, text, self._find_line(reversed(frames)))
+        error = pytest.fail.Exception(text, pytrace=False)
+        self._raised[error] = failure
+        if is_error:
+            self._unjudged.append(failure)
+        raise error from None
+
+    def _find_line(self, frames: Iterable[tuple[FrameType, int]]) -> int:
+        """Returns the line of the outermost frame in the test's file, or else that of the test."""
+        lines = (line for frame, line in frames if Path(frame.f_code.co_filename) == self._item.path)
+        return next(lines, (self._item.location[1] or 0) + 1)
+
+    def update_report(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        unjudged, self._unjudged = self._unjudged, []
+        has_raised = call.excinfo is not None and not _is_skip(report)
+        failure = self._find_failure(call) if has_raised else None
+        if failures := [*unjudged, *([failure] if failure and failure not in unjudged else [])]:
+            self._show(report, failures)
+        elif has_raised and (masked := self._mask(report.longreprtext)) != report.longreprtext:
+            report.longrepr = masked
+        if unjudged:
+            compat.undo_xfail(report)
+            report.outcome = "failed"
+            if report.when == "call":  # Where neither the terminal nor JUnit has an ERROR.
+                report.when = "setup"
+        report.sections = [(title, self._mask(text)) for title, text in report.sections if not self._redact]
+
+    def _find_failure(self, call: pytest.CallInfo[None]) -> _Failure | None:
+        """Returns what to show in place of pytest's traceback, if anything."""
+        assert call.excinfo
+        error = call.excinfo.value
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:  # A task group's.
+            error = error.exceptions[0]
+        if failure := next((each for raised, each in self._raised.items() if raised is error), None):
+            return failure
+        line = self._find_line(traceback.walk_tb(call.excinfo.tb))
+        snapshot: Any = self._item.funcargs.get("digline_snapshot")
+        if snapshot is not None and call.when == "call" and isinstance(error, AssertionError):
+            from digline.plugin.snapshot import list_last_objections
+
+            if objections := list_last_objections(snapshot):
+                text = "\n".join([*objections, "", "To accept this, run the test with --snapshot-update."])
+                return _Failure(objections[0], text, line)
+        withheld = format_withheld(type(error), call.when)
+        return _Failure(withheld, withheld, line) if self._redact else None
+
+    def _show(self, report: pytest.TestReport, failures: Sequence[_Failure]) -> None:
+        item = self._item
+        path = make_relative(item.path, item.config.invocation_params.dir)
+        texts = (
+            f"{self._mask(each.text)}\n\n{path}:{each.line}: in {item.originalname}" for each in failures
+        )
+        try:
+            pytest.fail("\n\n".join(texts), pytrace=False)
+        except pytest.fail.Exception:
+            report.longrepr = pytest.ExceptionInfo.from_current().getrepr(style="value", chain=False)
+        compat.set_crash_line(report, item.path, failures[0].line, self._mask(failures[0].headline))
+
+    def _mask(self, text: str) -> str:
+        for masker in self._maskers:
+            text = masker.mask_again(text, is_json=False)
+        return scrub(text)
+
+
+def _is_skip(report: pytest.TestReport) -> bool:
+    return isinstance(report.longrepr, tuple)
+
+
+@contextmanager
+def _drop_output(config: pytest.Config) -> Iterator[None]:
+    """Drops what a judge prints or logs, which `-s` or live logging would show."""
+    token = capture.CURRENT_OUTPUT.set(capture.CaseOutput())
+    try:
+        with capture.route_output(compat.get_log_handlers(config), streams=True):
+            yield
+    finally:
+        capture.CURRENT_OUTPUT.reset(token)
+
+
+class _ExpectHooks:
+    """Registered when a test first asks for the fixture."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._coordinator = find_coordinator(config)
+        self._is_xdist_worker = compat.get_controller_channel(config) is not None
+        self.runner = ExpectationRunner(self._coordinator, read_engine_settings(config))
+        config.add_cleanup(close_clients)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "_ExpectHooks":
+        hooks: _ExpectHooks | None = config.pluginmanager.get_plugin(_PLUGIN_NAME)
+        if hooks is None:
+            config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
+        return hooks
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if expect := item.stash.get(_EXPECT, None):
+            expect.update_report(report, call)
+            if call.when == "teardown":
+                del item.stash[_EXPECT]
+        return report
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if not self._is_xdist_worker:
+            write_summary(terminalreporter, self._coordinator)
+
+
+def write_summary(terminal: pytest.TerminalReporter, coordinator: Coordinator) -> None:
+    """Says what the checks of ordinary tests have cost, if there were any."""
+    spend = coordinator.test_spend
+    if not spend.target.reused:
+        return
+    terminal.section("digline_expect")
+    judges = format_stats(spend.judges, "judge call", "reply", "replies")
+    terminal.line(f"{pluralize(spend.target.reused, 'answer')} checked; {judges}")
+    for cause in () if terminal.config.stash[OPTIONS].redact else coordinator.test_causes:
+        terminal.line(f"  cause: {make_printable(cause)}")
