@@ -157,3 +157,24 @@ def test_a_batch_is_not_booked_to_its_first_row(project):
     ran = project.run("--durations=1", "--junitxml=junit.xml")
     assert re.search(r"s setup +suite.py::c::contains\n", ran.text)
     assert find_slowest(project) == ("suite.c", "contains")
+
+
+def test_a_judge_of_digline_expect_stops_the_clock_and_pdb_opens_in_the_test(project):
+    test = """
+        import time
+        from digline import *
+        from digline.core.clock import CLOCK
+
+        def judge(prompt):
+            breakpoint()
+            return JudgeReply(0.1, "poor")
+
+        def test_it(digline_expect):
+            digline_expect("x", LlmRubric("Good?", judge, 0.5, 0.05))
+    """
+    project.write("test_it.py", test)
+    status, text = debug(
+        project, ["p 'still', CLOCK.now() == (time.sleep(0.01) or CLOCK.now())", "c", "c"], "--pdb"
+    )
+    assert (status, list_stops(text)) == (1, ["judge", "test_it"]), text
+    assert "('still', True)" in text

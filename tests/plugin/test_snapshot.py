@@ -1,6 +1,6 @@
 import pytest
 
-from digline import Contains, CostBudget, EvaluatorInputs, JudgeReply, LlmRubric, Repeated
+from digline import Contains, CostBudget, EvaluatorInputs, JudgeReply, LlmRubric, Repeated, check
 from digline.gate.snapshots import SnapshotEntry, build_entry, find_objections
 
 TEST = """
@@ -95,3 +95,37 @@ def test_an_entry_with_no_identity_passes_until_an_update_adds_it():
     assert objections(released, entries(rubric())) == []
     assert objections(released, entries(rubric()), updating=True)
     assert objections(entries(rubric()), entries(rubric()), updating=True) == []
+
+
+@pytest.mark.parametrize(("drop", "outcome"), [(0.15, "passed"), (0.2, "failed")])
+def test_a_suite_and_a_snapshot_agree_on_the_noise_of_votes(project, drop, outcome):
+    checks = """
+        from digline import *
+        votes = iter([0.7, 0.8, 0.9])
+        rubric = LlmRubric("Good?", lambda _: JudgeReply(next(votes) - 0, "r"), 0.1, 0.05)
+        repeated = Repeated(rubric, 3, "2/3")
+    """
+    suite = """
+        suite = Suite("t", "dev", "n", [repeated], [Case("a")])
+        def target(case):
+            return "hello"
+    """
+    test = """
+        def test_it(digline_snapshot):
+            assert repeated(EvaluatorInputs("hello")) == digline_snapshot
+    """
+    project.write("suite.py", checks + suite)
+    project.write("test_it.py", checks + test)
+    assert project.run("-p", "syrupy", "--snapshot-update", "--digline-promote").status == 0
+    for name in ("suite.py", "test_it.py"):
+        project.edit(name, "- 0,", f"- {drop},")
+    outcomes = project.run("-p", "syrupy").outcomes
+    assert (outcomes["a::llm_rubric"], outcomes["test_it"]) == (outcome, outcome)
+
+
+def test_the_body_of_a_check_function_is_watched():
+    before, now = (
+        check(lambda inputs: "h" in inputs.output, name="has"),
+        check(lambda inputs: "e" in inputs.output, name="has"),
+    )
+    assert objections(entries(before), entries(now)) == ["check `it` was edited"]

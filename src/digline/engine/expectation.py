@@ -21,6 +21,7 @@ from digline.core.verdict import Score, Verdict, with_check
 from digline.engine.caller import CircuitBreaker
 from digline.engine.case_runner import CaseJob, CaseRunner
 from digline.engine.coordinator import Coordinator, ExpectRecorder
+from digline.engine.debugging import CURRENT_CASE, DebuggedCase
 from digline.engine.evidence import Masker
 from digline.engine.invoker import build_answer
 from digline.engine.plan import DEFAULT_CONCURRENCY
@@ -115,15 +116,18 @@ class ExpectationRunner:
         (case,), checks = suite.cases, build_check_specs(suite.assertions)
         gate = Gate(GateConfig(checks, cases={case.id: CaseSpec("")}), BaselineLookup())
         loaded = LoadedSuite(Path(), suite, _no_target, suite.environment)
-        runner = CaseRunner(loaded, gate, self._recorder, needs_cost=settings.max_usd is not None)
-        if runner.needs_cost:  # Or each test would pay once to learn that its judge has no price.
+        needs_cost, timeout = settings.max_usd is not None, settings.choose_timeout(suite.timeout)
+        runner = CaseRunner(loaded, gate, self._recorder, needs_cost=needs_cost, timeout=timeout)
+        if needs_cost:  # Or each test would pay once to learn that its judge has no price.
             runner.judge_breakers = self._breakers
         job = CaseJob(case, checks, stored=ReusableCalls((expectation.answer,)))
-        pool = Pool(settings.concurrency or DEFAULT_CONCURRENCY)
+        pool = Pool(1 if settings.debugging_flag else settings.concurrency or DEFAULT_CONCURRENCY)
+        token = CURRENT_CASE.set(DebuggedCase(case.id, overlaps=False, start_debugger=None, raised=None))
         try:
             results = {case.id: _run_outside_event_loop(partial(runner.run, job, pool))}
         finally:
             pool.stop.set()  # After Ctrl-C, no thread starts another call.
+            CURRENT_CASE.reset(token)
         for cause in results[case.id].causes:
             self._coordinator.add_test_cause(cause)
         rows = [self._require_all_votes(row) for row in gate.case_rows(case.id, results)]

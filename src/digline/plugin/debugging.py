@@ -19,6 +19,7 @@ from digline.report.text import to_one_line
 from digline.run.case import RUN, Case
 from digline.run.results import Evidence
 
+_PLUGIN_NAME = "digline-debugging"
 _OVERLAP = (
     "digline: this is the case `{}`. Other calls are in flight, and their breakpoints take turns with this "
     "one. To run one at a time, add --pdb."
@@ -38,6 +39,13 @@ class DebuggingHooks:
         """The suites and cases for which `--pdb` has opened."""
         self._in_post_mortem = False
         self._open_post_mortem = compat.take_over_post_mortem(config)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "DebuggingHooks":
+        hooks: DebuggingHooks | None = config.pluginmanager.get_plugin(_PLUGIN_NAME)
+        if hooks is None:
+            config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
+        return hooks
 
     def start_debugger(self, frame: FrameType) -> None:
         """Does for a target what `--trace` does for a test."""

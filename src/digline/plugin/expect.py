@@ -22,12 +22,14 @@ from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
 from digline.engine import capture
 from digline.engine.coordinator import Coordinator
+from digline.engine.debugging import DebuggerQuit
 from digline.engine.evidence import Masker
 from digline.engine.expectation import ExpectationRunner, build_expectation, to_verdict
 from digline.gate.comparison import Comparison
 from digline.gate.rows import WORST_FIRST
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
+from digline.plugin.debugging import DebuggingHooks
 from digline.plugin.items import redact_for_terminal
 from digline.plugin.options import OPTIONS, read_engine_settings
 from digline.plugin.redacting import format_withheld
@@ -82,8 +84,11 @@ class Expect:
             self._fail(message, message, is_error=True)
         if (masker := expectation.masker).masks_personal_data:
             self._maskers.append(masker)
-        with _drop_output(self._item.config) if self._redact else nullcontext():
-            comparison = self._runner.run(expectation)
+        try:
+            with _drop_output(self._item.config) if self._redact else nullcontext():
+                comparison = self._runner.run(expectation)
+        except DebuggerQuit:
+            pytest.exit("Quitting debugger")
         if comparison.outcome != "passed":
             self._fail(*self._describe(comparison), is_error=comparison.outcome == "error")
         return [to_verdict(row) for row in comparison.rows]
@@ -186,6 +191,7 @@ class _ExpectHooks:
         self._coordinator = find_coordinator(config)
         self._is_xdist_worker = compat.get_controller_channel(config) is not None
         self.runner = ExpectationRunner(self._coordinator, read_engine_settings(config))
+        DebuggingHooks.of(config)  # So that a `breakpoint()` in a judge stops the clock.
         config.add_cleanup(close_clients)
 
     @classmethod

@@ -64,7 +64,7 @@ class SessionHooks:
             self._terminal = ReportingHooks.register(config, coordinator)
         self._is_xdist_worker = link is not None
         self._durations = Durations()
-        config.pluginmanager.register(debugging := DebuggingHooks(config), "digline-debugging")
+        debugging = DebuggingHooks.of(config)
         self._context = WorkerContext(
             settings,
             coordinator,
