@@ -12,6 +12,7 @@ from digline.cli.audit_verb import audit_verb, declare_audit_options
 from digline.cli.diff_verb import diff_verb
 from digline.cli.history_verb import history_verb
 from digline.cli.promote_verb import promote_verb
+from digline.cli.review_verb import review_verb
 from digline.core.errors import Refusal
 from digline.report.text import make_printable
 
@@ -71,6 +72,7 @@ def _build_parser() -> argparse.ArgumentParser:
     compare = verb("compare", run_verbs.compare_verb, compare_help)
     explain = verb("explain", run_verbs.explain_verb, "say what a run found")
     diff = verb("diff", diff_verb, "set two or more runs side by side, of any environments")
+    review = verb("review", review_verb, "go through a run's changes, and accept those that you mean")
     promote = verb("promote", promote_verb, "make a run the baseline, or accept some of its rows")
     runs = verb("list", run_verbs.list_verb, "show the stored runs and the baseline's key")
     report = verb("report", run_verbs.report_verb, "write a run's report")
@@ -80,7 +82,7 @@ def _build_parser() -> argparse.ArgumentParser:
     schema = verb("schema", suite_verbs.schema_verb, "print the JSON Schema of suite.toml or of a cases file")
     init = verb("init", suite_verbs.init_verb, "write a small suite to start from")
 
-    for each in (run, compare, explain, diff, promote, runs, report, view, history, audit):
+    for each in (run, compare, explain, diff, review, promote, runs, report, view, history, audit):
         each.add_argument(
             "--suite", type=Path, help="the suite file (default: the one in this folder or in evals/)"
         )
@@ -92,9 +94,9 @@ def _build_parser() -> argparse.ArgumentParser:
         )
     for each in (run, compare, explain, diff, promote, runs, history, audit):
         each.add_argument("--json", action="store_true", help="print the result as JSON")
-    for each in (compare, explain, diff, audit):
+    for each in (compare, explain, diff, review, audit):
         each.add_argument("--full", action="store_true", help="shorten nothing, and show tool arguments")
-    for each in (compare, explain, report, view):
+    for each in (compare, explain, review, report, view):
         each.add_argument("--run", default="latest", metavar="RUN", help=f"{_RUN_HELP} (default: latest)")
     compare.add_argument("--strict", action="store_true", help="as pytest's --digline-strict")
     diff.add_argument("first", metavar="A", help="a run's key, latest, or an environment for its newest run")

@@ -93,6 +93,17 @@ class RunUnderReview:
             and self.run.has(case, (check.key for check in config.pairwise_checks_of(case)))
         }
 
+    @cached_property
+    def has_changed_pin(self) -> bool:
+        """Whether no row can be accepted without `@run::baseline`."""
+        return Gate(self.run.spec.config, self.lookup).blocked is not None
+
+    def find_suite_changes(self) -> Row | None:
+        """Returns `@run::baseline` if it has anything to accept, with what only `--digline-strict` lists."""
+        mode = GateMode(strict=self.lookup.baseline is not None, promote_config=True)
+        row = Gate(self.run.spec.config, self.lookup, mode).run_row(BASELINE_ROW, self.run.results)
+        return row if row.outcome != "error" and (row.details or self.comparison.differences) else None
+
     def try_accepting(self, labels: Collection[str], *, may_clear: Collection[str] = ()) -> Acceptance:
         """Works out what accepting these rows would do. Those in `may_clear` may turn green as well."""
         chosen, config = set(labels), self.run.spec.config

@@ -174,10 +174,10 @@ def decide_rows(gate: Gate, run: StoredRun) -> list[Row]:
     return rows
 
 
-def print_text(text: str) -> None:
+def print_text(text: str, end: str = "\n") -> None:
     # A console or pipe that is not UTF-8 must not turn a verdict into a traceback.
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end=end)
 
 
 def print_json(data: object) -> None:

@@ -33,7 +33,12 @@ def format_review_command(comparison: Comparison, run: str) -> str:
 
 def format_accept_command(comparison: Comparison, run: str, rows: Iterable[Row]) -> str:
     """Returns the command that accepts these rows alone, and calls nothing."""
-    named = (word for row in rows for word in _pair("--row", row.label))
+    return format_labels_command(comparison, run, (row.label for row in rows))
+
+
+def format_labels_command(comparison: Comparison, run: str, labels: Iterable[str]) -> str:
+    """Does the same for rows and kept answers that are given by their labels."""
+    named = (word for label in labels for word in _pair("--row", label))
     return join_command([*list_verb_words("promote", comparison, run), *named])
 
 

@@ -31,7 +31,8 @@ Field = tuple[str, str | None]
 def format_failure(comparison: Comparison, row: Row, *, full: bool) -> str:
     """Returns all that a person needs to act on a red row. Without `full`, long text is shortened."""
     headline = f"{to_one_line(row.label)}: {text.format_headline(row)}"
-    return _format_entry(headline, _list_fields(comparison, row, full))
+    changes = _list_difference_fields(comparison, full) if row.now and row.outcome != "error" else ()
+    return _format_entry(headline, [*list_row_fields(comparison, row, full), *changes])
 
 
 def format_changed_answer(comparison: Comparison, case: str, *, full: bool) -> str:
@@ -57,11 +58,17 @@ def _format_entry(headline: str, fields: Iterable[Field]) -> str:
 def format_fields(fields: Iterable[Field]) -> Iterator[str]:
     """Yields the lines of each field that has a value, indented beside its label."""
     for label, value in fields:
-        for index, line in enumerate(() if value is None else make_printable(value).split("\n")):
-            yield f"  {'' if index else label:<{_LABEL_WIDTH}}{line}".rstrip()
+        if value is not None:
+            yield from indent_field(label, make_printable(value))
 
 
-def _list_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field]:
+def indent_field(label: str, printable: str) -> Iterator[str]:
+    for index, line in enumerate(printable.split("\n")):
+        yield f"  {'' if index else label:<{_LABEL_WIDTH}}{line}".rstrip()
+
+
+def list_row_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field]:
+    """Yields what explains one red row, without what changed in the whole suite."""
     now = row.now
     evidence = comparison.evidence.get(row.case, Evidence()) if not row.is_run_wide else Evidence()
     if now and now.status == "error" and not row.is_run_wide:
@@ -79,10 +86,12 @@ def _list_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field
     yield "moved", _limit_items(moved, full)
     if now and not row.is_run_wide:
         yield from _list_evidence_fields(now, evidence, comparison.kept_answers.get(row.case), full)
-    if now and row.outcome != "error":
-        for each in comparison.differences:
-            diff = _limit_items(text.diff_lines(each), full, escape=False)
-            yield "changed", text.describe_difference(each) + (f"\n{diff}" if diff else "")
+
+
+def _list_difference_fields(comparison: Comparison, full: bool) -> Iterator[Field]:
+    for each in comparison.differences:
+        diff = _limit_items(text.diff_lines(each), full, escape=False)
+        yield "changed", text.describe_difference(each) + (f"\n{diff}" if diff else "")
 
 
 def _list_error_fields(now: CheckResult, evidence: Evidence, full: bool) -> Iterator[Field]:

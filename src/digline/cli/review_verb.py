@@ -1,0 +1,165 @@
+"""`digline review`: asks about each change in a stored run, and then writes the accepted ones at once."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from digline.cli.acceptance import ANSWER_ROW, BASELINE_LABEL, RunUnderReview, has_changed, needs_live_run
+from digline.cli.common import ChosenSuite, explain_partial, print_text
+from digline.cli.keys import is_typed, open_keys
+from digline.cli.promote_verb import describe_live_promotion, print_acceptance
+from digline.core.errors import Refusal
+from digline.core.wording import join_names, pluralize
+from digline.gate.rows import Row
+from digline.report.commands import format_labels_command
+from digline.report.redaction import Visibility, redact
+from digline.report.review_text import ReviewText
+from digline.report.text import format_changes, sort_rows, to_one_line
+from digline.store.baselines import check_writable
+
+_KEYS = "y accept, n leave as it is, a accept this and the rest of this check, q stop and write"
+
+
+@dataclass(frozen=True, slots=True)
+class _Change:
+    label: str
+    check: str
+    """What `a` accepts the rest of."""
+    row: Row | None = None
+    """None for a kept answer."""
+
+
+def review_verb(arguments: Namespace) -> int:
+    suite = ChosenSuite.of(arguments)
+    review = RunUnderReview(suite, suite.read_current_run(arguments.run), arguments.run)
+    visible = redact(review.comparison, Visibility(suite.redact, tool_arguments=arguments.full))
+    shown = ReviewText(visible, _may_colour(), arguments.full)
+    changes = _list_changes(review, visible.rows)
+    print_text("\n".join(map(to_one_line, _describe_run(review))))
+    if not changes:
+        print_text("There is nothing to review.")
+        return 0
+    check_writable(suite.paths)
+    print_text("\n".join([*shown.format_differences(), f"Keys: {_KEYS}. Ctrl-C writes nothing."]))
+    try:
+        with open_keys() as keys:
+            chosen = _choose(review, changes, shown, keys)
+    except KeyboardInterrupt:
+        print_text("\nNothing was written.")
+        raise
+    print_text("")
+    try:
+        _accept(review, chosen)
+    except Refusal as refusal:
+        command = format_labels_command(review.comparison, review.name, chosen)
+        raise Refusal(f"{refusal} To try your choices again:\n  {command}") from None
+    return 0
+
+
+def _may_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _describe_run(review: RunUnderReview) -> Iterator[str]:
+    comparison = review.comparison
+    yield f"{comparison.path} ({comparison.info.environment}): {format_changes(comparison)}"
+    yield f"  run {review.run.key}, baseline {review.lookup.key or 'none'}"
+    if lack := explain_partial(review.run):
+        yield f"  This run is partial: {lack}."
+    if errors := [row.label for row in comparison.rows if row.outcome == "error"]:
+        yield f"  Not judged, and so not offered: {join_names(errors, 3)}. `digline explain` says why."
+
+
+def _list_changes(review: RunUnderReview, rows: Sequence[Row]) -> list[_Change]:
+    """Returns the worse and new rows, the suite's changes, the better rows, and the changed answers."""
+    changed = [row for row in rows if has_changed(row) and not row.is_baseline]
+    better = [row for row in changed if row.change == "better"]
+    worse = _group_by_check([row for row in changed if row.change != "better"])
+    suite = [_Change(row.label, row.name, row)] if (row := review.find_suite_changes()) else []
+    answers = [_Change(label, ANSWER_ROW) for label in review.answers]
+    first = [*suite, *worse] if review.has_changed_pin else [*worse, *suite]
+    return [*first, *_group_by_check(better), *answers]
+
+
+def _group_by_check(rows: Sequence[Row]) -> list[_Change]:
+    """Keeps a check's rows together, worst first, and puts the run-wide rows after the cases'."""
+    groups: dict[tuple[bool, str], list[_Change]] = {}
+    for row in sorted(sort_rows(rows), key=lambda row: row.is_run_wide):
+        groups.setdefault((row.is_run_wide, row.name), []).append(_Change(row.label, row.name, row))
+    return [change for group in groups.values() for change in group]
+
+
+def _choose(
+    review: RunUnderReview, changes: Sequence[_Change], shown: ReviewText, keys: Iterator[str]
+) -> list[str]:
+    """Returns the labels of the changes that the user accepts."""
+    chosen: list[str] = []
+    whole_checks: set[str] = set()
+    for index, change in enumerate(changes):
+        if change.check in whole_checks:
+            chosen.append(change.label)
+            continue
+        print_text(f"\n{_format_change(review, change, shown)}")
+        rest = sum(each.check == change.check for each in changes[index + 1 :])
+        also = to_one_line(f" (a: and {rest:,} more of `{change.check}`)") if rest else ""
+        key = _ask(f"({index + 1:,}/{len(changes):,}) Accept{also} [y,n,a,q,?]? ", keys)
+        if key in "ya":
+            chosen.append(change.label)
+        if key == "a":
+            whole_checks.add(change.check)
+        if review.has_changed_pin and BASELINE_LABEL not in chosen:
+            print_text("A pinned file changed, so no row can be accepted without that change.")
+            return []
+        if key == "q":
+            break
+    return chosen
+
+
+def _format_change(review: RunUnderReview, change: _Change, shown: ReviewText) -> str:
+    if change.row is None:
+        return shown.format_answer(change.label, review.answers[change.label])
+    live = "\nThis run may have too few samples to accept it. If so, `y` gives you a command at the end."
+    return shown.format_row(change.row) + (live if needs_live_run(change.row) else "")
+
+
+def _ask(question: str, keys: Iterator[str]) -> str:
+    """Returns `y`, `n`, `a` or `q`. The end of the input is `q`."""
+    while True:
+        print_text(question, end="")
+        sys.stdout.flush()
+        key = next(keys, "q")
+        print_text(to_one_line(key))
+        if key in "ynaq":
+            return key
+        # A script's later keys would answer questions that they were not meant for.
+        if key != "?" and not is_typed():
+            raise Refusal(
+                f"`{to_one_line(key)}` on standard input is not y, n, a or q, so nothing was written."
+            )
+        print_text(_KEYS)
+
+
+def _accept(review: RunUnderReview, chosen: Sequence[str]) -> None:
+    if not chosen:
+        print_text("Nothing was accepted, so nothing was written.")
+        return
+    wanted = acceptance = review.try_accepting(chosen)
+    held: list[str] = []
+    if wanted.cleared:
+        safe = review.find_independent(chosen)
+        held = [label for label in chosen if label not in safe]
+        acceptance = review.try_accepting(safe, may_clear=chosen)
+    if written := review.write(acceptance):
+        print_acceptance(written, acceptance)
+    else:
+        print_text("Nothing was written.")
+    if held:
+        command = format_labels_command(review.comparison, review.name, [*held, *wanted.cleared])
+        names, cleared = (to_one_line(join_names(each, 3)) for each in (held, wanted.cleared))
+        print_text(f"Not accepted: {names}. That would also turn {cleared} green. To accept them together:")
+        print_text(f"  {command}")
+    if live := acceptance.live:
+        print_text(f"The run has too few samples for {pluralize(len(live), 'row')} that you chose.")
+        print_text(describe_live_promotion(review, acceptance))

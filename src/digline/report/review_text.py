@@ -1,0 +1,92 @@
+"""What `digline review` shows of each change. It takes a `Comparison` that has been through `redact`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from digline.core.wording import pluralize
+from digline.gate.comparison import Comparison
+from digline.gate.rows import Row
+from digline.report import text
+from digline.report.terminal_text import Field, format_fields, indent_field, limit_text, list_row_fields
+from digline.report.text import make_printable, to_one_line
+from digline.report.word_diff import word_diff
+from digline.run.results import Evidence
+
+# Not red and green, which would paint a worse answer's words as good.
+_REMOVED, _ADDED, _BOLD = "35;9", "36;1", "1"
+_CONTEXT_CHARACTERS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class ReviewText:
+    comparison: Comparison
+    colour: bool
+    full: bool
+
+    def format_differences(self) -> Iterator[str]:
+        """Yields the lines on what changed in the prompts and the target, which all rows share."""
+        for each in self.comparison.differences:
+            yield to_one_line(text.describe_difference(each))
+            for line in text.diff_lines(each):
+                style = {"-": _REMOVED, "+": _ADDED}.get(line[:1])
+                yield f"  {self._paint(make_printable(line), style)}".rstrip()
+
+    def format_row(self, row: Row) -> str:
+        if row.is_baseline:
+            return self._format_suite_changes(row)
+        status = text.STATUS_WORDS[text.get_status(row)]
+        headline = f"{status}: {row.label}" + (f": {row.why}" if row.why else "")
+        evidence = self.comparison.evidence.get(row.case, Evidence())
+        answer = evidence.answer(row.now.shown_sample).text if row.now else None
+        fields = list_row_fields(self.comparison, row, self.full)
+        return self._format(headline, fields, self.comparison.kept_answers.get(row.case), answer)
+
+    def format_answer(self, label: str, case: str) -> str:
+        """For one of `changed_answers`."""
+        evidence = self.comparison.evidence.get(case, Evidence())
+        answer = next((each.text for each in evidence.answers if each.text is not None), None)
+        headline = f"Changed: {label}: the scores stayed within tolerance or noise"
+        fields = [("input", limit_text(evidence.input, self.full)), ("answer", answer)]
+        return self._format(headline, fields, self.comparison.kept_answers.get(case), answer)
+
+    def _format_suite_changes(self, row: Row) -> str:
+        # All of them, since one key accepts them all.
+        changes = [*row.details, *map(text.describe_difference, self.comparison.differences)]
+        headline = f"Changed: {row.label}: the suite has {pluralize(len(changes), 'change')}"
+        return self._format(headline, [("changes", "\n".join(map(to_one_line, changes)))], None, None)
+
+    def _format(self, headline: str, fields: Iterable[Field], kept: str | None, answer: str | None) -> str:
+        """Lays out the fields, with a word diff in place of two answers that differ."""
+        diff = None if kept is None or answer is None or kept == answer else self._format_diff(kept, answer)
+        lines = [self._paint(to_one_line(headline), _BOLD)]
+        for label, value in fields:
+            if diff and label == "answer":
+                lines += indent_field(label, diff)
+            elif not (diff and label == "before"):
+                lines += format_fields([(label, value)])
+        return "\n".join(lines)
+
+    def _format_diff(self, before: str, now: str) -> str:
+        """Marks the words as `git diff --word-diff` does. Only unchanged text is ever shortened."""
+        parts = []
+        for span in word_diff(before, now):
+            if span.before == span.now:
+                parts.append(make_printable(self._shorten(span.now)))
+                continue
+            if span.before:
+                parts.append(self._paint(f"[-{make_printable(span.before)}-]", _REMOVED))
+            if span.now:
+                parts.append(self._paint(f"{{+{make_printable(span.now)}+}}", _ADDED))
+        return "".join(parts)
+
+    def _shorten(self, same: str) -> str:
+        if self.full or len(same) <= 3 * _CONTEXT_CHARACTERS:
+            return same
+        left_out = f"({len(same) - 2 * _CONTEXT_CHARACTERS:,} unchanged characters)"
+        return f"{same[:_CONTEXT_CHARACTERS]}… {left_out} …{same[-_CONTEXT_CHARACTERS:]}"
+
+    def _paint(self, words: str, style: str | None) -> str:
+        if not (self.colour and style):
+            return words
+        # Line by line, so that the indentation between them stays plain.
+        return "\n".join(f"\x1b[{style}m{line}\x1b[0m" for line in words.split("\n"))

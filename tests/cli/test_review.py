@@ -1,0 +1,196 @@
+import io
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.project import wait_until
+
+PAIRWISE = """
+    from tests.support.pairs import prefer_higher
+
+    target = look_up
+"""
+NOISY = 'samples=5, min_agreement="3/5", false_alarms="1/20"'
+
+
+@pytest.fixture
+def review(digline, monkeypatch):
+    def run(keys, *arguments):
+        monkeypatch.setattr(sys, "stdin", io.StringIO(keys))
+        return digline("review", *arguments)
+
+    return run
+
+
+@pytest.fixture
+def red(project):
+    """`a` and `b` are worse in both checks, `c` is better, and `d` is worded anew."""
+    project.suite('Contains("good"), rubric()', "abcd", "keep_answers=True")
+    project.answer(dict.fromkeys("abcd", "a good day ok 0.8"))
+    project.promote()
+    project.answer(a="a bad\x1b[2J day ok 0.2", b="ok 0.6", c="a good day ok 1", d="a good night ok 0.8")
+    project.run()
+    return project
+
+
+def list_offered(said):
+    return re.findall(r"^\w[\w ,]*: (\S+::[^\s:]+)", said.out, re.MULTILINE)
+
+
+def find_command(text, program):
+    return shlex.split(re.search(rf"^  {program} (.*)", text, re.MULTILINE)[1])
+
+
+def test_each_change_is_shown_worst_first_and_only_those_accepted_are_written(red, review):
+    before, calls = red.entries(), red.calls()
+    said = review("y\nn\nn y\nn\ny\n")
+    worse = ["a::contains", "b::contains", "a::llm_rubric", "b::llm_rubric"]
+    assert list_offered(said) == [*worse, "c::llm_rubric", "d::@answer"]
+    for words in ("about a", r"a [-good-]{+bad\x1b[2J+} day", "it says 0.2", "2 rows still red"):
+        assert words in said.out
+    assert "\x1b" not in said.out and said.status == 0 and red.calls() == calls
+    assert red.entries() == {**before, "a::contains": ("fail", 0), "b::llm_rubric": ("pass", 0.6)}
+    assert json.loads(red.baseline().read_text())["cases"]["d"]["answer"] == ["a good night ok 0.8"]
+    assert list_offered(review("nnn")) == ["b::contains", "a::llm_rubric", "c::llm_rubric"]
+    assert red.run().red == ["a::llm_rubric", "b::contains"]
+
+
+@pytest.mark.parametrize("keys", ["aq", "a"])
+def test_a_accepts_the_rest_of_one_check_and_stopping_writes(red, review, keys):
+    assert "(a: and 1 more of `contains`)" in review(keys).out
+    assert red.run().red == ["a::llm_rubric", "b::llm_rubric"]
+
+
+def test_nothing_is_written_without_a_yes_or_after_a_stray_key(red, review):
+    before = red.baseline().read_bytes()
+    assert "nothing was written" in review("").out
+    said = review("yes")
+    assert said.status == 64 and "`e` on standard input is not y, n, a or q" in said.err
+    said = review("nnnnnn", "--redact")
+    assert len(list_offered(said)) == 6 and not re.search("day|night|about|it says", said.out)
+    assert red.baseline().read_bytes() == before
+    assert "nothing to review" not in review("aaa").out and "nothing to review" in review("").out
+
+
+def test_a_baseline_that_changed_meanwhile_is_kept_and_so_are_the_choices(red, digline, monkeypatch):
+    class Keys(io.StringIO):
+        def read(self, size):
+            if not self.tell():
+                red.promote("suite.py::b")
+            return super().read(size)
+
+    monkeypatch.setattr(sys, "stdin", Keys("y"))
+    said = digline("review")
+    assert said.status == 64 and "changed in the meantime" in said.err
+    assert digline(*find_command(said.err, "digline")).status == 0
+    assert red.run().red == ["a::llm_rubric"]
+
+
+def test_the_suites_changes_are_offered_and_an_edited_prompt_is_shown_once(project, review):
+    project.write("prompt.md", "Be kind.\n")
+    project.suite(cases="abc", settings='artifacts=["prompt.md"]')
+    project.promote()
+    project.write("prompt.md", "Be brief.\n")
+    project.suite(cases="abd", settings='artifacts=["prompt.md"]')
+    project.answer(a="no", b="no")
+    project.run()
+    said = review("nyyy")
+    assert list_offered(said) == ["a::contains", "b::contains", "d::contains", "@run::baseline"]
+    assert said.out.count("+Be brief.") == 1 and "case `c`" in said.out
+    ran = project.run("--digline-strict")
+    assert ran.red == ["a::contains"] and "prompt.md" not in ran.text
+
+
+def test_a_changed_pin_is_asked_about_first(project, review):
+    project.write("prompt.md", "Be kind.\n")
+    project.suite(settings='artifacts=["prompt.md"], pinned=["prompt.md"]')
+    project.promote()
+    before = project.baseline().read_bytes()
+    project.write("prompt.md", "Be brief.\n")
+    project.answer(a="no", b="no")
+    project.promote()
+    project.baseline().write_bytes(before)
+    assert "no row can be accepted without that change" in review("ny").out
+    assert project.baseline().read_bytes() == before
+    assert list_offered(review("yyn")) == ["@run::baseline", "a::contains", "b::contains"]
+    assert project.run().red == ["b::contains"]
+
+
+def test_a_first_baseline_is_made_of_the_rows_that_were_judged(project, review):
+    project.suite()
+    project.answer(b="RAISE", c="no")
+    project.run()
+    assert "Not judged, and so not offered: `b::contains`" in review("na").out
+    assert project.entries() == {"a::contains": ("pass", 1)}
+
+
+def test_a_row_is_held_back_if_it_shares_its_answer_with_one_kept_red(project, review, digline):
+    checks = ", ".join(f'Pairwise("Is it {each}?", prefer_higher, name="{each}")' for each in ("apt", "kind"))
+    project.suite(checks, "ab", "keep_answers=True", PAIRWISE)
+    project.promote()
+    project.answer(a="poor 0.1", b="poor 0.1")
+    project.run()
+    said = review("yyny")
+    assert "Not accepted: `a::apt`. That would also turn `a::kind` green" in said.out
+    assert project.run().red == ["a::apt", "a::kind"]
+    assert digline(*find_command(said.out, "digline")).status == 0
+    assert project.run().red == []
+
+
+def test_a_drift_gets_its_command_and_cost_while_a_confirmed_fall_needs_no_call(project, review):
+    project.suite("rubric()", "abcdefgh", NOISY)
+    project.promote()
+    project.answer(a="ok 0.2", b="ok 0.2")
+    project.run()
+    review("yn")
+    assert project.run().red == ["b::llm_rubric"]
+
+    project.edit("suite.py", "rubric()]", "rubric(tolerance=0.2)]")
+    project.baseline().unlink()
+    project.answer()
+    project.promote()
+    project.answer(dict.fromkeys("abcdefgh", "ok 0.75"))
+    (drift,) = project.run().red
+    said = review("y")
+    assert list_offered(said) == [drift] and "at most 40 calls and 40 judge calls" in said.out
+    assert len(project.run(*find_command(said.out, "pytest")).calls) == 80
+    assert project.run().red == []
+
+
+@pytest.mark.parametrize(
+    ("last", "no_color", "status", "accepted"), [(b"\x04", "", 0, "fail"), (None, "1", 130, "pass")]
+)
+def test_a_terminal_needs_no_enter_and_ctrl_c_writes_nothing(red, last, no_color, status, accepted):
+    termios = pytest.importorskip("termios")
+    ours, theirs = os.openpty()
+    os.set_blocking(ours, False)
+    before, screen = termios.tcgetattr(theirs), bytearray()
+
+    def shows(words):
+        try:
+            screen.extend(os.read(ours, 65536))
+        except BlockingIOError:
+            return words in screen
+
+    command = [sys.executable, "-m", "digline", "review"]
+    environment = {**os.environ, "TERM": "xterm", "NO_COLOR": no_color}
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=environment) as process:
+        try:
+            wait_until(lambda: shows(b"(1/6)"))
+            os.write(ours, b"xy\x1b[a")
+            wait_until(lambda: shows(b"(2/6)"))
+            os.write(ours, last) if last else process.send_signal(signal.SIGINT)
+            assert process.wait(60) == status
+        finally:
+            process.kill()
+    assert termios.tcgetattr(theirs) == before
+    os.close(ours)
+    os.close(theirs)
+    assert (b"\x1b[36;1m{+bad" in screen) == (b"\x1b" in screen) == (not no_color)
+    assert (red.entries()["a::contains"][0], red.entries()["b::contains"][0]) == (accepted, "pass")
