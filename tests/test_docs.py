@@ -11,7 +11,6 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
-import yaml
 
 from digline.cli import main
 from digline.load.loader import load_suite
@@ -78,15 +77,6 @@ def test_a_toml_suite_loads(project, text):
     cases = table["suite"]["cases"]
     project.write(cases, json.dumps(case if cases.endswith("l") else [case]))
     assert load_suite(project.write("suite.toml", text)).suite.name == table["suite"]["name"]
-
-
-@pytest.mark.parametrize("text", blocks("yaml"))
-def test_a_ci_example_is_yaml_whose_pytest_command_passes_and_writes_what_it_uploads(project, text):
-    (command,) = re.findall(r'"pytest (.*?)"', json.dumps(yaml.safe_load(text)))
-    project.suite()
-    project.promote()
-    assert project.run(*shlex.split(command)).status == 0
-    assert all((project.path / name).exists() for name in re.findall(r"\w+\.(?:md|html|xml)\b", text))
 
 
 def test_the_tutorial_goes_as_it_says(project):

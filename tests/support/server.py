@@ -89,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.send(reply if isinstance(reply, Reply) else Reply(reply))
 
-    do_POST = do_GET = do_HEAD = do_CONNECT = answer
+    do_POST = do_PATCH = do_GET = do_HEAD = do_CONNECT = answer
 
     def send(self, reply):
         chunked = isinstance(reply.body, Iterator)

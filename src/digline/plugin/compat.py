@@ -270,6 +270,12 @@ def set_crash_line(report: pytest.TestReport, path: Path, line: int, message: st
     return crash is not None
 
 
+def get_crash_line(report: pytest.TestReport) -> str | None:
+    """Returns what the short summary shows of a failure, if the report has such a line."""
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return crash.message if crash else None
+
+
 def add_junit_property(config: pytest.Config, name: str, value: object) -> None:
     """Adds a property to the test suite. The public way, a fixture, does nothing under xdist."""
     if junit := config.stash.get(xml_key, None):

@@ -24,6 +24,7 @@ _ACTIONS = {
 _SWITCHES = {
     "strict": "for CI: the baseline must exist and be complete",
     "redact": "no inputs, answers or reasons in the terminal, JUnit or reports",
+    "annotate": "for GitHub Actions: write FAILED and ERROR rows as annotations",
 }
 _VALUES = {
     "env": ("NAME", "the environment to run in (or set DIGLINE_ENV)"),
@@ -44,6 +45,7 @@ class Options(NamedTuple):
     """The engine's share."""
     env: str | None
     redact: bool
+    annotate: bool
     item_per_case: bool
     reports: tuple[Path, ...]
     files: tuple[str, ...]
@@ -114,6 +116,7 @@ def read_options(config: pytest.Config) -> Options:
         settings,
         env=None if compared else env,
         redact=option.digline_redact or _read_ini(config, "digline_redact"),
+        annotate=option.digline_annotate or _read_ini(config, "digline_annotate"),
         item_per_case=items == "case",
         reports=_read_report_paths(config),
         files=tuple(_read_ini(config, "digline_files")),

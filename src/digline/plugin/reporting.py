@@ -20,6 +20,7 @@ from digline.gate.rows import Row
 from digline.gate.side_by_side import SideBySide, build_side_by_side
 from digline.gate.sides import Side
 from digline.plugin import compat
+from digline.plugin.annotations import AnnotationHooks
 from digline.plugin.item_reports import add_junit_suite_properties, find_rows, get_tag
 from digline.plugin.items import redact_for_terminal
 from digline.plugin.options import OPTIONS
@@ -59,6 +60,8 @@ class ReportingHooks:
     @classmethod
     def register(cls, config: pytest.Config, coordinator: Coordinator) -> Self:
         config.pluginmanager.register(hooks := cls(config, coordinator), "digline-terminal")
+        if config.stash[OPTIONS].annotate:
+            config.pluginmanager.register(AnnotationHooks(), "digline-annotations")
         return hooks
 
     def pytest_report_collectionfinish(self) -> list[str]:
