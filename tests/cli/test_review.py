@@ -194,3 +194,13 @@ def test_a_terminal_needs_no_enter_and_ctrl_c_writes_nothing(red, last, no_color
     os.close(theirs)
     assert (b"\x1b[36;1m{+bad" in screen) == (b"\x1b" in screen) == (not no_color)
     assert (red.entries()["a::contains"][0], red.entries()["b::contains"][0]) == (accepted, "pass")
+
+
+def test_a_new_environment_is_sent_to_a_whole_promotion_of_the_stored_run(project, review, digline):
+    project.suite(settings='environments=["prod"], record_responses=False')
+    project.run("--digline-env=prod")
+    assert digline(*find_command(review("a", "--env=prod").err, "digline")).status == 0
+    project.answer(a="no", b="no")
+    project.run("--digline-env=prod")
+    review("yn", "--env=prod")
+    assert project.run("--digline-env=prod").red == ["b::contains"]

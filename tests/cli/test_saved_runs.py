@@ -71,3 +71,11 @@ def test_saving_is_refused_before_any_call(project):
     assert (ran.status, ran.calls) == (4, []) and "which --digline-redact withholds" in ran.text
     ran = project.run("--digline-save-run=suite.py/out")
     assert ran.status and not ran.calls and "cannot be written" in ran.text
+
+
+def test_the_ini_key_is_relative_to_the_root_directory(project, monkeypatch):
+    project.suite(file="evals/suite.py")
+    project.write("pytest.ini", "[pytest]\ndigline_save_run = out\n")
+    monkeypatch.chdir("evals")
+    project.run()
+    assert len(list(project.path.glob("out/evals/acme/desk/dev/*.jsonl"))) == 1

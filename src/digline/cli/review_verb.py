@@ -77,7 +77,7 @@ def _list_changes(review: RunUnderReview, rows: Sequence[Row]) -> list[_Change]:
     changed = [row for row in rows if has_changed(row) and not row.is_baseline]
     better = [row for row in changed if row.change == "better"]
     worse = _group_by_check([row for row in changed if row.change != "better"])
-    suite = [_Change(row.label, row.name, row)] if (row := review.find_suite_changes()) else []
+    suite = [_Change(row.label, row.label, row)] if (row := review.find_suite_changes()) else []
     answers = [_Change(label, ANSWER_ROW) for label in review.answers]
     first = [*suite, *worse] if review.has_changed_pin else [*worse, *suite]
     return [*first, *_group_by_check(better), *answers]
@@ -85,9 +85,10 @@ def _list_changes(review: RunUnderReview, rows: Sequence[Row]) -> list[_Change]:
 
 def _group_by_check(rows: Sequence[Row]) -> list[_Change]:
     """Keeps a check's rows together, worst first, and puts the run-wide rows after the cases'."""
-    groups: dict[tuple[bool, str], list[_Change]] = {}
+    groups: dict[str, list[_Change]] = {}
     for row in sorted(sort_rows(rows), key=lambda row: row.is_run_wide):
-        groups.setdefault((row.is_run_wide, row.name), []).append(_Change(row.label, row.name, row))
+        check = row.label if row.is_run_wide else row.name
+        groups.setdefault(check, []).append(_Change(row.label, check, row))
     return [change for group in groups.values() for change in group]
 
 

@@ -105,7 +105,7 @@ def read_options(config: pytest.Config) -> Options:
         ),
         max_calls=_read_count(config, "max-calls", least=0),
         keep_runs=_read_count(config, "keep-runs", least=1) or Settings().keep_runs,
-        save_to=_read_value(config, "save-run", "a folder", str, bool),
+        save_to=_read_save_folder(config),
         run_per_worker=config.getoption("dist", None) == "each",
     )
     _refuse_conflicts(config, settings)
@@ -160,6 +160,14 @@ def _read_value(
 
 def _read_count(config: pytest.Config, name: str, least: int) -> int | None:
     return _read_value(config, name, f"a whole number of {least} or more", int, lambda n: n >= least)
+
+
+def _read_save_folder(config: pytest.Config) -> str | None:
+    """The option is relative to the working directory, and the ini key to the root directory."""
+    folder = _read_value(config, "save-run", "a folder", str, bool)
+    if folder is None or config.option.digline_save_run or config.rootpath == config.invocation_params.dir:
+        return folder
+    return str(config.rootpath / folder)
 
 
 def _read_compared(config: pytest.Config) -> tuple[str, ...]:
