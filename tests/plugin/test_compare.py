@@ -36,7 +36,9 @@ def test_each_environment_is_gated_as_it_would_be_alone(project, monkeypatch):
     junit = ElementTree.parse(project.path / "junit.xml")
     scores = {each.get("name"): each.get("value") for each in junit.iter("property")}
     assert [scores[f"suite.py::b::contains[{env}]::score"] for env in ("dev", "mini")] == ["1.0", "0.0"]
-    assert ran.suggested == ["suite.py", "--digline-promote", "--digline-env=mini"]
+    (run,) = (each.stem for each in project.runs() if each.parent.name == "mini")
+    replay = ["--digline-replay", f"--digline-run={run}"]
+    assert ran.suggested == ["suite.py", "--digline-promote", *replay, "--digline-env=mini"]
 
     assert project.run(COMPARE, "--lf").calls == ["mini b"]
     replayed = project.run(COMPARE, "--digline-replay")

@@ -115,8 +115,8 @@ class Ran:
 
     @property
     def suggested(self):
-        """The arguments of the first command that a failure suggests."""
-        return shlex.split(re.search(r"To accept this change:\n  pytest (.*)", self.text)[1])
+        """The arguments of the first pytest command that is suggested for accepting a failure."""
+        return shlex.split(re.search(r"To accept .*:\n +pytest (.*)", self.text)[1])
 
 
 class Project:

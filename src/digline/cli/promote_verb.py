@@ -17,6 +17,7 @@ from digline.gate.pairwise import describe_replaced_answers, find_replaced_answe
 from digline.gate.promotion import describe_kept_rows, promote
 from digline.gate.rows import Row
 from digline.report.commands import describe_live_cost, format_live_command
+from digline.report.row_counts import MOST_LISTED_ROWS, count_by_check
 from digline.report.terminal_text import find_known_failures
 from digline.report.text import to_one_line
 from digline.run.files import decode, format_path, read_text, with_lf
@@ -162,8 +163,12 @@ def print_acceptance(written: WrittenBaseline, acceptance: Acceptance) -> None:
 def _print_written(written: WrittenBaseline, rows: Sequence[Row], replaced: Sequence[str]) -> None:
     state = "was written; commit it" if written.changed else "is unchanged, as nothing moved"
     print_text(f"{format_path(written.path)} {state}. Its key is {written.key}.")
-    for row in find_known_failures(rows):
-        print_text(f"  accepted as a known failure: {to_one_line(row.label)}")
+    known = find_known_failures(rows)
+    if len(known) > MOST_LISTED_ROWS:
+        print_text(f"  {len(known):,} rows accepted as known failures: {count_by_check(known)}")
+    else:
+        for row in known:
+            print_text(f"  accepted as a known failure: {to_one_line(row.label)}")
     for sentence in describe_replaced_answers(replaced):
         print_text(f"  {to_one_line(sentence)}")
 

@@ -3,6 +3,7 @@
 import webbrowser
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,15 @@ from digline.cli.common import EXIT_CODES, ChosenSuite, explain_partial, print_j
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.gate.comparison import Comparison
+from digline.gate.decide import can_accept
 from digline.gate.gate import GateMode
 from digline.gate.rows import WORST_FIRST, Row, format_score
-from digline.report import SUFFIXES, render
+from digline.report import SUFFIXES, commands, render
+from digline.report.failure_list import describe_compacting, format_failures
 from digline.report.json_report import build_document
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import (
     format_changed_answer,
-    format_failure,
     format_summary,
 )
 from digline.report.text import format_dollars, make_printable, to_one_line
@@ -31,7 +33,16 @@ def compare_verb(arguments: Namespace) -> int:
     run = suite.read_whole_run(arguments.run)
     comparison = suite.compare(run, suite.lookup, GateMode(strict=arguments.strict))
     print_comparison(suite, comparison, arguments, lambda row: False)
+    if not arguments.json:
+        _offer_review(suite, comparison)
     return EXIT_CODES[comparison.outcome]
+
+
+def _offer_review(suite: ChosenSuite, comparison: Comparison) -> None:
+    has_changes = any(row.outcome == "failed" and can_accept(row) for row in comparison.rows)
+    run = commands.name_run(comparison)
+    if has_changes and run and not suite.lookup.needs_whole_promotion(comparison.info):
+        print_text(f"  {commands.REVIEW_OFFER}\n    {commands.format_review_command(comparison, run)}")
 
 
 def explain_verb(arguments: Namespace) -> int:
@@ -58,15 +69,20 @@ def print_comparison(
         print_json(build_document([comparison]))
         return
     rows = sorted(comparison.rows, key=lambda row: WORST_FIRST.index(row.outcome))
-    for row in rows:
-        if row.is_red:
-            print_text(f"{row.outcome.upper()} {format_failure(comparison, row, full=arguments.full)}\n")
+    red = tuple(row for row in rows if row.is_red)
+    texts, is_compact = format_failures(replace(comparison, rows=red), full=arguments.full)
+    for row, text in zip(red, texts, strict=True):
+        print_text(f"{row.outcome.upper()} {text}\n")
     if lines := [_format_row(row) for row in rows if not row.is_red and is_listed(row)]:
         print_text("\n".join(lines) + "\n")
     for case in comparison.changed_answers if with_answers else ():
         print_text(f"CHANGED {format_changed_answer(comparison, case, full=arguments.full)}\n")
-    print_text("\n".join(format_summary(comparison, format_path(suite.path))))
+    diffs = any(row.outcome == "failed" for row in red)
+    summary = format_summary(comparison, format_path(suite.path), diffs=diffs, full=arguments.full)
+    print_text("\n".join(summary))
     print_text(f"  run {comparison.run_key}, baseline {comparison.baseline_key or 'none'}")
+    if is_compact:
+        print_text(f"  {describe_compacting('--full')}")
 
 
 def _format_row(row: Row) -> str:

@@ -61,6 +61,11 @@ class Comparison:
     """The folder of `--digline-save-run`, or the path that `--run` gave."""
     live_costs: Mapping[str, tuple[SampleCost, ...]] = field(default_factory=dict)
     """By label: what promoting takes, for each changed row that has `needs_live_promotion`."""
+    groups: Mapping[str, str] = field(default_factory=dict)
+    """By case, as are the tags."""
+    tags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    derived_ids: frozenset[str] = frozenset()
+    """The cases whose id digline made."""
 
     @property
     def changes(self) -> Counter[Change]:
@@ -84,6 +89,7 @@ def compare(
     """Gathers rows with what explains them: their cases' evidence, and what changed since the baseline."""
     reported, rates = get_reported_config(results)
     baseline = lookup.baseline
+    cases = {case: config.cases[case] for case in results if case in config.cases}
     borrowed = f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used."
     return Comparison(
         info,
@@ -95,6 +101,9 @@ def compare(
         causes=tuple(dict.fromkeys(cause for result in results.values() for cause in result.causes)),
         config={**config.target_config, **reported},
         baseline_key=lookup.key,
+        groups={case: each.group for case, each in cases.items() if each.group},
+        tags={case: each.tags for case, each in cases.items() if each.tags},
+        derived_ids=frozenset(case for case, each in cases.items() if each.has_derived_id),
         notes=(
             *([borrowed] if lookup.borrowed else []),
             *_describe_unjudged_samples(rows),

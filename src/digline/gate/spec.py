@@ -124,6 +124,8 @@ class CaseSpec:
     """Its `expected` as a class, if a `Classification` counts it."""
     tags: tuple[str, ...] = field(default=(), compare=False)
     """They bear on no outcome, so a run stores them and a baseline does not."""
+    has_derived_id: bool = field(default=False, compare=False)
+    """Not stored."""
 
     def is_edit_of(self, earlier: "CaseSpec") -> bool:
         return self.digest != earlier.digest or earlier.paths not in (None, self.paths)
@@ -389,6 +391,7 @@ def _build_case(
         paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
         class_name=name_class(case.expected) if has_class else None,
         tags=tuple(dict.fromkeys(case.tags)),
+        has_derived_id=case.has_derived_id,
     )
 
 

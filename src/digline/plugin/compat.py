@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cached_property, partial
 from pathlib import Path
@@ -274,6 +274,47 @@ def get_crash_line(report: pytest.TestReport) -> str | None:
     """Returns what the short summary shows of a failure, if the report has such a line."""
     crash = getattr(report.longrepr, "reprcrash", None)
     return crash.message if crash else None
+
+
+def _find_message_entry(report: pytest.TestReport) -> Any:
+    """Returns the traceback entry that holds the text of a `pytest.fail(..., pytrace=False)`, if any."""
+    entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", None)
+    return entries[-1] if entries and entries[-1].style == "value" else None
+
+
+def get_failure_message(report: pytest.TestReport) -> str | None:
+    entry = _find_message_entry(report)
+    return "\n".join(entry.lines) if entry else None
+
+
+@contextmanager
+def swap_failure_message(
+    report: pytest.TestReport, message: str | None, sections: list[tuple[str, str]]
+) -> Iterator[None]:
+    """Has a report print another message and captured output for a while. What hooks added to it stays."""
+    if (entry := _find_message_entry(report)) is None:
+        yield
+        return
+    original = entry.lines, report.sections
+    entry.lines, report.sections = message.split("\n") if message else [], sections
+    try:
+        yield
+    finally:
+        entry.lines, report.sections = original
+
+
+def index_teardown_reports(terminal: pytest.TerminalReporter) -> None:
+    """For each failure that it prints, pytest searches all of the session's reports for its teardown's."""
+    index: dict[object, list[pytest.TestReport]] = {}
+    for report in terminal.getreports(""):  # type: ignore[no-untyped-call,unused-ignore]
+        if report.when == "teardown":
+            # Newer versions of pytest ask by `id`, and older ones by `nodeid`.
+            index.setdefault(getattr(report, "id", report.nodeid), []).append(report)
+    vars(terminal)["_get_teardown_reports"] = lambda node: index.get(node, [])
+
+
+def was_shown_by_debugger(report: pytest.TestReport) -> bool:
+    return hasattr(report, "_pdbshown")
 
 
 def add_junit_property(config: pytest.Config, name: str, value: object) -> None:

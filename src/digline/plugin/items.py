@@ -4,7 +4,7 @@ An item has its case run, and asks the gate for its rows, during set-up, where p
 ERROR. The call phase only turns the outcome into a pass, a FAILED or an XFAIL.
 """
 
-import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -15,19 +15,18 @@ from digline.engine.accounting import UnrunSuite
 from digline.engine.invoker import TargetSetup
 from digline.engine.worker import SessionStopping, SuiteWorker
 from digline.gate.comparison import Comparison, compare
-from digline.gate.decide import can_accept
 from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat
+from digline.plugin.accept_hints import AcceptHints
 from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import OPTIONS
 from digline.report.redaction import Visibility, redact
-from digline.report.terminal_text import format_failure
+from digline.report.terminal_text import format_failure, format_opening
 from digline.report.text import format_headline, to_one_line
 from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id
-from digline.run.portability import join_command, make_relative
 
 _STOPPED = "not asked: -x or --maxfail had been met"
 
@@ -102,7 +101,7 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             pytest.skip(_STOPPED)
         row = find_worst(self.rows)
         if row.outcome == "skipped":
-            how = f". To record one: {self._format_command('', '--digline-promote')}"
+            how = f". To record one: {self._make_hints().format_promotion()}"
             pytest.skip(row.why + how if row.is_baseline else to_one_line(row.why))
         if row.outcome == "error":
             self._fail()
@@ -118,43 +117,26 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             pytest.xfail(row.why)
 
     def _fail(self) -> NoReturn:
-        red = [row for row in self.rows if row.is_red] or [row for row in self.rows if row.outcome == "xfail"]
-        red.sort(key=lambda row: WORST_FIRST.index(row.outcome))
+        red = select_failing(self.rows)
         worker, spec = self.worker, self.suite.spec
         examples = (each.example for row in red if row.class_table for each in row.class_table.confusions)
-        results = {case: worker.results[case] for case in (self.case, *examples) if case in worker.results}
+        moved = (each.case for row in red for each in row.moved_cases)
+        results = {
+            case: worker.results[case] for case in (self.case, *examples, *moved) if case in worker.results
+        }
         comparison = compare(spec.info, spec.config, worker.gate.lookup, red, results)
         comparison = redact_for_terminal(self.config, comparison)
         full = self.config.get_verbosity() >= 2
         texts = [format_failure(comparison, row, full=full) for row in comparison.rows]
-        if red[0].outcome == "failed" and can_accept(red[0]):
-            texts.append(f"To accept this change:\n  {self._format_accept_command()}")
-        self.headline = format_headline(comparison.rows[0])
+        if hint := self._make_hints().format_for_item(red):
+            texts.append(hint)
+        self.headline = format_headline(comparison.rows[0]) + format_opening(comparison, self.case)
         pytest.fail("\n\n".join(texts), pytrace=False)
 
-    def _format_accept_command(self) -> str:
-        if self.worker.gate.lookup.needs_whole_promotion(self.suite.spec.info):
-            return self._format_command("", "--digline-promote")
-        flags = ["--digline-promote"]
-        if self._can_promote_replay():
-            flags += ["--digline-replay", f"--digline-run={self.worker.handle.run_key}"]
-        return self._format_command(f"::{format_item_id(self.case, self.row)}", *flags)
-
-    def _can_promote_replay(self) -> bool:
-        results = [self.worker.results[case] for case in self.needed_cases if case in self.worker.results]
-        has_samples = not any(row.needs_live_promotion for row in self.rows if row.is_red)
-        # A CI job's disk is gone by the time that someone reads its log.
-        in_ci = any(os.environ.get(name) for name in ("CI", "BUILD_NUMBER"))
-        is_replayable = bool(results) and all(each.replayable for each in results)
-        return is_replayable and has_samples and not in_ci and self.worker.is_stored
-
-    def _format_command(self, part: str, *flags: str) -> str:
-        options = self.config.stash[OPTIONS]
-        path = make_relative(self.path, self.config.invocation_params.dir)
-        words = ["pytest", path + part, *flags]
-        words += [f"--digline-env={env}"] if (env := self.suite.compared or options.env) else []
-        words += ["--digline-items=case"] if options.item_per_case and part else []
-        return join_command(words)
+    def _make_hints(self) -> AcceptHints:
+        worker = self.worker
+        run_key = worker.handle.run_key if worker.is_stored else None
+        return AcceptHints(self.config, worker.plan, worker.gate, worker.results, run_key)
 
     @cached_property
     def location(self) -> tuple[str, int | None, str]:
@@ -250,6 +232,12 @@ class UnrunItem(compat.PlainIdItem):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"[digline] {self.unrun.path}"
+
+
+def select_failing(rows: Sequence[Row]) -> list[Row]:
+    """Returns the rows that a failed item shows, worst first. Known failures count under `--runxfail`."""
+    failing = [row for row in rows if row.is_red] or [row for row in rows if row.outcome == "xfail"]
+    return sorted(failing, key=lambda row: WORST_FIRST.index(row.outcome))
 
 
 def redact_for_terminal(config: pytest.Config, comparison: Comparison) -> Comparison:

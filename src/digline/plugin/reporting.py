@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,12 +16,13 @@ from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
-from digline.gate.comparison import Comparison, compare, mark_unfinished
+from digline.gate.comparison import Comparison, Difference, compare, mark_unfinished
 from digline.gate.rows import Row
 from digline.gate.side_by_side import SideBySide, build_side_by_side
 from digline.gate.sides import Side
 from digline.plugin import compat
 from digline.plugin.annotations import AnnotationHooks
+from digline.plugin.failure_section import FailureSection
 from digline.plugin.item_reports import add_junit_suite_properties, find_rows, get_tag
 from digline.plugin.items import redact_for_terminal
 from digline.plugin.options import OPTIONS
@@ -42,13 +44,14 @@ _WRITE_BELOW = "\x1bD\x1b[A\x1b7\x1b[B\r\x1b[?7l{}\x1b[K\x1b[?7h\x1b8"
 class ReportingHooks:
     """Lives beside the coordinator: in the only process, or on the xdist controller."""
 
-    def __init__(self, config: pytest.Config, coordinator: Coordinator) -> None:
+    def __init__(self, config: pytest.Config, coordinator: Coordinator, failures: FailureSection) -> None:
         self._config = config
         self._coordinator = coordinator
         self._options = config.stash[OPTIONS]
         self.last_decided: tuple[str, Sequence[Row]] = "", ()
         """The node id and rows of the last item in this very process, which saves asking the gate again."""
         self._progress: _ProgressLine | None = None
+        self._failures = failures
         self._finished: list[FinishedRun] = []
         self._tables: dict[str, SideBySide] = {}
         """By suite file, under `--digline-compare`."""
@@ -59,7 +62,8 @@ class ReportingHooks:
 
     @classmethod
     def register(cls, config: pytest.Config, coordinator: Coordinator) -> Self:
-        config.pluginmanager.register(hooks := cls(config, coordinator), "digline-terminal")
+        config.pluginmanager.register(failures := FailureSection(config), "digline-failures")
+        config.pluginmanager.register(hooks := cls(config, coordinator, failures), "digline-terminal")
         if config.stash[OPTIONS].annotate:
             config.pluginmanager.register(AnnotationHooks(), "digline-annotations")
         return hooks
@@ -88,6 +92,8 @@ class ReportingHooks:
             nodeid, decided = self.last_decided
             rows = decided if decided and nodeid == report.nodeid else find_rows(report, tag, run)
             run.report(rows)
+            if report.failed and tag["decided"]:
+                self._failures.add(run, report, rows)
         hook = self._config.hook.pytest_digline_row
         is_final = report.passed or report.failed or report.skipped  # Not pytest-rerunfailures' "rerun".
         if is_final and hook.get_hookimpls():
@@ -168,13 +174,10 @@ class ReportingHooks:
         skipped = [each for each in self._coordinator.unrun.values() if not each.is_red]
         if started or skipped or self._report_problems or self._was_overruled:
             terminalreporter.section("digline")
-        for each in started:
-            visible = redact_for_terminal(self._config, each.comparison)
-            first, *rest = format_summary(visible, each.path, verbose=self._config.get_verbosity() > 0)
-            green = each.comparison.outcome == "passed"
-            terminalreporter.line(first, bold=True, green=green, red=not green)
-            for line in [*rest, *(f"  {remark}" for remark in each.remarks)]:
-                terminalreporter.line(line)
+        diffed: set[tuple[str, tuple[Difference, ...]]] = set()
+        for each, run in zip_longest(self._finished, self._coordinator.runs):
+            if each and each.started:
+                self._write_summary(terminalreporter, each, run, diffed)
         for unrun in skipped:
             terminalreporter.line(to_one_line(unrun.describe_skip()), yellow=True)
         for path, table in self._tables.items():
@@ -186,6 +189,32 @@ class ReportingHooks:
             terminalreporter.line(_OVERRULED, red=True)
         for path, problem in self._report_problems.items():
             terminalreporter.line(problem or f"Report written to {path}", red=bool(problem))
+
+    def _write_summary(
+        self,
+        terminal: pytest.TerminalReporter,
+        finished: FinishedRun,
+        run: SuiteRun | None,
+        diffed: set[tuple[str, tuple[Difference, ...]]],
+    ) -> None:
+        """Writes one run's summary. `diffed` holds the diffs shown so far, which environments may share."""
+        visible = redact_for_terminal(self._config, finished.comparison)
+        verbosity = self._config.get_verbosity()
+        prompts = finished.path, tuple(each for each in visible.differences if each.kind == "artifact")
+        has_failed = any(row.outcome == "failed" for row in visible.rows)
+        is_left_to_summary = run is not None and self._failures.is_left_to_summary(run)
+        diffs = has_failed and is_left_to_summary and prompts not in diffed
+        if diffs:
+            diffed.add(prompts)
+        tables = verbosity > 0 or finished.path not in self._tables
+        first, *rest = format_summary(
+            visible, finished.path, verbose=verbosity > 0, diffs=diffs, full=verbosity >= 2, tables=tables
+        )
+        green = finished.comparison.outcome == "passed"
+        terminal.line(first, bold=True, green=green, red=not green)
+        closing = [*finished.remarks, *(self._failures.list_closing_lines(run) if run else ())]
+        for line in [*rest, *(f"  {each}" for each in closing)]:
+            terminal.line(line)
 
 
 def _format_header(run: SuiteRun, redact: bool) -> Iterator[str]:

@@ -10,6 +10,8 @@ from digline.gate.rows import Row
 from digline.run.node_ids import format_item_id
 from digline.run.portability import join_command
 
+REVIEW_OFFER = "To review the changes, and accept some or all with no further call:"
+
 
 def is_in_ci() -> bool:
     return any(os.environ.get(name) for name in ("CI", "BUILD_NUMBER"))

@@ -81,6 +81,7 @@ def _withhold_text(comparison: Comparison) -> Comparison:
         notes=comparison.notes,
         redacted=True,
         scores=comparison.scores,
+        groups=comparison.groups,
         changed_answers=comparison.changed_answers,
         path=comparison.path,
         saved_to=comparison.saved_to,

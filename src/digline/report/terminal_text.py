@@ -5,15 +5,17 @@ Each function takes a `Comparison` that has been through `redact`.
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 
 from digline.core.wording import join_names, pluralize, shorten
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import Comparison, Difference
 from digline.gate.rows import Row, format_score
 from digline.gate.scores import ScoreTable
 from digline.report import score_table, text
 from digline.report.classes import list_class_findings
 from digline.report.field_accuracy import measure_fields
+from digline.report.row_counts import MOST_LISTED_ROWS, count_by_check, summarize_worse_rows
 from digline.report.steps import describe_step, draw_branches
 from digline.report.text import HEADLINE_CHARACTERS, make_printable, to_one_line
 from digline.run.results import CheckResult, Evidence, ToolCallView
@@ -24,6 +26,10 @@ _BRIEF_CHARACTERS = 400
 _BRIEF_LINES = 8
 _BRIEF_ITEMS = 12
 _MOST_SCORE_LINES = 20
+_EXAMPLE_ROWS = 3
+_OPENING_CHARACTERS = 80
+
+SAME_ANSWER = "(the same answer)"
 
 Field = tuple[str, str | None]
 
@@ -32,7 +38,7 @@ def format_failure(comparison: Comparison, row: Row, *, full: bool) -> str:
     """Returns all that a person needs to act on a red row. Without `full`, long text is shortened."""
     headline = f"{to_one_line(row.label)}: {text.format_headline(row)}"
     changes = _list_difference_fields(comparison, full) if row.now and row.outcome != "error" else ()
-    return _format_entry(headline, [*list_row_fields(comparison, row, full), *changes])
+    return format_entry(headline, [*list_row_fields(comparison, row, full), *changes])
 
 
 def format_changed_answer(comparison: Comparison, case: str, *, full: bool) -> str:
@@ -40,17 +46,23 @@ def format_changed_answer(comparison: Comparison, case: str, *, full: bool) -> s
     evidence, kept = comparison.evidence.get(case, Evidence()), comparison.kept_answers.get(case)
     now = next((each.text for each in evidence.answers if each.text is not None), None)
     if now and kept and not full:
-        # Shortening must not cut off the very words that changed.
-        same = now[: next((n for n, (a, b) in enumerate(zip_longest(now, kept)) if a != b), 0)]
-        lead = "\n".join(same[-_BRIEF_CHARACTERS // 2 :].split("\n")[-_BRIEF_LINES // 2 :])
-        if start := len(same) - len(lead):
-            now, kept = f"…{now[start:]}", f"…{kept[start:]}"
+        now, kept = start_near_change(now, kept)
     fields = {"input": evidence.input, "answer": now, "before": kept}
     headline = f"{to_one_line(case)}: the answer changed, and its scores stayed within tolerance or noise"
-    return _format_entry(headline, ((label, limit_text(value, full)) for label, value in fields.items()))
+    return format_entry(headline, ((label, limit_text(value, full)) for label, value in fields.items()))
 
 
-def _format_entry(headline: str, fields: Iterable[Field]) -> str:
+def start_near_change(
+    now: str, kept: str, characters: int = _BRIEF_CHARACTERS // 2, lines: int = _BRIEF_LINES // 2
+) -> tuple[str, str]:
+    """Keeps only this much of two answers' common start, so that shortening leaves the words that changed."""
+    same = now[: next((n for n, (a, b) in enumerate(zip_longest(now, kept)) if a != b), 0)]
+    lead = "\n".join(same[-characters:].split("\n")[-lines:])
+    start = len(same) - len(lead)
+    return (f"…{now[start:]}", f"…{kept[start:]}") if start else (now, kept)
+
+
+def format_entry(headline: str, fields: Iterable[Field]) -> str:
     lines = list(format_fields(fields))
     return "\n".join([headline, "", *lines]) if lines else headline
 
@@ -72,7 +84,7 @@ def list_row_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Fi
     now = row.now
     evidence = comparison.evidence.get(row.case, Evidence()) if not row.is_run_wide else Evidence()
     if now and now.status == "error" and not row.is_run_wide:
-        yield from _list_error_fields(now, evidence, full)
+        yield from _list_error_fields(now, evidence, find_opening(comparison, row.case), full)
         return
     if now and now.score is not None:
         yield from _list_score_fields(row, now)
@@ -82,19 +94,38 @@ def list_row_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Fi
     yield "changes" if now is None else "note", _limit_items(row.details, full)
     if row.class_table:
         yield from list_class_findings(comparison, row.class_table, full=full)
-    moved = [f"{each.case}: {each.before} -> {each.now}" for each in row.moved_cases]
+    moved = [
+        f"{each.case}{format_opening(comparison, each.case)}: {each.before} -> {each.now}"
+        for each in row.moved_cases
+    ]
     yield "moved", _limit_items(moved, full)
     if now and not row.is_run_wide:
         yield from _list_evidence_fields(now, evidence, comparison.kept_answers.get(row.case), full)
 
 
 def _list_difference_fields(comparison: Comparison, full: bool) -> Iterator[Field]:
-    for each in comparison.differences:
-        diff = _limit_items(text.diff_lines(each), full, escape=False)
-        yield "changed", text.describe_difference(each) + (f"\n{diff}" if diff else "")
+    return (("changed", _format_difference(each, full)) for each in comparison.differences)
 
 
-def _list_error_fields(now: CheckResult, evidence: Evidence, full: bool) -> Iterator[Field]:
+def _format_difference(difference: Difference, full: bool, indent: str = "") -> str:
+    diff = _limit_items(text.diff_lines(difference), full, escape=False)
+    return text.describe_difference(difference) + (f"\n{textwrap.indent(diff, indent)}" if diff else "")
+
+
+def find_opening(comparison: Comparison, case: str) -> str | None:
+    """Returns the start of a case's input, if its id was derived and so may say little. None if redacted."""
+    evidence = comparison.evidence.get(case) if case in comparison.derived_ids else None
+    return to_one_line(shorten(evidence.input, _OPENING_CHARACTERS)) if evidence and evidence.input else None
+
+
+def format_opening(comparison: Comparison, case: str) -> str:
+    """Returns what follows a case's id in a line that does not show its input."""
+    return f" (input: {opening})" if (opening := find_opening(comparison, case)) else ""
+
+
+def _list_error_fields(
+    now: CheckResult, evidence: Evidence, opening: str | None, full: bool
+) -> Iterator[Field]:
     first, _, frames = now.reason.partition("\n")
     yield "cause", limit_text(first, full, scale=5) if len(first) > HEADLINE_CHARACTERS else None
     yield "detail", limit_text(textwrap.dedent(frames) or None, full, scale=5)
@@ -102,6 +133,8 @@ def _list_error_fields(now: CheckResult, evidence: Evidence, full: bool) -> Iter
     answer = evidence.answer(now.shown_sample)
     if frames or answer.text is not None or (answer.trace and answer.trace.steps):
         yield from _list_evidence_fields(now, evidence, None, full)
+    else:
+        yield "input", opening
 
 
 def _list_score_fields(row: Row, now: CheckResult) -> Iterator[Field]:
@@ -152,9 +185,11 @@ def _list_evidence_fields(
     answer = evidence.answer(now.shown_sample)
     yield "input", limit_text(evidence.input, full)
     yield "expected", limit_text(evidence.expected, full)
-    yield "answer", limit_text(answer.text, full)
-    is_same = kept is not None and kept == answer.text
-    yield "before", "(the same answer)" if is_same else limit_text(kept, full)
+    said = answer.text
+    if said and kept and not full and said != kept and _cut(said) == _cut(kept):
+        said, kept = start_near_change(said, kept)
+    yield "answer", limit_text(said, full)
+    yield "before", SAME_ANSWER if kept is not None and kept == said else limit_text(kept, full)
     yield "finish", answer.finish if answer.finish not in ("stop", "tool_use") else None
     passages = [
         f"[{each.id}] {each.text or ''}" if each.id else each.text or "" for each in answer.passages or ()
@@ -203,44 +238,69 @@ def _limit_items(items: Sequence[str], full: bool, *, escape: bool = True) -> st
     return "\n".join(lines + more) or None
 
 
+def _cut(value: str, scale: int = 1) -> str:
+    return "\n".join(value[: _BRIEF_CHARACTERS * scale].split("\n")[: _BRIEF_LINES * scale])
+
+
 def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
     if value is None:
         return None
     if not value.strip():
         return f"(empty: {value!r})"
-    kept = "\n".join(value[: _BRIEF_CHARACTERS * scale].split("\n")[: _BRIEF_LINES * scale])
+    kept = _cut(value, scale)
     if full or len(value) - len(kept) < 40:
         return value
     return f"{kept}… ({len(value) - len(kept):,} more characters; -vv shows all)"
 
 
-def format_summary(comparison: Comparison, label: str, *, verbose: bool = False) -> Iterator[str]:
-    """Yields the few lines that close a suite's run. `verbose` adds every group's and every row's score."""
+def format_summary(
+    comparison: Comparison,
+    label: str,
+    *,
+    verbose: bool = False,
+    diffs: bool = False,
+    full: bool = False,
+    tables: bool = True,
+) -> Iterator[str]:
+    """Yields the few lines that close a suite's run.
+
+    `verbose` lists every row and group. `diffs` adds each changed prompt's diff, and `full` all of it.
+    Without `tables`, the scores and the accuracy by field are left out.
+    """
     yield f"{to_one_line(label)} ({comparison.info.environment}): {text.format_changes(comparison)}"
-    for line in _list_summary_lines(comparison, verbose):
-        yield from (f"  {part}" for part in make_printable(line).split("\n"))
+    lines = [
+        text.format_spend(comparison.spend),
+        *(f"cause: {cause}" for cause in comparison.causes),
+        *(
+            _format_difference(each, full, "  ") if diffs else text.describe_difference(each)
+            for each in comparison.differences
+        ),
+        *_list_findings(comparison, verbose, tables),
+    ]
+    for line in lines:
+        yield from (f"  {part}".rstrip() for part in make_printable(line).split("\n"))
 
 
-def _list_summary_lines(comparison: Comparison, verbose: bool) -> Iterator[str]:
-    yield text.format_spend(comparison.spend)
-    yield from (f"cause: {cause}" for cause in comparison.causes)
-    yield from map(text.describe_difference, comparison.differences)
+def _list_findings(comparison: Comparison, verbose: bool, tables: bool) -> Iterator[str]:
+    list_rows = partial(_list_rows, comparison, verbose=verbose)
+    yield from summarize_worse_rows(comparison, verbose=verbose)
     dips = [row for row in comparison.rows if row.change == "dip"]
     losses = dict.fromkeys(row.label for row in dips if row.check and row.check.pairwise)
     dips = [row for row in dips if row.label not in losses]
-    yield from _list_rows(dips, "dipped without being confirmed", lambda row: row.why)
+    yield from list_rows(dips, "dipped without being confirmed", lambda row: row.why)
     if losses:  # Every run of a noisy system has many, so they share a line.
-        names = join_names(map(to_one_line, losses), 5)
+        names = join_names(map(to_one_line, losses), len(losses) if verbose else MOST_LISTED_ROWS)
         yield f"{pluralize(len(losses), 'row')} dipped by losing to the approved answer: {names}"
-    yield from _list_rows(find_known_failures(comparison.rows), "accepted as failing", _format_change)
+    yield from list_rows(find_known_failures(comparison.rows), "accepted as failing", _format_change)
     if verbose:
         scored = [row for row in comparison.rows if row.now and row.now.score is not None]
-        yield from _list_rows(scored, "scored", _format_change)
-    if comparison.scores:
+        yield from list_rows(scored, "scored", _format_change)
+    if comparison.scores and tables:
         yield from _list_scores(comparison.scores, verbose)
     if changed := score_table.describe_changed_answers(comparison):
         yield to_one_line(changed) + ("" if comparison.redacted else " `digline explain` shows how.")
-    yield from _list_field_accuracy(comparison.rows)
+    if tables:
+        yield from _list_field_accuracy(comparison.rows)
     yield from comparison.notes
 
 
@@ -273,11 +333,18 @@ def find_known_failures(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.accepted and row.why and row.now and row.now.status == "fail"]
 
 
-def _list_rows(rows: Sequence[Row], what: str, format_row: Callable[[Row], str]) -> Iterator[str]:
+def _list_rows(
+    comparison: Comparison, rows: Sequence[Row], what: str, format_row: Callable[[Row], str], *, verbose: bool
+) -> Iterator[str]:
+    """Yields a line a row or, for many rows, their counts by check and the first few."""
+    shown = rows if verbose or len(rows) <= MOST_LISTED_ROWS else rows[:_EXAMPLE_ROWS]
+    is_cut = len(shown) < len(rows)
     if rows:
-        yield f"{pluralize(len(rows), 'row')} {what}:"
-    for row in rows:
-        yield f"  {to_one_line(row.label)}  {format_row(row)}"
+        yield f"{pluralize(len(rows), 'row')} {what}:" + (f" {count_by_check(rows)}" if is_cut else "")
+    for row in shown:
+        yield f"  {to_one_line(row.label)}  {format_row(row)}{format_opening(comparison, row.case)}"
+    if is_cut:
+        yield f"  … and {len(rows) - len(shown):,} more (`pytest -v` or a report shows all)"
 
 
 def _format_change(row: Row) -> str:

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from digline.core.wording import pluralize, shorten
@@ -91,8 +92,12 @@ def diff_lines(difference: Difference) -> list[str]:
     """A changed prompt as a unified diff, without the file header."""
     if difference.kind != "artifact" or difference.withheld:
         return []
-    before, now = ((text or "").split("\n") for text in (difference.before, difference.now))
-    return list(difflib.unified_diff(before, now, lineterm="", n=2))[2:]
+    return list(_diff_texts(difference.before or "", difference.now or ""))
+
+
+@lru_cache(maxsize=256)  # Every red row of a suite shows the same diffs.
+def _diff_texts(before: str, now: str) -> tuple[str, ...]:
+    return tuple(difflib.unified_diff(before.split("\n"), now.split("\n"), lineterm="", n=2))[2:]
 
 
 # The name itself may hold backticks, so only those at the edge of a word count.
