@@ -9,6 +9,7 @@ import shutil
 import tomllib
 from contextlib import redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -38,17 +39,18 @@ def follow(project, page):
             project.write(title, text)
         for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:] if language == "console" else ():
             command, *shown = step.splitlines()
-            output = _run(project, shlex.split(command))
-            assert [line for line in shown if line.partition("--digline-run=")[0] not in output] == []
+            keys = "".join(re.findall(r"\]\? (\w)$", step, flags=re.MULTILINE))
+            output = _run(project, shlex.split(command), keys)
+            assert [line for line in shown if line.removesuffix("…") not in output] == []
             commands += 1
     return commands
 
 
-def _run(project, words):
+def _run(project, words, keys):
     if words[0] == "pytest":
         return project.run(*words[1:]).text
     if words[0] == "digline":
-        with redirect_stdout(io.StringIO()) as output:
+        with redirect_stdout(io.StringIO()) as output, patch("sys.stdin", io.StringIO(keys)):
             main(words[1:])
         return output.getvalue()
     assert words[:2] == ["sed", "-i"]
