@@ -44,6 +44,8 @@ def test_a_failure_reads_like_a_row_and_is_masked(project):
         "1 answer checked; 1 judge call, $0.2500",
     ):
         assert shown in ran.text
+    assert "test_reply::pii_absent: scored 0.00" in ran.text
+    assert ran.text.count("answer    Write to") == 1
     for hidden in ("ann@example.org", "sk-expect-1234567890", "Verdict("):
         assert hidden not in ran.text
 

@@ -9,7 +9,7 @@ import inspect
 import traceback
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
@@ -26,14 +26,13 @@ from digline.engine.debugging import DebuggerQuit
 from digline.engine.evidence import Masker
 from digline.engine.expectation import ExpectationRunner, build_expectation, to_verdict
 from digline.gate.comparison import Comparison
-from digline.gate.rows import WORST_FIRST
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
 from digline.plugin.debugging import DebuggingHooks
-from digline.plugin.items import redact_for_terminal
+from digline.plugin.items import redact_for_terminal, select_failing
 from digline.plugin.options import OPTIONS, read_engine_settings
 from digline.plugin.redacting import format_withheld
-from digline.report.terminal_text import format_failure
+from digline.report.failure_list import format_failures
 from digline.report.text import format_headline, format_stats, make_printable, to_one_line
 from digline.run.connections import close_clients
 from digline.run.portability import make_relative
@@ -97,9 +96,8 @@ class Expect:
         """Returns the headline and the text of the red rows."""
         config = self._item.config
         visible = redact_for_terminal(config, comparison)
-        red = [row for row in visible.rows if row.is_red]
-        red.sort(key=lambda row: WORST_FIRST.index(row.outcome))
-        texts = (format_failure(visible, row, full=config.get_verbosity() >= 2) for row in red)
+        red = select_failing(visible.rows)
+        texts, _ = format_failures(replace(visible, rows=tuple(red)), full=config.get_verbosity() >= 2)
         return f"{to_one_line(red[0].name)}: {format_headline(red[0])}", "\n\n".join(texts)
 
     def _fail(self, headline: str, text: str, *, is_error: bool) -> NoReturn:
