@@ -30,6 +30,8 @@ expect = playwright.expect
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no Chromium or Chrome on PATH")
 
+BACKGROUND = "element => getComputedStyle(element).backgroundColor"
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -52,7 +54,7 @@ def trouble(tab):
     """Any request beyond the report itself, script error or breach of its policy fails the test."""
     seen = []
     listeners = {
-        "request": lambda request: request.url.endswith("/report.html") or seen.append(request.url),
+        "request": lambda request: "/report.html" in request.url or seen.append(request.url),
         "console": lambda message: seen.append(message.text),
         "pageerror": lambda error: seen.append(error),
     }
@@ -78,7 +80,7 @@ def view(tab, trouble, tmp_path):
 
 
 def cases(page):
-    return page.locator("tr.case th").all_text_contents()
+    return page.locator("tr.case th span").all_text_contents()
 
 
 def cell(page, case, column=0):
@@ -108,6 +110,8 @@ def test_a_row_shows_its_evidence(view):
     expect(field(panel, "Input")).to_have_text("May I bring my spaniel?")
     expect(field(panel, "Answer in the baseline").locator("del")).to_have_text("free")
     expect(field(panel, "Answer now").locator("ins")).to_have_text("for £12")
+    red, green, blue = map(int, re.findall(r"\d+", panel.locator("ins").evaluate(BACKGROUND)))
+    assert blue > max(red, green)
     expect(panel).to_contain_text("It invents a fee.")
     expect(panel.locator(".vote.is-failed")).to_have_text(["0.10", "0.30"])
     expect(panel.locator(".vote.is-error")).to_have_text("1 not judged")
@@ -167,8 +171,58 @@ def test_the_grid_is_filtered_and_searched(view):
     page.get_by_label("Check", exact=True).select_option("tools")
     expect(page.locator(".grid")).to_contain_text("No case matches.")
     page.get_by_label("Search").fill("")
+    page.get_by_label("Check", exact=True).select_option("")
+    page.get_by_label("Search").fill("tools")
+    assert page.locator(".filters span").all_text_contents() == ["2", "0", "0", "0", "0", "0", "2"]
+    page.get_by_label("Search").fill("")
     page.get_by_role("button", name="All 9").click()
+    page.get_by_label("Check", exact=True).select_option("tools")
     assert cases(page) == ["dogs", "timetable"]
+
+
+def test_search_is_on_the_first_screen_and_finds_an_expected_tool(view):
+    page = view(ferry_desk(), width=390)
+    expect(page.get_by_label("Search")).to_be_in_viewport()
+    expect(page.locator(".attention .start").first).to_have_text("May I bring my spaniel?")
+    page.get_by_label("Search").press_sequentially("book")
+    expect(page.locator("tr.case th")).to_have_text(["dogsMay I bring my spaniel?"])
+    expect(page.locator(".cell")).to_be_in_viewport()
+
+
+def test_a_search_a_filter_and_a_row_have_links_that_survive_reload_back_and_forward(view):
+    page = view(triage(), ferry_desk())
+    desk = page.locator("article", has_text="ferry-desk")
+    desk.get_by_label("Search").press_sequentially("help")
+    desk.get_by_role("button", name="Worse 2").click()
+    cell(desk, "refund").click()
+    page.reload()
+    expect(desk.locator(".grid .evidence .name")).to_be_in_viewport()
+    expect(desk.locator(".grid .evidence .name")).to_have_text("refund helpful")
+    for open_rows, shown, search in ((0, 2, "help"), (0, 7, "help"), (0, 7, "")):
+        page.go_back()
+        expect(desk.get_by_label("Search")).to_have_value(search)
+        expect(desk.locator("tr.case")).to_have_count(shown)
+        expect(desk.locator(".grid .evidence")).to_have_count(open_rows)
+    page.go_forward()
+    expect(desk.get_by_label("Search")).to_have_value("help")
+
+    page.locator(".whole-run summary").last.click()
+    page.reload()
+    expect(page.locator(".whole-run .evidence")).to_be_in_viewport()
+    page.goto(page.url.partition("#")[0] + "#suite-1?status=odd&check=gone&page=99&row=%")
+    expect(desk.locator("tr.case")).to_have_count(7)
+
+
+def test_the_worse_filter_shows_the_worse_cell_on_a_phone(view):
+    page = view(large(150, checks=12), width=390)
+    page.get_by_role("button", name="Worse 36").click()
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator(".cell").first).to_be_in_viewport(ratio=1)
+    edges = page.locator(".cell").evaluate_all("all => all.map(each => each.getBoundingClientRect().right)")
+    assert len(edges) == page.locator(".cell.is-worse").count() == 11
+    assert max(edges) < 390
+    page.locator(".cell").last.click()
+    expect(page.locator(".grid .evidence")).to_be_in_viewport(ratio=0.99)
 
 
 def test_the_keyboard_reaches_opens_and_closes_a_cell(view):
@@ -210,6 +264,10 @@ def test_a_regression_is_plotted_under_the_diagonal(view):
     worse, better = (plot.locator(f".is-{kind}").bounding_box() for kind in ("worse", "better"))
     assert worse["x"] > better["x"]
     assert worse["y"] > plot.locator(".threshold").bounding_box()["y"] > better["y"]
+
+
+def test_a_plot_counts_the_cases_that_it_could_not_judge(view):
+    expect(view(ferry_desk()).locator(".legend .is-error")).to_have_text(["1 more not judged"])
 
 
 def test_users_text_stays_text(view):

@@ -12,7 +12,9 @@ from typing import Any
 from digline.core.base import CannotJudge
 from digline.core.calls import CallError, SpendLimitReached
 from digline.core.checks.budgets import Budget
+from digline.core.checks.ids import MissingIds, Retrieval, Selection
 from digline.core.checks.judged import lacks_input, unwrap
+from digline.core.checks.parsing import parse_inputs
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import PAIRS_JUDGED, Verdict, at_least, reduce_samples
 from digline.engine.caller import (
@@ -296,7 +298,19 @@ class _RunningCase:
             pairing=self._make_pairing(key)
             if self._specs[key].pairwise and verdict.status != "error"
             else None,
+            missing=self._find_missing(inner, lowest)
+            if isinstance(inner, Retrieval | Selection) and verdicts[lowest].status == "fail"
+            else None,
         )
+
+    def _find_missing(self, check: Retrieval | Selection, sample: int) -> MissingIds | None:
+        inputs = build_inputs(self._case, self._answers[sample])
+        parsed = parse_inputs(check, inputs) if self._scope.parses_json else inputs
+        if isinstance(parsed, Verdict):
+            return None
+        missing = check.find_missing(parsed)
+        ids = tuple(map(self._runner.masker.text, missing.ids))
+        return MissingIds(missing.kind, ids) if ids else None
 
     def _make_pairing(self, key: str) -> Pairing:
         judged = (sample for sample, each in enumerate(self._verdicts[key]) if each.status != "error")

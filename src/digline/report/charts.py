@@ -34,19 +34,24 @@ class Plot:
     mean_before: float | None
     mean_now: float
     """Over the rows that have a baseline, when any does, so that the two means compare."""
+    not_judged: int
+    """The cases that an error left out of the plot."""
 
 
 def build_plots(rows: Iterable[Row]) -> list[Plot]:
     """Returns one for each check that scored a case, the one with most regressions first."""
     by_check: defaultdict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        if not row.is_run_wide and row.now and row.now.score is not None:
+    not_judged: Counter[str] = Counter()
+    for row in (row for row in rows if not row.is_run_wide):
+        if row.outcome == "error":
+            not_judged[row.name] += 1
+        elif row.now and row.now.score is not None:
             by_check[row.name].append(row)
-    drawn = (_build_plot(check, scored) for check, scored in by_check.items())
+    drawn = (_build_plot(check, scored, not_judged[check]) for check, scored in by_check.items())
     return sorted(drawn, key=lambda plot: -plot.kinds["worse"])
 
 
-def _build_plot(check: str, rows: Sequence[Row]) -> Plot:
+def _build_plot(check: str, rows: Sequence[Row], not_judged: int) -> Plot:
     points = [(before, now or 0.0) for before, now in map(get_scores, rows)]
     kinds = [row.change if row.change in _FRONT_LAST else "same" for row in rows]
     bins = Counter(
@@ -65,6 +70,7 @@ def _build_plot(check: str, rows: Sequence[Row]) -> Plot:
         Counter(kinds),
         mean_before=fmean(before for before, _ in paired) if paired else None,
         mean_now=fmean(now for _, now in paired or points),
+        not_judged=not_judged,
     )
 
 

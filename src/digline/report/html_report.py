@@ -30,6 +30,7 @@ from digline.report.side_by_side_figures import build_cost_plots, gather_answers
 from digline.report.steps import describe_step, draw_branches
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.word_diff import prompt_diff, word_diff
+from digline.report.wrong_arguments import find_wrong_arguments
 from digline.run.case import RUN
 from digline.run.results import AnswerView, CheckResult, Evidence, ToolCallView
 from digline.run.steps import Trace
@@ -37,7 +38,13 @@ from digline.run.steps import Trace
 Json = dict[str, Any]
 
 _STYLES = ("page.css", "rows.css", "figures.css", "classes.css", "side_by_side.css")
-_SCRIPTS = ("dom.js", "evidence.js", "grid.js", "main.js")
+_SCRIPTS = ("dom.js", "links.js", "evidence.js", "search.js", "grid.js", "main.js")
+_MISSING_LABELS = {
+    "relevant": "Relevant, and not retrieved",
+    "required": "Required, and not chosen",
+    "offered": "Chosen, and not on offer",
+}
+_INPUT_START = 140
 
 
 def render_html(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> str:
@@ -131,6 +138,7 @@ def _build_environment() -> Environment:
     environment.globals.update(
         sides=side_by_side_text, build_cost_plots=build_cost_plots, gather_answers=gather_answers
     )
+    environment.globals.update(format_input_start=_format_input_start)
     environment.filters.update(prose=_mark_up_quotes, number="{:,}".format)
     return environment
 
@@ -140,7 +148,7 @@ def _build_script_data(comparison: Comparison, rows: Sequence[Row]) -> str:
     data = {
         "words": text.STATUS_WORDS,
         "checks": list(dict.fromkeys(row.name for row in comparison.rows if not row.is_run_wide)),
-        "rows": [_convert_row(row) for row in rows],
+        "rows": [_convert_row(row, comparison.evidence.get(row.case)) for row in rows],
         "cases": [
             _convert_case(case, evidence, comparison.kept_answers.get(case))
             for case, evidence in comparison.evidence.items()
@@ -159,10 +167,11 @@ def _drop_nulls(value: Any) -> Any:
     return [_drop_nulls(each) for each in value] if isinstance(value, list | tuple) else value
 
 
-def _convert_row(row: Row) -> Json:
+def _convert_row(row: Row, evidence: Evidence | None) -> Json:
     # A budget's score means little to a reader, so its cell gives the measurement.
     before, score = _format_measurements(row) if row.now and row.now.measured else text.format_scores(row)
     now = row.now or CheckResult("error")
+    wrong = [find_wrong_arguments(now, answer) for answer in evidence.answers] if evidence else []
     return {
         "case": None if row.is_run_wide else row.case,
         "check": row.name,
@@ -178,6 +187,8 @@ def _convert_row(row: Row) -> Json:
         "errored": now.errored if now.samples and now.errored else None,
         "shown": now.shown_sample or None,
         "expectedCalls": _convert_calls(now.expected_calls),
+        "wrongArguments": [each and each._asdict() for each in wrong] if any(wrong) else None,
+        "missing": now.missing and {"label": _MISSING_LABELS[now.missing.kind], "ids": now.missing.ids},
         "movers": [(moved.case, moved.before, moved.now) for moved in row.moved_cases] or None,
         "metadata": [(key, _as_text(value)) for key, value in now.metadata.items()] or None,
     }
@@ -219,10 +230,15 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value, fallback=repr)
 
 
+def _format_input_start(evidence: Evidence | None) -> str | None:
+    return shorten(" ".join(evidence.input.split()), _INPUT_START) if evidence and evidence.input else None
+
+
 def _convert_case(case: str, evidence: Evidence, kept: str | None) -> Json:
     return {
         "id": case,
         "input": evidence.input,
+        "start": _format_input_start(evidence),
         "expected": evidence.expected,
         "kept": kept,
         "answers": [_convert_answer(answer, kept) for answer in evidence.answers],

@@ -8,6 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from digline.core.checks.ids import MissingIds
 from digline.core.fields import is_amount
 from digline.core.jsontext import is_plain
 from digline.core.judges import ClaimReply, JudgeReply, PairReply
@@ -194,6 +195,8 @@ class CheckResult:
     predictions: tuple[str | None, ...] = ()
     """Under a `Classification`: the class that each judged answer names, or None. Never other text."""
     pairing: Pairing | None = None
+    missing: MissingIds | None = None
+    """Of a `Retrieval` or a `Selection` whose shown sample failed."""
 
     @property
     def unjudged_samples(self) -> int:

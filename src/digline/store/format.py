@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Literal, get_args
 
+from digline.core.checks.ids import MissingIds, MissingKind
 from digline.core.classification import ClassMetric
 from digline.core.judges import ClaimReply, JudgeReply, PairReply, Winner
 from digline.core.values import Disclosure, Message, Usage
@@ -304,6 +305,7 @@ _PAIRING = Record(
     Key("sample", COUNT, 0),
     Key("masked", _TEXTS, ()),
 )
+_MISSING_IDS = Record(MissingIds, Key("kind", Choice(*get_args(MissingKind))), Key("ids", _TEXTS))
 _CHECK_RESULT = Record(
     results.CheckResult,
     Key("status", Choice("pass", "fail", "error")),
@@ -319,6 +321,7 @@ _CHECK_RESULT = Record(
     Key("no_input", FLAG, False, since=2),
     Key("predictions", _PREDICTIONS, (), since=2),
     Key("pairing", _PAIRING, None, since=2),
+    Key("missing", _MISSING_IDS, None, since=2),
 )
 CASE_RESULT = Record(
     results.CaseResult,

@@ -1,6 +1,7 @@
 """Checks on ids: those that a model chose, and those that a retriever found.
 
-An id is the user's data, so reasons and metadata hold only counts.
+An id is the user's data, so reasons and metadata hold only counts. `find_missing` names the ids for the
+reports that may show them.
 """
 
 import math
@@ -15,6 +16,16 @@ from digline.core.fields import PositiveCount, Share, Text, Threshold
 from digline.core.values import ALL_KINDS, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
+
+MissingKind = Literal["relevant", "required", "offered"]
+
+
+@dataclass(frozen=True, slots=True)
+class MissingIds:
+    """Relevant ids that were not retrieved, required ones not chosen, or chosen ones not offered."""
+
+    kind: MissingKind
+    ids: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,18 +46,24 @@ class Selection(BuiltInCheck):
     required_key: Text = "required"
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        chosen, missing = self._read_chosen(inputs), len(self.find_missing(inputs).ids)
+        if self.rule == "within":
+            reason = f"chose {pluralize(len(chosen), 'id')}, {missing:,} of them not on offer"
+        else:
+            reason = f"left out {missing:,} of {pluralize(len(self._read_required(inputs)), 'required id')}"
+        return self._binary(not missing, reason, {"chosen": len(chosen), "missing": missing})
+
+    def find_missing(self, inputs: EvaluatorInputs) -> MissingIds:
+        chosen = self._read_chosen(inputs)
+        if self.rule == "within":
+            return MissingIds("offered", tuple(sorted(chosen - _read_case_ids(inputs, self.offered_key))))
+        return MissingIds("required", tuple(sorted(self._read_required(inputs) - chosen)))
+
+    def _read_chosen(self, inputs: EvaluatorInputs) -> set[str]:
         output = parse_strict_json(inputs.output) if isinstance(inputs.output, str) else inputs.output
         if not isinstance(output, Mapping):
             raise CannotJudge(f"the output must be an object that lists the ids under `{self.selected_key}`")
-        chosen = _read_ids(output, self.selected_key, "the output")
-        if self.rule == "within":
-            missing = len(chosen - _read_case_ids(inputs, self.offered_key))
-            reason = f"chose {pluralize(len(chosen), 'id')}, {missing:,} of them not on offer"
-        else:
-            required = self._read_required(inputs)
-            missing = len(required - chosen)
-            reason = f"left out {missing:,} of {pluralize(len(required), 'required id')}"
-        return self._binary(not missing, reason, {"chosen": len(chosen), "missing": missing})
+        return _read_ids(output, self.selected_key, "the output")
 
     def _read_required(self, inputs: EvaluatorInputs) -> set[str]:
         required = _read_case_ids(inputs, self.required_key)
@@ -89,6 +106,10 @@ class Retrieval(BuiltInCheck):
         score = self._compute_metric(ranks, len(retrieved), len(relevant)) if ranks else 0.0
         counts = {"retrieved": len(retrieved), "relevant": len(relevant), "found": len(ranks)}
         return self._graded(score, f"found {found} in {len(retrieved):,} retrieved{first}", counts)
+
+    def find_missing(self, inputs: EvaluatorInputs) -> MissingIds:
+        missing = _read_case_ids(inputs, self.relevant_key).difference(_read_retrieved_ids(inputs)[: self.k])
+        return MissingIds("relevant", tuple(sorted(missing)))
 
     def _compute_metric(self, ranks: Sequence[int], retrieved: int, relevant: int) -> float:
         """Computes the metric from `ranks`: where each relevant id was first found, ascending from 1."""

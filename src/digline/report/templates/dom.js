@@ -23,3 +23,5 @@ function press(button) {
     each.setAttribute("aria-pressed", each === button);
   }
 }
+
+const count = (number) => number.toLocaleString("en");

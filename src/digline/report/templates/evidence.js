@@ -6,13 +6,21 @@ function evidenceOf(row, suite) {
     "div.evidence",
     sides(textField("Input", seen.input), textField("Expected", seen.expected)),
     seen.answers.length ? samplesOf(row, seen) : textField("Reason", row.reason),
+    row.missing && field(row.missing.label, h("p.ids", row.missing.ids.map((id) => h("mark.wrong.mono", id)))),
     row.details && h("ul", row.details.map((detail) => h("li", prose(detail)))),
     sides(votes("Votes", row.votes, row.errored), votes("Votes in the baseline", row.baselineVotes)),
     row.movers && field("Cases that moved", h("ul.movers.text", row.movers.map(mover))),
     row.figures.length && h("dl.numbers", row.figures.map((pair) => h("div", term(pair)))),
     extras(row, seen),
     suite.redacted && row.case && h("p.muted", "The input, the answer and the reason are withheld."),
+    h("a.permalink", { href: formatLink(suite, { [row.case === undefined ? "entry" : "row"]: row.label }) }, "Link to this row"),
   );
+}
+
+/** The start of a case's input, on one line. */
+function inputOf(id, suite) {
+  const start = suite.cases.get(id)?.start;
+  return start && h("small.start", { dir: "auto" }, start);
 }
 
 const field = (label, body) => h("div", h("p.label", label), body);
@@ -48,7 +56,7 @@ function sample(row, seen, answer) {
     "div.sample",
     answerOf(answer, seen.kept),
     textField(seen.answers.length > 1 ? "Reason, over all samples" : "Reason", row.reason),
-    toolCalls(row.expectedCalls, answer.calls),
+    toolCalls(row.expectedCalls, answer.calls, row.wrongArguments?.[seen.answers.indexOf(answer)]),
     answer.passages && field("Retrieved passages", items(answer.passages.map(passage))),
     answer.trace && traceOf(answer.trace),
   );
@@ -69,22 +77,28 @@ function answerOf(answer, kept) {
   );
 }
 
-function toolCalls(expected, made) {
-  const list = (calls) => (calls ? items(calls.map(toolCall)) : h("p.well.muted", "Not reported"));
+/** `wrong` has the place of the closest call, and both sides' arguments with the wrong ones as odd pieces. */
+function toolCalls(expected, made, wrong) {
+  const list = (calls, place, pieces) =>
+    calls ? items(calls.map((call, at) => toolCall(call, at === place && pieces))) : h("p.well.muted", "Not reported");
   if (!expected) return made?.length ? field("Tool calls", list(made)) : null;
-  return sides(field("Expected tool calls", list(expected)), field("Tool calls", list(made)));
+  return sides(
+    field("Expected tool calls", list(expected, 0, wrong?.expected)),
+    field("Tool calls", list(made, wrong?.place, wrong?.made)),
+  );
 }
 
 function items(entries) {
   return entries.length ? h("ol.items.well", entries) : h("p.well.muted", "None");
 }
 
-function toolCall(call) {
+function toolCall(call, pieces) {
+  const marked = pieces && pieces.map((piece, place) => (place % 2 ? h("mark.wrong", piece) : piece));
   return h(
     "li",
     h("b.mono", call.tool ?? "(unnamed)"),
     call.status && h("span.muted", ` ${call.status}`),
-    call.arguments && h("p.text.mono", call.arguments),
+    call.arguments && h("p.text.mono", marked || call.arguments),
     call.result && h("p.text.mono.muted", `→ ${call.result}`),
   );
 }

@@ -1,71 +1,87 @@
 // The case-by-check grid. Only one page of it is ever in the document.
+//
+// It is drawn from a view, which is also its link: the search `q`, a `status`, a `check`, a `page` and an open `row`.
 
 const CASES_A_PAGE = 25;
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 const UNMOVED = new Set(["passed", "accepted"]);
 
 class Grid {
-  constructor(root, suite) {
+  constructor(article, suite) {
     this.suite = suite;
-    this.table = root.querySelector("table");
-    this.search = root.querySelector("input");
-    this.check = root.querySelector("select");
-    this.filters = root.querySelector(".filters");
-    this.pager = root.querySelector(".pager");
+    this.section = article.querySelector(".cases");
+    this.usualPlace = this.section.previousElementSibling;
+    this.search = article.querySelector("input[type=search]");
+    this.table = this.section.querySelector("table");
+    this.check = this.section.querySelector("select");
+    this.filters = this.section.querySelector(".filters");
+    this.pager = this.section.querySelector(".pager");
     // Rows arrive worst first, and so the cases follow their worst row.
-    this.rowsByCase = Map.groupBy(suite.rows.filter((row) => row.case !== undefined), (row) => row.case);
-    this.searchable = new Map();
+    this.rows = suite.rows.filter((row) => row.case !== undefined);
     for (const check of suite.checks) this.check.append(new Option(check, check));
     this.listen();
-    this.filter();
-    root.hidden = false;
+    this.show({});
+    this.search.hidden = this.section.querySelector(".browser").hidden = false;
   }
 
   listen() {
     const onButton = (element, act) =>
       element.addEventListener("click", ({ target }) => target.closest("button") && act(target.closest("button")));
-    this.search.addEventListener("input", () => this.filter());
-    this.check.addEventListener("change", () => this.filter());
+    const filter = (change, amend) => this.go({ ...this.view, page: "", row: "", ...change }, amend);
+    // All the keys of one search are one step for Back.
+    this.search.addEventListener("input", () => filter({ q: this.search.value }, this.view.q && this.search.value));
+    this.check.addEventListener("change", () => filter({ check: this.check.value }));
     this.table.addEventListener("keydown", (event) => this.onKey(event));
-    onButton(this.filters, (button) => {
-      press(button);
-      this.filter();
+    onButton(this.filters, (button) => filter({ status: button.value }));
+    onButton(this.pager, (button) => {
+      if (button.ariaDisabled === "true") return;
+      filter({ page: this.page + 1 + Number(button.value) });
+      this.section.scrollIntoView();
     });
-    onButton(this.pager, (button) => button.ariaDisabled !== "true" && this.draw(this.page + Number(button.value)));
   }
 
-  filter() {
-    const status = this.filters.querySelector("[aria-pressed=true]").value;
-    const check = this.check.value;
-    const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const wanted = (row) => (!status || row.status === status) && (!check || row.check === check);
-    this.matches = [...this.rowsByCase.keys()].filter(
-      (id) => this.rowsByCase.get(id).some(wanted) && words.every((word) => this.textOf(id).includes(word)),
-    );
-    this.draw(0);
+  go(view, amend) {
+    this.show(view);
+    saveLink(this.suite, this.view, amend);
   }
 
-  textOf(id) {
-    if (!this.searchable.has(id)) {
-      const { input, expected, kept, answers = [] } = this.suite.cases.get(id) ?? {};
-      const judged = this.rowsByCase.get(id).map((row) => [row.reason, row.why?.join("")]);
-      const said = answers.map(({ text, calls = [], passages = [] }) => [
-        text,
-        [...calls, ...passages].map(Object.values),
-      ]);
-      this.searchable.set(id, [id, input, expected, kept, said, judged].flat(Infinity).join("\n").toLowerCase());
-    }
-    return this.searchable.get(id);
+  /** Draws a view. An address can be edited, so what this report lacks is dropped from it. */
+  show({ q = "", status, check, page, row }) {
+    const buttons = [...this.filters.children];
+    const pressed = buttons.find((button) => button.value === status) ?? buttons[0];
+    this.view = { q, status: pressed.value, check: this.suite.checks.includes(check) ? check : "" };
+    if (this.search.value !== q) this.search.value = q;
+    this.check.value = this.view.check;
+    press(pressed);
+    // What a search finds belongs under the search box.
+    const place = q ? this.search : this.usualPlace;
+    if (place.nextElementSibling !== this.section) place.after(this.section);
+
+    const found = searchRows(this.rows, q, this.suite).filter((each) => !this.view.check || each.check === check);
+    const byStatus = Map.groupBy(found, (each) => each.status).set("", found);
+    for (const button of buttons) button.lastElementChild.textContent = count(byStatus.get(button.value)?.length ?? 0);
+    this.shown = byStatus.get(pressed.value) ?? [];
+    this.rowsByCase = Map.groupBy(this.shown, (each) => each.case);
+    this.matches = [...this.rowsByCase.keys()];
+
+    const open = this.shown.find((each) => each.label === row);
+    const first = open ? this.matches.indexOf(open.case) : ((parseInt(page) || 1) - 1) * CASES_A_PAGE;
+    this.draw(Math.floor(Math.max(0, Math.min(first, this.matches.length - 1)) / CASES_A_PAGE));
+    if (open) this.open(open);
   }
 
   draw(page) {
     this.page = page;
+    this.view.page = page ? page + 1 : "";
     this.opened = null;
+    this.cells = new Map();
     const ids = this.matches.slice(page * CASES_A_PAGE, (page + 1) * CASES_A_PAGE);
     // Cases may have checks of their own, so a page has only the columns that it fills.
     const filled = new Set(ids.flatMap((id) => this.rowsByCase.get(id).map((row) => row.check)));
-    const checks = this.check.value ? [this.check.value] : this.suite.checks.filter((check) => filled.has(check));
+    const checks = this.suite.checks.filter((check) => filled.has(check));
     const lines = ids.map((id) => this.line(id, checks));
+    // Cells of one status are scattered over the columns, so they are set next to their case instead.
+    this.table.classList.toggle("packed", Boolean(this.view.status));
     this.table.replaceChildren(
       h("thead", h("tr", ["Case", ...checks].map((name) => h("th", { scope: "col" }, name)))),
       h("tbody", ids.length ? lines : h("tr", h("td.empty", { colspan: checks.length + 1 }, "No case matches."))),
@@ -76,7 +92,7 @@ class Grid {
 
   drawPager(shown) {
     const [first, total] = [this.page * CASES_A_PAGE, this.matches.length];
-    const [from, to, of] = [first + 1, first + shown, total].map((number) => number.toLocaleString("en"));
+    const [from, to, of] = [first + 1, first + shown, total].map(count);
     const cases = `${of} ${total === 1 ? "case" : "cases"}`;
     this.pager.querySelector("[role=status]").textContent = shown < total ? `${from}–${to} of ${cases}` : cases;
     // Not `disabled`, which would drop the keyboard's focus on reaching the last page.
@@ -88,8 +104,8 @@ class Grid {
 
   line(id, checks) {
     const rows = new Map(this.rowsByCase.get(id).map((row) => [row.check, row]));
-    const cells = checks.map((check) => h("td", rows.has(check) && this.cell(rows.get(check))));
-    return h("tr.case", h("th", { scope: "row" }, id), cells);
+    const cells = checks.map((check) => h("td", rows.has(check) && h("div.slot", this.cell(rows.get(check)))));
+    return h("tr.case", h("th", { scope: "row" }, h("span", id), inputOf(id, this.suite)), cells);
   }
 
   cell(row) {
@@ -98,26 +114,37 @@ class Grid {
     const cell = h(
       `button.cell.is-${row.status}`,
       { tabindex: -1, "aria-expanded": false, title: word },
+      this.view.status && h("span.check", `${row.check} `),
       row.score ? [h("span.unseen", `${word} `), row.score] : word,
       moved && h("small", ` from ${row.before}`),
     );
-    cell.addEventListener("click", () => this.toggle(cell, row));
+    cell.addEventListener("click", () => this.toggle(row));
+    this.cells.set(row, cell);
     return cell;
   }
 
-  toggle(cell, row) {
-    const wasOpen = this.opened?.cell === cell;
+  toggle(row) {
+    const wasOpen = this.opened?.row === row;
     this.close();
-    this.focus(cell);
-    if (wasOpen) return;
+    this.focus(this.cells.get(row));
+    if (!wasOpen) this.open(row);
+    saveLink(this.suite, this.view);
+  }
+
+  open(row) {
     const evidence = evidenceOf(row, this.suite);
     const badge = h(`span.badge.is-${row.status}`, this.suite.words[row.status]);
     const name = h("span.name", row.case, " ", h("i", row.check));
     evidence.prepend(h("p.line", badge, name, h("span.why", prose(row.why))));
+    const cell = this.cells.get(row);
     const line = cell.closest("tr");
-    this.opened = { cell, panel: h("tr", h("td", { colspan: line.cells.length }, evidence)) };
+    this.opened = { row, cell, panel: h("tr", h("td", { colspan: line.cells.length }, evidence)) };
+    this.view.row = row.label;
     line.after(this.opened.panel);
     cell.ariaExpanded = true;
+    this.focus(cell);
+    // As much of the evidence as fits under its cell.
+    for (const each of [this.opened.panel, line, cell]) each.scrollIntoView({ block: "nearest" });
   }
 
   close() {
@@ -125,6 +152,7 @@ class Grid {
     this.opened.cell.ariaExpanded = false;
     this.opened.panel.remove();
     this.opened = null;
+    this.view.row = "";
   }
 
   /** The grid is one stop for the Tab key: the cell last visited. */
@@ -136,8 +164,7 @@ class Grid {
 
   onKey(event) {
     if (event.key === "Escape" && this.opened) {
-      this.focus(this.opened.cell);
-      this.close();
+      this.toggle(this.opened.row);
     } else if (event.key in ARROWS && event.target.matches(".cell") && !event.altKey && !event.metaKey) {
       event.preventDefault();
       this.focus(this.neighbour(event.target, ...ARROWS[event.key]));
@@ -151,19 +178,12 @@ class Grid {
     if (!line) return cell;
     const inLine = [...line.querySelectorAll(".cell")];
     if (right) return inLine[inLine.indexOf(cell) + right] ?? cell;
-    return line.cells[cell.parentElement.cellIndex].querySelector(".cell") ?? inLine[0];
+    return line.cells[cell.closest("td").cellIndex].querySelector(".cell") ?? inLine[0];
   }
 
   /** Clears the filters, turns to a case and opens its worst row. */
   reveal(id) {
-    if (!this.rowsByCase.has(id)) return;
-    this.search.value = this.check.value = "";
-    press(this.filters.querySelector("button"));
-    this.filter();
-    const place = this.matches.indexOf(id);
-    this.draw(Math.floor(place / CASES_A_PAGE));
-    const line = this.table.querySelectorAll("tr.case")[place % CASES_A_PAGE];
-    line.querySelector(`.is-${this.rowsByCase.get(id)[0].status}`).click();
-    line.scrollIntoView({ block: "center" });
+    const worst = this.rows.find((row) => row.case === id);
+    if (worst) this.go({ row: worst.label });
   }
 }

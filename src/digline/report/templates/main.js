@@ -1,20 +1,57 @@
 // Brings the page to life.
 
+/** Starts a suite's lists and grid, and returns a function that shows the view of a link. */
 function startSuite(article) {
   const suite = JSON.parse(article.querySelector("script[type='application/json']").textContent);
+  suite.id = article.id;
   suite.cases = new Map(suite.cases.map((seen) => [seen.id, seen]));
+  for (const row of suite.rows) row.label = `${row.case ?? "@run"}::${row.check}`;
 
-  for (const entry of article.querySelectorAll("details[data-row]")) {
-    const fill = () => entry.children.length === 1 && entry.append(evidenceOf(suite.rows[entry.dataset.row], suite));
-    entry.addEventListener("toggle", fill);
-    if (entry.open) fill();
-  }
-
-  const browser = article.querySelector(".browser");
-  const grid = browser && new Grid(browser, suite);
+  const grid = article.querySelector(".cases") && new Grid(article, suite);
   article.addEventListener("click", ({ target }) => {
     if (target.dataset.case !== undefined) grid?.reveal(target.dataset.case);
   });
+
+  const entries = [...article.querySelectorAll("details[data-row]")];
+  const rowOf = (entry) => suite.rows[entry.dataset.row];
+  const fill = (entry) => entry.children.length === 1 && entry.append(evidenceOf(rowOf(entry), suite));
+  for (const entry of entries) {
+    entry.addEventListener("toggle", () => fill(entry));
+    entry.firstElementChild.addEventListener("click", ({ target }) => {
+      if (target.matches("input")) return;
+      saveLink(suite, { ...grid?.view, row: "", entry: entry.open ? "" : rowOf(entry).label });
+      requestAnimationFrame(() => entry.open && bringIntoView(entry));
+    });
+    if (entry.open) fill(entry);
+  }
+
+  function bringIntoView(entry) {
+    fill(entry);
+    for (const each of [entry, entry.firstElementChild]) each.scrollIntoView({ block: "nearest" });
+  }
+
+  return (view) => {
+    grid?.show(view);
+    const entry = entries.find((each) => rowOf(each).label === view.entry);
+    if (entry) {
+      for (let fold = entry; fold; fold = fold.parentElement.closest("details")) fold.open = true;
+      bringIntoView(entry);
+    } else if (grid && !grid.opened && Object.values(grid.view).some(Boolean)) {
+      (grid.view.q ? grid.search : grid.section).scrollIntoView();
+    }
+  };
+}
+
+function startSuites(articles) {
+  const shows = new Map(articles.map((article) => [article.id, startSuite(article)]));
+  function followLink() {
+    const [id, view] = readLink();
+    // The others come first, since they move the one that is scrolled to.
+    for (const [other, show] of shows) if (other !== id) show({});
+    shows.get(id)?.(view);
+  }
+  addEventListener("hashchange", followLink);
+  if (location.hash) followLink();
 }
 
 function startThemeSwitch(button) {
@@ -26,5 +63,6 @@ function startThemeSwitch(button) {
   button.hidden = false;
 }
 
-document.querySelectorAll("article.suite").forEach(startSuite);
+const articles = [...document.querySelectorAll("article.suite")];
+if (articles.length) startSuites(articles);
 startThemeSwitch(document.getElementById("theme"));
