@@ -197,7 +197,7 @@ def test_rows_with_no_approved_answer_are_counted_until_they_are_promoted(judge)
     promoting = Run(edited, {}, baseline, promote=True, promote_config=True)
     note = (
         "1 `Pairwise` row has no approved answer, and so was not judged: `a::pairwise`. "
-        "To approve an answer, select its row and run `pytest --digline-promote`."
+        "To approve one, run `pytest --digline-promote FILE::CASE::CHECK` with its row's node id."
     )
     for only in (["@run::baseline"], ["a::quality"]):
         later = Run(edited, {"a": 0.79}, promoting.promoted_over(baseline, only))

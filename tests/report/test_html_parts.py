@@ -1,9 +1,15 @@
+import re
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from digline.cli import main
 from digline.gate.comparison import Difference
 from digline.report.charts import build_matrices, build_plots
 from digline.report.word_diff import prompt_diff, word_diff
+from digline.report.wrong_arguments import find_wrong_arguments
+from digline.run.results import AnswerView, CheckResult, ToolCallView
 from tests.support.comparisons import ferry_desk, large, triage
 
 
@@ -68,3 +74,40 @@ def test_a_plot_compares_means_over_the_same_cases():
 def test_equal_scores_share_a_dot():
     (plot,) = build_plots(large(500, checks=1).rows)
     assert [(dot.kind, dot.rows) for dot in plot.dots] == [("same", 490), ("worse", 10)]
+
+
+@pytest.mark.parametrize(
+    ("made", "matched", "place", "marked"),
+    [
+        (['{"a": 0, "b": 0}', '{"a": 1, "b": 3}'], 1, 1, (['"b": 2'], ['"b": 3'])),
+        (['{"a": 1, "c": 4}'], 1, 0, (['"b": 2'], [])),
+        (["not JSON", '{"a": 1, "b": 2, "c": 4}'], 2, 1, ([], ['"c": 4'])),
+    ],
+)
+def test_the_wrong_arguments_are_those_of_the_closest_call(made, matched, place, marked):
+    expected = (ToolCallView("book", '{"a": 1, "b": 2}'),)
+    result = CheckResult("fail", 0.0, metadata={"arguments_matched": matched}, expected_calls=expected)
+    wrong = find_wrong_arguments(result, AnswerView("", tuple(ToolCallView("book", each) for each in made)))
+    assert (wrong.place, wrong.expected[1::2], wrong.made[1::2]) == (place, *marked)
+    assert "".join(wrong.made) == made[place]
+
+
+def test_the_missing_ids_of_a_stored_run_reach_its_page_alone(project):
+    known = {"relevant": ["tides", "id-fares"], "offered": ["oban", "id-mull"], "required": ["id-mull"]}
+    project.suite(
+        'Retrieval(threshold=1.0), Selection(rule="within", name="w"), Selection(rule="includes", name="c")',
+        f"[Case('a', metadata={known})]",
+        target="""
+            def target(case):
+                return Response({"selected": ["oban", "id-skye"]}, context=[{"id": "tides", "text": "High."}])
+        """,
+    )
+    project.run("--digline-report=redacted.html", "--digline-redact")
+    assert main(["report", "-o", "report.html"]) == 0
+    page, redacted = ((project.path / f"{name}.html").read_text("utf-8") for name in ("report", "redacted"))
+    assert sorted(re.findall(r'"missing":{"label":"(.*?)","ids":\["(.*?)"]', page)) == [
+        ("Chosen, and not on offer", "id-skye"),
+        ("Relevant, and not retrieved", "id-fares"),
+        ("Required, and not chosen", "id-mull"),
+    ]
+    assert not re.search("id-(skye|fares|mull)", redacted)

@@ -1,18 +1,24 @@
 """The HTML report in a real browser."""
 
+import json
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 
+from digline.core.checks.ids import MissingIds
 from digline.gate.rows import Row
 from digline.report import render
 from digline.report.text import make_printable
-from digline.run.results import AnswerView, Evidence
+from digline.run.results import AnswerView, Evidence, ToolCallView
 from digline.run.steps import Step, Trace
 from tests.support.comparisons import (
     HOSTILE,
+    TOOLS,
     classified,
     comparison,
     ferry_desk,
@@ -84,11 +90,23 @@ def cases(page):
 
 
 def cell(page, case, column=0):
-    return page.locator("tr.case", has=page.get_by_text(case, exact=True)).locator(".cell").nth(column)
+    return page.locator(f'tr.case:has(th span:text-is("{case}")) .cell').nth(column)
 
 
 def field(scope, label):
     return scope.locator(f'.label:text-is("{label}") + *')
+
+
+def command(page):
+    return page.get_by_label("Command", exact=True).input_value()
+
+
+def copy_command(page):
+    """Presses the button, and returns what can then be pasted."""
+    page.get_by_role("button", name="Copy command").click()
+    page.evaluate("document.body.append(Object.assign(document.createElement('textarea'), {id: 'pasted'}))")
+    page.locator("#pasted").press("ControlOrMeta+v")
+    return page.locator("#pasted").input_value()
 
 
 def test_the_verdict_comes_first_and_then_the_worst(view):
@@ -177,7 +195,7 @@ def test_the_grid_is_filtered_and_searched(view):
     page.get_by_label("Search").fill("")
     page.get_by_role("button", name="All 9").click()
     page.get_by_label("Check", exact=True).select_option("tools")
-    assert cases(page) == ["dogs", "timetable"]
+    assert cases(page) == ["timetable", "dogs"]
 
 
 def test_search_is_on_the_first_screen_and_finds_an_expected_tool(view):
@@ -222,14 +240,16 @@ def test_the_worse_filter_shows_the_worse_cell_on_a_phone(view):
     assert len(edges) == page.locator(".cell.is-worse").count() == 11
     assert max(edges) < 390
     page.locator(".cell").last.click()
-    expect(page.locator(".grid .evidence")).to_be_in_viewport(ratio=0.99)
+    expect(page.locator(".cell").last).to_be_in_viewport(ratio=0.9)
+    expect(field(page.locator(".grid"), "Answer now")).to_be_in_viewport(ratio=0.9)
 
 
 def test_the_keyboard_reaches_opens_and_closes_a_cell(view):
     page = view(ferry_desk())
-    page.locator(".filters button").last.focus()
-    for key in ("Tab", "ArrowDown", "ArrowRight", "ArrowRight", "Enter"):
+    page.locator(".tick-all input").focus()
+    for key in ("Tab", "ArrowDown", "x", "ArrowRight", "ArrowRight", "Enter"):
         page.keyboard.press(key)
+    assert command(page).endswith("--run run-0042 --row dogs::helpful")
     expect(page.locator(".grid .evidence .name")).to_have_text("dogs tools")
     page.keyboard.press("Tab")
     expect(page.get_by_label("Sample 1")).to_be_focused()
@@ -380,7 +400,7 @@ def test_metrics_share_one_table_of_classes_whose_names_stay_text(view):
     confusion = page.locator(".heat .wrong.grown")
     assert confusion.text_content() == f"{make_printable(HOSTILE)} taken for class 0: 1 case (+1)"
     confusion.click()
-    expect(page.locator(".browser").get_by_text("Where is my ferry?")).to_be_visible()
+    expect(field(page.locator(".browser"), "Input")).to_have_text("Where is my ferry?")
 
 
 def test_the_heat_map_of_very_many_classes_keeps_the_confused_ones(view):
@@ -408,3 +428,70 @@ def test_runs_side_by_side_are_plotted_by_cost_and_their_answers_stay_text(view)
     expect(page.locator(".answers summary b")).to_have_text(["apart", "same"])
     assert page.locator(".next-to .text").all_text_contents() == ["Pier 4.", make_printable(HOSTILE)]
     assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 360]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.parametrize("padding", [0, 1_500], ids=["as options", "on standard input"])
+def test_the_copied_command_accepts_the_ticked_rows_and_no_other(project, tab, trouble, padding):
+    ticked = [name + "." * padding for name in ("-it's $HOME `id`", 'two\nlines \\ "é"', "a::b; !c")]
+    project.suite(cases=[*ticked, "kept"], file="my evals/suite.py")
+    project.promote()
+    project.write("my evals/answers.json", json.dumps({**dict.fromkeys(ticked, "meant"), "kept": "wrong"}))
+    project.run("--digline-report=report.html", "--digline-save-run=from ci")
+    shutil.rmtree(project.path / "my evals/.digline/acme/runs")
+    project.write("my evals/calls.log", "")
+    tab.goto((project.path / "report.html").as_uri())
+    tab.get_by_label("Search").fill("meant")
+    tab.get_by_label("Tick all 3 changes").check()
+    copied = copy_command(tab)
+    assert ("--rows-from" in copied) == bool(padding)
+    script = f'digline() {{ {shlex.quote(sys.executable)} -m digline "$@"; }}\n{copied}'
+    subprocess.run(["sh", "-c", script], cwd=project.path, check=True, timeout=60)
+    assert project.calls() == []
+    assert project.run().red == ["kept::contains"]
+
+
+def test_ticks_follow_a_row_over_lists_pages_and_filters(view):
+    page = view(replace(large(400), run_key="run-1", path="evals/suite.toml"))
+    expect(page.locator(".accept")).to_be_hidden()
+    page.locator(".attention").get_by_label("Accept case-00012::check-1").check()
+    expect(page.locator(".grid").get_by_label("Accept case-00012::check-1")).to_be_checked()
+    assert command(page) == "digline promote --suite evals/suite.toml --run run-1 --row case-00012::check-1"
+    page.get_by_label("Tick all 32 changes").check()
+    page.get_by_role("button", name="Next").click()
+    page.locator(".grid .tick").last.uncheck()
+    assert command(page).count("--row") == 31
+    assert page.locator(".tick-all input").evaluate("box => box.indeterminate")
+    expect(page.get_by_role("button", name="Copy command")).to_be_in_viewport()
+    page.get_by_role("button", name="Clear").click()
+    expect(page.locator(".tick:checked")).to_have_count(0)
+
+
+def test_a_changed_answer_and_the_suites_changes_are_ticked_by_themselves(view):
+    page = view(replace(triage(), run_key="run-1", changed_answers=("fog",)))
+    page.locator(".findings .tick").check()
+    page.locator(".changed-answers .tick").check()
+    assert command(page).endswith("run-1 --row @run::baseline --row fog::@answer")
+
+
+def test_a_row_with_too_few_samples_has_a_command_of_its_own(view):
+    thin = replace(row("a", 0.9, 0.1), needs_live_promotion=True)
+    page = view(comparison(thin, row("b", 0.9, 0.2), run_key="run-1"))
+    expect(page.locator(".evidence .command")).to_have_text("pytest suite.toml::a::helpful --digline-promote")
+    page.get_by_label("Tick the 1 change").check()
+    assert command(page).endswith("run-1 --row b::helpful")
+
+
+def test_missing_ids_and_wrong_arguments_are_marked_unless_redacted(view):
+    wanted = ToolCallView("book", '{"deck": "upper", "seats": 2}')
+    made = ToolCallView("book", '{"deck": "lower", "seats": 2}')
+    run = comparison(
+        row("a", 1, 0, TOOLS, expected_calls=(wanted,)),
+        row("b", 0.9, 0.1, missing=MissingIds("relevant", ("tides-7",))),
+        evidence={"a": Evidence(answers=(AnswerView("Booked.", (made,)),))},
+    )
+    page = view(run)
+    expect(page.locator("mark.wrong")).to_have_text(['"deck": "upper"', '"deck": "lower"'])
+    cell(page, "b").click()
+    expect(field(page, "Relevant, and not retrieved")).to_have_text("tides-7")
+    assert not re.search("tides-7|upper|seats", render([run], ".html", redact=True))

@@ -66,14 +66,14 @@ def test_a_failure_explains_itself():
     assert "-Quote the tariff.\n+Guess the tariff." in text
     assert "**Answer in the baseline**\n\n```text\nDogs travel free on deck." in text
     assert "**Answer**\n\n```text\nDogs travel for £12 on deck." in text
-    assert "`pytest --digline-promote`" in text
     assert "Left out" not in text
 
 
-def test_the_promote_command_names_an_environment_that_is_not_the_declared_one():
-    run = comparison(row("a", 0.9, 0.1))
-    text = markdown(replace(run, info=replace(run.info, environment="live")))
-    assert "`pytest --digline-env=live --digline-promote`" in text
+def test_the_review_command_names_the_suite_the_environment_and_the_run():
+    run = comparison(row("a", 0.9, 0.1), path="my evals/suite.toml", saved_to="ci-run")
+    text = markdown(replace(run, info=replace(run.info, environment="live", environments=("live",))))
+    assert "```sh\ndigline review --suite 'my evals/suite.toml' --env live --run ci-run\n```" in text
+    assert "promote" not in text
 
 
 def test_findings_and_cases_that_changed_sides_are_listed():

@@ -69,7 +69,7 @@ def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:
     note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
     for run in runs[1:]:
         comparison = suite.compare(run, lookup, GateMode(promote_config=True), is_diff=True)
-        comparisons.append(replace(comparison, notes=(note, *comparison.notes)))
+        comparisons.append(replace(comparison, notes=(note, *comparison.notes), is_diff=True))
     sides = (Side.of_run(run.spec.config, run.results) for run in runs)
     table = build_side_by_side(list(zip(comparisons, sides, strict=True)))
     keys = (f"`{each.name}` is run {each.comparison.run_key}." for each in table.columns)

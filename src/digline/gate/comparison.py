@@ -66,6 +66,10 @@ class Comparison:
     tags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     derived_ids: frozenset[str] = frozenset()
     """The cases whose id digline made."""
+    needs_whole_promotion: bool = False
+    """The environment has no baseline of its own, and its first must have every row."""
+    is_diff: bool = False
+    """An earlier run stands in for the baseline, so there is no verdict and nothing to accept."""
 
     @property
     def changes(self) -> Counter[Change]:
@@ -104,6 +108,7 @@ def compare(
         groups={case: each.group for case, each in cases.items() if each.group},
         tags={case: each.tags for case, each in cases.items() if each.tags},
         derived_ids=frozenset(case for case, each in cases.items() if each.has_derived_id),
+        needs_whole_promotion=lookup.needs_whole_promotion(info),
         notes=(
             *([borrowed] if lookup.borrowed else []),
             *_describe_unjudged_samples(rows),

@@ -131,7 +131,7 @@ def describe_unapproved_rows(
         yield (
             f"{pluralize(len(labels), '`Pairwise` row')} {has} no approved answer, and so {was} not judged: "
             f"{join_names(labels, 3)}. "
-            f"To approve an answer, select its row and run `{info.promote_command}`."
+            f"To approve one, run `{info.promote_command} FILE::CASE::CHECK` with its row's node id."
         )
 
 

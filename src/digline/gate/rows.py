@@ -68,6 +68,12 @@ class Row:
     def is_red(self) -> bool:
         return self.outcome in ("failed", "error")
 
+    @property
+    def has_changed(self) -> bool:
+        """Whether it has something to accept. One that could not be judged has not."""
+        is_judged = self.outcome not in ("error", "skipped")
+        return is_judged and (self.is_red or self.change in ("worse", "new", "better"))
+
 
 def find_worst(rows: Iterable[Row]) -> Row:
     return min(rows, key=lambda row: WORST_FIRST.index(row.outcome))

@@ -40,8 +40,17 @@ def format_accept_command(comparison: Comparison, run: str, rows: Iterable[Row])
 
 def format_labels_command(comparison: Comparison, run: str, labels: Iterable[str]) -> str:
     """Does the same for rows and kept answers that are given by their labels."""
-    named = (word for label in labels for word in _pair("--row", label))
+    named = (word for label in labels for word in list_row_words(label))
     return join_command([*list_verb_words("promote", comparison, run), *named])
+
+
+def list_row_words(label: str) -> list[str]:
+    return _pair("--row", label)
+
+
+def label_answer(case: str) -> str:
+    """Names a kept answer that changed, as if it were a row."""
+    return f"{case}::@answer"
 
 
 def format_live_command(comparison: Comparison, rows: Iterable[Row]) -> str:

@@ -22,9 +22,10 @@ from digline.gate.comparison import Comparison
 from digline.gate.history import History
 from digline.gate.rows import Row, format_score
 from digline.gate.side_by_side import SideBySide
-from digline.report import history_report, score_table, side_by_side_text, text
+from digline.report import accept_options, history_report, score_table, side_by_side_text, text
 from digline.report.charts import build_matrices, build_plots, build_trend
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
+from digline.report.commands import label_answer
 from digline.report.field_accuracy import measure_fields
 from digline.report.side_by_side_figures import build_cost_plots, gather_answers
 from digline.report.steps import describe_step, draw_branches
@@ -37,8 +38,8 @@ from digline.run.steps import Trace
 
 Json = dict[str, Any]
 
-_STYLES = ("page.css", "rows.css", "figures.css", "classes.css", "side_by_side.css")
-_SCRIPTS = ("dom.js", "links.js", "evidence.js", "search.js", "grid.js", "main.js")
+_STYLES = ("page.css", "rows.css", "figures.css", "classes.css", "side_by_side.css", "accept.css")
+_SCRIPTS = ("dom.js", "links.js", "evidence.js", "search.js", "accept.js", "grid.js", "main.js")
 _MISSING_LABELS = {
     "relevant": "Relevant, and not retrieved",
     "required": "Required, and not chosen",
@@ -78,8 +79,10 @@ def _render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **val
 def _build_suite(comparison: Comparison) -> dict[str, Any]:
     rows = text.sort_rows(comparison.rows)
     scored = [(place, row) for place, row in enumerate(rows) if not row.is_baseline]
+    choices = accept_options.list_choices(comparison)
     return {
         "comparison": comparison,
+        "choices": choices,
         "red": [(place, row) for place, row in scored if row.is_red],
         "run_wide": [(place, row) for place, row in scored if row.is_run_wide],
         "changed_answers": _place_changed_answers(comparison, rows),
@@ -90,7 +93,7 @@ def _build_suite(comparison: Comparison) -> dict[str, Any]:
         "class_tables": find_class_tables(comparison),
         "fields": measure_fields(comparison.rows),
         "plots": build_plots(comparison.rows),
-        "data": Markup(_build_script_data(comparison, rows)),
+        "data": Markup(_build_script_data(comparison, rows, choices)),
     }
 
 
@@ -138,22 +141,25 @@ def _build_environment() -> Environment:
     environment.globals.update(
         sides=side_by_side_text, build_cost_plots=build_cost_plots, gather_answers=gather_answers
     )
-    environment.globals.update(format_input_start=_format_input_start)
+    environment.globals.update(
+        format_input_start=_format_input_start, accept_options=accept_options, label_answer=label_answer
+    )
     environment.filters.update(prose=_mark_up_quotes, number="{:,}".format)
     return environment
 
 
-def _build_script_data(comparison: Comparison, rows: Sequence[Row]) -> str:
+def _build_script_data(comparison: Comparison, rows: Sequence[Row], choices: dict[str, str]) -> str:
     """Returns JSON that is safe inside a `<script>` element. The page names a row by its place in `rows`."""
     data = {
         "words": text.STATUS_WORDS,
         "checks": list(dict.fromkeys(row.name for row in comparison.rows if not row.is_run_wide)),
-        "rows": [_convert_row(row, comparison.evidence.get(row.case)) for row in rows],
+        "rows": [_convert_row(row, comparison, choices.get(row.label)) for row in rows],
         "cases": [
             _convert_case(case, evidence, comparison.kept_answers.get(case))
             for case, evidence in comparison.evidence.items()
         ],
         "redacted": comparison.redacted,
+        "command": accept_options.describe_command(comparison, choices),
     }
     return to_json(_drop_nulls(data), compact=True).replace("<", "\\u003c")
 
@@ -167,15 +173,19 @@ def _drop_nulls(value: Any) -> Any:
     return [_drop_nulls(each) for each in value] if isinstance(value, list | tuple) else value
 
 
-def _convert_row(row: Row, evidence: Evidence | None) -> Json:
+def _convert_row(row: Row, comparison: Comparison, choice: str | None) -> Json:
     # A budget's score means little to a reader, so its cell gives the measurement.
     before, score = _format_measurements(row) if row.now and row.now.measured else text.format_scores(row)
     now = row.now or CheckResult("error")
+    evidence = comparison.evidence.get(row.case)
     wrong = [find_wrong_arguments(now, answer) for answer in evidence.answers] if evidence else []
+    live = accept_options.suggest_live_promotion(comparison, row)
     return {
         "case": None if row.is_run_wide else row.case,
         "check": row.name,
         "status": get_status(row),
+        "choice": choice,
+        "live": live and live._asdict(),
         "before": before,
         "score": score,
         "why": split_at_quotes(row.why) if row.why else None,

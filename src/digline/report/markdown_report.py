@@ -18,6 +18,7 @@ from digline.gate.rows import Row
 from digline.gate.scores import ScoreTable
 from digline.gate.side_by_side import SideBySide
 from digline.report import score_table, side_by_side_text, text
+from digline.report.accept_options import Step, suggest_next_step
 from digline.report.classes import SharedTable, find_class_tables, list_class_findings
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.text import make_printable, to_one_line
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 # The whole stays under 60,000, since GitHub refuses much more. The rest is for the title and the notice.
 _ROOM = 58_000
-_MARKS = {"error": "⚠️", "failed": "❌", "passed": "✅", "skipped": "⏭️"}
+_MARKS = {"error": "⚠️", "failed": "❌", "passed": "✅", "skipped": "⏭️", "compared": "↔️"}
 _TABLE = "| Result | Row | Score | Why |\n|---|---|---|---|\n"
 _FIELDS_TABLE = "#### Accuracy by field\n\n| Check | Field | Accuracy | Matched |\n|---|---|--:|--:|\n"
 _AFTER_RED_SUITES = 100
@@ -64,8 +65,8 @@ class Section:
 
 def render_markdown(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> str:
     """Renders comparisons that have been through `redact`."""
-    outcome = text.find_run_outcome(comparisons)
-    title = f"## {_MARKS[outcome]} {text.OUTCOME_WORDS[outcome]}: {text.describe_outcome(comparisons)}\n\n"
+    heading = text.build_heading(comparisons)
+    title = f"## {_MARKS[heading.kind]} {heading.word}: {heading.description}\n\n"
     ranked = [
         (rank + (_AFTER_RED_SUITES if comparison.outcome == "passed" else 0), section)
         for comparison in text.sort_suites(comparisons)
@@ -90,7 +91,7 @@ def _build_sections(comparison: Comparison) -> Iterator[Section]:
     yield _build_section(
         "finding", details, 40, lambda each: f"- {as_code(each[0].label)}: {as_prose(each[1])}"
     )
-    yield _build_section("note", [step] if (step := text.suggest_next_step(comparison)) else [], 1, as_prose)
+    yield _build_section("note", [step] if (step := suggest_next_step(comparison)) else [], 1, _format_step)
     yield from _build_score_sections(comparison)
     yield _build_section(
         "difference", comparison.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
@@ -169,7 +170,7 @@ def _is_notable(row: Row) -> bool:
 
 def _format_heading(comparison: Comparison) -> str:
     info = comparison.info
-    outcome = text.OUTCOME_WORDS[text.find_run_outcome([comparison])].lower()
+    outcome = text.build_heading([comparison]).word.lower()
     # Two dollar signs on a line would open a formula.
     spent = text.format_spend(comparison.spend).replace("$", "\\$")
     redacted = " Inputs, answers and reasons are withheld." if comparison.redacted else ""
@@ -177,6 +178,11 @@ def _format_heading(comparison: Comparison) -> str:
         f"### {as_code(f'{info.tenant}/{info.name}')} in {as_code(info.environment)}: {outcome}\n\n"
         f"{text.format_changes(comparison)}. Spend: {spent}.{redacted}"
     )
+
+
+def _format_step(step: Step) -> str:
+    command = f"\n\n{as_code_block(step.command, 'sh', most=len(step.command))}" if step.command else ""
+    return as_prose(step.sentence) + command
 
 
 def _format_table_row(row: Row) -> str:

@@ -86,6 +86,8 @@ def _withhold_text(comparison: Comparison) -> Comparison:
         path=comparison.path,
         saved_to=comparison.saved_to,
         live_costs=comparison.live_costs,
+        needs_whole_promotion=comparison.needs_whole_promotion,
+        is_diff=comparison.is_diff,
     )
 
 

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
@@ -136,6 +136,25 @@ def find_run_outcome(comparisons: Iterable[Comparison]) -> RunOutcome:
     return min(outcomes, key=WORST_FIRST.index) if outcomes else "skipped"
 
 
+class Heading(NamedTuple):
+    kind: RunOutcome | Literal["compared"]
+    word: str
+    description: str
+
+
+def build_heading(comparisons: Sequence[Comparison]) -> Heading:
+    """Returns what a report leads with. Runs that are only held against each other have no verdict."""
+    if not any(each.is_diff for each in comparisons):
+        outcome = find_run_outcome(comparisons)
+        return Heading(outcome, OUTCOME_WORDS[outcome], describe_outcome(comparisons))
+    if len(comparisons) > 1:
+        return Heading("compared", "Compared", f"{len(comparisons)} runs against the first")
+    changes = comparisons[0].changes
+    moved = f"{pluralize(changes['better'], 'row')} better and {changes['worse']:,} worse"
+    not_judged = f"; {changes['not_judged']:,} not judged" if changes["not_judged"] else ""
+    return Heading("compared", "Compared", f"{moved} than in the first run{not_judged}")
+
+
 def describe_outcome(comparisons: Sequence[Comparison]) -> str:
     """Returns the words that follow the outcome: `3 of 48 rows got worse`."""
     if find_run_outcome(comparisons) == "skipped":
@@ -169,15 +188,6 @@ def _describe_pass(scored: Sequence[Row]) -> str:
     if not any(row.before for row in scored):
         return f"{pluralize(len(scored), 'row')} held against thresholds only"
     return f"no regression in {pluralize(len(scored), 'row')}"
-
-
-def suggest_next_step(comparison: Comparison) -> str | None:
-    """Errors are never promoted, so only a failure has one."""
-    if not any(row.outcome == "failed" for row in comparison.rows):
-        return None
-    return (
-        f"To accept a change that is intended, select its rows and run `{comparison.info.promote_command}`."
-    )
 
 
 def get_status(row: Row) -> str:

@@ -7,8 +7,9 @@ const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], Arrow
 const UNMOVED = new Set(["passed", "accepted"]);
 
 class Grid {
-  constructor(article, suite) {
+  constructor(article, suite, ticks) {
     this.suite = suite;
+    this.ticks = ticks;
     this.section = article.querySelector(".cases");
     this.usualPlace = this.section.previousElementSibling;
     this.search = article.querySelector("input[type=search]");
@@ -88,6 +89,7 @@ class Grid {
     );
     this.table.querySelector(".cell")?.setAttribute("tabindex", 0);
     this.drawPager(ids.length);
+    this.ticks?.offer(this.shown);
   }
 
   drawPager(shown) {
@@ -104,7 +106,8 @@ class Grid {
 
   line(id, checks) {
     const rows = new Map(this.rowsByCase.get(id).map((row) => [row.check, row]));
-    const cells = checks.map((check) => h("td", rows.has(check) && h("div.slot", this.cell(rows.get(check)))));
+    const slot = (row) => row && h("div.slot", tickBox(row), this.cell(row));
+    const cells = checks.map((check) => h("td", slot(rows.get(check))));
     return h("tr.case", h("th", { scope: "row" }, h("span", id), inputOf(id, this.suite)), cells);
   }
 
@@ -165,6 +168,8 @@ class Grid {
   onKey(event) {
     if (event.key === "Escape" && this.opened) {
       this.toggle(this.opened.row);
+    } else if (event.key === "x" && event.target.matches(".cell") && !event.ctrlKey && !event.metaKey) {
+      event.target.parentElement.querySelector(".tick")?.click();
     } else if (event.key in ARROWS && event.target.matches(".cell") && !event.altKey && !event.metaKey) {
       event.preventDefault();
       this.focus(this.neighbour(event.target, ...ARROWS[event.key]));

@@ -1,0 +1,69 @@
+// The ticked rows of one suite, and the command that accepts them. Its words arrive already quoted.
+
+// Beyond this, the rows go to standard input, since systems limit the length of a command.
+const LONGEST_COMMAND = 4000;
+
+class Ticks {
+  constructor(article, command) {
+    this.article = article;
+    this.command = command;
+    this.ticked = new Set();
+    this.shown = [];
+    this.bar = article.querySelector(".accept");
+    this.text = this.bar.querySelector("textarea");
+    this.copyButton = this.bar.querySelector("[name=copy]");
+    this.all = article.querySelector(".tick-all");
+    article.addEventListener("change", ({ target }) => {
+      if (target.matches(".tick")) this.set(this.all?.contains(target) ? this.shown : [target.value], target.checked);
+    });
+    this.copyButton.addEventListener("click", () => this.copy());
+    this.bar.querySelector("[name=clear]").addEventListener("click", () => this.set([...this.ticked], false));
+    for (const each of article.querySelectorAll(".tick, .tick-hint")) each.hidden = false;
+  }
+
+  /** Takes the rows that the grid's filters let through, on all its pages. */
+  offer(rows) {
+    this.shown = rows.map((row) => row.choice).filter(Boolean);
+    this.drawBoxes();
+  }
+
+  set(choices, isTicked) {
+    for (const choice of choices) this.ticked[isTicked ? "add" : "delete"](choice);
+    this.drawBoxes();
+    this.bar.hidden = !this.ticked.size;
+    this.bar.querySelector("b").textContent = `${count(this.ticked.size)} ticked`;
+    this.text.value = this.formatCommand();
+    this.copyButton.textContent = "Copy command";
+  }
+
+  drawBoxes() {
+    for (const box of this.article.querySelectorAll(".tick")) box.checked = this.ticked.has(box.value);
+    if (!this.all) return;
+    const [box, words] = this.all.children;
+    const [ticked, total] = [this.shown.filter((choice) => this.ticked.has(choice)).length, this.shown.length];
+    this.all.hidden = !total;
+    box.checked = ticked === total;
+    box.indeterminate = 0 < ticked && ticked < total;
+    words.textContent = `Tick ${total === 1 ? "the 1 change" : `all ${count(total)} changes`} that this filter shows`;
+  }
+
+  formatCommand() {
+    const { start, options, hasHereDocuments } = this.command;
+    const chosen = options.filter(([choice]) => this.ticked.has(choice));
+    const line = [start, ...chosen.map(([, option]) => option)].join(" ");
+    if (line.length <= LONGEST_COMMAND || !hasHereDocuments) return line;
+    // Every name holds `::` and no line break, so none can end the list.
+    return [`${start} --rows-from - <<'ROWS'`, ...chosen.map(([choice]) => choice), "ROWS"].join("\n");
+  }
+
+  copy() {
+    // Not `navigator.clipboard`, which a page served over plain HTTP lacks.
+    this.text.select();
+    this.copyButton.textContent = document.execCommand("copy") ? "Copied" : "Copy the selected text";
+  }
+}
+
+function tickBox({ choice }) {
+  const attributes = { type: "checkbox", value: choice, "aria-label": `Accept ${choice}`, title: "Tick to accept" };
+  return choice && h("input.tick", { ...attributes, tabindex: -1 });
+}

@@ -1,0 +1,63 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from digline.cli import main
+from digline.report.accept_options import describe_place, list_choices, suggest_next_step
+from tests.support.comparisons import comparison, ferry_desk, row
+
+
+@pytest.fixture(autouse=True)
+def outside_ci(monkeypatch):
+    for name in ("CI", "BUILD_NUMBER"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_only_judged_rows_that_changed_can_be_ticked():
+    assert list(list_choices(ferry_desk())) == [
+        f"{case}::helpful" for case in ("bicycles", "wheelchair", "refund", "dogs")
+    ]
+    assert list_choices(comparison(replace(row("a", 0.9, 0.1), accepted=True), run_key="run-1")) == {}
+
+
+def test_a_run_that_was_not_stored_offers_nothing():
+    run = replace(ferry_desk(), run_key=None)
+    assert (list_choices(run), suggest_next_step(run)) == ({}, None)
+
+
+def test_a_row_whose_escaped_name_is_another_rows_cannot_be_ticked():
+    run = comparison(row("a\nb", 0.9, 0.1), row("a\\nb", 0.9, 0.1), row("c\td", 0.9, 0.1), run_key="run-1")
+    assert list_choices(run) == {"c\td::helpful": "c\\td::helpful"}
+
+
+def test_in_ci_the_reports_name_the_saved_run_or_how_to_save_it(monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    unsaved, saved = ferry_desk(), replace(ferry_desk(), saved_to="ci-run")
+    assert suggest_next_step(unsaved).command is None
+    assert "--digline-save-run=FOLDER" in suggest_next_step(unsaved).sentence
+    assert "stayed on the CI machine" in describe_place(unsaved)
+    assert suggest_next_step(saved).command == "digline review --suite suite.toml --run ci-run"
+    assert "download" in suggest_next_step(saved).sentence
+
+
+def test_an_environments_first_baseline_is_offered_whole_and_said_to_be():
+    run = replace(ferry_desk(), needs_whole_promotion=True)
+    sentence, command = suggest_next_step(run)
+    assert "every row of this run, the red ones too" in sentence
+    assert command == "digline promote --suite suite.toml --run run-0042 --replacing none"
+    assert list_choices(run) == {}
+
+
+@pytest.mark.parametrize("redact", [False, True])
+@pytest.mark.parametrize("suffix", [".md", ".html"])
+def test_a_diff_has_no_verdict_and_nothing_to_accept(project, suffix, redact):
+    project.suite()
+    project.run()
+    project.answer(a="no")
+    project.run()
+    keys = [path.stem for path in project.runs()]
+    assert main(["diff", *keys, "-o", f"diff{suffix}", *["--redact"] * redact]) == 0
+    page = (project.path / f"diff{suffix}").read_text(encoding="utf-8")
+    assert "Compared: 0 rows better and 1 worse than in the first run" in page
+    assert not re.search("Failed:|digline (review|promote) --suite", page)
