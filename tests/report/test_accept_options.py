@@ -61,3 +61,11 @@ def test_a_diff_has_no_verdict_and_nothing_to_accept(project, suffix, redact):
     page = (project.path / f"diff{suffix}").read_text(encoding="utf-8")
     assert "Compared: 0 rows better and 1 worse than in the first run" in page
     assert not re.search("Failed:|digline (review|promote) --suite", page)
+
+
+def test_a_report_of_a_saved_folder_names_the_runs_own_file(project):
+    project.suite()
+    project.run("--digline-save-run=saved")
+    assert main(["report", "--run", "saved", "-o", "report.html"]) == 0
+    page = (project.path / "report.html").read_text(encoding="utf-8")
+    assert f'--run saved/acme/desk/dev/{project.runs()[0].name}"' in page

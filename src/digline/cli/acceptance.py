@@ -20,15 +20,13 @@ from digline.gate.pairwise import find_replaced_answers
 from digline.gate.promotion import promote
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW
-from digline.report.commands import list_verb_words
+from digline.report.commands import label_answer, list_verb_words
 from digline.run.case import RUN
 from digline.run.portability import join_command
 from digline.store.baselines import WrittenBaseline, update_baseline
 from digline.store.runs import StoredRun
 
 BASELINE_LABEL = f"{RUN}::{BASELINE_ROW}"
-ANSWER_ROW = "@answer"
-"""`CASE::@answer` names a kept answer that changed, as if it were a row."""
 
 
 class BaselineChanged(Refusal):
@@ -87,7 +85,7 @@ class RunUnderReview:
         """The cases whose kept answer changed and can be replaced, by label."""
         config = self.run.spec.config
         return {
-            f"{case}::{ANSWER_ROW}": case
+            label_answer(case): case
             for case in self.comparison.changed_answers
             if self.suite.spec.keep_answers
             and self.run.has(case, (check.key for check in config.pairwise_checks_of(case)))
@@ -155,11 +153,5 @@ class RunUnderReview:
         return update_baseline(self.suite.paths, self.suite.spec.info, merge, rename=rename)
 
 
-def has_changed(row: Row) -> bool:
-    """Tells whether a row has something to accept. One that could not be judged has not."""
-    is_judged = row.outcome not in ("error", "skipped")
-    return is_judged and (row.is_red or row.change in ("worse", "new", "better"))
-
-
 def needs_live_run(row: Row) -> bool:
-    return row.needs_live_promotion and has_changed(row)
+    return row.needs_live_promotion and row.has_changed

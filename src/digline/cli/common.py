@@ -118,7 +118,9 @@ class ChosenSuite:
             notes=notes,
             turns=count_turns(self.loaded),
         )
-        comparison = replace(comparison, path=format_path(self.path), saved_to=run.given_as)
+        comparison = replace(
+            comparison, path=format_path(self.path), saved_to=run.given_as, saved_file=run.file
+        )
         cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
         return mark_unfinished(comparison, CUT_SHORT) if cut_short else comparison
 

@@ -6,14 +6,14 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from digline.cli.acceptance import ANSWER_ROW, BASELINE_LABEL, RunUnderReview, has_changed, needs_live_run
+from digline.cli.acceptance import BASELINE_LABEL, RunUnderReview, needs_live_run
 from digline.cli.common import ChosenSuite, explain_partial, print_text
 from digline.cli.keys import is_typed, open_keys
 from digline.cli.promote_verb import describe_live_promotion, print_acceptance
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.rows import Row
-from digline.report.commands import format_labels_command
+from digline.report.commands import ANSWER_ROW, format_labels_command
 from digline.report.redaction import Visibility, redact
 from digline.report.review_text import ReviewText
 from digline.report.text import format_changes, sort_rows, to_one_line
@@ -74,7 +74,7 @@ def _describe_run(review: RunUnderReview) -> Iterator[str]:
 
 def _list_changes(review: RunUnderReview, rows: Sequence[Row]) -> list[_Change]:
     """Returns the worse and new rows, the suite's changes, the better rows, and the changed answers."""
-    changed = [row for row in rows if has_changed(row) and not row.is_baseline]
+    changed = [row for row in rows if row.has_changed and not row.is_baseline]
     better = [row for row in changed if row.change == "better"]
     worse = _group_by_check([row for row in changed if row.change != "better"])
     suite = [_Change(row.label, row.label, row)] if (row := review.find_suite_changes()) else []

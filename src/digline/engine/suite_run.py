@@ -208,9 +208,9 @@ class SuiteRun:
         self._close_writer(rows, RunEnd(self.spend, interrupted, resumable))
         remarks, failed = list(self._make_remarks()), False
         try:
-            saved_to = self._save()
+            saved_to, saved_file = self._save()
         except Refusal as refusal:
-            saved_to = None
+            saved_to = saved_file = None
             remarks.append(f"Warning: this run was not saved. {refusal}")
         if plan.mode.promote:
             try:
@@ -233,7 +233,7 @@ class SuiteRun:
             notes=notes,
             turns=plan.turns,
         )
-        comparison = replace(comparison, path=plan.path, saved_to=saved_to)
+        comparison = replace(comparison, path=plan.path, saved_to=saved_to, saved_file=saved_file)
         if interrupted:
             comparison = mark_unfinished(comparison, CUT_SHORT)
         return FinishedRun(plan.path, comparison, tuple(remarks), failed, started=bool(rows or self._writer))
@@ -254,12 +254,14 @@ class SuiteRun:
                 self.finish(make_error_result(row.case, self.plan.checks_by_case[row.case], row.why))
         self._writer.close(end)
 
-    def _save(self) -> str | None:
-        """Copies the run file for `--digline-save-run`, and returns that folder. Raises `Refusal`."""
-        if not (self._save_place and self._writer and self.is_stored):
-            return None
+    def _save(self) -> tuple[str | None, str | None]:
+        """Copies the run for `--digline-save-run`, and returns that folder and the file. Raises `Refusal`."""
+        folder = self.settings.save_to
+        if not (folder and self._save_place and self._writer and self.is_stored):
+            return None, None
         save_run(self._writer.path, self._save_place)
-        return self.settings.save_to
+        place = locate_saved_runs(Path(folder), self.plan.path, self.paths)
+        return folder, (place / self._writer.path.name).as_posix()
 
     def _make_remarks(self) -> Iterator[str]:
         if self._writer and (problem := self._writer.problem):

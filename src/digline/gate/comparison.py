@@ -59,6 +59,8 @@ class Comparison:
     """The suite file, as commands name it: from pytest's root directory, or as `--suite` gave it."""
     saved_to: str | None = None
     """The folder of `--digline-save-run`, or the path that `--run` gave."""
+    saved_file: str | None = None
+    """This run's own file in `saved_to`, which may hold later runs by the time that a command is run."""
     live_costs: Mapping[str, tuple[SampleCost, ...]] = field(default_factory=dict)
     """By label: what promoting takes, for each changed row that has `needs_live_promotion`."""
     groups: Mapping[str, str] = field(default_factory=dict)

@@ -33,10 +33,11 @@ def suggest_next_step(comparison: Comparison) -> Step | None:
         return Step(_SAVE_THE_RUN) if commands.is_in_ci() and not comparison.redacted else None
     how = "download this job's saved run and run" if commands.is_in_ci() else "run"
     if comparison.needs_whole_promotion:
+        words = commands.list_verb_words("promote", comparison, comparison.saved_file or run)
         return Step(
             f"`{comparison.info.environment}` has no baseline of its own. To make one of every row of this "
             f"run, the red ones too, {how}:",
-            join_command([*commands.list_verb_words("promote", comparison, run), "--replacing", "none"]),
+            join_command([*words, "--replacing", "none"]),
         )
     return Step(
         f"To accept or keep each change in turn, with no further call, {how}:",
@@ -88,8 +89,9 @@ def describe_place(comparison: Comparison) -> str:
 
 
 def _name_run(comparison: Comparison) -> str | None:
+    """Names the run that the report shows, and never a later one in its folder."""
     # By its key even in CI, where `describe_place` says what is lacking.
-    return comparison.saved_to or comparison.run_key
+    return comparison.saved_file or comparison.run_key
 
 
 def _has_change(row: Row) -> bool:

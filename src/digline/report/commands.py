@@ -11,6 +11,8 @@ from digline.run.node_ids import format_item_id
 from digline.run.portability import join_command
 
 REVIEW_OFFER = "To review the changes, and accept some or all with no further call:"
+ANSWER_ROW = "@answer"
+"""`CASE::@answer` names a kept answer that changed, as if it were a row."""
 
 
 def is_in_ci() -> bool:
@@ -49,8 +51,7 @@ def list_row_words(label: str) -> list[str]:
 
 
 def label_answer(case: str) -> str:
-    """Names a kept answer that changed, as if it were a row."""
-    return f"{case}::@answer"
+    return f"{case}::{ANSWER_ROW}"
 
 
 def format_live_command(comparison: Comparison, rows: Iterable[Row]) -> str:

@@ -85,6 +85,7 @@ def _withhold_text(comparison: Comparison) -> Comparison:
         changed_answers=comparison.changed_answers,
         path=comparison.path,
         saved_to=comparison.saved_to,
+        saved_file=comparison.saved_file,
         live_costs=comparison.live_costs,
         needs_whole_promotion=comparison.needs_whole_promotion,
         is_diff=comparison.is_diff,

@@ -41,6 +41,8 @@ class StoredRun:
     """None when the process was killed, or is still running."""
     given_as: str | None = None
     """The path that it was named by, if it was not found by its key."""
+    file: str | None = None
+    """The file that this path led to."""
 
     @property
     def key(self) -> str:
@@ -169,7 +171,7 @@ def _read_saved_run(paths: StorePaths, given: Path, any_environment: bool) -> St
             f"{format_path(path)} is a run of `{owner.tenant}/{owner.name}` in `{owner.environment}`, not of "
             f"`{paths.tenant}/{paths.name}` in `{paths.environment}`. Choose that suite and environment."
         )
-    return run
+    return replace(run, file=format_path(path))
 
 
 def _check_references(run: StoredRun) -> None:
