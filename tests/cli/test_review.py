@@ -139,8 +139,12 @@ def test_a_row_is_held_back_if_it_shares_its_answer_with_one_kept_red(project, r
     said = review("yyny")
     assert "Not accepted: `a::apt`. That would also turn `a::kind` green" in said.out
     assert project.run().red == ["a::apt", "a::kind"]
+    held = project.baseline().read_bytes()
     assert digline(*find_command(said.out, "digline")).status == 0
-    assert project.run().red == []
+    together = project.baseline().read_bytes()
+    project.baseline().write_bytes(held)
+    assert "also turns 1 red row green:\n  a::kind" in review("yqy").out
+    assert (project.baseline().read_bytes(), project.run().red) == (together, [])
 
 
 def test_a_drift_gets_its_command_and_cost_while_a_confirmed_fall_needs_no_call(project, review):

@@ -4,9 +4,9 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from digline.cli.acceptance import BASELINE_LABEL, RunUnderReview, needs_live_run
+from digline.cli.acceptance import BASELINE_LABEL, Acceptance, RunUnderReview, needs_live_run
 from digline.cli.common import ChosenSuite, explain_partial, print_text
 from digline.cli.keys import is_typed, open_keys
 from digline.cli.promote_verb import describe_live_promotion, print_acceptance
@@ -46,12 +46,16 @@ def review_verb(arguments: Namespace) -> int:
     try:
         with open_keys() as keys:
             chosen = _choose(review, changes, shown, keys)
+            wanted = _confirm_cleared(review.try_accepting(chosen), keys) if chosen else None
     except KeyboardInterrupt:
         print_text("\nNothing was written.")
         raise
     print_text("")
+    if wanted is None:
+        print_text("Nothing was accepted, so nothing was written.")
+        return 0
     try:
-        _accept(review, chosen)
+        _accept(review, chosen, wanted)
     except Refusal as refusal:
         command = format_labels_command(review.comparison, review.name, chosen)
         raise Refusal(f"{refusal} To try your choices again:\n  {command}") from None
@@ -142,13 +146,21 @@ def _ask(question: str, keys: Iterator[str]) -> str:
         print_text(_KEYS)
 
 
-def _accept(review: RunUnderReview, chosen: Sequence[str]) -> None:
-    if not chosen:
-        print_text("Nothing was accepted, so nothing was written.")
-        return
-    wanted = acceptance = review.try_accepting(chosen)
+def _confirm_cleared(wanted: Acceptance, keys: Iterator[str]) -> Acceptance:
+    """Asks about the red rows that were not chosen, and that the chosen ones would turn green."""
+    if not wanted.cleared:
+        return wanted
+    print_text(f"\nWhat you chose also turns {pluralize(len(wanted.cleared), 'red row')} green:")
+    print_text("\n".join(f"  {to_one_line(label)}" for label in wanted.cleared))
+    key = _ask("Accept that too? Otherwise some of your choices are held back [y,n]? ", keys)
+    return replace(wanted, cleared=()) if key in "ya" else wanted
+
+
+def _accept(review: RunUnderReview, chosen: Sequence[str], wanted: Acceptance) -> None:
+    acceptance = wanted
     held: list[str] = []
     if wanted.cleared:
+        print_text("Finding the choices that leave them red.")
         safe = review.find_independent(chosen)
         held = [label for label in chosen if label not in safe]
         acceptance = review.try_accepting(safe, may_clear=chosen)
