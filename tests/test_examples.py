@@ -229,7 +229,7 @@ def test_an_edit_to_the_example_prompt_is_shown_beside_the_rows_that_it_broke(ru
     shown = re.search(
         r"```text\n(.*?)```", (EXAMPLES.parent / "docs/how-to/prompts.md").read_text(), re.DOTALL
     )
-    assert shown[1] in result.stdout.str()
+    assert [result.stdout.str().count(part) for part in shown[1].split("…\n")] == [1, 1]
 
 
 def test_the_local_environment_sends_nothing_to_the_hosted_model(run, hosted, monkeypatch):

@@ -123,6 +123,14 @@ def test_in_ci_the_hint_names_the_saved_run(project, monkeypatch):
     assert project.run().red == ["c01::contains"]
 
 
+def test_one_line_of_a_long_input_holds_what_sets_its_case_apart(project):
+    ids = break_the_prompt(project, 40)
+    project.answer({each: {"output": "no", "input": f"{SAME_START}Tell me of {each}."} for each in ids})
+    text = project.run().text
+    assert [text.count(f"Tell me of {each}.") for each in ids[1:]] == [1] * 39
+    assert "`pytest -vv` shows each whole" in text
+
+
 def test_an_http_error_is_shown_once(project):
     with Server(lambda request: Reply({"error": "no such model"}, status=400)) as server:
         project.toml(server.url, more='[[assertions]]\ntype = "contains"\nneedle = "x"\nname = "other"')

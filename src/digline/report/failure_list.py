@@ -5,6 +5,7 @@ and answer, or an error's cause. The differences from the baseline are left to t
 still long, every case after the first takes one line a field.
 """
 
+import os
 from collections.abc import Iterable, Iterator
 
 from digline.core.wording import shorten
@@ -41,12 +42,14 @@ def format_failures(comparison: Comparison, *, full: bool) -> tuple[list[str], b
     whole = list(texts)
     failed = [row for row in comparison.rows if row.outcome != "error" and not row.is_run_wide]
     cut = {row.label for row in failed if row.case != failed[0].case}
+    inputs = _drop_common_start(comparison, {row.case for row in failed})
     for labels in () if full else _COMPACT_FORMS:
         if sum(each.count("\n") + 2 for each in texts) <= _MOST_LINES:  # Each has a heading, too.
             break
         for index, (row, why, fields) in enumerate(entries):
             if row.label in cut:
-                texts[index] = _format_compact(comparison, row, why, {each for each, _ in fields} & {*labels})
+                kept = {label for label, _ in fields if label in labels}
+                texts[index] = _format_compact(comparison, row, why, inputs.get(row.case), kept)
     return texts, texts != whole
 
 
@@ -80,7 +83,19 @@ def _leave_out_repeats(comparison: Comparison, full: bool) -> Iterator[tuple[Row
         yield row, why, fields
 
 
-def _format_compact(comparison: Comparison, row: Row, why: str, labels: Iterable[str]) -> str:
+def _drop_common_start(comparison: Comparison, cases: Iterable[str]) -> dict[str, str]:
+    """Returns the cases' inputs. Long ones lose what all start with, which is often a prompt's template."""
+    evidence = comparison.evidence
+    inputs = {case: each for case in cases if case in evidence and (each := evidence[case].input) is not None}
+    distinct = list(set(inputs.values()))
+    start = len(os.path.commonprefix(distinct)) - _LEAD_CHARACTERS if len(distinct) > 1 else 0
+    return {
+        case: f"…{each[start:]}" if start > 0 and len(each) > _LINE_CHARACTERS else each
+        for case, each in inputs.items()
+    }
+
+
+def _format_compact(comparison: Comparison, row: Row, why: str, asked: str | None, labels: set[str]) -> str:
     evidence = comparison.evidence.get(row.case)
     values: dict[str, str | None] = {}
     if evidence and row.now:
@@ -89,7 +104,7 @@ def _format_compact(comparison: Comparison, row: Row, why: str, labels: Iterable
             kept = SAME_ANSWER
         elif answer and kept and max(len(answer), len(kept)) > _LINE_CHARACTERS:
             answer, kept = start_near_change(answer, kept, _LEAD_CHARACTERS)
-        values = {"input": evidence.input, "expected": evidence.expected, "answer": answer, "before": kept}
+        values = {"input": asked, "expected": evidence.expected, "answer": answer, "before": kept}
     fields = [
         (label, _fit(value)) for label, value in values.items() if label in labels and value is not None
     ]
