@@ -5,7 +5,6 @@ and answer, or an error's cause. The differences from the baseline are left to t
 still long, every case after the first takes one line a field.
 """
 
-import os
 from collections.abc import Iterable, Iterator
 
 from digline.core.wording import shorten
@@ -15,6 +14,7 @@ from digline.report import text
 from digline.report.terminal_text import (
     SAME_ANSWER,
     Field,
+    find_first_change,
     format_entry,
     format_fields,
     list_row_fields,
@@ -87,8 +87,9 @@ def _drop_common_start(comparison: Comparison, cases: Iterable[str]) -> dict[str
     """Returns the cases' inputs. Long ones lose what all start with, which is often a prompt's template."""
     evidence = comparison.evidence
     inputs = {case: each for case in cases if case in evidence and (each := evidence[case].input) is not None}
-    distinct = list(set(inputs.values()))
-    start = len(os.path.commonprefix(distinct)) - _LEAD_CHARACTERS if len(distinct) > 1 else 0
+    # What the first and the last in sorted order share, all share.
+    first, last = min(inputs.values(), default=""), max(inputs.values(), default="")
+    start = find_first_change(first, last) - _LEAD_CHARACTERS
     return {
         case: f"…{each[start:]}" if start > 0 and len(each) > _LINE_CHARACTERS else each
         for case, each in inputs.items()

@@ -52,11 +52,16 @@ def format_changed_answer(comparison: Comparison, case: str, *, full: bool) -> s
     return format_entry(headline, ((label, limit_text(value, full)) for label, value in fields.items()))
 
 
+def find_first_change(one: str, other: str) -> int:
+    """Returns the index at which two texts first differ, or 0 if they are the same."""
+    return next((n for n, (a, b) in enumerate(zip_longest(one, other)) if a != b), 0)
+
+
 def start_near_change(
     now: str, kept: str, characters: int = _BRIEF_CHARACTERS // 2, lines: int = _BRIEF_LINES // 2
 ) -> tuple[str, str]:
     """Keeps only this much of two answers' common start, so that shortening leaves the words that changed."""
-    same = now[: next((n for n, (a, b) in enumerate(zip_longest(now, kept)) if a != b), 0)]
+    same = now[: find_first_change(now, kept)]
     lead = "\n".join(same[-characters:].split("\n")[-lines:])
     start = len(same) - len(lead)
     return (f"…{now[start:]}", f"…{kept[start:]}") if start else (now, kept)
