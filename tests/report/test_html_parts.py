@@ -111,3 +111,11 @@ def test_the_missing_ids_of_a_stored_run_reach_its_page_alone(project):
         ("Required, and not chosen", "id-mull"),
     ]
     assert not re.search("id-(skye|fares|mull)", redacted)
+
+
+def test_a_run_that_records_no_responses_holds_no_id_that_was_chosen(project):
+    cases = "[Case('a', metadata={'offered': ['oban']})]"
+    project.suite('Selection(rule="within")', cases, "record_responses=False,")
+    project.answer(a='{"selected": ["id-skye"]}')
+    assert project.run().red == ["a::selection"]
+    assert "id-skye" not in project.runs()[0].read_text("utf-8")

@@ -121,6 +121,12 @@ def test_the_verdict_comes_first_and_then_the_worst(view):
     )
 
 
+def test_errors_do_not_crowd_out_the_regressions(view):
+    rows = [row(f"{score}-{number}", 0.9, score) for number in range(12) for score in (None, 0.1)]
+    badges = view(comparison(*rows)).locator(".attention .badge")
+    assert badges.all_text_contents() == ["Not judged"] * 3 + ["Worse"] * 9
+
+
 def test_a_row_shows_its_evidence(view):
     page = view(ferry_desk())
     cell(page, "dogs").click()

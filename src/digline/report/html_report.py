@@ -46,6 +46,8 @@ _MISSING_LABELS = {
     "offered": "Chosen, and not on offer",
 }
 _INPUT_START = 140
+_WORST_ROWS = 12
+_LEAST_ERRORS = 3
 
 
 def render_html(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> str:
@@ -83,7 +85,8 @@ def _build_suite(comparison: Comparison) -> dict[str, Any]:
     return {
         "comparison": comparison,
         "choices": choices,
-        "red": [(place, row) for place, row in scored if row.is_red],
+        "red_count": sum(row.is_red for _, row in scored),
+        "worst": _choose_worst(scored),
         "run_wide": [(place, row) for place, row in scored if row.is_run_wide],
         "changed_answers": _place_changed_answers(comparison, rows),
         "baseline_row": next((row for row in rows if row.is_baseline), None),
@@ -95,6 +98,13 @@ def _build_suite(comparison: Comparison) -> dict[str, Any]:
         "plots": build_plots(comparison.rows),
         "data": Markup(_build_script_data(comparison, rows, choices)),
     }
+
+
+def _choose_worst(scored: Sequence[tuple[int, Row]]) -> list[tuple[int, Row]]:
+    """Errors come first but leave room for failures, since one failed call is an error in every check."""
+    errors = [(place, row) for place, row in scored if row.outcome == "error"]
+    failures = [(place, row) for place, row in scored if row.outcome == "failed"]
+    return (errors[: max(_LEAST_ERRORS, _WORST_ROWS - len(failures))] + failures)[:_WORST_ROWS]
 
 
 def _place_changed_answers(comparison: Comparison, rows: Sequence[Row]) -> list[tuple[int, Row]]:

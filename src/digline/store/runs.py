@@ -310,9 +310,9 @@ def _encode_line(kind: str, data: object) -> bytes:
 
 
 def _strip_text(result: CaseResult) -> CaseResult:
-    """Returns only the numbers, since reasons, causes and textual metadata may all quote an answer."""
+    """Returns only the numbers, since reasons, causes, ids and textual metadata may all quote an answer."""
     checks = {
-        key: replace(each, reason="", metadata=keep_numbers(each.metadata))
+        key: replace(each, reason="", metadata=keep_numbers(each.metadata), missing=None)
         for key, each in result.checks.items()
     }
     return replace(result, checks=checks, evidence=Evidence(), causes=(), replayable=False)
