@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 
 from digline.cli import main
 from digline.gate.comparison import Difference
+from digline.report import render
 from digline.report.charts import build_matrices, build_plots
 from digline.report.word_diff import prompt_diff, word_diff
 from digline.report.wrong_arguments import find_wrong_arguments
-from digline.run.results import AnswerView, CheckResult, ToolCallView
-from tests.support.comparisons import ferry_desk, large, triage
+from digline.run.results import AnswerView, CheckResult, Evidence, ToolCallView
+from tests.support.comparisons import comparison, ferry_desk, large, row, triage
 
 
 def changes(before, now):
@@ -114,8 +115,14 @@ def test_the_missing_ids_of_a_stored_run_reach_its_page_alone(project):
 
 
 def test_a_run_that_records_no_responses_holds_no_id_that_was_chosen(project):
-    cases = "[Case('a', metadata={'offered': ['oban']})]"
-    project.suite('Selection(rule="within")', cases, "record_responses=False,")
-    project.answer(a='{"selected": ["id-skye"]}')
+    cases = "[Case('a', metadata={'offered': ['oban'], 'required': ['oban']})]"
+    project.suite('Selection("within"), Selection("includes", name="all")', cases, "record_responses=False,")
+    project.answer(a='{"selected": ["oban", "id-skye"]}')
     assert project.run().red == ["a::selection"]
     assert "id-skye" not in project.runs()[0].read_text("utf-8")
+
+
+def test_a_conversations_line_starts_with_its_first_turn():
+    evidence = {"a": Evidence(answers=(AnswerView("system: Be kind.\nuser: When?\nassistant: At nine."),))}
+    page = render([comparison(row("a", 0.9, 0.1), evidence=evidence)], ".html", redact=False)
+    assert re.findall('class="start".*?>(.*?)<', page) == ["When?"]

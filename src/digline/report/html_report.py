@@ -6,6 +6,7 @@ demand, so that the page stays light however many rows there are.
 
 import base64
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -251,7 +252,12 @@ def _as_text(value: Any) -> str:
 
 
 def _format_input_start(evidence: Evidence | None) -> str | None:
-    return shorten(" ".join(evidence.input.split()), _INPUT_START) if evidence and evidence.input else None
+    if evidence is None:
+        return None
+    # A conversation has no input of its own: its turns are in the transcript.
+    first_turn = re.search(r"^user: (.*)", evidence.answer(0).text or "", re.MULTILINE)
+    asked = evidence.input or (first_turn and first_turn[1])
+    return shorten(" ".join(asked.split()), _INPUT_START) if asked else None
 
 
 def _convert_case(case: str, evidence: Evidence, kept: str | None) -> Json:
