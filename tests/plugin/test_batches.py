@@ -58,7 +58,7 @@ def test_an_http_target_has_sixteen_in_flight_and_a_latency_failure_says_so(proj
             MANY[:32],
             more='\n[[assertions]]\ntype = "latency_budget"\nmax_ms = 0.001\ntolerance = 0',
         )
-        ran = project.run()
+        ran = project.run("-vv")
     assert len(ran.rows("passed")) == len(ran.rows("failed")) == 32
     assert "32 cases, 32 calls planned, 16 in flight" in ran.text
     assert "16 calls in flight in this process" in ran.text
@@ -143,7 +143,8 @@ def test_calls_stop_after_a_few_refusals_and_the_cause_is_stated_once(project):
     assert len(ran.rows("error")) == 64
     assert len([request for request in server.requests if request.method == "POST"]) <= 4
     assert ran.text.count("token-expired") == 1
-    assert re.search(r"_ ERROR at setup of \[digline\] c40::contains _+\n.*401.*\n_+ ERROR at", ran.text)
+    assert re.search(r"c00::contains: .*401", ran.text)
+    assert "c40::contains: could not be judged, for the same cause as c00::contains\n" in ran.text
 
 
 def test_nothing_listening_is_found_before_the_first_case(project):

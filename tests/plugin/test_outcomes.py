@@ -69,7 +69,7 @@ def test_a_failure_says_all_that_is_needed_to_act(project):
             "  score     0.70 now, 0.90 in the baseline (threshold 0.50, tolerance 0.05)",
             "  reason    it says 0.7",
             '  input     {"q": "about b"}',
-            "  answer    ok 0.7 word *more characters; -vv shows all)",
+            "  answer    ok 0.7 word *more characters; *-vv*--full shows all)",
             "  before    ok 0.9",
             "  pytest suite.py::b::llm_rubric --digline-promote --digline-replay --digline-run=*",
             "suite.py (dev): 1 worse, 0 better, 1 unchanged, 0 new, 0 not judged",

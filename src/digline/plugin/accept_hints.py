@@ -70,9 +70,11 @@ class AcceptHints:
     def _list_lines(self, rows: Sequence[Row], what: str, run_cases: Sequence[str]) -> Iterator[str]:
         """`run_cases` are those that must be replayable for the whole run to be offered."""
         options, info = self.config.stash[OPTIONS], self.plan.spec.info
-        saved_to = options.settings.save_to if self.run_key else None
+        in_ci = commands.is_in_ci()
+        # Outside CI the key is at hand, and later runs will be saved to the same folder.
+        saved_to = options.settings.save_to if self.run_key and in_ci else None
         place = Comparison(info, (), run_key=self.run_key, path=self._path, saved_to=saved_to)
-        run, in_ci = commands.name_run(place), commands.is_in_ci()
+        run = commands.name_run(place)
         if run and in_ci:
             yield f"Download this job's `{to_one_line(run)}` folder into your checkout."
         elif in_ci and not options.redact:

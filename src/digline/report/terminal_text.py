@@ -28,6 +28,7 @@ _BRIEF_ITEMS = 12
 _MOST_SCORE_LINES = 20
 _EXAMPLE_ROWS = 3
 _OPENING_CHARACTERS = 80
+_SHOW_ALL = "pytest's -vv or digline's --full shows all"
 
 SAME_ANSWER = "(the same answer)"
 
@@ -239,7 +240,7 @@ def _format_call(call: ToolCallView) -> str:
 def _limit_items(items: Sequence[str], full: bool, *, escape: bool = True) -> str | None:
     most = len(items) if full or len(items) <= _BRIEF_ITEMS + 1 else _BRIEF_ITEMS
     lines = [to_one_line(item) if escape else item for item in items[:most]]
-    more = [f"… and {len(items) - most:,} more (-vv shows all)"] if len(items) > most else []
+    more = [f"… and {len(items) - most:,} more ({_SHOW_ALL})"] if len(items) > most else []
     return "\n".join(lines + more) or None
 
 
@@ -255,7 +256,7 @@ def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
     kept = _cut(value, scale)
     if full or len(value) - len(kept) < 40:
         return value
-    return f"{kept}… ({len(value) - len(kept):,} more characters; -vv shows all)"
+    return f"{kept}… ({len(value) - len(kept):,} more characters; {_SHOW_ALL})"
 
 
 def format_summary(
