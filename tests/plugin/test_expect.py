@@ -172,3 +172,76 @@ def test_it(digline_expect, digline_snapshot):
     assert "check `contains` was edited" in ran.text
     assert "llm_rubric: 0.90 (pass) -> 0.70 (pass): fell by 0.20" in ran.text
     assert "Verdict(" not in ran.text
+
+
+def test_a_cap_that_cuts_one_vote_is_an_error(project):
+    write(project, "def test_it(digline_expect):\n    digline_expect('a', Repeated(rubric(), 3, '2/3'))")
+    ran = project.run("--digline-max-calls=2")
+    assert ran.outcomes == {"test_it": "error"}
+    assert "1 sample could not be judged" in ran.text
+
+
+def test_the_digline_mark_selects_these_tests(project):
+    tests = """
+@pytest.fixture
+def wrapped(digline_expect):
+    return digline_expect
+def test_judged(wrapped):
+    wrapped("a", rubric())
+def test_plain():
+    pass
+"""
+    write(project, tests)
+    assert project.run("-m", "digline").outcomes == {"test_judged": "passed"}
+    assert project.run("-m", "not digline").outcomes == {"test_plain": "passed"}
+
+
+def test_redaction_covers_a_fixture_that_is_set_up_earlier(project):
+    tests = """
+@pytest.fixture
+def fetched():
+    raise ValueError("confi" + "dential")
+def test_it(fetched, digline_expect):
+    pass
+"""
+    write(project, tests)
+    ran = project.run("--digline-redact")
+    assert "ValueError in setup" in ran.text
+    assert "confidential" not in ran.text
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
+def test_a_subtests_output_is_masked(project):
+    tests = """
+def test_it(digline_expect, subtests, answer):
+    with subtests.test():
+        print(answer)
+        digline_expect(answer, PiiAbsent())
+"""
+    write(project, PRIVATE + tests)
+    ran = project.run("-k", "test_it and not reply")
+    assert "Captured stdout" in ran.text
+    assert "ann@example.org" not in ran.text
+    assert "1234567890" not in ran.text
+
+
+def test_each_failure_of_a_group_reads_like_a_row_and_a_masked_one_keeps_its_summary(project):
+    tests = """
+def test_group(digline_expect):
+    failures = []
+    for check in (Contains("b"), NotContains("a")):
+        with pytest.raises(pytest.fail.Exception) as raised:
+            digline_expect("a", check)
+        failures.append(raised.value)
+    raise BaseExceptionGroup("tasks", failures)
+def test_masked(digline_expect):
+    keep_secret("sk-" + "0987654321")
+    raise ValueError("bad key sk-" + "0987654321")
+"""
+    write(project, tests)
+    ran = project.run("-rf")
+    assert "test_group::contains: scored" in ran.text
+    assert "test_group::not_contains: scored" in ran.text
+    assert "ExceptionGroup" not in ran.text
+    assert "test_masked - ValueError: bad key" in ran.text
+    assert "sk-0987654321" not in ran.text

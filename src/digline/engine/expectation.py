@@ -130,13 +130,15 @@ class ExpectationRunner:
             CURRENT_CASE.reset(token)
         for cause in results[case.id].causes:
             self._coordinator.add_test_cause(cause)
-        rows = [self._require_all_votes(row) for row in gate.case_rows(case.id, results)]
+        rows = [_require_all_votes(row) for row in gate.case_rows(case.id, results)]
         return compare(_INFO, gate.config, gate.lookup, rows, results)
 
-    def _require_all_votes(self, row: Row) -> Row:
-        if self._settings.strict and row.outcome != "error" and row.now and row.now.unjudged_samples:
-            return decide.apply(decide.error_in_samples(row.now.unjudged_samples), row)
-        return row
+
+def _require_all_votes(row: Row) -> Row:
+    """Even without `strict`, since a test has no summary that would say what was left out."""
+    if row.outcome != "error" and row.now and row.now.unjudged_samples:
+        return decide.apply(decide.error_in_samples(row.now.unjudged_samples, _NAME), row)
+    return row
 
 
 def _no_target(case: Case) -> NoReturn:

@@ -84,8 +84,8 @@ def error_in_cases(errored: Sequence[str], cases: int) -> Decision:
     return error(f"{how_many} could not be judged: {join_names(errored, 5)}")
 
 
-def error_in_samples(count: int) -> Decision:
-    return error(f"{pluralize(count, 'sample')} could not be judged, and --digline-strict requires them all")
+def error_in_samples(count: int, required_by: str = "--digline-strict") -> Decision:
+    return error(f"{pluralize(count, 'sample')} could not be judged, and {required_by} requires them all")
 
 
 def decide_unrun(why: str, *, is_red: bool) -> Decision:

@@ -29,7 +29,9 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "digline: a row of a digline suite; it may call a model.")
+    config.addinivalue_line(
+        "markers", "digline: a row of a suite, or a test with digline_expect; it may call a model."
+    )
     config.stash[options.OPTIONS] = options.read_options(config)
 
 
@@ -124,10 +126,30 @@ def digline_env(pytestconfig: pytest.Config) -> str | None:
 @pytest.fixture
 def digline_expect(request: pytest.FixtureRequest) -> object:
     """Checks an answer: `digline_expect(answer, *checks, input=None, expected=None, context=None)`."""
-    compat.stop_rewriting_our_modules(request.config)
+    return _prepare_expect(request.node)
+
+
+def _prepare_expect(item: pytest.Item) -> object:
+    compat.stop_rewriting_our_modules(item.config)
     from digline.plugin.expect import Expect
 
-    return Expect(request.node)
+    return Expect.of(item)
+
+
+def _asks_for_expect(item: pytest.Item) -> bool:
+    return "digline_expect" in getattr(item, "fixturenames", ())
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if _asks_for_expect(item):
+        item.add_marker("digline")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    # Ahead of the test's other fixtures, so that what they raise or print is masked too.
+    if _asks_for_expect(item):
+        _prepare_expect(item)
 
 
 @pytest.fixture

@@ -39,7 +39,6 @@ from digline.run.portability import make_relative
 from digline.run.secrets import scrub
 
 _PLUGIN_NAME = "digline-expect"
-_EXPECT = pytest.StashKey["Expect"]()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,12 @@ class Expect:
         self._maskers: list[Masker] = []
         self._raised: dict[BaseException, _Failure] = {}
         self._unjudged: list[_Failure] = []
-        item.stash[_EXPECT] = self
+
+    @classmethod
+    def of(cls, item: pytest.Item) -> "Expect":
+        assert isinstance(item, pytest.Function)
+        running = _ExpectHooks.of(item.config).running
+        return running.get(item.nodeid) or running.setdefault(item.nodeid, cls(item))
 
     def __repr__(self) -> str:
         return "digline_expect"
@@ -118,26 +122,28 @@ class Expect:
     def update_report(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         unjudged, self._unjudged = self._unjudged, []
         has_raised = call.excinfo is not None and not _is_skip(report)
-        failure = self._find_failure(call) if has_raised else None
-        if failures := [*unjudged, *([failure] if failure and failure not in unjudged else [])]:
-            self._show(report, failures)
-        elif has_raised and (masked := self._mask(report.longreprtext)) != report.longreprtext:
-            report.longrepr = masked
+        if failures := [*unjudged, *(self._list_failures(call) if has_raised else ())]:
+            self._show(report, list(dict.fromkeys(failures)))
+        elif call.excinfo and has_raised and self._mask(text := report.longreprtext) != text:
+            line = self._find_line(traceback.walk_tb(call.excinfo.tb))
+            self._show(report, [_Failure(call.excinfo.exconly(tryshort=True), text, line)])
         if unjudged:
             compat.undo_xfail(report)
             report.outcome = "failed"
             if report.when == "call":  # Where neither the terminal nor JUnit has an ERROR.
                 report.when = "setup"
+
+    def mask_output(self, report: pytest.TestReport) -> None:
         report.sections = [(title, self._mask(text)) for title, text in report.sections if not self._redact]
 
-    def _find_failure(self, call: pytest.CallInfo[None]) -> _Failure | None:
+    def _list_failures(self, call: pytest.CallInfo[None]) -> list[_Failure]:
         """Returns what to show in place of pytest's traceback, if anything."""
         assert call.excinfo
         error = call.excinfo.value
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:  # A task group's.
-            error = error.exceptions[0]
-        if failure := next((each for raised, each in self._raised.items() if raised is error), None):
-            return failure
+        errors = {id(each) for each in _flatten(error)}
+        ours = [failure for raised, failure in self._raised.items() if id(raised) in errors]
+        if len(ours) == len(errors):
+            return ours
         line = self._find_line(traceback.walk_tb(call.excinfo.tb))
         snapshot: Any = self._item.funcargs.get("digline_snapshot")
         if snapshot is not None and call.when == "call" and isinstance(error, AssertionError):
@@ -145,9 +151,9 @@ class Expect:
 
             if objections := list_last_objections(snapshot):
                 text = "\n".join([*objections, "", "To accept this, run the test with --snapshot-update."])
-                return _Failure(objections[0], text, line)
+                return [_Failure(objections[0], text, line)]
         withheld = format_withheld(type(error), call.when)
-        return _Failure(withheld, withheld, line) if self._redact else None
+        return [_Failure(withheld, withheld, line)] if self._redact else []
 
     def _show(self, report: pytest.TestReport, failures: Sequence[_Failure]) -> None:
         item = self._item
@@ -165,6 +171,13 @@ class Expect:
         for masker in self._maskers:
             text = masker.mask_again(text, is_json=False)
         return scrub(text)
+
+
+def _flatten(error: BaseException) -> list[BaseException]:
+    """Returns the exceptions of a task group, or else this one."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _flatten(each)]
+    return [error]
 
 
 def _is_skip(report: pytest.TestReport) -> bool:
@@ -189,6 +202,8 @@ class _ExpectHooks:
         self._coordinator = find_coordinator(config)
         self._is_xdist_worker = compat.get_controller_channel(config) is not None
         self.runner = ExpectationRunner(self._coordinator, read_engine_settings(config))
+        self.running: dict[str, Expect] = {}
+        """By node id."""
         DebuggingHooks.of(config)  # So that a `breakpoint()` in a judge stops the clock.
         config.add_cleanup(close_clients)
 
@@ -204,11 +219,18 @@ class _ExpectHooks:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if expect := item.stash.get(_EXPECT, None):
+        if expect := self.running.get(item.nodeid):
             expect.update_report(report, call)
+            expect.mask_output(report)
             if call.when == "teardown":
-                del item.stash[_EXPECT]
+                del self.running[item.nodeid]
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # A subtest's report gets its output after it has been made.
+        if expect := self.running.get(report.nodeid):
+            expect.mask_output(report)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._is_xdist_worker:
