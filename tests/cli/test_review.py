@@ -208,3 +208,15 @@ def test_a_new_environment_is_sent_to_a_whole_promotion_of_the_stored_run(projec
     project.run("--digline-env=prod")
     review("yn", "--env=prod")
     assert project.run("--digline-env=prod").red == ["b::contains"]
+
+
+def test_a_takes_the_checks_better_rows_at_once_and_strict_rows_are_named(project, review):
+    project.suite('Contains("ok"), NotContains("no")', "abc")
+    project.answer(c="no")
+    project.promote()
+    project.answer(a="no", c="ok")
+    project.run()
+    said = review("a")
+    assert "Accepted 2 rows" in said.out
+    assert "1 row red under --digline-strict alone: `c::not_contains`" in said.out
+    assert project.run("--digline-strict").red == ["a::not_contains", "c::not_contains"]

@@ -188,7 +188,7 @@ def test_a_failing_aggregate_shows_its_matrix_and_the_cases_that_changed_sides(p
             "*c: true negative -> false positive",
         ]
     )
-    assert project.run(*ran.suggested).calls == []
+    assert project.accept_as_suggested(ran) == 0
     assert project.run().status == 0
 
 

@@ -35,11 +35,13 @@ def test_a_loss_explains_itself_and_its_command_approves_the_answer_with_no_call
         "0 of 2 verdicts (0%) flipped with the order.",
     ):
         assert words in ran.text
-    assert project.run(*ran.suggested).calls == []
+    assert project.accept_as_suggested(ran) == 0
+    assert project.calls() == ran.calls
     promoted = project.baseline().read_bytes()
     answers = [case["answer"] for case in json.loads(promoted)["cases"].values()]
     assert (answers, json.loads(promoted)["format"]) == ([["poor 0.1"], ["ok 0.9"], ["ok 0.9"]], 2)
-    assert project.run(*ran.suggested).status == 0
+    replay = ["--digline-replay", f"--digline-run={project.runs()[1].stem}"]
+    assert project.promote("suite.py::a::pairwise", *replay).calls == []
     assert project.baseline().read_bytes() == promoted
 
     first, lost = (path.stem for path in project.runs()[:2])
@@ -91,7 +93,8 @@ def test_the_sign_test_under_xdist_and_redaction(project):
     for text in (ran.text, *((project.path / name).read_text() for name in reports)):
         assert "0 of 5 verdicts (0%) flipped" in text
         assert [each for each in ("hush", "0.123 against", "ok 0.9") if each in text] == []
-    assert project.run(*ran.suggested).calls == []
+    assert project.accept_as_suggested(ran) == 0
+    assert project.calls() == ran.calls
     after = project.run("--digline-strict")
     assert (after.status, after.calls) == (0, list("abcde"))
 

@@ -76,3 +76,22 @@ def test_items_by_case_gives_each_its_worst_outcome(project):
     )
     assert project.run(*ran.suggested).outcomes == {"b": "passed"}
     assert project.entries() == {"b::contains": ("fail", 0), "b::llm_rubric": ("fail", 0.1)}
+
+
+@pytest.mark.parametrize(
+    ("named", "promoted"),
+    [
+        (["::@run::accuracy"], ["accuracy"]),
+        (["::@run::accuracy", "::@run::accuracy[group=y]"], ["accuracy", "accuracy[group=y]"]),
+        (["::@run::accuracy", "::@run"], ["accuracy", "accuracy[group=x]", "accuracy[group=y]"]),
+    ],
+)
+def test_promoting_an_aggregate_leaves_the_rows_of_its_groups(project, named, promoted):
+    cases = "[Case(each, group=each, label='positive') for each in 'xy']"
+    project.suite('Contains("ok"), Accuracy("contains", 0.5, 0, by_group=True)', cases)
+    project.promote()
+    project.answer(x="no", y="no")
+    before = project.run().red
+    project.promote(*(f"suite.py{each}" for each in named))
+    cleared = set(before) - set(project.run().red)
+    assert sorted(each.removeprefix("@run::") for each in cleared if "@run" in each) == promoted

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import pytest
 
+from digline.cli import main
 from digline.core.checks.ids import MissingIds
 from digline.gate.rows import Row
 from digline.report import render
@@ -504,3 +505,15 @@ def test_missing_ids_and_wrong_arguments_are_marked_unless_redacted(view):
     cell(page, "b").click()
     expect(field(page, "Relevant, and not retrieved")).to_have_text("tides-7")
     assert not re.search("tides-7|upper|seats", render([run], ".html", redact=True))
+
+
+def test_an_edited_prompt_is_accepted_by_the_box_beside_it(project, tab):
+    project.write("prompt.md", "Be kind.")
+    project.suite(settings='artifacts=["prompt.md"]')
+    project.promote()
+    project.write("prompt.md", "Be brief.")
+    project.run("--digline-report=report.html")
+    tab.goto((project.path / "report.html").as_uri())
+    tab.locator(".differences .tick").check()
+    assert main(shlex.split(copy_command(tab))[1:]) == 0
+    assert "Be brief." in project.baseline().read_text()

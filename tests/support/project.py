@@ -15,6 +15,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from digline.cli import main
+
 ROOT = Path(__file__).parents[2]
 
 _SUITE = """\
@@ -22,6 +24,8 @@ import json, time
 from pathlib import Path
 
 import pytest
+
+from digline.cli import main
 from digline.core import *
 from digline.run import *
 
@@ -156,6 +160,10 @@ class Project:
         )
         if not (answers := path.with_name("answers.json")).exists():
             answers.write_text("{}")
+
+    def accept_as_suggested(self, ran):
+        """Runs the `digline promote` that a failure suggests, and returns its exit status."""
+        return main(shlex.split(re.search(r"To accept .*:\n +digline (promote .*)", ran.text)[1]))
 
     def toml(self, url, cases="abc", settings="", target="", more=""):
         self.write(

@@ -127,6 +127,12 @@ class RunUnderReview:
             cleared=[row.label for row in others if row.is_red and row.label in green],
         )
 
+    def list_red_only_if_strict(self, acceptance: Acceptance) -> list[str]:
+        """Returns the further rows that a required check would fail on, such as better ones."""
+        gate = Gate(self.run.spec.config, BaselineLookup(acceptance.baseline), GateMode(strict=True))
+        red = {row.label for row in acceptance.red}
+        return [row.label for row in decide_rows(gate, self.run) if row.is_red and row.label not in red]
+
     def find_independent(self, labels: Sequence[str]) -> list[str]:
         """Returns as many of these rows as can be accepted while every other red row stays red."""
 

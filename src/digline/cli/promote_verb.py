@@ -99,7 +99,7 @@ def _promote_rows(arguments: Namespace) -> int:
         result = _build_result(review.run.key, written, acceptance.rows, acceptance.replaced)
         print_json({**result, "still_red": [row.label for row in acceptance.red]})
     else:
-        print_acceptance(written, acceptance)
+        print_acceptance(review, written, acceptance)
     return 0
 
 
@@ -141,14 +141,16 @@ def describe_live_promotion(review: RunUnderReview, acceptance: Acceptance) -> s
         for row in acceptance.red
         if row.label not in labels and row.check and (row.case, row.check.key) in inputs
     ]
-    warning = f" It measures their cases anew, and so may accept {join_names(also, 3)} too." if also else ""
+    warning = (
+        f" It measures their cases anew, and so may accept {join_names(also, len(also))} too." if also else ""
+    )
     return (
         f"This command takes the samples and accepts {pluralize(len(live), 'row')}, for "
         f"{describe_live_cost(comparison, live)}.{warning}\n  {format_live_command(comparison, live)}"
     )
 
 
-def print_acceptance(written: WrittenBaseline, acceptance: Acceptance) -> None:
+def print_acceptance(review: RunUnderReview, written: WrittenBaseline, acceptance: Acceptance) -> None:
     _print_written(written, (), acceptance.replaced)
     counts = f"Accepted {pluralize(len(acceptance.rows), 'row')}"
     if known := find_known_failures(acceptance.rows):
@@ -158,6 +160,12 @@ def print_acceptance(written: WrittenBaseline, acceptance: Acceptance) -> None:
     print_text(f"  {counts}.")
     if red := [row.label for row in acceptance.red]:
         print_text(to_one_line(f"  {pluralize(len(red), 'row')} still red: {join_names(red, 5)}"))
+    if strict := review.list_red_only_if_strict(acceptance):
+        print_text(
+            to_one_line(
+                f"  {pluralize(len(strict), 'row')} red under --digline-strict alone: {join_names(strict, 5)}"
+            )
+        )
 
 
 def _print_written(written: WrittenBaseline, rows: Sequence[Row], replaced: Sequence[str]) -> None:

@@ -104,15 +104,15 @@ def _choose(
     whole_checks: set[str] = set()
     for index, change in enumerate(changes):
         if change.check in whole_checks:
-            chosen.append(change.label)
             continue
         print_text(f"\n{_format_change(review, change, shown)}")
-        rest = sum(each.check == change.check for each in changes[index + 1 :])
-        also = to_one_line(f" (a: and {rest:,} more of `{change.check}`)") if rest else ""
+        rest = [each.label for each in changes[index + 1 :] if each.check == change.check]
+        also = to_one_line(f" (a: and {len(rest):,} more of `{change.check}`)") if rest else ""
         key = _ask(f"({index + 1:,}/{len(changes):,}) Accept{also} [y,n,a,q,?]? ", keys)
         if key in "ya":
             chosen.append(change.label)
         if key == "a":
+            chosen += rest
             whole_checks.add(change.check)
         if review.has_changed_pin and BASELINE_LABEL not in chosen:
             print_text("A pinned file changed, so no row can be accepted without that change.")
@@ -165,7 +165,7 @@ def _accept(review: RunUnderReview, chosen: Sequence[str], wanted: Acceptance) -
         held = [label for label in chosen if label not in safe]
         acceptance = review.try_accepting(safe, may_clear=chosen)
     if written := review.write(acceptance):
-        print_acceptance(written, acceptance)
+        print_acceptance(review, written, acceptance)
     else:
         print_text("Nothing was written.")
     if held:

@@ -19,6 +19,7 @@ from digline.gate.rows import Row
 from digline.gate.run_comparison import compare_run
 from digline.run.case import RUN
 from digline.run.files import format_path
+from digline.run.portability import make_relative
 from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_result
 from digline.store.baselines import check_writable, look_up_baseline, update_baseline
 from digline.store.format import RunEnd, RunKind, RunStart
@@ -68,6 +69,10 @@ class SuiteRun:
         self.settings = settings
         # Made absolute now, since a test may change the working directory.
         folder = Path(settings.save_to).absolute() if settings.save_to else None
+        # Reports give commands to run in the root directory.
+        self._saved_to = folder and (
+            make_relative(folder, root) if folder.is_relative_to(root) else str(folder)
+        )
         self._save_place = folder and locate_saved_runs(folder, plan.path, self.paths)
         self.gate = Gate(plan.spec.config, self._look_up_baseline(), plan.mode)
         self.results: dict[str, CaseResult] = {}
@@ -256,7 +261,7 @@ class SuiteRun:
 
     def _save(self) -> tuple[str | None, str | None]:
         """Copies the run for `--digline-save-run`, and returns that folder and the file. Raises `Refusal`."""
-        folder = self.settings.save_to
+        folder = self._saved_to
         if not (folder and self._save_place and self._writer and self.is_stored):
             return None, None
         save_run(self._writer.path, self._save_place)

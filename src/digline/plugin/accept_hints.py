@@ -91,7 +91,9 @@ class AcceptHints:
             yield f"  {commands.format_review_command(place, run)}"
         yield f"To accept {what}:"
         has_samples = not any(row.needs_live_promotion for row in rows)
-        if run and in_ci and has_samples:
+        # `digline promote` refuses to turn other red rows green, which promoting these through pytest may.
+        is_shared = any(row.is_run_wide or (row.check and row.check.pairwise) for row in rows)
+        if run and has_samples and (in_ci or (is_shared and not rows[0].is_baseline)):
             yield f"  {commands.format_accept_command(place, run, rows)}"
             return
         can_replay = has_samples and self._is_replayable(self._list_cases(rows))

@@ -1,27 +1,35 @@
-"""Follows digline's items from collection to selection, so that none is dropped unseen."""
+"""Follows digline's items from collection to selection, so that none is dropped or promoted unseen."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from digline.engine.accounting import UnrunSuite, describe_dropped
 from digline.plugin.collected import CollectedSuite
-from digline.plugin.items import RowItem, UnrunItem
+from digline.plugin.items import RowItem, RunItem, UnrunItem
 from digline.plugin.options import OPTIONS
+from digline.run.case import RUN
 
 
 class SelectionHooks:
     def __init__(self, config: pytest.Config) -> None:
         settings = config.stash[OPTIONS].settings
         self._strict = settings.strict and not settings.promote
+        self._promotes = settings.promote
         self._wanted: dict[str, RowItem | UnrunItem] = {}
         """By node id: the items that were collected and not deselected."""
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if isinstance(item, RowItem | UnrunItem):
             self._wanted[item.nodeid] = item
+
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if self._promotes and (unnamed := _list_unnamed_rows(config, items)):
+            config.hook.pytest_deselected(items=unnamed)
+            items[:] = [item for item in items if item not in unnamed]
 
     def pytest_deselected(self, items: Iterable[pytest.Item]) -> None:
         for item in items:
@@ -43,3 +51,17 @@ class SelectionHooks:
                 suite.path, suite.spec.info, count, is_partial=suite in suites, strict=self._strict
             )
             yield replace(unrun, compared=suite.compared)
+
+
+def _list_unnamed_rows(config: pytest.Config, items: Sequence[pytest.Item]) -> list[RunItem]:
+    """Returns the rows such as `recall[group=x]` that pytest took only because the row `recall` was named."""
+    arguments = (each.partition("::") for each in config.args)
+    named = {(Path(config.invocation_params.dir, path).resolve(), rest) for path, _, rest in arguments}
+    rows = {(item.path.resolve(), f"{RUN}::{item.name}"): item for item in items if isinstance(item, RunItem)}
+
+    def is_unnamed(file: Path, name: str) -> bool:
+        bare = file, name.partition("[")[0]
+        covering = {(file, name), (file, RUN), *((each, "") for each in (file, *file.parents))}
+        return bare in rows and bare in named and named.isdisjoint(covering)
+
+    return [item for key, item in rows.items() if is_unnamed(*key)]

@@ -62,6 +62,7 @@ def list_choices(comparison: Comparison) -> dict[str, str]:
     if not (_name_run(comparison) and _takes_single_rows(comparison)):
         return {}
     labels = [row.label for row in comparison.rows if _has_change(row) and not row.needs_live_promotion]
+    labels += [row.label for row in comparison.rows if _takes_differences(comparison, row)]
     labels += map(commands.label_answer, comparison.changed_answers)
     # With its control characters escaped, a label could read as another row's.
     uses = Counter(to_one_line(row.label) for row in comparison.rows)
@@ -92,6 +93,11 @@ def _name_run(comparison: Comparison) -> str | None:
     """Names the run that the report shows, and never a later one in its folder."""
     # By its key even in CI, where `describe_place` says what is lacking.
     return comparison.saved_file or comparison.run_key
+
+
+def _takes_differences(comparison: Comparison, row: Row) -> bool:
+    """An edited prompt turns no row red, and is accepted with `@run::baseline`."""
+    return row.is_baseline and row.outcome == "passed" and not row.accepted and bool(comparison.differences)
 
 
 def _has_change(row: Row) -> bool:

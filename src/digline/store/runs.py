@@ -129,8 +129,8 @@ def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> S
         )
     if key != "latest" and key not in keys:
         raise Refusal(
-            f"no run `{key}` of `{paths.name}` in `{paths.environment}` is stored. "
-            f"The newest is {keys[0]}; `digline list` shows them all, for one --env at a time."
+            f"no run `{key}` of `{paths.name}` in `{paths.environment}` is stored, and no file or folder has "
+            f"that name. The newest is {keys[0]}; `digline list` shows them all, for one --env at a time."
         )
     path = _locate(paths, keys[0] if key == "latest" else key)
     try:
