@@ -215,3 +215,12 @@ def test_each_further_failing_row_takes_the_same_number_of_steps_to_print(projec
         steps.append(int(re.search(r"(\d+) steps", ran.text)[1]))
     # One step for each pair of rows would add 800.
     assert steps[3] - steps[2] == pytest.approx(steps[2] - steps[1], abs=200)
+
+
+def test_forty_failing_rows_take_under_300_lines_under_xdist_and_a_rewrite_shows_its_new_text(project):
+    break_the_prompt(project, 40, 'Contains("ok")')
+    project.write("prompt.md", "".join(f"New rule {number}.\n" for number in range(30)))
+    ran = project.xdist("-n1")
+    assert len(ran.text.splitlines()) < 300
+    assert "-Be kind, rule 0." in ran.text
+    assert "+New rule 0." in ran.text

@@ -78,7 +78,9 @@ class FailureSection:
         rows = [row for each in printed for row in each.rows]
         comparison = compare(run.plan.spec.info, run.gate.config, run.gate.lookup, rows, run.results)
         visible = redact_for_terminal(self._config, comparison)
-        texts, is_compact = format_failures(visible, full=self._config.get_verbosity() >= 2)
+        names_workers = self._config.pluginmanager.has_plugin("dsession")  # In a line of its own, each time.
+        full = self._config.get_verbosity() >= 2
+        texts, is_compact = format_failures(visible, full=full, heading_lines=1 + names_workers)
         is_one_line = self._config.option.tbstyle == "line"
         if is_compact and not is_one_line:
             self._compacted.add(run)

@@ -35,7 +35,7 @@ _COMPACT_FORMS = (
 )
 
 
-def format_failures(comparison: Comparison, *, full: bool) -> tuple[list[str], bool]:
+def format_failures(comparison: Comparison, *, full: bool, heading_lines: int = 1) -> tuple[list[str], bool]:
     """Returns a text for each row of a redacted comparison, and whether any had to be made compact."""
     entries = list(_leave_out_repeats(comparison, full))
     texts = [format_entry(f"{to_one_line(row.label)}: {why}", fields) for row, why, fields in entries]
@@ -44,7 +44,7 @@ def format_failures(comparison: Comparison, *, full: bool) -> tuple[list[str], b
     cut = {row.label for row in failed if row.case != failed[0].case}
     inputs = _drop_common_start(comparison, {row.case for row in failed})
     for labels in () if full else _COMPACT_FORMS:
-        if sum(each.count("\n") + 2 for each in texts) <= _MOST_LINES:  # Each has a heading, too.
+        if sum(each.count("\n") + 1 + heading_lines for each in texts) <= _MOST_LINES:
             break
         for index, (row, why, fields) in enumerate(entries):
             if row.label in cut:

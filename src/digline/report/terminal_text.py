@@ -6,7 +6,7 @@ Each function takes a `Comparison` that has been through `redact`.
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import zip_longest
+from itertools import groupby, islice, zip_longest
 
 from digline.core.wording import join_names, pluralize, shorten
 from digline.gate.comparison import Comparison, Difference
@@ -25,6 +25,7 @@ _LABEL_WIDTH = 10
 _BRIEF_CHARACTERS = 400
 _BRIEF_LINES = 8
 _BRIEF_ITEMS = 12
+_BRIEF_DIFF_RUN = 4
 _MOST_SCORE_LINES = 20
 _EXAMPLE_ROWS = 3
 _OPENING_CHARACTERS = 80
@@ -114,7 +115,7 @@ def _list_difference_fields(comparison: Comparison, full: bool) -> Iterator[Fiel
 
 
 def _format_difference(difference: Difference, full: bool, indent: str = "") -> str:
-    diff = _limit_items(text.diff_lines(difference), full, escape=False)
+    diff = _limit_diff(text.diff_lines(difference), full)
     return text.describe_difference(difference) + (f"\n{textwrap.indent(diff, indent)}" if diff else "")
 
 
@@ -235,6 +236,16 @@ def _format_call(call: ToolCallView) -> str:
     arguments = "" if call.arguments is None else f"({call.arguments})"
     failed = " [failed]" if call.status == "error" else ""
     return to_one_line(f"{call.tool or '(unnamed)'}{arguments}{failed}")
+
+
+def _limit_diff(lines: Sequence[str], full: bool) -> str:
+    """Keeps the start of each removal and addition, so that a rewrite does not read as a deletion."""
+    if full or len(lines) <= _BRIEF_ITEMS + 1:
+        return "\n".join(lines)
+    runs = groupby(lines, key=lambda line: line[:1])
+    starts = (line for _, run in runs for line in islice(run, _BRIEF_DIFF_RUN))
+    kept = list(islice(starts, _BRIEF_ITEMS))
+    return "\n".join([*kept, f"… and {len(lines) - len(kept):,} more ({_SHOW_ALL})"])
 
 
 def _limit_items(items: Sequence[str], full: bool, *, escape: bool = True) -> str | None:
