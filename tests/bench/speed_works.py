@@ -6,32 +6,6 @@ from pathlib import Path
 
 ANSWER = 'f"Order {number} ships on Monday. Thanks for waiting."'
 
-SERVER = f"""
-import json, time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self):
-        number = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["number"]
-        time.sleep(0.25)
-        body = json.dumps({{"answer": {ANSWER}}}).encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-ThreadingHTTPServer.request_queue_size = 256
-server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-print(server.server_port, flush=True)
-server.serve_forever()
-"""
-
 _TOML = """
 [suite]
 tenant = "bench"
@@ -60,12 +34,17 @@ suite = Suite(
     "bench", "local", "orders",
     [Contains("ships"), NotContains("sorry"), Affix("Order"), Regex(r"\\d+"), Length(maximum=200)],
     [Case(f"case-{{number}}", vars={{"number": number}}) for number in range({cases})],
+    artifacts={artifacts},
 )
 """
 INSTANT = f"""
 def target(case):
     number = case.vars["number"]
     return {ANSWER}
+"""
+WRONG = """
+def target(case):
+    return "We are sorry. " * 20
 """
 UNEVEN = f"""
 import asyncio, atexit, json, pathlib, time
@@ -123,7 +102,7 @@ assert len(report.cases) == {cases} and report.averages().assertions == 1
 
 
 def _project(folder: Path, files: dict) -> Path:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for name, text in {"pytest.ini": "[pytest]\n", **files}.items():
         (folder / name).write_text(textwrap.dedent(text))
     return folder
@@ -135,8 +114,17 @@ def http_suite(folder, url, cases):
     return _project(folder, {"suite.toml": _TOML.format(url=url) + checks, "cases.json": json.dumps(listed)})
 
 
-def python_suite(folder, target, cases):
-    return _project(folder, {"suite.py": _PYTHON.format(target=target, cases=cases)})
+def python_suite(folder, target, cases, *, prompt=None):
+    """Writes the project, or writes it anew and leaves its baseline."""
+    artifacts = {"prompt.txt": prompt} if prompt else {}
+    suite = _PYTHON.format(target=target, cases=cases, artifacts=list(artifacts))
+    return _project(folder, {"suite.py": suite, **artifacts})
+
+
+def long_prompt(*, edited):
+    """Returns 2,000 lines. An edit changes every twentieth."""
+    verbs = ("never" if edited and line % 20 == 0 else "always" for line in range(2000))
+    return "".join(f"Rule {line}: {verb} give the order's number.\n" for line, verb in enumerate(verbs))
 
 
 def plain_pytest(folder, cases, *, item_per_check):
@@ -152,7 +140,9 @@ def pydantic_evals(folder, cases, *, url=None, in_flight=None):
     task = f"async def task(number):\n    return {ANSWER}"
     if url:
         task = (
-            "import httpx\nCLIENT = httpx.AsyncClient(limits=httpx.Limits(max_keepalive_connections=64))\n"
+            "import httpx\n"
+            "LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=64)\n"
+            "CLIENT = httpx.AsyncClient(limits=LIMITS, timeout=None)\n"
             "async def task(number):\n"
             f"    return (await CLIENT.post({url!r}, json={{'number': number}})).json()['answer']"
         )
