@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from digline.cli.common import EXIT_CODES, ChosenSuite, explain_partial, print_json, print_text
+from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.gate.comparison import Comparison
@@ -25,6 +25,7 @@ from digline.report.terminal_text import (
 from digline.report.text import format_dollars, make_printable, to_one_line
 from digline.run.files import format_path, write_text
 from digline.store.format import NewerFormat
+from digline.store.run_summaries import read_summary
 from digline.store.runs import list_run_keys, read_run
 
 
@@ -108,20 +109,20 @@ def list_verb(arguments: Namespace) -> int:
 
 def _summarize_run(suite: ChosenSuite, key: str) -> dict[str, Any]:
     try:
-        run = read_run(suite.paths, key)
+        run = read_summary(suite.paths, key)
     except Refusal as refusal:
         needs_upgrade = isinstance(refusal.__cause__, NewerFormat)
         return {"key": key, "state": "unreadable", "needs_upgrade": needs_upgrade}
-    statuses = [each.status for result in run.results.values() for each in result.checks.values()]
-    total = run.end.spend.total if run.end else None
     return {
         "key": key,
-        "state": "partial" if explain_partial(run) else "whole",
-        "kind": run.start.kind,
-        "cases": len(run.results),
-        **{status: statuses.count(status) for status in ("pass", "fail", "error")},
-        "calls": total.calls if total else None,
-        "usd": round(total.usd, 9) if total else None,
+        "state": "whole" if run.is_whole else "partial",
+        "kind": run.kind,
+        "cases": run.cases,
+        "pass": run.passed,
+        "fail": run.failed,
+        "error": run.errors,
+        "calls": run.calls,
+        "usd": None if run.usd is None else round(run.usd, 9),
     }
 
 

@@ -25,7 +25,8 @@ from digline.store.baselines import check_writable, look_up_baseline, update_bas
 from digline.store.format import RunEnd, RunKind, RunStart
 from digline.store.paths import StorePaths
 from digline.store.reuse import Reuse, note_empty_runs, select_for_replay, select_for_resume
-from digline.store.runs import RunWriter, make_run_key, prune_runs
+from digline.store.run_summaries import write_summary
+from digline.store.runs import RunWriter, StoredRun, make_run_key, prune_runs
 from digline.store.saved_runs import check_can_save, locate_saved_runs, save_run
 
 _LONG_WAIT_SECONDS = 10
@@ -258,6 +259,8 @@ class SuiteRun:
             if row.outcome == "error" and row.case in self.plan.checks_by_case:
                 self.finish(make_error_result(row.case, self.plan.checks_by_case[row.case], row.why))
         self._writer.close(end)
+        if self.is_stored:
+            write_summary(self.paths, StoredRun(self._writer.start, results=self.results, end=end))
 
     def _save(self) -> tuple[str | None, str | None]:
         """Copies the run for `--digline-save-run`, and returns that folder and the file. Raises `Refusal`."""

@@ -25,6 +25,7 @@ from digline.store.paths import StorePaths
 from digline.store.saved_runs import find_saved_run
 
 _SUFFIX = ".jsonl"
+SUMMARY_SUFFIX = ".summary"
 _KEY = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-\d{6}-00-00-[0-9a-f]{16}")
 _KEY_TIME = "%Y-%m-%dT%H-%M-%S-%f"
 _GIVE_A_RUN = "Give a folder that --digline-save-run wrote, or a .jsonl file in it."
@@ -79,19 +80,19 @@ def list_run_keys(paths: StorePaths) -> list[str]:
     return sorted((stem for stem in stems if _KEY.fullmatch(stem)), reverse=True)
 
 
-def _locate(paths: StorePaths, key: str) -> Path:
-    return paths.runs / f"{key}{_SUFFIX}"
+def locate_run(paths: StorePaths, key: str, suffix: str = _SUFFIX) -> Path:
+    return paths.runs / f"{key}{suffix}"
 
 
 def find_last_live_key(paths: StorePaths) -> str | None:
     """Returns the key of the newest run that is neither empty nor a replay."""
     keys = (key for key in list_run_keys(paths) if not is_empty_run(paths, key))
-    return next((key for key in keys if not _is_replay(_locate(paths, key))), None)
+    return next((key for key in keys if not _is_replay(locate_run(paths, key))), None)
 
 
 def is_empty_run(paths: StorePaths, key: str) -> bool:
     """Tells whether a run's file lacks even a whole first line, as a full disk leaves it."""
-    with contextlib.suppress(OSError), _locate(paths, key).open("rb") as lines:
+    with contextlib.suppress(OSError), locate_run(paths, key).open("rb") as lines:
         return not lines.readline().endswith(b"\n")
     return False
 
@@ -111,7 +112,8 @@ def prune_runs(paths: StorePaths, keep: int, *, spare: str | None) -> None:
     for key in sorted(keys, key=lambda key: key not in needed)[keep:]:
         if key not in needed:
             with contextlib.suppress(OSError):
-                _locate(paths, key).unlink()
+                locate_run(paths, key).unlink()
+                locate_run(paths, key, SUMMARY_SUFFIX).unlink()
 
 
 def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> StoredRun:
@@ -132,7 +134,7 @@ def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> S
             f"no run `{key}` of `{paths.name}` in `{paths.environment}` is stored, and no file or folder has "
             f"that name. The newest is {keys[0]}; `digline list` shows them all, for one --env at a time."
         )
-    path = _locate(paths, keys[0] if key == "latest" else key)
+    path = locate_run(paths, keys[0] if key == "latest" else key)
     try:
         return _read_file(path)
     except (OSError, ValueError, RecursionError) as error:
@@ -244,8 +246,8 @@ class RunWriter:
 
     def __init__(self, paths: StorePaths, start: RunStart) -> None:
         self.problem: str | None = None
-        self.path = _locate(paths, start.key)
-        self._start = start
+        self.path = locate_run(paths, start.key)
+        self.start = start
         self._with_text = start.spec.record_responses
         self._format = 0
         self._closed = False
@@ -293,7 +295,7 @@ class RunWriter:
 
     def _write_start(self, file: BinaryIO, least_format: int) -> None:
         """Writes the first line, or rewrites it when a later line needs a higher format than it names."""
-        data, needed = write_record(RUN_LINES["start"], self._start)
+        data, needed = write_record(RUN_LINES["start"], self.start)
         self._format = max(needed, least_format)
         file.seek(0)
         rest = file.read().partition(b"\n")[2]
