@@ -105,6 +105,7 @@ class Coordinator:
             if self.is_stopping():
                 self.cut_short = True
                 return CaseStatus(stopping=True)
+            self.on_progress(run)
             return CaseStatus(lease=run.lease(worker, case))
 
     def lease_next(self, worker: str, index: int, after: str) -> Lease | None:

@@ -156,6 +156,11 @@ class SuiteRun:
     def is_leased(self, case: str) -> bool:
         return case in self._leases
 
+    def time_running_cases(self) -> dict[str, float]:
+        """Returns the seconds for which each leased case has been running."""
+        now = time.monotonic()
+        return {case: now - since for case, (_, since) in self._leases.items()}
+
     def lease(self, worker: str, start_at: str) -> Lease | None:
         """Leases the first free case from this one on, wrapping round."""
         if not self._unleased:

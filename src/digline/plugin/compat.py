@@ -7,6 +7,7 @@ so it imports nothing of ours.
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
@@ -311,6 +312,33 @@ def index_teardown_reports(terminal: pytest.TerminalReporter) -> None:
             # Newer versions of pytest ask by `id`, and older ones by `nodeid`.
             index.setdefault(getattr(report, "id", report.nodeid), []).append(report)
     vars(terminal)["_get_teardown_reports"] = lambda node: index.get(node, [])
+
+
+def share_terminal(writer: Any, write: Callable[[str], None]) -> Callable[[str], None]:
+    """Returns a function by which another thread can `write` whole lines between pytest's own.
+
+    pytest builds a line over the time that its tests take. One that is interrupted is written again before
+    pytest goes on with it, so that the log holds it whole.
+    """
+    lock, original, is_interrupted = threading.RLock(), writer.write, False
+
+    def write_for_pytest(text: str, *, flush: bool = False, **markup: bool) -> None:
+        nonlocal is_interrupted
+        with lock:
+            if is_interrupted:
+                is_interrupted, unfinished, writer._current_line = False, writer._current_line, ""
+                original(unfinished)
+            # A line's end that stayed in the buffer would come out after the other thread's lines.
+            original(text, flush=True, **markup)
+
+    def interrupt(lines: str) -> None:
+        nonlocal is_interrupted
+        with lock:
+            write(f"\n{lines}" if writer._current_line and not is_interrupted else lines)
+            is_interrupted = True
+
+    writer.write = write_for_pytest
+    return interrupt
 
 
 def was_shown_by_debugger(report: pytest.TestReport) -> bool:

@@ -49,11 +49,12 @@ class ControllerHooks:
 
         interrupt_on_sigterm(self._config)
         hooks, self._has_header = ReportingHooks.register(self._config, self._coordinator), True
+        header = hooks.pytest_report_collectionfinish()
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and self._config.get_verbosity() >= 0:
             if terminal.isatty:  # Not callable in pytest 8.4.0; a truth value in every version.
                 terminal.line("")  # xdist is still rewriting its status line.
-            for line in hooks.pytest_report_collectionfinish():
+            for line in header:
                 terminal.write_line(line)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

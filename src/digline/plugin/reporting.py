@@ -1,9 +1,6 @@
 """The hooks of the process that reports: the header, the rows as they come in, and the end of the session."""
 
-import os
 import shutil
-import sys
-import time
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -11,7 +8,6 @@ from typing import Any, Self
 
 import pytest
 
-from digline.core.clock import CLOCK
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
@@ -26,19 +22,17 @@ from digline.plugin.failure_section import FailureSection
 from digline.plugin.item_reports import add_junit_suite_properties, find_rows, get_tag
 from digline.plugin.items import redact_for_terminal
 from digline.plugin.options import OPTIONS
+from digline.plugin.progress import Progress, start_progress
 from digline.report.redaction import Visibility, redact_side_by_side
 from digline.report.side_by_side_text import format_side_by_side
 from digline.report.terminal_text import format_summary
-from digline.report.text import format_spend, to_one_line
+from digline.report.text import to_one_line
 from digline.run.files import format_path, write_text
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 _NO_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 _OVERRULED = "No item failed, but --digline-strict fails the session: a row is red, or was not judged."
 _UNCOLLECTED = "a file could not be collected, and it may be a suite"
-_REDRAW_SECONDS = 0.1
-# Make room below, remember the cursor, write there without wrapping, and go back.
-_WRITE_BELOW = "\x1bD\x1b[A\x1b7\x1b[B\r\x1b[?7l{}\x1b[K\x1b[?7h\x1b8"
 
 
 class ReportingHooks:
@@ -50,7 +44,7 @@ class ReportingHooks:
         self._options = config.stash[OPTIONS]
         self.last_decided: tuple[str, Sequence[Row]] = "", ()
         """The node id and rows of the last item in this very process, which saves asking the gate again."""
-        self._progress: _ProgressLine | None = None
+        self._progress: Progress | None = None
         self._failures = failures
         self._finished: list[FinishedRun] = []
         self._tables: dict[str, SideBySide] = {}
@@ -71,10 +65,7 @@ class ReportingHooks:
     def pytest_report_collectionfinish(self) -> list[str]:
         if self._coordinator.settings.dry_run:
             return []
-        on_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-        if self._progress is None and on_terminal and self._config.getoption("capture", "no") != "no":
-            self._progress = _ProgressLine(sys.stdout.fileno())
-            self._coordinator.on_progress = self._progress.draw
+        self._progress = self._progress or start_progress(self._config, self._coordinator)
         return [line for run in self._coordinator.runs for line in _format_header(run, self._options.redact)]
 
     @pytest.hookimpl(tryfirst=True)
@@ -250,33 +241,3 @@ def _format_plan(run: SuiteRun) -> str:
         judges = f" and {pluralize(judged.least, 'judge call')}{more}"
     cases = pluralize(len(run.plan.checks_by_case), "case")
     return f"{cases}, {calls}{again}{judges} planned, {run.plan.concurrency.calls} in flight"
-
-
-class _ProgressLine:
-    """A live line under pytest's own, since a batch reports nothing until it ends."""
-
-    def __init__(self, terminal: int) -> None:
-        # Its own descriptor: while a batch runs, pytest has pointed the usual one at a capture file.
-        self._terminal: int | None = os.dup(terminal)
-        self._drawn_at = time.monotonic()
-        self._visible = False
-
-    def draw(self, run: SuiteRun) -> None:
-        if time.monotonic() - self._drawn_at >= _REDRAW_SECONDS and not CLOCK.is_paused:
-            cases = f"{len(run.results):,} of {len(run.plan.checks_by_case):,} cases"
-            self._write(f"digline: {cases}; {format_spend(run.spend)}")
-
-    def clear(self) -> None:
-        if self._visible:
-            self._write("")
-
-    def close(self) -> None:
-        self.clear()
-        if self._terminal is not None:
-            os.close(self._terminal)
-            self._terminal = None
-
-    def _write(self, text: str) -> None:
-        if self._terminal is not None:
-            os.write(self._terminal, _WRITE_BELOW.format(text).encode())
-        self._drawn_at, self._visible = time.monotonic(), bool(text)
