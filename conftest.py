@@ -1,3 +1,4 @@
+import os
 import sys
 import sysconfig
 from pathlib import Path
@@ -47,3 +48,19 @@ def project(pytester, monkeypatch):
     from tests.support.project import Project
 
     return Project(pytester, monkeypatch)
+
+
+@pytest.fixture
+def repository(project, monkeypatch):
+    """The project, as a git repository with no commit."""
+    from tests.support.git import git
+
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(project.path.parent))
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.com")
+        monkeypatch.setenv(f"GIT_{role}_DATE", "2026-03-02T09:00:00+00:00")
+    git("init", "-qb", "main")
+    project.write(".gitignore", "*.log\noutcomes.json\n")
+    return project

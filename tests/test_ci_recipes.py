@@ -11,11 +11,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support.git import commit, git
 from tests.support.server import Reply, Server
 
 PAGE = (Path(__file__).parents[1] / "docs" / "how-to" / "ci.md").read_text()
 GITHUB, GITLAB = re.findall(r"^```yaml\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
-STEPS = {step.get("name"): step for step in yaml.safe_load(GITHUB)["jobs"]["evals"]["steps"]}
+JOB = yaml.safe_load(GITHUB)["jobs"]["evals"]
+STEPS = {step.get("name"): step for step in JOB["steps"]}
 BOT = {"login": "github-actions[bot]"}
 
 
@@ -27,6 +29,13 @@ def needs(*programs):
 def test_the_workflow_passes_actionlint_and_shellcheck(tmp_path):
     done = subprocess.run(["actionlint", "-"], input=GITHUB, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def expand(command, **variables):
+    """Returns the arguments that the job's shell gives pytest."""
+    script = f"pytest() {{ printf '%s\\n' \"$@\"; }}; {command}"
+    environment = {"PATH": os.environ["PATH"], "MAX_CALLS": "2000", **variables}
+    return subprocess.check_output(["bash", "-ec", script], env=environment, text=True).splitlines()
 
 
 def read_github_job():
@@ -47,14 +56,42 @@ def test_a_job_gates_and_uploads_a_run_that_can_be_accepted_with_no_call(project
     project.answer(a="ok 0.6")
     with monkeypatch.context() as patch:
         patch.setenv("CI", "true")
-        assert project.run(*shlex.split(command)[1:]).red == ["a::llm_rubric"]
+        assert project.run(*expand(command)).red == ["a::llm_rubric"]
     assert [name for name in uploads if not (project.path / name).exists()] == []
     shutil.rmtree(project.path / ".digline" / "acme" / "runs")
     review = shlex.split(re.search(r"^digline review .*", PAGE, re.MULTILINE)[0])
     calls = project.calls()
     project.pytester.run(sys.executable, "-m", *review, stdin=b"y\n")
     assert project.calls() == calls
-    assert project.run(*shlex.split(command)[1:]).status == 0
+    assert project.run(*expand(command)).status == 0
+
+
+@pytest.mark.parametrize("read_job", [read_github_job, read_gitlab_job])
+def test_a_pull_request_skips_what_it_cannot_touch_and_the_nightly_run_nothing(project, repository, read_job):
+    project.suite(cases="a", settings='depends_on=["answers.json"]')
+    project.promote()
+    commit("Start")
+    variables = {"BASE": "HEAD^1", "CI_MERGE_REQUEST_DIFF_BASE_SHA": git("rev-parse", "HEAD")}
+    project.write("README.md", "Hello")
+    commit("Add a README")
+    pull_request, nightly = (project.run(*expand(read_job()[0], **each)) for each in (variables, {}))
+    assert (pull_request.status, pull_request.asked, nightly.status, nightly.asked) == (0, [], 0, ["a"])
+
+
+@pytest.mark.parametrize(("edited", "status"), [("README.md", 0), ("answers.json", 1)])
+def test_a_fork_passes_only_if_every_suite_is_skipped(project, repository, tmp_path, edited, status):
+    project.suite(cases="a", settings='depends_on=["answers.json"]')
+    project.promote()
+    commit("Start")
+    git("switch", "-qc", "fork")
+    project.write(edited, "{ }")
+    commit("Edit")
+    git("switch", "-q", "-")
+    git("merge", "-q", "--no-ff", "--no-edit", "fork")
+    depth = next(each["with"]["fetch-depth"] for each in JOB["steps"] if "checkout" in each.get("uses", ""))
+    git("clone", "-q", f"--depth={depth}", project.path.as_uri(), str(tmp_path / "clone"))
+    ran = project.run(*expand(read_github_job()[0], BASE="HEAD^1", MAX_CALLS="0"), str(tmp_path / "clone"))
+    assert (ran.status, list(tmp_path.rglob("calls.log"))) == (status, [])
 
 
 @needs("gh")
@@ -71,7 +108,7 @@ def test_the_comment_is_made_once_then_updated_even_when_there_is_no_report(tmp_
         own[:] = [{"user": BOT, "url": f"{server.url}/own", **request.json}]
         return {}
 
-    def run_step():
+    def run_step(number="7"):
         environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(tmp_path),
@@ -81,7 +118,7 @@ def test_the_comment_is_made_once_then_updated_even_when_there_is_no_report(tmp_
             "GITHUB_API_URL": server.url,
             "GITHUB_REPOSITORY": "acme/desk",
             "GITHUB_STEP_SUMMARY": "summary",
-            "NUMBER": "7",
+            "NUMBER": number,
             "MARKER": marker,
         }
         command = ["bash", "-eo", "pipefail", "-c", step["run"]]
@@ -93,6 +130,7 @@ def test_the_comment_is_made_once_then_updated_even_when_there_is_no_report(tmp_
         assert (own[0]["body"], (tmp_path / "summary").read_text()) == (f"{marker}\n\n{text}", text)
         report.unlink()
         run_step()
+        run_step(number="")
     writes = [(each.method, each.path) for each in server.requests if each.method != "GET"]
     assert writes == [("POST", "/repos/acme/desk/issues/7/comments"), ("PATCH", "/own")]
     assert "wrote no report" in own[0]["body"]

@@ -1,14 +1,13 @@
 """`digline history`, on real git repositories."""
 
 import json
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from digline.report.charts import build_trend
+from tests.support.git import commit, git
 
 RELEASED = sorted((Path(__file__).parents[1] / "release" / "data").glob("*/*/stored/*/baselines/*/*.json"))
 HOSTILE = "<img src=x onerror=alert(1)> \x1b[2J\r%s `é`"
@@ -18,15 +17,6 @@ TARGET = """
     def target(case):
         return Response(look_up(case), cost_usd=0.001 if case.id == "a" else 0.003)
 """
-
-
-def git(*arguments):
-    return subprocess.run(["git", *arguments], check=True, capture_output=True, text=True).stdout.strip()
-
-
-def commit(subject):
-    git("add", "--all")
-    git("commit", "-qm", subject)
 
 
 def rewrite(path, model=None, case=None, score=None):
@@ -43,19 +33,6 @@ def rewrite(path, model=None, case=None, score=None):
 def column(said, key):
     assert said.status == 0, said.err
     return [each[key] for each in said.json["commits"]]
-
-
-@pytest.fixture
-def repository(project, monkeypatch):
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(project.path.parent))
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
-        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.com")
-        monkeypatch.setenv(f"GIT_{role}_DATE", "2026-03-02T09:00:00+00:00")
-    git("init", "-qb", "main")
-    project.write(".gitignore", "*.log\noutcomes.json\n")
-    return project
 
 
 @pytest.fixture

@@ -36,9 +36,12 @@ _LIBRARY_PATHS = (
 )
 
 
+def is_installed(file: str) -> bool:
+    return file.startswith(_LIBRARY_PATHS) or "site-packages" in file or "dist-packages" in file
+
+
 def is_users_file(file: str) -> bool:
-    is_installed = file.startswith(_LIBRARY_PATHS) or "site-packages" in file or "dist-packages" in file
-    return file.lower().endswith(".py") and not is_installed
+    return file.lower().endswith(".py") and not is_installed(file)
 
 
 class SourceFile:

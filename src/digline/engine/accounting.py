@@ -3,21 +3,26 @@
 A suite that runs accounts for its own baseline: each entry is judged, is deselected by the user, or is
 reported by `@run::baseline`. That leaves a baseline whose suite is gone or is not collected, a suite that
 is skipped whole, and rows that a hook drops. Each becomes an `UnrunSuite`, which the summary names and which
-may turn the session red.
+may turn the session red. `--digline-changed` may skip a suite only if its baseline has nothing to report.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from digline.core.wording import pluralize
+from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun
+from digline.gate.baseline import BaselineLookup
 from digline.gate.comparison import Comparison
 from digline.gate.decide import UNDECLARED_BASELINE, decide_unrun
+from digline.gate.gate import Gate, GateMode
 from digline.gate.rows import Row
-from digline.gate.spec import BASELINE_ROW, SuiteInfo
+from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN
 from digline.run.files import format_path
+from digline.run.suite import LoadedSuite
 from digline.store.baselines import find_undeclared
 from digline.store.paths import StorePaths, read_owner
 
@@ -88,6 +93,30 @@ def describe_skipped(folder: Path, path: str, info: SuiteInfo, why: str) -> Unru
     if not (undeclared := find_undeclared(StorePaths.of(folder, info), info)):
         return UnrunSuite(path, info, why, in_reports=False)
     return UnrunSuite(path, info, f"{UNDECLARED_BASELINE.why}: {', '.join(undeclared)}", is_red=True)
+
+
+def explain_unskippable(
+    loaded: LoadedSuite, config: GateConfig, lookup: BaselineLookup, settings: Settings
+) -> str | None:
+    """Says why a suite must run although its files are unchanged. Skipping it must hide no red row."""
+    needs_own, baseline = settings.strict or settings.promote, lookup.baseline
+    if needs_own and not lookup.problem and (baseline is None or lookup.borrowed):
+        return "it has no baseline for this environment"
+    if Gate(config, lookup, GateMode(strict=needs_own)).run_row(BASELINE_ROW, {}).is_red:
+        return "it is not in step with its baseline"
+    if baseline is None:
+        return None
+    if any(each.key not in baseline.aggregates for each in config.aggregates) or any(
+        baseline.entry(case_id, case.digest, check) is None
+        for case_id, case in config.cases.items()
+        if not case.suspended
+        for check in config.checks_of(case_id)
+    ):
+        return "its baseline lacks some of its rows"
+    for name, text in config.artifacts.items():
+        if text != baseline.config.artifacts.get(name) and not os.path.lexists(loaded.path.parent / name):
+            return f"its artifact `{name}`, which is not a file, differs from the baseline's"
+    return None
 
 
 def describe_dropped(path: str, info: SuiteInfo, rows: int, *, is_partial: bool, strict: bool) -> UnrunSuite:

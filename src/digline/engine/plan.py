@@ -73,6 +73,8 @@ class RunPlan:
     """Warnings that quote a cases file, for the terminal. The spec has each of them without the quotation."""
     first_params: tuple[str, ...] = ()
     """The fixtures with `params`, of which only the first is used."""
+    why_run: str | None = None
+    """Why `--digline-changed` does not skip it."""
 
 
 def choose_concurrency(

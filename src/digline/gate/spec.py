@@ -149,6 +149,9 @@ class GateConfig:
     counted_only: tuple[str, ...] = ()
     never_noise: tuple[str, ...] = ()
     pinned: tuple[str, ...] = ()
+    depends_on: tuple[str, ...] = ()
+    needs_depends_on: bool = False
+    """It has `depends_on`, without which `--digline-changed` would never skip it."""
     target_config: Mapping[str, Scalar] = field(default_factory=dict)
     declared_price: Mapping[str, float] | None = None
     expect_config: Mapping[str, Scalar] | None = None
@@ -324,6 +327,8 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         counted_only=tuple(sorted(set(suite.counted_only))),
         never_noise=tuple(sorted(set(suite.never_noise))),
         pinned=tuple(sorted(loaded.pinned)),
+        depends_on=tuple(sorted(set(suite.depends_on))),
+        needs_depends_on=bool(suite.depends_on) and not loaded.has_known_target,
         target_config=facts.config,
         declared_price=facts.declared_price,
         expect_config=facts.expect_config,

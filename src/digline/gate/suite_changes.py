@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.rows import format_score
 from digline.gate.spec import CheckSpec, GateConfig
+from digline.run.globs import covers
 
 _GATING_KEYS = ("samples", "min_agreement", "false_alarms", "counted_only", "never_noise", "parse")
 
@@ -27,6 +28,7 @@ def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]
         return
     accepted = baseline.config
     yield from _compare_settings(accepted, config)
+    yield from _compare_dependencies(accepted, config)
     if not lookup.borrowed:  # Another environment's target is expected to differ.
         yield from _compare_target(accepted, config)
     yield from _compare_checks(accepted.checks, config.checks, "check `{}`")
@@ -91,6 +93,16 @@ def _compare_settings(accepted: GateConfig, config: GateConfig) -> Iterator[str]
     for name in accepted.pinned:
         if name not in config.pinned:
             yield f"`{name}` is no longer pinned"
+
+
+def _compare_dependencies(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
+    """Without `depends_on`, a function or an HTTP target depends on everything."""
+    if config.needs_depends_on and not accepted.depends_on:
+        yield "`depends_on` is new, so --digline-changed may now skip this suite"
+    if config.depends_on or not accepted.needs_depends_on:
+        for glob in accepted.depends_on:
+            if not any(covers(each, glob) for each in config.depends_on):
+                yield f"`depends_on` was narrowed: it no longer covers `{glob}`"
 
 
 def _format_setting(value: float | str | tuple[str, ...] | None) -> str:

@@ -13,6 +13,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import describe, suggest
 from digline.load.locations import Location
 from digline.run.files import read_text, with_lf
+from digline.run.globs import expand_glob
 from digline.run.portability import make_relative
 
 _PRIVATE_FOLDERS = {".git", ".digline"}
@@ -75,6 +76,20 @@ def read_artifacts(
             guess = suggest(name, dict.fromkeys(known))
             location.at("pinned").report(f"`pinned` names `{name}`, which is not in `artifacts`. {guess}")
     return texts, tuple(name for name in names if name in texts)
+
+
+def validate_globs(globs: Iterable[str], location: Location) -> None:
+    """Reports each glob of `depends_on` that matches no file, since it would watch nothing."""
+    folder, at = location.file.parent, location.at("depends_on")
+    for glob in globs:
+        try:
+            if not any(path.is_file() for path in expand_glob(folder, glob)):
+                at.report(
+                    f"`depends_on` has `{glob}`, which matches no file. "
+                    f"Globs start from the suite's folder, {folder}. Correct it, or take it out."
+                )
+        except OSError as error:
+            at.report(f"`depends_on` has `{glob}`, which cannot be searched: {error}. Check its permissions.")
 
 
 def _name_artifact(path: Path | str, folder: Path) -> str:

@@ -22,7 +22,7 @@ from typing import Any
 import digline
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import describe, find_near_miss
-from digline.load.declared_files import find_project_root, read_artifacts
+from digline.load.declared_files import find_project_root, read_artifacts, validate_globs
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
 from digline.load.locations import Location
 from digline.load.python_lines import find_assignment_lines, find_case_lines, find_check_lines
@@ -74,6 +74,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
             declared = getattr(target, "artifacts", ())
             from_target = declared() if callable(declared) else declared
             artifacts, pinned = read_artifacts(suite.artifacts, from_target, suite.pinned, at_suite)
+            validate_globs(suite.depends_on, at_suite)
     if location.problems or not suite:
         raise location.to_refusal()
     chosen = environment if environment and environment in suite.environments else suite.environment

@@ -17,7 +17,7 @@ from digline.core.wording import describe, suggest_near_miss
 from digline.load.case_options import OPTIONS_FORM
 from digline.load.cases_file import CasesFile, read_cases
 from digline.load.column_advice import explain_missing_expected
-from digline.load.declared_files import read_artifacts, resolve_declared_file
+from digline.load.declared_files import read_artifacts, resolve_declared_file, validate_globs
 from digline.load.forms import NO_API_KEY, CheckReader, Form, Reader, report_unknown_key, require_table
 from digline.load.locations import UNREADABLE, Location
 from digline.load.parsers import find_toml_key_lines, parse_toml
@@ -62,6 +62,7 @@ def load_toml_suite(path: Path, environment: str | None) -> LoadedSuite:
     chosen = environment if environment in targets else None
     target = targets[chosen]
     artifacts, pins = _read_artifacts(targets, chosen, builder)
+    validate_globs(suite.depends_on if suite else (), builder.location)
     if location.problems or not suite or not target:
         raise location.to_refusal()
     line_of = {id(check): at.line or 1 for check, at in builder.checks}

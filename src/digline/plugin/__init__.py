@@ -23,6 +23,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare_options(parser)
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if getattr(early_config.known_args_namespace, "digline_changed", None):
+        compat.stop_rewriting_our_modules(early_config)
+        from digline.plugin.changes import watch_sources
+
+        watch_sources(early_config)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> None:
     config.stash[options.CONFIGURED_MARKERS] = tuple(config.getini("markers"))
@@ -33,6 +41,10 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "digline: a row of a suite, or a test with digline_expect; it may call a model."
     )
     config.stash[options.OPTIONS] = options.read_options(config)
+    if (ref := config.option.digline_changed) is not None:
+        from digline.plugin.changes import Changes
+
+        config.pluginmanager.register(Changes(config, ref), "digline-changes")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -33,7 +33,11 @@ class CollectedSuite:
     """From the root directory, which is the same on every worker."""
     nodeid: str
     skipped: str | None = None
-    """Why none of its rows runs: it does not declare the chosen environment."""
+    """Why none of its rows runs: it does not declare the chosen environment, or it is unchanged."""
+    is_unchanged: bool = False
+    """`--digline-changed` skips it."""
+    why_run: str | None = None
+    """Why `--digline-changed` does not."""
     compared: str | None = None
     """The environment of `--digline-compare` that it was collected for."""
     shown_setups: set[str] = field(default_factory=set)

@@ -14,7 +14,13 @@ from digline.engine.settings import Settings
 T = TypeVar("T")
 
 _REPORT_SUFFIXES = (".html", ".md", ".json")
-_NEVER_IN_ADDOPTS = ("--digline-promote", "--digline-replay", "--digline-resume", "--digline-run")
+_NEVER_IN_ADDOPTS = (
+    "--digline-promote",
+    "--digline-replay",
+    "--digline-resume",
+    "--digline-run",
+    "--digline-changed",
+)
 
 _ACTIONS = {
     "promote": "accept the selected rows into the baseline",
@@ -75,6 +81,9 @@ def declare_options(parser: pytest.Parser) -> None:
         "--digline-compare",
         metavar="A,B",
         help="run in each of these environments, and set them side by side",
+    )
+    group.addoption(
+        "--digline-changed", metavar="REF", help="skip the suites whose files are all as in this git commit"
     )
     for name, (metavar, text) in _VALUES.items():
         group.addoption(f"--digline-{name}", metavar=metavar, help=text)

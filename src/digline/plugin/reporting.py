@@ -212,6 +212,8 @@ def _format_header(run: SuiteRun, redact: bool) -> Iterator[str]:
     """Says what a suite is about to do, before its first call."""
     info = run.plan.spec.info
     yield f"digline: {to_one_line(run.plan.path)} ({info.environment}): {_format_plan(run)}"
+    if run.plan.why_run:
+        yield f"  Not skipped, because {to_one_line(run.plan.why_run)}."
     if run.gate.lookup.borrowed:
         declared = info.declared_environment
         yield f"  `{info.environment}` has no baseline, so it is compared with `{declared}`'s."

@@ -1,9 +1,10 @@
 """The hooks of a process that collects and runs suites. They are registered when the first one is found."""
 
 from collections.abc import Collection, Generator, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -36,6 +37,9 @@ from digline.run.node_ids import escape_name
 from digline.store.baselines import refuse_others_baseline
 from digline.store.paths import StorePaths
 
+if TYPE_CHECKING:
+    from digline.plugin.changes import Changes
+
 _PLUGIN_NAME = "digline-session"
 _SKIPPING_MARKS = frozenset({"skip", "skipif", "xfail"})
 
@@ -48,6 +52,7 @@ class SessionHooks:
         self._options = options = config.stash[OPTIONS]
         self._suites: dict[tuple[Path, str | None], CollectedSuite] = {}
         """By file and environment."""
+        self._changes: Changes | None = config.pluginmanager.get_plugin("digline-changes")
         self._reports = ReportUpdater(config)
         self._tags = TagHooks(config)
         config.pluginmanager.register(self._tags, "digline-tags")
@@ -92,7 +97,8 @@ class SessionHooks:
         """Loads a suite file, once for each environment. Raises `Refusal`."""
         environment = compared or self._options.env
         if (key := (path, environment)) not in self._suites:
-            suite = CollectedSuite.load(path, self._config.rootpath, nodeid, environment)
+            with self._changes.sources.loading(path) if self._changes else nullcontext():
+                suite = CollectedSuite.load(path, self._config.rootpath, nodeid, environment)
             suite.compared = compared
             self._refuse_shared_baseline(suite)
             suite.marks = self._tags.make_marks(tag for tags in suite.spec.tags.values() for tag in tags)
@@ -135,10 +141,19 @@ class SessionHooks:
         if names := self._options.compared:
             # So that the fixtures that depend on the environment are set up once for each.
             session.items.sort(key=lambda item: names.index(find_environment(item)))
-        for suite, items in _regroup(session.items, keep_case_order=by_history).items():
+        selected = _regroup(session.items, keep_case_order=by_history)
+        if self._changes:
+            self._changes.decide([suite for suite in selected if not suite.skipped])
+        for suite, items in selected.items():
             if why := suite.skipped:
                 self.coordinator.add_unrun(
-                    UnrunSuite(suite.path, suite.spec.info, why, in_reports=False, compared=suite.compared)
+                    UnrunSuite(
+                        suite.path,
+                        suite.spec.info,
+                        why,
+                        in_reports=suite.is_unchanged,
+                        compared=suite.compared,
+                    )
                 )
             else:
                 suite.worker = self._start_worker(suite, items)
@@ -175,6 +190,7 @@ class SessionHooks:
             skipped_rows=sum(len(item.row_names) for item in marked),
         )
         plan.first_params = () if settings.replay else tuple(each.argname for each in suite.varied)
+        plan.why_run = suite.why_run
         if self._is_xdist_worker:
             plan.sources = digest_sources(loaded)
         if not settings.max_failures:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PureWindowsPath
 from types import ModuleType
 from typing import Annotated, Literal
 
@@ -16,12 +16,13 @@ from digline.core.fields import (
     PositiveCount,
     Text,
     Threshold,
+    constrain,
     validate_fields,
 )
 from digline.core.values import Disclosure
 from digline.run.case import Case, Check
 from digline.run.portability import is_reserved_name
-from digline.run.target import Target
+from digline.run.target import BuiltInTarget, Target
 from digline.run.validation import suite_problems
 
 
@@ -49,6 +50,22 @@ FolderName = Annotated[
         'a name that can be a folder (none of / \\ : * ? " < > |, and no leading dot)',
         _read_folder_name,
         {"type": "string", "pattern": r'^[^./\\:*?"<>|][^/\\:*?"<>|]*$'},
+    ),
+]
+
+
+def _is_glob(value: object) -> bool:
+    is_text = isinstance(value, str) and value.strip() and value.isprintable()
+    return bool(is_text) and "\\" not in str(value) and not PureWindowsPath(str(value)).anchor
+
+
+Glob = Annotated[
+    str,
+    constrain(
+        'a glob from the suite\'s folder, with forward slashes, such as "../src/**/*.py"',
+        _is_glob,
+        type="string",
+        pattern=r"^[^/\\][^\\]*$",
     ),
 ]
 
@@ -86,6 +103,7 @@ class Suite:
     baseline_samples: PositiveCount | None = None
     parse: Literal["json"] | None = None
     trace: bool = False
+    depends_on: Sequence[Glob] = ()
 
     def __post_init__(self) -> None:
         validate_fields(self)
@@ -126,6 +144,11 @@ class LoadedSuite:
     """The git work tree that holds the file, if that was looked for."""
     warnings: tuple[Problem, ...] = ()
     """What looked wrong in its cases files."""
+
+    @property
+    def has_known_target(self) -> bool:
+        """False for a function or an HTTP target, whose code only `depends_on` can name."""
+        return isinstance(self.target, BuiltInTarget) and self.target.is_self_contained
 
     def name_path(self, path: PurePath) -> str:
         """Returns a path from the suite's folder, as on every checkout.

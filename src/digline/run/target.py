@@ -64,6 +64,11 @@ class BuiltInTarget(ABC):
         """Returns the `input` that it would report for a case with no turns. Makes no call."""
 
     @property
+    def is_self_contained(self) -> bool:
+        """True when no application stands between its own settings and the model."""
+        return False
+
+    @property
     def keeps_own_deadline(self) -> bool:
         """True when the suite's `timeout` does not apply to it."""
         return False

@@ -130,6 +130,8 @@ GATE_CONFIG = Record(
     Key("counted_only", _TEXTS, ()),
     Key("never_noise", _TEXTS, ()),
     Key("pinned", _TEXTS, ()),
+    Key("depends_on", _TEXTS, (), since=2),
+    Key("needs_depends_on", FLAG, False, since=2),
     Key("config", _VALUES, {}, attribute="target_config"),
     Key("declared_price", Table(NUMBER), None),
     Key("expect_config", _VALUES, None),

@@ -9,7 +9,6 @@ Only plumbing commands are run, so a user's `log.*` and `diff.*` settings change
 """
 
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -21,6 +20,7 @@ from digline.store.baseline_text import read_baseline
 from digline.store.baselines import compute_key
 from digline.store.codec import Malformed
 from digline.store.format import NewerFormat
+from digline.store.git import Git
 from digline.store.paths import ROOT, StorePaths
 
 _BASELINES = f"{ROOT}/*/baselines/*/*.json"
@@ -39,19 +39,18 @@ class GitLog:
     """The log of the baselines in one suite's folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = self._top = folder
-        found = self._run("rev-parse", "--show-toplevel", "--show-prefix", "--is-shallow-repository")
-        if found.returncode:
-            raise Refusal(
-                f"{folder} is in no git repository that can be read ({_quote_error(found)}). The history is "
-                "the baseline's git log: work in a clone, or run `git init` and commit the .digline folder."
-            )
-        top, self._prefix, shallow = os.fsdecode(found.stdout).splitlines()
-        self._top, self.is_shallow = Path(top), shallow == "true"
-        has_head = self._run("rev-parse", "--quiet", "--verify", "HEAD").returncode == 0
+        self._folder = folder
+        self._git = Git(
+            folder,
+            "the history is read",
+            "The history is the baseline's git log: "
+            "work in a clone, or run `git init` and commit the .digline folder.",
+        )
+        self.is_shallow = self._git.is_shallow
+        has_head = self._git.run("rev-parse", "--quiet", "--verify", "HEAD").returncode == 0
         # Newest first, and no commit after one of its parents, whatever the committers' clocks said.
         self._commits = (
-            self._read("rev-list", "--date-order", "HEAD", "--").decode().split() if has_head else []
+            self._git.read("rev-list", "--date-order", "HEAD", "--").decode().split() if has_head else []
         )
 
     def read_versions(self, places: Sequence[Path]) -> Iterator[Version]:
@@ -67,7 +66,7 @@ class GitLog:
                 yield _read_version(change, earlier[0].commit.id if earlier else None)
 
     def _name(self, path: Path) -> str:
-        return self._prefix + path.relative_to(self._folder).as_posix()
+        return self._git.prefix + path.relative_to(self._folder).as_posix()
 
     def _step_back(self, change: _Change, parent: str) -> _Change | None:
         earlier = self._find_change(parent, change.commit.path)
@@ -78,7 +77,7 @@ class GitLog:
     def _find_change(self, start: str, path: str) -> _Change | None:
         """Returns the last change to a file as of the commit `start`."""
         shape = "--format=%H%x00%P%x00%cI%x00%s"
-        text = self._read("rev-list", "-1", "--encoding=UTF-8", shape, start, "--", path)
+        text = self._git.read("rev-list", "-1", "--encoding=UTF-8", shape, start, "--", path)
         if not text:
             return None
         commit, parents, date, subject = text.decode(errors="replace").partition("\n")[2].split("\0", 3)
@@ -91,7 +90,7 @@ class GitLog:
 
         def list_baselines(status: str) -> list[str]:
             options = "-r", "-z", "--name-only", "--no-renames", f"--diff-filter={status}"
-            names = os.fsdecode(self._read("diff-tree", *options, parent, commit)).split("\0")
+            names = os.fsdecode(self._git.read("diff-tree", *options, parent, commit)).split("\0")
             return [name for name in names if PurePosixPath(name).match(_BASELINES)]
 
         added = list_baselines("A")
@@ -105,29 +104,9 @@ class GitLog:
         return None
 
     def _read_file(self, commit: str, path: str) -> bytes | None:
-        reply = self._read("cat-file", "--batch", stdin=os.fsencode(f"{commit}:{path}\n"))
+        reply = self._git.read("cat-file", "--batch", stdin=os.fsencode(f"{commit}:{path}\n"))
         header, _, content = reply.partition(b"\n")
         return None if header.endswith(b" missing") else content[:-1]
-
-    def _read(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        done = self._run(*arguments, stdin=stdin)
-        if done.returncode:
-            raise Refusal(f"`git {arguments[0]}` failed ({_quote_error(done)}). Check with `git fsck`.")
-        return done.stdout
-
-    def _run(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-        command = ["git", "--literal-pathspecs", *arguments]
-        try:
-            return subprocess.run(command, cwd=self._top, input=stdin, capture_output=True)
-        except OSError as error:
-            raise Refusal(
-                f"the history is read with `git`, which cannot be run: {error.strerror}. "
-                "Install git, and put it on the PATH."
-            ) from None
-
-
-def _quote_error(done: subprocess.CompletedProcess[bytes]) -> str:
-    return f"git says: {' '.join(done.stderr.decode(errors='replace').split())}"
 
 
 def _explain_uncommitted(places: Sequence[Path]) -> str:

@@ -123,6 +123,10 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         sent, usage, tool_calls = messages[-1].content, call.completion.usage, call.completion.tool_calls
         return Response(output, sent, call.cost_usd, call.latency_ms, usage, metadata, tool_calls=tool_calls)
 
+    @property
+    def is_self_contained(self) -> bool:
+        return True
+
     def render_input(self, case: Case) -> str:
         return self._render_messages(case)[1][-1].content
 

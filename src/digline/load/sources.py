@@ -1,0 +1,140 @@
+"""Finds the files that a suite or a module is made of: what it imports, and what it reads as it loads.
+
+Imports are read from the syntax, so those inside functions count, and so does a module that another suite
+imported first. Reads are seen through Python's audit events. Each is credited to all of the user's files
+on the stack, up to the module that is being imported, because any of them may keep what was read for others.
+"""
+
+import ast
+import contextlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from digline.core.source_file import is_installed, is_users_file
+from digline.load.imports import find_package
+
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
+
+
+class Sources:
+    """Notes the files that are read, from its creation until `stop`."""
+
+    def __init__(self) -> None:
+        self._read: defaultdict[str, set[Path]] = defaultdict(set)
+        """By the real path of the reader."""
+        self._suite: Path | None = None
+        _install_hook().add(self)
+
+    def stop(self) -> None:
+        _install_hook().discard(self)
+
+    @contextlib.contextmanager
+    def loading(self, suite: Path) -> Iterator[None]:
+        """Credits the suite with the files that digline's loader reads."""
+        self._suite = suite
+        try:
+            yield
+        finally:
+            self._suite = None
+
+    def list_paths(self, files: Iterable[Path], folder: Path) -> list[Path]:
+        """Returns these files with all that they are made of, for a suite in `folder`.
+
+        A folder among them was listed. A path that does not exist was looked for, or could be imported.
+        """
+        roots = [folder, find_package(folder)[1]]
+        roots += [Path(each).absolute() for each in sys.path if not is_installed(f"{each}{os.sep}")]
+        found, waiting = dict[Path, None](), list(files)
+        for path in waiting:
+            if path not in found:
+                found[path] = None
+                if path.is_file():
+                    waiting += sorted(self._read.get(os.path.realpath(path), ()))
+                    waiting += _list_importable(path, roots) if path.suffix.lower() == ".py" else ()
+        return list(found)
+
+    def note(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
+        """Records the file or folder of an audit event."""
+        is_open = event == "open"
+        if isinstance(arguments[0], int) or (is_open and arguments[2] & os.O_WRONLY):
+            return
+        if not is_open and caller.f_code.co_filename.startswith("<frozen importlib"):
+            return  # It lists every folder on `sys.path`.
+        with contextlib.suppress(OSError, ValueError):  # The call that is being audited will say so itself.
+            path = Path(os.fsdecode(arguments[0] or ".")).absolute()
+            if path.parent.name == "__pycache__":
+                path = path.parents[1] / f"{path.name.partition('.')[0]}.py"
+            if not is_installed(str(path)):
+                for reader in _list_readers(caller, self._suite if is_open else None):
+                    self._read[os.path.realpath(reader)].add(path)
+
+
+@cache
+def _install_hook() -> set[Sources]:
+    """Returns the listeners of the process's one hook, since an audit hook cannot be removed."""
+    listeners: set[Sources] = set()
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if listeners and event in _EVENTS and (here := inspect.currentframe()) and here.f_back:
+            for each in tuple(listeners):
+                each.note(event, arguments, here.f_back)
+
+    sys.addaudithook(hook)
+    return listeners
+
+
+def _list_readers(frame: FrameType | None, suite: Path | None) -> list[str]:
+    """Returns the user's files on the stack. None of them reads what a library does as it is imported."""
+    readers = []
+    while frame:
+        file = frame.f_code.co_filename
+        if is_users_file(file):
+            readers.append(file)
+        is_import = frame.f_code.co_name == "<module>" and not file.startswith("<")
+        if is_import and frame.f_globals.get("__name__") != "__main__":
+            return readers
+        frame = frame.f_back
+    return [*readers, str(suite)] if suite else readers
+
+
+def _list_importable(file: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    """Yields each of the user's paths that an import in the file could load, whether it exists or not."""
+    for level, name in _list_imports(file):
+        parts = name.split(".")
+        if level:
+            starts = [file.parent.joinpath(*[".."] * (level - 1)).resolve()]
+            yield starts[0] / "__init__.py"
+        else:
+            starts = [*roots, *_find_roots(parts[0])]
+        for start in dict.fromkeys(starts):
+            for stem in (start.joinpath(*parts[: count + 1]) for count in range(len(parts))):
+                options = stem / "__init__.py", stem.with_name(f"{stem.name}.py")
+                yield from (each for each in options if is_users_file(str(each)))
+
+
+def _list_imports(file: Path) -> Iterator[tuple[int, str]]:
+    """Yields each imported name with its number of leading dots. A file that is not Python has none."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((0, each.name) for each in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                start = f"{node.module}." if node.module else ""
+                yield from ((node.level, start + each.name.replace("*", "__init__")) for each in node.names)
+
+
+def _find_roots(top: str) -> Iterator[Path]:
+    """Yields the folder that a module is imported from, which an editable install keeps off `sys.path`."""
+    with contextlib.suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(top):
+            yield from (Path(each).parent for each in spec.submodule_search_locations or ())
+            if spec.origin and spec.has_location and not spec.submodule_search_locations:
+                yield Path(spec.origin).parent

@@ -1,0 +1,77 @@
+"""The globs of `depends_on`: which files one matches, and whether one covers another.
+
+A glob starts from the suite's folder. `*`, `?` and `[…]` match within a name, hidden ones included, and `**`
+matches any number of folders. A glob that matches a folder matches all that is in it. The standard `glob`
+is not used, because it can see only the disk, and a deleted file is a change too.
+"""
+
+import os
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+_ANY_DEPTH = "**"
+# Running the tests writes to these, so a wildcard that entered them would always find a change.
+_NOT_BY_WILDCARD = frozenset({".git", ".digline", "__pycache__", ".pytest_cache"})
+
+
+def list_names(folder: Path) -> Collection[str]:
+    """Returns the names in a folder, and none for a file or a path that does not exist."""
+    return [each.name for each in folder.iterdir()] if folder.is_dir() else []
+
+
+def expand_glob(
+    folder: Path, glob: str, list_folder: Callable[[Path], Collection[str]] = list_names
+) -> Iterator[Path]:
+    """Yields the paths that match, folders and links among them. Raises `OSError`."""
+    waiting, seen = [(folder, (*_split(glob), _ANY_DEPTH))], set()
+    while waiting:
+        path, parts = waiting.pop()
+        if not parts:
+            yield path
+        elif parts[0] == "..":
+            waiting.append((path / "..", parts[1:]))
+        elif parts[0] != _ANY_DEPTH:
+            names = sorted(name for name in list_folder(path) if _matches(name, parts[0]))
+            waiting += [(path / name, parts[1:]) for name in reversed(names)]
+        else:
+            if (place := (os.path.realpath(path), parts)) not in seen:  # Links may lead in a circle.
+                seen.add(place)
+                names = sorted(set(list_folder(path)) - _NOT_BY_WILDCARD)
+                waiting += [(path / name, parts) for name in reversed(names)]
+            waiting.append((path, parts[1:]))
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Tells whether `wide` matches all that `narrow` ever could. False where their texts do not show it."""
+    outer, inner = _split(wide), _split(narrow)
+    # From further up, the way back down to the suite's folder leads through names that are not known here.
+    further = max(outer.count("..") - inner.count(".."), 0)
+    ups = inner.count("..")
+    return _covers(outer, [*[".."] * (ups + further), *["*"] * further, *inner[ups:]])
+
+
+def _split(glob: str) -> list[str]:
+    return [part for part in posixpath.normpath(glob).split("/") if part != "."]
+
+
+def _matches(name: str, part: str) -> bool:
+    return name == part or (name != ".." and name not in _NOT_BY_WILDCARD and fnmatchcase(name, part))
+
+
+def _covers(outer: Sequence[str], inner: Sequence[str]) -> bool:
+    if not outer:
+        return all(_matches(part, "*") for part in inner)
+    if outer[0] == _ANY_DEPTH:
+        can_take = bool(inner) and _matches(inner[0], "*")
+        return _covers(outer[1:], inner) or (can_take and _covers(outer, inner[1:]))
+    return bool(inner) and _covers_part(outer[0], inner[0]) and _covers(outer[1:], inner[1:])
+
+
+def _covers_part(outer: str, inner: str) -> bool:
+    if outer == inner or set("*?[").isdisjoint(inner):
+        return _matches(inner, outer)
+    # Only a `*` can stand for another wildcard, and only a whole one.
+    is_comparable = outer == "*" or (set("?[").isdisjoint(outer) and "[" not in inner)
+    return inner != _ANY_DEPTH and is_comparable and fnmatchcase(inner, outer)
