@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from digline.cli import acceptance
 from tests.support.project import wait_until
 
 PAIRWISE = """
@@ -145,6 +146,18 @@ def test_a_row_is_held_back_if_it_shares_its_answer_with_one_kept_red(project, r
     project.baseline().write_bytes(held)
     assert "also turns 1 red row green:\n  a::kind" in review("yqy").out
     assert (project.baseline().read_bytes(), project.run().red) == (together, [])
+
+
+def test_holding_back_many_shared_answers_takes_no_trial_for_each(project, review, monkeypatch):
+    checks = ", ".join(f'Pairwise("Is it {each}?", prefer_higher, name="{each}")' for each in ("apt", "kind"))
+    project.suite(checks, "abcdef", "keep_answers=True", PAIRWISE)
+    project.promote()
+    project.answer(dict.fromkeys("abcdef", "poor 0.1"))
+    project.run()
+    trials, decide = [], acceptance.decide_rows
+    monkeypatch.setattr(acceptance, "decide_rows", lambda *given: trials.append(given) or decide(*given))
+    assert "Not accepted: `a::apt`, `b::apt`, `c::apt` and 3 more" in review("aqn").out
+    assert len(trials) < len("abcdef")
 
 
 def test_a_drift_gets_its_command_and_cost_while_a_confirmed_fall_needs_no_call(project, review):

@@ -5,7 +5,7 @@ Rows are not independent: `Pairwise` rows share an answer, `@run::baseline` may 
 that is written, and a choice that would turn another red row green is not written.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -133,8 +133,14 @@ class RunUnderReview:
         red = {row.label for row in acceptance.red}
         return [row.label for row in decide_rows(gate, self.run) if row.is_red and row.label not in red]
 
-    def find_independent(self, labels: Sequence[str]) -> list[str]:
-        """Returns as many of these rows as can be accepted while every other red row stays red."""
+    def find_independent(self, labels: Sequence[str], cleared: Iterable[str]) -> list[str]:
+        """Returns as many of these rows as can be accepted while every other red row stays red.
+
+        `cleared` are the rows that accepting them all would turn green.
+        """
+        # Each trial decides the whole run, so rows that plainly share an answer with one of those get none.
+        cases = {self.rows[label].case for label in cleared if _is_pairwise(self.rows[label])}
+        sharing = {label for label, row in self.rows.items() if row.case in cases and _is_pairwise(row)}
 
         def extend(safe: list[str], more: Sequence[str]) -> list[str]:
             if not self.try_accepting([*safe, *more], may_clear=labels).cleared:
@@ -142,7 +148,7 @@ class RunUnderReview:
             half = len(more) // 2
             return extend(extend(safe, more[:half]), more[half:]) if half else safe
 
-        return extend([], labels)
+        return extend([], [label for label in labels if label not in sharing])
 
     def write(self, acceptance: Acceptance) -> WrittenBaseline | None:
         """Raises `BaselineChanged`, or another `Refusal`."""
@@ -157,6 +163,10 @@ class RunUnderReview:
 
         rename = any(row.is_baseline for row in acceptance.rows)
         return update_baseline(self.suite.paths, self.suite.spec.info, merge, rename=rename)
+
+
+def _is_pairwise(row: Row) -> bool:
+    return bool(row.check and row.check.pairwise) and not row.is_run_wide
 
 
 def needs_live_run(row: Row) -> bool:

@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import Namespace
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -102,11 +103,14 @@ def _choose(
     """Returns the labels of the changes that the user accepts."""
     chosen: list[str] = []
     whole_checks: set[str] = set()
+    unasked: dict[str, deque[str]] = defaultdict(deque)
+    for change in changes:
+        unasked[change.check].append(change.label)
     for index, change in enumerate(changes):
         if change.check in whole_checks:
             continue
         print_text(f"\n{_format_change(review, change, shown)}")
-        rest = [each.label for each in changes[index + 1 :] if each.check == change.check]
+        (rest := unasked[change.check]).popleft()
         also = to_one_line(f" (a: and {len(rest):,} more of `{change.check}`)") if rest else ""
         key = _ask(f"({index + 1:,}/{len(changes):,}) Accept{also} [y,n,a,q,?]? ", keys)
         if key in "ya":
@@ -161,7 +165,7 @@ def _accept(review: RunUnderReview, chosen: Sequence[str], wanted: Acceptance) -
     held: list[str] = []
     if wanted.cleared:
         print_text("Finding the choices that leave them red.")
-        safe = review.find_independent(chosen)
+        safe = set(review.find_independent(chosen, wanted.cleared))
         held = [label for label in chosen if label not in safe]
         acceptance = review.try_accepting(safe, may_clear=chosen)
     if written := review.write(acceptance):

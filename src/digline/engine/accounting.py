@@ -24,7 +24,7 @@ from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import find_undeclared
-from digline.store.paths import StorePaths, read_owner
+from digline.store.paths import BaselineIndex, StorePaths, read_owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +90,7 @@ def describe_orphan(baseline: Path, path: str, skipped: str | None = None, *, st
 
 def describe_skipped(folder: Path, path: str, info: SuiteInfo, why: str) -> UnrunSuite:
     """For a suite that does not declare the chosen environment, which may be a slip in its name."""
-    if not (undeclared := find_undeclared(StorePaths.of(folder, info), info)):
+    if not (undeclared := find_undeclared(StorePaths.of(folder, info), info, BaselineIndex(folder))):
         return UnrunSuite(path, info, why, in_reports=False)
     return UnrunSuite(path, info, f"{UNDECLARED_BASELINE.why}: {', '.join(undeclared)}", is_red=True)
 

@@ -9,6 +9,7 @@ data, and never wait.
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -20,6 +21,7 @@ from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
 from digline.gate.baseline import BaselineLookup
 from digline.run.results import Answer, CaseResult, JudgeRecord, Spend
+from digline.store.paths import BaselineIndex
 
 _RESUME = ", and add --digline-resume to keep the answers so far."
 _LIMIT_REACHED = "not asked: --digline-{option} stopped the run at {limit}. Raise it" + _RESUME
@@ -64,6 +66,7 @@ class Coordinator:
         self.test_causes: list[str] = []
         """In full, the systemic failures that those checks met."""
         self._root = root
+        self._index_baselines = cache(BaselineIndex)
         self._indexes: dict[tuple[str, str, str], int] = {}
         self._closed = False
         self._limits = SpendLimits(settings, _LIMIT_REACHED)
@@ -76,7 +79,7 @@ class Coordinator:
         key = plan.path, plan.spec.info.environment, worker if self.settings.run_per_worker else ""
         with self.lock:
             if key not in self._indexes:
-                self.runs.append(SuiteRun(plan, self._root, self.settings))
+                self.runs.append(SuiteRun(plan, self._root, self.settings, self._index_baselines(folder)))
                 self._indexes[key] = len(self.runs) - 1
             run = self.runs[self._indexes[key]]
         if plan.spec != run.plan.spec:

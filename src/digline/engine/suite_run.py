@@ -23,7 +23,7 @@ from digline.run.portability import make_relative
 from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_result
 from digline.store.baselines import check_writable, look_up_baseline, update_baseline
 from digline.store.format import RunEnd, RunKind, RunStart
-from digline.store.paths import StorePaths
+from digline.store.paths import BaselineIndex, StorePaths
 from digline.store.reuse import Reuse, note_empty_runs, select_for_replay, select_for_resume
 from digline.store.run_summaries import write_summary
 from digline.store.runs import RunWriter, StoredRun, make_run_key, prune_runs
@@ -62,7 +62,7 @@ class SuiteRun:
     Not thread-safe: the coordinator's lock guards it.
     """
 
-    def __init__(self, plan: RunPlan, root: Path, settings: Settings) -> None:
+    def __init__(self, plan: RunPlan, root: Path, settings: Settings, baselines: BaselineIndex) -> None:
         self.plan = plan
         self.paths = StorePaths.of((root / plan.path).parent, plan.spec.info)
         self.key = make_run_key(plan.spec.info.config_hash)
@@ -75,7 +75,7 @@ class SuiteRun:
             make_relative(folder, root) if folder.is_relative_to(root) else str(folder)
         )
         self._save_place = folder and locate_saved_runs(folder, plan.path, self.paths)
-        self.gate = Gate(plan.spec.config, self._look_up_baseline(), plan.mode)
+        self.gate = Gate(plan.spec.config, self._look_up_baseline(baselines), plan.mode)
         self.results: dict[str, CaseResult] = {}
         self.spend = Spend()
         self._rows: dict[tuple[str, str], Row] = {}
@@ -87,8 +87,8 @@ class SuiteRun:
         self._leases: dict[str, tuple[str, float]] = {}
         """By case: the worker that holds it, and since when."""
 
-    def _look_up_baseline(self) -> BaselineLookup:
-        lookup = look_up_baseline(self.paths, self.plan.spec.info)
+    def _look_up_baseline(self, baselines: BaselineIndex) -> BaselineLookup:
+        lookup = look_up_baseline(self.paths, self.plan.spec.info, baselines)
         try:
             if not lookup.problem and not self.settings.dry_run:
                 self._prepare(lookup)

@@ -105,7 +105,7 @@ class _Draft:
         if self._config.false_alarms is None:
             return
         waiting = {row.name: row for row in rows if row.is_run_wide}
-        while stale := [row for row in waiting.values() if self._is_stale(row)]:
+        while stale := self._select_stale(waiting.values()):
             for row in stale:
                 self._renew(waiting.pop(row.name))
 
@@ -113,8 +113,11 @@ class _Draft:
     def _so_far(self) -> Baseline:
         return replace(self._old, entries=self._entries, aggregates=self._aggregates, answers=self._answers)
 
-    def _is_stale(self, row: Row) -> bool:
-        adaptive = AdaptiveGate(self._config, self._so_far)
+    def _select_stale(self, rows: Iterable[Row]) -> list[Row]:
+        adaptive = AdaptiveGate(self._config, self._so_far)  # One for all, since it looks at every entry.
+        return [row for row in rows if self._is_stale(row, adaptive)]
+
+    def _is_stale(self, row: Row, adaptive: AdaptiveGate) -> bool:
         results = select_row_results(self._config, row.name, self._results)
         if row.name in self._config.drifts:
             return adaptive.may_drift(row.name, results)

@@ -174,8 +174,15 @@ class GateConfig:
     def cases_of(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that a suite check applies to, whether or not they are counted."""
         name = next(check.name for check in self.checks if check.key == check_key)
-        in_group = (case_id for case_id, case in self.cases.items() if group in (None, case.group))
+        in_group = self.cases if group is None else self._cases_by_group.get(group, ())
         return [case_id for case_id in in_group if name not in self.cases[case_id].without]
+
+    @cached_property
+    def _cases_by_group(self) -> Mapping[str | None, Sequence[str]]:
+        groups: dict[str | None, list[str]] = {}
+        for case_id, case in self.cases.items():
+            groups.setdefault(case.group, []).append(case_id)
+        return groups
 
     def counted_cases(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that an aggregate or a drift row over this check is computed from."""
@@ -237,7 +244,11 @@ class GateConfig:
         return [*(check.row_name for check in self.aggregates), *self.drifts, *self.sign_tests, BASELINE_ROW]
 
     def find_aggregate(self, row_name: str) -> CheckSpec | None:
-        return next((each for each in self.aggregates if each.row_name == row_name), None)
+        return self._aggregates_by_row.get(row_name)
+
+    @cached_property
+    def _aggregates_by_row(self) -> Mapping[str, CheckSpec]:
+        return {each.row_name: each for each in self.aggregates}
 
     def inputs_of(self, run_row: str) -> Mapping[str, Sequence[CheckSpec]]:
         """Returns the checks, by case, whose results a row under `@run` is computed from."""

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -17,7 +18,7 @@ from digline.plugin.options import OPTIONS
 from digline.report.text import to_one_line
 from digline.store.baselines import look_up_baseline
 from digline.store.git_tree import GitTree
-from digline.store.paths import StorePaths
+from digline.store.paths import BaselineIndex, StorePaths
 
 _PYTHON_FILES = ("conftest.py", "__init__.py")
 # All that pytest looks for, since an edit or a deletion may have made it take another.
@@ -41,6 +42,7 @@ class Changes:
 
     def __init__(self, config: pytest.Config, ref: str) -> None:
         self._config = config
+        self._index_baselines = cache(BaselineIndex)
         self.sources = watch_sources(config)
         try:
             self._tree = GitTree(config.rootpath, ref)
@@ -67,7 +69,7 @@ class Changes:
         if not (loaded.suite.depends_on or loaded.has_known_target):
             return "it has no `depends_on` to say which files its target is made of"
         paths = StorePaths.of(loaded.path.parent, suite.spec.info)
-        lookup = look_up_baseline(paths, suite.spec.info)
+        lookup = look_up_baseline(paths, suite.spec.info, self._index_baselines(paths.folder))
         baselines = [paths.baseline]
         if lookup.borrowed or lookup.baseline is None:
             baselines.append(paths.in_environment(loaded.suite.environment).baseline)

@@ -106,6 +106,12 @@ class CustomFunction(pytest.Function):
             vars(self).pop("callspec", None)
         return self.funcargs
 
+    def _traceback_filter(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:
+        # pytest would look up each frame's file on the disk, although it shows none of such a failure.
+        if isinstance(excinfo.value, pytest.fail.Exception) and not excinfo.value.pytrace:
+            return excinfo.traceback[-1:]
+        return super()._traceback_filter(excinfo)
+
     def list_used_definitions(self) -> "list[pytest.FixtureDef[Any]]":
         """Returns the definitions of its fixtures, with those asked for through `getfixturevalue`."""
         return [*list_definitions(self._fixtureinfo), *self._request._fixture_defs.values()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,12 +35,13 @@ from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.run.node_ids import escape_name
 from digline.store.baselines import refuse_others_baseline
-from digline.store.paths import StorePaths
+from digline.store.paths import BaselineIndex, StorePaths, fold_case
 
 if TYPE_CHECKING:
     from digline.plugin.changes import Changes
 
 _PLUGIN_NAME = "digline-session"
+_LOOK_AHEAD = 64
 _SKIPPING_MARKS = frozenset({"skip", "skipif", "xfail"})
 
 
@@ -53,6 +54,8 @@ class SessionHooks:
         self._suites: dict[tuple[Path, str | None], CollectedSuite] = {}
         """By file and environment."""
         self._changes: Changes | None = config.pluginmanager.get_plugin("digline-changes")
+        self._by_baseline: dict[str, CollectedSuite] = {}
+        self._index_baselines = cache(BaselineIndex)
         self._reports = ReportUpdater(config)
         self._tags = TagHooks(config)
         config.pluginmanager.register(self._tags, "digline-tags")
@@ -114,17 +117,16 @@ class SessionHooks:
         return [suite.spec.info for (path, _), suite in self._suites.items() if path.parent == folder]
 
     def _refuse_shared_baseline(self, suite: CollectedSuite) -> None:
-        def locate(each: CollectedSuite) -> StorePaths:
-            return StorePaths.of(each.loaded.path.parent, each.spec.info)
-
-        for other in self._suites.values():
-            if other.path != suite.path and locate(other).is_baseline(locate(suite).baseline):
-                raise Refusal(
-                    f"{format_path(suite.loaded.path)} and {format_path(other.loaded.path)} have the same "
-                    "`tenant`, `name` and environment, so they would share one baseline. "
-                    "Give one another `name`; letter case makes no difference."
-                )
-        refuse_others_baseline(locate(suite), suite.spec.info)
+        paths = StorePaths.of(suite.loaded.path.parent, suite.spec.info)
+        other = self._by_baseline.get(place := fold_case(paths.baseline), suite)
+        if other.path != suite.path:
+            raise Refusal(
+                f"{format_path(suite.loaded.path)} and {format_path(other.loaded.path)} have the same "
+                "`tenant`, `name` and environment, so they would share one baseline. "
+                "Give one another `name`; letter case makes no difference."
+            )
+        refuse_others_baseline(paths, suite.spec.info, self._index_baselines(paths.folder))
+        self._by_baseline[place] = suite
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -215,7 +217,7 @@ class SessionHooks:
         worker, cases, module = item.worker, item.needed_cases, item.getparent(pytest.Module)
         assert module
         worker.fetch_results(cases)
-        for case in cases:
+        for index, case in enumerate(cases):
             if worker.lacks(case):
                 hidden = HiddenItem.make(module, item.suite, escape_name(case), case)
                 # A conftest.py may have marked the collected items, with `vcr` for one.
@@ -224,7 +226,7 @@ class SessionHooks:
                 self._restart_timer()
                 if not report.passed:
                     return report
-                worker.fetch_results(cases if self._is_xdist_worker else ())
+                worker.fetch_results(cases[index : index + _LOOK_AHEAD] if self._is_xdist_worker else ())
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

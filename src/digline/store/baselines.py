@@ -17,7 +17,7 @@ from digline.run.portability import retry_while_open
 from digline.store.baseline_text import read_baseline, write_baseline
 from digline.store.codec import Malformed
 from digline.store.format import NewerFormat
-from digline.store.paths import StorePaths, find_baselines, list_baselines, read_owner
+from digline.store.paths import BaselineIndex, StorePaths, read_owner
 
 _LOCK_WAIT_SECONDS = 120
 
@@ -34,21 +34,24 @@ def compute_key(data: bytes) -> str:
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
-def look_up_baseline(paths: StorePaths, info: SuiteInfo) -> BaselineLookup:
+def look_up_baseline(
+    paths: StorePaths, info: SuiteInfo, index: BaselineIndex | None = None
+) -> BaselineLookup:
     """Reads this environment's baseline or, if it has none, the declared environment's."""
-    lookup = _look_up_own(paths, info)
+    index = index or BaselineIndex(paths.folder)
+    lookup = _look_up_own(paths, info, index)
     if lookup == BaselineLookup() and info.environment != info.declared_environment:
-        declared = _look_up_own(paths.in_environment(info.declared_environment), info)
+        declared = _look_up_own(paths.in_environment(info.declared_environment), info, index)
         lookup = replace(declared, borrowed=declared.baseline is not None)
-    undeclared = (name for name in find_undeclared(paths, info) if name not in lookup.older)
+    undeclared = (name for name in find_undeclared(paths, info, index) if name not in lookup.older)
     foreign = None if lookup.baseline else _find_foreign(paths)
     return replace(lookup, undeclared=tuple(undeclared), foreign=foreign)
 
 
-def refuse_others_baseline(paths: StorePaths, info: SuiteInfo) -> None:
+def refuse_others_baseline(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> None:
     """Raises `Refusal` if the suite's names lead to the baseline of another suite file that still exists."""
-    for path in list_baselines(paths.folder):
-        owner = read_owner(path) if paths.is_baseline(path) else None
+    for path in index.at(paths.baseline):
+        owner = read_owner(path)
         if (
             owner
             and (other := paths.folder / owner).is_file()
@@ -61,16 +64,16 @@ def refuse_others_baseline(paths: StorePaths, info: SuiteInfo) -> None:
             )
 
 
-def find_undeclared(paths: StorePaths, info: SuiteInfo) -> list[str]:
+def find_undeclared(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> list[str]:
     """Returns this suite file's baselines of environments that it does not declare."""
     declared = {each.casefold() for each in (info.declared_environment, *info.environments)}
-    owned = find_baselines(paths.folder / info.file)
+    owned = index.owned_by(info.file)
     return [_name(path, paths) for path in owned if path.stem.casefold() not in declared]
 
 
 def list_places(paths: StorePaths, info: SuiteInfo) -> list[Path]:
     """Returns where this environment's baseline belongs, then where a renamed suite may have left it."""
-    return [paths.baseline, *_find_older(paths, info)]
+    return [paths.baseline, *_find_older(paths, info, BaselineIndex(paths.folder))]
 
 
 def _find_foreign(paths: StorePaths) -> str | None:
@@ -85,12 +88,12 @@ def _name(path: Path, paths: StorePaths) -> str:
     return path.relative_to(paths.folder).as_posix()
 
 
-def _look_up_own(paths: StorePaths, info: SuiteInfo) -> BaselineLookup:
-    older = _find_older(paths, info)
+def _look_up_own(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> BaselineLookup:
+    older = _find_older(paths, info, index)
     path = _choose_current(paths, older)
     names = tuple(_name(each, paths) for each in older)
     try:
-        refuse_others_baseline(paths, info)
+        refuse_others_baseline(paths, info, index)
         baseline = read_baseline(data := path.read_bytes())
         renamed_from = None if baseline.file == info.file else baseline.file
         return BaselineLookup(baseline, compute_key(data), older=names, renamed_from=renamed_from)
@@ -112,10 +115,10 @@ def _choose_current(paths: StorePaths, older: list[Path]) -> Path:
     return older[0] if older and not paths.baseline.exists() else paths.baseline
 
 
-def _find_older(paths: StorePaths, info: SuiteInfo) -> list[Path]:
+def _find_older(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> list[Path]:
     """Returns this suite file's baselines that lie under an earlier tenant, name or environment."""
     own = paths.baseline
-    others = [path for path in find_baselines(paths.folder / info.file) if not _is_same_file(path, own)]
+    others = [path for path in index.owned_by(info.file) if not _is_same_file(path, own)]
     same_environment = [path for path in others if path.stem == paths.environment]
     if same_environment or own.exists() or paths.environment != info.declared_environment:
         return same_environment
@@ -149,10 +152,11 @@ def update_baseline(
 ) -> WrittenBaseline:
     """Reads, merges and writes under one lock. With `rename`, baselines under older names are removed."""
     with _lock_for_writing(paths) as draft:
-        lookup = _look_up_own(paths, info)
+        index = BaselineIndex(paths.folder)  # Afresh, since it decides which files are deleted.
+        lookup = _look_up_own(paths, info, index)
         if lookup.problem:
             raise Refusal(lookup.problem)
-        older = _find_older(paths, info)
+        older = _find_older(paths, info, index)
         current = _choose_current(paths, older)
         data = write_baseline(merge(lookup), current.read_bytes() if lookup.baseline else None)
         path, key = paths.baseline if rename else current, compute_key(data)

@@ -106,7 +106,12 @@ class Items(Codec):
         item = self.item
         if not isinstance(item, Record):
             return False
-        pairs = ((before, now) for before in old for now in new if item.is_same(before, now))
+        # Sorted into buckets first, since a suite may have an aggregate for each of thousands of groups.
+        alike: dict[tuple[str, ...], list[Any]] = {}
+        for now in new:
+            alike.setdefault(item.list_names(now), []).append(now)
+        candidates = ((before, now) for before in old for now in alike.get(item.list_names(before), ()))
+        pairs = (pair for pair in candidates if item.is_same(*pair))
         return sum(item.restore_unknown(*pair) for pair in pairs) > 0
 
 
@@ -194,6 +199,10 @@ class Record(Codec, Generic[T]):
             return 1
         present = (key for key in self.keys.values() if key.name in data)
         return max((max(key.since, key.codec.format_needed(data[key.name])) for key in present), default=1)
+
+    def list_names(self, data: Mapping[str, Any]) -> tuple[str, ...]:
+        """Returns the texts in a record's identity. Unlike its other values, they can be hashed."""
+        return tuple(each for name in self._identity if isinstance(each := data.get(name), str))
 
     def is_same(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
         return all(old.get(name) == new.get(name) for name in self._identity)

@@ -38,10 +38,6 @@ class StorePaths:
     def of_baseline(cls, baseline: Path) -> StorePaths:
         return cls(baseline.parents[4], baseline.parents[2].name, baseline.parent.name, baseline.stem)
 
-    def is_baseline(self, path: Path) -> bool:
-        """Tells whether this path is its baseline's, on a disk that ignores letter case."""
-        return str(path).casefold() == str(self.baseline).casefold()
-
     def in_environment(self, environment: str) -> StorePaths:
         return replace(self, environment=environment)
 
@@ -74,7 +70,29 @@ def list_baselines(folder: Path) -> list[Path]:
 
 def find_baselines(suite_file: Path) -> list[Path]:
     """Returns the baselines beside a suite file that name it as theirs."""
-    return [path for path in list_baselines(suite_file.parent) if read_owner(path) == suite_file.name]
+    return BaselineIndex(suite_file.parent).owned_by(suite_file.name)
+
+
+class BaselineIndex:
+    """A folder's baselines as they are when this is made. Its suites can share one, and so one search."""
+
+    def __init__(self, folder: Path) -> None:
+        self._by_owner: dict[str | None, list[Path]] = {}
+        self._by_place: dict[str, list[Path]] = {}
+        for path in list_baselines(folder):
+            self._by_owner.setdefault(read_owner(path), []).append(path)
+            self._by_place.setdefault(fold_case(path), []).append(path)
+
+    def owned_by(self, suite_file: str) -> list[Path]:
+        return self._by_owner.get(suite_file, [])
+
+    def at(self, path: Path) -> list[Path]:
+        """Returns those that lie at this path, on a disk that ignores letter case."""
+        return self._by_place.get(fold_case(path), [])
+
+
+def fold_case(path: Path) -> str:
+    return str(path).casefold()
 
 
 def read_owner(baseline: Path) -> str | None:
