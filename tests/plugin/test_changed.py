@@ -183,6 +183,14 @@ def test_an_artifact_that_is_no_file_is_held_against_the_baseline(repository, mo
     assert "because its artifact `p`" in plan(repository)
 
 
+def test_an_artifact_counts_wherever_it_lies(repository):
+    repository.write("site-packages/prompt.md", "Be kind.")
+    repository.suite(cases="a", settings=f'{WATCHED}, artifacts=["site-packages/prompt.md"]')
+    commit("Start")
+    repository.write("site-packages/prompt.md", "Be rude.")
+    assert "because site-packages/prompt.md differs" in plan(repository)
+
+
 def test_environments(accepted):
     mini, both = "--digline-env=mini", "--digline-compare=dev,mini"
     assert SKIPPED in plan(accepted, mini) and SKIPPED in plan(accepted, both)

@@ -91,6 +91,8 @@ class Changes:
                 yield path
         yield from (each / name for each in above for name in _CONFIGURATION_FILES)
         yield from filter(None, [self._config.inipath])
+        # Again, since a read is not noted where the path looks like that of an installed package.
+        yield from (folder / name for name in (loaded.cases_file, *loaded.artifacts) if name)
         for glob in loaded.suite.depends_on:
             yield from self._tree.expand_glob(folder, glob)
 
