@@ -89,7 +89,7 @@ def test_no_call_of_a_wave_runs_outside_its_fixtures(project):
     """
     project.suite(cases=[f"c{number}" for number in range(100)], settings="concurrency=2", target=target)
     ran = project.run()
-    assert (len(ran.rows("passed")), ran.calls) == (100, ["set up"] * 2)
+    assert (len(ran.rows("passed")), ran.calls) == (100, ["set up"])
 
 
 @pytest.mark.parametrize(("define", "concurrency"), [("def", 1), ("def", 8), ("async def", 8)])
@@ -105,6 +105,19 @@ def test_output_and_logs_stay_with_their_case(project, define, concurrency):
     project.suite('Length(maximum=99), Contains("ok")', MANY[:20], f"concurrency={concurrency}", target)
     project.answer(c07="no")
     assert re.findall(r"\b(?:out|err|log) c\d+", project.run().text) == ["out c07", "err c07", "log c07"]
+
+
+def test_a_slow_case_holds_up_no_other(project):
+    target = """
+        answered = []
+        def target(case):
+            while case.id == "c0" and len(answered) < 199:
+                time.sleep(0.01)
+            answered.append(case.id)
+            return "ok"
+    """
+    project.suite(cases=[f"c{n}" for n in range(200)], settings="concurrency=2, timeout=30", target=target)
+    assert len(project.run().rows("passed")) == 200
 
 
 def test_exitfirst_starts_no_new_case(project):

@@ -90,7 +90,9 @@ def _read_settings(arguments: argparse.Namespace, suite_file: Path) -> Settings:
         key = name.replace("-", "_")
         try:
             if (limit := getattr(arguments, key)) is None:
-                limit = min(map(read, read_configured_values(suite_file, name)), default=None)
+                given = read_configured_values(suite_file, name)
+                fixed = (each for each in given if (name, each) != ("concurrency", "auto"))
+                limit = min(map(read, fixed), default=None)
         except (OSError, ValueError, argparse.ArgumentTypeError) as error:
             raise Refusal(
                 f"`digline_{key}` cannot be read from pytest's configuration: {error}. "

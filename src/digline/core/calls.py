@@ -11,7 +11,7 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from digline.core.clock import CLOCK
 from digline.core.errors import Refusal
@@ -27,12 +27,25 @@ Role = Literal["judge", "embedder"]
 """What a check calls. An embedder is asked as a judge is, with a list of texts for its prompt."""
 
 
+class Overload(NamedTuple):
+    """A server was too busy for a call."""
+
+    is_rate_limit: bool
+    retry_after: float | None
+
+    @classmethod
+    def of(cls, status: int, retry_after: float | None) -> Overload | None:
+        return cls(status == 429, retry_after) if status in (429, 503, 529) else None
+
+
 class CallError(Exception):
     """A target or judge gave no usable reply. Shown as it is, never with a traceback.
 
     `systemic` means that every other call would fail alike (nothing listening, a bad key), so
     the run stops calling after a few. A failed call may still have been billed: hence the cost.
     """
+
+    overload: Overload | None = None
 
     def __init__(
         self,

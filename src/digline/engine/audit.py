@@ -14,7 +14,6 @@ from digline.core.checks.judged import unwrap
 from digline.engine import capture
 from digline.engine.case_runner import CaseJob, CaseRunner
 from digline.engine.limits import SpendLimits
-from digline.engine.plan import DEFAULT_CONCURRENCY
 from digline.engine.pool import Pool
 from digline.engine.settings import Settings
 from digline.gate.baseline import BaselineLookup
@@ -61,7 +60,7 @@ def judge_marks(
     runner = CaseRunner(
         loaded, Gate(config, BaselineLookup()), recorder, needs_cost=settings.max_usd is not None
     )
-    pool = Pool(settings.concurrency or loaded.suite.concurrency or DEFAULT_CONCURRENCY)
+    pool = Pool(settings.choose_fixed_concurrency(loaded.suite.concurrency))
 
     def judge(marked: MarkedAnswer) -> CaseResult:
         if hides_calls and (refusal := recorder.admit_hidden_calls(check.repeats)):

@@ -2,6 +2,7 @@
 
 A call takes a slot of the pool, is refused if a spend limit is reached or its circuit breaker is open, runs
 under the suite's `timeout`, and is added to the spend. Whatever it raises comes out as a `CallError`.
+Under `concurrency = "auto"`, one that the server is too busy for gives its slot back and is made again.
 """
 
 import math
@@ -14,23 +15,30 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from digline.core.calls import CallError, DeadlineExceeded, SpendLimitReached, explain, wait_for
+from digline.core.calls import CallError, DeadlineExceeded, Overload, SpendLimitReached, explain, wait_for
 from digline.core.clock import CLOCK
 from digline.core.errors import Refusal
 from digline.core.executor import run_into
 from digline.core.fields import is_amount
 from digline.core.values import Usage
 from digline.core.wording import shorten
+from digline.engine.callees import Callee, find_overload, read_attribute
 from digline.engine.coordinator import Recorder
 from digline.engine.debugging import is_users_file, keep_for_post_mortem
+from digline.engine.endpoints import Slot
 from digline.engine.pool import CaseCancelled, Pool, start_thread
+from digline.run.backoff import choose_wait
 from digline.run.results import CallStats, Spend
 from digline.run.secrets import scrub
 from digline.run.steps import Trace
+from digline.run.target import ENGINE_REPEATS_REFUSED, pause
 
 _FAILURES_BEFORE_STOPPING = 3
+_REPEATS = 4
+_REPEATS_FOR_A_MINUTE = 13
+"""Enough backoffs to outlast a limit on the calls in a minute."""
 _MOST_FRAMES = 8
 _WRONG_LOOP = re.compile(r"(bound|attached) to a different (event )?loop|Event loop is closed")
 _USE_ONE_LOOP = (
@@ -92,56 +100,95 @@ class Caller:
     timeout: float
     is_wanted: Callable[[], bool]
 
-    def call(
-        self, who: Literal["target", "judge", "embedder"], breaker: CircuitBreaker, call: Callable[[], Any]
-    ) -> TimedCall:
+    def call(self, callee: Callee, breaker: CircuitBreaker, call: Callable[[], Any]) -> TimedCall:
         """`call` applies the deadline. The spend is read from what it returns or raises."""
-        with self.pool.hold_slot():
-            CLOCK.wait_while_paused()
-            if not self.is_wanted():
-                raise CaseCancelled
-            if breaker.cause:
-                raise SystemicError(breaker.cause)
-            if refusal := self.recorder.admit_call():
-                raise SpendLimitReached(refusal)
-            in_flight, started = self.pool.in_flight, CLOCK.now()
-            try:
-                value = call()
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:
-                breaker.record(error)
-                self._add_spend(who, error)
-                if isinstance(error, CallError) and error.systemic:
-                    raise SystemicError(str(error)) from None
-                if isinstance(error, TracedFailure):
-                    raise
-                raise CallError(describe_failure(f"the {who}", error, self.timeout)) from None
-            elapsed_ms = (CLOCK.now() - started) * 1000
-            breaker.record(None)
-            # Counted before the slot is freed, so that the next call is admitted on the true total.
-            self._add_spend(who, value)
-            return TimedCall(value, elapsed_ms, max(in_flight, self.pool.in_flight))
+        refusals = 0
+        while True:
+            with self.pool.hold_slot(callee.endpoint) as slot:
+                while isinstance(ended := self._attempt(callee, breaker, call, slot, refusals), float):
+                    refusals += 1
+                    if slot.limit > 1:
+                        break
+                    pause(ended)  # With the only slot, so that every other call waits too.
+                else:
+                    return ended
+            pause(ended)
 
-    def _add_spend(self, who: str, returned: object) -> None:
-        cost, usage = _read_attribute(returned, "cost_usd"), _read_attribute(returned, "usage")
+    def _attempt(
+        self, callee: Callee, breaker: CircuitBreaker, call: Callable[[], Any], slot: Slot, refusals: int
+    ) -> TimedCall | float:
+        """Returns the call, or else the seconds after which to make it again."""
+        CLOCK.wait_while_paused()
+        if not self.is_wanted():
+            raise CaseCancelled
+        if breaker.cause:
+            raise SystemicError(breaker.cause)
+        if refusal := slot.over_budget if refusals else self.recorder.admit_call():
+            raise SpendLimitReached(refusal)
+        role, in_flight, started = callee.endpoint.role, self.pool.in_flight, CLOCK.now()
+        token = ENGINE_REPEATS_REFUSED.set(slot.is_auto and callee.is_built_in and callee.may_repeat)
+        try:
+            value = call()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return self._handle_failure(callee, breaker, error, slot, refusals)
+        finally:
+            ENGINE_REPEATS_REFUSED.reset(token)
+        seconds = CLOCK.now() - started
+        if slot.is_auto:
+            slot.seconds, slot.headroom = seconds, min(slot.headroom, callee.find_headroom(seconds, value))
+        breaker.record(None)
+        # Counted before the slot is freed, so that the next call is admitted on the true total.
+        self._add_spend(role, value)
+        return TimedCall(value, seconds * 1000, max(in_flight, self.pool.in_flight))
+
+    def _handle_failure(
+        self, callee: Callee, breaker: CircuitBreaker, error: BaseException, slot: Slot, refusals: int
+    ) -> float:
+        """Returns the seconds after which to make the call again, or raises its `CallError`."""
+        role, overload = callee.endpoint.role, find_overload(error) if slot.is_auto else None
+        slot.was_refused, failure = overload is not None, error
+        if overload and callee.may_repeat:
+            try:
+                wait = self._choose_wait(role, error, overload, slot, refusals)
+            except CallError as last:
+                failure = last
+            else:
+                self._add_spend(role, error, is_counted=False)
+                return wait
+        breaker.record(failure)
+        self._add_spend(role, error)
+        if isinstance(failure, CallError) and failure.systemic:
+            raise SystemicError(str(failure)) from None
+        if isinstance(failure, TracedFailure):
+            raise failure
+        raise CallError(describe_failure(f"the {role}", failure, self.timeout)) from None
+
+    def _choose_wait(
+        self, role: str, error: BaseException, overload: Overload, slot: Slot, refusals: int
+    ) -> float:
+        """Returns how long to wait after a refusal. Raises `CallError` when it is time to give up."""
+        failure = str(error) if isinstance(error, CallError) else f"the {role} raised {explain(error)}."
+        is_passing = overload.is_rate_limit and slot.has_answered
+        if refusals >= (_REPEATS_FOR_A_MINUTE if is_passing else _REPEATS):
+            gave_up = f"{failure} Gave up after {refusals + 1} attempts."
+            raise CallError(gave_up, systemic=overload.is_rate_limit or slot.limit == 1)
+        return float(choose_wait(failure, overload.retry_after, refusals))
+
+    def _add_spend(self, role: str, returned: object, *, is_counted: bool = True) -> None:
+        """An attempt that is made again is no call of its own, but what it cost is spent."""
+        cost, usage = read_attribute(returned, "cost_usd"), read_attribute(returned, "usage")
         priced = is_amount(cost)
-        cost = cost if priced else _read_attribute(returned, "known_usd")  # Spans may show part of it.
+        cost = cost if priced else read_attribute(returned, "known_usd")  # Spans may show part of it.
         stats = CallStats(
-            calls=1,
+            calls=int(is_counted),
             usd=float(cost) if is_amount(cost) else 0.0,
             tokens=usage.total_tokens if isinstance(usage, Usage) else 0,
-            unpriced=int(not priced),
-            failed=int(isinstance(returned, BaseException)),
+            unpriced=int(is_counted and not priced),
+            failed=int(is_counted and isinstance(returned, BaseException)),
         )
-        self.recorder.add_spend(Spend(target=stats) if who == "target" else Spend(judges=stats))
-
-
-def _read_attribute(value: object, name: str) -> Any:
-    try:
-        return getattr(value, name)
-    except Exception:  # A table with attribute access may raise `KeyError` for one that it lacks.
-        return None
+        self.recorder.add_spend(Spend(target=stats) if role == "target" else Spend(judges=stats))
 
 
 def call_with_deadline(

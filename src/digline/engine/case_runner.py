@@ -7,6 +7,7 @@ number, so a check that wants three samples sees the first three, whatever other
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from digline.core.base import CannotJudge
@@ -17,6 +18,7 @@ from digline.core.checks.judged import lacks_input, unwrap
 from digline.core.checks.parsing import parse_inputs
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import PAIRS_JUDGED, Verdict, at_least, reduce_samples
+from digline.engine.callees import describe_target
 from digline.engine.caller import (
     Caller,
     CircuitBreaker,
@@ -86,8 +88,11 @@ class CaseRunner:
         self.gate = gate
         self.recorder = recorder
         self.needs_cost = needs_cost
+        checks = chain(gate.config.checks, *(case.checks for case in gate.config.cases.values()))
+        place = f"{loaded.path.name} {loaded.suite.name} {loaded.environment}"
+        callee = describe_target(loaded.target, place, self.timeout, checks)
         self.invoker = TargetInvoker(
-            loaded.target, loaded.suite.cases, needs_cost=needs_cost, trace=loaded.suite.trace
+            loaded.target, callee, loaded.suite.cases, needs_cost=needs_cost, trace=loaded.suite.trace
         )
         self.judge_breakers: dict[str, CircuitBreaker] = {}
         self.masker = Masker.for_suite(loaded.suite)

@@ -8,13 +8,14 @@ data, and never wait.
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Protocol
 
 from digline.core.wording import join_names
 from digline.engine.accounting import UnrunSuite
+from digline.engine.endpoints import Endpoint, EndpointLimits, Slot
 from digline.engine.limits import SpendLimits
 from digline.engine.plan import RunPlan, digest_file
 from digline.engine.settings import Settings
@@ -70,6 +71,7 @@ class Coordinator:
         self._indexes: dict[tuple[str, str, str], int] = {}
         self._closed = False
         self._limits = SpendLimits(settings, _LIMIT_REACHED)
+        self._endpoints = EndpointLimits(self._limits)
 
     def open(self, worker: str, plan: RunPlan) -> SuiteHandle:
         """Starts the run of a suite in an environment, or joins it if another worker has."""
@@ -127,6 +129,7 @@ class Coordinator:
         with self.lock:
             for run in self.runs:
                 run.abandon(worker, reason)
+            self._endpoints.abandon(worker)
 
     def finish(self, index: int, result: CaseResult, failures: int) -> None:
         with self.lock:
@@ -149,10 +152,21 @@ class Coordinator:
         with self.lock:
             return self._limits.admit_call()
 
+    def take_slot(self, worker: str, index: int, endpoint: Endpoint) -> Slot:
+        """Under `auto`: gives leave to call an endpoint, or says when to ask again."""
+        with self.lock:
+            return self._endpoints.take(worker, index, endpoint)
+
+    def give_back_slot(self, endpoint: Endpoint, slot: Slot) -> None:
+        with self.lock:
+            self._endpoints.give_back(endpoint, slot)
+
     def add_spend(self, index: int, spend: Spend) -> None:
         with self.lock:
             self.runs[index].spend += spend
-            self._limits.usd += spend.target.usd + spend.judges.usd
+            for stats in (spend.target, spend.judges):
+                if stats.usd or stats.calls > stats.unpriced:
+                    self._limits.add_call(stats.usd)
             self.on_progress(self.runs[index])
 
     def add_test_spend(self, spend: Spend) -> None:
@@ -188,7 +202,10 @@ class Coordinator:
                 run: run.close(session_interrupted=interrupted, others_resumable=resumable)
                 for run in sorted(self.runs, key=_is_in_declared_environment)
             }
-            runs = [closed[run] for run in self.runs]
+            runs = [
+                replace(closed[run], remarks=(*self._endpoints.describe(index), *closed[run].remarks))
+                for index, run in enumerate(self.runs)
+            ]
             return runs + [each.to_finished_run() for each in self.unrun.values() if each.is_red]
 
 

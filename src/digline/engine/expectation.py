@@ -24,7 +24,6 @@ from digline.engine.coordinator import Coordinator, ExpectRecorder
 from digline.engine.debugging import CURRENT_CASE, DebuggedCase
 from digline.engine.evidence import Masker
 from digline.engine.invoker import build_answer
-from digline.engine.plan import DEFAULT_CONCURRENCY
 from digline.engine.pool import Pool, start_thread
 from digline.engine.settings import Settings
 from digline.gate import decide
@@ -121,7 +120,7 @@ class ExpectationRunner:
         if needs_cost:  # Or each test would pay once to learn that its judge has no price.
             runner.judge_breakers = self._breakers
         job = CaseJob(case, checks, stored=ReusableCalls((expectation.answer,)))
-        pool = Pool(1 if settings.debugging_flag else settings.concurrency or DEFAULT_CONCURRENCY)
+        pool = Pool(1 if settings.debugging_flag else settings.choose_fixed_concurrency())
         token = CURRENT_CASE.set(DebuggedCase(case.id, overlaps=False, start_debugger=None, raised=None))
         try:
             results = {case.id: _run_outside_event_loop(partial(runner.run, job, pool))}

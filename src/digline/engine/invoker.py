@@ -15,6 +15,7 @@ from digline.core.judges import format_variables
 from digline.core.models import dump_models
 from digline.core.values import Message, output_kind
 from digline.core.wording import describe
+from digline.engine.callees import Callee
 from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
 from digline.engine.debugging import EntryBreakpoint
 from digline.engine.settings import NO_COST
@@ -49,9 +50,10 @@ class TargetInvoker:
     """Calls one suite's target. Shared by all its cases, on any thread."""
 
     def __init__(
-        self, target: Target, cases: Sequence[Case], *, needs_cost: bool, trace: bool = False
+        self, target: Target, callee: Callee, cases: Sequence[Case], *, needs_cost: bool, trace: bool = False
     ) -> None:
         self._target = target
+        self._callee = callee
         self._cases = cases
         self._needs_cost = needs_cost
         self._trace = trace
@@ -113,7 +115,7 @@ class TargetInvoker:
     ) -> Answer:
         invoke = partial(self._invoke, at_turn(case, history), setup, caller.timeout)
         invoke = partial(call_traced, invoke, caller.timeout) if self._trace else invoke
-        call = caller.call("target", self._breaker, invoke)
+        call = caller.call(self._callee, self._breaker, invoke)
         if traced := call.value if self._trace else None:
             call = replace(call, value=traced.value, elapsed_ms=traced.elapsed_ms)
         if isinstance(call.value, Response):

@@ -17,6 +17,7 @@ from digline.core.models import dump_expected
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import describe
+from digline.engine.callees import describe_judge
 from digline.engine.caller import Caller, CircuitBreaker, SystemicError, call_with_deadline, describe_failure
 from digline.engine.debugging import keep_for_post_mortem
 from digline.engine.pool import CaseCancelled
@@ -156,7 +157,7 @@ class _RunContext(CheckContext):
         call = partial(call_with_deadline, caller.timeout, ask, blocking=not is_async(judge))
         try:
             _connect(judge, breaker)
-            reply = caller.call(role, breaker, call).value
+            reply = caller.call(describe_judge(judge, role, caller.timeout), breaker, call).value
             if self.scope.needs_cost and coordinate_of(judge) and getattr(reply, "cost_usd", None) is None:
                 breaker.cause = _UNPRICED.format(role, coordinate_of(judge))
                 raise SystemicError(breaker.cause)

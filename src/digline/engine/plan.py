@@ -7,7 +7,8 @@ from pathlib import Path
 from digline.core.digest import digest
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
-from digline.engine.settings import Settings
+from digline.engine.auto_limit import MOST_CALLS
+from digline.engine.settings import DEFAULT_CONCURRENCY, Settings
 from digline.gate.gate import GateMode
 from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteSpec
 from digline.run.case import RUN, list_recorded
@@ -15,10 +16,7 @@ from digline.run.files import read_text
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget, is_async
 
-DEFAULT_CONCURRENCY = 16
-# A batch ends by waiting for its slowest call. At this length that idles the pool for a few percent.
-_CASES_PER_SLOT = 32
-_RAISE_IT = "set `concurrency` on the suite or pass --digline-concurrency=N"
+_RAISE_IT = "set `concurrency` on the suite or pass --digline-concurrency=auto"
 
 RowNames = Mapping[str, Sequence[str]]
 """Names of rows, by case id. The rows of the whole run are under `RUN`."""
@@ -28,12 +26,14 @@ RowNames = Mapping[str, Sequence[str]]
 class Concurrency:
     calls: int
     """The most calls in flight in one process."""
-    batch: int
-    """The most cases that run inside one set-up of the fixtures."""
+    is_batch: bool
+    """All the cases run inside one set-up of the fixtures, and not each in its own."""
     why_serial: str | None = None
     """Why cases do not overlap, when nobody asked for that, and how to change it."""
     in_header: bool = False
     """That reason is a fixture or a debugger, which the header then names."""
+    is_auto: bool = False
+    """Each endpoint has a lower limit of its own, which is found as the calls go."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,25 +83,28 @@ def choose_concurrency(
     """Decides how far a suite's cases may overlap."""
     chosen, fixtures = settings.concurrency or loaded.suite.concurrency, fixtures or CaseFixtures()
     may_overlap = bool(chosen) or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)
+    calls, is_auto = (MOST_CALLS, True) if chosen == "auto" else (chosen, False)
     if flag := settings.debugging_flag:
-        return Concurrency(1, 1, f"{flag} is given, which also lifts the suite's `timeout`", True)
+        return Concurrency(1, False, f"{flag} is given, which also lifts the suite's `timeout`", True)
     if chosen == 1:
-        return Concurrency(1, 1)
+        return Concurrency(1, False)
     if fixtures.cassette:
         why = "the fixture `vcr` gives each its own cassette"
-        return Concurrency(1, 1, f"{why}. To overlap them, use pytest-xdist or --disable-recording", True)
+        return Concurrency(1, False, f"{why}. To overlap them, use pytest-xdist or --disable-recording", True)
     if fixtures.taken:
         why = f"the target takes {_name_fixtures(fixtures.taken)}, set up for each case"
         fix = 'To overlap cases, take only fixtures with `scope="module"` or wider'
         is_enough = chosen or (may_overlap and not fixtures.autouse)
-        return Concurrency(chosen or 1, 1, f"{why}. {fix}{'' if is_enough else f', and {_RAISE_IT}'}", True)
+        why += f". {fix}{'' if is_enough else f', and {_RAISE_IT}'}"
+        return Concurrency(calls or 1, False, why, True, is_auto)
     if not chosen and fixtures.autouse:
         why = f"each case has its own set-up of {_name_fixtures(fixtures.autouse)}"
-        return Concurrency(1, 1, f"{why}. If cases may share one, {_RAISE_IT}", True)
+        return Concurrency(1, False, f"{why}. If cases may share one, {_RAISE_IT}", True)
     if not may_overlap:
-        return Concurrency(1, 1, f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}")
-    calls = chosen or DEFAULT_CONCURRENCY
-    return Concurrency(calls, 1 if calls == 1 else calls * _CASES_PER_SLOT)
+        return Concurrency(
+            1, False, f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}"
+        )
+    return Concurrency(calls or DEFAULT_CONCURRENCY, True, is_auto=is_auto)
 
 
 def _name_fixtures(names: Sequence[str]) -> str:

@@ -7,8 +7,10 @@ import contextvars
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
+
+from digline.engine.endpoints import Endpoint, Slot
 
 T = TypeVar("T")
 
@@ -40,14 +42,18 @@ class Pool:
     def in_flight(self) -> int:
         return self.width - self._free_slots.qsize()
 
+    def hold_case(self) -> AbstractContextManager[None]:
+        """Waits until a further case may start. With a fixed limit, the number of threads sees to that."""
+        return nullcontext()
+
     @contextmanager
-    def hold_slot(self) -> Iterator[None]:
+    def hold_slot(self, endpoint: Endpoint) -> Iterator[Slot]:
         """Waits for a free slot, and holds it for the length of one call."""
         self._free_slots.get()
         try:
             if self.stop.is_set():
                 raise CaseCancelled
-            yield
+            yield Slot()
         finally:
             self._free_slots.put(None)
 

@@ -1,7 +1,8 @@
 """How a session runs its suites. Projects with no suite import this too, so it imports nothing of ours."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+DEFAULT_CONCURRENCY = 16
 NO_COST = (
     "--digline-max-usd cannot hold, because the target reports no cost. "
     "Set `cost_path`, `pricing`, `Response(cost_usd=...)` or `Response(usage=..., model=...)`, "
@@ -20,7 +21,7 @@ class Settings(NamedTuple):
     """The run to replay. None takes each case's newest answers."""
     resume: bool = False
     """Call only for what the last run lacks."""
-    concurrency: int | None = None
+    concurrency: int | Literal["auto"] | None = None
     """Calls in flight in each process. None leaves it to the suite."""
     max_usd: float | None = None
     max_calls: int | None = None
@@ -35,6 +36,8 @@ class Settings(NamedTuple):
     """Keep what the user's code raises, for a debugger."""
     trace: bool = False
     """Start a debugger at each call to the target."""
+    save_to: str | None = None
+    """The folder that gets a copy of each run, as the user gave it."""
 
     @property
     def debugging_flag(self) -> str | None:
@@ -44,8 +47,10 @@ class Settings(NamedTuple):
     def choose_timeout(self, declared: float) -> float:
         return float("inf") if self.debugging_flag else declared
 
-    save_to: str | None = None
-    """The folder that gets a copy of each run, as the user gave it."""
+    def choose_fixed_concurrency(self, declared: int | Literal["auto"] | None = None) -> int:
+        """For calls that belong to no suite's run, where `auto` stands for the default."""
+        chosen = self.concurrency or declared
+        return chosen if isinstance(chosen, int) else DEFAULT_CONCURRENCY
 
     @property
     def has_spend_limit(self) -> bool:

@@ -1,11 +1,11 @@
-"""Runs one suite's cases in this process, in batches.
+"""Runs one suite's cases in this process, in one batch where its fixtures allow.
 
 A caller asks for one case at a time, and gives a function that sets up the target's fixtures. The worker runs
-that case and the ones after it on a pool of threads, and returns only when the whole batch has ended. So no
+that case and all the others on a pool of threads, and returns only when the whole batch has ended. So no
 call is alive while fixtures are torn down or another test runs, and later cases find their results waiting.
+Shorter batches would each end by waiting for their slowest call.
 """
 
-import itertools
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ from types import FrameType
 from digline.core.calls import explain
 from digline.core.clock import CLOCK
 from digline.engine import capture
+from digline.engine.auto_pool import AutoPool
 from digline.engine.case_runner import CaseJob, CaseRunner
 from digline.engine.coordinator import Coordinator, RunRecorder
 from digline.engine.debugging import CURRENT_CASE, DebuggedCase
@@ -94,10 +95,15 @@ class SuiteWorker:
             loaded, self.gate, self._recorder, needs_cost=needs_cost, timeout=self.timeout
         )
         self.masker = self._runner.masker
-        self._pool = Pool(plan.concurrency.calls)
+        self._pool = self._make_pool()
         self._captures = plan.concurrency.calls > 1 or context.always_capture
         self._is_built_in = isinstance(loaded.target, BuiltInTarget)
         self._last_failure, self._stop_after = 0, len(self._order)
+
+    def _make_pool(self) -> Pool:
+        if self.plan.concurrency.is_auto:
+            return AutoPool(self._coordinator, self._context.name, self._index)
+        return Pool(self.plan.concurrency.calls)
 
     @property
     def is_stored(self) -> bool:
@@ -135,7 +141,7 @@ class SuiteWorker:
         self.seconds_waited += time.perf_counter() - started
 
     def _lease_next(self, case: str) -> Lease | None:
-        if self.plan.concurrency.batch == 1:
+        if not self.plan.concurrency.is_batch:
             return None
         return self._coordinator.lease_next(self._context.name, self._index, case)
 
@@ -160,19 +166,18 @@ class SuiteWorker:
             # Under a debugger, the session goes on after Ctrl-C.
             if isinstance(error, KeyboardInterrupt) and not context.settings.post_mortem:
                 raise
-            self._pool = Pool(self.plan.concurrency.calls)  # The old one is stopped, and hung calls fill it.
+            self._pool = self._make_pool()  # The old one is stopped, and hung calls fill it.
             self._coordinator.abandon(context.name, f"its batch of cases was interrupted: {explain(error)}")
             if not isinstance(error, context.watchdog_errors):
                 raise
 
     def _run_overlapping(self, first: Lease, setup: TargetSetup) -> None:
-        concurrency, numbers, seen = self.plan.concurrency, itertools.count(), self._recorder.calls_ended
+        pool, leased, seen = self._pool, iter([first]), self._recorder.calls_ended
 
         def run_next() -> bool:
-            if (number := next(numbers)) >= concurrency.batch:
-                return False
-            if lease := self._lease_next(first.case) if number else first:
-                self._run_case(lease, setup)
+            with pool.hold_case():
+                if lease := next(leased, None) or self._lease_next(first.case):
+                    self._run_case(lease, setup)
             return lease is not None
 
         def tick() -> None:
@@ -181,7 +186,7 @@ class SuiteWorker:
                 seen = self._recorder.calls_ended
                 self._context.heartbeat()
 
-        pool, threads = self._pool, min(concurrency.calls, concurrency.batch, len(self._order))
+        threads = min(pool.width, len(self._order)) if self.plan.concurrency.is_batch else 1
         if setup.loop is None:
             pool.repeat(run_next, threads, tick)
             return

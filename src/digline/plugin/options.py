@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import pytest
 
@@ -34,7 +34,7 @@ _SWITCHES = {
 }
 _VALUES = {
     "env": ("NAME", "the environment to run in (or set DIGLINE_ENV)"),
-    "concurrency": ("N", "calls in flight per process"),
+    "concurrency": ("N|auto", "calls in flight per process, or `auto` to find each endpoint's limit"),
     "items": ("check|case", "one item per check (default), or per case for very large suites"),
     "max-usd": ("X", "stop calling once targets and judges have cost this much"),
     "max-calls": ("N", "stop after this many calls to targets and judges"),
@@ -108,7 +108,7 @@ def read_options(config: pytest.Config) -> Options:
         replay=option.digline_replay,
         replay_key=option.digline_run,
         resume=option.digline_resume,
-        concurrency=_read_count(config, "concurrency", least=1),
+        concurrency=_read_concurrency(config),
         max_usd=_read_value(
             config, "max-usd", "a number of dollars, such as 2.50", float, lambda x: 0 <= x < math.inf
         ),
@@ -169,6 +169,14 @@ def _read_value(
 
 def _read_count(config: pytest.Config, name: str, least: int) -> int | None:
     return _read_value(config, name, f"a whole number of {least} or more", int, lambda n: n >= least)
+
+
+def _read_concurrency(config: pytest.Config) -> int | Literal["auto"] | None:
+    def convert(text: str) -> int | Literal["auto"]:
+        return "auto" if text == "auto" else int(text)
+
+    takes = "a whole number of 1 or more, or `auto`"
+    return _read_value(config, "concurrency", takes, convert, lambda each: each == "auto" or each >= 1)
 
 
 def _read_save_folder(config: pytest.Config) -> str | None:

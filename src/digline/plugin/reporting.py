@@ -242,4 +242,10 @@ def _format_plan(run: SuiteRun) -> str:
         more = f" (up to {judged.most:,})" if judged.most > judged.least else ""
         judges = f" and {pluralize(judged.least, 'judge call')}{more}"
     cases = pluralize(len(run.plan.checks_by_case), "case")
-    return f"{cases}, {calls}{again}{judges} planned, {run.plan.concurrency.calls} in flight"
+    concurrency = run.plan.concurrency
+    in_flight = (
+        f"up to {concurrency.calls} in flight (auto)"
+        if concurrency.is_auto
+        else f"{concurrency.calls} in flight"
+    )
+    return f"{cases}, {calls}{again}{judges} planned, {in_flight}"

@@ -93,7 +93,7 @@ class Suite:
     pinned: Sequence[FilePath] = ()
     record_responses: bool = True
     _: KW_ONLY
-    concurrency: PositiveCount | None = None
+    concurrency: Literal["auto"] | PositiveCount | None = None
     timeout: Positive = 300
     keep_answers: bool = False
     counted_only: Sequence[Text] = ()

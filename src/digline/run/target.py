@@ -18,6 +18,8 @@ Scalar = str | bool | int | float | None
 
 STOP: ContextVar[threading.Event | None] = ContextVar("digline_stop", default=None)
 """Set when the run is interrupted, so that a retry that is waiting gives up."""
+ENGINE_REPEATS_REFUSED: ContextVar[bool] = ContextVar("digline_engine_repeats_refused", default=False)
+"""Set for a call that the engine will make again, under a lower limit, if the server is too busy for it."""
 
 CONFIG_KEYS = (
     "provider", "model", "max_tokens", "temperature", "top_p", "top_k", "seed",

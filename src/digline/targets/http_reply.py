@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from digline.core.calls import CallError, explain
+from digline.core.calls import CallError, Overload, explain
 from digline.core.wording import shorten
 from digline.run.files import decode
 from digline.run.secrets import scrub
@@ -116,7 +116,9 @@ class HttpReply:
         if _is_out_of_quota(status, start, wait):
             return _make_quota_error(message)
         if self._should_retry(status, from_model=from_model):
-            return TransientError(message, retry_after=wait, rate_limited=status == 429)
+            error = TransientError(message, retry_after=wait, rate_limited=status == 429)
+            error.overload = Overload.of(status, wait)
+            return error
         if status == 403 and _FLAGGED_INPUT.search(start):
             return CallError(f"{message} A content filter refused this input.")
         if status in (401, 403, 407):

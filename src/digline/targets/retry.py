@@ -3,32 +3,28 @@
 An attempt that raises `TransientError` is repeated after the wait that the server asked for, or else after
 an exponential backoff with jitter. Usually only that call waits. After a 429 the wait goes to the
 endpoint's `Throttle`, which holds back every call. All waits go through `pause`, so an interrupted run ends
-them at once.
+them at once. Under `concurrency = "auto"`, the engine repeats a call that met a 429 or 503 itself.
 """
 
 import itertools
 import math
-import random
 import threading
 import time
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from digline.core.calls import CallError
+from digline.core.calls import CallError, Overload
 from digline.core.fields import bounded_number
-from digline.run.target import pause
+from digline.run.backoff import MAX_WAIT, choose_wait
+from digline.run.target import ENGINE_REPEATS_REFUSED, pause
 
 T = TypeVar("T")
 
 _SECONDS = bounded_number("a number of seconds above 0 and at most 86400", exclusiveMinimum=0, maximum=86400)
 Seconds = Annotated[float, _SECONDS]
 
-_FIRST_BACKOFF = 0.5
-_MAX_BACKOFF = 8.0
-_MAX_WAIT = 60.0
 _LIMIT_INCREASE = 0.5
 _STOP_CHECK_INTERVAL = 0.1
-_jitter = random.Random().uniform  # Not the shared generator, which tests seed.
 
 
 class TransientError(CallError):
@@ -45,6 +41,7 @@ class TransientError(CallError):
         super().__init__(message, systemic=systemic or rate_limited)
         self.retry_after = retry_after
         self.rate_limited = rate_limited
+        self.overload = Overload(True, retry_after) if rate_limited else None
 
 
 class Throttle:
@@ -96,7 +93,7 @@ class Throttle:
 
     def _wait_for_turn(self, ticket: tuple[int, int]) -> None:
         # A call that hangs never releases its slot, so the wait for a free slot has a limit.
-        give_up_at = time.monotonic() + _MAX_WAIT
+        give_up_at = time.monotonic() + MAX_WAIT
         while True:
             with self._changed:
                 resume_at = self._resume_at
@@ -109,7 +106,7 @@ class Throttle:
                 pause(0)
             else:
                 self._wait_until(resume_at)
-                give_up_at = time.monotonic() + _MAX_WAIT
+                give_up_at = time.monotonic() + MAX_WAIT
 
     def _wait_until(self, resume_at: float) -> None:
         pause(max(0.0, resume_at - time.monotonic()))
@@ -130,7 +127,9 @@ def call_with_retries(attempt: Callable[[], T], retries: int, throttle: Throttle
             succeeded = True
             return result, (time.perf_counter() - started) * 1000
         except TransientError as error:
-            wait = _choose_wait(error, failures)
+            if error.overload and ENGINE_REPEATS_REFUSED.get():
+                raise
+            wait = choose_wait(str(error), error.retry_after, failures)
             retry_after = wait if error.rate_limited else None
             failures += 1
             if failures > retries:
@@ -140,15 +139,3 @@ def call_with_retries(attempt: Callable[[], T], retries: int, throttle: Throttle
             throttle.release(succeeded=succeeded, retry_after=retry_after)
         if retry_after is None:
             pause(wait)
-
-
-def _choose_wait(error: TransientError, failures: int) -> float:
-    if error.retry_after is None:
-        return min(_FIRST_BACKOFF * 2.0 ** min(failures, 10), _MAX_BACKOFF) * _jitter(0.75, 1)
-    if error.retry_after > _MAX_WAIT:
-        raise CallError(
-            f"{error} It asks for a wait of {error.retry_after:.0f} s, and digline waits "
-            f"{_MAX_WAIT:.0f} s at most. Run again later.",
-            systemic=True,
-        ) from None
-    return error.retry_after
