@@ -37,4 +37,4 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    request_queue_size = 64  # digline keeps 16 calls in flight.
+    request_queue_size = 256  # As many calls as digline may have in flight.

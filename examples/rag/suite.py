@@ -35,6 +35,7 @@ suite = Suite(
     environment="local",
     name="answers",
     keep_answers=True,
+    concurrency="auto",  # The target shares no state between calls.
     assertions=[
         Retrieval("recall", k=2, name="found"),
         Retrieval("mrr", name="rank", threshold=0.5),
