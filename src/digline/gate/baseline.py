@@ -88,10 +88,9 @@ class Baseline:
         if not check.tolerance:
             return 0.0
         case = self.config.cases.get(case_id) if case_id else None
-        for accepted in (*self.config.checks, *self.config.aggregates, *(case.checks if case else ())):
-            if accepted.key == check.key:
-                return min(accepted.tolerance, check.tolerance)
-        return check.tolerance
+        own = (each for each in (case.checks if case else ()) if each.key == check.key)
+        accepted = self.config.checks_by_key.get(check.key) or next(own, check)
+        return min(accepted.tolerance, check.tolerance)
 
 
 @dataclass(frozen=True, slots=True)

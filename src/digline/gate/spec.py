@@ -203,6 +203,11 @@ class GateConfig:
         return self.false_alarms is not None and (check.pii or check.name in self.never_noise)
 
     @cached_property
+    def checks_by_key(self) -> Mapping[str, CheckSpec]:
+        """The suite's checks and aggregates. Cases' own checks are not among them."""
+        return {each.key: each for each in (*self.aggregates, *self.checks)}
+
+    @cached_property
     def classes(self) -> frozenset[str]:
         """The classes that a prediction can name."""
         return frozenset(case.class_name for case in self.cases.values() if case.class_name)
