@@ -46,6 +46,13 @@ def test_a_suite_is_promoted_gated_and_accepted_from_a_replay(loaded):
     assert (red(run_suite(loaded, replay=True)), loaded.target.asked) == ([], [])
 
 
+def test_equal_results_of_a_check_are_held_once(loaded):
+    loaded.target.broken = ["c"]
+    a, b, c = (row.now for row in run_suite(loaded, concurrency=1).comparison.rows[:3])
+    assert a is b
+    assert [each.status for each in (a, b, c)] == ["pass", "pass", "fail"]
+
+
 def test_only_the_selected_rows_are_paid_for_and_a_limit_stops_the_rest(loaded):
     run_suite(loaded, only=lambda row: row == "c::contains")
     assert loaded.target.asked == ["c"]

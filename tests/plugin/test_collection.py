@@ -70,6 +70,25 @@ def test_a_project_with_no_suite_sees_nothing_of_the_plugin(project):
     assert not (project.path / ".digline").exists()
 
 
+def test_a_plain_run_loads_nothing_of_the_features_that_it_does_not_use(project):
+    project.write(
+        "suite.py",
+        """
+        from digline import Case, Contains, Suite
+        suite = Suite("acme", "dev", "desk", [Contains("ok")], [Case("a")])
+        def target(case):
+            return "ok"
+        """,
+    )
+    project.promote()
+    project.write("conftest.py", "import sys\ndef pytest_unconfigure(): print('loaded:', *sys.modules)")
+    ran = project.spawn()
+    loaded = set(ran.text.partition("loaded:")[2].split())
+    ours = ["engine.tracing", "gate.adaptive", "gate.history", "gate.promotion", "report.markdown_report"]
+    unused = {"charset_normalizer", "jinja2", "jsonschema", "urllib3", *(f"digline.{each}" for each in ours)}
+    assert (ran.status, "digline.gate.gate" in loaded, unused & loaded) == (0, True, set())
+
+
 def test_other_names_are_collected_when_named_or_listed(project):
     project.suite(file="desk_eval.py")
     assert project.run().status == pytest.ExitCode.NO_TESTS_COLLECTED

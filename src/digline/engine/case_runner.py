@@ -51,7 +51,7 @@ from digline.run.results import (
 from digline.run.suite import LoadedSuite
 from digline.run.target import CONFIG_KEYS, STOP, BuiltInTarget, Scalar, scalars
 
-_NO_METADATA: Mapping[str, Any] = {}  # Shared, since most checks have none.
+_EMPTY: Mapping[str, Any] = {}  # Shared, since most results have no metadata, configuration or rates.
 
 # An answer may be a lazy mapping, which runs the application's code each time that it is read.
 _READING = "reading the answer"
@@ -100,6 +100,17 @@ class CaseRunner:
         self.pairer = AnswerPairer(
             gate.approved, self.masker, loaded.suite.parse == "json", isinstance(loaded.target, BuiltInTarget)
         )
+        self._latest: dict[str, CheckResult] = {}
+
+    def share(self, key: str, result: CheckResult) -> CheckResult:
+        """Returns the check's previous result if it equals this one, so that a run holds it only once."""
+        # In metadata, 1 equals 1.0 and True, but is stored differently.
+        if result.metadata or type(result.score) is not float:
+            return result
+        if (latest := self._latest.get(key)) == result:
+            return latest
+        self._latest[key] = result
+        return result
 
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
         caller = Caller(pool, self.recorder, self.timeout, job.is_wanted)
@@ -151,12 +162,12 @@ class _RunningCase:
         reported = self._read_reported(answers, "config")
         return CaseResult(
             self._case.id,
-            {key: self._reduce(key) for key in self._verdicts},
+            {key: self._runner.share(key, self._reduce(key)) for key in self._verdicts},
             gather_evidence(self._case, answers, self._job.read_output(), masker),
             causes=tuple(dict.fromkeys(map(masker.text, self._scope.causes))),
             in_flight=max(answer.in_flight for answer in answers),
-            reported_config={key: value for key, value in reported.items() if key in CONFIG_KEYS},
-            rates=self._read_reported(answers, "rates"),
+            reported_config={key: value for key, value in reported.items() if key in CONFIG_KEYS} or _EMPTY,
+            rates=self._read_reported(answers, "rates") or _EMPTY,
             replayable=self._replayable,
         ).with_measurements(answers)
 
@@ -294,7 +305,7 @@ class _RunningCase:
             samples=samples,
             errored=len(verdicts) - len(judged),
             measured=tuple(each.score.metadata[budget] for each in judged) if budget else (),
-            metadata=masker.metadata(metadata) if metadata else _NO_METADATA,
+            metadata=masker.metadata(metadata) if metadata else _EMPTY,
             shown_sample=lowest,
             expected_calls=masker.calls(getattr(inner, "expected_calls", None)),
             adaptive=adaptive,

@@ -20,7 +20,6 @@ from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_dea
 from digline.engine.debugging import EntryBreakpoint
 from digline.engine.settings import NO_COST
 from digline.engine.streams import call_and_read
-from digline.engine.tracing.traced_call import call_traced
 from digline.run.case import Case, at_turn, copy_containers, list_recorded
 from digline.run.response import Activity, Response, SelfTimedResponse, add_list_price, read_activity
 from digline.run.results import Answer
@@ -114,7 +113,10 @@ class TargetInvoker:
         self, caller: Caller, case: Case, history: Sequence[Message], sample: int, setup: TargetSetup
     ) -> Answer:
         invoke = partial(self._invoke, at_turn(case, history), setup, caller.timeout)
-        invoke = partial(call_traced, invoke, caller.timeout) if self._trace else invoke
+        if self._trace:
+            from digline.engine.tracing.traced_call import call_traced
+
+            invoke = partial(call_traced, invoke, caller.timeout)
         call = caller.call(self._callee, self._breaker, invoke)
         if traced := call.value if self._trace else None:
             call = replace(call, value=traced.value, elapsed_ms=traced.elapsed_ms)

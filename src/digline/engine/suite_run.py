@@ -14,7 +14,6 @@ from digline.engine.settings import NO_COST, Settings
 from digline.gate.baseline import BaselineLookup
 from digline.gate.comparison import CUT_SHORT, Comparison, mark_unfinished
 from digline.gate.gate import Gate
-from digline.gate.promotion import describe_kept_rows, promote
 from digline.gate.rows import Row
 from digline.gate.run_comparison import compare_run
 from digline.run.case import RUN
@@ -78,7 +77,8 @@ class SuiteRun:
         self.gate = Gate(plan.spec.config, self._look_up_baseline(baselines), plan.mode)
         self.results: dict[str, CaseResult] = {}
         self.spend = Spend()
-        self._rows: dict[tuple[str, str], Row] = {}
+        self._rows: dict[str, dict[str, Row]] = {}
+        """By name, then case: a suite has few names, so this takes the fewest objects."""
         self._writer: RunWriter | None = None
         self._seconds_in_cases = 0.0
         self._order = list(plan.checks_by_case)
@@ -192,15 +192,16 @@ class SuiteRun:
 
     def report(self, rows: Iterable[Row]) -> None:
         """Records rows as the user was shown them. Only these are summed up and promoted."""
-        self._rows.update(((row.case, row.name), row) for row in rows)
+        for row in rows:
+            self._rows.setdefault(row.name, {})[row.case] = row
 
     @property
     def has_errors(self) -> bool:
-        return any(row.outcome == "error" for row in self._rows.values())
+        return any(row.outcome == "error" for rows in self._rows.values() for row in rows.values())
 
     @property
     def is_cut_short(self) -> bool:
-        return len(self._rows) < self.plan.expected_rows
+        return sum(map(len, self._rows.values())) < self.plan.expected_rows
 
     @property
     def _resumed_only_a_part(self) -> bool:
@@ -254,7 +255,7 @@ class SuiteRun:
         config = self.gate.config
         of_cases = ((case, check.row_name) for case in config.cases for check in config.checks_of(case))
         declared = chain(of_cases, ((RUN, name) for name in config.run_rows))
-        return [self._rows[each] for each in declared if each in self._rows]
+        return [self._rows[name][case] for case, name in declared if case in self._rows.get(name, ())]
 
     def _close_writer(self, rows: list[Row], end: RunEnd) -> None:
         if self._writer is None:
@@ -285,6 +286,8 @@ class SuiteRun:
 
     def _promote(self, rows: list[Row], interrupted: bool) -> str:
         """Writes the accepted rows to the baseline, and says what came of it. Raises `Refusal`."""
+        from digline.gate.promotion import describe_kept_rows, promote  # Most runs need not load it.
+
         if interrupted:
             return "Nothing was promoted, because the run was cut short."
         spec, accepted = self.plan.spec, [row for row in rows if row.accepted]

@@ -7,11 +7,11 @@ order they are asked for.
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from digline.core.checks.judged import TIE
 from digline.core.wording import join_names
 from digline.gate import decide, suite_changes
-from digline.gate.adaptive import AdaptiveGate
 from digline.gate.aggregate_calculator import AggregateCalculator, select_row_results
 from digline.gate.aggregate_rows import decide_aggregate_row
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
@@ -22,6 +22,9 @@ from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
 from digline.gate.statistics import compare_means, samples_of
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
+
+if TYPE_CHECKING:
+    from digline.gate.adaptive import AdaptiveGate
 
 UNFIT_TO_PROMOTE = (
     "the stored run has too few samples to accept this row. "
@@ -88,7 +91,7 @@ class Gate:
         pins = suite_changes.find_new_pins(self.config, self.baseline) if self.baseline else []
         notes = [f"The pin on `{name}` holds only once `@run::baseline` is promoted." for name in pins]
         power = self._adaptive.describe_power() if self._samples_adaptively else ()
-        too_few = self._adaptive.warn_of_too_few_cases(self.approved)
+        too_few = self._adaptive.warn_of_too_few_cases(self.approved) if self.config.sign_tests else ()
         return (*(() if self.mode.promote_config else notes), *power, *too_few)
 
     def count_wanted(
@@ -186,7 +189,9 @@ class Gate:
         return decide.apply(decide.error(UNFIT_TO_PROMOTE), row) if row.outcome == "failed" else row
 
     @cached_property
-    def _adaptive(self) -> AdaptiveGate:
+    def _adaptive(self) -> "AdaptiveGate":
+        from digline.gate.adaptive import AdaptiveGate  # Only a suite with `false_alarms` pays to load it.
+
         return AdaptiveGate(self.config, self.baseline or Baseline("", self.config), strict=self.strict)
 
     @cached_property

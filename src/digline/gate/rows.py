@@ -1,6 +1,6 @@
 """A row is the gate's answer for one check on one case, or for one aggregate: one pytest item."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -75,8 +75,8 @@ class Row:
         return is_judged and (self.is_red or self.change in ("worse", "new", "better"))
 
 
-def find_worst(rows: Iterable[Row]) -> Row:
-    return min(rows, key=lambda row: WORST_FIRST.index(row.outcome))
+def find_worst(rows: Sequence[Row]) -> Row:
+    return rows[0] if len(rows) == 1 else min(rows, key=lambda row: WORST_FIRST.index(row.outcome))
 
 
 def format_score(value: float) -> str:

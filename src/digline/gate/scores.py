@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from digline.core.aggregates import Aggregate, CaseScore
@@ -103,6 +103,11 @@ class _Value(NamedTuple):
     passed: float
 
 
+@lru_cache(maxsize=256, typed=True)  # Most cases share a few scores.
+def _make_value(score: float, status: str) -> _Value:
+    return _Value(score, float(status == "pass"))
+
+
 class _Case(NamedTuple):
     """One case on one line. `today` differs from `now` where only some of its own checks are paired."""
 
@@ -158,14 +163,15 @@ class _Tabulator:
     def _read_value(self, side: Side, scored: Scored, check: CheckSpec) -> _Value:
         if self._by_answer:
             return _Value(*side.score_by_answer(scored, check))
-        return _Value(scored.score or 0.0, float(scored.status == "pass"))
+        return _make_value(scored.score or 0.0, scored.status)
 
     def _tabulate_check(self, check: CheckSpec) -> Iterator[ScoreLine]:
         cases = {case: found for case in self._now.scored if (found := self._read_case(case, check))}
         if any(each.before for each in cases.values()):
             ran = (case for case, result in self._now.results.items() if check.key in result.checks)
             self._left_out.update(case for case in ran if case not in cases or cases[case].before is None)
-        errored = [case for case in self._now.results if self._now.has_error(case, [check])]
+        unscored = (case for case in self._now.results if case not in cases)
+        errored = [case for case in unscored if self._now.has_error(case, [check])]
         for line in self._tabulate_cases(check.row_name, cases, errored):
             limited = replace(line, tolerance=check.tolerance, is_timed=check.is_latency_budget)
             # An approved answer never loses to itself, so an equally good system would seem to pass less.
@@ -173,8 +179,8 @@ class _Tabulator:
 
     def _tabulate_own_checks(self) -> Iterator[ScoreLine]:
         """A case's own checks read the same answers, so they count together, by their mean."""
-        cases = {}
-        for case in self._now.scored:
+        cases, owners = {}, [case for case in self._now.scored if self._config.cases[case].checks]
+        for case in owners:
             rows = [row for check in self._config.cases[case].checks if (row := self._read_case(case, check))]
             if paired := [(row.before, row.now) for row in rows if row.before]:
                 before, today = map(_average, zip(*paired, strict=True))
@@ -183,7 +189,6 @@ class _Tabulator:
                 value = _average([row.now for row in rows])
                 cases[case] = _Case(value, None, value)
         if any(each.before for each in cases.values()):
-            owners = (case for case in self._now.scored if self._config.cases[case].checks)
             self._left_out.update(case for case in owners if case not in cases or cases[case].before is None)
         unscored = (case for case in self._now.results if case not in cases)
         errored = [case for case in unscored if self._now.has_error(case, self._config.cases[case].checks)]

@@ -29,9 +29,9 @@ from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id
 
 _STOPPED = "not asked: -x or --maxfail had been met"
+_MARK = pytest.mark.digline
 
 
-@pytest.mark.digline
 def _row() -> None:
     """pytest wants a function for an item; `runtest` never calls it."""
 
@@ -46,9 +46,9 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
     """The row's name, or None for all the rows of the case."""
     rank: int
     """Its place in declared order."""
-    rows: tuple[Row, ...] = ()
+    rows: tuple[Row, ...]
     """The gate's answer, once set-up has got that far."""
-    headline: str | None = None
+    headline: str | None
     """Set when the gate, and not some fixture, made the item red."""
     was_stopped = False
     """Its case was not asked, because the session had had its failures."""
@@ -59,6 +59,9 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
     ) -> Self:
         item = cls.with_fixtures(parent, name + format_id_suffix(suite.compared), _row, suite.fixture_info)
         item.suite, item.case, item.row, item.rank = suite, case, row, next(suite.ranks)
+        # Set now, since an attribute that comes after all items are made costs each a table of its own.
+        item.rows, item.headline = (), None
+        item.add_marker(_MARK)
         for tag in () if case == RUN else suite.spec.config.cases[case].tags:
             item.add_marker(suite.marks[tag])
         for fixture in suite.varied:

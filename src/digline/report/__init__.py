@@ -6,7 +6,6 @@ from digline.core.jsontext import to_json
 from digline.core.wording import join_names
 from digline.gate.comparison import Comparison
 from digline.gate.side_by_side import SideBySide
-from digline.report import json_report, markdown_report, redaction
 
 SUFFIXES = (".html", ".md", ".json")
 
@@ -15,6 +14,9 @@ def render(
     comparisons: Sequence[Comparison], suffix: str, *, redact: bool, side_by_side: Sequence[SideBySide] = ()
 ) -> str:
     """Returns one document for all the suites of a run. It always encodes as UTF-8."""
+    # Imported here, since every run imports this package and few write a report.
+    from digline.report import json_report, markdown_report, redaction
+
     suffix = suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"no report format has the suffix `{suffix}`. Choose from {join_names(SUFFIXES)}.")
@@ -25,7 +27,6 @@ def render(
         return to_json(json_report.build_document(visible, tables), ascii=True, strict=True, indent=2) + "\n"
     if suffix == ".md":
         return markdown_report.render_markdown(visible, tables)
-    # Imported here, since most runs write no HTML report and Jinja2 is slow to import.
-    from digline.report.html_report import render_html
+    from digline.report.html_report import render_html  # Jinja2 is slow to import.
 
     return render_html(visible, tables)

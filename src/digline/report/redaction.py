@@ -1,15 +1,18 @@
 """Decides what may be shown. Every output passes through `redact`."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from digline.core.values import Disclosure
 from digline.gate.comparison import Comparison, Difference
-from digline.gate.history import History, HistoryEntry
 from digline.gate.rows import Row
 from digline.gate.side_by_side import Column, SideBySide
 from digline.gate.spec import SuiteInfo
 from digline.run.results import CheckResult, Evidence, ToolCallView, keep_numbers
 from digline.run.target import CONFIG_KEYS
+
+if TYPE_CHECKING:
+    from digline.gate.history import History, HistoryEntry
 
 WITHHELD = "(withheld)"
 
@@ -120,13 +123,13 @@ def _withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
     return difference if shown[difference.kind] else withheld
 
 
-def redact_history(history: History) -> History:
+def redact_history(history: "History") -> "History":
     """Returns the history without prompts, commit subjects, or what a damaged file's error may quote."""
     entries = tuple(_withhold_entry(each, history.info) for each in history.entries)
     return replace(history, entries=entries, redacted=True)
 
 
-def _withhold_entry(entry: HistoryEntry, info: SuiteInfo) -> HistoryEntry:
+def _withhold_entry(entry: "HistoryEntry", info: SuiteInfo) -> "HistoryEntry":
     return replace(
         entry,
         commit=replace(entry.commit, subject=None),

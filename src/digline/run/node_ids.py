@@ -1,6 +1,7 @@
 """How a suite's rows are named in pytest's node ids."""
 
 import sys
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from digline.run.case import RUN
@@ -9,6 +10,7 @@ from digline.run.case import RUN
 _RESERVED = frozenset("%:[]")
 
 
+@lru_cache(maxsize=256)  # Every case repeats the names of the rows.
 def escape_name(name: str) -> str:
     """Percent-encodes what cannot stand in one part of a node id."""
     if name == RUN:

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -98,7 +98,8 @@ def _parse(data: bytes) -> Any:
     if not data.strip():
         raise Malformed("it is empty")
     try:
-        return json.loads(data, object_pairs_hook=reject_repeated_keys)
+        # Most entries have one of a few scores, which are then held once.
+        return json.loads(data, object_pairs_hook=reject_repeated_keys, parse_float=cache(float))
     except RepeatedKey as error:
         raise Malformed(f"`{error}` stands twice in one table, {_AFTER_A_MERGE}") from None
     except (ValueError, RecursionError) as error:

@@ -100,7 +100,7 @@ class Items(Codec):
         return list(map(self.item.write, sorted(value) if self._as_set else value))
 
     def format_needed(self, data: Any) -> int:
-        return max(map(self.item.format_needed, data), default=1)
+        return max(map(self.item.format_needed, data)) if data and self.newest_format > 1 else 1
 
     def restore_unknown(self, old: Any, new: Any) -> bool:
         item = self.item
@@ -129,7 +129,7 @@ class Table(Codec):
         return {key: self.item.write(each) for key, each in value.items()}
 
     def format_needed(self, data: Any) -> int:
-        return max(map(self.item.format_needed, data.values()), default=1)
+        return max(map(self.item.format_needed, data.values())) if data and self.newest_format > 1 else 1
 
     def restore_unknown(self, old: Any, new: Any) -> bool:
         return sum(self.item.restore_unknown(old[key], new[key]) for key in new if key in old) > 0
@@ -173,6 +173,10 @@ class Record(Codec, Generic[T]):
             name: key.default for name, key in self.attributes.items() if key.default is not _REQUIRED
         }
         self._written = OneLine if one_line else dict
+        self._writers = [
+            (name, key.name, key.default, key.codec.write) for name, key in self.attributes.items()
+        ]
+        self._later_keys = {key.name for key in keys if max(key.since, key.codec.newest_format) > 1}
 
     def read(self, data: Any, lenient: bool = False) -> T:
         values = dict(self._defaults)
@@ -189,16 +193,17 @@ class Record(Codec, Generic[T]):
 
     def write(self, value: T) -> dict[str, Any]:
         data: dict[str, Any] = self._written()
-        for name, key in self.attributes.items():
-            if (held := getattr(value, name)) is not key.default and held != key.default:
-                data[key.name] = key.codec.write(held)
+        for attribute, name, default, write in self._writers:
+            if (held := getattr(value, attribute)) is not default and held != default:
+                data[name] = write(held)
         return data
 
     def format_needed(self, data: Any) -> int:
-        if self.newest_format == 1:
-            return 1
-        present = (key for key in self.keys.values() if key.name in data)
-        return max((max(key.since, key.codec.format_needed(data[key.name])) for key in present), default=1)
+        needed = 1
+        for name in self._later_keys.intersection(data):
+            key = self.keys[name]
+            needed = max(needed, key.since, key.codec.format_needed(data[name]))
+        return needed
 
     def list_names(self, data: Mapping[str, Any]) -> tuple[str, ...]:
         """Returns the texts in a record's identity. Unlike its other values, they can be hashed."""

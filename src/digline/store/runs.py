@@ -285,11 +285,10 @@ class RunWriter:
             return
         data, needed = write_record(RUN_LINES[kind], value, replacing)
         try:
-            with self.path.open("r+b") as file:
-                if needed > self._format:
+            if needed > self._format:
+                with self.path.open("r+b") as file:
                     self._write_start(file, needed)
-                file.seek(0, os.SEEK_END)
-                file.write(_encode_line(kind, data))
+            _append_to_file(self.path, _encode_line(kind, data))
         except OSError as error:
             self._give_up(error)
 
@@ -305,6 +304,16 @@ class RunWriter:
     def _give_up(self, error: OSError) -> None:
         self.problem = f"{format_path(self.path.parent)}: {error.strerror or error}"
         self._closed = True
+
+
+def _append_to_file(path: Path, data: bytes) -> None:
+    """Appends in three system calls, where `open` makes seven. Other cases wait for each of them."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
 
 
 def _encode_line(kind: str, data: object) -> bytes:
