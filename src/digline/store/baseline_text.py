@@ -97,9 +97,16 @@ def read_baseline(data: bytes) -> Baseline:
 def _parse(data: bytes) -> Any:
     if not data.strip():
         raise Malformed("it is empty")
+    # Every entry repeats a few texts and scores. Sharing them later would leave memory full of small gaps.
+    share = cache(str)
+
+    def read_table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return reject_repeated_keys(
+            [(key, share(each) if type(each) is str else each) for key, each in pairs]
+        )
+
     try:
-        # Most entries have one of a few scores, which are then held once.
-        return json.loads(data, object_pairs_hook=reject_repeated_keys, parse_float=cache(float))
+        return json.loads(data, object_pairs_hook=read_table, parse_float=cache(float))
     except RepeatedKey as error:
         raise Malformed(f"`{error}` stands twice in one table, {_AFTER_A_MERGE}") from None
     except (ValueError, RecursionError) as error:
@@ -119,9 +126,6 @@ def _index_entries(entries: tuple[BaselineEntry, ...], case: str) -> dict[str, B
     for entry in entries:
         if not 0 <= entry.score <= 1:
             raise Malformed(f"an entry of `{entry.check}` has the score {entry.score}")
-        # A large baseline repeats these few texts on every line.
-        entry.check, entry.identity = sys.intern(entry.check), sys.intern(entry.identity)
-        entry.case_digest = sys.intern(entry.case_digest)
     indexed = {sys.intern(entry.key): entry for entry in entries}
     if len(indexed) < len(entries):
         repeated = next(entry for entry in entries if indexed[entry.key] is not entry)
