@@ -10,9 +10,11 @@ from typing import Any
 
 def to_data(value: Any, convert: Callable[[Any], Any], convert_key: Callable[[Any], Any] = str) -> Any:
     """Rebuilds mappings as dicts and tuples as lists, and passes every other value through `convert`."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (str, int, float)):
+        return convert(value)
+    if isinstance(value, (list, tuple)):
         return [to_data(each, convert, convert_key) for each in value]
-    if isinstance(value, dict) or (not isinstance(value, str | int | float) and isinstance(value, Mapping)):
+    if isinstance(value, (dict, Mapping)):
         return {convert_key(key): to_data(each, convert, convert_key) for key, each in value.items()}
     return convert(value)
 

@@ -22,7 +22,7 @@ def is_pydantic_class(value: object) -> bool:
 
 def is_model(value: object) -> bool:
     """Tells whether this is a pydantic model or a dataclass, and no other kind of output already."""
-    if isinstance(value, str | Message | Mapping):
+    if isinstance(value, (str, Message, Mapping)):
         return False
     return dataclasses.is_dataclass(type(value)) or is_pydantic_class(type(value))
 

@@ -40,6 +40,8 @@ def is_score(value: object) -> bool:
 
 def to_python_scalar(value: Any) -> Any:
     """Returns a NumPy or PyTorch scalar, a `Decimal` or a `Fraction` as Python's own bool, int or float."""
+    if type(value) is float:
+        return value
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         return value.item()
     return float(value) if isinstance(value, Decimal | Fraction) else value

@@ -293,7 +293,7 @@ class _RunningCase:
             samples = tuple(each.score.score or 0.0 for each in judged)
         else:  # With one answer, a repeated judge's votes are the only samples there are.
             samples = tuple(verdict.score.metadata.get("scores", ())) if check is not inner else ()
-        metadata = verdict.score.metadata
+        metadata, predictions = verdict.score.metadata, self._predictions.get(key)
         if check is not inner and (
             votes := sum(each.score.metadata.get("errored_samples", 0) for each in judged)
         ):
@@ -310,12 +310,12 @@ class _RunningCase:
             expected_calls=masker.calls(getattr(inner, "expected_calls", None)),
             adaptive=adaptive,
             no_input=key in self._judged_without_input,
-            predictions=tuple(each for _, each in sorted(self._predictions.get(key, {}).items())),
+            predictions=tuple(each for _, each in sorted(predictions.items())) if predictions else (),
             pairing=self._make_pairing(key)
             if self._specs[key].pairwise and verdict.status != "error"
             else None,
             missing=self._find_missing(inner, lowest)
-            if isinstance(inner, Retrieval | Selection) and verdicts[lowest].status == "fail"
+            if verdicts[lowest].status == "fail" and isinstance(inner, Retrieval | Selection)
             else None,
         )
 

@@ -50,7 +50,7 @@ class Movement:
 
     @property
     def past_tolerance(self) -> bool:
-        return not at_least(self.tolerance, abs(self.fall))
+        return self.fall != 0 and not at_least(self.tolerance, abs(self.fall))
 
     @property
     def is_real(self) -> bool:
