@@ -1,11 +1,11 @@
 import asyncio
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 
-from digline import Case, Contains, Mean, Response, Suite
+from digline import ALL_KINDS, AssertionBase, Case, Contains, Mean, Response, Suite
 from digline.engine.coordinator import Coordinator
 from digline.engine.invoker import TargetSetup
 from digline.engine.settings import Settings
@@ -51,6 +51,20 @@ def test_equal_results_of_a_check_are_held_once(loaded):
     a, b, c = (row.now for row in run_suite(loaded, concurrency=1).comparison.rows[:3])
     assert a is b
     assert [each.status for each in (a, b, c)] == ["pass", "pass", "fail"]
+
+
+def test_results_that_would_be_stored_differently_are_not_shared(loaded):
+    @dataclass(frozen=True)
+    class Noted(AssertionBase):
+        name, threshold, tolerance, accepts = "noted", 1.0, 0.0, ALL_KINDS
+
+        def __call__(self, inputs):
+            return self._binary(True, "fine", inputs.metadata["case"])
+
+    cases = [Case(repr(each), metadata={"n": each}) for each in (1, 1.0, True)]
+    suite = Suite("acme", "dev", "desk", [Noted()], cases)
+    rows = run_suite(replace(loaded, suite=suite)).comparison.rows[:3]
+    assert [repr(row.now.metadata["n"]) for row in rows] == ["1", "1.0", "True"]
 
 
 def test_only_the_selected_rows_are_paid_for_and_a_limit_stops_the_rest(loaded):

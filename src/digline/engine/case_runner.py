@@ -104,10 +104,7 @@ class CaseRunner:
 
     def share(self, key: str, result: CheckResult) -> CheckResult:
         """Returns the check's previous result if it equals this one, so that a run holds it only once."""
-        # In metadata, 1 equals 1.0 and True, but is stored differently.
-        if result.metadata or type(result.score) is not float:
-            return result
-        if (latest := self._latest.get(key)) == result:
+        if (latest := self._latest.get(key)) == result and _format_numbers(latest) == _format_numbers(result):
             return latest
         self._latest[key] = result
         return result
@@ -346,6 +343,11 @@ class _RunningCase:
             if isinstance(table := answer.metadata.get(key), dict | Mapping):
                 return dict(self._runner.masker.metadata(scalars(table)))
         return {}
+
+
+def _format_numbers(result: CheckResult) -> str:
+    """Tells apart 1, 1.0 and True, which are equal but are stored differently."""
+    return repr((result.score, result.samples, result.measured, result.metadata))
 
 
 def _may_have_asked_a_judge(verdict: Verdict) -> bool:

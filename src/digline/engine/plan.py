@@ -155,7 +155,8 @@ def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, 
     for row in selected.get(RUN, ()):
         for case, checks in config.inputs_of(row).items():
             needs[case] = tuple(dict.fromkeys((*needs.get(case, ()), *(check.key for check in checks))))
-    return needs
+    distinct = {keys: keys for keys in needs.values()}  # Most cases need the same, which is then held once.
+    return {case: distinct[keys] for case, keys in needs.items()}
 
 
 def digest_sources(loaded: LoadedSuite) -> dict[str, str]:

@@ -35,12 +35,15 @@ class Side:
             case: results[case] for case, spec in config.cases.items() if spec.is_counted and case in results
         }
         scored = {
-            case: {
-                check.key: fail_on_any_sample(config, check, found)
-                for check in config.checks_of(case)
-                if (found := result.checks.get(check.key)) and found.score is not None
-                if not (found.pairing and found.pairing.approved is None)
-            }
+            case: _reuse_if_equal(
+                {
+                    check.key: fail_on_any_sample(config, check, found)
+                    for check in config.checks_of(case)
+                    if (found := result.checks.get(check.key)) and found.score is not None
+                    if not (found.pairing and found.pairing.approved is None)
+                },
+                result.checks,
+            )
             for case, result in ran.items()
         }
         return cls(config, scored, ran, config.samples, config.classes)
@@ -49,11 +52,14 @@ class Side:
     def of_baseline(cls, baseline: Baseline, config: GateConfig, cases: Iterable[str]) -> Self:
         """Takes the entries that hold for these cases and their checks, as `config` has them today."""
         scored = {
-            case: {
-                check.key: entry
-                for check in config.checks_of(case)
-                if (entry := baseline.entry(case, config.cases[case].digest, check))
-            }
+            case: _reuse_if_equal(
+                {
+                    check.key: entry
+                    for check in config.checks_of(case)
+                    if (entry := baseline.entry(case, config.cases[case].digest, check))
+                },
+                baseline.entries.get(case, {}),
+            )
             for case in cases
         }
         return cls(config, scored, {}, baseline.config.samples, baseline.config.classes)
@@ -103,3 +109,8 @@ class Side:
             return scored.samples[:1]
         # With one answer, any samples are a repeated judge's votes.
         return (scored.samples[: self.samples] if self.samples > 1 else ()) or (scored.score or 0.0,)
+
+
+def _reuse_if_equal(chosen: Mapping[str, Scored], whole: Mapping[str, Scored]) -> Mapping[str, Scored]:
+    """Saves a copy for each case at the end of a run, when the most memory is in use."""
+    return whole if chosen == whole else chosen
