@@ -241,3 +241,26 @@ def test_usage_errors_come_before_any_call(accepted, monkeypatch):
     assert "is in no git repository" in refusal(CHANGED)
     monkeypatch.setenv("PATH", "")
     assert "Install git" in refusal(CHANGED)
+
+
+def test_a_database_a_programs_argument_and_a_module_imported_by_name_count(repository):
+    target = """
+        import importlib, sqlite3, subprocess, sys
+        sqlite3.connect(HERE / "rules.db").close()
+        subprocess.run([sys.executable, "-c", "pass", "notes.txt"], cwd=HERE)
+
+        def target(case):
+            importlib.import_module("plug")
+            return look_up(case)
+    """
+    repository.suite(settings=WATCHED, target=target)
+    files = ["rules.db", "notes.txt", "plug.py"]
+    for name in files:
+        repository.write(name, "")
+    repository.promote()
+    commit("Start")
+    assert SKIPPED in plan(repository)
+    for name in files:
+        repository.write(name, "# edited")
+        assert SKIPPED not in (text := plan(repository)) and name in text
+        repository.write(name, "")

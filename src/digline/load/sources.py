@@ -21,7 +21,7 @@ from typing import Any
 from digline.core.source_file import is_installed, is_users_file
 from digline.load.imports import find_package
 
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
 
 
 class Sources:
@@ -63,18 +63,32 @@ class Sources:
 
     def note(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
         """Records the file or folder of an audit event."""
-        is_open = event == "open"
-        if isinstance(arguments[0], int) or (is_open and arguments[2] & os.O_WRONLY):
-            return
-        if not is_open and caller.f_code.co_filename.startswith("<frozen importlib"):
+        is_listing = event.startswith("os.")
+        if is_listing and caller.f_code.co_filename.startswith("<frozen importlib"):
             return  # It lists every folder on `sys.path`.
-        with contextlib.suppress(OSError, ValueError):  # The call that is being audited will say so itself.
-            path = Path(os.fsdecode(arguments[0] or ".")).absolute()
-            if path.parent.name == "__pycache__":
-                path = path.parents[1] / f"{path.name.partition('.')[0]}.py"
-            if not is_installed(str(path)):
-                for reader in _list_readers(caller, self._suite if is_open else None):
-                    self._read[os.path.realpath(reader)].add(path)
+        # The call that is being audited will say so itself.
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            for path in _list_named_paths(event, arguments):
+                if path.parent.name == "__pycache__":
+                    path = path.parents[1] / f"{path.name.partition('.')[0]}.py"
+                if not is_installed(str(path)):
+                    for reader in _list_readers(caller, None if is_listing else self._suite):
+                        self._read[os.path.realpath(reader)].add(path)
+
+
+def _list_named_paths(event: str, arguments: tuple[Any, ...]) -> list[Path]:
+    """Returns what an event reads. Of another program, only the files among its arguments are known."""
+    if event == "subprocess.Popen":
+        _, words, folder, _ = arguments
+        paths = (Path(folder or ".", os.fsdecode(word)).absolute() for word in words[1:])
+        return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113  A word may be too long.
+    if isinstance(arguments[0], int) or (event == "open" and arguments[2] & os.O_WRONLY):
+        return []
+    name = os.fsdecode(arguments[0] or ".")
+    if event == "sqlite3.connect":
+        path = Path(name.removeprefix("file:").partition("?")[0]).absolute()
+        return [path] if path.is_file() else []
+    return [Path(name).absolute()]
 
 
 @cache
@@ -129,6 +143,17 @@ def _list_imports(file: Path) -> Iterator[tuple[int, str]]:
             elif isinstance(node, ast.ImportFrom):
                 start = f"{node.module}." if node.module else ""
                 yield from ((node.level, start + each.name.replace("*", "__init__")) for each in node.names)
+            elif name := _find_imported_by_call(node):
+                yield len(name) - len(name.lstrip(".")), name.lstrip(".")
+
+
+def _find_imported_by_call(node: ast.AST) -> str | None:
+    """Returns the name in `import_module("name")` or `__import__("name")`."""
+    match node:
+        case ast.Call(ast.Name(function) | ast.Attribute(_, function), [ast.Constant(str(name)), *_]):
+            is_name = all(part.isidentifier() for part in name.lstrip(".").split("."))
+            return name if is_name and function in ("import_module", "__import__") else None
+    return None
 
 
 def _find_roots(top: str) -> Iterator[Path]:
