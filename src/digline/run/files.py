@@ -25,20 +25,17 @@ def decode(data: bytes, legacy_encoding: str | None = None) -> DecodedText | Non
 
     None if neither fits.
     """
-    try:
-        # Valid Unicode is right however odd it looks, so nothing is spent on judging that.
-        return DecodedText(data.decode(json.detect_encoding(data)), is_legacy=False, is_plausible=True)
-    except UnicodeDecodeError:
-        return _decode_legacy(data, legacy_encoding) if legacy_encoding else None
-
-
-def _decode_legacy(data: bytes, encoding: str) -> DecodedText | None:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=[encoding], threshold=math.inf, preemptive_behaviour=False).best()
-    if match is None:
-        return None
-    return DecodedText(str(match), is_legacy=True, is_plausible=match.chaos < _MOST_CHAOS)
+    # The library sees UTF-16 only by its byte-order mark. And valid Unicode is right however odd it looks,
+    # so there is no threshold, and the order of the candidates decides.
+    unicode = json.detect_encoding(data).removesuffix("-sig").replace("-", "_")
+    candidates = [unicode, legacy_encoding or unicode]
+    matches = from_bytes(data, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
+    found = [
+        DecodedText(str(m), unicode not in m.could_be_from_charset, m.chaos < _MOST_CHAOS) for m in matches
+    ]
+    return min(found, key=lambda each: each.is_legacy, default=None)
 
 
 def read_text(path: Path, legacy_encoding: str | None = None) -> str:

@@ -55,15 +55,19 @@ class HttpReply:
         """Reads the body's chunks, up to a size limit. Pass them decompressed, so the limit bounds memory."""
         return cls(source, status, headers, b"".join(limit_size(source, chunks)))
 
+    @property
+    def _legacy_charset(self) -> str | None:
+        declared = re.search(r'charset="?(?!utf)(\w[\w-]*)', self.headers.get("content-type", ""), re.I)
+        return declared[1] if declared else None
+
     def text(self) -> str:
-        declared = re.search(r'charset="?([\w-]+)', self.headers.get("content-type", ""), re.I)
-        if not (decoded := decode(self.body, declared[1] if declared else None)):
+        if not (decoded := decode(self.body, self._legacy_charset)):
             raise UnicodeError("the body is neither Unicode nor in the charset that it declares")
         return decoded.text
 
     def json(self) -> Any:
         try:
-            return json.loads(self.text())
+            return json.loads(self.text() if self._legacy_charset else self.body)
         except RecursionError:
             raise CallError(self.describe("JSON that is nested too deeply to read")) from None
         except ValueError:
