@@ -42,7 +42,7 @@ class Simulation:
             self.peak = max(self.peak, self.limit.in_flight)
             is_full = self.serving + len(self.queued) >= self.server.refuses_above
             if is_full or self.dice.random() < self.server.refuses_at_random:
-                self.after(0.002, self.limit.refuse, number)
+                self.after(0.002, self.limit.overload, number, number, "refusals")
                 self.after(0.5, self.due.appendleft, seconds)
             else:
                 self.queued.append((number, seconds, self.now))

@@ -125,6 +125,33 @@ def test_a_case_that_is_always_refused_fails_alone(project):
         project.toml(server.url, name_cases(30))
         ran = project.run(AUTO)
     assert (ran.red, next(numbers)) == (["c3::contains"], 34)
+    assert "above that it refused" not in ran.text
+    assert "too busy for 5 attempts" in ran.text
+
+
+def test_an_endpoint_that_stops_answering_is_waited_for_only_once(project):
+    numbers = itertools.count()
+    with Server(lambda _: {"answer": "ok"} if next(numbers) < 20 else Reply({}, 429)) as server:
+        project.toml(server.url, name_cases(200))
+        ran = project.run(AUTO)
+    assert len(ran.rows("error")) == 180
+    assert re.search(r"cause: .* Gave up after [1-9] attempts", ran.text)
+
+
+def test_timeouts_lower_the_limit(project):
+    serving = threading.Semaphore(2)
+
+    def handle(request):
+        if not serving.acquire(blocking=False):
+            time.sleep(1.5)
+        else:
+            time.sleep(0.1)
+            serving.release()
+        return {"answer": "ok"}
+
+    with Server(handle) as server:
+        project.toml(server.url, name_cases(30), target="timeout = 1")
+        assert "above that its calls timed out" in project.run(AUTO).text
 
 
 def test_a_misspelling_is_refused_with_what_is_allowed(project):

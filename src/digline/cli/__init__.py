@@ -67,7 +67,7 @@ def _build_parser() -> argparse.ArgumentParser:
         return added
 
     run_help = "run a suite through pytest and print the run's key; pytest's options follow --"
-    compare_help = "hold a run against the baseline: exit 0, 1 (worse) or 2 (not judged)"
+    compare_help = "compare a run with the baseline: exit 0, 1 (worse) or 2 (not judged)"
     run = verb("run", suite_verbs.run_verb, run_help)
     compare = verb("compare", run_verbs.compare_verb, compare_help)
     explain = verb("explain", run_verbs.explain_verb, "say what a run found")

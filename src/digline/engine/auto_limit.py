@@ -2,14 +2,13 @@
 
 Calls are measured in rounds of about as many as the limit. While a round's median latency is that of the
 reference, the limit grows. A rise means that calls wait in the server's queue, so the limit is divided by the
-rise. Refusals set it to the calls that the server did take. After either it rests, for longer each time, and
-then tries a little more.
+rise. Refusals and timeouts set it to the calls that the server did take. Then it rests, for longer each
+time, and tries a little more.
 
 Nothing here waits or reads a clock, and its owner's lock guards it.
 """
 
 import math
-from collections import deque
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
@@ -23,6 +22,7 @@ _TOLERATED_RISE = 1.5
 _TOLERATED_RISE_NEAR_QUEUE = 1.15
 _CLEAR_FALL = 1.25
 _FIRST_REST = 2
+_FIRST_PACED_REST = 16
 # Paced calls fill a queue gradually, so a rise shows a round late, after the next growth.
 _PACED_SHARE_OF_HEADROOM = 0.4
 _FEWEST_IN_ROUND = 16
@@ -34,7 +34,7 @@ _NOISE = 3 * 1.86
 """Three standard errors of the median of n values, in median absolute deviations over the root of n."""
 _SHORTEST_SECONDS = 0.005
 
-Cause = Literal["refusals", "latency", "headroom", "most"]
+Cause = Literal["refusals", "timeouts", "latency", "headroom", "most"]
 
 
 @dataclass(slots=True)
@@ -81,6 +81,7 @@ class AutoLimit:
         self.cause: Cause | None = None
         """What keeps it from growing, if anything."""
         self.has_answered = False
+        """It has answered a call, and has not since refused one that was alone."""
         self._paced = paced
         self._started = 0
         self._next_start = 0.0
@@ -88,9 +89,11 @@ class AutoLimit:
         self._reference: _Round | None = None
         """The latencies without a queue, as far as is known, and the lowest limit that they were seen at."""
         self._is_trying_lower = False
-        self._refused: deque[int] = deque(maxlen=MOST_CALLS)
+        self._overloaded: dict[int, int] = {}
+        """For the latest attempts that the server was too busy for, the number of the call's first."""
         self._growth = _FASTEST_GROWTH
-        self._rest, self._next_rest, self._rested_at = 0, _FIRST_REST, 0
+        self._first_rest = _FIRST_PACED_REST if paced else _FIRST_REST
+        self._rest, self._next_rest, self._rested_at = 0, self._first_rest, 0
 
     @property
     def limit(self) -> int:
@@ -103,7 +106,7 @@ class AutoLimit:
         return wait
 
     def start(self, now: float) -> int:
-        """Counts a call, and returns its number. `finish`, `refuse` or `drop` must follow."""
+        """Counts a call, and returns its number. `finish`, `overload` or `drop` must follow."""
         self._started += 1
         self.in_flight += 1
         current = self._round
@@ -120,14 +123,18 @@ class AutoLimit:
         self._round.running.pop(number, None)
         self._next_start = 0.0
 
-    def refuse(self, number: int) -> None:
-        """Ends a call that the server was too busy for."""
+    def overload(self, number: int, first_number: int, cause: Cause) -> None:
+        """Ends an attempt that the server was too busy for. `first_number` is of that call's first."""
         self.drop(number)
-        self._refused.append(number)
-        # A server also refuses the odd call whatever the load. A full one refuses the next call too.
-        if number - 1 in self._refused or number + 1 in self._refused:
+        self.has_answered &= self.limit > 1  # Alone, a call keeps its slot until it is given up.
+        recent = self._overloaded
+        recent[number] = first_number
+        if len(recent) > MOST_CALLS:
+            del recent[next(iter(recent))]
+        # A server also fails the odd call, or one case, whatever the load. A full one fails the next too.
+        if any(recent.get(each, first_number) != first_number for each in (number - 1, number + 1)):
             self._is_trying_lower = False
-            self._round = _Round(self._back_off(min(self.limit, self.in_flight), "refusals"))
+            self._round = _Round(self._back_off(min(self.limit, self.in_flight), cause))
 
     def finish(self, number: int, now: float, seconds: float, headroom: float) -> None:
         """Ends a call that was answered. It could have taken `headroom` times as long without harm."""
@@ -181,7 +188,7 @@ class AutoLimit:
     def _grow(self, ended: _Round) -> int:
         self.settled = limit = ended.limit
         if limit > self._rested_at * 2:  # Whatever held it back has passed.
-            self._next_rest, self.cause = _FIRST_REST, None
+            self._next_rest, self.cause = self._first_rest, None
         if self._rest or not ended.was_full:
             self._rest = max(0, self._rest - 1)
             return limit

@@ -37,8 +37,10 @@ from digline.run.target import ENGINE_REPEATS_REFUSED, pause
 
 _FAILURES_BEFORE_STOPPING = 3
 _REPEATS = 4
-_REPEATS_FOR_A_MINUTE = 13
-"""Enough backoffs to outlast a limit on the calls in a minute."""
+# Enough to outlast a limit on the calls in a minute.
+_PATIENT_REPEATS = 14
+_PATIENT_SECONDS = 62
+_NEARLY = 0.95
 _MOST_FRAMES = 8
 _WRONG_LOOP = re.compile(r"(bound|attached) to a different (event )?loop|Event loop is closed")
 _USE_ONE_LOOP = (
@@ -102,11 +104,13 @@ class Caller:
 
     def call(self, callee: Callee, breaker: CircuitBreaker, call: Callable[[], Any]) -> TimedCall:
         """`call` applies the deadline. The spend is read from what it returns or raises."""
-        refusals = 0
+        waits: list[float] = []
+        first_number = 0
         while True:
             with self.pool.hold_slot(callee.endpoint) as slot:
-                while isinstance(ended := self._attempt(callee, breaker, call, slot, refusals), float):
-                    refusals += 1
+                slot.first_number = first_number = first_number or slot.number
+                while isinstance(ended := self._attempt(callee, breaker, call, slot, waits), float):
+                    waits.append(ended)
                     if slot.limit > 1:
                         break
                     pause(ended)  # With the only slot, so that every other call waits too.
@@ -115,15 +119,15 @@ class Caller:
             pause(ended)
 
     def _attempt(
-        self, callee: Callee, breaker: CircuitBreaker, call: Callable[[], Any], slot: Slot, refusals: int
+        self, callee: Callee, breaker: CircuitBreaker, call: Callable[[], Any], slot: Slot, waits: list[float]
     ) -> TimedCall | float:
-        """Returns the call, or else the seconds after which to make it again."""
+        """Returns the call, or else the seconds after which to make it again. `waits` are those so far."""
         CLOCK.wait_while_paused()
         if not self.is_wanted():
             raise CaseCancelled
         if breaker.cause:
             raise SystemicError(breaker.cause)
-        if refusal := slot.over_budget if refusals else self.recorder.admit_call():
+        if refusal := slot.over_budget if waits else self.recorder.admit_call():
             raise SpendLimitReached(refusal)
         role, in_flight, started = callee.endpoint.role, self.pool.in_flight, CLOCK.now()
         token = ENGINE_REPEATS_REFUSED.set(slot.is_auto and callee.is_built_in and callee.may_repeat)
@@ -132,7 +136,8 @@ class Caller:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            return self._handle_failure(callee, breaker, error, slot, refusals)
+            slot.overload = "timeouts" if CLOCK.now() - started >= callee.timeout * _NEARLY else None
+            return self._handle_failure(callee, breaker, error, slot, waits)
         finally:
             ENGINE_REPEATS_REFUSED.reset(token)
         seconds = CLOCK.now() - started
@@ -144,14 +149,14 @@ class Caller:
         return TimedCall(value, seconds * 1000, max(in_flight, self.pool.in_flight))
 
     def _handle_failure(
-        self, callee: Callee, breaker: CircuitBreaker, error: BaseException, slot: Slot, refusals: int
+        self, callee: Callee, breaker: CircuitBreaker, error: BaseException, slot: Slot, waits: list[float]
     ) -> float:
         """Returns the seconds after which to make the call again, or raises its `CallError`."""
         role, overload = callee.endpoint.role, find_overload(error) if slot.is_auto else None
-        slot.was_refused, failure = overload is not None, error
+        slot.overload, failure = "refusals" if overload else slot.overload, error
         if overload and callee.may_repeat:
             try:
-                wait = self._choose_wait(role, error, overload, slot, refusals)
+                wait = self._choose_wait(role, error, overload, slot, waits)
             except CallError as last:
                 failure = last
             else:
@@ -166,15 +171,16 @@ class Caller:
         raise CallError(describe_failure(f"the {role}", failure, self.timeout)) from None
 
     def _choose_wait(
-        self, role: str, error: BaseException, overload: Overload, slot: Slot, refusals: int
+        self, role: str, error: BaseException, overload: Overload, slot: Slot, waits: list[float]
     ) -> float:
         """Returns how long to wait after a refusal. Raises `CallError` when it is time to give up."""
         failure = str(error) if isinstance(error, CallError) else f"the {role} raised {explain(error)}."
-        is_passing = overload.is_rate_limit and slot.has_answered
-        if refusals >= (_REPEATS_FOR_A_MINUTE if is_passing else _REPEATS):
-            gave_up = f"{failure} Gave up after {refusals + 1} attempts."
+        # A 503 while other calls go on may be about this case alone.
+        may_pass = slot.has_answered and (overload.is_rate_limit or slot.limit == 1)
+        if len(waits) >= (_PATIENT_REPEATS if may_pass else _REPEATS) or sum(waits) > _PATIENT_SECONDS:
+            gave_up = f"{failure} Gave up after {len(waits) + 1} attempts."
             raise CallError(gave_up, systemic=overload.is_rate_limit or slot.limit == 1)
-        return float(choose_wait(failure, overload.retry_after, refusals))
+        return float(choose_wait(failure, overload.retry_after, len(waits)))
 
     def _add_spend(self, role: str, returned: object, *, is_counted: bool = True) -> None:
         """An attempt that is made again is no call of its own, but what it cost is spent."""

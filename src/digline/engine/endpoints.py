@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from digline.core.wording import pluralize
 from digline.engine.auto_limit import MOST_CALLS, AutoLimit, Cause
 from digline.engine.limits import SpendLimits
 from digline.engine.settings import DEFAULT_CONCURRENCY
@@ -18,6 +19,7 @@ _LONGEST_WAIT_SECONDS = 0.02
 """Nothing tells a worker that another has freed a slot."""
 _CAUSES: dict[Cause, str] = {
     "refusals": "above that it refused calls (429 or 503)",
+    "timeouts": "above that its calls timed out",
     "latency": "above that its latency rose",
     "headroom": "it was still growing, slowly, to stay clear of a latency budget or the timeout",
     "most": "that is the most",
@@ -44,13 +46,14 @@ class Slot:
     """If it was not given, the seconds after which to ask again."""
     limit: int = 0
     has_answered: bool = False
-    """The endpoint has answered some call."""
     over_budget: str | None = None
     """Set once the dollar cap is reached."""
     seconds: float | None = None
     """How long the call took, if it was answered."""
     headroom: float = MOST_CALLS
-    was_refused: bool = False
+    overload: Literal["refusals", "timeouts"] | None = None
+    first_number: int = 0
+    """That of the call's first slot, if it had an earlier one."""
 
     @property
     def is_auto(self) -> bool:
@@ -63,6 +66,7 @@ class _Use:
 
     peak: int = 0
     was_capped: bool = False
+    overloads: int = 0
 
 
 @dataclass(slots=True)
@@ -71,8 +75,8 @@ class EndpointLimits:
 
     spend: SpendLimits
     _limits: dict[Endpoint, AutoLimit] = field(default_factory=dict)
-    _holders: dict[tuple[Endpoint, int], str] = field(default_factory=dict)
-    """The worker that has each slot."""
+    _holders: dict[tuple[Endpoint, int], tuple[str, _Use]] = field(default_factory=dict)
+    """The worker that has each slot, and the run that it is for."""
     _uses: dict[int, dict[Endpoint, _Use]] = field(default_factory=dict)
     """By the run's index."""
 
@@ -90,34 +94,40 @@ class EndpointLimits:
         if wait:
             return Slot(wait=min(wait, _LONGEST_WAIT_SECONDS), limit=limit.limit)
         number = limit.start(now)
-        self._holders[endpoint, number], use.peak = worker, max(use.peak, limit.in_flight)
+        self._holders[endpoint, number], use.peak = (worker, use), max(use.peak, limit.in_flight)
         return Slot(number, 0.0, limit.limit, limit.has_answered, self.spend.check_usd())
 
     def give_back(self, endpoint: Endpoint, slot: Slot) -> None:
-        if self._holders.pop((endpoint, slot.number), None) is None:
+        if (holder := self._holders.pop((endpoint, slot.number), None)) is None:
             return  # Its worker was given up on.
         limit = self._limits[endpoint]
         if slot.seconds is not None:
             limit.finish(slot.number, time.monotonic(), slot.seconds, slot.headroom)
-        elif slot.was_refused:
-            limit.refuse(slot.number)
+        elif slot.overload:
+            holder[1].overloads += 1
+            limit.overload(slot.number, slot.first_number or slot.number, slot.overload)
         else:
             limit.drop(slot.number)
 
     def abandon(self, worker: str) -> None:
-        for endpoint, number in [key for key, holder in self._holders.items() if holder == worker]:
+        for endpoint, number in [key for key, (holder, _) in self._holders.items() if holder == worker]:
             self.give_back(endpoint, Slot(number))
 
     def describe(self, index: int) -> Iterator[str]:
         """Says, for each endpoint of a run, where its limit settled and why."""
         for endpoint, use in self._uses.get(index, {}).items():
-            limit = self._limits[endpoint]
             who = f"the {endpoint.role}" + (f" `{endpoint.name}`" if endpoint.name else "")
-            if limit.cause in ("refusals", "latency"):
-                yield f"Concurrency for {who} settled at {limit.settled}: {_CAUSES[limit.cause]}."
-            elif use.was_capped:
-                yield f"Concurrency for {who} reached {use.peak}: near --digline-max-usd it is held lower."
-            elif limit.cause and use.peak >= limit.settled:
-                yield f"Concurrency for {who} reached {use.peak}: {_CAUSES[limit.cause]}."
-            else:
-                yield f"Concurrency for {who} reached {use.peak}: it kept up, and then the calls ran out."
+            yield f"Concurrency for {who} {_explain(self._limits[endpoint], use)}."
+
+
+def _explain(limit: AutoLimit, use: _Use) -> str:
+    if limit.cause in ("refusals", "timeouts", "latency"):
+        return f"settled at {limit.settled}: {_CAUSES[limit.cause]}"
+    if use.was_capped:
+        why = "near --digline-max-usd it is held lower"
+    elif limit.cause and use.peak >= limit.settled:
+        why = _CAUSES[limit.cause]
+    else:
+        why = "that was enough for its calls"
+    busy = f". On the way it was too busy for {pluralize(use.overloads, 'attempt')}" if use.overloads else ""
+    return f"reached {use.peak}: {why}{busy}"
