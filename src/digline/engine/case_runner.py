@@ -157,7 +157,7 @@ class _RunningCase:
         self._check_other_answers_for_pii()
         answers, masker = [answer for _, answer in sorted(self._answers.items())], self._runner.masker
         reported = self._read_reported(answers, "config")
-        return CaseResult(
+        result = CaseResult(
             self._case.id,
             {key: self._runner.share(key, self._reduce(key)) for key in self._verdicts},
             gather_evidence(self._case, answers, self._job.read_output(), masker),
@@ -166,7 +166,9 @@ class _RunningCase:
             reported_config={key: value for key, value in reported.items() if key in CONFIG_KEYS} or _EMPTY,
             rates=self._read_reported(answers, "rates") or _EMPTY,
             replayable=self._replayable,
-        ).with_measurements(answers)
+        )
+        result.add_measurements(answers)
+        return result
 
     def _find_due_samples(self) -> dict[int, list[str]]:
         """Returns the keys of the checks that still want each sample."""

@@ -10,7 +10,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 
@@ -214,7 +214,8 @@ class SuiteWorker:
             result = self._runner.run(job, pool)
             if debugged.raised:
                 self.raised[case.id] = list(debugged.raised.values())
-            self._finish(replace(result, seconds=CLOCK.now() - started))
+            result.seconds = CLOCK.now() - started
+            self._finish(result)
         except CaseCancelled:
             if not pool.stop.is_set():
                 self._coordinator.release(self._index, case.id)

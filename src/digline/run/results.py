@@ -5,7 +5,7 @@ and a frozen dataclass takes three times as long to build.
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from digline.core.checks.ids import MissingIds
@@ -228,14 +228,14 @@ class CaseResult:
     seconds: float = field(default=0.0, compare=False)
     """How long the case took, with its samples and judges. Run files do not hold it."""
 
-    def with_measurements(self, answers: Sequence[Answer]) -> "CaseResult":
-        """Returns the result with the costs and latencies of these answers."""
+    def add_measurements(self, answers: Sequence[Answer]) -> None:
+        """Takes the costs and latencies of these answers."""
 
         def read(amount: Any) -> float | None:
             return float(amount) if is_amount(amount) else None
 
-        costs = tuple([read(each.cost_usd) for each in answers])
-        return replace(self, costs=costs, latencies=tuple([read(each.latency_ms) for each in answers]))
+        self.costs = tuple([read(each.cost_usd) for each in answers])
+        self.latencies = tuple([read(each.latency_ms) for each in answers])
 
     @property
     def adaptive(self) -> bool:

@@ -205,7 +205,7 @@ def _read_file(path: Path) -> StoredRun:
         if answers := run.answers.get(case):
             # A replay carries over answers that it may not have used.
             used = range(len(result.evidence.answers))
-            run.results[case] = result.with_measurements([answers.get(n) or Answer(case, n) for n in used])
+            result.add_measurements([answers.get(n) or Answer(case, n) for n in used])
     return run
 
 
