@@ -126,7 +126,7 @@ def test_a_case_that_is_always_refused_fails_alone(project):
         ran = project.run(AUTO)
     assert (ran.red, next(numbers)) == (["c3::contains"], 34)
     assert "above that it refused" not in ran.text
-    assert "too busy for 5 attempts" in ran.text
+    assert "429 or 503 to 5 attempts" in ran.text
 
 
 def test_an_endpoint_that_stops_answering_is_waited_for_only_once(project):
@@ -151,7 +151,9 @@ def test_timeouts_lower_the_limit(project):
 
     with Server(handle) as server:
         project.toml(server.url, name_cases(30), target="timeout = 1")
-        assert "above that its calls timed out" in project.run(AUTO).text
+        ran = project.run(AUTO)
+    assert "above that its calls timed out" in ran.text
+    assert f"{len(ran.rows('error'))} calls to the target timed out" in ran.text
 
 
 def test_a_misspelling_is_refused_with_what_is_allowed(project):

@@ -251,10 +251,11 @@ def test_a_database_a_programs_argument_and_a_module_imported_by_name_count(repo
 
         def target(case):
             importlib.import_module("plug")
+            importlib.import_module(name=".part", package="kit")
             return look_up(case)
     """
     repository.suite(settings=WATCHED, target=target)
-    files = ["rules.db", "notes.txt", "plug.py"]
+    files = ["rules.db", "notes.txt", "plug.py", "kit/part.py"]
     for name in files:
         repository.write(name, "")
     repository.promote()

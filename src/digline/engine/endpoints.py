@@ -5,6 +5,7 @@ A worker takes a slot before each call and gives it back with what came of it, s
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -66,7 +67,7 @@ class _Use:
 
     peak: int = 0
     was_capped: bool = False
-    overloads: int = 0
+    overloads: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(slots=True)
@@ -104,7 +105,7 @@ class EndpointLimits:
         if slot.seconds is not None:
             limit.finish(slot.number, time.monotonic(), slot.seconds, slot.headroom)
         elif slot.overload:
-            holder[1].overloads += 1
+            holder[1].overloads[slot.overload] += 1
             limit.overload(slot.number, slot.first_number or slot.number, slot.overload)
         else:
             limit.drop(slot.number)
@@ -118,6 +119,9 @@ class EndpointLimits:
         for endpoint, use in self._uses.get(index, {}).items():
             who = f"the {endpoint.role}" + (f" `{endpoint.name}`" if endpoint.name else "")
             yield f"Concurrency for {who} {_explain(self._limits[endpoint], use)}."
+            if count := use.overloads["timeouts"]:
+                fix = "If it queues calls, give `concurrency` a number."
+                yield f"{pluralize(count, 'call')} to {who} timed out. {fix}"
 
 
 def _explain(limit: AutoLimit, use: _Use) -> str:
@@ -129,5 +133,6 @@ def _explain(limit: AutoLimit, use: _Use) -> str:
         why = _CAUSES[limit.cause]
     else:
         why = "that was enough for its calls"
-    busy = f". On the way it was too busy for {pluralize(use.overloads, 'attempt')}" if use.overloads else ""
-    return f"reached {use.peak}: {why}{busy}"
+    count = use.overloads["refusals"]
+    refused = f". It answered 429 or 503 to {pluralize(count, 'attempt')}" if count else ""
+    return f"reached {use.peak}: {why}{refused}"

@@ -148,12 +148,18 @@ def _list_imports(file: Path) -> Iterator[tuple[int, str]]:
 
 
 def _find_imported_by_call(node: ast.AST) -> str | None:
-    """Returns the name in `import_module("name")` or `__import__("name")`."""
+    """Returns the module of a call to `import_module` or `__import__` that names it literally."""
     match node:
-        case ast.Call(ast.Name(function) | ast.Attribute(_, function), [ast.Constant(str(name)), *_]):
-            is_name = all(part.isidentifier() for part in name.lstrip(".").split("."))
-            return name if is_name and function in ("import_module", "__import__") else None
-    return None
+        case ast.Call(ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module")):
+            given = dict[str | None, ast.expr](zip(("name", "package"), node.args, strict=False))
+            given |= {each.arg: each.value for each in node.keywords}
+        case _:
+            return None
+    texts = {key: str(each.value) for key, each in given.items() if isinstance(each, ast.Constant)}
+    name = texts.get("name", "")
+    with contextlib.suppress(ImportError):  # Without a literal package, it is taken to be the file's own.
+        name = importlib.util.resolve_name(name, texts.get("package"))
+    return name if all(part.isidentifier() for part in name.lstrip(".").split(".")) else None
 
 
 def _find_roots(top: str) -> Iterator[Path]:

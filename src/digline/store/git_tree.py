@@ -46,7 +46,7 @@ class GitTree:
                 fetch = "This clone is shallow, so fetch more history" if self._git.is_shallow else "Fetch it"
                 raise Refusal(
                     f"git knows no commit `{self.ref}` in {self.top}. {fetch}, "
-                    "or name one branch, tag or commit, such as `origin/main`."
+                    "or name one branch, tag or commit that this clone has."
                 )
         return name
 
