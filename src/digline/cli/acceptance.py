@@ -29,10 +29,6 @@ from digline.store.runs import StoredRun
 BASELINE_LABEL = f"{RUN}::{BASELINE_ROW}"
 
 
-class BaselineChanged(Refusal):
-    """The baseline is no longer the one that the rows were chosen against."""
-
-
 @dataclass(frozen=True, slots=True)
 class Acceptance:
     """What comes of accepting some rows."""
@@ -151,14 +147,14 @@ class RunUnderReview:
         return extend([], [label for label in labels if label not in sharing])
 
     def write(self, acceptance: Acceptance) -> WrittenBaseline | None:
-        """Raises `BaselineChanged`, or another `Refusal`."""
+        """Raises `Refusal`, as when the baseline is no longer the one that the rows were chosen against."""
         assert not acceptance.cleared, "a red row turns green only when it is chosen"
         if (baseline := acceptance.baseline) is None:
             return None
 
         def merge(present: BaselineLookup) -> Baseline:
             if present.key != self.lookup.key:
-                raise BaselineChanged("the baseline changed in the meantime, so nothing was written.")
+                raise Refusal("the baseline changed in the meantime, so nothing was written.")
             return baseline
 
         rename = any(row.is_baseline for row in acceptance.rows)

@@ -102,22 +102,21 @@ def _choose(
 ) -> list[str]:
     """Returns the labels of the changes that the user accepts."""
     chosen: list[str] = []
-    whole_checks: set[str] = set()
     unasked: dict[str, deque[str]] = defaultdict(deque)
     for change in changes:
         unasked[change.check].append(change.label)
     for index, change in enumerate(changes):
-        if change.check in whole_checks:
+        if not (rest := unasked[change.check]):
             continue
         print_text(f"\n{_format_change(review, change, shown)}")
-        (rest := unasked[change.check]).popleft()
+        rest.popleft()
         also = to_one_line(f" (a: and {len(rest):,} more of `{change.check}`)") if rest else ""
         key = _ask(f"({index + 1:,}/{len(changes):,}) Accept{also} [y,n,a,q,?]? ", keys)
         if key in "ya":
             chosen.append(change.label)
         if key == "a":
             chosen += rest
-            whole_checks.add(change.check)
+            rest.clear()
         if review.has_changed_pin and BASELINE_LABEL not in chosen:
             print_text("A pinned file changed, so no row can be accepted without that change.")
             return []

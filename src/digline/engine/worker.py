@@ -32,7 +32,8 @@ from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 
 _POLL_SECONDS = 0.02
-_LOOK_AHEAD = 64
+LOOK_AHEAD = 64
+"""How many further results to fetch from the coordinator along with one that is needed."""
 
 
 class SessionStopping(Exception):
@@ -127,7 +128,7 @@ class SuiteWorker:
                 raise SessionStopping
             if status.result:
                 self.results[case] = status.result
-                self.fetch_results(self._order[self._position[case] : self._position[case] + _LOOK_AHEAD])
+                self.fetch_results(self._order[self._position[case] : self._position[case] + LOOK_AHEAD])
             elif lease := status.lease or self._lease_next(case):
                 setup = setup or self._set_up(set_up, lease)
                 self._wait(partial(self._run_batch, lease, setup))

@@ -103,9 +103,10 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             self.was_stopped = True
             pytest.skip(_STOPPED)
         row = find_worst(self.rows)
+        if row.outcome == "skipped" and row.is_baseline:
+            pytest.skip(f"{row.why}. To record one: {self._make_hints().format_promotion()}")
         if row.outcome == "skipped":
-            how = f". To record one: {self._make_hints().format_promotion()}"
-            pytest.skip(row.why + how if row.is_baseline else to_one_line(row.why))
+            pytest.skip(to_one_line(row.why))
         if row.outcome == "error":
             self._fail()
 

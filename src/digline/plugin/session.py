@@ -13,7 +13,7 @@ from digline.core.wording import join_names
 from digline.engine.accounting import UnrunSuite
 from digline.engine.coordinator import Coordinator
 from digline.engine.plan import RowNames, choose_concurrency, digest_sources, plan_run
-from digline.engine.worker import SuiteWorker, WorkerContext
+from digline.engine.worker import LOOK_AHEAD, SuiteWorker, WorkerContext
 from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     from digline.plugin.changes import Changes
 
 _PLUGIN_NAME = "digline-session"
-_LOOK_AHEAD = 64
 _SKIPPING_MARKS = frozenset({"skip", "skipif", "xfail"})
 
 
@@ -226,7 +225,7 @@ class SessionHooks:
                 self._restart_timer()
                 if not report.passed:
                     return report
-                worker.fetch_results(cases[index : index + _LOOK_AHEAD] if self._is_xdist_worker else ())
+                worker.fetch_results(cases[index : index + LOOK_AHEAD] if self._is_xdist_worker else ())
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

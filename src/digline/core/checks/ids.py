@@ -46,7 +46,8 @@ class Selection(BuiltInCheck):
     required_key: Text = "required"
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        chosen, missing = self._read_chosen(inputs), len(self.find_missing(inputs).ids)
+        chosen = self._read_chosen(inputs)
+        missing = len(self._compare(chosen, inputs).ids)
         if self.rule == "within":
             reason = f"chose {pluralize(len(chosen), 'id')}, {missing:,} of them not on offer"
         else:
@@ -54,7 +55,9 @@ class Selection(BuiltInCheck):
         return self._binary(not missing, reason, {"chosen": len(chosen), "missing": missing})
 
     def find_missing(self, inputs: EvaluatorInputs) -> MissingIds:
-        chosen = self._read_chosen(inputs)
+        return self._compare(self._read_chosen(inputs), inputs)
+
+    def _compare(self, chosen: set[str], inputs: EvaluatorInputs) -> MissingIds:
         if self.rule == "within":
             return MissingIds("offered", tuple(sorted(chosen - _read_case_ids(inputs, self.offered_key))))
         return MissingIds("required", tuple(sorted(self._read_required(inputs) - chosen)))
