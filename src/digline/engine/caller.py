@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from digline._util.files import is_users_file
 from digline.core.calls import CallError, DeadlineExceeded, Overload, SpendLimitReached, explain, wait_for
 from digline.core.clock import CLOCK
 from digline.core.errors import Refusal
@@ -26,7 +27,7 @@ from digline.core.values import Usage
 from digline.core.wording import shorten
 from digline.engine.callees import Callee, find_overload, read_attribute
 from digline.engine.coordinator import Recorder
-from digline.engine.debugging import is_users_file, keep_for_post_mortem
+from digline.engine.debugging import keep_for_post_mortem
 from digline.engine.endpoints import Slot
 from digline.engine.pool import CaseCancelled, Pool, start_thread
 from digline.run.backoff import choose_wait

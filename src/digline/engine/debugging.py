@@ -2,27 +2,20 @@
 
 import inspect
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from digline._util.files import is_users_file
 from digline.core.calls import CallError
-
-_LIBRARY_PATHS = (str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
 
 
 class DebuggerQuit(KeyboardInterrupt):
     """The user has quit the debugger. The engine lets it through as it does Ctrl-C."""
-
-
-def is_users_file(filename: str) -> bool:
-    return not (filename.startswith(_LIBRARY_PATHS) or "site-packages" in filename)
 
 
 @dataclass(slots=True)

@@ -8,7 +8,6 @@ import ast
 import importlib.util
 import inspect
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import digline
+from digline._util.files import is_users_file
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import describe, find_near_miss
 from digline.load.declared_files import find_project_root, read_artifacts, validate_globs
@@ -30,10 +29,6 @@ from digline.run.files import read_text
 from digline.run.suite import LoadedSuite, Suite
 from digline.run.target import BuiltInTarget
 
-_LIBRARY_FOLDERS = (
-    Path(digline.__file__).parent,
-    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
-)
 _HOW_TO_DEFINE = {"suite": "Add `suite = Suite(...)`.", "target": "Add `def target(case): ...`."}
 
 
@@ -178,8 +173,4 @@ def _format_crash(error: BaseException, path: Path) -> str:
 
 
 def _filter_user_frames(frames: traceback.StackSummary, path: Path) -> list[traceback.FrameSummary]:
-    def is_user_file(file: Path) -> bool:
-        in_library = any(file.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-        return file == path or not (in_library or file.name.startswith("<"))
-
-    return [frame for frame in frames if is_user_file(Path(frame.filename))]
+    return [frame for frame in frames if frame.filename == str(path) or is_users_file(frame.filename)]

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from digline.core.source_file import is_installed, is_users_file
+from digline._util.files import is_installed, is_users_file
 from digline.load.imports import find_package
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
@@ -51,7 +51,7 @@ class Sources:
         A folder among them was listed. A path that does not exist was looked for, or could be imported.
         """
         roots = [folder, find_package(folder)[1]]
-        roots += [Path(each).absolute() for each in sys.path if not is_installed(f"{each}{os.sep}")]
+        roots += [Path(each).absolute() for each in sys.path if not is_installed(each)]
         found, waiting = dict[Path, None](), list(files)
         for path in waiting:
             if path not in found:

@@ -9,8 +9,8 @@ from types import ModuleType
 
 import pytest
 
+from digline._util.files import is_users_file
 from digline.core.errors import Refusal
-from digline.core.source_file import is_users_file
 from digline.engine.accounting import explain_unskippable
 from digline.load.sources import Sources
 from digline.plugin.collected import CollectedSuite

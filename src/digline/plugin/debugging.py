@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 
 import pytest
 
+from digline._util.files import is_users_file
 from digline.core.calls import CallError
 from digline.core.clock import CLOCK
 from digline.engine.capture import CURRENT_OUTPUT
-from digline.engine.debugging import CURRENT_CASE, DebuggedCase, DebuggerQuit, is_users_file
+from digline.engine.debugging import CURRENT_CASE, DebuggedCase, DebuggerQuit
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.items import RowItem

@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from digline._util.files import is_installed
 from digline.engine.plan import CaseFixtures
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
@@ -97,4 +98,4 @@ def _find_marks_read(fixture: Callable[..., object], marks: set[str]) -> set[str
 
 def _is_installed(fixture: Callable[..., object]) -> bool:
     code = getattr(inspect.unwrap(fixture), "__code__", None)
-    return code is not None and any(each in code.co_filename for each in ("site-packages", "dist-packages"))
+    return code is not None and is_installed(code.co_filename)

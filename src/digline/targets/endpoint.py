@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Annotated
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from digline._util.secrets import may_name_credential
 from digline.core.calls import CallError
 from digline.core.fields import FieldType, Mismatch
 from digline.run.secrets import keep_secret
@@ -27,7 +28,6 @@ _UNSENDABLE = re.compile(r"[^\t\x20-\x7e\xa0-\xff]")
 _UNSENDABLE_WORDS = "a line break, a control character or a letter outside Latin-1"
 _COMPUTED_HEADERS = ("content-length", "transfer-encoding")
 
-_CREDENTIAL_NAME = re.compile(r"auth(?!or$)|cookie|key$|token$|secret|passw|credential|^sig(nature)?$", re.I)
 _AUTH_SCHEME = re.compile(r"^(bearer|basic|token|apikey|api-key)\s+", re.I)
 _MIN_KEY_LENGTH = 8
 
@@ -79,7 +79,7 @@ def _register_url_secrets(url: str) -> None:
         keep_secret(parts.password)
         keep_secret(unquote(parts.password))
     for name, value in parse_qsl(parts.query):
-        if _is_credential(name):
+        if may_name_credential(name):
             register_key(value)
 
 
@@ -100,7 +100,8 @@ def strip_auth_and_query(url: str) -> str:
 
 def strip_url_secrets(url: str) -> str:
     """Removes the credentials, but keeps the query's other parameters, which may affect the answer."""
-    kept = [pair for pair in url.partition("?")[2].split("&") if not _is_credential(pair.partition("=")[0])]
+    query = url.partition("?")[2].split("&")
+    kept = [pair for pair in query if not may_name_credential(pair.partition("=")[0])]
     return f"{strip_auth_and_query(url)}?{'&'.join(kept)}".removesuffix("?")
 
 
@@ -140,7 +141,7 @@ def resolve_headers(headers: Mapping[str, str]) -> dict[str, str]:
 def _resolve_header(name: str, written: str) -> str:
     place = f"the header `{name}`"
     value = expand_variables(written, place, secret=True)
-    if _is_credential(name):
+    if may_name_credential(name):
         register_key(value)  # The variable may hold `Bearer KEY`, and a server may echo just `KEY`.
     if _UNSENDABLE.search(value):
         message = f"{place} comes to text with {_UNSENDABLE_WORDS}. Correct the variable it reads."
@@ -159,7 +160,7 @@ def strip_header_secrets(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def _is_literal_key(name: str, value: str) -> bool:
-    return _is_credential(name) and "${" not in value
+    return may_name_credential(name) and "${" not in value
 
 
 def _check_variables(text: str) -> None:
@@ -190,11 +191,6 @@ def expand_variables(text: str, place: str, *, secret: bool = False) -> str:
         return value
 
     return _VARIABLE.sub(look_up, text)
-
-
-def _is_credential(name: str) -> bool:
-    """Whether a header or a query parameter of this name is likely to hold a credential."""
-    return bool(_CREDENTIAL_NAME.search(name))
 
 
 def register_key(value: str) -> None:
