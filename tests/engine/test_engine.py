@@ -31,7 +31,7 @@ def loaded(tmp_path):
 
 
 def red(finished):
-    return [row.label for row in finished.comparison.rows if row.is_red]
+    return [row.label for row in finished.report.rows if row.is_red]
 
 
 def test_a_suite_is_promoted_gated_and_accepted_from_a_replay(loaded):
@@ -40,7 +40,7 @@ def test_a_suite_is_promoted_gated_and_accepted_from_a_replay(loaded):
     loaded.target.broken = ["b"]
     finished = run_suite(loaded)
     assert red(finished) == ["b::contains", "@run::mean"]
-    assert finished.comparison.spend.target.usd == pytest.approx(0.03)
+    assert finished.report.spend.target.usd == pytest.approx(0.03)
     loaded.target.asked.clear()
     run_suite(loaded, promote=True, replay=True)
     assert (red(run_suite(loaded, replay=True)), loaded.target.asked) == ([], [])
@@ -48,7 +48,7 @@ def test_a_suite_is_promoted_gated_and_accepted_from_a_replay(loaded):
 
 def test_equal_results_of_a_check_are_held_once(loaded):
     loaded.target.broken = ["c"]
-    a, b, c = (row.now for row in run_suite(loaded, concurrency=1).comparison.rows[:3])
+    a, b, c = (row.now for row in run_suite(loaded, concurrency=1).report.rows[:3])
     assert a is b
     assert [each.status for each in (a, b, c)] == ["pass", "pass", "fail"]
 
@@ -63,7 +63,7 @@ def test_results_that_would_be_stored_differently_are_not_shared(loaded):
 
     cases = [Case(repr(each), metadata={"n": each}) for each in (1, 1.0, True)]
     suite = Suite("acme", "dev", "desk", [Noted()], cases)
-    rows = run_suite(replace(loaded, suite=suite)).comparison.rows[:3]
+    rows = run_suite(replace(loaded, suite=suite)).report.rows[:3]
     assert [repr(row.now.metadata["n"]) for row in rows] == ["1", "1.0", "True"]
 
 
@@ -77,7 +77,7 @@ def test_one_session_keeps_a_run_for_each_environment_of_a_suite(loaded):
     coordinator = Coordinator(Settings(promote=True), loaded.path.parent)
     for environment in ("dev", "prod"):
         run_in(coordinator, replace(loaded, environment=environment))
-    assert [each.comparison.info.environment for each in coordinator.close()] == ["dev", "prod"]
+    assert [each.report.info.environment for each in coordinator.close()] == ["dev", "prod"]
     assert sorted(path.stem for path in loaded.path.parent.rglob("*.json")) == ["dev", "prod"]
 
 

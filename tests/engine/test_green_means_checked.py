@@ -162,7 +162,7 @@ class Team(RuleBasedStateMachine):
                     accounting.describe_orphan(path, str(path), strict=options.get("strict", False))
                 )
         finished = coordinator.close(interrupted=stop_after is not None)
-        found = [row for each in finished for row in each.comparison.rows]
+        found = [row for each in finished for row in each.report.rows]
         if folder == self.folder and answers and not options.get("replay"):
             is_unfinished = stop_after is not None or any(row.outcome == "error" for row in found)
             earlier = self.unfinished[environment] if options.get("resume") else {}

@@ -69,7 +69,7 @@ def run(tmp_path):
     def run(target, checks=CHECKS, cases=CASES, **settings):
         """Returns the reasons of the rows in error, and the stored answers by case."""
         suite = Suite("acme", "dev", "desk", checks, cases, **settings)
-        rows = run_suite(LoadedSuite(tmp_path / "suite.py", suite, target, "dev")).comparison.rows
+        rows = run_suite(LoadedSuite(tmp_path / "suite.py", suite, target, "dev")).report.rows
         lines = map(json.loads, max(tmp_path.rglob("*.jsonl")).read_text().splitlines())
         assert not [row for row in rows if row.outcome == "failed"]
         errors = [row.now.reason for row in rows if row.outcome == "error" and row.now]

@@ -59,7 +59,7 @@ def ask_bedrock(model):
 
 def run(tmp_path, target, cases="a", **settings):
     suite = Suite("acme", "dev", "desk", [CostBudget(1, 0.1)], [Case(each) for each in cases])
-    return run_suite(LoadedSuite(tmp_path / "suite.py", suite, target, "dev"), **settings).comparison
+    return run_suite(LoadedSuite(tmp_path / "suite.py", suite, target, "dev"), **settings).report
 
 
 @pytest.mark.usefixtures("_model")

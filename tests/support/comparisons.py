@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
-from digline.gate.comparison import Comparison, Difference, compare
+from digline.gate.comparison import Difference, SuiteReport, compare
 from digline.gate.gate import Gate
 from digline.gate.paired import compare_paired
 from digline.gate.scores import ScoreLine, ScoreTable
@@ -52,7 +52,7 @@ def row(case, before, now, check=HELPFUL, **more):
 
 
 def comparison(*rows, name=INFO.name, **more):
-    return Comparison(replace(INFO, name=name), rows, **more)
+    return SuiteReport(replace(INFO, name=name), rows, **more)
 
 
 def ferry_desk():
@@ -102,7 +102,7 @@ def hostile(text=HOSTILE):
     calls = (ToolCallView(text, text, text, text),)
     failed = row(text, 0.9, 0.1, make_check(text), reason=text, metadata={text: text}, expected_calls=calls)
     answer = AnswerView(text + " now", calls, (PassageView(text, text),), text)
-    return Comparison(
+    return SuiteReport(
         SuiteInfo(text, text, text, text, "0" * 16, text),
         (replace(failed, why=f"suspended: {text}", details=(f"case `{text}` was removed",)),),
         evidence={text: Evidence(text, text, (answer,), {"stdout": text})},

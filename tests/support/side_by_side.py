@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.side_by_side import build_side_by_side
 from digline.gate.sides import Side
 from digline.gate.spec import build_spec
@@ -35,7 +35,7 @@ def table_of(**environments):
             )
             for n, case in enumerate(spec.config.cases)
         }
-        comparison = Comparison(replace(spec.info, environment=environment), ())
+        comparison = SuiteReport(replace(spec.info, environment=environment), ())
         runs.append((comparison, Side.of_run(spec.config, results)))
     return build_side_by_side(runs)
 

@@ -90,7 +90,7 @@ def test_a_missing_latency_is_not_replaced_by_the_round_trip(ask, tmp_path):
     loaded = LoadedSuite(
         tmp_path / "suite.py", suite_of("a", LatencyBudget(900, 0.1)), lambda case: response, "dev"
     )
-    row = run_suite(loaded).comparison.rows[0]
+    row = run_suite(loaded).report.rows[0]
     assert (row.outcome, "`latency_from_response`" in row.now.reason) == ("error", True)
 
 

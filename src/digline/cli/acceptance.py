@@ -13,7 +13,7 @@ from digline.cli.common import ChosenSuite, decide_rows
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.gate.baseline import Baseline, BaselineLookup
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.gate import Gate, GateMode
 from digline.gate.pairwise import find_replaced_answers
@@ -61,20 +61,20 @@ class RunUnderReview:
         if undeclared := self.lookup.undeclared:
             raise Refusal(f"{join_names(undeclared)}: {UNDECLARED_BASELINE.why}.")
         if self.lookup.needs_whole_promotion(suite.spec.info):
-            words = [*list_verb_words("promote", self.comparison, self.name), "--replacing", "none"]
+            words = [*list_verb_words("promote", self.report, self.name), "--replacing", "none"]
             raise Refusal(
                 f"`{suite.paths.environment}` has no baseline yet, and a partial one would leave the other "
                 f"rows with nothing to compare with. Promote a whole run first:\n  {join_command(words)}"
             )
 
     @cached_property
-    def comparison(self) -> Comparison:
+    def report(self) -> SuiteReport:
         # With `promote_config`, a changed pin does not hide every row behind an error.
         return self.suite.compare(self.run, self.lookup, GateMode(promote_config=True))
 
     @cached_property
     def rows(self) -> dict[str, Row]:
-        return {row.label: row for row in self.comparison.rows}
+        return {row.label: row for row in self.report.rows}
 
     @cached_property
     def answers(self) -> dict[str, str]:
@@ -82,7 +82,7 @@ class RunUnderReview:
         config = self.run.spec.config
         return {
             label_answer(case): case
-            for case in self.comparison.changed_answers
+            for case in self.report.changed_answers
             if self.suite.spec.keep_answers
             and self.run.has(case, (check.key for check in config.pairwise_checks_of(case)))
         }
@@ -96,7 +96,7 @@ class RunUnderReview:
         """Returns `@run::baseline` if it has anything to accept, with what only `--digline-strict` lists."""
         mode = GateMode(strict=self.lookup.baseline is not None, promote_config=True)
         row = Gate(self.run.spec.config, self.lookup, mode).run_row(BASELINE_ROW, self.run.results)
-        return row if row.outcome != "error" and (row.details or self.comparison.differences) else None
+        return row if row.outcome != "error" and (row.details or self.report.differences) else None
 
     def try_accepting(self, labels: Collection[str], *, may_clear: Collection[str] = ()) -> Acceptance:
         """Works out what accepting these rows would do. Those in `may_clear` may turn green as well."""
@@ -107,7 +107,7 @@ class RunUnderReview:
         rows = [row for row in decide_rows(gate, self.run) if row.accepted and row.label in chosen]
         answers = [case for label, case in self.answers.items() if label in chosen]
         others = [row for label, row in self.rows.items() if label not in chosen]
-        old, baseline, after = self.lookup.baseline, None, self.comparison.rows
+        old, baseline, after = self.lookup.baseline, None, self.report.rows
         if answers or any(old or row.now for row in rows):
             spared = (row for row in others if row.is_red or row.change == "better")
             baseline = promote(old, self.suite.spec, rows, self.run.results, spared=spared, answers=answers)

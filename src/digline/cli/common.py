@@ -12,7 +12,7 @@ from digline.core.wording import join_names, pluralize
 from digline.engine.evidence import Masker, add_kept_answer, mask_stored_answers
 from digline.engine.plan import count_turns
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import CUT_SHORT, Comparison, mark_unfinished
+from digline.gate.comparison import CUT_SHORT, SuiteReport, mark_unfinished
 from digline.gate.gate import Gate, GateMode
 from digline.gate.pairwise import drop_incomparable
 from digline.gate.rows import Row
@@ -98,7 +98,7 @@ class ChosenSuite:
 
     def compare(
         self, run: StoredRun, lookup: BaselineLookup, mode: GateMode, *, is_diff: bool = False
-    ) -> Comparison:
+    ) -> SuiteReport:
         gate = Gate(run.spec.config, lookup, mode)
         # What may be shown is for today's suite to say, not the one that made the run.
         info = replace(run.spec.info, disclosure=self.spec.info.disclosure)
@@ -108,7 +108,7 @@ class ChosenSuite:
             left_out, rows = pluralize(len(rows) - len(kept), "`Pairwise` row"), kept
             notes.append(f"Left out: {left_out} not judged against the first run's answers.")
         results = _mask_answers(run, gate, self.loaded)
-        comparison = compare_run(
+        report = compare_run(
             info,
             gate,
             rows,
@@ -118,11 +118,9 @@ class ChosenSuite:
             notes=notes,
             turns=count_turns(self.loaded),
         )
-        comparison = replace(
-            comparison, path=format_path(self.path), saved_to=run.given_as, saved_file=run.file
-        )
+        report = replace(report, path=format_path(self.path), saved_to=run.given_as, saved_file=run.file)
         cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
-        return mark_unfinished(comparison, CUT_SHORT) if cut_short else comparison
+        return mark_unfinished(report, CUT_SHORT) if cut_short else report
 
 
 def _mask_answers(run: StoredRun, gate: Gate, today: LoadedSuite) -> dict[str, CaseResult]:

@@ -9,7 +9,7 @@ from digline.cli.run_verbs import check_report_suffix, print_comparison
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.gate import GateMode
 from digline.gate.promotion import promote
 from digline.gate.rows import Row
@@ -63,23 +63,23 @@ def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
 def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:
     """Holds each later run against the first, by promoting that to a baseline in memory."""
     first = runs[0]
-    comparisons = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
-    baseline = promote(None, replace(first.spec, keep_answers=True), comparisons[0].rows, first.results)
+    reports = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
+    baseline = promote(None, replace(first.spec, keep_answers=True), reports[0].rows, first.results)
     lookup = BaselineLookup(baseline, first.key)
     note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
     for run in runs[1:]:
-        comparison = suite.compare(run, lookup, GateMode(promote_config=True), is_diff=True)
-        comparisons.append(replace(comparison, notes=(note, *comparison.notes), is_diff=True))
+        report = suite.compare(run, lookup, GateMode(promote_config=True), is_diff=True)
+        reports.append(replace(report, notes=(note, *report.notes), is_diff=True))
     sides = (Side.of_run(run.spec.config, run.results) for run in runs)
-    table = build_side_by_side(list(zip(comparisons, sides, strict=True)))
-    keys = (f"`{each.name}` is run {each.comparison.run_key}." for each in table.columns)
+    table = build_side_by_side(list(zip(reports, sides, strict=True)))
+    keys = (f"`{each.name}` is run {each.report.run_key}." for each in table.columns)
     lacks = zip(table.columns, map(explain_partial, runs), strict=True)
     partial = (f"The run of `{each.name}` is partial: {lack}." for each, lack in lacks if lack)
     return replace(table, notes=(*partial, *table.notes, *keys))
 
 
-def _list_later(table: SideBySide) -> list[Comparison]:
-    return [column.comparison for column in table.columns[1:]]
+def _list_later(table: SideBySide) -> list[SuiteReport]:
+    return [column.report for column in table.columns[1:]]
 
 
 def _has_moved(row: Row) -> bool:

@@ -133,9 +133,9 @@ def _match_labels(review: RunUnderReview, names: Sequence[str]) -> list[str]:
 
 def describe_live_promotion(review: RunUnderReview, acceptance: Acceptance) -> str:
     """Gives the command for the chosen rows that need more samples, its cost, and what else it accepts."""
-    comparison, live = review.comparison, acceptance.live
+    report, live = review.report, acceptance.live
     labels = {row.label for row in live}
-    inputs = {(each.case, each.check) for label in labels for each in comparison.live_costs.get(label, ())}
+    inputs = {(each.case, each.check) for label in labels for each in report.live_costs.get(label, ())}
     also = [
         row.label
         for row in acceptance.red
@@ -146,7 +146,7 @@ def describe_live_promotion(review: RunUnderReview, acceptance: Acceptance) -> s
     )
     return (
         f"This command takes the samples and accepts {pluralize(len(live), 'row')}, for "
-        f"{describe_live_cost(comparison, live)}.{warning}\n  {format_live_command(comparison, live)}"
+        f"{describe_live_cost(report, live)}.{warning}\n  {format_live_command(report, live)}"
     )
 
 

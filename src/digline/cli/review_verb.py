@@ -35,7 +35,7 @@ class _Change:
 def review_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     review = RunUnderReview(suite, suite.read_current_run(arguments.run), arguments.run)
-    visible = redact(review.comparison, Visibility(suite.redact, tool_arguments=arguments.full))
+    visible = redact(review.report, Visibility(suite.redact, tool_arguments=arguments.full))
     shown = ReviewText(visible, _may_colour(), arguments.full)
     changes = _list_changes(review, visible.rows)
     print_text("\n".join(map(to_one_line, _describe_run(review))))
@@ -58,7 +58,7 @@ def review_verb(arguments: Namespace) -> int:
     try:
         _accept(review, chosen, wanted)
     except Refusal as refusal:
-        command = format_labels_command(review.comparison, review.name, chosen)
+        command = format_labels_command(review.report, review.name, chosen)
         raise Refusal(f"{refusal} To try your choices again:\n  {command}") from None
     return 0
 
@@ -68,12 +68,12 @@ def _may_colour() -> bool:
 
 
 def _describe_run(review: RunUnderReview) -> Iterator[str]:
-    comparison = review.comparison
-    yield f"{comparison.path} ({comparison.info.environment}): {format_changes(comparison)}"
+    report = review.report
+    yield f"{report.path} ({report.info.environment}): {format_changes(report)}"
     yield f"  run {review.run.key}, baseline {review.lookup.key or 'none'}"
     if lack := explain_partial(review.run):
         yield f"  This run is partial: {lack}."
-    if errors := [row.label for row in comparison.rows if row.outcome == "error"]:
+    if errors := [row.label for row in report.rows if row.outcome == "error"]:
         yield f"  Not judged, and so not offered: {join_names(errors, 3)}. `digline explain` says why."
 
 
@@ -172,7 +172,7 @@ def _accept(review: RunUnderReview, chosen: Sequence[str], wanted: Acceptance) -
     else:
         print_text("Nothing was written.")
     if held:
-        command = format_labels_command(review.comparison, review.name, [*held, *wanted.cleared])
+        command = format_labels_command(review.report, review.name, [*held, *wanted.cleared])
         names, cleared = (to_one_line(join_names(each, 3)) for each in (held, wanted.cleared))
         print_text(f"Not accepted: {names}. That would also turn {cleared} green. To accept them together:")
         print_text(f"  {command}")

@@ -10,7 +10,7 @@ from typing import Any
 from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.decide import can_accept
 from digline.gate.gate import GateMode
 from digline.gate.rows import WORST_FIRST, Row, format_score
@@ -32,24 +32,24 @@ from digline.store.runs import list_run_keys, read_run
 def compare_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
-    comparison = suite.compare(run, suite.lookup, GateMode(strict=arguments.strict))
-    print_comparison(suite, comparison, arguments, lambda row: False)
+    report = suite.compare(run, suite.lookup, GateMode(strict=arguments.strict))
+    print_comparison(suite, report, arguments, lambda row: False)
     if not arguments.json:
-        _offer_review(suite, comparison)
-    return EXIT_CODES[comparison.outcome]
+        _offer_review(suite, report)
+    return EXIT_CODES[report.outcome]
 
 
-def _offer_review(suite: ChosenSuite, comparison: Comparison) -> None:
-    has_changes = any(row.outcome == "failed" and can_accept(row) for row in comparison.rows)
-    run = commands.name_run(comparison)
-    if has_changes and run and not suite.lookup.needs_whole_promotion(comparison.info):
-        print_text(f"  {commands.REVIEW_OFFER}\n    {commands.format_review_command(comparison, run)}")
+def _offer_review(suite: ChosenSuite, report: SuiteReport) -> None:
+    has_changes = any(row.outcome == "failed" and can_accept(row) for row in report.rows)
+    run = commands.name_run(report)
+    if has_changes and run and not suite.lookup.needs_whole_promotion(report.info):
+        print_text(f"  {commands.REVIEW_OFFER}\n    {commands.format_review_command(report, run)}")
 
 
 def explain_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
-    comparison = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
-    print_comparison(suite, comparison, arguments, _is_notable, with_answers=True)
+    report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
+    print_comparison(suite, report, arguments, _is_notable, with_answers=True)
     return 0
 
 
@@ -59,29 +59,29 @@ def _is_notable(row: Row) -> bool:
 
 def print_comparison(
     suite: ChosenSuite,
-    comparison: Comparison,
+    report: SuiteReport,
     arguments: Namespace,
     is_listed: Callable[[Row], bool],
     *,
     with_answers: bool = False,
 ) -> None:
-    comparison = redact(comparison, Visibility(suite.redact, tool_arguments=arguments.full))
+    report = redact(report, Visibility(suite.redact, tool_arguments=arguments.full))
     if arguments.json:
-        print_json(build_document([comparison]))
+        print_json(build_document([report]))
         return
-    rows = sorted(comparison.rows, key=lambda row: WORST_FIRST.index(row.outcome))
+    rows = sorted(report.rows, key=lambda row: WORST_FIRST.index(row.outcome))
     red = tuple(row for row in rows if row.is_red)
-    texts, is_compact = format_failures(replace(comparison, rows=red), full=arguments.full)
+    texts, is_compact = format_failures(replace(report, rows=red), full=arguments.full)
     for row, text in zip(red, texts, strict=True):
         print_text(f"{row.outcome.upper()} {text}\n")
     if lines := [_format_row(row) for row in rows if not row.is_red and is_listed(row)]:
         print_text("\n".join(lines) + "\n")
-    for case in comparison.changed_answers if with_answers else ():
-        print_text(f"CHANGED {format_changed_answer(comparison, case, full=arguments.full)}\n")
+    for case in report.changed_answers if with_answers else ():
+        print_text(f"CHANGED {format_changed_answer(report, case, full=arguments.full)}\n")
     diffs = any(row.outcome == "failed" for row in red)
-    summary = format_summary(comparison, format_path(suite.path), diffs=diffs, full=arguments.full)
+    summary = format_summary(report, format_path(suite.path), diffs=diffs, full=arguments.full)
     print_text("\n".join(summary))
-    print_text(f"  run {comparison.run_key}, baseline {comparison.baseline_key or 'none'}")
+    print_text(f"  run {report.run_key}, baseline {report.baseline_key or 'none'}")
     if is_compact:
         print_text(f"  {describe_compacting('--full')}")
 
@@ -159,6 +159,6 @@ def view_verb(arguments: Namespace) -> int:
 
 
 def _write_report(suite: ChosenSuite, arguments: Namespace, path: Path) -> None:
-    comparison = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
-    write_text(path, render([comparison], path.suffix, redact=suite.redact))
+    report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
+    write_text(path, render([report], path.suffix, redact=suite.redact))
     print_text(format_path(path))

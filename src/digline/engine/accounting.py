@@ -15,7 +15,7 @@ from digline.core.wording import pluralize
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.decide import UNDECLARED_BASELINE, decide_unrun
 from digline.gate.gate import Gate, GateMode
 from digline.gate.rows import Row
@@ -44,10 +44,10 @@ class UnrunSuite:
     def to_finished_run(self) -> FinishedRun:
         """Returns it in the form of a run, so that no report of the session says "passed"."""
         row = Row(RUN, BASELINE_ROW, *decide_unrun(self.why, is_red=self.is_red))
-        comparison = Comparison(
+        report = SuiteReport(
             self.info, (row,), notes=() if self.is_red else (self.describe_skip(),), path=self.path
         )
-        return FinishedRun(self.path, comparison, (self.why,), promotion_failed=False, started=self.is_red)
+        return FinishedRun(self.path, report, (self.why,), promotion_failed=False, started=self.is_red)
 
     def describe_skip(self) -> str:
         return f"{self.path} was {'partly ' if self.is_partial else ''}skipped: {self.why}"

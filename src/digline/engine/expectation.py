@@ -28,7 +28,7 @@ from digline.engine.pool import Pool, start_thread
 from digline.engine.settings import Settings
 from digline.gate import decide
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import Comparison, compare
+from digline.gate.comparison import SuiteReport, compare
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
 from digline.gate.spec import CaseSpec, GateConfig, SuiteInfo, build_check_specs
@@ -109,7 +109,7 @@ class ExpectationRunner:
         self._recorder = ExpectRecorder(coordinator, settings.has_spend_limit)
         self._breakers: dict[str, CircuitBreaker] = {}
 
-    def run(self, expectation: Expectation) -> Comparison:
+    def run(self, expectation: Expectation) -> SuiteReport:
         """Returns a row for each check, in the order given."""
         suite, settings = expectation.suite, self._settings
         (case,), checks = suite.cases, build_check_specs(suite.assertions)

@@ -12,7 +12,7 @@ from digline.core.wording import pluralize
 from digline.engine.plan import RunPlan
 from digline.engine.settings import NO_COST, Settings
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import CUT_SHORT, Comparison, mark_unfinished
+from digline.gate.comparison import CUT_SHORT, SuiteReport, mark_unfinished
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
 from digline.gate.run_comparison import compare_run
@@ -48,7 +48,7 @@ class CallRange:
 @dataclass(frozen=True, slots=True)
 class FinishedRun:
     path: str
-    comparison: Comparison
+    report: SuiteReport
     remarks: tuple[str, ...]
     """Sentences for the terminal alone."""
     promotion_failed: bool
@@ -235,7 +235,7 @@ class SuiteRun:
             rows = [replace(row, accepted=False) for row in rows]
         run_key = self.key if self.is_stored else None
         notes = [*([self.reuse.note] if self.reuse.note else []), *plan.spec.warnings]
-        comparison = compare_run(
+        report = compare_run(
             plan.spec.info,
             self.gate,
             rows,
@@ -245,10 +245,10 @@ class SuiteRun:
             notes=notes,
             turns=plan.turns,
         )
-        comparison = replace(comparison, path=plan.path, saved_to=saved_to, saved_file=saved_file)
+        report = replace(report, path=plan.path, saved_to=saved_to, saved_file=saved_file)
         if interrupted:
-            comparison = mark_unfinished(comparison, CUT_SHORT)
-        return FinishedRun(plan.path, comparison, tuple(remarks), failed, started=bool(rows or self._writer))
+            report = mark_unfinished(report, CUT_SHORT)
+        return FinishedRun(plan.path, report, tuple(remarks), failed, started=bool(rows or self._writer))
 
     def _sort_rows(self) -> list[Row]:
         # Workers report in any order, and no stored byte may depend on that.

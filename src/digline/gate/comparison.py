@@ -1,4 +1,4 @@
-"""A `Comparison` holds a suite's rows with their evidence and spend. Every report is made from one."""
+"""A `SuiteReport` holds a suite's rows with their evidence and spend. Every report is made from one."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ class Difference:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class SuiteReport:
     info: SuiteInfo
     rows: tuple[Row, ...]
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
@@ -91,13 +91,13 @@ def compare(
     lookup: BaselineLookup,
     rows: Sequence[Row],
     results: Mapping[str, CaseResult],
-) -> Comparison:
+) -> SuiteReport:
     """Gathers rows with what explains them: their cases' evidence, and what changed since the baseline."""
     reported, rates = get_reported_config(results)
     baseline = lookup.baseline
     cases = {case: config.cases[case] for case in results if case in config.cases}
     borrowed = f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used."
-    return Comparison(
+    return SuiteReport(
         info,
         tuple(map(_note_missing_input, rows)),
         evidence={case: result.evidence for case, result in results.items()},
@@ -129,11 +129,11 @@ def _describe_unjudged_samples(rows: Sequence[Row]) -> Iterator[str]:
         )
 
 
-def mark_unfinished(comparison: Comparison, why: str) -> Comparison:
+def mark_unfinished(report: SuiteReport, why: str) -> SuiteReport:
     """Adds an error row if need be, since a run that did not reach all its rows has not passed."""
-    if comparison.outcome != "passed":
-        return replace(comparison, notes=(*comparison.notes, f"{why[0].upper()}{why[1:]}."))
-    return replace(comparison, rows=(*comparison.rows, Row(RUN, UNFINISHED_ROW, *error(why))))
+    if report.outcome != "passed":
+        return replace(report, notes=(*report.notes, f"{why[0].upper()}{why[1:]}."))
+    return replace(report, rows=(*report.rows, Row(RUN, UNFINISHED_ROW, *error(why))))
 
 
 def get_reported_config(results: Mapping[str, CaseResult]) -> tuple[_Table, _Table]:

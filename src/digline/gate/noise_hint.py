@@ -7,7 +7,7 @@ overruled when the other cases repeat the baseline's sentences word for word, as
 
 from collections.abc import Iterator, Sequence
 
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
 from digline.gate.spec import GateConfig
@@ -17,18 +17,18 @@ _FEWEST_REPEATED_ANSWERS = 3
 _FEWEST_WORDS = 8
 
 
-def suggest_false_alarms(gate: Gate, comparison: Comparison) -> Iterator[str]:
+def suggest_false_alarms(gate: Gate, report: SuiteReport) -> Iterator[str]:
     """Yields the summary's note on noise, if the run calls for one."""
-    worse = [row for row in comparison.rows if _may_be_noise(row)]
+    worse = [row for row in report.rows if _may_be_noise(row)]
     if gate.config.samples > 1 or gate.mode.promote or not worse:
         return
-    if _asks_a_model(gate.config, comparison, worse):
+    if _asks_a_model(gate.config, report, worse):
         opening = "This may be noise: a model's replies vary"
-    elif _may_ask_a_model(comparison) and not _repeats_its_answers(comparison, worse):
+    elif _may_ask_a_model(report) and not _repeats_its_answers(report, worse):
         opening = "This may be noise, if a model is behind the target: its replies vary"
     else:
         return
-    is_toml = comparison.info.file.lower().endswith(".toml")
+    is_toml = report.info.file.lower().endswith(".toml")
     line = '`false_alarms = "1/20"` under `[suite]`' if is_toml else '`false_alarms="1/20"` to `Suite(...)`'
     yield (
         f"{opening}, and each case was asked once. To tell noise from a regression, add {line}, "
@@ -42,20 +42,20 @@ def _may_be_noise(row: Row) -> bool:
     return row.outcome == "failed" and row.change == "worse" and not (row.is_baseline or is_pii)
 
 
-def _asks_a_model(config: GateConfig, comparison: Comparison, worse: Sequence[Row]) -> bool:
+def _asks_a_model(config: GateConfig, report: SuiteReport, worse: Sequence[Row]) -> bool:
     judged = {check.key for check in config.checks if check.judge}
     has_judge = any(row.check.judge or row.check.over in judged for row in worse if row.check)
-    named = comparison.config.get("model") or comparison.config.get("provider")
-    return has_judge or bool(named or comparison.spend.target.tokens)
+    named = report.config.get("model") or report.config.get("provider")
+    return has_judge or bool(named or report.spend.target.tokens)
 
 
-def _may_ask_a_model(comparison: Comparison) -> bool:
-    return bool(comparison.spend.target.usd or comparison.info.named_endpoint or comparison.changes["better"])
+def _may_ask_a_model(report: SuiteReport) -> bool:
+    return bool(report.spend.target.usd or report.info.named_endpoint or report.changes["better"])
 
 
-def _repeats_its_answers(comparison: Comparison, worse: Sequence[Row]) -> bool:
+def _repeats_its_answers(report: SuiteReport, worse: Sequence[Row]) -> bool:
     """Tells whether the cases that are no worse gave the very answers that the baseline keeps."""
-    others = comparison.kept_answers.keys() - {row.case for row in worse}
-    pairs = [(comparison.kept_answers[case], comparison.evidence[case].answer(0).text) for case in others]
+    others = report.kept_answers.keys() - {row.case for row in worse}
+    pairs = [(report.kept_answers[case], report.evidence[case].answer(0).text) for case in others]
     sentences = sum(len(kept.split()) >= _FEWEST_WORDS for kept, _ in pairs)
     return sentences >= _FEWEST_REPEATED_ANSWERS and all(kept == now for kept, now in pairs)

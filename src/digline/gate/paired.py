@@ -81,9 +81,9 @@ def adjust_holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def adjust_cases_to_settle(cases: int, comparisons: int) -> int:
+def adjust_cases_to_settle(cases: int, reports: int) -> int:
     """Scales `cases_to_settle` for a difference that shares `ALPHA` with others, so many in all."""
-    alone, shared = (critical_value(ALPHA / 2 / n) + critical_value(1 - _POWER) for n in (1, comparisons))
+    alone, shared = (critical_value(ALPHA / 2 / n) + critical_value(1 - _POWER) for n in (1, reports))
     return _round_up_roughly(math.ceil(cases * (shared / alone) ** 2))
 
 

@@ -1,9 +1,9 @@
-"""Builds the `Comparison` of a whole run, with the notes that only its summary carries."""
+"""Builds the `SuiteReport` of a whole run, with the notes that only its summary carries."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from digline.gate.comparison import Comparison, compare
+from digline.gate.comparison import SuiteReport, compare
 from digline.gate.gate import Gate
 from digline.gate.noise_hint import suggest_false_alarms
 from digline.gate.pairwise import (
@@ -31,21 +31,21 @@ def compare_run(
     run_key: str | None,
     notes: Iterable[str],
     turns: Mapping[str, int] | None = None,
-) -> Comparison:
+) -> SuiteReport:
     """Gathers a run's rows, spend and notes, with its cases in declared order however they arrived."""
     ordered = {case: results[case] for case in gate.config.cases if case in results}
-    comparison = replace(compare(info, gate.config, gate.lookup, rows, ordered), spend=spend, run_key=run_key)
-    hints = *warn_of_missing_sign_tests(gate.config, rows), *suggest_false_alarms(gate, comparison)
+    report = replace(compare(info, gate.config, gate.lookup, rows, ordered), spend=spend, run_key=run_key)
+    hints = *warn_of_missing_sign_tests(gate.config, rows), *suggest_false_alarms(gate, report)
     now = Side.of_run(gate.config, {case: gate.approved.review_case(each) for case, each in ordered.items()})
     before = Side.of_baseline(gate.baseline, gate.config, now.scored) if gate.baseline else None
     replaced = find_replaced_answers(gate.config, gate.baseline, rows, results)
     unapproved = () if gate.blocked else describe_unapproved_rows(info, gate.config, gate.baseline, rows)
     pairwise = (*describe_verdicts(rows), *describe_replaced_answers(replaced), *unapproved)
     return replace(
-        comparison,
-        notes=(*comparison.notes, *pairwise, *notes, *gate.notes, *hints),
+        report,
+        notes=(*report.notes, *pairwise, *notes, *gate.notes, *hints),
         scores=build_score_table(now, before),
-        changed_answers=tuple(_find_changed_answers(comparison, replaced)),
+        changed_answers=tuple(_find_changed_answers(report, replaced)),
         live_costs={
             row.label: list_sample_costs(gate.config, row, turns or {})
             for row in rows
@@ -54,16 +54,16 @@ def compare_run(
     )
 
 
-def _find_changed_answers(comparison: Comparison, replaced: Iterable[str]) -> Iterator[str]:
+def _find_changed_answers(report: SuiteReport, replaced: Iterable[str]) -> Iterator[str]:
     # An answer that a promotion replaces was not judged, so its tie says nothing.
     steady, moved = set(), set(replaced)
-    for row in comparison.rows if comparison.kept_answers else ():
+    for row in report.rows if report.kept_answers else ():
         if row.before and row.change in ("unchanged", "within_noise"):
             steady.add(row.case)
         # A budget says nothing of what the answer means, and a new check has no score to move from.
         elif row.change not in ("new", "skipped") and not (row.check and row.check.measure):
             moved.add(row.case)
-    for case, kept in comparison.kept_answers.items():
-        texts = {each.text for each in comparison.evidence[case].answers} - {None}
+    for case, kept in report.kept_answers.items():
+        texts = {each.text for each in report.evidence[case].answers} - {None}
         if case in steady and case not in moved and texts and kept not in texts:
             yield case

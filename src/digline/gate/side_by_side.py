@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from digline.core.wording import join_names, pluralize
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.paired import ALPHA, PairedDifference, adjust_cases_to_settle, adjust_holm
 from digline.gate.scores import (
     AmountLine,
@@ -35,7 +35,7 @@ _SAME_LATENCY_MS = 10.0
 class Column:
     name: str
     """Its environment, and its place too where several runs share one."""
-    comparison: Comparison
+    report: SuiteReport
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class SideBySide:
     notes: tuple[str, ...]
 
 
-def build_side_by_side(runs: Sequence[tuple[Comparison, Side]]) -> SideBySide:
+def build_side_by_side(runs: Sequence[tuple[SuiteReport, Side]]) -> SideBySide:
     """Compares each run of one suite with the first."""
     environments, sides = [each.info.environment for each, _ in runs], [side for _, side in runs]
     columns = tuple(
@@ -132,7 +132,7 @@ def _drop_judged_apart(
 ) -> tuple[list[Line], list[str]]:
     """Drops the `Pairwise` scores that share no approved answer with the first column's, and says so."""
     apart = [find_lines_judged_apart(side, sides[0]) for side in sides]
-    each_one = "environment" if all(c.name == c.comparison.info.environment for c in columns) else "run"
+    each_one = "environment" if all(c.name == c.report.info.environment for c in columns) else "run"
     why = f"each {each_one} was judged against its own approved answers, so the scores cannot be compared."
     kept, notes = [], []
     for line in lines:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from digline.engine.plan import RunPlan
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.decide import can_accept
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
@@ -73,7 +73,7 @@ class AcceptHints:
         in_ci = commands.is_in_ci()
         # Outside CI the key is at hand, and later runs will be saved to the same folder.
         saved_to = options.settings.save_to if self.run_key and in_ci else None
-        place = Comparison(info, (), run_key=self.run_key, path=self._path, saved_to=saved_to)
+        place = SuiteReport(info, (), run_key=self.run_key, path=self._path, saved_to=saved_to)
         run = commands.name_run(place)
         if run and in_ci:
             yield f"Download this job's `{to_one_line(run)}` folder into your checkout."

@@ -25,7 +25,7 @@ from digline.engine.coordinator import Coordinator
 from digline.engine.debugging import DebuggerQuit
 from digline.engine.evidence import Masker
 from digline.engine.expectation import ExpectationRunner, build_expectation, to_verdict
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
 from digline.plugin.debugging import DebuggingHooks
@@ -96,7 +96,7 @@ class Expect:
             self._fail(*self._describe(comparison), is_error=comparison.outcome == "error")
         return [to_verdict(row) for row in comparison.rows]
 
-    def _describe(self, comparison: Comparison) -> tuple[str, str]:
+    def _describe(self, comparison: SuiteReport) -> tuple[str, str]:
         """Returns the headline and the text of the red rows."""
         config = self._item.config
         visible = redact_for_terminal(config, comparison)

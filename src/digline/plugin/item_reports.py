@@ -184,8 +184,8 @@ def _find_junit_element(config: pytest.Config) -> Literal["testcase", "testsuite
 
 
 def add_junit_suite_properties(config: pytest.Config, run: FinishedRun) -> None:
-    compared = run.comparison.info.environment if config.stash[OPTIONS].compared else None
-    for row in run.comparison.rows if _find_junit_element(config) == "testsuite" else ():
+    compared = run.report.info.environment if config.stash[OPTIONS].compared else None
+    for row in run.report.rows if _find_junit_element(config) == "testsuite" else ():
         nodeid = f"{run.path}::{format_item_id(row.case, row.name, compared)}"
         for name, value in _list_junit_properties(row, nodeid):
             compat.add_junit_property(config, name, value)

@@ -14,7 +14,7 @@ import pytest
 from digline.engine.accounting import UnrunSuite
 from digline.engine.invoker import TargetSetup
 from digline.engine.worker import SessionStopping, SuiteWorker
-from digline.gate.comparison import Comparison, compare
+from digline.gate.comparison import SuiteReport, compare
 from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat
@@ -244,6 +244,6 @@ def select_failing(rows: Sequence[Row]) -> list[Row]:
     return sorted(failing, key=lambda row: WORST_FIRST.index(row.outcome))
 
 
-def redact_for_terminal(config: pytest.Config, comparison: Comparison) -> Comparison:
+def redact_for_terminal(config: pytest.Config, comparison: SuiteReport) -> SuiteReport:
     """Takes out what `--digline-redact` withholds and, below `-vv`, tool arguments."""
     return redact(comparison, Visibility(config.stash[OPTIONS].redact, config.get_verbosity() >= 2))

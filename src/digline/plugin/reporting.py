@@ -12,7 +12,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
-from digline.gate.comparison import Comparison, Difference, compare, mark_unfinished
+from digline.gate.comparison import Difference, SuiteReport, compare, mark_unfinished
 from digline.gate.rows import Row
 from digline.gate.side_by_side import SideBySide, build_side_by_side
 from digline.gate.sides import Side
@@ -114,11 +114,11 @@ class ReportingHooks:
 
     def _set_side_by_side(self) -> Iterator[tuple[str, SideBySide]]:
         """Yields a table for each suite that ran in more than one of the compared environments."""
-        started: dict[str, dict[str, tuple[SuiteRun, Comparison]]] = {}
+        started: dict[str, dict[str, tuple[SuiteRun, SuiteReport]]] = {}
         for run, finished in zip(self._coordinator.runs, self._finished, strict=False):
             if finished.started:
                 by_environment = started.setdefault(finished.path, {})
-                by_environment.setdefault(run.plan.spec.info.environment, (run, finished.comparison))
+                by_environment.setdefault(run.plan.spec.info.environment, (run, finished.report))
         for path, by_environment in started.items():
             runs = [by_environment[name] for name in self._options.compared if name in by_environment]
             if len(runs) > 1:
@@ -131,7 +131,7 @@ class ReportingHooks:
 
         skipped = (each for each in self._coordinator.unrun.values() if each.in_reports and not each.is_red)
         comparisons = [
-            each.comparison for each in (*self._finished, *(each.to_finished_run() for each in skipped))
+            each.report for each in (*self._finished, *(each.to_finished_run() for each in skipped))
         ]
         if compat.had_collection_error(self._config):
             comparisons = [mark_unfinished(each, _UNCOLLECTED) for each in comparisons]
@@ -148,14 +148,14 @@ class ReportingHooks:
     @pytest.hookimpl(specname="pytest_sessionfinish", trylast=True)
     def pytest_sessionfinish_last(self, session: pytest.Session) -> None:
         settings = self._coordinator.settings
-        is_red = any(each.comparison.outcome != "passed" for each in self._finished)
+        is_red = any(each.report.outcome != "passed" for each in self._finished)
         if is_red and settings.strict and not settings.promote and session.exitstatus in _NO_FAILURE:
             session.exitstatus, self._was_overruled = pytest.ExitCode.TESTS_FAILED, True
         hook = self._config.hook.pytest_digline_run_finished
         for finished in self._finished if hook.get_hookimpls() else ():
-            hook(config=self._config, run=self._convert_for_hook(finished.comparison))
+            hook(config=self._config, run=self._convert_for_hook(finished.report))
 
-    def _convert_for_hook(self, comparison: Comparison) -> Any:
+    def _convert_for_hook(self, comparison: SuiteReport) -> Any:
         from digline.report.json_report import build_document
 
         return build_document([redact_for_terminal(self._config, comparison)])["suites"][0]
@@ -189,7 +189,7 @@ class ReportingHooks:
         diffed: set[tuple[str, tuple[Difference, ...]]],
     ) -> None:
         """Writes one run's summary. `diffed` holds the diffs shown so far, which environments may share."""
-        visible = redact_for_terminal(self._config, finished.comparison)
+        visible = redact_for_terminal(self._config, finished.report)
         verbosity = self._config.get_verbosity()
         prompts = finished.path, tuple(each for each in visible.differences if each.kind == "artifact")
         has_failed = any(row.outcome == "failed" for row in visible.rows)
@@ -201,7 +201,7 @@ class ReportingHooks:
         first, *rest = format_summary(
             visible, finished.path, verbose=verbosity > 0, diffs=diffs, full=verbosity >= 2, tables=tables
         )
-        green = finished.comparison.outcome == "passed"
+        green = finished.report.outcome == "passed"
         terminal.line(first, bold=True, green=green, red=not green)
         closing = [*finished.remarks, *(self._failures.list_closing_lines(run) if run else ())]
         for line in [*rest, *(f"  {each}" for each in closing)]:

@@ -1,17 +1,17 @@
-"""Turns a `Comparison` into terminal text, Markdown, JSON or HTML. `render` gives a report file's text."""
+"""Turns a `SuiteReport` into terminal text, Markdown, JSON or HTML. `render` gives a report file's text."""
 
 from collections.abc import Sequence
 
 from digline.core.jsontext import to_json
 from digline.core.wording import join_names
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.side_by_side import SideBySide
 
 SUFFIXES = (".html", ".md", ".json")
 
 
 def render(
-    comparisons: Sequence[Comparison], suffix: str, *, redact: bool, side_by_side: Sequence[SideBySide] = ()
+    reports: Sequence[SuiteReport], suffix: str, *, redact: bool, side_by_side: Sequence[SideBySide] = ()
 ) -> str:
     """Returns one document for all the suites of a run. It always encodes as UTF-8."""
     # Imported here, since every run imports this package and few write a report.
@@ -21,7 +21,7 @@ def render(
     if suffix not in SUFFIXES:
         raise ValueError(f"no report format has the suffix `{suffix}`. Choose from {join_names(SUFFIXES)}.")
     visibility = redaction.Visibility(redact=redact, tool_arguments=suffix == ".html")
-    visible = [redaction.redact(comparison, visibility) for comparison in comparisons]
+    visible = [redaction.redact(report, visibility) for report in reports]
     tables = [redaction.redact_side_by_side(table, visibility) for table in side_by_side]
     if suffix == ".json":
         return to_json(json_report.build_document(visible, tables), ascii=True, strict=True, indent=2) + "\n"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.rows import MovedCase, Row
 from digline.report.text import get_scores
 
@@ -97,11 +97,11 @@ class ConfusionMatrix:
         return gains
 
 
-def build_matrices(comparison: Comparison) -> list[ConfusionMatrix]:
+def build_matrices(report: SuiteReport) -> list[ConfusionMatrix]:
     """Returns one for each counted check and group, however many aggregates read it."""
-    names = {row.check.key: row.name for row in comparison.rows if row.check and not row.is_run_wide}
+    names = {row.check.key: row.name for row in report.rows if row.check and not row.is_run_wide}
     found: dict[tuple[str, str | None], ConfusionMatrix] = {}
-    for row in comparison.rows:
+    for row in report.rows:
         if row.check and row.check.over and row.now and all(cell in row.now.metadata for cell in _CELLS):
             counts = {cell.replace("_", " "): row.now.metadata[cell] for cell in _CELLS}
             check = names.get(row.check.over, row.check.over.rpartition("@")[0])

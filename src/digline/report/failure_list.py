@@ -8,7 +8,7 @@ still long, every case after the first takes one line a field.
 from collections.abc import Iterable, Iterator
 
 from digline.core.wording import shorten
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.rows import Row
 from digline.report import text
 from digline.report.terminal_text import (
@@ -35,21 +35,21 @@ _COMPACT_FORMS = (
 )
 
 
-def format_failures(comparison: Comparison, *, full: bool, heading_lines: int = 1) -> tuple[list[str], bool]:
-    """Returns a text for each row of a redacted comparison, and whether any had to be made compact."""
-    entries = list(_leave_out_repeats(comparison, full))
+def format_failures(report: SuiteReport, *, full: bool, heading_lines: int = 1) -> tuple[list[str], bool]:
+    """Returns a text for each row of a redacted report, and whether any had to be made compact."""
+    entries = list(_leave_out_repeats(report, full))
     texts = [format_entry(f"{to_one_line(row.label)}: {why}", fields) for row, why, fields in entries]
     whole = list(texts)
-    failed = [row for row in comparison.rows if row.outcome != "error" and not row.is_run_wide]
+    failed = [row for row in report.rows if row.outcome != "error" and not row.is_run_wide]
     cut = {row.label for row in failed if row.case != failed[0].case}
-    inputs = _drop_common_start(comparison, {row.case for row in failed})
+    inputs = _drop_common_start(report, {row.case for row in failed})
     for labels in () if full else _COMPACT_FORMS:
         if sum(each.count("\n") + 1 + heading_lines for each in texts) <= _MOST_LINES:
             break
         for index, (row, why, fields) in enumerate(entries):
             if row.label in cut:
                 kept = {label for label, _ in fields if label in labels}
-                texts[index] = _format_compact(comparison, row, why, inputs.get(row.case), kept)
+                texts[index] = _format_compact(report, row, why, inputs.get(row.case), kept)
     return texts, texts != whole
 
 
@@ -57,13 +57,13 @@ def describe_compacting(how: str) -> str:
     return f"Most failures above are cut to one line a field; `{how}` shows each whole."
 
 
-def _leave_out_repeats(comparison: Comparison, full: bool) -> Iterator[tuple[Row, str, list[Field]]]:
+def _leave_out_repeats(report: SuiteReport, full: bool) -> Iterator[tuple[Row, str, list[Field]]]:
     """Yields each row with its headline, and those of its fields that no earlier row has shown."""
     first_with_cause: dict[str, Row] = {}
     first_with_field: dict[tuple[str, Field], Row] = {}
-    for row in comparison.rows:
+    for row in report.rows:
         why = text.format_headline(row)
-        fields = [each for each in list_row_fields(comparison, row, full) if each[1] is not None]
+        fields = [each for each in list_row_fields(report, row, full) if each[1] is not None]
         if row.now and row.now.status == "error" and row.now.reason and not row.is_run_wide:
             first = first_with_cause.setdefault(row.now.reason, row)
             if first is not row:
@@ -83,9 +83,9 @@ def _leave_out_repeats(comparison: Comparison, full: bool) -> Iterator[tuple[Row
         yield row, why, fields
 
 
-def _drop_common_start(comparison: Comparison, cases: Iterable[str]) -> dict[str, str]:
+def _drop_common_start(report: SuiteReport, cases: Iterable[str]) -> dict[str, str]:
     """Returns the cases' inputs. Long ones lose what all start with, which is often a prompt's template."""
-    evidence = comparison.evidence
+    evidence = report.evidence
     inputs = {case: each for case in cases if case in evidence and (each := evidence[case].input) is not None}
     # What the first and the last in sorted order share, all share.
     first, last = min(inputs.values(), default=""), max(inputs.values(), default="")
@@ -96,11 +96,11 @@ def _drop_common_start(comparison: Comparison, cases: Iterable[str]) -> dict[str
     }
 
 
-def _format_compact(comparison: Comparison, row: Row, why: str, asked: str | None, labels: set[str]) -> str:
-    evidence = comparison.evidence.get(row.case)
+def _format_compact(report: SuiteReport, row: Row, why: str, asked: str | None, labels: set[str]) -> str:
+    evidence = report.evidence.get(row.case)
     values: dict[str, str | None] = {}
     if evidence and row.now:
-        answer, kept = evidence.answer(row.now.shown_sample).text, comparison.kept_answers.get(row.case)
+        answer, kept = evidence.answer(row.now.shown_sample).text, report.kept_answers.get(row.case)
         if kept is not None and kept == answer:
             kept = SAME_ANSWER
         elif answer and kept and max(len(answer), len(kept)) > _LINE_CHARACTERS:

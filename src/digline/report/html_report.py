@@ -19,7 +19,7 @@ from markupsafe import Markup, escape
 from digline.core.jsontext import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.history import History
 from digline.gate.rows import Row, format_score
 from digline.gate.side_by_side import SideBySide
@@ -51,11 +51,11 @@ _WORST_ROWS = 12
 _LEAST_ERRORS = 3
 
 
-def render_html(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> str:
-    """Renders comparisons that have been through `redact`."""
-    suites = [_build_suite(comparison) for comparison in text.sort_suites(comparisons)]
+def render_html(reports: Sequence[SuiteReport], side_by_side: Sequence[SideBySide] = ()) -> str:
+    """Renders reports that have been through `redact`."""
+    suites = [_build_suite(report) for report in text.sort_suites(reports)]
     return _render_page(
-        "report.html", _STYLES, _SCRIPTS, comparisons=comparisons, suites=suites, side_by_side=side_by_side
+        "report.html", _STYLES, _SCRIPTS, reports=reports, suites=suites, side_by_side=side_by_side
     )
 
 
@@ -79,25 +79,25 @@ def _render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **val
     )
 
 
-def _build_suite(comparison: Comparison) -> dict[str, Any]:
-    rows = text.sort_rows(comparison.rows)
+def _build_suite(report: SuiteReport) -> dict[str, Any]:
+    rows = text.sort_rows(report.rows)
     scored = [(place, row) for place, row in enumerate(rows) if not row.is_baseline]
-    choices = accept_options.list_choices(comparison)
+    choices = accept_options.list_choices(report)
     return {
-        "comparison": comparison,
+        "report": report,
         "choices": choices,
         "red_count": sum(row.is_red for _, row in scored),
         "worst": _choose_worst(scored),
         "run_wide": [(place, row) for place, row in scored if row.is_run_wide],
-        "changed_answers": _place_changed_answers(comparison, rows),
+        "changed_answers": _place_changed_answers(report, rows),
         "baseline_row": next((row for row in rows if row.is_baseline), None),
         "statuses": Counter(get_status(row) for row in rows if not row.is_run_wide),
         "case_count": len({row.case for row in rows} - {RUN}),
-        "matrices": build_matrices(comparison),
-        "class_tables": find_class_tables(comparison),
-        "fields": measure_fields(comparison.rows),
-        "plots": build_plots(comparison.rows),
-        "data": Markup(_build_script_data(comparison, rows, choices)),
+        "matrices": build_matrices(report),
+        "class_tables": find_class_tables(report),
+        "fields": measure_fields(report.rows),
+        "plots": build_plots(report.rows),
+        "data": Markup(_build_script_data(report, rows, choices)),
     }
 
 
@@ -108,10 +108,10 @@ def _choose_worst(scored: Sequence[tuple[int, Row]]) -> list[tuple[int, Row]]:
     return (errors[: max(_LEAST_ERRORS, _WORST_ROWS - len(failures))] + failures)[:_WORST_ROWS]
 
 
-def _place_changed_answers(comparison: Comparison, rows: Sequence[Row]) -> list[tuple[int, Row]]:
+def _place_changed_answers(report: SuiteReport, rows: Sequence[Row]) -> list[tuple[int, Row]]:
     """Returns one row of each such case, whose evidence holds the two answers."""
     first = {row.case: (place, row) for place, row in reversed(list(enumerate(rows)))}
-    return [first[case] for case in comparison.changed_answers]
+    return [first[case] for case in report.changed_answers]
 
 
 def _read_templates(names: Sequence[str]) -> str:
@@ -159,18 +159,18 @@ def _build_environment() -> Environment:
     return environment
 
 
-def _build_script_data(comparison: Comparison, rows: Sequence[Row], choices: dict[str, str]) -> str:
+def _build_script_data(report: SuiteReport, rows: Sequence[Row], choices: dict[str, str]) -> str:
     """Returns JSON that is safe inside a `<script>` element. The page names a row by its place in `rows`."""
     data = {
         "words": text.STATUS_WORDS,
-        "checks": list(dict.fromkeys(row.name for row in comparison.rows if not row.is_run_wide)),
-        "rows": [_convert_row(row, comparison, choices.get(row.label)) for row in rows],
+        "checks": list(dict.fromkeys(row.name for row in report.rows if not row.is_run_wide)),
+        "rows": [_convert_row(row, report, choices.get(row.label)) for row in rows],
         "cases": [
-            _convert_case(case, evidence, comparison.kept_answers.get(case))
-            for case, evidence in comparison.evidence.items()
+            _convert_case(case, evidence, report.kept_answers.get(case))
+            for case, evidence in report.evidence.items()
         ],
-        "redacted": comparison.redacted,
-        "command": accept_options.describe_command(comparison, choices),
+        "redacted": report.redacted,
+        "command": accept_options.describe_command(report, choices),
     }
     return to_json(_drop_nulls(data), compact=True).replace("<", "\\u003c")
 
@@ -184,13 +184,13 @@ def _drop_nulls(value: Any) -> Any:
     return [_drop_nulls(each) for each in value] if isinstance(value, list | tuple) else value
 
 
-def _convert_row(row: Row, comparison: Comparison, choice: str | None) -> Json:
+def _convert_row(row: Row, report: SuiteReport, choice: str | None) -> Json:
     # A budget's score means little to a reader, so its cell gives the measurement.
     before, score = _format_measurements(row) if row.now and row.now.measured else text.format_scores(row)
     now = row.now or CheckResult("error")
-    evidence = comparison.evidence.get(row.case)
+    evidence = report.evidence.get(row.case)
     wrong = [find_wrong_arguments(now, answer) for answer in evidence.answers] if evidence else []
-    live = accept_options.suggest_live_promotion(comparison, row)
+    live = accept_options.suggest_live_promotion(report, row)
     return {
         "case": None if row.is_run_wide else row.case,
         "check": row.name,

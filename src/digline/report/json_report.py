@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from digline.core.jsontext import to_data
 from digline.core.verdict import DECIMALS
-from digline.gate.comparison import Comparison, Difference
+from digline.gate.comparison import Difference, SuiteReport
 from digline.gate.paired import PairedDifference
 from digline.gate.rows import Change, Outcome, Row
 from digline.gate.scores import AmountLine, Amounts, ScoreLine, ScoreTable
@@ -24,49 +24,49 @@ FORMAT = 1
 Json = dict[str, Any]
 
 
-def build_document(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> Json:
-    """Returns the report as plain data, from comparisons that have been through `redact`."""
+def build_document(reports: Sequence[SuiteReport], side_by_side: Sequence[SideBySide] = ()) -> Json:
+    """Returns the report as plain data, from reports that have been through `redact`."""
     return {
         "format": FORMAT,
-        "verdict": find_run_outcome(comparisons),
-        "suites": [_convert_suite(comparison) for comparison in comparisons],
+        "verdict": find_run_outcome(reports),
+        "suites": [_convert_suite(report) for report in reports],
         "side_by_side": [convert_side_by_side(table) for table in side_by_side],
     }
 
 
-def _convert_suite(comparison: Comparison) -> Json:
-    info, changes = comparison.info, comparison.changes
-    outcomes = Counter(row.outcome for row in comparison.rows)
+def _convert_suite(report: SuiteReport) -> Json:
+    info, changes = report.info, report.changes
+    outcomes = Counter(row.outcome for row in report.rows)
     return {
         "tenant": info.tenant,
         "name": info.name,
         "environment": info.environment,
         "file": info.file,
-        "verdict": find_run_outcome([comparison]),
-        "redacted": comparison.redacted,
-        "run_key": comparison.run_key,
-        "baseline_key": comparison.baseline_key,
+        "verdict": find_run_outcome([report]),
+        "redacted": report.redacted,
+        "run_key": report.run_key,
+        "baseline_key": report.baseline_key,
         "config_hash": info.config_hash,
-        "config": _to_finite_data(comparison.config),
+        "config": _to_finite_data(report.config),
         "outcomes": {outcome: outcomes[outcome] for outcome in get_args(Outcome)},
         "changes": {change: changes[change] for change in get_args(Change)},
-        "notes": list(comparison.notes),
-        "causes": list(comparison.causes),
-        "differences": [convert_difference(difference) for difference in comparison.differences],
+        "notes": list(report.notes),
+        "causes": list(report.causes),
+        "differences": [convert_difference(difference) for difference in report.differences],
         "spend": {
-            "target": convert_stats(comparison.spend.target),
-            "judges": convert_stats(comparison.spend.judges),
+            "target": convert_stats(report.spend.target),
+            "judges": convert_stats(report.spend.judges),
         },
-        "scores": _convert_scores(comparison.scores or ScoreTable()),
-        "changed_answers": list(comparison.changed_answers),
+        "scores": _convert_scores(report.scores or ScoreTable()),
+        "changed_answers": list(report.changed_answers),
         "fields": [
-            _convert_field(each) for fields in measure_fields(comparison.rows).values() for each in fields
+            _convert_field(each) for fields in measure_fields(report.rows).values() for each in fields
         ],
-        "rows": [_convert_row(row) for row in comparison.rows],
-        "class_tables": [_convert_class_table(each) for each in find_class_tables(comparison)],
+        "rows": [_convert_row(row) for row in report.rows],
+        "class_tables": [_convert_class_table(each) for each in find_class_tables(report)],
         "cases": {
-            case: _convert_case(evidence, comparison.kept_answers.get(case))
-            for case, evidence in comparison.evidence.items()
+            case: _convert_case(evidence, report.kept_answers.get(case))
+            for case, evidence in report.evidence.items()
         },
     }
 

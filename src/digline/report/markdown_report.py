@@ -13,7 +13,7 @@ from functools import partial
 from typing import TypeVar
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import Comparison, Difference
+from digline.gate.comparison import Difference, SuiteReport
 from digline.gate.rows import Row
 from digline.gate.scores import ScoreTable
 from digline.gate.side_by_side import SideBySide
@@ -63,44 +63,44 @@ class Section:
         return len(added.encode())
 
 
-def render_markdown(comparisons: Sequence[Comparison], side_by_side: Sequence[SideBySide] = ()) -> str:
-    """Renders comparisons that have been through `redact`."""
-    heading = text.build_heading(comparisons)
+def render_markdown(reports: Sequence[SuiteReport], side_by_side: Sequence[SideBySide] = ()) -> str:
+    """Renders reports that have been through `redact`."""
+    heading = text.build_heading(reports)
     title = f"## {_MARKS[heading.kind]} {heading.word}: {heading.description}\n\n"
     ranked = [
-        (rank + (_AFTER_RED_SUITES if comparison.outcome == "passed" else 0), section)
-        for comparison in text.sort_suites(comparisons)
-        for rank, section in enumerate(_build_sections(comparison))
+        (rank + (_AFTER_RED_SUITES if report.outcome == "passed" else 0), section)
+        for report in text.sort_suites(reports)
+        for rank, section in enumerate(_build_sections(report))
     ]
     tables = [(_SIDE_BY_SIDE_RANK, each) for table in side_by_side for each in _build_side_by_side(table)]
     return (title + fit_sections(tables + ranked, _ROOM)).rstrip("\n") + "\n"
 
 
-def _build_sections(comparison: Comparison) -> Iterator[Section]:
+def _build_sections(report: SuiteReport) -> Iterator[Section]:
     """Yields a suite's sections, the most needed first."""
-    rows = text.sort_rows(comparison.rows)
+    rows = text.sort_rows(report.rows)
     # A weakened gate casts doubt on every other row, so it is never the one left out.
     red = sorted((row for row in rows if row.is_red), key=lambda row: not row.is_baseline)
     details = [(row, detail) for row in red for detail in row.details]
-    explained = [row for row in red if any(value for _, value in _list_evidence(comparison, row))]
+    explained = [row for row in red if any(value for _, value in _list_evidence(report, row))]
     notable = [row for row in rows if not row.is_red and _is_notable(row)]
-    yield Section("suite", [_format_heading(comparison)], 1)
-    yield _build_section("note", comparison.notes, 10, lambda note: f"- {as_prose(note)}")
-    yield _build_section("cause", comparison.causes, 3, as_code_block, "**Every call met this:**\n\n")
+    yield Section("suite", [_format_heading(report)], 1)
+    yield _build_section("note", report.notes, 10, lambda note: f"- {as_prose(note)}")
+    yield _build_section("cause", report.causes, 3, as_code_block, "**Every call met this:**\n\n")
     yield _build_section("red row", red, 100, _format_table_row, _TABLE)
     yield _build_section(
         "finding", details, 40, lambda each: f"- {as_code(each[0].label)}: {as_prose(each[1])}"
     )
-    yield _build_section("note", [step] if (step := suggest_next_step(comparison)) else [], 1, _format_step)
-    yield from _build_score_sections(comparison)
+    yield _build_section("note", [step] if (step := suggest_next_step(report)) else [], 1, _format_step)
+    yield from _build_score_sections(report)
     yield _build_section(
-        "difference", comparison.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
+        "difference", report.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
     )
-    tables = [each for each in find_class_tables(comparison) if any(row.is_red for row in each.rows)]
+    tables = [each for each in find_class_tables(report) if any(row.is_red for row in each.rows)]
     yield _build_section(
-        "class table", tables, 5, partial(_format_classes, comparison), "#### Classes\n\n", "\n\n"
+        "class table", tables, 5, partial(_format_classes, report), "#### Classes\n\n", "\n\n"
     )
-    explain = partial(_format_explanation, comparison)
+    explain = partial(_format_explanation, report)
     yield _build_section("explanation", explained, 10, explain, "#### Why\n\n", "\n\n")
     fields = [each for of_check in measure_fields(rows).values() for each in of_check]
     yield _build_section("field", fields, 60, _format_field, _FIELDS_TABLE)
@@ -108,15 +108,15 @@ def _build_sections(comparison: Comparison) -> Iterator[Section]:
     yield _build_section("other row", notable, 40, _format_table_row, head, tail="\n\n</details>")
 
 
-def _build_score_sections(comparison: Comparison) -> Iterator[Section]:
-    table = comparison.scores or ScoreTable()
+def _build_score_sections(report: SuiteReport) -> Iterator[Section]:
+    table = report.scores or ScoreTable()
     shown = score_table.lay_out(table)
     head = f"| | {' | '.join(shown.headings)} | |\n|---|{'--:|' * len(shown.headings)}---|\n"
     yield _build_section("score", shown.lines, 40, _format_score_line, f"#### Scores\n\n{head}")
     folded = f"<details><summary>{shown.describe_folded()}</summary>\n\n{head}"
     yield _build_section("score", shown.folded, 40, _format_score_line, folded, tail="\n\n</details>")
     notes = [note.replace("$", "\\$") for note in score_table.list_footnotes(table)]
-    if changed := score_table.describe_changed_answers(comparison):
+    if changed := score_table.describe_changed_answers(report):
         notes.append(as_prose(changed))
     yield _build_section("note", notes, len(notes), str, separator=" ")
 
@@ -135,7 +135,7 @@ def _build_side_by_side(table: SideBySide) -> Iterator[Section]:
     def join(*cells: str) -> str:
         return f"| {' | '.join(cells)} |"
 
-    info = table.columns[0].comparison.info
+    info = table.columns[0].report.info
     rows = [join("model", *map(as_code, models))] if (models := side_by_side_text.list_models(table)) else []
     for line in table.lines:
         label = as_code(line.name) if line.is_score else side_by_side_text.label_line(line)
@@ -168,15 +168,15 @@ def _is_notable(row: Row) -> bool:
     return row.is_run_wide or text.get_status(row) not in ("passed", "new", "accepted")
 
 
-def _format_heading(comparison: Comparison) -> str:
-    info = comparison.info
-    outcome = text.build_heading([comparison]).word.lower()
+def _format_heading(report: SuiteReport) -> str:
+    info = report.info
+    outcome = text.build_heading([report]).word.lower()
     # Two dollar signs on a line would open a formula.
-    spent = text.format_spend(comparison.spend).replace("$", "\\$")
-    redacted = " Inputs, answers and reasons are withheld." if comparison.redacted else ""
+    spent = text.format_spend(report.spend).replace("$", "\\$")
+    redacted = " Inputs, answers and reasons are withheld." if report.redacted else ""
     return (
         f"### {as_code(f'{info.tenant}/{info.name}')} in {as_code(info.environment)}: {outcome}\n\n"
-        f"{text.format_changes(comparison)}. Spend: {spent}.{redacted}"
+        f"{text.format_changes(report)}. Spend: {spent}.{redacted}"
     )
 
 
@@ -203,28 +203,28 @@ def _format_difference(difference: Difference) -> str:
     return headline + (":\n\n" + as_code_block("\n".join(lines), "diff", most=4_000) if lines else ".")
 
 
-def _format_classes(comparison: Comparison, shared: SharedTable) -> str:
+def _format_classes(report: SuiteReport, shared: SharedTable) -> str:
     titles = {"fell": "Fell most", "weakest": "Weakest", "confused": "Confusions"}
     group = "" if shared.group is None else f" in {as_code(shared.group)}"
-    findings = list_class_findings(comparison, shared.table, full=False)
+    findings = list_class_findings(report, shared.table, full=False)
     parts = [f"**{titles[label]}**\n\n{as_code_block(lines, most=3_000)}" for label, lines in findings]
     return "\n\n".join([f"By class, for {as_code(shared.check)}{group}:", *parts])
 
 
-def _format_explanation(comparison: Comparison, row: Row) -> str:
-    evidence = _list_evidence(comparison, row)
+def _format_explanation(report: SuiteReport, row: Row) -> str:
+    evidence = _list_evidence(report, row)
     parts = [f"**{name}**\n\n{as_code_block(value)}" for name, value in evidence if value is not None]
     return "\n\n".join([f"<details><summary>{as_html_code(row.label)}</summary>", *parts, "</details>"])
 
 
-def _list_evidence(comparison: Comparison, row: Row) -> Iterator[tuple[str, str | None]]:
-    evidence = comparison.evidence.get(row.case, Evidence())
+def _list_evidence(report: SuiteReport, row: Row) -> Iterator[tuple[str, str | None]]:
+    evidence = report.evidence.get(row.case, Evidence())
     shown = row.now.shown_sample if row.now else 0
     answer = evidence.answer(shown)
     yield "Reason", (row.now.reason or None) if row.now else None
     yield "Input", evidence.input
     yield "Expected", evidence.expected
-    yield "Answer in the baseline", comparison.kept_answers.get(row.case)
+    yield "Answer in the baseline", report.kept_answers.get(row.case)
     yield "Answer", answer.text
     if row.now and row.now.expected_calls is not None:
         yield "Expected tool calls", _format_tools(row.now.expected_calls)

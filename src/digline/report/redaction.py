@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from digline.core.values import Disclosure
-from digline.gate.comparison import Comparison, Difference
+from digline.gate.comparison import Difference, SuiteReport
 from digline.gate.rows import Row
 from digline.gate.side_by_side import Column, SideBySide
 from digline.gate.spec import SuiteInfo
@@ -25,22 +25,22 @@ class Visibility:
     """Tool arguments and results are the end user's data, so even unredacted output hides them."""
 
 
-def redact(comparison: Comparison, visibility: Visibility) -> Comparison:
-    """Returns the comparison without what this output may not show."""
+def redact(report: SuiteReport, visibility: Visibility) -> SuiteReport:
+    """Returns the report without what this output may not show."""
     if visibility.redact:
-        return _withhold_text(comparison)
+        return _withhold_text(report)
     if visibility.tool_arguments:
-        return comparison
+        return report
     return replace(
-        comparison,
-        rows=tuple(map(_row_without_arguments, comparison.rows)),
-        evidence={case: _evidence_without_arguments(each) for case, each in comparison.evidence.items()},
+        report,
+        rows=tuple(map(_row_without_arguments, report.rows)),
+        evidence={case: _evidence_without_arguments(each) for case, each in report.evidence.items()},
     )
 
 
 def redact_side_by_side(table: SideBySide, visibility: Visibility) -> SideBySide:
     """The table's own lines and notes hold only names and numbers."""
-    columns = tuple(Column(each.name, redact(each.comparison, visibility)) for each in table.columns)
+    columns = tuple(Column(each.name, redact(each.report, visibility)) for each in table.columns)
     return SideBySide(columns, table.lines, table.cases, table.notes)
 
 
@@ -68,30 +68,30 @@ def _evidence_without_arguments(evidence: Evidence) -> Evidence:
     return replace(evidence, answers=answers)
 
 
-def _withhold_text(comparison: Comparison) -> Comparison:
+def _withhold_text(report: SuiteReport) -> SuiteReport:
     # Built anew rather than edited, so that a field added later is withheld until it is listed here.
-    info = comparison.info
-    return Comparison(
+    info = report.info
+    return SuiteReport(
         info,
-        tuple(_withhold_row(row, info.disclosure) for row in comparison.rows),
-        in_flight=comparison.in_flight,
-        differences=tuple(_withhold_difference(each, info) for each in comparison.differences),
-        causes=(f"every call failed in the same way {WITHHELD}",) if comparison.causes else (),
-        config={key: value for key, value in comparison.config.items() if _may_show(key, info)},
-        spend=comparison.spend,
-        run_key=comparison.run_key,
-        baseline_key=comparison.baseline_key,
-        notes=comparison.notes,
+        tuple(_withhold_row(row, info.disclosure) for row in report.rows),
+        in_flight=report.in_flight,
+        differences=tuple(_withhold_difference(each, info) for each in report.differences),
+        causes=(f"every call failed in the same way {WITHHELD}",) if report.causes else (),
+        config={key: value for key, value in report.config.items() if _may_show(key, info)},
+        spend=report.spend,
+        run_key=report.run_key,
+        baseline_key=report.baseline_key,
+        notes=report.notes,
         redacted=True,
-        scores=comparison.scores,
-        groups=comparison.groups,
-        changed_answers=comparison.changed_answers,
-        path=comparison.path,
-        saved_to=comparison.saved_to,
-        saved_file=comparison.saved_file,
-        live_costs=comparison.live_costs,
-        needs_whole_promotion=comparison.needs_whole_promotion,
-        is_diff=comparison.is_diff,
+        scores=report.scores,
+        groups=report.groups,
+        changed_answers=report.changed_answers,
+        path=report.path,
+        saved_to=report.saved_to,
+        saved_file=report.saved_file,
+        live_costs=report.live_costs,
+        needs_whole_promotion=report.needs_whole_promotion,
+        is_diff=report.is_diff,
     )
 
 

@@ -1,10 +1,10 @@
-"""What `digline review` shows of each change. It takes a `Comparison` that has been through `redact`."""
+"""What `digline review` shows of each change. It takes a `SuiteReport` that has been through `redact`."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from digline.core.wording import pluralize
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.rows import Row
 from digline.report import text
 from digline.report.terminal_text import Field, format_fields, indent_field, limit_text, list_row_fields
@@ -19,13 +19,13 @@ _CONTEXT_CHARACTERS = 120
 
 @dataclass(frozen=True, slots=True)
 class ReviewText:
-    comparison: Comparison
+    report: SuiteReport
     colour: bool
     full: bool
 
     def format_differences(self) -> Iterator[str]:
         """Yields the lines on what changed in the prompts and the target, which all rows share."""
-        for each in self.comparison.differences:
+        for each in self.report.differences:
             yield to_one_line(text.describe_difference(each))
             for line in text.diff_lines(each):
                 style = {"-": _REMOVED, "+": _ADDED}.get(line[:1])
@@ -36,22 +36,22 @@ class ReviewText:
             return self._format_suite_changes(row)
         status = text.STATUS_WORDS[text.get_status(row)]
         headline = f"{status}: {row.label}" + (f": {row.why}" if row.why else "")
-        evidence = self.comparison.evidence.get(row.case, Evidence())
+        evidence = self.report.evidence.get(row.case, Evidence())
         answer = evidence.answer(row.now.shown_sample).text if row.now else None
-        fields = list_row_fields(self.comparison, row, self.full)
-        return self._format(headline, fields, self.comparison.kept_answers.get(row.case), answer)
+        fields = list_row_fields(self.report, row, self.full)
+        return self._format(headline, fields, self.report.kept_answers.get(row.case), answer)
 
     def format_answer(self, label: str, case: str) -> str:
         """For one of `changed_answers`."""
-        evidence = self.comparison.evidence.get(case, Evidence())
+        evidence = self.report.evidence.get(case, Evidence())
         answer = next((each.text for each in evidence.answers if each.text is not None), None)
         headline = f"Changed: {label}: the scores stayed within tolerance or noise"
         fields = [("input", limit_text(evidence.input, self.full)), ("answer", answer)]
-        return self._format(headline, fields, self.comparison.kept_answers.get(case), answer)
+        return self._format(headline, fields, self.report.kept_answers.get(case), answer)
 
     def _format_suite_changes(self, row: Row) -> str:
         # All of them, since one key accepts them all.
-        changes = [*row.details, *map(text.describe_difference, self.comparison.differences)]
+        changes = [*row.details, *map(text.describe_difference, self.report.differences)]
         headline = f"Changed: {row.label}: the suite has {pluralize(len(changes), 'change')}"
         return self._format(headline, [("changes", "\n".join(map(to_one_line, changes)))], None, None)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.rows import Row
 from digline.report.text import to_one_line
 
@@ -13,16 +13,16 @@ _FEWEST_WORSE_ROWS = 3
 _MOST_NAMES = 5
 
 
-def summarize_worse_rows(comparison: Comparison, *, verbose: bool) -> Iterator[str]:
+def summarize_worse_rows(report: SuiteReport, *, verbose: bool) -> Iterator[str]:
     """Yields a line for checks, groups and tags: "worse rows by check: `tone` 12 of 40, `size` 3 of 40"."""
-    rows = [row for row in comparison.rows if not row.is_run_wide and row.outcome != "skipped"]
+    rows = [row for row in report.rows if not row.is_run_wide and row.outcome != "skipped"]
     worse = [row for row in rows if row.change == "worse"]
     if len(worse) < _FEWEST_WORSE_ROWS:
         return
     kinds: dict[str, Callable[[Row], Iterable[str]]] = {
         "check": lambda row: [row.name],
-        "group": lambda row: [comparison.groups[row.case]] if row.case in comparison.groups else [],
-        "tag": lambda row: comparison.tags.get(row.case, ()),
+        "group": lambda row: [report.groups[row.case]] if row.case in report.groups else [],
+        "tag": lambda row: report.tags.get(row.case, ()),
     }
     for kind, list_names in kinds.items():
         totals, counts = (Counter(name for row in each for name in list_names(row)) for each in (rows, worse))

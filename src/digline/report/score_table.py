@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from digline.core.wording import join_names, pluralize
-from digline.gate.comparison import Comparison
+from digline.gate.comparison import SuiteReport
 from digline.gate.paired import ALPHA, adjust_holm
 from digline.gate.scores import AmountLine, ScoreLine, ScoreTable
 from digline.report.text import format_dollars, format_milliseconds
@@ -128,8 +128,8 @@ def _format_latency(latency: AmountLine) -> str:
     return now + (f" (baseline {before[0]})" if before else "")
 
 
-def describe_changed_answers(comparison: Comparison) -> str | None:
-    if not (cases := comparison.changed_answers):
+def describe_changed_answers(report: SuiteReport) -> str | None:
+    if not (cases := report.changed_answers):
         return None
     count, whose = pluralize(len(cases), "answer"), "its" if len(cases) == 1 else "their"
     return f"{count} changed while {whose} scores stayed within tolerance or noise: {join_names(cases, 3)}."

@@ -95,10 +95,10 @@ def gather_answers(table: SideBySide) -> tuple[list[CaseAnswers], int]:
     """Returns the cases whose scores differ most, and how many others were left out."""
     rows: defaultdict[str, list[list[Row]]] = defaultdict(lambda: [[] for _ in table.columns])
     for place, column in enumerate(table.columns):
-        for row in column.comparison.rows:
+        for row in column.report.rows:
             if not row.is_run_wide and row.outcome != "skipped":
                 rows[row.case][place].append(row)
-    evidence = [column.comparison.evidence for column in table.columns]
+    evidence = [column.report.evidence for column in table.columns]
     gaps = {case: _measure_gap(by_column) for case, by_column in rows.items()}
     cases = [
         _gather_case(case, by_column, [each.get(case, Evidence()) for each in evidence], gaps[case])

@@ -8,7 +8,7 @@ _DECIMALS = 9
 
 
 def convert_side_by_side(table: SideBySide) -> dict[str, Any]:
-    info = table.columns[0].comparison.info
+    info = table.columns[0].report.info
     return {
         "tenant": info.tenant,
         "name": info.name,
@@ -17,8 +17,8 @@ def convert_side_by_side(table: SideBySide) -> dict[str, Any]:
         "columns": [
             {
                 "name": each.name,
-                "environment": each.comparison.info.environment,
-                "run_key": each.comparison.run_key,
+                "environment": each.report.info.environment,
+                "run_key": each.report.run_key,
             }
             for each in table.columns
         ],

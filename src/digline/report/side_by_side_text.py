@@ -46,7 +46,7 @@ def label_line(line: Line) -> str:
 
 def list_models(table: SideBySide) -> list[str]:
     """Returns each column's model, or nothing if no column names one."""
-    models = [str(column.comparison.config.get("model") or _ABSENT) for column in table.columns]
+    models = [str(column.report.config.get("model") or _ABSENT) for column in table.columns]
     return models if set(models) != {_ABSENT} else []
 
 

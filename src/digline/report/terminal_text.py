@@ -1,6 +1,6 @@
 """What the terminal shows: the text of a red row, and the summary of a suite.
 
-Each function takes a `Comparison` that has been through `redact`.
+Each function takes a `SuiteReport` that has been through `redact`.
 """
 
 import textwrap
@@ -9,7 +9,7 @@ from functools import partial
 from itertools import groupby, islice, zip_longest
 
 from digline.core.wording import join_names, pluralize, shorten
-from digline.gate.comparison import Comparison, Difference
+from digline.gate.comparison import Difference, SuiteReport
 from digline.gate.rows import Row, format_score
 from digline.gate.scores import ScoreTable
 from digline.report import score_table, text
@@ -36,16 +36,16 @@ SAME_ANSWER = "(the same answer)"
 Field = tuple[str, str | None]
 
 
-def format_failure(comparison: Comparison, row: Row, *, full: bool) -> str:
+def format_failure(report: SuiteReport, row: Row, *, full: bool) -> str:
     """Returns all that a person needs to act on a red row. Without `full`, long text is shortened."""
     headline = f"{to_one_line(row.label)}: {text.format_headline(row)}"
-    changes = _list_difference_fields(comparison, full) if row.now and row.outcome != "error" else ()
-    return format_entry(headline, [*list_row_fields(comparison, row, full), *changes])
+    changes = _list_difference_fields(report, full) if row.now and row.outcome != "error" else ()
+    return format_entry(headline, [*list_row_fields(report, row, full), *changes])
 
 
-def format_changed_answer(comparison: Comparison, case: str, *, full: bool) -> str:
+def format_changed_answer(report: SuiteReport, case: str, *, full: bool) -> str:
     """Sets today's answer beside the kept one, for one of `changed_answers`."""
-    evidence, kept = comparison.evidence.get(case, Evidence()), comparison.kept_answers.get(case)
+    evidence, kept = report.evidence.get(case, Evidence()), report.kept_answers.get(case)
     now = next((each.text for each in evidence.answers if each.text is not None), None)
     if now and kept and not full:
         now, kept = start_near_change(now, kept)
@@ -86,32 +86,32 @@ def indent_field(label: str, printable: str) -> Iterator[str]:
         yield f"  {'' if index else label:<{_LABEL_WIDTH}}{line}".rstrip()
 
 
-def list_row_fields(comparison: Comparison, row: Row, full: bool) -> Iterator[Field]:
+def list_row_fields(report: SuiteReport, row: Row, full: bool) -> Iterator[Field]:
     """Yields what explains one red row, without what changed in the whole suite."""
     now = row.now
-    evidence = comparison.evidence.get(row.case, Evidence()) if not row.is_run_wide else Evidence()
+    evidence = report.evidence.get(row.case, Evidence()) if not row.is_run_wide else Evidence()
     if now and now.status == "error" and not row.is_run_wide:
-        yield from _list_error_fields(now, evidence, find_opening(comparison, row.case), full)
+        yield from _list_error_fields(now, evidence, find_opening(report, row.case), full)
         return
     if now and now.score is not None:
         yield from _list_score_fields(row, now)
         yield "reason", limit_text(now.reason or None, full)
-        yield "load", _describe_load(comparison, row)
+        yield "load", _describe_load(report, row)
     yield "matrix", _format_matrix(now) if now and row.is_run_wide else None
     yield "changes" if now is None else "note", _limit_items(row.details, full)
     if row.class_table:
-        yield from list_class_findings(comparison, row.class_table, full=full)
+        yield from list_class_findings(report, row.class_table, full=full)
     moved = [
-        f"{each.case}{format_opening(comparison, each.case)}: {each.before} -> {each.now}"
+        f"{each.case}{format_opening(report, each.case)}: {each.before} -> {each.now}"
         for each in row.moved_cases
     ]
     yield "moved", _limit_items(moved, full)
     if now and not row.is_run_wide:
-        yield from _list_evidence_fields(now, evidence, comparison.kept_answers.get(row.case), full)
+        yield from _list_evidence_fields(now, evidence, report.kept_answers.get(row.case), full)
 
 
-def _list_difference_fields(comparison: Comparison, full: bool) -> Iterator[Field]:
-    return (("changed", _format_difference(each, full)) for each in comparison.differences)
+def _list_difference_fields(report: SuiteReport, full: bool) -> Iterator[Field]:
+    return (("changed", _format_difference(each, full)) for each in report.differences)
 
 
 def _format_difference(difference: Difference, full: bool, indent: str = "") -> str:
@@ -119,15 +119,15 @@ def _format_difference(difference: Difference, full: bool, indent: str = "") -> 
     return text.describe_difference(difference) + (f"\n{textwrap.indent(diff, indent)}" if diff else "")
 
 
-def find_opening(comparison: Comparison, case: str) -> str | None:
+def find_opening(report: SuiteReport, case: str) -> str | None:
     """Returns the start of a case's input, if its id was derived and so may say little. None if redacted."""
-    evidence = comparison.evidence.get(case) if case in comparison.derived_ids else None
+    evidence = report.evidence.get(case) if case in report.derived_ids else None
     return to_one_line(shorten(evidence.input, _OPENING_CHARACTERS)) if evidence and evidence.input else None
 
 
-def format_opening(comparison: Comparison, case: str) -> str:
+def format_opening(report: SuiteReport, case: str) -> str:
     """Returns what follows a case's id in a line that does not show its input."""
-    return f" (input: {opening})" if (opening := find_opening(comparison, case)) else ""
+    return f" (input: {opening})" if (opening := find_opening(report, case)) else ""
 
 
 def _list_error_fields(
@@ -166,10 +166,10 @@ def _format_samples(scores: Sequence[float]) -> str:
     return " ".join(format_score(round(score, 3)) for score in scores)
 
 
-def _describe_load(comparison: Comparison, row: Row) -> str | None:
-    if row.check is None or not row.check.is_latency_budget or row.case not in comparison.in_flight:
+def _describe_load(report: SuiteReport, row: Row) -> str | None:
+    if row.check is None or not row.check.is_latency_budget or row.case not in report.in_flight:
         return None
-    calls = comparison.in_flight[row.case]
+    calls = report.in_flight[row.case]
     advice = "; load changes latency, so try --digline-concurrency=1" if calls > 1 else ""
     return f"{pluralize(calls, 'call')} in flight in this process{advice}"
 
@@ -271,7 +271,7 @@ def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
 
 
 def format_summary(
-    comparison: Comparison,
+    report: SuiteReport,
     label: str,
     *,
     verbose: bool = False,
@@ -284,41 +284,41 @@ def format_summary(
     `verbose` lists every row and group. `diffs` adds each changed prompt's diff, and `full` all of it.
     Without `tables`, the scores and the accuracy by field are left out.
     """
-    yield f"{to_one_line(label)} ({comparison.info.environment}): {text.format_changes(comparison)}"
+    yield f"{to_one_line(label)} ({report.info.environment}): {text.format_changes(report)}"
     lines = [
-        text.format_spend(comparison.spend),
-        *(f"cause: {cause}" for cause in comparison.causes),
+        text.format_spend(report.spend),
+        *(f"cause: {cause}" for cause in report.causes),
         *(
             _format_difference(each, full, "  ") if diffs else text.describe_difference(each)
-            for each in comparison.differences
+            for each in report.differences
         ),
-        *_list_findings(comparison, verbose, tables),
+        *_list_findings(report, verbose, tables),
     ]
     for line in lines:
         yield from (f"  {part}".rstrip() for part in make_printable(line).split("\n"))
 
 
-def _list_findings(comparison: Comparison, verbose: bool, tables: bool) -> Iterator[str]:
-    list_rows = partial(_list_rows, comparison, verbose=verbose)
-    yield from summarize_worse_rows(comparison, verbose=verbose)
-    dips = [row for row in comparison.rows if row.change == "dip"]
+def _list_findings(report: SuiteReport, verbose: bool, tables: bool) -> Iterator[str]:
+    list_rows = partial(_list_rows, report, verbose=verbose)
+    yield from summarize_worse_rows(report, verbose=verbose)
+    dips = [row for row in report.rows if row.change == "dip"]
     losses = dict.fromkeys(row.label for row in dips if row.check and row.check.pairwise)
     dips = [row for row in dips if row.label not in losses]
     yield from list_rows(dips, "dipped without being confirmed", lambda row: row.why)
     if losses:  # Every run of a noisy system has many, so they share a line.
         names = join_names(map(to_one_line, losses), len(losses) if verbose else MOST_LISTED_ROWS)
         yield f"{pluralize(len(losses), 'row')} dipped by losing to the approved answer: {names}"
-    yield from list_rows(find_known_failures(comparison.rows), "accepted as failing", _format_change)
+    yield from list_rows(find_known_failures(report.rows), "accepted as failing", _format_change)
     if verbose:
-        scored = [row for row in comparison.rows if row.now and row.now.score is not None]
+        scored = [row for row in report.rows if row.now and row.now.score is not None]
         yield from list_rows(scored, "scored", _format_change)
-    if comparison.scores and tables:
-        yield from _list_scores(comparison.scores, verbose)
-    if changed := score_table.describe_changed_answers(comparison):
-        yield to_one_line(changed) + ("" if comparison.redacted else " `digline explain` shows how.")
+    if report.scores and tables:
+        yield from _list_scores(report.scores, verbose)
+    if changed := score_table.describe_changed_answers(report):
+        yield to_one_line(changed) + ("" if report.redacted else " `digline explain` shows how.")
     if tables:
-        yield from _list_field_accuracy(comparison.rows)
-    yield from comparison.notes
+        yield from _list_field_accuracy(report.rows)
+    yield from report.notes
 
 
 def _list_scores(table: ScoreTable, verbose: bool) -> Iterator[str]:
@@ -351,7 +351,7 @@ def find_known_failures(rows: Sequence[Row]) -> list[Row]:
 
 
 def _list_rows(
-    comparison: Comparison, rows: Sequence[Row], what: str, format_row: Callable[[Row], str], *, verbose: bool
+    report: SuiteReport, rows: Sequence[Row], what: str, format_row: Callable[[Row], str], *, verbose: bool
 ) -> Iterator[str]:
     """Yields a line a row or, for many rows, their counts by check and the first few."""
     shown = rows if verbose or len(rows) <= MOST_LISTED_ROWS else rows[:_EXAMPLE_ROWS]
@@ -359,7 +359,7 @@ def _list_rows(
     if rows:
         yield f"{pluralize(len(rows), 'row')} {what}:" + (f" {count_by_check(rows)}" if is_cut else "")
     for row in shown:
-        yield f"  {to_one_line(row.label)}  {format_row(row)}{format_opening(comparison, row.case)}"
+        yield f"  {to_one_line(row.label)}  {format_row(row)}{format_opening(report, row.case)}"
     if is_cut:
         yield f"  … and {len(rows) - len(shown):,} more (`pytest -v` or a report shows all)"
 

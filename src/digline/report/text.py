@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import Comparison, Difference
+from digline.gate.comparison import Difference, SuiteReport
 from digline.gate.rows import WORST_FIRST, Row
 from digline.run.results import CallStats, Spend
 
@@ -43,9 +43,9 @@ def format_milliseconds(amount: float) -> str:
     return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
 
 
-def format_changes(comparison: Comparison) -> str:
+def format_changes(report: SuiteReport) -> str:
     """`1 worse, 0 better, 7 unchanged, 0 new, 0 not judged`."""
-    changes = comparison.changes
+    changes = report.changes
     asides = {"within noise": changes["within_noise"], "dipped and not confirmed": changes["dip"]}
     aside = ", ".join(f"{number:,} {words}" for words, number in asides.items() if number)
     unchanged = f"{changes['unchanged'] + sum(asides.values()):,} unchanged"
@@ -130,9 +130,9 @@ STATUS_WORDS = {
 _RANKS = {name: rank for rank, name in enumerate(STATUS_WORDS)}
 
 
-def find_run_outcome(comparisons: Iterable[Comparison]) -> RunOutcome:
+def find_run_outcome(reports: Iterable[SuiteReport]) -> RunOutcome:
     """A run that judged nothing has not passed."""
-    outcomes = {each.outcome for each in comparisons if any(row.outcome != "skipped" for row in each.rows)}
+    outcomes = {each.outcome for each in reports if any(row.outcome != "skipped" for row in each.rows)}
     return min(outcomes, key=WORST_FIRST.index) if outcomes else "skipped"
 
 
@@ -142,24 +142,24 @@ class Heading(NamedTuple):
     description: str
 
 
-def build_heading(comparisons: Sequence[Comparison]) -> Heading:
+def build_heading(reports: Sequence[SuiteReport]) -> Heading:
     """Returns what a report leads with. Runs that are only held against each other have no verdict."""
-    if not any(each.is_diff for each in comparisons):
-        outcome = find_run_outcome(comparisons)
-        return Heading(outcome, OUTCOME_WORDS[outcome], describe_outcome(comparisons))
-    if len(comparisons) > 1:
-        return Heading("compared", "Compared", f"{len(comparisons)} runs against the first")
-    changes = comparisons[0].changes
+    if not any(each.is_diff for each in reports):
+        outcome = find_run_outcome(reports)
+        return Heading(outcome, OUTCOME_WORDS[outcome], describe_outcome(reports))
+    if len(reports) > 1:
+        return Heading("compared", "Compared", f"{len(reports)} runs against the first")
+    changes = reports[0].changes
     moved = f"{pluralize(changes['better'], 'row')} better and {changes['worse']:,} worse"
     not_judged = f"; {changes['not_judged']:,} not judged" if changes["not_judged"] else ""
     return Heading("compared", "Compared", f"{moved} than in the first run{not_judged}")
 
 
-def describe_outcome(comparisons: Sequence[Comparison]) -> str:
+def describe_outcome(reports: Sequence[SuiteReport]) -> str:
     """Returns the words that follow the outcome: `3 of 48 rows got worse`."""
-    if find_run_outcome(comparisons) == "skipped":
-        return "every row was skipped" if any(each.rows for each in comparisons) else "no suite ran"
-    rows = [row for each in comparisons for row in each.rows]
+    if find_run_outcome(reports) == "skipped":
+        return "every row was skipped" if any(each.rows for each in reports) else "no suite ran"
+    rows = [row for each in reports for row in each.rows]
     scored = [row for row in rows if not row.is_baseline and row.outcome != "skipped"]
     problems = _describe_red_rows(scored)
     if any(row.is_red and row.is_baseline for row in rows):
@@ -242,5 +242,5 @@ def sort_rows(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=rank)
 
 
-def sort_suites(comparisons: Iterable[Comparison]) -> list[Comparison]:
-    return sorted(comparisons, key=lambda each: WORST_FIRST.index(find_run_outcome([each])))
+def sort_suites(reports: Iterable[SuiteReport]) -> list[SuiteReport]:
+    return sorted(reports, key=lambda each: WORST_FIRST.index(find_run_outcome([each])))

@@ -41,7 +41,7 @@ from tests.support.spans import AGENT, USD, chat, emit, load_traced, span, tool
 
 
 def run(folder, target, checks=None, cases="a", settings=None, **more):
-    return run_suite(load_traced(folder, target, checks, cases, **more), **(settings or {})).comparison
+    return run_suite(load_traced(folder, target, checks, cases, **more), **(settings or {})).report
 
 
 def statuses(comparison):
