@@ -71,26 +71,47 @@ def _application(request, worse):
     return reply if worse and question == "Bø" else {**reply, "ms": 40}
 
 
-def _pytest(folder, quality, *arguments):
+def run_pytest(folder, quality, *arguments):
+    """Runs the folder's suite against a `good` or a `worse` application, and returns what was printed."""
     worse = quality == "worse"
     with (
         ModelServer(lambda asked: _model(asked, worse)) as models,
         Server(lambda request: _application(request, worse)) as application,
     ):
-        variables = {**os.environ, **models.environment, "APP": quality, "DIGLINE_APP_URL": application.url}
-        command = [sys.executable, "-B", "-m", "pytest", "-q", "--tb=no", "--noconftest", "-c", os.devnull]
-        command += ["--rootdir=.", "-p", "no:cacheprovider", "-p", "no:randomly", *arguments]
-        subprocess.run(command, cwd=folder, env=variables, check=False)
+        variables = {**models.environment, "APP": quality, "DIGLINE_APP_URL": application.url}
+        command = ["pytest", "-q", "--noconftest", "-c", os.devnull, "--rootdir=.", "-p", "no:cacheprovider"]
+        return run_module(folder, [*command, *arguments], variables)
+
+
+def run_module(folder, command, variables):
+    """Runs `python -m` in surroundings that are the same on every machine, and returns what was printed."""
+    kept = {name: os.environ[name] for name in ("PATH", "HOME", "SYSTEMROOT") if name in os.environ}
+    fixed = {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_PLUGINS": "digline.plugin",
+        "PYTHONUTF8": "1",
+        "COLUMNS": "200",
+    }
+    ended = subprocess.run(
+        [sys.executable, "-B", "-m", *command],
+        cwd=folder,
+        env={**kept, **fixed, **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        check=False,
+    )
+    return ended.stdout
 
 
 def freeze(release):
     for folder in sorted(path.parent for path in release.glob("*/suite.*")):
-        _pytest(folder, "good", "--digline-promote")
-        _pytest(folder, "worse", "--digline-report=report.json")
+        print(run_pytest(folder, "good", "--digline-promote"))
+        print(run_pytest(folder, "worse", "--tb=no", "--digline-report=report.json"))
         for leftover in [*folder.rglob(".gitignore"), *folder.rglob("*.lock")]:
             leftover.unlink()
         (folder / ".digline").rename(folder / "stored")
-    _pytest(release / "snapshot", "good", "--snapshot-update")
+    print(run_pytest(release / "snapshot", "good", "-p", "syrupy", "--snapshot-update"))
     lines = [
         f"{json.dumps(name)}: {json.dumps(describe(value))}" for name, value in sorted(exports().items())
     ]

@@ -76,10 +76,11 @@ def test_a_replay_makes_no_call_and_finds_the_same_outcomes_and_identities(relea
     assert known_part(then["outline"], now["outline"]) == then["outline"]
 
 
-def without_code_digests(baseline):
-    """A promotion adds these to a baseline that lacks them, and with them format 2."""
-    bare, count = re.subn(rb', "code": "\w+"', b"", baseline)
-    return bare.replace(b'"format": 2', b'"format": 1') if count else bare
+def assert_same_but_for_code_digests(before, after):
+    """A promotion records today's digests of checks' code, and so writes today's format."""
+    if b'"code"' in after:
+        before, after = (re.sub(rb', "code": "[^"]+"|"format": \d+', b"", text) for text in (before, after))
+    assert after == before
 
 
 def test_the_promoted_run_is_green_under_strict_and_promoting_it_again_changes_nothing(released, project):
@@ -88,25 +89,29 @@ def test_the_promoted_run_is_green_under_strict_and_promoting_it_again_changes_n
     if b'"false_alarms"' not in before:  # Such a suite may want more samples than a promotion takes.
         assert project.run("--digline-strict", *replay).status == 0
     assert project.promote(*replay).status == 0
-    assert without_code_digests(baseline.read_bytes()) == before
+    assert_same_but_for_code_digests(before, baseline.read_bytes())
 
 
-def test_the_first_release_is_covered_for_every_check_that_it_had():
-    source = (DATA / "459e54d/every-check/suite.py").read_text(encoding="utf-8")
-    exported = json.loads((DATA / "459e54d/exports.json").read_text())
+@pytest.mark.parametrize(("release", "count"), [("459e54d", 26), ("f45df8d", 32)])
+def test_a_release_is_covered_for_every_check_that_it_had(release, count):
+    source = "".join(path.read_text(encoding="utf-8") for path in (DATA / release).glob("*/suite.py"))
+    exported = json.loads((DATA / release / "exports.json").read_text())
     checks = [cls.__name__ for cls in CHECK_TYPES.values() if f"digline.{cls.__name__}" in exported]
-    assert len(checks) == 26
+    assert len(checks) == count
     assert [name for name in checks if f"{name}(" not in source] == []
 
 
-def test_a_snapshot_still_matches_and_is_written_alike(project):
-    shutil.copytree(DATA / "459e54d/snapshot", project.path, dirs_exist_ok=True)
-    (snapshot,) = project.path.rglob("*.verdicts")
-    before = snapshot.read_bytes()
+@pytest.mark.parametrize("folder", sorted(DATA.glob("*/snapshot")), ids=lambda path: path.parent.name)
+def test_a_snapshot_still_matches_and_is_written_alike(project, folder):
+    shutil.copytree(folder, project.path, dirs_exist_ok=True)
+    before = {path: json.loads(path.read_bytes()) for path in project.path.rglob("*.verdicts")}
+    assert before
     assert project.run("-p", "syrupy").status == 0
-    snapshot.unlink()
+    for path in before:
+        path.unlink()
     project.run("-p", "syrupy", "--snapshot-update")
-    assert json.loads(before) == known_part(json.loads(before), json.loads(snapshot.read_bytes()))
+    for path, then in before.items():
+        assert known_part(then, json.loads(path.read_bytes())) == then
 
 
 def test_a_baseline_with_samples_and_special_cases_gates_a_live_run(project):
@@ -117,7 +122,7 @@ def test_a_baseline_with_samples_and_special_cases_gates_a_live_run(project):
     assert (ran.status, ran.rows("xfail")) == (0, ["storm::contains"])
     assert "0 worse, 0 better, 17 unchanged, 0 new" in ran.text
     project.promote()
-    assert without_code_digests(baseline.read_bytes()) == before
+    assert_same_but_for_code_digests(before, baseline.read_bytes())
 
 
 def test_its_run_compares_and_replays_without_a_call(project, capsys):

@@ -1,0 +1,12 @@
+"""No output changes unnoticed. `python -m tests.release.record` accepts a change that was meant."""
+
+import pytest
+
+from tests.release.record import RECORDED, SUITES, gather_output
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_the_terminal_and_the_reports_say_what_was_recorded(suite, tmp_path):
+    for name, text in gather_output(suite, tmp_path).items():
+        recorded = (RECORDED / suite / name).read_text(encoding="utf-8")
+        assert text.splitlines() == recorded.splitlines(), name
