@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -26,6 +26,18 @@ def make_printable(text: str) -> str:
 
 def to_one_line(text: str) -> str:
     return make_printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def format_grid(rows: Sequence[Sequence[str]], *, right: Container[int] = (), gap: int = 2) -> list[str]:
+    """Lays cells out in columns, a line a row. `right` holds the places of the right-aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = []
+        for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            cells.append(cell.rjust(width) if place in right else cell.ljust(width))
+        lines.append((" " * gap).join(cells).rstrip())
+    return lines
 
 
 def format_headline(row: Row) -> str:
