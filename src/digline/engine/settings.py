@@ -34,7 +34,7 @@ class Settings(NamedTuple):
     """Each worker runs every suite for itself, instead of sharing its cases."""
     post_mortem: bool = False
     """Keep what the user's code raises, for a debugger."""
-    trace: bool = False
+    break_on_call: bool = False
     """Start a debugger at each call to the target."""
     save_to: str | None = None
     """The folder that gets a copy of each run, as the user gave it."""
@@ -42,7 +42,11 @@ class Settings(NamedTuple):
     @property
     def debugging_flag(self) -> str | None:
         """The option for whose sake calls run one at a time, with no deadline."""
-        return "--trace" if self.trace else "--pdb" if self.post_mortem else None
+        if self.break_on_call:
+            return "--trace"
+        if self.post_mortem:
+            return "--pdb"
+        return None
 
     def choose_timeout(self, declared: float) -> float:
         return float("inf") if self.debugging_flag else declared

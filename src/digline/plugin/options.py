@@ -140,7 +140,7 @@ def read_engine_settings(config: pytest.Config) -> Settings:
         max_failures=stepwise or config.option.maxfail or 0,
         dry_run=config.option.collectonly or config.option.setuponly,
         post_mortem=config.getoption("usepdb", False),
-        trace=config.getoption("trace", False),
+        break_on_call=config.getoption("trace", False),
     )
 
 

@@ -81,7 +81,7 @@ class SessionHooks:
             capture_streams=options.redact or config.getoption("capture", "no") != "no",
             always_capture=options.redact,
             log_handlers=partial(compat.get_log_handlers, config),
-            start_debugger=debugging.start_debugger if settings.trace else None,
+            start_debugger=debugging.start_debugger if settings.break_on_call else None,
         )
 
     @classmethod
