@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec import structs
 
 from digline.core import CostBudget, JudgeReply, LlmRubric, Mean, Repeated
 from digline.gate.baseline import BaselineLookup
@@ -91,7 +90,7 @@ def test_asking_more_passes_and_only_strict_minds_additions(today, strictly):
 def test_the_targets_terms_are_watched_except_in_a_borrowed_baseline(term):
     baseline = promote(suite_of(), {})
     own, borrowed = (
-        Gate(replace(baseline.config, **term), BaselineLookup(baseline, borrowed=lent)).run_row(
+        Gate(structs.replace(baseline.config, **term), BaselineLookup(baseline, borrowed=lent)).run_row(
             "baseline", {}
         )
         for lent in (False, True)

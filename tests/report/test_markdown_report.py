@@ -6,6 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec import structs
 
 from digline.gate.rows import Row
 from digline.report import render
@@ -71,7 +72,7 @@ def test_a_failure_explains_itself():
 
 def test_the_review_command_names_the_suite_the_environment_and_the_run():
     run = comparison(row("a", 0.9, 0.1), path="my evals/suite.toml", saved_to="ci-run")
-    text = markdown(replace(run, info=replace(run.info, environment="live", environments=("live",))))
+    text = markdown(replace(run, info=structs.replace(run.info, environment="live", environments=("live",))))
     assert "```sh\ndigline review --suite 'my evals/suite.toml' --env live --run ci-run\n```" in text
     assert "promote" not in text
 

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -45,15 +44,11 @@ def test_every_field_of_a_stored_class_has_a_key():
         for each in records(top)
     ]
     assert max(each.newest_format for each in found) <= stored.NEWEST_FORMAT
-    classes = [each for each in found if dataclasses.is_dataclass(each.build)]
+    classes = [each for each in found if hasattr(each.build, "__struct_fields__")]
     assert len({each.build for each in classes}) > 15
     for record in classes:
-        fields = dataclasses.fields(record.build)
-        assert (
-            {each.name for each in fields if each.compare}
-            <= set(record.attributes)
-            <= {f.name for f in fields}
-        )
+        unstored = {"stored_as", "costs", "latencies", "kept_answer", "seconds"}
+        assert set(record.attributes) == set(record.build.__struct_fields__) - unstored
 
 
 def test_released_files_are_written_back_byte_for_byte():

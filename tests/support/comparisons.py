@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.comparison import Difference, SuiteReport, compare
 from digline.gate.gate import Gate
@@ -52,7 +54,7 @@ def row(case, before, now, check=HELPFUL, **more):
 
 
 def comparison(*rows, name=INFO.name, **more):
-    return SuiteReport(replace(INFO, name=name), rows, **more)
+    return SuiteReport(structs.replace(INFO, name=name), rows, **more)
 
 
 def ferry_desk():
@@ -136,7 +138,7 @@ def triage():
     config = GateConfig((agrees,), aggregates, cases=cases)
     baseline = Baseline(
         INFO.file,
-        replace(config, cases={**cases, "iceberg": CaseSpec("digest")}),
+        structs.replace(config, cases={**cases, "iceberg": CaseSpec("digest")}),
         {case: {agrees.key: entry(agrees, then)} for case, (_, then, _) in scores.items()},
         {check.key: entry(check, 1.0) for check in aggregates},
     )
@@ -146,7 +148,7 @@ def triage():
     gate = Gate(config, BaselineLookup(baseline))
     rows = [gate.case_row(case, agrees, result.checks[agrees.key]) for case, result in results.items()]
     rows += [gate.run_row(name, results) for name in config.run_rows]
-    return compare(replace(INFO, name="triage"), config, gate.lookup, rows, results)
+    return compare(structs.replace(INFO, name="triage"), config, gate.lookup, rows, results)
 
 
 def large(cases, checks=4):

@@ -1,9 +1,10 @@
 """Side-by-side tables of scripted scores, with no engine in between."""
 
 import random
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
+
+from msgspec import structs
 
 from digline.gate.comparison import SuiteReport
 from digline.gate.side_by_side import build_side_by_side
@@ -35,7 +36,7 @@ def table_of(**environments):
             )
             for n, case in enumerate(spec.config.cases)
         }
-        comparison = SuiteReport(replace(spec.info, environment=environment), ())
+        comparison = SuiteReport(structs.replace(spec.info, environment=environment), ())
         runs.append((comparison, Side.of_run(spec.config, results)))
     return build_side_by_side(runs)
 

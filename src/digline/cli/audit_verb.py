@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +109,7 @@ def _find_check(config: GateConfig, name: str) -> CheckSpec:
         alike = check.key, check.threshold, check.judge, check.repeats, check.min_agreement, check.code
         by_name.setdefault(check.name, {}).setdefault(alike, check)
     checks = {
-        f"{key}-{number}": replace(check, row_name=f"{key}-{number}")
+        f"{key}-{number}": check.copy(row_name=f"{key}-{number}")
         for key, found in by_name.items()
         if len(found) > 1
         for number, check in enumerate(found.values(), 1)

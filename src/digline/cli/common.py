@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from digline.cli.configuration import is_redaction_configured
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
@@ -101,7 +103,7 @@ class ChosenSuite:
     ) -> SuiteReport:
         gate = Gate(run.spec.config, lookup, mode)
         # What may be shown is for today's suite to say, not the one that made the run.
-        info = replace(run.spec.info, disclosure=self.spec.info.disclosure)
+        info = structs.replace(run.spec.info, disclosure=self.spec.info.disclosure)
         spend = run.end.spend if run.end else Spend()
         rows, notes = decide_rows(gate, run), _make_notes(run)
         if is_diff and len(kept := drop_incomparable(gate.config, rows)) < len(rows):

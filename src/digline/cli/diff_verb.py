@@ -4,6 +4,8 @@ import shutil
 from argparse import Namespace
 from dataclasses import replace
 
+from msgspec import structs
+
 from digline.cli.common import ChosenSuite, explain_partial, print_json, print_text
 from digline.cli.run_verbs import check_report_suffix, print_comparison
 from digline.core.errors import Refusal
@@ -64,7 +66,7 @@ def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:
     """Holds each later run against the first, by promoting that to a baseline in memory."""
     first = runs[0]
     reports = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
-    baseline = promote(None, replace(first.spec, keep_answers=True), reports[0].rows, first.results)
+    baseline = promote(None, structs.replace(first.spec, keep_answers=True), reports[0].rows, first.results)
     lookup = BaselineLookup(baseline, first.key)
     note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
     for run in runs[1:]:

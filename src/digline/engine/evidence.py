@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, Self
+
+from msgspec import structs
 
 from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import UNSCANNED, PiiAbsent
@@ -140,15 +141,16 @@ def add_kept_answer(result: CaseResult, kept: str | None, masker: Masker) -> Cas
     if kept is None:
         return result
     is_repeated = any(each.text == kept for each in result.evidence.answers)
-    return replace(result, kept_answer=kept if is_repeated else masker.mask_again(kept))
+    return structs.replace(result, kept_answer=kept if is_repeated else masker.mask_again(kept))
 
 
 def mask_stored_answers(result: CaseResult, masker: Masker) -> CaseResult:
     """Returns a stored run's result with its answers under today's masks."""
     views = (
-        replace(each, text=each.text and masker.mask_again(each.text)) for each in result.evidence.answers
+        structs.replace(each, text=each.text and masker.mask_again(each.text))
+        for each in result.evidence.answers
     )
-    return replace(result, evidence=replace(result.evidence, answers=tuple(views)))
+    return structs.replace(result, evidence=structs.replace(result.evidence, answers=tuple(views)))
 
 
 def gather_evidence(

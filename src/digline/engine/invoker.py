@@ -7,6 +7,8 @@ from functools import partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from digline.core.calls import CallError, wait_for
 from digline.core.clock import CLOCK
 from digline.core.fields import is_amount
@@ -155,8 +157,7 @@ def build_answer(
         latency_ms=latency_ms,
         first_token_ms=response.first_token_ms,
         usage=response.usage,
-        metadata=copy_containers(dict(response.metadata)),
-        activity=read_activity(response),
+        metadata={**copy_containers(dict(response.metadata)), **read_activity(response).as_metadata()},
         **more,
     )
 
@@ -184,18 +185,16 @@ def _join_turns(turns: Sequence[Answer], history: tuple[Message, ...]) -> Answer
         None if hides_a_call else _join_lists([each.tool_names for each in activities]),
         _join_lists(earlier) if earlier else activities[-1].earlier_passages,
     )
+    metadata = {key: value for key, value in turns[-1].metadata.items() if key not in ("tools", "tool_calls")}
     usages = [turn.usage for turn in turns]
-    return replace(
+    return structs.replace(
         turns[-1],
         input=None,
         cost_usd=_combine(sum, [turn.cost_usd for turn in turns]),
         latency_ms=_combine(sum, [turn.latency_ms for turn in turns]),
         first_token_ms=_combine(max, [turn.first_token_ms for turn in turns]),
         usage=reduce(add, usages) if all(usages) else None,
-        metadata={
-            key: each for key, each in turns[-1].metadata.items() if key not in ("tools", "tool_calls")
-        },
-        activity=activity,
+        metadata={**metadata, **activity.as_metadata()},
         conversation=history,
         trace=join_traces([turn.trace for turn in turns]),
         in_flight=max(turn.in_flight for turn in turns),

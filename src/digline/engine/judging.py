@@ -68,7 +68,7 @@ def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
         cost_usd=answer.cost_usd,
         latency_ms=answer.latency_ms,
         first_token_ms=answer.first_token_ms,
-        metadata={"case": case.metadata, "response": answer.full_metadata},
+        metadata={"case": case.metadata, "response": dict(answer.metadata)},
         conversation=answer.conversation,
         recorded=len(list_recorded(case)),
     )

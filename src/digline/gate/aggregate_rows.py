@@ -8,6 +8,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from digline.core.aggregates import confusion_cell
 from digline.core.classification import Classification, choose_wrong_prediction
 from digline.core.verdict import DECIMALS
@@ -46,7 +48,10 @@ def find_unscored_row(
 ) -> Row | None:
     """Returns the row of an aggregate that has no score to be trusted, or else None."""
     if errored := [case for case, result in results.items() if result.status == "error"]:
-        decision, now = error_in_cases(errored, len(results)), replace(now, status="error", score=None)
+        decision, now = (
+            error_in_cases(errored, len(results)),
+            structs.replace(now, status="error", score=None),
+        )
     elif now.score is None:
         decision = skip(why) if (why := _explain_empty_group(calculator, results)) else error()
     else:
@@ -92,7 +97,7 @@ def _find_accepted_entry(
     if then is None:
         return None
     score = then + _compute_unaccepted_gap(calculator, entry, baseline)
-    return replace(entry, score=round(min(1, max(0, score)), DECIMALS))
+    return structs.replace(entry, score=round(min(1, max(0, score)), DECIMALS))
 
 
 def _compute_unaccepted_gap(

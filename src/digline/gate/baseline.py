@@ -1,27 +1,29 @@
 """A baseline: the results and the `GateConfig` that a team has accepted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
+
+import msgspec
 
 from digline.core.checks.budgets import budget_score
 from digline.core.verdict import status_of
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key
+from digline.run.records import Number, Record
 from digline.run.target import Scalar
 
 
-@dataclass(slots=True)
-class BaselineEntry:
+class BaselineEntry(Record):
     """One accepted row."""
 
     check: str
     identity: str
-    case_digest: str
+    case_digest: str = msgspec.field(name="case")
     """The digest of the case that it was measured with; for an aggregate, of all its cases."""
     status: Literal["pass", "fail"]
-    score: float
-    samples: tuple[float, ...] = ()
-    measured: tuple[float, ...] = ()
+    score: Number
+    samples: tuple[Number, ...] = ()
+    measured: tuple[Number, ...] = ()
     """A budget's raw measurements."""
     nth: int = 0
     votes: bool = False
@@ -73,7 +75,7 @@ class Baseline:
             return entry
         # The status stays as accepted: a tighter cap must not make a known failure that nobody approved.
         scores = tuple(budget_score(measured, check.cap) for measured in entry.measured)
-        return replace(entry, score=min(scores), samples=scores if entry.samples else ())
+        return msgspec.structs.replace(entry, score=min(scores), samples=scores if entry.samples else ())
 
     def approved_answer(self, config: GateConfig, case_id: str) -> str | None:
         """Returns the kept answer, if it was given to today's version of the case."""

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from digline.core.checks.judged import TIE
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
@@ -186,7 +188,7 @@ def fail_on_any_sample(config: GateConfig, check: CheckSpec, now: CheckResult) -
         return now
     if at_least(min(now.samples), check.threshold):
         return now
-    return replace(now, status="fail", score=round(mean(now.samples), DECIMALS))
+    return structs.replace(now, status="fail", score=round(mean(now.samples), DECIMALS))
 
 
 def _decide_calibration(score: float, allowed: CalibrationRange, before: BaselineEntry | None) -> Decision:

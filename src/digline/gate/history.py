@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
+from msgspec import structs
+
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.comparison import Difference, find_differences
 from digline.gate.spec import CheckSpec, SuiteInfo
@@ -113,7 +115,7 @@ def _hash_rows(baseline: Baseline) -> Iterator[int]:
 
 
 def _drop_cases(baseline: Baseline) -> Baseline:
-    return replace(baseline, config=replace(baseline.config, cases={}), entries={}, answers={})
+    return replace(baseline, config=structs.replace(baseline.config, cases={}), entries={}, answers={})
 
 
 def _summarize(version: Version) -> HistoryEntry:

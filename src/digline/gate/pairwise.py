@@ -7,8 +7,10 @@ own entry is always the tie of the approved answer with itself.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import structs
 
 from digline.core.checks.judged import TIE
 from digline.core.digest import digest
@@ -61,25 +63,25 @@ class ApprovedAnswers:
             return ReviewedResult(now)
 
         approved = self.find(case)
-        current = replace(pairing, approved=None if approved is None else digest(approved))
+        current = structs.replace(pairing, approved=None if approved is None else digest(approved))
         tie = CheckResult("pass", TIE, shown_sample=pairing.sample, pairing=current)
         if self.promoting:
-            return ReviewedResult(replace(tie, reason="this is now the approved answer"))
+            return ReviewedResult(structs.replace(tie, reason="this is now the approved answer"))
         if approved is None:
             if self.baseline and self.baseline.entry(case, self.config.cases[case].digest, check):
                 return ReviewedResult(CheckResult("error"), _LOST)
-            return ReviewedResult(replace(tie, reason="there is no approved answer yet"))
+            return ReviewedResult(structs.replace(tie, reason="there is no approved answer yet"))
         if current.approved == pairing.approved:
             return ReviewedResult(now)
         if current.approved == pairing.answer:
-            return ReviewedResult(replace(tie, reason="the same as the approved answer"))
+            return ReviewedResult(structs.replace(tie, reason="the same as the approved answer"))
         return ReviewedResult(CheckResult("error"), _OUTDATED)
 
     def review_case(self, result: CaseResult) -> CaseResult:
         """Returns a case's result with that of each `Pairwise` check reviewed."""
         ran = (each for each in self.config.pairwise_checks_of(result.case) if each.key in result.checks)
         reviewed = {each.key: self.review(result.case, each, result.checks[each.key]).result for each in ran}
-        return replace(result, checks={**result.checks, **reviewed}) if reviewed else result
+        return structs.replace(result, checks={**result.checks, **reviewed}) if reviewed else result
 
 
 def find_promoted_cases(config: GateConfig, rows: Sequence[Row]) -> set[str]:

@@ -7,6 +7,8 @@ An entry that moved by less than its tolerance is kept as it is, so promoting tw
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from digline.core.checks.judged import TIE
 from digline.core.classification import choose_wrong_prediction
 from digline.core.verdict import at_least
@@ -191,7 +193,7 @@ class _Draft:
         for each in self._config.pairwise_checks_of(case):
             if each == check or each.key in entries:
                 entry = _make_entry(self._config, each, digest, CheckResult("pass", TIE))
-                entries[each.key] = replace(entry, masked=now.pairing.masked)
+                entries[each.key] = structs.replace(entry, masked=now.pairing.masked)
         self._touched.setdefault(case, {})[check.key] = check
 
     def finish_with_todays_config(self) -> Baseline:
@@ -234,8 +236,8 @@ def _add_accepted(
             # Being judged again ends a suspension or a `without`, so that a second one is seen too.
             judged = {check.name for check in today.checks if check.key in checks}
             without = tuple(name for name in case.without if name not in judged)
-            cases[case_id] = replace(case, checks=own, suspended=None, without=without)
-    return replace(
+            cases[case_id] = structs.replace(case, checks=own, suspended=None, without=without)
+    return structs.replace(
         old,
         checks=_add_checks(old.checks, today.checks, keys),
         aggregates=_add_checks(old.aggregates, today.aggregates, keys),
@@ -248,17 +250,17 @@ def _add_digests(old: GateConfig, today: GateConfig) -> GateConfig:
 
     def add_code(checks: Iterable[CheckSpec], now: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
         codes = {check.key: check.code for check in now}
-        return tuple(replace(check, code=check.code or codes.get(check.key)) for check in checks)
+        return tuple(structs.replace(check, code=check.code or codes.get(check.key)) for check in checks)
 
     def complete(case: CaseSpec, now: CaseSpec | None) -> CaseSpec:
         same = now if now and now.digest == case.digest else case
         paths, class_name = case.paths or same.paths, case.class_name or same.class_name
-        return replace(
+        return structs.replace(
             case, paths=paths, class_name=class_name, checks=add_code(case.checks, now.checks if now else ())
         )
 
     cases = {case_id: complete(case, today.cases.get(case_id)) for case_id, case in old.cases.items()}
-    return replace(old, checks=add_code(old.checks, today.checks), cases=cases)
+    return structs.replace(old, checks=add_code(old.checks, today.checks), cases=cases)
 
 
 def _add_checks(

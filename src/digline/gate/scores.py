@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
+from msgspec import structs
+
 from digline.core.aggregates import Aggregate, CaseScore
 from digline.core.checks.budgets import budget_score
 from digline.core.verdict import at_least
@@ -158,7 +160,7 @@ class _Tabulator:
             return found
         # Another run may have had another cap, which is no change of the system.
         scores = tuple(budget_score(each, check.cap) for each in found.measured)
-        return replace(found, score=min(scores), samples=scores if found.samples else ())
+        return structs.replace(found, score=min(scores), samples=scores if found.samples else ())
 
     def _read_value(self, side: Side, scored: Scored, check: CheckSpec) -> _Value:
         if self._by_answer:

@@ -7,8 +7,9 @@ the score is worse, and `suite_changes` whether the check asks less.
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import structs
 
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
@@ -18,6 +19,7 @@ from digline.gate.gate import Gate
 from digline.gate.rows import format_score
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, build_check_specs
 from digline.gate.suite_changes import find_weakenings
+from digline.run.records import Number, Record
 from digline.run.results import CheckResult
 
 _CAPS = ("max_usd", "max_ms")
@@ -25,24 +27,23 @@ _LENGTHS = ("minimum", "maximum")
 _CASE = "snapshot"
 
 
-@dataclass(frozen=True, slots=True)
-class SnapshotEntry:
+class SnapshotEntry(Record):
     """One verdict of a `digline_snapshot` file."""
 
     status: Literal["pass", "fail"]
-    score: float
-    threshold: float
-    tolerance: float
-    bounds: Mapping[str, float]
+    score: Number
+    threshold: Number
+    tolerance: Number
+    bounds: Mapping[str, Number]
     """A cap or a length limit, taken from the verdict's metadata."""
     identity: str | None = None
     """None if the check is unknown, or an older digline wrote this. The rest are then unknown too."""
     judge: str | None = None
     repeats: int = 1
-    min_agreement: float | None = None
-    samples: tuple[float, ...] = ()
+    min_agreement: Number | None = None
+    samples: tuple[Number, ...] = ()
     """The votes of a `Repeated` check."""
-    measured: tuple[float, ...] = ()
+    measured: tuple[Number, ...] = ()
     """A budget's raw measurement."""
 
 
@@ -53,7 +54,7 @@ def build_entry(verdict: Verdict) -> SnapshotEntry:
     entry = SnapshotEntry(verdict.status, score, verdict.threshold, verdict.tolerance, bounds)
     if (check := _describe_check(verdict)) is None:
         return entry
-    return replace(
+    return structs.replace(
         entry,
         identity=check.identity,
         judge=check.judge,
@@ -108,7 +109,9 @@ def _compare(name: str, before: SnapshotEntry, now: SnapshotEntry, updating: boo
     if before.identity is None:
         if any(before.bounds.get(key) != now.bounds.get(key) for key in _LENGTHS):
             yield f"{name}: its limits changed from {before.bounds} to {now.bounds}"
-        earlier = replace(check, threshold=earlier.threshold, tolerance=earlier.tolerance, cap=earlier.cap)
+        earlier = structs.replace(
+            check, threshold=earlier.threshold, tolerance=earlier.tolerance, cap=earlier.cap
+        )
     entry = BaselineEntry(
         name, earlier.identity, "", before.status, before.score, before.samples, before.measured, votes=True
     )

@@ -7,9 +7,11 @@ accepted. `build_spec` makes all this from a loaded suite. Its digests are store
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
+from typing import Any, Self, cast
+
+from msgspec import field, structs
 
 from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase
@@ -17,7 +19,7 @@ from digline.core.check_code import CodeDigester
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import Pairwise, unwrap
 from digline.core.checks.pii import PiiAbsent
-from digline.core.classification import Classification, name_class
+from digline.core.classification import Classification, ClassMetric, name_class
 from digline.core.digest import digest
 from digline.core.fields import read_share
 from digline.core.identity import identity, judge_of
@@ -28,9 +30,10 @@ from digline.core.verdict import DECIMALS
 from digline.core.wording import make_unique
 from digline.run.case import Case, select_checks
 from digline.run.portability import join_command
+from digline.run.records import Number, PartlyCompared, Record
 from digline.run.suite import LoadedSuite, Suite
 from digline.run.suite_warnings import find_warnings
-from digline.run.target import Scalar, facts_of
+from digline.run.target import facts_of
 from digline.run.validation import select_counted_cases
 
 BASELINE_ROW = "baseline"
@@ -41,15 +44,16 @@ UNFINISHED_ROW = "unfinished"
 _DIGESTED_FIELDS = ("vars", "context", "metadata", "label", "group", "canary", "calibration", "turns")
 
 
-@dataclass(frozen=True)
-class CheckSpec:
+class CheckSpec(PartlyCompared, dict=True):
     """A check or an aggregate, with its limits."""
+
+    UNCOMPARED = ("code",)
 
     name: str
     identity: str
-    threshold: float
-    tolerance: float
-    row_name: str
+    threshold: Number
+    tolerance: Number
+    row_name: str = field(name="row")
     """Its name in a node id: `contains-2`, `precision[group=refunds]`."""
     kind: CheckKind = "deterministic"
     nth: int = 0
@@ -57,27 +61,39 @@ class CheckSpec:
     binary: bool = False
     """It scores only 0 or 1."""
     pii: bool = False
-    cap: float | None = None
+    cap: Number | None = None
     measure: str | None = None
     """What a budget measures: `cost_usd`, `latency_ms` or `first_token_ms`."""
     judge: str | None = None
     repeats: int = 1
-    min_agreement: float | None = None
+    min_agreement: Number | None = None
     type: str | None = None
     """An aggregate's `type` in TOML."""
     over: str | None = None
     """The key of the check that an aggregate counts."""
     group: str | None = None
-    metric: str | None = None
+    metric: ClassMetric | None = None
     """Of a `Classification`."""
     pairwise: bool = False
     """Its score compares an answer with the approved one."""
-    code: str | None = field(default=None, compare=False)
+    code: str | None = None
     """A digest of the user's code behind it. None if there is none, or an older digline wrote this."""
-    implementation: AssertionBase | None = field(default=None, compare=False, repr=False)
-    """The check itself, for the engine to call. Like `line`, it is not stored."""
-    line: int = field(default=1, compare=False)
+
+    # These two are no fields: only the process that loaded the suite has them, and only `copy` keeps them.
+    implementation = cast(AssertionBase | None, None)
+    """The check itself, for the engine to call."""
+    line = 1
     """Where the suite file declares it."""
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def copy(self, **changes: Any) -> Self:
+        """Returns a copy with some fields changed, and with the same `implementation` and `line`."""
+        copied = structs.replace(self, **changes)
+        copied.implementation = self.implementation
+        copied.line = self.line
+        return copied
 
     @cached_property
     def key(self) -> str:
@@ -96,36 +112,37 @@ def check_key(name: str, identity: str, nth: int) -> str:
     return f"{name}@{identity}#{nth}" if nth else f"{name}@{identity}"
 
 
-@dataclass(frozen=True, slots=True)
-class CalibrationRange:
+class CalibrationRange(Record):
     """The scores that a calibration case's fixed answer must get from the named check."""
 
     check: str
-    low: float
-    high: float
+    low: Number
+    high: Number
 
 
-@dataclass(slots=True)
-class CaseSpec:
+class CaseSpec(PartlyCompared, dict=True):
     """A case, with a digest in place of its content."""
+
+    UNCOMPARED = ("paths", "class_name")
 
     digest: str
     label: Label | None = None
     group: str | None = None
     suspended: str | None = None
     canary: bool = False
-    calibration: CalibrationRange | None = None
+    calibration: CalibrationRange | None = field(default=None, name="band")
     without: tuple[str, ...] = ()
     checks: tuple[CheckSpec, ...] = ()
     """The checks of this case alone."""
-    paths: str | None = field(default=None, compare=False)
+    paths: str | None = None
     """A digest of the absolute paths in it, of which `digest` has only the file names. None as for `code`."""
-    class_name: str | None = field(default=None, compare=False)
+    class_name: str | None = field(default=None, name="class")
     """Its `expected` as a class, if a `Classification` counts it."""
-    tags: tuple[str, ...] = field(default=(), compare=False)
-    """They bear on no outcome, so a run stores them and a baseline does not."""
-    has_derived_id: bool = field(default=False, compare=False)
-    """Not stored."""
+
+    # These two are no fields, so they are neither stored nor copied.
+    tags = cast(tuple[str, ...], ())
+    """Filled in from `SuiteSpec.tags`."""
+    has_derived_id = False
 
     def is_edit_of(self, earlier: "CaseSpec") -> bool:
         return self.digest != earlier.digest or earlier.paths not in (None, self.paths)
@@ -135,15 +152,14 @@ class CaseSpec:
         return not (self.suspended or self.canary or self.calibration)
 
 
-@dataclass(frozen=True)
-class GateConfig:
+class GateConfig(Record, dict=True):
     """All of a suite that bears on outcomes. `@run::baseline` compares it with the accepted one."""
 
     checks: tuple[CheckSpec, ...] = ()
     aggregates: tuple[CheckSpec, ...] = ()
     samples: int = 1
-    min_agreement: float | None = None
-    false_alarms: float | None = None
+    min_agreement: Number | None = None
+    false_alarms: Number | None = None
     baseline_samples: int | None = None
     parse: str | None = None
     counted_only: tuple[str, ...] = ()
@@ -152,9 +168,9 @@ class GateConfig:
     depends_on: tuple[str, ...] = ()
     needs_depends_on: bool = False
     """It has `depends_on`, without which `--digline-changed` would never skip it."""
-    target_config: Mapping[str, Scalar] = field(default_factory=dict)
-    declared_price: Mapping[str, float] | None = None
-    expect_config: Mapping[str, Scalar] | None = None
+    target_config: Mapping[str, Any] = field(default_factory=dict, name="config")
+    declared_price: Mapping[str, Number] | None = None
+    expect_config: Mapping[str, Any] | None = None
     artifacts: Mapping[str, str] = field(default_factory=dict)
     cases: Mapping[str, CaseSpec] = field(default_factory=dict)
 
@@ -276,8 +292,7 @@ class GateConfig:
         }
 
 
-@dataclass(frozen=True, slots=True)
-class SuiteInfo:
+class SuiteInfo(Record):
     """Which suite this is, and what of it may be shown under redaction."""
 
     tenant: str
@@ -298,24 +313,26 @@ class SuiteInfo:
         return f"pytest{flag} --digline-promote"
 
 
-@dataclass(frozen=True, slots=True)
-class SuiteSpec:
+class SuiteSpec(PartlyCompared):
     """One suite in one environment."""
 
-    info: SuiteInfo
-    config: GateConfig
+    UNCOMPARED = ("warnings", "tags")
+
+    info: SuiteInfo = field(name="heading")
+    config: GateConfig = field(name="rules")
     fingerprint: str = ""
     """A digest of all that the target declares and that shapes its answers."""
     record_responses: bool = True
     keep_answers: bool = False
     reports_cost: bool | None = None
-    warnings: tuple[str, ...] = field(default=(), compare=False)
+    warnings: tuple[str, ...] = ()
     """Sentences for every report, on what looks like a mistake in the suite. They hold no case's data."""
+    tags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The tags of each case that has any. They bear on no outcome, so a baseline does not store them."""
 
-    @property
-    def tags(self) -> Mapping[str, tuple[str, ...]]:
-        """The tags of each case that has any."""
-        return {case_id: case.tags for case_id, case in self.config.cases.items() if case.tags}
+    def __post_init__(self) -> None:
+        for case_id in self.tags.keys() & self.config.cases.keys():
+            self.config.cases[case_id].tags = self.tags[case_id]
 
 
 def build_spec(loaded: LoadedSuite) -> SuiteSpec:
@@ -375,6 +392,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         suite.keep_answers,
         None if suite.trace else facts.reports_cost,
         (*find_warnings(suite), *(each.redacted or each.message for each in loaded.warnings)),
+        {case.id: tuple(dict.fromkeys(case.tags)) for case in suite.cases if case.tags},
     )
 
 
@@ -398,7 +416,7 @@ def _build_case(
     # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
     content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
     fixed = case.calibration
-    return CaseSpec(
+    spec = CaseSpec(
         digest([content, case.expected]),
         case.label,
         case.group,
@@ -411,9 +429,9 @@ def _build_case(
         else (),
         paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
         class_name=name_class(case.expected) if has_class else None,
-        tags=tuple(dict.fromkeys(case.tags)),
-        has_derived_id=case.has_derived_id,
     )
+    spec.has_derived_id = case.has_derived_id
+    return spec
 
 
 def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
@@ -435,7 +453,7 @@ def build_check_specs(checks: Iterable[AssertionBase]) -> tuple[CheckSpec, ...]:
 def _build_check(check: AssertionBase, code: CodeDigester | None, line: int = 1) -> CheckSpec:
     inner, judge = unwrap(check), judge_of(check)
     repeated = inner is not check
-    return CheckSpec(
+    spec = CheckSpec(
         check.name,
         identity(check),
         round(read_share(check.threshold), DECIMALS),
@@ -451,9 +469,10 @@ def _build_check(check: AssertionBase, code: CodeDigester | None, line: int = 1)
         min_agreement=_round_share(getattr(check, "min_agreement", None)) if repeated else None,
         pairwise=isinstance(inner, Pairwise),
         code=code.digest(check) if code else None,
-        implementation=check,
-        line=line,
     )
+    spec.implementation = check
+    spec.line = line
+    return spec
 
 
 def _name_rows(
@@ -465,7 +484,7 @@ def _name_rows(
     named = []
     for check in checks:
         taken.add(row_name := make_unique(check.name, taken))
-        named.append(replace(check, row_name=row_name, nth=seen[check.name, check.identity]))
+        named.append(check.copy(row_name=row_name, nth=seen[check.name, check.identity]))
         seen[check.name, check.identity] += 1
     return tuple(named)
 
@@ -476,9 +495,9 @@ def _expand_aggregate(spec: CheckSpec, checks: Sequence[CheckSpec], suite: Suite
     assert isinstance(aggregate, Aggregate), "a suite refuses custom aggregates"
     over = next(check for check in checks if check.name == aggregate.over)
     metric = aggregate.metric if isinstance(aggregate, Classification) else None
-    yield (whole := replace(spec, type=aggregate.TYPE, over=over.key, metric=metric))
+    yield (whole := spec.copy(type=aggregate.TYPE, over=over.key, metric=metric))
     if aggregate.by_group:
         groups = {case.group for case in suite.cases if case.group and over.name not in case.without}
         for group in sorted(groups):
             suffix = f"[group={group}]"
-            yield replace(whole, name=whole.name + suffix, row_name=whole.row_name + suffix, group=group)
+            yield whole.copy(name=whole.name + suffix, row_name=whole.row_name + suffix, group=group)

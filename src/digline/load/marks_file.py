@@ -132,7 +132,7 @@ class _AnswerBuilder:
             if case:
                 answer = self._build_answer(case, read_output(output, location), shown)
                 if "context" in record and not case.context:  # As a target reports that it found nothing.
-                    answer.activity = Activity(passages=[])
+                    answer.metadata = Activity(passages=[]).as_metadata()
                 written, answer.case = case.id if "id" in record else None, str(number)
                 return MarkedAnswer(replace(case, id=answer.case), answer, status, location.line, written)
         return None

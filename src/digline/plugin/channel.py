@@ -42,7 +42,8 @@ from digline.store.format import (
 
 def _all_fields(cls: Any, **codecs: Codec) -> Record[Any]:
     """Returns a record of all the fields of a dataclass. Those with no codec named hold plain JSON values."""
-    keys = (Key(each.name, codecs.get(each.name, ANY), None) for each in dataclasses.fields(cls))
+    names = getattr(cls, "__struct_fields__", None) or [each.name for each in dataclasses.fields(cls)]
+    keys = (Key(name, codecs.get(name, ANY), None) for name in names)
     return Record(cls, *keys)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from digline.core.values import Disclosure
 from digline.gate.comparison import Difference, SuiteReport
 from digline.gate.rows import Row
@@ -51,21 +53,21 @@ def _drop_arguments(calls: tuple[ToolCallView, ...] | None) -> tuple[ToolCallVie
 def _row_without_arguments(row: Row) -> Row:
     if row.now is None or not row.now.expected_calls:
         return row
-    return replace(row, now=replace(row.now, expected_calls=_drop_arguments(row.now.expected_calls)))
+    return replace(row, now=structs.replace(row.now, expected_calls=_drop_arguments(row.now.expected_calls)))
 
 
 def _evidence_without_arguments(evidence: Evidence) -> Evidence:
     if not any(answer.tool_calls or answer.trace for answer in evidence.answers):
         return evidence
     answers = tuple(
-        replace(
+        structs.replace(
             each,
             tool_calls=_drop_arguments(each.tool_calls),
             trace=each.trace and each.trace.without_arguments(),
         )
         for each in evidence.answers
     )
-    return replace(evidence, answers=answers)
+    return structs.replace(evidence, answers=answers)
 
 
 def _withhold_text(report: SuiteReport) -> SuiteReport:
@@ -103,7 +105,7 @@ def _withhold_row(row: Row, disclosure: Disclosure) -> Row:
     metadata = keep_numbers(now.metadata, named)
     bare = CheckResult(now.status, now.score, "", now.samples, now.errored, now.measured, metadata)
     class_table = row.class_table if "classes" in disclosure.run_metadata else None
-    return replace(row, now=replace(bare, adaptive=now.adaptive), class_table=class_table)
+    return replace(row, now=structs.replace(bare, adaptive=now.adaptive), class_table=class_table)
 
 
 def _may_show(config_key: str, info: SuiteInfo) -> bool:

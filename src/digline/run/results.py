@@ -1,12 +1,12 @@
 """What a run produces, as plain data that is sent and stored: answers, judges' replies and results.
 
-Nothing changes these once made. They are not frozen only because a run makes them by the hundred thousand,
-and a frozen dataclass takes three times as long to build.
+Nothing changes these once they have been handed on.
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import field
 
 from digline.core.checks.ids import MissingIds
 from digline.core.fields import is_amount
@@ -14,62 +14,58 @@ from digline.core.jsontext import is_plain
 from digline.core.judges import ClaimReply, JudgeReply, PairReply
 from digline.core.values import Message, Usage, output_kind
 from digline.core.verdict import Status
+from digline.run.records import Number, Record
 from digline.run.response import Activity
 from digline.run.secrets import any_secrets, scrub
 from digline.run.steps import Trace
-from digline.run.target import Scalar
 
 ERRORED_VOTES = "errored_votes"
-_NO_ACTIVITY = Activity()
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Record):
     """One sample of one case, or why there is none."""
 
     case: str
     sample: int
-    output: Any = None
+    plain_output: Any = field(default=None, name="output")
+    """Read `output` instead. A conversation that is given here moves to `messages`."""
     input: str | None = None
     cost_usd: Any = None
     latency_ms: Any = None
+    first_token_ms: Any = None
     usage: Usage | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    activity: Activity = _NO_ACTIVITY
+    """As checks see it: with the `activity` in it."""
     conversation: tuple[Message, ...] = ()
     """Of a case with turns."""
+    messages: tuple[Message, ...] = ()
+    """The output, if it is a conversation. It is held apart, since JSON could not tell it from a list."""
     in_flight: int = 1
     error: str | None = None
     run: str | None = None
     """The key of the run that got it, once another has carried it over."""
     trace: Trace | None = None
-    stored_as: object = field(default=None, compare=False)
-    """The data that it was read from, if that may hold keys of a newer digline to write back."""
-    first_token_ms: Any = None
+    stored_as: Any = None
+
+    def __post_init__(self) -> None:
+        if output_kind(self.plain_output) == "conversation":
+            self.messages = tuple(self.plain_output)
+            self.plain_output = None
 
     @property
-    def full_metadata(self) -> dict[str, Any]:
-        """The metadata with the activity put in, as checks see it and run files hold it."""
-        return {**self.metadata, **self.activity.as_metadata()}
+    def output(self) -> Any:
+        return self.messages or self.plain_output
 
     @property
-    def messages(self) -> tuple[Message, ...]:
-        """The output, if it is a conversation.
-
-        Run files hold it apart, since JSON could not tell it from a list.
-        """
-        return tuple(self.output) if output_kind(self.output) == "conversation" else ()
-
-    @property
-    def plain_output(self) -> Any:
-        return None if self.messages else self.output
+    def activity(self) -> Activity:
+        return Activity.from_metadata(self.metadata)
 
 
 def _holds_a_secret(value: object) -> bool:
     if isinstance(value, str):
         return scrub(value) != value
     if isinstance(value, Answer):
-        value = [value.output, value.input, value.full_metadata, value.conversation]
+        value = [value.output, value.input, value.metadata, value.conversation]
     elif isinstance(value, Message | Mapping):
         value = [value.content] if isinstance(value, Message) else list(value.items())
     return isinstance(value, list | tuple) and any(map(_holds_a_secret, value))
@@ -79,7 +75,7 @@ def explain_unstorable(answer: Answer) -> str | None:
     """Says why a stored copy would differ from the answer that was judged, if it would."""
     measurements = (answer.cost_usd, answer.latency_ms, answer.first_token_ms)
     try:
-        if not is_plain([answer.plain_output, answer.full_metadata, *measurements]):
+        if not is_plain([answer.plain_output, answer.metadata, *measurements]):
             return "its output, cost or metadata is not plain JSON data"
         if any_secrets() and _holds_a_secret(answer):
             return "it holds a secret, such as the value of a `${DIGLINE_…}` header"
@@ -88,8 +84,7 @@ def explain_unstorable(answer: Answer) -> str | None:
     return None
 
 
-@dataclass(slots=True)
-class JudgeRecord:
+class JudgeRecord(Record):
     """A judge's reply to one prompt."""
 
     case: str
@@ -98,15 +93,13 @@ class JudgeRecord:
     """A digest of the check, the judge and the prompt."""
     scored: JudgeReply | None = None
     claims: ClaimReply | None = None
+    pair: PairReply | None = None
     provider: bool = False
     """A replay may use it: `question` identifies who gave it, as it does not a function judge."""
-    stored_as: object = field(default=None, compare=False)
-    """As for an `Answer`."""
-    pair: PairReply | None = None
+    stored_as: Any = None
 
 
-@dataclass(slots=True)
-class ReusableCalls:
+class ReusableCalls(Record):
     """The answers and judges' replies that earlier runs hold for one case."""
 
     answers: tuple[Answer, ...] = ()
@@ -117,22 +110,19 @@ class ReusableCalls:
     """They are of a run that asked again only where a row looked worse."""
 
 
-@dataclass(slots=True)
-class ToolCallView:
+class ToolCallView(Record):
     tool: str | None
     arguments: str | None = None
     status: str | None = None
     result: str | None = None
 
 
-@dataclass(slots=True)
-class PassageView:
+class PassageView(Record):
     id: str | None = None
     text: str | None = None
 
 
-@dataclass(slots=True)
-class AnswerView:
+class AnswerView(Record):
     """One sample's answer as text for people. None means not reported; `()` means none."""
 
     text: str | None = None
@@ -142,8 +132,7 @@ class AnswerView:
     trace: Trace | None = None
 
 
-@dataclass(slots=True)
-class Evidence:
+class Evidence(Record):
     """A case's input and answers as text for reports, with secrets and personal data already masked."""
 
     input: str | None = None
@@ -157,8 +146,7 @@ class Evidence:
         return self.answers[sample] if sample < len(self.answers) else AnswerView()
 
 
-@dataclass(slots=True)
-class Pairing:
+class Pairing(Record):
     """Which two answers a `Pairwise` result is about."""
 
     approved: str | None
@@ -171,21 +159,20 @@ class Pairing:
     """The names of the PII patterns that masked part of it."""
 
 
-@dataclass(slots=True)
-class CheckResult:
+class CheckResult(Record):
     """One check's result on one case, reduced over its samples."""
 
     status: Status
-    score: float | None = None
+    score: Number | None = None
     reason: str = ""
-    samples: tuple[float, ...] = ()
+    samples: tuple[Number, ...] = ()
     """The scores of the judged samples, in the order in which they were asked."""
     errored: int = 0
     """Samples that could not be judged."""
-    measured: tuple[float, ...] = ()
+    measured: tuple[Number, ...] = ()
     """A budget's raw measurement of each sample."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    shown_sample: int = 0
+    shown_sample: int = field(default=0, name="shown")
     """The sample that explains the verdict best: an index into `Evidence.answers`."""
     expected_calls: tuple[ToolCallView, ...] | None = None
     adaptive: bool = False
@@ -204,28 +191,27 @@ class CheckResult:
         return self.errored + int(self.metadata.get(ERRORED_VOTES, 0))
 
 
-@dataclass(slots=True)
-class CaseResult:
+class CaseResult(Record):
     case: str
-    checks: Mapping[str, CheckResult]
+    checks: Mapping[str, CheckResult] = field(name="measures")
     """By check key."""
     evidence: Evidence = field(default_factory=Evidence)
     causes: tuple[str, ...] = ()
     """In full, the failures that every call would meet. Rows give only their first words."""
     in_flight: int = 1
     """The most calls that were in flight while the target answered."""
-    reported_config: Mapping[str, Scalar] = field(default_factory=dict)
+    reported_config: Mapping[str, Any] = field(default_factory=dict, name="config")
     """What the target said of itself."""
-    rates: Mapping[str, Scalar] = field(default_factory=dict)
+    rates: Mapping[str, Any] = field(default_factory=dict)
     replayable: bool = True
     """Every answer could be stored just as it was judged."""
-    costs: tuple[float | None, ...] = field(default=(), compare=False)
+    costs: tuple[Number | None, ...] = ()
     """What each of the target's answers cost, in dollars. Run files hold it with the answers, if at all."""
-    latencies: tuple[float | None, ...] = field(default=(), compare=False)
+    latencies: tuple[Number | None, ...] = ()
     """Likewise, how long each took, in milliseconds."""
-    kept_answer: str | None = field(default=None, compare=False)
+    kept_answer: str | None = None
     """The baseline's answer, under today's masks. Run files do not hold it."""
-    seconds: float = field(default=0.0, compare=False)
+    seconds: Number = 0.0
     """How long the case took, with its samples and judges. Run files do not hold it."""
 
     def add_measurements(self, answers: Sequence[Answer]) -> None:
@@ -242,12 +228,11 @@ class CaseResult:
         return any(each.adaptive for each in self.checks.values())
 
 
-@dataclass(slots=True)
-class CallStats:
+class CallStats(Record):
     """Counts the calls to a target, or to judges, and what they cost."""
 
     calls: int = 0
-    usd: float = 0.0
+    usd: Number = 0.0
     tokens: int = 0
     unpriced: int = 0
     """Calls that reported no cost. They are not known to be free."""
@@ -266,8 +251,7 @@ class CallStats:
         )
 
 
-@dataclass(slots=True)
-class Spend:
+class Spend(Record):
     target: CallStats = field(default_factory=CallStats)
     judges: CallStats = field(default_factory=CallStats)
 

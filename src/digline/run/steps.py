@@ -1,26 +1,27 @@
 """What a call's OpenTelemetry spans showed, as the plain data that runs store and reports show."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import Literal
 
+from msgspec import structs
+
 from digline.core.values import Usage
+from digline.run.records import Number, Record
 
 StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Record):
     """One node of the tree. None means not reported."""
 
     kind: StepKind
     name: str
     depth: int = 0
-    duration_ms: float | None = None
+    duration_ms: Number | None = None
     """None if it had not ended when the call did."""
     failed: bool = False
     usage: Usage | None = None
-    cost_usd: float | None = None
+    cost_usd: Number | None = None
     documents: int | None = None
     arguments: str | None = None
     """A tool's arguments, or a retrieval's query."""
@@ -28,8 +29,7 @@ class Step:
     """A tool's result, or the error of a step that failed."""
 
 
-@dataclass(frozen=True, slots=True)
-class Trace:
+class Trace(Record):
     steps: tuple[Step, ...] = ()
     """Depth first, and siblings in the order in which they started."""
     gaps: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class Trace:
     def mask(self, mask: Callable[[str], str]) -> "Trace":
         """Returns a copy in which every text has been through `mask`."""
         steps = (
-            replace(
+            structs.replace(
                 step,
                 name=mask(step.name),
                 arguments=step.arguments and mask(step.arguments),
@@ -49,7 +49,9 @@ class Trace:
         return Trace(tuple(steps), tuple(map(mask, self.gaps)))
 
     def without_arguments(self) -> "Trace":
-        return replace(self, steps=tuple(replace(each, arguments=None, result=None) for each in self.steps))
+        return structs.replace(
+            self, steps=tuple(structs.replace(each, arguments=None, result=None) for each in self.steps)
+        )
 
 
 def join_traces(traces: Sequence[Trace | None]) -> Trace | None:

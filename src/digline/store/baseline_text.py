@@ -8,10 +8,11 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
+
+from msgspec import structs
 
 from digline.core.jsontext import RepeatedKey, reject_repeated_keys, to_json
 from digline.gate.baseline import Baseline, BaselineEntry
@@ -31,7 +32,7 @@ def write_baseline(baseline: Baseline, replacing: bytes | None = None) -> bytes:
     stored = SimpleNamespace(
         format=1,
         file=baseline.file,
-        config=replace(config, artifacts={}, cases={}),
+        config=structs.replace(config, artifacts={}, cases={}),
         artifacts={name: text.split("\n") for name, text in config.artifacts.items()},
         reported_config=baseline.reported_config,
         rates=baseline.rates,
@@ -77,7 +78,7 @@ def read_baseline(data: bytes) -> Baseline:
     stored = BASELINE.read({**document, "cases": {}}, lenient)
     # Popped one by one, so that a large file is not held twice.
     cases = {case: _read_case(case, unread.pop(case), lenient) for case in list(unread)}
-    config = replace(
+    config = structs.replace(
         stored.config,
         artifacts={name: "\n".join(lines) for name, lines in stored.artifacts.items()},
         cases={case: each.spec for case, each in cases.items()},

@@ -24,7 +24,6 @@ from digline.gate.baseline import BaselineEntry
 from digline.gate.snapshots import SnapshotEntry
 from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig, SuiteInfo, SuiteSpec
 from digline.run import results
-from digline.run.response import Activity
 from digline.run.steps import Step, Trace
 from digline.store.codec import (
     ANY,
@@ -158,15 +157,8 @@ SUITE_INFO = Record(
 )
 
 
-def _build_suite_spec(tags: Mapping[str, tuple[str, ...]], **fields: Any) -> SuiteSpec:
-    spec = SuiteSpec(**fields)
-    for case_id in tags.keys() & spec.config.cases.keys():
-        spec.config.cases[case_id].tags = tags[case_id]
-    return spec
-
-
 SUITE_SPEC = Record(
-    _build_suite_spec,
+    SuiteSpec,
     Key("heading", SUITE_INFO, attribute="info"),
     Key("rules", GATE_CONFIG, attribute="config"),
     Key("fingerprint", TEXT, ""),
@@ -239,15 +231,8 @@ _STEP = Record(
 _TRACE = Key("trace", Record(Trace, Key("steps", Items(_STEP), ()), Key("gaps", _TEXTS, ())), None, since=2)
 
 
-def _build_answer(plain_output: Any, messages: Any, full_metadata: Any, **fields: Any) -> results.Answer:
-    activity = Activity.from_metadata(full_metadata)
-    return results.Answer(
-        output=messages or plain_output, metadata=full_metadata, activity=activity, **fields
-    )
-
-
 ANSWER = Record(
-    _build_answer,
+    results.Answer,
     Key("case", TEXT),
     Key("sample", COUNT),
     Key("output", ANY, None, attribute="plain_output"),
@@ -256,7 +241,7 @@ ANSWER = Record(
     Key("latency_ms", ANY, None),
     Key("first_token_ms", ANY, None, since=2),
     Key("usage", _USAGE, None),
-    Key("metadata", _VALUES, {}, attribute="full_metadata"),
+    Key("metadata", _VALUES, {}),
     Key("conversation", _MESSAGES, ()),
     Key("messages", _MESSAGES, ()),
     Key("in_flight", COUNT, 1),

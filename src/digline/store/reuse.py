@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.spec import SuiteSpec
@@ -117,7 +119,7 @@ def _select_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote: bool
     usable = _select_usable(run, spec, case, every_judge=promote)
     errors = [answer.error for answer in run.answers.get(case, {}).values() if answer.error]
     cause = errors[0] if errors else "that run did not take this sample"
-    return replace(
+    return structs.replace(
         usable,
         replay_error=f"the stored run has no answer to judge: {cause}. {_ASK_AGAIN}",
         adaptive=_was_adaptive(run, case),
@@ -132,7 +134,9 @@ def _select_usable(run: StoredRun, spec: SuiteSpec, case: str, *, every_judge: b
     every_judge = every_judge and not spec.config.has_other_code(run.spec.config, case)
     answers = run.answers.get(case, {}).values()
     return ReusableCalls(
-        tuple(replace(answer, run=answer.run or run.key) for answer in answers if answer.error is None),
+        tuple(
+            structs.replace(answer, run=answer.run or run.key) for answer in answers if answer.error is None
+        ),
         tuple(reply for reply in run.replies.get(case, ()) if every_judge or reply.provider),
     )
 

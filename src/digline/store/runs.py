@@ -15,6 +15,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from msgspec import structs
+
 from digline.core.errors import Refusal
 from digline.gate.spec import SuiteSpec
 from digline.run.files import format_path
@@ -323,7 +325,7 @@ def _encode_line(kind: str, data: object) -> bytes:
 def _strip_text(result: CaseResult) -> CaseResult:
     """Returns only the numbers, since reasons, causes, ids and textual metadata may all quote an answer."""
     checks = {
-        key: replace(each, reason="", metadata=keep_numbers(each.metadata), missing=None)
+        key: structs.replace(each, reason="", metadata=keep_numbers(each.metadata), missing=None)
         for key, each in result.checks.items()
     }
-    return replace(result, checks=checks, evidence=Evidence(), causes=(), replayable=False)
+    return structs.replace(result, checks=checks, evidence=Evidence(), causes=(), replayable=False)

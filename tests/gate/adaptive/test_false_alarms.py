@@ -1,7 +1,7 @@
-from dataclasses import replace
 from typing import ClassVar
 
 import pytest
+from msgspec import structs
 
 from digline import Contains
 from digline.core import EMAIL_PII, CostBudget, JudgeReply, LatencyBudget, LlmRubric, PiiAbsent, Repeated
@@ -24,7 +24,7 @@ def changed(now, before=WOBBLY, suite=SUITE, **mode):
 
 def among(cases, run):
     """The same suite and baseline, with so many cases in all."""
-    config = replace(run.config, cases=dict.fromkeys(names(cases), run.config.cases["c0"]))
+    config = structs.replace(run.config, cases=dict.fromkeys(names(cases), run.config.cases["c0"]))
     return Gate(config, BaselineLookup(run.baseline))
 
 

@@ -1,9 +1,9 @@
 """The benchmark's shortcut is the engine's fold, and a few of its trials stay within bounds."""
 
 import random
-from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from digline.gate.statistics import mean
 from tests.bench import noise_systems as systems
@@ -24,7 +24,7 @@ def test_the_shortcut_takes_the_engines_samples_and_gives_its_measures(system, p
     [check] = run.config.checks
     for case, result in run.results.items():
         shortcut = measure(run.gate, case, check, lambda fall, case=case: now[case].pop(0))
-        assert shortcut == replace(result.checks[check.key], reason="", metadata={}, shown_sample=0)
+        assert shortcut == structs.replace(result.checks[check.key], reason="", metadata={}, shown_sample=0)
     assert len(set(run.calls.values())) == 1 if promoting else {1, 15} < set(run.calls.values())
 
 

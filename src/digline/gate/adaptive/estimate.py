@@ -9,6 +9,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from msgspec import structs
+
 from digline.core.classification import Classification, ClassWeights
 from digline.core.verdict import DECIMALS, status_of
 from digline.gate import aggregate_rows
@@ -139,7 +141,7 @@ class _Estimate:
         is_whole = len(self.entries) == len(self.results) and self.compared is self.calculator
         today = score if is_whole else replace(self, calculator=self.compared)._estimate_score(self.entries)
         assert score is not None, "first samples with no score never get here"
-        now = replace(first, status=status_of(score, self.calculator.check.threshold), score=score)
+        now = structs.replace(first, status=status_of(score, self.calculator.check.threshold), score=score)
         row = self._decide(now, today)
         if score != first.score:
             single = f"first samples alone give {format_score(first.score or 0)}"
