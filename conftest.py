@@ -4,6 +4,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from _pytest import unraisableexception
 from _pytest.pytester import SysModulesSnapshot
 
 import digline
@@ -38,7 +39,10 @@ def _libraries_stay_imported():
 
 
 @pytest.fixture
-def pytester(_libraries_stay_imported, pytester):
+def pytester(_libraries_stay_imported, pytester, monkeypatch):
+    if not hasattr(unraisableexception, "gc_collect_iterations_key"):
+        # pytest 8.4.0 would collect garbage five times after each run, with every SDK on the heap.
+        monkeypatch.setattr(unraisableexception, "gc_collect_harder", lambda: None)
     return pytester
 
 
