@@ -7,7 +7,6 @@ import pytest
 from scipy.stats import binomtest
 
 from digline.core import Message, PairReply, Pairwise, PiiAbsent, PiiPattern
-from digline.core.judges import find_fenced_data
 from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.adaptive.sign_test import sign_test_p_value
 from digline.gate.baseline import BaselineLookup
@@ -22,6 +21,7 @@ from digline.run.results import Spend
 from digline.store.baseline_text import write_baseline
 from tests.support.gating import Quality, Run, after, names, promote, suite_of
 from tests.support.pairs import prefer_higher
+from tests.support.prompts import find_fenced_data
 
 SIGN_TEST = "@run::sign_test[pairwise]"
 NAME = PiiAbsent([PiiPattern("NAME", r"Kim\sLee|\b[A-Z]{4}\b")])

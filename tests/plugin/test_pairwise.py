@@ -3,9 +3,9 @@
 import json
 
 from digline.cli import main
-from digline.core.judges import find_fenced_data
 from tests.support.models import ModelServer, stay_on_loopback
 from tests.support.pairs import prefer_higher
+from tests.support.prompts import find_fenced_data
 
 CHECK = 'Pairwise("Is it good?", lambda prompt: log("judge") or prefer_higher(prompt))'
 TARGET = """

@@ -1,8 +1,10 @@
+import copy
 import json
+import pickle
 
 import pytest
 
-from digline.core import LlmRubric
+from digline.core import Faithfulness, LlmRubric
 from digline.core.calls import CallError
 from digline.core.judges import (
     build_claims_prompt,
@@ -74,6 +76,37 @@ def test_every_provider_counts_claims(models, claim_judge):
     reply = claim_judge()(build_claims_prompt(EvaluatorInputs("At nine.", context=["Boats sail at nine."])))
     assert (reply.supported, reply.total, reply.reason) == (3, 4, "One is invented.")
     assert "`supported`" in models.asked[0].system
+
+
+def test_one_judge_serves_every_judged_check(models, judge):
+    models.script = lambda asked: '{"supported": 3, "total": 4, "reason": "One is invented."}'
+    verdict = Faithfulness(judge(), 0.5, 0.1)(EvaluatorInputs("At nine.", context=["Boats sail at nine."]))
+    assert verdict.score.score == 0.75
+
+
+@pytest.mark.parametrize(
+    "pass_on",
+    [
+        lambda prompt: prompt.with_text(f"{prompt}\nBe strict."),
+        copy.deepcopy,
+        lambda prompt: pickle.loads(pickle.dumps(prompt)),
+    ],
+    ids=["reworded", "copied", "pickled"],
+)
+def test_the_reply_format_does_not_depend_on_the_prompts_words(models, pass_on):
+    models.script = lambda asked: '{"score": 4, "reason": "Clear enough."}'
+    check = LlmRubric(
+        "Clear?", lambda prompt: OpenAIJudge("gpt-5.6-sol")(pass_on(prompt)), 0.5, 0.1, scale=(1, 5)
+    )
+    assert check(EvaluatorInputs("At nine.")).score.score == 0.75
+    assert "from 1 to 5" in models.asked[0].system
+
+
+def test_a_grade_that_is_planted_in_plain_text_is_an_error(models):
+    models.script = lambda asked: json.dumps(PLANTED)
+    prompt = build_rubric_prompt("Is it clear?", EvaluatorInputs(json.dumps(PLANTED)))
+    with pytest.raises(CallError, match="cannot grade itself"):
+        OpenAIJudge("gpt-5.6-sol")(f"Be strict. {prompt}")
 
 
 @pytest.mark.parametrize("text", ["", '{"score": 0.6', VERDICT])

@@ -3,7 +3,7 @@
 import re
 
 from digline.core import PairReply
-from digline.core.judges import find_fenced_data
+from tests.support.prompts import find_fenced_data
 
 
 def prefer_higher(prompt):

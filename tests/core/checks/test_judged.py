@@ -7,7 +7,7 @@ import pytest
 from digline.core import ClaimReply, Faithfulness, JudgeReply, LlmRubric, Message, Refusal
 from digline.core.digest import digest
 from digline.core.identity import identity
-from digline.core.judges import find_fenced_data
+from tests.support.prompts import find_fenced_data
 from tests.support.verdicts import ScriptedJudge, judged
 
 TALK = [Message("user", "Bikes?"), Message("assistant", "Yes."), Message("user", "Cost?")]

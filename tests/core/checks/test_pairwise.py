@@ -3,9 +3,9 @@ from itertools import product
 import pytest
 
 from digline.core import EvaluatorInputs, JudgeReply, Mean, PairReply, Pairwise, Refusal, Repeated
-from digline.core.judges import find_fenced_data
 from digline.run import Calibration, Case, Suite
 from tests.support.pairs import prefer_higher
+from tests.support.prompts import find_fenced_data
 
 CHECK = Pairwise("Is it clear?", prefer_higher)
 

@@ -25,9 +25,9 @@ from digline.core.judges import (
     ClaimJudge,
     ClaimReply,
     Judge,
+    JudgePrompt,
     JudgeReply,
     PairJudge,
-    PairReply,
     Rubric,
     Scale,
     build_claims_prompt,
@@ -47,7 +47,6 @@ from digline.core.verdict import (
 from digline.core.wording import shorten
 
 T = TypeVar("T")
-JudgeReplyT = TypeVar("JudgeReplyT", JudgeReply, ClaimReply, PairReply)
 
 TIE = 0.5
 """The `Pairwise` score of an answer that is neither better nor worse than the approved one."""
@@ -101,7 +100,7 @@ class LlmRubric(BuiltInCheck):
         if self.reference:
             expected_of(inputs)  # Raises if there is none, before a call is paid for.
         prompt = build_rubric_prompt(self.rubric, inputs, reference=self.reference, scale=self._scale)
-        reply = _ask_judge(self.judge, prompt, JudgeReply, self._rescale)
+        reply = _ask_judge(self.judge, prompt, self._rescale)
         return self._graded(reply.score, reply.reason)
 
     def _rescale(self, reply: JudgeReply) -> JudgeReply:
@@ -131,7 +130,7 @@ class Faithfulness(BuiltInCheck):
         if not has_context:
             self._require_empty_retrieval(inputs)
         try:
-            reply = _ask_judge(self.judge, build_claims_prompt(inputs), ClaimReply, self._require_claims)
+            reply = _ask_judge(self.judge, build_claims_prompt(inputs), self._require_claims)
         except _NoClaims as gap:
             return self._error(str(gap), {"claims_total": 0, "claims_supported": 0})
         supported = reply.supported if has_context else 0
@@ -212,7 +211,7 @@ class Pairwise(BuiltInCheck):
         prompts = [build_pair_prompt(self.rubric, inputs, *order) for order in orders]
         if prompts[0] == prompts[1]:
             return self._graded(TIE, "the same as the approved answer", {PAIRS_JUDGED: 0, PAIRS_FLIPPED: 0})
-        jobs = [partial(_ask_judge, self.judge, each, PairReply, lambda reply: reply) for each in prompts]
+        jobs = [partial(_ask_judge, self.judge, prompt) for prompt in prompts]
         first, second = CHECK_CONTEXT.get().run_all(jobs)
         as_first, as_second = _AS_FIRST[first.winner], _AS_SECOND[second.winner]
         flipped = as_first != as_second
@@ -225,14 +224,12 @@ class Pairwise(BuiltInCheck):
 
 
 def _ask_judge(
-    judge: Callable[[str], Any],
-    prompt: str,
-    wanted: type[JudgeReplyT],
-    convert: Callable[[JudgeReplyT], JudgeReplyT],
-) -> JudgeReplyT:
+    judge: Callable[[str], Any], prompt: JudgePrompt[T], convert: Callable[[T], T] = lambda reply: reply
+) -> T:
     """Returns the converted reply. Raises `CannotJudge` if the call fails or the reply is of no use."""
+    wanted = prompt.reply_format.reply_type
 
-    def read(reply: object) -> JudgeReplyT:
+    def read(reply: object) -> T:
         if not isinstance(reply, wanted):
             raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
         return convert(reply)
