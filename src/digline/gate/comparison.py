@@ -13,7 +13,7 @@ from digline.gate.rows import Change, Row
 from digline.gate.scores import ScoreTable
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN
-from digline.run.results import CaseResult, Evidence, Spend
+from digline.run.results import CaseResult, Evidence, Spend, get_reported_config
 from digline.run.target import Scalar
 
 CUT_SHORT = "the run was cut short, so selected rows may be missing"
@@ -134,13 +134,6 @@ def mark_unfinished(report: SuiteReport, why: str) -> SuiteReport:
     if report.outcome != "passed":
         return replace(report, notes=(*report.notes, f"{why[0].upper()}{why[1:]}."))
     return replace(report, rows=(*report.rows, Row(RUN, UNFINISHED_ROW, *error(why))))
-
-
-def get_reported_config(results: Mapping[str, CaseResult]) -> tuple[_Table, _Table]:
-    """Returns the configuration and the rates that the target reported, whatever order cases ended in."""
-    config = min((case for case, result in results.items() if result.reported_config), default=None)
-    rates = min((case for case, result in results.items() if result.rates), default=None)
-    return results[config].reported_config if config else {}, results[rates].rates if rates else {}
 
 
 def _note_missing_input(row: Row) -> Row:

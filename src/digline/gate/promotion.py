@@ -16,12 +16,11 @@ from digline.core.wording import pluralize
 from digline.gate.adaptive import AdaptiveGate
 from digline.gate.aggregate_calculator import AggregateCalculator, select_row_results
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.comparison import get_reported_config
 from digline.gate.rows import Row
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec
 from digline.gate.statistics import Scored, compare_means, samples_of
 from digline.run.case import RUN
-from digline.run.results import CaseResult, CheckResult
+from digline.run.results import CaseResult, CheckResult, get_reported_config
 
 
 def promote(

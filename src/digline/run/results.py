@@ -268,6 +268,16 @@ def make_error_result(case: str, keys: tuple[str, ...], reason: str) -> CaseResu
     return CaseResult(case, dict.fromkeys(keys, CheckResult("error", reason=reason)), replayable=False)
 
 
+def get_reported_config(results: Mapping[str, CaseResult]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """Returns the configuration and the rates that the target reported, whatever order cases ended in."""
+    config: Mapping[str, Any] = {}
+    rates: Mapping[str, Any] = {}
+    for case in sorted(results):
+        config = config or results[case].reported_config
+        rates = rates or results[case].rates
+    return config, rates
+
+
 def keep_numbers(metadata: Mapping[str, Any], named: Container[str] = ()) -> dict[str, Any]:
     """Returns the metadata that cannot quote anything: numbers, lists of numbers, and the keys named."""
 

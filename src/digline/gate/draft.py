@@ -1,0 +1,265 @@
+"""A baseline while accepted rows are being merged into it.
+
+The draft starts as a copy of the old baseline, and each kind of row records in it what accepting that row
+means. Nothing else changes. Today's `GateConfig` replaces the accepted one only when `@run::baseline` is
+accepted; otherwise the old one gains just the cases and checks that were recorded.
+
+Recording a result does not always replace its entry. The old entry stays unless one of these holds, so that
+promoting twice changes no byte, and repeated promotions cannot lower the bar in small steps:
+
+1. The result has moved: it has another status, more samples, or a score beyond the tolerance.
+2. A `Classification` would count it differently.
+3. Under `false_alarms`, the old entry could turn the row red again.
+4. A run-wide row would stay red, and so has its cases recorded `afresh`.
+"""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from msgspec import structs
+
+from digline.core.checks.judged import TIE
+from digline.core.classification import choose_wrong_prediction
+from digline.core.verdict import at_least
+from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec
+from digline.gate.statistics import compare_means, samples_of
+from digline.run.results import CaseResult, CheckResult, get_reported_config
+
+
+class Draft:
+    def __init__(
+        self,
+        old: Baseline | None,
+        spec: SuiteSpec,
+        results: Mapping[str, CaseResult],
+        spared: Container[tuple[str, str]] = (),
+    ) -> None:
+        """`spared` holds the case and check key of each entry that no run-wide row may replace."""
+        self.old = old or Baseline(spec.info.file, spec.config)
+        self.config = spec.config
+        self.results = results
+        self._spec = spec
+        self._spared = spared
+        self._takes_todays_config = old is None
+        self._entries = {case: dict(entries) for case, entries in self.old.entries.items()}
+        self._aggregates = dict(self.old.aggregates)
+        self._answers = dict(self.old.answers)
+        self._approved_cases: set[str] = set()
+        self._recorded_checks: dict[str, set[str]] = {}
+        """The keys of the checks that were recorded, by case."""
+        self._recorded_aggregates: set[str] = set()
+
+    @property
+    def so_far(self) -> Baseline:
+        """What has been recorded, under the old config."""
+        return replace(self.old, entries=self._entries, aggregates=self._aggregates, answers=self._answers)
+
+    def record_case(self, case: str, check: CheckSpec, now: CheckResult, *, afresh: bool = False) -> None:
+        """Records one check's result on a case, by the rule that opens this module."""
+        if (case, check.key) in self._spared:
+            return
+        entry = self._make_entry(check, self.config.cases[case].digest, now)
+        is_replaced = self._should_structs.replace(case, check, entry, afresh)
+        if is_replaced:
+            self._entries.setdefault(case, {})[check.key] = entry
+        self._recorded_checks.setdefault(case, set()).add(check.key)
+
+        if self.config.pairwise_checks_of(case):
+            # Only those checks approve an answer. One to an earlier version must not pass for this one's.
+            if case not in self._approved_cases and self.old.approved_answer(self.config, case) is None:
+                self._answers.pop(case, None)
+        elif self._spec.keep_answers and (is_replaced or case not in self._answers):
+            answers = self.results[case].evidence.answers
+            if answers and (text := answers[now.shown_sample].text) is not None:
+                self._answers[case] = text
+
+    def _should_replace(self, case: str, check: CheckSpec, entry: BaselineEntry, afresh: bool) -> bool:
+        before = self.old.entry(case, entry.case_digest, check)
+        tolerance = self.old.tolerance(check, case)
+        if before is None or _has_moved(before, entry, tolerance):
+            return True
+        if _has_new_predictions(self.config.cases[case], before, entry):
+            return True
+        if _may_stay_red(self.config, check, before, entry, tolerance):
+            return True
+        return afresh and before != entry and not _repeats_part_of(before, entry)
+
+    def record_aggregate(
+        self, check: CheckSpec, cases_digest: str, now: CheckResult, *, afresh: bool = False
+    ) -> None:
+        """Records an aggregate's own score. The cases that it counts are recorded one by one."""
+        if afresh or not self.keeps_aggregate(check, cases_digest, now):
+            self._aggregates[check.key] = self._make_entry(check, cases_digest, now)
+        self._recorded_aggregates.add(check.key)
+
+    def keeps_aggregate(self, check: CheckSpec, cases_digest: str, now: CheckResult) -> bool:
+        """Tells whether the aggregate's entry would stay as it is, if this result were recorded."""
+        before = self._aggregates.get(check.key)
+        if before is None or now.score is None:
+            return False
+        return not _has_moved(before, self._make_entry(check, cases_digest, now), self.old.tolerance(check))
+
+    def approve_answer(self, case: str, check: CheckSpec, now: CheckResult) -> None:
+        """Makes today's answer the one that later answers are judged against.
+
+        A case has one approved answer, so each of its checks that is judged against it starts from a tie.
+        """
+        assert now.pairing, "an errored row is never accepted"
+        self._answers[case] = self.results[case].evidence.answer(now.pairing.sample).text or ""
+        self._approved_cases.add(case)
+        entries = self._entries.setdefault(case, {})
+        for sharing in self.config.pairwise_checks_of(case):
+            if sharing == check or sharing.key in entries:
+                tie = self._make_entry(sharing, self.config.cases[case].digest, CheckResult("pass", TIE))
+                entries[sharing.key] = structs.replace(tie, masked=now.pairing.masked)
+        self._recorded_checks.setdefault(case, set()).add(check.key)
+
+    def replace_answer(self, case: str) -> None:
+        """Keeps today's answer in place of the kept one, although no score moved."""
+        result = self.results[case]
+        if approving := self.config.pairwise_checks_of(case):
+            for check in approving:
+                self.approve_answer(case, check, result.checks[check.key])
+        else:
+            texts = [answer.text for answer in result.evidence.answers if answer.text is not None]
+            self._answers[case] = texts[0]
+
+    def accept_suite_changes(self) -> None:
+        """Has the finished baseline take today's config, and drop the entries that no longer apply."""
+        self._takes_todays_config = True
+
+    def finish(self) -> Baseline:
+        if self._takes_todays_config:
+            return self._finish_with_todays_config()
+        config = _add_digests(self._add_recorded_to_old_config(), self.config)
+        return replace(self.so_far, file=self._spec.info.file, config=config)
+
+    def _finish_with_todays_config(self) -> Baseline:
+        entries = {}
+        for case in self.config.cases:
+            if live_entries := self._select_live_entries(case):
+                entries[case] = live_entries
+        aggregate_keys = {check.key for check in self.config.aggregates}
+        aggregates = {key: entry for key, entry in self._aggregates.items() if key in aggregate_keys}
+        answers = {}
+        if self._spec.keep_answers:
+            answers = {case: text for case, text in self._answers.items() if case in entries}
+        reported, rates = get_reported_config(self.results)
+        return Baseline(
+            self._spec.info.file,
+            self.config,
+            entries,
+            aggregates,
+            answers,
+            reported or self.old.reported_config,
+            rates or self.old.rates,
+        )
+
+    def _select_live_entries(self, case: str) -> dict[str, BaselineEntry]:
+        keys = {check.key for check in self.config.checks_of(case)}
+        digest = self.config.cases[case].digest
+        entries = self._entries.get(case, {})
+        return {key: entry for key, entry in entries.items() if key in keys and entry.case_digest == digest}
+
+    def _add_recorded_to_old_config(self) -> GateConfig:
+        """Adds the newly accepted cases and checks, so that removing one later is seen."""
+        old = self.old.config
+        today = self.config
+        cases = dict(old.cases)
+        for case_id, keys in self._recorded_checks.items():
+            case = cases.get(case_id, today.cases[case_id])
+            own_checks = _add_checks(case.checks, today.cases[case_id].checks, keys)
+            # Being judged again ends a suspension or a `without`, so that a second one is seen too.
+            judged = {check.name for check in today.checks if check.key in keys}
+            without = tuple(name for name in case.without if name not in judged)
+            cases[case_id] = structs.replace(case, checks=own_checks, suspended=None, without=without)
+        all_keys = self._recorded_aggregates.union(*self._recorded_checks.values())
+        return structs.replace(
+            old,
+            checks=_add_checks(old.checks, today.checks, all_keys),
+            aggregates=_add_checks(old.aggregates, today.aggregates, all_keys),
+            cases=cases,
+        )
+
+    def _make_entry(self, check: CheckSpec, case_digest: str, now: CheckResult) -> BaselineEntry:
+        assert now.status != "error" and now.score is not None, "an errored row is never accepted"
+        return BaselineEntry(
+            check=check.name,
+            identity=check.identity,
+            case_digest=case_digest,
+            status=now.status,
+            score=now.score,
+            samples=now.samples,
+            measured=now.measured,
+            nth=check.nth,
+            votes=self.config.samples == 1 and bool(now.samples),
+            predictions=now.predictions,
+        )
+
+
+def _has_moved(before: BaselineEntry, now: BaselineEntry, tolerance: float) -> bool:
+    if before.status != now.status or before.case_digest != now.case_digest:
+        return True
+    if _count_samples(now) > _count_samples(before):
+        return True
+    return not at_least(tolerance, abs(before.score - now.score))
+
+
+def _has_new_predictions(case: CaseSpec, before: BaselineEntry, now: BaselineEntry) -> bool:
+    """Tells whether a `Classification` would count the entries differently, although their scores agree."""
+    if not now.predictions:
+        return False
+    if not before.predictions:
+        # A pass counts the same without them, so one that was topped up keeps its samples.
+        return now.status == "fail" or _count_samples(now) >= _count_samples(before)
+    wrong_before = choose_wrong_prediction(case.class_name, before.predictions)
+    wrong_now = choose_wrong_prediction(case.class_name, now.predictions)
+    return now.status == "fail" and wrong_before != wrong_now
+
+
+def _may_stay_red(
+    config: GateConfig, check: CheckSpec, before: BaselineEntry, now: BaselineEntry, tolerance: float
+) -> bool:
+    """Under `false_alarms`, a fall that one run confirmed can look just within tolerance in the next."""
+    if config.false_alarms is None:
+        return False
+    change = compare_means(samples_of(before), samples_of(now))
+    return before.is_outdated(config, check) or change.may_exceed(tolerance)
+
+
+def _count_samples(entry: BaselineEntry) -> tuple[int, int]:
+    return len(entry.answer_scores), len(entry.samples)
+
+
+def _repeats_part_of(before: BaselineEntry, now: BaselineEntry) -> bool:
+    """Tells whether the new entry says the same as one that was topped up, with fewer samples."""
+    return (before.status, before.score) == (now.status, now.score) and len(now.samples) < len(before.samples)
+
+
+def _add_checks(
+    old: Sequence[CheckSpec], today: Sequence[CheckSpec], keys: set[str]
+) -> tuple[CheckSpec, ...]:
+    new_keys = keys - {check.key for check in old}
+    return (*old, *(check for check in today if check.key in new_keys))
+
+
+def _add_digests(old: GateConfig, today: GateConfig) -> GateConfig:
+    """Records the code of checks, and the paths and classes of cases, where the baseline lacks them."""
+    cases = dict(old.cases)
+    for case_id, case in old.cases.items():
+        now = today.cases.get(case_id)
+        if now is None:
+            continue
+        case = structs.replace(case, checks=_add_code(case.checks, now.checks))
+        if now.digest == case.digest:
+            case = structs.replace(
+                case, paths=case.paths or now.paths, class_name=case.class_name or now.class_name
+            )
+        cases[case_id] = case
+    return structs.replace(old, checks=_add_code(old.checks, today.checks), cases=cases)
+
+
+def _add_code(old: Iterable[CheckSpec], today: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
+    codes = {check.key: check.code for check in today}
+    return tuple(structs.replace(check, code=check.code or codes.get(check.key)) for check in old)
