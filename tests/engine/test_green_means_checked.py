@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from digline import Case, JudgeReply, LlmRubric, Mean, Refusal, Suite
-from digline.engine import accounting
+from digline.engine import unchecked
 from digline.engine.coordinator import Coordinator
 from digline.engine.settings import Settings
 from digline.gate.spec import build_spec
@@ -155,11 +155,13 @@ class Team(RuleBasedStateMachine):
                 only = rows and (lambda label: any(each in label for each in rows))
                 run_in(coordinator, loaded, only=only, stop_after=stop_after)
             else:
-                coordinator.add_unrun(accounting.describe_skipped(folder, draft.file, infos[0], "undeclared"))
+                coordinator.add_unchecked(
+                    unchecked.describe_skipped(folder, draft.file, infos[0], "undeclared")
+                )
         for path in list_baselines(folder):
-            if accounting.is_orphan(path, infos, lambda file: True):
-                coordinator.add_unrun(
-                    accounting.describe_orphan(path, str(path), strict=options.get("strict", False))
+            if unchecked.is_orphan(path, infos, lambda file: True):
+                coordinator.add_unchecked(
+                    unchecked.describe_orphan(path, str(path), strict=options.get("strict", False))
                 )
         finished = coordinator.close(interrupted=stop_after is not None)
         found = [row for each in finished for row in each.report.rows]
@@ -380,8 +382,8 @@ def follow(steps):
             lambda *_: (),
             [("edit_limit", "rubric", {"tolerance": 0.25})],
         ),
-        ("engine.accounting.is_orphan", lambda *_: False, [("delete_suite",)]),
-        ("engine.accounting.find_undeclared", lambda *_: [], [("edit_suite", {"environments": ()})]),
+        ("engine.unchecked.is_orphan", lambda *_: False, [("delete_suite",)]),
+        ("engine.unchecked.find_undeclared", lambda *_: [], [("edit_suite", {"environments": ()})]),
         ("gate.spec.CodeDigester.digest", lambda *_: None, [("edit_check", "rubric", {"leniency": 0.2})]),
         (
             "engine.suite_run.SuiteRun.has_errors",

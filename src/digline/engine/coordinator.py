@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Protocol
 
 from digline.core.wording import join_names
-from digline.engine.accounting import UnrunSuite
 from digline.engine.endpoints import Endpoint, EndpointLimits, Slot
 from digline.engine.limits import SpendLimits
 from digline.engine.plan import RunPlan, digest_file
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
+from digline.engine.unchecked import UncheckedBaseline
 from digline.gate.baseline import BaselineLookup
 from digline.run.results import Answer, CaseResult, JudgeRecord, Spend
 from digline.store.paths import BaselineIndex
@@ -54,7 +54,7 @@ class Coordinator:
         self.settings = settings
         self.lock = threading.RLock()
         self.runs: list[SuiteRun] = []
-        self.unrun: dict[tuple[str, str | None], UnrunSuite] = {}
+        self.unchecked: dict[tuple[str, str | None], UncheckedBaseline] = {}
         """By path and compared environment."""
         self.usage_error: str | None = None
         self.failures = 0
@@ -95,11 +95,15 @@ class Coordinator:
         """Records why the session must not go on."""
         self.usage_error = self.usage_error or message
 
-    def add_unrun(self, suite: UnrunSuite) -> None:
+    def add_unchecked(self, baseline: UncheckedBaseline) -> None:
         with self.lock:
-            key = suite.path, suite.compared
-            if suite.is_red or key not in self.unrun:
-                self.unrun[key] = suite
+            key = baseline.path, baseline.compared
+            if baseline.is_red or key not in self.unchecked:
+                self.unchecked[key] = baseline
+
+    def confirm_receipt(self) -> bool:
+        """Returns once all that the worker has sent is handled. Only a call with a result is waited for."""
+        return True
 
     def request_case(self, worker: str, index: int, case: str) -> CaseStatus:
         """Returns the case's result if there is one, or else a lease on it if it is free."""
@@ -206,7 +210,7 @@ class Coordinator:
                 replace(closed[run], remarks=(*self._endpoints.describe(index), *closed[run].remarks))
                 for index, run in enumerate(self.runs)
             ]
-            return runs + [each.to_finished_run() for each in self.unrun.values() if each.is_red]
+            return runs + [each.to_finished_run() for each in self.unchecked.values() if each.is_red]
 
 
 def _is_in_declared_environment(run: SuiteRun) -> bool:

@@ -11,7 +11,7 @@ import pytest
 
 from digline._util.files import is_users_file
 from digline.core.errors import Refusal
-from digline.engine.accounting import explain_unskippable
+from digline.engine.unchecked import explain_unskippable
 from digline.load.sources import Sources
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.options import OPTIONS

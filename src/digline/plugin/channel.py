@@ -17,11 +17,11 @@ from typing import Any
 
 import pytest
 
-from digline.engine.accounting import UnrunSuite
 from digline.engine.coordinator import CaseStatus, Coordinator, SuiteHandle
 from digline.engine.endpoints import Endpoint, Slot
 from digline.engine.plan import Concurrency, RunPlan
 from digline.engine.suite_run import Lease
+from digline.engine.unchecked import UncheckedBaseline
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.gate import GateMode
 from digline.plugin import compat
@@ -77,9 +77,10 @@ _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {
     # The codecs of the arguments, and of the result.
     "open": ((TEXT, _PLAN), _HANDLE),
     "refuse": ((TEXT,), None),
-    "add_unrun": ((_all_fields(UnrunSuite, info=SUITE_INFO),), None),
+    "add_unchecked": ((_all_fields(UncheckedBaseline, info=SUITE_INFO),), None),
     "request_case": ((TEXT, COUNT, TEXT), _all_fields(CaseStatus, result=_RESULT, lease=_LEASE)),
     "lease_next": ((TEXT, COUNT, TEXT), _LEASE),
+    "confirm_receipt": ((), FLAG),
     "is_stopping": ((), FLAG),
     "release": ((COUNT, TEXT), None),
     "abandon": ((TEXT, TEXT), None),

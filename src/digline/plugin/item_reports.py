@@ -14,7 +14,7 @@ from digline.gate.decide import error, skip
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
-from digline.plugin.items import RowItem, UnrunItem
+from digline.plugin.items import RowItem, UncheckedItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.redacting import format_withheld
 from digline.report.text import make_printable, to_one_line
@@ -72,9 +72,9 @@ class ReportUpdater:
                 ours = _list_junit_properties(row, "" if item.row else row.name)
                 item.user_properties += [each for each in ours if each not in item.user_properties]
 
-    def update_unrun_report(self, report: pytest.TestReport, item: UnrunItem) -> None:
-        if self._strict and report.skipped and item.unrun.is_red:
-            _keep_red(report, to_one_line(item.unrun.why))
+    def update_unchecked_report(self, report: pytest.TestReport, item: UncheckedItem) -> None:
+        if self._strict and report.skipped and item.unchecked.is_red:
+            _keep_red(report, to_one_line(item.unchecked.why))
 
     def _refuse_skip(self, report: pytest.TestReport, item: RowItem) -> bool:
         """Lets no mark or fixture hide a row from `--digline-strict`. Returns True if it had no outcome."""

@@ -11,8 +11,8 @@ from typing import Any, NoReturn, Self
 
 import pytest
 
-from digline.engine.accounting import UnrunSuite
 from digline.engine.invoker import TargetSetup
+from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import SessionStopping, SuiteWorker
 from digline.gate.comparison import SuiteReport, compare
 from digline.gate.rows import WORST_FIRST, Row, find_worst
@@ -221,21 +221,21 @@ class RunItem(RowItem):
         return [self.worker.gate.run_row(self.row, self.worker.results)]
 
 
-class UnrunItem(compat.PlainIdItem):
+class UncheckedItem(compat.PlainIdItem):
     """Stands in the place of `@run::baseline` for a baseline that nothing is held against."""
 
-    def __init__(self, *, unrun: UnrunSuite, **arguments: Any) -> None:
+    def __init__(self, *, unchecked: UncheckedBaseline, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.unrun = unrun
+        self.unchecked = unchecked
         self.add_marker("digline")
 
     def runtest(self) -> None:
-        if not self.unrun.is_red:
-            pytest.skip(to_one_line(self.unrun.why))
-        pytest.fail(to_one_line(self.unrun.why), pytrace=False)
+        if not self.unchecked.is_red:
+            pytest.skip(to_one_line(self.unchecked.why))
+        pytest.fail(to_one_line(self.unchecked.why), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"[digline] {self.unrun.path}"
+        return self.path, 0, f"[digline] {self.unchecked.path}"
 
 
 def select_failing(rows: Sequence[Row]) -> list[Row]:

@@ -17,7 +17,7 @@ import pytest
 
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
-from digline.engine.accounting import UnrunSuite, describe_skipped
+from digline.engine.unchecked import UncheckedBaseline, describe_skipped
 from digline.gate.spec import BASELINE_ROW, SuiteInfo
 from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
@@ -25,7 +25,7 @@ from digline.plugin import compat
 from digline.plugin.case_class import make_case_class
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
-from digline.plugin.items import CaseItem, RunItem, UnrunItem
+from digline.plugin.items import CaseItem, RunItem, UncheckedItem
 from digline.plugin.loops import ANYIO_BACKEND, needs_anyio
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
@@ -81,8 +81,8 @@ class SuiteFile(compat.CustomModule):
                 f"{format_path(self.path)} has a baseline, but {why}. {SKIPPED_UNDER_STRICT}"
             )
         info = SuiteInfo("", "", "", self.path.name, "", "")
-        SessionHooks.of(self.config).coordinator.add_unrun(
-            UnrunSuite(self.file_id, info, why, in_reports=bool(baselines))
+        SessionHooks.of(self.config).coordinator.add_unchecked(
+            UncheckedBaseline(self.file_id, info, why, in_reports=bool(baselines))
         )
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
@@ -169,16 +169,16 @@ class RunNode(CaseNode):
 
     def collect(self) -> Iterator[pytest.Item]:
         for row in self.suite.spec.config.run_rows:
-            if row == BASELINE_ROW and (unrun := self._account_for_skip()) and unrun.is_red:
-                yield UnrunItem.from_parent(
-                    self, name=row + format_id_suffix(self.suite.compared), unrun=unrun
+            if row == BASELINE_ROW and (unchecked := self._account_for_skip()) and unchecked.is_red:
+                yield UncheckedItem.from_parent(
+                    self, name=row + format_id_suffix(self.suite.compared), unchecked=unchecked
                 )
             else:
                 yield RunItem.make(self, self.suite, escape_run_row(row), RUN, row)
 
-    def _account_for_skip(self) -> UnrunSuite | None:
+    def _account_for_skip(self) -> UncheckedBaseline | None:
         suite = self.suite
         if not suite.skipped:
             return None
-        unrun = describe_skipped(self.path.parent, suite.path, suite.spec.info, suite.skipped)
-        return replace(unrun, compared=suite.compared)
+        unchecked = describe_skipped(self.path.parent, suite.path, suite.spec.info, suite.skipped)
+        return replace(unchecked, compared=suite.compared)

@@ -129,7 +129,9 @@ class ReportingHooks:
         """Returns the reason, if it cannot."""
         from digline.report import render
 
-        skipped = (each for each in self._coordinator.unrun.values() if each.in_reports and not each.is_red)
+        skipped = (
+            each for each in self._coordinator.unchecked.values() if each.in_reports and not each.is_red
+        )
         comparisons = [
             each.report for each in (*self._finished, *(each.to_finished_run() for each in skipped))
         ]
@@ -162,15 +164,15 @@ class ReportingHooks:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         started = [each for each in self._finished if each.started]
-        skipped = [each for each in self._coordinator.unrun.values() if not each.is_red]
+        skipped = [each for each in self._coordinator.unchecked.values() if not each.is_red]
         if started or skipped or self._report_problems or self._was_overruled:
             terminalreporter.section("digline")
         diffed: set[tuple[str, tuple[Difference, ...]]] = set()
         for each, run in zip_longest(self._finished, self._coordinator.runs):
             if each and each.started:
                 self._write_summary(terminalreporter, each, run, diffed)
-        for unrun in skipped:
-            terminalreporter.line(to_one_line(unrun.describe_skip()), yellow=True)
+        for unchecked in skipped:
+            terminalreporter.line(to_one_line(unchecked.describe_skip()), yellow=True)
         for path, table in self._tables.items():
             shown = redact_side_by_side(table, Visibility(self._options.redact))
             first, *rest = format_side_by_side(shown, path, shutil.get_terminal_size().columns)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from digline.engine.accounting import UnrunSuite, describe_dropped
+from digline.engine.unchecked import UncheckedBaseline, describe_dropped
 from digline.plugin.collected import CollectedSuite
-from digline.plugin.items import RowItem, RunItem, UnrunItem
+from digline.plugin.items import RowItem, RunItem, UncheckedItem
 from digline.plugin.options import OPTIONS
 from digline.run.case import RUN
 
@@ -19,11 +19,11 @@ class SelectionHooks:
         settings = config.stash[OPTIONS].settings
         self._strict = settings.strict and not settings.promote
         self._promotes = settings.promote
-        self._wanted: dict[str, RowItem | UnrunItem] = {}
+        self._wanted: dict[str, RowItem | UncheckedItem] = {}
         """By node id: the items that were collected and not deselected."""
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if isinstance(item, RowItem | UnrunItem):
+        if isinstance(item, RowItem | UncheckedItem):
             self._wanted[item.nodeid] = item
 
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -33,24 +33,24 @@ class SelectionHooks:
 
     def pytest_deselected(self, items: Iterable[pytest.Item]) -> None:
         for item in items:
-            if isinstance(item, RowItem | UnrunItem):  # pytest-testmon passes other objects.
+            if isinstance(item, RowItem | UncheckedItem):  # pytest-testmon passes other objects.
                 self._wanted.pop(item.nodeid, None)
 
-    def list_unrun(self, selected: Sequence[pytest.Item]) -> Iterator[UnrunSuite]:
+    def list_unchecked(self, selected: Sequence[pytest.Item]) -> Iterator[UncheckedBaseline]:
         """Yields what will not be judged, whatever marks and hooks go on to do with the items."""
         rows = [item for item in selected if isinstance(item, RowItem)]
         running, suites = {item.nodeid for item in rows}, {item.suite for item in rows}
         dropped: Counter[CollectedSuite] = Counter()
         for nodeid, item in self._wanted.items():
-            if isinstance(item, UnrunItem):
-                yield item.unrun
+            if isinstance(item, UncheckedItem):
+                yield item.unchecked
             elif nodeid not in running and not item.suite.skipped:
                 dropped[item.suite] += len(item.row_names)
         for suite, count in dropped.items():
-            unrun = describe_dropped(
+            unchecked = describe_dropped(
                 suite.path, suite.spec.info, count, is_partial=suite in suites, strict=self._strict
             )
-            yield replace(unrun, compared=suite.compared)
+            yield replace(unchecked, compared=suite.compared)
 
 
 def _list_unnamed_rows(config: pytest.Config, items: Sequence[pytest.Item]) -> list[RunItem]:

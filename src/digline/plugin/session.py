@@ -10,9 +10,9 @@ import pytest
 
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
-from digline.engine.accounting import UnrunSuite
 from digline.engine.coordinator import Coordinator
 from digline.engine.plan import RowNames, choose_concurrency, digest_sources, plan_run
+from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import LOOK_AHEAD, SuiteWorker, WorkerContext
 from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
@@ -22,7 +22,7 @@ from digline.plugin.debugging import DebuggingHooks
 from digline.plugin.durations import Durations
 from digline.plugin.environments import EnvironmentHooks, find_environment
 from digline.plugin.item_reports import ReportUpdater
-from digline.plugin.items import HiddenItem, RowItem, RunItem, UnrunItem
+from digline.plugin.items import HiddenItem, RowItem, RunItem, UncheckedItem
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
 from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
@@ -133,11 +133,10 @@ class SessionHooks:
             if not self._is_xdist_worker:
                 raise pytest.UsageError(message)
             self._context.coordinator.refuse(message)
-        for unrun in self._selection.list_unrun(session.items):
-            self.coordinator.add_unrun(unrun)
-        # Any question waits for the controller, so that it knows of us, and of a refusal, before it has the
-        # ids.
-        self._context.coordinator.is_stopping()
+        for unchecked in self._selection.list_unchecked(session.items):
+            self.coordinator.add_unchecked(unchecked)
+        # The controller must know of this worker, and of a refusal, before xdist sends it the node ids.
+        self.coordinator.confirm_receipt()
         by_history = self._config.getoption("failedfirst", False)
         if names := self._options.compared:
             # So that the fixtures that depend on the environment are set up once for each.
@@ -147,8 +146,8 @@ class SessionHooks:
             self._changes.decide([suite for suite in selected if not suite.skipped])
         for suite, items in selected.items():
             if why := suite.skipped:
-                self.coordinator.add_unrun(
-                    UnrunSuite(
+                self.coordinator.add_unchecked(
+                    UncheckedBaseline(
                         suite.path,
                         suite.spec.info,
                         why,
@@ -239,8 +238,8 @@ class SessionHooks:
                 self._durations.correct(report, item)
             if self._terminal:
                 self._terminal.last_decided = item.nodeid, item.rows
-        elif isinstance(item, UnrunItem):
-            self._reports.update_unrun_report(report, item)
+        elif isinstance(item, UncheckedItem):
+            self._reports.update_unchecked_report(report, item)
         return report
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)

@@ -2,8 +2,9 @@
 
 A suite that runs accounts for its own baseline: each entry is judged, is deselected by the user, or is
 reported by `@run::baseline`. That leaves a baseline whose suite is gone or is not collected, a suite that
-is skipped whole, and rows that a hook drops. Each becomes an `UnrunSuite`, which the summary names and which
-may turn the session red. `--digline-changed` may skip a suite only if its baseline has nothing to report.
+is skipped whole, and rows that a hook drops. Each becomes an `UncheckedBaseline`, which the summary names and
+which may turn the session red. `--digline-changed` may skip a suite only if its baseline has nothing to
+report.
 """
 
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 from digline.core.wording import pluralize
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun
-from digline.gate.baseline import BaselineLookup
+from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.comparison import SuiteReport
 from digline.gate.decide import UNDECLARED_BASELINE, decide_unrun
 from digline.gate.gate import Gate, GateMode
@@ -28,7 +29,7 @@ from digline.store.paths import BaselineIndex, StorePaths, read_owner
 
 
 @dataclass(frozen=True, slots=True)
-class UnrunSuite:
+class UncheckedBaseline:
     path: str
     """Of the suite file or the baseline, from the root directory."""
     info: SuiteInfo
@@ -58,60 +59,60 @@ def is_orphan(baseline: Path, suites: Iterable[SuiteInfo], is_accounted_for: Cal
 
     `is_accounted_for` tells whether a suite file was collected, or left out by the user.
     """
-    folder, owner = StorePaths.of_baseline(baseline).folder, read_owner(baseline)
+    folder = StorePaths.of_baseline(baseline).folder
+    owner = read_owner(baseline)
     if owner and (folder / owner).is_file():
         return not is_accounted_for(folder / owner)
     # A suite whose file was renamed still finds its baselines by its names.
-    places = (
-        StorePaths.of(folder, info).in_environment(environment).baseline
-        for info in suites
-        for environment in (info.declared_environment, *info.environments)
-    )
-    return not any(place.exists() and place.samefile(baseline) for place in places)
+    for info in suites:
+        for environment in (info.declared_environment, *info.environments):
+            place = StorePaths.of(folder, info).in_environment(environment).baseline
+            if place.exists() and place.samefile(baseline):
+                return False
+    return True
 
 
-def describe_orphan(baseline: Path, path: str, skipped: str | None = None, *, strict: bool) -> UnrunSuite:
-    """`skipped` says which folder above it was skipped, and why."""
-    paths, owner = StorePaths.of_baseline(baseline), read_owner(baseline)
+def describe_orphan(
+    baseline: Path, path: str, skipped: str | None = None, *, strict: bool
+) -> UncheckedBaseline:
+    """Describes a baseline that has no suite. `skipped` says which folder above it was skipped, and why."""
+    paths = StorePaths.of_baseline(baseline)
+    owner = read_owner(baseline)
     if skipped:
         cause = f"{skipped}. Let it run, leave it out with --ignore"
     elif owner and (paths.folder / owner).is_file():
         cause = (
             f"its suite, {owner}, is not collected. Rename that to `suite_*`, or list it in `digline_files`"
         )
+    elif owner:
+        cause = f"its suite, {owner}, is gone. Restore that"
     else:
-        cause = (
-            f"its suite, {owner}, is gone. Restore that" if owner else "it names no suite file. Restore it"
-        )
+        cause = "it names no suite file. Restore it"
     why = f"nothing is held against this baseline, because {cause}, or else delete {format_path(baseline)}."
     info = SuiteInfo(paths.tenant, paths.name, paths.environment, owner or "", "", paths.environment)
-    return UnrunSuite(path, info, why, is_red=strict)
+    return UncheckedBaseline(path, info, why, is_red=strict)
 
 
-def describe_skipped(folder: Path, path: str, info: SuiteInfo, why: str) -> UnrunSuite:
-    """For a suite that does not declare the chosen environment, which may be a slip in its name."""
+def describe_skipped(folder: Path, path: str, info: SuiteInfo, why: str) -> UncheckedBaseline:
+    """Describes a suite that does not declare the chosen environment, which may be a slip in its name."""
     if not (undeclared := find_undeclared(StorePaths.of(folder, info), info, BaselineIndex(folder))):
-        return UnrunSuite(path, info, why, in_reports=False)
-    return UnrunSuite(path, info, f"{UNDECLARED_BASELINE.why}: {', '.join(undeclared)}", is_red=True)
+        return UncheckedBaseline(path, info, why, in_reports=False)
+    return UncheckedBaseline(path, info, f"{UNDECLARED_BASELINE.why}: {', '.join(undeclared)}", is_red=True)
 
 
 def explain_unskippable(
     loaded: LoadedSuite, config: GateConfig, lookup: BaselineLookup, settings: Settings
 ) -> str | None:
     """Says why a suite must run although its files are unchanged. Skipping it must hide no red row."""
-    needs_own, baseline = settings.strict or settings.promote, lookup.baseline
+    needs_own = settings.strict or settings.promote
+    baseline = lookup.baseline
     if needs_own and not lookup.problem and (baseline is None or lookup.borrowed):
         return "it has no baseline for this environment"
     if Gate(config, lookup, GateMode(strict=needs_own)).run_row(BASELINE_ROW, {}).is_red:
         return "it is not in step with its baseline"
     if baseline is None:
         return None
-    if any(each.key not in baseline.aggregates for each in config.aggregates) or any(
-        baseline.entry(case_id, case.digest, check) is None
-        for case_id, case in config.cases.items()
-        if not case.suspended
-        for check in config.checks_of(case_id)
-    ):
+    if _lacks_entries(baseline, config):
         return "its baseline lacks some of its rows"
     for name, text in config.artifacts.items():
         if text != baseline.config.artifacts.get(name) and not os.path.lexists(loaded.path.parent / name):
@@ -119,10 +120,21 @@ def explain_unskippable(
     return None
 
 
-def describe_dropped(path: str, info: SuiteInfo, rows: int, *, is_partial: bool, strict: bool) -> UnrunSuite:
+def _lacks_entries(baseline: Baseline, config: GateConfig) -> bool:
+    for case_id, case in config.cases.items():
+        if case.suspended:
+            continue
+        if any(baseline.entry(case_id, case.digest, check) is None for check in config.checks_of(case_id)):
+            return True
+    return any(aggregate.key not in baseline.aggregates for aggregate in config.aggregates)
+
+
+def describe_dropped(
+    path: str, info: SuiteInfo, rows: int, *, is_partial: bool, strict: bool
+) -> UncheckedBaseline:
     why = (
         f"a `pytest_collection_modifyitems` hook dropped {pluralize(rows, 'row')}, "
         "neither run nor deselected. "
         "If that is meant, have it call `config.hook.pytest_deselected(items=dropped)`."
     )
-    return UnrunSuite(path, info, why, is_red=strict, is_partial=is_partial)
+    return UncheckedBaseline(path, info, why, is_red=strict, is_partial=is_partial)

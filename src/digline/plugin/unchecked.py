@@ -1,4 +1,4 @@
-"""The nodes for baselines that nothing is held against. `engine/accounting.py` says which those are."""
+"""The nodes for baselines that nothing is held against. `engine/unchecked.py` says which those are."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from digline.engine.accounting import describe_orphan, is_orphan
+from digline.engine.unchecked import describe_orphan, is_orphan
 from digline.gate.spec import BASELINE_ROW
 from digline.plugin import compat
 from digline.plugin.baseline_search import is_ignored
-from digline.plugin.items import UnrunItem
+from digline.plugin.items import UncheckedItem
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
 from digline.run.files import format_path
@@ -33,10 +33,10 @@ class BaselineFile(pytest.File):
             return
         settings = self.config.stash[OPTIONS].settings
         path = format_path(self.path, self.config.rootpath)
-        unrun = describe_orphan(
+        unchecked = describe_orphan(
             self.path, path, self._skipped, strict=settings.strict and not settings.promote
         )
-        yield UnrunItem.from_parent(self, name=BASELINE_ROW, unrun=unrun)
+        yield UncheckedItem.from_parent(self, name=BASELINE_ROW, unchecked=unchecked)
 
 
 def add_baselines(
