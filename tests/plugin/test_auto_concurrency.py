@@ -16,8 +16,8 @@ def name_cases(count):
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr("digline.run.backoff._FIRST_BACKOFF", 0.002)
-    monkeypatch.setattr("digline.run.backoff._MAX_BACKOFF", 0.02)
+    monkeypatch.setattr("digline.calls.policy._FIRST_BACKOFF", 0.002)
+    monkeypatch.setattr("digline.calls.policy._MAX_BACKOFF", 0.02)
 
 
 class Limited:
@@ -66,7 +66,7 @@ def test_an_endpoint_that_refuses_everything_is_given_up(project):
         ran = project.run(AUTO)
     assert len(ran.rows("error")) == 200
     assert limited.refused < 100
-    assert ran.text.count("Gave up after 5 attempts") == 1
+    assert ran.text.count("Gave up after 3 attempts") == 1
 
 
 def test_it_grows_for_the_target_while_a_judge_that_raises_429_is_held_down(project):
@@ -124,9 +124,9 @@ def test_a_case_that_is_always_refused_fails_alone(project):
     with Server(handle) as server:
         project.toml(server.url, name_cases(30))
         ran = project.run(AUTO)
-    assert (ran.red, next(numbers)) == (["c3::contains"], 34)
+    assert (ran.red, next(numbers)) == (["c3::contains"], 32)
     assert "above that it refused" not in ran.text
-    assert "429 or 503 to 5 attempts" in ran.text
+    assert "429 or 503 to 3 attempts" in ran.text
 
 
 def test_an_endpoint_that_stops_answering_is_waited_for_only_once(project):

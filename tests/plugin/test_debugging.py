@@ -163,7 +163,7 @@ def test_a_judge_of_digline_expect_stops_the_clock_and_pdb_opens_in_the_test(pro
     test = """
         import time
         from digline import *
-        from digline.core.clock import CLOCK
+        from digline.calls.deadline import CLOCK
 
         def judge(prompt):
             breakpoint()

@@ -29,7 +29,6 @@ def models(_server, isolated, monkeypatch, tmp_path_factory):  # noqa: F811
     for name, value in _server.environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path_factory.getbasetemp() / "no-profiles"))
-    monkeypatch.setattr("digline.targets.model_caller._throttles", {})
     _server.script = lambda asked: "At nine."
     _server.asked.clear()
     _server.requests.clear()

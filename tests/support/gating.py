@@ -7,9 +7,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from digline.calls.pool import Pool
 from digline.core import ALL_KINDS, AssertionBase
 from digline.engine.case_runner import CaseJob, CaseRunner
-from digline.engine.pool import Pool
 from digline.gate import promotion
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate, GateMode

@@ -2,8 +2,8 @@
 
 import pytest
 
+from digline.calls.pool import STOP, Pool
 from digline.run import secrets
-from digline.run.target import STOP
 from tests.support.models import stay_on_loopback
 
 
@@ -31,6 +31,7 @@ def waits():
 def isolated(monkeypatch):
     stay_on_loopback(monkeypatch)
     monkeypatch.setattr(secrets, "_known", ())
+    monkeypatch.setattr("digline.calls.policy._process_pool", Pool(256))
 
 
 @pytest.fixture

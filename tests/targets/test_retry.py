@@ -5,9 +5,8 @@ from email.utils import formatdate
 
 import pytest
 
+from digline.calls.pool import STOP
 from digline.core.calls import CallError
-from digline.run.target import STOP
-from digline.targets import retry
 from tests.support.gateway_errors import LASTING, PASSING, gemini_429
 from tests.support.server import RESET, Raw, Reply, closed_port, in_turn
 
@@ -49,12 +48,11 @@ def test_an_unreadable_retry_after_gives_the_usual_wait(ask, waits, after):
     assert 0 < waits[0] <= 0.5
 
 
-def test_waiting_is_not_latency(ask, monkeypatch):
-    skipped, real = [], time.perf_counter
-    monkeypatch.setattr(retry, "pause", skipped.append)
-    monkeypatch.setattr(time, "perf_counter", lambda: real() + 1000 * sum(skipped))
+def test_waiting_is_not_latency(ask, waits, monkeypatch):
+    real = time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: real() + 1000 * sum(waits))
     assert ask(Reply(status=503, headers={"Retry-After": 60}), FINE).latency_ms < 60_000
-    assert skipped == [60]
+    assert waits == [60]
 
 
 @pytest.mark.parametrize(
@@ -122,13 +120,18 @@ def test_many_threads_get_through_a_tight_rate_limit_on_the_default_retries(app,
 
 
 @pytest.mark.parametrize("status", [429, 503])
-def test_an_interrupted_run_does_not_sit_out_the_wait(app, ask, status):
+def test_an_interrupted_run_does_not_sit_out_the_wait(app, target, case, status):
     stop = threading.Event()
-    stop.set()
+
+    def interrupt(request):
+        stop.set()
+        return Reply(status=status, headers={"Retry-After": 60})
+
+    app.handler = interrupt
     token = STOP.set(stop)
     try:
         with pytest.raises(CallError, match="interrupted"):
-            ask(Reply(status=status, headers={"Retry-After": 60}))
+            target()(case)
     finally:
         STOP.reset(token)
     assert len(app.requests) == 1

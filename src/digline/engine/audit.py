@@ -9,12 +9,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from digline.calls.pool import Pool
+from digline.calls.spend import SpendLimits
 from digline.core.checks import CHECK_TYPES
 from digline.core.checks.judged import unwrap
 from digline.engine import capture
 from digline.engine.case_runner import CaseJob, CaseRunner
-from digline.engine.limits import SpendLimits
-from digline.engine.pool import Pool
 from digline.engine.settings import Settings
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
@@ -115,9 +115,9 @@ class _AuditRecorder:
         self.spend = CallStats()
         self.refusal: str | None = None
         self._lock = threading.Lock()
-        self._limits = SpendLimits(settings, _LIMIT_REACHED)
+        self._limits = SpendLimits(settings.max_calls, settings.max_usd, _LIMIT_REACHED)
         # Apart, so that a custom check that wraps a built-in one is not counted twice.
-        self._hidden_limits = SpendLimits(settings, _LIMIT_REACHED)
+        self._hidden_limits = SpendLimits(settings.max_calls, settings.max_usd, _LIMIT_REACHED)
 
     def admit_call(self) -> str | None:
         return self._admit(self._limits, 1)

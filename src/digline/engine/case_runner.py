@@ -10,6 +10,10 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from digline.calls.endpoint import LatencyBudget, describe_target
+from digline.calls.errors import SystemicError
+from digline.calls.policy import CallScope, CircuitBreaker
+from digline.calls.pool import Pool
 from digline.core.base import CannotJudge
 from digline.core.calls import CallError, SpendLimitReached
 from digline.core.checks.budgets import Budget
@@ -18,21 +22,14 @@ from digline.core.checks.judged import lacks_input, unwrap
 from digline.core.checks.parsing import parse_inputs
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import PAIRS_JUDGED, Verdict, at_least, reduce_samples
-from digline.engine.callees import describe_target
-from digline.engine.caller import (
-    Caller,
-    CircuitBreaker,
-    SystemicError,
-    TracedFailure,
-    describe_failure,
-)
 from digline.engine.coordinator import Recorder
+from digline.engine.debugging import describe_failure
 from digline.engine.evidence import Masker, add_kept_answer, gather_evidence
 from digline.engine.invoker import TargetInvoker, TargetSetup
 from digline.engine.judging import CaseScope, build_inputs, run_check
 from digline.engine.pairing import AnswerPairer
-from digline.engine.pool import Pool
 from digline.engine.predictions import Predictor
+from digline.engine.tracing.traced_call import TracedFailure
 from digline.gate.gate import Gate
 from digline.gate.spec import CheckSpec
 from digline.run import results
@@ -49,7 +46,7 @@ from digline.run.results import (
     make_error_result,
 )
 from digline.run.suite import LoadedSuite
-from digline.run.target import CONFIG_KEYS, STOP, BuiltInTarget, Scalar, scalars
+from digline.run.target import CONFIG_KEYS, BuiltInTarget, Scalar, scalars
 
 _EMPTY: Mapping[str, Any] = {}  # Shared, since most results have no metadata, configuration or rates.
 
@@ -90,7 +87,12 @@ class CaseRunner:
         self.needs_cost = needs_cost
         checks = chain(gate.config.checks, *(case.checks for case in gate.config.cases.values()))
         place = f"{loaded.path.name} {loaded.suite.name} {loaded.environment}"
-        callee = describe_target(loaded.target, place, self.timeout, checks)
+        budgets = [
+            LatencyBudget(check.measure or "", check.cap or 0, check.threshold, check.tolerance)
+            for check in checks
+            if check.is_latency_budget
+        ]
+        callee = describe_target(loaded.target, place, self.timeout, budgets)
         self.invoker = TargetInvoker(
             loaded.target, callee, loaded.suite.cases, needs_cost=needs_cost, trace=loaded.suite.trace
         )
@@ -110,8 +112,7 @@ class CaseRunner:
         return result
 
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
-        caller = Caller(pool, self.recorder, self.timeout, job.is_wanted)
-        token = STOP.set(pool.stop)
+        caller = CallScope(pool, self.recorder, describe_failure, job.is_wanted)
         try:
             result = _RunningCase(self, job, caller).run()
             return add_kept_answer(result, self.gate.find_kept_answer(job.case.id), self.masker)
@@ -119,12 +120,10 @@ class CaseRunner:
             # Let through, it would stop the batch, and so cost other cases their results.
             reason = self.masker.text(describe_failure(_READING, error, self.suite.timeout))
             return make_error_result(job.case.id, tuple(check.key for check in job.checks), reason)
-        finally:
-            STOP.reset(token)
 
 
 class _RunningCase:
-    def __init__(self, runner: CaseRunner, job: CaseJob, caller: Caller) -> None:
+    def __init__(self, runner: CaseRunner, job: CaseJob, caller: CallScope) -> None:
         self._runner = runner
         self._job = job
         self._case = job.case
@@ -135,6 +134,8 @@ class _RunningCase:
             replies.setdefault((reply.sample, reply.question), []).append(reply)
         self._scope = CaseScope(
             caller,
+            runner.recorder,
+            runner.timeout,
             runner.judge_breakers,
             replies,
             [],

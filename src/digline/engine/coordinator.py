@@ -13,9 +13,10 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
+from digline.calls.limiter import EndpointKey, Outcome, Slot
+from digline.calls.limiters import Limiters
+from digline.calls.spend import SpendLimits
 from digline.core.wording import join_names
-from digline.engine.endpoints import Endpoint, EndpointLimits, Slot
-from digline.engine.limits import SpendLimits
 from digline.engine.plan import RunPlan, digest_file
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
@@ -70,8 +71,8 @@ class Coordinator:
         self._index_baselines = cache(BaselineIndex)
         self._indexes: dict[tuple[str, str, str], int] = {}
         self._closed = False
-        self._limits = SpendLimits(settings, _LIMIT_REACHED)
-        self._endpoints = EndpointLimits(self._limits)
+        self._limits = SpendLimits(settings.max_calls, settings.max_usd, _LIMIT_REACHED)
+        self._limiters = Limiters(spend=self._limits)
 
     def open(self, worker: str, plan: RunPlan) -> SuiteHandle:
         """Starts the run of a suite in an environment, or joins it if another worker has."""
@@ -133,7 +134,7 @@ class Coordinator:
         with self.lock:
             for run in self.runs:
                 run.abandon(worker, reason)
-            self._endpoints.abandon(worker)
+            self._limiters.abandon(worker)
 
     def finish(self, index: int, result: CaseResult, failures: int) -> None:
         with self.lock:
@@ -156,14 +157,14 @@ class Coordinator:
         with self.lock:
             return self._limits.admit_call()
 
-    def take_slot(self, worker: str, index: int, endpoint: Endpoint) -> Slot:
+    def take_slot(self, worker: str, index: int, endpoint: EndpointKey) -> Slot:
         """Under `auto`: gives leave to call an endpoint, or says when to ask again."""
         with self.lock:
-            return self._endpoints.take(worker, index, endpoint)
+            return self._limiters.take_slot(worker, index, endpoint)
 
-    def give_back_slot(self, endpoint: Endpoint, slot: Slot) -> None:
+    def give_back_slot(self, endpoint: EndpointKey, outcome: Outcome) -> None:
         with self.lock:
-            self._endpoints.give_back(endpoint, slot)
+            self._limiters.give_back_slot(endpoint, outcome)
 
     def add_spend(self, index: int, spend: Spend) -> None:
         with self.lock:
@@ -207,7 +208,7 @@ class Coordinator:
                 for run in sorted(self.runs, key=_is_in_declared_environment)
             }
             runs = [
-                replace(closed[run], remarks=(*self._endpoints.describe(index), *closed[run].remarks))
+                replace(closed[run], remarks=(*self._limiters.describe(index), *closed[run].remarks))
                 for index, run in enumerate(self.runs)
             ]
             return runs + [each.to_finished_run() for each in self.unchecked.values() if each.is_red]

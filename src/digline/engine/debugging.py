@@ -1,6 +1,7 @@
 """What a debugger needs of a running case: the exceptions of the user's code, and the target's first line."""
 
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -11,7 +12,16 @@ from types import FrameType
 from typing import Any
 
 from digline._util.files import is_users_file
-from digline.core.calls import CallError
+from digline.calls.deadline import DeadlineExceeded
+from digline.core.calls import CallError, explain
+from digline.core.errors import Refusal
+
+_MOST_FRAMES = 8
+_WRONG_LOOP = re.compile(r"(bound|attached) to a different (event )?loop|Event loop is closed")
+_USE_ONE_LOOP = (
+    "It runs an event loop of its own, as `run_sync` and `asyncio.run` do, with a client that another loop "
+    "has used. Make it `async def` and await the call, so that all cases share one loop."
+)
 
 
 class DebuggerQuit(KeyboardInterrupt):
@@ -41,6 +51,27 @@ def keep_for_post_mortem(error: BaseException) -> None:
     candidates = places[-1:] if isinstance(error, CallError) else places
     if own := [place for place in candidates if is_users_file(place[0])]:
         case.raised.setdefault(own[-1], error)
+
+
+def describe_failure(who: str, error: BaseException, timeout: float) -> str:
+    """Says why a call of the user's code gave nothing, with the frames that are the user's own.
+
+    Every exception that becomes a reason comes through here, so this also keeps it for `--pdb`.
+    """
+    keep_for_post_mortem(error)
+    if isinstance(error, CallError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, DeadlineExceeded):
+        headline = f"{who} did not finish within {timeout:g} s, the suite's `timeout`"
+        frames = error.args[0] if error.args else frames
+    else:
+        headline = f"{who} {'was refused:' if isinstance(error, Refusal) else 'raised'} {explain(error)}"
+        if _WRONG_LOOP.search(headline) and any(each.name == "run_until_complete" for each in frames):
+            headline += f"\n{_USE_ONE_LOOP}"
+    own = [frame for frame in frames if is_users_file(frame.filename)][-_MOST_FRAMES:]
+    lines = (f"  {each.filename}:{each.lineno} in {each.name}\n    {each.line or ''}" for each in own)
+    return "\n".join([headline, *map(str.rstrip, lines)])
 
 
 @dataclass(slots=True)

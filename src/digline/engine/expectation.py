@@ -12,19 +12,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+from digline._util.awaiting import run_into
+from digline.calls.deadline import start_thread
+from digline.calls.policy import CircuitBreaker
+from digline.calls.pool import Pool
 from digline.core.base import AssertionBase
 from digline.core.checks.judged import Pairwise
 from digline.core.errors import Refusal
-from digline.core.executor import run_into
 from digline.core.judges import format_variables
 from digline.core.verdict import Score, Verdict, with_check
-from digline.engine.caller import CircuitBreaker
 from digline.engine.case_runner import CaseJob, CaseRunner
 from digline.engine.coordinator import Coordinator, ExpectRecorder
 from digline.engine.debugging import CURRENT_CASE, DebuggedCase
 from digline.engine.evidence import Masker
 from digline.engine.invoker import build_answer
-from digline.engine.pool import Pool, start_thread
 from digline.engine.settings import Settings
 from digline.gate import decide
 from digline.gate.baseline import BaselineLookup

@@ -9,28 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from digline.core.calls import CallError, wait_for
-from digline.core.clock import CLOCK
+from digline.calls import policy
+from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
+from digline.calls.endpoint import Endpoint, bind_attempt
+from digline.calls.policy import CallScope, CircuitBreaker
+from digline.core.calls import CallError
 from digline.core.fields import is_amount
 from digline.core.jsontext import to_data, to_json
 from digline.core.judges import format_variables
 from digline.core.models import dump_models
 from digline.core.values import Message, output_kind
 from digline.core.wording import describe
-from digline.engine.callees import Callee
-from digline.engine.caller import Awaiter, Caller, CircuitBreaker, call_with_deadline, describe_failure
-from digline.engine.debugging import EntryBreakpoint
+from digline.engine.debugging import EntryBreakpoint, describe_failure
 from digline.engine.settings import NO_COST
-from digline.engine.streams import call_and_read
+from digline.engine.streams import StreamCall
 from digline.run.case import Case, at_turn, copy_containers, list_recorded
 from digline.run.response import Activity, Response, SelfTimedResponse, add_list_price, read_activity
 from digline.run.results import Answer
 from digline.run.secrets import scrub
 from digline.run.steps import join_traces
-from digline.run.target import BuiltInTarget, Target, is_async
+from digline.run.target import Target
 
 if TYPE_CHECKING:
-    from digline.engine.host_loop import HostLoop
+    from digline.calls.loops import HostLoop
 
 _NOTHING_REPORTED = Response(None)
 
@@ -51,7 +52,13 @@ class TargetInvoker:
     """Calls one suite's target. Shared by all its cases, on any thread."""
 
     def __init__(
-        self, target: Target, callee: Callee, cases: Sequence[Case], *, needs_cost: bool, trace: bool = False
+        self,
+        target: Target,
+        callee: Endpoint,
+        cases: Sequence[Case],
+        *,
+        needs_cost: bool,
+        trace: bool = False,
     ) -> None:
         self._target = target
         self._callee = callee
@@ -59,15 +66,13 @@ class TargetInvoker:
         self._needs_cost = needs_cost
         self._trace = trace
         self._breaker = CircuitBreaker()
-        keeps_own_deadline = isinstance(target, BuiltInTarget) and target.keeps_own_deadline
-        self._blocking = not (is_async(target) or keeps_own_deadline)
         self._preflight_lock = threading.Lock()
         self._preflight_due = callable(getattr(target, "preflight", None))
 
-    def ask(self, caller: Caller, case: Case, sample: int, setup: TargetSetup) -> Answer:
+    def ask(self, caller: CallScope, case: Case, sample: int, setup: TargetSetup) -> Answer:
         """Returns one sample's answer. Raises `CallError`."""
         if self._preflight_due:
-            self._preflight(caller.timeout, setup)
+            self._preflight(self._callee.timeout, setup)
         if not case.turns:
             return self._ask_once(caller, case, (), sample, setup)
         if recorded := list_recorded(case):
@@ -97,14 +102,9 @@ class TargetInvoker:
                 self._breaker.cause = describe_failure("the target's preflight", error, timeout)
             self._preflight_due = False
 
-    def _invoke(self, case: Case, setup: TargetSetup, timeout: float) -> Any:
-        """The one place where the target is called. Its spend is counted from what this returns."""
-        call = partial(self._target, case, **setup.fixtures)
-        question, started = partial(_describe_question, case), CLOCK.now()
-        watch = EntryBreakpoint(self._target).watch
-        value = call_and_read(
-            timeout, call, question, blocking=self._blocking, awaiter=setup.awaiter, watch=watch
-        )
+    def _invoke(self, run: Callable[[], Any], reader: StreamCall) -> Any:
+        started = CLOCK.now()
+        value = reader.read_rest(run)
         if not isinstance(value, Response) or value.model is None:
             return value
         if value.latency_ms is None:  # Timed here, so that loading the price list does not count.
@@ -112,14 +112,26 @@ class TargetInvoker:
         return add_list_price(value)
 
     def _ask_once(
-        self, caller: Caller, case: Case, history: Sequence[Message], sample: int, setup: TargetSetup
+        self, caller: CallScope, case: Case, history: Sequence[Message], sample: int, setup: TargetSetup
     ) -> Answer:
-        invoke = partial(self._invoke, at_turn(case, history), setup, caller.timeout)
-        if self._trace:
-            from digline.engine.tracing.traced_call import call_traced
+        case_at_turn = at_turn(case, history)
+        reader = StreamCall(
+            self._callee.timeout,
+            bind_attempt(self._target, case_at_turn, **setup.fixtures),
+            partial(_describe_question, case_at_turn),
+            EntryBreakpoint(self._target).watch,
+        )
 
-            invoke = partial(call_traced, invoke, caller.timeout)
-        call = caller.call(self._callee, self._breaker, invoke)
+        def around(run: Callable[[], Any]) -> Any:
+            if self._trace:
+                from digline.engine.tracing.traced_call import call_traced
+
+                return call_traced(partial(self._invoke, run, reader), self._callee.timeout)
+            return self._invoke(run, reader)
+
+        call = policy.call(
+            self._callee, reader.start, caller, self._breaker, awaiter=setup.awaiter, around=around
+        )
         if traced := call.value if self._trace else None:
             call = replace(call, value=traced.value, elapsed_ms=traced.elapsed_ms)
         if isinstance(call.value, Response):

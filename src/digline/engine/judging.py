@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeVar
 
+from digline.calls.deadline import DeadlineExceeded, wait_for
+from digline.calls.endpoint import bind_attempt, describe_judge
+from digline.calls.errors import SystemicError
+from digline.calls.policy import CallScope, CircuitBreaker, call
+from digline.calls.pool import CaseCancelled
 from digline.core.base import AssertionBase
-from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, DeadlineExceeded, Role, wait_for
+from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, Role
 from digline.core.checks import CHECK_TYPES
 from digline.core.checks.expected import is_structure
 from digline.core.checks.parsing import parse_inputs
@@ -17,14 +21,11 @@ from digline.core.models import dump_expected
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import describe
-from digline.engine.callees import describe_judge
-from digline.engine.caller import Caller, CircuitBreaker, SystemicError, call_with_deadline, describe_failure
-from digline.engine.debugging import keep_for_post_mortem
-from digline.engine.pool import CaseCancelled
+from digline.engine.coordinator import Recorder
+from digline.engine.debugging import describe_failure, keep_for_post_mortem
 from digline.run.case import Case, copy_containers, list_recorded
 from digline.run.results import Answer, CallStats, JudgeRecord, Spend
 from digline.run.secrets import scrub
-from digline.run.target import is_async
 
 T = TypeVar("T")
 
@@ -40,7 +41,9 @@ _UNPRICED = (
 class CaseScope:
     """What the checks of one case share."""
 
-    caller: Caller
+    caller: CallScope
+    recorder: Recorder
+    timeout: float
     breakers: dict[str, CircuitBreaker]
     """By judge, for the whole suite."""
     stored: dict[tuple[int, str], list[JudgeRecord]]
@@ -95,7 +98,7 @@ def run_check(
     except (KeyboardInterrupt, CaseCancelled):
         raise
     except BaseException as error:
-        return check._error(describe_failure("the check", error, scope.caller.timeout))
+        return check._error(describe_failure("the check", error, scope.timeout))
     finally:
         CHECK_CONTEXT.reset(token)
     if not isinstance(verdict, Verdict):
@@ -124,9 +127,9 @@ class _RunContext(CheckContext):
 
     def wait_for(self, value: Any) -> Any:
         try:
-            return wait_for(value, self.scope.caller.timeout)
+            return wait_for(value, self.scope.timeout)
         except DeadlineExceeded as error:
-            raise CallError(describe_failure("the check", error, self.scope.caller.timeout)) from None
+            raise CallError(describe_failure("the check", error, self.scope.timeout)) from None
 
     def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         return self.scope.caller.pool.run_all(jobs)
@@ -148,16 +151,15 @@ class _RunContext(CheckContext):
             reply = read(self._call_judge(judge, label, prompt, role))
             self._record(question, reply, is_reusable=bool(coordinate_of(judge) or code))
             return reply
-        self.scope.caller.recorder.add_spend(Spend(judges=CallStats(reused=1)))
+        self.scope.recorder.add_spend(Spend(judges=CallStats(reused=1)))
         return stored.scored or stored.claims or stored.pair
 
     def _call_judge(self, judge: Callable[[Any], Any], label: str, prompt: object, role: Role) -> Any:
         caller, breaker = self.scope.caller, self.scope.breakers.setdefault(label, CircuitBreaker())
-        ask = partial(judge, prompt)
-        call = partial(call_with_deadline, caller.timeout, ask, blocking=not is_async(judge))
+        endpoint = describe_judge(judge, role, self.scope.timeout)
         try:
             _connect(judge, breaker)
-            reply = caller.call(describe_judge(judge, role, caller.timeout), breaker, call).value
+            reply = call(endpoint, bind_attempt(judge, prompt), caller, breaker).value
             if self.scope.needs_cost and coordinate_of(judge) and getattr(reply, "cost_usd", None) is None:
                 breaker.cause = _UNPRICED.format(role, coordinate_of(judge))
                 raise SystemicError(breaker.cause)
@@ -176,7 +178,7 @@ class _RunContext(CheckContext):
             record.pair = replace(reply, reason=scrub(reply.reason))
         else:
             record.claims = replace(reply, reason=scrub(reply.reason))
-        self.scope.caller.recorder.add_reply(record)
+        self.scope.recorder.add_reply(record)
 
 
 def _connect(judge: Any, breaker: CircuitBreaker) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from digline.calls.limiter import MOST_CALLS
 from digline.core.digest import digest
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
-from digline.engine.auto_limit import MOST_CALLS
 from digline.engine.settings import DEFAULT_CONCURRENCY, Settings
 from digline.gate.gate import GateMode
 from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteSpec

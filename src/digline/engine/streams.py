@@ -7,45 +7,46 @@ an answer that broke off is never judged.
 
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from digline.core.calls import CallError, DeadlineExceeded
-from digline.core.clock import CLOCK
-from digline.engine.caller import Awaiter, call_with_deadline
+from digline.calls.deadline import CLOCK, DeadlineExceeded, call_with_deadline
+from digline.core.calls import CallError
 from digline.run.response import Response
 
 # A stream is stopped here only after the caller's alarm was due, which would otherwise interrupt its closing.
 _GRACE_SECONDS = 0.05
 
 
-def call_and_read(
-    seconds: float,
-    call: Callable[[], Any],
-    question: Callable[[], str | None],
-    *,
-    blocking: bool,
-    awaiter: Awaiter,
-    watch: Callable[[], AbstractContextManager[None]] = nullcontext,
-) -> Any:
-    """Like `call_with_deadline`, but reads a stream to its end, within the same deadline.
+@dataclass(slots=True)
+class StreamCall:
+    """The attempts of one call, each with its stream read to the end within the deadline.
 
     `question` gives the input of an answer that came with no `Response`. `watch` is entered on each thread
     where the function's code may start.
     """
-    reader = _StreamReader(seconds, question, watch)
 
-    def start() -> Any:
-        with watch():
-            return reader.read(call())
+    seconds: float
+    attempt: Callable[[], Any]
+    question: Callable[[], str | None]
+    watch: Callable[[], AbstractContextManager[None]]
+    _reader: "_StreamReader" = field(init=False)
 
-    value = call_with_deadline(seconds, start, blocking=blocking, awaiter=awaiter)
-    if isinstance(_get_output(value), Iterator):
-        # An `async` function returned a plain iterator. Reading that on the loop would stall other cases.
-        return call_with_deadline(reader.check_deadline(), partial(reader.read, value))
-    return value
+    def start(self) -> Any:
+        """Makes one attempt, inside its deadline."""
+        with self.watch():
+            return self._reader.read(self.attempt())
+
+    def read_rest(self, run: Callable[[], Any]) -> Any:
+        """Runs one attempt, from outside its deadline."""
+        self._reader = _StreamReader(self.seconds, self.question, self.watch)
+        value = run()
+        if isinstance(_get_output(value), Iterator):
+            # An `async` function returned a plain iterator. Reading that on the loop would stall other cases.
+            return call_with_deadline(self._reader.check_deadline(), partial(self._reader.read, value))
+        return value
 
 
 def _get_output(value: object) -> Any:

@@ -14,16 +14,15 @@ from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 
+from digline.calls.deadline import CLOCK
+from digline.calls.pool import CaseCancelled, Pool
 from digline.core.calls import explain
-from digline.core.clock import CLOCK
 from digline.engine import capture
-from digline.engine.auto_pool import AutoPool
 from digline.engine.case_runner import CaseJob, CaseRunner
 from digline.engine.coordinator import Coordinator, RunRecorder
 from digline.engine.debugging import CURRENT_CASE, DebuggedCase
 from digline.engine.invoker import TargetSetup
 from digline.engine.plan import RunPlan
-from digline.engine.pool import CaseCancelled, Pool
 from digline.engine.settings import Settings
 from digline.engine.suite_run import Lease
 from digline.gate.gate import Gate
@@ -103,7 +102,7 @@ class SuiteWorker:
 
     def _make_pool(self) -> Pool:
         if self.plan.concurrency.is_auto:
-            return AutoPool(self._coordinator, self._context.name, self._index)
+            return Pool(self.plan.concurrency.calls, self._coordinator, self._context.name, self._index)
         return Pool(self.plan.concurrency.calls)
 
     @property
@@ -176,9 +175,8 @@ class SuiteWorker:
         pool, leased, seen = self._pool, iter([first]), self._recorder.calls_ended
 
         def run_next() -> bool:
-            with pool.hold_case():
-                if lease := next(leased, None) or self._lease_next(first.case):
-                    self._run_case(lease, setup)
+            if lease := next(leased, None) or self._lease_next(first.case):
+                self._run_case(lease, setup)
             return lease is not None
 
         def tick() -> None:

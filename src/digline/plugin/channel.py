@@ -17,8 +17,8 @@ from typing import Any
 
 import pytest
 
+from digline.calls.limiter import EndpointKey, Outcome, Slot
 from digline.engine.coordinator import CaseStatus, Coordinator, SuiteHandle
-from digline.engine.endpoints import Endpoint, Slot
 from digline.engine.plan import Concurrency, RunPlan
 from digline.engine.suite_run import Lease
 from digline.engine.unchecked import UncheckedBaseline
@@ -88,8 +88,8 @@ _METHODS: Mapping[str, tuple[tuple[Codec, ...], Codec | None]] = {
     "get_results": ((COUNT, _TEXTS), Table(_RESULT)),
     "is_stored": ((COUNT,), FLAG),
     "admit_call": ((), TEXT),
-    "take_slot": ((TEXT, COUNT, _all_fields(Endpoint)), _all_fields(Slot)),
-    "give_back_slot": ((_all_fields(Endpoint), _all_fields(Slot)), None),
+    "take_slot": ((TEXT, COUNT, _all_fields(EndpointKey)), _all_fields(Slot)),
+    "give_back_slot": ((_all_fields(EndpointKey), _all_fields(Outcome)), None),
     "add_spend": ((COUNT, SPEND), None),
     "add_test_spend": ((SPEND,), None),
     "add_test_cause": ((TEXT,), None),

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import pytest
 
 from digline._util.files import is_users_file
+from digline.calls.deadline import CLOCK
 from digline.core.calls import CallError
-from digline.core.clock import CLOCK
 from digline.engine.capture import CURRENT_OUTPUT
 from digline.engine.debugging import CURRENT_CASE, DebuggedCase, DebuggerQuit
 from digline.gate.rows import Row

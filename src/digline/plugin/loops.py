@@ -14,9 +14,10 @@ from typing import Any
 
 import pytest
 
-from digline.core.calls import CallError, DeadlineExceeded
+from digline.calls.deadline import Awaiter, DeadlineExceeded
+from digline.core.calls import CallError
 from digline.core.wording import join_names
-from digline.engine.caller import Awaiter, describe_failure
+from digline.engine.debugging import describe_failure
 from digline.engine.invoker import TargetSetup
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
@@ -98,7 +99,7 @@ class LoopHooks:
         alive = {each: fixture for each, fixture in self._alive.items() if each in used}
         if not alive:
             return setup
-        from digline.engine.host_loop import HostLoop
+        from digline.calls.loops import HostLoop
 
         # One that has returned plain data, or is a plain function, gives way to those that may hold on.
         holding = [fixture for each, fixture in alive.items() if _may_hold_loop(each, fixture)]
@@ -163,4 +164,4 @@ def _await_with_hint(awaiter: Awaiter, hint: str, value: object, seconds: float)
     except CallError:
         raise
     except (Exception, DeadlineExceeded) as error:
-        raise CallError(f"{describe_failure('the target', error, seconds)}\n{hint}") from None
+        raise CallError(f"{describe_failure('the target', error, seconds)}\n{hint}") from error

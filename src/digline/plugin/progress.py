@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from digline.core.clock import CLOCK
+from digline.calls.deadline import CLOCK
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import SuiteRun

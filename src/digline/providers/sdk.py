@@ -1,7 +1,7 @@
 """What the providers share in using a vendor's SDK: importing it, caching clients and formatting requests.
 
 An SDK is imported at the first call, never when a suite loads. Its own retries are turned off, so that
-`digline.targets.retry` decides alone, and its exceptions are translated to the same errors as an HTTP
+`digline.calls.policy` decides alone, and its exceptions are translated to the same errors as an HTTP
 target's.
 """
 

@@ -1,25 +1,16 @@
 """The interface between the engine and a target, beyond calling it."""
 
 import inspect
-import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from digline.core.calls import CallError
 from digline.run.case import Case
 
 Target = Callable[..., Any]
 Scalar = str | bool | int | float | None
-
-STOP: ContextVar[threading.Event | None] = ContextVar("digline_stop", default=None)
-"""Set when the run is interrupted, so that a retry that is waiting gives up."""
-ENGINE_REPEATS_REFUSED: ContextVar[bool] = ContextVar("digline_engine_repeats_refused", default=False)
-"""Set for a call that the engine will make again, under a lower limit, if the server is too busy for it."""
 
 CONFIG_KEYS = (
     "provider", "model", "max_tokens", "temperature", "top_p", "top_k", "seed",
@@ -100,12 +91,3 @@ def fixture_names(target: Target) -> tuple[str, ...]:
     further = list(inspect.signature(target).parameters.values())[1:]
     named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
     return tuple(each.name for each in further if each.kind in named and each.default is each.empty)
-
-
-def pause(seconds: float) -> None:
-    """Sleeps, or raises as soon as the run wants no further call."""
-    stop = STOP.get()
-    if stop is None:
-        time.sleep(seconds)
-    elif stop.wait(seconds):
-        raise CallError("the run was interrupted before this call was made")

@@ -1,12 +1,12 @@
 """Ready-made targets, and the parts that a provider is built from."""
 
+from digline.calls.errors import TransientError
 from digline.core.calls import CallError
 from digline.run.pricing import ModelPrice, Pricing
 from digline.targets.http import HttpTarget
 from digline.targets.model_caller import Completion, ModelRequest
 from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
 from digline.targets.provider_target import ProviderTarget
-from digline.targets.retry import TransientError
 from digline.targets.templates import PromptTemplate
 
 __all__ = [

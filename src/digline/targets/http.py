@@ -1,17 +1,20 @@
 """`HttpTarget`: calls an application behind a URL, written in any language.
 
-A call builds the JSON body (`templates`), expands the URL and headers (`endpoint`), posts with retries
-(`transport`, `retry`), and reads a `Response` out of the reply (`extraction`), which may be a stream
+A call builds the JSON body (`templates`), expands the URL and headers (`endpoint`), posts it
+(`transport`), and reads a `Response` out of the reply (`extraction`), which may be a stream
 (`streams`). Cookies and carried values pass from turn to turn in the case's session (`sessions`).
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from digline.calls.endpoint import DEFAULT_RETRIES, Seconds
+from digline.calls.policy import call_directly
 from digline.core.calls import CallError
 from digline.core.digest import digest
 from digline.core.errors import Problem, refuse_any
@@ -34,7 +37,6 @@ from digline.targets.endpoint import (
     strip_url_secrets,
 )
 from digline.targets.extraction import HttpReplyReader
-from digline.targets.retry import Seconds, Throttle, call_with_retries
 from digline.targets.sessions import list_private_values
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
 
@@ -53,14 +55,15 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
     request: Callable[[Case], Any] | None = None
     headers: Headers = field(default_factory=dict)
     timeout: Seconds = 30
-    retries: Count = 2
+    retries: Count = DEFAULT_RETRIES
     # Keep these names: they are part of the identity of a custom check that binds a target with `partial`.
     _body: Body = field(init=False)
     _routes: dict[str, Any] = field(init=False, default_factory=dict)
     """The `HttpClient` for each URL that `url` has expanded to."""
     _routing: Any = field(init=False, default_factory=threading.Lock)
     """The lock for `_routes`."""
-    _throttle: Throttle = field(init=False, default_factory=Throttle)
+    _throttle: Any = field(init=False, default_factory=lambda: ["Throttle", {}])
+    """Only part of that identity, which baselines store."""
 
     def __post_init__(self) -> None:
         validate_fields(self)
@@ -82,14 +85,28 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         return f"{type(self).__name__}({strip_url_secrets(self.url)!r})"
 
     def __call__(self, case: Case) -> Response:
-        client, headers = self._get_client(), resolve_headers(self.headers)
+        attempt = self.prepare_attempt(case)
+        response: Response = call_directly(expand_variables(self.url, "`url`"), self.retries, attempt)
+        return response
+
+    def prepare_attempt(self, case: Case) -> Callable[[], Response]:
+        """Builds the request for a case, and returns a function that posts it once."""
+        client = self._get_client()
+        headers = resolve_headers(self.headers)
         case = at_turn(case, case.history)  # A case that no run has passed in has no session yet.
-        session, sent = get_session(case), self._build_payload(case)
+        session = get_session(case)
+        sent = self._build_payload(case)
         # Inside a JSON string, the backslash form of a lone surrogate is its JSON escape.
-        post = partial(client.post, sent.encode("utf-8", "backslashreplace"), headers, session)
-        with masking(partial(list_private_values, session)):
-            reply, ms = call_with_retries(post, self.retries, self._throttle)
-            return self._read_response(reply, case, hide_conversation_ids(sent), round_trip_ms=ms)
+        payload = sent.encode("utf-8", "backslashreplace")
+
+        def attempt() -> Response:
+            with masking(partial(list_private_values, session)):
+                started = time.perf_counter()
+                reply = client.post(payload, headers, session)
+                elapsed_ms = (time.perf_counter() - started) * 1000
+                return self._read_response(reply, case, hide_conversation_ids(sent), round_trip_ms=elapsed_ms)
+
+        return attempt
 
     def render_input(self, case: Case) -> str:
         return hide_conversation_ids(self._build_payload(at_turn(case, ())))

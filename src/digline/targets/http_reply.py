@@ -7,19 +7,17 @@ meet too; or a plain `CallError`, which concerns one case.
 
 import errno
 import json
-import math
 import re
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from digline.core.calls import CallError, Overload, explain
+from digline.calls.errors import TransientError, make_status_error, read_retry_after
+from digline.core.calls import CallError, explain
 from digline.core.wording import shorten
 from digline.run.files import decode
 from digline.run.secrets import scrub
 from digline.targets.endpoint import strip_auth_and_query
-from digline.targets.retry import TransientError
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
 CHUNK_SIZE = 64 * 1024
@@ -28,14 +26,10 @@ _TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504, 520, 521, 522, 523, 52
 _NO_FUNDS = re.compile(r"insufficient_quota|credit balance|billing_hard_limit|API usage limits", re.I)
 _LONG_QUOTA = re.compile(r"quota|per day", re.I)
 _SHORT_QUOTA = re.compile(r"per.?(min|sec)|retry in|retryDelay|e\.g\. check quota", re.I)
-# Google's APIs give the wait in the body, and suggest a short one even when the day's quota has run out.
-_RETRY_DELAY = re.compile(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')
+# Google's APIs suggest a short wait even when the day's quota has run out.
 _DAILY_QUOTA = re.compile(r'"quotaId"\s*:\s*"[\w-]*PerDay')
 _FLAGGED_INPUT = re.compile(r"flagged_input|input was flagged|content.?(policy|filter)", re.I)
 _UNKNOWN_MODEL = re.compile(r"model_not_found|model identifier is invalid|on-demand throughput", re.I)
-_WAIT_HEADERS = (("retry-after-ms", 0.001), ("x-amz-retry-after", 0.001), ("retry-after", 1.0))
-
-
 _NO_ROUTE = (errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
@@ -116,13 +110,11 @@ class HttpReply:
     def _classify(self, status: int, message: str, *, from_model: bool) -> CallError:
         """Returns the kind of error that a status of 400 or more calls for, given the headers and body."""
         start = self.body[:CHUNK_SIZE].decode("utf-8", "replace")
-        wait = _read_retry_after(self.headers, start)
+        wait = read_retry_after(self.headers, start)
         if _is_out_of_quota(status, start, wait):
             return _make_quota_error(message)
         if self._should_retry(status, from_model=from_model):
-            error = TransientError(message, retry_after=wait, rate_limited=status == 429)
-            error.overload = Overload.of(status, wait)
-            return error
+            return make_status_error(message, status, wait)
         if status == 403 and _FLAGGED_INPUT.search(start):
             return CallError(f"{message} A content filter refused this input.")
         if status in (401, 403, 407):
@@ -149,27 +141,6 @@ def _is_out_of_quota(status: int, body: str, wait: float | None) -> bool:
         return True
     lasting = wait is None and _LONG_QUOTA.search(body) and not _SHORT_QUOTA.search(body)
     return status == 429 and bool(lasting or _DAILY_QUOTA.search(body))
-
-
-def _read_retry_after(headers: Mapping[str, str], body: str) -> float | None:
-    for name, unit in _WAIT_HEADERS:
-        if (value := headers.get(name)) and (seconds := _parse_wait(value, unit)) is not None:
-            return max(seconds, 0.0)
-    delay = _RETRY_DELAY.search(body)
-    # The delay is rounded down to whole seconds, so zero does not mean at once.
-    return (float(delay[1]) or None) if delay else None
-
-
-def _parse_wait(value: str, unit: float) -> float | None:
-    """Returns the seconds that a header asks to wait. It holds a date, or a number of `unit` seconds."""
-    from email.utils import mktime_tz, parsedate_tz
-
-    try:
-        if date := parsedate_tz(value):
-            return mktime_tz(date) - time.time()
-        return float(value) * unit if math.isfinite(float(value)) else None
-    except (ValueError, OverflowError):
-        return None
 
 
 def limit_size(source: str, chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,16 +1,20 @@
 """Calls a model: the request and completion that every provider maps to, and the base of targets and judges.
 
-`ModelCaller` holds the settings, retries a call and prices it. The functions before it build a `Completion`
+`ModelCaller` holds the settings, times a call and prices it. The functions before it build a `Completion`
 from a vendor's JSON, and need no SDK.
 """
 
 import json
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal
 
+from digline.calls.endpoint import DEFAULT_RETRIES, Seconds
+from digline.calls.policy import call_directly
 from digline.core.calls import CallError
 from digline.core.digest import digest
 from digline.core.errors import Problem, Refusal, refuse_any
@@ -21,7 +25,6 @@ from digline.run.response import ToolCall
 from digline.run.target import CONFIG_KEYS, Scalar, scalars
 from digline.targets.endpoint import Url, describe_url, get_host_and_port, resolve_url, strip_url_secrets
 from digline.targets.http_reply import HttpReply, excerpt
-from digline.targets.retry import Seconds, Throttle, call_with_retries
 from digline.targets.templates import JsonTable
 
 Finish = Literal["stop", "length", "tool_use", "filtered", "other"]
@@ -96,9 +99,6 @@ _CONNECT_TIMEOUT = 10.0
 _UNHASHED_PARAMETERS = frozenset({"pricing", "retries", "timeout", "client", "api_key"})
 _RESERVED_BODY_KEYS = frozenset({"messages", "input", "instructions", "stream", "system", "tools"})
 
-# A rate limit belongs to the endpoint, so a target and the judges that use it slow down together.
-_throttles: dict[tuple[str, str, str | None], Throttle] = {}
-
 
 @dataclass(frozen=True, slots=True)
 class ModelCall:
@@ -139,7 +139,7 @@ class ModelCaller(Validated, ABC):
     extra_body: JsonTable = field(default_factory=dict)
     base_url: Url | None = None
     timeout: Seconds = 600
-    retries: Count = 2
+    retries: Count = DEFAULT_RETRIES
     client: Any = None
 
     @abstractmethod
@@ -152,6 +152,20 @@ class ModelCaller(Validated, ABC):
         It runs before each call, and does not count towards the latency.
         """
         return self.client
+
+    def __call__(self, question: Any, /) -> Any:
+        """Asks the model, with retries: a target about a case, a judge about a prompt."""
+        # A rate limit belongs to the model, so a target and the judges that use it slow down together.
+        address = f"{self.coordinate} {self.endpoint()}"
+        return call_directly(address, self.retries, self.prepare_attempt(question))
+
+    def prepare_attempt(self, question: Any) -> Callable[[], Any]:
+        """Returns a function that asks the model once."""
+        return partial(self._ask_once, question)
+
+    @abstractmethod
+    def _ask_once(self, question: Any, /) -> Any:
+        """Builds the request, passes it to `_call_model`, and reads the completion."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -218,10 +232,11 @@ class ModelCaller(Validated, ABC):
         return self.pricing or self.PRICING
 
     def _call_model(self, request: ModelRequest) -> ModelCall:
-        """Calls `complete` with retries, and prices the result if the model has a price."""
+        """Calls `complete` once, and prices the result if the model has a price."""
         self.connect()
-        throttle = _throttles.setdefault((self.PROVIDER, self.model, self.endpoint()), Throttle())
-        completion, latency_ms = call_with_retries(lambda: self.complete(request), self.retries, throttle)
+        started = time.perf_counter()
+        completion = self.complete(request)
+        latency_ms = (time.perf_counter() - started) * 1000
         try:
             price = self._price_list.price(self.model, completion.usage)
         except UnknownPrice:

@@ -32,7 +32,7 @@ class ProviderEmbedder(ModelCaller):
         """The settings, other than provider and model, that affect its vectors."""
         return self._summarize_settings()
 
-    def __call__(self, texts: Sequence[str], /) -> Embeddings:
+    def _ask_once(self, texts: Sequence[str], /) -> Embeddings:
         call = self._call_model(ModelRequest([Message("user", text) for text in texts]))
         assert isinstance(call.completion, EmbeddingCompletion)
         return Embeddings(call.completion.vectors, cost_usd=call.cost_usd, usage=call.completion.usage)

@@ -43,7 +43,7 @@ class ProviderJudge(ModelCaller):
     def _token_cap(self) -> int:
         return self.max_tokens or _DEFAULT_MAX_TOKENS
 
-    def __call__(self, prompt: str, /) -> Any:
+    def _ask_once(self, prompt: str, /) -> Any:
         """Returns the reply that a check's prompt asks for. Any other text gets a `JudgeReply`."""
         if not isinstance(prompt, JudgePrompt):
             # Nothing says which part of it is being assessed, so no grade inside it is trusted.

@@ -102,7 +102,7 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         if self.system:
             self._templates["system"] = TextTemplate(self.system, "`system`")
 
-    def __call__(self, case: Case) -> Response:
+    def _ask_once(self, case: Case) -> Response:
         try:
             system, messages = self._render_messages(case)
             self.connect()

@@ -22,7 +22,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, SamplingResult
 
-from digline.run.target import STOP
+from digline.engine.debugging import CURRENT_CASE
 
 
 @dataclass(eq=False, slots=True)
@@ -68,7 +68,7 @@ def _is_wanted() -> bool:
     """Tells whether a span that starts here may be part of a call in flight."""
     if current := _CURRENT.get():
         return bool(_in_flight) and not current.abandoned
-    return bool(_in_flight) and STOP.get() is None  # Every case sets `STOP`.
+    return bool(_in_flight) and CURRENT_CASE.get() is None
 
 
 class _Processor(SpanProcessor):

@@ -4,14 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from digline.calls.deadline import CLOCK
 from digline.core.calls import CallError
-from digline.core.clock import CLOCK
 from digline.core.values import Usage
-from digline.engine.caller import TracedFailure, describe_failure
+from digline.engine.debugging import describe_failure
 from digline.engine.evidence import Masker
 from digline.engine.tracing.findings import Findings, read_recording
 from digline.run.response import Response
 from digline.run.steps import Trace
+
+
+class TracedFailure(CallError):
+    """A call to a target failed, in a suite with `trace`."""
+
+    trace: Trace | None = None
+    known_usd = 0.0
+    """What the call is known to have cost, even if the total is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,5 +87,5 @@ def call_traced(call: Callable[[], Any], timeout: float) -> Traced:
             usage=traced.usage,
         )
         failure.trace, failure.known_usd = traced.trace, traced.known_usd
-        raise failure from None
+        raise failure from error
     return Traced(value, read_recording(recording), elapsed_ms)

@@ -1,4 +1,4 @@
-"""`AutoLimit` against simulated servers, in simulated time."""
+"""`Limiter` against simulated servers, in simulated time."""
 
 import heapq
 import itertools
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from digline.engine.auto_limit import AutoLimit
+from digline.calls.limiter import Limiter, Outcome
 
 
 @dataclass
@@ -38,11 +38,11 @@ class Simulation:
 
     def start_calls(self):
         while self.due and (wait := self.limit.find_wait(self.now)) < 1e-9:
-            seconds, number = self.due.popleft(), self.limit.start(self.now)
+            seconds, number = self.due.popleft(), self.limit.acquire(self.now).number
             self.peak = max(self.peak, self.limit.in_flight)
             is_full = self.serving + len(self.queued) >= self.server.refuses_above
             if is_full or self.dice.random() < self.server.refuses_at_random:
-                self.after(0.002, self.limit.overload, number, number, "refusals")
+                self.after(0.002, self.limit.release, Outcome(number, number, overload="refusals"), self.now)
                 self.after(0.5, self.due.appendleft, seconds)
             else:
                 self.queued.append((number, seconds, self.now))
@@ -58,7 +58,7 @@ class Simulation:
     def finish(self, number, seconds, began):
         self.serving -= 1
         self.worst_rise = max(self.worst_rise, (self.now - began) / seconds)
-        self.limit.finish(number, self.now, self.now - began, self.headroom)
+        self.limit.release(Outcome(number, number, self.now - began, self.headroom), self.now)
         self.serve()
 
 
@@ -69,7 +69,7 @@ def draw(count, sigma, seed=0):
 
 @pytest.mark.parametrize("sigma", [0, 0.6])
 def test_it_grows_to_the_most_while_latency_holds(sigma):
-    ran = Simulation(Server(), draw(1000, sigma), AutoLimit(16))
+    ran = Simulation(Server(), draw(1000, sigma), Limiter(16))
     assert (ran.peak, ran.limit.cause) == (256, "most")
     assert ran.now < 1000 / 16 / 3.5
 
@@ -80,36 +80,36 @@ def test_it_grows_to_the_most_while_latency_holds(sigma):
 def test_it_keeps_a_limited_server_busy(kind, room, sigma):
     for seed in range(3):
         seconds = draw(room * 80, sigma, seed)
-        ran = Simulation(Server(**{kind: room}), seconds, AutoLimit(16))
+        ran = Simulation(Server(**{kind: room}), seconds, Limiter(16))
         assert ran.now < sum(seconds) / room * 1.25
 
 
 @pytest.mark.parametrize("room", [1, 4, 8, 24, 70])
 def test_it_settles_where_the_server_is_full_and_says_why(room):
-    refused = Simulation(Server(refuses_above=room), [1] * 2000, AutoLimit(16)).limit
+    refused = Simulation(Server(refuses_above=room), [1] * 2000, Limiter(16)).limit
     assert (refused.settled, refused.cause) == (room, "refusals")
-    queued = Simulation(Server(queues_above=room), [1] * 2000, AutoLimit(16)).limit
+    queued = Simulation(Server(queues_above=room), [1] * 2000, Limiter(16)).limit
     assert room * 0.75 <= queued.settled <= room * 2
     assert queued.cause == "latency"
 
 
 def test_the_odd_refusal_does_not_hold_it_down():
-    assert Simulation(Server(refuses_at_random=0.05), draw(2000, 0.3), AutoLimit(16)).limit.settled > 200
+    assert Simulation(Server(refuses_at_random=0.05), draw(2000, 0.3), Limiter(16)).limit.settled > 200
 
 
 def test_cases_that_are_slower_by_nature_do_not_hold_it_down():
-    assert Simulation(Server(), [1] * 500 + [4] * 3000, AutoLimit(16)).limit.settled == 256
+    assert Simulation(Server(), [1] * 500 + [4] * 3000, Limiter(16)).limit.settled == 256
 
 
 def test_one_slow_call_does_not_hold_up_the_growth():
-    assert Simulation(Server(), [100] + [1] * 500, AutoLimit(16)).peak > 200
+    assert Simulation(Server(), [100] + [1] * 500, Limiter(16)).peak > 200
 
 
 @pytest.mark.parametrize("headroom", [1.5, 3])
 @pytest.mark.parametrize("room", [6, 24, 70])
 def test_paced_calls_stay_within_their_headroom_and_unpaced_ones_would_not(room, headroom):
     server, seconds = Server(queues_above=room), [1] * 3000
-    paced = Simulation(server, seconds, AutoLimit(4, paced=True), headroom)
+    paced = Simulation(server, seconds, Limiter(4, is_paced=True), headroom)
     assert paced.worst_rise <= headroom
     assert paced.peak >= room
-    assert Simulation(server, seconds, AutoLimit(16)).worst_rise >= 3
+    assert Simulation(server, seconds, Limiter(16)).worst_rise >= 3

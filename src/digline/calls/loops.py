@@ -16,11 +16,8 @@ from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from typing import Any
 
-from digline.core.calls import DeadlineExceeded, wait_for_result
-from digline.core.clock import CLOCK
-from digline.core.executor import DaemonExecutor, run_into
-from digline.engine.caller import call_with_deadline
-from digline.engine.pool import start_thread
+from digline._util.awaiting import DaemonExecutor, run_into
+from digline.calls.deadline import CLOCK, DeadlineExceeded, call_with_deadline, start_thread, wait_for_result
 
 _TICK_SECONDS = 0.1
 _ALARM_MARGIN_SECONDS = 1
@@ -75,7 +72,8 @@ class HostLoop:
         """An `Awaiter`, for any thread. The task gets the caller's context, and is cancelled at the end."""
         if not inspect.isawaitable(value):
             return value
-        deadline, outcome = CLOCK.now() + seconds, _Outcome()
+        deadline = CLOCK.now() + seconds
+        outcome = _Outcome()
         try:
             with self._lock:
                 if not self._is_open:
@@ -111,7 +109,12 @@ class HostLoop:
         task = self._loop.create_task(_settle(value, outcome, deadline), context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        outcome.add_done_callback(lambda _: self._call_soon(task.cancel) if outcome.cancelled() else None)
+
+        def cancel_task(_: object) -> None:
+            if outcome.cancelled():
+                self._call_soon(task.cancel)
+
+        outcome.add_done_callback(cancel_task)
 
     def _call_soon(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # After Ctrl-C, a thread may outlive the loop.

@@ -1,0 +1,123 @@
+"""A limiter for each endpoint, with who holds its slots and what the summary says about it.
+
+Under `auto` the coordinator has one `Limiters` for the session, so all workers and suites share a limit. At
+a fixed concurrency each pool has its own.
+"""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from digline.calls.limiter import AUTO_START, Cause, EndpointKey, Limiter, Outcome, Slot
+from digline.calls.spend import SpendLimits
+from digline.core.wording import pluralize
+
+_TIMED_START = 4
+_LONGEST_WAIT_SECONDS = 0.02
+"""Nothing tells a worker that another has freed a slot."""
+_CAUSES: dict[Cause, str] = {
+    "refusals": "above that it refused calls (429 or 503)",
+    "timeouts": "above that its calls timed out",
+    "latency": "above that its latency rose",
+    "headroom": "it was still growing, slowly, to stay clear of a latency budget or the timeout",
+    "most": "that is the most",
+}
+
+
+@dataclass(slots=True)
+class _Use:
+    """One run's use of an endpoint."""
+
+    peak: int = 0
+    was_capped: bool = False
+    overloads: Counter[str] = field(default_factory=Counter)
+
+
+class Limiters:
+    """Gives out slots. `fixed` is the limit, unless it is `auto`'s to find within what `spend` affords."""
+
+    def __init__(self, *, fixed: int | None = None, spend: SpendLimits | None = None) -> None:
+        self._fixed = fixed
+        self._spend = spend
+        self._lock = threading.RLock()
+        self._limiters: dict[EndpointKey, Limiter] = {}
+        self._holders: dict[tuple[EndpointKey, int], tuple[str, _Use]] = {}
+        """The worker that has each slot, and the run's use that it is for."""
+        self._uses: dict[int, dict[EndpointKey, _Use]] = {}
+        """By the run's index."""
+
+    def take_slot(self, worker: str, index: int, endpoint: EndpointKey) -> Slot:
+        """Gives leave to call an endpoint, or says when to ask again."""
+        with self._lock:
+            if endpoint not in self._limiters:
+                self._limiters[endpoint] = self._make_limiter(endpoint)
+            limiter = self._limiters[endpoint]
+            uses = self._uses.setdefault(index, {})
+            if endpoint not in uses:
+                uses[endpoint] = _Use()
+            use = uses[endpoint]
+            now = time.monotonic()
+            if wait := limiter.find_wait(now):
+                return Slot(wait=min(wait, _LONGEST_WAIT_SECONDS), limit=limiter.limit)
+            # Near the dollar cap, the endpoints divide the first limit, so that answers are still judged.
+            is_extra = max(len(self._holders), limiter.in_flight * len(uses)) >= AUTO_START
+            if is_extra and self._spend and not self._spend.affords(len(self._holders) + 1):
+                use.was_capped |= self._spend.dearest is not None
+                return Slot(wait=_LONGEST_WAIT_SECONDS, limit=limiter.limit)
+            slot = limiter.acquire(now)
+            if self._spend:
+                slot.over_budget = self._spend.check_usd()
+            self._holders[endpoint, slot.number] = worker, use
+            use.peak = max(use.peak, limiter.in_flight)
+            return slot
+
+    def _make_limiter(self, endpoint: EndpointKey) -> Limiter:
+        if self._fixed:
+            return Limiter(self._fixed, is_fixed=True)
+        if endpoint.is_timed:
+            return Limiter(_TIMED_START, is_paced=True)
+        return Limiter(AUTO_START)
+
+    def give_back_slot(self, endpoint: EndpointKey, outcome: Outcome) -> None:
+        with self._lock:
+            holder = self._holders.pop((endpoint, outcome.number), None)
+            if holder is None:
+                return  # Its worker was given up on.
+            _, use = holder
+            if outcome.seconds is None and outcome.overload:
+                use.overloads[outcome.overload] += 1
+            self._limiters[endpoint].release(outcome, time.monotonic())
+
+    def abandon(self, worker: str) -> None:
+        """Frees the slots of a worker that crashed or was interrupted."""
+        with self._lock:
+            for (endpoint, number), (holder, _) in list(self._holders.items()):
+                if holder == worker:
+                    self.give_back_slot(endpoint, Outcome(number))
+
+    def describe(self, index: int) -> Iterator[str]:
+        """Says, for each endpoint of a run, where its limit settled and why."""
+        for endpoint, use in self._uses.get(index, {}).items():
+            who = f"the {endpoint.role}"
+            if endpoint.name:
+                who += f" `{endpoint.name}`"
+            yield f"Concurrency for {who} {_explain_limit(self._limiters[endpoint], use)}."
+            if count := use.overloads["timeouts"]:
+                fix = "If it queues calls, give `concurrency` a number."
+                yield f"{pluralize(count, 'call')} to {who} timed out. {fix}"
+
+
+def _explain_limit(limiter: Limiter, use: _Use) -> str:
+    if limiter.cause in ("refusals", "timeouts", "latency"):
+        return f"settled at {limiter.settled}: {_CAUSES[limiter.cause]}"
+    if use.was_capped:
+        why = "near --digline-max-usd it is held lower"
+    elif limiter.cause and use.peak >= limiter.settled:
+        why = _CAUSES[limiter.cause]
+    else:
+        why = "that was enough for its calls"
+    if count := use.overloads["refusals"]:
+        why += f". It answered 429 or 503 to {pluralize(count, 'attempt')}"
+    return f"reached {use.peak}: {why}"

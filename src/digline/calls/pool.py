@@ -1,0 +1,215 @@
+"""Runs jobs side by side, with a bound on the calls in flight.
+
+A call needs a slot from its endpoint's limiter, and one of the pool's `width` places, which all endpoints
+share. At a fixed concurrency the limiters are the pool's own. Under `auto` they are the coordinator's, which
+may be in another process, so a call that is given no slot waits here and asks again.
+
+Threads are daemons and are never joined on the way out, so Ctrl-C does not wait for a slow call.
+"""
+
+import math
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeVar
+
+from digline.calls.deadline import start_thread
+from digline.calls.limiter import AUTO_START, EndpointKey, Outcome, Slot
+from digline.calls.limiters import Limiters
+from digline.core.calls import CallError
+
+T = TypeVar("T")
+
+_TICK_SECONDS = 0.1
+
+STOP: ContextVar[threading.Event | None] = ContextVar("digline_stop", default=None)
+"""On a pool's threads, that pool's `stop`. It reaches the calls that the user's code makes itself."""
+
+
+class CaseCancelled(BaseException):
+    """Unwinds a case without further calls, because the run is stopping."""
+
+
+class SlotSource(Protocol):
+    """Whoever holds the limiters. Neither method waits."""
+
+    def take_slot(self, worker: str, index: int, endpoint: EndpointKey) -> Slot: ...
+
+    def give_back_slot(self, endpoint: EndpointKey, outcome: Outcome) -> None: ...
+
+
+class _WaitingLine:
+    """Lets one waiting thread at a time ask whether it may go on."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self.changed = threading.Event()
+        """Set it when the answer may have changed."""
+
+    def wait(self, ask: Callable[[], float], stop: threading.Event) -> None:
+        """Returns once `ask` gives 0. It otherwise gives the seconds to wait. Raises `CaseCancelled`."""
+        with self._turn:
+            while not stop.is_set():
+                self.changed.clear()
+                seconds = ask()
+                if not seconds:
+                    return
+                self.changed.wait(min(seconds, _TICK_SECONDS))
+        raise CaseCancelled
+
+
+class Pool:
+    """Threads and slots for up to `width` calls at once.
+
+    Under `auto`, `coordinator` gives the slots, to this `worker` for the run at `index`.
+    """
+
+    def __init__(
+        self, width: int, coordinator: SlotSource | None = None, worker: str = "", index: int = 0
+    ) -> None:
+        self.width = width
+        self.is_auto = coordinator is not None
+        self.stop = threading.Event()
+        self._slots = coordinator or Limiters(fixed=width)
+        self._worker = worker
+        self._index = index
+        self._free_places: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(width):
+            self._free_places.put(None)
+        self._spare_threads = threading.Semaphore(width - 1)
+        self._slot_lines: dict[EndpointKey, _WaitingLine] = {}
+        self._limits: dict[EndpointKey, int] = {}
+        """As last heard."""
+        self._step_line = _WaitingLine()
+        self._stepping: set[int] = set()
+        """The threads that are inside a step of `repeat`."""
+
+    @property
+    def in_flight(self) -> int:
+        return self.width - self._free_places.qsize()
+
+    def acquire(self, endpoint: EndpointKey) -> Slot:
+        """Waits for leave to call an endpoint. `release` must follow. Raises `CaseCancelled`."""
+        line = self._slot_lines.get(endpoint) or self._slot_lines.setdefault(endpoint, _WaitingLine())
+        slot = Slot()
+
+        def ask() -> float:
+            nonlocal slot
+            slot = self._slots.take_slot(self._worker, self._index, endpoint)
+            if self._limits.get(endpoint) != slot.limit:
+                self._limits[endpoint] = slot.limit
+                self._step_line.changed.set()
+            return slot.wait
+
+        line.wait(ask, self._get_stop())
+        self._free_places.get()
+        if self.stop.is_set():
+            self.release(endpoint, Outcome(slot.number))
+            raise CaseCancelled
+        return slot
+
+    def release(self, endpoint: EndpointKey, outcome: Outcome) -> None:
+        self._free_places.put(None)
+        self._slots.give_back_slot(endpoint, outcome)
+        self._slot_lines[endpoint].changed.set()
+
+    def pause(self, seconds: float) -> None:
+        """Sleeps, or raises as soon as the run wants no further call."""
+        if self._get_stop().wait(seconds):
+            raise CallError("the run was interrupted before this call was made") from None
+
+    def _get_stop(self) -> threading.Event:
+        stop = STOP.get()
+        return self.stop if stop is None else stop
+
+    def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Returns the jobs' results, in order. The calling thread works too, so nesting cannot deadlock."""
+        results: list[Any] = [None] * len(jobs)
+        pending = iter(list(enumerate(jobs)))
+        if self.width == 1 or len(jobs) < 2:
+            for index, job in pending:
+                results[index] = job()
+            return results
+        failures: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                for index, job in pending:
+                    results[index] = job()
+            except BaseException as error:
+                failures.append(error)
+
+        def help_out() -> None:
+            STOP.set(self.stop)
+            work()
+            self._spare_threads.release()
+
+        helpers: list[threading.Thread] = []
+        while len(helpers) < len(jobs) - 1 and self._spare_threads.acquire(blocking=False):
+            helpers.append(start_thread(help_out))
+        work()
+        for thread in helpers:
+            thread.join()
+        if failures:
+            raise failures[0]
+        return results
+
+    def repeat(self, step: Callable[[], bool], threads: int, tick: Callable[[], None]) -> None:
+        """Calls `step` on several threads until it returns False on each, and `tick` here meanwhile."""
+        ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        def work() -> None:
+            STOP.set(self.stop)
+            try:
+                has_more = True
+                while has_more and not self.stop.is_set():
+                    with self._hold_step():
+                        has_more = step()
+            except BaseException as error:
+                ended.put(error)
+            else:
+                ended.put(None)
+
+        try:
+            for _ in range(threads):
+                start_thread(work)
+            for _ in range(threads):
+                if error := _wait_for_next(ended, tick):
+                    raise error
+        except BaseException:
+            self.stop.set()
+            raise
+
+    @contextmanager
+    def _hold_step(self) -> Iterator[None]:
+        """Under `auto`, waits until there are no more steps than slots, so that no case starts in vain.
+
+        One step more is let in. Its call has to wait, which shows the limiter that there is demand.
+        """
+        if not self.is_auto:
+            yield
+            return
+
+        def ask() -> float:
+            slots = sum(self._limits.copy().values())
+            if len(self._stepping) > max(AUTO_START, slots):
+                return math.inf
+            self._stepping.add(threading.get_ident())
+            return 0
+
+        self._step_line.wait(ask, self.stop)
+        try:
+            yield
+        finally:
+            self._stepping.remove(threading.get_ident())
+            self._step_line.changed.set()
+
+
+def _wait_for_next(events: "queue.SimpleQueue[T]", tick: Callable[[], None]) -> T:
+    while True:
+        try:
+            return events.get(timeout=_TICK_SECONDS)
+        except queue.Empty:
+            tick()
