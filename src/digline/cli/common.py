@@ -27,6 +27,7 @@ from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import look_up_baseline
 from digline.store.paths import StorePaths
+from digline.store.reuse import explain_outdated_verdicts
 from digline.store.runs import StoredRun, format_run_time, read_run
 
 EXIT_CODES = {"passed": 0, "failed": 1, "error": 2}
@@ -83,7 +84,7 @@ class ChosenSuite:
     def read_current_run(self, key: str) -> StoredRun:
         """Reads a run, and refuses it unless it is of today's version of the suite."""
         run = read_run(self.paths, key)
-        if change := _describe_change(run.spec, self.spec):
+        if change := explain_outdated_verdicts(run.spec, self.spec):
             raise Refusal(
                 f"run {run.key} was made with another version of the suite: {change}. Run it again."
             )
@@ -137,21 +138,6 @@ def explain_partial(run: StoredRun) -> str | None:
     if lacking := run.missing_cases:
         return f"it lacks all or part of {pluralize(len(lacking), 'case')} ({join_names(lacking, 3)})"
     return "it did not end" if run.end is None else None
-
-
-def _describe_change(then: SuiteSpec, now: SuiteSpec) -> str | None:
-    if then.info.config_hash != now.info.config_hash:
-        return f"its config_hash was {then.info.config_hash} and is now {now.info.config_hash}"
-    cases = now.config.cases
-    if then.config.cases != cases or any(
-        cases[key].is_edit_of(each) for key, each in then.config.cases.items()
-    ):
-        return "its cases have changed"
-    if then.config.artifacts != now.config.artifacts or then.fingerprint != now.fingerprint:
-        return "its prompts or its target have changed"
-    if any(now.config.has_other_code(then.config, case) for case in cases):
-        return "the code of a check has changed"
-    return "its rules have changed" if then.config != now.config else None
 
 
 def _make_notes(run: StoredRun) -> list[str]:

@@ -1,7 +1,11 @@
-"""Picks the stored answers and judges' replies that a replay or a resumed run may use."""
+"""Says what of a stored run is still valid, and picks the calls that a replay or a resumed run may use.
+
+An answer is valid while the target would be asked the same. A verdict needs that too, and the same checks.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 
 from msgspec import structs
 
@@ -28,6 +32,45 @@ class Reuse:
     oldest_source: str | None = None
     """The key of the run that got the oldest of these answers."""
     note: str | None = None
+
+
+class SuiteEdit(Enum):
+    """What can have changed since a run, so that its answers no longer count."""
+
+    CASE = "the case"
+    PROMPT = "a prompt file"
+    TARGET = "the target's configuration"
+    SAMPLES = "`samples`"
+
+
+def find_edit(then: SuiteSpec, now: SuiteSpec, cases: Iterable[str]) -> SuiteEdit | None:
+    """Returns the first edit that outdates the stored answers to any of these cases."""
+    if any(now.config.cases[case].is_edit_of(then.config.cases[case]) for case in cases):
+        return SuiteEdit.CASE
+    if then.config.artifacts != now.config.artifacts:
+        return SuiteEdit.PROMPT
+    if then.fingerprint != now.fingerprint:
+        return SuiteEdit.TARGET
+    if then.config.samples != now.config.samples:
+        return SuiteEdit.SAMPLES
+    return None
+
+
+def explain_outdated_verdicts(then: SuiteSpec, now: SuiteSpec) -> str | None:
+    """Says why a whole run's verdicts do not hold for today's suite, if they do not."""
+    if then.info.config_hash != now.info.config_hash:  # It covers `samples`.
+        return f"its config_hash was {then.info.config_hash} and is now {now.info.config_hash}"
+    cases = now.config.cases
+    edit = find_edit(then, now, cases) if then.config.cases == cases else SuiteEdit.CASE
+    if edit is SuiteEdit.CASE:
+        return "its cases have changed"
+    if edit:
+        return "its prompts or its target have changed"
+    if any(now.config.has_other_code(then.config, case) for case in cases):
+        return "the code of a check has changed"
+    if then.config != now.config:
+        return "its rules have changed"
+    return None
 
 
 def select_for_replay(
@@ -61,7 +104,7 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
         case: _select_usable(run, spec, case, every_judge=True)
         for case in spec.config.cases
         if _has_calls_for(run, case)
-        and not _describe_change(run, spec, case)
+        and not find_edit(run.spec, spec, [case])
         and not (promote and _was_adaptive(run, case))
     }
     if not cases:
@@ -113,8 +156,8 @@ def _describe_times(sources: list[str]) -> str:
 
 
 def _select_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote: bool) -> ReusableCalls:
-    if changed := _describe_change(run, spec, case):
-        return ReusableCalls(replay_error=f"{changed} changed since its answer was stored. {_ASK_AGAIN}")
+    if edit := find_edit(run.spec, spec, [case]):
+        return ReusableCalls(replay_error=f"{edit.value} changed since its answer was stored. {_ASK_AGAIN}")
     # A promotion accepts what the person saw, so then not even a function judge is asked again.
     usable = _select_usable(run, spec, case, every_judge=promote)
     errors = [answer.error for answer in run.answers.get(case, {}).values() if answer.error]
@@ -139,14 +182,3 @@ def _select_usable(run: StoredRun, spec: SuiteSpec, case: str, *, every_judge: b
         ),
         tuple(reply for reply in run.replies.get(case, ()) if every_judge or reply.provider),
     )
-
-
-def _describe_change(run: StoredRun, now: SuiteSpec, case: str) -> str | None:
-    then = run.spec
-    if now.config.cases[case].is_edit_of(then.config.cases[case]):
-        return "the case"
-    if then.config.artifacts != now.config.artifacts:
-        return "a prompt file"
-    if then.fingerprint != now.fingerprint:
-        return "the target's configuration"
-    return "`samples`" if then.config.samples != now.config.samples else None
