@@ -43,6 +43,16 @@ def make_unique(name: str, taken: Container[str]) -> str:
     return candidate
 
 
+def format_dollars(usd: float) -> str:
+    if usd >= 1 or usd == 0:
+        return f"${usd:,.2f}"
+    return f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
+
+
+def format_milliseconds(amount: float) -> str:
+    return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
+
+
 def shorten(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 

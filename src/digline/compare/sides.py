@@ -1,0 +1,147 @@
+"""A `Side` is one of the things that a table compares: a run's results, or a baseline."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, Self
+
+from digline.core.verdict import at_least, status_of
+from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.decide import fail_on_any_sample
+from digline.gate.paired import Tally
+from digline.gate.rows import Row
+from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.statistics import Scored, mean
+from digline.run.results import CaseResult, CheckResult
+
+Measure = Literal["cost_usd", "latency_ms"]
+
+
+@dataclass(frozen=True)
+class Side:
+    """What was judged of the counted cases. Suspended, canary and calibration cases are not among them."""
+
+    config: GateConfig
+    scored: Mapping[str, Mapping[str, Scored]]
+    """By case, then check key. A row that could not be judged, or whose score does not count, is absent."""
+    samples: int
+    """How many samples every case got, however they looked, unless it was sampled adaptively."""
+    classes: frozenset[str]
+    """The classes that a prediction could name."""
+    is_baseline: bool = False
+    environment: str = ""
+    results: Mapping[str, CaseResult] = field(default_factory=dict)
+    failed_rows: Sequence[Row] = ()
+
+    @classmethod
+    def of_run(
+        cls,
+        config: GateConfig,
+        results: Mapping[str, CaseResult],
+        rows: Iterable[Row] = (),
+        environment: str = "",
+    ) -> Self:
+        """Takes a run's results, with the rows that the gate made of them."""
+        counted = {}
+        for case, spec in config.cases.items():
+            if spec.is_counted and case in results:
+                counted[case] = results[case]
+        return cls(
+            config,
+            {case: _select_scored(config, case, result) for case, result in counted.items()},
+            config.samples,
+            config.classes,
+            environment=environment,
+            results=counted,
+            failed_rows=[row for row in rows if row.outcome == "failed"],
+        )
+
+    @classmethod
+    def of_baseline(cls, baseline: Baseline, config: GateConfig, cases: Iterable[str]) -> Self:
+        """Takes the entries that hold for these cases and their checks, as `config` has them today."""
+        scored: dict[str, dict[str, Scored]] = {}
+        for case in cases:
+            scored[case] = {}
+            for check in config.checks_of(case):
+                if entry := baseline.entry(case, config.cases[case].digest, check):
+                    scored[case][check.key] = entry
+        return cls(config, scored, baseline.config.samples, baseline.config.classes, is_baseline=True)
+
+    @cached_property
+    def is_adaptive(self) -> bool:
+        return any(result.adaptive for result in self.results.values())
+
+    def has_run(self, case: str, checks: Iterable[CheckSpec]) -> bool:
+        """Tells whether any of these checks ran on the case."""
+        return case in self.results and any(check.key in self.results[case].checks for check in checks)
+
+    def has_error(self, case: str, checks: Iterable[CheckSpec]) -> bool:
+        """Tells whether any of these checks ran on the case and could not judge it."""
+        ran = self.results[case].checks
+        return any(check.key in ran and ran[check.key].score is None for check in checks)
+
+    @cached_property
+    def errored_cases(self) -> frozenset[str]:
+        return frozenset(case for case in self.results if self.has_error(case, self.config.checks_of(case)))
+
+    def tally_fair_samples(self, scored: Scored, check: CheckSpec) -> Tally:
+        """Returns the mean score and the pass rate of the samples that were taken however they looked."""
+        samples = self._select_fair_samples(scored)
+        return Tally(mean(samples), mean([at_least(sample, check.threshold) for sample in samples]))
+
+    def reduce_to_first_sample(self, scored: Scored, check: CheckSpec) -> CheckResult:
+        score = self._select_fair_samples(scored)[0]
+        return CheckResult(status_of(score, check.threshold), score, predictions=scored.predictions[:1])
+
+    def _select_fair_samples(self, scored: Scored) -> Sequence[float]:
+        if isinstance(scored, BaselineEntry):
+            return scored.answer_scores[: self.samples]
+        if scored.adaptive:
+            return scored.samples[:1]
+        # With one answer, any samples are a repeated judge's votes.
+        if self.samples > 1 and scored.samples:
+            return scored.samples[: self.samples]
+        return [scored.score or 0.0]
+
+    def collect_amounts(self, measure: Measure) -> dict[str, list[float]]:
+        """Returns the cost or the latency of each answer that was taken however it looked, by case."""
+        by_case = {}
+        for case in self.scored:
+            is_adaptive = case in self.results and self.results[case].adaptive
+            fair = self._find_amounts(case, measure)[: 1 if is_adaptive else self.samples]
+            if known := [amount for amount in fair if amount is not None]:
+                by_case[case] = known
+        return by_case
+
+    def _find_amounts(self, case: str, measure: Measure) -> Sequence[float | None]:
+        """Returns a case's amounts as the run recorded them, or else as a budget measured them."""
+        if result := self.results.get(case):
+            recorded = result.costs if measure == "cost_usd" else result.latencies
+            if recorded:
+                return recorded
+        for check in self.config.checks_of(case):
+            if check.measure == measure and check.key in self.scored[case]:
+                return self.scored[case][check.key].measured
+        return ()
+
+
+def _select_scored(config: GateConfig, case: str, result: CaseResult) -> dict[str, Scored]:
+    scored: dict[str, Scored] = {}
+    for check in config.checks_of(case):
+        found = result.checks.get(check.key)
+        if found is None or found.score is None:
+            continue
+        if found.pairing and found.pairing.approved is None:
+            continue  # With no approved answer to be judged against, any answer gets a tie.
+        scored[check.key] = fail_on_any_sample(config, check, found)
+    return scored
+
+
+def are_comparable(before: Scored, now: Scored) -> bool:
+    """Tells whether two scores of one check were judged against the same approved answer, if against any.
+
+    A baseline's entry is of the answer that counts now.
+    """
+    if isinstance(before, CheckResult) and isinstance(now, CheckResult) and before.pairing and now.pairing:
+        return before.pairing.approved == now.pairing.approved
+    return True
