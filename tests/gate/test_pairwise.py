@@ -156,9 +156,9 @@ def test_both_answers_are_masked_alike(judge, write, was_masked):
     baseline, suite = promote(before, {"a": Response(write(1))}), paired(judge, "a", NAME)
     assert Run(suite, {"a": Response(write(1))}, baseline).said("a::pairwise") == ("passed", "unchanged")
     assert judge.shown == []
-    shown = summarize(Run(suite, {"a": Response(write(2))}, baseline)).kept_answers
+    shown = summarize(Run(suite, {"a": Response(write(2))}, baseline)).cases["a"].kept_answer
     today, approved = judge.shown[0]
-    assert "[NAME]" in shown["a"] and "Kim" not in shown["a"]
+    assert "[NAME]" in shown and "Kim" not in shown
     assert (today.replace("2", "1", 1) == approved, "[NAME]" in today, "Kim" in today) == (True, True, False)
 
 

@@ -159,7 +159,7 @@ def test_the_steps_are_a_tree_that_opens_to_arguments_and_stays_text(view):
         Step("model", "gull-1", 1),
     )
     evidence = Evidence(answers=(AnswerView("No.", trace=Trace(steps, ("a span had not ended.",))),))
-    page = view(replace(comparison(row("a", 0.9, 0.1)), evidence={"a": evidence}), width=400)
+    page = view(comparison(row("a", 0.9, 0.1), evidence={"a": evidence}), width=400)
     shown = field(page.locator(".attention"), "Steps")
     assert shown.locator(".branch").all_text_contents() == ["", "├─ ", "│  └─ ", "└─ "]
     expect(shown.locator("b")).to_have_text(["desk", make_printable(HOSTILE), "shelf", "gull-1"])
@@ -421,8 +421,9 @@ def test_runs_side_by_side_are_plotted_by_cost_and_their_answers_stay_text(view)
         dev={"right": [1.0] * 8, "cost": [0.4] * 8}, mini={"right": [0.0] * 8, "cost": [0.1] * 8}
     )
     runs = [
-        replace(
-            comparison(row("same", 0.9, 0.9), row("apart", 0.9, score)),
+        comparison(
+            row("same", 0.9, 0.9),
+            row("apart", 0.9, score),
             evidence={"apart": Evidence(answers=(AnswerView(answer),))},
         )
         for score, answer in ((0.9, "Pier 4."), (0.1, HOSTILE))

@@ -1,11 +1,11 @@
-"""Comparisons for the tests of reports. Outcomes come from the real gate."""
+"""Runs for the tests of reports. Outcomes come from the real gate, and reports from its results."""
 
 from dataclasses import replace
 
 from msgspec import structs
 
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
-from digline.gate.comparison import Difference, SuiteReport, compare
+from digline.gate.comparison import Difference, compare
 from digline.gate.gate import Gate
 from digline.gate.paired import compare_paired
 from digline.gate.scores import ScoreLine, ScoreTable
@@ -53,8 +53,14 @@ def row(case, before, now, check=HELPFUL, **more):
     return gate.case_row(case, check, measure(check, now, **more))
 
 
-def comparison(*rows, name=INFO.name, **more):
-    return SuiteReport(structs.replace(INFO, name=name), rows, **more)
+def comparison(*rows, name=INFO.name, evidence=None, kept_answers=None, **more):
+    """The report of a run with these rows, whose cases gave this evidence."""
+    results = {
+        case: CaseResult(case, {}, of_case, kept_answer=(kept_answers or {}).get(case))
+        for case, of_case in (evidence or {}).items()
+    }
+    config = GateConfig((), cases={case: CaseSpec("digest") for case in results})
+    return replace(compare(structs.replace(INFO, name=name), config, BaselineLookup(), rows, results), **more)
 
 
 def ferry_desk():
@@ -104,9 +110,9 @@ def hostile(text=HOSTILE):
     calls = (ToolCallView(text, text, text, text),)
     failed = row(text, 0.9, 0.1, make_check(text), reason=text, metadata={text: text}, expected_calls=calls)
     answer = AnswerView(text + " now", calls, (PassageView(text, text),), text)
-    return SuiteReport(
-        SuiteInfo(text, text, text, text, "0" * 16, text),
-        (replace(failed, why=f"suspended: {text}", details=(f"case `{text}` was removed",)),),
+    return comparison(
+        replace(failed, why=f"suspended: {text}", details=(f"case `{text}` was removed",)),
+        info=SuiteInfo(text, text, text, text, "0" * 16, text),
         evidence={text: Evidence(text, text, (answer,), {"stdout": text})},
         kept_answers={text: text},
         differences=(Difference("artifact", text, text, text * 2), Difference("config", text, text, None)),

@@ -19,7 +19,7 @@ from digline.gate.side_by_side import SideBySide, build_side_by_side
 from digline.gate.sides import Side
 from digline.report import render
 from digline.report.json_report import build_document
-from digline.report.redaction import Visibility, redact_side_by_side
+from digline.report.redaction import Visibility, redact, redact_side_by_side
 from digline.report.side_by_side_text import format_side_by_side
 from digline.run.files import format_path, write_text
 from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run
@@ -33,9 +33,10 @@ def diff_verb(arguments: Namespace) -> int:
     later = _list_later(table)
     for path in arguments.output:
         write_text(path, render(later, path.suffix, redact=suite.redact, side_by_side=[table]))
-    visible = redact_side_by_side(table, Visibility(suite.redact, tool_arguments=arguments.full))
+    visibility = Visibility(suite.redact, tool_arguments=arguments.full)
+    visible = redact_side_by_side(table, visibility)
     if arguments.json:
-        print_json(build_document(_list_later(visible), [visible]))
+        print_json(build_document([redact(report, visibility) for report in later], [visible]))
         return 0
     if len(later) == 1:
         # Its own score table would say the same as the one below.

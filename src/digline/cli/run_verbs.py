@@ -3,7 +3,6 @@
 import webbrowser
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,15 @@ from digline.gate.decide import can_accept
 from digline.gate.gate import GateMode
 from digline.gate.rows import WORST_FIRST, Row, format_score
 from digline.report import SUFFIXES, commands, render
-from digline.report.failure_list import describe_compacting, format_failures
+from digline.report.failure_text import (
+    describe_compacting,
+    describe_failure,
+    format_changed_answer,
+    format_failures,
+)
 from digline.report.json_report import build_document
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import (
-    format_changed_answer,
     format_summary,
 )
 from digline.report.text import format_dollars, make_printable, to_one_line
@@ -65,23 +68,24 @@ def print_comparison(
     *,
     with_answers: bool = False,
 ) -> None:
-    report = redact(report, Visibility(suite.redact, tool_arguments=arguments.full))
+    shown = redact(report, Visibility(suite.redact, tool_arguments=arguments.full))
     if arguments.json:
-        print_json(build_document([report]))
+        print_json(build_document([shown]))
         return
-    rows = sorted(report.rows, key=lambda row: WORST_FIRST.index(row.outcome))
+    rows = sorted(shown.rows, key=lambda row: WORST_FIRST.index(row.outcome))
     red = tuple(row for row in rows if row.is_red)
-    texts, is_compact = format_failures(replace(report, rows=red), full=arguments.full)
+    failures = [describe_failure(shown.view_row(row), full=arguments.full) for row in red]
+    texts, is_compact = format_failures(failures, full=arguments.full)
     for row, text in zip(red, texts, strict=True):
         print_text(f"{row.outcome.upper()} {text}\n")
     if lines := [_format_row(row) for row in rows if not row.is_red and is_listed(row)]:
         print_text("\n".join(lines) + "\n")
-    for case in report.changed_answers if with_answers else ():
-        print_text(f"CHANGED {format_changed_answer(report, case, full=arguments.full)}\n")
+    for case in shown.changed_answers if with_answers else ():
+        print_text(f"CHANGED {format_changed_answer(shown, case, full=arguments.full)}\n")
     diffs = any(row.outcome == "failed" for row in red)
-    summary = format_summary(report, format_path(suite.path), diffs=diffs, full=arguments.full)
+    summary = format_summary(shown, format_path(suite.path), diffs=diffs, full=arguments.full)
     print_text("\n".join(summary))
-    print_text(f"  run {report.run_key}, baseline {report.baseline_key or 'none'}")
+    print_text(f"  run {shown.run_key}, baseline {shown.baseline_key or 'none'}")
     if is_compact:
         print_text(f"  {describe_compacting('--full')}")
 

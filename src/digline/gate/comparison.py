@@ -34,13 +34,30 @@ class Difference:
 
 
 @dataclass(frozen=True, slots=True)
+class ReportedCase:
+    """What reports say of one case."""
+
+    evidence: Evidence = field(default_factory=Evidence)
+    kept_answer: str | None = None
+    """The baseline's answer, under today's masks."""
+    in_flight: int | None = None
+    """How many calls were in flight with it."""
+    group: str | None = None
+    tags: tuple[str, ...] = ()
+    has_derived_id: bool = False
+
+
+NO_CASE = ReportedCase()
+
+
+@dataclass(frozen=True, slots=True)
 class SuiteReport:
+    """One suite's run, unredacted. `report/redaction.py` turns it into what a renderer may see."""
+
     info: SuiteInfo
     rows: tuple[Row, ...]
-    evidence: Mapping[str, Evidence] = field(default_factory=dict)
-    kept_answers: Mapping[str, str] = field(default_factory=dict)
-    """The baseline's answers under today's masks, by case."""
-    in_flight: Mapping[str, int] = field(default_factory=dict)
+    cases: Mapping[str, ReportedCase] = field(default_factory=dict)
+    """Those that have a result, by id."""
     differences: tuple[Difference, ...] = ()
     causes: tuple[str, ...] = ()
     """Failures that every call met, each once. They may quote a reply."""
@@ -52,7 +69,6 @@ class SuiteReport:
     """Whole sentences in digline's own words: a replay, a borrowed baseline, what can be detected."""
     redacted: bool = False
     scores: ScoreTable | None = None
-    """Of a whole run only, as is the next."""
     changed_answers: tuple[str, ...] = ()
     """The cases that no longer give the kept answer, although their scores are within tolerance or noise."""
     path: str = ""
@@ -63,11 +79,6 @@ class SuiteReport:
     """This run's own file in `saved_to`, which may hold later runs by the time that a command is run."""
     live_costs: Mapping[str, tuple[SampleCost, ...]] = field(default_factory=dict)
     """By label: what promoting takes, for each changed row that has `needs_live_promotion`."""
-    groups: Mapping[str, str] = field(default_factory=dict)
-    """By case, as are the tags."""
-    tags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    derived_ids: frozenset[str] = frozenset()
-    """The cases whose id digline made."""
     needs_whole_promotion: bool = False
     """The environment has no baseline of its own, and its first must have every row."""
     is_diff: bool = False
@@ -82,7 +93,9 @@ class SuiteReport:
     def outcome(self) -> Literal["passed", "failed", "error"]:
         """The worst outcome. `error` wins: a run that was not judged whole says nothing certain."""
         outcomes = {row.outcome for row in self.rows}
-        return "error" if "error" in outcomes else "failed" if "failed" in outcomes else "passed"
+        if "error" in outcomes:
+            return "error"
+        return "failed" if "failed" in outcomes else "passed"
 
 
 def compare(
@@ -93,23 +106,16 @@ def compare(
     results: Mapping[str, CaseResult],
 ) -> SuiteReport:
     """Gathers rows with what explains them: their cases' evidence, and what changed since the baseline."""
-    reported, rates = get_reported_config(results)
-    baseline = lookup.baseline
-    cases = {case: config.cases[case] for case in results if case in config.cases}
+    reported, _ = get_reported_config(results)
     borrowed = f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used."
     return SuiteReport(
         info,
-        tuple(map(_note_missing_input, rows)),
-        evidence={case: result.evidence for case, result in results.items()},
-        kept_answers={case: kept for case, each in results.items() if (kept := each.kept_answer) is not None},
-        in_flight={case: result.in_flight for case, result in results.items()},
-        differences=tuple(find_differences(baseline, config, reported, rates)) if baseline else (),
+        tuple(map(note_missing_input, rows)),
+        cases=gather_cases(config, results),
+        differences=list_run_differences(lookup.baseline, config, results),
         causes=tuple(dict.fromkeys(cause for result in results.values() for cause in result.causes)),
         config={**config.target_config, **reported},
         baseline_key=lookup.key,
-        groups={case: each.group for case, each in cases.items() if each.group},
-        tags={case: each.tags for case, each in cases.items() if each.tags},
-        derived_ids=frozenset(case for case, each in cases.items() if each.has_derived_id),
         needs_whole_promotion=lookup.needs_whole_promotion(info),
         notes=(
             *([borrowed] if lookup.borrowed else []),
@@ -117,6 +123,25 @@ def compare(
             *_warn_of_missing_inputs(results),
         ),
     )
+
+
+def gather_cases(config: GateConfig, results: Mapping[str, CaseResult]) -> dict[str, ReportedCase]:
+    cases = {}
+    for case, result in results.items():
+        spec = config.cases[case]
+        cases[case] = ReportedCase(
+            result.evidence, result.kept_answer, result.in_flight, spec.group, spec.tags, spec.has_derived_id
+        )
+    return cases
+
+
+def list_run_differences(
+    baseline: Baseline | None, config: GateConfig, results: Mapping[str, CaseResult]
+) -> tuple[Difference, ...]:
+    """Returns what changed between the baseline and the run that gave these results."""
+    if baseline is None:
+        return ()
+    return tuple(find_differences(baseline, config, *get_reported_config(results)))
 
 
 def _describe_unjudged_samples(rows: Sequence[Row]) -> Iterator[str]:
@@ -136,7 +161,7 @@ def mark_unfinished(report: SuiteReport, why: str) -> SuiteReport:
     return replace(report, rows=(*report.rows, Row(RUN, UNFINISHED_ROW, *error(why))))
 
 
-def _note_missing_input(row: Row) -> Row:
+def note_missing_input(row: Row) -> Row:
     if not (row.is_red and row.now and row.now.no_input):
         return row
     return replace(row, details=(*row.details, "the judge saw no input, so it did not know the question"))

@@ -55,7 +55,11 @@ def _may_ask_a_model(report: SuiteReport) -> bool:
 
 def _repeats_its_answers(report: SuiteReport, worse: Sequence[Row]) -> bool:
     """Tells whether the cases that are no worse gave the very answers that the baseline keeps."""
-    others = report.kept_answers.keys() - {row.case for row in worse}
-    pairs = [(report.kept_answers[case], report.evidence[case].answer(0).text) for case in others]
+    worse_cases = {row.case for row in worse}
+    pairs = [
+        (case.kept_answer, case.evidence.answer(0).text)
+        for name, case in report.cases.items()
+        if case.kept_answer is not None and name not in worse_cases
+    ]
     sentences = sum(len(kept.split()) >= _FEWEST_WORDS for kept, _ in pairs)
     return sentences >= _FEWEST_REPEATED_ANSWERS and all(kept == now for kept, now in pairs)

@@ -57,13 +57,15 @@ def compare_run(
 def _find_changed_answers(report: SuiteReport, replaced: Iterable[str]) -> Iterator[str]:
     # An answer that a promotion replaces was not judged, so its tie says nothing.
     steady, moved = set(), set(replaced)
-    for row in report.rows if report.kept_answers else ():
+    for row in report.rows:
         if row.before and row.change in ("unchanged", "within_noise"):
             steady.add(row.case)
         # A budget says nothing of what the answer means, and a new check has no score to move from.
         elif row.change not in ("new", "skipped") and not (row.check and row.check.measure):
             moved.add(row.case)
-    for case, kept in report.kept_answers.items():
-        texts = {each.text for each in report.evidence[case].answers} - {None}
-        if case in steady and case not in moved and texts and kept not in texts:
-            yield case
+    for name, case in report.cases.items():
+        if case.kept_answer is None or name not in steady or name in moved:
+            continue
+        texts = {answer.text for answer in case.evidence.answers} - {None}
+        if texts and case.kept_answer not in texts:
+            yield name

@@ -7,13 +7,14 @@ such lines, so commands are turned off while pytest prints its summary. The anno
 import os
 import secrets
 from collections.abc import Generator, Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import pytest
 
 from digline.core.wording import pluralize, shorten
 from digline.plugin import compat
+from digline.plugin.item_reports import is_from_our_item
 from digline.report.text import make_printable, to_one_line
 from digline.run.portability import make_relative
 
@@ -35,15 +36,14 @@ class AnnotationHooks:
             return (yield)
         finally:
             terminalreporter.line(f"::{token}::")
-            errors, failed = (_list_red_rows(terminalreporter, each) for each in ("error", "failed"))
+            errors = _list_red_rows(terminalreporter, "error")
+            failed = _list_red_rows(terminalreporter, "failed")
             for line in _format_annotations(errors, failed, config.rootpath):
                 terminalreporter.line(line)
 
 
 def _list_red_rows(terminal: pytest.TerminalReporter, category: str) -> list[pytest.TestReport]:
-    reports = (each for each in terminal.stats.get(category, ()) if isinstance(each, pytest.TestReport))
-    # Ordinary tests may carry the `digline` mark too, but not this name.
-    return [each for each in reports if each.location[2].startswith("[digline] ")]
+    return [report for report in terminal.stats.get(category, ()) if is_from_our_item(report)]
 
 
 def _format_annotations(
@@ -51,7 +51,7 @@ def _format_annotations(
 ) -> Iterator[str]:
     """Takes the two kinds in turn, so that many of one do not hide the other."""
     workspace = Path(os.environ.get("GITHUB_WORKSPACE") or root).resolve()
-    reports = [each for pair in zip_longest(errors, failed) for each in pair if each]
+    reports = [report for report in chain.from_iterable(zip_longest(errors, failed)) if report]
     for report in reports[:_MOST_ANNOTATIONS]:
         path, line, _ = report.location
         yield _format_error(

@@ -99,7 +99,7 @@ class DebuggingHooks:
     def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any], report: Any) -> None:
         if self._open_post_mortem is None:
             return
-        if not isinstance(node, RowItem) or node.headline is None or call.when == "teardown":
+        if not isinstance(node, RowItem) or node.failure is None or call.when == "teardown":
             self._open_post_mortem(node, call, report)
             return
         self._in_post_mortem = True

@@ -9,7 +9,7 @@ import inspect
 import traceback
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
@@ -29,11 +29,12 @@ from digline.gate.comparison import SuiteReport
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
 from digline.plugin.debugging import DebuggingHooks
-from digline.plugin.items import redact_for_terminal, select_failing
+from digline.plugin.items import find_visibility, select_failing, shows_full_text
 from digline.plugin.options import OPTIONS, read_engine_settings
 from digline.plugin.redacting import format_withheld
-from digline.report.failure_list import format_failures
-from digline.report.text import format_headline, format_stats, make_printable, to_one_line
+from digline.report.failure_text import describe_failure, format_failures
+from digline.report.redaction import view_rows
+from digline.report.text import format_stats, make_printable, to_one_line
 from digline.run.connections import close_clients
 from digline.run.portability import make_relative
 from digline.run.secrets import scrub
@@ -99,10 +100,11 @@ class Expect:
     def _describe(self, comparison: SuiteReport) -> tuple[str, str]:
         """Returns the headline and the text of the red rows."""
         config = self._item.config
-        visible = redact_for_terminal(config, comparison)
-        red = select_failing(visible.rows)
-        texts, _ = format_failures(replace(visible, rows=tuple(red)), full=config.get_verbosity() >= 2)
-        return f"{to_one_line(red[0].name)}: {format_headline(red[0])}", "\n\n".join(texts)
+        views = view_rows(select_failing(comparison.rows), comparison.cases, find_visibility(config))
+        full = shows_full_text(config)
+        failures = [describe_failure(view, full=full) for view in views]
+        texts, _ = format_failures(failures, full=full)
+        return f"{to_one_line(views[0].row.name)}: {failures[0].headline}", "\n\n".join(texts)
 
     def _fail(self, headline: str, text: str, *, is_error: bool) -> NoReturn:
         __tracebackhide__ = True

@@ -1,30 +1,29 @@
 """Shortens pytest's ERRORS and FAILURES sections, where a suite's failures are read together.
 
-Each report keeps its complete message, for JUnit, IDEs and hooks. Only while pytest writes those two
-sections does it hold a text without what the suite's rows share, which the summary then gives once. This
-happens where the terminal is, since under xdist only the controller knows what has been said already.
+Each report keeps its item's complete message, for JUnit, IDEs and hooks. Only while pytest writes those two
+sections does it hold the same words without what the suite's rows share, which the summary then gives once.
+This happens where the terminal is, since under xdist only the controller knows what has been said already.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 
 import pytest
 
 from digline.engine.suite_run import SuiteRun
-from digline.gate.comparison import compare
-from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.accept_hints import AcceptHints
-from digline.plugin.items import redact_for_terminal, select_failing
-from digline.report.failure_list import describe_compacting, format_failures
-from digline.report.text import to_one_line
+from digline.plugin.item_reports import ReportTag
+from digline.plugin.items import select_failing, shows_full_text
+from digline.report.failure_text import describe_compacting, format_failures
 
 
 @dataclass(frozen=True, slots=True)
 class _Failure:
     report: pytest.TestReport
-    rows: list[Row]
+    tag: ReportTag
 
 
 class FailureSection:
@@ -36,11 +35,9 @@ class FailureSection:
         self._compacted: set[SuiteRun] = set()
         self._swaps = ExitStack()
 
-    def add(self, run: SuiteRun, report: pytest.TestReport, rows: Sequence[Row]) -> None:
-        """Takes a failed report, unless something else than its rows wrote its message."""
-        failing, message = select_failing(rows), compat.get_failure_message(report)
-        if failing and message and message.startswith(to_one_line(failing[0].label)):
-            self._failures.setdefault(run, []).append(_Failure(report, failing))
+    def add(self, run: SuiteRun, report: pytest.TestReport, tag: ReportTag) -> None:
+        """Takes a report whose message is made of its tag's `failures`."""
+        self._failures.setdefault(run, []).append(_Failure(report, tag))
 
     def is_left_to_summary(self, run: SuiteRun) -> bool:
         """Tells whether the summary gives the diff and the way to accept. A lone failure gives its own."""
@@ -52,7 +49,7 @@ class FailureSection:
         if not self.is_left_to_summary(run):
             return []
         hints = AcceptHints(self._config, run.plan, run.gate, run.results, run.key if run.is_stored else None)
-        hint = hints.format_for_suite([each.rows for each in self._failures[run]])
+        hint = hints.format_for_suite([select_failing(failure.tag.rows) for failure in self._failures[run]])
         lines = [describe_compacting("pytest -vv")] if run in self._compacted else []
         return lines + (hint.split("\n") if hint else [])
 
@@ -61,8 +58,8 @@ class FailureSection:
         if self._failures:
             compat.index_teardown_reports(terminalreporter)
         with self._swaps:
-            for run, failures in self._failures.items() if self._config.option.tbstyle != "no" else ():
-                if self.is_left_to_summary(run):
+            for run, failures in self._failures.items():
+                if self._config.option.tbstyle != "no" and self.is_left_to_summary(run):
                     self._shorten(run, failures)
             return (yield)
 
@@ -73,24 +70,25 @@ class FailureSection:
 
     def _shorten(self, run: SuiteRun, failures: list[_Failure]) -> None:
         # pytest prints ERRORS first, and leaves out what it showed on entering the debugger.
-        printed = [each for each in failures if not compat.was_shown_by_debugger(each.report)]
-        printed.sort(key=lambda each: each.report.when == "call")
-        rows = [row for each in printed for row in each.rows]
-        comparison = compare(run.plan.spec.info, run.gate.config, run.gate.lookup, rows, run.results)
-        visible = redact_for_terminal(self._config, comparison)
-        names_workers = self._config.pluginmanager.has_plugin("dsession")  # In a line of its own, each time.
-        full = self._config.get_verbosity() >= 2
-        texts, is_compact = format_failures(visible, full=full, heading_lines=1 + names_workers)
+        printed = [failure for failure in failures if not compat.was_shown_by_debugger(failure.report)]
+        printed.sort(key=lambda failure: failure.report.when == "call")
+        # Under xdist, pytest names the worker in a line of its own, for each failure.
+        heading_lines = 2 if self._config.pluginmanager.has_plugin("dsession") else 1
+        texts, is_compact = format_failures(
+            [row for failure in printed for row in failure.tag.failures],
+            full=shows_full_text(self._config),
+            heading_lines=heading_lines,
+        )
         is_one_line = self._config.option.tbstyle == "line"
         if is_compact and not is_one_line:
             self._compacted.add(run)
         remaining = iter(texts)
         seen: set[tuple[str, tuple[str, str]]] = set()
-        for each in printed:
-            report, case = each.report, each.rows[0].case
-            message = "\n".join([next(remaining) for _ in each.rows])
+        for failure in printed:
+            report, rows = failure.report, failure.tag.failures
+            message = "\n".join(islice(remaining, len(rows)))
             # What a case printed is attached to each of its red rows.
-            sections = [section for section in report.sections if (case, section) not in seen]
-            seen.update((case, section) for section in sections)
+            sections = [section for section in report.sections if (rows[0].case, section) not in seen]
+            seen.update((rows[0].case, section) for section in sections)
             shown = None if is_one_line and report.when == "call" else message
             self._swaps.enter_context(compat.swap_failure_message(report, shown, sections))

@@ -1,12 +1,16 @@
-"""Puts a row's outcome on pytest's `TestReport`, and finds the row again from that report.
+"""Puts an item's outcome on pytest's `TestReport`, which carries it to the process that reports.
 
-Under xdist a report crosses from a worker to the controller. It carries only a small tag that names its rows:
-the controller has the results, and the gate is pure, so it can decide the same rows again.
+An item decides its rows, and words its failure, once. Both go on its report as a `ReportTag`, which the
+reporting hooks take off again. On an xdist worker the tag is encoded, since only plain data can cross to the
+controller. A tag's rows are not redacted, so it must be off the report before another plugin writes that out.
 """
 
+import json
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from dataclasses import dataclass
+from typing import Literal
 
+import msgspec
 import pytest
 
 from digline.engine.suite_run import FinishedRun, SuiteRun
@@ -14,15 +18,17 @@ from digline.gate.decide import error, skip
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
-from digline.plugin.items import RowItem, UncheckedItem
+from digline.plugin.items import RowItem, UncheckedItem, find_skip_reason
 from digline.plugin.options import OPTIONS
 from digline.plugin.redacting import format_withheld
+from digline.report.failure_text import FailureText
 from digline.report.text import make_printable, to_one_line
 from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id, unescape_name
 from digline.run.secrets import scrub
 
 _TAG = "digline"
+_IS_OURS = "digline_item"
 SKIPPED_UNDER_STRICT = (
     "--digline-strict requires every selected row to be judged. "
     "Suspend the case and promote that, or deselect the row."
@@ -31,15 +37,14 @@ SKIPPED_UNDER_STRICT = (
 Sections = list[tuple[str, str]]
 
 
-class ReportTag(TypedDict):
+@dataclass(frozen=True, slots=True)
+class ReportTag:
     run: int
     """An index into the coordinator's runs."""
-    item: str
-    """The node id after the file, without an environment. Escaped, since execnet cannot send every text."""
-    decided: bool
-    """The outcome is the gate's, rather than a fixture's, a mark's or a crash's."""
-    skipped: bool
-    """A mark or a fixture skipped it, which `--digline-strict` has made an error."""
+    rows: tuple[Row, ...]
+    """As the user is shown them: the gate's, or else what a fixture, a mark or a crash made of them."""
+    failures: tuple[FailureText, ...] = ()
+    """The words for the red rows, if the report's message is made of them."""
 
 
 class ReportUpdater:
@@ -48,6 +53,7 @@ class ReportUpdater:
         settings = config.stash[OPTIONS].settings
         self._strict = settings.strict and not (settings.promote or config.option.setuponly)
         self._junit_per_item = _find_junit_element(config) == "testcase"
+        self._is_xdist_worker = compat.get_controller_channel(config) is not None
         self._case: tuple[CollectedSuite, str] | None = None
         self._case_output: Sections = []
 
@@ -60,37 +66,37 @@ class ReportUpdater:
             self._attach_output(report, item)
         shown = [] if self._redact else report.sections
         report.sections = [(title, _mask(item, text)) for title, text in shown]
-        if item.suite.worker and (call.when == "call" or not report.passed):
-            if call.when == "teardown":
-                item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
-            item_id = format_item_id(item.case, item.row)
-            tag = ReportTag(
-                run=item.worker.handle.index, item=item_id, decided=bool(item.rows), skipped=is_unjudged
-            )
-            setattr(report, _TAG, tag)
-            for row in item.rows if self._junit_per_item else ():
-                ours = _list_junit_properties(row, "" if item.row else row.name)
-                item.user_properties += [each for each in ours if each not in item.user_properties]
+        setattr(report, _IS_OURS, True)
+        if not item.suite.worker or (report.passed and call.when != "call"):
+            return
+        if call.when == "teardown":
+            item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
+        rows = item.rows or _make_undecided_rows(item.case, item.row_names, report, is_unjudged=is_unjudged)
+        tag = ReportTag(item.worker.handle.index, rows, _list_shown_failures(report, item))
+        setattr(report, _TAG, json.dumps(msgspec.to_builtins(tag)) if self._is_xdist_worker else tag)
+        if self._junit_per_item:
+            _add_junit_item_properties(item)
 
     def update_unchecked_report(self, report: pytest.TestReport, item: UncheckedItem) -> None:
         if self._strict and report.skipped and item.unchecked.is_red:
             _keep_red(report, to_one_line(item.unchecked.why))
+        setattr(report, _IS_OURS, True)
 
     def _refuse_skip(self, report: pytest.TestReport, item: RowItem) -> bool:
         """Lets no mark or fixture hide a row from `--digline-strict`. Returns True if it had no outcome."""
         if red := [row for row in item.rows if row.is_red]:
-            _keep_red(report, item.headline or f"{red[0].name} is red, and a hook skipped it")
+            why = item.failure.headline if item.failure else f"{red[0].name} is red, and a hook skipped it"
+            _keep_red(report, why)
         cases = item.suite.spec.config.cases
         is_suspended = item.case != RUN and cases[item.case].suspended
         if item.rows or is_suspended or item.suite.skipped or item.was_stopped:
             return False
-        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "an `xfail` that is not run"
+        reason = find_skip_reason(report)
+        if reason is None:
+            reason = "an `xfail` that is not run"
         compat.undo_xfail(report)
         report.outcome = "failed"
-        report.longrepr = (
-            f"{_mask(item, reason.removeprefix('Skipped: '))}: this row was skipped, "
-            f"and {SKIPPED_UNDER_STRICT}"
-        )
+        report.longrepr = f"{_mask(item, reason)}: this row was skipped, and {SKIPPED_UNDER_STRICT}"
         return True
 
     def _update_failure(
@@ -103,8 +109,8 @@ class ReportUpdater:
         if phase == "setup" and not error.errisinstance(pytest.xfail.Exception):
             # An `xfail` mark expects a failure; it says nothing of a row that could not be judged.
             compat.undo_xfail(report)
-        headline = None if phase == "teardown" else item.headline
-        if headline is not None and compat.set_crash_line(report, item.path, line, headline):
+        failure = None if phase == "teardown" else item.failure
+        if failure and compat.set_crash_line(report, item.path, line, failure.headline):
             return
         if self._redact:
             report.longrepr = format_withheld(error.type, phase)
@@ -143,8 +149,35 @@ def _mask(item: RowItem, text: str) -> str:
     return item.suite.worker.masker.text(text) if item.suite.worker else scrub(text)
 
 
-def get_tag(report: pytest.TestReport) -> ReportTag | None:
-    return getattr(report, _TAG, None)
+def is_from_our_item(report: object) -> bool:
+    """Tells a report of a row from that of an ordinary test, which may carry the `digline` mark too."""
+    return getattr(report, _IS_OURS, False)
+
+
+def _make_undecided_rows(
+    case: str, names: Sequence[str], report: pytest.TestReport, *, is_unjudged: bool = False
+) -> tuple[Row, ...]:
+    """Returns the rows of an item whose outcome is not the gate's."""
+    if is_unjudged:
+        decision = error("skipped by a mark or a fixture, under --digline-strict")
+    elif report.skipped:
+        decision = skip("skipped by a mark or a fixture")
+    else:
+        decision = error("a fixture failed, or its worker crashed; pytest's output has the cause")
+    return tuple(Row(case, name, *decision) for name in names)
+
+
+def _list_shown_failures(report: pytest.TestReport, item: RowItem) -> tuple[FailureText, ...]:
+    """Returns the words of an item's red rows, unless a fixture or a hook has put others on its report."""
+    if report.failed and item.failure and compat.get_failure_message(report) == item.failure.message:
+        return item.failure.rows
+    return ()
+
+
+def take_tag(report: pytest.TestReport) -> ReportTag | None:
+    """Removes a report's tag, and returns it."""
+    tag: ReportTag | str | None = vars(report).pop(_TAG, None)
+    return msgspec.convert(json.loads(tag), ReportTag) if isinstance(tag, str) else tag
 
 
 def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun], *, is_comparing: bool) -> None:
@@ -152,28 +185,15 @@ def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun], *, is_compari
     for index, run in enumerate(runs):
         prefix = f"{run.plan.nodeid}::"
         suffix = format_id_suffix(run.plan.spec.info.environment if is_comparing else None)
-        if report.nodeid.startswith(prefix) and report.nodeid.endswith(suffix):
-            item_id = report.nodeid.removeprefix(prefix).removesuffix(suffix)
-            case = item_id.partition("::")[0]
-            if case == RUN or unescape_name(case) in run.gate.config.cases:
-                report.when = "setup"
-                setattr(report, _TAG, ReportTag(run=index, item=item_id, decided=False, skipped=False))
-            return
-
-
-def find_rows(report: pytest.TestReport, tag: ReportTag, run: SuiteRun) -> list[Row]:
-    """Returns the rows that a tagged report stands for."""
-    gate, (case, _, name) = run.gate, map(unescape_name, tag["item"].partition("::"))
-    names = [name] if name else [check.row_name for check in gate.config.checks_of(case)]
-    if tag["decided"]:
-        return [gate.run_row(name, run.results)] if case == RUN else gate.case_rows(case, run.results, names)
-    if tag["skipped"]:
-        decision = error("skipped by a mark or a fixture, under --digline-strict")
-    elif report.skipped:
-        decision = skip("skipped by a mark or a fixture")
-    else:
-        decision = error("a fixture failed, or its worker crashed; pytest's output has the cause")
-    return [Row(case, each, *decision) for each in names]
+        if not (report.nodeid.startswith(prefix) and report.nodeid.endswith(suffix)):
+            continue
+        item_id = report.nodeid.removeprefix(prefix).removesuffix(suffix)
+        case, _, name = map(unescape_name, item_id.partition("::"))
+        if case == RUN or case in run.gate.config.cases:
+            names = [name] if name else [check.row_name for check in run.gate.config.checks_of(case)]
+            report.when = "setup"
+            setattr(report, _TAG, ReportTag(index, _make_undecided_rows(case, names, report)))
+        return
 
 
 def _find_junit_element(config: pytest.Config) -> Literal["testcase", "testsuite"] | None:
@@ -183,9 +203,17 @@ def _find_junit_element(config: pytest.Config) -> Literal["testcase", "testsuite
     return "testsuite" if config.getini("junit_family") == "xunit2" else "testcase"
 
 
+def _add_junit_item_properties(item: RowItem) -> None:
+    for row in item.rows:
+        pairs = _list_junit_properties(row, "" if item.row else row.name)
+        item.user_properties += [pair for pair in pairs if pair not in item.user_properties]
+
+
 def add_junit_suite_properties(config: pytest.Config, run: FinishedRun) -> None:
+    if _find_junit_element(config) != "testsuite":
+        return
     compared = run.report.info.environment if config.stash[OPTIONS].compared else None
-    for row in run.report.rows if _find_junit_element(config) == "testsuite" else ():
+    for row in run.report.rows:
         nodeid = f"{run.path}::{format_item_id(row.case, row.name, compared)}"
         for name, value in _list_junit_properties(row, nodeid):
             compat.add_junit_property(config, name, value)

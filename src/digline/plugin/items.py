@@ -5,6 +5,7 @@ ERROR. The call phase only turns the outcome into a pass, a FAILED or an XFAIL.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -14,7 +15,7 @@ import pytest
 from digline.engine.invoker import TargetSetup
 from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import SessionStopping, SuiteWorker
-from digline.gate.comparison import SuiteReport, compare
+from digline.gate.comparison import gather_cases, list_run_differences
 from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat
@@ -22,9 +23,10 @@ from digline.plugin.accept_hints import AcceptHints
 from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import OPTIONS
-from digline.report.redaction import Visibility, redact
-from digline.report.terminal_text import format_failure, format_opening
-from digline.report.text import format_headline, to_one_line
+from digline.report.failure_text import FailureText, describe_failure, format_failure
+from digline.report.redaction import Visibility, view_rows
+from digline.report.text import to_one_line
+from digline.report.view import RowView, format_opening, list_named_cases
 from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id
 
@@ -34,6 +36,16 @@ _MARK = pytest.mark.digline
 
 def _row() -> None:
     """pytest wants a function for an item; `runtest` never calls it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ItemFailure:
+    """The words with which an item failed."""
+
+    headline: str
+    message: str
+    rows: tuple[FailureText, ...]
+    """Its red rows, worst first."""
 
 
 class RowItem(compat.CustomFunction, compat.PlainIdItem):
@@ -48,7 +60,7 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
     """Its place in declared order."""
     rows: tuple[Row, ...]
     """The gate's answer, once set-up has got that far."""
-    headline: str | None
+    failure: ItemFailure | None
     """Set when the gate, and not some fixture, made the item red."""
     was_stopped = False
     """Its case was not asked, because the session had had its failures."""
@@ -60,7 +72,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         item = cls.with_fixtures(parent, name + format_id_suffix(suite.compared), _row, suite.fixture_info)
         item.suite, item.case, item.row, item.rank = suite, case, row, next(suite.ranks)
         # Set now, since an attribute that comes after all items are made costs each a table of its own.
-        item.rows, item.headline = (), None
+        item.rows = ()
+        item.failure = None
         item.add_marker(_MARK)
         for tag in () if case == RUN else suite.spec.config.cases[case].tags:
             item.add_marker(suite.marks[tag])
@@ -91,7 +104,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         raise NotImplementedError
 
     def setup(self) -> None:
-        self.rows, self.headline = (), None
+        self.rows = ()
+        self.failure = None
         if reason := self.suite.skipped:
             pytest.skip(reason)
         if self.config.option.setuponly:
@@ -122,20 +136,24 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
 
     def _fail(self) -> NoReturn:
         red = select_failing(self.rows)
-        worker, spec = self.worker, self.suite.spec
-        examples = (each.example for row in red if row.class_table for each in row.class_table.confusions)
-        moved = (each.case for row in red for each in row.moved_cases)
-        results = {
-            case: worker.results[case] for case in (self.case, *examples, *moved) if case in worker.results
-        }
-        comparison = compare(spec.info, spec.config, worker.gate.lookup, red, results)
-        comparison = redact_for_terminal(self.config, comparison)
-        full = self.config.get_verbosity() >= 2
-        texts = [format_failure(comparison, row, full=full) for row in comparison.rows]
+        views = self._view_rows(red)
+        failures = [describe_failure(view, full=shows_full_text(self.config)) for view in views]
+        texts = [format_failure(failure) for failure in failures]
         if hint := self._make_hints().format_for_item(red):
             texts.append(hint)
-        self.headline = format_headline(comparison.rows[0]) + format_opening(comparison, self.case)
-        pytest.fail("\n\n".join(texts), pytrace=False)
+        headline = failures[0].headline + format_opening(views[0].case)
+        self.failure = ItemFailure(headline, "\n\n".join(texts), tuple(failures))
+        pytest.fail(self.failure.message, pytrace=False)
+
+    def _view_rows(self, rows: Sequence[Row]) -> list[RowView]:
+        spec, known = self.suite.spec, self.worker.results
+        named = [self.case]
+        for row in rows:
+            named += list_named_cases(row)
+        results = {case: known[case] for case in named if case in known}
+        cases = gather_cases(spec.config, results)
+        differences = list_run_differences(self.worker.gate.baseline, spec.config, results)
+        return view_rows(rows, cases, find_visibility(self.config), spec.info, differences)
 
     def _make_hints(self) -> AcceptHints:
         worker = self.worker
@@ -213,9 +231,8 @@ class RunItem(RowItem):
 
     def get_rows(self) -> list[Row]:
         if report := self.failed_setup:
-            if isinstance(report.longrepr, tuple):
-                self.was_stopped = report.longrepr[2].endswith(_STOPPED)
-                pytest.skip(report.longrepr[2].removeprefix("Skipped: "))
+            if (reason := find_skip_reason(report)) is not None:
+                pytest.skip(reason)
             why = f"a case that this row needs could not be set up:\n{report.longreprtext}"
             pytest.fail(why, pytrace=False)
         return [self.worker.gate.run_row(self.row, self.worker.results)]
@@ -238,12 +255,21 @@ class UncheckedItem(compat.PlainIdItem):
         return self.path, 0, f"[digline] {self.unchecked.path}"
 
 
+def find_skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str | None:
+    """Returns what was given to `pytest.skip`, if that ended the phase."""
+    return report.longrepr[2].removeprefix("Skipped: ") if isinstance(report.longrepr, tuple) else None
+
+
 def select_failing(rows: Sequence[Row]) -> list[Row]:
     """Returns the rows that a failed item shows, worst first. Known failures count under `--runxfail`."""
     failing = [row for row in rows if row.is_red] or [row for row in rows if row.outcome == "xfail"]
     return sorted(failing, key=lambda row: WORST_FIRST.index(row.outcome))
 
 
-def redact_for_terminal(config: pytest.Config, comparison: SuiteReport) -> SuiteReport:
-    """Takes out what `--digline-redact` withholds and, below `-vv`, tool arguments."""
-    return redact(comparison, Visibility(config.stash[OPTIONS].redact, config.get_verbosity() >= 2))
+def shows_full_text(config: pytest.Config) -> bool:
+    return config.get_verbosity() >= 2
+
+
+def find_visibility(config: pytest.Config) -> Visibility:
+    """Returns what the terminal may show: what `--digline-redact` leaves and, from `-vv`, tool arguments."""
+    return Visibility(config.stash[OPTIONS].redact, tool_arguments=shows_full_text(config))

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pytest
 
@@ -12,18 +12,19 @@ from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
-from digline.gate.comparison import Difference, SuiteReport, compare, mark_unfinished
+from digline.gate.comparison import Difference, SuiteReport, mark_unfinished
 from digline.gate.rows import Row
 from digline.gate.side_by_side import SideBySide, build_side_by_side
 from digline.gate.sides import Side
 from digline.plugin import compat
 from digline.plugin.annotations import AnnotationHooks
 from digline.plugin.failure_section import FailureSection
-from digline.plugin.item_reports import add_junit_suite_properties, find_rows, get_tag
-from digline.plugin.items import redact_for_terminal
+from digline.plugin.item_reports import add_junit_suite_properties, take_tag
+from digline.plugin.items import find_visibility
 from digline.plugin.options import OPTIONS
 from digline.plugin.progress import Progress, start_progress
-from digline.report.redaction import Visibility, redact_side_by_side
+from digline.report.json_report import convert_row, convert_suite
+from digline.report.redaction import Visibility, redact, redact_side_by_side, view_rows
 from digline.report.side_by_side_text import format_side_by_side
 from digline.report.terminal_text import format_summary
 from digline.report.text import to_one_line
@@ -42,8 +43,6 @@ class ReportingHooks:
         self._config = config
         self._coordinator = coordinator
         self._options = config.stash[OPTIONS]
-        self.last_decided: tuple[str, Sequence[Row]] = "", ()
-        """The node id and rows of the last item in this very process, which saves asking the gate again."""
         self._progress: Progress | None = None
         self._failures = failures
         self._finished: list[FinishedRun] = []
@@ -70,7 +69,7 @@ class ReportingHooks:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        tag = get_tag(report)
+        tag = take_tag(report)
         if not (tag or report.failed or self._progress):
             return
         with self._coordinator.lock:
@@ -79,20 +78,19 @@ class ReportingHooks:
             if tag is None:
                 self._coordinator.failures += report.failed
                 return
-            run = self._coordinator.runs[tag["run"]]
-            nodeid, decided = self.last_decided
-            rows = decided if decided and nodeid == report.nodeid else find_rows(report, tag, run)
-            run.report(rows)
-            if report.failed and tag["decided"]:
-                self._failures.add(run, report, rows)
-        hook = self._config.hook.pytest_digline_row
+            run = self._coordinator.runs[tag.run]
+            run.report(tag.rows)
+            if tag.failures:
+                self._failures.add(run, report, tag)
         is_final = report.passed or report.failed or report.skipped  # Not pytest-rerunfailures' "rerun".
-        if is_final and hook.get_hookimpls():
-            comparison = compare(run.plan.spec.info, run.gate.config, run.gate.lookup, rows, {})
-            environment = comparison.info.environment
-            place = {"suite": run.plan.path, "environment": environment, "nodeid": report.nodeid}
-            for row in self._convert_for_hook(comparison)["rows"]:
-                hook(config=self._config, row={**row, **place})
+        if is_final and self._config.hook.pytest_digline_row.get_hookimpls():
+            self._call_row_hook(run, tag.rows, report.nodeid)
+
+    def _call_row_hook(self, run: SuiteRun, rows: Sequence[Row], nodeid: str) -> None:
+        info = run.plan.spec.info
+        place = {"suite": run.plan.path, "environment": info.environment, "nodeid": nodeid}
+        for view in view_rows(rows, {}, find_visibility(self._config), info):
+            self._config.hook.pytest_digline_row(config=self._config, row={**convert_row(view), **place})
 
     @pytest.hookimpl(tryfirst=True)  # Before the JUnit file is written.
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -154,13 +152,10 @@ class ReportingHooks:
         if is_red and settings.strict and not settings.promote and session.exitstatus in _NO_FAILURE:
             session.exitstatus, self._was_overruled = pytest.ExitCode.TESTS_FAILED, True
         hook = self._config.hook.pytest_digline_run_finished
-        for finished in self._finished if hook.get_hookimpls() else ():
-            hook(config=self._config, run=self._convert_for_hook(finished.report))
-
-    def _convert_for_hook(self, comparison: SuiteReport) -> Any:
-        from digline.report.json_report import build_document
-
-        return build_document([redact_for_terminal(self._config, comparison)])["suites"][0]
+        if hook.get_hookimpls():
+            for finished in self._finished:
+                visible = redact(finished.report, find_visibility(self._config))
+                hook(config=self._config, run=convert_suite(visible))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         started = [each for each in self._finished if each.started]
@@ -191,7 +186,7 @@ class ReportingHooks:
         diffed: set[tuple[str, tuple[Difference, ...]]],
     ) -> None:
         """Writes one run's summary. `diffed` holds the diffs shown so far, which environments may share."""
-        visible = redact_for_terminal(self._config, finished.report)
+        visible = redact(finished.report, find_visibility(self._config))
         verbosity = self._config.get_verbosity()
         prompts = finished.path, tuple(each for each in visible.differences if each.kind == "artifact")
         has_failed = any(row.outcome == "failed" for row in visible.rows)
@@ -210,7 +205,7 @@ class ReportingHooks:
             terminal.line(line)
 
 
-def _format_header(run: SuiteRun, redact: bool) -> Iterator[str]:
+def _format_header(run: SuiteRun, is_redacted: bool) -> Iterator[str]:
     """Says what a suite is about to do, before its first call."""
     info = run.plan.spec.info
     yield f"digline: {to_one_line(run.plan.path)} ({info.environment}): {_format_plan(run)}"
@@ -225,7 +220,7 @@ def _format_header(run: SuiteRun, redact: bool) -> Iterator[str]:
         yield f"  The fixture `{name}` has `params`, and only the first is used."
     if run.reuse.note:
         yield f"  {run.reuse.note}"
-    if not redact:
+    if not is_redacted:
         yield from (f"  {to_one_line(warning)}" for warning in run.plan.quoting_warnings)
 
 

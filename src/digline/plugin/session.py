@@ -64,11 +64,11 @@ class SessionHooks:
         if options.redact:
             RedactionHooks.register(config)
         interrupt_on_sigterm(config)
-        settings, self._terminal = read_engine_settings(config), None
+        settings = read_engine_settings(config)
         coordinator, link = find_coordinator(config), compat.get_controller_channel(config)
         name = link[0] if link else "main"
         if link is None:
-            self._terminal = ReportingHooks.register(config, coordinator)
+            ReportingHooks.register(config, coordinator)
         self._is_xdist_worker = link is not None
         self._durations = Durations()
         debugging = DebuggingHooks.of(config)
@@ -223,6 +223,7 @@ class SessionHooks:
                 report = compat.run_unreported(hidden, item)
                 self._restart_timer()
                 if not report.passed:
+                    item.was_stopped = hidden.was_stopped
                     return report
                 worker.fetch_results(cases[index : index + LOOK_AHEAD] if self._is_xdist_worker else ())
         return None
@@ -236,8 +237,6 @@ class SessionHooks:
             self._reports.update_report(report, item, call)
             if call.when == "setup":
                 self._durations.correct(report, item)
-            if self._terminal:
-                self._terminal.last_decided = item.nodeid, item.rows
         elif isinstance(item, UncheckedItem):
             self._reports.update_unchecked_report(report, item)
         return report

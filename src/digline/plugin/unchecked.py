@@ -11,7 +11,7 @@ from digline.engine.unchecked import describe_orphan, is_orphan
 from digline.gate.spec import BASELINE_ROW
 from digline.plugin import compat
 from digline.plugin.baseline_search import is_ignored
-from digline.plugin.items import UncheckedItem
+from digline.plugin.items import UncheckedItem, find_skip_reason
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
 from digline.run.files import format_path
@@ -49,9 +49,9 @@ def add_baselines(
         collector.ihook.pytest_collectreport(
             report=pytest.CollectReport(report.nodeid, "skipped", report.longrepr, [])
         )
-        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+        reason = find_skip_reason(report) or report.longreprtext
         folder = format_path(collector.path, collector.config.rootpath)
-        skipped = f"the folder {folder} was skipped ({scrub(reason.removeprefix('Skipped: '))})"
+        skipped = f"the folder {folder} was skipped ({scrub(reason)})"
         report.outcome, report.longrepr, report.result = "passed", None, []
     collected = {node.path for node in report.result if isinstance(node, compat.CustomModule)}
     parent = collector.session if skipped else collector  # A skipped package must not be set up.

@@ -17,9 +17,9 @@ from digline.gate.agreement import (
     find_best_threshold,
 )
 from digline.gate.spec import CheckSpec
+from digline.report.failure_text import format_fields, limit_text
 from digline.report.json_report import convert_stats
 from digline.report.redaction import WITHHELD
-from digline.report.terminal_text import format_fields, limit_text
 from digline.report.text import RunOutcome, format_stats, make_printable, to_one_line
 from digline.run.marks import JudgedMark
 from digline.run.results import CallStats, CheckResult, Evidence

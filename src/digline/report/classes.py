@@ -1,15 +1,15 @@
 """What the reports show of a `Classification`: its worst classes and confusions, and a heat map."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from digline.core.wording import pluralize, shorten
 from digline.gate.class_table import ClassScore, ClassTable, Confusion
-from digline.gate.comparison import SuiteReport
+from digline.gate.comparison import NO_CASE, ReportedCase
 from digline.gate.rows import Row
 from digline.report.text import to_one_line
-from digline.run.results import Evidence
+from digline.report.view import ReportView
 
 NO_CLASS = "(no class)"
 
@@ -27,7 +27,7 @@ class SharedTable:
     table: ClassTable
 
 
-def find_class_tables(report: SuiteReport) -> list[SharedTable]:
+def find_class_tables(report: ReportView) -> list[SharedTable]:
     """Returns each table once, as its first red row has it, or else its first row."""
     names = {row.check.key: row.name for row in report.rows if row.check and not row.is_run_wide}
     sharing: dict[tuple[str, str | None], list[Row]] = {}
@@ -41,7 +41,9 @@ def find_class_tables(report: SuiteReport) -> list[SharedTable]:
     ]
 
 
-def list_class_findings(report: SuiteReport, table: ClassTable, *, full: bool) -> Iterator[tuple[str, str]]:
+def list_class_findings(
+    table: ClassTable, cases: Mapping[str, ReportedCase], *, full: bool
+) -> Iterator[tuple[str, str]]:
     """Yields a label and lines of text for the worst classes, and for the worst confusions."""
     most = None if full else _BRIEF_ITEMS
     weak = [each for each in table.classes if each.counts.f1 < 1]
@@ -49,7 +51,7 @@ def list_class_findings(report: SuiteReport, table: ClassTable, *, full: bool) -
         lines = [_format_class(each) for each in classes[:most]]
         yield "fell" if table.fallen else "weakest", _join(lines, len(classes), "class", "classes")
     if confusions := table.new_confusions or table.confusions:
-        lines = [_format_confusion(report, each) for each in confusions[:most]]
+        lines = [_format_confusion(confusion, cases) for confusion in confusions[:most]]
         noun = "new confusion" if table.new_confusions else "confusion"
         yield "confused", _join(lines, len(confusions), noun, f"{noun}s")
 
@@ -72,8 +74,8 @@ def _format_class(score: ClassScore) -> str:
     return f"{_format_text(score.name)}: F1 {f1} ({found})"
 
 
-def _format_confusion(report: SuiteReport, confusion: Confusion) -> str:
-    evidence = report.evidence.get(confusion.example, Evidence())
+def _format_confusion(confusion: Confusion, cases: Mapping[str, ReportedCase]) -> str:
+    evidence = cases.get(confusion.example, NO_CASE).evidence
     change = f" ({confusion.change:+,})" if confusion.change else ""
     example = _format_text(confusion.example) + (
         f": {_format_text(evidence.input)}" if evidence.input else ""

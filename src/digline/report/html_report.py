@@ -19,7 +19,7 @@ from markupsafe import Markup, escape
 from digline.core.jsontext import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import SuiteReport
+from digline.gate.comparison import ReportedCase
 from digline.gate.history import History
 from digline.gate.rows import Row, format_score
 from digline.gate.side_by_side import SideBySide
@@ -31,10 +31,11 @@ from digline.report.field_accuracy import measure_fields
 from digline.report.side_by_side_figures import build_cost_plots, gather_answers
 from digline.report.steps import describe_step, draw_branches
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
+from digline.report.view import ReportView, RowView
 from digline.report.word_diff import prompt_diff, word_diff
 from digline.report.wrong_arguments import find_wrong_arguments
 from digline.run.case import RUN
-from digline.run.results import AnswerView, CheckResult, Evidence, ToolCallView
+from digline.run.results import AnswerView, CheckResult, ToolCallView
 from digline.run.steps import Trace
 
 Json = dict[str, Any]
@@ -51,8 +52,7 @@ _WORST_ROWS = 12
 _LEAST_ERRORS = 3
 
 
-def render_html(reports: Sequence[SuiteReport], side_by_side: Sequence[SideBySide] = ()) -> str:
-    """Renders reports that have been through `redact`."""
+def render_html(reports: Sequence[ReportView], side_by_side: Sequence[SideBySide] = ()) -> str:
     suites = [_build_suite(report) for report in text.sort_suites(reports)]
     return _render_page(
         "report.html", _STYLES, _SCRIPTS, reports=reports, suites=suites, side_by_side=side_by_side
@@ -79,7 +79,7 @@ def _render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **val
     )
 
 
-def _build_suite(report: SuiteReport) -> dict[str, Any]:
+def _build_suite(report: ReportView) -> dict[str, Any]:
     rows = text.sort_rows(report.rows)
     scored = [(place, row) for place, row in enumerate(rows) if not row.is_baseline]
     choices = accept_options.list_choices(report)
@@ -108,7 +108,7 @@ def _choose_worst(scored: Sequence[tuple[int, Row]]) -> list[tuple[int, Row]]:
     return (errors[: max(_LEAST_ERRORS, _WORST_ROWS - len(failures))] + failures)[:_WORST_ROWS]
 
 
-def _place_changed_answers(report: SuiteReport, rows: Sequence[Row]) -> list[tuple[int, Row]]:
+def _place_changed_answers(report: ReportView, rows: Sequence[Row]) -> list[tuple[int, Row]]:
     """Returns one row of each such case, whose evidence holds the two answers."""
     first = {row.case: (place, row) for place, row in reversed(list(enumerate(rows)))}
     return [first[case] for case in report.changed_answers]
@@ -159,16 +159,13 @@ def _build_environment() -> Environment:
     return environment
 
 
-def _build_script_data(report: SuiteReport, rows: Sequence[Row], choices: dict[str, str]) -> str:
+def _build_script_data(report: ReportView, rows: Sequence[Row], choices: dict[str, str]) -> str:
     """Returns JSON that is safe inside a `<script>` element. The page names a row by its place in `rows`."""
     data = {
         "words": text.STATUS_WORDS,
         "checks": list(dict.fromkeys(row.name for row in report.rows if not row.is_run_wide)),
-        "rows": [_convert_row(row, report, choices.get(row.label)) for row in rows],
-        "cases": [
-            _convert_case(case, evidence, report.kept_answers.get(case))
-            for case, evidence in report.evidence.items()
-        ],
+        "rows": [_convert_row(report.view_row(row), report, choices.get(row.label)) for row in rows],
+        "cases": [_convert_case(name, case) for name, case in report.cases_with_text.items()],
         "redacted": report.redacted,
         "command": accept_options.describe_command(report, choices),
     }
@@ -184,12 +181,12 @@ def _drop_nulls(value: Any) -> Any:
     return [_drop_nulls(each) for each in value] if isinstance(value, list | tuple) else value
 
 
-def _convert_row(row: Row, report: SuiteReport, choice: str | None) -> Json:
+def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
+    row = view.row
     # A budget's score means little to a reader, so its cell gives the measurement.
     before, score = _format_measurements(row) if row.now and row.now.measured else text.format_scores(row)
     now = row.now or CheckResult("error")
-    evidence = report.evidence.get(row.case)
-    wrong = [find_wrong_arguments(now, answer) for answer in evidence.answers] if evidence else []
+    wrong = [find_wrong_arguments(now, answer) for answer in view.case.evidence.answers]
     live = accept_options.suggest_live_promotion(report, row)
     return {
         "case": None if row.is_run_wide else row.case,
@@ -201,14 +198,14 @@ def _convert_row(row: Row, report: SuiteReport, choice: str | None) -> Json:
         "score": score,
         "why": split_at_quotes(row.why) if row.why else None,
         "details": [split_at_quotes(detail) for detail in row.details] or None,
-        "reason": now.reason or None,
+        "reason": view.reason,
         "figures": list(_list_numbers(row)),
         "votes": _convert_samples(row, now.samples),
         "baselineVotes": _convert_samples(row, row.before.samples if row.before else ()),
         "errored": now.errored if now.samples and now.errored else None,
         "shown": now.shown_sample or None,
-        "expectedCalls": _convert_calls(now.expected_calls),
-        "wrongArguments": [each and each._asdict() for each in wrong] if any(wrong) else None,
+        "expectedCalls": _convert_calls(view.expected_calls),
+        "wrongArguments": [found and found._asdict() for found in wrong] if any(wrong) else None,
         "missing": now.missing and {"label": _MISSING_LABELS[now.missing.kind], "ids": now.missing.ids},
         "movers": [(moved.case, moved.before, moved.now) for moved in row.moved_cases] or None,
         "metadata": [(key, _as_text(value)) for key, value in now.metadata.items()] or None,
@@ -251,20 +248,22 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value, fallback=repr)
 
 
-def _format_input_start(evidence: Evidence | None) -> str | None:
-    if evidence is None:
+def _format_input_start(case: ReportedCase | None) -> str | None:
+    if case is None:
         return None
+    evidence = case.evidence
     # A conversation has no input of its own: its turns are in the transcript.
     first_turn = re.search(r"^user: (.*)", evidence.answer(0).text or "", re.MULTILINE)
     asked = evidence.input or (first_turn and first_turn[1])
     return shorten(" ".join(asked.split()), _INPUT_START) if asked else None
 
 
-def _convert_case(case: str, evidence: Evidence, kept: str | None) -> Json:
+def _convert_case(name: str, case: ReportedCase) -> Json:
+    evidence, kept = case.evidence, case.kept_answer
     return {
-        "id": case,
+        "id": name,
         "input": evidence.input,
-        "start": _format_input_start(evidence),
+        "start": _format_input_start(case),
         "expected": evidence.expected,
         "kept": kept,
         "answers": [_convert_answer(answer, kept) for answer in evidence.answers],

@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 from digline.core.jsontext import to_data
 from digline.core.verdict import DECIMALS
-from digline.gate.comparison import Difference, SuiteReport
+from digline.gate.comparison import Difference, ReportedCase
 from digline.gate.paired import PairedDifference
-from digline.gate.rows import Change, Outcome, Row
+from digline.gate.rows import Change, Outcome
 from digline.gate.scores import AmountLine, Amounts, ScoreLine, ScoreTable
 from digline.gate.side_by_side import SideBySide
 from digline.report.classes import SharedTable, find_class_tables
@@ -17,24 +17,25 @@ from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.score_table import adjust_p_values
 from digline.report.side_by_side_json import convert_side_by_side
 from digline.report.text import find_run_outcome, get_scores, get_threshold
-from digline.run.results import AnswerView, CallStats, CheckResult, Evidence, ToolCallView
+from digline.report.view import ReportView, RowView
+from digline.run.results import AnswerView, CallStats, CheckResult, ToolCallView
 
 FORMAT = 1
 
 Json = dict[str, Any]
 
 
-def build_document(reports: Sequence[SuiteReport], side_by_side: Sequence[SideBySide] = ()) -> Json:
-    """Returns the report as plain data, from reports that have been through `redact`."""
+def build_document(reports: Sequence[ReportView], side_by_side: Sequence[SideBySide] = ()) -> Json:
+    """Returns the report as plain data."""
     return {
         "format": FORMAT,
         "verdict": find_run_outcome(reports),
-        "suites": [_convert_suite(report) for report in reports],
+        "suites": [convert_suite(report) for report in reports],
         "side_by_side": [convert_side_by_side(table) for table in side_by_side],
     }
 
 
-def _convert_suite(report: SuiteReport) -> Json:
+def convert_suite(report: ReportView) -> Json:
     info, changes = report.info, report.changes
     outcomes = Counter(row.outcome for row in report.rows)
     return {
@@ -62,12 +63,9 @@ def _convert_suite(report: SuiteReport) -> Json:
         "fields": [
             _convert_field(each) for fields in measure_fields(report.rows).values() for each in fields
         ],
-        "rows": [_convert_row(row) for row in report.rows],
+        "rows": [convert_row(report.view_row(row)) for row in report.rows],
         "class_tables": [_convert_class_table(each) for each in find_class_tables(report)],
-        "cases": {
-            case: _convert_case(evidence, report.kept_answers.get(case))
-            for case, evidence in report.evidence.items()
-        },
+        "cases": {name: _convert_case(case) for name, case in report.cases_with_text.items()},
     }
 
 
@@ -167,7 +165,8 @@ def convert_stats(stats: CallStats) -> Json:
     }
 
 
-def _convert_row(row: Row) -> Json:
+def convert_row(view: RowView) -> Json:
+    row = view.row
     before, score = get_scores(row)
     now = row.now or CheckResult("error")
     return {
@@ -185,14 +184,14 @@ def _convert_row(row: Row) -> Json:
         "threshold": get_threshold(row),
         "tolerance": row.tolerance if row.check else None,
         "interval": _to_finite_data(row.interval),
-        "reason": now.reason or None,
+        "reason": view.reason,
         "samples": list(now.samples),
         "baseline_samples": list(row.before.samples) if row.before else [],
         "errored_samples": now.errored,
         "measured": list(now.measured),
         "metadata": _to_finite_data(now.metadata),
         "shown_answer": now.shown_sample,
-        "expected_calls": _convert_calls(now.expected_calls),
+        "expected_calls": _convert_calls(view.expected_calls),
         "movers": [{"case": each.case, "before": each.before, "now": each.now} for each in row.moved_cases],
     }
 
@@ -229,11 +228,12 @@ def _convert_class_table(shared: SharedTable) -> Json:
     }
 
 
-def _convert_case(evidence: Evidence, kept_answer: str | None) -> Json:
+def _convert_case(case: ReportedCase) -> Json:
+    evidence = case.evidence
     return {
         "input": evidence.input,
         "expected": evidence.expected,
-        "baseline_answer": kept_answer,
+        "baseline_answer": case.kept_answer,
         "answers": [_convert_answer(answer) for answer in evidence.answers],
     }
 

@@ -13,7 +13,7 @@ from functools import partial
 from typing import TypeVar
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import Difference, SuiteReport
+from digline.gate.comparison import Difference
 from digline.gate.rows import Row
 from digline.gate.scores import ScoreTable
 from digline.gate.side_by_side import SideBySide
@@ -22,7 +22,8 @@ from digline.report.accept_options import Step, suggest_next_step
 from digline.report.classes import SharedTable, find_class_tables, list_class_findings
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.text import make_printable, to_one_line
-from digline.run.results import Evidence, ToolCallView
+from digline.report.view import ReportView, RowView
+from digline.run.results import ToolCallView
 
 T = TypeVar("T")
 
@@ -63,8 +64,7 @@ class Section:
         return len(added.encode())
 
 
-def render_markdown(reports: Sequence[SuiteReport], side_by_side: Sequence[SideBySide] = ()) -> str:
-    """Renders reports that have been through `redact`."""
+def render_markdown(reports: Sequence[ReportView], side_by_side: Sequence[SideBySide] = ()) -> str:
     heading = text.build_heading(reports)
     title = f"## {_MARKS[heading.kind]} {heading.word}: {heading.description}\n\n"
     ranked = [
@@ -76,13 +76,13 @@ def render_markdown(reports: Sequence[SuiteReport], side_by_side: Sequence[SideB
     return (title + fit_sections(tables + ranked, _ROOM)).rstrip("\n") + "\n"
 
 
-def _build_sections(report: SuiteReport) -> Iterator[Section]:
+def _build_sections(report: ReportView) -> Iterator[Section]:
     """Yields a suite's sections, the most needed first."""
     rows = text.sort_rows(report.rows)
     # A weakened gate casts doubt on every other row, so it is never the one left out.
     red = sorted((row for row in rows if row.is_red), key=lambda row: not row.is_baseline)
     details = [(row, detail) for row in red for detail in row.details]
-    explained = [row for row in red if any(value for _, value in _list_evidence(report, row))]
+    explained = [view for view in map(report.view_row, red) if any(_label_evidence(view).values())]
     notable = [row for row in rows if not row.is_red and _is_notable(row)]
     yield Section("suite", [_format_heading(report)], 1)
     yield _build_section("note", report.notes, 10, lambda note: f"- {as_prose(note)}")
@@ -100,15 +100,14 @@ def _build_sections(report: SuiteReport) -> Iterator[Section]:
     yield _build_section(
         "class table", tables, 5, partial(_format_classes, report), "#### Classes\n\n", "\n\n"
     )
-    explain = partial(_format_explanation, report)
-    yield _build_section("explanation", explained, 10, explain, "#### Why\n\n", "\n\n")
+    yield _build_section("explanation", explained, 10, _format_explanation, "#### Why\n\n", "\n\n")
     fields = [each for of_check in measure_fields(rows).values() for each in of_check]
     yield _build_section("field", fields, 60, _format_field, _FIELDS_TABLE)
     head = f"<details><summary>Other rows of note ({len(notable):,})</summary>\n\n{_TABLE}"
     yield _build_section("other row", notable, 40, _format_table_row, head, tail="\n\n</details>")
 
 
-def _build_score_sections(report: SuiteReport) -> Iterator[Section]:
+def _build_score_sections(report: ReportView) -> Iterator[Section]:
     table = report.scores or ScoreTable()
     shown = score_table.lay_out(table)
     head = f"| | {' | '.join(shown.headings)} | |\n|---|{'--:|' * len(shown.headings)}---|\n"
@@ -168,7 +167,7 @@ def _is_notable(row: Row) -> bool:
     return row.is_run_wide or text.get_status(row) not in ("passed", "new", "accepted")
 
 
-def _format_heading(report: SuiteReport) -> str:
+def _format_heading(report: ReportView) -> str:
     info = report.info
     outcome = text.build_heading([report]).word.lower()
     # Two dollar signs on a line would open a formula.
@@ -203,34 +202,34 @@ def _format_difference(difference: Difference) -> str:
     return headline + (":\n\n" + as_code_block("\n".join(lines), "diff", most=4_000) if lines else ".")
 
 
-def _format_classes(report: SuiteReport, shared: SharedTable) -> str:
+def _format_classes(report: ReportView, shared: SharedTable) -> str:
     titles = {"fell": "Fell most", "weakest": "Weakest", "confused": "Confusions"}
     group = "" if shared.group is None else f" in {as_code(shared.group)}"
-    findings = list_class_findings(report, shared.table, full=False)
+    findings = list_class_findings(shared.table, report.cases, full=False)
     parts = [f"**{titles[label]}**\n\n{as_code_block(lines, most=3_000)}" for label, lines in findings]
     return "\n\n".join([f"By class, for {as_code(shared.check)}{group}:", *parts])
 
 
-def _format_explanation(report: SuiteReport, row: Row) -> str:
-    evidence = _list_evidence(report, row)
-    parts = [f"**{name}**\n\n{as_code_block(value)}" for name, value in evidence if value is not None]
-    return "\n\n".join([f"<details><summary>{as_html_code(row.label)}</summary>", *parts, "</details>"])
+def _format_explanation(view: RowView) -> str:
+    parts = [f"<details><summary>{as_html_code(view.row.label)}</summary>"]
+    for label, value in _label_evidence(view).items():
+        if value is not None:
+            parts.append(f"**{label}**\n\n{as_code_block(value)}")
+    return "\n\n".join([*parts, "</details>"])
 
 
-def _list_evidence(report: SuiteReport, row: Row) -> Iterator[tuple[str, str | None]]:
-    evidence = report.evidence.get(row.case, Evidence())
-    shown = row.now.shown_sample if row.now else 0
-    answer = evidence.answer(shown)
-    yield "Reason", (row.now.reason or None) if row.now else None
-    yield "Input", evidence.input
-    yield "Expected", evidence.expected
-    yield "Answer in the baseline", report.kept_answers.get(row.case)
-    yield "Answer", answer.text
-    if row.now and row.now.expected_calls is not None:
-        yield "Expected tool calls", _format_tools(row.now.expected_calls)
-    if answer.tool_calls or (row.now and row.now.expected_calls is not None):
-        yield "Tool calls", _format_tools(answer.tool_calls)
-    yield "Cases that moved", "\n".join(f"{m.case}: {m.before} → {m.now}" for m in row.moved_cases) or None
+def _label_evidence(view: RowView) -> dict[str, str | None]:
+    moves = [f"{moved.case}: {moved.before} → {moved.now}" for moved in view.row.moved_cases]
+    return {
+        "Reason": view.reason,
+        "Input": view.input,
+        "Expected": view.expected,
+        "Answer in the baseline": view.kept_answer,
+        "Answer": view.answer,
+        "Expected tool calls": _format_tools(view.expected_calls),
+        "Tool calls": _format_tools(view.calls),
+        "Cases that moved": "\n".join(moves) or None,
+    }
 
 
 def _format_tools(calls: Sequence[ToolCallView] | None) -> str | None:

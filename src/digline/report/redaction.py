@@ -1,16 +1,22 @@
-"""Decides what may be shown. Every output passes through `redact`."""
+"""Decides what may be shown. It is the one way from a run to an output.
 
+Renderers take only the views of `view.py`, and only `redact` and `view_rows` make those. What redaction keeps
+is listed field by field, so a field that is added later is withheld until it is listed here.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from digline.core.values import Disclosure
-from digline.gate.comparison import Difference, SuiteReport
+from digline.gate.comparison import Difference, ReportedCase, SuiteReport, note_missing_input
 from digline.gate.rows import Row
 from digline.gate.side_by_side import Column, SideBySide
 from digline.gate.spec import SuiteInfo
-from digline.run.results import CheckResult, Evidence, ToolCallView, keep_numbers
+from digline.report.view import ReportView, RowView, choose_evidence
+from digline.run.results import AnswerView, CheckResult, ToolCallView, keep_numbers
 from digline.run.target import CONFIG_KEYS
 
 if TYPE_CHECKING:
@@ -27,66 +33,25 @@ class Visibility:
     """Tool arguments and results are the end user's data, so even unredacted output hides them."""
 
 
-def redact(report: SuiteReport, visibility: Visibility) -> SuiteReport:
+def redact(report: SuiteReport, visibility: Visibility) -> ReportView:
     """Returns the report without what this output may not show."""
+    info, causes, config = report.info, report.causes, report.config
     if visibility.redact:
-        return _withhold_text(report)
-    if visibility.tool_arguments:
-        return report
-    return replace(
-        report,
-        rows=tuple(map(_row_without_arguments, report.rows)),
-        evidence={case: _evidence_without_arguments(each) for case, each in report.evidence.items()},
-    )
-
-
-def redact_side_by_side(table: SideBySide, visibility: Visibility) -> SideBySide:
-    """The table's own lines and notes hold only names and numbers."""
-    columns = tuple(Column(each.name, redact(each.report, visibility)) for each in table.columns)
-    return SideBySide(columns, table.lines, table.cases, table.notes)
-
-
-def _drop_arguments(calls: tuple[ToolCallView, ...] | None) -> tuple[ToolCallView, ...] | None:
-    return calls and tuple(ToolCallView(call.tool, status=call.status) for call in calls)
-
-
-def _row_without_arguments(row: Row) -> Row:
-    if row.now is None or not row.now.expected_calls:
-        return row
-    return replace(row, now=structs.replace(row.now, expected_calls=_drop_arguments(row.now.expected_calls)))
-
-
-def _evidence_without_arguments(evidence: Evidence) -> Evidence:
-    if not any(answer.tool_calls or answer.trace for answer in evidence.answers):
-        return evidence
-    answers = tuple(
-        structs.replace(
-            each,
-            tool_calls=_drop_arguments(each.tool_calls),
-            trace=each.trace and each.trace.without_arguments(),
-        )
-        for each in evidence.answers
-    )
-    return structs.replace(evidence, answers=answers)
-
-
-def _withhold_text(report: SuiteReport) -> SuiteReport:
-    # Built anew rather than edited, so that a field added later is withheld until it is listed here.
-    info = report.info
-    return SuiteReport(
+        causes = (f"every call failed in the same way {WITHHELD}",) if causes else ()
+        config = {key: value for key, value in config.items() if _may_show(key, info)}
+    return ReportView(
         info,
-        tuple(_withhold_row(row, info.disclosure) for row in report.rows),
-        in_flight=report.in_flight,
-        differences=tuple(_withhold_difference(each, info) for each in report.differences),
-        causes=(f"every call failed in the same way {WITHHELD}",) if report.causes else (),
-        config={key: value for key, value in report.config.items() if _may_show(key, info)},
+        tuple(_redact_row(row, visibility, info.disclosure) for row in report.rows),
+        cases=_redact_cases(report.cases, visibility),
+        differences=_redact_differences(report.differences, visibility, info),
+        causes=causes,
+        config=config,
         spend=report.spend,
         run_key=report.run_key,
         baseline_key=report.baseline_key,
         notes=report.notes,
-        redacted=True,
+        redacted=visibility.redact or report.redacted,
         scores=report.scores,
-        groups=report.groups,
         changed_answers=report.changed_answers,
         path=report.path,
         saved_to=report.saved_to,
@@ -97,15 +62,78 @@ def _withhold_text(report: SuiteReport) -> SuiteReport:
     )
 
 
-def _withhold_row(row: Row, disclosure: Disclosure) -> Row:
-    if row.now is None:
-        return row
-    named = disclosure.score_metadata if not row.is_run_wide else disclosure.run_metadata
+def view_rows(
+    rows: Iterable[Row],
+    cases: Mapping[str, ReportedCase],
+    visibility: Visibility,
+    info: SuiteInfo | None = None,
+    differences: Iterable[Difference] = (),
+) -> list[RowView]:
+    """Does the same for rows that are shown on their own. An ordinary test's rows have no suite's `info`."""
+    disclosure = info.disclosure if info else Disclosure()
+    shown_cases = _redact_cases(cases, visibility)
+    shown_differences = _redact_differences(differences, visibility, info) if info else ()
+    shown_rows = (_redact_row(note_missing_input(row), visibility, disclosure) for row in rows)
+    return [choose_evidence(row, shown_cases, shown_differences) for row in shown_rows]
+
+
+def redact_side_by_side(table: SideBySide, visibility: Visibility) -> SideBySide:
+    """The table's own lines and notes hold only names and numbers."""
+    columns = tuple(Column(each.name, redact(each.report, visibility)) for each in table.columns)
+    return SideBySide(columns, table.lines, table.cases, table.notes)
+
+
+def _redact_row(row: Row, visibility: Visibility, disclosure: Disclosure) -> Row:
     now = row.now
-    metadata = keep_numbers(now.metadata, named)
-    bare = CheckResult(now.status, now.score, "", now.samples, now.errored, now.measured, metadata)
-    class_table = row.class_table if "classes" in disclosure.run_metadata else None
-    return replace(row, now=structs.replace(bare, adaptive=now.adaptive), class_table=class_table)
+    if now is None:
+        return row
+    if visibility.redact:
+        named = disclosure.run_metadata if row.is_run_wide else disclosure.score_metadata
+        numbers = CheckResult(
+            now.status,
+            now.score,
+            samples=now.samples,
+            errored=now.errored,
+            measured=now.measured,
+            metadata=keep_numbers(now.metadata, named),
+            adaptive=now.adaptive,
+        )
+        class_table = row.class_table if "classes" in disclosure.run_metadata else None
+        return replace(row, now=numbers, class_table=class_table)
+    if visibility.tool_arguments or not now.expected_calls:
+        return row
+    return replace(row, now=structs.replace(now, expected_calls=_drop_arguments(now.expected_calls)))
+
+
+def _redact_cases(cases: Mapping[str, ReportedCase], visibility: Visibility) -> dict[str, ReportedCase]:
+    return {name: _redact_case(case, visibility) for name, case in cases.items()}
+
+
+def _redact_case(case: ReportedCase, visibility: Visibility) -> ReportedCase:
+    if visibility.redact:
+        return ReportedCase(in_flight=case.in_flight, group=case.group)
+    answers = case.evidence.answers
+    if visibility.tool_arguments or not any(answer.tool_calls or answer.trace for answer in answers):
+        return case
+    evidence = structs.replace(case.evidence, answers=tuple(map(_answer_without_arguments, answers)))
+    return replace(case, evidence=evidence)
+
+
+def _answer_without_arguments(answer: AnswerView) -> AnswerView:
+    trace = answer.trace and answer.trace.without_arguments()
+    return structs.replace(answer, tool_calls=_drop_arguments(answer.tool_calls), trace=trace)
+
+
+def _drop_arguments(calls: tuple[ToolCallView, ...] | None) -> tuple[ToolCallView, ...] | None:
+    return calls and tuple(ToolCallView(call.tool, status=call.status) for call in calls)
+
+
+def _redact_differences(
+    differences: Iterable[Difference], visibility: Visibility, info: SuiteInfo
+) -> tuple[Difference, ...]:
+    if not visibility.redact:
+        return tuple(differences)
+    return tuple(_withhold_difference(difference, info) for difference in differences)
 
 
 def _may_show(config_key: str, info: SuiteInfo) -> bool:

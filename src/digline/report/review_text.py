@@ -1,16 +1,16 @@
-"""What `digline review` shows of each change. It takes a `SuiteReport` that has been through `redact`."""
+"""What `digline review` shows of each change."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from digline.core.wording import pluralize
-from digline.gate.comparison import SuiteReport
+from digline.gate.comparison import NO_CASE
 from digline.gate.rows import Row
 from digline.report import text
-from digline.report.terminal_text import Field, format_fields, indent_field, limit_text, list_row_fields
+from digline.report.failure_text import Field, format_fields, indent_field, limit_text, list_row_fields
 from digline.report.text import make_printable, to_one_line
+from digline.report.view import ReportView, find_first_answer
 from digline.report.word_diff import word_diff
-from digline.run.results import Evidence
 
 # Not red and green, which would paint a worse answer's words as good.
 _REMOVED, _ADDED, _BOLD = "35;9", "36;1", "1"
@@ -19,15 +19,15 @@ _CONTEXT_CHARACTERS = 120
 
 @dataclass(frozen=True, slots=True)
 class ReviewText:
-    report: SuiteReport
+    report: ReportView
     colour: bool
     full: bool
 
     def format_differences(self) -> Iterator[str]:
         """Yields the lines on what changed in the prompts and the target, which all rows share."""
-        for each in self.report.differences:
-            yield to_one_line(text.describe_difference(each))
-            for line in text.diff_lines(each):
+        for difference in self.report.differences:
+            yield to_one_line(text.describe_difference(difference))
+            for line in text.diff_lines(difference):
                 style = {"-": _REMOVED, "+": _ADDED}.get(line[:1])
                 yield f"  {self._paint(make_printable(line), style)}".rstrip()
 
@@ -36,18 +36,16 @@ class ReviewText:
             return self._format_suite_changes(row)
         status = text.STATUS_WORDS[text.get_status(row)]
         headline = f"{status}: {row.label}" + (f": {row.why}" if row.why else "")
-        evidence = self.report.evidence.get(row.case, Evidence())
-        answer = evidence.answer(row.now.shown_sample).text if row.now else None
-        fields = list_row_fields(self.report, row, self.full)
-        return self._format(headline, fields, self.report.kept_answers.get(row.case), answer)
+        view = self.report.view_row(row)
+        return self._format(headline, list_row_fields(view, self.full), view.kept_answer, view.answer)
 
-    def format_answer(self, label: str, case: str) -> str:
+    def format_answer(self, label: str, name: str) -> str:
         """For one of `changed_answers`."""
-        evidence = self.report.evidence.get(case, Evidence())
-        answer = next((each.text for each in evidence.answers if each.text is not None), None)
+        case = self.report.cases.get(name, NO_CASE)
+        answer = find_first_answer(case)
         headline = f"Changed: {label}: the scores stayed within tolerance or noise"
-        fields = [("input", limit_text(evidence.input, self.full)), ("answer", answer)]
-        return self._format(headline, fields, self.report.kept_answers.get(case), answer)
+        fields = [("input", limit_text(case.evidence.input, self.full)), ("answer", answer)]
+        return self._format(headline, fields, case.kept_answer, answer)
 
     def _format_suite_changes(self, row: Row) -> str:
         # All of them, since one key accepts them all.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from digline.core.wording import shorten
+from digline.gate.comparison import NO_CASE
 from digline.gate.rows import Row
 from digline.gate.side_by_side import Line, SideBySide
 from digline.report.side_by_side_text import describe_judged, format_value, label_line
@@ -98,10 +99,10 @@ def gather_answers(table: SideBySide) -> tuple[list[CaseAnswers], int]:
         for row in column.report.rows:
             if not row.is_run_wide and row.outcome != "skipped":
                 rows[row.case][place].append(row)
-    evidence = [column.report.evidence for column in table.columns]
+    reported = [column.report.cases for column in table.columns]
     gaps = {case: _measure_gap(by_column) for case, by_column in rows.items()}
     cases = [
-        _gather_case(case, by_column, [each.get(case, Evidence()) for each in evidence], gaps[case])
+        _gather_case(case, by_column, [cases.get(case, NO_CASE).evidence for cases in reported], gaps[case])
         for case, by_column in rows.items()
     ]
     cases.sort(key=lambda each: (-gaps[each.case], not each.how_different))

@@ -1,10 +1,21 @@
-"""Words a trace's steps, for the terminal and the HTML report."""
+"""Words a trace's steps, for every output."""
 
 from collections.abc import Iterator, Sequence
 
-from digline.core.wording import pluralize
-from digline.report.text import format_dollars
+from digline.core.wording import pluralize, shorten
+from digline.report.text import format_dollars, to_one_line
 from digline.run.steps import Step
+
+
+def format_steps(steps: Sequence[Step]) -> Iterator[str]:
+    """Yields a line for each step, drawn as a tree."""
+    for branch, step in zip(draw_branches(steps), steps, strict=True):
+        line = f"{step.kind} {step.name or '(unnamed)'}"
+        if step.arguments is not None:
+            line += f"({step.arguments})"
+        if step.result is not None:
+            line += f" -> {shorten(step.result, 200)}"
+        yield to_one_line(f"{branch}{line} [{describe_step(step)}]")
 
 
 def describe_step(step: Step) -> str:
@@ -26,5 +37,5 @@ def draw_branches(steps: Sequence[Step]) -> Iterator[str]:
         after = (steps[later].depth for later in range(place + 1, len(steps)))
         has_sibling = next((depth for depth in after if depth <= step.depth), None) == step.depth
         continues[step.depth :] = [has_sibling]
-        trunk = "".join("│  " if each else "   " for each in continues[1:-1])
+        trunk = "".join("│  " if goes_on else "   " for goes_on in continues[1:-1])
         yield f"{trunk}{'├─ ' if has_sibling else '└─ '}" if step.depth else ""

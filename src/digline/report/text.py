@@ -4,12 +4,14 @@ import difflib
 import re
 from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from digline.core.wording import pluralize, shorten
 from digline.gate.comparison import Difference, SuiteReport
 from digline.gate.rows import WORST_FIRST, Row
 from digline.run.results import CallStats, Spend
+
+_Report = TypeVar("_Report", bound=SuiteReport)
 
 HEADLINE_CHARACTERS = 300
 
@@ -254,5 +256,5 @@ def sort_rows(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=rank)
 
 
-def sort_suites(reports: Iterable[SuiteReport]) -> list[SuiteReport]:
+def sort_suites(reports: Iterable[_Report]) -> list[_Report]:
     return sorted(reports, key=lambda each: WORST_FIRST.index(find_run_outcome([each])))

@@ -31,9 +31,9 @@ from digline import (
 from digline.core.errors import Refusal
 from digline.engine.tracing import traced_call
 from digline.gate.spec import build_spec
+from digline.report.failure_text import describe_failure, format_failure
 from digline.report.html_report import render_html
 from digline.report.redaction import Visibility, redact
-from digline.report.terminal_text import format_failure
 from digline.run.secrets import keep_secret
 from tests.support.engine import run_suite
 from tests.support.models import KEY, ModelServer
@@ -50,7 +50,8 @@ def statuses(comparison):
 
 def show(comparison, **visibility):
     shown = redact(comparison, Visibility(**visibility))
-    return format_failure(shown, next(row for row in shown.rows if row.is_red), full=False)
+    red = next(row for row in shown.rows if row.is_red)
+    return format_failure(describe_failure(shown.view_row(red), full=False))
 
 
 @pytest.mark.parametrize("kind", ["blocking", "awaited", "generator", "async_generator"])
@@ -214,7 +215,7 @@ def test_a_conversation_adds_up_its_turns(tmp_path):
 
     ran = run(tmp_path, target, [ToolsCalled(["one", "two"])], [Case("a", turns=["one", "two"])])
     assert (statuses(ran), ran.spend.target.tokens) == (["pass"], 220)
-    assert [step.name for step in ran.evidence["a"].answers[0].trace.steps] == [
+    assert [step.name for step in ran.cases["a"].evidence.answers[0].trace.steps] == [
         "gpt-4o",
         "one",
         "gpt-4o",

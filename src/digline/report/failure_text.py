@@ -1,0 +1,396 @@
+"""Lays a red row out for the terminal, alone or in a list with a suite's other failures.
+
+`describe_failure` words a row once, as a `FailureText`. `format_failure` then tells all about that row.
+`format_failures` is for rows that are read together, and leaves out what was said for an earlier one: a
+case's input and answer, or an error's cause. It leaves the differences from the baseline to the summary. If
+the list is still long, every case after the first takes one line a field.
+"""
+
+import textwrap
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice, zip_longest
+
+from digline.core.wording import pluralize, shorten
+from digline.gate.comparison import NO_CASE, Difference
+from digline.gate.rows import Row, format_score
+from digline.report import text
+from digline.report.classes import list_class_findings
+from digline.report.text import HEADLINE_CHARACTERS, format_grid, make_printable, to_one_line
+from digline.report.view import ReportView, RowView, find_first_answer, find_opening, format_opening
+from digline.run.case import RUN
+from digline.run.results import CheckResult, ToolCallView
+
+_LABEL_WIDTH = 10
+_BRIEF_CHARACTERS = 400
+_BRIEF_LINES = 8
+_BRIEF_ITEMS = 12
+_BRIEF_DIFF_RUN = 4
+_BRIEF_PASSAGE_CHARACTERS = 90
+_SHOW_ALL = "pytest's -vv or digline's --full shows all"
+_SAME_ANSWER = "(the same answer)"
+
+_MOST_LINES = 205
+"""Forty rows of five lines, and one in full."""
+_COMPACT_CHARACTERS = 140
+_COMPACT_LEAD_CHARACTERS = 30
+_OF_THE_CASE = {"input", "expected", "answer", "before", "finish", "retrieved", "tools", "steps", "trace"}
+# The fields that a compact entry may keep, from most to fewest.
+_COMPACT_FORMS = (
+    ("input", "expected", "answer", "before"),
+    ("input", "answer", "before"),
+    ("input", "answer"),
+)
+
+Field = tuple[str, str | None]
+"""A label, and a value unless there is nothing to show."""
+
+
+@dataclass(frozen=True, slots=True)
+class FailureText:
+    """A red row in words. It is plain data, so an xdist worker can send it to where the terminal is."""
+
+    case: str
+    label: str
+    why: str
+    headline: str
+    """`why`, with the start of an error's cause."""
+    is_error: bool
+    cause: str | None
+    """Of a case's row that could not be judged. Rows with the same cause give it once."""
+    fields: tuple[Field, ...]
+    changes: tuple[Field, ...]
+    """What changed in the whole suite."""
+    compact_ending: str
+    """The scores and the reason, which a compact entry puts after its headline."""
+    compact_fields: tuple[Field, ...]
+    """Not yet cut to one line, since where an input is cut depends on the other rows' inputs."""
+
+
+def describe_failure(view: RowView, *, full: bool) -> FailureText:
+    """Words a red row. Without `full`, long text is shortened."""
+    row = view.row
+    movement = text.format_movement(row)
+    compact_ending = f" [{movement}]" if movement else ""
+    if view.reason:
+        compact_ending += f": {_fit_on_one_line(view.reason)}"
+    return FailureText(
+        case=row.case,
+        label=to_one_line(row.label),
+        why=to_one_line(row.why),
+        headline=text.format_headline(row),
+        is_error=row.outcome == "error",
+        cause=view.reason if _is_case_error(row) else None,
+        fields=tuple(field for field in list_row_fields(view, full) if field[1] is not None),
+        changes=tuple(("changed", format_difference(difference, full)) for difference in view.differences),
+        compact_ending=compact_ending,
+        compact_fields=_list_compact_fields(view),
+    )
+
+
+def format_failure(failure: FailureText) -> str:
+    """Returns all that a person needs to act on one red row."""
+    return _format_entry(f"{failure.label}: {failure.headline}", [*failure.fields, *failure.changes])
+
+
+def format_failures(
+    failures: Sequence[FailureText], *, full: bool, heading_lines: int = 1
+) -> tuple[list[str], bool]:
+    """Returns a text for each of a suite's failures, and whether any had to be made compact."""
+    failures = list(_leave_out_repeats(failures))
+    whole = [format_failure(failure) for failure in failures]
+    if full:
+        return whole, False
+    failed = [failure for failure in failures if not failure.is_error and failure.case != RUN]
+    may_be_cut = {failure.label for failure in failed if failure.case != failed[0].case}
+    input_start = _find_input_start(failed)
+    texts = list(whole)
+    for labels in _COMPACT_FORMS:
+        if sum(entry.count("\n") + 1 + heading_lines for entry in texts) <= _MOST_LINES:
+            break
+        for place, failure in enumerate(failures):
+            if failure.label in may_be_cut:
+                texts[place] = _format_compact(failure, labels, input_start)
+    return texts, texts != whole
+
+
+def describe_compacting(how: str) -> str:
+    return f"Most failures above are cut to one line a field; `{how}` shows each whole."
+
+
+def format_changed_answer(report: ReportView, name: str, *, full: bool) -> str:
+    """Sets today's answer beside the kept one, for one of `changed_answers`."""
+    case = report.cases.get(name, NO_CASE)
+    now, kept = find_first_answer(case), case.kept_answer
+    if now and kept and not full:
+        now, kept = _start_near_change(now, kept)
+    fields = {"input": case.evidence.input, "answer": now, "before": kept}
+    headline = f"{to_one_line(name)}: the answer changed, and its scores stayed within tolerance or noise"
+    return _format_entry(headline, [(label, limit_text(value, full)) for label, value in fields.items()])
+
+
+def _leave_out_repeats(failures: Iterable[FailureText]) -> Iterator[FailureText]:
+    """Yields each failure without the suite's changes, and without what an earlier one has shown."""
+    first_with_cause: dict[str, FailureText] = {}
+    first_with_field: dict[tuple[str, Field], FailureText] = {}
+    for failure in failures:
+        headline, fields = failure.headline, failure.fields
+        if failure.cause:
+            first = first_with_cause.setdefault(failure.cause, failure)
+            if first is not failure:
+                headline = f"{failure.why}, for the same cause as {first.label}"
+                fields = tuple(field for field in fields if field[0] not in ("cause", "detail"))
+            elif "cause" in dict(fields):  # The headline would repeat its start.
+                headline = failure.why
+        new_fields, shown_by = [], []
+        for label, value in fields:
+            first = failure
+            if label in _OF_THE_CASE:
+                first = first_with_field.setdefault((failure.case, (label, value)), failure)
+            if first is failure:
+                new_fields.append((label, value))
+            else:
+                shown_by.append(first.label)
+        if shown_by and not failure.is_error:
+            new_fields.append(("case", f"as shown for {shown_by[0]}"))
+        yield replace(failure, headline=headline, fields=tuple(new_fields), changes=())
+
+
+def _list_compact_fields(view: RowView) -> tuple[Field, ...]:
+    answer, kept = view.answer, view.kept_answer
+    if kept is not None and kept == answer:
+        kept = _SAME_ANSWER
+    elif answer and kept and max(len(answer), len(kept)) > _COMPACT_CHARACTERS:
+        answer, kept = _start_near_change(answer, kept, _COMPACT_LEAD_CHARACTERS)
+    return ("input", view.input), ("expected", view.expected), ("answer", answer), ("before", kept)
+
+
+def _find_input_start(failures: Iterable[FailureText]) -> int:
+    """Returns how much of its start a long input loses. What all start with is often a prompt's template."""
+    inputs = [dict(failure.compact_fields)["input"] for failure in failures]
+    known = sorted(asked for asked in inputs if asked is not None)
+    if not known:
+        return 0
+    # What the first and the last in sorted order share, all share.
+    return max(0, _find_first_change(known[0], known[-1]) - _COMPACT_LEAD_CHARACTERS)
+
+
+def _format_compact(failure: FailureText, labels: Container[str], input_start: int) -> str:
+    not_yet_shown = dict(failure.fields)
+    fields = []
+    for label, value in failure.compact_fields:
+        if value is None or label not in labels or label not in not_yet_shown:
+            continue
+        is_cut = label == "input" and input_start and len(value) > _COMPACT_CHARACTERS
+        fields.append((label, _fit_on_one_line(f"…{value[input_start:]}" if is_cut else value)))
+    return "\n".join([f"{failure.label}: {failure.headline}{failure.compact_ending}", *format_fields(fields)])
+
+
+def list_row_fields(view: RowView, full: bool) -> Iterator[Field]:
+    """Yields what explains one row, without what changed in the whole suite."""
+    row, now = view.row, view.row.now
+    if _is_case_error(row):
+        yield from _list_error_fields(view, full)
+        return
+    if now and now.score is not None:
+        yield from _list_score_fields(row, now)
+        yield "reason", limit_text(view.reason, full)
+        yield "load", _describe_load(view)
+    if now and row.is_run_wide:
+        yield "matrix", _format_matrix(now)
+    yield "note" if now else "changes", _limit_items(row.details, full)
+    if row.class_table:
+        yield from list_class_findings(row.class_table, view.other_cases, full=full)
+    moves = [
+        f"{moved.case}{format_opening(view.other_cases.get(moved.case))}: {moved.before} -> {moved.now}"
+        for moved in row.moved_cases
+    ]
+    yield "moved", _limit_items(moves, full)
+    if now:
+        yield from _list_evidence_fields(view, view.kept_answer, full)
+
+
+def _is_case_error(row: Row) -> bool:
+    return row.now is not None and row.now.status == "error" and not row.is_run_wide
+
+
+def _list_error_fields(view: RowView, full: bool) -> Iterator[Field]:
+    first_line, _, frames = (view.reason or "").partition("\n")
+    if len(first_line) > HEADLINE_CHARACTERS:
+        yield "cause", limit_text(first_line, full, scale=5)
+    yield "detail", limit_text(textwrap.dedent(frames) or None, full, scale=5)
+    # With no answer there is nothing more to see, and an outage's rows stay one line each.
+    if frames or view.answer is not None or view.steps:
+        yield from _list_evidence_fields(view, None, full)
+    else:
+        yield "input", find_opening(view.case)
+
+
+def _list_score_fields(row: Row, now: CheckResult) -> Iterator[Field]:
+    before, check = row.before, row.check
+    then = f"{format_score(before.score)} in the baseline" if before else "no baseline entry"
+    scores = f"{format_score(now.score or 0)} now, {then}"
+    if check:
+        scores += f" (threshold {format_score(check.threshold)}, tolerance {format_score(row.tolerance)})"
+    yield "score", scores
+    if check and check.measure and now.measured:
+        measured = f"{check.measure} {max(now.measured):g} now"
+        if before and before.measured:
+            measured += f", {max(before.measured):g} in the baseline"
+        yield "measured", f"{measured} (cap {check.cap:g})"
+    if now.samples and not row.is_run_wide:
+        samples = f"{_format_samples(now.samples)} now"
+        if now.errored:
+            samples += f", and {now.errored} not judged"
+        if before and before.samples:
+            samples += f"\n{_format_samples(before.samples)} in the baseline"
+        yield "samples", samples
+    if row.interval:
+        yield "interval", f"the score changed by {row.interval[0]:+.3f} to {row.interval[1]:+.3f}"
+
+
+def _format_samples(scores: Sequence[float]) -> str:
+    return " ".join(format_score(round(score, 3)) for score in scores)
+
+
+def _describe_load(view: RowView) -> str | None:
+    check, calls = view.row.check, view.case.in_flight
+    if check is None or not check.is_latency_budget or calls is None:
+        return None
+    advice = "; load changes latency, so try --digline-concurrency=1" if calls > 1 else ""
+    return f"{pluralize(calls, 'call')} in flight in this process{advice}"
+
+
+def _format_matrix(now: CheckResult) -> str | None:
+    cells = now.metadata
+    if "true_positive" not in cells:
+        return None
+    grid = [
+        ("", "said positive", "said negative"),
+        ("labelled positive", f"TP {cells['true_positive']}", f"FN {cells['false_negative']}"),
+        ("labelled negative", f"FP {cells['false_positive']}", f"TN {cells['true_negative']}"),
+    ]
+    return "\n".join(format_grid(grid))
+
+
+def _list_evidence_fields(view: RowView, kept: str | None, full: bool) -> Iterator[Field]:
+    answer, passages = view.answer, view.passages
+    if not full:
+        passages = tuple(shorten(passage, _BRIEF_PASSAGE_CHARACTERS) for passage in passages)
+        if answer and kept and answer != kept and _cut(answer) == _cut(kept):
+            answer, kept = _start_near_change(answer, kept)
+    yield "input", limit_text(view.input, full)
+    yield "expected", limit_text(view.expected, full)
+    yield "answer", limit_text(answer, full)
+    if kept is not None:
+        yield "before", _SAME_ANSWER if kept == answer else limit_text(kept, full)
+    yield "finish", view.finish
+    yield "retrieved", _limit_items(passages, full)
+    if view.calls is not None:
+        yield "tools", _limit_items(_set_calls_side_by_side(view.expected_calls, view.calls), full)
+    yield "steps", _limit_items(view.steps, full)
+    yield "trace", _limit_items(view.trace_gaps, full)
+
+
+def _set_calls_side_by_side(
+    expected: Sequence[ToolCallView] | None, made: Sequence[ToolCallView]
+) -> list[str]:
+    if expected is None:
+        return _format_calls(made)
+    columns = ["expected", *_format_calls(expected)], ["actual", *_format_calls(made)]
+    return format_grid(list(zip_longest(*columns, fillvalue="")), gap=3)
+
+
+def _format_calls(calls: Sequence[ToolCallView]) -> list[str]:
+    lines = []
+    for call in calls:
+        line = call.tool or "(unnamed)"
+        if call.arguments is not None:
+            line += f"({call.arguments})"
+        if call.status == "error":
+            line += " [failed]"
+        lines.append(to_one_line(line))
+    return lines or ["(none)"]
+
+
+def format_difference(difference: Difference, full: bool, indent: str = "") -> str:
+    """Says what changed, with the diff of a prompt."""
+    sentence = text.describe_difference(difference)
+    diff = _limit_diff(text.diff_lines(difference), full)
+    return f"{sentence}\n{textwrap.indent(diff, indent)}" if diff else sentence
+
+
+def _format_entry(headline: str, fields: Iterable[Field]) -> str:
+    lines = list(format_fields(fields))
+    return "\n".join([headline, "", *lines]) if lines else headline
+
+
+def format_fields(fields: Iterable[Field]) -> Iterator[str]:
+    """Yields the lines of each field that has a value, indented beside its label."""
+    for label, value in fields:
+        if value is not None:
+            yield from indent_field(label, make_printable(value))
+
+
+def indent_field(label: str, printable: str) -> Iterator[str]:
+    for line in printable.split("\n"):
+        yield f"  {label:<{_LABEL_WIDTH}}{line}".rstrip()
+        label = ""
+
+
+def _find_first_change(one: str, other: str) -> int:
+    """Returns the index at which two texts first differ, or 0 if they are the same."""
+    for index, (ours, theirs) in enumerate(zip_longest(one, other)):
+        if ours != theirs:
+            return index
+    return 0
+
+
+def _start_near_change(now: str, kept: str, characters: int = _BRIEF_CHARACTERS // 2) -> tuple[str, str]:
+    """Keeps only this much of two answers' common start, so that shortening leaves the words that changed."""
+    same = now[: _find_first_change(now, kept)]
+    lead = "\n".join(same[-characters:].split("\n")[-(_BRIEF_LINES // 2) :])
+    start = len(same) - len(lead)
+    return (f"…{now[start:]}", f"…{kept[start:]}") if start else (now, kept)
+
+
+def _limit_diff(lines: Sequence[str], full: bool) -> str:
+    """Keeps the start of each removal and addition, so that a rewrite does not read as a deletion."""
+    if full or len(lines) <= _BRIEF_ITEMS + 1:
+        return "\n".join(lines)
+    starts: list[str] = []
+    for _, run in groupby(lines, key=lambda line: line[:1]):
+        starts += islice(run, _BRIEF_DIFF_RUN)
+    return _join_with_rest(starts[:_BRIEF_ITEMS], len(lines))
+
+
+def _limit_items(items: Sequence[str], full: bool) -> str | None:
+    if full or len(items) <= _BRIEF_ITEMS + 1:
+        return "\n".join(map(to_one_line, items)) or None
+    return _join_with_rest([to_one_line(item) for item in items[:_BRIEF_ITEMS]], len(items))
+
+
+def _join_with_rest(kept: Sequence[str], total: int) -> str:
+    return "\n".join([*kept, f"… and {total - len(kept):,} more ({_SHOW_ALL})"])
+
+
+def _cut(value: str, scale: int = 1) -> str:
+    return "\n".join(value[: _BRIEF_CHARACTERS * scale].split("\n")[: _BRIEF_LINES * scale])
+
+
+def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
+    """Returns a text as a field shows it. `scale` multiplies the room that it has without `full`."""
+    if value is None:
+        return None
+    if not value.strip():
+        return f"(empty: {value!r})"
+    kept = _cut(value, scale)
+    if full or len(value) - len(kept) < 40:
+        return value
+    return f"{kept}… ({len(value) - len(kept):,} more characters; {_SHOW_ALL})"
+
+
+def _fit_on_one_line(value: str) -> str:
+    if not value.strip():
+        return f"(empty: {shorten(value)!r})"
+    return to_one_line(shorten(value, _COMPACT_CHARACTERS))
