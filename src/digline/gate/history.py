@@ -4,14 +4,15 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 from typing import Literal
 
 from msgspec import structs
 
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.comparison import Difference, find_differences
+from digline.gate.paired import Tally
 from digline.gate.spec import CheckSpec, SuiteInfo
+from digline.gate.statistics import mean
 from digline.run.case import RUN
 
 State = Literal["read", "deleted", "damaged", "newer"]
@@ -99,19 +100,22 @@ def build_entries(newest_first: Iterable[Version]) -> tuple[HistoryEntry, ...]:
     entries = []
     for version in newest_first:
         entries.append(_summarize(version))
-        hashes[version.commit.id] = array("q", _hash_rows(version.baseline) if version.baseline else ())
-        # Cases are not needed again, and a long history of a large baseline would not fit in memory.
-        versions[version.commit.id] = replace(
-            version, baseline=version.baseline and _drop_cases(version.baseline)
-        )
+        versions[version.commit.id] = version
+        if version.baseline:
+            # Cases are not needed again, and a long history of a large baseline would not fit in memory.
+            hashes[version.commit.id] = array("q", _hash_rows(version.baseline))
+            versions[version.commit.id] = replace(version, baseline=_drop_cases(version.baseline))
     return tuple(_add_changes(entry, versions, hashes) for entry in entries)
 
 
 def _hash_rows(baseline: Baseline) -> Iterator[int]:
     """Yields a number for each entry that counts in a figure. It is equal for an unchanged entry."""
-    rows = [(case, each) for case, check, each in _list_counted(baseline) if not check.pairwise]
-    for case, each in (*rows, *((RUN, each) for each in baseline.aggregates.values())):
-        yield hash((case, each.key, each.case_digest, each.status, each.score, each.samples, each.measured))
+    rows = [(case, entry) for case, check, entry in _list_counted(baseline) if not check.pairwise]
+    rows += [(RUN, entry) for entry in baseline.aggregates.values()]
+    for case, entry in rows:
+        yield hash(
+            (case, entry.key, entry.case_digest, entry.status, entry.score, entry.samples, entry.measured)
+        )
 
 
 def _drop_cases(baseline: Baseline) -> Baseline:
@@ -120,26 +124,32 @@ def _drop_cases(baseline: Baseline) -> Baseline:
 
 def _summarize(version: Version) -> HistoryEntry:
     entry = HistoryEntry(version.commit, version.state, version.key, version.problem)
-    if (baseline := version.baseline) is None:
+    baseline = version.baseline
+    if baseline is None:
         return entry
-    by_name: defaultdict[str, list[BaselineEntry]] = defaultdict(list)
+
+    cases = set()
+    tallies: defaultdict[str, list[Tally]] = defaultdict(list)
     costs: dict[str, float] = {}
     for case, check, accepted in _list_counted(baseline):
-        if not check.pairwise:  # Its entry is always a tie.
-            by_name[check.row_name].append(accepted)
+        cases.add(case)
+        if not check.pairwise:
+            tallies[check.row_name].append(Tally.of(accepted))
         if check.measure == "cost_usd" and accepted.measured:
-            costs[case] = fmean(accepted.measured)
+            costs[case] = mean(accepted.measured)
+
+    aggregates = {}
+    for check in baseline.config.aggregates:
+        if found := baseline.aggregates.get(check.key):
+            aggregates[check.row_name] = AggregateSummary(found.score, found.status == "pass", check.group)
+
     model = {**baseline.config.target_config, **baseline.reported_config}.get("model")
     return replace(
         entry,
-        cases=len({case for case, _, _ in _list_counted(baseline)}),
-        checks={name: _summarize_check(each) for name, each in by_name.items()},
-        aggregates={
-            each.row_name: AggregateSummary(found.score, found.status == "pass", each.group)
-            for each in baseline.config.aggregates
-            if (found := baseline.aggregates.get(each.key))
-        },
-        cost_per_case=fmean(costs.values()) if costs else None,
+        cases=len(cases),
+        checks={name: CheckSummary(*Tally.average(rows), len(rows)) for name, rows in tallies.items()},
+        aggregates=aggregates,
+        cost_per_case=mean(list(costs.values())) if costs else None,
         model=None if model is None else str(model),
     )
 
@@ -147,14 +157,11 @@ def _summarize(version: Version) -> HistoryEntry:
 def _list_counted(baseline: Baseline) -> Iterator[tuple[str, CheckSpec, BaselineEntry]]:
     config = baseline.config
     for case, entries in baseline.entries.items():
-        for check in config.checks_of(case) if config.cases[case].is_counted else ():
+        if not config.cases[case].is_counted:
+            continue
+        for check in config.checks_of(case):
             if check.key in entries:
                 yield case, check, entries[check.key]
-
-
-def _summarize_check(entries: list[BaselineEntry]) -> CheckSummary:
-    passed = sum(each.status == "pass" for each in entries)
-    return CheckSummary(fmean(each.score for each in entries), passed / len(entries), len(entries))
 
 
 def _add_changes(
@@ -166,17 +173,20 @@ def _add_changes(
         entry = replace(entry, moved_from=earlier.commit.path)
     while earlier and earlier.baseline is None:
         earlier = versions.get(earlier.previous)
-    if not (earlier and (before := earlier.baseline) and (now := version.baseline)):
+    now = version.baseline
+    if now is None or earlier is None or earlier.baseline is None:
         return entry
-    if differences := tuple(find_differences(before, now.config, now.reported_config, now.rates)):
+
+    differences = tuple(find_differences(earlier.baseline, now.config, now.reported_config, now.rates))
+    if differences:
         rows = hashes[entry.commit.id]
         same = set(rows).intersection(hashes[earlier.commit.id])
         entry = replace(entry, carried_over=CarriedOver(len(same), len(rows)))
-    return replace(entry, differences=differences, edited_checks=tuple(_find_edited(before, now)))
+    return replace(entry, differences=differences, edited_checks=tuple(_find_edited(earlier.baseline, now)))
 
 
 def _find_edited(before: Baseline, now: Baseline) -> Iterator[str]:
-    accepted = {each.row_name: each for each in (*before.config.checks, *before.config.aggregates)}
+    accepted = {check.row_name: check for check in (*before.config.checks, *before.config.aggregates)}
     for check in (*now.config.checks, *now.config.aggregates):
         earlier = accepted.get(check.row_name, check)
         if check.group is None and (check != earlier or check.has_other_code(earlier)):

@@ -1,16 +1,16 @@
 """A baseline's history as a table, which the terminal and the HTML page share, and as JSON."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from digline.core.verdict import DECIMALS
-from digline.core.wording import pluralize, shorten
+from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.comparison import Difference
 from digline.gate.history import History, HistoryEntry
 from digline.report.json_report import convert_difference
 from digline.report.redaction import WITHHELD
-from digline.report.text import diff_lines, format_dollars, to_one_line
+from digline.report.text import diff_lines, format_grid, to_one_line
 
 FORMAT = 1
 _SHORT_ID = 8
@@ -22,7 +22,7 @@ _STATES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Column:
+class Series:
     """One figure through the history. Each sequence has an item for each entry, the newest first."""
 
     name: str
@@ -31,7 +31,8 @@ class Column:
     pass_rates: Sequence[float | None]
 
     def format(self, place: int) -> str:
-        value, rate = self.values[place], self.pass_rates[place]
+        value = self.values[place]
+        rate = self.pass_rates[place]
         if value is None:
             return "-"
         if self.kind == "cost":
@@ -41,29 +42,35 @@ class Column:
 
 def _format_rate(rate: float) -> str:
     # One failure among many must not read as 100%, nor one pass as 0%.
-    return ">99%" if 0.99 < rate < 1 else "<1%" if 0 < rate < 0.01 else f"{rate:.0%}"
+    if 0.99 < rate < 1:
+        return ">99%"
+    if 0 < rate < 0.01:
+        return "<1%"
+    return f"{rate:.0%}"
 
 
-def build_columns(history: History) -> list[Column]:
-    """Returns one for each check, each aggregate over all cases, and the cost if any entry has it."""
-    entries, no_rates = history.entries, [None] * len(history.entries)
-    columns = []
-    for name in dict.fromkeys(name for entry in entries for name in entry.checks):
+def build_series(history: History) -> list[Series]:
+    """Returns a series for each check, each aggregate over all cases, and the cost if any entry has it."""
+    entries = history.entries
+    check_names = []
+    aggregate_names = []
+    for entry in entries:
+        check_names += list(entry.checks)
+        aggregate_names += [name for name, aggregate in entry.aggregates.items() if aggregate.group is None]
+
+    series = []
+    for name in dict.fromkeys(check_names):
         checks = [entry.checks.get(name) for entry in entries]
-        means, rates = _collect(checks, lambda each: each.mean), _collect(checks, lambda each: each.pass_rate)
-        columns.append(Column(name, "check", means, rates))
-    whole = (name for entry in entries for name, each in entry.aggregates.items() if each.group is None)
-    for name in dict.fromkeys(whole):
-        scores = _collect([entry.aggregates.get(name) for entry in entries], lambda each: each.score)
-        columns.append(Column(name, "aggregate", scores, no_rates))
+        means = [check.mean if check else None for check in checks]
+        series.append(Series(name, "check", means, [check.pass_rate if check else None for check in checks]))
+    no_rates = [None] * len(entries)
+    for name in dict.fromkeys(aggregate_names):
+        scores = [entry.aggregates[name].score if name in entry.aggregates else None for entry in entries]
+        series.append(Series(name, "aggregate", scores, no_rates))
     costs = [entry.cost_per_case for entry in entries]
     if any(cost is not None for cost in costs):
-        columns.append(Column("cost a case", "cost", costs, no_rates))
-    return columns
-
-
-def _collect(summaries: Sequence[Any], read: Callable[[Any], float]) -> list[float | None]:
-    return [None if each is None else read(each) for each in summaries]
+        series.append(Series("cost a case", "cost", costs, no_rates))
+    return series
 
 
 def label_commit(entry: HistoryEntry) -> tuple[str, str]:
@@ -119,19 +126,19 @@ def list_notes(history: History) -> Iterator[str]:
 
 def format_history(history: History) -> list[str]:
     """Returns the terminal's lines: a title, a table with a line for each commit, and notes."""
-    columns, info = build_columns(history), history.info
-    table = [["commit", "date", "cases", *(each.name for each in columns), "subject [what changed]"]]
+    columns = build_series(history)
+    table = [["commit", "date", "cases", *(series.name for series in columns), "subject [what changed]"]]
     for place, entry in enumerate(history.entries):
-        changes = "; ".join(list_changes(entry))
-        words = shorten(get_subject(entry), 72) + (f" [{changes}]" if changes else "")
+        words = shorten(get_subject(entry), 72)
+        if changes := "; ".join(list_changes(entry)):
+            words += f" [{changes}]"
         cases = "-" if entry.cases is None else f"{entry.cases:,}"
-        table.append([*label_commit(entry), cases, *(each.format(place) for each in columns), words])
-    table = [list(map(to_one_line, row)) for row in table]
-    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+        table.append([*label_commit(entry), cases, *(series.format(place) for series in columns), words])
+    info = history.info
     title = f"{info.tenant}/{info.name} ({info.environment}): {pluralize(len(history.entries), 'commit')}"
     return [
         to_one_line(f"{title}, the newest first. A check has its mean (and pass rate)."),
-        *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),
+        *format_grid([list(map(to_one_line, row)) for row in table]),
         *list_notes(history),
     ]
 
@@ -146,7 +153,7 @@ def build_history_document(history: History) -> Mapping[str, Any]:
         "uncommitted_changes": history.has_uncommitted_changes,
         "redacted": history.redacted,
         "notes": list(list_notes(history)),
-        "commits": [_convert_entry(each) for each in history.entries],
+        "commits": [_convert_entry(entry) for entry in history.entries],
     }
 
 
@@ -163,19 +170,19 @@ def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
         "cases": entry.cases,
         "checks": {
             name: {
-                "mean": round(each.mean, DECIMALS),
-                "pass_rate": round(each.pass_rate, DECIMALS),
-                "cases": each.cases,
+                "mean": round(check.mean, DECIMALS),
+                "pass_rate": round(check.pass_rate, DECIMALS),
+                "cases": check.cases,
             }
-            for name, each in entry.checks.items()
+            for name, check in entry.checks.items()
         },
         "aggregates": {
-            name: {"score": each.score, "passed": each.passed, "group": each.group}
-            for name, each in entry.aggregates.items()
+            name: {"score": aggregate.score, "passed": aggregate.passed, "group": aggregate.group}
+            for name, aggregate in entry.aggregates.items()
         },
         "cost_per_case_usd": None if entry.cost_per_case is None else round(entry.cost_per_case, 9),
         "model": entry.model,
-        "differences": [convert_difference(each) for each in entry.differences],
+        "differences": [convert_difference(difference) for difference in entry.differences],
         "carried_over": entry.carried_over
         and {"rows": entry.carried_over.rows, "total": entry.carried_over.total},
         "edited_checks": list(entry.edited_checks),
