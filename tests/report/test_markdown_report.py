@@ -67,6 +67,7 @@ def test_a_failure_explains_itself():
     assert "-Quote the tariff.\n+Guess the tariff." in text
     assert "**Answer in the baseline**\n\n```text\nDogs travel free on deck." in text
     assert "**Answer**\n\n```text\nDogs travel for £12 on deck." in text
+    assert "**Retrieved passages**\n\n```text\n[pets-3] Pets on a lead travel at no charge." in text
     assert "Left out" not in text
 
 

@@ -32,6 +32,7 @@ _ROOM = 58_000
 _MARKS = {"error": "⚠️", "failed": "❌", "passed": "✅", "skipped": "⏭️", "compared": "↔️"}
 _TABLE = "| Result | Row | Score | Why |\n|---|---|---|---|\n"
 _FIELDS_TABLE = "#### Accuracy by field\n\n| Check | Field | Accuracy | Matched |\n|---|---|--:|--:|\n"
+_PASSAGE_CHARACTERS = 200  # So that the first passage does not take the room of the others.
 _AFTER_RED_SUITES = 100
 _SIDE_BY_SIDE_RANK = 1  # Only the headings of red suites get room before it.
 
@@ -220,14 +221,18 @@ def _format_explanation(view: RowView) -> str:
 
 def _label_evidence(view: RowView) -> dict[str, str | None]:
     moves = [f"{moved.case}: {moved.before} → {moved.now}" for moved in view.row.moved_cases]
+    passages = [_clip(passage, _PASSAGE_CHARACTERS) for passage in view.passages]
     return {
         "Reason": view.reason,
         "Input": view.input,
         "Expected": view.expected,
         "Answer in the baseline": view.kept_answer,
         "Answer": view.answer,
+        "Retrieved passages": "\n".join(passages) or None,
         "Expected tool calls": _format_tools(view.expected_calls),
         "Tool calls": _format_tools(view.calls),
+        "Steps": "\n".join(view.steps) or None,
+        "Gaps in the trace": "\n".join(view.trace_gaps) or None,
         "Cases that moved": "\n".join(moves) or None,
     }
 

@@ -31,8 +31,8 @@ from digline import (
 from digline.core.errors import Refusal
 from digline.engine.tracing import traced_call
 from digline.gate.spec import build_spec
+from digline.report import render
 from digline.report.failure_text import describe_failure, format_failure
-from digline.report.html_report import render_html
 from digline.report.redaction import Visibility, redact
 from digline.run.secrets import keep_secret
 from tests.support.engine import run_suite
@@ -243,9 +243,13 @@ def test_the_steps_follow_the_rules_for_arguments_masking_and_redaction_in_a_rep
         verbose = show(ran, tool_arguments=True)
         assert 'tool find({"reference": "B-101"}) -> {"to": "Dear' in verbose and "example.com" not in verbose
         assert "find" not in show(ran, redact=True)
-    page = render_html([live])
+    page = render([live], ".html", redact=False)
     assert '"branch":"├─ ","kind":"tool","name":"find"' in page and "tool </script>" not in page
-    assert "gpt-4o" not in render_html([redact(live, Visibility(redact=True))])
+    markdown = render([live], ".md", redact=False)
+    assert "**Steps**\n\n```text\nagent desk [" in markdown and "│  └─ model gpt-4o [" in markdown
+    assert "B-101" not in markdown
+    for suffix in (".html", ".md"):
+        assert "gpt-4o" not in render([live], suffix, redact=True)
 
 
 @pytest.mark.parametrize("record_responses", [True, False])
