@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import pytest
 
 from digline import ALL_KINDS, AssertionBase, Case, Contains, Mean, Response, Suite
+from digline.engine.ask import TargetSetup
 from digline.engine.coordinator import Coordinator
-from digline.engine.invoker import TargetSetup
 from digline.engine.settings import Settings
 from digline.run.suite import LoadedSuite
 from tests.support.engine import run_in, run_suite
@@ -46,14 +46,7 @@ def test_a_suite_is_promoted_gated_and_accepted_from_a_replay(loaded):
     assert (red(run_suite(loaded, replay=True)), loaded.target.asked) == ([], [])
 
 
-def test_equal_results_of_a_check_are_held_once(loaded):
-    loaded.target.broken = ["c"]
-    a, b, c = (row.now for row in run_suite(loaded, concurrency=1).report.rows[:3])
-    assert a is b
-    assert [each.status for each in (a, b, c)] == ["pass", "pass", "fail"]
-
-
-def test_results_that_would_be_stored_differently_are_not_shared(loaded):
+def test_equal_numbers_in_metadata_keep_their_types(loaded):
     @dataclass(frozen=True)
     class Noted(AssertionBase):
         name, threshold, tolerance, accepts = "noted", 1.0, 0.0, ALL_KINDS

@@ -13,7 +13,7 @@ import pytest
 
 from digline import Case, Contains, LatencyBudget, Response, Suite
 from digline.core import Usage
-from digline.engine import streams
+from digline.engine import ask, streams
 from digline.run.suite import LoadedSuite
 from tests.support.engine import run_suite
 from tests.support.models import stay_on_loopback
@@ -87,6 +87,7 @@ def clock(monkeypatch):
             return self.seconds
 
     monkeypatch.setattr(streams, "CLOCK", clock := Clock())
+    monkeypatch.setattr(ask, "CLOCK", clock)
     return clock
 
 

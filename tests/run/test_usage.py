@@ -10,7 +10,7 @@ import pytest
 from digline import Case, CostBudget, Response, Suite
 from digline.core import Refusal, Usage
 from digline.core.calls import CallError
-from digline.engine import invoker
+from digline.engine import ask
 from digline.run.response import add_list_price
 from digline.run.suite import LoadedSuite
 from tests.support.engine import run_suite
@@ -143,7 +143,7 @@ def test_looking_up_the_price_is_not_part_of_the_latency(tmp_path, monkeypatch):
         monkeypatch.setattr(time, "perf_counter", lambda now=time.perf_counter: now() + 3600)
         return add_list_price(response)
 
-    monkeypatch.setattr(invoker, "add_list_price", take_an_hour)
+    monkeypatch.setattr(ask, "add_list_price", take_an_hour)
     run(tmp_path, lambda case: Response("a", usage=Usage(5, 2), model="openai/gpt-4o"))
     lines = map(json.loads, next(tmp_path.rglob("*.jsonl")).read_text().splitlines())
     (answer,) = (line["answer"] for line in lines if "answer" in line)

@@ -1,7 +1,7 @@
 """Runs a suite file through the engine and the real store, with no pytest session."""
 
+from digline.engine.ask import TargetSetup
 from digline.engine.coordinator import Coordinator
-from digline.engine.invoker import TargetSetup
 from digline.engine.plan import choose_concurrency, plan_run
 from digline.engine.settings import Settings
 from digline.engine.worker import SuiteWorker, WorkerContext

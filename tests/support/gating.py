@@ -9,7 +9,10 @@ from pathlib import Path
 
 from digline.calls.pool import Pool
 from digline.core import ALL_KINDS, AssertionBase
-from digline.engine.case_runner import CaseJob, CaseRunner
+from digline.engine.coordinator import Coordinator
+from digline.engine.recorder import Recorder
+from digline.engine.sampling import CaseJob, Sampler
+from digline.engine.settings import Settings
 from digline.gate import promotion
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate, GateMode
@@ -36,16 +39,6 @@ class Quality(AssertionBase):
         return self._graded(float(inputs.output), "as scripted")
 
 
-class _NoRecorder:
-    def admit_call(self):
-        return None
-
-    def add_spend(self, _):
-        pass
-
-    add_answer = add_reply = add_spend
-
-
 def suite_of(cases="ab", *checks, **keys):
     cases = [case if isinstance(case, Case) else Case(case) for case in cases]
     return Suite("ferries", "dev", "timetable", checks or [Quality()], cases, **keys)
@@ -63,11 +56,12 @@ class Run:
         self.spec, self.baseline = build_spec(loaded), baseline
         self.config = self.spec.config
         self.gate = Gate(self.config, BaselineLookup(baseline), GateMode(**mode))
-        runner = CaseRunner(loaded, self.gate, _NoRecorder(), needs_cost=False)
+        settings = Settings()
+        sampler = Sampler(loaded, self.gate, Recorder(Coordinator(settings, Path()), settings), settings)
         self.results = {}
         for case in (case for case in suite.cases if not case.suspended):
             job = CaseJob(case, self.config.checks_of(case.id))
-            self.results[case.id] = runner.run(job, Pool(1))
+            self.results[case.id] = sampler.run(job, Pool(1))
         self.rows = self.held_against(baseline, **mode)
 
     def _answer(self, case):

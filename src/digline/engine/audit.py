@@ -1,7 +1,7 @@
 """Runs one check on marked answers, for `digline audit`.
 
-Each answer goes through a `CaseRunner` as a stored one does in a replay, so its judge has a run's prompt,
-timeout, limits and masking. The target is never called, and nothing is written.
+Each answer goes through `score`, so its judge has a run's prompt, timeout, limits and masking. The target is
+never called, and nothing is written.
 """
 
 import logging
@@ -14,22 +14,17 @@ from digline.calls.spend import SpendLimits
 from digline.core.checks import CHECK_TYPES
 from digline.core.checks.judged import unwrap
 from digline.engine import capture
-from digline.engine.case_runner import CaseJob, CaseRunner
+from digline.engine.coordinator import Coordinator
+from digline.engine.evidence import Masker
+from digline.engine.recorder import Recorder
+from digline.engine.sampling import score_once
+from digline.engine.score import CaseCalls, Scoring, get_implementation
 from digline.engine.settings import Settings
-from digline.gate.baseline import BaselineLookup
-from digline.gate.gate import Gate
-from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
+from digline.engine.traits import COMMON_TRAITS
+from digline.gate.spec import CheckSpec
 from digline.run.connections import close_clients
 from digline.run.marks import JudgedMark, MarkedAnswer
-from digline.run.results import (
-    Answer,
-    CallStats,
-    CaseResult,
-    JudgeRecord,
-    ReusableCalls,
-    Spend,
-    make_error_result,
-)
+from digline.run.results import CallStats, CaseResult, make_error_result
 from digline.run.suite import LoadedSuite
 
 _LIMIT_REACHED = "The audit reached its limit of {limit}, and asked no more. Raise it with --{option}."
@@ -52,51 +47,57 @@ def judge_marks(
     loaded: LoadedSuite, check: CheckSpec, answers: Sequence[MarkedAnswer], settings: Settings
 ) -> JudgedMarks:
     """Returns the check's result on each answer, in the order given."""
-    assert check.implementation, "the check is of a loaded suite"
-    # A custom check or an autoevals scorer may call a model itself, where no recorder sees it.
-    hides_calls = type(unwrap(check.implementation)) not in CHECK_TYPES.values()
-    recorder = _AuditRecorder(settings)
-    config = GateConfig((check,), cases={each.case.id: CaseSpec("") for each in answers})
-    runner = CaseRunner(
-        loaded, Gate(config, BaselineLookup()), recorder, needs_cost=settings.max_usd is not None
+    suite = loaded.suite
+    scoring = Scoring(
+        Masker.for_suite(suite),
+        COMMON_TRAITS,
+        suite.timeout,
+        needs_cost=settings.max_usd is not None,
+        parses_json=suite.parse == "json",
     )
-    pool = Pool(settings.choose_fixed_concurrency(loaded.suite.concurrency))
+    coordinator = Coordinator(settings, loaded.path.parent)
+    recorder = Recorder(coordinator, settings, wording=_LIMIT_REACHED)
+    pool = Pool(settings.choose_fixed_concurrency(suite.concurrency))
+    hidden_calls = _HiddenCalls(check, settings)
 
     def judge(marked: MarkedAnswer) -> CaseResult:
-        if hides_calls and (refusal := recorder.admit_hidden_calls(check.repeats)):
+        if refusal := hidden_calls.admit():
             return make_error_result(marked.case.id, (check.key,), refusal)
         # What a judge prints is dropped: it could quote an answer, or break the JSON.
-        token = capture.CURRENT_OUTPUT.set(capture.CaseOutput())
-        try:
-            return runner.run(CaseJob(marked.case, [check], stored=ReusableCalls((marked.answer,))), pool)
-        finally:
-            capture.CURRENT_OUTPUT.reset(token)
+        with capture.capture_into(capture.CaseOutput()):
+            return score_once(marked.case, marked.answer, [check], scoring, CaseCalls(pool, recorder))
 
     try:
         with capture.route_output(logging.getLogger().handlers, streams=True):
             results = _judge_all(judge, answers, pool)
     finally:
         close_clients()
-    mask = runner.masker.optional
-    marks = [
-        JudgedMark(
-            int(each.case.id), each.line, mask(each.id), each.mark, got.checks[check.key], got.evidence
+
+    marks = []
+    causes: dict[str, None] = {}
+    for marked, result in zip(answers, results, strict=True):
+        number = int(marked.case.id)
+        name = scoring.masker.optional(marked.id)
+        marks.append(
+            JudgedMark(number, marked.line, name, marked.mark, result.checks[check.key], result.evidence)
         )
-        for each, got in zip(answers, results, strict=True)
-    ]
-    causes = tuple(dict.fromkeys(cause for result in results for cause in result.causes))
-    spend, notes = recorder.spend, [recorder.refusal] if recorder.refusal else []
-    if settings.max_usd is not None and (hides_calls or spend.unpriced > spend.failed):
+        causes.update(dict.fromkeys(result.causes))
+    spend = coordinator.spend_outside_runs.judges
+    notes = []
+    if refusal := recorder.refusal or hidden_calls.refusal:
+        notes.append(refusal)
+    if settings.max_usd is not None and (hidden_calls.per_answer or spend.unpriced > spend.failed):
         notes.append(_COST_UNSEEN)
-    return JudgedMarks(marks, spend, causes, tuple(notes))
+    return JudgedMarks(marks, spend, tuple(causes), tuple(notes))
 
 
 def _judge_all(
     judge: Callable[[MarkedAnswer], CaseResult], answers: Sequence[MarkedAnswer], pool: Pool
 ) -> list[CaseResult]:
     if pool.width == 1:  # A judge that is not thread-safe stays on this thread.
-        return list(map(judge, answers))
-    pending, results = iter(answers), {}
+        return [judge(marked) for marked in answers]
+    pending = iter(answers)
+    results = {}
 
     def judge_next() -> bool:
         if marked := next(pending, None):
@@ -105,39 +106,25 @@ def _judge_all(
 
     # Not `run_all`, whose threads would go on calling after Ctrl-C.
     pool.repeat(judge_next, min(pool.width, len(answers)), lambda: None)
-    return [results[each.case.id] for each in answers]
+    return [results[marked.case.id] for marked in answers]
 
 
-class _AuditRecorder:
-    """Enforces the spend limits, and keeps nothing but the spend. Called from many threads."""
+class _HiddenCalls:
+    """Holds to the limits a custom check or an autoevals scorer, which may call a model unseen.
 
-    def __init__(self, settings: Settings) -> None:
-        self.spend = CallStats()
+    They are counted apart, so that a custom check that wraps a built-in one is not counted twice.
+    """
+
+    def __init__(self, check: CheckSpec, settings: Settings) -> None:
+        is_built_in = type(unwrap(get_implementation(check))) in CHECK_TYPES.values()
+        self.per_answer = 0 if is_built_in else check.repeats
         self.refusal: str | None = None
-        self._lock = threading.Lock()
         self._limits = SpendLimits(settings.max_calls, settings.max_usd, _LIMIT_REACHED)
-        # Apart, so that a custom check that wraps a built-in one is not counted twice.
-        self._hidden_limits = SpendLimits(settings.max_calls, settings.max_usd, _LIMIT_REACHED)
+        self._lock = threading.Lock()
 
-    def admit_call(self) -> str | None:
-        return self._admit(self._limits, 1)
-
-    def admit_hidden_calls(self, calls: int) -> str | None:
-        return self._admit(self._hidden_limits, calls)
-
-    def _admit(self, limits: SpendLimits, calls: int) -> str | None:
+    def admit(self) -> str | None:
+        """Counts the calls for one answer, or returns why they may not be made."""
         with self._lock:
-            refusal = next(filter(None, (limits.admit_call() for _ in range(calls))), None)
-            self.refusal = self.refusal or refusal
-            return refusal
-
-    def add_spend(self, spend: Spend) -> None:
-        with self._lock:
-            self.spend += spend.judges
-            self._limits.usd += spend.judges.usd
-
-    def add_answer(self, answer: Answer) -> None:
-        pass
-
-    def add_reply(self, reply: JudgeRecord) -> None:
-        pass
+            for _ in range(self.per_answer):
+                self.refusal = self._limits.admit_call()
+            return self.refusal

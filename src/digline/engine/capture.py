@@ -23,7 +23,17 @@ class CaseOutput:
         return {name: stream.getvalue() for name, stream in self._streams.items()}
 
 
-CURRENT_OUTPUT: ContextVar[CaseOutput | None] = ContextVar("digline_captured", default=None)
+_CURRENT_OUTPUT: ContextVar[CaseOutput | None] = ContextVar("digline_captured", default=None)
+
+
+@contextmanager
+def capture_into(output: CaseOutput | None) -> Iterator[None]:
+    """Chooses where `route_output` sends what this thread, and those that it starts, print and log."""
+    token = _CURRENT_OUTPUT.set(output)
+    try:
+        yield
+    finally:
+        _CURRENT_OUTPUT.reset(token)
 
 
 class _StreamProxy:
@@ -34,7 +44,7 @@ class _StreamProxy:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        captured = CURRENT_OUTPUT.get()
+        captured = _CURRENT_OUTPUT.get()
         return captured.write(self._name, text) if captured else self._stream.write(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
@@ -47,18 +57,20 @@ class _StreamProxy:
 
 def _divert_record(handler: logging.Handler, record: logging.LogRecord) -> bool:
     """A log filter that keeps a case's records from a handler, and writes them to the case's output."""
-    if captured := CURRENT_OUTPUT.get():
+    if captured := _CURRENT_OUTPUT.get():
         captured.write("log", handler.format(record) + "\n")
     return captured is None
 
 
 @contextmanager
 def route_output(log_handlers: Sequence[logging.Handler], *, streams: bool) -> Iterator[None]:
-    """While active, sends what is logged, and with `streams` printed, to the `CURRENT_OUTPUT`."""
+    """While active, sends what is logged, and with `streams` printed, to the current case's output."""
     with ExitStack() as stack:
+        # Redirected even without `streams`, so that they are put back if a case leaves them replaced.
         stack.enter_context(redirect_stdout(_StreamProxy("stdout", sys.stdout) if streams else sys.stdout))
         stack.enter_context(redirect_stderr(_StreamProxy("stderr", sys.stderr) if streams else sys.stderr))
         for handler in log_handlers:
-            handler.addFilter(divert := partial(_divert_record, handler))
+            divert = partial(_divert_record, handler)
+            handler.addFilter(divert)
             stack.callback(handler.removeFilter, divert)
         yield

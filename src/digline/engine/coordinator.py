@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Protocol
 
 from digline.calls.limiter import EndpointKey, Outcome, Slot
 from digline.calls.limiters import Limiters
@@ -25,8 +24,10 @@ from digline.gate.baseline import BaselineLookup
 from digline.run.results import Answer, CaseResult, JudgeRecord, Spend
 from digline.store.paths import BaselineIndex
 
-_RESUME = ", and add --digline-resume to keep the answers so far."
-_LIMIT_REACHED = "not asked: --digline-{option} stopped the run at {limit}. Raise it" + _RESUME
+_LIMIT_REACHED = (
+    "not asked: --digline-{option} stopped the run at {limit}. "
+    "Raise it, and add --digline-resume to keep the answers so far."
+)
 
 
 @dataclass(slots=True)
@@ -63,10 +64,12 @@ class Coordinator:
         self.cut_short = False
         """A case that a row needed was not run, because of `max_failures`."""
         self.on_progress: Callable[[SuiteRun], None] = lambda run: None
-        self.test_spend = Spend()
-        """Of the checks in ordinary tests, which belong to no run. Each answer counts as a reused one."""
-        self.test_causes: list[str] = []
-        """In full, the systemic failures that those checks met."""
+        self.spend_outside_runs = Spend()
+        """Of the calls that belong to no suite's run: those of `digline_expect`, or of an audit."""
+        self.expectations = 0
+        """The answers that `digline_expect` has checked."""
+        self.expectation_causes: list[str] = []
+        """In full, the systemic failures that their checks met."""
         self._root = root
         self._index_baselines = cache(BaselineIndex)
         self._indexes: dict[tuple[str, str, str], int] = {}
@@ -152,10 +155,10 @@ class Coordinator:
         with self.lock:
             return self.runs[index].is_stored
 
-    def admit_call(self) -> str | None:
+    def admit_call(self, wording: str | None) -> str | None:
         """Counts one call against the session's limits, or returns why it may not be made."""
         with self.lock:
-            return self._limits.admit_call()
+            return self._limits.admit_call(wording)
 
     def take_slot(self, worker: str, index: int, endpoint: EndpointKey) -> Slot:
         """Under `auto`: gives leave to call an endpoint, or says when to ask again."""
@@ -166,23 +169,24 @@ class Coordinator:
         with self.lock:
             self._limiters.give_back_slot(endpoint, outcome)
 
-    def add_spend(self, index: int, spend: Spend) -> None:
+    def add_spend(self, index: int | None, spend: Spend) -> None:
+        """`index` is None for calls that belong to no run."""
         with self.lock:
+            if index is None:
+                self.spend_outside_runs += spend
+                self._limits.usd += spend.total.usd
+                return
             self.runs[index].spend += spend
             for stats in (spend.target, spend.judges):
                 if stats.usd or stats.calls > stats.unpriced:
                     self._limits.add_call(stats.usd)
             self.on_progress(self.runs[index])
 
-    def add_test_spend(self, spend: Spend) -> None:
+    def add_expectation(self, causes: tuple[str, ...]) -> None:
+        """Counts an answer that `digline_expect` has checked."""
         with self.lock:
-            self.test_spend += spend
-            self._limits.usd += spend.judges.usd
-
-    def add_test_cause(self, cause: str) -> None:
-        with self.lock:
-            if cause not in self.test_causes:
-                self.test_causes.append(cause)
+            self.expectations += 1
+            self.expectation_causes += [cause for cause in causes if cause not in self.expectation_causes]
 
     def add_answer(self, index: int, answer: Answer) -> None:
         with self.lock:
@@ -217,60 +221,3 @@ class Coordinator:
 def _is_in_declared_environment(run: SuiteRun) -> bool:
     info = run.plan.spec.info
     return info.environment == info.declared_environment
-
-
-class Recorder(Protocol):
-    """What a case needs of whoever limits and records its calls."""
-
-    def admit_call(self) -> str | None: ...
-
-    def add_spend(self, spend: Spend) -> None: ...
-
-    def add_answer(self, answer: Answer) -> None: ...
-
-    def add_reply(self, reply: JudgeRecord) -> None: ...
-
-
-@dataclass
-class RunRecorder:
-    """Records one run's answers and spend, and enforces the spend limits. Called from many threads."""
-
-    coordinator: Coordinator
-    index: int
-    has_limit: bool
-    """Without a limit, no call need wait for the coordinator's reply."""
-    calls_ended: int = 0
-
-    def admit_call(self) -> str | None:
-        return self.coordinator.admit_call() if self.has_limit else None
-
-    def add_spend(self, spend: Spend) -> None:
-        self.calls_ended += 1
-        self.coordinator.add_spend(self.index, spend)
-
-    def add_answer(self, answer: Answer) -> None:
-        self.coordinator.add_answer(self.index, answer)
-
-    def add_reply(self, reply: JudgeRecord) -> None:
-        self.coordinator.add_reply(self.index, reply)
-
-
-@dataclass
-class ExpectRecorder:
-    """Holds an ordinary test's judges to the session's spend limits, and keeps nothing but their spend."""
-
-    coordinator: Coordinator
-    has_limit: bool
-
-    def admit_call(self) -> str | None:
-        refusal = self.coordinator.admit_call() if self.has_limit else None
-        return refusal and refusal.replace(_RESUME, ".")
-
-    def add_spend(self, spend: Spend) -> None:
-        self.coordinator.add_test_spend(spend)
-
-    def add_answer(self, answer: Answer) -> None:
-        pass
-
-    def add_reply(self, reply: JudgeRecord) -> None:
-        pass

@@ -1,4 +1,4 @@
-"""What a debugger needs of a running case: the exceptions of the user's code, and the target's first line."""
+"""Helps the user to debug their own code: says where it failed, and keeps what a debugger needs of a case."""
 
 import inspect
 import re
@@ -16,6 +16,8 @@ from digline.calls.deadline import DeadlineExceeded
 from digline.core.calls import CallError, explain
 from digline.core.errors import Refusal
 
+StartDebugger = Callable[[FrameType], None]
+
 _MOST_FRAMES = 8
 _WRONG_LOOP = re.compile(r"(bound|attached) to a different (event )?loop|Event loop is closed")
 _USE_ONE_LOOP = (
@@ -29,28 +31,25 @@ class DebuggerQuit(KeyboardInterrupt):
 
 
 @dataclass(slots=True)
-class DebuggedCase:
+class RunningCase:
     id: str
-    overlaps: bool
+    overlaps: bool = False
     """Other calls may be in flight beside its own."""
-    start_debugger: Callable[[FrameType], None] | None
-    """Given the first frame of each call to the target."""
-    raised: dict[object, BaseException] | None
+    raised: dict[object, BaseException] | None = None
     """The first exception from each place in the user's code, if these are wanted."""
 
 
-CURRENT_CASE: ContextVar[DebuggedCase | None] = ContextVar("digline_debugged_case", default=None)
+CURRENT_CASE: ContextVar[RunningCase | None] = ContextVar("digline_current_case", default=None)
+"""For what the user's code sets off, and so can be given no argument: a `breakpoint()`, or a span."""
 
 
-def keep_for_post_mortem(error: BaseException) -> None:
-    """Keeps an exception that came through the user's code with the current case."""
-    if (case := CURRENT_CASE.get()) is None or case.raised is None:
-        return
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    # Our own `CallError` stands for an exception that is kept already, or for none.
-    candidates = places[-1:] if isinstance(error, CallError) else places
-    if own := [place for place in candidates if is_users_file(place[0])]:
-        case.raised.setdefault(own[-1], error)
+@contextmanager
+def running_case(case: RunningCase) -> Iterator[None]:
+    token = CURRENT_CASE.set(case)
+    try:
+        yield
+    finally:
+        CURRENT_CASE.reset(token)
 
 
 def describe_failure(who: str, error: BaseException, timeout: float) -> str:
@@ -63,41 +62,58 @@ def describe_failure(who: str, error: BaseException, timeout: float) -> str:
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
     if isinstance(error, DeadlineExceeded):
-        headline = f"{who} did not finish within {timeout:g} s, the suite's `timeout`"
-        frames = error.args[0] if error.args else frames
+        lines = [f"{who} did not finish within {timeout:g} s, the suite's `timeout`"]
+        if error.args:
+            frames = error.args[0]
     else:
-        headline = f"{who} {'was refused:' if isinstance(error, Refusal) else 'raised'} {explain(error)}"
-        if _WRONG_LOOP.search(headline) and any(each.name == "run_until_complete" for each in frames):
-            headline += f"\n{_USE_ONE_LOOP}"
-    own = [frame for frame in frames if is_users_file(frame.filename)][-_MOST_FRAMES:]
-    lines = (f"  {each.filename}:{each.lineno} in {each.name}\n    {each.line or ''}" for each in own)
-    return "\n".join([headline, *map(str.rstrip, lines)])
+        what = "was refused:" if isinstance(error, Refusal) else "raised"
+        lines = [f"{who} {what} {explain(error)}"]
+        if _WRONG_LOOP.search(lines[0]) and any(frame.name == "run_until_complete" for frame in frames):
+            lines.append(_USE_ONE_LOOP)
+    own_frames = [frame for frame in frames if is_users_file(frame.filename)]
+    for frame in own_frames[-_MOST_FRAMES:]:
+        lines.append(f"  {frame.filename}:{frame.lineno} in {frame.name}\n    {frame.line or ''}".rstrip())
+    return "\n".join(lines)
+
+
+def keep_for_post_mortem(error: BaseException) -> None:
+    """Keeps an exception that came through the user's code with the current case."""
+    case = CURRENT_CASE.get()
+    if case is None or case.raised is None:
+        return
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, CallError):
+        places = places[-1:]  # One of our own stands for an exception that is kept already, or for none.
+    if own_places := [place for place in places if is_users_file(place[0])]:
+        case.raised.setdefault(own_places[-1], error)
 
 
 @dataclass(slots=True)
 class EntryBreakpoint:
-    """Starts the current case's debugger, if it has one, where one call enters the target.
+    """Starts a debugger, if one is given, where one call enters the target.
 
     The code of a generator or a coroutine starts after the call has returned, and maybe on another thread.
     """
 
     target: Any
+    start_debugger: StartDebugger | None
     _was_hit: bool = field(default=False, init=False)
 
     @contextmanager
     def watch(self) -> Iterator[None]:
         """Looks out for the target on this thread."""
-        case = CURRENT_CASE.get()
-        if case is None or (start := case.start_debugger) is None or self._was_hit:
+        start_debugger = self.start_debugger
+        if start_debugger is None or self._was_hit:
             yield
             return
-        code, before = getattr(inspect.unwrap(self.target), "__code__", None), sys.gettrace()
+        code = getattr(inspect.unwrap(self.target), "__code__", None)
+        earlier_tracer = sys.gettrace()
 
         def on_call(frame: FrameType, event: str, argument: object) -> Any:
             if frame.f_code is code or is_users_file(frame.f_code.co_filename):
                 self._was_hit = True
-                sys.settrace(before)
-                start(frame)
+                sys.settrace(earlier_tracer)
+                start_debugger(frame)
             return frame.f_trace
 
         sys.settrace(on_call)
@@ -105,4 +121,4 @@ class EntryBreakpoint:
             yield
         finally:
             if sys.gettrace() is on_call:
-                sys.settrace(before)
+                sys.settrace(earlier_tracer)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from msgspec import structs
 
+from digline.core.base import AssertionBase
 from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import UNSCANNED, PiiAbsent
 from digline.core.fields import is_number
@@ -44,8 +45,12 @@ class Masker:
     @classmethod
     def for_suite(cls, suite: Suite) -> Self:
         """Masks for every `PiiAbsent` of the suite, whether or not its rows are selected."""
+        return cls.for_checks(chain(suite.assertions, *(case.assertions for case in suite.cases)))
+
+    @classmethod
+    def for_checks(cls, checks: Iterable[AssertionBase]) -> Self:
         distinct: list[PiiAbsent] = []
-        for check in map(unwrap, chain(suite.assertions, *(case.assertions for case in suite.cases))):
+        for check in map(unwrap, checks):
             if isinstance(check, PiiAbsent) and check not in distinct:
                 distinct.append(check)
         names = {pattern.name for check in distinct for pattern in check.patterns or ()}

@@ -1,7 +1,7 @@
 """Runs checks on an answer that an ordinary test already has, for `digline_expect`.
 
-The answer goes through a `CaseRunner` as a stored one does in a replay, in a suite of one case with no
-baseline. So its judges have a run's prompts, timeout, spend limits and masking. Nothing is written.
+The answer goes through `score`, so its judges have a run's prompts, timeout, spend limits and masking. With
+no baseline, each check is held to its threshold alone. Nothing is written.
 """
 
 import asyncio
@@ -9,50 +9,48 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from digline._util.awaiting import run_into
 from digline.calls.deadline import start_thread
 from digline.calls.policy import CircuitBreaker
 from digline.calls.pool import Pool
 from digline.core.base import AssertionBase
-from digline.core.checks.judged import Pairwise
-from digline.core.errors import Refusal
+from digline.core.errors import Refusal, refuse_any
 from digline.core.judges import format_variables
 from digline.core.verdict import Score, Verdict, with_check
-from digline.engine.case_runner import CaseJob, CaseRunner
-from digline.engine.coordinator import Coordinator, ExpectRecorder
-from digline.engine.debugging import CURRENT_CASE, DebuggedCase
+from digline.engine.ask import build_answer
+from digline.engine.coordinator import Coordinator
+from digline.engine.debugging import RunningCase, running_case
 from digline.engine.evidence import Masker
-from digline.engine.invoker import build_answer
+from digline.engine.pairing import needs_approved_answer
+from digline.engine.recorder import Recorder
+from digline.engine.sampling import score_once
+from digline.engine.score import CaseCalls, Scoring
 from digline.engine.settings import Settings
+from digline.engine.traits import COMMON_TRAITS
 from digline.gate import decide
-from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import SuiteReport, compare
-from digline.gate.gate import Gate
 from digline.gate.rows import Row
-from digline.gate.spec import CaseSpec, GateConfig, SuiteInfo, build_check_specs
+from digline.gate.spec import CheckSpec, build_check_specs
 from digline.run.case import Case
 from digline.run.response import Response, add_list_price
-from digline.run.results import Answer, CaseResult, ReusableCalls
+from digline.run.results import Answer, CaseResult, CheckResult
 from digline.run.secrets import scrub
-from digline.run.suite import LoadedSuite, Suite
+from digline.run.suite import DEFAULT_TIMEOUT
+from digline.run.validation import check_problems
 
 _NAME = "digline_expect"
-_INFO = SuiteInfo(_NAME, _NAME, _NAME, "", "", _NAME)
+_LIMIT_REACHED = "not asked: --digline-{option} stopped the run at {limit}. Raise it."
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    """An answer, and the suite of one case that it must pass."""
+    """An answer, and the checks that it must pass."""
 
-    suite: Suite
+    case: Case
     answer: Answer
-
-    @property
-    def masker(self) -> Masker:
-        return Masker.for_suite(self.suite)
+    checks: Sequence[CheckSpec]
+    masker: Masker
 
 
 def build_expectation(
@@ -72,12 +70,18 @@ def build_expectation(
         case = Case(name, expected=expected, context=() if context is None else context)
     except Refusal:
         raise Refusal("`context` is a list of texts, one for each passage.") from None
+    refuse_any(check_problems(case, checks), f"Suite `{_NAME}`")
+
     response = answer if isinstance(answer, Response) else Response(answer)
-    response = response if response.model is None else add_list_price(response)
-    asked = response.input if asked is None else asked
+    if response.model is not None:
+        response = add_list_price(response)
+    if asked is None:
+        asked = response.input
     return Expectation(
-        Suite(_NAME, _NAME, _NAME, checks, [case]),
-        build_answer(name, 0, response.output, asked, response, response.latency_ms),
+        case,
+        build_answer(name, 0, response.output, asked, response),
+        build_check_specs(checks),
+        Masker.for_checks(checks),
     )
 
 
@@ -88,13 +92,13 @@ def _refuse_unfit_checks(checks: Sequence[object]) -> None:
         if isinstance(check, type):
             raise Refusal(f"argument {place} is the class `{check.__name__}`. Call it to make a check.")
         if not isinstance(check, AssertionBase):
-            fix = (
-                "Put `@check` on it" if callable(check) else "Give the answer, and then each check by itself"
-            )
+            fix = "Give the answer, and then each check by itself"
+            if callable(check):
+                fix = "Put `@check` on it"
             raise Refusal(f"argument {place} is of type `{type(check).__name__}`, and no check. {fix}.")
         if check.KIND == "aggregate":
             raise Refusal(f"`{check.name}` is an aggregate, which spans many cases. Use it in a suite.")
-        if isinstance(check, Pairwise):
+        if needs_approved_answer(check):
             raise Refusal(
                 f"`{check.name}` compares with an approved answer, which only a baseline keeps. "
                 "Use it in a suite with `keep_answers`."
@@ -107,42 +111,37 @@ class ExpectationRunner:
     def __init__(self, coordinator: Coordinator, settings: Settings) -> None:
         self._coordinator = coordinator
         self._settings = settings
-        self._recorder = ExpectRecorder(coordinator, settings.has_spend_limit)
+        self._recorder = Recorder(coordinator, settings, wording=_LIMIT_REACHED)
         self._breakers: dict[str, CircuitBreaker] = {}
 
-    def run(self, expectation: Expectation) -> SuiteReport:
-        """Returns a row for each check, in the order given."""
-        suite, settings = expectation.suite, self._settings
-        (case,), checks = suite.cases, build_check_specs(suite.assertions)
-        gate = Gate(GateConfig(checks, cases={case.id: CaseSpec("")}), BaselineLookup())
-        loaded = LoadedSuite(Path(), suite, _no_target, suite.environment)
-        needs_cost, timeout = settings.max_usd is not None, settings.choose_timeout(suite.timeout)
-        runner = CaseRunner(loaded, gate, self._recorder, needs_cost=needs_cost, timeout=timeout)
-        if needs_cost:  # Or each test would pay once to learn that its judge has no price.
-            runner.judge_breakers = self._breakers
-        job = CaseJob(case, checks, stored=ReusableCalls((expectation.answer,)))
+    def run(self, expectation: Expectation) -> tuple[list[Row], CaseResult]:
+        """Returns a row for each check, in the order given, and the result that holds their evidence."""
+        settings = self._settings
+        case = expectation.case
+        needs_cost = settings.max_usd is not None
+        # Under a cap, tests share breakers, or each would pay once to learn that its judge has no price.
+        breakers = self._breakers if needs_cost else {}
+        timeout = settings.choose_timeout(DEFAULT_TIMEOUT)
+        scoring = Scoring(expectation.masker, COMMON_TRAITS, timeout, needs_cost, breakers=breakers)
         pool = Pool(1 if settings.debugging_flag else settings.choose_fixed_concurrency())
-        token = CURRENT_CASE.set(DebuggedCase(case.id, overlaps=False, start_debugger=None, raised=None))
+        calls = CaseCalls(pool, self._recorder)
         try:
-            results = {case.id: _run_outside_event_loop(partial(runner.run, job, pool))}
+            with running_case(RunningCase(case.id)):
+                result = _run_outside_event_loop(
+                    partial(score_once, case, expectation.answer, expectation.checks, scoring, calls)
+                )
         finally:
             pool.stop.set()  # After Ctrl-C, no thread starts another call.
-            CURRENT_CASE.reset(token)
-        for cause in results[case.id].causes:
-            self._coordinator.add_test_cause(cause)
-        rows = [_require_all_votes(row) for row in gate.case_rows(case.id, results)]
-        return compare(_INFO, gate.config, gate.lookup, rows, results)
+            self._coordinator.add_expectation(tuple(map(expectation.masker.text, calls.causes)))
+        return [_decide_row(case, check, result.checks[check.key]) for check in expectation.checks], result
 
 
-def _require_all_votes(row: Row) -> Row:
-    """Even without `strict`, since a test has no summary that would say what was left out."""
-    if row.outcome != "error" and row.now and row.now.unjudged_samples:
-        return decide.apply(decide.error_in_samples(row.now.unjudged_samples, _NAME), row)
-    return row
-
-
-def _no_target(case: Case) -> NoReturn:
-    raise AssertionError("the answer is given, so no target is asked")
+def _decide_row(case: Case, check: CheckSpec, now: CheckResult) -> Row:
+    decision = decide.decide(check, now, None, None, decide.RowPolicy())
+    # Every vote is required, even without `strict`: a test has no summary that would say what was left out.
+    if decision.outcome != "error" and now.unjudged_samples:
+        decision = decide.error_in_samples(now.unjudged_samples, _NAME)
+    return Row(case.id, check.row_name, *decision, check, now, None, check.tolerance)
 
 
 def _run_outside_event_loop(run: Callable[[], CaseResult]) -> CaseResult:
@@ -160,7 +159,8 @@ def _run_outside_event_loop(run: Callable[[], CaseResult]) -> CaseResult:
 
 def to_verdict(row: Row) -> Verdict:
     """Returns a row's verdict, with its reason masked."""
-    check, now = row.check, row.now
+    check = row.check
+    now = row.now
     assert check and now, "the row was judged"
     score = Score(check.name, now.score, dict(now.metadata))
     verdict = Verdict(score, check.threshold, now.status, now.reason, check.tolerance)

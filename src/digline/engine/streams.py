@@ -8,11 +8,10 @@ an answer that broke off is never judged.
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-from digline.calls.deadline import CLOCK, DeadlineExceeded, call_with_deadline
+from digline.calls.deadline import CLOCK, DeadlineExceeded
 from digline.core.calls import CallError
 from digline.run.response import Response
 
@@ -20,63 +19,46 @@ from digline.run.response import Response
 _GRACE_SECONDS = 0.05
 
 
-@dataclass(slots=True)
-class StreamCall:
-    """The attempts of one call, each with its stream read to the end within the deadline.
-
-    `question` gives the input of an answer that came with no `Response`. `watch` is entered on each thread
-    where the function's code may start.
-    """
-
-    seconds: float
-    attempt: Callable[[], Any]
-    question: Callable[[], str | None]
-    watch: Callable[[], AbstractContextManager[None]]
-    _reader: "_StreamReader" = field(init=False)
-
-    def start(self) -> Any:
-        """Makes one attempt, inside its deadline."""
-        with self.watch():
-            return self._reader.read(self.attempt())
-
-    def read_rest(self, run: Callable[[], Any]) -> Any:
-        """Runs one attempt, from outside its deadline."""
-        self._reader = _StreamReader(self.seconds, self.question, self.watch)
-        value = run()
-        if isinstance(_get_output(value), Iterator):
-            # An `async` function returned a plain iterator. Reading that on the loop would stall other cases.
-            return call_with_deadline(self._reader.check_deadline(), partial(self._reader.read, value))
-        return value
-
-
 def _get_output(value: object) -> Any:
     return value.output if isinstance(value, Response) else value
 
 
-class _StreamReader:
-    """Collects the pieces of one call's answer."""
+def is_plain_stream(value: object) -> bool:
+    return isinstance(_get_output(value), Iterator)
+
+
+def may_stream(value: object) -> bool:
+    """Tells whether what a function returned is a stream, or may be one once it is awaited."""
+    return isinstance(value, Awaitable) or isinstance(_get_output(value), Iterator | AsyncIterable)
+
+
+class StreamReader:
+    """Collects the pieces of one call's answer, which must end so many `seconds` after it `started`.
+
+    `question` gives the input of an answer that came with no `Response`. `watch` is entered on the loop's
+    thread, where an `async` function's code starts.
+    """
 
     def __init__(
         self,
+        started: float,
         seconds: float,
         question: Callable[[], str | None],
         watch: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._watch = watch
-        self._started = CLOCK.now()
+        self._started = started
         self._seconds = seconds
         self._question = question
+        self._watch = watch
         self._pieces: list[str] = []
         self._first_token_ms: float | None = None
         self._final: Response | None = None
 
     def read(self, value: Any) -> Any:
-        """Returns the value with its stream read, or an awaitable of that. Leaves other values alone."""
-        if isinstance(_get_output(value), Iterator):
+        """Given a value that `may_stream`, returns it with its stream read, or an awaitable of that."""
+        if is_plain_stream(value):
             return self._read_plain(value)
-        if isinstance(value, Awaitable) or isinstance(_get_output(value), AsyncIterable):
-            return self._read_async(value)
-        return value
+        return self._read_async(value)
 
     def check_deadline(self, grace: float = 0) -> float:
         """Returns the seconds that are left. Raises `DeadlineExceeded`."""
@@ -140,7 +122,8 @@ class _StreamReader:
 
     def _build_response(self, returned: object) -> Response:
         self.check_deadline()  # A generator may have caught the deadline's exception and ended early.
-        text, response = "".join(self._pieces), self._final
+        text = "".join(self._pieces)
+        response = self._final
         if isinstance(returned, Response):
             if response is not None:
                 raise CallError("the target's stream is inside a `Response` and yields another. Keep one.")

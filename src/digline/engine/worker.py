@@ -8,21 +8,21 @@ Shorter batches would each end by waiting for their slowest call.
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from types import FrameType
 
 from digline.calls.deadline import CLOCK
 from digline.calls.pool import CaseCancelled, Pool
 from digline.core.calls import explain
 from digline.engine import capture
-from digline.engine.case_runner import CaseJob, CaseRunner
-from digline.engine.coordinator import Coordinator, RunRecorder
-from digline.engine.debugging import CURRENT_CASE, DebuggedCase
-from digline.engine.invoker import TargetSetup
+from digline.engine.ask import TargetSetup
+from digline.engine.coordinator import Coordinator
+from digline.engine.debugging import RunningCase, StartDebugger, running_case
 from digline.engine.plan import RunPlan
+from digline.engine.recorder import Recorder
+from digline.engine.sampling import CaseJob, Sampler
 from digline.engine.settings import Settings
 from digline.engine.suite_run import Lease
 from digline.gate.gate import Gate
@@ -56,7 +56,7 @@ class WorkerContext:
     """Capture a case's output even on the caller's own thread, where the caller could do it."""
     log_handlers: Callable[[], Sequence[logging.Handler]] = tuple
     """Gives the handlers whose records are kept with the case that logged them."""
-    start_debugger: Callable[[FrameType], None] | None = None
+    start_debugger: StartDebugger | None = None
     """Given the first frame of each call to a target that is the user's code."""
 
 
@@ -88,17 +88,15 @@ class SuiteWorker:
         self._cases = {case.id: case for case in loaded.suite.cases}
         self._order = list(plan.checks_by_case)
         self._position = {case: index for index, case in enumerate(self._order)}
-        self._recorder = RunRecorder(context.coordinator, self._index, context.settings.has_spend_limit)
-        needs_cost = context.settings.max_usd is not None
-        self.timeout = context.settings.choose_timeout(loaded.suite.timeout)
-        self._runner = CaseRunner(
-            loaded, self.gate, self._recorder, needs_cost=needs_cost, timeout=self.timeout
-        )
-        self.masker = self._runner.masker
+        self._recorder = Recorder(context.coordinator, context.settings, run=self._index)
+        self._sampler = Sampler(loaded, self.gate, self._recorder, context.settings, context.start_debugger)
+        self.timeout = self._sampler.scoring.timeout
+        self.masker = self._sampler.scoring.masker
         self._pool = self._make_pool()
         self._captures = plan.concurrency.calls > 1 or context.always_capture
         self._is_built_in = isinstance(loaded.target, BuiltInTarget)
-        self._last_failure, self._stop_after = 0, len(self._order)
+        self._last_failure = 0
+        self._stop_after = len(self._order)
 
     def _make_pool(self) -> Pool:
         if self.plan.concurrency.is_auto:
@@ -130,14 +128,20 @@ class SuiteWorker:
                 self.fetch_results(self._order[self._position[case] : self._position[case] + LOOK_AHEAD])
             elif lease := status.lease or self._lease_next(case):
                 setup = setup or self._set_up(set_up, lease)
-                self._wait(partial(self._run_batch, lease, setup))
+                with self._waiting(), self._open_batch(setup):
+                    if self._needs_threads(setup):
+                        self._run_overlapping(lease, setup)
+                    else:
+                        self._run_case(lease, setup)
             else:
                 self._context.heartbeat()
-                self._wait(partial(time.sleep, _POLL_SECONDS))
+                with self._waiting():
+                    time.sleep(_POLL_SECONDS)
 
-    def _wait(self, work: Callable[[], None]) -> None:
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
         started = time.perf_counter()
-        work()
+        yield
         self.seconds_waited += time.perf_counter() - started
 
     def _lease_next(self, case: str) -> Lease | None:
@@ -152,16 +156,22 @@ class SuiteWorker:
             self._coordinator.release(self._index, lease.case)
             raise
 
-    def _run_batch(self, first: Lease, setup: TargetSetup) -> None:
-        context = self._context
+    def _needs_threads(self, setup: TargetSetup) -> bool:
         # A fixture's loop may serve the application that a built-in target calls, so it must keep running.
-        on_threads = self.plan.concurrency.calls > 1 or (setup.loop and self._is_built_in)
-        run = self._run_overlapping if on_threads else self._run_case
+        return self.plan.concurrency.calls > 1 or (setup.loop is not None and self._is_built_in)
+
+    @contextmanager
+    def _open_batch(self, setup: TargetSetup) -> Iterator[None]:
+        """Routes the cases' output while they run, and gives up those in flight if they are interrupted."""
+        context = self._context
         try:
-            routed = capture.route_output(context.log_handlers(), streams=context.capture_streams)
-            accepting = setup.loop.open_batch() if setup.loop else nullcontext()
-            with routed if self._captures else nullcontext(), accepting:
-                run(first, setup)
+            with ExitStack() as stack:
+                if self._captures:
+                    handlers = context.log_handlers()
+                    stack.enter_context(capture.route_output(handlers, streams=context.capture_streams))
+                if setup.loop:
+                    stack.enter_context(setup.loop.open_batch())
+                yield
         except BaseException as error:
             # Under a debugger, the session goes on after Ctrl-C.
             if isinstance(error, KeyboardInterrupt) and not context.settings.post_mortem:
@@ -172,7 +182,9 @@ class SuiteWorker:
                 raise
 
     def _run_overlapping(self, first: Lease, setup: TargetSetup) -> None:
-        pool, leased, seen = self._pool, iter([first]), self._recorder.calls_ended
+        pool = self._pool
+        leased = iter([first])
+        seen = self._recorder.calls_ended
 
         def run_next() -> bool:
             if lease := next(leased, None) or self._lease_next(first.case):
@@ -196,31 +208,28 @@ class SuiteWorker:
             raise
 
     def _run_case(self, lease: Lease, setup: TargetSetup) -> None:
-        case, needed = self._cases[lease.case], self.plan.checks_by_case[lease.case]
+        case = self._cases[lease.case]
+        needed = self.plan.checks_by_case[case.id]
         checks = [check for check in self.gate.config.checks_of(case.id) if check.key in needed]
-        output, pool = capture.CaseOutput() if self._captures else None, self._pool
-        token = capture.CURRENT_OUTPUT.set(output)
-        debugged = DebuggedCase(
-            case.id,
-            overlaps=pool.width > 1,
-            start_debugger=None if self._is_built_in else self._context.start_debugger,
-            raised={} if self._context.settings.post_mortem else None,
-        )
-        case_token, started = CURRENT_CASE.set(debugged), CLOCK.now()
+        pool = self._pool  # An interrupted batch gets a new one, while this case may still be running.
+        output = capture.CaseOutput() if self._captures else None
+        job = CaseJob(case, checks, setup, lease.stored, output, partial(self._will_be_reported, case.id))
+        running = RunningCase(case.id, overlaps=pool.width > 1)
+        if self._context.settings.post_mortem:
+            running.raised = {}
+
+        started = CLOCK.now()
         try:
-            is_wanted = partial(self._will_be_reported, case.id)
-            job = CaseJob(case, checks, setup, lease.stored, output.read if output else dict, is_wanted)
-            result = self._runner.run(job, pool)
-            if debugged.raised:
-                self.raised[case.id] = list(debugged.raised.values())
-            result.seconds = CLOCK.now() - started
-            self._finish(result)
+            with running_case(running), capture.capture_into(output):
+                result = self._sampler.run(job, pool)
         except CaseCancelled:
             if not pool.stop.is_set():
                 self._coordinator.release(self._index, case.id)
-        finally:
-            CURRENT_CASE.reset(case_token)
-            capture.CURRENT_OUTPUT.reset(token)
+            return
+        result.seconds = CLOCK.now() - started
+        if running.raised:
+            self.raised[case.id] = list(running.raised.values())
+        self._finish(result)
 
     def _finish(self, result: CaseResult) -> None:
         self.results.setdefault(result.case, result)

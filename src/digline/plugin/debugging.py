@@ -11,8 +11,8 @@ import pytest
 from digline._util.files import is_users_file
 from digline.calls.deadline import CLOCK
 from digline.core.calls import CallError
-from digline.engine.capture import CURRENT_OUTPUT
-from digline.engine.debugging import CURRENT_CASE, DebuggedCase, DebuggerQuit
+from digline.engine.capture import capture_into
+from digline.engine.debugging import CURRENT_CASE, DebuggerQuit, RunningCase
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.items import RowItem
@@ -35,7 +35,7 @@ class DebuggingHooks:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._has_quit = False
-        self._last_stopped: DebuggedCase | None = None
+        self._last_stopped: RunningCase | None = None
         self._shown: set[tuple[object, str]] = set()
         """The suites and cases for which `--pdb` has opened."""
         self._in_post_mortem = False
@@ -67,20 +67,18 @@ class DebuggingHooks:
                 return
             if self._has_quit:
                 raise DebuggerQuit
-            token = CURRENT_OUTPUT.set(None)
             try:
-                self._give_terminal(pdb, case)
-                interact(*arguments)
+                with capture_into(None):
+                    self._give_terminal(pdb, case)
+                    interact(*arguments)
             except pytest.exit.Exception:
                 self._has_quit = True
                 raise DebuggerQuit from None  # The engine would take pytest's for the target's failure.
-            finally:
-                CURRENT_OUTPUT.reset(token)
             if pdb.quitting:
                 compat.set_capturing(self._config, True)
                 raise CallError(_NO_INPUT)
 
-    def _give_terminal(self, pdb: Any, case: DebuggedCase) -> None:
+    def _give_terminal(self, pdb: Any, case: RunningCase) -> None:
         if case.overlaps:
             # Another thread's `continue` may have turned capturing back on since this one stopped.
             compat.set_capturing(self._config, False)

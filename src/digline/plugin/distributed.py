@@ -59,9 +59,9 @@ class ControllerHooks:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._coordinator:
-            from digline.plugin.expect import write_summary
+            from digline.plugin.expect import write_expect_summary
 
-            write_summary(terminalreporter, self._coordinator)
+            write_expect_summary(terminalreporter, self._coordinator)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

@@ -25,7 +25,8 @@ from digline.engine.coordinator import Coordinator
 from digline.engine.debugging import DebuggerQuit
 from digline.engine.evidence import Masker
 from digline.engine.expectation import ExpectationRunner, build_expectation, to_verdict
-from digline.gate.comparison import SuiteReport
+from digline.gate.comparison import ReportedCase
+from digline.gate.rows import Row, find_worst
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
 from digline.plugin.debugging import DebuggingHooks
@@ -37,6 +38,7 @@ from digline.report.redaction import view_rows
 from digline.report.text import format_stats, make_printable, to_one_line
 from digline.run.connections import close_clients
 from digline.run.portability import make_relative
+from digline.run.results import CaseResult
 from digline.run.secrets import scrub
 
 _PLUGIN_NAME = "digline-expect"
@@ -86,21 +88,23 @@ class Expect:
         except Refusal as refusal:
             message = make_printable(f"digline_expect: {refusal}")
             self._fail(message, message, is_error=True)
-        if (masker := expectation.masker).masks_personal_data:
-            self._maskers.append(masker)
+        if expectation.masker.masks_personal_data:
+            self._maskers.append(expectation.masker)
         try:
             with _drop_output(self._item.config) if self._redact else nullcontext():
-                comparison = self._runner.run(expectation)
+                rows, result = self._runner.run(expectation)
         except DebuggerQuit:
             pytest.exit("Quitting debugger")
-        if comparison.outcome != "passed":
-            self._fail(*self._describe(comparison), is_error=comparison.outcome == "error")
-        return [to_verdict(row) for row in comparison.rows]
+        worst = find_worst(rows)
+        if worst.is_red:
+            self._fail(*self._describe(rows, result), is_error=worst.outcome == "error")
+        return [to_verdict(row) for row in rows]
 
-    def _describe(self, comparison: SuiteReport) -> tuple[str, str]:
+    def _describe(self, rows: Sequence[Row], result: CaseResult) -> tuple[str, str]:
         """Returns the headline and the text of the red rows."""
         config = self._item.config
-        views = view_rows(select_failing(comparison.rows), comparison.cases, find_visibility(config))
+        cases = {result.case: ReportedCase(result.evidence, in_flight=result.in_flight)}
+        views = view_rows(select_failing(rows), cases, find_visibility(config))
         full = shows_full_text(config)
         failures = [describe_failure(view, full=full) for view in views]
         texts, _ = format_failures(failures, full=full)
@@ -189,12 +193,9 @@ def _is_skip(report: pytest.TestReport) -> bool:
 @contextmanager
 def _drop_output(config: pytest.Config) -> Iterator[None]:
     """Drops what a judge prints or logs, which `-s` or live logging would show."""
-    token = capture.CURRENT_OUTPUT.set(capture.CaseOutput())
-    try:
-        with capture.route_output(compat.get_log_handlers(config), streams=True):
-            yield
-    finally:
-        capture.CURRENT_OUTPUT.reset(token)
+    handlers = compat.get_log_handlers(config)
+    with capture.capture_into(capture.CaseOutput()), capture.route_output(handlers, streams=True):
+        yield
 
 
 class _ExpectHooks:
@@ -236,16 +237,16 @@ class _ExpectHooks:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._is_xdist_worker:
-            write_summary(terminalreporter, self._coordinator)
+            write_expect_summary(terminalreporter, self._coordinator)
 
 
-def write_summary(terminal: pytest.TerminalReporter, coordinator: Coordinator) -> None:
+def write_expect_summary(terminal: pytest.TerminalReporter, coordinator: Coordinator) -> None:
     """Says what the checks of ordinary tests have cost, if there were any."""
-    spend = coordinator.test_spend
-    if not spend.target.reused:
+    if not coordinator.expectations:
         return
     terminal.section("digline_expect")
-    judges = format_stats(spend.judges, "judge call", "reply", "replies")
-    terminal.line(f"{pluralize(spend.target.reused, 'answer')} checked; {judges}")
-    for cause in () if terminal.config.stash[OPTIONS].redact else coordinator.test_causes:
-        terminal.line(f"  cause: {make_printable(cause)}")
+    judges = format_stats(coordinator.spend_outside_runs.judges, "judge call", "reply", "replies")
+    terminal.line(f"{pluralize(coordinator.expectations, 'answer')} checked; {judges}")
+    if not terminal.config.stash[OPTIONS].redact:
+        for cause in coordinator.expectation_causes:
+            terminal.line(f"  cause: {make_printable(cause)}")

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, Self
 
 import pytest
 
-from digline.engine.invoker import TargetSetup
+from digline.engine.ask import TargetSetup
 from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import SessionStopping, SuiteWorker
 from digline.gate.comparison import gather_cases, list_run_differences
@@ -112,6 +112,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             self.show_setup()
             return
         try:
+            if self.case != RUN:  # The cases of a run's row have been run before its set-up.
+                self.worker.ensure_result(self.case, self._set_up_target)
             self.rows = tuple(self.get_rows())
         except SessionStopping:
             self.was_stopped = True
@@ -123,6 +125,17 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             pytest.skip(to_one_line(row.why))
         if row.outcome == "error":
             self._fail()
+
+    def _set_up_target(self) -> TargetSetup:
+        """Only the item that runs a case sets fixtures up; the others just read the result."""
+        if self.config.stash[OPTIONS].settings.replay:
+            return TargetSetup()
+        values = {
+            **self.set_up_fixtures(self.suite.varied),
+            ENVIRONMENT_FIXTURE: self.suite.loaded.environment,
+        }
+        setup = TargetSetup({name: values[name] for name in self.suite.parameters})
+        return LoopHooks.of(self.config).add_loop(setup, self, self.suite)
 
     def show_setup(self) -> None:
         """Does what `--setup-only` and `--setup-plan` want in place of any call."""
@@ -179,24 +192,12 @@ class CaseItem(RowItem):
         return next((check for check in checks if check.row_name == self.row), None)
 
     def get_rows(self) -> list[Row]:
-        self.worker.ensure_result(self.case, self._set_up_target)
         return self.worker.gate.case_rows(self.case, self.worker.results, self.row_names)
 
     def show_setup(self) -> None:
         if self.worker.lacks(self.case) and self.case not in self.suite.shown_setups:
             self.suite.shown_setups.add(self.case)
             self._set_up_target()
-
-    def _set_up_target(self) -> TargetSetup:
-        """Only the item that runs a case sets fixtures up; the others just read the result."""
-        if self.config.stash[OPTIONS].settings.replay:
-            return TargetSetup()
-        values = {
-            **self.set_up_fixtures(self.suite.varied),
-            ENVIRONMENT_FIXTURE: self.suite.loaded.environment,
-        }
-        setup = TargetSetup({name: values[name] for name in self.suite.parameters})
-        return LoopHooks.of(self.config).add_loop(setup, self, self.suite)
 
 
 class HiddenItem(CaseItem):

@@ -17,8 +17,8 @@ import pytest
 from digline.calls.deadline import Awaiter, DeadlineExceeded
 from digline.core.calls import CallError
 from digline.core.wording import join_names
+from digline.engine.ask import TargetSetup
 from digline.engine.debugging import describe_failure
-from digline.engine.invoker import TargetSetup
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
 

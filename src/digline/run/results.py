@@ -4,6 +4,7 @@ Nothing changes these once they have been handed on.
 """
 
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from msgspec import field
@@ -20,6 +21,7 @@ from digline.run.secrets import any_secrets, scrub
 from digline.run.steps import Trace
 
 ERRORED_VOTES = "errored_votes"
+_REPLY_CLASSES = {"scored": JudgeReply, "claims": ClaimReply, "pair": PairReply}
 
 
 class Answer(Record):
@@ -97,6 +99,14 @@ class JudgeRecord(Record):
     provider: bool = False
     """A replay may use it: `question` identifies who gave it, as it does not a function judge."""
     stored_as: Any = None
+
+    def set_reply(self, reply: Any) -> None:
+        """Files a reply, without its secrets, under the key of its class."""
+        key = next(key for key, cls in _REPLY_CLASSES.items() if isinstance(reply, cls))
+        setattr(self, key, replace(reply, reason=scrub(reply.reason)))
+
+    def read_reply(self, reply_type: type) -> Any:
+        return self.scored or self.claims or self.pair
 
 
 class ReusableCalls(Record):

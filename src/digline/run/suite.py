@@ -76,6 +76,7 @@ class _Default(int):
 
 _DEFAULT_SAMPLES = _Default(1)
 _SAMPLES_FOR_FALSE_ALARMS = 5
+DEFAULT_TIMEOUT = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +95,7 @@ class Suite:
     record_responses: bool = True
     _: KW_ONLY
     concurrency: Literal["auto"] | PositiveCount | None = None
-    timeout: Positive = 300
+    timeout: Positive = DEFAULT_TIMEOUT
     keep_answers: bool = False
     counted_only: Sequence[Text] = ()
     never_noise: Sequence[Text] = ()

@@ -82,15 +82,27 @@ def _find_repeated(values: Iterable[str]) -> list[str]:
 def _malformed_checks(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
     own = (check for case in suite.cases for check in case.assertions)
     places = {"assertions": (*suite.assertions, *suite.run_assertions, *misplaced), "cases": own}
-    built_in = set(CHECK_TYPES.values())
     for key, checks in places.items():
-        messages = {
-            f"the custom check `{type(check).__name__}`: {problem.message}": None
-            for check in checks
-            if type(check) not in built_in
-            for problem in _custom_check_problems(check)
-        }
-        yield from (Problem(message, key) for message in messages)
+        yield from (Problem(message, key) for message in _describe_malformed(checks))
+
+
+def check_problems(case: Case, checks: Sequence[AssertionBase]) -> list[Problem]:
+    """Returns what is wrong with checks that are to run on one case, outside any suite."""
+    if malformed := _describe_malformed(checks):
+        return [Problem(message) for message in malformed]
+    if lone := _find_lone_selection(checks):
+        return [Problem(f"in {_name_cases([case])}, {_describe_lone_selection(lone)}")]
+    return []
+
+
+def _describe_malformed(checks: Iterable[AssertionBase]) -> list[str]:
+    built_in = set(CHECK_TYPES.values())
+    messages = []
+    for check in checks:
+        if type(check) not in built_in:
+            subject = f"the custom check `{type(check).__name__}`"
+            messages += [f"{subject}: {problem.message}" for problem in _custom_check_problems(check)]
+    return list(dict.fromkeys(messages))
 
 
 def _custom_check_problems(check: AssertionBase) -> Iterator[Problem]:
@@ -218,18 +230,27 @@ def _find_checks_problem(suite: SuiteFields, case: Case) -> Problem | None:
     checks = _checks_of(suite, case)
     if not checks:
         return Problem("no check applies. Give the case one, or suspend it.", "cases", case)
+    lone = _find_lone_selection(checks)
+    if lone is None:
+        return None
+    message = _describe_lone_selection(lone)
+    if case.without or case.assertions:
+        return Problem(message, "cases", case)
+    return Problem(message, "assertions", next(check for check in checks if unwrap(check) is lone))
+
+
+def _find_lone_selection(checks: Sequence[AssertionBase]) -> Selection | None:
+    """Returns a `within` check that has no `includes` beside it."""
     selections = [check for check in map(unwrap, checks) if isinstance(check, Selection)]
     required = {check.selected_key for check in selections if check.rule == "includes"}
-    for check in selections:
-        if check.selected_key not in required:
-            message = (
-                f"`{check.name}` has the rule `within`, which a model passes by choosing nothing. Put a "
-                f"`selection` with the rule `includes` beside it, reading `{check.selected_key}` too."
-            )
-            if case.without or case.assertions:
-                return Problem(message, "cases", case)
-            return Problem(message, "assertions", next(each for each in checks if unwrap(each) is check))
-    return None
+    return next((check for check in selections if check.selected_key not in required), None)
+
+
+def _describe_lone_selection(check: Selection) -> str:
+    return (
+        f"`{check.name}` has the rule `within`, which a model passes by choosing nothing. Put a "
+        f"`selection` with the rule `includes` beside it, reading `{check.selected_key}` too."
+    )
 
 
 def _find_calibration_problem(suite: SuiteFields, case: Case) -> Problem | None:

@@ -339,6 +339,15 @@ def test_personal_data_in_an_answer_that_another_check_asked_for_is_red():
     assert after(suite, before, now).red == ["a::pii_absent"]
 
 
+def test_the_answer_with_personal_data_is_the_one_shown_after_a_failed_call():
+    pii = PiiAbsent(patterns=EMAIL_PII)
+    baseline = promote(suite_of("a", pii, false_alarms="1/20"), {"a": Response("pier")})
+    now = [Response("pier"), None, Response("pier: jo@ferries.example"), Response("pier")]
+    run = Run(suite_of("a", Contains("pier"), pii, false_alarms="1/20"), {"a": now}, baseline)
+    shown = run.results["a"].evidence.answer(run["a::pii_absent"].now.shown_sample)
+    assert shown.text == "pier: [email]"
+
+
 def test_a_judges_votes_on_one_answer_are_no_measure_of_the_targets_noise():
     check = Repeated(Quality(), 5, "3/5")
     unsampled, suite = promote(suite_of("a", check), {}), suite_of("a", check, **PROMISED)

@@ -9,17 +9,10 @@ from digline.core.calls import CallError
 from digline.core.values import Usage
 from digline.engine.debugging import describe_failure
 from digline.engine.evidence import Masker
+from digline.engine.tracing import TracedFailure
 from digline.engine.tracing.findings import Findings, read_recording
 from digline.run.response import Response
 from digline.run.steps import Trace
-
-
-class TracedFailure(CallError):
-    """A call to a target failed, in a suite with `trace`."""
-
-    trace: Trace | None = None
-    known_usd = 0.0
-    """What the call is known to have cost, even if the total is unknown."""
 
 
 @dataclass(frozen=True, slots=True)

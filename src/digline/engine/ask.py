@@ -1,0 +1,312 @@
+"""Gets one answer from a suite's target: one call, or one for each turn of a conversation.
+
+`ask` makes each call through `calls.policy.call`, which limits, times out and retries it. `_TargetCall` is
+what happens within one attempt, and the only place where the target is called.
+"""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
+from digline.calls.endpoint import LatencyBudget, bind_attempt, describe_target
+from digline.calls.policy import CallScope, CircuitBreaker, TimedCall, call
+from digline.core.calls import CallError
+from digline.core.fields import is_amount
+from digline.core.jsontext import to_data, to_json
+from digline.core.judges import format_variables
+from digline.core.models import dump_models
+from digline.core.values import Message
+from digline.core.wording import describe
+from digline.engine.debugging import EntryBreakpoint, StartDebugger, describe_failure
+from digline.engine.settings import NO_COST, Settings
+from digline.engine.streams import StreamReader, is_plain_stream, may_stream
+from digline.gate.spec import GateConfig
+from digline.run.case import Case, at_turn, copy_containers, list_recorded
+from digline.run.response import Activity, Response, SelfTimedResponse, add_list_price, read_activity
+from digline.run.results import Answer
+from digline.run.secrets import scrub
+from digline.run.steps import join_traces
+from digline.run.suite import LoadedSuite
+from digline.run.target import BuiltInTarget
+
+if TYPE_CHECKING:
+    from digline.calls.loops import HostLoop  # It loads asyncio.
+    from digline.engine.tracing.traced_call import Traced
+
+_NOTHING_REPORTED = Response(None)
+
+
+@dataclass(frozen=True, slots=True)
+class TargetSetup:
+    """What the engine's caller provides for calls to the target."""
+
+    fixtures: Mapping[str, object] = field(default_factory=dict)
+    """The target's arguments after the case."""
+    awaiter: Awaiter = wait_for
+    """How to wait for an `async` target. By default it runs on digline's own event loop."""
+    loop: "HostLoop | None" = None
+    """The loop that `awaiter` submits to, if the caller's thread has to run it."""
+
+
+class SuiteTarget:
+    """A suite's target, with what its calls share on all threads."""
+
+    def __init__(
+        self,
+        loaded: LoadedSuite,
+        config: GateConfig,
+        settings: Settings,
+        start_debugger: StartDebugger | None,
+    ) -> None:
+        self.function = loaded.target
+        self.timeout = settings.choose_timeout(loaded.suite.timeout)
+        self.needs_cost = settings.max_usd is not None
+        self.is_traced = loaded.suite.trace
+        self.start_debugger = None if isinstance(loaded.target, BuiltInTarget) else start_debugger
+        self.breaker = CircuitBreaker()
+        place = f"{loaded.path.name} {loaded.suite.name} {loaded.environment}"
+        self.endpoint = describe_target(loaded.target, place, self.timeout, _list_latency_budgets(config))
+        self._cases = loaded.suite.cases
+        self._preflight = getattr(loaded.target, "preflight", None)
+        self._preflight_lock = threading.Lock()
+
+    def run_preflight(self, awaiter: Awaiter) -> None:
+        """Runs the target's `preflight`, if it has one that has not run. A failure opens the breaker."""
+        with self._preflight_lock:
+            if not callable(self._preflight):
+                return
+            try:
+                call_with_deadline(self.timeout, partial(self._preflight, self._cases), awaiter=awaiter)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                self.breaker.cause = describe_failure("the target's preflight", error, self.timeout)
+            self._preflight = None
+
+
+def ask(case: Case, sample: int, target: SuiteTarget, setup: TargetSetup, scope: CallScope) -> Answer:
+    """Returns one sample's answer. Raises `CallError`."""
+    target.run_preflight(setup.awaiter)
+    conversation = _Conversation(case)
+    while turn := conversation.start_turn():
+        attempt = _TargetCall(target, case, turn, setup)
+        wrap = attempt.wrap_traced if target.is_traced else attempt.wrap
+        timed = call(
+            target.endpoint, attempt.enter, scope, target.breaker, awaiter=setup.awaiter, around=wrap
+        )
+        conversation.add_reply(_read_reply(case, sample, timed, target))
+    return conversation.build_answer()
+
+
+class _Conversation:
+    """Says what the target is asked next, and joins its replies into one answer.
+
+    A case with no turns takes one call, and so does a recorded conversation. A scripted one takes one a turn.
+    """
+
+    def __init__(self, case: Case) -> None:
+        self._case = at_turn(case, ())  # Starts the session that the turns share.
+        self._messages = list(list_recorded(case))
+        self._is_scripted = bool(case.turns) and not self._messages
+        self._replies: list[Answer] = []
+
+    def start_turn(self) -> Case | None:
+        """Returns the case as the target sees it in the next call, or None if there is no further call."""
+        if self._is_scripted:
+            said = self._choose_user_message()
+            if said is None:
+                return None
+            self._messages.append(Message("user", said))
+        elif self._replies:
+            return None
+        return at_turn(self._case, self._messages)
+
+    def _choose_user_message(self) -> str | None:
+        number = len(self._replies)
+        if number < len(self._case.turns):
+            return str(self._case.turns[number])
+        return None
+
+    def add_reply(self, reply: Answer) -> None:
+        self._replies.append(reply)
+        if not self._case.turns:
+            return
+        text = reply.output
+        if not isinstance(text, str):
+            if self._is_scripted:
+                number = len(self._replies)
+                raise CallError(f"the reply to turn {number} is {describe(text)}; a conversation needs text")
+            # The reply to a recording is never sent on, so it may be data.
+            text = to_json(to_data(text, lambda value: value), fallback=repr)
+        self._messages.append(Message("assistant", text))
+
+    def build_answer(self) -> Answer:
+        if not self._case.turns:
+            return self._replies[0]
+        return _join_turns(self._replies, tuple(self._messages))
+
+
+class _TargetCall:
+    """One call to the target. Each attempt runs `wrap`, which runs `enter` under the deadline."""
+
+    def __init__(self, target: SuiteTarget, case: Case, turn: Case, setup: TargetSetup) -> None:
+        self._target = target
+        self._case = case
+        self._call = bind_attempt(target.function, turn, **setup.fixtures)
+        self._breakpoint = EntryBreakpoint(target.function, target.start_debugger)
+
+    def enter(self) -> Any:
+        """Calls the target. A stream is read here, so that it has the same deadline and the same thread."""
+        started = CLOCK.now()
+        with self._breakpoint.watch():
+            value = self._call()
+            if may_stream(value):
+                return self._make_reader(started).read(value)
+        return value
+
+    def wrap(self, enter: Callable[[], Any]) -> Any:
+        """Returns the finished reply, with its price, since the spend is counted from it."""
+        started = CLOCK.now()
+        value = enter()
+        if is_plain_stream(value):
+            # An `async` function returned it. Reading it on the loop would have stalled other cases.
+            reader = self._make_reader(started)
+            value = call_with_deadline(reader.check_deadline(), partial(reader.read, value))
+        if not isinstance(value, Response) or value.model is None:
+            return value
+        if value.latency_ms is None:  # Timed here, so that loading the price list does not count.
+            value = replace(value, latency_ms=round((CLOCK.now() - started) * 1000, 3))
+        return add_list_price(value)
+
+    def wrap_traced(self, enter: Callable[[], Any]) -> "Traced":
+        """Does the same while the call's spans are gathered."""
+        from digline.engine.tracing.traced_call import call_traced  # Only a suite with `trace` loads it.
+
+        return call_traced(partial(self.wrap, enter), self._target.timeout)
+
+    def _make_reader(self, started: float) -> StreamReader:
+        question = partial(_describe_question, self._case)
+        return StreamReader(started, self._target.timeout, question, self._breakpoint.watch)
+
+
+def _read_reply(case: Case, sample: int, timed: TimedCall, target: SuiteTarget) -> Answer:
+    """Returns what one call gave as an answer. Raises `CallError` if it lacks a cost that is needed."""
+    traced: Traced | None = timed.value if target.is_traced else None
+    returned = traced or timed
+    if isinstance(returned.value, Response):
+        response = returned.value
+        output = response.output
+        asked = response.input
+    else:
+        response = _NOTHING_REPORTED
+        output = returned.value
+        asked = _describe_question(case)
+    if traced:
+        response = traced.fill_in(response)
+
+    answer = build_answer(case.id, sample, output, asked, response)
+    answer.in_flight = timed.in_flight
+    answer.trace = traced.trace if traced else None
+    if answer.latency_ms is None and not isinstance(response, SelfTimedResponse):
+        answer.latency_ms = round(returned.elapsed_ms, 3)
+    if target.needs_cost and not is_amount(answer.cost_usd):
+        gaps = answer.trace.gaps if answer.trace else ()
+        target.breaker.cause = "\n".join([NO_COST, *gaps])
+        raise CallError(target.breaker.cause)
+    return answer
+
+
+def build_answer(case_id: str, sample: int, output: Any, asked: str | None, response: Response) -> Answer:
+    """Returns an output as checks read it, with what the response reports about it."""
+    return Answer(
+        case_id,
+        sample,
+        copy_containers(dump_models(output)),
+        input=asked,
+        cost_usd=response.cost_usd,
+        latency_ms=response.latency_ms,
+        first_token_ms=response.first_token_ms,
+        usage=response.usage,
+        metadata={**copy_containers(dict(response.metadata)), **read_activity(response).as_metadata()},
+    )
+
+
+def _list_latency_budgets(config: GateConfig) -> list[LatencyBudget]:
+    checks = list(config.checks)
+    for case in config.cases.values():
+        checks += case.checks
+    return [
+        LatencyBudget(check.measure or "", check.cap or 0, check.threshold, check.tolerance)
+        for check in checks
+        if check.is_latency_budget
+    ]
+
+
+def _describe_question(case: Case) -> str | None:
+    """Returns the input of a bare output: the case's variables. A conversation is its own input."""
+    if case.turns or not case.vars:
+        return None
+    return format_variables(case.vars, scrub)
+
+
+def _join_turns(turns: Sequence[Answer], messages: tuple[Message, ...]) -> Answer:
+    """Returns the last reply, with the whole conversation's cost, time and tool calls.
+
+    The time to the first token is the slowest turn's, since a user waits for it at every turn.
+    """
+    metadata = {key: value for key, value in turns[-1].metadata.items() if key not in ("tools", "tool_calls")}
+    usages = [turn.usage for turn in turns]
+    return structs.replace(
+        turns[-1],
+        input=None,
+        cost_usd=_combine(sum, [turn.cost_usd for turn in turns]),
+        latency_ms=_combine(sum, [turn.latency_ms for turn in turns]),
+        first_token_ms=_combine(max, [turn.first_token_ms for turn in turns]),
+        usage=reduce(add, usages) if all(usages) else None,
+        metadata={**metadata, **_join_activities(turns).as_metadata()},
+        conversation=messages,
+        trace=join_traces([turn.trace for turn in turns]),
+        in_flight=max(turn.in_flight for turn in turns),
+    )
+
+
+def _join_activities(turns: Sequence[Answer]) -> Activity:
+    activities = [turn.activity for turn in turns]
+    tool_calls = None
+    tool_names = None
+    if not any(map(_hides_a_call, turns)):
+        tool_calls = _join_lists([activity.tool_calls for activity in activities])
+        tool_names = _join_lists([activity.tool_names for activity in activities])
+    # A ranking belongs to one query, so the passages are the last turn's. Judges get the earlier ones too.
+    last = activities[-1]
+    earlier = [activity.passages for activity in activities[:-1] if activity.passages is not None]
+    earlier_passages = _join_lists(earlier) if earlier else last.earlier_passages
+    return Activity(last.passages, tool_calls, tool_names, earlier_passages)
+
+
+def _join_lists(lists: Sequence[Sequence[Any] | None]) -> list[Any] | None:
+    """Joins the turns' lists. One turn that reported nothing makes the whole unknown: absent is not empty."""
+    joined: list[Any] = []
+    for items in lists:
+        if items is None:
+            return None
+        joined += items
+    return joined
+
+
+def _hides_a_call(turn: Answer) -> bool:
+    return turn.metadata.get("finish") == "tool_use" and not turn.activity.tool_names
+
+
+def _combine(how: Callable[[Sequence[Any]], Any], amounts: Sequence[Any]) -> Any:
+    """Returns the amounts as one, or the first amount that is missing or bad, for the budget to report."""
+    for amount in amounts:
+        if not is_amount(amount):
+            return amount
+    return how(amounts)

@@ -1,0 +1,317 @@
+"""The road from a case to its result: for each sample `ask`, then `score`; then reduce the verdicts.
+
+Samples are taken in rounds. Before each, the gate says how many samples each check wants, and it may want
+more once it has seen some. Answers are shared by number, so a check that wants three samples sees the first
+three, whatever other checks asked for. An answer that an earlier run holds is not asked for again.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from digline.calls.errors import SystemicError
+from digline.calls.pool import Pool
+from digline.core.calls import CallError, SpendLimitReached
+from digline.core.verdict import Verdict, at_least, reduce_samples
+from digline.engine.ask import SuiteTarget, TargetSetup, ask
+from digline.engine.capture import CaseOutput
+from digline.engine.debugging import StartDebugger, describe_failure
+from digline.engine.evidence import Masker, add_kept_answer, gather_evidence
+from digline.engine.recorder import Recorder
+from digline.engine.score import CaseCalls, CheckSamples, Sample, Scoring, get_implementation, score
+from digline.engine.settings import Settings
+from digline.engine.tracing import TracedFailure
+from digline.engine.traits import list_suite_traits
+from digline.gate.gate import Gate
+from digline.gate.spec import CheckSpec
+from digline.run.case import Case
+from digline.run.results import (
+    Answer,
+    CallStats,
+    CaseResult,
+    CheckResult,
+    ReusableCalls,
+    Spend,
+    explain_unstorable,
+    make_error_result,
+)
+from digline.run.suite import LoadedSuite
+from digline.run.target import CONFIG_KEYS, Scalar, scalars
+
+# An answer may be a lazy mapping, which runs the application's code each time that it is read.
+_READING = "reading the answer"
+_READING_ERRORS = (Exception, SystemExit)
+
+
+@dataclass(slots=True)
+class CaseJob:
+    case: Case
+    checks: Sequence[CheckSpec]
+    """The checks that some selected row needs."""
+    setup: TargetSetup = field(default_factory=TargetSetup)
+    stored: ReusableCalls = field(default_factory=ReusableCalls)
+    output: CaseOutput | None = None
+    """What the case prints and logs, if that is captured."""
+    is_wanted: Callable[[], bool] = lambda: True
+    """Asked before each call. On False, `Sampler.run` raises `CaseCancelled`."""
+
+
+@dataclass(slots=True)
+class _Progress:
+    """What a running case has gathered so far."""
+
+    job: CaseJob
+    calls: CaseCalls
+    samples: list[CheckSamples]
+    answers: dict[int, Answer] = field(default_factory=dict)
+    """By sample number."""
+    replayable: bool = True
+
+
+class Sampler:
+    """Runs the cases of one suite. `run` may be called from many threads."""
+
+    def __init__(
+        self,
+        loaded: LoadedSuite,
+        gate: Gate,
+        recorder: Recorder,
+        settings: Settings,
+        start_debugger: StartDebugger | None = None,
+    ) -> None:
+        masker = Masker.for_suite(loaded.suite)
+        self.scoring = Scoring(
+            masker,
+            list_suite_traits(loaded, gate, masker),
+            settings.choose_timeout(loaded.suite.timeout),
+            needs_cost=settings.max_usd is not None,
+            parses_json=loaded.suite.parse == "json",
+        )
+        self._suite = loaded.suite
+        self._gate = gate
+        self._recorder = recorder
+        self._target = SuiteTarget(loaded, gate.config, settings, start_debugger)
+
+    def run(self, job: CaseJob, pool: Pool) -> CaseResult:
+        """Takes samples of a case until no check wants more, and returns its result."""
+        calls = CaseCalls(pool, self._recorder, job.stored.replies, job.is_wanted)
+        progress = _Progress(job, calls, [CheckSamples(job.case, check) for check in job.checks])
+        try:
+            while due := self._find_due_samples(progress):
+                jobs = [partial(self._take_sample, progress, number, due[number]) for number in sorted(due)]
+                # Added only now, so that their order does not depend on which ended first.
+                for taken in pool.run_all(jobs):
+                    for samples, sample in taken:
+                        samples.taken.append(sample)
+            self._check_other_answers_for_pii(progress)
+            return self._finish(progress)
+        except _READING_ERRORS as error:
+            # Let through, it would stop the batch, and so cost other cases their results.
+            return _make_unreadable_result(job.case, job.checks, error, self.scoring)
+
+    def _find_due_samples(self, progress: _Progress) -> dict[int, list[CheckSamples]]:
+        """Returns the next round: by sample number, the checks that want that sample."""
+        due: dict[int, list[CheckSamples]] = {}
+        for samples in progress.samples:
+            for number in range(len(samples.taken), self._count_wanted(samples, progress.job.stored)):
+                due.setdefault(number, []).append(samples)
+        return due
+
+    def _count_wanted(self, samples: CheckSamples, stored: ReusableCalls) -> int:
+        scores = [sample.verdict.score.score for sample in samples.taken]
+        wanted = self._gate.count_wanted(samples.case.id, samples.check, scores, as_run=stored.adaptive)
+        if not (stored.replay_error and stored.answers):
+            return wanted
+        # A replay does without further samples that its run did not take. The gate says if too few are left.
+        least = 1 if self._is_adaptive(samples, stored) else self._suite.samples
+        available = max(answer.sample for answer in stored.answers) + 1
+        return min(wanted, max(least, available))
+
+    def _is_adaptive(self, samples: CheckSamples, stored: ReusableCalls) -> bool:
+        return self._gate.is_adaptive(samples.case.id, samples.check, as_run=stored.adaptive)
+
+    def _take_sample(
+        self, progress: _Progress, number: int, wanting: Sequence[CheckSamples]
+    ) -> list[tuple[CheckSamples, Sample]]:
+        """Gets the answer of this number, and has each check that wants it score it."""
+        job = progress.job
+        answer = progress.answers.get(number) or self._find_given_answer(job, number)
+        if answer is None:
+            try:
+                answer = ask(job.case, number, self._target, job.setup, progress.calls.scope)
+                why_unstorable = explain_unstorable(answer)
+            except _READING_ERRORS as error:
+                answer = self._record_failure(progress, number, error)
+            else:
+                self._record_answer(progress, answer, why_unstorable)
+        progress.answers[number] = answer
+
+        checks = [samples.check for samples in wanting]
+        verdicts = score(job.case, answer, checks, self.scoring, progress.calls)
+        return [
+            (samples, Sample(answer, verdict)) for samples, verdict in zip(wanting, verdicts, strict=True)
+        ]
+
+    def _find_given_answer(self, job: CaseJob, number: int) -> Answer | None:
+        """Returns the answer if the target need not, or may not, be asked for it."""
+        if fixed := job.case.calibration:
+            return Answer(job.case.id, number, fixed.output, fixed.input)
+        for answer in job.stored.answers:
+            if answer.sample == number:
+                self._recorder.add_spend(Spend(target=CallStats(reused=1)))
+                return answer
+        if job.stored.replay_error:
+            return Answer(job.case.id, number, error=job.stored.replay_error)
+        return None
+
+    def _record_answer(self, progress: _Progress, answer: Answer, why_unstorable: str | None) -> None:
+        if why_unstorable:
+            progress.replayable = False
+            answer = Answer(answer.case, answer.sample, error=why_unstorable)
+        self._recorder.add_answer(answer)
+
+    def _record_failure(self, progress: _Progress, number: int, error: BaseException) -> Answer:
+        """Returns the answer that stands for a sample which could not be got."""
+        reason = describe_failure(_READING, error, self.scoring.timeout)
+        answer = Answer(progress.job.case.id, number, error=reason)
+        if isinstance(error, SystemicError):
+            progress.calls.causes.append(error.cause)
+        if isinstance(error, TracedFailure):
+            answer.trace = error.trace
+
+        if isinstance(error, SpendLimitReached):
+            progress.replayable = False  # Not recorded, so that it hides no earlier answer from a replay.
+        elif isinstance(error, CallError):
+            self._record_answer(progress, answer, "the call failed")
+        else:
+            self._record_answer(progress, answer, "it could not be read")
+        return answer
+
+    def _check_other_answers_for_pii(self, progress: _Progress) -> None:
+        """Personal data counts in any answer that was paid for, by another check or by a stored run."""
+        paid = {number for number, answer in progress.answers.items() if answer.error is None}
+        if self._suite.false_alarms is not None:
+            paid.update(answer.sample for answer in progress.job.stored.answers)
+        for samples in progress.samples:
+            if samples.check.pii:
+                for number in sorted(paid.difference(range(len(samples.taken)))):
+                    ((_, sample),) = self._take_sample(progress, number, [samples])
+                    samples.taken.append(sample)
+
+    def _finish(self, progress: _Progress) -> CaseResult:
+        job = progress.job
+        masker = self.scoring.masker
+        numbers = sorted(progress.answers)
+        answers = [progress.answers[number] for number in numbers]
+        checks = {}
+        for samples in progress.samples:
+            is_adaptive = self._is_adaptive(samples, job.stored)
+            verdict = self._reduce_verdicts(samples, is_adaptive)
+            checks[samples.check.key] = _build_check_result(samples, verdict, self.scoring, is_adaptive)
+            checks[samples.check.key].shown_sample = numbers.index(samples.shown.answer.sample)
+
+        captured = job.output.read() if job.output else {}
+        result = _build_case_result(job.case, checks, answers, captured, progress.calls, masker)
+        result.replayable = progress.replayable
+        return add_kept_answer(result, self._gate.find_kept_answer(job.case.id), masker)
+
+    def _reduce_verdicts(self, samples: CheckSamples, is_adaptive: bool) -> Verdict:
+        """Returns one check's verdicts on all the samples as one."""
+        verdicts = [sample.verdict for sample in samples.taken]
+        if len(verdicts) == 1:
+            return verdicts[0]
+        traits = self.scoring.list_traits(samples.case, samples.check)
+        worst = any(trait.WORST_SAMPLE_DECIDES for trait in traits)
+        if is_adaptive:
+            return reduce_samples(verdicts, None, worst=worst)
+
+        min_agreement = self._choose_min_agreement(samples)
+        judged = len(samples.judged)
+        if min_agreement is None and not samples.case.calibration and 0 < judged <= len(verdicts) / 2:
+            first_error = next(verdict for verdict in verdicts if verdict.status == "error")
+            reason = f"only {judged} of {len(verdicts)} samples could be judged: {first_error.reason}"
+            return get_implementation(samples.check)._error(reason)
+        return reduce_samples(verdicts, min_agreement, worst=worst)
+
+    def _choose_min_agreement(self, samples: CheckSamples) -> float | None:
+        if self._suite.min_agreement is None:
+            return None
+        if len(samples.taken) > self._suite.samples:
+            return None  # Its first samples have agreed.
+        least = float(self._suite.min_agreement)
+        # A calibration's range may straddle the threshold, so only its errors count against it.
+        if samples.case.calibration and at_least(len(samples.judged) / len(samples.taken), least):
+            return None
+        return least
+
+
+def score_once(
+    case: Case, answer: Answer, checks: Sequence[CheckSpec], scoring: Scoring, calls: CaseCalls
+) -> CaseResult:
+    """Scores an answer that the caller already has, and returns the verdicts masked, with their evidence."""
+    try:
+        results = {}
+        for check, verdict in zip(checks, score(case, answer, checks, scoring, calls), strict=True):
+            samples = CheckSamples(case, check, [Sample(answer, verdict)])
+            results[check.key] = _build_check_result(samples, verdict, scoring, is_adaptive=False)
+        return _build_case_result(case, results, [answer], {}, calls, scoring.masker)
+    except _READING_ERRORS as error:
+        return _make_unreadable_result(case, checks, error, scoring)
+
+
+def _build_check_result(
+    samples: CheckSamples, verdict: Verdict, scoring: Scoring, is_adaptive: bool
+) -> CheckResult:
+    """`verdict` is the one that stands for all the samples."""
+    judged = samples.judged
+    result = CheckResult(
+        status=verdict.status,
+        score=verdict.score.score,
+        reason=scoring.masker.text(verdict.reason),
+        errored=len(samples.taken) - len(judged),
+        metadata=scoring.masker.metadata(verdict.score.metadata),
+        adaptive=is_adaptive,
+    )
+    if len(samples.taken) > 1 or is_adaptive:
+        result.samples = tuple(sample.verdict.score.score or 0.0 for sample in judged)
+    for trait in scoring.list_traits(samples.case, samples.check):
+        trait.complete(result, samples, scoring)
+    return result
+
+
+def _build_case_result(
+    case: Case,
+    checks: Mapping[str, CheckResult],
+    answers: Sequence[Answer],
+    captured: Mapping[str, str],
+    calls: CaseCalls,
+    masker: Masker,
+) -> CaseResult:
+    config = _read_reported(answers, "config", masker)
+    result = CaseResult(
+        case.id,
+        checks,
+        gather_evidence(case, answers, captured, masker),
+        causes=tuple(dict.fromkeys(map(masker.text, calls.causes))),
+        in_flight=max(answer.in_flight for answer in answers),
+        reported_config={key: value for key, value in config.items() if key in CONFIG_KEYS},
+        rates=_read_reported(answers, "rates", masker),
+    )
+    result.add_measurements(answers)
+    return result
+
+
+def _read_reported(answers: Sequence[Answer], key: str, masker: Masker) -> Mapping[str, Scalar]:
+    """Returns the first table that the target reported under this key of its metadata."""
+    for answer in answers:
+        table = answer.metadata.get(key)
+        if isinstance(table, Mapping):
+            return masker.metadata(scalars(table))
+    return {}
+
+
+def _make_unreadable_result(
+    case: Case, checks: Sequence[CheckSpec], error: BaseException, scoring: Scoring
+) -> CaseResult:
+    reason = scoring.masker.text(describe_failure(_READING, error, scoring.timeout))
+    return make_error_result(case.id, tuple(check.key for check in checks), reason)

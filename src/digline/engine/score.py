@@ -1,0 +1,309 @@
+"""Runs checks on an answer. Suites, `digline_expect` and `digline audit` all come through `score`.
+
+`score` always gives one verdict for each check: whatever a check does wrong stays in its own verdict. A judge
+that a check asks is held to the spend limits and the timeout, and is answered from an earlier run where it
+can be. Nothing here knows a kind of check. What a kind needs beyond being called is a `Trait`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from digline.calls.deadline import DeadlineExceeded, wait_for
+from digline.calls.endpoint import bind_attempt, describe_judge
+from digline.calls.errors import SystemicError
+from digline.calls.policy import CallScope, CircuitBreaker, call
+from digline.calls.pool import CaseCancelled, Pool
+from digline.core.base import AssertionBase, CannotJudge
+from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, Role
+from digline.core.checks import CHECK_TYPES
+from digline.core.checks.expected import is_structure
+from digline.core.checks.parsing import parse_inputs
+from digline.core.digest import digest
+from digline.core.fields import read_share
+from digline.core.judges import JudgePrompt, JudgeReply, coordinate_of, judge_label
+from digline.core.models import dump_expected
+from digline.core.values import EvaluatorInputs
+from digline.core.verdict import Verdict, at_least
+from digline.core.wording import describe
+from digline.engine.debugging import describe_failure, keep_for_post_mortem
+from digline.engine.evidence import Masker
+from digline.engine.recorder import Recorder
+from digline.gate.spec import CheckSpec
+from digline.run.case import Case, copy_containers, list_recorded
+from digline.run.results import Answer, CallStats, CheckResult, JudgeRecord, Spend
+
+T = TypeVar("T")
+
+# These never change their inputs. `Repeated` may hold a custom check.
+_READ_ONLY = frozenset(CHECK_TYPES.values()) - {CHECK_TYPES["repeated"]}
+_UNPRICED = (
+    "--digline-max-usd cannot hold, because the {} `{}` has no known price. "
+    "Give it `pricing` in a Python suite, or cap the run with --digline-max-calls."
+)
+
+
+class Sample(NamedTuple):
+    """An answer, with one check's verdict on it."""
+
+    answer: Answer
+    verdict: Verdict
+
+
+@dataclass(slots=True)
+class CheckSamples:
+    """One check's samples on one case, in the order in which they were asked."""
+
+    case: Case
+    check: CheckSpec
+    taken: list[Sample] = field(default_factory=list)
+
+    @property
+    def judged(self) -> list[Sample]:
+        return [sample for sample in self.taken if sample.verdict.status != "error"]
+
+    @property
+    def shown(self) -> Sample:
+        """The sample that explains the result best: the lowest, or the first if none was judged."""
+        return min(self.judged, key=lambda sample: sample.verdict.score.score or 0.0, default=self.taken[0])
+
+
+class Trait:
+    """What some kind of check needs of the engine. Each hook does nothing unless it is overridden.
+
+    `traits.py` lists them. A check may have several, or none.
+    """
+
+    WORST_SAMPLE_DECIDES: ClassVar[bool] = False
+    """The result is that of the worst sample, and not their mean."""
+
+    def applies(self, case: Case, check: CheckSpec) -> bool:
+        raise NotImplementedError
+
+    def prepare(
+        self, case: Case, check: CheckSpec, answer: Answer, inputs: EvaluatorInputs
+    ) -> EvaluatorInputs:
+        """Returns what the check is to be given. May raise `CannotJudge`."""
+        return inputs
+
+    def review(self, case: Case, check: CheckSpec, answer: Answer, verdict: Verdict) -> Verdict:
+        """Returns the verdict that counts, given the check's own."""
+        return verdict
+
+    def complete(self, result: CheckResult, samples: CheckSamples, scoring: "Scoring") -> None:
+        """Adds to the result what reports or the gate need of this kind. Any text must be masked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scoring:
+    """What holds for the checks on all the answers of a suite."""
+
+    masker: Masker
+    traits: Sequence[Trait]
+    timeout: float
+    needs_cost: bool
+    """There is a cap in dollars, so a judge with no price may not be asked."""
+    parses_json: bool = False
+    breakers: dict[str, CircuitBreaker] = field(default_factory=dict)
+    """By judge."""
+
+    def list_traits(self, case: Case, check: CheckSpec) -> list[Trait]:
+        return [trait for trait in self.traits if trait.applies(case, check)]
+
+
+class CaseCalls:
+    """What the paid calls of one case share."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        recorder: Recorder,
+        stored_replies: Sequence[JudgeRecord] = (),
+        is_wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.pool = pool
+        self.recorder = recorder
+        self.scope = CallScope(pool, recorder, describe_failure, is_wanted)
+        self.causes: list[str] = []
+        """In full, the systemic failures that the case has met."""
+        self._stored_replies: dict[tuple[int, str], list[JudgeRecord]] = {}
+        for record in stored_replies:
+            self._stored_replies.setdefault((record.sample, record.question), []).append(record)
+
+    def take_stored_reply(self, sample: int, question: str) -> JudgeRecord | None:
+        """Gives each stored reply only once, so that `Repeated` gets every vote."""
+        try:
+            return self._stored_replies[sample, question].pop(0)
+        except LookupError:
+            return None
+
+
+def score(
+    case: Case, answer: Answer, checks: Sequence[CheckSpec], scoring: Scoring, calls: CaseCalls
+) -> list[Verdict]:
+    """Returns each check's verdict on the answer, in the order of the checks."""
+    if answer.error is not None:
+        return [get_implementation(check)._error(answer.error) for check in checks]
+    inputs = build_inputs(case, answer)
+    runs = [_CheckRun(case, answer, check, scoring, calls) for check in checks]
+    # Threads pay only where several checks wait for a judge.
+    waiting = [check for check in checks if get_implementation(check).KIND in ("judged", "wrapper")]
+    if len(waiting) > 1:
+        return calls.pool.run_all([partial(run.find_verdict, inputs) for run in runs])
+    return [run.find_verdict(inputs) for run in runs]
+
+
+def get_implementation(check: CheckSpec) -> AssertionBase:
+    assert check.implementation is not None, "only a check that was read from a file has none"
+    return check.implementation
+
+
+def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
+    """Returns an answer and its case as a check is given them."""
+    context = case.context
+    passages = answer.activity.all_passages
+    if passages is not None:
+        context = tuple(passage["text"] for passage in passages if isinstance(passage.get("text"), str))
+    # Beside text it stays the object that the case declares, for a custom check to read.
+    expected = case.expected
+    if is_structure(answer.output):
+        expected = dump_expected(expected, answer.output)
+    return EvaluatorInputs(
+        output=answer.output,
+        input=answer.input,
+        expected=expected,
+        context=context,
+        cost_usd=answer.cost_usd,
+        latency_ms=answer.latency_ms,
+        first_token_ms=answer.first_token_ms,
+        metadata={"case": case.metadata, "response": dict(answer.metadata)},
+        conversation=answer.conversation,
+        recorded=len(list_recorded(case)),
+    )
+
+
+def select_inputs(
+    check: AssertionBase, inputs: EvaluatorInputs, scoring: Scoring
+) -> EvaluatorInputs | Verdict:
+    """Returns the part or form of the answer that this check reads, or its verdict if there is none."""
+    if not scoring.parses_json:
+        return inputs
+    # Copied first, since a later copy would share a `JsonList`.
+    return parse_inputs(check, _copy_inputs(inputs))
+
+
+def _copy_inputs(inputs: EvaluatorInputs) -> EvaluatorInputs:
+    output, expected, metadata = copy_containers((inputs.output, inputs.expected, inputs.metadata))
+    return replace(inputs, output=output, expected=expected, metadata=metadata)
+
+
+@dataclass(slots=True)
+class _CheckRun(CheckContext):
+    """One check on one answer. While the check runs, this is the context through which it calls out."""
+
+    case: Case
+    answer: Answer
+    check: CheckSpec
+    scoring: Scoring
+    calls: CaseCalls
+
+    def find_verdict(self, inputs: EvaluatorInputs) -> Verdict:
+        implementation = get_implementation(self.check)
+        traits = self.scoring.list_traits(self.case, self.check)
+        try:
+            for trait in traits:
+                inputs = trait.prepare(self.case, self.check, self.answer, inputs)
+        except CannotJudge as gap:
+            return implementation._error(str(gap))
+
+        selected = select_inputs(implementation, inputs, self.scoring)
+        if isinstance(selected, Verdict):
+            verdict = selected
+        else:
+            verdict = self._call_check(implementation, selected)
+
+        for trait in traits:
+            verdict = trait.review(self.case, self.check, self.answer, verdict)
+        return verdict
+
+    def _call_check(self, check: AssertionBase, inputs: EvaluatorInputs) -> Verdict:
+        token = CHECK_CONTEXT.set(self)
+        try:
+            if type(check) not in _READ_ONLY:
+                inputs = _copy_inputs(inputs)  # If it changed them, it would change other checks' verdicts.
+            verdict = self.wait_for(check(inputs))
+        except (KeyboardInterrupt, CaseCancelled):
+            raise
+        except BaseException as error:
+            return check._error(describe_failure("the check", error, self.scoring.timeout))
+        finally:
+            CHECK_CONTEXT.reset(token)
+        if not isinstance(verdict, Verdict):
+            fix = "return `self._graded(...)` or `_binary`"
+            return check._error(f"the check returned {describe(verdict)}; {fix}")
+        if verdict.passed and not at_least(verdict.threshold, read_share(check.threshold)):
+            return check._error(
+                "the check passed against a lower limit than its `threshold`; use `self._graded(...)`"
+            )
+        return verdict
+
+    def wait_for(self, value: Any) -> Any:
+        try:
+            return wait_for(value, self.scoring.timeout)
+        except DeadlineExceeded as error:
+            raise CallError(describe_failure("the check", error, self.scoring.timeout)) from None
+
+    def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        return self.calls.pool.run_all(jobs)
+
+    def note_exception(self, error: Exception) -> None:
+        keep_for_post_mortem(error)
+
+    def ask_judge(
+        self, judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], Any], role: Role = "judge"
+    ) -> Any:
+        asked = [self.check.key, judge_label(judge), prompt]
+        is_reusable = bool(coordinate_of(judge))
+        # An embedder does not vary from call to call, so a function's replies hold while its code does.
+        if role == "embedder" and self.check.code:
+            asked.append(self.check.code)
+            is_reusable = True
+        question = digest(asked)
+
+        if stored := self.calls.take_stored_reply(self.answer.sample, question):
+            self.calls.recorder.add_spend(Spend(judges=CallStats(reused=1)))
+            reply_type = prompt.reply_format.reply_type if isinstance(prompt, JudgePrompt) else JudgeReply
+            return stored.read_reply(reply_type)
+
+        # A reply that `read` rejects is not recorded, so the next run asks again.
+        reply = read(self._call_judge(judge, prompt, role))
+        record = JudgeRecord(self.answer.case, self.answer.sample, question, provider=is_reusable)
+        record.set_reply(reply)
+        self.calls.recorder.add_reply(record)
+        return reply
+
+    def _call_judge(self, judge: Callable[[Any], Any], prompt: object, role: Role) -> Any:
+        breaker = self.scoring.breakers.setdefault(judge_label(judge), CircuitBreaker())
+        endpoint = describe_judge(judge, role, self.scoring.timeout)
+        coordinate = coordinate_of(judge)
+        try:
+            if coordinate:
+                _connect(judge, breaker)
+            reply = call(endpoint, bind_attempt(judge, prompt), self.calls.scope, breaker).value
+            if self.scoring.needs_cost and coordinate and getattr(reply, "cost_usd", None) is None:
+                breaker.cause = _UNPRICED.format(role, coordinate)
+                raise SystemicError(breaker.cause)
+        except SystemicError as error:
+            self.calls.causes.append(error.cause)
+            raise
+        return reply
+
+
+def _connect(judge: Any, breaker: CircuitBreaker) -> None:
+    """Opens the breaker of a provider judge with no key or SDK, so that no unmade call is counted."""
+    if hasattr(judge, "connect") and breaker.cause is None:
+        try:
+            judge.connect()
+        except CallError as error:
+            breaker.cause = str(error)

@@ -1,0 +1,112 @@
+"""What particular kinds of check need of the engine, each as a `Trait`, and the lists of all traits.
+
+Most checks need nothing, and appear nowhere here.
+"""
+
+from typing import Any
+
+from digline.core.checks.ids import MissingIds, Retrieval, Selection
+from digline.core.checks.judged import lacks_input, unwrap
+from digline.core.verdict import PAIRS_JUDGED, Verdict
+from digline.engine.evidence import Masker
+from digline.engine.pairing import AnswerPairer
+from digline.engine.predictions import Predictor
+from digline.engine.score import (
+    CheckSamples,
+    Scoring,
+    Trait,
+    build_inputs,
+    get_implementation,
+    select_inputs,
+)
+from digline.gate.gate import Gate
+from digline.gate.spec import CheckSpec
+from digline.run.case import Case
+from digline.run.results import ERRORED_VOTES, CheckResult
+from digline.run.suite import LoadedSuite
+
+
+class _Votes(Trait):
+    """Of a check that runs several times on each answer."""
+
+    def applies(self, case: Case, check: CheckSpec) -> bool:
+        return check.repeats > 1
+
+    def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        if len(samples.taken) == 1 and not result.adaptive:
+            # With one answer, the votes are the only samples there are.
+            result.samples = tuple(samples.shown.verdict.score.metadata.get("scores", ()))
+        errored = sum(sample.verdict.score.metadata.get("errored_samples", 0) for sample in samples.judged)
+        if errored:
+            result.metadata = {**result.metadata, ERRORED_VOTES: errored}
+
+
+class _Measurements(Trait):
+    """Of a budget. Its measurements are kept, so that they can be scored again under another cap."""
+
+    WORST_SAMPLE_DECIDES = True
+
+    def applies(self, case: Case, check: CheckSpec) -> bool:
+        return check.measure is not None
+
+    def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        measure = samples.check.measure or ""
+        result.measured = tuple(sample.verdict.score.metadata[measure] for sample in samples.judged)
+
+
+class _ExpectedCalls(Trait):
+    """Of a check with `expected_calls`, which reports set beside the tool calls that were made."""
+
+    def applies(self, case: Case, check: CheckSpec) -> bool:
+        return hasattr(unwrap(get_implementation(check)), "expected_calls")
+
+    def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        inner: Any = unwrap(get_implementation(samples.check))
+        result.expected_calls = scoring.masker.calls(inner.expected_calls)
+
+
+class _MissingIds(Trait):
+    """Of a check on ids. Its reason has only counts, so the ids that it missed are named apart."""
+
+    def applies(self, case: Case, check: CheckSpec) -> bool:
+        return isinstance(unwrap(get_implementation(check)), Retrieval | Selection)
+
+    def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        answer, verdict = samples.shown
+        if verdict.status != "fail":
+            return
+        inner: Any = unwrap(get_implementation(samples.check))
+        inputs = select_inputs(inner, build_inputs(samples.case, answer), scoring)
+        if isinstance(inputs, Verdict):
+            return
+        missing = inner.find_missing(inputs)
+        if missing.ids:
+            result.missing = MissingIds(missing.kind, tuple(map(scoring.masker.text, missing.ids)))
+
+
+class _MissingInput(Trait):
+    """Of a judged check. Notes that its judge was shown an answer without what it answers."""
+
+    def applies(self, case: Case, check: CheckSpec) -> bool:
+        if case.calibration and not case.vars:
+            return False  # It has no question that could have been left out.
+        return check.kind == "judged"
+
+    def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        check = get_implementation(samples.check)
+        for answer, verdict in samples.judged:
+            asked_nothing = verdict.score.metadata.get(PAIRS_JUDGED) == 0
+            if not asked_nothing and lacks_input(check, build_inputs(samples.case, answer)):
+                result.no_input = True
+
+
+COMMON_TRAITS = (_Votes(), _Measurements(), _ExpectedCalls(), _MissingIds(), _MissingInput())
+"""Those that need no suite."""
+
+
+def list_suite_traits(loaded: LoadedSuite, gate: Gate, masker: Masker) -> list[Trait]:
+    return [
+        *COMMON_TRAITS,
+        Predictor(gate.config, loaded.suite.cases),
+        AnswerPairer(loaded, gate.approved, masker),
+    ]
