@@ -60,7 +60,7 @@ class Draft:
         if (case, check.key) in self._spared:
             return
         entry = self._make_entry(check, self.config.cases[case].digest, now)
-        is_replaced = self._should_structs.replace(case, check, entry, afresh)
+        is_replaced = self._should_replace(case, check, entry, afresh)
         if is_replaced:
             self._entries.setdefault(case, {})[check.key] = entry
         self._recorded_checks.setdefault(case, set()).add(check.key)
