@@ -1,7 +1,8 @@
 import pytest
 import tomli
 
-from digline.load.parsers import READS_TOML_1_1, find_toml_key_lines
+from digline.load.locations import Location
+from digline.load.parsers import find_toml_key_lines, parse_toml
 from tests.support.suite_files import refusal_of
 
 TEXT = '''\
@@ -78,9 +79,8 @@ def test_broken_json_is_refused_with_the_line_and_the_cause(project, text, line,
 
 
 @pytest.mark.parametrize("text", ["a = {\n  b = 1 }", "a = { b = 1, }", "a = { b = 1 # one\n}"])
-def test_toml_1_1_is_read_or_names_the_tomli_that_it_needs(project, text):
-    message = refusal_of(project.write("suite.toml", text))
-    assert ("needs tomli 2.4" in message) == ("not TOML" in message) == (not READS_TOML_1_1)
+def test_toml_1_1_is_read(tmp_path, text):
+    assert parse_toml(text, Location(tmp_path / "suite.toml")) == {"a": {"b": 1}}
 
 
 @pytest.mark.parametrize(("text", "line", "column"), [("a = 1\r\nb = ?", 2, 5), ("a = 1\nb = [1,", 2, 8)])

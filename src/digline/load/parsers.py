@@ -18,7 +18,6 @@ import tomli
 from digline.core.jsontext import RepeatedKey, reject_repeated_keys
 from digline.load.locations import UNREADABLE, KeyPath, Location
 
-READS_TOML_1_1 = tuple(map(int, tomli.__version__.split(".")[:2])) >= (2, 4)
 MAX_DEPTH = 200
 TOO_DEEP = f"the data is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
 _TOO_MANY_DIGITS = "a number has thousands of digits. Put it in quotes."
@@ -128,22 +127,13 @@ def parse_toml(text: str, location: Location) -> dict[str, Any] | None:
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
-        cause, line, column = _split_toml_error(text, error)
-        fix = _suggest_toml_fix(cause, text.split("\n")[line - 1][column - 1 :])
-        location.on_line(line).report(f"this is not TOML at column {column}: {cause}.{fix}")
+        fix = _suggest_toml_fix(error.msg, text.split("\n")[error.lineno - 1][error.colno - 1 :])
+        location.on_line(error.lineno).report(f"this is not TOML at column {error.colno}: {error.msg}.{fix}")
     except RecursionError:
         location.report(TOO_DEEP)
     except ValueError:
         location.report(_TOO_MANY_DIGITS)
     return None
-
-
-def _split_toml_error(text: str, error: tomli.TOMLDecodeError) -> tuple[str, int, int]:
-    """Returns the cause, the line and the column. Before 2.1, tomli gives them only as one message."""
-    cause, _, place = str(error).rpartition(" (at ")
-    end_of_text = (text.count("\n") + 1, len(text) - text.rfind("\n"))
-    line, column = [int(number) for number in re.findall(r"\d+", place)] or end_of_text
-    return cause, line, column
 
 
 def _suggest_toml_fix(cause: str, rest: str) -> str:
@@ -158,8 +148,6 @@ def _suggest_toml_fix(cause: str, rest: str) -> str:
         return " Remove the lines of the Markdown code fence."
     if cause == "Invalid value":
         return ' Text goes in "straight quotes", and `true` and `false` are lower-case.'
-    if cause.endswith(("inline table", "for a key part")) and rest.strip()[:1] in "}#" and not READS_TOML_1_1:
-        return " An inline table on several lines, or with a trailing comma, needs tomli 2.4 or later."
     return ""
 
 
