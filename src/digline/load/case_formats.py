@@ -10,7 +10,7 @@ from typing import Any
 
 from digline.core.errors import Problem, Refusal
 from digline.core.wording import describe, join_names, shorten
-from digline.load.case_options import CaseOptions, format_cases_path, format_columns
+from digline.load.case_options import CaseOptions, Spelling
 from digline.load.column_names import PROMPTFOO_NOT_RUN
 from digline.load.columns import find_path
 from digline.load.csv_cases import read_csv_table
@@ -31,7 +31,7 @@ class RecordReader:
     location: Location
     """The cases file."""
     options: CaseOptions
-    in_python: bool
+    spelling: Spelling
     header: Location | None = None
     """Once a table has been read: its header."""
     warnings: list[Problem] = field(default_factory=list)
@@ -46,14 +46,16 @@ class RecordReader:
         if suffix not in _SUFFIXES:
             raise Refusal(f"`{name}` is in no format for cases. Save it as one of {join_names(_SUFFIXES)}.")
         if self.options.cases_path and suffix in (*_CSV, *_LINES):
-            raise Refusal(f"`cases_path` has no effect on `{name}`, which is one list of cases. Remove it.")
+            raise Refusal(
+                f"{self.spelling.path} has no effect on `{name}`, which is one list of cases. Remove it."
+            )
         if suffix == ".xlsx":
             if self.options.cases_encoding:
-                raise Refusal("`cases_encoding` has no effect on a workbook. Remove it.")
+                raise Refusal(f"{self.spelling.encoding} has no effect on a workbook. Remove it.")
             with _require_extra(name, "openpyxl defusedxml", "xlsx"):
                 from digline.load.xlsx_cases import read_xlsx_table
             return self._read_table(
-                read_xlsx_table(self._path, self.options.cases_path, self.location, known, self.in_python)
+                read_xlsx_table(self._path, self.options.cases_path, self.location, known, self.spelling)
             )
         # Excel on Windows saves CSV as cp1252 unless told otherwise.
         text = with_lf(self._decode(read_bytes(self._path), "cp1252" if suffix in _CSV else None))
@@ -78,7 +80,7 @@ class RecordReader:
         if not decoded or (decoded.is_legacy and not decoded.is_plausible):
             raise Refusal(
                 f"line {find_non_utf8_line(data)} of `{name}` is not UTF-8 text. "
-                f"Set `cases_encoding` to the file's encoding, such as {_ENCODINGS}."
+                f"Set {self.spelling.encoding} to the file's encoding, such as {_ENCODINGS}."
             )
         if decoded.is_legacy:
             words = re.findall(r"[^\s,;|\"]+", decoded.text)
@@ -86,7 +88,8 @@ class RecordReader:
                 " ".join([each for each in words if each.isprintable() and not each.isascii()][:4])
             )
             start = f"Warning: `{name}` is not UTF-8, and was read as Windows-1252"
-            fix = 'Set `cases_encoding`: to "cp1252" if that is right, or else to the file\'s encoding.'
+            setting = self.spelling.encoding
+            fix = f'Set {setting}: to "cp1252" if that is right, or else to the file\'s encoding.'
             self.warnings.append(Problem(f"{start}, as in `{sample}`. {fix}", redacted=f"{start}. {fix}"))
         return decoded.text
 
@@ -97,11 +100,11 @@ class RecordReader:
         except UnicodeError as error:
             line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
             raise Refusal(
-                f"line {line} of `{name}` is not {encoding} text. Correct `cases_encoding`."
+                f"line {line} of `{name}` is not {encoding} text. Correct {self.spelling.encoding}."
             ) from None
         if not data.isascii() and (unicode := decode(data)) and unicode.text != text:
             message = f"`{name}` was read as {encoding}, but is valid Unicode. If it was saved anew"
-            self.warnings.append(Problem(f"Warning: {message}, remove `cases_encoding`."))
+            self.warnings.append(Problem(f"Warning: {message}, remove {self.spelling.encoding}."))
         return text
 
     def _warn(self, message: str) -> None:
@@ -117,7 +120,7 @@ class RecordReader:
                 "which look like rows and are not run as cases. If the quote is part of the text, put that "
                 'cell in quotes and double each quote inside it ("").'
             )
-        fix = format_columns({}, self.in_python) if self.options.columns is None else None
+        fix = self.spelling.advise_columns({}) if self.options.columns is None else None
         return read_table_records(table, self.location, fix)
 
     def _read_list(self, document: Any, location: Location) -> Records:
@@ -133,17 +136,18 @@ class RecordReader:
                 self._warn(f"`defaultTest.assert` {PROMPTFOO_NOT_RUN}")
             return [(each, location.at(*steps, n, label=f"case #{n + 1}")) for n, each in enumerate(records)]
         if path:
-            problem = (
-                f"`cases_path` names `{path}`, which is {describe(records) if steps else 'not in the file'}."
-            )
+            found = describe(records) if steps else "not in the file"
+            problem = f"{self.spelling.path} names `{path}`, which is {found}."
         else:
             problem = f"a cases file is one list, and this is {describe(document)}."
         if lists := sorted(
             _find_lists(document), key=lambda found: (not found[0].endswith(("cases", "tests")), -found[1])
         ):
-            fix = f"To name the list of cases, {format_cases_path(lists[0][0], self.in_python)}"
+            fix = f"To name the list of cases, {self.spelling.advise_path(lists[0][0])}"
         else:
-            fix = "Remove `cases_path`." if isinstance(document, list) else "Put the cases in a list."
+            fix = (
+                f"Remove {self.spelling.path}." if isinstance(document, list) else "Put the cases in a list."
+            )
         self.location.report(f"{problem} {fix}")
         return []
 

@@ -72,18 +72,32 @@ def _format_setting(key: str, value: str) -> str:
     return f"{key} = {json.dumps(value, ensure_ascii=False)}"
 
 
-def format_cases_path(path: str, in_python: bool) -> str:
-    """Returns the end of a sentence that tells the user to set `cases_path`, with the line to paste."""
-    place = "pass this to `load_cases`" if in_python else "put this under `[suite]` in the suite file"
-    return f"{place}:\n{_format_setting('cases_path', path)}"
+class Spelling:
+    """How a message names these settings, and says to set them. This one is for a TOML suite."""
+
+    path = "`cases_path`"
+    encoding = "`cases_encoding`"
+
+    def advise_path(self, path: str) -> str:
+        """Returns the end of a sentence that tells the user to set this path, with the line to paste."""
+        return f"put this under `[suite]` in the suite file:\n{_format_setting('cases_path', path)}"
+
+    def advise_columns(self, columns: Mapping[str, str]) -> str:
+        """Returns the end of a sentence that tells the user to add this mapping, with the lines to paste."""
+        lines = [_format_setting(_quote_key(name), source) for name, source in columns.items()]
+        return "\n".join(["put this in the suite file:", "[suite.columns]", *lines])
 
 
-def format_columns(columns: Mapping[str, str], in_python: bool) -> str:
-    """Returns the end of a sentence that tells the user to add this mapping, with the lines to paste."""
-    if in_python:
+class PythonSpelling(Spelling):
+    def advise_path(self, path: str) -> str:
+        return f"pass this to `load_cases`:\n{_format_setting('cases_path', path)}"
+
+    def advise_columns(self, columns: Mapping[str, str]) -> str:
         return f"pass this to `load_cases`:\ncolumns={json.dumps(dict(columns), ensure_ascii=False)}"
-    lines = [_format_setting(_quote_key(name), source) for name, source in columns.items()]
-    return "\n".join(["put this in the suite file:", "[suite.columns]", *lines])
+
+
+IN_TOML = Spelling()
+IN_PYTHON = PythonSpelling()
 
 
 def _quote_key(name: str) -> str:

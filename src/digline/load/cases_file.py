@@ -14,7 +14,7 @@ from digline.core.values import Message
 from digline.core.wording import shorten
 from digline.load.case_formats import RecordReader
 from digline.load.case_ids import PENDING_ID, assign_ids
-from digline.load.case_options import CASE_FORM, CaseOptions
+from digline.load.case_options import CASE_FORM, IN_TOML, CaseOptions, Spelling
 from digline.load.column_advice import ColumnAdvisor
 from digline.load.column_names import KNOWN_NAMES, fold_name
 from digline.load.columns import ColumnMapper
@@ -40,7 +40,7 @@ def read_cases(
     options: CaseOptions,
     checks: CheckReader,
     variables: Set[str] | None,
-    in_python: bool = False,
+    spelling: Spelling = IN_TOML,
     parse: bool = False,
 ) -> CasesFile:
     """Returns the valid cases with their locations, and reports the problems of the others.
@@ -49,14 +49,14 @@ def read_cases(
     unknown. `parse` tells that the suite reads an `expected` that is text as JSON.
     """
     columns = options.columns
-    reader = RecordReader(location.in_file(path), options, in_python)
+    reader = RecordReader(location.in_file(path), options, spelling)
     names = [
         *CASE_FORM.rules,
         *(variables or ()),
         *(each.partition(".")[0] for each in (columns or {}).values()),
     ]
     records = reader.read(KNOWN_NAMES.union(map(fold_name, names)))
-    advisor = ColumnAdvisor(records, reader.header or reader.location, columns, variables, in_python)
+    advisor = ColumnAdvisor(records, reader.header or reader.location, columns, variables, spelling)
     if reader.header or columns is not None:
         mapper = ColumnMapper(columns or {}, variables or set(), bool(reader.header), parse)
         if reader.header and not advisor.require_distinct_titles(mapper):

@@ -12,7 +12,7 @@ from digline.core.base import AssertionBase
 from digline.core.checks.judged import unwrap
 from digline.core.errors import Problem
 from digline.core.wording import find_near_miss, join_names, pluralize, shorten, suggest
-from digline.load.case_options import CASE_FORM, TABLE_FIELDS, format_columns
+from digline.load.case_options import CASE_FORM, TABLE_FIELDS, Spelling
 from digline.load.column_names import (
     PROMPTFOO_NOT_RUN,
     QUESTION_NAMES,
@@ -50,7 +50,7 @@ class ColumnAdvisor:
     """The header, or the file if it has none."""
     columns: Mapping[str, str] | None
     variables: Set[str] | None
-    in_python: bool
+    spelling: Spelling
     warnings: list[Problem] = field(default_factory=list)
 
     @property
@@ -62,7 +62,7 @@ class ColumnAdvisor:
         return list({key: None for row in self._rows for key in row})
 
     def _offer(self, added: Mapping[str, str]) -> str:
-        return format_columns({**(self.columns or {}), **added}, self.in_python)
+        return self.spelling.advise_columns({**(self.columns or {}), **added})
 
     def _suggest(self) -> dict[str, str]:
         """Returns the likely mappings that the user's own do not cover."""

@@ -5,6 +5,7 @@ Only the variables that the suite knows are kept. Any other column may be a mark
 the mark away.
 """
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from digline.core.values import Message
 from digline.core.verdict import Status
 from digline.core.wording import describe, join_names, pluralize, shorten
 from digline.load.case_formats import RecordReader
-from digline.load.case_options import CASE_FORM, CaseOptions, format_cases_path
+from digline.load.case_options import CASE_FORM, CaseOptions, Spelling
 from digline.load.cases_file import read_output
 from digline.load.column_names import KNOWN_NAMES, fold_name
 from digline.load.columns import ColumnMapper
@@ -37,11 +38,14 @@ _REQUIRED = {"output": "the answer that was marked", "mark": "`pass` or `fail`"}
 _MARKS: Mapping[str, Status] = {"pass": "pass", "fail": "fail"}
 _CASE_FIELDS = ("id", "vars", "expected", "context", "metadata", "group", "turns", "suspended")
 # The readers name a suite's settings. Here those are options of the command.
-_AS_OPTIONS = {
-    format_cases_path("", in_python=False).removesuffix('""'): "add --marks-path ",
-    "`cases_path`": "--marks-path",
-    "`cases_encoding`": "--marks-encoding",
-}
+
+
+class _OptionSpelling(Spelling):
+    path = "--marks-path"
+    encoding = "--marks-encoding"
+
+    def advise_path(self, path: str) -> str:
+        return f"add --marks-path {json.dumps(path, ensure_ascii=False)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,26 +58,22 @@ def read_marks(path: Path, loaded: LoadedSuite, inner_path: str | None, encoding
     """Returns the marked answers, or raises a `Refusal` that lists every problem with its line."""
     location, found = Location(Path("--marks")), MarksFile([], [])
     with location.catch_refusal():
-        reader = RecordReader(location.in_file(path), CaseOptions({}, inner_path, encoding), in_python=False)
+        reader = RecordReader(
+            location.in_file(path), CaseOptions({}, inner_path, encoding), _OptionSpelling()
+        )
         variables = _list_variables(loaded)
         records = reader.read(KNOWN_NAMES.union(_REQUIRED, _CASE_FIELDS, map(fold_name, variables)))
         if _require_columns(records, reader.header or reader.location):
             builder = _AnswerBuilder(loaded, variables, is_table=bool(reader.header))
             built = (builder.build(number, *record) for number, record in enumerate(records, 1))
             answers = list(filter(None, built))
-            found = MarksFile(answers, [*map(_name_options, reader.warnings), *builder.list_notes()])
+            found = MarksFile(answers, [*reader.warnings, *builder.list_notes()])
     if not (found.answers or location.problems):
-        location.in_file(path).report(*["there is no marked answer to judge. Add one."] * 2)
+        message = "there is no marked answer to judge. Add one."
+        location.in_file(path).report(message, redacted=message)
     if location.problems:
-        raise Refusal(*map(_name_options, location.to_refusal().problems))
+        raise Refusal(*location.to_refusal().problems)
     return found
-
-
-def _name_options(problem: Problem) -> Problem:
-    message, redacted = problem.message, problem.redacted
-    for setting, option in _AS_OPTIONS.items():
-        message, redacted = message.replace(setting, option), redacted and redacted.replace(setting, option)
-    return Problem(message, redacted=redacted)
 
 
 def _list_variables(loaded: LoadedSuite) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from digline.core.errors import Refusal
-from digline.load.case_options import CaseOptions
+from digline.load.case_options import IN_PYTHON, CaseOptions
 from digline.load.cases_file import CasesFile, read_cases
 from digline.load.forms import CheckReader
 from digline.load.locations import Location
@@ -41,7 +41,7 @@ def load_cases(
     names = {variables} if isinstance(variables, str) else set(variables)
     with location.catch_refusal():
         found = read_cases(
-            file, location, options, CheckReader(), names or None, in_python=True, parse=bool(parse)
+            file, location, options, CheckReader(), names or None, spelling=IN_PYTHON, parse=bool(parse)
         )
         if not (found.cases or location.problems):
             location.report(f"`{file.name}` holds no case. Add one.")

@@ -21,7 +21,7 @@ from openpyxl.utils.escape import unescape
 
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, suggest
-from digline.load.case_options import format_cases_path
+from digline.load.case_options import Spelling
 from digline.load.locations import Location
 from digline.load.tables import MAX_LINES_ABOVE_HEADER, Table, TableRow, find_header
 from digline.run.files import MOST_MEGABYTES, read_bytes, with_lf
@@ -36,13 +36,13 @@ _TOTAL = re.compile(r"\b(?:SUM|AVERAGE|COUNT|MEDIAN|MIN|MAX|SUBTOTAL)\w*\((?:\d+
 
 
 def read_xlsx_table(
-    path: Path, sheet_name: str | None, location: Location, known: Set[str], in_python: bool
+    path: Path, sheet_name: str | None, location: Location, known: Set[str], spelling: Spelling
 ) -> Table:
     """Returns the table on the named sheet, or on the only one. `known` are names that mark a header."""
     data = read_bytes(path)
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it would not save.
-            rows = _read_rows(data, sheet_name, location, in_python)
+            rows = _read_rows(data, sheet_name, location, spelling)
     except Refusal:
         raise
     except Exception as error:  # A damaged file fails in zipfile, zlib, the XML parser or openpyxl.
@@ -60,13 +60,13 @@ def read_xlsx_table(
     return Table(rows[:index], rows[index], rows[index + 1 :])
 
 
-def _read_rows(data: bytes, sheet_name: str | None, location: Location, in_python: bool) -> list[TableRow]:
+def _read_rows(data: bytes, sheet_name: str | None, location: Location, spelling: Spelling) -> list[TableRow]:
     """Returns the rows that are not blank, without their trailing blank cells."""
     archive = zipfile.ZipFile(io.BytesIO(data))
     if sum(each.file_size for each in archive.infolist()) > MOST_MEGABYTES * 2**20:
         _refuse_size(f"{MOST_MEGABYTES} MB", location)
     with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
-        sheet = _choose_sheet(book, sheet_name, location.file.name, in_python)
+        sheet = _choose_sheet(book, sheet_name, location.file.name, spelling)
         # Read-only mode, which bounds the memory, tells nothing of merged cells or of formulas.
         xml = archive.read(sheet._worksheet_path)
         _limit_cells(xml.count(b"<c ") + xml.count(b"<c>"), location)
@@ -87,12 +87,12 @@ def _read_rows(data: bytes, sheet_name: str | None, location: Location, in_pytho
     return [TableRow(line, cells) for line, cells in rows.items()]
 
 
-def _choose_sheet(book: Any, name: str | None, file_name: str, in_python: bool) -> Any:
+def _choose_sheet(book: Any, name: str | None, file_name: str, spelling: Spelling) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if name is not None:
         if name not in sheets:
             raise Refusal(
-                f"`cases_path` names `{name}`, which is no sheet of `{file_name}`. {suggest(name, sheets)}"
+                f"{spelling.path} names `{name}`, which is no sheet of `{file_name}`. {suggest(name, sheets)}"
             )
         return sheets[name]
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
@@ -100,7 +100,7 @@ def _choose_sheet(book: Any, name: str | None, file_name: str, in_python: bool) 
     if len(used) > 1:
         raise Refusal(
             f"`{file_name}` has the sheets {join_names(used)}. To name the one with the cases, "
-            + format_cases_path(used[0], in_python)
+            + spelling.advise_path(used[0])
         )
     return sheets[used[0]] if used else visible[0]
 
