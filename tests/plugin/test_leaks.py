@@ -129,3 +129,21 @@ def test_a_secret_that_is_echoed_with_escapes_reaches_no_output_or_file(project,
         ran = project.run(*OUTPUTS)
     assert "you sent [secret]" in ran.text
     assert "private" not in everything(project, ran) + project.runs()[0].read_text()
+
+
+REPORT_LOG = """
+    import json, os
+
+    def pytest_runtest_logreport(report):
+        if "PYTEST_XDIST_WORKER" not in os.environ:
+            with open("out.log", "a") as log:
+                print(json.dumps(report._to_json(), default=repr), file=log)
+"""
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_plugin_that_logs_whole_reports_gets_no_withheld_text(project, talkative, workers):
+    project.write("conftest.py", REPORT_LOG)
+    project.xdist("-n", workers, "--digline-redact")
+    logged = (project.path / "out.log").read_text()
+    assert "scored 0.10, under the threshold of 0.50" in logged and "MARKER" not in logged

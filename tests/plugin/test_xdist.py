@@ -63,6 +63,13 @@ def test_workers_gate_and_explain_as_one_process_does(project):
     assert project.xdist("-n2", "--digline-replay", "--digline-items=case").asked == []
 
 
+def test_a_row_reaches_the_controller_whatever_its_text_holds(project):
+    odd = "lambda prompt: JudgeReply(0.1, 'odd \\ud800 \\x00 reason')"
+    project.suite(f"rubric(judge={odd})", "[Case('a'), Case('b')]")
+    ran = project.xdist("-n1")
+    assert ran.status == 1 and ran.text.count("reason    odd \\ud800 \\x00 reason") >= 2
+
+
 def test_cases_with_their_own_fixtures_spread_and_an_aggregate_gathers_the_rest(project):
     project.suite(CHECKS, CASES, target="def target(case, tmp_path):\n    return look_up(case)")
     ran = project.xdist("-n2", "-k", "c0 or accuracy")

@@ -22,7 +22,7 @@ _VARYING = {
 }
 
 
-def gather_output(suite, folder):
+def gather_output(suite, folder, *options):
     """Runs a copy of the frozen suite in `folder`, and returns each output by its file's name."""
     shutil.copytree(FROZEN / suite, folder, dirs_exist_ok=True)
     (folder / "stored").rename(folder / ".digline")
@@ -30,7 +30,7 @@ def gather_output(suite, folder):
     outputs = {"diff.txt": run_module(folder, ["digline", "diff", *run_keys], {})}
 
     reports = ["--digline-report=report.md", "--digline-report=report.json"]
-    outputs["terminal.txt"] = run_pytest(folder, "worse", *reports)
+    outputs["terminal.txt"] = run_pytest(folder, "worse", *reports, *options)
     for name in ("report.md", "report.json"):
         outputs[name] = (folder / name).read_text(encoding="utf-8")
     return {name: _mask_what_varies(text) for name, text in outputs.items()}
