@@ -123,7 +123,11 @@ def test_skipped_rows_are_counted_and_under_strict_are_errors(promoted, hider):
 
 def test_a_suite_that_skips_itself_is_named_and_under_strict_an_error(promoted):
     promoted.suite(target="target = look_up\npytest.importorskip('no_such_sdk')")
-    assert "suite.py was skipped: it skips itself" in promoted.run().text
+    assert "suite.py was skipped: it skips itself" in promoted.run("--digline-report=out.json").text
+    (reported,) = json.loads((promoted.path / "out.json").read_text("utf-8"))["suites"]
+    (baseline,) = promoted.path.glob(".digline/*/baselines/*/*.json")
+    assert baseline.match("{tenant}/baselines/{name}/{environment}.json".format(**reported))
+    assert reported["verdict"] == "skipped"
     assert promoted.run(STRICT).status == 2
 
 

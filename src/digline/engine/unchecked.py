@@ -25,18 +25,17 @@ from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import find_undeclared
-from digline.store.paths import BaselineIndex, StorePaths, read_owner
+from digline.store.paths import BaselineIndex, StorePaths, find_baselines, read_owner
 
 
 @dataclass(frozen=True, slots=True)
 class UncheckedBaseline:
     path: str
     """Of the suite file or the baseline, from the root directory."""
-    info: SuiteInfo
+    info: SuiteInfo | None
+    """How reports name it. None if no baseline goes unchecked, and the summary alone then names it."""
     why: str
     is_red: bool = False
-    in_reports: bool = True
-    """False if no baseline goes unchecked. The summary alone then names it."""
     is_partial: bool = False
     """Some of its rows do run."""
     compared: str | None = None
@@ -44,6 +43,7 @@ class UncheckedBaseline:
 
     def to_finished_run(self) -> FinishedRun:
         """Returns it in the form of a run, so that no report of the session says "passed"."""
+        assert self.info, "only what reports name is turned into a run"
         row = Row(RUN, BASELINE_ROW, *decide_unrun(self.why, is_red=self.is_red))
         report = SuiteReport(
             self.info, (row,), notes=() if self.is_red else (self.describe_skip(),), path=self.path
@@ -89,14 +89,28 @@ def describe_orphan(
     else:
         cause = "it names no suite file. Restore it"
     why = f"nothing is held against this baseline, because {cause}, or else delete {format_path(baseline)}."
-    info = SuiteInfo(paths.tenant, paths.name, paths.environment, owner or "", "", paths.environment)
-    return UncheckedBaseline(path, info, why, is_red=strict)
+    return UncheckedBaseline(path, _name_after_baseline(paths, owner or ""), why, is_red=strict)
+
+
+def describe_self_skipped(
+    suite_file: Path, path: str, why: str, environment: str | None
+) -> UncheckedBaseline:
+    """Describes a suite file that skipped itself as it was imported, so that only a baseline can name it."""
+    places = [StorePaths.of_baseline(baseline) for baseline in find_baselines(suite_file)]
+    if not places:
+        return UncheckedBaseline(path, None, why)
+    chosen = next((place for place in places if place.environment == environment), places[0])
+    return UncheckedBaseline(path, _name_after_baseline(chosen, suite_file.name), why)
+
+
+def _name_after_baseline(paths: StorePaths, file: str) -> SuiteInfo:
+    return SuiteInfo(paths.tenant, paths.name, paths.environment, file, "", paths.environment)
 
 
 def describe_skipped(folder: Path, path: str, info: SuiteInfo, why: str) -> UncheckedBaseline:
     """Describes a suite that does not declare the chosen environment, which may be a slip in its name."""
     if not (undeclared := find_undeclared(StorePaths.of(folder, info), info, BaselineIndex(folder))):
-        return UncheckedBaseline(path, info, why, in_reports=False)
+        return UncheckedBaseline(path, None, why)
     return UncheckedBaseline(path, info, f"{UNDECLARED_BASELINE.why}: {', '.join(undeclared)}", is_red=True)
 
 

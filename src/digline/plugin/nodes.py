@@ -17,8 +17,8 @@ import pytest
 
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
-from digline.engine.unchecked import UncheckedBaseline, describe_skipped
-from digline.gate.spec import BASELINE_ROW, SuiteInfo
+from digline.engine.unchecked import UncheckedBaseline, describe_self_skipped, describe_skipped
+from digline.gate.spec import BASELINE_ROW
 from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
@@ -75,15 +75,13 @@ class SuiteFile(compat.CustomModule):
         return self.suite.loaded.module or ModuleType(self.path.stem)
 
     def _account_for_skip(self, why: str) -> None:
-        settings, baselines = self.config.stash[OPTIONS].settings, find_baselines(self.path)
-        if baselines and settings.strict and not settings.promote:
+        options = self.config.stash[OPTIONS]
+        unchecked = describe_self_skipped(self.path, self.file_id, why, self._compared or options.env)
+        if unchecked.info and options.settings.strict and not options.settings.promote:
             raise self.CollectError(
                 f"{format_path(self.path)} has a baseline, but {why}. {SKIPPED_UNDER_STRICT}"
             )
-        info = SuiteInfo("", "", "", self.path.name, "", "")
-        SessionHooks.of(self.config).coordinator.add_unchecked(
-            UncheckedBaseline(self.file_id, info, why, in_reports=bool(baselines))
-        )
+        SessionHooks.of(self.config).coordinator.add_unchecked(unchecked)
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
         try:

@@ -127,9 +127,7 @@ class ReportingHooks:
         """Returns the reason, if it cannot."""
         from digline.report import render
 
-        skipped = (
-            each for each in self._coordinator.unchecked.values() if each.in_reports and not each.is_red
-        )
+        skipped = (each for each in self._coordinator.unchecked.values() if each.info and not each.is_red)
         comparisons = [
             each.report for each in (*self._finished, *(each.to_finished_run() for each in skipped))
         ]

@@ -146,14 +146,9 @@ class SessionHooks:
             self._changes.decide([suite for suite in selected if not suite.skipped])
         for suite, items in selected.items():
             if why := suite.skipped:
+                info = suite.spec.info if suite.is_unchanged else None
                 self.coordinator.add_unchecked(
-                    UncheckedBaseline(
-                        suite.path,
-                        suite.spec.info,
-                        why,
-                        in_reports=suite.is_unchanged,
-                        compared=suite.compared,
-                    )
+                    UncheckedBaseline(suite.path, info, why, compared=suite.compared)
                 )
             else:
                 suite.worker = self._start_worker(suite, items)
