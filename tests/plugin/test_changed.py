@@ -148,7 +148,7 @@ def test_a_provider_suite_below_the_git_root_needs_no_key_and_no_depends_on(repo
 def test_a_function_or_http_target_without_depends_on_always_runs(repository):
     repository.suite(cases="a")
     repository.promote()
-    assert json.loads(text := repository.baseline().read_text())["format"] == 1 and "depends_on" not in text
+    assert "depends_on" not in repository.baseline().read_text()
     repository.toml("${DIGLINE_URL}")
     repository.edit("suite.toml", "desk", "web")
     commit("Start")

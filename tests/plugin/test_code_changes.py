@@ -105,7 +105,7 @@ def test_what_cannot_change_a_score_is_no_change(promoted, monkeypatch, tmp_path
 
 def test_a_baseline_with_no_record_stays_green_and_gains_one_at_any_promotion(promoted):
     recorded = promoted.baseline().read_text()
-    older = re.sub(r', "(code|paths)": "\w+"', "", recorded).replace('"format": 2', '"format": 1')
+    older = re.sub(r', "(code|paths)": "\w+"', "", recorded).replace('"format": 3', '"format": 1')
     promoted.baseline().write_text(older)
     assert promoted.run("--digline-strict").status == 0
     promoted.promote("-k", "calm")

@@ -92,8 +92,11 @@ def test_ctrl_c_writes_nothing(project):
         (lambda text: "", "it is empty"),
         (lambda text: text[:200], "it is not whole JSON"),
         (lambda text: f"<<<<<<< ours\n{text}=======\n>>>>>>> theirs\n", "git conflict markers"),
-        (lambda text: text.replace('"format": 1', '"format": 99'), "Upgrade digline"),
-        (lambda text: text.replace('"score": 1.0', '"score": "high"'), "case `a`: expected a number"),
+        (lambda text: text.replace('"format": 3', '"format": 99'), "Upgrade digline"),
+        (
+            lambda text: text.replace('"score": 1.0', '"score": "high"'),
+            "case `a`: Expected `int | float`, got `str` - at `$.entries[0].score`",
+        ),
     ],
 )
 def test_an_unreadable_baseline_errors_every_row_before_any_call(project, damage, says):

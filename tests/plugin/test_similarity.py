@@ -1,7 +1,5 @@
 """`Similarity` through pytest: its calls are planned, counted, capped, retried and reused."""
 
-import json
-
 import pytest
 
 from digline.core import EvaluatorInputs, Similarity
@@ -78,7 +76,6 @@ def test_a_coordinate_in_toml_is_priced_reused_and_watched(project, server):
     assert ran.status == 0 and "2 judge calls, $0.000040, 2,000 tokens" in ran.text
     assert server.requests[0].json["input"] == ["ok", "six"]
     assert "4.000123" not in project.runs()[0].read_text()
-    assert json.loads(project.baseline().read_text())["format"] == 1
 
     assert project.run("--digline-replay").status == 0 and len(server.requests) == 2
     project.edit("suite.toml", "3-small", "3-large")

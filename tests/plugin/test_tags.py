@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from digline.store.format import SUITE_SPEC
+from digline.gate.spec import SuiteSpec
+from digline.store.codec import from_builtins
 from tests.support.server import Server
 
 STRICT = ("--strict-markers", "-W", "error")
@@ -26,7 +27,7 @@ def test_workers_select_by_tag_and_the_run_keeps_the_tags(project):
     ran = project.xdist("-n2", "-m", "skip", *STRICT)
     assert (ran.status, ran.outcomes) == (0, {"a::contains": "passed"})
     outline = json.loads(project.runs()[0].read_text().splitlines()[0])["start"]["outline"]
-    cases = SUITE_SPEC.read(outline).config.cases
+    cases = from_builtins(outline, SuiteSpec).config.cases
     assert [cases[each].tags for each in "abc"] == [("skip", "eu"), ("eu",), ()]
 
 

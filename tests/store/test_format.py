@@ -1,13 +1,14 @@
 import json
+import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from digline.cli import main
-from digline.store import format as stored
 from digline.store.baseline_text import read_baseline, write_baseline
-from digline.store.codec import COUNT, TEXT, Items, Key, Malformed, Record, Table
+from digline.store.baselines import compute_key
+from digline.store.codec import Malformed, to_line, unpack
+from digline.store.format import RunLine, RunStart, read_record
 
 RELEASED = Path(__file__).parents[1] / "release" / "data"
 
@@ -25,65 +26,70 @@ def edit_run(path, change):
 
 def reverse_keys(data):
     if isinstance(data, dict):
-        return {key: reverse_keys(each) for key, each in reversed(data.items())}
-    return [reverse_keys(each) for each in data] if isinstance(data, list) else data
+        return {key: reverse_keys(value) for key, value in reversed(data.items())}
+    return [reverse_keys(item) for item in data] if isinstance(data, list) else data
 
 
-def test_every_field_of_a_stored_class_has_a_key():
-    def records(codec):
-        if isinstance(codec, Record):
-            yield codec
-        for inner in [key.codec for key in codec.keys.values()] if isinstance(codec, Record) else []:
-            yield from records(inner)
-        if isinstance(codec, Items | Table):
-            yield from records(codec.item)
-
-    found = [
-        each
-        for top in (stored.BASELINE, stored.SNAPSHOT, *stored.RUN_LINES.values())
-        for each in records(top)
-    ]
-    assert max(each.newest_format for each in found) <= stored.NEWEST_FORMAT
-    classes = [each for each in found if hasattr(each.build, "__struct_fields__")]
-    assert len({each.build for each in classes}) > 15
-    for record in classes:
-        unstored = {"stored_as", "costs", "latencies", "kept_answer", "seconds"}
-        assert set(record.attributes) == set(record.build.__struct_fields__) - unstored
+def set_format(data, number):
+    return re.sub(rb'"format": \d+', b'"format": %d' % number, data, count=1)
 
 
-def test_released_files_are_written_back_byte_for_byte():
-    baselines, runs = list(RELEASED.glob("**/baselines/*/*.json")), list(RELEASED.glob("**/*.jsonl"))
-    assert baselines and runs
-    for path in baselines:
-        assert write_baseline(read_baseline(path.read_bytes())) == path.read_bytes()
-    for line in (line for path in runs for line in path.read_text().splitlines()):
-        ((kind, data),) = json.loads(line).items()
-        number, record = data.pop("format", 1), stored.RUN_LINES[kind]
-        written, needed = stored.write_record(record, record.read(data))
-        assert written == data and needed <= number
+def assert_holds(written, stored):
+    """Every stored value is written again. 1 and 1.0 are not the same."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(written[key], value)
+    elif isinstance(stored, list):
+        for pair in zip(written, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert repr(written) == repr(stored)
 
 
-def test_a_value_is_written_in_the_lowest_format_that_holds_it():
-    inner = Record(SimpleNamespace, Key("old", TEXT), Key("new", COUNT, 0, attribute="renamed", since=3))
-    outer = Record(SimpleNamespace, Key("cases", Table(Items(inner))))
-    for value, expected in [(0, ({"old": "x"}, 1)), (7, ({"old": "x", "new": 7}, 3))]:
-        held = SimpleNamespace(cases={"a": (SimpleNamespace(old="x", renamed=value),)})
-        data, number = stored.write_record(outer, held)
-        assert (data["cases"]["a"][0], number) == expected
-        assert outer.read(data) == held
+def test_released_baselines_are_written_back_byte_for_byte_but_for_their_format():
+    paths = list(RELEASED.glob("**/baselines/*/*.json"))
+    assert paths
+    for path in paths:
+        assert write_baseline(read_baseline(path.read_bytes())) == set_format(path.read_bytes(), 3)
 
 
-def test_format_1_refuses_an_unknown_key(project):
+def test_released_runs_are_read_whole():
+    paths = list(RELEASED.glob("**/*.jsonl"))
+    assert paths
+    for path in paths:
+        first, *lines = map(json.loads, path.read_text().splitlines())
+        number = first["start"].pop("format")
+        for data, shape in [(first["start"], RunStart), *((line, RunLine) for line in lines)]:
+            record = read_record(data, shape, number)
+            assert_holds(json.loads(to_line(record)), data)
+            assert unpack(to_line(record), shape) == record
+
+
+@pytest.mark.parametrize("number", [1, 3])
+def test_an_unknown_key_is_damage(project, capsys, number):
     project.suite()
     project.promote()
     edit_baseline(project, lambda document: document["cases"]["a"].update(note="x"))
-    with pytest.raises(Malformed, match="case `a`: unknown key 'note'"):
+    edit_baseline(project, lambda document: document.update(format=number))
+    with pytest.raises(Malformed, match=r"case `a`: .*unknown field `note`"):
         read_baseline(project.baseline().read_bytes())
 
+    def annotate(line):
+        if "start" in line:
+            line["start"]["format"] = number
+        else:
+            line["aside"] = 1
+        return line
 
-def test_a_promotion_keeps_unknown_keys_except_those_of_an_entry_that_it_replaces(project):
+    edit_run(project.runs()[0], annotate)
+    assert main(["compare"]) == 64
+    assert re.search(r"line 2: .*unknown field `aside`.* run the suite again", capsys.readouterr().err)
+
+
+def test_unknown_keys_of_a_format_2_baseline_are_passed_over_and_go_when_it_is_rewritten(project):
     project.suite()
     project.promote()
+    plain = project.baseline().read_bytes()
 
     def annotate(document):
         document.update(format=2, team="blue")
@@ -94,36 +100,70 @@ def test_a_promotion_keeps_unknown_keys_except_those_of_an_entry_that_it_replace
 
     edit_baseline(project, annotate)
     assert project.run("--digline-strict").status == 0
-    project.answer(b="no")
-    project.promote()
-    document = json.loads(project.baseline().read_bytes())
-    assert (document["format"], document["team"], document["rules"]["checks"][0]["title"]) == (
-        2,
-        "blue",
-        "Says ok",
-    )
-    assert [case["rule"]["tags"] for case in document["cases"].values()] == [["smoke"]] * 3
-    assert [case["entries"][0].get("seen") for case in document["cases"].values()] == [
-        {"by": [1]},
-        None,
-        {"by": [1]},
-    ]
+    assert write_baseline(read_baseline(project.baseline().read_bytes())) == plain
+
+    edit_baseline(project, lambda document: document["cases"]["b"]["entries"][0].update(score="high"))
+    with pytest.raises(Malformed, match=r"case `b`: .*entries\[0\]\.score"):
+        read_baseline(project.baseline().read_bytes())
 
 
-def test_a_replay_carries_unknown_keys_into_its_own_run_and_raises_its_format(project):
+def test_unknown_keys_of_a_format_2_run_are_passed_over_and_not_carried_into_a_replay(project):
     project.suite()
     project.run()
 
     def annotate(line):
         ((kind, data),) = line.items()
-        return {kind: {**data, "colour": "red", **({"format": 2} if kind == "start" else {})}, "aside": 1}
+        if kind == "start":
+            data["format"] = 2
+        return {kind: {**data, "colour": "red"}, "aside": 1}
 
     edit_run(project.runs()[0], annotate)
     assert project.run("--digline-replay").status == 0
-    first, *lines = map(json.loads, project.runs()[1].read_text().splitlines())
-    assert first["start"]["format"] == 2
-    assert [line["answer"]["colour"] for line in lines if "answer" in line] == ["red"] * 3
-    assert "end" in lines[-1]
+    replay = project.runs()[1].read_text()
+    first, *lines = map(json.loads, replay.splitlines())
+    assert first["start"]["format"] == 3
+    assert sum("answer" in line for line in lines) == 3
+    assert "colour" not in replay
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_older_baseline_is_left_alone_until_something_moves(project, capsys, number):
+    project.suite()
+    project.promote()
+    older = set_format(project.baseline().read_bytes(), number)
+    project.baseline().write_bytes(older)
+
+    assert "Nothing moved" in project.promote().text
+    capsys.readouterr()
+    assert main(["promote", "--run=latest", f"--replacing={compute_key(older)}", "--json"]) == 0
+    said = json.loads(capsys.readouterr().out)
+    assert (said["changed"], said["baseline_key"]) == (False, compute_key(older))
+    assert project.baseline().read_bytes() == older
+
+    project.edit("suite.py", "name='desk'", "name='counter'")
+    project.promote()
+    assert project.baseline(name="counter").read_bytes() == older
+
+    project.answer(b="no")
+    project.promote()
+    assert json.loads(project.baseline(name="counter").read_bytes())["format"] == 3
+
+
+def test_numbers_keep_their_spelling(project):
+    project.suite()
+    project.promote()
+    text = project.baseline().read_text().replace('"score": 1.0', '"score": 1, "measured": [1e-07, 1e+22]')
+    assert "1e-07" in text
+    assert write_baseline(read_baseline(text.encode())) == text.encode()
+
+
+@pytest.mark.parametrize("value", ["NaN", "Infinity", "1e999", "true"])
+def test_a_threshold_must_be_a_finite_number(project, value):
+    project.suite()
+    project.promote()
+    text = project.baseline().read_text().replace('"threshold": 1.0', f'"threshold": {value}')
+    with pytest.raises(Malformed, match=r"rules\.checks\[0\]\.threshold"):
+        read_baseline(text.encode())
 
 
 def test_a_run_from_a_newer_digline_only_says_to_upgrade(project, capsys):

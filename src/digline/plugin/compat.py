@@ -360,7 +360,7 @@ def add_junit_property(config: pytest.Config, name: str, value: object) -> None:
 # xdist
 
 
-def open_worker_channel(node: Any, receive: Callable[[Any, str], None]) -> None:
+def open_worker_channel(node: Any, receive: Callable[[Any, Any], None]) -> None:
     """On the controller: opens an execnet channel to a worker. `receive` gets it and each message."""
     channel = node.gateway.newchannel()
     channel.setcallback(partial(receive, channel))

@@ -29,7 +29,7 @@ class ControllerHooks:
     def pytest_configure_node(self, node: Any) -> None:
         compat.open_worker_channel(node, self._receive)
 
-    def _receive(self, channel: Any, message: str) -> None:
+    def _receive(self, channel: Any, message: Any) -> None:
         with self._starting:
             from digline.engine.coordinator import Coordinator
             from digline.plugin.channel import serve

@@ -13,7 +13,7 @@ from digline.core.wording import describe, make_unique
 from digline.gate.snapshots import SnapshotEntry, build_entry, find_objections
 from digline.plugin import compat
 from digline.report.text import to_one_line
-from digline.store.format import SNAPSHOT
+from digline.store.codec import to_builtins, unpack
 
 
 def _refuse(message: str) -> NoReturn:
@@ -47,10 +47,9 @@ def _to_entries(data: object) -> dict[str, SnapshotEntry]:
 
 def _parse(text: Any) -> Mapping[str, SnapshotEntry]:
     try:
-        entries: Mapping[str, SnapshotEntry] = SNAPSHOT.read(json.loads(text))
+        return unpack(text, dict[str, SnapshotEntry])
     except ValueError:
         return {}  # Absent or damaged: every verdict is then new, and an update rewrites it.
-    return entries
 
 
 class VerdictSnapshots(SingleFileSnapshotExtension):
@@ -58,7 +57,7 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
     records_gains = False
 
     def serialize(self, data: Any, **_: Any) -> str:
-        return json.dumps(SNAPSHOT.write(dict(sorted(_to_entries(data).items()))), indent=2) + "\n"
+        return json.dumps(to_builtins(dict(sorted(_to_entries(data).items()))), indent=2) + "\n"
 
     def matches(self, *, serialized_data: Any, snapshot_data: Any) -> bool:
         return not any(self.diff_lines(serialized_data, snapshot_data))

@@ -5,9 +5,9 @@ Nothing changes these once they have been handed on.
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-from msgspec import field
+from msgspec import field, structs
 
 from digline.core.checks.ids import MissingIds
 from digline.core.fields import is_amount
@@ -47,7 +47,6 @@ class Answer(Record):
     run: str | None = None
     """The key of the run that got it, once another has carried it over."""
     trace: Trace | None = None
-    stored_as: Any = None
 
     def __post_init__(self) -> None:
         if output_kind(self.plain_output) == "conversation":
@@ -98,7 +97,6 @@ class JudgeRecord(Record):
     pair: PairReply | None = None
     provider: bool = False
     """A replay may use it: `question` identifies who gave it, as it does not a function judge."""
-    stored_as: Any = None
 
     def set_reply(self, reply: Any) -> None:
         """Files a reply, without its secrets, under the key of its class."""
@@ -157,11 +155,11 @@ class Evidence(Record):
 
 
 class Pairing(Record):
-    """Which two answers a `Pairwise` result is about."""
+    """Which two answers a judge compared."""
 
-    approved: str | None
+    approved: str | None = None
     """A digest of the approved answer that it was judged against, if there was one."""
-    answer: str
+    answer: str = ""
     """A digest of the answer that promoting the row approves."""
     sample: int = 0
     """Where that answer is in `Evidence.answers`."""
@@ -201,7 +199,9 @@ class CheckResult(Record):
         return self.errored + int(self.metadata.get(ERRORED_VOTES, 0))
 
 
-class CaseResult(Record):
+class StoredResult(Record):
+    """What a run file holds of a finished case."""
+
     case: str
     checks: Mapping[str, CheckResult] = field(name="measures")
     """By check key."""
@@ -215,14 +215,26 @@ class CaseResult(Record):
     rates: Mapping[str, Any] = field(default_factory=dict)
     replayable: bool = True
     """Every answer could be stored just as it was judged."""
+
+
+class CaseResult(StoredResult):
+    """A finished case, with what reports need and a run file's `result` does not hold."""
+
     costs: tuple[Number | None, ...] = ()
     """What each of the target's answers cost, in dollars. Run files hold it with the answers, if at all."""
     latencies: tuple[Number | None, ...] = ()
     """Likewise, how long each took, in milliseconds."""
     kept_answer: str | None = None
-    """The baseline's answer, under today's masks. Run files do not hold it."""
+    """The baseline's answer, under today's masks."""
     seconds: Number = 0.0
-    """How long the case took, with its samples and judges. Run files do not hold it."""
+    """How long the case took, with its samples and judges."""
+
+    @classmethod
+    def from_stored(cls, stored: StoredResult) -> Self:
+        return cls(*structs.astuple(stored))
+
+    def to_stored(self) -> StoredResult:
+        return StoredResult(*(getattr(self, name) for name in StoredResult.__struct_fields__))
 
     def add_measurements(self, answers: Sequence[Answer]) -> None:
         """Takes the costs and latencies of these answers."""
@@ -230,12 +242,12 @@ class CaseResult(Record):
         def read(amount: Any) -> float | None:
             return float(amount) if is_amount(amount) else None
 
-        self.costs = tuple([read(each.cost_usd) for each in answers])
-        self.latencies = tuple([read(each.latency_ms) for each in answers])
+        self.costs = tuple(read(answer.cost_usd) for answer in answers)
+        self.latencies = tuple(read(answer.latency_ms) for answer in answers)
 
     @property
     def adaptive(self) -> bool:
-        return any(each.adaptive for each in self.checks.values())
+        return any(check.adaptive for check in self.checks.values())
 
 
 class CallStats(Record):
@@ -293,6 +305,6 @@ def keep_numbers(metadata: Mapping[str, Any], named: Container[str] = ()) -> dic
 
     def is_numeric(value: Any) -> bool:
         items = value if isinstance(value, list | tuple) else [value]
-        return all(isinstance(each, int | float) for each in items)
+        return all(isinstance(item, int | float) for item in items)
 
     return {key: value for key, value in metadata.items() if key in named or is_numeric(value)}

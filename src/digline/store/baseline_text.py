@@ -7,92 +7,106 @@ shows just what was accepted, and git can merge branches that accepted different
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping
-from functools import cache, partial
-from types import SimpleNamespace
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from msgspec import structs
 
 from digline.core.jsontext import RepeatedKey, reject_repeated_keys, to_json
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.spec import GateConfig
+from digline.gate.spec import CheckSpec
 from digline.run.case import RUN
-from digline.store.codec import Malformed
-from digline.store.format import BASELINE, BASELINE_CASE, is_extensible, write_record
+from digline.store.codec import Malformed, to_builtins
+from digline.store.format import NEWEST_FORMAT, BaselineCase, BaselineFile, read_format_number, read_record
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 _AFTER_A_MERGE = "as when both sides of a merge conflict are kept"
-_one_line = partial(to_json, strict=True)
 
 
-def write_baseline(baseline: Baseline, replacing: bytes | None = None) -> bytes:
-    """Returns the file's content. Keys of a newer digline in the file that it is `replacing` are kept."""
+class _OneLine(dict[str, Any]):
+    """A table that is not spread over several lines."""
+
+
+def write_baseline(baseline: Baseline) -> bytes:
+    """Returns the file's content, in the newest format."""
     config = baseline.config
-    stored = SimpleNamespace(
-        format=1,
+    stored = BaselineFile(
+        format=NEWEST_FORMAT,
         file=baseline.file,
         config=structs.replace(config, artifacts={}, cases={}),
-        artifacts={name: text.split("\n") for name, text in config.artifacts.items()},
-        reported_config=baseline.reported_config,
-        rates=baseline.rates,
+        artifacts={name: _split_lines(text) for name, text in config.artifacts.items()},
+        reported_config=dict(baseline.reported_config),
+        rates=dict(baseline.rates),
         aggregates=_sort_entries(baseline.aggregates),
-        cases={case: _gather_case(baseline, case) for case in sorted(config.cases)},
+        cases={case_id: _gather_case(baseline, case_id) for case_id in sorted(config.cases)},
     )
-    document, document["format"] = write_record(BASELINE, stored, replacing and json.loads(replacing))
+    document = to_builtins(stored)
+    for case in document["cases"].values():
+        case["rule"] = _OneLine(case["rule"])
     # A lone surrogate has no UTF-8 form; written with a backslash it is JSON's own escape.
-    return "".join([*_indent(document, "\n"), "\n"]).encode(errors="backslashreplace")
+    return f"{_lay_out(document, '')}\n".encode(errors="backslashreplace")
 
 
-def _gather_case(baseline: Baseline, case: str) -> SimpleNamespace:
-    answer = baseline.answers.get(case)
-    return SimpleNamespace(
-        spec=baseline.config.cases[case],
-        answer=None if answer is None else answer.split("\n"),
-        entries=_sort_entries(baseline.entries.get(case, {})),
+def _gather_case(baseline: Baseline, case_id: str) -> BaselineCase:
+    answer = baseline.answers.get(case_id)
+    return BaselineCase(
+        baseline.config.cases[case_id],
+        None if answer is None else _split_lines(answer),
+        _sort_entries(baseline.entries.get(case_id, {})),
     )
+
+
+def _split_lines(text: str) -> tuple[str, ...]:
+    return tuple(text.split("\n"))
 
 
 def _sort_entries(entries: Mapping[str, BaselineEntry]) -> tuple[BaselineEntry, ...]:
     return tuple(entries[key] for key in sorted(entries))
 
 
-def _indent(value: Any, margin: str) -> Iterator[str]:
-    if type(value) not in (dict, list) or not value:
-        yield _one_line(value)
-        return
-    is_table, deeper = isinstance(value, dict), margin + "  "
-    yield "{" if is_table else "["
-    for index, item in enumerate(value):
-        yield ("," if index else "") + deeper + (f"{_one_line(item)}: " if is_table else "")
-        yield from _indent(value[item] if is_table else item, deeper)
-    yield margin + ("}" if is_table else "]")
+def _lay_out(value: Any, margin: str) -> str:
+    """Returns JSON with a line for each key of a table, and one line for each item of a list."""
+    if not value or type(value) not in (dict, list, tuple):
+        return _one_line(value)
+    deeper = margin + "  "
+    if isinstance(value, dict):
+        lines = [f"{deeper}{_one_line(key)}: {_lay_out(item, deeper)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{margin}}}"
+    lines = [deeper + _one_line(item) for item in value]
+    return "[\n" + ",\n".join(lines) + f"\n{margin}]"
+
+
+def _one_line(value: object) -> str:
+    return to_json(value, strict=True)
 
 
 def read_baseline(data: bytes) -> Baseline:
-    """Raises `Malformed`, saying what is wrong with the file."""
+    """Reads a file of any format. Raises `Malformed`, saying what is wrong with it."""
     document = _parse(data)
-    lenient = is_extensible(document)
-    if not isinstance(unread := document.get("cases"), dict):
+    format_number = read_format_number(document)
+    unread = document.get("cases")
+    if not isinstance(unread, dict):
         raise Malformed("it has no `cases` table")
-    stored = BASELINE.read({**document, "cases": {}}, lenient)
-    # Popped one by one, so that a large file is not held twice.
-    cases = {case: _read_case(case, unread.pop(case), lenient) for case in list(unread)}
-    config = structs.replace(
-        stored.config,
-        artifacts={name: "\n".join(lines) for name, lines in stored.artifacts.items()},
-        cases={case: each.spec for case, each in cases.items()},
-    )
-    _refuse_repeated_checks(config)
-    return Baseline(
-        stored.file,
-        config,
-        {case: _index_entries(each.entries, case) for case, each in cases.items() if each.entries},
-        _index_entries(stored.aggregates, RUN),
-        {case: "\n".join(each.answer) for case, each in cases.items() if each.answer is not None},
-        stored.reported_config,
-        stored.rates,
-    )
+    stored = read_record({**document, "cases": {}}, BaselineFile, format_number)
+    _refuse_repeated_checks(stored.config.checks)
+    _refuse_repeated_checks(stored.config.aggregates)
+
+    specs = {}
+    entries = {}
+    answers = {}
+    for case_id, case in _read_cases(unread, format_number):
+        _refuse_repeated_checks(case.spec.checks)
+        specs[case_id] = case.spec
+        if case.entries:
+            entries[case_id] = _index_entries(case.entries, case_id)
+        if case.answer is not None:
+            answers[case_id] = "\n".join(case.answer)
+
+    artifacts = {name: "\n".join(lines) for name, lines in stored.artifacts.items()}
+    config = structs.replace(stored.config, artifacts=artifacts, cases=specs)
+    aggregates = _index_entries(stored.aggregates, RUN)
+    return Baseline(stored.file, config, entries, aggregates, answers, stored.reported_config, stored.rates)
 
 
 def _parse(data: bytes) -> Any:
@@ -102,9 +116,11 @@ def _parse(data: bytes) -> Any:
     share = cache(str)
 
     def read_table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        return reject_repeated_keys(
-            [(key, share(each) if type(each) is str else each) for key, each in pairs]
-        )
+        table = reject_repeated_keys(pairs)
+        for key, value in pairs:
+            if type(value) is str:
+                table[key] = share(value)
+        return table
 
     try:
         return json.loads(data, object_pairs_hook=read_table, parse_float=cache(float))
@@ -116,30 +132,30 @@ def _parse(data: bytes) -> Any:
         raise Malformed(f"it is not whole JSON ({error})") from None
 
 
-def _read_case(case: str, data: Any, lenient: bool) -> SimpleNamespace:
-    try:
-        return BASELINE_CASE.read(data, lenient)
-    except Malformed as error:
-        raise Malformed(f"case `{case}`: {error}") from None
+def _read_cases(unread: dict[str, Any], format_number: int) -> Iterator[tuple[str, BaselineCase]]:
+    """Takes the cases out one by one, so that an error names its case and a large file is not held twice."""
+    for case_id in list(unread):
+        try:
+            yield case_id, read_record(unread.pop(case_id), BaselineCase, format_number)
+        except Malformed as error:
+            raise Malformed(f"case `{case_id}`: {error}") from None
 
 
-def _index_entries(entries: tuple[BaselineEntry, ...], case: str) -> dict[str, BaselineEntry]:
+def _index_entries(entries: Sequence[BaselineEntry], case_id: str) -> dict[str, BaselineEntry]:
+    indexed: dict[str, BaselineEntry] = {}
     for entry in entries:
         if not 0 <= entry.score <= 1:
             raise Malformed(f"an entry of `{entry.check}` has the score {entry.score}")
-    indexed = {sys.intern(entry.key): entry for entry in entries}
-    if len(indexed) < len(entries):
-        repeated = next(entry for entry in entries if indexed[entry.key] is not entry)
-        raise Malformed(f"the entry `{case}::{repeated.check}` stands twice, {_AFTER_A_MERGE}")
+        key = sys.intern(entry.key)
+        if key in indexed:
+            raise Malformed(f"the entry `{case_id}::{entry.check}` stands twice, {_AFTER_A_MERGE}")
+        indexed[key] = entry
     return indexed
 
 
-def _refuse_repeated_checks(config: GateConfig) -> None:
-    for checks in (
-        config.checks,
-        config.aggregates,
-        *(case.checks for case in config.cases.values() if case.checks),
-    ):
-        keys = [check.key for check in checks]
-        if repeated := next((check for check in checks if keys.count(check.key) > 1), None):
-            raise Malformed(f"the check `{repeated.row_name}` stands twice, {_AFTER_A_MERGE}")
+def _refuse_repeated_checks(checks: Sequence[CheckSpec]) -> None:
+    seen: dict[str, CheckSpec] = {}
+    for check in checks:
+        if check.key in seen:
+            raise Malformed(f"the check `{seen[check.key].row_name}` stands twice, {_AFTER_A_MERGE}")
+        seen[check.key] = check

@@ -158,8 +158,11 @@ def update_baseline(
             raise Refusal(lookup.problem)
         older = _find_older(paths, info, index)
         current = _choose_current(paths, older)
-        data = write_baseline(merge(lookup), current.read_bytes() if lookup.baseline else None)
-        path, key = paths.baseline if rename else current, compute_key(data)
+        data = write_baseline(merge(lookup))
+        if lookup.baseline and data == write_baseline(lookup.baseline):
+            data = current.read_bytes()  # Nothing moved, so it keeps its format and its key.
+        path = paths.baseline if rename else current
+        key = compute_key(data)
         changed = not path.exists() or key != lookup.key
         if changed:
             _write_synced(draft, data)

@@ -6,18 +6,16 @@ made again if that has changed, or if it cannot be read.
 """
 
 import contextlib
-import json
 from collections import Counter
-from dataclasses import dataclass
 
-from digline.store.codec import COUNT, FLAG, NUMBER, TEXT, Key, Record, to_line
+from digline.run.records import Number, Record
+from digline.store.codec import to_line, unpack
 from digline.store.format import NEWEST_FORMAT
 from digline.store.paths import StorePaths
 from digline.store.runs import SUMMARY_SUFFIX, StoredRun, locate_run, read_run
 
 
-@dataclass(frozen=True, slots=True)
-class RunSummary:
+class RunSummary(Record):
     version: str
     """Tells this state of the run file from any other."""
     kind: str
@@ -28,24 +26,14 @@ class RunSummary:
     errors: int
     calls: int | None = None
     """None if the run did not end, as is the next."""
-    usd: float | None = None
-
-
-_SUMMARY = Record(
-    RunSummary,
-    *(Key(name, TEXT) for name in ("version", "kind")),
-    Key("is_whole", FLAG),
-    *(Key(name, COUNT) for name in ("cases", "passed", "failed", "errors")),
-    Key("calls", COUNT, None),
-    Key("usd", NUMBER, None),
-)
+    usd: Number | None = None
 
 
 def read_summary(paths: StorePaths, key: str) -> RunSummary:
     """Returns the summary of the run with this key. Raises `Refusal` if the run cannot be read."""
     version = _find_version(paths, key)  # Before reading, since the run may still be growing.
     with contextlib.suppress(OSError, ValueError, RecursionError):
-        kept: RunSummary = _SUMMARY.read(json.loads(locate_run(paths, key, SUMMARY_SUFFIX).read_bytes()))
+        kept = unpack(locate_run(paths, key, SUMMARY_SUFFIX).read_text("utf-8"), RunSummary)
         if kept.version == version:
             return kept
     return _keep(paths, key, _summarize(read_run(paths, key), version))
@@ -65,7 +53,9 @@ def _find_version(paths: StorePaths, key: str) -> str:
 
 
 def _summarize(run: StoredRun, version: str) -> RunSummary:
-    statuses = Counter(each.status for result in run.results.values() for each in result.checks.values())
+    statuses: Counter[str] = Counter()
+    for result in run.results.values():
+        statuses.update(check.status for check in result.checks.values())
     total = run.end.spend.total if run.end else None
     return RunSummary(
         version,
@@ -82,5 +72,5 @@ def _summarize(run: StoredRun, version: str) -> RunSummary:
 
 def _keep(paths: StorePaths, key: str, summary: RunSummary) -> RunSummary:
     with contextlib.suppress(OSError):  # The folder may be read-only, and then listing is only slower.
-        locate_run(paths, key, SUMMARY_SUFFIX).write_text(to_line(_SUMMARY.write(summary)))
+        locate_run(paths, key, SUMMARY_SUFFIX).write_text(to_line(summary))
     return summary

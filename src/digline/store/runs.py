@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from msgspec import structs
 
@@ -21,8 +21,16 @@ from digline.core.errors import Refusal
 from digline.gate.spec import SuiteSpec
 from digline.run.files import format_path
 from digline.run.results import Answer, CaseResult, Evidence, JudgeRecord, ReusableCalls, keep_numbers
-from digline.store.codec import OBJECT, Malformed, to_line
-from digline.store.format import RUN_LINES, NewerFormat, RunEnd, RunStart, is_extensible, write_record
+from digline.store.codec import Malformed, from_builtins, to_builtins, to_line
+from digline.store.format import (
+    NEWEST_FORMAT,
+    NewerFormat,
+    RunEnd,
+    RunLine,
+    RunStart,
+    read_format_number,
+    read_record,
+)
 from digline.store.paths import StorePaths
 from digline.store.saved_runs import find_saved_run
 
@@ -59,12 +67,26 @@ class StoredRun:
     def missing_cases(self) -> list[str]:
         """The cases that were not run, or not with all their checks."""
         config = self.spec.config
-        running = (case_id for case_id, case in config.cases.items() if not case.suspended)
-        return [case for case in running if not self.has(case, (each.key for each in config.checks_of(case)))]
+        missing = []
+        for case_id, case in config.cases.items():
+            keys = (check.key for check in config.checks_of(case_id))
+            if not case.suspended and not self.has(case_id, keys):
+                missing.append(case_id)
+        return missing
 
     def has(self, case: str, keys: Iterable[str | None]) -> bool:
         """Tells whether it ran these checks on this case."""
         return case in self.results and all(key in self.results[case].checks for key in keys)
+
+    def add(self, line: RunLine) -> None:
+        if line.answer:
+            self.answers[line.answer.case][line.answer.sample] = line.answer
+        if line.reply:
+            self.replies[line.reply.case].append(line.reply)
+        if line.result:
+            self.results[line.result.case] = CaseResult.from_stored(line.result)
+        if line.end:
+            self.end = line.end
 
 
 def make_run_key(config_hash: str) -> str:
@@ -180,61 +202,47 @@ def _read_saved_run(paths: StorePaths, given: Path, any_environment: bool) -> St
 
 def _check_references(run: StoredRun) -> None:
     """Raises `Malformed` if the lines of a file, each well formed, do not fit together."""
-    sources = {each.run for answers in run.answers.values() for each in answers.values() if each.run}
-    for key in {run.key, run.start.oldest_source, *sources}:
-        if not _KEY.fullmatch(key):
-            raise Malformed("it has a malformed run key")
+    run_keys = {run.key, run.start.oldest_source}
+    for answers in run.answers.values():
+        run_keys.update(answer.run for answer in answers.values() if answer.run)
+    if not all(map(_KEY.fullmatch, run_keys)):
+        raise Malformed("it has a malformed run key")
     if not {*run.results, *run.answers, *run.replies} <= run.spec.config.cases.keys():
         raise Malformed("it has lines of a case that its first line does not declare")
     for result in run.results.values():
-        shown = range(len(result.evidence.answers))
-        if shown and any(
-            each.score is not None and each.shown_sample not in shown for each in result.checks.values()
-        ):
-            raise Malformed("it has a verdict on an answer that it does not hold")
+        held = range(len(result.evidence.answers))
+        for check in result.checks.values():
+            if held and check.score is not None and check.shown_sample not in held:
+                raise Malformed("it has a verdict on an answer that it does not hold")
 
 
 def _read_file(path: Path) -> StoredRun:
     with path.open("rb") as lines:
-        start, lenient = _read_start(lines.readline())
+        start, format_number = _read_start(lines.readline())
         run = StoredRun(start)
-        for line in lines:
-            # A line without its end is the one being written when the process died.
-            if line.endswith(b"\n"):
-                for kind, data in OBJECT.read(json.loads(line)).items():
-                    _add_line(run, kind, data, lenient)
+        for line_number, line in enumerate(lines, 2):
+            if not line.endswith(b"\n"):
+                break  # It was being written when the process died.
+            try:
+                run.add(read_record(json.loads(line), RunLine, format_number))
+            except Malformed as error:
+                raise Malformed(f"line {line_number}: {error}") from None
     for case, result in run.results.items():
         if answers := run.answers.get(case):
             # A replay carries over answers that it may not have used.
             used = range(len(result.evidence.answers))
-            result.add_measurements([answers.get(n) or Answer(case, n) for n in used])
+            result.add_measurements([answers.get(sample) or Answer(case, sample) for sample in used])
     return run
 
 
-def _read_start(line: bytes) -> tuple[RunStart, bool]:
-    """Returns the first line, and whether the file may hold unknown keys."""
+def _read_start(line: bytes) -> tuple[RunStart, int]:
+    """Returns what the first line holds, and the file's format."""
     if not line.endswith(b"\n"):
         raise Malformed("it was cut before its first line ended")
-    data = OBJECT.read(json.loads(line)).get("start")
-    lenient = is_extensible(data)
+    data = from_builtins(json.loads(line), dict[str, Any]).get("start", {})
+    format_number = read_format_number(data)
     del data["format"]
-    return RUN_LINES["start"].read(data, lenient), lenient
-
-
-def _add_line(run: StoredRun, kind: str, data: Any, lenient: bool) -> None:
-    match RUN_LINES[kind].read(data, lenient) if kind in RUN_LINES else None:
-        case Answer() as answer:
-            answer.stored_as = data if lenient else None
-            run.answers[answer.case][answer.sample] = answer
-        case JudgeRecord() as reply:
-            reply.stored_as = data if lenient else None
-            run.replies[reply.case].append(reply)
-        case CaseResult() as result:
-            run.results[result.case] = result
-        case RunEnd() as end:
-            run.end = end
-        case _ if not lenient:
-            raise Malformed("it has a line of an unknown kind")
+    return read_record(data, RunStart, format_number), format_number
 
 
 class RunWriter:
@@ -251,22 +259,21 @@ class RunWriter:
         self.path = locate_run(paths, start.key)
         self.start = start
         self._with_text = start.spec.record_responses
-        self._format = 0
         self._closed = False
         try:
             paths.make_runs_folder()
-            with open(self.path, "x+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                self._write_start(file, 1)
+            with open(self.path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(_encode_line({"start": {"format": NEWEST_FORMAT, **to_builtins(start)}}))
         except OSError as error:
             self._give_up(error)
 
     def add_answer(self, answer: Answer) -> None:
         if self._with_text:
-            self._append("answer", answer, answer.stored_as)
+            self._append(RunLine(answer=answer))
 
     def add_reply(self, reply: JudgeRecord) -> None:
         if self._with_text:
-            self._append("reply", reply, reply.stored_as)
+            self._append(RunLine(reply=reply))
 
     def add_reused(self, stored: ReusableCalls) -> None:
         """Copies in what is reused, so that this run outlives the runs that it came from."""
@@ -276,32 +283,21 @@ class RunWriter:
             self.add_reply(reply)
 
     def add_result(self, result: CaseResult) -> None:
-        self._append("result", result if self._with_text else _strip_text(result))
+        if not self._with_text:
+            result = _strip_text(result)
+        self._append(RunLine(result=result.to_stored()))
 
     def close(self, end: RunEnd) -> None:
-        self._append("end", end)
+        self._append(RunLine(end=end))
         self._closed = True
 
-    def _append(self, kind: str, value: object, replacing: object = None) -> None:
+    def _append(self, line: RunLine) -> None:
         if self._closed:
             return
-        data, needed = write_record(RUN_LINES[kind], value, replacing)
         try:
-            if needed > self._format:
-                with self.path.open("r+b") as file:
-                    self._write_start(file, needed)
-            _append_to_file(self.path, _encode_line(kind, data))
+            _append_to_file(self.path, _encode_line(line))
         except OSError as error:
             self._give_up(error)
-
-    def _write_start(self, file: BinaryIO, least_format: int) -> None:
-        """Writes the first line, or rewrites it when a later line needs a higher format than it names."""
-        data, needed = write_record(RUN_LINES["start"], self.start)
-        self._format = max(needed, least_format)
-        file.seek(0)
-        rest = file.read().partition(b"\n")[2]
-        file.seek(0)
-        file.write(_encode_line("start", {"format": self._format, **data}) + rest)
 
     def _give_up(self, error: OSError) -> None:
         self.problem = f"{format_path(self.path.parent)}: {error.strerror or error}"
@@ -318,14 +314,14 @@ def _append_to_file(path: Path, data: bytes) -> None:
         os.close(descriptor)
 
 
-def _encode_line(kind: str, data: object) -> bytes:
-    return f"{to_line({kind: data})}\n".encode()
+def _encode_line(line: object) -> bytes:
+    return f"{to_line(line)}\n".encode()
 
 
 def _strip_text(result: CaseResult) -> CaseResult:
     """Returns only the numbers, since reasons, causes, ids and textual metadata may all quote an answer."""
     checks = {
-        key: structs.replace(each, reason="", metadata=keep_numbers(each.metadata), missing=None)
-        for key, each in result.checks.items()
+        key: structs.replace(check, reason="", metadata=keep_numbers(check.metadata), missing=None)
+        for key, check in result.checks.items()
     }
     return structs.replace(result, checks=checks, evidence=Evidence(), causes=(), replayable=False)
