@@ -12,10 +12,10 @@ from digline.gate.adaptive.sign_test import sign_test_p_value
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
 from digline.gate.pairwise import describe_verdicts, warn_of_missing_sign_tests
-from digline.gate.run_comparison import compare_run
 from digline.gate.scores import build_score_table
 from digline.gate.side_by_side import build_side_by_side
 from digline.gate.sides import Side
+from digline.report.run_comparison import compare_run
 from digline.run import Case, Response
 from digline.run.results import Spend
 from digline.store.baseline_text import write_baseline

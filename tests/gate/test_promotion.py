@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from digline.core import Accuracy, Mean
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import compare
+from digline.report.model import compare
 from digline.run import Case
 from tests.support.gating import PROMISED, SAMPLED, Quality, Run, promote, suite_of
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 from msgspec import structs
 
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
-from digline.gate.comparison import Difference, compare
+from digline.gate.differences import Difference
 from digline.gate.gate import Gate
 from digline.gate.paired import compare_paired
 from digline.gate.scores import ScoreLine, ScoreTable
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo
+from digline.report.model import compare
 from digline.run.results import (
     AnswerView,
     CallStats,

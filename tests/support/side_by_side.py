@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from digline.gate.comparison import SuiteReport
 from digline.gate.side_by_side import build_side_by_side
 from digline.gate.sides import Side
 from digline.gate.spec import build_spec
+from digline.report.model import SuiteReport
 from digline.run.results import CaseResult, CheckResult
 from digline.run.suite import LoadedSuite
 from tests.support.gating import Quality, names, suite_of

@@ -13,7 +13,6 @@ from digline.cli.common import ChosenSuite, decide_rows
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.gate.baseline import Baseline, BaselineLookup
-from digline.gate.comparison import SuiteReport
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.gate import Gate, GateMode
 from digline.gate.pairwise import find_replaced_answers
@@ -21,6 +20,7 @@ from digline.gate.promotion import promote
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW
 from digline.report.commands import label_answer, list_verb_words
+from digline.report.model import SuiteReport
 from digline.run.case import RUN
 from digline.run.portability import join_command
 from digline.store.baselines import WrittenBaseline, update_baseline

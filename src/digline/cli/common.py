@@ -14,14 +14,14 @@ from digline.core.wording import join_names, pluralize
 from digline.engine.evidence import Masker, add_kept_answer, mask_stored_answers
 from digline.engine.plan import count_turns
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import CUT_SHORT, SuiteReport, mark_unfinished
 from digline.gate.gate import Gate, GateMode
 from digline.gate.pairwise import drop_incomparable
 from digline.gate.rows import Row
-from digline.gate.run_comparison import compare_run
 from digline.gate.spec import SuiteSpec, build_spec
 from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
+from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
+from digline.report.run_comparison import compare_run
 from digline.run.files import format_path
 from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite

@@ -11,7 +11,6 @@ from digline.cli.run_verbs import check_report_suffix, print_comparison
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import SuiteReport
 from digline.gate.gate import GateMode
 from digline.gate.promotion import promote
 from digline.gate.rows import Row
@@ -19,6 +18,7 @@ from digline.gate.side_by_side import SideBySide, build_side_by_side
 from digline.gate.sides import Side
 from digline.report import render
 from digline.report.json_report import build_document
+from digline.report.model import SuiteReport
 from digline.report.redaction import Visibility, redact, redact_side_by_side
 from digline.report.side_by_side_text import format_side_by_side
 from digline.run.files import format_path, write_text

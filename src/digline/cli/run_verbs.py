@@ -9,7 +9,6 @@ from typing import Any
 from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
-from digline.gate.comparison import SuiteReport
 from digline.gate.decide import can_accept
 from digline.gate.gate import GateMode
 from digline.gate.rows import WORST_FIRST, Row, format_score
@@ -21,6 +20,7 @@ from digline.report.failure_text import (
     format_failures,
 )
 from digline.report.json_report import build_document
+from digline.report.model import SuiteReport
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import (
     format_summary,

@@ -12,10 +12,10 @@ from digline.core.wording import pluralize
 from digline.engine.plan import RunPlan
 from digline.engine.settings import NO_COST, Settings
 from digline.gate.baseline import BaselineLookup
-from digline.gate.comparison import CUT_SHORT, SuiteReport, mark_unfinished
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
-from digline.gate.run_comparison import compare_run
+from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
+from digline.report.run_comparison import compare_run
 from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.run.portability import make_relative

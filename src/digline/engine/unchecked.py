@@ -16,11 +16,11 @@ from digline.core.wording import pluralize
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun
 from digline.gate.baseline import Baseline, BaselineLookup
-from digline.gate.comparison import SuiteReport
 from digline.gate.decide import UNDECLARED_BASELINE, decide_unrun
 from digline.gate.gate import Gate, GateMode
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteInfo
+from digline.report.model import SuiteReport
 from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.run.suite import LoadedSuite

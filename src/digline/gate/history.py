@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import structs
 
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.comparison import Difference, find_differences
+from digline.gate.differences import Difference, find_differences
 from digline.gate.paired import Tally
 from digline.gate.spec import CheckSpec, SuiteInfo
 from digline.gate.statistics import mean

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from digline.core.wording import join_names, pluralize
-from digline.gate.comparison import SuiteReport
 from digline.gate.paired import ALPHA, PairedDifference, adjust_cases_to_settle, adjust_holm
 from digline.gate.scores import (
     AmountLine,
@@ -21,6 +20,7 @@ from digline.gate.scores import (
     find_lines_judged_apart,
 )
 from digline.gate.sides import Side
+from digline.report.model import SuiteReport
 
 Finding = Literal["better", "worse", "too_close", "same"]
 LineKind = Literal["check", "aggregate", "cost", "latency"]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import pytest
 
 from digline.engine.plan import RunPlan
-from digline.gate.comparison import SuiteReport
 from digline.gate.decide import can_accept
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
 from digline.plugin.options import OPTIONS
 from digline.report import commands
+from digline.report.model import SuiteReport
 from digline.report.text import to_one_line
 from digline.run.node_ids import format_item_id
 from digline.run.portability import join_command, make_relative

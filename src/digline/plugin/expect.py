@@ -25,7 +25,6 @@ from digline.engine.coordinator import Coordinator
 from digline.engine.debugging import DebuggerQuit
 from digline.engine.evidence import Masker
 from digline.engine.expectation import ExpectationRunner, build_expectation, to_verdict
-from digline.gate.comparison import ReportedCase
 from digline.gate.rows import Row, find_worst
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
@@ -34,6 +33,7 @@ from digline.plugin.items import find_visibility, select_failing, shows_full_tex
 from digline.plugin.options import OPTIONS, read_engine_settings
 from digline.plugin.redacting import format_withheld
 from digline.report.failure_text import describe_failure, format_failures
+from digline.report.model import ReportedCase
 from digline.report.redaction import view_rows
 from digline.report.text import format_stats, make_printable, to_one_line
 from digline.run.connections import close_clients

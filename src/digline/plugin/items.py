@@ -15,7 +15,7 @@ import pytest
 from digline.engine.ask import TargetSetup
 from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import SessionStopping, SuiteWorker
-from digline.gate.comparison import gather_cases, list_run_differences
+from digline.gate.differences import list_run_differences
 from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat
@@ -24,6 +24,7 @@ from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import OPTIONS
 from digline.report.failure_text import FailureText, describe_failure, format_failure
+from digline.report.model import gather_cases
 from digline.report.redaction import Visibility, view_rows
 from digline.report.text import to_one_line
 from digline.report.view import RowView, format_opening, list_named_cases

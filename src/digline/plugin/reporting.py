@@ -12,7 +12,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
-from digline.gate.comparison import Difference, SuiteReport, mark_unfinished
+from digline.gate.differences import Difference
 from digline.gate.rows import Row
 from digline.gate.side_by_side import SideBySide, build_side_by_side
 from digline.gate.sides import Side
@@ -24,6 +24,7 @@ from digline.plugin.items import find_visibility
 from digline.plugin.options import OPTIONS
 from digline.plugin.progress import Progress, start_progress
 from digline.report.json_report import convert_row, convert_suite
+from digline.report.model import SuiteReport, mark_unfinished
 from digline.report.redaction import Visibility, redact, redact_side_by_side, view_rows
 from digline.report.side_by_side_text import format_side_by_side
 from digline.report.terminal_text import format_summary

@@ -6,9 +6,9 @@ No command here accepts more than its sentence says. The page's script only join
 from collections import Counter
 from typing import Any, NamedTuple
 
-from digline.gate.comparison import SuiteReport
 from digline.gate.rows import Row
 from digline.report import commands
+from digline.report.model import SuiteReport
 from digline.report.text import to_one_line
 from digline.run import portability
 from digline.run.portability import join_command

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from digline.gate.comparison import SuiteReport
 from digline.gate.rows import MovedCase, Row
+from digline.report.model import SuiteReport
 from digline.report.text import get_scores
 
 # Scores closer than this would overlap, so they share a dot. It also bounds the size of a plot.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from digline.core.wording import pluralize, shorten
 from digline.gate.class_table import ClassScore, ClassTable, Confusion
-from digline.gate.comparison import NO_CASE, ReportedCase
 from digline.gate.rows import Row
+from digline.report.model import NO_CASE, ReportedCase
 from digline.report.text import to_one_line
 from digline.report.view import ReportView
 

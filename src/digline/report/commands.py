@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 
 from digline.core.wording import pluralize
-from digline.gate.comparison import SuiteReport
 from digline.gate.promotion_cost import add_up_calls
 from digline.gate.rows import Row
+from digline.report.model import SuiteReport
 from digline.run.node_ids import format_item_id
 from digline.run.portability import join_command
 

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice, zip_longest
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import NO_CASE, Difference
+from digline.gate.differences import Difference
 from digline.gate.rows import Row, format_score
 from digline.report import text
 from digline.report.classes import list_class_findings
+from digline.report.model import NO_CASE
 from digline.report.text import HEADLINE_CHARACTERS, format_grid, make_printable, to_one_line
 from digline.report.view import ReportView, RowView, find_first_answer, find_opening, format_opening
 from digline.run.case import RUN

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from digline.core.verdict import DECIMALS
 from digline.core.wording import format_dollars, pluralize, shorten
-from digline.gate.comparison import Difference
+from digline.gate.differences import Difference
 from digline.gate.history import History, HistoryEntry
 from digline.report.json_report import convert_difference
 from digline.report.redaction import WITHHELD

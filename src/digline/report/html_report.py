@@ -19,7 +19,6 @@ from markupsafe import Markup, escape
 from digline.core.jsontext import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import ReportedCase
 from digline.gate.history import History
 from digline.gate.rows import Row, format_score
 from digline.gate.side_by_side import SideBySide
@@ -28,6 +27,7 @@ from digline.report.charts import build_matrices, build_plots, build_trend
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.commands import label_answer
 from digline.report.field_accuracy import measure_fields
+from digline.report.model import ReportedCase
 from digline.report.side_by_side_figures import build_cost_plots, gather_answers
 from digline.report.steps import describe_step, draw_branches
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes

@@ -7,13 +7,14 @@ from typing import Any, get_args
 
 from digline.core.jsontext import to_data
 from digline.core.verdict import DECIMALS
-from digline.gate.comparison import Difference, ReportedCase
+from digline.gate.differences import Difference
 from digline.gate.paired import PairedDifference
 from digline.gate.rows import Change, Outcome
 from digline.gate.scores import AmountLine, Amounts, ScoreLine, ScoreTable
 from digline.gate.side_by_side import SideBySide
 from digline.report.classes import SharedTable, find_class_tables
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
+from digline.report.model import ReportedCase
 from digline.report.score_table import adjust_p_values
 from digline.report.side_by_side_json import convert_side_by_side
 from digline.report.text import find_run_outcome, get_scores, get_threshold

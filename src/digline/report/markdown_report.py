@@ -13,7 +13,7 @@ from functools import partial
 from typing import TypeVar
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import Difference
+from digline.gate.differences import Difference
 from digline.gate.rows import Row
 from digline.gate.scores import ScoreTable
 from digline.gate.side_by_side import SideBySide

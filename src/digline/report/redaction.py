@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from digline.core.values import Disclosure
-from digline.gate.comparison import Difference, ReportedCase, SuiteReport, note_missing_input
+from digline.gate.differences import Difference
 from digline.gate.rows import Row
 from digline.gate.side_by_side import Column, SideBySide
 from digline.gate.spec import SuiteInfo
+from digline.report.model import ReportedCase, SuiteReport, note_missing_input
 from digline.report.view import ReportView, RowView, choose_evidence
 from digline.run.results import AnswerView, CheckResult, ToolCallView, keep_numbers
 from digline.run.target import CONFIG_KEYS

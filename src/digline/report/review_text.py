@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from digline.core.wording import pluralize
-from digline.gate.comparison import NO_CASE
 from digline.gate.rows import Row
 from digline.report import text
 from digline.report.failure_text import Field, format_fields, indent_field, limit_text, list_row_fields
+from digline.report.model import NO_CASE
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, find_first_answer
 from digline.report.word_diff import word_diff

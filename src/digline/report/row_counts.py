@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from digline.gate.comparison import NO_CASE
 from digline.gate.rows import Row
+from digline.report.model import NO_CASE
 from digline.report.text import to_one_line
 from digline.report.view import ReportView
 

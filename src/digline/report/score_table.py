@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from digline.core.wording import join_names, pluralize
-from digline.gate.comparison import SuiteReport
 from digline.gate.paired import ALPHA, adjust_holm
 from digline.gate.scores import AmountLine, ScoreLine, ScoreTable
+from digline.report.model import SuiteReport
 from digline.report.text import format_dollars, format_milliseconds
 
 _HEADINGS = ("Cases", "Passed", "Score", "Baseline", "Change", "95% interval")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from digline.core.wording import shorten
-from digline.gate.comparison import NO_CASE
 from digline.gate.rows import Row
 from digline.gate.side_by_side import Line, SideBySide
+from digline.report.model import NO_CASE
 from digline.report.side_by_side_text import describe_judged, format_value, label_line
 from digline.run.results import AnswerView, Evidence
 

@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.comparison import Difference, SuiteReport
+from digline.gate.differences import Difference
 from digline.gate.rows import WORST_FIRST, Row
+from digline.report.model import SuiteReport
 from digline.run.results import CallStats, Spend
 
 _Report = TypeVar("_Report", bound=SuiteReport)

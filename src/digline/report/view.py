@@ -12,8 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from digline.core.wording import shorten
-from digline.gate.comparison import NO_CASE, Difference, ReportedCase, SuiteReport
+from digline.gate.differences import Difference
 from digline.gate.rows import Row
+from digline.report.model import NO_CASE, ReportedCase, SuiteReport
 from digline.report.steps import format_steps
 from digline.report.text import to_one_line
 from digline.run.results import AnswerView, PassageView, ToolCallView

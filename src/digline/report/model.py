@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from digline.core.wording import join_names, pluralize
-from digline.gate.baseline import Baseline, BaselineLookup
+from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import error
+from digline.gate.differences import Difference, list_run_differences
 from digline.gate.promotion_cost import SampleCost
 from digline.gate.rows import Change, Row
 from digline.gate.scores import ScoreTable
@@ -17,20 +18,6 @@ from digline.run.results import CaseResult, Evidence, Spend, get_reported_config
 from digline.run.target import Scalar
 
 CUT_SHORT = "the run was cut short, so selected rows may be missing"
-
-DifferenceKind = Literal["artifact", "config", "list_price"]
-_Table = Mapping[str, Scalar]
-
-
-@dataclass(frozen=True, slots=True)
-class Difference:
-    """Something under test that changed since the baseline. It explains failures, and gates nothing."""
-
-    kind: DifferenceKind
-    name: str
-    before: str | None
-    now: str | None
-    withheld: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,15 +122,6 @@ def gather_cases(config: GateConfig, results: Mapping[str, CaseResult]) -> dict[
     return cases
 
 
-def list_run_differences(
-    baseline: Baseline | None, config: GateConfig, results: Mapping[str, CaseResult]
-) -> tuple[Difference, ...]:
-    """Returns what changed between the baseline and the run that gave these results."""
-    if baseline is None:
-        return ()
-    return tuple(find_differences(baseline, config, *get_reported_config(results)))
-
-
 def _describe_unjudged_samples(rows: Sequence[Row]) -> Iterator[str]:
     left_out = {row.label: row.now.unjudged_samples for row in rows if row.now and row.outcome != "error"}
     if labels := [label for label, count in left_out.items() if count]:
@@ -176,24 +154,3 @@ def _warn_of_missing_inputs(results: Mapping[str, CaseResult]) -> Iterator[str]:
             f"Warning: the judge saw no input in {pluralize(len(cases), 'case')} ({join_names(cases, 3)}). "
             "Give the question as the `input` of the `Response`, or of the `calibration`."
         )
-
-
-def find_differences(
-    baseline: Baseline, config: GateConfig, reported: _Table, rates: _Table
-) -> Iterator[Difference]:
-    """Yields the prompts, target settings and list prices that are not as the baseline has them."""
-    yield from _compare_tables("artifact", baseline.config.artifacts, config.artifacts)
-    # With no answer in hand, nothing is known of what the target would have reported.
-    before = {**baseline.config.target_config, **(baseline.reported_config if reported else {})}
-    now = {**config.target_config, **reported}
-    yield from _compare_tables("config", before, now)
-    same_model = before.get("model") == now.get("model")
-    if same_model and baseline.rates.get("pricing") == rates.get("pricing") == "list":
-        yield from _compare_tables("list_price", baseline.rates, rates)
-
-
-def _compare_tables(kind: DifferenceKind, before: _Table, now: _Table) -> Iterator[Difference]:
-    for name in sorted(before.keys() | now.keys()):
-        if before.get(name) != now.get(name):
-            texts = [None if side.get(name) is None else str(side[name]) for side in (before, now)]
-            yield Difference(kind, name, texts[0], texts[1])

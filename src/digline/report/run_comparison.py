@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from digline.gate.comparison import SuiteReport, compare
 from digline.gate.gate import Gate
-from digline.gate.noise_hint import suggest_false_alarms
 from digline.gate.pairwise import (
     describe_replaced_answers,
     describe_unapproved_rows,
@@ -18,6 +16,8 @@ from digline.gate.rows import Row
 from digline.gate.scores import build_score_table
 from digline.gate.sides import Side
 from digline.gate.spec import SuiteInfo
+from digline.report.model import SuiteReport, compare
+from digline.report.noise_hint import suggest_false_alarms
 from digline.run.results import CaseResult, Spend
 
 

@@ -7,10 +7,10 @@ overruled when the other cases repeat the baseline's sentences word for word, as
 
 from collections.abc import Iterator, Sequence
 
-from digline.gate.comparison import SuiteReport
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
 from digline.gate.spec import GateConfig
+from digline.report.model import SuiteReport
 
 _FEWEST_REPEATED_ANSWERS = 3
 # A model does repeat a label, or a yes.
