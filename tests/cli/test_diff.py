@@ -31,6 +31,7 @@ def test_a_session_and_diff_give_the_same_table_in_every_format(project, digline
     scores, cost, latency = table["lines"]
     assert [cell["value"] for cell in scores["cells"]] == pytest.approx([1, 2 / 12, 11 / 12])
     assert [cell["difference"]["finding"] for cell in scores["cells"][1:]] == ["worse", "too_close"]
+    assert [cell["failed_rows"] for cell in scores["cells"]] == [0, 10, 1]
     assert (cost["cells"][1]["difference"]["change"], latency["cells"][0]["p95"]) == (-0.003, 200)
 
     keys = [each["run_key"] for each in table["columns"]]
@@ -41,7 +42,10 @@ def test_a_session_and_diff_give_the_same_table_in_every_format(project, digline
     for text in (ran.text, html, markdown, *again[:2]):
         assert "worse (-1.000 to -0.586)" in text
         assert "0 wins, 11 ties, 1 loss" in text
-        assert "too close to call" in text
+        assert "1 row failed" in text
+        assert "interval -0.267 to +0.100" in text
+        assert "too close to call" not in text
+        assert "would settle it" not in text
     assert "private to dev" in again[0]
 
     named = digline("diff", "dev", "mini", "--json").json

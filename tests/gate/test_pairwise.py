@@ -6,16 +6,16 @@ from dataclasses import replace
 import pytest
 from scipy.stats import binomtest
 
+from digline.compare.sides import Side
+from digline.compare.table import compare
 from digline.core import Message, PairReply, Pairwise, PiiAbsent, PiiPattern
 from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.adaptive.sign_test import sign_test_p_value
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
 from digline.gate.pairwise import describe_verdicts, warn_of_missing_sign_tests
-from digline.gate.scores import build_score_table
-from digline.gate.side_by_side import build_side_by_side
-from digline.gate.sides import Side
 from digline.report.run_comparison import compare_run
+from digline.report.side_by_side import SideBySide
 from digline.run import Case, Response
 from digline.run.results import Spend
 from digline.store.baseline_text import write_baseline
@@ -235,28 +235,29 @@ def test_the_score_table_counts_only_verdicts_against_one_approved_answer(judge)
         table = compare_run(
             run.spec.info, gate, [], run.results, spend=Spend(), run_key=None, notes=()
         ).scores
-        assert not any(line.pass_rate or line.pass_difference for line in table.lines)
-        return [(line.cases, line.score, line.difference.change) for line in table.lines]
+        cells = [cell for _, cell in table.list_last_scores()]
+        assert not any(cell.pass_rate or cell.pass_difference for cell in cells)
+        return [(cell.cases, cell.value, cell.difference.change) for cell in cells]
 
     baseline, other = promote(paired(judge), {}), promote(paired(judge), {"a": 0.2})
     suite = paired(judge, "abc")
     run = Run(suite, {"a": 0.1}, baseline)
     assert tabulate(run, baseline) == [(2, 0.25, -0.25)]
     assert (tabulate(run, other), tabulate(run, None)) == ([(1, 0.5, 0)], [])
-    sides = (Side.of_run(each.config, each.results) for each in (run, Run(suite, {"a": 0.3}, other)))
-    assert build_score_table(*sides).lines[0].difference.change == 0
+    sides = [Side.of_run(each.config, each.results) for each in (Run(suite, {"a": 0.3}, other), run)]
+    assert compare(sides).lines[0].cells[1].difference.change == 0
 
 
 def test_side_by_side_leaves_out_scores_against_other_approved_answers(judge):
-    def compare(*approved):
+    def set_side_by_side(*approved):
         runs = [after(paired(judge), {"a": each, "b": each}, {}) for each in approved]
-        table = build_side_by_side([(summarize(run), Side.of_run(run.config, run.results)) for run in runs])
-        return [list(map(bool, line.cells)) for line in table.lines if line.is_score], table.notes
+        shown = SideBySide.of([(summarize(run), run.config, run.results) for run in runs])
+        return [list(map(bool, line.cells)) for line in shown.table.lines if line.is_score], shown.notes
 
     why = "each run was judged against its own approved answers, so the scores cannot be compared."
-    assert compare(0.1, 0.1) == ([[True, True]], ())
-    assert compare(0.1, 0.2, 0.3) == ([], (f"`pairwise` is left out: {why}",))
-    assert compare(0.1, 0.1, 0.3) == (
+    assert set_side_by_side(0.1, 0.1) == ([[True, True]], ())
+    assert set_side_by_side(0.1, 0.2, 0.3) == ([], (f"`pairwise` is left out: {why}",))
+    assert set_side_by_side(0.1, 0.1, 0.3) == (
         [[True, True, False]],
         (f"`pairwise` is left out for `dev (3)`: {why}",),
     )

@@ -33,12 +33,12 @@ def test_every_output_has_the_scores_and_the_answers_that_changed(project, capsy
     ran = project.run(*REPORTS)
     suite, markdown, page = read_reports(project)
     assert ran.status == 0
-    assert re.search(r"llm_rubric +12 +100% +0.800 +0.600 +\+0.200 +\+0.106 to \+0.294 +higher", ran.text)
+    assert re.search(r"llm_rubric +12 +100% +0.800 +0.600 +\+0.200 +\+0.106 to \+0.294 +better", ran.text)
     assert "llm_rubric[group=@north]" in ran.text
     assert "group=south" not in ran.text
     assert "Cost a case: $0.0020. Latency: median 550 ms, p95 1,045 ms." in ran.text
     assert "1 answer changed while its scores stayed within tolerance or noise: `c11`." in ran.text
-    assert "| `llm_rubric` | 12 | 100% | 0.800 | 0.600 | +0.200 | +0.106 to +0.294 | **higher** |" in markdown
+    assert "| `llm_rubric` | 12 | 100% | 0.800 | 0.600 | +0.200 | +0.106 to +0.294 | **better** |" in markdown
     assert "<summary>3 more lines by group</summary>" in markdown
     assert "<td>+0.106 to +0.294</td>" in page
     assert "Answers that changed while their scores stayed within tolerance or noise" in page
@@ -62,13 +62,18 @@ def test_every_output_has_the_scores_and_the_answers_that_changed(project, capsy
     assert "30 days" not in ran.text + markdown + page + json.dumps(redacted)
 
 
-def test_a_fall_in_a_few_cases_is_red_and_still_too_few_to_call(project):
+def test_a_fall_in_a_few_cases_is_red_in_the_table_too(project):
     project.suite(cases="abc")
     project.promote()
     project.suite(cases="abcd", settings="record_responses=False")
     project.answer(a="no", b="no", c="no")
-    ran = project.run()
+    ran = project.run(*REPORTS)
     assert ran.red == ["a::contains", "b::contains", "c::contains"]
-    assert re.search(r"contains +4 +25% \(was 100%\) +0.250 +1.000 +-1.000 .* too few cases", ran.text)
+    assert re.search(r"contains +4 +25% \(was 100%\) +0.250 +1.000 +-1.000 .* 3 rows failed\n", ran.text)
+    suite, markdown, page = read_reports(project)
+    assert "| **3 rows failed** |" in markdown
+    assert '<span class="badge is-worse">3 rows failed</span>' in page
+    assert not re.search("too close|too few", ran.text + markdown + page)
+    assert suite["scores"]["lines"][0]["failed_rows"] == 3
     assert "leave out 1 of 4 cases" in ran.text
     assert "Cost a case: not recorded." in ran.text

@@ -428,8 +428,7 @@ def test_runs_side_by_side_are_plotted_by_cost_and_their_answers_stay_text(view)
         )
         for score, answer in ((0.9, "Pier 4."), (0.1, HOSTILE))
     ]
-    columns = tuple(replace(each, report=run) for each, run in zip(table.columns, runs, strict=True))
-    page = view(*runs, tables=[replace(table, columns=columns)], width=360)
+    page = view(*runs, tables=[replace(table, reports=tuple(runs))], width=360)
     dev, mini = (each.bounding_box() for each in page.locator(".cost-plot circle").all())
     assert mini["x"] < dev["x"]
     assert mini["y"] > dev["y"]

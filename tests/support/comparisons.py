@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from digline.compare.cells import Cell
+from digline.compare.table import Line, Table
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.differences import Difference
 from digline.gate.gate import Gate
 from digline.gate.paired import compare_paired
-from digline.gate.scores import ScoreLine, ScoreTable
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo
 from digline.report.model import compare
 from digline.run.results import (
@@ -110,6 +111,7 @@ def hostile(text=HOSTILE):
     """A run in which every text that a user can choose is `text`."""
     calls = (ToolCallView(text, text, text, text),)
     failed = row(text, 0.9, 0.1, make_check(text), reason=text, metadata={text: text}, expected_calls=calls)
+    fallen = Cell(0.1, 1, pass_rate=0, difference=compare_paired([0.9], [0.1]))
     answer = AnswerView(text + " now", calls, (PassageView(text, text),), text)
     return comparison(
         replace(failed, why=f"suspended: {text}", details=(f"case `{text}` was removed",)),
@@ -120,7 +122,7 @@ def hostile(text=HOSTILE):
         causes=(text,),
         config={"model": text, text: text},
         notes=(f"`{text}` has no baseline.",),
-        scores=ScoreTable((ScoreLine(text, "check", text, 1, 0.1, 0, compare_paired([0.9], [0.1])),)),
+        scores=Table(lines=(Line(text, "check", text, (fallen,)),)),
         changed_answers=(text,),
     )
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from digline.gate.side_by_side import build_side_by_side
-from digline.gate.sides import Side
 from digline.gate.spec import build_spec
 from digline.report.model import SuiteReport
+from digline.report.side_by_side import SideBySide
 from digline.run.results import CaseResult, CheckResult
 from digline.run.suite import LoadedSuite
 from tests.support.gating import Quality, names, suite_of
@@ -36,9 +35,9 @@ def table_of(**environments):
             )
             for n, case in enumerate(spec.config.cases)
         }
-        comparison = SuiteReport(structs.replace(spec.info, environment=environment), ())
-        runs.append((comparison, Side.of_run(spec.config, results)))
-    return build_side_by_side(runs)
+        report = SuiteReport(structs.replace(spec.info, environment=environment), ())
+        runs.append((report, spec.config, results))
+    return SideBySide.of(runs)
 
 
 def _to_result(score):
@@ -64,6 +63,6 @@ def measure_false_findings(cases, tables):
     called = 0
     for _ in range(tables):
         ease = [chance.random() for _ in range(cases)]
-        lines = table_of(a=run(ease), b=run(ease), c=run(ease)).lines
+        lines = table_of(a=run(ease), b=run(ease), c=run(ease)).table.lines
         called += any(cell.finding in ("better", "worse") for line in lines for cell in line.cells)
     return called / tables

@@ -8,19 +8,18 @@ from msgspec import structs
 
 from digline.cli.common import ChosenSuite, explain_partial, print_json, print_text
 from digline.cli.run_verbs import check_report_suffix, print_comparison
+from digline.compare.table import Table
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import GateMode
 from digline.gate.promotion import promote
 from digline.gate.rows import Row
-from digline.gate.side_by_side import SideBySide, build_side_by_side
-from digline.gate.sides import Side
 from digline.report import render
 from digline.report.json_report import build_document
 from digline.report.model import SuiteReport
 from digline.report.redaction import Visibility, redact, redact_side_by_side
-from digline.report.side_by_side_text import format_side_by_side
+from digline.report.side_by_side import SideBySide, format_side_by_side
 from digline.run.files import format_path, write_text
 from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run
 
@@ -29,18 +28,19 @@ def diff_verb(arguments: Namespace) -> int:
     for path in arguments.output:
         check_report_suffix(path)
     suite = ChosenSuite.of(arguments)
-    table = _compare_runs(suite, [_find_run(suite, key) for key in (arguments.first, *arguments.others)])
-    later = _list_later(table)
+    runs = [_find_run(suite, key) for key in (arguments.first, *arguments.others)]
+    compared = _set_side_by_side(runs, _report_runs(suite, runs))
+    later = compared.reports[1:]
     for path in arguments.output:
-        write_text(path, render(later, path.suffix, redact=suite.redact, side_by_side=[table]))
+        write_text(path, render(later, path.suffix, redact=suite.redact, side_by_side=[compared]))
     visibility = Visibility(suite.redact, tool_arguments=arguments.full)
-    visible = redact_side_by_side(table, visibility)
+    visible = redact_side_by_side(compared, visibility)
     if arguments.json:
         print_json(build_document([redact(report, visibility) for report in later], [visible]))
         return 0
     if len(later) == 1:
         # Its own score table would say the same as the one below.
-        print_comparison(suite, replace(later[0], scores=None), arguments, _has_moved)
+        print_comparison(suite, replace(later[0], scores=Table()), arguments, _has_moved)
         print_text("")
     lines = format_side_by_side(visible, format_path(suite.path), shutil.get_terminal_size().columns)
     print_text("\n".join(lines + [f"Report written to {format_path(path)}" for path in arguments.output]))
@@ -54,7 +54,7 @@ def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
     if name in environments and name != "latest":
         return read_run(suite.paths.in_environment(name), "latest")
     everywhere = map(suite.paths.in_environment, environments)
-    holder = next((each for each in everywhere if name in list_run_keys(each)), None)
+    holder = next((paths for paths in everywhere if name in list_run_keys(paths)), None)
     try:
         return read_run(holder or suite.paths, name, any_environment=True)
     except Refusal as refusal:
@@ -63,8 +63,8 @@ def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
         raise Refusal(f"{refusal} Or name an environment: {join_names(environments)}.") from None
 
 
-def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:
-    """Holds each later run against the first, by promoting that to a baseline in memory."""
+def _report_runs(suite: ChosenSuite, runs: list[StoredRun]) -> list[SuiteReport]:
+    """Returns each run's report. A later run has the rows that it would get, had the first been promoted."""
     first = runs[0]
     reports = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
     baseline = promote(None, structs.replace(first.spec, keep_answers=True), reports[0].rows, first.results)
@@ -73,16 +73,22 @@ def _compare_runs(suite: ChosenSuite, runs: list[StoredRun]) -> SideBySide:
     for run in runs[1:]:
         report = suite.compare(run, lookup, GateMode(promote_config=True), is_diff=True)
         reports.append(replace(report, notes=(note, *report.notes), is_diff=True))
-    sides = (Side.of_run(run.spec.config, run.results) for run in runs)
-    table = build_side_by_side(list(zip(reports, sides, strict=True)))
-    keys = (f"`{each.name}` is run {each.report.run_key}." for each in table.columns)
-    lacks = zip(table.columns, map(explain_partial, runs), strict=True)
-    partial = (f"The run of `{each.name}` is partial: {lack}." for each, lack in lacks if lack)
-    return replace(table, notes=(*partial, *table.notes, *keys))
+    return reports
 
 
-def _list_later(table: SideBySide) -> list[SuiteReport]:
-    return [column.report for column in table.columns[1:]]
+def _set_side_by_side(runs: list[StoredRun], reports: list[SuiteReport]) -> SideBySide:
+    compared = SideBySide.of(
+        [(report, run.spec.config, run.results) for run, report in zip(runs, reports, strict=True)]
+    )
+    partial = []
+    keys = []
+    for column, run in zip(compared.table.columns, runs, strict=True):
+        keys.append(f"`{column.name}` is run {run.key}.")
+        if lack := explain_partial(run):
+            partial.append(f"The run of `{column.name}` is partial: {lack}.")
+    # A run's own scores come from the same table, so that one page cannot give two findings.
+    scored = [replace(report, scores=compared.table.select(place)) for place, report in enumerate(reports)]
+    return SideBySide(compared.table, tuple(scored), (*partial, *compared.notes, *keys))
 
 
 def _has_moved(row: Row) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
 from digline.core.errors import Refusal
-from digline.core.wording import pluralize
+from digline.core.wording import format_dollars, pluralize
 from digline.gate.decide import can_accept
 from digline.gate.gate import GateMode
 from digline.gate.rows import WORST_FIRST, Row, format_score
@@ -25,7 +25,7 @@ from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import (
     format_summary,
 )
-from digline.report.text import format_dollars, make_printable, to_one_line
+from digline.report.text import make_printable, to_one_line
 from digline.run.files import format_path, write_text
 from digline.store.format import NewerFormat
 from digline.store.run_summaries import read_summary

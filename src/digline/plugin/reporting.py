@@ -14,8 +14,6 @@ from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.gate.differences import Difference
 from digline.gate.rows import Row
-from digline.gate.side_by_side import SideBySide, build_side_by_side
-from digline.gate.sides import Side
 from digline.plugin import compat
 from digline.plugin.annotations import AnnotationHooks
 from digline.plugin.failure_section import FailureSection
@@ -26,7 +24,7 @@ from digline.plugin.progress import Progress, start_progress
 from digline.report.json_report import convert_row, convert_suite
 from digline.report.model import SuiteReport, mark_unfinished
 from digline.report.redaction import Visibility, redact, redact_side_by_side, view_rows
-from digline.report.side_by_side_text import format_side_by_side
+from digline.report.side_by_side import SideBySide, format_side_by_side
 from digline.report.terminal_text import format_summary
 from digline.report.text import to_one_line
 from digline.run.files import format_path, write_text
@@ -121,8 +119,7 @@ class ReportingHooks:
         for path, by_environment in started.items():
             runs = [by_environment[name] for name in self._options.compared if name in by_environment]
             if len(runs) > 1:
-                sides = [(comparison, Side.of_run(run.gate.config, run.results)) for run, comparison in runs]
-                yield path, build_side_by_side(sides)
+                yield path, SideBySide.of([(report, run.gate.config, run.results) for run, report in runs])
 
     def _write_report(self, path: Path) -> str | None:
         """Returns the reason, if it cannot."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from digline.core.jsontext import to_json
 from digline.core.wording import join_names
-from digline.gate.side_by_side import SideBySide
 from digline.report.model import SuiteReport
+from digline.report.side_by_side import SideBySide
 
 SUFFIXES = (".html", ".md", ".json")
 

@@ -16,19 +16,20 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from digline.compare import text as table_text
+from digline.compare.figures import build_cost_plots
 from digline.core.jsontext import to_json
 from digline.core.verdict import at_least
-from digline.core.wording import pluralize, shorten
+from digline.core.wording import format_dollars, format_milliseconds, pluralize, shorten
 from digline.gate.history import History
 from digline.gate.rows import Row, format_score
-from digline.gate.side_by_side import SideBySide
-from digline.report import accept_options, history_report, score_table, side_by_side_text, text
+from digline.report import accept_options, history_report, text
 from digline.report.charts import build_matrices, build_plots, build_trend
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.commands import label_answer
 from digline.report.field_accuracy import measure_fields
 from digline.report.model import ReportedCase
-from digline.report.side_by_side_figures import build_cost_plots, gather_answers
+from digline.report.side_by_side import SideBySide, gather_answers
 from digline.report.steps import describe_step, draw_branches
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.view import ReportView, RowView
@@ -146,11 +147,11 @@ def _build_environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(
-        text=text, score_table=score_table, pluralize=pluralize, prompt_diff=prompt_diff
+        text=text, format_dollars=format_dollars, pluralize=pluralize, prompt_diff=prompt_diff
     )
     environment.globals.update(build_heat_map=build_heat_map, shorten=shorten, NO_CLASS=NO_CLASS)
     environment.globals.update(
-        sides=side_by_side_text, build_cost_plots=build_cost_plots, gather_answers=gather_answers
+        table_text=table_text, build_cost_plots=build_cost_plots, gather_answers=gather_answers
     )
     environment.globals.update(
         format_input_start=_format_input_start, accept_options=accept_options, label_answer=label_answer
@@ -234,8 +235,8 @@ def _format_measurements(row: Row) -> list[str | None]:
 
 def _format_measurement(row: Row, amount: float) -> str:
     if row.check and row.check.measure == "cost_usd":
-        return text.format_dollars(amount)
-    return text.format_milliseconds(amount)
+        return format_dollars(amount)
+    return format_milliseconds(amount)
 
 
 def _convert_samples(row: Row, samples: Sequence[float]) -> list[tuple[str, bool]] | None:

@@ -5,18 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, get_args
 
+from digline.compare.json import convert_scores, convert_side_by_side
 from digline.core.jsontext import to_data
 from digline.core.verdict import DECIMALS
 from digline.gate.differences import Difference
-from digline.gate.paired import PairedDifference
 from digline.gate.rows import Change, Outcome
-from digline.gate.scores import AmountLine, Amounts, ScoreLine, ScoreTable
-from digline.gate.side_by_side import SideBySide
 from digline.report.classes import SharedTable, find_class_tables
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.model import ReportedCase
-from digline.report.score_table import adjust_p_values
-from digline.report.side_by_side_json import convert_side_by_side
+from digline.report.side_by_side import SideBySide
 from digline.report.text import find_run_outcome, get_scores, get_threshold
 from digline.report.view import ReportView, RowView
 from digline.run.results import AnswerView, CallStats, CheckResult, ToolCallView
@@ -32,7 +29,7 @@ def build_document(reports: Sequence[ReportView], side_by_side: Sequence[SideByS
         "format": FORMAT,
         "verdict": find_run_outcome(reports),
         "suites": [convert_suite(report) for report in reports],
-        "side_by_side": [convert_side_by_side(table) for table in side_by_side],
+        "side_by_side": [_convert_runs(runs) for runs in side_by_side],
     }
 
 
@@ -59,7 +56,7 @@ def convert_suite(report: ReportView) -> Json:
             "target": convert_stats(report.spend.target),
             "judges": convert_stats(report.spend.judges),
         },
-        "scores": _convert_scores(report.scores or ScoreTable()),
+        "scores": convert_scores(report.scores),
         "changed_answers": list(report.changed_answers),
         "fields": [
             _convert_field(each) for fields in measure_fields(report.rows).values() for each in fields
@@ -80,69 +77,9 @@ def convert_difference(difference: Difference) -> Json:
     }
 
 
-def _convert_scores(table: ScoreTable) -> Json:
-    return {
-        "cases": table.cases,
-        "left_out": table.left_out,
-        "by_first_sample": table.by_first_sample,
-        "lines": list(map(_convert_score_line, table.lines, adjust_p_values(table))),
-        "cost_usd": _convert_amount_line(table.cost),
-        "latency_ms": _convert_amount_line(table.latency),
-    }
-
-
-def _convert_score_line(line: ScoreLine, adjusted_p_value: float) -> Json:
-    return {
-        "name": line.name,
-        "kind": line.kind,
-        "group": line.group,
-        "cases": line.cases,
-        "score": _round(line.score),
-        "pass_rate": None if line.pass_rate is None else _round(line.pass_rate),
-        "difference": _convert_paired(line.difference),
-        "pass_rate_difference": _convert_paired(line.pass_difference),
-        "adjusted_p_value": _round(adjusted_p_value) if line.difference else None,
-    }
-
-
-def _convert_amount_line(line: AmountLine) -> Json:
-    return {
-        "now": _convert_amounts(line.now),
-        "baseline": _convert_amounts(line.before),
-        "difference": _convert_paired(line.difference),
-    }
-
-
-def _convert_amounts(amounts: Amounts | None) -> Json | None:
-    if amounts is None:
-        return None
-    return {
-        "cases": amounts.cases,
-        "mean": _round(amounts.mean),
-        "median": _round(amounts.median),
-        "p95": _round(amounts.p95),
-    }
-
-
-def _convert_paired(paired: PairedDifference | None) -> Json | None:
-    if paired is None:
-        return None
-    return {
-        "baseline": _round(paired.before),
-        "now": _round(paired.now),
-        "change": _round(paired.change),
-        "interval": paired.interval and list(map(_round, paired.interval)),
-        "pairs": paired.pairs,
-        "wins": paired.wins,
-        "ties": paired.ties,
-        "losses": paired.losses,
-        "p_value": _round(paired.p_value),
-        "cases_to_settle": paired.cases_to_settle,
-    }
-
-
-def _round(value: float) -> float:
-    return round(value, 9)
+def _convert_runs(runs: SideBySide) -> Json:
+    run_keys = [report.run_key for report in runs.reports]
+    return convert_side_by_side(runs.table, runs.reports[0].info, run_keys, runs.notes)
 
 
 def _convert_field(field: FieldAccuracy) -> Json:

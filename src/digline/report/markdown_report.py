@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from digline.compare import text as table_text
 from digline.core.wording import pluralize, shorten
 from digline.gate.differences import Difference
 from digline.gate.rows import Row
-from digline.gate.scores import ScoreTable
-from digline.gate.side_by_side import SideBySide
-from digline.report import score_table, side_by_side_text, text
+from digline.report import text
 from digline.report.accept_options import Step, suggest_next_step
 from digline.report.classes import SharedTable, find_class_tables, list_class_findings
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
+from digline.report.side_by_side import SideBySide
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, RowView
 from digline.run.results import ToolCallView
@@ -109,45 +109,49 @@ def _build_sections(report: ReportView) -> Iterator[Section]:
 
 
 def _build_score_sections(report: ReportView) -> Iterator[Section]:
-    table = report.scores or ScoreTable()
-    shown = score_table.lay_out(table)
-    head = f"| | {' | '.join(shown.headings)} | |\n|---|{'--:|' * len(shown.headings)}---|\n"
-    yield _build_section("score", shown.lines, 40, _format_score_line, f"#### Scores\n\n{head}")
-    folded = f"<details><summary>{shown.describe_folded()}</summary>\n\n{head}"
-    yield _build_section("score", shown.folded, 40, _format_score_line, folded, tail="\n\n</details>")
-    notes = [note.replace("$", "\\$") for note in score_table.list_footnotes(table)]
-    if changed := score_table.describe_changed_answers(report):
+    summary = table_text.lay_out_summary(report.scores)
+    head = f"| | {' | '.join(summary.headings)} | |\n|---|{'--:|' * len(summary.headings)}---|\n"
+    yield _build_section("score", summary.lines, 40, _format_score_line, f"#### Scores\n\n{head}")
+    folded = f"<details><summary>{summary.describe_folded()}</summary>\n\n{head}"
+    yield _build_section("score", summary.folded, 40, _format_score_line, folded, tail="\n\n</details>")
+    notes = [note.replace("$", "\\$") for note in table_text.list_summary_notes(report.scores)]
+    if changed := text.describe_changed_answers(report):
         notes.append(as_prose(changed))
     yield _build_section("note", notes, len(notes), str, separator=" ")
 
 
-def _format_score_line(shown: score_table.ShownLine) -> str:
-    finding = f"**{shown.finding}**" if shown.is_significant else shown.finding
-    return f"| {as_code(shown.line.label)} | {' | '.join(shown.cells)} | {finding} |"
+def _format_score_line(shown: table_text.SummaryLine) -> str:
+    return _join_cells(as_code(shown.line.label), *shown.figures, _format_finding(shown.finding))
 
 
-def _build_side_by_side(table: SideBySide) -> Iterator[Section]:
-    def format_cell(cell: side_by_side_text.CellText) -> str:
-        verdict = f"**{cell.verdict}**" if cell.finding in ("better", "worse") else cell.verdict
-        parts = filter(None, (f"{cell.value} {cell.change}".rstrip(), verdict, *cell.details))
-        return "<br>".join(parts).replace("$", "\\$")
+def _format_finding(finding: table_text.FindingText) -> str:
+    return f"**{finding.words}**" if finding.tone else finding.words
 
-    def join(*cells: str) -> str:
-        return f"| {' | '.join(cells)} |"
 
-    info = table.columns[0].report.info
-    rows = [join("model", *map(as_code, models))] if (models := side_by_side_text.list_models(table)) else []
-    for line in table.lines:
-        label = as_code(line.name) if line.is_score else side_by_side_text.label_line(line)
-        rows.append(join(label, *map(format_cell, side_by_side_text.describe_cells(line))))
+def _format_table_cell(cell: table_text.CellText) -> str:
+    parts = (f"{cell.value} {cell.change}".rstrip(), _format_finding(cell.finding), *cell.details)
+    return "<br>".join(filter(None, parts)).replace("$", "\\$")
+
+
+def _join_cells(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _build_side_by_side(runs: SideBySide) -> Iterator[Section]:
+    table = runs.table
+    rows = [_join_cells("model", *map(as_code, runs.models))] if runs.models else []
+    for line in table.whole_lines:
+        label = as_code(line.name) if line.is_score else table_text.label_line(line)
+        rows.append(_join_cells(label, *map(_format_table_cell, table_text.describe_cells(line))))
+    info = runs.reports[0].info
     head = (
         f"### {as_code(f'{info.tenant}/{info.name}')}, side by side\n\n"
-        f"{as_prose(side_by_side_text.describe_table(table))}.\n\n"
-        f"{join('', *(as_code(each.name) for each in table.columns))}\n|{'---|' * (len(table.columns) + 1)}\n"
+        f"{as_prose(table_text.describe_table(table))}.\n\n"
+        f"{_join_cells('', *(as_code(column.name) for column in table.columns))}\n"
+        f"|{'---|' * (len(table.columns) + 1)}\n"
     )
     yield _build_section("side-by-side line", rows, 40, str, head)
-    notes = (*table.notes, side_by_side_text.METHOD)
-    yield _build_section("note", notes, 10, lambda note: f"- {as_prose(note)}")
+    yield _build_section("note", (*runs.notes, table_text.METHOD), 10, lambda note: f"- {as_prose(note)}")
 
 
 def _build_section(

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from digline.compare.table import Table
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import error
 from digline.gate.differences import Difference, list_run_differences
 from digline.gate.promotion_cost import SampleCost
 from digline.gate.rows import Change, Row
-from digline.gate.scores import ScoreTable
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN
 from digline.run.results import CaseResult, Evidence, Spend, get_reported_config
@@ -55,7 +55,8 @@ class SuiteReport:
     notes: tuple[str, ...] = ()
     """Whole sentences in digline's own words: a replay, a borrowed baseline, what can be detected."""
     redacted: bool = False
-    scores: ScoreTable | None = None
+    scores: Table = field(default_factory=Table)
+    """Its last column is this run."""
     changed_answers: tuple[str, ...] = ()
     """The cases that no longer give the kept answer, although their scores are within tolerance or noise."""
     path: str = ""

@@ -13,9 +13,9 @@ from msgspec import structs
 from digline.core.values import Disclosure
 from digline.gate.differences import Difference
 from digline.gate.rows import Row
-from digline.gate.side_by_side import Column, SideBySide
 from digline.gate.spec import SuiteInfo
 from digline.report.model import ReportedCase, SuiteReport, note_missing_input
+from digline.report.side_by_side import SideBySide
 from digline.report.view import ReportView, RowView, choose_evidence
 from digline.run.results import AnswerView, CheckResult, ToolCallView, keep_numbers
 from digline.run.target import CONFIG_KEYS
@@ -78,10 +78,9 @@ def view_rows(
     return [choose_evidence(row, shown_cases, shown_differences) for row in shown_rows]
 
 
-def redact_side_by_side(table: SideBySide, visibility: Visibility) -> SideBySide:
-    """The table's own lines and notes hold only names and numbers."""
-    columns = tuple(Column(each.name, redact(each.report, visibility)) for each in table.columns)
-    return SideBySide(columns, table.lines, table.cases, table.notes)
+def redact_side_by_side(runs: SideBySide, visibility: Visibility) -> SideBySide:
+    """Redacts each run's report. The table and its notes hold only names and numbers."""
+    return SideBySide(runs.table, tuple(redact(report, visibility) for report in runs.reports), runs.notes)
 
 
 def _redact_row(row: Row, visibility: Visibility, disclosure: Disclosure) -> Row:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from digline.compare import table
+from digline.compare.sides import Side
 from digline.gate.gate import Gate
 from digline.gate.pairwise import (
     describe_replaced_answers,
@@ -13,8 +15,6 @@ from digline.gate.pairwise import (
 )
 from digline.gate.promotion_cost import list_sample_costs
 from digline.gate.rows import Row
-from digline.gate.scores import build_score_table
-from digline.gate.sides import Side
 from digline.gate.spec import SuiteInfo
 from digline.report.model import SuiteReport, compare
 from digline.report.noise_hint import suggest_false_alarms
@@ -36,15 +36,17 @@ def compare_run(
     ordered = {case: results[case] for case in gate.config.cases if case in results}
     report = replace(compare(info, gate.config, gate.lookup, rows, ordered), spend=spend, run_key=run_key)
     hints = *warn_of_missing_sign_tests(gate.config, rows), *suggest_false_alarms(gate, report)
-    now = Side.of_run(gate.config, {case: gate.approved.review_case(each) for case, each in ordered.items()})
-    before = Side.of_baseline(gate.baseline, gate.config, now.scored) if gate.baseline else None
+    reviewed = {case: gate.approved.review_case(result) for case, result in ordered.items()}
+    sides = [Side.of_run(gate.config, reviewed, rows)]
+    if gate.baseline:
+        sides.insert(0, Side.of_baseline(gate.baseline, gate.config, sides[0].scored))
     replaced = find_replaced_answers(gate.config, gate.baseline, rows, results)
     unapproved = () if gate.blocked else describe_unapproved_rows(info, gate.config, gate.baseline, rows)
     pairwise = (*describe_verdicts(rows), *describe_replaced_answers(replaced), *unapproved)
     return replace(
         report,
         notes=(*report.notes, *pairwise, *notes, *gate.notes, *hints),
-        scores=build_score_table(now, before),
+        scores=table.compare(sides),
         changed_answers=tuple(_find_changed_answers(report, replaced)),
         live_costs={
             row.label: list_sample_costs(gate.config, row, turns or {})

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from digline.core.wording import pluralize, shorten
-from digline.report.text import format_dollars, to_one_line
+from digline.core.wording import format_dollars, pluralize, shorten
+from digline.report.text import to_one_line
 from digline.run.steps import Step
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from digline.compare.table import Table
+from digline.compare.text import lay_out_summary, list_summary_notes
 from digline.core.wording import join_names, pluralize
 from digline.gate.rows import Row, format_score
-from digline.gate.scores import ScoreTable
-from digline.report import score_table, text
+from digline.report import text
 from digline.report.failure_text import format_difference
 from digline.report.field_accuracy import measure_fields
 from digline.report.row_counts import MOST_LISTED_ROWS, count_by_check, summarize_worse_rows
@@ -60,28 +61,28 @@ def _list_findings(report: ReportView, verbose: bool, tables: bool) -> Iterator[
     if verbose:
         scored = [row for row in report.rows if row.now and row.now.score is not None]
         yield from list_rows(scored, "scored", _format_change)
-    if report.scores and tables:
+    if tables:
         yield from _list_scores(report.scores, verbose)
-    if changed := score_table.describe_changed_answers(report):
+    if changed := text.describe_changed_answers(report):
         yield to_one_line(changed) + ("" if report.redacted else " `digline explain` shows how.")
     if tables:
         yield from _list_field_accuracy(report.rows)
     yield from report.notes
 
 
-def _list_scores(table: ScoreTable, verbose: bool) -> Iterator[str]:
-    shown = score_table.lay_out(table)
-    lines = shown.lines + shown.folded if verbose else shown.lines[:_MOST_SCORE_LINES]
-    grid = [("", *map(str.lower, shown.headings), "")]
-    grid += [(to_one_line(each.line.label), *each.cells, each.finding) for each in lines]
-    first, *widths, _ = (max(map(len, column)) for column in zip(*grid, strict=True))
-    for label, *cells, finding in grid if lines else ():
-        yield "  ".join([label.ljust(first), *map(str.rjust, cells, widths), finding]).rstrip()
-    if len(lines) < len(shown.lines):
-        yield f"… and {len(table.lines) - len(lines):,} more lines (`pytest -v` or a report shows all)"
-    elif shown.folded and not verbose:
-        yield f"… and {shown.describe_folded()} (`pytest -v` or a report shows all)"
-    yield from score_table.list_footnotes(table)
+def _list_scores(table: Table, verbose: bool) -> Iterator[str]:
+    summary = lay_out_summary(table)
+    every_line = summary.lines + summary.folded
+    shown = every_line if verbose else summary.lines[:_MOST_SCORE_LINES]
+    if shown:
+        grid = [("", *map(str.lower, summary.headings), "")]
+        grid += [(to_one_line(line.label), *figures, finding.words) for line, figures, finding in shown]
+        yield from text.format_grid(grid, right=range(1, len(summary.headings) + 1))
+    if len(shown) < len(summary.lines):
+        yield f"… and {len(every_line) - len(shown):,} more lines (`pytest -v` or a report shows all)"
+    elif len(shown) < len(every_line):
+        yield f"… and {summary.describe_folded()} (`pytest -v` or a report shows all)"
+    yield from list_summary_notes(table)
 
 
 def _list_field_accuracy(rows: Sequence[Row]) -> Iterator[str]:

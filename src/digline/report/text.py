@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
-from digline.core.wording import pluralize, shorten
+from digline.core.wording import format_dollars, join_names, pluralize, shorten
 from digline.gate.differences import Difference
 from digline.gate.rows import WORST_FIRST, Row
 from digline.report.model import SuiteReport
@@ -50,12 +50,13 @@ def format_headline(row: Row) -> str:
     return to_one_line(row.why + cause)
 
 
-def format_dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 or usd == 0 else f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
-
-
-def format_milliseconds(amount: float) -> str:
-    return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
+def describe_changed_answers(report: SuiteReport) -> str | None:
+    cases = report.changed_answers
+    if not cases:
+        return None
+    count = pluralize(len(cases), "answer")
+    whose = "its" if len(cases) == 1 else "their"
+    return f"{count} changed while {whose} scores stayed within tolerance or noise: {join_names(cases, 3)}."
 
 
 def format_changes(report: SuiteReport) -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from digline.gate.paired import compare_paired
 from digline.report import render
-from digline.report.side_by_side_text import format_side_by_side
+from digline.report.side_by_side import format_side_by_side
 from tests.support.side_by_side import measure_false_findings, table_of
 
 PASSES = [1.0] * 40
@@ -15,8 +15,8 @@ def failing(count):
     return [0.0] * count + PASSES[count:]
 
 
-def findings(table):
-    return {line.name: [cell and cell.finding for cell in line.cells[1:]] for line in table.lines}
+def findings(runs):
+    return {line.name: [cell and cell.finding for cell in line.cells[1:]] for line in runs.table.lines}
 
 
 def test_each_column_is_held_against_the_first_and_less_cost_is_better():
@@ -28,17 +28,19 @@ def test_each_column_is_held_against_the_first_and_less_cost_is_better():
     assert findings(table) == {
         "right": ["worse", "better"],
         "cost": ["better", "same"],
-        "latency": ["same", "worse"],
+        "latency": ["about_same", "worse"],
     }
-    right, cost = (line.cells[1].difference for line in table.lines[:2])
-    assert (right.wins, right.ties, right.losses, cost.wins) == (0, 25, 15, 40)
+    [data] = json.loads(render([], ".json", redact=False, side_by_side=[table]))["side_by_side"]
+    right, cost, latency = (line["cells"][1]["difference"] for line in data["lines"])
+    assert (right["wins"], right["ties"], right["losses"], cost["wins"]) == (0, 25, 15, 40)
+    assert latency["finding"] == "same"
 
 
 def test_a_difference_that_would_count_alone_is_too_close_among_many():
     alone = table_of(dev={"right": PASSES}, mini={"right": failing(6)})
     among = table_of(dev={"right": PASSES}, mini={"right": failing(6)}, v2={"right": failing(1)})
     assert (findings(alone), findings(among)) == ({"right": ["worse"]}, {"right": ["too_close"] * 2})
-    cell = among.lines[0].cells[1]
+    cell = among.table.lines[0].cells[1]
     assert cell.adjusted_p_value == pytest.approx(2 * 2 / 2**6)
     assert cell.cases_to_settle > compare_paired(PASSES, failing(6)).cases_to_settle > 40
     text = "\n".join(format_side_by_side(among, "suite.py", 80))
@@ -54,7 +56,7 @@ def test_what_is_missing_is_left_out_and_said():
         other={"other": PASSES},
     )
     assert findings(table) == {"right": ["same", None, None], "other": [None] * 3, "cost": [None] * 3}
-    assert table.lines[0].cells[1].difference.pairs == 25
+    assert table.table.lines[0].cells[1].difference.pairs == 25
     assert table.notes == (
         "`dev` reported the cost of only 30 cases.",
         "In `capped`, 15 of 40 cases could not be judged. "
