@@ -93,6 +93,23 @@ def test_it_settles_where_the_server_is_full_and_says_why(room):
     assert queued.cause == "latency"
 
 
+def test_a_fixed_limit_neither_grows_nor_heeds_latency():
+    ran = Simulation(Server(queues_above=2), [1] * 500, Limiter(12, is_fixed=True))
+    assert (ran.peak, ran.limit.limit) == (12, 12)
+
+
+def test_a_fixed_limit_falls_to_what_the_server_takes_and_returns_to_its_ceiling():
+    limiter = Limiter(12, is_fixed=True)
+    assert Simulation(Server(refuses_above=3), [1] * 100, limiter).limit.settled == 3
+    assert (Simulation(Server(), [1] * 1000, limiter).peak, limiter.limit) == (12, 12)
+
+
+def test_a_call_that_hangs_does_not_hold_a_fixed_limit_for_ever():
+    limiter = Limiter(1, is_fixed=True)
+    limiter.acquire(100)
+    assert (limiter.find_wait(110), limiter.find_wait(200)) == (math.inf, 0)
+
+
 def test_the_odd_refusal_does_not_hold_it_down():
     assert Simulation(Server(refuses_at_random=0.05), draw(2000, 0.3), Limiter(16)).limit.settled > 200
 

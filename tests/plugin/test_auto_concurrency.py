@@ -53,6 +53,16 @@ def test_refused_calls_are_made_again_and_counted_once(project, status):
     assert re.search(r"Concurrency for the target settled at \d: above that it refused calls", ran.text)
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_fixed_limit_above_the_server_s_costs_no_answer(project, status):
+    with Server(limited := Limited(4, status, 0.1)) as server:
+        project.toml(server.url, name_cases(40))
+        ran = project.run("--digline-concurrency=16")
+    assert (len(ran.rows("passed")), limited.answered) == (40, 40)
+    assert limited.refused > 0
+    assert "Concurrency for" not in ran.text
+
+
 def test_a_target_without_retries_is_not_asked_twice(project):
     with Server(limited := Limited(4, 503)) as server:
         project.toml(server.url, name_cases(20), target="retries = 0")

@@ -63,6 +63,11 @@ class Endpoint:
     budgets: tuple[LatencyBudget, ...] = ()
 
     @property
+    def is_patient(self) -> bool:
+        """The user has not set `retries`, so a busy server may be given more attempts than that."""
+        return isinstance(self.retries, _Unset)
+
+    @property
     def longest_attempt(self) -> float:
         return self.own_timeout or self.timeout
 

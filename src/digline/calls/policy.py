@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
-from digline.calls.endpoint import DEFAULT_RETRIES, Endpoint
+from digline.calls.endpoint import Endpoint
 from digline.calls.errors import SystemicError, TransientError, find_transient, read_attribute
 from digline.calls.limiter import EndpointKey, Outcome, Slot
 from digline.calls.pool import CaseCancelled, Pool
@@ -235,7 +235,7 @@ class _RunningCall:
             )
         # A 503 may be about this case alone, unless other calls were refused too.
         is_busy = transient.rate_limited or (transient.is_refusal and slot.is_lowered)
-        if is_busy and slot.has_answered and self.endpoint.retries is DEFAULT_RETRIES:
+        if is_busy and slot.has_answered and self.endpoint.is_patient:
             has_retry = len(self.waits) < _PATIENT_RETRIES and sum(self.waits) <= _PATIENT_SECONDS
         else:
             has_retry = len(self.waits) < self.endpoint.retries
