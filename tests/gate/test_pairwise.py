@@ -194,7 +194,7 @@ def test_rows_with_no_approved_answer_are_counted_until_they_are_promoted(judge)
     baseline = promote(first, {})
     assert summarize(Run(first, {}, baseline)).notes == ()
     assert summarize(Run(first, {})).notes[0].startswith("2 `Pairwise` rows have no approved answer")
-    promoting = Run(edited, {}, baseline, promote=True, promote_config=True)
+    promoting = Run(edited, {}, baseline, promote=True, accept_suite_changes=True)
     note = (
         "1 `Pairwise` row has no approved answer, and so was not judged: `a::pairwise`. "
         "To approve one, run `pytest --digline-promote FILE::CASE::CHECK` with its row's node id."

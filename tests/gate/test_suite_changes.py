@@ -120,7 +120,7 @@ def test_a_changed_pin_errors_every_row_and_a_changed_prompt_gates_nothing():
 
     assert {row.outcome for row in edited("policy.md").rows.values()} == {"error"}
     assert edited("policy.md", promote=True)["a"].outcome == "error"
-    assert edited("policy.md", promote=True, promote_config=True).red == []
+    assert edited("policy.md", promote=True, accept_suite_changes=True).red == []
     assert edited("prompt.md").red == []
     assert Run(suite_of(), {}, baseline, artifacts=files)[ROW].details == ("`policy.md` is no longer pinned",)
 

@@ -96,13 +96,13 @@ class Run:
         return [label for label, row in self.rows.items() if row.is_red]
 
     def promoted_over(self, baseline, only=None):
-        rows = self.held_against(baseline, promote=True, promote_config=True)
+        rows = self.held_against(baseline, promote=True, accept_suite_changes=True)
         chosen = [row for label, row in rows.items() if only is None or label in only]
         return promotion.promote(baseline, self.spec, chosen, self.results)
 
 
 def promote(suite, script, baseline=None, *, only=None, **settings):
-    run = Run(suite, script, baseline, promote=True, promote_config=True, **settings)
+    run = Run(suite, script, baseline, promote=True, accept_suite_changes=True, **settings)
     return run.promoted_over(baseline, only)
 
 

@@ -69,8 +69,8 @@ class RunUnderReview:
 
     @cached_property
     def report(self) -> SuiteReport:
-        # With `promote_config`, a changed pin does not hide every row behind an error.
-        return self.suite.compare(self.run, self.lookup, GateMode(promote_config=True))
+        # With `accept_suite_changes`, a changed pin does not hide every row behind an error.
+        return self.suite.compare(self.run, self.lookup, GateMode(accept_suite_changes=True))
 
     @cached_property
     def rows(self) -> dict[str, Row]:
@@ -94,14 +94,16 @@ class RunUnderReview:
 
     def find_suite_changes(self) -> Row | None:
         """Returns `@run::baseline` if it has anything to accept, with what only `--digline-strict` lists."""
-        mode = GateMode(strict=self.lookup.baseline is not None, promote_config=True)
+        mode = GateMode(strict=self.lookup.baseline is not None, accept_suite_changes=True)
         row = Gate(self.run.spec.config, self.lookup, mode).run_row(BASELINE_ROW, self.run.results)
         return row if row.outcome != "error" and (row.details or self.report.differences) else None
 
     def try_accepting(self, labels: Collection[str], *, may_clear: Collection[str] = ()) -> Acceptance:
         """Works out what accepting these rows would do. Those in `may_clear` may turn green as well."""
         chosen, config = set(labels), self.run.spec.config
-        gate = Gate(config, self.lookup, GateMode(promote=True, promote_config=BASELINE_LABEL in chosen))
+        gate = Gate(
+            config, self.lookup, GateMode(promote=True, accept_suite_changes=BASELINE_LABEL in chosen)
+        )
         if gate.blocked:
             raise Refusal(gate.blocked)
         rows = [row for row in decide_rows(gate, self.run) if row.accepted and row.label in chosen]
@@ -166,4 +168,4 @@ def _is_pairwise(row: Row) -> bool:
 
 
 def needs_live_run(row: Row) -> bool:
-    return row.needs_live_promotion and row.has_changed
+    return row.too_few_samples and row.has_changed

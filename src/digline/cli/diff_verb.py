@@ -71,7 +71,7 @@ def _report_runs(suite: ChosenSuite, runs: list[StoredRun]) -> list[SuiteReport]
     lookup = BaselineLookup(baseline, first.key)
     note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
     for run in runs[1:]:
-        report = suite.compare(run, lookup, GateMode(promote_config=True), is_diff=True)
+        report = suite.compare(run, lookup, GateMode(accept_suite_changes=True), is_diff=True)
         reports.append(replace(report, notes=(note, *report.notes), is_diff=True))
     return reports
 

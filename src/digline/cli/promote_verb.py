@@ -12,7 +12,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE
-from digline.gate.gate import UNFIT_TO_PROMOTE, GateMode
+from digline.gate.gate import GateMode
 from digline.gate.pairwise import describe_replaced_answers, find_replaced_answers
 from digline.gate.promotion import describe_kept_rows, promote
 from digline.gate.rows import Row
@@ -47,8 +47,8 @@ def _promote_whole_run(arguments: Namespace) -> int:
 
     def merge(present: BaselineLookup) -> Baseline:
         _refuse_unless_named(present, arguments.replacing)
-        rows.extend(suite.compare(run, present, GateMode(promote=True, promote_config=True)).rows)
-        if unfit := [row.label for row in rows if row.needs_live_promotion and row.why == UNFIT_TO_PROMOTE]:
+        rows.extend(suite.compare(run, present, GateMode(promote=True, accept_suite_changes=True)).rows)
+        if unfit := [row.label for row in rows if row.code == "unfit_to_promote"]:
             raise Refusal(
                 f"run {run.key} has too few samples to accept {join_names(unfit, 3)}. "
                 "Promote with `pytest --digline-promote`, which takes the full samples."

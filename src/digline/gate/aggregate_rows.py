@@ -17,7 +17,7 @@ from digline.core.wording import pluralize
 from digline.gate.aggregate_calculator import AggregateCalculator
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.class_table import ClassTable, build_class_table
-from digline.gate.decide import Movement, RowPolicy, decide, error, error_in_cases, skip
+from digline.gate.decide import Movement, RowFlags, decide, error, error_in_cases, skip
 from digline.gate.rows import MovedCase, Row, format_score
 from digline.gate.statistics import MeanChange, Scored, score_variance, status_variance
 from digline.run.case import RUN
@@ -78,7 +78,7 @@ def decide_scored_row(
     else:
         mean_change = None if standard_error is None else MeanChange(today - before.score, standard_error)
         moved = Movement(before.score - today, tolerance, mean_change)
-    decision = decide(check, now, before, moved, RowPolicy(strict=strict))
+    decision = decide(check, now, before, moved, RowFlags(strict=strict))
     row = Row(RUN, check.row_name, *decision, check, now, before, tolerance)
     if before and today is not None and before.case_digest != calculator.cases_digest:
         shared = f"compared over the {pluralize(len(entries), 'case')} that the baseline has too"

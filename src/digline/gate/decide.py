@@ -14,7 +14,7 @@ from digline.core.checks.judged import TIE
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineEntry
-from digline.gate.rows import Change, Outcome, Row, format_score
+from digline.gate.rows import Change, Code, Outcome, Row, format_score
 from digline.gate.spec import CalibrationRange, CheckSpec, GateConfig
 from digline.gate.statistics import MeanChange, mean
 from digline.run.results import CheckResult
@@ -25,17 +25,19 @@ _LOST = "lost to the approved answer in both orders"
 
 
 class Decision(NamedTuple):
-    """The three fields of a `Row` that follow its name."""
+    """The four fields of a `Row` that follow its name."""
 
     outcome: Outcome
     change: Change
     why: str = ""
+    code: Code | None = None
 
 
 UNDECLARED_BASELINE = Decision(
     "failed",
     "worse",
     "a baseline remains of an environment that the suite does not declare. Declare it, or delete the file",
+    "undeclared_baseline",
 )
 """No promotion accepts this: the name may be misspelt, and the baseline would be lost."""
 
@@ -62,7 +64,7 @@ class Movement:
 
 
 @dataclass(slots=True)
-class RowPolicy:
+class RowFlags:
     """What bears on a row's outcome besides its scores."""
 
     canary: bool = False
@@ -73,11 +75,11 @@ class RowPolicy:
 
 def apply(decision: Decision, row: Row, **fields: Any) -> Row:
     """Returns a copy of the row with this decision, and any other fields given."""
-    return replace(row, outcome=decision.outcome, change=decision.change, why=decision.why, **fields)
+    return replace(row, **decision._asdict(), **fields)
 
 
-def error(why: str = "could not be judged") -> Decision:
-    return Decision("error", "not_judged", why)
+def error(why: str = "could not be judged", code: Code | None = None) -> Decision:
+    return Decision("error", "not_judged", why, code)
 
 
 def error_in_cases(errored: Sequence[str], cases: int) -> Decision:
@@ -105,7 +107,7 @@ def accept(row: Row) -> Row:
 
 
 def can_accept(row: Row) -> bool:
-    return row.outcome not in ("error", "skipped") and row.why != UNDECLARED_BASELINE.why
+    return row.outcome not in ("error", "skipped") and row.code != "undeclared_baseline"
 
 
 def decide(
@@ -113,17 +115,17 @@ def decide(
     now: CheckResult,
     before: BaselineEntry | None,
     moved: Movement | None,
-    policy: RowPolicy,
+    flags: RowFlags,
 ) -> Decision:
     if now.score is None:
         return error()
-    if policy.calibration:
-        return _decide_calibration(now.score, policy.calibration, before)
-    decision = _decide_against_baseline(check, now, before, moved, policy.canary)
-    if policy.counted_only and decision.outcome in ("failed", "xfail"):
+    if flags.calibration:
+        return _decide_calibration(now.score, flags.calibration, before)
+    decision = _decide_against_baseline(check, now, before, moved, flags.canary)
+    if flags.counted_only and decision.outcome in ("failed", "xfail"):
         return Decision("xfail" if now.status == "fail" else "passed", decision.change, _COUNTED_ONLY)
-    if policy.strict and decision.outcome == "passed":
-        return _decide_strictly(before, decision.change, policy.counted_only)
+    if flags.strict and decision.outcome == "passed":
+        return _decide_strictly(before, decision.change, flags.counted_only)
     return decision
 
 
@@ -132,7 +134,7 @@ def decide_pairwise(decision: Decision, now: CheckResult) -> Decision:
     if now.status != "fail":
         return decision
     mean_of = f"; the mean of {len(now.samples)} samples is {format_score(now.score or 0)}"
-    return Decision("failed", "worse", _LOST + (mean_of if now.samples else ""))
+    return Decision("failed", "worse", _LOST + (mean_of if now.samples else ""), "lost_to_approved_answer")
 
 
 def decide_pairwise_under_noise(score: float, before: BaselineEntry | None, strict: bool) -> Decision:
@@ -140,7 +142,7 @@ def decide_pairwise_under_noise(score: float, before: BaselineEntry | None, stri
     if strict and before is None:
         return _decide_strictly(None, "new", counted_only=False)
     if score < TIE:
-        return Decision("passed", "dip", f"{_LOST}; the sign test is the gate")
+        return Decision("passed", "dip", f"{_LOST}; the sign test is the gate", "lost_to_approved_answer")
     return Decision("passed", "new" if before is None else "within_noise" if score > TIE else "unchanged")
 
 

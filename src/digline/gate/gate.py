@@ -15,7 +15,7 @@ from digline.gate import decide, suite_changes
 from digline.gate.aggregate_calculator import AggregateCalculator, select_row_results
 from digline.gate.aggregate_rows import decide_aggregate_row
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
-from digline.gate.decide import Movement, RowPolicy
+from digline.gate.decide import Movement, RowFlags
 from digline.gate.pairwise import ApprovedAnswers
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
@@ -26,7 +26,7 @@ from digline.run.results import CaseResult, CheckResult
 if TYPE_CHECKING:
     from digline.gate.adaptive import AdaptiveGate
 
-UNFIT_TO_PROMOTE = (
+_UNFIT_TO_PROMOTE = (
     "the stored run has too few samples to accept this row. "
     "Promote it without --digline-replay, which takes the full `samples`."
 )
@@ -36,7 +36,7 @@ UNFIT_TO_PROMOTE = (
 class GateMode:
     strict: bool = False
     promote: bool = False
-    promote_config: bool = False
+    accept_suite_changes: bool = False
     """`@run::baseline` is among the rows being promoted."""
 
 
@@ -78,7 +78,7 @@ class Gate:
                 )
             )
         pins = suite_changes.find_changed_pins(self.config, self.baseline) if self.baseline else []
-        if pins and not self.mode.promote_config:
+        if pins and not self.mode.accept_suite_changes:
             return (
                 f"pinned {join_names(pins)} changed since the baseline. "
                 "Restore it, or accept it by promoting `@run::baseline`."
@@ -92,7 +92,7 @@ class Gate:
         notes = [f"The pin on `{name}` holds only once `@run::baseline` is promoted." for name in pins]
         power = self._adaptive.describe_power() if self._samples_adaptively else ()
         too_few = self._adaptive.warn_of_too_few_cases(self.approved) if self.config.sign_tests else ()
-        return (*(() if self.mode.promote_config else notes), *power, *too_few)
+        return (*(() if self.mode.accept_suite_changes else notes), *power, *too_few)
 
     def count_wanted(
         self, case: str, check: CheckSpec, scores: Sequence[float | None], *, as_run: bool = False
@@ -131,25 +131,25 @@ class Gate:
         if check.pairwise:
             now, problem = self.approved.review(case_id, check, now)
             if problem:
-                return Row(case_id, name, *decide.error(problem), check, now)
+                return Row(case_id, name, *problem, check, now)
         now = decide.fail_on_any_sample(self.config, check, now)
         before = baseline.entry(case_id, case.digest, check) if baseline else None
         tolerance = baseline.tolerance(check, case_id) if baseline else check.tolerance
         counted_only = self.config.is_counted_only(case_id, check)
-        policy = RowPolicy(case.canary, case.calibration, counted_only, self.strict)
+        flags = RowFlags(case.canary, case.calibration, counted_only, self.strict)
         if self.strict and now.score is not None and now.unjudged_samples:
             return Row(
                 case_id, name, *decide.error_in_samples(now.unjudged_samples), check, now, before, tolerance
             )
         if now.adaptive and now.score is not None:
             row = Row(case_id, name, *decide.error(), check, now, before, tolerance)
-            row = self._adaptive.decide_case_row(row, check, now, policy)
+            row = self._adaptive.decide_case_row(row, check, now, flags)
             # A promotion is never strict, so its replay would not confirm that a known failure now passes.
             is_strict_rise = self.strict and row.change == "better"
-            row.needs_live_promotion = is_strict_rise or not self._adaptive.is_confirmed(case_id, check, now)
+            row.too_few_samples = is_strict_rise or not self._adaptive.is_confirmed(case_id, check, now)
             return self._promote(row)
         moved = self._measure_movement(check, before, now, tolerance)
-        decision = decide.decide(check, now, before, moved, policy)
+        decision = decide.decide(check, now, before, moved, flags)
         if check.pairwise and now.score is not None:
             if self._is_sign_tested(check) and not self.config.fails_on_any_sample(check):
                 decision = decide.decide_pairwise_under_noise(now.score, before, self.strict)
@@ -184,9 +184,13 @@ class Gate:
         """
         if not self.mode.promote:
             return row
-        if not row.needs_live_promotion:
+        if not row.too_few_samples:
             return decide.accept(row)
-        return decide.apply(decide.error(UNFIT_TO_PROMOTE), row) if row.outcome == "failed" else row
+        return (
+            decide.apply(decide.error(_UNFIT_TO_PROMOTE, "unfit_to_promote"), row)
+            if row.outcome == "failed"
+            else row
+        )
 
     @cached_property
     def _adaptive(self) -> "AdaptiveGate":
@@ -246,7 +250,7 @@ class Gate:
             if self.baseline is None:
                 return Row(RUN, name, *decide.error(decide.TOO_FEW_SAMPLES), aggregate)
             row = self._adaptive.decide_aggregate_row(calculator, results)
-        row.needs_live_promotion = is_adaptive
+        row.too_few_samples = is_adaptive
         return row
 
     def _decide_baseline_row(self) -> Row:

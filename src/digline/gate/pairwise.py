@@ -17,6 +17,7 @@ from digline.core.digest import digest
 from digline.core.verdict import PAIRS_FLIPPED, PAIRS_JUDGED
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Baseline
+from digline.gate.decide import Decision, error
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo
 from digline.run.case import RUN
@@ -36,7 +37,7 @@ class ReviewedResult(NamedTuple):
     """A result as it counts against one baseline."""
 
     result: CheckResult
-    problem: str | None = None
+    problem: Decision | None = None
     """Why it cannot count. The result is then an error."""
 
 
@@ -69,13 +70,13 @@ class ApprovedAnswers:
             return ReviewedResult(structs.replace(tie, reason="this is now the approved answer"))
         if approved is None:
             if self.baseline and self.baseline.entry(case, self.config.cases[case].digest, check):
-                return ReviewedResult(CheckResult("error"), _LOST)
+                return ReviewedResult(CheckResult("error"), error(_LOST))
             return ReviewedResult(structs.replace(tie, reason="there is no approved answer yet"))
         if current.approved == pairing.approved:
             return ReviewedResult(now)
         if current.approved == pairing.answer:
             return ReviewedResult(structs.replace(tie, reason="the same as the approved answer"))
-        return ReviewedResult(CheckResult("error"), _OUTDATED)
+        return ReviewedResult(CheckResult("error"), error(_OUTDATED, "other_approved_answer"))
 
     def review_case(self, result: CaseResult) -> CaseResult:
         """Returns a case's result with that of each `Pairwise` check reviewed."""
@@ -142,7 +143,7 @@ def drop_incomparable(config: GateConfig, rows: Sequence[Row]) -> list[Row]:
     dropped = {
         (row.case, row.check.key)
         for row in rows
-        if row.check and row.check.pairwise and (row.why == _OUTDATED or row.change == "new")
+        if row.check and row.check.pairwise and (row.code == "other_approved_answer" or row.change == "new")
     }
 
     def is_dropped(row: Row) -> bool:

@@ -54,7 +54,7 @@ def promote(
 
 def describe_kept_rows(rows: Iterable[Row]) -> str | None:
     """Counts the green rows that a promotion from a stored run leaves as they are."""
-    kept = sum(row.needs_live_promotion and not (row.is_red or row.is_run_wide) for row in rows)
+    kept = sum(row.too_few_samples and not (row.is_red or row.is_run_wide) for row in rows)
     if not kept:
         return None
     return f"{pluralize(kept, 'row')} had too few samples to be measured anew, and kept the old entry."

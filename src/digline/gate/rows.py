@@ -12,6 +12,7 @@ from digline.run.results import CheckResult
 
 Outcome = Literal["passed", "failed", "error", "xfail", "skipped"]
 Change = Literal["worse", "better", "unchanged", "within_noise", "dip", "new", "not_judged", "skipped"]
+Code = Literal["undeclared_baseline", "unfit_to_promote", "other_approved_answer", "lost_to_approved_answer"]
 
 WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "xfail", "passed", "skipped")
 
@@ -36,6 +37,8 @@ class Row:
     """How the score moved since the baseline."""
     why: str = ""
     """The limit crossed, in digline's own words. Like `details`, it never holds a case's data."""
+    code: Code | None = None
+    """Names the reason, where other code must tell it from the rest. Nothing compares `why`."""
     check: CheckSpec | None = None
     now: CheckResult | None = None
     before: BaselineEntry | None = None
@@ -48,7 +51,7 @@ class Row:
     """Where the true change in score is likely to lie, when it was sampled."""
     accepted: bool = False
     """It passes because it is being promoted."""
-    needs_live_promotion: bool = False
+    too_few_samples: bool = False
     """It was sampled adaptively, and has too few samples to be accepted from this run."""
 
     @property

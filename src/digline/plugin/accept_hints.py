@@ -46,7 +46,7 @@ class AcceptHints:
         acceptable = [rows for rows in items if _is_acceptable(rows[0])]
         if not acceptable:
             return None
-        rows = min(acceptable, key=lambda rows: any(row.needs_live_promotion for row in rows))
+        rows = min(acceptable, key=lambda rows: any(row.too_few_samples for row in rows))
         what = "this change" if len(items) == 1 else f"only `{to_one_line(self._name_item(rows))}`"
         return "\n".join(self._list_lines(rows, what, list(self.results)))
 
@@ -90,7 +90,7 @@ class AcceptHints:
             yield commands.REVIEW_OFFER
             yield f"  {commands.format_review_command(place, run)}"
         yield f"To accept {what}:"
-        has_samples = not any(row.needs_live_promotion for row in rows)
+        has_samples = not any(row.too_few_samples for row in rows)
         # `digline promote` refuses to turn other red rows green, which promoting these through pytest may.
         is_shared = any(row.is_run_wide or (row.check and row.check.pairwise) for row in rows)
         if run and has_samples and (in_ci or (is_shared and not rows[0].is_baseline)):

@@ -47,7 +47,7 @@ def suggest_next_step(report: SuiteReport) -> Step | None:
 
 def suggest_live_promotion(report: SuiteReport, row: Row) -> Step | None:
     """For a changed row that this run has too few samples to accept."""
-    if not (row.needs_live_promotion and _has_change(row) and _takes_single_rows(report)):
+    if not (row.too_few_samples and _has_change(row) and _takes_single_rows(report)):
         return None
     also = " It measures the row's cases anew, and so may accept their red rows too." * row.is_run_wide
     return Step(
@@ -61,7 +61,7 @@ def list_choices(report: SuiteReport) -> dict[str, str]:
     """Returns the name for `--row` of each row and kept answer that can be ticked, by its label."""
     if not (_name_run(report) and _takes_single_rows(report)):
         return {}
-    labels = [row.label for row in report.rows if _has_change(row) and not row.needs_live_promotion]
+    labels = [row.label for row in report.rows if _has_change(row) and not row.too_few_samples]
     labels += [row.label for row in report.rows if _takes_differences(report, row)]
     labels += map(commands.label_answer, report.changed_answers)
     # With its control characters escaped, a label could read as another row's.

@@ -62,7 +62,7 @@ def format_live_command(report: SuiteReport, rows: Iterable[Row]) -> str:
 
 
 def describe_live_cost(report: SuiteReport, rows: Sequence[Row]) -> str:
-    """`at most 40 calls and 40 judge calls`, for rows that have `needs_live_promotion`."""
+    """`at most 40 calls and 40 judge calls`, for rows that have `too_few_samples`."""
     target, judged = add_up_calls(cost for row in rows for cost in report.live_costs.get(row.label, ()))
     judges = f" and {pluralize(judged, 'judge call')}" if judged else ""
     return f"at most {pluralize(target, 'call')}{judges}"

@@ -51,7 +51,7 @@ def compare_run(
         live_costs={
             row.label: list_sample_costs(gate.config, row, turns or {})
             for row in rows
-            if row.needs_live_promotion and (row.is_red or row.change != "unchanged")
+            if row.too_few_samples and (row.is_red or row.change != "unchanged")
         },
     )
 

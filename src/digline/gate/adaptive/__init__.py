@@ -16,7 +16,7 @@ from digline.gate.adaptive.power import describe_power
 from digline.gate.adaptive.sign_test import decide_sign_test_row, warn_of_too_few_cases
 from digline.gate.aggregate_calculator import AggregateCalculator, RowResults
 from digline.gate.baseline import Baseline
-from digline.gate.decide import TOO_FEW_SAMPLES, RowPolicy, apply, error
+from digline.gate.decide import TOO_FEW_SAMPLES, RowFlags, apply, error
 from digline.gate.pairwise import ApprovedAnswers
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
@@ -42,9 +42,9 @@ class AdaptiveGate:
         # After an error the row is an ERROR, whatever more samples would say.
         return test.wanted(judged) if judged and len(judged) == len(scores) else max(len(scores), 1)
 
-    def decide_case_row(self, row: Row, check: CheckSpec, now: CheckResult, policy: RowPolicy) -> Row:
+    def decide_case_row(self, row: Row, check: CheckSpec, now: CheckResult, flags: RowFlags) -> Row:
         test = self._allocation.make_test(row.case, check)
-        return decide_tested_row(row, test, now, policy) if test else apply(error(TOO_FEW_SAMPLES), row)
+        return decide_tested_row(row, test, now, flags) if test else apply(error(TOO_FEW_SAMPLES), row)
 
     def decide_aggregate_row(
         self, calculator: AggregateCalculator, results: Mapping[str, CheckResult]

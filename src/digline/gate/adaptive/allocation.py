@@ -58,7 +58,7 @@ class AlphaAllocation:
         return rows * self.row_alpha + self.run_alpha + self.suspects_alpha
 
     @cached_property
-    def wavering(self) -> Mapping[str, int]:
+    def varied(self) -> Mapping[str, int]:
         """For each drift row, how many of its cases varied in the baseline."""
 
         def wavers(case: str, checks: Sequence[CheckSpec]) -> bool:
@@ -111,7 +111,7 @@ class AlphaAllocation:
                 min(len(entry.answer_scores), self.config.baseline_samples or 0),
             ),
             self.row_alpha / (1 if passed and not canary else 2),
-            0.0 if canary else find_suspect_alpha(self.wavering[drift], samples, self.suspects_alpha),
+            0.0 if canary else find_suspect_alpha(self.varied[drift], samples, self.suspects_alpha),
             self.pooled.get(check.key, PooledNoise()),
             canary,
             must_keep_failing=must_keep_failing,

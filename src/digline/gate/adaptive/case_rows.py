@@ -8,7 +8,7 @@ from digline.core.wording import pluralize
 from digline.gate import decide
 from digline.gate.adaptive.sequential import SequentialStatus, SequentialTest
 from digline.gate.baseline import BaselineEntry
-from digline.gate.decide import TOO_FEW_SAMPLES, Movement, RowPolicy
+from digline.gate.decide import TOO_FEW_SAMPLES, Movement, RowFlags
 from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.statistics import mean
 from digline.run.results import CheckResult
@@ -19,7 +19,7 @@ def get_test_status(test: SequentialTest, now: CheckResult) -> SequentialStatus:
     return "open" if now.errored else test.status(now.samples)
 
 
-def decide_tested_row(row: Row, test: SequentialTest, now: CheckResult, policy: RowPolicy) -> Row:
+def decide_tested_row(row: Row, test: SequentialTest, now: CheckResult, flags: RowFlags) -> Row:
     """Decides `row`, which comes with its check, result and baseline entry."""
     samples, status = now.samples, get_test_status(test, now)
     if status == "open":
@@ -32,12 +32,17 @@ def decide_tested_row(row: Row, test: SequentialTest, now: CheckResult, policy: 
     # Mean against mean, even for a budget: the worst of fifteen samples is not like the worst of five.
     moved = Movement(mean(test.before) - mean(samples), test.tolerance)
     if status == "confirmed":
-        decision = decide.decide(test.check, now, row.before, moved, policy)
+        decision = decide.decide(test.check, now, row.before, moved, flags)
         why = decision.why and f"{decision.why} (confirmed over {pluralize(len(samples), 'sample')})"
         return decide.apply(decision._replace(why=why), row, interval=test.interval(samples))
-    decision = decide.decide(test.check, now, row.before, moved, replace(policy, strict=False))
+    decision = decide.decide(test.check, now, row.before, moved, replace(flags, strict=False))
     is_unproven = decision.change == "better" and not test.has_risen(samples)
-    return decide.apply(decide.decide_unconfirmed_rise(*decision) if is_unproven else decision, row)
+    return decide.apply(
+        decide.decide_unconfirmed_rise(decision.outcome, decision.change, decision.why)
+        if is_unproven
+        else decision,
+        row,
+    )
 
 
 def _describe_dip(test: SequentialTest, now: CheckResult, before: BaselineEntry | None) -> str:

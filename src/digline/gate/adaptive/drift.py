@@ -100,7 +100,7 @@ class Drift:
                 p_values[case] = min(found) * len(rows)
         allocation = self.allocation
         return find_suspects(
-            p_values, allocation.wavering[self.name], allocation.config.samples, allocation.suspects_alpha
+            p_values, allocation.varied[self.name], allocation.config.samples, allocation.suspects_alpha
         )
 
     @property

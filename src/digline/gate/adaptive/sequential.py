@@ -34,9 +34,9 @@ _FEWEST_FOR_A_TEST = 3
 # The check's pooled variance counts for this many samples of the row's own.
 _POOL_WEIGHT = 4
 # A t test stops for futility when it would take this many standard errors of bad luck to confirm it.
-_OUT_OF_REACH = 2.0
+_FUTILITY_Z = 2.0
 # The same for a fall that could only count among several, which is worth fewer calls.
-_SUSPECT_LUCK = 0.5
+_SUSPECT_FUTILITY_Z = 0.5
 # For each case that is seen to vary widely, as many again may have hidden it in their few samples.
 _CASES_PER_SEEN_CASE = 2
 
@@ -143,12 +143,12 @@ class SequentialTest:
         p_value = partial(statistics.boschloo_p_value, samples, samples, now=self.most)
         return max(bisect_right(range(self.most), self._alpha_for_gap(1), key=p_value) - 1, 0)
 
-    def typical_fall_confirmed(self, luck: float) -> float:
+    def typical_fall_confirmed(self, z_margin: float) -> float:
         """For a case as noisy as the check's average, despite so many standard errors of bad luck."""
         samples, deviation = len(self.before), math.sqrt(self.pooled.variance)
-        errors = critical_value(self.alpha, self._estimate_error(self.before, self.most)[1]) + luck
+        errors = critical_value(self.alpha, self._estimate_error(self.before, self.most)[1]) + z_margin
         confirmed = errors * deviation * math.sqrt(1 / samples + 1 / self.most)
-        return max(confirmed, self.tolerance + luck * deviation * math.sqrt(1 / samples + 1))
+        return max(confirmed, self.tolerance + z_margin * deviation * math.sqrt(1 / samples + 1))
 
     def _looks_worse(self, score: float) -> bool:
         fall = mean(self.before) - score
@@ -223,7 +223,7 @@ class SequentialTest:
         """Tells whether the samples still to come could well confirm the move."""
         left = self.most - len(samples)
         if not statistics.is_pass_fail((*self.before, *samples)):
-            return self._may_reach(samples, side, self.alpha, _OUT_OF_REACH) or self._is_far_out(
+            return self._may_reach(samples, side, self.alpha, _FUTILITY_Z) or self._is_far_out(
                 samples, side, left
             )
         # A case that has never wavered seldom gets here, so it can afford to go on while there is any chance.
@@ -250,16 +250,16 @@ class SequentialTest:
         if len(samples) >= self.most or self.suspect_alpha <= self.alpha or not self._can_be_suspect(samples):
             return False
         if not statistics.is_pass_fail((*self.before, *samples)):
-            return self._may_reach(samples, -1, self.suspect_alpha, luck=_SUSPECT_LUCK)
+            return self._may_reach(samples, -1, self.suspect_alpha, z_margin=_SUSPECT_FUTILITY_Z)
         return self._compute_p_value(self._project(samples, -1), -1) <= self.suspect_alpha
 
-    def _may_reach(self, samples: Sequence[float], side: int, alpha: float, luck: float) -> bool:
+    def _may_reach(self, samples: Sequence[float], side: int, alpha: float, z_margin: float) -> bool:
         """Tells whether the t test would reach `alpha`, with so many standard errors of bad luck to come."""
         error, degrees = self._estimate_error(samples, self.most)
         deviation = error / math.sqrt(1 / len(self.before) + 1 / self.most)
         to_come = deviation * math.sqrt((self.most - len(samples)) / (len(samples) * self.most))
         return (
-            side * (mean(samples) - mean(self.before)) + luck * to_come
+            side * (mean(samples) - mean(self.before)) + z_margin * to_come
             > critical_value(alpha, degrees) * error
         )
 

@@ -20,28 +20,27 @@ _GROUP_SIZES = (2, 3, 4, 5)
 _LEAST_BOUNDED = 0.0001
 
 
-def find_suspects(p_values: Mapping[str, float], wavering: int, samples: int, alpha: float) -> list[str]:
+def find_suspects(p_values: Mapping[str, float], varied: int, samples: int, alpha: float) -> list[str]:
     """Returns the cases that are significant together, the clearest first.
 
-    `wavering` counts the baseline's.
+    `varied` counts the baseline's.
     """
     ranked = sorted(p_values, key=lambda case: (p_values[case], case))
     for size in reversed(_GROUP_SIZES):
-        limit = find_suspect_alpha(wavering, samples, alpha, size)
+        limit = find_suspect_alpha(varied, samples, alpha, size)
         if len(suspects := [case for case in ranked if p_values[case] <= limit]) >= size:
             return suspects
     return []
 
 
 @lru_cache(maxsize=4096)
-def find_suspect_alpha(wavering: int, samples: int, alpha: float, size: int = _GROUP_SIZES[-1]) -> float:
+def find_suspect_alpha(varied: int, samples: int, alpha: float, size: int = _GROUP_SIZES[-1]) -> float:
     """Returns the largest p-value at which so many suspects are significant."""
     low, high = 0.0, 0.5
     for _ in range(30):
         share = (low + high) / 2
         fewer = sum(
-            math.comb(wavering + size, n) * share**n * (1 - share) ** (wavering + size - n)
-            for n in range(size)
+            math.comb(varied + size, n) * share**n * (1 - share) ** (varied + size - n) for n in range(size)
         )
         low, high = (share, high) if 1 - fewer <= alpha / len(_GROUP_SIZES) else (low, share)
     limit = low / (1 - low) / bound_suspects(samples)
