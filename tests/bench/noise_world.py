@@ -8,9 +8,9 @@ from pathlib import Path
 from digline import Accuracy, Case, Contains, Levenshtein, Mean, Suite
 from digline.core.verdict import DECIMALS, at_least, status_of
 from digline.gate.baseline import BaselineLookup
+from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import promote
-from digline.gate.spec import build_spec
 from digline.run.results import CaseResult, CheckResult
 from digline.run.suite import LoadedSuite
 

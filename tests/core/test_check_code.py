@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from digline.core import source_file
-from digline.gate.spec import build_spec
+from digline.gate.build_spec import build_spec
 from digline.load.loader import load_suite
 
 SUITE = """\

@@ -24,7 +24,7 @@ from digline import Case, JudgeReply, LlmRubric, Mean, Refusal, Suite
 from digline.engine import unchecked
 from digline.engine.coordinator import Coordinator
 from digline.engine.settings import Settings
-from digline.gate.spec import build_spec
+from digline.gate.build_spec import build_spec
 from digline.run.suite import LoadedSuite
 from digline.store.paths import list_baselines, read_owner
 from tests.support.engine import run_in

@@ -6,7 +6,7 @@ import pytest
 
 from digline import core
 from digline.core import Contains, Equals, Mean, Recall, Refusal, Selection
-from digline.gate.spec import build_spec
+from digline.gate.build_spec import build_spec
 from digline.run import Calibration, Case, Suite
 from digline.run.suite import LoadedSuite
 from digline.run.suite_warnings import find_warnings

@@ -5,7 +5,7 @@ from digline.engine.coordinator import Coordinator
 from digline.engine.plan import choose_concurrency, plan_run
 from digline.engine.settings import Settings
 from digline.engine.worker import SuiteWorker, WorkerContext
-from digline.gate.spec import build_spec
+from digline.gate.build_spec import build_spec
 from digline.run.case import RUN
 
 

@@ -15,8 +15,8 @@ from digline.engine.sampling import CaseJob, Sampler
 from digline.engine.settings import Settings
 from digline.gate import promotion
 from digline.gate.baseline import BaselineLookup
+from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
-from digline.gate.spec import build_spec
 from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.suite import LoadedSuite, Suite

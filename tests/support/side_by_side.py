@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from digline.gate.spec import build_spec
+from digline.gate.build_spec import build_spec
 from digline.report.model import SuiteReport
 from digline.report.side_by_side import SideBySide
 from digline.run.results import CaseResult, CheckResult

@@ -14,10 +14,11 @@ from digline.core.wording import join_names, pluralize
 from digline.engine.evidence import Masker, add_kept_answer, mask_stored_answers
 from digline.engine.plan import count_turns
 from digline.gate.baseline import BaselineLookup
+from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
 from digline.gate.pairwise import drop_incomparable
 from digline.gate.rows import Row
-from digline.gate.spec import SuiteSpec, build_spec
+from digline.gate.spec import SuiteSpec
 from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
 from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished

@@ -30,8 +30,9 @@ from digline.engine.score import CaseCalls, Scoring
 from digline.engine.settings import Settings
 from digline.engine.traits import COMMON_TRAITS
 from digline.gate import decide
+from digline.gate.build_spec import build_check_specs
 from digline.gate.rows import Row
-from digline.gate.spec import CheckSpec, build_check_specs
+from digline.gate.spec import CheckSpec
 from digline.run.case import Case
 from digline.run.response import Response, add_list_price
 from digline.run.results import Answer, CaseResult, CheckResult

@@ -81,7 +81,7 @@ class Baseline:
         """Returns the kept answer, if it was given to today's version of the case."""
         entries = self.entries.get(case_id, {})
         # Only the rows of `Pairwise` checks replace the answer of a case that has any.
-        pairwise = [entries[each.key] for each in config.pairwise_checks_of(case_id) if each.key in entries]
+        pairwise = [entries[each.key] for each in config.approving_checks_of(case_id) if each.key in entries]
         versions = {entry.case_digest for entry in pairwise or entries.values()}
         return self.answers.get(case_id) if versions == {config.cases[case_id].digest} else None
 

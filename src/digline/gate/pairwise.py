@@ -80,7 +80,7 @@ class ApprovedAnswers:
 
     def review_case(self, result: CaseResult) -> CaseResult:
         """Returns a case's result with that of each `Pairwise` check reviewed."""
-        ran = (each for each in self.config.pairwise_checks_of(result.case) if each.key in result.checks)
+        ran = (each for each in self.config.approving_checks_of(result.case) if each.key in result.checks)
         reviewed = {each.key: self.review(result.case, each, result.checks[each.key]).result for each in ran}
         return structs.replace(result, checks={**result.checks, **reviewed}) if reviewed else result
 
@@ -126,7 +126,7 @@ def describe_unapproved_rows(
         f"{case}::{check.row_name}"
         for case, spec in config.cases.items()
         if not (spec.suspended or case in promoted)
-        for check in config.pairwise_checks_of(case)
+        for check in config.approving_checks_of(case)
         if baseline is None or baseline.approved_answer(config, case) is None
     ]
     if labels:

@@ -15,9 +15,10 @@ from digline.core.errors import Refusal
 from digline.core.fields import is_number
 from digline.core.verdict import Verdict, get_check
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
+from digline.gate.build_spec import build_check_specs
 from digline.gate.gate import Gate
 from digline.gate.rows import format_score
-from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, build_check_specs
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
 from digline.gate.suite_changes import find_weakenings
 from digline.run.records import Number, Record
 from digline.run.results import CheckResult

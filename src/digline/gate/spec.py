@@ -2,46 +2,26 @@
 
 A `SuiteSpec` holds the suite's names and its `GateConfig`: each check with its limits, each case with a
 digest of its content, and the settings that bear on outcomes. A baseline records the `GateConfig` that was
-accepted. `build_spec` makes all this from a loaded suite. Its digests are stored, so they must never change.
+accepted. `build_spec.py` makes all this from a loaded suite.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any, Self, cast
 
 from msgspec import field, structs
 
-from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase
-from digline.core.check_code import CodeDigester
-from digline.core.checks.budgets import Budget
-from digline.core.checks.judged import Pairwise, unwrap
-from digline.core.checks.pii import PiiAbsent
-from digline.core.classification import Classification, ClassMetric, name_class
-from digline.core.digest import digest
-from digline.core.fields import read_share
-from digline.core.identity import identity, judge_of
-from digline.core.jsontext import to_data
-from digline.core.judges import judge_label
+from digline.core.classification import ClassMetric
 from digline.core.values import CheckKind, Disclosure, Label
-from digline.core.verdict import DECIMALS
-from digline.core.wording import make_unique
-from digline.run.case import Case, select_checks
+from digline.run.case import select_checks
 from digline.run.portability import join_command
 from digline.run.records import Number, PartlyCompared, Record
-from digline.run.suite import LoadedSuite, Suite
-from digline.run.suite_warnings import find_warnings
-from digline.run.target import facts_of
-from digline.run.validation import select_counted_cases
 
 BASELINE_ROW = "baseline"
 DRIFT_ROW = "drift"
 SIGN_TEST_ROW = "sign_test"
 UNFINISHED_ROW = "unfinished"
-# Suspending a case or changing its checks is reported on its own, and keeps the case's baseline entries.
-_DIGESTED_FIELDS = ("vars", "context", "metadata", "label", "group", "canary", "calibration", "turns")
 
 
 class CheckSpec(PartlyCompared, dict=True):
@@ -103,6 +83,16 @@ class CheckSpec(PartlyCompared, dict=True):
     @property
     def is_latency_budget(self) -> bool:
         return self.measure in ("latency_ms", "first_token_ms")
+
+    @property
+    def scores_quality(self) -> bool:
+        """Whether its score says how good an answer is, so that a run's can be compared with an entry's."""
+        return not self.pairwise
+
+    @property
+    def approves_answer(self) -> bool:
+        """Whether it is judged against the case's approved answer, which promoting its row replaces."""
+        return self.pairwise
 
     def has_other_code(self, earlier: "CheckSpec") -> bool:
         return earlier.code not in (None, self.code)
@@ -253,6 +243,10 @@ class GateConfig(Record, dict=True):
             found[SIGN_TEST_ROW] = None
         return found
 
+    def approving_checks_of(self, case_id: str) -> list[CheckSpec]:
+        """Returns the checks that share the case's approved answer."""
+        return [check for check in self.checks_of(case_id) if check.approves_answer]
+
     def pairwise_checks_of(self, case_id: str) -> list[CheckSpec]:
         return [check for check in self.checks_of(case_id) if check.pairwise]
 
@@ -333,171 +327,3 @@ class SuiteSpec(PartlyCompared):
     def __post_init__(self) -> None:
         for case_id in self.tags.keys() & self.config.cases.keys():
             self.config.cases[case_id].tags = self.tags[case_id]
-
-
-def build_spec(loaded: LoadedSuite) -> SuiteSpec:
-    suite, facts, lines = loaded.suite, facts_of(loaded.target), iter(loaded.check_lines)
-    code = CodeDigester(loaded.path, loaded.name_path_inside)
-    checks = _name_rows(_build_check(check, code, next(lines, 1)) for check in suite.assertions)
-    unnamed = (_build_check(each, code, next(lines, 1)) for each in suite.run_assertions)
-    has_own_pairwise = any(isinstance(each, Pairwise) for case in suite.cases for each in case.assertions)
-    reserved = (BASELINE_ROW, DRIFT_ROW, *([SIGN_TEST_ROW] if has_own_pairwise else []))
-    aggregates = _name_rows(unnamed, reserved=reserved)
-    classified = {
-        case.id
-        for each in suite.run_assertions
-        if isinstance(each, Classification)
-        for case in select_counted_cases(suite, each)
-    }
-    config = GateConfig(
-        checks=checks,
-        aggregates=tuple(row for each in aggregates for row in _expand_aggregate(each, checks, suite)),
-        samples=suite.samples,
-        min_agreement=_round_share(suite.min_agreement),
-        false_alarms=_round_share(suite.false_alarms),
-        baseline_samples=suite.baseline_samples,
-        parse=suite.parse,
-        counted_only=tuple(sorted(set(suite.counted_only))),
-        never_noise=tuple(sorted(set(suite.never_noise))),
-        pinned=tuple(sorted(loaded.pinned)),
-        depends_on=tuple(sorted(set(suite.depends_on))),
-        needs_depends_on=bool(suite.depends_on) and not loaded.has_known_target,
-        target_config=facts.config,
-        declared_price=facts.declared_price,
-        expect_config=facts.expect_config,
-        artifacts=dict(sorted(loaded.artifacts.items())),
-        cases={
-            case.id: _build_case(case, checks, loaded, code, case.id in classified) for case in suite.cases
-        },
-    )
-    info = SuiteInfo(
-        suite.tenant,
-        suite.name,
-        loaded.environment,
-        loaded.path.name,
-        config_hash(config),
-        declared_environment=suite.environment,
-        environments=tuple(suite.environments),
-        disclosure=suite.disclosure,
-        named_endpoint=facts.named_endpoint,
-    )
-    fingerprint = digest([facts.config, facts.fingerprint, facts.declared_price, facts.expect_config])
-    if suite.trace:  # An answer that was stored without it lacks what the spans would have shown.
-        fingerprint = digest([fingerprint, "trace"])
-    return SuiteSpec(
-        info,
-        config,
-        fingerprint,
-        suite.record_responses,
-        suite.keep_answers,
-        None if suite.trace else facts.reports_cost,
-        (*find_warnings(suite), *(each.redacted or each.message for each in loaded.warnings)),
-        {case.id: tuple(dict.fromkeys(case.tags)) for case in suite.cases if case.tags},
-    )
-
-
-def config_hash(config: GateConfig) -> str:
-    """Digests what is measured and against which limits. Cases, prompts and order are left out."""
-    limits = sorted(
-        digest([c.name, c.identity, c.threshold, c.tolerance, c.cap, c.repeats, c.min_agreement])
-        for c in (*config.checks, *config.aggregates)
-        if c.group is None
-    )
-    return digest([limits, config.samples, config.min_agreement, config.declared_price])
-
-
-def _round_share(value: float | str | None) -> float | None:
-    return None if value is None else round(read_share(value), DECIMALS)
-
-
-def _build_case(
-    case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite, code: CodeDigester, has_class: bool
-) -> CaseSpec:
-    # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
-    content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
-    fixed = case.calibration
-    spec = CaseSpec(
-        digest([content, case.expected]),
-        case.label,
-        case.group,
-        case.suspended,
-        case.canary,
-        calibration=CalibrationRange(fixed.check, float(fixed.low), float(fixed.high)) if fixed else None,
-        without=tuple(sorted(case.without)),
-        checks=_name_rows((_build_check(each, code) for each in case.assertions), suite_checks)
-        if case.assertions
-        else (),
-        paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
-        class_name=name_class(case.expected) if has_class else None,
-    )
-    spec.has_derived_id = case.has_derived_id
-    return spec
-
-
-def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
-    found = []
-
-    def collect(value: object) -> None:
-        if isinstance(value, PurePath) and value.is_absolute():
-            found.append(loaded.name_path(value))
-
-    to_data(content, collect)
-    return digest(found) if found else None
-
-
-def build_check_specs(checks: Iterable[AssertionBase]) -> tuple[CheckSpec, ...]:
-    """Describes checks that belong to no suite file, and so have no digest of their code."""
-    return _name_rows(_build_check(check, None) for check in checks)
-
-
-def _build_check(check: AssertionBase, code: CodeDigester | None, line: int = 1) -> CheckSpec:
-    inner, judge = unwrap(check), judge_of(check)
-    repeated = inner is not check
-    spec = CheckSpec(
-        check.name,
-        identity(check),
-        round(read_share(check.threshold), DECIMALS),
-        round(read_share(check.tolerance), DECIMALS),
-        row_name=check.name,
-        kind=inner.KIND,
-        binary=inner.BINARY and not repeated,
-        pii=isinstance(inner, PiiAbsent),
-        cap=float(inner.cap) if isinstance(inner, Budget) else None,
-        measure=inner.measure_key if isinstance(inner, Budget) else None,
-        judge=None if judge is None else judge_label(judge),
-        repeats=getattr(check, "samples", 1) if repeated else 1,
-        min_agreement=_round_share(getattr(check, "min_agreement", None)) if repeated else None,
-        pairwise=isinstance(inner, Pairwise),
-        code=code.digest(check) if code else None,
-    )
-    spec.implementation = check
-    spec.line = line
-    return spec
-
-
-def _name_rows(
-    checks: Iterable[CheckSpec], earlier: Sequence[CheckSpec] = (), reserved: Iterable[str] = ()
-) -> tuple[CheckSpec, ...]:
-    """Gives each check a row name and a key that no other, and none of the `earlier` ones, has."""
-    taken = {*reserved, *(check.row_name for check in earlier)}
-    seen = Counter((check.name, check.identity) for check in earlier)
-    named = []
-    for check in checks:
-        taken.add(row_name := make_unique(check.name, taken))
-        named.append(check.copy(row_name=row_name, nth=seen[check.name, check.identity]))
-        seen[check.name, check.identity] += 1
-    return tuple(named)
-
-
-def _expand_aggregate(spec: CheckSpec, checks: Sequence[CheckSpec], suite: Suite) -> Iterator[CheckSpec]:
-    """Yields an aggregate's row over all cases and, with `by_group`, one for each group."""
-    aggregate = spec.implementation
-    assert isinstance(aggregate, Aggregate), "a suite refuses custom aggregates"
-    over = next(check for check in checks if check.name == aggregate.over)
-    metric = aggregate.metric if isinstance(aggregate, Classification) else None
-    yield (whole := spec.copy(type=aggregate.TYPE, over=over.key, metric=metric))
-    if aggregate.by_group:
-        groups = {case.group for case in suite.cases if case.group and over.name not in case.without}
-        for group in sorted(groups):
-            suffix = f"[group={group}]"
-            yield whole.copy(name=whole.name + suffix, row_name=whole.row_name + suffix, group=group)

@@ -12,7 +12,8 @@ import pytest
 
 from digline.core.digest import digest
 from digline.engine.worker import SuiteWorker
-from digline.gate.spec import CheckSpec, SuiteSpec, build_spec
+from digline.gate.build_spec import build_spec
+from digline.gate.spec import CheckSpec, SuiteSpec
 from digline.load.loader import load_suite
 from digline.plugin.compat import FixtureDefinitions
 from digline.run.case import RUN

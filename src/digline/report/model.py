@@ -66,7 +66,7 @@ class SuiteReport:
     saved_file: str | None = None
     """This run's own file in `saved_to`, which may hold later runs by the time that a command is run."""
     live_costs: Mapping[str, tuple[SampleCost, ...]] = field(default_factory=dict)
-    """By label: what promoting takes, for each changed row that has `needs_live_promotion`."""
+    """By label: what promoting takes, for each changed row that has `too_few_samples`."""
     needs_whole_promotion: bool = False
     """The environment has no baseline of its own, and its first must have every row."""
     is_diff: bool = False

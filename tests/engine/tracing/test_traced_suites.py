@@ -30,7 +30,7 @@ from digline import (
 )
 from digline.core.errors import Refusal
 from digline.engine.tracing import traced_call
-from digline.gate.spec import build_spec
+from digline.gate.build_spec import build_spec
 from digline.report import render
 from digline.report.failure_text import describe_failure, format_failure
 from digline.report.redaction import Visibility, redact

@@ -1,0 +1,231 @@
+"""Builds the `SuiteSpec` of a loaded suite. Its digests are stored, so they must never change."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
+
+from digline.core.aggregates import Aggregate
+from digline.core.base import AssertionBase
+from digline.core.check_code import CodeDigester
+from digline.core.checks.budgets import Budget
+from digline.core.checks.judged import Pairwise, unwrap
+from digline.core.checks.pii import PiiAbsent
+from digline.core.classification import Classification, name_class
+from digline.core.digest import digest
+from digline.core.fields import read_share
+from digline.core.identity import identity, judge_of
+from digline.core.jsontext import to_data
+from digline.core.judges import judge_label
+from digline.core.verdict import DECIMALS
+from digline.core.wording import make_unique
+from digline.gate.spec import (
+    BASELINE_ROW,
+    DRIFT_ROW,
+    SIGN_TEST_ROW,
+    CalibrationRange,
+    CaseSpec,
+    CheckSpec,
+    GateConfig,
+    SuiteInfo,
+    SuiteSpec,
+)
+from digline.run.case import Case
+from digline.run.suite import LoadedSuite, Suite
+from digline.run.suite_warnings import find_warnings
+from digline.run.target import TargetFacts, facts_of
+from digline.run.validation import select_counted_cases
+
+# Suspending a case or changing its checks is reported on its own, and keeps the case's baseline entries.
+_DIGESTED_FIELDS = ("vars", "context", "metadata", "label", "group", "canary", "calibration", "turns")
+
+
+def build_spec(loaded: LoadedSuite) -> SuiteSpec:
+    suite = loaded.suite
+    facts = facts_of(loaded.target)
+    config = _build_config(loaded, facts)
+    info = SuiteInfo(
+        tenant=suite.tenant,
+        name=suite.name,
+        environment=loaded.environment,
+        file=loaded.path.name,
+        config_hash=_digest_limits(config),
+        declared_environment=suite.environment,
+        environments=tuple(suite.environments),
+        disclosure=suite.disclosure,
+        named_endpoint=facts.named_endpoint,
+    )
+    fingerprint = digest([facts.config, facts.fingerprint, facts.declared_price, facts.expect_config])
+    if suite.trace:  # An answer that was stored without it lacks what the spans would have shown.
+        fingerprint = digest([fingerprint, "trace"])
+    load_warnings = [warning.redacted or warning.message for warning in loaded.warnings]
+    return SuiteSpec(
+        info,
+        config,
+        fingerprint,
+        record_responses=suite.record_responses,
+        keep_answers=suite.keep_answers,
+        reports_cost=None if suite.trace else facts.reports_cost,
+        warnings=(*find_warnings(suite), *load_warnings),
+        tags={case.id: tuple(dict.fromkeys(case.tags)) for case in suite.cases if case.tags},
+    )
+
+
+def _build_config(loaded: LoadedSuite, facts: TargetFacts) -> GateConfig:
+    suite = loaded.suite
+    lines = iter(loaded.check_lines)
+    code = CodeDigester(loaded.path, loaded.name_path_inside)
+    checks = _name_rows(_build_check(check, code, next(lines, 1)) for check in suite.assertions)
+
+    unnamed = [_build_check(aggregate, code, next(lines, 1)) for aggregate in suite.run_assertions]
+    aggregates: list[CheckSpec] = []
+    for spec in _name_rows(unnamed, reserved=_list_reserved_names(suite)):
+        aggregates.extend(_expand_aggregate(spec, checks, suite))
+
+    classified: set[str] = set()
+    for aggregate in suite.run_assertions:
+        if isinstance(aggregate, Classification):
+            classified.update(case.id for case in select_counted_cases(suite, aggregate))
+    cases = {case.id: _build_case(case, checks, loaded, code, case.id in classified) for case in suite.cases}
+
+    return GateConfig(
+        checks=checks,
+        aggregates=tuple(aggregates),
+        samples=suite.samples,
+        min_agreement=_round_share(suite.min_agreement),
+        false_alarms=_round_share(suite.false_alarms),
+        baseline_samples=suite.baseline_samples,
+        parse=suite.parse,
+        counted_only=tuple(sorted(set(suite.counted_only))),
+        never_noise=tuple(sorted(set(suite.never_noise))),
+        pinned=tuple(sorted(loaded.pinned)),
+        depends_on=tuple(sorted(set(suite.depends_on))),
+        needs_depends_on=bool(suite.depends_on) and not loaded.has_known_target,
+        target_config=facts.config,
+        declared_price=facts.declared_price,
+        expect_config=facts.expect_config,
+        artifacts=dict(sorted(loaded.artifacts.items())),
+        cases=cases,
+    )
+
+
+def _list_reserved_names(suite: Suite) -> list[str]:
+    """Returns the names under `@run` that an aggregate gives way to."""
+    names = [BASELINE_ROW, DRIFT_ROW]
+    if any(isinstance(check, Pairwise) for case in suite.cases for check in case.assertions):
+        names.append(SIGN_TEST_ROW)
+    return names
+
+
+def _digest_limits(config: GateConfig) -> str:
+    """Digests what is measured and against which limits. Cases, prompts and order are left out."""
+    digests = []
+    for check in (*config.checks, *config.aggregates):
+        if check.group is None:
+            limits = [check.threshold, check.tolerance, check.cap, check.repeats, check.min_agreement]
+            digests.append(digest([check.name, check.identity, *limits]))
+    return digest([sorted(digests), config.samples, config.min_agreement, config.declared_price])
+
+
+def _round_share(value: float | str | None) -> float | None:
+    return None if value is None else round(read_share(value), DECIMALS)
+
+
+def _build_case(
+    case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite, code: CodeDigester, has_class: bool
+) -> CaseSpec:
+    # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
+    content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
+    calibration = None
+    if fixed := case.calibration:
+        calibration = CalibrationRange(fixed.check, float(fixed.low), float(fixed.high))
+    own_checks: tuple[CheckSpec, ...] = ()
+    if case.assertions:
+        own_checks = _name_rows((_build_check(check, code) for check in case.assertions), suite_checks)
+    spec = CaseSpec(
+        digest([content, case.expected]),
+        case.label,
+        case.group,
+        case.suspended,
+        case.canary,
+        calibration=calibration,
+        without=tuple(sorted(case.without)),
+        checks=own_checks,
+        paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
+        class_name=name_class(case.expected) if has_class else None,
+    )
+    spec.has_derived_id = case.has_derived_id
+    return spec
+
+
+def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
+    found = []
+
+    def collect(value: object) -> None:
+        if isinstance(value, PurePath) and value.is_absolute():
+            found.append(loaded.name_path(value))
+
+    to_data(content, collect)
+    return digest(found) if found else None
+
+
+def build_check_specs(checks: Iterable[AssertionBase]) -> tuple[CheckSpec, ...]:
+    """Describes checks that belong to no suite file, and so have no digest of their code."""
+    return _name_rows(_build_check(check, None) for check in checks)
+
+
+def _build_check(check: AssertionBase, code: CodeDigester | None, line: int = 1) -> CheckSpec:
+    inner = unwrap(check)
+    judge = judge_of(check)
+    repeated = inner is not check
+    spec = CheckSpec(
+        check.name,
+        identity(check),
+        round(read_share(check.threshold), DECIMALS),
+        round(read_share(check.tolerance), DECIMALS),
+        row_name=check.name,
+        kind=inner.KIND,
+        binary=inner.BINARY and not repeated,
+        pii=isinstance(inner, PiiAbsent),
+        judge=None if judge is None else judge_label(judge),
+        pairwise=isinstance(inner, Pairwise),
+        code=code.digest(check) if code else None,
+    )
+    if isinstance(inner, Budget):
+        spec.cap = float(inner.cap)
+        spec.measure = inner.measure_key
+    if repeated:
+        spec.repeats = getattr(check, "samples", 1)
+        spec.min_agreement = _round_share(getattr(check, "min_agreement", None))
+    spec.implementation = check
+    spec.line = line
+    return spec
+
+
+def _name_rows(
+    checks: Iterable[CheckSpec], earlier: Sequence[CheckSpec] = (), reserved: Iterable[str] = ()
+) -> tuple[CheckSpec, ...]:
+    """Gives each check a row name and a key that no other, and none of the `earlier` ones, has."""
+    taken = {*reserved, *(check.row_name for check in earlier)}
+    seen = Counter((check.name, check.identity) for check in earlier)
+    named = []
+    for check in checks:
+        row_name = make_unique(check.name, taken)
+        taken.add(row_name)
+        named.append(check.copy(row_name=row_name, nth=seen[check.name, check.identity]))
+        seen[check.name, check.identity] += 1
+    return tuple(named)
+
+
+def _expand_aggregate(spec: CheckSpec, checks: Sequence[CheckSpec], suite: Suite) -> Iterator[CheckSpec]:
+    """Yields an aggregate's row over all cases and, with `by_group`, one for each group."""
+    aggregate = spec.implementation
+    assert isinstance(aggregate, Aggregate), "a suite refuses custom aggregates"
+    over = next(check for check in checks if check.name == aggregate.over)
+    metric = aggregate.metric if isinstance(aggregate, Classification) else None
+    whole = spec.copy(type=aggregate.TYPE, over=over.key, metric=metric)
+    yield whole
+    if aggregate.by_group:
+        groups = {case.group for case in suite.cases if case.group and over.name not in case.without}
+        for group in sorted(groups):
+            suffix = f"[group={group}]"
+            yield whole.copy(name=whole.name + suffix, row_name=whole.row_name + suffix, group=group)
