@@ -201,3 +201,31 @@ def test_a_damaged_baseline_still_belongs_to_its_renamed_suite(project):
     project.baseline().write_text(project.baseline().read_text().replace('    "b"', '<<<<<<< ours\n    "b"'))
     project.edit("suite.py", "name='desk'", "name='counter'")
     assert "git conflict markers" in project.run().text
+
+
+def test_fields_that_a_subclass_of_a_public_class_adds_are_not_stored(project):
+    project.write(
+        "suite.py",
+        """
+        from dataclasses import dataclass, field
+
+        from digline import Case, JudgeReply, LlmRubric, Message, Response, Suite, Usage
+
+        def with_raw(base):
+            body = {"__annotations__": {"raw": object}, "raw": field(default=object(), kw_only=True)}
+            return dataclass(frozen=True)(type("WithRaw", (base,), body))
+
+        def judge(prompt):
+            return with_raw(JudgeReply)(1.0, "fine", usage=with_raw(Usage)(3, 4))
+
+        def target(case):
+            return Response([with_raw(Message)("assistant", "ok")], usage=with_raw(Usage)(1, 2))
+
+        rubric = LlmRubric("Is it polite?", judge, threshold=0.5, tolerance=0.1)
+        suite = Suite(tenant="acme", environment="dev", name="desk", assertions=[rubric], cases=[Case("a")])
+        """,
+    )
+    assert project.promote().status == 0
+    stored = project.runs()[0].read_text()
+    assert stored.count('"input_tokens"') == 2 and '"messages"' in stored
+    assert '"raw"' not in stored

@@ -92,8 +92,8 @@ class AnswerPairer(Trait):
         text = max(texts, key=texts.count)
         approved = self._approved.find(samples.case.id)
         result.pairing = Pairing(
-            None if approved is None else digest(approved),
-            digest(text),
-            answers[texts.index(text)].sample,
-            self._masker.find_patterns(text),
+            approved=None if approved is None else digest(approved),
+            answer=digest(text),
+            sample=answers[texts.index(text)].sample,
+            masked=self._masker.find_patterns(text),
         )

@@ -42,7 +42,7 @@ class Recorder:
 
     def add_answer(self, answer: Answer) -> None:
         if self._run is not None:
-            self._coordinator.add_answer(self._run, answer)
+            self._coordinator.add_answer(self._run, answer.to_stored())
 
     def add_reply(self, reply: JudgeRecord) -> None:
         if self._run is not None:

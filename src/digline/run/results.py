@@ -4,7 +4,7 @@ Nothing changes these once they have been handed on.
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Self
 
 from msgspec import field, structs
@@ -22,6 +22,13 @@ from digline.run.steps import Trace
 
 ERRORED_VOTES = "errored_votes"
 _REPLY_CLASSES = {"scored": JudgeReply, "claims": ClaimReply, "pair": PairReply}
+
+
+def _drop_subclass(value: Any, base: type[Any]) -> Any:
+    """Returns one of the public dataclasses without the fields that a subclass adds, which are not stored."""
+    if value is None or type(value) is base:
+        return value
+    return base(**{declared.name: getattr(value, declared.name) for declared in fields(base)})
 
 
 class Answer(Record):
@@ -60,6 +67,14 @@ class Answer(Record):
     @property
     def activity(self) -> Activity:
         return Activity.from_metadata(self.metadata)
+
+    def to_stored(self) -> Self:
+        return structs.replace(
+            self,
+            usage=_drop_subclass(self.usage, Usage),
+            conversation=tuple(_drop_subclass(message, Message) for message in self.conversation),
+            messages=tuple(_drop_subclass(message, Message) for message in self.messages),
+        )
 
 
 def _holds_a_secret(value: object) -> bool:
@@ -101,7 +116,9 @@ class JudgeRecord(Record):
     def set_reply(self, reply: Any) -> None:
         """Files a reply, without its secrets, under the key of its class."""
         key = next(key for key, cls in _REPLY_CLASSES.items() if isinstance(reply, cls))
-        setattr(self, key, replace(reply, reason=scrub(reply.reason)))
+        reply = _drop_subclass(reply, _REPLY_CLASSES[key])
+        usage = _drop_subclass(reply.usage, Usage)
+        setattr(self, key, replace(reply, reason=scrub(reply.reason), usage=usage))
 
     def read_reply(self, reply_type: type) -> Any:
         return self.scored or self.claims or self.pair
@@ -154,12 +171,12 @@ class Evidence(Record):
         return self.answers[sample] if sample < len(self.answers) else AnswerView()
 
 
-class Pairing(Record):
+class Pairing(Record, kw_only=True):
     """Which two answers a judge compared."""
 
     approved: str | None = None
     """A digest of the approved answer that it was judged against, if there was one."""
-    answer: str = ""
+    answer: str
     """A digest of the answer that promoting the row approves."""
     sample: int = 0
     """Where that answer is in `Evidence.answers`."""
