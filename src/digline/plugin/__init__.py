@@ -80,7 +80,7 @@ def pytest_collect_file(
     from digline.plugin.nodes import SuiteFile
 
     # Another `Module` would import the file a second time, under a name that may clash.
-    others = [each for each in collectors if not isinstance(each, pytest.Module)]
+    others = [node for node in collectors if not isinstance(node, pytest.Module)]
     return [*SuiteFile.make_all(parent, file_path), *others]
 
 

@@ -1,7 +1,7 @@
 """Makes `--pdb`, `--trace` and `breakpoint()` work in the code that a suite calls."""
 
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
@@ -87,13 +87,6 @@ class DebuggingHooks:
                 print(_OVERLAP.format(to_one_line(case.id)))
         self._last_stopped = case
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self) -> Generator[None, None, None]:
-        try:
-            return (yield)
-        except DebuggerQuit:
-            pytest.exit("Quitting debugger")
-
     def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any], report: Any) -> None:
         if self._open_post_mortem is None:
             return
@@ -102,26 +95,34 @@ class DebuggingHooks:
             return
         self._in_post_mortem = True
         try:
-            for each in self._list_stops(node, is_error=call.when == "setup"):
-                self._open_post_mortem(node, pytest.CallInfo.from_call(each, call.when), report)
+            for stop in self._list_stops(node, is_error=call.when == "setup"):
+                self._open_post_mortem(node, pytest.CallInfo.from_call(stop, call.when), report)
         finally:
             self._in_post_mortem = False
 
     def _list_stops(self, item: RowItem, *, is_error: bool) -> list[Callable[[], NoReturn]]:
         """Returns a function that raises, for each place where `--pdb` should open for a red item."""
         stops: list[Callable[[], NoReturn]] = []
-        for case in item.needed_cases if is_error else ():
-            raised = item.worker.raised.get(case, [])
-            # Checks run in the order of their rows, so a row's exception is the next one.
-            count = 1 if item.row and item.case != RUN else len(raised)
-            stops += [partial(_raise_again, error) for error in raised[:count]]
-            del raised[:count]
+        if is_error:
+            stops += [partial(_raise_again, error) for error in _take_exceptions(item)]
         is_first = (item.suite, item.case) not in self._shown
         self._shown.add((item.suite, item.case))
         if not stops and is_first and (result := item.worker.results.get(item.case)):
-            declared = next(each for each in item.suite.loaded.suite.cases if each.id == item.case)
+            declared = next(case for case in item.suite.loaded.suite.cases if case.id == item.case)
             stops.append(partial(_show_red_case, declared, result.evidence, item.rows))
         return stops
+
+
+def _take_exceptions(item: RowItem) -> list[BaseException]:
+    """Returns what the user's code raised for an item's rows, and forgets it."""
+    taken = []
+    for case in item.needed_cases:
+        raised = item.worker.raised.get(case, [])
+        # Checks run in the order of their rows, so a row's exception is the next one.
+        count = 1 if item.row and item.case != RUN else len(raised)
+        taken += raised[:count]
+        del raised[:count]
+    return taken
 
 
 def _raise_again(error: BaseException) -> NoReturn:

@@ -25,7 +25,11 @@ class Durations:
 
     def correct(self, setup: pytest.TestReport, item: RowItem) -> None:
         """Replaces the time that an item waited with that of its cases. Fixtures' time stays."""
-        if worker := item.suite.worker:
-            waited, worker.seconds_waited = worker.seconds_waited, 0.0
-            results = (worker.results.get(case) for case in self._cases.pop(item, ()))
-            setup.duration = max(0.0, setup.duration - waited) + sum(each.seconds for each in results if each)
+        worker = item.suite.worker
+        if worker is None:
+            return
+        setup.duration = max(0.0, setup.duration - worker.seconds_waited)
+        worker.seconds_waited = 0.0
+        for case in self._cases.pop(item, ()):
+            if case in worker.results:
+                setup.duration += worker.results[case].seconds

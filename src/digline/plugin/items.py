@@ -4,7 +4,8 @@ An item has its case run, and asks the gate for its rows, during set-up, where p
 ERROR. The call phase only turns the outcome into a pass, a FAILED or an XFAIL.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, NoReturn, Self
 import pytest
 
 from digline.engine.ask import TargetSetup
+from digline.engine.debugging import DebuggerQuit
 from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import SessionStopping, SuiteWorker
 from digline.gate.differences import list_run_differences
@@ -31,7 +33,6 @@ from digline.report.view import RowView, format_opening, list_named_cases
 from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id
 
-_STOPPED = "not asked: -x or --maxfail had been met"
 _MARK = pytest.mark.digline
 
 
@@ -71,13 +72,17 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         cls, parent: pytest.Collector, suite: CollectedSuite, name: str, case: str, row: str | None = None
     ) -> Self:
         item = cls.with_fixtures(parent, name + format_id_suffix(suite.compared), _row, suite.fixture_info)
-        item.suite, item.case, item.row, item.rank = suite, case, row, next(suite.ranks)
+        item.suite = suite
+        item.case = case
+        item.row = row
+        item.rank = next(suite.ranks)
         # Set now, since an attribute that comes after all items are made costs each a table of its own.
         item.rows = ()
         item.failure = None
         item.add_marker(_MARK)
-        for tag in () if case == RUN else suite.spec.config.cases[case].tags:
-            item.add_marker(suite.marks[tag])
+        if case != RUN:
+            for tag in suite.spec.config.cases[case].tags:
+                item.add_marker(suite.marks[tag])
         for fixture in suite.varied:
             item.own_markers += compat.read_first_param(fixture)[1]
         return item
@@ -91,7 +96,7 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
     def row_names(self) -> list[str]:
         if self.row:
             return [self.row]
-        return [each.row_name for each in self.suite.spec.config.checks_of(self.case)]
+        return [check.row_name for check in self.suite.spec.config.checks_of(self.case)]
 
     @property
     def needed_cases(self) -> list[str]:
@@ -112,13 +117,10 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         if self.config.option.setuponly:
             self.show_setup()
             return
-        try:
-            if self.case != RUN:  # The cases of a run's row have been run before its set-up.
+        if self.case != RUN:  # The cases of a run's row have been run before its set-up.
+            with self._handle_stops():
                 self.worker.ensure_result(self.case, self._set_up_target)
-            self.rows = tuple(self.get_rows())
-        except SessionStopping:
-            self.was_stopped = True
-            pytest.skip(_STOPPED)
+        self.rows = tuple(self.get_rows())
         row = find_worst(self.rows)
         if row.outcome == "skipped" and row.is_baseline:
             pytest.skip(f"{row.why}. To record one: {self._make_hints().format_promotion()}")
@@ -126,6 +128,17 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             pytest.skip(to_one_line(row.why))
         if row.outcome == "error":
             self._fail()
+
+    @contextmanager
+    def _handle_stops(self) -> Iterator[None]:
+        """Tells pytest of the two ways in which the engine gives up on a case."""
+        try:
+            yield
+        except SessionStopping:
+            self.was_stopped = True
+            pytest.skip("not asked: -x or --maxfail had been met")
+        except DebuggerQuit:
+            pytest.exit("Quitting debugger")
 
     def _set_up_target(self) -> TargetSetup:
         """Only the item that runs a case sets fixtures up; the others just read the result."""
@@ -205,11 +218,8 @@ class HiddenItem(CaseItem):
     """Runs a case that an aggregate needs and no selected item has run. It is never reported."""
 
     def setup(self) -> None:
-        try:
+        with self._handle_stops():
             self.worker.ensure_result(self.case, self._set_up_target)
-        except SessionStopping:
-            self.was_stopped = True
-            pytest.skip(_STOPPED)
 
     def runtest(self) -> None:
         pass

@@ -126,11 +126,11 @@ class SuiteFile(compat.CustomModule):
     def _refuse_variants(self) -> None:
         """Refuses `params` that are there for the target's sake, where using one would leave the rest out."""
         ambient = {ANYIO_BACKEND, *compat.look_up_fixtures(self, [])[1]}.difference(self.suite.fixtures)
-        if empty := [each.argname for each in self.suite.varied if not each.params]:
+        if empty := [fixture.argname for fixture in self.suite.varied if not fixture.params]:
             raise self.CollectError(
                 f"{format_path(self.path)}: the fixture {join_names(empty)} has empty `params`. Give it one."
             )
-        if varied := [each.argname for each in self.suite.varied if each.argname not in ambient]:
+        if varied := [fixture.argname for fixture in self.suite.varied if fixture.argname not in ambient]:
             raise self.CollectError(
                 f"{format_path(self.path)}: the fixture {join_names(varied)} has `params`, but a case has "
                 "one baseline entry and so is asked in one way. "

@@ -53,7 +53,9 @@ class RedactionHooks:
                 self._fixtures.update(item.list_used_fixtures())
                 self._scopes.update(item.getparent(pytest.Module).listchain())  # type: ignore[union-attr]
         elif ended and call.when == "teardown":
-            report.sections = [each for each in report.sections if not each[0].endswith(" teardown")]
+            report.sections = [
+                (title, text) for title, text in report.sections if not title.endswith(" teardown")
+            ]
             if call.excinfo and not isinstance(report.longrepr, tuple):
                 report.longrepr = format_withheld(call.excinfo.type, "teardown")
         return report

@@ -55,13 +55,13 @@ class SelectionHooks:
 
 def _list_unnamed_rows(config: pytest.Config, items: Sequence[pytest.Item]) -> list[RunItem]:
     """Returns the rows such as `recall[group=x]` that pytest took only because the row `recall` was named."""
-    arguments = (each.partition("::") for each in config.args)
+    arguments = (argument.partition("::") for argument in config.args)
     named = {(Path(config.invocation_params.dir, path).resolve(), rest) for path, _, rest in arguments}
     rows = {(item.path.resolve(), f"{RUN}::{item.name}"): item for item in items if isinstance(item, RunItem)}
 
     def is_unnamed(file: Path, name: str) -> bool:
         bare = file, name.partition("[")[0]
-        covering = {(file, name), (file, RUN), *((each, "") for each in (file, *file.parents))}
+        covering = {(file, name), (file, RUN), *((path, "") for path in (file, *file.parents))}
         return bare in rows and bare in named and named.isdisjoint(covering)
 
     return [item for key, item in rows.items() if is_unnamed(*key)]

@@ -154,13 +154,13 @@ class SessionHooks:
                 suite.worker = self._start_worker(suite, items)
 
     def _why_environment_is_unknown(self, session: pytest.Session) -> str | None:
-        suites = [suite.loaded.suite for suite in self._suites.values()]
-        known = {name for each in suites for name in (each.environment, *each.environments)}
-        env = next(
-            (name for name in self._options.compared or [self._options.env] if name not in known), None
-        )
+        known: set[str] = set()
+        for collected in self._suites.values():
+            known.update([collected.loaded.suite.environment, *collected.loaded.suite.environments])
+        wanted = self._options.compared or [self._options.env]
+        env = next((name for name in wanted if name not in known), None)
         # A suite that failed to load may be the one that declares it.
-        if env is None or not suites or session.testsfailed:
+        if env is None or not known or session.testsfailed:
             return None
         return (
             f"no collected suite declares the environment `{env}`; they declare {join_names(sorted(known))}. "
@@ -184,7 +184,8 @@ class SessionHooks:
             nodeid=suite.nodeid,
             skipped_rows=sum(len(item.row_names) for item in marked),
         )
-        plan.first_params = () if settings.replay else tuple(each.argname for each in suite.varied)
+        if not settings.replay:
+            plan.first_params = tuple(fixture.argname for fixture in suite.varied)
         plan.why_run = suite.why_run
         if self._is_xdist_worker:
             plan.sources = digest_sources(loaded)
@@ -214,13 +215,14 @@ class SessionHooks:
             if worker.lacks(case):
                 hidden = HiddenItem.make(module, item.suite, escape_name(case), case)
                 # A conftest.py may have marked the collected items, with `vcr` for one.
-                hidden.own_markers += [each for each in item.own_markers if each.name not in _SKIPPING_MARKS]
+                hidden.own_markers += [mark for mark in item.own_markers if mark.name not in _SKIPPING_MARKS]
                 report = compat.run_unreported(hidden, item)
                 self._restart_timer()
                 if not report.passed:
                     item.was_stopped = hidden.was_stopped
                     return report
-                worker.fetch_results(cases[index : index + LOOK_AHEAD] if self._is_xdist_worker else ())
+                if self._is_xdist_worker:  # Other workers may have run the next ones meanwhile.
+                    worker.fetch_results(cases[index : index + LOOK_AHEAD])
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -262,9 +264,16 @@ def _regroup(items: list[pytest.Item], *, keep_case_order: bool) -> dict[Collect
         if item.suite not in by_suite:
             slots.append(item.suite)
         by_suite.setdefault(item.suite, {}).setdefault(item.nodeid, item)
-    ordered = {suite: _sort_items(suite, each.values(), keep_case_order) for suite, each in by_suite.items()}
-    groups = (ordered[slot] if isinstance(slot, CollectedSuite) else [slot] for slot in slots)
-    items[:] = [item for group in groups for item in group]
+    ordered = {
+        suite: _sort_items(suite, by_nodeid.values(), keep_case_order)
+        for suite, by_nodeid in by_suite.items()
+    }
+    items.clear()
+    for slot in slots:
+        if isinstance(slot, CollectedSuite):
+            items += ordered[slot]
+        else:
+            items.append(slot)
     return ordered
 
 
