@@ -138,7 +138,7 @@ class ExpectationRunner:
 
 
 def _decide_row(case: Case, check: CheckSpec, now: CheckResult) -> Row:
-    decision = decide.decide(check, now, None, None, decide.RowPolicy())
+    decision = decide.decide(check, now, None, None, decide.RowFlags())
     # Every vote is required, even without `strict`: a test has no summary that would say what was left out.
     if decision.outcome != "error" and now.unjudged_samples:
         decision = decide.error_in_samples(now.unjudged_samples, _NAME)
