@@ -10,7 +10,7 @@ from digline.core.verdict import DECIMALS, at_least, status_of
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import promote
+from digline.gate.promotion import plan_promotion
 from digline.run.results import CaseResult, CheckResult
 from digline.run.suite import LoadedSuite
 
@@ -83,8 +83,7 @@ class Team:
 
     def accept(self, results):
         """Promotes these results, as `--digline-promote --digline-replay` would."""
-        rows = self.decide(self.make_gate(promote=True), results)
-        self.baseline = promote(self.baseline, self.world.spec, rows, results)
+        self.baseline = plan_promotion(BaselineLookup(self.baseline), self.world.spec, results).new_baseline
         self.gate = self.make_gate(strict=self.world.strict)
 
     def sample(self, gate, falls=None):

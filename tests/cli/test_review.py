@@ -154,10 +154,12 @@ def test_holding_back_many_shared_answers_takes_no_trial_for_each(project, revie
     project.promote()
     project.answer(dict.fromkeys("abcdef", "poor 0.1"))
     project.run()
-    trials, decide = [], acceptance.decide_rows
-    monkeypatch.setattr(acceptance, "decide_rows", lambda *given: trials.append(given) or decide(*given))
+    trials, plan = [], acceptance.RunUnderReview.plan
+    monkeypatch.setattr(
+        acceptance.RunUnderReview, "plan", lambda *given: trials.append(given) or plan(*given)
+    )
     assert "Not accepted: `a::apt`, `b::apt`, `c::apt` and 3 more" in review("aqn").out
-    assert len(trials) < len("abcdef")
+    assert len(trials) <= 3
 
 
 def test_a_drift_gets_its_command_and_cost_while_a_confirmed_fall_needs_no_call(project, review):

@@ -13,10 +13,10 @@ from digline.engine.coordinator import Coordinator
 from digline.engine.recorder import Recorder
 from digline.engine.sampling import CaseJob, Sampler
 from digline.engine.settings import Settings
-from digline.gate import promotion
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
+from digline.gate.promotion import plan_promotion
 from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.suite import LoadedSuite, Suite
@@ -96,9 +96,10 @@ class Run:
         return [label for label, row in self.rows.items() if row.is_red]
 
     def promoted_over(self, baseline, only=None):
-        rows = self.held_against(baseline, promote=True, accept_suite_changes=True)
-        chosen = [row for label, row in rows.items() if only is None or label in only]
-        return promotion.promote(baseline, self.spec, chosen, self.results)
+        return self.plan_over(baseline, only).new_baseline or baseline
+
+    def plan_over(self, baseline, only=None, **options):
+        return plan_promotion(BaselineLookup(baseline), self.spec, self.results, only, **options)
 
 
 def promote(suite, script, baseline=None, *, only=None, **settings):

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from digline.engine.plan import count_turns
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
-from digline.gate.pairwise import drop_incomparable
+from digline.gate.promotion import decide_rows
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.load.detect import looks_like_suite
@@ -100,39 +101,40 @@ class ChosenSuite:
             )
         return run
 
-    def compare(
-        self, run: StoredRun, lookup: BaselineLookup, mode: GateMode, *, is_diff: bool = False
-    ) -> SuiteReport:
+    def compare(self, run: StoredRun, lookup: BaselineLookup, mode: GateMode) -> SuiteReport:
+        """Holds a stored run against a baseline."""
         gate = Gate(run.spec.config, lookup, mode)
+        return self.build_report(run, gate, decide_rows(gate, run.results))
+
+    def build_report(
+        self, run: StoredRun, gate: Gate, rows: Sequence[Row], notes: Sequence[str] = ()
+    ) -> SuiteReport:
         # What may be shown is for today's suite to say, not the one that made the run.
         info = structs.replace(run.spec.info, disclosure=self.spec.info.disclosure)
-        spend = run.end.spend if run.end else Spend()
-        rows, notes = decide_rows(gate, run), _make_notes(run)
-        if is_diff and len(kept := drop_incomparable(gate.config, rows)) < len(rows):
-            left_out, rows = pluralize(len(rows) - len(kept), "`Pairwise` row"), kept
-            notes.append(f"Left out: {left_out} not judged against the first run's answers.")
-        results = _mask_answers(run, gate, self.loaded)
         report = compare_run(
             info,
             gate,
             rows,
-            results,
-            spend=spend,
+            _mask_answers(run, gate, self.loaded),
+            spend=run.end.spend if run.end else Spend(),
             run_key=run.key,
-            notes=notes,
+            notes=[*_make_notes(run), *notes],
             turns=count_turns(self.loaded),
         )
         report = replace(report, path=format_path(self.path), saved_to=run.given_as, saved_file=run.file)
-        cut_short = run.end is None or (run.end.interrupted and run.missing_cases)
-        return mark_unfinished(report, CUT_SHORT) if cut_short else report
+        if run.end is None or (run.end.interrupted and run.missing_cases):
+            return mark_unfinished(report, CUT_SHORT)
+        return report
 
 
 def _mask_answers(run: StoredRun, gate: Gate, today: LoadedSuite) -> dict[str, CaseResult]:
     masker = Masker.for_suite(today.suite)
-    return {
-        case: add_kept_answer(mask_stored_answers(each, masker), gate.find_kept_answer(case), masker)
-        for case, each in run.results.items()
-    }
+    masked = {}
+    for case, result in run.results.items():
+        masked[case] = add_kept_answer(
+            mask_stored_answers(result, masker), gate.find_kept_answer(case), masker
+        )
+    return masked
 
 
 def explain_partial(run: StoredRun) -> str | None:
@@ -142,25 +144,12 @@ def explain_partial(run: StoredRun) -> str | None:
 
 
 def _make_notes(run: StoredRun) -> list[str]:
-    notes = [f"This run is partial: {lack}."] if (lack := explain_partial(run)) else []
+    notes = []
+    if lack := explain_partial(run):
+        notes.append(f"This run is partial: {lack}.")
     if run.start.kind == "replay":
         notes.append(f"This run is a replay of the answers of {format_run_time(run.start.oldest_source)}.")
     return [*notes, *run.spec.warnings]
-
-
-def decide_rows(gate: Gate, run: StoredRun) -> list[Row]:
-    """Returns every row whose results the run holds."""
-    rows = [
-        gate.case_row(case_id, check, None if case.suspended else run.results[case_id].checks[check.key])
-        for case_id, case in gate.config.cases.items()
-        for check in gate.config.checks_of(case_id)
-        if case.suspended or run.has(case_id, [check.key])
-    ]
-    for name in gate.config.run_rows:
-        inputs = gate.config.inputs_of(name)
-        if all(run.has(case, (check.key for check in checks)) for case, checks in inputs.items()):
-            rows.append(gate.run_row(name, run.results))
-    return rows
 
 
 def print_text(text: str, end: str = "\n") -> None:

@@ -10,10 +10,11 @@ from digline.cli.common import ChosenSuite, explain_partial, print_json, print_t
 from digline.cli.run_verbs import check_report_suffix, print_comparison
 from digline.compare.table import Table
 from digline.core.errors import Refusal
-from digline.core.wording import join_names
+from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
-from digline.gate.gate import GateMode
-from digline.gate.promotion import promote
+from digline.gate.gate import Gate, GateMode
+from digline.gate.pairwise import drop_incomparable
+from digline.gate.promotion import decide_rows, plan_promotion
 from digline.gate.rows import Row
 from digline.report import render
 from digline.report.json_report import build_document
@@ -66,14 +67,28 @@ def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
 def _report_runs(suite: ChosenSuite, runs: list[StoredRun]) -> list[SuiteReport]:
     """Returns each run's report. A later run has the rows that it would get, had the first been promoted."""
     first = runs[0]
+    promotion = plan_promotion(
+        BaselineLookup(), structs.replace(first.spec, keep_answers=True), first.results
+    )
+    lookup = BaselineLookup(promotion.new_baseline, first.key)
     reports = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
-    baseline = promote(None, structs.replace(first.spec, keep_answers=True), reports[0].rows, first.results)
-    lookup = BaselineLookup(baseline, first.key)
     note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
     for run in runs[1:]:
-        report = suite.compare(run, lookup, GateMode(accept_suite_changes=True), is_diff=True)
+        report = _compare_with_first(suite, run, lookup)
         reports.append(replace(report, notes=(note, *report.notes), is_diff=True))
     return reports
+
+
+def _compare_with_first(suite: ChosenSuite, run: StoredRun, first: BaselineLookup) -> SuiteReport:
+    gate = Gate(run.spec.config, first, GateMode(accept_suite_changes=True))
+    rows = decide_rows(gate, run.results)
+    comparable = drop_incomparable(gate.config, rows)
+    notes = []
+    if left_out := len(rows) - len(comparable):
+        notes.append(
+            f"Left out: {pluralize(left_out, '`Pairwise` row')} not judged against the first run's answers."
+        )
+    return suite.build_report(run, gate, comparable, notes)
 
 
 def _set_side_by_side(runs: list[StoredRun], reports: list[SuiteReport]) -> SideBySide:

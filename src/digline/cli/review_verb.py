@@ -5,20 +5,21 @@ import sys
 from argparse import Namespace
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from digline.cli.acceptance import BASELINE_LABEL, Acceptance, RunUnderReview, needs_live_run
+from digline.cli.acceptance import RunUnderReview
 from digline.cli.common import ChosenSuite, explain_partial, print_text
 from digline.cli.keys import is_typed, open_keys
-from digline.cli.promote_verb import describe_live_promotion, print_acceptance
+from digline.cli.promote_verb import describe_live_promotion, print_accepted_rows
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
+from digline.gate.promotion import BASELINE_LABEL, Promotion, needs_live_run
 from digline.gate.rows import Row
-from digline.report.commands import ANSWER_ROW, format_labels_command
+from digline.report.commands import ANSWER_ROW, format_accept_command
 from digline.report.redaction import Visibility, redact
 from digline.report.review_text import ReviewText
 from digline.report.text import format_changes, sort_rows, to_one_line
-from digline.store.baselines import check_writable
+from digline.store.baselines import check_writable, write_promotion
 
 _KEYS = "y accept, n leave as it is, a accept this and the rest of this check, q stop and write"
 
@@ -47,7 +48,8 @@ def review_verb(arguments: Namespace) -> int:
     try:
         with open_keys() as keys:
             chosen = _choose(review, changes, shown, keys)
-            wanted = _confirm_cleared(review.try_accepting(chosen), keys) if chosen else None
+            wanted = review.plan(chosen) if chosen else None
+            must_stay_red = _ask_about_cleared(wanted, keys) if wanted else []
     except KeyboardInterrupt:
         print_text("\nNothing was written.")
         raise
@@ -56,9 +58,9 @@ def review_verb(arguments: Namespace) -> int:
         print_text("Nothing was accepted, so nothing was written.")
         return 0
     try:
-        _accept(review, chosen, wanted)
+        _accept(review, chosen, wanted, must_stay_red)
     except Refusal as refusal:
-        command = format_labels_command(review.report, review.name, chosen)
+        command = format_accept_command(review.report, review.name, chosen)
         raise Refusal(f"{refusal} To try your choices again:\n  {command}") from None
     return 0
 
@@ -82,10 +84,13 @@ def _list_changes(review: RunUnderReview, rows: Sequence[Row]) -> list[_Change]:
     changed = [row for row in rows if row.has_changed and not row.is_baseline]
     better = [row for row in changed if row.change == "better"]
     worse = _group_by_check([row for row in changed if row.change != "better"])
-    suite = [_Change(row.label, row.label, row)] if (row := review.find_suite_changes()) else []
+    suite = []
+    if suite_row := review.find_suite_changes():
+        suite.append(_Change(suite_row.label, suite_row.label, suite_row))
     answers = [_Change(label, ANSWER_ROW) for label in review.answers]
-    first = [*suite, *worse] if review.has_changed_pin else [*worse, *suite]
-    return [*first, *_group_by_check(better), *answers]
+    if review.has_changed_pin:
+        return [*suite, *worse, *_group_by_check(better), *answers]
+    return [*worse, *suite, *_group_by_check(better), *answers]
 
 
 def _group_by_check(rows: Sequence[Row]) -> list[_Change]:
@@ -128,8 +133,10 @@ def _choose(
 def _format_change(review: RunUnderReview, change: _Change, shown: ReviewText) -> str:
     if change.row is None:
         return shown.format_answer(change.label, review.answers[change.label])
-    live = "\nThis run may have too few samples to accept it. If so, `y` gives you a command at the end."
-    return shown.format_row(change.row) + (live if needs_live_run(change.row) else "")
+    text = shown.format_row(change.row)
+    if needs_live_run(change.row):
+        text += "\nThis run may have too few samples to accept it. If so, `y` gives you a command at the end."
+    return text
 
 
 def _ask(question: str, keys: Iterator[str]) -> str:
@@ -149,33 +156,35 @@ def _ask(question: str, keys: Iterator[str]) -> str:
         print_text(_KEYS)
 
 
-def _confirm_cleared(wanted: Acceptance, keys: Iterator[str]) -> Acceptance:
-    """Asks about the red rows that were not chosen, and that the chosen ones would turn green."""
-    if not wanted.cleared:
-        return wanted
-    print_text(f"\nWhat you chose also turns {pluralize(len(wanted.cleared), 'red row')} green:")
-    print_text("\n".join(f"  {to_one_line(label)}" for label in wanted.cleared))
+def _ask_about_cleared(wanted: Promotion, keys: Iterator[str]) -> list[str]:
+    """Asks about the red rows that the chosen ones would turn green. Returns them if they must stay red."""
+    cleared = wanted.also_cleared
+    if not cleared:
+        return []
+    print_text(f"\nWhat you chose also turns {pluralize(len(cleared), 'red row')} green:")
+    print_text("\n".join(f"  {to_one_line(label)}" for label in cleared))
     key = _ask("Accept that too? Otherwise some of your choices are held back [y,n]? ", keys)
-    return replace(wanted, cleared=()) if key in "ya" else wanted
+    return [] if key in "ya" else cleared
 
 
-def _accept(review: RunUnderReview, chosen: Sequence[str], wanted: Acceptance) -> None:
-    acceptance = wanted
+def _accept(
+    review: RunUnderReview, chosen: Sequence[str], promotion: Promotion, must_stay_red: Sequence[str]
+) -> None:
     held: list[str] = []
-    if wanted.cleared:
+    if must_stay_red:
         print_text("Finding the choices that leave them red.")
-        safe = set(review.find_independent(chosen, wanted.cleared))
+        safe = set(review.find_independent(chosen, must_stay_red))
         held = [label for label in chosen if label not in safe]
-        acceptance = review.try_accepting(safe, may_clear=chosen)
-    if written := review.write(acceptance):
-        print_acceptance(review, written, acceptance)
+        promotion = review.plan(safe)
+    if promotion.new_baseline:
+        print_accepted_rows(write_promotion(review.suite.paths, promotion), promotion)
     else:
         print_text("Nothing was written.")
     if held:
-        command = format_labels_command(review.report, review.name, [*held, *wanted.cleared])
-        names, cleared = (to_one_line(join_names(each, 3)) for each in (held, wanted.cleared))
+        names = to_one_line(join_names(held, 3))
+        cleared = to_one_line(join_names(must_stay_red, 3))
         print_text(f"Not accepted: {names}. That would also turn {cleared} green. To accept them together:")
-        print_text(f"  {command}")
-    if live := acceptance.live:
+        print_text(f"  {format_accept_command(review.report, review.name, [*held, *must_stay_red])}")
+    if live := promotion.left_for_live_run:
         print_text(f"The run has too few samples for {pluralize(len(live), 'row')} that you chose.")
-        print_text(describe_live_promotion(review, acceptance))
+        print_text(describe_live_promotion(review, promotion))

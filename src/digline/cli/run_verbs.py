@@ -9,10 +9,10 @@ from typing import Any
 from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import format_dollars, pluralize
-from digline.gate.decide import can_accept
 from digline.gate.gate import GateMode
 from digline.gate.rows import WORST_FIRST, Row, format_score
-from digline.report import SUFFIXES, commands, render
+from digline.report import SUFFIXES, render
+from digline.report.commands import is_in_ci
 from digline.report.failure_text import (
     describe_compacting,
     describe_failure,
@@ -21,6 +21,7 @@ from digline.report.failure_text import (
 )
 from digline.report.json_report import build_document
 from digline.report.model import SuiteReport
+from digline.report.next_step import IN_A_TERMINAL, format_for_terminal, next_step
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import (
     format_summary,
@@ -38,15 +39,11 @@ def compare_verb(arguments: Namespace) -> int:
     report = suite.compare(run, suite.lookup, GateMode(strict=arguments.strict))
     print_comparison(suite, report, arguments, lambda row: False)
     if not arguments.json:
-        _offer_review(suite, report)
+        # A step with no command is advice on the job's own pytest run.
+        steps = [step for step in next_step(report, report.rows, is_in_ci(), IN_A_TERMINAL) if step.command]
+        for line in format_for_terminal(steps):
+            print_text(f"  {line}")
     return EXIT_CODES[report.outcome]
-
-
-def _offer_review(suite: ChosenSuite, report: SuiteReport) -> None:
-    has_changes = any(row.outcome == "failed" and can_accept(row) for row in report.rows)
-    run = commands.name_run(report)
-    if has_changes and run and not suite.lookup.needs_whole_promotion(report.info):
-        print_text(f"  {commands.REVIEW_OFFER}\n    {commands.format_review_command(report, run)}")
 
 
 def explain_verb(arguments: Namespace) -> int:

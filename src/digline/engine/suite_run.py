@@ -12,7 +12,9 @@ from digline.core.wording import pluralize
 from digline.engine.plan import RunPlan
 from digline.engine.settings import NO_COST, Settings
 from digline.gate.baseline import BaselineLookup
+from digline.gate.decide import can_accept
 from digline.gate.gate import Gate
+from digline.gate.promotion import Obstacle, plan_promotion
 from digline.gate.rows import Row
 from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
 from digline.report.run_comparison import compare_run
@@ -20,7 +22,7 @@ from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.run.portability import make_relative
 from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_result
-from digline.store.baselines import check_writable, look_up_baseline, update_baseline
+from digline.store.baselines import BaselineChanged, check_writable, look_up_baseline, write_promotion
 from digline.store.format import RunEnd, RunKind, RunStart
 from digline.store.paths import BaselineIndex, StorePaths
 from digline.store.reuse import Reuse, note_empty_runs, select_for_replay, select_for_resume
@@ -101,10 +103,8 @@ class SuiteRun:
         settings, paths, spec, needs = self.settings, self.paths, self.plan.spec, self.plan.checks_by_case
         if settings.promote:
             if lookup.needs_whole_promotion(spec.info) and not self.plan.whole:
-                raise Refusal(
-                    f"`{spec.info.environment}` has no baseline yet, and a partial one would leave the "
-                    "other rows with nothing to compare with. Promote the whole suite file first."
-                )
+                way_out = "Promote the whole suite file first."
+                raise Obstacle.PARTIAL_FIRST_BASELINE.refuse(way_out, environment=spec.info.environment)
             check_writable(paths)
         if self._save_place:
             check_can_save(self._save_place)
@@ -224,10 +224,12 @@ class SuiteRun:
         except Refusal as refusal:
             saved_to = saved_file = None
             remarks.append(f"Warning: this run was not saved. {refusal}")
-        if plan.mode.promote:
+        if plan.mode.promote and interrupted:
+            remarks.append("Nothing was promoted, because the run was cut short.")
+            failed = True
+        elif plan.mode.promote:
             try:
-                remarks.append(self._promote(rows, interrupted))
-                failed = interrupted
+                remarks.append(self._promote(rows, self.gate.lookup))
             except Refusal as refusal:
                 remarks.append(f"Nothing was promoted: {refusal}")
                 failed = True
@@ -284,28 +286,31 @@ class SuiteRun:
         if why_serial and len(self.results) > 1 and self._seconds_in_cases >= _LONG_WAIT_SECONDS:
             yield f"Cases ran one at a time, for {self._seconds_in_cases:.0f} s: {why_serial}."
 
-    def _promote(self, rows: list[Row], interrupted: bool) -> str:
-        """Writes the accepted rows to the baseline, and says what came of it. Raises `Refusal`."""
-        from digline.gate.promotion import describe_kept_rows, promote  # Most runs need not load it.
-
-        if interrupted:
-            return "Nothing was promoted, because the run was cut short."
-        spec, accepted = self.plan.spec, [row for row in rows if row.accepted]
-        would_be_empty = self.gate.baseline is None and all(row.now is None for row in accepted)
-        kept = describe_kept_rows(rows)
-        left = f" {kept}" if kept else ""
-        if kept and not accepted:
-            return f"Nothing was promoted.{left}"
-        if not accepted or (would_be_empty and self.plan.checks_by_case):
-            return "Nothing was promoted, because no selected row could be judged."
-        written = update_baseline(
-            self.paths,
-            spec.info,
-            lambda lookup: promote(lookup.baseline, spec, accepted, self.results),
-            rename=any(row.is_baseline for row in accepted),
+    def _promote(self, rows: list[Row], lookup: BaselineLookup) -> str:
+        """Accepts the reported rows into the baseline, and says what came of it. Raises `Refusal`."""
+        nothing_judged = "Nothing was promoted, because no selected row could be judged."
+        chosen = [row.label for row in rows if can_accept(row)]
+        if not chosen:
+            return nothing_judged
+        promotion = plan_promotion(
+            lookup, self.plan.spec, self.results, chosen, allow_empty=not self.plan.checks_by_case
         )
-        errors = sum(row.outcome == "error" for row in rows)
-        left += f" {pluralize(errors, 'row')} could not be judged and stayed out." if errors else ""
-        if not written.changed:
-            return f"Nothing moved, so {format_path(written.path)} is unchanged.{left}"
-        return f"Promoted {pluralize(len(accepted), 'row')} to {format_path(written.path)}; commit it.{left}"
+        kept = promotion.describe_kept()
+        if promotion.new_baseline is None:
+            return f"Nothing was promoted. {kept}" if kept else nothing_judged
+        try:
+            written = write_promotion(self.paths, promotion)
+        except BaselineChanged as changed:
+            # The answers are paid for, so they are merged into what the other promotion wrote.
+            return self._promote(rows, changed.present)
+
+        path = format_path(written.path)
+        if written.changed:
+            sentences = [f"Promoted {pluralize(len(promotion.accepted), 'row')} to {path}; commit it."]
+        else:
+            sentences = [f"Nothing moved, so {path} is unchanged."]
+        if kept:
+            sentences.append(kept)
+        if errors := sum(row.outcome == "error" for row in rows):
+            sentences.append(f"{pluralize(errors, 'row')} could not be judged and stayed out.")
+        return " ".join(sentences)

@@ -114,6 +114,11 @@ class BaselineLookup:
     renamed_from: str | None = None
     """The suite file that the baseline names, if that is gone and this one has taken its place."""
 
+    @property
+    def own(self) -> "BaselineLookup":
+        """The same without a borrowed baseline, which no promotion starts from or replaces."""
+        return BaselineLookup() if self.borrowed else self
+
     def needs_whole_promotion(self, info: SuiteInfo) -> bool:
         """Tells whether this is a further environment's first baseline, which must have every row."""
         first = self.borrowed or self.baseline is None

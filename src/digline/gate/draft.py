@@ -65,7 +65,7 @@ class Draft:
             self._entries.setdefault(case, {})[check.key] = entry
         self._recorded_checks.setdefault(case, set()).add(check.key)
 
-        if self.config.pairwise_checks_of(case):
+        if self.config.approving_checks_of(case):
             # Only those checks approve an answer. One to an earlier version must not pass for this one's.
             if case not in self._approved_cases and self.old.approved_answer(self.config, case) is None:
                 self._answers.pop(case, None)
@@ -109,7 +109,7 @@ class Draft:
         self._answers[case] = self.results[case].evidence.answer(now.pairing.sample).text or ""
         self._approved_cases.add(case)
         entries = self._entries.setdefault(case, {})
-        for sharing in self.config.pairwise_checks_of(case):
+        for sharing in self.config.approving_checks_of(case):
             if sharing == check or sharing.key in entries:
                 tie = self._make_entry(sharing, self.config.cases[case].digest, CheckResult("pass", TIE))
                 entries[sharing.key] = structs.replace(tie, masked=now.pairing.masked)
@@ -118,7 +118,7 @@ class Draft:
     def replace_answer(self, case: str) -> None:
         """Keeps today's answer in place of the kept one, although no score moved."""
         result = self.results[case]
-        if approving := self.config.pairwise_checks_of(case):
+        if approving := self.config.approving_checks_of(case):
             for check in approving:
                 self.approve_answer(case, check, result.checks[check.key])
         else:

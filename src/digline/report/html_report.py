@@ -23,10 +23,10 @@ from digline.core.verdict import at_least
 from digline.core.wording import format_dollars, format_milliseconds, pluralize, shorten
 from digline.gate.history import History
 from digline.gate.rows import Row, format_score
-from digline.report import accept_options, history_report, text
+from digline.report import history_report, next_step, text
 from digline.report.charts import build_matrices, build_plots, build_trend
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
-from digline.report.commands import label_answer
+from digline.report.commands import is_in_ci, label_answer
 from digline.report.field_accuracy import measure_fields
 from digline.report.model import ReportedCase
 from digline.report.side_by_side import SideBySide, gather_answers
@@ -83,10 +83,11 @@ def _render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **val
 def _build_suite(report: ReportView) -> dict[str, Any]:
     rows = text.sort_rows(report.rows)
     scored = [(place, row) for place, row in enumerate(rows) if not row.is_baseline]
-    choices = accept_options.list_choices(report)
+    choices = next_step.list_choices(report)
     return {
         "report": report,
         "choices": choices,
+        "steps": next_step.next_step(report, report.rows, is_in_ci()),
         "red_count": sum(row.is_red for _, row in scored),
         "worst": _choose_worst(scored),
         "run_wide": [(place, row) for place, row in scored if row.is_run_wide],
@@ -154,7 +155,9 @@ def _build_environment() -> Environment:
         table_text=table_text, build_cost_plots=build_cost_plots, gather_answers=gather_answers
     )
     environment.globals.update(
-        format_input_start=_format_input_start, accept_options=accept_options, label_answer=label_answer
+        format_input_start=_format_input_start,
+        describe_place=next_step.describe_place,
+        label_answer=label_answer,
     )
     environment.filters.update(prose=_mark_up_quotes, number="{:,}".format)
     return environment
@@ -168,7 +171,7 @@ def _build_script_data(report: ReportView, rows: Sequence[Row], choices: dict[st
         "rows": [_convert_row(report.view_row(row), report, choices.get(row.label)) for row in rows],
         "cases": [_convert_case(name, case) for name, case in report.cases_with_text.items()],
         "redacted": report.redacted,
-        "command": accept_options.describe_command(report, choices),
+        "command": next_step.describe_command(report, choices),
     }
     return to_json(_drop_nulls(data), compact=True).replace("<", "\\u003c")
 
@@ -188,7 +191,7 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
     before, score = _format_measurements(row) if row.now and row.now.measured else text.format_scores(row)
     now = row.now or CheckResult("error")
     wrong = [find_wrong_arguments(now, answer) for answer in view.case.evidence.answers]
-    live = accept_options.suggest_live_promotion(report, row)
+    live = next_step.suggest_live_promotion(report, row)
     return {
         "case": None if row.is_run_wide else row.case,
         "check": row.name,

@@ -17,9 +17,10 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.differences import Difference
 from digline.gate.rows import Row
 from digline.report import text
-from digline.report.accept_options import Step, suggest_next_step
 from digline.report.classes import SharedTable, find_class_tables, list_class_findings
+from digline.report.commands import is_in_ci
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
+from digline.report.next_step import Step, next_step
 from digline.report.side_by_side import SideBySide
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, RowView
@@ -92,7 +93,7 @@ def _build_sections(report: ReportView) -> Iterator[Section]:
     yield _build_section(
         "finding", details, 40, lambda each: f"- {as_code(each[0].label)}: {as_prose(each[1])}"
     )
-    yield _build_section("note", [step] if (step := suggest_next_step(report)) else [], 1, _format_step)
+    yield _build_section("note", next_step(report, report.rows, is_in_ci()), 1, _format_step)
     yield from _build_score_sections(report)
     yield _build_section(
         "difference", report.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"

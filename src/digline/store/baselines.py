@@ -4,13 +4,14 @@ import contextlib
 import hashlib
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from digline.core.errors import Refusal
-from digline.gate.baseline import Baseline, BaselineLookup
+from digline.gate.baseline import BaselineLookup
+from digline.gate.promotion import Promotion
 from digline.gate.spec import SuiteInfo
 from digline.run.files import format_path
 from digline.run.portability import retry_while_open
@@ -27,6 +28,14 @@ class WrittenBaseline:
     path: Path
     key: str
     changed: bool
+
+
+class BaselineChanged(Refusal):
+    """The baseline is no longer the one that a promotion was planned against."""
+
+    def __init__(self, present: BaselineLookup) -> None:
+        super().__init__("the baseline changed in the meantime, so nothing was written.")
+        self.present = present
 
 
 def compute_key(data: bytes) -> str:
@@ -147,18 +156,24 @@ def check_writable(paths: StorePaths) -> None:
             raise PermissionError(0, f"{format_path(nearest)} is not a folder that can be written to")
 
 
-def update_baseline(
-    paths: StorePaths, info: SuiteInfo, merge: Callable[[BaselineLookup], Baseline], *, rename: bool
-) -> WrittenBaseline:
-    """Reads, merges and writes under one lock. With `rename`, baselines under older names are removed."""
+def write_promotion(paths: StorePaths, promotion: Promotion) -> WrittenBaseline:
+    """Writes a promotion's baseline as it was planned. Raises `Refusal`, such as `BaselineChanged`.
+
+    If it accepts the suite's changes, baselines under the suite's older names are removed.
+    """
+    assert promotion.new_baseline, "a promotion that accepts nothing is not written"
+    info = promotion.spec.info
+    rename = promotion.accepts_suite_changes
     with _lock_for_writing(paths) as draft:
         index = BaselineIndex(paths.folder)  # Afresh, since it decides which files are deleted.
         lookup = _look_up_own(paths, info, index)
         if lookup.problem:
             raise Refusal(lookup.problem)
+        if lookup.key != promotion.lookup.own.key:
+            raise BaselineChanged(lookup)
         older = _find_older(paths, info, index)
         current = _choose_current(paths, older)
-        data = write_baseline(merge(lookup))
+        data = write_baseline(promotion.new_baseline)
         if lookup.baseline and data == write_baseline(lookup.baseline):
             data = current.read_bytes()  # Nothing moved, so it keeps its format and its key.
         path = paths.baseline if rename else current

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from digline.cli import main
-from digline.report.accept_options import describe_place, list_choices, suggest_next_step
+from digline.report.next_step import describe_place, list_choices, next_step
 from tests.support.comparisons import comparison, ferry_desk, row
 
 
@@ -23,7 +23,7 @@ def test_only_judged_rows_that_changed_can_be_ticked():
 
 def test_a_run_that_was_not_stored_offers_nothing():
     run = replace(ferry_desk(), run_key=None)
-    assert (list_choices(run), suggest_next_step(run)) == ({}, None)
+    assert (list_choices(run), next_step(run, run.rows, in_ci=False)) == ({}, [])
 
 
 def test_a_row_whose_escaped_name_is_another_rows_cannot_be_ticked():
@@ -34,16 +34,17 @@ def test_a_row_whose_escaped_name_is_another_rows_cannot_be_ticked():
 def test_in_ci_the_reports_name_the_saved_run_or_how_to_save_it(monkeypatch):
     monkeypatch.setenv("CI", "true")
     unsaved, saved = ferry_desk(), replace(ferry_desk(), saved_to="ci-run")
-    assert suggest_next_step(unsaved).command is None
-    assert "--digline-save-run=FOLDER" in suggest_next_step(unsaved).sentence
+    [(sentence, command)] = next_step(unsaved, unsaved.rows, in_ci=True)
+    assert command is None and "--digline-save-run=FOLDER" in sentence
     assert "stayed on the CI machine" in describe_place(unsaved)
-    assert suggest_next_step(saved).command == "digline review --suite suite.toml --run ci-run"
-    assert "download" in suggest_next_step(saved).sentence
+    [(sentence, command)] = next_step(saved, saved.rows, in_ci=True)
+    assert command == "digline review --suite suite.toml --run ci-run"
+    assert "download" in sentence
 
 
 def test_an_environments_first_baseline_is_offered_whole_and_said_to_be():
     run = replace(ferry_desk(), needs_whole_promotion=True)
-    sentence, command = suggest_next_step(run)
+    [(sentence, command)] = next_step(run, run.rows, in_ci=False)
     assert "every row of this run, the red ones too" in sentence
     assert command == "digline promote --suite suite.toml --run run-0042 --replacing none"
     assert list_choices(run) == {}

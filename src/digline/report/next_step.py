@@ -1,0 +1,206 @@
+"""Chooses what to tell the reader of a red run to do next, and gives the command for it.
+
+pytest's terminal, `digline compare` and the Markdown and HTML reports all lay out the steps of `next_step`.
+The HTML report also lets rows be ticked, and its script only joins words that were quoted here. No command
+accepts more than its sentence says.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from digline.gate.decide import can_accept
+from digline.gate.promotion import may_clear_others, needs_live_run
+from digline.gate.rows import Row
+from digline.report import commands
+from digline.report.model import SuiteReport
+from digline.report.text import to_one_line
+from digline.run import portability
+from digline.run.portability import join_command
+
+
+class Step(NamedTuple):
+    sentence: str
+    command: str | None = None
+
+
+class Wording(NamedTuple):
+    """The sentences of the steps. `{how}` says to run the command, and in CI to download the run first."""
+
+    save_the_run: str
+    download: str | None
+    first_baseline: str
+    review: str
+
+
+ON_A_PAGE = Wording(
+    save_the_run="This job did not save its run. To accept changes from it with no further call, add "
+    "`--digline-save-run=FOLDER` to the job and upload that folder.",
+    download=None,
+    first_baseline="`{environment}` has no baseline of its own. To make one of every row of this run, the "
+    "red ones too, {how}:",
+    review="To accept or keep each change in turn, with no further call, {how}:",
+)
+IN_A_TERMINAL = Wording(
+    save_the_run="To accept what CI saw with no further call, have the job run pytest with "
+    "--digline-save-run=FOLDER and upload that folder.",
+    download="Download this job's `{run}` folder into your checkout.",
+    first_baseline="To accept this run as the first baseline of `{environment}`:",
+    review="To review the changes, and accept some or all with no further call:",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class FailedItem:
+    """The pytest item whose rows the steps are about, with what only its session knows."""
+
+    name: str
+    """Its node id, less the file."""
+    is_only_failure: bool
+    flags: Sequence[str]
+    """What any pytest command needs in order to run the same environment."""
+    item_flags: Sequence[str]
+    """What one needs besides, in order to find this item."""
+    can_replay: bool
+    """The answers that its rows are decided from are stored."""
+    can_replay_whole_run: bool
+    """The run has all the rows, samples and answers that a first baseline needs."""
+
+
+def next_step(
+    report: SuiteReport,
+    rows: Sequence[Row],
+    in_ci: bool,
+    wording: Wording = ON_A_PAGE,
+    item: FailedItem | None = None,
+) -> list[Step]:
+    """Returns the ways to accept these rows of a report, from the stored run wherever that can be done."""
+    if report.is_diff or not any(is_acceptable_failure(row) for row in rows):
+        return []
+    # A CI job's disk is gone by the time that someone reads its log.
+    run = report.saved_to or (None if in_ci else report.run_key)
+    how = "download this job's saved run and run" if in_ci else "run"
+    steps = []
+    if in_ci and run and wording.download:
+        steps.append(Step(wording.download.format(run=to_one_line(run))))
+    if in_ci and not run and not report.redacted:
+        steps.append(Step(wording.save_the_run))
+
+    if report.needs_whole_promotion:
+        sentence = wording.first_baseline.format(environment=report.info.environment, how=how)
+        if item:
+            replay = _list_replay_flags(run if item.can_replay_whole_run else None)
+            steps.append(
+                Step(sentence, commands.format_pytest_command([report.path], [*replay, *item.flags]))
+            )
+        elif run:
+            steps.append(_promote_whole_run(report, report.saved_file or run, sentence))
+        return steps
+
+    if run:
+        steps.append(Step(wording.review.format(how=how), commands.format_review_command(report, run)))
+    if item:
+        what = "this change" if item.is_only_failure else f"only `{to_one_line(item.name)}`"
+        steps.append(Step(f"To accept {what}:", _format_item_command(report, rows, in_ci, run, item)))
+    return steps
+
+
+def is_acceptable_failure(row: Row) -> bool:
+    return row.outcome == "failed" and can_accept(row)
+
+
+def format_for_terminal(steps: Iterable[Step]) -> list[str]:
+    lines = []
+    for step in steps:
+        lines.append(step.sentence)
+        if step.command:
+            lines.append(f"  {step.command}")
+    return lines
+
+
+def _promote_whole_run(report: SuiteReport, run: str, sentence: str) -> Step:
+    if commands.lacks_samples(report):
+        sentence = (
+            f"`{report.info.environment}` has no baseline of its own, and this run has too few samples to "
+            "make one. To take them and accept every row, the red ones too, run:"
+        )
+    return Step(sentence, commands.format_first_promotion(report, run))
+
+
+def _format_item_command(
+    report: SuiteReport, rows: Sequence[Row], in_ci: bool, run: str | None, item: FailedItem
+) -> str:
+    has_samples = not any(row.too_few_samples for row in rows)
+    # Only `--row` names exactly what may turn green.
+    if run and has_samples and (in_ci or any(may_clear_others(row) for row in rows)):
+        return commands.format_accept_command(report, run, [row.label for row in rows])
+    replay = _list_replay_flags(run if has_samples and item.can_replay else None)
+    flags = [*replay, *item.flags, *item.item_flags]
+    return commands.format_pytest_command([f"{report.path}::{item.name}"], flags)
+
+
+def _list_replay_flags(run: str | None) -> list[str]:
+    return ["--digline-replay", f"--digline-run={run}"] if run else []
+
+
+def suggest_live_promotion(report: SuiteReport, row: Row) -> Step | None:
+    """Returns the step for a changed row that this run has too few samples to accept."""
+    if row.accepted or not needs_live_run(row) or not _takes_single_rows(report):
+        return None
+    sentence = (
+        "This run has too few samples to accept this row. The command takes them and accepts what it "
+        f"finds, for {commands.describe_live_cost(report, [row])}."
+    )
+    if row.is_run_wide:
+        sentence += " It measures the row's cases anew, and so may accept their red rows too."
+    return Step(sentence, commands.format_live_command(report, [row]))
+
+
+def list_choices(report: SuiteReport) -> dict[str, str]:
+    """Returns the name for `--row` of each row and kept answer that can be ticked, by its label."""
+    if not (_name_own_run(report) and _takes_single_rows(report)):
+        return {}
+    labels = [row.label for row in report.rows if _can_tick(report, row)]
+    labels += map(commands.label_answer, report.changed_answers)
+    # With its control characters escaped, a label could read as another row's.
+    uses = Counter(to_one_line(row.label) for row in report.rows)
+    return {label: to_one_line(label) for label in labels if uses[to_one_line(label)] <= 1}
+
+
+def _can_tick(report: SuiteReport, row: Row) -> bool:
+    if row.accepted or row.too_few_samples:
+        return False
+    # An edited prompt turns no row red, and is accepted with `@run::baseline`.
+    return row.has_changed or (row.is_baseline and row.outcome == "passed" and bool(report.differences))
+
+
+def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, Any] | None:
+    """Returns the parts from which the page joins the command for the ticked rows."""
+    run = _name_own_run(report)
+    if not (choices and run):
+        return None
+    return {
+        "start": commands.format_accept_command(report, run, ()),
+        "options": [(name, join_command(commands.list_row_words(name))) for name in choices.values()],
+        "hasHereDocuments": not portability.ON_WINDOWS,
+    }
+
+
+def describe_place(report: SuiteReport) -> str:
+    """Says what the command for the ticked rows needs in order to run."""
+    if report.saved_to:
+        return f"Run it in the project's root, with the saved run at `{report.saved_to}`."
+    if commands.is_in_ci():
+        return "It needs the run, which stayed on the CI machine: see `--digline-save-run`."
+    return "Run it in the project's root, in the checkout that made this run."
+
+
+def _name_own_run(report: SuiteReport) -> str | None:
+    """Names the run that the report shows, and never a later one in its folder."""
+    # By its key even in CI, where `describe_place` says what is lacking.
+    return report.saved_file or report.run_key
+
+
+def _takes_single_rows(report: SuiteReport) -> bool:
+    return not (report.is_diff or report.needs_whole_promotion)
