@@ -49,14 +49,17 @@ class Trace(Record):
         return Trace(tuple(steps), tuple(map(mask, self.gaps)))
 
     def without_arguments(self) -> "Trace":
-        return structs.replace(
-            self, steps=tuple(structs.replace(each, arguments=None, result=None) for each in self.steps)
-        )
+        steps = tuple(structs.replace(step, arguments=None, result=None) for step in self.steps)
+        return Trace(steps, self.gaps)
 
 
 def join_traces(traces: Sequence[Trace | None]) -> Trace | None:
     """Returns the traces of a conversation's turns as one."""
-    if not (found := [each for each in traces if each]):
+    if not any(traces):
         return None
-    gaps = dict.fromkeys(gap for each in found for gap in each.gaps)
-    return Trace(tuple(step for each in found for step in each.steps), tuple(gaps))
+    steps: list[Step] = []
+    gaps: list[str] = []
+    for trace in filter(None, traces):
+        steps.extend(trace.steps)
+        gaps.extend(trace.gaps)
+    return Trace(tuple(steps), tuple(dict.fromkeys(gaps)))

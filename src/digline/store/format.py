@@ -16,6 +16,7 @@ from digline.gate.baseline import BaselineEntry
 from digline.gate.spec import CaseSpec, GateConfig, SuiteSpec
 from digline.run.records import Record
 from digline.run.results import Answer, JudgeRecord, Spend, StoredResult
+from digline.run.target import Scalar
 from digline.store.codec import Malformed, from_builtins
 
 R = TypeVar("R", bound=Record)
@@ -46,8 +47,8 @@ class BaselineFile(Record, kw_only=True):
     """Without its artifacts and cases, which follow."""
     artifacts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Each as a list of lines."""
-    reported_config: Mapping[str, Any] = field(default_factory=dict)
-    rates: Mapping[str, Any] = field(default_factory=dict)
+    reported_config: Mapping[str, Scalar] = field(default_factory=dict)
+    rates: Mapping[str, Scalar] = field(default_factory=dict)
     aggregates: tuple[BaselineEntry, ...] = ()
     cases: Mapping[str, BaselineCase]
 

@@ -55,14 +55,14 @@ class GitLog:
 
     def read_versions(self, places: Sequence[Path]) -> Iterator[Version]:
         """Yields the versions of the first of these files that was ever committed, the newest first."""
-        heads = (self._find_change("HEAD", self._name(each)) for each in places if self._commits)
+        heads = (self._find_change("HEAD", self._name(place)) for place in places if self._commits)
         if (head := next(filter(None, heads), None)) is None:
             raise Refusal(_explain_uncommitted(places))
         waiting = {head.commit.id: head}
         for commit in self._commits:
             if change := waiting.pop(commit, None):
                 earlier = [found for parent in change.parents if (found := self._step_back(change, parent))]
-                waiting = {each.commit.id: each for each in earlier} | waiting
+                waiting = {before.commit.id: before for before in earlier} | waiting
                 yield _read_version(change, earlier[0].commit.id if earlier else None)
 
     def _name(self, path: Path) -> str:
@@ -94,7 +94,7 @@ class GitLog:
             return [name for name in names if PurePosixPath(name).match(_BASELINES)]
 
         added = list_baselines("A")
-        for old in sorted(list_baselines("D"), key=lambda each: _measure_distance(each, path)):
+        for old in sorted(list_baselines("D"), key=lambda deleted: _measure_distance(deleted, path)):
             data = self._read_file(parent, old)
             nearer = (new for new in added if _measure_distance(old, new) < _measure_distance(old, path))
             if _is_same_suite(data, change.data) and not any(
@@ -110,7 +110,7 @@ class GitLog:
 
 
 def _explain_uncommitted(places: Sequence[Path]) -> str:
-    if present := next((each for each in places if each.exists()), None):
+    if present := next((place for place in places if place.exists()), None):
         return (
             f"the baseline {format_path(present)} has never been committed on this branch, so it has no "
             "history. Commit it, and if it was moved, the removal of the old file with it."

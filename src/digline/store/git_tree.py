@@ -69,12 +69,14 @@ class GitTree:
 
     def find_difference(self, paths: Iterable[Path]) -> str | None:
         """Describes one path that is not as in the commit. One that neither side has is no difference."""
-        files, seen = [], set[Path]()
-        for path in (each for given in paths for each in _follow_links(given, seen)):
-            if how := self._compare_kind(path):
-                return f"{self._name(path)} {how}"
-            if path.is_file() and not path.is_symlink():
-                files.append(path)
+        files = []
+        seen: set[Path] = set()
+        for given in paths:
+            for path in _follow_links(given, seen):
+                if how := self._compare_kind(path):
+                    return f"{self._name(path)} {how}"
+                if path.is_file() and not path.is_symlink():
+                    files.append(path)
         lines = b"".join(_quote(self._name(path)) + b"\n" for path in files)
         ids = self._git.read("hash-object", "--stdin-paths", stdin=lines).decode().split()
         edited = (path for path, now in zip(files, ids, strict=True) if now != self._entries[path].id)

@@ -126,13 +126,16 @@ def _find_newest_runs(paths: StorePaths, cases: Sequence[str], key: str | None) 
     """Returns the run to take each case from. A replay of old answers does not make them new."""
     newest: dict[str, StoredRun] = {}
     sources: dict[str, str] = {}
-    stored = [each for each in list_run_keys(paths) if not is_empty_run(paths, each)]
-    for each in [key] if key else stored or ["latest"]:
+    if key:
+        run_keys = [key]
+    else:
+        run_keys = [stored for stored in list_run_keys(paths) if not is_empty_run(paths, stored)]
+    for run_key in run_keys or ["latest"]:  # With no run stored, reading the latest says so.
         # No run can hold an answer that is newer than itself.
-        open_cases = [case for case in cases if sources.get(case, "") < each]
+        open_cases = [case for case in cases if sources.get(case, "") < run_key]
         if not open_cases:
             break
-        run = read_run(paths, each)
+        run = read_run(paths, run_key)
         for case in open_cases:
             if _has_calls_for(run, case) and sources.get(case, "") < (source := _find_source_key(run, case)):
                 newest[case], sources[case] = run, source

@@ -39,7 +39,8 @@ def save_run(run_file: Path, place: Path) -> None:
     with _refusing(place):
         place.mkdir(parents=True, exist_ok=True)
         # Under another name until it is whole, so that a full disk leaves nothing that passes for a run.
-        shutil.copyfile(run_file, draft := place / f"{run_file.stem}.draft")
+        draft = place / f"{run_file.stem}.draft"
+        shutil.copyfile(run_file, draft)
         draft.replace(place / run_file.name)
 
 
@@ -58,14 +59,13 @@ def find_saved_run(folder: Path, paths: StorePaths) -> Path:
     """Returns the newest run of this suite and environment, at any depth in a folder. Raises `Refusal`."""
     names = paths.tenant, paths.name, paths.environment
     found = list(folder.resolve().rglob(_RUN_FILES))
-    own = [each for each in found if each.parent.parts[-_NAMED_LEVELS:] == names]
+    own = [file for file in found if file.parent.parts[-_NAMED_LEVELS:] == names]
     if not own:
-        others = sorted({"/".join(each.parent.parts[-_NAMED_LEVELS:]) for each in found})
-        fix = (
-            f"It has {join_names(others, 5)}. Choose one of those suites and environments, or name a file."
-            if others
-            else "Give the folder that --digline-save-run wrote."
-        )
+        others = sorted({"/".join(file.parent.parts[-_NAMED_LEVELS:]) for file in found})
+        fix = "Give the folder that --digline-save-run wrote."
+        if others:
+            listed = join_names(others, 5)
+            fix = f"It has {listed}. Choose one of those suites and environments, or name a file."
         raise Refusal(f"{format_path(folder)} holds no run of `{'/'.join(names)}`. {fix}")
 
     def rank(file: Path) -> tuple[int, int, str]:
