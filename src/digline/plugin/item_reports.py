@@ -5,12 +5,10 @@ reporting hooks take off again. On an xdist worker the tag is encoded, since onl
 controller. A tag's rows are not redacted, so it must be off the report before another plugin writes that out.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import msgspec
 import pytest
 
 from digline.engine.suite_run import FinishedRun, SuiteRun
@@ -26,6 +24,7 @@ from digline.report.text import make_printable, to_one_line
 from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id, unescape_name
 from digline.run.secrets import scrub
+from digline.store.codec import pack, unpack
 
 _TAG = "digline"
 _IS_OURS = "digline_item"
@@ -73,7 +72,7 @@ class ReportUpdater:
             item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
         rows = item.rows or _make_undecided_rows(item.case, item.row_names, report, is_unjudged=is_unjudged)
         tag = ReportTag(item.worker.handle.index, rows, _list_shown_failures(report, item))
-        setattr(report, _TAG, json.dumps(msgspec.to_builtins(tag)) if self._is_xdist_worker else tag)
+        setattr(report, _TAG, pack(tag) if self._is_xdist_worker else tag)
         if self._junit_per_item:
             _add_junit_item_properties(item)
 
@@ -177,7 +176,7 @@ def _list_shown_failures(report: pytest.TestReport, item: RowItem) -> tuple[Fail
 def take_tag(report: pytest.TestReport) -> ReportTag | None:
     """Removes a report's tag, and returns it."""
     tag: ReportTag | str | None = vars(report).pop(_TAG, None)
-    return msgspec.convert(json.loads(tag), ReportTag) if isinstance(tag, str) else tag
+    return unpack(tag, ReportTag) if isinstance(tag, str) else tag
 
 
 def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun], *, is_comparing: bool) -> None:

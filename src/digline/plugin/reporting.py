@@ -12,6 +12,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
+from digline.engine.unchecked import UncheckedBaseline
 from digline.gate.differences import Difference
 from digline.gate.rows import Row
 from digline.plugin import compat
@@ -21,6 +22,7 @@ from digline.plugin.item_reports import add_junit_suite_properties, take_tag
 from digline.plugin.items import find_visibility
 from digline.plugin.options import OPTIONS
 from digline.plugin.progress import Progress, start_progress
+from digline.report import render
 from digline.report.json_report import convert_row, convert_suite
 from digline.report.model import SuiteReport, mark_unfinished
 from digline.report.redaction import Visibility, redact, redact_side_by_side, view_rows
@@ -105,7 +107,7 @@ class ReportingHooks:
         self._tables = dict(self._set_side_by_side())
         for path in self._options.reports:
             self._report_problems[format_path(path)] = self._write_report(path)
-        problems = [*self._report_problems.values(), *(each.promotion_failed for each in self._finished)]
+        problems = [*self._report_problems.values(), *(run.promotion_failed for run in self._finished)]
         if session.exitstatus == pytest.ExitCode.OK and (self._coordinator.cut_short or any(problems)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -123,30 +125,31 @@ class ReportingHooks:
 
     def _write_report(self, path: Path) -> str | None:
         """Returns the reason, if it cannot."""
-        from digline.report import render
-
-        skipped = (each for each in self._coordinator.unchecked.values() if each.info and not each.is_red)
-        comparisons = [
-            each.report for each in (*self._finished, *(each.to_finished_run() for each in skipped))
-        ]
+        reports = [finished.report for finished in self._finished]
+        for unchecked in self._list_skipped():
+            if unchecked.info:
+                reports.append(unchecked.to_finished_run().report)
         if compat.had_collection_error(self._config):
-            comparisons = [mark_unfinished(each, _UNCOLLECTED) for each in comparisons]
+            reports = [mark_unfinished(report, _UNCOLLECTED) for report in reports]
+        tables = list(self._tables.values())
         try:
-            tables = list(self._tables.values())
-            write_text(
-                path, render(comparisons, path.suffix, redact=self._options.redact, side_by_side=tables)
-            )
+            write_text(path, render(reports, path.suffix, redact=self._options.redact, side_by_side=tables))
         except Refusal as refusal:
             return str(refusal)
         return None
+
+    def _list_skipped(self) -> list[UncheckedBaseline]:
+        """Returns what was not run, but for the red ones, which are among the finished runs."""
+        return [unchecked for unchecked in self._coordinator.unchecked.values() if not unchecked.is_red]
 
     # Last, so that a user's hook that raises costs no JUnit file, and none sets the exit status after this.
     @pytest.hookimpl(specname="pytest_sessionfinish", trylast=True)
     def pytest_sessionfinish_last(self, session: pytest.Session) -> None:
         settings = self._coordinator.settings
-        is_red = any(each.report.outcome != "passed" for each in self._finished)
+        is_red = any(run.report.outcome != "passed" for run in self._finished)
         if is_red and settings.strict and not settings.promote and session.exitstatus in _NO_FAILURE:
-            session.exitstatus, self._was_overruled = pytest.ExitCode.TESTS_FAILED, True
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            self._was_overruled = True
         hook = self._config.hook.pytest_digline_run_finished
         if hook.get_hookimpls():
             for finished in self._finished:
@@ -154,14 +157,14 @@ class ReportingHooks:
                 hook(config=self._config, run=convert_suite(visible))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        started = [each for each in self._finished if each.started]
-        skipped = [each for each in self._coordinator.unchecked.values() if not each.is_red]
+        started = any(finished.started for finished in self._finished)
+        skipped = self._list_skipped()
         if started or skipped or self._report_problems or self._was_overruled:
             terminalreporter.section("digline")
         diffed: set[tuple[str, tuple[Difference, ...]]] = set()
-        for each, run in zip_longest(self._finished, self._coordinator.runs):
-            if each and each.started:
-                self._write_summary(terminalreporter, each, run, diffed)
+        for finished, run in zip_longest(self._finished, self._coordinator.runs):
+            if finished and finished.started:
+                self._write_summary(terminalreporter, finished, run, diffed)
         for unchecked in skipped:
             terminalreporter.line(to_one_line(unchecked.describe_skip()), yellow=True)
         for path, table in self._tables.items():
@@ -184,7 +187,7 @@ class ReportingHooks:
         """Writes one run's summary. `diffed` holds the diffs shown so far, which environments may share."""
         visible = redact(finished.report, find_visibility(self._config))
         verbosity = self._config.get_verbosity()
-        prompts = finished.path, tuple(each for each in visible.differences if each.kind == "artifact")
+        prompts = finished.path, tuple(change for change in visible.differences if change.kind == "artifact")
         has_failed = any(row.outcome == "failed" for row in visible.rows)
         is_left_to_summary = run is not None and self._failures.is_left_to_summary(run)
         diffs = has_failed and is_left_to_summary and prompts not in diffed
@@ -196,9 +199,11 @@ class ReportingHooks:
         )
         green = finished.report.outcome == "passed"
         terminal.line(first, bold=True, green=green, red=not green)
-        closing = [*finished.remarks, *(self._failures.list_closing_lines(run) if run else ())]
-        for line in [*rest, *(f"  {each}" for each in closing)]:
+        for line in rest:
             terminal.line(line)
+        closing = self._failures.list_closing_lines(run) if run else []
+        for line in [*finished.remarks, *closing]:
+            terminal.line(f"  {line}")
 
 
 def _format_header(run: SuiteRun, is_redacted: bool) -> Iterator[str]:
@@ -223,10 +228,12 @@ def _format_header(run: SuiteRun, is_redacted: bool) -> Iterator[str]:
 def _format_plan(run: SuiteRun) -> str:
     if run.gate.blocked:
         return "no call will be made; its rows say why"
-    settings, (target, judged) = run.settings, run.estimate_calls()
+    settings = run.settings
+    target, judged = run.estimate_calls()
     calls = "no call" if settings.replay else pluralize(target.least, "call")
-    where = "to top up rows that pass" if settings.promote else "where rows look worse"
-    again = f" (up to {target.most:,} {where})" if target.most > target.least and not settings.replay else ""
+    if target.most > target.least and not settings.replay:
+        where = "to top up rows that pass" if settings.promote else "where rows look worse"
+        calls += f" (up to {target.most:,} {where})"
     if not judged.most:
         judges = ""
     elif settings.replay or settings.resume or not judged.least:
@@ -241,4 +248,4 @@ def _format_plan(run: SuiteRun) -> str:
         if concurrency.is_auto
         else f"{concurrency.calls} in flight"
     )
-    return f"{cases}, {calls}{again}{judges} planned, {in_flight}"
+    return f"{cases}, {calls}{judges} planned, {in_flight}"

@@ -20,7 +20,7 @@ from digline.gate.spec import CheckSpec
 from digline.report.failure_text import format_fields, limit_text
 from digline.report.json_report import convert_stats
 from digline.report.redaction import WITHHELD
-from digline.report.text import RunOutcome, format_stats, make_printable, to_one_line
+from digline.report.text import RunOutcome, format_grid, format_stats, make_printable, to_one_line
 from digline.run.marks import JudgedMark
 from digline.run.results import CallStats, CheckResult, Evidence
 
@@ -49,25 +49,29 @@ class Audit:
 
     @cached_property
     def judged(self) -> list[JudgedMark]:
-        return [each for each in self.marks if each.result.status != "error"]
+        return [answer for answer in self.marks if answer.result.status != "error"]
 
     @cached_property
     def unjudged(self) -> list[JudgedMark]:
-        return [each for each in self.marks if each.result.status == "error"]
+        return [answer for answer in self.marks if answer.result.status == "error"]
 
     @cached_property
     def disagreements(self) -> list[JudgedMark]:
         """Those furthest from the threshold come first."""
-        found = (each for each in self.judged if each.result.status != each.mark)
-        return sorted(found, key=lambda each: -round(abs((each.result.score or 0) - self.check.threshold), 6))
+        found = (answer for answer in self.judged if answer.result.status != answer.mark)
+        return sorted(
+            found, key=lambda answer: -round(abs((answer.result.score or 0) - self.check.threshold), 6)
+        )
 
     @cached_property
     def confusion(self) -> Confusion:
-        return Confusion.count((each.mark == "pass", each.result.status == "pass") for each in self.judged)
+        return Confusion.count(
+            (answer.mark == "pass", answer.result.status == "pass") for answer in self.judged
+        )
 
     @cached_property
     def best(self) -> BestThreshold | None:
-        scores = [MarkedScore(each.mark == "pass", each.result.score or 0.0) for each in self.judged]
+        scores = [MarkedScore(answer.mark == "pass", answer.result.score or 0.0) for answer in self.judged]
         return find_best_threshold(scores, self.check.threshold)
 
     @property
@@ -84,7 +88,9 @@ class Audit:
 
 def redact_audit(audit: Audit) -> Audit:
     """Returns the audit without inputs, answers or reasons."""
-    marks = [replace(each, result=_withhold_reason(each.result), evidence=Evidence()) for each in audit.marks]
+    marks = [
+        replace(answer, result=_withhold_reason(answer.result), evidence=Evidence()) for answer in audit.marks
+    ]
     causes = [f"every call failed in the same way {WITHHELD}"] if audit.causes else []
     return replace(audit, marks=marks, causes=causes, redacted=True)
 
@@ -100,15 +106,15 @@ def _list_notes(audit: Audit) -> Iterator[str]:
     elif not confusion.kappa:
         mark, rate = ("fail", "true-negative") if confusion.marked_pass else ("pass", "true-positive")
         undefined = f"so kappa and the {rate} rate are undefined"
-        if any(each.mark == mark for each in audit.unjudged):
+        if any(answer.mark == mark for answer in audit.unjudged):
             yield f"No answer that is marked `{mark}` was judged, {undefined}."
         else:
             yield f"No answer is marked `{mark}`, {undefined}. Add some."
     elif not audit.best:
         yield f"A best threshold needs at least {FEWEST_OF_A_MARK} judged answers of each mark."
-    if blind := sum(each.result.no_input for each in audit.marks):
+    if blind := sum(answer.result.no_input for answer in audit.marks):
         yield f"The judge saw {pluralize(blind, 'answer')} with no input. Give `input`, or the variables."
-    if partly := sum(each.result.unjudged_samples > 0 for each in audit.judged):
+    if partly := sum(answer.result.unjudged_samples > 0 for answer in audit.judged):
         yield f"On {pluralize(partly, 'answer')}, some of the judge's votes are missing, and the rest count."
     yield from audit.notes
 
@@ -133,10 +139,10 @@ def _describe_outcome(audit: Audit) -> str | None:
 def format_audit(audit: Audit, *, full: bool) -> str:
     """Returns the answers to look at, and then the figures. Without `full`, long text is shortened."""
     check, confusion = audit.check, audit.confusion
-    counts = [
-        f"  {'':<13}{'judged pass':>13}{'judged fail':>13}",
-        f"  {'marked pass':<13}{confusion.true_positive:>13,}{confusion.false_negative:>13,}",
-        f"  {'marked fail':<13}{confusion.false_positive:>13,}{confusion.true_negative:>13,}",
+    counts = [  # Each empty column is an indent.
+        ("", "", "", "judged pass", "judged fail"),
+        ("", "marked pass", "", f"{confusion.true_positive:,}", f"{confusion.false_negative:,}"),
+        ("", "marked fail", "", f"{confusion.false_positive:,}", f"{confusion.true_negative:,}"),
     ]
     ending = [
         format_stats(audit.spend, "judge call", "reply", "replies") if audit.spend.calls else None,
@@ -151,7 +157,7 @@ def format_audit(audit: Audit, *, full: bool) -> str:
             f"`{check.row_name}` at its threshold of {check.threshold:g}, "
             f"against {pluralize(len(audit.marks), 'marked answer')} in {audit.file}:"
         ),
-        "\n".join(counts),
+        "\n".join(format_grid(counts, right=(3, 4))),
         _format_figures(confusion),
         *(_format_best(audit.best, check.threshold) if audit.best else ()),
         "\n".join(filter(None, ending)),
@@ -160,11 +166,11 @@ def format_audit(audit: Audit, *, full: bool) -> str:
 
 
 def _format_marks(audit: Audit, marks: Sequence[JudgedMark], most: int | None, noun: str) -> Iterator[str]:
-    for each in marks[:most]:
-        result, evidence = each.result, each.evidence
-        place = f"{audit.file}:{each.line}" if each.line else f"{audit.file}, answer {each.number}"
+    for answer in marks[:most]:
+        result, evidence = answer.result, answer.evidence
+        place = f"{audit.file}:{answer.line}" if answer.line else f"{audit.file}, answer {answer.number}"
         verdict = "not judged" if result.score is None else f"judged {result.status} ({result.score:g})"
-        heading = f"{place}{f' ({each.id})' if each.id else ''}: marked {each.mark}, {verdict}"
+        heading = f"{place}{f' ({answer.id})' if answer.id else ''}: marked {answer.mark}, {verdict}"
         fields = {
             "input": evidence.input,
             "expected": evidence.expected,
@@ -227,16 +233,16 @@ def _convert_figures(confusion: Confusion) -> dict[str, Any]:
     return {**figures, "counts": asdict(confusion)}
 
 
-def _convert_mark(each: JudgedMark) -> dict[str, Any]:
+def _convert_mark(answer: JudgedMark) -> dict[str, Any]:
     return {
-        "number": each.number,
-        "line": each.line,
-        "id": each.id,
-        "mark": each.mark,
-        "verdict": each.result.status,
-        "score": each.result.score,
-        "reason": each.result.reason or None,
-        "input": each.evidence.input,
-        "expected": each.evidence.expected,
-        "output": each.evidence.answer(0).text,
+        "number": answer.number,
+        "line": answer.line,
+        "id": answer.id,
+        "mark": answer.mark,
+        "verdict": answer.result.status,
+        "score": answer.result.score,
+        "reason": answer.result.reason or None,
+        "input": answer.evidence.input,
+        "expected": answer.evidence.expected,
+        "output": answer.evidence.answer(0).text,
     }

@@ -146,6 +146,6 @@ def build_trend(series: Sequence[Sequence[float | None]], *, is_score: bool) -> 
             else:
                 x = 1 - place / (len(values) - 1) if len(values) > 1 else 0.5
                 stretches[-1].append(TrendPoint(place, x, (value - low) / (high - low)))
-        return [each for each in stretches if each]
+        return [stretch for stretch in stretches if stretch]
 
     return Trend(low, high, [lay_out(values) for values in series])

@@ -46,9 +46,9 @@ def list_class_findings(
 ) -> Iterator[tuple[str, str]]:
     """Yields a label and lines of text for the worst classes, and for the worst confusions."""
     most = None if full else _BRIEF_ITEMS
-    weak = [each for each in table.classes if each.counts.f1 < 1]
+    weak = [score for score in table.classes if score.counts.f1 < 1]
     if classes := table.fallen or weak:
-        lines = [_format_class(each) for each in classes[:most]]
+        lines = [_format_class(score) for score in classes[:most]]
         yield "fell" if table.fallen else "weakest", _join(lines, len(classes), "class", "classes")
     if confusions := table.new_confusions or table.confusions:
         lines = [_format_confusion(confusion, cases) for confusion in confusions[:most]]
@@ -57,10 +57,10 @@ def list_class_findings(
 
 
 def _join(items: Sequence[str], total: int, noun: str, plural: str) -> str:
-    left_out = total - len(items)
-    return "\n".join(
-        [*items, *([f"… and {pluralize(left_out, f'more {noun}', f'more {plural}')}"] if left_out else [])]
-    )
+    lines = list(items)
+    if left_out := total - len(items):
+        lines.append(f"… and {pluralize(left_out, f'more {noun}', f'more {plural}')}")
+    return "\n".join(lines)
 
 
 def _format_text(text: str) -> str:
@@ -81,7 +81,7 @@ def _format_confusion(confusion: Confusion, cases: Mapping[str, ReportedCase]) -
         f": {_format_text(evidence.input)}" if evidence.input else ""
     )
     # Among several samples, the one that named no class is not known here.
-    answers = {each.text for each in evidence.answers}
+    answers = {answer.text for answer in evidence.answers}
     if confusion.predicted is None and len(answers) == 1 and (answer := answers.pop()) is not None:
         example += f"\n  answered: {_format_text(answer)}"
     pair = f"{_format_text(confusion.expected)} taken for {_format_text(confusion.predicted or NO_CLASS)}"
@@ -112,20 +112,30 @@ class HeatMap:
 def build_heat_map(table: ClassTable) -> HeatMap:
     """Maps every class, or if they are too many to read, those that take part in most confusions."""
     involved: Counter[str | None] = Counter()
-    for each in table.confusions:
-        involved.update({each.expected: each.cases, each.predicted: each.cases})
-    shown = sorted(table.classes, key=lambda each: -involved[each.name])[:_MOST_MAPPED]
-    counts = dict(sorted((each.name, each.counts) for each in shown))
+    for confusion in table.confusions:
+        involved.update({confusion.expected: confusion.cases, confusion.predicted: confusion.cases})
+    shown = sorted(table.classes, key=lambda score: -involved[score.name])[:_MOST_MAPPED]
+    counts = dict(sorted((score.name, score.counts) for score in shown))
     places = {name: place for place, name in enumerate([*counts, None])}
     cells = [
-        HeatCell(places[name], places[name], each.right, each.recall)
-        for name, each in counts.items()
-        if each.right
+        HeatCell(places[name], places[name], count.right, count.recall)
+        for name, count in counts.items()
+        if count.right
     ]
-    confusions = [each for each in table.confusions if each.expected in places and each.predicted in places]
-    most = max((each.cases for each in confusions), default=1)
+    confusions = [
+        confusion
+        for confusion in table.confusions
+        if confusion.expected in places and confusion.predicted in places
+    ]
+    most = max((confusion.cases for confusion in confusions), default=1)
     cells += [
-        HeatCell(places[each.expected], places[each.predicted], each.cases, each.cases / most, each)
-        for each in confusions
+        HeatCell(
+            places[confusion.expected],
+            places[confusion.predicted],
+            confusion.cases,
+            confusion.cases / most,
+            confusion,
+        )
+        for confusion in confusions
     ]
     return HeatMap(list(counts), cells, table.new_confusions[:10])

@@ -45,4 +45,4 @@ def _rank_fields(check: str, counts: FieldCounts) -> list[FieldAccuracy]:
         FieldAccuracy(check, name, round(matched, 6), max(round(total), 1))
         for name, (matched, total) in counts.items()
     ]
-    return sorted(fields, key=lambda each: (each.accuracy, each.field))
+    return sorted(fields, key=lambda field: (field.accuracy, field.field))

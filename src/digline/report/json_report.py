@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, get_args
 
 from digline.compare.json import convert_scores, convert_side_by_side
@@ -58,11 +59,9 @@ def convert_suite(report: ReportView) -> Json:
         },
         "scores": convert_scores(report.scores),
         "changed_answers": list(report.changed_answers),
-        "fields": [
-            _convert_field(each) for fields in measure_fields(report.rows).values() for each in fields
-        ],
+        "fields": [_convert_field(field) for field in chain(*measure_fields(report.rows).values())],
         "rows": [convert_row(report.view_row(row)) for row in report.rows],
-        "class_tables": [_convert_class_table(each) for each in find_class_tables(report)],
+        "class_tables": [_convert_class_table(table) for table in find_class_tables(report)],
         "cases": {name: _convert_case(case) for name, case in report.cases_with_text.items()},
     }
 
@@ -130,7 +129,9 @@ def convert_row(view: RowView) -> Json:
         "metadata": _to_finite_data(now.metadata),
         "shown_answer": now.shown_sample,
         "expected_calls": _convert_calls(view.expected_calls),
-        "movers": [{"case": each.case, "before": each.before, "now": each.now} for each in row.moved_cases],
+        "movers": [
+            {"case": moved.case, "before": moved.before, "now": moved.now} for moved in row.moved_cases
+        ],
     }
 
 
@@ -141,27 +142,27 @@ def _convert_class_table(shared: SharedTable) -> Json:
         "rows": [row.name for row in shared.rows],
         "classes": [
             {
-                "name": each.name,
-                "cases": each.counts.cases,
-                "predicted": each.counts.predicted,
-                "right": each.counts.right,
-                "precision": round(each.counts.precision, DECIMALS),
-                "recall": round(each.counts.recall, DECIMALS),
-                "f1": round(each.counts.f1, DECIMALS),
-                "baseline_f1": round(each.compared_f1[0], DECIMALS) if each.compared_f1 else None,
-                "f1_change": each.change,
+                "name": score.name,
+                "cases": score.counts.cases,
+                "predicted": score.counts.predicted,
+                "right": score.counts.right,
+                "precision": round(score.counts.precision, DECIMALS),
+                "recall": round(score.counts.recall, DECIMALS),
+                "f1": round(score.counts.f1, DECIMALS),
+                "baseline_f1": round(score.compared_f1[0], DECIMALS) if score.compared_f1 else None,
+                "f1_change": score.change,
             }
-            for each in shared.table.classes
+            for score in shared.table.classes
         ],
         "confusions": [
             {
-                "expected": each.expected,
-                "predicted": each.predicted,
-                "cases": each.cases,
-                "change": each.change,
-                "example": each.example,
+                "expected": confusion.expected,
+                "predicted": confusion.predicted,
+                "cases": confusion.cases,
+                "change": confusion.change,
+                "example": confusion.example,
             }
-            for each in shared.table.confusions
+            for confusion in shared.table.confusions
         ],
     }
 
@@ -182,7 +183,9 @@ def _convert_answer(answer: AnswerView) -> Json:
         "text": answer.text,
         "finish": answer.finish,
         "tool_calls": _convert_calls(answer.tool_calls),
-        "passages": None if passages is None else [{"id": each.id, "text": each.text} for each in passages],
+        "passages": None
+        if passages is None
+        else [{"id": passage.id, "text": passage.text} for passage in passages],
     }
 
 
@@ -192,4 +195,4 @@ def _convert_calls(calls: Sequence[ToolCallView] | None) -> list[Json] | None:
 
 def _to_finite_data(value: Any) -> Any:
     """Puts null for the numbers that JSON lacks."""
-    return to_data(value, lambda each: None if isinstance(each, float) and not math.isfinite(each) else each)
+    return to_data(value, lambda leaf: None if isinstance(leaf, float) and not math.isfinite(leaf) else leaf)

@@ -148,7 +148,7 @@ def note_missing_input(row: Row) -> Row:
 
 def _warn_of_missing_inputs(results: Mapping[str, CaseResult]) -> Iterator[str]:
     cases = [
-        case for case, result in results.items() if any(each.no_input for each in result.checks.values())
+        case for case, result in results.items() if any(check.no_input for check in result.checks.values())
     ]
     if cases:
         yield (

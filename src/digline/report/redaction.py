@@ -155,7 +155,7 @@ def _withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
 
 def redact_history(history: "History") -> "History":
     """Returns the history without prompts, commit subjects, or what a damaged file's error may quote."""
-    entries = tuple(_withhold_entry(each, history.info) for each in history.entries)
+    entries = tuple(_withhold_entry(entry, history.info) for entry in history.entries)
     return replace(history, entries=entries, redacted=True)
 
 
@@ -164,5 +164,5 @@ def _withhold_entry(entry: "HistoryEntry", info: SuiteInfo) -> "HistoryEntry":
         entry,
         commit=replace(entry.commit, subject=None),
         problem=entry.problem if entry.state == "newer" else None,
-        differences=tuple(_withhold_difference(each, info) for each in entry.differences),
+        differences=tuple(_withhold_difference(difference, info) for difference in entry.differences),
     )

@@ -34,15 +34,13 @@ def format_summary(
     Without `tables`, the scores and the accuracy by field are left out.
     """
     yield f"{to_one_line(label)} ({report.info.environment}): {text.format_changes(report)}"
-    lines = [
-        text.format_spend(report.spend),
-        *(f"cause: {cause}" for cause in report.causes),
-        *(
+    lines = [text.format_spend(report.spend)]
+    lines += [f"cause: {cause}" for cause in report.causes]
+    for difference in report.differences:
+        lines.append(
             format_difference(difference, full, "  ") if diffs else text.describe_difference(difference)
-            for difference in report.differences
-        ),
-        *_list_findings(report, verbose, tables),
-    ]
+        )
+    lines += _list_findings(report, verbose, tables)
     for line in lines:
         yield from (f"  {part}".rstrip() for part in make_printable(line).split("\n"))
 
@@ -51,7 +49,7 @@ def _list_findings(report: ReportView, verbose: bool, tables: bool) -> Iterator[
     list_rows = partial(_list_rows, report, verbose=verbose)
     yield from summarize_worse_rows(report, verbose=verbose)
     dips = [row for row in report.rows if row.change == "dip"]
-    losses = dict.fromkeys(row.label for row in dips if row.check and row.check.pairwise)
+    losses = dict.fromkeys(row.label for row in dips if row.code == "lost_to_approved_answer")
     dips = [row for row in dips if row.label not in losses]
     yield from list_rows(dips, "dipped without being confirmed", lambda row: row.why)
     if losses:  # Every run of a noisy system has many, so they share a line.
@@ -88,8 +86,8 @@ def _list_scores(table: Table, verbose: bool) -> Iterator[str]:
 def _list_field_accuracy(rows: Sequence[Row]) -> Iterator[str]:
     for check, fields in measure_fields(rows).items():
         yield f"accuracy by field, in `{to_one_line(check)}`:"
-        for each in fields[:_MOST_FIELDS]:
-            yield f"  {each.format_accuracy():>6}  {to_one_line(each.field)} ({each.format_count()})"
+        for field in fields[:_MOST_FIELDS]:
+            yield f"  {field.format_accuracy():>6}  {to_one_line(field.field)} ({field.format_count()})"
         if rest := fields[_MOST_FIELDS:]:
             yield f"  … and {len(rest):,} more at {rest[0].format_accuracy()} or better (a report lists all)"
 

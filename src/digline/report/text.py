@@ -148,7 +148,7 @@ _RANKS = {name: rank for rank, name in enumerate(STATUS_WORDS)}
 
 def find_run_outcome(reports: Iterable[SuiteReport]) -> RunOutcome:
     """A run that judged nothing has not passed."""
-    outcomes = {each.outcome for each in reports if any(row.outcome != "skipped" for row in each.rows)}
+    outcomes = {report.outcome for report in reports if any(row.outcome != "skipped" for row in report.rows)}
     return min(outcomes, key=WORST_FIRST.index) if outcomes else "skipped"
 
 
@@ -160,7 +160,7 @@ class Heading(NamedTuple):
 
 def build_heading(reports: Sequence[SuiteReport]) -> Heading:
     """Returns what a report leads with. Runs that are only held against each other have no verdict."""
-    if not any(each.is_diff for each in reports):
+    if not any(report.is_diff for report in reports):
         outcome = find_run_outcome(reports)
         return Heading(outcome, OUTCOME_WORDS[outcome], describe_outcome(reports))
     if len(reports) > 1:
@@ -174,8 +174,8 @@ def build_heading(reports: Sequence[SuiteReport]) -> Heading:
 def describe_outcome(reports: Sequence[SuiteReport]) -> str:
     """Returns the words that follow the outcome: `3 of 48 rows got worse`."""
     if find_run_outcome(reports) == "skipped":
-        return "every row was skipped" if any(each.rows for each in reports) else "no suite ran"
-    rows = [row for each in reports for row in each.rows]
+        return "every row was skipped" if any(report.rows for report in reports) else "no suite ran"
+    rows = [row for report in reports for row in report.rows]
     scored = [row for row in rows if not row.is_baseline and row.outcome != "skipped"]
     problems = _describe_red_rows(scored)
     if any(row.is_red and row.is_baseline for row in rows):
@@ -259,4 +259,4 @@ def sort_rows(rows: Iterable[Row]) -> list[Row]:
 
 
 def sort_suites(reports: Iterable[_Report]) -> list[_Report]:
-    return sorted(reports, key=lambda each: WORST_FIRST.index(find_run_outcome([each])))
+    return sorted(reports, key=lambda report: WORST_FIRST.index(find_run_outcome([report])))

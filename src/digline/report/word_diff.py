@@ -45,7 +45,7 @@ def word_diff(before: str, now: str) -> list[DiffSpan]:
 
 def _join_spans(run: list[DiffSpan]) -> list[DiffSpan]:
     """Joins spans into one, and splits off as unchanged a space that ends both its sides."""
-    before, now = "".join(each.before for each in run), "".join(each.now for each in run)
+    before, now = "".join(span.before for span in run), "".join(span.now for span in run)
     if before != now and before[-1:] == now[-1:] == " ":
         return [DiffSpan(before[:-1], now[:-1]), DiffSpan(" ", " ")]
     return [DiffSpan(before, now)]
@@ -72,8 +72,8 @@ def prompt_diff(difference: Difference) -> list[Line]:
         if sign == "+" and blocks and blocks[-1][0] == "-":
             _, [(removed, _)] = blocks.pop()
             spans = word_diff(removed, text)
-            blocks.append(("-", [(each.before, each.before != each.now) for each in spans]))
-            blocks.append(("+", [(each.now, each.before != each.now) for each in spans]))
+            blocks.append(("-", [(span.before, span.before != span.now) for span in spans]))
+            blocks.append(("+", [(span.now, span.before != span.now) for span in spans]))
         else:
             blocks.append((sign, [("" if sign == "@" else text, False)]))
     return [line for sign, pieces in blocks for line in _split_lines(sign, pieces)]

@@ -33,7 +33,7 @@ def find_wrong_arguments(result: CheckResult, answer: AnswerView) -> WrongArgume
     wrong = {
         place: [key for key in expected if _differs(key, made, expected)] for place, made in calls.items()
     }
-    place = min(wrong, key=lambda each: len(wrong[each]))
+    place = min(wrong, key=lambda place: len(wrong[place]))
     keys, made = wrong[place], calls[place]
     # Further keys are the fault only where the check found nothing else: `match = "subset"` allows them.
     if not keys and result.metadata.get("arguments_matched") == len(expected):
