@@ -63,7 +63,8 @@ def audit_verb(arguments: argparse.Namespace) -> int:
 
     with redirect_stdout(sys.stderr):  # A suite file may print as it is imported.
         suite = ChosenSuite.of(arguments)
-    check, settings = _find_check(suite.spec.config, arguments.check), _read_settings(arguments, suite.path)
+    check = _find_check(suite.spec.config, arguments.check)
+    settings = _read_settings(arguments, suite.path)
     try:
         marks = read_marks(
             arguments.marks.absolute(), suite.loaded, arguments.marks_path, arguments.marks_encoding
@@ -71,10 +72,14 @@ def audit_verb(arguments: argparse.Namespace) -> int:
     except Refusal as refusal:
         raise Refusal(refusal.redacted if suite.redact else str(refusal)) from None
     judged = judge_marks(suite.loaded, check, marks.answers, settings)
-    notes = [*((suite.redact and each.redacted) or each.message for each in marks.notes), *judged.notes]
+    notes = []
+    for note in marks.notes:
+        notes.append(note.redacted if suite.redact and note.redacted else note.message)
+    notes += judged.notes
     file = format_path(arguments.marks.absolute())
     audit = Audit(check, file, judged.marks, judged.spend, arguments.min_kappa, judged.causes, notes)
-    audit = redact_audit(audit) if suite.redact else audit
+    if suite.redact:
+        audit = redact_audit(audit)
     if arguments.json:
         print_json(build_audit_document(audit))
     else:
@@ -90,7 +95,7 @@ def _read_settings(arguments: argparse.Namespace, suite_file: Path) -> Settings:
         try:
             if (limit := getattr(arguments, key)) is None:
                 given = read_configured_values(suite_file, name)
-                fixed = (each for each in given if (name, each) != ("concurrency", "auto"))
+                fixed = [text for text in given if (name, text) != ("concurrency", "auto")]
                 limit = min(map(read, fixed), default=None)
         except (OSError, ValueError, argparse.ArgumentTypeError) as error:
             raise Refusal(
@@ -108,13 +113,15 @@ def _find_check(config: GateConfig, name: str) -> CheckSpec:
     for check in (*config.checks, *own, *config.aggregates):
         alike = check.key, check.threshold, check.judge, check.repeats, check.min_agreement, check.code
         by_name.setdefault(check.name, {}).setdefault(alike, check)
-    checks = {
-        f"{key}-{number}": check.copy(row_name=f"{key}-{number}")
-        for key, found in by_name.items()
-        if len(found) > 1
-        for number, check in enumerate(found.values(), 1)
-    }
-    checks |= {key: next(iter(found.values())) for key, found in by_name.items() if len(found) == 1}
+    numbered = {}
+    single = {}
+    for check_name, found in by_name.items():
+        for number, check in enumerate(found.values(), 1):
+            if len(found) == 1:
+                single[check_name] = check
+            else:
+                numbered[f"{check_name}-{number}"] = check.copy(row_name=f"{check_name}-{number}")
+    checks = numbered | single
     if name in by_name and name not in checks:
         choices = join_names(key for key, check in checks.items() if check.name == name)
         raise Refusal(
@@ -131,10 +138,11 @@ def _find_check(config: GateConfig, name: str) -> CheckSpec:
 
 
 def _explain_unfit(check: CheckSpec) -> str | None:
-    token = getattr(check.implementation and unwrap(check.implementation), "TYPE", None)
-    if token == "pairwise":
+    if check.approves_answer:
         return "compares two answers, and a mark is of one"
     if check.kind == "judged":
         return None
-    hint = ' (a custom check that asks one is a class with `KIND = "judged"`)'
-    return "has no judge" + (hint if token in (None, "function") else "")
+    check_type = getattr(check.implementation and unwrap(check.implementation), "TYPE", None)
+    if check_type in (None, "function"):
+        return 'has no judge (a custom check that asks one is a class with `KIND = "judged"`)'
+    return "has no judge"

@@ -23,7 +23,6 @@ from digline.engine.ask import build_answer
 from digline.engine.coordinator import Coordinator
 from digline.engine.debugging import RunningCase, running_case
 from digline.engine.evidence import Masker
-from digline.engine.pairing import needs_approved_answer
 from digline.engine.recorder import Recorder
 from digline.engine.sampling import score_once
 from digline.engine.score import CaseCalls, Scoring
@@ -72,6 +71,13 @@ def build_expectation(
     except Refusal:
         raise Refusal("`context` is a list of texts, one for each passage.") from None
     refuse_any(check_problems(case, checks), f"Suite `{_NAME}`")
+    specs = build_check_specs(checks)
+    for spec in specs:
+        if spec.approves_answer:
+            raise Refusal(
+                f"`{spec.name}` compares with an approved answer, which only a baseline keeps. "
+                "Use it in a suite with `keep_answers`."
+            )
 
     response = answer if isinstance(answer, Response) else Response(answer)
     if response.model is not None:
@@ -81,7 +87,7 @@ def build_expectation(
     return Expectation(
         case,
         build_answer(name, 0, response.output, asked, response),
-        build_check_specs(checks),
+        specs,
         Masker.for_checks(checks),
     )
 
@@ -99,11 +105,6 @@ def _refuse_unfit_checks(checks: Sequence[object]) -> None:
             raise Refusal(f"argument {place} is of type `{type(check).__name__}`, and no check. {fix}.")
         if check.KIND == "aggregate":
             raise Refusal(f"`{check.name}` is an aggregate, which spans many cases. Use it in a suite.")
-        if needs_approved_answer(check):
-            raise Refusal(
-                f"`{check.name}` compares with an approved answer, which only a baseline keeps. "
-                "Use it in a suite with `keep_answers`."
-            )
 
 
 class ExpectationRunner:

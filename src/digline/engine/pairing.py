@@ -5,15 +5,14 @@ is compared. The judge's background is likewise only what holds for both: what t
 told today would favour today's answer.
 """
 
-from digline.core.base import AssertionBase, CannotJudge
+from digline.core.base import CannotJudge
 from digline.core.checks.expected import is_structure
-from digline.core.checks.judged import Pairwise
 from digline.core.digest import digest
 from digline.core.judges import format_variables
 from digline.core.values import EvaluatorInputs, output_kind
 from digline.core.wording import join_names
 from digline.engine.evidence import MOST_CHARACTERS, Masker, format_answer, is_cut, is_withheld
-from digline.engine.score import CheckSamples, Scoring, Trait, get_implementation
+from digline.engine.score import CheckSamples, Scoring, Trait
 from digline.gate.pairwise import ApprovedAnswers
 from digline.gate.spec import CheckSpec
 from digline.run.case import Case
@@ -25,11 +24,6 @@ from digline.run.target import BuiltInTarget
 _TOO_LONG = f"is cut at {MOST_CHARACTERS:,} characters, so a difference after that would go unseen"
 
 
-def needs_approved_answer(check: AssertionBase) -> bool:
-    """Tells whether a check compares two answers, and so works only in a suite with a baseline."""
-    return isinstance(check, Pairwise)
-
-
 class AnswerPairer(Trait):
     def __init__(self, loaded: LoadedSuite, approved: ApprovedAnswers, masker: Masker) -> None:
         self._approved = approved
@@ -39,7 +33,7 @@ class AnswerPairer(Trait):
         self._input_is_rendered = isinstance(loaded.target, BuiltInTarget)
 
     def applies(self, case: Case, check: CheckSpec) -> bool:
-        return needs_approved_answer(get_implementation(check))
+        return check.approves_answer
 
     def prepare(
         self, case: Case, check: CheckSpec, answer: Answer, inputs: EvaluatorInputs

@@ -103,7 +103,7 @@ class Sampler:
                 for taken in pool.run_all(jobs):
                     for samples, sample in taken:
                         samples.taken.append(sample)
-            self._check_other_answers_for_pii(progress)
+            self._score_other_answers(progress)
             return self._finish(progress)
         except _READING_ERRORS as error:
             # Let through, it would stop the batch, and so cost other cases their results.
@@ -187,14 +187,19 @@ class Sampler:
             self._record_answer(progress, answer, "it could not be read")
         return answer
 
-    def _check_other_answers_for_pii(self, progress: _Progress) -> None:
-        """Personal data counts in any answer that was paid for, by another check or by a stored run."""
+    def _score_other_answers(self, progress: _Progress) -> None:
+        """Gives a check that sees every answer those that another check or a stored run has paid for."""
         paid = {number for number, answer in progress.answers.items() if answer.error is None}
         if self._suite.false_alarms is not None:
             paid.update(answer.sample for answer in progress.job.stored.answers)
         for samples in progress.samples:
-            if samples.check.pii:
-                for number in sorted(paid.difference(range(len(samples.taken)))):
+            unseen = sorted(paid.difference(range(len(samples.taken))))
+            if not unseen:
+                continue
+            if any(
+                trait.SEES_EVERY_ANSWER for trait in self.scoring.list_traits(samples.case, samples.check)
+            ):
+                for number in unseen:
                     ((_, sample),) = self._take_sample(progress, number, [samples])
                     samples.taken.append(sample)
 

@@ -77,6 +77,8 @@ class Trait:
 
     WORST_SAMPLE_DECIDES: ClassVar[bool] = False
     """The result is that of the worst sample, and not their mean."""
+    SEES_EVERY_ANSWER: ClassVar[bool] = False
+    """It also scores the answers that only other checks asked for."""
 
     def applies(self, case: Case, check: CheckSpec) -> bool:
         raise NotImplementedError

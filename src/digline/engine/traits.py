@@ -54,6 +54,15 @@ class _Measurements(Trait):
         result.measured = tuple(sample.verdict.score.metadata[measure] for sample in samples.judged)
 
 
+class _PersonalData(Trait):
+    """Of a search for personal data, which counts in any answer that was paid for."""
+
+    SEES_EVERY_ANSWER = True
+
+    def applies(self, case: Case, check: CheckSpec) -> bool:
+        return check.pii
+
+
 class _ExpectedCalls(Trait):
     """Of a check with `expected_calls`, which reports set beside the tool calls that were made."""
 
@@ -100,7 +109,7 @@ class _MissingInput(Trait):
                 result.no_input = True
 
 
-COMMON_TRAITS = (_Votes(), _Measurements(), _ExpectedCalls(), _MissingIds(), _MissingInput())
+COMMON_TRAITS = (_Votes(), _Measurements(), _PersonalData(), _ExpectedCalls(), _MissingIds(), _MissingInput())
 """Those that need no suite."""
 
 

@@ -7,11 +7,11 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, Self
 
-from msgspec import field, structs
+from msgspec import convert, field, structs, to_builtins
 
 from digline.core.checks.ids import MissingIds
 from digline.core.fields import is_amount
-from digline.core.jsontext import is_plain
+from digline.core.jsontext import is_plain, to_data
 from digline.core.judges import ClaimReply, JudgeReply, PairReply
 from digline.core.values import Message, Usage, output_kind
 from digline.core.verdict import Status
@@ -110,18 +110,26 @@ class JudgeRecord(Record):
     scored: JudgeReply | None = None
     claims: ClaimReply | None = None
     pair: PairReply | None = None
+    other: Mapping[str, Any] | None = None
+    """The fields of a reply of any other class."""
     provider: bool = False
     """A replay may use it: `question` identifies who gave it, as it does not a function judge."""
 
     def set_reply(self, reply: Any) -> None:
-        """Files a reply, without its secrets, under the key of its class."""
-        key = next(key for key, cls in _REPLY_CLASSES.items() if isinstance(reply, cls))
-        reply = _drop_subclass(reply, _REPLY_CLASSES[key])
+        """Files a reply, without its secrets, under the key of its class or else under `other`."""
         usage = _drop_subclass(reply.usage, Usage)
-        setattr(self, key, replace(reply, reason=scrub(reply.reason), usage=usage))
+        for key, cls in _REPLY_CLASSES.items():
+            if isinstance(reply, cls):
+                setattr(
+                    self, key, replace(_drop_subclass(reply, cls), reason=scrub(reply.reason), usage=usage)
+                )
+                return
+        data = to_builtins(replace(reply, usage=usage))
+        self.other = to_data(data, lambda value: scrub(value) if isinstance(value, str) else value)
 
     def read_reply(self, reply_type: type) -> Any:
-        return self.scored or self.claims or self.pair
+        """Returns the reply. `reply_type` is the class that its prompt asks for."""
+        return self.scored or self.claims or self.pair or convert(self.other, reply_type)
 
 
 class ReusableCalls(Record):

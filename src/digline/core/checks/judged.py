@@ -75,6 +75,7 @@ class LlmRubric(BuiltInCheck):
 
     TYPE = "llm_rubric"
     KIND = "judged"
+    SHOWS_INPUT = True
     accepts = ALL_KINDS
 
     rubric: Rubric
@@ -115,6 +116,7 @@ class Faithfulness(BuiltInCheck):
 
     TYPE = "faithfulness"
     KIND = "judged"
+    SHOWS_INPUT = True
     accepts = TEXT_ONLY
 
     judge: ClaimJudge
@@ -186,6 +188,7 @@ class Pairwise(BuiltInCheck):
 
     TYPE = "pairwise"
     KIND = "judged"
+    SHOWS_INPUT = True
     accepts = ALL_KINDS
 
     rubric: Rubric
@@ -253,12 +256,11 @@ def ask(judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], T], r
 
 
 def lacks_input(check: AssertionBase, inputs: EvaluatorInputs) -> bool:
-    """Tells whether the check's judge is shown an answer without what it answers."""
-    if (
-        not isinstance(unwrap(check), LlmRubric | Faithfulness | Pairwise)
-        or inputs.input
-        or inputs.conversation
-    ):
+    """Tells whether the check's judge is shown an answer without what it answers.
+
+    A check sets `SHOWS_INPUT` if its prompt would have the input.
+    """
+    if not getattr(unwrap(check), "SHOWS_INPUT", False) or inputs.input or inputs.conversation:
         return False
     is_conversation = output_kind(inputs.output) == "conversation"
     return not (is_conversation and any(each.role != "assistant" for each in inputs.output))
