@@ -82,3 +82,13 @@ def test_diff_refuses_what_it_cannot_compare(project, digline, arguments, words)
     said = digline("diff", *arguments)
     assert (said.status, said.out) == (64, "")
     assert words in said.err
+
+
+def test_a_runs_own_scores_have_the_findings_of_its_column(project, digline):
+    project.run(COMPARE, "--tb=no")
+    document = digline("diff", "dev", "mini", "v2", "--json").json
+    cells = document["side_by_side"][0]["lines"][0]["cells"][1:]
+    for suite, cell in zip(document["suites"], cells, strict=True):
+        [line] = suite["scores"]["lines"]
+        assert line["adjusted_p_value"] == pytest.approx(cell["difference"]["adjusted_p_value"])
+        assert line["failed_rows"] == cell["failed_rows"] > 0

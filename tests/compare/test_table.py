@@ -93,3 +93,8 @@ def test_columns_that_do_not_fit_continue_below_beside_the_first():
 @pytest.mark.parametrize(("cases", "tables"), [(6, 100), (15, 200), (80, 60)])
 def test_equal_systems_are_called_different_in_at_most_one_table_in_twenty(cases, tables):
     assert measure_false_findings(cases, tables) <= 0.05
+
+
+def test_a_line_on_which_no_case_moved_costs_the_others_no_power():
+    runs = table_of(dev={"right": PASSES, "still": PASSES}, mini={"right": failing(6), "still": PASSES})
+    assert findings(runs) == {"right": ["worse"], "still": ["same"]}
