@@ -122,8 +122,11 @@ class ColumnScorer:
         lines = {}
         for check in self._config.checks:
             subject = Subject(check.row_name, "check")
-            lines[subject] = self._score_check(subject, check)
-        lines[Subject(OWN_CHECKS, "check")] = self._score_own_checks()
+            lines[subject] = self._score_checks(subject, dict.fromkeys(self._side.scored, (check,)), check)
+        # The checks that single cases declare read the same answers, so they share a line.
+        subject = Subject(OWN_CHECKS, "check")
+        own = {case: self._config.cases[case].checks for case in self._side.scored}
+        lines[subject] = self._score_checks(subject, own, None)
         for check in self._config.aggregates:
             if check.group is None:
                 lines[Subject(check.row_name, "aggregate")] = self._score_aggregate(check)
@@ -135,38 +138,29 @@ class ColumnScorer:
                 lines[subject][group] = replace(cell, failed_rows=count)
         return lines
 
-    def _score_check(self, subject: Subject, check: CheckSpec) -> CellsByGroup:
-        readings = self._read_cases(subject, dict.fromkeys(self._side.scored, (check,)))
-        not_judged = self._split_by_group(self._find_errors(check))
+    def _score_checks(
+        self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]], shared: CheckSpec | None
+    ) -> CellsByGroup:
+        """Scores a line from each case's checks on it. `shared` is the suite's check, if it is that one's."""
+        readings = self._read_cases(subject, checks)
+        unread = [case for case in self._side.results if case not in readings]
+        not_judged = self._split_by_group(case for case in unread if self._side.has_error(case, checks[case]))
         cells = {}
         for group, cases in self._split_by_group(readings).items():
             cell = _average_readings([readings[case] for case in cases], len(not_judged.get(group, ())))
-            cell = replace(cell, tolerance=check.tolerance)
-            if check.is_latency_budget and cell.difference:
-                paired = [case for case in cases if readings[case].pair]
-                latencies = (
-                    _mean_measured(self._first, paired, check),
-                    _mean_measured(self._side, paired, check),
-                )
-                cell = replace(cell, latencies=latencies)
-            if check.pairwise:
-                # An approved answer never loses to itself, so an equally good system would seem to pass less.
-                cell = replace(cell, pass_rate=None, pass_difference=None)
+            if shared:
+                cell = self._fit_to_check(cell, shared, [case for case in cases if readings[case].pair])
             cells[group] = cell
         return cells
 
-    def _score_own_checks(self) -> CellsByGroup:
-        """Scores the checks that single cases declare. They read the same answers, so a case counts once."""
-        own = {case: self._config.cases[case].checks for case in self._side.scored}
-        readings = self._read_cases(Subject(OWN_CHECKS, "check"), own)
-        unread = [case for case in self._side.results if case not in readings]
-        not_judged = self._split_by_group(case for case in unread if self._side.has_error(case, own[case]))
-        cells = {}
-        for group, cases in self._split_by_group(readings).items():
-            cells[group] = _average_readings(
-                [readings[case] for case in cases], len(not_judged.get(group, ()))
-            )
-        return cells
+    def _fit_to_check(self, cell: Cell, check: CheckSpec, paired: Sequence[str]) -> Cell:
+        if check.is_latency_budget and paired:
+            before = _mean_measured(self._first, paired, check)
+            cell = replace(cell, latencies=(before, _mean_measured(self._side, paired, check)))
+        if not check.scores_quality:
+            # An approved answer never loses to itself, so an equally good system would seem to pass less.
+            cell = replace(cell, pass_rate=None, pass_difference=None)
+        return replace(cell, tolerance=check.tolerance)
 
     def _read_cases(self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]]) -> dict[str, _Reading]:
         """Reads each case by the mean of the checks that are given for it, and notes those with no pair."""
@@ -227,9 +221,6 @@ class ColumnScorer:
         scores = tuple(budget_score(amount, check.cap) for amount in before.measured)
         return structs.replace(before, score=min(scores), samples=scores if before.samples else ())
 
-    def _find_errors(self, check: CheckSpec) -> list[str]:
-        return [case for case in self._side.results if self._side.has_error(case, [check])]
-
     def _split_by_group(self, cases: Iterable[str]) -> dict[str | None, list[str]]:
         """Returns all the cases under None, and each group's under its name."""
         groups: dict[str | None, list[str]] = defaultdict(list)
@@ -250,7 +241,8 @@ class ColumnScorer:
             comparable_now = self._count_cases(calculator, self._side, scored_now)
         before = self._count_cases(calculator, self._first, scored_before)
 
-        not_judged = self._split_by_group(self._find_errors(calculator.over))
+        errored = [case for case in self._side.results if self._side.has_error(case, [calculator.over])]
+        not_judged = self._split_by_group(errored)
         declared = {aggregate.name for aggregate in self._config.aggregates}
         cells = {}
         for group, cases in self._split_by_group(now).items():
@@ -327,10 +319,7 @@ class ColumnScorer:
 
 def _count_failed_rows(side: Side) -> Counter[tuple[Subject, str | None]]:
     """Counts the rows that the gate failed on each line, over all cases and by group."""
-    counts: Counter[tuple[Subject, str | None]] = Counter()
-    for row in side.failed_rows:
-        counts.update(_find_lines_of_row(side, row))
-    return counts
+    return Counter(chain.from_iterable(_find_lines_of_row(side, row) for row in side.failed_rows))
 
 
 def _find_lines_of_row(side: Side, row: Row) -> set[tuple[Subject, str | None]]:

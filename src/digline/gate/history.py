@@ -110,7 +110,7 @@ def build_entries(newest_first: Iterable[Version]) -> tuple[HistoryEntry, ...]:
 
 def _hash_rows(baseline: Baseline) -> Iterator[int]:
     """Yields a number for each entry that counts in a figure. It is equal for an unchanged entry."""
-    rows = [(case, entry) for case, check, entry in _list_counted(baseline) if not check.pairwise]
+    rows = [(case, entry) for case, check, entry in _list_counted(baseline) if check.scores_quality]
     rows += [(RUN, entry) for entry in baseline.aggregates.values()]
     for case, entry in rows:
         yield hash(
@@ -133,7 +133,7 @@ def _summarize(version: Version) -> HistoryEntry:
     costs: dict[str, float] = {}
     for case, check, accepted in _list_counted(baseline):
         cases.add(case)
-        if not check.pairwise:
+        if check.scores_quality:
             tallies[check.row_name].append(Tally.of(accepted))
         if check.measure == "cost_usd" and accepted.measured:
             costs[case] = mean(accepted.measured)
