@@ -23,9 +23,7 @@ from digline.report.json_report import build_document
 from digline.report.model import SuiteReport
 from digline.report.next_step import IN_A_TERMINAL, format_for_terminal, next_step
 from digline.report.redaction import Visibility, redact
-from digline.report.terminal_text import (
-    format_summary,
-)
+from digline.report.terminal_text import format_summary
 from digline.report.text import make_printable, to_one_line
 from digline.run.files import format_path, write_text
 from digline.store.format import NewerFormat
@@ -77,8 +75,9 @@ def print_comparison(
         print_text(f"{row.outcome.upper()} {text}\n")
     if lines := [_format_row(row) for row in rows if not row.is_red and is_listed(row)]:
         print_text("\n".join(lines) + "\n")
-    for case in shown.changed_answers if with_answers else ():
-        print_text(f"CHANGED {format_changed_answer(shown, case, full=arguments.full)}\n")
+    if with_answers:
+        for case in shown.changed_answers:
+            print_text(f"CHANGED {format_changed_answer(shown, case, full=arguments.full)}\n")
     diffs = any(row.outcome == "failed" for row in red)
     summary = format_summary(shown, format_path(suite.path), diffs=diffs, full=arguments.full)
     print_text("\n".join(summary))
@@ -88,7 +87,7 @@ def print_comparison(
 
 
 def _format_row(row: Row) -> str:
-    scores = [format_score(each.score) for each in (row.before, row.now) if each and each.score is not None]
+    scores = [format_score(side.score) for side in (row.before, row.now) if side and side.score is not None]
     facts = [" -> ".join(scores), row.why or row.change.replace("_", " ")]
     return to_one_line(f"{row.outcome.upper()} {row.label}: {', '.join(filter(None, facts))}")
 
@@ -97,7 +96,7 @@ def list_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     lookup = suite.lookup
     key = None if lookup.borrowed else lookup.key
-    runs = [_summarize_run(suite, each) for each in list_run_keys(suite.paths)]
+    runs = [_summarize_run(suite, run_key) for run_key in list_run_keys(suite.paths)]
     if arguments.json:
         baseline = {"baseline_key": key, "baseline_problem": lookup.problem}
         print_json({"format": 1, "environment": suite.paths.environment, **baseline, "runs": runs})
@@ -131,11 +130,13 @@ def _format_run(facts: dict[str, Any]) -> str:
     if facts["state"] == "unreadable":
         fix = ": upgrade digline to open it" if facts["needs_upgrade"] else ""
         return f"{facts['key']}  unreadable{fix}"
-    verdicts = f"{facts['pass']:,} pass, {facts['fail']:,} fail, {facts['error']:,} error"
-    calls = "" if facts["calls"] is None else f"; {pluralize(facts['calls'], 'call')}"
-    cost = f", {format_dollars(facts['usd'])}" if facts["usd"] else ""
-    sort = f"{facts['kind']:<6}  {facts['state']:<7}"
-    return f"{facts['key']}  {sort}  {pluralize(facts['cases'], 'case')}: {verdicts}{calls}{cost}"
+    line = f"{facts['key']}  {facts['kind']:<6}  {facts['state']:<7}  {pluralize(facts['cases'], 'case')}: "
+    line += f"{facts['pass']:,} pass, {facts['fail']:,} fail, {facts['error']:,} error"
+    if facts["calls"] is not None:
+        line += f"; {pluralize(facts['calls'], 'call')}"
+    if facts["usd"]:
+        line += f", {format_dollars(facts['usd'])}"
+    return line
 
 
 def report_verb(arguments: Namespace) -> int:

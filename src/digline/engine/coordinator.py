@@ -2,8 +2,8 @@
 
 Whichever worker first needs a case leases it, runs it and hands in the result, so no case is asked twice. In
 one process, workers call the coordinator directly. Under xdist it lives on the controller, and each worker
-reaches it through `plugin/channel.py`, which lists the methods that workers call. Those take and return plain
-data, and never wait.
+reaches it through `plugin/channel.py`. The methods that workers call take and return plain data, and never
+wait.
 """
 
 import threading
@@ -82,7 +82,8 @@ class Coordinator:
         folder = (self._root / plan.path).parent
         if stale := [name for name, theirs in plan.sources.items() if digest_file(folder / name) != theirs]:
             self.refuse(f"worker {worker} has another version of {join_names(stale)}. Update its checkout.")
-        key = plan.path, plan.spec.info.environment, worker if self.settings.run_per_worker else ""
+        owner = worker if self.settings.run_per_worker else ""
+        key = plan.path, plan.spec.info.environment, owner
         with self.lock:
             if key not in self._indexes:
                 self.runs.append(SuiteRun(plan, self._root, self.settings, self._index_baselines(folder)))
@@ -126,7 +127,10 @@ class Coordinator:
             return None if self.is_stopping() else self.runs[index].lease(worker, after)
 
     def is_stopping(self) -> bool:
-        return self._closed or 0 < self.settings.max_failures <= self.failures
+        return self._closed or self._has_met_max_failures()
+
+    def _has_met_max_failures(self) -> bool:
+        return 0 < self.settings.max_failures <= self.failures
 
     def release(self, index: int, case: str) -> None:
         """Frees a case that was not run after all: its fixtures failed or skipped, or the run is stopping."""
@@ -204,20 +208,13 @@ class Coordinator:
                 return []
             # Finished suites serve a session that resumes another. Stopping at a failure leaves none to
             # resume.
-            at_failure = 0 < self.settings.max_failures <= self.failures
+            at_failure = self._has_met_max_failures()
             resumable = any(run.has_errors or (run.is_cut_short and not at_failure) for run in self.runs)
-            # A first promotion starts from the baseline that it borrowed, so that one must change last.
-            closed = {
-                run: run.close(session_interrupted=interrupted, others_resumable=resumable)
-                for run in sorted(self.runs, key=_is_in_declared_environment)
-            }
-            runs = [
-                replace(closed[run], remarks=(*self._limiters.describe(index), *closed[run].remarks))
-                for index, run in enumerate(self.runs)
-            ]
-            return runs + [each.to_finished_run() for each in self.unchecked.values() if each.is_red]
-
-
-def _is_in_declared_environment(run: SuiteRun) -> bool:
-    info = run.plan.spec.info
-    return info.environment == info.declared_environment
+            finished = []
+            for index, run in enumerate(self.runs):
+                closed = run.close(session_interrupted=interrupted, others_resumable=resumable)
+                finished.append(replace(closed, remarks=(*self._limiters.describe(index), *closed.remarks)))
+            for baseline in self.unchecked.values():
+                if baseline.is_red:
+                    finished.append(baseline.to_finished_run())
+            return finished

@@ -81,30 +81,37 @@ def choose_concurrency(
     loaded: LoadedSuite, settings: Settings, fixtures: CaseFixtures | None = None
 ) -> Concurrency:
     """Decides how far a suite's cases may overlap."""
-    chosen, fixtures = settings.concurrency or loaded.suite.concurrency, fixtures or CaseFixtures()
+    chosen = settings.concurrency or loaded.suite.concurrency
+    fixtures = fixtures or CaseFixtures()
     may_overlap = bool(chosen) or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)
-    calls, is_auto = (MOST_CALLS, True) if chosen == "auto" else (chosen, False)
+    is_auto = chosen == "auto"
+    calls = MOST_CALLS if chosen == "auto" else chosen
     if flag := settings.debugging_flag:
-        return Concurrency(1, False, f"{flag} is given, which also lifts the suite's `timeout`", True)
+        return _one_at_a_time(f"{flag} is given, which also lifts the suite's `timeout`")
     if chosen == 1:
-        return Concurrency(1, False)
+        return Concurrency(1, is_batch=False)
     if fixtures.cassette:
         why = "the fixture `vcr` gives each its own cassette"
-        return Concurrency(1, False, f"{why}. To overlap them, use pytest-xdist or --disable-recording", True)
+        return _one_at_a_time(f"{why}. To overlap them, use pytest-xdist or --disable-recording")
     if fixtures.taken:
-        why = f"the target takes {_name_fixtures(fixtures.taken)}, set up for each case"
-        fix = 'To overlap cases, take only fixtures with `scope="module"` or wider'
-        is_enough = chosen or (may_overlap and not fixtures.autouse)
-        why += f". {fix}{'' if is_enough else f', and {_RAISE_IT}'}"
-        return Concurrency(calls or 1, False, why, True, is_auto)
+        why = (
+            f"the target takes {_name_fixtures(fixtures.taken)}, set up for each case. "
+            'To overlap cases, take only fixtures with `scope="module"` or wider'
+        )
+        if not chosen and (fixtures.autouse or not may_overlap):
+            why += f", and {_RAISE_IT}"
+        return Concurrency(calls or 1, is_batch=False, why_serial=why, in_header=True, is_auto=is_auto)
     if not chosen and fixtures.autouse:
         why = f"each case has its own set-up of {_name_fixtures(fixtures.autouse)}"
-        return Concurrency(1, False, f"{why}. If cases may share one, {_RAISE_IT}", True)
+        return _one_at_a_time(f"{why}. If cases may share one, {_RAISE_IT}")
     if not may_overlap:
-        return Concurrency(
-            1, False, f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}"
-        )
-    return Concurrency(calls or DEFAULT_CONCURRENCY, True, is_auto=is_auto)
+        why = f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}"
+        return Concurrency(1, is_batch=False, why_serial=why)
+    return Concurrency(calls or DEFAULT_CONCURRENCY, is_batch=True, is_auto=is_auto)
+
+
+def _one_at_a_time(why: str) -> Concurrency:
+    return Concurrency(1, is_batch=False, why_serial=why, in_header=True)
 
 
 def _name_fixtures(names: Sequence[str]) -> str:
@@ -138,7 +145,7 @@ def plan_run(
         whole,
         concurrency,
         count_turns(loaded),
-        quoting_warnings=tuple(each.message for each in loaded.warnings if each.redacted),
+        quoting_warnings=tuple(warning.message for warning in loaded.warnings if warning.redacted),
     )
 
 

@@ -4,7 +4,6 @@ import time
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 
 from digline.core.errors import Refusal
@@ -69,18 +68,18 @@ class SuiteRun:
         self.key = make_run_key(plan.spec.info.config_hash)
         self.reuse = Reuse()
         self.settings = settings
-        # Made absolute now, since a test may change the working directory.
-        folder = Path(settings.save_to).absolute() if settings.save_to else None
-        # Reports give commands to run in the root directory.
-        self._saved_to = folder and (
-            make_relative(folder, root) if folder.is_relative_to(root) else str(folder)
-        )
-        self._save_place = folder and locate_saved_runs(folder, plan.path, self.paths)
+        self._saved_to: str | None = None
+        """The folder of `--digline-save-run`, as commands that are run in the root directory name it."""
+        self._save_place: Path | None = None
+        if settings.save_to:
+            folder = Path(settings.save_to).absolute()  # Now, since a test may change the working directory.
+            self._saved_to = make_relative(folder, root) if folder.is_relative_to(root) else str(folder)
+            self._save_place = locate_saved_runs(folder, plan.path, self.paths)
         self.gate = Gate(plan.spec.config, self._look_up_baseline(baselines), plan.mode)
         self.results: dict[str, CaseResult] = {}
         self.spend = Spend()
-        self._rows: dict[str, dict[str, Row]] = {}
-        """By name, then case: a suite has few names, so this takes the fewest objects."""
+        self._rows: dict[tuple[str, str], Row] = {}
+        """By case and name."""
         self._writer: RunWriter | None = None
         self._seconds_in_cases = 0.0
         self._order = list(plan.checks_by_case)
@@ -100,22 +99,40 @@ class SuiteRun:
 
     def _prepare(self, lookup: BaselineLookup) -> None:
         """Refuses, before any call, a run that could not end well, and picks the answers to reuse."""
-        settings, paths, spec, needs = self.settings, self.paths, self.plan.spec, self.plan.checks_by_case
+        settings = self.settings
+        spec = self.plan.spec
         if settings.promote:
             if lookup.needs_whole_promotion(spec.info) and not self.plan.whole:
                 way_out = "Promote the whole suite file first."
                 raise Obstacle.PARTIAL_FIRST_BASELINE.refuse(way_out, environment=spec.info.environment)
-            check_writable(paths)
+            check_writable(self.paths)
         if self._save_place:
             check_can_save(self._save_place)
         if settings.max_usd is not None and spec.reports_cost is False and not settings.replay:
             raise Refusal(NO_COST)
+        self.reuse = self._select_reusable()
+        # A row with too few samples keeps its entry, and a borrowed baseline's entries are not carried over.
+        if (
+            settings.promote
+            and lookup.borrowed
+            and any(calls.adaptive for calls in self.reuse.cases.values())
+        ):
+            way_out = "The stored run has too few samples, so promote without --digline-replay."
+            raise Obstacle.PARTIAL_FIRST_BASELINE.refuse(way_out, environment=spec.info.environment)
+
+    def _select_reusable(self) -> Reuse:
+        settings = self.settings
+        spec = self.plan.spec
         if settings.replay:
-            self.reuse = select_for_replay(paths, spec, needs, settings.replay_key, promote=settings.promote)
+            cases = self.plan.checks_by_case
+            reuse = select_for_replay(self.paths, spec, cases, settings.replay_key, promote=settings.promote)
         elif settings.resume:
-            self.reuse = select_for_resume(paths, spec, promote=settings.promote)
-        if self.reuse.oldest_source and not settings.replay_key:
-            self.reuse = note_empty_runs(self.reuse, paths)
+            reuse = select_for_resume(self.paths, spec, promote=settings.promote)
+        else:
+            return Reuse()
+        if reuse.oldest_source and not settings.replay_key:
+            return note_empty_runs(reuse, self.paths)
+        return reuse
 
     def estimate_calls(self) -> tuple[CallRange, CallRange]:
         """Returns the calls that the run may make to the target, and to judges."""
@@ -137,17 +154,25 @@ class SuiteRun:
 
     def open_writer(self) -> RunWriter:
         """Returns the run file's writer. It opens at the first case, so that collecting writes nothing."""
-        if self._writer is None:
-            settings = self.settings
-            kind: RunKind = "replay" if settings.replay else "resume" if settings.resume else "live"
-            start = RunStart(self.key, kind, self.plan.spec, self.reuse.oldest_source or self.key)
-            self._writer = RunWriter(self.paths, start)
-            if self._writer.problem is None:
-                prune_runs(self.paths, settings.keep_runs, spare=settings.replay_key)
+        if self._writer:
+            return self._writer
+        start = RunStart(self.key, self._kind, self.plan.spec, self.reuse.oldest_source or self.key)
+        self._writer = RunWriter(self.paths, start)
+        if self._writer.problem is None:
+            prune_runs(self.paths, self.settings.keep_runs, spare=self.settings.replay_key)
+        if self.settings.resume:
             # At once, so that a resumed run that is itself cut short loses nothing.
-            for stored in self.reuse.cases.values() if settings.resume else ():
+            for stored in self.reuse.cases.values():
                 self._writer.add_reused(stored)
         return self._writer
+
+    @property
+    def _kind(self) -> RunKind:
+        if self.settings.replay:
+            return "replay"
+        if self.settings.resume:
+            return "resume"
+        return "live"
 
     @property
     def is_stored(self) -> bool:
@@ -168,7 +193,8 @@ class SuiteRun:
         index = bisect_left(self._unleased, self._position[start_at]) % len(self._unleased)
         case = self._order[self._unleased.pop(index)]
         self._leases[case] = worker, time.monotonic()
-        writer, stored = self.open_writer(), self.reuse.cases.get(case, ReusableCalls())
+        writer = self.open_writer()
+        stored = self.reuse.cases.get(case, ReusableCalls())
         if self.settings.replay:
             writer.add_reused(stored)
         return Lease(case, stored)
@@ -180,8 +206,9 @@ class SuiteRun:
     def finish(self, result: CaseResult) -> None:
         if result.case in self.results:
             return  # It was given up on, and its thread came back after all.
-        if lease := self._leases.pop(result.case, None):
-            self._seconds_in_cases += time.monotonic() - lease[1]
+        if result.case in self._leases:
+            _, since = self._leases.pop(result.case)
+            self._seconds_in_cases += time.monotonic() - since
         self.results[result.case] = result
         self.open_writer().add_result(result)
 
@@ -193,37 +220,40 @@ class SuiteRun:
     def report(self, rows: Iterable[Row]) -> None:
         """Records rows as the user was shown them. Only these are summed up and promoted."""
         for row in rows:
-            self._rows.setdefault(row.name, {})[row.case] = row
+            self._rows[row.case, row.name] = row
 
     @property
     def has_errors(self) -> bool:
-        return any(row.outcome == "error" for rows in self._rows.values() for row in rows.values())
+        return any(row.outcome == "error" for row in self._rows.values())
 
     @property
     def is_cut_short(self) -> bool:
-        return sum(map(len, self._rows.values())) < self.plan.expected_rows
+        return len(self._rows) < self.plan.expected_rows
 
     @property
     def _resumed_only_a_part(self) -> bool:
         """Whether the run that it resumed still has cases to ask, which were not selected now."""
         carried = {case for case, stored in self.reuse.cases.items() if stored.answers}
         cases = self.gate.config.cases.items()
-        asking = {case for case, each in cases if not (each.suspended or each.calibration)}
+        asking = {case_id for case_id, case in cases if not (case.suspended or case.calibration)}
         left_out = asking - self.plan.checks_by_case.keys()
         return self.settings.resume and bool(left_out & carried) and not left_out <= carried
 
     def close(self, *, session_interrupted: bool, others_resumable: bool) -> FinishedRun:
         """Ends the run file, promotes if that was asked for, and sums up."""
-        plan, rows = self.plan, self._sort_rows()
+        plan = self.plan
+        rows = self._sort_rows()
         interrupted = self.is_cut_short or (session_interrupted and plan.mode.promote)
         resumable = self.is_cut_short or self.has_errors or self._resumed_only_a_part or others_resumable
         self._close_writer(rows, RunEnd(self.spend, interrupted, resumable))
-        remarks, failed = list(self._make_remarks()), False
+        remarks = list(self._make_remarks())
         try:
             saved_to, saved_file = self._save()
         except Refusal as refusal:
             saved_to = saved_file = None
             remarks.append(f"Warning: this run was not saved. {refusal}")
+
+        failed = False
         if plan.mode.promote and interrupted:
             remarks.append("Nothing was promoted, because the run was cut short.")
             failed = True
@@ -235,8 +265,11 @@ class SuiteRun:
                 failed = True
         if failed:
             rows = [replace(row, accepted=False) for row in rows]
+
         run_key = self.key if self.is_stored else None
-        notes = [*([self.reuse.note] if self.reuse.note else []), *plan.spec.warnings]
+        notes = list(plan.spec.warnings)
+        if self.reuse.note:
+            notes.insert(0, self.reuse.note)
         report = compare_run(
             plan.spec.info,
             self.gate,
@@ -255,9 +288,9 @@ class SuiteRun:
     def _sort_rows(self) -> list[Row]:
         # Workers report in any order, and no stored byte may depend on that.
         config = self.gate.config
-        of_cases = ((case, check.row_name) for case in config.cases for check in config.checks_of(case))
-        declared = chain(of_cases, ((RUN, name) for name in config.run_rows))
-        return [self._rows[name][case] for case, name in declared if case in self._rows.get(name, ())]
+        declared = [(case, check.row_name) for case in config.cases for check in config.checks_of(case)]
+        declared += [(RUN, name) for name in config.run_rows]
+        return [self._rows[key] for key in declared if key in self._rows]
 
     def _close_writer(self, rows: list[Row], end: RunEnd) -> None:
         if self._writer is None:
