@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 
 from digline.core import Accuracy, Mean
 from digline.gate.baseline import BaselineLookup
+from digline.gate.promotion import Obstacle
 from digline.report.model import compare
 from digline.run import Case
 from tests.support.gating import PROMISED, SAMPLED, Quality, Run, promote, suite_of
@@ -126,3 +127,20 @@ def test_a_run_is_never_worse_than_its_own_promotion_and_promoting_it_again_chan
     rows = run.held_against(baseline, strict=True).values()
     assert [row.label for row in rows if row.is_red or row.change == "worse"] == []
     assert run.promoted_over(baseline) == baseline
+
+
+def test_a_plan_names_the_red_rows_that_would_turn_green_unchosen():
+    run = Run(suite_of("ab", Quality(tolerance=0.3)), {"a": 0.6, "b": 0.1}, BASELINE)
+    plan = run.plan_over(BASELINE, ["@run::baseline"])
+    assert (plan.also_cleared, plan.still_red) == (["a::quality"], ["b::quality"])
+    assert run.plan_over(BASELINE, ["@run::baseline", "a::quality"]).also_cleared == []
+
+
+def test_a_plan_says_why_it_refuses_each_row():
+    suite = suite_of("abcdefgh", Quality(tolerance=0.2), **PROMISED)
+    baseline = promote(suite, {})
+    unjudged = Run(SUITE, {"a": None}, BASELINE).plan_over(BASELINE, ["a::quality"])
+    assert (unjudged.refused, unjudged.new_baseline) == ({Obstacle.NOT_JUDGED: ["a::quality"]}, None)
+    drifted = Run(suite, {}, baseline, rest=0.65).plan_over(baseline)
+    assert drifted.refused == {Obstacle.TOO_FEW_SAMPLES: ["@run::drift[quality]"]}
+    assert len(drifted.kept) == 8

@@ -167,3 +167,24 @@ def test_a_row_whose_teardown_fails_is_not_written(project):
     project.suite(target=target)
     assert project.promote().red == ["b::contains"]
     assert list(project.entries()) == ["a::contains", "c::contains"]
+
+
+def test_a_promotion_is_merged_into_one_that_ended_while_it_ran(project):
+    project.suite()
+    project.promote()
+    project.answer(a="no", b="no")
+    first = project.baseline().read_bytes()
+    project.promote("suite.py::a")
+    project.baseline().rename(project.path / "other.json")
+    project.baseline().write_bytes(first)
+    project.write(
+        "conftest.py",
+        f"""
+        import shutil
+
+        def pytest_runtest_teardown():
+            shutil.copy("other.json", {str(project.baseline())!r})
+        """,
+    )
+    assert "Promoted 1 row" in project.promote("suite.py::b").text
+    assert [status for status, _ in project.entries().values()] == ["fail", "fail", "pass"]

@@ -70,3 +70,35 @@ def test_a_report_of_a_saved_folder_names_the_runs_own_file(project):
     assert main(["report", "--run", "saved", "-o", "report.html"]) == 0
     page = (project.path / "report.html").read_text(encoding="utf-8")
     assert f'--run saved/acme/desk/dev/{project.runs()[0].name}"' in page
+
+
+def test_no_review_is_offered_for_a_row_that_it_would_refuse(project):
+    project.suite(settings='environments=["prod"]')
+    project.promote()
+    project.promote("--digline-env=prod")
+    project.suite()
+    assert project.run("--digline-report=report.md").red == ["@run::baseline"]
+    assert "digline review" not in (project.path / "report.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("settings", "command"),
+    [
+        ("", "digline promote --suite suite.py --env prod --run {key} --replacing none"),
+        ('samples=5, false_alarms="1/20"', "pytest suite.py --digline-promote --digline-env=prod"),
+    ],
+)
+def test_every_output_offers_a_first_baseline_by_a_command_that_works(project, capfd, settings, command):
+    project.suite(settings=f'environments=["prod"], {settings}')
+    project.promote()
+    project.answer(a="no")
+    project.run("--digline-env=prod", "--digline-report=report.md")
+    command = command.format(key=project.runs()[-1].stem)
+    assert command in (project.path / "report.md").read_text(encoding="utf-8")
+    for verb in ("compare", "review"):
+        capfd.readouterr()
+        main([verb, "--env=prod"])
+        assert command in "".join(capfd.readouterr())
+    program, *arguments = command.split()
+    assert (main(arguments) if program == "digline" else project.run(*arguments).status) == 0
+    assert project.run("--digline-env=prod", "--digline-strict").status == 0
