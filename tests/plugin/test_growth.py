@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import digline
+from digline.gate.statistics import critical_value
 from digline.store import paths
 
 SOURCE = str(Path(digline.__file__).parent)
@@ -40,6 +41,7 @@ def test_four_times_the_failing_rows_and_groups_take_no_function_much_over_four_
         project.answer()
         project.promote()
         project.answer({f"c{number}": "no" for number in range(cases)})
+        critical_value.cache_clear()  # An earlier test may have filled it for one size and not the other.
         counts.append(count_lines(fail_and_accept))
     few, many = counts
     steep = {name: (few[name], lines) for name, lines in many.items() if lines > max(7 * few[name], 300)}
