@@ -100,7 +100,7 @@ class Masker:
 
     def metadata(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
-            return {str(key): self.data(each) for key, each in metadata.items()}
+            return {str(key): self.data(value) for key, value in metadata.items()}
         except Exception:  # A custom check's metadata must not cost it its verdict.
             return {}
 
@@ -120,9 +120,12 @@ class Masker:
     def calls(self, calls: Sequence[Any] | None) -> tuple[ToolCallView, ...] | None:
         if calls is None:
             return None
-        tables = [call if isinstance(call, Mapping) else {"tool": call} for call in calls]
-        keys = ("tool", "arguments", "status", "result")
-        return tuple(ToolCallView(*(self.optional(table.get(key)) for key in keys)) for table in tables)
+        views = []
+        for call in calls:
+            table = call if isinstance(call, Mapping) else {"tool": call}
+            texts = [self.optional(table.get(key)) for key in ("tool", "arguments", "status", "result")]
+            views.append(ToolCallView(*texts))
+        return tuple(views)
 
 
 def _mask_around_names(mask: Callable[[str], str], names: Sequence[str], text: str) -> str:
@@ -145,15 +148,15 @@ def add_kept_answer(result: CaseResult, kept: str | None, masker: Masker) -> Cas
     """Returns the result with the baseline's answer, under today's masks."""
     if kept is None:
         return result
-    is_repeated = any(each.text == kept for each in result.evidence.answers)
+    is_repeated = any(view.text == kept for view in result.evidence.answers)
     return structs.replace(result, kept_answer=kept if is_repeated else masker.mask_again(kept))
 
 
 def mask_stored_answers(result: CaseResult, masker: Masker) -> CaseResult:
     """Returns a stored run's result with its answers under today's masks."""
     views = (
-        structs.replace(each, text=each.text and masker.mask_again(each.text))
-        for each in result.evidence.answers
+        structs.replace(view, text=view.text and masker.mask_again(view.text))
+        for view in result.evidence.answers
     )
     return structs.replace(result, evidence=structs.replace(result.evidence, answers=tuple(views)))
 
@@ -178,14 +181,16 @@ def _view_answer(answer: Answer, masker: Masker) -> AnswerView:
     trace = answer.trace and answer.trace.mask(masker.json_text)
     if answer.error is not None:
         return AnswerView(trace=trace)
-    activity, passages = answer.activity, answer.activity.all_passages
-    return AnswerView(
+    activity = answer.activity
+    view = AnswerView(
         text=format_answer(answer, masker),
         tool_calls=masker.calls(activity.tool_names if activity.tool_calls is None else activity.tool_calls),
-        passages=None if passages is None else tuple(_view_passage(each, masker) for each in passages),
         finish=masker.optional(answer.metadata.get("finish")),
         trace=trace,
     )
+    if activity.all_passages is not None:
+        view.passages = tuple(_view_passage(passage, masker) for passage in activity.all_passages)
+    return view
 
 
 def format_answer(answer: Answer, masker: Masker) -> str:

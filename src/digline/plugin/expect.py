@@ -126,13 +126,17 @@ class Expect:
         return next(lines, (self._item.location[1] or 0) + 1)
 
     def update_report(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
-        unjudged, self._unjudged = self._unjudged, []
-        has_raised = call.excinfo is not None and not _is_skip(report)
-        if failures := [*unjudged, *(self._list_failures(call) if has_raised else ())]:
+        unjudged = self._unjudged
+        self._unjudged = []
+        raised = None if _is_skip(report) else call.excinfo
+        failures = list(unjudged)
+        if raised:
+            failures += self._list_failures(call)
+        if failures:
             self._show(report, list(dict.fromkeys(failures)))
-        elif call.excinfo and has_raised and self._mask(text := report.longreprtext) != text:
-            line = self._find_line(traceback.walk_tb(call.excinfo.tb))
-            self._show(report, [_Failure(call.excinfo.exconly(tryshort=True), text, line)])
+        elif raised and self._mask(report.longreprtext) != report.longreprtext:
+            line = self._find_line(traceback.walk_tb(raised.tb))
+            self._show(report, [_Failure(raised.exconly(tryshort=True), report.longreprtext, line)])
         if unjudged:
             compat.undo_xfail(report)
             report.outcome = "failed"
@@ -140,20 +144,23 @@ class Expect:
                 report.when = "setup"
 
     def mask_output(self, report: pytest.TestReport) -> None:
-        report.sections = [(title, self._mask(text)) for title, text in report.sections if not self._redact]
+        if self._redact:
+            report.sections = []
+        else:
+            report.sections = [(title, self._mask(text)) for title, text in report.sections]
 
     def _list_failures(self, call: pytest.CallInfo[None]) -> list[_Failure]:
         """Returns what to show in place of pytest's traceback, if anything."""
         assert call.excinfo
         error = call.excinfo.value
-        errors = {id(each) for each in _flatten(error)}
+        errors = {id(leaf) for leaf in _flatten(error)}
         ours = [failure for raised, failure in self._raised.items() if id(raised) in errors]
         if len(ours) == len(errors):
             return ours
         line = self._find_line(traceback.walk_tb(call.excinfo.tb))
         snapshot: Any = self._item.funcargs.get("digline_snapshot")
         if snapshot is not None and call.when == "call" and isinstance(error, AssertionError):
-            from digline.plugin.snapshot import list_last_objections
+            from digline.plugin.snapshot import list_last_objections  # It needs syrupy.
 
             if objections := list_last_objections(snapshot):
                 text = "\n".join([*objections, "", "To accept this, run the test with --snapshot-update."])
@@ -165,7 +172,8 @@ class Expect:
         item = self._item
         path = make_relative(item.path, item.config.invocation_params.dir)
         texts = (
-            f"{self._mask(each.text)}\n\n{path}:{each.line}: in {item.originalname}" for each in failures
+            f"{self._mask(failure.text)}\n\n{path}:{failure.line}: in {item.originalname}"
+            for failure in failures
         )
         try:
             pytest.fail("\n\n".join(texts), pytrace=False)
@@ -182,7 +190,7 @@ class Expect:
 def _flatten(error: BaseException) -> list[BaseException]:
     """Returns the exceptions of a task group, or else this one."""
     if isinstance(error, BaseExceptionGroup):
-        return [leaf for each in error.exceptions for leaf in _flatten(each)]
+        return [leaf for inner in error.exceptions for leaf in _flatten(inner)]
     return [error]
 
 

@@ -77,12 +77,12 @@ class _Processor(SpanProcessor):
             return
         parent = span.parent.span_id if span.parent else None
         with _lock:
-            owner = next((each for each in _in_flight if parent in each.spans), _CURRENT.get())
+            owner = next((call for call in _in_flight if parent in call.spans), _CURRENT.get())
             if owner is not None and owner in _in_flight:
                 owner.spans[span.get_span_context().span_id] = span
             else:
-                for each in _in_flight:
-                    each.strays.append(span)
+                for call in _in_flight:
+                    call.strays.append(span)
 
 
 def _watch_global_provider() -> object:

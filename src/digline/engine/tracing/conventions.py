@@ -5,7 +5,7 @@ Emitters leave content out by default or on request, so a missing attribute is N
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -83,7 +83,7 @@ class Operation:
 
 def read_span(span: "ReadableSpan") -> Operation | None:
     """Returns None for a span of any other kind, such as an HTTP request's or a chain's."""
-    attributes = {key: each for key, each in dict(span.attributes or {}).items() if each != _HIDDEN}
+    attributes = {key: value for key, value in dict(span.attributes or {}).items() if value != _HIDDEN}
     kind = _KINDS.get(_get_text(attributes, "gen_ai.operation.name")) or _KINDS.get(
         _get_text(attributes, "openinference.span.kind")
     )
@@ -133,7 +133,7 @@ def _parse(value: Any) -> Any:
 
 def _parse_tables(value: Any) -> list[Attributes] | None:
     parsed = _parse(value)
-    is_tables = isinstance(parsed, list | tuple) and all(isinstance(each, Mapping) for each in parsed)
+    is_tables = isinstance(parsed, list | tuple) and all(isinstance(item, Mapping) for item in parsed)
     return list(parsed) if is_tables else None
 
 
@@ -168,8 +168,10 @@ def _read_model_call(call: Operation, attributes: Attributes, is_whole: bool) ->
 
 
 def _read_usage(attributes: Attributes, *, has_output: bool) -> Usage | None:
-    prompt, output = _get(attributes, *_INPUT), _get(attributes, *_OUTPUT) if has_output else 0
-    read, written = _get(attributes, *_CACHE_READ) or 0, _get(attributes, *_CACHE_WRITE) or 0
+    prompt = _get(attributes, *_INPUT)
+    output = _get(attributes, *_OUTPUT) if has_output else 0
+    read = _get(attributes, *_CACHE_READ) or 0
+    written = _get(attributes, *_CACHE_WRITE) or 0
     try:
         # Both conventions count cached tokens as input, and `Usage` does not.
         return Usage(prompt - read - written, output, read, written, _get(attributes, *_REASONING))
@@ -179,28 +181,34 @@ def _read_usage(attributes: Attributes, *, has_output: bool) -> Usage | None:
 
 def _read_requests(attributes: Attributes, is_whole: bool) -> list[Request] | None:
     if messages := _parse_tables(attributes.get("gen_ai.output.messages")):
-        return [
-            Request(
-                _get_text(part, "name") if part.get("name") else None,
-                part.get("id"),
-                _parse_arguments(part.get("arguments")),
-                built_in=part["type"] == "server_tool_call" or bool(part.get("builtin")),
-            )
-            for message in messages
-            for part in _parse_tables(message.get("parts")) or ()
-            if part.get("type") in ("tool_call", "server_tool_call")
-        ]
-    if not (is_whole and (messages := _unflatten(attributes, "llm.output_messages"))):
-        return None
-    return [
-        Request(
-            _get_text(call, "tool_call.function.name") or None,
-            call.get("tool_call.id"),
-            _parse_arguments(call.get("tool_call.function.arguments")),
-        )
-        for message in messages
-        for call in _unflatten(message, "message.tool_calls")  # `message.contents` may repeat them.
-    ]
+        return _read_gen_ai_requests(messages)
+    messages = _unflatten(attributes, "llm.output_messages")
+    if is_whole and messages:
+        return _read_openinference_requests(messages)
+    return None
+
+
+def _read_gen_ai_requests(messages: Sequence[Attributes]) -> list[Request]:
+    requests = []
+    for message in messages:
+        for part in _parse_tables(message.get("parts")) or ():
+            if part.get("type") in ("tool_call", "server_tool_call"):
+                name = _get_text(part, "name") if part.get("name") else None
+                built_in = part["type"] == "server_tool_call" or bool(part.get("builtin"))
+                requests.append(
+                    Request(name, part.get("id"), _parse_arguments(part.get("arguments")), built_in)
+                )
+    return requests
+
+
+def _read_openinference_requests(messages: Sequence[Attributes]) -> list[Request]:
+    requests = []
+    for message in messages:
+        for call in _unflatten(message, "message.tool_calls"):  # `message.contents` may repeat them.
+            name = _get_text(call, "tool_call.function.name") or None
+            arguments = _parse_arguments(call.get("tool_call.function.arguments"))
+            requests.append(Request(name, call.get("tool_call.id"), arguments))
+    return requests
 
 
 def _read_tool(tool: Operation, attributes: Attributes) -> None:
@@ -223,10 +231,10 @@ def _read_documents(attributes: Attributes, is_whole: bool) -> list[dict[str, st
         found = flat if flat or is_empty else None
     if found is None:
         return None
-    documents = [_read_document(each) for each in found]
+    documents = [_read_document(document) for document in found]
     return documents if all(documents) else None
 
 
 def _read_document(document: Attributes) -> dict[str, str]:
     found = {"id": _get(document, "id", "document.id"), "text": _get(document, "content", "document.content")}
-    return {key: str(each) for key, each in found.items() if each is not None}
+    return {key: str(value) for key, value in found.items() if value is not None}

@@ -55,42 +55,62 @@ class Findings:
     """None means not known."""
 
     trace: Trace
-    tool_calls: list[dict[str, Any]] | None
-    context: list[dict[str, str]] | None
-    usage: Usage | None
-    cost_usd: float | None
-    known_usage: Usage | None
+    tool_calls: list[dict[str, Any]] | None = None
+    context: list[dict[str, str]] | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    known_usage: Usage | None = None
     """Of the model calls that gave theirs."""
-    known_usd: float
+    known_usd: float = 0.0
 
 
 def read_recording(recording: "Recording") -> Findings:
+    """Returns what the spans of one call show."""
     roots = build_tree(recording.spans)
-    operations = [each for each, _ in walk(roots)]
-    billed = [each for each in operations if each.kind in _BILLED]
-    gaps = [gap for call in billed if (gap := _price(call, recording.abandoned))]
-    usages = [each.usage for each in billed if each.usage]
-    costs = [each.cost_usd for each in billed if each.cost_usd is not None]
-    known_usage = reduce(add, usages) if usages else None
-    tool_calls, context = list_tool_calls(roots), _list_documents(roots)
-    if tool_calls is None and any(each.kind == "model" and each.end for each in operations):
+    operations = [operation for operation, _ in walk(roots)]
+    billed = [operation for operation in operations if operation.kind in _BILLED]
+    gaps = []
+    for call in billed:
+        if gap := _price(call, recording.abandoned):
+            gaps.append(gap)
+
+    tool_calls = list_tool_calls(roots)
+    context = _list_documents(roots)
+    ended_kinds = {operation.kind for operation in operations if operation.end}
+    if tool_calls is None and "model" in ended_kinds:
         gaps.append(_NO_TOOLS)
-    if context is None and any(each.kind in _RETRIEVING and each.end for each in operations):
+    if context is None and ended_kinds.intersection(_RETRIEVING):
         gaps.append(_NO_DOCUMENTS)
-    doubts = list(_find_doubts(recording, operations))
-    gaps += [gap for gap, _ in doubts]
-    doubted = {field for _, fields in doubts for field in fields}
-    is_whole = bool(billed) and "cost" not in doubted
-    steps = tuple(_to_step(each, len(above)) for each, above in walk(roots))
-    return Findings(
-        Trace(steps, tuple(dict.fromkeys(gaps if gaps or steps else [_NO_SPANS]))),
-        None if "tools" in doubted else tool_calls,
-        None if "context" in doubted else context,
-        known_usage if is_whole and len(usages) == len(billed) else None,
-        sum(costs) if is_whole and len(costs) == len(billed) else None,
-        known_usage,
-        sum(costs),
-    )
+
+    doubted: set[str] = set()
+    for gap, fields in _find_doubts(recording, operations):
+        gaps.append(gap)
+        doubted.update(fields)
+    if not (gaps or operations):
+        gaps.append(_NO_SPANS)
+
+    steps = tuple(_to_step(operation, len(above)) for operation, above in walk(roots))
+    findings = Findings(Trace(steps, tuple(dict.fromkeys(gaps))))
+    if "tools" not in doubted:
+        findings.tool_calls = tool_calls
+    if "context" not in doubted:
+        findings.context = context
+    _add_totals(findings, billed, are_all="cost" not in doubted)
+    return findings
+
+
+def _add_totals(findings: Findings, billed: Sequence[Operation], *, are_all: bool) -> None:
+    """`are_all` is False if other billed calls may have gone unseen."""
+    usages = [call.usage for call in billed if call.usage]
+    costs = [call.cost_usd for call in billed if call.cost_usd is not None]
+    findings.known_usd = sum(costs)
+    if usages:
+        findings.known_usage = reduce(add, usages)
+    if billed and are_all:
+        if len(usages) == len(billed):
+            findings.usage = findings.known_usage
+        if len(costs) == len(billed):
+            findings.cost_usd = findings.known_usd
 
 
 def _price(call: Operation, abandoned: bool) -> str | None:
@@ -101,16 +121,16 @@ def _price(call: Operation, abandoned: bool) -> str | None:
     if call.usage is None:
         gap = f"a call to `{name}` has no token counts, so the total is unknown."
         return gap if call.failed or abandoned else f"{gap} {_INCLUDE_USAGE}"
+    if call.cost_usd is not None:
+        return None
     provider = call.provider and _LISTED_AS.get(call.provider.lower(), call.provider.lower())
-    for model in call.models if call.cost_usd is None else ():
+    for model in call.models:
         try:
             call.cost_usd = price_usage(provider, model, call.usage)
-            break
         except UnknownPrice:
             continue
-    if call.cost_usd is None:
-        return f"no price is known for `{name}`, so the cost is unknown. Return `Response(cost_usd=...)`."
-    return None
+        return None
+    return f"no price is known for `{name}`, so the cost is unknown. Return `Response(cost_usd=...)`."
 
 
 def _find_doubts(recording: "Recording", own: Sequence[Operation]) -> Iterator[tuple[str, Sequence[str]]]:
@@ -121,10 +141,13 @@ def _find_doubts(recording: "Recording", own: Sequence[Operation]) -> Iterator[t
     for stray in filter(None, map(read_span, recording.strays)):
         if fields := _list_affected(stray):
             yield _STRAYS, fields
-    for each in own:
-        if each.end is None:
-            # A tool that has started was called, however it ends.
-            yield _UNFINISHED, () if each.kind == "tool" else _list_affected(each) or everything
+    for operation in own:
+        if operation.end is not None:
+            continue
+        if operation.kind == "tool":
+            yield _UNFINISHED, ()  # A tool that has started was called, however it ends.
+        else:
+            yield _UNFINISHED, _list_affected(operation) or everything
     for span in recording.spans.values():
         # OpenInference may say what a span is only as it ends.
         if span.end_time is None and read_scope(span).startswith("openinference") and not read_span(span):
@@ -142,21 +165,30 @@ def _list_affected(operation: Operation) -> list[str]:
 
 def _list_documents(roots: Sequence[Operation]) -> list[dict[str, str]] | None:
     """Returns the documents of each retrieval in turn. A reranker's replace those that came before it."""
-    outermost = [
-        each
-        for each, above in walk(roots)
-        if each.kind in _RETRIEVING and not any(outer.kind in _RETRIEVING for outer in above)
-    ]
-    kept: list[Operation] = []
-    for each in sorted(outermost, key=lambda each: each.start):
-        kept = [*(one for one in kept if each.kind != "rerank" or one.kind == "rerank"), each]
-    if not kept or any(each.documents is None for each in kept):
+    outermost = []
+    for operation, above in walk(roots):
+        if operation.kind in _RETRIEVING and not any(outer.kind in _RETRIEVING for outer in above):
+            outermost.append(operation)
+    if not outermost:
         return None
-    return [document for each in kept for document in each.documents or ()]
+
+    kept: list[Operation] = []
+    for operation in sorted(outermost, key=lambda operation: operation.start):
+        if operation.kind == "rerank":
+            kept = [earlier for earlier in kept if earlier.kind == "rerank"]
+        kept.append(operation)
+    documents = []
+    for operation in kept:
+        if operation.documents is None:
+            return None
+        documents += operation.documents
+    return documents
 
 
 def _to_step(operation: Operation, depth: int) -> Step:
     arguments = operation.arguments
+    if not isinstance(arguments, str | None):
+        arguments = to_json(arguments, fallback=repr)
     return Step(
         operation.kind,
         operation.name,
@@ -166,6 +198,6 @@ def _to_step(operation: Operation, depth: int) -> Step:
         operation.usage,
         operation.cost_usd,
         None if operation.documents is None else len(operation.documents),
-        arguments if arguments is None or isinstance(arguments, str) else to_json(arguments, fallback=repr),
+        arguments,
         operation.result,
     )

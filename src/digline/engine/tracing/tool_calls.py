@@ -16,21 +16,31 @@ _TRACES_EVERY_TOOL = "pydantic-ai"
 
 def list_tool_calls(roots: Sequence[Operation]) -> list[dict[str, Any]] | None:
     """Returns the calls in the order in which they started. None unless the spans would show every one."""
-    tools = sorted((each for each, _ in walk(roots) if each.kind == "tool"), key=lambda each: each.start)
-    ran = {each.call_id for each in tools if each.call_id and not each.deferred}
-    tools = [each for each in tools if not (each.deferred and each.call_id in ran)]
-    models = [(each, above) for each, above in walk(roots) if each.kind == "model"]
-    if not (tools or models) or not all(_shows_its_calls(*each, tools) for each in models):
+    tools = _list_tools(roots)
+    models = [(operation, above) for operation, above in walk(roots) if operation.kind == "model"]
+    if not (tools or models):
         return None
-    requests = [(model, each) for model, _ in models for each in model.requests or ()]
+    requests = []
+    for model, above in models:
+        if not _shows_its_calls(model, above, tools):
+            return None
+        requests += [(model, request) for request in model.requests or ()]
+
     unanswered = _pair_up(sorted(requests, key=lambda pair: pair[0].start), tools)
     trusted = {model for model, above in models if _runs_traced_tools(above)}
-    calls = [(tool.start, _describe_run(tool)) for tool in tools] + [
-        (model.end or model.start, _describe_request(request.name, request.arguments))
-        for model, request in unanswered
-        if request.built_in or model not in trusted
-    ]
+    calls = [(tool.start, _describe_run(tool)) for tool in tools]
+    for model, request in unanswered:
+        if request.built_in or model not in trusted:
+            calls.append((model.end or model.start, _describe_request(request.name, request.arguments)))
     return [call for _, call in sorted(calls, key=lambda pair: pair[0])]
+
+
+def _list_tools(roots: Sequence[Operation]) -> list[Operation]:
+    """Returns the tools' spans by their start. One that was deferred and then ran stands once."""
+    tools = [operation for operation, _ in walk(roots) if operation.kind == "tool"]
+    tools.sort(key=lambda tool: tool.start)
+    ran = {tool.call_id for tool in tools if tool.call_id and not tool.deferred}
+    return [tool for tool in tools if not (tool.deferred and tool.call_id in ran)]
 
 
 def may_have_asked(model: Operation) -> bool:
@@ -50,14 +60,15 @@ def _shows_its_calls(model: Operation, above: Sequence[Operation], tools: Sequen
     if model.stopped_for_tool:
         return any(tool.start >= model.start for tool in tools)
     # The reason for stopping proves nothing alone: some models give `stop` with a tool call.
-    return bool(tools) or any(each.kind == "agent" for each in above)
+    return bool(tools) or any(outer.kind == "agent" for outer in above)
 
 
 def _pair_up(
     requests: Sequence[tuple[Operation, Request]], tools: Sequence[Operation]
 ) -> list[tuple[Operation, Request]]:
     """Gives each tool the arguments that its span lost, and returns the requests that no tool answered."""
-    waiting, unpaired = list(requests), list(tools)
+    waiting = list(requests)
+    unpaired = list(tools)
     rules: list[Callable[[Request, Operation], bool]] = [
         lambda request, tool: request.id is not None and request.id == tool.call_id,
         lambda request, tool: request.arguments == tool.arguments or _lost_its_key(request, tool),
@@ -65,12 +76,15 @@ def _pair_up(
     ]
     for is_answer in rules:
         for model, request in list(waiting):
-            later = (each for each in unpaired if each.name == request.name and each.start >= model.start)
-            if tool := next((each for each in later if is_answer(request, each)), None):
-                waiting.remove((model, request))
-                unpaired.remove(tool)
-                if _lost_its_key(request, tool) or not isinstance(tool.arguments, dict):
-                    tool.arguments = tool.arguments if request.arguments is None else request.arguments
+            later = [tool for tool in unpaired if tool.name == request.name and tool.start >= model.start]
+            tool = next((tool for tool in later if is_answer(request, tool)), None)
+            if tool is None:
+                continue
+            waiting.remove((model, request))
+            unpaired.remove(tool)
+            is_lost = _lost_its_key(request, tool) or not isinstance(tool.arguments, dict)
+            if is_lost and request.arguments is not None:
+                tool.arguments = request.arguments
     return waiting
 
 

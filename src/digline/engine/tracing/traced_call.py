@@ -26,16 +26,15 @@ class Traced:
 
     def fill_in(self, response: Response) -> Response:
         """Returns the response with the findings in each field that the target did not report."""
-        reported = {key for key, each in response.metadata.items() if each is not None}
-        reported |= {"tool_calls"} if "tools" in reported else set()
-        found = {
-            name: getattr(self.findings, name)
-            for name in ("cost_usd", "usage", "context", "tool_calls")
-            if getattr(response, name) is None
-            and not (name in ("context", "tool_calls") and name in reported)
-        }
+        reported = {key for key, value in response.metadata.items() if value is not None}
+        names = ["cost_usd", "usage"]
+        if "context" not in reported:
+            names.append("context")
+        if reported.isdisjoint({"tools", "tool_calls"}):
+            names.append("tool_calls")
+        found = {name: getattr(self.findings, name) for name in names if getattr(response, name) is None}
         metadata = {
-            key: each for key, each in response.metadata.items() if each is not None or key not in found
+            key: value for key, value in response.metadata.items() if key in reported or key not in found
         }
         return replace(response, metadata=metadata, **found)
 
@@ -79,6 +78,7 @@ def call_traced(call: Callable[[], Any], timeout: float) -> Traced:
             cost_usd=traced.cost_usd,
             usage=traced.usage,
         )
-        failure.trace, failure.known_usd = traced.trace, traced.known_usd
+        failure.trace = traced.trace
+        failure.known_usd = traced.known_usd
         raise failure from error
     return Traced(value, read_recording(recording), elapsed_ms)

@@ -26,23 +26,24 @@ def build_tree(spans: Mapping[int, "ReadableSpan"]) -> list[Operation]:
             siblings.append(operation)
         siblings_under[span_id] = operation.children if operation else siblings
     roots = _merge_nested(roots)
-    return _drop(roots, _merge_apart([each for each, _ in walk(roots) if each.kind == "model"]))
+    models = [operation for operation, _ in walk(roots) if operation.kind == "model"]
+    return _drop(roots, _merge_apart(models))
 
 
 def walk(
     operations: Sequence[Operation], above: tuple[Operation, ...] = ()
 ) -> Iterator[tuple[Operation, tuple[Operation, ...]]]:
     """Yields each operation, depth first, with its ancestors."""
-    for each in operations:
-        yield each, above
-        yield from walk(each.children, (*above, each))
+    for operation in operations:
+        yield operation, above
+        yield from walk(operation.children, (*above, operation))
 
 
 def _merge_nested(operations: Sequence[Operation]) -> list[Operation]:
     merged = []
     for outer in operations:
         outer.children = _merge_nested(outer.children)
-        repeats = [each for each in outer.children if _repeats(each, outer)]
+        repeats = [inner for inner in outer.children if _repeats(inner, outer)]
         if len(repeats) > 1 and _count_tokens(repeats) >= _count_tokens([outer]):
             merged += outer.children  # Such as retries: the inner spans are the calls that were billed.
             continue
@@ -63,7 +64,7 @@ def _repeats(inner: Operation, outer: Operation) -> bool:
 
 
 def _count_tokens(calls: Sequence[Operation]) -> int:
-    return sum(each.usage.total_tokens for each in calls if each.usage)
+    return sum(call.usage.total_tokens for call in calls if call.usage)
 
 
 def _fill_in(kept: Operation, repeat: Operation) -> None:
@@ -76,7 +77,8 @@ def _fill_in(kept: Operation, repeat: Operation) -> None:
 
 def _merge_apart(calls: Sequence[Operation]) -> set[Operation]:
     """Returns the model calls that lie within another library's span with the same counts."""
-    unpaired = sorted((each for each in calls if each.usage and each.end), key=lambda each: each.end or 0)
+    unpaired = [call for call in calls if call.usage and call.end]
+    unpaired.sort(key=lambda call: call.end or 0)
     repeats = set()
     while unpaired:
         inner = unpaired.pop(0)
@@ -90,16 +92,19 @@ def _merge_apart(calls: Sequence[Operation]) -> set[Operation]:
 
 
 def _counts_agree(one: Operation, other: Operation) -> bool:
+    assert one.usage and other.usage
     # Not the whole `Usage`, since only one of two libraries may break it down.
-    ours, theirs = (
-        each.usage and (each.usage.total_tokens, each.usage.output_tokens) for each in (one, other)
-    )
-    return ours == theirs
+    same_total = one.usage.total_tokens == other.usage.total_tokens
+    return same_total and one.usage.output_tokens == other.usage.output_tokens
 
 
 def _drop(operations: Sequence[Operation], dropped: set[Operation]) -> list[Operation]:
+    """Returns the operations without the dropped ones, whose children take their place."""
     kept = []
-    for each in operations:
-        each.children = _drop(each.children, dropped)
-        kept += each.children if each in dropped else [each]
-    return sorted(kept, key=lambda each: each.start)
+    for operation in operations:
+        operation.children = _drop(operation.children, dropped)
+        if operation in dropped:
+            kept += operation.children
+        else:
+            kept.append(operation)
+    return sorted(kept, key=lambda operation: operation.start)
