@@ -21,7 +21,7 @@ from digline.run.secrets import any_secrets, scrub
 from digline.run.steps import Trace
 
 ERRORED_VOTES = "errored_votes"
-_REPLY_CLASSES = {"scored": JudgeReply, "claims": ClaimReply, "pair": PairReply}
+_REPLY_CLASSES: dict[str, Any] = {"scored": JudgeReply, "claims": ClaimReply, "pair": PairReply}
 
 
 def _drop_subclass(value: Any, base: type[Any]) -> Any:
