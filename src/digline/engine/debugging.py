@@ -15,6 +15,7 @@ from digline._util.files import is_users_file
 from digline.calls.deadline import DeadlineExceeded
 from digline.core.calls import CallError, explain
 from digline.core.errors import Refusal
+from digline.run.steps import Trace
 
 StartDebugger = Callable[[FrameType], None]
 
@@ -28,6 +29,14 @@ _USE_ONE_LOOP = (
 
 class DebuggerQuit(KeyboardInterrupt):
     """The user has quit the debugger. The engine lets it through as it does Ctrl-C."""
+
+
+class TracedFailure(CallError):
+    """A call to a target failed, in a suite with `trace`."""
+
+    trace: Trace | None = None
+    known_usd = 0.0
+    """What the call is known to have cost, even if the total is unknown."""
 
 
 @dataclass(slots=True)

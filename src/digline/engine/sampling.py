@@ -15,12 +15,11 @@ from digline.core.calls import CallError, SpendLimitReached
 from digline.core.verdict import Verdict, at_least, reduce_samples
 from digline.engine.ask import SuiteTarget, TargetSetup, ask
 from digline.engine.capture import CaseOutput
-from digline.engine.debugging import StartDebugger, describe_failure
+from digline.engine.debugging import StartDebugger, TracedFailure, describe_failure
 from digline.engine.evidence import Masker, add_kept_answer, gather_evidence
 from digline.engine.recorder import Recorder
 from digline.engine.score import CaseCalls, CheckSamples, Sample, Scoring, get_implementation, score
 from digline.engine.settings import Settings
-from digline.engine.tracing import TracedFailure
 from digline.engine.traits import list_suite_traits
 from digline.gate.gate import Gate
 from digline.gate.spec import CheckSpec

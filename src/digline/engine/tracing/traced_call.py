@@ -7,9 +7,8 @@ from typing import Any
 from digline.calls.deadline import CLOCK
 from digline.core.calls import CallError
 from digline.core.values import Usage
-from digline.engine.debugging import describe_failure
+from digline.engine.debugging import TracedFailure, describe_failure
 from digline.engine.evidence import Masker
-from digline.engine.tracing import TracedFailure
 from digline.engine.tracing.findings import Findings, read_recording
 from digline.run.response import Response
 from digline.run.steps import Trace
