@@ -43,7 +43,7 @@ def test_a_session_and_diff_give_the_same_table_in_every_format(project, digline
         assert "worse (-1.000 to -0.586)" in text
         assert "0 wins, 11 ties, 1 loss" in text
         assert "1 row failed" in text
-        assert "interval -0.267 to +0.100" in text
+        assert "cases would settle the mean" in text
         assert "too close to call" not in text
         assert "would settle it" not in text
     assert "private to dev" in again[0]

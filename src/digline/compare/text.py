@@ -59,8 +59,6 @@ def describe_finding(line: Line, cell: Cell) -> FindingText:
         return FindingText(failed, "worse")
     if cell.finding == "about_same":
         return FindingText("about the same")
-    if difference.interval and not difference.interval[0] <= 0 <= difference.interval[1]:
-        return FindingText("too few cases")
     return FindingText("too close to call")
 
 
@@ -109,14 +107,26 @@ def lay_out_summary(table: Table) -> Summary:
     shown = []
     folded = []
     for place, (line, cell) in enumerate(scores):
-        # The figures already show that nothing moved.
-        finding = FindingText() if cell.finding == "same" else describe_finding(line, cell)
-        summary_line = SummaryLine(line, _format_figures(line, cell)[: len(headings)], finding)
+        summary_line = SummaryLine(
+            line, _format_figures(line, cell)[: len(headings)], _describe_beside_figures(line, cell)
+        )
         if line.group is None or place in unfolded:
             shown.append(summary_line)
         else:
             folded.append(summary_line)
     return Summary(headings, shown, folded, len(moves) - len(unfolded))
+
+
+def _describe_beside_figures(line: Line, cell: Cell) -> FindingText:
+    """Words a finding so that it neither repeats nor contradicts the change and the interval beside it."""
+    if cell.finding == "same":
+        return FindingText()
+    difference = line.get_difference(cell)
+    if cell.finding == "too_close" and not cell.failed_rows and difference and difference.interval:
+        low, high = difference.interval
+        if not low <= 0 <= high:
+            return FindingText("too few cases")
+    return describe_finding(line, cell)
 
 
 def _format_figures(line: Line, cell: Cell) -> tuple[str, ...]:
@@ -239,12 +249,8 @@ def _list_details(line: Line, cell: Cell) -> Iterator[str]:
     difference = line.get_difference(cell)
     if cell.not_judged:
         yield describe_judged(cell)
-    if cell.finding == "too_close" and cell.failed_rows:
-        if difference and difference.interval:
-            yield f"interval {_format_interval(line, difference)}"
-    elif needed := cell.cases_to_settle:
-        count = f"about {needed:,}" if needed <= _MOST_CASES else f"over {_MOST_CASES:,}"
-        yield f"{count} {'judged cases' if cell.not_judged else 'cases'} would settle it"
+    if cell.cases_to_settle:
+        yield _describe_cases_to_settle(cell, cell.cases_to_settle)
     if line.is_score and difference:
         losses = pluralize(difference.losses, "loss", "losses")
         yield f"{pluralize(difference.wins, 'win')}, {pluralize(difference.ties, 'tie')}, {losses}"
@@ -254,6 +260,14 @@ def _list_details(line: Line, cell: Cell) -> Iterator[str]:
     if line.kind == "latency" and cell.amounts:
         yield f"median {format_value(line, cell.amounts.median)}"
         yield f"p95 {format_value(line, cell.amounts.p95)}"
+
+
+def _describe_cases_to_settle(cell: Cell, needed: int) -> str:
+    count = f"about {needed:,}" if needed <= _MOST_CASES else f"over {_MOST_CASES:,}"
+    cases = "judged cases" if cell.not_judged else "cases"
+    if cell.failed_rows:  # Those are settled already.
+        return f"{count} {cases} would settle the mean"
+    return f"{count} {cases} would settle it"
 
 
 def list_column_notes(table: Table) -> Iterator[str]:
