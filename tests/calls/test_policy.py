@@ -66,11 +66,12 @@ def test_a_subclass_is_called_through_its_own_method(project):
 
 
 @at_any_concurrency
-def test_unset_it_is_two_for_a_server_that_has_never_answered(project, concurrency):
-    with Server(lambda _: BUSY) as server:
+@pytest.mark.parametrize(("status", "requests"), [(502, 3), (429, 5)])
+def test_unset_it_gives_up_soon_on_a_server_that_has_never_answered(project, concurrency, status, requests):
+    with Server(lambda _: Reply(status=status)) as server:
         project.toml(server.url, "a")
         project.run(concurrency)
-    assert len(server.requests) == 3
+    assert len(server.requests) == requests
 
 
 @at_any_concurrency
@@ -85,7 +86,7 @@ def test_only_when_unset_does_it_outlast_a_rate_limit(project, concurrency, sett
 
 
 @pytest.mark.parametrize("trace", [False, True])
-@pytest.mark.parametrize(("concurrency", "calls"), [(FIXED, 1), (AUTO, 3)])
+@pytest.mark.parametrize(("concurrency", "calls"), [(FIXED, 1), (AUTO, 5)])
 def test_a_function_is_called_again_after_a_429_only_under_auto(project, concurrency, calls, trace):
     target = """
         import urllib.request
@@ -123,14 +124,21 @@ def test_a_retry_posts_the_same_body(project, concurrency):
     assert [request.body for request in server.requests] == [server.requests[0].body] * 3
 
 
-def test_a_case_that_is_always_refused_does_not_stop_a_serial_run(project):
-    def handle(request):
-        return Reply(status=503) if request.json["id"] in "ace" else FINE
+@at_any_concurrency
+def test_cases_in_a_row_that_always_get_503_cost_the_others_nothing(project, concurrency):
+    cases = [f"c{number}" for number in range(80)]
+    broken = cases[20:32]
+    with Server(lambda request: Reply(status=503) if request.json["id"] in broken else FINE) as server:
+        project.toml(server.url, cases)
+        ran = project.run(concurrency)
+    assert ran.red == [f"{case}::contains" for case in broken]
 
-    with Server(handle) as server:
-        project.toml(server.url, "abcdef")
-        ran = project.run("--digline-concurrency=1")
-    assert (len(ran.rows("passed")), len(server.requests)) == (3, 12)
+
+def test_auto_waits_out_a_server_that_answers_503_to_every_call_for_a_while(project):
+    with Server(in_turn(*[FINE] * 30, *[Reply(status=503)] * 130, FINE)) as server:
+        project.toml(server.url, [f"c{number}" for number in range(80)])
+        ran = project.run(AUTO)
+    assert len(ran.rows("passed")) == 80
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,8 @@ def test_refused_calls_are_made_again_and_counted_once(project, status):
     assert re.search(r"Concurrency for the target settled at \d: above that it refused calls", ran.text)
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_a_fixed_limit_above_the_server_s_costs_no_answer(project, status):
-    with Server(limited := Limited(4, status, 0.1)) as server:
+def test_a_fixed_limit_above_the_server_s_costs_no_answer(project):
+    with Server(limited := Limited(4)) as server:
         project.toml(server.url, name_cases(40))
         ran = project.run("--digline-concurrency=16")
     assert (len(ran.rows("passed")), limited.answered) == (40, 40)
@@ -76,7 +75,7 @@ def test_an_endpoint_that_refuses_everything_is_given_up(project):
         ran = project.run(AUTO)
     assert len(ran.rows("error")) == 200
     assert limited.refused < 100
-    assert ran.text.count("Gave up after 3 attempts") == 1
+    assert ran.text.count("Gave up after 5 attempts") == 1
 
 
 def test_it_grows_for_the_target_while_a_judge_that_raises_429_is_held_down(project):
@@ -134,9 +133,9 @@ def test_a_case_that_is_always_refused_fails_alone(project):
     with Server(handle) as server:
         project.toml(server.url, name_cases(30))
         ran = project.run(AUTO)
-    assert (ran.red, next(numbers)) == (["c3::contains"], 32)
+    assert (ran.red, next(numbers)) == (["c3::contains"], 34)
     assert "above that it refused" not in ran.text
-    assert "429 or 503 to 3 attempts" in ran.text
+    assert "429 or 503 to 5 attempts" in ran.text
 
 
 def test_an_endpoint_that_stops_answering_is_waited_for_only_once(project):

@@ -62,8 +62,8 @@ class Slot:
     wait: float = 0.0
     """If it was not given, the seconds after which to ask again."""
     limit: int = 0
-    is_lowered: bool = False
-    """The limit is as low as it is because the server refused calls."""
+    answers: int = 0
+    """How many calls the endpoint has answered."""
     has_answered: bool = False
     delay: float = 0.0
     """What is left of a wait that the server asked of an earlier call."""
@@ -86,6 +86,8 @@ class Outcome:
     """How the server showed that it was too busy."""
     retry_after: float | None = None
     """The seconds that a 429 asked to wait."""
+    has_given_up: bool = False
+    """The server was busy for as long as the call could wait."""
 
 
 @dataclass(slots=True)
@@ -136,11 +138,12 @@ class Limiter:
         self.cause: Cause | None = None
         """What keeps it from growing, if anything."""
         self.has_answered = False
-        """It has answered a call, and has not since refused one that was alone."""
+        """It has answered a call, and no call has given up on it since."""
         self._is_fixed = is_fixed
         self._is_paced = is_paced
         self._ceiling = start if is_fixed else MOST_CALLS
         self._started = 0
+        self._answers = 0
         self._last_start = 0.0
         self._next_start = 0.0
         self._closed_until = 0.0
@@ -189,7 +192,7 @@ class Limiter:
         return Slot(
             self._started,
             limit=self.limit,
-            is_lowered=self.cause == "refusals",
+            answers=self._answers,
             has_answered=self.has_answered,
             delay=max(0.0, self._closed_until - now),
         )
@@ -202,14 +205,14 @@ class Limiter:
             return
         self._round.running.pop(outcome.number, None)
         self._next_start = 0.0
+        if outcome.has_given_up:
+            self.has_answered = False
         if outcome.retry_after and not self.in_flight:
             self._closed_until = now + outcome.retry_after
         if outcome.overload == "refusals" or (outcome.overload and not self._is_fixed):
             self._note_overload(outcome.number, outcome.first_number, outcome.overload)
 
     def _note_overload(self, number: int, first_number: int, cause: Cause) -> None:
-        if self.limit == 1:  # Alone, a call keeps its slot until it is given up.
-            self.has_answered = False
         recent = self._overloaded
         recent[number] = first_number
         if len(recent) > MOST_CALLS:
@@ -222,6 +225,7 @@ class Limiter:
 
     def _note_answer(self, number: int, now: float, seconds: float, headroom: float) -> None:
         self.has_answered = True
+        self._answers += 1
         self._closed_until = 0.0
         current = self._round
         if current.running.pop(number, None) is None:

@@ -5,9 +5,12 @@ and the spend limits, runs under the deadline, and is added to the spend before 
 the next is admitted on the true total. `_RunningCall.attempt` does all of that.
 
 An attempt that fails in a way that may pass is made again, after the wait that the server asked for or else
-a backoff. `retries` is the most further attempts, at any concurrency. Left unset it is 2, but a server that
-has been answering and now refuses calls is given about a minute: the limiter finds a server's limit only by
-running into it, and that must cost no case its answer.
+a backoff. `retries` is the most further attempts, at any concurrency. Left unset it is 2, and more where the
+server is overloaded: the limiter finds a server's limit only by running into it, and that must cost no case
+its answer.
+
+A 429 always means overload. A 503 or 529 may instead be about one case, so only `auto`, which probes for the
+limit, takes it for overload; and it never holds up other calls, whose answers show which of the two it is.
 """
 
 import math
@@ -16,7 +19,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
 from digline.calls.endpoint import Endpoint
@@ -32,6 +35,7 @@ _FAILURES_BEFORE_STOPPING = 3
 _FIRST_BACKOFF = 0.5
 _MAX_BACKOFF = 8.0
 _MAX_WAIT = 60.0
+_OVERLOAD_RETRIES = 4
 # Enough to outlast a limit on the calls in a minute.
 _PATIENT_RETRIES = 14
 _PATIENT_SECONDS = 62
@@ -120,8 +124,8 @@ def call(
         outcome = Outcome(slot.number)
         try:
             answered = running.attempt(slot, outcome)
-            # With the only slot, a call keeps it through its waits, so that every other call waits too.
-            while answered is None and slot.limit == 1:
+            # Rate-limited with the only slot, a call keeps it, so that every other call waits too.
+            while answered is None and running.is_rate_limited and slot.limit == 1:
                 pool.pause(running.waits[-1])
                 answered = running.attempt(slot, outcome)
         finally:
@@ -148,6 +152,10 @@ class _RunningCall:
     """The seconds to wait after each attempt that has failed."""
     first_number: int = 0
     """The number of its first slot."""
+    answers_seen: int | None = None
+    """How many calls the endpoint had answered at its previous attempt."""
+    is_rate_limited: bool = False
+    """Its latest attempt got a 429."""
 
     def attempt(self, slot: Slot, outcome: Outcome) -> TimedCall | None:
         """Makes one attempt, and fills in its outcome. Returns None if another is due after a wait."""
@@ -191,19 +199,62 @@ class _RunningCall:
 
     def _handle_failure(self, error: BaseException, slot: Slot, outcome: Outcome) -> None:
         """Adds the wait before the next attempt to `waits`, or raises the error that ends the call."""
-        failure = error
-        if transient := self._find_transient(error):
-            if transient.is_refusal:
-                outcome.overload = "refusals"
-            if transient.rate_limited and (transient.retry_after or 0) <= _MAX_WAIT:
-                outcome.retry_after = transient.retry_after
-            gave_up = self._give_up(error, transient, slot)
-            if gave_up is None:
-                self._add_spend(error, is_last=False)
-                self.waits.append(_choose_wait(transient, len(self.waits)))
-                return
-            failure = gave_up
-            failure.__suppress_context__ = True  # So that no call around this one retries it again.
+        transient = find_transient(error)
+        if transient is None or not self._may_retry(transient):
+            self._fail(error, error)
+        asks_too_much = (transient.retry_after or 0) > _MAX_WAIT
+        is_down = self._refuses_every_call(transient, slot)
+        self.is_rate_limited = transient.rate_limited
+        if self._is_overload(transient):
+            outcome.overload = "refusals"
+        if transient.rate_limited and not asks_too_much:
+            outcome.retry_after = transient.retry_after
+        if not asks_too_much and self._has_retry(transient, slot):
+            self._add_spend(error, is_last=False)
+            self.answers_seen = slot.answers
+            self.waits.append(_choose_wait(transient, len(self.waits)))
+            return
+        outcome.has_given_up = transient.rate_limited or is_down
+        message = self._explain_giving_up(error, transient)
+        gave_up = CallError(message, systemic=transient.systemic or is_down or asks_too_much)
+        gave_up.__suppress_context__ = True  # So that no call around this one retries it again.
+        self._fail(error, gave_up)
+
+    def _may_retry(self, transient: TransientError) -> bool:
+        if self.endpoint.is_function:
+            return transient.is_refusal and self.scope.pool.is_auto
+        return True
+
+    def _is_overload(self, transient: TransientError) -> bool:
+        return transient.rate_limited or (transient.is_refusal and self.scope.pool.is_auto)
+
+    def _refuses_every_call(self, transient: TransientError, slot: Slot) -> bool:
+        """Tells whether the limit is down to one, and nothing was answered since the last attempt."""
+        return self._is_overload(transient) and slot.limit == 1 and slot.answers == self.answers_seen
+
+    def _has_retry(self, transient: TransientError, slot: Slot) -> bool:
+        retried = len(self.waits)
+        if not (self.endpoint.is_patient and self._is_overload(transient)):
+            return retried < self.endpoint.retries
+        if slot.has_answered and (transient.rate_limited or self._refuses_every_call(transient, slot)):
+            return retried < _PATIENT_RETRIES and sum(self.waits) <= _PATIENT_SECONDS
+        return retried < _OVERLOAD_RETRIES
+
+    def _explain_giving_up(self, error: BaseException, transient: TransientError) -> str:
+        message = explain(error)
+        if not isinstance(error, CallError):
+            message = f"the {self.endpoint.key.role} raised {message}."
+        if (transient.retry_after or 0) > _MAX_WAIT:
+            return (
+                f"{message} It asks for a wait of {transient.retry_after:.0f} s, and digline waits "
+                f"{_MAX_WAIT:.0f} s at most. Run again later."
+            )
+        if self.waits:
+            return f"{message} Gave up after {len(self.waits) + 1} attempts."
+        return message
+
+    def _fail(self, error: BaseException, failure: BaseException) -> NoReturn:
+        """Ends the call with `failure`. `error` is what its last attempt raised."""
         self.breaker.record(failure)
         self._add_spend(error, is_last=True)
         if self.scope.describe_failure is None:
@@ -212,38 +263,8 @@ class _RunningCall:
             raise SystemicError(str(failure)) from None
         reason = self.scope.describe_failure(f"the {self.endpoint.key.role}", failure, self.endpoint.timeout)
         if isinstance(failure, CallError):
-            raise failure
+            raise failure  # As it is, since it may carry a trace.
         raise CallError(reason) from None
-
-    def _find_transient(self, error: BaseException) -> TransientError | None:
-        """Returns the failure behind an exception, if the endpoint may be called again for it."""
-        transient = find_transient(error)
-        if transient and self.endpoint.is_function and not (transient.is_refusal and self.scope.pool.is_auto):
-            return None
-        return transient
-
-    def _give_up(self, error: BaseException, transient: TransientError, slot: Slot) -> CallError | None:
-        """Returns the error that ends the call, or None if it has a retry left."""
-        message = explain(error)
-        if not isinstance(error, CallError):
-            message = f"the {self.endpoint.key.role} raised {message}."
-        if transient.retry_after is not None and transient.retry_after > _MAX_WAIT:
-            return CallError(
-                f"{message} It asks for a wait of {transient.retry_after:.0f} s, and digline waits "
-                f"{_MAX_WAIT:.0f} s at most. Run again later.",
-                systemic=True,
-            )
-        # A 503 may be about this case alone, unless other calls were refused too.
-        is_busy = transient.rate_limited or (transient.is_refusal and slot.is_lowered)
-        if is_busy and slot.has_answered and self.endpoint.is_patient:
-            has_retry = len(self.waits) < _PATIENT_RETRIES and sum(self.waits) <= _PATIENT_SECONDS
-        else:
-            has_retry = len(self.waits) < self.endpoint.retries
-        if has_retry:
-            return None
-        if self.waits:
-            message += f" Gave up after {len(self.waits) + 1} attempts."
-        return CallError(message, systemic=transient.systemic or (is_busy and slot.limit == 1))
 
     def _add_spend(self, result: object, *, is_last: bool) -> None:
         """Adds what an attempt cost. A call is counted once, with its last attempt."""
