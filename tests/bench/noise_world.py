@@ -22,15 +22,16 @@ ACCURACY = Accuracy("score", threshold=0.9, tolerance=0.01)
 
 def measure(gate, case, check, sample, fall=0.0):
     """What the engine gives for samples that were all judged, without the wording."""
+    rule = gate.rule_for(case, check)
     scores = []
-    while (missing := gate.count_wanted(case, check, scores) - len(scores)) > 0:
+    while (missing := rule.samples_wanted(scores) - len(scores)) > 0:
         scores += [sample(fall) for _ in range(missing)]
     score = round(math.fsum(scores) / len(scores), DECIMALS)
     return CheckResult(
         status_of(score, check.threshold),
         score,
         samples=tuple(scores),
-        adaptive=gate.is_adaptive(case, check),
+        adaptive=rule.is_adaptive(),
     )
 
 
@@ -95,7 +96,7 @@ class Team:
 
     def decide(self, gate, results):
         rows = [gate.case_row(case, check, results[case].checks[check.key]) for case, check in self.samplers]
-        return rows + [gate.run_row(name, results) for name in self.config.run_rows]
+        return rows + [gate.run_row(name, results) for name in gate.run_rows]
 
     def is_red_without_false_alarms(self, falls):
         """One sample in the baseline and one today, held to the tolerance: a suite with no setting."""

@@ -68,6 +68,14 @@ def test_promoting_its_cases_one_by_one_does_not_lower_the_bar():
     assert Run(suite, {"a": 0.1}, baseline).red == [ROW]
 
 
+@pytest.mark.parametrize("cases", ["abcde", "abc"])
+def test_nor_does_adding_or_removing_a_case_afterwards_hide_that_fall(cases):
+    suite = labelled("abcd")
+    baseline = promote(suite, {"a": 0.1}, promote(suite, {}), only=["a::quality"])
+    row = Run(labelled(cases), {"a": 0.1}, baseline)[ROW]
+    assert (row.outcome, row.change) == ("failed", "worse")
+
+
 def test_promoting_it_promotes_its_cases():
     suite = labelled("abcd")
     run = Run(suite, {"a": 0.1}, promote(suite, {"a": 0.1}, promote(suite, {}), only=[ROW]))

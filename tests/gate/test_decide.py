@@ -1,10 +1,13 @@
 import ast
+import inspect
 from pathlib import Path
 
 import pytest
 
 import digline
 from digline.core import CostBudget, JudgeReply, LlmRubric, Repeated
+from digline.gate.gate import list_kinds
+from digline.gate.spec import GateConfig
 from digline.run import Calibration, Case, Response
 from tests.support.gating import SAMPLED, Quality, Run, after, promote, suite_of
 
@@ -104,7 +107,7 @@ def test_strict_with_no_baseline_makes_every_row_an_error():
     assert {row.outcome for row in Run(suite_of(), {}, strict=True).rows.values()} == {"error"}
 
 
-def test_no_other_module_chooses_an_outcome():
+def test_only_the_table_and_the_kinds_of_row_choose_an_outcome():
     def chooses(call):
         words = [
             *(call.args[2:3] if ast.unparse(call.func) == "Row" else ()),
@@ -120,4 +123,6 @@ def test_no_other_module_chooses_an_outcome():
     calls = (
         (name, node) for name, tree in trees.items() for node in ast.walk(tree) if isinstance(node, ast.Call)
     )
-    assert {name for name, call in calls if chooses(call)} == {"decide.py"}
+    rules, run_rows = list_kinds(GateConfig(false_alarms=0.05))
+    kinds = {Path(inspect.getfile(kind)).name for kind in (*rules, *run_rows)}
+    assert {name for name, call in calls if chooses(call)} - kinds == {"decide.py"}

@@ -10,10 +10,9 @@ from digline.compare.sides import Side
 from digline.compare.table import compare
 from digline.core import Message, PairReply, Pairwise, PiiAbsent, PiiPattern
 from digline.gate.adaptive.allocation import AlphaAllocation
-from digline.gate.adaptive.sign_test import sign_test_p_value
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
-from digline.gate.pairwise import describe_verdicts, warn_of_missing_sign_tests
+from digline.gate.pairwise import describe_verdicts, sign_test_p_value
 from digline.report.run_comparison import compare_run
 from digline.report.side_by_side import SideBySide
 from digline.run import Case, Response
@@ -280,10 +279,10 @@ def test_under_false_alarms_losses_are_dips_and_the_sign_test_is_the_gate(judge)
     assert many.red == [SIGN_TEST]
     assert many[SIGN_TEST].details == ("won 0, tied 3, lost 5: p = 0.031, and it fails at 0.05",)
     assert [each.case for each in many[SIGN_TEST].moved_cases] == [*names(4), "canary"]
-    assert many.gate.notes == ()
-    config, loss = many.gate.config, many["c0::pairwise"]
-    assert list(warn_of_missing_sign_tests(config, [loss, many[SIGN_TEST]])) == []
-    assert list(warn_of_missing_sign_tests(config, [loss])) == [
+    assert many.gate.list_notes([]) == []
+    loss = many["c0::pairwise"]
+    assert many.gate.list_notes([loss, many[SIGN_TEST]]) == []
+    assert many.gate.list_notes([loss]) == [
         f"Warning: only `{SIGN_TEST}` can fail these losses, and it was not run."
     ]
     promoted = many.promoted_over(baseline, [SIGN_TEST])
@@ -295,7 +294,10 @@ def test_under_false_alarms_losses_are_dips_and_the_sign_test_is_the_gate(judge)
 def test_too_few_cases_are_warned_of_and_never_noise_gates_them(judge):
     run = after(paired(judge, names(4), false_alarms="1/20"), {}, dict.fromkeys(names(4), 0.1))
     assert run.red == []
-    assert "can never fail: that takes 5 cases with an approved answer, and it has 4" in run.gate.notes[0]
+    assert (
+        "can never fail: that takes 5 cases with an approved answer, and it has 4"
+        in run.gate.list_notes([])[0]
+    )
     suite = paired(judge, false_alarms="1/20", never_noise=["pairwise"])
     assert after(suite, {}, {"a": 0.1}).red == ["a::pairwise"]
 
@@ -305,9 +307,10 @@ def test_the_cases_own_checks_share_a_sign_test_and_all_alphas_add_up(judge):
     suite = paired(judge, [Case(each, assertions=own) for each in names(8)], Quality(), false_alarms="1/20")
     run = after(suite, {}, dict.fromkeys(names(8), 0.799))
     assert run.red == [SIGN_TEST, "@run::sign_test"]
-    allocation = AlphaAllocation(run.config, run.baseline)
+    allocation = AlphaAllocation(run.gate)
     others = 16 * allocation.row_alpha + 2 * (allocation.run_alpha + allocation.suspects_alpha)
-    assert others + sum(map(allocation.find_sign_test_alpha, run.config.sign_tests)) == pytest.approx(0.05)
+    sign_tests = [run.gate.run_rows[name] for name in ("sign_test[pairwise]", "sign_test")]
+    assert others + sum(test.alpha for test in sign_tests) == pytest.approx(0.05)
 
 
 def count_red_runs(cases, trials, fall=0.0):

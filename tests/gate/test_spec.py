@@ -3,6 +3,7 @@ import re
 import pytest
 
 from digline.core import Contains, CostBudget, IsJson, Mean
+from digline.gate.gate import Gate
 from digline.run import Case
 from tests.support.gating import PROMISED, SAMPLED, Quality, Run, suite_of
 
@@ -67,5 +68,5 @@ def test_rows_keep_their_declared_order_and_are_told_apart():
 def test_a_run_wide_row_needs_only_the_cases_that_it_counts():
     cases = [Case("a", group="x"), "b", Case("c", canary=True), Case("d", suspended="storm")]
     config = Run(suite_of(cases, Quality(), Mean("quality", 0.5, 0.1, by_group=True), **PROMISED), {}).config
-    needs = {row: list(config.inputs_of(row)) for row in config.run_rows}
+    needs = {name: list(row.inputs()) for name, row in Gate(config).run_rows.items()}
     assert needs == {"mean": ["a", "b"], "mean[group=x]": ["a"], "drift[quality]": ["a", "b"], "baseline": []}

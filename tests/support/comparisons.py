@@ -156,7 +156,7 @@ def triage():
     }
     gate = Gate(config, BaselineLookup(baseline))
     rows = [gate.case_row(case, agrees, result.checks[agrees.key]) for case, result in results.items()]
-    rows += [gate.run_row(name, results) for name in config.run_rows]
+    rows += [gate.run_row(name, results) for name in gate.run_rows]
     return compare(structs.replace(INFO, name="triage"), config, gate.lookup, rows, results)
 
 

@@ -6,6 +6,7 @@ from digline.engine.plan import choose_concurrency, plan_run
 from digline.engine.settings import Settings
 from digline.engine.worker import SuiteWorker, WorkerContext
 from digline.gate.build_spec import build_spec
+from digline.gate.gate import Gate
 from digline.run.case import RUN
 
 
@@ -13,7 +14,7 @@ def run_in(coordinator, loaded, *, only=None, set_up=TargetSetup, stop_after=Non
     """Runs and reports the rows whose `case::name` passes `only`. Stops dead after `stop_after` cases."""
     spec, settings = build_spec(loaded), coordinator.settings
     names = {case: [check.row_name for check in spec.config.checks_of(case)] for case in spec.config.cases}
-    names[RUN] = spec.config.run_rows
+    names[RUN] = list(Gate(spec.config).run_rows)
     if only:
         names = {case: kept for case in names if (kept := [n for n in names[case] if only(f"{case}::{n}")])}
     concurrency = choose_concurrency(loaded, settings)

@@ -81,7 +81,7 @@ class Run:
             for case in config.cases
             for check in config.checks_of(case)
         ]
-        rows += [gate.run_row(name, self.results) for name in config.run_rows]
+        rows += [gate.run_row(name, self.results) for name in gate.run_rows]
         return {row.label: row for row in rows}
 
     def __getitem__(self, label):

@@ -10,10 +10,9 @@ from digline.cli.common import ChosenSuite, explain_partial, print_json, print_t
 from digline.cli.run_verbs import check_report_suffix, print_comparison
 from digline.compare.table import Table
 from digline.core.errors import Refusal
-from digline.core.wording import join_names, pluralize
+from digline.core.wording import join_names
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate, GateMode
-from digline.gate.pairwise import drop_incomparable
 from digline.gate.promotion import decide_rows, plan_promotion
 from digline.gate.rows import Row
 from digline.report import render
@@ -82,12 +81,7 @@ def _report_runs(suite: ChosenSuite, runs: list[StoredRun]) -> list[SuiteReport]
 def _compare_with_first(suite: ChosenSuite, run: StoredRun, first: BaselineLookup) -> SuiteReport:
     gate = Gate(run.spec.config, first, GateMode(accept_suite_changes=True))
     rows = decide_rows(gate, run.results)
-    comparable = drop_incomparable(gate.config, rows)
-    notes = []
-    if left_out := len(rows) - len(comparable):
-        notes.append(
-            f"Left out: {pluralize(left_out, '`Pairwise` row')} not judged against the first run's answers."
-        )
+    comparable, notes = gate.approved.drop_incomparable(rows)
     return suite.build_report(run, gate, comparable, notes)
 
 

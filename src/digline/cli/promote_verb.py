@@ -11,7 +11,6 @@ from digline.cli.common import ChosenSuite, explain_partial, print_json, print_t
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
-from digline.gate.pairwise import describe_replaced_answers
 from digline.gate.promotion import Obstacle, Promotion, plan_promotion
 from digline.gate.rows import Row
 from digline.report.commands import describe_live_cost, format_live_command
@@ -167,7 +166,7 @@ def _print_written(written: WrittenBaseline, promotion: Promotion, known_failure
     else:
         for row in known_failures:
             print_text(f"  accepted as a known failure: {to_one_line(row.label)}")
-    for sentence in describe_replaced_answers(promotion.replaced_approvals):
+    for sentence in promotion.describe_replaced():
         print_text(f"  {to_one_line(sentence)}")
 
 

@@ -20,6 +20,7 @@ from digline.core.aggregates import Aggregate, CaseScore
 from digline.core.checks.budgets import budget_score
 from digline.core.verdict import at_least
 from digline.gate.aggregate_calculator import AggregateCalculator
+from digline.gate.gate import Gate
 from digline.gate.paired import PairedDifference, Tally, compare_jackknifed, compare_paired
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec
@@ -319,20 +320,21 @@ class ColumnScorer:
 
 def _count_failed_rows(side: Side) -> Counter[tuple[Subject, str | None]]:
     """Counts the rows that the gate failed on each line, over all cases and by group."""
-    return Counter(chain.from_iterable(_find_lines_of_row(side, row) for row in side.failed_rows))
+    gate = Gate(side.config)
+    return Counter(chain.from_iterable(_find_lines_of_row(gate, row) for row in side.failed_rows))
 
 
-def _find_lines_of_row(side: Side, row: Row) -> set[tuple[Subject, str | None]]:
+def _find_lines_of_row(gate: Gate, row: Row) -> set[tuple[Subject, str | None]]:
     """Returns the lines that are worked out from the same results as a row, each with its group."""
-    config = side.config
-    if row.is_run_wide and (aggregate := config.find_aggregate(row.name)):
+    config = gate.config
+    if (aggregate := row.check) and aggregate.over:
         name = aggregate.row_name.removesuffix(f"[group={aggregate.group}]")
         return {(Subject(name, "aggregate"), None), (Subject(name, "aggregate"), aggregate.group)}
 
     checks: set[CheckSpec] = set()
     group = None
     if row.is_run_wide:
-        for of_case in config.inputs_of(row.name).values():
+        for of_case in gate.run_rows[row.name].inputs().values():
             checks.update(of_case)
     elif row.check:
         checks.add(row.check)

@@ -30,6 +30,8 @@ from digline.engine.settings import Settings
 from digline.engine.traits import COMMON_TRAITS
 from digline.gate import decide
 from digline.gate.build_spec import build_check_specs
+from digline.gate.fixed import FixedRule
+from digline.gate.protocols import RowTerms
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec
 from digline.run.case import Case
@@ -139,11 +141,11 @@ class ExpectationRunner:
 
 
 def _decide_row(case: Case, check: CheckSpec, now: CheckResult) -> Row:
-    decision = decide.decide(check, now, None, None, decide.RowFlags())
+    terms = RowTerms(case.id, check, tolerance=check.tolerance)
     # Every vote is required, even without `strict`: a test has no summary that would say what was left out.
-    if decision.outcome != "error" and now.unjudged_samples:
-        decision = decide.error_in_samples(now.unjudged_samples, _NAME)
-    return Row(case.id, check.row_name, *decision, check, now, None, check.tolerance)
+    if now.score is not None and now.unjudged_samples:
+        return terms.make_row(decide.error_in_samples(now.unjudged_samples, _NAME), now)
+    return FixedRule(terms).decide(now)
 
 
 def _run_outside_event_loop(run: Callable[[], CaseResult]) -> CaseResult:

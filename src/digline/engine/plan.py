@@ -9,7 +9,7 @@ from digline.core.digest import digest
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.engine.settings import DEFAULT_CONCURRENCY, Settings
-from digline.gate.gate import GateMode
+from digline.gate.gate import Gate, GateMode
 from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteSpec
 from digline.run.case import RUN, list_recorded
 from digline.run.files import read_text
@@ -130,8 +130,9 @@ def plan_run(
     skipped_rows: int = 0,
 ) -> RunPlan:
     """`skipped_rows` counts further rows that the caller will report without running them."""
-    config, run_rows = spec.config, selected.get(RUN, ())
-    whole = len(run_rows) == len(config.run_rows) and all(
+    config = spec.config
+    run_rows = selected.get(RUN, ())
+    whole = len(run_rows) == len(Gate(config).run_rows) and all(
         case.suspended or len(selected.get(case_id, ())) == len(config.checks_of(case_id))
         for case_id, case in config.cases.items()
     )
@@ -159,8 +160,9 @@ def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, 
         for case, names in selected.items()
         if case != RUN and not config.cases[case].suspended
     }
-    for row in selected.get(RUN, ()):
-        for case, checks in config.inputs_of(row).items():
+    run_rows = Gate(config).run_rows
+    for name in selected.get(RUN, ()):
+        for case, checks in run_rows[name].inputs().items():
             needs[case] = tuple(dict.fromkeys((*needs.get(case, ()), *(check.key for check in checks))))
     distinct = {keys: keys for keys in needs.values()}  # Most cases need the same, which is then held once.
     return {case: distinct[keys] for case, keys in needs.items()}

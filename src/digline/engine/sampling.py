@@ -118,7 +118,8 @@ class Sampler:
 
     def _count_wanted(self, samples: CheckSamples, stored: ReusableCalls) -> int:
         scores = [sample.verdict.score.score for sample in samples.taken]
-        wanted = self._gate.count_wanted(samples.case.id, samples.check, scores, as_run=stored.adaptive)
+        rule = self._gate.rule_for(samples.case.id, samples.check)
+        wanted = rule.samples_wanted(scores, replay_sampling=stored.adaptive)
         if not (stored.replay_error and stored.answers):
             return wanted
         # A replay does without further samples that its run did not take. The gate says if too few are left.
@@ -127,7 +128,8 @@ class Sampler:
         return min(wanted, max(least, available))
 
     def _is_adaptive(self, samples: CheckSamples, stored: ReusableCalls) -> bool:
-        return self._gate.is_adaptive(samples.case.id, samples.check, as_run=stored.adaptive)
+        rule = self._gate.rule_for(samples.case.id, samples.check)
+        return rule.is_adaptive(replay_sampling=stored.adaptive)
 
     def _take_sample(
         self, progress: _Progress, number: int, wanting: Sequence[CheckSamples]

@@ -139,17 +139,16 @@ class SuiteRun:
         target, judges = CallRange(), CallRange()
         for case, keys in self.plan.checks_by_case.items():
             checks = [check for check in self.gate.config.checks_of(case) if check.key in keys]
-            lows, highs = zip(*(self.gate.plan_samples(case, check) for check in checks), strict=True)
+            rules = [self.gate.rule_for(case, check) for check in checks]
+            lows, highs = zip(*(rule.plan_samples() for rule in rules), strict=True)
             stored = len(self.reuse.cases[case].answers) if case in self.reuse.cases else 0
             per_sample = 0 if self.gate.config.cases[case].calibration else self.plan.turns.get(case, 1)
             target.least += max(0, max(lows) - stored) * per_sample
             target.most += max(0, max(highs) - stored) * per_sample
-            for check, low, high in zip(checks, lows, highs, strict=True):
-                if check.pairwise:  # Both orders, for each answer that differs from the approved one.
-                    judges.most += 0 if self.gate.approved.find(case) is None else 2 * high
-                elif check.judge:
-                    judges.least += low * check.repeats
-                    judges.most += (max(low, stored) if self.settings.replay else high) * check.repeats
+            for rule in rules:
+                least, most = rule.plan_judge_calls(stored if self.settings.replay else None)
+                judges.least += least
+                judges.most += most
         return target, judges
 
     def open_writer(self) -> RunWriter:
@@ -289,7 +288,7 @@ class SuiteRun:
         # Workers report in any order, and no stored byte may depend on that.
         config = self.gate.config
         declared = [(case, check.row_name) for case in config.cases for check in config.checks_of(case)]
-        declared += [(RUN, name) for name in config.run_rows]
+        declared += [(RUN, name) for name in self.gate.run_rows]
         return [self._rows[key] for key in declared if key in self._rows]
 
     def _close_writer(self, rows: list[Row], end: RunEnd) -> None:

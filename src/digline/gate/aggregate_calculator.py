@@ -1,6 +1,6 @@
 """Computes an aggregate's score and its cases' weights, from results or from baseline entries."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,14 +10,12 @@ from digline.core.classification import Classification, ClassPair, choose_wrong_
 from digline.core.digest import digest
 from digline.core.verdict import Verdict
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.decide import fail_on_any_sample
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.statistics import Scored
-from digline.run.results import CaseResult, CheckResult
+from digline.run.results import CheckResult
 
-RowResults = Sequence[tuple[str, CheckSpec, CheckResult]]
-
-_BEST, _WORST = CheckResult("pass", 1.0), CheckResult("fail", 0.0)
+_BEST = CheckResult("pass", 1.0)
+_WORST = CheckResult("fail", 0.0)
 
 
 @dataclass(frozen=True)
@@ -68,9 +66,6 @@ class AggregateCalculator:
     def digest_of(self, cases: Iterable[str]) -> str:
         return digest([self.over.key, {case: self.config.cases[case].digest for case in cases}])
 
-    def select_results(self, case_results: Mapping[str, CaseResult]) -> dict[str, CheckResult]:
-        return select_check_results(self.config, self.over, self.cases, case_results)
-
     def select_entries(self, baseline: Baseline) -> dict[str, BaselineEntry]:
         found = {case: baseline.entry(case, self.config.cases[case].digest, self.over) for case in self.cases}
         return {case: entry for case, entry in found.items() if entry}
@@ -108,10 +103,12 @@ class AggregateCalculator:
         return self.aggregate.compute(self.to_case_score(case, scored.get(case)) for case in cases)
 
     def to_case_score(self, case_id: str, found: Scored | None) -> CaseScore:
-        case, said = self.config.cases[case_id], None
-        status, score = (found.status, found.score) if found else (None, None)
+        case = self.config.cases[case_id]
+        status = found.status if found else None
+        score = found.score if found else None
+        said = None
         if found and status == "fail" and self.check.metric:
-            known = [each if each in self._classes else None for each in found.predictions]
+            known = [name if name in self._classes else None for name in found.predictions]
             said = choose_wrong_prediction(case.class_name, known)
         is_calibration = case.calibration is not None
         return CaseScore(case.label, status, score, case.canary, is_calibration, case.class_name, said)
@@ -119,21 +116,3 @@ class AggregateCalculator:
     @cached_property
     def _classes(self) -> frozenset[str]:
         return self.config.classes & (self.other_classes or self.config.classes)
-
-
-def select_row_results(config: GateConfig, run_row: str, results: Mapping[str, CaseResult]) -> RowResults:
-    """Returns the case, the check and the result of each row that a row under `@run` is computed from."""
-    return [
-        (case, check, select_check_results(config, check, [case], results)[case])
-        for case, checks in config.inputs_of(run_row).items()
-        for check in checks
-    ]
-
-
-def select_check_results(
-    config: GateConfig, check: CheckSpec, cases: Iterable[str], results: Mapping[str, CaseResult]
-) -> dict[str, CheckResult]:
-    """Returns one check's result on each case. A case that did not run is an error, never left out."""
-    missing = CheckResult("error")
-    found = ((case, results[case].checks.get(check.key) if case in results else None) for case in cases)
-    return {case: fail_on_any_sample(config, check, result or missing) for case, result in found}

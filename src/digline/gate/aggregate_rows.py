@@ -1,4 +1,4 @@
-"""Decides an aggregate's row from its cases' results.
+"""An aggregate's row, which is decided from its cases' results.
 
 The threshold applies to the score over all of today's cases. The comparison with the baseline uses only the
 cases that both sides have, so that adding or removing cases can neither hide a fall nor look like one.
@@ -6,7 +6,7 @@ cases that both sides have, so that adding or removing cases can neither hide a 
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from typing import Self
 
 from msgspec import structs
 
@@ -18,29 +18,56 @@ from digline.gate.aggregate_calculator import AggregateCalculator
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.class_table import ClassTable, build_class_table
 from digline.gate.decide import Movement, RowFlags, decide, error, error_in_cases, skip
+from digline.gate.draft import Draft
+from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
 from digline.gate.rows import MovedCase, Row, format_score
+from digline.gate.spec import CheckSpec
 from digline.gate.statistics import MeanChange, Scored, score_variance, status_variance
 from digline.run.case import RUN
 from digline.run.results import CheckResult
 
 
-def decide_aggregate_row(
-    calculator: AggregateCalculator,
-    results: Mapping[str, CheckResult],
-    baseline: Baseline | None,
-    strict: bool,
-) -> Row:
-    now = calculator.compute_result(results)
-    if row := find_unscored_row(calculator, results, now):
+class AggregateRow(RunRow):
+    """For results in which every case has all its samples."""
+
+    def __init__(self, gate: GateContext, check: CheckSpec) -> None:
+        self.gate = gate
+        self.name = check.row_name
+        self.check = check
+        self.over = gate.config.checks_by_key.get(check.over or "")
+        self.calculator = AggregateCalculator(gate.config, check)
+
+    @classmethod
+    def list_for(cls, gate: GateContext) -> list[Self]:
+        return [cls(gate, check) for check in gate.config.aggregates]
+
+    def inputs(self) -> Inputs:
+        return dict.fromkeys(self.calculator.cases, (self.calculator.over,))
+
+    def decide(self, results: RowResults) -> Row:
+        calculator = self.calculator
+        baseline = self.gate.baseline
+        by_case = {case: result for case, _, result in results}
+        now = calculator.compute_result(by_case)
+        if row := find_unscored_row(calculator, by_case, now):
+            return row
+
+        entries = calculator.select_entries(baseline) if baseline else {}
+        compared = calculator.against(baseline)
+        is_whole = len(entries) == len(by_case) and compared is calculator
+        today = now.score if is_whole else compared.compute_score(by_case, entries)
+        standard_error = _compute_standard_error(calculator, entries, by_case)
+        row = decide_scored_row(calculator, now, today, entries, baseline, self.gate.strict, standard_error)
+        row.moved_cases = find_moved_cases(calculator, entries, by_case)
+        row.class_table = tabulate_classes(calculator, baseline, entries, by_case)
         return row
-    entries = calculator.select_entries(baseline) if baseline else {}
-    compared = calculator.against(baseline)
-    is_whole = len(entries) == len(results) and compared is calculator
-    today = now.score if is_whole else compared.compute_score(results, entries)
-    standard_error = _compute_standard_error(calculator, entries, results)
-    row = decide_scored_row(calculator, now, today, entries, baseline, strict, standard_error)
-    table = tabulate_classes(calculator, baseline, entries, results)
-    return replace(row, moved_cases=find_moved_cases(calculator, entries, results), class_table=table)
+
+    def accept(self, row: Row, draft: Draft, *, afresh: bool = False) -> None:
+        """Records its cases too, since a later run compares with their entries."""
+        assert row.now, "a row that was not judged is never accepted"
+        for case, check, now in self.select_results(draft.results):
+            draft.record_case(case, check, now, afresh=afresh)
+        draft.record_aggregate(self.calculator.check, self.calculator.cases_digest, row.now, afresh=afresh)
 
 
 def find_unscored_row(
@@ -48,12 +75,11 @@ def find_unscored_row(
 ) -> Row | None:
     """Returns the row of an aggregate that has no score to be trusted, or else None."""
     if errored := [case for case, result in results.items() if result.status == "error"]:
-        decision, now = (
-            error_in_cases(errored, len(results)),
-            structs.replace(now, status="error", score=None),
-        )
+        decision = error_in_cases(errored, len(results))
+        now = structs.replace(now, status="error", score=None)
     elif now.score is None:
-        decision = skip(why) if (why := _explain_empty_group(calculator, results)) else error()
+        why = _explain_empty_group(calculator, results)
+        decision = skip(why) if why else error()
     else:
         return None
     check = calculator.check
@@ -73,17 +99,21 @@ def decide_scored_row(
     check = calculator.check
     tolerance = baseline.tolerance(check) if baseline else check.tolerance
     before = _find_accepted_entry(calculator, entries, baseline)
-    if before is None or today is None:
-        before = moved = mean_change = None
-    else:
-        mean_change = None if standard_error is None else MeanChange(today - before.score, standard_error)
-        moved = Movement(before.score - today, tolerance, mean_change)
+    moved = None
+    if today is None:
+        before = None
+    elif before:
+        moved = Movement(before.score - today, tolerance)
+        if standard_error is not None:
+            moved.mean_change = MeanChange(today - before.score, standard_error)
     decision = decide(check, now, before, moved, RowFlags(strict=strict))
     row = Row(RUN, check.row_name, *decision, check, now, before, tolerance)
     if before and today is not None and before.case_digest != calculator.cases_digest:
         shared = f"compared over the {pluralize(len(entries), 'case')} that the baseline has too"
         row.details = (f"{shared}: {format_score(today)} now, {format_score(before.score)} then",)
-    return replace(row, interval=mean_change.interval) if mean_change else row
+    if moved and moved.mean_change:
+        row.interval = moved.mean_change.interval
+    return row
 
 
 def _find_accepted_entry(
@@ -148,13 +178,14 @@ def _compute_prediction_variance(calculator: AggregateCalculator, scored: Mappin
         return 0.0
     pairs = calculator.pair_classes(scored)
     false_positive = calculator.aggregate.compute_weights(list(pairs.values())).mean_false_positive
-    shares = (
-        wrong.count(choose_wrong_prediction(name, wrong)) / len(wrong)
-        for case, (name, said) in pairs.items()
-        if said != name and (wrong := [each for each in scored[case].predictions if each != name])
-    )
+    variances = []
+    for case, (expected, predicted) in pairs.items():
+        misses = [prediction for prediction in scored[case].predictions if prediction != expected]
+        if predicted != expected and misses:
+            share = misses.count(choose_wrong_prediction(expected, misses)) / len(misses)
+            variances.append(share * (1 - share))
     # Another choice takes a false positive from one class, and may give one to another.
-    return 2 * false_positive**2 * math.fsum(share * (1 - share) for share in shares)
+    return 2 * false_positive**2 * math.fsum(variances)
 
 
 def _lacks_predictions(scored: Scored) -> bool:

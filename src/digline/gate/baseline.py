@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
+from msgspec import structs
 
 from digline.core.checks.budgets import budget_score
 from digline.core.verdict import status_of
@@ -31,7 +32,7 @@ class BaselineEntry(Record):
     predictions: tuple[str | None, ...] = ()
     """One for each of `answer_scores`. Empty if no `Classification` counted it when it was accepted."""
     masked: tuple[str, ...] = ()
-    """For `Pairwise`: the names of the PII patterns that masked part of the approved answer."""
+    """If its check approves an answer: the names of the PII patterns that masked part of that answer."""
 
     @property
     def key(self) -> str:
@@ -41,6 +42,14 @@ class BaselineEntry(Record):
     def answer_scores(self) -> tuple[float, ...]:
         """One score for each answer. A judge's votes on a single answer say nothing of the target's noise."""
         return self.samples if self.samples and not self.votes else (self.score,)
+
+    def score_under_cap(self, cap: float | None) -> Self:
+        """Returns a budget's entry as it scores under today's cap, and any other as it is."""
+        if cap is None or not self.measured:
+            return self
+        # The status stays as accepted: a tighter cap must not make a known failure that nobody approved.
+        scores = tuple(budget_score(measured, cap) for measured in self.measured)
+        return structs.replace(self, score=min(scores), samples=scores if self.samples else ())
 
     def is_outdated(self, config: GateConfig, check: CheckSpec) -> bool:
         """Tells whether the threshold has moved across this score, which no test for a change would see."""
@@ -71,27 +80,27 @@ class Baseline:
         entry = of_case.get(check.key) if of_case else None
         if entry is None or entry.case_digest != case_digest:
             return None
-        if check.cap is None or not entry.measured:
-            return entry
-        # The status stays as accepted: a tighter cap must not make a known failure that nobody approved.
-        scores = tuple(budget_score(measured, check.cap) for measured in entry.measured)
-        return msgspec.structs.replace(entry, score=min(scores), samples=scores if entry.samples else ())
+        return entry.score_under_cap(check.cap)
 
     def approved_answer(self, config: GateConfig, case_id: str) -> str | None:
         """Returns the kept answer, if it was given to today's version of the case."""
         entries = self.entries.get(case_id, {})
-        # Only the rows of `Pairwise` checks replace the answer of a case that has any.
-        pairwise = [entries[each.key] for each in config.approving_checks_of(case_id) if each.key in entries]
-        versions = {entry.case_digest for entry in pairwise or entries.values()}
+        # Where a case has checks that approve its answer, only their rows replace it.
+        approving = [
+            entries[check.key] for check in config.approving_checks_of(case_id) if check.key in entries
+        ]
+        versions = {entry.case_digest for entry in approving or entries.values()}
         return self.answers.get(case_id) if versions == {config.cases[case_id].digest} else None
 
     def tolerance(self, check: CheckSpec, case_id: str | None = None) -> float:
         """Returns the stricter of the accepted tolerance and today's."""
         if not check.tolerance:
             return 0.0
-        case = self.config.cases.get(case_id) if case_id else None
-        own = (each for each in (case.checks if case else ()) if each.key == check.key)
-        accepted = self.config.checks_by_key.get(check.key) or next(own, check)
+        accepted = self.config.checks_by_key.get(check.key)
+        if accepted is None and case_id and case_id in self.config.cases:
+            accepted = next((own for own in self.config.cases[case_id].checks if own.key == check.key), None)
+        if accepted is None:
+            return check.tolerance
         return min(accepted.tolerance, check.tolerance)
 
 

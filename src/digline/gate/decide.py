@@ -1,27 +1,25 @@
-"""Chooses the outcome of every row. No other module does.
+"""The table of outcomes, which the kinds of row share.
 
-`decide` is the table for a row that has a score. The other functions cover rows that have none, drift rows,
-`@run::baseline`, and falls that sampling did not confirm. Callers work out the facts, and pass them in.
+`decide` is the table for a row that has a score. The other functions cover rows that have none, drifts, and
+moves that sampling did not confirm. Callers work out the facts, and pass them in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from digline.core.checks.judged import TIE
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineEntry
 from digline.gate.rows import Change, Code, Outcome, Row, format_score
-from digline.gate.spec import CalibrationRange, CheckSpec, GateConfig
+from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.statistics import MeanChange, mean
 from digline.run.results import CheckResult
 
 TOO_FEW_SAMPLES = "this run took too few samples to judge it against this baseline. Run the suite again."
 _COUNTED_ONLY = "counted only: the aggregates are the gate"
-_LOST = "lost to the approved answer in both orders"
 
 
 class Decision(NamedTuple):
@@ -40,6 +38,10 @@ UNDECLARED_BASELINE = Decision(
     "undeclared_baseline",
 )
 """No promotion accepts this: the name may be misspelt, and the baseline would be lost."""
+
+NOT_IN_BASELINE = Decision(
+    "failed", "new", "passes, but is not in the baseline, as --digline-strict requires"
+)
 
 
 @dataclass(slots=True)
@@ -63,14 +65,13 @@ class Movement:
         return self.past_tolerance and (mean is None or (mean.is_real and mean.change * self.fall < 0))
 
 
-@dataclass(slots=True)
-class RowFlags:
+class RowFlags(NamedTuple):
     """What bears on a row's outcome besides its scores."""
 
     canary: bool = False
-    calibration: CalibrationRange | None = None
     counted_only: bool = False
     strict: bool = False
+    fails_on_any_sample: bool = False
 
 
 def apply(decision: Decision, row: Row, **fields: Any) -> Row:
@@ -82,10 +83,11 @@ def error(why: str = "could not be judged", code: Code | None = None) -> Decisio
     return Decision("error", "not_judged", why, code)
 
 
-def error_in_cases(errored: Sequence[str], cases: int) -> Decision:
-    """For a row that needs all its cases."""
-    how_many = f"{pluralize(len(errored), 'case')} of {cases:,}"
-    return error(f"{how_many} could not be judged: {join_names(errored, 5)}")
+def error_in_cases(errored: Iterable[str], cases: int) -> Decision:
+    """For a row that needs all its cases. `errored` may name a case more than once."""
+    distinct = list(dict.fromkeys(errored))
+    how_many = f"{pluralize(len(distinct), 'case')} of {cases:,}"
+    return error(f"{how_many} could not be judged: {join_names(distinct, 5)}")
 
 
 def error_in_samples(count: int, required_by: str = "--digline-strict") -> Decision:
@@ -119,36 +121,12 @@ def decide(
 ) -> Decision:
     if now.score is None:
         return error()
-    if flags.calibration:
-        return _decide_calibration(now.score, flags.calibration, before)
     decision = _decide_against_baseline(check, now, before, moved, flags.canary)
     if flags.counted_only and decision.outcome in ("failed", "xfail"):
         return Decision("xfail" if now.status == "fail" else "passed", decision.change, _COUNTED_ONLY)
     if flags.strict and decision.outcome == "passed":
         return _decide_strictly(before, decision.change, flags.counted_only)
     return decision
-
-
-def decide_pairwise(decision: Decision, now: CheckResult) -> Decision:
-    """Amends `decide` for a `Pairwise` row, which can be worse than the approved answer with no entry."""
-    if now.status != "fail":
-        return decision
-    mean_of = f"; the mean of {len(now.samples)} samples is {format_score(now.score or 0)}"
-    return Decision("failed", "worse", _LOST + (mean_of if now.samples else ""), "lost_to_approved_answer")
-
-
-def decide_pairwise_under_noise(score: float, before: BaselineEntry | None, strict: bool) -> Decision:
-    """Under `false_alarms`, a single win or loss shows nothing. The sign test is the gate."""
-    if strict and before is None:
-        return _decide_strictly(None, "new", counted_only=False)
-    if score < TIE:
-        return Decision("passed", "dip", f"{_LOST}; the sign test is the gate", "lost_to_approved_answer")
-    return Decision("passed", "new" if before is None else "within_noise" if score > TIE else "unchanged")
-
-
-def decide_pairwise_promotion(*, has_baseline: bool) -> Decision:
-    """For a sign test that is being promoted. No judge was asked, so it has nothing to count."""
-    return Decision("passed", "unchanged" if has_baseline else "new")
 
 
 def decide_unconfirmed_fall(before: BaselineEntry | None, why: str) -> Decision:
@@ -158,30 +136,22 @@ def decide_unconfirmed_fall(before: BaselineEntry | None, why: str) -> Decision:
 
 def decide_unconfirmed_rise(outcome: Outcome, change: Change, why: str) -> Decision:
     """A rise that may be noise is not called better, nor failed by `--digline-strict`."""
-    if outcome == "failed" and change == "better":
+    if change != "better":
+        return Decision(outcome, change, why)
+    if outcome == "failed":
         return Decision("passed", "within_noise")
-    return Decision(outcome, "within_noise" if change == "better" else change, why)
+    return Decision(outcome, "within_noise", why)
 
 
 def decide_drift(change: float, floor: float, fall: str, *, confirmed: bool, counted_only: bool) -> Decision:
     """`change` is that of the mean over all cases. `fall` describes a significant fall, if there is one."""
+    if fall and counted_only:
+        return Decision("passed", "worse", _COUNTED_ONLY)
     if fall:
-        return (
-            Decision("passed", "worse", _COUNTED_ONLY) if counted_only else Decision("failed", "worse", fall)
-        )
+        return Decision("failed", "worse", fall)
     if confirmed:
         return Decision("passed", "better")
     return Decision("passed", "unchanged" if at_least(floor, abs(change)) else "within_noise")
-
-
-def decide_suite_changes(changes: int, *, has_baseline: bool, promoting: bool) -> Decision:
-    """For `@run::baseline`."""
-    if changes:
-        why = f"the suite has {pluralize(changes, 'change')} that the baseline has not accepted"
-        return Decision("failed", "worse", why)
-    if has_baseline:
-        return Decision("passed", "unchanged")
-    return Decision("passed" if promoting else "skipped", "new", "no baseline yet, so only thresholds gate")
 
 
 def fail_on_any_sample(config: GateConfig, check: CheckSpec, now: CheckResult) -> CheckResult:
@@ -193,29 +163,30 @@ def fail_on_any_sample(config: GateConfig, check: CheckSpec, now: CheckResult) -
     return structs.replace(now, status="fail", score=round(mean(now.samples), DECIMALS))
 
 
-def _decide_calibration(score: float, allowed: CalibrationRange, before: BaselineEntry | None) -> Decision:
-    if at_least(score, allowed.low) and at_least(allowed.high, score):
-        return Decision("passed", "unchanged" if before else "new")
-    limits = f"{format_score(allowed.low)} to {format_score(allowed.high)}"
-    return error(f"the judge is out of calibration: {format_score(score)} is outside {limits}")
-
-
 def _decide_against_baseline(
     check: CheckSpec, now: CheckResult, before: BaselineEntry | None, moved: Movement | None, canary: bool
 ) -> Decision:
     failing = now.status == "fail"
     if before is None or moved is None:
-        return Decision("failed", "new", _describe_miss(check, now)) if failing else Decision("passed", "new")
+        if failing:
+            return Decision("failed", "new", _describe_miss(check, now))
+        return Decision("passed", "new")
     if canary and moved.past_tolerance:
         why = f"the canary moved by {_describe_move(moved)}: the model may have changed"
         return Decision("failed", "worse", why)
     if failing and before.status == "pass":
         return Decision("failed", "worse", _describe_miss(check, now))
     if moved.is_real and moved.fall > 0:
-        sampled = moved.mean_change
-        noise = f" and the noise of {format_score(sampled.noise)}" if sampled and sampled.error else ""
-        return Decision("failed", "worse", f"fell by {_describe_move(moved)}{noise}")
-    change: Change = "better" if moved.is_real else "within_noise" if moved.past_tolerance else "unchanged"
+        why = f"fell by {_describe_move(moved)}"
+        if moved.mean_change and moved.mean_change.error:
+            why += f" and the noise of {format_score(moved.mean_change.noise)}"
+        return Decision("failed", "worse", why)
+
+    change: Change = "unchanged"
+    if moved.is_real:
+        change = "better"
+    elif moved.past_tolerance:
+        change = "within_noise"
     if failing:
         return Decision("xfail", change, "a known failure, accepted in the baseline")
     return Decision("passed", "better" if before.status == "fail" else change)
@@ -223,7 +194,7 @@ def _decide_against_baseline(
 
 def _decide_strictly(before: BaselineEntry | None, change: Change, counted_only: bool) -> Decision:
     if before is None:
-        return Decision("failed", change, "passes, but is not in the baseline, as --digline-strict requires")
+        return NOT_IN_BASELINE
     if before.status == "fail" and not counted_only:
         why = "a known failure now passes, and --digline-strict wants that promoted"
         return Decision("failed", change, why)

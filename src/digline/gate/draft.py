@@ -125,9 +125,14 @@ class Draft:
             texts = [answer.text for answer in result.evidence.answers if answer.text is not None]
             self._answers[case] = texts[0]
 
-    def accept_suite_changes(self) -> None:
-        """Has the finished baseline take today's config, and drop the entries that no longer apply."""
+    def accept_suite_changes(self, run_keys: set[str]) -> None:
+        """Has the finished baseline take today's config, and drop the entries that no longer apply.
+
+        `run_keys` are those under which today's rows under `@run` have their entries.
+        """
         self._takes_todays_config = True
+        for key in self._aggregates.keys() - run_keys:
+            del self._aggregates[key]
 
     def finish(self) -> Baseline:
         if self._takes_todays_config:
@@ -140,8 +145,6 @@ class Draft:
         for case in self.config.cases:
             if live_entries := self._select_live_entries(case):
                 entries[case] = live_entries
-        aggregate_keys = {check.key for check in self.config.aggregates}
-        aggregates = {key: entry for key, entry in self._aggregates.items() if key in aggregate_keys}
         answers = {}
         if self._spec.keep_answers:
             answers = {case: text for case, text in self._answers.items() if case in entries}
@@ -150,7 +153,7 @@ class Draft:
             self._spec.info.file,
             self.config,
             entries,
-            aggregates,
+            self._aggregates,
             answers,
             reported or self.old.reported_config,
             rates or self.old.rates,

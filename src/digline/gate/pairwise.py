@@ -1,36 +1,235 @@
-"""Holds the results of `Pairwise` checks against the answers that a baseline approves.
+"""The rows of `Pairwise` checks, which are judged against the answers that a baseline approves.
 
 Unlike any other score, a pairwise one means something only beside the answer that it was judged against. So a
 result names that answer by its digest, and counts only while the baseline still approves it. The baseline's
 own entry is always the tie of the approved answer with itself.
+
+Under `false_alarms` the gate is a sign test. Two equally good answers often have a winner, so one loss shows
+nothing. But if the system is unchanged, a case's approved answer and today's are two samples of one
+distribution, and the judge sees them in both orders. Each case is then as likely to win as to lose, and among
+the cases that did either, the number of losses is binomial. That holds only while neither sample is chosen by
+how it looks, so each case takes one.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from msgspec import structs
 
 from digline.core.checks.judged import TIE
 from digline.core.digest import digest
-from digline.core.verdict import PAIRS_FLIPPED, PAIRS_JUDGED
+from digline.core.verdict import DECIMALS, PAIRS_FLIPPED, PAIRS_JUDGED
 from digline.core.wording import join_names, pluralize
-from digline.gate.baseline import Baseline
-from digline.gate.decide import Decision, error
-from digline.gate.rows import Row
-from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo
+from digline.gate import decide
+from digline.gate.baseline import BaselineEntry
+from digline.gate.decide import Decision, Movement
+from digline.gate.draft import Draft
+from digline.gate.fixed import FixedRule
+from digline.gate.protocols import GateContext, Inputs, RowResults, RowTerms, RunRow
+from digline.gate.rows import MovedCase, Row, format_score
+from digline.gate.spec import SIGN_TEST_ROW, CheckSpec, SuiteInfo
+from digline.gate.statistics import binomial_tail, mean
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
-_LOST = (
+_ANSWER_IS_MISSING = decide.error(
     "the baseline has this row's entry, but not its approved answer. "
     "Restore the file, or promote the row to approve today's answer."
 )
-_OUTDATED = (
+_OTHER_ANSWER = decide.error(
     "this run was not judged against the answer that the baseline approves. "
-    "To judge it against the committed baseline, run `pytest --digline-replay`."
+    "To judge it against the committed baseline, run `pytest --digline-replay`.",
+    "other_approved_answer",
 )
+_LOST = "lost to the approved answer in both orders"
+# A p-value that equals its alpha must not miss it by a float's error.
+_ROUNDING = 1 + 1e-9
+
+
+class PairwiseRule(FixedRule):
+    """A loss fails the row even with no entry, unless a sign test is the gate."""
+
+    def __init__(self, terms: RowTerms, gate: GateContext) -> None:
+        super().__init__(terms)
+        self._approved = gate.share(ApprovedAnswers)
+        self._has_sign_test = gate.config.false_alarms is not None
+
+    @classmethod
+    def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
+        return cls(terms, gate) if terms.check.pairwise else None
+
+    def samples_wanted(self, scores: Sequence[float | None], *, replay_sampling: bool = False) -> int:
+        return 1 if self._has_sign_test else self.terms.samples
+
+    def plan_judge_calls(self, replayed: int | None = None) -> tuple[int, int]:
+        """It asks in both orders, but only about an answer that differs from the approved one."""
+        if self._approved.find(self.terms.case) is None:
+            return 0, 0
+        return 0, 2 * self.samples_wanted([])
+
+    def decide(self, now: CheckResult) -> Row:
+        case = self.terms.case
+        check = self.terms.check
+        now, problem = self._approved.review(case, check, now)
+        if problem:
+            return Row(case, check.row_name, *problem, check, now)
+        row = super().decide(now)
+        if row.interval:  # The score moves from the tie, so only half as far as another can.
+            low, high = row.interval
+            row.interval = max(low, -TIE), min(high, 1 - TIE)
+        return row
+
+    def choose_outcome(self, now: CheckResult, score: float, moved: Movement | None) -> Decision:
+        if self._has_sign_test and not self.terms.flags.fails_on_any_sample:
+            return self._defer_to_sign_test(score)
+        if now.status != "fail":
+            return super().choose_outcome(now, score, moved)
+        why = _LOST
+        if now.samples:
+            why += f"; the mean of {len(now.samples)} samples is {format_score(score)}"
+        return Decision("failed", "worse", why, "lost_to_approved_answer")
+
+    def accept(self, now: CheckResult, draft: Draft) -> None:
+        draft.approve_answer(self.terms.case, self.terms.check, now)
+
+    def _defer_to_sign_test(self, score: float) -> Decision:
+        if self.terms.flags.strict and self.terms.before is None:
+            return decide.NOT_IN_BASELINE
+        if score < TIE:
+            return Decision("passed", "dip", f"{_LOST}; the sign test is the gate", "lost_to_approved_answer")
+        if self.terms.before is None:
+            return Decision("passed", "new")
+        return Decision("passed", "within_noise" if score > TIE else "unchanged")
+
+
+class SignTestRow(RunRow):
+    """`@run::sign_test[check]` covers one check of the suite, and `@run::sign_test` the cases' own checks."""
+
+    alpha_shares = ("permutation", "suspects")  # It stands in for a drift row.
+
+    def __init__(self, gate: GateContext, over: CheckSpec | None) -> None:
+        self.gate = gate
+        self.over = over
+        self.name = f"{SIGN_TEST_ROW}[{over.row_name}]" if over else SIGN_TEST_ROW
+
+    @classmethod
+    def list_for(cls, gate: GateContext) -> Iterator[Self]:
+        config = gate.config
+        for check in config.checks:
+            if check.pairwise:
+                yield cls(gate, check)
+        if any(check.pairwise for case in config.cases.values() for check in case.checks):
+            yield cls(gate, None)
+
+    def inputs(self) -> Inputs:
+        """Canaries are among them, since no other row can fail for their losses."""
+        inputs = {}
+        for case_id, case in self.gate.config.cases.items():
+            if case.suspended:
+                continue
+            if self.over is None:
+                if own := [check for check in case.checks if check.pairwise]:
+                    inputs[case_id] = own
+            elif not case.calibration and self.over.name not in case.without:
+                inputs[case_id] = [self.over]
+        return inputs
+
+    @property
+    def alpha(self) -> float:
+        """Its cases' rows make no test of their own, so it has their shares too."""
+        from digline.gate.adaptive.allocation import AlphaAllocation  # Lazily, as in `list_kinds`.
+
+        allocation = self.gate.share(AlphaAllocation)
+        rows = sum(len(checks) for checks in self.inputs().values())
+        return rows * allocation.row_alpha + allocation.run_alpha + allocation.suspects_alpha
+
+    def decide(self, results: RowResults) -> Row:
+        approved = self.gate.share(ApprovedAnswers)
+        errored = []
+        scores_by_case: dict[str, list[float]] = defaultdict(list)
+        for case, check, now in results:
+            score = approved.review(case, check, now).result.score
+            if score is None:
+                errored.append(case)
+            elif approved.find(case) is not None:
+                scores_by_case[case].append(score)
+
+        if errored:
+            return Row(RUN, self.name, *decide.error_in_cases(errored, len(self.inputs())))
+        if self.gate.promoting:  # No judge was asked, so there is nothing to count.
+            return Row(RUN, self.name, "passed", "unchanged" if self.gate.baseline else "new")
+        if not scores_by_case:
+            return Row(RUN, self.name, *decide.skip("no case has an approved answer to compare with"))
+        # The checks of one case read the same two answers, so they count together, by their mean.
+        return self._test_scores({case: mean(scores) for case, scores in scores_by_case.items()})
+
+    def _test_scores(self, scores: Mapping[str, float]) -> Row:
+        alpha = self.alpha
+        won, tied, lost = _count_outcomes(list(scores.values()))
+        p_value = sign_test_p_value(lost, won)
+        fall = ""
+        losers = []
+        if p_value <= alpha * _ROUNDING:
+            cases = pluralize(lost, "case")
+            fall = f"{cases} lost to the approved answer and {won:,} won, more than noise explains"
+            losers = [case for case, score in scores.items() if score < TIE]
+        has_risen = sign_test_p_value(won, lost) <= alpha * _ROUNDING
+        counts = {"won": won, "tied": tied, "lost": lost, "p_value": p_value}
+        detail = f"won {won:,}, tied {tied:,}, lost {lost:,}: p = {p_value:.2g}, and it fails at {alpha:.2g}"
+        return Row(
+            RUN,
+            self.name,
+            *decide.decide_drift(won - lost, 0, fall, confirmed=has_risen, counted_only=False),
+            now=CheckResult("pass", round(mean(list(scores.values())), DECIMALS), metadata=counts),
+            before=BaselineEntry(self.name, "", "", "pass", TIE),
+            details=(detail,),
+            moved_cases=tuple(
+                MovedCase(case, format_score(TIE), format_score(scores[case])) for case in losers
+            ),
+        )
+
+    def accept(self, row: Row, draft: Draft) -> None:
+        for case, check, now in self.select_results(draft.results):
+            draft.approve_answer(case, check, now)
+
+    @classmethod
+    def list_notes(cls, gate: GateContext, rows: Sequence[Row]) -> Iterator[str]:
+        tests = [test for test in gate.run_rows.values() if isinstance(test, cls)]
+        for test in tests:
+            yield from test._warn_of_too_few_cases()
+        for test in tests:
+            yield from test._warn_if_not_run(rows)
+
+    def _warn_of_too_few_cases(self) -> Iterator[str]:
+        approved = self.gate.share(ApprovedAnswers)
+        cases = self.inputs()
+        # Before the first promotion, or during one, the warning is about the runs that will follow.
+        count = sum(approved.find(case) is not None for case in cases) or len(cases)
+        needed = math.ceil(-math.log2(self.alpha * _ROUNDING))
+        if count < needed:
+            yield (
+                f"Warning: `{RUN}::{self.name}` can never fail: that takes {needed} cases with an approved "
+                f"answer, and it has {count}. Add and promote cases, or list the check in `never_noise`."
+            )
+
+    def _warn_if_not_run(self, rows: Sequence[Row]) -> Iterator[str]:
+        if any(row.is_run_wide and row.name == self.name for row in rows):
+            return
+        inputs = self.inputs()
+        if any(row.change == "dip" and row.check in inputs.get(row.case, ()) for row in rows):
+            yield f"Warning: only `{RUN}::{self.name}` can fail these losses, and it was not run."
+
+
+def sign_test_p_value(losses: int, wins: int) -> float:
+    """Returns the exact one-sided p-value: the chance of so many losses or more, if each is a coin's toss."""
+    return min(binomial_tail(losses, losses + wins, 0.5), 1.0)
+
+
+def _count_outcomes(scores: Sequence[float]) -> tuple[int, int, int]:
+    """Returns the wins, ties and losses among pairwise scores."""
+    return sum(score > TIE for score in scores), scores.count(TIE), sum(score < TIE for score in scores)
 
 
 class ReviewedResult(NamedTuple):
@@ -41,123 +240,145 @@ class ReviewedResult(NamedTuple):
     """Why it cannot count. The result is then an error."""
 
 
-@dataclass(frozen=True, slots=True)
 class ApprovedAnswers:
-    config: GateConfig
-    baseline: Baseline | None
-    promoting: bool
+    """The answers that a gate's baseline approves, and what a run did to them."""
+
+    def __init__(self, gate: GateContext) -> None:
+        self._gate = gate
+        self._config = gate.config
+        self._baseline = gate.baseline
 
     def find(self, case: str) -> str | None:
         """Returns the answer to judge against. A promotion has none, since it approves today's regardless."""
-        if self.baseline is None or self.promoting:
-            return None
-        return self.baseline.approved_answer(self.config, case)
+        return None if self._gate.promoting else self._find_in_baseline(case)
 
     def find_masks(self, case: str, check: CheckSpec) -> tuple[str, ...]:
         """Returns the names of the PII patterns that are known to have masked part of that answer."""
-        entry = self.baseline and self.baseline.entry(case, self.config.cases[case].digest, check)
+        entry = self._find_entry(case, check)
         return entry.masked if entry else ()
 
     def review(self, case: str, check: CheckSpec, now: CheckResult) -> ReviewedResult:
         """Returns the result if it still holds, a tie if it needs no judge, or else an error."""
-        if (pairing := now.pairing) is None:
+        pairing = now.pairing
+        if pairing is None:
             return ReviewedResult(now)
-
         approved = self.find(case)
         current = structs.replace(pairing, approved=None if approved is None else digest(approved))
-        tie = CheckResult("pass", TIE, shown_sample=pairing.sample, pairing=current)
-        if self.promoting:
-            return ReviewedResult(structs.replace(tie, reason="this is now the approved answer"))
+
+        def tie(reason: str) -> ReviewedResult:
+            return ReviewedResult(
+                CheckResult("pass", TIE, reason, shown_sample=current.sample, pairing=current)
+            )
+
+        if self._gate.promoting:
+            return tie("this is now the approved answer")
         if approved is None:
-            if self.baseline and self.baseline.entry(case, self.config.cases[case].digest, check):
-                return ReviewedResult(CheckResult("error"), error(_LOST))
-            return ReviewedResult(structs.replace(tie, reason="there is no approved answer yet"))
+            if self._find_entry(case, check):
+                return ReviewedResult(CheckResult("error"), _ANSWER_IS_MISSING)
+            return tie("there is no approved answer yet")
         if current.approved == pairing.approved:
             return ReviewedResult(now)
         if current.approved == pairing.answer:
-            return ReviewedResult(structs.replace(tie, reason="the same as the approved answer"))
-        return ReviewedResult(CheckResult("error"), error(_OUTDATED, "other_approved_answer"))
+            return tie("the same as the approved answer")
+        return ReviewedResult(CheckResult("error"), _OTHER_ANSWER)
 
     def review_case(self, result: CaseResult) -> CaseResult:
         """Returns a case's result with that of each `Pairwise` check reviewed."""
-        ran = (each for each in self.config.approving_checks_of(result.case) if each.key in result.checks)
-        reviewed = {each.key: self.review(result.case, each, result.checks[each.key]).result for each in ran}
-        return structs.replace(result, checks={**result.checks, **reviewed}) if reviewed else result
+        reviewed = {}
+        for check in self._config.approving_checks_of(result.case):
+            if now := result.checks.get(check.key):
+                reviewed[check.key] = self.review(result.case, check, now).result
+        if not reviewed:
+            return result
+        return structs.replace(result, checks={**result.checks, **reviewed})
 
+    def find_replaced(self, rows: Iterable[Row], results: Mapping[str, CaseResult]) -> list[str]:
+        """Returns the cases whose approved answer the accepted ones of these rows replace by another."""
+        promoted = self._find_promoted_cases(rows)
+        replaced = []
+        for case in self._config.cases:
+            if case in promoted and (approved := self._find_in_baseline(case)) is not None:
+                answers = {now.pairing.answer for now in results[case].checks.values() if now.pairing}
+                if digest(approved) not in answers:
+                    replaced.append(case)
+        return replaced
 
-def find_promoted_cases(config: GateConfig, rows: Sequence[Row]) -> set[str]:
-    """Returns the cases whose answers are approved by the accepted ones of these rows."""
-    cases: set[str] = set()
-    for row in (row for row in rows if row.accepted):
-        if row.is_run_wide and row.name in config.sign_tests:
-            cases.update(config.inputs_of(row.name))
-        elif row.check and row.check.pairwise:
-            cases.add(row.case)
-    return cases
+    @staticmethod
+    def describe_replaced(cases: Sequence[str]) -> Iterator[str]:
+        if cases:
+            yield (
+                f"The promotion replaced {pluralize(len(cases), 'approved answer')} without judging: "
+                f"{join_names(cases, 3)}. Check the baseline's diff before you commit it."
+            )
 
+    def describe(
+        self, info: SuiteInfo, rows: Sequence[Row], results: Mapping[str, CaseResult]
+    ) -> Iterator[str]:
+        """Yields the summary's sentences on how the run's answers fared against the approved ones."""
+        yield from describe_verdicts(rows)
+        yield from self.describe_replaced(self.find_replaced(rows, results))
+        if not self._gate.blocked:
+            yield from self._describe_unapproved(info, rows)
 
-def find_replaced_answers(
-    config: GateConfig, baseline: Baseline | None, rows: Sequence[Row], results: Mapping[str, CaseResult]
-) -> list[str]:
-    """Returns the cases whose approved answer these rows' promotion replaces by another."""
-    promoted, replaced = find_promoted_cases(config, rows), []
-    for case in (case for case in config.cases if case in promoted):
-        approved = baseline.approved_answer(config, case) if baseline else None
-        answers = {each.pairing.answer for each in results[case].checks.values() if each.pairing}
-        if approved is not None and digest(approved) not in answers:
-            replaced.append(case)
-    return replaced
+    def drop_incomparable(self, rows: Sequence[Row]) -> tuple[list[Row], list[str]]:
+        """For a diff of two runs: leaves out the rows that were not judged against the first run's answer.
 
+        Returns the other rows, and a note if any was left out.
+        """
+        dropped = set()
+        for row in rows:
+            is_unjudged = row.code == "other_approved_answer" or row.change == "new"
+            if is_unjudged and not row.is_run_wide:
+                dropped.update(self._list_judged(row))
+        kept = [row for row in rows if dropped.isdisjoint(self._list_judged(row))]
+        if not dropped:
+            return kept, []
+        left_out = pluralize(len(rows) - len(kept), "`Pairwise` row")
+        return kept, [f"Left out: {left_out} not judged against the first run's answers."]
 
-def describe_replaced_answers(cases: Sequence[str]) -> Iterator[str]:
-    if cases:
-        yield (
-            f"The promotion replaced {pluralize(len(cases), 'approved answer')} without judging: "
-            f"{join_names(cases, 3)}. Check the baseline's diff before you commit it."
-        )
+    def _describe_unapproved(self, info: SuiteInfo, rows: Sequence[Row]) -> Iterator[str]:
+        """Yields a sentence on the suite's `Pairwise` rows that pass any answer, selected or not."""
+        promoted = self._find_promoted_cases(rows)
+        labels = []
+        for case, spec in self._config.cases.items():
+            if spec.suspended or case in promoted:
+                continue
+            for check in self._config.approving_checks_of(case):
+                if self._find_in_baseline(case) is None:
+                    labels.append(f"{case}::{check.row_name}")
+        if labels:
+            has, was = ("has", "was") if len(labels) == 1 else ("have", "were")
+            yield (
+                f"{pluralize(len(labels), '`Pairwise` row')} {has} no approved answer, and so {was} not "
+                f"judged: {join_names(labels, 3)}. "
+                f"To approve one, run `{info.promote_command} FILE::CASE::CHECK` with its row's node id."
+            )
 
+    def _find_promoted_cases(self, rows: Iterable[Row]) -> set[str]:
+        """Returns the cases whose answers are approved by the accepted ones of these rows."""
+        cases: set[str] = set()
+        for row in rows:
+            if row.accepted:
+                cases.update(case for case, _ in self._list_judged(row))
+        return cases
 
-def describe_unapproved_rows(
-    info: SuiteInfo, config: GateConfig, baseline: Baseline | None, rows: Sequence[Row]
-) -> Iterator[str]:
-    """Yields a sentence on the suite's `Pairwise` rows that pass any answer, selected or not."""
-    promoted = find_promoted_cases(config, rows)
-    labels = [
-        f"{case}::{check.row_name}"
-        for case, spec in config.cases.items()
-        if not (spec.suspended or case in promoted)
-        for check in config.approving_checks_of(case)
-        if baseline is None or baseline.approved_answer(config, case) is None
-    ]
-    if labels:
-        has, was = ("has", "was") if len(labels) == 1 else ("have", "were")
-        yield (
-            f"{pluralize(len(labels), '`Pairwise` row')} {has} no approved answer, and so {was} not judged: "
-            f"{join_names(labels, 3)}. "
-            f"To approve one, run `{info.promote_command} FILE::CASE::CHECK` with its row's node id."
-        )
+    def _list_judged(self, row: Row) -> list[tuple[str, str]]:
+        """Returns the case and the key of each `Pairwise` check that a row rests on."""
+        if row.check and row.check.pairwise:
+            return [(row.case, row.check.key)]
+        judged: list[tuple[str, str]] = []
+        if row.is_run_wide and isinstance(test := self._gate.run_rows.get(row.name), SignTestRow):
+            for case, checks in test.inputs().items():
+                judged.extend((case, check.key) for check in checks)
+        return judged
 
+    def _find_in_baseline(self, case: str) -> str | None:
+        return self._baseline.approved_answer(self._config, case) if self._baseline else None
 
-def drop_incomparable(config: GateConfig, rows: Sequence[Row]) -> list[Row]:
-    """For a diff of two runs: leaves out the rows that were not judged against the first run's answer."""
-    dropped = {
-        (row.case, row.check.key)
-        for row in rows
-        if row.check and row.check.pairwise and (row.code == "other_approved_answer" or row.change == "new")
-    }
-
-    def is_dropped(row: Row) -> bool:
-        if row.is_run_wide and row.name in config.sign_tests:
-            inputs = config.inputs_of(row.name).items()
-            return any((case, check.key) in dropped for case, checks in inputs for check in checks)
-        return row.check is not None and (row.case, row.check.key) in dropped
-
-    return [row for row in rows if not is_dropped(row)]
-
-
-def count_outcomes(scores: Sequence[float]) -> tuple[int, int, int]:
-    """Returns the wins, ties and losses among pairwise scores."""
-    return sum(each > TIE for each in scores), scores.count(TIE), sum(each < TIE for each in scores)
+    def _find_entry(self, case: str, check: CheckSpec) -> BaselineEntry | None:
+        if self._baseline is None:
+            return None
+        return self._baseline.entry(case, self._config.cases[case].digest, check)
 
 
 def describe_verdicts(rows: Sequence[Row]) -> Iterator[str]:
@@ -167,22 +388,11 @@ def describe_verdicts(rows: Sequence[Row]) -> Iterator[str]:
         if row.check and row.check.pairwise and row.now and PAIRS_JUDGED in row.now.metadata:
             by_check[row.name].append(row.now)
     for name, results in by_check.items():
-        if judged := sum(each.metadata[PAIRS_JUDGED] for each in results):
-            flipped = sum(each.metadata[PAIRS_FLIPPED] for each in results)
-            won, tied, lost = count_outcomes([each.score for each in results if each.score is not None])
+        if judged := sum(now.metadata[PAIRS_JUDGED] for now in results):
+            flipped = sum(now.metadata[PAIRS_FLIPPED] for now in results)
+            won, tied, lost = _count_outcomes([now.score for now in results if now.score is not None])
             yield (
                 f"`{name}` won {won:,}, tied {tied:,} and lost {lost:,} against the approved answers. "
                 f"{flipped:,} of {pluralize(judged, 'verdict')} ({flipped / judged:.0%}) "
                 "flipped with the order."
             )
-
-
-def warn_of_missing_sign_tests(config: GateConfig, rows: Sequence[Row]) -> Iterator[str]:
-    """Yields a warning for each sign test that was not selected, although it has losses to weigh."""
-    ran = {row.name for row in rows if row.is_run_wide}
-    dips = {(row.case, row.check.key) for row in rows if row.change == "dip" and row.check}
-    for name in (each for each in config.sign_tests if each not in ran):
-        if any(
-            (case, check.key) in dips for case, checks in config.inputs_of(name).items() for check in checks
-        ):
-            yield f"Warning: only `{RUN}::{name}` can fail these losses, and it was not run."

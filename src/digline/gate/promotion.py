@@ -12,24 +12,21 @@ Rows are not independent: some share an approved answer, `@run::baseline` may wi
 baseline, which shows the red rows that would turn green without having been chosen.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
-from digline.gate.aggregate_calculator import AggregateCalculator, select_row_results
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.draft import Draft
 from digline.gate.gate import Gate, GateMode
-from digline.gate.pairwise import find_replaced_answers
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW, CheckSpec, SuiteSpec
-from digline.gate.statistics import Scored
 from digline.run.case import RUN
-from digline.run.results import CaseResult, CheckResult
+from digline.run.results import CaseResult
 
 BASELINE_LABEL = f"{RUN}::{BASELINE_ROW}"
 
@@ -115,6 +112,9 @@ class Promotion:
         red = set(self.still_red)
         return [row.label for row in decide_rows(gate, self.results) if row.is_red and row.label not in red]
 
+    def describe_replaced(self) -> Iterator[str]:
+        return Gate(self.spec.config).approved.describe_replaced(self.replaced_approvals)
+
     def describe_kept(self) -> str | None:
         if not self.kept:
             return None
@@ -153,7 +153,7 @@ def plan_promotion(
     new_baseline = None
     if accepted or answers:
         spared = _find_spared(lookup, spec, results, labels) if spare_others else ()
-        new_baseline = _merge(Draft(old, spec, results, spared), accepted, answers)
+        new_baseline = _merge(gate, Draft(old, spec, results, spared), accepted, answers)
     return Promotion(
         lookup,
         spec,
@@ -164,7 +164,7 @@ def plan_promotion(
         refused=_group_refused(rows),
         kept=[row for row in rows if row.too_few_samples and not (row.is_red or row.is_run_wide)],
         answers=answers,
-        replaced_approvals=find_replaced_answers(spec.config, old, accepted, results),
+        replaced_approvals=Gate(spec.config, lookup.own).approved.find_replaced(accepted, results),
     )
 
 
@@ -192,8 +192,8 @@ def decide_rows(gate: Gate, results: Mapping[str, CaseResult]) -> list[Row]:
                 rows.append(gate.case_row(case_id, check, None))
             elif has_results(case_id, [check]):
                 rows.append(gate.case_row(case_id, check, results[case_id].checks[check.key]))
-    for name in gate.config.run_rows:
-        if all(has_results(case, checks) for case, checks in gate.config.inputs_of(name).items()):
+    for name, run_row in gate.run_rows.items():
+        if all(has_results(case, checks) for case, checks in run_row.inputs().items()):
             rows.append(gate.run_row(name, results))
     return rows
 
@@ -227,12 +227,12 @@ def _group_refused(rows: Iterable[Row]) -> dict[Obstacle, list[str]]:
     return refused
 
 
-def _merge(draft: Draft, accepted: Sequence[Row], answers: Iterable[str]) -> Baseline:
+def _merge(gate: Gate, draft: Draft, accepted: Sequence[Row], answers: Iterable[str]) -> Baseline:
     # Stale rows are looked for twice. Before, because recording the rows that moved most hides part of a
     # drift. After, because it can also uncover one, which promoting the same samples again would then record.
     _renew_stale(draft, accepted)
     for row in accepted:
-        _accept(draft, row)
+        gate.accept(row, draft)
     _renew_stale(draft, accepted)
     for case in answers:
         draft.replace_answer(case)
@@ -245,65 +245,12 @@ def _renew_stale(draft: Draft, accepted: Sequence[Row]) -> None:
     Under `false_alarms` such a row is worked out from its cases' entries, each of which may have moved by
     less than its tolerance. Renewing a row changes the estimate of the noise, which can make another stale.
     """
-    if draft.config.false_alarms is None:
-        return
-    waiting = {row.name: row for row in accepted if row.is_run_wide}
-    while stale := _select_stale(draft, waiting.values()):
-        for row in stale:
-            _renew(draft, waiting.pop(row.name))
-
-
-def _accept(draft: Draft, row: Row) -> None:
-    if row.is_baseline:
-        draft.accept_suite_changes()
-    if row.is_run_wide and row.name in draft.config.sign_tests:
-        for case, check, result in select_row_results(draft.config, row.name, draft.results):
-            draft.approve_answer(case, check, result)
-    if row.check is None or row.now is None:
-        return
-    if row.check.approves_answer:
-        draft.approve_answer(row.case, row.check, row.now)
-    elif row.is_run_wide:
-        _record_aggregate(draft, row.check, row.now, afresh=False)
-    else:
-        draft.record_case(row.case, row.check, row.now)
-
-
-def _select_stale(draft: Draft, rows: Iterable[Row]) -> list[Row]:
-    from digline.gate.adaptive import AdaptiveGate  # Only a suite with `false_alarms` pays to load it.
-
-    adaptive = AdaptiveGate(draft.config, draft.so_far)  # One for all, since it looks at every entry.
-
-    def is_stale(row: Row) -> bool:
-        results = select_row_results(draft.config, row.name, draft.results)
-        if row.name in draft.config.drifts:
-            return adaptive.may_drift(row.name, results)
-        if row.check is None or row.now is None:
-            return False
-        calculator = AggregateCalculator(draft.config, row.check)
-        scored: dict[str, Scored] = {
-            **calculator.select_results(draft.results),
-            **calculator.select_entries(draft.so_far),
-        }
-        for result in (row.now, calculator.compute_result(scored)):
-            if not draft.keeps_aggregate(row.check, calculator.cases_digest, result):
-                return True
-        return adaptive.may_drift(row.name, results)
-
-    return [row for row in rows if is_stale(row)]
-
-
-def _renew(draft: Draft, row: Row) -> None:
-    if row.name in draft.config.drifts:
-        for case, check, result in select_row_results(draft.config, row.name, draft.results):
-            if draft.old.entry(case, draft.config.cases[case].digest, check):
-                draft.record_case(case, check, result, afresh=True)
-    elif row.check and row.now:
-        _record_aggregate(draft, row.check, row.now, afresh=True)
-
-
-def _record_aggregate(draft: Draft, check: CheckSpec, now: CheckResult, *, afresh: bool) -> None:
-    calculator = AggregateCalculator(draft.config, check)
-    for case, result in calculator.select_results(draft.results).items():
-        draft.record_case(case, calculator.over, result, afresh=afresh)
-    draft.record_aggregate(check, calculator.cases_digest, now, afresh=afresh)
+    waiting = [row for row in accepted if row.is_run_wide]
+    while waiting:
+        run_rows = Gate(draft.config, BaselineLookup(draft.so_far)).run_rows
+        stale = {row.name: row for row in waiting if run_rows[row.name].is_stale(row, draft)}
+        if not stale:
+            return
+        for name, row in stale.items():
+            run_rows[name].renew(row, draft)
+        waiting = [row for row in waiting if row.name not in stale]

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from digline.gate.gate import Gate
+from digline.gate.protocols import Inputs
 from digline.gate.rows import Row
-from digline.gate.spec import GateConfig
 
 
 class SampleCost(NamedTuple):
@@ -16,16 +17,21 @@ class SampleCost(NamedTuple):
     judge_calls: int
 
 
-def list_sample_costs(config: GateConfig, row: Row, turns: Mapping[str, int]) -> tuple[SampleCost, ...]:
-    """`turns` gives the calls that one sample takes, for the cases where that is not 1."""
-    inputs = config.inputs_of(row.name) if row.is_run_wide else {row.case: [row.check] if row.check else []}
+def list_sample_costs(promoting: Gate, row: Row, turns: Mapping[str, int]) -> tuple[SampleCost, ...]:
+    """Asks the gate of a promotion. `turns` gives the calls of one sample, where that is not 1."""
+    inputs: Inputs = {}
+    if row.is_run_wide:
+        inputs = promoting.run_rows[row.name].inputs()
+    elif row.check:
+        inputs = {row.case: [row.check]}
     costs = []
     for case, checks in inputs.items():
-        per_sample = 0 if config.cases[case].calibration else turns.get(case, 1)
+        per_sample = 0 if promoting.config.cases[case].calibration else turns.get(case, 1)
         for check in checks:
-            samples = config.count_most_promoted(case, check)
-            judged = samples * check.repeats if check.judge else 0
-            costs.append(SampleCost(case, check.key, samples * per_sample, judged))
+            rule = promoting.rule_for(case, check)
+            _, samples = rule.plan_samples()
+            _, judge_calls = rule.plan_judge_calls()
+            costs.append(SampleCost(case, check.key, samples * per_sample, judge_calls))
     return tuple(costs)
 
 

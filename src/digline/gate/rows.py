@@ -32,7 +32,7 @@ class Row:
     """A case's id, or `RUN`."""
     name: str
     outcome: Outcome
-    """What pytest reports. Only `decide.py` chooses it."""
+    """What pytest reports."""
     change: Change
     """How the score moved since the baseline."""
     why: str = ""

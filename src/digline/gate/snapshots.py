@@ -1,7 +1,7 @@
 """Holds verdicts against a snapshot of earlier ones, by the rules of a suite.
 
-Each pair of entries becomes a suite of one case and one check, and its baseline. The gate then says whether
-the score is worse, and `suite_changes` whether the check asks less.
+Each verdict is paired with its entry. `FixedRule` then says whether the score is worse, and `suite_changes`
+whether the check asks less.
 """
 
 import re
@@ -14,18 +14,18 @@ from msgspec import structs
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
 from digline.core.verdict import Verdict, get_check
-from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
+from digline.gate.baseline import BaselineEntry
 from digline.gate.build_spec import build_check_specs
-from digline.gate.gate import Gate
+from digline.gate.fixed import FixedRule
+from digline.gate.protocols import RowTerms
 from digline.gate.rows import format_score
-from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
-from digline.gate.suite_changes import find_weakenings
+from digline.gate.spec import CheckSpec
+from digline.gate.suite_changes import compare_checks
 from digline.run.records import Number, Record
 from digline.run.results import CheckResult
 
 _CAPS = ("max_usd", "max_ms")
 _LENGTHS = ("minimum", "maximum")
-_CASE = "snapshot"
 
 
 class SnapshotEntry(Record):
@@ -49,7 +49,8 @@ class SnapshotEntry(Record):
 
 
 def build_entry(verdict: Verdict) -> SnapshotEntry:
-    score, metadata = verdict.score.score, verdict.score.metadata
+    score = verdict.score.score
+    metadata = verdict.score.metadata
     assert verdict.status != "error" and score is not None, "an error is never recorded"
     bounds = {key: metadata[key] for key in (*_CAPS, *_LENGTHS) if is_number(metadata.get(key))}
     entry = SnapshotEntry(verdict.status, score, verdict.threshold, verdict.tolerance, bounds)
@@ -82,17 +83,25 @@ def find_objections(
     # By identity first, so that two checks of one name may swap places.
     pairs = {name: _take_same_check(unpaired, name, now) for name, now in today.items()}
     for name, now in today.items():
-        if (before := pairs[name] or unpaired.pop(name, None)) is None:
+        before = pairs[name] or unpaired.pop(name, None)
+        if before is None:
             yield f"{name}: is not in the snapshot"
-        else:
-            yield from _compare(name, before, now, updating)
+            continue
+        if updating and _to_spec(name, before) != _to_spec(name, now):
+            yield f"{name}: the check is not as recorded"
+        if _has_other_lengths(before, now):
+            yield f"{name}: its limits changed from {before.bounds} to {now.bounds}"
+        yield from _compare(name, _upgrade(before, now), now, updating)
     yield from (f"{name}: is in the snapshot, and was not judged" for name in unpaired)
 
 
 def _take_same_check(
     entries: dict[str, SnapshotEntry], name: str, now: SnapshotEntry
 ) -> SnapshotEntry | None:
-    for other in sorted(entries, key=lambda each: each != name) if now.identity else ():
+    """Removes and returns the entry of the same check, preferring the one of the same name."""
+    if not now.identity:
+        return None
+    for other in sorted(entries, key=lambda candidate: candidate != name):
         if entries[other].identity == now.identity and _drop_number(other) == _drop_number(name):
             return entries.pop(other)
     return None
@@ -104,26 +113,38 @@ def _drop_number(name: str) -> str:
 
 def _compare(name: str, before: SnapshotEntry, now: SnapshotEntry, updating: bool) -> Iterator[str]:
     check = _to_spec(name, now)
-    earlier = _to_spec(name, before)
-    if updating and earlier != check:
-        yield f"{name}: the check is not as recorded"
-    if before.identity is None:
-        if any(before.bounds.get(key) != now.bounds.get(key) for key in _LENGTHS):
-            yield f"{name}: its limits changed from {before.bounds} to {now.bounds}"
-        earlier = structs.replace(
-            check, threshold=earlier.threshold, tolerance=earlier.tolerance, cap=earlier.cap
+    accepted = _to_spec(name, before)
+    yield from compare_checks([accepted], [check], "check `{}`")
+
+    terms = RowTerms("", check)
+    if accepted.key == check.key:
+        entry = BaselineEntry(
+            name, check.identity, "", before.status, before.score, before.samples, before.measured, votes=True
         )
-    entry = BaselineEntry(
-        name, earlier.identity, "", before.status, before.score, before.samples, before.measured, votes=True
-    )
-    lookup = BaselineLookup(Baseline("", _to_config(earlier), {_CASE: {entry.key: entry}}))
-    gate = Gate(_to_config(check), lookup)
-    yield from find_weakenings(gate.config, lookup)
+        terms.before = entry.score_under_cap(check.cap)
+        terms.tolerance = min(accepted.tolerance, check.tolerance)
     result = CheckResult(now.status, now.score, samples=now.samples, measured=now.measured)
-    row = gate.case_row(_CASE, check, result)
+    row = FixedRule(terms).decide(result)
     if row.is_red or (updating and row.change == "better"):
-        then, today = (f"{format_score(each.score)} ({each.status})" for each in (before, now))
-        yield f"{name}: {then} -> {today}: {row.why or row.change}"
+        yield f"{name}: {_format_entry(before)} -> {_format_entry(now)}: {row.why or row.change}"
+
+
+def _format_entry(entry: SnapshotEntry) -> str:
+    return f"{format_score(entry.score)} ({entry.status})"
+
+
+def _upgrade(before: SnapshotEntry, now: SnapshotEntry) -> SnapshotEntry:
+    """Takes an entry that names no check to be of today's check, which is all that can be known of it."""
+    if before.identity is not None:
+        return before
+    return structs.replace(
+        before, identity=now.identity, judge=now.judge, repeats=now.repeats, min_agreement=now.min_agreement
+    )
+
+
+def _has_other_lengths(before: SnapshotEntry, now: SnapshotEntry) -> bool:
+    """Tells whether a length limit has changed, which an identity would show if the entry had one."""
+    return before.identity is None and any(before.bounds.get(key) != now.bounds.get(key) for key in _LENGTHS)
 
 
 def _to_spec(name: str, entry: SnapshotEntry) -> CheckSpec:
@@ -139,7 +160,3 @@ def _to_spec(name: str, entry: SnapshotEntry) -> CheckSpec:
         repeats=entry.repeats,
         min_agreement=entry.min_agreement,
     )
-
-
-def _to_config(check: CheckSpec) -> GateConfig:
-    return GateConfig((check,), cases={_CASE: CaseSpec("")})

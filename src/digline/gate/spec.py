@@ -173,9 +173,10 @@ class GateConfig(Record, dict=True):
     def has_other_code(self, earlier: "GateConfig", case_id: str) -> bool:
         """Tells whether the code of any check of this case has changed."""
         before = {check.key: check for check in earlier.checks_of(case_id)}
-        return any(
-            each.has_other_code(before[each.key]) for each in self.checks_of(case_id) if each.key in before
-        )
+        for check in self.checks_of(case_id):
+            if check.key in before and check.has_other_code(before[check.key]):
+                return True
+        return False
 
     def cases_of(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that a suite check applies to, whether or not they are counted."""
@@ -199,11 +200,6 @@ class GateConfig(Record, dict=True):
         case = self.cases[case_id]
         return check.name in self.counted_only and not case.canary and check not in case.checks
 
-    def count_most_promoted(self, case_id: str, check: CheckSpec) -> int:
-        """Returns the most samples that a promotion takes for a row. Only rows that get a test need more."""
-        is_tested = not (self.cases[case_id].calibration or self.fails_on_any_sample(check))
-        return self.baseline_samples if self.baseline_samples and is_tested else self.samples
-
     def fails_on_any_sample(self, check: CheckSpec) -> bool:
         """Tells whether one failing sample fails the check, although the suite sets `false_alarms`."""
         return self.false_alarms is not None and (check.pii or check.name in self.never_noise)
@@ -211,79 +207,16 @@ class GateConfig(Record, dict=True):
     @cached_property
     def checks_by_key(self) -> Mapping[str, CheckSpec]:
         """The suite's checks and aggregates. Cases' own checks are not among them."""
-        return {each.key: each for each in (*self.aggregates, *self.checks)}
+        return {check.key: check for check in (*self.aggregates, *self.checks)}
 
     @cached_property
     def classes(self) -> frozenset[str]:
         """The classes that a prediction can name."""
         return frozenset(case.class_name for case in self.cases.values() if case.class_name)
 
-    @cached_property
-    def drifts(self) -> Mapping[str, CheckSpec | None]:
-        """The check behind each drift row, by the row's name. None stands for all the cases' own checks."""
-        if self.false_alarms is None:
-            return {}
-        found: dict[str, CheckSpec | None] = {
-            self.find_drift_row(check): check for check in self.checks if not check.pairwise
-        }
-        own = (case.checks for case in self.cases.values() if not (case.canary or case.calibration))
-        if any(not check.pairwise for checks in own for check in checks):
-            found[DRIFT_ROW] = None
-        return found
-
-    @cached_property
-    def sign_tests(self) -> Mapping[str, CheckSpec | None]:
-        """The same for the sign tests, which `Pairwise` checks have in place of drift rows."""
-        if self.false_alarms is None:
-            return {}
-        found: dict[str, CheckSpec | None] = {
-            f"{SIGN_TEST_ROW}[{check.row_name}]": check for check in self.checks if check.pairwise
-        }
-        if any(check.pairwise for case in self.cases.values() for check in case.checks):
-            found[SIGN_TEST_ROW] = None
-        return found
-
     def approving_checks_of(self, case_id: str) -> list[CheckSpec]:
         """Returns the checks that share the case's approved answer."""
         return [check for check in self.checks_of(case_id) if check.approves_answer]
-
-    def pairwise_checks_of(self, case_id: str) -> list[CheckSpec]:
-        return [check for check in self.checks_of(case_id) if check.pairwise]
-
-    def find_drift_row(self, check: CheckSpec) -> str:
-        return f"{DRIFT_ROW}[{check.row_name}]" if check in self.checks else DRIFT_ROW
-
-    @property
-    def run_rows(self) -> list[str]:
-        """The names of the rows under `@run`, in order."""
-        return [*(check.row_name for check in self.aggregates), *self.drifts, *self.sign_tests, BASELINE_ROW]
-
-    def find_aggregate(self, row_name: str) -> CheckSpec | None:
-        return self._aggregates_by_row.get(row_name)
-
-    @cached_property
-    def _aggregates_by_row(self) -> Mapping[str, CheckSpec]:
-        return {each.row_name: each for each in self.aggregates}
-
-    def inputs_of(self, run_row: str) -> Mapping[str, Sequence[CheckSpec]]:
-        """Returns the checks, by case, whose results a row under `@run` is computed from."""
-        aggregate = self.find_aggregate(run_row)
-        if aggregate:
-            check = next(each for each in self.checks if each.key == aggregate.over)
-            return dict.fromkeys(self.counted_cases(check.key, aggregate.group), (check,))
-        if drifting := self.drifts.get(run_row):
-            return dict.fromkeys(self.counted_cases(drifting.key), (drifting,))
-        if signed := self.sign_tests.get(run_row):  # With the canaries, since no other row can fail for them.
-            asked = ((case_id, self.cases[case_id]) for case_id in self.cases_of(signed.key))
-            return {case_id: (signed,) for case_id, case in asked if not (case.suspended or case.calibration)}
-        is_sign_test = run_row in self.sign_tests
-        own = self.cases.items() if is_sign_test or run_row in self.drifts else ()
-        return {
-            case_id: checks
-            for case_id, case in own
-            if (not case.suspended if is_sign_test else case.is_counted)
-            if (checks := tuple(check for check in case.checks if check.pairwise == is_sign_test))
-        }
 
 
 class SuiteInfo(Record):

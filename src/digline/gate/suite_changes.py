@@ -6,13 +6,71 @@ sentence, and fails that row until it is promoted.
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
+from typing import Self
 
+from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
-from digline.gate.rows import format_score
-from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.decide import UNDECLARED_BASELINE, error
+from digline.gate.draft import Draft
+from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
+from digline.gate.rows import Row, format_score
+from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
+from digline.run.case import RUN
 from digline.run.globs import covers
 
 _GATING_KEYS = ("samples", "min_agreement", "false_alarms", "counted_only", "never_noise", "parse")
+
+
+class SuiteChangesRow(RunRow):
+    """`@run::baseline`. It needs no case to be run."""
+
+    name = BASELINE_ROW
+
+    def __init__(self, gate: GateContext) -> None:
+        self.gate = gate
+
+    @classmethod
+    def list_for(cls, gate: GateContext) -> list[Self]:
+        return [cls(gate)]
+
+    def inputs(self) -> Inputs:
+        return {}
+
+    def decide(self, results: RowResults) -> Row:
+        cases = self.gate.config.cases.values()
+        asking = [case for case in cases if not case.calibration] or cases
+        if all(case.suspended for case in asking):
+            why = "no case is left to judge. Bring a suspended one back, or add one."
+            return Row(RUN, self.name, *error(why))
+
+        changes = self._list_changes()
+        if undeclared := self.gate.lookup.undeclared:
+            return Row(
+                RUN, self.name, *UNDECLARED_BASELINE, details=(*_describe_undeclared(undeclared), *changes)
+            )
+        if changes:
+            why = f"the suite has {pluralize(len(changes), 'change')} that the baseline has not accepted"
+            return Row(RUN, self.name, "failed", "worse", why, details=tuple(changes))
+        if self.gate.baseline:
+            return Row(RUN, self.name, "passed", "unchanged")
+        why = "no baseline yet, so only thresholds gate"
+        return Row(RUN, self.name, "passed" if self.gate.promoting else "skipped", "new", why)
+
+    def accept(self, row: Row, draft: Draft) -> None:
+        draft.accept_suite_changes(self._list_entry_keys())
+
+    def _list_changes(self) -> list[str]:
+        gate = self.gate
+        changes = list(find_weakenings(gate.config, gate.lookup))
+        if gate.baseline and not changes:  # Those would repeat most of these, in plainer words.
+            changes += _find_unused_entries(gate.config, gate.baseline, self._list_entry_keys())
+        if gate.baseline and gate.strict:
+            changes += _find_additions(gate.config, gate.baseline, gate.lookup.renamed_from)
+        return changes
+
+    def _list_entry_keys(self) -> set[str]:
+        """Returns the keys under which today's rows under `@run` have their entries."""
+        return {row.check.key for row in self.gate.run_rows.values() if row.check}
 
 
 def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]:
@@ -31,28 +89,25 @@ def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]
     yield from _compare_dependencies(accepted, config)
     if not lookup.borrowed:  # Another environment's target is expected to differ.
         yield from _compare_target(accepted, config)
-    yield from _compare_checks(accepted.checks, config.checks, "check `{}`")
-    yield from _compare_checks(accepted.aggregates, config.aggregates, "aggregate `{}`")
+    yield from compare_checks(accepted.checks, config.checks, "check `{}`")
+    yield from compare_checks(accepted.aggregates, config.aggregates, "aggregate `{}`")
     for case_id in accepted.cases:
         yield from _compare_case(case_id, baseline, config)
 
 
-def find_unused_entries(config: GateConfig, baseline: Baseline) -> Iterator[str]:
+def _find_unused_entries(config: GateConfig, baseline: Baseline, run_keys: set[str]) -> Iterator[str]:
     """Yields the accepted entries that no row is compared with, whatever the cause."""
     for case_id, entries in baseline.entries.items():
         keys = {check.key for check in config.checks_of(case_id)} if case_id in config.cases else ()
         for key, entry in entries.items():
             if key not in keys:
                 yield f"check `{entry.check}` no longer runs on case `{case_id}`"
-    keys = {check.key for check in config.aggregates}
-    yield from (
-        f"aggregate `{each.check}` was removed"
-        for key, each in baseline.aggregates.items()
-        if key not in keys
-    )
+    for key, entry in baseline.aggregates.items():
+        if key not in run_keys:
+            yield f"aggregate `{entry.check}` was removed"
 
 
-def describe_undeclared(baselines: Iterable[str]) -> Iterator[str]:
+def _describe_undeclared(baselines: Iterable[str]) -> Iterator[str]:
     for path in baselines:
         yield f"{path} is the baseline of `{PurePosixPath(path).stem}`, which this suite does not declare"
 
@@ -61,7 +116,7 @@ def find_new_pins(config: GateConfig, baseline: Baseline) -> list[str]:
     return [name for name in config.pinned if name not in baseline.config.pinned]
 
 
-def find_additions(config: GateConfig, baseline: Baseline, renamed_from: str | None) -> Iterator[str]:
+def _find_additions(config: GateConfig, baseline: Baseline, renamed_from: str | None) -> Iterator[str]:
     """Yields what the baseline lacks. Only `--digline-strict` minds these."""
     if renamed_from:
         yield f"the suite's file was renamed from `{renamed_from}`"
@@ -87,7 +142,8 @@ def find_changed_pins(config: GateConfig, baseline: Baseline) -> list[str]:
 
 def _compare_settings(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
     for key in _GATING_KEYS:
-        before, now = getattr(accepted, key), getattr(config, key)
+        before = getattr(accepted, key)
+        now = getattr(config, key)
         if before != now:
             yield f"`{key}` changed from {_format_setting(before)} to {_format_setting(now)}"
     for name in accepted.pinned:
@@ -101,7 +157,7 @@ def _compare_dependencies(accepted: GateConfig, config: GateConfig) -> Iterator[
         yield "`depends_on` is new, so --digline-changed may now skip this suite"
     if config.depends_on or not accepted.needs_depends_on:
         for glob in accepted.depends_on:
-            if not any(covers(each, glob) for each in config.depends_on):
+            if not any(covers(todays, glob) for todays in config.depends_on):
                 yield f"`depends_on` was narrowed: it no longer covers `{glob}`"
 
 
@@ -122,7 +178,8 @@ def _compare_target(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
 
 
 def _compare_case(case_id: str, baseline: Baseline, config: GateConfig) -> Iterator[str]:
-    accepted, case = baseline.config.cases[case_id], config.cases.get(case_id)
+    accepted = baseline.config.cases[case_id]
+    case = config.cases.get(case_id)
     if case is None:
         yield f"case `{case_id}` was removed"
         return
@@ -139,10 +196,11 @@ def _compare_case(case_id: str, baseline: Baseline, config: GateConfig) -> Itera
         # An own check may have moved up to the suite, but no other suite check is its successor.
         keys = {check.key for check in accepted.checks}
         today = [check for check in config.checks_of(case_id) if check.key in keys or check in case.checks]
-        yield from _compare_checks(accepted.checks, today, subject)
+        yield from compare_checks(accepted.checks, today, subject)
 
 
-def _compare_checks(accepted: Sequence[CheckSpec], today: Sequence[CheckSpec], subject: str) -> Iterator[str]:
+def compare_checks(accepted: Sequence[CheckSpec], today: Sequence[CheckSpec], subject: str) -> Iterator[str]:
+    """Yields how today's checks ask less than the accepted ones. `subject` has `{}` for a check's name."""
     by_key = {check.key: check for check in today}
     accepted_keys = {check.key for check in accepted}
     added = [check for check in today if check.key not in accepted_keys]

@@ -91,7 +91,7 @@ class AcceptHints:
         return [f"--digline-env={environment}"] if environment else []
 
     def _list_cases(self, row: Row) -> Collection[str]:
-        return self.gate.config.inputs_of(row.name) if row.is_run_wide else [row.case]
+        return self.gate.run_rows[row.name].inputs() if row.is_run_wide else [row.case]
 
     def _is_replayable(self, cases: Collection[str]) -> bool:
         results = [self.results[case] for case in cases if case in self.results]

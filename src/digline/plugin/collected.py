@@ -13,6 +13,8 @@ import pytest
 from digline.core.digest import digest
 from digline.engine.worker import SuiteWorker
 from digline.gate.build_spec import build_spec
+from digline.gate.gate import Gate
+from digline.gate.protocols import RunRow
 from digline.gate.spec import CheckSpec, SuiteSpec
 from digline.load.loader import load_suite
 from digline.plugin.compat import FixtureDefinitions
@@ -60,6 +62,11 @@ class CollectedSuite:
         declared = environment in (None, loaded.environment)
         skipped = None if declared else f"this suite does not declare the environment `{environment}`"
         return cls(loaded, build_spec(loaded), make_relative(path, root), nodeid, skipped)
+
+    @cached_property
+    def run_rows(self) -> Mapping[str, RunRow]:
+        """For their names and inputs. Only the worker's gate has the baseline to decide them."""
+        return Gate(self.spec.config).run_rows
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:

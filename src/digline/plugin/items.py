@@ -226,7 +226,7 @@ class HiddenItem(CaseItem):
 
 
 class RunItem(RowItem):
-    """A row of the whole run: an aggregate, a drift row, a sign test or `@run::baseline`."""
+    """A row of the whole run, such as an aggregate or `@run::baseline`."""
 
     row: str
     failed_setup: pytest.TestReport | None = None
@@ -234,12 +234,11 @@ class RunItem(RowItem):
 
     @property
     def needed_cases(self) -> list[str]:
-        return list(self.suite.spec.config.inputs_of(self.row))
+        return list(self.suite.run_rows[self.row].inputs())
 
     def find_check(self) -> CheckSpec | None:
-        gate_config = self.suite.spec.config
-        trend = gate_config.drifts.get(self.row) or gate_config.sign_tests.get(self.row)
-        return trend or gate_config.find_aggregate(self.row)
+        run_row = self.suite.run_rows[self.row]
+        return run_row.check or run_row.over
 
     def get_rows(self) -> list[Row]:
         if report := self.failed_setup:

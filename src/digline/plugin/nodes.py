@@ -166,7 +166,7 @@ class RunNode(CaseNode):
     """`@run`, which holds the rows of the whole run."""
 
     def collect(self) -> Iterator[pytest.Item]:
-        for row in self.suite.spec.config.run_rows:
+        for row in self.suite.run_rows:
             if row == BASELINE_ROW and (unchecked := self._account_for_skip()) and unchecked.is_red:
                 yield UncheckedItem.from_parent(
                     self, name=row + format_id_suffix(self.suite.compared), unchecked=unchecked

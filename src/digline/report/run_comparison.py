@@ -5,14 +5,7 @@ from dataclasses import replace
 
 from digline.compare import table
 from digline.compare.sides import Side
-from digline.gate.gate import Gate
-from digline.gate.pairwise import (
-    describe_replaced_answers,
-    describe_unapproved_rows,
-    describe_verdicts,
-    find_replaced_answers,
-    warn_of_missing_sign_tests,
-)
+from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion_cost import list_sample_costs
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteInfo
@@ -35,21 +28,20 @@ def compare_run(
     """Gathers a run's rows, spend and notes, with its cases in declared order however they arrived."""
     ordered = {case: results[case] for case in gate.config.cases if case in results}
     report = replace(compare(info, gate.config, gate.lookup, rows, ordered), spend=spend, run_key=run_key)
-    hints = *warn_of_missing_sign_tests(gate.config, rows), *suggest_false_alarms(gate, report)
+    hints = *gate.list_notes(rows), *suggest_false_alarms(gate, report)
     reviewed = {case: gate.approved.review_case(result) for case, result in ordered.items()}
     sides = [Side.of_run(gate.config, reviewed, rows)]
     if gate.baseline:
         sides.insert(0, Side.of_baseline(gate.baseline, gate.config, sides[0].scored))
-    replaced = find_replaced_answers(gate.config, gate.baseline, rows, results)
-    unapproved = () if gate.blocked else describe_unapproved_rows(info, gate.config, gate.baseline, rows)
-    pairwise = (*describe_verdicts(rows), *describe_replaced_answers(replaced), *unapproved)
+    replaced = gate.approved.find_replaced(rows, results)
+    promoting = Gate(gate.config, gate.lookup, GateMode(promote=True))
     return replace(
         report,
-        notes=(*report.notes, *pairwise, *notes, *gate.notes, *hints),
+        notes=(*report.notes, *gate.approved.describe(info, rows, results), *notes, *hints),
         scores=table.compare(sides),
         changed_answers=tuple(_find_changed_answers(report, replaced)),
         live_costs={
-            row.label: list_sample_costs(gate.config, row, turns or {})
+            row.label: list_sample_costs(promoting, row, turns or {})
             for row in rows
             if row.too_few_samples and (row.is_red or row.change != "unchanged")
         },

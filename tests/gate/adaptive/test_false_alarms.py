@@ -30,7 +30,11 @@ def among(cases, run):
 
 def test_an_unchanged_run_asks_each_case_once():
     run = changed(0.75)
-    assert (set(run.calls.values()), run.red, run.gate.plan_samples("c0", CHECK)) == ({1}, [], (1, 15))
+    assert (set(run.calls.values()), run.red, run.gate.rule_for("c0", CHECK).plan_samples()) == (
+        {1},
+        [],
+        (1, 15),
+    )
 
 
 def test_a_suspect_is_let_go_as_soon_as_its_mean_is_back_and_is_a_dip():
@@ -61,7 +65,7 @@ def test_a_row_near_its_threshold_may_cross_it_by_chance():
 @pytest.mark.parametrize(("before", "now"), [([1], 0), ([0.6, 0.9, 0.5], 0.4), ([0.9], 0.75)])
 def test_a_steady_case_that_breaks_is_red_however_large_the_suite(before, now):
     gate, samples = among(20_000, changed(now, before)), []
-    while (wanted := gate.count_wanted("c0", CHECK, samples)) > len(samples):
+    while (wanted := gate.rule_for("c0", CHECK).samples_wanted(samples)) > len(samples):
         samples += [now] * (wanted - len(samples))
     result = CheckResult(status_of(now, 0.5), now, samples=tuple(samples), adaptive=True)
     assert (gate.case_row("c0", CHECK, result).outcome, len(samples) < 40) == ("failed", True)
@@ -74,7 +78,7 @@ class TestAStreak:
     def test_a_case_that_passed_by_luck_must_fail_for_longer(self):
         run = Run(self.suite, {"c0": 0}, self.baseline, rest=1)
         assert (run.red, run.calls["c0"] > 50) == (["c0::quality"], True)
-        assert run.gate.plan_samples("c0", CHECK) == (1, run.calls["c0"])
+        assert run.gate.rule_for("c0", CHECK).plan_samples() == (1, run.calls["c0"])
 
     def test_it_is_seen_in_a_large_suite_where_few_cases_waver(self):
         suite = suite_of(names(300), samples=3, false_alarms="1/20")
@@ -147,8 +151,8 @@ def test_a_budgets_dip_and_note_are_in_its_own_unit_and_own_up_to_the_cap(check,
     before, now = ({"a": [Response("ok", **{field: n * unit}) for n in each]} for each in ([0.5], [1.1, 0.2]))
     run = after(suite_of("a", check, **PROMISED), before, now)
     assert run[f"a::{check.name}"].why == why.format("as the mean of 2 samples", "1 sample over the cap of")
-    assert f"a rise of about {rise} in every answer of one case" in run.gate.notes[0]
-    assert run.gate.notes[0].endswith("over the cap can pass.")
+    assert f"a rise of about {rise} in every answer of one case" in run.gate.list_notes([])[0]
+    assert run.gate.list_notes([])[0].endswith("over the cap can pass.")
 
 
 def test_a_larger_suite_needs_more_evidence():
@@ -170,7 +174,11 @@ def test_min_agreement_applies_only_to_the_full_samples():
 
 def test_a_row_with_no_entry_takes_the_full_samples_and_meets_its_threshold():
     run = Run(suite_of([*names(20), "new"], **PROMISED), {"new": [0.9, 0.3]}, promote(SUITE, {}))
-    assert (run.calls["new"], run.red, run.gate.plan_samples("new", CHECK)) == (5, ["new::quality"], (5, 5))
+    assert (run.calls["new"], run.red, run.gate.rule_for("new", CHECK).plan_samples()) == (
+        5,
+        ["new::quality"],
+        (5, 5),
+    )
 
 
 def test_a_threshold_raised_above_an_entry_is_not_put_down_to_noise():
@@ -246,7 +254,7 @@ class TestFirstSight:
     @pytest.mark.parametrize(("now", "outcome"), [(0.74, "failed"), (0.75, "passed")])
     def test_never_noise_holds_one_sample_to_the_tolerance(self, now, outcome):
         run = changed([now, 1], suite=suite_of(names(2), never_noise=["quality"], **PROMISED))
-        assert (run["c0"].outcome, run.calls["c0"], run.gate.plan_samples("c0", CHECK)) == (
+        assert (run["c0"].outcome, run.calls["c0"], run.gate.rule_for("c0", CHECK).plan_samples()) == (
             outcome,
             1,
             (1, 1),
@@ -296,7 +304,10 @@ class TestToppingUp:
     def test_only_cases_that_pass_are_topped_up_and_only_once(self):
         first = Run(self.suite, self.script, promote=True)
         again = Run(self.suite, self.script, first.promoted_over(None), promote=True)
-        assert (first.calls, first.gate.plan_samples("a", CHECK)) == ({"a": 20, "b": 5, "c": 20}, (5, 20))
+        assert (first.calls, first.gate.rule_for("a", CHECK).plan_samples()) == (
+            {"a": 20, "b": 5, "c": 20},
+            (5, 20),
+        )
         assert (again.calls["a"], again.promoted_over(again.baseline)) == (5, again.baseline)
         assert Run(self.suite, {"b": 0.2}, again.baseline).calls == {"a": 1, "b": 1, "c": 1}
 
@@ -351,22 +362,22 @@ def test_the_answer_with_personal_data_is_the_one_shown_after_a_failed_call():
 def test_a_judges_votes_on_one_answer_are_no_measure_of_the_targets_noise():
     check = Repeated(Quality(), 5, "3/5")
     unsampled, suite = promote(suite_of("a", check), {}), suite_of("a", check, **PROMISED)
-    assert "1 row with fewer than 5 samples" in Run(suite, {}, unsampled).gate.notes[-1]
+    assert "1 row with fewer than 5 samples" in Run(suite, {}, unsampled).gate.list_notes([])[-1]
     [entry] = promote(suite, {"a": WOBBLY}, unsampled).entries["a"].values()
     assert entry.samples == tuple(WOBBLY)
 
 
 def test_the_notes_say_how_small_a_fall_can_be_detected():
-    assert changed(0.8).gate.notes == (
+    assert changed(0.8).gate.list_notes([]) == [
         "For `quality`, this baseline can detect a fall of about 0.11 in every answer of one case, "
         "and a fall of about 0.04 in the mean of all 20.",
-    )
-    assert Run(SUITE, {}).gate.notes == after(suite_of(), {}, {}).gate.notes == ()
+    ]
+    assert Run(SUITE, {}).gate.list_notes([]) == after(suite_of(), {}, {}).gate.list_notes([]) == []
 
 
 def test_the_note_on_a_pass_fail_check_gives_the_very_count_that_is_red():
     def passing(count):
         return after(SUITE, {"c1": [0, 1]}, {"c0": [0] * (15 - count) + [1]}, rest=1)
 
-    assert "now passes at most 5 of 15 samples" in passing(0).gate.notes[0]
+    assert "now passes at most 5 of 15 samples" in passing(0).gate.list_notes([])[0]
     assert (passing(5)["c0"].outcome, passing(6)["c0"].outcome) == ("failed", "passed")

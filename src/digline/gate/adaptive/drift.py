@@ -1,4 +1,4 @@
-"""Decides a drift row, which catches a decline over several cases that no single row shows.
+"""The drift rows, which catch a decline over several cases that no single row shows.
 
 `@run::drift[check]` covers one check of the suite, and `@run::drift` all the cases' own checks. Either is red
 on one of two tests: the permutation test, for a small fall in many cases, and the test of suspects, for a
@@ -6,28 +6,131 @@ clear fall in a few.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
 from digline.gate import decide
-from digline.gate.adaptive.allocation import AlphaAllocation
+from digline.gate.adaptive.allocation import AlphaAllocation, find_drift_floor
 from digline.gate.adaptive.permutation import PermutationTest
+from digline.gate.adaptive.power import describe_power
 from digline.gate.adaptive.suspects import find_suspects
-from digline.gate.aggregate_calculator import RowResults
 from digline.gate.baseline import BaselineEntry
+from digline.gate.draft import Draft
+from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
 from digline.gate.rows import MovedCase, Row, format_score
-from digline.gate.spec import CheckSpec
+from digline.gate.spec import DRIFT_ROW, CheckSpec
 from digline.gate.statistics import MeanChange, mean, samples_of, variance
 from digline.run.case import RUN
 from digline.run.results import CheckResult
 
-# With enough cases any change at all can be confirmed, so the tolerance still sets a floor.
-_SHARE_OF_TOLERANCE = 0.2
 _FEWEST_FOR_A_SPREAD = 3
+
+
+class DriftRow(RunRow):
+    """It has no `check` of its own, since the threshold of the check that it is over does not apply to it."""
+
+    alpha_shares = ("permutation", "suspects")
+
+    def __init__(self, gate: GateContext, over: CheckSpec | None) -> None:
+        self.gate = gate
+        self.over = over
+        self.name = f"{DRIFT_ROW}[{over.row_name}]" if over else DRIFT_ROW
+
+    @classmethod
+    def list_for(cls, gate: GateContext) -> Iterator[Self]:
+        for check in gate.config.checks:
+            if check.scores_quality:
+                yield cls(gate, check)
+        for case in gate.config.cases.values():
+            if not (case.canary or case.calibration) and any(check.scores_quality for check in case.checks):
+                yield cls(gate, None)
+                return
+
+    def inputs(self) -> Inputs:
+        config = self.gate.config
+        if self.over:
+            return dict.fromkeys(config.counted_cases(self.over.key), (self.over,))
+        inputs = {}
+        for case_id, case in config.cases.items():
+            own = [check for check in case.checks if check.scores_quality]
+            if own and case.is_counted:
+                inputs[case_id] = own
+        return inputs
+
+    def decide(self, results: RowResults) -> Row:
+        is_adaptive = any(now.adaptive for _, _, now in results)
+        if is_adaptive and self.gate.promoting:
+            results = self._drop_confirmed(results)
+        drift = self._measure(results)
+        if errored := [case for case, _, now in results if now.status == "error"]:
+            cases = {case for case, _, _ in results}
+            row = Row(RUN, self.name, *decide.error_in_cases(errored, len(cases)))
+        elif not drift.first_samples:
+            row = Row(RUN, self.name, *decide.skip("no case has a baseline entry to compare with"))
+        else:
+            row = self._decide_measured(drift)
+        row.too_few_samples = is_adaptive
+        return row
+
+    def is_stale(self, row: Row, draft: Draft) -> bool:
+        return self._measure(self.select_results(draft.results)).may_be_confirmed
+
+    def renew(self, row: Row, draft: Draft) -> None:
+        for case, check, now in self.select_results(draft.results):
+            if draft.old.entry(case, draft.config.cases[case].digest, check):
+                draft.record_case(case, check, now, afresh=True)
+
+    @classmethod
+    def list_notes(cls, gate: GateContext, rows: Sequence[Row]) -> Iterator[str]:
+        if gate.baseline and not gate.promoting:
+            yield from describe_power(gate.share(AlphaAllocation))
+
+    def _measure(self, results: RowResults) -> "Drift":
+        return Drift(self.gate.share(AlphaAllocation), results, self.over)
+
+    def _drop_confirmed(self, results: RowResults) -> RowResults:
+        """A promotion accepts the confirmed rows one by one, so only the rest can drift."""
+        allocation = self.gate.share(AlphaAllocation)
+        rest = []
+        for case, check, now in results:
+            test = allocation.make_test(case, check)
+            if not (now.adaptive and test and test.status_of(now) == "confirmed"):
+                rest.append((case, check, now))
+        return rest
+
+    def _decide_measured(self, drift: "Drift") -> Row:
+        fall, fallen = drift.describe_fall()
+        counted_only = self.over is not None and self.over.name in self.gate.config.counted_only
+        decision = decide.decide_drift(
+            drift.permutation.change,
+            drift.floor,
+            fall,
+            confirmed=drift.is_confirmed,
+            counted_only=counted_only,
+        )
+
+        pairs = drift.first_samples.values()
+        changes = [round(now - mean(before), DECIMALS) for now, before in pairs]
+        lower = sum(change < 0 for change in changes)
+        higher = sum(change > 0 for change in changes)
+        counts = f"on the first sample, {pluralize(lower, 'case')} scored lower and {higher:,} higher"
+        mean_now = mean([now for now, _ in pairs])
+        mean_before = mean([mean(before) for _, before in pairs])
+        return Row(
+            RUN,
+            self.name,
+            *decision,
+            now=CheckResult("pass", round(mean_now, DECIMALS)),
+            before=BaselineEntry(self.name, "", "", "pass", round(mean_before, DECIMALS)),
+            tolerance=round(drift.floor, DECIMALS),
+            details=(fall, counts) if counted_only and fall else (counts,),
+            moved_cases=fallen,
+            interval=drift.permutation.interval(drift.allocation.run_alpha),
+        )
 
 
 class _Comparable(NamedTuple):
@@ -40,41 +143,48 @@ class _Comparable(NamedTuple):
 
 @dataclass(frozen=True)
 class Drift:
-    """Compares a drift row's results with the baseline, over the cases that both have."""
+    """Compares results with the baseline, over the cases that both have."""
 
     allocation: AlphaAllocation
-    name: str
     results: RowResults
+    over: CheckSpec | None
+    """None for the cases' own checks."""
 
     @cached_property
     def rows(self) -> Mapping[str, Sequence[_Comparable]]:
-        """By case."""
+        """By case, in the order of their ids."""
         found: dict[str, list[_Comparable]] = {}
-        for case, check, now in sorted(self.results, key=lambda each: each[0]):
+        for case, check, now in self.results:
             if entry := self.allocation.entry(case, check):
                 found.setdefault(case, []).append(_Comparable(check, now, entry))
-        return found
+        return {case: found[case] for case in sorted(found)}
 
     @cached_property
-    def pairs(self) -> Mapping[str, tuple[float, Sequence[float]]]:
-        """Today's first sample, which alone does not depend on how others looked, and the baseline's.
+    def first_samples(self) -> Mapping[str, tuple[float, Sequence[float]]]:
+        """By case: today's first sample, which alone is taken however it looks, and the baseline's.
 
         The checks of one case read the same answers, so they count together, by their mean.
         """
         found = {}
         for case, rows in self.rows.items():
-            before = zip(*(self.allocation.get_first_samples(row.before) for row in rows), strict=False)
-            found[case] = mean([samples_of(row.now)[0] for row in rows]), list(map(mean, before))
+            today = mean([samples_of(row.now)[0] for row in rows])
+            by_check = [self.allocation.get_first_samples(row.before) for row in rows]
+            found[case] = today, [mean(scores) for scores in zip(*by_check, strict=False)]
         return found
 
     @cached_property
     def permutation(self) -> PermutationTest:
-        return PermutationTest((1 / len(self.pairs), *pair) for pair in self.pairs.values())
+        pairs = self.first_samples.values()
+        return PermutationTest((1 / len(pairs), now, before) for now, before in pairs)
 
     @cached_property
     def floor(self) -> float:
-        tolerance, rows = self.allocation.baseline.tolerance, self.rows.items()
-        floors = [drift_floor(row.check, tolerance(row.check, case)) for case, each in rows for row in each]
+        floors = []
+        for case, rows in self.rows.items():
+            for row in rows:
+                floors.append(
+                    find_drift_floor(row.check, self.allocation.baseline.tolerance(row.check, case))
+                )
         return mean(floors or [0.0])
 
     @property
@@ -83,103 +193,55 @@ class Drift:
         past_floor = not at_least(self.floor, abs(self.permutation.change))
         return past_floor and self.permutation.p_value <= self.allocation.run_alpha
 
-    @cached_property
-    def suspects(self) -> list[str]:
-        """The cases that are each a dip, and together too many to be noise."""
-        p_values = {}
-        for case, rows in self.rows.items():
-            tests = [
-                (self.allocation.make_test(case, row.check), row.now)
-                for row in rows
-                if len(row.now.samples) > 1
-            ]
-            dips = [(test, now.samples) for test, now in tests if test and now.adaptive]
-            if found := [
-                test.p_value_as_suspect(samples) for test, samples in dips if test.status(samples) == "dip"
-            ]:
-                p_values[case] = min(found) * len(rows)
-        allocation = self.allocation
-        return find_suspects(
-            p_values, allocation.varied[self.name], allocation.config.samples, allocation.suspects_alpha
-        )
-
     @property
     def may_be_confirmed(self) -> bool:
         """Whether it is confirmed in this run or, going by all of its samples, may be in a later one."""
         if self.is_confirmed:
             return True
-        changes = [now - before for before, now in map(self.compute_means, self.rows)]
+        changes = [now - before for before, now in map(self._compute_means, self.rows)]
         if len(changes) < _FEWEST_FOR_A_SPREAD:
             return False
         return MeanChange(mean(changes), math.sqrt(variance(changes) / len(changes))).may_exceed(self.floor)
 
-    def compute_means(self, case: str) -> tuple[float, float]:
+    def describe_fall(self) -> tuple[str, tuple[MovedCase, ...]]:
+        """Returns what fell, if anything did, and the cases that fell, furthest first."""
+        change = self.permutation.change
+        if self.is_confirmed and change < 0:
+            cases = pluralize(len(self.first_samples), "case")
+            why = f"the mean over {cases} fell by {format_score(-change)}, more than noise explains"
+            moves = {case: (mean(before), now) for case, (now, before) in self.first_samples.items()}
+        elif suspects := self._find_suspects():
+            cases = pluralize(len(suspects), "case")
+            why = f"{cases} dipped together, more than noise explains: {join_names(suspects)}"
+            moves = {case: self._compute_means(case) for case in suspects}
+        else:
+            return "", ()
+        falls = []
+        for case, (before, now) in moves.items():
+            if not at_least(now, before):
+                falls.append((now - before, case, format_score(before), format_score(now)))
+        return why, tuple(MovedCase(case, before, now) for _, case, before, now in sorted(falls))
+
+    def _find_suspects(self) -> list[str]:
+        """Returns the cases that are each a dip, and together too many to be noise."""
+        allocation = self.allocation
+        p_values = {}
+        for case, rows in self.rows.items():
+            of_dips = []
+            for check, now, _ in rows:
+                if not now.adaptive or len(now.samples) <= 1:
+                    continue
+                test = allocation.make_test(case, check)
+                if test and test.status(now.samples) == "dip":
+                    of_dips.append(test.p_value_as_suspect(now.samples))
+            if of_dips:
+                p_values[case] = min(of_dips) * len(rows)
+        varied = allocation.count_varied(self.over)
+        return find_suspects(p_values, varied, allocation.config.samples, allocation.suspects_alpha)
+
+    def _compute_means(self, case: str) -> tuple[float, float]:
         """Returns a case's mean over all its samples, in the baseline and today."""
         rows = self.rows[case]
-        return mean([mean(row.before.answer_scores) for row in rows]), mean(
-            [mean(samples_of(row.now)) for row in rows]
-        )
-
-
-def drift_floor(check: CheckSpec, tolerance: float) -> float:
-    """Returns the largest drift that passes, however significant it is."""
-    # Load slows all of a run's calls together, so their latencies are not independent samples.
-    return tolerance if check.is_latency_budget else tolerance * _SHARE_OF_TOLERANCE
-
-
-def decide_drift_row(drift: Drift) -> Row:
-    """The row carries no check, since the check's threshold does not apply to it."""
-    if errored := list(dict.fromkeys(case for case, _, result in drift.results if result.status == "error")):
-        return Row(
-            RUN, drift.name, *decide.error_in_cases(errored, len({case for case, *_ in drift.results}))
-        )
-    if not drift.pairs:
-        return Row(RUN, drift.name, *decide.skip("no case has a baseline entry to compare with"))
-    pairs, change, check = (
-        drift.pairs.values(),
-        drift.permutation.change,
-        drift.allocation.config.drifts[drift.name],
-    )
-    why, fallen = _describe_fall(drift)
-    counted_only = check is not None and check.name in drift.allocation.config.counted_only
-    decision = decide.decide_drift(
-        change, drift.floor, why, confirmed=drift.is_confirmed, counted_only=counted_only
-    )
-    changes = [round(now - mean(before), DECIMALS) for now, before in pairs]
-    lower, higher = sum(each < 0 for each in changes), sum(each > 0 for each in changes)
-    counts = f"on the first sample, {pluralize(lower, 'case')} scored lower and {higher:,} higher"
-    return Row(
-        RUN,
-        drift.name,
-        *decision,
-        now=CheckResult("pass", _round_mean(now for now, _ in pairs)),
-        before=BaselineEntry(drift.name, "", "", "pass", _round_mean(mean(before) for _, before in pairs)),
-        tolerance=round(drift.floor, DECIMALS),
-        details=(why, counts) if counted_only and why else (counts,),
-        moved_cases=fallen,
-        interval=drift.permutation.interval(drift.allocation.run_alpha),
-    )
-
-
-def _describe_fall(drift: Drift) -> tuple[str, tuple[MovedCase, ...]]:
-    """Returns what fell, if anything did, and the cases that fell, furthest first."""
-    if drift.is_confirmed and (change := drift.permutation.change) < 0:
-        cases = pluralize(len(drift.pairs), "case")
-        why = f"the mean over {cases} fell by {format_score(-change)}, more than noise explains"
-        moves = {case: (mean(before), now) for case, (now, before) in drift.pairs.items()}
-    elif suspects := drift.suspects:
-        why = (
-            f"{pluralize(len(suspects), 'case')} dipped together, more than noise explains: "
-            f"{join_names(suspects)}"
-        )
-        moves = {case: drift.compute_means(case) for case in suspects}
-    else:
-        return "", ()
-    ranked = sorted(
-        (now - before, case) for case, (before, now) in moves.items() if not at_least(now, before)
-    )
-    return why, tuple(MovedCase(case, *map(format_score, moves[case])) for _, case in ranked)
-
-
-def _round_mean(scores: Iterable[float]) -> float:
-    return round(mean(list(scores)), DECIMALS)
+        before = mean([mean(row.before.answer_scores) for row in rows])
+        now = mean([mean(samples_of(row.now)) for row in rows])
+        return before, now

@@ -1,4 +1,4 @@
-"""Decides an aggregate's row when most cases have one sample against the baseline's several.
+"""An aggregate's row under `false_alarms`, where most cases have one sample against the baseline's several.
 
 One sample passes less often than the mean of five, and sampling again only after bad results biases any score
 made of them. So the move is measured on first samples, against the baseline's samples taken one at a time,
@@ -15,18 +15,55 @@ from digline.core.classification import Classification, ClassWeights
 from digline.core.verdict import DECIMALS, status_of
 from digline.gate import aggregate_rows
 from digline.gate.adaptive.allocation import AlphaAllocation
-from digline.gate.adaptive.case_rows import get_test_status
+from digline.gate.adaptive.drift import Drift
 from digline.gate.adaptive.permutation import PermutationTest
 from digline.gate.aggregate_calculator import AggregateCalculator
-from digline.gate.aggregate_rows import find_moved_cases, tabulate_classes
+from digline.gate.aggregate_rows import AggregateRow, find_moved_cases, tabulate_classes
 from digline.gate.baseline import BaselineEntry
-from digline.gate.decide import apply, decide_unconfirmed_fall, decide_unconfirmed_rise
+from digline.gate.decide import (
+    TOO_FEW_SAMPLES,
+    apply,
+    decide_unconfirmed_fall,
+    decide_unconfirmed_rise,
+    error,
+)
+from digline.gate.draft import Draft
+from digline.gate.protocols import RowResults
 from digline.gate.rows import Row, format_score
 from digline.gate.statistics import Scored, mean
+from digline.run.case import RUN
 from digline.run.results import CheckResult
 
 
-def decide_estimated_row(
+class EstimatedAggregateRow(AggregateRow):
+    alpha_shares = ("permutation",)
+
+    def decide(self, results: RowResults) -> Row:
+        if not any(now.adaptive for _, _, now in results):
+            return super().decide(results)
+        if self.gate.baseline is None:
+            return Row(RUN, self.name, *error(TOO_FEW_SAMPLES), self.check)
+        by_case = {case: now for case, _, now in results}
+        row = _decide_estimated_row(self.calculator, by_case, self.gate.share(AlphaAllocation))
+        row.too_few_samples = True
+        return row
+
+    def is_stale(self, row: Row, draft: Draft) -> bool:
+        assert row.now, "a row that was not judged is never accepted"
+        calculator = self.calculator
+        results = self.select_results(draft.results)
+        as_drafted: dict[str, Scored] = {case: now for case, _, now in results}
+        as_drafted.update(calculator.select_entries(draft.so_far))
+        for now in (row.now, calculator.compute_result(as_drafted)):
+            if not draft.keeps_aggregate(calculator.check, calculator.cases_digest, now):
+                return True
+        return Drift(self.gate.share(AlphaAllocation), results, self.over).may_be_confirmed
+
+    def renew(self, row: Row, draft: Draft) -> None:
+        self.accept(row, draft, afresh=True)
+
+
+def _decide_estimated_row(
     calculator: AggregateCalculator, results: Mapping[str, CheckResult], allocation: AlphaAllocation
 ) -> Row:
     """The row is red if confirmed rows make it so, or if the estimate is and a permutation test agrees."""
@@ -81,14 +118,15 @@ class _Estimate:
     @cached_property
     def statuses(self) -> Mapping[str, str]:
         """The test status of each case that was sampled adaptively."""
-        found = {}
+        found: dict[str, str] = {}
         for case, now in self.results.items():
-            if now.adaptive and now.score is not None:
-                test = self.allocation.make_test(case, self.calculator.over)
-                status = get_test_status(test, now) if test else "open"
-                found[case] = (
-                    "confirmed" if test and test.fails_on_any_sample and status != "open" else status
-                )
+            if not now.adaptive or now.score is None:
+                continue
+            test = self.allocation.make_test(case, self.calculator.over)
+            status = test.status_of(now) if test else "open"
+            if test and test.fails_on_any_sample and status != "open":
+                status = "confirmed"
+            found[case] = status
         return found
 
     @cached_property

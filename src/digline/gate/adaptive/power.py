@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from digline.core.wording import pluralize
-from digline.gate.adaptive.allocation import AlphaAllocation
-from digline.gate.adaptive.drift import drift_floor
+from digline.gate.adaptive.allocation import AlphaAllocation, find_drift_floor
 from digline.gate.adaptive.permutation import PermutationTest
 from digline.gate.adaptive.sequential import SequentialTest
 from digline.gate.rows import format_amount
@@ -47,7 +46,7 @@ def _describe_drift(allocation: AlphaAllocation, check: CheckSpec, tests: Sequen
     if (fewest := next(steady, None)) is None:
         return "; it has too few cases to show a drift"
     error = math.sqrt(tests[0].pooled.variance * (1 + 1 / samples) / cases)
-    floor = drift_floor(check, tests[0].tolerance)
+    floor = find_drift_floor(check, tests[0].tolerance)
     confirmable = max(critical_value(alpha) * error, floor, fewest / cases if check.binary else 0)
     fall = confirmable + critical_value(_MISSED) * error
     return f", and {_describe_size(fall, tests)} in the mean of all {cases:,}"

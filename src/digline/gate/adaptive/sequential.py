@@ -26,6 +26,7 @@ from digline.core.verdict import DECIMALS, at_least
 from digline.gate import statistics
 from digline.gate.spec import CheckSpec
 from digline.gate.statistics import Interval, critical_value, mean, variance
+from digline.run.results import CheckResult
 
 SequentialStatus = Literal["steady", "open", "dip", "confirmed"]
 
@@ -110,6 +111,10 @@ class SequentialTest:
                 return "open"
         looked_worse = self._looks_worse(samples[0]) or self._looks_worse(mean(samples))
         return "dip" if looked_worse and not self.fails_on_any_sample else "steady"
+
+    def status_of(self, now: CheckResult) -> SequentialStatus:
+        """An error leaves the test open: the sample that could not be judged may have been the bad one."""
+        return "open" if now.errored else self.status(now.samples)
 
     def p_value_as_suspect(self, samples: Sequence[float]) -> float:
         """Returns the fixed-size test's p-value, or 1 if the row stopped short of it or is no suspect."""

@@ -1,0 +1,195 @@
+"""The rule for a case's row under `false_alarms`: sample it, and decide it, by its sequential test.
+
+A row has a test only if the baseline has an entry to test against. One that has none takes the full `samples`
+and is decided by the fixed rule, as is every row of a live promotion. A result says which way it was sampled,
+so it is decided the same way whenever it is read.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Self
+
+from digline.core.verdict import DECIMALS, at_least
+from digline.core.wording import pluralize
+from digline.gate import decide
+from digline.gate.adaptive.allocation import AlphaAllocation
+from digline.gate.adaptive.sequential import SequentialTest
+from digline.gate.baseline import BaselineEntry
+from digline.gate.decide import TOO_FEW_SAMPLES, Decision, Movement
+from digline.gate.fixed import FixedRule
+from digline.gate.protocols import GateContext, RowTerms
+from digline.gate.rows import Row, format_amount, format_score
+from digline.gate.statistics import mean
+from digline.run.results import CheckResult
+
+
+class SequentialRule(FixedRule):
+    def __init__(self, terms: RowTerms, gate: GateContext) -> None:
+        super().__init__(terms)
+        self._gate = gate
+
+    @classmethod
+    def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
+        return cls(terms, gate)
+
+    @cached_property
+    def _test(self) -> SequentialTest | None:
+        return self._gate.share(AlphaAllocation).make_test(self.terms.case, self.terms.check)
+
+    def _choose_test(self, replay_sampling: bool = False) -> SequentialTest | None:
+        """Returns the test that steers the sampling. A live promotion takes its samples however they look."""
+        if self._gate.promoting and not replay_sampling:
+            return None
+        return self._test
+
+    def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
+        return self._choose_test(replay_sampling) is not None
+
+    def samples_wanted(self, scores: Sequence[float | None], *, replay_sampling: bool = False) -> int:
+        if test := self._choose_test(replay_sampling):
+            judged = [score for score in scores if score is not None]
+            if judged and len(judged) == len(scores):
+                return test.wanted(judged)
+            return max(len(scores), 1)  # After an error the row is an ERROR, whatever more samples would say.
+        replays_a_run = replay_sampling and self._gate.baseline is not None
+        if self._gate.promoting and not replays_a_run:
+            return self._count_for_baseline(scores)
+        return self.terms.samples
+
+    def plan_samples(self) -> tuple[int, int]:
+        if test := self._choose_test():
+            if test.fails_on_any_sample and not test.must_keep_failing:
+                return 1, 1
+            return 1, test.limit
+        if self._gate.promoting:
+            return self.terms.samples, self._most_for_baseline
+        return self.terms.samples, self.terms.samples
+
+    @property
+    def _most_for_baseline(self) -> int:
+        """A row that fails on any sample gets no test of a fall, so more samples would buy it nothing."""
+        if self.terms.flags.fails_on_any_sample:
+            return self.terms.samples
+        return self._gate.config.baseline_samples or self.terms.samples
+
+    def _count_for_baseline(self, scores: Sequence[float | None]) -> int:
+        """Returns how many samples a promotion wants: `baseline_samples` if the first `samples` pass.
+
+        It is the cases that pass whose few samples cannot tell a steady case from a lucky one.
+        """
+        terms = self.terms
+        check = terms.check
+        most = self._most_for_baseline
+        first = [score for score in scores[: terms.samples] if score is not None]
+        if most == terms.samples or len(first) < terms.samples:
+            return terms.samples
+
+        score = round(mean(first) if check.cap is None else min(first), DECIMALS)
+        pass_rate = mean([at_least(sample, check.threshold) for sample in first])
+        samples_agree = at_least(max(pass_rate, 1 - pass_rate), self._gate.config.min_agreement or 0)
+        if not (at_least(score, check.threshold) and samples_agree):
+            return terms.samples
+
+        before = terms.before
+        is_paid_for = before is not None and before.status == "pass" and len(before.samples) >= most
+        if before and is_paid_for and at_least(terms.tolerance, abs(before.score - score)):
+            return terms.samples  # The promotion will keep that entry.
+        return most
+
+    def decide_judged(self, now: CheckResult, score: float) -> Row:
+        if not now.adaptive:
+            return super().decide_judged(now, score)
+        test = self._test
+        if test is None:
+            row = self.terms.make_row(decide.error(TOO_FEW_SAMPLES), now)
+            row.too_few_samples = True
+            return row
+
+        status = test.status_of(now)
+        if status == "open":
+            decision = _decide_open(now)
+        elif status == "dip":
+            decision = decide.decide_unconfirmed_fall(self.terms.before, _describe_dip(test, now, self.terms))
+        elif status == "confirmed":
+            decision = self._decide_confirmed(test, now)
+        else:
+            decision = self._decide_steady(test, now)
+
+        row = self.terms.make_row(decision, now)
+        if status in ("dip", "confirmed"):
+            row.interval = test.interval(now.samples)
+        # A promotion is never strict, so its replay would not confirm that a known failure now passes.
+        is_strict_rise = self.terms.flags.strict and row.change == "better"
+        row.too_few_samples = is_strict_rise or status != "confirmed"
+        return row
+
+    def _decide_confirmed(self, test: SequentialTest, now: CheckResult) -> Decision:
+        terms = self.terms
+        decision = decide.decide(terms.check, now, terms.before, _compare_means(test, now), terms.flags)
+        if not decision.why:
+            return decision
+        samples = pluralize(len(now.samples), "sample")
+        return decision._replace(why=f"{decision.why} (confirmed over {samples})")
+
+    def _decide_steady(self, test: SequentialTest, now: CheckResult) -> Decision:
+        terms = self.terms
+        lenient = terms.flags._replace(strict=False)
+        decision = decide.decide(terms.check, now, terms.before, _compare_means(test, now), lenient)
+        if decision.change == "better" and not test.has_risen(now.samples):
+            return decide.decide_unconfirmed_rise(decision.outcome, decision.change, decision.why)
+        return decision
+
+
+def _compare_means(test: SequentialTest, now: CheckResult) -> Movement:
+    """Uses means even for a budget: the worst of fifteen samples is not like the worst of five."""
+    return Movement(mean(test.before) - mean(now.samples), test.tolerance)
+
+
+def _decide_open(now: CheckResult) -> Decision:
+    if not now.errored:
+        return decide.error(TOO_FEW_SAMPLES)
+    further = pluralize(now.errored, "further sample")
+    return decide.error(f"looked different from the baseline, and {further} could not be judged")
+
+
+def _describe_dip(test: SequentialTest, now: CheckResult, terms: RowTerms) -> str:
+    before = terms.before
+    if test.check.cap is not None and now.measured and before and before.measured:
+        parts = list(_describe_amounts(test, now, before, test.check.cap))
+    else:
+        parts = list(_describe_scores(test, now))
+    if len(now.samples) == 1:
+        parts.append("not asked again, since this baseline is too noisy to confirm it")
+    return "; ".join(parts)
+
+
+def _describe_scores(test: SequentialTest, now: CheckResult) -> Iterator[str]:
+    samples = now.samples
+    yield _describe_means(format_score(mean(samples)), format_score(mean(test.before)), len(samples))
+    if len(samples) > 1:
+        if test.canary and samples[0] > mean(test.before):
+            yield f"highest {format_score(max(samples))}"
+        else:
+            yield f"lowest {format_score(min(samples))}"
+    if not at_least(mean(samples), test.check.threshold):
+        yield f"under the threshold of {format_score(test.check.threshold)}"
+
+
+def _describe_amounts(
+    test: SequentialTest, now: CheckResult, before: BaselineEntry, cap: float
+) -> Iterator[str]:
+    check = test.check
+    today = format_amount(check, mean(now.measured))
+    then = format_amount(check, mean(before.measured))
+    yield _describe_means(today, then, len(now.measured))
+    if len(now.measured) > 1:
+        yield f"highest {format_amount(check, max(now.measured))}"
+    if over := sum(measured > cap for measured in now.measured):
+        yield f"{pluralize(over, 'sample')} over the cap of {format_amount(check, cap)}"
+    elif not at_least(mean(now.samples), check.threshold):
+        yield f"under the threshold of {format_score(check.threshold)}"
+
+
+def _describe_means(today: str, then: str, samples: int) -> str:
+    basis = "on one sample" if samples == 1 else f"as the mean of {samples} samples"
+    return f"{today} (was {then}) {basis}"

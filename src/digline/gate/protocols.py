@@ -1,0 +1,147 @@
+"""What a kind of row must provide, and what it may ask of the gate.
+
+A `RowRule` governs one check on one case. A `RunRow` is a row under `@run`. Each is made once for a gate, and
+then answers every question on its row: which samples it needs, its outcome, and what promoting it stores. So
+no other code tells the kinds apart. To add a kind, write its class and add it to `list_kinds`.
+
+Both must be pure: the same suite, baseline and results give the same row in any process, whichever other
+rows were selected.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, Self, TypeVar
+
+from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
+from digline.gate.decide import Decision, RowFlags, fail_on_any_sample
+from digline.gate.draft import Draft
+from digline.gate.rows import Row
+from digline.gate.spec import CheckSpec, GateConfig
+from digline.run.results import CaseResult, CheckResult
+
+SharedT = TypeVar("SharedT")
+
+AlphaShare = Literal["permutation", "suspects"]
+"""A part of `false_alarms` that is split among the rows under `@run` that claim it."""
+
+Inputs = Mapping[str, Sequence[CheckSpec]]
+"""Checks, by case."""
+
+RowResults = Sequence[tuple[str, CheckSpec, CheckResult]]
+"""The case, the check and the result of each of a row's inputs."""
+
+
+class GateContext(Protocol):
+    """The `Gate`, as its rows see it."""
+
+    config: GateConfig
+    lookup: BaselineLookup
+    baseline: Baseline | None
+    promoting: bool
+    strict: bool
+
+    @property
+    def run_rows(self) -> Mapping[str, "RunRow"]: ...
+
+    @property
+    def blocked(self) -> str | None: ...
+
+    def rule_for(self, case: str, check: CheckSpec) -> "RowRule": ...
+
+    def share(self, build: Callable[["GateContext"], SharedT]) -> SharedT: ...
+
+
+@dataclass(slots=True)
+class RowTerms:
+    """What the suite and the baseline say of one check on one case."""
+
+    case: str
+    check: CheckSpec
+    before: BaselineEntry | None = None
+    tolerance: float = 0.0
+    samples: int = 1
+    flags: RowFlags = field(default_factory=RowFlags)
+
+    def make_row(self, decision: Decision, now: CheckResult) -> Row:
+        return Row(self.case, self.check.row_name, *decision, self.check, now, self.before, self.tolerance)
+
+
+class RowRule(Protocol):
+    """Samples, decides and promotes one check on one case. To inherit defaults, subclass `FixedRule`."""
+
+    @classmethod
+    def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
+        """Returns the rule for this row, or None if the row is not of this kind."""
+
+    def samples_wanted(self, scores: Sequence[float | None], *, replay_sampling: bool = False) -> int:
+        """Returns how many samples the row wants in all, given the scores so far (None for an error).
+
+        With `replay_sampling`, a promotion samples as an ordinary run does, because it replays one.
+        """
+
+    def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
+        """Tells whether it starts with one sample, and takes more only if that looks different."""
+
+    def plan_samples(self) -> tuple[int, int]:
+        """Returns the least and the most samples that the row can take."""
+
+    def plan_judge_calls(self, replayed: int | None = None) -> tuple[int, int]:
+        """Returns the least and the most calls to a judge. In a replay, give the count of stored answers."""
+
+    def decide(self, now: CheckResult) -> Row: ...
+
+    def accept(self, now: CheckResult, draft: Draft) -> None:
+        """Records a promoted result in the next baseline."""
+
+
+class RunRow(Protocol):
+    """A row under `@run`. To inherit the defaults, subclass this."""
+
+    gate: GateContext
+    name: str
+    """The last part of its node id."""
+    check: CheckSpec | None = None
+    """Its own limits, if it has any. The baseline then keeps an entry for it, under this check's key."""
+    over: CheckSpec | None = None
+    """The check of the suite that it is computed from, if that is a single one."""
+    alpha_shares: tuple[AlphaShare, ...] = ()
+
+    @classmethod
+    def list_for(cls, gate: GateContext) -> Iterable[Self]:
+        """Returns the suite's rows of this kind. Only `gate.config` may bear on that."""
+
+    def inputs(self) -> Inputs:
+        """Returns the checks whose results it needs. Selecting the row runs these, and no others."""
+
+    def decide(self, results: RowResults) -> Row: ...
+
+    def accept(self, row: Row, draft: Draft) -> None:
+        """Records the promoted row in the next baseline."""
+        return
+
+    def is_stale(self, row: Row, draft: Draft) -> bool:
+        """Tells whether the promoted row could still be red against the draft, which is the gate's baseline.
+
+        That can happen to a row that is worked out from its cases' entries, since a promotion keeps each
+        entry that moved by less than its tolerance.
+        """
+        return False
+
+    def renew(self, row: Row, draft: Draft) -> None:
+        """Records the cases of a stale row afresh, however little they moved."""
+        return
+
+    @classmethod
+    def list_notes(cls, gate: GateContext, rows: Sequence[Row]) -> Iterable[str]:
+        """Returns the summary's sentences on the rows of this kind. `rows` are all that were reported."""
+        return ()
+
+    def select_results(self, results: Mapping[str, CaseResult]) -> RowResults:
+        """Returns the results of its inputs. A case that did not run is an error, and is never left out."""
+        selected = []
+        for case, checks in self.inputs().items():
+            ran = results[case].checks if case in results else {}
+            for check in checks:
+                now = ran.get(check.key) or CheckResult("error")
+                selected.append((case, check, fail_on_any_sample(self.gate.config, check, now)))
+        return selected
