@@ -43,34 +43,49 @@ class ClassTable:
 
     @property
     def fallen(self) -> list[ClassScore]:
-        return [each for each in self.classes if (each.change or 0) < 0]
+        return [score for score in self.classes if (score.change or 0) < 0]
 
     @property
     def new_confusions(self) -> list[Confusion]:
-        return [each for each in self.confusions if (each.change or 0) > 0]
+        return [confusion for confusion in self.confusions if (confusion.change or 0) > 0]
 
 
 def build_class_table(
     now: Mapping[str, ClassPair], shared: Mapping[str, tuple[ClassPair, ClassPair]]
 ) -> ClassTable:
     """Both are by case. `shared` has the baseline's pair and today's, for the cases that can be compared."""
-    before, today = (Counter(pairs[side] for pairs in shared.values()) for side in (0, 1))
-    counts_before, counts_today = count_classes(before.elements()), count_classes(today.elements())
+    before = Counter(then for then, _ in shared.values())
+    today = Counter(pair for _, pair in shared.values())
+    counts_before = count_classes(before.elements())
+    counts_today = count_classes(today.elements())
 
-    def compare_f1(name: str) -> tuple[float, float] | None:
+    classes = []
+    for name, counts in count_classes(now.values()).items():
+        compared_f1 = None
         if name in counts_before and name in counts_today:
-            return counts_before[name].f1, counts_today[name].f1
-        return None
+            compared_f1 = counts_before[name].f1, counts_today[name].f1
+        classes.append(ClassScore(name, counts, compared_f1))
+    classes.sort(key=lambda score: (min(score.change or 0, 0), score.counts.f1))
 
-    classes = [ClassScore(name, each, compare_f1(name)) for name, each in count_classes(now.values()).items()]
-    examples = {pair: case for case, pair in reversed(list(now.items()))}
-    examples |= {new: case for case, (old, new) in reversed(list(shared.items())) if old != new == now[case]}
-    confusions = [
-        Confusion(*pair, cases, today[pair] - before[pair] if shared else None, examples[pair])
-        for pair, cases in Counter(now.values()).items()
-        if pair[0] != pair[1]
-    ]
-    return ClassTable(
-        tuple(sorted(classes, key=lambda each: (min(each.change or 0, 0), each.counts.f1))),
-        tuple(sorted(confusions, key=lambda each: (-max(each.change or 0, 0), -each.cases))),
-    )
+    examples = _choose_examples(now, shared)
+    confusions = []
+    for pair, cases in Counter(now.values()).items():
+        expected, predicted = pair
+        if expected != predicted:
+            change = today[pair] - before[pair] if shared else None
+            confusions.append(Confusion(expected, predicted, cases, change, examples[pair]))
+    confusions.sort(key=lambda confusion: (-max(confusion.change or 0, 0), -confusion.cases))
+    return ClassTable(tuple(classes), tuple(confusions))
+
+
+def _choose_examples(
+    now: Mapping[str, ClassPair], shared: Mapping[str, tuple[ClassPair, ClassPair]]
+) -> dict[ClassPair, str]:
+    """Returns the first case that is new to each pair, or else the first that has it."""
+    examples: dict[ClassPair, str] = {}
+    for case, (before, today) in shared.items():
+        if before != today and today == now[case]:
+            examples.setdefault(today, case)
+    for case, pair in now.items():
+        examples.setdefault(pair, case)
+    return examples

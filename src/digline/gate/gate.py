@@ -61,7 +61,7 @@ class GateMode:
     strict: bool = False
     promote: bool = False
     accept_suite_changes: bool = False
-    """A changed pin blocks no row, as when `@run::baseline` is being promoted."""
+    """Rows are judged as if the suite's changes were accepted, so a changed pin blocks none."""
 
 
 class Gate:

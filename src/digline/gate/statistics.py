@@ -47,8 +47,12 @@ class MeanChange:
 
 def compare_means(before: Sequence[float], now: Sequence[float]) -> MeanChange:
     """A side with a single sample is taken to be as noisy as the other."""
-    then, today = variance(before), variance(now)
-    then, today = then if len(before) > 1 else today, today if len(now) > 1 else then
+    then = variance(before)
+    today = variance(now)
+    if len(before) == 1:
+        then = today
+    if len(now) == 1:
+        today = then
     return MeanChange(mean(now) - mean(before), math.sqrt(then / len(before) + today / len(now)))
 
 
@@ -96,7 +100,8 @@ def variance(samples: Sequence[float]) -> float:
 
 def make_interval(change: float, below: float, above: float | None = None) -> Interval:
     """Returns an interval for a change in score, which cannot be more than 1 either way."""
-    low, high = change - below, change + (below if above is None else above)
+    low = change - below
+    high = change + (below if above is None else above)
     return round(max(low, -1.0), DECIMALS), round(min(high, 1.0), DECIMALS)
 
 
@@ -111,24 +116,32 @@ def normal_tail(z: float) -> float:
 def t_tail(t: float, degrees: int) -> float:
     """The chance of a value of Student's t above `t`, by its finite series for whole degrees of freedom."""
     angle = math.atan(t / math.sqrt(degrees))
-    odd, cosine = degrees % 2, math.cos(angle)
-    term, series = cosine if odd else 1.0, 0.0
+    odd = degrees % 2
+    cosine = math.cos(angle)
+    term = cosine if odd else 1.0
+    series = 0.0
     for power in range(odd, degrees - 1, 2):
         series += term
         term *= cosine * cosine * (power + 1) / (power + 2)
-    series *= math.sin(angle)
-    return (1 - (2 / math.pi * (angle + series) if odd else series)) / 2
+    within = series * math.sin(angle)  # The chance of a value between -t and t.
+    if odd:
+        within = 2 / math.pi * (angle + within)
+    return (1 - within) / 2
 
 
 @lru_cache(maxsize=1024)
 def critical_value(alpha: float, degrees: int | None = None) -> float:
     """Returns the upper `alpha` quantile of Student's t or, with no degrees, of the normal."""
-    low, high = 0.0, math.pi / 2
+    low = 0.0
+    high = math.pi / 2
     for _ in range(60):
         middle = (low + high) / 2
         value = math.tan(middle)
         tail = normal_tail(value) if degrees is None else t_tail(value, degrees)
-        low, high = (middle, high) if tail > alpha else (low, middle)
+        if tail > alpha:
+            low = middle
+        else:
+            high = middle
     return math.tan(high)
 
 
@@ -147,7 +160,8 @@ def boschloo_p_value(passed_before: int, before: int, passed_now: int, now: int)
     samples.
     """
     observed = _fisher(passed_before + passed_now, before, now)[passed_now] * (1 + 1e-9)
-    samples, log_ways = before + now, {}
+    samples = before + now
+    log_ways = {}
     for total in range(samples + 1):
         if as_extreme := [p for p in _fisher(total, before, now).values() if 0 < p <= observed]:
             log_ways[total] = math.log(max(as_extreme)) + _log_ways(samples, total)
@@ -162,8 +176,8 @@ def _fisher(total: int, before: int, now: int) -> dict[int, float]:
     """Given the passes in all, the chance that at most so many of them are among today's samples."""
     counts = range(max(0, total - before), min(total, now) + 1)
     every = _log_ways(before + now, total)
-    each = (math.exp(_log_ways(now, k) + _log_ways(before, total - k) - every) for k in counts)
-    return dict(zip(counts, accumulate(each), strict=True))
+    chances = (math.exp(_log_ways(now, k) + _log_ways(before, total - k) - every) for k in counts)
+    return dict(zip(counts, accumulate(chances), strict=True))
 
 
 def _log_ways(samples: int, passed: int) -> float:
@@ -183,17 +197,15 @@ def wilson_interval(rate: float, samples: int, z: float) -> tuple[float, float]:
 
 @lru_cache(maxsize=4096)
 def count_streak(passed: int, samples: int, alpha: float, longest: int) -> int | None:
-    """Returns the fewest failures in a row that, after so many passes, no pass rate gives with chance
-    `alpha`.
+    """Returns the fewest failures in a row that no single pass rate explains, after so many passes.
 
     That is the least m for which P(Binomial(samples, p) >= passed) * (1 - p)^m <= alpha at every p.
     """
-    rates = [
-        (step / _GRID) ** 2 for step in range(1, _GRID)
-    ]  # Finer near 0, where a long streak is likeliest.
-    chances = ((binomial_tail(passed, samples, rate), rate) for rate in rates)
-    needed = max(
-        (math.log(alpha / chance) / math.log1p(-rate) for chance, rate in chances if chance > alpha),
-        default=1,
-    )
+    lengths = []
+    for step in range(1, _GRID):
+        rate = (step / _GRID) ** 2  # Finer near 0, where a long streak is likeliest.
+        chance = binomial_tail(passed, samples, rate)
+        if chance > alpha:
+            lengths.append(math.log(alpha / chance) / math.log1p(-rate))
+    needed = max(lengths, default=1)
     return math.ceil(needed) if needed <= longest else None

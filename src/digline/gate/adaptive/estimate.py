@@ -132,11 +132,12 @@ class _Estimate:
     @cached_property
     def first(self) -> Mapping[str, CheckResult]:
         """Each such case by its first sample. One whose test is still open is an error."""
-        firsts = {
-            case: CheckResult("error") if status == "open" else self._as_result(self.results[case], 0)
-            for case, status in self.statuses.items()
-        }
-        return {**self.results, **firsts}
+        firsts = dict(self.results)
+        for case, status in self.statuses.items():
+            firsts[case] = (
+                CheckResult("error") if status == "open" else self._as_result(self.results[case], 0)
+            )
+        return firsts
 
     @cached_property
     def as_in_baseline(self) -> Mapping[str, Scored]:
@@ -162,17 +163,13 @@ class _Estimate:
 
     def _permute(self, cases: Collection[str]) -> PermutationTest:
         weights = self.calculator.compute_weights(self.entries)
-        return PermutationTest(
-            (
-                weights[case],
-                self._as_counted(case, self.results[case], 0),
-                [
-                    self._as_counted(case, self.entries[case], nth)
-                    for nth in range(len(self.allocation.get_first_samples(self.entries[case])))
-                ],
-            )
-            for case in sorted(cases)
-        )
+        weighted = []
+        for case in sorted(cases):
+            entry = self.entries[case]
+            count = len(self.allocation.get_first_samples(entry))
+            before = [self._as_counted(case, entry, nth) for nth in range(count)]
+            weighted.append((weights[case], self._as_counted(case, self.results[case], 0), before))
+        return PermutationTest(weighted)
 
     def decide_from_estimate(self, first: CheckResult) -> Row:
         score = self._estimate_score(self.results)
@@ -219,13 +216,14 @@ class _Estimate:
         return self._decide(self.calculator.compute_result(scored), today)
 
     def _decide(self, now: CheckResult, today: float | None) -> Row:
-        baseline, strict = self.allocation.baseline, self.allocation.strict
+        baseline = self.allocation.baseline
+        strict = self.allocation.strict
         return aggregate_rows.decide_scored_row(self.calculator, now, today, self.entries, baseline, strict)
 
     def _estimate_score(self, cases: Collection[str]) -> float | None:
         as_in_baseline = self.calculator.compute_score(self.as_in_baseline, cases)
         first = self.calculator.compute_score(self.first, cases)
-        singles = [self.calculator.compute_score(each, cases) for each in self._single_samples]
+        singles = [self.calculator.compute_score(run, cases) for run in self._single_samples]
         then = [single for single in singles if single is not None]
         if as_in_baseline is None or first is None or not then:
             return first
@@ -234,8 +232,10 @@ class _Estimate:
 
     def _compute_ceiling(self, cases: Collection[str]) -> float:
         """The score if every case that could have gained, and whose first sample looks it, really has."""
-        gained = (c for c in self.able_to_gain if self.results[c].samples[0] > self.entries[c].score)
-        scored = {**self.confirmed, **{case: self.first[case] for case in gained}}
+        scored = dict(self.confirmed)
+        for case in self.able_to_gain:
+            if self.results[case].samples[0] > self.entries[case].score:
+                scored[case] = self.first[case]
         best = self.calculator.compute_score(scored, cases)
         if best is not None and self.calculator.check.metric:
             # A miss that goes to another class can raise the score too, and no case's own row confirms that.
@@ -246,14 +246,14 @@ class _Estimate:
     @cached_property
     def _single_samples(self) -> list[Mapping[str, CheckResult]]:
         """The baseline as so many runs of one sample a case."""
-        before = {case: self.allocation.get_first_samples(self.entries[case]) for case in self.statuses}
-        return [
-            {
-                **self.results,
-                **{case: self._as_result(self.entries[case], nth % len(d)) for case, d in before.items()},
-            }
-            for nth in range(max(map(len, before.values())))
-        ]
+        counts = {case: len(self.allocation.get_first_samples(self.entries[case])) for case in self.statuses}
+        runs: list[Mapping[str, CheckResult]] = []
+        for nth in range(max(counts.values())):
+            run = dict(self.results)
+            for case, count in counts.items():
+                run[case] = self._as_result(self.entries[case], nth % count)
+            runs.append(run)
+        return runs
 
     def _as_result(self, scored: Scored, nth: int) -> CheckResult:
         """Returns one answer's score and prediction, as if it were the case's only sample."""

@@ -29,7 +29,8 @@ class PermutationTest:
             now = round(today, DECIMALS)
             samples = sorted((now, *(round(sample, DECIMALS) for sample in before)))
             if weight and samples[0] != samples[-1]:
-                centre, scale = sum(samples) / len(samples), weight * len(samples) / len(before)
+                centre = sum(samples) / len(samples)
+                scale = weight * len(samples) / len(before)
                 self.change += (now - centre) * scale
                 self._choices[tuple((sample - centre) * scale for sample in samples)] += 1
 
@@ -44,9 +45,11 @@ class PermutationTest:
         if abs(self.change) <= self.error:
             return 1.0  # Nowhere near any level, and the approximation is unstable at the centre.
         side = math.copysign(1, self.change)
-        choices = {tuple(sorted(side * d for d in each)): count for each, count in self._choices.items()}
+        choices = {}
+        for differences, count in self._choices.items():
+            choices[tuple(sorted(side * difference for difference in differences))] = count
         # Half a step makes up for the sum being discrete, and keeps the extreme itself within reach.
-        step = min(high - low for each in choices for low, high in pairwise(each) if high > low)
+        step = min(map(_find_smallest_step, choices))
         target = abs(self.change) - max(step, self.error / 1000) / 2
         return _saddlepoint_tail(choices, target, self.error) if target > self.error / 10 else 1.0
 
@@ -54,16 +57,28 @@ class PermutationTest:
         return make_interval(self.change, critical_value(alpha) * self.error)
 
 
+def _find_smallest_step(rising: Sequence[float]) -> float:
+    return min((high - low for low, high in pairwise(rising) if high > low), default=math.inf)
+
+
 def _saddlepoint_tail(choices: _Choices, target: float, error: float) -> float:
     """Barndorff-Nielsen's approximation to the chance of a sum above `target`."""
-    tilt, low, high = target / error**2, 0.0, math.inf
+    tilt = target / error**2
+    low = 0.0
+    high = math.inf
     for _ in range(100):
         log_moment, mean, variance = _cumulants(choices, tilt)
         if abs(mean - target) < error * 1e-6:
             break
-        low, high = (tilt, high) if mean < target else (low, tilt)
+        if mean < target:
+            low = tilt
+        else:
+            high = tilt
         newton = tilt + (target - mean) / variance if variance else math.inf
-        tilt = newton if low < newton < min(high, 4 * tilt) else min((low + high) / 2, 4 * tilt)
+        if low < newton < min(high, 4 * tilt):
+            tilt = newton
+        else:  # Newton's step would overshoot, so bisect.
+            tilt = min((low + high) / 2, 4 * tilt)
     root = math.sqrt(2 * (tilt * target - log_moment))
     corrected = root + math.log(tilt * math.sqrt(variance) / root) / root
     return normal_tail(corrected)
@@ -72,15 +87,16 @@ def _saddlepoint_tail(choices: _Choices, target: float, error: float) -> float:
 def _cumulants(choices: _Choices, tilt: float) -> tuple[float, float, float]:
     """The sum's cumulant generating function at `tilt`, and its first two derivatives."""
     log_moment = mean = variance = 0.0
-    for each, count in choices.items():
-        top, mass, first, second = each[-1], 0.0, 0.0, 0.0
-        for difference in each:
+    for differences, count in choices.items():
+        top = differences[-1]
+        mass = first = second = 0.0
+        for difference in differences:
             below = difference - top
             weight = math.exp(tilt * below)
             mass += weight
             first += weight * below
             second += weight * below * below
-        log_moment += count * (tilt * top + math.log(mass / len(each)))
+        log_moment += count * (tilt * top + math.log(mass / len(differences)))
         mean += count * (top + first / mass)
         variance += count * (second / mass - (first / mass) ** 2)
     return log_moment, mean, variance

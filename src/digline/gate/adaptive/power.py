@@ -18,30 +18,45 @@ _MISSED = 0.2
 def describe_power(allocation: AlphaAllocation) -> Iterator[str]:
     config = allocation.config
     for check in config.checks:
+        if config.fails_on_any_sample(check):
+            continue
         found = (allocation.make_test(case, check) for case in config.counted_cases(check.key))
-        if not config.fails_on_any_sample(check) and (tests := [test for test in found if test]):
+        if tests := [test for test in found if test]:
             falls = _describe_one_case(tests) + _describe_drift(allocation, check, tests)
             caveat = "" if check.cap is None else " An occasional answer over the cap can pass."
             yield f"For `{check.row_name}`, this baseline can detect {falls}.{caveat}"
-    entries = (allocation.entry(case, check) for case in config.cases for check in config.checks_of(case))
-    if thin := sum(len(entry.answer_scores) < config.samples for entry in entries if entry):
+    if thin := _count_thin_entries(allocation):
         yield (
             f"The baseline has {pluralize(thin, 'row')} with fewer than {config.samples} samples, "
             "where noise is harder to tell from a fall. Promote the suite to measure them in full."
         )
 
 
+def _count_thin_entries(allocation: AlphaAllocation) -> int:
+    config = allocation.config
+    count = 0
+    for case in config.cases:
+        for check in config.checks_of(case):
+            entry = allocation.entry(case, check)
+            if entry and len(entry.answer_scores) < config.samples:
+                count += 1
+    return count
+
+
 def _describe_one_case(tests: Sequence[SequentialTest]) -> str:
-    test = max(tests, key=lambda each: (len(each.before), each.alpha))
-    if all(is_pass_fail(each.before) for each in tests) and (test.check.binary or test.pooled.variance):
-        passes = f"at most {most}" if (most := test.most_passes_confirmed()) else "none"
+    test = max(tests, key=lambda candidate: (len(candidate.before), candidate.alpha))
+    if all(is_pass_fail(other.before) for other in tests) and (test.check.binary or test.pooled.variance):
+        most = test.most_passes_confirmed()
+        passes = f"at most {most}" if most else "none"
         return f"a case that always passed and now passes {passes} of {test.most} samples"
     fall = test.typical_fall_confirmed(critical_value(_MISSED))
     return f"{_describe_size(fall, tests)} in every answer of one case"
 
 
 def _describe_drift(allocation: AlphaAllocation, check: CheckSpec, tests: Sequence[SequentialTest]) -> str:
-    cases, samples, alpha = len(tests), allocation.config.samples, allocation.run_alpha
+    cases = len(tests)
+    samples = allocation.config.samples
+    alpha = allocation.run_alpha
     steady = (count for count in range(1, cases + 1) if _p_value_of_steady_fall(count, samples) <= alpha)
     if (fewest := next(steady, None)) is None:
         return "; it has too few cases to show a drift"

@@ -7,7 +7,7 @@ A row starts with one sample. If that looks no worse than the baseline, the row 
 Otherwise samples are added, and the move is `confirmed` in one of two ways:
 
 - **A fixed-size test** on the first `most` samples: Boschloo's if both sides hold only two values, else a t
-test.
+  test.
 - **A streak.** Every sample is bad, for so long that no single pass rate explains both that and the baseline.
 
 Each is decided at one size, known beforehand. Until then the test can only stop for futility, as a `dip`.
@@ -54,10 +54,12 @@ class PooledNoise:
 
     @classmethod
     def measure(cls, cases: Sequence[Sequence[float]]) -> Self:
-        variances, degrees = [variance(each) for each in cases], [len(each) - 1 for each in cases]
-        ranges = sorted(round(max(each) - min(each), DECIMALS) for each in cases)
+        variances = [variance(samples) for samples in cases]
+        degrees = [len(samples) - 1 for samples in cases]
+        ranges = sorted(round(max(samples) - min(samples), DECIMALS) for samples in cases)
         pooled = math.fsum(map(operator.mul, variances, degrees)) / sum(degrees)
-        return cls(pooled, sum(degrees), tuple(ranges), sorted(variances)[(len(cases) - 1) // 2])
+        median = sorted(variances)[(len(cases) - 1) // 2]
+        return cls(pooled, sum(degrees), tuple(ranges), median)
 
     def cases_spanning(self, gap: float) -> int:
         return len(self.ranges) - bisect_left(self.ranges, round(gap, DECIMALS))
@@ -98,8 +100,10 @@ class SequentialTest:
             return taken
         if taken < self.batch:
             return taken + 1
-        end = self.most if taken < self.most else self._count_streak(samples, self._side_to_test(samples))
-        return min(taken + self.batch, end or taken)
+        if taken < self.most:
+            return min(taken + self.batch, self.most)
+        streak = self._count_streak(samples, self._side_to_test(samples))
+        return min(taken + self.batch, streak or taken)
 
     def status(self, samples: Sequence[float]) -> SequentialStatus:
         if side := self._side_to_test(samples):
@@ -131,7 +135,8 @@ class SequentialTest:
 
     def interval(self, samples: Sequence[float]) -> Interval:
         """Returns the confidence interval of the change in the mean, at this row's alpha."""
-        then, today = mean(self.before), mean(samples)
+        then = mean(self.before)
+        today = mean(samples)
         if not statistics.is_pass_fail((*self.before, *samples)):
             error, degrees = self._estimate_error(samples, len(samples))
             return statistics.make_interval(today - then, critical_value(self.alpha, degrees) * error)
@@ -139,7 +144,8 @@ class SequentialTest:
         z = critical_value(self.alpha)
         low_then, high_then = statistics.wilson_interval(then, len(self.before), z)
         low, high = statistics.wilson_interval(today, len(samples), z)
-        below, above = math.hypot(today - low, high_then - then), math.hypot(high - today, then - low_then)
+        below = math.hypot(today - low, high_then - then)
+        above = math.hypot(high - today, then - low_then)
         return statistics.make_interval(today - then, below, above)
 
     def most_passes_confirmed(self) -> int:
@@ -150,8 +156,10 @@ class SequentialTest:
 
     def typical_fall_confirmed(self, z_margin: float) -> float:
         """For a case as noisy as the check's average, despite so many standard errors of bad luck."""
-        samples, deviation = len(self.before), math.sqrt(self.pooled.variance)
-        errors = critical_value(self.alpha, self._estimate_error(self.before, self.most)[1]) + z_margin
+        samples = len(self.before)
+        deviation = math.sqrt(self.pooled.variance)
+        _, degrees = self._estimate_error(self.before, self.most)
+        errors = critical_value(self.alpha, degrees) + z_margin
         confirmed = errors * deviation * math.sqrt(1 / samples + 1 / self.most)
         return max(confirmed, self.tolerance + z_margin * deviation * math.sqrt(1 / samples + 1))
 
@@ -174,10 +182,11 @@ class SequentialTest:
         They are if all fail where most of the baseline's passed, or if one constant has become another.
         """
         total = len(self.before)
-        good = sum(at_least(each, self.check.threshold) for each in self.before)
+        good = sum(at_least(sample, self.check.threshold) for sample in self.before)
         is_failing = side < 0 and not at_least(max(samples), self.check.threshold)
         if len(set(self.before)) == len(set(samples)) == 1:
-            good, gap = total, abs(samples[0] - self.before[0])
+            good = total
+            gap = abs(samples[0] - self.before[0])
         elif is_failing and (2 * good > total or (self.passed and good)):
             gap = 0
         else:
@@ -209,7 +218,8 @@ class SequentialTest:
 
         The t test misses these when the other samples are as before, since they widen its standard error.
         """
-        edge, before = max(side * sample for sample in self.before), len(self.before)
+        edge = max(side * sample for sample in self.before)
+        before = len(self.before)
         gaps = sorted((side * sample - edge for sample in samples), reverse=True)
         for count, gap in enumerate(gaps, 1):
             if gap <= 0 or (alpha := self._alpha_for_gap(gap)) <= self.alpha:
@@ -228,27 +238,25 @@ class SequentialTest:
         """Tells whether the samples still to come could well confirm the move."""
         left = self.most - len(samples)
         if not statistics.is_pass_fail((*self.before, *samples)):
-            return self._may_reach(samples, side, self.alpha, _FUTILITY_Z) or self._is_far_out(
-                samples, side, left
-            )
-        # A case that has never wavered seldom gets here, so it can afford to go on while there is any chance.
-        is_steady = len(set(self.before)) == 1
-        return self._is_significant(
-            [*samples, *[float(side > 0)] * left] if is_steady else self._project(samples, side), side
-        )
+            may_reach = self._may_reach(samples, side, self.alpha, _FUTILITY_Z)
+            return may_reach or self._is_far_out(samples, side, left)
+        if len(set(self.before)) == 1:
+            # A case that has never varied seldom gets here, so it can go on while there is any chance.
+            unusual = 1.0 if side > 0 else 0.0
+            return self._is_significant([*samples, *[unusual] * left], side)
+        return self._is_significant(self._project(samples, side), side)
 
     def _project(self, samples: Sequence[float], side: int) -> list[float]:
         """Fills pass/fail samples up to `most`, in the shares that one more on that side would give."""
-        left, unusual = self.most - len(samples), float(side > 0)
-        usual = left * (len(samples) - samples.count(unusual)) // (len(samples) + 1)
-        return [*samples, *[1 - unusual] * usual, *[unusual] * (left - usual)]
+        left = self.most - len(samples)
+        unusual = 1.0 if side > 0 else 0.0
+        usual_count = left * (len(samples) - samples.count(unusual)) // (len(samples) + 1)
+        return [*samples, *[1 - unusual] * usual_count, *[unusual] * (left - usual_count)]
 
     def _can_be_suspect(self, samples: Sequence[float]) -> bool:
-        """A row of two values that showed both in the baseline cannot, since `suspects.py` needs that for its
-        bound.
-        """
-        wavered_alike = len(set(self.before)) == len({*self.before, *samples}) == 2
-        return self._side_to_test(samples) < 0 and not wavered_alike
+        """The bound in `suspects.py` leaves out a row of two values that showed both in the baseline."""
+        varied_alike = len(set(self.before)) == len({*self.before, *samples}) == 2
+        return self._side_to_test(samples) < 0 and not varied_alike
 
     def _may_count_as_suspect(self, samples: Sequence[float]) -> bool:
         """Tells whether the fall would reach `suspect_alpha`, if the samples to come are much like these."""
@@ -263,10 +271,8 @@ class SequentialTest:
         error, degrees = self._estimate_error(samples, self.most)
         deviation = error / math.sqrt(1 / len(self.before) + 1 / self.most)
         to_come = deviation * math.sqrt((self.most - len(samples)) / (len(samples) * self.most))
-        return (
-            side * (mean(samples) - mean(self.before)) + z_margin * to_come
-            > critical_value(alpha, degrees) * error
-        )
+        move = side * (mean(samples) - mean(self.before))
+        return move + z_margin * to_come > critical_value(alpha, degrees) * error
 
     def _estimate_error(self, samples: Sequence[float], count: int) -> tuple[float, int]:
         """Returns the move's standard error and degrees of freedom, at `count` samples like these.
@@ -282,4 +288,5 @@ class SequentialTest:
             + (len(samples) - 1) * variance(samples)
         )
         spread = max(squares / max(weight + own + len(samples) - 1, 1), self.pooled.median_variance)
-        return math.sqrt(spread * (1 / len(self.before) + 1 / count)), max(weight + own + count - 1, 1)
+        error = math.sqrt(spread * (1 / len(self.before) + 1 / count))
+        return error, max(weight + own + count - 1, 1)

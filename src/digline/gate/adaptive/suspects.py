@@ -1,13 +1,13 @@
 """Tests whether several cases fell together, where each alone is only a dip.
 
 A suspect is a case whose own test ended with a p-value of at most t. Under the null hypothesis only a case
-that can waver becomes one, and such a case is far likelier to have wavered in the baseline. At any pass rate,
+that can vary becomes one, and such a case is far likelier to have varied in the baseline. At any pass rate,
 and for t of 0.0001 or more,
 
-    P(it is a suspect) <= c * t * P(it wavers in the baseline),
+    P(it is a suspect) <= c * t * P(it varies in the baseline),
 
 with c from `bound_suspects`. Take the cases that did either. Each is a suspect with a chance of at most
-ct / (1 + ct), independently, so a binomial tail bounds their number. Graded cases nearly all waver, and the
+ct / (1 + ct), independently, so a binomial tail bounds their number. Graded cases nearly all vary, and the
 bound is then that of any p-value. The test looks for 2, 3, 4 and 5 suspects, with a Bonferroni correction for
 the four looks.
 """
@@ -23,12 +23,13 @@ _LEAST_BOUNDED = 0.0001
 def find_suspects(p_values: Mapping[str, float], varied: int, samples: int, alpha: float) -> list[str]:
     """Returns the cases that are significant together, the clearest first.
 
-    `varied` counts the baseline's.
+    `varied` counts the cases that varied in the baseline.
     """
     ranked = sorted(p_values, key=lambda case: (p_values[case], case))
     for size in reversed(_GROUP_SIZES):
         limit = find_suspect_alpha(varied, samples, alpha, size)
-        if len(suspects := [case for case in ranked if p_values[case] <= limit]) >= size:
+        suspects = [case for case in ranked if p_values[case] <= limit]
+        if len(suspects) >= size:
             return suspects
     return []
 
@@ -36,13 +37,18 @@ def find_suspects(p_values: Mapping[str, float], varied: int, samples: int, alph
 @lru_cache(maxsize=4096)
 def find_suspect_alpha(varied: int, samples: int, alpha: float, size: int = _GROUP_SIZES[-1]) -> float:
     """Returns the largest p-value at which so many suspects are significant."""
-    low, high = 0.0, 0.5
+    cases = varied + size
+    low = 0.0
+    high = 0.5
     for _ in range(30):
         share = (low + high) / 2
-        fewer = sum(
-            math.comb(varied + size, n) * share**n * (1 - share) ** (varied + size - n) for n in range(size)
+        chance_of_fewer = sum(
+            math.comb(cases, n) * share**n * (1 - share) ** (cases - n) for n in range(size)
         )
-        low, high = (share, high) if 1 - fewer <= alpha / len(_GROUP_SIZES) else (low, share)
+        if 1 - chance_of_fewer <= alpha / len(_GROUP_SIZES):
+            low = share
+        else:
+            high = share
     limit = low / (1 - low) / bound_suspects(samples)
     return limit if limit >= _LEAST_BOUNDED else 0.0
 
