@@ -75,13 +75,18 @@ class Guarded(Declared):
 class GuardedByItsOwn(Guarded):
     FAILED = Verdict(Score("mine", 0.0), 1.0, "fail", "Built once, outside any call.")
 
+    def __call__(self, inputs):
+        if (stop := self._guard(inputs)) is not None:
+            return stop
+        return self._binary(True, "Nothing stopped it.")
+
     def _guard(self, inputs):
         if not isinstance(inputs.output, str):
             return Verdict(Score("mine", None), 1.0, "error", "No text.")
         return None if "refund" in inputs.output else self.FAILED
 
 
-class GuardedLater(GuardedByItsOwn):
+class GuardedLater(Guarded):
     async def __call__(self, inputs):
         await asyncio.sleep(0)
         return self._guard(inputs) or self._binary(True, "Nothing stopped it.")

@@ -22,14 +22,13 @@ from digline.core.models import dump_models, is_model
 from digline.core.values import ALL_KINDS, SET_PARSE, CheckKind, EvaluatorInputs, OutputKind, output_kind
 from digline.core.verdict import (
     DECIMALS,
-    IN_CHECK,
+    DraftVerdict,
     Score,
     Verdict,
     is_score,
     status_of,
     to_python_scalar,
     with_check,
-    with_truth,
 )
 from digline.core.wording import describe, join_names
 
@@ -45,31 +44,23 @@ _DECLARED = {**COMMON_FIELDS, "accepts": _OUTPUT_KINDS}
 
 def _finish(check: object, result: Any) -> Any:
     if isinstance(result, Verdict):
-        return with_check(with_truth(result, False), check)
-    return _await_and_finish(check, result) if inspect.iscoroutine(result) else result
+        return with_check(result, check)
+    if inspect.iscoroutine(result):
+        return _finish_later(check, result)
+    return result
 
 
-async def _await_and_finish(check: object, result: Awaitable[Any]) -> Any:
-    # Not `reset`: a coroutine that is abandoned is closed in some other context.
-    was_in_check = IN_CHECK.get()
-    IN_CHECK.set(True)
-    try:
-        return _finish(check, await result)
-    finally:
-        IN_CHECK.set(was_in_check)
+async def _finish_later(check: object, result: Awaitable[Any]) -> Any:
+    return _finish(check, await result)
 
 
 def _wrap_call(call: Any) -> Callable[..., Any]:
-    """Wraps a check's `__call__`: its verdicts are truthy inside, and outside only if they passed."""
+    """Wraps a check's `__call__`, so that no draft gets out: `assert check(inputs)` would hold for any."""
 
     @functools.wraps(call)  # Digests of code look through this, so identities are those of `call`.
     def wrapper(self: object, /, *args: Any, **kwargs: Any) -> Any:
         bound = call.__get__(self, type(self)) if hasattr(call, "__get__") else call
-        token = IN_CHECK.set(True)
-        try:
-            return _finish(self, bound(*args, **kwargs))
-        finally:
-            IN_CHECK.reset(token)
+        return _finish(self, bound(*args, **kwargs))
 
     return wrapper
 
@@ -91,7 +82,7 @@ class AssertionBase:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        owner = next(each for each in cls.__mro__ if "__call__" in vars(each))
+        owner = next(base for base in cls.__mro__ if "__call__" in vars(base))
         call = vars(owner)["__call__"]
         # One that is inherited from another check is wrapped already. One from a mixin is not.
         if owner is cls or not issubclass(owner, AssertionBase):
@@ -124,8 +115,7 @@ class AssertionBase:
 
     def _error(self, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         score = Score(self.name, None, metadata or {})
-        verdict = Verdict(score, _number(self.threshold), "error", reason, _number(self.tolerance))
-        return with_truth(verdict, True)  # Also on a thread of the check's own, where `IN_CHECK` is not set.
+        return DraftVerdict(score, _number(self.threshold), "error", reason, _number(self.tolerance))
 
     def _graded(self, value: float, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         value = to_python_scalar(value)
@@ -134,8 +124,7 @@ class AssertionBase:
             return self._error(f"a score is a number from 0 to 1, and this one is {describe(value)}")
         threshold = _number(self.threshold)
         score = Score(self.name, abs(rounded), metadata or {})  # No -0.0.
-        verdict = Verdict(score, threshold, status_of(rounded, threshold), reason, _number(self.tolerance))
-        return with_truth(verdict, True)
+        return DraftVerdict(score, threshold, status_of(rounded, threshold), reason, _number(self.tolerance))
 
     def _binary(self, ok: bool, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         return self._graded(1.0 if ok else 0.0, reason, metadata)

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
@@ -20,9 +19,6 @@ DECIMALS = 6
 
 PAIRS_JUDGED, PAIRS_FLIPPED = "pairs_judged", "pairs_flipped"
 """The metadata of `Pairwise`. These are counts, so samples add them up."""
-
-IN_CHECK = ContextVar("digline_in_check", default=False)
-"""Whether a check's `__call__` is running."""
 
 
 def at_least(value: float, limit: float) -> bool:
@@ -60,18 +56,15 @@ class Score:
             raise Refusal("A `Score` takes text for `name` and a mapping for `metadata`.")
 
 
-class _HiddenSlots:
-    """Gives `Verdict` slots that are no fields, so that they are not compared, shown or stored."""
+class _KnowsItsCheck:
+    """A snapshot records which check gave a verdict. That is no field, so it is not compared or pickled."""
 
-    __slots__ = ("_check", "_truth")
+    __slots__ = ("_check",)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Verdict(_HiddenSlots):
-    """One check's finding on one answer. As a check returns it, it is truthy only if it passed.
-
-    Until then it is always truthy, so that the check can write `if verdict := self._guard(inputs)`.
-    """
+class Verdict(_KnowsItsCheck):
+    """One check's finding on one answer. It is true only if it passed."""
 
     score: Score
     threshold: float
@@ -93,7 +86,7 @@ class Verdict(_HiddenSlots):
             )
 
     def __bool__(self) -> bool:
-        return self.passed or getattr(self, "_truth", IN_CHECK.get())
+        return self.passed
 
     def __repr__(self) -> str:
         # pytest cuts the middle out of a long repr, so what explains a failed `assert` comes first.
@@ -109,20 +102,26 @@ class Verdict(_HiddenSlots):
         return self.status == "pass"
 
 
-def with_truth(verdict: Verdict, truth: bool) -> Verdict:
-    """Returns an equal verdict that, unless it passed, has this truth value wherever it is tested."""
-    if not verdict.passed:
-        verdict = copy.copy(verdict)  # The check may keep its own, and test it again in the next call.
-        object.__setattr__(verdict, "_truth", truth)
-    return verdict
+class DraftVerdict(Verdict):
+    """A verdict that its check has made and not yet returned.
+
+    It is always true, so that the check can write `if unreadable := self._accept(output)`.
+    """
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return True
 
 
 def with_check(verdict: Verdict, check: object) -> Verdict:
-    """Returns an equal verdict that knows which check gave it."""
-    if hasattr(verdict, "_check"):  # An inner check's, or one that several checks share.
-        verdict = with_truth(copy.copy(verdict), bool(verdict))
-    object.__setattr__(verdict, "_check", check)
-    return verdict
+    """Returns a copy that is no draft, and knows which check gave it."""
+    if isinstance(verdict, DraftVerdict):
+        final = Verdict(verdict.score, verdict.threshold, verdict.status, verdict.reason, verdict.tolerance)
+    else:
+        final = copy.copy(verdict)  # Several checks may return the same one.
+    object.__setattr__(final, "_check", check)
+    return final
 
 
 def get_check(verdict: Verdict) -> Any:
