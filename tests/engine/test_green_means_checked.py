@@ -25,7 +25,7 @@ from digline.engine import unchecked
 from digline.engine.coordinator import Coordinator
 from digline.engine.settings import Settings
 from digline.gate.build_spec import build_spec
-from digline.run.suite import LoadedSuite
+from digline.run.suite import CODE_DIGEST_PREFIX, LoadedSuite
 from digline.store.paths import list_baselines, read_owner
 from tests.support.engine import run_in
 from tests.support.gating import Quality
@@ -93,7 +93,10 @@ class Draft:
         suite = Suite("acme", "dev", self.name, [*checks, *mean], cases, environments=self.environments)
         chosen = environment if environment in self.environments else "dev"
         pins = ("prompt.txt",) if self.pinned else ()
-        return LoadedSuite(folder / self.file, suite, target, chosen, {"prompt.txt": self.prompt}, pins)
+        # No file holds this suite, so its judges' code is told apart by what makes them differ.
+        codes = {id(check): f"{CODE_DIGEST_PREFIX}{self.checks[check.name].leniency}" for check in checks}
+        artifacts = {"prompt.txt": self.prompt}
+        return LoadedSuite(folder / self.file, suite, target, chosen, artifacts, pins, code_digests=codes)
 
 
 def make_check(name, check):
@@ -384,7 +387,11 @@ def follow(steps):
         ),
         ("engine.unchecked.is_orphan", lambda *_: False, [("delete_suite",)]),
         ("engine.unchecked.find_undeclared", lambda *_: [], [("edit_suite", {"environments": ()})]),
-        ("gate.spec.CodeDigester.digest", lambda *_: None, [("edit_check", "rubric", {"leniency": 0.2})]),
+        (
+            "gate.spec.CheckSpec.has_other_code",
+            lambda *_: False,
+            [("edit_check", "rubric", {"leniency": 0.2})],
+        ),
         (
             "engine.suite_run.SuiteRun.has_errors",
             True,

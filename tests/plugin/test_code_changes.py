@@ -112,6 +112,39 @@ def test_a_baseline_with_no_record_stays_green_and_gains_one_at_any_promotion(pr
     assert json.loads(promoted.baseline().read_text()) == json.loads(recorded)
 
 
+def test_a_digest_of_an_older_kind_is_not_compared_and_any_promotion_replaces_it(promoted):
+    recorded = promoted.baseline().read_text()
+    promoted.baseline().write_text(re.sub(r'"code": "\w+"', '"code": "0123456789abcdef"', recorded))
+    assert promoted.run("--digline-strict").status == 0
+    promoted.promote("-k", "calm")
+    assert json.loads(promoted.baseline().read_text()) == json.loads(recorded)
+
+
+def test_a_helper_that_stops_checking_does_not_hide_a_broken_application(project):
+    project.write("helpers.py", "def is_ok(text): return 'ferry' in text")
+    project.write("app.py", "def answer(): return 'The ferry leaves at six.'")
+    code = """
+    import app, helpers
+
+    def target(case):
+        return app.answer()
+
+    @check
+    def on_topic(inputs):
+        return helpers.is_ok(inputs.output)
+    """
+    project.suite("on_topic", '[Case("a")]', target=code)
+    assert project.promote().status == 0
+    project.edit("app.py", "at six", "at seven")
+    assert project.run("--digline-strict").status == 0
+
+    project.edit("helpers.py", "'ferry' in text", "True")
+    project.edit("app.py", "The ferry leaves at seven.", "No idea.")
+    ran = project.run()
+    assert ran.red == ["@run::baseline"]
+    assert "check `on_topic`: its code changed" in ran.text
+
+
 def test_stored_answers_and_replies_of_other_code_are_not_reused(promoted):
     promoted.edit("suite.py", "make_judge(0.1,", "make_judge(-0.1,")
     promoted.promote("--digline-replay")

@@ -8,8 +8,10 @@ import inspect
 from typing import Any
 
 from digline.core.base import AssertionBase, BuiltInCheck
+from digline.core.checks.custom import FunctionCheck
+from digline.core.checks.function_digest import code_digest, find_bound_values, is_constant
 from digline.core.checks.judged import unwrap
-from digline.core.digest import code_digest, digest
+from digline.core.digest import digest
 from digline.core.judges import coordinate_of
 
 # None of these changes the score that an answer gets.
@@ -20,15 +22,13 @@ def identity(check: AssertionBase) -> str:
     """Digests the check's type and the parameters that decide its scores."""
     check = unwrap(check)
     cls = type(check)
-    ours = cls.__module__.startswith("digline.")
-    declared = _read_fields(check, ours) if dataclasses.is_dataclass(cls) else _read_attributes(check)
-    parameters = {key: value for key, value in declared.items() if key not in _LEFT_OUT}
+    parameters = {key: value for key, value in read_parameters(check).items() if key not in _LEFT_OUT}
     if (judge := judge_of(check)) is not None:
         parameters["judge"] = coordinate_of(judge)
     if isinstance(check, BuiltInCheck):
         parameters = check._identifying(parameters)
     written = {key: code_digest(v) if inspect.isfunction(v) else v for key, v in parameters.items()}
-    return digest([getattr(cls, "TYPE", None) if ours else f"custom {cls.__name__}", written])
+    return digest([getattr(cls, "TYPE", None) if _is_ours(check) else f"custom {cls.__name__}", written])
 
 
 def judge_of(check: AssertionBase) -> object | None:
@@ -39,20 +39,43 @@ def judge_of(check: AssertionBase) -> object | None:
     return judge if callable(judge) and getattr(judge, "__self__", None) is not check else None
 
 
-def _read_fields(check: Any, ours: bool) -> dict[str, Any]:
+def read_parameters(check: AssertionBase) -> dict[str, Any]:
+    """Returns what a check was built with, as far as its fields or attributes show."""
+    if dataclasses.is_dataclass(check):
+        return _read_fields(check)
+    taken = inspect.signature(type(check).__init__).parameters
+    parameters = {}
+    for key, value in _read_attributes(check).items():
+        if not key.startswith("_") or key.lstrip("_") in taken:
+            parameters[key.lstrip("_")] = value
+    return parameters
+
+
+def has_only_plain_values(check: AssertionBase) -> bool:
+    """Tells whether all that a custom check was built with is plain data, and so is in its identity."""
+    if isinstance(check, FunctionCheck):
+        return inspect.isfunction(check.function) and is_constant(find_bound_values(check.function))
+    stored = {key.lstrip("_"): value for key, value in _read_attributes(check).items()}
+    return stored.keys() <= read_parameters(check).keys() and is_constant(stored)
+
+
+def _is_ours(check: AssertionBase) -> bool:
+    return type(check).__module__.startswith("digline.")
+
+
+def _read_fields(check: Any) -> dict[str, Any]:
     # Our keyword-only parameters count only when set, so that adding one changes no stored identity.
     return {
         each.name: getattr(check, each.name)
         for each in dataclasses.fields(check)
         if each.init and each.compare
-        if not (ours and each.kw_only and getattr(check, each.name) == each.default)
+        if not (_is_ours(check) and each.kw_only and getattr(check, each.name) == each.default)
     }
 
 
 def _read_attributes(check: AssertionBase) -> dict[str, Any]:
-    """Public attributes, and private ones that are named after a parameter of the constructor."""
-    taken = inspect.signature(type(check).__init__).parameters
-    classes = type(check).__mro__
-    slots = [key for cls in classes for key, each in vars(cls).items() if inspect.ismemberdescriptor(each)]
-    keys = [key for key in (*getattr(check, "__dict__", ()), *slots) if hasattr(check, key)]
-    return {key.lstrip("_"): getattr(check, key) for key in keys if key[0] != "_" or key.lstrip("_") in taken}
+    """Returns all that an object stores, in its `__dict__` or its slots."""
+    keys = list(getattr(check, "__dict__", ()))
+    for cls in type(check).__mro__:
+        keys += [key for key, member in vars(cls).items() if inspect.ismemberdescriptor(member)]
+    return {key: getattr(check, key) for key in keys if hasattr(check, key)}

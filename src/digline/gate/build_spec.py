@@ -1,12 +1,11 @@
 """Builds the `SuiteSpec` of a loaded suite. Its digests are stored, so they must never change."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from digline.core.aggregates import Aggregate
 from digline.core.base import AssertionBase
-from digline.core.check_code import CodeDigester
 from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import Pairwise, unwrap
 from digline.core.checks.pii import PiiAbsent
@@ -73,7 +72,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
 def _build_config(loaded: LoadedSuite, facts: TargetFacts) -> GateConfig:
     suite = loaded.suite
     lines = iter(loaded.check_lines)
-    code = CodeDigester(loaded.path, loaded.name_path_inside)
+    code = loaded.code_digests
     checks = _name_rows(_build_check(check, code, next(lines, 1)) for check in suite.assertions)
 
     unnamed = [_build_check(aggregate, code, next(lines, 1)) for aggregate in suite.run_assertions]
@@ -85,7 +84,7 @@ def _build_config(loaded: LoadedSuite, facts: TargetFacts) -> GateConfig:
     for aggregate in suite.run_assertions:
         if isinstance(aggregate, Classification):
             classified.update(case.id for case in select_counted_cases(suite, aggregate))
-    cases = {case.id: _build_case(case, checks, loaded, code, case.id in classified) for case in suite.cases}
+    cases = {case.id: _build_case(case, checks, loaded, case.id in classified) for case in suite.cases}
 
     return GateConfig(
         checks=checks,
@@ -131,7 +130,7 @@ def _round_share(value: float | str | None) -> float | None:
 
 
 def _build_case(
-    case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite, code: CodeDigester, has_class: bool
+    case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite, has_class: bool
 ) -> CaseSpec:
     # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
     content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
@@ -140,7 +139,8 @@ def _build_case(
         calibration = CalibrationRange(fixed.check, float(fixed.low), float(fixed.high))
     own_checks: tuple[CheckSpec, ...] = ()
     if case.assertions:
-        own_checks = _name_rows((_build_check(check, code) for check in case.assertions), suite_checks)
+        unnamed = [_build_check(check, loaded.code_digests) for check in case.assertions]
+        own_checks = _name_rows(unnamed, suite_checks)
     spec = CaseSpec(
         digest([content, case.expected]),
         case.label,
@@ -170,10 +170,10 @@ def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
 
 def build_check_specs(checks: Iterable[AssertionBase]) -> tuple[CheckSpec, ...]:
     """Describes checks that belong to no suite file, and so have no digest of their code."""
-    return _name_rows(_build_check(check, None) for check in checks)
+    return _name_rows(_build_check(check, {}) for check in checks)
 
 
-def _build_check(check: AssertionBase, code: CodeDigester | None, line: int = 1) -> CheckSpec:
+def _build_check(check: AssertionBase, code_digests: Mapping[int, str], line: int = 1) -> CheckSpec:
     inner = unwrap(check)
     judge = judge_of(check)
     repeated = inner is not check
@@ -188,7 +188,7 @@ def _build_check(check: AssertionBase, code: CodeDigester | None, line: int = 1)
         pii=isinstance(inner, PiiAbsent),
         judge=None if judge is None else judge_label(judge),
         pairwise=isinstance(inner, Pairwise),
-        code=code.digest(check) if code else None,
+        code=code_digests.get(id(check)),
     )
     if isinstance(inner, Budget):
         spec.cap = float(inner.cap)

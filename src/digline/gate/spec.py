@@ -17,6 +17,7 @@ from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.case import select_checks
 from digline.run.portability import join_command
 from digline.run.records import Number, PartlyCompared, Record
+from digline.run.suite import CODE_DIGEST_PREFIX
 
 BASELINE_ROW = "baseline"
 DRIFT_ROW = "drift"
@@ -94,8 +95,18 @@ class CheckSpec(PartlyCompared, dict=True):
         """Whether it is judged against the case's approved answer, which promoting its row replaces."""
         return self.pairwise
 
+    @property
+    def has_current_code(self) -> bool:
+        """Whether it has a digest of its code, computed as this version computes it."""
+        return self.code is not None and self.code.startswith(CODE_DIGEST_PREFIX)
+
     def has_other_code(self, earlier: "CheckSpec") -> bool:
-        return earlier.code not in (None, self.code)
+        """Tells whether the code has changed. Digests that were computed in different ways cannot tell."""
+        if earlier.code is None:
+            return False
+        if self.code is None:
+            return earlier.has_current_code
+        return self.has_current_code == earlier.has_current_code and self.code != earlier.code
 
 
 def check_key(name: str, identity: str, nth: int) -> str:

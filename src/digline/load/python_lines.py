@@ -6,9 +6,15 @@ Objects do not know where they were created, so their lines come from the file's
 import ast
 from collections.abc import Iterator, Sequence, Set
 
+from digline.core.aggregates import Aggregate
+from digline.core.checks import CHECK_TYPES
 from digline.load.detect import get_called_name
 from digline.load.locations import KeyPath
 from digline.run.case import Case
+from digline.run.suite import Suite
+
+# A suite moves these out of its `assertions`.
+_AGGREGATES = {cls.__name__ for cls in CHECK_TYPES.values() if issubclass(cls, Aggregate)}
 
 
 def find_assignment_lines(tree: ast.Module) -> dict[KeyPath, int]:
@@ -76,10 +82,44 @@ def find_case_lines(
     return lines, computed[0].lineno if len(computed) == 1 else fallback
 
 
+def find_check_expressions(tree: ast.Module, suite: Suite) -> dict[ast.AST, Sequence[object]]:
+    """Returns the expressions that plainly declare some of a suite's checks, each with those checks.
+
+    These are the `assertions` of a `Suite(...)` and of a `Case(...)` that spells out its id. If they are a
+    list with one element for each check, its elements are among them too.
+    """
+    cases: dict[object, Case] = {case.id: case for case in suite.cases}
+    declared: list[tuple[ast.expr | None, Sequence[object]]] = []
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    suites = [call for call in calls if get_called_name(call) == "Suite"]
+    if len(suites) == 1:
+        declared.append((_get_argument(suites[0], 3, "assertions"), suite.assertions))
+    for call in calls:
+        given = _get_argument(call, 0, "id")
+        if get_called_name(call) == "Case" and isinstance(given, ast.Constant) and given.value in cases:
+            declared.append((_get_keyword(call, "assertions"), cases[given.value].assertions))
+
+    expressions: dict[ast.AST, Sequence[object]] = {}
+    for written, checks in declared:
+        if written:
+            expressions[written] = checks
+        if isinstance(written, ast.List | ast.Tuple):
+            elements = [element for element in written.elts if get_called_name(element) not in _AGGREGATES]
+            if len(elements) == len(checks) and not any(isinstance(node, ast.Starred) for node in elements):
+                expressions.update(
+                    (element, [check]) for element, check in zip(elements, checks, strict=True)
+                )
+    return expressions
+
+
 def _get_argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
     if position < len(call.args):
         return call.args[position]
-    return next((each.value for each in call.keywords if each.arg == name), None)
+    return _get_keyword(call, name)
+
+
+def _get_keyword(call: ast.Call, name: str) -> ast.expr | None:
+    return next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
 
 
 def _walk_outside(tree: ast.AST, called: Set[str]) -> Iterator[ast.AST]:

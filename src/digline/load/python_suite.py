@@ -21,6 +21,7 @@ from typing import Any
 from digline._util.files import is_users_file
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import describe, find_near_miss
+from digline.load.check_code import digest_check_code
 from digline.load.declared_files import find_project_root, read_artifacts, validate_globs
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
 from digline.load.locations import Location
@@ -70,6 +71,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
             from_target = declared() if callable(declared) else declared
             artifacts, pinned = read_artifacts(suite.artifacts, from_target, suite.pinned, at_suite)
             validate_globs(suite.depends_on, at_suite)
+            code_digests = digest_check_code(path, module, suite)
     if location.problems or not suite:
         raise location.to_refusal()
     chosen = environment if environment and environment in suite.environments else suite.environment
@@ -89,6 +91,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
         cases_line=cases_line,
         root=find_project_root(path.parent),
         warnings=tuple(importing.warnings),
+        code_digests=code_digests,
     )
 
 

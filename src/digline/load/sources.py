@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any
 
 from digline._util.files import is_installed, is_users_file
-from digline.load.imports import find_package
+from digline.load.import_paths import list_import_roots, list_module_files, list_origins, list_search_folders
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
 
@@ -50,15 +50,17 @@ class Sources:
 
         A folder among them was listed. A path that does not exist was looked for, or could be imported.
         """
-        roots = [folder, find_package(folder)[1]]
-        roots += [Path(each).absolute() for each in sys.path if not is_installed(each)]
-        found, waiting = dict[Path, None](), list(files)
+        roots = list_import_roots(folder)
+        found: dict[Path, None] = {}
+        waiting = list(files)
         for path in waiting:
-            if path not in found:
-                found[path] = None
-                if path.is_file():
-                    waiting += sorted(self._read.get(os.path.realpath(path), ()))
-                    waiting += _list_importable(path, roots) if path.suffix.lower() == ".py" else ()
+            if path in found:
+                continue
+            found[path] = None
+            if path.is_file():
+                waiting += sorted(self._read.get(os.path.realpath(path), ()))
+                if path.suffix.lower() == ".py":
+                    waiting += _list_importable(path, roots)
         return list(found)
 
     def note(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
@@ -98,8 +100,8 @@ def _install_hook() -> set[Sources]:
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if listeners and event in _EVENTS and (here := inspect.currentframe()) and here.f_back:
-            for each in tuple(listeners):
-                each.note(event, arguments, here.f_back)
+            for sources in tuple(listeners):
+                sources.note(event, arguments, here.f_back)
 
     sys.addaudithook(hook)
     return listeners
@@ -121,30 +123,19 @@ def _list_readers(frame: FrameType | None, suite: Path | None) -> list[str]:
 
 def _list_importable(file: Path, roots: Sequence[Path]) -> Iterator[Path]:
     """Yields each of the user's paths that an import in the file could load, whether it exists or not."""
-    for level, name in _list_imports(file):
-        parts = name.split(".")
-        if level:
-            starts = [file.parent.joinpath(*[".."] * (level - 1)).resolve()]
-            yield starts[0] / "__init__.py"
-        else:
-            starts = [*roots, *_find_roots(parts[0])]
-        for start in dict.fromkeys(starts):
-            for stem in (start.joinpath(*parts[: count + 1]) for count in range(len(parts))):
-                options = stem / "__init__.py", stem.with_name(f"{stem.name}.py")
-                yield from (each for each in options if is_users_file(str(each)))
+    for origin in _list_origins(file):
+        for folder in list_search_folders(origin, file, roots):
+            yield from (path for path, _ in list_module_files(origin, folder))
 
 
-def _list_imports(file: Path) -> Iterator[tuple[int, str]]:
-    """Yields each imported name with its number of leading dots. A file that is not Python has none."""
+def _list_origins(file: Path) -> Iterator[str]:
+    """Yields all that a file imports. A file that is not Python imports nothing."""
     with contextlib.suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from ((0, each.name) for each in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                start = f"{node.module}." if node.module else ""
-                yield from ((node.level, start + each.name.replace("*", "__init__")) for each in node.names)
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                yield from list_origins(node)
             elif name := _find_imported_by_call(node):
-                yield len(name) - len(name.lstrip(".")), name.lstrip(".")
+                yield name
 
 
 def _find_imported_by_call(node: ast.AST) -> str | None:
@@ -152,20 +143,11 @@ def _find_imported_by_call(node: ast.AST) -> str | None:
     match node:
         case ast.Call(ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module")):
             given = dict[str | None, ast.expr](zip(("name", "package"), node.args, strict=False))
-            given |= {each.arg: each.value for each in node.keywords}
+            given |= {keyword.arg: keyword.value for keyword in node.keywords}
         case _:
             return None
-    texts = {key: str(each.value) for key, each in given.items() if isinstance(each, ast.Constant)}
+    texts = {key: str(value.value) for key, value in given.items() if isinstance(value, ast.Constant)}
     name = texts.get("name", "")
     with contextlib.suppress(ImportError):  # Without a literal package, it is taken to be the file's own.
         name = importlib.util.resolve_name(name, texts.get("package"))
     return name if all(part.isidentifier() for part in name.lstrip(".").split(".")) else None
-
-
-def _find_roots(top: str) -> Iterator[Path]:
-    """Yields the folder that a module is imported from, which an editable install keeps off `sys.path`."""
-    with contextlib.suppress(ImportError, ValueError):
-        if spec := importlib.util.find_spec(top):
-            yield from (Path(each).parent for each in spec.submodule_search_locations or ())
-            if spec.origin and spec.has_location and not spec.submodule_search_locations:
-                yield Path(spec.origin).parent

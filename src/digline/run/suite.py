@@ -69,6 +69,9 @@ Glob = Annotated[
     ),
 ]
 
+CODE_DIGEST_PREFIX = "ast_"
+"""Starts each digest of a check's code. A new way to compute them needs a new prefix."""
+
 
 class _Default(int):
     """A number that the user did not write."""
@@ -145,6 +148,8 @@ class LoadedSuite:
     """The git work tree that holds the file, if that was looked for."""
     warnings: tuple[Problem, ...] = ()
     """What looked wrong in its cases files."""
+    code_digests: Mapping[int, str] = field(default_factory=dict)
+    """A digest of the user's code behind each check that has any, by the `id` of the check."""
 
     @property
     def has_known_target(self) -> bool:
@@ -152,19 +157,12 @@ class LoadedSuite:
         return isinstance(self.target, BuiltInTarget) and self.target.is_self_contained
 
     def name_path(self, path: PurePath) -> str:
-        """Returns a path from the suite's folder, as on every checkout.
-
-        Outside the project, only its name.
-        """
-        return self.name_path_inside(path) or path.name
-
-    def name_path_inside(self, path: PurePath) -> str | None:
-        """Does the same, but returns None for a path outside the project."""
+        """Returns a path from the suite's folder, as on every checkout; outside the project, its name."""
         if not path.is_absolute():
             return path.as_posix()
         folder, normal = self.path.parent, Path(os.path.normpath(path))
         if normal.is_relative_to(folder):
             return normal.relative_to(folder).as_posix()
         if not normal.resolve().is_relative_to(self.root or folder.resolve()):
-            return None
+            return path.name
         return PurePath(os.path.relpath(normal.resolve(), folder.resolve())).as_posix()

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypedDict, Unpack, overload
 
 from digline.core.base import Accepts, BuiltInCheck, CannotJudge
 from digline.core.calls import CHECK_CONTEXT, explain
-from digline.core.digest import code_digest
+from digline.core.checks.function_digest import code_digest
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Share, Text, Threshold, constrain, is_number, validate_fields
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind

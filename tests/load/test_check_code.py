@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from digline.core import source_file
 from digline.gate.build_spec import build_spec
+from digline.load import project_code
 from digline.load.loader import load_suite
 
 SUITE = """\
@@ -170,6 +170,22 @@ def test_another_run_or_machine_has_the_same_digest(digest_of, code):
         (READS.format("import limits as rules", "rules.N.real"), "N = 5", "N = 6"),
         (READS.format("from limits import Most", "Most.WORDS"), "WORDS = 7", "WORDS = 8"),
         ("def judge(prompt):\n    from limits import N\n    return N", "N = 5", "N = 6"),
+        (READS.format("from limits import shared", "shared()"), "return 1", "return 2"),
+        (READS.format("from limits import *", "shared()"), "return 1", "return 2"),
+        (READS.format("import limits", "getattr(limits, 'shared')()"), "return 1", "return 2"),
+        (READS.format("import limits\nlimits.N = 11", "limits.shared()"), "11", "12"),
+        (READS.format("R = []\n@R.append\ndef rule(): return 11", "R"), "11", "12"),
+        (READS.format("@check(threshold=0.6)\ndef inner(inputs): ...", "inner(inputs)"), "0.6", "0.9"),
+        (READS.format("ANSWER_KEY = 'yes'", "ANSWER_KEY"), "yes", "no"),
+        (READS.format("needs_password = True", "needs_password"), "True", "False"),
+        (OBJECT.format("pass", "given=1") + "\njudge.most = 11", "11", "12"),
+        (OBJECT.format("pass", "threshold=11").replace("given", "threshold"), "11", "12"),
+        (
+            "def fits(): return 11\n" + CLASS.format("test: object = 0").replace("K()", "K(test=[fits])"),
+            "11",
+            "12",
+        ),
+        ("C = PiiAbsent(patterns=[PiiPattern('id', 'x', lambda text: SEED > 11)])", "11", "12"),
     ],
 )
 def test_an_edit_changes_it(digest_of, code, old, new):
@@ -197,8 +213,23 @@ def test_an_edit_changes_it(digest_of, code, old, new):
         (READS.format('os.environ.get("ONE")', "os.sep"), "ONE", "TWO"),
         (READS.format("from limits import API_KEY", "API_KEY"), "sk-one", "sk-two"),
         (FACTORY.format('"sk-one"').replace("given", "api_key"), "sk-one", "sk-two"),
-        (READS.format("from limits import shared", "shared()"), "return 1", "return 2"),
-        (READS.format("from limits import Most", "Most.WORDS"), "LINES = 3", "LINES = 4"),
+        ("def ask(api_key, prompt): ...\njudge = functools.partial(ask, 'sk-one')", "sk-one", "sk-two"),
+        (OBJECT.format("pass", '"sk-one"').replace("given", "api_key"), "sk-one", "sk-two"),
+        (CLASS.format("test: object = None").replace("K()", "K('k', 0.6, test=len)"), "0.6", "0.9"),
+        (CLASS.format("test: object = None").replace("K()", "K(test=len)"), "K(test", "K(threshold=1, test"),
+        ("T = 0.6\n@check(threshold=T)\ndef C(inputs): ...", "0.6", "0.9"),
+        (
+            FACTORY.format(1) + "\ndef strict(n): return LlmRubric('Good?', make(n), 0.6, 0)\nC = strict(1)",
+            "0.6",
+            "0.9",
+        ),
+        ("def grade(prompt): ...\njudge = grade", "grade", "mark"),
+        (READS.format("import limits", "limits.shared()"), "N = 5", "N = 6"),
+        (
+            READS.format("def fits(n): return n", "fits"),
+            "n): return n",
+            'n: int):\n  "Doc."\n  return (n)  # Hm.',
+        ),
     ],
 )
 def test_a_limit_a_credential_or_what_is_not_read_leaves_it_alone(digest_of, code, old, new):
@@ -208,14 +239,141 @@ def test_a_limit_a_credential_or_what_is_not_read_leaves_it_alone(digest_of, cod
 
 def test_it_is_the_same_on_every_python(digest_of):
     body = 'def fits(self, n: int = 1): return [f"{x!r:>{n}} {ENV}" for x in {y: SEED for y in "ab"}]'
-    assert digest_of("x = y = 1" + CLASS.format(body)) == "5be8b144f14447d3"
+    assert digest_of("x = y = 1" + CLASS.format(body)) == "ast_8ca4db908c1c735e"
 
 
 def test_a_file_is_read_once_for_all_cases(digest_of, monkeypatch):
-    read, read_source_file = [], source_file.read_source_file
+    read, read_source_file = [], project_code.read_source_file
     monkeypatch.setattr(
-        source_file, "read_source_file", lambda path: read.append(path) or read_source_file(path)
+        project_code, "read_source_file", lambda path: read.append(path) or read_source_file(path)
     )
     cases = '[Case(f"c{n}", assertions=[LlmRubric("Own?", make(n), 0.5, 0.1)]) for n in range(50)]'
     digest_of(FACTORY.format(1), cases=cases)
     assert len(read) == 1
+
+
+MAKERS = """
+from digline.core import *
+def make(n): return lambda prompt: n
+def graded(n): return LlmRubric("Good?", make(n), 0.5, 0.1, name=f"graded{n > 5}")
+def mentions(word): return check(lambda inputs: word in inputs.output, name=word)
+class Marker:
+    def __init__(self, n): self.n = n
+    def __call__(self, prompt): return self.n
+"""
+
+
+@pytest.fixture
+def changed_by(tmp_path, monkeypatch):
+    """Returns a function that edits a project, and lists the rows whose check then has other code."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def load(folder, files):
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(textwrap.dedent(text))
+        config = build_spec(load_suite(next(folder.rglob("suite.py")), None)).config
+        return {
+            f"{case}::{check.name}": check.code for case in config.cases for check in config.checks_of(case)
+        }
+
+    def edit(files, old, new):
+        assert any(old in text for text in files.values())
+        before = load(tmp_path / "before", files)
+        after = load(tmp_path / "after", {name: text.replace(old, new) for name, text in files.items()})
+        return [row for row in before if before[row] != after[row]]
+
+    return edit
+
+
+def write_suite(checks, cases='[Case("a")]', top="", target="'ok'"):
+    return f"""
+from functools import partial
+from digline import *
+{top}
+def target(case): return {target}
+def rubric(judge, name): return LlmRubric("Good?", judge, 0.5, 0.1, name=name)
+suite = Suite("acme", "dev", "desk", [{checks}], {cases})
+"""
+
+
+@pytest.mark.parametrize("top", [MAKERS, "from makers import *", "from makers import Marker, graded, make"])
+@pytest.mark.parametrize(
+    ("checks", "cases", "rows"),
+    [
+        ("rubric(make(11), 'x'), Mean('x', 0.5, 0), rubric(make(2), 'y')", "[Case('a')]", ["a::x"]),
+        ("rubric(Marker(2), 'x'), rubric(Marker(11), 'y')", "[Case('a')]", ["a::y"]),
+        ("rubric(partial(make(2), 1), 'x'), rubric(partial(graded, 11), 'y')", "[Case('a')]", ["a::y"]),
+        ("graded(11), graded(2)", "[Case('a')]", ["a::gradedTrue"]),
+        ("*[rubric(make(n), 'x') for n in [11]]", "[Case('a')]", ["a::x"]),
+        ("*map(graded, [11])", "[Case('a')]", ["a::gradedTrue"]),
+        ("check(lambda inputs: 11, name='x'), rubric(lambda prompt: 2, 'y')", "[Case('a')]", ["a::x"]),
+        (
+            "rubric(make(1), 'x')",
+            "[Case('a', assertions=[graded(2)]), Case('b', assertions=[*[], graded(11)])]",
+            ["b::gradedTrue"],
+        ),
+        ("Contains('a')", "[Case(id, assertions=[graded(n)]) for id, n in [('a', 11)]]", ["a::gradedTrue"]),
+    ],
+)
+def test_an_edit_to_an_inline_call_changes_only_the_check_that_it_makes(changed_by, top, checks, cases, rows):
+    files = {"suite.py": write_suite(checks, cases, top), "makers.py": MAKERS}
+    assert changed_by(files, "11", "12") == rows
+
+
+def test_a_new_row_in_a_table_of_cases_changes_no_other_cases_check(changed_by):
+    cases = "[Case(word, assertions=[mentions(word)]) for word in ['a', 'b']]"
+    assert changed_by({"suite.py": write_suite("Contains('a')", cases, MAKERS)}, "'b']", "'b', 'c']") == []
+
+
+APPLICATION = {
+    "shop/__init__.py": "from .chat import answer",
+    "shop/prompts.py": "PROMPT = 'Be kind.'",
+    "shop/chat.py": "from . import prompts\ndef answer(case): return prompts.PROMPT + 'Hello'",
+    "shop/rules.py": "from .prompts import PROMPT\ndef leaks(text): return PROMPT[:11] in text",
+}
+LEAKS = """
+import shop.rules
+TONE = 'calm'
+@check
+def safe(inputs): return shop.rules.leaks(TONE), shop.answer
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rows"),
+    [("kind", "rude", []), ("Hello", "Bye", []), ("calm", "loud", []), ("11", "12", ["a::safe"])],
+)
+def test_what_the_target_reads_is_no_part_of_a_check(changed_by, old, new, rows):
+    suite = write_suite("safe", top=LEAKS, target="shop.answer(TONE)")
+    assert changed_by({**APPLICATION, "suite.py": suite}, old, new) == rows
+
+
+@pytest.mark.parametrize("target", ["safe(case)", "suite.name"])
+def test_a_check_that_the_target_uses_keeps_its_helpers(changed_by, target):
+    suite = write_suite("safe", top=LEAKS, target=target)
+    assert changed_by({**APPLICATION, "suite.py": suite}, "11", "12") == ["a::safe"]
+
+
+def test_so_does_a_check_among_cases_that_the_target_reads(changed_by):
+    top = "from shop.rules import *\nCASES = [Case('a', assertions=[check(lambda _: leaks(''), name='x')])]"
+    suite = write_suite("Contains('a')", "CASES", top, target="CASES")
+    assert changed_by({**APPLICATION, "suite.py": suite}, "11", "12") == ["a::x"]
+
+
+def test_the_projects_package_is_followed_though_it_is_not_on_the_path(changed_by):
+    top = "@check\ndef safe(inputs):\n    from shop.rules import leaks\n    return leaks('')"
+    files = {f"src/{name}": text for name, text in APPLICATION.items()}
+    files |= {"pyproject.toml": "", "evals/suite.py": write_suite("safe", top=top)}
+    assert changed_by(files, "11", "12") == ["a::safe"]
+
+
+def test_modules_that_import_each_other_are_followed(changed_by):
+    files = {
+        "one.py": "from two import *\nimport two.x as x\ndef ping(): return pong(), x.y",
+        "two.py": "from one import *\nfrom one import x\ndef pong(): return ping(), 11",
+        "suite.py": write_suite(
+            "safe", top="@check\ndef safe(inputs):\n    import one\n    return one.ping()"
+        ),
+    }
+    assert changed_by(files, "11", "12") == ["a::safe"]

@@ -1,0 +1,343 @@
+"""Digests the user's code behind each check, so that `@run::baseline` notices when it changes.
+
+A check's identity leaves out the helpers and constants that it reads, the methods of a custom class and a
+judge's code. This digest covers them. It must be the same on every machine and Python, and no secret may
+feed it, so only syntax goes in. The live objects serve only to find where to start:
+
+1. The roots of a check are the definitions of its functions and classes. For a closure, an instance or a
+   `partial`, they are also what made it: the statements that bind it to a name in the suite file, or else the
+   calls of its factory or class. Where it is unclear which call that was, all of them count.
+2. From the roots, every name that is read is followed through the user's files, except for the names that
+   `target` leads to. Those are the application under test.
+
+The check's own limits are taken out of its roots, since they are compared by value.
+"""
+
+import ast
+import copy
+import inspect
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+
+from digline._util.files import is_users_file
+from digline.core.base import AssertionBase
+from digline.core.checks.custom import FunctionCheck
+from digline.core.checks.function_digest import Function, dump_syntax, pick_source
+from digline.core.checks.judged import unwrap
+from digline.core.checks.pii import PiiPattern
+from digline.core.digest import digest
+from digline.core.identity import has_only_plain_values, read_parameters
+from digline.core.judges import coordinate_of
+from digline.load.detect import get_called_name
+from digline.load.project_code import Code, Name, ProjectCode, SourceFile
+from digline.load.python_lines import find_check_expressions
+from digline.load.scopes import (
+    Comprehension,
+    find_imports,
+    find_variables,
+    list_reads,
+    name_dotted,
+    pair_defaults,
+)
+from digline.run.suite import CODE_DIGEST_PREFIX, Suite
+
+_LIMITS = frozenset({"name", "threshold", "tolerance", "accepts"})
+_MOST_WRAPPERS = 20
+
+
+def digest_check_code(path: Path, module: ModuleType, suite: Suite) -> dict[int, str]:
+    """Returns a digest for each check that runs the user's code, by the `id` of the check.
+
+    The suite's folder must be importable.
+    """
+    checks = list(suite.assertions)
+    for case in suite.cases:
+        checks += case.assertions
+    distinct = {id(check): check for check in checks}
+    digester = _Digester(path, module, suite)
+    return digester.digest_all(list(distinct.values()))
+
+
+class _Digester:
+    def __init__(self, path: Path, module: ModuleType, suite: Suite) -> None:
+        self._project = ProjectCode(path.parent)
+        self._path = path
+        self._module = module
+        self._suite = suite
+        self._defining: set[Code] = set()
+        """The module-level statements that hold the definition of any check."""
+        # Thousands of cases may each have a check from one factory.
+        self._digest_roots = cache(self._compute_digest)
+        self._find_classes = cache(self._search_classes)
+        self._digest_name = cache(self._compute_name_digest)
+        self._find_application = cache(self._follow_target)
+        self._reads_variables = cache(_reads_variables)
+
+    @cached_property
+    def _suite_file(self) -> SourceFile:
+        return self._project.open(self._path)
+
+    def digest_all(self, checks: Sequence[AssertionBase]) -> dict[int, str]:
+        # All definitions must be known first, since the search for the application stops at them.
+        found = [(check, frozenset(self._find_roots(check))) for check in checks]
+        digests = {}
+        for check, roots in found:
+            if roots:
+                cls: type = type(unwrap(check))
+                digests[id(check)] = CODE_DIGEST_PREFIX + self._digest_roots(roots, cls)
+        return digests
+
+    def _find_roots(self, check: AssertionBase) -> set[Code]:
+        roots: set[Code] = set()
+        inner = unwrap(check)
+        for part in _list_callables(inner):
+            layers = list(_list_layers(part))
+            definitions = {code for layer in layers for code in self._find_definitions(layer)}
+            self._defining.update(map(_find_statement, definitions))
+            roots |= definitions
+            is_the_check = part is inner or isinstance(inner, FunctionCheck)
+            if definitions and not (is_the_check and has_only_plain_values(inner)):
+                roots.update(self._find_making(layers, check))
+        return roots
+
+    def _find_definitions(self, value: object) -> Iterator[Code]:
+        """Yields the syntax of a function, or of a class and its bases, as far as those are the user's."""
+        if isinstance(value, FunctionType):
+            if is_users_file(value.__code__.co_filename):
+                file = self._project.open(value.__code__.co_filename)
+                if node := pick_source(file.functions, value.__code__):
+                    yield Code(file, node)
+            return
+        yield from self._find_classes(value if isinstance(value, type) else type(value))
+
+    def _search_classes(self, cls: type) -> list[Code]:
+        found = []
+        for base in cls.__mro__:
+            path = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
+            if is_users_file(path):
+                file = self._project.open(path)
+                found += [Code(file, node) for node in file.classes if node.name == base.__name__]
+        return found
+
+    def _find_making(self, layers: Sequence[object], check: AssertionBase) -> set[Code]:
+        """Returns the code that made these objects, each of which wraps the next."""
+        inner = unwrap(check)
+        making: set[Code] = set()
+        for layer in layers:
+            definitions = list(self._find_definitions(layer))
+            is_top_level = all(code == _find_statement(code) for code in definitions)
+            if isinstance(layer, FunctionType | type) and is_top_level:
+                continue
+            bound = self._find_bindings(layer)
+            if not bound and isinstance(inner, FunctionCheck):
+                bound = self._find_bindings(inner)
+            if bound:
+                return making | bound
+            for code in definitions:
+                self._add_with_sources(code, check, making)
+            if isinstance(layer, partial):
+                self._add_calls(getattr(layer.func, "__name__", ""), check, making)
+            elif definitions and not isinstance(layer, FunctionType | type):
+                self._add_calls(type(layer).__name__, check, making)
+        return making
+
+    def _find_bindings(self, value: object) -> set[Code]:
+        """Returns the statements behind the names that the suite file has for this very object."""
+        statements: set[Code] = set()
+        for text in self._names_by_id.get(id(value), ()):
+            for name in self._project.resolve(self._suite_file, text):
+                statements.update(name.statements)
+        return statements
+
+    @cached_property
+    def _names_by_id(self) -> dict[int, list[str]]:
+        names: dict[int, list[str]] = {}
+        for name, value in vars(self._module).items():
+            names.setdefault(id(value), []).append(name)
+        return names
+
+    def _add_with_sources(self, code: Code, check: AssertionBase, found: set[Code]) -> None:
+        """Adds code, and the loops, functions and calls from which its local variables get their values."""
+        if code in found:
+            return
+        found.add(code)
+        for scope in code.file.list_ancestors(code.node):
+            if isinstance(scope, Comprehension) and self._reads_variables(code.node, scope):
+                for loop in scope.generators:
+                    self._add_with_sources(Code(code.file, loop), check, found)
+            elif isinstance(scope, Function) and self._reads_variables(code.node, scope):
+                self._add_with_sources(Code(code.file, scope), check, found)
+                self._add_calls(_name_function(Code(code.file, scope)), check, found)
+
+    def _add_calls(self, name: str, check: AssertionBase, found: set[Code]) -> None:
+        """Adds the calls of a factory or a class, but not those that plainly belong to other checks."""
+        for owner in (id(check), None):
+            for call in self._calls.get((name, owner), ()):
+                self._add_with_sources(call, check, found)
+
+    @cached_property
+    def _calls(self) -> dict[tuple[str, int | None], list[Code]]:
+        """The calls that go into `suite`, by the name called and the `id` of their check, if it is known."""
+        statements: set[Code] = set()
+        for name in self._project.follow(self._project.resolve(self._suite_file, "suite")):
+            statements.update(name.statements)
+        calls: dict[tuple[str, int | None], list[Code]] = {}
+        for file, statement in statements:
+            for node in ast.walk(statement):
+                call = Code(file, node)
+                for called in self._find_called_names(call):
+                    for owner in self._list_owners(call):
+                        calls.setdefault((called, owner), []).append(call)
+        return calls
+
+    def _list_owners(self, call: Code) -> Sequence[int | None]:
+        """Returns the `id` of each check that a call may be part of, or only None if it could be any."""
+        for node in (call.node, *call.file.list_ancestors(call.node)):
+            if node in self._check_expressions:
+                return [id(check) for check in self._check_expressions[node]]
+        return [None]
+
+    @cached_property
+    def _check_expressions(self) -> Mapping[ast.AST, Sequence[object]]:
+        return find_check_expressions(self._suite_file.tree, self._suite)
+
+    def _find_called_names(self, code: Code) -> set[str]:
+        """Returns every name under which a call, or a definition with decorators, may call something."""
+        match code.node:
+            case ast.Call(args=[function, *_]) if get_called_name(code.node) in ("partial", "map"):
+                called = [function]
+            case ast.Call(func=function):
+                called = [function]
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                called = [getattr(decorator, "func", decorator) for decorator in code.node.decorator_list]
+            case _:
+                return set()
+        names = {function.attr for function in called if isinstance(function, ast.Attribute)}
+        for dotted in filter(None, map(name_dotted, called)):
+            names.update(dotted.split("."))
+            names.update(name.text for name in self._project.resolve(code.file, dotted))
+        return names
+
+    def _compute_digest(self, roots: frozenset[Code], cls: type) -> str:
+        digests: set[str] = set()
+        reads: set[Name] = set()
+        for root in roots:
+            self._project.blank_credentials(root)
+            bare = Code(root.file, _strip_limits(root.node, cls))
+            digests.add(digest(dump_syntax(bare.node)))
+            local = set[str]().union(*map(find_variables, root.file.list_ancestors(root.node)))
+            reads |= self._project.find_reads(bare, local)
+            if isinstance(root.node, ast.ClassDef):  # It may be changed after its definition.
+                reads |= self._project.resolve(root.file, root.node.name)
+        for name in self._project.follow(reads, self._is_followed, skipped=roots):
+            statements = tuple(code for code in name.statements if code not in roots)
+            if statements:
+                digests.add(self._digest_name(name.text, statements))
+        return digest(digests)
+
+    def _compute_name_digest(self, name: str, statements: tuple[Code, ...]) -> str:
+        for statement in statements:
+            self._project.blank_credentials(statement)
+        return digest([name, dump_syntax([statement.node for statement in statements])])
+
+    def _is_followed(self, name: Name) -> bool:
+        # The application cannot import the suite file, so for a name in that file it need not be read.
+        in_suite_file = name.file is self._suite_file
+        return name not in self._find_application(in_suite_file)
+
+    def _follow_target(self, only_suite_file: bool) -> set[Name]:
+        """Returns the names that `target` leads to. A check that it uses stays a check, with its helpers."""
+
+        def enters(name: Name) -> bool:
+            if name == Name(self._suite_file, "suite") or not self._defining.isdisjoint(name.statements):
+                return False
+            return name.file is self._suite_file or not only_suite_file
+
+        return self._project.follow(self._project.resolve(self._suite_file, "target"), enters)
+
+
+def _list_callables(check: AssertionBase) -> Iterator[object]:
+    """Yields the check, and what it was given to call: a function, a judge or a scorer."""
+    yield check
+    for value in read_parameters(check).values():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, PiiPattern):
+                yield from filter(None, [item, item.verify])
+            elif callable(item) and not coordinate_of(item):
+                yield item
+
+
+def _list_layers(value: object) -> Iterator[object]:
+    """Yields a callable, and then each that it wraps."""
+    for _ in range(_MOST_WRAPPERS):
+        if value is None:
+            return
+        yield value
+        if isinstance(value, partial):
+            value = value.func
+        elif isinstance(value, MethodType):
+            yield value.__func__
+            value = value.__self__
+        else:
+            value = inspect.getattr_static(value, "__wrapped__", None)
+
+
+def _find_statement(code: Code) -> Code:
+    """Returns the module-level statement that is, or holds, this code."""
+    *_, statement, _module = code.node, *code.file.list_ancestors(code.node)
+    return Code(code.file, statement)
+
+
+def _name_function(code: Code) -> str:
+    """Returns the name by which a function is called. A lambda has that of its assignment."""
+    match code.node, next(code.file.list_ancestors(code.node)):
+        case ast.Lambda(), ast.Assign(targets=[ast.Name(id=name)]):
+            return name
+    return getattr(code.node, "name", "")
+
+
+def _reads_variables(node: ast.AST, scope: ast.AST) -> bool:
+    """Tells whether a node reads what the function or the comprehension around it binds or imports."""
+    variables = find_variables(scope) | find_imports(ast.walk(scope)).keys()
+    return any(dotted.partition(".")[0] in variables for dotted in list_reads(node))
+
+
+def _strip_limits(root: ast.AST, cls: type) -> ast.AST:
+    """Returns a copy of a root without its own name, and without the limits of a check of this class."""
+    root = copy.deepcopy(root)
+    if isinstance(root, ast.FunctionDef | ast.AsyncFunctionDef):
+        root.name = ""
+    classes = {base.__name__ for base in cls.__mro__}
+    for node in ast.walk(root):
+        if isinstance(node, ast.ClassDef) and node.name in classes:
+            _strip_class_limits(node)
+        elif isinstance(node, ast.Call) and get_called_name(node) in ("check", cls.__name__):
+            node.keywords = [keyword for keyword in node.keywords if keyword.arg not in _LIMITS]
+            is_unpacked = any(isinstance(argument, ast.Starred) for argument in node.args)
+            if get_called_name(node) == cls.__name__ and not is_unpacked:
+                named = zip(node.args, inspect.signature(cls).parameters, strict=False)
+                limits = [argument for argument, name in named if name in _LIMITS]
+                node.args = [argument for argument in node.args if argument not in limits]
+    return root
+
+
+def _strip_class_limits(cls: ast.ClassDef) -> None:
+    cls.body = [statement for statement in cls.body if not _sets_limits(statement)]
+    for method in cls.body:
+        if isinstance(method, ast.FunctionDef) and method.name == "__init__":
+            method.body = [statement for statement in method.body if not _sets_limits(statement)]
+            limits = [default for name, default in pair_defaults(method).items() if name in _LIMITS]
+            given = method.args
+            given.defaults = [ast.Constant(None) if value in limits else value for value in given.defaults]
+            given.kw_defaults = [None if value in limits else value for value in given.kw_defaults]
+
+
+def _sets_limits(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign(targets=[target]) | ast.AnnAssign(target=target):
+            names = map(name_dotted, getattr(target, "elts", [target]))
+            return all(name.rpartition(".")[2].lstrip("_") in _LIMITS for name in names)
+    return False
