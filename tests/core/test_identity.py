@@ -6,7 +6,9 @@ import pytest
 
 from digline import core
 from digline.core.checks.judged import unwrap
+from digline.core.digest import digest
 from digline.core.identity import identity, judge_of
+from digline.targets import HttpTarget
 from tests.support.verdicts import ScriptedJudge
 
 
@@ -26,6 +28,9 @@ class Declared(core.AssertionBase):
 
     def __call__(self, inputs):
         return self._binary(inputs.output in self.words, "looked")
+
+
+class Mine(core.Faithfulness): ...
 
 
 class Handwritten(core.AssertionBase):
@@ -50,11 +55,18 @@ class Handwritten(core.AssertionBase):
         (core.Precision("equals", 1, 0), "1e50ab1080c5ab5f"),
         (rubric("acme/small"), "e42664b14aea9f50"),
         (Declared(frozenset({"aye", "nay", "maybe"})), "c76fabce2c6e0244"),
+        (Mine(len, 0.5, 0), "9c4957166ef6cf19"),
         (Handwritten("a"), "8ccf2ac28f7a9a04"),
     ],
 )
 def test_identities_that_baselines_hold_never_change(check, stored):
     assert identity(check) == stored
+
+
+def test_nor_does_the_digest_of_a_target_or_a_check_that_a_custom_check_holds():
+    target = HttpTarget("http://localhost/x", body={"q": "case.vars.q", "n": [1]}, output_path="a")
+    assert digest(target) == "153195cc0241b4dd"
+    assert digest(core.ToolsCalled(["a"])) == "f1450f17f6b0475a"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,9 @@
-"""Digests of values, the same on every machine and supported Python. Baselines store them."""
+"""Digests of values, the same on every machine and supported Python. Baselines store them.
+
+A digest must survive a new release, so one rule covers all our dataclasses, and `identifying_fields` applies
+it: a field that a released class gains is marked `ADDED`, and counts only when it is set. A field that holds
+private state has `compare=False`, and never counts.
+"""
 
 import dataclasses
 import enum
@@ -47,7 +52,9 @@ def _canonical_value(value: object) -> Any:
         return value
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
-    return sorted(map(canonical, value), key=_to_json) if isinstance(value, Set) else _canonical_object(value)
+    if isinstance(value, Set):
+        return sorted(map(canonical, value), key=_to_json)
+    return _canonical_object(value)
 
 
 def _canonical_object(value: object) -> Any:
@@ -58,17 +65,26 @@ def _canonical_object(value: object) -> Any:
     if hasattr(value, "__qualname__"):
         return callable_name(value)
     if dataclasses.is_dataclass(value):
-        compared = [each.name for each in dataclasses.fields(value) if _is_digested(each, value)]
-        return canonical({name: getattr(value, name) for name in compared})
+        # Some of our classes once had their private state digested. They keep that form of it there.
+        return canonical(identifying_fields(value) | getattr(value, "_formerly_digested", {}))
     if isinstance(pattern := getattr(value, "pattern", None), str):
         return [pattern, canonical(getattr(value, "flags", 0))]
     if not _ADDRESS.search(text := repr(value)):
         return text
     # An object that prints its address may hold clients and locks; only its plain settings are stable.
-    public = {key: each for key, each in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
-    settings = {key: each for key, each in public.items() if isinstance(each, str | int | float)}
+    settings = {}
+    for name, setting in getattr(value, "__dict__", {}).items():
+        if not name.startswith("_") and isinstance(setting, str | int | float):
+            settings[name] = setting
     return [type(value).__qualname__, canonical(settings)]
 
 
-def _is_digested(field: "dataclasses.Field[Any]", owner: object) -> bool:
-    return field.compare and not (field.metadata == ADDED and getattr(owner, field.name) == field.default)
+def identifying_fields(instance: Any, cls: Any = None) -> dict[str, Any]:
+    """Returns the fields of a dataclass that count in a digest. With `cls`, only those of that base class."""
+    found = {}
+    for field in dataclasses.fields(cls or instance):
+        if field.compare:
+            value = getattr(instance, field.name)
+            if field.metadata != ADDED or value != field.default:
+                found[field.name] = value
+    return found

@@ -11,11 +11,17 @@ from digline.core.base import AssertionBase, BuiltInCheck
 from digline.core.checks.custom import FunctionCheck
 from digline.core.checks.function_digest import code_digest, find_bound_values, is_constant
 from digline.core.checks.judged import unwrap
-from digline.core.digest import digest
+from digline.core.digest import digest, identifying_fields
 from digline.core.judges import coordinate_of
 
 # None of these changes the score that an answer gets.
 _LEFT_OUT = frozenset({"name", "threshold", "tolerance", "accepts", "by_group"})
+# Keywords of 0.1 that count only when set in our own checks, and always in a user's subclass. Stored
+# identities depend on that. The list is closed: a later keyword is marked `ADDED`.
+_FIRST_KEYWORDS = frozenset(
+    {"measure", "no_claims", "offered_key", "order", "reference"}
+    | {"relevant_key", "required_key", "scale", "selected_key", "sets"}
+)
 
 
 def identity(check: AssertionBase) -> str:
@@ -27,8 +33,11 @@ def identity(check: AssertionBase) -> str:
         parameters["judge"] = coordinate_of(judge)
     if isinstance(check, BuiltInCheck):
         parameters = check._identifying(parameters)
-    written = {key: code_digest(v) if inspect.isfunction(v) else v for key, v in parameters.items()}
-    return digest([getattr(cls, "TYPE", None) if _is_ours(check) else f"custom {cls.__name__}", written])
+    for key, value in parameters.items():
+        if inspect.isfunction(value):
+            parameters[key] = code_digest(value)
+    kind = getattr(cls, "TYPE", None) if _is_ours(check) else f"custom {cls.__name__}"
+    return digest([kind, parameters])
 
 
 def judge_of(check: AssertionBase) -> object | None:
@@ -64,13 +73,15 @@ def _is_ours(check: AssertionBase) -> bool:
 
 
 def _read_fields(check: Any) -> dict[str, Any]:
-    # Our keyword-only parameters count only when set, so that adding one changes no stored identity.
-    return {
-        each.name: getattr(check, each.name)
-        for each in dataclasses.fields(check)
-        if each.init and each.compare
-        if not (_is_ours(check) and each.kw_only and getattr(check, each.name) == each.default)
-    }
+    found = identifying_fields(check)
+    for field in dataclasses.fields(check):
+        if not (field.init and field.compare):
+            found.pop(field.name, None)
+        elif field.kw_only and field.name in _FIRST_KEYWORDS:
+            found[field.name] = getattr(check, field.name)
+            if _is_ours(check) and found[field.name] == field.default:
+                del found[field.name]
+    return found
 
 
 def _read_attributes(check: AssertionBase) -> dict[str, Any]:

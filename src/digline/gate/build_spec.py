@@ -10,7 +10,7 @@ from digline.core.checks.budgets import Budget
 from digline.core.checks.judged import Pairwise, unwrap
 from digline.core.checks.pii import PiiAbsent
 from digline.core.classification import Classification, name_class
-from digline.core.digest import digest
+from digline.core.digest import digest, identifying_fields
 from digline.core.fields import read_share
 from digline.core.identity import identity, judge_of
 from digline.core.jsontext import to_data
@@ -35,7 +35,8 @@ from digline.run.target import TargetFacts, facts_of
 from digline.run.validation import select_counted_cases
 
 # Suspending a case or changing its checks is reported on its own, and keeps the case's baseline entries.
-_DIGESTED_FIELDS = ("vars", "context", "metadata", "label", "group", "canary", "calibration", "turns")
+# `expected` is digested apart from the rest, since it counts even if it is 0 or empty.
+_NOT_CONTENT = frozenset({"id", "expected", "suspended", "assertions", "without", "tags", "history"})
 
 
 def build_spec(loaded: LoadedSuite) -> SuiteSpec:
@@ -132,8 +133,8 @@ def _round_share(value: float | str | None) -> float | None:
 def _build_case(
     case: Case, suite_checks: Sequence[CheckSpec], loaded: LoadedSuite, has_class: bool
 ) -> CaseSpec:
-    # Only what is set is digested, so a field added to `Case` later leaves baselines valid.
-    content = {name: value for name in _DIGESTED_FIELDS if (value := getattr(case, name))}
+    fields = identifying_fields(case, Case)
+    content = {name: value for name, value in fields.items() if value and name not in _NOT_CONTENT}
     calibration = None
     if fixed := case.calibration:
         calibration = CalibrationRange(fixed.check, float(fixed.low), float(fixed.high))

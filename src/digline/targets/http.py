@@ -16,9 +16,9 @@ from typing import Any
 from digline.calls.endpoint import DEFAULT_RETRIES, Seconds
 from digline.calls.policy import call_directly
 from digline.core.calls import CallError
-from digline.core.digest import digest
+from digline.core.digest import digest, identifying_fields
 from digline.core.errors import Problem, refuse_any
-from digline.core.fields import Count, parameters, validate_fields
+from digline.core.fields import Count, validate_fields
 from digline.run.case import Case, at_turn, get_session
 from digline.run.connections import is_open, track_client
 from digline.run.pricing import find_list_price
@@ -41,8 +41,6 @@ from digline.targets.sessions import list_private_values
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
 
 _MAX_CLIENTS = 8
-# Unset, these must not change a fingerprint. A price has its own place in the facts.
-_ADDED_KEYS = ("format", "carry", "pricing")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,14 +54,16 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
     headers: Headers = field(default_factory=dict)
     timeout: Seconds = 30
     retries: Count = DEFAULT_RETRIES
-    # Keep these names: they are part of the identity of a custom check that binds a target with `partial`.
-    _body: Body = field(init=False)
-    _routes: dict[str, Any] = field(init=False, default_factory=dict)
+    _body: Body = field(init=False, compare=False)
+    _routes: dict[str, Any] = field(init=False, compare=False, default_factory=dict)
     """The `HttpClient` for each URL that `url` has expanded to."""
-    _routing: Any = field(init=False, default_factory=threading.Lock)
+    _routing: Any = field(init=False, compare=False, default_factory=threading.Lock)
     """The lock for `_routes`."""
-    _throttle: Any = field(init=False, default_factory=lambda: ["Throttle", {}])
-    """Only part of that identity, which baselines store."""
+
+    @property
+    def _formerly_digested(self) -> dict[str, Any]:
+        """Part of the stored identity of a custom check that holds this target."""
+        return {"_body": ["Body", {}], "_routes": {}, "_routing": ["lock", {}], "_throttle": ["Throttle", {}]}
 
     def __post_init__(self) -> None:
         validate_fields(self)
@@ -148,8 +148,10 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         return {"base_url": get_host_and_port(self.url)}
 
     def facts(self) -> TargetFacts:
-        paths = {key: getattr(self, key) for key in parameters(HttpReplyReader) if key not in _ADDED_KEYS}
-        paths |= {key: value for key in ("format", "carry") if (value := getattr(self, key))}
+        paths = identifying_fields(self, HttpReplyReader)
+        paths.pop("pricing", None)  # It has its own place in the facts.
+        if not self.carry:
+            paths.pop("carry", None)
         url, headers = strip_url_secrets(self.url), strip_header_secrets(self.headers)
         return TargetFacts(
             config=self.config,

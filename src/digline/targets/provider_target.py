@@ -75,8 +75,13 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
     tools: Sequence[Tool] = ()
     tool_choice: ToolChoice | None = None
     response_schema: JsonTable | None = None
-    _templates: dict[str, TextTemplate] = field(init=False, default_factory=dict)
+    _templates: dict[str, TextTemplate] = field(init=False, compare=False, default_factory=dict)
     """The prompt first, then the system text if there is one."""
+
+    @property
+    def _formerly_digested(self) -> dict[str, Any]:
+        """Part of the stored identity of a custom check that holds this target."""
+        return {"_templates": self._templates}
 
     def parse(self, text: str) -> Any:
         """Turns the model's text into the output that checks see."""

@@ -25,6 +25,7 @@ Scorer = Annotated[
     constrain("a scorer object, such as `ExactMatch()`", lambda v: callable(v) and not isinstance(v, type)),
 ]
 # How a scorer reaches its model differs between machines, and does not change what it measures.
+# Stored identities depend on this very list.
 _CONNECTION_KEYS = ("client", "api_key", "base_url")
 
 
@@ -183,9 +184,9 @@ def _get_scorer_name(scorer: Any) -> str:
 def _extract_settings(value: Any) -> Any:
     """Returns what identifies a scorer: its class and public settings, with those of nested scorers."""
     if isinstance(value, Mapping):
-        return {key: _extract_settings(each) for key, each in value.items() if key not in _CONNECTION_KEYS}
+        return {key: _extract_settings(item) for key, item in value.items() if key not in _CONNECTION_KEYS}
     if hasattr(value, "eval_async") and not isinstance(value, type):
-        public = {key: each for key, each in vars(value).items() if not key.startswith("_")}
+        public = {key: setting for key, setting in vars(value).items() if not key.startswith("_")}
         preset = value._partial_args() if hasattr(value, "_partial_args") else {}
         return [type(value).__name__, _extract_settings({**public, **preset})]
     return code_digest(value) if inspect.isfunction(value) else value
@@ -194,6 +195,6 @@ def _extract_settings(value: Any) -> Any:
 def _select_optional_arguments(scorer: Callable[..., Any], inputs: EvaluatorInputs) -> dict[str, Any]:
     """Returns the `input` and `context` keyword arguments, where they exist and the scorer takes them."""
     taken = inspect.signature(scorer).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
     known = {"input": inputs.input, "context": list(inputs.context) or None}
     return {key: value for key, value in known.items() if value is not None and (takes_any or key in taken)}
