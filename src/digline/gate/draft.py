@@ -265,4 +265,8 @@ def _add_digests(old: GateConfig, today: GateConfig) -> GateConfig:
 
 def _add_code(old: Iterable[CheckSpec], today: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
     codes = {check.key: check.code for check in today}
-    return tuple(structs.replace(check, code=check.code or codes.get(check.key)) for check in old)
+    checks = []
+    for check in old:
+        code = check.code if check.has_current_code else codes.get(check.key)
+        checks.append(structs.replace(check, code=code))
+    return tuple(checks)
