@@ -45,6 +45,12 @@ def runs(project):
     return sorted(project.path.glob(".digline/*/runs/*/*/*.jsonl"))
 
 
+def read_start(run):
+    """A check that had a digest of its code must still have one, though that is now computed otherwise."""
+    line = run.read_text().partition("\n")[0]
+    return json.loads(re.sub(r'"code": ?"\w+"', '"code": "some"', line))["start"]
+
+
 def known_part(then, now):
     """`now` without the keys that later releases added."""
     if isinstance(then, dict) and isinstance(now, dict):
@@ -71,7 +77,7 @@ def test_a_replay_makes_no_call_and_finds_the_same_outcomes_and_identities(relea
     judged = [key for key, (status,) in rows(released, ["status"]).items() if status != "error"]
     assert all(rows(replayed, ["reason"])[key] == rows(released, ["reason"])[key] for key in judged)
 
-    then, now = (json.loads(path.read_text().partition("\n")[0])["start"] for path in runs(project)[-2:])
+    then, now = map(read_start, runs(project)[-2:])
     assert now["kind"] == "replay"
     assert known_part(then["outline"], now["outline"]) == then["outline"]
 

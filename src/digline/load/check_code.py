@@ -266,7 +266,9 @@ def _list_callables(check: AssertionBase) -> Iterator[object]:
         for item in value if isinstance(value, list | tuple) else [value]:
             if isinstance(item, PiiPattern):
                 yield from filter(None, [item, item.verify])
-            elif callable(item) and not coordinate_of(item):
+            elif isinstance(item, FunctionType):
+                yield item
+            elif callable(item) and not coordinate_of(item):  # A provider's judge is known by its model.
                 yield item
 
 
