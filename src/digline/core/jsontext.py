@@ -1,4 +1,8 @@
-"""The one way from Python values to JSON (`to_data` makes plain data, `to_json` text), and checks on it."""
+"""The one way from Python values to JSON (`to_data` makes plain data, `to_json` text), and checks on it.
+
+Each caller says how to write a value that JSON has no form for, since they must differ: a date is spelt
+one way in a digest, another in a judge's prompt, and a third in an answer, and stored data depends on each.
+"""
 
 import json
 import math
@@ -13,9 +17,9 @@ def to_data(value: Any, convert: Callable[[Any], Any], convert_key: Callable[[An
     if isinstance(value, (str, int, float)):
         return convert(value)
     if isinstance(value, (list, tuple)):
-        return [to_data(each, convert, convert_key) for each in value]
+        return [to_data(item, convert, convert_key) for item in value]
     if isinstance(value, (dict, Mapping)):
-        return {convert_key(key): to_data(each, convert, convert_key) for key, each in value.items()}
+        return {convert_key(key): to_data(item, convert, convert_key) for key, item in value.items()}
     return convert(value)
 
 
@@ -63,7 +67,7 @@ def is_plain(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(map(is_plain, value))
     return isinstance(value, dict | Mapping) and all(
-        type(key) is str and is_plain(each) for key, each in value.items()
+        type(key) is str and is_plain(item) for key, item in value.items()
     )
 
 

@@ -38,7 +38,7 @@ def dump_models(value: Any) -> Any:
 def _replace_models(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
-        return {key: _replace_models(each) for key, each in value.items()}
+        return {key: _replace_models(item) for key, item in value.items()}
     if kind in (list, tuple):
         return kind(map(_replace_models, value))
     return dump_value(value) if is_model(value) else value
@@ -59,10 +59,10 @@ def _copy_spellings(data: Any, original: Any, output: Any) -> Any:
     if is_pydantic_class(type(original)):
         original = original.model_dump(by_alias=True)
     elif is_model(original):
-        original = {each.name: getattr(original, each.name) for each in dataclasses.fields(original)}
+        original = {field.name: getattr(original, field.name) for field in dataclasses.fields(original)}
     if type(data) is dict and isinstance(original, Mapping) and isinstance(output, Mapping):
-        return {key: _copy_spellings(each, original.get(key), output.get(key)) for key, each in data.items()}
-    if type(data) in (list, tuple) and all(isinstance(each, list | tuple) for each in (original, output)):
+        return {key: _copy_spellings(item, original.get(key), output.get(key)) for key, item in data.items()}
+    if type(data) in (list, tuple) and all(isinstance(item, list | tuple) for item in (original, output)):
         paired = list(map(_copy_spellings, data, original, output))
         return type(data)([*paired, *data[len(paired) :]])
     return output if isinstance(output, str) and _spells(output, original) else data
@@ -92,7 +92,7 @@ def _dump_object(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return dump_value(value.value)
     if dataclasses.is_dataclass(type(value)):
-        return {each.name: dump_value(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        return {field.name: dump_value(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Set):
         return sorted(map(dump_value, value), key=_order_by_json)
     if isinstance(value, datetime.date | datetime.time):
@@ -127,8 +127,8 @@ def _adjust(data: Any, original: Any) -> Any:
     if isinstance(original, Decimal) and data == str(original):
         return dump_decimal(original)
     if isinstance(data, list) and isinstance(original, Set):
-        decimals = {str(each): dump_decimal(each) for each in original if isinstance(each, Decimal)}
-        return sorted((decimals.get(str(each), each) for each in data), key=_order_by_json)
+        decimals = {str(item): dump_decimal(item) for item in original if isinstance(item, Decimal)}
+        return sorted((decimals.get(str(item), item) for item in data), key=_order_by_json)
     if isinstance(data, list) and isinstance(original, list | tuple) and len(data) == len(original):
         return list(map(_adjust, data, original))
     if isinstance(data, dict) and isinstance(original, dict) and len(data) == len(original):

@@ -136,10 +136,10 @@ def reduce_samples(
 
     It is an error when no sample was judged, or when fewer than `min_agreement` share one status.
     """
-    errors = [each for each in verdicts if each.status == "error"]
-    judged = [each for each in verdicts if each.status != "error"]
-    scores = [_get_score(each) for each in judged]
-    passed = sum(each.passed for each in judged)
+    errors = [verdict for verdict in verdicts if verdict.status == "error"]
+    judged = [verdict for verdict in verdicts if verdict.status != "error"]
+    scores = [_get_score(verdict) for verdict in judged]
+    passed = sum(verdict.passed for verdict in judged)
     agreement = max(passed, len(judged) - passed) / len(verdicts)
     metadata = {
         "samples": len(verdicts),
@@ -147,15 +147,16 @@ def reduce_samples(
         **({"spread": max(scores) - min(scores)} if scores else {}),
         "errored_samples": len(errors),
         "scores": scores,
-        **average_field_counts([each.score.metadata for each in judged]),
-        **_add_pair_counts([each.score.metadata for each in judged]),
+        **average_field_counts([verdict.score.metadata for verdict in judged]),
+        **_add_pair_counts([verdict.score.metadata for verdict in judged]),
     }
     if not judged:
         return _copy_verdict(errors[0], None, f"no sample could be judged: {errors[0].reason}", metadata)
 
     lowest = min(judged, key=_rank_worst_first if worst else _get_score)
     counts = f"{passed} of {pluralize(len(verdicts), 'sample')} passed"
-    counts += f" and {len(errors)} could not be judged" if errors else ""
+    if errors:
+        counts += f" and {len(errors)} could not be judged"
     # One sample over a cap settles a budget, whatever the others say.
     is_decided = worst and not lowest.passed
     if min_agreement is not None and not is_decided and not at_least(agreement, min_agreement):
@@ -174,7 +175,7 @@ def find_agreement_problems(samples: int, min_agreement: float) -> Iterator[Prob
     """Refuses a `min_agreement` between two counts, which would silently act as the higher one."""
     count = round(min_agreement * samples)
     if round(count / samples, DECIMALS) != round(min_agreement, DECIMALS):
-        reachable = join_names(f'"{each}/{samples}"' for each in range(samples, max(samples - 50, 0), -1))
+        reachable = join_names(f'"{votes}/{samples}"' for votes in range(samples, max(samples - 50, 0), -1))
         yield Problem(
             f"`min_agreement` is {min_agreement:g}, which {pluralize(samples, 'sample')} cannot give. "
             f"Write one of {reachable}.",
@@ -183,11 +184,12 @@ def find_agreement_problems(samples: int, min_agreement: float) -> Iterator[Prob
 
 
 def _add_pair_counts(samples: Sequence[Mapping[str, Any]]) -> dict[str, int]:
-    found = {
-        key: [each[key] for each in samples if is_number(each.get(key))]
-        for key in (PAIRS_JUDGED, PAIRS_FLIPPED)
-    }
-    return {key: sum(counts) for key, counts in found.items() if counts}
+    totals = {}
+    for key in (PAIRS_JUDGED, PAIRS_FLIPPED):
+        counts = [sample[key] for sample in samples if is_number(sample.get(key))]
+        if counts:
+            totals[key] = sum(counts)
+    return totals
 
 
 def _get_score(verdict: Verdict) -> float:

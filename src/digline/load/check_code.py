@@ -266,9 +266,8 @@ def _list_callables(check: AssertionBase) -> Iterator[object]:
         for item in value if isinstance(value, list | tuple) else [value]:
             if isinstance(item, PiiPattern):
                 yield from filter(None, [item, item.verify])
-            elif isinstance(item, FunctionType):
-                yield item
-            elif callable(item) and not coordinate_of(item):  # A provider's judge is known by its model.
+            # A provider's judge is known by its model and settings. A function may name a model too.
+            elif isinstance(item, FunctionType) or (callable(item) and not coordinate_of(item)):
                 yield item
 
 

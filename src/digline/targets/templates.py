@@ -102,12 +102,12 @@ class Body:
     def _compile(self, node: object, place: str) -> _Builder:
         """Returns a function that builds this node for a case, and notes where each reference occurs."""
         if isinstance(node, Mapping):
-            fields = [(key, self._compile(each, f"{place}.{key}")) for key, each in node.items()]
+            fields = [(key, self._compile(child, f"{place}.{key}")) for key, child in node.items()]
             return lambda case: {
                 key: value for key, build in fields if (value := build(case)) is not _LEFT_OUT
             }
         if isinstance(node, list):
-            items = [self._compile(each, f"{place}.{index}") for index, each in enumerate(node)]
+            items = [self._compile(child, f"{place}.{index}") for index, child in enumerate(node)]
             return lambda case: [value for build in items if (value := build(case)) is not _LEFT_OUT]
         if isinstance(node, str) and node.startswith("case."):
             self._references.setdefault(node, place)
@@ -269,7 +269,7 @@ def read_source(function: Any) -> Any:
     """Returns the source of a function that stands in for a template, such as `request` or `parse`.
 
     It goes into the fingerprint, so that editing the function stops the reuse of stored answers. A function
-    with no source is returned as it is.
+    with no source is returned as it is. Stored fingerprints are of this text, so `code_digest` will not do.
     """
     if isinstance(function, functools.partial):
         return [read_source(function.func), function.args, function.keywords]
