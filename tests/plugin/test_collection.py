@@ -59,6 +59,7 @@ def test_a_project_with_no_suite_sees_nothing_of_the_plugin(project):
         import sys
         def test_nothing_heavy_is_imported():
             assert "digline.plugin" in sys.modules and "digline.core" not in sys.modules
+            assert "msgspec" not in sys.modules
         """,
     )
     project.write("old/.digline/acme/runs/.gitignore", "*")

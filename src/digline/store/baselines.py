@@ -75,7 +75,7 @@ def refuse_others_baseline(paths: StorePaths, info: SuiteInfo, index: BaselineIn
 
 def find_undeclared(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> list[str]:
     """Returns this suite file's baselines of environments that it does not declare."""
-    declared = {each.casefold() for each in (info.declared_environment, *info.environments)}
+    declared = {name.casefold() for name in (info.declared_environment, *info.environments)}
     owned = index.owned_by(info.file)
     return [_name(path, paths) for path in owned if path.stem.casefold() not in declared]
 
@@ -100,7 +100,7 @@ def _name(path: Path, paths: StorePaths) -> str:
 def _look_up_own(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> BaselineLookup:
     older = _find_older(paths, info, index)
     path = _choose_current(paths, older)
-    names = tuple(_name(each, paths) for each in older)
+    names = tuple(_name(place, paths) for place in older)
     try:
         refuse_others_baseline(paths, info, index)
         baseline = read_baseline(data := path.read_bytes())
