@@ -13,7 +13,7 @@ from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
 from digline.gate.pairwise import describe_verdicts, sign_test_p_value
-from digline.report.run_comparison import compare_run
+from digline.report.build import build_report
 from digline.report.side_by_side import SideBySide
 from digline.run import Case, Response
 from digline.run.results import Spend
@@ -50,7 +50,7 @@ def paired(judge, cases="ab", *checks, **keys):
 
 def summarize(run, only=None):
     rows = [row for label, row in run.rows.items() if only is None or label in only]
-    return compare_run(run.spec.info, run.gate, rows, run.results, spend=Spend(), run_key=None, notes=())
+    return build_report(run.spec.info, run.gate, rows, run.results, spend=Spend(), run_key=None, notes=())
 
 
 def test_a_row_is_worse_if_it_loses_and_an_equal_answer_costs_no_call(judge):
@@ -231,7 +231,7 @@ def test_the_judge_is_shown_nothing_that_belongs_to_one_answer(judge):
 def test_the_score_table_counts_only_verdicts_against_one_approved_answer(judge):
     def tabulate(run, baseline):
         gate = Gate(run.config, BaselineLookup(baseline))
-        table = compare_run(
+        table = build_report(
             run.spec.info, gate, [], run.results, spend=Spend(), run_key=None, notes=()
         ).scores
         cells = [cell for _, cell in table.list_last_scores()]

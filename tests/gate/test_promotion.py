@@ -2,10 +2,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digline.core import Accuracy, Mean
-from digline.gate.baseline import BaselineLookup
 from digline.gate.promotion import Obstacle
-from digline.report.model import compare
+from digline.report.build import build_report
 from digline.run import Case
+from digline.run.results import Spend
 from tests.support.gating import PROMISED, SAMPLED, Quality, Run, promote, suite_of
 
 SUITE, OTHER = suite_of("ab"), Quality("other")
@@ -82,9 +82,7 @@ def test_answers_are_kept_only_on_request_and_follow_their_entries():
 def test_a_comparison_counts_the_rows_and_shows_a_changed_prompt():
     baseline = promote(SUITE, {}, artifacts={"prompt.md": "Be brief"})
     run = Run(SUITE, {"a": 0.6}, baseline, artifacts={"prompt.md": "Be kind"})
-    comparison = compare(
-        run.spec.info, run.config, BaselineLookup(baseline), [*run.rows.values()], run.results
-    )
+    comparison = build_report(run.spec.info, run.gate, [*run.rows.values()], run.results, spend=Spend())
     assert (comparison.outcome, comparison.changes) == ("failed", {"worse": 1, "unchanged": 1})
     assert [(each.before, each.now) for each in comparison.differences] == [("Be brief", "Be kind")]
 

@@ -11,7 +11,7 @@ from digline.gate.differences import Difference
 from digline.gate.gate import Gate
 from digline.gate.paired import compare_paired
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo
-from digline.report.model import compare
+from digline.report.build import build_report
 from digline.run.results import (
     AnswerView,
     CallStats,
@@ -61,8 +61,10 @@ def comparison(*rows, name=INFO.name, evidence=None, kept_answers=None, **more):
         case: CaseResult(case, {}, of_case, kept_answer=(kept_answers or {}).get(case))
         for case, of_case in (evidence or {}).items()
     }
-    config = GateConfig((), cases={case: CaseSpec("digest") for case in results})
-    return replace(compare(structs.replace(INFO, name=name), config, BaselineLookup(), rows, results), **more)
+    cases = [*results, *(row.case for row in rows if not row.is_run_wide)]
+    config = GateConfig((), cases={case: CaseSpec("digest") for case in cases})
+    info, gate = structs.replace(INFO, name=name), Gate(config, BaselineLookup())
+    return replace(build_report(info, gate, rows, results, spend=Spend()), **more)
 
 
 def ferry_desk():
@@ -102,6 +104,7 @@ def ferry_desk():
         ),
         config={"model": "gull-2"},
         spend=Spend(CallStats(7, 0.042, 5_100), CallStats(9, 0.006, reused=2)),
+        notes=(),
         run_key="run-0042",
         baseline_key="b4se11ne",
     )
@@ -157,7 +160,7 @@ def triage():
     gate = Gate(config, BaselineLookup(baseline))
     rows = [gate.case_row(case, agrees, result.checks[agrees.key]) for case, result in results.items()]
     rows += [gate.run_row(name, results) for name in gate.run_rows]
-    return compare(structs.replace(INFO, name="triage"), config, gate.lookup, rows, results)
+    return build_report(structs.replace(INFO, name="triage"), gate, rows, results, spend=Spend())
 
 
 def large(cases, checks=4):
@@ -177,6 +180,7 @@ def large(cases, checks=4):
             for case in ids
         },
         kept_answers={case: f"The reply to {case}. " * 9 for case in ids},
+        changed_answers=(),
     )
 
 
@@ -199,4 +203,4 @@ def classified(names):
     gate = Gate(config, BaselineLookup(Baseline("suite.toml", config, entries, totals)))
     rows = [row for case in cases for row in gate.case_rows(case, results)]
     rows += [gate.run_row(each.row_name, results) for each in metrics]
-    return compare(INFO, config, gate.lookup, rows, results)
+    return build_report(INFO, gate, rows, results, spend=Spend())

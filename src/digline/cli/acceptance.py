@@ -40,7 +40,8 @@ class RunUnderReview:
         self.report = suite.compare(run, self.lookup, GateMode(accept_suite_changes=True))
         self.rows = {row.label: row for row in self.report.rows}
         if self.report.needs_whole_promotion:
-            way_out = f"Promote a whole run first:\n  {format_first_promotion(self.report, self.name)}"
+            command = format_first_promotion(self.report, self.report.rows, self.name)
+            way_out = f"Promote a whole run first:\n  {command}"
             raise Obstacle.PARTIAL_FIRST_BASELINE.refuse(way_out, environment=suite.paths.environment)
 
     @cached_property

@@ -22,8 +22,8 @@ from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
+from digline.report.build import build_report
 from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
-from digline.report.run_comparison import compare_run
 from digline.run.files import format_path
 from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
@@ -111,7 +111,7 @@ class ChosenSuite:
     ) -> SuiteReport:
         # What may be shown is for today's suite to say, not the one that made the run.
         info = structs.replace(run.spec.info, disclosure=self.spec.info.disclosure)
-        report = compare_run(
+        report = build_report(
             info,
             gate,
             rows,

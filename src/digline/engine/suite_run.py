@@ -15,8 +15,8 @@ from digline.gate.decide import can_accept
 from digline.gate.gate import Gate
 from digline.gate.promotion import Obstacle, plan_promotion
 from digline.gate.rows import Row
+from digline.report.build import build_report
 from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
-from digline.report.run_comparison import compare_run
 from digline.run.case import RUN
 from digline.run.files import format_path
 from digline.run.portability import make_relative
@@ -269,7 +269,7 @@ class SuiteRun:
         notes = list(plan.spec.warnings)
         if self.reuse.note:
             notes.insert(0, self.reuse.note)
-        report = compare_run(
+        report = build_report(
             plan.spec.info,
             self.gate,
             rows,

@@ -10,7 +10,7 @@ from digline.gate.gate import Gate
 from digline.gate.rows import Row
 from digline.plugin.options import OPTIONS
 from digline.report.commands import format_pytest_command, is_in_ci
-from digline.report.model import SuiteReport
+from digline.report.model import NamedRun
 from digline.report.next_step import (
     IN_A_TERMINAL,
     FailedItem,
@@ -57,9 +57,8 @@ class AcceptHints:
         """`run_cases` are those that must be replayable for the whole run to be offered."""
         options = self.config.stash[OPTIONS]
         in_ci = is_in_ci()
-        report = SuiteReport(
+        run = NamedRun(
             self.plan.spec.info,
-            tuple(rows),
             run_key=self.run_key,
             redacted=options.redact,
             path=self._path,
@@ -78,7 +77,7 @@ class AcceptHints:
             can_replay=self._is_replayable(self._list_cases(rows[0])),
             can_replay_whole_run=self.plan.whole and has_samples and self._is_replayable(run_cases),
         )
-        return "\n".join(format_for_terminal(next_step(report, rows, in_ci, IN_A_TERMINAL, item)))
+        return "\n".join(format_for_terminal(next_step(run, rows, in_ci, IN_A_TERMINAL, item)))
 
     @property
     def _path(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from digline.core.wording import pluralize
 from digline.gate.promotion_cost import add_up_calls
 from digline.gate.rows import Row
-from digline.report.model import SuiteReport
+from digline.report.model import NamedRun, SuiteReport
 from digline.run.node_ids import format_item_id
 from digline.run.portability import join_command
 
@@ -22,11 +22,11 @@ def label_answer(case: str) -> str:
     return f"{case}::{ANSWER_ROW}"
 
 
-def format_review_command(report: SuiteReport, run: str) -> str:
+def format_review_command(report: NamedRun, run: str) -> str:
     return join_command(_list_verb_words("review", report, run))
 
 
-def format_accept_command(report: SuiteReport, run: str, labels: Iterable[str]) -> str:
+def format_accept_command(report: NamedRun, run: str, labels: Iterable[str]) -> str:
     """Returns the command that accepts these rows and kept answers alone, and calls nothing."""
     words = _list_verb_words("promote", report, run)
     for label in labels:
@@ -38,19 +38,19 @@ def list_row_words(label: str) -> list[str]:
     return _pair("--row", label)
 
 
-def lacks_samples(report: SuiteReport) -> bool:
+def lacks_samples(rows: Iterable[Row]) -> bool:
     """Tells whether the run took fewer samples than a first baseline needs, as against a borrowed one."""
-    return any(row.too_few_samples for row in report.rows)
+    return any(row.too_few_samples for row in rows)
 
 
-def format_first_promotion(report: SuiteReport, run: str) -> str:
+def format_first_promotion(report: NamedRun, rows: Iterable[Row], run: str) -> str:
     """Returns the command that gives an environment its first baseline, from this run if that can be done."""
-    if lacks_samples(report):
+    if lacks_samples(rows):
         return format_pytest_command([_name_suite(report)], _list_environment_flags(report))
     return join_command([*_list_verb_words("promote", report, run), "--replacing", "none"])
 
 
-def format_live_command(report: SuiteReport, rows: Iterable[Row]) -> str:
+def format_live_command(report: NamedRun, rows: Iterable[Row]) -> str:
     """Returns the command that takes the full samples for these rows, and accepts them."""
     node_ids = [f"{_name_suite(report)}::{format_item_id(row.case, row.name)}" for row in rows]
     return format_pytest_command(node_ids, _list_environment_flags(report))
@@ -67,7 +67,7 @@ def describe_live_cost(report: SuiteReport, rows: Sequence[Row]) -> str:
     return f"at most {pluralize(target, 'call')}{judges}"
 
 
-def _list_verb_words(verb: str, report: SuiteReport, run: str) -> list[str]:
+def _list_verb_words(verb: str, report: NamedRun, run: str) -> list[str]:
     """Returns the unquoted words of `digline VERB` for this suite, environment and run."""
     words = ["digline", verb, "--suite", _name_suite(report)]
     # Even the declared one, since the reader's `DIGLINE_ENV` may name another.
@@ -76,11 +76,11 @@ def _list_verb_words(verb: str, report: SuiteReport, run: str) -> list[str]:
     return words + _pair("--run", run)
 
 
-def _list_environment_flags(report: SuiteReport) -> list[str]:
+def _list_environment_flags(report: NamedRun) -> list[str]:
     return [f"--digline-env={report.info.environment}"] if report.info.environments else []
 
 
-def _name_suite(report: SuiteReport) -> str:
+def _name_suite(report: NamedRun) -> str:
     return report.path or report.info.file
 
 

@@ -14,7 +14,7 @@ from digline.gate.decide import can_accept
 from digline.gate.promotion import may_clear_others, needs_live_run
 from digline.gate.rows import Row
 from digline.report import commands
-from digline.report.model import SuiteReport
+from digline.report.model import NamedRun, SuiteReport
 from digline.report.text import to_one_line
 from digline.run import portability
 from digline.run.portability import join_command
@@ -69,7 +69,7 @@ class FailedItem:
 
 
 def next_step(
-    report: SuiteReport,
+    report: NamedRun,
     rows: Sequence[Row],
     in_ci: bool,
     wording: Wording = ON_A_PAGE,
@@ -95,7 +95,7 @@ def next_step(
                 Step(sentence, commands.format_pytest_command([report.path], [*replay, *item.flags]))
             )
         elif run:
-            steps.append(_promote_whole_run(report, report.saved_file or run, sentence))
+            steps.append(_promote_whole_run(report, rows, report.saved_file or run, sentence))
         return steps
 
     if run:
@@ -119,17 +119,17 @@ def format_for_terminal(steps: Iterable[Step]) -> list[str]:
     return lines
 
 
-def _promote_whole_run(report: SuiteReport, run: str, sentence: str) -> Step:
-    if commands.lacks_samples(report):
+def _promote_whole_run(report: NamedRun, rows: Sequence[Row], run: str, sentence: str) -> Step:
+    if commands.lacks_samples(rows):
         sentence = (
             f"`{report.info.environment}` has no baseline of its own, and this run has too few samples to "
             "make one. To take them and accept every row, the red ones too, run:"
         )
-    return Step(sentence, commands.format_first_promotion(report, run))
+    return Step(sentence, commands.format_first_promotion(report, rows, run))
 
 
 def _format_item_command(
-    report: SuiteReport, rows: Sequence[Row], in_ci: bool, run: str | None, item: FailedItem
+    report: NamedRun, rows: Sequence[Row], in_ci: bool, run: str | None, item: FailedItem
 ) -> str:
     has_samples = not any(row.too_few_samples for row in rows)
     # Only `--row` names exactly what may turn green.
