@@ -129,25 +129,27 @@ def plan_run(
     nodeid: str = "",
     skipped_rows: int = 0,
 ) -> RunPlan:
-    """`skipped_rows` counts further rows that the caller will report without running them."""
-    config = spec.config
-    run_rows = selected.get(RUN, ())
-    whole = len(run_rows) == len(Gate(config).run_rows) and all(
-        case.suspended or len(selected.get(case_id, ())) == len(config.checks_of(case_id))
-        for case_id, case in config.cases.items()
-    )
+    """Plans the selected rows. `skipped_rows` counts those that the caller reports without running them."""
+    accepts_suite_changes = settings.promote and BASELINE_ROW in selected.get(RUN, ())
     return RunPlan(
         path,
         nodeid,
         spec,
-        _find_needs(config, selected),
-        GateMode(settings.strict, settings.promote, settings.promote and BASELINE_ROW in run_rows),
-        sum(map(len, selected.values())) + skipped_rows,
-        whole,
-        concurrency,
-        count_turns(loaded),
+        checks_by_case=_find_needs(spec.config, selected),
+        mode=GateMode(settings.strict, settings.promote, accepts_suite_changes),
+        expected_rows=sum(map(len, selected.values())) + skipped_rows,
+        whole=_is_whole(spec.config, selected),
+        concurrency=concurrency,
+        turns=count_turns(loaded),
         quoting_warnings=tuple(warning.message for warning in loaded.warnings if warning.redacted),
     )
+
+
+def _is_whole(config: GateConfig, selected: RowNames) -> bool:
+    for case_id, case in config.cases.items():
+        if not case.suspended and len(selected.get(case_id, ())) != len(config.checks_of(case_id)):
+            return False
+    return len(selected.get(RUN, ())) == len(Gate(config).run_rows)
 
 
 def count_turns(loaded: LoadedSuite) -> dict[str, int]:
@@ -155,17 +157,16 @@ def count_turns(loaded: LoadedSuite) -> dict[str, int]:
 
 
 def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, ...]]:
-    needs = {
-        case: tuple(check.key for check in config.checks_of(case) if check.row_name in names)
-        for case, names in selected.items()
-        if case != RUN and not config.cases[case].suspended
-    }
+    """Returns the keys of the checks to run on each case: for its own rows, and for the run-wide ones."""
+    needs: dict[str, list[str]] = {}
+    for case, names in selected.items():
+        if case != RUN and not config.cases[case].suspended:
+            needs[case] = [check.key for check in config.checks_of(case) if check.row_name in names]
     run_rows = Gate(config).run_rows
     for name in selected.get(RUN, ()):
         for case, checks in run_rows[name].inputs().items():
-            needs[case] = tuple(dict.fromkeys((*needs.get(case, ()), *(check.key for check in checks))))
-    distinct = {keys: keys for keys in needs.values()}  # Most cases need the same, which is then held once.
-    return {case: distinct[keys] for case, keys in needs.items()}
+            needs.setdefault(case, []).extend(check.key for check in checks)
+    return {case: tuple(dict.fromkeys(keys)) for case, keys in needs.items()}
 
 
 def digest_sources(loaded: LoadedSuite) -> dict[str, str]:

@@ -136,7 +136,8 @@ class SuiteRun:
 
     def estimate_calls(self) -> tuple[CallRange, CallRange]:
         """Returns the calls that the run may make to the target, and to judges."""
-        target, judges = CallRange(), CallRange()
+        target = CallRange()
+        judges = CallRange()
         for case, keys in self.plan.checks_by_case.items():
             checks = [check for check in self.gate.config.checks_of(case) if check.key in keys]
             rules = [self.gate.rule_for(case, check) for check in checks]

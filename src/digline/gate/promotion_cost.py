@@ -39,6 +39,6 @@ def add_up_calls(costs: Iterable[SampleCost]) -> tuple[int, int]:
     """Returns the calls to the target and to judges. The checks of a case share its answers."""
     distinct = set(costs)
     by_case: dict[str, int] = {}
-    for each in distinct:
-        by_case[each.case] = max(by_case.get(each.case, 0), each.target_calls)
-    return sum(by_case.values()), sum(each.judge_calls for each in distinct)
+    for cost in distinct:
+        by_case[cost.case] = max(by_case.get(cost.case, 0), cost.target_calls)
+    return sum(by_case.values()), sum(cost.judge_calls for cost in distinct)
