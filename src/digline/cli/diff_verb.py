@@ -18,7 +18,7 @@ from digline.gate.rows import Row
 from digline.report import render
 from digline.report.json_report import build_document
 from digline.report.model import SuiteReport
-from digline.report.redaction import Visibility, redact, redact_side_by_side
+from digline.report.redaction import Visibility, redact_side_by_side
 from digline.report.side_by_side import SideBySide, format_side_by_side
 from digline.run.files import format_path, write_text
 from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run
@@ -36,7 +36,7 @@ def diff_verb(arguments: Namespace) -> int:
     visibility = Visibility(suite.redact, tool_arguments=arguments.full)
     visible = redact_side_by_side(compared, visibility)
     if arguments.json:
-        print_json(build_document([redact(report, visibility) for report in later], [visible]))
+        print_json(build_document(visible.reports[1:], [visible]))
         return 0
     if len(later) == 1:
         # Its own score table would say the same as the one below.

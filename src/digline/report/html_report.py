@@ -29,7 +29,7 @@ from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.commands import is_in_ci, label_answer
 from digline.report.field_accuracy import measure_fields
 from digline.report.model import ReportedCase
-from digline.report.side_by_side import SideBySide, gather_answers
+from digline.report.side_by_side import SideBySideView, gather_answers
 from digline.report.steps import describe_step, draw_branches
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.view import ReportView, RowView
@@ -53,7 +53,7 @@ _WORST_ROWS = 12
 _LEAST_ERRORS = 3
 
 
-def render_html(reports: Sequence[ReportView], side_by_side: Sequence[SideBySide] = ()) -> str:
+def render_html(reports: Sequence[ReportView], side_by_side: Sequence[SideBySideView] = ()) -> str:
     suites = [_build_suite(report) for report in text.sort_suites(reports)]
     return _render_page(
         "report.html", _STYLES, _SCRIPTS, reports=reports, suites=suites, side_by_side=side_by_side

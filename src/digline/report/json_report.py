@@ -14,7 +14,7 @@ from digline.gate.rows import Change, Outcome
 from digline.report.classes import SharedTable, find_class_tables
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.model import ReportedCase
-from digline.report.side_by_side import SideBySide
+from digline.report.side_by_side import SideBySideView
 from digline.report.text import find_run_outcome, get_scores, get_threshold
 from digline.report.view import ReportView, RowView
 from digline.run.results import AnswerView, CallStats, CheckResult, ToolCallView
@@ -24,7 +24,7 @@ FORMAT = 1
 Json = dict[str, Any]
 
 
-def build_document(reports: Sequence[ReportView], side_by_side: Sequence[SideBySide] = ()) -> Json:
+def build_document(reports: Sequence[ReportView], side_by_side: Sequence[SideBySideView] = ()) -> Json:
     """Returns the report as plain data."""
     return {
         "format": FORMAT,
@@ -76,7 +76,7 @@ def convert_difference(difference: Difference) -> Json:
     }
 
 
-def _convert_runs(runs: SideBySide) -> Json:
+def _convert_runs(runs: SideBySideView) -> Json:
     run_keys = [report.run_key for report in runs.reports]
     return convert_side_by_side(runs.table, runs.reports[0].info, run_keys, runs.notes)
 

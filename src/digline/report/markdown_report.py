@@ -21,7 +21,7 @@ from digline.report.classes import SharedTable, find_class_tables, list_class_fi
 from digline.report.commands import is_in_ci
 from digline.report.field_accuracy import FieldAccuracy, measure_fields
 from digline.report.next_step import Step, next_step
-from digline.report.side_by_side import SideBySide
+from digline.report.side_by_side import SideBySideView
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, RowView
 from digline.run.results import ToolCallView
@@ -66,7 +66,7 @@ class Section:
         return len(added.encode())
 
 
-def render_markdown(reports: Sequence[ReportView], side_by_side: Sequence[SideBySide] = ()) -> str:
+def render_markdown(reports: Sequence[ReportView], side_by_side: Sequence[SideBySideView] = ()) -> str:
     heading = text.build_heading(reports)
     title = f"## {_MARKS[heading.kind]} {heading.word}: {heading.description}\n\n"
     ranked = [
@@ -138,7 +138,7 @@ def _join_cells(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _build_side_by_side(runs: SideBySide) -> Iterator[Section]:
+def _build_side_by_side(runs: SideBySideView) -> Iterator[Section]:
     table = runs.table
     rows = [_join_cells("model", *map(as_code, runs.models))] if runs.models else []
     for line in table.whole_lines:

@@ -1,7 +1,7 @@
 """Decides what may be shown. It is the one way from a run to an output.
 
-Renderers take only the views of `view.py`, and only `redact` and `view_rows` make those. What redaction keeps
-is listed field by field, so a field that is added later is withheld until it is listed here.
+Renderers take only views (`ReportView`, `RowView`, `SideBySideView`), and only this module makes those. What
+redaction keeps is listed field by field, so a field that is added later is withheld until it is listed here.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,7 @@ from digline.gate.differences import Difference
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteInfo
 from digline.report.model import ReportedCase, SuiteReport, note_missing_input
-from digline.report.side_by_side import SideBySide
+from digline.report.side_by_side import SideBySide, SideBySideView
 from digline.report.view import ReportView, RowView, choose_evidence
 from digline.run.results import AnswerView, CheckResult, ToolCallView, keep_numbers
 from digline.run.target import CONFIG_KEYS
@@ -78,9 +78,10 @@ def view_rows(
     return [choose_evidence(row, shown_cases, shown_differences) for row in shown_rows]
 
 
-def redact_side_by_side(runs: SideBySide, visibility: Visibility) -> SideBySide:
+def redact_side_by_side(runs: SideBySide, visibility: Visibility) -> SideBySideView:
     """Redacts each run's report. The table and its notes hold only names and numbers."""
-    return SideBySide(runs.table, tuple(redact(report, visibility) for report in runs.reports), runs.notes)
+    reports = tuple(redact(report, visibility) for report in runs.reports)
+    return SideBySideView(runs.table, reports, runs.notes)
 
 
 def _redact_row(row: Row, visibility: Visibility, disclosure: Disclosure) -> Row:

@@ -15,6 +15,7 @@ from digline.gate.rows import Row
 from digline.gate.spec import GateConfig
 from digline.report.model import NO_CASE, SuiteReport
 from digline.report.text import format_grid, to_one_line
+from digline.report.view import ReportView
 from digline.run.results import AnswerView, CaseResult, Evidence
 
 _MOST_NAME_CHARACTERS = 40
@@ -49,7 +50,14 @@ class SideBySide:
         return [str(model or ABSENT) for model in models] if any(models) else []
 
 
-def format_side_by_side(runs: SideBySide, path: str, width: int) -> list[str]:
+@dataclass(frozen=True, slots=True)
+class SideBySideView(SideBySide):
+    """What a renderer is given, by `redaction.py`."""
+
+    reports: tuple[ReportView, ...]
+
+
+def format_side_by_side(runs: SideBySideView, path: str, width: int) -> list[str]:
     """Returns the lines for a terminal. Columns that do not fit the width continue below."""
     table = runs.table
     grid = [["", *(_clip_name(column.name) for column in table.columns)]]
@@ -103,7 +111,7 @@ class CaseAnswers:
     how_different: str
 
 
-def gather_answers(reports: Sequence[SuiteReport]) -> tuple[list[CaseAnswers], int]:
+def gather_answers(reports: Sequence[ReportView]) -> tuple[list[CaseAnswers], int]:
     """Returns the cases whose scores differ most, and how many others were left out."""
     rows: defaultdict[str, list[list[Row]]] = defaultdict(lambda: [[] for _ in reports])
     for place, report in enumerate(reports):
@@ -115,9 +123,7 @@ def gather_answers(reports: Sequence[SuiteReport]) -> tuple[list[CaseAnswers], i
     return cases[:_MOST_CASES], len(cases[_MOST_CASES:])
 
 
-def _gather_case(
-    reports: Sequence[SuiteReport], case: str, by_column: Sequence[Sequence[Row]]
-) -> CaseAnswers:
+def _gather_case(reports: Sequence[ReportView], case: str, by_column: Sequence[Sequence[Row]]) -> CaseAnswers:
     evidence = [report.cases.get(case, NO_CASE).evidence for report in reports]
     texts = set()
     answers = []
