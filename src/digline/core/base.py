@@ -159,6 +159,10 @@ class BuiltInCheck(AssertionBase):
 
     TYPE: ClassVar[str]
     """The check's `type` in TOML. It is hashed into the identity, so it must never change."""
+    HOLDS_USERS_CODE: ClassVar[bool] = False
+    """It only adapts a function of the user's, and so is trusted no more than that."""
+    READS_APPROVED: ClassVar[bool] = False
+    """It scores an answer against the approved one, which only a baseline keeps."""
 
     def __post_init__(self) -> None:
         validate_fields(self)
@@ -183,6 +187,21 @@ class BuiltInCheck(AssertionBase):
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Returns what to hash into the check's identity. By default, all of the given parameters."""
         return parameters
+
+    def _list_warnings(self) -> list[str]:
+        """Returns a sentence for each of its settings that is allowed, and yet is probably a mistake."""
+        return []
+
+
+def is_built_in(check: AssertionBase) -> bool:
+    """Tells whether the check's own code is all digline's. A user's subclass of one of ours is not."""
+    if isinstance(check, BuiltInCheck) and check.HOLDS_USERS_CODE:
+        return False
+    return type(check).__module__.startswith("digline.")
+
+
+def reads_approved(check: AssertionBase) -> bool:
+    return isinstance(check, BuiltInCheck) and check.READS_APPROVED
 
 
 def expected_of(inputs: EvaluatorInputs) -> Any:

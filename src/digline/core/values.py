@@ -66,7 +66,7 @@ class EvaluatorInputs:
     first_token_ms: float | None = None
     """The time to the first piece of a streamed answer. In a conversation, that of the slowest turn."""
     approved: Any = None
-    """The answer that `Pairwise` compares `output` with. In a run, no other check is given it."""
+    """The answer that the baseline approves. In a run, only a check that compares with it is given it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ Status = Literal["pass", "fail", "error"]
 DECIMALS = 6
 
 PAIRS_JUDGED, PAIRS_FLIPPED = "pairs_judged", "pairs_flipped"
-"""The metadata of `Pairwise`. These are counts, so samples add them up."""
+"""Metadata on comparisons with the approved answer. These are counts, so samples add them up."""
 
 
 def at_least(value: float, limit: float) -> bool:

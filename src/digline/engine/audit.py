@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from digline.calls.pool import Pool
 from digline.calls.spend import SpendLimits
-from digline.core.checks import CHECK_TYPES
+from digline.core.base import is_built_in
 from digline.core.checks.judged import unwrap
 from digline.engine import capture
 from digline.engine.coordinator import Coordinator
@@ -116,8 +116,7 @@ class _HiddenCalls:
     """
 
     def __init__(self, check: CheckSpec, settings: Settings) -> None:
-        is_built_in = type(unwrap(get_implementation(check))) in CHECK_TYPES.values()
-        self.per_answer = 0 if is_built_in else check.repeats
+        self.per_answer = 0 if is_built_in(unwrap(get_implementation(check))) else check.repeats
         self.refusal: str | None = None
         self._limits = SpendLimits(settings.max_calls, settings.max_usd, _LIMIT_REACHED)
         self._lock = threading.Lock()

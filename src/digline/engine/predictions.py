@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from digline.core.base import AssertionBase
-from digline.core.checks import CHECK_TYPES
+from digline.core.base import AssertionBase, is_built_in
 from digline.core.checks.judged import unwrap
 from digline.core.checks.text import normalize
 from digline.core.checks.words import ContainsExpected
@@ -82,7 +81,7 @@ class Predictor(Trait):
         if name is not None and name in self._expected:
             return {name}
         # A judge costs money, and a custom check may do anything, so neither is asked again.
-        if type(check) in CHECK_TYPES.values() and check.KIND == "deterministic":
+        if is_built_in(check) and check.KIND == "deterministic":
             return self._try_classes(check, inputs, scoring)
         return self._match_loosely(inputs.output)
 

@@ -15,9 +15,8 @@ from digline.calls.endpoint import bind_attempt, describe_judge
 from digline.calls.errors import SystemicError
 from digline.calls.policy import CallScope, CircuitBreaker, call
 from digline.calls.pool import CaseCancelled, Pool
-from digline.core.base import AssertionBase, CannotJudge
+from digline.core.base import AssertionBase, CannotJudge, is_built_in
 from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, Role
-from digline.core.checks import CHECK_TYPES
 from digline.core.checks.expected import is_structure
 from digline.core.checks.parsing import parse_inputs
 from digline.core.digest import digest
@@ -36,8 +35,6 @@ from digline.run.results import Answer, CallStats, CheckResult, JudgeRecord, Spe
 
 T = TypeVar("T")
 
-# These never change their inputs. `Repeated` may hold a custom check.
-_READ_ONLY = frozenset(CHECK_TYPES.values()) - {CHECK_TYPES["repeated"]}
 _UNPRICED = (
     "--digline-max-usd cannot hold, because the {} `{}` has no known price. "
     "Give it `pricing` in a Python suite, or cap the run with --digline-max-calls."
@@ -232,8 +229,9 @@ class _CheckRun(CheckContext):
     def _call_check(self, check: AssertionBase, inputs: EvaluatorInputs) -> Verdict:
         token = CHECK_CONTEXT.set(self)
         try:
-            if type(check) not in _READ_ONLY:
-                inputs = _copy_inputs(inputs)  # If it changed them, it would change other checks' verdicts.
+            # The user's code, which a wrapper may hold too, could change the inputs of other checks.
+            if not is_built_in(check) or check.KIND == "wrapper":
+                inputs = _copy_inputs(inputs)
             verdict = self.wait_for(check(inputs))
         except (KeyboardInterrupt, CaseCancelled):
             raise

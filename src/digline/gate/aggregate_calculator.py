@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from digline.core.aggregates import Aggregate, CaseScore
-from digline.core.checks import CHECK_TYPES
+from digline.core.aggregates import F1, Accuracy, Aggregate, CaseScore, Mean, Precision, Recall
 from digline.core.classification import Classification, ClassPair, choose_wrong_prediction, pair_classes
 from digline.core.digest import digest
 from digline.core.verdict import Verdict
@@ -16,6 +15,10 @@ from digline.run.results import CheckResult
 
 _BEST = CheckResult("pass", 1.0)
 _WORST = CheckResult("fail", 0.0)
+
+_AGGREGATE_TYPES: Mapping[str, type] = {
+    cls.TYPE: cls for cls in (Precision, Recall, Accuracy, F1, Mean, Classification)
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class AggregateCalculator:
 
     @cached_property
     def aggregate(self) -> Aggregate:
-        built: Aggregate = CHECK_TYPES[self.check.type or ""](
+        built: Aggregate = _AGGREGATE_TYPES[self.check.type or ""](
             over=self.over.name,
             threshold=self.check.threshold,
             tolerance=self.check.tolerance,

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from digline.core.aggregates import Aggregate
-from digline.core.base import AssertionBase
+from digline.core.base import AssertionBase, reads_approved
 from digline.core.checks.budgets import Budget
-from digline.core.checks.judged import Pairwise, unwrap
+from digline.core.checks.judged import unwrap
 from digline.core.checks.pii import PiiAbsent
 from digline.core.classification import Classification, name_class
 from digline.core.digest import digest, identifying_fields
@@ -111,7 +111,7 @@ def _build_config(loaded: LoadedSuite, facts: TargetFacts) -> GateConfig:
 def _list_reserved_names(suite: Suite) -> list[str]:
     """Returns the names under `@run` that an aggregate gives way to."""
     names = [BASELINE_ROW, DRIFT_ROW]
-    if any(isinstance(check, Pairwise) for case in suite.cases for check in case.assertions):
+    if any(reads_approved(check) for case in suite.cases for check in case.assertions):
         names.append(SIGN_TEST_ROW)
     return names
 
@@ -188,7 +188,7 @@ def _build_check(check: AssertionBase, code_digests: Mapping[int, str], line: in
         binary=inner.BINARY and not repeated,
         pii=isinstance(inner, PiiAbsent),
         judge=None if judge is None else judge_label(judge),
-        pairwise=isinstance(inner, Pairwise),
+        pairwise=reads_approved(inner),
         code=code_digests.get(id(check)),
     )
     if isinstance(inner, Budget):

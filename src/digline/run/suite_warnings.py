@@ -4,62 +4,32 @@ import re
 from collections.abc import Iterator
 
 from digline.core.aggregates import Precision
+from digline.core.base import BuiltInCheck
 from digline.core.checks.field_match import Fields
-from digline.core.checks.judged import LlmRubric, unwrap
+from digline.core.checks.judged import unwrap
 from digline.core.checks.parsing import read_expected
 from digline.core.wording import join_names, pluralize
 from digline.run.case import select_checks
 from digline.run.suite import Suite
 from digline.run.validation import select_counted_cases
 
-# "1 to 5", "0-100", "between 1 and 10", "1 (rude) to 5", "out of 10" and "a 5-point scale".
-_RANGE = re.compile(
-    r"(?:(?<![\w.,:/$€£-])(?P<low>[01])(?: ?\([^()]{1,60}\))? ?(?:to|through|and|[-–—]|\.\.) ?|\bout of )"
-    r"(?P<high>[2-9]|[1-9]\d|100)(?![\w%]|[.,:/-]\d)|\b(?P<points>[3-9]|10)[- ]point scale",
-    re.IGNORECASE,
-)
-# "1 to 3 sentences" is no scale, so a range counts only when no noun follows it.
-_NO_NOUN_FOLLOWS = re.compile(
-    r"[ \t]*(?:$|[^\w \t]|(?:scale|stars|points|rating|score|where|with|for|on|in|by|based|according|"
-    r"depending|how|if|and|as|using|the)\b)",
-    re.IGNORECASE,
-)
 _LIST_OF_TEXT = re.compile(r"""\s*\[\s*["'].*["']\s*\]\s*""", re.DOTALL)
 _READ_LISTS = ("contains_expected", "equals")
 
 
 def find_warnings(suite: Suite) -> Iterator[str]:
     """Yields each warning once, as whole sentences."""
-    yield from dict.fromkeys(_warn_of_unscaled_rubrics(suite))
+    yield from dict.fromkeys(_list_checks_own_warnings(suite))
     yield from _warn_of_groups_without_negatives(suite)
     yield from dict.fromkeys(_warn_of_unused_ignores(suite))
     yield from _warn_of_lists_read_as_text(suite)
 
 
-def _find_named_range(rubric: str) -> tuple[int, int] | None:
-    for found in _RANGE.finditer(rubric):
-        if found["points"]:
-            return 1, int(found["points"])
-        if _NO_NOUN_FOLLOWS.match(rubric, found.end()):
-            return int(found["low"] or 0), int(found["high"])
-    return None
-
-
-def _warn_of_unscaled_rubrics(suite: Suite) -> Iterator[str]:
+def _list_checks_own_warnings(suite: Suite) -> Iterator[str]:
     own = (check for case in suite.cases for check in case.assertions)
     for check in map(unwrap, (*suite.assertions, *own)):
-        if (
-            isinstance(check, LlmRubric)
-            and check.scale is None
-            and (named := _find_named_range(check.rubric))
-        ):
-            low, high = named
-            yield (
-                f"Warning: the rubric of `{check.name}` names the range {low} to {high}, "
-                "but a reply of 1 counts "
-                f"as the best score. Add `scale = [{low}, {high}]`, or `scale = [0, "
-                "1]` if that is no range of scores."
-            )
+        if isinstance(check, BuiltInCheck):
+            yield from check._list_warnings()
 
 
 def _warn_of_lists_read_as_text(suite: Suite) -> Iterator[str]:

@@ -7,10 +7,9 @@ from importlib.util import find_spec
 from typing import Literal, Protocol
 
 from digline.core.aggregates import Aggregate
-from digline.core.base import AssertionBase, declaration_problems
-from digline.core.checks import CHECK_TYPES
+from digline.core.base import AssertionBase, declaration_problems, is_built_in, reads_approved
 from digline.core.checks.ids import Selection
-from digline.core.checks.judged import Pairwise, unwrap
+from digline.core.checks.judged import unwrap
 from digline.core.checks.parsing import explain_broken_json
 from digline.core.classification import Classification, name_class
 from digline.core.errors import Problem
@@ -96,10 +95,9 @@ def check_problems(case: Case, checks: Sequence[AssertionBase]) -> list[Problem]
 
 
 def _describe_malformed(checks: Iterable[AssertionBase]) -> list[str]:
-    built_in = set(CHECK_TYPES.values())
     messages = []
     for check in checks:
-        if type(check) not in built_in:
+        if not is_built_in(check):
             subject = f"the custom check `{type(check).__name__}`"
             messages += [f"{subject}: {problem.message}" for problem in _custom_check_problems(check)]
     return list(dict.fromkeys(messages))
@@ -170,14 +168,14 @@ def _setting_problems(suite: SuiteFields) -> Iterator[Problem]:
         message = "`keep_answers` stores the answers, which `record_responses = false` forbids. Remove one."
         yield Problem(message, "keep_answers")
     own = (check for case in suite.cases for check in case.assertions)
-    pairwise = next((check for check in (*suite.assertions, *own) if isinstance(check, Pairwise)), None)
-    if pairwise and not suite.keep_answers:
+    comparing = next(filter(reads_approved, (*suite.assertions, *own)), None)
+    if comparing and not suite.keep_answers:
         message = (
-            f"`{pairwise.name}` compares with the approved answer, which only `keep_answers` stores. "
+            f"`{comparing.name}` compares with the approved answer, which only `keep_answers` stores. "
             "Add `keep_answers = true` under `[suite]`, or `keep_answers=True` to `Suite(...)`"
         )
         also = "" if suite.record_responses else ", and remove `record_responses`"
-        yield Problem(f"{message}{also}.", "assertions", pairwise)
+        yield Problem(f"{message}{also}.", "assertions", comparing)
     if suite.trace and not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
         message = "`trace` needs the `otel` extra. Run `pip install opentelemetry-sdk genai-prices`."
         yield Problem(message, "trace")
@@ -264,7 +262,7 @@ def _find_calibration_problem(suite: SuiteFields, case: Case) -> Problem | None:
         judged = [c.name for c in checks if unwrap(c).KIND == "judged" and c.name not in case.without]
         message = f"`calibration` names `{name}`, which is not a judged check of the case."
         return Problem(f"{message} {suggest(name, judged)}", "cases", case)
-    if isinstance(named[0], Pairwise):
+    if reads_approved(named[0]):
         message = f"`calibration` names `{name}`, which has no scale to calibrate. Remove the case."
         return Problem(message, "cases", case)
     if any(check.name != name for check in case.assertions):
@@ -315,7 +313,7 @@ def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Pr
         message = f"{subject} is `over` `{over}`, which is not a per-case check of the suite."
         yield Problem(f"{message} {suggest(over, dict.fromkeys(names))}", "assertions", aggregate)
         return
-    if isinstance(suite.assertions[names.index(over)], Pairwise):
+    if reads_approved(suite.assertions[names.index(over)]):
         message = f"{subject} is `over` `{over}`, whose scores all return to a tie with each promotion."
         fix = "Remove it. To gate on the whole run, set `false_alarms`, which adds a sign test."
         yield Problem(f"{message} {fix}", "assertions", aggregate)

@@ -34,6 +34,7 @@ class FunctionCheck(BuiltInCheck):
     """The check that `@check` makes from a function."""
 
     TYPE = "function"
+    HOLDS_USERS_CODE = True
 
     function: CheckFunction
     name: Text
@@ -132,6 +133,7 @@ class FromAutoevals(BuiltInCheck):
     """The score that an `autoevals` scorer gives."""
 
     TYPE = "from_autoevals"
+    HOLDS_USERS_CODE = True
     KIND = "judged"
     accepts = TEXT_ONLY
 

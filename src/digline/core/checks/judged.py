@@ -1,11 +1,19 @@
 """Checks that have a judge, usually an LLM, grade or compare answers, and `Repeated`, which asks again."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
-from digline.core.base import AssertionBase, BuiltInCheck, CannotJudge, declaration_problems, expected_of
+from digline.core.base import (
+    AssertionBase,
+    BuiltInCheck,
+    CannotJudge,
+    declaration_problems,
+    expected_of,
+    reads_approved,
+)
 from digline.core.calls import CHECK_CONTEXT, Role, SpendLimitReached, explain
 from digline.core.digest import ADDED
 from digline.core.errors import Problem, Refusal, refuse_any
@@ -54,6 +62,29 @@ TIE = 0.5
 _SET_NO_CLAIMS = 'To score a refusal, set `no_claims` to "pass" or "fail".'
 
 
+# "1 to 5", "0-100", "between 1 and 10", "1 (rude) to 5", "out of 10" and "a 5-point scale".
+_RANGE = re.compile(
+    r"(?:(?<![\w.,:/$€£-])(?P<low>[01])(?: ?\([^()]{1,60}\))? ?(?:to|through|and|[-–—]|\.\.) ?|\bout of )"
+    r"(?P<high>[2-9]|[1-9]\d|100)(?![\w%]|[.,:/-]\d)|\b(?P<points>[3-9]|10)[- ]point scale",
+    re.IGNORECASE,
+)
+# "1 to 3 sentences" is no scale, so a range counts only when no noun follows it.
+_NO_NOUN_FOLLOWS = re.compile(
+    r"[ \t]*(?:$|[^\w \t]|(?:scale|stars|points|rating|score|where|with|for|on|in|by|based|according|"
+    r"depending|how|if|and|as|using|the)\b)",
+    re.IGNORECASE,
+)
+
+
+def _find_named_range(rubric: str) -> tuple[int, int] | None:
+    for found in _RANGE.finditer(rubric):
+        if found["points"]:
+            return 1, int(found["points"])
+        if _NO_NOUN_FOLLOWS.match(rubric, found.end()):
+            return int(found["low"] or 0), int(found["high"])
+    return None
+
+
 def _read_scale(value: object) -> Scale:
     if not isinstance(value, list | tuple):
         raise Mismatch
@@ -97,11 +128,22 @@ class LlmRubric(BuiltInCheck):
         # `[0, 1]` only confirms the default, so writing it costs no promotion.
         return {key: each for key, each in parameters.items() if (key, each) != ("scale", UNIT_SCALE)}
 
+    def _list_warnings(self) -> list[str]:
+        named = _find_named_range(self.rubric)
+        if self.scale is not None or named is None:
+            return []
+        low, high = named
+        return [
+            f"Warning: the rubric of `{self.name}` names the range {low} to {high}, but a reply of 1 counts "
+            f"as the best score. Add `scale = [{low}, {high}]`, or `scale = [0, 1]` if that is no range of "
+            "scores."
+        ]
+
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         if self.reference:
             expected_of(inputs)  # Raises if there is none, before a call is paid for.
         prompt = build_rubric_prompt(self.rubric, inputs, reference=self.reference, scale=self._scale)
-        reply = _ask_judge(self.judge, prompt, self._rescale)
+        reply = ask_judge(self.judge, prompt, self._rescale)
         return self._graded(reply.score, reply.reason)
 
     def _rescale(self, reply: JudgeReply) -> JudgeReply:
@@ -132,7 +174,7 @@ class Faithfulness(BuiltInCheck):
         if not has_context:
             self._require_empty_retrieval(inputs)
         try:
-            reply = _ask_judge(self.judge, build_claims_prompt(inputs), self._require_claims)
+            reply = ask_judge(self.judge, build_claims_prompt(inputs), self._require_claims)
         except _NoClaims as gap:
             return self._error(str(gap), {"claims_total": 0, "claims_supported": 0})
         supported = reply.supported if has_context else 0
@@ -187,6 +229,7 @@ class Pairwise(BuiltInCheck):
     """A judge says, in both orders, whether the answer is worse than the approved one."""
 
     TYPE = "pairwise"
+    READS_APPROVED = True
     KIND = "judged"
     SHOWS_INPUT = True
     accepts = ALL_KINDS
@@ -214,7 +257,7 @@ class Pairwise(BuiltInCheck):
         prompts = [build_pair_prompt(self.rubric, inputs, *order) for order in orders]
         if prompts[0] == prompts[1]:
             return self._graded(TIE, "the same as the approved answer", {PAIRS_JUDGED: 0, PAIRS_FLIPPED: 0})
-        jobs = [partial(_ask_judge, self.judge, prompt) for prompt in prompts]
+        jobs = [partial(ask_judge, self.judge, prompt) for prompt in prompts]
         first, second = CHECK_CONTEXT.get().run_all(jobs)
         as_first, as_second = _AS_FIRST[first.winner], _AS_SECOND[second.winner]
         flipped = as_first != as_second
@@ -226,7 +269,7 @@ class Pairwise(BuiltInCheck):
         )
 
 
-def _ask_judge(
+def ask_judge(
     judge: Callable[[str], Any], prompt: JudgePrompt[T], convert: Callable[[T], T] = lambda reply: reply
 ) -> T:
     """Returns the converted reply. Raises `CannotJudge` if the call fails or the reply is of no use."""
@@ -287,10 +330,9 @@ class Repeated(BuiltInCheck):
         if inner.KIND == "aggregate":
             message = "`inner` is an aggregate, which gives the same score each time. Wrap a per-case check."
             raise Refusal(Problem(message, "inner"), subject="Repeated")
-        if isinstance(inner, Pairwise):
-            message = (
-                "`inner` is a `Pairwise`, which asks its judge twice already. Use it without `Repeated`."
-            )
+        if reads_approved(inner):
+            kind = type(inner).__name__
+            message = f"`inner` is a `{kind}`, which asks its judge twice already. Use it without `Repeated`."
             raise Refusal(Problem(message, "inner"), subject="Repeated")
         refuse_any(declaration_problems(inner), type(inner).__name__)
         refuse_any(find_agreement_problems(self.samples, float(self.min_agreement)), "Repeated")
