@@ -119,14 +119,18 @@ class BestThreshold:
 
 def find_best_threshold(scores: Sequence[MarkedScore], present: float) -> BestThreshold | None:
     """Returns the threshold that agrees most often, cross-validated, or None if a mark is too rare."""
-    passes = sum(each.marked_pass for each in scores)
+    passes = sum(answer.marked_pass for answer in scores)
     if min(passes, len(scores) - passes) < FEWEST_OF_A_MARK:
         return None
-    folds, verdicts = split_folds(scores), []
+    folds = split_folds(scores)
+    verdicts = []
     for fold in folds:
-        others = [each for other in folds if other is not fold for each in other]
+        others: list[MarkedScore] = []
+        for other in folds:
+            if other is not fold:
+                others += other
         threshold = choose_threshold(others, present)
-        verdicts += [(each.marked_pass, at_least(each.score, threshold)) for each in fold]
+        verdicts += [(answer.marked_pass, at_least(answer.score, threshold)) for answer in fold]
     return BestThreshold(choose_threshold(scores, present), Confusion.count(verdicts))
 
 
@@ -134,16 +138,18 @@ def split_folds(scores: Sequence[MarkedScore]) -> list[list[MarkedScore]]:
     """Deals each mark's answers evenly to the folds, in the same way whatever their order in the file."""
     shuffled = sorted(scores)
     random.Random(_SEED).shuffle(shuffled)
-    shuffled.sort(key=lambda each: each.marked_pass)
+    shuffled.sort(key=lambda answer: answer.marked_pass)
     return [shuffled[start::FOLDS] for start in range(FOLDS)]
 
 
 def choose_threshold(scores: Sequence[MarkedScore], present: float) -> float:
     """Tries `present` and the middle of each gap between scores. A tie goes to the nearest to `present`."""
-    passes = sorted(each.score for each in scores if each.marked_pass)
-    fails = sorted(each.score for each in scores if not each.marked_pass)
-    gaps = pairwise(sorted({0.0, *passes, *fails, 1.0}))
-    middles = (middle if (middle := round((low + high) / 2, DECIMALS)) > low else high for low, high in gaps)
+    passes = sorted(answer.score for answer in scores if answer.marked_pass)
+    fails = sorted(answer.score for answer in scores if not answer.marked_pass)
+    middles = []
+    for low, high in pairwise(sorted({0.0, *passes, *fails, 1.0})):
+        middle = round((low + high) / 2, DECIMALS)
+        middles.append(middle if middle > low else high)
 
     def rank(threshold: float) -> tuple[int, float]:
         wrong = bisect_left(passes, threshold) + len(fails) - bisect_left(fails, threshold)

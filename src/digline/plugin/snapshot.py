@@ -25,11 +25,11 @@ def _name_verdicts(data: object, prefix: str = "") -> Iterator[tuple[str, Verdic
     if isinstance(data, Verdict):
         yield prefix + data.name, data
     elif isinstance(data, Mapping):
-        for key, each in data.items():
-            yield from _name_verdicts(each, f"{prefix}{key}::")
+        for key, value in data.items():
+            yield from _name_verdicts(value, f"{prefix}{key}::")
     elif isinstance(data, list | tuple):
-        for each in data:
-            yield from _name_verdicts(each, prefix)
+        for value in data:
+            yield from _name_verdicts(value, prefix)
     else:
         _refuse(f"`digline_snapshot` takes a verdict, or lists and mappings of them, not {describe(data)}.")
 
