@@ -150,6 +150,16 @@ def test_what_was_seen_is_accepted_with_no_call(project):
     assert "5 rows had too few samples to be measured anew" in whole.text
 
 
+def test_a_replay_after_false_alarms_is_removed_says_that_it_has_too_few_samples(project):
+    project.suite(cases="a", settings='samples=5, min_agreement="3/5", false_alarms="1/20"')
+    project.promote()
+    project.run()
+    project.edit("suite.py", ', false_alarms="1/20"', "")
+    replayed = project.run("--digline-replay")
+    assert (replayed.outcomes["a::contains"], replayed.calls) == ("error", [])
+    assert "1 of 5 samples passed and 4 could not be judged" in replayed.text
+
+
 def test_a_promotion_says_how_many_calls_topping_up_may_take_and_a_replay_does_without(project):
     project.suite(cases="ab", settings='false_alarms="1/20", baseline_samples=20')
     project.run()

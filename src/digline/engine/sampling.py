@@ -123,7 +123,7 @@ class Sampler:
         if not (stored.replay_error and stored.answers):
             return wanted
         # A replay does without further samples that its run did not take. The gate says if too few are left.
-        least = 1 if self._is_adaptive(samples, stored) else self._suite.samples
+        least = 1 if self._is_adaptive(samples, stored) else rule.plan_samples()[0]
         available = max(answer.sample for answer in stored.answers) + 1
         return min(wanted, max(least, available))
 
