@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digline import core
-from digline.core.checks import CHECK_TYPES
 from digline.core.fields import parameters
+from digline.load.forms import CHECK_TYPES
 from tests.support.verdicts import judged
 
 CHECKS = [

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digline import Case, CaseOutcome, Classification, Equals, EvaluatorInputs, Refusal, Suite
-from digline.core.classification import choose_wrong_prediction, name_class
-from digline.core.identity import identity
+from digline.checks.classification import choose_wrong_prediction, name_class
+from digline.checks.identity import identity
 from tests.support.classes import METRICS, compute_reference
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pytest
 
 from digline import core
-from digline.core.checks.judged import unwrap
+from digline.checks.identity import identity, judge_of
+from digline.checks.repeated import unwrap
 from digline.core.digest import digest
-from digline.core.identity import identity, judge_of
 from digline.targets import HttpTarget
 from tests.support.verdicts import ScriptedJudge
 

@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 from digline.core import Equals, Fields, JsonSchema, Message, Refusal
-from digline.core.models import dump_models
+from digline.core.data import dump_models
 from tests.support.verdicts import judged
 
 

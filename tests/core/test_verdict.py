@@ -2,8 +2,8 @@ import contextvars
 
 import pytest
 
+from digline.checks.context import CHECK_CONTEXT, CheckContext
 from digline.core import Contains, CostBudget, LlmRubric, Mean, Refusal, Repeated
-from digline.core.calls import CHECK_CONTEXT, CheckContext
 from digline.core.verdict import reduce_samples
 from tests.support.verdicts import ScriptedJudge, judged
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from digline import ALL_KINDS, AssertionBase, Case, Contains, Suite
 from digline.calls.pool import Pool
+from digline.checks.context import ask
 from digline.core import Usage
-from digline.core.checks.judged import ask
 from digline.core.judges import JudgePrompt, ReplyFormat
 from digline.engine.coordinator import Coordinator
 from digline.engine.evidence import Masker

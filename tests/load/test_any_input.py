@@ -8,10 +8,10 @@ import tomli
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from digline.core.checks import CHECK_TYPES
 from digline.core.errors import Refusal
 from digline.core.fields import parameters
 from digline.load.detect import looks_like_suite
+from digline.load.forms import CHECK_TYPES
 from digline.load.loader import load_suite
 from digline.providers.anthropic import AnthropicTarget
 from digline.run import Case, Suite

@@ -4,9 +4,9 @@ import pytest
 import tomli
 from jsonschema import Draft7Validator
 
-from digline.core.checks import CHECK_TYPES
 from digline.core.errors import Refusal
 from digline.load.editor_schema import build_cases_schema, build_suite_schema
+from digline.load.forms import CHECK_TYPES
 from digline.load.loader import load_suite
 from tests.support.suite_files import CASES, CHECK, HTTP, PROVIDER
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 import pytest
 
 from digline.core import Contains, Regex
-from digline.core.checks import CHECK_TYPES
 from digline.load import forms
+from digline.load.forms import CHECK_TYPES
 from digline.providers.anthropic import AnthropicClaimJudge, AnthropicJudge
 from tests.support.suite_files import CASES, CHECK
 

@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from digline.core.identity import identity
+from digline.checks.identity import identity
 from digline.load.loader import load_suite
 from tests.support.suite_files import CASES, CHECK, HTTP, PROVIDER, SETTINGS, refusal_of
 

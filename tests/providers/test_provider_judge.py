@@ -6,14 +6,11 @@ import pytest
 
 from digline.core import Faithfulness, LlmRubric
 from digline.core.calls import CallError
-from digline.core.judges import (
-    build_claims_prompt,
-    build_pair_prompt,
-    build_rubric_prompt,
-    coordinate_of,
-    settings_of,
-)
+from digline.core.judges import coordinate_of, settings_of
 from digline.core.values import EvaluatorInputs, Usage
+from digline.judges.faithfulness import build_claims_prompt
+from digline.judges.pairwise import build_pair_prompt
+from digline.judges.rubric import build_rubric_prompt
 from digline.providers.openai import OpenAIClaimJudge, OpenAIJudge
 from tests.support.models import Says
 

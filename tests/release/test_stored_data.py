@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from digline.cli import main
-from digline.core.checks import CHECK_TYPES
+from digline.load.forms import CHECK_TYPES
 from tests.support.models import ModelServer, stay_on_loopback
 
 DATA = Path(__file__).parent / "data"

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import pytest
 
+from digline.checks.retrieval import MissingIds
 from digline.cli import main
-from digline.core.checks.ids import MissingIds
 from digline.gate.rows import Row
 from digline.report import render
 from digline.report.text import make_printable

@@ -12,9 +12,8 @@ from typing import Annotated, Any
 
 from digline.calls.errors import read_attribute
 from digline.calls.limiter import EndpointKey
-from digline.core.calls import Role
 from digline.core.fields import bounded_number, is_amount
-from digline.core.judges import coordinate_of, judge_label, settings_of
+from digline.core.judges import Role, coordinate_of, judge_label, settings_of
 from digline.run.target import BuiltInTarget, Target, is_async
 
 _SECONDS = bounded_number("a number of seconds above 0 and at most 86400", exclusiveMinimum=0, maximum=86400)

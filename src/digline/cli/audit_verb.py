@@ -8,9 +8,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from digline.checks.repeated import unwrap
 from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
 from digline.cli.configuration import read_configured_values
-from digline.core.checks.judged import unwrap
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, suggest
 from digline.engine.settings import Settings

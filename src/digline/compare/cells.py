@@ -15,9 +15,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import structs
 
+from digline.checks.aggregates import Aggregate, CaseScore
+from digline.checks.budgets import budget_score
 from digline.compare.sides import Measure, Side, are_comparable
-from digline.core.aggregates import Aggregate, CaseScore
-from digline.core.checks.budgets import budget_score
 from digline.core.verdict import at_least
 from digline.gate.aggregate_calculator import AggregateCalculator
 from digline.gate.gate import Gate

@@ -1,115 +1,21 @@
-"""Values, checks and aggregates."""
+"""The values that every layer shares. Nothing here does I/O, or starts a thread or an event loop.
 
-from digline.core.aggregates import F1, Accuracy, CaseOutcome, Mean, Precision, Recall
-from digline.core.base import AssertionBase
-from digline.core.calls import CallError
-from digline.core.checks.budgets import CostBudget, LatencyBudget
-from digline.core.checks.custom import FromAutoevals, check
-from digline.core.checks.expected import Equals, Levenshtein
-from digline.core.checks.field_match import Fields
-from digline.core.checks.ids import Retrieval, Selection
-from digline.core.checks.judged import Faithfulness, LlmRubric, Pairwise, Repeated
-from digline.core.checks.number import Number
-from digline.core.checks.pii import (
-    EMAIL_PII,
-    IBAN_PII,
-    INTERNATIONAL_PHONE_PII,
-    ITALIAN_PII,
-    PAYMENT_CARD_PII,
-    US_SSN_PII,
-    PiiAbsent,
-    PiiPattern,
-)
-from digline.core.checks.similarity import Embedder, Embeddings, Similarity
-from digline.core.checks.structure import IsJson, JsonSchema
-from digline.core.checks.text import Affix, Contains, Length, NotContains, Regex
-from digline.core.checks.tools import MaxToolCalls, ToolCalledWith, ToolsCalled, ToolsNotCalled
-from digline.core.checks.words import ContainsExpected
-from digline.core.classification import Classification
-from digline.core.errors import Refusal
-from digline.core.judges import ClaimJudge, ClaimReply, Judge, JudgeReply, PairJudge, PairReply
-from digline.core.values import (
-    ALL_KINDS,
-    CONVERSATION_ONLY,
-    STRUCTURED_ONLY,
-    TEXT_ONLY,
-    TEXT_OR_CONVERSATION,
-    TEXT_OR_STRUCTURED,
-    CheckKind,
-    Disclosure,
-    EvaluatorInputs,
-    Message,
-    OutputKind,
-    Usage,
-)
-from digline.core.verdict import Score, Verdict
+To users, `digline.core` is also the home of the checks, which lie in higher layers. So it hands out the names
+of `digline.catalog`, and loads them on first use. `__init__.pyi` says the same to type checkers.
+"""
 
-__all__ = [
-    "ALL_KINDS",
-    "CONVERSATION_ONLY",
-    "EMAIL_PII",
-    "F1",
-    "IBAN_PII",
-    "INTERNATIONAL_PHONE_PII",
-    "ITALIAN_PII",
-    "PAYMENT_CARD_PII",
-    "STRUCTURED_ONLY",
-    "TEXT_ONLY",
-    "TEXT_OR_CONVERSATION",
-    "TEXT_OR_STRUCTURED",
-    "US_SSN_PII",
-    "Accuracy",
-    "Affix",
-    "AssertionBase",
-    "CallError",
-    "CaseOutcome",
-    "CheckKind",
-    "ClaimJudge",
-    "ClaimReply",
-    "Classification",
-    "Contains",
-    "ContainsExpected",
-    "CostBudget",
-    "Disclosure",
-    "Embedder",
-    "Embeddings",
-    "Equals",
-    "EvaluatorInputs",
-    "Faithfulness",
-    "Fields",
-    "FromAutoevals",
-    "IsJson",
-    "JsonSchema",
-    "Judge",
-    "JudgeReply",
-    "LatencyBudget",
-    "Length",
-    "Levenshtein",
-    "LlmRubric",
-    "MaxToolCalls",
-    "Mean",
-    "Message",
-    "NotContains",
-    "Number",
-    "OutputKind",
-    "PairJudge",
-    "PairReply",
-    "Pairwise",
-    "PiiAbsent",
-    "PiiPattern",
-    "Precision",
-    "Recall",
-    "Refusal",
-    "Regex",
-    "Repeated",
-    "Retrieval",
-    "Score",
-    "Selection",
-    "Similarity",
-    "ToolCalledWith",
-    "ToolsCalled",
-    "ToolsNotCalled",
-    "Usage",
-    "Verdict",
-    "check",
-]
+from importlib import import_module
+
+
+def __dir__() -> list[str]:
+    catalog = import_module("digline.catalog")
+    return sorted(name for name in vars(catalog) if not name.startswith("_"))
+
+
+def __getattr__(name: str) -> object:
+    if name == "__all__":
+        return __dir__()
+    # Python asks for a submodule's name before it imports it, and that must not load the checks.
+    if (name[:1].isupper() or name == "check") and name in __dir__():
+        return getattr(import_module("digline.catalog"), name)
+    raise AttributeError(f"module 'digline.core' has no attribute {name!r}")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
 from digline.core.calls import explain
+from digline.core.data import dump_models, is_model
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import (
     SHARE,
@@ -18,7 +19,6 @@ from digline.core.fields import (
     validate_fields,
     value_problems,
 )
-from digline.core.models import dump_models, is_model
 from digline.core.values import ALL_KINDS, SET_PARSE, CheckKind, EvaluatorInputs, OutputKind, output_kind
 from digline.core.verdict import (
     DECIMALS,

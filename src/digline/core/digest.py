@@ -14,8 +14,8 @@ from collections.abc import Set
 from pathlib import PurePath
 from typing import Any
 
+from digline.core.data import to_data, to_json
 from digline.core.errors import Refusal
-from digline.core.jsontext import to_data, to_json
 
 ADDED = {"digline": "added"}
 """The `metadata` of a field that a released dataclass has gained. At its default, it changes no digest."""

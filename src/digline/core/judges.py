@@ -10,19 +10,23 @@ contain its own digest to close the fence.
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from types import MappingProxyType
-from typing import Annotated, Any, Generic, Literal, Protocol, Self, TypeVar, get_args
+from typing import Annotated, Any, Generic, Literal, Protocol, Self, TypeVar
 
+from digline.core.data import to_data, to_json
 from digline.core.digest import callable_name, canonical, digest
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Count, NotNegative, non_blank_text, validate_fields
-from digline.core.jsontext import to_data, to_json
 from digline.core.values import EvaluatorInputs, Message, Usage, output_kind
 from digline.core.verdict import DECIMALS, is_score, to_python_scalar
 from digline.core.wording import describe, pluralize
+
+Role = Literal["judge", "embedder"]
+"""What a check calls. An embedder is asked as a judge is, with a list of texts for its prompt."""
+
 
 Rubric = Annotated[str, non_blank_text("text that says what to grade")]
 Reason = Annotated[str, non_blank_text("text that says why")]
@@ -32,41 +36,15 @@ Winner = Literal["first", "second", "tie"]
 UNIT_SCALE: Scale = (0, 1)
 ReplyT = TypeVar("ReplyT")
 _Block = tuple[str, str]
-_RUBRIC = """\
-Grade {subject} against this rubric.
-
-Rubric:
-{rubric}
-"""
-_REFERENCE = """
-The block named "reference answer" is known to be good. Use it to tell what is correct; \
-the wording need not match.
-"""
 _SCORE = """\
 Reply with one JSON object and nothing else. It has two keys: "reason", one or two sentences on how \
 the rubric is met or missed, and "score", a number from {}."""
 _UNIT_RANGE = "0 (not met at all) to 1 (fully met)"
 _OWN_RANGE = "{:.15g} (the worst) to {:.15g} (the best) on the rubric's own scale"
-_CLAIMS = """\
-List for yourself the separate factual claims in the block named "answer". A claim is supported only \
-if the blocks named "context" state it or plainly imply it. What you know yourself does not count.
-"""
 _COUNTS = """\
 Reply with one JSON object and nothing else. It has three keys: "reason", one or two sentences that \
 name any unsupported claim, "total", the whole number of claims, and "supported", how many of those \
 are supported."""
-_PAIR = """\
-Decide which of the blocks named "first answer" and "second answer" meets this rubric better.
-
-Rubric:
-{rubric}
-
-Their order means nothing, and length is no merit in itself. Where a block is a conversation, assess the \
-assistant's side. A name in square brackets may stand for masked data, and is no flaw.
-"""
-_WINNER = """\
-Reply with one JSON object and nothing else. It has two keys: "reason", one or two sentences on how \
-the two differ under the rubric, and "winner", which is "first", "second", or "tie" if neither is better."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,18 +134,6 @@ class ClaimsFormat(ReplyFormat[ClaimReply]):
         return ClaimReply(**fields)
 
 
-class WinnerFormat(ReplyFormat[PairReply]):
-    reply_type = PairReply
-    keys = MappingProxyType({"winner": {"type": "string", "enum": list(get_args(Winner))}})
-    description = '`winner`, "first", "second" or "tie"'
-    request = _WINNER
-
-    def build_reply(self, **fields: Any) -> PairReply:
-        if isinstance(fields["winner"], str):
-            fields["winner"] = fields["winner"].strip().casefold().removesuffix(" answer")
-        return PairReply(**fields)
-
-
 class JudgePrompt(str, Generic[ReplyT]):
     """A prompt's text, with what a judge needs to read a model's reply to it."""
 
@@ -224,22 +190,6 @@ def judge_label(judge: object) -> str:
     return f"{coordinate} #{digest(settings)[:8]}" if settings else coordinate
 
 
-def build_rubric_prompt(
-    rubric: str, inputs: EvaluatorInputs, *, reference: bool = False, scale: Scale = UNIT_SCALE
-) -> JudgePrompt[JudgeReply]:
-    # A recording's earlier replies are not the target's, so they must not move its score.
-    spoken = bool(inputs.conversation and not inputs.recorded) or output_kind(inputs.output) == "conversation"
-    subject = "the assistant's side of the whole conversation below" if spoken else "the answer below"
-    if inputs.recorded and not spoken:
-        subject += " (the messages before it are a recording, shown only as background)"
-    task = _RUBRIC.format(subject=subject, rubric=rubric)
-    blocks = list(_list_blocks(inputs))
-    if reference:
-        task += _REFERENCE
-        blocks.append(("reference answer", _as_text(inputs.expected)))
-    return _assemble_prompt(task, blocks, ScoreFormat(scale))
-
-
 def to_unit_score(score: float, scale: Scale) -> float:
     """Maps a judge's score to 0 to 1. Raises `Refusal` if it is not on the scale."""
     worst, best = scale
@@ -255,20 +205,6 @@ def to_unit_score(score: float, scale: Scale) -> float:
     raise Refusal(Problem(message + advice, "score"))
 
 
-def build_claims_prompt(inputs: EvaluatorInputs) -> JudgePrompt[ClaimReply]:
-    return _assemble_prompt(_CLAIMS, list(_list_blocks(inputs)), ClaimsFormat())
-
-
-def build_pair_prompt(
-    rubric: str, inputs: EvaluatorInputs, first: object, second: object
-) -> JudgePrompt[PairReply]:
-    """Returns a prompt in which only their places tell the two answers apart."""
-    answers = [("first answer", _as_text(first)), ("second answer", _as_text(second))]
-    return _assemble_prompt(
-        _PAIR.format(rubric=rubric), [*_list_background(inputs), *answers], WinnerFormat()
-    )
-
-
 def format_variables(variables: Mapping[str, Any], mask: Callable[[str], str]) -> str:
     """Returns a case's variables as JSON for a judge. Each text is masked before escapes can hide a match."""
 
@@ -282,7 +218,7 @@ def format_variables(variables: Mapping[str, Any], mask: Callable[[str], str]) -
     return to_json(to_data(variables, convert))
 
 
-def _assemble_prompt(
+def assemble_prompt(
     task: str, blocks: Sequence[_Block], reply_format: ReplyFormat[ReplyT]
 ) -> JudgePrompt[ReplyT]:
     tag = f"data-{digest(blocks)}"
@@ -300,28 +236,28 @@ def _make_sendable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()  # No request can carry half a surrogate pair.
 
 
-def _list_background(inputs: EvaluatorInputs) -> Iterator[_Block]:
+def list_background(inputs: EvaluatorInputs) -> Iterator[_Block]:
     for passage in inputs.context:
-        yield "context", _as_text(passage)
+        yield "context", as_text(passage)
     if inputs.conversation:
         yield from _list_messages(inputs.conversation[:-1])
     elif inputs.input is not None:
-        yield "input", _as_text(inputs.input)
+        yield "input", as_text(inputs.input)
 
 
-def _list_blocks(inputs: EvaluatorInputs) -> Iterator[_Block]:
-    yield from _list_background(inputs)
+def list_blocks(inputs: EvaluatorInputs) -> Iterator[_Block]:
+    yield from list_background(inputs)
     if output_kind(inputs.output) == "conversation":
         yield from _list_messages(inputs.output)
     else:
-        yield "answer", _as_text(inputs.output)
+        yield "answer", as_text(inputs.output)
 
 
 def _list_messages(messages: Sequence[Message]) -> Iterator[_Block]:
     return ((f"{message.role} message", message.content) for message in messages)
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     return value if isinstance(value, str) else _as_json(value)
 
 
@@ -337,3 +273,18 @@ def _convert_value(value: object) -> Any:
     if isinstance(value, Set) or dataclasses.is_dataclass(value) or not prints_well:
         return canonical(value)
     return str(value)
+
+
+class Embedder(Protocol):
+    def __call__(self, texts: list[str], /) -> Iterable[Any] | Awaitable[Iterable[Any]]: ...
+
+
+class Embeddings(list[Any]):
+    """An embedder's vectors, with what they cost. One that has no cost to report returns the bare vectors."""
+
+    def __init__(
+        self, vectors: Iterable[Any], *, cost_usd: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(vectors)
+        self.cost_usd = cost_usd
+        self.usage = usage

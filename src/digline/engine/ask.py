@@ -17,10 +17,9 @@ from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
 from digline.calls.endpoint import LatencyBudget, bind_attempt, describe_target
 from digline.calls.policy import CallScope, CircuitBreaker, TimedCall, call
 from digline.core.calls import CallError
+from digline.core.data import dump_models, to_data, to_json
 from digline.core.fields import is_amount
-from digline.core.jsontext import to_data, to_json
 from digline.core.judges import format_variables
-from digline.core.models import dump_models
 from digline.core.values import Message
 from digline.core.wording import describe
 from digline.engine.debugging import EntryBreakpoint, StartDebugger, describe_failure

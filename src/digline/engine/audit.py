@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from digline.calls.pool import Pool
 from digline.calls.spend import SpendLimits
+from digline.checks.repeated import unwrap
 from digline.core.base import is_built_in
-from digline.core.checks.judged import unwrap
 from digline.engine import capture
 from digline.engine.coordinator import Coordinator
 from digline.engine.evidence import Masker

@@ -9,13 +9,12 @@ from typing import Any, Self
 
 from msgspec import structs
 
+from digline.checks.pii import UNSCANNED, PiiAbsent
+from digline.checks.repeated import unwrap
 from digline.core.base import AssertionBase
-from digline.core.checks.judged import unwrap
-from digline.core.checks.pii import UNSCANNED, PiiAbsent
+from digline.core.data import dump_models, is_plain, to_data, to_json
 from digline.core.fields import is_number
-from digline.core.jsontext import is_plain, to_data, to_json
 from digline.core.judges import format_variables
-from digline.core.models import dump_models
 from digline.core.values import Message, output_kind
 from digline.run.case import Case
 from digline.run.results import Answer, AnswerView, CaseResult, Evidence, PassageView, ToolCallView

@@ -5,8 +5,8 @@ is compared. The judge's background is likewise only what holds for both: what t
 told today would favour today's answer.
 """
 
+from digline.checks.expected import is_structure
 from digline.core.base import CannotJudge
-from digline.core.checks.expected import is_structure
 from digline.core.digest import digest
 from digline.core.judges import format_variables
 from digline.core.values import EvaluatorInputs, output_kind

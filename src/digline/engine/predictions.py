@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from digline.checks.classification import name_class
+from digline.checks.repeated import unwrap
+from digline.checks.short_answers import ContainsExpected
+from digline.checks.text import normalize
 from digline.core.base import AssertionBase, is_built_in
-from digline.core.checks.judged import unwrap
-from digline.core.checks.text import normalize
-from digline.core.checks.words import ContainsExpected
-from digline.core.classification import name_class
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.core.wording import join_names

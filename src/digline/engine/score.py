@@ -15,14 +15,15 @@ from digline.calls.endpoint import bind_attempt, describe_judge
 from digline.calls.errors import SystemicError
 from digline.calls.policy import CallScope, CircuitBreaker, call
 from digline.calls.pool import CaseCancelled, Pool
+from digline.checks.context import CHECK_CONTEXT, CheckContext
+from digline.checks.expected import is_structure
+from digline.checks.parsing import parse_inputs
 from digline.core.base import AssertionBase, CannotJudge, is_built_in
-from digline.core.calls import CHECK_CONTEXT, CallError, CheckContext, Role
-from digline.core.checks.expected import is_structure
-from digline.core.checks.parsing import parse_inputs
+from digline.core.calls import CallError
+from digline.core.data import dump_expected
 from digline.core.digest import digest
 from digline.core.fields import read_share
-from digline.core.judges import JudgePrompt, JudgeReply, coordinate_of, judge_label
-from digline.core.models import dump_expected
+from digline.core.judges import JudgePrompt, JudgeReply, Role, coordinate_of, judge_label
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import describe

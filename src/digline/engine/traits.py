@@ -5,9 +5,16 @@ Most checks need nothing, and appear nowhere here.
 
 from typing import Any
 
-from digline.core.checks.ids import MissingIds, Retrieval, Selection
-from digline.core.checks.judged import lacks_input, unwrap
-from digline.core.verdict import PAIRS_JUDGED, Verdict
+from digline.checks.repeated import unwrap
+from digline.checks.retrieval import MissingIds, Retrieval, Selection
+from digline.core.base import (
+    AssertionBase,
+)
+from digline.core.values import EvaluatorInputs, output_kind
+from digline.core.verdict import (
+    PAIRS_JUDGED,
+    Verdict,
+)
 from digline.engine.evidence import Masker
 from digline.engine.pairing import AnswerPairer
 from digline.engine.predictions import Predictor
@@ -119,3 +126,14 @@ def list_suite_traits(loaded: LoadedSuite, gate: Gate, masker: Masker) -> list[T
         Predictor(gate.config, loaded.suite.cases),
         AnswerPairer(loaded, gate.approved, masker),
     ]
+
+
+def lacks_input(check: AssertionBase, inputs: EvaluatorInputs) -> bool:
+    """Tells whether the check's judge is shown an answer without what it answers.
+
+    A check sets `SHOWS_INPUT` if its prompt would have the input.
+    """
+    if not getattr(unwrap(check), "SHOWS_INPUT", False) or inputs.input or inputs.conversation:
+        return False
+    is_conversation = output_kind(inputs.output) == "conversation"
+    return not (is_conversation and any(each.role != "assistant" for each in inputs.output))

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from digline.core.aggregates import F1, Accuracy, Aggregate, CaseScore, Mean, Precision, Recall
-from digline.core.classification import Classification, ClassPair, choose_wrong_prediction, pair_classes
+from digline.checks.aggregates import F1, Accuracy, Aggregate, CaseScore, Mean, Precision, Recall
+from digline.checks.classification import Classification, ClassPair, choose_wrong_prediction, pair_classes
 from digline.core.digest import digest
 from digline.core.verdict import Verdict
 from digline.gate.baseline import Baseline, BaselineEntry

@@ -10,8 +10,8 @@ from typing import Self
 
 from msgspec import structs
 
-from digline.core.aggregates import confusion_cell
-from digline.core.classification import Classification, choose_wrong_prediction
+from digline.checks.aggregates import confusion_cell
+from digline.checks.classification import Classification, choose_wrong_prediction
 from digline.core.verdict import DECIMALS
 from digline.core.wording import pluralize
 from digline.gate.aggregate_calculator import AggregateCalculator

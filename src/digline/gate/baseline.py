@@ -7,7 +7,7 @@ from typing import Literal, Self
 import msgspec
 from msgspec import structs
 
-from digline.core.checks.budgets import budget_score
+from digline.checks.budgets import budget_score
 from digline.core.verdict import status_of
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key
 from digline.run.records import Number, Record

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
-from digline.core.aggregates import Aggregate
+from digline.checks.aggregates import Aggregate
+from digline.checks.budgets import Budget
+from digline.checks.classification import Classification, name_class
+from digline.checks.identity import identity, judge_of
+from digline.checks.pii import PiiAbsent
+from digline.checks.repeated import unwrap
 from digline.core.base import AssertionBase, reads_approved
-from digline.core.checks.budgets import Budget
-from digline.core.checks.judged import unwrap
-from digline.core.checks.pii import PiiAbsent
-from digline.core.classification import Classification, name_class
+from digline.core.data import to_data
 from digline.core.digest import digest, identifying_fields
 from digline.core.fields import read_share
-from digline.core.identity import identity, judge_of
-from digline.core.jsontext import to_data
 from digline.core.judges import judge_label
 from digline.core.verdict import DECIMALS
 from digline.core.wording import make_unique

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from digline.core.classification import ClassCounts, ClassPair, count_classes
+from digline.checks.classification import ClassCounts, ClassPair, count_classes
 from digline.core.verdict import DECIMALS
 
 

@@ -18,9 +18,8 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from digline.core.checks.judged import TIE
-from digline.core.classification import choose_wrong_prediction
-from digline.core.verdict import at_least
+from digline.checks.classification import choose_wrong_prediction
+from digline.core.verdict import TIE, at_least
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec
 from digline.gate.statistics import compare_means, samples_of

@@ -18,9 +18,8 @@ from typing import NamedTuple, Self
 
 from msgspec import structs
 
-from digline.core.checks.judged import TIE
 from digline.core.digest import digest
-from digline.core.verdict import DECIMALS, PAIRS_FLIPPED, PAIRS_JUDGED
+from digline.core.verdict import DECIMALS, PAIRS_FLIPPED, PAIRS_JUDGED, TIE
 from digline.core.wording import join_names, pluralize
 from digline.gate import decide
 from digline.gate.baseline import BaselineEntry

@@ -11,8 +11,8 @@ from typing import Any, Self, cast
 
 from msgspec import field, structs
 
+from digline.checks.classification import ClassMetric
 from digline.core.base import AssertionBase
-from digline.core.classification import ClassMetric
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.case import select_checks
 from digline.run.portability import join_command

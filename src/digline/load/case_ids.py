@@ -8,8 +8,8 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from digline.core.data import to_json
 from digline.core.digest import canonical, digest
-from digline.core.jsontext import to_json
 from digline.load.column_names import fold_name
 from digline.run.case import Case
 

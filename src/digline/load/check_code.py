@@ -23,13 +23,13 @@ from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 
 from digline._util.files import is_users_file
+from digline.checks.custom import FunctionCheck
+from digline.checks.function_digest import Function, dump_syntax, pick_source
+from digline.checks.identity import has_only_plain_values, read_parameters
+from digline.checks.pii import PiiPattern
+from digline.checks.repeated import unwrap
 from digline.core.base import AssertionBase
-from digline.core.checks.custom import FunctionCheck
-from digline.core.checks.function_digest import Function, dump_syntax, pick_source
-from digline.core.checks.judged import unwrap
-from digline.core.checks.pii import PiiPattern
 from digline.core.digest import digest
-from digline.core.identity import has_only_plain_values, read_parameters
 from digline.core.judges import coordinate_of
 from digline.load.detect import get_called_name
 from digline.load.project_code import Code, Name, ProjectCode, SourceFile

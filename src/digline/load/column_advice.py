@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
+from digline.checks.repeated import unwrap
 from digline.core.base import AssertionBase
-from digline.core.checks.judged import unwrap
 from digline.core.errors import Problem
 from digline.core.wording import find_near_miss, join_names, pluralize, shorten, suggest
 from digline.load.case_options import CASE_FORM, TABLE_FIELDS, Spelling

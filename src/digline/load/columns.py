@@ -12,7 +12,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
-from digline.core.jsontext import is_plain
+from digline.core.data import is_plain
 from digline.load.case_options import CASE_FORM, TABLE_FIELDS
 from digline.load.column_names import fold_name, to_snake_case
 from digline.load.locations import UNREADABLE, KeyPath, Location

@@ -10,10 +10,11 @@ import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING
 from functools import cache, cached_property, lru_cache
+from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
+from digline import catalog
 from digline.core.base import AssertionBase
-from digline.core.checks import CHECK_TYPES
 from digline.core.errors import Refusal
 from digline.core.fields import FieldType, is_number, parameters, value_problems
 from digline.core.judges import ClaimJudge
@@ -22,6 +23,19 @@ from digline.load.locations import UNREADABLE, KeyPath, Location
 from digline.load.parsers import MAX_DEPTH, TOO_DEEP
 from digline.providers.registry import find_provider, split_coordinate
 from digline.run.target import CONFIG_KEYS
+
+
+def _list_check_types() -> dict[str, type]:
+    types = {}
+    for export in vars(catalog).values():
+        # A data file holds no code, so it cannot name a check that is made from the user's.
+        if hasattr(export, "TYPE") and not getattr(export, "HOLDS_USERS_CODE", False):
+            types[export.TYPE] = export
+    return types
+
+
+CHECK_TYPES: Mapping[str, type] = MappingProxyType(_list_check_types())
+"""Every check and aggregate that a data file can name, by its `type`."""
 
 T = TypeVar("T")
 Reader = Callable[[Any, Location], Any]

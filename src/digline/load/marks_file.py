@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from digline.core.calls import explain
+from digline.core.data import to_json
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
-from digline.core.jsontext import to_json
 from digline.core.judges import format_variables
 from digline.core.values import Message
 from digline.core.verdict import Status

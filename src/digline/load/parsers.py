@@ -15,7 +15,7 @@ from typing import Any
 
 import tomli
 
-from digline.core.jsontext import RepeatedKey, reject_repeated_keys
+from digline.core.data import RepeatedKey, reject_repeated_keys
 from digline.load.locations import UNREADABLE, KeyPath, Location
 
 MAX_DEPTH = 200

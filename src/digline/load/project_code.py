@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from digline._util.secrets import names_credential
-from digline.core.checks.function_digest import Function, index_functions, read_source_file
+from digline.checks.function_digest import Function, index_functions, read_source_file
 from digline.load.detect import get_called_name
 from digline.load.import_paths import list_import_roots, list_module_files, list_search_folders
 from digline.load.scopes import (

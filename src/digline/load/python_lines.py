@@ -6,9 +6,9 @@ Objects do not know where they were created, so their lines come from the file's
 import ast
 from collections.abc import Iterator, Sequence, Set
 
-from digline.core.aggregates import Aggregate
-from digline.core.checks import CHECK_TYPES
+from digline.checks.aggregates import Aggregate
 from digline.load.detect import get_called_name
+from digline.load.forms import CHECK_TYPES
 from digline.load.locations import KeyPath
 from digline.run.case import Case
 from digline.run.suite import Suite

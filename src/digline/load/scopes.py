@@ -7,7 +7,7 @@
 import ast
 from collections.abc import Iterable, Iterator, Set
 
-from digline.core.checks.function_digest import Function
+from digline.checks.function_digest import Function
 from digline.load.import_paths import list_origins
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef

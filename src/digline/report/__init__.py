@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from digline.core.jsontext import to_json
+from digline.core.data import to_json
 from digline.core.wording import join_names
 from digline.report.model import SuiteReport
 from digline.report.side_by_side import SideBySide

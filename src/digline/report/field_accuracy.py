@@ -6,7 +6,7 @@ It is read from the rows' metadata, so redaction, which withholds that, withhold
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from digline.core.field_counts import FieldCounts, get_field_counts, sum_field_counts
+from digline.core.verdict import FieldCounts, get_field_counts, sum_field_counts
 from digline.gate.rows import Row
 
 

@@ -18,7 +18,7 @@ from markupsafe import Markup, escape
 
 from digline.compare import text as table_text
 from digline.compare.figures import build_cost_plots
-from digline.core.jsontext import to_json
+from digline.core.data import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import format_dollars, format_milliseconds, pluralize, shorten
 from digline.gate.history import History

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, get_args
 
 from digline.compare.json import convert_scores, convert_side_by_side
-from digline.core.jsontext import to_data
+from digline.core.data import to_data
 from digline.core.verdict import DECIMALS
 from digline.gate.differences import Difference
 from digline.gate.rows import Change, Outcome

@@ -4,8 +4,8 @@ import json
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
-from digline.core.checks.expected import find_difference
-from digline.core.jsontext import to_json
+from digline.checks.expected import find_difference
+from digline.core.data import to_json
 from digline.run.results import AnswerView, CheckResult
 
 

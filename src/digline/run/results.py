@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from msgspec import convert, field, structs, to_builtins
 
-from digline.core.checks.ids import MissingIds
+from digline.checks.retrieval import MissingIds
+from digline.core.data import is_plain, to_data
 from digline.core.fields import is_amount
-from digline.core.jsontext import is_plain, to_data
 from digline.core.judges import ClaimReply, JudgeReply, PairReply
 from digline.core.values import Message, Usage, output_kind
 from digline.core.verdict import Status

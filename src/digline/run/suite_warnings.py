@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from digline.core.aggregates import Precision
+from digline.checks.aggregates import Precision
+from digline.checks.fields import Fields
+from digline.checks.parsing import read_expected
+from digline.checks.repeated import unwrap
 from digline.core.base import BuiltInCheck
-from digline.core.checks.field_match import Fields
-from digline.core.checks.judged import unwrap
-from digline.core.checks.parsing import read_expected
 from digline.core.wording import join_names, pluralize
 from digline.run.case import select_checks
 from digline.run.suite import Suite

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from digline.core.data import dump_models
 from digline.core.errors import Refusal
 from digline.core.fields import Mismatch, PositiveCount, parameters
-from digline.core.models import dump_models
 from digline.core.values import Usage
 from digline.core.wording import join_names
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal, Protocol
 
-from digline.core.aggregates import Aggregate
+from digline.checks.aggregates import Aggregate
+from digline.checks.classification import Classification, name_class
+from digline.checks.parsing import explain_broken_json
+from digline.checks.repeated import unwrap
+from digline.checks.retrieval import Selection
 from digline.core.base import AssertionBase, declaration_problems, is_built_in, reads_approved
-from digline.core.checks.ids import Selection
-from digline.core.checks.judged import unwrap
-from digline.core.checks.parsing import explain_broken_json
-from digline.core.classification import Classification, name_class
 from digline.core.errors import Problem
 from digline.core.verdict import at_least, find_agreement_problems
 from digline.core.wording import join_names, pluralize, suggest

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import structs
 
-from digline.core.jsontext import RepeatedKey, reject_repeated_keys, to_json
+from digline.core.data import RepeatedKey, reject_repeated_keys, to_json
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.spec import CheckSpec
 from digline.run.case import RUN

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from digline.core.jsontext import to_json
+from digline.core.data import to_json
 
 T = TypeVar("T")
 

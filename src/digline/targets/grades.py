@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from digline.core.jsontext import RepeatedKey, reject_repeated_keys
+from digline.core.data import RepeatedKey, reject_repeated_keys
 
 _TAG_OR_OBJECT = re.compile(r'<(?P<closing>/?)(?P<tag>think|thinking|thought|reasoning)>|\{\s*["\']', re.I)
 _AFTER_A_KEY = re.compile(r"""["']\s*:[\s\[]*\Z""")

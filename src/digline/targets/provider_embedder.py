@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from digline.core.checks.similarity import Embeddings
+from digline.core.judges import Embeddings
 from digline.core.values import Message
 from digline.run.target import Scalar
 from digline.targets.model_caller import Completion, ModelCaller, ModelRequest

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from digline.core.calls import CallError
+from digline.core.data import to_json
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import FieldType, Mismatch
-from digline.core.jsontext import to_json
 from digline.core.values import Message
 from digline.core.wording import join_names, pluralize, suggest_near_miss
 from digline.run.case import Case, list_recorded

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from autoevals import Score
 
+from digline.checks.identity import identity
 from digline.core import TEXT_ONLY, FromAutoevals, Refusal, check
-from digline.core.identity import identity
 from tests.support.verdicts import judged
 
 

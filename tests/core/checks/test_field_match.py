@@ -1,8 +1,8 @@
 import pytest
 
 from digline import Case, Suite
+from digline.checks.identity import identity
 from digline.core import Fields, Refusal, Repeated
-from digline.core.identity import identity
 from digline.run.suite_warnings import find_warnings
 from tests.support.verdicts import judged
 

@@ -78,7 +78,7 @@ def test_a_reference_to_a_file_is_not_followed(tmp_path):
     ],
 )
 def test_a_runaway_pattern_in_a_schema_is_an_error(monkeypatch, schema, output):
-    monkeypatch.setattr("digline.core.checks.text._TIMEOUT_SECONDS", 0.02)
+    monkeypatch.setattr("digline.checks.text._TIMEOUT_SECONDS", 0.02)
     verdict = judged(JsonSchema(schema), output)
     assert verdict.status == "error"
     assert "was stopped" in verdict.reason

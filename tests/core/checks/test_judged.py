@@ -4,9 +4,9 @@ import re
 import numpy as np
 import pytest
 
+from digline.checks.identity import identity
 from digline.core import ClaimReply, Faithfulness, JudgeReply, LlmRubric, Message, Refusal
 from digline.core.digest import digest
-from digline.core.identity import identity
 from tests.support.prompts import find_fenced_data
 from tests.support.verdicts import ScriptedJudge, judged
 

@@ -4,6 +4,7 @@ from decimal import Decimal
 import pydantic
 import pytest
 
+from digline.checks.parsing import explain_broken_json, parse_inputs
 from digline.core import (
     STRUCTURED_ONLY,
     Contains,
@@ -20,7 +21,6 @@ from digline.core import (
     Verdict,
     check,
 )
-from digline.core.checks.parsing import explain_broken_json, parse_inputs
 from tests.support.verdicts import ScriptedJudge
 
 JSON = '{"selected": ["a"]}'

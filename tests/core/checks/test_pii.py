@@ -3,8 +3,8 @@ import typing
 
 import pytest
 
+from digline.checks.pii import PII_SETS, PiiSet
 from digline.core import ITALIAN_PII, US_SSN_PII, EvaluatorInputs, PiiAbsent, PiiPattern, Refusal
-from digline.core.checks.pii import PII_SETS, PiiSet
 from tests.support.verdicts import judged
 
 EVERY_SET = PiiAbsent(sets=typing.get_args(PiiSet))
@@ -115,7 +115,7 @@ def test_a_verifier_that_raises_is_an_error_that_leaks_nothing():
 
 
 def test_text_that_cannot_be_scanned_is_withheld(monkeypatch):
-    monkeypatch.setattr("digline.core.checks.text._TIMEOUT_SECONDS", 0.02)
+    monkeypatch.setattr("digline.checks.text._TIMEOUT_SECONDS", 0.02)
     assert PiiAbsent([PiiPattern("slow", "^(a|aa)+$")]).mask("a" * 80 + "!").startswith("[withheld")
 
 

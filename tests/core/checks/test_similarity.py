@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from digline.checks.identity import identity
 from digline.core import EvaluatorInputs, Similarity
 from digline.core.errors import Refusal
-from digline.core.identity import identity
 
 ANSWER = EvaluatorInputs("at six", expected="at 6")
 

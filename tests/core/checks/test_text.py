@@ -63,7 +63,7 @@ def test_a_broken_pattern_is_refused_with_the_cause():
 
 
 def test_a_runaway_pattern_is_an_error(monkeypatch):
-    monkeypatch.setattr("digline.core.checks.text._TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("digline.checks.text._TIMEOUT_SECONDS", 0.05)
     verdict = judged(Regex("^(a|aa)+$"), "a" * 80 + "!")
     assert verdict.status == "error"
     assert "was stopped" in verdict.reason

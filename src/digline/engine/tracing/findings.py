@@ -10,7 +10,7 @@ from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
 
-from digline.core.jsontext import to_json
+from digline.core.data import to_json
 from digline.core.values import Usage
 from digline.core.wording import shorten
 from digline.engine.tracing.conventions import Operation, read_scope, read_span

@@ -6,7 +6,7 @@ A request that no tool's span answers still counts, since the application may ru
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from digline.core.jsontext import to_json
+from digline.core.data import to_json
 from digline.engine.tracing.conventions import Operation, Request
 from digline.engine.tracing.tree import walk
 

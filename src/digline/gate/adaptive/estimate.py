@@ -11,7 +11,7 @@ from functools import cached_property
 
 from msgspec import structs
 
-from digline.core.classification import Classification, ClassWeights
+from digline.checks.classification import Classification, ClassWeights
 from digline.core.verdict import DECIMALS, status_of
 from digline.gate import aggregate_rows
 from digline.gate.adaptive.allocation import AlphaAllocation

@@ -14,10 +14,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from digline.core.aggregates import Aggregate, CaseOutcome, CaseScore, to_case_score
+from digline.checks.aggregates import Aggregate, CaseOutcome, CaseScore, to_case_score
+from digline.core.data import dump_models, is_model, reject_repeated_keys
 from digline.core.fields import Share, Text, Threshold, is_number, validate_fields
-from digline.core.jsontext import reject_repeated_keys
-from digline.core.models import dump_models, is_model
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
 

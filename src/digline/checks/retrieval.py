@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+from digline.checks.structure import parse_strict_json
+from digline.checks.text import normalize
 from digline.core.base import BuiltInCheck, CannotJudge, metadata_of
-from digline.core.checks.structure import parse_strict_json
-from digline.core.checks.text import normalize
 from digline.core.fields import PositiveCount, Share, Text, Threshold
 from digline.core.values import ALL_KINDS, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict

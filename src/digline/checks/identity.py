@@ -7,10 +7,10 @@ import dataclasses
 import inspect
 from typing import Any
 
+from digline.checks.custom import FunctionCheck
+from digline.checks.function_digest import code_digest, find_bound_values, is_constant
+from digline.checks.repeated import unwrap
 from digline.core.base import AssertionBase, BuiltInCheck
-from digline.core.checks.custom import FunctionCheck
-from digline.core.checks.function_digest import code_digest, find_bound_values, is_constant
-from digline.core.checks.judged import unwrap
 from digline.core.digest import digest, identifying_fields
 from digline.core.judges import coordinate_of
 

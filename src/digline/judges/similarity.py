@@ -5,18 +5,18 @@ reduced at once to a `JudgeReply` that holds the cosine, which is all that a run
 """
 
 import math
-from collections.abc import Awaitable, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, cast
+from typing import Annotated, Any, cast
 
+from digline.checks.context import ask
+from digline.checks.expected import read_expected_alike
+from digline.checks.text import normalize
 from digline.core.base import BuiltInCheck, CannotJudge
-from digline.core.checks.expected import read_expected_alike
-from digline.core.checks.judged import ask
-from digline.core.checks.text import normalize
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Share, Text, Threshold, constrain, is_number
-from digline.core.judges import JudgeReply
-from digline.core.values import TEXT_ONLY, EvaluatorInputs, Usage
+from digline.core.judges import Embedder, Embeddings, JudgeReply
+from digline.core.values import TEXT_ONLY, EvaluatorInputs
 from digline.core.verdict import DECIMALS, Verdict, to_python_scalar
 from digline.core.wording import pluralize
 
@@ -26,21 +26,6 @@ _EMBEDDER = constrain(
     'a model such as "openai/text-embedding-3-small", or a function from texts to vectors',
     lambda value: isinstance(value, str) or callable(value),
 )
-
-
-class Embedder(Protocol):
-    def __call__(self, texts: list[str], /) -> Iterable[Any] | Awaitable[Iterable[Any]]: ...
-
-
-class Embeddings(list[Any]):
-    """An embedder's vectors, with what they cost. One that has no cost to report returns the bare vectors."""
-
-    def __init__(
-        self, vectors: Iterable[Any], *, cost_usd: float | None = None, usage: Usage | None = None
-    ) -> None:
-        super().__init__(vectors)
-        self.cost_usd = cost_usd
-        self.usage = usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +44,7 @@ class Similarity(BuiltInCheck):
     def __post_init__(self) -> None:
         BuiltInCheck.__post_init__(self)
         if isinstance(self.embedder, str):
-            # The one place where `core` reaches up: a coordinate must also work outside a suite file.
+            # Imported here, so that a suite with no provider does not load them.
             from digline.providers.registry import make_embedder
 
             try:

@@ -8,15 +8,14 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from digline.checks.custom import FromAutoevals
+from digline.checks.expected import Equals, Levenshtein, is_structure, starts_like_json
+from digline.checks.fields import Fields
+from digline.checks.repeated import unwrap
+from digline.checks.retrieval import Selection
+from digline.checks.structure import IsJson, JsonSchema, NotJson, parse_strict_json, require_unique_keys
 from digline.core.base import AssertionBase, CannotJudge
-from digline.core.checks.custom import FromAutoevals
-from digline.core.checks.expected import Equals, Levenshtein, is_structure, starts_like_json
-from digline.core.checks.field_match import Fields
-from digline.core.checks.ids import Selection
-from digline.core.checks.judged import unwrap
-from digline.core.checks.structure import IsJson, JsonSchema, NotJson, parse_strict_json, require_unique_keys
-from digline.core.jsontext import RepeatedKey
-from digline.core.models import dump_expected, dump_models
+from digline.core.data import RepeatedKey, dump_expected, dump_models
 from digline.core.values import EvaluatorInputs, JsonList
 from digline.core.verdict import Verdict
 

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NoReturn
 
 from digline.core.base import BuiltInCheck, CannotJudge
+from digline.core.data import build_dump_schema, is_pydantic_class, reject_repeated_keys
 from digline.core.fields import FieldType, Mismatch, Share, Text, Threshold, validate_fields
-from digline.core.jsontext import reject_repeated_keys
-from digline.core.models import build_dump_schema, is_pydantic_class
 from digline.core.values import SET_PARSE, TEXT_ONLY, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
 
@@ -145,7 +144,7 @@ class JsonSchema(BuiltInCheck):
 
     def __post_init__(self) -> None:
         # Imported here because it loads jsonschema, which is slow to import.
-        from digline.core.checks.json_schema import compile_schema
+        from digline.checks.json_schema import compile_schema
 
         given, find_dump_violation = self.schema, None
         validate_fields(self)

@@ -7,14 +7,13 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Any
 
+from digline.checks.expected import JsonPath, find_difference, is_structure, starts_like_json
+from digline.checks.text import normalize
 from digline.core.base import BuiltInCheck, CannotJudge, expected_of
-from digline.core.checks.expected import JsonPath, find_difference, is_structure, starts_like_json
-from digline.core.checks.text import normalize
-from digline.core.field_counts import FIELD_COUNTS, sum_field_counts
+from digline.core.data import dump_decimal, dump_expected, dump_value
 from digline.core.fields import NotNegative, Share, Text, Threshold, constrain, is_number
-from digline.core.models import dump_decimal, dump_expected, dump_value
 from digline.core.values import SET_PARSE, STRUCTURED_ONLY, EvaluatorInputs
-from digline.core.verdict import Verdict, to_python_scalar
+from digline.core.verdict import FIELD_COUNTS, Verdict, sum_field_counts, to_python_scalar
 from digline.core.wording import describe, join_names, pluralize
 
 _MISSING = object()

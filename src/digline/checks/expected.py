@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from digline.checks.text import explain_look_alikes, normalize
 from digline.core.base import BuiltInCheck, CannotJudge, expected_of
-from digline.core.checks.text import normalize
-from digline.core.checks.typography import explain_look_alikes
+from digline.core.data import dump_expected, dump_value, to_data
 from digline.core.fields import Share, Text, Threshold, is_number
-from digline.core.jsontext import to_data
-from digline.core.models import dump_expected, dump_value
 from digline.core.values import ALL_KINDS, SET_PARSE, TEXT_ONLY, EvaluatorInputs, Message, output_kind
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Annotated, Any, TypedDict, Unpack, overload
 
+from digline.checks.context import CHECK_CONTEXT
+from digline.checks.function_digest import code_digest
 from digline.core.base import Accepts, BuiltInCheck, CannotJudge
-from digline.core.calls import CHECK_CONTEXT, explain
-from digline.core.checks.function_digest import code_digest
+from digline.core.calls import explain
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Share, Text, Threshold, constrain, is_number, validate_fields
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from digline.checks.expected import find_difference
+from digline.checks.structure import JsonTable, parse_strict_json
 from digline.core.base import BuiltInCheck, CannotJudge, metadata_of
-from digline.core.checks.expected import find_difference
-from digline.core.checks.structure import JsonTable, parse_strict_json
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Count, Share, Text, Threshold, validate_fields
 from digline.core.values import ALL_KINDS, EvaluatorInputs

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+from digline.checks.text import RegexPattern, normalize, search_with_timeout
 from digline.core.base import BuiltInCheck, CannotJudge
-from digline.core.checks.text import RegexPattern, normalize, search_with_timeout
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import Share, Text, Threshold, Validated, validate_fields
 from digline.core.values import TEXT_ONLY, EvaluatorInputs

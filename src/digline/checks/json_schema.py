@@ -22,10 +22,10 @@ from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
-from digline.core.checks.expected import format_json_path
-from digline.core.checks.text import find_regex_error, search_with_timeout
+from digline.checks.expected import format_json_path
+from digline.checks.text import find_regex_error, search_with_timeout
+from digline.core.data import to_json
 from digline.core.errors import Problem, refuse_any
-from digline.core.jsontext import to_json
 from digline.core.wording import find_near_miss, shorten
 
 _DEFAULT_DRAFT = Draft202012Validator

@@ -1,0 +1,73 @@
+"""All that `digline.core` exports. One line here exports a check, and gives it its `type` in data files."""
+
+# isort: skip_file
+
+from digline.checks.aggregates import CaseOutcome as CaseOutcome
+from digline.checks.custom import FromAutoevals as FromAutoevals
+from digline.checks.custom import check as check
+from digline.checks.pii import EMAIL_PII as EMAIL_PII
+from digline.checks.pii import IBAN_PII as IBAN_PII
+from digline.checks.pii import INTERNATIONAL_PHONE_PII as INTERNATIONAL_PHONE_PII
+from digline.checks.pii import ITALIAN_PII as ITALIAN_PII
+from digline.checks.pii import PAYMENT_CARD_PII as PAYMENT_CARD_PII
+from digline.checks.pii import PiiPattern as PiiPattern
+from digline.checks.pii import US_SSN_PII as US_SSN_PII
+from digline.core.base import AssertionBase as AssertionBase
+from digline.core.calls import CallError as CallError
+from digline.core.errors import Refusal as Refusal
+from digline.core.judges import ClaimJudge as ClaimJudge
+from digline.core.judges import ClaimReply as ClaimReply
+from digline.core.judges import Embedder as Embedder
+from digline.core.judges import Embeddings as Embeddings
+from digline.core.judges import Judge as Judge
+from digline.core.judges import JudgeReply as JudgeReply
+from digline.core.judges import PairJudge as PairJudge
+from digline.core.judges import PairReply as PairReply
+from digline.core.values import ALL_KINDS as ALL_KINDS
+from digline.core.values import CONVERSATION_ONLY as CONVERSATION_ONLY
+from digline.core.values import CheckKind as CheckKind
+from digline.core.values import Disclosure as Disclosure
+from digline.core.values import EvaluatorInputs as EvaluatorInputs
+from digline.core.values import Message as Message
+from digline.core.values import OutputKind as OutputKind
+from digline.core.values import STRUCTURED_ONLY as STRUCTURED_ONLY
+from digline.core.values import TEXT_ONLY as TEXT_ONLY
+from digline.core.values import TEXT_OR_CONVERSATION as TEXT_OR_CONVERSATION
+from digline.core.values import TEXT_OR_STRUCTURED as TEXT_OR_STRUCTURED
+from digline.core.values import Usage as Usage
+from digline.core.verdict import Score as Score
+from digline.core.verdict import Verdict as Verdict
+
+# Messages and the editor's schema list the checks in this order.
+from digline.checks.expected import Equals as Equals
+from digline.checks.text import Contains as Contains
+from digline.checks.text import NotContains as NotContains
+from digline.checks.text import Affix as Affix
+from digline.checks.text import Regex as Regex
+from digline.checks.structure import IsJson as IsJson
+from digline.checks.structure import JsonSchema as JsonSchema
+from digline.checks.text import Length as Length
+from digline.checks.expected import Levenshtein as Levenshtein
+from digline.checks.short_answers import Number as Number
+from digline.checks.short_answers import ContainsExpected as ContainsExpected
+from digline.judges.similarity import Similarity as Similarity
+from digline.judges.rubric import LlmRubric as LlmRubric
+from digline.judges.faithfulness import Faithfulness as Faithfulness
+from digline.judges.pairwise import Pairwise as Pairwise
+from digline.checks.pii import PiiAbsent as PiiAbsent
+from digline.checks.retrieval import Selection as Selection
+from digline.checks.retrieval import Retrieval as Retrieval
+from digline.checks.fields import Fields as Fields
+from digline.checks.tools import ToolsCalled as ToolsCalled
+from digline.checks.tools import ToolsNotCalled as ToolsNotCalled
+from digline.checks.tools import ToolCalledWith as ToolCalledWith
+from digline.checks.tools import MaxToolCalls as MaxToolCalls
+from digline.checks.budgets import CostBudget as CostBudget
+from digline.checks.budgets import LatencyBudget as LatencyBudget
+from digline.checks.repeated import Repeated as Repeated
+from digline.checks.aggregates import Precision as Precision
+from digline.checks.aggregates import Recall as Recall
+from digline.checks.aggregates import Accuracy as Accuracy
+from digline.checks.aggregates import F1 as F1
+from digline.checks.aggregates import Mean as Mean
+from digline.checks.classification import Classification as Classification

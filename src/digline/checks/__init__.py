@@ -1,0 +1,1 @@
+"""The built-in checks that call no model, and the aggregates: one topic a file."""

@@ -1,0 +1,78 @@
+"""What a running check may call: a judge, an awaitable, or jobs side by side."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from digline._util.awaiting import await_value
+from digline.core.base import (
+    CannotJudge,
+)
+from digline.core.calls import SpendLimitReached, explain
+from digline.core.judges import (
+    JudgePrompt,
+    Role,
+)
+
+T = TypeVar("T")
+
+
+class CheckContext:
+    """How a running check asks a judge, awaits a value, or runs jobs side by side.
+
+    This default does each in the plainest way, for a check that is called directly. During a run, the engine
+    puts a subclass in `CHECK_CONTEXT`, which adds the spend limits, the timeout and the reuse of stored
+    replies.
+    """
+
+    __slots__ = ()
+
+    def ask_judge(
+        self, judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], T], role: Role = "judge"
+    ) -> T:
+        """Returns the judge's reply, as `read` converts it. Raises whatever either raised."""
+        return read(await_value(judge(prompt)))
+
+    def wait_for(self, value: Any) -> Any:
+        """Returns the value, awaited first if it is awaitable."""
+        return await_value(value)
+
+    def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Returns the results of independent jobs, in their order."""
+        return [job() for job in jobs]
+
+    def note_exception(self, error: Exception) -> None:
+        """Is told of an exception of the user's code that a check turns into its verdict."""
+
+
+_DIRECT = CheckContext()
+CHECK_CONTEXT: ContextVar[CheckContext] = ContextVar("digline_check_context", default=_DIRECT)
+
+
+def ask_judge(
+    judge: Callable[[str], Any], prompt: JudgePrompt[T], convert: Callable[[T], T] = lambda reply: reply
+) -> T:
+    """Returns the converted reply. Raises `CannotJudge` if the call fails or the reply is of no use."""
+    wanted = prompt.reply_format.reply_type
+
+    def read(reply: object) -> T:
+        if not isinstance(reply, wanted):
+            raise CannotJudge(f"the judge must return a `{wanted.__name__}`, not `{type(reply).__name__}`")
+        return convert(reply)
+
+    return ask(judge, prompt, read, "judge")
+
+
+def ask(judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], T], role: Role) -> T:
+    """Calls a judge or an embedder through the running check's context. Raises only `CannotJudge`."""
+    try:
+        return CHECK_CONTEXT.get().ask_judge(judge, prompt, read, role)
+    except CannotJudge:
+        raise
+    except SpendLimitReached as limit:
+        raise CannotJudge(str(limit)) from None
+    except Exception as error:
+        cause = explain(error)
+        raise CannotJudge(
+            cause if cause.startswith(f"the {role}") else f"the {role} failed: {cause}"
+        ) from error

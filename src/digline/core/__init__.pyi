@@ -1,0 +1,1 @@
+from digline.catalog import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""The built-in checks that call a model, each in one file with its prompt and its reply format."""

@@ -1,0 +1,108 @@
+"""`Faithfulness`: a judge counts the answer's claims, and those that the context supports."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
+
+from digline.checks.context import ask_judge
+from digline.core.base import (
+    BuiltInCheck,
+    CannotJudge,
+)
+from digline.core.digest import ADDED
+from digline.core.fields import (
+    Share,
+    Text,
+    Threshold,
+)
+from digline.core.judges import (
+    ClaimJudge,
+    ClaimReply,
+    ClaimsFormat,
+    JudgePrompt,
+    assemble_prompt,
+    list_blocks,
+)
+from digline.core.values import TEXT_ONLY, EvaluatorInputs
+from digline.core.verdict import (
+    Verdict,
+)
+
+_CLAIMS = """\
+List for yourself the separate factual claims in the block named "answer". A claim is supported only \
+if the blocks named "context" state it or plainly imply it. What you know yourself does not count.
+"""
+
+
+def build_claims_prompt(inputs: EvaluatorInputs) -> JudgePrompt[ClaimReply]:
+    return assemble_prompt(_CLAIMS, list(list_blocks(inputs)), ClaimsFormat())
+
+
+_SET_NO_CLAIMS = 'To score a refusal, set `no_claims` to "pass" or "fail".'
+
+
+@dataclass(frozen=True, slots=True)
+class Faithfulness(BuiltInCheck):
+    """The share of the answer's claims that the context supports, as a judge counts them."""
+
+    TYPE = "faithfulness"
+    KIND = "judged"
+    SHOWS_INPUT = True
+    accepts = TEXT_ONLY
+
+    judge: ClaimJudge
+    threshold: Threshold
+    tolerance: Share
+    name: Text = TYPE
+    _: KW_ONLY
+    no_claims: Literal["error", "pass", "fail"] = field(default="error", metadata=ADDED)
+    """The verdict on an answer that claims nothing, such as a refusal."""
+
+    def _judge(self, inputs: EvaluatorInputs) -> Verdict:
+        has_context = any(passage.strip() for passage in inputs.context)
+        if not has_context:
+            self._require_empty_retrieval(inputs)
+        try:
+            reply = ask_judge(self.judge, build_claims_prompt(inputs), self._require_claims)
+        except _NoClaims as gap:
+            return self._error(str(gap), {"claims_total": 0, "claims_supported": 0})
+        supported = reply.supported if has_context else 0
+        counts = {"claims_total": reply.total, "claims_supported": supported}
+        if not reply.total:
+            reason = f'the judge found no claim, and `no_claims` is "{self.no_claims}": {reply.reason}'
+            return self._binary(self.no_claims == "pass", reason, counts)
+        why = reply.reason if has_context else "the target retrieved no text"
+        return self._graded(
+            supported / reply.total, f"{supported} of {reply.total} claims supported: {why}", counts
+        )
+
+    def _require_empty_retrieval(self, inputs: EvaluatorInputs) -> None:
+        """With no context, an answer can be judged only by whether it claims anything."""
+        if "context" not in inputs.metadata.get("response", ()):
+            raise CannotJudge(
+                "there is no context to hold the answer against. Give the case a `context`, or report "
+                "the text that was retrieved with `Response(context=...)`, `context_path` or, under `trace`, "
+                "a retrieval span."
+            )
+        passages = inputs.metadata["response"]["context"]
+        if isinstance(passages, list | tuple) and any(
+            isinstance(p, Mapping) and "text" not in p for p in passages
+        ):
+            raise CannotJudge(
+                "the target reported the ids of what it retrieved, but no text to hold the answer against. "
+                "Report that with `Response(context=...)` or `context_path`."
+            )
+        if self.no_claims == "error":
+            raise CannotJudge(
+                "the target retrieved no text, so there is nothing to hold the answer against. "
+                f"{_SET_NO_CLAIMS}"
+            )
+
+    def _require_claims(self, reply: ClaimReply) -> ClaimReply:
+        if not reply.total and self.no_claims == "error":
+            raise _NoClaims(f"the judge found no claim to check. {_SET_NO_CLAIMS} It said: {reply.reason}")
+        return reply
+
+
+class _NoClaims(CannotJudge):
+    """The judge counted no claim, and the check does not say what that is worth."""
