@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from digline import ALL_KINDS, AssertionBase, Case, Contains, Suite
+from digline._util import secrets
 from digline.calls.pool import Pool
 from digline.checks.context import ask
 from digline.core import Usage
@@ -13,7 +14,6 @@ from digline.engine.recorder import Recorder
 from digline.engine.score import CaseCalls, Scoring, score
 from digline.engine.settings import Settings
 from digline.gate.build_spec import build_check_specs
-from digline.run import secrets
 from digline.run.results import Answer
 from digline.run.suite import LoadedSuite
 from tests.support.engine import run_suite

@@ -4,7 +4,7 @@ import pytest
 
 from digline import load_cases
 from digline.core.errors import Refusal
-from digline.run.suite_warnings import find_warnings
+from digline.run.warnings import find_warnings
 
 READS_EXPECTED = '[[assertions]]\ntype = "contains_expected"'
 

@@ -5,7 +5,7 @@ import pytest
 HEAD = """
 import asyncio, contextlib, pytest
 from digline import *
-from digline.run.secrets import keep_secret
+from digline._util.secrets import keep_secret
 
 def judge(prompt):
     with open("calls.log", "a") as log:

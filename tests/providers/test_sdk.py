@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from digline._util.secrets import scrub
 from digline.core.calls import CallError
 from digline.run import Case
-from digline.run.secrets import scrub
 from tests.support.models import KEY
 from tests.support.server import RESET, Raw, Reply, Server, closed_port, in_turn
 

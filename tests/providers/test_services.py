@@ -8,7 +8,7 @@ import pytest
 
 from digline.core.calls import CallError
 from digline.providers.openai import OPENAI_PRICING
-from digline.run.pricing import ModelPrice
+from digline.run.usage import ModelPrice
 from tests.support.gateway_errors import LASTING, PASSING, gemini_429, inside_200
 from tests.support.models import KEY, on
 from tests.support.server import Reply, in_turn

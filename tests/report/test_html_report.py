@@ -15,8 +15,7 @@ from digline.cli import main
 from digline.gate.rows import Row
 from digline.report import render
 from digline.report.text import make_printable
-from digline.run.results import AnswerView, Evidence, ToolCallView
-from digline.run.steps import Step, Trace
+from digline.run.results import AnswerView, Evidence, Step, ToolCallView, Trace
 from tests.support.comparisons import (
     HOSTILE,
     TOOLS,

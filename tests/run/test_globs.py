@@ -1,7 +1,7 @@
 import pytest
 
+from digline._util.globs import covers, expand_glob
 from digline.core.errors import Refusal
-from digline.run.globs import covers, expand_glob
 from tests.support.gating import suite_of
 
 FILES = ["evals/a.py", "src/a.py", "src/.b", "src/[id].py", "src/deep/c.py", "src/__pycache__/a.pyc"]

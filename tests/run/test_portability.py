@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from digline.run import portability
-from digline.run.portability import join_command, make_relative
+from digline._util import files
+from digline._util.files import join_command, make_relative
 
 
 @pytest.fixture
 def windows(monkeypatch):
-    monkeypatch.setattr(portability, "ON_WINDOWS", True)
-    monkeypatch.setattr(portability, "_RETRY_WAITS", (0, 0, 0))
+    monkeypatch.setattr(files, "ON_WINDOWS", True)
+    monkeypatch.setattr(files, "_RETRY_WAITS", (0, 0, 0))
 
 
 @pytest.mark.parametrize("name", ["aux", "NUL", "com1", "Lpt9.v2", "con .x", "v1."])
@@ -34,7 +34,7 @@ def test_tenants_and_environments_are_held_to_it_too_and_longer_names_are_not(pr
 
 
 def test_a_path_on_another_drive_stays_absolute(monkeypatch):
-    monkeypatch.setattr(portability, "os", SimpleNamespace(path=ntpath))
+    monkeypatch.setattr(files, "os", SimpleNamespace(path=ntpath))
     root = PureWindowsPath(r"C:\work\app")
     assert make_relative(PureWindowsPath(r"c:\work\evals\suite.py"), root) == "../evals/suite.py"
     elsewhere = make_relative(PureWindowsPath(r"D:\evals\suite.py"), root)
@@ -45,7 +45,7 @@ def test_a_suite_with_no_relative_path_is_promoted_and_accepted(project, monkeyp
     def relpath(path, start):
         return ntpath.relpath("D:/evals", "C:/work")
 
-    monkeypatch.setattr(portability, "os", SimpleNamespace(path=SimpleNamespace(relpath=relpath)))
+    monkeypatch.setattr(files, "os", SimpleNamespace(path=SimpleNamespace(relpath=relpath)))
     project.suite()
     project.promote()
     project.answer(a="no")

@@ -7,13 +7,13 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
+from digline._util.secrets import keep_secret, scrub
 from digline.core.wording import shorten
-from digline.run.secrets import keep_secret, scrub
 
 
 @pytest.fixture(autouse=True)
 def none_known(monkeypatch):
-    monkeypatch.setattr("digline.run.secrets._known", ())
+    monkeypatch.setattr("digline._util.secrets._known", ())
 
 
 def test_a_long_secret_is_masked_anywhere_and_a_short_one_only_as_a_word():

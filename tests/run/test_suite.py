@@ -9,7 +9,7 @@ from digline.core import Contains, Equals, Mean, Recall, Refusal, Selection
 from digline.gate.build_spec import build_spec
 from digline.run import Calibration, Case, Suite
 from digline.run.suite import LoadedSuite
-from digline.run.suite_warnings import find_warnings
+from digline.run.warnings import find_warnings
 
 RUBRIC = core.LlmRubric("Is clear", print, 0.7, 0.1)
 RECALL = Recall("equals", 0.5, 0)

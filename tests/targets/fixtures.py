@@ -2,8 +2,8 @@
 
 import pytest
 
+from digline._util import secrets
 from digline.calls.pool import STOP, Pool
-from digline.run import secrets
 from tests.support.models import stay_on_loopback
 
 

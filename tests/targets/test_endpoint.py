@@ -2,8 +2,8 @@ import base64
 
 import pytest
 
+from digline._util.secrets import scrub
 from digline.core.calls import CallError
-from digline.run.secrets import scrub
 from tests.support.server import Reply, Server
 
 SECRET = "tide-table-7781-qx"

@@ -4,7 +4,7 @@ import pytest
 
 from digline.core.calls import CallError
 from digline.core.values import Usage
-from digline.run.pricing import ModelPrice
+from digline.run.usage import ModelPrice
 from tests.support.models import ModelServer, Says
 from tests.support.streams import sse
 

@@ -8,7 +8,7 @@ import pytest
 from digline.core.calls import CallError
 from digline.core.errors import Refusal
 from digline.run import Case
-from digline.run.pricing import ModelPrice
+from digline.run.usage import ModelPrice
 from digline.targets import HttpTarget
 from tests.support.server import closed_port
 

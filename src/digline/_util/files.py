@@ -1,8 +1,93 @@
-"""Tells the user's own files from those of Python, of installed packages and of digline."""
+"""Reads and writes the user's files, tells them from installed ones, and allows for Windows."""
 
+import json
+import math
 import os
+import re
+import shlex
+import sys
 import sysconfig
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from digline.core.errors import Refusal
+
+MOST_MEGABYTES = 256
+_MOST_CHAOS = 0.2  # charset-normalizer's own limit for text that it believes.
+
+
+@dataclass(frozen=True, slots=True)
+class DecodedText:
+    text: str
+    is_legacy: bool
+    """The bytes were not Unicode."""
+    is_plausible: bool
+    """It looks like writing, which bytes that were read in the wrong encoding seldom do."""
+
+
+def decode(data: bytes, legacy_encoding: str | None = None) -> DecodedText | None:
+    """Reads bytes as Unicode or else in the legacy encoding, without a byte-order mark.
+
+    None if neither fits.
+    """
+    from charset_normalizer import from_bytes
+
+    # The library sees UTF-16 only by its byte-order mark. And valid Unicode is right however odd it looks,
+    # so there is no threshold, and the order of the candidates decides.
+    unicode = json.detect_encoding(data).removesuffix("-sig").replace("-", "_")
+    candidates = [unicode, legacy_encoding or unicode]
+    matches = from_bytes(data, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
+    found = [
+        DecodedText(str(m), unicode not in m.could_be_from_charset, m.chaos < _MOST_CHAOS) for m in matches
+    ]
+    return min(found, key=lambda each: each.is_legacy, default=None)
+
+
+def read_text(path: Path, legacy_encoding: str | None = None) -> str:
+    """The text with LF line ends and no byte-order mark."""
+    data = read_bytes(path)
+    if not (decoded := decode(data, legacy_encoding)):
+        raise Refusal(
+            f"line {find_non_utf8_line(data)} of `{path.name}` is not UTF-8 text. Save it as UTF-8."
+        )
+    return with_lf(decoded.text)
+
+
+def find_non_utf8_line(data: bytes) -> int:
+    lines = enumerate(data.splitlines(), 1)
+    return next((number for number, line in lines if line.decode(errors="ignore").encode() != line), 1)
+
+
+def with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MOST_MEGABYTES * 2**20:
+            raise Refusal(f"`{path.name}` is over the limit of {MOST_MEGABYTES} MB. Split it up.")
+        return path.read_bytes()
+    except OSError as error:
+        raise Refusal(f"`{path.name}` cannot be read: {error.strerror}.") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    except OSError as error:
+        is_blocked = isinstance(error, FileExistsError)
+        cause = "a file stands where a folder is needed" if is_blocked else error.strerror
+        raise Refusal(f"{format_path(path)} cannot be written: {cause}. Choose another place.") from None
+
+
+def format_path(path: Path, start: Path | None = None) -> str:
+    """Writes a path from `start` or the working directory, if it lies there, so a terminal can link it."""
+    start = start or Path.cwd()
+    return (path.relative_to(start) if path.is_relative_to(start) else path).as_posix()
+
 
 _PYTHON_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
 # An editable install of digline is in none of Python's folders.
@@ -19,3 +104,49 @@ def is_installed(path: str) -> bool:
 def is_users_file(path: str) -> bool:
     """Tells whether this is a Python file of the user's project. A name such as `<string>` is not."""
     return path.lower().endswith(".py") and not is_installed(path)
+
+
+ON_WINDOWS = sys.platform == "win32"
+
+_DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\..*)?", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"[\w+=:./\\-][\w@+=:./\\-]*", re.ASCII)
+_RETRY_WAITS = (0.05, 0.1, 0.25, 0.5, 1.0)
+
+
+def is_reserved_name(name: str) -> bool:
+    """Tells whether this system keeps a name from folders, as Windows does `aux` and `v1.`."""
+    return ON_WINDOWS and (name.endswith(".") or bool(_DEVICE.fullmatch(name)))
+
+
+def make_relative(path: PurePath, start: PurePath) -> str:
+    """Returns the path from `start`, with forward slashes. One on another drive stays absolute."""
+    try:
+        return type(path)(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return path.as_posix()
+
+
+def join_command(words: Iterable[str]) -> str:
+    """Quotes words for this system's shell."""
+    return " ".join(map(_quote_for_windows if ON_WINDOWS else shlex.quote, words))
+
+
+def _quote_for_windows(word: str) -> str:
+    # Not `subprocess.list2cmdline`: it leaves `&` and `|` bare, and `cmd.exe` takes its `\"` for an end.
+    if _PLAIN_WORD.fullmatch(word):
+        return word
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""') + '"'
+
+
+def retry_while_open(change: Callable[[], object], name: str) -> None:
+    """Replaces or deletes a file, which Windows forbids while a scanner or an editor has it open."""
+    for wait in (*_RETRY_WAITS, None):
+        try:
+            change()
+            return
+        except PermissionError:
+            if not ON_WINDOWS:
+                raise
+            if wait is not None:
+                time.sleep(wait)
+    raise Refusal(f"{name} is open in another program, or read-only. Free it, and try again.")

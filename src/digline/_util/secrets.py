@@ -1,4 +1,8 @@
-"""Tells from a name whether its value is a credential.
+"""Values that must reach no output or stored file, even when the application echoes them.
+
+An echo may have passed through JSON, HTML, URL or Python escaping, even twice. Encoders differ in which
+characters they escape, but leave ASCII letters and digits alone. So a secret's pattern allows every escape
+of each other character, and is built only once a text holds the secret's longest run of letters and digits.
 
 There are two degrees of certainty, because the safe guess depends on the use. Masking a harmless header
 costs little, but ignoring a check's `ANSWER_KEY` would hide an edit. Both decide what goes into stored
@@ -6,6 +10,103 @@ digests, so a change to either pattern changes some of those.
 """
 
 import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+
+MASK = "[secret]"
+
+_SHORT = 8
+_BACKSLASHES = r"\\{1,8}"
+_AMPERSAND = rf"(?:&|{_BACKSLASHES}u0026)(?:amp;)*"
+
+# Process-wide on purpose: a secret that one suite sent may come back in another suite's answer.
+_known: tuple[str, ...] = ()
+"""Longest first, since one may hold another. It is replaced, never changed, so readers need no lock."""
+_adding = threading.Lock()
+_list_passing: ContextVar[Callable[[], Iterable[str]] | None] = ContextVar("digline_masked", default=None)
+
+
+def keep_secret(value: str) -> None:
+    """Masks this value from now on."""
+    global _known
+    value = value.strip()
+    with _adding:
+        if value and value not in _known:
+            _known = tuple(sorted((*_known, value), key=len, reverse=True))
+
+
+@contextmanager
+def masking(list_values: Callable[[], Iterable[str]]) -> Iterator[None]:
+    """Masks further values within the block, on this thread. For those that last for one conversation."""
+    token = _list_passing.set(list_values)
+    try:
+        yield
+    finally:
+        _list_passing.reset(token)
+
+
+def any_secrets() -> bool:
+    return bool(_known)
+
+
+def scrub(text: str) -> str:
+    """Masks every secret. Call it before shortening a text, since not every part of one is recognised."""
+    secrets = _known
+    if list_values := _list_passing.get():
+        secrets = tuple(sorted([*secrets, *filter(str.strip, list_values())], key=len, reverse=True))
+    for secret in secrets:
+        if _find_longest_run(secret) in text:
+            text = _compile(secret).sub(MASK, text)
+    # A check's reason may quote an answer in part, and is masked only afterwards.
+    for secret in _known if "…" in text else ():
+        if len(secret) > _SHORT and secret[:_SHORT] in text:
+            for length in range(len(secret) - 1, _SHORT - 1, -1):
+                text = text.replace(f"{secret[:length]}…", f"{MASK}…")
+    return text
+
+
+@cache
+def _find_longest_run(secret: str) -> str:
+    return max(re.split("[^A-Za-z0-9]", secret), key=len)
+
+
+@cache
+def _compile(secret: str) -> re.Pattern[str]:
+    pattern = "".join(map(_match_character, secret))
+    if len(secret) < _SHORT:
+        # A header such as `en` would otherwise be found in half the words of every answer.
+        pattern = rf"(?:(?<![^\W_])|(?<=\\[nrt])){pattern}(?![^\W_])"
+    return re.compile(pattern)
+
+
+@cache
+def _match_character(character: str) -> str:
+    if character.isascii() and character.isalnum():
+        return character
+    escapes = "|".join(dict.fromkeys(_list_escapes(character)))
+    return rf"(?:(?i:{escapes})|\\{{0,8}}{re.escape(character)})"
+
+
+def _list_escapes(character: str) -> Iterator[str]:
+    """Yields a pattern for each way to escape a character, other than a backslash before it."""
+    from html.entities import html5
+
+    code, units = ord(character), character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    yield "".join(f"{_BACKSLASHES}u{unit}" for unit in units)
+    yield f"{_BACKSLASHES}U{code:08x}"
+    for encoding in ("utf-8", "latin-1"):  # Headers are sent as Latin-1.
+        with suppress(UnicodeEncodeError):
+            yield "".join(f"(?:%(?:25)*|{_BACKSLASHES}x){byte:02x}" for byte in character.encode(encoding))
+    names = [name for name, named in html5.items() if named == character and name.endswith(";")]
+    yield _AMPERSAND + f"(?:{'|'.join([f'#0*{code};', f'#x0*{code:x};', *names])})"
+    if character == " ":
+        yield r"\+"
+    if character in "\t\n\r":
+        yield _BACKSLASHES + repr(character)[2]
+
 
 _POSSIBLE = re.compile(r"auth(?!or$)|cookie|key$|token$|secret|passw|credential|^sig(nature)?$", re.I)
 _CERTAIN = re.compile(

@@ -5,9 +5,9 @@ import re
 import time
 from typing import Any
 
+from digline._util.secrets import scrub
 from digline.core.calls import CallError
 from digline.core.wording import shorten
-from digline.run.secrets import scrub
 
 _REFUSAL_STATUSES = (429, 503, 529)
 _MOST_CAUSES = 8

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from digline._util.files import format_path
 from digline.checks.repeated import unwrap
 from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
 from digline.cli.configuration import read_configured_values
@@ -15,7 +16,6 @@ from digline.core.errors import Refusal
 from digline.core.wording import join_names, suggest
 from digline.engine.settings import Settings
 from digline.gate.spec import CheckSpec, GateConfig
-from digline.run.files import format_path
 
 
 def _make_number_type(

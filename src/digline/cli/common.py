@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from digline._util.files import format_path
 from digline.cli.configuration import is_redaction_configured
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
@@ -24,7 +25,6 @@ from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
 from digline.report.build import build_report
 from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
-from digline.run.files import format_path
 from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import look_up_baseline

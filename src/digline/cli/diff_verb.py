@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from digline._util.files import format_path, write_text
 from digline.cli.common import ChosenSuite, explain_partial, print_json, print_text
 from digline.cli.run_verbs import check_report_suffix, print_comparison
 from digline.compare.table import Table
@@ -20,7 +21,6 @@ from digline.report.json_report import build_document
 from digline.report.model import SuiteReport
 from digline.report.redaction import Visibility, redact_side_by_side
 from digline.report.side_by_side import SideBySide, format_side_by_side
-from digline.run.files import format_path, write_text
 from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run
 
 

@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
+from digline._util.files import format_path, read_bytes, write_text
 from digline.cli.common import ChosenSuite, print_json, print_text
 from digline.core.errors import Refusal
 from digline.gate.history import History, build_entries
 from digline.report.history_report import build_history_document, format_history
 from digline.report.redaction import redact_history
-from digline.run.files import format_path, read_bytes, write_text
 from digline.store.baselines import compute_key, list_places
 from digline.store.git_log import GitLog
 

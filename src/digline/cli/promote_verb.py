@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
+from digline._util.files import decode, format_path, join_command, read_text, with_lf
 from digline.cli.acceptance import RunUnderReview, look_up_for_promotion
 from digline.cli.common import ChosenSuite, explain_partial, print_json, print_text
 from digline.core.errors import Refusal
@@ -17,8 +18,6 @@ from digline.report.commands import describe_live_cost, format_live_command
 from digline.report.row_counts import MOST_LISTED_ROWS, count_by_check
 from digline.report.terminal_text import find_known_failures
 from digline.report.text import to_one_line
-from digline.run.files import decode, format_path, read_text, with_lf
-from digline.run.portability import join_command
 from digline.store.baselines import WrittenBaseline, write_promotion
 
 _RESUME = "`digline run -- --digline-resume`"

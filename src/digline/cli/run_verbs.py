@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from digline._util.files import format_path, write_text
 from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import format_dollars, pluralize
@@ -25,7 +26,6 @@ from digline.report.next_step import IN_A_TERMINAL, format_for_terminal, next_st
 from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import format_summary
 from digline.report.text import make_printable, to_one_line
-from digline.run.files import format_path, write_text
 from digline.store.format import NewerFormat
 from digline.store.run_summaries import read_summary
 from digline.store.runs import list_run_keys, read_run

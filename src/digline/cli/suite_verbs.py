@@ -10,13 +10,12 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from digline._util.files import join_command, write_text
 from digline.cli.common import EXIT_CODES, find_suite_file, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.gate.spec import UNFINISHED_ROW
 from digline.load.editor_schema import build_cases_schema, build_suite_schema
-from digline.run.files import write_text
-from digline.run.portability import join_command
 
 _STANDARD_ERROR = 2
 _PYTEST_RAN = (0, 1)

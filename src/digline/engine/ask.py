@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from digline._util.secrets import scrub
 from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
 from digline.calls.endpoint import LatencyBudget, bind_attempt, describe_target
 from digline.calls.policy import CallScope, CircuitBreaker, TimedCall, call
@@ -28,9 +29,7 @@ from digline.engine.streams import StreamReader, is_plain_stream, may_stream
 from digline.gate.spec import GateConfig
 from digline.run.case import Case, at_turn, copy_containers, list_recorded
 from digline.run.response import Activity, Response, SelfTimedResponse, add_list_price, read_activity
-from digline.run.results import Answer
-from digline.run.secrets import scrub
-from digline.run.steps import join_traces
+from digline.run.results import Answer, join_traces
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 

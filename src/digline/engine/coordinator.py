@@ -13,8 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from digline.calls.limiter import EndpointKey, Outcome, Slot
-from digline.calls.limiters import Limiters
-from digline.calls.spend import SpendLimits
+from digline.calls.limiters import Limiters, SpendLimits
 from digline.core.wording import join_names
 from digline.engine.plan import RunPlan, digest_file
 from digline.engine.settings import Settings

@@ -15,7 +15,7 @@ from digline._util.files import is_users_file
 from digline.calls.deadline import DeadlineExceeded
 from digline.core.calls import CallError, explain
 from digline.core.errors import Refusal
-from digline.run.steps import Trace
+from digline.run.results import Trace
 
 StartDebugger = Callable[[FrameType], None]
 

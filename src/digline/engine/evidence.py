@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from msgspec import structs
 
+from digline._util.secrets import scrub
 from digline.checks.pii import UNSCANNED, PiiAbsent
 from digline.checks.repeated import unwrap
 from digline.core.base import AssertionBase
@@ -18,7 +19,6 @@ from digline.core.judges import format_variables
 from digline.core.values import Message, output_kind
 from digline.run.case import Case
 from digline.run.results import Answer, AnswerView, CaseResult, Evidence, PassageView, ToolCallView
-from digline.run.secrets import scrub
 from digline.run.suite import Suite
 
 MOST_CHARACTERS = 200_000

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from digline._util.awaiting import run_into
+from digline._util.secrets import scrub
 from digline.calls.deadline import start_thread
 from digline.calls.policy import CircuitBreaker
 from digline.calls.pool import Pool
@@ -37,7 +38,6 @@ from digline.gate.spec import CheckSpec
 from digline.run.case import Case
 from digline.run.response import Response, add_list_price
 from digline.run.results import Answer, CaseResult, CheckResult
-from digline.run.secrets import scrub
 from digline.run.suite import DEFAULT_TIMEOUT
 from digline.run.validation import check_problems
 

@@ -5,6 +5,7 @@ is compared. The judge's background is likewise only what holds for both: what t
 told today would favour today's answer.
 """
 
+from digline._util.secrets import scrub
 from digline.checks.expected import is_structure
 from digline.core.base import CannotJudge
 from digline.core.digest import digest
@@ -17,7 +18,6 @@ from digline.gate.pairwise import ApprovedAnswers
 from digline.gate.spec import CheckSpec
 from digline.run.case import Case
 from digline.run.results import Answer, CheckResult, Pairing
-from digline.run.secrets import scrub
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 

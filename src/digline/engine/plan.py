@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from digline._util.files import read_text
 from digline.calls.limiter import MOST_CALLS
 from digline.core.digest import digest
 from digline.core.errors import Refusal
@@ -12,7 +13,6 @@ from digline.engine.settings import DEFAULT_CONCURRENCY, Settings
 from digline.gate.gate import Gate, GateMode
 from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteSpec
 from digline.run.case import RUN, list_recorded
-from digline.run.files import read_text
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget, is_async
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from digline._util.files import format_path, make_relative
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.plan import RunPlan
@@ -18,8 +19,6 @@ from digline.gate.rows import Row
 from digline.report.build import build_report
 from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
 from digline.run.case import RUN
-from digline.run.files import format_path
-from digline.run.portability import make_relative
 from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_result
 from digline.store.baselines import BaselineChanged, check_writable, look_up_baseline, write_promotion
 from digline.store.format import RunEnd, RunKind, RunStart

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from digline._util.files import format_path
 from digline.core.wording import pluralize
 from digline.engine.settings import Settings
 from digline.engine.suite_run import FinishedRun
@@ -22,7 +23,6 @@ from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteInfo
 from digline.report.model import SuiteReport
 from digline.run.case import RUN
-from digline.run.files import format_path
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import find_undeclared
 from digline.store.paths import BaselineIndex, StorePaths, find_baselines, read_owner

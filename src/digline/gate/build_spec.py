@@ -30,9 +30,9 @@ from digline.gate.spec import (
 )
 from digline.run.case import Case
 from digline.run.suite import LoadedSuite, Suite
-from digline.run.suite_warnings import find_warnings
 from digline.run.target import TargetFacts, facts_of
 from digline.run.validation import select_counted_cases
+from digline.run.warnings import find_warnings
 
 # Suspending a case or changing its checks is reported on its own, and keeps the case's baseline entries.
 # `expected` is digested apart from the rest, since it counts even if it is 0 or empty.

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Self
 
+from digline._util.globs import covers
 from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE, error
@@ -16,7 +17,6 @@ from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
 from digline.gate.rows import Row, format_score
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
 from digline.run.case import RUN
-from digline.run.globs import covers
 
 _GATING_KEYS = ("samples", "min_agreement", "false_alarms", "counted_only", "never_noise", "parse")
 

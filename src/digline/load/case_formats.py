@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from digline._util.files import decode, find_non_utf8_line, read_bytes, with_lf
 from digline.core.errors import Problem, Refusal
 from digline.core.wording import describe, join_names, shorten
 from digline.load.case_options import CaseOptions, Spelling
@@ -17,7 +18,6 @@ from digline.load.csv_cases import read_csv_table
 from digline.load.locations import UNREADABLE, KeyPath, Location
 from digline.load.parsers import parse_json, scan_json_key_lines
 from digline.load.tables import Records, Table, describe_lines, read_table_records
-from digline.run.files import decode, find_non_utf8_line, read_bytes, with_lf
 
 _CSV, _LINES, _YAML = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".yaml", ".yml")
 _SUFFIXES = (".json", *_LINES, *_CSV, *_YAML, ".xlsx")

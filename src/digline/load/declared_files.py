@@ -9,12 +9,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
+from digline._util.files import make_relative, read_text, with_lf
+from digline._util.globs import expand_glob
 from digline.core.errors import Refusal
 from digline.core.wording import describe, suggest
 from digline.load.locations import Location
-from digline.run.files import read_text, with_lf
-from digline.run.globs import expand_glob
-from digline.run.portability import make_relative
 
 _PRIVATE_FOLDERS = {".git", ".digline"}
 

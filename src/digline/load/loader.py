@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from digline._util.files import format_path
 from digline.core.errors import Refusal
-from digline.run.files import format_path
 from digline.run.suite import LoadedSuite
 
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final
 
+from digline._util.files import format_path
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import pluralize
-from digline.run.files import format_path
 
 KeyPath = tuple[str | int, ...]
 """The keys and list indexes that lead to a value from the top of its file."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from digline._util.secrets import scrub
 from digline.core.calls import explain
 from digline.core.data import to_json
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
@@ -30,7 +31,6 @@ from digline.run.case import Case, list_recorded
 from digline.run.marks import MarkedAnswer
 from digline.run.response import Activity
 from digline.run.results import Answer
-from digline.run.secrets import scrub
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 

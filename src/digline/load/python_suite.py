@@ -18,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from digline._util.files import is_users_file
+from digline._util.files import is_users_file, read_text
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import describe, find_near_miss
 from digline.load.check_code import digest_check_code
@@ -26,7 +26,6 @@ from digline.load.declared_files import find_project_root, read_artifacts, valid
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
 from digline.load.locations import Location
 from digline.load.python_lines import find_assignment_lines, find_case_lines, find_check_lines
-from digline.run.files import read_text
 from digline.run.suite import LoadedSuite, Suite
 from digline.run.target import BuiltInTarget
 

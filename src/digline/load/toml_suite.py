@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from digline._util.files import read_text
 from digline.core.base import AssertionBase
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Mismatch
@@ -23,7 +24,6 @@ from digline.load.locations import UNREADABLE, Location
 from digline.load.parsers import find_toml_key_lines, parse_toml
 from digline.providers.registry import find_provider, split_coordinate
 from digline.run.case import Case
-from digline.run.files import read_text
 from digline.run.suite import LoadedSuite, Suite
 from digline.run.target import BuiltInTarget
 from digline.targets import HttpTarget, ModelPrice

@@ -19,12 +19,12 @@ import openpyxl
 from openpyxl.utils import get_column_letter, range_boundaries
 from openpyxl.utils.escape import unescape
 
+from digline._util.files import MOST_MEGABYTES, read_bytes, with_lf
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, suggest
 from digline.load.case_options import Spelling
 from digline.load.locations import Location
 from digline.load.tables import MAX_LINES_ABOVE_HEADER, Table, TableRow, find_header
-from digline.run.files import MOST_MEGABYTES, read_bytes, with_lf
 
 MAX_CELLS = 5_000_000
 

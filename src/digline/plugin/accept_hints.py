@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from digline._util.files import make_relative
 from digline.engine.plan import RunPlan
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
@@ -19,7 +20,6 @@ from digline.report.next_step import (
     next_step,
 )
 from digline.run.node_ids import format_item_id
-from digline.run.portability import make_relative
 from digline.run.results import CaseResult
 
 

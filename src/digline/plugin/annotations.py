@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from digline._util.files import make_relative
 from digline.core.wording import pluralize, shorten
 from digline.plugin import compat
 from digline.plugin.item_reports import is_from_our_item
 from digline.report.text import make_printable, to_one_line
-from digline.run.portability import make_relative
 
 # GitHub shows ten errors of a step. One is left for the count of the others.
 _MOST_ANNOTATIONS = 9

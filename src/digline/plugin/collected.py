@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from digline._util.files import make_relative
 from digline.core.digest import digest
 from digline.engine.worker import SuiteWorker
 from digline.gate.build_spec import build_spec
@@ -19,7 +20,6 @@ from digline.gate.spec import CheckSpec, SuiteSpec
 from digline.load.loader import load_suite
 from digline.plugin.compat import FixtureDefinitions
 from digline.run.case import RUN
-from digline.run.portability import make_relative
 from digline.run.suite import LoadedSuite
 from digline.run.target import fixture_names
 

@@ -16,6 +16,9 @@ from typing import Any, NoReturn
 
 import pytest
 
+from digline._util.files import make_relative
+from digline._util.secrets import scrub
+from digline.calls.connections import close_clients
 from digline.core.base import AssertionBase
 from digline.core.errors import Refusal
 from digline.core.verdict import Verdict
@@ -36,10 +39,7 @@ from digline.report.failure_text import describe_failure, format_failures
 from digline.report.model import ReportedCase
 from digline.report.redaction import view_rows
 from digline.report.text import format_stats, make_printable, to_one_line
-from digline.run.connections import close_clients
-from digline.run.portability import make_relative
 from digline.run.results import CaseResult
-from digline.run.secrets import scrub
 
 _PLUGIN_NAME = "digline-expect"
 

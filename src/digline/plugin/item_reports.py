@@ -11,6 +11,7 @@ from typing import Literal
 
 import pytest
 
+from digline._util.secrets import scrub
 from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.gate.decide import error, skip
 from digline.gate.rows import Row
@@ -23,7 +24,6 @@ from digline.report.failure_text import FailureText
 from digline.report.text import make_printable, to_one_line
 from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id, unescape_name
-from digline.run.secrets import scrub
 from digline.store.codec import pack, unpack
 
 _TAG = "digline"

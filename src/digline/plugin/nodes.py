@@ -15,6 +15,8 @@ from typing import Any, Self
 
 import pytest
 
+from digline._util.files import format_path
+from digline.calls.connections import close_clients
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.engine.unchecked import UncheckedBaseline, describe_self_skipped, describe_skipped
@@ -31,8 +33,6 @@ from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
 from digline.report.text import make_printable
 from digline.run.case import RUN
-from digline.run.connections import close_clients
-from digline.run.files import format_path
 from digline.run.node_ids import escape_name, escape_run_row, format_id_suffix
 from digline.store.paths import find_baselines
 

@@ -17,7 +17,7 @@ from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.items import CaseItem, RowItem
 from digline.plugin.options import CONFIGURED_FIXTURES
-from digline.run.session import hide_conversation_ids
+from digline.run.case import hide_conversation_ids
 
 _PER_CASE_SCOPES = ("function", "class")
 _CASSETTES_OFF = ("--disable-recording", "--disable-vcr")

@@ -8,6 +8,7 @@ from typing import Self
 
 import pytest
 
+from digline._util.files import format_path, write_text
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
@@ -29,7 +30,6 @@ from digline.report.redaction import Visibility, redact, redact_side_by_side, vi
 from digline.report.side_by_side import SideBySide, format_side_by_side
 from digline.report.terminal_text import format_summary
 from digline.report.text import to_one_line
-from digline.run.files import format_path, write_text
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 _NO_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)

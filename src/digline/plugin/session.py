@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from digline._util.files import format_path
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.engine.coordinator import Coordinator
@@ -32,7 +33,6 @@ from digline.plugin.selection import SelectionHooks
 from digline.plugin.tags import TagHooks
 from digline.plugin.termination import interrupt_on_sigterm
 from digline.run.case import RUN
-from digline.run.files import format_path
 from digline.run.node_ids import escape_name
 from digline.store.baselines import refuse_others_baseline
 from digline.store.paths import BaselineIndex, StorePaths, fold_case

@@ -7,6 +7,8 @@ from typing import Any
 
 import pytest
 
+from digline._util.files import format_path
+from digline._util.secrets import scrub
 from digline.engine.unchecked import describe_orphan, is_orphan
 from digline.gate.spec import BASELINE_ROW
 from digline.plugin import compat
@@ -14,8 +16,6 @@ from digline.plugin.baseline_search import is_ignored
 from digline.plugin.items import UncheckedItem, find_skip_reason
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
-from digline.run.files import format_path
-from digline.run.secrets import scrub
 from digline.store.paths import StorePaths, read_owner
 
 

@@ -9,7 +9,7 @@ from digline.core.fields import PositiveCount, Text
 from digline.core.values import Message
 from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
-from digline.run.pricing import Pricing
+from digline.run.usage import Pricing
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.anthropic_replies import read_message
 

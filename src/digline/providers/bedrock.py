@@ -11,8 +11,7 @@ from digline.core.calls import CallError, explain
 from digline.core.fields import Text
 from digline.providers.registry import Provider
 from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk, merge_fields
-from digline.run.pricing import Pricing
-from digline.run.usage import read_bedrock_usage
+from digline.run.usage import Pricing, read_bedrock_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.anthropic_replies import STOP_REASONS
 from digline.targets.endpoint import register_key

@@ -9,8 +9,7 @@ from digline.core.errors import Problem
 from digline.core.fields import PositiveCount, Text
 from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
-from digline.run.pricing import Pricing
-from digline.run.usage import read_chat_usage
+from digline.run.usage import Pricing, read_chat_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.openai_replies import read_chat_completion, read_responses_completion
 from digline.targets.provider_embedder import EmbeddingCompletion, ProviderEmbedder

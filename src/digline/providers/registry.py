@@ -18,7 +18,7 @@ from digline.core.calls import explain
 from digline.core.errors import Refusal
 from digline.core.fields import constrain, validate_fields
 from digline.core.wording import describe, join_names, suggest_near_miss
-from digline.run.pricing import Pricing
+from digline.run.usage import Pricing
 
 ENTRY_POINT_GROUP = "digline"
 _BUILT_IN = ("anthropic", "bedrock", "openai")

@@ -19,11 +19,11 @@ from operator import attrgetter
 from typing import Annotated, Any, ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
+from digline.calls.connections import is_open, track_client
 from digline.core.calls import CallError, explain
 from digline.core.errors import Problem
 from digline.core.fields import FieldType, Mismatch
 from digline.core.values import Message
-from digline.run.connections import is_open, track_client
 from digline.targets.endpoint import register_key
 from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
 from digline.targets.model_caller import Completion, CompletionReader, ModelCaller, read_completion

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable, Sequence
 
+from digline._util.files import join_command
 from digline.core.wording import pluralize
 from digline.gate.promotion_cost import add_up_calls
 from digline.gate.rows import Row
 from digline.report.model import NamedRun, SuiteReport
 from digline.run.node_ids import format_item_id
-from digline.run.portability import join_command
 
 ANSWER_ROW = "@answer"
 """`CASE::@answer` names a kept answer that changed, as if it were a row."""

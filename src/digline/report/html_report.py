@@ -36,8 +36,7 @@ from digline.report.view import ReportView, RowView
 from digline.report.word_diff import prompt_diff, word_diff
 from digline.report.wrong_arguments import find_wrong_arguments
 from digline.run.case import RUN
-from digline.run.results import AnswerView, CheckResult, ToolCallView
-from digline.run.steps import Trace
+from digline.run.results import AnswerView, CheckResult, ToolCallView, Trace
 
 Json = dict[str, Any]
 

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from digline._util import files
+from digline._util.files import join_command
 from digline.gate.decide import can_accept
 from digline.gate.promotion import may_clear_others, needs_live_run
 from digline.gate.rows import Row
 from digline.report import commands
 from digline.report.model import NamedRun, SuiteReport
 from digline.report.text import to_one_line
-from digline.run import portability
-from digline.run.portability import join_command
 
 
 class Step(NamedTuple):
@@ -183,7 +183,7 @@ def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, 
     return {
         "start": commands.format_accept_command(report, run, ()),
         "options": [(name, join_command(commands.list_row_words(name))) for name in choices.values()],
-        "hasHereDocuments": not portability.ON_WINDOWS,
+        "hasHereDocuments": not files.ON_WINDOWS,
     }
 
 

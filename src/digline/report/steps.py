@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from digline.core.wording import format_dollars, pluralize, shorten
 from digline.report.text import to_one_line
-from digline.run.steps import Step
+from digline.run.results import Step
 
 
 def format_steps(steps: Sequence[Step]) -> Iterator[str]:

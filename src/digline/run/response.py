@@ -8,8 +8,7 @@ from digline.core.calls import CallError
 from digline.core.errors import Refusal
 from digline.core.fields import FieldType, Mismatch, constrain, parameters, validate_fields
 from digline.run.case import copy_containers
-from digline.run.pricing import NoPriceList, UnknownPrice, price_usage
-from digline.run.usage import read_usage
+from digline.run.usage import NoPriceList, UnknownPrice, price_usage, read_usage
 
 _ABSENT = object()
 _NAME_KEYS = ("tool", "name")

@@ -7,6 +7,7 @@ from pathlib import Path, PurePath, PureWindowsPath
 from types import ModuleType
 from typing import Annotated, Literal
 
+from digline._util.files import is_reserved_name
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import (
     FieldType,
@@ -21,7 +22,6 @@ from digline.core.fields import (
 )
 from digline.core.values import Disclosure
 from digline.run.case import Case, Check
-from digline.run.portability import is_reserved_name
 from digline.run.target import BuiltInTarget, Target
 from digline.run.validation import suite_problems
 

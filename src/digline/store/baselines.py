@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from digline._util.files import format_path, retry_while_open
 from digline.core.errors import Refusal
 from digline.gate.baseline import BaselineLookup
 from digline.gate.promotion import Promotion
 from digline.gate.spec import SuiteInfo
-from digline.run.files import format_path
-from digline.run.portability import retry_while_open
 from digline.store.baseline_text import read_baseline, write_baseline
 from digline.store.codec import Malformed
 from digline.store.format import NewerFormat

@@ -13,14 +13,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from digline._util.files import format_path
+from digline._util.git import Git
 from digline.core.errors import Refusal
 from digline.gate.history import Commit, Version
-from digline.run.files import format_path
 from digline.store.baseline_text import read_baseline
 from digline.store.baselines import compute_key
 from digline.store.codec import Malformed
 from digline.store.format import NewerFormat
-from digline.store.git import Git
 from digline.store.paths import ROOT, StorePaths
 
 _BASELINES = f"{ROOT}/*/baselines/*/*.json"

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from digline._util.git import Git
+from digline._util.globs import expand_glob, list_names
 from digline.core.errors import Refusal
-from digline.run.globs import expand_glob, list_names
-from digline.store.git import Git
 
 _LINK, _EXECUTABLE, _SUBMODULE = "120000", "100755", "160000"
 

@@ -17,9 +17,9 @@ from typing import Any
 
 from msgspec import structs
 
+from digline._util.files import format_path
 from digline.core.errors import Refusal
 from digline.gate.spec import SuiteSpec
-from digline.run.files import format_path
 from digline.run.results import Answer, CaseResult, Evidence, JudgeRecord, ReusableCalls, keep_numbers
 from digline.store.codec import Malformed, from_builtins, to_builtins, to_line
 from digline.store.format import (

@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
+from digline._util.files import format_path
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
-from digline.run.files import format_path
 from digline.store.paths import StorePaths
 
 _RUN_FILES = "????-??-??T*.jsonl"

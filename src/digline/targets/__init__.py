@@ -2,7 +2,7 @@
 
 from digline.calls.errors import TransientError
 from digline.core.calls import CallError
-from digline.run.pricing import ModelPrice, Pricing
+from digline.run.usage import ModelPrice, Pricing
 from digline.targets.http import HttpTarget
 from digline.targets.model_caller import Completion, ModelRequest
 from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge

@@ -11,10 +11,9 @@ from collections.abc import Mapping
 from typing import Annotated
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from digline._util.secrets import may_name_credential
+from digline._util.secrets import keep_secret, may_name_credential
 from digline.core.calls import CallError
 from digline.core.fields import FieldType, Mismatch
-from digline.run.secrets import keep_secret
 
 _VARIABLE = re.compile(r"\$\{(DIGLINE_[A-Za-z0-9_]+)\}")
 _MALFORMED_VARIABLE = re.compile(r"\$\{\w*\}?|\$DIGLINE_\w*")

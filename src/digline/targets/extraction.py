@@ -16,8 +16,8 @@ from digline.core.errors import Problem
 from digline.core.fields import Mismatch, is_amount
 from digline.core.values import Usage
 from digline.run.case import Case, list_recorded
-from digline.run.pricing import ModelPrice, find_list_price
 from digline.run.response import Response, SelfTimedResponse
+from digline.run.usage import ModelPrice, find_list_price
 from digline.run.usage import read_usage as read_any_usage
 from digline.targets.formats import FORMATS, FormatName, guess_format
 from digline.targets.http_reply import HttpReply, excerpt

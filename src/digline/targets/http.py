@@ -13,19 +13,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from digline._util.secrets import masking
+from digline.calls.connections import is_open, track_client
 from digline.calls.endpoint import DEFAULT_RETRIES, Seconds
 from digline.calls.policy import call_directly
 from digline.core.calls import CallError
 from digline.core.digest import digest, identifying_fields
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import Count, validate_fields
-from digline.run.case import Case, at_turn, get_session
-from digline.run.connections import is_open, track_client
-from digline.run.pricing import find_list_price
+from digline.run.case import Case, at_turn, get_session, hide_conversation_ids
 from digline.run.response import Response
-from digline.run.secrets import masking
-from digline.run.session import hide_conversation_ids
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
+from digline.run.usage import find_list_price
 from digline.targets.endpoint import (
     Headers,
     Url,

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from digline._util.files import decode
+from digline._util.secrets import scrub
 from digline.calls.errors import TransientError, make_status_error, read_retry_after
 from digline.core.calls import CallError, explain
 from digline.core.wording import shorten
-from digline.run.files import decode
-from digline.run.secrets import scrub
 from digline.targets.endpoint import strip_auth_and_query
 
 MAX_BODY_BYTES = 32 * 1024 * 1024

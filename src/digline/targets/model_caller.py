@@ -20,9 +20,9 @@ from digline.core.digest import digest
 from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import Count, NotNegative, PositiveCount, Probability, Text, Validated, parameters
 from digline.core.values import Message, Usage
-from digline.run.pricing import ModelPrice, Pricing, UnknownPrice
 from digline.run.response import ToolCall
 from digline.run.target import CONFIG_KEYS, Scalar, scalars
+from digline.run.usage import ModelPrice, Pricing, UnknownPrice
 from digline.targets.endpoint import Url, describe_url, get_host_and_port, resolve_url, strip_url_secrets
 from digline.targets.http_reply import HttpReply, excerpt
 from digline.targets.templates import JsonTable

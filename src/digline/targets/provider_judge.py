@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+from digline._util.secrets import scrub
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
 from digline.core.judges import ClaimsFormat, JudgePrompt, ReplyFormat, ScoreFormat
 from digline.core.values import Message
-from digline.run.secrets import scrub
 from digline.run.target import Scalar
 from digline.targets.grades import NoGrade, extract_grade
 from digline.targets.http_reply import excerpt

@@ -12,11 +12,10 @@ from digline.core.errors import Problem, Refusal
 from digline.core.fields import FieldType, FilePath, Mismatch, Text, describe_closed_object
 from digline.core.values import Message
 from digline.core.wording import suggest
-from digline.run.case import Case, list_recorded
-from digline.run.pricing import ModelPrice, NoPriceList, UnknownPrice
+from digline.run.case import SYSTEM_ROLES, Case, list_recorded
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
-from digline.run.turns import SYSTEM_ROLES
+from digline.run.usage import ModelPrice, NoPriceList, UnknownPrice
 from digline.targets.http_reply import excerpt
 from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest, ToolChoice
 from digline.targets.templates import (

@@ -8,12 +8,12 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
+from digline._util.secrets import scrub
 from digline.core.errors import Refusal
 from digline.core.fields import FieldType, Mismatch, describe_closed_object, is_number, parameters
 from digline.core.values import Message, Usage
 from digline.core.wording import join_names, suggest_near_miss
 from digline.run.response import STATUSES, read_tool_call
-from digline.run.secrets import scrub
 from digline.run.target import CONFIG_KEYS, Scalar
 from digline.targets.endpoint import get_host_and_port
 from digline.targets.http_reply import excerpt

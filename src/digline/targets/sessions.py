@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from digline.run.session import Session
+from digline.run.case import Session
 
 
 def add_cookies(session: Session, url: str, headers: Mapping[str, str]) -> Mapping[str, str]:

@@ -18,6 +18,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from typing import Annotated, Any
 
+from digline._util.files import read_text
 from digline.core.calls import CallError
 from digline.core.data import to_json
 from digline.core.errors import Problem, Refusal
@@ -25,7 +26,6 @@ from digline.core.fields import FieldType, Mismatch
 from digline.core.values import Message
 from digline.core.wording import join_names, pluralize, suggest_near_miss
 from digline.run.case import Case, list_recorded
-from digline.run.files import read_text
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
 

@@ -26,9 +26,9 @@ import urllib3
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool, exceptions
 from urllib3.util import Url, create_urllib3_context, parse_url
 
+from digline._util.secrets import keep_secret
 from digline.core.calls import CallError
-from digline.run.secrets import keep_secret
-from digline.run.session import Session
+from digline.run.case import Session
 from digline.targets.endpoint import describe_url, get_host_and_port, resolve_url
 from digline.targets.http_reply import CHUNK_SIZE, HttpReply, make_timeout_error, translate_connection_error
 from digline.targets.sessions import add_cookies, keep_cookies

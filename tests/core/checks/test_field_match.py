@@ -3,7 +3,7 @@ import pytest
 from digline import Case, Suite
 from digline.checks.identity import identity
 from digline.core import Fields, Refusal, Repeated
-from digline.run.suite_warnings import find_warnings
+from digline.run.warnings import find_warnings
 from tests.support.verdicts import judged
 
 ORDER = {"payer": {"name": "Quay Cafe", "vat": None}, "lines": [{"n": 1}, {"n": 2}], "paid": True}

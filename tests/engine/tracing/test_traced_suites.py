@@ -28,13 +28,13 @@ from digline import (
     ToolsNotCalled,
     Usage,
 )
+from digline._util.secrets import keep_secret
 from digline.core.errors import Refusal
 from digline.engine.tracing import traced_call
 from digline.gate.build_spec import build_spec
 from digline.report import render
 from digline.report.failure_text import describe_failure, format_failure
 from digline.report.redaction import Visibility, redact
-from digline.run.secrets import keep_secret
 from tests.support.engine import run_suite
 from tests.support.models import KEY, ModelServer
 from tests.support.spans import AGENT, USD, chat, emit, load_traced, span, tool

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from digline.core.errors import Refusal
 from digline.core.fields import is_amount
 from digline.core.values import Usage
-from digline.run.steps import StepKind
+from digline.run.results import StepKind
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan

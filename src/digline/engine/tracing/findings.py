@@ -16,8 +16,8 @@ from digline.core.wording import shorten
 from digline.engine.tracing.conventions import Operation, read_scope, read_span
 from digline.engine.tracing.tool_calls import list_tool_calls, may_have_asked
 from digline.engine.tracing.tree import build_tree, walk
-from digline.run.pricing import UnknownPrice, price_usage
-from digline.run.steps import Step, Trace
+from digline.run.results import Step, Trace
+from digline.run.usage import UnknownPrice, price_usage
 
 if TYPE_CHECKING:
     from digline.engine.tracing.collector import Recording

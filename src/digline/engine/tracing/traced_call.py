@@ -11,7 +11,7 @@ from digline.engine.debugging import TracedFailure, describe_failure
 from digline.engine.evidence import Masker
 from digline.engine.tracing.findings import Findings, read_recording
 from digline.run.response import Response
-from digline.run.steps import Trace
+from digline.run.results import Trace
 
 
 @dataclass(frozen=True, slots=True)
