@@ -8,7 +8,7 @@ import pytest
 
 from digline.core.calls import CallError
 from digline.core.values import Usage
-from digline.targets import http_reply, streams
+from digline.targets import http_errors, streams
 from tests.support.server import Reply
 from tests.support.streams import NDJSON, SSE, cut_off, encode_events, sse, stream
 
@@ -124,7 +124,7 @@ def test_an_endless_stream_meets_the_deadline_or_the_size_limit(ask, monkeypatch
     (event,) = encode_events(PIECE)
     with pytest.raises(CallError, match=r"no whole reply within 0\.1 s"):
         ask(stream(itertools.repeat(event)), timeout=0.1)
-    monkeypatch.setattr(http_reply, "MAX_BODY_BYTES", 1000)
+    monkeypatch.setattr(http_errors, "MAX_BODY_BYTES", 1000)
     with pytest.raises(CallError, match="over the limit"):
         ask(stream(itertools.repeat(event)))
 

@@ -15,8 +15,8 @@ from digline.run.usage import Pricing, read_bedrock_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.anthropic_replies import STOP_REASONS
 from digline.targets.endpoint import register_key
-from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
-from digline.targets.model_caller import Finish, ModelCaller, make_tool_call, read_completion
+from digline.targets.http_errors import HttpReply, excerpt, make_timeout_error, translate_connection_error
+from digline.targets.model import Finish, ModelCaller, make_tool_call, read_completion
 
 __all__ = ["BEDROCK_PRICING", "BedrockClaimJudge", "BedrockJudge", "BedrockTarget"]
 

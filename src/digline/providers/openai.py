@@ -11,8 +11,8 @@ from digline.providers.registry import Provider
 from digline.providers.sdk import ApiKeyCaller, drop_unset, escape_surrogates, format_messages
 from digline.run.usage import Pricing, read_chat_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
+from digline.targets.model import EmbeddingCompletion, ProviderEmbedder
 from digline.targets.openai_replies import read_chat_completion, read_responses_completion
-from digline.targets.provider_embedder import EmbeddingCompletion, ProviderEmbedder
 
 __all__ = ["OPENAI_PRICING", "OpenAIClaimJudge", "OpenAIEmbedder", "OpenAIJudge", "OpenAITarget"]
 

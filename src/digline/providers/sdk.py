@@ -25,8 +25,8 @@ from digline.core.errors import Problem
 from digline.core.fields import FieldType, Mismatch
 from digline.core.values import Message
 from digline.targets.endpoint import register_key
-from digline.targets.http_reply import HttpReply, excerpt, make_timeout_error, translate_connection_error
-from digline.targets.model_caller import Completion, CompletionReader, ModelCaller, read_completion
+from digline.targets.http_errors import HttpReply, excerpt, make_timeout_error, translate_connection_error
+from digline.targets.model import Completion, CompletionReader, ModelCaller, read_completion
 
 _MAX_CLIENTS = 32
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")

@@ -4,7 +4,7 @@ from digline.calls.errors import TransientError
 from digline.core.calls import CallError
 from digline.run.usage import ModelPrice, Pricing
 from digline.targets.http import HttpTarget
-from digline.targets.model_caller import Completion, ModelRequest
+from digline.targets.model import Completion, ModelRequest
 from digline.targets.provider_judge import ProviderClaimJudge, ProviderJudge
 from digline.targets.provider_target import ProviderTarget
 from digline.targets.templates import PromptTemplate

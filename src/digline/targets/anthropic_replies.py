@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from digline.run.usage import read_anthropic_usage
-from digline.targets.model_caller import Completion, Finish, SeveralReplies, make_tool_call
+from digline.targets.model import Completion, Finish, SeveralReplies, make_tool_call
 
 # The stop reasons that Anthropic's Messages API and Bedrock's Converse API share.
 STOP_REASONS: dict[str, Finish] = {

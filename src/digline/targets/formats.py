@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from digline.targets import anthropic_replies, openai_replies
-from digline.targets.http_reply import HttpReply, excerpt
-from digline.targets.model_caller import Completion, CompletionReader, SeveralReplies, read_completion
+from digline.targets.http_errors import HttpReply, excerpt
+from digline.targets.model import Completion, CompletionReader, SeveralReplies, read_completion
 from digline.targets.streams import DONE, EventStream
 
 FormatName = Literal["openai", "anthropic"]

@@ -35,9 +35,9 @@ from digline.targets.endpoint import (
     strip_header_secrets,
     strip_url_secrets,
 )
-from digline.targets.extraction import HttpReplyReader
-from digline.targets.sessions import list_private_values
+from digline.targets.reply import HttpReplyReader
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
+from digline.targets.transport import list_private_values
 
 _MAX_CLIENTS = 8
 

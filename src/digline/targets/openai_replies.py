@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from digline.run.usage import read_chat_usage, read_responses_usage
-from digline.targets.http_reply import excerpt
-from digline.targets.model_caller import Completion, Finish, SeveralReplies, make_tool_call
+from digline.targets.http_errors import excerpt
+from digline.targets.model import Completion, Finish, SeveralReplies, make_tool_call
 
 _FINISHES: dict[str, Finish] = {
     "stop": "stop",

@@ -16,8 +16,8 @@ from digline.run.case import SYSTEM_ROLES, Case, list_recorded
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
 from digline.run.usage import ModelPrice, NoPriceList, UnknownPrice
-from digline.targets.http_reply import excerpt
-from digline.targets.model_caller import ModelCall, ModelCaller, ModelRequest, ToolChoice
+from digline.targets.http_errors import excerpt
+from digline.targets.model import ModelCall, ModelCaller, ModelRequest, ToolChoice
 from digline.targets.templates import (
     JsonTable,
     PromptTemplate,

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from digline.core.calls import CallError
-from digline.targets.http_reply import HttpReply, excerpt, limit_size
+from digline.targets.http_errors import HttpReply, excerpt, limit_size
 
 _SSE = "text/event-stream"
 _NDJSON = re.compile(r"application/(x-)?(ndjson|jsonl|json-?lines|stream\+json)")

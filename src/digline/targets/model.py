@@ -1,4 +1,4 @@
-"""Calls a model: the request and completion that every provider maps to, and the base of targets and judges.
+"""Calls a model: the request and completion that every provider maps to, and the bases of its callers.
 
 `ModelCaller` holds the settings, times a call and prices it. The functions before it build a `Completion`
 from a vendor's JSON, and need no SDK.
@@ -19,12 +19,13 @@ from digline.core.calls import CallError
 from digline.core.digest import digest
 from digline.core.errors import Problem, Refusal, refuse_any
 from digline.core.fields import Count, NotNegative, PositiveCount, Probability, Text, Validated, parameters
+from digline.core.judges import Embeddings
 from digline.core.values import Message, Usage
 from digline.run.response import ToolCall
 from digline.run.target import CONFIG_KEYS, Scalar, scalars
 from digline.run.usage import ModelPrice, Pricing, UnknownPrice
 from digline.targets.endpoint import Url, describe_url, get_host_and_port, resolve_url, strip_url_secrets
-from digline.targets.http_reply import HttpReply, excerpt
+from digline.targets.http_errors import HttpReply, excerpt
 from digline.targets.templates import JsonTable
 
 Finish = Literal["stop", "length", "tool_use", "filtered", "other"]
@@ -245,3 +246,31 @@ class ModelCaller(Validated, ABC):
         if completion.fault:
             raise call.to_error(f"{self.coordinate} gave no usable reply: {completion.fault}.")
         return call
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EmbeddingCompletion(Completion):
+    """What an embedder's `complete` returns: no text, and a vector for each message of the request."""
+
+    text: str = ""
+    vectors: Sequence[Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ProviderEmbedder(ModelCaller):
+    """Turns texts into vectors. A provider's subclass implements `complete`."""
+
+    # Nothing is generated, so these are no parameters.
+    max_tokens: None = field(default=None, init=False)
+    temperature: None = field(default=None, init=False)
+    top_p: None = field(default=None, init=False)
+
+    @property
+    def config(self) -> Mapping[str, Scalar]:
+        """The settings, other than provider and model, that affect its vectors."""
+        return self._summarize_settings()
+
+    def _ask_once(self, texts: Sequence[str], /) -> Embeddings:
+        call = self._call_model(ModelRequest([Message("user", text) for text in texts]))
+        assert isinstance(call.completion, EmbeddingCompletion)
+        return Embeddings(call.completion.vectors, cost_usd=call.cost_usd, usage=call.completion.usage)

@@ -20,23 +20,21 @@ from digline.run.response import Response, SelfTimedResponse
 from digline.run.usage import ModelPrice, find_list_price
 from digline.run.usage import read_usage as read_any_usage
 from digline.targets.formats import FORMATS, FormatName, guess_format
-from digline.targets.http_reply import HttpReply, excerpt
-from digline.targets.model_caller import Completion
-from digline.targets.reply_paths import (
+from digline.targets.http_errors import HttpReply, excerpt
+from digline.targets.model import Completion
+from digline.targets.reply_parts import (
     ABSENT,
     WHOLE_BODY,
     DottedPath,
     Events,
+    ExpectedConfig,
     UnusableBody,
     describe_missing_path,
+    describe_tools,
+    find_config_mismatches,
     get_at_path,
     get_optional,
     join_pieces,
-)
-from digline.targets.reply_shapes import (
-    ExpectedConfig,
-    describe_tools,
-    find_config_mismatches,
     read_config,
     read_context,
     read_output,
