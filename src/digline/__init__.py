@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from digline.core import *  # noqa: F403
-    from digline.load.python_cases import load_cases as load_cases
+    from digline.load.python_suite import load_cases as load_cases
     from digline.run import *  # noqa: F403
     from digline.targets import *  # noqa: F403
 else:
@@ -19,7 +19,7 @@ else:
         if name == "__all__":
             return sorted({"load_cases", *(each for module in modules for each in module.__all__)})
         if name == "load_cases":
-            return import_module("digline.load.python_cases").load_cases
+            return import_module("digline.load.python_suite").load_cases
         # Tools probe modules for all sorts of names, and that must import nothing.
         if name[:1].isupper() or name == "check":
             for module in modules:

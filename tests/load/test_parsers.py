@@ -2,7 +2,7 @@ import pytest
 import tomli
 
 from digline.load.locations import Location
-from digline.load.parsers import find_toml_key_lines, parse_toml
+from digline.load.syntax import find_toml_key_lines, parse_toml
 from tests.support.suite_files import refusal_of
 
 TEXT = '''\

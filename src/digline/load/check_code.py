@@ -32,16 +32,19 @@ from digline.core.base import AssertionBase
 from digline.core.digest import digest
 from digline.core.judges import coordinate_of
 from digline.load.detect import get_called_name
-from digline.load.project_code import Code, Name, ProjectCode, SourceFile
-from digline.load.python_lines import find_check_expressions
-from digline.load.scopes import (
+from digline.load.project_code import (
+    Code,
     Comprehension,
+    Name,
+    ProjectCode,
+    SourceFile,
     find_imports,
     find_variables,
     list_reads,
     name_dotted,
     pair_defaults,
 )
+from digline.load.python_lines import find_check_expressions
 from digline.run.suite import CODE_DIGEST_PREFIX, Suite
 
 _LIMITS = frozenset({"name", "threshold", "tolerance", "accepts"})

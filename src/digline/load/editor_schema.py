@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from digline.core.fields import field_type_of
-from digline.load.case_options import CASE_FORM, OPTIONS_FORM
-from digline.load.cases_file import CALIBRATION_FORM
+from digline.load.cases.options import CASE_FORM, OPTIONS_FORM
+from digline.load.cases.read import CALIBRATION_FORM
 from digline.load.forms import CHECK_TYPES, Form, get_check_form
 from digline.load.toml_suite import HTTP_FORM, PRICE_FORM, SUITE_FORM, get_provider_form
 from digline.providers.registry import find_provider, list_provider_names

@@ -20,7 +20,7 @@ from digline.core.fields import FieldType, is_number, parameters, value_problems
 from digline.core.judges import ClaimJudge
 from digline.core.wording import describe, find_near_miss, join_names, shorten
 from digline.load.locations import UNREADABLE, KeyPath, Location
-from digline.load.parsers import MAX_DEPTH, TOO_DEEP
+from digline.load.syntax import MAX_DEPTH, TOO_DEEP
 from digline.providers.registry import find_provider, split_coordinate
 from digline.run.target import CONFIG_KEYS
 

@@ -19,14 +19,12 @@ from digline.core.judges import format_variables
 from digline.core.values import Message
 from digline.core.verdict import Status
 from digline.core.wording import describe, join_names, pluralize, shorten
-from digline.load.case_formats import RecordReader
-from digline.load.case_options import CASE_FORM, CaseOptions, Spelling
-from digline.load.cases_file import read_output
-from digline.load.column_names import KNOWN_NAMES, fold_name
-from digline.load.columns import ColumnMapper
+from digline.load.cases.columns import KNOWN_NAMES, ColumnMapper, fold_name
+from digline.load.cases.options import CASE_FORM, CaseOptions, Spelling
+from digline.load.cases.read import RecordReader, read_output
+from digline.load.cases.tables import Records
 from digline.load.forms import require_table
 from digline.load.locations import Location
-from digline.load.tables import Records
 from digline.run.case import Case, list_recorded
 from digline.run.marks import MarkedAnswer
 from digline.run.response import Activity

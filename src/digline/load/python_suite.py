@@ -1,4 +1,4 @@
-"""Loads a Python suite: runs the file, and reads its `suite` and `target`.
+"""Loads a Python suite: runs the file, reads its `suite` and `target`, and serves its `load_cases`.
 
 An exception in the file becomes a refusal at the user's own line, without the traceback frames of digline
 or of libraries.
@@ -7,25 +7,31 @@ or of libraries.
 import ast
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from digline._util.files import is_users_file, read_text
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import describe, find_near_miss
+from digline.load.artifacts import find_project_root, read_artifacts, validate_globs
+from digline.load.cases.options import IN_PYTHON, CaseOptions
+from digline.load.cases.read import CasesFile, read_cases
 from digline.load.check_code import digest_check_code
-from digline.load.declared_files import find_project_root, read_artifacts, validate_globs
+from digline.load.forms import CheckReader
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name
 from digline.load.locations import Location
 from digline.load.python_lines import find_assignment_lines, find_case_lines, find_check_lines
+from digline.run.case import Case
 from digline.run.suite import LoadedSuite, Suite
 from digline.run.target import BuiltInTarget
 
@@ -60,7 +66,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
             for problem in target.case_problems(suite.cases):
                 at_target.report(problem)
         if suite and importing.expected_fix:
-            from digline.load.column_advice import explain_missing_expected
+            from digline.load.cases.advice import explain_missing_expected
 
             checks = (*suite.assertions, *suite.run_assertions)
             if message := explain_missing_expected(checks, suite.cases, importing.expected_fix):
@@ -176,3 +182,44 @@ def _format_crash(error: BaseException, path: Path) -> str:
 
 def _filter_user_frames(frames: traceback.StackSummary, path: Path) -> list[traceback.FrameSummary]:
     return [frame for frame in frames if frame.filename == str(path) or is_users_file(frame.filename)]
+
+
+def load_cases(
+    path: str | os.PathLike[str],
+    columns: Mapping[str, str | Mapping[str, str]] | None = None,
+    *,
+    cases_path: str | None = None,
+    cases_encoding: str | None = None,
+    variables: Iterable[str] = (),
+    parse: Literal["json"] | None = None,
+) -> list[Case]:
+    """Returns the cases in a file, read as the `[suite]` keys of these names would have it read.
+
+    A relative path starts from the folder of the suite that is being loaded, or else from the working
+    directory. `variables` spells names that a header writes otherwise, such as `orderId` for `Order ID`.
+    """
+    try:
+        options = CaseOptions(columns, cases_path, cases_encoding)  # type: ignore[arg-type]
+    except Refusal as refusal:
+        raise Refusal(*refusal.problems, subject="load_cases") from None
+    if parse not in ("json", None):
+        raise Refusal('`parse` takes "json", or None.', subject="load_cases")
+    importing = SUITE_IMPORT.get()
+    file = (importing.folder if importing else Path.cwd()) / path
+    location, found = Location(Path("load_cases")), CasesFile()
+    names = {variables} if isinstance(variables, str) else set(variables)
+    with location.catch_refusal():
+        found = read_cases(
+            file, location, options, CheckReader(), names or None, spelling=IN_PYTHON, parse=bool(parse)
+        )
+        if not (found.cases or location.problems):
+            location.report(f"`{file.name}` holds no case. Add one.")
+    if location.problems:
+        raise location.to_refusal()
+    if importing:
+        importing.warnings += found.warnings
+        importing.expected_fix = importing.expected_fix or found.expected_fix
+    else:
+        for warning in found.warnings:
+            warnings.warn(warning.redacted or warning.message, stacklevel=2)
+    return [case for case, _ in found.cases]

@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any
 
 from digline._util.files import is_installed, is_users_file
-from digline.load.import_paths import list_import_roots, list_module_files, list_origins, list_search_folders
+from digline.load.imports import list_import_roots, list_module_files, list_origins, list_search_folders
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
 

@@ -15,13 +15,13 @@ from digline.core.base import AssertionBase
 from digline.core.errors import Problem, Refusal
 from digline.core.fields import Mismatch
 from digline.core.wording import describe, suggest_near_miss
-from digline.load.case_options import OPTIONS_FORM
-from digline.load.cases_file import CasesFile, read_cases
-from digline.load.column_advice import explain_missing_expected
-from digline.load.declared_files import read_artifacts, resolve_declared_file, validate_globs
+from digline.load.artifacts import read_artifacts, resolve_declared_file, validate_globs
+from digline.load.cases.advice import explain_missing_expected
+from digline.load.cases.options import OPTIONS_FORM
+from digline.load.cases.read import CasesFile, read_cases
 from digline.load.forms import NO_API_KEY, CheckReader, Form, Reader, report_unknown_key, require_table
 from digline.load.locations import UNREADABLE, Location
-from digline.load.parsers import find_toml_key_lines, parse_toml
+from digline.load.syntax import find_toml_key_lines, parse_toml
 from digline.providers.registry import find_provider, split_coordinate
 from digline.run.case import Case
 from digline.run.suite import LoadedSuite, Suite

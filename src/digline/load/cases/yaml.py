@@ -16,7 +16,7 @@ from digline._util.files import MOST_MEGABYTES
 from digline.core.errors import Refusal
 from digline.core.wording import shorten
 from digline.load.locations import UNREADABLE, KeyPath, Location
-from digline.load.parsers import MAX_DEPTH, TOO_DEEP
+from digline.load.syntax import MAX_DEPTH, TOO_DEEP
 
 MAX_VALUES = 5_000_000
 

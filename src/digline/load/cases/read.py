@@ -1,4 +1,8 @@
-"""Reads a cases file of any format into records: plain values, each with its location."""
+"""Reads a cases file of any format into records, each with its location, and those into `Case` objects.
+
+Each format is first read into records, which are plain dicts. Those of a table, or of any file with
+`columns`, are then mapped to a case's fields. So one code path builds the cases.
+"""
 
 import re
 from collections.abc import Iterator, Set
@@ -10,14 +14,17 @@ from typing import Any
 
 from digline._util.files import decode, find_non_utf8_line, read_bytes, with_lf
 from digline.core.errors import Problem, Refusal
+from digline.core.values import Message
 from digline.core.wording import describe, join_names, shorten
-from digline.load.case_options import CaseOptions, Spelling
-from digline.load.column_names import PROMPTFOO_NOT_RUN
-from digline.load.columns import find_path
-from digline.load.csv_cases import read_csv_table
+from digline.load.cases.advice import ColumnAdvisor
+from digline.load.cases.columns import KNOWN_NAMES, PROMPTFOO_NOT_RUN, ColumnMapper, find_path, fold_name
+from digline.load.cases.ids import PENDING_ID, assign_ids
+from digline.load.cases.options import CASE_FORM, IN_TOML, CaseOptions, Spelling
+from digline.load.cases.tables import Records, Table, describe_lines, read_csv_table, read_table_records
+from digline.load.forms import CheckReader, Form, Reader
 from digline.load.locations import UNREADABLE, KeyPath, Location
-from digline.load.parsers import parse_json, scan_json_key_lines
-from digline.load.tables import Records, Table, describe_lines, read_table_records
+from digline.load.syntax import parse_json, scan_json_key_lines
+from digline.run.case import Calibration, Case
 
 _CSV, _LINES, _YAML = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".yaml", ".yml")
 _SUFFIXES = (".json", *_LINES, *_CSV, *_YAML, ".xlsx")
@@ -53,7 +60,7 @@ class RecordReader:
             if self.options.cases_encoding:
                 raise Refusal(f"{self.spelling.encoding} has no effect on a workbook. Remove it.")
             with _require_extra(name, "openpyxl defusedxml", "xlsx"):
-                from digline.load.xlsx_cases import read_xlsx_table
+                from digline.load.cases.xlsx import read_xlsx_table
             return self._read_table(
                 read_xlsx_table(self._path, self.options.cases_path, self.location, known, self.spelling)
             )
@@ -67,7 +74,7 @@ class RecordReader:
             return list(_read_json_lines(text, self.location))
         if suffix in _YAML:
             with _require_extra(name, "PyYAML", "yaml"):
-                from digline.load.yaml_cases import find_yaml_key_lines, parse_yaml
+                from digline.load.cases.yaml import find_yaml_key_lines, parse_yaml
             location = replace(self.location, lines=cache(lambda: find_yaml_key_lines(text)))
             return self._read_list(parse_yaml(text, self.location), location)
         location = replace(self.location, lines=cache(lambda: dict(scan_json_key_lines(text))))
@@ -176,3 +183,80 @@ def _require_extra(file_name: str, packages: str, extra: str) -> Iterator[None]:
         yield
     except ImportError:
         raise Refusal(f"`{file_name}` needs the `{extra}` extra. Run `pip install {packages}`.") from None
+
+
+CALIBRATION_FORM = Form(Calibration, "`calibration`")
+
+
+@dataclass(frozen=True, slots=True)
+class CasesFile:
+    cases: list[tuple[Case, Location]] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    expected_fix: str | None = None
+    """If no case has `expected` and a column could be it: the words and lines that map that column."""
+
+
+def read_cases(
+    path: Path,
+    location: Location,
+    options: CaseOptions,
+    checks: CheckReader,
+    variables: Set[str] | None,
+    spelling: Spelling = IN_TOML,
+    parse: bool = False,
+) -> CasesFile:
+    """Returns the valid cases with their locations, and reports the problems of the others.
+
+    `variables` are the names that the target reads, to which columns are matched, or None if they are
+    unknown. `parse` tells that the suite reads an `expected` that is text as JSON.
+    """
+    columns = options.columns
+    reader = RecordReader(location.in_file(path), options, spelling)
+    names = [
+        *CASE_FORM.rules,
+        *(variables or ()),
+        *(each.partition(".")[0] for each in (columns or {}).values()),
+    ]
+    records = reader.read(KNOWN_NAMES.union(map(fold_name, names)))
+    advisor = ColumnAdvisor(records, reader.header or reader.location, columns, variables, spelling)
+    if reader.header or columns is not None:
+        mapper = ColumnMapper(columns or {}, variables or set(), bool(reader.header), parse)
+        if reader.header and not advisor.require_distinct_titles(mapper):
+            return CasesFile()
+        records = [(mapper.map(row, at) if isinstance(row, dict) else row, at) for row, at in records]
+        if not advisor.require_fitting_columns(mapper, records):
+            return CasesFile()
+    else:
+        records = advisor.refuse_unknown_keys()
+    cases = list(_build_cases(records, checks))
+    repeats = assign_ids([case for case, _ in cases], (columns or {}).get("expected", ""))
+    advisor.warn_of_unlike_repeats([[cases[index] for index in group] for group in repeats])
+    advisor.warn_of_empty_cases(cases)
+    return CasesFile(cases, reader.warnings + advisor.warnings, advisor.offer_expected(cases))
+
+
+def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, Location]]:
+    readers: dict[str, Reader] = {
+        "expected": read_output,
+        "calibration": lambda table, at: CALIBRATION_FORM.build(table, at, {"output": read_output}),
+        "assertions": checks.read_list,
+    }
+    for record, location in records:
+        given = {}
+        if isinstance(record, dict) and record.get("id") is None:
+            record, given = {**record, "id": PENDING_ID}, {"derived_id": PENDING_ID}
+        elif isinstance(record, dict) and isinstance(record["id"], str | int):
+            location = location.at(label=f"case `{shorten(str(record['id']))}`")
+        if case := CASE_FORM.build(record, location, readers, **given):
+            yield case, location
+
+
+def read_output(value: Any, location: Location) -> Any:
+    """Converts a list of `{role, content}` objects to messages, and returns anything else unchanged."""
+    if isinstance(value, list) and value and all(map(_is_message, value)):
+        return tuple(Message(**each) for each in value)
+    return value
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() == {"role", "content"}

@@ -22,9 +22,9 @@ from openpyxl.utils.escape import unescape
 from digline._util.files import MOST_MEGABYTES, read_bytes, with_lf
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, suggest
-from digline.load.case_options import Spelling
+from digline.load.cases.options import Spelling
+from digline.load.cases.tables import MAX_LINES_ABOVE_HEADER, Table, TableRow, find_header
 from digline.load.locations import Location
-from digline.load.tables import MAX_LINES_ABOVE_HEADER, Table, TableRow, find_header
 
 MAX_CELLS = 5_000_000
 

@@ -12,18 +12,19 @@ from digline.checks.repeated import unwrap
 from digline.core.base import AssertionBase
 from digline.core.errors import Problem
 from digline.core.wording import find_near_miss, join_names, pluralize, shorten, suggest
-from digline.load.case_options import CASE_FORM, TABLE_FIELDS, Spelling
-from digline.load.column_names import (
+from digline.load.cases.columns import (
     PROMPTFOO_NOT_RUN,
     QUESTION_NAMES,
+    ColumnMapper,
+    Slot,
     fold_name,
     is_promptfoo_assertion,
     suggest_columns,
     to_snake_case,
 )
-from digline.load.columns import ColumnMapper, Slot
+from digline.load.cases.options import CASE_FORM, TABLE_FIELDS, Spelling
+from digline.load.cases.tables import Records, describe_lines
 from digline.load.locations import Location
-from digline.load.tables import Records, describe_lines
 from digline.run.case import Case
 
 _READ_EXPECTED = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from digline.core.data import to_json
 from digline.core.digest import canonical, digest
-from digline.load.column_names import fold_name
+from digline.load.cases.columns import fold_name
 from digline.run.case import Case
 
 PENDING_ID = "case"
