@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, stats
 from sklearn import metrics
 
-from digline.gate.agreement import Confusion, MarkedScore, choose_threshold, find_best_threshold, split_folds
+from digline.audit.agreement import Confusion, MarkedScore, choose_threshold, find_best_threshold, split_folds
 
 TABLES = [(40, 5, 8, 27), (5, 0, 0, 5), (0, 4, 6, 0), (9, 0, 3, 0), (1, 0, 0, 1), (950, 20, 21, 9)]
 MARKS, VERDICTS = [1, 1, 0, 0], [1, 0, 1, 0]

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from digline.changed.tree import GitTree
 from digline.core.errors import Refusal
-from digline.store.git_tree import GitTree
 from tests.support.git import commit, git
 
 NEW = "is not in HEAD: it is new, ignored by git or in a submodule"

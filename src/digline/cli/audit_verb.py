@@ -57,9 +57,9 @@ def declare_audit_options(parser: argparse.ArgumentParser) -> None:
 
 def audit_verb(arguments: argparse.Namespace) -> int:
     # Imported here so that the other verbs do not pay for the engine.
-    from digline.engine.audit import judge_marks
-    from digline.load.marks_file import read_marks
-    from digline.report.audit_report import Audit, build_audit_document, format_audit, redact_audit
+    from digline.audit.judging import judge_marks
+    from digline.audit.labels import read_marks
+    from digline.audit.output import Audit, build_audit_document, format_audit, redact_audit
 
     with redirect_stdout(sys.stderr):  # A suite file may print as it is imported.
         suite = ChosenSuite.of(arguments)

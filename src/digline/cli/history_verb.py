@@ -5,11 +5,10 @@ from argparse import Namespace
 from digline._util.files import format_path, read_bytes, write_text
 from digline.cli.common import ChosenSuite, print_json, print_text
 from digline.core.errors import Refusal
-from digline.gate.history import History, build_entries
-from digline.report.history_report import build_history_document, format_history
-from digline.report.redaction import redact_history
+from digline.history.entries import History, build_entries
+from digline.history.git_log import GitLog
+from digline.history.output import build_history_document, format_history, redact_history
 from digline.store.baselines import compute_key, list_places
-from digline.store.git_log import GitLog
 
 
 def history_verb(arguments: Namespace) -> int:
@@ -19,7 +18,7 @@ def history_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     history = redact_history(_read_history(suite)) if suite.redact else _read_history(suite)
     if output:
-        from digline.report.html_report import render_history  # Jinja2 is slow to import.
+        from digline.history.page import render_history  # Jinja2 is slow to import.
 
         write_text(output, render_history(history))
     if arguments.json:

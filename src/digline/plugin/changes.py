@@ -10,14 +10,14 @@ from types import ModuleType
 import pytest
 
 from digline._util.files import is_users_file
+from digline.changed.dependencies import Sources
+from digline.changed.tree import GitTree
 from digline.core.errors import Refusal
 from digline.engine.unchecked import explain_unskippable
-from digline.load.sources import Sources
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.options import OPTIONS
 from digline.report.text import to_one_line
 from digline.store.baselines import look_up_baseline
-from digline.store.git_tree import GitTree
 from digline.store.paths import BaselineIndex, StorePaths
 
 _PYTHON_FILES = ("conftest.py", "__init__.py")

@@ -21,10 +21,9 @@ from digline.compare.figures import build_cost_plots
 from digline.core.data import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import format_dollars, format_milliseconds, pluralize, shorten
-from digline.gate.history import History
 from digline.gate.rows import Row, format_score
-from digline.report import history_report, next_step, text
-from digline.report.charts import build_matrices, build_plots, build_trend
+from digline.report import next_step, text
+from digline.report.charts import build_matrices, build_plots
 from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
 from digline.report.commands import is_in_ci, label_answer
 from digline.report.field_accuracy import measure_fields
@@ -54,19 +53,12 @@ _LEAST_ERRORS = 3
 
 def render_html(reports: Sequence[ReportView], side_by_side: Sequence[SideBySideView] = ()) -> str:
     suites = [_build_suite(report) for report in text.sort_suites(reports)]
-    return _render_page(
+    return render_page(
         "report.html", _STYLES, _SCRIPTS, reports=reports, suites=suites, side_by_side=side_by_side
     )
 
 
-def render_history(history: History) -> str:
-    """Renders the page of `digline history`."""
-    styles = ("page.css", "rows.css", "figures.css", "history.css")
-    values = {"history": history, "words": history_report, "build_trend": build_trend}
-    return _render_page("history.html", styles, ("main.js",), **values)
-
-
-def _render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **values: Any) -> str:
+def render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **values: Any) -> str:
     style, script = _read_templates(styles), _read_templates(scripts)
     template = _build_environment().get_template(name)
     return template.render(

@@ -21,7 +21,8 @@ from digline.run.results import AnswerView, CheckResult, ToolCallView, keep_numb
 from digline.run.target import CONFIG_KEYS
 
 if TYPE_CHECKING:
-    from digline.gate.history import History, HistoryEntry
+    pass
+
 
 WITHHELD = "(withheld)"
 
@@ -134,7 +135,7 @@ def _redact_differences(
 ) -> tuple[Difference, ...]:
     if not visibility.redact:
         return tuple(differences)
-    return tuple(_withhold_difference(difference, info) for difference in differences)
+    return tuple(withhold_difference(difference, info) for difference in differences)
 
 
 def _may_show(config_key: str, info: SuiteInfo) -> bool:
@@ -144,7 +145,7 @@ def _may_show(config_key: str, info: SuiteInfo) -> bool:
     return config_key in CONFIG_KEYS and not (config_key == "base_url" and info.named_endpoint)
 
 
-def _withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
+def withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
     shown = {
         "artifact": info.disclosure.artifacts,
         "config": _may_show(difference.name, info) and difference.name != "base_url",
@@ -152,18 +153,3 @@ def _withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
     }
     withheld = Difference(difference.kind, difference.name, None, None, withheld=True)
     return difference if shown[difference.kind] else withheld
-
-
-def redact_history(history: "History") -> "History":
-    """Returns the history without prompts, commit subjects, or what a damaged file's error may quote."""
-    entries = tuple(_withhold_entry(entry, history.info) for entry in history.entries)
-    return replace(history, entries=entries, redacted=True)
-
-
-def _withhold_entry(entry: "HistoryEntry", info: SuiteInfo) -> "HistoryEntry":
-    return replace(
-        entry,
-        commit=replace(entry.commit, subject=None),
-        problem=entry.problem if entry.state == "newer" else None,
-        differences=tuple(_withhold_difference(difference, info) for difference in entry.differences),
-    )

@@ -1,16 +1,21 @@
 """A baseline's history as a table, which the terminal and the HTML page share, and as JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from digline.core.verdict import DECIMALS
 from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.differences import Difference
-from digline.gate.history import History, HistoryEntry
+from digline.gate.spec import SuiteInfo
+from digline.history.entries import History, HistoryEntry
 from digline.report.json_report import convert_difference
-from digline.report.redaction import WITHHELD
+from digline.report.redaction import WITHHELD, withhold_difference
 from digline.report.text import diff_lines, format_grid, to_one_line
+
+if TYPE_CHECKING:
+    from digline.history.entries import History, HistoryEntry
+
 
 FORMAT = 1
 _SHORT_ID = 8
@@ -187,3 +192,18 @@ def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
         and {"rows": entry.carried_over.rows, "total": entry.carried_over.total},
         "edited_checks": list(entry.edited_checks),
     }
+
+
+def redact_history(history: "History") -> "History":
+    """Returns the history without prompts, commit subjects, or what a damaged file's error may quote."""
+    entries = tuple(_withhold_entry(entry, history.info) for entry in history.entries)
+    return replace(history, entries=entries, redacted=True)
+
+
+def _withhold_entry(entry: "HistoryEntry", info: SuiteInfo) -> "HistoryEntry":
+    return replace(
+        entry,
+        commit=replace(entry.commit, subject=None),
+        problem=entry.problem if entry.state == "newer" else None,
+        differences=tuple(withhold_difference(difference, info) for difference in entry.differences),
+    )

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from digline._util.files import format_path
 from digline._util.git import Git
 from digline.core.errors import Refusal
-from digline.gate.history import Commit, Version
+from digline.history.entries import Commit, Version
 from digline.store.baseline_text import read_baseline
 from digline.store.baselines import compute_key
 from digline.store.codec import Malformed

@@ -1,4 +1,4 @@
-"""Reads a marks file: a cases file whose records also hold an `output` and its `mark`.
+"""Reads a marks file: a cases file whose records also hold an `output`, and its label of pass or fail.
 
 Each record becomes the case and the answer that a run would have had, so that a judge gets the same prompt.
 Only the variables that the suite knows are kept. Any other column may be a marker's note, which would give
@@ -26,11 +26,34 @@ from digline.load.cases.tables import Records
 from digline.load.forms import require_table
 from digline.load.locations import Location
 from digline.run.case import Case, list_recorded
-from digline.run.marks import MarkedAnswer
 from digline.run.response import Activity
-from digline.run.results import Answer
+from digline.run.results import Answer, CheckResult, Evidence
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
+
+
+@dataclass(frozen=True, slots=True)
+class MarkedAnswer:
+    case: Case
+    """Its id is the answer's number in the file, since one question may have several marked answers."""
+    answer: Answer
+    mark: Status
+    line: int | None
+    id: str | None
+    """As the file writes it. None is derived, so none quotes a question."""
+
+
+@dataclass(frozen=True, slots=True)
+class JudgedMark:
+    """A marked answer with the check's result. Its text is masked as in a run."""
+
+    number: int
+    line: int | None
+    id: str | None
+    mark: Status
+    result: CheckResult
+    evidence: Evidence
+
 
 _REQUIRED = {"output": "the answer that was marked", "mark": "`pass` or `fail`"}
 _MARKS: Mapping[str, Status] = {"pass": "pass", "fail": "fail"}

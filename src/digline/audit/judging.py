@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from digline.audit.labels import JudgedMark, MarkedAnswer
 from digline.calls.connections import close_clients
 from digline.calls.limiters import SpendLimits
 from digline.calls.pool import Pool
@@ -23,7 +24,6 @@ from digline.engine.score import CaseCalls, Scoring, get_implementation
 from digline.engine.settings import Settings
 from digline.engine.traits import COMMON_TRAITS
 from digline.gate.spec import CheckSpec
-from digline.run.marks import JudgedMark, MarkedAnswer
 from digline.run.results import CallStats, CaseResult, make_error_result
 from digline.run.suite import LoadedSuite
 

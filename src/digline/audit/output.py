@@ -5,9 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from digline.core.verdict import at_least
-from digline.core.wording import pluralize
-from digline.gate.agreement import (
+from digline.audit.agreement import (
     FEWEST_OF_A_MARK,
     FOLDS,
     BestThreshold,
@@ -16,12 +14,14 @@ from digline.gate.agreement import (
     MarkedScore,
     find_best_threshold,
 )
+from digline.audit.labels import JudgedMark
+from digline.core.verdict import at_least
+from digline.core.wording import pluralize
 from digline.gate.spec import CheckSpec
 from digline.report.failure_text import format_fields, limit_text
 from digline.report.json_report import convert_stats
 from digline.report.redaction import WITHHELD
 from digline.report.text import RunOutcome, format_grid, format_stats, make_printable, to_one_line
-from digline.run.marks import JudgedMark
 from digline.run.results import CallStats, CheckResult, Evidence
 
 _FIGURES = {

@@ -1,0 +1,1 @@
+"""`digline audit`: measures how far a judged check agrees with labelled answers."""
