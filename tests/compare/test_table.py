@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from digline.gate.paired import compare_paired
+from digline.gate.stats import compare_paired
 from digline.report import render
 from digline.report.side_by_side import format_side_by_side
 from tests.support.side_by_side import measure_false_findings, table_of

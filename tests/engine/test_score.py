@@ -8,9 +8,8 @@ from digline.calls.pool import Pool
 from digline.checks.context import ask
 from digline.core import Usage
 from digline.core.judges import JudgePrompt, ReplyFormat
-from digline.engine.coordinator import Coordinator
+from digline.engine.coordinator import Coordinator, Recorder
 from digline.engine.evidence import Masker
-from digline.engine.recorder import Recorder
 from digline.engine.score import CaseCalls, Scoring, score
 from digline.engine.settings import Settings
 from digline.gate.build_spec import build_check_specs

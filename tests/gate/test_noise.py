@@ -2,7 +2,7 @@ import pytest
 from scipy import stats
 
 from digline.core import CostBudget, JudgeReply, LlmRubric, Repeated
-from digline.gate.statistics import compare_means
+from digline.gate.stats import compare_means
 from digline.run import Response
 from tests.support.gating import SAMPLED, Run, after, promote, suite_of
 

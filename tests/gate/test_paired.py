@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from digline.gate.paired import adjust_holm, compare_paired, sign_flip_p_value
+from digline.gate.stats import adjust_holm, compare_paired, sign_flip_p_value
 
 
 @pytest.mark.parametrize("cases", [2, 3, 12, 200, 1002, 20_000])

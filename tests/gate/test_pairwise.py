@@ -9,15 +9,15 @@ from scipy.stats import binomtest
 from digline.compare.sides import Side
 from digline.compare.table import compare
 from digline.core import Message, PairReply, Pairwise, PiiAbsent, PiiPattern
-from digline.gate.adaptive.allocation import AlphaAllocation
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
+from digline.gate.noise.allocation import AlphaAllocation
 from digline.gate.pairwise import describe_verdicts, sign_test_p_value
 from digline.report.build import build_report
 from digline.report.side_by_side import SideBySide
 from digline.run import Case, Response
 from digline.run.results import Spend
-from digline.store.baseline_text import write_baseline
+from digline.store.baselines import write_baseline
 from tests.support.gating import Quality, Run, after, names, promote, suite_of
 from tests.support.pairs import prefer_higher
 from tests.support.prompts import find_fenced_data

@@ -5,8 +5,8 @@ import pytest
 import scipy.stats
 from scipy import stats
 
-from digline.gate.adaptive.permutation import PermutationTest
-from digline.gate.statistics import (
+from digline.gate.noise.permutation import PermutationTest
+from digline.gate.stats import (
     binomial_tail,
     boschloo_p_value,
     count_streak,

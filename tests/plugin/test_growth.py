@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import digline
-from digline.gate.statistics import critical_value
+from digline.gate.stats import critical_value
 from digline.store import paths
 
 SOURCE = str(Path(digline.__file__).parent)

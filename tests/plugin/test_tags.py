@@ -5,7 +5,7 @@ import json
 import pytest
 
 from digline.gate.spec import SuiteSpec
-from digline.store.codec import from_builtins
+from digline.store.format import from_builtins
 from tests.support.server import Server
 
 STRICT = ("--strict-markers", "-W", "error")

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digline.cli import main
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.report import render
 from digline.report.charts import build_matrices, build_plots
 from digline.report.word_diff import prompt_diff, word_diff

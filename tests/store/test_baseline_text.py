@@ -3,8 +3,7 @@ from hypothesis import strategies as st
 
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.spec import CalibrationRange, CaseSpec, CheckSpec, GateConfig
-from digline.store.baseline_text import read_baseline, write_baseline
-from digline.store.baselines import compute_key
+from digline.store.baselines import compute_key, read_baseline, write_baseline
 
 # Lone surrogates too; but two halves in a row are one character to JSON.
 TEXT = st.text(max_size=8) | st.sampled_from(["\ud800", "a\r\n\u2028", '"file": "x"', "<<<<<<< x"])

@@ -5,10 +5,8 @@ from pathlib import Path
 import pytest
 
 from digline.cli import main
-from digline.store.baseline_text import read_baseline, write_baseline
-from digline.store.baselines import compute_key
-from digline.store.codec import Malformed, to_line, unpack
-from digline.store.format import RunLine, RunStart, read_record
+from digline.store.baselines import compute_key, read_baseline, write_baseline
+from digline.store.format import Malformed, RunLine, RunStart, read_record, to_line, unpack
 
 RELEASED = Path(__file__).parents[1] / "release" / "data"
 

@@ -3,14 +3,14 @@ import json
 import pytest
 
 from digline.cli import main
-from digline.store import run_summaries
+from digline.store import runs
 
 
 @pytest.fixture
 def list_runs(capfd, monkeypatch):
     """Gives what `digline list` says, and how many runs it read whole."""
-    read, read_run = [], run_summaries.read_run
-    monkeypatch.setattr(run_summaries, "read_run", lambda *given: read.append(given) or read_run(*given))
+    read, read_run = [], runs.read_run
+    monkeypatch.setattr(runs, "read_run", lambda *given: read.append(given) or read_run(*given))
 
     def run():
         capfd.readouterr()

@@ -6,11 +6,10 @@ from msgspec import structs
 
 from digline.compare.cells import Cell
 from digline.compare.table import Line, Table
-from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
-from digline.gate.differences import Difference
+from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup, Difference
 from digline.gate.gate import Gate
-from digline.gate.paired import compare_paired
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo
+from digline.gate.stats import compare_paired
 from digline.report.build import build_report
 from digline.run.results import (
     AnswerView,

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from digline.calls.pool import Pool
 from digline.core import ALL_KINDS, AssertionBase
-from digline.engine.coordinator import Coordinator
-from digline.engine.recorder import Recorder
+from digline.engine.coordinator import Coordinator, Recorder
 from digline.engine.sampling import CaseJob, Sampler
 from digline.engine.settings import Settings
 from digline.gate.baseline import BaselineLookup

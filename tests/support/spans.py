@@ -7,7 +7,7 @@ from opentelemetry import trace
 from opentelemetry.util._once import Once
 
 from digline import Case, Contains, Suite
-from digline.engine.tracing.traced_call import call_traced
+from digline.engine.tracing.call import call_traced
 from digline.run.suite import LoadedSuite
 
 # What `chat` and `llm` cost by default, at gpt-4o's $2.50 and $10 a million tokens.

@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 from digline.core.verdict import DECIMALS, at_least
-from digline.gate.statistics import Interval, critical_value, wilson_interval
+from digline.gate.stats import Interval, critical_value, wilson_interval
 
 FOLDS = 5
 FEWEST_OF_A_MARK = 2

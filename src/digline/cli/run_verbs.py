@@ -27,8 +27,7 @@ from digline.report.redaction import Visibility, redact
 from digline.report.terminal_text import format_summary
 from digline.report.text import make_printable, to_one_line
 from digline.store.format import NewerFormat
-from digline.store.run_summaries import read_summary
-from digline.store.runs import list_run_keys, read_run
+from digline.store.runs import list_run_keys, read_run, read_summary
 
 
 def compare_verb(arguments: Namespace) -> int:

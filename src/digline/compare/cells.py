@@ -19,12 +19,11 @@ from digline.checks.aggregates import Aggregate, CaseScore
 from digline.checks.budgets import budget_score
 from digline.compare.sides import Measure, Side, are_comparable
 from digline.core.verdict import at_least
-from digline.gate.aggregate_calculator import AggregateCalculator
+from digline.gate.aggregate_scores import AggregateCalculator
 from digline.gate.gate import Gate
-from digline.gate.paired import PairedDifference, Tally, compare_jackknifed, compare_paired
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec
-from digline.gate.statistics import Scored, mean
+from digline.gate.stats import PairedDifference, Scored, Tally, compare_jackknifed, compare_paired, mean
 
 OWN_CHECKS = "(own checks)"
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from digline.compare.cells import Amounts, Cell
 from digline.compare.table import Line, Table
-from digline.gate.paired import PairedDifference
 from digline.gate.spec import SuiteInfo
+from digline.gate.stats import PairedDifference
 
 Json = dict[str, Any]
 

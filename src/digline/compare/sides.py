@@ -8,10 +8,9 @@ from typing import Literal, Self
 from digline.core.verdict import at_least, status_of
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.decide import fail_on_any_sample
-from digline.gate.paired import Tally
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
-from digline.gate.statistics import Scored, mean
+from digline.gate.stats import Scored, Tally, mean
 from digline.run.results import CaseResult, CheckResult
 
 Measure = Literal["cost_usd", "latency_ms"]

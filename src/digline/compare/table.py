@@ -15,7 +15,7 @@ from typing import get_args
 
 from digline.compare.cells import AMOUNTS, Cell, CellsByGroup, ColumnScorer, Finding, LineKind, Subject
 from digline.compare.sides import Side
-from digline.gate.paired import ALPHA, PairedDifference, adjust_cases_to_settle, adjust_holm
+from digline.gate.stats import ALPHA, PairedDifference, adjust_cases_to_settle, adjust_holm
 
 # Sides are measured one after another, so a slow minute or a cold start moves all of one side's latencies
 # together, and pairing cannot take that out. A change within either limit is not tested.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from digline.compare.cells import Amounts, Cell
 from digline.compare.table import Column, Line, Table
 from digline.core.wording import format_dollars, format_milliseconds, join_names, pluralize
-from digline.gate.paired import PairedDifference
+from digline.gate.stats import PairedDifference
 
 METHOD = "Intervals are 95%. Between equal systems, at most 1 table in 20 calls anything different."
 ABSENT = "-"

@@ -35,7 +35,7 @@ from digline.run.target import BuiltInTarget
 
 if TYPE_CHECKING:
     from digline.calls.loops import HostLoop  # It loads asyncio.
-    from digline.engine.tracing.traced_call import Traced
+    from digline.engine.tracing.call import Traced
 
 _NOTHING_REPORTED = Response(None)
 
@@ -184,7 +184,7 @@ class _TargetCall:
 
     def wrap_traced(self, enter: Callable[[], Any]) -> "Traced":
         """Does the same while the call's spans are gathered."""
-        from digline.engine.tracing.traced_call import call_traced  # Only a suite with `trace` loads it.
+        from digline.engine.tracing.call import call_traced  # Only a suite with `trace` loads it.
 
         return call_traced(partial(self.wrap, enter), self._target.timeout)
 

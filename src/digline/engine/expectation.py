@@ -21,10 +21,9 @@ from digline.core.errors import Refusal, refuse_any
 from digline.core.judges import format_variables
 from digline.core.verdict import Score, Verdict, with_check
 from digline.engine.ask import build_answer
-from digline.engine.coordinator import Coordinator
+from digline.engine.coordinator import Coordinator, Recorder
 from digline.engine.debugging import RunningCase, running_case
 from digline.engine.evidence import Masker
-from digline.engine.recorder import Recorder
 from digline.engine.sampling import score_once
 from digline.engine.score import CaseCalls, Scoring
 from digline.engine.settings import Settings

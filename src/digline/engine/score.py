@@ -27,9 +27,9 @@ from digline.core.judges import JudgePrompt, JudgeReply, Role, coordinate_of, ju
 from digline.core.values import EvaluatorInputs
 from digline.core.verdict import Verdict, at_least
 from digline.core.wording import describe
+from digline.engine.coordinator import Recorder
 from digline.engine.debugging import describe_failure, keep_for_post_mortem
 from digline.engine.evidence import Masker
-from digline.engine.recorder import Recorder
 from digline.gate.spec import CheckSpec
 from digline.run.case import Case, copy_containers, list_recorded
 from digline.run.results import Answer, CallStats, CheckResult, JudgeRecord, Spend

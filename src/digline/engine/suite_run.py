@@ -24,8 +24,7 @@ from digline.store.baselines import BaselineChanged, check_writable, look_up_bas
 from digline.store.format import RunEnd, RunKind, RunStart
 from digline.store.paths import BaselineIndex, StorePaths
 from digline.store.reuse import Reuse, note_empty_runs, select_for_replay, select_for_resume
-from digline.store.run_summaries import write_summary
-from digline.store.runs import RunWriter, StoredRun, make_run_key, prune_runs
+from digline.store.runs import RunWriter, StoredRun, make_run_key, prune_runs, write_summary
 from digline.store.saved_runs import check_can_save, locate_saved_runs, save_run
 
 _LONG_WAIT_SECONDS = 10

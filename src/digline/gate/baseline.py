@@ -1,6 +1,6 @@
-"""A baseline: the results and the `GateConfig` that a team has accepted."""
+"""A baseline: what a team has accepted, and what has changed under test since."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -11,6 +11,7 @@ from digline.checks.budgets import budget_score
 from digline.core.verdict import status_of
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key
 from digline.run.records import Number, Record
+from digline.run.results import CaseResult, get_reported_config
 from digline.run.target import Scalar
 
 
@@ -132,3 +133,48 @@ class BaselineLookup:
         """Tells whether this is a further environment's first baseline, which must have every row."""
         first = self.borrowed or self.baseline is None
         return first and info.environment != info.declared_environment
+
+
+DifferenceKind = Literal["artifact", "config", "list_price"]
+_Table = Mapping[str, Scalar]
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """Something under test that changed since the baseline. It explains failures, and gates nothing."""
+
+    kind: DifferenceKind
+    name: str
+    before: str | None
+    now: str | None
+    withheld: bool = False
+
+
+def list_run_differences(
+    baseline: Baseline | None, config: GateConfig, results: Mapping[str, CaseResult]
+) -> tuple[Difference, ...]:
+    """Returns what changed between the baseline and the run that gave these results."""
+    if baseline is None:
+        return ()
+    return tuple(find_differences(baseline, config, *get_reported_config(results)))
+
+
+def find_differences(
+    baseline: Baseline, config: GateConfig, reported: _Table, rates: _Table
+) -> Iterator[Difference]:
+    """Yields the prompts, target settings and list prices that are not as the baseline has them."""
+    yield from _compare_tables("artifact", baseline.config.artifacts, config.artifacts)
+    # With no answer in hand, nothing is known of what the target would have reported.
+    before = {**baseline.config.target_config, **(baseline.reported_config if reported else {})}
+    now = {**config.target_config, **reported}
+    yield from _compare_tables("config", before, now)
+    same_model = before.get("model") == now.get("model")
+    if same_model and baseline.rates.get("pricing") == rates.get("pricing") == "list":
+        yield from _compare_tables("list_price", baseline.rates, rates)
+
+
+def _compare_tables(kind: DifferenceKind, before: _Table, now: _Table) -> Iterator[Difference]:
+    for name in sorted(before.keys() | now.keys()):
+        if before.get(name) != now.get(name):
+            texts = [None if side.get(name) is None else str(side[name]) for side in (before, now)]
+            yield Difference(kind, name, texts[0], texts[1])

@@ -15,7 +15,7 @@ from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineEntry
 from digline.gate.rows import Change, Code, Outcome, Row, format_score
 from digline.gate.spec import CheckSpec, GateConfig
-from digline.gate.statistics import MeanChange, mean
+from digline.gate.stats import MeanChange, mean
 from digline.run.results import CheckResult
 
 TOO_FEW_SAMPLES = "this run took too few samples to judge it against this baseline. Run the suite again."

@@ -22,7 +22,7 @@ from digline.checks.classification import choose_wrong_prediction
 from digline.core.verdict import TIE, at_least
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec
-from digline.gate.statistics import compare_means, samples_of
+from digline.gate.stats import compare_means, samples_of
 from digline.run.results import CaseResult, CheckResult, get_reported_config
 
 

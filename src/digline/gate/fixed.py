@@ -1,14 +1,16 @@
-"""The plain rule for a case's row: take the suite's `samples`, and compare their score with the baseline."""
+"""The rules for rows with a fixed number of samples: a plain one, and one for a calibration case."""
 
 from collections.abc import Sequence
 from typing import Self
 
+from digline.core.verdict import at_least
 from digline.gate import decide
-from digline.gate.decide import Decision, Movement
+from digline.gate.decide import Decision, Movement, error
 from digline.gate.draft import Draft
 from digline.gate.protocols import GateContext, RowRule, RowTerms
-from digline.gate.rows import Row
-from digline.gate.statistics import compare_means, samples_of
+from digline.gate.rows import Row, format_score
+from digline.gate.spec import CalibrationRange
+from digline.gate.stats import compare_means, samples_of
 from digline.run.results import CheckResult
 
 
@@ -72,3 +74,23 @@ class FixedRule(RowRule):
         if (terms.before.samples or now.samples) and not is_never_noise:
             moved.mean_change = compare_means(samples_of(terms.before), samples_of(now))
         return moved
+
+
+class CalibrationRule(FixedRule):
+    """A score outside the declared range is an error, so that no promotion can accept it."""
+
+    def __init__(self, terms: RowTerms, allowed: CalibrationRange) -> None:
+        super().__init__(terms)
+        self._allowed = allowed
+
+    @classmethod
+    def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
+        allowed = gate.config.cases[terms.case].calibration
+        return cls(terms, allowed) if allowed else None
+
+    def choose_outcome(self, now: CheckResult, score: float, moved: Movement | None) -> Decision:
+        allowed = self._allowed
+        if at_least(score, allowed.low) and at_least(allowed.high, score):
+            return Decision("passed", "unchanged" if self.terms.before else "new")
+        limits = f"{format_score(allowed.low)} to {format_score(allowed.high)}"
+        return error(f"the judge is out of calibration: {format_score(score)} is outside {limits}")

@@ -15,12 +15,11 @@ from typing import Any
 
 from digline.core.wording import join_names, make_unique
 from digline.gate import decide, suite_changes
-from digline.gate.aggregate_rows import AggregateRow
+from digline.gate.aggregates import AggregateRow
 from digline.gate.baseline import BaselineLookup
-from digline.gate.calibration import CalibrationRule
 from digline.gate.decide import RowFlags
 from digline.gate.draft import Draft
-from digline.gate.fixed import FixedRule
+from digline.gate.fixed import CalibrationRule, FixedRule
 from digline.gate.pairwise import ApprovedAnswers, PairwiseRule, SignTestRow
 from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT
 from digline.gate.rows import Row
@@ -47,9 +46,9 @@ def list_kinds(config: GateConfig) -> tuple[list[type[RowRule]], list[type[RunRo
         run_rows += [AggregateRow]
     else:
         # Imported here, since loading the statistical tests would add 12 ms to any other suite's start.
-        from digline.gate.adaptive.drift import DriftRow
-        from digline.gate.adaptive.estimate import EstimatedAggregateRow
-        from digline.gate.adaptive.rule import SequentialRule
+        from digline.gate.noise.drift import DriftRow
+        from digline.gate.noise.estimate import EstimatedAggregateRow
+        from digline.gate.noise.rule import SequentialRule
 
         rules += [SequentialRule]
         run_rows += [EstimatedAggregateRow, DriftRow, SignTestRow]

@@ -29,7 +29,7 @@ from digline.gate.fixed import FixedRule
 from digline.gate.protocols import GateContext, Inputs, RowResults, RowTerms, RunRow
 from digline.gate.rows import MovedCase, Row, format_score
 from digline.gate.spec import SIGN_TEST_ROW, CheckSpec, SuiteInfo
-from digline.gate.statistics import binomial_tail, mean
+from digline.gate.stats import binomial_tail, mean
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
@@ -138,7 +138,7 @@ class SignTestRow(RunRow):
     @property
     def alpha(self) -> float:
         """Its cases' rows make no test of their own, so it has their shares too."""
-        from digline.gate.adaptive.allocation import AlphaAllocation  # Lazily, as in `list_kinds`.
+        from digline.gate.noise.allocation import AlphaAllocation  # Lazily, as in `list_kinds`.
 
         allocation = self.gate.share(AlphaAllocation)
         rows = sum(len(checks) for checks in self.inputs().values())

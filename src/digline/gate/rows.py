@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from digline.gate.aggregate_scores import ClassTable
 from digline.gate.baseline import BaselineEntry
-from digline.gate.class_table import ClassTable
 from digline.gate.spec import BASELINE_ROW, CheckSpec
 from digline.run.case import RUN
 from digline.run.results import CheckResult

@@ -8,11 +8,9 @@ from typing import Literal
 
 from msgspec import structs
 
-from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.differences import Difference, find_differences
-from digline.gate.paired import Tally
+from digline.gate.baseline import Baseline, BaselineEntry, Difference, find_differences
 from digline.gate.spec import CheckSpec, SuiteInfo
-from digline.gate.statistics import mean
+from digline.gate.stats import Tally, mean
 from digline.run.case import RUN
 
 State = Literal["read", "deleted", "damaged", "newer"]

@@ -17,10 +17,8 @@ from digline._util.files import format_path
 from digline._util.git import Git
 from digline.core.errors import Refusal
 from digline.history.entries import Commit, Version
-from digline.store.baseline_text import read_baseline
-from digline.store.baselines import compute_key
-from digline.store.codec import Malformed
-from digline.store.format import NewerFormat
+from digline.store.baselines import compute_key, read_baseline
+from digline.store.format import Malformed, NewerFormat
 from digline.store.paths import ROOT, StorePaths
 
 _BASELINES = f"{ROOT}/*/baselines/*/*.json"

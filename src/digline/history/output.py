@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from digline.core.verdict import DECIMALS
 from digline.core.wording import format_dollars, pluralize, shorten
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.gate.spec import SuiteInfo
 from digline.history.entries import History, HistoryEntry
 from digline.report.json_report import convert_difference

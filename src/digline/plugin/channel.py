@@ -20,7 +20,7 @@ import pytest
 from digline.engine.coordinator import Coordinator
 from digline.plugin import compat
 from digline.plugin.options import read_engine_settings
-from digline.store.codec import pack, unpack
+from digline.store.format import pack, unpack
 
 _COORDINATOR = pytest.StashKey[Coordinator]()
 

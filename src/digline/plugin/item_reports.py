@@ -24,7 +24,7 @@ from digline.report.failure_text import FailureText
 from digline.report.text import make_printable, to_one_line
 from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id, unescape_name
-from digline.store.codec import pack, unpack
+from digline.store.format import pack, unpack
 
 _TAG = "digline"
 _IS_OURS = "digline_item"

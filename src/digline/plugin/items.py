@@ -17,7 +17,7 @@ from digline.engine.ask import TargetSetup
 from digline.engine.debugging import DebuggerQuit
 from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import SessionStopping, SuiteWorker
-from digline.gate.differences import list_run_differences
+from digline.gate.baseline import list_run_differences
 from digline.gate.rows import WORST_FIRST, Row, find_worst
 from digline.gate.spec import CheckSpec
 from digline.plugin import compat

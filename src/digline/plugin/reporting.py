@@ -14,7 +14,7 @@ from digline.core.wording import pluralize
 from digline.engine.coordinator import Coordinator
 from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.engine.unchecked import UncheckedBaseline
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.annotations import AnnotationHooks

@@ -13,7 +13,7 @@ from digline.core.wording import describe, make_unique
 from digline.gate.snapshots import SnapshotEntry, build_entry, find_objections
 from digline.plugin import compat
 from digline.report.text import to_one_line
-from digline.store.codec import to_builtins, unpack
+from digline.store.format import to_builtins, unpack
 
 
 def _refuse(message: str) -> NoReturn:

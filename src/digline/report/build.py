@@ -7,9 +7,9 @@ from itertools import chain
 from digline.compare import table
 from digline.compare.sides import Side
 from digline.core.wording import join_names, pluralize
-from digline.gate.differences import list_run_differences
+from digline.gate.baseline import list_run_differences
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion_cost import list_sample_costs
+from digline.gate.promotion import list_sample_costs
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteInfo
 from digline.report.model import ReportedCase, SuiteReport, gather_cases, note_missing_input

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.class_table import ClassScore, ClassTable, Confusion
+from digline.gate.aggregate_scores import ClassScore, ClassTable, Confusion
 from digline.gate.rows import Row
 from digline.report.model import NO_CASE, ReportedCase
 from digline.report.text import to_one_line

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from digline._util.files import join_command
 from digline.core.wording import pluralize
-from digline.gate.promotion_cost import add_up_calls
+from digline.gate.promotion import add_up_calls
 from digline.gate.rows import Row
 from digline.report.model import NamedRun, SuiteReport
 from digline.run.node_ids import format_item_id

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice, zip_longest
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.gate.rows import Row, format_score
 from digline.report import text
 from digline.report.classes import list_class_findings

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from digline.compare.json import convert_scores, convert_side_by_side
 from digline.core.data import to_data
 from digline.core.verdict import DECIMALS
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.gate.rows import Change, Outcome
 from digline.report.classes import SharedTable, find_class_tables
 from digline.report.field_accuracy import FieldAccuracy, measure_fields

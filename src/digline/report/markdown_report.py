@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from digline.compare import text as table_text
 from digline.core.wording import pluralize, shorten
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.gate.rows import Row
 from digline.report import text
 from digline.report.classes import SharedTable, find_class_tables, list_class_findings

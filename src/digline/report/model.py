@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
 from digline.compare.table import Table
+from digline.gate.baseline import Difference
 from digline.gate.decide import error
-from digline.gate.differences import Difference
-from digline.gate.promotion_cost import SampleCost
+from digline.gate.promotion import SampleCost
 from digline.gate.rows import Change, Row
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from digline.core.values import Disclosure
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteInfo
 from digline.report.model import ReportedCase, SuiteReport, note_missing_input

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
 from digline.core.wording import format_dollars, join_names, pluralize, shorten
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.gate.rows import WORST_FIRST, Row
 from digline.report.model import SuiteReport
 from digline.run.results import CallStats, Spend

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from digline.core.wording import shorten
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.gate.rows import Row
 from digline.report.model import NO_CASE, ReportedCase, SuiteReport
 from digline.report.steps import format_steps

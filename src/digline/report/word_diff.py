@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
-from digline.gate.differences import Difference
+from digline.gate.baseline import Difference
 from digline.report.text import diff_lines
 
 # Chinese and Japanese put no space between words, so each of their characters stands alone.

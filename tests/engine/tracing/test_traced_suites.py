@@ -30,7 +30,7 @@ from digline import (
 )
 from digline._util.secrets import keep_secret
 from digline.core.errors import Refusal
-from digline.engine.tracing import traced_call
+from digline.engine.tracing import call
 from digline.gate.build_spec import build_spec
 from digline.report import render
 from digline.report.failure_text import describe_failure, format_failure
@@ -181,14 +181,14 @@ def test_the_spend_cap_sees_traced_cost_however_the_call_ends(tmp_path, ending):
 
 
 def test_reading_the_spans_is_no_part_of_the_latency(tmp_path, monkeypatch):
-    clock, read = [0.0], traced_call.read_recording
+    clock, read = [0.0], call.read_recording
 
     def spend(seconds, value):
         clock[0] += seconds
         return value
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(traced_call, "read_recording", lambda recording: spend(5, read(recording)))
+    monkeypatch.setattr(call, "read_recording", lambda recording: spend(5, read(recording)))
     ran = run(tmp_path, lambda case: spend(0.25, "ok"), [LatencyBudget(1000, 0.1)])
     assert [row.now.measured[0] for row in ran.rows if not row.is_run_wide] == [250]
 

@@ -3,9 +3,9 @@ from scipy.stats import binom
 
 from digline import Suite
 from digline.core import LatencyBudget, Mean
-from digline.gate.adaptive.permutation import PermutationTest
-from digline.gate.adaptive.suspects import bound_suspects
-from digline.gate.statistics import boschloo_p_value
+from digline.gate.noise.allocation import bound_suspects
+from digline.gate.noise.permutation import PermutationTest
+from digline.gate.stats import boschloo_p_value
 from digline.run import Case, Response
 from tests.support.gating import PROMISED, Quality, Run, after, names, promote, suite_of
 

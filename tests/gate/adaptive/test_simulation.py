@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec import structs
 
-from digline.gate.statistics import mean
+from digline.gate.stats import mean
 from tests.bench import noise_systems as systems
 from tests.bench.noise import MADE_UP, simulate
 from tests.bench.noise_world import GRADED, Team, World, measure

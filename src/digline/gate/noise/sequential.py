@@ -23,9 +23,9 @@ from functools import partial
 from typing import Literal, Self
 
 from digline.core.verdict import DECIMALS, at_least
-from digline.gate import statistics
+from digline.gate import stats
 from digline.gate.spec import CheckSpec
-from digline.gate.statistics import Interval, critical_value, mean, variance
+from digline.gate.stats import Interval, critical_value, mean, variance
 from digline.run.results import CheckResult
 
 SequentialStatus = Literal["steady", "open", "dip", "confirmed"]
@@ -137,21 +137,21 @@ class SequentialTest:
         """Returns the confidence interval of the change in the mean, at this row's alpha."""
         then = mean(self.before)
         today = mean(samples)
-        if not statistics.is_pass_fail((*self.before, *samples)):
+        if not stats.is_pass_fail((*self.before, *samples)):
             error, degrees = self._estimate_error(samples, len(samples))
-            return statistics.make_interval(today - then, critical_value(self.alpha, degrees) * error)
+            return stats.make_interval(today - then, critical_value(self.alpha, degrees) * error)
         # Newcombe's interval for a difference of rates.
         z = critical_value(self.alpha)
-        low_then, high_then = statistics.wilson_interval(then, len(self.before), z)
-        low, high = statistics.wilson_interval(today, len(samples), z)
+        low_then, high_then = stats.wilson_interval(then, len(self.before), z)
+        low, high = stats.wilson_interval(today, len(samples), z)
         below = math.hypot(today - low, high_then - then)
         above = math.hypot(high - today, then - low_then)
-        return statistics.make_interval(today - then, below, above)
+        return stats.make_interval(today - then, below, above)
 
     def most_passes_confirmed(self) -> int:
         """The most samples that a case that always passed can pass, and still be a confirmed fall."""
         samples = len(self.before)
-        p_value = partial(statistics.boschloo_p_value, samples, samples, now=self.most)
+        p_value = partial(stats.boschloo_p_value, samples, samples, now=self.most)
         return max(bisect_right(range(self.most), self._alpha_for_gap(1), key=p_value) - 1, 0)
 
     def typical_fall_confirmed(self, z_margin: float) -> float:
@@ -193,7 +193,7 @@ class SequentialTest:
             return None
         if total < _FEWEST_FOR_A_TEST:  # No streak could confirm it, and such a row must be able to turn red.
             return self.most
-        count = partial(statistics.count_streak, good, total, longest=_LONGEST_STREAK)
+        count = partial(stats.count_streak, good, total, longest=_LONGEST_STREAK)
         # Where its own share is too small for any streak, it may use that of the cases that vary as widely.
         return count(self._alpha_for_gap(gap)) or count(self._alpha_for_gap(max(self.before) - max(samples)))
 
@@ -203,9 +203,9 @@ class SequentialTest:
             # Whatever the two values are, they are binomial, and a t test would reject too often.
             usual = max(values) if side < 0 else min(values)
             counts = self.before.count(usual), len(self.before), samples.count(usual), len(samples)
-            return statistics.boschloo_p_value(*counts)
+            return stats.boschloo_p_value(*counts)
         error, degrees = self._estimate_error(samples, len(samples))
-        return statistics.t_tail(side * (mean(samples) - mean(self.before)) / error, degrees)
+        return stats.t_tail(side * (mean(samples) - mean(self.before)) / error, degrees)
 
     def _is_significant(self, samples: Sequence[float], side: int) -> bool:
         values = {*self.before, *samples}
@@ -225,7 +225,7 @@ class SequentialTest:
             if gap <= 0 or (alpha := self._alpha_for_gap(gap)) <= self.alpha:
                 break
             within = len(samples) - count
-            if statistics.boschloo_p_value(before, before, within, len(samples) + left) <= alpha:
+            if stats.boschloo_p_value(before, before, within, len(samples) + left) <= alpha:
                 return True
         return False
 
@@ -237,7 +237,7 @@ class SequentialTest:
     def _is_within_reach(self, samples: Sequence[float], side: int) -> bool:
         """Tells whether the samples still to come could well confirm the move."""
         left = self.most - len(samples)
-        if not statistics.is_pass_fail((*self.before, *samples)):
+        if not stats.is_pass_fail((*self.before, *samples)):
             may_reach = self._may_reach(samples, side, self.alpha, _FUTILITY_Z)
             return may_reach or self._is_far_out(samples, side, left)
         if len(set(self.before)) == 1:
@@ -262,7 +262,7 @@ class SequentialTest:
         """Tells whether the fall would reach `suspect_alpha`, if the samples to come are much like these."""
         if len(samples) >= self.most or self.suspect_alpha <= self.alpha or not self._can_be_suspect(samples):
             return False
-        if not statistics.is_pass_fail((*self.before, *samples)):
+        if not stats.is_pass_fail((*self.before, *samples)):
             return self._may_reach(samples, -1, self.suspect_alpha, z_margin=_SUSPECT_FUTILITY_Z)
         return self._compute_p_value(self._project(samples, -1), -1) <= self.suspect_alpha
 

@@ -14,15 +14,14 @@ from digline.checks.aggregates import confusion_cell
 from digline.checks.classification import Classification, choose_wrong_prediction
 from digline.core.verdict import DECIMALS
 from digline.core.wording import pluralize
-from digline.gate.aggregate_calculator import AggregateCalculator
+from digline.gate.aggregate_scores import AggregateCalculator, ClassTable, build_class_table
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.class_table import ClassTable, build_class_table
 from digline.gate.decide import Movement, RowFlags, decide, error, error_in_cases, skip
 from digline.gate.draft import Draft
 from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
 from digline.gate.rows import MovedCase, Row, format_score
 from digline.gate.spec import CheckSpec
-from digline.gate.statistics import MeanChange, Scored, score_variance, status_variance
+from digline.gate.stats import MeanChange, Scored, score_variance, status_variance
 from digline.run.case import RUN
 from digline.run.results import CheckResult
 

@@ -13,12 +13,9 @@ from msgspec import structs
 
 from digline.checks.classification import Classification, ClassWeights
 from digline.core.verdict import DECIMALS, status_of
-from digline.gate import aggregate_rows
-from digline.gate.adaptive.allocation import AlphaAllocation
-from digline.gate.adaptive.drift import Drift
-from digline.gate.adaptive.permutation import PermutationTest
-from digline.gate.aggregate_calculator import AggregateCalculator
-from digline.gate.aggregate_rows import AggregateRow, find_moved_cases, tabulate_classes
+from digline.gate import aggregates
+from digline.gate.aggregate_scores import AggregateCalculator
+from digline.gate.aggregates import AggregateRow, find_moved_cases, tabulate_classes
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import (
     TOO_FEW_SAMPLES,
@@ -28,9 +25,12 @@ from digline.gate.decide import (
     error,
 )
 from digline.gate.draft import Draft
+from digline.gate.noise.allocation import AlphaAllocation
+from digline.gate.noise.drift import Drift
+from digline.gate.noise.permutation import PermutationTest
 from digline.gate.protocols import RowResults
 from digline.gate.rows import Row, format_score
-from digline.gate.statistics import Scored, mean
+from digline.gate.stats import Scored, mean
 from digline.run.case import RUN
 from digline.run.results import CheckResult
 
@@ -69,7 +69,7 @@ def _decide_estimated_row(
     """The row is red if confirmed rows make it so, or if the estimate is and a permutation test agrees."""
     estimate = _Estimate(calculator, results, allocation)
     first = calculator.compute_result(estimate.first)
-    if row := aggregate_rows.find_unscored_row(calculator, estimate.first, first):
+    if row := aggregates.find_unscored_row(calculator, estimate.first, first):
         return row
     row = estimate.decide_from_estimate(first)
     confirmed = estimate.decide_from_confirmed()
@@ -218,7 +218,7 @@ class _Estimate:
     def _decide(self, now: CheckResult, today: float | None) -> Row:
         baseline = self.allocation.baseline
         strict = self.allocation.strict
-        return aggregate_rows.decide_scored_row(self.calculator, now, today, self.entries, baseline, strict)
+        return aggregates.decide_scored_row(self.calculator, now, today, self.entries, baseline, strict)
 
     def _estimate_score(self, cases: Collection[str]) -> float | None:
         as_in_baseline = self.calculator.compute_score(self.as_in_baseline, cases)

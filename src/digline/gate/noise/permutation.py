@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from digline.core.verdict import DECIMALS
-from digline.gate.statistics import Interval, critical_value, make_interval, normal_tail
+from digline.gate.stats import Interval, critical_value, make_interval, normal_tail
 
 _Choices = Mapping[tuple[float, ...], int]
 """The differences that a case could have shown, and how many cases are like it."""

@@ -12,14 +12,14 @@ from typing import Self
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate import decide
-from digline.gate.adaptive.allocation import AlphaAllocation
-from digline.gate.adaptive.sequential import SequentialTest
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import TOO_FEW_SAMPLES, Decision, Movement
 from digline.gate.fixed import FixedRule
+from digline.gate.noise.allocation import AlphaAllocation
+from digline.gate.noise.sequential import SequentialTest
 from digline.gate.protocols import GateContext, RowTerms
 from digline.gate.rows import Row, format_amount, format_score
-from digline.gate.statistics import mean
+from digline.gate.stats import mean
 from digline.run.results import CheckResult
 
 
