@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from digline.cli import acceptance
+from digline.cli import promote
 from tests.support.project import wait_until
 
 PAIRWISE = """
@@ -154,10 +154,8 @@ def test_holding_back_many_shared_answers_takes_no_trial_for_each(project, revie
     project.promote()
     project.answer(dict.fromkeys("abcdef", "poor 0.1"))
     project.run()
-    trials, plan = [], acceptance.RunUnderReview.plan
-    monkeypatch.setattr(
-        acceptance.RunUnderReview, "plan", lambda *given: trials.append(given) or plan(*given)
-    )
+    trials, plan = [], promote.RunUnderReview.plan
+    monkeypatch.setattr(promote.RunUnderReview, "plan", lambda *given: trials.append(given) or plan(*given))
     assert "Not accepted: `a::apt`, `b::apt`, `c::apt` and 3 more" in review("aqn").out
     assert len(trials) <= 3
 

@@ -8,8 +8,7 @@ from digline.cli import main
 from digline.gate.baseline import Difference
 from digline.report import render
 from digline.report.charts import build_matrices, build_plots
-from digline.report.word_diff import prompt_diff, word_diff
-from digline.report.wrong_arguments import find_wrong_arguments
+from digline.report.diff import find_wrong_arguments, prompt_diff, word_diff
 from digline.run.results import AnswerView, CheckResult, Evidence, ToolCallView
 from tests.support.comparisons import comparison, ferry_desk, large, row, triage
 

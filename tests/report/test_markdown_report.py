@@ -10,7 +10,7 @@ from msgspec import structs
 
 from digline.gate.rows import Row
 from digline.report import render
-from digline.report.markdown_report import as_code, as_code_block, as_prose
+from digline.report.markdown import as_code, as_code_block, as_prose
 from digline.report.text import to_one_line
 from tests.support.comparisons import HOSTILE, comparison, ferry_desk, hostile, large, row, triage
 

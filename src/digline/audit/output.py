@@ -18,8 +18,8 @@ from digline.audit.labels import JudgedMark
 from digline.core.verdict import at_least
 from digline.core.wording import pluralize
 from digline.gate.spec import CheckSpec
-from digline.report.failure_text import format_fields, limit_text
-from digline.report.json_report import convert_stats
+from digline.report.failures import format_fields, limit_text
+from digline.report.json import convert_stats
 from digline.report.redaction import WITHHELD
 from digline.report.text import RunOutcome, format_grid, format_stats, make_printable, to_one_line
 from digline.run.results import CallStats, CheckResult, Evidence

@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from digline.cli import run_verbs, suite_verbs
-from digline.cli.audit_verb import audit_verb, declare_audit_options
-from digline.cli.diff_verb import diff_verb
-from digline.cli.history_verb import history_verb
-from digline.cli.promote_verb import promote_verb
-from digline.cli.review_verb import review_verb
+from digline.cli import runs, suite
+from digline.cli.audit import audit_verb, declare_audit_options
+from digline.cli.promote import promote_verb
+from digline.cli.review import review_verb
+from digline.cli.runs import diff_verb, history_verb
 from digline.core.errors import Refusal
 from digline.report.text import make_printable
 
@@ -68,21 +67,21 @@ def _build_parser() -> argparse.ArgumentParser:
 
     run_help = "run a suite through pytest and print the run's key; pytest's options follow --"
     compare_help = "compare a run with the baseline: exit 0, 1 (worse) or 2 (not judged)"
-    run = verb("run", suite_verbs.run_verb, run_help)
-    compare = verb("compare", run_verbs.compare_verb, compare_help)
-    explain = verb("explain", run_verbs.explain_verb, "say what a run found")
+    run = verb("run", suite.run_verb, run_help)
+    compare = verb("compare", runs.compare_verb, compare_help)
+    explain = verb("explain", runs.explain_verb, "say what a run found")
     diff = verb("diff", diff_verb, "set two or more runs side by side, of any environments")
     review = verb("review", review_verb, "go through a run's changes, and accept those that you mean")
     promote = verb("promote", promote_verb, "make a run the baseline, or accept some of its rows")
-    runs = verb("list", run_verbs.list_verb, "show the stored runs and the baseline's key")
-    report = verb("report", run_verbs.report_verb, "write a run's report")
-    view = verb("view", run_verbs.view_verb, "open a run's HTML report in the browser")
+    listing = verb("list", runs.list_verb, "show the stored runs and the baseline's key")
+    report = verb("report", runs.report_verb, "write a run's report")
+    view = verb("view", runs.view_verb, "open a run's HTML report in the browser")
     audit = verb("audit", audit_verb, "measure a judged check against answers marked pass or fail")
     history = verb("history", history_verb, "show the baseline's scores and cost at each git commit")
-    schema = verb("schema", suite_verbs.schema_verb, "print the JSON Schema of suite.toml or of a cases file")
-    init = verb("init", suite_verbs.init_verb, "write a small suite to start from")
+    schema = verb("schema", suite.schema_verb, "print the JSON Schema of suite.toml or of a cases file")
+    init = verb("init", suite.init_verb, "write a small suite to start from")
 
-    for each in (run, compare, explain, diff, review, promote, runs, report, view, history, audit):
+    for each in (run, compare, explain, diff, review, promote, listing, report, view, history, audit):
         each.add_argument(
             "--suite", type=Path, help="the suite file (default: the one in this folder or in evals/)"
         )
@@ -92,7 +91,7 @@ def _build_parser() -> argparse.ArgumentParser:
             action=argparse.BooleanOptionalAction,
             help="show no inputs, answers or reasons (default: as pytest's configuration says)",
         )
-    for each in (run, compare, explain, diff, promote, runs, history, audit):
+    for each in (run, compare, explain, diff, promote, listing, history, audit):
         each.add_argument("--json", action="store_true", help="print the result as JSON")
     for each in (compare, explain, diff, review, audit):
         each.add_argument("--full", action="store_true", help="shorten nothing, and show tool arguments")

@@ -9,7 +9,7 @@ from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.baseline import Difference
 from digline.gate.spec import SuiteInfo
 from digline.history.entries import History, HistoryEntry
-from digline.report.json_report import convert_difference
+from digline.report.json import convert_difference
 from digline.report.redaction import WITHHELD, withhold_difference
 from digline.report.text import diff_lines, format_grid, to_one_line
 

@@ -3,7 +3,7 @@
 from digline.history import output
 from digline.history.entries import History
 from digline.report.charts import build_trend
-from digline.report.html_report import render_page
+from digline.report.html import render_page
 
 
 def render_history(history: History) -> str:

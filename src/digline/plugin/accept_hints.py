@@ -10,13 +10,14 @@ from digline.engine.plan import RunPlan
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
 from digline.plugin.options import OPTIONS
-from digline.report.commands import format_pytest_command, is_in_ci
 from digline.report.model import NamedRun
 from digline.report.next_step import (
     IN_A_TERMINAL,
     FailedItem,
     format_for_terminal,
+    format_pytest_command,
     is_acceptable_failure,
+    is_in_ci,
     next_step,
 )
 from digline.run.node_ids import format_item_id

@@ -44,8 +44,8 @@ class ControllerHooks:
             raise pytest.UsageError(self._coordinator.usage_error)
         if self._coordinator is None or self._has_header:
             return
+        from digline.plugin.debugging import interrupt_on_sigterm
         from digline.plugin.reporting import ReportingHooks
-        from digline.plugin.termination import interrupt_on_sigterm
 
         interrupt_on_sigterm(self._config)
         hooks, self._has_header = ReportingHooks.register(self._config, self._coordinator), True

@@ -35,7 +35,7 @@ from digline.plugin.debugging import DebuggingHooks
 from digline.plugin.items import find_visibility, select_failing, shows_full_text
 from digline.plugin.options import OPTIONS, read_engine_settings
 from digline.plugin.redacting import format_withheld
-from digline.report.failure_text import describe_failure, format_failures
+from digline.report.failures import describe_failure, format_failures
 from digline.report.model import ReportedCase
 from digline.report.redaction import view_rows
 from digline.report.text import format_stats, make_printable, to_one_line

@@ -3,9 +3,11 @@
 An item decides its rows, and words its failure, once. Both go on its report as a `ReportTag`, which the
 reporting hooks take off again. On an xdist worker the tag is encoded, since only plain data can cross to the
 controller. A tag's rows are not redacted, so it must be off the report before another plugin writes that out.
+
+pytest times a row's set-up, which may hold a whole batch of cases, a wait for another worker, or nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,7 +22,7 @@ from digline.plugin.collected import CollectedSuite
 from digline.plugin.items import RowItem, UncheckedItem, find_skip_reason
 from digline.plugin.options import OPTIONS
 from digline.plugin.redacting import format_withheld
-from digline.report.failure_text import FailureText
+from digline.report.failures import FailureText
 from digline.report.text import make_printable, to_one_line
 from digline.run.case import RUN
 from digline.run.node_ids import format_id_suffix, format_item_id, unescape_name
@@ -226,3 +228,28 @@ def _list_junit_properties(row: Row, prefix: str) -> list[tuple[str, object]]:
     }
     prefix = f"{to_one_line(prefix)}::" if prefix else ""
     return [(prefix + name, value) for name, value in numbers.items() if value is not None]
+
+
+class Durations:
+    def __init__(self) -> None:
+        self._cases: dict[RowItem, list[str]] = {}
+
+    def assign_cases(self, items: Iterable[RowItem]) -> None:
+        """Gives each case to the first of a suite's items that needs it. Every xdist worker picks alike."""
+        first: dict[str, RowItem] = {}
+        for item in items:
+            for case in item.needed_cases:
+                first.setdefault(case, item)
+        for case, item in first.items():
+            self._cases.setdefault(item, []).append(case)
+
+    def correct(self, setup: pytest.TestReport, item: RowItem) -> None:
+        """Replaces the time that an item waited with that of its cases. Fixtures' time stays."""
+        worker = item.suite.worker
+        if worker is None:
+            return
+        setup.duration = max(0.0, setup.duration - worker.seconds_waited)
+        worker.seconds_waited = 0.0
+        for case in self._cases.pop(item, ()):
+            if case in worker.results:
+                setup.duration += worker.results[case].seconds

@@ -25,7 +25,7 @@ from digline.plugin.accept_hints import AcceptHints
 from digline.plugin.collected import ENVIRONMENT_FIXTURE, CollectedSuite
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import OPTIONS
-from digline.report.failure_text import FailureText, describe_failure, format_failure
+from digline.report.failures import FailureText, describe_failure, format_failure
 from digline.report.model import gather_cases
 from digline.report.redaction import Visibility, view_rows
 from digline.report.text import to_one_line

@@ -3,12 +3,18 @@
 Those are the node types that fixture scopes and IDEs understand. Collecting only reads. Under
 `--digline-compare` a file has a Module for each environment, and only items' names tell them apart, so
 `suite.py::case` selects a case in all of them.
+
+Plugins name a test's files after its class, so each case has its own. VS Code places a class on the line
+that `inspect.getsourcelines` gives, which before Python 3.13 is found by searching its module's source for a
+`class` statement. A suite has no such statement, so the class belongs to a module whose source is just one,
+on the case's line.
 """
 
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -24,7 +30,6 @@ from digline.gate.spec import BASELINE_ROW
 from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
-from digline.plugin.case_class import make_case_class
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
 from digline.plugin.items import CaseItem, RunItem, UncheckedItem
@@ -180,3 +185,25 @@ class RunNode(CaseNode):
             return None
         unchecked = describe_skipped(self.path.parent, suite.path, suite.spec.info, suite.skipped)
         return replace(unchecked, compared=suite.compared)
+
+
+@dataclass(frozen=True)
+class _LineLoader:
+    """Loads a module that has a `class` statement on the given line."""
+
+    line: int
+
+    def get_source(self, name: str) -> str:
+        return "\n" * (self.line - 1) + "class Case: ...\n"
+
+
+def make_case_class(name: str, line: int) -> type:
+    """A class takes over a kilobyte, so call this only when something asks for it."""
+    module = f"_digline_line_{line}"
+    if module not in sys.modules:
+        loader: Any = _LineLoader(line)
+        sys.modules[module] = ModuleType(module)
+        vars(sys.modules[module]).update(
+            __file__=module, __loader__=loader, __spec__=ModuleSpec(module, loader)
+        )
+    return type(name, (), {"__module__": module, "__qualname__": "Case", "__firstlineno__": line})

@@ -17,18 +17,17 @@ from digline.engine.unchecked import UncheckedBaseline
 from digline.gate.baseline import Difference
 from digline.gate.rows import Row
 from digline.plugin import compat
-from digline.plugin.annotations import AnnotationHooks
-from digline.plugin.failure_section import FailureSection
+from digline.plugin.failures import AnnotationHooks, FailureSection
 from digline.plugin.item_reports import add_junit_suite_properties, take_tag
 from digline.plugin.items import find_visibility
 from digline.plugin.options import OPTIONS
 from digline.plugin.progress import Progress, start_progress
 from digline.report import render
-from digline.report.json_report import convert_row, convert_suite
+from digline.report.json import convert_row, convert_suite
 from digline.report.model import SuiteReport, mark_unfinished
 from digline.report.redaction import Visibility, redact, redact_side_by_side, view_rows
 from digline.report.side_by_side import SideBySide, format_side_by_side
-from digline.report.terminal_text import format_summary
+from digline.report.terminal import format_summary
 from digline.report.text import to_one_line
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)

@@ -1,7 +1,13 @@
-"""Follows digline's items from collection to selection, so that none is dropped or promoted unseen."""
+"""Turns cases' tags into marks, and follows items through selection, so that none is dropped unseen.
 
+A tag is data, often from another tool's file, so it must not skip a row or switch a plugin on. One with the
+name of such a mark gets a prefix, and characters that a mark's name cannot hold are replaced. While pytest
+selects items, the `-m` expression is translated likewise, so that it takes a tag as it is written.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +16,7 @@ import pytest
 from digline.engine.unchecked import UncheckedBaseline, describe_dropped
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.items import RowItem, RunItem, UncheckedItem
-from digline.plugin.options import OPTIONS
+from digline.plugin.options import CONFIGURED_MARKERS, OPTIONS
 from digline.run.case import RUN
 
 
@@ -65,3 +71,71 @@ def _list_unnamed_rows(config: pytest.Config, items: Sequence[pytest.Item]) -> l
         return bare in rows and bare in named and named.isdisjoint(covering)
 
     return [item for key, item in rows.items() if is_unnamed(*key)]
+
+
+_PREFIX = "tag_"
+_OPERATORS = frozenset({"and", "or", "not"})
+# Reserved even where their plugin is absent, or does not register them, or the project declares them too.
+_WELL_KNOWN = frozenset({
+    "skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "tryfirst", "trylast",
+    "digline", "timeout", "vcr", "default_cassette", "block_network", "asyncio", "anyio", "trio", "flaky",
+    "xdist_group", "forked", "repeat", "order", "dependency", "django_db", "no_cover",
+})  # fmt: skip
+# `-m` can spell a colon, but a name that has one cannot be registered.
+_UNUSABLE = re.compile(r"[^\w+./\\\[\]-]+")
+_QUOTED_OR_NAME = re.compile(r"""=\s*(?:"[^"]*"|'[^']*')|(?<![^\s()])[^\s()=]++(?!\s*[(=])""")
+
+
+class TagHooks:
+    """Registers a mark for each tag, and has `-m` find those whose name is not the tag's."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._names: dict[str, str] = {}
+        """The name of each tag's mark."""
+        self._own_lines: set[str] = set()
+
+    def make_marks(self, tags: Iterable[str]) -> dict[str, pytest.MarkDecorator]:
+        """Returns the mark of each tag, registered so that `--strict-markers` accepts it."""
+        distinct = dict.fromkeys(tags)
+        lines = [line for line in self._config.getini("markers") if line not in self._own_lines]
+        by_plugins = _count_names(lines) - _count_names(self._config.stash.get(CONFIGURED_MARKERS, ()))
+        reserved = {*_OPERATORS, *_WELL_KNOWN, *by_plugins}
+        for tag in distinct:
+            if tag not in self._names:
+                name = _UNUSABLE.sub("_", tag)
+                while name in reserved or name.startswith("_"):
+                    name = _PREFIX + name
+                self._names[tag] = name
+                self._register(name)
+        # Only now, since pytest reads all the registered names again for each one that is new to it.
+        return {tag: getattr(pytest.mark, self._names[tag]) for tag in distinct}
+
+    def _register(self, name: str) -> None:
+        if (line := f"{name}: a tag of digline cases.") not in self._own_lines:
+            self._own_lines.add(line)
+            self._config.addinivalue_line("markers", line)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self) -> Generator[None, None, None]:
+        option = self._config.option
+        written = option.markexpr
+        option.markexpr = _QUOTED_OR_NAME.sub(lambda found: self._translate(found[0]), written)
+        try:
+            return (yield)
+        finally:
+            option.markexpr = written
+
+    def _translate(self, word: str) -> str:
+        name = self._names.get(word, word)
+        if name == word or word in _OPERATORS:
+            return word
+        if _UNUSABLE.search(word):
+            return name
+        self._register(word)  # It may be the mark of a plugin that is not installed.
+        return f"({word} or {name})"
+
+
+def _count_names(lines: Iterable[str]) -> Counter[str]:
+    """Counts the names in lines of the `markers` setting, such as `timeout(seconds): …`."""
+    return Counter(re.split(r"[:(]", line)[0].strip() for line in lines)

@@ -19,19 +19,16 @@ from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
 from digline.plugin.collected import CollectedSuite
-from digline.plugin.debugging import DebuggingHooks
-from digline.plugin.durations import Durations
+from digline.plugin.debugging import DebuggingHooks, interrupt_on_sigterm
 from digline.plugin.environments import EnvironmentHooks, find_environment
-from digline.plugin.item_reports import ReportUpdater
+from digline.plugin.item_reports import Durations, ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, RunItem, UncheckedItem
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
 from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
 from digline.plugin.redacting import RedactionHooks
 from digline.plugin.reporting import ReportingHooks
-from digline.plugin.selection import SelectionHooks
-from digline.plugin.tags import TagHooks
-from digline.plugin.termination import interrupt_on_sigterm
+from digline.plugin.selection import SelectionHooks, TagHooks
 from digline.run.case import RUN
 from digline.run.node_ids import escape_name
 from digline.store.baselines import refuse_others_baseline

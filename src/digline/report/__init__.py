@@ -15,7 +15,7 @@ def render(
 ) -> str:
     """Returns one document for all the suites of a run. It always encodes as UTF-8."""
     # Imported here, since every run imports this package and few write a report.
-    from digline.report import json_report, markdown_report, redaction
+    from digline.report import json, markdown, redaction
 
     suffix = suffix.lower()
     if suffix not in SUFFIXES:
@@ -24,9 +24,9 @@ def render(
     visible = [redaction.redact(report, visibility) for report in reports]
     tables = [redaction.redact_side_by_side(table, visibility) for table in side_by_side]
     if suffix == ".json":
-        return to_json(json_report.build_document(visible, tables), ascii=True, strict=True, indent=2) + "\n"
+        return to_json(json.build_document(visible, tables), ascii=True, strict=True, indent=2) + "\n"
     if suffix == ".md":
-        return markdown_report.render_markdown(visible, tables)
-    from digline.report.html_report import render_html  # Jinja2 is slow to import.
+        return markdown.render_markdown(visible, tables)
+    from digline.report.html import render_html  # Jinja2 is slow to import.
 
     return render_html(visible, tables)

@@ -5,6 +5,7 @@ The HTML report also lets rows be ticked, and its script only joins words that w
 accepts more than its sentence says.
 """
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,13 @@ from typing import Any, NamedTuple
 
 from digline._util import files
 from digline._util.files import join_command
+from digline.core.wording import pluralize
 from digline.gate.decide import can_accept
-from digline.gate.promotion import may_clear_others, needs_live_run
+from digline.gate.promotion import add_up_calls, may_clear_others, needs_live_run
 from digline.gate.rows import Row
-from digline.report import commands
 from digline.report.model import NamedRun, SuiteReport
 from digline.report.text import to_one_line
+from digline.run.node_ids import format_item_id
 
 
 class Step(NamedTuple):
@@ -91,15 +93,13 @@ def next_step(
         sentence = wording.first_baseline.format(environment=report.info.environment, how=how)
         if item:
             replay = _list_replay_flags(run if item.can_replay_whole_run else None)
-            steps.append(
-                Step(sentence, commands.format_pytest_command([report.path], [*replay, *item.flags]))
-            )
+            steps.append(Step(sentence, format_pytest_command([report.path], [*replay, *item.flags])))
         elif run:
             steps.append(_promote_whole_run(report, rows, report.saved_file or run, sentence))
         return steps
 
     if run:
-        steps.append(Step(wording.review.format(how=how), commands.format_review_command(report, run)))
+        steps.append(Step(wording.review.format(how=how), format_review_command(report, run)))
     if item:
         what = "this change" if item.is_only_failure else f"only `{to_one_line(item.name)}`"
         steps.append(Step(f"To accept {what}:", _format_item_command(report, rows, in_ci, run, item)))
@@ -120,12 +120,12 @@ def format_for_terminal(steps: Iterable[Step]) -> list[str]:
 
 
 def _promote_whole_run(report: NamedRun, rows: Sequence[Row], run: str, sentence: str) -> Step:
-    if commands.lacks_samples(rows):
+    if lacks_samples(rows):
         sentence = (
             f"`{report.info.environment}` has no baseline of its own, and this run has too few samples to "
             "make one. To take them and accept every row, the red ones too, run:"
         )
-    return Step(sentence, commands.format_first_promotion(report, rows, run))
+    return Step(sentence, format_first_promotion(report, rows, run))
 
 
 def _format_item_command(
@@ -134,10 +134,10 @@ def _format_item_command(
     has_samples = not any(row.too_few_samples for row in rows)
     # Only `--row` names exactly what may turn green.
     if run and has_samples and (in_ci or any(may_clear_others(row) for row in rows)):
-        return commands.format_accept_command(report, run, [row.label for row in rows])
+        return format_accept_command(report, run, [row.label for row in rows])
     replay = _list_replay_flags(run if has_samples and item.can_replay else None)
     flags = [*replay, *item.flags, *item.item_flags]
-    return commands.format_pytest_command([f"{report.path}::{item.name}"], flags)
+    return format_pytest_command([f"{report.path}::{item.name}"], flags)
 
 
 def _list_replay_flags(run: str | None) -> list[str]:
@@ -150,11 +150,11 @@ def suggest_live_promotion(report: SuiteReport, row: Row) -> Step | None:
         return None
     sentence = (
         "This run has too few samples to accept this row. The command takes them and accepts what it "
-        f"finds, for {commands.describe_live_cost(report, [row])}."
+        f"finds, for {describe_live_cost(report, [row])}."
     )
     if row.is_run_wide:
         sentence += " It measures the row's cases anew, and so may accept their red rows too."
-    return Step(sentence, commands.format_live_command(report, [row]))
+    return Step(sentence, format_live_command(report, [row]))
 
 
 def list_choices(report: SuiteReport) -> dict[str, str]:
@@ -162,7 +162,7 @@ def list_choices(report: SuiteReport) -> dict[str, str]:
     if not (_name_own_run(report) and _takes_single_rows(report)):
         return {}
     labels = [row.label for row in report.rows if _can_tick(report, row)]
-    labels += map(commands.label_answer, report.changed_answers)
+    labels += map(label_answer, report.changed_answers)
     # With its control characters escaped, a label could read as another row's.
     uses = Counter(to_one_line(row.label) for row in report.rows)
     return {label: to_one_line(label) for label in labels if uses[to_one_line(label)] <= 1}
@@ -181,8 +181,8 @@ def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, 
     if not (choices and run):
         return None
     return {
-        "start": commands.format_accept_command(report, run, ()),
-        "options": [(name, join_command(commands.list_row_words(name))) for name in choices.values()],
+        "start": format_accept_command(report, run, ()),
+        "options": [(name, join_command(list_row_words(name))) for name in choices.values()],
         "hasHereDocuments": not files.ON_WINDOWS,
     }
 
@@ -191,7 +191,7 @@ def describe_place(report: SuiteReport) -> str:
     """Says what the command for the ticked rows needs in order to run."""
     if report.saved_to:
         return f"Run it in the project's root, with the saved run at `{report.saved_to}`."
-    if commands.is_in_ci():
+    if is_in_ci():
         return "It needs the run, which stayed on the CI machine: see `--digline-save-run`."
     return "Run it in the project's root, in the checkout that made this run."
 
@@ -204,3 +204,81 @@ def _name_own_run(report: SuiteReport) -> str | None:
 
 def _takes_single_rows(report: SuiteReport) -> bool:
     return not (report.is_diff or report.needs_whole_promotion)
+
+
+ANSWER_ROW = "@answer"
+"""`CASE::@answer` names a kept answer that changed, as if it were a row."""
+
+
+def is_in_ci() -> bool:
+    return any(os.environ.get(name) for name in ("CI", "BUILD_NUMBER"))
+
+
+def label_answer(case: str) -> str:
+    return f"{case}::{ANSWER_ROW}"
+
+
+def format_review_command(report: NamedRun, run: str) -> str:
+    return join_command(_list_verb_words("review", report, run))
+
+
+def format_accept_command(report: NamedRun, run: str, labels: Iterable[str]) -> str:
+    """Returns the command that accepts these rows and kept answers alone, and calls nothing."""
+    words = _list_verb_words("promote", report, run)
+    for label in labels:
+        words += list_row_words(label)
+    return join_command(words)
+
+
+def list_row_words(label: str) -> list[str]:
+    return _pair("--row", label)
+
+
+def lacks_samples(rows: Iterable[Row]) -> bool:
+    """Tells whether the run took fewer samples than a first baseline needs, as against a borrowed one."""
+    return any(row.too_few_samples for row in rows)
+
+
+def format_first_promotion(report: NamedRun, rows: Iterable[Row], run: str) -> str:
+    """Returns the command that gives an environment its first baseline, from this run if that can be done."""
+    if lacks_samples(rows):
+        return format_pytest_command([_name_suite(report)], _list_environment_flags(report))
+    return join_command([*_list_verb_words("promote", report, run), "--replacing", "none"])
+
+
+def format_live_command(report: NamedRun, rows: Iterable[Row]) -> str:
+    """Returns the command that takes the full samples for these rows, and accepts them."""
+    node_ids = [f"{_name_suite(report)}::{format_item_id(row.case, row.name)}" for row in rows]
+    return format_pytest_command(node_ids, _list_environment_flags(report))
+
+
+def format_pytest_command(node_ids: Sequence[str], flags: Sequence[str]) -> str:
+    return join_command(["pytest", *node_ids, "--digline-promote", *flags])
+
+
+def describe_live_cost(report: SuiteReport, rows: Sequence[Row]) -> str:
+    """Returns `at most 40 calls and 40 judge calls`, for rows that have `too_few_samples`."""
+    target, judged = add_up_calls(cost for row in rows for cost in report.live_costs.get(row.label, ()))
+    judges = f" and {pluralize(judged, 'judge call')}" if judged else ""
+    return f"at most {pluralize(target, 'call')}{judges}"
+
+
+def _list_verb_words(verb: str, report: NamedRun, run: str) -> list[str]:
+    """Returns the unquoted words of `digline VERB` for this suite, environment and run."""
+    words = ["digline", verb, "--suite", _name_suite(report)]
+    # Even the declared one, since the reader's `DIGLINE_ENV` may name another.
+    if report.info.environments:
+        words += ["--env", report.info.environment]
+    return words + _pair("--run", run)
+
+
+def _list_environment_flags(report: NamedRun) -> list[str]:
+    return [f"--digline-env={report.info.environment}"] if report.info.environments else []
+
+
+def _name_suite(report: NamedRun) -> str:
+    return report.path or report.info.file
+
+
+def _pair(option: str, value: str) -> list[str]:
+    return [f"{option}={value}"] if value.startswith("-") else [option, value]

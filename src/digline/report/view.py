@@ -8,16 +8,15 @@ Only `redaction.py` makes these views, from copies without what the output may n
 way back to the run, so a renderer cannot reach withheld text.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from digline.core.wording import shorten
+from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.baseline import Difference
 from digline.gate.rows import Row
 from digline.report.model import NO_CASE, ReportedCase, SuiteReport
-from digline.report.steps import format_steps
 from digline.report.text import to_one_line
-from digline.run.results import AnswerView, PassageView, ToolCallView
+from digline.run.results import AnswerView, PassageView, Step, ToolCallView
 
 _OPENING_CHARACTERS = 80
 _ORDINARY_FINISHES = ("stop", "tool_use")
@@ -124,3 +123,37 @@ def format_opening(case: ReportedCase | None) -> str:
 def find_first_answer(case: ReportedCase) -> str | None:
     """Returns the answer that is set beside the kept one, for one of `changed_answers`."""
     return next((answer.text for answer in case.evidence.answers if answer.text is not None), None)
+
+
+def format_steps(steps: Sequence[Step]) -> Iterator[str]:
+    """Yields a line for each step, drawn as a tree."""
+    for branch, step in zip(draw_branches(steps), steps, strict=True):
+        line = f"{step.kind} {step.name or '(unnamed)'}"
+        if step.arguments is not None:
+            line += f"({step.arguments})"
+        if step.result is not None:
+            line += f" -> {shorten(step.result, 200)}"
+        yield to_one_line(f"{branch}{line} [{describe_step(step)}]")
+
+
+def describe_step(step: Step) -> str:
+    """`240 tokens, $0.0009, 31 ms`."""
+    facts = [
+        "failed" if step.failed else None,
+        pluralize(step.usage.total_tokens, "token") if step.usage else None,
+        None if step.cost_usd is None else format_dollars(step.cost_usd),
+        None if step.documents is None else pluralize(step.documents, "document"),
+        "not finished" if step.duration_ms is None else f"{step.duration_ms:,.0f} ms",
+    ]
+    return ", ".join(filter(None, facts))
+
+
+def draw_branches(steps: Sequence[Step]) -> Iterator[str]:
+    """Yields the lines of the tree that stand before each step."""
+    continues: list[bool] = []
+    for place, step in enumerate(steps):
+        after = (steps[later].depth for later in range(place + 1, len(steps)))
+        has_sibling = next((depth for depth in after if depth <= step.depth), None) == step.depth
+        continues[step.depth :] = [has_sibling]
+        trunk = "".join("│  " if goes_on else "   " for goes_on in continues[1:-1])
+        yield f"{trunk}{'├─ ' if has_sibling else '└─ '}" if step.depth else ""

@@ -33,7 +33,7 @@ from digline.core.errors import Refusal
 from digline.engine.tracing import call
 from digline.gate.build_spec import build_spec
 from digline.report import render
-from digline.report.failure_text import describe_failure, format_failure
+from digline.report.failures import describe_failure, format_failure
 from digline.report.redaction import Visibility, redact
 from tests.support.engine import run_suite
 from tests.support.models import KEY, ModelServer

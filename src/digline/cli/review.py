@@ -1,5 +1,6 @@
 """`digline review`: asks about each change in a stored run, and then writes the accepted ones at once."""
 
+import contextlib
 import os
 import sys
 from argparse import Namespace
@@ -7,17 +8,15 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from digline.cli.acceptance import RunUnderReview
 from digline.cli.common import ChosenSuite, explain_partial, print_text
-from digline.cli.keys import is_typed, open_keys
-from digline.cli.promote_verb import describe_live_promotion, print_accepted_rows
+from digline.cli.promote import RunUnderReview, describe_live_promotion, print_accepted_rows
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.promotion import BASELINE_LABEL, Promotion, needs_live_run
 from digline.gate.rows import Row
-from digline.report.commands import ANSWER_ROW, format_accept_command
+from digline.report.next_step import ANSWER_ROW, format_accept_command
 from digline.report.redaction import Visibility, redact
-from digline.report.review_text import ReviewText
+from digline.report.review import ReviewText
 from digline.report.text import format_changes, sort_rows, to_one_line
 from digline.store.baselines import check_writable, write_promotion
 
@@ -188,3 +187,49 @@ def _accept(
     if live := promotion.left_for_live_run:
         print_text(f"The run has too few samples for {pluralize(len(live), 'row')} that you chose.")
         print_text(describe_live_promotion(review, promotion))
+
+
+_END_OF_INPUT = "\x04"
+
+
+def is_typed() -> bool:
+    """Tells whether the keys come from a person, who can correct a wrong one."""
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+@contextlib.contextmanager
+def open_keys() -> Iterator[Iterator[str]]:
+    """Yields the keys, without white space, until the input ends or Ctrl-D is pressed."""
+    if sys.platform == "win32" or not is_typed():
+        yield _read_text()
+    else:
+        import termios
+        import tty
+
+        descriptor = sys.stdin.fileno()
+        before = termios.tcgetattr(descriptor)
+        try:
+            # This drops what was typed before, and leaves Ctrl-C a signal.
+            tty.setcbreak(descriptor)
+            yield _read_presses(descriptor)
+        finally:
+            termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)
+
+
+def _read_text() -> Iterator[str]:
+    try:
+        while sys.stdin and (key := sys.stdin.read(1)):
+            if not key.isspace() and key != "\N{BYTE ORDER MARK}":
+                yield key
+    except UnicodeDecodeError:
+        raise Refusal("standard input is not text, so nothing was written.") from None
+
+
+def _read_presses(descriptor: int) -> Iterator[str]:
+    while pressed := os.read(descriptor, 1024):
+        # An arrow or Alt key sends an escape and then letters, which nobody meant as answers.
+        for key in pressed.decode(errors="replace").partition("\x1b")[0]:
+            if key == _END_OF_INPUT:
+                return
+            if not key.isspace():
+                yield key

@@ -17,23 +17,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from digline.compare import text as table_text
-from digline.compare.figures import build_cost_plots
 from digline.core.data import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import format_dollars, format_milliseconds, pluralize, shorten
 from digline.gate.rows import Row, format_score
 from digline.report import next_step, text
-from digline.report.charts import build_matrices, build_plots
-from digline.report.classes import NO_CLASS, build_heat_map, find_class_tables
-from digline.report.commands import is_in_ci, label_answer
-from digline.report.field_accuracy import measure_fields
+from digline.report.breakdowns import NO_CLASS, build_heat_map, find_class_tables, measure_fields
+from digline.report.charts import build_cost_plots, build_matrices, build_plots
+from digline.report.diff import find_wrong_arguments, prompt_diff, word_diff
 from digline.report.model import ReportedCase
+from digline.report.next_step import is_in_ci, label_answer
 from digline.report.side_by_side import SideBySideView, gather_answers
-from digline.report.steps import describe_step, draw_branches
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
-from digline.report.view import ReportView, RowView
-from digline.report.word_diff import prompt_diff, word_diff
-from digline.report.wrong_arguments import find_wrong_arguments
+from digline.report.view import ReportView, RowView, describe_step, draw_branches
 from digline.run.case import RUN
 from digline.run.results import AnswerView, CheckResult, ToolCallView, Trace
 

@@ -15,7 +15,7 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.baseline import Difference
 from digline.gate.rows import Row, format_score
 from digline.report import text
-from digline.report.classes import list_class_findings
+from digline.report.breakdowns import list_class_findings
 from digline.report.model import NO_CASE
 from digline.report.text import HEADLINE_CHARACTERS, format_grid, make_printable, to_one_line
 from digline.report.view import ReportView, RowView, find_first_answer, find_opening, format_opening

@@ -10,8 +10,7 @@ from typing import Any
 
 from digline._util.files import format_path
 from digline.checks.repeated import unwrap
-from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
-from digline.cli.configuration import read_configured_values
+from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text, read_configured_values
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, suggest
 from digline.engine.settings import Settings

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from digline.core.wording import pluralize
 from digline.gate.rows import Row
 from digline.report import text
-from digline.report.failure_text import Field, format_fields, indent_field, limit_text, list_row_fields
+from digline.report.diff import word_diff
+from digline.report.failures import Field, format_fields, indent_field, limit_text, list_row_fields
 from digline.report.model import NO_CASE
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, find_first_answer
-from digline.report.word_diff import word_diff
 
 # Not red and green, which would paint a worse answer's words as good.
 _REMOVED, _ADDED, _BOLD = "35;9", "36;1", "1"

@@ -17,10 +17,14 @@ from digline.core.wording import pluralize, shorten
 from digline.gate.baseline import Difference
 from digline.gate.rows import Row
 from digline.report import text
-from digline.report.classes import SharedTable, find_class_tables, list_class_findings
-from digline.report.commands import is_in_ci
-from digline.report.field_accuracy import FieldAccuracy, measure_fields
-from digline.report.next_step import Step, next_step
+from digline.report.breakdowns import (
+    FieldAccuracy,
+    SharedTable,
+    find_class_tables,
+    list_class_findings,
+    measure_fields,
+)
+from digline.report.next_step import Step, is_in_ci, next_step
 from digline.report.side_by_side import SideBySideView
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, RowView

@@ -11,8 +11,7 @@ from digline.core.data import to_data
 from digline.core.verdict import DECIMALS
 from digline.gate.baseline import Difference
 from digline.gate.rows import Change, Outcome
-from digline.report.classes import SharedTable, find_class_tables
-from digline.report.field_accuracy import FieldAccuracy, measure_fields
+from digline.report.breakdowns import FieldAccuracy, SharedTable, find_class_tables, measure_fields
 from digline.report.model import ReportedCase
 from digline.report.side_by_side import SideBySideView
 from digline.report.text import find_run_outcome, get_scores, get_threshold
