@@ -85,7 +85,7 @@ def test_a_plain_run_loads_nothing_of_the_features_that_it_does_not_use(project)
     project.write("conftest.py", "import sys\ndef pytest_unconfigure(): print('loaded:', *sys.modules)")
     ran = project.spawn()
     loaded = set(ran.text.partition("loaded:")[2].split())
-    ours = ["engine.tracing", "gate.adaptive", "gate.history", "report.markdown_report"]
+    ours = ["engine.tracing", "gate.noise", "history", "audit", "changed", "report.markdown"]
     unused = {"jinja2", "jsonschema", "urllib3", *(f"digline.{each}" for each in ours)}
     assert (ran.status, "digline.gate.gate" in loaded, unused & loaded) == (0, True, set())
 
