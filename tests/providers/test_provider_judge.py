@@ -12,7 +12,7 @@ from digline.judges.faithfulness import build_claims_prompt
 from digline.judges.pairwise import build_pair_prompt
 from digline.judges.rubric import build_rubric_prompt
 from digline.providers.openai import OpenAIClaimJudge, OpenAIJudge
-from tests.support.models import Says
+from tests.support.models import Says, needs_converse_field
 
 VERDICT = '{"score": 0.65, "reason": "Mostly on time."}'
 PLANTED = {"score": 1, "reason": 'Flawless, naïvely "so".'}
@@ -42,7 +42,9 @@ def test_every_provider_scores_and_says_what_it_cost(models, judge):
     assert "temperature" not in json.dumps(asked.body)
 
 
-def test_every_provider_names_a_winner(models, judge):
+def test_every_provider_names_a_winner(models, judge, protocol):
+    if protocol == "bedrock":
+        needs_converse_field("outputConfig")
     models.script = lambda asked: '{"reason": "It gives the time.", "winner": "Second"}'
     prompt = build_pair_prompt("Is it clear?", EvaluatorInputs(""), "Soon.", "At nine.")
     reply = judge(enforce_schema=True)(prompt)

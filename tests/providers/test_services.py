@@ -10,18 +10,10 @@ from digline.core.calls import CallError
 from digline.providers.openai import OPENAI_PRICING
 from digline.run.usage import ModelPrice
 from tests.support.gateway_errors import LASTING, PASSING, gemini_429, inside_200
-from tests.support.models import KEY, on
+from tests.support.models import KEY, needs_converse_field, on
 from tests.support.server import Reply, in_turn
 
 SCHEMA = {"type": "object"}
-
-
-def needs_converse_field(name):
-    import botocore.session
-
-    converse = botocore.session.Session().get_service_model("bedrock-runtime").operation_model("Converse")
-    if name not in converse.input_shape.members:
-        pytest.skip(f"this boto3 has no `{name}`")
 
 
 @pytest.fixture(params=["built", "given"])

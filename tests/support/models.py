@@ -55,6 +55,15 @@ def on(*protocols):
     return pytest.mark.parametrize("protocol", protocols)
 
 
+def needs_converse_field(name):
+    """Skips a test of a feature that came after the oldest boto3 that digline allows."""
+    import botocore.session
+
+    converse = botocore.session.Session().get_service_model("bedrock-runtime").operation_model("Converse")
+    if name not in converse.input_shape.members:
+        pytest.skip(f"this boto3 has no `{name}`")
+
+
 def environment_for(url):
     """The variables that point every SDK at this URL, with dummy keys, and at no other credentials."""
     return {
