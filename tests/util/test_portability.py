@@ -45,7 +45,7 @@ def test_a_suite_with_no_relative_path_is_promoted_and_accepted(project, monkeyp
     def relpath(path, start):
         return ntpath.relpath("D:/evals", "C:/work")
 
-    monkeypatch.setattr(files, "os", SimpleNamespace(path=SimpleNamespace(relpath=relpath)))
+    monkeypatch.setattr(files, "os", SimpleNamespace(sep="/", path=SimpleNamespace(relpath=relpath)))
     project.suite()
     project.promote()
     project.answer(a="no")

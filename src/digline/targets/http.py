@@ -36,8 +36,8 @@ from digline.targets.endpoint import (
     strip_url_secrets,
 )
 from digline.targets.reply import HttpReplyReader
+from digline.targets.sessions import list_private_values
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
-from digline.targets.transport import list_private_values
 
 _MAX_CLIENTS = 8
 

@@ -1,4 +1,4 @@
-"""The HTTP client of `HttpTarget`: connections, cookies, proxies, TLS and a deadline for the whole reply.
+"""The HTTP client of `HttpTarget`: pooled connections, proxies, TLS and a deadline for the whole reply.
 
 A socket's timeout restarts with each byte, so it never ends a reply that arrives slowly. `post` therefore
 sets a deadline, and the classes at the end of this module give each read only the time that is
@@ -31,53 +31,8 @@ from digline.core.calls import CallError
 from digline.run.case import Session
 from digline.targets.endpoint import describe_url, get_host_and_port, resolve_url
 from digline.targets.http_errors import CHUNK_SIZE, HttpReply, make_timeout_error, translate_connection_error
+from digline.targets.sessions import add_cookies, keep_cookies
 from digline.targets.streams import is_stream, read_stream
-
-
-def add_cookies(session: Session, url: str, headers: Mapping[str, str]) -> Mapping[str, str]:
-    """Returns the headers with the session's cookies for this URL, after any that the suite declares."""
-    if session.cookies is None:
-        return headers
-    session.cookies.add_cookie_header(request := _make_request(url))
-    if not (cookies := request.get_header("Cookie")):
-        return headers
-    name = next((name for name in headers if name.lower() == "cookie"), "Cookie")
-    # A cookie that the application has set again replaces the declared one.
-    renewed = {pair.partition("=")[0] for pair in cookies.split("; ")}
-    declared = [pair.strip() for pair in headers.get(name, "").split(";") if pair.strip()]
-    kept = [pair for pair in declared if pair.partition("=")[0] not in renewed]
-    return {**headers, name: "; ".join([*kept, cookies])}
-
-
-def keep_cookies(session: Session, url: str, response: Any) -> None:
-    """Stores the cookies that a urllib3 response sets."""
-    if "set-cookie" in response.headers:
-        from http.cookiejar import CookieJar, DefaultCookiePolicy
-
-        if session.cookies is None:
-            # A cookie only returns to the URL that set it, so a `Secure` one may do so over plain HTTP.
-            session.cookies = CookieJar(DefaultCookiePolicy(secure_protocols=("http", "https")))
-        session.cookies.extract_cookies(response, _make_request(url))
-
-
-def _make_request(url: str) -> Any:
-    from urllib.request import Request
-
-    return Request(url)
-
-
-def list_private_values(session: Session) -> Iterator[str]:
-    yield from _list_texts(session.carried)
-    yield from (cookie.value.strip('"') for cookie in session.cookies or () if cookie.value)
-
-
-def _list_texts(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _list_texts(each)
-    elif type(value) in (str, int):
-        yield str(value)
-
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
 _POOL_SIZE = 256
