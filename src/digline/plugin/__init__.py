@@ -72,7 +72,7 @@ def pytest_collect_file(
 ) -> Generator[None, Sequence[pytest.Collector], Sequence[pytest.Collector]]:
     collectors = yield
     if file_path.match(".digline/*/baselines/*/*.json") and parent.session.isinitpath(file_path):
-        from digline.plugin.unchecked import collect_named_baseline
+        from digline.plugin.nodes import collect_named_baseline
 
         return [*collectors, *collect_named_baseline(parent, file_path, _is_suite_file)]
     if not _is_suite_file(file_path, parent):
@@ -100,7 +100,7 @@ def pytest_make_collect_report(
         from digline.plugin.baseline_search import find_covered_baselines
 
         if baselines := find_covered_baselines(collector, report):
-            from digline.plugin.unchecked import add_baselines
+            from digline.plugin.nodes import add_baselines
 
             add_baselines(collector, report, baselines)
     return report

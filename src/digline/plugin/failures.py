@@ -22,9 +22,8 @@ from digline._util.files import make_relative
 from digline.core.wording import pluralize, shorten
 from digline.engine.suite_run import SuiteRun
 from digline.plugin import compat
-from digline.plugin.accept_hints import AcceptHints
 from digline.plugin.item_reports import ReportTag, is_from_our_item
-from digline.plugin.items import select_failing, shows_full_text
+from digline.plugin.items import AcceptHints, select_failing, shows_full_text
 from digline.report.failures import describe_compacting, format_failures
 from digline.report.text import make_printable, to_one_line
 

@@ -11,9 +11,10 @@ on the case's line.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -22,24 +23,32 @@ from typing import Any, Self
 import pytest
 
 from digline._util.files import format_path
+from digline._util.secrets import scrub
 from digline.calls.connections import close_clients
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
-from digline.engine.unchecked import UncheckedBaseline, describe_self_skipped, describe_skipped
+from digline.engine.unchecked import (
+    UncheckedBaseline,
+    describe_orphan,
+    describe_self_skipped,
+    describe_skipped,
+    is_orphan,
+)
 from digline.gate.spec import BASELINE_ROW
 from digline.load.detect import looks_like_suite
 from digline.load.imports import allow_sibling_imports
 from digline.plugin import compat
+from digline.plugin.baseline_search import is_ignored
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
-from digline.plugin.items import CaseItem, RunItem, UncheckedItem
+from digline.plugin.items import CaseItem, RunItem, UncheckedItem, find_skip_reason
 from digline.plugin.loops import ANYIO_BACKEND, needs_anyio
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
 from digline.report.text import make_printable
 from digline.run.case import RUN
 from digline.run.node_ids import escape_name, escape_run_row, format_id_suffix
-from digline.store.paths import find_baselines
+from digline.store.paths import StorePaths, find_baselines, read_owner
 
 _FIRST_TO_FAIL = pytest.StashKey[dict[tuple[Path, str], str]]()
 """By suite file and collection error: the node that reports it."""
@@ -207,3 +216,58 @@ def make_case_class(name: str, line: int) -> type:
             __file__=module, __loader__=loader, __spec__=ModuleSpec(module, loader)
         )
     return type(name, (), {"__module__": module, "__qualname__": "Case", "__firstlineno__": line})
+
+
+class BaselineFile(pytest.File):
+    """A committed baseline. It has an item only if no suite in its folder accounts for it."""
+
+    def __init__(self, *, skipped: str | None = None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._skipped = skipped
+        """Why a folder above it was skipped."""
+
+    def collect(self) -> Iterator[pytest.Item]:
+        hooks, folder = SessionHooks.of(self.config), StorePaths.of_baseline(self.path).folder
+        if not is_orphan(self.path, hooks.list_suites(folder), partial(is_ignored, session=self.session)):
+            return
+        settings = self.config.stash[OPTIONS].settings
+        path = format_path(self.path, self.config.rootpath)
+        unchecked = describe_orphan(
+            self.path, path, self._skipped, strict=settings.strict and not settings.promote
+        )
+        yield UncheckedItem.from_parent(self, name=BASELINE_ROW, unchecked=unchecked)
+
+
+def add_baselines(
+    collector: pytest.Collector, report: pytest.CollectReport, baselines: Iterable[Path]
+) -> None:
+    """Adds to a collector's report a node for each baseline whose suite file is not among its nodes."""
+    skipped = None
+    if report.skipped:
+        # pytest takes no nodes from a skipped report. So the skip is reported here, and the report passes.
+        collector.ihook.pytest_collectreport(
+            report=pytest.CollectReport(report.nodeid, "skipped", report.longrepr, [])
+        )
+        reason = find_skip_reason(report) or report.longreprtext
+        folder = format_path(collector.path, collector.config.rootpath)
+        skipped = f"the folder {folder} was skipped ({scrub(reason)})"
+        report.outcome, report.longrepr, report.result = "passed", None, []
+    collected = {node.path for node in report.result if isinstance(node, compat.CustomModule)}
+    parent = collector.session if skipped else collector  # A skipped package must not be set up.
+    report.result += [
+        BaselineFile.from_parent(parent, path=path, skipped=skipped)
+        for path in baselines
+        if StorePaths.of_baseline(path).folder / (read_owner(path) or "") not in collected
+    ]
+
+
+def collect_named_baseline(
+    parent: pytest.Collector, path: Path, is_suite_file: Callable[[Path, pytest.Collector], bool]
+) -> list[BaselineFile]:
+    """Does the same for a baseline that is named on the command line, as when an IDE runs its item again."""
+    owner = StorePaths.of_baseline(path).folder / (read_owner(path) or "")
+    return (
+        []
+        if owner.is_file() and is_suite_file(owner, parent)
+        else [BaselineFile.from_parent(parent, path=path)]
+    )
