@@ -70,4 +70,4 @@ from digline.checks.aggregates import Recall as Recall
 from digline.checks.aggregates import Accuracy as Accuracy
 from digline.checks.aggregates import F1 as F1
 from digline.checks.aggregates import Mean as Mean
-from digline.checks.classification import Classification as Classification
+from digline.checks.aggregates import Classification as Classification

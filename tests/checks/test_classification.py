@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from digline import Case, CaseOutcome, Classification, Equals, EvaluatorInputs, Refusal, Suite
-from digline.checks.classification import choose_wrong_prediction, name_class
+from digline.checks.aggregates import choose_wrong_prediction, name_class
 from digline.checks.identity import identity
 from tests.support.classes import METRICS, compute_reference
 

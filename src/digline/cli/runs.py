@@ -21,7 +21,7 @@ from digline.gate.promotion import decide_rows, plan_promotion
 from digline.gate.rows import WORST_FIRST, Row, format_score
 from digline.history.entries import History, build_entries
 from digline.history.git_log import GitLog
-from digline.history.output import build_history_document, format_history, redact_history
+from digline.history.output import build_history_document, format_history, redact_history, render_history
 from digline.report import SUFFIXES, render
 from digline.report.failures import (
     describe_compacting,
@@ -263,8 +263,6 @@ def history_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     history = redact_history(_read_history(suite)) if suite.redact else _read_history(suite)
     if output:
-        from digline.history.page import render_history  # Jinja2 is slow to import.
-
         write_text(output, render_history(history))
     if arguments.json:
         print_json(build_history_document(history))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from digline.checks.classification import name_class
+from digline.checks.aggregates import name_class
 from digline.checks.repeated import unwrap
 from digline.checks.short_answers import ContainsExpected
 from digline.checks.text import normalize

@@ -5,11 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from digline.checks.aggregates import F1, Accuracy, Aggregate, CaseScore, Mean, Precision, Recall
-from digline.checks.classification import (
+from digline.checks.aggregates import (
+    F1,
+    Accuracy,
+    Aggregate,
+    CaseScore,
     ClassCounts,
     Classification,
     ClassPair,
+    Mean,
+    Precision,
+    Recall,
     choose_wrong_prediction,
     count_classes,
     pair_classes,

@@ -10,8 +10,7 @@ from typing import Self
 
 from msgspec import structs
 
-from digline.checks.aggregates import confusion_cell
-from digline.checks.classification import Classification, choose_wrong_prediction
+from digline.checks.aggregates import Classification, choose_wrong_prediction, confusion_cell
 from digline.core.verdict import DECIMALS
 from digline.core.wording import pluralize
 from digline.gate.aggregate_scores import AggregateCalculator, ClassTable, build_class_table

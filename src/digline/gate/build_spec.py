@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
-from digline.checks.aggregates import Aggregate
+from digline.checks.aggregates import Aggregate, Classification, name_class
 from digline.checks.budgets import Budget
-from digline.checks.classification import Classification, name_class
 from digline.checks.identity import identity, judge_of
 from digline.checks.pii import PiiAbsent
 from digline.checks.repeated import unwrap

@@ -18,7 +18,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from digline.checks.classification import choose_wrong_prediction
+from digline.checks.aggregates import choose_wrong_prediction
 from digline.core.verdict import TIE, at_least
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec

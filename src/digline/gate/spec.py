@@ -12,7 +12,7 @@ from typing import Any, Self, cast
 from msgspec import field, structs
 
 from digline._util.files import join_command
-from digline.checks.classification import ClassMetric
+from digline.checks.aggregates import ClassMetric
 from digline.core.base import AssertionBase
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.case import select_checks

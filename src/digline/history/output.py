@@ -1,5 +1,6 @@
 """A baseline's history as a table, which the terminal and the HTML page share, and as JSON."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -146,6 +147,17 @@ def format_history(history: History) -> list[str]:
         *format_grid([list(map(to_one_line, row)) for row in table]),
         *list_notes(history),
     ]
+
+
+def render_history(history: History) -> str:
+    """Returns the HTML page. Its template calls this module's public functions, as `words`."""
+    # Imported here because Jinja2 is slow to import.
+    from digline.report.charts import build_trend
+    from digline.report.html import render_page
+
+    styles = ("page.css", "rows.css", "figures.css", "history.css")
+    values = {"history": history, "words": sys.modules[__name__], "build_trend": build_trend}
+    return render_page("history.html", styles, ("main.js",), **values)
 
 
 def build_history_document(history: History) -> Mapping[str, Any]:

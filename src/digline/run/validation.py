@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal, Protocol
 
-from digline.checks.aggregates import Aggregate
-from digline.checks.classification import Classification, name_class
+from digline.checks.aggregates import Aggregate, Classification, name_class
 from digline.checks.parsing import explain_broken_json
 from digline.checks.repeated import unwrap
 from digline.checks.retrieval import Selection

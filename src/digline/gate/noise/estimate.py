@@ -11,7 +11,7 @@ from functools import cached_property
 
 from msgspec import structs
 
-from digline.checks.classification import Classification, ClassWeights
+from digline.checks.aggregates import Classification, ClassWeights
 from digline.core.verdict import DECIMALS, status_of
 from digline.gate import aggregates
 from digline.gate.aggregate_scores import AggregateCalculator
