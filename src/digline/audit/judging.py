@@ -15,7 +15,7 @@ from digline.calls.limiters import SpendLimits
 from digline.calls.pool import Pool
 from digline.checks.repeated import unwrap
 from digline.core.base import is_built_in
-from digline.engine import evidence
+from digline.engine.capture import CaseOutput, capture_into, route_output
 from digline.engine.coordinator import Coordinator, Recorder
 from digline.engine.evidence import Masker
 from digline.engine.sampling import score_once
@@ -63,11 +63,11 @@ def judge_marks(
         if refusal := hidden_calls.admit():
             return make_error_result(marked.case.id, (check.key,), refusal)
         # What a judge prints is dropped: it could quote an answer, or break the JSON.
-        with evidence.capture_into(evidence.CaseOutput()):
+        with capture_into(CaseOutput()):
             return score_once(marked.case, marked.answer, [check], scoring, CaseCalls(pool, recorder))
 
     try:
-        with evidence.route_output(logging.getLogger().handlers, streams=True):
+        with route_output(logging.getLogger().handlers, streams=True):
             results = _judge_all(judge, answers, pool)
     finally:
         close_clients()

@@ -1,16 +1,11 @@
 """Turns a case, its answers and what it printed into text that is safe to show."""
 
-import io
 import json
-import logging
 import re
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, Self, TextIO
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -206,69 +201,3 @@ def format_answer(answer: Answer, masker: Masker) -> str:
 
 def _view_passage(passage: Mapping[str, Any], masker: Masker) -> PassageView:
     return PassageView(masker.optional(passage.get("id")), masker.optional(passage.get("text")))
-
-
-class CaseOutput:
-    """What one case has printed and logged."""
-
-    def __init__(self) -> None:
-        self._streams = {name: io.StringIO() for name in ("stdout", "stderr", "log")}
-
-    def write(self, stream: str, text: str) -> int:
-        return self._streams[stream].write(text)
-
-    def read(self) -> dict[str, str]:
-        return {name: stream.getvalue() for name, stream in self._streams.items()}
-
-
-_CURRENT_OUTPUT: ContextVar[CaseOutput | None] = ContextVar("digline_captured", default=None)
-
-
-@contextmanager
-def capture_into(output: CaseOutput | None) -> Iterator[None]:
-    """Chooses where `route_output` sends what this thread, and those that it starts, print and log."""
-    token = _CURRENT_OUTPUT.set(output)
-    try:
-        yield
-    finally:
-        _CURRENT_OUTPUT.reset(token)
-
-
-class _StreamProxy:
-    """Replaces a standard stream. Threads that belong to no case write straight through."""
-
-    def __init__(self, name: str, stream: TextIO) -> None:
-        self._name = name
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        captured = _CURRENT_OUTPUT.get()
-        return captured.write(self._name, text) if captured else self._stream.write(text)
-
-    def writelines(self, lines: Iterable[str]) -> None:
-        for line in lines:
-            self.write(line)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
-def _divert_record(handler: logging.Handler, record: logging.LogRecord) -> bool:
-    """A log filter that keeps a case's records from a handler, and writes them to the case's output."""
-    if captured := _CURRENT_OUTPUT.get():
-        captured.write("log", handler.format(record) + "\n")
-    return captured is None
-
-
-@contextmanager
-def route_output(log_handlers: Sequence[logging.Handler], *, streams: bool) -> Iterator[None]:
-    """While active, sends what is logged, and with `streams` printed, to the current case's output."""
-    with ExitStack() as stack:
-        # Redirected even without `streams`, so that they are put back if a case leaves them replaced.
-        stack.enter_context(redirect_stdout(_StreamProxy("stdout", sys.stdout) if streams else sys.stdout))
-        stack.enter_context(redirect_stderr(_StreamProxy("stderr", sys.stderr) if streams else sys.stderr))
-        for handler in log_handlers:
-            divert = partial(_divert_record, handler)
-            handler.addFilter(divert)
-            stack.callback(handler.removeFilter, divert)
-        yield

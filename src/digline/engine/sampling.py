@@ -14,9 +14,10 @@ from digline.calls.pool import Pool
 from digline.core.calls import CallError, SpendLimitReached
 from digline.core.verdict import Verdict, at_least, reduce_samples
 from digline.engine.ask import SuiteTarget, TargetSetup, ask
+from digline.engine.capture import CaseOutput
 from digline.engine.coordinator import Recorder
 from digline.engine.debugging import StartDebugger, TracedFailure, describe_failure
-from digline.engine.evidence import CaseOutput, Masker, add_kept_answer, gather_evidence
+from digline.engine.evidence import Masker, add_kept_answer, gather_evidence
 from digline.engine.score import CaseCalls, CheckSamples, Sample, Scoring, get_implementation, score
 from digline.engine.settings import Settings
 from digline.engine.traits import list_suite_traits

@@ -16,8 +16,8 @@ from functools import partial
 from digline.calls.deadline import CLOCK
 from digline.calls.pool import CaseCancelled, Pool
 from digline.core.calls import explain
-from digline.engine import evidence
 from digline.engine.ask import TargetSetup
+from digline.engine.capture import CaseOutput, capture_into, route_output
 from digline.engine.coordinator import Coordinator, Recorder
 from digline.engine.debugging import RunningCase, StartDebugger, running_case
 from digline.engine.plan import RunPlan
@@ -167,7 +167,7 @@ class SuiteWorker:
             with ExitStack() as stack:
                 if self._captures:
                     handlers = context.log_handlers()
-                    stack.enter_context(evidence.route_output(handlers, streams=context.capture_streams))
+                    stack.enter_context(route_output(handlers, streams=context.capture_streams))
                 if setup.loop:
                     stack.enter_context(setup.loop.open_batch())
                 yield
@@ -211,7 +211,7 @@ class SuiteWorker:
         needed = self.plan.checks_by_case[case.id]
         checks = [check for check in self.gate.config.checks_of(case.id) if check.key in needed]
         pool = self._pool  # An interrupted batch gets a new one, while this case may still be running.
-        output = evidence.CaseOutput() if self._captures else None
+        output = CaseOutput() if self._captures else None
         job = CaseJob(case, checks, setup, lease.stored, output, partial(self._will_be_reported, case.id))
         running = RunningCase(case.id, overlaps=pool.width > 1)
         if self._context.settings.post_mortem:
@@ -219,7 +219,7 @@ class SuiteWorker:
 
         started = CLOCK.now()
         try:
-            with running_case(running), evidence.capture_into(output):
+            with running_case(running), capture_into(output):
                 result = self._sampler.run(job, pool)
         except CaseCancelled:
             if not pool.stop.is_set():

@@ -20,8 +20,8 @@ import pytest
 from digline._util.files import is_users_file
 from digline.calls.deadline import CLOCK
 from digline.core.calls import CallError
+from digline.engine.capture import capture_into
 from digline.engine.debugging import CURRENT_CASE, DebuggerQuit, RunningCase
-from digline.engine.evidence import capture_into
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.items import RowItem

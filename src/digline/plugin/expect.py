@@ -23,7 +23,7 @@ from digline.core.base import AssertionBase
 from digline.core.errors import Refusal
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
-from digline.engine import evidence
+from digline.engine.capture import CaseOutput, capture_into, route_output
 from digline.engine.coordinator import Coordinator
 from digline.engine.debugging import DebuggerQuit
 from digline.engine.evidence import Masker
@@ -202,7 +202,7 @@ def _is_skip(report: pytest.TestReport) -> bool:
 def _drop_output(config: pytest.Config) -> Iterator[None]:
     """Drops what a judge prints or logs, which `-s` or live logging would show."""
     handlers = compat.get_log_handlers(config)
-    with evidence.capture_into(evidence.CaseOutput()), evidence.route_output(handlers, streams=True):
+    with capture_into(CaseOutput()), route_output(handlers, streams=True):
         yield
 
 
