@@ -13,7 +13,7 @@ from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate
 from digline.gate.noise.allocation import AlphaAllocation
 from digline.gate.pairwise import describe_verdicts, sign_test_p_value
-from digline.report.build import build_report
+from digline.report.model import build_report
 from digline.report.side_by_side import SideBySide
 from digline.run import Case, Response
 from digline.run.results import Spend

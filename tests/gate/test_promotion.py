@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from digline.core import Accuracy, Mean
 from digline.gate.promotion import Obstacle
-from digline.report.build import build_report
+from digline.report.model import build_report
 from digline.run import Case
 from digline.run.results import Spend
 from tests.support.gating import PROMISED, SAMPLED, Quality, Run, promote, suite_of

@@ -10,7 +10,7 @@ from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup, Diffe
 from digline.gate.gate import Gate
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo
 from digline.gate.stats import compare_paired
-from digline.report.build import build_report
+from digline.report.model import build_report
 from digline.run.results import (
     AnswerView,
     CallStats,

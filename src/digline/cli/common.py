@@ -25,8 +25,7 @@ from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
-from digline.report.build import build_report
-from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
+from digline.report.model import CUT_SHORT, SuiteReport, build_report, mark_unfinished
 from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import look_up_baseline

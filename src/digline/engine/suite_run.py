@@ -16,8 +16,7 @@ from digline.gate.decide import can_accept
 from digline.gate.gate import Gate
 from digline.gate.promotion import Obstacle, plan_promotion
 from digline.gate.rows import Row
-from digline.report.build import build_report
-from digline.report.model import CUT_SHORT, SuiteReport, mark_unfinished
+from digline.report.model import CUT_SHORT, SuiteReport, build_report, mark_unfinished
 from digline.run.case import RUN
 from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_result
 from digline.store.baselines import BaselineChanged, check_writable, look_up_baseline, write_promotion
