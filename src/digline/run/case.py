@@ -39,7 +39,7 @@ def hide_conversation_ids(text: str) -> str:
 
 
 @dataclass(slots=True, repr=False, eq=False)
-class Session:
+class ConversationState:
     """The state of one sample of one case. It is shared by that sample's turns alone, and is never stored."""
 
     id: str = field(default_factory=_make_id)
@@ -212,17 +212,17 @@ class _InSession:
     @property
     def conversation_id(self) -> str:
         """A UUID that is the same for every turn, and new for each sample of each run."""
-        return get_session(self).id
+        return get_conversation_state(self).id
 
     @property
     def carried(self) -> dict[str, Any]:
         """Values kept from the earlier turns of this sample. A target may add to them."""
-        return get_session(self).carried
+        return get_conversation_state(self).carried
 
 
-def get_session(case: _InSession) -> Session:
+def get_conversation_state(case: _InSession) -> ConversationState:
     """Returns the session that `at_turn` gave a case. Any other case has a new one each time."""
-    return getattr(case, "_session", None) or Session()
+    return getattr(case, "_session", None) or ConversationState()
 
 
 @dataclass(frozen=True, slots=True)
@@ -299,7 +299,7 @@ def at_turn(case: Case, history: Sequence[Message]) -> Case:
         value = getattr(case, name)
         object.__setattr__(seen, name, copy_containers(value) if name in _MAY_BE_MUTABLE else value)
     object.__setattr__(seen, "history", tuple(history))
-    object.__setattr__(seen, "_session", get_session(case))
+    object.__setattr__(seen, "_session", get_conversation_state(case))
     return seen
 
 

@@ -21,7 +21,7 @@ from digline.core.calls import CallError
 from digline.core.digest import digest, identifying_fields
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import Count, validate_fields
-from digline.run.case import Case, at_turn, get_session, hide_conversation_ids
+from digline.run.case import Case, at_turn, get_conversation_state, hide_conversation_ids
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
 from digline.run.usage import find_list_price
@@ -93,7 +93,7 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         client = self._get_client()
         headers = resolve_headers(self.headers)
         case = at_turn(case, case.history)  # A case that no run has passed in has no session yet.
-        session = get_session(case)
+        session = get_conversation_state(case)
         sent = self._build_payload(case)
         # Inside a JSON string, the backslash form of a lone surrogate is its JSON escape.
         payload = sent.encode("utf-8", "backslashreplace")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from digline.run.case import Session
+from digline.run.case import ConversationState
 
 
-def add_cookies(session: Session, url: str, headers: Mapping[str, str]) -> Mapping[str, str]:
+def add_cookies(session: ConversationState, url: str, headers: Mapping[str, str]) -> Mapping[str, str]:
     """Returns the headers with the session's cookies for this URL, after any that the suite declares."""
     if session.cookies is None:
         return headers
@@ -21,7 +21,7 @@ def add_cookies(session: Session, url: str, headers: Mapping[str, str]) -> Mappi
     return {**headers, name: "; ".join([*kept, cookies])}
 
 
-def keep_cookies(session: Session, url: str, response: Any) -> None:
+def keep_cookies(session: ConversationState, url: str, response: Any) -> None:
     """Stores the cookies that a urllib3 response sets."""
     if "set-cookie" in response.headers:
         from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -38,7 +38,7 @@ def _make_request(url: str) -> Any:
     return Request(url)
 
 
-def list_private_values(session: Session) -> Iterator[str]:
+def list_private_values(session: ConversationState) -> Iterator[str]:
     yield from _list_texts(session.carried)
     yield from (cookie.value.strip('"') for cookie in session.cookies or () if cookie.value)
 

@@ -28,7 +28,7 @@ from urllib3.util import Url, create_urllib3_context, parse_url
 
 from digline._util.secrets import keep_secret
 from digline.core.calls import CallError
-from digline.run.case import Session
+from digline.run.case import ConversationState
 from digline.targets.endpoint import describe_url, get_host_and_port, resolve_url
 from digline.targets.http_errors import CHUNK_SIZE, HttpReply, make_timeout_error, translate_connection_error
 from digline.targets.sessions import add_cookies, keep_cookies
@@ -81,7 +81,7 @@ class HttpClient:
     def close(self) -> None:
         self._pool.close()
 
-    def post(self, payload: bytes, headers: Mapping[str, str], session: Session) -> HttpReply:
+    def post(self, payload: bytes, headers: Mapping[str, str], session: ConversationState) -> HttpReply:
         """Makes one attempt, with the session's cookies. Returns a 2xx reply, or raises a `CallError`."""
         _DEADLINE.set(time.monotonic() + self._timeout)
         headers = add_cookies(session, self._cookie_url, {**self._headers, **headers})
