@@ -10,8 +10,7 @@ from msgspec import structs
 from digline.checks.budgets import budget_score
 from digline.core.verdict import status_of
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key
-from digline.run.records import Number, Record
-from digline.run.results import CaseResult, get_reported_config
+from digline.run.results import CaseResult, Number, Record, get_reported_config
 from digline.run.target import Scalar
 
 

@@ -21,8 +21,7 @@ from digline.gate.protocols import RowTerms
 from digline.gate.rows import format_score
 from digline.gate.spec import CheckSpec
 from digline.gate.suite_changes import compare_checks
-from digline.run.records import Number, Record
-from digline.run.results import CheckResult
+from digline.run.results import CheckResult, Number, Record
 
 _CAPS = ("max_usd", "max_ms")
 _LENGTHS = ("minimum", "maximum")

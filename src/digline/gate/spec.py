@@ -16,7 +16,7 @@ from digline.checks.aggregates import ClassMetric
 from digline.core.base import AssertionBase
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.case import select_checks
-from digline.run.records import Number, PartlyCompared, Record
+from digline.run.results import Number, PartlyCompared, Record
 from digline.run.suite import CODE_DIGEST_PREFIX
 
 BASELINE_ROW = "baseline"

@@ -20,8 +20,7 @@ from msgspec import field, inspect
 from digline.core.data import to_json
 from digline.gate.baseline import BaselineEntry
 from digline.gate.spec import CaseSpec, GateConfig, SuiteSpec
-from digline.run.records import Record
-from digline.run.results import Answer, JudgeRecord, Spend, StoredResult
+from digline.run.results import Answer, JudgeRecord, Record, Spend, StoredResult
 from digline.run.target import Scalar
 
 T = TypeVar("T")

@@ -24,8 +24,16 @@ from msgspec import structs
 from digline._util.files import format_path
 from digline.core.errors import Refusal
 from digline.gate.spec import SuiteSpec
-from digline.run.records import Number, Record
-from digline.run.results import Answer, CaseResult, Evidence, JudgeRecord, ReusableCalls, keep_numbers
+from digline.run.results import (
+    Answer,
+    CaseResult,
+    Evidence,
+    JudgeRecord,
+    Number,
+    Record,
+    ReusableCalls,
+    keep_numbers,
+)
 from digline.store.format import (
     NEWEST_FORMAT,
     Malformed,
