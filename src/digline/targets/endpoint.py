@@ -7,13 +7,14 @@ out of fingerprints, and is registered as a secret so that messages mask it.
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from digline._util.secrets import keep_secret, may_name_credential
 from digline.core.calls import CallError
 from digline.core.fields import FieldType, Mismatch
+from digline.run.case import ConversationState
 
 _VARIABLE = re.compile(r"\$\{(DIGLINE_[A-Za-z0-9_]+)\}")
 _MALFORMED_VARIABLE = re.compile(r"\$\{\w*\}?|\$DIGLINE_\w*")
@@ -200,3 +201,48 @@ def register_key(value: str) -> None:
     for spelling in (value.strip(), _AUTH_SCHEME.sub("", value.strip())):
         if len(spelling) >= _MIN_KEY_LENGTH:
             keep_secret(spelling)
+
+
+def add_cookies(session: ConversationState, url: str, headers: Mapping[str, str]) -> Mapping[str, str]:
+    """Returns the headers with the session's cookies for this URL, after any that the suite declares."""
+    if session.cookies is None:
+        return headers
+    session.cookies.add_cookie_header(request := _make_request(url))
+    if not (cookies := request.get_header("Cookie")):
+        return headers
+    name = next((name for name in headers if name.lower() == "cookie"), "Cookie")
+    # A cookie that the application has set again replaces the declared one.
+    renewed = {pair.partition("=")[0] for pair in cookies.split("; ")}
+    declared = [pair.strip() for pair in headers.get(name, "").split(";") if pair.strip()]
+    kept = [pair for pair in declared if pair.partition("=")[0] not in renewed]
+    return {**headers, name: "; ".join([*kept, cookies])}
+
+
+def keep_cookies(session: ConversationState, url: str, response: Any) -> None:
+    """Stores the cookies that a urllib3 response sets."""
+    if "set-cookie" in response.headers:
+        from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+        if session.cookies is None:
+            # A cookie only returns to the URL that set it, so a `Secure` one may do so over plain HTTP.
+            session.cookies = CookieJar(DefaultCookiePolicy(secure_protocols=("http", "https")))
+        session.cookies.extract_cookies(response, _make_request(url))
+
+
+def _make_request(url: str) -> Any:
+    from urllib.request import Request
+
+    return Request(url)
+
+
+def list_private_values(session: ConversationState) -> Iterator[str]:
+    yield from _list_texts(session.carried)
+    yield from (cookie.value.strip('"') for cookie in session.cookies or () if cookie.value)
+
+
+def _list_texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _list_texts(each)
+    elif type(value) in (str, int):
+        yield str(value)

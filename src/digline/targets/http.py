@@ -30,13 +30,13 @@ from digline.targets.endpoint import (
     Url,
     expand_variables,
     get_host_and_port,
+    list_private_values,
     register_header_secrets,
     resolve_headers,
     strip_header_secrets,
     strip_url_secrets,
 )
 from digline.targets.reply import HttpReplyReader
-from digline.targets.sessions import list_private_values
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
 
 _MAX_CLIENTS = 8

@@ -29,9 +29,8 @@ from urllib3.util import Url, create_urllib3_context, parse_url
 from digline._util.secrets import keep_secret
 from digline.core.calls import CallError
 from digline.run.case import ConversationState
-from digline.targets.endpoint import describe_url, get_host_and_port, resolve_url
+from digline.targets.endpoint import add_cookies, describe_url, get_host_and_port, keep_cookies, resolve_url
 from digline.targets.http_errors import CHUNK_SIZE, HttpReply, make_timeout_error, translate_connection_error
-from digline.targets.sessions import add_cookies, keep_cookies
 from digline.targets.streams import is_stream, read_stream
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
