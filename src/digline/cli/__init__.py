@@ -1,4 +1,8 @@
-"""The `digline` command: its verbs and options, and its exit status."""
+"""The `digline` command: its verbs and options, and its exit status.
+
+Each verb is a function that takes the parsed arguments and returns the exit status. It reports a mistake by
+raising `Refusal`, which `main` prints.
+"""
 
 import argparse
 import os
@@ -7,11 +11,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from digline.cli import runs, suite
 from digline.cli.audit import audit_verb, declare_audit_options
 from digline.cli.promote import promote_verb
 from digline.cli.review import review_verb
-from digline.cli.runs import diff_verb, history_verb
+from digline.cli.runs import (
+    compare_verb,
+    diff_verb,
+    explain_verb,
+    history_verb,
+    list_verb,
+    report_verb,
+    view_verb,
+)
+from digline.cli.suite import init_verb, run_verb, schema_verb
 from digline.core.errors import Refusal
 from digline.report.text import make_printable
 
@@ -48,9 +60,12 @@ class _Parser(argparse.ArgumentParser):
 
 def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     words = list(argv)
-    split = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
-    arguments = _build_parser().parse_args(words[:split])
-    arguments.pytest_arguments = words[split + 1 :]
+    for_pytest = []
+    if words[:1] == ["run"] and "--" in words:
+        split = words.index("--")
+        words, for_pytest = words[:split], words[split + 1 :]
+    arguments = _build_parser().parse_args(words)
+    arguments.pytest_arguments = for_pytest
     return arguments
 
 
@@ -60,43 +75,44 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     verbs = parser.add_subparsers(metavar="VERB", required=True)
 
-    def verb(name: str, act: Callable[[argparse.Namespace], int], text: str) -> argparse.ArgumentParser:
-        added = verbs.add_parser(name, help=text, description=text, allow_abbrev=False)
-        added.set_defaults(verb=act)
-        return added
+    def add_verb(name: str, act: Callable[[argparse.Namespace], int], text: str) -> argparse.ArgumentParser:
+        verb = verbs.add_parser(name, help=text, description=text, allow_abbrev=False)
+        verb.set_defaults(verb=act)
+        return verb
 
     run_help = "run a suite through pytest and print the run's key; pytest's options follow --"
     compare_help = "compare a run with the baseline: exit 0, 1 (worse) or 2 (not judged)"
-    run = verb("run", suite.run_verb, run_help)
-    compare = verb("compare", runs.compare_verb, compare_help)
-    explain = verb("explain", runs.explain_verb, "say what a run found")
-    diff = verb("diff", diff_verb, "set two or more runs side by side, of any environments")
-    review = verb("review", review_verb, "go through a run's changes, and accept those that you mean")
-    promote = verb("promote", promote_verb, "make a run the baseline, or accept some of its rows")
-    listing = verb("list", runs.list_verb, "show the stored runs and the baseline's key")
-    report = verb("report", runs.report_verb, "write a run's report")
-    view = verb("view", runs.view_verb, "open a run's HTML report in the browser")
-    audit = verb("audit", audit_verb, "measure a judged check against answers marked pass or fail")
-    history = verb("history", history_verb, "show the baseline's scores and cost at each git commit")
-    schema = verb("schema", suite.schema_verb, "print the JSON Schema of suite.toml or of a cases file")
-    init = verb("init", suite.init_verb, "write a small suite to start from")
+    run = add_verb("run", run_verb, run_help)
+    compare = add_verb("compare", compare_verb, compare_help)
+    explain = add_verb("explain", explain_verb, "say what a run found")
+    diff = add_verb("diff", diff_verb, "set two or more runs side by side, of any environments")
+    review = add_verb("review", review_verb, "go through a run's changes, and accept those that you mean")
+    promote = add_verb("promote", promote_verb, "make a run the baseline, or accept some of its rows")
+    listing = add_verb("list", list_verb, "show the stored runs and the baseline's key")
+    report = add_verb("report", report_verb, "write a run's report")
+    view = add_verb("view", view_verb, "open a run's HTML report in the browser")
+    audit = add_verb("audit", audit_verb, "measure a judged check against answers marked pass or fail")
+    history = add_verb("history", history_verb, "show the baseline's scores and cost at each git commit")
+    schema = add_verb("schema", schema_verb, "print the JSON Schema of suite.toml or of a cases file")
+    init = add_verb("init", init_verb, "write a small suite to start from")
 
-    for each in (run, compare, explain, diff, review, promote, listing, report, view, history, audit):
-        each.add_argument(
+    for verb in (run, compare, explain, diff, review, promote, listing, report, view, history, audit):
+        verb.add_argument(
             "--suite", type=Path, help="the suite file (default: the one in this folder or in evals/)"
         )
-        each.add_argument("--env", default=os.environ.get("DIGLINE_ENV") or None, help="the environment")
-        each.add_argument(
+        verb.add_argument("--env", default=os.environ.get("DIGLINE_ENV") or None, help="the environment")
+        verb.add_argument(
             "--redact",
             action=argparse.BooleanOptionalAction,
             help="show no inputs, answers or reasons (default: as pytest's configuration says)",
         )
-    for each in (run, compare, explain, diff, promote, listing, history, audit):
-        each.add_argument("--json", action="store_true", help="print the result as JSON")
-    for each in (compare, explain, diff, review, audit):
-        each.add_argument("--full", action="store_true", help="shorten nothing, and show tool arguments")
-    for each in (compare, explain, review, report, view):
-        each.add_argument("--run", default="latest", metavar="RUN", help=f"{_RUN_HELP} (default: latest)")
+    for verb in (run, compare, explain, diff, promote, listing, history, audit):
+        verb.add_argument("--json", action="store_true", help="print the result as JSON")
+    for verb in (compare, explain, diff, review, audit):
+        verb.add_argument("--full", action="store_true", help="shorten nothing, and show tool arguments")
+    for verb in (compare, explain, review, report, view):
+        verb.add_argument("--run", default="latest", metavar="RUN", help=f"{_RUN_HELP} (default: latest)")
+
     compare.add_argument("--strict", action="store_true", help="as pytest's --digline-strict")
     diff.add_argument("first", metavar="A", help="a run's key, latest, or an environment for its newest run")
     diff.add_argument("others", metavar="B", nargs="+", help="the runs to hold against it, named likewise")

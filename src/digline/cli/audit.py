@@ -18,11 +18,14 @@ from digline.gate.spec import CheckSpec, GateConfig
 
 
 def _make_number_type(
-    words: str, convert: Callable[[str], float], least: int, most: float
-) -> Callable[[str], Any]:
+    words: str, convert: Callable[[str], float], least: int, most: float = math.inf
+) -> Callable[[str], float]:
+    """Returns a `type` for argparse that takes a finite number in a range. `words` describe such a number."""
+
     def read(text: str) -> float:
         try:
-            if least <= (value := convert(text)) <= most and value != math.inf:
+            value = convert(text)
+            if least <= value <= most and value != math.inf:
                 return value
         except ValueError:
             pass
@@ -31,10 +34,11 @@ def _make_number_type(
     return read
 
 
+# For each option: its metavar, its help and its type.
 _LIMITS = {
-    "max-calls": ("N", "stop after this many calls", _make_number_type("a whole number", int, 0, math.inf)),
-    "max-usd": ("X", "stop at this cost", _make_number_type("dollars, such as 2.50", float, 0, math.inf)),
-    "concurrency": ("N", "calls in flight", _make_number_type("a whole number above 0", int, 1, math.inf)),
+    "max-calls": ("N", "stop after this many calls", _make_number_type("a whole number", int, 0)),
+    "max-usd": ("X", "stop at this cost", _make_number_type("dollars, such as 2.50", float, 0)),
+    "concurrency": ("N", "calls in flight", _make_number_type("a whole number above 0", int, 1)),
 }
 
 
@@ -91,49 +95,67 @@ def _read_settings(arguments: argparse.Namespace, suite_file: Path) -> Settings:
     limits: dict[str, Any] = {}
     for name, (_, _, read) in _LIMITS.items():
         key = name.replace("-", "_")
+        limits[key] = getattr(arguments, key)
+        if limits[key] is not None:
+            continue
         try:
-            if (limit := getattr(arguments, key)) is None:
-                given = read_configured_values(suite_file, name)
-                fixed = [text for text in given if (name, text) != ("concurrency", "auto")]
-                limit = min(map(read, fixed), default=None)
+            configured = read_configured_values(suite_file, name)
+            if name == "concurrency":
+                configured = [text for text in configured if text != "auto"]
+            limits[key] = min(map(read, configured), default=None)
         except (OSError, ValueError, argparse.ArgumentTypeError) as error:
             raise Refusal(
                 f"`digline_{key}` cannot be read from pytest's configuration: {error}. "
                 f"Mend it, or give --{name}."
             ) from None
-        limits[key] = limit
     return Settings(**limits)
 
 
 def _find_check(config: GateConfig, name: str) -> CheckSpec:
-    """Returns the suite's or a case's check of this name. Several that differ are `NAME-1`, `NAME-2`..."""
-    own = (check for case in config.cases.values() for check in case.checks)
-    by_name: dict[str, dict[object, CheckSpec]] = {}
-    for check in (*config.checks, *own, *config.aggregates):
-        alike = check.key, check.threshold, check.judge, check.repeats, check.min_agreement, check.code
-        by_name.setdefault(check.name, {}).setdefault(alike, check)
-    numbered = {}
-    single = {}
-    for check_name, found in by_name.items():
-        for number, check in enumerate(found.values(), 1):
-            if len(found) == 1:
-                single[check_name] = check
-            else:
-                numbered[f"{check_name}-{number}"] = check.copy(row_name=f"{check_name}-{number}")
-    checks = numbered | single
-    if name in by_name and name not in checks:
+    """Returns the check that `--check` names, and raises `Refusal` unless it can be audited."""
+    variants = _group_variants(config)
+    checks = _number_variants(variants)
+    if name in variants and name not in checks:
         choices = join_names(key for key, check in checks.items() if check.name == name)
         raise Refusal(
-            f"--check: {len(by_name[name]):,} different checks are called `{name}`. "
+            f"--check: {len(variants[name]):,} different checks are called `{name}`. "
             f"Choose from {choices}, in the order of the suite, or give each its own `name`."
         )
-    judged = [key for key, check in checks.items() if not _explain_unfit(check)]
+    auditable = [key for key, check in checks.items() if not _explain_unfit(check)]
     if name not in checks:
-        raise Refusal(f"--check: the suite has no judged check `{name}`. {suggest(name, judged)}")
+        raise Refusal(f"--check: the suite has no judged check `{name}`. {suggest(name, auditable)}")
     if why := _explain_unfit(checks[name]):
-        others = f"Choose from {join_names(judged)}." if judged else "The suite has no check that can be."
-        raise Refusal(f"--check: `{name}` {why}, so it cannot be audited. {others}")
+        advice = "The suite has no check that can be."
+        if auditable:
+            advice = f"Choose from {join_names(auditable)}."
+        raise Refusal(f"--check: `{name}` {why}, so it cannot be audited. {advice}")
     return checks[name]
+
+
+def _group_variants(config: GateConfig) -> dict[str, dict[object, CheckSpec]]:
+    """Returns, for each name, the different checks of the suite and its cases that bear it."""
+    declared = list(config.checks)
+    for case in config.cases.values():
+        declared += case.checks
+    declared += config.aggregates
+    by_name: dict[str, dict[object, CheckSpec]] = {}
+    for check in declared:
+        variant = check.key, check.threshold, check.judge, check.repeats, check.min_agreement, check.code
+        by_name.setdefault(check.name, {}).setdefault(variant, check)
+    return by_name
+
+
+def _number_variants(by_name: dict[str, dict[object, CheckSpec]]) -> dict[str, CheckSpec]:
+    """Returns each check by what `--check` calls it: `NAME-1`, `NAME-2` and so on if it shares its name."""
+    numbered = {}
+    single = {}
+    for name, variants in by_name.items():
+        for number, check in enumerate(variants.values(), 1):
+            if len(variants) == 1:
+                single[name] = check
+            else:
+                numbered[f"{name}-{number}"] = check.copy(row_name=f"{name}-{number}")
+    return numbered | single
 
 
 def _explain_unfit(check: CheckSpec) -> str | None:

@@ -1,4 +1,4 @@
-"""What the verbs share: pytest's configuration, finding the suite, gating a stored run, and printing."""
+"""What the verbs share: finding the suite, gating a stored run, printing, and pytest's configuration."""
 
 import argparse
 import json
@@ -35,19 +35,23 @@ from digline.store.runs import StoredRun, format_run_time, read_run
 
 EXIT_CODES = {"passed": 0, "failed": 1, "error": 2}
 
+# As pytest spells them.
+_TRUE_WORDS = ("y", "yes", "t", "true", "on", "1")
+_FALSE_WORDS = ("n", "no", "f", "false", "off", "0")
+
 
 def find_suite_file(given: Path | None) -> Path:
     if given is not None:
         if not given.is_file():
             raise Refusal(f"--suite: there is no file {given}. Give the path of a suite's .toml or .py file.")
         return given.absolute()
-    nearby = [path for folder in (Path(), Path("evals")) for path in sorted(folder.glob("suite*.*"))]
-    found = [path for path in nearby if path.suffix in (".py", ".toml") and looks_like_suite(path)]
-    if not found:
+    nearby = sorted(Path().glob("suite*.*")) + sorted(Path("evals").glob("suite*.*"))
+    suites = [path for path in nearby if path.suffix in (".py", ".toml") and looks_like_suite(path)]
+    if not suites:
         raise Refusal("there is no suite in this folder. Name one with --suite.")
-    if len(found) > 1:
-        raise Refusal(f"there are several suites here ({join_names(found)}). Name one with --suite.")
-    return found[0].absolute()
+    if len(suites) > 1:
+        raise Refusal(f"there are several suites here ({join_names(suites)}). Name one with --suite.")
+    return suites[0].absolute()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +67,9 @@ class ChosenSuite:
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> "ChosenSuite":
         path = find_suite_file(arguments.suite)
-        redact = is_redaction_configured(path) if arguments.redact is None else arguments.redact
+        redact = arguments.redact
+        if redact is None:
+            redact = _is_redaction_configured(path)
         try:
             loaded = load_suite(path, arguments.env)
         except Refusal as refusal:
@@ -94,7 +100,7 @@ class ChosenSuite:
         return run
 
     def read_whole_run(self, key: str) -> StoredRun:
-        """Does the same, and refuses a partial run too."""
+        """Reads a run of today's version of the suite, and refuses it if it is partial."""
         run = self.read_current_run(key)
         if lack := explain_partial(run):
             raise Refusal(
@@ -132,16 +138,17 @@ def _mask_answers(run: StoredRun, gate: Gate, today: LoadedSuite) -> dict[str, C
     masker = Masker.for_suite(today.suite)
     masked = {}
     for case, result in run.results.items():
-        masked[case] = add_kept_answer(
-            mask_stored_answers(result, masker), gate.find_kept_answer(case), masker
-        )
+        result = mask_stored_answers(result, masker)
+        masked[case] = add_kept_answer(result, gate.find_kept_answer(case), masker)
     return masked
 
 
 def explain_partial(run: StoredRun) -> str | None:
     if lacking := run.missing_cases:
         return f"it lacks all or part of {pluralize(len(lacking), 'case')} ({join_names(lacking, 3)})"
-    return "it did not end" if run.end is None else None
+    if run.end is None:
+        return "it did not end"
+    return None
 
 
 def _make_notes(run: StoredRun) -> list[str]:
@@ -163,22 +170,25 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
-# pytest's spellings.
-_BOOLEANS = {
-    **dict.fromkeys(("y", "yes", "t", "true", "on", "1"), True),
-    **dict.fromkeys(("n", "no", "f", "false", "off", "0"), False),
-}
-
-
-def is_redaction_configured(suite_file: Path) -> bool:
+def _is_redaction_configured(suite_file: Path) -> bool:
     """Tells whether pytest would redact, either when run in this folder or when given the suite file."""
     try:
-        return any(map(_asks_to_redact, _read_configurations(suite_file)))
+        return any(_asks_to_redact(settings) for settings in _read_configurations(suite_file))
     except (OSError, ValueError) as error:
         raise Refusal(
             f"pytest's configuration may ask for redaction, but cannot be read: {error}. "
             "Mend it, or give --redact or --no-redact."
         ) from None
+
+
+def _asks_to_redact(settings: dict[str, Any]) -> bool:
+    option, ini_value = _read_setting(settings, "redact", "store_true")
+    if ini_value is None:
+        return bool(option)
+    word = str(ini_value).strip().lower()
+    if word not in _TRUE_WORDS + _FALSE_WORDS:
+        raise ValueError(f"`digline_redact` takes true or false, not `{ini_value}`")
+    return option or word in _TRUE_WORDS
 
 
 def read_configured_values(suite_file: Path, name: str) -> list[str]:
@@ -189,14 +199,18 @@ def read_configured_values(suite_file: Path, name: str) -> list[str]:
     values = []
     for settings in _read_configurations(suite_file):
         option, ini_value = _read_setting(settings, name, "store")
-        values.append(ini_value if option is None else option)
-    return [str(each) for each in values if each is not None]
+        if option is not None:
+            values.append(str(option))
+        elif ini_value is not None:
+            values.append(str(ini_value))
+    return values
 
 
 def _read_configurations(suite_file: Path) -> Iterator[dict[str, Any]]:
-    from digline.plugin.compat import read_configuration
+    from digline.plugin.compat import read_configuration  # pytest is slow to import.
 
-    return map(read_configuration, (Path.cwd(), suite_file.parent))
+    yield read_configuration(Path.cwd())
+    yield read_configuration(suite_file.parent)
 
 
 class _OptionsParser(argparse.ArgumentParser):
@@ -209,15 +223,15 @@ def _read_setting(settings: dict[str, Any], name: str, action: str) -> tuple[Any
     parser = _OptionsParser(add_help=False, allow_abbrev=False, fromfile_prefix_chars="@")
     parser.add_argument(f"--digline-{name}", action=action, dest="option")
     parser.add_argument("-o", "--override-ini", action="append", default=[])
-    added = settings.get("addopts", "")
-    words = shlex.split(added) if isinstance(added, str) else list(map(str, added))
-    options = parser.parse_known_args([*words, *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))])[0]
-    overrides = dict(each.partition("=")[::2] for each in options.override_ini)
-    return options.option, {**settings, **overrides}.get(f"digline_{name.replace('-', '_')}")
-
-
-def _asks_to_redact(settings: dict[str, Any]) -> bool:
-    option, value = _read_setting(settings, "redact", "store_true")
-    if (is_set := value is not None and _BOOLEANS.get(str(value).strip().lower())) is None:
-        raise ValueError(f"`digline_redact` takes true or false, not `{value}`")
-    return option or is_set
+    addopts = settings.get("addopts", "")
+    if isinstance(addopts, str):
+        words = shlex.split(addopts)
+    else:
+        words = [str(word) for word in addopts]
+    words += shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    given, _ = parser.parse_known_args(words)
+    ini = dict(settings)
+    for override in given.override_ini:
+        key, _, value = override.partition("=")
+        ini[key] = value
+    return given.option, ini.get(f"digline_{name.replace('-', '_')}")

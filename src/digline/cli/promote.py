@@ -1,6 +1,8 @@
 """`digline promote`: makes a whole stored run the baseline, or accepts the rows that are chosen.
 
-Both write a promotion only if it turns no other red row green, or the user has agreed to that.
+Either way, `plan_promotion` works out the new baseline, each obstacle that it finds becomes a refusal with a
+way out, and `write_promotion` writes the file. Accepting one row can turn another red row green. That is
+refused unless the user chooses that row too. `digline review` chooses rows through the same `RunUnderReview`.
 """
 
 import sys
@@ -30,8 +32,10 @@ from digline.report.text import to_one_line
 from digline.store.baselines import WrittenBaseline, write_promotion
 from digline.store.runs import StoredRun
 
+_RESUME = "`digline run -- --digline-resume`"
 
-def look_up_for_promotion(suite: ChosenSuite) -> BaselineLookup:
+
+def _look_up_for_promotion(suite: ChosenSuite) -> BaselineLookup:
     """Reads the baseline, and raises `Refusal` if no stored run can be promoted over it."""
     lookup = suite.lookup
     if lookup.problem:
@@ -42,14 +46,14 @@ def look_up_for_promotion(suite: ChosenSuite) -> BaselineLookup:
 
 
 class RunUnderReview:
-    """A stored run, held against the baseline as it was when this was made."""
+    """A stored run whose rows can be accepted one by one. The baseline is read once, at the start."""
 
     def __init__(self, suite: ChosenSuite, run: StoredRun, name: str) -> None:
         self.suite = suite
         self.run = run
         self.name = run.key if name == "latest" else name
         """What to give as `--run`."""
-        self.lookup = look_up_for_promotion(suite)
+        self.lookup = _look_up_for_promotion(suite)
         self.report = suite.compare(run, self.lookup, GateMode(accept_suite_changes=True))
         self.rows = {row.label: row for row in self.report.rows}
         if self.report.needs_whole_promotion:
@@ -64,7 +68,8 @@ class RunUnderReview:
             return {}
         answers = {}
         for case in self.report.changed_answers:
-            if self.run.has(case, (check.key for check in self.run.spec.config.approving_checks_of(case))):
+            checks = self.run.spec.config.approving_checks_of(case)
+            if self.run.has(case, [check.key for check in checks]):
                 answers[label_answer(case)] = case
         return answers
 
@@ -84,12 +89,13 @@ class RunUnderReview:
     def plan(self, labels: Collection[str]) -> Promotion:
         """Works out what accepting these rows and kept answers would do."""
         chosen = set(labels)
+        answers = [case for label, case in self.answers.items() if label in chosen]
         return plan_promotion(
             self.lookup,
             self.suite.spec,
             self.run.results,
             chosen,
-            answers=[case for label, case in self.answers.items() if label in chosen],
+            answers=answers,
             spare_others=True,
             allow_empty=False,
         )
@@ -97,9 +103,10 @@ class RunUnderReview:
     def find_independent(self, labels: Sequence[str], cleared: Iterable[str]) -> list[str]:
         """Returns as many of these rows as can be accepted while every other red row stays red.
 
-        `cleared` are the rows that accepting them all would turn green.
+        `cleared` are the rows that accepting them all would turn green. The search is a bisection: a batch
+        of rows is tried together, and halved if it clears a row that was not chosen.
         """
-        # Each trial decides the whole run, so rows that plainly share an answer with one of those get none.
+        # A trial decides the whole run anew. So rows that share an answer with a cleared one are not tried.
         cases = {self.rows[label].case for label in cleared if _approves_answer(self.rows[label])}
         sharing = {label for label, row in self.rows.items() if row.case in cases and _approves_answer(row)}
         wanted = set(labels)
@@ -119,9 +126,6 @@ def _approves_answer(row: Row) -> bool:
     return row.check is not None and row.check.approves_answer and not row.is_run_wide
 
 
-_RESUME = "`digline run -- --digline-resume`"
-
-
 def promote_verb(arguments: Namespace) -> int:
     if arguments.row or arguments.rows_from:
         return _promote_rows(arguments)
@@ -137,7 +141,7 @@ def _promote_whole_run(arguments: Namespace) -> int:
     """Makes a stored run the baseline, if that is still the one that the user named."""
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
-    lookup = look_up_for_promotion(suite).own
+    lookup = _look_up_for_promotion(suite).own
     _refuse_unless_named(lookup, arguments.replacing)
     promotion = plan_promotion(lookup, suite.spec, run.results)
     if unfit := promotion.refused.get(Obstacle.TOO_FEW_SAMPLES):
@@ -173,9 +177,8 @@ def _promote_rows(arguments: Namespace) -> int:
     if arguments.replacing is not None:
         _refuse_unless_named(review.lookup, arguments.replacing)
     labels = _match_labels(review, names)
-    if errors := [
-        label for label in labels if label in review.rows and review.rows[label].outcome == "error"
-    ]:
+    errors = [label for label in labels if label in review.rows and review.rows[label].outcome == "error"]
+    if errors:
         way_out = f"Name only the other rows, or finish the run with {_RESUME}."
         raise Obstacle.NOT_JUDGED.refuse(way_out, names=join_names(errors, 3))
     promotion = review.plan(labels)
@@ -209,7 +212,9 @@ def _read_lines(file: str) -> list[str]:
 def _match_labels(review: RunUnderReview, names: Sequence[str]) -> list[str]:
     """Returns the label of each name, which may have its control characters escaped, as reports show it."""
     labels = [*review.answers, *review.rows]
-    known = {to_one_line(label): label for label in labels} | {label: label for label in labels}
+    known = {to_one_line(label): label for label in labels}
+    for label in labels:
+        known[label] = label
     if unknown := [name for name in names if name not in known]:
         message = f"run {review.run.key} has no row {join_names(unknown, 3)}."
         if lack := explain_partial(review.run):
@@ -225,12 +230,13 @@ def describe_live_promotion(review: RunUnderReview, promotion: Promotion) -> str
     report = review.report
     live = promotion.left_for_live_run
     labels = {row.label for row in live}
-    inputs: set[tuple[str, str]] = set()
+    measured = set()
     for label in labels:
-        inputs.update((cost.case, cost.check) for cost in report.live_costs.get(label, ()))
+        for cost in report.live_costs.get(label, ()):
+            measured.add((cost.case, cost.check))
     also = []
     for row in promotion.rows_after:
-        if row.is_red and row.label not in labels and row.check and (row.case, row.check.key) in inputs:
+        if row.is_red and row.label not in labels and row.check and (row.case, row.check.key) in measured:
             also.append(row.label)
     rows = pluralize(len(live), "row")
     text = f"This command takes the samples and accepts {rows}, for {describe_live_cost(report, live)}."

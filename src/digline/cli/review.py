@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from digline.cli.common import ChosenSuite, explain_partial, print_text
 from digline.cli.promote import RunUnderReview, describe_live_promotion, print_accepted_rows
@@ -21,6 +22,7 @@ from digline.report.text import format_changes, sort_rows, to_one_line
 from digline.store.baselines import check_writable, write_promotion
 
 _KEYS = "y accept, n leave as it is, a accept this and the rest of this check, q stop and write"
+_END_OF_INPUT = "\x04"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,26 +40,27 @@ def review_verb(arguments: Namespace) -> int:
     visible = redact(review.report, Visibility(suite.redact, tool_arguments=arguments.full))
     shown = ReviewText(visible, _may_colour(), arguments.full)
     changes = _list_changes(review, visible.rows)
-    print_text("\n".join(map(to_one_line, _describe_run(review))))
+    for line in _describe_run(review):
+        print_text(to_one_line(line))
     if not changes:
         print_text("There is nothing to review.")
         return 0
     check_writable(suite.paths)
     print_text("\n".join([*shown.format_differences(), f"Keys: {_KEYS}. Ctrl-C writes nothing."]))
     try:
-        with open_keys() as keys:
+        with _open_keys() as keys:
             chosen = _choose(review, changes, shown, keys)
-            wanted = review.plan(chosen) if chosen else None
-            must_stay_red = _ask_about_cleared(wanted, keys) if wanted else []
+            if not chosen:
+                print_text("\nNothing was accepted, so nothing was written.")
+                return 0
+            promotion = review.plan(chosen)
+            must_stay_red = _ask_about_cleared(promotion, keys)
     except KeyboardInterrupt:
         print_text("\nNothing was written.")
         raise
     print_text("")
-    if wanted is None:
-        print_text("Nothing was accepted, so nothing was written.")
-        return 0
     try:
-        _accept(review, chosen, wanted, must_stay_red)
+        _accept(review, chosen, promotion, must_stay_red)
     except Refusal as refusal:
         command = format_accept_command(review.report, review.name, chosen)
         raise Refusal(f"{refusal} To try your choices again:\n  {command}") from None
@@ -81,15 +84,15 @@ def _describe_run(review: RunUnderReview) -> Iterator[str]:
 def _list_changes(review: RunUnderReview, rows: Sequence[Row]) -> list[_Change]:
     """Returns the worse and new rows, the suite's changes, the better rows, and the changed answers."""
     changed = [row for row in rows if row.has_changed and not row.is_baseline]
-    better = [row for row in changed if row.change == "better"]
+    better = _group_by_check([row for row in changed if row.change == "better"])
     worse = _group_by_check([row for row in changed if row.change != "better"])
     suite = []
     if suite_row := review.find_suite_changes():
         suite.append(_Change(suite_row.label, suite_row.label, suite_row))
     answers = [_Change(label, ANSWER_ROW) for label in review.answers]
     if review.has_changed_pin:
-        return [*suite, *worse, *_group_by_check(better), *answers]
-    return [*worse, *suite, *_group_by_check(better), *answers]
+        return [*suite, *worse, *better, *answers]
+    return [*worse, *suite, *better, *answers]
 
 
 def _group_by_check(rows: Sequence[Row]) -> list[_Change]:
@@ -98,7 +101,7 @@ def _group_by_check(rows: Sequence[Row]) -> list[_Change]:
     for row in sorted(sort_rows(rows), key=lambda row: row.is_run_wide):
         check = row.label if row.is_run_wide else row.name
         groups.setdefault(check, []).append(_Change(row.label, check, row))
-    return [change for group in groups.values() for change in group]
+    return list(chain.from_iterable(groups.values()))
 
 
 def _choose(
@@ -110,11 +113,14 @@ def _choose(
     for change in changes:
         unasked[change.check].append(change.label)
     for index, change in enumerate(changes):
-        if not (rest := unasked[change.check]):
-            continue
+        rest = unasked[change.check]
+        if not rest:
+            continue  # An earlier `a` has accepted it.
         print_text(f"\n{_format_change(review, change, shown)}")
         rest.popleft()
-        also = to_one_line(f" (a: and {len(rest):,} more of `{change.check}`)") if rest else ""
+        also = ""
+        if rest:
+            also = to_one_line(f" (a: and {len(rest):,} more of `{change.check}`)")
         key = _ask(f"({index + 1:,}/{len(changes):,}) Accept{also} [y,n,a,q,?]? ", keys)
         if key in "ya":
             chosen.append(change.label)
@@ -148,20 +154,21 @@ def _ask(question: str, keys: Iterator[str]) -> str:
         if key in "ynaq":
             return key
         # A script's later keys would answer questions that they were not meant for.
-        if key != "?" and not is_typed():
+        if key != "?" and not _is_typed():
             raise Refusal(
                 f"`{to_one_line(key)}` on standard input is not y, n, a or q, so nothing was written."
             )
         print_text(_KEYS)
 
 
-def _ask_about_cleared(wanted: Promotion, keys: Iterator[str]) -> list[str]:
+def _ask_about_cleared(promotion: Promotion, keys: Iterator[str]) -> list[str]:
     """Asks about the red rows that the chosen ones would turn green. Returns them if they must stay red."""
-    cleared = wanted.also_cleared
+    cleared = promotion.also_cleared
     if not cleared:
         return []
     print_text(f"\nWhat you chose also turns {pluralize(len(cleared), 'red row')} green:")
-    print_text("\n".join(f"  {to_one_line(label)}" for label in cleared))
+    for label in cleared:
+        print_text(f"  {to_one_line(label)}")
     key = _ask("Accept that too? Otherwise some of your choices are held back [y,n]? ", keys)
     return [] if key in "ya" else cleared
 
@@ -169,6 +176,7 @@ def _ask_about_cleared(wanted: Promotion, keys: Iterator[str]) -> list[str]:
 def _accept(
     review: RunUnderReview, chosen: Sequence[str], promotion: Promotion, must_stay_red: Sequence[str]
 ) -> None:
+    """Writes the promotion, less any choice that would clear a row which must stay red."""
     held: list[str] = []
     if must_stay_red:
         print_text("Finding the choices that leave them red.")
@@ -189,18 +197,15 @@ def _accept(
         print_text(describe_live_promotion(review, promotion))
 
 
-_END_OF_INPUT = "\x04"
-
-
-def is_typed() -> bool:
+def _is_typed() -> bool:
     """Tells whether the keys come from a person, who can correct a wrong one."""
     return sys.stdin is not None and sys.stdin.isatty()
 
 
 @contextlib.contextmanager
-def open_keys() -> Iterator[Iterator[str]]:
+def _open_keys() -> Iterator[Iterator[str]]:
     """Yields the keys, without white space, until the input ends or Ctrl-D is pressed."""
-    if sys.platform == "win32" or not is_typed():
+    if sys.platform == "win32" or not _is_typed():
         yield _read_text()
     else:
         import termios

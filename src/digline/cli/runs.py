@@ -45,7 +45,7 @@ def compare_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
     report = suite.compare(run, suite.lookup, GateMode(strict=arguments.strict))
-    print_comparison(suite, report, arguments, lambda row: False)
+    _print_report(suite, report, arguments)
     if not arguments.json:
         # A step with no command is advice on the job's own pytest run.
         steps = [step for step in next_step(report, report.rows, is_in_ci(), IN_A_TERMINAL) if step.command]
@@ -57,7 +57,7 @@ def compare_verb(arguments: Namespace) -> int:
 def explain_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
-    print_comparison(suite, report, arguments, _is_notable, with_answers=True)
+    _print_report(suite, report, arguments, _is_notable, with_answers=True)
     return 0
 
 
@@ -65,26 +65,29 @@ def _is_notable(row: Row) -> bool:
     return row.outcome in ("xfail", "skipped") or row.change == "better"
 
 
-def print_comparison(
+def _print_report(
     suite: ChosenSuite,
     report: SuiteReport,
     arguments: Namespace,
-    is_listed: Callable[[Row], bool],
+    is_listed: Callable[[Row], bool] | None = None,
     *,
     with_answers: bool = False,
 ) -> None:
+    """Prints the red rows in full, a line for each other row that `is_listed` picks, and the summary."""
     shown = redact(report, Visibility(suite.redact, tool_arguments=arguments.full))
     if arguments.json:
         print_json(build_document([shown]))
         return
     rows = sorted(shown.rows, key=lambda row: WORST_FIRST.index(row.outcome))
-    red = tuple(row for row in rows if row.is_red)
+    red = [row for row in rows if row.is_red]
     failures = [describe_failure(shown.view_row(row), full=arguments.full) for row in red]
     texts, is_compact = format_failures(failures, full=arguments.full)
     for row, text in zip(red, texts, strict=True):
         print_text(f"{row.outcome.upper()} {text}\n")
-    if lines := [_format_row(row) for row in rows if not row.is_red and is_listed(row)]:
-        print_text("\n".join(lines) + "\n")
+    if is_listed:
+        lines = [_format_row(row) for row in rows if not row.is_red and is_listed(row)]
+        if lines:
+            print_text("\n".join(lines) + "\n")
     if with_answers:
         for case in shown.changed_answers:
             print_text(f"CHANGED {format_changed_answer(shown, case, full=arguments.full)}\n")
@@ -97,7 +100,10 @@ def print_comparison(
 
 
 def _format_row(row: Row) -> str:
-    scores = [format_score(side.score) for side in (row.before, row.now) if side and side.score is not None]
+    scores = []
+    for side in (row.before, row.now):
+        if side and side.score is not None:
+            scores.append(format_score(side.score))
     facts = [" -> ".join(scores), row.why or row.change.replace("_", " ")]
     return to_one_line(f"{row.outcome.upper()} {row.label}: {', '.join(filter(None, facts))}")
 
@@ -150,12 +156,12 @@ def _format_run(facts: dict[str, Any]) -> str:
 
 
 def report_verb(arguments: Namespace) -> int:
-    check_report_suffix(arguments.output)
+    _check_report_suffix(arguments.output)
     _write_report(ChosenSuite.of(arguments), arguments, arguments.output)
     return 0
 
 
-def check_report_suffix(path: Path) -> None:
+def _check_report_suffix(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise Refusal(f"--output: `{path.name}` must end in .html, .md or .json.")
 
@@ -178,7 +184,7 @@ def _write_report(suite: ChosenSuite, arguments: Namespace, path: Path) -> None:
 
 def diff_verb(arguments: Namespace) -> int:
     for path in arguments.output:
-        check_report_suffix(path)
+        _check_report_suffix(path)
     suite = ChosenSuite.of(arguments)
     runs = [_find_run(suite, key) for key in (arguments.first, *arguments.others)]
     compared = _set_side_by_side(runs, _report_runs(suite, runs))
@@ -192,10 +198,12 @@ def diff_verb(arguments: Namespace) -> int:
         return 0
     if len(later) == 1:
         # Its own score table would say the same as the one below.
-        print_comparison(suite, replace(later[0], scores=Table()), arguments, _has_moved)
+        _print_report(suite, replace(later[0], scores=Table()), arguments, _has_moved)
         print_text("")
     lines = format_side_by_side(visible, format_path(suite.path), shutil.get_terminal_size().columns)
-    print_text("\n".join(lines + [f"Report written to {format_path(path)}" for path in arguments.output]))
+    print_text("\n".join(lines))
+    for path in arguments.output:
+        print_text(f"Report written to {format_path(path)}")
     return 0
 
 
@@ -205,12 +213,14 @@ def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
     environments = (info.declared_environment, *info.environments)
     if name in environments and name != "latest":
         return read_run(suite.paths.in_environment(name), "latest")
-    everywhere = map(suite.paths.in_environment, environments)
-    holder = next((paths for paths in everywhere if name in list_run_keys(paths)), None)
+    for environment in environments:
+        paths = suite.paths.in_environment(environment)
+        if name in list_run_keys(paths):
+            return read_run(paths, name, any_environment=True)
     try:
-        return read_run(holder or suite.paths, name, any_environment=True)
+        return read_run(suite.paths, name, any_environment=True)
     except Refusal as refusal:
-        if holder or name == "latest" or is_run_path(name):
+        if name == "latest" or is_run_path(name):
             raise
         raise Refusal(f"{refusal} Or name an environment: {join_names(environments)}.") from None
 
@@ -225,22 +235,16 @@ def _report_runs(suite: ChosenSuite, runs: list[StoredRun]) -> list[SuiteReport]
     reports = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
     note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
     for run in runs[1:]:
-        report = _compare_with_first(suite, run, lookup)
+        gate = Gate(run.spec.config, lookup, GateMode(accept_suite_changes=True))
+        comparable, notes = gate.approved.drop_incomparable(decide_rows(gate, run.results))
+        report = suite.build_report(run, gate, comparable, notes)
         reports.append(replace(report, notes=(note, *report.notes), is_diff=True))
     return reports
 
 
-def _compare_with_first(suite: ChosenSuite, run: StoredRun, first: BaselineLookup) -> SuiteReport:
-    gate = Gate(run.spec.config, first, GateMode(accept_suite_changes=True))
-    rows = decide_rows(gate, run.results)
-    comparable, notes = gate.approved.drop_incomparable(rows)
-    return suite.build_report(run, gate, comparable, notes)
-
-
 def _set_side_by_side(runs: list[StoredRun], reports: list[SuiteReport]) -> SideBySide:
-    compared = SideBySide.of(
-        [(report, run.spec.config, run.results) for run, report in zip(runs, reports, strict=True)]
-    )
+    columns = [(report, run.spec.config, run.results) for run, report in zip(runs, reports, strict=True)]
+    compared = SideBySide.of(columns)
     partial = []
     keys = []
     for column, run in zip(compared.table.columns, runs, strict=True):
@@ -261,13 +265,17 @@ def history_verb(arguments: Namespace) -> int:
     if output and output.suffix.lower() != ".html":
         raise Refusal(f"--output: `{output.name}` must end in .html. For JSON, give --json.")
     suite = ChosenSuite.of(arguments)
-    history = redact_history(_read_history(suite)) if suite.redact else _read_history(suite)
+    history = _read_history(suite)
+    if suite.redact:
+        history = redact_history(history)
     if output:
         write_text(output, render_history(history))
     if arguments.json:
         print_json(build_history_document(history))
     else:
-        print_text("\n".join([*format_history(history), *([format_path(output)] if output else [])]))
+        print_text("\n".join(format_history(history)))
+        if output:
+            print_text(format_path(output))
     return 0
 
 
@@ -275,5 +283,9 @@ def _read_history(suite: ChosenSuite) -> History:
     places = list_places(suite.paths, suite.spec.info)
     log = GitLog(suite.paths.folder)
     entries = build_entries(log.read_versions(places))
-    present = next((compute_key(read_bytes(each)) for each in places if each.exists()), None)
-    return History(suite.spec.info, entries, log.is_shallow, present != entries[0].key)
+    present_key = None
+    for path in places:
+        if path.exists():
+            present_key = compute_key(read_bytes(path))
+            break
+    return History(suite.spec.info, entries, log.is_shallow, present_key != entries[0].key)

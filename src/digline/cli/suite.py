@@ -19,6 +19,21 @@ from digline.load.editor_schema import build_cases_schema, build_suite_schema
 
 _STANDARD_ERROR = 2
 _PYTEST_RAN = (0, 1)
+_NEXT_STEPS = """\
+Wrote {written}.
+
+Next:
+  1. Run it:                  pytest {folder}
+  2. Make it yours:           {edit}
+  3. Record a baseline:       pytest {folder} --digline-promote
+     and commit the .digline folder that this writes beside the suite.
+
+From then on, `pytest` turns red when an answer gets worse.
+`pytest -m "not digline"` runs your other tests without any model call."""
+_EDITS = {
+    "python": "in suite.py, have `target` call your application, then write your own cases",
+    "toml": "set `url` in suite.toml, delete conftest.py, then write your own cases.json",
+}
 
 
 def run_verb(arguments: argparse.Namespace) -> int:
@@ -27,24 +42,28 @@ def run_verb(arguments: argparse.Namespace) -> int:
         report = Path(folder, "run.json")
         status = _run_pytest(_build_command(arguments, report))
         document = json.loads(report.read_bytes()) if report.exists() else {"suites": []}
-    if not document["suites"] or all(row["check"] == UNFINISHED_ROW for row in document["suites"][0]["rows"]):
+    suites = document["suites"]
+    if not suites or all(row["check"] == UNFINISHED_ROW for row in suites[0]["rows"]):
         raise Refusal(f"pytest ran no row of the suite (it exited {status}). Its output, above, says why.")
-    # Under --digline-compare, the suite has a run for each environment.
-    runs = document["suites"][
-        : len(document["side_by_side"][0]["columns"]) if document["side_by_side"] else 1
-    ]
+    runs = suites[:1]
+    if tables := document["side_by_side"]:
+        # Under --digline-compare, the suite has a run for each environment.
+        runs = suites[: len(tables[0]["columns"])]
     if arguments.json:
         print_json(document)
-    elif keys := [each["run_key"] for each in runs if each["run_key"]]:
-        print_text("\n".join(keys))
-    if problem := next(filter(None, (_find_problem(each, status) for each in runs)), None):
-        print(f"digline: {problem}. pytest's output, above, says why.", file=sys.stderr)
-        return EXIT_CODES["error"]
+    else:
+        for run in runs:
+            if run["run_key"]:
+                print_text(run["run_key"])
+    for run in runs:
+        if problem := _find_problem(run, status):
+            print(f"digline: {problem}. pytest's output, above, says why.", file=sys.stderr)
+            return EXIT_CODES["error"]
     return 0
 
 
 def _run_pytest(command: list[str]) -> int:
-    """pytest is left to stop in its own way, so that fixtures are torn down and the run is closed."""
+    """Returns pytest's exit status. At a signal pytest stops in its own way, and so closes the run."""
     with subprocess.Popen(command, stdout=_STANDARD_ERROR) as process:
         handlers = {
             # The terminal sends Ctrl-C to pytest too.
@@ -61,36 +80,26 @@ def _run_pytest(command: list[str]) -> int:
 def _build_command(arguments: argparse.Namespace, report: Path) -> list[str]:
     suite_file = find_suite_file(arguments.suite)
     command = [sys.executable, "-m", "pytest", str(suite_file), f"--digline-report={report}"]
-    # The other verbs do not read pytest's `digline_env`, and all must mean the same environment.
-    command += [f"--digline-env={arguments.env}"] if arguments.env else ["-o", "digline_env="]
-    command += {True: ["--digline-redact"], False: ["-o", "digline_redact=false"], None: []}[arguments.redact]
+    if arguments.env:
+        command.append(f"--digline-env={arguments.env}")
+    else:
+        # The other verbs do not read pytest's `digline_env`, and all must mean the same environment.
+        command += ["-o", "digline_env="]
+    if arguments.redact:
+        command.append("--digline-redact")
+    elif arguments.redact is False:
+        command += ["-o", "digline_redact=false"]
     return [*command, *arguments.pytest_arguments]
 
 
-def _find_problem(suite: dict[str, Any], status: int) -> str | None:
-    if not any(row["score"] is not None for row in suite["rows"]):
+def _find_problem(run: dict[str, Any], status: int) -> str | None:
+    if all(row["score"] is None for row in run["rows"]):
         return "nothing could be judged"
-    if suite["run_key"] is None:
+    if run["run_key"] is None:
         return "the run could not be stored"
-    return None if status in _PYTEST_RAN else "the run was cut short"
-
-
-_NEXT_STEPS = """\
-Wrote {written}.
-
-Next:
-  1. Run it:                  pytest {folder}
-  2. Make it yours:           {edit}
-  3. Record a baseline:       pytest {folder} --digline-promote
-     and commit the .digline folder that this writes beside the suite.
-
-From then on, `pytest` turns red when an answer gets worse.
-`pytest -m "not digline"` runs your other tests without any model call."""
-
-_EDITS = {
-    "python": "in suite.py, have `target` call your application, then write your own cases",
-    "toml": "set `url` in suite.toml, delete conftest.py, then write your own cases.json",
-}
+    if status not in _PYTEST_RAN:
+        return "the run was cut short"
+    return None
 
 
 def schema_verb(arguments: argparse.Namespace) -> int:
@@ -99,9 +108,12 @@ def schema_verb(arguments: argparse.Namespace) -> int:
 
 
 def init_verb(arguments: argparse.Namespace) -> int:
-    form, folder = "toml" if arguments.toml else "python", arguments.folder
-    templates = sorted((files("digline.cli") / "templates" / form).iterdir(), key=lambda each: each.name)
-    contents = {folder / each.name.removesuffix(".in"): each.read_text("utf-8") for each in templates}
+    form = "toml" if arguments.toml else "python"
+    folder = arguments.folder
+    templates = files("digline.cli") / "templates" / form
+    contents = {}
+    for template in sorted(templates.iterdir(), key=lambda file: file.name):
+        contents[folder / template.name.removesuffix(".in")] = template.read_text("utf-8")
     # The other form's suite file would share this one's baseline.
     wanted = dict.fromkeys([*contents, folder / "suite.py", folder / "suite.toml"])
     if taken := [path for path in wanted if path.exists() or path.is_symlink()]:
