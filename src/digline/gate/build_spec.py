@@ -153,7 +153,8 @@ def _build_case(
         paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
         class_name=name_class(case.expected) if has_class else None,
     )
-    spec.has_derived_id = case.has_derived_id
+    if case.has_derived_id:  # Setting it gives the record a `__dict__`, which would triple its size.
+        spec.has_derived_id = True
     return spec
 
 

@@ -76,7 +76,6 @@ class Gate:
         self.promoting = self.mode.promote
         self.strict = self.mode.strict and not self.promoting
         self._rule_kinds, self._run_kinds = list_kinds(config)
-        self._rules: dict[tuple[str, str], RowRule] = {}
         self._shared: dict[object, Any] = {}
 
     @cached_property
@@ -90,10 +89,12 @@ class Gate:
         return rows
 
     def rule_for(self, case: str, check: CheckSpec) -> RowRule:
-        key = case, check.key
-        if key not in self._rules:
-            self._rules[key] = self._choose_rule(self._find_terms(case, check))
-        return self._rules[key]
+        """Returns a new rule each time: kept for every row, they would be a large part of a run's memory."""
+        terms = self._find_terms(case, check)
+        for kind in self._rule_kinds:
+            if rule := kind.choose(terms, self):
+                return rule
+        raise AssertionError("`FixedRule` claims any row")
 
     def share(self, build: Callable[[GateContext], SharedT]) -> SharedT:
         """Returns `build(gate)`, which is called only once: for what many rows of a kind have in common."""
@@ -203,9 +204,3 @@ class Gate:
             terms.before = self.baseline.entry(case, spec.digest, check)
             terms.tolerance = self.baseline.tolerance(check, case)
         return terms
-
-    def _choose_rule(self, terms: RowTerms) -> RowRule:
-        for kind in self._rule_kinds:
-            if rule := kind.choose(terms, self):
-                return rule
-        raise AssertionError("`FixedRule` claims any row")
