@@ -13,16 +13,20 @@ if TYPE_CHECKING:
     from digline.run import *  # noqa: F403
     from digline.targets import *  # noqa: F403
 else:
+    _PACKAGES = ("digline.core", "digline.run", "digline.targets")
 
     def __getattr__(name: str) -> object:
-        modules = (import_module(f"digline.{package}") for package in ("core", "run", "targets"))
         if name == "__all__":
-            return sorted({"load_cases", *(each for module in modules for each in module.__all__)})
+            names = {"load_cases"}
+            for package in _PACKAGES:
+                names.update(import_module(package).__all__)
+            return sorted(names)
         if name == "load_cases":
             return import_module("digline.load.python_suite").load_cases
         # Tools probe modules for all sorts of names, and that must import nothing.
         if name[:1].isupper() or name == "check":
-            for module in modules:
+            for package in _PACKAGES:
+                module = import_module(package)
                 if name in module.__all__:
                     return getattr(module, name)
         raise AttributeError(f"module 'digline' has no attribute {name!r}")

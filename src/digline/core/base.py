@@ -1,4 +1,10 @@
-"""The base classes of checks: `AssertionBase` for all, and `BuiltInCheck` for digline's own."""
+"""The base classes of checks: `AssertionBase` for all, and `BuiltInCheck` for digline's own.
+
+A verdict is true only if it passed, so that `assert check(inputs)` works. Yet inside a check,
+`if unreadable := self._accept(output)` must take an error verdict as true. So `_error`, `_graded` and
+`_binary` make a `DraftVerdict`, which is always true, and every subclass's `__call__` is wrapped to turn the
+draft into a final `Verdict` on its way out.
+"""
 
 import functools
 import inspect
@@ -42,29 +48,6 @@ Accepts = Annotated[frozenset[OutputKind], _OUTPUT_KINDS]
 _DECLARED = {**COMMON_FIELDS, "accepts": _OUTPUT_KINDS}
 
 
-def _finish(check: object, result: Any) -> Any:
-    if isinstance(result, Verdict):
-        return with_check(result, check)
-    if inspect.iscoroutine(result):
-        return _finish_later(check, result)
-    return result
-
-
-async def _finish_later(check: object, result: Awaitable[Any]) -> Any:
-    return _finish(check, await result)
-
-
-def _wrap_call(call: Any) -> Callable[..., Any]:
-    """Wraps a check's `__call__`, so that no draft gets out: `assert check(inputs)` would hold for any."""
-
-    @functools.wraps(call)  # Digests of code look through this, so identities are those of `call`.
-    def wrapper(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        bound = call.__get__(self, type(self)) if hasattr(call, "__get__") else call
-        return _finish(self, bound(*args, **kwargs))
-
-    return wrapper
-
-
 class AssertionBase:
     """Subclass it as a frozen dataclass with `name`, `threshold`, `tolerance` and `accepts`."""
 
@@ -84,7 +67,7 @@ class AssertionBase:
         super().__init_subclass__(**kwargs)
         owner = next(base for base in cls.__mro__ if "__call__" in vars(base))
         call = vars(owner)["__call__"]
-        # One that is inherited from another check is wrapped already. One from a mixin is not.
+        # A `__call__` that is inherited from another check is wrapped already. One from a mixin is not.
         if owner is cls or not issubclass(owner, AssertionBase):
             cls.__call__ = _wrap_call(call)  # type: ignore[method-assign]
 
@@ -98,36 +81,69 @@ class AssertionBase:
     def _accept(self, output: object) -> Verdict | None:
         """Returns an error verdict when this check cannot read such an output, or else None."""
         kind = output_kind(output)
+        if kind in self.accepts:
+            return None
         if kind is None:
-            advice = f" To read a list as it is, {SET_PARSE}." if isinstance(output, list) else ""
-            found = "null" if output is None else f"of type `{type(output).__name__}`"
-            return self._error(
-                f"the output is {found}, but an output is text, a mapping or a list of `Message`. "
+            actual = "null" if output is None else f"of type `{type(output).__name__}`"
+            reason = (
+                f"the output is {actual}, but an output is text, a mapping or a list of `Message`. "
                 "Have the target return one of those, for example by putting the value under a key."
-                + (advice if "structured" in self.accepts else "")
             )
-        if kind not in self.accepts:
+            if isinstance(output, list) and "structured" in self.accepts:
+                reason += f" To read a list as it is, {SET_PARSE}."
+        else:
             wanted = " or ".join(sorted(self.accepts))
-            can_parse = kind == "text" and "structured" in self.accepts
-            advice = f". To read it as JSON, {SET_PARSE}." if can_parse else ""
-            return self._error(f"`{self.name}` reads {wanted} output, and this output is {kind}{advice}")
-        return None
+            reason = f"`{self.name}` reads {wanted} output, and this output is {kind}"
+            if kind == "text" and "structured" in self.accepts:
+                reason += f". To read it as JSON, {SET_PARSE}."
+        return self._error(reason)
 
     def _error(self, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         score = Score(self.name, None, metadata or {})
-        return DraftVerdict(score, _number(self.threshold), "error", reason, _number(self.tolerance))
+        return DraftVerdict(score, _as_float(self.threshold), "error", reason, _as_float(self.tolerance))
 
     def _graded(self, value: float, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         value = to_python_scalar(value)
         # Rounded first, since arithmetic can leave a perfect score a hair above 1.
-        if not (is_number(value) and is_score(rounded := round(float(value), DECIMALS))):
+        if not is_number(value) or not is_score(round(float(value), DECIMALS)):
             return self._error(f"a score is a number from 0 to 1, and this one is {describe(value)}")
-        threshold = _number(self.threshold)
-        score = Score(self.name, abs(rounded), metadata or {})  # No -0.0.
-        return DraftVerdict(score, threshold, status_of(rounded, threshold), reason, _number(self.tolerance))
+        rounded = abs(round(float(value), DECIMALS))  # No -0.0.
+        threshold = _as_float(self.threshold)
+        status = status_of(rounded, threshold)
+        score = Score(self.name, rounded, metadata or {})
+        return DraftVerdict(score, threshold, status, reason, _as_float(self.tolerance))
 
     def _binary(self, ok: bool, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         return self._graded(1.0 if ok else 0.0, reason, metadata)
+
+
+def _wrap_call(call: Any) -> Callable[..., Any]:
+    """Wraps a check's `__call__`, so that no draft gets out: `assert check(inputs)` would hold for any."""
+
+    @functools.wraps(call)  # Digests of code look through this, so identities are those of `call`.
+    def wrapper(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        # Bound as Python would bind it: `__call__` may be a static method, or a callable object.
+        bound = call.__get__(self, type(self)) if hasattr(call, "__get__") else call
+        return _finalize(self, bound(*args, **kwargs))
+
+    return wrapper
+
+
+def _finalize(check: object, result: Any) -> Any:
+    if isinstance(result, Verdict):
+        return with_check(result, check)
+    if inspect.iscoroutine(result):
+        return _finalize_when_done(check, result)
+    return result
+
+
+async def _finalize_when_done(check: object, result: Awaitable[Any]) -> Any:
+    return _finalize(check, await result)
+
+
+def _as_float(limit: float | str) -> float:
+    # A subclass with its own `__post_init__` may have left a fraction as text.
+    return limit if isinstance(limit, float) else read_share(limit)
 
 
 def declaration_problems(check: AssertionBase) -> Iterator[Problem]:
@@ -137,15 +153,11 @@ def declaration_problems(check: AssertionBase) -> Iterator[Problem]:
         message = f"it lacks {join_names(missing)}. Every check declares {join_names(_DECLARED)}."
         yield Problem(message, missing[0])
     yield from value_problems(_DECLARED, declared)
-    if check.KIND not in (kinds := get_args(CheckKind)):
+    kinds = get_args(CheckKind)
+    if check.KIND not in kinds:
         yield Problem(f"`KIND` is one of {join_names(kinds)}, not {describe(check.KIND)}.", "KIND")
     if type(check).__call__ is AssertionBase.__call__:
         yield Problem("it has no `__call__(self, inputs)` method. Add one that returns a verdict.")
-
-
-def _number(limit: float | str) -> float:
-    # A subclass with its own `__post_init__` may have left a fraction as text.
-    return limit if isinstance(limit, float) else read_share(limit)
 
 
 class CannotJudge(Exception):
@@ -173,8 +185,8 @@ class BuiltInCheck(AssertionBase):
                 output, expected = dump_models((inputs.output, inputs.expected))
                 inputs = replace(inputs, output=output, expected=expected)
             return self._accept(inputs.output) or self._judge(inputs)
-        except CannotJudge as gap:
-            return self._error(str(gap))
+        except CannotJudge as error:
+            return self._error(str(error))
         except RecursionError:
             return self._error("the data is nested too deeply to be checked")
         except Exception as error:
@@ -213,5 +225,5 @@ def expected_of(inputs: EvaluatorInputs) -> Any:
 
 def metadata_of(inputs: EvaluatorInputs, side: str) -> Mapping[str, Any]:
     """Returns the metadata of the "case" or of the "response", which is empty if there is none."""
-    found = inputs.metadata.get(side)
-    return found if isinstance(found, Mapping) else {}
+    metadata = inputs.metadata.get(side)
+    return metadata if isinstance(metadata, Mapping) else {}

@@ -1,4 +1,4 @@
-"""Calling the user's code: how a call fails, and what a running check may call."""
+"""How a call to a target or a judge fails, and how an exception becomes the reason on a row."""
 
 from digline.core.errors import Refusal
 from digline.core.values import Usage
@@ -26,7 +26,7 @@ class CallError(Exception):
 
 
 class SpendLimitReached(CallError):
-    """The call was not made."""
+    """The call was not made, because the run has reached a limit on its cost or its calls."""
 
 
 def explain(error: BaseException) -> str:
@@ -35,6 +35,8 @@ def explain(error: BaseException) -> str:
         return str(error)
     try:
         text = str(error)
-    except Exception:
+    except Exception:  # The user's exception may have a broken `__str__`.
         text = ""
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+    if not text:
+        return type(error).__name__
+    return f"{type(error).__name__}: {text}"

@@ -1,9 +1,11 @@
-"""Turns Python values, pydantic models and dataclasses into JSON data and text, and checks such text.
+"""Turns Python values into JSON data and JSON text.
 
-Each caller says how to write a value that JSON has no form for, since they must differ: a date is spelt
-one way in a digest, another in a judge's prompt, and a third in an answer, and stored data depends on each.
+`to_data` and `to_json` leave it to the caller to write a value that JSON has no form for. A date is spelt one
+way in a digest, another in a judge's prompt, and a third in an answer, and stored data depends on all three.
 
-pydantic is optional: a model is known by its methods.
+The `dump_` functions give the spelling for answers and for `expected`. They write a pydantic model and a
+dataclass alike, so that either can be compared with the other, or with parsed JSON. pydantic is optional:
+a model is recognised by its methods.
 """
 
 import dataclasses
@@ -14,7 +16,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Set
 from decimal import Decimal
-from functools import cache
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -24,11 +25,9 @@ from digline.core.values import Message
 
 def to_data(value: Any, convert: Callable[[Any], Any], convert_key: Callable[[Any], Any] = str) -> Any:
     """Rebuilds mappings as dicts and tuples as lists, and passes every other value through `convert`."""
-    if isinstance(value, (str, int, float)):
-        return convert(value)
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, list | tuple):
         return [to_data(item, convert, convert_key) for item in value]
-    if isinstance(value, (dict, Mapping)):
+    if isinstance(value, Mapping):
         return {convert_key(key): to_data(item, convert, convert_key) for key, item in value.items()}
     return convert(value)
 
@@ -48,21 +47,22 @@ def to_json(
     `ascii` escapes all other characters, the only way to carry a lone surrogate. `strict` refuses NaN and
     the infinities. `fallback` converts any value, other than a mapping, that JSON has no form for.
     """
-    return _build_encoder(ascii, compact, sort_keys, strict, indent, fallback).encode(value)
 
+    def convert(unknown: object) -> Any:
+        if isinstance(unknown, Mapping):
+            return dict(unknown)
+        if fallback is None:
+            raise TypeError(f"Object of type {unknown.__class__.__name__} is not JSON serializable")
+        return fallback(unknown)
 
-@cache
-def _build_encoder(
-    ascii: bool, compact: bool, sort_keys: bool, strict: bool, indent: int | None, fallback: Any
-) -> json.JSONEncoder:
-    fallback = fallback or json.JSONEncoder().default
-    return json.JSONEncoder(
+    return json.dumps(
+        value,
         ensure_ascii=ascii,
         separators=(",", ":") if compact else None,
         sort_keys=sort_keys,
         allow_nan=not strict,
         indent=indent,
-        default=lambda value: dict(value) if isinstance(value, Mapping) else fallback(value),
+        default=convert,
     )
 
 
@@ -71,14 +71,14 @@ def is_plain(value: object) -> bool:
     if value is None or type(value) in (str, bool):
         return True
     if type(value) is int:
-        return value.bit_length() < 10_000
+        return value.bit_length() < 10_000  # Python refuses to print an integer of over 4,300 digits.
     if isinstance(value, float):
         return math.isfinite(value)
     if isinstance(value, list | tuple):
         return all(map(is_plain, value))
-    return isinstance(value, dict | Mapping) and all(
-        type(key) is str and is_plain(item) for key, item in value.items()
-    )
+    if isinstance(value, Mapping):
+        return all(type(key) is str and is_plain(item) for key, item in value.items())
+    return False
 
 
 class RepeatedKey(ValueError):
@@ -89,7 +89,9 @@ def reject_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """An `object_pairs_hook` that raises `RepeatedKey`, where `json` would keep the last value."""
     table = dict(pairs)
     if len(table) < len(pairs):
-        raise RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
+        counts = Counter(key for key, _ in pairs)
+        [(most_repeated, _)] = counts.most_common(1)
+        raise RepeatedKey(most_repeated)
     return table
 
 
@@ -118,7 +120,9 @@ def _replace_models(value: Any) -> Any:
         return {key: _replace_models(item) for key, item in value.items()}
     if kind in (list, tuple):
         return kind(map(_replace_models, value))
-    return dump_value(value) if is_model(value) else value
+    if is_model(value):
+        return dump_value(value)
+    return value
 
 
 def dump_expected(expected: Any, output: Any) -> Any:
@@ -133,19 +137,27 @@ def dump_expected(expected: Any, output: Any) -> Any:
 
 
 def _copy_spellings(data: Any, original: Any, output: Any) -> Any:
+    """Walks three values in step: `data` is the dump of `original`, and takes its spellings from `output`."""
     if is_pydantic_class(type(original)):
         original = original.model_dump(by_alias=True)
     elif is_model(original):
         original = {field.name: getattr(original, field.name) for field in dataclasses.fields(original)}
     if type(data) is dict and isinstance(original, Mapping) and isinstance(output, Mapping):
         return {key: _copy_spellings(item, original.get(key), output.get(key)) for key, item in data.items()}
-    if type(data) in (list, tuple) and all(isinstance(item, list | tuple) for item in (original, output)):
+    if (
+        type(data) in (list, tuple)
+        and isinstance(original, list | tuple)
+        and isinstance(output, list | tuple)
+    ):
         paired = list(map(_copy_spellings, data, original, output))
-        return type(data)([*paired, *data[len(paired) :]])
-    return output if isinstance(output, str) and _spells(output, original) else data
+        unpaired = data[len(paired) :]
+        return type(data)([*paired, *unpaired])
+    if isinstance(output, str) and _is_spelling_of(output, original):
+        return output
+    return data
 
 
-def _spells(text: str, value: object) -> bool:
+def _is_spelling_of(text: str, value: object) -> bool:
     try:
         if isinstance(value, datetime.datetime | datetime.time):
             return type(value).fromisoformat(text).isoformat() == value.isoformat()
@@ -156,16 +168,21 @@ def _spells(text: str, value: object) -> bool:
 
 def dump_value(value: Any) -> Any:
     """Converts any value, in a model or not, as a model's field is converted."""
-    return to_data(
-        value, _dump_object, lambda key: str(key if isinstance(key, Decimal) else _dump_object(key))
-    )
+    return to_data(value, _dump_object, _dump_key)
+
+
+def _dump_key(key: Any) -> str:
+    if isinstance(key, Decimal):
+        return str(key)
+    return str(_dump_object(key))
 
 
 def _dump_object(value: Any) -> Any:
     """Writes the standard library's types as pydantic does, so that both sorts of model compare alike."""
     if is_pydantic_class(type(value)):
         # By alias, since those are the names in the model's JSON Schema.
-        return _adjust(value.model_dump(mode="json", by_alias=True), value.model_dump(by_alias=True))
+        data = value.model_dump(mode="json", by_alias=True)
+        return _normalize_dump(data, value.model_dump(by_alias=True))
     if isinstance(value, enum.Enum):
         return dump_value(value.value)
     if dataclasses.is_dataclass(type(value)):
@@ -176,7 +193,29 @@ def _dump_object(value: Any) -> Any:
         return value.isoformat().replace("+00:00", "Z")
     if isinstance(value, Decimal):
         return dump_decimal(value)
-    return str(value) if isinstance(value, UUID | PurePath) else value
+    if isinstance(value, UUID | PurePath):
+        return str(value)
+    return value
+
+
+def _normalize_dump(data: Any, original: Any) -> Any:
+    """Makes numbers of the decimals in pydantic's JSON, and sorts its sets, whose order is not stable."""
+    if isinstance(original, Decimal) and data == str(original):
+        return dump_decimal(original)
+    if isinstance(data, list) and isinstance(original, Set):
+        decimals = {str(item): dump_decimal(item) for item in original if isinstance(item, Decimal)}
+        return sorted((decimals.get(str(item), item) for item in data), key=_order_by_json)
+    if isinstance(data, list) and isinstance(original, list | tuple) and len(data) == len(original):
+        return list(map(_normalize_dump, data, original))
+    if isinstance(data, dict) and isinstance(original, dict) and len(data) == len(original):
+        # Paired by position, since the dump has turned every key into text.
+        items = map(_normalize_dump, data.values(), original.values())
+        return dict(zip(data, items, strict=True))
+    return data
+
+
+def _order_by_json(value: object) -> str:
+    return to_json(value, sort_keys=True, fallback=repr)
 
 
 def dump_decimal(value: Decimal) -> int | float | str:
@@ -185,7 +224,9 @@ def dump_decimal(value: Decimal) -> int | float | str:
         return str(value)
     if value == int(value):
         return int(value)
-    return float(value) if Decimal(str(float(value))) == value else f"{value:f}".rstrip("0")
+    if Decimal(str(float(value))) == value:
+        return float(value)
+    return f"{value:f}".rstrip("0")
 
 
 def build_dump_schema(model: Any) -> Any:
@@ -197,21 +238,3 @@ def build_dump_schema(model: Any) -> Any:
             return GenerateJsonSchema().decimal_schema(schema)  # As for validation: a number or text.
 
     return model.model_json_schema(mode="serialization", schema_generator=WithDecimalNumbers)
-
-
-def _adjust(data: Any, original: Any) -> Any:
-    """Makes numbers of the decimals in pydantic's JSON, and sorts its sets, whose order is not stable."""
-    if isinstance(original, Decimal) and data == str(original):
-        return dump_decimal(original)
-    if isinstance(data, list) and isinstance(original, Set):
-        decimals = {str(item): dump_decimal(item) for item in original if isinstance(item, Decimal)}
-        return sorted((decimals.get(str(item), item) for item in data), key=_order_by_json)
-    if isinstance(data, list) and isinstance(original, list | tuple) and len(data) == len(original):
-        return list(map(_adjust, data, original))
-    if isinstance(data, dict) and isinstance(original, dict) and len(data) == len(original):
-        return dict(zip(data, map(_adjust, data.values(), original.values()), strict=True))
-    return data
-
-
-def _order_by_json(value: object) -> str:
-    return to_json(value, sort_keys=True, fallback=repr)

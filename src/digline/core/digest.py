@@ -33,13 +33,6 @@ def digest(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def callable_name(function: object) -> str:
-    """Returns a function's name without its module, which depends on how the suite file was imported."""
-    if isinstance(function, functools.partial):
-        return callable_name(function.func)
-    return str(getattr(function, "__qualname__", type(function).__qualname__))
-
-
 def canonical(value: object) -> Any:
     """Returns JSON data in which equal declarations are equal: 800 and 800.0, a list and a tuple."""
     return to_data(value, _canonical_value)
@@ -59,17 +52,20 @@ def _canonical_value(value: object) -> Any:
 
 def _canonical_object(value: object) -> Any:
     if isinstance(value, PurePath):
+        # An absolute path differs from one checkout to the next.
         return value.name if value.is_absolute() else value.as_posix()
     if isinstance(value, functools.partial):
         return canonical([value.func, value.args, value.keywords])
     if hasattr(value, "__qualname__"):
         return callable_name(value)
     if dataclasses.is_dataclass(value):
-        # Some of our classes once had their private state digested. They keep that form of it there.
+        # Stored digests of some targets cover private state, which `_formerly_digested` reproduces.
         return canonical(identifying_fields(value) | getattr(value, "_formerly_digested", {}))
-    if isinstance(pattern := getattr(value, "pattern", None), str):
+    pattern = getattr(value, "pattern", None)
+    if isinstance(pattern, str):  # A compiled regular expression.
         return [pattern, canonical(getattr(value, "flags", 0))]
-    if not _ADDRESS.search(text := repr(value)):
+    text = repr(value)
+    if not _ADDRESS.search(text):
         return text
     # An object that prints its address may hold clients and locks; only its plain settings are stable.
     settings = {}
@@ -79,12 +75,20 @@ def _canonical_object(value: object) -> Any:
     return [type(value).__qualname__, canonical(settings)]
 
 
+def callable_name(function: object) -> str:
+    """Returns a function's name without its module, which depends on how the suite file was imported."""
+    if isinstance(function, functools.partial):
+        return callable_name(function.func)
+    return str(getattr(function, "__qualname__", type(function).__qualname__))
+
+
 def identifying_fields(instance: Any, cls: Any = None) -> dict[str, Any]:
     """Returns the fields of a dataclass that count in a digest. With `cls`, only those of that base class."""
-    found = {}
+    values = {}
     for field in dataclasses.fields(cls or instance):
-        if field.compare:
-            value = getattr(instance, field.name)
-            if field.metadata != ADDED or value != field.default:
-                found[field.name] = value
-    return found
+        if not field.compare:
+            continue
+        value = getattr(instance, field.name)
+        if field.metadata != ADDED or value != field.default:
+            values[field.name] = value
+    return values

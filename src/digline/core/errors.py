@@ -23,13 +23,19 @@ class Refusal(ValueError):
     """A declaration that cannot be used. Shown as it is, never with a traceback."""
 
     def __init__(self, *problems: Problem | str, subject: str | None = None) -> None:
-        self.problems = tuple(Problem(each) if isinstance(each, str) else each for each in problems)
+        self.problems = tuple(Problem(given) if isinstance(given, str) else given for given in problems)
         prefix = f"{subject}: " if subject else ""
-        super().__init__("\n".join(prefix + problem.message for problem in self.problems))
-        self.redacted = "\n".join(prefix + (each.redacted or each.message) for each in self.problems)
+        messages = []
+        redacted = []
+        for problem in self.problems:
+            messages.append(prefix + problem.message)
+            redacted.append(prefix + (problem.redacted or problem.message))
+        super().__init__("\n".join(messages))
+        self.redacted = "\n".join(redacted)
 
 
 def refuse_any(problems: Iterable[Problem | str], subject: str | None = None) -> None:
-    """Raise all the problems together, so that one edit can mend them."""
-    if found := list(problems):
-        raise Refusal(*found, subject=subject)
+    """Raises all the problems together, if there are any, so that one edit can mend them."""
+    problems = list(problems)
+    if problems:
+        raise Refusal(*problems, subject=subject)

@@ -1,7 +1,11 @@
 """Checks a dataclass's values against its annotations.
 
-A parameter is declared once, in its annotation. Python callers, the TOML loader and the
-editor schema all read that declaration, so they cannot disagree.
+A parameter is declared once, in its annotation. Python callers, the TOML loader and the editor schema all
+read that declaration, so they cannot disagree.
+
+`field_type_of` turns an annotation into a `FieldType`: a function that checks and normalises a value, the
+words for an error message, and a JSON Schema. `validate_fields` applies those to an instance. Nothing is
+converted silently: a list may become a tuple, but text never becomes a number unless its type says so.
 """
 
 import dataclasses
@@ -12,7 +16,7 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -32,7 +36,7 @@ class FieldType:
     words: str
     convert: Callable[[Any], Any]
     """Returns the value in its normal form, or raises `Mismatch`."""
-    schema: Mapping[str, Any] = field(default_factory=dict)
+    schema: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The same rule as JSON Schema, for editors."""
 
 
@@ -49,7 +53,7 @@ def constrain(words: str, holds: Callable[[Any], object], **schema: Any) -> Fiel
 
 def describe_closed_object(json_types: Mapping[str, Any], **rules: Any) -> dict[str, Any]:
     """Returns the JSON Schema of an object that has no keys but these, each with its JSON type."""
-    properties = {key: {"type": each} for key, each in json_types.items()}
+    properties = {key: {"type": json_type} for key, json_type in json_types.items()}
     return {"type": "object", **rules, "properties": properties, "additionalProperties": False}
 
 
@@ -60,7 +64,7 @@ def is_number(value: object) -> typing.TypeGuard[float]:
 
 
 def is_amount(value: object) -> typing.TypeGuard[float]:
-    """Whether it can be a cost or a time."""
+    """Tells whether this can be a cost or a time."""
     return is_number(value) and value >= 0
 
 
@@ -69,8 +73,10 @@ def _is_integer(value: object) -> typing.TypeGuard[int]:
 
 
 def whole_number(least: int) -> FieldType:
-    words = f"a whole number of {least} or more"
-    return constrain(words, lambda v: _is_integer(v) and v >= least, type="integer", minimum=least)
+    def holds(value: object) -> bool:
+        return _is_integer(value) and value >= least
+
+    return constrain(f"a whole number of {least} or more", holds, type="integer", minimum=least)
 
 
 _BOUND_TESTS = {"minimum": operator.ge, "exclusiveMinimum": operator.gt, "maximum": operator.le}
@@ -86,11 +92,13 @@ def bounded_number(words: str, **bounds: float) -> FieldType:
 
 
 def non_blank_text(words: str) -> FieldType:
-    return constrain(words, lambda v: isinstance(v, str) and v.strip(), type="string", minLength=1)
+    return constrain(
+        words, lambda value: isinstance(value, str) and value.strip(), type="string", minLength=1
+    )
 
 
 def read_share(value: object) -> float:
-    """A number from 0 to 1, which may be written as a fraction such as "4/5"."""
+    """Reads a number from 0 to 1, which may be written as a fraction such as "4/5"."""
     if isinstance(value, str):
         top, slash, bottom = value.partition("/")
         try:
@@ -122,7 +130,9 @@ _THRESHOLD_WORDS = 'a number above 0 and at most 1, or a fraction such as "4/5"'
 
 SHARE = FieldType(_SHARE_WORDS, read_share, {**_FRACTION, "minimum": 0})
 THRESHOLD = FieldType(_THRESHOLD_WORDS, _read_positive_share, {**_FRACTION, "exclusiveMinimum": 0})
-TEXT = constrain("text that is not empty", lambda v: isinstance(v, str) and v, type="string", minLength=1)
+TEXT = constrain(
+    "text that is not empty", lambda value: isinstance(value, str) and value, type="string", minLength=1
+)
 
 Share = Annotated[float | str, SHARE]
 Threshold = Annotated[float | str, THRESHOLD]
@@ -149,14 +159,18 @@ def field_type_of(hint: Any) -> FieldType:
     """Returns the `FieldType` that an annotation stands for."""
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
-        declared = [each for each in args[1:] if isinstance(each, FieldType)]
-        return declared[0] if declared else field_type_of(args[0])
+        for annotation in args[1:]:
+            if isinstance(annotation, FieldType):
+                return annotation
+        return field_type_of(args[0])
     if origin is Literal:
         return _build_choice(args)
     if origin in (typing.Union, types.UnionType):
         return _build_union(args)
-    if origin in (Sequence, tuple, Set, frozenset):
-        return _build_collection(field_type_of(args[0]), tuple if origin in (Sequence, tuple) else frozenset)
+    if origin in (Sequence, tuple):
+        return _build_collection(field_type_of(args[0]), tuple)
+    if origin in (Set, frozenset):
+        return _build_collection(field_type_of(args[0]), frozenset)
     if origin is Mapping:
         return _build_table(field_type_of(args[1]))
     if origin is Callable or getattr(hint, "_is_protocol", False):
@@ -166,12 +180,15 @@ def field_type_of(hint: Any) -> FieldType:
 
 def _build_choice(choices: tuple[str, ...]) -> FieldType:
     def convert(value: Any) -> Any:
-        if isinstance(value, str) and value in choices:
-            return value
-        close = find_near_miss(value, choices) if isinstance(value, str) else None
-        raise Mismatch(describe(value) + (f" (did you mean `{close}`?)" if close else ""))
+        if isinstance(value, str):
+            if value in choices:
+                return value
+            if near_miss := find_near_miss(value, choices):
+                raise Mismatch(f"{describe(value)} (did you mean `{near_miss}`?)")
+        raise Mismatch(describe(value))
 
-    return FieldType(" or ".join(f'"{choice}"' for choice in choices), convert, {"enum": list(choices)})
+    words = " or ".join(f'"{choice}"' for choice in choices)
+    return FieldType(words, convert, {"enum": list(choices)})
 
 
 def _build_union(hints: tuple[Any, ...]) -> FieldType:
@@ -186,37 +203,42 @@ def _build_union(hints: tuple[Any, ...]) -> FieldType:
                 return option.convert(value)
         return options[-1].convert(value)
 
-    schema = options[0].schema if len(options) == 1 else {"anyOf": [each.schema for each in options]}
-    return FieldType(" or ".join(option.words for option in options), convert, schema)
+    words = " or ".join(option.words for option in options)
+    if len(options) == 1:
+        return FieldType(words, convert, options[0].schema)
+    return FieldType(words, convert, {"anyOf": [option.schema for option in options]})
 
 
-def _build_collection(item: FieldType, build: Callable[[Iterable[Any]], Any]) -> FieldType:
+def _build_collection(item_type: FieldType, collection: Callable[[Iterable[Any]], Any]) -> FieldType:
     def convert(value: Any) -> Any:
-        if type(value) not in (tuple, list):
-            unordered = isinstance(value, Set) and build is tuple
-            if unordered or isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-                raise Mismatch
-        return build([_convert_item(item, each, "a list holding") for each in value])
+        if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+            raise Mismatch
+        if isinstance(value, Set) and collection is tuple:  # Its order would differ from run to run.
+            raise Mismatch
+        return collection(_convert_item(item_type, item, "a list holding") for item in value)
 
-    words = "a list" if item is _ANYTHING else f"a list, each item {item.words}"
-    return FieldType(words, convert, {"type": "array", "items": item.schema})
+    words = "a list" if item_type is _ANYTHING else f"a list, each item {item_type.words}"
+    return FieldType(words, convert, {"type": "array", "items": item_type.schema})
 
 
-def _build_table(item: FieldType) -> FieldType:
+def _build_table(item_type: FieldType) -> FieldType:
     def convert(value: Any) -> Any:
-        if not isinstance(value, dict | Mapping):
+        if not isinstance(value, Mapping):
             raise Mismatch
         if not all(isinstance(key, str) for key in value):
             raise Mismatch("a table with a key that is not text")
-        return {key: _convert_item(item, each, f"a table whose `{key}` is") for key, each in value.items()}
+        table = {}
+        for key, item in value.items():
+            table[key] = _convert_item(item_type, item, f"a table whose `{key}` is")
+        return table
 
-    words = "a table" if item is _ANYTHING else f"a table, each value {item.words}"
-    return FieldType(words, convert, {"type": "object", "additionalProperties": item.schema})
+    words = "a table" if item_type is _ANYTHING else f"a table, each value {item_type.words}"
+    return FieldType(words, convert, {"type": "object", "additionalProperties": item_type.schema})
 
 
-def _convert_item(item: FieldType, value: Any, container: str) -> Any:
+def _convert_item(item_type: FieldType, value: Any, container: str) -> Any:
     try:
-        return item.convert(value)
+        return item_type.convert(value)
     except Mismatch as mismatch:
         raise Mismatch(f"{container} {str(mismatch) or describe(value)}") from None
 
@@ -225,48 +247,8 @@ def _convert_item(item: FieldType, value: Any, container: str) -> Any:
 def parameters(cls: type) -> Mapping[str, FieldType]:
     """Returns the type of each constructor parameter of a dataclass, in declared order."""
     hints = typing.get_type_hints(cls, include_extras=True)
-    return {each.name: field_type_of(hints[each.name]) for each in dataclasses.fields(cls) if each.init}
-
-
-def mismatch_problem(key: str, field_type: FieldType, value: object, mismatch: Mismatch) -> Problem:
-    rule = f"`{key}` takes {field_type.words}"
-    return Problem(f"{rule}, not {str(mismatch) or describe(value)}.", key, redacted=f"{rule}.")
-
-
-def value_problems(field_types: Mapping[str, FieldType], values: Mapping[str, object]) -> Iterator[Problem]:
-    """Yields what is wrong with some arguments, for when too many are missing to call the constructor."""
-    for key, value in values.items():
-        try:
-            field_types[key].convert(value)
-        except Mismatch as mismatch:
-            yield mismatch_problem(key, field_types[key], value, mismatch)
-
-
-@cache
-def _empty_defaults(cls: type) -> Mapping[str, object]:
-    """Most fields of most cases are left at these, which need no checking."""
-    declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    empty = (None, (), False)
-    return {each.name: each.default for each in declared if any(each.default is value for value in empty)}
-
-
-def validate_fields(instance: object, field_types: Mapping[str, FieldType] | None = None) -> None:
-    """Puts a frozen dataclass's fields in normal form, or refuses it with every problem at once."""
-    cls: type = type(instance)
-    problems, unset = [], _empty_defaults(cls)
-    for key, field_type in (field_types or parameters(cls)).items():
-        value = getattr(instance, key)
-        if key in unset and value is unset[key]:
-            continue
-        try:
-            normal = field_type.convert(value)
-        except Mismatch as mismatch:
-            problems.append(mismatch_problem(key, field_type, value, mismatch))
-        else:
-            if normal is not value:
-                object.__setattr__(instance, key, normal)
-    if problems:
-        refuse_any(problems, cls.__name__)
+    fields = [field for field in dataclasses.fields(cls) if field.init]
+    return {field.name: field_type_of(hints[field.name]) for field in fields}
 
 
 class Validated:
@@ -276,3 +258,47 @@ class Validated:
 
     def __post_init__(self) -> None:
         validate_fields(self)
+
+
+def validate_fields(instance: object, field_types: Mapping[str, FieldType] | None = None) -> None:
+    """Puts a frozen dataclass's fields in normal form, or refuses it with every problem at once."""
+    cls: type = type(instance)
+    unset = _empty_defaults(cls)
+    problems = []
+    for key, field_type in (field_types or parameters(cls)).items():
+        value = getattr(instance, key)
+        if key in unset and value is unset[key]:
+            continue
+        try:
+            normal = field_type.convert(value)
+        except Mismatch as mismatch:
+            problems.append(_make_problem(key, field_type, value, mismatch))
+        else:
+            if normal is not value:
+                object.__setattr__(instance, key, normal)
+    refuse_any(problems, cls.__name__)
+
+
+@cache
+def _empty_defaults(cls: type) -> Mapping[str, object]:
+    """Returns the defaults that mean "not set". A field that is left at one of them is not checked."""
+    defaults = {}
+    if dataclasses.is_dataclass(cls):
+        for field in dataclasses.fields(cls):
+            if any(field.default is empty for empty in (None, (), False)):
+                defaults[field.name] = field.default
+    return defaults
+
+
+def value_problems(field_types: Mapping[str, FieldType], values: Mapping[str, object]) -> Iterator[Problem]:
+    """Yields what is wrong with some arguments, for when too many are missing to call the constructor."""
+    for key, value in values.items():
+        try:
+            field_types[key].convert(value)
+        except Mismatch as mismatch:
+            yield _make_problem(key, field_types[key], value, mismatch)
+
+
+def _make_problem(key: str, field_type: FieldType, value: object, mismatch: Mismatch) -> Problem:
+    rule = f"`{key}` takes {field_type.words}"
+    return Problem(f"{rule}, not {str(mismatch) or describe(value)}.", key, redacted=f"{rule}.")

@@ -33,12 +33,12 @@ class JsonList(list[Any]):
 
 
 def output_kind(output: object) -> OutputKind | None:
-    """Which of the three shapes an output has, or None when it has none of them."""
+    """Returns which of the three shapes an output has, or None when it has none of them."""
     if isinstance(output, str):
         return "text"
     if isinstance(output, Mapping | JsonList):
         return "structured"
-    if isinstance(output, list | tuple) and output and all(isinstance(each, Message) for each in output):
+    if isinstance(output, list | tuple) and output and all(isinstance(item, Message) for item in output):
         return "conversation"
     return None
 
@@ -86,13 +86,15 @@ class Usage:
             raise Refusal(Problem(message, "thinking_tokens"), subject="Usage")
 
     def __add__(self, other: "Usage") -> "Usage":
-        thinking = [each.thinking_tokens for each in (self, other) if each.thinking_tokens is not None]
+        thinking = None
+        if self.thinking_tokens is not None or other.thinking_tokens is not None:
+            thinking = (self.thinking_tokens or 0) + (other.thinking_tokens or 0)
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
-            sum(thinking) if thinking else None,
+            thinking,
         )
 
     @property

@@ -1,4 +1,9 @@
-"""A verdict is what a check says of one answer: pass, fail, or that it could not judge."""
+"""A verdict is what a check says of one answer: pass, fail, or that it could not judge.
+
+The status always follows from the score and the threshold, and an error has no score. `reduce_samples` makes
+one verdict of a check's verdicts on several samples. The counts that some checks keep in their metadata are
+defined here too, because it has to add those up.
+"""
 
 import copy
 import math
@@ -9,18 +14,27 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import (
-    is_amount,
-    is_number,
-)
+from digline.core.fields import is_amount, is_number
 from digline.core.wording import describe, join_names, pluralize
 
 Status = Literal["pass", "fail", "error"]
 
 DECIMALS = 6
 
-PAIRS_JUDGED, PAIRS_FLIPPED = "pairs_judged", "pairs_flipped"
-"""Metadata on comparisons with the approved answer. These are counts, so samples add them up."""
+
+TIE = 0.5
+"""The score of an answer that is neither better nor worse than the approved one."""
+
+# Metadata keys: how many comparisons with the approved answer a judge made, and in how many of them it
+# changed its mind with the order of the two answers.
+PAIRS_JUDGED = "pairs_judged"
+PAIRS_FLIPPED = "pairs_flipped"
+
+
+FIELD_COUNTS = "field_counts"
+"""Metadata key: `[matched, total]` for each field of an output, by its name. Never a field's value."""
+
+FieldCounts = Mapping[str, Sequence[float]]
 
 
 def at_least(value: float, limit: float) -> bool:
@@ -28,21 +42,23 @@ def at_least(value: float, limit: float) -> bool:
     return value >= limit or round(value, DECIMALS) >= round(limit, DECIMALS)
 
 
-def status_of(score: float, threshold: float) -> Status:
+def status_of(score: float | None, threshold: float) -> Status:
+    if score is None:
+        return "error"
     return "pass" if at_least(score, threshold) else "fail"
 
 
 def is_score(value: object) -> bool:
-    return (type(value) is float or is_number(value)) and 0 <= value <= 1
+    return is_number(value) and 0 <= value <= 1
 
 
 def to_python_scalar(value: Any) -> Any:
     """Returns a NumPy or PyTorch scalar, a `Decimal` or a `Fraction` as Python's own bool, int or float."""
-    if type(value) is float:
-        return value
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         return value.item()
-    return float(value) if isinstance(value, Decimal | Fraction) else value
+    if isinstance(value, Decimal | Fraction):
+        return float(value)
+    return value
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +70,12 @@ class Score:
     def __post_init__(self) -> None:
         if self.score is not None and not is_score(self.score):
             raise Refusal(f"A score is a number from 0 to 1, not {describe(self.score)}.")
-        if not isinstance(self.name, str) or not isinstance(self.metadata, (dict, Mapping)):
+        if not isinstance(self.name, str) or not isinstance(self.metadata, Mapping):
             raise Refusal("A `Score` takes text for `name` and a mapping for `metadata`.")
 
 
 class _KnowsItsCheck:
-    """A snapshot records which check gave a verdict. That is no field, so it is not compared or pickled."""
+    """A slot for the check that gave a verdict, which snapshots read. Unlike a field, it is not compared."""
 
     __slots__ = ("_check",)
 
@@ -80,7 +96,7 @@ class Verdict(_KnowsItsCheck):
         if not is_score(self.threshold) or not is_score(self.tolerance):
             raise Refusal("A `Verdict` takes numbers from 0 to 1 for `threshold` and `tolerance`.")
         value = self.score.score
-        implied = "error" if value is None else status_of(value, self.threshold)
+        implied = status_of(value, self.threshold)
         if self.status != implied:
             raise Refusal(
                 f"A score of {value} against a threshold of {self.threshold} is `{implied}`, "
@@ -143,19 +159,20 @@ def reduce_samples(
     scores = [_get_score(verdict) for verdict in judged]
     passed = sum(verdict.passed for verdict in judged)
     agreement = max(passed, len(judged) - passed) / len(verdicts)
-    metadata = {
-        "samples": len(verdicts),
-        "agreement": agreement,
-        **({"spread": max(scores) - min(scores)} if scores else {}),
-        "errored_samples": len(errors),
-        "scores": scores,
-        **average_field_counts([verdict.score.metadata for verdict in judged]),
-        **_add_pair_counts([verdict.score.metadata for verdict in judged]),
-    }
+    metadata: dict[str, Any] = {"samples": len(verdicts), "agreement": agreement}
+    if scores:
+        metadata["spread"] = max(scores) - min(scores)
+    metadata["errored_samples"] = len(errors)
+    metadata["scores"] = scores
+    sample_metadata = [verdict.score.metadata for verdict in judged]
+    if field_counts := _average_field_counts(sample_metadata):
+        metadata[FIELD_COUNTS] = field_counts
+    metadata.update(_sum_pair_counts(sample_metadata))
     if not judged:
         return _copy_verdict(errors[0], None, f"no sample could be judged: {errors[0].reason}", metadata)
 
-    lowest = min(judged, key=_rank_worst_first if worst else _get_score)
+    rank = _rank_worst_first if worst else _get_score
+    lowest = min(judged, key=rank)
     counts = f"{passed} of {pluralize(len(verdicts), 'sample')} passed"
     if errors:
         counts += f" and {len(errors)} could not be judged"
@@ -173,27 +190,6 @@ def reduce_samples(
     return _copy_verdict(lowest, mean, f"{counts}. The lowest: {lowest.reason}", metadata)
 
 
-def find_agreement_problems(samples: int, min_agreement: float) -> Iterator[Problem]:
-    """Refuses a `min_agreement` between two counts, which would silently act as the higher one."""
-    count = round(min_agreement * samples)
-    if round(count / samples, DECIMALS) != round(min_agreement, DECIMALS):
-        reachable = join_names(f'"{votes}/{samples}"' for votes in range(samples, max(samples - 50, 0), -1))
-        yield Problem(
-            f"`min_agreement` is {min_agreement:g}, which {pluralize(samples, 'sample')} cannot give. "
-            f"Write one of {reachable}.",
-            "min_agreement",
-        )
-
-
-def _add_pair_counts(samples: Sequence[Mapping[str, Any]]) -> dict[str, int]:
-    totals = {}
-    for key in (PAIRS_JUDGED, PAIRS_FLIPPED):
-        counts = [sample[key] for sample in samples if is_number(sample.get(key))]
-        if counts:
-            totals[key] = sum(counts)
-    return totals
-
-
 def _get_score(verdict: Verdict) -> float:
     return verdict.score.score or 0.0
 
@@ -204,29 +200,42 @@ def _rank_worst_first(verdict: Verdict) -> tuple[float, float]:
 
 
 def _copy_verdict(sample: Verdict, score: float | None, reason: str, metadata: Mapping[str, Any]) -> Verdict:
-    reduced, threshold = Score(sample.name, score, metadata), sample.threshold
-    status = "error" if score is None else status_of(score, threshold)
-    return Verdict(reduced, threshold, status, reason, sample.tolerance)
+    """Returns a verdict with the name and the limits of `sample`, and a score of its own."""
+    status = status_of(score, sample.threshold)
+    return Verdict(Score(sample.name, score, metadata), sample.threshold, status, reason, sample.tolerance)
 
 
-TIE = 0.5
-"""The `Pairwise` score of an answer that is neither better nor worse than the approved one."""
+def _sum_pair_counts(samples: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    totals = {}
+    for key in (PAIRS_JUDGED, PAIRS_FLIPPED):
+        counts = [sample[key] for sample in samples if is_number(sample.get(key))]
+        if counts:
+            totals[key] = sum(counts)
+    return totals
 
 
-FIELD_COUNTS = "field_counts"
-"""The metadata key. It holds `[matched, total]` by the field's name, and never a field's value."""
-
-FieldCounts = Mapping[str, Sequence[float]]
+def _average_field_counts(samples: Sequence[Mapping[str, Any]]) -> FieldCounts:
+    """Returns the mean counts of some samples, so that a case weighs the same however many it has."""
+    sums = sum_field_counts([get_field_counts(metadata) for metadata in samples])
+    means = {}
+    for name, (matched, total) in sums.items():
+        means[name] = [matched / len(samples), total / len(samples)]
+    return means
 
 
 def get_field_counts(metadata: Mapping[str, Any]) -> FieldCounts:
     """Returns the counts, or none if a custom check keeps something else under their key."""
     counts = metadata.get(FIELD_COUNTS)
-    return counts if isinstance(counts, dict) and all(map(_is_count, counts.values())) else {}
+    if isinstance(counts, dict) and all(_is_field_count(pair) for pair in counts.values()):
+        return counts
+    return {}
 
 
-def _is_count(pair: object) -> bool:
-    return isinstance(pair, list | tuple) and len(pair) == 2 and all(map(is_amount, pair)) and pair[1] > 0
+def _is_field_count(pair: object) -> bool:
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        return False
+    matched, total = pair
+    return is_amount(matched) and is_amount(total) and total > 0
 
 
 def sum_field_counts(tables: Sequence[FieldCounts]) -> FieldCounts:
@@ -239,8 +248,14 @@ def sum_field_counts(tables: Sequence[FieldCounts]) -> FieldCounts:
     return sums
 
 
-def average_field_counts(samples: Sequence[Mapping[str, Any]]) -> dict[str, FieldCounts]:
-    """Returns the metadata for the mean of some samples, so that a case weighs the same however many."""
-    sums = sum_field_counts([get_field_counts(metadata) for metadata in samples])
-    means = {name: [count / len(samples) for count in pair] for name, pair in sums.items()}
-    return {FIELD_COUNTS: means} if means else {}
+def find_agreement_problems(samples: int, min_agreement: float) -> Iterator[Problem]:
+    """Refuses a `min_agreement` between two counts, which would silently act as the higher one."""
+    count = round(min_agreement * samples)
+    if round(count / samples, DECIMALS) != round(min_agreement, DECIMALS):
+        highest_counts = range(samples, 0, -1)[:50]
+        reachable = join_names(f'"{votes}/{samples}"' for votes in highest_counts)
+        yield Problem(
+            f"`min_agreement` is {min_agreement:g}, which {pluralize(samples, 'sample')} cannot give. "
+            f"Write one of {reachable}.",
+            "min_agreement",
+        )

@@ -4,17 +4,21 @@ from collections.abc import Container, Iterable, Mapping
 
 
 def pluralize(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def join_names(items: Iterable[object], most: int = 10) -> str:
     names = [f"`{item}`" for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
 
 
 def find_near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
-    from difflib import get_close_matches
+    from difflib import get_close_matches  # Only a mistake needs it.
 
     by_folded = {name.casefold(): name for name in known}
     close = get_close_matches(word.casefold(), by_folded, n=1, cutoff=cutoff)
@@ -23,20 +27,23 @@ def find_near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str 
 
 def suggest_near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     """Returns the question that offers the near miss, if there is one."""
-    close = find_near_miss(word, known, cutoff)
-    return f"Did you mean `{close}`?" if close else None
+    if near_miss := find_near_miss(word, known, cutoff):
+        return f"Did you mean `{near_miss}`?"
+    return None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """Returns the sentence that follows an unknown name: the near miss, or else the choices."""
-    if not (choices := list(known)):
+    choices = list(known)
+    if not choices:
         return "There is none to choose from."
     return suggest_near_miss(word, choices) or f"Choose from {join_names(choices, most=40)}."
 
 
 def make_unique(name: str, taken: Container[str]) -> str:
     """Returns the name, or else the first of `name-2`, `name-3`, ... that is free."""
-    candidate, number = name, 1
+    candidate = name
+    number = 1
     while candidate in taken:
         number += 1
         candidate = f"{name}-{number}"
@@ -46,15 +53,21 @@ def make_unique(name: str, taken: Container[str]) -> str:
 def format_dollars(usd: float) -> str:
     if usd >= 1 or usd == 0:
         return f"${usd:,.2f}"
-    return f"${usd:.4f}" if usd >= 0.001 else f"${usd:.6f}"
+    if usd >= 0.001:
+        return f"${usd:.4f}"
+    return f"${usd:.6f}"
 
 
 def format_milliseconds(amount: float) -> str:
-    return f"{amount:,.0f} ms" if amount >= 10 else f"{amount:.2f} ms"
+    if amount >= 10:
+        return f"{amount:,.0f} ms"
+    return f"{amount:.2f} ms"
 
 
 def shorten(text: str, most: int = 60) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    if len(text) <= most:
+        return text
+    return text[: most - 1] + "…"
 
 
 def describe(value: object) -> str:
