@@ -1,8 +1,13 @@
 """Aggregates: scores for a whole run, computed from one check's verdicts on the cases.
 
-Each case gives a pair of its class and the predicted one. A prediction of None is an answer that names no
-class: it is a miss of its case, and no class's false positive. Averages are over the classes that are true or
-predicted in the pairs, and a ratio with an empty denominator is 0, both as in scikit-learn.
+`Aggregate.compute` leaves out the cases that cannot count, and gives the rest to a subclass's `_measure`.
+`Precision`, `Recall`, `Accuracy` and `F1` count cases that are labelled positive or negative, and `Mean`
+averages scores.
+
+`Classification` takes any number of classes. Each case gives a pair of its class and the predicted one. A
+prediction of None is an answer that names no class: it is a miss of its case, and no class's false positive.
+Averages are over the classes that are true or predicted in the pairs, and a ratio with an empty denominator
+is 0, both as in scikit-learn.
 """
 
 import contextlib
@@ -23,6 +28,10 @@ from digline.core.wording import pluralize
 
 _CELLS = ("true_positive", "false_positive", "true_negative", "false_negative")
 _EXCLUSIONS = ("suspended", "errored", "unlabelled", "canary", "calibration")
+
+ClassMetric = Literal["accuracy", "macro_f1", "weighted_f1", "macro_precision", "macro_recall"]
+ClassPair = tuple[str, str | None]
+"""A case's class, and the predicted one."""
 
 
 class CaseScore(NamedTuple):
@@ -54,14 +63,18 @@ class CaseOutcome(Validated):
     """For `Classification`: the answer, which is read only if the verdict is a failure."""
 
 
-def to_case_score(outcome: CaseOutcome) -> CaseScore:
+def _to_case_score(outcome: CaseOutcome) -> CaseScore:
     verdict = outcome.verdict
-    status, score = (None, None) if verdict is None else (verdict.status, verdict.score.score)
-    return CaseScore(outcome.label, status, score, outcome.canary, outcome.calibration)
+    if verdict is None:
+        return CaseScore(outcome.label, None, None, outcome.canary, outcome.calibration)
+    return CaseScore(outcome.label, verdict.status, verdict.score.score, outcome.canary, outcome.calibration)
 
 
 def confusion_cell(label: str | None, passed: bool) -> str:
-    """The counted check means "agreed with the label", so a failing negative was called positive."""
+    """Returns a case's cell of the confusion matrix.
+
+    A pass means that the system agreed with the label, so a negative case that failed was called positive.
+    """
     if label == "positive":
         return "true_positive" if passed else "false_negative"
     return "true_negative" if passed else "false_positive"
@@ -91,7 +104,7 @@ class Aggregate(AssertionBase):
         validate_fields(self)
 
     def __call__(self, outcomes: Sequence[CaseOutcome]) -> Verdict:  # type: ignore[override]
-        return self.compute(map(to_case_score, outcomes))
+        return self.compute(map(_to_case_score, outcomes))
 
     def compute(self, cases: Iterable[CaseScore]) -> Verdict:
         """Returns the aggregate over these cases. Its reason counts those that had to be left out."""
@@ -104,10 +117,15 @@ class Aggregate(AssertionBase):
                 kept.append(case)
         score, reason, counts = self._measure(kept)
         metadata = {**counts, "considered": len(kept)}
-        metadata |= {f"{why}_excluded": n for why, n in excluded.items() if n or why != "calibration"}
-        if left_out := ", ".join(f"{count:,} {why}" for why, count in excluded.items() if count):
-            reason += f" (left out: {left_out})"
-        return self._error(reason, metadata) if score is None else self._graded(score, reason, metadata)
+        for why, count in excluded.items():
+            if count or why != "calibration":
+                metadata[f"{why}_excluded"] = count
+        left_out = [f"{count:,} {why}" for why, count in excluded.items() if count]
+        if left_out:
+            reason += f" (left out: {', '.join(left_out)})"
+        if score is None:
+            return self._error(reason, metadata)
+        return self._graded(score, reason, metadata)
 
     def counts(self, case: CaseScore) -> bool:
         return self._find_exclusion(case) is None
@@ -120,11 +138,21 @@ class Aggregate(AssertionBase):
         raise NotImplementedError
 
     def _find_exclusion(self, case: CaseScore) -> str | None:
-        if case.canary or case.calibration:
-            return "canary" if case.canary else "calibration"
-        if case.status in (None, "error"):
-            return "errored" if case.status else "suspended"
-        return "unlabelled" if self.NEEDS_LABELS and case.label is None else None
+        """Returns why the case does not count, as one of `_EXCLUSIONS`, or None if it does."""
+        if case.canary:
+            return "canary"
+        if case.calibration:
+            return "calibration"
+        if case.status is None:
+            return "suspended"
+        if case.status == "error":
+            return "errored"
+        if self._is_unlabelled(case):
+            return "unlabelled"
+        return None
+
+    def _is_unlabelled(self, case: CaseScore) -> bool:
+        return self.NEEDS_LABELS and case.label is None
 
     def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
         """Returns the score (None when there is nothing to divide by), the reason and further metadata."""
@@ -150,8 +178,9 @@ class _Ratio(_SingleMetric):
     _WHEN_EMPTY: ClassVar[str]
 
     def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
-        found = Counter(confusion_cell(case.label, case.status == "pass") for case in kept)
-        cells = {cell: found[cell] for cell in _CELLS}
+        cells = dict.fromkeys(_CELLS, 0)
+        for case in kept:
+            cells[confusion_cell(case.label, case.status == "pass")] += 1
         top, bottom = self._ratio(*cells.values())
         if not bottom:
             why = self._WHEN_EMPTY if kept else "no case was left to count"
@@ -160,13 +189,16 @@ class _Ratio(_SingleMetric):
 
     def compute_without_each(self, kept: Sequence[CaseScore]) -> list[float | None]:
         cells = [confusion_cell(case.label, case.status == "pass") for case in kept]
-        found, scores = Counter(cells), {}
-        for left_out in found:
-            top, bottom = self._ratio(*(found[cell] - (cell == left_out) for cell in _CELLS))
+        counts = Counter(cells)
+        scores = {}
+        for left_out in counts:
+            rest = counts - Counter([left_out])
+            top, bottom = self._ratio(*(rest[cell] for cell in _CELLS))
             scores[left_out] = top / bottom if bottom else None
         return [scores[cell] for cell in cells]
 
     def _ratio(self, tp: int, fp: int, tn: int, fn: int) -> tuple[int, int]:
+        """Returns the numerator and the denominator."""
         raise NotImplementedError
 
 
@@ -243,11 +275,6 @@ class Mean(_SingleMetric):
         return mean, f"{reason}; {passed:,} passed", {"passed": passed}
 
 
-ClassMetric = Literal["accuracy", "macro_f1", "weighted_f1", "macro_precision", "macro_recall"]
-ClassPair = tuple[str, str | None]
-"""A case's class, and the predicted one."""
-
-
 def name_class(value: object) -> str | None:
     """Returns the class that text, a number, a boolean, or a table with one such value stands for.
 
@@ -256,16 +283,17 @@ def name_class(value: object) -> str | None:
     if isinstance(value, str) and value.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(value, object_pairs_hook=reject_repeated_keys)
-    value = dump_models(value) if is_model(value) else value
+    if is_model(value):
+        value = dump_models(value)
     if isinstance(value, Mapping) and len(value) == 1:
         (value,) = value.values()
-    if isinstance(value, str):
+    if isinstance(value, str) and value.strip():
         # `str.__str__` gives the value of a string enum, where `str` may give its name.
-        return unicodedata.normalize("NFC", str.__str__(value)) if value.strip() else None
+        return unicodedata.normalize("NFC", str.__str__(value))
     if isinstance(value, bool):
         return str(value).lower()
     if is_number(value):
-        return str(int(value) if value == int(value) else float(value))
+        return str(int(value)) if value == int(value) else str(float(value))
     return None
 
 
@@ -286,21 +314,26 @@ class ClassCounts(NamedTuple):
 
     @property
     def f1(self) -> float:
-        return 2 * self.right / (self.cases + self.predicted or 1)
+        return 2 * self.right / ((self.cases + self.predicted) or 1)
 
 
 class ClassWeights(NamedTuple):
-    """What one more wrong prediction takes off a score."""
+    """What one more wrong prediction takes off a score.
+
+    It costs twice: the case's class loses a right answer, and the predicted class gains a false positive.
+    """
 
     miss: Mapping[str, float]
-    """By the case's class, for a miss that goes to an average class."""
+    """By the case's class: both costs together, with the mean cost of a false positive."""
     false_positive: Mapping[str, float]
-    """By the predicted class: the part of that which the class bears."""
+    """By the predicted class: the cost of the false positive alone."""
     mean_false_positive: float
 
     def score_miss(self, class_name: str, predicted: str | None) -> float:
         """Returns a miss's worth, where a right answer has 1 and a miss to an average class has 0."""
-        cost = 0 if predicted is None else self.false_positive.get(predicted, self.mean_false_positive)
+        cost = 0.0
+        if predicted is not None:
+            cost = self.false_positive.get(predicted, self.mean_false_positive)
         return (self.mean_false_positive - cost) / self.miss[class_name]
 
 
@@ -318,17 +351,19 @@ def count_classes(pairs: Iterable[ClassPair]) -> dict[str, ClassCounts]:
 
 
 def pair_classes(case: CaseScore) -> ClassPair:
-    """The check's status decides whether a case is right, whatever its answer names."""
+    """Returns a case's class and prediction. Its status decides if it is right, whatever its answer names."""
     assert case.class_name is not None, "a case with no class is never counted"
     if case.status == "pass":
         return case.class_name, case.class_name
-    return case.class_name, None if case.prediction == case.class_name else case.prediction
+    if case.prediction == case.class_name:
+        return case.class_name, None
+    return case.class_name, case.prediction
 
 
 def choose_wrong_prediction(class_name: str | None, predictions: Sequence[str | None]) -> str | None:
     """Returns the commonest wrong prediction among a case's samples. The names' order breaks a tie."""
-    wrong = [each for each in predictions if each != class_name]
-    return min(set(wrong), key=lambda each: (-wrong.count(each), each or ""), default=None)
+    wrong = Counter(said for said in predictions if said != class_name)
+    return min(wrong, key=lambda said: (-wrong[said], said or ""), default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -351,67 +386,81 @@ class Classification(Aggregate):
         object.__setattr__(self, "name", self.name or self.metric)
 
     def __call__(self, outcomes: Sequence[CaseOutcome]) -> Verdict:  # type: ignore[override]
-        classes = {name_class(each.expected) for each in outcomes}
-
-        def add_classes(outcome: CaseOutcome) -> CaseScore:
+        classes = {name_class(outcome.expected) for outcome in outcomes}
+        cases = []
+        for outcome in outcomes:
             said = name_class(outcome.predicted)
-            return to_case_score(outcome)._replace(
-                class_name=name_class(outcome.expected), prediction=said if said in classes else None
-            )
-
-        return self.compute(map(add_classes, outcomes))
+            if said not in classes:
+                said = None
+            case = _to_case_score(outcome)
+            cases.append(case._replace(class_name=name_class(outcome.expected), prediction=said))
+        return self.compute(cases)
 
     def compute_weights(self, pairs: Sequence[ClassPair]) -> ClassWeights:
         """Returns how far one case moves the score, in one pass over the cases and one over the classes."""
-        counts = count_classes(pairs)
+        classes = count_classes(pairs)
 
         def part(cases: int, predicted: int, right: int) -> float:
-            return self._compute_part(ClassCounts(cases, predicted, right), len(pairs), len(counts))
+            return self._compute_part(ClassCounts(cases, predicted, right), len(pairs), len(classes))
 
-        costs = {name: part(*c) - part(c.cases, c.predicted + 1, c.right) for name, c in counts.items()}
-        false_positive = math.fsum(costs.values()) / (len(costs) or 1)
-        weights = {}
-        for name, (cases, predicted, right) in counts.items():
-            others, right = predicted - right, max(right, 1)
-            lost = part(cases, others + right, right) - part(cases, others + right - 1, right - 1)
+        false_positive = {}
+        for name, (cases, predicted, right) in classes.items():
+            false_positive[name] = part(cases, predicted, right) - part(cases, predicted + 1, right)
+        mean_false_positive = math.fsum(false_positive.values()) / (len(classes) or 1)
+        miss = {}
+        for name, (cases, predicted, right) in classes.items():
+            wrong = predicted - right
+            right = max(right, 1)  # A class with no right answer is given one to lose.
+            lost = part(cases, wrong + right, right) - part(cases, wrong + right - 1, right - 1)
             # With no weight, a test would not see the case at all.
-            weights[name] = lost + false_positive or 1 / len(pairs)
-        return ClassWeights(weights, costs, false_positive)
+            miss[name] = (lost + mean_false_positive) or 1 / len(pairs)
+        return ClassWeights(miss, false_positive, mean_false_positive)
 
     def compute_without_each(self, kept: Sequence[CaseScore]) -> list[float | None]:
         pairs = [pair_classes(case) for case in kept]
-        counts = count_classes(pairs)
-        total = math.fsum(self._compute_part(each, 1, 1) for each in counts.values())
+        classes = count_classes(pairs)
+        # The parts are summed undivided, since leaving out a case changes the divisor too.
+        total = math.fsum(self._compute_part(counts, 1, 1) for counts in classes.values())
 
         def compute_without(true: str, said: str | None) -> float | None:
-            left, classes = total, len(counts)
-            for name in (true,) if said is None or said == true else (true, said):
-                cases, predicted, right = old = counts[name]
-                new = ClassCounts(cases - (name == true), predicted - (name == said), right - (said == true))
-                left += self._compute_part(new, 1, 1) - self._compute_part(old, 1, 1)
-                classes -= not (new.cases or new.predicted)
-            divisor = classes if self.metric.startswith("macro") else len(pairs) - 1
-            return left / divisor if divisor else None
+            cases, predicted, right = classes[true]
+            if said == true:
+                changed = {true: ClassCounts(cases - 1, predicted - 1, right - 1)}
+            else:
+                changed = {true: ClassCounts(cases - 1, predicted, right)}
+                if said is not None:
+                    changed[said] = classes[said]._replace(predicted=classes[said].predicted - 1)
+            rest = total
+            classes_left = len(classes)
+            for name, new in changed.items():
+                rest += self._compute_part(new, 1, 1) - self._compute_part(classes[name], 1, 1)
+                if not (new.cases or new.predicted):
+                    classes_left -= 1
+            divisor = classes_left if self.metric.startswith("macro") else len(pairs) - 1
+            return rest / divisor if divisor else None
 
         scores = {pair: compute_without(*pair) for pair in set(pairs)}
         return [scores[pair] for pair in pairs]
 
-    def _find_exclusion(self, case: CaseScore) -> str | None:
-        return Aggregate._find_exclusion(self, case) or ("unlabelled" if case.class_name is None else None)
+    def _is_unlabelled(self, case: CaseScore) -> bool:
+        return case.class_name is None
 
     def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
         pairs = [pair_classes(case) for case in kept]
-        counts = count_classes(pairs)
-        right, no_class = sum(each.right for each in counts.values()), sum(said is None for _, said in pairs)
-        metadata = {"classes": len(counts), "right": right, "no_class": no_class}
+        classes = count_classes(pairs).values()
+        right = sum(counts.right for counts in classes)
+        no_class = sum(said is None for _, said in pairs)
+        metadata = {"classes": len(classes), "right": right, "no_class": no_class}
         if not kept:
             return None, f"{self.metric} is undefined: no case was left to count", metadata
-        score = math.fsum(self._compute_part(each, len(kept), len(counts)) for each in counts.values())
+        score = math.fsum(self._compute_part(counts, len(kept), len(classes)) for counts in classes)
         reason = (
-            f"{self.metric} is {score:g} over {pluralize(len(counts), 'class', 'classes')}; "
+            f"{self.metric} is {score:g} over {pluralize(len(classes), 'class', 'classes')}; "
             f"{right:,} of {pluralize(len(kept), 'case')} right"
         )
-        return score, reason + (f", and {no_class:,} answered with no class" if no_class else ""), metadata
+        if no_class:
+            reason += f", and {no_class:,} answered with no class"
+        return score, reason, metadata
 
     def _compute_part(self, counts: ClassCounts, cases: int, classes: int) -> float:
         """Returns one class's part of the score, which is the sum of these."""

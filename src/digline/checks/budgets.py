@@ -73,7 +73,8 @@ class Budget(BuiltInCheck):
         return {key: value for key, value in parameters.items() if key != self.CAP}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        key, cap = self.measure_key, self.cap
+        key = self.measure_key
+        cap = self.cap
         measured = getattr(inputs, key)
         if measured is None:
             raise CannotJudge(f"the target reported no `{key}`. {_HOW_TO_REPORT[key]}")

@@ -5,14 +5,9 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from digline._util.awaiting import await_value
-from digline.core.base import (
-    CannotJudge,
-)
+from digline.core.base import CannotJudge
 from digline.core.calls import SpendLimitReached, explain
-from digline.core.judges import (
-    JudgePrompt,
-    Role,
-)
+from digline.core.judges import JudgePrompt, Role
 
 T = TypeVar("T")
 
@@ -42,7 +37,7 @@ class CheckContext:
         return [job() for job in jobs]
 
     def note_exception(self, error: Exception) -> None:
-        """Is told of an exception of the user's code that a check turns into its verdict."""
+        """Called when the user's code raises an exception that a check turns into an error verdict."""
 
 
 _DIRECT = CheckContext()
@@ -73,6 +68,6 @@ def ask(judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], T], r
         raise CannotJudge(str(limit)) from None
     except Exception as error:
         cause = explain(error)
-        raise CannotJudge(
-            cause if cause.startswith(f"the {role}") else f"the {role} failed: {cause}"
-        ) from error
+        if not cause.startswith(f"the {role}"):
+            cause = f"the {role} failed: {cause}"
+        raise CannotJudge(cause) from error

@@ -21,10 +21,9 @@ from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKin
 from digline.core.verdict import Verdict, to_python_scalar
 
 CheckFunction = Callable[[EvaluatorInputs], Any]
-Scorer = Annotated[
-    Callable[..., Any],
-    constrain("a scorer object, such as `ExactMatch()`", lambda v: callable(v) and not isinstance(v, type)),
-]
+_SCORER = constrain(
+    "a scorer object, such as `ExactMatch()`", lambda value: callable(value) and not isinstance(value, type)
+)
 # How a scorer reaches its model differs between machines, and does not change what it measures.
 # Stored identities depend on this very list.
 _CONNECTION_KEYS = ("client", "api_key", "base_url")
@@ -58,7 +57,8 @@ class FunctionCheck(BuiltInCheck):
         return {"code": self._code}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        value, reason = self._call_function(inputs), None
+        value = self._call_function(inputs)
+        reason = None
         if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], str):
             value, reason = value
         value = to_python_scalar(value)
@@ -71,9 +71,11 @@ class FunctionCheck(BuiltInCheck):
             return self._binary(value, reason or f"`{self.name}` returned {value}")
         if is_number(value):
             return self._graded(value, reason or f"`{self.name}` returned {value:g}")
-        found = value if value is None or isinstance(value, float) else f"a `{type(value).__name__}`"
+        returned = f"a `{type(value).__name__}`"
+        if value is None or isinstance(value, float):  # NaN or infinity, since it is no number.
+            returned = f"{value}"
         raise CannotJudge(
-            f"`{self.name}` returned {found}. Return True or False, a score from 0 to 1, "
+            f"`{self.name}` returned {returned}. Return True or False, a score from 0 to 1, "
             "or a pair of one of those and a reason."
         )
 
@@ -87,9 +89,11 @@ class FunctionCheck(BuiltInCheck):
     def _locate_error(self, error: Exception) -> str:
         """Returns " (file, line N)" for the last line that ran in the function's own file, if any did."""
         file = getattr(getattr(self.function, "__code__", None), "co_filename", "")
-        steps = traceback.walk_tb(error.__traceback__)
-        lines = [line for frame, line in steps if frame.f_code.co_filename == file]
-        return f" ({PurePath(file).name}, line {lines[-1]})" if lines else ""
+        place = ""
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if frame.f_code.co_filename == file:
+                place = f" ({PurePath(file).name}, line {line})"
+        return place
 
 
 class _CheckSettings(TypedDict, total=False):
@@ -121,10 +125,10 @@ def check(
     def make(function: CheckFunction) -> FunctionCheck:
         if not callable(function):
             raise Refusal('`@check` goes on a function. Give its settings by keyword: `@check(name="...")`.')
-        called = getattr(function, "__name__", "<lambda>") if name is None else name
-        if called == "<lambda>":
+        check_name = getattr(function, "__name__", "<lambda>") if name is None else name
+        if check_name == "<lambda>":
             raise Refusal(Problem('This function has no name. Give one: `check(..., name="...")`.', "name"))
-        return FunctionCheck(function, called, threshold, tolerance, accepts)
+        return FunctionCheck(function, check_name, threshold, tolerance, accepts)
 
     return make if function is None else make(function)
 
@@ -138,7 +142,7 @@ class FromAutoevals(BuiltInCheck):
     KIND = "judged"
     accepts = TEXT_ONLY
 
-    scorer: Scorer
+    scorer: Annotated[Callable[..., Any], _SCORER]
     threshold: Threshold
     tolerance: Share
     name: str = ""
@@ -160,6 +164,7 @@ class FromAutoevals(BuiltInCheck):
         verdict = self._graded(result.score, str(metadata.get("rationale") or "the scorer's score"), metadata)
         if self.name != _get_scorer_name(self.scorer):
             return verdict
+        # With no name of its own, the check's score is named as the scorer's result is.
         score = replace(verdict.score, name=getattr(result, "name", None) or self.name)
         return replace(verdict, score=score)
 
@@ -180,8 +185,10 @@ class FromAutoevals(BuiltInCheck):
 
 
 def _get_scorer_name(scorer: Any) -> str:
-    own = scorer._name() if hasattr(scorer, "_name") else getattr(scorer, "__name__", None)
-    return own if isinstance(own, str) and own else type(scorer).__name__
+    name = scorer._name() if hasattr(scorer, "_name") else getattr(scorer, "__name__", None)
+    if isinstance(name, str) and name:
+        return name
+    return type(scorer).__name__
 
 
 def _extract_settings(value: Any) -> Any:
@@ -189,15 +196,22 @@ def _extract_settings(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _extract_settings(item) for key, item in value.items() if key not in _CONNECTION_KEYS}
     if hasattr(value, "eval_async") and not isinstance(value, type):
-        public = {key: setting for key, setting in vars(value).items() if not key.startswith("_")}
-        preset = value._partial_args() if hasattr(value, "_partial_args") else {}
-        return [type(value).__name__, _extract_settings({**public, **preset})]
-    return code_digest(value) if inspect.isfunction(value) else value
+        settings = {key: setting for key, setting in vars(value).items() if not key.startswith("_")}
+        if hasattr(value, "_partial_args"):
+            settings.update(value._partial_args())
+        return [type(value).__name__, _extract_settings(settings)]
+    if inspect.isfunction(value):
+        return code_digest(value)
+    return value
 
 
 def _select_optional_arguments(scorer: Callable[..., Any], inputs: EvaluatorInputs) -> dict[str, Any]:
     """Returns the `input` and `context` keyword arguments, where they exist and the scorer takes them."""
     taken = inspect.signature(scorer).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
-    known = {"input": inputs.input, "context": list(inputs.context) or None}
-    return {key: value for key, value in known.items() if value is not None and (takes_any or key in taken)}
+    arguments: dict[str, Any] = {}
+    if inputs.input is not None and (takes_any or "input" in taken):
+        arguments["input"] = inputs.input
+    if inputs.context and (takes_any or "context" in taken):
+        arguments["context"] = list(inputs.context)
+    return arguments

@@ -36,8 +36,9 @@ class Equals(BuiltInCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         if _is_scalar(inputs.output):
-            is_equal = find_difference(inputs.output, _read_expected_scalar(inputs)) is None
-            return self._binary(is_equal, f"the output {'equals' if is_equal else 'differs from'} `expected`")
+            if find_difference(inputs.output, _read_expected_scalar(inputs)) is None:
+                return self._binary(True, "the output equals `expected`")
+            return self._binary(False, "the output differs from `expected`")
         _require_parsed(inputs)
         expected = read_expected_alike(inputs)
         path = find_difference(_convert_messages(inputs.output), _convert_messages(expected))
@@ -66,10 +67,12 @@ class Levenshtein(BuiltInCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        from rapidfuzz.distance import Levenshtein as edits
+        from rapidfuzz.distance import Levenshtein as edits  # Here, so that other suites start sooner.
 
-        found, wanted = normalize(inputs.output), normalize(read_expected_alike(inputs))
-        distance, length = edits.distance(found, wanted), max(len(found), len(wanted))
+        output = normalize(inputs.output)
+        expected = normalize(read_expected_alike(inputs))
+        distance = edits.distance(output, expected)
+        length = max(len(output), len(expected))
         gap = f"{pluralize(distance, 'edit')} from `expected`, in {pluralize(length, 'character')}"
         metadata = {"distance": distance, "length": length}
         return self._graded(1 - distance / (length or 1), f"the output is {gap}", metadata)
@@ -130,69 +133,90 @@ def _require_parsed(inputs: EvaluatorInputs) -> None:
 
 def read_expected_alike(inputs: EvaluatorInputs) -> Any:
     """Returns the case's `expected`. Raises `CannotJudge` unless it is of the same kind as the output."""
-    expected, kind = expected_of(inputs), output_kind(inputs.output)
+    expected = expected_of(inputs)
+    kind = output_kind(inputs.output)
     if output_kind(expected) == kind or (kind == "conversation" and _is_message_dict_list(expected)):
         return expected
-    found = output_kind(expected) or f"of type `{type(expected).__name__}`"
+    given = output_kind(expected) or f"of type `{type(expected).__name__}`"
     raise CannotJudge(
-        f"the output is {kind} and `expected` is {found}. Nothing is converted: write `expected` as {kind}."
+        f"the output is {kind} and `expected` is {given}. Nothing is converted: write `expected` as {kind}."
     )
 
 
 def _is_message_dict_list(value: object) -> bool:
     """Returns whether the value is a conversation as a cases file writes one, without `Message`."""
-    return isinstance(value, list | tuple) and all(
-        isinstance(each, Mapping) and set(each) == {"role", "content"} for each in value
-    )
+    if not isinstance(value, list | tuple):
+        return False
+    return all(isinstance(item, Mapping) and set(item) == {"role", "content"} for item in value)
 
 
 def _convert_messages(value: Any) -> Any:
     """Turns each `Message` of a conversation into a dict. Any other value is returned as it is."""
     if not isinstance(value, list | tuple):
         return value
-    return [{"role": m.role, "content": m.content} if isinstance(m, Message) else m for m in value]
+    items = list(value)
+    for place, item in enumerate(items):
+        if isinstance(item, Message):
+            items[place] = {"role": item.role, "content": item.content}
+    return items
 
 
-def _describe_text_difference(found: str, wanted: str) -> str:
-    if hint := explain_look_alikes(str.__eq__, found, wanted):
+def _describe_text_difference(output: str, expected: str) -> str:
+    if hint := explain_look_alikes(str.__eq__, output, expected):
         return f"in typography only{hint}"
-    if found.split() == wanted.split():
+    if output.split() == expected.split():
         return "in white space only"
-    if found.casefold() == wanted.casefold():
+    if output.casefold() == expected.casefold():
         return "in letter case only"
-    mismatches = (index for index, (a, b) in enumerate(zip(found, wanted, strict=False)) if a != b)
-    return f"from character {next(mismatches, min(len(found), len(wanted))) + 1:,}"
+    same = 0
+    while output[same : same + 1] == expected[same : same + 1]:  # The texts differ, so this ends.
+        same += 1
+    return f"from character {same + 1:,}"
 
 
-def find_difference(found: object, wanted: object) -> JsonPath | None:
+def find_difference(actual: object, expected: object) -> JsonPath | None:
     """Returns the path to the first difference between two values, or None if they are equal.
 
     Values are compared as JSON: a tuple equals a list, and key order does not matter. Text is normalized.
     """
-    if isinstance(found, str) and isinstance(wanted, str):
-        return None if normalize(found) == normalize(wanted) else ()
-    if isinstance(found, Mapping) and isinstance(wanted, Mapping):
-        return _find_difference_by_key(_normalize_keys(found), _normalize_keys(wanted))
-    if isinstance(found, list | tuple) and isinstance(wanted, list | tuple):
-        return _find_difference_by_key(dict(enumerate(found)), dict(enumerate(wanted)))
-    # Python holds that True == 1, and JSON does not.
-    return None if isinstance(found, bool) == isinstance(wanted, bool) and found == wanted else ()
+    if isinstance(actual, Mapping) and isinstance(expected, Mapping):
+        return _find_difference_by_key(_normalize_keys(actual), _normalize_keys(expected))
+    if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
+        return _find_difference_by_key(dict(enumerate(actual)), dict(enumerate(expected)))
+    if isinstance(actual, str) and isinstance(expected, str):
+        is_equal = normalize(actual) == normalize(expected)
+    else:
+        # Python holds that True == 1, and JSON does not.
+        is_equal = isinstance(actual, bool) == isinstance(expected, bool) and actual == expected
+    return None if is_equal else ()
 
 
 def _normalize_keys(table: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    renamed = {normalize(key) if isinstance(key, str) else key: value for key, value in table.items()}
+    renamed = {}
+    for key, value in table.items():
+        if isinstance(key, str):
+            key = normalize(key)
+        renamed[key] = value
     # If two keys differ only in their encoding, normalizing them would lose a value.
     return renamed if len(renamed) == len(table) else table
 
 
-def _find_difference_by_key(found: Mapping[Any, Any], wanted: Mapping[Any, Any]) -> JsonPath | None:
-    for key, value in wanted.items():
-        below = find_difference(found[key], value) if key in found else ()
+def _find_difference_by_key(actual: Mapping[Any, Any], expected: Mapping[Any, Any]) -> JsonPath | None:
+    for key, value in expected.items():
+        if key not in actual:
+            return (key,)
+        below = find_difference(actual[key], value)
         if below is not None:
             return (key, *below)
-    return next(((key,) for key in found if key not in wanted), None)
+    for key in actual:
+        if key not in expected:
+            return (key,)
+    return None
 
 
 def format_json_path(path: JsonPath) -> str:
     """Returns the path in JSONPath notation, such as `$.items[0].name`."""
-    return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    text = "$"
+    for step in path:
+        text += f"[{step}]" if isinstance(step, int) else f".{step}"
+    return text

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from itertools import zip_longest
 from typing import Annotated, Any
 
 from digline.checks.expected import JsonPath, find_difference, is_structure, starts_like_json
@@ -35,9 +36,11 @@ FieldPath = Annotated[
 
 @dataclass(frozen=True, slots=True)
 class _Leaf:
+    """A field that holds no further fields. Either side may be `_MISSING`."""
+
     path: JsonPath
-    wanted: Any
-    found: Any
+    expected: Any
+    actual: Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +72,16 @@ class Fields(BuiltInCheck):
 
     def _score(self, inputs: EvaluatorInputs, output: object, reason: str | None = None) -> Verdict:
         leaves = self._select_leaves(inputs, output)
-        matches = [self._matches(leaf.found, leaf.wanted) for leaf in leaves]
-        wrong = [leaf for leaf, ok in zip(leaves, matches, strict=True) if not ok]
-        counts = [{_name_field(leaf.path): (int(ok), 1)} for leaf, ok in zip(leaves, matches, strict=True)]
+        wrong = []
+        counts = []
+        for leaf in leaves:
+            is_match = self._matches(leaf)
+            counts.append({_name_field(leaf.path): (int(is_match), 1)})
+            if not is_match:
+                wrong.append(leaf)
+        score = (len(leaves) - len(wrong)) / len(leaves)
         metadata = {FIELD_COUNTS: sum_field_counts(counts)}
-        return self._graded(sum(matches) / len(leaves), reason or _explain(wrong, len(leaves)), metadata)
+        return self._graded(score, reason or _explain(wrong, len(leaves)), metadata)
 
     def _select_leaves(self, inputs: EvaluatorInputs, output: object) -> list[_Leaf]:
         expected = dump_value(dump_expected(expected_of(inputs), inputs.output))
@@ -85,30 +93,38 @@ class Fields(BuiltInCheck):
             raise CannotJudge(
                 "`expected` is empty, so there is no field to compare. Use `equals` for this case."
             )
-        pairs = _pair_leaves((), expected, output)
-        leaves = [leaf for leaf in pairs if not any(_covers(each, leaf.path) for each in self.ignore)]
-        if any(leaf.wanted is not _MISSING for leaf in leaves):
-            return leaves
-        raise CannotJudge(
-            "`ignore` covers every field of `expected`, so nothing would be compared. Narrow it."
-        )
+        leaves = []
+        for leaf in _pair_leaves((), expected, output):
+            if not any(_covers(ignored, leaf.path) for ignored in self.ignore):
+                leaves.append(leaf)
+        if all(leaf.expected is _MISSING for leaf in leaves):
+            raise CannotJudge(
+                "`ignore` covers every field of `expected`, so nothing would be compared. Narrow it."
+            )
+        return leaves
 
     def find_unused_ignores(self, expected_values: Iterable[object]) -> list[str]:
         """Returns the entries of `ignore` that cover no field of any of these values."""
         unused = list(self.ignore)
         for expected in expected_values:
-            paths = [leaf.path for leaf in _pair_leaves((), dump_value(expected), _MISSING)]
-            if not (unused := [each for each in unused if not any(_covers(each, path) for path in paths)]):
+            for leaf in _pair_leaves((), dump_value(expected), _MISSING):
+                unused = [ignored for ignored in unused if not _covers(ignored, leaf.path)]
+            if not unused:
                 break
         return unused
 
-    def _matches(self, found: Any, wanted: Any) -> bool:
-        found, wanted = to_python_scalar(found), to_python_scalar(wanted)
-        if not (_is_numeric(found) and _is_numeric(wanted)):
-            return find_difference(found, wanted) is None
-        # As the decimals that were written: in binary, 1.01 is more than 0.01 away from 1.
-        a, b, abs_tol, rel_tol = (Fraction(str(each)) for each in (found, wanted, self.abs_tol, self.rel_tol))
-        return abs(a - b) <= max(abs_tol, rel_tol * abs(b))
+    def _matches(self, leaf: _Leaf) -> bool:
+        actual = to_python_scalar(leaf.actual)
+        expected = to_python_scalar(leaf.expected)
+        if not (_is_numeric(actual) and _is_numeric(expected)):
+            return find_difference(actual, expected) is None
+        allowed = max(_to_fraction(self.abs_tol), _to_fraction(self.rel_tol) * abs(_to_fraction(expected)))
+        return abs(_to_fraction(actual) - _to_fraction(expected)) <= allowed
+
+
+def _to_fraction(number: object) -> Fraction:
+    """Returns the decimal that was written. In binary, 1.01 is more than 0.01 away from 1."""
+    return Fraction(str(number))
 
 
 def _is_numeric(value: object) -> bool:
@@ -119,32 +135,32 @@ def _is_numeric(value: object) -> bool:
 
 
 def _covers(ignored: str, path: JsonPath) -> bool:
-    # Split again, so that a key with a dot in it is written as the reports write it.
-    pattern, steps = normalize(ignored).split("."), normalize(_join_path(path)).split(".")
-    return len(pattern) <= len(steps) and all(
-        a in (_ANY_STEP, b) for a, b in zip(pattern, steps, strict=False)
-    )
+    """Tells whether an entry of `ignore` names this field, or one that holds it."""
+    pattern = normalize(ignored).split(".")
+    # Joined and split again, so that a key with a dot in it is written as the reports write it.
+    steps = normalize(_join_path(path)).split(".")
+    if len(pattern) > len(steps):
+        return False
+    return all(wanted in (_ANY_STEP, step) for wanted, step in zip(pattern, steps, strict=False))
 
 
-def _pair_leaves(path: JsonPath, wanted: Any, found: Any) -> Iterator[_Leaf]:
-    """Yields each leaf of `wanted`, with what `found` has there. An empty table or list is a leaf.
+def _pair_leaves(path: JsonPath, expected: Any, actual: Any) -> Iterator[_Leaf]:
+    """Yields each leaf of `expected`, with what `actual` has there. An empty table or list is a leaf.
 
-    So is each item that a list in `found` has too many.
+    So is each item that a list in `actual` has too many.
     """
-    if isinstance(wanted, Mapping) and wanted:
-        table = found if isinstance(found, Mapping) else {}
-        by_normal_key = {normalize(str(key)): each for key, each in table.items()}
-        for key, each in wanted.items():
-            other = table[key] if key in table else by_normal_key.get(normalize(str(key)), _MISSING)
-            yield from _pair_leaves((*path, str(key)), each, other)
-    elif isinstance(wanted, list | tuple) and wanted:
-        items = found if isinstance(found, list | tuple) else ()
-        for index, each in enumerate(wanted):
-            yield from _pair_leaves((*path, index), each, items[index] if index < len(items) else _MISSING)
-        for index in range(len(wanted), len(items)):
-            yield _Leaf((*path, index), _MISSING, items[index])
+    if isinstance(expected, Mapping) and expected:
+        table = actual if isinstance(actual, Mapping) else {}
+        by_normal_key = {normalize(str(key)): value for key, value in table.items()}
+        for key, expected_value in expected.items():
+            value = table[key] if key in table else by_normal_key.get(normalize(str(key)), _MISSING)
+            yield from _pair_leaves((*path, str(key)), expected_value, value)
+    elif isinstance(expected, list | tuple) and expected:
+        items = actual if isinstance(actual, list | tuple) else ()
+        for index, (expected_item, item) in enumerate(zip_longest(expected, items, fillvalue=_MISSING)):
+            yield from _pair_leaves((*path, index), expected_item, item)
     else:
-        yield _Leaf(path, wanted, found)
+        yield _Leaf(path, expected, actual)
 
 
 def _join_path(path: JsonPath) -> str:
@@ -159,13 +175,13 @@ def _name_field(path: JsonPath) -> str:
 def _explain(wrong: Sequence[_Leaf], total: int) -> str:
     headline = f"the output matches {total - len(wrong):,} of {pluralize(total, 'field')}"
     if len(wrong) > _MOST_WITHOUT_OVERVIEW:  # The terminal shows only the first lines of a reason.
-        headline += f", and not {join_names((_join_path(leaf.path) for leaf in wrong), most=len(wrong))}"
-    lines = (
-        f"`{_join_path(each.path)}` is {_show(each.found)}, expected "
-        + ("no such item" if each.wanted is _MISSING else _show(each.wanted))
-        for each in wrong
-    )
-    return "\n".join([headline, *lines])
+        paths = [_join_path(leaf.path) for leaf in wrong]
+        headline += f", and not {join_names(paths, most=len(paths))}"
+    lines = [headline]
+    for leaf in wrong:
+        expected = "no such item" if leaf.expected is _MISSING else _show(leaf.expected)
+        lines.append(f"`{_join_path(leaf.path)}` is {_show(leaf.actual)}, expected {expected}")
+    return "\n".join(lines)
 
 
 def _show(value: object) -> str:
@@ -173,8 +189,9 @@ def _show(value: object) -> str:
         return "missing"
     if isinstance(value, str):
         # Whole and unescaped or not at all, since a mask would miss a cut or escaped secret.
-        is_short = len(value) <= _LONGEST_QUOTE and "\n" not in value
-        return f'"{value}"' if is_short else f"a text of {pluralize(len(value), 'character')}"
+        if len(value) <= _LONGEST_QUOTE and "\n" not in value:
+            return f'"{value}"'
+        return f"a text of {pluralize(len(value), 'character')}"
     if isinstance(value, Mapping) and not value:
         return "an empty table"
     return str(value) if is_number(value) else describe(value)

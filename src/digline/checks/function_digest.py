@@ -49,6 +49,15 @@ def _describe_body(function: FunctionType) -> Any:
     return _describe_bytecode(code)
 
 
+def _describe_bytecode(code: CodeType) -> Any:
+    """Describes a function that has no source file. Unlike syntax, this changes with Python's version."""
+    constants = list(code.co_consts)
+    for place, constant in enumerate(constants):
+        if isinstance(constant, CodeType):
+            constants[place] = _describe_bytecode(constant)
+    return [code.co_code.hex(), code.co_names, constants]
+
+
 def find_bound_values(function: FunctionType) -> dict[str, Any]:
     """Returns the defaults and closure values, which tell apart two functions made by one factory."""
     values = {str(place): value for place, value in enumerate(function.__defaults__ or ())}
@@ -68,21 +77,9 @@ def is_constant(value: object, depth: int = 20) -> bool:
     return value is None or isinstance(value, str | int | float | re.Pattern)
 
 
-def pick_source(functions: Mapping[int, list[Function]], code: CodeType) -> Function | None:
-    """Returns the node that was compiled to this code, from a file's `index_functions`."""
-    nodes = [node for node in functions.get(code.co_firstlineno, ()) if _is_source_of(node, code)]
-    return nodes[-1] if nodes else None  # Of nested lambdas on one line, the innermost that fits.
-
-
 def read_source_file(file: str, module_globals: dict[str, Any] | None = None) -> str:
     linecache.checkcache(file)  # The file may have been edited and imported again.
     return "".join(linecache.getlines(file, module_globals))
-
-
-def _describe_bytecode(code: CodeType) -> Any:
-    """For a function typed at a prompt. This one does change with the version of Python."""
-    constants = [_describe_bytecode(c) if isinstance(c, CodeType) else c for c in code.co_consts]
-    return [code.co_code.hex(), code.co_names, constants]
 
 
 @functools.lru_cache(maxsize=16)
@@ -95,12 +92,21 @@ def _index_source(source: str) -> dict[int, list[Function]]:
 
 def index_functions(tree: ast.AST) -> dict[int, list[Function]]:
     """Returns a file's functions, by the line that their code objects give as their first."""
-    found: dict[int, list[Function]] = {}
+    by_line: dict[int, list[Function]] = {}
     for node in ast.walk(tree):
         if isinstance(node, Function):
             first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
-            found.setdefault(first, []).append(node)
-    return found
+            by_line.setdefault(first, []).append(node)
+    return by_line
+
+
+def pick_source(functions: Mapping[int, list[Function]], code: CodeType) -> Function | None:
+    """Returns the node that was compiled to this code, from a file's `index_functions`."""
+    # In reverse, so that of nested lambdas on one line, the innermost that fits is picked.
+    for node in reversed(functions.get(code.co_firstlineno, [])):
+        if _is_source_of(node, code):
+            return node
+    return None
 
 
 def _is_source_of(node: Function, code: CodeType) -> bool:
@@ -108,6 +114,7 @@ def _is_source_of(node: Function, code: CodeType) -> bool:
         return node.name == code.co_name
     if code.co_name != "<lambda>":
         return False
+    # A line may have several lambdas. The right one is that whose body holds all of the code's instructions.
     body_start = (node.body.lineno, node.body.col_offset)
     lambda_end = (node.end_lineno or 0, node.end_col_offset or 0)
     spans = set()
@@ -121,7 +128,7 @@ def _is_source_of(node: Function, code: CodeType) -> bool:
 
 
 def dump_syntax(node: Any) -> Any:
-    """Like `ast.dump`, whose own text differs from one Python to the next."""
+    """Returns a syntax tree as plain data. `ast.dump` will not do: it differs from one Python to the next."""
     if isinstance(node, list):
         return [dump_syntax(child) for child in node if not _is_docstring(child)]
     if isinstance(node, ast.Constant):
@@ -144,7 +151,7 @@ def _is_docstring(node: object) -> bool:
 
 
 def _split_f_string(text: ast.JoinedStr) -> Iterator[Any]:
-    """Each version of the parser cuts an f-string's literal text in its own places."""
+    """Yields literal text and fields in turn. Each version of the parser cuts the text in its own places."""
     literal = ""
     for part in text.values:
         if isinstance(part, ast.Constant):

@@ -16,8 +16,8 @@ from digline.core.judges import coordinate_of
 
 # None of these changes the score that an answer gets.
 _LEFT_OUT = frozenset({"name", "threshold", "tolerance", "accepts", "by_group"})
-# Keywords of 0.1 that count only when set in our own checks, and always in a user's subclass. Stored
-# identities depend on that. The list is closed: a later keyword is marked `ADDED`.
+# In our own checks, these keywords count only when they are set. In a user's subclass they always count.
+# Stored identities depend on that. Add none here: mark a new keyword `ADDED`.
 _FIRST_KEYWORDS = frozenset(
     {"measure", "no_claims", "offered_key", "order", "reference"}
     | {"relevant_key", "required_key", "scale", "selected_key", "sets"}
@@ -36,16 +36,19 @@ def identity(check: AssertionBase) -> str:
     for key, value in parameters.items():
         if inspect.isfunction(value):
             parameters[key] = code_digest(value)
-    kind = getattr(cls, "TYPE", None) if _is_ours(check) else f"custom {cls.__name__}"
-    return digest([kind, parameters])
+    if _is_ours(check):
+        return digest([getattr(cls, "TYPE", None), parameters])
+    return digest([f"custom {cls.__name__}", parameters])
 
 
 def judge_of(check: AssertionBase) -> object | None:
     """Returns the judge that a check was given, under any `Repeated`."""
     check = unwrap(check)
-    judge = getattr(check, "judge", None)
-    # A custom check may well have a method of that name.
-    return judge if callable(judge) and getattr(judge, "__self__", None) is not check else None
+    judge: object = getattr(check, "judge", None)
+    is_own_method = getattr(judge, "__self__", None) is check
+    if callable(judge) and not is_own_method:
+        return judge
+    return None
 
 
 def read_parameters(check: AssertionBase) -> dict[str, Any]:
@@ -73,15 +76,15 @@ def _is_ours(check: AssertionBase) -> bool:
 
 
 def _read_fields(check: Any) -> dict[str, Any]:
-    found = identifying_fields(check)
+    parameters = identifying_fields(check)
     for field in dataclasses.fields(check):
         if not (field.init and field.compare):
-            found.pop(field.name, None)
+            parameters.pop(field.name, None)
         elif field.kw_only and field.name in _FIRST_KEYWORDS:
-            found[field.name] = getattr(check, field.name)
-            if _is_ours(check) and found[field.name] == field.default:
-                del found[field.name]
-    return found
+            parameters[field.name] = getattr(check, field.name)
+            if _is_ours(check) and parameters[field.name] == field.default:
+                del parameters[field.name]
+    return parameters
 
 
 def _read_attributes(check: AssertionBase) -> dict[str, Any]:

@@ -63,8 +63,10 @@ def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
         errors = list(validator.iter_errors(value))
         if not errors:
             return None
-        more = f" (and {len(errors) - 1:,} more)" if errors[1:] else ""
-        return _describe_error(best_match(errors)) + more
+        violation = _describe_error(best_match(errors))
+        if len(errors) > 1:
+            violation += f" (and {len(errors) - 1:,} more)"
+        return violation
 
     return find_violation
 
@@ -105,7 +107,9 @@ def _find_syntax_problem(schema: Any, draft: Any) -> str | None:
     """Returns why the schema is not valid under its draft's meta-schema, or None if it is."""
     if isinstance(schema, dict) and "$schema" in schema:
         named = schema["$schema"]
-        draft = validator_for(schema, default=None) if isinstance(named, str) else None  # type: ignore[arg-type]
+        draft = None
+        if isinstance(named, str):
+            draft = validator_for(schema, default=None)  # type: ignore[arg-type]
         if draft is None:
             return f"names the unknown draft `{named}`. Correct `$schema`, or leave it out for 2020-12."
     try:
@@ -132,8 +136,9 @@ def _find_subschema_problems(schema: Any, draft: Any, resolver: Any, seen: set[i
     for child in _make_resource(schema, draft).subresources():
         if isinstance(child.contents, dict):
             yield from _find_subschema_problems(child.contents, draft, resolver.in_subresource(child), seen)
-    for reference in (schema[key] for key in ("$ref", "$dynamicRef") if key in schema):
-        yield from _find_reference_problems(reference, draft, resolver, seen)
+    for key in ("$ref", "$dynamicRef"):
+        if key in schema:
+            yield from _find_reference_problems(schema[key], draft, resolver, seen)
 
 
 def _find_reference_problems(reference: Any, draft: Any, resolver: Any, seen: set[int]) -> Iterator[str]:
@@ -156,19 +161,18 @@ def _find_keyword_problems(schema: Mapping[str, Any], draft: Any) -> Iterator[st
         if key in draft.VALIDATORS or key in _AUXILIARY_KEYWORDS or key.startswith("x-"):
             continue
         if key in _VALIDATION_KEYWORDS:
-            if not _is_draft_4_flag(key, schema):
+            # In draft 4, `exclusiveMinimum` is a boolean that `minimum` reads, and likewise for the maximum.
+            is_draft_4_flag = key.startswith("exclusive") and isinstance(schema[key], bool)
+            if not is_draft_4_flag:
                 yield f"uses `{key}`, which its draft ignores. Set `$schema` to a draft that has it."
         elif close := find_near_miss(key, sorted(_VALIDATION_KEYWORDS | _AUXILIARY_KEYWORDS), cutoff=0.75):
             yield f"has the unknown keyword `{key}`, which would check nothing. Did you mean `{close}`?"
 
 
-def _is_draft_4_flag(key: str, schema: Mapping[str, Any]) -> bool:
-    """Returns whether this is draft 4's boolean `exclusiveMinimum` or `exclusiveMaximum`."""
-    return key.startswith("exclusive") and isinstance(schema[key], bool)
-
-
 def _find_pattern_problems(schema: Mapping[str, Any]) -> Iterator[str]:
-    patterns = [*schema.get("patternProperties", ()), *([schema["pattern"]] if "pattern" in schema else [])]
+    patterns = list(schema.get("patternProperties", ()))
+    if "pattern" in schema:
+        patterns.append(schema["pattern"])
     for pattern in patterns:
         if error := find_regex_error(pattern):
             yield f"has the pattern `{shorten(pattern)}`, which is not a regular expression: {error}."
@@ -180,7 +184,7 @@ def _accepts_everything(schema: Any, rules: Container[str]) -> bool:
     `rules` are the keywords that the schema's draft acts on.
     """
     if isinstance(schema, list):
-        return all(_accepts_everything(each, rules) for each in schema)
+        return all(_accepts_everything(subschema, rules) for subschema in schema)
     if not isinstance(schema, Mapping):
         return schema is True
     return all(_has_no_effect(keyword, schema, rules) for keyword in schema if keyword in rules)
@@ -195,7 +199,7 @@ def _has_no_effect(keyword: str, schema: Mapping[str, Any], rules: Container[str
     if keyword in _NO_EFFECT_WHEN_FALSY:
         return not value
     if keyword == "anyOf":
-        return any(_accepts_everything(each, rules) for each in value)
+        return any(_accepts_everything(subschema, rules) for subschema in value)
     if keyword == "if":
         return _accepts_everything([schema.get("then", True), schema.get("else", True)], rules)
     if keyword == "not":
@@ -229,7 +233,8 @@ def _copy_with_timeout(function: Any, scopes: dict[str, dict[str, Any]]) -> Func
     `scopes` caches the replacement globals of each library module.
     """
     if function.__module__ not in scopes:
-        scope = scopes[function.__module__] = {**function.__globals__, "re": _RE_WITH_TIMEOUT}
+        scope = {**function.__globals__, "re": _RE_WITH_TIMEOUT}
+        scopes[function.__module__] = scope
         for name, value in function.__globals__.items():
             if isinstance(value, FunctionType) and value.__module__.startswith("jsonschema."):
                 scope[name] = _copy_with_timeout(value, scopes)

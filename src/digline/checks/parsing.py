@@ -33,21 +33,27 @@ def parse_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInpu
 
 
 def _parse_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInputs | Verdict:
-    output, expected = inputs.output, inputs.expected
     # These two compare one text with another.
     if not isinstance(check, Levenshtein | FromAutoevals):
-        expected = read_expected(expected)
-    if isinstance(output, str) and not _reads_structure(check, expected):
-        return replace(inputs, expected=expected)
-    try:
-        output = _parse_answer(check, output) if isinstance(output, str) else _mark_list(output)
-    except NotJson as error:
-        if isinstance(check, Fields):
-            return check.fail_every_field(replace(inputs, expected=expected), str(error))
-        return check._binary(
-            False, str(error), {"json_kind": "invalid"} if isinstance(check, IsJson) else None
-        )
-    return replace(inputs, output=output, expected=_mark_list(dump_expected(expected, output)))
+        inputs = replace(inputs, expected=read_expected(inputs.expected))
+    if not isinstance(inputs.output, str):
+        output = _mark_list(inputs.output)
+    elif not _reads_structure(check, inputs.expected):
+        return inputs
+    else:
+        try:
+            output = _parse_answer(check, inputs.output)
+        except NotJson as error:
+            return _fail_unparsed(check, inputs, str(error))
+    return replace(inputs, output=output, expected=_mark_list(dump_expected(inputs.expected, output)))
+
+
+def _fail_unparsed(check: AssertionBase, inputs: EvaluatorInputs, reason: str) -> Verdict:
+    if isinstance(check, Fields):
+        return check.fail_every_field(inputs, reason)
+    if isinstance(check, IsJson):
+        return check._binary(False, reason, {"json_kind": "invalid"})
+    return check._binary(False, reason)
 
 
 def _reads_structure(check: AssertionBase, expected: object) -> bool:
@@ -77,9 +83,11 @@ def _parse_answer(check: AssertionBase, answer: str) -> Any:
 def _remove_fence(answer: str) -> str:
     """Returns what is inside a Markdown code fence that encloses the whole answer, or else the answer."""
     text = answer.strip()
-    if not (opening := _OPENING_FENCE.match(text)):
+    opening = _OPENING_FENCE.match(text)
+    if not opening:
         return answer
-    inside, fence = text[opening.end() :], opening[1]
+    fence = opening[1]
+    inside = text[opening.end() :]
     if not inside.endswith(fence):
         raise NotJson("it opens with a code fence, and does not end with one")
     inside = inside.rstrip(fence[0])
@@ -89,7 +97,10 @@ def _remove_fence(answer: str) -> str:
 
 
 def _mark_list(value: Any) -> Any:
-    return JsonList(value) if isinstance(value, list | tuple) and is_structure(value) else value
+    """Marks a list as JSON data, so that it is not taken for a conversation."""
+    if isinstance(value, list | tuple) and is_structure(value):
+        return JsonList(value)
+    return value
 
 
 def read_expected(expected: Any) -> Any:

@@ -5,26 +5,12 @@ from functools import partial
 from typing import Annotated
 
 from digline.checks.context import CHECK_CONTEXT
-from digline.core.base import (
-    AssertionBase,
-    BuiltInCheck,
-    declaration_problems,
-    reads_approved,
-)
+from digline.core.base import AssertionBase, BuiltInCheck, declaration_problems, reads_approved
 from digline.core.calls import explain
 from digline.core.errors import Problem, Refusal, refuse_any
-from digline.core.fields import (
-    Threshold,
-    read_share,
-    validate_fields,
-    whole_number,
-)
+from digline.core.fields import Threshold, read_share, validate_fields, whole_number
 from digline.core.values import EvaluatorInputs, OutputKind
-from digline.core.verdict import (
-    Verdict,
-    find_agreement_problems,
-    reduce_samples,
-)
+from digline.core.verdict import Verdict, find_agreement_problems, reduce_samples
 
 
 @dataclass(frozen=True, slots=True)

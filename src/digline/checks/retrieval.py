@@ -95,20 +95,26 @@ class Retrieval(BuiltInCheck):
     relevant_key: Text = "relevant"
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        retrieved, relevant = _read_retrieved_ids(inputs)[: self.k], _read_case_ids(inputs, self.relevant_key)
+        retrieved = _read_retrieved_ids(inputs)[: self.k]
+        relevant = _read_case_ids(inputs, self.relevant_key)
         if not relevant:
             raise CannotJudge(
                 f"`{self.relevant_key}` is empty, so there is nothing to find. "
                 "List the relevant ids, or name this check in the case's `without`."
             )
         # A second passage of one document takes up a rank and earns nothing.
-        first_rank = {each: rank for rank, each in reversed(list(enumerate(retrieved, 1)))}
-        ranks = sorted(first_rank[each] for each in relevant if each in first_rank)
-        first = f", the first at rank {ranks[0]:,}" if ranks else ""
-        found = f"{len(ranks):,} of {pluralize(len(relevant), 'relevant id')}"
-        score = self._compute_metric(ranks, len(retrieved), len(relevant)) if ranks else 0.0
+        first_ranks: dict[str, int] = {}
+        for rank, document in enumerate(retrieved, 1):
+            if document in relevant:
+                first_ranks.setdefault(document, rank)
+        ranks = list(first_ranks.values())
         counts = {"retrieved": len(retrieved), "relevant": len(relevant), "found": len(ranks)}
-        return self._graded(score, f"found {found} in {len(retrieved):,} retrieved{first}", counts)
+        share = f"{len(ranks):,} of {pluralize(len(relevant), 'relevant id')}"
+        reason = f"found {share} in {len(retrieved):,} retrieved"
+        if not ranks:
+            return self._graded(0.0, reason, counts)
+        score = self._compute_metric(ranks, len(retrieved), len(relevant))
+        return self._graded(score, f"{reason}, the first at rank {ranks[0]:,}", counts)
 
     def find_missing(self, inputs: EvaluatorInputs) -> MissingIds:
         missing = _read_case_ids(inputs, self.relevant_key).difference(_read_retrieved_ids(inputs)[: self.k])
@@ -133,11 +139,12 @@ def _read_ids(source: Mapping[str, Any], key: str, owner: str) -> set[str]:
             f"{owner} has no `{key}`. It takes a list of ids; a missing list is not an empty one."
         )
     ids = source[key]
-    if not isinstance(ids, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in ids):
-        is_json_text = isinstance(ids, str) and ids.startswith("[")
-        advice = ". In a CSV file, write it in a `metadata` column, as a JSON object" if is_json_text else ""
-        raise CannotJudge(f"`{key}` in {owner} must be a list of ids, each of them text{advice}")
-    return set(map(normalize, ids))
+    if isinstance(ids, list | tuple | set | frozenset) and all(isinstance(item, str) for item in ids):
+        return set(map(normalize, ids))
+    message = f"`{key}` in {owner} must be a list of ids, each of them text"
+    if isinstance(ids, str) and ids.startswith("["):
+        message += ". In a CSV file, write it in a `metadata` column, as a JSON object"
+    raise CannotJudge(message)
 
 
 def _read_case_ids(inputs: EvaluatorInputs, key: str) -> set[str]:
@@ -153,9 +160,12 @@ def _read_retrieved_ids(inputs: EvaluatorInputs) -> list[str]:
     )
     if not isinstance(passages, list | tuple):
         raise CannotJudge(f"the target did not report what it retrieved. {how}")
-    if not all(isinstance(each, Mapping) and isinstance(each.get("id"), str) for each in passages):
-        raise CannotJudge(f"a retrieved passage has no `id`. {how}")
-    return [normalize(each["id"]) for each in passages]
+    ids = []
+    for passage in passages:
+        if not (isinstance(passage, Mapping) and isinstance(passage.get("id"), str)):
+            raise CannotJudge(f"a retrieved passage has no `id`. {how}")
+        ids.append(normalize(passage["id"]))
+    return ids
 
 
 def _sum_discounted_gain(ranks: Sequence[int]) -> float:

@@ -1,6 +1,11 @@
 """Checks that find a short answer in a longer text: `Number` and `ContainsExpected`.
 
-Numbers are compared as decimals, so that 1.1 is within 0.1 of 1.0 and long integers keep every digit.
+`Number` takes the text's last run of digits, and looks at what stands around it: digits that are a part of
+`1/2` or `3:30` fail, rather than pass as 2 or 30. Numbers are compared as decimals, so that 1.1 is within 0.1
+of 1.0 and long integers keep every digit.
+
+`ContainsExpected` looks for the phrase as it is, and passes over a place where it would start or end inside a
+word or a number.
 """
 
 import decimal
@@ -25,13 +30,13 @@ _OTHER_SEPARATOR = re.compile(r"(?<=\d)(?:[\u00a0\u2009\u202f]|\{,\}|,\\!|\\,)(?
 _DIGITS = re.compile(r"(?P<digits>(?:\d+|(?<![\w.)])\.\d+)(?:[.,]\d+)*)(?P<exponent>[eE][+-]?\d{1,4}(?!\w))?")
 # In threes, or as in India: 12,50,000.
 _GROUPED = re.compile(r"(?!0)(?:\d{1,3}(?:,\d{3})+|\d{1,2}(?:,\d\d)+,\d{3})(?:\.\d+)?")
-CURRENCIES = "$€£¥₹"
+_CURRENCIES = "$€£¥₹"
 _POWER = r"\^[{(]?-?"
 _UNIT_POWER = re.compile(rf"[^\W\d]}}?{_POWER}\Z")
 _COMPOUND_BEFORE = re.compile(
     rf"""(?:
         [\d)}}](?:[ ]?[/\u2044][ ]?-?|[ ]?{_POWER})  # 1/2, 2^10
-        | \d(?::|\*\*-?|%?-[{CURRENCIES}]?)          # 3:30, 2**10, 3-5
+        | \d(?::|\*\*-?|%?-[{_CURRENCIES}]?)          # 3:30, 2**10, 3-5
         | \d(?:[ ]-[ ]|\u2014|\{{,\}})                # 3 - 5, with a long dash, 2{{,}}5
         | (?<![^\W\d])[^\W\d]/                       # x/2
         | (?:\}}\{{|sqrt[{{(]|√\(?)-?                # \frac{{1}}{{2}}, a root
@@ -65,37 +70,40 @@ class Number(BuiltInCheck):
         return None if _to_decimal(output) is not None else BuiltInCheck._accept(self, output)
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        wanted = _read_expected(inputs)
+        expected = _read_expected_number(inputs)
+        wanted = f"{_format(expected)} is expected"
         try:
-            found = _read_number(inputs.output)
+            actual = _read_number(inputs.output)
         except _Compound:
-            reason = f"the output's last number is part of {_COMPOUND}, and {_format(wanted)} is expected"
-            return self._binary(False, reason)
-        if found is None:
-            return self._binary(False, f"the output has no number, and {_format(wanted)} is expected")
-        relative = _EXACT.multiply(Decimal(str(self.rel_tol)), wanted.copy_abs())
+            return self._binary(False, f"the output's last number is part of {_COMPOUND}, and {wanted}")
+        if actual is None:
+            return self._binary(False, f"the output has no number, and {wanted}")
+        relative = _EXACT.multiply(Decimal(str(self.rel_tol)), expected.copy_abs())
         allowed = max(Decimal(str(self.abs_tol)), relative)
-        within = f", give or take {_format(_EXACT.normalize(allowed))}" if allowed else ""
         subject = "the output's last number" if isinstance(inputs.output, str) else "the output"
-        reason = f"{subject} is {_format(found)}, and {_format(wanted)} is expected{within}"
-        return self._binary(_EXACT.subtract(found, wanted).copy_abs() <= allowed, reason)
+        reason = f"{subject} is {_format(actual)}, and {wanted}"
+        if allowed:
+            reason += f", give or take {_format(_EXACT.normalize(allowed))}"
+        return self._binary(_EXACT.subtract(actual, expected).copy_abs() <= allowed, reason)
 
 
-def _read_expected(inputs: EvaluatorInputs) -> Decimal:
+def _read_expected_number(inputs: EvaluatorInputs) -> Decimal:
     try:
-        wanted = _read_number(expected_of(inputs))
+        expected = _read_number(expected_of(inputs))
     except _Compound:
         raise CannotJudge(
             f"the last number in `expected` is part of {_COMPOUND}. "
             "Write it as one number, such as 0.5, or compare it as text with `contains_expected`."
         ) from None
-    if wanted is None:
+    if expected is None:
         raise CannotJudge("`expected` is neither a number nor a text with one in it. Write it in digits.")
-    return wanted
+    return expected
 
 
 def _format(number: Decimal) -> str:
-    return shorten(f"{number:f}" if abs(number.adjusted()) < 30 else str(number))
+    if abs(number.adjusted()) < 30:  # Few enough digits to write with no exponent.
+        return shorten(f"{number:f}")
+    return shorten(str(number))
 
 
 def _to_decimal(value: object) -> Decimal | None:
@@ -103,29 +111,34 @@ def _to_decimal(value: object) -> Decimal | None:
     if isinstance(value, Decimal):
         return value
     value = to_python_scalar(value)
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    return Decimal(str(value) if isinstance(value, float) else value)
+    if isinstance(value, float):
+        return Decimal(str(value))
+    if isinstance(value, int) and not isinstance(value, bool):
+        return Decimal(value)
+    return None
 
 
 def _read_number(value: object) -> Decimal | None:
     number = _find_last_number(value) if isinstance(value, str) else _to_decimal(value)
-    return number if number is not None and number.is_finite() else None
+    if number is None or not number.is_finite():
+        return None
+    return number
 
 
 def _find_last_number(text: str) -> Decimal | None:
     text = to_plain(_OTHER_SEPARATOR.sub(",", text)).translate(_SIGNS)
-    for found in reversed(list(_DIGITS.finditer(text))):
-        digits, before = found["digits"], text[max(0, found.start() - 8) : found.start()]
+    for match in reversed(list(_DIGITS.finditer(text))):
+        digits = match["digits"]
+        before = text[max(0, match.start() - 8) : match.start()]
         if "," in digits and not _GROUPED.fullmatch(digits):
             raise _Compound
         # Neither `1.2.3` nor the end of `CO2` or `m^2` is a number.
         if digits.count(".") > 1 or _has_case(before[-1:]) or _UNIT_POWER.search(before):
             continue
-        if _COMPOUND_BEFORE.search(before) or _COMPOUND_AFTER.match(text, found.end()):
+        if _COMPOUND_BEFORE.search(before) or _COMPOUND_AFTER.match(text, match.end()):
             raise _Compound
         sign = "-" if _ends_with_minus(before) else ""
-        return Decimal(sign + digits.replace(",", "") + (found["exponent"] or ""))
+        return Decimal(sign + digits.replace(",", "") + (match["exponent"] or ""))
     return None
 
 
@@ -135,10 +148,11 @@ def _has_case(character: str) -> bool:
 
 
 def _ends_with_minus(text: str) -> bool:
-    """A hyphen that joins two things, as in `B-12`, is no sign."""
-    text = text.rstrip(CURRENCIES + "\\*")  # LaTeX escapes the dollar, and Markdown's bold may start here.
-    joined = text[-2:-1]
-    return text.endswith("-") and not (joined.isdigit() or _has_case(joined) or joined in (*")]%-",))
+    """Tells whether the text ends with a minus sign. A hyphen that joins two things, as in `B-12`, is not."""
+    text = text.rstrip(_CURRENCIES + "\\*")  # LaTeX escapes the dollar, and Markdown's bold may start here.
+    previous = text[-2:-1]
+    is_joined = previous.isdigit() or _has_case(previous) or previous in (")", "]", "%", "-")
+    return text.endswith("-") and not is_joined
 
 
 _LETTER = rf"(?:(?!{UNSPACED_CHARACTER})[\p{{L}}\p{{M}}\p{{Nd}}])"
@@ -156,11 +170,11 @@ _INSIDE_WORD = "|".join(
     ]
 )
 """Matches where no word starts or ends: in `cafés`, `top_up`, `3.14`, `1/2`, `no-one`, `C++` or `can't`."""
-_AMOUNT = rf"[{CURRENCIES}]?\.?\d"
+_AMOUNT = rf"[{_CURRENCIES}]?\.?\d"
 _NO_START_OF_WORD = "|".join(
     [
         _INSIDE_WORD,
-        rf"(?<=(?<!{_LETTER}|[-)\]%])-[{CURRENCIES}]?)(?={_AMOUNT})",  # After a minus sign.
+        rf"(?<=(?<!{_LETTER}|[-)\]%])-[{_CURRENCIES}]?)(?={_AMOUNT})",  # After a minus sign.
         rf"(?<={_LETTER})(?=-{_AMOUNT})",  # At a hyphen, which is no minus sign.
         rf"(?<=(?<!{_LETTER}|[.)])\.)(?=\d)",  # After the point of `.5`.
     ]
@@ -191,9 +205,8 @@ class ContainsExpected(BuiltInCheck):
                 return self._binary(True, "the output contains what is expected")
         # The phrases are not quoted, since one that was cut short could escape masking.
         what = "`expected`" if len(phrases) == 1 else f"any of the {len(phrases):,} texts in `expected`"
-        return self._binary(
-            False, f"the output does not contain {what}{self._explain(inputs.output, phrases)}"
-        )
+        hint = self._explain_near_miss(inputs.output, phrases)
+        return self._binary(False, f"the output does not contain {what}{hint}")
 
     def find_named(self, output: str, phrases: Iterable[str]) -> list[set[str]]:
         """Returns the phrases that the text holds other than inside a longer one.
@@ -204,36 +217,50 @@ class ContainsExpected(BuiltInCheck):
         alike: dict[str, set[str]] = {}
         for phrase in phrases:
             alike.setdefault(_fold(phrase, self.case_sensitive), set()).add(phrase)
-        spans = [(start, start + len(each)) for each in alike if each for start in _find_words(text, each)]
-        named, reached = set(), 0
+        alike.pop("", None)
+        spans = []
+        for folded in alike:
+            for start in _find_words(text, folded):
+                spans.append((start, start + len(folded)))
+        named = set()
+        reached = 0
         for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
             if end > reached:
                 named.add(text[start:end])
                 reached = end
-        return [alike[each] for each in named]
+        return [alike[folded] for folded in named]
 
-    def _explain(self, output: str, phrases: list[str]) -> str:
-        if any(_has_words(_fold(output, False), _fold(each, False)) for each in phrases):
+    def _explain_near_miss(self, output: str, phrases: list[str]) -> str:
+        """Returns a clause on how the output nearly holds a phrase, or else ""."""
+        caseless = _fold(output, case_sensitive=False)
+        if any(_has_words(caseless, _fold(phrase, case_sensitive=False)) for phrase in phrases):
             return ", except in another letter case"
         text = _fold(output, self.case_sensitive)
-        is_part = any(_fold(each, self.case_sensitive) in text for each in phrases)
-        if is_part:
+        if any(_fold(phrase, self.case_sensitive) in text for phrase in phrases):
             return ", except as part of a longer word or number"
-        is_list = len(phrases) == 1 and starts_like_json(phrases[0]) and phrases[0].rstrip().endswith("]")
-        return f", which is one text. To read it as a list, {SET_PARSE}." if is_list else ""
+        if len(phrases) == 1 and starts_like_json(phrases[0]) and phrases[0].rstrip().endswith("]"):
+            return f", which is one text. To read it as a list, {SET_PARSE}."
+        return ""
 
 
 def _list_phrases(expected: object) -> list[str]:
     items = expected if isinstance(expected, list | tuple) else [expected]
-    if not all(isinstance(each, str) or is_number(each) for each in items):
-        raise CannotJudge("`expected` is not a text, a number or a list of those. Write it as one of them.")
-    phrases = [each if isinstance(each, str) else str(each).removesuffix(".0") for each in items]
-    if not phrases or not all(_fold(each, True) for each in phrases):
+    phrases = []
+    for item in items:
+        if is_number(item):
+            item = str(item).removesuffix(".0")
+        if not isinstance(item, str):
+            raise CannotJudge(
+                "`expected` is not a text, a number or a list of those. Write it as one of them."
+            )
+        phrases.append(item)
+    if not phrases or not all(_fold(phrase, case_sensitive=True) for phrase in phrases):
         raise CannotJudge("`expected` is empty, or lists an empty text. Give it the words to look for.")
     return phrases
 
 
 def _fold(text: str, case_sensitive: bool) -> str:
+    """Returns the text as it is compared: in plain typography, with one space between words."""
     text = compile_pattern(_OTHER_MINUS).sub("-", to_plain(text))
     return " ".join(normalize(text, case_sensitive).split())
 
@@ -244,7 +271,8 @@ def _has_words(text: str, phrase: str) -> bool:
 
 def _find_words(text: str, phrase: str) -> Iterator[int]:
     """Yields each index at which the text has the phrase as whole words."""
-    no_start, no_end = compile_pattern(_NO_START_OF_WORD), compile_pattern(_NO_END_OF_WORD)
+    no_start = compile_pattern(_NO_START_OF_WORD)
+    no_end = compile_pattern(_NO_END_OF_WORD)
     start = -1
     while (start := text.find(phrase, start + 1)) >= 0:
         if not (no_start.match(text, start) or no_end.match(text, start + len(phrase))):

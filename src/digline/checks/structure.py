@@ -38,8 +38,9 @@ _SHAPE_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=flo
 
 def parse_strict_json(text: str, *, shape_only: bool = False) -> Any:
     """Parses the text, or raises `NotJson`. With `shape_only`, integers are read as floats."""
+    decoder = _SHAPE_DECODER if shape_only else _DECODER
     try:
-        return (_SHAPE_DECODER if shape_only else _DECODER).decode(text)
+        return decoder.decode(text)
     except json.JSONDecodeError as error:
         if text.lstrip().startswith("```"):
             raise NotJson(
@@ -66,12 +67,12 @@ def _copy_as_json(value: object) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
-        return [_copy_as_json(each) for each in value]
+        return [_copy_as_json(item) for item in value]
     if not isinstance(value, Mapping):
         raise NotJson(f"it holds a value of type `{type(value).__name__}`")
     if not all(isinstance(key, str) for key in value):
         raise NotJson("it has a key that is not text")
-    return {key: _copy_as_json(each) for key, each in value.items()}
+    return {key: _copy_as_json(item) for key, item in value.items()}
 
 
 def _read_table(value: object) -> Any:
@@ -117,12 +118,14 @@ class IsJson(BuiltInCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         try:
-            kind = _JSON_KINDS.get(type(parse_strict_json(inputs.output, shape_only=True)), "scalar")
+            value = parse_strict_json(inputs.output, shape_only=True)
         except NotJson as error:
             return self._binary(False, str(error), {"json_kind": "invalid"})
-        fits = self.top_level in ("any", kind)
-        reason = f"the output is a JSON {kind}" + ("" if fits else f", not an {self.top_level}")
-        return self._binary(fits, reason, {"json_kind": kind})
+        kind = _JSON_KINDS.get(type(value), "scalar")
+        reason = f"the output is a JSON {kind}"
+        if self.top_level in ("any", kind):
+            return self._binary(True, reason, {"json_kind": kind})
+        return self._binary(False, f"{reason}, not an {self.top_level}", {"json_kind": kind})
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,9 +149,10 @@ class JsonSchema(BuiltInCheck):
         # Imported here because it loads jsonschema, which is slow to import.
         from digline.checks.json_schema import compile_schema
 
-        given, find_dump_violation = self.schema, None
+        given = self.schema
         validate_fields(self)
         object.__setattr__(self, "_find_violation", compile_schema(self.schema))
+        find_dump_violation = None
         if is_pydantic_class(given):
             # A custom serializer may leave no schema, or one that accepts everything.
             with contextlib.suppress(Exception):
@@ -160,7 +164,8 @@ class JsonSchema(BuiltInCheck):
         value = parse_strict_json(output) if isinstance(output, str) else _copy_as_json(output)
         violation = self._find_violation(value)
         if violation and self._find_dump_violation and not isinstance(output, str):
-            if (as_dump := self._find_dump_violation(value)) is None:
+            as_dump = self._find_dump_violation(value)
+            if as_dump is None:
                 violation = None
             elif as_dump != violation:
                 violation += f"; taken as an instance of the class, {as_dump}"

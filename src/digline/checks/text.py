@@ -1,9 +1,9 @@
 """Checks on a text's content and length, and the text matching that other checks share.
 
-Dashes are not among them: they are easy to tell from a hyphen, and some style guides ban them.
+Texts are compared in Unicode NFC, so it does not matter how an accent was encoded. Where a match fails only
+because of a look-alike, such as a curly quote or a no-break space, the reason names that character.
 
-Texts are compared in Unicode NFC, so it does not matter how an accent was encoded. Users' regular
-expressions run on the `regex` library, because unlike `re` it takes a timeout: a pattern that
+Users' regular expressions run on the `regex` library, because unlike `re` it takes a timeout: a pattern that
 backtracks catastrophically gives an error verdict instead of hanging the run.
 """
 
@@ -25,15 +25,40 @@ if TYPE_CHECKING:
     import regex
 
 
-_LOOK_ALIKES = {
-    "'": "\u2018\u2019\u201a\u201b\u02bc\u2032\uff07",
-    '"': "\u201c\u201d\u201e\u201f\u2033\u00ab\u00bb\uff02",
-    " ": "\u00a0\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000",
-    "-": "\u2010\u2011",
-    "": "\u00ad\u200b\u2060\ufeff",
-}
-_PLAIN = {ord(each): plain for plain, characters in _LOOK_ALIKES.items() for each in characters}
+_SPACES = "\u00a0\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000"
+# Dashes are not among these: they are easy to tell from a hyphen, and some style guides ban them.
+_PLAIN = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc\u2032\uff07", "'")
+    | dict.fromkeys("\u201c\u201d\u201e\u201f\u2033\u00ab\u00bb\uff02", '"')
+    | dict.fromkeys(_SPACES, " ")
+    | dict.fromkeys("\u2010\u2011", "-")
+    | dict.fromkeys("\u00ad\u200b\u2060\ufeff", "")
+)
+"""The plain character for the code point of each look-alike."""
 _MOST_NAMED = 3
+
+# `regex` counts the processor time of every thread, so the timeout is generous.
+_TIMEOUT_SECONDS = 3.0
+_TIMEOUT_PER_CHARACTER = 2e-6
+_FIRST_TRY_SECONDS = 0.01
+
+_ESCAPE_OR_BARE_BRACE = re.compile(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
+# Lookarounds, backtracking verbs, word boundaries and possessive quantifiers.
+_DEPENDS_ON_CONTEXT = re.compile(r"\(\?(?![:a-zA-Z]|P<)|\(\*|\\[bBmMG]|[*+?}]\+")
+UNSPACED_CHARACTER = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Javanese}\p{Balinese}"
+    r"\p{Line_Break=Complex_Context}]"  # The last has Thai, Lao, Khmer, Burmese and their relatives.
+)
+_START_ANCHOR = re.compile(r"(?<!\[)\^|\\A")
+_END_ANCHOR = re.compile(r"\$|\\[Zz]")
+
+
+def normalize(text: str, case_sensitive: bool = True) -> str:
+    """Returns the text in Unicode NFC, case-folded unless `case_sensitive`. White space is kept."""
+    text = unicodedata.normalize("NFC", text)
+    if case_sensitive:
+        return text
+    return unicodedata.normalize("NFC", text.casefold())  # Case folding can decompose a letter again.
 
 
 def to_plain(text: str) -> str:
@@ -50,39 +75,82 @@ def explain_look_alikes(matches: Callable[[str, str], bool], output: str, wanted
     present = [code for code in _PLAIN if chr(code) in output or chr(code) in wanted]
     if not present or not matches_with(_PLAIN):
         return ""
-    to_blame = [code for code in present if not matches_with({**_PLAIN, code: chr(code)})] or present
-    return ": " + "; ".join(_describe(chr(code), wanted) for code in to_blame[:_MOST_NAMED])
+    # A look-alike is to blame if the match fails when it alone is left as it is.
+    to_blame = [code for code in present if not matches_with({**_PLAIN, code: chr(code)})]
+    named = (to_blame or present)[:_MOST_NAMED]
+    return ": " + "; ".join(_describe_look_alike(chr(code), wanted) for code in named)
 
 
-def _describe(character: str, wanted: str) -> str:
-    name = f"U+{ord(character):04X} {unicodedata.name(character)}"
-    plain = _PLAIN[ord(character)]
-    looks = (
-        "is invisible" if not plain else "only looks like " + ("a space" if plain == " " else f"`{plain}`")
-    )
-    return f"{'what is wanted' if character in wanted else 'the output'} has {name}, which {looks}"
+def _describe_look_alike(character: str, wanted: str) -> str:
+    owner = "what is wanted" if character in wanted else "the output"
+    start = f"{owner} has U+{ord(character):04X} {unicodedata.name(character)}"
+    plain = to_plain(character)
+    if not plain:
+        return f"{start}, which is invisible"
+    if plain == " ":
+        return f"{start}, which only looks like a space"
+    return f"{start}, which only looks like `{plain}`"
 
 
-# `regex` counts the processor time of every thread, so the timeout is generous.
-_TIMEOUT_SECONDS = 3.0
-_TIMEOUT_PER_CHARACTER = 2e-6
-_FIRST_TRY_SECONDS = 0.01
+@lru_cache(maxsize=4096)
+def compile_pattern(pattern: str) -> "regex.Pattern[str]":
+    import regex  # Here, so that a suite with no pattern starts sooner.
 
-_ESCAPE_OR_BARE_BRACE = re.compile(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
-# Lookarounds, backtracking verbs, word boundaries and possessive quantifiers.
-_DEPENDS_ON_CONTEXT = re.compile(r"\(\?(?![:a-zA-Z]|P<)|\(\*|\\[bBmMG]|[*+?}]\+")
-UNSPACED_CHARACTER = (
-    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Javanese}\p{Balinese}"
-    r"\p{Line_Break=Complex_Context}]"  # The last has Thai, Lao, Khmer, Burmese and their relatives.
-)
-_START, _END = re.compile(r"(?<!\[)\^|\\A"), re.compile(r"\$|\\[Zz]")
+    # To `regex`, `a{e}` asks for a fuzzy match. Everywhere else those braces are plain text.
+    return regex.compile(_ESCAPE_OR_BARE_BRACE.sub(lambda match: match[1] or r"\{", pattern))
 
 
-def normalize(text: str, case_sensitive: bool = True) -> str:
-    """Returns the text in Unicode NFC, case-folded unless `case_sensitive`. White space is kept."""
-    text = unicodedata.normalize("NFC", text)
-    # Case folding can decompose a letter again.
-    return text if case_sensitive else unicodedata.normalize("NFC", text.casefold())
+def find_regex_error(pattern: str) -> str | None:
+    """Returns why the pattern does not compile, or None if it does."""
+    try:
+        compile_pattern(pattern)
+    except Exception as error:  # Bad flags and huge counts are not raised as `regex.error`.
+        return str(getattr(error, "msg", error))
+    return None
+
+
+def search_with_timeout(pattern: str, text: str, start: int = 0) -> "regex.Match[str] | None":
+    """Returns the first match at or after `start`. Raises `CannotJudge` if the search times out."""
+    expression = compile_pattern(pattern)
+    try:
+        # Nearly every search takes less time than releasing the GIL would, so the first try keeps it.
+        return expression.search(text, start, concurrent=False, timeout=_FIRST_TRY_SECONDS)
+    except TimeoutError:
+        timeout = _TIMEOUT_SECONDS + len(text) * _TIMEOUT_PER_CHARACTER
+    try:
+        return expression.search(text, start, concurrent=True, timeout=timeout)
+    except TimeoutError:
+        raise CannotJudge(
+            f"the pattern `{shorten(pattern)}` was stopped after {timeout:.0f} s on this output. "
+            "Rewrite it so that no repeat can match the same text in two ways."
+        ) from None
+
+
+def _matches_everything(pattern: str) -> bool:
+    """Returns whether the pattern is sure to be found in every text.
+
+    One that matches the empty string is, unless it is anchored at both ends or depends on context.
+    """
+    is_anchored = _START_ANCHOR.search(pattern) and _END_ANCHOR.search(pattern)
+    if is_anchored or _DEPENDS_ON_CONTEXT.search(pattern):
+        return False
+    return compile_pattern(pattern).search("") is not None
+
+
+def _read_pattern(value: object) -> str:
+    if not isinstance(value, str):
+        raise Mismatch
+    pattern = normalize(value)
+    if error := find_regex_error(pattern):
+        raise Mismatch(f"{describe(value)} ({error})")
+    if _matches_everything(pattern):
+        raise Mismatch(f"{describe(value)}, which matches every output. Make it require a character")
+    return pattern
+
+
+_REGEX = FieldType("a regular expression", _read_pattern, {"type": "string", "minLength": 1})
+RegexPattern = Annotated[str, _REGEX]
+"""The annotation of a parameter that takes a regular expression."""
 
 
 class _TextCheck(BuiltInCheck):
@@ -105,7 +173,8 @@ class Contains(_TextCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        text, needle = (normalize(each, self.case_sensitive) for each in (inputs.output, self.needle))
+        text = normalize(inputs.output, self.case_sensitive)
+        needle = normalize(self.needle, self.case_sensitive)
         if needle in text:
             return self._binary(True, f'the output contains "{self.needle}"')
         hint = explain_look_alikes(str.__contains__, text, needle)
@@ -125,7 +194,8 @@ class NotContains(_TextCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        text, needle = (normalize(each, self.case_sensitive) for each in (inputs.output, self.needle))
+        text = normalize(inputs.output, self.case_sensitive)
+        needle = normalize(self.needle, self.case_sensitive)
         if needle in text:
             return self._binary(False, f'the output contains "{self.needle}"')
         # A needle with no word in it bans those very characters, as a style guide might.
@@ -185,12 +255,14 @@ class Length(_TextCheck):
             raise Refusal(Problem(message + " Swap them.", "minimum"), subject="Length")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        length = len(inputs.output.split() if self.unit == "words" else normalize(inputs.output))
         if self.unit == "words":
+            length = len(inputs.output.split())
             self._require_countable_words(inputs.output, length)
+        else:
+            length = len(normalize(inputs.output))
         measured = {"length": length, "unit": self.unit, "minimum": self.minimum, "maximum": self.maximum}
         metadata = {key: value for key, value in measured.items() if value is not None}
-        reason = f"the output has {pluralize(length, self.unit[:-1])}"
+        reason = f"the output has {pluralize(length, self.unit.removesuffix('s'))}"
         if self.minimum is not None and length < self.minimum:
             return self._binary(False, f"{reason}, under the minimum of {self.minimum:,}", metadata)
         if self.maximum is not None and length > self.maximum:
@@ -209,66 +281,6 @@ class Length(_TextCheck):
             )
 
 
-@lru_cache(maxsize=4096)
-def compile_pattern(pattern: str) -> "regex.Pattern[str]":
-    import regex
-
-    # To `regex`, `a{e}` asks for a fuzzy match. Everywhere else those braces are plain text.
-    return regex.compile(_ESCAPE_OR_BARE_BRACE.sub(lambda found: found[1] or r"\{", pattern))
-
-
-def find_regex_error(pattern: str) -> str | None:
-    """Returns why the pattern does not compile, or None if it does."""
-    try:
-        compile_pattern(pattern)
-    except Exception as error:  # Bad flags and huge counts are not raised as `regex.error`.
-        return str(getattr(error, "msg", error))
-    return None
-
-
-def search_with_timeout(pattern: str, text: str, start: int = 0) -> "regex.Match[str] | None":
-    """Returns the first match at or after `start`. Raises `CannotJudge` if the search times out."""
-    expression = compile_pattern(pattern)
-    try:
-        # Nearly every search takes less time than releasing the GIL would, so the first try keeps it.
-        return expression.search(text, start, concurrent=False, timeout=_FIRST_TRY_SECONDS)
-    except TimeoutError:
-        timeout = _TIMEOUT_SECONDS + len(text) * _TIMEOUT_PER_CHARACTER
-    try:
-        return expression.search(text, start, concurrent=True, timeout=timeout)
-    except TimeoutError:
-        raise CannotJudge(
-            f"the pattern `{shorten(pattern)}` was stopped after {timeout:.0f} s on this output. "
-            "Rewrite it so that no repeat can match the same text in two ways."
-        ) from None
-
-
-def _matches_everything(pattern: str) -> bool:
-    """Returns whether the pattern is sure to be found in every text.
-
-    One that matches the empty string is, unless it is anchored at both ends or depends on context.
-    """
-    if _DEPENDS_ON_CONTEXT.search(pattern) or (_START.search(pattern) and _END.search(pattern)):
-        return False
-    return compile_pattern(pattern).search("") is not None
-
-
-def _read_pattern(value: object) -> str:
-    if not isinstance(value, str):
-        raise Mismatch
-    pattern = normalize(value)
-    if error := find_regex_error(pattern):
-        raise Mismatch(f"{describe(value)} ({error})")
-    if _matches_everything(pattern):
-        raise Mismatch(f"{describe(value)}, which matches every output. Make it require a character")
-    return pattern
-
-
-_REGEX = FieldType("a regular expression", _read_pattern, {"type": "string", "minLength": 1})
-RegexPattern = Annotated[str, _REGEX]
-"""The annotation of a parameter that takes a regular expression."""
-
-
 @dataclass(frozen=True, slots=True)
 class Regex(_TextCheck):
     """A regular expression matches somewhere in the text."""
@@ -284,7 +296,8 @@ class Regex(_TextCheck):
         def matches(text: str, _: str = "") -> bool:
             return search_with_timeout(self.pattern, text) is not None
 
-        text, shown = normalize(inputs.output), shorten(self.pattern, 120)
+        text = normalize(inputs.output)
+        shown = shorten(self.pattern, 120)
         if matches(text):
             return self._binary(True, f"the output matches `{shown}`")
         return self._binary(False, f"the output does not match `{shown}`{explain_look_alikes(matches, text)}")

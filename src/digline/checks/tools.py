@@ -64,25 +64,32 @@ class ToolsCalled(ToolCheck):
         return [{"tool": tool} for tool in self.expected]
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return {**parameters, "expected": sorted(self.expected)} if self.order == "any" else parameters
+        if self.order == "any":
+            return {**parameters, "expected": sorted(self.expected)}
+        return parameters
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         called = _read_tool_names(inputs)
-        actual, metadata = f"called {_format_names(called)}", _summarize_calls(called)
+        actual = f"called {_format_names(called)}"
+        metadata = _summarize_calls(called)
         if not self._could_match(called):
             manner = {"exact": "", "any": " in any order", "subsequence": " in that order, among any others"}
             expected = _format_names(self.expected) + manner[self.order]
             return self._binary(False, f"expected {expected}; {actual}", metadata)
         named: ToolNames = [name for name in called if name]
-        if named != called and not (self.order == "subsequence" and self._could_match(named)):
+        # Only a subsequence can do without the unnamed calls.
+        if None in called and not (self.order == "subsequence" and self._could_match(named)):
             return self._error(_UNNAMED_CALL_ERROR, metadata)
         return self._binary(True, actual, metadata)
 
     def _could_match(self, called: ToolNames) -> bool:
         """Returns whether the calls match `expected`, if an unnamed call can stand for any tool."""
         if self.order == "subsequence":
-            rest = iter(called)
-            return all(any(name in (wanted, None) for name in rest) for wanted in self.expected)
+            matched = 0
+            for name in called:
+                if matched < len(self.expected) and name in (self.expected[matched], None):
+                    matched += 1
+            return matched == len(self.expected)
         if len(called) != len(self.expected):
             return False
         if self.order == "any":
@@ -161,14 +168,16 @@ class ToolCalledWith(ToolCheck):
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         calls = _read_tool_calls(inputs)
         sent = [_read_arguments(call) for call in calls if call["tool"] == self.tool]
-        readable = [each for each in sent if each is not None]
-        if any(self._is_match(each) for each in readable):
+        readable = [arguments for arguments in sent if arguments is not None]
+        if any(self._is_match(arguments) for arguments in readable):
             return self._build_verdict(True, f"`{self.tool}` was called with the expected arguments", ())
         if len(readable) < len(sent):
             raise CannotJudge(f"the arguments of a call to `{self.tool}` are missing or not a JSON object")
-        unnamed = (_read_arguments(call) for call in calls if call["tool"] is None)
-        if any(each is None or self._is_match(each) for each in unnamed):
-            raise CannotJudge(_UNNAMED_CALL_ERROR)
+        for call in calls:
+            if call["tool"] is None:
+                arguments = _read_arguments(call)
+                if arguments is None or self._is_match(arguments):
+                    raise CannotJudge(_UNNAMED_CALL_ERROR)
         if not readable:
             return self._build_verdict(False, f"`{self.tool}` was not called", list(self.arguments))
         wrong = min(map(self._find_wrong_keys, readable), key=len)
@@ -176,10 +185,11 @@ class ToolCalledWith(ToolCheck):
         return self._build_verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong)
 
     def _find_wrong_keys(self, sent: Mapping[str, Any]) -> list[str]:
-        wanted = self.arguments.items()
-        return [
-            key for key, value in wanted if key not in sent or find_difference(sent[key], value) is not None
-        ]
+        wrong = []
+        for key, value in self.arguments.items():
+            if key not in sent or find_difference(sent[key], value) is not None:
+                wrong.append(key)
+        return wrong
 
     def _is_match(self, sent: Mapping[str, Any]) -> bool:
         count_fits = self.match == "subset" or len(sent) == len(self.arguments)
@@ -194,32 +204,46 @@ class ToolCalledWith(ToolCheck):
 def _read_tool_names(inputs: EvaluatorInputs) -> ToolNames:
     """Returns the names from the response's `tools` or `tool_calls`, which must agree if it has both."""
     response = metadata_of(inputs, "response")
-    names, calls = response.get("tools"), response.get("tool_calls")
+    names = response.get("tools")
+    calls = response.get("tool_calls")
     if names is None and calls is None:
         raise CannotJudge(
             "the target did not report which tools it called. Return `Response(tool_calls=...)`, "
             "or have the HTTP reply hold a list at `tool_calls_path` or `tools_path`. "
             "A suite with `trace` reads them from OpenTelemetry spans."
         )
-    from_calls = None if calls is None else _extract_names(calls)
-    called = _validate_names(from_calls if names is None else names)
-    if from_calls is not None and from_calls != called:
-        raise CannotJudge("the target's `tools` and `tool_calls` name different calls. Report only one.")
+    if calls is None:
+        called = _validate_names(names)
+    elif names is None:
+        called = _validate_names(_extract_names(calls))
+    else:
+        from_calls = _extract_names(calls)
+        called = _validate_names(names)
+        if called != from_calls:
+            raise CannotJudge("the target's `tools` and `tool_calls` name different calls. Report only one.")
     if not called and response.get("finish") == "tool_use":
         raise CannotJudge("the reply ended on a tool call, yet it reports none")
     return called
 
 
 def _extract_names(calls: object) -> list[Any]:
-    if not isinstance(calls, list | tuple) or not all(isinstance(c, Mapping) and "tool" in c for c in calls):
-        raise CannotJudge("the target's `tool_calls` must be a list of tables, each with a `tool`")
-    return [call["tool"] for call in calls]
+    if isinstance(calls, list | tuple) and all(_is_call(call) for call in calls):
+        return [call["tool"] for call in calls]
+    raise CannotJudge("the target's `tool_calls` must be a list of tables, each with a `tool`")
+
+
+def _is_call(value: object) -> bool:
+    return isinstance(value, Mapping) and "tool" in value
 
 
 def _validate_names(names: object) -> ToolNames:
-    if not isinstance(names, list | tuple) or not all(n is None or (isinstance(n, str) and n) for n in names):
-        raise CannotJudge("the target's tools must be a list of names, with null for an unnamed call")
-    return list(names)
+    if isinstance(names, list | tuple) and all(_is_tool_name(name) for name in names):
+        return list(names)
+    raise CannotJudge("the target's tools must be a list of names, with null for an unnamed call")
+
+
+def _is_tool_name(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value != "")
 
 
 def _read_tool_calls(inputs: EvaluatorInputs) -> Sequence[Mapping[str, Any]]:
@@ -237,10 +261,11 @@ def _read_tool_calls(inputs: EvaluatorInputs) -> Sequence[Mapping[str, Any]]:
 def _read_arguments(call: Mapping[str, Any]) -> Mapping[str, Any] | None:
     """Returns a call's arguments, parsed if they are JSON text. None if missing or not an object."""
     arguments = call.get("arguments")
-    try:
-        arguments = parse_strict_json(arguments) if isinstance(arguments, str) else arguments
-    except (CannotJudge, RecursionError):
-        return None
+    if isinstance(arguments, str):
+        try:
+            arguments = parse_strict_json(arguments)
+        except (CannotJudge, RecursionError):
+            return None
     return arguments if isinstance(arguments, Mapping) else None
 
 
