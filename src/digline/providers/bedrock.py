@@ -16,7 +16,7 @@ from digline.targets import Completion, ModelRequest, ProviderClaimJudge, Provid
 from digline.targets.anthropic_replies import STOP_REASONS
 from digline.targets.endpoint import register_key
 from digline.targets.http_errors import HttpReply, excerpt, make_timeout_error, translate_connection_error
-from digline.targets.model import Finish, ModelCaller, make_tool_call, read_completion
+from digline.targets.model import Finish, ModelCaller, expecting_model_reply, make_tool_call, translate_finish
 
 __all__ = ["BEDROCK_PRICING", "BedrockClaimJudge", "BedrockJudge", "BedrockTarget"]
 
@@ -93,7 +93,8 @@ class _Bedrock(ModelCaller):
             if translated := self._translate_error(error):
                 raise translated from None
             raise
-        return read_completion(data, _read_converse_output, self._to_http_reply(data))
+        with expecting_model_reply(self._to_http_reply(data)):
+            return _read_converse_output(data)
 
     def _build_arguments(self, request: ModelRequest) -> dict[str, Any]:
         choice = request.tool_choice and _TOOL_CHOICES[request.tool_choice]
@@ -202,14 +203,19 @@ def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_converse_output(data: Mapping[str, Any]) -> Completion:
-    blocks = data["output"]["message"]["content"]
-    stop, counts = data.get("stopReason"), data.get("usage", {})
-    calls = [block["toolUse"] for block in blocks if "toolUse" in block]
+    text = ""
+    calls = []
+    for block in data["output"]["message"]["content"]:
+        if "text" in block:
+            text += block["text"]
+        if "toolUse" in block:
+            calls.append(make_tool_call(block["toolUse"].get("name"), block["toolUse"].get("input")))
+    reason = data.get("stopReason")
     return Completion(
-        "".join(block["text"] for block in blocks if "text" in block),
-        read_bedrock_usage(counts),
-        finish=_FINISHES.get(stop, "other") if stop else None,
-        finish_reason=stop,
-        tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],
-        fault=f"it stopped with `{stop}`" if stop in _FAULTS else None,
+        text,
+        read_bedrock_usage(data.get("usage", {})),
+        finish=translate_finish(reason, _FINISHES),
+        finish_reason=reason,
+        tool_calls=calls,
+        fault=f"it stopped with `{reason}`" if reason in _FAULTS else None,
     )

@@ -26,7 +26,7 @@ from digline.core.fields import FieldType, Mismatch
 from digline.core.values import Message
 from digline.targets.endpoint import register_key
 from digline.targets.http_errors import HttpReply, excerpt, make_timeout_error, translate_connection_error
-from digline.targets.model import Completion, CompletionReader, ModelCaller, read_completion
+from digline.targets.model import Completion, CompletionReader, ModelCaller, expecting_model_reply
 
 _MAX_CLIENTS = 32
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")
@@ -194,7 +194,8 @@ class ApiKeyCaller(ModelCaller):
         data = reply.json()
         if failure := reply.find_inner_error(data, from_model=True):
             raise failure
-        return read_completion(data, read, reply)
+        with expecting_model_reply(reply):
+            return read(data)
 
     def _post(self, source: str, arguments: Mapping[str, Any]) -> HttpReply:
         """Sends the request and reads the raw body, since the SDK limits neither its size nor its time."""

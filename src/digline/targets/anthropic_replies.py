@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from digline.run.usage import read_anthropic_usage
-from digline.targets.model import Completion, Finish, SeveralReplies, make_tool_call
+from digline.targets.model import Completion, Finish, SeveralReplies, make_tool_call, translate_finish
 
 # The stop reasons that Anthropic's Messages API and Bedrock's Converse API share.
 STOP_REASONS: dict[str, Finish] = {
@@ -16,19 +16,29 @@ STOP_REASONS: dict[str, Finish] = {
 }
 
 _FINISHES: dict[str, Finish] = {**STOP_REASONS, "refusal": "filtered"}
+_TOOL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
 
 def read_message(data: Mapping[str, Any]) -> Completion:
-    blocks, stop = data["content"], data.get("stop_reason")
-    calls = [block for block in blocks if block["type"] in ("tool_use", "server_tool_use", "mcp_tool_use")]
+    text = ""
+    calls = []
+    for block in data["content"]:
+        if block["type"] == "text":
+            text += block["text"]
+        elif block["type"] in _TOOL_BLOCKS:
+            calls.append(make_tool_call(block.get("name"), block.get("input")))
+    reason = data.get("stop_reason")
+    fault = None
+    if reason == "schema_enforcement_failed":
+        fault = "it could not hold the reply to the schema"
     return Completion(
-        "".join(block["text"] for block in blocks if block["type"] == "text"),
+        text,
         read_anthropic_usage(data.get("usage") or {}),
-        finish=_FINISHES.get(stop, "other") if stop else None,
-        finish_reason=stop,
-        tool_calls=[make_tool_call(call.get("name"), call.get("input")) for call in calls],
+        finish=translate_finish(reason, _FINISHES),
+        finish_reason=reason,
+        tool_calls=calls,
         model=data.get("model"),
-        fault="it could not hold the reply to the schema" if stop == "schema_enforcement_failed" else None,
+        fault=fault,
     )
 
 
@@ -53,7 +63,8 @@ class StreamJoiner:
                     raise SeveralReplies
                 self._update(event["message"], event["message"].get("usage"))
             case "content_block_start":
-                block = self._blocks[event["index"]] = event["content_block"]
+                block = event["content_block"]
+                self._blocks[event["index"]] = block
                 self._pieces[event["index"]] = [block.get("text") or ""]
                 return bool(block.get("text") or block.get("name"))
             case "content_block_delta":
@@ -62,10 +73,11 @@ class StreamJoiner:
                 return bool(piece)
             case "message_delta":
                 self._update(event["delta"], event.get("usage"))
-                self._has_output_count |= "output_tokens" in (event.get("usage") or {})
+                if "output_tokens" in (event.get("usage") or {}):
+                    self._has_output_count = True
             case "message_stop":
                 self.has_ended = True
-                if not self._has_output_count:  # That of `message_start` is only a placeholder.
+                if not self._has_output_count:  # The count in `message_start` is only a placeholder.
                     self._usage.clear()
         return False
 

@@ -1,8 +1,10 @@
-"""A target's URL and headers: validates them, expands their variables, and keeps their secrets hidden.
+"""A target's URL, headers and cookies: validates them, expands their variables, and hides their secrets.
 
-Both may hold `${DIGLINE_NAME}`. The syntax is checked at load, but the environment is read at each call, so
-that a fixture can set it. Only the unexpanded form is stored. Anything that looks like a credential is left
-out of fingerprints, and is registered as a secret so that messages mask it.
+The URL and the headers may hold `${DIGLINE_NAME}`. The syntax is checked at load, but the environment is read
+at each call, so that a fixture can set it. Only the unexpanded form is stored. Anything that looks like a
+credential is left out of fingerprints, and is registered as a secret so that messages mask it.
+
+Cookies belong to one conversation, and are kept in its `ConversationState`.
 """
 
 import os
@@ -55,9 +57,11 @@ def _find_url_flaw(url: str) -> str | None:
     try:
         parts = urlsplit(url)
         (parts.hostname or "").encode("idna")
-        return None if parts.hostname and parts.port != 0 else "one with no host or port"
+        if not parts.hostname or parts.port == 0:
+            return "one with no host or port"
     except ValueError:
         return "one whose host or port cannot be read"
+    return None
 
 
 def resolve_url(written: str, place: str) -> str:
@@ -85,7 +89,8 @@ def _register_url_secrets(url: str) -> None:
 
 def describe_url(written: str, actual: str) -> str:
     """Names a URL for a message: as it was written, plus the host if a variable supplied that."""
-    shown, host = strip_auth_and_query(written), get_host_and_port(actual)
+    shown = strip_auth_and_query(written)
+    host = get_host_and_port(actual)
     return shown if host == get_host_and_port(written) else f"{shown} ({host})"
 
 
@@ -135,10 +140,12 @@ Headers = Annotated[Mapping[str, str], _HEADERS]
 
 def resolve_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """Returns the headers to send now, with their variables expanded."""
-    return {name: _resolve_header(name, value) if "${" in value else value for name, value in headers.items()}
+    return {name: _resolve_header(name, value) for name, value in headers.items()}
 
 
 def _resolve_header(name: str, written: str) -> str:
+    if "${" not in written:
+        return written
     place = f"the header `{name}`"
     value = expand_variables(written, place, secret=True)
     if may_name_credential(name):
@@ -174,8 +181,6 @@ def _check_variables(text: str) -> None:
 
 def expand_variables(text: str, place: str, *, secret: bool = False) -> str:
     """Replaces each variable by its value. With `secret`, the values are masked from then on."""
-    if "${" not in text:
-        return text
 
     def look_up(match: re.Match[str]) -> str:
         # In CI, an undefined secret arrives as empty text, and a pasted one may end in a line break.
@@ -203,46 +208,57 @@ def register_key(value: str) -> None:
             keep_secret(spelling)
 
 
-def add_cookies(session: ConversationState, url: str, headers: Mapping[str, str]) -> Mapping[str, str]:
-    """Returns the headers with the session's cookies for this URL, after any that the suite declares."""
-    if session.cookies is None:
+def add_cookies(state: ConversationState, url: str, headers: Mapping[str, str]) -> Mapping[str, str]:
+    """Returns the headers with the conversation's cookies for this URL, after any that the suite declares."""
+    if state.cookies is None:
         return headers
-    session.cookies.add_cookie_header(request := _make_request(url))
-    if not (cookies := request.get_header("Cookie")):
+    request = _make_request(url)
+    state.cookies.add_cookie_header(request)
+    cookies = request.get_header("Cookie")
+    if not cookies:
         return headers
-    name = next((name for name in headers if name.lower() == "cookie"), "Cookie")
+    header = next((name for name in headers if name.lower() == "cookie"), "Cookie")
     # A cookie that the application has set again replaces the declared one.
     renewed = {pair.partition("=")[0] for pair in cookies.split("; ")}
-    declared = [pair.strip() for pair in headers.get(name, "").split(";") if pair.strip()]
-    kept = [pair for pair in declared if pair.partition("=")[0] not in renewed]
-    return {**headers, name: "; ".join([*kept, cookies])}
+    kept = []
+    for declared in headers.get(header, "").split(";"):
+        pair = declared.strip()
+        if pair and pair.partition("=")[0] not in renewed:
+            kept.append(pair)
+    return {**headers, header: "; ".join([*kept, cookies])}
 
 
-def keep_cookies(session: ConversationState, url: str, response: Any) -> None:
+def keep_cookies(state: ConversationState, url: str, response: Any) -> None:
     """Stores the cookies that a urllib3 response sets."""
-    if "set-cookie" in response.headers:
-        from http.cookiejar import CookieJar, DefaultCookiePolicy
+    if "set-cookie" not in response.headers:
+        return
+    if state.cookies is None:
+        from http.cookiejar import CookieJar, DefaultCookiePolicy  # Slow to load.
 
-        if session.cookies is None:
-            # A cookie only returns to the URL that set it, so a `Secure` one may do so over plain HTTP.
-            session.cookies = CookieJar(DefaultCookiePolicy(secure_protocols=("http", "https")))
-        session.cookies.extract_cookies(response, _make_request(url))
+        # A cookie only returns to the URL that set it, so a `Secure` one may do so over plain HTTP.
+        state.cookies = CookieJar(DefaultCookiePolicy(secure_protocols=("http", "https")))
+    state.cookies.extract_cookies(response, _make_request(url))
 
 
 def _make_request(url: str) -> Any:
-    from urllib.request import Request
+    from urllib.request import Request  # Slow to load.
 
     return Request(url)
 
 
-def list_private_values(session: ConversationState) -> Iterator[str]:
-    yield from _list_texts(session.carried)
-    yield from (cookie.value.strip('"') for cookie in session.cookies or () if cookie.value)
+def list_private_values(state: ConversationState) -> Iterator[str]:
+    """Yields a conversation's carried values and cookies, which messages must mask."""
+    yield from _list_texts(state.carried)
+    for cookie in state.cookies or ():
+        if cookie.value:
+            yield cookie.value.strip('"')
 
 
 def _list_texts(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _list_texts(each)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _list_texts(item)
     elif type(value) in (str, int):
         yield str(value)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from digline.targets import anthropic_replies, openai_replies
 from digline.targets.http_errors import HttpReply, excerpt
-from digline.targets.model import Completion, CompletionReader, SeveralReplies, read_completion
+from digline.targets.model import Completion, CompletionReader, SeveralReplies, expecting_model_reply
 from digline.targets.streams import DONE, EventStream
 
 FormatName = Literal["openai", "anthropic"]
@@ -21,10 +21,12 @@ class Format:
 
         A reply that is no whole answer comes back with a `fault`, so that its usage can still be counted.
         """
-        if isinstance(reply, EventStream):
-            completion, first_ms = self._read_stream(reply)
-        else:
-            completion, first_ms = read_completion(data, self.read_reply, reply), None
+        first_ms = None
+        with expecting_model_reply(reply):
+            if isinstance(reply, EventStream):
+                completion, first_ms = self._read_stream(reply)
+            else:
+                completion = self.read_reply(data)
         # An empty output would pass every check that forbids something.
         is_empty = not (completion.text.strip() or completion.tool_calls)
         if is_empty and completion.finish != "stop" and not completion.fault:
@@ -33,24 +35,21 @@ class Format:
         return completion, first_ms
 
     def _read_stream(self, stream: EventStream) -> tuple[Completion, float | None]:
-        joiner, times, fault = self.joiner(), [], None
-
-        def join(_: object) -> Completion:
-            nonlocal fault
-            try:
-                for event in stream.events:
-                    if event.text.strip() == DONE:
-                        joiner.add_done()
-                    elif isinstance(event.data, dict) and joiner.add(event.data):
-                        times.append(event.ms)
-            except SeveralReplies:
-                fault = "the stream holds several replies, and `format` reads one"
-            return self.read_reply(joiner.build_reply())
-
-        completion = read_completion(None, join, stream)
+        joiner = self.joiner()
+        piece_times = []
+        fault = None
+        try:
+            for event in stream.events:
+                if event.text.strip() == DONE:
+                    joiner.add_done()
+                elif isinstance(event.data, dict) and joiner.add(event.data):
+                    piece_times.append(event.ms)
+        except SeveralReplies:
+            fault = "the stream holds several replies, and `format` reads one"
         if not joiner.has_ended:
             fault = f"the stream ended without {joiner.END}, so it broke off or is in another format"
-        return replace(completion, fault=fault or completion.fault), min(times, default=None)
+        completion = self.read_reply(joiner.build_reply())
+        return replace(completion, fault=fault or completion.fault), min(piece_times, default=None)
 
 
 FORMATS = {

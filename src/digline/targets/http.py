@@ -1,8 +1,8 @@
 """`HttpTarget`: calls an application behind a URL, written in any language.
 
-A call builds the JSON body (`templates`), expands the URL and headers (`endpoint`), posts it
-(`transport`), and reads a `Response` out of the reply (`extraction`), which may be a stream
-(`streams`). Cookies and carried values pass from turn to turn in the case's session (`sessions`).
+A call builds the JSON body (`templates`), expands the URL and headers (`endpoint`), posts it (`transport`),
+and reads a `Response` out of the reply (`reply`), which may be a stream (`streams`). Cookies and carried
+values pass from turn to turn in the case's `ConversationState`.
 """
 
 import threading
@@ -92,16 +92,16 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         """Builds the request for a case, and returns a function that posts it once."""
         client = self._get_client()
         headers = resolve_headers(self.headers)
-        case = at_turn(case, case.history)  # A case that no run has passed in has no session yet.
-        session = get_conversation_state(case)
+        case = at_turn(case, case.history)  # A case that no run has passed in has no state yet.
+        state = get_conversation_state(case)
         sent = self._build_payload(case)
         # Inside a JSON string, the backslash form of a lone surrogate is its JSON escape.
         payload = sent.encode("utf-8", "backslashreplace")
 
         def attempt() -> Response:
-            with masking(partial(list_private_values, session)):
+            with masking(partial(list_private_values, state)):
                 started = time.perf_counter()
-                reply = client.post(payload, headers, session)
+                reply = client.post(payload, headers, state)
                 elapsed_ms = (time.perf_counter() - started) * 1000
                 return self._read_response(reply, case, hide_conversation_ids(sent), round_trip_ms=elapsed_ms)
 
@@ -111,8 +111,9 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         return hide_conversation_ids(self._build_payload(at_turn(case, ())))
 
     def _build_payload(self, case: Case) -> str:
+        build = self.request or self._body.build
         try:
-            return encode_json((self.request or self._body.build)(case))
+            return encode_json(build(case))
         except NotPlain as error:
             raise CallError(f"the body holds {error}, which JSON cannot carry. Pass plain data.") from None
 
@@ -151,7 +152,8 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         paths.pop("pricing", None)  # It has its own place in the facts.
         if not self.carry:
             paths.pop("carry", None)
-        url, headers = strip_url_secrets(self.url), strip_header_secrets(self.headers)
+        url = strip_url_secrets(self.url)
+        headers = strip_header_secrets(self.headers)
         return TargetFacts(
             config=self.config,
             fingerprint=digest([[url, headers, self.body, read_source(self.request)], paths]),
@@ -165,8 +167,9 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
     def _reports_cost(self) -> bool | None:
         if self.cost_path or self.pricing:
             return True
-        # Whether a list price applies depends on the model that answers.
-        return None if self.format and (self.usage_path or not self.output_path) else False
+        if self.format and (self.usage_path or not self.output_path):
+            return None  # Whether a list price applies depends on the model that answers.
+        return False
 
     @property
     def variables(self) -> frozenset[str]:

@@ -71,8 +71,12 @@ class HttpReply:
         """Returns a sentence with the status, the content type, `what` was wrong and the body's start."""
         kind = excerpt(self.headers.get("content-type", "").partition(";")[0]) or "no content type"
         start = excerpt(self.body.decode("utf-8-sig", "replace"))
-        head = f"{self.source} answered {self.status} ({kind})" + (f" with {what}" if what else "")
-        return f"{head}: `{start}`." if start else f"{head}; the body was empty."
+        head = f"{self.source} answered {self.status} ({kind})"
+        if what:
+            head += f" with {what}"
+        if not start:
+            return f"{head}; the body was empty."
+        return f"{head}: `{start}`."
 
     def to_error(self, *, from_model: bool = False) -> CallError:
         """Returns the error for a status outside 2xx. `from_model` says that a provider sent it.
@@ -139,8 +143,11 @@ def _is_out_of_quota(status: int, body: str, wait: float | None) -> bool:
     """Whether funds or a long-term quota have run out, as opposed to a rate limit that will lift."""
     if status == 402 or (status in (400, 429) and _NO_FUNDS.search(body)):
         return True
-    lasting = wait is None and _LONG_QUOTA.search(body) and not _SHORT_QUOTA.search(body)
-    return status == 429 and bool(lasting or _DAILY_QUOTA.search(body))
+    if status != 429:
+        return False
+    if _DAILY_QUOTA.search(body):
+        return True
+    return wait is None and bool(_LONG_QUOTA.search(body)) and not _SHORT_QUOTA.search(body)
 
 
 def limit_size(source: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -156,7 +163,7 @@ def limit_size(source: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
 def excerpt(text: str, most: int = 200) -> str:
     """Returns the start of a text on one line, with secrets masked and control characters replaced."""
     line = shorten(" ".join(scrub(text)[: most * 20].split()), most)
-    return "".join(each if each.isprintable() else "\ufffd" for each in line)
+    return "".join(char if char.isprintable() else "\ufffd" for char in line)
 
 
 def make_timeout_error(source: str, seconds: float, *, connecting: bool = False) -> CallError:
@@ -172,15 +179,17 @@ def make_timeout_error(source: str, seconds: float, *, connecting: bool = False)
 
 def translate_connection_error(source: str, error: BaseException) -> CallError:
     """Turns any HTTP library's connection error into a `CallError`, by looking at its causes."""
-    from http.client import IncompleteRead
+    from http.client import IncompleteRead  # Slow to load, and not needed to declare a target.
 
     causes = list(_walk_causes(error))
     for cause in causes:
         if failure := _translate_cause(source, cause):
             return failure
-    # Its own cause is a complaint about a chunk's length, which would only mislead.
-    is_cut = any(isinstance(cause, IncompleteRead) for cause in causes)
-    why = "the reply stopped before its end. See the server's log" if is_cut else excerpt(explain(causes[-1]))
+    if any(isinstance(cause, IncompleteRead) for cause in causes):
+        # The last cause is then a complaint about a chunk's length, which would only mislead.
+        why = "the reply stopped before its end. See the server's log"
+    else:
+        why = excerpt(explain(causes[-1]))
     return TransientError(f"the connection to {source} broke: {why}.")
 
 
@@ -216,5 +225,5 @@ def _walk_causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        wrapped = (each for each in error.args if isinstance(each, BaseException))
+        wrapped = (argument for argument in error.args if isinstance(argument, BaseException))
         error = error.__cause__ or next(wrapped, None) or error.__context__

@@ -1,7 +1,8 @@
-"""Calls a model: the request and completion that every provider maps to, and the bases of its callers.
+"""Calls a model: the request and the completion that every provider maps to, and the base of its callers.
 
-`ModelCaller` holds the settings, times a call and prices it. The functions before it build a `Completion`
-from a vendor's JSON, and need no SDK.
+A provider implements `complete`, which turns a `ModelRequest` into a `Completion`. `ModelCaller` adds the
+rest: it holds the settings, times the call and prices it. Targets, judges and embedders derive from it, and
+each builds its own request in `_ask_once`. The functions here help to read a vendor's JSON, and need no SDK.
 """
 
 import json
@@ -9,6 +10,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -30,6 +32,11 @@ from digline.targets.templates import JsonTable
 
 Finish = Literal["stop", "length", "tool_use", "filtered", "other"]
 ToolChoice = Literal["auto", "required"]
+
+_CONNECT_TIMEOUT = 10.0
+# These affect how a call is made or billed but not its result, so fingerprints leave them out.
+_UNHASHED_PARAMETERS = frozenset({"pricing", "retries", "timeout", "client", "api_key"})
+_RESERVED_BODY_KEYS = frozenset({"messages", "input", "instructions", "stream", "system", "tools"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,33 +79,33 @@ class SeveralReplies(Exception):
 CompletionReader = Callable[[Mapping[str, Any]], Completion]
 
 
-def read_completion(data: Any, read: CompletionReader, reply: HttpReply) -> Completion:
-    """Applies a vendor's reader to `data`, and raises an error that quotes `reply` if it does not fit.
+@contextmanager
+def expecting_model_reply(reply: HttpReply) -> Iterator[None]:
+    """Turns a vendor's reader's failure on JSON of another shape into a `CallError` that quotes `reply`.
 
     SDKs validate nothing in a reply with status 200, and a gateway may have put anything there.
     """
     try:
-        return read(data)
+        yield
     except (LookupError, TypeError, AttributeError, Refusal):
         raise CallError(reply.describe("something that is not a model's reply")) from None
+
+
+def translate_finish(reason: str | None, finishes: Mapping[str, Finish]) -> Finish | None:
+    """Returns our word for a vendor's finish reason, by that vendor's table."""
+    if not reason:
+        return None
+    return finishes.get(reason, "other")
 
 
 def make_tool_call(name: object, arguments: Any) -> dict[str, Any]:
     """Builds a tool call. Arguments that are no JSON object stay as text, for a check to report."""
     if isinstance(arguments, str):
-        try:
+        with suppress(ValueError, RecursionError):
             decoded = json.loads(arguments or "{}")
-        except (ValueError, RecursionError):
-            decoded = None
-        arguments = decoded if isinstance(decoded, dict) else arguments
+            if isinstance(decoded, dict):
+                arguments = decoded
     return {"tool": name or None, "arguments": arguments, "result_absence": "not_reported"}
-
-
-_CONNECT_TIMEOUT = 10.0
-
-# These affect how a call is made or billed but not its result, so fingerprints leave them out.
-_UNHASHED_PARAMETERS = frozenset({"pricing", "retries", "timeout", "client", "api_key"})
-_RESERVED_BODY_KEYS = frozenset({"messages", "input", "instructions", "stream", "system", "tools"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +118,9 @@ class ModelCall:
 
     @property
     def cost_usd(self) -> float | None:
-        return self.price.cost(self.completion.usage) if self.price and self.completion.usage else None
+        if self.price and self.completion.usage:
+            return self.price.cost(self.completion.usage)
+        return None
 
     def describe_finish(self) -> str:
         reason = self.completion.finish_reason or self.completion.finish
@@ -196,29 +205,40 @@ class ModelCaller(Validated, ABC):
         """Returns the base URL to call now, or None for the provider's default."""
         if self.base_url:
             return resolve_url(self.base_url, "`base_url`")
-        for name in self.BASE_URL_VARIABLES if self.client is None else ():
-            if url := os.environ.get(name, "").strip():
-                return resolve_url(url, f"`{name}`")
+        if self.client is None:
+            for name in self.BASE_URL_VARIABLES:
+                if url := os.environ.get(name, "").strip():
+                    return resolve_url(url, f"`{name}`")
         return None
 
     def _describe_source(self) -> str:
         """Names the model and its endpoint, for messages."""
-        url = self.endpoint()
-        return f"{self.coordinate} at {describe_url(self.base_url or url, url)}" if url else self.coordinate
+        if url := self.endpoint():
+            return f"{self.coordinate} at {describe_url(self.base_url or url, url)}"
+        return self.coordinate
 
     def _collect_settings(self) -> dict[str, Any]:
         """Returns every parameter that was set and affects the completion, without secrets."""
-        keys = [key for key in parameters(type(self)) if key not in _UNHASHED_PARAMETERS]
-        values = {key: getattr(self, key) for key in keys}
-        values["base_url"] = self.base_url and strip_url_secrets(self.base_url)
-        return {key: each for key, each in values.items() if each not in (None, (), {}) and each is not False}
+        settings = {}
+        for key in parameters(type(self)):
+            if key in _UNHASHED_PARAMETERS:
+                continue
+            value = getattr(self, key)
+            if value is not False and value not in (None, (), {}):
+                settings[key] = value
+        if self.base_url:
+            settings["base_url"] = strip_url_secrets(self.base_url)
+        return settings
 
     def _summarize_settings(self) -> dict[str, Scalar]:
         """Returns what, beside its coordinate, tells one judge or embedder from another."""
-        settings = {key: each for key, each in self._collect_settings().items() if key != "model"}
+        summary: dict[str, Scalar] = {}
+        for key, value in self._collect_settings().items():
+            if key != "model":
+                summary[key] = value if isinstance(value, Scalar) else digest(value)
         if self.base_url:
-            settings["base_url"] = get_host_and_port(self.base_url)
-        return {key: each if isinstance(each, Scalar) else digest(each) for key, each in settings.items()}
+            summary["base_url"] = get_host_and_port(self.base_url)
+        return summary
 
     def _build_config(self) -> dict[str, Scalar]:
         """Returns the settings that are stored with a run: those named in `CONFIG_KEYS`."""

@@ -123,16 +123,23 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
             response_schema=self.response_schema,
         )
         call = self._call_model(request)
-        output, metadata = self._read_output(call), self._build_metadata(call)
-        sent, usage, tool_calls = messages[-1].content, call.completion.usage, call.completion.tool_calls
-        return Response(output, sent, call.cost_usd, call.latency_ms, usage, metadata, tool_calls=tool_calls)
+        return Response(
+            self._read_output(call),
+            input=messages[-1].content,
+            cost_usd=call.cost_usd,
+            latency_ms=call.latency_ms,
+            usage=call.completion.usage,
+            metadata=self._build_metadata(call),
+            tool_calls=call.completion.tool_calls,
+        )
 
     @property
     def is_self_contained(self) -> bool:
         return True
 
     def render_input(self, case: Case) -> str:
-        return self._render_messages(case)[1][-1].content
+        _, messages = self._render_messages(case)
+        return messages[-1].content
 
     def _render_messages(self, case: Case) -> tuple[str | None, list[Message]]:
         """Returns the system text and the messages for a case.
@@ -142,16 +149,25 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         else.
         """
         prompt = self._templates["prompt"]
-        values = {**case.vars, _TURN: case.turn} if case.history else case.vars
-        system = self._templates["system"].render(values) if "system" in self._templates else None
+        values = case.vars
+        if case.history:
+            values = {**values, _TURN: case.turn}
+        system = None
+        if "system" in self._templates:
+            system = self._templates["system"].render(values)
         if not case.history:
             return system, [Message("user", prompt.render(values))]
-        instructions = [system, None if _TURN in prompt.variables else prompt.render(values)]
-        messages, first_asked = [], len(list_recorded(case)) - 1
+
+        wraps_turns = _TURN in prompt.variables
+        instructions = [system]
+        if not wraps_turns:
+            instructions.append(prompt.render(values))
+        first_asked = len(list_recorded(case)) - 1
+        messages = []
         for index, message in enumerate(case.history):
             if message.role in SYSTEM_ROLES:
                 instructions.append(message.content)
-            elif message.role == "user" and index >= first_asked and _TURN in prompt.variables:
+            elif message.role == "user" and index >= first_asked and wraps_turns:
                 messages.append(Message("user", prompt.render({**values, _TURN: message.content})))
             else:
                 messages.append(message)
@@ -161,19 +177,21 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         completion = call.completion
         text = self._drop_thinking(completion.text)
         if not text.strip() and not completion.tool_calls:
+            # An empty output would pass every check that forbids something.
             self._require_chosen_silence(call)
         try:
             return self.parse(text)
         except Exception as error:
-            cut = f" It was cut off at {self._describe_cap()}" if completion.finish == "length" else ""
-            raise call.to_error(
-                f"`{type(self).__name__}.parse` raised {excerpt(explain(error))} "
-                f"on the reply `{excerpt(text)}`.{cut}"
-            ) from error
+            raised = excerpt(explain(error))
+            message = f"`{type(self).__name__}.parse` raised {raised} on the reply `{excerpt(text)}`."
+            if completion.finish == "length":
+                message += f" It was cut off at {self._describe_cap()}"
+            raise call.to_error(message) from error
 
     def _drop_thinking(self, text: str) -> str:
         """Returns the text after the thinking that some servers leave at its start."""
-        if (end := _THINKING_END.search(text)) and "<think>" not in text[: end.start()].lower():
+        end = _THINKING_END.search(text)
+        if end and "<think>" not in text[: end.start()].lower():
             text = text[end.end() :]  # The opening tag was part of the server's own chat template.
         while block := _THINKING.match(text):
             tag = block["tag"].lower()
@@ -187,8 +205,9 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         return any(tag in template.text.lower() for template in self._templates.values())
 
     def _require_chosen_silence(self, call: ModelCall) -> None:
-        """Raises unless the model chose to say nothing. An empty output passes every check that forbids."""
-        finish, has_thought = call.completion.finish, bool(call.completion.text.strip())
+        """Raises unless the model chose to say nothing."""
+        finish = call.completion.finish
+        has_thought = bool(call.completion.text.strip())
         wrote = "wrote nothing but its thinking" if has_thought else "wrote nothing"
         if finish == "length":
             raise call.to_error(f"{self.coordinate} {wrote} before {self._describe_cap()}")
@@ -198,8 +217,9 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
             raise call.to_error(f"{self.coordinate} {wrote}, and {call.describe_finish()}.")
 
     def _describe_cap(self) -> str:
-        cap = self.max_tokens
-        return f"the cap of {cap} tokens. Raise `max_tokens`." if cap else "its token cap."
+        if self.max_tokens:
+            return f"the cap of {self.max_tokens} tokens. Raise `max_tokens`."
+        return "its token cap."
 
     def _build_metadata(self, call: ModelCall) -> dict[str, Any]:
         completion = call.completion
@@ -207,8 +227,9 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
             "model": self.model,
             "config": {**self.config, "model": completion.model or self.model},
             "finish": completion.finish,
-            **(asdict(completion.usage) if completion.usage else {}),
         }
+        if completion.usage:
+            metadata |= asdict(completion.usage)
         if completion.tool_calls is not None:
             metadata["tools"] = [call["tool"] for call in completion.tool_calls]
         if call.price:
@@ -231,17 +252,23 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
             raise_if_any([str(missing)])
 
     def artifacts(self) -> tuple[Path, ...]:
-        return tuple(each.path for each in self._templates.values() if isinstance(each, PromptTemplate))
+        templates = self._templates.values()
+        return tuple(template.path for template in templates if isinstance(template, PromptTemplate))
 
     @property
     def config(self) -> Mapping[str, Scalar]:
-        response_format = {"response_format": "json_schema"} if self.response_schema else {}
-        return {**self._build_config(), **response_format}
+        config = self._build_config()
+        if self.response_schema:
+            config["response_format"] = "json_schema"
+        return config
 
     def facts(self) -> TargetFacts:
         prompts = {role: template.sha for role, template in self._templates.items()}
-        parser = None if type(self).parse is ProviderTarget.parse else read_source(type(self).parse)
-        settings = {key: each for key, each in self._collect_settings().items() if not key.endswith("_file")}
+        parser = None
+        if type(self).parse is not ProviderTarget.parse:
+            parser = read_source(type(self).parse)
+        # A file counts by its text, not by its path.
+        settings = {key: item for key, item in self._collect_settings().items() if not key.endswith("_file")}
         declared = self._get_declared_price()
         return TargetFacts(
             config=self.config,
@@ -266,8 +293,13 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         return problems
 
     def _find_variable_problems(self, cases: Sequence[Case]) -> Iterator[str]:
+        templates = self._templates.values()
         for name in sorted(self.variables):
-            reader = next(each.name for each in self._templates.values() if name in each.variables)
-            without = [case for case in cases if name not in case.vars and not (name == _TURN and case.turns)]
+            without = [case for case in cases if not _has_variable(case, name)]
             if without:
+                reader = next(template.name for template in templates if name in template.variables)
                 yield describe_missing_key(f"{reader} uses `{{{name}}}`", "vars", name, without)
+
+
+def _has_variable(case: Case, name: str) -> bool:
+    return name in case.vars or (name == _TURN and bool(case.turns))

@@ -1,7 +1,7 @@
 """Turns an application's reply into a `Response`.
 
 The answer is found by `output_path`, or else by the protocol that `format` names (`formats`). Each other part
-is read at its own path (`reply_paths`, `reply_shapes`) if one is declared, and otherwise comes from the
+is read at its own path (`reply_parts`) if one is declared, and otherwise comes from the
 protocol. The spend is read first, so that every error can carry it.
 """
 
@@ -17,8 +17,7 @@ from digline.core.fields import Mismatch, is_amount
 from digline.core.values import Usage
 from digline.run.case import Case, list_recorded
 from digline.run.response import Response, SelfTimedResponse
-from digline.run.usage import ModelPrice, find_list_price
-from digline.run.usage import read_usage as read_any_usage
+from digline.run.usage import ModelPrice, find_list_price, read_usage
 from digline.targets.formats import FORMATS, FormatName, guess_format
 from digline.targets.http_errors import HttpReply, excerpt
 from digline.targets.model import Completion
@@ -29,6 +28,7 @@ from digline.targets.reply_parts import (
     Events,
     ExpectedConfig,
     UnusableBody,
+    convert_conversation,
     describe_missing_path,
     describe_tools,
     find_config_mismatches,
@@ -37,11 +37,10 @@ from digline.targets.reply_parts import (
     join_pieces,
     read_config,
     read_context,
-    read_output,
+    read_exact_tool_calls,
+    read_exact_usage,
     read_protocol_tool_calls,
-    read_tool_calls,
     read_tool_names,
-    read_usage,
 )
 from digline.targets.streams import (
     NOT_JSON,
@@ -110,25 +109,33 @@ class HttpReplyReader:
         self._keep_carried(data, case)
         bill = _Bill(get_optional(data, self.cost_path))
         try:
-            completion, first_ms = self._read_completion_and_bill(reply, data, bill)
+            completion = first_ms = None
+            if self.format and not self.output_path:
+                completion, first_ms = FORMATS[self.format].read(reply, data)
+            self._fill_bill(bill, data, completion)
+            self._require_whole(reply, completion)
             if completion:
                 output = completion.text
             else:
                 output, first_ms = self._read_output(reply, data)
             metadata = self._check_config(data, bill.model) | self._describe_model_call(completion, bill)
             calls = self._read_trajectory(data, metadata, completion)
-            context = self._read_field(data, "context_path", read_context) if self.context_path else None
+            context = None
+            if self.context_path:
+                context = self._read_field(data, "context_path", read_context)
             self._require_carried(data, case)
         except (UnusableBody, CallError) as error:
             message = str(error) if isinstance(error, CallError) else reply.describe(str(error))
             billed = bill.cost if is_amount(bill.cost) else None
             raise CallError(_describe_failure(reply) or message, cost_usd=billed, usage=bill.usage) from None
-        ms = get_optional(data, self.latency_from_response) if self.latency_from_response else round_trip_ms
+        latency_ms = round_trip_ms
+        if self.latency_from_response:
+            latency_ms = get_optional(data, self.latency_from_response)
         return SelfTimedResponse(
             output,
             sent,
             bill.cost,
-            ms,
+            latency_ms,
             bill.usage,
             metadata,
             context=context,
@@ -151,66 +158,70 @@ class HttpReplyReader:
         except UnicodeError:
             raise CallError(reply.describe("text that is neither Unicode nor in its charset")) from None
 
-    def _read_completion_and_bill(
-        self, reply: HttpReply, data: Any, bill: _Bill
-    ) -> tuple[Completion | None, float | None]:
-        """Fills in `bill`, and raises unless the reply is whole.
-
-        Returns the completion and the time to its first piece, if the protocol is to find the answer.
-        """
-        completion, first_ms = None, None
-        if self.format and not self.output_path:
-            completion, first_ms = FORMATS[self.format].read(reply, data)
-            bill.usage, bill.model = completion.usage, completion.model
+    def _fill_bill(self, bill: _Bill, data: Any, completion: Completion | None) -> None:
+        if completion:
+            bill.usage = completion.usage
+            bill.model = completion.model
         elif self.format:
-            models = (
-                get_optional(get_optional(data, self.config_path), "model"),
-                get_optional(data, "model"),
-            )
-            bill.model = next((each for each in models if isinstance(each, str)), None)
+            bill.model = self._find_model(data)
         if self.usage_path and get_at_path(data, self.usage_path) is not None:
             bill.usage = self._read_field(data, "usage_path", self._read_usage)
         if self.format and bill.usage and not self.cost_path:
-            listed = not self.pricing and bill.model
-            bill.price = find_list_price(self.format, listed, bill.usage) if listed else self.pricing
-            bill.cost = bill.price.cost(bill.usage) if bill.price else None
+            if self.pricing:
+                bill.price = self.pricing
+            elif bill.model:
+                bill.price = find_list_price(self.format, bill.model, bill.usage)
+            if bill.price:
+                bill.cost = bill.price.cost(bill.usage)
+
+    def _find_model(self, data: Any) -> str | None:
+        """Returns the model that the reported configuration names, or else the reply itself."""
+        for table in (get_optional(data, self.config_path), data):
+            model = get_optional(table, "model")
+            if isinstance(model, str):
+                return model
+        return None
+
+    def _read_usage(self, value: Any) -> Usage | None:
+        if self.format and isinstance(value, dict):
+            return read_usage(value)
+        return read_exact_usage(value)
+
+    def _require_whole(self, reply: HttpReply, completion: Completion | None) -> None:
+        """Raises `CallError` if the stream failed, or the protocol says that the reply is no answer."""
         if failure := _describe_failure(reply):
             raise CallError(failure)
         if isinstance(reply, EventStream) and self.output_path != WHOLE_BODY:
             reply.require_json()
         if completion and completion.fault:
             raise CallError(f"{reply.source} gave no usable reply: {completion.fault}.")
-        return completion, first_ms
-
-    def _read_usage(self, value: Any) -> Usage | None:
-        return read_any_usage(value) if self.format and isinstance(value, dict) else read_usage(value)
 
     def _read_output(self, reply: HttpReply, data: Any) -> tuple[Any, float | None]:
         """Returns the value at `output_path`, and for a stream the milliseconds to its first piece."""
-        if not isinstance(reply, EventStream):
-            first_ms = reply.first_ms if isinstance(reply, TextStream) and isinstance(data, str) else None
-            return self._read_field(data, "output_path", read_output), first_ms
-        output, first_ms = join_pieces(reply.events, self.output_path or WHOLE_BODY)
-        if output is not ABSENT:
-            return read_output(output), first_ms
-        if self.output_path == WHOLE_BODY:
-            raise UnusableBody(
-                f"no event of bare text for its `output_path`, `.`{self._suggest_format(data)}"
-            )
-        return self._read_field(data, "output_path", read_output), None
+        if isinstance(reply, EventStream):
+            output, first_ms = join_pieces(reply.events, self.output_path or WHOLE_BODY)
+            if output is not ABSENT:
+                return convert_conversation(output), first_ms
+            if self.output_path == WHOLE_BODY:
+                hint = self._suggest_format(data)
+                raise UnusableBody(f"no event of bare text for its `output_path`, `.`{hint}")
+        output = self._read_field(data, "output_path", convert_conversation)
+        if isinstance(reply, TextStream) and isinstance(data, str):
+            return output, reply.first_ms
+        return output, None
 
     def _read_field(self, data: Any, key: str, reader: Callable[[Any], T]) -> T:
         """Reads the value at the path that the parameter `key` declares. It must be there, and not null."""
         path = getattr(self, key)
         value = get_at_path(data, path)
-        if value is ABSENT:
-            hint = self._suggest_format(data) if key == "output_path" else ""
-            raise UnusableBody(
-                f"nothing at its `{key}`, `{path}` ({describe_missing_path(data, path)}){hint}"
-            )
-        if value is None:
-            hint = self._suggest_format(data) if key == "output_path" else ""
-            raise UnusableBody(f"null at its `{key}`, `{path}`{hint}")
+        if value is ABSENT or value is None:
+            if value is None:
+                flaw = f"null at its `{key}`, `{path}`"
+            else:
+                flaw = f"nothing at its `{key}`, `{path}` ({describe_missing_path(data, path)})"
+            if key == "output_path":
+                flaw += self._suggest_format(data)
+            raise UnusableBody(flaw)
         try:
             return reader(value)
         except Mismatch as mismatch:
@@ -218,12 +229,18 @@ class HttpReplyReader:
             raise UnusableBody(f"this at its `{key}`, `{path}`{hint}: {mismatch}. The reply") from None
 
     def _suggest_format(self, value: Any) -> str:
-        name = guess_format(value.items if isinstance(value, Events) else value)
-        return f' (`format = "{name}"` reads this shape)' if name and name != self.format else ""
+        if isinstance(value, Events):
+            value = value.items
+        name = guess_format(value)
+        if name is None or name == self.format:
+            return ""
+        return f' (`format = "{name}"` reads this shape)'
 
     def _check_config(self, data: Any, model: str | None) -> dict[str, Any]:
         """Returns the reported configuration as metadata, after comparing it with `expect_config`."""
-        config: dict[str, Any] = {"model": model} if model else {}
+        config: dict[str, Any] = {}
+        if model:
+            config["model"] = model
         if self.config_path:
             config |= self._read_field(data, "config_path", read_config)
         if wrong := list(find_config_mismatches(self.expect_config or {}, config)):
@@ -232,9 +249,15 @@ class HttpReplyReader:
 
     def _describe_model_call(self, completion: Completion | None, bill: _Bill) -> dict[str, Any]:
         """Returns the metadata that reports show of a provider's call too."""
-        rates = bill.price and {**bill.price.rates(), "pricing": "declared" if self.pricing else "list"}
-        found = {"model": bill.model, "finish": completion and completion.finish, "rates": rates}
-        return {key: value for key, value in found.items() if value}
+        metadata: dict[str, Any] = {}
+        if bill.model:
+            metadata["model"] = bill.model
+        if completion and completion.finish:
+            metadata["finish"] = completion.finish
+        if bill.price:
+            origin = "declared" if self.pricing else "list"
+            metadata["rates"] = {**bill.price.rates(), "pricing": origin}
+        return metadata
 
     def _read_trajectory(
         self, data: Any, metadata: dict[str, Any], completion: Completion | None
@@ -243,13 +266,13 @@ class HttpReplyReader:
 
         A reply may leave both out. That is an error only for the checks that need them.
         """
-        calls = (
-            completion.tool_calls if completion and not (self.tools_path or self.tool_calls_path) else None
-        )
+        calls = None
+        if completion and not self.tools_path and not self.tool_calls_path:
+            calls = completion.tool_calls
         if get_optional(data, self.tools_path) is not None:
             metadata["tools"] = self._read_field(data, "tools_path", read_tool_names)
         if get_optional(data, self.tool_calls_path) is not None:
-            reader = read_protocol_tool_calls if self.format else read_tool_calls
+            reader = read_protocol_tool_calls if self.format else read_exact_tool_calls
             calls = self._read_field(data, "tool_calls_path", reader)
         if calls is not None:
             names = [call["tool"] for call in calls]
@@ -268,13 +291,16 @@ class HttpReplyReader:
 
     def _require_carried(self, data: Any, case: Case) -> None:
         """Raises if the next turn would lack a carried value, and so would silently start a new session."""
-        if sum(message.role == "user" for message in case.history) >= len(case.turns) or list_recorded(case):
+        if not self.carry:
             return
-        for name, path in (self.carry or {}).items():
+        turns_asked = sum(message.role == "user" for message in case.history)
+        if turns_asked >= len(case.turns) or list_recorded(case):
+            return
+        for name, path in self.carry.items():
             if name not in case.carried:
-                why = (
-                    describe_missing_path(data, path) if get_at_path(data, path) is ABSENT else "it is empty"
-                )
+                why = "it is empty"
+                if get_at_path(data, path) is ABSENT:
+                    why = describe_missing_path(data, path)
                 raise UnusableBody(f"nothing at `{path}` ({why}), which `carry` needs for the next turn")
 
 

@@ -2,6 +2,9 @@
 
 A reader raises `Mismatch` with a phrase that says what was there instead. A reply may echo a secret, so its
 text is quoted only through `excerpt`.
+
+A `Response` made in Python takes tool calls and token counts in many libraries' shapes, and fills in what
+they lack. The `read_exact_` readers here take only the documented JSON, and name the item that is wrong.
 """
 
 import json
@@ -28,6 +31,10 @@ ABSENT: Any = object()
 # The names of events whose data is no text for the user.
 _SIGNALS = ("ping", "heartbeat", "start", "end", "done", "close")
 
+_TOOL_CALL_KEYS = ("tool", "arguments", "status", "result", "result_absence")
+_ABSENCES = ("not_reported", "not_recorded")
+_REQUIRED_COUNTS = ("input_tokens", "output_tokens")
+
 
 def _is_path(value: object) -> bool:
     if not isinstance(value, str):
@@ -45,7 +52,7 @@ class UnusableBody(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Events:
-    """Stands for a stream's data. A path finds its value in the last event that has one."""
+    """Stands for a stream's data. A path finds its value in the last event that has one other than null."""
 
     items: Sequence[Any]
 
@@ -53,8 +60,12 @@ class Events:
 def get_at_path(data: Any, path: str) -> Any:
     """Returns the value at a dotted path, or `ABSENT`."""
     if isinstance(data, Events):
-        found = [value for each in data.items if (value := get_at_path(each, path)) is not ABSENT]
-        return next((value for value in reversed(found) if value is not None), None if found else ABSENT)
+        latest = ABSENT
+        for event in data.items:
+            value = get_at_path(event, path)
+            if latest is ABSENT or (value is not ABSENT and value is not None):
+                latest = value
+        return latest
     if path != WHOLE_BODY:
         for step in path.split("."):
             data = _get_child(data, step)
@@ -62,7 +73,10 @@ def get_at_path(data: Any, path: str) -> Any:
 
 
 def get_optional(data: Any, path: str | None) -> Any:
-    value = get_at_path(data, path) if path else None
+    """Returns the value at a dotted path, or None if there is no path or nothing there."""
+    if not path:
+        return None
+    value = get_at_path(data, path)
     return None if value is ABSENT else value
 
 
@@ -77,74 +91,99 @@ def _get_child(node: Any, step: str) -> Any:
 
 def describe_missing_path(data: Any, path: str) -> str:
     """Says how far a missing path gets, and what is there instead."""
-    steps = path.split(".")
-    if isinstance(data, Events) and not data.items:
+    if isinstance(data, Events):
+        place, roots = "an event", data.items
+    else:
+        place, roots = "the reply", [data]
+    if not roots:
         return "no event holds JSON"
-    whole, roots = ("an event", data.items) if isinstance(data, Events) else ("the reply", [data])
+    steps = path.split(".")
     ends = [_follow(root, steps) for root in roots]
     depth = max(reached for reached, _ in ends)
-    nodes = [node for reached, node in ends if reached == depth]
-    data = {key: None for node in nodes if isinstance(node, dict) for key in node} or nodes[0]
-    place = f"`{'.'.join(steps[:depth])}`" if depth else whole
-    if isinstance(data, dict):
-        keys = [excerpt(key, 40) for key in list(data)[:100]]
-        close = find_near_miss(steps[depth], keys)
-        guess = f"; did you mean `{close}`?" if close else ""
-        return f"{place} has {join_names(keys) or 'no keys'}{guess}"
-    found = f"a list of {len(data)}" if isinstance(data, list) else describe_value(data)
-    return f"{place} is {found}"
+    deepest = [node for reached, node in ends if reached == depth]
+    if depth:
+        place = f"`{'.'.join(steps[:depth])}`"
+    merged: dict[str, Any] = {}
+    for node in deepest:
+        if isinstance(node, dict):
+            merged |= node
+    node = merged or deepest[0]
+    if isinstance(node, list):
+        return f"{place} is a list of {len(node)}"
+    if not isinstance(node, dict):
+        return f"{place} is {describe_value(node)}"
+    keys = [excerpt(key, 40) for key in list(node)[:100]]
+    description = f"{place} has {join_names(keys) or 'no keys'}"
+    if close := find_near_miss(steps[depth], keys):
+        description += f"; did you mean `{close}`?"
+    return description
 
 
 def _follow(node: Any, steps: Sequence[str]) -> tuple[int, Any]:
     """Returns how many steps of a missing path can be taken, and where they lead."""
-    depth = 0
-    while depth < len(steps) - 1 and (inner := _get_child(node, steps[depth])) is not ABSENT:
-        node, depth = inner, depth + 1
-    return depth, node
+    for depth, step in enumerate(steps[:-1]):
+        child = _get_child(node, step)
+        if child is ABSENT:
+            return depth, node
+        node = child
+    return len(steps) - 1, node
 
 
 def join_pieces(events: Sequence[Event], path: str) -> tuple[Any, float | None]:
     """Returns a stream's output, or `ABSENT`, and the milliseconds to its first piece that is not empty."""
-    if path == WHOLE_BODY:
-        pieces = _list_bare_pieces(events)
-    else:
-        holding = [each for each in events if get_optional(each.data, path) is not None]
-        spoken = [each for each in holding if not each.is_aside]
-        pieces = [(get_at_path(each.data, path), each.ms) for each in spoken]
-        if holding and not spoken:
-            raise UnusableBody(f"only reasoning or tool events at its `output_path`, `{path}`")
+    pieces = _list_bare_pieces(events) if path == WHOLE_BODY else _list_pieces_at(events, path)
     if not pieces:
         return ABSENT, None
-    values, first_ms = [value for value, _ in pieces], next((ms for value, ms in pieces if value != ""), None)
-    if all(isinstance(value, str) for value in values):
-        # A character beyond U+FFFF may have come as two escapes, in two events.
-        text = "".join(values).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        return text, first_ms
-    if len(values) > 1:
-        odd = next(value for value in values if not isinstance(value, str))
-        found = f"{describe_value(odd)} among the pieces at its `output_path`, `{path}`"
-        raise UnusableBody(f"{found} (only text can be joined)")
-    return values[0], first_ms
+    first_ms = next((ms for value, ms in pieces if value != ""), None)
+    values = [value for value, _ in pieces]
+    for value in values:
+        if isinstance(value, str):
+            continue
+        if len(values) == 1:
+            return value, first_ms
+        raise UnusableBody(
+            f"{describe_value(value)} among the pieces at its `output_path`, `{path}` "
+            "(only text can be joined)"
+        )
+    # A character beyond U+FFFF may have come as two escapes, in two events.
+    text = "".join(values).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return text, first_ms
+
+
+def _list_pieces_at(events: Sequence[Event], path: str) -> list[tuple[Any, float]]:
+    """Returns each value at the path, with its time, except those about reasoning or tools."""
+    holding = [event for event in events if get_optional(event.data, path) is not None]
+    pieces = [(get_at_path(event.data, path), event.ms) for event in holding if not event.is_aside]
+    if holding and not pieces:
+        raise UnusableBody(f"only reasoning or tool events at its `output_path`, `{path}`")
+    return pieces
 
 
 def _list_bare_pieces(events: Sequence[Event]) -> list[tuple[Any, float]]:
     """Returns the events that are text and nothing more. A piece such as `42` stays as it was written."""
-    bare = [
-        each
-        for each in events
-        if each.text != DONE and each.name not in _SIGNALS and not (isinstance(each.data, dict) and each.data)
-    ]
-    if len(names := dict.fromkeys(excerpt(each.name, 40) for each in bare)) > 1:
+    bare = []
+    for event in events:
+        if event.text != DONE and event.name not in _SIGNALS and not _holds_object(event):
+            bare.append(event)
+    if not bare:
+        return []
+    names = dict.fromkeys(excerpt(event.name, 40) for event in bare)
+    if len(names) > 1:
         raise UnusableBody(f"text in events of several names, {join_names(names)} (`.` can join only one)")
-    if any(isinstance(each.data, str) for each in bare) and all(each.data is not NOT_JSON for each in bare):
-        return [(each.data, each.ms) for each in bare]
-    among = events[events.index(bare[0]) : events.index(bare[-1])] if bare else ()
-    if any(each.name == bare[0].name and isinstance(each.data, dict) and each.data for each in among):
-        raise UnusableBody(
-            "a JSON object between pieces of bare text, which may or may not be part of the answer "
-            "(send the pieces as JSON strings, or give other events a name)"
-        )
-    return [(each.text, each.ms) for each in bare]
+    are_all_json = all(event.data is not NOT_JSON for event in bare)
+    if are_all_json and any(isinstance(event.data, str) for event in bare):
+        return [(event.data, event.ms) for event in bare]
+    for event in events[events.index(bare[0]) : events.index(bare[-1])]:
+        if event.name == bare[0].name and _holds_object(event):
+            raise UnusableBody(
+                "a JSON object between pieces of bare text, which may or may not be part of the answer "
+                "(send the pieces as JSON strings, or give other events a name)"
+            )
+    return [(event.text, event.ms) for event in bare]
+
+
+def _holds_object(event: Event) -> bool:
+    return isinstance(event.data, dict) and bool(event.data)
 
 
 def describe_value(value: object) -> str:
@@ -152,26 +191,22 @@ def describe_value(value: object) -> str:
     return describe(excerpt(value) if isinstance(value, str) else value)
 
 
-_TOOL_CALL_KEYS = ("tool", "arguments", "status", "result", "result_absence")
-_ABSENCES = ("not_reported", "not_recorded")
-_REQUIRED_COUNTS = ("input_tokens", "output_tokens")
-
-
-def read_output(value: Any) -> Any:
+def convert_conversation(value: Any) -> Any:
     """Converts a list of roles and contents to a conversation, and returns any other value unchanged."""
     if isinstance(value, list) and value and all(map(_is_message, value)):
-        return tuple(Message(each["role"], each["content"]) for each in value)
+        return tuple(Message(item["role"], item["content"]) for item in value)
     return value
 
 
 def _is_message(value: object) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return isinstance(role := value.get("role"), str) and bool(role) and isinstance(value.get("content"), str)
+    match value:
+        case {"role": str(role), "content": str()}:
+            return bool(role)
+    return False
 
 
 def read_tool_names(value: object) -> list[str | None]:
-    return [_read_tool_name(each) for each in _read_list(value)]
+    return [_read_tool_name(name) for name in _read_list(value)]
 
 
 def _read_tool_name(value: object) -> str | None:
@@ -180,26 +215,26 @@ def _read_tool_name(value: object) -> str | None:
     raise Mismatch(f"a tool named by {describe_value(value)} (an unnamed call is null)")
 
 
-def read_tool_calls(value: object) -> list[dict[str, Any]]:
-    return [_read_tool_call(each, number) for number, each in enumerate(_read_list(value), 1)]
+def read_exact_tool_calls(value: object) -> list[dict[str, Any]]:
+    return [_read_exact_tool_call(call, number) for number, call in enumerate(_read_list(value), 1)]
 
 
 def read_protocol_tool_calls(value: object) -> list[dict[str, Any]]:
     """Reads calls as a model's protocol writes them, or in digline's own shape."""
     calls = []
-    for number, each in enumerate(_read_list(value), 1):
-        if isinstance(each, dict) and "tool" in each:
-            calls.append(_read_tool_call(each, number))
+    for number, item in enumerate(_read_list(value), 1):
+        if isinstance(item, dict) and "tool" in item:
+            calls.append(_read_exact_tool_call(item, number))
             continue
         try:
-            call = read_tool_call(each)
+            call = read_tool_call(item)
         except Mismatch:
             raise Mismatch(f"a list whose call {number} lacks a name or arguments") from None
         calls.append(make_tool_call(call["tool"], call["arguments"]))
     return calls
 
 
-def _read_tool_call(call: object, number: int) -> dict[str, Any]:
+def _read_exact_tool_call(call: object, number: int) -> dict[str, Any]:
     if not isinstance(call, dict) or "tool" not in call:
         raise Mismatch(f"a list whose call {number} is not a table with a `tool`")
     _read_tool_name(call["tool"])
@@ -215,9 +250,8 @@ def _read_tool_call(call: object, number: int) -> dict[str, Any]:
     return {key: call[key] for key in _TOOL_CALL_KEYS if key in call}
 
 
-def read_usage(value: object) -> Usage:
-    table = _read_table(value, tuple(parameters(Usage)))
-    counts = {key: count for key, count in table.items() if count is not None}
+def read_exact_usage(value: object) -> Usage:
+    counts = _read_table(value, tuple(parameters(Usage)))
     if missing := [key for key in _REQUIRED_COUNTS if key not in counts]:
         raise Mismatch(f"a table without {join_names(missing)}")
     for key, count in counts.items():
@@ -230,27 +264,29 @@ def read_usage(value: object) -> Usage:
 
 
 def read_context(value: object) -> list[str | dict[str, str]]:
-    return [_read_passage(each, number) for number, each in enumerate(_read_list(value), 1)]
+    return [_read_context_item(item, number) for number, item in enumerate(_read_list(value), 1)]
 
 
-def _read_passage(value: object, number: int) -> str | dict[str, str]:
+def _read_context_item(value: object, number: int) -> str | dict[str, str]:
+    """Reads a passage. Unlike a `Response`, it takes a number as an `id`, and null for a key left out."""
     if isinstance(value, str):
         return value
-    table = value if isinstance(value, dict) else {}
-    passage = {key: table[key] for key in ("id", "text") if table.get(key) is not None}
+    passage = {}
+    if isinstance(value, dict):
+        passage = {key: value[key] for key in ("id", "text") if value.get(key) is not None}
     if type(passage.get("id")) is int:
         passage["id"] = str(passage["id"])
-    if not passage or not all(isinstance(each, str) for each in passage.values()):
+    if not passage or not all(isinstance(part, str) for part in passage.values()):
         raise Mismatch(f"a list whose item {number} is neither text nor a table with an `id` or a `text`")
     return passage
 
 
 def read_config(value: object) -> dict[str, Scalar]:
-    config = {key: each for key, each in _read_table(value, CONFIG_KEYS).items() if each is not None}
-    for key, each in config.items():
-        if not isinstance(each, str | bool) and not is_number(each):
-            found = describe_value(each)
-            raise Mismatch(f"a table whose `{key}` is {found}, not text, a number, true or false")
+    config = _read_table(value, CONFIG_KEYS)
+    for key, setting in config.items():
+        if not isinstance(setting, str | bool) and not is_number(setting):
+            shown = describe_value(setting)
+            raise Mismatch(f"a table whose `{key}` is {shown}, not text, a number, true or false")
     if isinstance(config.get("base_url"), str):
         config["base_url"] = get_host_and_port(config["base_url"])
     return config
@@ -265,7 +301,9 @@ def find_config_mismatches(expected: Mapping[str, Scalar], config: Mapping[str, 
 
 
 def _format_setting(value: Scalar) -> str:
-    return f'"{excerpt(value)}"' if isinstance(value, str) else scrub(json.dumps(value))
+    if isinstance(value, str):
+        return f'"{excerpt(value)}"'
+    return scrub(json.dumps(value))
 
 
 def _read_list(value: object) -> list[Any]:
@@ -275,7 +313,7 @@ def _read_list(value: object) -> list[Any]:
 
 
 def _read_table(value: object, keys: tuple[str, ...]) -> dict[str, Any]:
-    """Returns a copy of a table, which may have no keys but these."""
+    """Returns a table without its nulls. It may have no keys but these."""
     if not isinstance(value, Mapping):
         raise Mismatch(f"{describe_value(value)}, not a table")
     for key in value:
@@ -284,7 +322,7 @@ def _read_table(value: object, keys: tuple[str, ...]) -> dict[str, Any]:
             # Suggest only for typos: `total_tokens` looks like `output_tokens`, but means something else.
             advice = suggest_near_miss(name, keys, cutoff=0.8) or f"it takes {join_names(keys, 20)}"
             raise Mismatch(f"a table with the unknown key `{name}` ({advice})")
-    return dict(value)
+    return {key: item for key, item in value.items() if item is not None}
 
 
 def describe_tools(tools: list[str | None]) -> str:

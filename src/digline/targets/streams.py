@@ -42,8 +42,10 @@ class Event:
     @property
     def labels(self) -> list[str]:
         """What it says of its own kind: its name, and the `type`, `event` or `object` in its data."""
-        table = self.data if isinstance(self.data, dict) else {}
-        return [self.name, *(str(table[key]) for key in ("type", "event", "object") if key in table)]
+        labels = [self.name]
+        if isinstance(self.data, dict):
+            labels += [str(self.data[key]) for key in ("type", "event", "object") if key in self.data]
+        return labels
 
     @property
     def is_aside(self) -> bool:
@@ -52,10 +54,11 @@ class Event:
 
     @property
     def is_error(self) -> bool:
-        table = self.data if isinstance(self.data, dict) and not self.is_aside else {}
-        if table.get("error") or table.get("errors") or table.keys() == {"detail"}:
+        if self.text.startswith("[ERROR]") or any(map(_FAILURE.fullmatch, self.labels)):
             return True
-        return self.text.startswith("[ERROR]") or any(map(_FAILURE.fullmatch, self.labels))
+        if not isinstance(self.data, dict) or self.is_aside:
+            return False
+        return bool(self.data.get("error") or self.data.get("errors")) or self.data.keys() == {"detail"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +69,9 @@ class EventStream(HttpReply):
 
     def require_json(self) -> None:
         """Raises `CallError` for an event of damaged JSON, or for one that reports an error in words."""
-        for event in (each for each in self.events if each.data is NOT_JSON):
+        for event in self.events:
+            if event.data is not NOT_JSON:
+                continue
             if event.text.lstrip().startswith("{"):
                 raise CallError(f"{self.source} sent an event that is not JSON: `{excerpt(event.text)}`.")
             if _FAILURE_TEXT.match(event.text):
@@ -98,13 +103,15 @@ def get_media_type(headers: Mapping[str, str]) -> str:
 
 def read_stream(head: HttpReply, chunks: Iterable[bytes], started: float) -> EventStream | TextStream:
     """Reads the body that follows `head`. `chunks` may raise `CallError`; `started` is by `perf_counter`."""
-    body, kind = _TimedBody(limit_size(head.source, chunks), started), get_media_type(head.headers)
+    body = _TimedBody(limit_size(head.source, chunks), started)
+    kind = get_media_type(head.headers)
     if kind == "text/plain":
         return _read_text(head, body)
+    read_events = _read_sse if kind == _SSE else _read_ndjson
     events: list[Event] = []
     failure = None
     try:
-        for event in (_read_sse if kind == _SSE else _read_ndjson)(head.source, body):
+        for event in read_events(head.source, body):
             events.append(event)
             if event.is_error:
                 break
@@ -119,7 +126,8 @@ class _TimedBody:
     """Passes the chunks on, and keeps them and the time at which the latest came."""
 
     def __init__(self, chunks: Iterable[bytes], started: float) -> None:
-        self._chunks, self._started = chunks, started
+        self._chunks = chunks
+        self._started = started
         self.data = bytearray()
         self.ms = 0.0
 
@@ -131,12 +139,15 @@ class _TimedBody:
 
 
 def _read_text(head: HttpReply, body: _TimedBody) -> TextStream:
+    first_ms = None
     try:
-        first_ms = min((body.ms for _ in body), default=None)
+        for _ in body:
+            if first_ms is None:
+                first_ms = body.ms
     except CallError as error:
         if not body.data:
             raise
-        raise CallError(str(error)) from None  # No longer transient.
+        raise CallError(str(error)) from None  # Not transient, since the application has acted.
     return TextStream(head.source, head.status, head.headers, bytes(body.data), first_ms)
 
 

@@ -14,7 +14,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,8 +35,6 @@ _TABLES = ("vars", "metadata")
 _CARRIED = "case.carried."
 _ALL_REFERENCES = (*_FIELDS, "case.vars.<key>", "case.metadata.<key>", *_CONVERSATION, f"{_CARRIED}<key>")
 _LEFT_OUT = object()
-
-_Builder = Callable[[Case], Any]
 
 
 class TextTemplate:
@@ -61,13 +59,15 @@ class TextTemplate:
         if type(value) is str:
             return value
         try:
-            text = sorted_json(value)
+            text = encode_json(value, sort_keys=True)
         except NotPlain as error:
             raise Refusal(
                 f"{self.name} cannot render `{name}`: it holds {error}, which may not read the same in "
                 "every run. Pass text, numbers, lists or tables."
             ) from None
-        return str(json.loads(text)) if text.startswith('"') else text
+        if text.startswith('"'):  # A date or an enum's value, say, which needs no quotes.
+            return str(json.loads(text))
+        return text
 
 
 class PromptTemplate(TextTemplate):
@@ -89,46 +89,46 @@ class PromptTemplate(TextTemplate):
 
 
 class Body:
-    """A JSON request body in which a string such as `case.vars.question` refers to a part of the case.
-
-    `build(case)` returns the body with each reference replaced by its value. A key or an item that reads a
-    value not yet carried is left out.
-    """
+    """A JSON request body in which a string such as `case.vars.question` refers to a part of the case."""
 
     def __init__(self, table: Mapping[str, Any]) -> None:
+        self._table = table
         self._references: dict[str, str] = {}
-        self.build = self._compile(table, "body")
+        """Each reference, with the first place where it stands."""
+        self._note_references(table, "body")
 
-    def _compile(self, node: object, place: str) -> _Builder:
-        """Returns a function that builds this node for a case, and notes where each reference occurs."""
+    def _note_references(self, node: object, place: str) -> None:
         if isinstance(node, Mapping):
-            fields = [(key, self._compile(child, f"{place}.{key}")) for key, child in node.items()]
-            return lambda case: {
-                key: value for key, build in fields if (value := build(case)) is not _LEFT_OUT
-            }
-        if isinstance(node, list):
-            items = [self._compile(child, f"{place}.{index}") for index, child in enumerate(node)]
-            return lambda case: [value for build in items if (value := build(case)) is not _LEFT_OUT]
-        if isinstance(node, str) and node.startswith("case."):
+            for key, child in node.items():
+                self._note_references(child, f"{place}.{key}")
+        elif isinstance(node, list):
+            for index, child in enumerate(node):
+                self._note_references(child, f"{place}.{index}")
+        elif isinstance(node, str) and node.startswith("case."):
             self._references.setdefault(node, place)
-            return _compile_reference(node)
-        return lambda case: node
+
+    def build(self, case: Case) -> Any:
+        """Replaces each reference by its value. One that reads a value not yet carried is left out."""
+        return _fill(self._table, case)
 
     def find_problems(self) -> Iterator[Problem]:
         """Yields a problem for each reference to something that no case has."""
         for reference, place in self._references.items():
-            is_known = reference in _FIELDS + _CONVERSATION or reference.startswith(_CARRIED)
-            if not is_known and not _split_reference(reference):
-                key = reference.rpartition(".")[2]
-                in_tables = [f"case.{table}.{key}" for table in _TABLES if reference.count(".") > 1 and key]
-                guess = suggest_near_miss(reference, [*_FIELDS, *_CONVERSATION, *in_tables], cutoff=0.85)
-                fix = guess or f"A body can read {join_names(_ALL_REFERENCES)}."
-                yield Problem(f"`{place}` reads `{reference}`, which is no part of a case. {fix}", "body")
+            known = [*_FIELDS, *_CONVERSATION]
+            if reference in known or reference.startswith(_CARRIED) or _split_reference(reference):
+                continue
+            key = reference.rpartition(".")[2]
+            if key and reference.count(".") > 1:
+                known += [f"case.{table}.{key}" for table in _TABLES]
+            guess = suggest_near_miss(reference, known, cutoff=0.85)
+            fix = guess or f"A body can read {join_names(_ALL_REFERENCES)}."
+            yield Problem(f"`{place}` reads `{reference}`, which is no part of a case. {fix}", "body")
 
     def find_carry_problems(self, names: Collection[str]) -> Iterator[Problem]:
         """Yields a problem for each carried value that is read but not among `names`, or the other way."""
         for reference, place in self._references.items():
-            if reference.startswith(_CARRIED) and (name := reference.removeprefix(_CARRIED)) not in names:
+            name = reference.removeprefix(_CARRIED)
+            if reference.startswith(_CARRIED) and name not in names:
                 fix = suggest_near_miss(name, names) or f'Add `carry = {{ {name} = "its.path" }}`.'
                 yield Problem(f"`{place}` reads `{reference}`, which `carry` does not name. {fix}", "body")
         for name in names:
@@ -149,23 +149,27 @@ class Body:
                 table, key = table_and_key
                 if without := [case for case in cases if key not in getattr(case, table)]:
                     yield describe_missing_key(f"the body reads `{reference}`", table, key, without)
-        if "case.expected" in self._references and (bare := [c for c in cases if c.expected is None]):
+        bare = [case for case in cases if case.expected is None]
+        if bare and "case.expected" in self._references:
             yield f"the body reads `case.expected`, which is missing from {_name_cases(bare)}. Add it there."
         yield from self._find_turn_problems(cases)
 
     def _find_turn_problems(self, cases: Sequence[Case]) -> Iterator[str]:
         used = [reference for reference in _CONVERSATION if reference in self._references]
-        if used and (single := [case for case in cases if not case.turns]):
+        single = [case for case in cases if not case.turns]
+        if single and used:
             yield (
                 f"the body reads `{used[0]}`, but there are no `turns` in {_name_cases(single)}. "
                 "Write a single question as a list of one turn."
             )
-        if not {"case.history", "case.turn"} & set(used) and (conversations := [c for c in cases if c.turns]):
+        conversations = [case for case in cases if case.turns]
+        if conversations and "case.history" not in used and "case.turn" not in used:
             yield (
                 f"the body would never send the `turns` of {_name_cases(conversations)}. "
                 "Have it read `case.history`, or `case.turn` with `case.earlier`."
             )
-        if used == ["case.turn"] and (recorded := [c for c in cases if len(list_recorded(c)) > 1]):
+        recorded = [case for case in cases if len(list_recorded(case)) > 1]
+        if recorded and used == ["case.turn"]:
             yield (
                 f"the body would send only the last recorded message of {_name_cases(recorded)}. "
                 "Have it read `case.earlier` too, or `case.history`."
@@ -178,23 +182,33 @@ def _split_reference(reference: str) -> tuple[str, str] | None:
     return (table, key) if table in _TABLES and key else None
 
 
-def _compile_reference(reference: str) -> _Builder:
+def _fill(node: Any, case: Case) -> Any:
+    """Returns a part of the body with its references replaced."""
+    if isinstance(node, Mapping):
+        table = {}
+        for key, child in node.items():
+            if (value := _fill(child, case)) is not _LEFT_OUT:
+                table[key] = value
+        return table
+    if isinstance(node, list):
+        values = [_fill(child, case) for child in node]
+        return [value for value in values if value is not _LEFT_OUT]
+    if isinstance(node, str) and node.startswith("case."):
+        return _read_reference(node, case)
+    return node
+
+
+def _read_reference(reference: str, case: Case) -> Any:
     if reference.startswith(_CARRIED):
-        return lambda case: case.carried.get(reference.removeprefix(_CARRIED), _LEFT_OUT)
+        return case.carried.get(reference.removeprefix(_CARRIED), _LEFT_OUT)
     table_and_key = _split_reference(reference)
     if not table_and_key:
-        name = reference.removeprefix("case.")
-        return lambda case: getattr(case, name)
+        return getattr(case, reference.removeprefix("case."))
     table, key = table_and_key
-
-    def read(case: Case) -> Any:
-        try:
-            return getattr(case, table)[key]
-        except KeyError:
-            message = describe_missing_key(f"the body reads `{reference}`", table, key, [case])
-            raise CallError(message) from None
-
-    return read
+    try:
+        return getattr(case, table)[key]
+    except KeyError:
+        raise CallError(describe_missing_key(f"the body reads `{reference}`", table, key, [case])) from None
 
 
 def select_sent_cases(cases: Iterable[Case]) -> list[Case]:
@@ -204,7 +218,9 @@ def select_sent_cases(cases: Iterable[Case]) -> list[Case]:
 
 def describe_missing_key(reader: str, table: str, key: str, cases: Sequence[Case]) -> str:
     """Returns one sentence for all the cases whose `vars` or `metadata` lack a key that `reader` needs."""
-    present = {name for case in cases for name in getattr(case, table)}
+    present: set[str] = set()
+    for case in cases:
+        present.update(getattr(case, table))
     fix = suggest_near_miss(key, present) or "Add it there, or stop reading it."
     return f"{reader}, but `{key}` is not in the `{table}` of {_name_cases(cases)}. {fix}"
 
@@ -215,19 +231,20 @@ def _name_cases(cases: Sequence[Case]) -> str:
 
 def raise_if_any(problems: Iterable[str]) -> None:
     """Raises the problems as one error that stops every call."""
-    if found := list(problems):
-        raise CallError(" ".join(found), systemic=True)
+    if message := " ".join(problems):
+        raise CallError(message, systemic=True)
 
 
 class NotPlain(Exception):
     """The value has no JSON form. The message says what it holds."""
 
 
-def _simpler(value: object) -> Any:
+def _simplify(value: object) -> Any:
+    """Returns what stands in JSON for a value that `json` does not know."""
     if isinstance(value, Message):
         return {"role": value.role, "content": value.content}
     if isinstance(value, Set):
-        return sorted(value, key=sorted_json)
+        return sorted(value, key=lambda item: encode_json(item, sort_keys=True))
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, datetime.date | datetime.time):
@@ -239,14 +256,11 @@ def _simpler(value: object) -> Any:
 
 def encode_json(value: object, *, sort_keys: bool = False) -> str:
     try:
-        return to_json(value, sort_keys=sort_keys, strict=True, fallback=_simpler)
+        return to_json(value, sort_keys=sort_keys, strict=True, fallback=_simplify)
     except TypeError:
         raise NotPlain("a table with keys that are not text") from None
     except (ValueError, RecursionError):
         raise NotPlain("NaN, an infinity or nesting without end") from None
-
-
-sorted_json = functools.partial(encode_json, sort_keys=True)
 
 
 def read_json_table(value: object) -> dict[str, Any]:
