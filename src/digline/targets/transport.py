@@ -1,8 +1,9 @@
 """The HTTP client of `HttpTarget`: pooled connections, proxies, TLS and a deadline for the whole reply.
 
 A socket's timeout restarts with each byte, so it never ends a reply that arrives slowly. `post` therefore
-sets a deadline, and the classes at the end of this module give each read only the time that is
-left. That covers the headers too, and needs no watchdog thread.
+gives urllib3 a `_Deadline` as its timeout. Just before it reads the reply, urllib3 sets the socket's timeout
+to the time that is left, and `_DeadlineReader` shares that time among all the reads. That covers the headers
+too, and needs no watchdog thread.
 
 Import this module only on first use, since urllib3 is slow to load.
 """
@@ -17,8 +18,6 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from contextvars import ContextVar
-from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -35,10 +34,22 @@ from digline.targets.streams import is_stream, read_stream
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
 _POOL_SIZE = 256
-_TURNED_OFF: Any = dict.fromkeys(["retries", "redirect", "assert_same_host", "preload_content"], False)
-"""The features of `urlopen` that are not used."""
 
-_DEADLINE: ContextVar[float] = ContextVar("digline_http_deadline")
+
+class _Deadline(urllib3.Timeout):
+    """The timeout of one request, whose time for reading runs out at a fixed moment."""
+
+    def __init__(self, seconds: float, ends_at: float) -> None:
+        super().__init__(connect=seconds, read=seconds)
+        self._seconds = seconds
+        self._ends_at = ends_at
+
+    def clone(self) -> "_Deadline":
+        return _Deadline(self._seconds, self._ends_at)
+
+    @property
+    def read_timeout(self) -> float:
+        return max(0, self._ends_at - time.monotonic())
 
 
 class HttpClient:
@@ -47,7 +58,6 @@ class HttpClient:
     def __init__(self, written: str, timeout: float, target_headers: Mapping[str, str]) -> None:
         actual = resolve_url(written, "`url`")
         self._timeout = timeout
-        self._socket_timeout = urllib3.Timeout(connect=timeout, read=timeout)
         self._source = describe_url(written, actual)
         url = _parse_url(actual, "`url`")
         proxy = _find_proxy(url)
@@ -67,10 +77,12 @@ class HttpClient:
     def check_listening(self) -> None:
         """Fails unless the server, or the proxy if there is one, accepts a connection. Sends nothing."""
         hop = self._first_hop
-        address = ((hop.host or "").strip("[]"), hop.port or (443 if hop.scheme == "https" else 80))
+        host = (hop.host or "").strip("[]")
+        default_port = 443 if hop.scheme == "https" else 80
         try:
             # Not a bare socket, so that a cassette can stand in for the server.
-            with closing(http.client.HTTPConnection(*address, self._timeout)) as connection:
+            connection = http.client.HTTPConnection(host, hop.port or default_port, self._timeout)
+            with closing(connection):
                 connection.connect()
         except TimeoutError:
             raise make_timeout_error(self._source, self._timeout, connecting=True) from None
@@ -80,55 +92,61 @@ class HttpClient:
     def close(self) -> None:
         self._pool.close()
 
-    def post(self, payload: bytes, headers: Mapping[str, str], session: ConversationState) -> HttpReply:
-        """Makes one attempt, with the session's cookies. Returns a 2xx reply, or raises a `CallError`."""
-        _DEADLINE.set(time.monotonic() + self._timeout)
-        headers = add_cookies(session, self._cookie_url, {**self._headers, **headers})
+    def post(self, payload: bytes, headers: Mapping[str, str], state: ConversationState) -> HttpReply:
+        """Makes one attempt, with the conversation's cookies. Returns a 2xx reply, or raises `CallError`."""
+        deadline = _Deadline(self._timeout, time.monotonic() + self._timeout)
+        headers = add_cookies(state, self._cookie_url, {**self._headers, **headers})
         started = time.perf_counter()
-        with self._translating_errors():
+        with self._translating_errors(deadline):
             response: Any = self._pool.urlopen(
-                "POST", self._path, payload, headers, timeout=self._socket_timeout, **_TURNED_OFF
+                "POST",
+                self._path,
+                payload,
+                headers,
+                timeout=deadline,
+                retries=False,
+                redirect=False,
+                assert_same_host=False,
+                preload_content=False,
             )
         try:
-            keep_cookies(session, self._cookie_url, response)
-            return self._read(response, started)
+            keep_cookies(state, self._cookie_url, response)
+            return self._read(response, started, deadline)
         finally:
             if not response.isclosed():
                 response.close()  # Otherwise the next call on this connection would read the rest.
             response.release_conn()
 
-    def _read(self, response: Any, started: float) -> HttpReply:
-        status, headers = response.status, response.headers
-        succeeded = 200 <= status < 300
-        if succeeded and is_stream(headers):
+    def _read(self, response: Any, started: float, deadline: _Deadline) -> HttpReply:
+        succeeded = 200 <= response.status < 300
+        if succeeded and is_stream(response.headers):
+            head = HttpReply(self._source, response.status, response.headers, b"")
             # Unlike `read`, `read1` returns what has arrived without waiting for more.
-            head = HttpReply(self._source, status, headers, b"")
-            return read_stream(head, self._read_chunks(response.read1), started)
-        reply = HttpReply.read(self._source, status, headers, self._read_chunks(response.read))
+            return read_stream(head, self._read_chunks(response.read1, deadline), started)
+        chunks = self._read_chunks(response.read, deadline)
+        reply = HttpReply.read(self._source, response.status, response.headers, chunks)
         if not succeeded:
             raise reply.to_error()
         return reply
 
-    def _read_chunks(self, read: Callable[[int], bytes]) -> Iterator[bytes]:
-        with self._translating_errors():
-            yield from iter(partial(read, CHUNK_SIZE), b"")
+    def _read_chunks(self, read: Callable[[int], bytes], deadline: _Deadline) -> Iterator[bytes]:
+        with self._translating_errors(deadline):
+            while chunk := read(CHUNK_SIZE):
+                yield chunk
 
     @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
+    def _translating_errors(self, deadline: _Deadline) -> Iterator[None]:
         try:
             yield
         except exceptions.DecodeError:
             raise CallError(f"{self._source} sent a compressed reply that is damaged.") from None
         except (exceptions.HTTPError, OSError) as error:
-            raise self._translate_error(error) from None
-
-    def _translate_error(self, error: Exception) -> CallError:
-        # urllib3 counts a refused connection as a kind of connect timeout.
-        if type(error) is exceptions.ConnectTimeoutError:
-            return make_timeout_error(self._source, self._timeout, connecting=True)
-        if isinstance(error, exceptions.ReadTimeoutError) or time.monotonic() >= _DEADLINE.get():
-            return make_timeout_error(self._source, self._timeout)
-        return translate_connection_error(self._source, error)
+            # The exact type, since urllib3 counts a refused connection as a kind of connect timeout.
+            if type(error) is exceptions.ConnectTimeoutError:
+                raise make_timeout_error(self._source, self._timeout, connecting=True) from None
+            if isinstance(error, exceptions.ReadTimeoutError) or deadline.read_timeout == 0:
+                raise make_timeout_error(self._source, self._timeout) from None
+            raise translate_connection_error(self._source, error) from None
 
 
 def _parse_url(url: str, place: str) -> Url:
@@ -143,8 +161,10 @@ def _find_proxy(url: Url) -> Url | None:
     proxy = proxies.get(url.scheme or "") or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(url.netloc or ""):
         return None
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
     place = "the environment's proxy setting"
-    return _parse_url(resolve_url(proxy if "://" in proxy else f"http://{proxy}", place), place)
+    return _parse_url(resolve_url(proxy, place), place)
 
 
 def _make_basic_auth(url: Url, header: str) -> dict[str, str]:
@@ -166,7 +186,7 @@ def _make_pool(url: Url, proxy: Url | None) -> urllib3.HTTPConnectionPool:
         manager: urllib3.PoolManager = urllib3.ProxyManager(proxy._replace(auth=None).url, **settings)
     else:
         manager = urllib3.PoolManager(**settings)
-    manager.pool_classes_by_scheme = _POOL_CLASSES
+    manager.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
     return manager.connection_from_host(url.host, url.port, url.scheme)
 
 
@@ -184,16 +204,20 @@ def _make_ssl_context() -> ssl.SSLContext:
 
 
 class _DeadlineReader(io.RawIOBase):
-    """Reads from a socket, and raises `TimeoutError` once the current call's deadline has passed."""
+    """Reads from a socket, and raises `TimeoutError` once its timeout is used up by all reads together."""
 
     def __init__(self, sock: socket.socket, raw: Any) -> None:
-        self._sock, self._raw, self._deadline = sock, raw, _DEADLINE.get()
+        self._sock = sock
+        self._raw = raw
+        seconds = sock.gettimeout()
+        assert seconds is not None, "every request has a timeout"
+        self._ends_at = time.monotonic() + seconds
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int | None:
-        left = self._deadline - time.monotonic()
+        left = self._ends_at - time.monotonic()
         if left <= 0:
             raise TimeoutError
         self._sock.settimeout(left)
@@ -221,6 +245,3 @@ class _Pool(HTTPConnectionPool):
 
 class _SecurePool(_Pool, HTTPSConnectionPool):
     pass
-
-
-_POOL_CLASSES = {"http": _Pool, "https": _SecurePool}
