@@ -8,7 +8,13 @@ import pytest
 from scipy import optimize, stats
 from sklearn import metrics
 
-from digline.audit.agreement import Confusion, MarkedScore, choose_threshold, find_best_threshold, split_folds
+from digline.audit.agreement import (
+    AgreementCounts,
+    LabelledScore,
+    choose_threshold,
+    find_best_threshold,
+    split_folds,
+)
 
 TABLES = [(40, 5, 8, 27), (5, 0, 0, 5), (0, 4, 6, 0), (9, 0, 3, 0), (1, 0, 0, 1), (950, 20, 21, 9)]
 MARKS, VERDICTS = [1, 1, 0, 0], [1, 0, 1, 0]
@@ -17,13 +23,13 @@ MARKS, VERDICTS = [1, 1, 0, 0], [1, 0, 1, 0]
 def generate(seed, count, signal):
     draw = random.Random(seed)
     marks = [draw.random() < 0.6 for _ in range(count)]
-    return [MarkedScore(mark, round(signal * mark + (1 - signal) * draw.random(), 2)) for mark in marks]
+    return [LabelledScore(mark, round(signal * mark + (1 - signal) * draw.random(), 2)) for mark in marks]
 
 
 @pytest.mark.parametrize("table", TABLES)
 def test_rates_and_kappa_agree_with_scikit_learn_and_scipy(table):
     marks, verdicts = np.repeat(MARKS, table), np.repeat(VERDICTS, table)
-    confusion = Confusion.count(zip(map(bool, marks), map(bool, verdicts), strict=True))
+    confusion = AgreementCounts.count(zip(map(bool, marks), map(bool, verdicts), strict=True))
     for estimate, value, total in [
         (confusion.agreement, metrics.accuracy_score(marks, verdicts), len(marks)),
         (confusion.true_positive_rate, metrics.recall_score(marks, verdicts), sum(table[:2])),
@@ -46,7 +52,7 @@ def test_kappas_interval_agrees_with_the_delta_method_on_scikit_learns_kappa(tab
     slopes = optimize.approx_fprime(shares, kappa_of)
     half = z * np.sqrt(slopes @ (np.diag(shares) - np.outer(shares, shares)) @ slopes / counts.sum())
     ends = [*np.clip([kappa_of(shares) - half, kappa_of(shares) + half], -1, 1), kappa_of(table)]
-    assert Confusion(*table).kappa.interval == pytest.approx((min(ends), max(ends)), abs=1e-5)
+    assert AgreementCounts(*table).kappa.interval == pytest.approx((min(ends), max(ends)), abs=1e-5)
 
 
 def test_kappas_interval_holds_the_true_kappa_about_as_often_as_it_says():
@@ -55,17 +61,23 @@ def test_kappas_interval_holds_the_true_kappa_about_as_often_as_it_says():
     for count, good, (tpr, tnr) in itertools.product((20, 50, 300), (0.5, 0.9), judges):
         shares = [good * tpr, good * (1 - tpr), (1 - good) * (1 - tnr), (1 - good) * tnr]
         truth = metrics.cohen_kappa_score(MARKS, VERDICTS, sample_weight=shares)
-        found = [Confusion(*table).kappa for table in draw.multinomial(count, shares, 3000).tolist()]
+        found = [AgreementCounts(*table).kappa for table in draw.multinomial(count, shares, 3000).tolist()]
         coverages.append(np.mean([each.interval[0] <= truth <= each.interval[1] for each in found if each]))
     assert min(coverages) >= 0.92
     assert 0.95 <= np.mean(coverages) <= 0.97
 
 
 def test_a_figure_that_the_marks_cannot_give_is_none():
-    assert [Confusion(*table).kappa for table in [(5, 0, 0, 0), (5, 2, 0, 0), (0, 0, 1, 4)]] == [None] * 3
-    assert Confusion(5, 2, 0, 0).true_negative_rate is Confusion(0, 0, 1, 4).true_positive_rate is None
-    assert Confusion(0, 0, 0, 0).agreement is None
-    assert find_best_threshold([MarkedScore(True, 0.9)] * 9 + [MarkedScore(False, 0.1)], 0.5) is None
+    assert [AgreementCounts(*table).kappa for table in [(5, 0, 0, 0), (5, 2, 0, 0), (0, 0, 1, 4)]] == [
+        None
+    ] * 3
+    assert (
+        AgreementCounts(5, 2, 0, 0).true_negative_rate
+        is AgreementCounts(0, 0, 1, 4).true_positive_rate
+        is None
+    )
+    assert AgreementCounts(0, 0, 0, 0).agreement is None
+    assert find_best_threshold([LabelledScore(True, 0.9)] * 9 + [LabelledScore(False, 0.1)], 0.5) is None
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -77,9 +89,9 @@ def test_the_chosen_threshold_agrees_as_often_as_the_best_on_scikit_learns_roc_c
 
 
 def test_a_threshold_lies_midway_between_scores_and_the_present_one_wins_a_tie():
-    scores = [MarkedScore(False, 0.4), MarkedScore(True, 0.8)]
+    scores = [LabelledScore(False, 0.4), LabelledScore(True, 0.8)]
     assert [choose_threshold(scores, present) for present in (0.2, 0.4, 0.5, 0.8)] == [0.6, 0.6, 0.5, 0.8]
-    assert choose_threshold([MarkedScore(False, 0.5), MarkedScore(True, 0.500001)], 0.9) == 0.500001
+    assert choose_threshold([LabelledScore(False, 0.5), LabelledScore(True, 0.500001)], 0.9) == 0.500001
 
 
 def test_folds_are_stratified_and_do_not_depend_on_the_order_of_the_file():
@@ -87,7 +99,7 @@ def test_folds_are_stratified_and_do_not_depend_on_the_order_of_the_file():
     folds = split_folds(scores)
     assert sorted(itertools.chain(*folds)) == sorted(scores)
     for mark in (True, False):
-        assert np.ptp([sum(each.marked_pass == mark for each in fold) for fold in folds]) <= 1
+        assert np.ptp([sum(each.labelled_pass == mark for each in fold) for fold in folds]) <= 1
     assert split_folds(scores[::-1]) == folds
 
 
@@ -98,5 +110,7 @@ def test_a_judge_that_guesses_gains_nothing_from_its_best_threshold_on_held_out_
         best = find_best_threshold(scores, 0.5)
         assert best.held_out.total == 30
         held_out.append(best.held_out.kappa.value)
-        fitted.append(Confusion.count((mark, score >= best.threshold) for mark, score in scores).kappa.value)
+        fitted.append(
+            AgreementCounts.count((mark, score >= best.threshold) for mark, score in scores).kappa.value
+        )
     assert abs(np.mean(held_out)) < 0.03 < 0.1 < np.mean(fitted)

@@ -1,4 +1,4 @@
-"""Runs one check on marked answers, for `digline audit`.
+"""Runs one check on labelled answers, for `digline audit`.
 
 Each answer goes through `score`, so its judge has a run's prompt, timeout, limits and masking. The target is
 never called, and nothing is written.
@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from digline.audit.labels import JudgedMark, MarkedAnswer
+from digline.audit.labels import JudgedAnswer, LabelledAnswer
 from digline.calls.connections import close_clients
 from digline.calls.limiters import SpendLimits
 from digline.calls.pool import Pool
@@ -33,8 +33,8 @@ _COST_UNSEEN = (
 
 
 @dataclass(frozen=True, slots=True)
-class JudgedMarks:
-    marks: list[JudgedMark]
+class JudgedAnswers:
+    answers: list[JudgedAnswer]
     spend: CallStats
     causes: tuple[str, ...]
     """In full, the failures that every call would meet."""
@@ -42,9 +42,9 @@ class JudgedMarks:
     """Sentences on the spend limits. They hold no answer's data."""
 
 
-def judge_marks(
-    loaded: LoadedSuite, check: CheckSpec, answers: Sequence[MarkedAnswer], settings: Settings
-) -> JudgedMarks:
+def judge_answers(
+    loaded: LoadedSuite, check: CheckSpec, answers: Sequence[LabelledAnswer], settings: Settings
+) -> JudgedAnswers:
     """Returns the check's result on each answer, in the order given."""
     suite = loaded.suite
     scoring = Scoring(
@@ -59,12 +59,12 @@ def judge_marks(
     pool = Pool(settings.choose_fixed_concurrency(suite.concurrency))
     hidden_calls = _HiddenCalls(check, settings)
 
-    def judge(marked: MarkedAnswer) -> CaseResult:
+    def judge(labelled: LabelledAnswer) -> CaseResult:
         if refusal := hidden_calls.admit():
-            return make_error_result(marked.case.id, (check.key,), refusal)
+            return make_error_result(labelled.case.id, (check.key,), refusal)
         # What a judge prints is dropped: it could quote an answer, or break the JSON.
         with capture_into(CaseOutput()):
-            return score_once(marked.case, marked.answer, [check], scoring, CaseCalls(pool, recorder))
+            return score_once(labelled.case, labelled.answer, [check], scoring, CaseCalls(pool, recorder))
 
     try:
         with route_output(logging.getLogger().handlers, streams=True):
@@ -72,13 +72,14 @@ def judge_marks(
     finally:
         close_clients()
 
-    marks = []
+    judged = []
     causes: dict[str, None] = {}
-    for marked, result in zip(answers, results, strict=True):
-        number = int(marked.case.id)
-        name = scoring.masker.optional(marked.id)
-        marks.append(
-            JudgedMark(number, marked.line, name, marked.mark, result.checks[check.key], result.evidence)
+    for labelled, result in zip(answers, results, strict=True):
+        number = int(labelled.case.id)
+        masked_id = scoring.masker.optional(labelled.id)
+        verdict = result.checks[check.key]
+        judged.append(
+            JudgedAnswer(number, labelled.line, masked_id, labelled.label, verdict, result.evidence)
         )
         causes.update(dict.fromkeys(result.causes))
     spend = coordinator.spend_outside_runs.judges
@@ -87,31 +88,34 @@ def judge_marks(
         notes.append(refusal)
     if settings.max_usd is not None and (hidden_calls.per_answer or spend.unpriced > spend.failed):
         notes.append(_COST_UNSEEN)
-    return JudgedMarks(marks, spend, tuple(causes), tuple(notes))
+    return JudgedAnswers(judged, spend, tuple(causes), tuple(notes))
 
 
 def _judge_all(
-    judge: Callable[[MarkedAnswer], CaseResult], answers: Sequence[MarkedAnswer], pool: Pool
+    judge: Callable[[LabelledAnswer], CaseResult], answers: Sequence[LabelledAnswer], pool: Pool
 ) -> list[CaseResult]:
     if pool.width == 1:  # A judge that is not thread-safe stays on this thread.
-        return [judge(marked) for marked in answers]
+        return [judge(labelled) for labelled in answers]
     pending = iter(answers)
     results = {}
 
     def judge_next() -> bool:
-        if marked := next(pending, None):
-            results[marked.case.id] = judge(marked)
-        return marked is not None
+        labelled = next(pending, None)
+        if labelled is None:
+            return False
+        results[labelled.case.id] = judge(labelled)
+        return True
 
     # Not `run_all`, whose threads would go on calling after Ctrl-C.
     pool.repeat(judge_next, min(pool.width, len(answers)), lambda: None)
-    return [results[marked.case.id] for marked in answers]
+    return [results[labelled.case.id] for labelled in answers]
 
 
 class _HiddenCalls:
-    """Holds to the limits a custom check or an autoevals scorer, which may call a model unseen.
+    """Applies the limit on calls to a custom check or an autoevals scorer, which may call a model unseen.
 
-    They are counted apart, so that a custom check that wraps a built-in one is not counted twice.
+    Each run of such a check is taken for one call. These are counted apart from the calls that digline makes,
+    so that a custom check that wraps a built-in one is not counted twice.
     """
 
     def __init__(self, check: CheckSpec, settings: Settings) -> None:

@@ -1,8 +1,8 @@
 """Reads a marks file: a cases file whose records also hold an `output`, and its label of pass or fail.
 
 Each record becomes the case and the answer that a run would have had, so that a judge gets the same prompt.
-Only the variables that the suite knows are kept. Any other column may be a marker's note, which would give
-the mark away.
+Only the variables that the suite knows are kept. Any other column may be a labeller's note, which would give
+the label away.
 """
 
 import json
@@ -31,37 +31,37 @@ from digline.run.results import Answer, CheckResult, Evidence
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 
+_REQUIRED = {"output": "the answer that was marked", "mark": "`pass` or `fail`"}
+_LABELS: Mapping[str, Status] = {"pass": "pass", "fail": "fail"}
+_CASE_FIELDS = ("id", "vars", "expected", "context", "metadata", "group", "turns", "suspended")
+
 
 @dataclass(frozen=True, slots=True)
-class MarkedAnswer:
+class LabelledAnswer:
     case: Case
-    """Its id is the answer's number in the file, since one question may have several marked answers."""
+    """Its id is the answer's number in the file, since one question may have several labelled answers."""
     answer: Answer
-    mark: Status
+    label: Status
     line: int | None
     id: str | None
-    """As the file writes it. None is derived, so none quotes a question."""
+    """The id that the file gives, if any. It is never derived, since a derived one quotes the question."""
 
 
 @dataclass(frozen=True, slots=True)
-class JudgedMark:
-    """A marked answer with the check's result. Its text is masked as in a run."""
+class JudgedAnswer:
+    """A labelled answer with the check's result. Its text is masked as in a run."""
 
     number: int
     line: int | None
     id: str | None
-    mark: Status
+    label: Status
     result: CheckResult
     evidence: Evidence
 
 
-_REQUIRED = {"output": "the answer that was marked", "mark": "`pass` or `fail`"}
-_MARKS: Mapping[str, Status] = {"pass": "pass", "fail": "fail"}
-_CASE_FIELDS = ("id", "vars", "expected", "context", "metadata", "group", "turns", "suspended")
-# The readers name a suite's settings. Here those are options of the command.
-
-
 class _OptionSpelling(Spelling):
+    """Makes the readers' messages name the command's options, in place of a suite's settings."""
+
     path = "--marks-path"
     encoding = "--marks-encoding"
 
@@ -70,43 +70,54 @@ class _OptionSpelling(Spelling):
 
 
 @dataclass(frozen=True, slots=True)
-class MarksFile:
-    answers: list[MarkedAnswer]
+class LabelsFile:
+    answers: list[LabelledAnswer]
     notes: list[Problem]
 
 
-def read_marks(path: Path, loaded: LoadedSuite, inner_path: str | None, encoding: str | None) -> MarksFile:
-    """Returns the marked answers, or raises a `Refusal` that lists every problem with its line."""
-    location, found = Location(Path("--marks")), MarksFile([], [])
+def read_labels(path: Path, loaded: LoadedSuite, inner_path: str | None, encoding: str | None) -> LabelsFile:
+    """Returns the labelled answers, or raises a `Refusal` that lists every problem with its line."""
+    location = Location(Path("--marks"))
+    options = CaseOptions({}, inner_path, encoding)
+    answers = []
+    notes = []
     with location.catch_refusal():
-        reader = RecordReader(
-            location.in_file(path), CaseOptions({}, inner_path, encoding), _OptionSpelling()
-        )
+        reader = RecordReader(location.in_file(path), options, _OptionSpelling())
         variables = _list_variables(loaded)
         records = reader.read(KNOWN_NAMES.union(_REQUIRED, _CASE_FIELDS, map(fold_name, variables)))
         if _require_columns(records, reader.header or reader.location):
             builder = _AnswerBuilder(loaded, variables, is_table=bool(reader.header))
-            built = (builder.build(number, *record) for number, record in enumerate(records, 1))
-            answers = list(filter(None, built))
-            found = MarksFile(answers, [*reader.warnings, *builder.list_notes()])
-    if not (found.answers or location.problems):
+            for number, (row, row_location) in enumerate(records, 1):
+                if answer := builder.build(number, row, row_location):
+                    answers.append(answer)
+            notes = [*reader.warnings, *builder.list_notes()]
+    if not (answers or location.problems):
         message = "there is no marked answer to judge. Add one."
         location.in_file(path).report(message, redacted=message)
     if location.problems:
         raise Refusal(*location.to_refusal().problems)
-    return found
+    return LabelsFile(answers, notes)
 
 
 def _list_variables(loaded: LoadedSuite) -> list[str]:
     """Returns the variables that the suite knows, in the order in which a run shows them to a judge."""
-    read = loaded.target.variables if isinstance(loaded.target, BuiltInTarget) else ()
-    return list(dict.fromkeys([*(name for case in loaded.suite.cases for name in case.vars), *sorted(read)]))
+    names: list[str] = []
+    for case in loaded.suite.cases:
+        names += case.vars
+    if isinstance(loaded.target, BuiltInTarget):
+        names += sorted(loaded.target.variables)
+    return list(dict.fromkeys(names))
 
 
 def _require_columns(records: Records, location: Location) -> bool:
     """Reports, once for the file, a required column that no record has. Returns whether all are there."""
-    titles = dict.fromkeys(title for row, _ in records if isinstance(row, dict) for title in row)
-    missing = [name for name in _REQUIRED if titles and name not in map(fold_name, titles)]
+    titles: dict[str, None] = {}
+    for row, _ in records:
+        if isinstance(row, dict):
+            titles.update(dict.fromkeys(row))
+    if not titles:
+        return True
+    missing = [name for name in _REQUIRED if name not in map(fold_name, titles)]
     for name in missing:
         message = f"no answer has `{name}`, which takes {_REQUIRED[name]}. Add that column, or rename one"
         location.report(f"{message} of {join_names(map(shorten, titles))}.", f"{message}.")
@@ -114,7 +125,7 @@ def _require_columns(records: Records, location: Location) -> bool:
 
 
 class _AnswerBuilder:
-    """Builds the marked answers of one file, and keeps track of what it leaves out."""
+    """Builds the labelled answers of one file, and keeps track of what it leaves out."""
 
     def __init__(self, loaded: LoadedSuite, variables: list[str], *, is_table: bool) -> None:
         self._target = loaded.target
@@ -129,65 +140,73 @@ class _AnswerBuilder:
         notes = []
         if self._unused:
             why = "Not shown to the judge, since the suite has no such variable"
-            names, count = join_names(map(shorten, self._unused)), pluralize(len(self._unused), "column")
+            names = join_names(map(shorten, self._unused))
+            count = pluralize(len(self._unused), "column")
             notes.append(Problem(f"{why}: {names}.", redacted=f"{why}: {count}."))
         if self._suspended:
             notes.append(Problem(f"Left out as `suspended`: {pluralize(self._suspended, 'answer')}."))
         return notes
 
-    def build(self, number: int, row: Any, location: Location) -> MarkedAnswer | None:
+    def build(self, number: int, row: Any, location: Location) -> LabelledAnswer | None:
         """Returns None for a record that is suspended, or whose problems have been reported."""
         location = location.at(label="")
         if not require_table(row, location, "a marked answer"):
             return None
         row = dict(row)
-        output, mark, shown = (_take(row, name, location) for name in (*_REQUIRED, "input"))
+        output = _take(row, "output", location)
+        written_label = _take(row, "mark", location)
+        judge_input = _take(row, "input", location)
         record = self._mapper.map(row, location)
-        shown = self._select_variables(record, shown)
+        judge_input = self._select_variables(record, judge_input)
         case = CASE_FORM.build({"id": number, **record}, location, {"expected": read_output})
         if case and case.suspended:
             self._suspended += 1
             return None
         with location.catch_refusal():
-            status = _read_mark(mark)
+            label = _read_label(written_label)
             if case:
-                answer = self._build_answer(case, read_output(output, location), shown)
+                answer = self._build_answer(case, read_output(output, location), judge_input)
                 if "context" in record and not case.context:  # As a target reports that it found nothing.
                     answer.metadata = Activity(passages=[]).as_metadata()
-                written, answer.case = case.id if "id" in record else None, str(number)
-                return MarkedAnswer(replace(case, id=answer.case), answer, status, location.line, written)
+                answer.case = str(number)
+                written_id = case.id if "id" in record else None
+                return LabelledAnswer(replace(case, id=answer.case), answer, label, location.line, written_id)
         return None
 
-    def _select_variables(self, record: dict[str, Any], shown: Any) -> Any:
+    def _select_variables(self, record: dict[str, Any], judge_input: Any) -> Any:
         """Leaves the record only the suite's variables. Returns `input`, unless that is one of them."""
-        if not isinstance(given := record.get("vars", {}), dict):
-            return shown
-        if self._input_variable and self._input_variable not in given and shown is not None:
-            given, shown = {**given, self._input_variable: shown}, None
-        self._unused.update(dict.fromkeys(name for name in given if name not in self._variables))
+        given = record.get("vars", {})
+        if not isinstance(given, dict):
+            return judge_input
+        if self._input_variable and self._input_variable not in given and judge_input is not None:
+            given = {**given, self._input_variable: judge_input}
+            judge_input = None
+        for name in given:
+            if name not in self._variables:
+                self._unused[name] = None
         record["vars"] = {name: given[name] for name in self._variables if name in given}
-        return shown
+        return judge_input
 
-    def _build_answer(self, case: Case, output: Any, shown: Any) -> Answer:
+    def _build_answer(self, case: Case, output: Any, judge_input: Any) -> Answer:
         if not isinstance(output, str | dict | list | tuple):
             fix = "Add it." if output is None else "Put it in quotes."
             raise _refuse(f"`output` takes {_REQUIRED['output']}, as text or a table", output, fix)
-        if not isinstance(shown, str | None):
-            raise _refuse("`input` takes the text that the judge is shown", shown, "Put it in quotes.")
+        if not isinstance(judge_input, str | None):
+            raise _refuse("`input` takes the text that the judge is shown", judge_input, "Put it in quotes.")
         if case.turns:
             return _build_conversation(case, output)
-        return Answer(case.id, 0, output, shown or self._render_input(case))
+        return Answer(case.id, 0, output, judge_input or self._render_input(case))
 
     def _render_input(self, case: Case) -> str | None:
         if not isinstance(self._target, BuiltInTarget):
             return format_variables(case.vars, scrub) if case.vars else None
         if self._variables and not case.vars:
             return None
-        start, fix = "the target's input cannot be built", "Give all its variables, or an `input`."
+        start = "the target's input cannot be built"
+        fix = "Give all its variables, or an `input`."
         if missing := sorted(self._target.variables - case.vars.keys()):
-            raise Refusal(
-                Problem(message := f"{start} without {join_names(missing)}. {fix}", redacted=message)
-            )
+            message = f"{start} without {join_names(missing)}. {fix}"
+            raise Refusal(Problem(message, redacted=message))
         try:
             return self._target.render_input(case)
         except Exception as error:  # An `HttpTarget`'s `request` is the user's own function.
@@ -199,18 +218,19 @@ def _take(row: dict[str, Any], name: str, location: Location) -> Any:
     """Removes and returns the value under this name, in any letter case."""
     values = [row.pop(title) for title in list(row) if fold_name(title) == name]
     if len(values) > 1:
-        location.report(*[f"two columns both set `{name}`. Rename or remove one."] * 2)
+        message = f"two columns both set `{name}`. Rename or remove one."
+        location.report(message, redacted=message)
     return values[0] if values else None
 
 
 def _refuse(rule: str, value: object, fix: str) -> Refusal:
-    found = "missing" if value is None else describe(value)
-    return Refusal(Problem(f"{rule}, and this one is {found}. {fix}", redacted=f"{rule}. {fix}"))
+    given = "missing" if value is None else describe(value)
+    return Refusal(Problem(f"{rule}, and this one is {given}. {fix}", redacted=f"{rule}. {fix}"))
 
 
-def _read_mark(value: object) -> Status:
-    if isinstance(value, str) and (mark := _MARKS.get(value.strip().lower())):
-        return mark
+def _read_label(value: object) -> Status:
+    if isinstance(value, str) and (label := _LABELS.get(value.strip().lower())):
+        return label
     fix = "Write `pass` for a good answer and `fail` for a bad one, or remove the answer."
     raise _refuse(f"`mark` takes {_REQUIRED['mark']}", value, fix)
 
@@ -220,10 +240,9 @@ def _build_conversation(case: Case, output: Any) -> Answer:
         reply = output if isinstance(output, str) else to_json(output)
         return Answer(case.id, 0, output, conversation=(*recorded, Message("assistant", reply)))
     replies = output if isinstance(output, list) else [output]
-    if len(replies) != len(case.turns) or not all(isinstance(each, str) for each in replies):
-        rule = (
-            f"`turns` has {pluralize(len(case.turns), 'text')}, so `output` takes a list of as many replies"
-        )
+    if len(replies) != len(case.turns) or not all(isinstance(reply, str) for reply in replies):
+        turns = pluralize(len(case.turns), "text")
+        rule = f"`turns` has {turns}, so `output` takes a list of as many replies"
         raise _refuse(rule, output, "Give one for each turn, or write `turns` as recorded messages.")
     messages: list[Message] = []
     for turn, reply in zip(case.turns, replies, strict=True):

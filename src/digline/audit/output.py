@@ -6,16 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from digline.audit.agreement import (
-    FEWEST_OF_A_MARK,
+    FEWEST_OF_A_LABEL,
     FOLDS,
+    AgreementCounts,
     BestThreshold,
-    Confusion,
     Estimate,
-    MarkedScore,
+    LabelledScore,
     find_best_threshold,
 )
-from digline.audit.labels import JudgedMark
-from digline.core.verdict import at_least
+from digline.audit.labels import JudgedAnswer
+from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate.spec import CheckSpec
 from digline.report.failures import format_fields, limit_text
@@ -30,16 +30,17 @@ _FIGURES = {
     "true_negative_rate": "true-negative rate",
     "kappa": "Cohen's kappa",
 }
-_MOST_DISAGREEMENTS, _MOST_UNJUDGED = 20, 3
+_MOST_DISAGREEMENTS = 20
+_MOST_UNJUDGED = 3
 
 
 @dataclass(frozen=True)
 class Audit:
-    """One check's verdicts, held against the marks of one file."""
+    """One check's verdicts, held against the labels of one file."""
 
     check: CheckSpec
     file: str
-    marks: Sequence[JudgedMark]
+    answers: Sequence[JudgedAnswer]
     spend: CallStats
     min_kappa: float | None = None
     causes: Sequence[str] = ()
@@ -48,81 +49,86 @@ class Audit:
     redacted: bool = False
 
     @cached_property
-    def judged(self) -> list[JudgedMark]:
-        return [answer for answer in self.marks if answer.result.status != "error"]
+    def judged(self) -> list[JudgedAnswer]:
+        return [answer for answer in self.answers if answer.result.status != "error"]
 
     @cached_property
-    def unjudged(self) -> list[JudgedMark]:
-        return [answer for answer in self.marks if answer.result.status == "error"]
+    def unjudged(self) -> list[JudgedAnswer]:
+        return [answer for answer in self.answers if answer.result.status == "error"]
 
     @cached_property
-    def disagreements(self) -> list[JudgedMark]:
+    def disagreements(self) -> list[JudgedAnswer]:
         """Those furthest from the threshold come first."""
-        found = (answer for answer in self.judged if answer.result.status != answer.mark)
-        return sorted(
-            found, key=lambda answer: -round(abs((answer.result.score or 0) - self.check.threshold), 6)
-        )
+
+        def measure_distance(answer: JudgedAnswer) -> float:
+            return round(abs((answer.result.score or 0) - self.check.threshold), DECIMALS)
+
+        disagreeing = [answer for answer in self.judged if answer.result.status != answer.label]
+        return sorted(disagreeing, key=measure_distance, reverse=True)
 
     @cached_property
-    def confusion(self) -> Confusion:
-        return Confusion.count(
-            (answer.mark == "pass", answer.result.status == "pass") for answer in self.judged
-        )
+    def counts(self) -> AgreementCounts:
+        pairs = [(answer.label == "pass", answer.result.status == "pass") for answer in self.judged]
+        return AgreementCounts.count(pairs)
 
     @cached_property
     def best(self) -> BestThreshold | None:
-        scores = [MarkedScore(answer.mark == "pass", answer.result.score or 0.0) for answer in self.judged]
+        scores = []
+        for answer in self.judged:
+            scores.append(LabelledScore(answer.label == "pass", answer.result.score or 0.0))
         return find_best_threshold(scores, self.check.threshold)
 
     @property
     def outcome(self) -> RunOutcome:
         if self.unjudged:
             return "error"
-        kappa = self.confusion.kappa
-        return (
-            "passed"
-            if self.min_kappa is None or (kappa and at_least(kappa.value, self.min_kappa))
-            else "failed"
-        )
+        kappa = self.counts.kappa
+        if self.min_kappa is None or (kappa and at_least(kappa.value, self.min_kappa)):
+            return "passed"
+        return "failed"
 
 
 def redact_audit(audit: Audit) -> Audit:
     """Returns the audit without inputs, answers or reasons."""
-    marks = [
-        replace(answer, result=_withhold_reason(answer.result), evidence=Evidence()) for answer in audit.marks
-    ]
+    answers = [_redact_answer(answer) for answer in audit.answers]
     causes = [f"every call failed in the same way {WITHHELD}"] if audit.causes else []
-    return replace(audit, marks=marks, causes=causes, redacted=True)
+    return replace(audit, answers=answers, causes=causes, redacted=True)
 
 
-def _withhold_reason(result: CheckResult) -> CheckResult:
-    return CheckResult(result.status, result.score, errored=result.unjudged_samples, no_input=result.no_input)
+def _redact_answer(answer: JudgedAnswer) -> JudgedAnswer:
+    result = answer.result
+    bare = CheckResult(result.status, result.score, errored=result.unjudged_samples, no_input=result.no_input)
+    return replace(answer, result=bare, evidence=Evidence())
 
 
 def _list_notes(audit: Audit) -> Iterator[str]:
-    confusion = audit.confusion
-    if not confusion.total:
+    if not audit.counts.total:
         yield "No answer could be judged, so no figure is defined."
-    elif not confusion.kappa:
-        mark, rate = ("fail", "true-negative") if confusion.marked_pass else ("pass", "true-positive")
-        undefined = f"so kappa and the {rate} rate are undefined"
-        if any(answer.mark == mark for answer in audit.unjudged):
-            yield f"No answer that is marked `{mark}` was judged, {undefined}."
-        else:
-            yield f"No answer is marked `{mark}`, {undefined}. Add some."
+    elif not audit.counts.labelled_fail:
+        yield _explain_missing_label(audit, "fail", "true-negative")
+    elif not audit.counts.labelled_pass:
+        yield _explain_missing_label(audit, "pass", "true-positive")
     elif not audit.best:
-        yield f"A best threshold needs at least {FEWEST_OF_A_MARK} judged answers of each mark."
-    if blind := sum(answer.result.no_input for answer in audit.marks):
+        yield f"A best threshold needs at least {FEWEST_OF_A_LABEL} judged answers of each mark."
+    if blind := sum(answer.result.no_input for answer in audit.answers):
         yield f"The judge saw {pluralize(blind, 'answer')} with no input. Give `input`, or the variables."
     if partly := sum(answer.result.unjudged_samples > 0 for answer in audit.judged):
         yield f"On {pluralize(partly, 'answer')}, some of the judge's votes are missing, and the rest count."
     yield from audit.notes
 
 
+def _explain_missing_label(audit: Audit, label: str, rate: str) -> str:
+    undefined = f"so kappa and the {rate} rate are undefined"
+    if any(answer.label == label for answer in audit.unjudged):
+        return f"No answer that is marked `{label}` was judged, {undefined}."
+    return f"No answer is marked `{label}`, {undefined}. Add some."
+
+
 def _describe_outcome(audit: Audit) -> str | None:
-    kappa, least = audit.confusion.kappa, audit.min_kappa
+    kappa = audit.counts.kappa
+    least = audit.min_kappa
     if audit.unjudged:
-        count = f"{len(audit.unjudged):,} of {pluralize(len(audit.marks), 'answer')}"
+        count = f"{len(audit.unjudged):,} of {pluralize(len(audit.answers), 'answer')}"
         return f"Error: {count} could not be judged. The figures leave them out."
     if least is None:
         return None
@@ -130,63 +136,82 @@ def _describe_outcome(audit: Audit) -> str | None:
         return f"Failed: kappa is undefined, so it does not meet --min-kappa {least:g}."
     if audit.outcome == "failed":
         return f"Failed: kappa is {kappa.value:.6g}, below --min-kappa {least:g}."
-    doubt = (
-        "" if at_least(kappa.interval[0], least) else " Its interval reaches below that: mark more answers."
-    )
-    return f"Passed: kappa is {kappa.value:.6g}, which meets --min-kappa {least:g}.{doubt}"
+    passed = f"Passed: kappa is {kappa.value:.6g}, which meets --min-kappa {least:g}."
+    if at_least(kappa.interval[0], least):
+        return passed
+    return f"{passed} Its interval reaches below that: mark more answers."
 
 
 def format_audit(audit: Audit, *, full: bool) -> str:
     """Returns the answers to look at, and then the figures. Without `full`, long text is shortened."""
-    check, confusion = audit.check, audit.confusion
-    counts = [  # Each empty column is an indent.
-        ("", "", "", "judged pass", "judged fail"),
-        ("", "marked pass", "", f"{confusion.true_positive:,}", f"{confusion.false_negative:,}"),
-        ("", "marked fail", "", f"{confusion.false_positive:,}", f"{confusion.true_negative:,}"),
-    ]
-    ending = [
-        format_stats(audit.spend, "judge call", "reply", "replies") if audit.spend.calls else None,
-        *(f"Cause: {cause}" for cause in audit.causes),
-        *_list_notes(audit),
-        _describe_outcome(audit),
-    ]
-    paragraphs = [
-        *_format_marks(audit, audit.disagreements, None if full else _MOST_DISAGREEMENTS, "in disagreement"),
-        *_format_marks(audit, audit.unjudged, None if full else _MOST_UNJUDGED, "not judged"),
-        to_one_line(
-            f"`{check.row_name}` at its threshold of {check.threshold:g}, "
-            f"against {pluralize(len(audit.marks), 'marked answer')} in {audit.file}:"
-        ),
-        "\n".join(format_grid(counts, right=(3, 4))),
-        _format_figures(confusion),
-        *(_format_best(audit.best, check.threshold) if audit.best else ()),
-        "\n".join(filter(None, ending)),
-    ]
-    return make_printable("\n\n".join(filter(None, paragraphs)))
-
-
-def _format_marks(audit: Audit, marks: Sequence[JudgedMark], most: int | None, noun: str) -> Iterator[str]:
-    for answer in marks[:most]:
-        result, evidence = answer.result, answer.evidence
-        place = f"{audit.file}:{answer.line}" if answer.line else f"{audit.file}, answer {answer.number}"
-        verdict = "not judged" if result.score is None else f"judged {result.status} ({result.score:g})"
-        heading = f"{place}{f' ({answer.id})' if answer.id else ''}: marked {answer.mark}, {verdict}"
-        fields = {
-            "input": evidence.input,
-            "expected": evidence.expected,
-            "answer": evidence.answer(0).text,
-            "reason": result.reason or None,
-        }
-        limited = ((label, limit_text(text, most is None)) for label, text in fields.items())
-        yield "\n".join([to_one_line(heading), *format_fields(limited)])
-    if most and len(marks) > most:
-        yield f"… and {len(marks) - most:,} more {noun}. --full shows all."
-
-
-def _format_figures(confusion: Confusion) -> str:
-    return "\n".join(
-        f"  {label:<20}{_format_estimate(getattr(confusion, key))}" for key, label in _FIGURES.items()
+    check = audit.check
+    title = (
+        f"`{check.row_name}` at its threshold of {check.threshold:g}, "
+        f"against {pluralize(len(audit.answers), 'marked answer')} in {audit.file}:"
     )
+    paragraphs = [
+        *_format_answers(audit.disagreements, audit.file, "in disagreement", _MOST_DISAGREEMENTS, full=full),
+        *_format_answers(audit.unjudged, audit.file, "not judged", _MOST_UNJUDGED, full=full),
+        to_one_line(title),
+        _format_counts(audit.counts),
+        _format_figures(audit.counts),
+    ]
+    if audit.best:
+        paragraphs += _format_best(audit.best, check.threshold)
+    if ending := list(_list_ending(audit)):
+        paragraphs.append("\n".join(ending))
+    return make_printable("\n\n".join(paragraphs))
+
+
+def _list_ending(audit: Audit) -> Iterator[str]:
+    if audit.spend.calls:
+        yield format_stats(audit.spend, "judge call", "reply", "replies")
+    for cause in audit.causes:
+        yield f"Cause: {cause}"
+    yield from _list_notes(audit)
+    if outcome := _describe_outcome(audit):
+        yield outcome
+
+
+def _format_answers(answers: list[JudgedAnswer], file: str, what: str, most: int, *, full: bool) -> list[str]:
+    shown = answers if full else answers[:most]
+    paragraphs = [_format_answer(answer, file, full=full) for answer in shown]
+    if len(shown) < len(answers):
+        paragraphs.append(f"… and {len(answers) - most:,} more {what}. --full shows all.")
+    return paragraphs
+
+
+def _format_answer(answer: JudgedAnswer, file: str, *, full: bool) -> str:
+    result = answer.result
+    place = f"{file}:{answer.line}" if answer.line else f"{file}, answer {answer.number}"
+    if answer.id:
+        place += f" ({answer.id})"
+    verdict = "not judged"
+    if result.score is not None:
+        verdict = f"judged {result.status} ({result.score:g})"
+    fields = [
+        ("input", limit_text(answer.evidence.input, full)),
+        ("expected", limit_text(answer.evidence.expected, full)),
+        ("answer", limit_text(answer.evidence.answer(0).text, full)),
+        ("reason", limit_text(result.reason or None, full)),
+    ]
+    return "\n".join([to_one_line(f"{place}: marked {answer.label}, {verdict}"), *format_fields(fields)])
+
+
+def _format_counts(counts: AgreementCounts) -> str:
+    grid = [  # Each empty column is an indent.
+        ("", "", "", "judged pass", "judged fail"),
+        ("", "marked pass", "", f"{counts.true_positive:,}", f"{counts.false_negative:,}"),
+        ("", "marked fail", "", f"{counts.false_positive:,}", f"{counts.true_negative:,}"),
+    ]
+    return "\n".join(format_grid(grid, right=(3, 4)))
+
+
+def _format_figures(counts: AgreementCounts) -> str:
+    lines = []
+    for key, title in _FIGURES.items():
+        lines.append(f"  {title:<20}{_format_estimate(getattr(counts, key))}")
+    return "\n".join(lines)
 
 
 def _format_estimate(estimate: Estimate | None) -> str:
@@ -197,13 +222,18 @@ def _format_estimate(estimate: Estimate | None) -> str:
 
 
 def _format_best(best: BestThreshold, present: float) -> list[str]:
-    which = f"{best.threshold:g}" + (", the present one" if best.threshold == present else "")
+    which = f"{best.threshold:g}"
+    if best.threshold == present:
+        which += ", the present one"
     how = f"On answers held out from choosing it ({FOLDS}-fold cross-validation):"
     return [f"The threshold that agrees best is {which}. {how}", _format_figures(best.held_out)]
 
 
 def build_audit_document(audit: Audit) -> dict[str, Any]:
-    best = audit.best
+    best_threshold = held_out = None
+    if audit.best:
+        best_threshold = audit.best.threshold
+        held_out = {"folds": FOLDS, **_convert_figures(audit.best.held_out)}
     return {
         "format": 1,
         "outcome": audit.outcome,
@@ -211,14 +241,14 @@ def build_audit_document(audit: Audit) -> dict[str, Any]:
         "threshold": audit.check.threshold,
         "min_kappa": audit.min_kappa,
         "marks_file": audit.file,
-        "answers": len(audit.marks),
+        "answers": len(audit.answers),
         "judged": len(audit.judged),
         "not_judged": len(audit.unjudged),
-        **_convert_figures(audit.confusion),
-        "best_threshold": best and best.threshold,
-        "held_out": best and {"folds": FOLDS, **_convert_figures(best.held_out)},
-        "disagreements": list(map(_convert_mark, audit.disagreements)),
-        "errors": list(map(_convert_mark, audit.unjudged)),
+        **_convert_figures(audit.counts),
+        "best_threshold": best_threshold,
+        "held_out": held_out,
+        "disagreements": list(map(_convert_answer, audit.disagreements)),
+        "errors": list(map(_convert_answer, audit.unjudged)),
         "spend": convert_stats(audit.spend),
         "causes": list(audit.causes),
         "notes": list(_list_notes(audit)),
@@ -226,19 +256,21 @@ def build_audit_document(audit: Audit) -> dict[str, Any]:
     }
 
 
-def _convert_figures(confusion: Confusion) -> dict[str, Any]:
+def _convert_figures(counts: AgreementCounts) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     for key in _FIGURES:
-        figures[key], figures[f"{key}_interval"] = getattr(confusion, key) or (None, None)
-    return {**figures, "counts": asdict(confusion)}
+        value, interval = getattr(counts, key) or (None, None)
+        figures[key] = value
+        figures[f"{key}_interval"] = interval
+    return {**figures, "counts": asdict(counts)}
 
 
-def _convert_mark(answer: JudgedMark) -> dict[str, Any]:
+def _convert_answer(answer: JudgedAnswer) -> dict[str, Any]:
     return {
         "number": answer.number,
         "line": answer.line,
         "id": answer.id,
-        "mark": answer.mark,
+        "mark": answer.label,
         "verdict": answer.result.status,
         "score": answer.result.score,
         "reason": answer.result.reason or None,

@@ -60,8 +60,8 @@ def declare_audit_options(parser: argparse.ArgumentParser) -> None:
 
 def audit_verb(arguments: argparse.Namespace) -> int:
     # Imported here so that the other verbs do not pay for the engine.
-    from digline.audit.judging import judge_marks
-    from digline.audit.labels import read_marks
+    from digline.audit.judging import judge_answers
+    from digline.audit.labels import read_labels
     from digline.audit.output import Audit, build_audit_document, format_audit, redact_audit
 
     with redirect_stdout(sys.stderr):  # A suite file may print as it is imported.
@@ -69,18 +69,18 @@ def audit_verb(arguments: argparse.Namespace) -> int:
     check = _find_check(suite.spec.config, arguments.check)
     settings = _read_settings(arguments, suite.path)
     try:
-        marks = read_marks(
+        labels = read_labels(
             arguments.marks.absolute(), suite.loaded, arguments.marks_path, arguments.marks_encoding
         )
     except Refusal as refusal:
         raise Refusal(refusal.redacted if suite.redact else str(refusal)) from None
-    judged = judge_marks(suite.loaded, check, marks.answers, settings)
+    judged = judge_answers(suite.loaded, check, labels.answers, settings)
     notes = []
-    for note in marks.notes:
+    for note in labels.notes:
         notes.append(note.redacted if suite.redact and note.redacted else note.message)
     notes += judged.notes
     file = format_path(arguments.marks.absolute())
-    audit = Audit(check, file, judged.marks, judged.spend, arguments.min_kappa, judged.causes, notes)
+    audit = Audit(check, file, judged.answers, judged.spend, arguments.min_kappa, judged.causes, notes)
     if suite.redact:
         audit = redact_audit(audit)
     if arguments.json:

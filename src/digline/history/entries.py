@@ -1,4 +1,9 @@
-"""A baseline's history: for each commit, the scores that it accepted and what had changed under test."""
+"""A baseline's history: for each commit, the scores that it accepted and what had changed under test.
+
+Versions arrive newest first, and each is summarized as it comes. A long history of a large baseline would not
+fit in memory, so only a version's settings and a hash of each of its rows are kept. A second pass compares
+those with the last readable version before it.
+"""
 
 from array import array
 from collections import defaultdict
@@ -92,7 +97,6 @@ class History:
 
 
 def build_entries(newest_first: Iterable[Version]) -> tuple[HistoryEntry, ...]:
-    """Summarizes each version, and holds it against the last readable one before it."""
     versions: dict[str | None, Version] = {}
     hashes: dict[str, Sequence[int]] = {}
     entries = []
@@ -100,7 +104,6 @@ def build_entries(newest_first: Iterable[Version]) -> tuple[HistoryEntry, ...]:
         entries.append(_summarize(version))
         versions[version.commit.id] = version
         if version.baseline:
-            # Cases are not needed again, and a long history of a large baseline would not fit in memory.
             hashes[version.commit.id] = array("q", _hash_rows(version.baseline))
             versions[version.commit.id] = replace(version, baseline=_drop_cases(version.baseline))
     return tuple(_add_changes(entry, versions, hashes) for entry in entries)
@@ -108,12 +111,15 @@ def build_entries(newest_first: Iterable[Version]) -> tuple[HistoryEntry, ...]:
 
 def _hash_rows(baseline: Baseline) -> Iterator[int]:
     """Yields a number for each entry that counts in a figure. It is equal for an unchanged entry."""
-    rows = [(case, entry) for case, check, entry in _list_counted(baseline) if check.scores_quality]
-    rows += [(RUN, entry) for entry in baseline.aggregates.values()]
-    for case, entry in rows:
-        yield hash(
-            (case, entry.key, entry.case_digest, entry.status, entry.score, entry.samples, entry.measured)
-        )
+    for case, check, entry in _list_counted(baseline):
+        if check.scores_quality:
+            yield _hash_row(case, entry)
+    for entry in baseline.aggregates.values():
+        yield _hash_row(RUN, entry)
+
+
+def _hash_row(case: str, row: BaselineEntry) -> int:
+    return hash((case, row.key, row.case_digest, row.status, row.score, row.samples, row.measured))
 
 
 def _drop_cases(baseline: Baseline) -> Baseline:
@@ -136,16 +142,20 @@ def _summarize(version: Version) -> HistoryEntry:
         if check.measure == "cost_usd" and accepted.measured:
             costs[case] = mean(accepted.measured)
 
+    checks = {}
+    for name, rows in tallies.items():
+        mean_score, pass_rate = Tally.average(rows)
+        checks[name] = CheckSummary(mean_score, pass_rate, len(rows))
     aggregates = {}
     for check in baseline.config.aggregates:
-        if found := baseline.aggregates.get(check.key):
-            aggregates[check.row_name] = AggregateSummary(found.score, found.status == "pass", check.group)
+        if row := baseline.aggregates.get(check.key):
+            aggregates[check.row_name] = AggregateSummary(row.score, row.status == "pass", check.group)
 
     model = {**baseline.config.target_config, **baseline.reported_config}.get("model")
     return replace(
         entry,
         cases=len(cases),
-        checks={name: CheckSummary(*Tally.average(rows), len(rows)) for name, rows in tallies.items()},
+        checks=checks,
         aggregates=aggregates,
         cost_per_case=mean(list(costs.values())) if costs else None,
         model=None if model is None else str(model),

@@ -45,32 +45,41 @@ class GitLog:
             "work in a clone, or run `git init` and commit the .digline folder.",
         )
         self.is_shallow = self._git.is_shallow
-        has_head = self._git.run("rev-parse", "--quiet", "--verify", "HEAD").returncode == 0
-        # Newest first, and no commit after one of its parents, whatever the committers' clocks said.
-        self._commits = (
-            self._git.read("rev-list", "--date-order", "HEAD", "--").decode().split() if has_head else []
-        )
+        self._commits: list[str] = []
+        if self._git.run("rev-parse", "--quiet", "--verify", "HEAD").returncode == 0:
+            # Newest first, and no commit after one of its parents, whatever the committers' clocks said.
+            self._commits = self._git.read("rev-list", "--date-order", "HEAD", "--").decode().split()
 
     def read_versions(self, places: Sequence[Path]) -> Iterator[Version]:
         """Yields the versions of the first of these files that was ever committed, the newest first."""
-        heads = (self._find_change("HEAD", self._name(place)) for place in places if self._commits)
-        if (head := next(filter(None, heads), None)) is None:
-            raise Refusal(_explain_uncommitted(places))
-        waiting = {head.commit.id: head}
+        newest = self._find_newest(places)
+        waiting = {newest.commit.id: newest}
         for commit in self._commits:
-            if change := waiting.pop(commit, None):
-                earlier = [found for parent in change.parents if (found := self._step_back(change, parent))]
-                waiting = {before.commit.id: before for before in earlier} | waiting
-                yield _read_version(change, earlier[0].commit.id if earlier else None)
+            change = waiting.pop(commit, None)
+            if change is None:
+                continue
+            earlier = {}
+            for parent in change.parents:
+                if before := self._step_back(change, parent):
+                    earlier[before.commit.id] = before
+            waiting = earlier | waiting
+            yield _read_version(change, previous=next(iter(earlier), None))
 
-    def _name(self, path: Path) -> str:
-        return self._git.prefix + path.relative_to(self._folder).as_posix()
+    def _find_newest(self, places: Sequence[Path]) -> _Change:
+        if self._commits:
+            for place in places:
+                path = self._git.prefix + place.relative_to(self._folder).as_posix()
+                if change := self._find_change("HEAD", path):
+                    return change
+        raise Refusal(_explain_uncommitted(places))
 
     def _step_back(self, change: _Change, parent: str) -> _Change | None:
+        """Returns the change before this one on a parent's side, under the old path if the file was moved."""
         earlier = self._find_change(parent, change.commit.path)
         is_added = change.data is not None and (earlier is None or earlier.data is None)
-        source = self._find_renamed(change, parent) if is_added else None
-        return self._find_change(parent, source) if source else earlier
+        if is_added and (old_path := self._find_renamed(change, parent)):
+            return self._find_change(parent, old_path)
+        return earlier
 
     def _find_change(self, start: str, path: str) -> _Change | None:
         """Returns the last change to a file as of the commit `start`."""
@@ -78,13 +87,15 @@ class GitLog:
         text = self._git.read("rev-list", "-1", "--encoding=UTF-8", shape, start, "--", path)
         if not text:
             return None
-        commit, parents, date, subject = text.decode(errors="replace").partition("\n")[2].split("\0", 3)
-        found = Commit(commit, date, subject.removesuffix("\n"), path)
-        return _Change(found, tuple(parents.split()), self._read_file(commit, path))
+        _header, _, fields = text.decode(errors="replace").partition("\n")
+        commit_id, parents, date, subject = fields.split("\0", 3)
+        commit = Commit(commit_id, date, subject.removesuffix("\n"), path)
+        return _Change(commit, tuple(parents.split()), self._read_file(commit_id, path))
 
     def _find_renamed(self, change: _Change, parent: str) -> str | None:
         """Returns the path that a file which is new in this commit had in its parent, if it was moved."""
-        commit, path = change.commit.id, change.commit.path
+        commit = change.commit.id
+        path = change.commit.path
 
         def list_baselines(status: str) -> list[str]:
             options = "-r", "-z", "--name-only", "--no-renames", f"--diff-filter={status}"
@@ -94,10 +105,11 @@ class GitLog:
         added = list_baselines("A")
         for old in sorted(list_baselines("D"), key=lambda deleted: _measure_distance(deleted, path)):
             data = self._read_file(parent, old)
-            nearer = (new for new in added if _measure_distance(old, new) < _measure_distance(old, path))
-            if _is_same_suite(data, change.data) and not any(
-                _is_same_suite(data, self._read_file(commit, new)) for new in nearer
-            ):
+            if not _is_same_suite(data, change.data):
+                continue
+            # If it is as much like an added file that is nearer, that is where it went.
+            nearer = [new for new in added if _measure_distance(old, new) < _measure_distance(old, path)]
+            if not any(_is_same_suite(data, self._read_file(commit, new)) for new in nearer):
                 return old
         return None
 
@@ -108,11 +120,12 @@ class GitLog:
 
 
 def _explain_uncommitted(places: Sequence[Path]) -> str:
-    if present := next((place for place in places if place.exists()), None):
-        return (
-            f"the baseline {format_path(present)} has never been committed on this branch, so it has no "
-            "history. Commit it, and if it was moved, the removal of the old file with it."
-        )
+    for place in places:
+        if place.exists():
+            return (
+                f"the baseline {format_path(place)} has never been committed on this branch, so it has no "
+                "history. Commit it, and if it was moved, the removal of the old file with it."
+            )
     return (
         f"there is no baseline {format_path(places[0])}, and none was ever committed on this branch. "
         "Record one with `pytest --digline-promote`, and commit it."
@@ -121,16 +134,16 @@ def _explain_uncommitted(places: Sequence[Path]) -> str:
 
 def _measure_distance(old: str, new: str) -> tuple[bool, ...]:
     """Orders the moves that a file may have made. One that keeps the environment is the likeliest."""
-    one, other = StorePaths.of_baseline(Path(old)), StorePaths.of_baseline(Path(new))
-    return tuple(
-        getattr(one, key) != getattr(other, key) for key in ("environment", "name", "tenant", "folder")
-    )
+    before = StorePaths.of_baseline(Path(old))
+    after = StorePaths.of_baseline(Path(new))
+    parts = ("environment", "name", "tenant", "folder")
+    return tuple(getattr(before, part) != getattr(after, part) for part in parts)
 
 
-def _is_same_suite(one: bytes | None, other: bytes | None) -> bool:
+def _is_same_suite(old: bytes | None, new: bytes | None) -> bool:
     """Tells whether two files are equal, or share more than half of the rows of the smaller."""
-    fewer, more = sorted((_list_rows(one), _list_rows(other)), key=len)
-    return one == other or 2 * len(fewer & more) > len(fewer)
+    fewer, more = sorted((_list_rows(old), _list_rows(new)), key=len)
+    return old == new or 2 * len(fewer & more) > len(fewer)
 
 
 def _list_rows(data: bytes | None) -> set[tuple[str, str]]:
@@ -138,7 +151,11 @@ def _list_rows(data: bytes | None) -> set[tuple[str, str]]:
         entries = read_baseline(data or b"").entries
     except Malformed:
         return set()
-    return {(case, entry.check) for case, of_case in entries.items() for entry in of_case.values()}
+    rows = set()
+    for case, by_key in entries.items():
+        for entry in by_key.values():
+            rows.add((case, entry.check))
+    return rows
 
 
 def _read_version(change: _Change, previous: str | None) -> Version:
@@ -148,7 +165,7 @@ def _read_version(change: _Change, previous: str | None) -> Version:
     key = compute_key(change.data)
     try:
         return Version(commit, previous, "read", key, baseline=read_baseline(change.data))
+    except NewerFormat as error:
+        return Version(commit, previous, "newer", key, str(error))
     except Malformed as error:
-        return Version(
-            commit, previous, "newer" if isinstance(error, NewerFormat) else "damaged", key, str(error)
-        )
+        return Version(commit, previous, "damaged", key, str(error))

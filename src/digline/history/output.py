@@ -1,9 +1,9 @@
 """A baseline's history as a table, which the terminal and the HTML page share, and as JSON."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
 
 from digline.core.verdict import DECIMALS
 from digline.core.wording import format_dollars, pluralize, shorten
@@ -14,12 +14,9 @@ from digline.report.json import convert_difference
 from digline.report.redaction import WITHHELD, withhold_difference
 from digline.report.text import diff_lines, format_grid, to_one_line
 
-if TYPE_CHECKING:
-    from digline.history.entries import History, HistoryEntry
-
-
-FORMAT = 1
+_JSON_FORMAT = 1
 _SHORT_ID = 8
+_SeriesKind = Literal["check", "aggregate", "cost"]
 _STATES = {
     "deleted": "the baseline was deleted",
     "damaged": "the baseline cannot be read",
@@ -29,12 +26,16 @@ _STATES = {
 
 @dataclass(frozen=True, slots=True)
 class Series:
-    """One figure through the history. Each sequence has an item for each entry, the newest first."""
+    """One figure through the history. Each list has an item for each entry, the newest first."""
 
     name: str
-    kind: Literal["check", "aggregate", "cost"]
-    values: Sequence[float | None]
-    pass_rates: Sequence[float | None]
+    kind: _SeriesKind
+    values: list[float | None]
+    pass_rates: list[float | None]
+
+    @classmethod
+    def blank(cls, name: str, kind: _SeriesKind, length: int) -> Self:
+        return cls(name, kind, [None] * length, [None] * length)
 
     def format(self, place: int) -> str:
         value = self.values[place]
@@ -43,7 +44,9 @@ class Series:
             return "-"
         if self.kind == "cost":
             return format_dollars(value)
-        return f"{value:.3f}" if rate is None else f"{value:.3f} ({_format_rate(rate)})"
+        if rate is None:
+            return f"{value:.3f}"
+        return f"{value:.3f} ({_format_rate(rate)})"
 
 
 def _format_rate(rate: float) -> str:
@@ -57,25 +60,25 @@ def _format_rate(rate: float) -> str:
 
 def build_series(history: History) -> list[Series]:
     """Returns a series for each check, each aggregate over all cases, and the cost if any entry has it."""
-    entries = history.entries
-    check_names = []
-    aggregate_names = []
-    for entry in entries:
-        check_names += list(entry.checks)
-        aggregate_names += [name for name, aggregate in entry.aggregates.items() if aggregate.group is None]
-
-    series = []
-    for name in dict.fromkeys(check_names):
-        checks = [entry.checks.get(name) for entry in entries]
-        means = [check.mean if check else None for check in checks]
-        series.append(Series(name, "check", means, [check.pass_rate if check else None for check in checks]))
-    no_rates = [None] * len(entries)
-    for name in dict.fromkeys(aggregate_names):
-        scores = [entry.aggregates[name].score if name in entry.aggregates else None for entry in entries]
-        series.append(Series(name, "aggregate", scores, no_rates))
-    costs = [entry.cost_per_case for entry in entries]
-    if any(cost is not None for cost in costs):
-        series.append(Series("cost a case", "cost", costs, no_rates))
+    checks: dict[str, Series] = {}
+    aggregates: dict[str, Series] = {}
+    length = len(history.entries)
+    cost = Series.blank("cost a case", "cost", length)
+    for place, entry in enumerate(history.entries):
+        for name, check in entry.checks.items():
+            if name not in checks:
+                checks[name] = Series.blank(name, "check", length)
+            checks[name].values[place] = check.mean
+            checks[name].pass_rates[place] = check.pass_rate
+        for name, aggregate in entry.aggregates.items():
+            if aggregate.group is None:
+                if name not in aggregates:
+                    aggregates[name] = Series.blank(name, "aggregate", length)
+                aggregates[name].values[place] = aggregate.score
+        cost.values[place] = entry.cost_per_case
+    series = [*checks.values(), *aggregates.values()]
+    if any(entry.cost_per_case is not None for entry in history.entries):
+        series.append(cost)
     return series
 
 
@@ -90,24 +93,32 @@ def get_subject(entry: HistoryEntry) -> str:
 
 def list_changes(entry: HistoryEntry) -> Iterator[str]:
     """Yields a phrase for each thing that this commit changed, other than scores."""
-    if entry.state != "read":
-        yield _STATES[entry.state] + (f": {entry.problem.removesuffix('.')}" if entry.problem else "")
-    yield from map(describe_change, entry.differences)
+    if entry.problem:
+        yield f"{_STATES[entry.state]}: {entry.problem.removesuffix('.')}"
+    elif entry.state != "read":
+        yield _STATES[entry.state]
+    for difference in entry.differences:
+        yield _describe_difference(difference)
     if (carried := entry.carried_over) and carried.rows:
         yield f"{carried.rows:,} of {pluralize(carried.total, 'row')} carried over unchanged"
-    yield from (f"check `{name}` edited" for name in entry.edited_checks)
+    for name in entry.edited_checks:
+        yield f"check `{name}` edited"
     if entry.moved_from:
         yield f"moved from `{entry.moved_from}`"
 
 
-def describe_change(difference: Difference) -> str:
-    subject = ("list price " if difference.kind == "list_price" else "") + f"`{difference.name}`"
+def _describe_difference(difference: Difference) -> str:
+    subject = f"`{difference.name}`"
+    if difference.kind == "list_price":
+        subject = f"list price {subject}"
     if difference.withheld:
         return f"{subject} changed"
     if difference.kind != "artifact":
         return f"{subject} {shorten(difference.before or 'unset')} -> {shorten(difference.now or 'unset')}"
-    if difference.before is None or difference.now is None:
-        return f"{subject} {'added' if difference.before is None else 'removed'}"
+    if difference.before is None:
+        return f"{subject} added"
+    if difference.now is None:
+        return f"{subject} removed"
     signs = [line[0] for line in diff_lines(difference)]
     return f"{subject} +{signs.count('+')} -{signs.count('-')} lines"
 
@@ -133,18 +144,20 @@ def list_notes(history: History) -> Iterator[str]:
 def format_history(history: History) -> list[str]:
     """Returns the terminal's lines: a title, a table with a line for each commit, and notes."""
     columns = build_series(history)
-    table = [["commit", "date", "cases", *(series.name for series in columns), "subject [what changed]"]]
+    names = [to_one_line(series.name) for series in columns]
+    table = [["commit", "date", "cases", *names, "subject [what changed]"]]
     for place, entry in enumerate(history.entries):
         words = shorten(get_subject(entry), 72)
         if changes := "; ".join(list_changes(entry)):
             words += f" [{changes}]"
         cases = "-" if entry.cases is None else f"{entry.cases:,}"
-        table.append([*label_commit(entry), cases, *(series.format(place) for series in columns), words])
+        figures = [series.format(place) for series in columns]
+        table.append([*label_commit(entry), cases, *figures, to_one_line(words)])
     info = history.info
     title = f"{info.tenant}/{info.name} ({info.environment}): {pluralize(len(history.entries), 'commit')}"
     return [
         to_one_line(f"{title}, the newest first. A check has its mean (and pass rate)."),
-        *format_grid([list(map(to_one_line, row)) for row in table]),
+        *format_grid(table),
         *list_notes(history),
     ]
 
@@ -162,7 +175,7 @@ def render_history(history: History) -> str:
 
 def build_history_document(history: History) -> Mapping[str, Any]:
     return {
-        "format": FORMAT,
+        "format": _JSON_FORMAT,
         "tenant": history.info.tenant,
         "name": history.info.name,
         "environment": history.info.environment,
@@ -175,6 +188,10 @@ def build_history_document(history: History) -> Mapping[str, Any]:
 
 
 def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
+    checks = {}
+    for name, check in entry.checks.items():
+        mean = round(check.mean, DECIMALS)
+        checks[name] = {"mean": mean, "pass_rate": round(check.pass_rate, DECIMALS), "cases": check.cases}
     return {
         "commit": entry.commit.id,
         "date": entry.commit.date,
@@ -185,34 +202,23 @@ def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
         "problem": entry.problem,
         "baseline_key": entry.key,
         "cases": entry.cases,
-        "checks": {
-            name: {
-                "mean": round(check.mean, DECIMALS),
-                "pass_rate": round(check.pass_rate, DECIMALS),
-                "cases": check.cases,
-            }
-            for name, check in entry.checks.items()
-        },
-        "aggregates": {
-            name: {"score": aggregate.score, "passed": aggregate.passed, "group": aggregate.group}
-            for name, aggregate in entry.aggregates.items()
-        },
+        "checks": checks,
+        "aggregates": {name: asdict(aggregate) for name, aggregate in entry.aggregates.items()},
         "cost_per_case_usd": None if entry.cost_per_case is None else round(entry.cost_per_case, 9),
         "model": entry.model,
         "differences": [convert_difference(difference) for difference in entry.differences],
-        "carried_over": entry.carried_over
-        and {"rows": entry.carried_over.rows, "total": entry.carried_over.total},
+        "carried_over": asdict(entry.carried_over) if entry.carried_over else None,
         "edited_checks": list(entry.edited_checks),
     }
 
 
-def redact_history(history: "History") -> "History":
+def redact_history(history: History) -> History:
     """Returns the history without prompts, commit subjects, or what a damaged file's error may quote."""
     entries = tuple(_withhold_entry(entry, history.info) for entry in history.entries)
     return replace(history, entries=entries, redacted=True)
 
 
-def _withhold_entry(entry: "HistoryEntry", info: SuiteInfo) -> "HistoryEntry":
+def _withhold_entry(entry: HistoryEntry, info: SuiteInfo) -> HistoryEntry:
     return replace(
         entry,
         commit=replace(entry.commit, subject=None),
