@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from digline.calls.limiter import Limiter, Outcome
+from digline.calls.limiter import Limiter, SlotOutcome
 
 
 @dataclass
@@ -42,7 +42,9 @@ class Simulation:
             self.peak = max(self.peak, self.limit.in_flight)
             is_full = self.serving + len(self.queued) >= self.server.refuses_above
             if is_full or self.dice.random() < self.server.refuses_at_random:
-                self.after(0.002, self.limit.release, Outcome(number, number, overload="refusals"), self.now)
+                self.after(
+                    0.002, self.limit.release, SlotOutcome(number, number, overload="refusals"), self.now
+                )
                 self.after(0.5, self.due.appendleft, seconds)
             else:
                 self.queued.append((number, seconds, self.now))
@@ -58,7 +60,7 @@ class Simulation:
     def finish(self, number, seconds, began):
         self.serving -= 1
         self.worst_rise = max(self.worst_rise, (self.now - began) / seconds)
-        self.limit.release(Outcome(number, number, self.now - began, self.headroom), self.now)
+        self.limit.release(SlotOutcome(number, number, self.now - began, self.headroom), self.now)
         self.serve()
 
 

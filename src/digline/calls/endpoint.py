@@ -28,8 +28,8 @@ DEFAULT_RETRIES: int = _Unset(2)
 
 
 @dataclass(frozen=True, slots=True)
-class LatencyBudget:
-    """A check on how long the target takes, which calls that queue at the server could turn red."""
+class LatencyAllowance:
+    """How long a latency budget lets the target take. Calls that queue at the server could turn it red."""
 
     measure: str
     cap_ms: float
@@ -59,7 +59,7 @@ class Endpoint:
     retries: int = DEFAULT_RETRIES
     own_timeout: float | None = None
     """Its own deadline for one attempt, if that is the one that ends it."""
-    budgets: tuple[LatencyBudget, ...] = ()
+    budgets: tuple[LatencyAllowance, ...] = ()
 
     @property
     def is_patient(self) -> bool:
@@ -82,7 +82,7 @@ class Endpoint:
 
 
 def describe_target(
-    target: Target, place: str, timeout: float, budgets: Iterable[LatencyBudget] = ()
+    target: Target, place: str, timeout: float, budgets: Iterable[LatencyAllowance] = ()
 ) -> Endpoint:
     """Describes a suite's target. `place` names the suite and environment, which stand for a function."""
     tightest = _merge_budgets(budgets)
@@ -120,16 +120,16 @@ def describe_judge(judge: Any, role: Role, timeout: float) -> Endpoint:
     )
 
 
-def _merge_budgets(budgets: Iterable[LatencyBudget]) -> tuple[LatencyBudget, ...]:
+def _merge_budgets(budgets: Iterable[LatencyAllowance]) -> tuple[LatencyAllowance, ...]:
     """Returns one budget for each measure, as tight as the tightest in every respect."""
-    tightest: dict[str, LatencyBudget] = {}
+    tightest: dict[str, LatencyAllowance] = {}
     for budget in budgets:
-        other = tightest.get(budget.measure, budget)
-        tightest[budget.measure] = LatencyBudget(
+        so_far = tightest.get(budget.measure, budget)
+        tightest[budget.measure] = LatencyAllowance(
             budget.measure,
-            min(budget.cap_ms, other.cap_ms),
-            max(budget.threshold, other.threshold),
-            min(budget.tolerance, other.tolerance),
+            min(budget.cap_ms, so_far.cap_ms),
+            max(budget.threshold, so_far.threshold),
+            min(budget.tolerance, so_far.tolerance),
         )
     return tuple(tightest.values())
 

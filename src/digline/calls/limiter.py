@@ -72,7 +72,7 @@ class Slot:
 
 
 @dataclass(slots=True)
-class Outcome:
+class SlotOutcome:
     """What came of a slot. With only its number, the call failed or was not made, whatever the load."""
 
     number: int
@@ -114,13 +114,13 @@ class _Round:
         typical = self.latency
         return [abs(math.log(latency / typical)) for latency in self.latencies]
 
-    def find_noise(self, other: "_Round") -> float:
-        """Returns the factor by which another round's latency may differ from this one's by chance."""
-        # A queue spreads the other round's latencies, so they count only while these are few.
+    def find_noise(self, later: "_Round") -> float:
+        """Returns the factor by which a later round's latency may differ from this one's by chance."""
+        # A queue spreads the later round's latencies, so they count only while these are few.
         deviations = self.list_deviations()
         if len(self.latencies) < _REFERENCE_CALLS / 2:
-            deviations += other.list_deviations()
-        spread = math.sqrt(1 / len(self.latencies) + 1 / len(other.latencies))
+            deviations += later.list_deviations()
+        spread = math.sqrt(1 / len(self.latencies) + 1 / len(later.latencies))
         return math.exp(_NOISE * median(deviations) * spread)
 
 
@@ -197,7 +197,7 @@ class Limiter:
             delay=max(0.0, self._closed_until - now),
         )
 
-    def release(self, outcome: Outcome, now: float) -> None:
+    def release(self, outcome: SlotOutcome, now: float) -> None:
         """Frees a slot, and adjusts the limit to what came of it."""
         self.in_flight -= 1
         if outcome.seconds is not None:
@@ -235,7 +235,9 @@ class Limiter:
             current.headroom = min(current.headroom, headroom)
         if len(current.latencies) >= current.size * _SHARE_AWAITED:
             typical = current.latency
-            current.latencies += [now - began for began in current.running.values() if now - began > typical]
+            for began in current.running.values():
+                if now - began > typical:  # It will take at least this long.
+                    current.latencies.append(now - began)
             self._round = _Round(self._choose_limit(current))
 
     def _choose_limit(self, ended: _Round) -> int:

@@ -10,10 +10,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from digline.calls.limiter import AUTO_START, Cause, EndpointKey, Limiter, Outcome, Slot
+from digline.calls.limiter import AUTO_START, Cause, EndpointKey, Limiter, Slot, SlotOutcome
 from digline.core.wording import pluralize
 
 _DEARER = 2
+"""A call is taken to cost up to so many times the dearest so far."""
+_TIMED_START = 4
+_LONGEST_WAIT_SECONDS = 0.02
+"""Nothing tells a worker that another has freed a slot."""
+_CAUSES: dict[Cause, str] = {
+    "refusals": "above that it refused calls (429 or 503)",
+    "timeouts": "above that its calls timed out",
+    "latency": "above that its latency rose",
+    "headroom": "it was still growing, slowly, to stay clear of a latency budget or the timeout",
+    "most": "that is the most",
+}
 
 
 @dataclass(slots=True)
@@ -54,18 +65,6 @@ class SpendLimits:
             return over_budget
         self.calls += 1
         return None
-
-
-_TIMED_START = 4
-_LONGEST_WAIT_SECONDS = 0.02
-"""Nothing tells a worker that another has freed a slot."""
-_CAUSES: dict[Cause, str] = {
-    "refusals": "above that it refused calls (429 or 503)",
-    "timeouts": "above that its calls timed out",
-    "latency": "above that its latency rose",
-    "headroom": "it was still growing, slowly, to stay clear of a latency budget or the timeout",
-    "most": "that is the most",
-}
 
 
 @dataclass(slots=True)
@@ -122,7 +121,7 @@ class Limiters:
             return Limiter(_TIMED_START, is_paced=True)
         return Limiter(AUTO_START)
 
-    def give_back_slot(self, endpoint: EndpointKey, outcome: Outcome) -> None:
+    def give_back_slot(self, endpoint: EndpointKey, outcome: SlotOutcome) -> None:
         with self._lock:
             holder = self._holders.pop((endpoint, outcome.number), None)
             if holder is None:
@@ -137,7 +136,7 @@ class Limiters:
         with self._lock:
             for (endpoint, number), (holder, _) in list(self._holders.items()):
                 if holder == worker:
-                    self.give_back_slot(endpoint, Outcome(number))
+                    self.give_back_slot(endpoint, SlotOutcome(number))
 
     def describe(self, index: int) -> Iterator[str]:
         """Says, for each endpoint of a run, where its limit settled and why."""

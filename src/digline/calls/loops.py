@@ -25,7 +25,7 @@ _UNWINDING_SECONDS = 5
 _UNSET = object()
 
 # An exception is a value here, so that a target's own `TimeoutError` is not taken for the deadline.
-_Outcome = Future[tuple[Any, BaseException | None]]
+_Ending = Future[tuple[Any, BaseException | None]]
 
 
 class HostLoop:
@@ -44,7 +44,7 @@ class HostLoop:
         self._host_context = copy_context()
         self._lock = threading.Lock()
         self._is_open = False
-        self._awaited: set[_Outcome] = set()
+        self._awaited: set[_Ending] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
     @contextmanager
@@ -57,8 +57,8 @@ class HostLoop:
         finally:
             with self._lock:
                 self._is_open = False
-                for outcome in self._awaited:
-                    outcome.cancel()
+                for ending in self._awaited:
+                    ending.cancel()
             self._run(self._wait_for_tasks())
 
     def run_during(self, work: Callable[[], None], tick: Callable[[], None]) -> None:
@@ -73,24 +73,24 @@ class HostLoop:
         if not inspect.isawaitable(value):
             return value
         deadline = CLOCK.now() + seconds
-        outcome = _Outcome()
+        ending = _Ending()
         try:
             with self._lock:
                 if not self._is_open:
                     _discard(value)
                     raise CancelledError
-                self._awaited.add(outcome)
-                self._loop.call_soon_threadsafe(self._start, value, outcome, deadline, self._make_context())
+                self._awaited.add(ending)
+                self._loop.call_soon_threadsafe(self._start, value, ending, deadline, self._make_context())
             if threading.current_thread() is self._host:
-                self._run_until(outcome, deadline)
-            result, error = wait_for_result(outcome, deadline)
+                self._run_until(ending, deadline)
+            result, error = wait_for_result(ending, deadline)
         except CancelledError:
             # The batch was interrupted. Any other exception would be stored as the case's result.
             raise KeyboardInterrupt from None
         finally:
             with self._lock:
-                self._awaited.discard(outcome)
-                outcome.cancel()
+                self._awaited.discard(ending)
+                ending.cancel()
         if error is not None:
             raise error
         return result
@@ -102,19 +102,19 @@ class HostLoop:
                 context.run(variable.set, value)
         return context
 
-    def _start(self, value: Awaitable[Any], outcome: _Outcome, deadline: float, context: Context) -> None:
-        if outcome.cancelled():
+    def _start(self, value: Awaitable[Any], ending: _Ending, deadline: float, context: Context) -> None:
+        if ending.cancelled():
             _discard(value)
             return
-        task = self._loop.create_task(_settle(value, outcome, deadline), context=context)
+        task = self._loop.create_task(_settle(value, ending, deadline), context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
         def cancel_task(_: object) -> None:
-            if outcome.cancelled():
+            if ending.cancelled():
                 self._call_soon(task.cancel)
 
-        outcome.add_done_callback(cancel_task)
+        ending.add_done_callback(cancel_task)
 
     def _call_soon(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # After Ctrl-C, a thread may outlive the loop.
@@ -141,8 +141,8 @@ class HostLoop:
             await asyncio.wait(self._tasks, timeout=min(self._timeout, _UNWINDING_SECONDS))
 
 
-async def _settle(value: Awaitable[Any], outcome: _Outcome, deadline: float) -> None:
-    if outcome.cancelled():
+async def _settle(value: Awaitable[Any], ending: _Ending, deadline: float) -> None:
+    if ending.cancelled():
         _discard(value)
         return
     ended: tuple[Any, BaseException | None]
@@ -155,7 +155,7 @@ async def _settle(value: Awaitable[Any], outcome: _Outcome, deadline: float) -> 
     if CLOCK.now() > deadline and not isinstance(ended[1], DeadlineExceeded):
         ended = None, DeadlineExceeded()
     with suppress(InvalidStateError):  # Its caller has stopped waiting.
-        outcome.set_result(ended)
+        ending.set_result(ended)
 
 
 def _discard(value: object) -> None:

@@ -24,7 +24,7 @@ from typing import Any, NoReturn, Protocol
 from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
 from digline.calls.endpoint import Endpoint
 from digline.calls.errors import SystemicError, TransientError, find_transient, read_attribute
-from digline.calls.limiter import EndpointKey, Outcome, Slot
+from digline.calls.limiter import EndpointKey, Slot, SlotOutcome
 from digline.calls.pool import CaseCancelled, Pool
 from digline.core.calls import CallError, SpendLimitReached, explain
 from digline.core.fields import is_amount
@@ -46,7 +46,7 @@ _process_pool = Pool(4096)
 """For the calls that the user's code makes itself. Its threads bound them, until a server refuses some."""
 
 
-class Recorder(Protocol):
+class SpendMeter(Protocol):
     """Holds calls to the spend limits, and adds up what they cost."""
 
     def admit_call(self) -> str | None:
@@ -60,7 +60,7 @@ class CallScope:
     """What the calls of one case share. Outside a run there is only a pool."""
 
     pool: Pool
-    recorder: Recorder | None = None
+    meter: SpendMeter | None = None
     describe_failure: Callable[[str, BaseException, float], str] | None = None
     """Given who failed, the exception and the timeout, returns the reason for a row."""
     is_wanted: Callable[[], bool] = lambda: True
@@ -121,7 +121,7 @@ def call(
     pool = scope.pool
     while True:
         slot = pool.acquire(endpoint.key)
-        outcome = Outcome(slot.number)
+        outcome = SlotOutcome(slot.number)
         try:
             answered = running.attempt(slot, outcome)
             # Rate-limited with the only slot, a call keeps it, so that every other call waits too.
@@ -157,7 +157,7 @@ class _RunningCall:
     is_rate_limited: bool = False
     """Its latest attempt got a 429."""
 
-    def attempt(self, slot: Slot, outcome: Outcome) -> TimedCall | None:
+    def attempt(self, slot: Slot, outcome: SlotOutcome) -> TimedCall | None:
         """Makes one attempt, and fills in its outcome. Returns None if another is due after a wait."""
         self.first_number = self.first_number or slot.number
         outcome.first_number = self.first_number
@@ -190,14 +190,14 @@ class _RunningCall:
             raise CaseCancelled
         if self.breaker.cause:
             raise SystemicError(self.breaker.cause)
-        if is_first and self.scope.recorder:
-            refusal = self.scope.recorder.admit_call()
+        if is_first and self.scope.meter:
+            refusal = self.scope.meter.admit_call()
         else:
             refusal = slot.over_budget
         if refusal:
             raise SpendLimitReached(refusal)
 
-    def _handle_failure(self, error: BaseException, slot: Slot, outcome: Outcome) -> None:
+    def _handle_failure(self, error: BaseException, slot: Slot, outcome: SlotOutcome) -> None:
         """Adds the wait before the next attempt to `waits`, or raises the error that ends the call."""
         transient = find_transient(error)
         if transient is None or not self._may_retry(transient):
@@ -268,7 +268,7 @@ class _RunningCall:
 
     def _add_spend(self, result: object, *, is_last: bool) -> None:
         """Adds what an attempt cost. A call is counted once, with its last attempt."""
-        if self.scope.recorder is None:
+        if self.scope.meter is None:
             return
         usd = read_attribute(result, "cost_usd")
         is_priced = is_amount(usd)
@@ -283,9 +283,9 @@ class _RunningCall:
             failed=int(is_last and isinstance(result, BaseException)),
         )
         if self.endpoint.key.role == "target":
-            self.scope.recorder.add_spend(Spend(target=stats))
+            self.scope.meter.add_spend(Spend(target=stats))
         else:
-            self.scope.recorder.add_spend(Spend(judges=stats))
+            self.scope.meter.add_spend(Spend(judges=stats))
 
 
 def _choose_wait(transient: TransientError, earlier_waits: int) -> float:

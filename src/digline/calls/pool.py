@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from digline.calls.deadline import start_thread
-from digline.calls.limiter import AUTO_START, EndpointKey, Outcome, Slot
+from digline.calls.limiter import AUTO_START, EndpointKey, Slot, SlotOutcome
 from digline.calls.limiters import Limiters
 from digline.core.calls import CallError
 
@@ -37,7 +37,7 @@ class SlotSource(Protocol):
 
     def take_slot(self, worker: str, index: int, endpoint: EndpointKey) -> Slot: ...
 
-    def give_back_slot(self, endpoint: EndpointKey, outcome: Outcome) -> None: ...
+    def give_back_slot(self, endpoint: EndpointKey, outcome: SlotOutcome) -> None: ...
 
 
 class _WaitingLine:
@@ -106,11 +106,11 @@ class Pool:
         line.wait(ask, self._get_stop())
         self._free_places.get()
         if self.stop.is_set():
-            self.release(endpoint, Outcome(slot.number))
+            self.release(endpoint, SlotOutcome(slot.number))
             raise CaseCancelled
         return slot
 
-    def release(self, endpoint: EndpointKey, outcome: Outcome) -> None:
+    def release(self, endpoint: EndpointKey, outcome: SlotOutcome) -> None:
         self._free_places.put(None)
         self._slots.give_back_slot(endpoint, outcome)
         self._slot_lines[endpoint].changed.set()
@@ -129,7 +129,7 @@ class Pool:
         results: list[Any] = [None] * len(jobs)
         pending = iter(list(enumerate(jobs)))
         if self.width == 1 or len(jobs) < 2:
-            for index, job in pending:
+            for index, job in pending:  # A comprehension would be one more frame above the target.
                 results[index] = job()
             return results
         failures: list[BaseException] = []

@@ -15,7 +15,7 @@ from msgspec import structs
 
 from digline._util.secrets import scrub
 from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
-from digline.calls.endpoint import LatencyBudget, bind_attempt, describe_target
+from digline.calls.endpoint import LatencyAllowance, bind_attempt, describe_target
 from digline.calls.policy import CallScope, CircuitBreaker, TimedCall, call
 from digline.core.calls import CallError
 from digline.core.data import dump_models, to_data, to_json
@@ -69,7 +69,7 @@ class SuiteTarget:
         self.start_debugger = None if isinstance(loaded.target, BuiltInTarget) else start_debugger
         self.breaker = CircuitBreaker()
         place = f"{loaded.path.name} {loaded.suite.name} {loaded.environment}"
-        self.endpoint = describe_target(loaded.target, place, self.timeout, _list_latency_budgets(config))
+        self.endpoint = describe_target(loaded.target, place, self.timeout, _list_latency_allowances(config))
         self._cases = loaded.suite.cases
         self._preflight = getattr(loaded.target, "preflight", None)
         self._preflight_lock = threading.Lock()
@@ -109,27 +109,21 @@ class _Conversation:
     """
 
     def __init__(self, case: Case) -> None:
-        self._case = at_turn(case, ())  # Starts the session that the turns share.
         self._messages = list(list_recorded(case))
         self._is_scripted = bool(case.turns) and not self._messages
+        self._case = case
+        if self._is_scripted:
+            self._case = at_turn(case, ())  # Starts the session that the turns share.
         self._replies: list[Answer] = []
 
     def start_turn(self) -> Case | None:
         """Returns the case as the target sees it in the next call, or None if there is no further call."""
-        if self._is_scripted:
-            said = self._choose_user_message()
-            if said is None:
-                return None
-            self._messages.append(Message("user", said))
+        number = len(self._replies)
+        if self._is_scripted and number < len(self._case.turns):
+            self._messages.append(Message("user", str(self._case.turns[number])))
         elif self._replies:
             return None
         return at_turn(self._case, self._messages)
-
-    def _choose_user_message(self) -> str | None:
-        number = len(self._replies)
-        if number < len(self._case.turns):
-            return str(self._case.turns[number])
-        return None
 
     def add_reply(self, reply: Answer) -> None:
         self._replies.append(reply)
@@ -210,7 +204,8 @@ def _read_reply(case: Case, sample: int, timed: TimedCall, target: SuiteTarget) 
 
     answer = build_answer(case.id, sample, output, asked, response)
     answer.in_flight = timed.in_flight
-    answer.trace = traced.trace if traced else None
+    if traced:
+        answer.trace = traced.trace
     if answer.latency_ms is None and not isinstance(response, SelfTimedResponse):
         answer.latency_ms = round(returned.elapsed_ms, 3)
     if target.needs_cost and not is_amount(answer.cost_usd):
@@ -235,15 +230,18 @@ def build_answer(case_id: str, sample: int, output: Any, asked: str | None, resp
     )
 
 
-def _list_latency_budgets(config: GateConfig) -> list[LatencyBudget]:
+def _list_latency_allowances(config: GateConfig) -> list[LatencyAllowance]:
     checks = list(config.checks)
     for case in config.cases.values():
         checks += case.checks
-    return [
-        LatencyBudget(check.measure or "", check.cap or 0, check.threshold, check.tolerance)
-        for check in checks
-        if check.is_latency_budget
-    ]
+    allowances = []
+    for check in checks:
+        if check.is_latency_budget:
+            allowance = LatencyAllowance(
+                check.measure or "", check.cap or 0, check.threshold, check.tolerance
+            )
+            allowances.append(allowance)
+    return allowances
 
 
 def _describe_question(case: Case) -> str | None:
@@ -258,16 +256,19 @@ def _join_turns(turns: Sequence[Answer], messages: tuple[Message, ...]) -> Answe
 
     The time to the first token is the slowest turn's, since a user waits for it at every turn.
     """
-    metadata = {key: value for key, value in turns[-1].metadata.items() if key not in ("tools", "tool_calls")}
+    metadata = dict(turns[-1].metadata)
+    metadata.pop("tools", None)
+    metadata.pop("tool_calls", None)
+    metadata.update(_join_activities(turns).as_metadata())
     usages = [turn.usage for turn in turns]
     return structs.replace(
         turns[-1],
         input=None,
-        cost_usd=_combine(sum, [turn.cost_usd for turn in turns]),
-        latency_ms=_combine(sum, [turn.latency_ms for turn in turns]),
-        first_token_ms=_combine(max, [turn.first_token_ms for turn in turns]),
+        cost_usd=_combine(sum, turns, "cost_usd"),
+        latency_ms=_combine(sum, turns, "latency_ms"),
+        first_token_ms=_combine(max, turns, "first_token_ms"),
         usage=reduce(add, usages) if all(usages) else None,
-        metadata={**metadata, **_join_activities(turns).as_metadata()},
+        metadata=metadata,
         conversation=messages,
         trace=join_traces([turn.trace for turn in turns]),
         in_flight=max(turn.in_flight for turn in turns),
@@ -299,11 +300,13 @@ def _join_lists(lists: Sequence[Sequence[Any] | None]) -> list[Any] | None:
 
 
 def _hides_a_call(turn: Answer) -> bool:
+    """Tells whether the model stopped to call a tool that the turn does not list."""
     return turn.metadata.get("finish") == "tool_use" and not turn.activity.tool_names
 
 
-def _combine(how: Callable[[Sequence[Any]], Any], amounts: Sequence[Any]) -> Any:
-    """Returns the amounts as one, or the first amount that is missing or bad, for the budget to report."""
+def _combine(how: Callable[[Sequence[Any]], Any], turns: Sequence[Answer], measure: str) -> Any:
+    """Returns the turns' amounts as one, or the first that is missing or bad, for the budget to report."""
+    amounts = [getattr(turn, measure) for turn in turns]
     for amount in amounts:
         if not is_amount(amount):
             return amount

@@ -49,7 +49,9 @@ class _StreamProxy:
 
     def write(self, text: str) -> int:
         captured = _CURRENT_OUTPUT.get()
-        return captured.write(self._name, text) if captured else self._stream.write(text)
+        if captured:
+            return captured.write(self._name, text)
+        return self._stream.write(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         for line in lines:
@@ -69,10 +71,15 @@ def _divert_record(handler: logging.Handler, record: logging.LogRecord) -> bool:
 @contextmanager
 def route_output(log_handlers: Sequence[logging.Handler], *, streams: bool) -> Iterator[None]:
     """While active, sends what is logged, and with `streams` printed, to the current case's output."""
+    stdout: Any = sys.stdout
+    stderr: Any = sys.stderr
+    if streams:
+        stdout = _StreamProxy("stdout", stdout)
+        stderr = _StreamProxy("stderr", stderr)
     with ExitStack() as stack:
         # Redirected even without `streams`, so that they are put back if a case leaves them replaced.
-        stack.enter_context(redirect_stdout(_StreamProxy("stdout", sys.stdout) if streams else sys.stdout))
-        stack.enter_context(redirect_stderr(_StreamProxy("stderr", sys.stderr) if streams else sys.stderr))
+        stack.enter_context(redirect_stdout(stdout))
+        stack.enter_context(redirect_stderr(stderr))
         for handler in log_handlers:
             divert = partial(_divert_record, handler)
             handler.addFilter(divert)

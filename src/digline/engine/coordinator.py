@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from digline.calls.limiter import EndpointKey, Outcome, Slot
+from digline.calls.limiter import EndpointKey, Slot, SlotOutcome
 from digline.calls.limiters import Limiters, SpendLimits
 from digline.core.wording import join_names
 from digline.engine.plan import RunPlan, digest_file
@@ -79,7 +79,8 @@ class Coordinator:
     def open(self, worker: str, plan: RunPlan) -> SuiteHandle:
         """Starts the run of a suite in an environment, or joins it if another worker has."""
         folder = (self._root / plan.path).parent
-        if stale := [name for name, theirs in plan.sources.items() if digest_file(folder / name) != theirs]:
+        stale = [name for name, theirs in plan.sources.items() if digest_file(folder / name) != theirs]
+        if stale:
             self.refuse(f"worker {worker} has another version of {join_names(stale)}. Update its checkout.")
         owner = worker if self.settings.run_per_worker else ""
         key = plan.path, plan.spec.info.environment, owner
@@ -123,7 +124,9 @@ class Coordinator:
 
     def lease_next(self, worker: str, index: int, after: str) -> Lease | None:
         with self.lock:
-            return None if self.is_stopping() else self.runs[index].lease(worker, after)
+            if self.is_stopping():
+                return None
+            return self.runs[index].lease(worker, after)
 
     def is_stopping(self) -> bool:
         return self._closed or self._has_met_max_failures()
@@ -168,7 +171,7 @@ class Coordinator:
         with self.lock:
             return self._limiters.take_slot(worker, index, endpoint)
 
-    def give_back_slot(self, endpoint: EndpointKey, outcome: Outcome) -> None:
+    def give_back_slot(self, endpoint: EndpointKey, outcome: SlotOutcome) -> None:
         with self.lock:
             self._limiters.give_back_slot(endpoint, outcome)
 
@@ -205,8 +208,8 @@ class Coordinator:
             self._closed = True
             if self.settings.dry_run:
                 return []
-            # Finished suites serve a session that resumes another. Stopping at a failure leaves none to
-            # resume.
+            # If one run can be resumed, all are marked so, or the next session would ask the finished ones
+            # again. A session that stopped at `max_failures` ended as it was meant to.
             at_failure = self._has_met_max_failures()
             resumable = any(run.has_errors or (run.is_cut_short and not at_failure) for run in self.runs)
             finished = []
@@ -220,10 +223,10 @@ class Coordinator:
 
 
 class Recorder:
-    """Holds calls to the spend limits, and records them. Called from many threads.
+    """A `SpendMeter` that also stores answers and replies, all through the coordinator. Thread-safe.
 
     `run` is the index of a suite's run. Calls that belong to none are counted, but not stored.
-    `wording` words the reaching of a limit, where a run's own words would not fit.
+    `wording` is the message for a limit that is reached, where the one for a suite's run would not fit.
     """
 
     def __init__(

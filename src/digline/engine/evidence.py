@@ -1,10 +1,13 @@
-"""Turns a case, its answers and what it printed into text that is safe to show."""
+"""Turns a case, its answers and what it printed into text that is safe to show.
+
+Every text of the user's passes through a `Masker` before it joins a result, so reports and baselines never
+hold the original. Data is masked before it is written as JSON, whose escapes could hide a match.
+"""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any, Self
 
 from msgspec import structs
@@ -16,7 +19,7 @@ from digline.core.base import AssertionBase
 from digline.core.data import dump_models, is_plain, to_data, to_json
 from digline.core.fields import is_number
 from digline.core.judges import format_variables
-from digline.core.values import Message, output_kind
+from digline.core.values import output_kind
 from digline.run.case import Case
 from digline.run.results import Answer, AnswerView, CaseResult, Evidence, PassageView, ToolCallView
 from digline.run.suite import Suite
@@ -24,10 +27,8 @@ from digline.run.suite import Suite
 MOST_CHARACTERS = 200_000
 _CUT = re.compile(r"… \([\d,]+ characters in all\)")
 _UNSHOWN = re.compile(r"\(a `\w+` that cannot be shown\)")
-
-
-def _format_transcript(messages: Iterable[Message]) -> str:
-    return "\n".join(f"{message.role}: {message.content}" for message in messages)
+_NO_METADATA: Mapping[str, Any] = {}
+"""Shared, since most results have none and a session keeps them all."""
 
 
 class Masker:
@@ -44,15 +45,19 @@ class Masker:
     @classmethod
     def for_suite(cls, suite: Suite) -> Self:
         """Masks for every `PiiAbsent` of the suite, whether or not its rows are selected."""
-        return cls.for_checks(chain(suite.assertions, *(case.assertions for case in suite.cases)))
+        checks = list(suite.assertions)
+        for case in suite.cases:
+            checks += case.assertions
+        return cls.for_checks(checks)
 
     @classmethod
     def for_checks(cls, checks: Iterable[AssertionBase]) -> Self:
         distinct: list[PiiAbsent] = []
+        names: set[str] = set()
         for check in map(unwrap, checks):
             if isinstance(check, PiiAbsent) and check not in distinct:
                 distinct.append(check)
-        names = {pattern.name for check in distinct for pattern in check.patterns or ()}
+                names.update(pattern.name for pattern in check.patterns or ())
         return cls([check.mask for check in distinct], sorted(names))
 
     @property
@@ -74,7 +79,9 @@ class Masker:
             masked = self.data(parsed)
         except (ValueError, RecursionError):
             return self.text(text)
-        return self.text(text if masked is parsed or masked == parsed else to_json(masked))
+        if masked is parsed or masked == parsed:  # NaN is not equal to itself.
+            return self.text(text)
+        return self.text(to_json(masked))
 
     def find_patterns(self, masked: str) -> tuple[str, ...]:
         """Returns the names of the patterns that have masked part of a text."""
@@ -95,11 +102,13 @@ class Masker:
     def _mask_value(self, value: object) -> object:
         if isinstance(value, str):
             return self.text(value)
-        return value if is_number(value) or is_plain(value) else self.text(repr(value))
+        if is_number(value) or is_plain(value):
+            return value
+        return self.text(repr(value))
 
     def metadata(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
-            return {str(key): self.data(value) for key, value in metadata.items()}
+            return {str(key): self.data(value) for key, value in metadata.items()} or _NO_METADATA
         except Exception:  # A custom check's metadata must not cost it its verdict.
             return {}
 
@@ -107,9 +116,10 @@ class Masker:
         if isinstance(value, str):
             return self.text(value)
         if output_kind(value) == "conversation":
-            return self.text(_format_transcript(value))
+            return self.text("\n".join(f"{message.role}: {message.content}" for message in value))
         try:
-            return self.text(to_json(self.data(value) if self._masks else value, fallback=repr))
+            masked = self.data(value) if self._masks else value
+            return self.text(to_json(masked, fallback=repr))
         except Exception:  # Too deep, circular, or with a `repr` that raises.
             return f"(a `{type(value).__name__}` that cannot be shown)"
 
@@ -129,8 +139,10 @@ class Masker:
 
 def _mask_around_names(mask: Callable[[str], str], names: Sequence[str], text: str) -> str:
     """Masks text that has been masked before, in which a pattern could match its own name."""
-    pieces = re.split(rf"(\[(?:{'|'.join(map(re.escape, names))})\])", text)
-    return "".join(piece if place % 2 else mask(piece) for place, piece in enumerate(pieces))
+    any_name = "|".join(map(re.escape, names))
+    pieces = re.split(rf"(\[(?:{any_name})\])", text)
+    pieces[::2] = [mask(piece) for piece in pieces[::2]]  # The names are at the odd places.
+    return "".join(pieces)
 
 
 def is_withheld(text: str) -> bool:
@@ -148,21 +160,25 @@ def add_kept_answer(result: CaseResult, kept: str | None, masker: Masker) -> Cas
     if kept is None:
         return result
     is_repeated = any(view.text == kept for view in result.evidence.answers)
-    return structs.replace(result, kept_answer=kept if is_repeated else masker.mask_again(kept))
+    if not is_repeated:
+        kept = masker.mask_again(kept)
+    return structs.replace(result, kept_answer=kept)
 
 
 def mask_stored_answers(result: CaseResult, masker: Masker) -> CaseResult:
     """Returns a stored run's result with its answers under today's masks."""
-    views = (
-        structs.replace(view, text=view.text and masker.mask_again(view.text))
-        for view in result.evidence.answers
-    )
+    views = []
+    for view in result.evidence.answers:
+        if view.text:
+            view = structs.replace(view, text=masker.mask_again(view.text))
+        views.append(view)
     return structs.replace(result, evidence=structs.replace(result.evidence, answers=tuple(views)))
 
 
 def gather_evidence(
     case: Case, answers: Sequence[Answer], captured: Mapping[str, str], masker: Masker
 ) -> Evidence:
+    """Returns what reports show of a case: its input, its answers and its output, all masked."""
     asked = next((answer.input for answer in answers if answer.input is not None), None)
     if asked and masker.masks_personal_data and asked == format_variables(case.vars, scrub):
         asked = None  # A bare output's input. Masked as data below, where JSON's escapes hide no match.
@@ -177,13 +193,14 @@ def gather_evidence(
 
 
 def _view_answer(answer: Answer, masker: Masker) -> AnswerView:
-    trace = answer.trace and answer.trace.mask(masker.json_text)
+    trace = answer.trace.mask(masker.json_text) if answer.trace else None
     if answer.error is not None:
         return AnswerView(trace=trace)
     activity = answer.activity
+    calls = activity.tool_names if activity.tool_calls is None else activity.tool_calls
     view = AnswerView(
         text=format_answer(answer, masker),
-        tool_calls=masker.calls(activity.tool_names if activity.tool_calls is None else activity.tool_calls),
+        tool_calls=masker.calls(calls),
         finish=masker.optional(answer.metadata.get("finish")),
         trace=trace,
     )

@@ -57,7 +57,7 @@ class Expectation:
 def build_expectation(
     name: str, answer: object, checks: Sequence[Any], asked: object, expected: object, context: Any
 ) -> Expectation:
-    """Raises a `Refusal` that quotes none of the data."""
+    """Checks the arguments of `digline_expect`. Raises a `Refusal` that quotes none of the data."""
     _refuse_unfit_checks(checks)
     if isinstance(answer, Awaitable):
         raise Refusal("the answer has not been awaited. Put `await` before the call that gives it.")
@@ -85,12 +85,8 @@ def build_expectation(
         response = add_list_price(response)
     if asked is None:
         asked = response.input
-    return Expectation(
-        case,
-        build_answer(name, 0, response.output, asked, response),
-        specs,
-        Masker.for_checks(checks),
-    )
+    built = build_answer(name, 0, response.output, asked, response)
+    return Expectation(case, built, specs, Masker.for_checks(checks))
 
 
 def _refuse_unfit_checks(checks: Sequence[object]) -> None:
@@ -126,17 +122,18 @@ class ExpectationRunner:
         breakers = self._breakers if needs_cost else {}
         timeout = settings.choose_timeout(DEFAULT_TIMEOUT)
         scoring = Scoring(expectation.masker, COMMON_TRAITS, timeout, needs_cost, breakers=breakers)
-        pool = Pool(1 if settings.debugging_flag else settings.choose_fixed_concurrency())
+        width = 1 if settings.debugging_flag else settings.choose_fixed_concurrency()
+        pool = Pool(width)
         calls = CaseCalls(pool, self._recorder)
+        run_checks = partial(score_once, case, expectation.answer, expectation.checks, scoring, calls)
         try:
             with running_case(RunningCase(case.id)):
-                result = _run_outside_event_loop(
-                    partial(score_once, case, expectation.answer, expectation.checks, scoring, calls)
-                )
+                result = _run_outside_event_loop(run_checks)
         finally:
             pool.stop.set()  # After Ctrl-C, no thread starts another call.
             self._coordinator.add_expectation(tuple(map(expectation.masker.text, calls.causes)))
-        return [_decide_row(case, check, result.checks[check.key]) for check in expectation.checks], result
+        rows = [_decide_row(case, check, result.checks[check.key]) for check in expectation.checks]
+        return rows, result
 
 
 def _decide_row(case: Case, check: CheckSpec, now: CheckResult) -> Row:
@@ -148,7 +145,7 @@ def _decide_row(case: Case, check: CheckSpec, now: CheckResult) -> Row:
 
 
 def _run_outside_event_loop(run: Callable[[], CaseResult]) -> CaseResult:
-    """A plain judge may call `asyncio.run`, which fails on the thread of an `async` test."""
+    """Moves to another thread in an `async` test, where a judge's own `asyncio.run` would fail."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:

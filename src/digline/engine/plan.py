@@ -11,7 +11,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.engine.settings import DEFAULT_CONCURRENCY, Settings
 from digline.gate.gate import Gate, GateMode
-from digline.gate.spec import BASELINE_ROW, GateConfig, SuiteSpec
+from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig, SuiteSpec
 from digline.run.case import RUN, list_recorded
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget, is_async
@@ -76,6 +76,11 @@ class RunPlan:
     why_run: str | None = None
     """Why `--digline-changed` does not skip it."""
 
+    def list_checks(self, case: str) -> list[CheckSpec]:
+        """Returns the checks to run on a case, in the order of its rows."""
+        needed = self.checks_by_case[case]
+        return [check for check in self.spec.config.checks_of(case) if check.key in needed]
+
 
 def choose_concurrency(
     loaded: LoadedSuite, settings: Settings, fixtures: CaseFixtures | None = None
@@ -115,7 +120,8 @@ def _one_at_a_time(why: str) -> Concurrency:
 
 
 def _name_fixtures(names: Sequence[str]) -> str:
-    return f"the fixture{'s' if len(names) > 1 else ''} {join_names(names)}"
+    noun = "fixtures" if len(names) > 1 else "fixture"
+    return f"the {noun} {join_names(names)}"
 
 
 def plan_run(
@@ -153,6 +159,7 @@ def _is_whole(config: GateConfig, selected: RowNames) -> bool:
 
 
 def count_turns(loaded: LoadedSuite) -> dict[str, int]:
+    """Returns the number of turns of each case whose turns are sent one at a time."""
     return {case.id: len(case.turns) for case in loaded.suite.cases if case.turns and not list_recorded(case)}
 
 
@@ -171,9 +178,11 @@ def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, 
 
 def digest_sources(loaded: LoadedSuite) -> dict[str, str]:
     """Returns a digest of each file that the suite is known to be made of, by path from its folder."""
-    names = filter(None, [loaded.path.name, loaded.cases_file, *loaded.artifacts])
-    digests = {name: digest_file(loaded.path.parent / name) for name in names}
-    return {name: found for name, found in digests.items() if found}
+    digests = {}
+    for name in (loaded.path.name, loaded.cases_file, *loaded.artifacts):
+        if name and (file_digest := digest_file(loaded.path.parent / name)):
+            digests[name] = file_digest
+    return digests
 
 
 def digest_file(path: Path) -> str | None:

@@ -22,6 +22,7 @@ from digline.engine.score import CaseCalls, CheckSamples, Sample, Scoring, get_i
 from digline.engine.settings import Settings
 from digline.engine.traits import list_suite_traits
 from digline.gate.gate import Gate
+from digline.gate.protocols import RowRule
 from digline.gate.spec import CheckSpec
 from digline.run.case import Case
 from digline.run.results import (
@@ -62,6 +63,8 @@ class _Progress:
     job: CaseJob
     calls: CaseCalls
     samples: list[CheckSamples]
+    rules: dict[str, RowRule]
+    """By check key."""
     answers: dict[int, Answer] = field(default_factory=dict)
     """By sample number."""
     replayable: bool = True
@@ -94,7 +97,12 @@ class Sampler:
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
         """Takes samples of a case until no check wants more, and returns its result."""
         calls = CaseCalls(pool, self._recorder, job.stored.replies, job.is_wanted)
-        progress = _Progress(job, calls, [CheckSamples(job.case, check) for check in job.checks])
+        progress = _Progress(
+            job,
+            calls,
+            samples=[CheckSamples(job.case, check) for check in job.checks],
+            rules={check.key: self._gate.rule_for(job.case.id, check) for check in job.checks},
+        )
         try:
             while due := self._find_due_samples(progress):
                 jobs = [partial(self._take_sample, progress, number, due[number]) for number in sorted(due)]
@@ -112,24 +120,10 @@ class Sampler:
         """Returns the next round: by sample number, the checks that want that sample."""
         due: dict[int, list[CheckSamples]] = {}
         for samples in progress.samples:
-            for number in range(len(samples.taken), self._count_wanted(samples, progress.job.stored)):
+            wanted = _count_wanted(samples, progress.rules[samples.check.key], progress.job.stored)
+            for number in range(len(samples.taken), wanted):
                 due.setdefault(number, []).append(samples)
         return due
-
-    def _count_wanted(self, samples: CheckSamples, stored: ReusableCalls) -> int:
-        scores = [sample.verdict.score.score for sample in samples.taken]
-        rule = self._gate.rule_for(samples.case.id, samples.check)
-        wanted = rule.samples_wanted(scores, replay_sampling=stored.adaptive)
-        if not (stored.replay_error and stored.answers):
-            return wanted
-        # A replay does without further samples that its run did not take. The gate says if too few are left.
-        least = 1 if self._is_adaptive(samples, stored) else rule.plan_samples()[0]
-        available = max(answer.sample for answer in stored.answers) + 1
-        return min(wanted, max(least, available))
-
-    def _is_adaptive(self, samples: CheckSamples, stored: ReusableCalls) -> bool:
-        rule = self._gate.rule_for(samples.case.id, samples.check)
-        return rule.is_adaptive(replay_sampling=stored.adaptive)
 
     def _take_sample(
         self, progress: _Progress, number: int, wanting: Sequence[CheckSamples]
@@ -149,9 +143,8 @@ class Sampler:
 
         checks = [samples.check for samples in wanting]
         verdicts = score(job.case, answer, checks, self.scoring, progress.calls)
-        return [
-            (samples, Sample(answer, verdict)) for samples, verdict in zip(wanting, verdicts, strict=True)
-        ]
+        taken = [Sample(answer, verdict) for verdict in verdicts]
+        return list(zip(wanting, taken, strict=True))
 
     def _find_given_answer(self, job: CaseJob, number: int) -> Answer | None:
         """Returns the answer if the target need not, or may not, be asked for it."""
@@ -194,15 +187,11 @@ class Sampler:
         if self._suite.false_alarms is not None:
             paid.update(answer.sample for answer in progress.job.stored.answers)
         for samples in progress.samples:
-            unseen = sorted(paid.difference(range(len(samples.taken))))
-            if not unseen:
+            if not any(trait.SEES_EVERY_ANSWER for trait in self.scoring.list_traits(samples.check)):
                 continue
-            if any(
-                trait.SEES_EVERY_ANSWER for trait in self.scoring.list_traits(samples.case, samples.check)
-            ):
-                for number in unseen:
-                    ((_, sample),) = self._take_sample(progress, number, [samples])
-                    samples.taken.append(sample)
+            for number in sorted(paid.difference(range(len(samples.taken)))):
+                [(_, sample)] = self._take_sample(progress, number, [samples])
+                samples.taken.append(sample)
 
     def _finish(self, progress: _Progress) -> CaseResult:
         job = progress.job
@@ -211,10 +200,12 @@ class Sampler:
         answers = [progress.answers[number] for number in numbers]
         checks = {}
         for samples in progress.samples:
-            is_adaptive = self._is_adaptive(samples, job.stored)
+            key = samples.check.key
+            is_adaptive = progress.rules[key].is_adaptive(replay_sampling=job.stored.adaptive)
             verdict = self._reduce_verdicts(samples, is_adaptive)
-            checks[samples.check.key] = _build_check_result(samples, verdict, self.scoring, is_adaptive)
-            checks[samples.check.key].shown_sample = numbers.index(samples.shown.answer.sample)
+            checks[key] = _build_check_result(samples, verdict, self.scoring, is_adaptive)
+            if len(answers) > 1:
+                checks[key].shown_sample = numbers.index(samples.shown.answer.sample)
 
         captured = job.output.read() if job.output else {}
         result = _build_case_result(job.case, checks, answers, captured, progress.calls, masker)
@@ -226,8 +217,7 @@ class Sampler:
         verdicts = [sample.verdict for sample in samples.taken]
         if len(verdicts) == 1:
             return verdicts[0]
-        traits = self.scoring.list_traits(samples.case, samples.check)
-        worst = any(trait.WORST_SAMPLE_DECIDES for trait in traits)
+        worst = any(trait.WORST_SAMPLE_DECIDES for trait in self.scoring.list_traits(samples.check))
         if is_adaptive:
             return reduce_samples(verdicts, None, worst=worst)
 
@@ -251,6 +241,18 @@ class Sampler:
         return least
 
 
+def _count_wanted(samples: CheckSamples, rule: RowRule, stored: ReusableCalls) -> int:
+    """Returns how many samples a check wants in all, given those that it has."""
+    scores = [sample.verdict.score.score for sample in samples.taken]
+    wanted = rule.samples_wanted(scores, replay_sampling=stored.adaptive)
+    if not (stored.replay_error and stored.answers):
+        return wanted
+    # A replay does without further samples that its run did not take. The gate says if too few are left.
+    least = 1 if rule.is_adaptive(replay_sampling=stored.adaptive) else rule.plan_samples()[0]
+    available = max(answer.sample for answer in stored.answers) + 1
+    return min(wanted, max(least, available))
+
+
 def score_once(
     case: Case, answer: Answer, checks: Sequence[CheckSpec], scoring: Scoring, calls: CaseCalls
 ) -> CaseResult:
@@ -268,7 +270,7 @@ def score_once(
 def _build_check_result(
     samples: CheckSamples, verdict: Verdict, scoring: Scoring, is_adaptive: bool
 ) -> CheckResult:
-    """`verdict` is the one that stands for all the samples."""
+    """Returns one check's masked result. `verdict` is the one that stands for all its samples."""
     judged = samples.judged
     result = CheckResult(
         status=verdict.status,
@@ -280,7 +282,7 @@ def _build_check_result(
     )
     if len(samples.taken) > 1 or is_adaptive:
         result.samples = tuple(sample.verdict.score.score or 0.0 for sample in judged)
-    for trait in scoring.list_traits(samples.case, samples.check):
+    for trait in scoring.list_traits(samples.check):
         trait.complete(result, samples, scoring)
     return result
 

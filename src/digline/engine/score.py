@@ -78,7 +78,7 @@ class Trait:
     SEES_EVERY_ANSWER: ClassVar[bool] = False
     """It also scores the answers that only other checks asked for."""
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
+    def applies(self, check: CheckSpec) -> bool:
         raise NotImplementedError
 
     def prepare(
@@ -107,9 +107,14 @@ class Scoring:
     parses_json: bool = False
     breakers: dict[str, CircuitBreaker] = field(default_factory=dict)
     """By judge."""
+    _traits_by_check: dict[CheckSpec, list[Trait]] = field(default_factory=dict, init=False)
 
-    def list_traits(self, case: Case, check: CheckSpec) -> list[Trait]:
-        return [trait for trait in self.traits if trait.applies(case, check)]
+    def list_traits(self, check: CheckSpec) -> list[Trait]:
+        traits = self._traits_by_check.get(check)
+        if traits is None:
+            traits = [trait for trait in self.traits if trait.applies(check)]
+            self._traits_by_check[check] = traits
+        return traits
 
 
 class CaseCalls:
@@ -165,7 +170,7 @@ def build_inputs(case: Case, answer: Answer) -> EvaluatorInputs:
     passages = answer.activity.all_passages
     if passages is not None:
         context = tuple(passage["text"] for passage in passages if isinstance(passage.get("text"), str))
-    # Beside text it stays the object that the case declares, for a custom check to read.
+    # With a text answer, `expected` stays the object that the case declares, for a custom check to read.
     expected = case.expected
     if is_structure(answer.output):
         expected = dump_expected(expected, answer.output)
@@ -210,7 +215,7 @@ class _CheckRun(CheckContext):
 
     def find_verdict(self, inputs: EvaluatorInputs) -> Verdict:
         implementation = get_implementation(self.check)
-        traits = self.scoring.list_traits(self.case, self.check)
+        traits = self.scoring.list_traits(self.check)
         try:
             for trait in traits:
                 inputs = trait.prepare(self.case, self.check, self.answer, inputs)
@@ -274,8 +279,9 @@ class _CheckRun(CheckContext):
 
         if stored := self.calls.take_stored_reply(self.answer.sample, question):
             self.calls.recorder.add_spend(Spend(judges=CallStats(reused=1)))
-            reply_type = prompt.reply_format.reply_type if isinstance(prompt, JudgePrompt) else JudgeReply
-            return stored.read_reply(reply_type)
+            if isinstance(prompt, JudgePrompt):
+                return stored.read_reply(prompt.reply_format.reply_type)
+            return stored.read_reply(JudgeReply)
 
         # A reply that `read` rejects is not recorded, so the next run asks again.
         reply = read(self._call_judge(judge, prompt, role))

@@ -91,7 +91,8 @@ class StreamReader:
     async def _await_and_read(self, value: Any) -> Any:
         if isinstance(value, Awaitable):
             value = await value
-        if not isinstance(stream := _get_output(value), AsyncIterable):
+        stream = _get_output(value)
+        if not isinstance(stream, AsyncIterable):
             return value
         try:
             async for piece in stream:
@@ -114,9 +115,9 @@ class StreamReader:
                 self._first_token_ms = round((CLOCK.now() - self._started) * 1000, 3)
             self._pieces.append(piece)
         else:
-            found = "None" if piece is None else f"of type `{type(piece).__name__}`"
+            what = "None" if piece is None else f"of type `{type(piece).__name__}`"
             raise CallError(
-                f"piece {len(self._pieces) + 1} of the target's stream is {found}, not text. "
+                f"piece {len(self._pieces) + 1} of the target's stream is {what}, not text. "
                 'Yield the text of each chunk, or "" for one that has none.'
             )
 

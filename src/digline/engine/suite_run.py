@@ -75,8 +75,8 @@ class SuiteRun:
         self.gate = Gate(plan.spec.config, self._look_up_baseline(baselines), plan.mode)
         self.results: dict[str, CaseResult] = {}
         self.spend = Spend()
-        self._rows: dict[tuple[str, str], Row] = {}
-        """By case and name."""
+        self._rows: dict[str, dict[str, Row]] = {}
+        """By name, and then by case."""
         self._writer: RunWriter | None = None
         self._seconds_in_cases = 0.0
         self._order = list(plan.checks_by_case)
@@ -109,11 +109,8 @@ class SuiteRun:
             raise Refusal(NO_COST)
         self.reuse = self._select_reusable()
         # A row with too few samples keeps its entry, and a borrowed baseline's entries are not carried over.
-        if (
-            settings.promote
-            and lookup.borrowed
-            and any(calls.adaptive for calls in self.reuse.cases.values())
-        ):
+        is_adaptive = any(calls.adaptive for calls in self.reuse.cases.values())
+        if settings.promote and lookup.borrowed and is_adaptive:
             way_out = "The stored run has too few samples, so promote without --digline-replay."
             raise Obstacle.PARTIAL_FIRST_BASELINE.refuse(way_out, environment=spec.info.environment)
 
@@ -135,18 +132,22 @@ class SuiteRun:
         """Returns the calls that the run may make to the target, and to judges."""
         target = CallRange()
         judges = CallRange()
-        for case, keys in self.plan.checks_by_case.items():
-            checks = [check for check in self.gate.config.checks_of(case) if check.key in keys]
-            rules = [self.gate.rule_for(case, check) for check in checks]
-            lows, highs = zip(*(rule.plan_samples() for rule in rules), strict=True)
+        for case in self.plan.checks_by_case:
             stored = len(self.reuse.cases[case].answers) if case in self.reuse.cases else 0
-            per_sample = 0 if self.gate.config.cases[case].calibration else self.plan.turns.get(case, 1)
-            target.least += max(0, max(lows) - stored) * per_sample
-            target.most += max(0, max(highs) - stored) * per_sample
-            for rule in rules:
-                least, most = rule.plan_judge_calls(stored if self.settings.replay else None)
+            replayed = stored if self.settings.replay else None
+            samples = CallRange()
+            for check in self.plan.list_checks(case):
+                rule = self.gate.rule_for(case, check)
+                least, most = rule.plan_samples()
+                samples.least = max(samples.least, least)
+                samples.most = max(samples.most, most)
+                least, most = rule.plan_judge_calls(replayed)
                 judges.least += least
                 judges.most += most
+            if not self.gate.config.cases[case].calibration:
+                turns = self.plan.turns.get(case, 1)
+                target.least += max(0, samples.least - stored) * turns
+                target.most += max(0, samples.most - stored) * turns
         return target, judges
 
     def open_writer(self) -> RunWriter:
@@ -211,30 +212,37 @@ class SuiteRun:
 
     def abandon(self, worker: str, reason: str) -> None:
         """Turns a worker's leased cases into errors. They may have been paid for, so nobody asks again."""
-        for case in [case for case, (holder, _) in self._leases.items() if holder == worker]:
-            self.finish(make_error_result(case, self.plan.checks_by_case[case], reason))
+        for case, (holder, _) in list(self._leases.items()):
+            if holder == worker:
+                self.finish(make_error_result(case, self.plan.checks_by_case[case], reason))
 
     def report(self, rows: Iterable[Row]) -> None:
         """Records rows as the user was shown them. Only these are summed up and promoted."""
         for row in rows:
-            self._rows[row.case, row.name] = row
+            self._rows.setdefault(row.name, {})[row.case] = row
 
     @property
     def has_errors(self) -> bool:
-        return any(row.outcome == "error" for row in self._rows.values())
+        for by_case in self._rows.values():
+            if any(row.outcome == "error" for row in by_case.values()):
+                return True
+        return False
 
     @property
     def is_cut_short(self) -> bool:
-        return len(self._rows) < self.plan.expected_rows
+        return sum(map(len, self._rows.values())) < self.plan.expected_rows
 
     @property
     def _resumed_only_a_part(self) -> bool:
         """Whether the run that it resumed still has cases to ask, which were not selected now."""
-        carried = {case for case, stored in self.reuse.cases.items() if stored.answers}
-        cases = self.gate.config.cases.items()
-        asking = {case_id for case_id, case in cases if not (case.suspended or case.calibration)}
-        left_out = asking - self.plan.checks_by_case.keys()
-        return self.settings.resume and bool(left_out & carried) and not left_out <= carried
+        if not self.settings.resume:
+            return False
+        answered = {case for case, stored in self.reuse.cases.items() if stored.answers}
+        left_out = set()
+        for case_id, case in self.gate.config.cases.items():
+            if not (case.suspended or case.calibration or case_id in self.plan.checks_by_case):
+                left_out.add(case_id)
+        return bool(left_out & answered) and bool(left_out - answered)
 
     def close(self, *, session_interrupted: bool, others_resumable: bool) -> FinishedRun:
         """Ends the run file, promotes if that was asked for, and sums up."""
@@ -285,9 +293,13 @@ class SuiteRun:
     def _sort_rows(self) -> list[Row]:
         # Workers report in any order, and no stored byte may depend on that.
         config = self.gate.config
-        declared = [(case, check.row_name) for case in config.cases for check in config.checks_of(case)]
-        declared += [(RUN, name) for name in self.gate.run_rows]
-        return [self._rows[key] for key in declared if key in self._rows]
+        rows = []
+        for case in config.cases:
+            for check in config.checks_of(case):
+                rows.append(self._rows.get(check.row_name, {}).get(case))
+        for name in self.gate.run_rows:
+            rows.append(self._rows.get(name, {}).get(RUN))
+        return [row for row in rows if row]
 
     def _close_writer(self, rows: list[Row], end: RunEnd) -> None:
         if self._writer is None:

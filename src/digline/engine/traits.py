@@ -1,10 +1,7 @@
-"""What particular kinds of check need of the engine, each as a `Trait`, and the lists of all traits.
+"""What particular kinds of check need of the engine, each as a `Trait`.
 
-Most checks need nothing, and appear nowhere here.
-
-The baseline keeps an answer only as reports show it: as masked text. So today's goes the same way before it
-is compared. The judge's background is likewise only what holds for both: what the target retrieved or was
-told today would favour today's answer.
+Most checks need nothing, and appear nowhere here. To add a trait, write its class and list it at the end of
+this file.
 """
 
 from collections.abc import Iterable, Mapping
@@ -18,18 +15,11 @@ from digline.checks.repeated import unwrap
 from digline.checks.retrieval import MissingIds, Retrieval, Selection
 from digline.checks.short_answers import ContainsExpected
 from digline.checks.text import normalize
-from digline.core.base import (
-    AssertionBase,
-    CannotJudge,
-    is_built_in,
-)
+from digline.core.base import AssertionBase, CannotJudge, is_built_in
 from digline.core.digest import digest
 from digline.core.judges import format_variables
 from digline.core.values import EvaluatorInputs, output_kind
-from digline.core.verdict import (
-    PAIRS_JUDGED,
-    Verdict,
-)
+from digline.core.verdict import PAIRS_JUDGED, Verdict
 from digline.core.wording import join_names
 from digline.engine.evidence import MOST_CHARACTERS, Masker, format_answer, is_cut, is_withheld
 from digline.engine.score import (
@@ -49,11 +39,13 @@ from digline.run.results import ERRORED_VOTES, Answer, CheckResult, Pairing
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 
+_TOO_LONG = f"is cut at {MOST_CHARACTERS:,} characters, so a difference after that would go unseen"
+
 
 class _Votes(Trait):
-    """Of a check that runs several times on each answer."""
+    """Keeps the votes of a check that runs several times on each answer."""
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
+    def applies(self, check: CheckSpec) -> bool:
         return check.repeats > 1
 
     def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
@@ -66,11 +58,11 @@ class _Votes(Trait):
 
 
 class _Measurements(Trait):
-    """Of a budget. Its measurements are kept, so that they can be scored again under another cap."""
+    """Keeps a budget's measurements, so that they can be scored again under another cap."""
 
     WORST_SAMPLE_DECIDES = True
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
+    def applies(self, check: CheckSpec) -> bool:
         return check.measure is not None
 
     def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
@@ -79,18 +71,18 @@ class _Measurements(Trait):
 
 
 class _PersonalData(Trait):
-    """Of a search for personal data, which counts in any answer that was paid for."""
+    """Has the search for personal data cover every answer that was paid for."""
 
     SEES_EVERY_ANSWER = True
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
+    def applies(self, check: CheckSpec) -> bool:
         return check.pii
 
 
 class _ExpectedCalls(Trait):
-    """Of a check with `expected_calls`, which reports set beside the tool calls that were made."""
+    """Keeps a check's `expected_calls`, which reports set beside the tool calls that were made."""
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
+    def applies(self, check: CheckSpec) -> bool:
         return hasattr(unwrap(get_implementation(check)), "expected_calls")
 
     def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
@@ -99,9 +91,9 @@ class _ExpectedCalls(Trait):
 
 
 class _MissingIds(Trait):
-    """Of a check on ids. Its reason has only counts, so the ids that it missed are named apart."""
+    """Names the ids that a check on ids missed, since its reason has only counts."""
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
+    def applies(self, check: CheckSpec) -> bool:
         return isinstance(unwrap(get_implementation(check)), Retrieval | Selection)
 
     def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
@@ -118,46 +110,38 @@ class _MissingIds(Trait):
 
 
 class _MissingInput(Trait):
-    """Of a judged check. Notes that its judge was shown an answer without what it answers."""
+    """Notes that a judge was shown an answer without what it answers."""
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
-        if case.calibration and not case.vars:
-            return False  # It has no question that could have been left out.
+    def applies(self, check: CheckSpec) -> bool:
         return check.kind == "judged"
 
     def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        if samples.case.calibration and not samples.case.vars:
+            return  # It has no question that could have been left out.
         check = get_implementation(samples.check)
         for answer, verdict in samples.judged:
             asked_nothing = verdict.score.metadata.get(PAIRS_JUDGED) == 0
-            if not asked_nothing and lacks_input(check, build_inputs(samples.case, answer)):
+            if not asked_nothing and _lacks_input(check, build_inputs(samples.case, answer)):
                 result.no_input = True
 
 
-COMMON_TRAITS = (_Votes(), _Measurements(), _PersonalData(), _ExpectedCalls(), _MissingIds(), _MissingInput())
-"""Those that need no suite."""
-
-
-def list_suite_traits(loaded: LoadedSuite, gate: Gate, masker: Masker) -> list[Trait]:
-    return [
-        *COMMON_TRAITS,
-        Predictor(gate.config, loaded.suite.cases),
-        AnswerPairer(loaded, gate.approved, masker),
-    ]
-
-
-def lacks_input(check: AssertionBase, inputs: EvaluatorInputs) -> bool:
+def _lacks_input(check: AssertionBase, inputs: EvaluatorInputs) -> bool:
     """Tells whether the check's judge is shown an answer without what it answers.
 
     A check sets `SHOWS_INPUT` if its prompt would have the input.
     """
     if not getattr(unwrap(check), "SHOWS_INPUT", False) or inputs.input or inputs.conversation:
         return False
-    is_conversation = output_kind(inputs.output) == "conversation"
-    return not (is_conversation and any(each.role != "assistant" for each in inputs.output))
+    if output_kind(inputs.output) == "conversation":
+        return all(message.role == "assistant" for message in inputs.output)
+    return True
 
 
-class Predictor(Trait):
-    """Turns answers into the suite's class names, so that no other text is stored as a prediction."""
+class _Predictor(Trait):
+    """Finds the class that an answer names, for the checks that a `Classification` counts.
+
+    A prediction is always one of the suite's class names, so that no other text of an answer is stored.
+    """
 
     def __init__(self, config: GateConfig, cases: Iterable[Case]) -> None:
         self._config = config
@@ -171,25 +155,28 @@ class Predictor(Trait):
         for name in self._expected:
             self._by_folded.setdefault(_fold(name), []).append(name)
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
-        return check.key in self._counted and self._get_class(case) is not None
+    def applies(self, check: CheckSpec) -> bool:
+        return check.key in self._counted
 
     def review(self, case: Case, check: CheckSpec, answer: Answer, verdict: Verdict) -> Verdict:
         """Fails an answer on which `ContainsExpected` passed, if it names another class."""
         inner = unwrap(get_implementation(check))
-        if not (verdict.passed and isinstance(inner, ContainsExpected)):
+        true_class = self._get_class(case)
+        if true_class is None or not verdict.passed or not isinstance(inner, ContainsExpected):
             return verdict
         named = inner.find_named(answer.output, self._expected)
-        if all(self._get_class(case) in alike for alike in named):
+        if all(true_class in alike for alike in named):
             return verdict
         what = "several classes, so it counts as none" if len(named) > 1 else "a longer class than `expected`"
-        return inner._binary(False, f"the output names {what}: {join_names(sorted(set().union(*named)))}")
+        names = sorted(set().union(*named))
+        return inner._binary(False, f"the output names {what}: {join_names(names)}")
 
     def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        if self._get_class(samples.case) is None:
+            return
         check = get_implementation(samples.check)
-        result.predictions = tuple(
-            self._predict(samples.case, check, sample, scoring) for sample in samples.judged
-        )
+        predictions = [self._predict(samples.case, check, sample, scoring) for sample in samples.judged]
+        result.predictions = tuple(predictions)
 
     def _get_class(self, case: Case) -> str | None:
         return self._config.cases[case.id].class_name
@@ -227,23 +214,27 @@ class Predictor(Trait):
         return {name for name, score in scores.items() if score == best}
 
     def _match_loosely(self, output: object) -> set[str]:
-        """Returns the classes that the text, or a table's values, are but for letter case and outer space."""
+        """Returns the classes that equal the text or a table's value, ignoring case and outer space."""
         values = output.values() if isinstance(output, Mapping) else [output]
-        found: set[str] = set()
+        classes: set[str] = set()
         for value in values:
             if name := name_class(value):
-                found.update(self._by_folded.get(_fold(name), ()))
-        return found
+                classes.update(self._by_folded.get(_fold(name), ()))
+        return classes
 
 
 def _fold(name: str) -> str:
     return normalize(name.strip(), case_sensitive=False)
 
 
-_TOO_LONG = f"is cut at {MOST_CHARACTERS:,} characters, so a difference after that would go unseen"
+class _AnswerPairer(Trait):
+    """Gives a `Pairwise` check the two answers of a case, as texts that have been treated alike.
 
+    The baseline keeps an answer only as reports show it: as masked text. So today's goes the same way before
+    it is compared. The judge's background is likewise only what holds for both: what the target retrieved or
+    was told today would favour today's answer.
+    """
 
-class AnswerPairer(Trait):
     def __init__(self, loaded: LoadedSuite, approved: ApprovedAnswers, masker: Masker) -> None:
         self._approved = approved
         self._masker = masker
@@ -251,7 +242,7 @@ class AnswerPairer(Trait):
         # A built-in target's input is the case's variables in a template, which is itself under test.
         self._input_is_rendered = isinstance(loaded.target, BuiltInTarget)
 
-    def applies(self, case: Case, check: CheckSpec) -> bool:
+    def applies(self, check: CheckSpec) -> bool:
         return check.approves_answer
 
     def prepare(
@@ -274,9 +265,8 @@ class AnswerPairer(Trait):
         if approved != today:
             is_json = not (isinstance(output, str) or answer.conversation)
             approved = self._masker.mask_again(approved, is_json=is_json)
-        return EvaluatorInputs(
-            today, self._choose_input(case, answer), context=case.context, approved=approved
-        )
+        asked = self._choose_input(case, answer)
+        return EvaluatorInputs(today, asked, context=case.context, approved=approved)
 
     def _require_comparable(self, case: Case, check: CheckSpec, approved: str) -> None:
         if is_cut(approved):
@@ -310,3 +300,15 @@ class AnswerPairer(Trait):
             sample=answers[texts.index(text)].sample,
             masked=self._masker.find_patterns(text),
         )
+
+
+COMMON_TRAITS = (_Votes(), _Measurements(), _PersonalData(), _ExpectedCalls(), _MissingIds(), _MissingInput())
+"""Those that need no suite."""
+
+
+def list_suite_traits(loaded: LoadedSuite, gate: Gate, masker: Masker) -> list[Trait]:
+    return [
+        *COMMON_TRAITS,
+        _Predictor(gate.config, loaded.suite.cases),
+        _AnswerPairer(loaded, gate.approved, masker),
+    ]

@@ -39,19 +39,20 @@ class UncheckedBaseline:
     is_partial: bool = False
     """Some of its rows do run."""
     compared: str | None = None
-    """The one that this is about, when the session compares environments."""
+    """The environment that this is about, when the session compares environments."""
 
     def to_finished_run(self) -> FinishedRun:
         """Returns it in the form of a run, so that no report of the session says "passed"."""
         assert self.info, "only what reports name is turned into a run"
         row = Row(RUN, BASELINE_ROW, *decide_unrun(self.why, is_red=self.is_red))
-        report = SuiteReport(
-            self.info, (row,), notes=() if self.is_red else (self.describe_skip(),), path=self.path
-        )
+        notes = () if self.is_red else (self.describe_skip(),)
+        report = SuiteReport(self.info, (row,), notes=notes, path=self.path)
         return FinishedRun(self.path, report, (self.why,), promotion_failed=False, started=self.is_red)
 
     def describe_skip(self) -> str:
-        return f"{self.path} was {'partly ' if self.is_partial else ''}skipped: {self.why}"
+        if self.is_partial:
+            return f"{self.path} was partly skipped: {self.why}"
+        return f"{self.path} was skipped: {self.why}"
 
 
 def is_orphan(baseline: Path, suites: Iterable[SuiteInfo], is_accounted_for: Callable[[Path], bool]) -> bool:
@@ -109,7 +110,8 @@ def _name_after_baseline(paths: StorePaths, file: str) -> SuiteInfo:
 
 def describe_skipped(folder: Path, path: str, info: SuiteInfo, why: str) -> UncheckedBaseline:
     """Describes a suite that does not declare the chosen environment, which may be a slip in its name."""
-    if not (undeclared := find_undeclared(StorePaths.of(folder, info), info, BaselineIndex(folder))):
+    undeclared = find_undeclared(StorePaths.of(folder, info), info, BaselineIndex(folder))
+    if not undeclared:
         return UncheckedBaseline(path, None, why)
     return UncheckedBaseline(path, info, f"{UNDECLARED_BASELINE.why}: {', '.join(undeclared)}", is_red=True)
 

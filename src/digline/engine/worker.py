@@ -95,7 +95,9 @@ class SuiteWorker:
         self._captures = plan.concurrency.calls > 1 or context.always_capture
         self._is_built_in = isinstance(loaded.target, BuiltInTarget)
         self._last_failure = 0
+        """The position of the furthest case that has failed."""
         self._stop_after = len(self._order)
+        """The position of the last case that will be reported."""
 
     def _make_pool(self) -> Pool:
         if self.plan.concurrency.is_auto:
@@ -124,7 +126,8 @@ class SuiteWorker:
                 raise SessionStopping
             if status.result:
                 self.results[case] = status.result
-                self.fetch_results(self._order[self._position[case] : self._position[case] + LOOK_AHEAD])
+                position = self._position[case]
+                self.fetch_results(self._order[position : position + LOOK_AHEAD])
             elif lease := status.lease or self._lease_next(case):
                 setup = setup or self._set_up(set_up, lease)
                 with self._waiting(), self._open_batch(setup):
@@ -181,9 +184,10 @@ class SuiteWorker:
                 raise
 
     def _run_overlapping(self, first: Lease, setup: TargetSetup) -> None:
+        """Runs the leased case on the pool's threads, and in a batch all the free cases after it."""
         pool = self._pool
         leased = iter([first])
-        seen = self._recorder.calls_ended
+        calls_seen = self._recorder.calls_ended
 
         def run_next() -> bool:
             if lease := next(leased, None) or self._lease_next(first.case):
@@ -191,9 +195,9 @@ class SuiteWorker:
             return lease is not None
 
         def tick() -> None:
-            nonlocal seen
-            if seen != self._recorder.calls_ended:
-                seen = self._recorder.calls_ended
+            nonlocal calls_seen
+            if calls_seen != self._recorder.calls_ended:
+                calls_seen = self._recorder.calls_ended
                 self._context.heartbeat()
 
         threads = min(pool.width, len(self._order)) if self.plan.concurrency.is_batch else 1
@@ -208,8 +212,7 @@ class SuiteWorker:
 
     def _run_case(self, lease: Lease, setup: TargetSetup) -> None:
         case = self._cases[lease.case]
-        needed = self.plan.checks_by_case[case.id]
-        checks = [check for check in self.gate.config.checks_of(case.id) if check.key in needed]
+        checks = self.plan.list_checks(case.id)
         pool = self._pool  # An interrupted batch gets a new one, while this case may still be running.
         output = CaseOutput() if self._captures else None
         job = CaseJob(case, checks, setup, lease.stored, output, partial(self._will_be_reported, case.id))

@@ -31,11 +31,14 @@ class Traced:
             names.append("context")
         if reported.isdisjoint({"tools", "tool_calls"}):
             names.append("tool_calls")
-        found = {name: getattr(self.findings, name) for name in names if getattr(response, name) is None}
-        metadata = {
-            key: value for key, value in response.metadata.items() if key in reported or key not in found
-        }
-        return replace(response, metadata=metadata, **found)
+        metadata = dict(response.metadata)
+        filled = {}
+        for name in names:
+            if getattr(response, name) is None:
+                filled[name] = getattr(self.findings, name)
+                if name not in reported:
+                    metadata.pop(name, None)
+        return replace(response, metadata=metadata, **filled)
 
     @property
     def trace(self) -> Trace:
@@ -44,13 +47,15 @@ class Traced:
 
     @property
     def cost_usd(self) -> Any:
-        own = self.value.cost_usd if isinstance(self.value, Response | CallError) else None
-        return self.findings.cost_usd if own is None else own
+        if isinstance(self.value, Response | CallError) and self.value.cost_usd is not None:
+            return self.value.cost_usd
+        return self.findings.cost_usd
 
     @property
     def usage(self) -> Usage | None:
-        own = self.value.usage if isinstance(self.value, Response | CallError) else None
-        return own or self.findings.known_usage
+        if isinstance(self.value, Response | CallError) and self.value.usage:
+            return self.value.usage
+        return self.findings.known_usage
 
     @property
     def known_usd(self) -> float:
@@ -58,8 +63,8 @@ class Traced:
 
 
 def call_traced(call: Callable[[], Any], timeout: float) -> Traced:
-    """Raises `TracedFailure` in place of whatever the call raises."""
-    from digline.engine.tracing.collector import record
+    """Makes the call and reads its spans. Raises `TracedFailure` in place of whatever the call raises."""
+    from digline.engine.tracing.collector import record  # It loads OpenTelemetry, which is an extra.
 
     recording = None
     try:

@@ -123,9 +123,12 @@ class _StandbyTracer(trace.ProxyTracer):
 
     @property
     def _tracer(self) -> trace.Tracer:
-        if not isinstance(provider := trace.get_tracer_provider(), _StandbyProvider):
+        provider = trace.get_tracer_provider()
+        if not isinstance(provider, _StandbyProvider):
             return self._get_from(provider)
-        return self._get_from(_make_private_provider()) if _is_wanted() else trace.NoOpTracer()
+        if _is_wanted():
+            return self._get_from(_make_private_provider())
+        return trace.NoOpTracer()
 
 
 @cache

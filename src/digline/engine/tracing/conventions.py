@@ -47,9 +47,10 @@ _MODELS = (
 _PROVIDERS = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
 _TOOL_FINISHES = ("tool_call", "tool_calls", "tool_use", "function_call")
 _HIDDEN = "__REDACTED__"
+_MERGED_FIELDS = ("provider", "usage", "cost_usd", "requests", "call_id", "arguments", "result", "documents")
 
 
-class Request(NamedTuple):
+class ToolRequest(NamedTuple):
     """A tool call that a model asked for."""
 
     name: str | None
@@ -76,7 +77,7 @@ class Operation:
     """The one that answered, and then the one asked for."""
     usage: Usage | None = None
     cost_usd: float | None = None
-    requests: list[Request] | None = None
+    requests: list[ToolRequest] | None = None
     stopped_for_tool: bool = False
     call_id: str | None = None
     deferred: bool = False
@@ -89,9 +90,9 @@ class Operation:
 def read_span(span: "ReadableSpan") -> Operation | None:
     """Returns None for a span of any other kind, such as an HTTP request's or a chain's."""
     attributes = {key: value for key, value in dict(span.attributes or {}).items() if value != _HIDDEN}
-    kind = _KINDS.get(_get_text(attributes, "gen_ai.operation.name")) or _KINDS.get(
-        _get_text(attributes, "openinference.span.kind")
-    )
+    kind = _KINDS.get(_get_text(attributes, "gen_ai.operation.name"))
+    if kind is None:
+        kind = _KINDS.get(_get_text(attributes, "openinference.span.kind"))
     # pydantic-ai gives the function that builds an agent's output the attributes of a tool.
     if kind is None or str(attributes.get("logfire.msg")).startswith("running output function"):
         return None
@@ -120,30 +121,38 @@ def read_scope(span: "ReadableSpan") -> str:
 
 
 def _get(attributes: Attributes, *keys: str) -> Any:
-    return next((attributes[key] for key in keys if key in attributes), None)
+    """Returns the value of the first of these keys that is present."""
+    for key in keys:
+        if key in attributes:
+            return attributes[key]
+    return None
 
 
 def _get_text(attributes: Attributes, *keys: str) -> str | None:
-    found = _get(attributes, *keys)
-    return None if found is None else str(found)
+    value = _get(attributes, *keys)
+    return None if value is None else str(value)
 
 
 def _parse(value: Any) -> Any:
     """Returns what JSON text holds, and any other value as it is."""
+    if not isinstance(value, str):
+        return value
     try:
-        return json.loads(value, parse_constant=str) if isinstance(value, str) else value
+        return json.loads(value, parse_constant=str)
     except (ValueError, RecursionError):
         return value
 
 
 def _parse_tables(value: Any) -> list[Attributes] | None:
     parsed = _parse(value)
-    is_tables = isinstance(parsed, list | tuple) and all(isinstance(item, Mapping) for item in parsed)
-    return list(parsed) if is_tables else None
+    if isinstance(parsed, list | tuple) and all(isinstance(item, Mapping) for item in parsed):
+        return list(parsed)
+    return None
 
 
 def _parse_arguments(value: Any) -> Any:
-    return dict(parsed) if isinstance(parsed := _parse(value), Mapping) else value
+    parsed = _parse(value)
+    return dict(parsed) if isinstance(parsed, Mapping) else value
 
 
 def _unflatten(attributes: Attributes, prefix: str) -> list[Attributes]:
@@ -151,21 +160,25 @@ def _unflatten(attributes: Attributes, prefix: str) -> list[Attributes]:
     items: dict[int, dict[str, Any]] = {}
     pattern = re.compile(rf"{re.escape(prefix)}\.(\d+)\.(.+)")
     for key, value in attributes.items():
-        if found := pattern.fullmatch(key):
-            items.setdefault(int(found[1]), {})[found[2]] = value
-    return [items[number] for number in sorted(items)]
+        if match := pattern.fullmatch(key):
+            number, inner_key = match.groups()
+            items.setdefault(int(number), {})[inner_key] = value
+    return [items[index] for index in sorted(items)]
 
 
 def _read_model_call(call: Operation, attributes: Attributes, is_whole: bool) -> None:
     names = [attributes.get(key) for key in _MODELS]
-    if isinstance(parameters := _parse(attributes.get("llm.invocation_parameters")), Mapping):
+    parameters = _parse(attributes.get("llm.invocation_parameters"))
+    if isinstance(parameters, Mapping):
         names.append(parameters.get("model"))
     call.models = tuple(dict.fromkeys(name for name in names if name and isinstance(name, str)))
-    call.name = call.models[0] if call.models else call.name
+    if call.models:
+        call.name = call.models[0]
     call.provider = _get_text(attributes, *_PROVIDERS)
     call.usage = _read_usage(attributes, has_output=call.kind == "model")
     cost = _get(attributes, "operation.cost", "llm.cost.total")
-    call.cost_usd = cost if is_amount(cost) else None
+    if is_amount(cost):
+        call.cost_usd = cost
     finish = _get(attributes, "gen_ai.response.finish_reasons", "llm.finish_reason")
     reasons = finish if isinstance(finish, list | tuple) else [finish]
     call.stopped_for_tool = any(reason in _TOOL_FINISHES for reason in reasons)
@@ -184,7 +197,7 @@ def _read_usage(attributes: Attributes, *, has_output: bool) -> Usage | None:
         return None
 
 
-def _read_requests(attributes: Attributes, is_whole: bool) -> list[Request] | None:
+def _read_requests(attributes: Attributes, is_whole: bool) -> list[ToolRequest] | None:
     if messages := _parse_tables(attributes.get("gen_ai.output.messages")):
         return _read_gen_ai_requests(messages)
     messages = _unflatten(attributes, "llm.output_messages")
@@ -193,26 +206,25 @@ def _read_requests(attributes: Attributes, is_whole: bool) -> list[Request] | No
     return None
 
 
-def _read_gen_ai_requests(messages: Sequence[Attributes]) -> list[Request]:
+def _read_gen_ai_requests(messages: Sequence[Attributes]) -> list[ToolRequest]:
     requests = []
     for message in messages:
         for part in _parse_tables(message.get("parts")) or ():
             if part.get("type") in ("tool_call", "server_tool_call"):
                 name = _get_text(part, "name") if part.get("name") else None
                 built_in = part["type"] == "server_tool_call" or bool(part.get("builtin"))
-                requests.append(
-                    Request(name, part.get("id"), _parse_arguments(part.get("arguments")), built_in)
-                )
+                arguments = _parse_arguments(part.get("arguments"))
+                requests.append(ToolRequest(name, part.get("id"), arguments, built_in))
     return requests
 
 
-def _read_openinference_requests(messages: Sequence[Attributes]) -> list[Request]:
+def _read_openinference_requests(messages: Sequence[Attributes]) -> list[ToolRequest]:
     requests = []
     for message in messages:
         for call in _unflatten(message, "message.tool_calls"):  # `message.contents` may repeat them.
             name = _get_text(call, "tool_call.function.name") or None
             arguments = _parse_arguments(call.get("tool_call.function.arguments"))
-            requests.append(Request(name, call.get("tool_call.id"), arguments))
+            requests.append(ToolRequest(name, call.get("tool_call.id"), arguments))
     return requests
 
 
@@ -226,26 +238,24 @@ def _read_tool(tool: Operation, attributes: Attributes) -> None:
 
 
 def _read_documents(attributes: Attributes, is_whole: bool) -> list[dict[str, str]] | None:
-    found = _parse_tables(attributes.get("gen_ai.retrieval.documents"))
-    if found is None and is_whole:
-        flat = _unflatten(attributes, "retrieval.documents") or _unflatten(
-            attributes, "reranker.output_documents"
-        )
-        # Flattened, no documents look like hidden ones. The span's output tells them apart.
-        is_empty = _parse(attributes.get("output.value")) in ([], {"documents": []})
-        found = flat if flat or is_empty else None
-    if found is None:
-        return None
-    documents = [_read_document(document) for document in found]
+    """Returns None unless the span shows every document."""
+    tables = _parse_tables(attributes.get("gen_ai.retrieval.documents"))
+    if tables is None:
+        if not is_whole:
+            return None
+        tables = _unflatten(attributes, "retrieval.documents")
+        if not tables:
+            tables = _unflatten(attributes, "reranker.output_documents")
+        # Flattened, an empty list looks like a hidden one. The span's output tells them apart.
+        if not tables and _parse(attributes.get("output.value")) not in ([], {"documents": []}):
+            return None
+    documents = [_read_document(table) for table in tables]
     return documents if all(documents) else None
 
 
-def _read_document(document: Attributes) -> dict[str, str]:
-    found = {"id": _get(document, "id", "document.id"), "text": _get(document, "content", "document.content")}
-    return {key: str(value) for key, value in found.items() if value is not None}
-
-
-_MERGED_FIELDS = ("provider", "usage", "cost_usd", "requests", "call_id", "arguments", "result", "documents")
+def _read_document(table: Attributes) -> dict[str, str]:
+    document = {"id": _get(table, "id", "document.id"), "text": _get(table, "content", "document.content")}
+    return {key: str(value) for key, value in document.items() if value is not None}
 
 
 def build_tree(spans: Mapping[int, "ReadableSpan"]) -> list[Operation]:
@@ -253,10 +263,13 @@ def build_tree(spans: Mapping[int, "ReadableSpan"]) -> list[Operation]:
     roots: list[Operation] = []
     siblings_under: dict[int | None, list[Operation]] = {}
     for span_id, span in spans.items():  # A parent is always filed before its children.
-        siblings = siblings_under.get(span.parent.span_id if span.parent else None, roots)
+        parent = span.parent.span_id if span.parent else None
+        siblings = siblings_under.get(parent, roots)
         if operation := read_span(span):
             siblings.append(operation)
-        siblings_under[span_id] = operation.children if operation else siblings
+            siblings_under[span_id] = operation.children
+        else:
+            siblings_under[span_id] = siblings
     roots = _merge_nested(roots)
     models = [operation for operation, _ in walk(roots) if operation.kind == "model"]
     return _drop(roots, _merge_apart(models))
@@ -272,6 +285,7 @@ def walk(
 
 
 def _merge_nested(operations: Sequence[Operation]) -> list[Operation]:
+    """Merges each operation with those inside it that describe the same work."""
     merged = []
     for outer in operations:
         outer.children = _merge_nested(outer.children)
@@ -323,11 +337,11 @@ def _merge_apart(calls: Sequence[Operation]) -> set[Operation]:
     return repeats
 
 
-def _counts_agree(one: Operation, other: Operation) -> bool:
-    assert one.usage and other.usage
+def _counts_agree(outer: Operation, inner: Operation) -> bool:
+    assert outer.usage and inner.usage
     # Not the whole `Usage`, since only one of two libraries may break it down.
-    same_total = one.usage.total_tokens == other.usage.total_tokens
-    return same_total and one.usage.output_tokens == other.usage.output_tokens
+    same_total = outer.usage.total_tokens == inner.usage.total_tokens
+    return same_total and outer.usage.output_tokens == inner.usage.output_tokens
 
 
 def _drop(operations: Sequence[Operation], dropped: set[Operation]) -> list[Operation]:

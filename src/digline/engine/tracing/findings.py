@@ -3,10 +3,11 @@
 A total is given only if it is whole. Wherever the spans leave one in doubt it is None, and the trace gains a
 sentence that says why.
 
-A request that no tool's span answers still counts, since the application may run its tools untraced.
+Tool calls are read from the tools' own spans, and from the requests in the models' replies. A request that no
+tool's span answers still counts, since the application may run its tools untraced.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from digline.core.data import to_json
 from digline.core.values import Usage
 from digline.core.wording import shorten
-from digline.engine.tracing.conventions import Operation, Request, build_tree, read_scope, read_span, walk
+from digline.engine.tracing.conventions import Operation, ToolRequest, build_tree, read_scope, read_span, walk
 from digline.run.results import Step, Trace
 from digline.run.usage import UnknownPrice, price_usage
 
@@ -30,6 +31,8 @@ _LISTED_AS = {
     "gcp.gemini": "google", "gcp.gen_ai": "google", "gcp.vertex_ai": "google", "vertexai": "google",
     "mistral_ai": "mistral", "mistralai": "mistral", "x_ai": "x-ai", "xai": "x-ai",
 }  # fmt: skip
+# Its agents make a span for every tool that they run, and also ask for their final output as a tool call.
+_TRACES_EVERY_TOOL = "pydantic-ai"
 
 _NO_SPANS = (
     "no span of a model, a tool or a retrieval came from this call. Turn the framework's instrumentation on, "
@@ -53,7 +56,7 @@ _NO_DOCUMENTS = f"a retrieval's span does not list all its documents. {_CAPTURE}
 
 @dataclass(slots=True)
 class Findings:
-    """None means not known."""
+    """What the spans of one call show. None means not known."""
 
     trace: Trace
     tool_calls: list[dict[str, Any]] | None = None
@@ -66,7 +69,6 @@ class Findings:
 
 
 def read_recording(recording: "Recording") -> Findings:
-    """Returns what the spans of one call show."""
     roots = build_tree(recording.spans)
     operations = [operation for operation, _ in walk(roots)]
     billed = [operation for operation in operations if operation.kind in _BILLED]
@@ -75,7 +77,7 @@ def read_recording(recording: "Recording") -> Findings:
         if gap := _price(call, recording.abandoned):
             gaps.append(gap)
 
-    tool_calls = list_tool_calls(roots)
+    tool_calls = _list_tool_calls(roots)
     context = _list_documents(roots)
     ended_kinds = {operation.kind for operation in operations if operation.end}
     if tool_calls is None and "model" in ended_kinds:
@@ -121,10 +123,14 @@ def _price(call: Operation, abandoned: bool) -> str | None:
     name = shorten(call.name, 80)
     if call.usage is None:
         gap = f"a call to `{name}` has no token counts, so the total is unknown."
-        return gap if call.failed or abandoned else f"{gap} {_INCLUDE_USAGE}"
+        if call.failed or abandoned:
+            return gap
+        return f"{gap} {_INCLUDE_USAGE}"
     if call.cost_usd is not None:
         return None
-    provider = call.provider and _LISTED_AS.get(call.provider.lower(), call.provider.lower())
+    provider = call.provider
+    if provider:
+        provider = _LISTED_AS.get(provider.lower(), provider.lower())
     for model in call.models:
         try:
             call.cost_usd = price_usage(provider, model, call.usage)
@@ -139,8 +145,9 @@ def _find_doubts(recording: "Recording", own: Sequence[Operation]) -> Iterator[t
     everything = ("cost", "tools", "context")
     if recording.missed_start:
         yield _MISSED_START, everything
-    for stray in filter(None, map(read_span, recording.strays)):
-        if fields := _list_affected(stray):
+    for span in recording.strays:
+        stray = read_span(span)
+        if stray and (fields := _list_affected(stray)):
             yield _STRAYS, fields
     for operation in own:
         if operation.end is not None:
@@ -156,12 +163,15 @@ def _find_doubts(recording: "Recording", own: Sequence[Operation]) -> Iterator[t
 
 
 def _list_affected(operation: Operation) -> list[str]:
-    affected = {
-        "cost": operation.kind in _BILLED,
-        "tools": operation.kind == "tool" or (operation.kind == "model" and may_have_asked(operation)),
-        "context": operation.kind in _RETRIEVING,
-    }
-    return [field for field, is_affected in affected.items() if is_affected]
+    """Returns the findings that this operation would add to."""
+    affected = []
+    if operation.kind in _BILLED:
+        affected.append("cost")
+    if operation.kind == "tool" or (operation.kind == "model" and _may_have_asked(operation)):
+        affected.append("tools")
+    if operation.kind in _RETRIEVING:
+        affected.append("context")
+    return affected
 
 
 def _list_documents(roots: Sequence[Operation]) -> list[dict[str, str]] | None:
@@ -190,38 +200,41 @@ def _to_step(operation: Operation, depth: int) -> Step:
     arguments = operation.arguments
     if not isinstance(arguments, str | None):
         arguments = to_json(arguments, fallback=repr)
+    duration_ms = None
+    if operation.end is not None:
+        duration_ms = round((operation.end - operation.start) / 1e6, 3)
+    document_count = None if operation.documents is None else len(operation.documents)
     return Step(
         operation.kind,
         operation.name,
         depth,
-        None if operation.end is None else round((operation.end - operation.start) / 1e6, 3),
+        duration_ms,
         operation.failed,
         operation.usage,
         operation.cost_usd,
-        None if operation.documents is None else len(operation.documents),
+        document_count,
         arguments,
         operation.result,
     )
 
 
-# Its agents make a span for every tool that they run, and also ask for their final output as a tool call.
-_TRACES_EVERY_TOOL = "pydantic-ai"
-
-
-def list_tool_calls(roots: Sequence[Operation]) -> list[dict[str, Any]] | None:
+def _list_tool_calls(roots: Sequence[Operation]) -> list[dict[str, Any]] | None:
     """Returns the calls in the order in which they started. None unless the spans would show every one."""
     tools = _list_tools(roots)
     models = [(operation, above) for operation, above in walk(roots) if operation.kind == "model"]
     if not (tools or models):
         return None
     requests = []
+    trusted = set()
     for model, above in models:
         if not _shows_its_calls(model, above, tools):
             return None
-        requests += [(model, request) for request in model.requests or ()]
+        for request in model.requests or ():
+            requests.append((model, request))
+        if _runs_traced_tools(above):
+            trusted.add(model)
 
     unanswered = _pair_up(sorted(requests, key=lambda pair: pair[0].start), tools)
-    trusted = {model for model, above in models if _runs_traced_tools(above)}
     calls = [(tool.start, _describe_run(tool)) for tool in tools]
     for model, request in unanswered:
         if request.built_in or model not in trusted:
@@ -237,7 +250,7 @@ def _list_tools(roots: Sequence[Operation]) -> list[Operation]:
     return [tool for tool in tools if not (tool.deferred and tool.call_id in ran)]
 
 
-def may_have_asked(model: Operation) -> bool:
+def _may_have_asked(model: Operation) -> bool:
     """Tells whether a model call asked for a tool, or could have without its span showing it."""
     return model.stopped_for_tool or bool(model.requests) or (model.requests is None and not model.failed)
 
@@ -249,7 +262,7 @@ def _runs_traced_tools(above: Sequence[Operation]) -> bool:
 def _shows_its_calls(model: Operation, above: Sequence[Operation], tools: Sequence[Operation]) -> bool:
     if model.end is None:
         return False
-    if model.requests or not may_have_asked(model) or _runs_traced_tools(above):
+    if model.requests or not _may_have_asked(model) or _runs_traced_tools(above):
         return True
     if model.stopped_for_tool:
         return any(tool.start >= model.start for tool in tools)
@@ -258,32 +271,42 @@ def _shows_its_calls(model: Operation, above: Sequence[Operation], tools: Sequen
 
 
 def _pair_up(
-    requests: Sequence[tuple[Operation, Request]], tools: Sequence[Operation]
-) -> list[tuple[Operation, Request]]:
+    requests: Sequence[tuple[Operation, ToolRequest]], tools: Sequence[Operation]
+) -> list[tuple[Operation, ToolRequest]]:
     """Gives each tool the arguments that its span lost, and returns the requests that no tool answered."""
     waiting = list(requests)
     unpaired = list(tools)
-    rules: list[Callable[[Request, Operation], bool]] = [
-        lambda request, tool: request.id is not None and request.id == tool.call_id,
-        lambda request, tool: request.arguments == tool.arguments or _lost_its_key(request, tool),
-        lambda request, tool: request.id is None or tool.call_id is None,
-    ]
-    for is_answer in rules:
+    for is_answer in (_share_id, _share_arguments, _lack_an_id):  # The surest sign first.
         for model, request in list(waiting):
-            later = [tool for tool in unpaired if tool.name == request.name and tool.start >= model.start]
-            tool = next((tool for tool in later if is_answer(request, tool)), None)
-            if tool is None:
-                continue
-            waiting.remove((model, request))
-            unpaired.remove(tool)
-            is_lost = _lost_its_key(request, tool) or not isinstance(tool.arguments, dict)
-            if is_lost and request.arguments is not None:
-                tool.arguments = request.arguments
+            for tool in unpaired:
+                if tool.name == request.name and tool.start >= model.start and is_answer(request, tool):
+                    waiting.remove((model, request))
+                    unpaired.remove(tool)
+                    _restore_arguments(request, tool)
+                    break
     return waiting
 
 
-def _lost_its_key(request: Request, tool: Operation) -> bool:
-    """OpenInference records a lone argument as its bare value."""
+def _share_id(request: ToolRequest, tool: Operation) -> bool:
+    return request.id is not None and request.id == tool.call_id
+
+
+def _share_arguments(request: ToolRequest, tool: Operation) -> bool:
+    return request.arguments == tool.arguments or _lost_its_key(request, tool)
+
+
+def _lack_an_id(request: ToolRequest, tool: Operation) -> bool:
+    return request.id is None or tool.call_id is None
+
+
+def _restore_arguments(request: ToolRequest, tool: Operation) -> None:
+    is_lost = _lost_its_key(request, tool) or not isinstance(tool.arguments, dict)
+    if is_lost and request.arguments is not None:
+        tool.arguments = request.arguments
+
+
+def _lost_its_key(request: ToolRequest, tool: Operation) -> bool:
+    """Tells whether the tool's span has the request's lone argument as a bare value, as in OpenInference."""
     if not isinstance(request.arguments, dict) or len(request.arguments) != 1:
         return False
     (value,) = request.arguments.values()
@@ -297,6 +320,10 @@ def _describe_request(name: str | None, arguments: Any) -> dict[str, Any]:
 def _describe_run(tool: Operation) -> dict[str, Any]:
     if tool.deferred or tool.end is None:
         return _describe_request(tool.name or None, tool.arguments)
-    result = {"result_absence": "not_reported"} if tool.result is None else {"result": tool.result}
     status = "error" if tool.failed else "success"
-    return {"tool": tool.name or None, "arguments": tool.arguments, "status": status, **result}
+    call = {"tool": tool.name or None, "arguments": tool.arguments, "status": status}
+    if tool.result is None:
+        call["result_absence"] = "not_reported"
+    else:
+        call["result"] = tool.result
+    return call
