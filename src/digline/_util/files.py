@@ -18,6 +18,18 @@ MOST_MEGABYTES = 256
 _MOST_CHAOS = 0.2  # charset-normalizer's own limit for text that it believes.
 
 
+_PYTHON_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+# An editable install of digline is in none of Python's folders.
+_LIBRARY_PREFIXES = tuple(f"{folder}{os.sep}" for folder in (*_PYTHON_FOLDERS, Path(__file__).parents[1]))
+
+
+ON_WINDOWS = sys.platform == "win32"
+
+_DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\..*)?", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"[\w+=:./\\-][\w@+=:./\\-]*", re.ASCII)
+_RETRY_WAITS = (0.05, 0.1, 0.25, 0.5, 1.0)
+
+
 @dataclass(frozen=True, slots=True)
 class DecodedText:
     text: str
@@ -25,6 +37,15 @@ class DecodedText:
     """The bytes were not Unicode."""
     is_plausible: bool
     """It looks like writing, which bytes that were read in the wrong encoding seldom do."""
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MOST_MEGABYTES * 2**20:
+            raise Refusal(f"`{path.name}` is over the limit of {MOST_MEGABYTES} MB. Split it up.")
+        return path.read_bytes()
+    except OSError as error:
+        raise Refusal(f"`{path.name}` cannot be read: {error.strerror}.") from None
 
 
 def decode(data: bytes, legacy_encoding: str | None = None) -> DecodedText | None:
@@ -39,38 +60,32 @@ def decode(data: bytes, legacy_encoding: str | None = None) -> DecodedText | Non
     unicode = json.detect_encoding(data).removesuffix("-sig").replace("-", "_")
     candidates = [unicode, legacy_encoding or unicode]
     matches = from_bytes(data, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
-    found = [
-        DecodedText(str(m), unicode not in m.could_be_from_charset, m.chaos < _MOST_CHAOS) for m in matches
-    ]
-    return min(found, key=lambda each: each.is_legacy, default=None)
+    readings = []
+    for match in matches:
+        is_legacy = unicode not in match.could_be_from_charset
+        readings.append(DecodedText(str(match), is_legacy, is_plausible=match.chaos < _MOST_CHAOS))
+    return min(readings, key=lambda reading: reading.is_legacy, default=None)
 
 
 def read_text(path: Path, legacy_encoding: str | None = None) -> str:
-    """The text with LF line ends and no byte-order mark."""
+    """Returns a file's text, with LF line ends and no byte-order mark. Raises `Refusal`."""
     data = read_bytes(path)
-    if not (decoded := decode(data, legacy_encoding)):
-        raise Refusal(
-            f"line {find_non_utf8_line(data)} of `{path.name}` is not UTF-8 text. Save it as UTF-8."
-        )
+    decoded = decode(data, legacy_encoding)
+    if decoded is None:
+        line = find_non_utf8_line(data)
+        raise Refusal(f"line {line} of `{path.name}` is not UTF-8 text. Save it as UTF-8.")
     return with_lf(decoded.text)
 
 
 def find_non_utf8_line(data: bytes) -> int:
-    lines = enumerate(data.splitlines(), 1)
-    return next((number for number, line in lines if line.decode(errors="ignore").encode() != line), 1)
+    for number, line in enumerate(data.splitlines(), 1):
+        if line.decode(errors="ignore").encode() != line:
+            return number
+    return 1
 
 
 def with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MOST_MEGABYTES * 2**20:
-            raise Refusal(f"`{path.name}` is over the limit of {MOST_MEGABYTES} MB. Split it up.")
-        return path.read_bytes()
-    except OSError as error:
-        raise Refusal(f"`{path.name}` cannot be read: {error.strerror}.") from None
 
 
 def write_text(path: Path, text: str) -> None:
@@ -86,12 +101,9 @@ def write_text(path: Path, text: str) -> None:
 def format_path(path: Path, start: Path | None = None) -> str:
     """Writes a path from `start` or the working directory, if it lies there, so a terminal can link it."""
     start = start or Path.cwd()
-    return (path.relative_to(start) if path.is_relative_to(start) else path).as_posix()
-
-
-_PYTHON_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-# An editable install of digline is in none of Python's folders.
-_LIBRARY_PREFIXES = tuple(f"{folder}{os.sep}" for folder in (*_PYTHON_FOLDERS, Path(__file__).parents[1]))
+    if path.is_relative_to(start):
+        path = path.relative_to(start)
+    return path.as_posix()
 
 
 def is_installed(path: str) -> bool:
@@ -104,13 +116,6 @@ def is_installed(path: str) -> bool:
 def is_users_file(path: str) -> bool:
     """Tells whether this is a Python file of the user's project. A name such as `<string>` is not."""
     return path.lower().endswith(".py") and not is_installed(path)
-
-
-ON_WINDOWS = sys.platform == "win32"
-
-_DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\..*)?", re.IGNORECASE)
-_PLAIN_WORD = re.compile(r"[\w+=:./\\-][\w@+=:./\\-]*", re.ASCII)
-_RETRY_WAITS = (0.05, 0.1, 0.25, 0.5, 1.0)
 
 
 def is_reserved_name(name: str) -> bool:
@@ -128,7 +133,9 @@ def make_relative(path: PurePath, start: PurePath) -> str:
 
 def join_command(words: Iterable[str]) -> str:
     """Quotes words for this system's shell."""
-    return " ".join(map(_quote_for_windows if ON_WINDOWS else shlex.quote, words))
+    if ON_WINDOWS:
+        return " ".join(map(_quote_for_windows, words))
+    return shlex.join(words)
 
 
 def _quote_for_windows(word: str) -> str:

@@ -10,15 +10,17 @@ from digline.core.errors import Refusal
 class Git:
     def __init__(self, folder: Path, purpose: str, without_repository: str) -> None:
         """`purpose` says what git is needed for, and `without_repository` what to do if there is none."""
-        self.top, self._purpose = folder, purpose
-        found = self.run("rev-parse", "--show-toplevel", "--show-prefix", "--is-shallow-repository")
-        if found.returncode:
+        self._purpose = purpose
+        self.top = folder  # Until git has said where the top is.
+        done = self.run("rev-parse", "--show-toplevel", "--show-prefix", "--is-shallow-repository")
+        if done.returncode:
             raise Refusal(
-                f"{folder} is in no git repository that can be read ({_quote_error(found)}). "
+                f"{folder} is in no git repository that can be read ({_quote_error(done)}). "
                 + without_repository
             )
-        top, self.prefix, shallow = os.fsdecode(found.stdout).splitlines()
-        self.top, self.is_shallow = Path(top), shallow == "true"
+        top, self.prefix, shallow = os.fsdecode(done.stdout).splitlines()
+        self.top = Path(top)
+        self.is_shallow = shallow == "true"
 
     def read(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """Returns a command's output. Raises `Refusal` if it fails."""

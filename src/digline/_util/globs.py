@@ -18,14 +18,18 @@ _NOT_BY_WILDCARD = frozenset({".git", ".digline", "__pycache__", ".pytest_cache"
 
 def list_names(folder: Path) -> Collection[str]:
     """Returns the names in a folder, and none for a file or a path that does not exist."""
-    return [each.name for each in folder.iterdir()] if folder.is_dir() else []
+    if not folder.is_dir():
+        return []
+    return [path.name for path in folder.iterdir()]
 
 
 def expand_glob(
     folder: Path, glob: str, list_folder: Callable[[Path], Collection[str]] = list_names
 ) -> Iterator[Path]:
     """Yields the paths that match, folders and links among them. Raises `OSError`."""
-    waiting, seen = [(folder, (*_split(glob), _ANY_DEPTH))], set()
+    # A stack of paths, each with the parts of the glob that are still to be matched below it.
+    waiting = [(folder, (*_split(glob), _ANY_DEPTH))]
+    seen = set()
     while waiting:
         path, parts = waiting.pop()
         if not parts:
@@ -36,7 +40,8 @@ def expand_glob(
             names = sorted(name for name in list_folder(path) if _matches(name, parts[0]))
             waiting += [(path / name, parts[1:]) for name in reversed(names)]
         else:
-            if (place := (os.path.realpath(path), parts)) not in seen:  # Links may lead in a circle.
+            place = (os.path.realpath(path), parts)
+            if place not in seen:  # Links may lead in a circle.
                 seen.add(place)
                 names = sorted(set(list_folder(path)) - _NOT_BY_WILDCARD)
                 waiting += [(path / name, parts) for name in reversed(names)]
@@ -46,10 +51,12 @@ def expand_glob(
 def covers(wide: str, narrow: str) -> bool:
     """Tells whether `wide` matches all that `narrow` ever could. False where their texts do not show it."""
     outer, inner = _split(wide), _split(narrow)
-    # From further up, the way back down to the suite's folder leads through names that are not known here.
-    further = max(outer.count("..") - inner.count(".."), 0)
     ups = inner.count("..")
-    return _covers(outer, [*[".."] * (ups + further), *["*"] * further, *inner[ups:]])
+    further = outer.count("..") - ups
+    if further > 0:
+        # Start `narrow` from as far up. The way back down leads through names that are not known here.
+        inner = [".."] * (ups + further) + ["*"] * further + inner[ups:]
+    return _covers(outer, inner)
 
 
 def _split(glob: str) -> list[str]:

@@ -4,9 +4,9 @@ An echo may have passed through JSON, HTML, URL or Python escaping, even twice. 
 characters they escape, but leave ASCII letters and digits alone. So a secret's pattern allows every escape
 of each other character, and is built only once a text holds the secret's longest run of letters and digits.
 
-There are two degrees of certainty, because the safe guess depends on the use. Masking a harmless header
-costs little, but ignoring a check's `ANSWER_KEY` would hide an edit. Both decide what goes into stored
-digests, so a change to either pattern changes some of those.
+A name can suggest a credential with two degrees of certainty, because the safe guess depends on the use.
+Masking a harmless header costs little, but leaving a check's `ANSWER_KEY` out of its digest would hide an
+edit. Both decide what goes into stored digests, so a change to either pattern changes some of those.
 """
 
 import re
@@ -22,11 +22,21 @@ _SHORT = 8
 _BACKSLASHES = r"\\{1,8}"
 _AMPERSAND = rf"(?:&|{_BACKSLASHES}u0026)(?:amp;)*"
 
+
+_POSSIBLE_CREDENTIAL = re.compile(
+    r"auth(?!or$)|cookie|key$|token$|secret|passw|credential|^sig(nature)?$", re.I
+)
+_CERTAIN_CREDENTIAL = re.compile(
+    r"(api[_-]?key|(access|secret|private)_key|(api|auth|access|bearer)_token|client_secret|password"
+    r"|authorization)$",
+    re.I,
+)
+
 # Process-wide on purpose: a secret that one suite sent may come back in another suite's answer.
 _known: tuple[str, ...] = ()
 """Longest first, since one may hold another. It is replaced, never changed, so readers need no lock."""
 _adding = threading.Lock()
-_list_passing: ContextVar[Callable[[], Iterable[str]] | None] = ContextVar("digline_masked", default=None)
+_list_temporary: ContextVar[Callable[[], Iterable[str]] | None] = ContextVar("digline_masked", default=None)
 
 
 def keep_secret(value: str) -> None:
@@ -41,11 +51,11 @@ def keep_secret(value: str) -> None:
 @contextmanager
 def masking(list_values: Callable[[], Iterable[str]]) -> Iterator[None]:
     """Masks further values within the block, on this thread. For those that last for one conversation."""
-    token = _list_passing.set(list_values)
+    token = _list_temporary.set(list_values)
     try:
         yield
     finally:
-        _list_passing.reset(token)
+        _list_temporary.reset(token)
 
 
 def any_secrets() -> bool:
@@ -55,13 +65,20 @@ def any_secrets() -> bool:
 def scrub(text: str) -> str:
     """Masks every secret. Call it before shortening a text, since not every part of one is recognised."""
     secrets = _known
-    if list_values := _list_passing.get():
-        secrets = tuple(sorted([*secrets, *filter(str.strip, list_values())], key=len, reverse=True))
+    if list_values := _list_temporary.get():
+        temporary = [value for value in list_values() if value.strip()]
+        secrets = tuple(sorted([*secrets, *temporary], key=len, reverse=True))
     for secret in secrets:
         if _find_longest_run(secret) in text:
             text = _compile(secret).sub(MASK, text)
-    # A check's reason may quote an answer in part, and is masked only afterwards.
-    for secret in _known if "…" in text else ():
+    if "…" in text:
+        text = _mask_cut_off_secrets(text)
+    return text
+
+
+def _mask_cut_off_secrets(text: str) -> str:
+    """Masks the start of a secret before an ellipsis. A check may shorten an answer before it is masked."""
+    for secret in _known:
         if len(secret) > _SHORT and secret[:_SHORT] in text:
             for length in range(len(secret) - 1, _SHORT - 1, -1):
                 text = text.replace(f"{secret[:length]}…", f"{MASK}…")
@@ -94,33 +111,29 @@ def _list_escapes(character: str) -> Iterator[str]:
     """Yields a pattern for each way to escape a character, other than a backslash before it."""
     from html.entities import html5
 
-    code, units = ord(character), character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    code = ord(character)
+    units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
     yield "".join(f"{_BACKSLASHES}u{unit}" for unit in units)
     yield f"{_BACKSLASHES}U{code:08x}"
     for encoding in ("utf-8", "latin-1"):  # Headers are sent as Latin-1.
         with suppress(UnicodeEncodeError):
             yield "".join(f"(?:%(?:25)*|{_BACKSLASHES}x){byte:02x}" for byte in character.encode(encoding))
-    names = [name for name, named in html5.items() if named == character and name.endswith(";")]
-    yield _AMPERSAND + f"(?:{'|'.join([f'#0*{code};', f'#x0*{code:x};', *names])})"
+    entities = [f"#0*{code};", f"#x0*{code:x};"]
+    for name, named in html5.items():
+        if named == character and name.endswith(";"):
+            entities.append(name)
+    yield f"{_AMPERSAND}(?:{'|'.join(entities)})"
     if character == " ":
         yield r"\+"
     if character in "\t\n\r":
         yield _BACKSLASHES + repr(character)[2]
 
 
-_POSSIBLE = re.compile(r"auth(?!or$)|cookie|key$|token$|secret|passw|credential|^sig(nature)?$", re.I)
-_CERTAIN = re.compile(
-    r"(api[_-]?key|(access|secret|private)_key|(api|auth|access|bearer)_token|client_secret|password"
-    r"|authorization)$",
-    re.I,
-)
-
-
 def may_name_credential(name: str) -> bool:
     """Tells whether a header or a query parameter of this name could hold a credential."""
-    return bool(_POSSIBLE.search(name))
+    return bool(_POSSIBLE_CREDENTIAL.search(name))
 
 
 def names_credential(name: str) -> bool:
     """Tells whether a variable or an argument of this name can hardly hold anything but a credential."""
-    return bool(_CERTAIN.search(name))
+    return bool(_CERTAIN_CREDENTIAL.search(name))

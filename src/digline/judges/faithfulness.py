@@ -5,16 +5,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from digline.checks.context import ask_judge
-from digline.core.base import (
-    BuiltInCheck,
-    CannotJudge,
-)
+from digline.core.base import BuiltInCheck, CannotJudge
 from digline.core.digest import ADDED
-from digline.core.fields import (
-    Share,
-    Text,
-    Threshold,
-)
+from digline.core.fields import Share, Text, Threshold
 from digline.core.judges import (
     ClaimJudge,
     ClaimReply,
@@ -24,9 +17,7 @@ from digline.core.judges import (
     list_blocks,
 )
 from digline.core.values import TEXT_ONLY, EvaluatorInputs
-from digline.core.verdict import (
-    Verdict,
-)
+from digline.core.verdict import Verdict
 
 _CLAIMS = """\
 List for yourself the separate factual claims in the block named "answer". A claim is supported only \
@@ -34,11 +25,15 @@ if the blocks named "context" state it or plainly imply it. What you know yourse
 """
 
 
+_SET_NO_CLAIMS = 'To score a refusal, set `no_claims` to "pass" or "fail".'
+
+
 def build_claims_prompt(inputs: EvaluatorInputs) -> JudgePrompt[ClaimReply]:
     return assemble_prompt(_CLAIMS, list(list_blocks(inputs)), ClaimsFormat())
 
 
-_SET_NO_CLAIMS = 'To score a refusal, set `no_claims` to "pass" or "fail".'
+class _NoClaims(CannotJudge):
+    """The judge counted no claim, and the check does not say what that is worth."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,20 +59,22 @@ class Faithfulness(BuiltInCheck):
             self._require_empty_retrieval(inputs)
         try:
             reply = ask_judge(self.judge, build_claims_prompt(inputs), self._require_claims)
-        except _NoClaims as gap:
-            return self._error(str(gap), {"claims_total": 0, "claims_supported": 0})
+        except _NoClaims as error:
+            return self._error(str(error), {"claims_total": 0, "claims_supported": 0})
         supported = reply.supported if has_context else 0
         counts = {"claims_total": reply.total, "claims_supported": supported}
         if not reply.total:
             reason = f'the judge found no claim, and `no_claims` is "{self.no_claims}": {reply.reason}'
             return self._binary(self.no_claims == "pass", reason, counts)
         why = reply.reason if has_context else "the target retrieved no text"
-        return self._graded(
-            supported / reply.total, f"{supported} of {reply.total} claims supported: {why}", counts
-        )
+        reason = f"{supported} of {reply.total} claims supported: {why}"
+        return self._graded(supported / reply.total, reason, counts)
 
     def _require_empty_retrieval(self, inputs: EvaluatorInputs) -> None:
-        """With no context, an answer can be judged only by whether it claims anything."""
+        """Raises `CannotJudge` unless the target reported that it retrieved nothing, and `no_claims` is set.
+
+        With no context, an answer can be judged only by whether it claims anything.
+        """
         if "context" not in inputs.metadata.get("response", ()):
             raise CannotJudge(
                 "there is no context to hold the answer against. Give the case a `context`, or report "
@@ -85,9 +82,7 @@ class Faithfulness(BuiltInCheck):
                 "a retrieval span."
             )
         passages = inputs.metadata["response"]["context"]
-        if isinstance(passages, list | tuple) and any(
-            isinstance(p, Mapping) and "text" not in p for p in passages
-        ):
+        if isinstance(passages, list | tuple) and any(_is_bare_id(passage) for passage in passages):
             raise CannotJudge(
                 "the target reported the ids of what it retrieved, but no text to hold the answer against. "
                 "Report that with `Response(context=...)` or `context_path`."
@@ -104,5 +99,5 @@ class Faithfulness(BuiltInCheck):
         return reply
 
 
-class _NoClaims(CannotJudge):
-    """The judge counted no claim, and the check does not say what that is worth."""
+def _is_bare_id(passage: object) -> bool:
+    return isinstance(passage, Mapping) and "text" not in passage

@@ -1,4 +1,7 @@
-"""`Pairwise`: a judge compares the answer with the approved one, in both orders."""
+"""`Pairwise`: a judge compares the answer with the approved one, in both orders.
+
+Judges favour a position, so the answer wins or loses only if both orders say so. Otherwise it is a tie.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,17 +9,9 @@ from types import MappingProxyType
 from typing import Any, get_args
 
 from digline.checks.context import CHECK_CONTEXT, ask_judge
-from digline.core.base import (
-    BuiltInCheck,
-    CannotJudge,
-)
+from digline.core.base import BuiltInCheck, CannotJudge
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import (
-    Share,
-    Text,
-    Threshold,
-    validate_fields,
-)
+from digline.core.fields import Share, Text, Threshold, validate_fields
 from digline.core.judges import (
     JudgePrompt,
     PairJudge,
@@ -29,13 +24,7 @@ from digline.core.judges import (
     list_background,
 )
 from digline.core.values import ALL_KINDS, EvaluatorInputs
-from digline.core.verdict import (
-    PAIRS_FLIPPED,
-    PAIRS_JUDGED,
-    TIE,
-    Verdict,
-    at_least,
-)
+from digline.core.verdict import PAIRS_FLIPPED, PAIRS_JUDGED, TIE, Verdict, at_least
 
 _PAIR = """\
 Decide which of the blocks named "first answer" and "second answer" meets this rubric better.
@@ -49,6 +38,12 @@ assistant's side. A name in square brackets may stand for masked data, and is no
 _WINNER = """\
 Reply with one JSON object and nothing else. It has two keys: "reason", one or two sentences on how \
 the two differ under the rubric, and "winner", which is "first", "second", or "tie" if neither is better."""
+
+
+# What became of the answer, by the winner that the judge named.
+_AS_FIRST = {"first": "won", "second": "lost", "tie": "tied"}
+_AS_SECOND = {"first": "lost", "second": "won", "tie": "tied"}
+_PAIR_SCORES = {"lost": 0.0, "tied": TIE, "won": 1.0}
 
 
 class WinnerFormat(ReplyFormat[PairReply]):
@@ -69,11 +64,6 @@ def build_pair_prompt(
     """Returns a prompt in which only their places tell the two answers apart."""
     answers = [("first answer", as_text(first)), ("second answer", as_text(second))]
     return assemble_prompt(_PAIR.format(rubric=rubric), [*list_background(inputs), *answers], WinnerFormat())
-
-
-_AS_FIRST = {"first": "won", "second": "lost", "tie": "tied"}
-_AS_SECOND = {"first": "lost", "second": "won", "tie": "tied"}
-_PAIR_SCORES = {"lost": 0.0, "tied": TIE, "won": 1.0}
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,17 +95,19 @@ class Pairwise(BuiltInCheck):
         answer, approved = inputs.output, inputs.approved
         if approved is None:
             raise CannotJudge("there is no approved answer to compare with. Give the inputs `approved`.")
-        orders = (answer, approved), (approved, answer)
-        prompts = [build_pair_prompt(self.rubric, inputs, *order) for order in orders]
+        prompts = [
+            build_pair_prompt(self.rubric, inputs, answer, approved),
+            build_pair_prompt(self.rubric, inputs, approved, answer),
+        ]
         if prompts[0] == prompts[1]:
             return self._graded(TIE, "the same as the approved answer", {PAIRS_JUDGED: 0, PAIRS_FLIPPED: 0})
         jobs = [partial(ask_judge, self.judge, prompt) for prompt in prompts]
         first, second = CHECK_CONTEXT.get().run_all(jobs)
         as_first, as_second = _AS_FIRST[first.winner], _AS_SECOND[second.winner]
         flipped = as_first != as_second
-        return self._graded(
-            TIE if flipped else _PAIR_SCORES[as_first],
+        score = TIE if flipped else _PAIR_SCORES[as_first]
+        reason = (
             f"shown first, the answer {as_first}: {first.reason}\n"
-            f"shown second, it {as_second}: {second.reason}",
-            {PAIRS_JUDGED: 1, PAIRS_FLIPPED: int(flipped)},
+            f"shown second, it {as_second}: {second.reason}"
         )
+        return self._graded(score, reason, {PAIRS_JUDGED: 1, PAIRS_FLIPPED: int(flipped)})

@@ -6,19 +6,9 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any
 
 from digline.checks.context import ask_judge
-from digline.core.base import (
-    BuiltInCheck,
-    expected_of,
-)
+from digline.core.base import BuiltInCheck, expected_of
 from digline.core.digest import ADDED
-from digline.core.fields import (
-    FieldType,
-    Mismatch,
-    Share,
-    Text,
-    Threshold,
-    is_number,
-)
+from digline.core.fields import FieldType, Mismatch, Share, Text, Threshold, is_number
 from digline.core.judges import (
     UNIT_SCALE,
     Judge,
@@ -33,9 +23,7 @@ from digline.core.judges import (
     to_unit_score,
 )
 from digline.core.values import ALL_KINDS, EvaluatorInputs, output_kind
-from digline.core.verdict import (
-    Verdict,
-)
+from digline.core.verdict import Verdict
 from digline.core.wording import shorten
 
 _RUBRIC = """\
@@ -48,22 +36,6 @@ _REFERENCE = """
 The block named "reference answer" is known to be good. Use it to tell what is correct; \
 the wording need not match.
 """
-
-
-def build_rubric_prompt(
-    rubric: str, inputs: EvaluatorInputs, *, reference: bool = False, scale: Scale = UNIT_SCALE
-) -> JudgePrompt[JudgeReply]:
-    # A recording's earlier replies are not the target's, so they must not move its score.
-    spoken = bool(inputs.conversation and not inputs.recorded) or output_kind(inputs.output) == "conversation"
-    subject = "the assistant's side of the whole conversation below" if spoken else "the answer below"
-    if inputs.recorded and not spoken:
-        subject += " (the messages before it are a recording, shown only as background)"
-    task = _RUBRIC.format(subject=subject, rubric=rubric)
-    blocks = list(list_blocks(inputs))
-    if reference:
-        task += _REFERENCE
-        blocks.append(("reference answer", as_text(inputs.expected)))
-    return assemble_prompt(task, blocks, ScoreFormat(scale))
 
 
 # "1 to 5", "0-100", "between 1 and 10", "1 (rude) to 5", "out of 10" and "a 5-point scale".
@@ -80,12 +52,31 @@ _NO_NOUN_FOLLOWS = re.compile(
 )
 
 
+def build_rubric_prompt(
+    rubric: str, inputs: EvaluatorInputs, *, reference: bool = False, scale: Scale = UNIT_SCALE
+) -> JudgePrompt[JudgeReply]:
+    is_live_conversation = inputs.conversation and not inputs.recorded
+    if is_live_conversation or output_kind(inputs.output) == "conversation":
+        subject = "the assistant's side of the whole conversation below"
+    elif inputs.recorded:
+        # A recording's earlier replies are not the target's, so they must not move its score.
+        subject = "the answer below (the messages before it are a recording, shown only as background)"
+    else:
+        subject = "the answer below"
+    task = _RUBRIC.format(subject=subject, rubric=rubric)
+    blocks = list(list_blocks(inputs))
+    if reference:
+        task += _REFERENCE
+        blocks.append(("reference answer", as_text(inputs.expected)))
+    return assemble_prompt(task, blocks, ScoreFormat(scale))
+
+
 def _find_named_range(rubric: str) -> tuple[int, int] | None:
-    for found in _RANGE.finditer(rubric):
-        if found["points"]:
-            return 1, int(found["points"])
-        if _NO_NOUN_FOLLOWS.match(rubric, found.end()):
-            return int(found["low"] or 0), int(found["high"])
+    for match in _RANGE.finditer(rubric):
+        if match["points"]:
+            return 1, int(match["points"])
+        if _NO_NOUN_FOLLOWS.match(rubric, match.end()):
+            return int(match["low"] or 0), int(match["high"])
     return None
 
 
@@ -130,7 +121,9 @@ class LlmRubric(BuiltInCheck):
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
         # `[0, 1]` only confirms the default, so writing it costs no promotion.
-        return {key: each for key, each in parameters.items() if (key, each) != ("scale", UNIT_SCALE)}
+        if parameters.get("scale") == UNIT_SCALE:
+            return {key: value for key, value in parameters.items() if key != "scale"}
+        return parameters
 
     def _list_warnings(self) -> list[str]:
         named = _find_named_range(self.rubric)
@@ -151,6 +144,8 @@ class LlmRubric(BuiltInCheck):
         return self._graded(reply.score, reply.reason)
 
     def _rescale(self, reply: JudgeReply) -> JudgeReply:
-        worst, best = scale = self._scale
-        given = "" if scale == UNIT_SCALE else f"{reply.score:g} on the scale of {worst:g} to {best:g}: "
-        return replace(reply, score=to_unit_score(reply.score, scale), reason=given + reply.reason)
+        reason = reply.reason
+        if self._scale != UNIT_SCALE:
+            worst, best = self._scale
+            reason = f"{reply.score:g} on the scale of {worst:g} to {best:g}: {reason}"
+        return replace(reply, score=to_unit_score(reply.score, self._scale), reason=reason)

@@ -20,7 +20,6 @@ from digline.core.values import TEXT_ONLY, EvaluatorInputs
 from digline.core.verdict import DECIMALS, Verdict, to_python_scalar
 from digline.core.wording import pluralize
 
-_SIDES = ("the output", "`expected`")
 _SHAPE = "It must return one vector, a list of numbers, for each text."
 _EMBEDDER = constrain(
     'a model such as "openai/text-embedding-3-small", or a function from texts to vectors',
@@ -58,37 +57,42 @@ class Similarity(BuiltInCheck):
         return cast(Embedder, self.embedder)
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return {key: each for key, each in parameters.items() if key != "embedder"}  # It is there as `judge`.
+        # The embedder is there already, as `judge`.
+        return {key: value for key, value in parameters.items() if key != "embedder"}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        texts = [normalize(inputs.output), normalize(read_expected_alike(inputs))]
+        output = normalize(inputs.output)
+        expected = normalize(read_expected_alike(inputs))
         # Services refuse to embed an empty text, and a local model's vector for it means nothing.
-        if not texts[1].strip():
+        if not expected.strip():
             raise CannotJudge("`expected` is blank, so there is nothing to be similar to. Write an answer.")
-        if not texts[0].strip():
+        if not output.strip():
             return self._graded(0.0, "the output is blank")
-        reply = ask(self.judge, texts, _read_cosine, "embedder")
+        reply = ask(self.judge, [output, expected], _read_cosine, "embedder")
         return self._graded(max(reply.score, 0.0), reply.reason, {"cosine": reply.score})
 
 
 def _read_cosine(returned: object) -> JudgeReply:
     vectors = _read_list(returned, "the embedder returned")
-    if len(vectors) != len(_SIDES):
+    if len(vectors) != 2:
         raise CannotJudge(f"the embedder returned {pluralize(len(vectors), 'item')} for 2 texts. {_SHAPE}")
-    found, wanted = map(_read_unit_vector, vectors, _SIDES)
-    if len(found) != len(wanted):
+    output = _read_unit_vector(vectors[0], "the output")
+    expected = _read_unit_vector(vectors[1], "`expected`")
+    if len(output) != len(expected):
         raise CannotJudge(
-            f"the embedder's vectors differ in length: {len(found):,} for the output and {len(wanted):,} for "
-            "`expected`. Pool each text's tokens into one vector of a fixed length."
+            f"the embedder's vectors differ in length: {len(output):,} for the output and {len(expected):,} "
+            "for `expected`. Pool each text's tokens into one vector of a fixed length."
         )
-    cosine = round(math.fsum(one * other for one, other in zip(found, wanted, strict=True)), DECIMALS)
-    paid = returned if isinstance(returned, Embeddings) else Embeddings(())
+    cosine = round(math.fsum(a * b for a, b in zip(output, expected, strict=True)), DECIMALS)
     reason = f"the cosine between the output and `expected` is {cosine:.3f}"
-    return JudgeReply(cosine, reason, cost_usd=paid.cost_usd, usage=paid.usage)
+    if isinstance(returned, Embeddings):
+        return JudgeReply(cosine, reason, cost_usd=returned.cost_usd, usage=returned.usage)
+    return JudgeReply(cosine, reason)
 
 
 def _read_list(value: Any, subject: str) -> Sequence[Any]:
-    value = value.tolist() if hasattr(value, "tolist") else value  # An array or a tensor.
+    if hasattr(value, "tolist"):  # An array or a tensor.
+        value = value.tolist()
     if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping | Set):
         raise CannotJudge(f"{subject} a value of type `{type(value).__name__}`. {_SHAPE}")
     return list(value)
@@ -96,16 +100,17 @@ def _read_list(value: Any, subject: str) -> Sequence[Any]:
 
 def _read_unit_vector(vector: object, side: str) -> list[float]:
     subject = f"the embedder's vector for {side}"
-    numbers = [to_python_scalar(each) for each in _read_list(vector, f"{subject} is")]
-    for each in numbers:
-        if not is_number(each):
-            found = str(each) if isinstance(each, float) else f"a value of type `{type(each).__name__}`"
-            raise CannotJudge(f"{subject} holds {found}. It must hold finite numbers only.")
+    numbers = [to_python_scalar(item) for item in _read_list(vector, f"{subject} is")]
+    for number in numbers:
+        if not is_number(number):
+            held = str(number) if isinstance(number, float) else f"a value of type `{type(number).__name__}`"
+            raise CannotJudge(f"{subject} holds {held}. It must hold finite numbers only.")
     if not any(numbers):
         state = "all zeros" if numbers else "empty"
         raise CannotJudge(
             f"{subject} is {state}, so it has no cosine. Use an embedder that can read this text."
         )
     largest = max(map(abs, numbers))  # Divided out first, so that the length cannot overflow.
-    length = math.hypot(*(each / largest for each in numbers))
-    return [each / largest / length for each in numbers]
+    scaled = [number / largest for number in numbers]
+    length = math.hypot(*scaled)
+    return [number / length for number in scaled]

@@ -1,4 +1,8 @@
-"""A case: one question or conversation for the target, with what its checks need to know."""
+"""A case: one question or conversation for the target, with what its checks need to know.
+
+A suite's cases never change. For each call, `at_turn` gives the target a copy that holds the conversation so
+far. The copies for the turns of one sample share one `ConversationState`.
+"""
 
 import contextlib
 import re
@@ -23,30 +27,8 @@ from digline.core.fields import (
 from digline.core.values import Label, Message, output_kind
 from digline.core.wording import describe, join_names
 
-# Fixed digits within an id, which leave it a valid UUID. They let it be found in a body of any run.
-_MARK = "-d191-411e-"
-_ID = re.compile(f"[0-9a-f]{{8}}{_MARK}[0-9a-f]{{4}}-[0-9a-f]{{12}}")
-
-
-def _make_id() -> str:
-    random = str(uuid.uuid4())
-    return random[:8] + _MARK + random[19:]
-
-
-def hide_conversation_ids(text: str) -> str:
-    """Replaces each conversation id by its reference, so that the text is the same in every run."""
-    return _ID.sub("case.conversation_id", text) if _MARK in text else text
-
-
-@dataclass(slots=True, repr=False, eq=False)
-class ConversationState:
-    """The state of one sample of one case. It is shared by that sample's turns alone, and is never stored."""
-
-    id: str = field(default_factory=_make_id)
-    carried: dict[str, Any] = field(default_factory=dict)
-    cookies: Any = None
-    """An `http.cookiejar.CookieJar`, once a reply has set a cookie."""
-
+RUN = "@run"
+"""Takes the place of a case id for the rows of the whole run. No case may have it."""
 
 SYSTEM_ROLES = ("system", "developer")
 _ROLES = ("user", "assistant", *SYSTEM_ROLES)
@@ -54,24 +36,43 @@ _TEXT_PARTS = ("text", "input_text", "output_text")
 _CALL_KEYS = ("tool_calls", "function_call")
 _LIST = field_type_of(Sequence[Any])
 
+# What people and spreadsheets write in a cell for "yes", "no" or "nothing".
+_NOT_A_REASON = re.compile(
+    r"true|false|yes|no|on|off|none|null|nil|nan|n/?a|vero|falso|wahr|falsch|vrai|faux|.?|[\W\d]+"
+)
+
+# Every conversation id holds these digits, so that it can be found in any text. It stays a valid UUID.
+_ID_MARK = "-d191-411e-"
+_CONVERSATION_ID = re.compile(f"[0-9a-f]{{8}}{_ID_MARK}[0-9a-f]{{4}}-[0-9a-f]{{12}}")
+
 
 def _read_turns(value: object) -> tuple[str, ...] | tuple[Message, ...]:
+    """Reads the user's texts, or else a recorded conversation."""
     turns = _LIST.convert(value)
-    if not any(isinstance(each, Mapping | Message) for each in turns):
-        if wrong := [each for each in turns if not (isinstance(each, str) and each)]:
-            raise Mismatch(f"a list holding {describe(wrong[0])}")
-        return tuple(turns)
-    messages = tuple(_read_message(each, f"a list whose item {n}") for n, each in enumerate(turns, 1))
-    if (role := messages[-1].role) != "user":
-        fix = "remove it, or make it the `expected`" if role == "assistant" else "put a `user` message last"
-        raise Mismatch(f"messages whose last has the role `{role}` ({fix})")
-    if not messages[-1].content.strip():
+    if any(isinstance(turn, Mapping | Message) for turn in turns):
+        return _read_recording(turns)
+    for turn in turns:
+        if not isinstance(turn, str) or not turn:
+            raise Mismatch(f"a list holding {describe(turn)}")
+    return tuple(turns)
+
+
+def _read_recording(turns: Sequence[object]) -> tuple[Message, ...]:
+    messages = []
+    for number, turn in enumerate(turns, 1):
+        messages.append(_read_message(turn, f"a list whose item {number}"))
+    last = messages[-1]
+    if last.role == "assistant":
+        raise Mismatch("messages whose last has the role `assistant` (remove it, or make it the `expected`)")
+    if last.role != "user":
+        raise Mismatch(f"messages whose last has the role `{last.role}` (put a `user` message last)")
+    if not last.content.strip():
         raise Mismatch("messages of which the last is empty")
-    return messages
+    return tuple(messages)
 
 
 def _read_message(value: object, place: str) -> Message:
-    """Passes over other keys, such as the ids and times in a log."""
+    """Reads a message's role and content. Other keys, such as the ids and times in a log, are ignored."""
     if isinstance(value, Message):
         value = {"role": value.role, "content": value.content}
     if not isinstance(value, Mapping):
@@ -125,18 +126,6 @@ _TURNS = FieldType(
 Turns = Annotated[Sequence[str] | Sequence[Message | Mapping[str, Any]], _TURNS]
 
 
-RUN = "@run"
-"""Takes the place of a case id for the rows of the whole run. No case may have it."""
-
-# What people and spreadsheets write in a cell for "yes", "no" or "nothing".
-_NOT_A_REASON = re.compile(
-    r"true|false|yes|no|on|off|none|null|nil|nan|n/?a|vero|falso|wahr|falsch|vrai|faux|.?|[\W\d]+"
-)
-
-
-_MAY_BE_MUTABLE = ("vars", "expected", "metadata")
-
-
 def _read_id(value: object) -> str:
     if isinstance(value, int) and is_number(value):
         return str(value)
@@ -154,8 +143,9 @@ def _read_check(value: object) -> AssertionBase:
     if isinstance(value, type):
         raise Mismatch(f"{describe(value)} (call it to make a check)")
     if not isinstance(value, AssertionBase):
-        hint = " (put `@check` on a function, or subclass `AssertionBase`)" if callable(value) else ""
-        raise Mismatch(describe(value) + hint)
+        if callable(value):
+            raise Mismatch(f"{describe(value)} (put `@check` on a function, or subclass `AssertionBase`)")
+        raise Mismatch(describe(value))
     # A custom check may have left a fraction as text. Whatever else is amiss, the suite refuses.
     with contextlib.suppress(Refusal, AttributeError):
         validate_fields(value, COMMON_FIELDS)
@@ -174,7 +164,7 @@ def _advise_quotes(text: FieldType) -> FieldType:
 
 
 Name = Annotated[str, _advise_quotes(TEXT)]
-Passage = Annotated[str, _advise_quotes(field_type_of(str))]
+ContextText = Annotated[str, _advise_quotes(field_type_of(str))]
 CaseId = Annotated[str, FieldType("text or a whole number", _read_id, {"type": ["string", "integer"]})]
 Suspension = Annotated[
     str,
@@ -204,10 +194,30 @@ class Calibration:
             raise Refusal(Problem(message, "low"), subject="Calibration")
 
 
-class _InSession:
-    """Gives a case its session, outside the dataclass's fields, so that no digest or `asdict` meets it."""
+def _make_conversation_id() -> str:
+    random = str(uuid.uuid4())
+    return random[:8] + _ID_MARK + random[19:]
 
-    __slots__ = ("_session",)
+
+def hide_conversation_ids(text: str) -> str:
+    """Writes `case.conversation_id` in place of each such id, so that the text is the same in every run."""
+    return _CONVERSATION_ID.sub("case.conversation_id", text)
+
+
+@dataclass(slots=True, repr=False, eq=False)
+class ConversationState:
+    """The state of one sample of one case. It is shared by that sample's turns alone, and is never stored."""
+
+    id: str = field(default_factory=_make_conversation_id)
+    carried: dict[str, Any] = field(default_factory=dict)
+    cookies: Any = None
+    """An `http.cookiejar.CookieJar`, once a reply has set a cookie."""
+
+
+class _InConversation:
+    """Holds a case's `ConversationState` outside its fields, so that no digest or `asdict` meets it."""
+
+    __slots__ = ("_state",)
 
     @property
     def conversation_id(self) -> str:
@@ -220,17 +230,17 @@ class _InSession:
         return get_conversation_state(self).carried
 
 
-def get_conversation_state(case: _InSession) -> ConversationState:
-    """Returns the session that `at_turn` gave a case. Any other case has a new one each time."""
-    return getattr(case, "_session", None) or ConversationState()
+def get_conversation_state(case: _InConversation) -> ConversationState:
+    """Returns the state that `at_turn` gave a case. Any other case has a new one each time."""
+    return getattr(case, "_state", None) or ConversationState()
 
 
 @dataclass(frozen=True, slots=True)
-class Case(_InSession):
+class Case(_InConversation):
     id: CaseId
     vars: Mapping[str, Any] = field(default_factory=dict)
     expected: Any = None
-    context: Sequence[Passage] = ()
+    context: Sequence[ContextText] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)
     suspended: Suspension | None = None
     label: Label | None = None
@@ -247,10 +257,7 @@ class Case(_InSession):
     tags: Sequence[Name] = ()
     """Names to select it by, with `pytest -m`. They are no part of its content."""
     derived_id: str | None = field(default=None, compare=False, repr=False)
-    """The id that a loader made for a case that had none.
-
-    Ask `has_derived_id`, since `id` may be replaced.
-    """
+    """The id that a loader made for a case with none. Ask `has_derived_id`, since `id` may be replaced."""
     history: tuple[Message, ...] = field(default=(), init=False)
     """While a turn is being answered: every message so far, ending with that turn."""
 
@@ -270,7 +277,7 @@ class Case(_InSession):
 
     @property
     def has_derived_id(self) -> bool:
-        """Whether the id was made from the case's variables, and so quotes them."""
+        """Tells whether the id was made from the case's variables, and so quotes them."""
         return self.id == self.derived_id
 
     @property
@@ -286,21 +293,23 @@ class Case(_InSession):
 
 def list_recorded(case: Case) -> tuple[Message, ...]:
     """Returns the messages of a recorded conversation. For any other case there are none."""
-    return tuple(each for each in case.turns if isinstance(each, Message))
+    return tuple(turn for turn in case.turns if isinstance(turn, Message))
 
 
 def at_turn(case: Case, history: Sequence[Message]) -> Case:
     """Returns the case as the target sees it for one call: a copy, so that it cannot change the question.
 
-    The copy of a suite's case starts a session, and a copy of that copy continues it.
+    The copy of a suite's case starts a conversation, and a copy of that copy continues it.
     """
-    seen = object.__new__(Case)
+    copy = object.__new__(Case)  # The values are valid already, and `history` is no parameter.
     for name in Case.__slots__:
         value = getattr(case, name)
-        object.__setattr__(seen, name, copy_containers(value) if name in _MAY_BE_MUTABLE else value)
-    object.__setattr__(seen, "history", tuple(history))
-    object.__setattr__(seen, "_session", get_conversation_state(case))
-    return seen
+        if name in ("vars", "expected", "metadata"):
+            value = copy_containers(value)
+        object.__setattr__(copy, name, value)
+    object.__setattr__(copy, "history", tuple(history))
+    object.__setattr__(copy, "_state", get_conversation_state(case))
+    return copy
 
 
 T = TypeVar("T")
@@ -318,8 +327,10 @@ def copy_containers(value: T) -> T:
 def _copy(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
-        return {key: _copy(each) for key, each in value.items()}
-    return kind(map(_copy, value)) if kind in (list, tuple, set) else value
+        return {key: _copy(item) for key, item in value.items()}
+    if kind in (list, tuple, set):
+        return kind(map(_copy, value))
+    return value
 
 
 class _Named(Protocol):
@@ -333,8 +344,19 @@ CheckT = TypeVar("CheckT", bound=_Named)
 def select_checks(
     suite_checks: Sequence[CheckT], own: Sequence[CheckT], without: Sequence[str], calibrated: str | None
 ) -> Sequence[CheckT]:
-    """Returns the suite's checks but for `without`, then the case's own. A calibration case runs only one."""
+    """Returns the checks that run on a case: the suite's but for `without`, then the case's own.
+
+    A calibration case runs only the check named `calibrated`.
+    """
     if not (own or without or calibrated):
         return suite_checks
-    checks = (*(check for check in suite_checks if check.name not in without), *own)
-    return tuple(check for check in checks if calibrated in (None, check.name))
+    checks = [check for check in suite_checks if check.name not in without] + list(own)
+    if calibrated is not None:
+        return tuple(check for check in checks if check.name == calibrated)
+    return tuple(checks)
+
+
+def list_own_checks(cases: Sequence[Case]) -> Iterator[AssertionBase]:
+    """Yields the checks that the cases declare for themselves."""
+    for case in cases:
+        yield from case.assertions

@@ -1,7 +1,6 @@
 """How a suite's rows are named in pytest's node ids."""
 
 import sys
-from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from digline.run.case import RUN
@@ -10,14 +9,19 @@ from digline.run.case import RUN
 _RESERVED = frozenset("%:[]")
 
 
-@lru_cache(maxsize=256)  # Every case repeats the names of the rows.
 def escape_name(name: str) -> str:
     """Percent-encodes what cannot stand in one part of a node id."""
     if name == RUN:
         return quote(name)
     if _fits_node_id(name):
         return name
-    return "".join(each if _fits_node_id(each) else quote(each, errors="surrogatepass") for each in name)
+    escaped = ""
+    for character in name:
+        if _fits_node_id(character):
+            escaped += character
+        else:
+            escaped += quote(character, errors="surrogatepass")
+    return escaped
 
 
 def _fits_node_id(text: str) -> bool:
@@ -30,7 +34,7 @@ def _fits_node_id(text: str) -> bool:
 
 
 def unescape_name(name: str) -> str:
-    return unquote(name, errors="surrogatepass") if "%" in name else name
+    return unquote(name, errors="surrogatepass")
 
 
 def escape_run_row(row: str) -> str:
@@ -48,7 +52,9 @@ def format_id_suffix(compared: str | None) -> str:
 
 def format_item_id(case: str, row: str | None, compared: str | None = None) -> str:
     """Returns the part of a node id after the file. With no `row`, the item stands for a whole case."""
+    suffix = format_id_suffix(compared)
     if row is None:
-        return escape_name(case) + format_id_suffix(compared)
-    plain = f"{RUN}::{escape_run_row(row)}" if case == RUN else f"{escape_name(case)}::{escape_name(row)}"
-    return plain + format_id_suffix(compared)
+        return escape_name(case) + suffix
+    if case == RUN:
+        return f"{RUN}::{escape_run_row(row)}{suffix}"
+    return f"{escape_name(case)}::{escape_name(row)}{suffix}"

@@ -15,17 +15,9 @@ _NAME_KEYS = ("tool", "name")
 _ARGUMENT_KEYS = ("arguments", "input", "args")
 # OpenAI Chat and Bedrock nest the call one level down.
 _WRAPPER_KEYS = ("function", "custom", "toolUse")
-METADATA_KEYS = ("context", "tool_calls", "tools", "earlier_context")
+_ACTIVITY_KEYS = ("context", "tool_calls", "tools", "earlier_context")
 """Where each field of an `Activity` stands in the metadata that checks see."""
 STATUSES = ("success", "error", "not_reported")
-
-
-def _get_first(source: object, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        value = source.get(key, _ABSENT) if isinstance(source, Mapping) else getattr(source, key, _ABSENT)
-        if value is not _ABSENT:
-            return value
-    return _ABSENT
 
 
 def read_tool_call(value: object) -> dict[str, Any]:
@@ -42,13 +34,29 @@ def read_tool_call(value: object) -> dict[str, Any]:
 
 
 def _read_sdk_call(value: object) -> dict[str, Any]:
-    wrapped = (_get_first(value, (key,)) for key in _WRAPPER_KEYS)
-    inner = next((each for each in wrapped if each is not _ABSENT and each is not None), value)
-    name, arguments = _get_first(inner, _NAME_KEYS), _get_first(inner, _ARGUMENT_KEYS)
+    for key in _WRAPPER_KEYS:
+        wrapped = _get_first(value, (key,))
+        if wrapped is not _ABSENT and wrapped is not None:
+            value = wrapped
+            break
+    name = _get_first(value, _NAME_KEYS)
+    arguments = _get_first(value, _ARGUMENT_KEYS)
     if name is _ABSENT or arguments is _ABSENT:
         raise Mismatch
     # An SDK's object is the model's request; it says nothing of how the tool fared.
     return {"tool": name, "arguments": arguments, "status": "not_reported", "result_absence": "not_reported"}
+
+
+def _get_first(source: object, keys: tuple[str, ...]) -> Any:
+    """Returns the value of the first of these keys, or attributes, that `source` has."""
+    for key in keys:
+        if isinstance(source, Mapping):
+            value = source.get(key, _ABSENT)
+        else:
+            value = getattr(source, key, _ABSENT)
+        if value is not _ABSENT:
+            return value
+    return _ABSENT
 
 
 ToolCall = Annotated[
@@ -62,7 +70,7 @@ def _read_passage(value: object) -> dict[str, str]:
     if not isinstance(value, Mapping):
         raise Mismatch
     passage = {key: value[key] for key in ("id", "text") if key in value}
-    if not passage or not all(isinstance(each, str) for each in passage.values()):
+    if not passage or not all(isinstance(text, str) for text in passage.values()):
         raise Mismatch("a table whose `id` and `text` are missing or are not text")
     return passage
 
@@ -135,7 +143,7 @@ class SelfTimedResponse(Response):
 class Activity(NamedTuple):
     """What the target did on the way to an answer. None means not reported; an empty list means nothing.
 
-    Checks and run files see these among the response's metadata, under the `METADATA_KEYS`. A target may
+    Checks and run files see these among the response's metadata, under the `_ACTIVITY_KEYS`. A target may
     report them there too. `from_metadata` and `as_metadata` convert between the two forms.
     """
 
@@ -149,12 +157,19 @@ class Activity(NamedTuple):
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> Self:
-        """Passes over a value that is no list. Checks still find that in the metadata, and refuse it."""
-        found = map(metadata.get, METADATA_KEYS)
-        return cls(*(each if isinstance(each, list | tuple) else None for each in found))
+        """Ignores a value that is no list. Checks still find that in the metadata, and refuse it."""
+        lists = []
+        for key in _ACTIVITY_KEYS:
+            value = metadata.get(key)
+            lists.append(value if isinstance(value, list | tuple) else None)
+        return cls(*lists)
 
     def as_metadata(self) -> dict[str, Any]:
-        return {key: each for key, each in zip(METADATA_KEYS, self, strict=True) if each is not None}
+        metadata = {}
+        for key, value in zip(_ACTIVITY_KEYS, self, strict=True):
+            if value is not None:
+                metadata[key] = value
+        return metadata
 
     @property
     def all_passages(self) -> list[Mapping[str, Any]] | None:
@@ -162,14 +177,19 @@ class Activity(NamedTuple):
         if self.passages is None and self.earlier_passages is None:
             return None
         passages = [*(self.earlier_passages or ()), *(self.passages or ())]
-        return passages if all(isinstance(each, Mapping) for each in passages) else None
+        if not all(isinstance(passage, Mapping) for passage in passages):
+            return None
+        return passages
 
 
 def read_activity(response: Response) -> Activity:
     """Returns the activity that a response's fields or metadata report, as a copy."""
     passages, calls, names, earlier = map(copy_containers, Activity.from_metadata(response.metadata))
-    passages = passages if response.context is None else copy_containers(list(response.context))
-    calls = calls if response.tool_calls is None else copy_containers(list(response.tool_calls))
-    if calls is not None and "tools" not in response.metadata and all(isinstance(c, Mapping) for c in calls):
+    if response.context is not None:
+        passages = copy_containers(list(response.context))
+    if response.tool_calls is not None:
+        calls = copy_containers(list(response.tool_calls))
+    has_names = "tools" in response.metadata
+    if not has_names and calls is not None and all(isinstance(call, Mapping) for call in calls):
         names = [call.get("tool") for call in calls]
     return Activity(passages, calls, names, earlier)

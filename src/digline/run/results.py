@@ -1,10 +1,9 @@
-"""The base of every record that is stored in a file or sent to another process.
+"""What a run produces, as plain data: answers, traces, judges' replies and results.
 
-A record's fields are its stored keys, in their stored order, and a key at its default is left out. So a
-change to a field is a change to the file format: see `store/format.py`. Copy a record with
+Each is a `Record`, like all that is stored in a file or sent to another process. A record's fields are its
+stored keys, in their stored order, and a key at its default is left out. So a change to a field is a change
+to the file format: see `store/format.py`. Nothing changes a record once it has been handed on. Copy it with
 `msgspec.structs.replace`.
-
-Nothing changes these once they have been handed on.
 """
 
 import sys
@@ -25,6 +24,14 @@ from digline.run.response import Activity
 
 Number = int | Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 """A finite number. A stored `1` is read as an int, so that it is not written back as `1.0`."""
+
+
+StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
+
+
+ERRORED_VOTES = "errored_votes"
+"""Metadata key: how many votes of a `Repeated` check could not be judged."""
+_REPLY_CLASSES: dict[str, Any] = {"scored": JudgeReply, "claims": ClaimReply, "pair": PairReply}
 
 
 class Record(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -49,11 +56,8 @@ class PartlyCompared(Record):
         return not self == other
 
 
-StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
-
-
 class Step(Record):
-    """One node of the tree. None means not reported."""
+    """One operation in a trace, such as a call to a model or a tool. None means not reported."""
 
     kind: StepKind
     name: str
@@ -78,15 +82,14 @@ class Trace(Record):
 
     def mask(self, mask: Callable[[str], str]) -> "Trace":
         """Returns a copy in which every text has been through `mask`."""
-        steps = (
-            structs.replace(
-                step,
-                name=mask(step.name),
-                arguments=step.arguments and mask(step.arguments),
-                result=step.result and mask(step.result),
-            )
-            for step in self.steps
-        )
+        steps = []
+        for step in self.steps:
+            masked = structs.replace(step, name=mask(step.name))
+            if step.arguments:
+                masked.arguments = mask(step.arguments)
+            if step.result:
+                masked.result = mask(step.result)
+            steps.append(masked)
         return Trace(tuple(steps), tuple(map(mask, self.gaps)))
 
     def without_arguments(self) -> "Trace":
@@ -100,14 +103,11 @@ def join_traces(traces: Sequence[Trace | None]) -> Trace | None:
         return None
     steps: list[Step] = []
     gaps: list[str] = []
-    for trace in filter(None, traces):
-        steps.extend(trace.steps)
-        gaps.extend(trace.gaps)
+    for trace in traces:
+        if trace is not None:
+            steps.extend(trace.steps)
+            gaps.extend(trace.gaps)
     return Trace(tuple(steps), tuple(dict.fromkeys(gaps)))
-
-
-ERRORED_VOTES = "errored_votes"
-_REPLY_CLASSES: dict[str, Any] = {"scored": JudgeReply, "claims": ClaimReply, "pair": PairReply}
 
 
 def _drop_subclass(value: Any, base: type[Any]) -> Any:
@@ -163,27 +163,28 @@ class Answer(Record):
         )
 
 
-def _holds_a_secret(value: object) -> bool:
-    if isinstance(value, str):
-        return scrub(value) != value
-    if isinstance(value, Answer):
-        value = [value.output, value.input, value.metadata, value.conversation]
-    elif isinstance(value, Message | Mapping):
-        value = [value.content] if isinstance(value, Message) else list(value.items())
-    return isinstance(value, list | tuple) and any(map(_holds_a_secret, value))
-
-
 def explain_unstorable(answer: Answer) -> str | None:
     """Says why a stored copy would differ from the answer that was judged, if it would."""
     measurements = (answer.cost_usd, answer.latency_ms, answer.first_token_ms)
     try:
         if not is_plain([answer.plain_output, answer.metadata, *measurements]):
             return "its output, cost or metadata is not plain JSON data"
-        if any_secrets() and _holds_a_secret(answer):
+        texts = [answer.output, answer.input, answer.metadata, answer.conversation]
+        if any_secrets() and _holds_a_secret(texts):
             return "it holds a secret, such as the value of a `${DIGLINE_…}` header"
     except RecursionError:
         return "it is nested too deeply"
     return None
+
+
+def _holds_a_secret(value: object) -> bool:
+    if isinstance(value, str):
+        return scrub(value) != value
+    if isinstance(value, Message):
+        return _holds_a_secret(value.content)
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    return isinstance(value, list | tuple) and any(map(_holds_a_secret, value))
 
 
 class JudgeRecord(Record):
@@ -199,16 +200,15 @@ class JudgeRecord(Record):
     other: Mapping[str, Any] | None = None
     """The fields of a reply of any other class."""
     provider: bool = False
-    """A replay may use it: `question` identifies who gave it, as it does not a function judge."""
+    """A provider's judge gave it, so a replay may use it. `question` cannot identify a function judge."""
 
     def set_reply(self, reply: Any) -> None:
-        """Files a reply, without its secrets, under the key of its class or else under `other`."""
+        """Stores a reply, without its secrets, in the field for its class or else in `other`."""
         usage = _drop_subclass(reply.usage, Usage)
         for key, cls in _REPLY_CLASSES.items():
             if isinstance(reply, cls):
-                setattr(
-                    self, key, replace(_drop_subclass(reply, cls), reason=scrub(reply.reason), usage=usage)
-                )
+                stored = replace(_drop_subclass(reply, cls), reason=scrub(reply.reason), usage=usage)
+                setattr(self, key, stored)
                 return
         data = to_builtins(replace(reply, usage=usage))
         self.other = to_data(data, lambda value: scrub(value) if isinstance(value, str) else value)
@@ -261,8 +261,10 @@ class Evidence(Record):
     """What the case printed and logged, under `stdout`, `stderr` and `log`."""
 
     def answer(self, sample: int) -> AnswerView:
-        """An empty one where the text was withheld or never stored."""
-        return self.answers[sample] if sample < len(self.answers) else AnswerView()
+        """Returns a sample's answer, or an empty one where the text was withheld or never stored."""
+        if sample < len(self.answers):
+            return self.answers[sample]
+        return AnswerView()
 
 
 class Pairing(Record, kw_only=True):
@@ -397,7 +399,7 @@ class Spend(Record):
 
 
 def make_error_result(case: str, keys: tuple[str, ...], reason: str) -> CaseResult:
-    """The result of a case that could not be run at all."""
+    """Returns the result of a case that could not be run at all."""
     return CaseResult(case, dict.fromkeys(keys, CheckResult("error", reason=reason)), replayable=False)
 
 
@@ -413,9 +415,9 @@ def get_reported_config(results: Mapping[str, CaseResult]) -> tuple[Mapping[str,
 
 def keep_numbers(metadata: Mapping[str, Any], named: Container[str] = ()) -> dict[str, Any]:
     """Returns the metadata that cannot quote anything: numbers, lists of numbers, and the keys named."""
-
-    def is_numeric(value: Any) -> bool:
+    kept = {}
+    for key, value in metadata.items():
         items = value if isinstance(value, list | tuple) else [value]
-        return all(isinstance(item, int | float) for item in items)
-
-    return {key: value for key, value in metadata.items() if key in named or is_numeric(value)}
+        if key in named or all(isinstance(item, int | float) for item in items):
+            kept[key] = value
+    return kept

@@ -25,6 +25,11 @@ from digline.run.case import Case, Check
 from digline.run.target import BuiltInTarget, Target
 from digline.run.validation import suite_problems
 
+CODE_DIGEST_PREFIX = "ast_"
+"""Starts each digest of a check's code. A new way to compute them needs a new prefix."""
+DEFAULT_TIMEOUT = 300
+_SAMPLES_FOR_FALSE_ALARMS = 5
+
 
 def _is_folder_name(value: str) -> bool:
     return (
@@ -55,8 +60,9 @@ FolderName = Annotated[
 
 
 def _is_glob(value: object) -> bool:
-    is_text = isinstance(value, str) and value.strip() and value.isprintable()
-    return bool(is_text) and "\\" not in str(value) and not PureWindowsPath(str(value)).anchor
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        return False
+    return "\\" not in value and not PureWindowsPath(value).anchor
 
 
 Glob = Annotated[
@@ -69,17 +75,12 @@ Glob = Annotated[
     ),
 ]
 
-CODE_DIGEST_PREFIX = "ast_"
-"""Starts each digest of a check's code. A new way to compute them needs a new prefix."""
-
 
 class _Default(int):
-    """A number that the user did not write."""
+    """A number that the user did not write. `false_alarms` raises the default `samples`, but no written 1."""
 
 
 _DEFAULT_SAMPLES = _Default(1)
-_SAMPLES_FOR_FALSE_ALARMS = 5
-DEFAULT_TIMEOUT = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,13 +113,25 @@ class Suite:
     def __post_init__(self) -> None:
         validate_fields(self)
         if isinstance(self.samples, _Default):
-            object.__setattr__(self, "samples", 1 if self.false_alarms is None else _SAMPLES_FOR_FALSE_ALARMS)
+            samples = 1 if self.false_alarms is None else _SAMPLES_FOR_FALSE_ALARMS
+            object.__setattr__(self, "samples", samples)
         # Aggregates may be written among `assertions`; from here on each list holds one sort.
-        written = [*self.assertions, *self.run_assertions]
-        misplaced = [check for check in self.run_assertions if check.KIND != "aggregate"]
-        object.__setattr__(self, "assertions", tuple(c for c in self.assertions if c.KIND != "aggregate"))
-        object.__setattr__(self, "run_assertions", tuple(c for c in written if c.KIND == "aggregate"))
+        per_case, aggregates = _split_off_aggregates(self.assertions)
+        misplaced, run_aggregates = _split_off_aggregates(self.run_assertions)
+        object.__setattr__(self, "assertions", per_case)
+        object.__setattr__(self, "run_assertions", aggregates + run_aggregates)
         refuse_any(suite_problems(self, misplaced), f"Suite `{self.name}`")
+
+
+def _split_off_aggregates(checks: Sequence[Check]) -> tuple[tuple[Check, ...], tuple[Check, ...]]:
+    per_case = []
+    aggregates = []
+    for check in checks:
+        if check.KIND == "aggregate":
+            aggregates.append(check)
+        else:
+            per_case.append(check)
+    return tuple(per_case), tuple(aggregates)
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,10 +170,14 @@ class LoadedSuite:
         return isinstance(self.target, BuiltInTarget) and self.target.is_self_contained
 
     def name_path(self, path: PurePath) -> str:
-        """Returns a path from the suite's folder, as on every checkout; outside the project, its name."""
+        """Returns a text for a path that is the same on every checkout.
+
+        That is the path from the suite's folder, or only the file's name if it lies outside the project.
+        """
         if not path.is_absolute():
             return path.as_posix()
-        folder, normal = self.path.parent, Path(os.path.normpath(path))
+        folder = self.path.parent
+        normal = Path(os.path.normpath(path))
         if normal.is_relative_to(folder):
             return normal.relative_to(folder).as_posix()
         if not normal.resolve().is_relative_to(self.root or folder.resolve()):

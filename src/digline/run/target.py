@@ -50,7 +50,10 @@ class BuiltInTarget(ABC):
 
     @abstractmethod
     def case_problems(self, cases: Sequence[Case]) -> Iterable[str]:
-        """Why some of these cases cannot be asked. Runs at load: no call, no environment variable."""
+        """Says why some cases cannot be asked.
+
+        It runs at load, so it makes no call and reads no environment variable.
+        """
 
     @abstractmethod
     def render_input(self, case: Case) -> str:
@@ -71,7 +74,9 @@ def facts_of(target: Target) -> TargetFacts:
     if isinstance(target, BuiltInTarget):
         return target.facts()
     config = getattr(target, "config", None)
-    return TargetFacts(config=scalars(config) if isinstance(config, Mapping) else {})
+    if isinstance(config, Mapping):
+        return TargetFacts(config=scalars(config))
+    return TargetFacts()
 
 
 def scalars(table: Mapping[Any, Any]) -> dict[str, Scalar]:
@@ -82,12 +87,17 @@ def is_async(target: Target) -> bool:
     """Tells whether it is an `async` function or generator, also behind a partial or a `__call__`."""
     while isinstance(target, partial):
         target = target.func
-    functions = (target, type(target).__call__)
-    return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in functions)
+    for function in (target, type(target).__call__):
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            return True
+    return False
 
 
 def fixture_names(target: Target) -> tuple[str, ...]:
     """Returns the parameters after the case that have no default, as pytest reads a test's."""
-    further = list(inspect.signature(target).parameters.values())[1:]
-    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-    return tuple(each.name for each in further if each.kind in named and each.default is each.empty)
+    names = []
+    for parameter in list(inspect.signature(target).parameters.values())[1:]:
+        takes_keyword = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if takes_keyword and parameter.default is parameter.empty:
+            names.append(parameter.name)
+    return tuple(names)

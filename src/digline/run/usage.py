@@ -6,7 +6,7 @@ a call is never taken to be free.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Any
 
 from digline.core.data import dump_models
@@ -18,6 +18,10 @@ from digline.core.wording import join_names
 Counts = Mapping[str, Any]
 
 
+_LISTED_AS = {"bedrock": "aws"}
+"""The providers that `genai-prices` knows by another name."""
+
+
 @dataclass(frozen=True, slots=True)
 class SummedUsage(Usage):
     """The sum of several requests' counts, which must not be priced as one long prompt."""
@@ -25,7 +29,7 @@ class SummedUsage(Usage):
     requests: PositiveCount = field(kw_only=True)
 
 
-def make_usage(uncached: Any, output: Any, read: Any, written: Any, thinking: Any = None) -> Usage | None:
+def _make_usage(uncached: Any, output: Any, read: Any, written: Any, thinking: Any = None) -> Usage | None:
     """Builds a `Usage`, or returns None if the counts are missing, all zero or invalid.
 
     `uncached` is the input tokens that were neither read from the cache nor written to it.
@@ -46,22 +50,25 @@ def read_responses_usage(counts: Counts) -> Usage | None:
 
 
 def _read_openai_usage(counts: Counts, prompt_key: str, output_key: str) -> Usage | None:
-    prompt, output = counts.get(prompt_key), counts.get(output_key)
+    prompt = counts.get(prompt_key)
+    output = counts.get(output_key)
     if not isinstance(prompt, int) or not isinstance(output, int):
         return None
     cache = counts.get(f"{prompt_key}_details") or {}
-    read, written = cache.get("cached_tokens") or 0, cache.get("cache_write_tokens") or 0
+    read = cache.get("cached_tokens") or 0
+    written = cache.get("cache_write_tokens") or 0
     thinking = (counts.get(f"{output_key}_details") or {}).get("reasoning_tokens")
     # Some compatible services count reasoning on top of the output. Gemini shows it in the total alone.
     if thinking and thinking > output:
         output += thinking
-    if isinstance(total := counts.get("total_tokens"), int):
+    total = counts.get("total_tokens")
+    if isinstance(total, int):
         output = max(output, total - prompt)
-    return make_usage(prompt - read - written, output, read, written, thinking)
+    return _make_usage(prompt - read - written, output, read, written, thinking)
 
 
 def read_anthropic_usage(counts: Counts) -> Usage | None:
-    return make_usage(
+    return _make_usage(
         counts.get("input_tokens"),
         counts.get("output_tokens"),
         counts.get("cache_read_input_tokens"),
@@ -72,28 +79,31 @@ def read_anthropic_usage(counts: Counts) -> Usage | None:
 
 def read_bedrock_usage(counts: Counts) -> Usage | None:
     keys = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
-    return make_usage(*map(counts.get, keys))
+    return _make_usage(*map(counts.get, keys))
 
 
 def _read_pydantic_ai_usage(counts: Counts) -> Usage | None:
-    read, written = counts.get("cache_read_tokens", 0), counts.get("cache_write_tokens", 0)
+    read = counts.get("cache_read_tokens", 0)
+    written = counts.get("cache_write_tokens", 0)
     uncached = counts.get("input_tokens", 0) - read - written
     thinking = counts.get("output_reasoning_tokens") or None  # It is 0 also where none was reported.
-    usage = make_usage(uncached, counts.get("output_tokens", 0), read, written, thinking)
+    usage = _make_usage(uncached, counts.get("output_tokens", 0), read, written, thinking)
     if usage is None or counts.get("requests", 1) <= 1:
         return usage
-    return SummedUsage(*(getattr(usage, each.name) for each in fields(Usage)), requests=counts["requests"])
+    return SummedUsage(**asdict(usage), requests=counts["requests"])
 
 
 def _read_langchain_usage(counts: Counts) -> Usage | None:
-    cache, output = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
-    read, written = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
+    cache = counts.get("input_token_details") or {}
+    read = cache.get("cache_read") or 0
+    written = cache.get("cache_creation") or 0
+    thinking = (counts.get("output_token_details") or {}).get("reasoning")
     uncached = counts.get("input_tokens", 0) - read - written
-    return make_usage(uncached, counts.get("output_tokens"), read, written, output.get("reasoning"))
+    return _make_usage(uncached, counts.get("output_tokens"), read, written, thinking)
 
 
 def _read_own_usage(counts: Counts) -> Usage | None:
-    return make_usage(*map(counts.get, parameters(Usage)))
+    return _make_usage(*map(counts.get, parameters(Usage)))
 
 
 # Several shapes share `input_tokens`, so each is told by other keys. The first that matches is read.
@@ -121,8 +131,10 @@ def read_usage(value: object) -> Usage | None:
         usage = _choose_reader(counts)(counts)
     except (TypeError, AttributeError, Refusal):
         usage = None
-    if usage is None and any(count for key, count in counts.items() if str(key).lower().endswith("tokens")):
-        raise Mismatch("counts that are incomplete, are not whole numbers or do not add up")
+    if usage is None:
+        for key, count in counts.items():
+            if str(key).lower().endswith("tokens") and count:
+                raise Mismatch("counts that are incomplete, are not whole numbers or do not add up")
     return usage
 
 
@@ -136,10 +148,6 @@ def _choose_reader(counts: Counts) -> Callable[[Counts], Usage | None]:
         return read_responses_usage
     # An unknown key may count cached tokens, by a convention that cannot be guessed.
     raise Mismatch(f"a table of an unknown shape, with {join_names(map(str, counts))}")
-
-
-_LISTED_AS = {"bedrock": "aws"}
-"""The providers that `genai-prices` knows by another name."""
 
 
 class UnknownPrice(Refusal, LookupError):
@@ -160,13 +168,15 @@ class ModelPrice(Validated):
     cache_write_per_mtok: NotNegative | None = None
 
     def cost(self, usage: Usage) -> float:
-        billed = (
-            (usage.input_tokens, self.input_per_mtok),
-            (usage.output_tokens, self.output_per_mtok),
-            (usage.cache_read_tokens, self.cache_read_per_mtok),
-            (usage.cache_write_tokens, self.cache_write_per_mtok),
+        read_rate = self.input_per_mtok if self.cache_read_per_mtok is None else self.cache_read_per_mtok
+        write_rate = self.input_per_mtok if self.cache_write_per_mtok is None else self.cache_write_per_mtok
+        costs = (
+            usage.input_tokens * self.input_per_mtok,
+            usage.output_tokens * self.output_per_mtok,
+            usage.cache_read_tokens * read_rate,
+            usage.cache_write_tokens * write_rate,
         )
-        return sum(count * (self.input_per_mtok if rate is None else rate) for count, rate in billed) / 1e6
+        return sum(costs) / 1e6
 
     def rates(self) -> dict[str, float]:
         return {key: float(rate) for key, rate in asdict(self).items() if rate is not None}
@@ -189,8 +199,10 @@ class Pricing(Validated):
 
     def price(self, model: str, usage: Usage | None = None) -> ModelPrice:
         """Returns today's rates. `usage` matters where the list charges more for a long prompt."""
-        price = self.prices.get(model) or (self.listed_as and _look_up(self.listed_as, model, usage))
-        if not price:
+        price = self.prices.get(model)
+        if price is None and self.listed_as:
+            price = _look_up(self.listed_as, model, usage)
+        if price is None:
             message = (
                 f"no price is known for the model `{model}`, and no model counts as free. Check its name, or "
                 "declare USD per million tokens in a `[target.pricing]` table with `input_per_mtok` and "
@@ -205,7 +217,8 @@ def price_usage(provider: str | None, model: str, usage: Usage) -> float:
 
     Without a provider, the model's name decides whose list is read.
     """
-    price = _look_up(provider and _LISTED_AS.get(provider, provider), model, usage)
+    listed_as = _LISTED_AS.get(provider, provider) if provider else provider
+    price = _look_up(listed_as, model, usage)
     if price is None:
         name = f"{provider}/{model}" if provider else model
         message = f"no price is known for the model `{name}`, and no model counts as free."
@@ -216,9 +229,10 @@ def price_usage(provider: str | None, model: str, usage: Usage) -> float:
 def find_list_price(provider: str, model: str, usage: Usage | None) -> ModelPrice | None:
     """Returns the list price of a model that a service names, which may be another provider's, or None."""
     prefix, _, rest = model.partition("/")
-    places = [(_LISTED_AS.get(prefix, prefix), rest)] if rest else [(provider, model), (None, model)]
     try:
-        return next(filter(None, (_look_up(*place, usage) for place in places)), None)
+        if rest:
+            return _look_up(_LISTED_AS.get(prefix, prefix), rest, usage)
+        return _look_up(provider, model, usage) or _look_up(None, model, usage)
     except NoPriceList:
         return None
 
@@ -234,23 +248,32 @@ def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPric
     except LookupError:
         return None
     if listed.input_mtok is not None and "embed" in model and usage and not usage.output_tokens:
+        # An embedding model writes no tokens, so the list has no rate for them.
         return ModelPrice(_choose_rate(listed.input_mtok, usage.total_tokens), 0)
     if listed.input_mtok is None or listed.output_mtok is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
     prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
     if isinstance(usage, SummedUsage):
         prompt_tokens //= usage.requests
-    rates = (listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok)
-    chosen: list[Any] = [None if each is None else _choose_rate(each, prompt_tokens) for each in rates]
-    return ModelPrice(*chosen)
+    return ModelPrice(
+        _choose_rate(listed.input_mtok, prompt_tokens),
+        _choose_rate(listed.output_mtok, prompt_tokens),
+        _choose_rate(listed.cache_read_mtok, prompt_tokens),
+        _choose_rate(listed.cache_write_mtok, prompt_tokens),
+    )
 
 
-def _choose_rate(listed: Any, prompt_tokens: int) -> float:
-    """Returns a flat rate, or that of the highest tier that the prompt reaches.
+def _choose_rate(listed: Any, prompt_tokens: int) -> Any:
+    """Returns a flat rate, or that of the highest tier that the prompt reaches, or None if none is listed.
 
     A tier's rate applies to the whole request.
     """
+    if listed is None:
+        return None
     if not hasattr(listed, "tiers"):
         return float(listed)
-    reached = [tier.price for tier in listed.tiers if prompt_tokens > tier.start]
-    return float(reached[-1] if reached else listed.base)
+    rate = listed.base
+    for tier in listed.tiers:
+        if prompt_tokens > tier.start:
+            rate = tier.price
+    return float(rate)

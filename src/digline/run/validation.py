@@ -1,4 +1,7 @@
-"""Validates a suite as a whole: its settings, cases and checks against each other."""
+"""Validates a suite as a whole: its settings, cases and checks against each other.
+
+Each rule yields `Problem`s and raises nothing, so that a user sees all that is wrong at once.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +17,7 @@ from digline.core.base import AssertionBase, declaration_problems, is_built_in, 
 from digline.core.errors import Problem
 from digline.core.verdict import at_least, find_agreement_problems
 from digline.core.wording import join_names, pluralize, suggest
-from digline.run.case import RUN, Case, select_checks
+from digline.run.case import RUN, Case, list_own_checks, select_checks
 
 _MOST_BROKEN_CASES = 10
 
@@ -40,12 +43,8 @@ class SuiteFields(Protocol):
     trace: bool
 
 
-def _checks_of(suite: SuiteFields, case: Case) -> Sequence[AssertionBase]:
-    calibrated = case.calibration.check if case.calibration else None
-    return select_checks(suite.assertions, case.assertions, case.without, calibrated)
-
-
 def suite_problems(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
+    """Yields all that is wrong with a suite. `misplaced` are the per-case checks among `run_assertions`."""
     if malformed := list(_malformed_checks(suite, misplaced)):
         # Every other rule reads the checks' names.
         yield from malformed
@@ -68,22 +67,6 @@ def suite_problems(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> It
     yield from _named_check_problems(suite)
 
 
-def _name_cases(cases: Sequence[Case]) -> str:
-    ids = [case.id for case in cases]
-    return f"case `{ids[0]}`" if len(ids) == 1 else f"{pluralize(len(ids), 'case')} ({join_names(ids)})"
-
-
-def _find_repeated(values: Iterable[str]) -> list[str]:
-    return [value for value, count in Counter(values).items() if count > 1]
-
-
-def _malformed_checks(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
-    own = (check for case in suite.cases for check in case.assertions)
-    places = {"assertions": (*suite.assertions, *suite.run_assertions, *misplaced), "cases": own}
-    for key, checks in places.items():
-        yield from (Problem(message, key) for message in _describe_malformed(checks))
-
-
 def check_problems(case: Case, checks: Sequence[AssertionBase]) -> list[Problem]:
     """Returns what is wrong with checks that are to run on one case, outside any suite."""
     if malformed := _describe_malformed(checks):
@@ -93,12 +76,19 @@ def check_problems(case: Case, checks: Sequence[AssertionBase]) -> list[Problem]
     return []
 
 
+def _malformed_checks(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
+    for message in _describe_malformed([*suite.assertions, *suite.run_assertions, *misplaced]):
+        yield Problem(message, "assertions")
+    for message in _describe_malformed(list_own_checks(suite.cases)):
+        yield Problem(message, "cases")
+
+
 def _describe_malformed(checks: Iterable[AssertionBase]) -> list[str]:
     messages = []
     for check in checks:
         if not is_built_in(check):
-            subject = f"the custom check `{type(check).__name__}`"
-            messages += [f"{subject}: {problem.message}" for problem in _custom_check_problems(check)]
+            for problem in _custom_check_problems(check):
+                messages.append(f"the custom check `{type(check).__name__}`: {problem.message}")
     return list(dict.fromkeys(messages))
 
 
@@ -160,36 +150,45 @@ def _false_alarm_problems(suite: SuiteFields) -> Iterator[Problem]:
 
 def _setting_problems(suite: SuiteFields) -> Iterator[Problem]:
     # Each names a baseline file, and some file systems ignore letter case.
-    if repeated := _find_repeated(name.casefold() for name in (suite.environment, *suite.environments)):
+    environments = [name.casefold() for name in (suite.environment, *suite.environments)]
+    if repeated := _find_repeated(environments):
         message = f"the environment {join_names(repeated)} is declared twice."
         yield Problem(f"{message} List each once, and leave out the suite's own.", "environments")
     if suite.keep_answers and not suite.record_responses:
         message = "`keep_answers` stores the answers, which `record_responses = false` forbids. Remove one."
         yield Problem(message, "keep_answers")
-    own = (check for case in suite.cases for check in case.assertions)
-    comparing = next(filter(reads_approved, (*suite.assertions, *own)), None)
-    if comparing and not suite.keep_answers:
-        message = (
-            f"`{comparing.name}` compares with the approved answer, which only `keep_answers` stores. "
-            "Add `keep_answers = true` under `[suite]`, or `keep_answers=True` to `Suite(...)`"
-        )
-        also = "" if suite.record_responses else ", and remove `record_responses`"
-        yield Problem(f"{message}{also}.", "assertions", comparing)
+    if not suite.keep_answers:
+        for check in _list_per_case_checks(suite):
+            if reads_approved(check):
+                yield Problem(_ask_for_keep_answers(suite, check), "assertions", check)
+                break
     if suite.trace and not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
         message = "`trace` needs the `otel` extra. Run `pip install opentelemetry-sdk genai-prices`."
         yield Problem(message, "trace")
 
 
+def _ask_for_keep_answers(suite: SuiteFields, check: AssertionBase) -> str:
+    message = (
+        f"`{check.name}` compares with the approved answer, which only `keep_answers` stores. "
+        "Add `keep_answers = true` under `[suite]`, or `keep_answers=True` to `Suite(...)`"
+    )
+    if not suite.record_responses:
+        message += ", and remove `record_responses`"
+    return f"{message}."
+
+
 def _broken_json_problems(suite: SuiteFields) -> Iterator[Problem]:
-    cases = suite.cases if suite.parse else ()
-    broken = [(case, cause) for case in cases if (cause := explain_broken_json(case.expected))]
-    for case, cause in broken[:_MOST_BROKEN_CASES]:
+    if not suite.parse:
+        return
+    broken = [case for case in suite.cases if explain_broken_json(case.expected)]
+    for case in broken[:_MOST_BROKEN_CASES]:
         start = f"in case `{case.id}`, `expected` starts like JSON, so `parse` reads it, but it is not valid"
-        redacted = f"{start}: {explain_broken_json(case.expected, redacted=True)}"
+        message = f"{start}: {explain_broken_json(case.expected)}"
         if "'" in case.expected:
-            cause += ' A cell as Python prints it is read by a TOML suite, or `load_cases(parse="json")`.'
-        yield Problem(f"{start}: {cause}", "cases", case, redacted=redacted)
-    if rest := [case for case, _ in broken[_MOST_BROKEN_CASES:]]:
+            message += ' A cell as Python prints it is read by a TOML suite, or `load_cases(parse="json")`.'
+        redacted = f"{start}: {explain_broken_json(case.expected, redacted=True)}"
+        yield Problem(message, "cases", case, redacted=redacted)
+    if rest := broken[_MOST_BROKEN_CASES:]:
         yield Problem(f"`expected` is not valid JSON in {_name_cases(rest)} either.", "cases", rest[0])
 
 
@@ -203,9 +202,11 @@ def _without_problems(suite: SuiteFields) -> Iterator[Problem]:
     for name, cases in unknown.items():
         subject = f"`without` in {_name_cases(cases)}"
         message = f"{subject} names `{name}`, which is not a per-case check of the suite."
-        twin = name.rpartition("-")[0] in names
-        advice = "To leave out one of two checks of a name, give it its own `name`." if twin else None
-        yield Problem(f"{message} {advice or suggest(name, names)}", "cases", cases[0])
+        if name.rpartition("-")[0] in names:  # Such as `contains-2`, which names a row and no check.
+            advice = "To leave out one of two checks of a name, give it its own `name`."
+        else:
+            advice = suggest(name, names)
+        yield Problem(f"{message} {advice}", "cases", cases[0])
     for name, check in names.items():
         if suite.cases and all(name in case.without for case in suite.cases):
             message = f"every case is `without` `{name}`, so it would never run. Remove the check."
@@ -213,13 +214,16 @@ def _without_problems(suite: SuiteFields) -> Iterator[Problem]:
 
 
 def _case_problems(suite: SuiteFields) -> Iterator[Problem]:
-    """One problem for all the cases that share it."""
-    found: dict[Problem, list[Case]] = {}
+    """Yields the problems of single cases, each once for all the cases that share it."""
+    cases_by_problem: dict[Problem, list[Case]] = {}
     for case in suite.cases:
-        find_problem = _find_calibration_problem if case.calibration else _find_checks_problem
-        if problem := find_problem(suite, case):
-            found.setdefault(problem, []).append(case)
-    for problem, cases in found.items():
+        if case.calibration:
+            problem = _find_calibration_problem(suite, case, case.calibration.check)
+        else:
+            problem = _find_checks_problem(suite, case)
+        if problem:
+            cases_by_problem.setdefault(problem, []).append(case)
+    for problem, cases in cases_by_problem.items():
         yield Problem(f"in {_name_cases(cases)}, {problem.message}", problem.key, problem.item)
 
 
@@ -240,7 +244,10 @@ def _find_lone_selection(checks: Sequence[AssertionBase]) -> Selection | None:
     """Returns a `within` check that has no `includes` beside it."""
     selections = [check for check in map(unwrap, checks) if isinstance(check, Selection)]
     required = {check.selected_key for check in selections if check.rule == "includes"}
-    return next((check for check in selections if check.selected_key not in required), None)
+    for selection in selections:
+        if selection.selected_key not in required:
+            return selection
+    return None
 
 
 def _describe_lone_selection(check: Selection) -> str:
@@ -250,15 +257,16 @@ def _describe_lone_selection(check: Selection) -> str:
     )
 
 
-def _find_calibration_problem(suite: SuiteFields, case: Case) -> Problem | None:
-    name = case.calibration.check if case.calibration else ""
+def _find_calibration_problem(suite: SuiteFields, case: Case, name: str) -> Problem | None:
     named = _checks_of(suite, case)
     if len(named) > 1:
         message = f"`calibration` names `{name}`, as {len(named)} checks are called. Rename one."
         return Problem(message, "cases", case)
     if not named or unwrap(named[0]).KIND != "judged":
-        checks = (*suite.assertions, *case.assertions)
-        judged = [c.name for c in checks if unwrap(c).KIND == "judged" and c.name not in case.without]
+        judged = []
+        for check in (*suite.assertions, *case.assertions):
+            if unwrap(check).KIND == "judged" and check.name not in case.without:
+                judged.append(check.name)
         message = f"`calibration` names `{name}`, which is not a judged check of the case."
         return Problem(f"{message} {suggest(name, judged)}", "cases", case)
     if reads_approved(named[0]):
@@ -272,42 +280,17 @@ def _find_calibration_problem(suite: SuiteFields, case: Case) -> Problem | None:
 
 def select_counted_cases(suite: SuiteFields, aggregate: Aggregate) -> list[Case]:
     """Returns the cases that an aggregate counts, with those that are suspended."""
-    return [c for c in suite.cases if not c.canary and not c.calibration and aggregate.over not in c.without]
-
-
-def _missing_label_problems(aggregate: Aggregate, cases: Sequence[Case]) -> Iterator[Problem]:
-    labels = {case.label for case in cases if not case.suspended}
-    for label in aggregate.REQUIRED_LABELS:
-        if labels and label not in labels:
-            suspended = any(case.label == label for case in cases)
-            outcome = "fail" if label == "negative" else "pass"
-            message = (
-                f'`{aggregate.name}` could never {outcome}: no case that it counts is labelled "{label}".'
-            )
-            fix = "Bring a suspended one back" if suspended else "Add one"
-            yield Problem(f"{message} {fix}, or use `accuracy`.", "assertions", aggregate)
-
-
-def _class_problems(aggregate: Classification, cases: Sequence[Case]) -> Iterator[Problem]:
-    if unusable := [case for case in cases if name_class(case.expected) is None]:
-        message = (
-            f"`{aggregate.name}` takes `expected` as the class, "
-            f"and there is none on {_name_cases(unusable)}. "
-            "Write text, a number, true or false, or a table with one such value. "
-            f"Or put `{aggregate.over}` in the case's `without`."
-        )
-        yield Problem(message, "cases", unusable[0])
-    elif len({name_class(case.expected) for case in cases if not case.suspended}) == 1:
-        message = (
-            f"`{aggregate.name}` needs two classes or more, but every case that it counts has the same "
-            "`expected`. Add a case of another class, or use a `mean`."
-        )
-        yield Problem(message, "assertions", aggregate)
+    counted = []
+    for case in suite.cases:
+        if not case.canary and not case.calibration and aggregate.over not in case.without:
+            counted.append(case)
+    return counted
 
 
 def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Problem]:
     names = [check.name for check in suite.assertions]
-    subject, over = f"`{aggregate.name}`", aggregate.over
+    subject = f"`{aggregate.name}`"
+    over = aggregate.over
     if over not in names:
         message = f"{subject} is `over` `{over}`, which is not a per-case check of the suite."
         yield Problem(f"{message} {suggest(over, dict.fromkeys(names))}", "assertions", aggregate)
@@ -324,7 +307,8 @@ def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Pr
     if suite.cases and not cases:
         message = f"{subject} has no case to count: each is a canary, a calibration or `without` `{over}`."
         yield Problem(f"{message} Add a case, or remove the aggregate.", "assertions", aggregate)
-    if aggregate.NEEDS_LABELS and (unlabelled := [case for case in cases if case.label is None]):
+    unlabelled = [case for case in cases if case.label is None]
+    if aggregate.NEEDS_LABELS and unlabelled:
         message = f"{subject} needs a `label`, and there is none on {_name_cases(unlabelled)}."
         yield Problem(f'{message} Write "positive" or "negative", or use a `mean`.', "cases", unlabelled[0])
     else:
@@ -336,16 +320,76 @@ def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Pr
         yield Problem(f"{message} Give the cases one, or remove `by_group`.", "assertions", aggregate)
 
 
+def _missing_label_problems(aggregate: Aggregate, cases: Sequence[Case]) -> Iterator[Problem]:
+    labels = {case.label for case in cases if not case.suspended}
+    for label in aggregate.REQUIRED_LABELS:
+        if labels and label not in labels:
+            suspended = any(case.label == label for case in cases)
+            outcome = "fail" if label == "negative" else "pass"
+            message = (
+                f'`{aggregate.name}` could never {outcome}: no case that it counts is labelled "{label}".'
+            )
+            fix = "Bring a suspended one back" if suspended else "Add one"
+            yield Problem(f"{message} {fix}, or use `accuracy`.", "assertions", aggregate)
+
+
+def _class_problems(aggregate: Classification, cases: Sequence[Case]) -> Iterator[Problem]:
+    unusable = []
+    classes = set()
+    for case in cases:
+        name = name_class(case.expected)
+        if name is None:
+            unusable.append(case)
+        elif not case.suspended:
+            classes.add(name)
+    if unusable:
+        message = (
+            f"`{aggregate.name}` takes `expected` as the class, "
+            f"and there is none on {_name_cases(unusable)}. "
+            "Write text, a number, true or false, or a table with one such value. "
+            f"Or put `{aggregate.over}` in the case's `without`."
+        )
+        yield Problem(message, "cases", unusable[0])
+    elif len(classes) == 1:
+        message = (
+            f"`{aggregate.name}` needs two classes or more, but every case that it counts has the same "
+            "`expected`. Add a case of another class, or use a `mean`."
+        )
+        yield Problem(message, "assertions", aggregate)
+
+
 def _named_check_problems(suite: SuiteFields) -> Iterator[Problem]:
-    over = dict.fromkeys(each.over for each in suite.run_assertions if isinstance(each, Aggregate))
+    over = []
+    for aggregate in suite.run_assertions:
+        if isinstance(aggregate, Aggregate) and aggregate.over not in over:
+            over.append(aggregate.over)
     for name in suite.counted_only:
         if name not in over:
             message = f"`counted_only` names `{name}`, which no aggregate counts, so nothing would gate it."
             hint = suggest(name, over) if over else f"Add an aggregate `over` `{name}`."
             yield Problem(f"{message} {hint}", "counted_only")
-    own = (check for case in suite.cases for check in case.assertions)
-    names = dict.fromkeys(check.name for check in (*suite.assertions, *own))
+    names = dict.fromkeys(check.name for check in _list_per_case_checks(suite))
     for name in suite.never_noise:
         if name not in names:
             message = f"`never_noise` names `{name}`, which is not a per-case check."
             yield Problem(f"{message} {suggest(name, names)}", "never_noise")
+
+
+def _list_per_case_checks(suite: SuiteFields) -> list[AssertionBase]:
+    return [*suite.assertions, *list_own_checks(suite.cases)]
+
+
+def _checks_of(suite: SuiteFields, case: Case) -> Sequence[AssertionBase]:
+    calibrated = case.calibration.check if case.calibration else None
+    return select_checks(suite.assertions, case.assertions, case.without, calibrated)
+
+
+def _name_cases(cases: Sequence[Case]) -> str:
+    ids = [case.id for case in cases]
+    if len(ids) == 1:
+        return f"case `{ids[0]}`"
+    return f"{pluralize(len(ids), 'case')} ({join_names(ids)})"
+
+
+def _find_repeated(values: Iterable[str]) -> list[str]:
+    return [value for value, count in Counter(values).items() if count > 1]

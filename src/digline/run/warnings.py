@@ -1,75 +1,63 @@
 """Finds what is allowed in a suite, and yet is probably a mistake."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from digline.checks.aggregates import Precision
 from digline.checks.fields import Fields
 from digline.checks.parsing import read_expected
 from digline.checks.repeated import unwrap
-from digline.core.base import BuiltInCheck
+from digline.core.base import AssertionBase, BuiltInCheck
 from digline.core.wording import join_names, pluralize
-from digline.run.case import select_checks
+from digline.run.case import list_own_checks, select_checks
 from digline.run.suite import Suite
 from digline.run.validation import select_counted_cases
 
 _LIST_OF_TEXT = re.compile(r"""\s*\[\s*["'].*["']\s*\]\s*""", re.DOTALL)
-_READ_LISTS = ("contains_expected", "equals")
+_TYPES_THAT_READ_LISTS = ("contains_expected", "equals")
 
 
 def find_warnings(suite: Suite) -> Iterator[str]:
     """Yields each warning once, as whole sentences."""
-    yield from dict.fromkeys(_list_checks_own_warnings(suite))
+    checks = [unwrap(check) for check in (*suite.assertions, *list_own_checks(suite.cases))]
+    yield from dict.fromkeys(_list_checks_own_warnings(checks))
     yield from _warn_of_groups_without_negatives(suite)
-    yield from dict.fromkeys(_warn_of_unused_ignores(suite))
+    yield from dict.fromkeys(_warn_of_unused_ignores(suite, checks))
     yield from _warn_of_lists_read_as_text(suite)
 
 
-def _list_checks_own_warnings(suite: Suite) -> Iterator[str]:
-    own = (check for case in suite.cases for check in case.assertions)
-    for check in map(unwrap, (*suite.assertions, *own)):
+def _list_checks_own_warnings(checks: Sequence[AssertionBase]) -> Iterator[str]:
+    for check in checks:
         if isinstance(check, BuiltInCheck):
             yield from check._list_warnings()
 
 
-def _warn_of_lists_read_as_text(suite: Suite) -> Iterator[str]:
-    listed = [
-        case
-        for case in (() if suite.parse else suite.cases)
-        if isinstance(case.expected, str) and _LIST_OF_TEXT.fullmatch(case.expected)
-        if any(
-            getattr(unwrap(check), "TYPE", None) in _READ_LISTS
-            for check in select_checks(suite.assertions, case.assertions, case.without, None)
-        )
-    ]
-    if listed:
-        yield (
-            f"Warning: in {pluralize(len(listed), 'case')}, such as `{listed[0].id}`, `expected` looks like "
-            'a list but is compared as text, brackets included. To read it as a list, add `parse = "json"` '
-            "to the suite."
-        )
-
-
 def _warn_of_groups_without_negatives(suite: Suite) -> Iterator[str]:
     for aggregate in suite.run_assertions:
-        if isinstance(aggregate, Precision) and aggregate.by_group:
-            cases = [case for case in select_counted_cases(suite, aggregate) if not case.suspended]
-            with_negative = {case.group for case in cases if case.label == "negative"}
-            if groups := sorted({case.group for case in cases if case.group} - with_negative):
-                yield (
-                    f"Warning: `{aggregate.name}` is 1 whatever happens in a group with no case labelled "
-                    f"negative: {join_names(groups)}. Add such a case to each."
-                )
+        if not isinstance(aggregate, Precision) or not aggregate.by_group:
+            continue
+        labels_by_group: dict[str, set[str | None]] = {}
+        for case in select_counted_cases(suite, aggregate):
+            if case.group and not case.suspended:
+                labels_by_group.setdefault(case.group, set()).add(case.label)
+        groups = sorted(group for group, labels in labels_by_group.items() if "negative" not in labels)
+        if groups:
+            yield (
+                f"Warning: `{aggregate.name}` is 1 whatever happens in a group with no case labelled "
+                f"negative: {join_names(groups)}. Add such a case to each."
+            )
 
 
-def _warn_of_unused_ignores(suite: Suite) -> Iterator[str]:
-    own = (check for case in suite.cases for check in case.assertions)
-    checks = map(unwrap, (*suite.assertions, *own))
-    by_ignore = {
-        (each.name, *each.ignore): each for each in checks if isinstance(each, Fields) and each.ignore
-    }
-    for check in by_ignore.values():
-        values = (read_expected(case.expected) if suite.parse else case.expected for case in suite.cases)
+def _warn_of_unused_ignores(suite: Suite, checks: Sequence[AssertionBase]) -> Iterator[str]:
+    # Many cases may declare the same check, and each search reads every case.
+    distinct = {}
+    for declared in checks:
+        if isinstance(declared, Fields) and declared.ignore:
+            distinct[declared.name, *declared.ignore] = declared
+    for check in distinct.values():
+        values: Iterable[object] = (case.expected for case in suite.cases)
+        if suite.parse:
+            values = map(read_expected, values)
         try:
             unused = check.find_unused_ignores(values)
         except RecursionError:  # That case's row says that it is nested too deeply.
@@ -79,3 +67,20 @@ def _warn_of_unused_ignores(suite: Suite) -> Iterator[str]:
                 f"Warning: in the `ignore` of `{check.name}`, no field of any case's `expected` matches "
                 f"{join_names(unused)}. Write the whole path, such as `lines.*.note`, or remove it."
             )
+
+
+def _warn_of_lists_read_as_text(suite: Suite) -> Iterator[str]:
+    if suite.parse:
+        return
+    listed = []
+    for case in suite.cases:
+        if isinstance(case.expected, str) and _LIST_OF_TEXT.fullmatch(case.expected):
+            checks = select_checks(suite.assertions, case.assertions, case.without, None)
+            if any(getattr(unwrap(check), "TYPE", None) in _TYPES_THAT_READ_LISTS for check in checks):
+                listed.append(case)
+    if listed:
+        yield (
+            f"Warning: in {pluralize(len(listed), 'case')}, such as `{listed[0].id}`, `expected` looks like "
+            'a list but is compared as text, brackets included. To read it as a list, add `parse = "json"` '
+            "to the suite."
+        )
