@@ -16,7 +16,7 @@ def lower(samples, by):
 def test_the_standard_error_is_welchs():
     before, now = WOBBLY, [0.5, 0.55, 0.9]
     shift = compare_means(before, now)
-    assert shift.change / shift.error == pytest.approx(
+    assert shift.change / shift.standard_error == pytest.approx(
         stats.ttest_ind(now, before, equal_var=False).statistic
     )
 

@@ -49,21 +49,27 @@ class AggregateCalculator:
 
         An answer that named no class then may name a new one now, and that is no change of the system.
         """
-        known = baseline.config.classes if baseline and self.check.metric else None
-        return replace(self, other_classes=known) if known and not self.config.classes <= known else self
+        if baseline is None or not self.check.metric:
+            return self
+        known = baseline.config.classes
+        if not known or self.config.classes <= known:
+            return self
+        return replace(self, other_classes=known)
 
     @cached_property
     def over(self) -> CheckSpec:
-        return next(check for check in self.config.checks if check.key == self.check.over)
+        """The check whose results it counts."""
+        return self.config.checks_by_key[self.check.over or ""]
 
     @cached_property
     def aggregate(self) -> Aggregate:
+        options = {"metric": self.check.metric} if self.check.metric else {}
         built: Aggregate = _AGGREGATE_TYPES[self.check.type or ""](
             over=self.over.name,
             threshold=self.check.threshold,
             tolerance=self.check.tolerance,
             name=self.check.name,
-            **({"metric": self.check.metric} if self.check.metric else {}),
+            **options,
         )
         return built
 
@@ -84,8 +90,11 @@ class AggregateCalculator:
         return digest([self.over.key, {case: self.config.cases[case].digest for case in cases}])
 
     def select_entries(self, baseline: Baseline) -> dict[str, BaselineEntry]:
-        found = {case: baseline.entry(case, self.config.cases[case].digest, self.over) for case in self.cases}
-        return {case: entry for case, entry in found.items() if entry}
+        entries = {}
+        for case in self.cases:
+            if entry := baseline.entry(case, self.config.cases[case].digest, self.over):
+                entries[case] = entry
+        return entries
 
     def compute_result(self, scored: Mapping[str, Scored]) -> CheckResult:
         """Computes it over every case, so that the reason counts those that were left out."""
@@ -103,32 +112,39 @@ class AggregateCalculator:
         if isinstance(self.aggregate, Classification):
             pairs = self.pair_classes(scored)
             by_class = self.aggregate.compute_weights(list(pairs.values())).miss
-            return {case: by_class[name] for case, (name, _) in pairs.items()}
-        labels = {case: self.config.cases[case].label for case in sorted(scored)}
+            return {case: by_class[expected] for case, (expected, _) in pairs.items()}
+
+        # The last case of each label stands for all that have it.
         by_label = {}
-        for label, case in {label: case for case, label in labels.items()}.items():
-            best = self.compute_score({**scored, case: _BEST}, scored) or 0
-            worst = self.compute_score({**scored, case: _WORST}, scored) or 0
-            by_label[label] = best - worst
-        return {case: by_label[label] for case, label in labels.items()}
+        weights = {}
+        for case in sorted(scored, reverse=True):
+            label = self.config.cases[case].label
+            if label not in by_label:
+                best = self.compute_score({**scored, case: _BEST}, scored) or 0
+                worst = self.compute_score({**scored, case: _WORST}, scored) or 0
+                by_label[label] = best - worst
+            weights[case] = by_label[label]
+        return weights
 
     def pair_classes(self, scored: Mapping[str, Scored]) -> dict[str, ClassPair]:
         """Returns each case's class and the predicted one, for a `Classification`."""
-        return {case: pair_classes(self.to_case_score(case, found)) for case, found in scored.items()}
+        return {case: pair_classes(self.to_case_score(case, scored[case])) for case in scored}
 
     def _compute(self, scored: Mapping[str, Scored], cases: Iterable[str]) -> Verdict:
         return self.aggregate.compute(self.to_case_score(case, scored.get(case)) for case in cases)
 
-    def to_case_score(self, case_id: str, found: Scored | None) -> CaseScore:
+    def to_case_score(self, case_id: str, scored: Scored | None) -> CaseScore:
         case = self.config.cases[case_id]
-        status = found.status if found else None
-        score = found.score if found else None
-        said = None
-        if found and status == "fail" and self.check.metric:
-            known = [name if name in self._classes else None for name in found.predictions]
-            said = choose_wrong_prediction(case.class_name, known)
         is_calibration = case.calibration is not None
-        return CaseScore(case.label, status, score, case.canary, is_calibration, case.class_name, said)
+        if scored is None:
+            return CaseScore(case.label, None, None, case.canary, is_calibration, case.class_name, None)
+        predicted = None
+        if scored.status == "fail" and self.check.metric:
+            known = [name if name in self._classes else None for name in scored.predictions]
+            predicted = choose_wrong_prediction(case.class_name, known)
+        return CaseScore(
+            case.label, scored.status, scored.score, case.canary, is_calibration, case.class_name, predicted
+        )
 
     @cached_property
     def _classes(self) -> frozenset[str]:
@@ -145,7 +161,10 @@ class ClassScore:
 
     @property
     def change(self) -> float | None:
-        return round(self.compared_f1[1] - self.compared_f1[0], DECIMALS) if self.compared_f1 else None
+        if self.compared_f1 is None:
+            return None
+        before, now = self.compared_f1
+        return round(now - before, DECIMALS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,41 +197,35 @@ class ClassTable:
 
 
 def build_class_table(
-    now: Mapping[str, ClassPair], shared: Mapping[str, tuple[ClassPair, ClassPair]]
+    now: Mapping[str, ClassPair], shared_before: Mapping[str, ClassPair], shared_now: Mapping[str, ClassPair]
 ) -> ClassTable:
-    """Both are by case. `shared` has the baseline's pair and today's, for the cases that can be compared."""
-    before = Counter(then for then, _ in shared.values())
-    today = Counter(pair for _, pair in shared.values())
-    counts_before = count_classes(before.elements())
-    counts_today = count_classes(today.elements())
+    """All three are by case. `now` has all of today's cases, and the other two those that can be compared."""
+    pairs_before = Counter(shared_before.values())
+    pairs_now = Counter(shared_now.values())
+    counts_before = count_classes(pairs_before.elements())
+    counts_now = count_classes(pairs_now.elements())
 
     classes = []
     for name, counts in count_classes(now.values()).items():
         compared_f1 = None
-        if name in counts_before and name in counts_today:
-            compared_f1 = counts_before[name].f1, counts_today[name].f1
+        if name in counts_before and name in counts_now:
+            compared_f1 = counts_before[name].f1, counts_now[name].f1
         classes.append(ClassScore(name, counts, compared_f1))
     classes.sort(key=lambda score: (min(score.change or 0, 0), score.counts.f1))
 
-    examples = _choose_examples(now, shared)
+    # A pair's example is the first case that is new to it, or else the first that has it.
+    examples: dict[ClassPair, str] = {}
+    for case, pair in shared_now.items():
+        if pair != shared_before[case] and pair == now[case]:
+            examples.setdefault(pair, case)
+    for case, pair in now.items():
+        examples.setdefault(pair, case)
+
     confusions = []
     for pair, cases in Counter(now.values()).items():
         expected, predicted = pair
         if expected != predicted:
-            change = today[pair] - before[pair] if shared else None
+            change = pairs_now[pair] - pairs_before[pair] if shared_now else None
             confusions.append(Confusion(expected, predicted, cases, change, examples[pair]))
     confusions.sort(key=lambda confusion: (-max(confusion.change or 0, 0), -confusion.cases))
     return ClassTable(tuple(classes), tuple(confusions))
-
-
-def _choose_examples(
-    now: Mapping[str, ClassPair], shared: Mapping[str, tuple[ClassPair, ClassPair]]
-) -> dict[ClassPair, str]:
-    """Returns the first case that is new to each pair, or else the first that has it."""
-    examples: dict[ClassPair, str] = {}
-    for case, (before, today) in shared.items():
-        if before != today and today == now[case]:
-            examples.setdefault(today, case)
-    for case, pair in now.items():
-        examples.setdefault(pair, case)
-    return examples

@@ -19,14 +19,14 @@ from digline.gate.decide import Movement, RowFlags, decide, error, error_in_case
 from digline.gate.draft import Draft
 from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
 from digline.gate.rows import MovedCase, Row, format_score
-from digline.gate.spec import CheckSpec
+from digline.gate.spec import CheckSpec, index_by_key
 from digline.gate.stats import MeanChange, Scored, score_variance, status_variance
 from digline.run.case import RUN
 from digline.run.results import CheckResult
 
 
 class AggregateRow(RunRow):
-    """For results in which every case has all its samples."""
+    """Decides an aggregate from results in which every case has all its samples."""
 
     def __init__(self, gate: GateContext, check: CheckSpec) -> None:
         self.gate = gate
@@ -45,17 +45,19 @@ class AggregateRow(RunRow):
     def decide(self, results: RowResults) -> Row:
         calculator = self.calculator
         baseline = self.gate.baseline
-        by_case = {case: result for case, _, result in results}
+        by_case = index_by_case(results)
         now = calculator.compute_result(by_case)
         if row := find_unscored_row(calculator, by_case, now):
             return row
 
         entries = calculator.select_entries(baseline) if baseline else {}
         compared = calculator.against(baseline)
-        is_whole = len(entries) == len(by_case) and compared is calculator
-        today = now.score if is_whole else compared.compute_score(by_case, entries)
+        shared_score = now.score
+        if len(entries) != len(by_case) or compared is not calculator:
+            shared_score = compared.compute_score(by_case, entries)
         standard_error = _compute_standard_error(calculator, entries, by_case)
-        row = decide_scored_row(calculator, now, today, entries, baseline, self.gate.strict, standard_error)
+        strict = self.gate.strict
+        row = decide_scored_row(calculator, now, shared_score, entries, baseline, strict, standard_error)
         row.moved_cases = find_moved_cases(calculator, entries, by_case)
         row.class_table = tabulate_classes(calculator, baseline, entries, by_case)
         return row
@@ -66,6 +68,10 @@ class AggregateRow(RunRow):
         for case, check, now in self.select_results(draft.results):
             draft.record_case(case, check, now, afresh=afresh)
         draft.record_aggregate(self.calculator.check, self.calculator.cases_digest, row.now, afresh=afresh)
+
+
+def index_by_case(results: RowResults) -> dict[str, CheckResult]:
+    return {case: now for case, _, now in results}
 
 
 def find_unscored_row(
@@ -87,29 +93,32 @@ def find_unscored_row(
 def decide_scored_row(
     calculator: AggregateCalculator,
     now: CheckResult,
-    today: float | None,
+    shared_score: float | None,
     entries: Mapping[str, BaselineEntry],
     baseline: Baseline | None,
     strict: bool,
     standard_error: float | None = None,
 ) -> Row:
-    """`now` is over all the cases, `today` over those with `entries`; `standard_error` is of its move."""
+    """Returns the row of an aggregate that has a score.
+
+    `now` is over all of today's cases, and `shared_score` over those that have `entries`. The
+    `standard_error` is that of the move from the baseline's score to `shared_score`.
+    """
     check = calculator.check
+    flags = RowFlags(strict=strict)
     tolerance = baseline.tolerance(check) if baseline else check.tolerance
     before = _find_accepted_entry(calculator, entries, baseline)
-    moved = None
-    if today is None:
-        before = None
-    elif before:
-        moved = Movement(before.score - today, tolerance)
-        if standard_error is not None:
-            moved.mean_change = MeanChange(today - before.score, standard_error)
-    decision = decide(check, now, before, moved, RowFlags(strict=strict))
-    row = Row(RUN, check.row_name, *decision, check, now, before, tolerance)
-    if before and today is not None and before.case_digest != calculator.cases_digest:
+    if before is None or shared_score is None:
+        return Row(RUN, check.row_name, *decide(check, now, None, None, flags), check, now, None, tolerance)
+
+    moved = Movement(before.score - shared_score, tolerance)
+    if standard_error is not None:
+        moved.mean_change = MeanChange(shared_score - before.score, standard_error)
+    row = Row(RUN, check.row_name, *decide(check, now, before, moved, flags), check, now, before, tolerance)
+    if before.case_digest != calculator.cases_digest:
         shared = f"compared over the {pluralize(len(entries), 'case')} that the baseline has too"
-        row.details = (f"{shared}: {format_score(today)} now, {format_score(before.score)} then",)
-    if moved and moved.mean_change:
+        row.details = (f"{shared}: {format_score(shared_score)} now, {format_score(before.score)} then",)
+    if moved.mean_change:
         row.interval = moved.mean_change.interval
     return row
 
@@ -117,14 +126,17 @@ def decide_scored_row(
 def _find_accepted_entry(
     calculator: AggregateCalculator, entries: Mapping[str, BaselineEntry], baseline: Baseline | None
 ) -> BaselineEntry | None:
-    entry = baseline.aggregates.get(calculator.check.key) if baseline else None
-    if baseline is None or entry is None or entry.case_digest == calculator.cases_digest:
+    """Returns the aggregate's entry. If its cases have changed, it is scored over those that remain."""
+    if baseline is None:
+        return None
+    entry = baseline.aggregates.get(calculator.check.key)
+    if entry is None or entry.case_digest == calculator.cases_digest:
         # The accepted score itself, so that promoting its cases one by one cannot lower the bar.
         return entry
-    then = calculator.compute_score(entries, entries)
-    if then is None:
+    shared_score = calculator.compute_score(entries, entries)
+    if shared_score is None:
         return None
-    score = then + _compute_unaccepted_gap(calculator, entry, baseline)
+    score = shared_score + _compute_unaccepted_gap(calculator, entry, baseline)
     return structs.replace(entry, score=round(min(1, max(0, score)), DECIMALS))
 
 
@@ -135,14 +147,14 @@ def _compute_unaccepted_gap(
 
     That gap must outlast a change of cases, or adding one would hide a fall or look like one.
     """
-    if all(check.key != calculator.check.over for check in baseline.config.checks):
+    if calculator.check.over not in index_by_key(baseline.config.checks):
         return 0
     accepted = AggregateCalculator(baseline.config, calculator.check)
     entries = accepted.select_entries(baseline)
     if accepted.digest_of(entries) != entry.case_digest:
         return 0
-    strayed = accepted.compute_score(entries, entries)
-    return 0 if strayed is None else entry.score - strayed
+    score_of_entries = accepted.compute_score(entries, entries)
+    return 0 if score_of_entries is None else entry.score - score_of_entries
 
 
 def _explain_empty_group(calculator: AggregateCalculator, results: Mapping[str, CheckResult]) -> str | None:
@@ -158,7 +170,10 @@ def _explain_empty_group(calculator: AggregateCalculator, results: Mapping[str, 
 def _compute_standard_error(
     calculator: AggregateCalculator, entries: Mapping[str, BaselineEntry], results: Mapping[str, CheckResult]
 ) -> float | None:
-    """Returns the standard error of the score's move, from each case's samples. None if none has any."""
+    """Returns the standard error of the score's move, or None if no case was sampled.
+
+    This is the delta method: each case adds its own variance times its squared weight, on either side.
+    """
     if not any(entry.samples or results[case].samples for case, entry in entries.items()):
         return None
     variance = status_variance if calculator.counts_statuses else score_variance
@@ -186,41 +201,41 @@ def _compute_prediction_variance(calculator: AggregateCalculator, scored: Mappin
     return 2 * false_positive**2 * math.fsum(variances)
 
 
-def _lacks_predictions(scored: Scored) -> bool:
-    """A pass needs none, since it can only be of its own class."""
-    return scored.status == "fail" and not scored.predictions
-
-
 def tabulate_classes(
     calculator: AggregateCalculator,
     baseline: Baseline | None,
     before: Mapping[str, Scored],
     now: Mapping[str, Scored],
 ) -> ClassTable | None:
-    """Returns the table of a `Classification`. Entries that are older than the aggregate compare nothing."""
+    """Returns the table of a `Classification`, and None for any other aggregate."""
     if not calculator.check.metric:
         return None
+    # A failure that was accepted before the aggregate was added does not say which class it went to.
+    if any(scored.status == "fail" and not scored.predictions for scored in before.values()):
+        before = {}
     compared = calculator.against(baseline)
-    then = {} if any(map(_lacks_predictions, before.values())) else compared.pair_classes(before)
-    today = compared.pair_classes({case: now[case] for case in then})
-    return build_class_table(calculator.pair_classes(now), {case: (then[case], today[case]) for case in then})
+    shared_now = compared.pair_classes({case: now[case] for case in before})
+    return build_class_table(calculator.pair_classes(now), compared.pair_classes(before), shared_now)
 
 
 def find_moved_cases(
     calculator: AggregateCalculator, entries: Mapping[str, BaselineEntry], now: Mapping[str, Scored]
 ) -> tuple[MovedCase, ...]:
     """Returns the cases that count differently now, the furthest fallen first."""
+    moved_cases = []
+    for case, entry in entries.items():
+        counted_before = _describe_as_counted(calculator, case, entry)
+        counted_now = _describe_as_counted(calculator, case, now[case])
+        if counted_before != counted_now:
+            moved_cases.append(MovedCase(case, counted_before, counted_now))
+    moved_cases.sort(key=lambda moved: (now[moved.case].score or 0) - entries[moved.case].score)
+    return tuple(moved_cases)
 
-    def side(case: str, scored: Scored) -> str:
-        label = calculator.config.cases[case].label
-        if calculator.check.metric:
-            return "right" if scored.status == "pass" else "wrong"
-        if calculator.counts_statuses and label:
-            return confusion_cell(label, scored.status == "pass").replace("_", " ")
-        return format_score(scored.score or 0)
 
-    def gain(moved: MovedCase) -> float:
-        return (now[moved.case].score or 0) - entries[moved.case].score
-
-    sides = (MovedCase(case, side(case, entry), side(case, now[case])) for case, entry in entries.items())
-    return tuple(sorted((moved for moved in sides if moved.before != moved.now), key=gain))
+def _describe_as_counted(calculator: AggregateCalculator, case: str, scored: Scored) -> str:
+    label = calculator.config.cases[case].label
+    if calculator.check.metric:
+        return "right" if scored.status == "pass" else "wrong"
+    if calculator.counts_statuses and label:
+        return confusion_cell(label, scored.status == "pass").replace("_", " ")
+    return format_score(scored.score or 0)

@@ -1,4 +1,9 @@
-"""A baseline: what a team has accepted, and what has changed under test since."""
+"""A baseline as plain data, and the ways in which the system under test differs from it.
+
+A `Baseline` holds the `GateConfig` that a team accepted, and an entry for each accepted row. An entry counts
+only for the version of the case and of the check that it was measured with, so editing either makes the row
+new. A `Difference` is a prompt, a setting or a price that has changed since; it is shown, and gates nothing.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,9 +14,11 @@ from msgspec import structs
 
 from digline.checks.budgets import budget_score
 from digline.core.verdict import status_of
-from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key
+from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key, index_by_key
 from digline.run.results import CaseResult, Number, Record, get_reported_config
 from digline.run.target import Scalar
+
+DifferenceKind = Literal["artifact", "config", "list_price"]
 
 
 class BaselineEntry(Record):
@@ -41,7 +48,9 @@ class BaselineEntry(Record):
     @property
     def answer_scores(self) -> tuple[float, ...]:
         """One score for each answer. A judge's votes on a single answer say nothing of the target's noise."""
-        return self.samples if self.samples and not self.votes else (self.score,)
+        if self.votes or not self.samples:
+            return (self.score,)
+        return self.samples
 
     def score_under_cap(self, cap: float | None) -> Self:
         """Returns a budget's entry as it scores under today's cap, and any other as it is."""
@@ -76,8 +85,7 @@ class Baseline:
 
         A budget's is scored under today's cap.
         """
-        of_case = self.entries.get(case_id)
-        entry = of_case.get(check.key) if of_case else None
+        entry = self.entries.get(case_id, {}).get(check.key)
         if entry is None or entry.case_digest != case_digest:
             return None
         return entry.score_under_cap(check.cap)
@@ -86,11 +94,11 @@ class Baseline:
         """Returns the kept answer, if it was given to today's version of the case."""
         entries = self.entries.get(case_id, {})
         # Where a case has checks that approve its answer, only their rows replace it.
-        approving = [
-            entries[check.key] for check in config.approving_checks_of(case_id) if check.key in entries
-        ]
-        versions = {entry.case_digest for entry in approving or entries.values()}
-        return self.answers.get(case_id) if versions == {config.cases[case_id].digest} else None
+        approving_keys = entries.keys() & index_by_key(config.approving_checks_of(case_id))
+        versions = {entries[key].case_digest for key in approving_keys or entries}
+        if versions != {config.cases[case_id].digest}:
+            return None
+        return self.answers.get(case_id)
 
     def tolerance(self, check: CheckSpec, case_id: str | None = None) -> float:
         """Returns the stricter of the accepted tolerance and today's."""
@@ -98,7 +106,7 @@ class Baseline:
             return 0.0
         accepted = self.config.checks_by_key.get(check.key)
         if accepted is None and case_id and case_id in self.config.cases:
-            accepted = next((own for own in self.config.cases[case_id].checks if own.key == check.key), None)
+            accepted = index_by_key(self.config.cases[case_id].checks).get(check.key)
         if accepted is None:
             return check.tolerance
         return min(accepted.tolerance, check.tolerance)
@@ -130,17 +138,13 @@ class BaselineLookup:
 
     def needs_whole_promotion(self, info: SuiteInfo) -> bool:
         """Tells whether this is a further environment's first baseline, which must have every row."""
-        first = self.borrowed or self.baseline is None
-        return first and info.environment != info.declared_environment
-
-
-DifferenceKind = Literal["artifact", "config", "list_price"]
-_Table = Mapping[str, Scalar]
+        is_first = self.borrowed or self.baseline is None
+        return is_first and info.environment != info.declared_environment
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """Something under test that changed since the baseline. It explains failures, and gates nothing."""
+    """Something under test that changed since the baseline, and so may explain a failure."""
 
     kind: DifferenceKind
     name: str
@@ -159,12 +163,13 @@ def list_run_differences(
 
 
 def find_differences(
-    baseline: Baseline, config: GateConfig, reported: _Table, rates: _Table
+    baseline: Baseline, config: GateConfig, reported: Mapping[str, Scalar], rates: Mapping[str, Scalar]
 ) -> Iterator[Difference]:
     """Yields the prompts, target settings and list prices that are not as the baseline has them."""
     yield from _compare_tables("artifact", baseline.config.artifacts, config.artifacts)
-    # With no answer in hand, nothing is known of what the target would have reported.
-    before = {**baseline.config.target_config, **(baseline.reported_config if reported else {})}
+    before = dict(baseline.config.target_config)
+    if reported:  # With no answer in hand, nothing is known of what the target would have reported.
+        before.update(baseline.reported_config)
     now = {**config.target_config, **reported}
     yield from _compare_tables("config", before, now)
     same_model = before.get("model") == now.get("model")
@@ -172,8 +177,13 @@ def find_differences(
         yield from _compare_tables("list_price", baseline.rates, rates)
 
 
-def _compare_tables(kind: DifferenceKind, before: _Table, now: _Table) -> Iterator[Difference]:
+def _compare_tables(
+    kind: DifferenceKind, before: Mapping[str, Scalar], now: Mapping[str, Scalar]
+) -> Iterator[Difference]:
     for name in sorted(before.keys() | now.keys()):
         if before.get(name) != now.get(name):
-            texts = [None if side.get(name) is None else str(side[name]) for side in (before, now)]
-            yield Difference(kind, name, texts[0], texts[1])
+            yield Difference(kind, name, _to_text(before.get(name)), _to_text(now.get(name)))
+
+
+def _to_text(value: Scalar | None) -> str | None:
+    return None if value is None else str(value)

@@ -57,6 +57,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
     if suite.trace:  # An answer that was stored without it lacks what the spans would have shown.
         fingerprint = digest([fingerprint, "trace"])
     load_warnings = [warning.redacted or warning.message for warning in loaded.warnings]
+    tags = {case.id: tuple(dict.fromkeys(case.tags)) for case in suite.cases if case.tags}
     return SuiteSpec(
         info,
         config,
@@ -65,17 +66,17 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         keep_answers=suite.keep_answers,
         reports_cost=None if suite.trace else facts.reports_cost,
         warnings=(*find_warnings(suite), *load_warnings),
-        tags={case.id: tuple(dict.fromkeys(case.tags)) for case in suite.cases if case.tags},
+        tags=tags,
     )
 
 
 def _build_config(loaded: LoadedSuite, facts: TargetFacts) -> GateConfig:
     suite = loaded.suite
-    lines = iter(loaded.check_lines)
+    lines = iter(loaded.check_lines)  # The checks' lines come first, and then the aggregates'.
     code = loaded.code_digests
-    checks = _name_rows(_build_check(check, code, next(lines, 1)) for check in suite.assertions)
+    checks = _name_rows(_build_checks(suite.assertions, code, lines))
 
-    unnamed = [_build_check(aggregate, code, next(lines, 1)) for aggregate in suite.run_assertions]
+    unnamed = _build_checks(suite.run_assertions, code, lines)
     aggregates: list[CheckSpec] = []
     for spec in _name_rows(unnamed, reserved=_list_reserved_names(suite)):
         aggregates.extend(_expand_aggregate(spec, checks, suite))
@@ -109,10 +110,10 @@ def _build_config(loaded: LoadedSuite, facts: TargetFacts) -> GateConfig:
 
 def _list_reserved_names(suite: Suite) -> list[str]:
     """Returns the names under `@run` that an aggregate gives way to."""
-    names = [BASELINE_ROW, DRIFT_ROW]
-    if any(reads_approved(check) for case in suite.cases for check in case.assertions):
-        names.append(SIGN_TEST_ROW)
-    return names
+    for case in suite.cases:
+        if any(reads_approved(check) for check in case.assertions):
+            return [BASELINE_ROW, DRIFT_ROW, SIGN_TEST_ROW]
+    return [BASELINE_ROW, DRIFT_ROW]
 
 
 def _digest_limits(config: GateConfig) -> str:
@@ -137,10 +138,7 @@ def _build_case(
     calibration = None
     if fixed := case.calibration:
         calibration = CalibrationRange(fixed.check, float(fixed.low), float(fixed.high))
-    own_checks: tuple[CheckSpec, ...] = ()
-    if case.assertions:
-        unnamed = [_build_check(check, loaded.code_digests) for check in case.assertions]
-        own_checks = _name_rows(unnamed, suite_checks)
+    own_checks = _name_rows(_build_checks(case.assertions, loaded.code_digests), suite_checks)
     spec = CaseSpec(
         digest([content, case.expected]),
         case.label,
@@ -151,30 +149,38 @@ def _build_case(
         without=tuple(sorted(case.without)),
         checks=own_checks,
         paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
-        class_name=name_class(case.expected) if has_class else None,
     )
+    if has_class:
+        spec.class_name = name_class(case.expected)
     if case.has_derived_id:  # Setting it gives the record a `__dict__`, which would triple its size.
         spec.has_derived_id = True
     return spec
 
 
 def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
-    found = []
+    paths = []
 
     def collect(value: object) -> None:
         if isinstance(value, PurePath) and value.is_absolute():
-            found.append(loaded.name_path(value))
+            paths.append(loaded.name_path(value))
 
     to_data(content, collect)
-    return digest(found) if found else None
+    return digest(paths) if paths else None
 
 
 def build_check_specs(checks: Iterable[AssertionBase]) -> tuple[CheckSpec, ...]:
     """Describes checks that belong to no suite file, and so have no digest of their code."""
-    return _name_rows(_build_check(check, {}) for check in checks)
+    return _name_rows(_build_checks(checks, {}))
 
 
-def _build_check(check: AssertionBase, code_digests: Mapping[int, str], line: int = 1) -> CheckSpec:
+def _build_checks(
+    checks: Iterable[AssertionBase], code_digests: Mapping[int, str], lines: Iterable[int] = ()
+) -> list[CheckSpec]:
+    lines = iter(lines)
+    return [_build_check(check, code_digests, next(lines, 1)) for check in checks]
+
+
+def _build_check(check: AssertionBase, code_digests: Mapping[int, str], line: int) -> CheckSpec:
     inner = unwrap(check)
     judge = judge_of(check)
     repeated = inner is not check
@@ -187,10 +193,11 @@ def _build_check(check: AssertionBase, code_digests: Mapping[int, str], line: in
         kind=inner.KIND,
         binary=inner.BINARY and not repeated,
         pii=isinstance(inner, PiiAbsent),
-        judge=None if judge is None else judge_label(judge),
         pairwise=reads_approved(inner),
         code=code_digests.get(id(check)),
     )
+    if judge is not None:
+        spec.judge = judge_label(judge)
     if isinstance(inner, Budget):
         spec.cap = float(inner.cap)
         spec.measure = inner.measure_key
@@ -206,8 +213,11 @@ def _name_rows(
     checks: Iterable[CheckSpec], earlier: Sequence[CheckSpec] = (), reserved: Iterable[str] = ()
 ) -> tuple[CheckSpec, ...]:
     """Gives each check a row name and a key that no other, and none of the `earlier` ones, has."""
-    taken = {*reserved, *(check.row_name for check in earlier)}
-    seen = Counter((check.name, check.identity) for check in earlier)
+    taken = set(reserved)
+    seen: Counter[tuple[str, str]] = Counter()
+    for check in earlier:
+        taken.add(check.row_name)
+        seen[check.name, check.identity] += 1
     named = []
     for check in checks:
         row_name = make_unique(check.name, taken)
@@ -222,8 +232,9 @@ def _expand_aggregate(spec: CheckSpec, checks: Sequence[CheckSpec], suite: Suite
     aggregate = spec.implementation
     assert isinstance(aggregate, Aggregate), "a suite refuses custom aggregates"
     over = next(check for check in checks if check.name == aggregate.over)
-    metric = aggregate.metric if isinstance(aggregate, Classification) else None
-    whole = spec.copy(type=aggregate.TYPE, over=over.key, metric=metric)
+    whole = spec.copy(type=aggregate.TYPE, over=over.key)
+    if isinstance(aggregate, Classification):
+        whole.metric = aggregate.metric
     yield whole
     if aggregate.by_group:
         groups = {case.group for case in suite.cases if case.group and over.name not in case.without}

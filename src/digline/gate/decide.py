@@ -6,14 +6,14 @@ moves that sampling did not confirm. Callers work out the facts, and pass them i
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import structs
 
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineEntry
-from digline.gate.rows import Change, Code, Outcome, Row, format_score
+from digline.gate.rows import Change, Outcome, ReasonCode, Row, format_score
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.stats import MeanChange, mean
 from digline.run.results import CheckResult
@@ -28,7 +28,7 @@ class Decision(NamedTuple):
     outcome: Outcome
     change: Change
     why: str = ""
-    code: Code | None = None
+    code: ReasonCode | None = None
 
 
 UNDECLARED_BASELINE = Decision(
@@ -52,7 +52,7 @@ class Movement:
     """Negative for a rise."""
     tolerance: float
     mean_change: MeanChange | None = None
-    """How the mean moved, when it was sampled. Only a budget's score is not its mean."""
+    """How the mean moved, if it was sampled. A budget scores its worst sample, so there the two differ."""
 
     @property
     def past_tolerance(self) -> bool:
@@ -61,8 +61,10 @@ class Movement:
     @property
     def is_real(self) -> bool:
         """Whether it is past both the tolerance and the noise."""
-        mean = self.mean_change
-        return self.past_tolerance and (mean is None or (mean.is_real and mean.change * self.fall < 0))
+        if self.mean_change is None:
+            return self.past_tolerance
+        mean_agrees = self.mean_change.change * self.fall < 0  # It moved the same way as the score.
+        return self.past_tolerance and self.mean_change.is_real and mean_agrees
 
 
 class RowFlags(NamedTuple):
@@ -74,17 +76,17 @@ class RowFlags(NamedTuple):
     fails_on_any_sample: bool = False
 
 
-def apply(decision: Decision, row: Row, **fields: Any) -> Row:
-    """Returns a copy of the row with this decision, and any other fields given."""
-    return replace(row, **decision._asdict(), **fields)
+def apply(decision: Decision, row: Row) -> Row:
+    """Returns a copy of the row with this decision."""
+    return replace(row, **decision._asdict())
 
 
-def error(why: str = "could not be judged", code: Code | None = None) -> Decision:
+def error(why: str = "could not be judged", code: ReasonCode | None = None) -> Decision:
     return Decision("error", "not_judged", why, code)
 
 
 def error_in_cases(errored: Iterable[str], cases: int) -> Decision:
-    """For a row that needs all its cases. `errored` may name a case more than once."""
+    """Returns the error of a row that needs all its cases. `errored` may name a case more than once."""
     distinct = list(dict.fromkeys(errored))
     how_many = f"{pluralize(len(distinct), 'case')} of {cases:,}"
     return error(f"{how_many} could not be judged: {join_names(distinct, 5)}")
@@ -95,7 +97,7 @@ def error_in_samples(count: int, required_by: str = "--digline-strict") -> Decis
 
 
 def decide_unrun(why: str, *, is_red: bool) -> Decision:
-    """For `@run::baseline` of a baseline that no suite of the session is held against."""
+    """Decides `@run::baseline` for a baseline that no suite of the session is held against."""
     return Decision("failed", "worse", why) if is_red else skip(why)
 
 
@@ -119,11 +121,13 @@ def decide(
     moved: Movement | None,
     flags: RowFlags,
 ) -> Decision:
+    """Decides a row by its threshold and its baseline entry, and then applies the flags."""
     if now.score is None:
         return error()
     decision = _decide_against_baseline(check, now, before, moved, flags.canary)
     if flags.counted_only and decision.outcome in ("failed", "xfail"):
-        return Decision("xfail" if now.status == "fail" else "passed", decision.change, _COUNTED_ONLY)
+        outcome: Outcome = "xfail" if now.status == "fail" else "passed"
+        return Decision(outcome, decision.change, _COUNTED_ONLY)
     if flags.strict and decision.outcome == "passed":
         return _decide_strictly(before, decision.change, flags.counted_only)
     return decision
@@ -131,7 +135,9 @@ def decide(
 
 def decide_unconfirmed_fall(before: BaselineEntry | None, why: str) -> Decision:
     """A row that looked worse, where further samples did not confirm it, keeps the baseline's status."""
-    return Decision("xfail" if before and before.status == "fail" else "passed", "dip", why)
+    if before and before.status == "fail":
+        return Decision("xfail", "dip", why)
+    return Decision("passed", "dip", why)
 
 
 def decide_unconfirmed_rise(outcome: Outcome, change: Change, why: str) -> Decision:
@@ -144,14 +150,16 @@ def decide_unconfirmed_rise(outcome: Outcome, change: Change, why: str) -> Decis
 
 
 def decide_drift(change: float, floor: float, fall: str, *, confirmed: bool, counted_only: bool) -> Decision:
-    """`change` is that of the mean over all cases. `fall` describes a significant fall, if there is one."""
+    """Decides a row over many cases, whose mean moved by `change`. `fall` describes any significant fall."""
     if fall and counted_only:
         return Decision("passed", "worse", _COUNTED_ONLY)
     if fall:
         return Decision("failed", "worse", fall)
     if confirmed:
         return Decision("passed", "better")
-    return Decision("passed", "unchanged" if at_least(floor, abs(change)) else "within_noise")
+    if at_least(floor, abs(change)):
+        return Decision("passed", "unchanged")
+    return Decision("passed", "within_noise")
 
 
 def fail_on_any_sample(config: GateConfig, check: CheckSpec, now: CheckResult) -> CheckResult:
@@ -178,7 +186,7 @@ def _decide_against_baseline(
         return Decision("failed", "worse", _describe_miss(check, now))
     if moved.is_real and moved.fall > 0:
         why = f"fell by {_describe_move(moved)}"
-        if moved.mean_change and moved.mean_change.error:
+        if moved.mean_change and moved.mean_change.standard_error:
             why += f" and the noise of {format_score(moved.mean_change.noise)}"
         return Decision("failed", "worse", why)
 
@@ -189,7 +197,9 @@ def _decide_against_baseline(
         change = "within_noise"
     if failing:
         return Decision("xfail", change, "a known failure, accepted in the baseline")
-    return Decision("passed", "better" if before.status == "fail" else change)
+    if before.status == "fail":
+        change = "better"
+    return Decision("passed", change)
 
 
 def _decide_strictly(before: BaselineEntry | None, change: Change, counted_only: bool) -> Decision:

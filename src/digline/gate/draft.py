@@ -21,7 +21,7 @@ from msgspec import structs
 from digline.checks.aggregates import choose_wrong_prediction
 from digline.core.verdict import TIE, at_least
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec, index_by_key
 from digline.gate.stats import compare_means, samples_of
 from digline.run.results import CaseResult, CheckResult, get_reported_config
 
@@ -65,7 +65,8 @@ class Draft:
         self._recorded_checks.setdefault(case, set()).add(check.key)
 
         if self.config.approving_checks_of(case):
-            # Only those checks approve an answer. One to an earlier version must not pass for this one's.
+            # Only `approve_answer` may replace this case's answer. But an answer to an earlier version of the
+            # case is dropped, or the new entry would make it look like the answer to today's version.
             if case not in self._approved_cases and self.old.approved_answer(self.config, case) is None:
                 self._answers.pop(case, None)
         elif self._spec.keep_answers and (is_replaced or case not in self._answers):
@@ -140,10 +141,12 @@ class Draft:
         return replace(self.so_far, file=self._spec.info.file, config=config)
 
     def _finish_with_todays_config(self) -> Baseline:
-        entries = {}
-        for case in self.config.cases:
-            if live_entries := self._select_live_entries(case):
-                entries[case] = live_entries
+        entries: dict[str, dict[str, BaselineEntry]] = {}
+        for case_id, case in self.config.cases.items():
+            checks = index_by_key(self.config.checks_of(case_id))
+            for key, entry in self._entries.get(case_id, {}).items():
+                if key in checks and entry.case_digest == case.digest:
+                    entries.setdefault(case_id, {})[key] = entry
         answers = {}
         if self._spec.keep_answers:
             answers = {case: text for case, text in self._answers.items() if case in entries}
@@ -157,12 +160,6 @@ class Draft:
             reported or self.old.reported_config,
             rates or self.old.rates,
         )
-
-    def _select_live_entries(self, case: str) -> dict[str, BaselineEntry]:
-        keys = {check.key for check in self.config.checks_of(case)}
-        digest = self.config.cases[case].digest
-        entries = self._entries.get(case, {})
-        return {key: entry for key, entry in entries.items() if key in keys and entry.case_digest == digest}
 
     def _add_recorded_to_old_config(self) -> GateConfig:
         """Adds the newly accepted cases and checks, so that removing one later is seen."""
@@ -223,7 +220,10 @@ def _has_new_predictions(case: CaseSpec, before: BaselineEntry, now: BaselineEnt
 def _may_stay_red(
     config: GateConfig, check: CheckSpec, before: BaselineEntry, now: BaselineEntry, tolerance: float
 ) -> bool:
-    """Under `false_alarms`, a fall that one run confirmed can look just within tolerance in the next."""
+    """Tells whether the row could turn red again against the old entry.
+
+    Under `false_alarms`, a fall that one run confirmed can look just within tolerance in the next.
+    """
     if config.false_alarms is None:
         return False
     change = compare_means(samples_of(before), samples_of(now))
@@ -231,6 +231,7 @@ def _may_stay_red(
 
 
 def _count_samples(entry: BaselineEntry) -> tuple[int, int]:
+    """Returns the number of answers and, to break a tie, that of samples, which may be a judge's votes."""
     return len(entry.answer_scores), len(entry.samples)
 
 
@@ -242,8 +243,10 @@ def _repeats_part_of(before: BaselineEntry, now: BaselineEntry) -> bool:
 def _add_checks(
     old: Sequence[CheckSpec], today: Sequence[CheckSpec], keys: set[str]
 ) -> tuple[CheckSpec, ...]:
-    new_keys = keys - {check.key for check in old}
-    return (*old, *(check for check in today if check.key in new_keys))
+    """Appends those of today's checks that have these keys, unless they are there already."""
+    new_keys = keys.difference(index_by_key(old))
+    added = [check for check in today if check.key in new_keys]
+    return (*old, *added)
 
 
 def _add_digests(old: GateConfig, today: GateConfig) -> GateConfig:

@@ -5,10 +5,10 @@ from typing import Self
 
 from digline.core.verdict import at_least
 from digline.gate import decide
-from digline.gate.decide import Decision, Movement, error
+from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
 from digline.gate.protocols import GateContext, RowRule, RowTerms
-from digline.gate.rows import Row, format_score
+from digline.gate.rows import Change, Row, format_score
 from digline.gate.spec import CalibrationRange
 from digline.gate.stats import compare_means, samples_of
 from digline.run.results import CheckResult
@@ -91,6 +91,7 @@ class CalibrationRule(FixedRule):
     def choose_outcome(self, now: CheckResult, score: float, moved: Movement | None) -> Decision:
         allowed = self._allowed
         if at_least(score, allowed.low) and at_least(allowed.high, score):
-            return Decision("passed", "unchanged" if self.terms.before else "new")
+            change: Change = "unchanged" if self.terms.before else "new"
+            return Decision("passed", change)
         limits = f"{format_score(allowed.low)} to {format_score(allowed.high)}"
-        return error(f"the judge is out of calibration: {format_score(score)} is outside {limits}")
+        return decide.error(f"the judge is out of calibration: {format_score(score)} is outside {limits}")

@@ -21,7 +21,7 @@ from digline.gate.decide import RowFlags
 from digline.gate.draft import Draft
 from digline.gate.fixed import CalibrationRule, FixedRule
 from digline.gate.pairwise import ApprovedAnswers, PairwiseRule, SignTestRow
-from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT
+from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT, find_result
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.suite_changes import SuiteChangesRow
@@ -97,7 +97,7 @@ class Gate:
         raise AssertionError("`FixedRule` claims any row")
 
     def share(self, build: Callable[[GateContext], SharedT]) -> SharedT:
-        """Returns `build(gate)`, which is called only once: for what many rows of a kind have in common."""
+        """Returns `build(gate)` and keeps it, so that the rows of a kind can share what they all need."""
         if build not in self._shared:
             self._shared[build] = build(self)
         shared: SharedT = self._shared[build]
@@ -155,11 +155,10 @@ class Gate:
         self, case: str, results: Mapping[str, CaseResult], names: Container[str] | None = None
     ) -> list[Row]:
         """Returns the case's rows of these names, or all of them."""
-        ran = results[case].checks if case in results else {}
         rows = []
         for check in self.config.checks_of(case):
             if names is None or check.row_name in names:
-                rows.append(self.case_row(case, check, ran.get(check.key)))
+                rows.append(self.case_row(case, check, find_result(results, case, check)))
         return rows
 
     def run_row(self, name: str, results: Mapping[str, CaseResult]) -> Row:
@@ -182,7 +181,7 @@ class Gate:
             self.rule_for(row.case, row.check).accept(row.now, draft)
 
     def _pass_if_promoting(self, row: Row) -> Row:
-        """A row with too few samples keeps its entry, and so must be green as it is."""
+        """In a promotion, passes a judged row. One with too few samples keeps its entry, so must be green."""
         if not self.promoting:
             return row
         if not row.too_few_samples:

@@ -27,9 +27,9 @@ from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
 from digline.gate.fixed import FixedRule
 from digline.gate.protocols import GateContext, Inputs, RowResults, RowTerms, RunRow
-from digline.gate.rows import MovedCase, Row, format_score
+from digline.gate.rows import Change, MovedCase, Row, format_score
 from digline.gate.spec import SIGN_TEST_ROW, CheckSpec, SuiteInfo
-from digline.gate.stats import binomial_tail, mean
+from digline.gate.stats import binomial_tail, count_sides, mean
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
@@ -100,7 +100,9 @@ class PairwiseRule(FixedRule):
             return Decision("passed", "dip", f"{_LOST}; the sign test is the gate", "lost_to_approved_answer")
         if self.terms.before is None:
             return Decision("passed", "new")
-        return Decision("passed", "within_noise" if score > TIE else "unchanged")
+        if score > TIE:
+            return Decision("passed", "within_noise")
+        return Decision("passed", "unchanged")
 
 
 class SignTestRow(RunRow):
@@ -119,8 +121,10 @@ class SignTestRow(RunRow):
         for check in config.checks:
             if check.pairwise:
                 yield cls(gate, check)
-        if any(check.pairwise for case in config.cases.values() for check in case.checks):
-            yield cls(gate, None)
+        for case in config.cases.values():
+            if any(check.pairwise for check in case.checks):
+                yield cls(gate, None)
+                return
 
     def inputs(self) -> Inputs:
         """Canaries are among them, since no other row can fail for their losses."""
@@ -137,7 +141,7 @@ class SignTestRow(RunRow):
 
     @property
     def alpha(self) -> float:
-        """Its cases' rows make no test of their own, so it has their shares too."""
+        """The level of the test. Its cases' rows make no test of their own, so it has their shares too."""
         from digline.gate.noise.allocation import AlphaAllocation  # Lazily, as in `list_kinds`.
 
         allocation = self.gate.share(AlphaAllocation)
@@ -158,7 +162,8 @@ class SignTestRow(RunRow):
         if errored:
             return Row(RUN, self.name, *decide.error_in_cases(errored, len(self.inputs())))
         if self.gate.promoting:  # No judge was asked, so there is nothing to count.
-            return Row(RUN, self.name, "passed", "unchanged" if self.gate.baseline else "new")
+            change: Change = "unchanged" if self.gate.baseline else "new"
+            return Row(RUN, self.name, "passed", change)
         if not scores_by_case:
             return Row(RUN, self.name, *decide.skip("no case has an approved answer to compare with"))
         # The checks of one case read the same two answers, so they count together, by their mean.
@@ -166,14 +171,16 @@ class SignTestRow(RunRow):
 
     def _test_scores(self, scores: Mapping[str, float]) -> Row:
         alpha = self.alpha
-        won, tied, lost = _count_outcomes(list(scores.values()))
+        won, tied, lost = count_sides(list(scores.values()), TIE)
         p_value = sign_test_p_value(lost, won)
         fall = ""
         losers = []
         if p_value <= alpha * _ROUNDING:
             cases = pluralize(lost, "case")
             fall = f"{cases} lost to the approved answer and {won:,} won, more than noise explains"
-            losers = [case for case, score in scores.items() if score < TIE]
+            for case, score in scores.items():
+                if score < TIE:
+                    losers.append(MovedCase(case, format_score(TIE), format_score(score)))
         has_risen = sign_test_p_value(won, lost) <= alpha * _ROUNDING
         counts = {"won": won, "tied": tied, "lost": lost, "p_value": p_value}
         detail = f"won {won:,}, tied {tied:,}, lost {lost:,}: p = {p_value:.2g}, and it fails at {alpha:.2g}"
@@ -184,9 +191,7 @@ class SignTestRow(RunRow):
             now=CheckResult("pass", round(mean(list(scores.values())), DECIMALS), metadata=counts),
             before=BaselineEntry(self.name, "", "", "pass", TIE),
             details=(detail,),
-            moved_cases=tuple(
-                MovedCase(case, format_score(TIE), format_score(scores[case])) for case in losers
-            ),
+            moved_cases=tuple(losers),
         )
 
     def accept(self, row: Row, draft: Draft) -> None:
@@ -206,7 +211,7 @@ class SignTestRow(RunRow):
         cases = self.inputs()
         # Before the first promotion, or during one, the warning is about the runs that will follow.
         count = sum(approved.find(case) is not None for case in cases) or len(cases)
-        needed = math.ceil(-math.log2(self.alpha * _ROUNDING))
+        needed = math.ceil(-math.log2(self.alpha * _ROUNDING))  # If all of n cases lose, p is 1 / 2**n.
         if count < needed:
             yield (
                 f"Warning: `{RUN}::{self.name}` can never fail: that takes {needed} cases with an approved "
@@ -224,11 +229,6 @@ class SignTestRow(RunRow):
 def sign_test_p_value(losses: int, wins: int) -> float:
     """Returns the exact one-sided p-value: the chance of so many losses or more, if each is a coin's toss."""
     return min(binomial_tail(losses, losses + wins, 0.5), 1.0)
-
-
-def _count_outcomes(scores: Sequence[float]) -> tuple[int, int, int]:
-    """Returns the wins, ties and losses among pairwise scores."""
-    return sum(score > TIE for score in scores), scores.count(TIE), sum(score < TIE for score in scores)
 
 
 class ReviewedResult(NamedTuple):
@@ -262,12 +262,12 @@ class ApprovedAnswers:
         if pairing is None:
             return ReviewedResult(now)
         approved = self.find(case)
-        current = structs.replace(pairing, approved=None if approved is None else digest(approved))
+        approved_digest = None if approved is None else digest(approved)
 
         def tie(reason: str) -> ReviewedResult:
-            return ReviewedResult(
-                CheckResult("pass", TIE, reason, shown_sample=current.sample, pairing=current)
-            )
+            current = structs.replace(pairing, approved=approved_digest)
+            result = CheckResult("pass", TIE, reason, shown_sample=pairing.sample, pairing=current)
+            return ReviewedResult(result)
 
         if self._gate.promoting:
             return tie("this is now the approved answer")
@@ -275,9 +275,9 @@ class ApprovedAnswers:
             if self._find_entry(case, check):
                 return ReviewedResult(CheckResult("error"), _ANSWER_IS_MISSING)
             return tie("there is no approved answer yet")
-        if current.approved == pairing.approved:
+        if approved_digest == pairing.approved:
             return ReviewedResult(now)
-        if current.approved == pairing.answer:
+        if approved_digest == pairing.answer:
             return tie("the same as the approved answer")
         return ReviewedResult(CheckResult("error"), _OTHER_ANSWER)
 
@@ -346,29 +346,32 @@ class ApprovedAnswers:
                 if self._find_in_baseline(case) is None:
                     labels.append(f"{case}::{check.row_name}")
         if labels:
-            has, was = ("has", "was") if len(labels) == 1 else ("have", "were")
+            predicate = "have no approved answer, and so were not judged"
+            if len(labels) == 1:
+                predicate = "has no approved answer, and so was not judged"
             yield (
-                f"{pluralize(len(labels), '`Pairwise` row')} {has} no approved answer, and so {was} not "
-                f"judged: {join_names(labels, 3)}. "
+                f"{pluralize(len(labels), '`Pairwise` row')} {predicate}: {join_names(labels, 3)}. "
                 f"To approve one, run `{info.promote_command} FILE::CASE::CHECK` with its row's node id."
             )
 
     def _find_promoted_cases(self, rows: Iterable[Row]) -> set[str]:
         """Returns the cases whose answers are approved by the accepted ones of these rows."""
-        cases: set[str] = set()
+        cases = set()
         for row in rows:
             if row.accepted:
-                cases.update(case for case, _ in self._list_judged(row))
+                for case, _ in self._list_judged(row):
+                    cases.add(case)
         return cases
 
     def _list_judged(self, row: Row) -> list[tuple[str, str]]:
         """Returns the case and the key of each `Pairwise` check that a row rests on."""
         if row.check and row.check.pairwise:
             return [(row.case, row.check.key)]
-        judged: list[tuple[str, str]] = []
+        judged = []
         if row.is_run_wide and isinstance(test := self._gate.run_rows.get(row.name), SignTestRow):
             for case, checks in test.inputs().items():
-                judged.extend((case, check.key) for check in checks)
+                for check in checks:
+                    judged.append((case, check.key))
         return judged
 
     def _find_in_baseline(self, case: str) -> str | None:
@@ -387,9 +390,13 @@ def describe_verdicts(rows: Sequence[Row]) -> Iterator[str]:
         if row.check and row.check.pairwise and row.now and PAIRS_JUDGED in row.now.metadata:
             by_check[row.name].append(row.now)
     for name, results in by_check.items():
-        if judged := sum(now.metadata[PAIRS_JUDGED] for now in results):
-            flipped = sum(now.metadata[PAIRS_FLIPPED] for now in results)
-            won, tied, lost = _count_outcomes([now.score for now in results if now.score is not None])
+        judged = 0
+        flipped = 0
+        for now in results:
+            judged += now.metadata[PAIRS_JUDGED]
+            flipped += now.metadata[PAIRS_FLIPPED]
+        if judged:
+            won, tied, lost = count_sides([now.score for now in results if now.score is not None], TIE)
             yield (
                 f"`{name}` won {won:,}, tied {tied:,} and lost {lost:,} against the approved answers. "
                 f"{flipped:,} of {pluralize(judged, 'verdict')} ({flipped / judged:.0%}) "

@@ -24,9 +24,9 @@ from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.draft import Draft
 from digline.gate.gate import Gate, GateMode
-from digline.gate.protocols import Inputs
+from digline.gate.protocols import Inputs, find_result
 from digline.gate.rows import Row
-from digline.gate.spec import BASELINE_ROW, CheckSpec, SuiteSpec
+from digline.gate.spec import BASELINE_ROW, SuiteSpec
 from digline.run.case import RUN
 from digline.run.results import CaseResult
 
@@ -140,12 +140,14 @@ def plan_promotion(
     cases that it counts; with `spare_others`, not those that are red or better by themselves. Without
     `allow_empty`, there is no first baseline that holds no score. Raises `Refusal` if the gate is blocked.
     """
-    labels = None if chosen is None else frozenset(chosen)
-    mode = GateMode(promote=True, accept_suite_changes=labels is None or BASELINE_LABEL in labels)
+    mode = GateMode(promote=True, accept_suite_changes=chosen is None or BASELINE_LABEL in chosen)
     gate = Gate(spec.config, lookup, mode)
     if gate.blocked:
         raise Refusal(gate.blocked)
-    rows = [row for row in decide_rows(gate, results) if labels is None or row.label in labels]
+    rows = decide_rows(gate, results)
+    if chosen is not None:
+        wanted = set(chosen)
+        rows = [row for row in rows if row.label in wanted]
     labels = frozenset(row.label for row in rows)
     accepted = [row for row in rows if row.accepted]
 
@@ -156,6 +158,7 @@ def plan_promotion(
     if accepted or answers:
         spared = _find_spared(lookup, spec, results, labels) if spare_others else ()
         new_baseline = _merge(gate, Draft(old, spec, results, spared), accepted, answers)
+    kept = [row for row in rows if row.too_few_samples and not (row.is_red or row.is_run_wide)]
     return Promotion(
         lookup,
         spec,
@@ -164,7 +167,7 @@ def plan_promotion(
         new_baseline,
         accepted,
         refused=_group_refused(rows),
-        kept=[row for row in rows if row.too_few_samples and not (row.is_red or row.is_run_wide)],
+        kept=kept,
         answers=answers,
         replaced_approvals=Gate(spec.config, lookup.own).approved.find_replaced(accepted, results),
     )
@@ -183,21 +186,24 @@ def needs_live_run(row: Row) -> bool:
 
 def decide_rows(gate: Gate, results: Mapping[str, CaseResult]) -> list[Row]:
     """Returns every row whose results are at hand."""
-
-    def has_results(case: str, checks: Iterable[CheckSpec]) -> bool:
-        return case in results and all(check.key in results[case].checks for check in checks)
-
     rows = []
     for case_id, case in gate.config.cases.items():
         for check in gate.config.checks_of(case_id):
-            if case.suspended:
-                rows.append(gate.case_row(case_id, check, None))
-            elif has_results(case_id, [check]):
-                rows.append(gate.case_row(case_id, check, results[case_id].checks[check.key]))
+            now = find_result(results, case_id, check)
+            if now or case.suspended:
+                rows.append(gate.case_row(case_id, check, now))
     for name, run_row in gate.run_rows.items():
-        if all(has_results(case, checks) for case, checks in run_row.inputs().items()):
+        if _has_results(results, run_row.inputs()):
             rows.append(gate.run_row(name, results))
     return rows
+
+
+def _has_results(results: Mapping[str, CaseResult], inputs: Inputs) -> bool:
+    for case, checks in inputs.items():
+        for check in checks:
+            if find_result(results, case, check) is None:
+                return False
+    return True
 
 
 def _decide_unpromoted(
@@ -268,7 +274,10 @@ class SampleCost(NamedTuple):
 
 
 def list_sample_costs(promoting: Gate, row: Row, turns: Mapping[str, int]) -> tuple[SampleCost, ...]:
-    """Asks the gate of a promotion. `turns` gives the calls of one sample, where that is not 1."""
+    """Returns the calls that promoting this row can take, by a gate that is in that mode.
+
+    `turns` gives a case's calls to the target for one sample, where that is not 1.
+    """
     inputs: Inputs = {}
     if row.is_run_wide:
         inputs = promoting.run_rows[row.name].inputs()
@@ -287,8 +296,9 @@ def list_sample_costs(promoting: Gate, row: Row, turns: Mapping[str, int]) -> tu
 
 def add_up_calls(costs: Iterable[SampleCost]) -> tuple[int, int]:
     """Returns the calls to the target and to judges. The checks of a case share its answers."""
-    distinct = set(costs)
-    by_case: dict[str, int] = {}
-    for cost in distinct:
-        by_case[cost.case] = max(by_case.get(cost.case, 0), cost.target_calls)
-    return sum(by_case.values()), sum(cost.judge_calls for cost in distinct)
+    target_calls: dict[str, int] = {}
+    judge_calls = 0
+    for cost in set(costs):
+        target_calls[cost.case] = max(target_calls.get(cost.case, 0), cost.target_calls)
+        judge_calls += cost.judge_calls
+    return sum(target_calls.values()), judge_calls

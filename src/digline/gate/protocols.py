@@ -140,8 +140,12 @@ class RunRow(Protocol):
         """Returns the results of its inputs. A case that did not run is an error, and is never left out."""
         selected = []
         for case, checks in self.inputs().items():
-            ran = results[case].checks if case in results else {}
             for check in checks:
-                now = ran.get(check.key) or CheckResult("error")
+                now = find_result(results, case, check) or CheckResult("error")
                 selected.append((case, check, fail_on_any_sample(self.gate.config, check, now)))
         return selected
+
+
+def find_result(results: Mapping[str, CaseResult], case: str, check: CheckSpec) -> CheckResult | None:
+    """Returns the check's result on the case, or None if it did not run."""
+    return results[case].checks.get(check.key) if case in results else None

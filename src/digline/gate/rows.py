@@ -12,7 +12,9 @@ from digline.run.results import CheckResult
 
 Outcome = Literal["passed", "failed", "error", "xfail", "skipped"]
 Change = Literal["worse", "better", "unchanged", "within_noise", "dip", "new", "not_judged", "skipped"]
-Code = Literal["undeclared_baseline", "unfit_to_promote", "other_approved_answer", "lost_to_approved_answer"]
+ReasonCode = Literal[
+    "undeclared_baseline", "unfit_to_promote", "other_approved_answer", "lost_to_approved_answer"
+]
 
 WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "xfail", "passed", "skipped")
 
@@ -37,7 +39,7 @@ class Row:
     """How the score moved since the baseline."""
     why: str = ""
     """The limit crossed, in digline's own words. Like `details`, it never holds a case's data."""
-    code: Code | None = None
+    code: ReasonCode | None = None
     """Names the reason, where other code must tell it from the rest. Nothing compares `why`."""
     check: CheckSpec | None = None
     now: CheckResult | None = None
@@ -73,13 +75,13 @@ class Row:
 
     @property
     def has_changed(self) -> bool:
-        """Whether it has something to accept. One that could not be judged has not."""
+        """Whether promoting it would accept a change. Never so for a row that was not judged."""
         is_judged = self.outcome not in ("error", "skipped")
         return is_judged and (self.is_red or self.change in ("worse", "new", "better"))
 
 
 def find_worst(rows: Sequence[Row]) -> Row:
-    return rows[0] if len(rows) == 1 else min(rows, key=lambda row: WORST_FIRST.index(row.outcome))
+    return min(rows, key=lambda row: WORST_FIRST.index(row.outcome))
 
 
 def format_score(value: float) -> str:

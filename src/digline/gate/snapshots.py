@@ -53,20 +53,21 @@ def build_entry(verdict: Verdict) -> SnapshotEntry:
     assert verdict.status != "error" and score is not None, "an error is never recorded"
     bounds = {key: metadata[key] for key in (*_CAPS, *_LENGTHS) if is_number(metadata.get(key))}
     entry = SnapshotEntry(verdict.status, score, verdict.threshold, verdict.tolerance, bounds)
-    if (check := _describe_check(verdict)) is None:
+    check = _find_check_spec(verdict)
+    if check is None:
         return entry
-    return structs.replace(
-        entry,
-        identity=check.identity,
-        judge=check.judge,
-        repeats=check.repeats,
-        min_agreement=check.min_agreement,
-        samples=tuple(metadata.get("scores", ())) if check.repeats > 1 else (),
-        measured=(metadata[check.measure],) if check.measure and check.measure in metadata else (),
-    )
+    entry.identity = check.identity
+    entry.judge = check.judge
+    entry.repeats = check.repeats
+    entry.min_agreement = check.min_agreement
+    if check.repeats > 1:
+        entry.samples = tuple(metadata.get("scores", ()))
+    if check.measure and check.measure in metadata:
+        entry.measured = (metadata[check.measure],)
+    return entry
 
 
-def _describe_check(verdict: Verdict) -> CheckSpec | None:
+def _find_check_spec(verdict: Verdict) -> CheckSpec | None:
     if (check := get_check(verdict)) is not None:
         # A custom check that is only ever called directly need not be one that a suite would take.
         with suppress(Refusal, AttributeError):
@@ -91,7 +92,8 @@ def find_objections(
         if _has_other_lengths(before, now):
             yield f"{name}: its limits changed from {before.bounds} to {now.bounds}"
         yield from _compare(name, _upgrade(before, now), now, updating)
-    yield from (f"{name}: is in the snapshot, and was not judged" for name in unpaired)
+    for name in unpaired:
+        yield f"{name}: is in the snapshot, and was not judged"
 
 
 def _take_same_check(
@@ -100,9 +102,10 @@ def _take_same_check(
     """Removes and returns the entry of the same check, preferring the one of the same name."""
     if not now.identity:
         return None
-    for other in sorted(entries, key=lambda candidate: candidate != name):
-        if entries[other].identity == now.identity and _drop_number(other) == _drop_number(name):
-            return entries.pop(other)
+    for candidate in (name, *entries):
+        entry = entries.get(candidate)
+        if entry and entry.identity == now.identity and _drop_number(candidate) == _drop_number(name):
+            return entries.pop(candidate)
     return None
 
 
@@ -113,7 +116,7 @@ def _drop_number(name: str) -> str:
 def _compare(name: str, before: SnapshotEntry, now: SnapshotEntry, updating: bool) -> Iterator[str]:
     check = _to_spec(name, now)
     accepted = _to_spec(name, before)
-    yield from compare_checks([accepted], [check], "check `{}`")
+    yield from compare_checks([accepted], [check])
 
     terms = RowTerms("", check)
     if accepted.key == check.key:
@@ -147,13 +150,14 @@ def _has_other_lengths(before: SnapshotEntry, now: SnapshotEntry) -> bool:
 
 
 def _to_spec(name: str, entry: SnapshotEntry) -> CheckSpec:
+    caps = [entry.bounds[key] for key in _CAPS if key in entry.bounds]
     return CheckSpec(
         name,
         entry.identity or "",
         entry.threshold,
         entry.tolerance,
         row_name=name,
-        cap=next((entry.bounds[key] for key in _CAPS if key in entry.bounds), None),
+        cap=caps[0] if caps else None,
         measure="the measurement" if entry.measured else None,
         judge=entry.judge,
         repeats=entry.repeats,

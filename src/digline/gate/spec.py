@@ -5,7 +5,7 @@ digest of its content, and the settings that bear on outcomes. A baseline record
 accepted. `build_spec.py` makes all this from a loaded suite.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -60,7 +60,7 @@ class CheckSpec(PartlyCompared, dict=True):
     code: str | None = None
     """A digest of the user's code behind it. None if there is none, or an older digline wrote this."""
 
-    # These two are no fields: only the process that loaded the suite has them, and only `copy` keeps them.
+    # These two are not fields: only the process that loaded the suite has them, and only `copy` keeps them.
     implementation = cast(AssertionBase | None, None)
     """The check itself, for the engine to call."""
     line = 1
@@ -78,7 +78,7 @@ class CheckSpec(PartlyCompared, dict=True):
 
     @cached_property
     def key(self) -> str:
-        """What pairs the check with a baseline entry. Editing it changes the key; a new limit does not."""
+        """What pairs it with a baseline entry. Editing the check changes the key; a new limit does not."""
         return check_key(self.name, self.identity, self.nth)
 
     @property
@@ -113,6 +113,10 @@ def check_key(name: str, identity: str, nth: int) -> str:
     return f"{name}@{identity}#{nth}" if nth else f"{name}@{identity}"
 
 
+def index_by_key(checks: Iterable[CheckSpec]) -> dict[str, CheckSpec]:
+    return {check.key: check for check in checks}
+
+
 class CalibrationRange(Record):
     """The scores that a calibration case's fixed answer must get from the named check."""
 
@@ -136,11 +140,14 @@ class CaseSpec(PartlyCompared, dict=True):
     checks: tuple[CheckSpec, ...] = ()
     """The checks of this case alone."""
     paths: str | None = None
-    """A digest of the absolute paths in it, of which `digest` has only the file names. None as for `code`."""
+    """A digest of the absolute paths in it, of which `digest` has only the file names.
+
+    None if there are none, or an older digline wrote this.
+    """
     class_name: str | None = field(default=None, name="class")
     """Its `expected` as a class, if a `Classification` counts it."""
 
-    # These two are no fields, so they are neither stored nor copied.
+    # These two are not fields, so they are neither stored nor copied.
     tags = cast(tuple[str, ...], ())
     """Filled in from `SuiteSpec.tags`."""
     has_derived_id = False
@@ -183,7 +190,7 @@ class GateConfig(Record, dict=True):
 
     def has_other_code(self, earlier: "GateConfig", case_id: str) -> bool:
         """Tells whether the code of any check of this case has changed."""
-        before = {check.key: check for check in earlier.checks_of(case_id)}
+        before = index_by_key(earlier.checks_of(case_id))
         for check in self.checks_of(case_id):
             if check.key in before and check.has_other_code(before[check.key]):
                 return True
@@ -191,7 +198,7 @@ class GateConfig(Record, dict=True):
 
     def cases_of(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that a suite check applies to, whether or not they are counted."""
-        name = next(check.name for check in self.checks if check.key == check_key)
+        name = self.checks_by_key[check_key].name
         in_group = self.cases if group is None else self._cases_by_group.get(group, ())
         return [case_id for case_id in in_group if name not in self.cases[case_id].without]
 
@@ -218,7 +225,7 @@ class GateConfig(Record, dict=True):
     @cached_property
     def checks_by_key(self) -> Mapping[str, CheckSpec]:
         """The suite's checks and aggregates. Cases' own checks are not among them."""
-        return {check.key: check for check in (*self.aggregates, *self.checks)}
+        return index_by_key((*self.aggregates, *self.checks))
 
     @cached_property
     def classes(self) -> frozenset[str]:
@@ -246,9 +253,9 @@ class SuiteInfo(Record):
 
     @property
     def promote_command(self) -> str:
-        elsewhere = self.environment != self.declared_environment
-        flag = f" --digline-env={join_command([self.environment])}" if elsewhere else ""
-        return f"pytest{flag} --digline-promote"
+        if self.environment == self.declared_environment:
+            return "pytest --digline-promote"
+        return f"pytest --digline-env={join_command([self.environment])} --digline-promote"
 
 
 class SuiteSpec(PartlyCompared):

@@ -1,18 +1,21 @@
-"""Statistics from the standard library alone: means, errors, tail probabilities and paired differences.
+"""The statistics that the gate, `digline compare` and the audit share, from the standard library alone.
 
-Without `false_alarms`, the only test is `MeanChange.is_real`: a move within two standard errors is noise.
+The module has three parts, in this order:
 
-The unit is the case, never the sample: samples of one case are not independent evidence about other cases.
-The interval is the paired t interval. That is too sure of itself with few cases, with pass-or-fail scores and
-when all cases move alike, so the p-value is the larger of the t test's and the sign-flip test's.
+1. **The noise of a score.** Without `false_alarms`, a row's only test is `MeanChange.is_real`: a move of the
+   mean that is within two standard errors is noise.
+2. **Distributions and exact tests**, on which `noise/` builds.
+3. **Paired comparisons** of two sides over the same cases. Here the unit is the case, never the sample,
+   since one case's samples say nothing about other cases. The interval is the paired t interval. The t test
+   rejects too often with few cases, with pass-or-fail scores and when all cases move alike, so the p-value is
+   the larger of the t test's and the sign-flip test's.
 """
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
 from typing import NamedTuple
 
 from digline.core.verdict import DECIMALS, at_least
@@ -23,7 +26,16 @@ from digline.run.results import CheckResult
 Interval = tuple[float, float]
 Scored = CheckResult | BaselineEntry
 
-STANDARD_ERRORS = 2
+ALPHA = 0.05
+"""The significance level of a paired comparison."""
+
+_NOISE_IN_STANDARD_ERRORS = 2
+_GRID = 200  # The steps in which an unknown pass rate is searched from 0 to 1.
+_POWER = 0.8
+_FEWEST_UNTIED = 6  # With fewer, the sign-flip test cannot reach `ALPHA`: it gives 2 / 2**n at best.
+_MOST_ENUMERATED = 20
+_MOST_EXACT_DEGREES = 1000
+_PAIRED_DECIMALS = 12  # Drops the error of float arithmetic, and keeps the cost of a cheap call.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +43,12 @@ class MeanChange:
     """Today's mean less the baseline's, and the standard error of that difference."""
 
     change: float
-    error: float
+    standard_error: float
 
     @property
     def noise(self) -> float:
         """The largest move that sampling alone explains."""
-        return STANDARD_ERRORS * self.error
+        return _NOISE_IN_STANDARD_ERRORS * self.standard_error
 
     @property
     def interval(self) -> Interval:
@@ -52,14 +64,18 @@ class MeanChange:
 
 
 def compare_means(before: Sequence[float], now: Sequence[float]) -> MeanChange:
-    """A side with a single sample is taken to be as noisy as the other."""
-    then = variance(before)
-    today = variance(now)
+    """Returns the change in the mean, with Welch's standard error.
+
+    A side with a single sample is taken to be as noisy as the other.
+    """
+    variance_before = variance(before)
+    variance_now = variance(now)
     if len(before) == 1:
-        then = today
+        variance_before = variance_now
     if len(now) == 1:
-        today = then
-    return MeanChange(mean(now) - mean(before), math.sqrt(then / len(before) + today / len(now)))
+        variance_now = variance_before
+    standard_error = math.sqrt(variance_before / len(before) + variance_now / len(now))
+    return MeanChange(mean(now) - mean(before), standard_error)
 
 
 def samples_of(scored: Scored) -> tuple[float, ...]:
@@ -69,23 +85,36 @@ def samples_of(scored: Scored) -> tuple[float, ...]:
 def score_variance(scored: Scored, check: CheckSpec) -> float:
     """Returns how much a score that was reduced from samples would vary if it were measured again."""
     samples = samples_of(scored)
-    # A budget's worst sample gets no steadier as samples grow.
-    return variance(samples) / (1 if check.cap is not None else len(samples))
+    if check.cap is not None:  # A budget scores its worst sample, which gets no steadier with more of them.
+        return variance(samples)
+    return variance(samples) / len(samples)
 
 
 def status_variance(scored: Scored, check: CheckSpec) -> float:
-    """Returns the same for its status, as 1 or 0."""
+    """Returns how much its status, taken as 1 or 0, would vary if it were measured again."""
     samples = samples_of(scored)
-    if not (spread := variance(samples)):
+    count = len(samples)
+    if variance(samples) == 0:
         return 0.0
-    if check.cap is not None:
-        passes = mean([at_least(sample, check.threshold) for sample in samples]) ** len(samples)
+    if check.cap is not None:  # Every sample must pass.
+        pass_chance = (count_passes(samples, check.threshold) / count) ** count
     elif is_pass_fail(samples):
-        needed = math.ceil(round(check.threshold * len(samples), 3))
-        passes = binomial_tail(needed, len(samples), mean(samples))
+        needed = math.ceil(round(check.threshold * count, 3))
+        pass_chance = binomial_tail(needed, count, mean(samples))
     else:
-        passes = normal_tail((check.threshold - mean(samples)) / math.sqrt(spread / len(samples)))
-    return passes * (1 - passes)
+        pass_chance = normal_tail((check.threshold - mean(samples)) / math.sqrt(variance(samples) / count))
+    return pass_chance * (1 - pass_chance)
+
+
+def count_passes(samples: Iterable[float], threshold: float) -> int:
+    return sum(at_least(sample, threshold) for sample in samples)
+
+
+def count_sides(values: Sequence[float], centre: float = 0.0) -> tuple[int, int, int]:
+    """Returns how many values lie above the centre, on it, and below it."""
+    above = sum(value > centre for value in values)
+    equal = values.count(centre)
+    return above, equal, len(values) - above - equal
 
 
 def is_pass_fail(samples: Sequence[float]) -> bool:
@@ -97,7 +126,7 @@ def mean(samples: Sequence[float]) -> float:
 
 
 def variance(samples: Sequence[float]) -> float:
-    """Exactly 0 when the samples are all alike."""
+    """Returns the sample variance, which is exactly 0 when the samples are all alike."""
     if min(samples) == max(samples):
         return 0.0
     centre = mean(samples)
@@ -105,22 +134,19 @@ def variance(samples: Sequence[float]) -> float:
 
 
 def make_interval(change: float, below: float, above: float | None = None) -> Interval:
-    """Returns an interval for a change in score, which cannot be more than 1 either way."""
-    low = change - below
-    high = change + (below if above is None else above)
-    return round(max(low, -1.0), DECIMALS), round(min(high, 1.0), DECIMALS)
-
-
-_GRID = 200
+    """Returns an interval round a change in score, cut off at -1 and 1. Without `above`, it is symmetric."""
+    if above is None:
+        above = below
+    return round(max(change - below, -1.0), DECIMALS), round(min(change + above, 1.0), DECIMALS)
 
 
 def normal_tail(z: float) -> float:
-    """The chance of a standard normal value above `z`."""
+    """Returns the chance of a standard normal value above `z`."""
     return math.erfc(z / math.sqrt(2)) / 2
 
 
 def t_tail(t: float, degrees: int) -> float:
-    """The chance of a value of Student's t above `t`, by its finite series for whole degrees of freedom."""
+    """Returns the chance that Student's t exceeds `t`, by the finite series for whole degrees of freedom."""
     angle = math.atan(t / math.sqrt(degrees))
     odd = degrees % 2
     cosine = math.cos(angle)
@@ -138,6 +164,7 @@ def t_tail(t: float, degrees: int) -> float:
 @lru_cache(maxsize=1024)
 def critical_value(alpha: float, degrees: int | None = None) -> float:
     """Returns the upper `alpha` quantile of Student's t or, with no degrees, of the normal."""
+    # Bisects on the quantile's arctangent, which has a finite range.
     low = 0.0
     high = math.pi / 2
     for _ in range(60):
@@ -152,53 +179,63 @@ def critical_value(alpha: float, degrees: int | None = None) -> float:
 
 
 def binomial_tail(least: int, samples: int, rate: float) -> float:
-    """The chance of at least so many passes."""
+    """Returns the chance of at least so many passes."""
     if not 0 < rate < 1:
         return float(rate * samples >= least)
-    return math.fsum(_weighted(_log_ways(samples, k), k, samples, rate) for k in range(least, samples + 1))
+    counts = range(least, samples + 1)
+    return math.fsum(_binomial_term(_log_comb(samples, passed), passed, samples, rate) for passed in counts)
 
 
 @lru_cache(maxsize=4096)
 def boschloo_p_value(passed_before: int, before: int, passed_now: int, now: int) -> float:
     """Returns the one-sided p-value of Boschloo's exact test, for a fall in a pass rate.
 
-    Fisher's p-value only ranks the outcomes. Used by itself, it is several times too cautious for so few
-    samples.
+    `before` and `now` are the sizes of two binomial samples, which share one unknown rate under the null
+    hypothesis. The test ranks all 2x2 tables by Fisher's p-value. Its own is the chance of a table at least
+    as extreme as the observed one, at the rate that makes this chance greatest. Fisher's test by itself is
+    several times too cautious for so few samples.
     """
-    observed = _fisher(passed_before + passed_now, before, now)[passed_now] * (1 + 1e-9)
+    observed = _fisher_p_values(passed_before + passed_now, before, now)[passed_now] * (1 + 1e-9)
     samples = before + now
-    log_ways = {}
+    log_ways = {}  # For each total of passes, the log of the number of outcomes that are as extreme.
     for total in range(samples + 1):
-        if as_extreme := [p for p in _fisher(total, before, now).values() if 0 < p <= observed]:
-            log_ways[total] = math.log(max(as_extreme)) + _log_ways(samples, total)
-    return max(
-        sum(_weighted(ways, total, samples, step / _GRID) for total, ways in log_ways.items())
-        for step in range(1, _GRID)
-    )
+        as_extreme = [p for p in _fisher_p_values(total, before, now).values() if 0 < p <= observed]
+        if as_extreme:
+            log_ways[total] = math.log(max(as_extreme)) + _log_comb(samples, total)
+    p_value = 0.0
+    for step in range(1, _GRID):
+        chance = sum(_binomial_term(ways, total, samples, step / _GRID) for total, ways in log_ways.items())
+        p_value = max(p_value, chance)
+    return p_value
 
 
 @lru_cache(maxsize=4096)
-def _fisher(total: int, before: int, now: int) -> dict[int, float]:
-    """Given the passes in all, the chance that at most so many of them are among today's samples."""
-    counts = range(max(0, total - before), min(total, now) + 1)
-    every = _log_ways(before + now, total)
-    chances = (math.exp(_log_ways(now, k) + _log_ways(before, total - k) - every) for k in counts)
-    return dict(zip(counts, accumulate(chances), strict=True))
+def _fisher_p_values(total: int, before: int, now: int) -> dict[int, float]:
+    """Returns Fisher's one-sided p-value for each count of today's passes, given the passes in all."""
+    log_all_ways = _log_comb(before + now, total)
+    p_values = {}
+    tail = 0.0
+    for passed_now in range(max(0, total - before), min(total, now) + 1):
+        tail += math.exp(_log_comb(now, passed_now) + _log_comb(before, total - passed_now) - log_all_ways)
+        p_values[passed_now] = tail
+    return p_values
 
 
-def _log_ways(samples: int, passed: int) -> float:
+def _log_comb(samples: int, passed: int) -> float:
     return math.lgamma(samples + 1) - math.lgamma(passed + 1) - math.lgamma(samples - passed + 1)
 
 
-def _weighted(log_ways: float, passed: int, samples: int, rate: float) -> float:
+def _binomial_term(log_ways: float, passed: int, samples: int, rate: float) -> float:
+    """Returns the chance of `exp(log_ways)` outcomes, each of which has so many passes."""
     return math.exp(log_ways + passed * math.log(rate) + (samples - passed) * math.log1p(-rate))
 
 
-def wilson_interval(rate: float, samples: int, z: float) -> tuple[float, float]:
-    """Wilson's interval for a pass rate."""
-    pull = z * z / samples
-    half = z * math.sqrt(rate * (1 - rate) / samples + pull / (4 * samples))
-    return (rate + pull / 2 - half) / (1 + pull), (rate + pull / 2 + half) / (1 + pull)
+def wilson_interval(rate: float, samples: int, z: float) -> Interval:
+    """Returns Wilson's score interval for a pass rate."""
+    shrinkage = z * z / samples
+    centre = rate + shrinkage / 2
+    margin = z * math.sqrt(rate * (1 - rate) / samples + shrinkage / (4 * samples))
+    return (centre - margin) / (1 + shrinkage), (centre + margin) / (1 + shrinkage)
 
 
 @lru_cache(maxsize=4096)
@@ -206,6 +243,7 @@ def count_streak(passed: int, samples: int, alpha: float, longest: int) -> int |
     """Returns the fewest failures in a row that no single pass rate explains, after so many passes.
 
     That is the least m for which P(Binomial(samples, p) >= passed) * (1 - p)^m <= alpha at every p.
+    Returns None if m is more than `longest`.
     """
     lengths = []
     for step in range(1, _GRID):
@@ -215,15 +253,6 @@ def count_streak(passed: int, samples: int, alpha: float, longest: int) -> int |
             lengths.append(math.log(alpha / chance) / math.log1p(-rate))
     needed = max(lengths, default=1)
     return math.ceil(needed) if needed <= longest else None
-
-
-ALPHA = 0.05
-
-_POWER = 0.8
-_FEWEST_UNTIED = 6  # The sign-flip test gives 2 / 2**6 at best.
-_MOST_ENUMERATED = 20
-_MOST_EXACT_DEGREES = 1000
-_DECIMALS = 12  # Drops the error of float arithmetic, and keeps the cost of a cheap call.
 
 
 class Tally(NamedTuple):
@@ -238,8 +267,6 @@ class Tally(NamedTuple):
 
     @staticmethod
     def average(tallies: Sequence["Tally"]) -> "Tally":
-        if len(tallies) == 1:
-            return tallies[0]
         scores, pass_rates = zip(*tallies, strict=True)
         return Tally(mean(scores), mean(pass_rates))
 
@@ -270,62 +297,70 @@ class PairedDifference:
 
 def compare_paired(before: Sequence[float], now: Sequence[float]) -> PairedDifference:
     """Compares the means of two sides. Each has one value a case, in the same order, and at least one."""
-    changes = [round(new - old, _DECIMALS) for old, new in zip(before, now, strict=True)]
+    changes = [round(new - old, _PAIRED_DECIMALS) for old, new in zip(before, now, strict=True)]
     return _summarize(mean(before), mean(now), changes, changes)
 
 
 def compare_jackknifed(
-    before: float, now: float, without_each: Sequence[float | None], moves: Sequence[float | None]
+    before: float, now: float, leave_one_out: Sequence[float | None], moves: Sequence[float | None]
 ) -> PairedDifference:
     """Compares a statistic that is no mean, such as F1, by the paired jackknife.
 
-    `without_each` is its change with each case left out in turn, or None where it is then undefined. `moves`
-    says of each case whether it got better (above 0) or worse, and is None if it did not change.
+    The jackknife's pseudo-values stand in for the cases' changes; for a mean, they are exactly those.
+    `leave_one_out` is the statistic's change with each case left out in turn, or None where it is then
+    undefined. `moves` says of each case whether it got better (above 0) or worse, and is None if it did not
+    change.
     """
     pairs = len(moves)
-    known = [change for change in without_each if change is not None]
-    if len(known) < pairs:
-        return _summarize(before, now, [], moves)
-    # These pseudo-values stand in for the cases' changes. For a mean, they are exactly those.
-    changes = [round(pairs * (now - before) - (pairs - 1) * change, _DECIMALS // 2) for change in known]
-    return _summarize(before, now, changes, moves)
+    pseudo_values = []
+    for change in leave_one_out:
+        if change is None:
+            return _summarize(before, now, [], moves)
+        pseudo_values.append(round(pairs * (now - before) - (pairs - 1) * change, _PAIRED_DECIMALS // 2))
+    return _summarize(before, now, pseudo_values, moves)
 
 
 def adjust_holm(p_values: Sequence[float]) -> list[float]:
     """Returns Holm's adjusted p-values, in the order given, so that `ALPHA` holds for all together."""
     adjusted = [1.0] * len(p_values)
     highest = 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+    smallest_first = sorted(range(len(p_values)), key=lambda index: p_values[index])
+    for rank, index in enumerate(smallest_first):
         highest = max(highest, (len(p_values) - rank) * p_values[index])
         adjusted[index] = min(1.0, highest)
     return adjusted
 
 
 def adjust_cases_to_settle(cases: int, comparisons: int) -> int:
-    """Scales `cases_to_settle` for a difference that shares `ALPHA` with others, so many in all."""
+    """Scales up `cases_to_settle` for a difference that is one of so many, which share `ALPHA`."""
     alone = critical_value(ALPHA / 2) + critical_value(1 - _POWER)
     shared = critical_value(ALPHA / 2 / comparisons) + critical_value(1 - _POWER)
     return _round_up_roughly(math.ceil(cases * (shared / alone) ** 2))
 
 
 def sign_flip_p_value(changes: Sequence[float]) -> float:
-    """Returns the chance of a sum this far from 0, were each change as likely to have the other sign.
+    """Returns the two-sided p-value of the sign-flip test, the permutation test for paired changes.
 
-    It is exact for changes of one size, where it is the sign test, and for up to 20 of any size.
+    Under the null hypothesis each change is as likely to have the other sign, and the p-value is the chance
+    of a sum this far from 0. It is exact for changes of one size, where it is the sign test, and for up to 20
+    of any size. Otherwise it is a normal approximation with a continuity correction.
     """
     sizes = [abs(change) for change in changes if change]
     total = abs(math.fsum(changes))
     if not total:
         return 1.0
     if math.isclose(min(sizes), max(sizes), rel_tol=1e-5):
-        rises = sum(change > 0 for change in changes)
-        tail = binomial_tail(max(rises, len(sizes) - rises), len(sizes), 0.5)
+        rises, _, falls = count_sides(changes)
+        tail = binomial_tail(max(rises, falls), len(sizes), 0.5)
     elif len(sizes) <= _MOST_ENUMERATED:
         # Each half's sums are listed apart, which takes 2 * 2**10 of them in place of 2**20.
         left = _list_signed_sums(sizes[::2])
         right = _list_signed_sums(sizes[1::2])
         least = total - 1e-5 * max(sizes)
-        tail = sum(len(right) - bisect_left(right, least - part) for part in left) / 2 ** len(sizes)
+        as_extreme = 0
+        for left_sum in left:
+            as_extreme += len(right) - bisect_left(right, least - left_sum)
+        tail = as_extreme / 2 ** len(sizes)
     else:
         tail = normal_tail((total - min(sizes)) / math.hypot(*sizes))
     return min(1.0, 2 * tail)
@@ -341,24 +376,23 @@ def _list_signed_sums(sizes: Sequence[float]) -> list[float]:
 def _summarize(
     before: float, now: float, changes: Sequence[float], moves: Sequence[float | None]
 ) -> PairedDifference:
-    change = round(now - before, _DECIMALS) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
+    change = round(now - before, _PAIRED_DECIMALS) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
     pairs = len(moves)
-    wins = sum(move > 0 for move in moves if move)
-    losses = sum(move < 0 for move in moves if move)
+    wins, ties, losses = count_sides([move or 0.0 for move in moves])
     interval = None
     p_value = 1.0
     needed = None
     if len(changes) > 1:
-        spread = math.sqrt(variance(changes))
-        error = spread / math.sqrt(pairs)
-        margin = _find_critical_t(pairs - 1) * error
+        deviation = math.sqrt(variance(changes))
+        standard_error = deviation / math.sqrt(pairs)
+        margin = _find_critical_t(pairs - 1) * standard_error
         interval = change - margin, change + margin
         if change:
-            moved = [size for size, move in zip(changes, moves, strict=True) if size and move is not None]
-            by_t = 2 * t_tail(abs(change) / error, pairs - 1) if error else 0.0
-            p_value = min(1.0, max(by_t, sign_flip_p_value(moved)))
-            needed = _count_cases_to_settle(change, spread, pairs, len(moved))
-    ties = pairs - wins - losses
+            untied = [size for size, move in zip(changes, moves, strict=True) if size and move is not None]
+            p_value = sign_flip_p_value(untied)
+            if standard_error:
+                p_value = min(1.0, max(2 * t_tail(abs(change) / standard_error, pairs - 1), p_value))
+            needed = _count_cases_to_settle(change, deviation, pairs, len(untied))
     return PairedDifference(before, now, change, interval, pairs, wins, ties, losses, p_value, needed)
 
 
@@ -370,9 +404,10 @@ def _find_critical_t(degrees: int) -> float:
     return z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
 
 
-def _count_cases_to_settle(change: float, spread: float, pairs: int, untied: int) -> int:
-    by_t = ((critical_value(ALPHA / 2) + critical_value(1 - _POWER)) * spread / change) ** 2
-    return _round_up_roughly(math.ceil(max(by_t, _FEWEST_UNTIED * pairs / max(untied, 1), pairs + 1)))
+def _count_cases_to_settle(change: float, deviation: float, pairs: int, untied: int) -> int:
+    for_t_test = ((critical_value(ALPHA / 2) + critical_value(1 - _POWER)) * deviation / change) ** 2
+    for_sign_flips = _FEWEST_UNTIED * pairs / max(untied, 1)
+    return _round_up_roughly(math.ceil(max(for_t_test, for_sign_flips, pairs + 1)))
 
 
 def _round_up_roughly(needed: int) -> int:

@@ -15,7 +15,7 @@ from digline.gate.decide import UNDECLARED_BASELINE, error
 from digline.gate.draft import Draft
 from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
 from digline.gate.rows import Row, format_score
-from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
+from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig, index_by_key
 from digline.run.case import RUN
 
 _GATING_KEYS = ("samples", "min_agreement", "false_alarms", "counted_only", "never_noise", "parse")
@@ -38,6 +38,7 @@ class SuiteChangesRow(RunRow):
 
     def decide(self, results: RowResults) -> Row:
         cases = self.gate.config.cases.values()
+        # A calibration case asks the target nothing, so it counts only in a suite that has no other kind.
         asking = [case for case in cases if not case.calibration] or cases
         if all(case.suspended for case in asking):
             why = "no case is left to judge. Bring a suspended one back, or add one."
@@ -45,16 +46,17 @@ class SuiteChangesRow(RunRow):
 
         changes = self._list_changes()
         if undeclared := self.gate.lookup.undeclared:
-            return Row(
-                RUN, self.name, *UNDECLARED_BASELINE, details=(*_describe_undeclared(undeclared), *changes)
-            )
+            details = (*_describe_undeclared(undeclared), *changes)
+            return Row(RUN, self.name, *UNDECLARED_BASELINE, details=details)
         if changes:
             why = f"the suite has {pluralize(len(changes), 'change')} that the baseline has not accepted"
             return Row(RUN, self.name, "failed", "worse", why, details=tuple(changes))
         if self.gate.baseline:
             return Row(RUN, self.name, "passed", "unchanged")
         why = "no baseline yet, so only thresholds gate"
-        return Row(RUN, self.name, "passed" if self.gate.promoting else "skipped", "new", why)
+        if self.gate.promoting:
+            return Row(RUN, self.name, "passed", "new", why)
+        return Row(RUN, self.name, "skipped", "new", why)
 
     def accept(self, row: Row, draft: Draft) -> None:
         draft.accept_suite_changes(self._list_entry_keys())
@@ -62,7 +64,7 @@ class SuiteChangesRow(RunRow):
     def _list_changes(self) -> list[str]:
         gate = self.gate
         changes = list(find_weakenings(gate.config, gate.lookup))
-        if gate.baseline and not changes:  # Those would repeat most of these, in plainer words.
+        if gate.baseline and not changes:  # A weakening would already explain most unused entries.
             changes += _find_unused_entries(gate.config, gate.baseline, self._list_entry_keys())
         if gate.baseline and gate.strict:
             changes += _find_additions(gate.config, gate.baseline, gate.lookup.renamed_from)
@@ -89,8 +91,8 @@ def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]
     yield from _compare_dependencies(accepted, config)
     if not lookup.borrowed:  # Another environment's target is expected to differ.
         yield from _compare_target(accepted, config)
-    yield from compare_checks(accepted.checks, config.checks, "check `{}`")
-    yield from compare_checks(accepted.aggregates, config.aggregates, "aggregate `{}`")
+    yield from compare_checks(accepted.checks, config.checks)
+    yield from compare_checks(accepted.aggregates, config.aggregates, noun="aggregate")
     for case_id in accepted.cases:
         yield from _compare_case(case_id, baseline, config)
 
@@ -98,9 +100,9 @@ def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]
 def _find_unused_entries(config: GateConfig, baseline: Baseline, run_keys: set[str]) -> Iterator[str]:
     """Yields the accepted entries that no row is compared with, whatever the cause."""
     for case_id, entries in baseline.entries.items():
-        keys = {check.key for check in config.checks_of(case_id)} if case_id in config.cases else ()
+        checks = index_by_key(config.checks_of(case_id)) if case_id in config.cases else {}
         for key, entry in entries.items():
-            if key not in keys:
+            if key not in checks:
                 yield f"check `{entry.check}` no longer runs on case `{case_id}`"
     for key, entry in baseline.aggregates.items():
         if key not in run_keys:
@@ -120,19 +122,19 @@ def _find_additions(config: GateConfig, baseline: Baseline, renamed_from: str | 
     """Yields what the baseline lacks. Only `--digline-strict` minds these."""
     if renamed_from:
         yield f"the suite's file was renamed from `{renamed_from}`"
-    yield from (f"`{name}` is newly pinned" for name in find_new_pins(config, baseline))
-    known = {check.key for check in (*baseline.config.checks, *baseline.config.aggregates)}
+    for name in find_new_pins(config, baseline):
+        yield f"`{name}` is newly pinned"
     for check in (*config.checks, *config.aggregates):
-        if check.key not in known:
+        if check.key not in baseline.config.checks_by_key:
             yield f"`{check.row_name}` is new"
     for case_id, case in config.cases.items():
-        if (accepted := baseline.config.cases.get(case_id)) is None:
+        if case_id not in baseline.config.cases:
             yield f"case `{case_id}` is new"
-        elif case.checks:
-            own = {check.key for check in accepted.checks}
-            for check in case.checks:
-                if check.key not in own:
-                    yield f"`{check.row_name}` is new on case `{case_id}`"
+            continue
+        accepted = index_by_key(baseline.config.cases[case_id].checks)
+        for check in case.checks:
+            if check.key not in accepted:
+                yield f"`{check.row_name}` is new on case `{case_id}`"
 
 
 def find_changed_pins(config: GateConfig, baseline: Baseline) -> list[str]:
@@ -166,7 +168,9 @@ def _format_setting(value: float | str | tuple[str, ...] | None) -> str:
         return "none"
     if isinstance(value, str):
         return f'"{value}"'
-    return f"[{', '.join(value)}]" if isinstance(value, tuple) else f"{value:g}"
+    if isinstance(value, tuple):
+        return f"[{', '.join(value)}]"
+    return f"{value:g}"
 
 
 def _compare_target(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
@@ -192,28 +196,36 @@ def _compare_case(case_id: str, baseline: Baseline, config: GateConfig) -> Itera
         if name not in accepted.without and any(check.name == name for check in baseline.config.checks):
             yield f"case `{case_id}` now goes without `{name}`"
     if accepted.checks:
-        subject = "check `{}` of case `" + case_id.replace("{", "{{").replace("}", "}}") + "`"
         # An own check may have moved up to the suite, but no other suite check is its successor.
-        keys = {check.key for check in accepted.checks}
-        today = [check for check in config.checks_of(case_id) if check.key in keys or check in case.checks]
-        yield from compare_checks(accepted.checks, today, subject)
+        own = index_by_key(accepted.checks)
+        today = [check for check in config.checks_of(case_id) if check.key in own or check in case.checks]
+        yield from compare_checks(accepted.checks, today, owner=f" of case `{case_id}`")
 
 
-def compare_checks(accepted: Sequence[CheckSpec], today: Sequence[CheckSpec], subject: str) -> Iterator[str]:
-    """Yields how today's checks ask less than the accepted ones. `subject` has `{}` for a check's name."""
-    by_key = {check.key: check for check in today}
-    accepted_keys = {check.key for check in accepted}
-    added = [check for check in today if check.key not in accepted_keys]
+def compare_checks(
+    accepted: Sequence[CheckSpec], today: Sequence[CheckSpec], noun: str = "check", owner: str = ""
+) -> Iterator[str]:
+    """Yields how today's checks ask less than the accepted ones. `noun` and `owner` stand round a name."""
+    today_by_key = index_by_key(today)
+    accepted_by_key = index_by_key(accepted)
+    # An edit changes a check's key, so its successor is the first new check of the same name.
+    successors: dict[str, CheckSpec] = {}
+    for check in today:
+        if check.key not in accepted_by_key:
+            successors.setdefault(check.name, check)
+
     for before in accepted:
-        name = subject.format(before.row_name)
-        if now := by_key.get(before.key):
-            yield from (f"{name}: {loss}" for loss in _compare_limits(before, now))
-        elif (successor := next((check for check in added if check.name == before.name), None)) is None:
-            yield f"{name} was removed"
+        subject = f"{noun} `{before.row_name}`{owner}"
+        successor = successors.get(before.name)
+        if before.key in today_by_key:
+            for weakening in _compare_limits(before, today_by_key[before.key]):
+                yield f"{subject}: {weakening}"
+        elif successor is None:
+            yield f"{subject} was removed"
         elif before.judge != successor.judge:
-            yield f"{name}: {_describe_judge_change(before, successor)}"
+            yield f"{subject}: {_describe_judge_change(before, successor)}"
         else:
-            yield f"{name} was edited"
+            yield f"{subject} was edited"
 
 
 def _describe_judge_change(before: CheckSpec, now: CheckSpec) -> str:
@@ -230,7 +242,7 @@ def _compare_limits(before: CheckSpec, now: CheckSpec) -> Iterator[str]:
     if now.judge != before.judge:
         yield _describe_judge_change(before, now)
     elif now.has_other_code(before):
-        yield "its code changed" + (", or its judge's" if now.judge else "")
+        yield "its code changed, or its judge's" if now.judge else "its code changed"
     if now.repeats < before.repeats or (now.min_agreement or 0) < (before.min_agreement or 0):
         yield "it is repeated less often, or needs less agreement"
 

@@ -1,8 +1,14 @@
-"""The drift rows, which catch a decline over several cases, and how small a fall they can detect.
+"""The drift rows, which catch a decline over several cases, and the notes on how small a fall is caught.
 
 `@run::drift[check]` covers one check of the suite, and `@run::drift` all the cases' own checks. Either is red
-on one of two tests: the permutation test, for a small fall in many cases, and the test of suspects, for a
-clear fall in a few.
+on one of two tests, each with an alpha of its own:
+
+- The permutation test (`permutation.py`), for a small fall in many cases. It reads only each case's first
+  sample, since further ones are taken only after a bad one and so are biased. The fall must also pass a
+  floor, because with enough cases any change at all is significant.
+- The test of suspects (`allocation.py`), for a clear fall in a few.
+
+`describe_power` is the power analysis of these tests and of a case's own, from the baseline's noise alone.
 """
 
 import math
@@ -16,21 +22,31 @@ from digline.core.wording import join_names, pluralize
 from digline.gate import decide
 from digline.gate.baseline import BaselineEntry
 from digline.gate.draft import Draft
-from digline.gate.noise.allocation import AlphaAllocation, find_drift_floor, find_suspects
+from digline.gate.noise.allocation import AlphaAllocation, find_suspects
 from digline.gate.noise.permutation import PermutationTest
 from digline.gate.noise.sequential import SequentialTest
 from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
 from digline.gate.rows import MovedCase, Row, format_amount, format_score
 from digline.gate.spec import DRIFT_ROW, CheckSpec
-from digline.gate.stats import MeanChange, critical_value, is_pass_fail, mean, samples_of, variance
+from digline.gate.stats import (
+    MeanChange,
+    count_sides,
+    critical_value,
+    is_pass_fail,
+    mean,
+    samples_of,
+    variance,
+)
 from digline.run.case import RUN
 from digline.run.results import CheckResult
 
 _FEWEST_FOR_A_SPREAD = 3
+_FLOOR_SHARE_OF_TOLERANCE = 0.2
+_MISS_RATE = 0.2  # "Can detect" means in four runs of five.
 
 
 class DriftRow(RunRow):
-    """It has no `check` of its own, since the threshold of the check that it is over does not apply to it."""
+    """A drift row. It has no `check` of its own, since no threshold applies to it."""
 
     alpha_shares = ("permutation", "suspects")
 
@@ -65,8 +81,13 @@ class DriftRow(RunRow):
         if is_adaptive and self.gate.promoting:
             results = self._drop_confirmed(results)
         drift = self._measure(results)
-        if errored := [case for case, _, now in results if now.status == "error"]:
-            cases = {case for case, _, _ in results}
+        cases = set()
+        errored = []
+        for case, _, now in results:
+            cases.add(case)
+            if now.status == "error":
+                errored.append(case)
+        if errored:
             row = Row(RUN, self.name, *decide.error_in_cases(errored, len(cases)))
         elif not drift.first_samples:
             row = Row(RUN, self.name, *decide.skip("no case has a baseline entry to compare with"))
@@ -112,21 +133,25 @@ class DriftRow(RunRow):
             counted_only=counted_only,
         )
 
-        pairs = drift.first_samples.values()
-        changes = [round(now - mean(before), DECIMALS) for now, before in pairs]
-        lower = sum(change < 0 for change in changes)
-        higher = sum(change > 0 for change in changes)
-        counts = f"on the first sample, {pluralize(lower, 'case')} scored lower and {higher:,} higher"
-        mean_now = mean([now for now, _ in pairs])
-        mean_before = mean([mean(before) for _, before in pairs])
+        scores_now = []
+        scores_before = []
+        changes = []
+        for now, before in drift.first_samples.values():
+            scores_now.append(now)
+            scores_before.append(mean(before))
+            changes.append(round(now - mean(before), DECIMALS))
+        higher, _, lower = count_sides(changes)
+        details = [f"on the first sample, {pluralize(lower, 'case')} scored lower and {higher:,} higher"]
+        if counted_only and fall:
+            details.insert(0, fall)
         return Row(
             RUN,
             self.name,
             *decision,
-            now=CheckResult("pass", round(mean_now, DECIMALS)),
-            before=BaselineEntry(self.name, "", "", "pass", round(mean_before, DECIMALS)),
+            now=CheckResult("pass", round(mean(scores_now), DECIMALS)),
+            before=BaselineEntry(self.name, "", "", "pass", round(mean(scores_before), DECIMALS)),
             tolerance=round(drift.floor, DECIMALS),
-            details=(fall, counts) if counted_only and fall else (counts,),
+            details=tuple(details),
             moved_cases=fallen,
             interval=drift.permutation.interval(drift.allocation.run_alpha),
         )
@@ -152,11 +177,11 @@ class Drift:
     @cached_property
     def rows(self) -> Mapping[str, Sequence[_Comparable]]:
         """By case, in the order of their ids."""
-        found: dict[str, list[_Comparable]] = {}
+        rows: dict[str, list[_Comparable]] = {}
         for case, check, now in self.results:
             if entry := self.allocation.entry(case, check):
-                found.setdefault(case, []).append(_Comparable(check, now, entry))
-        return {case: found[case] for case in sorted(found)}
+                rows.setdefault(case, []).append(_Comparable(check, now, entry))
+        return dict(sorted(rows.items()))
 
     @cached_property
     def first_samples(self) -> Mapping[str, tuple[float, Sequence[float]]]:
@@ -164,12 +189,12 @@ class Drift:
 
         The checks of one case read the same answers, so they count together, by their mean.
         """
-        found = {}
+        first_samples = {}
         for case, rows in self.rows.items():
             today = mean([samples_of(row.now)[0] for row in rows])
             by_check = [self.allocation.get_first_samples(row.before) for row in rows]
-            found[case] = today, [mean(scores) for scores in zip(*by_check, strict=False)]
-        return found
+            first_samples[case] = today, [mean(scores) for scores in zip(*by_check, strict=False)]
+        return first_samples
 
     @cached_property
     def permutation(self) -> PermutationTest:
@@ -181,9 +206,7 @@ class Drift:
         floors = []
         for case, rows in self.rows.items():
             for row in rows:
-                floors.append(
-                    find_drift_floor(row.check, self.allocation.baseline.tolerance(row.check, case))
-                )
+                floors.append(_find_floor(row.check, self.allocation.baseline.tolerance(row.check, case)))
         return mean(floors or [0.0])
 
     @property
@@ -197,7 +220,10 @@ class Drift:
         """Whether it is confirmed in this run or, going by all of its samples, may be in a later one."""
         if self.is_confirmed:
             return True
-        changes = [now - before for before, now in map(self._compute_means, self.rows)]
+        changes = []
+        for case in self.rows:
+            before, now = self._compute_means(case)
+            changes.append(now - before)
         if len(changes) < _FEWEST_FOR_A_SPREAD:
             return False
         return MeanChange(mean(changes), math.sqrt(variance(changes) / len(changes))).may_exceed(self.floor)
@@ -226,15 +252,15 @@ class Drift:
         allocation = self.allocation
         p_values = {}
         for case, rows in self.rows.items():
-            of_dips = []
+            dip_p_values = []
             for check, now, _ in rows:
                 if not now.adaptive or len(now.samples) <= 1:
                     continue
                 test = allocation.make_test(case, check)
                 if test and test.status(now.samples) == "dip":
-                    of_dips.append(test.p_value_as_suspect(now.samples))
-            if of_dips:
-                p_values[case] = min(of_dips) * len(rows)
+                    dip_p_values.append(test.p_value_as_suspect(now.samples))
+            if dip_p_values:
+                p_values[case] = min(dip_p_values) * len(rows)  # Bonferroni, over the case's checks.
         varied = allocation.count_varied(self.over)
         return find_suspects(p_values, varied, allocation.config.samples, allocation.suspects_alpha)
 
@@ -246,45 +272,44 @@ class Drift:
         return before, now
 
 
-# "Can detect" means in four runs of five.
-_MISSED = 0.2
+def _find_floor(check: CheckSpec, tolerance: float) -> float:
+    """Returns the largest drift that passes, however significant it is."""
+    if check.is_latency_budget:  # Load slows all of a run's calls together, so they are not independent.
+        return tolerance
+    return tolerance * _FLOOR_SHARE_OF_TOLERANCE
 
 
 def describe_power(allocation: AlphaAllocation) -> Iterator[str]:
+    """Yields a sentence for each check of the suite, on the least falls that this baseline can detect."""
     config = allocation.config
     for check in config.checks:
         if config.fails_on_any_sample(check):
             continue
-        found = (allocation.make_test(case, check) for case in config.counted_cases(check.key))
-        if tests := [test for test in found if test]:
+        tests = []
+        for case in config.counted_cases(check.key):
+            if test := allocation.make_test(case, check):
+                tests.append(test)
+        if tests:
             falls = _describe_one_case(tests) + _describe_drift(allocation, check, tests)
-            caveat = "" if check.cap is None else " An occasional answer over the cap can pass."
-            yield f"For `{check.row_name}`, this baseline can detect {falls}.{caveat}"
-    if thin := _count_thin_entries(allocation):
+            sentence = f"For `{check.row_name}`, this baseline can detect {falls}."
+            if check.cap is not None:
+                sentence += " An occasional answer over the cap can pass."
+            yield sentence
+    if thin := sum(len(entry.answer_scores) < config.samples for _, _, entry in allocation.list_entries()):
         yield (
             f"The baseline has {pluralize(thin, 'row')} with fewer than {config.samples} samples, "
             "where noise is harder to tell from a fall. Promote the suite to measure them in full."
         )
 
 
-def _count_thin_entries(allocation: AlphaAllocation) -> int:
-    config = allocation.config
-    count = 0
-    for case in config.cases:
-        for check in config.checks_of(case):
-            entry = allocation.entry(case, check)
-            if entry and len(entry.answer_scores) < config.samples:
-                count += 1
-    return count
-
-
 def _describe_one_case(tests: Sequence[SequentialTest]) -> str:
-    test = max(tests, key=lambda candidate: (len(candidate.before), candidate.alpha))
-    if all(is_pass_fail(other.before) for other in tests) and (test.check.binary or test.pooled.variance):
-        most = test.most_passes_confirmed()
+    strongest = max(tests, key=lambda test: (len(test.before), test.alpha))
+    all_pass_fail = all(is_pass_fail(test.before) for test in tests)
+    if all_pass_fail and (strongest.check.binary or strongest.pooled.variance):
+        most = strongest.most_passes_confirmed()
         passes = f"at most {most}" if most else "none"
-        return f"a case that always passed and now passes {passes} of {test.most} samples"
-    fall = test.typical_fall_confirmed(critical_value(_MISSED))
+        return f"a case that always passed and now passes {passes} of {strongest.test_size} samples"
+    fall = strongest.typical_fall_confirmed(critical_value(_MISS_RATE))
     return f"{_describe_size(fall, tests)} in every answer of one case"
 
 
@@ -292,34 +317,41 @@ def _describe_drift(allocation: AlphaAllocation, check: CheckSpec, tests: Sequen
     cases = len(tests)
     samples = allocation.config.samples
     alpha = allocation.run_alpha
-    steady = (count for count in range(1, cases + 1) if _p_value_of_steady_fall(count, samples) <= alpha)
-    if (fewest := next(steady, None)) is None:
+    fewest = _count_fewest_significant(cases, samples, alpha)
+    if fewest is None:
         return "; it has too few cases to show a drift"
-    error = math.sqrt(tests[0].pooled.variance * (1 + 1 / samples) / cases)
-    floor = find_drift_floor(check, tests[0].tolerance)
-    confirmable = max(critical_value(alpha) * error, floor, fewest / cases if check.binary else 0)
-    fall = confirmable + critical_value(_MISSED) * error
+    standard_error = math.sqrt(tests[0].pooled.variance * (1 + 1 / samples) / cases)
+    confirmable = max(critical_value(alpha) * standard_error, _find_floor(check, tests[0].tolerance))
+    if check.binary:
+        confirmable = max(confirmable, fewest / cases)
+    fall = confirmable + critical_value(_MISS_RATE) * standard_error
     return f", and {_describe_size(fall, tests)} in the mean of all {cases:,}"
 
 
+def _count_fewest_significant(cases: int, samples: int, alpha: float) -> int | None:
+    """Returns how many cases that always passed must fail for a significant drift. None if over `cases`."""
+    fallen_case = (1.0, 0.0, [1.0] * samples)
+    for count in range(1, cases + 1):
+        if PermutationTest([fallen_case] * count).p_value <= alpha:
+            return count
+    return None
+
+
 def _describe_size(fall: float, tests: Sequence[SequentialTest]) -> str:
-    """For a budget, gives the rise in its own unit that takes so much off its average score."""
+    """Puts a fall in words. For a budget, that is the rise in its own unit that lowers its score so far."""
     check = tests[0].check
-    if check.cap is None:
-        return f"a fall of about {_format_roughly(fall)}" if fall else "any steady fall"
     if not fall:
-        return "any steady rise"
+        return "any steady fall" if check.cap is None else "any steady rise"
+    if check.cap is None:
+        return f"a fall of about {_format_roughly(fall)}"
     score = mean([mean(test.before) for test in tests])
     if fall >= score:
         return "hardly any rise"
-    return f"a rise of about {format_amount(check, check.cap / (score - fall) - check.cap / score, digits=2)}"
-
-
-def _p_value_of_steady_fall(cases: int, samples: int) -> float:
-    return PermutationTest([(1.0, 0.0, (1.0,) * samples)] * cases).p_value
+    rise = check.cap / (score - fall) - check.cap / score
+    return f"a rise of about {format_amount(check, rise, digits=2)}"
 
 
 def _format_roughly(fall: float) -> str:
-    """Two decimals, or as many as show its first digit."""
+    """Writes two decimals, or as many as show its first digit."""
     fall = min(fall, 1.0)
     return f"{fall:.{max(2, -math.floor(math.log10(fall)))}f}"

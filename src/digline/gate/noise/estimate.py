@@ -1,8 +1,12 @@
 """An aggregate's row under `false_alarms`, where most cases have one sample against the baseline's several.
 
-One sample passes less often than the mean of five, and sampling again only after bad results biases any score
-made of them. So the move is measured on first samples, against the baseline's samples taken one at a time,
-and added to the score that the baseline's entries give.
+The plain score would be biased twice: one sample passes less often than the mean of five, and further samples
+are taken only after bad ones. So the score is a difference estimator, which compares like with like:
+
+    score(baseline's entries) + score(today's first samples) - mean of score(baseline's nth samples) over n
+
+The row is red if that estimate fails and a permutation test of the first samples agrees. It is also red if
+the cases whose own rows are confirmed make it fail by themselves, unless significant gains make up for them.
 """
 
 from collections.abc import Collection, Mapping
@@ -13,9 +17,15 @@ from msgspec import structs
 
 from digline.checks.aggregates import Classification, ClassWeights
 from digline.core.verdict import DECIMALS, status_of
-from digline.gate import aggregates
 from digline.gate.aggregate_scores import AggregateCalculator
-from digline.gate.aggregates import AggregateRow, find_moved_cases, tabulate_classes
+from digline.gate.aggregates import (
+    AggregateRow,
+    decide_scored_row,
+    find_moved_cases,
+    find_unscored_row,
+    index_by_case,
+    tabulate_classes,
+)
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import (
     TOO_FEW_SAMPLES,
@@ -28,6 +38,7 @@ from digline.gate.draft import Draft
 from digline.gate.noise.allocation import AlphaAllocation
 from digline.gate.noise.drift import Drift
 from digline.gate.noise.permutation import PermutationTest
+from digline.gate.noise.sequential import SequentialStatus
 from digline.gate.protocols import RowResults
 from digline.gate.rows import Row, format_score
 from digline.gate.stats import Scored, mean
@@ -43,8 +54,7 @@ class EstimatedAggregateRow(AggregateRow):
             return super().decide(results)
         if self.gate.baseline is None:
             return Row(RUN, self.name, *error(TOO_FEW_SAMPLES), self.check)
-        by_case = {case: now for case, _, now in results}
-        row = _decide_estimated_row(self.calculator, by_case, self.gate.share(AlphaAllocation))
+        row = _Estimate(self.calculator, index_by_case(results), self.gate.share(AlphaAllocation)).decide()
         row.too_few_samples = True
         return row
 
@@ -52,8 +62,7 @@ class EstimatedAggregateRow(AggregateRow):
         assert row.now, "a row that was not judged is never accepted"
         calculator = self.calculator
         results = self.select_results(draft.results)
-        as_drafted: dict[str, Scored] = {case: now for case, _, now in results}
-        as_drafted.update(calculator.select_entries(draft.so_far))
+        as_drafted: dict[str, Scored] = {**index_by_case(results), **calculator.select_entries(draft.so_far)}
         for now in (row.now, calculator.compute_result(as_drafted)):
             if not draft.keeps_aggregate(calculator.check, calculator.cases_digest, now):
                 return True
@@ -63,49 +72,41 @@ class EstimatedAggregateRow(AggregateRow):
         self.accept(row, draft, afresh=True)
 
 
-def _decide_estimated_row(
-    calculator: AggregateCalculator, results: Mapping[str, CheckResult], allocation: AlphaAllocation
-) -> Row:
-    """The row is red if confirmed rows make it so, or if the estimate is and a permutation test agrees."""
-    estimate = _Estimate(calculator, results, allocation)
-    first = calculator.compute_result(estimate.first)
-    if row := aggregates.find_unscored_row(calculator, estimate.first, first):
-        return row
-    row = estimate.decide_from_estimate(first)
-    confirmed = estimate.decide_from_confirmed()
-    if (confirmed.outcome, confirmed.change) == (row.outcome, row.change):
-        return row
-    has_fallen = _has_fallen(row)
-    if _has_fallen(confirmed) and not has_fallen and (fallen := estimate.find_net_fall()):
-        return fallen
-    known_failure = row.before is not None and row.before.status == "fail"
-    alpha = allocation.run_alpha / (2 if known_failure else 1)
-    row = replace(row, interval=estimate.permutation.interval(alpha))
-    if estimate.permutation.p_value <= alpha and has_fallen == (estimate.permutation.change < 0):
-        return row
-    return _decide_unconfirmed(row, confirmed, has_fallen)
-
-
-def _has_fallen(row: Row) -> bool:
-    return row.outcome == "failed" and row.change != "better"
-
-
-def _decide_unconfirmed(row: Row, confirmed: Row, has_fallen: bool) -> Row:
-    if confirmed.outcome == row.outcome == "failed":
-        return row
-    if has_fallen:
-        why = f"{row.why}, but the samples do not confirm it"
-        return apply(decide_unconfirmed_fall(row.before, why), row)
-    return apply(decide_unconfirmed_rise(row.outcome, row.change, row.why), row)
-
-
 @dataclass(frozen=True)
 class _Estimate:
-    """Three views of an aggregate's cases: by first sample, as in the baseline, and as confirmed."""
+    """Decides an aggregate from three views of its cases: `first`, `as_in_baseline` and `confirmed`.
+
+    The views differ only in the cases that were sampled adaptively. Any other counts by today's result.
+    """
 
     calculator: AggregateCalculator
     results: Mapping[str, CheckResult]
     allocation: AlphaAllocation
+
+    def decide(self) -> Row:
+        first = self.calculator.compute_result(self.first)
+        if row := find_unscored_row(self.calculator, self.first, first):
+            return row
+        row = self._decide_from_estimate(first)
+        confirmed_row = self._decide_from(self.confirmed)
+        if (confirmed_row.outcome, confirmed_row.change) == (row.outcome, row.change):
+            return row
+        has_fallen = _has_fallen(row)
+        if _has_fallen(confirmed_row) and not has_fallen and (net_fall := self._find_net_fall()):
+            return net_fall
+
+        alpha = self.allocation.run_alpha
+        if row.before and row.before.status == "fail":  # A known failure is watched on both sides.
+            alpha /= 2
+        permutation = self._make_permutation_test(self.statuses)
+        row.interval = permutation.interval(alpha)
+        is_significant = permutation.p_value <= alpha and has_fallen == (permutation.change < 0)
+        if is_significant or confirmed_row.outcome == row.outcome == "failed":
+            return row
+        if has_fallen:
+            why = f"{row.why}, but the samples do not confirm it"
+            return apply(decide_unconfirmed_fall(row.before, why), row)
+        return apply(decide_unconfirmed_rise(row.outcome, row.change, row.why), row)
 
     @cached_property
     def entries(self) -> Mapping[str, BaselineEntry]:
@@ -116,9 +117,9 @@ class _Estimate:
         return self.calculator.against(self.allocation.baseline)
 
     @cached_property
-    def statuses(self) -> Mapping[str, str]:
-        """The test status of each case that was sampled adaptively."""
-        found: dict[str, str] = {}
+    def statuses(self) -> Mapping[str, SequentialStatus]:
+        """How the test ended, for each case that was sampled adaptively."""
+        statuses: dict[str, SequentialStatus] = {}
         for case, now in self.results.items():
             if not now.adaptive or now.score is None:
                 continue
@@ -126,42 +127,48 @@ class _Estimate:
             status = test.status_of(now) if test else "open"
             if test and test.fails_on_any_sample and status != "open":
                 status = "confirmed"
-            found[case] = status
-        return found
+            statuses[case] = status
+        return statuses
 
     @cached_property
     def first(self) -> Mapping[str, CheckResult]:
-        """Each such case by its first sample. One whose test is still open is an error."""
-        firsts = dict(self.results)
+        """Each case by its first sample. One whose test is still open is an error."""
+        view = dict(self.results)
         for case, status in self.statuses.items():
-            firsts[case] = (
-                CheckResult("error") if status == "open" else self._as_result(self.results[case], 0)
-            )
-        return firsts
+            if status == "open":
+                view[case] = CheckResult("error")
+            else:
+                view[case] = self._as_result(self.results[case], 0)
+        return view
 
     @cached_property
     def as_in_baseline(self) -> Mapping[str, Scored]:
-        """Each such case by its baseline entry."""
-        return {**self.results, **{case: self.entries[case] for case in self.statuses}}
+        """Each case by its baseline entry."""
+        view: dict[str, Scored] = dict(self.results)
+        for case in self.statuses:
+            view[case] = self.entries[case]
+        return view
 
     @cached_property
     def confirmed(self) -> Mapping[str, Scored]:
-        """The same, but for the cases whose own rows confirm that they moved."""
-        moved = {case: self.results[case] for case, found in self.statuses.items() if found == "confirmed"}
-        return {**self.as_in_baseline, **moved}
+        """Each case by today's result if its own row confirms that it moved, and otherwise by its entry."""
+        view = dict(self.as_in_baseline)
+        for case, status in self.statuses.items():
+            if status == "confirmed":
+                view[case] = self.results[case]
+        return view
 
     @cached_property
     def able_to_gain(self) -> list[str]:
-        """The other cases, less those that already count as passes: passing more often adds nothing."""
-        others = (case for case, found in self.statuses.items() if found != "confirmed")
-        counts_statuses = self.calculator.counts_statuses
-        return [case for case in others if not (counts_statuses and self.entries[case].status == "pass")]
+        """The unconfirmed cases, less those that already count as passes: passing more often adds nothing."""
+        cases = []
+        for case, status in self.statuses.items():
+            counts_as_pass = self.calculator.counts_statuses and self.entries[case].status == "pass"
+            if status != "confirmed" and not counts_as_pass:
+                cases.append(case)
+        return cases
 
-    @cached_property
-    def permutation(self) -> PermutationTest:
-        return self._permute(self.statuses)
-
-    def _permute(self, cases: Collection[str]) -> PermutationTest:
+    def _make_permutation_test(self, cases: Collection[str]) -> PermutationTest:
         weights = self.calculator.compute_weights(self.entries)
         weighted = []
         for case in sorted(cases):
@@ -171,81 +178,87 @@ class _Estimate:
             weighted.append((weights[case], self._as_counted(case, self.results[case], 0), before))
         return PermutationTest(weighted)
 
-    def decide_from_estimate(self, first: CheckResult) -> Row:
+    def _decide_from_estimate(self, first: CheckResult) -> Row:
+        calculator = self.calculator
         score = self._estimate_score(self.results)
-        is_whole = len(self.entries) == len(self.results) and self.compared is self.calculator
-        today = score if is_whole else replace(self, calculator=self.compared)._estimate_score(self.entries)
         assert score is not None, "first samples with no score never get here"
-        now = structs.replace(first, status=status_of(score, self.calculator.check.threshold), score=score)
-        row = self._decide(now, today)
+        shared_score: float | None = score
+        if len(self.entries) != len(self.results) or self.compared is not calculator:
+            shared_score = replace(self, calculator=self.compared)._estimate_score(self.entries)
+        now = structs.replace(first, status=status_of(score, calculator.check.threshold), score=score)
+        row = self._make_row(now, shared_score)
         if score != first.score:
             single = f"first samples alone give {format_score(first.score or 0)}"
-            detail = f"{single}; this score is the baseline's, moved as far as single samples moved"
-            row = replace(row, details=(*row.details, detail))
+            row.details += (f"{single}; this score is the baseline's, moved as far as single samples moved",)
+
         # One sample against one, so that a class does not seem to fall for being asked less often.
-        singles = {case: self._single_samples[0][case] for case in self.statuses}
-        table = tabulate_classes(
-            self.calculator, self.allocation.baseline, {**self.entries, **singles}, self.first
-        )
-        moved_cases = find_moved_cases(self.calculator, self.entries, self.first)
-        return replace(row, moved_cases=moved_cases, class_table=table)
+        before: dict[str, Scored] = dict(self.entries)
+        for case in self.statuses:
+            before[case] = self._single_sample_runs[0][case]
+        row.class_table = tabulate_classes(calculator, self.allocation.baseline, before, self.first)
+        row.moved_cases = find_moved_cases(calculator, self.entries, self.first)
+        return row
 
-    def decide_from_confirmed(self) -> Row:
-        return self._decide_from(self.confirmed)
-
-    def find_net_fall(self) -> Row | None:
+    def _find_net_fall(self) -> Row | None:
         """Returns the row that the confirmed falls give, unless significant gains make up for them."""
-        gains = self._permute(self.able_to_gain)
+        gains = self._make_permutation_test(self.able_to_gain)
         if gains.change > 0 and gains.p_value <= self.allocation.run_alpha:
             return None
-        risen = {case: self.results[case] for case in self.able_to_gain if self._has_risen(case)}
-        scored = {**self.confirmed, **risen}
+        scored = dict(self.confirmed)
+        for case in self.able_to_gain:
+            test = self.allocation.make_test(case, self.calculator.over)
+            if test and test.has_risen(self.results[case].samples):
+                scored[case] = self.results[case]
         row = self._decide_from(scored)
-        detail = "each case counts as in the baseline, unless its own samples show that it moved"
-        moved_cases = find_moved_cases(self.calculator, self.entries, scored)
-        table = tabulate_classes(self.calculator, self.allocation.baseline, self.entries, scored)
-        row = replace(row, details=(*row.details, detail), moved_cases=moved_cases, class_table=table)
-        return row if _has_fallen(row) else None
-
-    def _has_risen(self, case: str) -> bool:
-        test = self.allocation.make_test(case, self.calculator.over)
-        return test is not None and test.has_risen(self.results[case].samples)
+        if not _has_fallen(row):
+            return None
+        row.details += ("each case counts as in the baseline, unless its own samples show that it moved",)
+        row.moved_cases = find_moved_cases(self.calculator, self.entries, scored)
+        row.class_table = tabulate_classes(self.calculator, self.allocation.baseline, self.entries, scored)
+        return row
 
     def _decide_from(self, scored: Mapping[str, Scored]) -> Row:
-        today = self.compared.compute_score(scored, self.entries)
-        return self._decide(self.calculator.compute_result(scored), today)
+        shared_score = self.compared.compute_score(scored, self.entries)
+        return self._make_row(self.calculator.compute_result(scored), shared_score)
 
-    def _decide(self, now: CheckResult, today: float | None) -> Row:
+    def _make_row(self, now: CheckResult, shared_score: float | None) -> Row:
         baseline = self.allocation.baseline
         strict = self.allocation.strict
-        return aggregates.decide_scored_row(self.calculator, now, today, self.entries, baseline, strict)
+        return decide_scored_row(self.calculator, now, shared_score, self.entries, baseline, strict)
 
     def _estimate_score(self, cases: Collection[str]) -> float | None:
+        """Returns the estimate that opens this module, over these cases."""
         as_in_baseline = self.calculator.compute_score(self.as_in_baseline, cases)
         first = self.calculator.compute_score(self.first, cases)
-        singles = [self.calculator.compute_score(run, cases) for run in self._single_samples]
-        then = [single for single in singles if single is not None]
-        if as_in_baseline is None or first is None or not then:
+        single_sample_scores = []
+        for run in self._single_sample_runs:
+            score = self.calculator.compute_score(run, cases)
+            if score is not None:
+                single_sample_scores.append(score)
+        if as_in_baseline is None or first is None or not single_sample_scores:
             return first
-        estimate = as_in_baseline + first - mean(then)
+        estimate = as_in_baseline + first - mean(single_sample_scores)
         return round(min(max(estimate, 0.0), self._compute_ceiling(cases)), DECIMALS)
 
     def _compute_ceiling(self, cases: Collection[str]) -> float:
-        """The score if every case that could have gained, and whose first sample looks it, really has."""
+        """Returns the score if each case that can gain, and whose first sample is higher, really has."""
         scored = dict(self.confirmed)
         for case in self.able_to_gain:
             if self.results[case].samples[0] > self.entries[case].score:
                 scored[case] = self.first[case]
         best = self.calculator.compute_score(scored, cases)
-        if best is not None and self.calculator.check.metric:
+        if best is None:
+            return 1.0
+        if self.calculator.check.metric:
             # A miss that goes to another class can raise the score too, and no case's own row confirms that.
-            misses = {case: self.first[case] for case in self.able_to_gain}
-            best = max(best, self.calculator.compute_score({**scored, **misses}, cases) or 0)
-        return 1.0 if best is None else best
+            for case in self.able_to_gain:
+                scored[case] = self.first[case]
+            best = max(best, self.calculator.compute_score(scored, cases) or 0)
+        return best
 
     @cached_property
-    def _single_samples(self) -> list[Mapping[str, CheckResult]]:
-        """The baseline as so many runs of one sample a case."""
+    def _single_sample_runs(self) -> list[Mapping[str, CheckResult]]:
+        """The baseline as several runs of one sample a case: its first samples, its second, and so on."""
         counts = {case: len(self.allocation.get_first_samples(self.entries[case])) for case in self.statuses}
         runs: list[Mapping[str, CheckResult]] = []
         for nth in range(max(counts.values())):
@@ -257,9 +270,9 @@ class _Estimate:
 
     def _as_result(self, scored: Scored, nth: int) -> CheckResult:
         """Returns one answer's score and prediction, as if it were the case's only sample."""
-        score = (scored.answer_scores if isinstance(scored, BaselineEntry) else scored.samples)[nth]
-        status = status_of(score, self.calculator.over.threshold)
-        return CheckResult(status, score, predictions=scored.predictions[nth : nth + 1])
+        scores = scored.answer_scores if isinstance(scored, BaselineEntry) else scored.samples
+        status = status_of(scores[nth], self.calculator.over.threshold)
+        return CheckResult(status, scores[nth], predictions=scored.predictions[nth : nth + 1])
 
     def _as_counted(self, case: str, scored: Scored, nth: int) -> float:
         """Returns what one answer adds to the aggregate, as a share of its case's weight."""
@@ -273,6 +286,11 @@ class _Estimate:
 
     @cached_property
     def _class_weights(self) -> ClassWeights | None:
-        if not isinstance(aggregate := self.calculator.aggregate, Classification):
+        aggregate = self.calculator.aggregate
+        if not isinstance(aggregate, Classification):
             return None
         return aggregate.compute_weights(list(self.calculator.pair_classes(self.entries).values()))
+
+
+def _has_fallen(row: Row) -> bool:
+    return row.outcome == "failed" and row.change != "better"

@@ -1,7 +1,12 @@
 """A permutation test over many cases, each with one sample today and a few in the baseline.
 
-If nothing changed, any of a case's samples is as likely as any other to be today's. That holds for
-pass/fail scores and for skewed ones, where a t test of the differences is badly off.
+The null hypothesis is that a case's samples are exchangeable: any of them is as likely as any other to be
+today's. That holds for pass/fail scores and for skewed ones, where a t test of the differences is badly off.
+The statistic is the weighted sum, over the cases, of today's sample less the mean of the baseline's.
+
+The samples are permuted within each case, so the statistic is a sum of independent terms, each uniform on a
+few known values. Its cumulant generating function is therefore exact, and the p-value is the saddlepoint
+approximation to its tail. Nothing is drawn at random, so the same samples always give the same p-value.
 """
 
 import math
@@ -14,11 +19,11 @@ from digline.core.verdict import DECIMALS
 from digline.gate.stats import Interval, critical_value, make_interval, normal_tail
 
 _Choices = Mapping[tuple[float, ...], int]
-"""The differences that a case could have shown, and how many cases are like it."""
+"""The terms that a case could add to the sum, in rising order, and how many cases are like it."""
 
 
 class PermutationTest:
-    """Tests the weighted sum, over the cases, of today's sample less the mean of the baseline's."""
+    """`change` is the statistic, which is positive if today's samples are higher."""
 
     def __init__(self, cases: Iterable[tuple[float, float, Sequence[float]]]) -> None:
         """Each case is its weight, today's sample, and the baseline's samples."""
@@ -27,48 +32,57 @@ class PermutationTest:
         for weight, today, before in cases:
             # Samples that differ only by float error are one value.
             now = round(today, DECIMALS)
-            samples = sorted((now, *(round(sample, DECIMALS) for sample in before)))
+            samples = sorted(round(sample, DECIMALS) for sample in (today, *before))
             if weight and samples[0] != samples[-1]:
+                # Scaled so, a sample less the mean of all is that sample less the mean of the others.
                 centre = sum(samples) / len(samples)
                 scale = weight * len(samples) / len(before)
                 self.change += (now - centre) * scale
                 self._choices[tuple((sample - centre) * scale for sample in samples)] += 1
 
     @cached_property
-    def error(self) -> float:
-        """The standard error of `change`."""
-        return math.sqrt(_cumulants(self._choices, 0.0)[2])
+    def standard_error(self) -> float:
+        _, _, variance = _compute_cumulants(self._choices, 0.0)
+        return math.sqrt(variance)
 
     @cached_property
     def p_value(self) -> float:
-        """The one-sided p-value of `change`."""
-        if abs(self.change) <= self.error:
+        """The one-sided p-value of `change`, on the side on which it lies."""
+        standard_error = self.standard_error
+        if abs(self.change) <= standard_error:
             return 1.0  # Nowhere near any level, and the approximation is unstable at the centre.
         side = math.copysign(1, self.change)
         choices = {}
-        for differences, count in self._choices.items():
-            choices[tuple(sorted(side * difference for difference in differences))] = count
-        # Half a step makes up for the sum being discrete, and keeps the extreme itself within reach.
-        step = min(map(_find_smallest_step, choices))
-        target = abs(self.change) - max(step, self.error / 1000) / 2
-        return _saddlepoint_tail(choices, target, self.error) if target > self.error / 10 else 1.0
+        for terms, count in self._choices.items():
+            choices[tuple(sorted(side * term for term in terms))] = count
+        # A continuity correction of half a step, which also keeps the target below the largest possible sum.
+        target = abs(self.change) - max(_find_smallest_step(choices), standard_error / 1000) / 2
+        if target <= standard_error / 10:
+            return 1.0
+        return _saddlepoint_tail(choices, target, standard_error)
 
     def interval(self, alpha: float) -> Interval:
-        return make_interval(self.change, critical_value(alpha) * self.error)
+        return make_interval(self.change, critical_value(alpha) * self.standard_error)
 
 
-def _find_smallest_step(rising: Sequence[float]) -> float:
-    return min((high - low for low, high in pairwise(rising) if high > low), default=math.inf)
+def _find_smallest_step(choices: _Choices) -> float:
+    smallest = math.inf
+    for terms in choices:
+        for low, high in pairwise(terms):
+            if high > low:
+                smallest = min(smallest, high - low)
+    return smallest
 
 
-def _saddlepoint_tail(choices: _Choices, target: float, error: float) -> float:
-    """Barndorff-Nielsen's approximation to the chance of a sum above `target`."""
-    tilt = target / error**2
+def _saddlepoint_tail(choices: _Choices, target: float, standard_error: float) -> float:
+    """Returns Barndorff-Nielsen's r* approximation to the chance of a sum above `target`."""
+    # The saddlepoint is the tilt at which the sum's mean is the target. Newton's method finds it.
+    tilt = target / standard_error**2
     low = 0.0
     high = math.inf
     for _ in range(100):
-        log_moment, mean, variance = _cumulants(choices, tilt)
-        if abs(mean - target) < error * 1e-6:
+        log_moment, mean, variance = _compute_cumulants(choices, tilt)
+        if abs(mean - target) < standard_error * 1e-6:
             break
         if mean < target:
             low = tilt
@@ -84,19 +98,19 @@ def _saddlepoint_tail(choices: _Choices, target: float, error: float) -> float:
     return normal_tail(corrected)
 
 
-def _cumulants(choices: _Choices, tilt: float) -> tuple[float, float, float]:
-    """The sum's cumulant generating function at `tilt`, and its first two derivatives."""
+def _compute_cumulants(choices: _Choices, tilt: float) -> tuple[float, float, float]:
+    """Returns the sum's cumulant generating function at `tilt`, and its first two derivatives."""
     log_moment = mean = variance = 0.0
-    for differences, count in choices.items():
-        top = differences[-1]
-        mass = first = second = 0.0
-        for difference in differences:
-            below = difference - top
+    for terms, count in choices.items():
+        top = terms[-1]  # The terms are measured from the largest, so that `exp` cannot overflow.
+        mass = first_moment = second_moment = 0.0
+        for term in terms:
+            below = term - top
             weight = math.exp(tilt * below)
             mass += weight
-            first += weight * below
-            second += weight * below * below
-        log_moment += count * (tilt * top + math.log(mass / len(differences)))
-        mean += count * (top + first / mass)
-        variance += count * (second / mass - (first / mass) ** 2)
+            first_moment += weight * below
+            second_moment += weight * below * below
+        log_moment += count * (tilt * top + math.log(mass / len(terms)))
+        mean += count * (top + first_moment / mass)
+        variance += count * (second_moment / mass - (first_moment / mass) ** 2)
     return log_moment, mean, variance

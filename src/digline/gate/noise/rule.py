@@ -19,7 +19,7 @@ from digline.gate.noise.allocation import AlphaAllocation
 from digline.gate.noise.sequential import SequentialTest
 from digline.gate.protocols import GateContext, RowTerms
 from digline.gate.rows import Row, format_amount, format_score
-from digline.gate.stats import mean
+from digline.gate.stats import count_passes, count_sides, mean
 from digline.run.results import CheckResult
 
 
@@ -49,7 +49,7 @@ class SequentialRule(FixedRule):
         if test := self._choose_test(replay_sampling):
             judged = [score for score in scores if score is not None]
             if judged and len(judged) == len(scores):
-                return test.wanted(judged)
+                return test.samples_wanted(judged)
             return max(len(scores), 1)  # After an error the row is an ERROR, whatever more samples would say.
         replays_a_run = replay_sampling and self._gate.baseline is not None
         if self._gate.promoting and not replays_a_run:
@@ -60,7 +60,7 @@ class SequentialRule(FixedRule):
         if test := self._choose_test():
             if test.fails_on_any_sample and not test.must_keep_failing:
                 return 1, 1
-            return 1, test.limit
+            return 1, test.most_samples
         if self._gate.promoting:
             return self.terms.samples, self._most_for_baseline
         return self.terms.samples, self.terms.samples
@@ -75,7 +75,7 @@ class SequentialRule(FixedRule):
     def _count_for_baseline(self, scores: Sequence[float | None]) -> int:
         """Returns how many samples a promotion wants: `baseline_samples` if the first `samples` pass.
 
-        It is the cases that pass whose few samples cannot tell a steady case from a lucky one.
+        A few passing samples cannot tell a steady case from a lucky one, so those are the cases to top up.
         """
         terms = self.terms
         check = terms.check
@@ -84,16 +84,18 @@ class SequentialRule(FixedRule):
         if most == terms.samples or len(first) < terms.samples:
             return terms.samples
 
-        score = round(mean(first) if check.cap is None else min(first), DECIMALS)
-        pass_rate = mean([at_least(sample, check.threshold) for sample in first])
+        score = mean(first) if check.cap is None else min(first)  # A budget scores its worst sample.
+        score = round(score, DECIMALS)
+        pass_rate = count_passes(first, check.threshold) / len(first)
         samples_agree = at_least(max(pass_rate, 1 - pass_rate), self._gate.config.min_agreement or 0)
         if not (at_least(score, check.threshold) and samples_agree):
             return terms.samples
 
         before = terms.before
-        is_paid_for = before is not None and before.status == "pass" and len(before.samples) >= most
-        if before and is_paid_for and at_least(terms.tolerance, abs(before.score - score)):
-            return terms.samples  # The promotion will keep that entry.
+        if before is None or before.status != "pass" or len(before.samples) < most:
+            return most
+        if at_least(terms.tolerance, abs(before.score - score)):
+            return terms.samples  # The promotion will keep the old entry, which is topped up already.
         return most
 
     def decide_judged(self, now: CheckResult, score: float) -> Row:
@@ -125,7 +127,8 @@ class SequentialRule(FixedRule):
 
     def _decide_confirmed(self, test: SequentialTest, now: CheckResult) -> Decision:
         terms = self.terms
-        decision = decide.decide(terms.check, now, terms.before, _compare_means(test, now), terms.flags)
+        moved = _measure_mean_movement(test, now)
+        decision = decide.decide(terms.check, now, terms.before, moved, terms.flags)
         if not decision.why:
             return decision
         samples = pluralize(len(now.samples), "sample")
@@ -134,13 +137,13 @@ class SequentialRule(FixedRule):
     def _decide_steady(self, test: SequentialTest, now: CheckResult) -> Decision:
         terms = self.terms
         lenient = terms.flags._replace(strict=False)
-        decision = decide.decide(terms.check, now, terms.before, _compare_means(test, now), lenient)
+        decision = decide.decide(terms.check, now, terms.before, _measure_mean_movement(test, now), lenient)
         if decision.change == "better" and not test.has_risen(now.samples):
             return decide.decide_unconfirmed_rise(decision.outcome, decision.change, decision.why)
         return decision
 
 
-def _compare_means(test: SequentialTest, now: CheckResult) -> Movement:
+def _measure_mean_movement(test: SequentialTest, now: CheckResult) -> Movement:
     """Uses means even for a budget: the worst of fifteen samples is not like the worst of five."""
     return Movement(mean(test.before) - mean(now.samples), test.tolerance)
 
@@ -184,12 +187,14 @@ def _describe_amounts(
     yield _describe_means(today, then, len(now.measured))
     if len(now.measured) > 1:
         yield f"highest {format_amount(check, max(now.measured))}"
-    if over := sum(measured > cap for measured in now.measured):
+    over, _, _ = count_sides(now.measured, cap)
+    if over:
         yield f"{pluralize(over, 'sample')} over the cap of {format_amount(check, cap)}"
     elif not at_least(mean(now.samples), check.threshold):
         yield f"under the threshold of {format_score(check.threshold)}"
 
 
 def _describe_means(today: str, then: str, samples: int) -> str:
-    basis = "on one sample" if samples == 1 else f"as the mean of {samples} samples"
-    return f"{today} (was {then}) {basis}"
+    if samples == 1:
+        return f"{today} (was {then}) on one sample"
+    return f"{today} (was {then}) as the mean of {samples} samples"

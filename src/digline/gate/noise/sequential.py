@@ -1,21 +1,20 @@
 """The sequential test of one row: whether to take another sample, and whether a move is confirmed.
 
 The null hypothesis is that the baseline's samples and today's are independent, and come from one
-distribution.
+distribution. The test is one-sided, in the direction that would turn the row red.
 
 A row starts with one sample. If that looks no worse than the baseline, the row is `steady` and costs no more.
-Otherwise samples are added, and the move is `confirmed` in one of two ways:
+Otherwise it is `open` while samples are added, and the move is `confirmed` in one of two ways:
 
-- **A fixed-size test** on the first `most` samples: Boschloo's if both sides hold only two values, else a t
-  test.
+- **A fixed-size test** on the first `test_size` samples. If both sides together hold only two values, it is
+  Boschloo's exact test. Otherwise it is a two-sample t test, or Boschloo's on the count of far outliers.
 - **A streak.** Every sample is bad, for so long that no single pass rate explains both that and the baseline.
 
 Each is decided at one size, known beforehand. Until then the test can only stop for futility, as a `dip`.
-That lowers the chance of a false alarm, so the rules for stopping affect only the power and the cost.
+Such a stop can only lower the chance of a false alarm, so its rules affect just the power and the cost.
 """
 
 import math
-import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,11 +29,16 @@ from digline.run.results import CheckResult
 
 SequentialStatus = Literal["steady", "open", "dip", "confirmed"]
 
+# The side on which a move is tested, as the sign of today's mean less the baseline's.
+_FALL = -1
+_RISE = +1
+_EXTREME_SCORE = {_FALL: 0.0, _RISE: 1.0}
+
 _LONGEST_STREAK = 100
 _FEWEST_FOR_A_TEST = 3
 # The check's pooled variance counts for this many samples of the row's own.
 _POOL_WEIGHT = 4
-# A t test stops for futility when it would take this many standard errors of bad luck to confirm it.
+# A t test stops for futility if it would fall short even with this many standard errors in its favour.
 _FUTILITY_Z = 2.0
 # The same for a fall that could only count among several, which is worth fewer calls.
 _SUSPECT_FUTILITY_Z = 0.5
@@ -54,14 +58,22 @@ class PooledNoise:
 
     @classmethod
     def measure(cls, cases: Sequence[Sequence[float]]) -> Self:
-        variances = [variance(samples) for samples in cases]
-        degrees = [len(samples) - 1 for samples in cases]
-        ranges = sorted(round(max(samples) - min(samples), DECIMALS) for samples in cases)
-        pooled = math.fsum(map(operator.mul, variances, degrees)) / sum(degrees)
+        """Pools the samples of these cases, each of which has at least two."""
+        variances = []
+        sums_of_squares = []
+        ranges = []
+        degrees = 0
+        for samples in cases:
+            case_variance = variance(samples)
+            variances.append(case_variance)
+            sums_of_squares.append(case_variance * (len(samples) - 1))
+            ranges.append(round(max(samples) - min(samples), DECIMALS))
+            degrees += len(samples) - 1
         median = sorted(variances)[(len(cases) - 1) // 2]
-        return cls(pooled, sum(degrees), tuple(ranges), median)
+        return cls(math.fsum(sums_of_squares) / degrees, degrees, tuple(sorted(ranges)), median)
 
-    def cases_spanning(self, gap: float) -> int:
+    def count_spanning(self, gap: float) -> int:
+        """Returns how many cases have samples that lie at least this far apart."""
         return len(self.ranges) - bisect_left(self.ranges, round(gap, DECIMALS))
 
 
@@ -71,11 +83,11 @@ class SequentialTest:
     before: tuple[float, ...]
     """The baseline's samples."""
     passed: bool
-    """In the baseline."""
+    """Whether the row passed in the baseline."""
     tolerance: float
     batch: int
-    """The suite's `samples`: how many it takes at once, after as many one by one."""
-    most: int
+    """The suite's `samples`. It takes this many one by one, and then this many at a time."""
+    test_size: int
     """The size of the fixed-size test."""
     alpha: float
     """The chance of a false alarm that this row may spend, on each side that it watches."""
@@ -89,32 +101,33 @@ class SequentialTest:
     """A fall needs no confirming."""
 
     @property
-    def limit(self) -> int:
-        """The most samples that it can take."""
-        return max(self.most, self._count_streak([0.0], -1) or 0)
+    def most_samples(self) -> int:
+        return max(self.test_size, self._count_streak([0.0], _FALL) or 0)
 
-    def wanted(self, samples: Sequence[float]) -> int:
-        """Returns how many samples it wants in all: one more at first, then batches, which can overlap."""
+    def samples_wanted(self, samples: Sequence[float]) -> int:
+        """Returns how many samples it wants in all: one more at first, and later a whole batch more."""
         taken = len(samples)
         if self.status(samples) != "open" and not self._may_count_as_suspect(samples):
             return taken
         if taken < self.batch:
             return taken + 1
-        if taken < self.most:
-            return min(taken + self.batch, self.most)
+        if taken < self.test_size:
+            return min(taken + self.batch, self.test_size)
         streak = self._count_streak(samples, self._side_to_test(samples))
         return min(taken + self.batch, streak or taken)
 
     def status(self, samples: Sequence[float]) -> SequentialStatus:
         if side := self._side_to_test(samples):
-            if len(samples) >= self.most and self._is_significant(samples[: self.most], side):
+            if len(samples) >= self.test_size and self._is_significant(samples[: self.test_size], side):
                 return "confirmed"
             if streak := self._count_streak(samples, side):
-                return "confirmed" if len(samples) >= max(streak, self.most) else "open"
-            if len(samples) < self.most and self._is_within_reach(samples, side):
+                return "confirmed" if len(samples) >= max(streak, self.test_size) else "open"
+            if len(samples) < self.test_size and self._is_within_reach(samples, side):
                 return "open"
         looked_worse = self._looks_worse(samples[0]) or self._looks_worse(mean(samples))
-        return "dip" if looked_worse and not self.fails_on_any_sample else "steady"
+        if looked_worse and not self.fails_on_any_sample:
+            return "dip"
+        return "steady"
 
     def status_of(self, now: CheckResult) -> SequentialStatus:
         """An error leaves the test open: the sample that could not be judged may have been the bad one."""
@@ -122,24 +135,24 @@ class SequentialTest:
 
     def p_value_as_suspect(self, samples: Sequence[float]) -> float:
         """Returns the fixed-size test's p-value, or 1 if the row stopped short of it or is no suspect."""
-        if len(samples) < self.most or not self._can_be_suspect(samples):
+        if len(samples) < self.test_size or not self._can_be_suspect(samples):
             return 1.0
-        return self._compute_p_value(samples[: self.most], -1)
+        return self._compute_p_value(samples[: self.test_size], _FALL)
 
     def has_risen(self, samples: Sequence[float]) -> bool:
-        """A row that looks better is not sampled again, so its few samples alone must show the rise."""
+        """Tells whether these few samples show a rise. A row that looks better is not sampled again."""
         never_passed = not at_least(max(self.before), self.check.threshold)
         if not self.passed and never_passed and at_least(mean(samples), self.check.threshold):
             return True
-        return self._is_significant(samples, +1)
+        return self._is_significant(samples, _RISE)
 
     def interval(self, samples: Sequence[float]) -> Interval:
         """Returns the confidence interval of the change in the mean, at this row's alpha."""
         then = mean(self.before)
         today = mean(samples)
-        if not stats.is_pass_fail((*self.before, *samples)):
-            error, degrees = self._estimate_error(samples, len(samples))
-            return stats.make_interval(today - then, critical_value(self.alpha, degrees) * error)
+        if not self._is_pass_fail(samples):
+            standard_error, degrees = self._estimate_error(samples, len(samples))
+            return stats.make_interval(today - then, critical_value(self.alpha, degrees) * standard_error)
         # Newcombe's interval for a difference of rates.
         z = critical_value(self.alpha)
         low_then, high_then = stats.wilson_interval(then, len(self.before), z)
@@ -149,32 +162,43 @@ class SequentialTest:
         return stats.make_interval(today - then, below, above)
 
     def most_passes_confirmed(self) -> int:
-        """The most samples that a case that always passed can pass, and still be a confirmed fall."""
+        """Returns the most passes with which a case that always passed is still a confirmed fall."""
         samples = len(self.before)
-        p_value = partial(stats.boschloo_p_value, samples, samples, now=self.most)
-        return max(bisect_right(range(self.most), self._alpha_for_gap(1), key=p_value) - 1, 0)
+        p_value = partial(stats.boschloo_p_value, samples, samples, now=self.test_size)
+        return max(bisect_right(range(self.test_size), self._alpha_for_gap(1), key=p_value) - 1, 0)
 
     def typical_fall_confirmed(self, z_margin: float) -> float:
-        """For a case as noisy as the check's average, despite so many standard errors of bad luck."""
+        """Returns the least fall that is confirmed in a case of average noise, with the power of `z_margin`.
+
+        The fall must be significant, and must also show in the first sample, or no more are taken.
+        """
         samples = len(self.before)
         deviation = math.sqrt(self.pooled.variance)
-        _, degrees = self._estimate_error(self.before, self.most)
-        errors = critical_value(self.alpha, degrees) + z_margin
-        confirmed = errors * deviation * math.sqrt(1 / samples + 1 / self.most)
-        return max(confirmed, self.tolerance + z_margin * deviation * math.sqrt(1 / samples + 1))
+        _, degrees = self._estimate_error(self.before, self.test_size)
+        standard_errors = critical_value(self.alpha, degrees) + z_margin
+        significant = standard_errors * deviation * math.sqrt(1 / samples + 1 / self.test_size)
+        noticed = self.tolerance + z_margin * deviation * math.sqrt(1 / samples + 1)
+        return max(significant, noticed)
+
+    def _is_pass_fail(self, samples: Sequence[float]) -> bool:
+        return stats.is_pass_fail((*self.before, *samples))
 
     def _looks_worse(self, score: float) -> bool:
-        fall = mean(self.before) - score
         if self.passed and not at_least(score, self.check.threshold):
             return True
-        return not at_least(self.tolerance, abs(fall) if self.canary else fall)
+        move = mean(self.before) - score
+        if self.canary:  # A canary must not move either way.
+            move = abs(move)
+        return not at_least(self.tolerance, move)
 
     def _side_to_test(self, samples: Sequence[float]) -> int:
-        """-1 for a fall that would be red, +1 for such a rise, else 0."""
+        """Returns the side of the move if it would be red once confirmed, or else 0."""
         score = mean(samples)
         if not self.fails_on_any_sample and self._looks_worse(score):
-            return -1 if score < mean(self.before) else +1
-        return +1 if self.must_keep_failing and at_least(score, self.check.threshold) else 0
+            return _FALL if score < mean(self.before) else _RISE
+        if self.must_keep_failing and at_least(score, self.check.threshold):
+            return _RISE
+        return 0
 
     def _count_streak(self, samples: Sequence[float], side: int) -> int | None:
         """Returns the length at which these samples would be a confirmed streak, if they are one so far.
@@ -182,8 +206,8 @@ class SequentialTest:
         They are if all fail where most of the baseline's passed, or if one constant has become another.
         """
         total = len(self.before)
-        good = sum(at_least(sample, self.check.threshold) for sample in self.before)
-        is_failing = side < 0 and not at_least(max(samples), self.check.threshold)
+        good = stats.count_passes(self.before, self.check.threshold)
+        is_failing = side == _FALL and not at_least(max(samples), self.check.threshold)
         if len(set(self.before)) == len(set(samples)) == 1:
             good = total
             gap = abs(samples[0] - self.before[0])
@@ -192,20 +216,22 @@ class SequentialTest:
         else:
             return None
         if total < _FEWEST_FOR_A_TEST:  # No streak could confirm it, and such a row must be able to turn red.
-            return self.most
-        count = partial(stats.count_streak, good, total, longest=_LONGEST_STREAK)
+            return self.test_size
+        if streak := stats.count_streak(good, total, self._alpha_for_gap(gap), _LONGEST_STREAK):
+            return streak
         # Where its own share is too small for any streak, it may use that of the cases that vary as widely.
-        return count(self._alpha_for_gap(gap)) or count(self._alpha_for_gap(max(self.before) - max(samples)))
+        wider_alpha = self._alpha_for_gap(max(self.before) - max(samples))
+        return stats.count_streak(good, total, wider_alpha, _LONGEST_STREAK)
 
     def _compute_p_value(self, samples: Sequence[float], side: int) -> float:
         values = {*self.before, *samples}
         if len(values) <= 2:
             # Whatever the two values are, they are binomial, and a t test would reject too often.
-            usual = max(values) if side < 0 else min(values)
+            usual = max(values) if side == _FALL else min(values)
             counts = self.before.count(usual), len(self.before), samples.count(usual), len(samples)
             return stats.boschloo_p_value(*counts)
-        error, degrees = self._estimate_error(samples, len(samples))
-        return stats.t_tail(side * (mean(samples) - mean(self.before)) / error, degrees)
+        standard_error, degrees = self._estimate_error(samples, len(samples))
+        return stats.t_tail(side * (mean(samples) - mean(self.before)) / standard_error, degrees)
 
     def _is_significant(self, samples: Sequence[float], side: int) -> bool:
         values = {*self.before, *samples}
@@ -230,49 +256,59 @@ class SequentialTest:
         return False
 
     def _alpha_for_gap(self, gap: float) -> float:
-        """Only cases that can vary so widely can do it by chance, so they share the whole check's alpha."""
-        able = _CASES_PER_SEEN_CASE * (self.pooled.cases_spanning(gap) + 1)
+        """Returns the alpha for a move of this size, which is never less than the row's own.
+
+        Only a case that varies so widely can make such a move by chance. So the alpha of all the check's rows
+        is divided among just those cases.
+        """
+        able = _CASES_PER_SEEN_CASE * (self.pooled.count_spanning(gap) + 1)
         return self.alpha * max(len(self.pooled.ranges) / able, 1)
 
     def _is_within_reach(self, samples: Sequence[float], side: int) -> bool:
         """Tells whether the samples still to come could well confirm the move."""
-        left = self.most - len(samples)
-        if not stats.is_pass_fail((*self.before, *samples)):
+        left = self.test_size - len(samples)
+        if not self._is_pass_fail(samples):
             may_reach = self._may_reach(samples, side, self.alpha, _FUTILITY_Z)
             return may_reach or self._is_far_out(samples, side, left)
         if len(set(self.before)) == 1:
             # A case that has never varied seldom gets here, so it can go on while there is any chance.
-            unusual = 1.0 if side > 0 else 0.0
-            return self._is_significant([*samples, *[unusual] * left], side)
+            return self._is_significant([*samples] + [_EXTREME_SCORE[side]] * left, side)
         return self._is_significant(self._project(samples, side), side)
 
     def _project(self, samples: Sequence[float], side: int) -> list[float]:
-        """Fills pass/fail samples up to `most`, in the shares that one more on that side would give."""
-        left = self.most - len(samples)
-        unusual = 1.0 if side > 0 else 0.0
-        usual_count = left * (len(samples) - samples.count(unusual)) // (len(samples) + 1)
-        return [*samples, *[1 - unusual] * usual_count, *[unusual] * (left - usual_count)]
+        """Fills pass/fail samples up to `test_size`, at the rate that one more on that side would give."""
+        left = self.test_size - len(samples)
+        extreme = _EXTREME_SCORE[side]
+        usual = 1 - extreme
+        usual_to_come = left * samples.count(usual) // (len(samples) + 1)
+        return [*samples] + [usual] * usual_to_come + [extreme] * (left - usual_to_come)
 
     def _can_be_suspect(self, samples: Sequence[float]) -> bool:
-        """The bound in `suspects.py` leaves out a row of two values that showed both in the baseline."""
+        """The bound in `allocation.py` leaves out a row of two values that showed both in the baseline."""
         varied_alike = len(set(self.before)) == len({*self.before, *samples}) == 2
-        return self._side_to_test(samples) < 0 and not varied_alike
+        return self._side_to_test(samples) == _FALL and not varied_alike
 
     def _may_count_as_suspect(self, samples: Sequence[float]) -> bool:
         """Tells whether the fall would reach `suspect_alpha`, if the samples to come are much like these."""
-        if len(samples) >= self.most or self.suspect_alpha <= self.alpha or not self._can_be_suspect(samples):
+        if (
+            len(samples) >= self.test_size
+            or self.suspect_alpha <= self.alpha
+            or not self._can_be_suspect(samples)
+        ):
             return False
-        if not stats.is_pass_fail((*self.before, *samples)):
-            return self._may_reach(samples, -1, self.suspect_alpha, z_margin=_SUSPECT_FUTILITY_Z)
-        return self._compute_p_value(self._project(samples, -1), -1) <= self.suspect_alpha
+        if not self._is_pass_fail(samples):
+            return self._may_reach(samples, _FALL, self.suspect_alpha, _SUSPECT_FUTILITY_Z)
+        return self._compute_p_value(self._project(samples, _FALL), _FALL) <= self.suspect_alpha
 
     def _may_reach(self, samples: Sequence[float], side: int, alpha: float, z_margin: float) -> bool:
-        """Tells whether the t test would reach `alpha`, with so many standard errors of bad luck to come."""
-        error, degrees = self._estimate_error(samples, self.most)
-        deviation = error / math.sqrt(1 / len(self.before) + 1 / self.most)
-        to_come = deviation * math.sqrt((self.most - len(samples)) / (len(samples) * self.most))
+        """Tells whether the t test would reach `alpha` if the move grew by `z_margin` standard errors."""
+        taken = len(samples)
+        standard_error, degrees = self._estimate_error(samples, self.test_size)
+        deviation = standard_error / math.sqrt(1 / len(self.before) + 1 / self.test_size)
+        # The standard error of the final mean, as predicted by the mean so far.
+        error_to_come = deviation * math.sqrt((self.test_size - taken) / (taken * self.test_size))
         move = side * (mean(samples) - mean(self.before))
-        return move + z_margin * to_come > critical_value(alpha, degrees) * error
+        return move + z_margin * error_to_come > critical_value(alpha, degrees) * standard_error
 
     def _estimate_error(self, samples: Sequence[float], count: int) -> tuple[float, int]:
         """Returns the move's standard error and degrees of freedom, at `count` samples like these.
@@ -280,13 +316,15 @@ class SequentialTest:
         The row's variance is shrunk toward the check's, since a few samples estimate it badly. It is never
         under the median case's: where scores fall in two clusters, each side may by chance show only one.
         """
-        own = len(self.before) - 1
-        weight = min(_POOL_WEIGHT, max(self.pooled.degrees - own, 0))
-        squares = (
-            weight * self.pooled.variance
-            + own * variance(self.before)
-            + (len(samples) - 1) * variance(samples)
+        degrees_before = len(self.before) - 1
+        degrees_now = len(samples) - 1
+        degrees_pooled = min(_POOL_WEIGHT, max(self.pooled.degrees - degrees_before, 0))
+        sum_of_squares = (
+            degrees_pooled * self.pooled.variance
+            + degrees_before * variance(self.before)
+            + degrees_now * variance(samples)
         )
-        spread = max(squares / max(weight + own + len(samples) - 1, 1), self.pooled.median_variance)
-        error = math.sqrt(spread * (1 / len(self.before) + 1 / count))
-        return error, max(weight + own + count - 1, 1)
+        shrunk = sum_of_squares / max(degrees_pooled + degrees_before + degrees_now, 1)
+        row_variance = max(shrunk, self.pooled.median_variance)
+        standard_error = math.sqrt(row_variance * (1 / len(self.before) + 1 / count))
+        return standard_error, max(degrees_pooled + degrees_before + count - 1, 1)
