@@ -1,7 +1,19 @@
 """The pytest plugin's entry point.
 
-pytest loads this in every project, so it only declares options and looks at file names.
-The rest is imported, and its hooks registered, when the first suite or baseline is found.
+pytest loads this in every project and in every process, so it only declares options and fixtures, and looks
+at file names. The rest is imported, and its hooks registered, when the first suite or baseline is found. That
+is why the imports below stand inside functions.
+
+Without xdist one process does everything. With it, each worker collects and runs (steps 1 to 4), while the
+controller holds the coordinator and reports (steps 5 and 6). A row's way through a session is:
+
+1. `nodes.py` collects a suite file into items, one for each row.
+2. `session.py` plans each suite's run when collection ends.
+3. `items.py` runs the case in the item's set-up, asks the gate for the row, and fails if that is red.
+4. `item_reports.py` puts the row on pytest's report, which takes it to the process that reports.
+5. `reporting.py` hands it to the suite's run. As the session finishes it closes each run, and that is when
+   `--digline-promote` writes the reported rows to the baseline.
+6. `failures.py` and `reporting.py` write the failures and the summary.
 """
 
 from collections.abc import Generator, Sequence
@@ -41,7 +53,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "digline: a row of a suite, or a test with digline_expect; it may call a model."
     )
     config.stash[options.OPTIONS] = options.read_options(config)
-    if (ref := config.option.digline_changed) is not None:
+    ref = config.option.digline_changed
+    if ref is not None:
         from digline.plugin.changes import Changes
 
         config.pluginmanager.register(Changes(config, ref), "digline-changes")
@@ -84,11 +97,6 @@ def pytest_collect_file(
     return [*SuiteFile.make_all(parent, file_path), *others]
 
 
-def _is_named_like_suite(path: Path, config: pytest.Config) -> bool:
-    by_name = any(fnmatch(path.name.lower(), pattern) for pattern in _DEFAULT_PATTERNS)
-    return by_name or any(path.match(pattern) for pattern in config.stash[options.OPTIONS].files)
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(
     collector: pytest.Collector,
@@ -104,6 +112,12 @@ def pytest_make_collect_report(
 
             add_baselines(collector, report, baselines)
     return report
+
+
+def _is_named_like_suite(path: Path, config: pytest.Config) -> bool:
+    if any(fnmatch(path.name.lower(), pattern) for pattern in _DEFAULT_PATTERNS):
+        return True
+    return any(path.match(pattern) for pattern in config.stash[options.OPTIONS].files)
 
 
 def _is_suite_file(path: Path, parent: pytest.Collector) -> bool:

@@ -1,4 +1,8 @@
-"""`--digline-changed`: decides whether a suite has to run. Where that is in doubt, it runs."""
+"""`--digline-changed`: decides whether a suite has to run. Where that is in doubt, it runs.
+
+From before the first `conftest.py` is loaded, each process notes the files that are read. When collection
+ends, `SessionHooks` has each suite's files compared with the commit.
+"""
 
 import inspect
 import os
@@ -57,15 +61,17 @@ class Changes:
         self.sources.stop()
         reasons: dict[str, str | None] = {}
         for suite in suites:
-            reasons[suite.path] = reasons.get(suite.path) or self._find_reason(suite)
+            if not reasons.get(suite.path):
+                reasons[suite.path] = self._explain_why_run(suite)
         for suite in suites:
             suite.why_run = reasons[suite.path]
             if not suite.why_run:
                 suite.skipped = to_one_line(f"nothing that it depends on differs from {self._tree.ref}")
                 suite.is_unchanged = True
 
-    def _find_reason(self, suite: CollectedSuite) -> str | None:
-        loaded, settings = suite.loaded, self._config.stash[OPTIONS].settings
+    def _explain_why_run(self, suite: CollectedSuite) -> str | None:
+        loaded = suite.loaded
+        settings = self._config.stash[OPTIONS].settings
         if not (loaded.suite.depends_on or loaded.has_known_target):
             return "it has no `depends_on` to say which files its target is made of"
         paths = StorePaths.of(loaded.path.parent, suite.spec.info)
@@ -80,28 +86,39 @@ class Changes:
         return difference or explain_unskippable(loaded, suite.spec.config, lookup, settings)
 
     def _list_dependencies(self, suite: CollectedSuite) -> Iterator[Path]:
-        loaded, folder = suite.loaded, suite.loaded.path.parent
-        above = [each for each in loaded.path.parents if self._is_in_project(each)]
-        code = [loaded.path, *(each / name for each in above for name in _PYTHON_FILES)]
+        loaded = suite.loaded
+        folder = loaded.path.parent
+        code = [loaded.path]
+        configuration = []
+        for parent in loaded.path.parents:
+            if self._is_in_project(parent):
+                code += [parent / name for name in _PYTHON_FILES]
+                configuration += [parent / name for name in _CONFIGURATION_FILES]
         for path in self.sources.list_paths([*code, *self._list_plugins(suite)], folder):
-            if path.is_dir():  # It was listed, so what is gone from it would have been read.
-                children = (path / name for name in sorted(self._tree.list_names(path)))
-                yield from (each for each in children if not os.path.lexists(each))
-            else:
+            if not path.is_dir():
                 yield path
-        yield from (each / name for each in above for name in _CONFIGURATION_FILES)
-        yield from filter(None, [self._config.inipath])
-        # Again, since a read is not noted where the path looks like that of an installed package.
-        yield from (folder / name for name in (loaded.cases_file, *loaded.artifacts) if name)
+                continue
+            # The folder was listed, so a file that is gone from it would have been read.
+            for name in sorted(self._tree.list_names(path)):
+                if not os.path.lexists(path / name):
+                    yield path / name
+        yield from configuration
+        if self._config.inipath:
+            yield self._config.inipath
+        # These were read, but a read is not noted where the path looks like that of an installed package.
+        for data_file in (loaded.cases_file, *loaded.artifacts):
+            if data_file:
+                yield folder / data_file
         for glob in loaded.suite.depends_on:
             yield from self._tree.expand_glob(folder, glob)
 
     def _list_plugins(self, suite: CollectedSuite) -> Iterator[Path]:
         """Yields the files of the project's own pytest plugins, and of a provider that it adds."""
         plugins = self._config.pluginmanager.get_plugins()
-        modules = [each for each in plugins if isinstance(each, ModuleType)]
+        modules = [plugin for plugin in plugins if isinstance(plugin, ModuleType)]
         for module in (*modules, inspect.getmodule(type(suite.loaded.target))):
-            if is_users_file(file := getattr(module, "__file__", None) or ""):
+            file = getattr(module, "__file__", None) or ""
+            if is_users_file(file):
                 path = Path(file).absolute()
                 if path.name != "conftest.py" and self._is_in_project(path):
                     yield path

@@ -1,5 +1,7 @@
 """Lets an xdist worker call the coordinator on the controller, over an execnet channel.
 
+The proxy lives on the worker, and `serve` runs on the controller, on execnet's thread.
+
 A request is `(number, method, arguments)`, with the arguments as JSON. Their types, and the result's, are
 read from the method's annotations. A method that returns None is not waited for, so answers and spend stream
 to the controller while calls go on. Any other gets the reply `(number, JSON)`. Messages are handled in the
@@ -23,6 +25,17 @@ from digline.plugin.options import read_engine_settings
 from digline.store.format import pack, unpack
 
 _COORDINATOR = pytest.StashKey[Coordinator]()
+
+
+def find_coordinator(config: pytest.Config) -> Coordinator:
+    """Returns the session's coordinator. On an xdist worker, a proxy for its methods."""
+    if _COORDINATOR not in config.stash:
+        if compat.is_xdist_worker(config):
+            proxy = _RemoteCoordinator(compat.get_controller_channel(config))
+            config.stash[_COORDINATOR] = typing.cast(Coordinator, proxy)
+        else:
+            config.stash[_COORDINATOR] = Coordinator(read_engine_settings(config), config.rootpath)
+    return config.stash[_COORDINATOR]
 
 
 @cache
@@ -70,13 +83,3 @@ class _RemoteCoordinator:
             while answered != number:
                 answered, reply = self._channel.receive()
         return unpack(reply, result_type)
-
-
-def find_coordinator(config: pytest.Config) -> Coordinator:
-    """Returns the session's coordinator. On an xdist worker, a proxy for its methods."""
-    if _COORDINATOR not in config.stash:
-        if link := compat.get_controller_channel(config):
-            config.stash[_COORDINATOR] = typing.cast(Coordinator, _RemoteCoordinator(link[1]))
-        else:
-            config.stash[_COORDINATOR] = Coordinator(read_engine_settings(config), config.rootpath)
-    return config.stash[_COORDINATOR]

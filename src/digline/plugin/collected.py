@@ -1,4 +1,4 @@
-"""What the nodes of one collected suite share."""
+"""What the nodes of one collected suite share. Each process that collects has its own."""
 
 import itertools
 import re
@@ -46,9 +46,11 @@ class CollectedSuite:
     shown_setups: set[str] = field(default_factory=set)
     """The cases whose fixtures `--setup-plan` has shown."""
     ranks: Iterator[int] = field(default_factory=itertools.count)
+    """Numbers its items as they are made."""
     marks: Mapping[str, pytest.MarkDecorator] = field(default_factory=dict)
     """The mark of each of its cases' tags."""
     fixture_info: Any = None
+    """pytest's record of the fixtures that its rows need."""
     definitions: FixtureDefinitions = field(default_factory=dict)
     varied: "Sequence[pytest.FixtureDef[Any]]" = ()
     """Those of its fixtures that have `params`. Each is set up with its first."""
@@ -59,8 +61,9 @@ class CollectedSuite:
     def load(cls, path: Path, root: Path, nodeid: str, environment: str | None) -> "CollectedSuite":
         """Raises `Refusal`."""
         loaded = load_suite(path, environment)
-        declared = environment in (None, loaded.environment)
-        skipped = None if declared else f"this suite does not declare the environment `{environment}`"
+        skipped = None
+        if environment not in (None, loaded.environment):
+            skipped = f"this suite does not declare the environment `{environment}`"
         return cls(loaded, build_spec(loaded), make_relative(path, root), nodeid, skipped)
 
     @cached_property
@@ -83,17 +86,21 @@ class CollectedSuite:
         if case == RUN:
             return check.line if check else 1
         own = self.spec.config.cases[case].checks
-        lines = self.loaded.case_lines.get(case) or (self.loaded.cases_line,) * (1 + len(own))
+        if check is not None and check not in own:
+            return check.line
+        lines = self.loaded.case_lines.get(case)
+        if not lines:
+            return self.loaded.cases_line
         if check is None:
             return lines[0]
-        return lines[1 + own.index(check)] if check in own else check.line
+        return lines[1 + own.index(check)]
 
     def list_target_fixtures(self) -> list[str]:
         """Returns the fixtures that the target takes, followed by those that they take."""
         names = list(self.fixtures)
-        for name in names:
+        for name in names:  # The list grows meanwhile, which makes this a breadth-first search.
             if name in self.definitions:
-                names += [each for each in self.definitions[name].argnames if each not in names]
+                names += [taken for taken in self.definitions[name].argnames if taken not in names]
         return names
 
     def make_file_stem(self, case: str) -> str:

@@ -26,16 +26,19 @@ from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 FixtureDefinitions = Mapping[str, "pytest.FixtureDef[Any]"]
 
+_ANYIO_PLUGIN = "anyio.pytest_plugin"
+
 # Configuration
 
 
 def read_configuration(folder: Path) -> dict[str, Any]:
     """Returns the settings that pytest would find from a folder, and runs no plugin. Raises `ValueError`."""
     try:
-        found = locate_config(folder, [folder])[2]
+        settings = locate_config(folder, [folder])[2]
     except (pytest.UsageError, pytest.fail.Exception) as error:
         raise ValueError(str(error)) from None
-    return {key: getattr(each, "value", each) for key, each in found.items()}  # pytest 9 wraps each.
+    # pytest 9 wraps each value.
+    return {key: getattr(setting, "value", setting) for key, setting in settings.items()}
 
 
 # Collection
@@ -92,13 +95,14 @@ class CustomFunction(pytest.Function):
         return cls.from_parent(parent, name=name, callobj=function, fixtureinfo=fixture_info)
 
     def set_up_fixtures(self, varied: "Sequence[pytest.FixtureDef[Any]]") -> Mapping[str, object]:
-        """Each of the `varied` fixtures gets its first parameter."""
+        """Returns the value of each fixture. Those that are `varied` get their first parameter."""
         if varied:
-            # Only for now: IDEs take an item that has a `callspec` for a parametrized Python function.
-            self.callspec = (vars(python).get("CallSpec") or vars(python)["CallSpec2"])(
-                params={each.argname: read_first_param(each)[0] for each in varied},
-                indices={each.argname: 0 for each in varied},
-                _arg2scope={each.argname: each._scope for each in varied},
+            spec_class = vars(python).get("CallSpec") or vars(python)["CallSpec2"]
+            # Removed again below: IDEs take an item with a `callspec` for a parametrized Python function.
+            self.callspec = spec_class(
+                params={fixture.argname: read_first_param(fixture)[0] for fixture in varied},
+                indices={fixture.argname: 0 for fixture in varied},
+                _arg2scope={fixture.argname: fixture._scope for fixture in varied},
             )
         try:
             pytest.Function.setup(self)
@@ -144,31 +148,32 @@ def look_up_fixtures(parent: pytest.Collector, names: Sequence[str]) -> tuple[An
 
     function = pytest.mark.usefixtures(*names)(target) if names else target
     info = pytest.Function.from_parent(parent, name="target", callobj=function)._fixtureinfo
-    return info, {name: found[-1] for name, found in info.name2fixturedefs.items()}
+    return info, {name: definitions[-1] for name, definitions in info.name2fixturedefs.items()}
 
 
 def list_definitions(info: Any) -> "Iterator[pytest.FixtureDef[Any]]":
     """Yields the definitions in such a record that get set up: an overridden one only if it is asked for."""
-    for name, found in info.name2fixturedefs.items():
-        for each in reversed(found):
-            yield each
-            if name not in each.argnames:
+    for name, definitions in info.name2fixturedefs.items():
+        for fixture in reversed(definitions):
+            yield fixture
+            if name not in fixture.argnames:
                 break
 
 
 def list_parametrized(info: Any) -> "list[pytest.FixtureDef[Any]]":
     """Returns, for each name in such a record, the closest definition that has `params`."""
-    found: dict[str, pytest.FixtureDef[Any]] = {}
-    for each in list_definitions(info):
-        if each.params is not None:
-            found.setdefault(each.argname, each)
-    return list(found.values())
+    closest: dict[str, pytest.FixtureDef[Any]] = {}
+    for fixture in list_definitions(info):
+        if fixture.params is not None:
+            closest.setdefault(fixture.argname, fixture)
+    return list(closest.values())
 
 
 def read_first_param(fixture: "pytest.FixtureDef[Any]") -> tuple[object, list[pytest.Mark]]:
     """Returns the value and the marks of the first of a fixture's `params`, which may be a `pytest.param`."""
     first = ParameterSet.extract_from((fixture.params or ())[0], force_tuple=True)
-    return first.values[0], [each if isinstance(each, pytest.Mark) else each.mark for each in first.marks]
+    marks = [mark if isinstance(mark, pytest.Mark) else mark.mark for mark in first.marks]
+    return first.values[0], marks
 
 
 def had_collection_error(config: pytest.Config) -> bool:
@@ -237,7 +242,8 @@ def get_log_handlers(config: pytest.Config) -> list[logging.Handler]:
 
 def take_over_post_mortem(config: pytest.Config) -> Callable[[Any, Any, Any], None] | None:
     """Stops `--pdb` from opening at every failure, and returns the hook that opens it. None without it."""
-    if (plugin := config.pluginmanager.unregister(name="pdbinvoke")) is None:
+    plugin = config.pluginmanager.unregister(name="pdbinvoke")
+    if plugin is None:
         return None
     rest = ModuleType("pdbinvoke")
     vars(rest)["pytest_internalerror"] = plugin.pytest_internalerror
@@ -252,7 +258,8 @@ def make_debugger(purpose: str) -> Any:
 
 def set_capturing(config: pytest.Config, is_on: bool) -> None:
     """Turns the capture of output and of standard input on or off, as pytest does around a debugger."""
-    if (manager := config.pluginmanager.get_plugin("capturemanager")) is None:
+    manager = config.pluginmanager.get_plugin("capturemanager")
+    if manager is None:
         return
     if is_on:
         manager.resume()
@@ -273,7 +280,9 @@ def undo_xfail(report: pytest.TestReport) -> None:
 def set_crash_line(report: pytest.TestReport, path: Path, line: int, message: str) -> bool:
     """Sets what the short summary, JUnit and IDEs show of a failure. False if the report has no such line."""
     if crash := getattr(report.longrepr, "reprcrash", None):
-        crash.path, crash.lineno, crash.message = str(path), line, message
+        crash.path = str(path)
+        crash.lineno = line
+        crash.message = message
     return crash is not None
 
 
@@ -286,7 +295,9 @@ def get_crash_line(report: pytest.TestReport) -> str | None:
 def _find_message_entry(report: pytest.TestReport) -> Any:
     """Returns the traceback entry that holds the text of a `pytest.fail(..., pytrace=False)`, if any."""
     entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", None)
-    return entries[-1] if entries and entries[-1].style == "value" else None
+    if entries and entries[-1].style == "value":
+        return entries[-1]
+    return None
 
 
 def get_failure_message(report: pytest.TestReport) -> str | None:
@@ -299,11 +310,13 @@ def swap_failure_message(
     report: pytest.TestReport, message: str | None, sections: list[tuple[str, str]]
 ) -> Iterator[None]:
     """Has a report print another message and captured output for a while. What hooks added to it stays."""
-    if (entry := _find_message_entry(report)) is None:
+    entry = _find_message_entry(report)
+    if entry is None:
         yield
         return
     original = entry.lines, report.sections
-    entry.lines, report.sections = message.split("\n") if message else [], sections
+    entry.lines = message.split("\n") if message else []
+    report.sections = sections
     try:
         yield
     finally:
@@ -311,7 +324,7 @@ def swap_failure_message(
 
 
 def index_teardown_reports(terminal: pytest.TerminalReporter) -> None:
-    """For each failure that it prints, pytest searches all of the session's reports for its teardown's."""
+    """Replaces the search through all reports that pytest makes for the teardown of each failure."""
     index: dict[object, list[pytest.TestReport]] = {}
     for report in terminal.getreports(""):  # type: ignore[no-untyped-call,unused-ignore]
         if report.when == "teardown":
@@ -326,13 +339,17 @@ def share_terminal(writer: Any, write: Callable[[str], None]) -> Callable[[str],
     pytest builds a line over the time that its tests take. One that is interrupted is written again before
     pytest goes on with it, so that the log holds it whole.
     """
-    lock, original, is_interrupted = threading.RLock(), writer.write, False
+    lock = threading.RLock()
+    original = writer.write
+    is_interrupted = False
 
     def write_for_pytest(text: str, *, flush: bool = False, **markup: bool) -> None:
         nonlocal is_interrupted
         with lock:
             if is_interrupted:
-                is_interrupted, unfinished, writer._current_line = False, writer._current_line, ""
+                is_interrupted = False
+                unfinished = writer._current_line
+                writer._current_line = ""
                 original(unfinished)
             # A line's end that stayed in the buffer would come out after the other thread's lines.
             original(text, flush=True, **markup)
@@ -340,7 +357,9 @@ def share_terminal(writer: Any, write: Callable[[str], None]) -> Callable[[str],
     def interrupt(lines: str) -> None:
         nonlocal is_interrupted
         with lock:
-            write(f"\n{lines}" if writer._current_line and not is_interrupted else lines)
+            if writer._current_line and not is_interrupted:
+                lines = f"\n{lines}"
+            write(lines)
             is_interrupted = True
 
     writer.write = write_for_pytest
@@ -367,19 +386,26 @@ def open_worker_channel(node: Any, receive: Callable[[Any, Any], None]) -> None:
     node.workerinput["digline_channel"] = channel
 
 
-def get_controller_channel(config: pytest.Config) -> tuple[str, Any] | None:
-    """On a worker: returns its name and its end of that channel. None in any other process."""
-    given = getattr(config, "workerinput", {})
-    return (given["workerid"], given["digline_channel"]) if "digline_channel" in given else None
+def is_xdist_worker(config: pytest.Config) -> bool:
+    return "digline_channel" in getattr(config, "workerinput", {})
+
+
+def get_controller_channel(config: Any) -> Any:
+    """On a worker: returns its end of the channel to the controller."""
+    return config.workerinput["digline_channel"]
+
+
+def get_process_name(config: Any) -> str:
+    """Returns the name under which this process leases cases. A worker's is that of `get_worker_name`."""
+    return config.workerinput["workerid"] if is_xdist_worker(config) else "main"
 
 
 def get_worker_name(node: Any) -> str:
+    """On the controller: returns a worker's name, such as `gw0`."""
     return str(node.gateway.id)
 
 
 # pytest-asyncio and anyio, neither of which says on which loop it runs a fixture
-
-_ANYIO_PLUGIN = "anyio.pytest_plugin"
 
 
 class FixtureRunner(NamedTuple):
@@ -388,10 +414,10 @@ class FixtureRunner(NamedTuple):
     loop: Any
     """An asyncio loop, or None for trio."""
     label: str
-    is_pytest_asyncio: bool
     ends_with_case: bool
     """The next case gets another loop, unless a wider fixture keeps this one."""
-    read_variables: Callable[[], Mapping[ContextVar[Any], Any]]
+    is_pytest_asyncio: bool = False
+    read_variables: Callable[[], Mapping[ContextVar[Any], Any]] = dict
     """Gives the context variables of fixtures, where the plugin does not copy them to pytest's thread."""
 
 
@@ -419,13 +445,16 @@ def is_asyncio_fixture(config: pytest.Config, fixture: "pytest.FixtureDef[Any]")
 def find_fixture_runner(fixture: "pytest.FixtureDef[Any]", request: Any) -> FixtureRunner | None:
     """Inside `pytest_fixture_setup`, once the fixture has its value: returns what ran it, if either did."""
     if scope := getattr(fixture.func, "_loop_scope", None):
-        if (name := f"_{scope}_scoped_runner") not in request.fixturenames:
+        name = f"_{scope}_scoped_runner"
+        if name not in request.fixturenames:
             return None
         loop = request.getfixturevalue(name).get_loop()
-        return FixtureRunner(loop, f"the {scope} loop", True, scope in ("function", "class"), dict)
+        ends_with_case = scope in ("function", "class")
+        return FixtureRunner(loop, f"the {scope} loop", ends_with_case, is_pytest_asyncio=True)
     if getattr(fixture.func, "__module__", None) != _ANYIO_PLUGIN:
         return None
-    if (runner := getattr(sys.modules[_ANYIO_PLUGIN], "_current_runner", None)) is None:
+    runner = getattr(sys.modules[_ANYIO_PLUGIN], "_current_runner", None)
+    if runner is None:
         return None
     if not fixture.func.__qualname__.startswith("pytest_fixture_setup."):
         return None  # One of anyio's own fixtures.
@@ -435,7 +464,7 @@ def find_fixture_runner(fixture: "pytest.FixtureDef[Any]", request: Any) -> Fixt
 
     loop = runner.get_loop() if hasattr(runner, "get_loop") else None
     read_variables = partial(runner.run_fixture, read_context, {})
-    return FixtureRunner(loop, "anyio's loop", False, fixture.scope == "function", read_variables)
+    return FixtureRunner(loop, "anyio's loop", fixture.scope == "function", read_variables=read_variables)
 
 
 # pytest-testmon, which has no hook or mark by which a test could ask never to be deselected
@@ -454,7 +483,7 @@ def keep_items_from_testmon(config: pytest.Config, items: Iterable[pytest.Item])
         ids = {item.nodeid for item in items}
         selector.deselected_tests = set(selector.deselected_tests) - ids
         # Later versions also deselect by file.
-        for file in {each.partition("::")[0] for each in ids}:
+        for file in {nodeid.partition("::")[0] for nodeid in ids}:
             getattr(selector, "unlisted_files", set()).discard(file)
             getattr(selector, "checked_files", {}).pop(file, None)
 

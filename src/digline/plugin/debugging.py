@@ -1,7 +1,11 @@
 """Makes `--pdb`, `--trace`, `breakpoint()` and SIGTERM work in the code that a suite calls.
 
-Otherwise the process dies at once, with no teardown, JUnit file or report. The handler is installed only in
-a session that has a suite, and never over the project's own.
+`DebuggingHooks` is registered in each process that runs a suite or a `digline_expect`. Its hooks run as a
+debugger opens, on whichever thread has stopped, and under `--pdb` after each red item.
+
+SIGTERM is turned into Ctrl-C, in workers and in the controller. Otherwise the process would die at once, with
+no teardown, JUnit file or report. The handler is installed only in a session that has a suite, and never
+over the project's own.
 """
 
 import math
@@ -30,6 +34,8 @@ from digline.run.case import RUN, Case
 from digline.run.results import Evidence
 
 _PLUGIN_NAME = "digline-debugging"
+_REPEAT_SECONDS = 5
+"""A second SIGTERM within this time is ignored."""
 _OVERLAP = (
     "digline: this is the case `{}`. Other calls are in flight, and their breakpoints take turns with this "
     "one. To run one at a time, add --pdb."
@@ -54,7 +60,8 @@ class DebuggingHooks:
     def of(cls, config: pytest.Config) -> "DebuggingHooks":
         hooks: DebuggingHooks | None = config.pluginmanager.get_plugin(_PLUGIN_NAME)
         if hooks is None:
-            config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
+            hooks = cls(config)
+            config.pluginmanager.register(hooks, _PLUGIN_NAME)
         return hooks
 
     def start_debugger(self, frame: FrameType) -> None:
@@ -71,7 +78,8 @@ class DebuggingHooks:
     def _interact(self, pdb: Any, interact: Callable[..., None], *arguments: Any) -> None:
         """Runs the debugger's prompt with the clock stopped."""
         with CLOCK.pause():
-            if (case := CURRENT_CASE.get()) is None:
+            case = CURRENT_CASE.get()
+            if case is None:
                 interact(*arguments)
                 return
             if self._has_quit:
@@ -113,7 +121,7 @@ class DebuggingHooks:
         """Returns a function that raises, for each place where `--pdb` should open for a red item."""
         stops: list[Callable[[], NoReturn]] = []
         if is_error:
-            stops += [partial(_raise_again, error) for error in _take_exceptions(item)]
+            stops = [partial(_raise_again, error) for error in _take_exceptions(item)]
         is_first = (item.suite, item.case) not in self._shown
         self._shown.add((item.suite, item.case))
         if not stops and is_first and (result := item.worker.results.get(item.case)):
@@ -145,11 +153,11 @@ def _show_red_case(case: Case, evidence: Evidence, rows: tuple[Row, ...]) -> NoR
 def _select_users_frame(get_stack: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
     """Starts at the user's innermost frame. A library's frames stay below it."""
     stack, selected = get_stack(*arguments)
-    own = (at for at in range(selected, -1, -1) if is_users_file(stack[at][0].f_code.co_filename))
-    return stack, next(own, selected)
-
-
-_REPEAT_SECONDS = 5
+    for index in range(selected, -1, -1):
+        frame, _ = stack[index]
+        if is_users_file(frame.f_code.co_filename):
+            return stack, index
+    return stack, selected
 
 
 class _Interrupter:
@@ -189,7 +197,8 @@ class _ForkGuard(threading.local):
 
     def block(self) -> None:
         if _is_installed():
-            self._blocked = signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            self._blocked = signal.SIGTERM not in blocked_before
 
     def unblock(self) -> None:
         if self._blocked:

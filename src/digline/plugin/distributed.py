@@ -1,7 +1,11 @@
 """The hooks of the xdist controller: a channel to each worker, and what to do when one dies.
 
+The controller collects nothing. It makes the coordinator at a worker's first message, and registers the
+reporting hooks once a worker has finished collecting. So a project with no suite never imports the engine,
+which is why the imports below stand inside functions.
+
 xdist's scheduler is left alone. Items go wherever it sends them, and whichever worker first needs a case
-leases it from the coordinator. The engine is not imported until a worker finds a suite.
+leases it from the coordinator.
 """
 
 from __future__ import annotations
@@ -23,7 +27,7 @@ class ControllerHooks:
         self._config = config
         self._starting = threading.Lock()
         self._coordinator: Coordinator | None = None
-        self._has_header = False
+        self._is_reporting = False
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -42,13 +46,15 @@ class ControllerHooks:
     def pytest_xdist_node_collection_finished(self) -> None:
         if self._coordinator and self._coordinator.usage_error:
             raise pytest.UsageError(self._coordinator.usage_error)
-        if self._coordinator is None or self._has_header:
+        if self._coordinator is None or self._is_reporting:
             return
         from digline.plugin.debugging import interrupt_on_sigterm
         from digline.plugin.reporting import ReportingHooks
 
         interrupt_on_sigterm(self._config)
-        hooks, self._has_header = ReportingHooks.register(self._config, self._coordinator), True
+        hooks = ReportingHooks.register(self._config, self._coordinator)
+        self._is_reporting = True
+        # pytest asks for the header only in a process that collects.
         header = hooks.pytest_report_collectionfinish()
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and self._config.get_verbosity() >= 0:

@@ -1,5 +1,7 @@
 """Under `--digline-compare`, gives each environment its own `digline_env`, and all that is built on it.
 
+These hooks run in each process that runs items, around the set-up and teardown of every item and fixture.
+
 Each environment has its own Module, so pytest ends the fixtures of module scope or less by itself. Wider
 ones would outlive the environment. So this notes each fixture that asks for `digline_env`, directly or
 through others, by a parameter or by `request.getfixturevalue`. After an environment's last item it ends
@@ -21,8 +23,9 @@ from digline.plugin.options import CURRENT_ENVIRONMENT, OPTIONS
 
 def find_environment(item: pytest.Item) -> str:
     """Returns the compared environment that an item runs in. Ordinary tests run in the first."""
-    own = item.suite.compared if isinstance(item, RowItem) else None
-    return own or item.config.stash[OPTIONS].compared[0]
+    if isinstance(item, RowItem) and item.suite.compared:
+        return item.suite.compared
+    return item.config.stash[OPTIONS].compared[0]
 
 
 class EnvironmentHooks:
@@ -50,7 +53,8 @@ class EnvironmentHooks:
     def pytest_fixture_setup(
         self, fixturedef: "pytest.FixtureDef[Any]", request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
-        get_value, before = request.getfixturevalue, dict(os.environ)
+        get_value = request.getfixturevalue
+        before = dict(os.environ)
         set_by_others: set[str] = set()
 
         def get_and_note(argname: str) -> object:
@@ -59,7 +63,8 @@ class EnvironmentHooks:
                 return get_value(argname)
             finally:
                 set_by_others.update(_list_changed_variables(outer))
-                if any(each.argname == argname for each in self._dependent):
+                if any(dependent.argname == argname for dependent in self._dependent):
+                    # Put last, so that it is ended before the fixture that it has just asked for.
                     self._dependent.pop(fixturedef, None)
                     self._dependent[fixturedef] = request
 
@@ -71,13 +76,16 @@ class EnvironmentHooks:
         finally:
             if fixturedef in self._dependent:
                 for name in _list_changed_variables(before) - set_by_others:
-                    original = self._variables[name][0] if name in self._variables else before.get(name)
+                    original = before.get(name)
+                    if name in self._variables:
+                        original, _ = self._variables[name]
                     self._variables[name] = original, os.environ.get(name)
 
     def pytest_fixture_post_finalizer(self, fixturedef: "pytest.FixtureDef[Any]") -> None:
         self._dependent.pop(fixturedef, None)
 
     def _enter(self, environment: str) -> None:
+        """On a change of environment, ends the dependent fixtures, last first, and restores `os.environ`."""
         if self._config.stash.get(CURRENT_ENVIRONMENT, None) == environment:
             return
         self._config.stash[CURRENT_ENVIRONMENT] = environment

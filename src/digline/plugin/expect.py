@@ -1,5 +1,8 @@
 """The `digline_expect` fixture, and the hooks that report the tests that use it.
 
+The hooks are registered in a process when a test there first asks for the fixture, and run as each report of
+such a test is made. Under xdist, the controller writes the summary.
+
 The fixture notes each failure as it raises it, and the test's report is rewritten from that note. So
 pytest's traceback, with the test's arguments, is never shown, and neither a mark nor an `except` can hide a
 check that could not judge.
@@ -32,7 +35,7 @@ from digline.gate.rows import Row, find_worst
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
 from digline.plugin.debugging import DebuggingHooks
-from digline.plugin.items import find_visibility, select_failing, shows_full_text
+from digline.plugin.items import find_skip_reason, find_visibility, select_failing, shows_full_text
 from digline.plugin.options import OPTIONS, read_engine_settings
 from digline.plugin.redacting import format_withheld
 from digline.report.failures import describe_failure, format_failures
@@ -67,7 +70,9 @@ class Expect:
     def of(cls, item: pytest.Item) -> "Expect":
         assert isinstance(item, pytest.Function)
         running = _ExpectHooks.of(item.config).running
-        return running.get(item.nodeid) or running.setdefault(item.nodeid, cls(item))
+        if item.nodeid not in running:
+            running[item.nodeid] = cls(item)
+        return running[item.nodeid]
 
     def __repr__(self) -> str:
         return "digline_expect"
@@ -97,7 +102,8 @@ class Expect:
             pytest.exit("Quitting debugger")
         worst = find_worst(rows)
         if worst.is_red:
-            self._fail(*self._describe(rows, result), is_error=worst.outcome == "error")
+            headline, text = self._describe(rows, result)
+            self._fail(headline, text, is_error=worst.outcome == "error")
         return [to_verdict(row) for row in rows]
 
     def _describe(self, rows: Sequence[Row], result: CaseResult) -> tuple[str, str]:
@@ -122,13 +128,16 @@ class Expect:
 
     def _find_line(self, frames: Iterable[tuple[FrameType, int]]) -> int:
         """Returns the line of the outermost frame in the test's file, or else that of the test."""
-        lines = (line for frame, line in frames if Path(frame.f_code.co_filename) == self._item.path)
-        return next(lines, (self._item.location[1] or 0) + 1)
+        for frame, line in frames:
+            if Path(frame.f_code.co_filename) == self._item.path:
+                return line
+        return (self._item.location[1] or 0) + 1
 
     def update_report(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        """Shows the noted failures in place of a traceback. A check that could not judge makes an ERROR."""
         unjudged = self._unjudged
         self._unjudged = []
-        raised = None if _is_skip(report) else call.excinfo
+        raised = call.excinfo if find_skip_reason(report) is None else None
         failures = list(unjudged)
         if raised:
             failures += self._list_failures(call)
@@ -165,16 +174,17 @@ class Expect:
             if objections := list_last_objections(snapshot):
                 text = "\n".join([*objections, "", "To accept this, run the test with --snapshot-update."])
                 return [_Failure(objections[0], text, line)]
-        withheld = format_withheld(type(error), call.when)
-        return [_Failure(withheld, withheld, line)] if self._redact else []
+        if self._redact:
+            withheld = format_withheld(type(error), call.when)
+            return [_Failure(withheld, withheld, line)]
+        return []
 
     def _show(self, report: pytest.TestReport, failures: Sequence[_Failure]) -> None:
         item = self._item
         path = make_relative(item.path, item.config.invocation_params.dir)
-        texts = (
-            f"{self._mask(failure.text)}\n\n{path}:{failure.line}: in {item.originalname}"
-            for failure in failures
-        )
+        texts = []
+        for failure in failures:
+            texts.append(f"{self._mask(failure.text)}\n\n{path}:{failure.line}: in {item.originalname}")
         try:
             pytest.fail("\n\n".join(texts), pytrace=False)
         except pytest.fail.Exception:
@@ -189,13 +199,12 @@ class Expect:
 
 def _flatten(error: BaseException) -> list[BaseException]:
     """Returns the exceptions of a task group, or else this one."""
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for inner in error.exceptions for leaf in _flatten(inner)]
-    return [error]
-
-
-def _is_skip(report: pytest.TestReport) -> bool:
-    return isinstance(report.longrepr, tuple)
+    if not isinstance(error, BaseExceptionGroup):
+        return [error]
+    leaves = []
+    for inner in error.exceptions:
+        leaves += _flatten(inner)
+    return leaves
 
 
 @contextmanager
@@ -211,7 +220,6 @@ class _ExpectHooks:
 
     def __init__(self, config: pytest.Config) -> None:
         self._coordinator = find_coordinator(config)
-        self._is_xdist_worker = compat.get_controller_channel(config) is not None
         self.runner = ExpectationRunner(self._coordinator, read_engine_settings(config))
         self.running: dict[str, Expect] = {}
         """By node id."""
@@ -222,7 +230,8 @@ class _ExpectHooks:
     def of(cls, config: pytest.Config) -> "_ExpectHooks":
         hooks: _ExpectHooks | None = config.pluginmanager.get_plugin(_PLUGIN_NAME)
         if hooks is None:
-            config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
+            hooks = cls(config)
+            config.pluginmanager.register(hooks, _PLUGIN_NAME)
         return hooks
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -244,7 +253,7 @@ class _ExpectHooks:
             expect.mask_output(report)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if not self._is_xdist_worker:
+        if not compat.is_xdist_worker(terminalreporter.config):
             write_expect_summary(terminalreporter, self._coordinator)
 
 

@@ -1,4 +1,4 @@
-"""Hooks for a `conftest.py` or another plugin. Under xdist they are called on the controller."""
+"""Hooks for a `conftest.py` or another plugin. `reporting.py` calls them, under xdist on the controller."""
 
 from typing import Any
 

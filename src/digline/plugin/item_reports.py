@@ -1,10 +1,10 @@
 """Puts an item's outcome on pytest's `TestReport`, which carries it to the process that reports.
 
+`SessionHooks` calls this as the report of each phase is made, in the process that ran the item.
+
 An item decides its rows, and words its failure, once. Both go on its report as a `ReportTag`, which the
 reporting hooks take off again. On an xdist worker the tag is encoded, since only plain data can cross to the
 controller. A tag's rows are not redacted, so it must be off the report before another plugin writes that out.
-
-pytest times a row's set-up, which may hold a whole batch of cases, a wait for another worker, or nothing.
 """
 
 from collections.abc import Iterable, Sequence
@@ -50,23 +50,28 @@ class ReportTag:
 
 class ReportUpdater:
     def __init__(self, config: pytest.Config) -> None:
-        self._redact = config.stash[OPTIONS].redact
-        settings = config.stash[OPTIONS].settings
-        self._strict = settings.strict and not (settings.promote or config.option.setuponly)
+        options = config.stash[OPTIONS]
+        self._redact = options.redact
+        self._strict = options.enforces_strict and not config.option.setuponly
         self._junit_per_item = _find_junit_element(config) == "testcase"
-        self._is_xdist_worker = compat.get_controller_channel(config) is not None
+        self._is_xdist_worker = compat.is_xdist_worker(config)
         self._case: tuple[CollectedSuite, str] | None = None
+        """The case of the last item."""
         self._case_output: Sections = []
 
     def update_report(self, report: pytest.TestReport, item: RowItem, call: pytest.CallInfo[None]) -> None:
         """Adds the failure's line, the case's output, the tag and JUnit properties, and masks secrets."""
         if call.excinfo is not None:
             self._update_failure(report, item, call.when, call.excinfo)
-        is_unjudged = self._strict and report.skipped and self._refuse_skip(report, item)
+        is_unjudged = False
+        if self._strict and report.skipped:
+            is_unjudged = self._refuse_skip(report, item)
         if call.when == "setup":
             self._attach_output(report, item)
-        shown = [] if self._redact else report.sections
-        report.sections = [(title, _mask(item, text)) for title, text in shown]
+        if self._redact:
+            report.sections = []
+        else:
+            report.sections = [(title, _mask(item, text)) for title, text in report.sections]
         setattr(report, _IS_OURS, True)
         if not item.suite.worker or (report.passed and call.when != "call"):
             return
@@ -74,7 +79,10 @@ class ReportUpdater:
             item.rows = ()  # pytest calls it an ERROR now, so it must not be promoted.
         rows = item.rows or _make_undecided_rows(item.case, item.row_names, report, is_unjudged=is_unjudged)
         tag = ReportTag(item.worker.handle.index, rows, _list_shown_failures(report, item))
-        setattr(report, _TAG, pack(tag) if self._is_xdist_worker else tag)
+        if self._is_xdist_worker:
+            setattr(report, _TAG, pack(tag))
+        else:
+            setattr(report, _TAG, tag)
         if self._junit_per_item:
             _add_junit_item_properties(item)
 
@@ -85,9 +93,11 @@ class ReportUpdater:
 
     def _refuse_skip(self, report: pytest.TestReport, item: RowItem) -> bool:
         """Lets no mark or fixture hide a row from `--digline-strict`. Returns True if it had no outcome."""
-        if red := [row for row in item.rows if row.is_red]:
-            why = item.failure.headline if item.failure else f"{red[0].name} is red, and a hook skipped it"
-            _keep_red(report, why)
+        red = [row for row in item.rows if row.is_red]
+        if red and item.failure:
+            _keep_red(report, item.failure.headline)
+        elif red:
+            _keep_red(report, f"{red[0].name} is red, and a hook skipped it")
         cases = item.suite.spec.config.cases
         is_suspended = item.case != RUN and cases[item.case].suspended
         if item.rows or is_suspended or item.suite.skipped or item.was_stopped:
@@ -110,9 +120,10 @@ class ReportUpdater:
         if phase == "setup" and not error.errisinstance(pytest.xfail.Exception):
             # An `xfail` mark expects a failure; it says nothing of a row that could not be judged.
             compat.undo_xfail(report)
-        failure = None if phase == "teardown" else item.failure
-        if failure and compat.set_crash_line(report, item.path, line, failure.headline):
-            return
+        if item.failure and phase != "teardown":
+            is_set = compat.set_crash_line(report, item.path, line, item.failure.headline)
+            if is_set:
+                return  # The gate's own words are masked and redacted already.
         if self._redact:
             report.longrepr = format_withheld(error.type, phase)
         elif (masked := _mask(item, report.longreprtext)) != report.longreprtext:
@@ -125,19 +136,23 @@ class ReportUpdater:
                 _add_sections(report, item, self._case_output)
             return
         self._case = item.suite, item.case
-        result = item.suite.worker.results.get(item.case) if item.suite.worker else None
-        by_engine = list(result.evidence.captured.items()) if result else []
-        captured = [(title, text) for title, text in report.sections if title.startswith("Captured ")]
-        by_pytest = [(title.split()[1], text) for title, text in captured]
-        self._case_output = by_pytest + by_engine
-        _add_sections(report, item, by_engine)
+        self._case_output = []
+        for title, text in report.sections:
+            if title.startswith("Captured "):  # pytest's own, such as "Captured stdout setup".
+                self._case_output.append((title.split()[1], text))
+        worker = item.suite.worker
+        if worker and item.case in worker.results:
+            by_engine = list(worker.results[item.case].evidence.captured.items())
+            self._case_output += by_engine
+            _add_sections(report, item, by_engine)
 
 
 def _keep_red(report: pytest.TestReport, why: str) -> None:
     """Turns a skip or an expected failure back into a failure."""
     compat.undo_xfail(report)
     if report.skipped:
-        report.outcome, report.longrepr = "failed", why
+        report.outcome = "failed"
+        report.longrepr = why
 
 
 def _add_sections(report: pytest.TestReport, item: RowItem, sections: Sections) -> None:
@@ -191,7 +206,9 @@ def tag_crash(report: pytest.TestReport, runs: Sequence[SuiteRun], *, is_compari
         item_id = report.nodeid.removeprefix(prefix).removesuffix(suffix)
         case, _, name = map(unescape_name, item_id.partition("::"))
         if case == RUN or case in run.gate.config.cases:
-            names = [name] if name else [check.row_name for check in run.gate.config.checks_of(case)]
+            names = [name]
+            if not name:  # The item stood for all the rows of its case.
+                names = [check.row_name for check in run.gate.config.checks_of(case)]
             report.when = "setup"
             setattr(report, _TAG, ReportTag(index, _make_undecided_rows(case, names, report)))
         return
@@ -206,7 +223,8 @@ def _find_junit_element(config: pytest.Config) -> Literal["testcase", "testsuite
 
 def _add_junit_item_properties(item: RowItem) -> None:
     for row in item.rows:
-        pairs = _list_junit_properties(row, "" if item.row else row.name)
+        prefix = "" if item.row else row.name
+        pairs = _list_junit_properties(row, prefix)
         item.user_properties += [pair for pair in pairs if pair not in item.user_properties]
 
 
@@ -221,16 +239,21 @@ def add_junit_suite_properties(config: pytest.Config, run: FinishedRun) -> None:
 
 
 def _list_junit_properties(row: Row, prefix: str) -> list[tuple[str, object]]:
-    numbers = {
-        "score": row.now.score if row.now else None,
-        "baseline_score": row.before.score if row.before else None,
-        "threshold": row.check.threshold if row.check else None,
-    }
-    prefix = f"{to_one_line(prefix)}::" if prefix else ""
-    return [(prefix + name, value) for name, value in numbers.items() if value is not None]
+    if prefix:
+        prefix = f"{to_one_line(prefix)}::"
+    properties: list[tuple[str, object]] = []
+    if row.now and row.now.score is not None:
+        properties.append((f"{prefix}score", row.now.score))
+    if row.before and row.before.score is not None:
+        properties.append((f"{prefix}baseline_score", row.before.score))
+    if row.check and row.check.threshold is not None:
+        properties.append((f"{prefix}threshold", row.check.threshold))
+    return properties
 
 
 class Durations:
+    """Corrects set-up times. A row's may hold a whole batch of cases, a wait for a worker, or nothing."""
+
     def __init__(self) -> None:
         self._cases: dict[RowItem, list[str]] = {}
 

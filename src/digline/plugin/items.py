@@ -1,11 +1,14 @@
 """The pytest items, and the text with which they fail.
 
-An item has its case run, and asks the gate for its rows, during set-up, where pytest calls a failure an
-ERROR. The call phase only turns the outcome into a pass, a FAILED or an XFAIL.
+An item runs in the process that collected it, so under xdist on a worker. In its set-up it has its case run,
+and asks the gate for its rows. A row that could not be judged fails there, which pytest calls an ERROR. The
+call phase only turns the outcome into a pass, a FAILED or an XFAIL.
+
+A failure's message ends with the command that accepts the row. `AcceptHints` gathers what the session knows
+for `report/next_step.py`, which chooses that command.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -48,7 +51,7 @@ from digline.run.results import CaseResult
 _MARK = pytest.mark.digline
 
 
-def _row() -> None:
+def _placeholder() -> None:
     """pytest wants a function for an item; `runtest` never calls it."""
 
 
@@ -83,12 +86,12 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
     def make(
         cls, parent: pytest.Collector, suite: CollectedSuite, name: str, case: str, row: str | None = None
     ) -> Self:
-        item = cls.with_fixtures(parent, name + format_id_suffix(suite.compared), _row, suite.fixture_info)
+        name += format_id_suffix(suite.compared)
+        item = cls.with_fixtures(parent, name, _placeholder, suite.fixture_info)
         item.suite = suite
         item.case = case
         item.row = row
         item.rank = next(suite.ranks)
-        # Set now, since an attribute that comes after all items are made costs each a table of its own.
         item.rows = ()
         item.failure = None
         item.add_marker(_MARK)
@@ -96,7 +99,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             for tag in suite.spec.config.cases[case].tags:
                 item.add_marker(suite.marks[tag])
         for fixture in suite.varied:
-            item.own_markers += compat.read_first_param(fixture)[1]
+            _, marks = compat.read_first_param(fixture)
+            item.own_markers += marks
         return item
 
     @property
@@ -129,9 +133,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         if self.config.option.setuponly:
             self.show_setup()
             return
-        if self.case != RUN:  # The cases of a run's row have been run before its set-up.
-            with self._handle_stops():
-                self.worker.ensure_result(self.case, self._set_up_target)
+        if self.case != RUN:  # `SessionHooks` runs the cases of a run-wide row before its set-up.
+            self._run_case()
         self.rows = tuple(self.get_rows())
         row = find_worst(self.rows)
         if row.outcome == "skipped" and row.is_baseline:
@@ -141,11 +144,10 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         if row.outcome == "error":
             self._fail()
 
-    @contextmanager
-    def _handle_stops(self) -> Iterator[None]:
-        """Tells pytest of the two ways in which the engine gives up on a case."""
+    def _run_case(self) -> None:
+        """Gets the case's result, or tells pytest why the engine gave up on it."""
         try:
-            yield
+            self.worker.ensure_result(self.case, self._set_up_target)
         except SessionStopping:
             self.was_stopped = True
             pytest.skip("not asked: -x or --maxfail had been met")
@@ -156,10 +158,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         """Only the item that runs a case sets fixtures up; the others just read the result."""
         if self.config.stash[OPTIONS].settings.replay:
             return TargetSetup()
-        values = {
-            **self.set_up_fixtures(self.suite.varied),
-            ENVIRONMENT_FIXTURE: self.suite.loaded.environment,
-        }
+        values = dict(self.set_up_fixtures(self.suite.varied))
+        values[ENVIRONMENT_FIXTURE] = self.suite.loaded.environment
         setup = TargetSetup({name: values[name] for name in self.suite.parameters})
         return LoopHooks.of(self.config).add_loop(setup, self, self.suite)
 
@@ -185,7 +185,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         pytest.fail(self.failure.message, pytrace=False)
 
     def _view_rows(self, rows: Sequence[Row]) -> list[RowView]:
-        spec, known = self.suite.spec, self.worker.results
+        spec = self.suite.spec
+        known = self.worker.results
         named = [self.case]
         for row in rows:
             named += list_named_cases(row)
@@ -214,8 +215,10 @@ class CaseItem(RowItem):
     """A row of a case."""
 
     def find_check(self) -> CheckSpec | None:
-        checks = self.suite.spec.config.checks_of(self.case) if self.row else ()
-        return next((check for check in checks if check.row_name == self.row), None)
+        for check in self.suite.spec.config.checks_of(self.case):
+            if check.row_name == self.row:
+                return check
+        return None
 
     def get_rows(self) -> list[Row]:
         return self.worker.gate.case_rows(self.case, self.worker.results, self.row_names)
@@ -230,8 +233,7 @@ class HiddenItem(CaseItem):
     """Runs a case that an aggregate needs and no selected item has run. It is never reported."""
 
     def setup(self) -> None:
-        with self._handle_stops():
-            self.worker.ensure_result(self.case, self._set_up_target)
+        self._run_case()
 
     def runtest(self) -> None:
         pass
@@ -254,7 +256,8 @@ class RunItem(RowItem):
 
     def get_rows(self) -> list[Row]:
         if report := self.failed_setup:
-            if (reason := find_skip_reason(report)) is not None:
+            reason = find_skip_reason(report)
+            if reason is not None:
                 pytest.skip(reason)
             why = f"a case that this row needs could not be set up:\n{report.longreprtext}"
             pytest.fail(why, pytrace=False)
@@ -280,12 +283,16 @@ class UncheckedItem(compat.PlainIdItem):
 
 def find_skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str | None:
     """Returns what was given to `pytest.skip`, if that ended the phase."""
-    return report.longrepr[2].removeprefix("Skipped: ") if isinstance(report.longrepr, tuple) else None
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    return None
 
 
 def select_failing(rows: Sequence[Row]) -> list[Row]:
     """Returns the rows that a failed item shows, worst first. Known failures count under `--runxfail`."""
-    failing = [row for row in rows if row.is_red] or [row for row in rows if row.outcome == "xfail"]
+    failing = [row for row in rows if row.is_red]
+    if not failing:
+        failing = [row for row in rows if row.outcome == "xfail"]
     return sorted(failing, key=lambda row: WORST_FIRST.index(row.outcome))
 
 
@@ -332,24 +339,32 @@ class AcceptHints:
         """`run_cases` are those that must be replayable for the whole run to be offered."""
         options = self.config.stash[OPTIONS]
         in_ci = is_in_ci()
+        saved_to = None
+        if self.run_key and in_ci:  # Outside CI the key is at hand, and later runs go to the same folder.
+            saved_to = options.settings.save_to
         run = NamedRun(
             self.plan.spec.info,
             run_key=self.run_key,
             redacted=options.redact,
             path=self._path,
-            # Outside CI the key is at hand, and later runs will be saved to the same folder.
-            saved_to=options.settings.save_to if self.run_key and in_ci else None,
+            saved_to=saved_to,
             needs_whole_promotion=self.gate.lookup.needs_whole_promotion(self.plan.spec.info),
         )
-        is_case = options.item_per_case and not rows[0].is_run_wide
+        worst = rows[0]
+        item_id = format_item_id(worst.case, worst.name)
+        item_flags = []
+        if options.item_per_case:
+            item_flags.append("--digline-items=case")
+            if not worst.is_run_wide:
+                item_id = format_item_id(worst.case, None)
         # Against a borrowed baseline, `false_alarms` takes fewer samples than a first baseline needs.
         has_samples = self.gate.config.false_alarms is None or not self.gate.lookup.borrowed
         item = FailedItem(
-            format_item_id(rows[0].case, None if is_case else rows[0].name),
+            item_id,
             is_only_failure,
             flags=self._environment_flags,
-            item_flags=["--digline-items=case"] if options.item_per_case else [],
-            can_replay=self._is_replayable(self._list_cases(rows[0])),
+            item_flags=item_flags,
+            can_replay=self._is_replayable(self._list_cases(worst)),
             can_replay_whole_run=self.plan.whole and has_samples and self._is_replayable(run_cases),
         )
         return "\n".join(format_for_terminal(next_step(run, rows, in_ci, IN_A_TERMINAL, item)))
@@ -365,7 +380,9 @@ class AcceptHints:
         return [f"--digline-env={environment}"] if environment else []
 
     def _list_cases(self, row: Row) -> Collection[str]:
-        return self.gate.run_rows[row.name].inputs() if row.is_run_wide else [row.case]
+        if row.is_run_wide:
+            return self.gate.run_rows[row.name].inputs()
+        return [row.case]
 
     def _is_replayable(self, cases: Collection[str]) -> bool:
         results = [self.results[case] for case in cases if case in self.results]

@@ -1,5 +1,7 @@
 """Finds the event loop of a case's async fixtures, so that an `async` target can run on it.
 
+These hooks run in each process that runs items, around the set-up of every fixture.
+
 pytest-asyncio and anyio each set a fixture up on a loop of their choosing. That loop is noted as any async
 fixture is set up, since a suite may later get the fixture from pytest's cache. Among several loops,
 that of the fixture closest to the target is chosen.
@@ -32,10 +34,21 @@ _NOT_ASKED_FOR = (
 
 @dataclass(frozen=True, slots=True)
 class _AsyncFixture:
-    name: str
+    definition: "pytest.FixtureDef[Any]"
     runner: compat.FixtureRunner
     gave_data: bool
     """Its value is plain data, such as a token."""
+
+    @property
+    def name(self) -> str:
+        return self.definition.argname
+
+    @property
+    def may_hold_loop(self) -> bool:
+        """False for a plain function, and for one that has returned plain data."""
+        if inspect.isasyncgenfunction(self.definition.func):
+            return True
+        return _is_async(self.definition) and not self.gave_data
 
 
 class LoopHooks:
@@ -73,7 +86,7 @@ class LoopHooks:
         if inspect.iscoroutine(value) or inspect.isasyncgen(value):  # pytest 8 only warns.
             self._refuse_if_unclaimed(fixturedef, request)
         if runner := compat.find_fixture_runner(fixturedef, request):
-            self._alive[fixturedef] = _AsyncFixture(fixturedef.argname, runner, _is_data(value))
+            self._alive[fixturedef] = _AsyncFixture(fixturedef, runner, _is_data(value))
         return value
 
     def pytest_fixture_post_finalizer(self, fixturedef: "pytest.FixtureDef[Any]") -> None:
@@ -96,66 +109,76 @@ class LoopHooks:
         # Only the first item sees what a cached fixture asked for with `getfixturevalue`.
         used = self._used.setdefault(suite, set())
         used.update(item.list_used_definitions())
-        alive = {each: fixture for each, fixture in self._alive.items() if each in used}
+        alive = [fixture for fixture in self._alive.values() if fixture.definition in used]
         if not alive:
             return setup
-        from digline.calls.loops import HostLoop
+        return _choose_loop(setup, alive, suite)
 
-        # One that has returned plain data, or is a plain function, gives way to those that may hold on.
-        holding = [fixture for each, fixture in alive.items() if _may_hold_loop(each, fixture)]
-        fixtures, reached = holding or list(alive.values()), suite.list_target_fixtures()
-        fixtures.sort(key=lambda each: reached.index(each.name) if each.name in reached else len(reached))
-        runner = fixtures[0].runner
-        if runner.loop is not None:
-            assert suite.worker
-            loop = HostLoop(runner.loop, suite.worker.timeout, runner.read_variables())
-            # A client made at import cannot move to a new loop for each case, so that takes asking for.
-            is_asked_for = any(each.name in reached or each.name not in suite.definitions for each in holding)
-            if not is_asked_for and all(each.runner.ends_with_case for each in alive.values()):
-                hint = _NOT_ASKED_FOR.format(join_names([each.name for each in holding]))
-                awaiter = partial(_await_with_hint, setup.awaiter, hint) if holding else setup.awaiter
-                return replace(setup, awaiter=awaiter, loop=loop)
-            setup = replace(setup, awaiter=loop.wait_for, loop=loop)
-        if runner.loop is None or any(each.runner.loop is not runner.loop for each in fixtures):
-            # The target may never touch what lives on another loop, so only a failure brings this up.
-            return replace(setup, awaiter=partial(_await_with_hint, setup.awaiter, _explain_loops(fixtures)))
+
+def _choose_loop(setup: TargetSetup, alive: list[_AsyncFixture], suite: CollectedSuite) -> TargetSetup:
+    from digline.calls.loops import HostLoop  # asyncio is slow to import.
+
+    reached = suite.list_target_fixtures()
+    distance = {name: index for index, name in enumerate(reached)}
+    alive = sorted(alive, key=lambda fixture: distance.get(fixture.name, len(reached)))
+    holding = [fixture for fixture in alive if fixture.may_hold_loop]
+    candidates = holding or alive
+    runner = candidates[0].runner
+    if runner.loop is None:
+        return _add_hint(setup, _explain_loops(candidates))
+    assert suite.worker
+    loop = HostLoop(runner.loop, suite.worker.timeout, runner.read_variables())
+    setup = replace(setup, loop=loop)
+    # A client made at import cannot move to a new loop for each case. So the target runs on such a loop only
+    # if it takes the fixture, or a fixture has asked for it with `getfixturevalue`.
+    names = [fixture.name for fixture in holding]
+    is_asked_for = any(name in reached or name not in suite.definitions for name in names)
+    if not is_asked_for and all(fixture.runner.ends_with_case for fixture in alive):
+        if holding:
+            return _add_hint(setup, _NOT_ASKED_FOR.format(join_names(names)))
         return setup
+    setup = replace(setup, awaiter=loop.wait_for)
+    if any(fixture.runner.loop is not runner.loop for fixture in candidates):
+        return _add_hint(setup, _explain_loops(candidates))
+    return setup
 
 
 def needs_anyio(config: pytest.Config, fixtures: "Iterable[pytest.FixtureDef[Any]]") -> bool:
     """Tells whether any of these fixtures is left for anyio to run, which it does only beside its backend."""
-    unclaimed = (each for each in fixtures if _is_async(each) and not compat.is_asyncio_fixture(config, each))
-    return compat.has_anyio(config) and any(unclaimed)
+    if not compat.has_anyio(config):
+        return False
+    return any(_is_async(fixture) and not compat.is_asyncio_fixture(config, fixture) for fixture in fixtures)
 
 
 def _is_async(fixture: "pytest.FixtureDef[Any]") -> bool:
     return inspect.iscoroutinefunction(fixture.func) or inspect.isasyncgenfunction(fixture.func)
 
 
-def _may_hold_loop(definition: "pytest.FixtureDef[Any]", fixture: _AsyncFixture) -> bool:
-    return inspect.isasyncgenfunction(definition.func) or (_is_async(definition) and not fixture.gave_data)
-
-
 def _is_data(value: object, depth: int = 8) -> bool:
     """`None` alone is not data: a fixture that returns nothing has kept its work somewhere else."""
     if isinstance(value, dict | list | tuple) and type(value) in (dict, list, tuple):
         parts = value.values() if isinstance(value, Mapping) else value
-        return depth > 0 and all(each is None or _is_data(each, depth - 1) for each in parts)
+        return depth > 0 and all(part is None or _is_data(part, depth - 1) for part in parts)
     return issubclass(type(value), str | bytes | int | float | PurePath)
 
 
 def _explain_loops(fixtures: list[_AsyncFixture]) -> str:
-    if on_trio := [each.name for each in fixtures if each.runner.loop is None]:
+    if on_trio := [fixture.name for fixture in fixtures if fixture.runner.loop is None]:
         return (
             f"An `async` target runs on asyncio, but anyio runs {join_names(on_trio)} on trio. "
             f'Give the suite an `{ANYIO_BACKEND}` fixture that returns "asyncio".'
         )
-    places = ", ".join(f"`{each.name}` on {each.runner.label}" for each in fixtures)
-    if all(each.runner.is_pytest_asyncio for each in fixtures):
+    places = ", ".join(f"`{fixture.name}` on {fixture.runner.label}" for fixture in fixtures)
+    if all(fixture.runner.is_pytest_asyncio for fixture in fixtures):
         fix = "Give them one `loop_scope`, or set `asyncio_default_fixture_loop_scope = session`"
     else:
         fix = "Have one plugin run them all: declare each with `@pytest_asyncio.fixture`, or none"
     return f"It ran on {fixtures[0].runner.label}, but its async fixtures are on several: {places}. {fix}."
+
+
+def _add_hint(setup: TargetSetup, hint: str) -> TargetSetup:
+    """The target may never touch what lives on another loop, so the hint is given only if it fails."""
+    return replace(setup, awaiter=partial(_await_with_hint, setup.awaiter, hint))
 
 
 def _await_with_hint(awaiter: Awaiter, hint: str, value: object, seconds: float) -> object:

@@ -1,13 +1,11 @@
 """The collection tree: a suite is a Module, a case a Class, and a row a Function.
 
-Those are the node types that fixture scopes and IDEs understand. Collecting only reads. Under
-`--digline-compare` a file has a Module for each environment, and only items' names tell them apart, so
-`suite.py::case` selects a case in all of them.
+Those are the node types that fixture scopes and IDEs understand. The tree is built during collection, under
+xdist by every worker, and building it only reads. Under `--digline-compare` a file has a Module for each
+environment, and only items' names tell them apart, so `suite.py::case` selects a case in all of them.
 
-Plugins name a test's files after its class, so each case has its own. VS Code places a class on the line
-that `inspect.getsourcelines` gives, which before Python 3.13 is found by searching its module's source for a
-`class` statement. A suite has no such statement, so the class belongs to a module whose source is just one,
-on the case's line.
+A committed baseline whose suite was not collected gets a node too, so that a suite cannot vanish unseen.
+`engine/unchecked.py` says whether that is red.
 """
 
 import sys
@@ -28,7 +26,6 @@ from digline.calls.connections import close_clients
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.engine.unchecked import (
-    UncheckedBaseline,
     describe_orphan,
     describe_self_skipped,
     describe_skipped,
@@ -66,10 +63,11 @@ class SuiteFile(compat.CustomModule):
         """Returns a file's node, or one for each environment that is compared."""
         names = parent.config.stash[OPTIONS].compared
         first = cls.from_parent(parent, path=path, compared=names[0] if names else None)
-        return [first] + [
-            cls.from_parent(parent, path=path, compared=name, nodeid=f"{first.nodeid}::@{escape_name(name)}")
-            for name in names[1:]
-        ]
+        nodes = [first]
+        for name in names[1:]:
+            nodeid = f"{first.nodeid}::@{escape_name(name)}"
+            nodes.append(cls.from_parent(parent, path=path, compared=name, nodeid=nodeid))
+        return nodes
 
     def load_module(self) -> ModuleType:
         try:
@@ -91,7 +89,7 @@ class SuiteFile(compat.CustomModule):
     def _account_for_skip(self, why: str) -> None:
         options = self.config.stash[OPTIONS]
         unchecked = describe_self_skipped(self.path, self.file_id, why, self._compared or options.env)
-        if unchecked.info and options.settings.strict and not options.settings.promote:
+        if unchecked.info and options.enforces_strict:
             raise self.CollectError(
                 f"{format_path(self.path)} has a baseline, but {why}. {SKIPPED_UNDER_STRICT}"
             )
@@ -114,7 +112,7 @@ class SuiteFile(compat.CustomModule):
             else:
                 yield self._make_node(CaseNode, escape_name(case), case)
         yield self._make_node(RunNode, RUN, RUN)
-        if self.nodeid == self.file_id:
+        if self.nodeid == self.file_id:  # Only in the first of the compared environments.
             yield from ordinary
 
     def _make_node(self, kind: "type[CaseNode]", name: str, case: str) -> "CaseNode":
@@ -123,7 +121,8 @@ class SuiteFile(compat.CustomModule):
         )
 
     def _look_up_fixtures(self) -> None:
-        suite, wanted = self.suite, self.suite.fixtures
+        suite = self.suite
+        wanted = suite.fixtures
         suite.fixture_info, suite.definitions = compat.look_up_fixtures(self, wanted)
         if needs_anyio(self.config, compat.list_definitions(suite.fixture_info)):
             suite.fixture_info, suite.definitions = compat.look_up_fixtures(self, [ANYIO_BACKEND, *wanted])
@@ -139,7 +138,8 @@ class SuiteFile(compat.CustomModule):
 
     def _refuse_variants(self) -> None:
         """Refuses `params` that are there for the target's sake, where using one would leave the rest out."""
-        ambient = {ANYIO_BACKEND, *compat.look_up_fixtures(self, [])[1]}.difference(self.suite.fixtures)
+        _, autouse = compat.look_up_fixtures(self, [])
+        ambient = {ANYIO_BACKEND, *autouse}.difference(self.suite.fixtures)
         if empty := [fixture.argname for fixture in self.suite.varied if not fixture.params]:
             raise self.CollectError(
                 f"{format_path(self.path)}: the fixture {join_names(empty)} has empty `params`. Give it one."
@@ -153,7 +153,8 @@ class SuiteFile(compat.CustomModule):
 
     def setup(self) -> None:
         self.addfinalizer(close_clients)
-        if (module := self.suite.loaded.module) is not None:
+        module = self.suite.loaded.module
+        if module is not None:
             sys.modules[module.__name__] = module  # Each environment has run the file under this name.
             stack = ExitStack()
             stack.enter_context(allow_sibling_imports(self.path))
@@ -163,10 +164,11 @@ class SuiteFile(compat.CustomModule):
 class CaseNode(compat.CustomClass):
     def __init__(self, *, suite: CollectedSuite, case: str, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.suite, self.case = suite, case
+        self.suite = suite
+        self.case = case
 
     def make_class(self) -> type:
-        return make_case_class(self.suite.make_file_stem(self.case), self.suite.find_line(self.case))
+        return _make_case_class(self.suite.make_file_stem(self.case), self.suite.find_line(self.case))
 
     def collect(self) -> Iterator[pytest.Item]:
         for check in self.suite.spec.config.checks_of(self.case):
@@ -180,20 +182,16 @@ class RunNode(CaseNode):
     """`@run`, which holds the rows of the whole run."""
 
     def collect(self) -> Iterator[pytest.Item]:
-        for row in self.suite.run_rows:
-            if row == BASELINE_ROW and (unchecked := self._account_for_skip()) and unchecked.is_red:
-                yield UncheckedItem.from_parent(
-                    self, name=row + format_id_suffix(self.suite.compared), unchecked=unchecked
-                )
-            else:
-                yield RunItem.make(self, self.suite, escape_run_row(row), RUN, row)
-
-    def _account_for_skip(self) -> UncheckedBaseline | None:
         suite = self.suite
-        if not suite.skipped:
-            return None
-        unchecked = describe_skipped(self.path.parent, suite.path, suite.spec.info, suite.skipped)
-        return replace(unchecked, compared=suite.compared)
+        for row in suite.run_rows:
+            if row == BASELINE_ROW and suite.skipped:
+                unchecked = describe_skipped(self.path.parent, suite.path, suite.spec.info, suite.skipped)
+                if unchecked.is_red:
+                    name = row + format_id_suffix(suite.compared)
+                    unchecked = replace(unchecked, compared=suite.compared)
+                    yield UncheckedItem.from_parent(self, name=name, unchecked=unchecked)
+                    continue
+            yield RunItem.make(self, suite, escape_run_row(row), RUN, row)
 
 
 @dataclass(frozen=True)
@@ -206,8 +204,13 @@ class _LineLoader:
         return "\n" * (self.line - 1) + "class Case: ...\n"
 
 
-def make_case_class(name: str, line: int) -> type:
-    """A class takes over a kilobyte, so call this only when something asks for it."""
+def _make_case_class(name: str, line: int) -> type:
+    """Returns the class of a case. Plugins name a test's files after its class, so each case has its own.
+
+    VS Code places a class on the line that `inspect.getsourcelines` gives. Before Python 3.13, that searches
+    the module's source for a `class` statement. A suite has no such statement, so the class belongs to a
+    module whose source is just one, on the case's line.
+    """
     module = f"_digline_line_{line}"
     if module not in sys.modules:
         loader: Any = _LineLoader(line)
@@ -227,14 +230,12 @@ class BaselineFile(pytest.File):
         """Why a folder above it was skipped."""
 
     def collect(self) -> Iterator[pytest.Item]:
-        hooks, folder = SessionHooks.of(self.config), StorePaths.of_baseline(self.path).folder
-        if not is_orphan(self.path, hooks.list_suites(folder), partial(is_ignored, session=self.session)):
+        suites = SessionHooks.of(self.config).list_suites(StorePaths.of_baseline(self.path).folder)
+        if not is_orphan(self.path, suites, partial(is_ignored, session=self.session)):
             return
-        settings = self.config.stash[OPTIONS].settings
         path = format_path(self.path, self.config.rootpath)
-        unchecked = describe_orphan(
-            self.path, path, self._skipped, strict=settings.strict and not settings.promote
-        )
+        strict = self.config.stash[OPTIONS].enforces_strict
+        unchecked = describe_orphan(self.path, path, self._skipped, strict=strict)
         yield UncheckedItem.from_parent(self, name=BASELINE_ROW, unchecked=unchecked)
 
 
@@ -251,23 +252,26 @@ def add_baselines(
         reason = find_skip_reason(report) or report.longreprtext
         folder = format_path(collector.path, collector.config.rootpath)
         skipped = f"the folder {folder} was skipped ({scrub(reason)})"
-        report.outcome, report.longrepr, report.result = "passed", None, []
+        report.outcome = "passed"
+        report.longrepr = None
+        report.result = []
     collected = {node.path for node in report.result if isinstance(node, compat.CustomModule)}
     parent = collector.session if skipped else collector  # A skipped package must not be set up.
-    report.result += [
-        BaselineFile.from_parent(parent, path=path, skipped=skipped)
-        for path in baselines
-        if StorePaths.of_baseline(path).folder / (read_owner(path) or "") not in collected
-    ]
+    for path in baselines:
+        if _find_owner(path) not in collected:
+            report.result.append(BaselineFile.from_parent(parent, path=path, skipped=skipped))
 
 
 def collect_named_baseline(
     parent: pytest.Collector, path: Path, is_suite_file: Callable[[Path, pytest.Collector], bool]
 ) -> list[BaselineFile]:
-    """Does the same for a baseline that is named on the command line, as when an IDE runs its item again."""
-    owner = StorePaths.of_baseline(path).folder / (read_owner(path) or "")
-    return (
-        []
-        if owner.is_file() and is_suite_file(owner, parent)
-        else [BaselineFile.from_parent(parent, path=path)]
-    )
+    """Returns the node, if any, of a baseline named on the command line, as when an IDE reruns its item."""
+    owner = _find_owner(path)
+    if owner.is_file() and is_suite_file(owner, parent):
+        return []
+    return [BaselineFile.from_parent(parent, path=path)]
+
+
+def _find_owner(baseline: Path) -> Path:
+    """Returns the suite file that a baseline names, or the suite's folder if it names none."""
+    return StorePaths.of_baseline(baseline).folder / (read_owner(baseline) or "")

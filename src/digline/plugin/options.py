@@ -1,4 +1,7 @@
-"""The command-line options and their ini keys."""
+"""The command-line options and their ini keys. Every process reads them once, as pytest is configured.
+
+Projects with no suite import this too, so it must stay light.
+"""
 
 import math
 import os
@@ -59,6 +62,11 @@ class Options(NamedTuple):
     compared: tuple[str, ...]
     """The environments of `--digline-compare`. With any, `env` is None."""
 
+    @property
+    def enforces_strict(self) -> bool:
+        """`--digline-strict` is on, and is not set aside by a promotion."""
+        return self.settings.strict and not self.settings.promote
+
 
 OPTIONS = pytest.StashKey[Options]()
 CONFIGURED_MARKERS = pytest.StashKey[tuple[str, ...]]()
@@ -102,6 +110,7 @@ def _name_ini_key(name: str) -> str:
 def read_options(config: pytest.Config) -> Options:
     """Raises `pytest.UsageError` for a bad value or options that conflict."""
     option = config.option
+    dollars = "a number of dollars, such as 2.50"
     settings = Settings(
         promote=option.digline_promote,
         strict=option.digline_strict or _read_ini(config, "digline_strict"),
@@ -109,16 +118,14 @@ def read_options(config: pytest.Config) -> Options:
         replay_key=option.digline_run,
         resume=option.digline_resume,
         concurrency=_read_concurrency(config),
-        max_usd=_read_value(
-            config, "max-usd", "a number of dollars, such as 2.50", float, lambda x: 0 <= x < math.inf
-        ),
+        max_usd=_read_value(config, "max-usd", dollars, float, lambda usd: 0 <= usd < math.inf),
         max_calls=_read_count(config, "max-calls", least=0),
         keep_runs=_read_count(config, "keep-runs", least=1) or Settings().keep_runs,
         save_to=_read_save_folder(config),
         run_per_worker=config.getoption("dist", None) == "each",
     )
     _refuse_conflicts(config, settings)
-    items = _read_value(config, "items", "`check` or `case`", str, {"check", "case"}.__contains__)
+    items = _read_value(config, "items", "`check` or `case`", str, lambda word: word in ("check", "case"))
     env = option.digline_env or os.environ.get("DIGLINE_ENV") or _read_ini(config, "digline_env") or None
     compared = _read_compared(config)
     return Options(
@@ -135,9 +142,14 @@ def read_options(config: pytest.Config) -> Options:
 
 def read_engine_settings(config: pytest.Config) -> Settings:
     """Adds pytest's own options, which are final only once every plugin is configured."""
-    stepwise = 2 if config.getoption("stepwise_skip", False) else int(config.getoption("stepwise", False))
+    if config.getoption("stepwise_skip", False):
+        max_failures = 2
+    elif config.getoption("stepwise", False):
+        max_failures = 1
+    else:
+        max_failures = config.option.maxfail or 0
     return config.stash[OPTIONS].settings._replace(
-        max_failures=stepwise or config.option.maxfail or 0,
+        max_failures=max_failures,
         dry_run=config.option.collectonly or config.option.setuponly,
         post_mortem=config.getoption("usepdb", False),
         break_on_call=config.getoption("trace", False),
@@ -154,13 +166,18 @@ def _read_ini(config: pytest.Config, key: str) -> Any:
 def _read_value(
     config: pytest.Config, name: str, takes: str, convert: Callable[[str], T], holds: Callable[[T], bool]
 ) -> T | None:
-    given, place = config.getoption(_name_ini_key(name)), f"--digline-{name}"
+    """Reads an option, or else its ini key. `takes` describes the values for which `holds` is true."""
+    key = _name_ini_key(name)
+    given = config.getoption(key)
+    place = f"--digline-{name}"
     if given is None:
-        given, place = _read_ini(config, _name_ini_key(name)), f"{_name_ini_key(name)} in {config.inipath}"
+        given = _read_ini(config, key)
+        place = f"{key} in {config.inipath}"
     if given is None:
         return None
     try:
-        if holds(value := convert(str(given))):
+        value = convert(str(given))
+        if holds(value):
             return value
     except ValueError:
         pass
@@ -168,7 +185,7 @@ def _read_value(
 
 
 def _read_count(config: pytest.Config, name: str, least: int) -> int | None:
-    return _read_value(config, name, f"a whole number of {least} or more", int, lambda n: n >= least)
+    return _read_value(config, name, f"a whole number of {least} or more", int, lambda count: count >= least)
 
 
 def _read_concurrency(config: pytest.Config) -> int | Literal["auto"] | None:
@@ -176,7 +193,7 @@ def _read_concurrency(config: pytest.Config) -> int | Literal["auto"] | None:
         return "auto" if text == "auto" else int(text)
 
     takes = "a whole number of 1 or more, or `auto`"
-    return _read_value(config, "concurrency", takes, convert, lambda each: each == "auto" or each >= 1)
+    return _read_value(config, "concurrency", takes, convert, lambda calls: calls == "auto" or calls >= 1)
 
 
 def _read_save_folder(config: pytest.Config) -> str | None:
@@ -188,7 +205,8 @@ def _read_save_folder(config: pytest.Config) -> str | None:
 
 
 def _read_compared(config: pytest.Config) -> tuple[str, ...]:
-    if (given := config.option.digline_compare) is None:
+    given = config.option.digline_compare
+    if given is None:
         return ()
     names = tuple(name.strip() for name in given.split(","))
     if len(names) < 2 or not all(names):
@@ -202,7 +220,7 @@ def _read_compared(config: pytest.Config) -> tuple[str, ...]:
         raise pytest.UsageError(
             "--digline-env picks one environment and --digline-compare several. Give one of the two."
         )
-    if (run := config.option.digline_run) and not Path(run).is_dir():
+    if config.option.digline_run and not Path(config.option.digline_run).is_dir():
         raise pytest.UsageError(
             "--digline-run names a run of one environment, and --digline-compare needs one of each. "
             "Give a folder of --digline-save-run, leave it out to replay the newest answers, "
@@ -212,9 +230,12 @@ def _read_compared(config: pytest.Config) -> tuple[str, ...]:
 
 
 def _read_report_paths(config: pytest.Config) -> tuple[Path, ...]:
-    given = config.option.digline_report
-    base = config.invocation_params.dir if given else config.rootpath
-    paths = tuple(base / os.path.expandvars(each) for each in given or _read_ini(config, "digline_report"))
+    names = config.option.digline_report
+    base = config.invocation_params.dir
+    if not names:
+        names = _read_ini(config, "digline_report")
+        base = config.rootpath
+    paths = tuple(base / os.path.expandvars(name) for name in names)
     for path in paths:
         if path.suffix.lower() not in _REPORT_SUFFIXES:
             raise pytest.UsageError(f"--digline-report: `{path.name}` must end in .html, .md or .json.")
@@ -251,7 +272,7 @@ def _refuse_conflicts(config: pytest.Config, settings: Settings) -> None:
 def _list_flags(words: Iterable[str]) -> Iterator[str]:
     """Yields the name of each option, with those in the `@file`s that pytest has read them from."""
     for word in words:
-        if word.startswith("@") and (file := Path(word[1:])).is_file():
-            yield from _list_flags(file.read_text(errors="replace").splitlines())
+        if word.startswith("@") and Path(word[1:]).is_file():
+            yield from _list_flags(Path(word[1:]).read_text(errors="replace").splitlines())
         else:
             yield word.partition("=")[0]

@@ -1,5 +1,8 @@
 """Keeps plugins that work item by item right about cases, which are not items.
 
+These hooks are registered with the first suite, in each process that collects. They run as items are
+selected, and before each item's set-up.
+
 One row of a case sets the fixtures up, and in a batch other cases run inside that set-up too. So a plugin
 sees only that row: it would name a cassette after the row, play it to the whole batch, and credit the row
 with all the code that ran.
@@ -32,16 +35,15 @@ class OtherPluginHooks:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         # A row depends on its baseline, data files and a model, and testmon sees only Python code.
-        compat.keep_items_from_testmon(config, (item for item in items if isinstance(item, RowItem)))
+        rows = [item for item in items if isinstance(item, RowItem)]
+        compat.keep_items_from_testmon(config, rows)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._in_case = isinstance(item, CaseItem)
-        if (
-            isinstance(item, CaseItem)
-            and "vcr_markers" in item.fixturenames
-            and item.get_closest_marker("vcr")
-        ):
+        if not isinstance(item, CaseItem):
+            return
+        if "vcr_markers" in item.fixturenames and item.get_closest_marker("vcr"):
             item.add_marker(pytest.mark.default_cassette(item.suite.make_file_stem(item.case)), append=False)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -59,8 +61,9 @@ def _have_same_body(first: Any, second: Any) -> bool:
 
     def read(request: Any) -> Any:
         body = read_body(request)
-        text = body.decode("latin-1") if isinstance(body, bytes | bytearray) else body
-        return hide_conversation_ids(text) if isinstance(text, str) else text
+        if isinstance(body, bytes | bytearray):
+            body = body.decode("latin-1")
+        return hide_conversation_ids(body) if isinstance(body, str) else body
 
     return bool(read(first) == read(second))
 
@@ -69,21 +72,30 @@ def find_case_fixtures(
     config: pytest.Config, suite: CollectedSuite, items: Iterable[RowItem]
 ) -> CaseFixtures:
     """Finds the fixtures that are set up for each case and so keep these items' cases from overlapping."""
-    per_case = {name: each.func for name, each in suite.definitions.items() if each.scope in _PER_CASE_SCOPES}
-    marks = [mark for item in items for mark in item.iter_markers()]
-    names = {mark.name for mark in marks}
-    asked_for = {name for mark in marks if mark.name == "usefixtures" for name in mark.args}
-    asked_for.update(config.stash[CONFIGURED_FIXTURES])
-    read = {name: _find_marks_read(function, names) for name, function in per_case.items()}
-    # Installed plugins bring autouse fixtures too, which matter only once the project asks for their work.
-    used = (
-        name for name, each in per_case.items() if name in asked_for or read[name] or not _is_installed(each)
-    )
-    has_cassette = any("vcr" in each for each in read.values())
+    marks = set()
+    asked_for = set(config.stash[CONFIGURED_FIXTURES])
+    for item in items:
+        for mark in item.iter_markers():
+            marks.add(mark.name)
+            if mark.name == "usefixtures":
+                asked_for.update(mark.args)
     reached = suite.list_target_fixtures()
+    per_case = {"request"}
+    autouse = []
+    has_cassette = False
+    for name, fixture in suite.definitions.items():
+        if fixture.scope not in _PER_CASE_SCOPES:
+            continue
+        per_case.add(name)
+        marks_read = _find_marks_read(fixture.func, marks)
+        if "vcr" in marks_read:
+            has_cassette = True
+        # Installed plugins bring autouse fixtures too, which matter only if the project asks for their work.
+        if name not in reached and (name in asked_for or marks_read or not _is_installed(fixture.func)):
+            autouse.append(name)
     return CaseFixtures(
-        taken=tuple(name for name in suite.parameters if name == "request" or name in per_case),
-        autouse=tuple(name for name in used if name not in reached),
+        taken=tuple(name for name in suite.parameters if name in per_case),
+        autouse=tuple(autouse),
         cassette=has_cassette and not any(config.getoption(flag, False) for flag in _CASSETTES_OFF),
     )
 

@@ -1,5 +1,8 @@
 """Shows how far the suites have come, since pytest has nothing to report while a batch of cases runs.
 
+This lives in the process that reports, from the end of collection until the session finishes. The coordinator
+calls it as cases start and end, on any thread.
+
 A terminal gets a live line under pytest's own. Any other output, such as a CI log, gets a plain line now and
 then. Both write to a descriptor of their own, because pytest points the usual one at a capture file while a
 batch runs. They show only counts, spend, paths and case ids, none of which redaction withholds.
@@ -94,7 +97,8 @@ class _LiveLine(Progress):
 
     def _draw(self, text: str) -> None:
         self._output.write(_WRITE_BELOW.format(text))
-        self._drawn_at, self._visible = time.monotonic(), bool(text)
+        self._drawn_at = time.monotonic()
+        self._visible = bool(text)
 
 
 class _LogLines(Progress):
@@ -144,12 +148,16 @@ def _count_cases(run: SuiteRun) -> str:
 
 
 def _format_line(run: SuiteRun, running: dict[str, float]) -> str:
-    errors = sum(
-        any(each.status == "error" for each in done.checks.values()) for done in run.results.values()
-    )
+    errors = 0
+    for result in run.results.values():
+        if any(check.status == "error" for check in result.checks.values()):
+            errors += 1
     parts = [f"{_count_cases(run)} done, {errors:,} with errors", format_spend(run.spend)]
     if running:
         case = max(running, key=running.__getitem__)
-        which = f"{len(running):,} running, the longest" if len(running) > 1 else "waiting for"
-        parts.append(f"{which} `{case}` ({running[case]:.0f} s)")
+        longest = f"`{case}` ({running[case]:.0f} s)"
+        if len(running) > 1:
+            parts.append(f"{len(running):,} running, the longest {longest}")
+        else:
+            parts.append(f"waiting for {longest}")
     return f"digline: {run.plan.path} ({run.plan.spec.info.environment}): {'; '.join(parts)}"

@@ -1,5 +1,8 @@
 """Under redaction, withholds case data that pytest would show outside digline's own rows.
 
+These hooks are registered with the first suite, in each process that collects. They run at a collection
+error, as each report is made, and as the session finishes.
+
 A fixture that a target shares with other tests ends with the last test of its scope, whichever that is, or
 after Ctrl-C with the session. What it prints or raises then may quote the cases that it has seen.
 """
@@ -12,7 +15,7 @@ from typing import Any
 import pytest
 
 from digline.plugin import compat
-from digline.plugin.items import RowItem
+from digline.plugin.items import RowItem, find_skip_reason
 
 
 def format_withheld(error: type[BaseException], phase: str) -> str:
@@ -40,23 +43,23 @@ class RedactionHooks:
             report.sections.clear()
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any, request: pytest.FixtureRequest) -> None:
-        self._shared_fixture_ended |= fixturedef.argname in self._fixtures and request.node in self._scopes
+        if fixturedef.argname in self._fixtures and request.node in self._scopes:
+            self._shared_fixture_ended = True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        ended, self._shared_fixture_ended = self._shared_fixture_ended, False
+        ended = self._shared_fixture_ended
+        self._shared_fixture_ended = False
         if isinstance(item, RowItem):
             if call.when == "setup":
                 self._fixtures.update(item.list_used_fixtures())
                 self._scopes.update(item.getparent(pytest.Module).listchain())  # type: ignore[union-attr]
         elif ended and call.when == "teardown":
-            report.sections = [
-                (title, text) for title, text in report.sections if not title.endswith(" teardown")
-            ]
-            if call.excinfo and not isinstance(report.longrepr, tuple):
+            report.sections = [section for section in report.sections if not section[0].endswith(" teardown")]
+            if call.excinfo and find_skip_reason(report) is None:
                 report.longrepr = format_withheld(call.excinfo.type, "teardown")
         return report
 

@@ -1,7 +1,15 @@
-"""The hooks of the process that reports: the header, the rows as they come in, and the end of the session."""
+"""The hooks of the process that reports: the only process, or under xdist the controller. In order:
+
+- When collection ends, they print what each suite is about to do.
+- As each item's report comes in, they take its rows off it and hand them to the suite's run.
+- As the session finishes, they close the coordinator. Each run then ends its file and, under
+  `--digline-promote`, writes the rows that it was handed to the baseline (`SuiteRun.close`). After that they
+  write the report files and settle the exit status.
+- In pytest's terminal summary, they sum up each suite, and say what was promoted.
+"""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Self
@@ -16,6 +24,7 @@ from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.engine.unchecked import UncheckedBaseline
 from digline.gate.baseline import Difference
 from digline.gate.rows import Row
+from digline.gate.spec import GateConfig
 from digline.plugin import compat
 from digline.plugin.failures import AnnotationHooks, FailureSection
 from digline.plugin.item_reports import add_junit_suite_properties, take_tag
@@ -29,6 +38,7 @@ from digline.report.redaction import Visibility, redact, redact_side_by_side, vi
 from digline.report.side_by_side import SideBySide, format_side_by_side
 from digline.report.terminal import format_summary
 from digline.report.text import to_one_line
+from digline.run.results import CaseResult
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 _NO_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -37,8 +47,6 @@ _UNCOLLECTED = "a file could not be collected, and it may be a suite"
 
 
 class ReportingHooks:
-    """Lives beside the coordinator: in the only process, or on the xdist controller."""
-
     def __init__(self, config: pytest.Config, coordinator: Coordinator, failures: FailureSection) -> None:
         self._config = config
         self._coordinator = coordinator
@@ -55,8 +63,10 @@ class ReportingHooks:
 
     @classmethod
     def register(cls, config: pytest.Config, coordinator: Coordinator) -> Self:
-        config.pluginmanager.register(failures := FailureSection(config), "digline-failures")
-        config.pluginmanager.register(hooks := cls(config, coordinator, failures), "digline-terminal")
+        failures = FailureSection(config)
+        hooks = cls(config, coordinator, failures)
+        config.pluginmanager.register(failures, "digline-failures")
+        config.pluginmanager.register(hooks, "digline-terminal")
         if config.stash[OPTIONS].annotate:
             config.pluginmanager.register(AnnotationHooks(), "digline-annotations")
         return hooks
@@ -64,19 +74,22 @@ class ReportingHooks:
     def pytest_report_collectionfinish(self) -> list[str]:
         if self._coordinator.settings.dry_run:
             return []
-        self._progress = self._progress or start_progress(self._config, self._coordinator)
-        return [line for run in self._coordinator.runs for line in _format_header(run, self._options.redact)]
+        if self._progress is None:
+            self._progress = start_progress(self._config, self._coordinator)
+        lines: list[str] = []
+        for run in self._coordinator.runs:
+            lines += _format_header(run, self._options.redact)
+        return lines
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         tag = take_tag(report)
-        if not (tag or report.failed or self._progress):
-            return
         with self._coordinator.lock:
             if self._progress:
                 self._progress.clear()
             if tag is None:
-                self._coordinator.failures += report.failed
+                if report.failed:  # An ordinary test counts towards `--maxfail` too.
+                    self._coordinator.failures += 1
                 return
             run = self._coordinator.runs[tag.run]
             run.report(tag.rows)
@@ -106,21 +119,22 @@ class ReportingHooks:
         self._tables = dict(self._set_side_by_side())
         for path in self._options.reports:
             self._report_problems[format_path(path)] = self._write_report(path)
-        problems = [*self._report_problems.values(), *(run.promotion_failed for run in self._finished)]
-        if session.exitstatus == pytest.ExitCode.OK and (self._coordinator.cut_short or any(problems)):
+        promotion_failed = any(finished.promotion_failed for finished in self._finished)
+        has_problem = promotion_failed or any(self._report_problems.values()) or self._coordinator.cut_short
+        if has_problem and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _set_side_by_side(self) -> Iterator[tuple[str, SideBySide]]:
         """Yields a table for each suite that ran in more than one of the compared environments."""
-        started: dict[str, dict[str, tuple[SuiteRun, SuiteReport]]] = {}
+        by_file: dict[str, dict[str, tuple[SuiteReport, GateConfig, Mapping[str, CaseResult]]]] = {}
         for run, finished in zip(self._coordinator.runs, self._finished, strict=False):
             if finished.started:
-                by_environment = started.setdefault(finished.path, {})
-                by_environment.setdefault(run.plan.spec.info.environment, (run, finished.report))
-        for path, by_environment in started.items():
-            runs = [by_environment[name] for name in self._options.compared if name in by_environment]
-            if len(runs) > 1:
-                yield path, SideBySide.of([(report, run.gate.config, run.results) for run, report in runs])
+                column = finished.report, run.gate.config, run.results
+                by_file.setdefault(finished.path, {}).setdefault(run.plan.spec.info.environment, column)
+        for path, by_environment in by_file.items():
+            columns = [by_environment[name] for name in self._options.compared if name in by_environment]
+            if len(columns) > 1:
+                yield path, SideBySide.of(columns)
 
     def _write_report(self, path: Path) -> str | None:
         """Returns the reason, if it cannot."""
@@ -144,9 +158,8 @@ class ReportingHooks:
     # Last, so that a user's hook that raises costs no JUnit file, and none sets the exit status after this.
     @pytest.hookimpl(specname="pytest_sessionfinish", trylast=True)
     def pytest_sessionfinish_last(self, session: pytest.Session) -> None:
-        settings = self._coordinator.settings
-        is_red = any(run.report.outcome != "passed" for run in self._finished)
-        if is_red and settings.strict and not settings.promote and session.exitstatus in _NO_FAILURE:
+        is_red = any(finished.report.outcome != "passed" for finished in self._finished)
+        if is_red and self._options.enforces_strict and session.exitstatus in _NO_FAILURE:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
             self._was_overruled = True
         hook = self._config.hook.pytest_digline_run_finished
@@ -161,6 +174,7 @@ class ReportingHooks:
         if started or skipped or self._report_problems or self._was_overruled:
             terminalreporter.section("digline")
         diffed: set[tuple[str, tuple[Difference, ...]]] = set()
+        # The red baselines that were not checked come last among the finished, and have no run.
         for finished, run in zip_longest(self._finished, self._coordinator.runs):
             if finished and finished.started:
                 self._write_summary(terminalreporter, finished, run, diffed)
@@ -174,7 +188,10 @@ class ReportingHooks:
         if self._was_overruled:
             terminalreporter.line(_OVERRULED, red=True)
         for path, problem in self._report_problems.items():
-            terminalreporter.line(problem or f"Report written to {path}", red=bool(problem))
+            if problem:
+                terminalreporter.line(problem, red=True)
+            else:
+                terminalreporter.line(f"Report written to {path}")
 
     def _write_summary(
         self,
@@ -200,8 +217,10 @@ class ReportingHooks:
         terminal.line(first, bold=True, green=green, red=not green)
         for line in rest:
             terminal.line(line)
-        closing = self._failures.list_closing_lines(run) if run else []
-        for line in [*finished.remarks, *closing]:
+        closing = list(finished.remarks)
+        if run:
+            closing += self._failures.list_closing_lines(run)
+        for line in closing:
             terminal.line(f"  {line}")
 
 
@@ -221,7 +240,8 @@ def _format_header(run: SuiteRun, is_redacted: bool) -> Iterator[str]:
     if run.reuse.note:
         yield f"  {run.reuse.note}"
     if not is_redacted:
-        yield from (f"  {to_one_line(warning)}" for warning in run.plan.quoting_warnings)
+        for warning in run.plan.quoting_warnings:
+            yield f"  {to_one_line(warning)}"
 
 
 def _format_plan(run: SuiteRun) -> str:
@@ -229,22 +249,19 @@ def _format_plan(run: SuiteRun) -> str:
         return "no call will be made; its rows say why"
     settings = run.settings
     target, judged = run.estimate_calls()
-    calls = "no call" if settings.replay else pluralize(target.least, "call")
-    if target.most > target.least and not settings.replay:
+    calls = pluralize(target.least, "call")
+    if settings.replay:
+        calls = "no call"
+    elif target.most > target.least:
         where = "to top up rows that pass" if settings.promote else "where rows look worse"
         calls += f" (up to {target.most:,} {where})"
-    if not judged.most:
-        judges = ""
-    elif settings.replay or settings.resume or not judged.least:
-        judges = f" and at most {pluralize(judged.most, 'judge call')}"
-    else:
-        more = f" (up to {judged.most:,})" if judged.most > judged.least else ""
-        judges = f" and {pluralize(judged.least, 'judge call')}{more}"
-    cases = pluralize(len(run.plan.checks_by_case), "case")
-    concurrency = run.plan.concurrency
-    in_flight = (
-        f"up to {concurrency.calls} in flight (auto)"
-        if concurrency.is_auto
-        else f"{concurrency.calls} in flight"
-    )
-    return f"{cases}, {calls}{judges} planned, {in_flight}"
+    if judged.most and (settings.replay or settings.resume or not judged.least):
+        calls += f" and at most {pluralize(judged.most, 'judge call')}"
+    elif judged.most:
+        calls += f" and {pluralize(judged.least, 'judge call')}"
+        if judged.most > judged.least:
+            calls += f" (up to {judged.most:,})"
+    in_flight = f"{run.plan.concurrency.calls} in flight"
+    if run.plan.concurrency.is_auto:
+        in_flight = f"up to {in_flight} (auto)"
+    return f"{pluralize(len(run.plan.checks_by_case), 'case')}, {calls} planned, {in_flight}"

@@ -1,5 +1,7 @@
 """Turns cases' tags into marks, and follows items through selection, so that none is dropped unseen.
 
+These hooks run in each process that collects, from the first suite until the items have been selected.
+
 A tag is data, often from another tool's file, so it must not skip a row or switch a plugin on. One with the
 name of such a mark gets a prefix, and characters that a mark's name cannot hold are replaced. While pytest
 selects items, the `-m` expression is translated likewise, so that it takes a tag as it is written.
@@ -19,12 +21,25 @@ from digline.plugin.items import RowItem, RunItem, UncheckedItem
 from digline.plugin.options import CONFIGURED_MARKERS, OPTIONS
 from digline.run.case import RUN
 
+_PREFIX = "tag_"
+_OPERATORS = frozenset({"and", "or", "not"})
+# Reserved even where their plugin is absent, or does not register them, or the project declares them too.
+_WELL_KNOWN = frozenset({
+    "skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "tryfirst", "trylast",
+    "digline", "timeout", "vcr", "default_cassette", "block_network", "asyncio", "anyio", "trio", "flaky",
+    "xdist_group", "forked", "repeat", "order", "dependency", "django_db", "no_cover",
+})  # fmt: skip
+# `-m` can spell a colon, but a name that has one cannot be registered.
+_UNUSABLE = re.compile(r"[^\w+./\\\[\]-]+")
+# In a `-m` expression: a keyword's quoted value, which stays as it is, or a name with no `(` or `=` after it.
+_QUOTED_OR_NAME = re.compile(r"""=\s*(?:"[^"]*"|'[^']*')|(?<![^\s()])[^\s()=]++(?!\s*[(=])""")
+
 
 class SelectionHooks:
+    """Notices the rows that a plugin drops without reporting them as deselected."""
+
     def __init__(self, config: pytest.Config) -> None:
-        settings = config.stash[OPTIONS].settings
-        self._strict = settings.strict and not settings.promote
-        self._promotes = settings.promote
+        self._options = config.stash[OPTIONS]
         self._wanted: dict[str, RowItem | UncheckedItem] = {}
         """By node id: the items that were collected and not deselected."""
 
@@ -33,7 +48,9 @@ class SelectionHooks:
             self._wanted[item.nodeid] = item
 
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        if self._promotes and (unnamed := _list_unnamed_rows(config, items)):
+        if not self._options.settings.promote:
+            return
+        if unnamed := _list_unnamed_rows(config, items):
             config.hook.pytest_deselected(items=unnamed)
             items[:] = [item for item in items if item not in unnamed]
 
@@ -45,45 +62,41 @@ class SelectionHooks:
     def list_unchecked(self, selected: Sequence[pytest.Item]) -> Iterator[UncheckedBaseline]:
         """Yields what will not be judged, whatever marks and hooks go on to do with the items."""
         rows = [item for item in selected if isinstance(item, RowItem)]
-        running, suites = {item.nodeid for item in rows}, {item.suite for item in rows}
+        running = {item.nodeid for item in rows}
+        suites = {item.suite for item in rows}
         dropped: Counter[CollectedSuite] = Counter()
         for nodeid, item in self._wanted.items():
             if isinstance(item, UncheckedItem):
                 yield item.unchecked
             elif nodeid not in running and not item.suite.skipped:
                 dropped[item.suite] += len(item.row_names)
+        strict = self._options.enforces_strict
         for suite, count in dropped.items():
+            is_partial = suite in suites
             unchecked = describe_dropped(
-                suite.path, suite.spec.info, count, is_partial=suite in suites, strict=self._strict
+                suite.path, suite.spec.info, count, is_partial=is_partial, strict=strict
             )
             yield replace(unchecked, compared=suite.compared)
 
 
 def _list_unnamed_rows(config: pytest.Config, items: Sequence[pytest.Item]) -> list[RunItem]:
     """Returns the rows such as `recall[group=x]` that pytest took only because the row `recall` was named."""
-    arguments = (argument.partition("::") for argument in config.args)
-    named = {(Path(config.invocation_params.dir, path).resolve(), rest) for path, _, rest in arguments}
-    rows = {(item.path.resolve(), f"{RUN}::{item.name}"): item for item in items if isinstance(item, RunItem)}
-
-    def is_unnamed(file: Path, name: str) -> bool:
+    named = set()
+    for argument in config.args:
+        path, _, name = argument.partition("::")
+        named.add((Path(config.invocation_params.dir, path).resolve(), name))
+    rows = {}
+    for item in items:
+        if isinstance(item, RunItem):
+            rows[item.path.resolve(), f"{RUN}::{item.name}"] = item
+    unnamed = []
+    for (file, name), item in rows.items():
         bare = file, name.partition("[")[0]
-        covering = {(file, name), (file, RUN), *((path, "") for path in (file, *file.parents))}
-        return bare in rows and bare in named and named.isdisjoint(covering)
-
-    return [item for key, item in rows.items() if is_unnamed(*key)]
-
-
-_PREFIX = "tag_"
-_OPERATORS = frozenset({"and", "or", "not"})
-# Reserved even where their plugin is absent, or does not register them, or the project declares them too.
-_WELL_KNOWN = frozenset({
-    "skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "tryfirst", "trylast",
-    "digline", "timeout", "vcr", "default_cassette", "block_network", "asyncio", "anyio", "trio", "flaky",
-    "xdist_group", "forked", "repeat", "order", "dependency", "django_db", "no_cover",
-})  # fmt: skip
-# `-m` can spell a colon, but a name that has one cannot be registered.
-_UNUSABLE = re.compile(r"[^\w+./\\\[\]-]+")
-_QUOTED_OR_NAME = re.compile(r"""=\s*(?:"[^"]*"|'[^']*')|(?<![^\s()])[^\s()=]++(?!\s*[(=])""")
+        # The arguments that would select it in its own right: the row, `@run`, its file or a folder above.
+        covering = {(file, name), (file, RUN), (file, "")} | {(folder, "") for folder in file.parents}
+        if bare in rows and bare in named and named.isdisjoint(covering):
+            unnamed.append(item)
+    return unnamed
 
 
 class TagHooks:
@@ -112,7 +125,8 @@ class TagHooks:
         return {tag: getattr(pytest.mark, self._names[tag]) for tag in distinct}
 
     def _register(self, name: str) -> None:
-        if (line := f"{name}: a tag of digline cases.") not in self._own_lines:
+        line = f"{name}: a tag of digline cases."
+        if line not in self._own_lines:
             self._own_lines.add(line)
             self._config.addinivalue_line("markers", line)
 
@@ -120,7 +134,7 @@ class TagHooks:
     def pytest_collection_modifyitems(self) -> Generator[None, None, None]:
         option = self._config.option
         written = option.markexpr
-        option.markexpr = _QUOTED_OR_NAME.sub(lambda found: self._translate(found[0]), written)
+        option.markexpr = _QUOTED_OR_NAME.sub(lambda match: self._translate(match[0]), written)
         try:
             return (yield)
         finally:

@@ -1,8 +1,18 @@
-"""The hooks of a process that collects and runs suites. They are registered when the first one is found."""
+"""The hooks of a process that collects and runs suites: the only process, or under xdist each worker.
+
+They are registered when the first suite or baseline is found, and register most other hooks. In order:
+
+- During collection, `nodes.py` loads each suite through `SessionHooks.collect`.
+- When collection ends, they put each suite's items in declared order, plan its run from those that are
+  selected, and start its `SuiteWorker`. Rows that are not selected are neither run nor promoted.
+- Before a run-wide row, such as an aggregate, they run the cases that it needs and no item has run.
+- After each phase of an item, they have `item_reports.py` put the outcome on pytest's report.
+"""
 
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import nullcontext
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +21,6 @@ import pytest
 from digline._util.files import format_path
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
-from digline.engine.coordinator import Coordinator
 from digline.engine.plan import RowNames, choose_concurrency, digest_sources, plan_run
 from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import LOOK_AHEAD, SuiteWorker, WorkerContext
@@ -42,8 +51,6 @@ _SKIPPING_MARKS = frozenset({"skip", "skipif", "xfail"})
 
 
 class SessionHooks:
-    """Loads suites, gives each a `SuiteWorker` once the selection is known, and updates reports."""
-
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._options = options = config.stash[OPTIONS]
@@ -58,21 +65,21 @@ class SessionHooks:
         self._selection = SelectionHooks(config)
         config.pluginmanager.register(self._selection, "digline-selection")
         self._timer: dict[str, Any] | None = None
+        """The arguments with which pytest-timeout has started the running item's timer."""
         if options.redact:
             RedactionHooks.register(config)
         interrupt_on_sigterm(config)
         settings = read_engine_settings(config)
-        coordinator, link = find_coordinator(config), compat.get_controller_channel(config)
-        name = link[0] if link else "main"
-        if link is None:
-            ReportingHooks.register(config, coordinator)
-        self._is_xdist_worker = link is not None
+        self.coordinator = find_coordinator(config)
+        self._is_xdist_worker = compat.is_xdist_worker(config)
+        if not self._is_xdist_worker:
+            ReportingHooks.register(config, self.coordinator)
         self._durations = Durations()
         debugging = DebuggingHooks.of(config)
         self._context = WorkerContext(
             settings,
-            coordinator,
-            name,
+            self.coordinator,
+            compat.get_process_name(config),
             heartbeat=self._restart_timer,
             watchdog_errors=(pytest.fail.Exception,),
             capture_streams=options.redact or config.getoption("capture", "no") != "no",
@@ -85,7 +92,8 @@ class SessionHooks:
     def of(cls, config: pytest.Config) -> "SessionHooks":
         hooks: SessionHooks | None = config.pluginmanager.get_plugin(_PLUGIN_NAME)
         if hooks is None:
-            config.pluginmanager.register(hooks := cls(config), _PLUGIN_NAME)
+            hooks = cls(config)
+            config.pluginmanager.register(hooks, _PLUGIN_NAME)
             config.pluginmanager.register(OtherPluginHooks(), "digline-other-plugins")
             LoopHooks.register(config)
             if config.stash[OPTIONS].compared:
@@ -95,29 +103,27 @@ class SessionHooks:
     def collect(self, path: Path, nodeid: str, compared: str | None) -> CollectedSuite:
         """Loads a suite file, once for each environment. Raises `Refusal`."""
         environment = compared or self._options.env
-        if (key := (path, environment)) not in self._suites:
+        key = path, environment
+        if key not in self._suites:
             with self._changes.sources.loading(path) if self._changes else nullcontext():
                 suite = CollectedSuite.load(path, self._config.rootpath, nodeid, environment)
             suite.compared = compared
             self._refuse_shared_baseline(suite)
-            suite.marks = self._tags.make_marks(tag for tags in suite.spec.tags.values() for tag in tags)
+            suite.marks = self._tags.make_marks(chain.from_iterable(suite.spec.tags.values()))
             self._suites[key] = suite
             self._config.stash.setdefault(DECLARED_ENVIRONMENTS, set()).add(suite.loaded.suite.environment)
         return self._suites[key]
-
-    @property
-    def coordinator(self) -> Coordinator:
-        return self._context.coordinator
 
     def list_suites(self, folder: Path) -> list[SuiteInfo]:
         return [suite.spec.info for (path, _), suite in self._suites.items() if path.parent == folder]
 
     def _refuse_shared_baseline(self, suite: CollectedSuite) -> None:
         paths = StorePaths.of(suite.loaded.path.parent, suite.spec.info)
-        other = self._by_baseline.get(place := fold_case(paths.baseline), suite)
-        if other.path != suite.path:
+        place = fold_case(paths.baseline)
+        owner = self._by_baseline.get(place, suite)
+        if owner.path != suite.path:
             raise Refusal(
-                f"{format_path(suite.loaded.path)} and {format_path(other.loaded.path)} have the same "
+                f"{format_path(suite.loaded.path)} and {format_path(owner.loaded.path)} have the same "
                 "`tenant`, `name` and environment, so they would share one baseline. "
                 "Give one another `name`; letter case makes no difference."
             )
@@ -126,39 +132,38 @@ class SessionHooks:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if message := self._why_environment_is_unknown(session):
+        if message := self._explain_unknown_environment(session):
             if not self._is_xdist_worker:
                 raise pytest.UsageError(message)
-            self._context.coordinator.refuse(message)
+            self.coordinator.refuse(message)
         for unchecked in self._selection.list_unchecked(session.items):
             self.coordinator.add_unchecked(unchecked)
         # The controller must know of this worker, and of a refusal, before xdist sends it the node ids.
         self.coordinator.confirm_receipt()
-        by_history = self._config.getoption("failedfirst", False)
         if names := self._options.compared:
             # So that the fixtures that depend on the environment are set up once for each.
             session.items.sort(key=lambda item: names.index(find_environment(item)))
-        selected = _regroup(session.items, keep_case_order=by_history)
+        selected = _regroup(session.items, keep_case_order=self._config.getoption("failedfirst", False))
         if self._changes:
             self._changes.decide([suite for suite in selected if not suite.skipped])
         for suite, items in selected.items():
-            if why := suite.skipped:
+            if suite.skipped:
                 info = suite.spec.info if suite.is_unchanged else None
-                self.coordinator.add_unchecked(
-                    UncheckedBaseline(suite.path, info, why, compared=suite.compared)
-                )
+                unchecked = UncheckedBaseline(suite.path, info, suite.skipped, compared=suite.compared)
+                self.coordinator.add_unchecked(unchecked)
             else:
                 suite.worker = self._start_worker(suite, items)
 
-    def _why_environment_is_unknown(self, session: pytest.Session) -> str | None:
+    def _explain_unknown_environment(self, session: pytest.Session) -> str | None:
         known: set[str] = set()
-        for collected in self._suites.values():
-            known.update([collected.loaded.suite.environment, *collected.loaded.suite.environments])
+        for suite in self._suites.values():
+            known.update([suite.loaded.suite.environment, *suite.loaded.suite.environments])
         wanted = self._options.compared or [self._options.env]
-        env = next((name for name in wanted if name not in known), None)
+        unknown = [name for name in wanted if name and name not in known]
         # A suite that failed to load may be the one that declares it.
-        if env is None or not known or session.testsfailed:
+        if not unknown or not known or session.testsfailed:
             return None
+        env = unknown[0]
         return (
             f"no collected suite declares the environment `{env}`; they declare {join_names(sorted(known))}. "
             f"To add it, write an [env.{env}] table in a TOML suite, "
@@ -166,7 +171,8 @@ class SessionHooks:
         )
 
     def _start_worker(self, suite: CollectedSuite, items: Sequence[RowItem]) -> SuiteWorker:
-        settings, loaded = self._context.settings, suite.loaded
+        settings = self._context.settings
+        loaded = suite.loaded
         marked = {item for item in items if _has_skipping_mark(item) and compat.will_not_run(item)}
         running = [item for item in items if item not in marked]
         self._durations.assign_cases(running)
@@ -200,12 +206,17 @@ class SessionHooks:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
-        if isinstance(item, RunItem) and item.suite.worker and not self._config.option.setuponly:
-            item.failed_setup = None if compat.will_not_run(item) else self._run_needed_cases(item)
+        if not isinstance(item, RunItem) or not item.suite.worker or self._config.option.setuponly:
+            return
+        item.failed_setup = None
+        if not compat.will_not_run(item):
+            item.failed_setup = self._run_needed_cases(item)
 
     def _run_needed_cases(self, item: RunItem) -> pytest.TestReport | None:
         """Gets every case that a row needs, each inside its own fixtures. Returns the set-up that failed."""
-        worker, cases, module = item.worker, item.needed_cases, item.getparent(pytest.Module)
+        worker = item.worker
+        cases = item.needed_cases
+        module = item.getparent(pytest.Module)
         assert module
         worker.fetch_results(cases)
         for index, case in enumerate(cases):
@@ -253,6 +264,7 @@ class SessionHooks:
 def _regroup(items: list[pytest.Item], *, keep_case_order: bool) -> dict[CollectedSuite, list[RowItem]]:
     """Makes each suite's items adjacent and in declared order, whatever other plugins did to them."""
     by_suite: dict[CollectedSuite, dict[str, RowItem]] = {}
+    # The new order, with a suite standing where its first item stood.
     slots: list[pytest.Item | CollectedSuite] = []
     for item in items:
         if not isinstance(item, RowItem):
@@ -261,13 +273,11 @@ def _regroup(items: list[pytest.Item], *, keep_case_order: bool) -> dict[Collect
         if item.suite not in by_suite:
             slots.append(item.suite)
         by_suite.setdefault(item.suite, {}).setdefault(item.nodeid, item)
-    ordered = {
-        suite: _sort_items(suite, by_nodeid.values(), keep_case_order)
-        for suite, by_nodeid in by_suite.items()
-    }
+    ordered = {}
     items.clear()
     for slot in slots:
         if isinstance(slot, CollectedSuite):
+            ordered[slot] = _sort_items(slot, by_suite[slot].values(), keep_case_order)
             items += ordered[slot]
         else:
             items.append(slot)
@@ -275,13 +285,16 @@ def _regroup(items: list[pytest.Item], *, keep_case_order: bool) -> dict[Collect
 
 
 def _sort_items(suite: CollectedSuite, items: Collection[RowItem], keep_case_order: bool) -> list[RowItem]:
-    cases = dict.fromkeys(item.case for item in items) if keep_case_order else suite.spec.config.cases
-    position = {case: index for index, case in enumerate(cases)} | {RUN: len(cases)}
+    cases: Collection[str] = suite.spec.config.cases
+    if keep_case_order:
+        cases = dict.fromkeys(item.case for item in items)
+    position = {case: index for index, case in enumerate(cases)}
+    position[RUN] = len(cases)
     return sorted(items, key=lambda item: (position[item.case], item.rank))
 
 
 def _has_skipping_mark(item: RowItem) -> bool:
-    return any(mark.name in _SKIPPING_MARKS for node in item.iter_parents() for mark in node.own_markers)
+    return any(mark.name in _SKIPPING_MARKS for mark in item.iter_markers())
 
 
 def _group_row_names(items: Iterable[RowItem]) -> RowNames:

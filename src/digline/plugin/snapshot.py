@@ -1,4 +1,7 @@
-"""Verdicts as syrupy snapshots: they may not get worse, as a suite's rows may not."""
+"""Verdicts as syrupy snapshots: they may not get worse, as a suite's rows may not.
+
+This has no hooks. syrupy calls the extension inside the test, as it compares with `digline_snapshot`.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -63,7 +66,8 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
         return not any(self.diff_lines(serialized_data, snapshot_data))
 
     def diff_lines(self, serialized_data: Any, snapshot_data: Any) -> Iterator[str]:
-        now, before = _parse(serialized_data), _parse(snapshot_data)
+        now = _parse(serialized_data)
+        before = _parse(snapshot_data)
         return map(to_one_line, find_objections(before, now, updating=self.records_gains))
 
 
@@ -77,7 +81,8 @@ class _Updating(VerdictSnapshots):
 
 
 def make_verdict_snapshot(snapshot: SnapshotAssertion) -> SnapshotAssertion:
-    return snapshot.use_extension(_Updating if snapshot.update_snapshots else VerdictSnapshots)
+    extension = _Updating if snapshot.update_snapshots else VerdictSnapshots
+    return snapshot.use_extension(extension)
 
 
 def list_last_objections(snapshot: SnapshotAssertion) -> list[str]:
