@@ -6,6 +6,7 @@ Each finding concerns a column, so it is reported once, however many records hav
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from digline.checks.repeated import unwrap
@@ -15,9 +16,10 @@ from digline.core.wording import find_near_miss, join_names, pluralize, shorten,
 from digline.load.cases.columns import (
     PROMPTFOO_NOT_RUN,
     QUESTION_NAMES,
+    CasePart,
     ColumnMapper,
-    Slot,
     fold_name,
+    is_blank,
     is_promptfoo_assertion,
     suggest_columns,
     to_snake_case,
@@ -27,15 +29,10 @@ from digline.load.cases.tables import Records, describe_lines
 from digline.load.locations import Location
 from digline.run.case import Case
 
-_READ_EXPECTED = {
-    "equals",
-    "levenshtein",
-    "similarity",
-    "fields",
-    "number",
-    "contains_expected",
-    "classification",
-}
+_CHECKS_THAT_READ_EXPECTED = (
+    "equals", "levenshtein", "similarity", "fields", "number", "contains_expected", "classification",
+)  # fmt: skip
+_LABELS = ("positive", "negative")
 _NOT_IN_ID = (
     "expected", "label", "metadata", "group", "suspended", "canary", "calibration", "assertions", "without",
 )  # fmt: skip
@@ -45,6 +42,8 @@ _ASSERTION = re.compile(r"[a-z][a-z-]+(?:\([\d.]+\))?:|(?:is|contains)-json$")
 
 @dataclass(slots=True)
 class ColumnAdvisor:
+    """Looks over the columns of one file. It reports problems at `location`, and collects `warnings`."""
+
     records: Records
     """As the file has them, before any mapping."""
     location: Location
@@ -56,11 +55,11 @@ class ColumnAdvisor:
 
     @property
     def _rows(self) -> list[dict[str, Any]]:
-        return [row for row, _ in self.records if isinstance(row, dict)]
+        return _list_objects(self.records)
 
     @property
     def _keys(self) -> list[str]:
-        return list({key: None for row in self._rows for key in row})
+        return list(dict.fromkeys(chain.from_iterable(self._rows)))
 
     def _offer(self, added: Mapping[str, str]) -> str:
         return self.spelling.advise_columns({**(self.columns or {}), **added})
@@ -82,78 +81,100 @@ class ColumnAdvisor:
     def refuse_unknown_keys(self) -> Records:
         """Reports all the keys that are no field as one problem, and returns the records without any."""
         fields = CASE_FORM.rules.keys()
-        if not (unknown := [key for key in self._keys if key not in fields]):
-            return self.records
-        bad = [(row, at) for row, at in self.records if isinstance(row, dict) and row.keys() - fields]
-        row, location = bad[0]
+        accepted = []
+        refused = []
+        for row, location in self.records:
+            if isinstance(row, dict) and row.keys() - fields:
+                refused.append((row, location))
+            else:
+                accepted.append((row, location))
+        if not refused:
+            return accepted
+
+        unknown = [key for key in self._keys if key not in fields]
+        message = f"a case has no key {join_names(map(shorten, unknown))}"
+        if len(refused) > 1:
+            message += f" ({pluralize(len(refused), 'case')})"
+        message += "."
+        likely = self._suggest()
+        for key in unknown[:20]:
+            is_explained = key in likely.values() or self._holds_assertions(key)
+            if not is_explained and (close := find_near_miss(key, fields)):
+                message += f" Did you mean `{close}`?"
+                break
+        row, location = refused[0]
         if isinstance(row.get("id"), str | int):
             location = location.at(label=f"case `{shorten(str(row['id']))}`")
-        likely = self._suggest()
-        strange = [
-            key for key in unknown[:20] if key not in likely.values() and not self._holds_assertions(key)
-        ]
-        near = (find_near_miss(key, fields) for key in strange)
-        guess = next((f" Did you mean `{close}`?" for close in near if close), "")
-        count = f" ({pluralize(len(bad), 'case')})" if bad[1:] else ""
-        location.at(next(key for key in row if key not in fields)).report(
-            f"a case has no key {join_names(map(shorten, unknown))}{count}.{guess} "
-            f"It takes {join_names(fields, most=40)}. "
+        location.at(unknown[0]).report(
+            f"{message} It takes {join_names(fields, most=40)}. "
             f"To read the file as it is, with any other key as a variable, {self._offer(likely)}"
         )
-        return [(row, at) for row, at in self.records if not isinstance(row, dict) or row.keys() <= fields]
+        return accepted
 
     def require_distinct_titles(self, mapper: ColumnMapper) -> bool:
         """Reports two columns of a table that set the same thing, and returns whether there are none."""
-        seen: set[Slot] = set()
-        for slot in (mapper.find_slot(key) for key in self._keys if key not in (self.columns or {}).values()):
-            if slot in seen:
+        seen: set[CasePart] = set()
+        for key in self._keys:
+            if key in (self.columns or {}).values():
+                continue
+            part = mapper.find_part(key)
+            if part in seen:
                 self.location.report(
-                    f"two columns both set `{slot.key or slot.field}`. Rename or remove one."
+                    f"two columns both set `{part.key or part.field}`. Rename or remove one."
                 )
                 return False
-            seen.add(slot)
+            seen.add(part)
         return True
 
     def require_fitting_columns(self, mapper: ColumnMapper, mapped: Records) -> bool:
         """Reports what is wrong with whole columns, and returns whether the cases are worth building."""
         before = len(self.location.problems)
-        for source in mapper.unmatched.values() if self._rows else ():
-            nested = (f"{k}.{n}" for k, v in self._rows[0].items() if isinstance(v, dict) for n in v)
-            guess = suggest(source, [*self._keys, *nested])
-            self.location.report(f"`columns` names `{source}`, which no case in this file has. {guess}")
-        for title, slot in mapper.slots.items():
+        if self._rows:
+            for source in mapper.unmatched.values():
+                self._report_missing_source(source)
+        for title, part in mapper.parts.items():
             if self._holds_assertions(title):
                 self._warn(f"`{title}` {PROMPTFOO_NOT_RUN}")
-            elif slot == Slot("label"):
+            elif part == CasePart("label"):
                 self._require_labels(title)
-            elif slot.field == "vars" and slot.key and not title.lower().startswith("vars."):
-                self._question_near_miss(title, slot.key, mapper)
+            elif part.field == "vars" and part.key and not title.lower().startswith("vars."):
+                self._question_near_miss(title, part.key, mapper)
+        records = _list_objects(mapped)
         if len(self.location.problems) == before:
-            self._require_variables(mapped)
+            self._require_variables(records)
         source = (self.columns or {}).get("expected", "")
-        answers = (str(record.get("expected")) for record, _ in mapped if isinstance(record, dict))
+        answers = (str(record.get("expected")) for record in records)
         if is_promptfoo_assertion(source) and any(map(_ASSERTION.match, answers)):
             self._warn(
                 f"`{source}` holds assertions such as `contains:…`. Each is taken whole as `expected`."
             )
         return len(self.location.problems) == before
 
-    def _require_variables(self, mapped: Records) -> None:
+    def _report_missing_source(self, source: str) -> None:
+        paths = self._keys
+        for key, value in self._rows[0].items():
+            if isinstance(value, dict):
+                paths += [f"{key}.{inner}" for inner in value]
+        guess = suggest(source, paths)
+        self.location.report(f"`columns` names `{source}`, which no case in this file has. {guess}")
+
+    def _require_variables(self, records: Iterable[dict[str, Any]]) -> None:
         """Refuses a file in which no case has a variable that the target reads, if a column may be it."""
-        tables = (record.get("vars") for record, _ in mapped if isinstance(record, dict))
-        present = {name for table in tables if isinstance(table, dict) for name in table}
+        present: set[str] = set()
+        for record in records:
+            if isinstance(record.get("vars"), dict):
+                present.update(record["vars"])
         if missing := sorted((self.variables or set()) - present):
             likely = self._suggest()
-            if not likely.keys().isdisjoint(("vars", f"vars.{missing[0]}")):
+            if "vars" in likely or f"vars.{missing[0]}" in likely:
                 message = f"the target reads {join_names(missing)}, which no case has."
                 self.location.report(f"{message} To read the file as it is, {self._offer(likely)}")
 
     def _require_labels(self, title: str) -> None:
-        """Refuses a `label` column of other classes than a case's two, which many data sets have."""
+        """Refuses a `label` column that holds a data set's own classes. A typo is reported at its row."""
         values = {str(row[title]).strip() for row in self._rows if row.get(title) is not None} - {""}
-        if any(not find_near_miss(value, ("positive", "negative")) for value in sorted(values)[:100]) and (
-            len(values) > 2 or values.isdisjoint(("positive", "negative"))
-        ):
+        has_other_class = any(not find_near_miss(value, _LABELS) for value in sorted(values)[:100])
+        if has_other_class and (len(values) > 2 or values.isdisjoint(_LABELS)):
             self.location.report(
                 f'`label` takes "positive" or "negative", and `{title}` holds '
                 f"{join_names(map(shorten, sorted(values)), most=3)}. To keep it as a variable, map it to "
@@ -164,13 +185,15 @@ class ColumnAdvisor:
         """Refuses an unused column that is close to a field's name. With `columns`, only warns of it."""
         if self.variables is None or name in self.variables:
             return
-        head, _, key = (part.strip() for part in title.partition("."))
-        fields = [
-            each for each in mapper.fields if self.columns is None or Slot(each) not in mapper.slots.values()
-        ]
-        if not (close := find_near_miss(to_snake_case(head), fields, 0.75)):
+        head, _, key = map(str.strip, title.partition("."))
+        fields = mapper.fields
+        if self.columns is not None:
+            fields = [name for name in fields if CasePart(name) not in mapper.parts.values()]
+        meant = find_near_miss(to_snake_case(head), fields, 0.75)
+        if not meant:
             return
-        meant = f"{close}.{key}" if key and close in TABLE_FIELDS else close
+        if key and meant in TABLE_FIELDS:
+            meant += f".{key}"
         start = (
             f"the column `{title}` is not a case field, and no body or prompt uses it. "
             f"Did you mean `{meant}`?"
@@ -191,40 +214,43 @@ class ColumnAdvisor:
         if lines := [at.line or 1 for case, at in cases[-3:] if self._is_total(case)]:
             self._warn(f"the question on {describe_lines(lines)} names a total. If it is no case, remove it.")
 
-    def warn_of_unlike_repeats(self, repeats: Sequence[Sequence[tuple[Case, Location]]]) -> None:
-        """Warns of cases that only their order tells apart, if it matters which of them has which id."""
+    def warn_of_unlike_repeats(
+        self, cases: Sequence[tuple[Case, Location]], repeats: Sequence[Sequence[int]]
+    ) -> None:
+        """Warns of cases that only their order tells apart, if it matters which of them has which id.
+
+        `repeats` holds the indexes of each group of such cases.
+        """
         lines: list[int] = []
-        differing: dict[str, None] = {}
-        for group in repeats:
-            first = group[0][0]
-            if names := [n for n in _NOT_IN_ID if any(getattr(c, n) != getattr(first, n) for c, _ in group)]:
-                lines += [at.line or 1 for _, at in group]
-                differing |= dict.fromkeys(names)
+        differing: list[str] = []
+        for indexes in repeats:
+            group, locations = zip(*(cases[index] for index in indexes), strict=True)
+            if names := _list_differing_fields(group):
+                lines += [location.line or 1 for location in locations]
+                differing += names
         if lines:
             self._warn(
                 f"the cases on {describe_lines(lines)} repeat an input but differ in "
-                f"{join_names(differing)}. Their ids follow their order, so sorting or removing rows would "
-                "swap them. Give each an `id`."
+                f"{join_names(dict.fromkeys(differing))}. Their ids follow their order, so sorting or "
+                "removing rows would swap them. Give each an `id`."
             )
 
     def _is_total(self, case: Case) -> bool:
         """Whether a row has a word such as `Average` where others have their question."""
-        return case.has_derived_id and any(_TOTAL.fullmatch(str(each)) for each in self._list_asked(case))
+        return case.has_derived_id and any(_TOTAL.fullmatch(str(value)) for value in self._list_asked(case))
 
     def _is_empty(self, case: Case) -> bool:
         values = self._list_asked(case)
-        return bool(values) and all(
-            each is None or (isinstance(each, str) and not each.strip()) for each in values
-        )
+        return bool(values) and all(value is None or is_blank(value) for value in values)
 
     def _list_asked(self, case: Case) -> list[Any]:
         """Returns the values that the target reads. For a function, those under a question's usual names."""
         if case.suspended or case.calibration or case.turns:
             return []
-        used = (
-            self.variables or [name for name in case.vars if fold_name(name) in QUESTION_NAMES] or case.vars
-        )
-        return [case.vars[name] for name in used if name in case.vars]
+        if self.variables:
+            return [case.vars[name] for name in self.variables if name in case.vars]
+        questions = [value for name, value in case.vars.items() if fold_name(name) in QUESTION_NAMES]
+        return questions or list(case.vars.values())
 
     def offer_expected(self, cases: Sequence[tuple[Case, Location]]) -> str | None:
         """Returns how to map `expected`, if no case has it and some column that is not asked might be it."""
@@ -232,9 +258,13 @@ class ColumnAdvisor:
             return None
         asked = {*CASE_FORM.rules, *QUESTION_NAMES, *map(fold_name, self.variables or ())}
         mapped = (self.columns or {}).values()
-        spare = [key for key in self._keys if fold_name(key) not in asked and key not in mapped]
-        promptfoo = [key for key in self._keys if self._holds_assertions(key)]
-        spare = [key for key in spare if key not in promptfoo and not key.startswith("__")]
+        promptfoo = []
+        spare = []
+        for key in self._keys:
+            if self._holds_assertions(key):
+                promptfoo.append(key)
+            elif fold_name(key) not in asked and key not in mapped and not key.startswith("__"):
+                spare.append(key)
         likely = self._suggest()
         if source := likely.get("expected"):
             aside = {name: key for name, key in likely.items() if name.startswith("metadata.")}
@@ -255,17 +285,27 @@ def explain_missing_expected(
     """Returns the refusal for a suite whose checks compare with an `expected` that was left unmapped."""
     if not fix or any(case.expected is not None for case in cases):
         return None
-    own = (check for case in cases for check in case.assertions)
-    if names := _name_readers_of_expected((*checks, *own)):
-        return f"no case has an `expected` for {join_names(names)} to compare with. {fix}"
-    return None
+    all_checks = list(checks)
+    for case in cases:
+        all_checks += case.assertions
+    names = [check.name for check in map(unwrap, all_checks) if _reads_expected(check)]
+    if not names:
+        return None
+    return f"no case has an `expected` for {join_names(dict.fromkeys(names))} to compare with. {fix}"
 
 
-def _name_readers_of_expected(checks: Iterable[AssertionBase]) -> list[str]:
-    return list(
-        {
-            check.name: None
-            for check in map(unwrap, checks)
-            if getattr(check, "TYPE", None) in _READ_EXPECTED or getattr(check, "reference", None) is True
-        }
-    )
+def _reads_expected(check: AssertionBase) -> bool:
+    has_reference = getattr(check, "reference", None) is True
+    return has_reference or getattr(check, "TYPE", None) in _CHECKS_THAT_READ_EXPECTED
+
+
+def _list_differing_fields(cases: Sequence[Case]) -> list[str]:
+    names = []
+    for name in _NOT_IN_ID:
+        if any(getattr(case, name) != getattr(cases[0], name) for case in cases):
+            names.append(name)
+    return names
+
+
+def _list_objects(records: Records) -> list[dict[str, Any]]:
+    return [record for record, _ in records if isinstance(record, dict)]

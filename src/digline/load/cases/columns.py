@@ -1,9 +1,10 @@
 """Turns a row, or an object with any keys, into the record of a case, by the names of its columns.
 
-The names serve to find a table's header and to word a refusal. No value is ever mapped because of them.
-
 `columns` names the source of some fields, and those sources are used up. Of the keys that remain, one with a
 field's name sets that field, `metadata.KEY` and `vars.KEY` set one key, and any other is a variable.
+
+The lists of usual names, such as `answer` for `expected`, serve only to find a table's header and to suggest
+a mapping. No value is ever mapped because of them.
 """
 
 import ast
@@ -13,6 +14,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from digline.core.data import is_plain
@@ -41,6 +43,13 @@ KNOWN_NAMES = frozenset(QUESTION_NAMES).union(*_ALIASES.values()) - {"q"}
 
 PROMPTFOO_NOT_RUN = "holds promptfoo's assertions, which are not run. Write them as checks."
 
+_BOOLEANS = {"true": True, "false": False}
+_TEXT_LISTS = ("context", "tags", "without")
+_TAG_SEPARATOR = re.compile(r"[,;|\n]")
+_LIST_START = re.compile(r"""\[\s*["'{\]]""")
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
+_STRING_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING.pattern})\s*+,?\s*+)++\]", re.DOTALL)
+
 
 @lru_cache(maxsize=4096)
 def fold_name(name: str) -> str:
@@ -50,6 +59,10 @@ def fold_name(name: str) -> str:
 
 def to_snake_case(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.lower())
+
+
+def is_blank(value: object) -> bool:
+    return isinstance(value, str) and not value.strip()
 
 
 def is_promptfoo_assertion(name: str) -> bool:
@@ -63,31 +76,37 @@ def suggest_columns(records: Sequence[Mapping[str, Any]], variables: Set[str]) -
         for key, value in record.items():
             if value not in (None, "", [], {}):
                 values.setdefault(key, []).append(value)
-    present, read = (
-        {fold_name(key) for key in values if not key.startswith("_")},
-        set(map(fold_name, variables)),
-    )
+    present = {fold_name(key) for key in values if not key.startswith("_")}
+    read = set(map(fold_name, variables))
     free = {fold_name(key): key for key in values if fold_name(key) not in read}
+    chats = [key for key in free.values() if key and _is_chat(key, values[key])]
+    questions = _select(QUESTION_NAMES, free)
+    missing = [name for name in variables if fold_name(name) not in present]
+
     columns = {}
-    if "inputs" in free and all(isinstance(each, dict) for each in values[free["inputs"]]):
+    if "inputs" in free and _are_objects(values[free["inputs"]]):
         columns["vars"] = free.pop("inputs")
-    elif chat := next((key for key in free.values() if _is_chat(key, values[key])), None):
-        columns["turns"] = free.pop(fold_name(chat))
-    elif len(missing := [name for name in variables if fold_name(name) not in present]) == 1:
-        for key in _select(QUESTION_NAMES, free)[:1]:
-            columns[f"vars.{missing[0]}"] = _find_text_path(key, values[key], QUESTION_NAMES)
+    elif chats:
+        columns["turns"] = free.pop(fold_name(chats[0]))
+    elif len(missing) == 1 and questions:
+        columns[f"vars.{missing[0]}"] = _find_text_path(questions[0], values[questions[0]], QUESTION_NAMES)
     for field, aliases in _ALIASES.items():
-        keys = [key for key in _select(aliases, free) if field != "id" or _are_ids(values[key], len(records))]
-        if keys and field not in present:
-            is_wrapped = fold_name(keys[0]).endswith("outputs")
-            columns[field] = _find_text_path(keys[0], values[keys[0]], aliases) if is_wrapped else keys[0]
+        keys = _select(aliases, free)
+        if field == "id":
+            keys = [key for key in keys if _are_ids(values[key], len(records))]
+        if keys and fold_name(keys[0]).endswith("outputs"):
+            columns[field] = _find_text_path(keys[0], values[keys[0]], aliases)
+        elif keys:
+            columns[field] = keys[0]
     columns |= _suggest_metadata(records, read)
     return {name: source for name, source in columns.items() if name not in present}
 
 
 def _suggest_metadata(records: Sequence[Mapping[str, Any]], read: Set[str]) -> dict[str, str]:
     """Maps earlier answers, which as variables would change a derived id whenever they are recorded anew."""
-    keys = {fold_name(key): key for record in records for key in record if fold_name(key) not in read}
+    keys: dict[str, str] = {}
+    for record in records:
+        keys |= {fold_name(key): key for key in record if fold_name(key) not in read}
     return {f"metadata.{to_snake_case(key)}": key for key in _select(_EARLIER_ANSWERS, keys)}
 
 
@@ -96,36 +115,37 @@ def _select(names: Iterable[str], keys: Mapping[str, str]) -> list[str]:
 
 
 def _are_ids(values: Sequence[Any], count: int) -> bool:
-    return all(isinstance(each, str | int) for each in values) and len(set(values)) == count
+    return all(isinstance(value, str | int) for value in values) and len(set(values)) == count
+
+
+def _are_objects(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, dict) for value in values)
 
 
 def _is_chat(key: str, values: Sequence[Any]) -> bool:
     """Whether a key holds messages, in some record at least, that are not the expected answer."""
     if fold_name(key) in ("expected", *_ALIASES["expected"]):
         return False
-    firsts = (each[0] for each in values if isinstance(each, list))
-    return any(isinstance(first, dict) and {"role", "content"} <= first.keys() for first in firsts)
+    for value in values:
+        match value:
+            case [{"role": _, "content": _}, *_]:
+                return True
+    return False
 
 
 def _find_text_path(key: str, values: Sequence[Any], names: Iterable[str]) -> str:
     """Returns the key, or for objects the path to their only member, or to one with a likely name."""
-    if not all(isinstance(each, dict) for each in values):
+    if not _are_objects(values):
         return key
-    members = {fold_name(name): name for each in values for name in each}
-    inner = list(members.values()) if len(members) == 1 else _select(names, members)
+    members = {fold_name(name): name for name in chain.from_iterable(values)}
+    inner = list(members.values())
+    if len(inner) > 1:
+        inner = _select(names, members)
     return f"{key}.{inner[0]}" if inner else key
 
 
-_BOOLEANS = {"true": True, "false": False}
-_TEXT_LISTS = ("context", "tags", "without")
-_TAG_SEPARATOR = re.compile(r"[,;|\n]")
-_LIST_START = re.compile(r"""\[\s*["'{\]]""")
-_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
-_STRING_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING.pattern})\s*+,?\s*+)++\]", re.DOTALL)
-
-
 @dataclass(frozen=True, slots=True)
-class Slot:
+class CasePart:
     """The part of a case that a column sets."""
 
     field: str
@@ -137,46 +157,59 @@ class ColumnMapper:
     """Maps the records of one file. In a table (CSV or a sheet), every value is the text of a cell."""
 
     def __init__(self, columns: Mapping[str, str], variables: Set[str], is_table: bool, parse: bool) -> None:
-        self._sources = {Slot(*name.split(".", 1)): source for name, source in columns.items()}
-        self._variables, self._is_table, self._parse = variables, is_table, parse
-        # Tables had a `tags` column before cases had that field.
-        taken = {*columns, *(["tags"] if is_table else [])}
+        self._sources = {CasePart(*name.split(".", 1)): source for name, source in columns.items()}
+        self._variables = variables
+        self._is_table = is_table
+        self._parse = parse
+        taken = set(columns)
+        if is_table:
+            # A table's `tags` column is a variable unless it is mapped. A prompt may read it, and derived
+            # ids digest it, so taking it for the field would change the ids that baselines are kept by.
+            taken.add("tags")
         self.fields = [name for name in CASE_FORM.rules if name not in taken]
         """The fields that a key can set by its name."""
-        self.slots: dict[str, Slot] = {}
+        self.parts: dict[str, CasePart] = {}
         """What each key that no mapping uses has set."""
         self.unmatched = dict(self._sources)
         """The mappings whose source no record has had so far."""
 
     def map(self, row: dict[str, Any], location: Location) -> dict[str, Any]:
-        found = {slot: hit for slot, source in self._sources.items() if (hit := find_path(row, source))}
-        for slot, source in self._sources.items():
-            if slot not in found and "." in source and _report_broken_cell(row, source, location):
-                self.unmatched.pop(slot, None)
-        paths = [path for path, _ in found.values()]
+        """Returns the record of a case: the mapped sources first, and then the keys that they leave."""
+        mapped = {}
+        for part, source in self._sources.items():
+            if path_and_value := find_path(row, source):
+                mapped[part] = path_and_value
+                self.unmatched.pop(part, None)
+            elif "." in source and _report_broken_cell(row, source, location):
+                self.unmatched.pop(part, None)
+        paths = [path for path, _ in mapped.values()]
         values = {}
-        for slot, (path, value) in found.items():
-            self.unmatched.pop(slot, None)
+        for part, (path, value) in mapped.items():
             # With `vars = "inputs"` and `expected = "inputs.answer"`, the answer is no variable.
-            inner = [each[len(path) :] for each in paths if each[: len(path)] == path != each]
-            values[slot] = _remove_paths(value, inner)
+            values[part] = _remove_paths(value, _list_paths_below(path, paths))
         for key, value in _remove_paths(row, paths).items():
-            slot = self.slots.get(key) or self.slots.setdefault(key, self.find_slot(key))
-            if slot not in values:
-                values[slot] = value
-            elif slot not in self._sources:
-                location.report(f"two columns both set `{slot.key or slot.field}`. Rename or remove one.")
+            if key not in self.parts:
+                self.parts[key] = self.find_part(key)
+            part = self.parts[key]
+            if part not in values:
+                values[part] = value
+            elif part not in self._sources:
+                location.report(f"two columns both set `{part.key or part.field}`. Rename or remove one.")
         return self._build_record(values, location)
 
-    def find_slot(self, title: str) -> Slot:
-        head, dot, key = (part.strip() for part in title.partition("."))
+    def find_part(self, title: str) -> CasePart:
+        """Returns what a column sets by its title alone."""
+        head, dot, key = map(str.strip, title.partition("."))
         field = to_snake_case(head)
         if field in self.fields and not dot:
-            return Slot(field)
+            return CasePart(field)
         if field == "metadata" and key:
-            # A header whose `metadata` was capitalised has had its key capitalised too.
-            return Slot(field, key if head == field else to_snake_case(key))
-        return Slot("vars", self._match_variable(key if field == "vars" and key else title))
+            if head != field:  # A header whose `metadata` was capitalised has had its key capitalised too.
+                key = to_snake_case(key)
+            return CasePart(field, key)
+        if field == "vars" and key:
+            return CasePart(field, self._match_variable(key))
+        return CasePart("vars", self._match_variable(title))
 
     def _match_variable(self, title: str) -> str:
         """Returns the variable's name as the target spells it, so that `Order ID` fills `{order_id}`."""
@@ -188,52 +221,73 @@ class ColumnMapper:
         is_code = not self._is_table and title.isidentifier() and not title[0].isupper()
         return title if is_code else to_snake_case(title)
 
-    def _build_record(self, values: Mapping[Slot, Any], location: Location) -> dict[str, Any]:
-        record = {
-            slot.field: self._convert(slot, value, location)
-            for slot, value in values.items()
-            if slot.key is None and not self._is_unset(slot.field, value)
-        }
+    def _build_record(self, values: Mapping[CasePart, Any], location: Location) -> dict[str, Any]:
+        record = {}
+        for part, value in values.items():
+            if part.key is None and not self._is_unset(part.field, value):
+                record[part.field] = self._convert(part, value, location)
         for name in TABLE_FIELDS:
             if isinstance(record.get(name), dict):
                 record[name] = dict(record[name])  # A YAML alias may share it with other cases.
-        for slot, value in values.items():
-            if slot.key is not None and isinstance(table := record.setdefault(slot.field, {}), dict):
-                if slot.key in table and value not in (None, ""):
-                    location.report(
-                        f"`{slot.key}` is set by its own column and by `{slot.field}`. Remove one."
-                    )
-                table.setdefault(slot.key, value)
+        for part, value in values.items():
+            if part.key is None:
+                continue
+            table = record.setdefault(part.field, {})
+            if not isinstance(table, dict):
+                continue
+            if part.key in table and value not in (None, ""):
+                location.report(f"`{part.key}` is set by its own column and by `{part.field}`. Remove one.")
+            table.setdefault(part.key, value)
         return record
 
-    def _convert(self, slot: Slot, value: Any, location: Location) -> Any:
-        if slot.field == "expected":
-            return _respell_as_json(value) if self._parse and self._is_table else value
-        return _convert(slot.field, value, self._sources.get(slot, slot.field), location)
+    def _convert(self, part: CasePart, value: Any, location: Location) -> Any:
+        if part.field != "expected":
+            return _convert_cell(part.field, value, self._sources.get(part, part.field), location)
+        if self._parse and self._is_table:
+            return _respell_as_json(value)
+        return value
 
     def _is_unset(self, field: str, value: Any) -> bool:
-        is_blank = isinstance(value, str) and not value.strip()
-        return value is None or (is_blank and (self._is_table or field != "expected"))
+        if field == "expected" and not self._is_table:
+            return value is None  # Outside a table, empty text is an answer that someone wrote.
+        return value is None or is_blank(value)
 
 
 def find_path(value: Any, path: str) -> tuple[KeyPath, Any] | None:
     """Returns the steps of a dotted path and the value there. A key may itself hold dots."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+    if _starts_like_structure(value):
         value = _read_structure(value.strip())
-    members = {str(index): index for index in range(len(value))} if isinstance(value, list) else value
-    if not isinstance(members, dict):
+    if not isinstance(value, dict | list):
         return None
-    for end in (len(path), *(found.start() for found in re.finditer(r"\.", path))):
-        head, rest = path[:end], path[end + 1 :]
-        alike = (name for name in members if to_snake_case(name.strip()) == to_snake_case(head))
-        if (name := head if head in members else next(alike, None)) is None:
+    dots = [dot.start() for dot in re.finditer(r"\.", path)]
+    for end in (len(path), *dots):
+        step = _find_step(value, path[:end])
+        if step is None:
             continue
-        step = members[name] if isinstance(value, list) else name
+        rest = path[end + 1 :]
         if not rest:
             return (step,), value[step]
         if inner := find_path(value[step], rest):
-            return (step, *inner[0]), inner[1]
+            inner_steps, inner_value = inner
+            return (step, *inner_steps), inner_value
     return None
+
+
+def _find_step(members: dict[str, Any] | list[Any], name: str) -> Any:
+    """Returns the index or the key that a part of a path names, or None. A key may be spelt another way."""
+    if isinstance(members, list):
+        return int(name) if name in map(str, range(len(members))) else None
+    if name in members:
+        return name
+    for key in members:
+        if to_snake_case(key.strip()) == to_snake_case(name):
+            return key
+    return None
+
+
+def _list_paths_below(start: KeyPath, paths: list[KeyPath]) -> list[KeyPath]:
+    """Returns the rest of each path that leads through `start` and goes on."""
+    return [path[len(start) :] for path in paths if path != start and path[: len(start)] == start]
 
 
 def _remove_paths(value: Any, paths: list[KeyPath]) -> Any:
@@ -244,10 +298,13 @@ def _remove_paths(value: Any, paths: list[KeyPath]) -> Any:
     if not paths or not isinstance(value, dict):
         return value
     kept = {}
-    for key, each in value.items():
-        if not (inner := [path[1:] for path in paths if path[0] == key]):
-            kept[key] = each
-        elif all(inner) and isinstance(each, dict) and (rest := _remove_paths(each, inner)):
+    for key, member in value.items():
+        if (key,) in paths:
+            continue
+        below = _list_paths_below((key,), paths)
+        if not below:
+            kept[key] = member
+        elif isinstance(member, dict) and (rest := _remove_paths(member, below)):
             kept[key] = rest
     return kept
 
@@ -255,17 +312,17 @@ def _remove_paths(value: Any, paths: list[KeyPath]) -> Any:
 def _report_broken_cell(row: dict[str, Any], source: str, location: Location) -> bool:
     """Reports a cell that a path should lead into and that cannot be read. Returns whether it did."""
     title = source.partition(".")[0]
-    _, cell = find_path(row, title) or ((), None)
-    if not (isinstance(cell, str) and cell.lstrip().startswith(("{", "["))):
+    _, cell = find_path(row, title) or ((), "")
+    if not _starts_like_structure(cell) or _read_structure(cell.strip()) is not UNREADABLE:
         return False
-    if is_broken := _read_structure(cell.strip()) is UNREADABLE:
-        parse_json(cell, location.at(label=f"column `{title}`"), first_line=location.line or 1)
-    return is_broken
+    # This fails too, and reports why.
+    parse_json(cell, location.at(label=f"column `{title}`"), first_line=location.line or 1)
+    return True
 
 
 def _respell_as_json(cell: str) -> str:
-    """Returns a list or a dict that Python printed as JSON text, and any other cell unchanged."""
-    if not cell.lstrip().startswith(("{", "[")):
+    """Rewrites a cell that holds a list or a dict in Python's syntax as JSON. Any other is left alone."""
+    if not _starts_like_structure(cell):
         return cell
     try:
         json.loads(cell)
@@ -275,35 +332,42 @@ def _respell_as_json(cell: str) -> str:
     return cell
 
 
-def _convert(field: str, value: Any, column: str, location: Location) -> Any:
+def _convert_cell(field: str, value: Any, column: str, location: Location) -> Any:
     """Returns a cell as the boolean, list or table that its field takes. Other values are left alone."""
     if field == "group" and isinstance(value, int):
         return json.dumps(value)
     if not isinstance(value, str):
         return value
-    cell, json_type = value.strip(), CASE_FORM.rules[field].schema.get("type")
+    cell = value.strip()
+    json_type = CASE_FORM.rules[field].schema.get("type")
     if json_type == "boolean":
         return _BOOLEANS.get(cell.lower(), cell)
     if json_type == "array" and not _LIST_START.match(cell):
         items = _TAG_SEPARATOR.split(cell) if field == "tags" else [cell]
-        return [each.strip() for each in items if each.strip()]
-    if json_type in ("array", "object") or field == "calibration":
-        if (structure := _read_structure(cell)) is not UNREADABLE:
-            return structure
-        location = location.at(label=f"column `{column}`")
-        if field in _TEXT_LISTS:
-            location.report(
-                f"`{field}` takes a list of text, and this cell starts like one but cannot be read, as JSON "
-                'or as Python prints it. Write it as ["one", "two"], with each item in quotes and nothing '
-                "after the bracket. A single text that starts with a bracket goes in such a list too."
-            )
-        elif json_type != "array" and not cell.startswith("{"):
-            fix = f" To set one key of it, map the column to `{field}.NAME`." if field in TABLE_FIELDS else ""
-            location.report(f"`{field}` takes a JSON object, and this cell holds none.{fix}")
-        else:
-            return parse_json(cell, location, first_line=location.line or 1)
-        return UNREADABLE
-    return cell
+        return [item.strip() for item in items if item.strip()]
+    if json_type not in ("array", "object") and field != "calibration":
+        return cell
+    if (structure := _read_structure(cell)) is not UNREADABLE:
+        return structure
+    location = location.at(label=f"column `{column}`")
+    if field in _TEXT_LISTS:
+        location.report(
+            f"`{field}` takes a list of text, and this cell starts like one but cannot be read, as JSON "
+            'or as Python prints it. Write it as ["one", "two"], with each item in quotes and nothing '
+            "after the bracket. A single text that starts with a bracket goes in such a list too."
+        )
+    elif json_type != "array" and not cell.startswith("{"):
+        message = f"`{field}` takes a JSON object, and this cell holds none."
+        if field in TABLE_FIELDS:
+            message += f" To set one key of it, map the column to `{field}.NAME`."
+        location.report(message)
+    else:
+        return parse_json(cell, location, first_line=location.line or 1)
+    return UNREADABLE
+
+
+def _starts_like_structure(value: object) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith(("{", "["))
 
 
 def _read_structure(cell: str) -> Any:
@@ -320,6 +384,8 @@ def _read_structure(cell: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(cell)
-        return value if isinstance(value, list | dict) and is_plain(value) else UNREADABLE
+        if isinstance(value, list | dict) and is_plain(value):
+            return value
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return UNREADABLE
+        pass
+    return UNREADABLE

@@ -5,6 +5,7 @@ Baselines are kept by id, so a change to the result of anything here would orpha
 """
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ PENDING_ID = "case"
 
 _MOST_CHARACTERS = 40
 _SHORT_DIGEST, _LONG_DIGEST = 4, 10
-# Not the list in `column_names`, which is free to grow.
+# Not `columns.QUESTION_NAMES`, which is free to grow.
 _QUESTIONS = ("question", "userinput", "input", "inputs", "query", "prompt", "text", "message", "q")
 _QUESTION_ENDINGS = ("question", "input", "query", "prompt", "message")
 
@@ -30,42 +31,24 @@ def assign_ids(cases: Sequence[Case], expected_source: str) -> list[list[int]]:
     of repeats.
     """
     written = {case.id for case in cases if not case.has_derived_id}
-    parent = fold_name(expected_source.partition(".")[0]) if "." in expected_source else None
-    counts: dict[str, int] = {}
+    parent = None
+    if "." in expected_source:
+        parent = fold_name(expected_source.partition(".")[0])
+    counts: Counter[str] = Counter()
     groups: dict[str, list[int]] = {}
     for index, case in enumerate(cases):
-        if case.has_derived_id:
-            base, name = _derive_id(case, parent), None
-            groups.setdefault(base, []).append(index)
-            while name is None or name in written:
-                counts[base] = counts.get(base, 0) + 1
-                name = base if counts[base] == 1 else f"{base}-{counts[base]}"
-            # Nobody else holds the case yet, and a copy would validate it a second time.
-            object.__setattr__(case, "id", name)
-            object.__setattr__(case, "derived_id", name)
+        if not case.has_derived_id:
+            continue
+        base = _derive_id(case, parent)
+        groups.setdefault(base, []).append(index)
+        name = None
+        while name is None or name in written:
+            counts[base] += 1
+            name = base if counts[base] == 1 else f"{base}-{counts[base]}"
+        # Nobody else holds the case yet, and a copy would validate it a second time.
+        object.__setattr__(case, "id", name)
+        object.__setattr__(case, "derived_id", name)
     return [group for group in groups.values() if len(group) > 1]
-
-
-def _select_variables(case: Case, parent: str | None) -> dict[str, Any]:
-    """Returns the variables that count. Those beside `expected` in `parent` are part of the reference."""
-    # These are another tool's own, such as promptfoo's `__expected`.
-    own = {name: each for name, each in case.vars.items() if not name.startswith("_") and name != "assert"}
-    variables: dict[str, Any] = _normalize(own)
-    others = {name: each for name, each in variables.items() if name.partition(".")[0] != parent}
-    if not parent or case.turns or "output" in parent or _find_named_question(others):
-        return others
-    # One object may hold both the question and the answer.
-    return variables if _find_named_question(variables) or not others else others
-
-
-def _find_named_question(value: Any) -> Any:
-    """Returns the value under a question's name, at any depth, or None."""
-    if not isinstance(value, dict):
-        return None
-    names = [name for name in _QUESTIONS if name in value]
-    if names := names or sorted(name for name in value if name.endswith(_QUESTION_ENDINGS)):
-        return _find_named_question(value[names[0]]) or value[names[0]]
-    return next(filter(None, map(_find_named_question, value.values())), None)
 
 
 def _derive_id(case: Case, parent: str | None) -> str:
@@ -75,15 +58,59 @@ def _derive_id(case: Case, parent: str | None) -> str:
     question = turns[-1:] or _find_named_question(variables) or variables or inputs
     if isinstance(question, list) and isinstance(question[-1], dict) and "content" in question[-1]:
         question = question[-1]["content"]
-    texts = list(_find_texts(question))
-    # A row's number may come before its question.
-    worded = (text for text in texts if any(map(str.isalpha, text)))
-    words = _spell(next(worded, "".join(texts[:1])))
-    start = words if len(words) <= _MOST_CHARACTERS else words[: _MOST_CHARACTERS + 1].rsplit("-", 1)[0]
-    start = start[:_MOST_CHARACTERS]
+    words = _slugify(_choose_text(question))
+    start = words
+    if len(words) > _MOST_CHARACTERS:
+        whole_words = words[: _MOST_CHARACTERS + 1].rsplit("-", 1)[0]
+        start = whole_words[:_MOST_CHARACTERS]
     # Where the words leave something out, thousands of cases may share them, and four digits would collide.
-    says_all = words and start == words and sum(1 for _ in _find_texts(inputs)) == 1
-    return f"{start or PENDING_ID}-{digest(inputs)[: _SHORT_DIGEST if says_all else _LONG_DIGEST]}"
+    says_all = words and start == words and len(list(_find_texts(inputs))) == 1
+    digits = _SHORT_DIGEST if says_all else _LONG_DIGEST
+    return f"{start or PENDING_ID}-{digest(inputs)[:digits]}"
+
+
+def _select_variables(case: Case, parent: str | None) -> dict[str, Any]:
+    """Returns the variables that go into the id.
+
+    `parent` is the object that `expected` is taken from. Its other members belong to the reference answer
+    and are left out, unless the question is among them.
+    """
+    own = {}
+    for name, value in case.vars.items():
+        # The others belong to another tool, such as promptfoo's `__expected`.
+        if not name.startswith("_") and name != "assert":
+            own[name] = value
+    variables: dict[str, Any] = _normalize(own)
+    outside = {name: value for name, value in variables.items() if name.partition(".")[0] != parent}
+    if not parent or case.turns or "output" in parent or _find_named_question(outside):
+        return outside
+    if _find_named_question(variables) or not outside:
+        return variables
+    return outside
+
+
+def _find_named_question(value: Any) -> Any:
+    """Returns the value under a question's name, at any depth, or None."""
+    if not isinstance(value, dict):
+        return None
+    names = [name for name in _QUESTIONS if name in value]
+    if not names:
+        names = sorted(name for name in value if name.endswith(_QUESTION_ENDINGS))
+    if names:
+        return _find_named_question(value[names[0]]) or value[names[0]]
+    for member in value.values():
+        if question := _find_named_question(member):
+            return question
+    return None
+
+
+def _choose_text(question: Any) -> str:
+    """Returns the first text that has a letter, since a row's number may come before its question."""
+    texts = list(_find_texts(question))
+    for text in texts:
+        if any(map(str.isalpha, text)):
+            return text
+    return texts[0] if texts else ""
 
 
 def _normalize(value: Any) -> Any:
@@ -93,27 +120,30 @@ def _normalize(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {fold_name(key): kept for key in value if (kept := _normalize(value[key]))}
     if isinstance(value, list | tuple):
-        return [_normalize(each) for each in value]
+        return [_normalize(item) for item in value]
     return "" if value is None else to_json(canonical(value))
 
 
 def _find_texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    else:
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _find_texts(each)
+        return
+    members = value.values() if isinstance(value, dict) else value
+    for member in members:
+        yield from _find_texts(member)
 
 
-def _spell(text: str) -> str:
-    """Returns the words in lower case, joined by hyphens. Marks stay, since many scripts spell with them."""
-    kept = (
-        each if each.isalnum() or unicodedata.category(each) in ("Mn", "Mc") else " "
-        for each in text.lower().replace("'", "").replace("’", "")
-    )
-    words, length = [], 0
-    for character in kept:
-        words.append(character)
-        if (length := length + (character != " ")) > _MOST_CHARACTERS:
+def _slugify(text: str) -> str:
+    """Returns the first words in lower case, joined by hyphens. It stops once they are too long for an id."""
+    kept = ""
+    letters = 0
+    for character in text.lower().replace("'", "").replace("’", ""):
+        # Many scripts spell with combining marks.
+        if character.isalnum() or unicodedata.category(character) in ("Mn", "Mc"):
+            kept += character
+            letters += 1
+        else:
+            kept += " "
+        if letters > _MOST_CHARACTERS:
             break
-    return "-".join("".join(words).split())
+    return "-".join(kept.split())

@@ -21,8 +21,10 @@ def _read_columns(value: Any) -> dict[str, str]:
         raise Mismatch
     flat: dict[str, Any] = {}
     for name, source in value.items():
-        nested = name in TABLE_FIELDS and isinstance(source, Mapping)
-        flat |= {f"{name}.{key}": each for key, each in source.items()} if nested else {str(name): source}
+        if name in TABLE_FIELDS and isinstance(source, Mapping):
+            flat |= {f"{name}.{key}": source[key] for key in source}
+        else:
+            flat[str(name)] = source
     for name, source in flat.items():
         field, dot, key = name.partition(".")
         if field not in CASE_FORM.rules or (dot and not (key and field in TABLE_FIELDS)):
@@ -49,7 +51,7 @@ _COLUMNS = FieldType(
     _read_columns,
     {
         "type": "object",
-        "properties": {name: _SOURCES if name in TABLE_FIELDS else _SOURCE for name in CASE_FORM.rules},
+        "properties": dict.fromkeys(CASE_FORM.rules, _SOURCE) | dict.fromkeys(TABLE_FIELDS, _SOURCES),
         "patternProperties": {r"^(vars|metadata)\..": _SOURCE},
         "additionalProperties": False,
     },
@@ -68,12 +70,8 @@ class CaseOptions(Validated):
 OPTIONS_FORM = Form(CaseOptions, "a suite")
 
 
-def _format_setting(key: str, value: str) -> str:
-    return f"{key} = {json.dumps(value, ensure_ascii=False)}"
-
-
 class Spelling:
-    """How a message names these settings, and says to set them. This one is for a TOML suite."""
+    """Words the advice on these settings for a TOML suite. Subclasses word it for other ways to set them."""
 
     path = "`cases_path`"
     encoding = "`cases_encoding`"
@@ -98,6 +96,10 @@ class PythonSpelling(Spelling):
 
 IN_TOML = Spelling()
 IN_PYTHON = PythonSpelling()
+
+
+def _format_setting(key: str, value: str) -> str:
+    return f"{key} = {json.dumps(value, ensure_ascii=False)}"
 
 
 def _quote_key(name: str) -> str:

@@ -20,172 +20,19 @@ from digline.load.cases.advice import ColumnAdvisor
 from digline.load.cases.columns import KNOWN_NAMES, PROMPTFOO_NOT_RUN, ColumnMapper, find_path, fold_name
 from digline.load.cases.ids import PENDING_ID, assign_ids
 from digline.load.cases.options import CASE_FORM, IN_TOML, CaseOptions, Spelling
-from digline.load.cases.tables import Records, Table, describe_lines, read_csv_table, read_table_records
+from digline.load.cases.tables import CasesTable, Records, describe_lines, read_csv_table, read_table_records
 from digline.load.forms import CheckReader, Form, Reader
 from digline.load.locations import UNREADABLE, KeyPath, Location
 from digline.load.syntax import parse_json, scan_json_key_lines
 from digline.run.case import Calibration, Case
 
-_CSV, _LINES, _YAML = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".yaml", ".yml")
+CALIBRATION_FORM = Form(Calibration, "`calibration`")
+
+_CSV = (".csv", ".tsv")
+_LINES = (".jsonl", ".ndjson")
+_YAML = (".yaml", ".yml")
 _SUFFIXES = (".json", *_LINES, *_CSV, *_YAML, ".xlsx")
 _ENCODINGS = '"cp1252" (Western), "cp1250" (Central European), "cp1251" (Cyrillic), "gbk" or "shift_jis"'
-
-
-@dataclass(slots=True)
-class RecordReader:
-    """Reads one file, and keeps what the user should be warned of."""
-
-    location: Location
-    """The cases file."""
-    options: CaseOptions
-    spelling: Spelling
-    header: Location | None = None
-    """Once a table has been read: its header."""
-    warnings: list[Problem] = field(default_factory=list)
-
-    @property
-    def _path(self) -> Path:
-        return self.location.file
-
-    def read(self, known: Set[str]) -> Records:
-        """`known` are the names that mark a table's header."""
-        suffix, name = self._path.suffix.lower(), self._path.name
-        if suffix not in _SUFFIXES:
-            raise Refusal(f"`{name}` is in no format for cases. Save it as one of {join_names(_SUFFIXES)}.")
-        if self.options.cases_path and suffix in (*_CSV, *_LINES):
-            raise Refusal(
-                f"{self.spelling.path} has no effect on `{name}`, which is one list of cases. Remove it."
-            )
-        if suffix == ".xlsx":
-            if self.options.cases_encoding:
-                raise Refusal(f"{self.spelling.encoding} has no effect on a workbook. Remove it.")
-            with _require_extra(name, "openpyxl defusedxml", "xlsx"):
-                from digline.load.cases.xlsx import read_xlsx_table
-            return self._read_table(
-                read_xlsx_table(self._path, self.options.cases_path, self.location, known, self.spelling)
-            )
-        # Excel on Windows saves CSV as cp1252 unless told otherwise.
-        text = with_lf(self._decode(read_bytes(self._path), "cp1252" if suffix in _CSV else None))
-        if not text.strip():
-            raise Refusal(f"`{name}` is empty. Add a case.")
-        if suffix in _CSV:
-            return self._read_table(read_csv_table(text, self.location, known))
-        if suffix in _LINES:
-            return list(_read_json_lines(text, self.location))
-        if suffix in _YAML:
-            with _require_extra(name, "PyYAML", "yaml"):
-                from digline.load.cases.yaml import find_yaml_key_lines, parse_yaml
-            location = replace(self.location, lines=cache(lambda: find_yaml_key_lines(text)))
-            return self._read_list(parse_yaml(text, self.location), location)
-        location = replace(self.location, lines=cache(lambda: dict(scan_json_key_lines(text))))
-        return self._read_list(parse_json(text, location, first_line=1), location)
-
-    def _decode(self, data: bytes, guess: str | None) -> str:
-        if self.options.cases_encoding:
-            return self._decode_as(data, self.options.cases_encoding)
-        name, decoded = self._path.name, decode(data, guess)
-        if not decoded or (decoded.is_legacy and not decoded.is_plausible):
-            raise Refusal(
-                f"line {find_non_utf8_line(data)} of `{name}` is not UTF-8 text. "
-                f"Set {self.spelling.encoding} to the file's encoding, such as {_ENCODINGS}."
-            )
-        if decoded.is_legacy:
-            words = re.findall(r"[^\s,;|\"]+", decoded.text)
-            sample = shorten(
-                " ".join([each for each in words if each.isprintable() and not each.isascii()][:4])
-            )
-            start = f"Warning: `{name}` is not UTF-8, and was read as Windows-1252"
-            setting = self.spelling.encoding
-            fix = f'Set {setting}: to "cp1252" if that is right, or else to the file\'s encoding.'
-            self.warnings.append(Problem(f"{start}, as in `{sample}`. {fix}", redacted=f"{start}. {fix}"))
-        return decoded.text
-
-    def _decode_as(self, data: bytes, encoding: str) -> str:
-        name = self._path.name
-        try:
-            text = data.decode(encoding).removeprefix("\ufeff")
-        except UnicodeError as error:
-            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-            raise Refusal(
-                f"line {line} of `{name}` is not {encoding} text. Correct {self.spelling.encoding}."
-            ) from None
-        if not data.isascii() and (unicode := decode(data)) and unicode.text != text:
-            message = f"`{name}` was read as {encoding}, but is valid Unicode. If it was saved anew"
-            self.warnings.append(Problem(f"Warning: {message}, remove {self.spelling.encoding}."))
-        return text
-
-    def _warn(self, message: str) -> None:
-        self.warnings.append(Problem(f"Warning: in `{self._path.name}`, {message}"))
-
-    def _read_table(self, table: Table | None) -> Records:
-        if table is None:
-            return []
-        self.header = self.location.on_line(table.header.line)
-        if table.merged:
-            self._warn(
-                f"a quote on {describe_lines(table.merged)} opens a cell that takes in the lines below, "
-                "which look like rows and are not run as cases. If the quote is part of the text, put that "
-                'cell in quotes and double each quote inside it ("").'
-            )
-        fix = self.spelling.advise_columns({}) if self.options.columns is None else None
-        return read_table_records(table, self.location, fix)
-
-    def _read_list(self, document: Any, location: Location) -> Records:
-        """Returns the items of the document's list, or of the one at `cases_path`."""
-        if document is UNREADABLE:
-            return []
-        steps: KeyPath = ()
-        records, path = document, self.options.cases_path
-        if path:
-            steps, records = find_path(document, path) or ((), None)
-        if isinstance(records, list):
-            if path and find_path(document, "defaultTest.assert"):
-                self._warn(f"`defaultTest.assert` {PROMPTFOO_NOT_RUN}")
-            return [(each, location.at(*steps, n, label=f"case #{n + 1}")) for n, each in enumerate(records)]
-        if path:
-            found = describe(records) if steps else "not in the file"
-            problem = f"{self.spelling.path} names `{path}`, which is {found}."
-        else:
-            problem = f"a cases file is one list, and this is {describe(document)}."
-        if lists := sorted(
-            _find_lists(document), key=lambda found: (not found[0].endswith(("cases", "tests")), -found[1])
-        ):
-            fix = f"To name the list of cases, {self.spelling.advise_path(lists[0][0])}"
-        else:
-            fix = (
-                f"Remove {self.spelling.path}." if isinstance(document, list) else "Put the cases in a list."
-            )
-        self.location.report(f"{problem} {fix}")
-        return []
-
-
-def _find_lists(value: Any, depth: int = 3) -> Iterator[tuple[str, int]]:
-    """Yields the dotted path and the length of each list of objects near the top of a document."""
-    for key, each in value.items() if depth and isinstance(value, dict) else ():
-        if isinstance(each, list) and each and isinstance(each[0], dict):
-            yield key, len(each)
-        yield from ((f"{key}.{path}", length) for path, length in _find_lists(each, depth - 1))
-
-
-def _read_json_lines(text: str, location: Location) -> Iterator[tuple[Any, Location]]:
-    if text.lstrip().startswith("["):
-        location.report("this is a JSON list, not one case a line. Give the file the extension `.json`.")
-        return
-    # Not `splitlines`, which also splits at U+2028 inside a string.
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() and (record := parse_json(line, location, first_line=number)) is not UNREADABLE:
-            yield record, location.on_line(number)
-
-
-@contextmanager
-def _require_extra(file_name: str, packages: str, extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError:
-        raise Refusal(f"`{file_name}` needs the `{extra}` extra. Run `pip install {packages}`.") from None
-
-
-CALIBRATION_FORM = Form(Calibration, "`calibration`")
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,29 +57,36 @@ def read_cases(
     `variables` are the names that the target reads, to which columns are matched, or None if they are
     unknown. `parse` tells that the suite reads an `expected` that is text as JSON.
     """
-    columns = options.columns
+    columns = options.columns or {}
+    names = [*CASE_FORM.rules, *(variables or ())]
+    names += [source.partition(".")[0] for source in columns.values()]
     reader = RecordReader(location.in_file(path), options, spelling)
-    names = [
-        *CASE_FORM.rules,
-        *(variables or ()),
-        *(each.partition(".")[0] for each in (columns or {}).values()),
-    ]
     records = reader.read(KNOWN_NAMES.union(map(fold_name, names)))
-    advisor = ColumnAdvisor(records, reader.header or reader.location, columns, variables, spelling)
-    if reader.header or columns is not None:
-        mapper = ColumnMapper(columns or {}, variables or set(), bool(reader.header), parse)
-        if reader.header and not advisor.require_distinct_titles(mapper):
+    is_table = reader.header is not None
+    advisor = ColumnAdvisor(records, reader.header or reader.location, options.columns, variables, spelling)
+    if is_table or options.columns is not None:
+        mapper = ColumnMapper(columns, variables or set(), is_table, parse)
+        if is_table and not advisor.require_distinct_titles(mapper):
             return CasesFile()
-        records = [(mapper.map(row, at) if isinstance(row, dict) else row, at) for row, at in records]
+        records = _map_records(records, mapper)
         if not advisor.require_fitting_columns(mapper, records):
             return CasesFile()
     else:
         records = advisor.refuse_unknown_keys()
     cases = list(_build_cases(records, checks))
-    repeats = assign_ids([case for case, _ in cases], (columns or {}).get("expected", ""))
-    advisor.warn_of_unlike_repeats([[cases[index] for index in group] for group in repeats])
+    repeats = assign_ids([case for case, _ in cases], columns.get("expected", ""))
+    advisor.warn_of_unlike_repeats(cases, repeats)
     advisor.warn_of_empty_cases(cases)
     return CasesFile(cases, reader.warnings + advisor.warnings, advisor.offer_expected(cases))
+
+
+def _map_records(records: Records, mapper: ColumnMapper) -> Records:
+    mapped = []
+    for record, location in records:
+        if isinstance(record, dict):  # Anything else is refused when its case is built.
+            record = mapper.map(record, location)
+        mapped.append((record, location))
+    return mapped
 
 
 def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, Location]]:
@@ -244,7 +98,8 @@ def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, 
     for record, location in records:
         given = {}
         if isinstance(record, dict) and record.get("id") is None:
-            record, given = {**record, "id": PENDING_ID}, {"derived_id": PENDING_ID}
+            record = {**record, "id": PENDING_ID}
+            given["derived_id"] = PENDING_ID
         elif isinstance(record, dict) and isinstance(record["id"], str | int):
             location = location.at(label=f"case `{shorten(str(record['id']))}`")
         if case := CASE_FORM.build(record, location, readers, **given):
@@ -254,9 +109,176 @@ def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, 
 def read_output(value: Any, location: Location) -> Any:
     """Converts a list of `{role, content}` objects to messages, and returns anything else unchanged."""
     if isinstance(value, list) and value and all(map(_is_message, value)):
-        return tuple(Message(**each) for each in value)
+        return tuple(Message(**message) for message in value)
     return value
 
 
 def _is_message(value: object) -> bool:
     return isinstance(value, dict) and value.keys() == {"role", "content"}
+
+
+@dataclass(slots=True)
+class RecordReader:
+    """Reads one file into records, and keeps what the user should be warned of."""
+
+    location: Location
+    """The cases file."""
+    options: CaseOptions
+    spelling: Spelling
+    header: Location | None = None
+    """Once a table has been read: its header."""
+    warnings: list[Problem] = field(default_factory=list)
+
+    @property
+    def _path(self) -> Path:
+        return self.location.file
+
+    def read(self, known: Set[str]) -> Records:
+        """Returns the file's records. `known` are the names that mark a table's header."""
+        name = self._path.name
+        suffix = self._path.suffix.lower()
+        if suffix not in _SUFFIXES:
+            raise Refusal(f"`{name}` is in no format for cases. Save it as one of {join_names(_SUFFIXES)}.")
+        if self.options.cases_path and suffix in (*_CSV, *_LINES):
+            raise Refusal(
+                f"{self.spelling.path} has no effect on `{name}`, which is one list of cases. Remove it."
+            )
+        if suffix == ".xlsx":
+            if self.options.cases_encoding:
+                raise Refusal(f"{self.spelling.encoding} has no effect on a workbook. Remove it.")
+            with _require_extra(name, "openpyxl defusedxml", "xlsx"):
+                from digline.load.cases.xlsx import read_xlsx_table
+            table = read_xlsx_table(self._path, self.options.cases_path, self.location, known, self.spelling)
+            return self._read_table(table)
+        # Excel on Windows saves CSV as cp1252 unless told otherwise.
+        guess = "cp1252" if suffix in _CSV else None
+        text = with_lf(self._decode(read_bytes(self._path), guess))
+        if not text.strip():
+            raise Refusal(f"`{name}` is empty. Add a case.")
+        if suffix in _CSV:
+            return self._read_table(read_csv_table(text, self.location, known))
+        if suffix in _LINES:
+            return list(_read_json_lines(text, self.location))
+        if suffix in _YAML:
+            with _require_extra(name, "PyYAML", "yaml"):
+                from digline.load.cases.yaml import find_yaml_key_lines, parse_yaml
+            location = replace(self.location, lines=cache(lambda: find_yaml_key_lines(text)))
+            return self._read_list(parse_yaml(text, self.location), location)
+        location = replace(self.location, lines=cache(lambda: dict(scan_json_key_lines(text))))
+        return self._read_list(parse_json(text, location, first_line=1), location)
+
+    def _decode(self, data: bytes, guess: str | None) -> str:
+        if self.options.cases_encoding:
+            return self._decode_as(data, self.options.cases_encoding)
+        name = self._path.name
+        decoded = decode(data, guess)
+        if not decoded or (decoded.is_legacy and not decoded.is_plausible):
+            raise Refusal(
+                f"line {find_non_utf8_line(data)} of `{name}` is not UTF-8 text. "
+                f"Set {self.spelling.encoding} to the file's encoding, such as {_ENCODINGS}."
+            )
+        if decoded.is_legacy:
+            words = re.findall(r"[^\s,;|\"]+", decoded.text)
+            accented = [word for word in words if word.isprintable() and not word.isascii()]
+            sample = shorten(" ".join(accented[:4]))
+            start = f"Warning: `{name}` is not UTF-8, and was read as Windows-1252"
+            setting = self.spelling.encoding
+            fix = f'Set {setting}: to "cp1252" if that is right, or else to the file\'s encoding.'
+            self.warnings.append(Problem(f"{start}, as in `{sample}`. {fix}", redacted=f"{start}. {fix}"))
+        return decoded.text
+
+    def _decode_as(self, data: bytes, encoding: str) -> str:
+        name = self._path.name
+        try:
+            text = data.decode(encoding).removeprefix("\ufeff")
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise Refusal(
+                f"line {line} of `{name}` is not {encoding} text. Correct {self.spelling.encoding}."
+            ) from None
+        if not data.isascii() and (unicode := decode(data)) and unicode.text != text:
+            message = f"`{name}` was read as {encoding}, but is valid Unicode. If it was saved anew"
+            self.warnings.append(Problem(f"Warning: {message}, remove {self.spelling.encoding}."))
+        return text
+
+    def _warn(self, message: str) -> None:
+        self.warnings.append(Problem(f"Warning: in `{self._path.name}`, {message}"))
+
+    def _read_table(self, table: CasesTable | None) -> Records:
+        if table is None:
+            return []
+        self.header = self.location.on_line(table.header.line)
+        if table.merged:
+            self._warn(
+                f"a quote on {describe_lines(table.merged)} opens a cell that takes in the lines below, "
+                "which look like rows and are not run as cases. If the quote is part of the text, put that "
+                'cell in quotes and double each quote inside it ("").'
+            )
+        short_rows_fix = None
+        if self.options.columns is None:
+            short_rows_fix = self.spelling.advise_columns({})
+        return read_table_records(table, self.location, short_rows_fix)
+
+    def _read_list(self, document: Any, location: Location) -> Records:
+        """Returns the items of the document's list, or of the one at `cases_path`."""
+        if document is UNREADABLE:
+            return []
+        path = self.options.cases_path
+        steps: KeyPath = ()
+        items = document
+        if path:
+            steps, items = find_path(document, path) or ((), None)
+        if isinstance(items, list):
+            if path and find_path(document, "defaultTest.assert"):
+                self._warn(f"`defaultTest.assert` {PROMPTFOO_NOT_RUN}")
+            records = []
+            for index, item in enumerate(items):
+                records.append((item, location.at(*steps, index, label=f"case #{index + 1}")))
+            return records
+        if not path:
+            problem = f"a cases file is one list, and this is {describe(document)}."
+        elif steps:
+            problem = f"{self.spelling.path} names `{path}`, which is {describe(items)}."
+        else:
+            problem = f"{self.spelling.path} names `{path}`, which is not in the file."
+        self.location.report(f"{problem} {self._advise_list(document)}")
+        return []
+
+    def _advise_list(self, document: Any) -> str:
+        """Says how to get at the cases. The likeliest list is named like cases, or else is the longest."""
+        if lists := list(_find_lists(document)):
+            path, _ = max(lists, key=lambda pair: (pair[0].endswith(("cases", "tests")), pair[1]))
+            return f"To name the list of cases, {self.spelling.advise_path(path)}"
+        if isinstance(document, list):
+            return f"Remove {self.spelling.path}."
+        return "Put the cases in a list."
+
+
+def _find_lists(value: Any, depth: int = 3) -> Iterator[tuple[str, int]]:
+    """Yields the dotted path and the length of each list of objects near the top of a document."""
+    if not depth or not isinstance(value, dict):
+        return
+    for key, member in value.items():
+        if isinstance(member, list) and member and isinstance(member[0], dict):
+            yield key, len(member)
+        for path, length in _find_lists(member, depth - 1):
+            yield f"{key}.{path}", length
+
+
+def _read_json_lines(text: str, location: Location) -> Iterator[tuple[Any, Location]]:
+    if text.lstrip().startswith("["):
+        location.report("this is a JSON list, not one case a line. Give the file the extension `.json`.")
+        return
+    # Not `splitlines`, which also splits at U+2028 inside a string.
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip() and (record := parse_json(line, location, first_line=number)) is not UNREADABLE:
+            yield record, location.on_line(number)
+
+
+@contextmanager
+def _require_extra(file_name: str, packages: str, extra: str) -> Iterator[None]:
+    """Guards the import of a format's reader, which needs packages that are optional."""
+    try:
+        yield
+    except ImportError:
+        raise Refusal(f"`{file_name}` needs the `{extra}` extra. Run `pip install {packages}`.") from None

@@ -1,8 +1,9 @@
 """Reads the rows of a CSV or TSV file, or of a sheet, into records, by the names in the header.
 
-The header is the row near the top with the most names that are known: fields, the target's variables, the
-sources in `columns` and what other tools call theirs. Titles above it, blank rows and repeats of it are
-skipped.
+The header is the row near the top that has the most known names. Those are a case's fields, the target's
+variables, the sources in `columns`, and the names that other tools give their columns. Titles above the
+header, blank rows and repeats of the header are skipped. A CSV file is split at whichever separator gives
+the best header.
 """
 
 import csv
@@ -18,6 +19,8 @@ from digline.load.cases.columns import fold_name
 from digline.load.locations import Location
 
 MAX_LINES_ABOVE_HEADER = 50
+_MOST_LINES_NAMED = 10
+_SEPARATORS = ",;\t|"
 
 Records = list[tuple[Any, Location]]
 
@@ -29,11 +32,15 @@ class TableRow:
 
     @property
     def filled(self) -> int:
+        """How many of the cells are not blank."""
         return sum(1 for cell in self.cells if cell.strip())
+
+    def get_cell(self, index: int) -> str:
+        return self.cells[index] if index < len(self.cells) else ""
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class CasesTable:
     above: list[TableRow]
     header: TableRow
     rows: list[TableRow]
@@ -41,31 +48,33 @@ class Table:
     """The lines on which a quoted cell opens that seems to have taken in the rows below it."""
 
 
-def count_known_names(row: TableRow, known: Set[str]) -> int:
-    """`known` holds names as `fold_name` returns them."""
+def _count_known_names(row: TableRow, known: Set[str]) -> int:
+    """Counts the names in a row that are in `known`, which holds them as `fold_name` returns them."""
     return len(known & {fold_name(cell.strip().partition(".")[0]) for cell in row.cells if len(cell) < 200})
 
 
 def find_header(top: Sequence[TableRow], known: Set[str]) -> TableRow:
     """Returns the header among the first rows that are not blank, of which there is at least one."""
-    best = max(top, key=lambda row: (count := count_known_names(row, known), count > 0 and row.filled > 1))
-    if count_known_names(best, known):
+    best = max(top, key=lambda row: (_count_known_names(row, known), row.filled > 1))
+    if _count_known_names(best, known):
         return best
     # A title has one cell, so the first row with more is the header, if most rows are that wide.
-    wide = next((row for row in top if row.filled > 1), top[0])
-    alike = sum(len(row.cells) == len(wide.cells) and row.filled > 1 for row in top)
-    return wide if 2 * alike >= sum(row.line >= wide.line for row in top) else top[0]
+    wide = [row for row in top if row.filled > 1]
+    if wide:
+        alike = sum(len(row.cells) == len(wide[0].cells) for row in wide)
+        if 2 * alike >= len(top) - top.index(wide[0]):
+            return wide[0]
+    return top[0]
 
 
-def read_table_records(table: Table, location: Location, short_rows_fix: str | None) -> Records:
-    """Returns a record for each row. Short rows are refused with `short_rows_fix`, or without it padded."""
+def read_table_records(table: CasesTable, location: Location, short_rows_fix: str | None) -> Records:
+    """Returns a record for each row. A short row is refused with `short_rows_fix`, or else padded."""
     header = table.header
     # A title is told by its few cells. In a lone column of questions it looks like any of them.
     is_lone_column = len(header.cells) == 1 and fold_name(header.cells[0]) != "id"
     for row in table.above:
-        if len(row.cells) == len(header.cells) and (
-            is_lone_column or row.filled > max(1, len(row.cells) // 2)
-        ):
+        is_mostly_filled = row.filled > max(1, len(row.cells) // 2)
+        if len(row.cells) == len(header.cells) and (is_lone_column or is_mostly_filled):
             location.on_line(row.line).report(
                 f"this could be a title or a case, but it is above the header on line {header.line}. "
                 "Move it below the header, or remove it."
@@ -73,20 +82,20 @@ def read_table_records(table: Table, location: Location, short_rows_fix: str | N
     rows = [row for row in table.rows if row.filled and row.cells != header.cells]
     rows = _require_width(rows, header, location, short_rows_fix)
     titles = _read_titles(header, rows, location.on_line(header.line))
-    return [
-        (
-            {title: row.cells[index] if index < len(row.cells) else "" for title, index in titles.items()},
-            location.on_line(row.line),
-        )
-        for row in rows
-    ]
+    records = []
+    for row in rows:
+        record = {title: row.get_cell(index) for title, index in titles.items()}
+        records.append((record, location.on_line(row.line)))
+    return records
 
 
 def _require_width(
     rows: Iterable[TableRow], header: TableRow, location: Location, short_rows_fix: str | None
 ) -> list[TableRow]:
     """Returns the rows that fit the header, ignoring blanks, and reports the others."""
-    width, fitting, short = len(header.cells), [], []
+    width = len(header.cells)
+    fitting = []
+    short = []
     for row in rows:
         if "".join(row.cells[width:]).strip():
             location.on_line(row.line).report(
@@ -98,7 +107,9 @@ def _require_width(
         else:
             fitting.append(row)
     if short:
-        others = f" (also short: {describe_lines([row.line for row in short[1:]])})" if short[1:] else ""
+        others = ""
+        if later_lines := [row.line for row in short[1:]]:
+            others = f" (also short: {describe_lines(later_lines)})"
         location.on_line(short[0].line).report(
             f"this row has {pluralize(len(short[0].cells), 'cell')} and the header has {width}{others}. "
             f"To read the missing cells as empty, {short_rows_fix}"
@@ -106,82 +117,90 @@ def _require_width(
     return fitting
 
 
-def describe_lines(lines: Sequence[int], most: int = 10) -> str:
-    rest = f" and {len(lines) - most:,} more" if len(lines) > most else ""
-    return f"{'line' if len(lines) == 1 else 'lines'} {', '.join(map(str, lines[:most]))}{rest}"
+def describe_lines(lines: Sequence[int]) -> str:
+    if len(lines) == 1:
+        return f"line {lines[0]}"
+    text = f"lines {', '.join(map(str, lines[:_MOST_LINES_NAMED]))}"
+    if len(lines) > _MOST_LINES_NAMED:
+        text += f" and {len(lines) - _MOST_LINES_NAMED:,} more"
+    return text
 
 
 def _read_titles(header: TableRow, rows: Sequence[TableRow], location: Location) -> dict[str, int]:
     """Returns the index of each column that has a name."""
     titles: dict[str, int] = {}
-    for index, title in enumerate(cell.strip() for cell in header.cells):
+    for index, cell in enumerate(header.cells):
+        title = cell.strip()
         if title in titles:
             location.report(f"two columns both set `{title}`. Rename or remove one.")
         elif title:
             titles[title] = index
-        elif cells := [cell for row in rows if (cell := "".join(row.cells[index : index + 1]).strip())]:
-            is_pandas_index = index == 0 and all(map(str.isdigit, cells)) and len(set(cells)) == len(rows)
+        elif values := {row.get_cell(index).strip() for row in rows} - {""}:
+            is_pandas_index = index == 0 and all(map(str.isdigit, values)) and len(values) == len(rows)
             if not is_pandas_index:
                 location.report(f"column {index + 1} has values and no name. Name it, or remove it.")
     return titles
 
 
-_SEPARATORS = ",;\t|"
-
-
-def read_csv_table(text: str, location: Location, known: Set[str]) -> Table | None:
+def read_csv_table(text: str, location: Location, known: Set[str]) -> CasesTable | None:
     """Returns the table, or None after reporting why there is none. `known` are names that mark a header."""
     # A long document exceeds the default limit of 128 KB a cell. The limit is process-wide, so restore it.
     usual_limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))
     try:
-        return _read_table(text, location, known)
+        return _parse_csv(text, location, known)
     finally:
         csv.field_size_limit(usual_limit)
 
 
-def _read_table(text: str, location: Location, known: Set[str]) -> Table | None:
+def _parse_csv(text: str, location: Location, known: Set[str]) -> CasesTable | None:
     lines = list(islice(io.StringIO(text), MAX_LINES_ABOVE_HEADER))
-    tops = {each: top for each in _SEPARATORS if (top := _split_top(lines, each, known))}
-    # A line that is blank with one separator, such as `;;;`, is a cell with the others.
-    if len(tops) < len(_SEPARATORS):
+    tops = {separator: _split_top(lines, separator, known) for separator in _SEPARATORS}
+    # Lines such as `;;;` are blank with one separator only. The others would take them for a header.
+    if not all(tops.values()):
         location.report(f"there is no header in the first {MAX_LINES_ABOVE_HEADER} lines. Name the columns.")
         return None
-    headers = {each: find_header(top, known) for each, top in tops.items()}
+    headers = {separator: find_header(top, known) for separator, top in tops.items()}
 
     def rank(separator: str) -> tuple[int, bool, int, int]:
         header = headers[separator]
-        return count_known_names(header, known), header.filled > 1, -header.line, header.filled
+        return _count_known_names(header, known), header.filled > 1, -header.line, header.filled
 
     separator = max(headers, key=rank)
     skipped = headers[separator].line - 1
     padded = _is_padded(lines[skipped:], separator)
     rows = list(_parse_rows(text, skipped, separator, padded, location))
-    last = next((row for row in reversed(rows) if row.filled), None)
-    if last and last.cells == ["```"] and lines[0].startswith("```"):
-        location.on_line(last.line).report("a Markdown code fence is no case. Remove the lines with ```.")
-        return None
-    above = [row for row in tops[separator] if row.line <= skipped]
     if not rows:
         return None
+    if lines[0].startswith("```"):
+        filled = [row for row in rows if row.filled]
+        if filled and filled[-1].cells == ["```"]:
+            fence = location.on_line(filled[-1].line)
+            fence.report("a Markdown code fence is no case. Remove the lines with ```.")
+            return None
+    above = [row for row in tops[separator] if row.line <= skipped]
     width = len(rows[0].cells)
     if width == 1 and location.file.suffix.lower() == ".tsv":
         merged = [row.line for row in rows if "\n" in "".join(row.cells)]
     else:
         merged = [row.line for row in rows if _holds_rows(row, width, separator, padded)]
-    return Table(above, rows[0], rows[1:], merged)
+    return CasesTable(above, rows[0], rows[1:], merged)
 
 
 def _holds_rows(row: TableRow, width: int, separator: str, padded: bool) -> bool:
     """Whether a cell of several lines looks like rows between two stray quotes, which is valid CSV too."""
-    if not (tall := [cell for cell in row.cells if "\n" in cell]):
+    tall_cells = [cell for cell in row.cells if "\n" in cell]
+    if not tall_cells:
         return False
     if separator == "\t":
         # Text has tabs only to indent.
-        return any("\t" in line.lstrip() for cell in tall for line in cell.split("\n"))
-    # In prose, a space follows a comma.
-    between = re.compile(re.escape(separator) + ("" if padded else "(?! )"))
+        return any("\t" in line.lstrip() for line in "\n".join(tall_cells).split("\n"))
+    between = re.escape(separator)
+    if not padded:
+        between += "(?! )"  # In prose, a space follows a comma.
     lines = [line for line in separator.join(row.cells).split("\n") if line.strip()]
-    return width > 1 and len(lines) > 1 and all(len(between.findall(line)) >= width - 1 for line in lines)
+    if width < 2 or len(lines) < 2:
+        return False
+    return all(len(re.findall(between, line)) >= width - 1 for line in lines)
 
 
 def _split_top(lines: list[str], separator: str, known: Set[str]) -> list[TableRow]:
@@ -189,7 +208,7 @@ def _split_top(lines: list[str], separator: str, known: Set[str]) -> list[TableR
     rows: list[TableRow] = []
     for number, line in enumerate(lines, 1):
         # Below a possible header, an open quote starts a cell of several lines, which are no rows.
-        if line.count('"') % 2 and any(count_known_names(row, known) for row in rows):
+        if line.count('"') % 2 and any(_count_known_names(row, known) for row in rows):
             break
         row = TableRow(number, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
         if row.filled:

@@ -23,7 +23,7 @@ from digline._util.files import MOST_MEGABYTES, read_bytes, with_lf
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, suggest
 from digline.load.cases.options import Spelling
-from digline.load.cases.tables import MAX_LINES_ABOVE_HEADER, Table, TableRow, find_header
+from digline.load.cases.tables import MAX_LINES_ABOVE_HEADER, CasesTable, TableRow, find_header
 from digline.load.locations import Location
 
 MAX_CELLS = 5_000_000
@@ -37,7 +37,7 @@ _TOTAL = re.compile(r"\b(?:SUM|AVERAGE|COUNT|MEDIAN|MIN|MAX|SUBTOTAL)\w*\((?:\d+
 
 def read_xlsx_table(
     path: Path, sheet_name: str | None, location: Location, known: Set[str], spelling: Spelling
-) -> Table:
+) -> CasesTable:
     """Returns the table on the named sheet, or on the only one. `known` are names that mark a header."""
     data = read_bytes(path)
     try:
@@ -57,28 +57,29 @@ def read_xlsx_table(
     for row in rows:
         row.cells.extend([""] * (width - len(row.cells)))
     index = rows.index(find_header(rows[:MAX_LINES_ABOVE_HEADER], known))
-    return Table(rows[:index], rows[index], rows[index + 1 :])
+    return CasesTable(rows[:index], rows[index], rows[index + 1 :])
 
 
 def _read_rows(data: bytes, sheet_name: str | None, location: Location, spelling: Spelling) -> list[TableRow]:
     """Returns the rows that are not blank, without their trailing blank cells."""
     archive = zipfile.ZipFile(io.BytesIO(data))
-    if sum(each.file_size for each in archive.infolist()) > MOST_MEGABYTES * 2**20:
-        _refuse_size(f"{MOST_MEGABYTES} MB", location)
+    _limit_size(sum(member.file_size for member in archive.infolist()), location)
     with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
         sheet = _choose_sheet(book, sheet_name, location.file.name, spelling)
         # Read-only mode, which bounds the memory, tells nothing of merged cells or of formulas.
         xml = archive.read(sheet._worksheet_path)
         _limit_cells(xml.count(b"<c ") + xml.count(b"<c>"), location)
-        formulas = _read_formulas(data, sheet.title, location) if _FORMULA_TAG.search(xml) else {}
+        formulas = {}
+        if _FORMULA_TAG.search(xml):
+            formulas = _read_formulas(data, sheet.title, location)
         # Libraries that write formulas store 0 as each result, and ask the spreadsheet to calculate them.
         is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
         rows: dict[int, list[str]] = {}
         characters = 0
         for line, cells in _iterate_rows(sheet, location):
             texts = [_read_cell(cell, formulas, is_stale, location) for cell in cells]
-            if (characters := characters + sum(map(len, texts))) > MOST_MEGABYTES * 2**20:
-                _refuse_size(f"{MOST_MEGABYTES} MB", location)
+            characters += sum(map(len, texts))
+            _limit_size(characters, location)
             while texts and not texts[-1].strip():
                 texts.pop()
             if texts:
@@ -96,7 +97,11 @@ def _choose_sheet(book: Any, name: str | None, file_name: str, spelling: Spellin
             )
         return sheets[name]
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
-    used = [sheet.title for sheet in visible if any(map(any, sheet.iter_rows(1, 50, 1, 50, True)))]
+    used = []
+    for sheet in visible:
+        corner = sheet.iter_rows(min_row=1, max_row=50, min_col=1, max_col=50, values_only=True)
+        if any(map(any, corner)):
+            used.append(sheet.title)
     if len(used) > 1:
         raise Refusal(
             f"`{file_name}` has the sheets {join_names(used)}. To name the one with the cases, "
@@ -109,15 +114,21 @@ def _iterate_rows(sheet: Any, location: Location) -> Iterator[tuple[int, Any]]:
     sheet.reset_dimensions()  # The stored size may be wrong, and rows beyond it would be dropped.
     count = 0
     for line, cells in enumerate(sheet.iter_rows(), 1):
-        _limit_cells(count := count + max(len(cells), 1), location)
+        count += max(len(cells), 1)
+        _limit_cells(count, location)
         if cells:
             yield line, cells
 
 
 def _read_formulas(data: bytes, title: str, location: Location) -> dict[tuple[int, int], str]:
+    """Returns the sheet's formulas by row and column."""
+    formulas = {}
     with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True)) as book:
-        cells = (cell for _, row in _iterate_rows(book[title], location) for cell in row)
-        return {(cell.row, cell.column): str(cell.value) for cell in cells if cell.data_type == "f"}
+        for _, cells in _iterate_rows(book[title], location):
+            for cell in cells:
+                if cell.data_type == "f":
+                    formulas[cell.row, cell.column] = str(cell.value)
+    return formulas
 
 
 def _read_cell(cell: Any, formulas: dict[tuple[int, int], str], is_stale: bool, location: Location) -> str:
@@ -130,7 +141,8 @@ def _read_cell(cell: Any, formulas: dict[tuple[int, int], str], is_stale: bool, 
         problem = "has a formula whose result is not stored. Open the workbook in a spreadsheet, and save it."
     else:
         return _format_value(cell)
-    column, total = get_column_letter(cell.column), _TOTAL.search(formula or "")
+    column = get_column_letter(cell.column)
+    total = _TOTAL.search(formula or "")
     if not (total and total[1] == column):  # The sum or average of a column is no case's data.
         location.on_line(cell.row).report(f"cell {column}{cell.row} {problem}")
     return ""
@@ -154,16 +166,25 @@ def _format_value(cell: Any) -> str:
 
 def _format_number(value: float, number_format: str) -> str:
     """Returns a number unrounded, with the zeros and the percent sign that a plain format adds."""
-    # A spreadsheet keeps 15 digits. Any beyond them are noise from binary arithmetic.
-    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
+    if isinstance(value, int):
+        number = Decimal(value)
+    else:
+        # A spreadsheet keeps 15 digits. Any beyond them are noise from binary arithmetic.
+        number = Decimal(f"{value:.15g}")
     number_format = number_format.removesuffix(";@")
     if number >= 0 and number == int(number) and (code := _format_code(int(number), number_format)):
         return code
-    plain = re.fullmatch(r"(0+)(?:\.(0+))?(%?)", number_format)
-    zeros, decimals, percent = plain.groups("") if plain else ("", "", "")
-    whole, _, fraction = f"{abs(number.scaleb(2) if percent else number):f}".partition(".")
-    fraction = fraction.ljust(len(decimals), "0")
-    return f"{'-' * (number < 0)}{whole.zfill(len(zeros))}{'.' * bool(fraction)}{fraction}{percent}"
+    zeros = decimals = percent = ""
+    if plain := re.fullmatch(r"(0+)(?:\.(0+))?(%?)", number_format):
+        zeros, decimals, percent = plain.groups("")
+    if percent:
+        number = number.scaleb(2)
+    whole, _, fraction = f"{abs(number):f}".partition(".")
+    text = whole.zfill(len(zeros))
+    if fraction or decimals:
+        text += "." + fraction.ljust(len(decimals), "0")
+    sign = "-" if number < 0 else ""
+    return sign + text + percent
 
 
 def _format_code(number: int, number_format: str) -> str | None:
@@ -175,22 +196,32 @@ def _format_code(number: int, number_format: str) -> str | None:
     digits = str(number).zfill(places)
     first = len(digits) - places + 1  # The first place takes the digits that have none.
     filling = iter([digits[:first], *digits[first:]])
-    return "".join(next(filling) if zero else "".join(text) for zero, *text in parts)
+    code = ""
+    for zero, *literal in parts:
+        code += next(filling) if zero else "".join(literal)
+    return code
 
 
 def _fill_merged_cells(rows: dict[int, list[str]], xml: bytes, characters: int, location: Location) -> None:
     """Gives the value of a cell that is merged downwards to each row that it spans."""
-    count, last_line = 0, max(rows, default=0)
-    for found in _MERGED_RANGE.finditer(xml):
-        column, first, _, last = (each or 1 for each in range_boundaries(found[1].decode()))
-        value = "".join(rows.get(first, [])[column - 1 : column])
+    count = 0
+    last_line = max(rows, default=0)
+    for merged in _MERGED_RANGE.finditer(xml):
+        column, first, _, last = (bound or 1 for bound in range_boundaries(merged[1].decode()))
+        value = TableRow(first, rows.get(first, [])).get_cell(column - 1)
         for line in range(first + 1, min(last, last_line) + 1):
-            _limit_cells(count := count + column, location)
-            if (characters := characters + len(value)) > MOST_MEGABYTES * 2**20:
-                _refuse_size(f"{MOST_MEGABYTES} MB", location)
+            count += column
+            _limit_cells(count, location)
+            characters += len(value)
+            _limit_size(characters, location)
             if value and (cells := rows.get(line)):
                 cells.extend([""] * (column - len(cells)))
                 cells[column - 1] = value
+
+
+def _limit_size(size: int, location: Location) -> None:
+    if size > MOST_MEGABYTES * 2**20:
+        _refuse_size(f"{MOST_MEGABYTES} MB", location)
 
 
 def _limit_cells(count: int, location: Location) -> None:

@@ -24,8 +24,36 @@ _PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]{0,300})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")
 _PREFIX = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_PREFIX}str", f"{_PREFIX}timestamp")
-_TAGS = (None, *_TEXT_TAGS, *(_PREFIX + name for name in ("int", "float", "bool", "null", "seq", "map")))
+_DATA_TAGS = [_PREFIX + name for name in ("int", "float", "bool", "null", "seq", "map")]
+_TAGS = (None, *_TEXT_TAGS, *_DATA_TAGS)
 _MERGE = "<<"
+
+
+def parse_yaml(text: str, location: Location) -> Any:
+    """Returns the document, or `UNREADABLE` after reporting why."""
+    builder = _Builder(None)
+    try:
+        return builder.read(text)
+    except Refusal as refusal:
+        location.on_line(builder.line).report(str(refusal))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        location.on_line(line).report(
+            f"this is not YAML: {error.problem}. Indent with spaces, and put quotes round text that "
+            "holds `: ` or starts with a symbol."
+        )
+    except (yaml.YAMLError, UnicodeError):
+        location.report(
+            "YAML allows no control character. Remove it, or write it as an escape in double quotes."
+        )
+    return UNREADABLE
+
+
+def find_yaml_key_lines(text: str) -> dict[KeyPath, int]:
+    """Returns the line of each key and list item. `parse_yaml` must have accepted the text."""
+    lines: dict[KeyPath, int] = {}
+    _Builder(lines).read(text)
+    return lines
 
 
 @dataclass(slots=True)
@@ -46,13 +74,15 @@ class _Builder:
     """Builds the document without recursion. `stack` starts with the list of the file's documents."""
 
     lines: dict[KeyPath, int] | None
+    """Receives the line of each key and list item, unless it is None."""
     stack: list[_Node] = field(default_factory=lambda: [_Node([])])
     anchors: dict[str, _Node] = field(default_factory=dict)
     line: int = 1
 
     def read(self, text: str) -> Any:
         for event in yaml.parse(text, _PARSER):
-            self.line = event.start_mark.line + 1 if event.start_mark else self.line
+            if event.start_mark:
+                self.line = event.start_mark.line + 1
             if isinstance(event, yaml.NodeEvent):
                 self._start(event)
             elif isinstance(event, yaml.CollectionEndEvent):
@@ -84,8 +114,11 @@ class _Builder:
                 raise Refusal(f"`*{event.anchor}` names no anchor that ends above it. Put text in quotes.")
             return self.anchors[event.anchor]
         if isinstance(event, yaml.ScalarEvent):
-            return _Node(event.value if is_key else _read_scalar(event), event.anchor, 1, len(event.value))
-        return _Node({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor, depth=1)
+            value = event.value if is_key else _read_scalar(event)
+            return _Node(value, event.anchor, characters=len(event.value))
+        if isinstance(event, yaml.MappingStartEvent):
+            return _Node({}, event.anchor, depth=1)
+        return _Node([], event.anchor, depth=1)
 
     def _set_key(self, node: _Node) -> None:
         parent = self.stack[-1]
@@ -103,9 +136,13 @@ class _Builder:
         self._record_line()
 
     def _record_line(self) -> None:
-        if self.lines is not None:
-            steps = (len(each.value) if each.key is None else each.key for each in self.stack[1:])
-            self.lines[tuple(steps)] = self.line
+        if self.lines is None:
+            return
+        steps: list[str | int] = []
+        for node in self.stack[1:]:
+            step = len(node.value) if node.key is None else node.key
+            steps.append(step)
+        self.lines[tuple(steps)] = self.line
 
     def _add(self, node: _Node) -> None:
         parent = self.stack[-1]
@@ -122,7 +159,8 @@ class _Builder:
         if parent.key is None:
             parent.value.append(node.value)
         else:
-            parent.value[parent.key], parent.key = node.value, None
+            parent.value[parent.key] = node.value
+            parent.key = None
 
 
 def _read_scalar(event: Any) -> Any:
@@ -130,42 +168,20 @@ def _read_scalar(event: Any) -> Any:
         return event.value
     if event.value in ("", "~"):
         return None
-    return json.loads(event.value) if _JSON_SCALAR.fullmatch(event.value) else event.value
+    if _JSON_SCALAR.fullmatch(event.value):
+        return json.loads(event.value)
+    return event.value
 
 
 def _merge(node: _Node) -> _Node:
     """Applies a mapping's `<<` key. Its own keys win, and then those of the earliest source."""
     if isinstance(node.value, dict) and _MERGE in node.value:
         sources = node.value.pop(_MERGE)
-        for source in sources if isinstance(sources, list) else [sources]:
+        if not isinstance(sources, list):
+            sources = [sources]
+        for source in sources:
             if not isinstance(source, dict):
                 raise Refusal("`<<` takes a mapping, or a list of them, such as `<<: *defaults`.")
             for key, value in source.items():
                 node.value.setdefault(key, value)
     return node
-
-
-def parse_yaml(text: str, location: Location) -> Any:
-    """Returns the document, or `UNREADABLE` after reporting why."""
-    builder = _Builder(None)
-    try:
-        return builder.read(text)
-    except Refusal as refusal:
-        location.on_line(builder.line).report(str(refusal))
-    except yaml.MarkedYAMLError as error:
-        location.on_line(error.problem_mark.line + 1 if error.problem_mark else None).report(
-            f"this is not YAML: {error.problem}. Indent with spaces, and put quotes round text that "
-            "holds `: ` or starts with a symbol."
-        )
-    except (yaml.YAMLError, UnicodeError):
-        location.report(
-            "YAML allows no control character. Remove it, or write it as an escape in double quotes."
-        )
-    return UNREADABLE
-
-
-def find_yaml_key_lines(text: str) -> dict[KeyPath, int]:
-    """Returns the line of each key and list item. `parse_yaml` must have accepted the text."""
-    lines: dict[KeyPath, int] = {}
-    _Builder(lines).read(text)
-    return lines
