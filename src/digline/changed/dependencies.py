@@ -51,30 +51,31 @@ class Sources:
         A folder among them was listed. A path that does not exist was looked for, or could be imported.
         """
         roots = list_import_roots(folder)
-        found: dict[Path, None] = {}
+        reached: dict[Path, None] = {}
         waiting = list(files)
         for path in waiting:
-            if path in found:
+            if path in reached:
                 continue
-            found[path] = None
+            reached[path] = None
             if path.is_file():
                 waiting += sorted(self._read.get(os.path.realpath(path), ()))
                 if path.suffix.lower() == ".py":
                     waiting += _list_importable(path, roots)
-        return list(found)
+        return list(reached)
 
     def note(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
         """Records the file or folder of an audit event."""
         is_listing = event.startswith("os.")
         if is_listing and caller.f_code.co_filename.startswith("<frozen importlib"):
             return  # It lists every folder on `sys.path`.
-        # The call that is being audited will say so itself.
+        suite = None if is_listing else self._suite
+        # A bad argument is left for the audited call to refuse.
         with contextlib.suppress(OSError, TypeError, ValueError):
             for path in _list_named_paths(event, arguments):
                 if path.parent.name == "__pycache__":
                     path = path.parents[1] / f"{path.name.partition('.')[0]}.py"
                 if not is_installed(str(path)):
-                    for reader in _list_readers(caller, None if is_listing else self._suite):
+                    for reader in _list_readers(caller, suite):
                         self._read[os.path.realpath(reader)].add(path)
 
 
@@ -82,8 +83,12 @@ def _list_named_paths(event: str, arguments: tuple[Any, ...]) -> list[Path]:
     """Returns what an event reads. Of another program, only the files among its arguments are known."""
     if event == "subprocess.Popen":
         _, words, folder, _ = arguments
-        paths = (Path(folder or ".", os.fsdecode(word)).absolute() for word in words[1:])
-        return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113  A word may be too long.
+        paths = []
+        for word in words[1:]:
+            path = Path(folder or ".", os.fsdecode(word)).absolute()
+            if os.path.isfile(path):  # noqa: PTH113  `Path.is_file` raises if the word is too long.
+                paths.append(path)
+        return paths
     if isinstance(arguments[0], int) or (event == "open" and arguments[2] & os.O_WRONLY):
         return []
     name = os.fsdecode(arguments[0] or ".")
@@ -108,7 +113,10 @@ def _install_hook() -> set[Sources]:
 
 
 def _list_readers(frame: FrameType | None, suite: Path | None) -> list[str]:
-    """Returns the user's files on the stack. None of them reads what a library does as it is imported."""
+    """Returns the user's files on the stack, up to the innermost module that is being imported.
+
+    So what a library reads as it is imported is credited to nobody. Outside any import, `suite` counts too.
+    """
     readers = []
     while frame:
         file = frame.f_code.co_filename
@@ -118,14 +126,17 @@ def _list_readers(frame: FrameType | None, suite: Path | None) -> list[str]:
         if is_import and frame.f_globals.get("__name__") != "__main__":
             return readers
         frame = frame.f_back
-    return [*readers, str(suite)] if suite else readers
+    if suite:
+        readers.append(str(suite))
+    return readers
 
 
 def _list_importable(file: Path, roots: Sequence[Path]) -> Iterator[Path]:
     """Yields each of the user's paths that an import in the file could load, whether it exists or not."""
     for origin in _list_origins(file):
         for folder in list_search_folders(origin, file, roots):
-            yield from (path for path, _ in list_module_files(origin, folder))
+            for path, _ in list_module_files(origin, folder):
+                yield path
 
 
 def _list_origins(file: Path) -> Iterator[str]:
@@ -150,4 +161,6 @@ def _find_imported_by_call(node: ast.AST) -> str | None:
     name = texts.get("name", "")
     with contextlib.suppress(ImportError):  # Without a literal package, it is taken to be the file's own.
         name = importlib.util.resolve_name(name, texts.get("package"))
-    return name if all(part.isidentifier() for part in name.lstrip(".").split(".")) else None
+    if all(part.isidentifier() for part in name.lstrip(".").split(".")):
+        return name
+    return None

@@ -27,12 +27,14 @@ class GitTree:
 
     def __init__(self, folder: Path, ref: str) -> None:
         self._git = Git(folder, "files are compared", "Work in a clone, or leave the option out.")
-        self.top, self.ref = self._git.top.resolve(), ref
+        self.top = self._git.top.resolve()
+        self.ref = ref
         self._entries: dict[Path, _Entry] = {}
         self._names: dict[Path, set[str]] = {}
         for line in os.fsdecode(self._git.read("ls-tree", "-rtz", self._find_commit())).split("\0")[:-1]:
             header, _, name = line.partition("\t")
-            (mode, _, object_id), path = header.split(), self.top / name
+            mode, _, object_id = header.split()
+            path = self.top / name
             self._entries[path] = _Entry(mode, object_id)
             self._names.setdefault(path.parent, set()).add(path.name)
 
@@ -40,9 +42,9 @@ class GitTree:
         # In two steps, since a suffix would become part of a name such as `:/text`.
         name = self.ref
         for suffix in ("", "^{commit}"):
-            found = self._git.run("rev-parse", "--quiet", "--verify", "--end-of-options", name + suffix)
-            name = found.stdout.decode(errors="replace").strip()
-            if found.returncode or not name.isalnum():
+            process = self._git.run("rev-parse", "--quiet", "--verify", "--end-of-options", name + suffix)
+            name = process.stdout.decode(errors="replace").strip()
+            if process.returncode or not name.isalnum():
                 fetch = "This clone is shallow, so fetch more history" if self._git.is_shallow else "Fetch it"
                 raise Refusal(
                     f"git knows no commit `{self.ref}` in {self.top}. {fetch}, "
@@ -68,7 +70,7 @@ class GitTree:
         return matches + searched
 
     def find_difference(self, paths: Iterable[Path]) -> str | None:
-        """Describes one path that is not as in the commit. One that neither side has is no difference."""
+        """Describes one path that differs from the commit. A path that both sides lack does not differ."""
         files = []
         seen: set[Path] = set()
         for given in paths:
@@ -79,31 +81,40 @@ class GitTree:
                     files.append(path)
         lines = b"".join(_quote(self._name(path)) + b"\n" for path in files)
         ids = self._git.read("hash-object", "--stdin-paths", stdin=lines).decode().split()
-        edited = (path for path, now in zip(files, ids, strict=True) if now != self._entries[path].id)
-        return next((f"{self._name(path)} differs from {self.ref}" for path in edited), None)
+        for path, object_id in zip(files, ids, strict=True):
+            if object_id != self._entries[path].id:
+                return f"{self._name(path)} differs from {self.ref}"
+        return None
 
     def _compare_kind(self, path: Path) -> str | None:
         """Says how a path differs in anything but a file's content."""
-        entry, is_link = self._entries.get(path), path.is_symlink()
+        entry = self._entries.get(path)
+        is_link = path.is_symlink()
         if not path.is_relative_to(self.top):
-            return "lies outside the repository" if path.is_file() and not is_link else None
+            if path.is_file() and not is_link:
+                return "lies outside the repository"
+            return None
         if entry is None:
-            is_new = is_link or path.is_file()
-            return f"is not in {self.ref}: it is new, ignored by git or in a submodule" if is_new else None
+            if is_link or path.is_file():
+                return f"is not in {self.ref}: it is new, ignored by git or in a submodule"
+            return None
         if entry.mode == _SUBMODULE:
             return "is a submodule"
         if not (is_link or path.exists()):
             return f"was deleted since {self.ref}"
-        if is_link or entry.mode == _LINK:
-            target = self._git.read("cat-file", "blob", entry.id) if entry.mode == _LINK else None
-            is_same = is_link and target is not None and Path(os.fsdecode(target)) == path.readlink()
+        if entry.mode == _LINK:
+            target = self._git.read("cat-file", "blob", entry.id)
+            is_same = is_link and Path(os.fsdecode(target)) == path.readlink()
         else:
             can_run = entry.mode != _EXECUTABLE or os.access(path, os.X_OK)
-            is_same = can_run and path.is_dir() == (path in self._names)
+            was_folder = path in self._names
+            is_same = not is_link and can_run and path.is_dir() == was_folder
         return None if is_same else f"differs from {self.ref}"
 
     def _name(self, path: Path) -> str:
-        return (path.relative_to(self.top) if path.is_relative_to(self.top) else path).as_posix()
+        if path.is_relative_to(self.top):
+            path = path.relative_to(self.top)
+        return path.as_posix()
 
 
 def _locate(path: Path) -> Path:
@@ -112,7 +123,7 @@ def _locate(path: Path) -> Path:
 
 
 def _follow_links(path: Path, seen: set[Path]) -> Iterator[Path]:
-    """Yields each link on the way to a path, and then where it ends, but for those already `seen`."""
+    """Yields each link on the way to a path, and then where it ends. Skips those already `seen`."""
     for step in (*reversed(path.parents), path):
         if step == path or step.is_symlink():
             place = _locate(step)
@@ -125,4 +136,4 @@ def _follow_links(path: Path, seen: set[Path]) -> Iterator[Path]:
 
 def _quote(name: str) -> bytes:
     """Quotes a path as git reads it from a line."""
-    return b'"%s"' % re.sub(rb'["\\\r\n]', lambda found: b"\\%03o" % ord(found[0]), os.fsencode(name))
+    return b'"%s"' % re.sub(rb'["\\\r\n]', lambda match: b"\\%03o" % ord(match[0]), os.fsencode(name))

@@ -22,7 +22,8 @@ def resolve_declared_file(folder: Path, written: str | Path) -> Path:
     """Returns the file that a suite in `folder` names. Refuses one that is missing or not allowed."""
     path = folder / written
     try:
-        real, exists = Path(os.path.realpath(path)), path.is_file()
+        real = Path(os.path.realpath(path))
+        exists = path.is_file()
     except (OSError, ValueError):
         raise Refusal(f"`{written}` cannot be opened. Check the path and its permissions.") from None
     root = find_project_root(folder)
@@ -41,7 +42,10 @@ def resolve_declared_file(folder: Path, written: str | Path) -> Path:
 def find_project_root(folder: Path) -> Path:
     """Returns the git work tree that holds the folder, or the folder itself if there is none."""
     folder = folder.resolve()
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    for parent in (folder, *folder.parents):
+        if (parent / ".git").exists():
+            return parent
+    return folder
 
 
 def read_artifacts(
@@ -68,7 +72,7 @@ def read_artifacts(
     for path in paths:
         with location.at("artifacts").catch_refusal():
             texts[_name_artifact(path, folder)] = read_text(resolve_declared_file(folder, path))
-    known = [*texts, *(_name_artifact(path, folder) for path in (*paths, *other_paths))]
+    known = list(texts) + [_name_artifact(path, folder) for path in (*paths, *other_paths)]
     names = tuple(dict.fromkeys(_name_artifact(path, folder) for path in pinned))
     for name in names:
         if name not in known:
@@ -79,7 +83,8 @@ def read_artifacts(
 
 def validate_globs(globs: Iterable[str], location: Location) -> None:
     """Reports each glob of `depends_on` that matches no file, since it would watch nothing."""
-    folder, at = location.file.parent, location.at("depends_on")
+    folder = location.file.parent
+    at = location.at("depends_on")
     for glob in globs:
         try:
             if not any(path.is_file() for path in expand_glob(folder, glob)):
@@ -113,5 +118,5 @@ def _validate_target_paths(from_target: Any) -> list[Path]:
     return [Path(path) for path in paths]
 
 
-def _refuse_target_artifacts(found: str) -> NoReturn:
-    raise Refusal(f"the target's `artifacts()` must give a list of paths, or texts by name, not {found}.")
+def _refuse_target_artifacts(given: str) -> NoReturn:
+    raise Refusal(f"the target's `artifacts()` must give a list of paths, or texts by name, not {given}.")

@@ -60,8 +60,7 @@ def digest_check_code(path: Path, module: ModuleType, suite: Suite) -> dict[int,
     for case in suite.cases:
         checks += case.assertions
     distinct = {id(check): check for check in checks}
-    digester = _Digester(path, module, suite)
-    return digester.digest_all(list(distinct.values()))
+    return _Digester(path, module, suite).digest_all(list(distinct.values()))
 
 
 class _Digester:
@@ -85,9 +84,9 @@ class _Digester:
 
     def digest_all(self, checks: Sequence[AssertionBase]) -> dict[int, str]:
         # All definitions must be known first, since the search for the application stops at them.
-        found = [(check, frozenset(self._find_roots(check))) for check in checks]
+        roots_of_checks = [(check, frozenset(self._find_roots(check))) for check in checks]
         digests = {}
-        for check, roots in found:
+        for check, roots in roots_of_checks:
             if roots:
                 cls: type = type(unwrap(check))
                 digests[id(check)] = CODE_DIGEST_PREFIX + self._digest_roots(roots, cls)
@@ -98,7 +97,9 @@ class _Digester:
         inner = unwrap(check)
         for part in _list_callables(inner):
             layers = list(_list_layers(part))
-            definitions = {code for layer in layers for code in self._find_definitions(layer)}
+            definitions: set[Code] = set()
+            for layer in layers:
+                definitions.update(self._find_definitions(layer))
             self._defining.update(map(_find_statement, definitions))
             roots |= definitions
             is_the_check = part is inner or isinstance(inner, FunctionCheck)
@@ -117,13 +118,13 @@ class _Digester:
         yield from self._find_classes(value if isinstance(value, type) else type(value))
 
     def _search_classes(self, cls: type) -> list[Code]:
-        found = []
+        definitions = []
         for base in cls.__mro__:
             path = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
             if is_users_file(path):
                 file = self._project.open(path)
-                found += [Code(file, node) for node in file.classes if node.name == base.__name__]
-        return found
+                definitions += [Code(file, node) for node in file.classes if node.name == base.__name__]
+        return definitions
 
     def _find_making(self, layers: Sequence[object], check: AssertionBase) -> set[Code]:
         """Returns the code that made these objects, each of which wraps the next."""
@@ -162,24 +163,24 @@ class _Digester:
             names.setdefault(id(value), []).append(name)
         return names
 
-    def _add_with_sources(self, code: Code, check: AssertionBase, found: set[Code]) -> None:
+    def _add_with_sources(self, code: Code, check: AssertionBase, making: set[Code]) -> None:
         """Adds code, and the loops, functions and calls from which its local variables get their values."""
-        if code in found:
+        if code in making:
             return
-        found.add(code)
+        making.add(code)
         for scope in code.file.list_ancestors(code.node):
             if isinstance(scope, Comprehension) and self._reads_variables(code.node, scope):
                 for loop in scope.generators:
-                    self._add_with_sources(Code(code.file, loop), check, found)
+                    self._add_with_sources(Code(code.file, loop), check, making)
             elif isinstance(scope, Function) and self._reads_variables(code.node, scope):
-                self._add_with_sources(Code(code.file, scope), check, found)
-                self._add_calls(_name_function(Code(code.file, scope)), check, found)
+                self._add_with_sources(Code(code.file, scope), check, making)
+                self._add_calls(_name_function(Code(code.file, scope)), check, making)
 
-    def _add_calls(self, name: str, check: AssertionBase, found: set[Code]) -> None:
+    def _add_calls(self, name: str, check: AssertionBase, making: set[Code]) -> None:
         """Adds the calls of a factory or a class, but not those that plainly belong to other checks."""
         for owner in (id(check), None):
             for call in self._calls.get((name, owner), ()):
-                self._add_with_sources(call, check, found)
+                self._add_with_sources(call, check, making)
 
     @cached_property
     def _calls(self) -> dict[tuple[str, int | None], list[Code]]:
@@ -218,10 +219,13 @@ class _Digester:
                 called = [getattr(decorator, "func", decorator) for decorator in code.node.decorator_list]
             case _:
                 return set()
-        names = {function.attr for function in called if isinstance(function, ast.Attribute)}
-        for dotted in filter(None, map(name_dotted, called)):
-            names.update(dotted.split("."))
-            names.update(name.text for name in self._project.resolve(code.file, dotted))
+        names = set()
+        for function in called:
+            if isinstance(function, ast.Attribute):
+                names.add(function.attr)
+            if dotted := name_dotted(function):
+                names.update(dotted.split("."))
+                names.update(name.text for name in self._project.resolve(code.file, dotted))
         return names
 
     def _compute_digest(self, roots: frozenset[Code], cls: type) -> str:
@@ -231,7 +235,9 @@ class _Digester:
             self._project.blank_credentials(root)
             bare = Code(root.file, _strip_limits(root.node, cls))
             digests.add(digest(dump_syntax(bare.node)))
-            local = set[str]().union(*map(find_variables, root.file.list_ancestors(root.node)))
+            local: set[str] = set()
+            for scope in root.file.list_ancestors(root.node):
+                local |= find_variables(scope)
             reads |= self._project.find_reads(bare, local)
             if isinstance(root.node, ast.ClassDef):  # It may be changed after its definition.
                 reads |= self._project.resolve(root.file, root.node.name)
@@ -266,9 +272,12 @@ def _list_callables(check: AssertionBase) -> Iterator[object]:
     """Yields the check, and what it was given to call: a function, a judge or a scorer."""
     yield check
     for value in read_parameters(check).values():
-        for item in value if isinstance(value, list | tuple) else [value]:
+        items = value if isinstance(value, list | tuple) else [value]
+        for item in items:
             if isinstance(item, PiiPattern):
-                yield from filter(None, [item, item.verify])
+                yield item
+                if item.verify:
+                    yield item.verify
             # A provider's judge is known by its model and settings. A function may name a model too.
             elif isinstance(item, FunctionType) or (callable(item) and not coordinate_of(item)):
                 yield item
@@ -334,9 +343,12 @@ def _strip_class_limits(cls: ast.ClassDef) -> None:
         if isinstance(method, ast.FunctionDef) and method.name == "__init__":
             method.body = [statement for statement in method.body if not _sets_limits(statement)]
             limits = [default for name, default in pair_defaults(method).items() if name in _LIMITS]
-            given = method.args
-            given.defaults = [ast.Constant(None) if value in limits else value for value in given.defaults]
-            given.kw_defaults = [None if value in limits else value for value in given.kw_defaults]
+            for index, default in enumerate(method.args.defaults):
+                if default in limits:
+                    method.args.defaults[index] = ast.Constant(None)
+            for index, keyword_default in enumerate(method.args.kw_defaults):
+                if keyword_default in limits:
+                    method.args.kw_defaults[index] = None
 
 
 def _sets_limits(statement: ast.stmt) -> bool:

@@ -40,12 +40,15 @@ def looks_like_suite(path: Path) -> bool:
     except OSError:
         return True  # It may be a suite, and loading it will say why it cannot be read.
     text = data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
-    return _is_toml_suite(text) if suffix == ".toml" else _is_python_suite(text, path.stem)
+    if suffix == ".toml":
+        return _is_toml_suite(text)
+    return _is_python_suite(text, path.stem)
 
 
 def _is_toml_suite(text: str) -> bool:
     text = _LONG_STRING_OR_COMMENT.sub("", text)
-    return sum(bool(re.search(sign, text, re.MULTILINE | re.IGNORECASE)) for sign in _TOML_SIGNS) >= 2
+    signs = [sign for sign in _TOML_SIGNS if re.search(sign, text, re.MULTILINE | re.IGNORECASE)]
+    return len(signs) >= 2
 
 
 def _is_python_suite(text: str, stem: str) -> bool:
@@ -84,7 +87,8 @@ def _walk_module_scope(tree: ast.AST) -> Iterator[ast.AST]:
     """Yields every node outside the bodies of functions and classes."""
     stack = [tree]
     while stack:
-        yield (node := stack.pop())
+        node = stack.pop()
+        yield node
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
             stack.extend(ast.iter_child_nodes(node))
 
@@ -101,8 +105,10 @@ def _get_bound_name(node: ast.AST) -> str | None:
 
 def get_called_name(node: ast.AST) -> str:
     """Returns the last part of the name that a call is made to, or empty text for any other node."""
-    called = node.func if isinstance(node, ast.Call) else None
-    return getattr(called, "id", None) or getattr(called, "attr", "")
+    match node:
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            return name
+    return ""
 
 
 def _imports_digline(node: ast.AST) -> bool:

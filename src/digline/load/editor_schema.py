@@ -62,10 +62,9 @@ def build_cases_schema() -> Schema:
 
 def _build_document(title: str, body: Schema, checks: Iterable[str], nullable: bool) -> Schema:
     overrides = {"inner": _CHECK_REF, "judge": _COORDINATE, "embedder": _COORDINATE}
-    tables = {
-        name: _describe_form(get_check_form(name), {"type": {"const": name}, **overrides}, nullable)
-        for name in checks
-    }
+    tables = {}
+    for name in checks:
+        tables[name] = _describe_form(get_check_form(name), {"type": {"const": name}, **overrides}, nullable)
     return {"$schema": _DRAFT, "title": title, **body, "definitions": {"check": _switch_on_type(tables)}}
 
 
@@ -76,8 +75,11 @@ def _describe_http() -> Schema:
 def _describe_providers() -> dict[str, Schema]:
     pricing = _describe_form(PRICE_FORM, {})
     overrides = {"type": {"const": "provider"}, "provider": _COORDINATE, "pricing": pricing}
-    forms = {name: get_provider_form(find_provider(name).target, name) for name in list_provider_names()}
-    return {name: _describe_form(form, overrides) for name, form in forms.items()}
+    tables = {}
+    for name in list_provider_names():
+        form = get_provider_form(find_provider(name).target, name)
+        tables[name] = _describe_form(form, overrides)
+    return tables
 
 
 def _describe_target() -> Schema:
@@ -89,7 +91,8 @@ def _describe_target() -> Schema:
     }
     http = _describe_http()
     http["required"].append("body")  # Optional in Python only, where `request` can replace it.
-    http["if"], http["else"] = {"required": ["format"]}, {"required": ["output_path"]}
+    http["if"] = {"required": ["format"]}
+    http["else"] = {"required": ["output_path"]}
     http["dependencies"] = {"pricing": ["format"]}
     return _switch_on_type({"http": http, "provider": provider})
 
@@ -101,7 +104,9 @@ def _describe_env_target() -> Schema:
         for key, schema in table["properties"].items():
             if schema not in keys.setdefault(key, []):
                 keys[key].append(schema)
-    properties = {key: each[0] if len(each) == 1 else {"anyOf": each} for key, each in keys.items()}
+    properties = {}
+    for key, schemas in keys.items():
+        properties[key] = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
     return _describe_object(properties, [], "Keys that replace those of `[target]`.")
 
 
@@ -152,5 +157,6 @@ def _describe_object(properties: Mapping[str, Any], required: list[str], descrip
 
 def _summarise_docstring(cls: type) -> str:
     text = inspect.getdoc(cls) or ""
-    # A dataclass without a docstring is given its signature as one.
-    return "" if text.startswith(f"{cls.__name__}(") else " ".join(text.partition("\n\n")[0].split())
+    if text.startswith(f"{cls.__name__}("):  # A dataclass without a docstring is given its signature as one.
+        return ""
+    return " ".join(text.partition("\n\n")[0].split())

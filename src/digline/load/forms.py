@@ -6,6 +6,7 @@ editor schemas, which are made from the forms, agree with both.
 """
 
 import dataclasses
+import math
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING
@@ -81,11 +82,12 @@ class Form(Generic[T]):
 
     @cached_property
     def fields(self) -> list["dataclasses.Field[Any]"]:
-        return [each for each in dataclasses.fields(self.cls) if each.name in self.rules]  # type: ignore[arg-type]
+        cls: type = self.cls
+        return [field for field in dataclasses.fields(cls) if field.name in self.rules]
 
     @cached_property
     def required(self) -> list[str]:
-        return [each.name for each in self.fields if each.default is each.default_factory is MISSING]
+        return [field.name for field in self.fields if field.default is field.default_factory is MISSING]
 
     def build(
         self, table: object, location: Location, readers: Mapping[str, Reader], **given: Any
@@ -104,7 +106,8 @@ class Form(Generic[T]):
 
     def read_arguments(self, table: Any, location: Location, readers: Mapping[str, Reader]) -> dict[str, Any]:
         """Returns the constructor's arguments, with `UNREADABLE` for each that is missing or invalid."""
-        arguments, meant = {}, set()
+        arguments = {}
+        meant = set()  # The keys that unknown ones are probably typos of.
         for key, value in table.items():
             if key in self.rules:
                 arguments[key] = _read_value(key, value, location, readers.get(key))
@@ -131,17 +134,19 @@ class Form(Generic[T]):
 
 
 def _read_value(key: str, value: Any, location: Location, reader: Reader | None) -> Any:
+    """Returns the argument for one key, or `UNREADABLE` after reporting why there is none."""
     if value is UNREADABLE:
         return value
-    if not isinstance(value, str) and (bad := list(_find_non_json(value, (*location.key_path, key)))):
-        for key_path, message in bad:
+    if non_json := list(_find_non_json(value, (*location.key_path, key))):
+        for key_path, message in non_json:
             dataclasses.replace(location, key_path=key_path).report(message)
         return UNREADABLE
     if reader is None or value is None:
         return value
-    with (location := location.at(key)).catch_refusal():
-        if (result := reader(value, location)) is not None:
-            return result
+    location = location.at(key)
+    with location.catch_refusal():
+        if (argument := reader(value, location)) is not None:
+            return argument
     return UNREADABLE
 
 
@@ -154,20 +159,20 @@ def _find_non_json(value: object, key_path: KeyPath) -> Iterator[tuple[KeyPath, 
         if len(key_path) >= MAX_DEPTH:
             yield key_path, TOO_DEEP
             return
-        for step, each in value.items() if isinstance(value, dict) else enumerate(value):
-            if not isinstance(each, str):
-                yield from _find_non_json(each, (*key_path, step))
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        for step, member in members:
+            yield from _find_non_json(member, (*key_path, step))
     elif not (value is None or isinstance(value, str | bool) or is_number(value)):
-        key = next((step for step in reversed(key_path) if isinstance(step, str)), "")
-        yield key_path, _explain_non_json(key, value)
+        keys = [step for step in key_path if isinstance(step, str)]
+        yield key_path, _explain_non_json(keys[-1], value)
 
 
 def _explain_non_json(key: str, value: object) -> str:
     if isinstance(value, float):
-        found = "NaN" if value != value else "an infinite number"
-        return f"`{key}` holds {found}, which JSON cannot carry. Write a finite number, or leave it out."
-    found = "a huge number" if isinstance(value, int) else "a date or time"
-    return f"`{key}` holds {found}, which JSON cannot carry. Put it in quotes."
+        kind = "NaN" if math.isnan(value) else "an infinite number"
+        return f"`{key}` holds {kind}, which JSON cannot carry. Write a finite number, or leave it out."
+    kind = "a huge number" if isinstance(value, int) else "a date or time"
+    return f"`{key}` holds {kind}, which JSON cannot carry. Put it in quotes."
 
 
 def require_table(value: object, location: Location, noun: str) -> bool:
@@ -195,8 +200,12 @@ def report_unknown_key(
 def get_check_form(token: str) -> Form[AssertionBase]:
     """Returns the form of the check whose `type` is `token`."""
     own = parameters(CHECK_TYPES[token])
-    why = _JUDGE_SETTINGS if "judge" in own else _EMBEDDER_SETTINGS if "embedder" in own else None
-    forbidden = {**_CHECK_FORBIDDEN, **{key: why for key in CONFIG_KEYS if why and key not in own}}
+    forbidden = dict(_CHECK_FORBIDDEN)
+    model_settings = [key for key in CONFIG_KEYS if key not in own]
+    if "judge" in own:
+        forbidden |= dict.fromkeys(model_settings, _JUDGE_SETTINGS)
+    elif "embedder" in own:
+        forbidden |= dict.fromkeys(model_settings, _EMBEDDER_SETTINGS)
     return Form(CHECK_TYPES[token], f"`{token}`", forbidden, discriminators=("type",))
 
 
@@ -224,11 +233,12 @@ class CheckReader:
         """Returns the checks in a case's own `assertions`, or None if any is invalid."""
         if not isinstance(tables, list):
             raise Refusal(f"`assertions` takes a list of checks, not {describe(tables)}.")
-        checks = [
-            self.read(table, location.at(index, label=f"{location.label}, assertions #{index + 1}"))
-            for index, table in enumerate(tables)
-        ]
-        return None if None in checks else typing.cast(list[AssertionBase], checks)
+        checks = []
+        for index, table in enumerate(tables):
+            label = f"{location.label}, assertions #{index + 1}"
+            if check := self.read(table, location.at(index, label=label)):
+                checks.append(check)
+        return checks if len(checks) == len(tables) else None
 
     def _get_judge(self, coordinate: object, check: type) -> Any:
         if not isinstance(coordinate, str):
@@ -239,7 +249,9 @@ class CheckReader:
 def _make_judge(coordinate: str, counts_claims: bool) -> Any:
     name, model = split_coordinate(coordinate)
     provider = find_provider(name)
-    return (provider.claim_judge if counts_claims else provider.judge)(model=model)
+    if counts_claims:
+        return provider.claim_judge(model=model)
+    return provider.judge(model=model)
 
 
 @cache

@@ -11,7 +11,6 @@ The syntax does not say where the module's name ends, so every prefix of an orig
 """
 
 import ast
-import contextlib
 import hashlib
 import importlib.util
 import os
@@ -133,10 +132,11 @@ def _compare_sources(tree: _ModuleTree, folder: Path) -> Iterator[bool]:
     """Yields, for each module that the folder has a file for, whether it was imported from that file."""
     for name, module in tree.items():
         stem = folder.joinpath(*name.split("."))
-        files = [file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()]
-        if files:
-            source = getattr(module, "__file__", None)
-            yield source is not None and Path(source).resolve() == files[0].resolve()
+        for file in (stem / "__init__.py", stem.with_suffix(".py")):
+            if file.is_file():
+                source = getattr(module, "__file__", None)
+                yield source is not None and Path(source).resolve() == file.resolve()
+                break
 
 
 def _unload(tree: _ModuleTree) -> None:
@@ -171,7 +171,9 @@ def list_search_folders(origin: str, importer: Path, roots: Sequence[Path]) -> l
 def list_module_files(origin: str, folder: Path) -> Iterator[tuple[Path, str]]:
     """Yields each file in `folder` that an origin could load, existing or not, and the rest of the origin."""
     parts = origin.lstrip(".").split(".")
-    candidates = [(folder / "__init__.py", parts)] if origin.startswith(".") else []
+    candidates = []
+    if origin.startswith("."):
+        candidates.append((folder / "__init__.py", parts))
     for count, part in enumerate(parts, start=1):
         if part.isidentifier():
             candidates.append((folder / part / "__init__.py", parts[count:]))
@@ -184,9 +186,10 @@ def list_module_files(origin: str, folder: Path) -> Iterator[tuple[Path, str]]:
 
 def _find_import_folders(top: str) -> Iterator[Path]:
     """Yields the folder that a module is imported from, which an editable install keeps off `sys.path`."""
-    with contextlib.suppress(ImportError, ValueError):
+    with suppress(ImportError, ValueError):
         spec = importlib.util.find_spec(top)
         if spec and spec.submodule_search_locations:
-            yield from (Path(location).parent for location in spec.submodule_search_locations)
+            for location in spec.submodule_search_locations:
+                yield Path(location).parent
         elif spec and spec.origin and spec.has_location:
             yield Path(spec.origin).parent

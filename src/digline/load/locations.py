@@ -41,12 +41,14 @@ class Location:
 
     def at(self, *steps: str | int, label: str | None = None) -> "Location":
         """Returns the location of a value nested in this one, with a new label if one is given."""
-        label = self.label if label is None else label
+        if label is None:
+            label = self.label
         return Location(self.file, self.lines, label, self.key_path + steps, self.problems)
 
     def on_line(self, line: int | None) -> "Location":
         """Returns a location fixed to one line, which the values nested in it share."""
-        return Location(self.file, lambda: {(): line} if line else {}, self.label, (), self.problems)
+        lines: dict[KeyPath, int] = {(): line} if line else {}
+        return Location(self.file, lambda: lines, self.label, (), self.problems)
 
     def in_file(self, file: Path) -> "Location":
         return Location(file, problems=self.problems)
@@ -55,11 +57,13 @@ class Location:
     def line(self) -> int | None:
         """The line of the value, or else of the nearest table or list that holds it."""
         lines = self.lines()
-        enclosing = (self.key_path[:length] for length in range(len(self.key_path), -1, -1))
-        return next((lines[key_path] for key_path in enclosing if key_path in lines), None)
+        key_path = self.key_path
+        while key_path and key_path not in lines:
+            key_path = key_path[:-1]
+        return lines.get(key_path)
 
     def report(self, message: str, redacted: str | None = None) -> None:
-        """`redacted` is the message without the values that it quotes."""
+        """Records a problem here. `redacted` is the message without the values that it quotes."""
         self.problems.append(LocatedProblem(self, message, redacted))
 
     @contextmanager
@@ -69,7 +73,8 @@ class Location:
             yield
         except Refusal as refusal:
             for problem in refusal.problems:
-                (self.at(problem.key) if problem.key else self).report(problem.message, problem.redacted)
+                location = self.at(problem.key) if problem.key else self
+                location.report(problem.message, problem.redacted)
 
     def to_refusal(self) -> Refusal:
         """Returns the problems so far. Repeats are capped, so that they cannot crowd out the rest."""
@@ -84,10 +89,12 @@ class Location:
         return Refusal(*kept)
 
     def _redact(self, problem: "LocatedProblem") -> str:
+        if problem.redacted:
+            return str(replace(problem, message=problem.redacted))
+        if problem.location.file == self.file:
+            return str(problem)
         # Any message about a cases file may quote it, so only a wording that is known to be safe is kept.
-        in_suite = problem.location.file == self.file
-        fallback = problem.message if in_suite else f"this cannot be used. {RUN_UNREDACTED}"
-        return str(replace(problem, message=problem.redacted or fallback))
+        return str(replace(problem, message=f"this cannot be used. {RUN_UNREDACTED}"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,11 +106,17 @@ class LocatedProblem:
     redacted: str | None = None
 
     def __str__(self) -> str:
-        location, line = self.location, self.location.line
-        where = format_path(location.file) + (f":{line}" if line else "")
-        heading = _escape_unprintable(f"{where}: {location.label}" if location.label else where)
-        return f"{heading}: " + "\n".join(map(_escape_unprintable, self.message.split("\n")))
+        heading = format_path(self.location.file)
+        if line := self.location.line:
+            heading += f":{line}"
+        if self.location.label:
+            heading += f": {self.location.label}"
+        message = "\n".join(map(_escape_unprintable, self.message.split("\n")))
+        return f"{_escape_unprintable(heading)}: {message}"
 
 
 def _escape_unprintable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    escaped = ""
+    for character in text:
+        escaped += character if character.isprintable() else ascii(character)[1:-1]
+    return escaped

@@ -25,6 +25,9 @@ from digline.load.imports import list_import_roots, list_module_files, list_orig
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
+# Without a limit, modules that import each other's attributes could make a name grow for ever.
+_MOST_DOTS = 12
+
 
 def name_dotted(node: ast.AST) -> str:
     """Returns `a.b.c` for such an expression, and empty text for any other."""
@@ -35,26 +38,26 @@ def name_dotted(node: ast.AST) -> str:
     return ""
 
 
-def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
+def _walk_scope(node: ast.AST) -> Iterator[ast.AST]:
     """Yields a node and those below it, but not the insides of functions and classes."""
     yield node
     if not isinstance(node, Definition | ast.Lambda | ast.comprehension):
         for child in ast.iter_child_nodes(node):
-            yield from walk_scope(child)
+            yield from _walk_scope(child)
 
 
-def list_bound(statement: ast.AST) -> Iterator[str]:
+def _list_bound(statement: ast.AST) -> Iterator[str]:
     """Yields the names that a statement assigns, defines or deletes in its own scope."""
-    for node in walk_scope(statement):
+    for node in _walk_scope(statement):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             yield node.id
         elif isinstance(node, Definition | ast.MatchAs | ast.MatchStar | ast.ExceptHandler) and node.name:
             yield node.name
 
 
-def list_changed(statement: ast.AST) -> Iterator[str]:
+def _list_changed(statement: ast.AST) -> Iterator[str]:
     """Yields the names whose values a statement changes: `a.b = 1`, `a["b"].append(1)`, `@a.register`."""
-    for node in walk_scope(statement):
+    for node in _walk_scope(statement):
         match node:
             case (
                 ast.Attribute(value=owner, ctx=ast.Store() | ast.Del())
@@ -118,13 +121,13 @@ def find_variables(node: ast.AST) -> set[str]:
     variables: set[str] = set()
     if isinstance(node, Comprehension):
         for loop in node.generators:
-            variables.update(list_bound(loop.target))
+            variables.update(_list_bound(loop.target))
     elif isinstance(node, Function):
         variables.update(child.arg for child in ast.iter_child_nodes(node.args) if isinstance(child, ast.arg))
         declared_global: set[str] = set()
         for statement in _split_children(node)[1]:
-            variables.update(list_bound(statement))
-            for part in walk_scope(statement):
+            variables.update(_list_bound(statement))
+            for part in _walk_scope(statement):
                 if isinstance(part, ast.Global):
                     declared_global.update(part.names)
         variables -= declared_global
@@ -133,14 +136,14 @@ def find_variables(node: ast.AST) -> set[str]:
 
 def pair_defaults(function: Function) -> dict[str, ast.expr]:
     """Returns the default of each parameter that has one."""
-    given = function.args
-    positional = [*given.posonlyargs, *given.args]
-    parameters = [*positional[len(positional) - len(given.defaults) :], *given.kwonlyargs]
-    pairs = zip(parameters, [*given.defaults, *given.kw_defaults], strict=True)
+    signature = function.args
+    positional = [*signature.posonlyargs, *signature.args]
+    parameters = [*positional[len(positional) - len(signature.defaults) :], *signature.kwonlyargs]
+    pairs = zip(parameters, [*signature.defaults, *signature.kw_defaults], strict=True)
     return {parameter.arg: default for parameter, default in pairs if default}
 
 
-def list_positional(definition: ast.AST) -> list[str]:
+def _list_positional(definition: ast.AST) -> list[str]:
     """Returns the names that positional arguments get in a call of this function or class."""
     if isinstance(definition, Function):
         return [parameter.arg for parameter in (*definition.args.posonlyargs, *definition.args.args)]
@@ -148,14 +151,10 @@ def list_positional(definition: ast.AST) -> list[str]:
         return []
     for member in definition.body:
         if isinstance(member, ast.FunctionDef) and member.name == "__init__":
-            return list_positional(member)[1:]
+            return _list_positional(member)[1:]
     if definition.bases:  # The fields of a dataclass's bases would come first.
         return []
     return [name_dotted(member.target) for member in definition.body if isinstance(member, ast.AnnAssign)]
-
-
-# Without a limit, modules that import each other's attributes could make a name grow for ever.
-_MOST_DOTS = 12
 
 
 class SourceFile:
@@ -166,11 +165,11 @@ class SourceFile:
         self.tree = ast.Module([], [])
         with contextlib.suppress(SyntaxError, ValueError):
             self.tree = ast.parse(read_source_file(path))
-        self.imports = find_imports(walk_scope(self.tree))
+        self.imports = find_imports(_walk_scope(self.tree))
         self.statements: dict[str, list[ast.stmt]] = {}
         """The module-level statements that bind or change each name."""
         for statement in self.tree.body:
-            for name in {*list_bound(statement), *list_changed(statement)}:
+            for name in {*_list_bound(statement), *_list_changed(statement)}:
                 self.statements.setdefault(name, []).append(statement)
 
     @cached_property
@@ -236,17 +235,17 @@ class ProjectCode:
 
         It leaves out the names that `enters` refuses, and does not look at what `skipped` statements read.
         """
-        found: set[Name] = set()
+        reached: set[Name] = set()
         waiting = list(start)
         while waiting:
             name = waiting.pop()
-            if name in found or not enters(name):
+            if name in reached or not enters(name):
                 continue
-            found.add(name)
+            reached.add(name)
             for statement in name.statements:
                 if statement not in skipped:
                     waiting += self._find_statement_reads(statement)
-        return found
+        return reached
 
     def find_reads(self, code: Code, local: Set[str] = frozenset()) -> set[Name]:
         """Returns the names in the user's files that some code reads directly, other than `local` ones."""
@@ -283,7 +282,7 @@ class ProjectCode:
         """Tells whether the statements of a name only use a library, as `os.environ.setdefault(...)` does."""
         if name not in file.imports or self._list_imported(file, name, file.imports):
             return False
-        return not any(name in list_bound(statement) for statement in file.statements[name])
+        return not any(name in _list_bound(statement) for statement in file.statements[name])
 
     def _list_imported(
         self, file: SourceFile, dotted: str, imports: Mapping[str, list[str]]
@@ -291,10 +290,10 @@ class ProjectCode:
         top, dot, attributes = dotted.partition(".")
         origins = [origin + dot + attributes for origin in imports.get(top, ())]
         origins += [star.removesuffix("*") + dotted for star in imports.get("*", ())]
-        found = []
+        imported = []
         for origin in origins:
-            found += self._find_imported(origin, file.path)
-        return found
+            imported += self._find_imported(origin, file.path)
+        return imported
 
     def _search_files(self, origin: str, importer: Path) -> list[tuple[SourceFile, str]]:
         """Returns the files that an origin leads through, each with the name that is wanted from it."""
@@ -302,20 +301,17 @@ class ProjectCode:
             return []
         for folder in list_search_folders(origin, importer, self._roots):
             files = list_module_files(origin, folder)
-            if found := [(self.open(file), rest) for file, rest in files if file.is_file()]:
-                return found
+            if existing := [(self.open(file), rest) for file, rest in files if file.is_file()]:
+                return existing
         return []
 
     def blank_credentials(self, code: Code) -> None:
         """Empties each text that is assigned, or passed, under the name of a credential."""
         for node in ast.walk(code.node):
             for name, value in self._list_named_values(code.file, node):
-                if (
-                    isinstance(value, ast.Constant)
-                    and isinstance(value.value, str)
-                    and names_credential(name)
-                ):
-                    value.value = ""
+                match value:
+                    case ast.Constant(value=str()) if names_credential(name):
+                        value.value = ""
 
     def _list_named_values(self, file: SourceFile, node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
         match node:
@@ -341,7 +337,7 @@ class ProjectCode:
             for name in self.resolve(file, dotted):
                 for statement in name.statements:
                     if getattr(statement.node, "name", None) == name.text:
-                        yield from zip(list_positional(statement.node), arguments, strict=False)
+                        yield from zip(_list_positional(statement.node), arguments, strict=False)
 
 
 def _list_project_folders(folder: Path) -> list[Path]:

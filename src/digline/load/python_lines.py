@@ -45,9 +45,11 @@ def find_check_lines(tree: ast.AST, checks: Sequence[object], fallback: int) -> 
             calls.setdefault(get_called_name(node), []).append(node.lineno)
     lines = []
     for name in classes:
-        (found := calls.get(name, [fallback])).sort()
-        # One call in a loop may have made all the rest.
-        lines.append(found.pop(0) if len(found) > 1 else found[0])
+        unused = calls.get(name, [fallback])
+        line = min(unused)
+        lines.append(line)
+        if len(unused) > 1:  # The last call stays: in a loop, it may have made all the rest.
+            unused.remove(line)
     return tuple(lines)
 
 
@@ -66,8 +68,9 @@ def find_case_lines(
         if isinstance(node, ast.Constant):
             texts.setdefault(node.value, []).append(node)
         elif isinstance(node, ast.Call) and get_called_name(node) == "Case":
-            if isinstance(given := _get_argument(node, 0, "id"), ast.Constant):
-                declared[given.value] = node
+            case_id = _get_argument(node, 0, "id")
+            if isinstance(case_id, ast.Constant):
+                declared[case_id.value] = node
             else:
                 computed.append(node)
         elif isinstance(node, ast.Call) and get_called_name(node) == "Suite":
@@ -76,10 +79,12 @@ def find_case_lines(
         declared = {text: nodes[0] for text, nodes in texts.items() if len(nodes) == 1} | declared
     lines = {}
     for case in cases:
-        if found := declared.get(case.id):
-            own = find_check_lines(found, case.assertions, found.lineno) if case.assertions else ()
-            lines[case.id] = (found.lineno, *own)
-    return lines, computed[0].lineno if len(computed) == 1 else fallback
+        if declaration := declared.get(case.id):
+            check_lines = find_check_lines(declaration, case.assertions, declaration.lineno)
+            lines[case.id] = (declaration.lineno, *check_lines)
+    if len(computed) == 1:
+        return lines, computed[0].lineno
+    return lines, fallback
 
 
 def find_check_expressions(tree: ast.Module, suite: Suite) -> dict[ast.AST, Sequence[object]]:
@@ -95,9 +100,9 @@ def find_check_expressions(tree: ast.Module, suite: Suite) -> dict[ast.AST, Sequ
     if len(suites) == 1:
         declared.append((_get_argument(suites[0], 3, "assertions"), suite.assertions))
     for call in calls:
-        given = _get_argument(call, 0, "id")
-        if get_called_name(call) == "Case" and isinstance(given, ast.Constant) and given.value in cases:
-            declared.append((_get_keyword(call, "assertions"), cases[given.value].assertions))
+        case_id = _get_argument(call, 0, "id")
+        if get_called_name(call) == "Case" and isinstance(case_id, ast.Constant) and case_id.value in cases:
+            declared.append((_get_keyword(call, "assertions"), cases[case_id.value].assertions))
 
     expressions: dict[ast.AST, Sequence[object]] = {}
     for written, checks in declared:
@@ -106,9 +111,8 @@ def find_check_expressions(tree: ast.Module, suite: Suite) -> dict[ast.AST, Sequ
         if isinstance(written, ast.List | ast.Tuple):
             elements = [element for element in written.elts if get_called_name(element) not in _AGGREGATES]
             if len(elements) == len(checks) and not any(isinstance(node, ast.Starred) for node in elements):
-                expressions.update(
-                    (element, [check]) for element, check in zip(elements, checks, strict=True)
-                )
+                for element, check in zip(elements, checks, strict=True):
+                    expressions[element] = [check]
     return expressions
 
 
@@ -119,13 +123,17 @@ def _get_argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
 
 
 def _get_keyword(call: ast.Call, name: str) -> ast.expr | None:
-    return next((keyword.value for keyword in call.keywords if keyword.arg == name), None)
+    for keyword in call.keywords:
+        if keyword.arg == name:
+            return keyword.value
+    return None
 
 
 def _walk_outside(tree: ast.AST, called: Set[str]) -> Iterator[ast.AST]:
     """Yields the nodes below `tree`, without going into a call of one of these names."""
     stack = list(ast.iter_child_nodes(tree))
     while stack:
-        yield (node := stack.pop())
+        node = stack.pop()
+        yield node
         if get_called_name(node) not in called:
             stack.extend(ast.iter_child_nodes(node))

@@ -24,6 +24,7 @@ from digline._util.files import is_users_file, read_text
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.wording import describe, find_near_miss
 from digline.load.artifacts import find_project_root, read_artifacts, validate_globs
+from digline.load.cases.advice import explain_missing_expected
 from digline.load.cases.options import IN_PYTHON, CaseOptions
 from digline.load.cases.read import CasesFile, read_cases
 from digline.load.check_code import digest_check_code
@@ -39,7 +40,7 @@ _HOW_TO_DEFINE = {"suite": "Add `suite = Suite(...)`.", "target": "Add `def targ
 
 
 @dataclass(slots=True)
-class SuiteImport:
+class _SuiteImport:
     """What `load_cases` needs from the suite whose file is running, and what it leaves for it."""
 
     folder: Path
@@ -47,31 +48,32 @@ class SuiteImport:
     expected_fix: str | None = None
 
 
-SUITE_IMPORT: ContextVar[SuiteImport | None] = ContextVar("digline_suite_import", default=None)
+# The user's own code calls `load_cases`, so this cannot be passed to it as an argument.
+_SUITE_IMPORT: ContextVar[_SuiteImport | None] = ContextVar("digline_suite_import", default=None)
 
 
 def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
-    location, importing = Location(path), SuiteImport(path.parent)
+    location = Location(path)
+    importing = _SuiteImport(path.parent)
     with allow_sibling_imports(path), _convert_errors(location):
         tree = ast.parse(read_text(path), str(path))
-        token = SUITE_IMPORT.set(importing)
+        token = _SUITE_IMPORT.set(importing)
         try:
             module = _execute(tree, path)
         finally:
-            SUITE_IMPORT.reset(token)
+            _SUITE_IMPORT.reset(token)
         location = Location(path, lambda: find_assignment_lines(tree), problems=location.problems)
-        at_suite, at_target = location.at("suite"), location.at("target")
-        suite, target = _read_suite(module, at_suite), _read_target(module, at_target)
-        if suite and isinstance(target, BuiltInTarget):
-            for problem in target.case_problems(suite.cases):
-                at_target.report(problem)
-        if suite and importing.expected_fix:
-            from digline.load.cases.advice import explain_missing_expected
-
+        at_suite = location.at("suite")
+        at_target = location.at("target")
+        suite = _read_suite(module, at_suite)
+        target = _read_target(module, at_target)
+        if suite:
+            if isinstance(target, BuiltInTarget):
+                for problem in target.case_problems(suite.cases):
+                    at_target.report(problem)
             checks = (*suite.assertions, *suite.run_assertions)
             if message := explain_missing_expected(checks, suite.cases, importing.expected_fix):
                 at_suite.report(message)
-        if suite:
             declared = getattr(target, "artifacts", ())
             from_target = declared() if callable(declared) else declared
             artifacts, pinned = read_artifacts(suite.artifacts, from_target, suite.pinned, at_suite)
@@ -79,15 +81,16 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
             code_digests = digest_check_code(path, module, suite)
     if location.problems or not suite:
         raise location.to_refusal()
-    chosen = environment if environment and environment in suite.environments else suite.environment
+    if not environment or environment not in suite.environments:
+        environment = suite.environment
     suite_line = at_suite.line or 1
-    check_lines = find_check_lines(tree, (*suite.assertions, *suite.run_assertions), suite_line)
+    check_lines = find_check_lines(tree, checks, suite_line)
     case_lines, cases_line = find_case_lines(tree, suite.cases, suite_line)
     return LoadedSuite(
         path,
         suite,
         target,
-        chosen,
+        environment,
         artifacts,
         pinned,
         module,
@@ -140,7 +143,8 @@ def _require_name(name: str, module: ModuleType, location: Location) -> bool:
     """Reports a name that the module does not define, and returns whether it does."""
     if name in vars(module):
         return True
-    close = find_near_miss(name, [each for each in vars(module) if not isinstance(vars(module)[each], type)])
+    defined = [key for key, value in vars(module).items() if not isinstance(value, type)]
+    close = find_near_miss(name, defined)
     fix = f"Rename `{close}`, if that is it." if close else _HOW_TO_DEFINE[name]
     location.report(f"a Python suite defines `{name}`, and this file does not. {fix}")
     return False
@@ -160,8 +164,11 @@ def _convert_errors(location: Location) -> Iterator[None]:
             # `str` includes the name of the class that refused, since one line may hold several calls.
             raised_at.report(str(error), error.redacted)
         else:
-            own_lines = (frame.lineno for frame in reversed(frames) if frame.filename == str(location.file))
-            raised_at = location.on_line(next(own_lines, None) or getattr(error, "lineno", None))
+            line = getattr(error, "lineno", None)  # A syntax error has no frame in the file.
+            for frame in frames:
+                if frame.filename == str(location.file):
+                    line = frame.lineno or line
+            raised_at = location.on_line(line)
             redacted = f"importing this suite raised {type(error).__name__}. {RUN_UNREDACTED}"
             raised_at.report(_format_crash(error, location.file), redacted)
         raise location.to_refusal() from None
@@ -169,8 +176,8 @@ def _convert_errors(location: Location) -> Iterator[None]:
 
 def _format_crash(error: BaseException, path: Path) -> str:
     """Returns a message with the traceback, keeping only the user's frames in each chained exception."""
-    link: traceback.TracebackException | None
-    link = summary = traceback.TracebackException.from_exception(error, compact=True)
+    summary = traceback.TracebackException.from_exception(error, compact=True)
+    link: traceback.TracebackException | None = summary
     while link:
         link.stack[:] = _filter_user_frames(link.stack, path)
         link = link.__cause__ or link.__context__
@@ -193,10 +200,11 @@ def load_cases(
     variables: Iterable[str] = (),
     parse: Literal["json"] | None = None,
 ) -> list[Case]:
-    """Returns the cases in a file, read as the `[suite]` keys of these names would have it read.
+    """Returns the cases in a file. The options mean what the `[suite]` keys of the same names do.
 
     A relative path starts from the folder of the suite that is being loaded, or else from the working
-    directory. `variables` spells names that a header writes otherwise, such as `orderId` for `Order ID`.
+    directory. `variables` gives the spelling of names that a header writes another way, such as `orderId`
+    for `Order ID`.
     """
     try:
         options = CaseOptions(columns, cases_path, cases_encoding)  # type: ignore[arg-type]
@@ -204,22 +212,24 @@ def load_cases(
         raise Refusal(*refusal.problems, subject="load_cases") from None
     if parse not in ("json", None):
         raise Refusal('`parse` takes "json", or None.', subject="load_cases")
-    importing = SUITE_IMPORT.get()
-    file = (importing.folder if importing else Path.cwd()) / path
-    location, found = Location(Path("load_cases")), CasesFile()
+    importing = _SUITE_IMPORT.get()
+    folder = importing.folder if importing else Path.cwd()
+    file = folder / path
+    location = Location(Path("load_cases"))
     names = {variables} if isinstance(variables, str) else set(variables)
+    cases_file = CasesFile()
     with location.catch_refusal():
-        found = read_cases(
+        cases_file = read_cases(
             file, location, options, CheckReader(), names or None, spelling=IN_PYTHON, parse=bool(parse)
         )
-        if not (found.cases or location.problems):
+        if not (cases_file.cases or location.problems):
             location.report(f"`{file.name}` holds no case. Add one.")
     if location.problems:
         raise location.to_refusal()
     if importing:
-        importing.warnings += found.warnings
-        importing.expected_fix = importing.expected_fix or found.expected_fix
+        importing.warnings += cases_file.warnings
+        importing.expected_fix = importing.expected_fix or cases_file.expected_fix
     else:
-        for warning in found.warnings:
+        for warning in cases_file.warnings:
             warnings.warn(warning.redacted or warning.message, stacklevel=2)
-    return [case for case, _ in found.cases]
+    return [case for case, _ in cases_file.cases]

@@ -33,6 +33,8 @@ _TOML_TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 
+decode_json = json.JSONDecoder(object_pairs_hook=reject_repeated_keys).decode
+
 
 def parse_json(text: str, location: Location, first_line: int) -> Any:
     """Returns the value, or `UNREADABLE` after reporting why. A key repeated in one object is an error.
@@ -51,14 +53,13 @@ def parse_json(text: str, location: Location, first_line: int) -> Any:
     return UNREADABLE
 
 
-decode_json = json.JSONDecoder(object_pairs_hook=reject_repeated_keys).decode
-
-
 def _explain_json_error(text: str, error: json.JSONDecodeError) -> tuple[int, str]:
     """Returns the line and the message for a syntax error."""
-    before, after = text[: error.pos].rstrip(), text[error.pos :].lstrip()
+    before = text[: error.pos].rstrip()
+    after = text[error.pos :].lstrip()
     if re.match(r",\s*[\]}]", after):  # From Python 3.13 the error points at the comma itself.
-        before, after = before + ",", after[1:].lstrip()
+        before += ","
+        after = after[1:].lstrip()
     if before.endswith(",") and after.startswith(("]", "}")):
         return before.count("\n") + 1, f"JSON allows no trailing comma. Remove the one before `{after[0]}`."
     return error.lineno, _guess_json_cause(after, error)
@@ -103,7 +104,8 @@ def _find_repeated_or_deep_key(text: str) -> tuple[int, str]:
 def scan_json_key_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
     """Yields the path and the line of every key and list item."""
     key_path: list[str | int] = []  # One step for each open bracket: an index in a list, a key in an object.
-    line, starts_member = 1, False
+    line = 1
+    starts_member = False
     for match in _JSON_TOKEN.finditer(text):
         token = match[0]
         if token == "\n":
@@ -118,8 +120,11 @@ def scan_json_key_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
                 last = key_path[-1]
                 key_path[-1] = last + 1 if isinstance(last, int) else json.loads(token)
                 yield tuple(key_path), line
-            if starts_member := token in "[{":
-                key_path.append(-1 if token == "[" else "")
+            starts_member = token in "[{"
+            if token == "[":
+                key_path.append(-1)
+            elif token == "{":
+                key_path.append("")
 
 
 def parse_toml(text: str, location: Location) -> dict[str, Any] | None:
@@ -138,7 +143,8 @@ def parse_toml(text: str, location: Location) -> dict[str, Any] | None:
 
 def _suggest_toml_fix(cause: str, rest: str) -> str:
     """Returns advice for a syntax error. `rest` is the line from the error on."""
-    if not (character := rest[:1]).isascii() and not character.isalnum():
+    character = rest[:1]
+    if not character.isascii() and not character.isalnum():
         return f" Retype the {unicodedata.name(character, 'character').lower()} there as plain ASCII."
     if "\\" in cause or "hex value" in cause:
         return " For a pattern or a path, use 'single quotes', in which a backslash is itself."
@@ -189,7 +195,9 @@ class _TomlScanner:
         """Reads the rest of a `[table]` or `[[array]]` header, and returns the table's path."""
         first = next(self._tokens)
         in_array = first == "["
-        *parents, last = self._read_key("" if in_array else first, until="]")
+        if in_array:
+            first = next(self._tokens)
+        *parents, last = self._read_key(first, until="]")
         key_path: KeyPath = ()
         for step in parents:
             key_path = (*key_path, step)
@@ -205,7 +213,8 @@ class _TomlScanner:
     def _read_key(self, first: str, until: str) -> list[str]:
         """Returns the parts of a dotted key. `tomli` undoes its quotes and escapes."""
         written = first + "".join(iter(self._tokens.__next__, until))
-        steps, nested = [], tomli.loads(f"{written} = 0")
+        steps = []
+        nested = tomli.loads(f"{written} = 0")
         while nested:
             [(step, nested)] = nested.items()
             steps.append(step)
@@ -216,12 +225,12 @@ class _TomlScanner:
         self._read_value(key_path, next(self._tokens))
 
     def _read_value(self, key_path: KeyPath, first: str) -> None:
-        if first in ("[", "{"):
-            for index, token in enumerate(self._read_member_starts("]" if first == "[" else "}")):
-                if first == "{":
-                    self._read_pair(key_path, token)
-                else:
-                    self._read_value(self._record_line((*key_path, index)), token)
+        if first == "{":
+            for token in self._read_member_starts("}"):
+                self._read_pair(key_path, token)
+        elif first == "[":
+            for index, token in enumerate(self._read_member_starts("]")):
+                self._read_value(self._record_line((*key_path, index)), token)
 
     def _read_member_starts(self, closing_bracket: str) -> Iterator[str]:
         """Yields the first token of each member of an array or inline table. The caller reads the rest."""

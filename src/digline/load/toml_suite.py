@@ -5,8 +5,9 @@ follows from another one, such as an aggregate over a check that could not be re
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,22 @@ _NOT_SECTIONS = {
     "cases": 'cases live in a file of their own. Name it under `[suite]`: `cases = "cases.json"`.',
 }
 
+_TARGET_FORBIDDEN = {
+    "api_key": NO_API_KEY,
+    "client": "a client is a Python object, which a test passes in. Write a suite.py for that.",
+    "request": "a body that is computed needs a function. Use `[target.body]`, or write a suite.py.",
+}
+_HTTP_FORBIDDEN = {
+    **_TARGET_FORBIDDEN,
+    "api_key": 'a suite file gets committed. Put "${DIGLINE_NAME}" in `headers`, and set that variable.',
+}
+_PROVIDER_FORBIDDEN = {
+    **_TARGET_FORBIDDEN,
+    "model": 'it is the second half of `provider = "provider/model"`.',
+}
+HTTP_FORM = Form(HttpTarget, "an `http` target", _HTTP_FORBIDDEN, discriminators=("type",))
+PRICE_FORM = Form(ModelPrice, "`pricing`")
+
 _Targets = dict[str | None, BuiltInTarget | None]
 """The target of each `[env.NAME]` by name, and of `[target]` under None. An invalid target is None."""
 
@@ -57,41 +74,44 @@ def load_toml_suite(path: Path, environment: str | None) -> LoadedSuite:
     document, location = _read_document(path)
     targets = _read_targets(document, location)
     suite, builder = _read_suite(document, targets, location)
-    _validate_cases_for_targets(targets, [case for case, _ in builder.cases], location)
+    _validate_cases_for_targets(targets, builder.cases, location)
 
     chosen = environment if environment in targets else None
     target = targets[chosen]
-    artifacts, pins = _read_artifacts(targets, chosen, builder)
-    validate_globs(suite.depends_on if suite else (), builder.location)
+    artifacts, pinned = _read_artifacts(targets, chosen, builder)
+    if suite:
+        validate_globs(suite.depends_on, builder.location)
     if location.problems or not suite or not target:
         raise location.to_refusal()
-    line_of = {id(check): at.line or 1 for check, at in builder.checks}
-    lines = tuple(line_of[id(check)] for check in (*suite.assertions, *suite.run_assertions))
-    in_use, cases_file = chosen or suite.environment, document["suite"]["cases"]
-    cases_line = location.at("suite", "cases").line or 1
+    line_of = {id(check): at.line or 1 for check, at in builder.located_checks}
+    check_lines = tuple(line_of[id(check)] for check in (*suite.assertions, *suite.run_assertions))
     return LoadedSuite(
         path,
         suite,
         target,
-        in_use,
+        chosen or suite.environment,
         artifacts,
-        pins,
-        cases_file=cases_file,
-        check_lines=lines,
-        cases_line=cases_line,
+        pinned,
+        cases_file=document["suite"]["cases"],
+        check_lines=check_lines,
+        cases_line=location.at("suite", "cases").line or 1,
         warnings=tuple(builder.cases_file.warnings),
     )
 
 
 def _read_document(path: Path) -> tuple[dict[str, Any], Location]:
-    location, document = Location(path), None
+    location = Location(path)
+    document = None
     with location.catch_refusal():
-        document = parse_toml(text := read_text(path), location)
+        text = read_text(path)
+        document = parse_toml(text, location)
     if document is None:
         raise location.to_refusal()
     location = replace(location, lines=cache(lambda: find_toml_key_lines(text)))
-    unknown = [key for key in document if key not in _SECTIONS]
-    meant = {report_unknown_key(key, _SECTIONS, location, "a suite file", _NOT_SECTIONS) for key in unknown}
+    meant = set()
+    for key in document:
+        if key not in _SECTIONS:
+            meant.add(report_unknown_key(key, _SECTIONS, location, "a suite file", _NOT_SECTIONS))
     for section in ("suite", "target"):
         if section not in document and section not in meant:
             location.report(f"a suite file needs a `[{section}]` table. Add one.")
@@ -102,11 +122,90 @@ def _read_targets(document: Mapping[str, Any], location: Location) -> _Targets:
     base = document.get("target")
     targets: _Targets = {None: None}
     if base is not None:
-        targets[None] = read_target(base, _locate_target(None, location))
-    if require_table(tables := document.get("env", {}), location.at("env"), "`env`"):
+        targets[None] = _read_target(base, _locate_target(None, location))
+    tables = document.get("env", {})
+    if require_table(tables, location.at("env"), "`env`"):
         for name, table in tables.items():
-            targets[name] = read_environment(name, table, base, _locate_target(name, location))
+            targets[name] = _read_environment(name, table, base, _locate_target(name, location))
     return targets
+
+
+def _read_environment(name: str, table: Any, base: Any, location: Location) -> BuiltInTarget | None:
+    """Returns the target of `[env.NAME]`: the `[target]` table `base`, with the keys that it overrides."""
+    if not require_table(table, location, "an environment"):
+        return None
+    for key in sorted(table.keys() - {"target"}):
+        report_unknown_key(key, ["target"], location, "an environment", {})
+    changes = table.get("target", {})
+    location = location.at("target", label=f"[env.{name}.target]")
+    if not require_table(changes, location, "`target`") or not isinstance(base, dict):
+        return None
+    if changes.get("type") not in (None, base.get("type")):
+        base = {}  # The keys of one type of target mean nothing to the other.
+    scratch = replace(location, problems=[])
+    target = _read_target({**base, **changes}, scratch)
+    # A problem inherited from `[target]` has been reported there, and is not repeated.
+    inherited = set()
+    for problem in location.problems:
+        if problem.location.key_path[:1] == ("target",):
+            inherited.add(problem.message)
+    location.problems.extend(problem for problem in scratch.problems if problem.message not in inherited)
+    return target
+
+
+def _read_target(table: Any, location: Location) -> BuiltInTarget | None:
+    if not require_table(table, location, "`target`"):
+        return None
+    if table.get("type") == "http":
+        return HTTP_FORM.build(table, location, {**_make_path_readers(HTTP_FORM), "pricing": _read_price})
+    if table.get("type") != "provider":
+        location.at("type").report(_explain_unknown_type(table.get("type")))
+        return None
+    with location.at("provider").catch_refusal():
+        return _read_provider_target(table, location)
+    return None
+
+
+def _explain_unknown_type(token: object) -> str:
+    given = "missing" if token is None else describe(token)
+    fix = "A target that is a function needs a suite.py."
+    if isinstance(token, str):
+        fix = suggest_near_miss(token, ["http", "provider"]) or fix
+    return f'`type` takes "http" or "provider", and it is {given}. {fix}'
+
+
+def _read_provider_target(table: Any, location: Location) -> BuiltInTarget | None:
+    if not isinstance(table.get("provider"), str):
+        raise Refusal('a `provider` target needs `provider = "provider/model"`, as text. Add it.')
+    name, model = split_coordinate(table["provider"])
+    provider = find_provider(name)
+
+    def read_pricing(table: Any, location: Location) -> Any:
+        price = _read_price(table, location)
+        return provider.pricing.override(model, price) if price else None
+
+    form = get_provider_form(provider.target, provider.name)
+    return form.build(table, location, {**_make_path_readers(form), "pricing": read_pricing}, model=model)
+
+
+@cache
+def get_provider_form(target: type[BuiltInTarget], name: str) -> Form[BuiltInTarget]:
+    return Form(target, f"a target of `{name}`", _PROVIDER_FORBIDDEN, discriminators=("type", "provider"))
+
+
+def _read_price(table: Any, location: Location) -> ModelPrice | None:
+    return PRICE_FORM.build(table, location, {})
+
+
+def _make_path_readers(form: Form[Any]) -> dict[str, Reader]:
+    return {key: _read_path for key in form.rules if key.endswith("_file")}
+
+
+def _read_path(value: object, location: Location) -> Path:
+    """Reads the value of a key that names a file, relative to the suite's folder."""
+    if not isinstance(value, str) or not value:
+        raise Refusal(f"`{location.key_path[-1]}` takes a file's path, not {describe(value)}.")
+    return resolve_declared_file(location.file.parent, value)
 
 
 def _locate_target(environment: str | None, location: Location) -> Location:
@@ -120,8 +219,12 @@ def _collect_variables(targets: _Targets) -> set[str] | None:
 
     Using those of every environment makes a CSV file give the same cases in each.
     """
-    readable = [target for target in targets.values() if target]
-    return {name for each in readable for name in each.variables} if len(readable) == len(targets) else None
+    variables: set[str] = set()
+    for target in targets.values():
+        if not target:
+            return None
+        variables.update(target.variables)
+    return variables
 
 
 @dataclass(frozen=True)
@@ -129,17 +232,23 @@ class _SuiteBuilder:
     """Builds a `Suite` from the parts that were read, and reports each of its problems at the right line."""
 
     arguments: Mapping[str, Any]
-    checks: list[tuple[AssertionBase, Location]]
-    cases: list[tuple[Case, Location]]
+    located_checks: list[tuple[AssertionBase, Location]]
+    cases_file: CasesFile
     location: Location
     """The location of the `[suite]` table."""
-    cases_file: CasesFile = field(default_factory=CasesFile)
+
+    @property
+    def checks(self) -> list[AssertionBase]:
+        return [check for check, _ in self.located_checks]
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for case, _ in self.cases_file.cases]
 
     def build(self, wanted: Callable[[str | None], bool] = lambda key: True) -> Suite | None:
         """Returns the suite, or None after reporting those of its problems whose key is `wanted`."""
-        checks, cases = [check for check, _ in self.checks], [case for case, _ in self.cases]
         try:
-            return SUITE_FORM.construct({**self.arguments, "assertions": checks, "cases": cases})
+            return SUITE_FORM.construct({**self.arguments, "assertions": self.checks, "cases": self.cases})
         except Refusal as refusal:
             for problem in refusal.problems:
                 if wanted(problem.key):
@@ -152,17 +261,27 @@ class _SuiteBuilder:
         The suite is built once without checks and once without cases, ignoring the problems of the part
         left out. Otherwise an unreadable check would be reported again for each case that names it.
         """
-        cases = [(replace(case, assertions=()) if case.assertions else case, at) for case, at in self.cases]
-        ignored = {*_CHECK_KEYS, "never_noise", *([] if cases else ["cases"])}
-        replace(self, checks=[], cases=cases).build(lambda key: key not in ignored)
-        if all_checks_read and self.checks:
-            replace(self, cases=[]).build(lambda key: key in _CHECK_KEYS)
+        bare_cases = []
+        for case, location in self.cases_file.cases:
+            if case.assertions:
+                case = replace(case, assertions=())
+            bare_cases.append((case, location))
+        ignored = {*_CHECK_KEYS, "never_noise"}
+        if not bare_cases:
+            ignored.add("cases")
+        without_checks = replace(self, located_checks=[], cases_file=CasesFile(bare_cases))
+        without_checks.build(lambda key: key not in ignored)
+        if all_checks_read and self.located_checks:
+            without_cases = replace(self, cases_file=CasesFile())
+            without_cases.build(lambda key: key in _CHECK_KEYS)
 
     def _locate(self, problem: Problem) -> Location:
-        for item, location in (*self.checks, *self.cases):
-            if item is problem.item:
-                # The message already names the case.
-                return location.at(label="") if isinstance(item, Case) else location
+        for check, location in self.located_checks:
+            if check is problem.item:
+                return location
+        for case, location in self.cases_file.cases:
+            if case is problem.item:
+                return location.at(label="")  # The message already names the case.
         if problem.key == "environments":
             return replace(self.location, key_path=("env",), label="[env]")
         return self.location.at(problem.key) if problem.key else self.location
@@ -172,35 +291,39 @@ def _read_suite(
     document: Mapping[str, Any], targets: _Targets, location: Location
 ) -> tuple[Suite | None, _SuiteBuilder]:
     """Returns the suite, or None if it is invalid, and a builder that holds the parts that were read."""
-    reader, variables = CheckReader(), _collect_variables(targets)
+    reader = CheckReader()
+    variables = _collect_variables(targets)
     checks, all_checks_read = _read_checks(document, location.at("assertions"), reader)
     location = location.at("suite", label="[suite]")
     if "suite" not in document or not require_table(document["suite"], location, "`suite`"):
-        return None, _SuiteBuilder({}, checks, [], location)
-    settings = {key: value for key, value in document["suite"].items() if key in OPTIONS_FORM.rules}
+        return None, _SuiteBuilder({}, checks, CasesFile(), location)
+    table = document["suite"]
+    settings = {key: value for key, value in table.items() if key in OPTIONS_FORM.rules}
     options = OPTIONS_FORM.build(settings, location, {})
-    parse = "parse" in document["suite"]
-    readers = {
-        "cases": lambda value, at: (
-            options and read_cases(read_path(value, at), at, options, reader, variables, parse=parse)
-        )
-    }
-    arguments = SUITE_FORM.read_arguments(document["suite"], location, readers)
+
+    def read_cases_file(value: Any, at: Location) -> CasesFile | None:
+        if options is None:
+            return None
+        return read_cases(_read_path(value, at), at, options, reader, variables, parse="parse" in table)
+
+    arguments = SUITE_FORM.read_arguments(table, location, {"cases": read_cases_file})
     arguments["environments"] = [name for name in targets if name is not None]
-    cases = arguments["cases"]
-    found = CasesFile() if cases is UNREADABLE else cases
-    builder = _SuiteBuilder(arguments, checks, found.cases, location, found)
-    # A problem in any file but the suite's own is in the cases file.
-    bad_cases = cases is UNREADABLE or any(each.location.file != location.file for each in location.problems)
-    if all_checks_read and not bad_cases:
-        parts = [check for check, _ in checks], [case for case, _ in found.cases]
-        if not (message := explain_missing_expected(*parts, found.expected_fix)):
-            return builder.build(), builder
+    if arguments["cases"] is UNREADABLE:
+        cases_file = CasesFile()
+        all_cases_read = False
+    else:
+        cases_file = arguments["cases"]
+        # A problem in any file but the suite's own is in the cases file.
+        all_cases_read = all(problem.location.file == location.file for problem in location.problems)
+    builder = _SuiteBuilder(arguments, checks, cases_file, location)
+    if not (all_checks_read and all_cases_read):
+        builder.validate_partial(all_checks_read)
+        return None, builder
+    if message := explain_missing_expected(builder.checks, builder.cases, cases_file.expected_fix):
         location.at("cases").report(message)
         builder.validate_partial(all_checks_read=False)  # What the checks lack has just been said.
         return None, builder
-    builder.validate_partial(all_checks_read)
-    return None, builder
+    return builder.build(), builder
 
 
 def _read_checks(
@@ -209,12 +332,14 @@ def _read_checks(
     """Returns the valid checks with their locations, and whether those are all of the checks."""
     if "assertions" not in document:
         return [], document.keys() <= set(_SECTIONS)  # They may be under a misspelt name.
-    if not isinstance(tables := document["assertions"], list):
+    tables = document["assertions"]
+    if not isinstance(tables, list):
         location.report(f"`assertions` is {describe(tables)}. Start each check with `[[assertions]]`.")
         return [], False
     checks = []
     for index, table in enumerate(tables):
-        if check := reader.read(table, at := location.at(index, label=f"[[assertions]] #{index + 1}")):
+        at = location.at(index, label=f"[[assertions]] #{index + 1}")
+        if check := reader.read(table, at):
             checks.append((check, at))
     return checks, len(checks) == len(tables)
 
@@ -223,7 +348,9 @@ def _validate_cases_for_targets(targets: _Targets, cases: list[Case], location: 
     """Reports the cases that a target cannot send, for lack of a variable say, without repeats."""
     reported = set()
     for name, target in targets.items():
-        for problem in target.case_problems(cases) if target else ():
+        if not target:
+            continue
+        for problem in target.case_problems(cases):
             if problem not in reported:
                 reported.add(problem)
                 _locate_target(name, location).report(problem)
@@ -233,13 +360,16 @@ def _read_artifacts(
     targets: _Targets, chosen: str | None, builder: _SuiteBuilder
 ) -> tuple[dict[str, str], tuple[str, ...]]:
     """Reads the chosen environment's artifacts. `pinned` may also name those of the other environments."""
-    by_environment: dict[str | None, Sequence[Path]] = {
-        name: getattr(target, "artifacts", tuple)() for name, target in targets.items()
-    }
-    other_paths = [path for paths in by_environment.values() for path in paths]
-    pinned = _get_paths(builder.arguments, "pinned") if all(targets.values()) else ()
+    by_environment: dict[str | None, Sequence[Path]] = {}
+    for name, target in targets.items():
+        if target and hasattr(target, "artifacts"):
+            by_environment[name] = target.artifacts()
+    other_paths = chain.from_iterable(by_environment.values())
+    pinned: Sequence[Path] = ()
+    if all(targets.values()):  # Otherwise a pinned file may be one of an invalid target's.
+        pinned = _get_paths(builder.arguments, "pinned")
     declared = _get_paths(builder.arguments, "artifacts")
-    return read_artifacts(declared, by_environment[chosen], pinned, builder.location, other_paths)
+    return read_artifacts(declared, by_environment.get(chosen, ()), pinned, builder.location, other_paths)
 
 
 def _get_paths(arguments: Mapping[str, Any], key: str) -> Sequence[Path]:
@@ -248,92 +378,3 @@ def _get_paths(arguments: Mapping[str, Any], key: str) -> Sequence[Path]:
         return tuple(SUITE_FORM.rules[key].convert(arguments.get(key, ())))
     except Mismatch:
         return ()
-
-
-_FORBIDDEN = {
-    "api_key": NO_API_KEY,
-    "client": "a client is a Python object, which a test passes in. Write a suite.py for that.",
-    "request": "a body that is computed needs a function. Use `[target.body]`, or write a suite.py.",
-}
-_HTTP_FORBIDDEN = {
-    **_FORBIDDEN,
-    "api_key": 'a suite file gets committed. Put "${DIGLINE_NAME}" in `headers`, and set that variable.',
-}
-_PROVIDER_FORBIDDEN = {**_FORBIDDEN, "model": 'it is the second half of `provider = "provider/model"`.'}
-
-HTTP_FORM = Form(HttpTarget, "an `http` target", _HTTP_FORBIDDEN, discriminators=("type",))
-PRICE_FORM = Form(ModelPrice, "`pricing`")
-
-
-@cache
-def get_provider_form(target: type[BuiltInTarget], name: str) -> Form[BuiltInTarget]:
-    return Form(target, f"a target of `{name}`", _PROVIDER_FORBIDDEN, discriminators=("type", "provider"))
-
-
-def read_target(table: Any, location: Location) -> BuiltInTarget | None:
-    if not require_table(table, location, "`target`"):
-        return None
-    if table.get("type") == "http":
-        return HTTP_FORM.build(table, location, {**_make_path_readers(HTTP_FORM), "pricing": _read_price})
-    if table.get("type") != "provider":
-        location.at("type").report(_explain_unknown_type(table.get("type")))
-        return None
-    with location.at("provider").catch_refusal():
-        return _read_provider_target(table, location)
-    return None
-
-
-def _read_price(table: Any, location: Location) -> ModelPrice | None:
-    return PRICE_FORM.build(table, location, {})
-
-
-def read_environment(name: str, table: Any, base: Any, location: Location) -> BuiltInTarget | None:
-    """Returns the target of `[env.NAME]`: the `[target]` table `base`, with the keys that it overrides."""
-    if not require_table(table, location, "an environment"):
-        return None
-    for key in sorted(table.keys() - {"target"}):
-        report_unknown_key(key, ["target"], location, "an environment", {})
-    changes = table.get("target", {})
-    location = location.at("target", label=f"[env.{name}.target]")
-    if not require_table(changes, location, "`target`") or not isinstance(base, dict):
-        return None
-    # The keys of one type of target mean nothing to the other.
-    kept = base if changes.get("type") in (None, base.get("type")) else {}
-    # A problem inherited from `[target]` has been reported there, and is not repeated.
-    scratch = replace(location, problems=[])
-    target = read_target({**kept, **changes}, scratch)
-    reported = {each.message for each in location.problems if each.location.key_path[:1] == ("target",)}
-    location.problems.extend(each for each in scratch.problems if each.message not in reported)
-    return target
-
-
-def _read_provider_target(table: Any, location: Location) -> BuiltInTarget | None:
-    if not isinstance(table.get("provider"), str):
-        raise Refusal('a `provider` target needs `provider = "provider/model"`, as text. Add it.')
-    name, model = split_coordinate(table["provider"])
-    provider = find_provider(name)
-
-    def read_pricing(table: Any, location: Location) -> Any:
-        price = PRICE_FORM.build(table, location, {})
-        return provider.pricing.override(model, price) if price else None
-
-    form = get_provider_form(provider.target, provider.name)
-    return form.build(table, location, {**_make_path_readers(form), "pricing": read_pricing}, model=model)
-
-
-def _make_path_readers(form: Form[Any]) -> dict[str, Reader]:
-    return {key: read_path for key in form.rules if key.endswith("_file")}
-
-
-def read_path(value: object, location: Location) -> Path:
-    """Reads the value of a key that names a file, relative to the suite's folder."""
-    if not isinstance(value, str) or not value:
-        raise Refusal(f"`{location.key_path[-1]}` takes a file's path, not {describe(value)}.")
-    return resolve_declared_file(location.file.parent, value)
-
-
-def _explain_unknown_type(token: object) -> str:
-    found = "is missing" if token is None else f"is {describe(token)}"
-    guess = suggest_near_miss(token, ["http", "provider"]) if isinstance(token, str) else None
-    fix = guess or "A target that is a function needs a suite.py."
-    return f'`type` takes "http" or "provider", and it {found}. {fix}'
