@@ -17,11 +17,9 @@ from digline.core.errors import Refusal
 MOST_MEGABYTES = 256
 _MOST_CHAOS = 0.2  # charset-normalizer's own limit for text that it believes.
 
-
 _PYTHON_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
 # An editable install of digline is in none of Python's folders.
 _LIBRARY_PREFIXES = tuple(f"{folder}{os.sep}" for folder in (*_PYTHON_FOLDERS, Path(__file__).parents[1]))
-
 
 ON_WINDOWS = sys.platform == "win32"
 

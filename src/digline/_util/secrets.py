@@ -19,9 +19,9 @@ from functools import cache
 MASK = "[secret]"
 
 _SHORT = 8
+"""A text of fewer characters may be part of an ordinary word."""
 _BACKSLASHES = r"\\{1,8}"
 _AMPERSAND = rf"(?:&|{_BACKSLASHES}u0026)(?:amp;)*"
-
 
 _POSSIBLE_CREDENTIAL = re.compile(
     r"auth(?!or$)|cookie|key$|token$|secret|passw|credential|^sig(nature)?$", re.I

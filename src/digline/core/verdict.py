@@ -21,7 +21,6 @@ Status = Literal["pass", "fail", "error"]
 
 DECIMALS = 6
 
-
 TIE = 0.5
 """The score of an answer that is neither better nor worse than the approved one."""
 
@@ -29,7 +28,6 @@ TIE = 0.5
 # changed its mind with the order of the two answers.
 PAIRS_JUDGED = "pairs_judged"
 PAIRS_FLIPPED = "pairs_flipped"
-
 
 FIELD_COUNTS = "field_counts"
 """Metadata key: `[matched, total]` for each field of an output, by its name. Never a field's value."""

@@ -1,4 +1,4 @@
-"""What a suite is made of."""
+"""What a suite is made of, what its target returns, and what a run of it produces."""
 
 from digline.run.case import Calibration, Case
 from digline.run.response import Response

@@ -1,9 +1,8 @@
 """What a run produces, as plain data: answers, traces, judges' replies and results.
 
-Each is a `Record`, like all that is stored in a file or sent to another process. A record's fields are its
-stored keys, in their stored order, and a key at its default is left out. So a change to a field is a change
-to the file format: see `store/format.py`. Nothing changes a record once it has been handed on. Copy it with
-`msgspec.structs.replace`.
+Each is a `Record`. A record's fields are its stored keys, in their stored order, and a key at its default is
+left out. So a change to a field is a change to the file format: see `store/format.py`. Nothing changes a
+record once it has been handed on. Copy it with `msgspec.structs.replace`.
 """
 
 import sys
@@ -25,9 +24,7 @@ from digline.run.response import Activity
 Number = int | Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 """A finite number. A stored `1` is read as an int, so that it is not written back as `1.0`."""
 
-
 StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
-
 
 ERRORED_VOTES = "errored_votes"
 """Metadata key: how many votes of a `Repeated` check could not be judged."""
@@ -35,7 +32,7 @@ _REPLY_CLASSES: dict[str, Any] = {"scored": JudgeReply, "claims": ClaimReply, "p
 
 
 class Record(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    pass
+    """The base of all data that is stored in a file or sent to another process."""
 
 
 class PartlyCompared(Record):

@@ -17,7 +17,6 @@ from digline.core.wording import join_names
 
 Counts = Mapping[str, Any]
 
-
 _LISTED_AS = {"bedrock": "aws"}
 """The providers that `genai-prices` knows by another name."""
 
