@@ -2,6 +2,9 @@
 
 The file has one entry a line, its cases in order, and nothing that depends on the whole of it. A diff then
 shows just what was accepted, and git can merge branches that accepted different cases.
+
+A promotion takes a lock, checks that the file is still the one that it was planned against, writes a draft
+and renames that over the file. So a reader never sees half a baseline, and no promotion undoes another.
 """
 
 import contextlib
@@ -40,6 +43,7 @@ from digline.store.paths import BaselineIndex, StorePaths, read_owner
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 _AFTER_A_MERGE = "as when both sides of a merge conflict are kept"
+_LOCK_WAIT_SECONDS = 120
 
 
 class _OneLine(dict[str, Any]):
@@ -67,12 +71,11 @@ def write_baseline(baseline: Baseline) -> bytes:
 
 
 def _gather_case(baseline: Baseline, case_id: str) -> BaselineCase:
-    answer = baseline.answers.get(case_id)
-    return BaselineCase(
-        baseline.config.cases[case_id],
-        None if answer is None else _split_lines(answer),
-        _sort_entries(baseline.entries.get(case_id, {})),
-    )
+    lines = None
+    if case_id in baseline.answers:
+        lines = _split_lines(baseline.answers[case_id])
+    entries = _sort_entries(baseline.entries.get(case_id, {}))
+    return BaselineCase(baseline.config.cases[case_id], lines, entries)
 
 
 def _split_lines(text: str) -> tuple[str, ...]:
@@ -179,9 +182,6 @@ def _refuse_repeated_checks(checks: Sequence[CheckSpec]) -> None:
         seen[check.key] = check
 
 
-_LOCK_WAIT_SECONDS = 120
-
-
 @dataclass(frozen=True, slots=True)
 class WrittenBaseline:
     path: Path
@@ -211,22 +211,22 @@ def look_up_baseline(
     if lookup == BaselineLookup() and info.environment != info.declared_environment:
         declared = _look_up_own(paths.in_environment(info.declared_environment), info, index)
         lookup = replace(declared, borrowed=declared.baseline is not None)
-    undeclared = (name for name in find_undeclared(paths, info, index) if name not in lookup.older)
+    undeclared = tuple(name for name in find_undeclared(paths, info, index) if name not in lookup.older)
     foreign = None if lookup.baseline else _find_foreign(paths)
-    return replace(lookup, undeclared=tuple(undeclared), foreign=foreign)
+    return replace(lookup, undeclared=undeclared, foreign=foreign)
 
 
 def refuse_others_baseline(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> None:
     """Raises `Refusal` if the suite's names lead to the baseline of another suite file that still exists."""
+    suite_file = paths.folder / info.file
     for path in index.at(paths.baseline):
         owner = read_owner(path)
-        if (
-            owner
-            and (other := paths.folder / owner).is_file()
-            and not _is_same_file(paths.folder / info.file, other)
-        ):
+        if not owner:
+            continue
+        owner_file = paths.folder / owner
+        if owner_file.is_file() and not _is_same_file(suite_file, owner_file):
             raise Refusal(
-                f"{format_path(paths.folder / info.file)} has the `tenant` and `name` of the baseline "
+                f"{format_path(suite_file)} has the `tenant` and `name` of the baseline "
                 f"{format_path(path)}, which belongs to {owner}. Give this suite another `name`; "
                 "letter case makes no difference."
             )
@@ -236,7 +236,7 @@ def find_undeclared(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) ->
     """Returns this suite file's baselines of environments that it does not declare."""
     declared = {name.casefold() for name in (info.declared_environment, *info.environments)}
     owned = index.owned_by(info.file)
-    return [_name(path, paths) for path in owned if path.stem.casefold() not in declared]
+    return [_name_from_suite(path, paths) for path in owned if path.stem.casefold() not in declared]
 
 
 def list_places(paths: StorePaths, info: SuiteInfo) -> list[Path]:
@@ -245,24 +245,26 @@ def list_places(paths: StorePaths, info: SuiteInfo) -> list[Path]:
 
 
 def _find_foreign(paths: StorePaths) -> str | None:
+    """Returns the file in which the published `digline` package keeps this suite's baseline, if any."""
     path = paths.baseline.parent.with_name(f"{paths.name}.json")
     with contextlib.suppress(OSError):
         if b'"schema_version"' in path.read_bytes():
-            return _name(path, paths)
+            return _name_from_suite(path, paths)
     return None
 
 
-def _name(path: Path, paths: StorePaths) -> str:
+def _name_from_suite(path: Path, paths: StorePaths) -> str:
     return path.relative_to(paths.folder).as_posix()
 
 
 def _look_up_own(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> BaselineLookup:
     older = _find_older(paths, info, index)
     path = _choose_current(paths, older)
-    names = tuple(_name(place, paths) for place in older)
+    names = tuple(_name_from_suite(place, paths) for place in older)
     try:
         refuse_others_baseline(paths, info, index)
-        baseline = read_baseline(data := path.read_bytes())
+        data = path.read_bytes()
+        baseline = read_baseline(data)
         renamed_from = None if baseline.file == info.file else baseline.file
         return BaselineLookup(baseline, compute_key(data), older=names, renamed_from=renamed_from)
     except Refusal as refusal:
@@ -272,15 +274,16 @@ def _look_up_own(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> Ba
     except NewerFormat as error:
         problem = str(error)
     except (OSError, Malformed) as error:
-        cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
+        cause = getattr(error, "strerror", None) or str(error)
         fix = "Mend it, restore it with git, or delete it and run --digline-promote to start anew."
         problem = f"{cause}. {fix}"
     return BaselineLookup(problem=f"the baseline {format_path(path)} cannot be read: {problem}")
 
 
 def _choose_current(paths: StorePaths, older: list[Path]) -> Path:
-    # A renamed suite is still held to what it had accepted.
-    return older[0] if older and not paths.baseline.exists() else paths.baseline
+    if older and not paths.baseline.exists():
+        return older[0]  # A renamed suite is still held to what it had accepted.
+    return paths.baseline
 
 
 def _find_older(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> list[Path]:
@@ -342,27 +345,32 @@ def write_promotion(paths: StorePaths, promotion: Promotion) -> WrittenBaseline:
             _write_synced(draft, data)
             path.parent.mkdir(parents=True, exist_ok=True)
             retry_while_open(partial(draft.replace, path), format_path(path))
-        for stale in older if rename else ():
-            retry_while_open(stale.unlink, format_path(stale))
-            with contextlib.suppress(OSError):
-                stale.parent.rmdir()
-        return WrittenBaseline(path, key, changed or (rename and bool(older)))
+        if rename:
+            for stale in older:
+                retry_while_open(stale.unlink, format_path(stale))
+                with contextlib.suppress(OSError):
+                    stale.parent.rmdir()
+                changed = True
+        return WrittenBaseline(path, key, changed)
 
 
 @contextlib.contextmanager
 def _lock_for_writing(paths: StorePaths, *, wait: bool = True) -> Iterator[Path]:
     """Gives the path to write a draft to. It is ignored by git, so a killed promotion leaves no litter.
 
-    Without `wait`, a lock that another process holds is done without.
+    Without `wait`, it goes on unlocked if another process holds the lock.
     """
-    from filelock import FileLock, Timeout
+    from filelock import FileLock, Timeout  # Slow to load, and only a promotion needs it.
 
     try:
         paths.make_runs_folder()
         lock = FileLock(paths.runs / "baseline.lock", timeout=_LOCK_WAIT_SECONDS if wait else 0)
         with contextlib.ExitStack() as stack:
-            with contextlib.nullcontext() if wait else contextlib.suppress(Timeout):
+            try:
                 stack.enter_context(lock)
+            except Timeout:
+                if wait:
+                    raise
             yield paths.runs / "baseline.draft"
     except Timeout:
         raise Refusal(

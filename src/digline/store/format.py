@@ -23,11 +23,20 @@ from digline.gate.spec import CaseSpec, GateConfig, SuiteSpec
 from digline.run.results import Answer, JudgeRecord, Record, Spend, StoredResult
 from digline.run.target import Scalar
 
+NEWEST_FORMAT = 3
+
+RunKind = Literal["live", "replay", "resume"]
+
 T = TypeVar("T")
+R = TypeVar("R", bound=Record)
 
 
 class Malformed(ValueError):
     """The data does not have the expected shape."""
+
+
+class NewerFormat(Malformed):
+    """The file is whole, but only a newer digline can read it."""
 
 
 def to_builtins(value: object) -> Any:
@@ -70,17 +79,6 @@ def pack(value: object) -> str:
 def unpack(text: str, shape: type[T]) -> T:
     """Reads what `pack` or `to_line` wrote. Raises `ValueError`."""
     return from_builtins(json.loads(text), shape)
-
-
-R = TypeVar("R", bound=Record)
-
-NEWEST_FORMAT = 3
-
-RunKind = Literal["live", "replay", "resume"]
-
-
-class NewerFormat(Malformed):
-    """The file is whole, but only a newer digline can read it."""
 
 
 class BaselineCase(Record):

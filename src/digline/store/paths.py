@@ -74,7 +74,7 @@ def find_baselines(suite_file: Path) -> list[Path]:
 
 
 class BaselineIndex:
-    """A folder's baselines as they are when this is made. Its suites can share one, and so one search."""
+    """A folder's baselines as they are when this is made. The folder's suites share it, to search once."""
 
     def __init__(self, folder: Path) -> None:
         self._by_owner: dict[str | None, list[Path]] = {}
@@ -106,14 +106,19 @@ def read_owner(baseline: Path) -> str | None:
 
 @lru_cache(maxsize=1024)  # Every suite in a folder asks about every baseline there.
 def _read_owner(baseline: Path, *version: int) -> str | None:
+    """`version` is only part of the cache's key, so that a file that has changed is read again."""
     # Parsed one member at a time, so that a baseline which is damaged further down still has its owner.
-    values = _parse_members(baseline.read_text("utf-8-sig", "replace"))
-    return next((str(value) for key, value in zip(values, values, strict=False) if key == "file"), None)
+    parts = _parse_members(baseline.read_text("utf-8-sig", "replace"))
+    for key, value in zip(parts, parts, strict=False):  # Two at a time.
+        if key == "file":
+            return str(value)
+    return None
 
 
 def _parse_members(text: str) -> Iterator[object]:
     """Yields a JSON object's keys and values in turn."""
-    decoder, position = json.JSONDecoder(), 0
+    decoder = json.JSONDecoder()
+    position = 0
     while separators := _SEPARATORS.match(text, position):
         value, position = decoder.raw_decode(text, separators.end())
         yield value

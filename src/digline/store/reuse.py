@@ -61,10 +61,9 @@ def explain_outdated_verdicts(then: SuiteSpec, now: SuiteSpec) -> str | None:
     if then.info.config_hash != now.info.config_hash:  # It covers `samples`.
         return f"its config_hash was {then.info.config_hash} and is now {now.info.config_hash}"
     cases = now.config.cases
-    edit = find_edit(then, now, cases) if then.config.cases == cases else SuiteEdit.CASE
-    if edit is SuiteEdit.CASE:
+    if then.config.cases != cases:
         return "its cases have changed"
-    if edit:
+    if find_edit(then, now, cases):
         return "its prompts or its target have changed"
     if any(now.config.has_other_code(then.config, case) for case in cases):
         return "the code of a check has changed"
@@ -80,13 +79,12 @@ def select_for_replay(
     if not spec.record_responses:
         raise Refusal(f"this suite sets `record_responses = false`, so no answer is stored. {_ASK_AGAIN}")
     wanted = list(cases)
-    newest = _find_newest_runs(paths, wanted, key) if wanted else {}
+    newest = _find_newest_runs(paths, wanted, key)
     where = "no stored run has" if key is None else f"run {key} does not have"
     absent = ReusableCalls(replay_error=f"{where} an answer for this case. {_ASK_AGAIN}")
-    stored = {
-        case: _select_for_replay(newest[case], spec, case, promote) if case in newest else absent
-        for case in wanted
-    }
+    stored = dict.fromkeys(wanted, absent)
+    for case, run in newest.items():
+        stored[case] = _select_case_for_replay(run, spec, case, promote)
     sources = [_find_source_key(run, case) for case, run in newest.items()]
     note = f"This is a replay{_describe_times(sources)}; the target is not called."
     return Reuse(stored, min(sources, default=None), note)
@@ -100,13 +98,12 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
     # Reusing a finished run would keep a job green whatever the application does.
     if run.end and not run.end.resumable:
         return Reuse(note="The last run was finished, with no error, so every case is asked afresh.")
-    cases = {
-        case: _select_usable(run, spec, case, every_judge=True)
-        for case in spec.config.cases
-        if _has_calls_for(run, case)
-        and not find_edit(run.spec, spec, [case])
-        and not (promote and _was_adaptive(run, case))
-    }
+    cases = {}
+    for case in spec.config.cases:
+        if promote and _was_adaptive(run, case):
+            continue
+        if _has_calls_for(run, case) and not find_edit(run.spec, spec, [case]):
+            cases[case] = _select_usable(run, spec, case, every_judge=True)
     if not cases:
         return Reuse(note="The last run holds no answer that still applies, so every case is asked.")
     oldest = run.start.oldest_source
@@ -116,7 +113,8 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
 def note_empty_runs(reuse: Reuse, paths: StorePaths) -> Reuse:
     """Adds to the note the empty run files that are newer than a reused answer."""
     newer = [key for key in list_run_keys(paths) if key > (reuse.oldest_source or "")]
-    if not (empty := [key for key in newer if is_empty_run(paths, key)]):
+    empty = [key for key in newer if is_empty_run(paths, key)]
+    if not empty:
         return reuse
     files = f"{pluralize(len(empty), 'empty run file')} ({join_names(empty, 2)})"
     return replace(reuse, note=f"{reuse.note} Passed over {files}; the disk may have been full.")
@@ -137,8 +135,10 @@ def _find_newest_runs(paths: StorePaths, cases: Sequence[str], key: str | None) 
             break
         run = read_run(paths, run_key)
         for case in open_cases:
-            if _has_calls_for(run, case) and sources.get(case, "") < (source := _find_source_key(run, case)):
-                newest[case], sources[case] = run, source
+            source = _find_source_key(run, case)
+            if _has_calls_for(run, case) and sources.get(case, "") < source:
+                newest[case] = run
+                sources[case] = source
     return newest
 
 
@@ -154,11 +154,14 @@ def _has_calls_for(run: StoredRun, case: str) -> bool:
 def _describe_times(sources: list[str]) -> str:
     if not sources:
         return ""
-    oldest, newest = format_run_time(min(sources)), format_run_time(max(sources))
-    return f" of the answers of {oldest}" + ("" if oldest == newest else f" to {newest}")
+    oldest = format_run_time(min(sources))
+    newest = format_run_time(max(sources))
+    if oldest == newest:
+        return f" of the answers of {oldest}"
+    return f" of the answers of {oldest} to {newest}"
 
 
-def _select_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote: bool) -> ReusableCalls:
+def _select_case_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote: bool) -> ReusableCalls:
     if edit := find_edit(run.spec, spec, [case]):
         return ReusableCalls(replay_error=f"{edit.value} changed since its answer was stored. {_ASK_AGAIN}")
     # A promotion accepts what the person saw, so then not even a function judge is asked again.
@@ -177,11 +180,15 @@ def _was_adaptive(run: StoredRun, case: str) -> bool:
 
 
 def _select_usable(run: StoredRun, spec: SuiteSpec, case: str, *, every_judge: bool) -> ReusableCalls:
-    every_judge = every_judge and not spec.config.has_other_code(run.spec.config, case)
-    answers = run.answers.get(case, {}).values()
-    return ReusableCalls(
-        tuple(
-            structs.replace(answer, run=answer.run or run.key) for answer in answers if answer.error is None
-        ),
-        tuple(reply for reply in run.replies.get(case, ()) if every_judge or reply.provider),
-    )
+    """Selects a case's answers, and the replies of its providers' judges.
+
+    With `every_judge`, the replies of function judges are taken too, unless the code of a check has changed.
+    """
+    answers = []
+    for answer in run.answers.get(case, {}).values():
+        if answer.error is None:
+            answers.append(structs.replace(answer, run=answer.run or run.key))
+    replies = run.replies.get(case, [])
+    if not every_judge or spec.config.has_other_code(run.spec.config, case):
+        replies = [reply for reply in replies if reply.provider]
+    return ReusableCalls(tuple(answers), tuple(replies))

@@ -52,7 +52,7 @@ from digline.store.paths import StorePaths
 from digline.store.saved_runs import find_saved_run
 
 _SUFFIX = ".jsonl"
-SUMMARY_SUFFIX = ".summary"
+_SUMMARY_SUFFIX = ".summary"
 _KEY = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-\d{6}-00-00-[0-9a-f]{16}")
 _KEY_TIME = "%Y-%m-%dT%H-%M-%S-%f"
 _GIVE_A_RUN = "Give a folder that --digline-save-run wrote, or a .jsonl file in it."
@@ -121,26 +121,29 @@ def list_run_keys(paths: StorePaths) -> list[str]:
     return sorted((stem for stem in stems if _KEY.fullmatch(stem)), reverse=True)
 
 
-def locate_run(paths: StorePaths, key: str, suffix: str = _SUFFIX) -> Path:
+def _locate_run(paths: StorePaths, key: str, suffix: str = _SUFFIX) -> Path:
     return paths.runs / f"{key}{suffix}"
 
 
 def find_last_live_key(paths: StorePaths) -> str | None:
     """Returns the key of the newest run that is neither empty nor a replay."""
-    keys = (key for key in list_run_keys(paths) if not is_empty_run(paths, key))
-    return next((key for key in keys if not _is_replay(locate_run(paths, key))), None)
+    for key in list_run_keys(paths):
+        if not is_empty_run(paths, key) and not _is_replay(_locate_run(paths, key)):
+            return key
+    return None
 
 
 def is_empty_run(paths: StorePaths, key: str) -> bool:
     """Tells whether a run's file lacks even a whole first line, as a full disk leaves it."""
-    with contextlib.suppress(OSError), locate_run(paths, key).open("rb") as lines:
+    with contextlib.suppress(OSError), _locate_run(paths, key).open("rb") as lines:
         return not lines.readline().endswith(b"\n")
     return False
 
 
 def _is_replay(path: Path) -> bool:
     with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as lines:
-        return _read_start(lines.readline())[0].kind == "replay"
+        start, _ = _read_start(lines.readline())
+        return start.kind == "replay"
     return False
 
 
@@ -150,11 +153,11 @@ def prune_runs(paths: StorePaths, keep: int, *, spare: str | None) -> None:
     if len(keys) <= keep:
         return
     needed = {keys[0], find_last_live_key(paths), spare}
-    for key in sorted(keys, key=lambda key: key not in needed)[keep:]:
-        if key not in needed:
-            with contextlib.suppress(OSError):
-                locate_run(paths, key).unlink()
-                locate_run(paths, key, SUMMARY_SUFFIX).unlink()
+    oldest_first = [key for key in reversed(keys) if key not in needed]
+    for key in oldest_first[: len(keys) - keep]:
+        with contextlib.suppress(OSError):
+            _locate_run(paths, key).unlink()
+            _locate_run(paths, key, _SUMMARY_SUFFIX).unlink()
 
 
 def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> StoredRun:
@@ -170,17 +173,21 @@ def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> S
             f"no run of `{paths.name}` in `{paths.environment}` is stored. Run the suite first, "
             "or give the path of a saved run."
         )
-    if key != "latest" and key not in keys:
+    if key == "latest":
+        key = keys[0]
+    if key not in keys:
         raise Refusal(
             f"no run `{key}` of `{paths.name}` in `{paths.environment}` is stored, and no file or folder has "
             f"that name. The newest is {keys[0]}; `digline list` shows them all, for one --env at a time."
         )
-    path = locate_run(paths, keys[0] if key == "latest" else key)
+    path = _locate_run(paths, key)
     try:
         return _read_file(path)
     except (OSError, ValueError, RecursionError) as error:
-        fix = "" if isinstance(error, NewerFormat) else ". Delete it, or run the suite again."
-        raise Refusal(f"the run {format_path(path)} cannot be read: {error}{fix}") from error
+        message = f"the run {format_path(path)} cannot be read: {error}"
+        if not isinstance(error, NewerFormat):
+            message += ". Delete it, or run the suite again."
+        raise Refusal(message) from error
 
 
 def is_run_path(name: str) -> bool:
@@ -191,10 +198,10 @@ def is_run_path(name: str) -> bool:
     return name.endswith(_SUFFIX) or "/" in name or os.sep in name or os.path.lexists(name)
 
 
-def _read_saved_run(paths: StorePaths, given: Path, any_environment: bool) -> StoredRun:
-    path = given
+def _read_saved_run(paths: StorePaths, path: Path, any_environment: bool) -> StoredRun:
     with contextlib.suppress(OSError):  # Reading it gives the cause.
-        path = find_saved_run(given, paths) if given.is_dir() else given
+        if path.is_dir():
+            path = find_saved_run(path, paths)
     try:
         run = _read_file(path)
         _check_references(run)
@@ -202,14 +209,15 @@ def _read_saved_run(paths: StorePaths, given: Path, any_environment: bool) -> St
         raise Refusal(
             f"the run {format_path(path)} cannot be read: {error.strerror}. {_GIVE_A_RUN}"
         ) from error
+    except NewerFormat as error:
+        raise Refusal(f"the run {format_path(path)} cannot be read: {error}") from error
     except (ValueError, RecursionError) as error:
-        if isinstance(error, NewerFormat):
-            raise Refusal(f"the run {format_path(path)} cannot be read: {error}") from error
         cause = error if isinstance(error, Malformed) else "it is not JSON Lines"
         fix = "Unpack it first." if path.suffix == ".zip" else _GIVE_A_RUN
         raise Refusal(f"{format_path(path)} is damaged, or is no run file: {cause}. {fix}") from error
     owner = StorePaths.of(paths.folder, run.spec.info)
-    if owner != (paths.in_environment(owner.environment) if any_environment else paths):
+    expected = paths.in_environment(owner.environment) if any_environment else paths
+    if owner != expected:
         raise Refusal(
             f"{format_path(path)} is a run of `{owner.tenant}/{owner.name}` in `{owner.environment}`, not of "
             f"`{paths.tenant}/{paths.name}` in `{paths.environment}`. Choose that suite and environment."
@@ -273,7 +281,7 @@ class RunWriter:
 
     def __init__(self, paths: StorePaths, start: RunStart) -> None:
         self.problem: str | None = None
-        self.path = locate_run(paths, start.key)
+        self.path = _locate_run(paths, start.key)
         self.start = start
         self._with_text = start.spec.record_responses
         self._closed = False
@@ -322,7 +330,7 @@ class RunWriter:
 
 
 def _append_to_file(path: Path, data: bytes) -> None:
-    """Appends in three system calls, where `open` makes seven. Other cases wait for each of them."""
+    """Appends in three system calls, where `open` makes seven, since other cases wait meanwhile."""
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
     try:
         while data:
@@ -337,10 +345,9 @@ def _encode_line(line: object) -> bytes:
 
 def _strip_text(result: CaseResult) -> CaseResult:
     """Returns only the numbers, since reasons, causes, ids and textual metadata may all quote an answer."""
-    checks = {
-        key: structs.replace(check, reason="", metadata=keep_numbers(check.metadata), missing=None)
-        for key, check in result.checks.items()
-    }
+    checks = {}
+    for key, check in result.checks.items():
+        checks[key] = structs.replace(check, reason="", metadata=keep_numbers(check.metadata), missing=None)
     return structs.replace(result, checks=checks, evidence=Evidence(), causes=(), replayable=False)
 
 
@@ -354,7 +361,7 @@ class RunSummary(Record):
     failed: int
     errors: int
     calls: int | None = None
-    """None if the run did not end, as is the next."""
+    """This and `usd` are None if the run did not end."""
     usd: Number | None = None
 
 
@@ -362,20 +369,22 @@ def read_summary(paths: StorePaths, key: str) -> RunSummary:
     """Returns the summary of the run with this key. Raises `Refusal` if the run cannot be read."""
     version = _find_version(paths, key)  # Before reading, since the run may still be growing.
     with contextlib.suppress(OSError, ValueError, RecursionError):
-        kept = unpack(locate_run(paths, key, SUMMARY_SUFFIX).read_text("utf-8"), RunSummary)
+        kept = unpack(_locate_run(paths, key, _SUMMARY_SUFFIX).read_text("utf-8"), RunSummary)
         if kept.version == version:
             return kept
-    return _keep(paths, key, _summarize(read_run(paths, key), version))
+    summary = _summarize(read_run(paths, key), version)
+    _keep_summary(paths, key, summary)
+    return summary
 
 
 def write_summary(paths: StorePaths, run: StoredRun) -> None:
     """Keeps the summary of a run whose file has just been closed."""
-    _keep(paths, run.key, _summarize(run, _find_version(paths, run.key)))
+    _keep_summary(paths, run.key, _summarize(run, _find_version(paths, run.key)))
 
 
 def _find_version(paths: StorePaths, key: str) -> str:
     with contextlib.suppress(OSError):
-        status = locate_run(paths, key).stat()
+        status = _locate_run(paths, key).stat()
         # With the format, since a later digline may have summed up a run that this one cannot open.
         return f"{NEWEST_FORMAT}:{status.st_size}:{status.st_mtime_ns}"
     return ""
@@ -399,7 +408,6 @@ def _summarize(run: StoredRun, version: str) -> RunSummary:
     )
 
 
-def _keep(paths: StorePaths, key: str, summary: RunSummary) -> RunSummary:
+def _keep_summary(paths: StorePaths, key: str, summary: RunSummary) -> None:
     with contextlib.suppress(OSError):  # The folder may be read-only, and then listing is only slower.
-        locate_run(paths, key, SUMMARY_SUFFIX).write_text(to_line(summary))
-    return summary
+        _locate_run(paths, key, _SUMMARY_SUFFIX).write_text(to_line(summary))

@@ -16,7 +16,7 @@ from digline.core.wording import join_names
 from digline.store.paths import StorePaths
 
 _RUN_FILES = "????-??-??T*.jsonl"
-_NAMED_LEVELS = 3
+_NAMED_LEVELS = 3  # The tenant, the name and the environment.
 
 
 def locate_saved_runs(folder: Path, suite_file: str, paths: StorePaths) -> Path:
@@ -35,7 +35,7 @@ def check_can_save(place: Path) -> None:
 
 
 def save_run(run_file: Path, place: Path) -> None:
-    """Raises `Refusal`."""
+    """Copies a run file into `place`. Raises `Refusal`."""
     with _refusing(place):
         place.mkdir(parents=True, exist_ok=True)
         # Under another name until it is whole, so that a full disk leaves nothing that passes for a run.
@@ -57,22 +57,28 @@ def _refusing(place: Path) -> Iterator[None]:
 
 def find_saved_run(folder: Path, paths: StorePaths) -> Path:
     """Returns the newest run of this suite and environment, at any depth in a folder. Raises `Refusal`."""
-    names = paths.tenant, paths.name, paths.environment
-    found = list(folder.resolve().rglob(_RUN_FILES))
-    own = [file for file in found if file.parent.parts[-_NAMED_LEVELS:] == names]
-    if not own:
-        others = sorted({"/".join(file.parent.parts[-_NAMED_LEVELS:]) for file in found})
-        fix = "Give the folder that --digline-save-run wrote."
-        if others:
-            listed = join_names(others, 5)
-            fix = f"It has {listed}. Choose one of those suites and environments, or name a file."
-        raise Refusal(f"{format_path(folder)} holds no run of `{'/'.join(names)}`. {fix}")
+    wanted = f"{paths.tenant}/{paths.name}/{paths.environment}"
+    by_suite: dict[str, list[Path]] = {}
+    for file in folder.resolve().rglob(_RUN_FILES):
+        by_suite.setdefault("/".join(file.parent.parts[-_NAMED_LEVELS:]), []).append(file)
+    if wanted in by_suite:
+        return max(by_suite[wanted], key=lambda file: _rank(file, paths.folder))
+    fix = "Give the folder that --digline-save-run wrote."
+    if by_suite:
+        listed = join_names(sorted(by_suite), 5)
+        fix = f"It has {listed}. Choose one of those suites and environments, or name a file."
+    raise Refusal(f"{format_path(folder)} holds no run of `{wanted}`. {fix}")
 
-    def rank(file: Path) -> tuple[int, int, str]:
-        # Suites in different folders may have the same names.
-        above = file.parent.parts[:-_NAMED_LEVELS]
-        pairs = zip(reversed(above), reversed(paths.folder.parts), strict=False)
-        shared = next((n for n, (a, b) in enumerate(pairs) if a != b.lstrip(".")), len(above))
-        return shared, -len(above), file.name
 
-    return max(own, key=rank)
+def _rank(file: Path, suite_folder: Path) -> tuple[int, int, str]:
+    """Orders the runs of suites that have the same names but lie in different folders.
+
+    The best is the one whose folder ends most like the suite's, then the shallowest, then the newest.
+    """
+    above = file.parent.parts[:-_NAMED_LEVELS]
+    shared = len(above)
+    for level, (saved, own) in enumerate(zip(reversed(above), reversed(suite_folder.parts), strict=False)):
+        if saved != own.lstrip("."):
+            shared = level
+            break
+    return shared, -len(above), file.name
