@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from digline.calls.connections import ClientCache
 from digline.core.calls import CallError
 from digline.providers.openai import OPENAI_PRICING
 from digline.run.usage import ModelPrice
@@ -118,7 +119,7 @@ def test_storing_is_off_at_openai_s_own_host(target, case, monkeypatch, base_url
 
     offline = partial(openai.DefaultHttpxClient, transport=httpx.MockTransport(answer))
     monkeypatch.setattr(openai, "DefaultHttpxClient", offline)
-    monkeypatch.setattr("digline.providers.sdk._clients", {})
+    monkeypatch.setattr("digline.providers.sdk._clients", ClientCache(size=1))
     monkeypatch.delenv("OPENAI_BASE_URL")
     target(base_url=base_url, **settings)(case)
     with openai.OpenAI(base_url=base_url, http_client=offline()) as own:

@@ -17,6 +17,8 @@ __all__ = ["ANTHROPIC_PRICING", "AnthropicClaimJudge", "AnthropicJudge", "Anthro
 
 ANTHROPIC_PRICING = Pricing(listed_as="anthropic")
 
+_TOOL_CHOICES = {"auto": {"type": "auto"}, "required": {"type": "any"}}
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Anthropic(ApiKeyCaller):
@@ -48,13 +50,19 @@ class _Anthropic(ApiKeyCaller):
             system=escape_surrogates(request.system),
             stop_sequences=list(request.stop),
             tools=[_format_tool(tool) for tool in request.tools],
-            tool_choice=request.tool_choice
-            and {"type": "any" if request.tool_choice == "required" else "auto"},
             extra_body=extra | drop_unset(output_config=output_config),
-            # Unless the call itself has a timeout, the SDK refuses a large `max_tokens` without streaming.
-            timeout=self.client.timeout if hasattr(self.client, "with_streaming_response") else None,
         )
+        if request.tool_choice:
+            arguments["tool_choice"] = _TOOL_CHOICES[request.tool_choice]
+        if hasattr(self.client, "with_streaming_response"):
+            # Unless the call itself has a timeout, the SDK refuses a large `max_tokens` without streaming.
+            arguments |= drop_unset(timeout=self.client.timeout)
         return self._create(arguments, read_message)
+
+
+def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
+    labels = drop_unset(name=tool["name"], description=tool.get("description"))
+    return {**labels, "input_schema": tool["parameters"]}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,8 +87,9 @@ class AnthropicTarget(_Anthropic, ProviderTarget):
             return super().complete(request)
         messages = [*request.messages, Message("assistant", self.prefill)]
         completion = super().complete(replace(request, messages=messages))
-        # The hosted API continues after the prefill; some compatible servers repeat it.
-        rest = completion.text.removeprefix(self.prefill) if self.endpoint() else completion.text
+        rest = completion.text
+        if self.endpoint():  # The hosted API continues after the prefill; some compatible servers repeat it.
+            rest = rest.removeprefix(self.prefill)
         if not rest.strip() and completion.finish != "stop":
             return replace(completion, text="")  # The prefill alone is not the model's answer.
         return replace(completion, text=self.prefill + rest)
@@ -97,8 +106,3 @@ class AnthropicClaimJudge(_Anthropic, ProviderClaimJudge):
 
 
 PROVIDER = Provider("anthropic", AnthropicTarget, AnthropicJudge, AnthropicClaimJudge, ANTHROPIC_PRICING)
-
-
-def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    labels = drop_unset(name=tool["name"], description=tool.get("description"))
-    return {**labels, "input_schema": tool["parameters"]}

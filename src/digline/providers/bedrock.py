@@ -10,7 +10,14 @@ from typing import Any
 from digline.core.calls import CallError, explain
 from digline.core.fields import Text
 from digline.providers.registry import Provider
-from digline.providers.sdk import drop_unset, escape_surrogates, get_shared_client, import_sdk, merge_fields
+from digline.providers.sdk import (
+    drop_unset,
+    escape_surrogates,
+    get_shared_client,
+    import_sdk,
+    list_class_names,
+    merge_fields,
+)
 from digline.run.usage import Pricing, read_bedrock_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.anthropic_replies import STOP_REASONS
@@ -97,21 +104,24 @@ class _Bedrock(ModelCaller):
             return _read_converse_output(data)
 
     def _build_arguments(self, request: ModelRequest) -> dict[str, Any]:
-        choice = request.tool_choice and _TOOL_CHOICES[request.tool_choice]
-        for_converse = {key: each for key, each in self.extra_body.items() if key in _CONVERSE_FIELDS}
-        for_model = {key: each for key, each in self.extra_body.items() if key not in _CONVERSE_FIELDS}
+        messages = [{"role": turn.role, "content": _format_text(turn.content)} for turn in request.messages]
+        tool_config = drop_unset(tools=[_format_tool(tool) for tool in request.tools])
+        if request.tool_choice:
+            tool_config["toolChoice"] = _TOOL_CHOICES[request.tool_choice]
+        for_converse = {key: value for key, value in self.extra_body.items() if key in _CONVERSE_FIELDS}
+        for_model = {key: value for key, value in self.extra_body.items() if key not in _CONVERSE_FIELDS}
         arguments = drop_unset(
             modelId=self.model,
-            messages=[{"role": m.role, "content": _format_text(m.content)} for m in request.messages],
-            system=request.system and _format_text(request.system),
+            messages=messages,
+            system=_format_text(request.system) if request.system else None,
             inferenceConfig=drop_unset(
                 maxTokens=request.max_tokens,
                 temperature=self.temperature,
                 topP=self.top_p,
                 stopSequences=list(request.stop),
             ),
-            toolConfig=drop_unset(tools=[_format_tool(tool) for tool in request.tools], toolChoice=choice),
-            outputConfig=request.response_schema and _format_schema(request.response_schema),
+            toolConfig=tool_config,
+            outputConfig=_format_schema(request.response_schema) if request.response_schema else None,
             additionalModelRequestFields=for_model,
         )
         return arguments | merge_fields(for_converse, arguments)
@@ -121,15 +131,16 @@ class _Bedrock(ModelCaller):
 
         A `client` that was passed in keeps no raw body, so the parsed fields stand in for it.
         """
-        sent = parsed.get("ResponseMetadata", {})
+        metadata = parsed.get("ResponseMetadata", {})
         rest = {key: value for key, value in parsed.items() if key not in ("ResponseMetadata", _RAW_BODY)}
         body = json.dumps(rest.get("Error", rest), default=str, ensure_ascii=False).encode("utf-8", "replace")
-        status, headers = sent.get("HTTPStatusCode", 200), sent.get("HTTPHeaders", {})
+        status = metadata.get("HTTPStatusCode", 200)
+        headers = metadata.get("HTTPHeaders", {})
         return HttpReply(self._describe_source(), status, headers, parsed.get(_RAW_BODY, body))
 
     def _translate_error(self, error: Exception) -> CallError | None:
         """Returns the `CallError` for a botocore exception, or None for one that is not recognised."""
-        kinds = {kind.__name__ for kind in type(error).__mro__}
+        kinds = list_class_names(error)
         if "ClientError" in kinds:
             reply = self._to_http_reply(getattr(error, "response", {}))
             if "ServiceQuotaExceededException" in kinds:
@@ -184,8 +195,10 @@ def _describe_unknown_field(parent: str, name: str) -> str:
     upgrade = "run `pip install --upgrade boto3`"
     if parent != "input":
         return f"{installed} knows no `{name}` in `{parent}`. Correct the name, or if it is new, {upgrade}."
-    carries = ", which carries `response_schema` and `enforce_schema`" if name == "outputConfig" else ""
-    return f"{installed} is too old to send `{name}`{carries}: {upgrade}."
+    field = f"`{name}`"
+    if name == "outputConfig":
+        field += ", which carries `response_schema` and `enforce_schema`"
+    return f"{installed} is too old to send {field}: {upgrade}."
 
 
 def _format_text(text: str) -> list[dict[str, str]]:

@@ -70,18 +70,20 @@ class _OpenAI(_OpenAIService):
         return self._create(shared | self._build_responses_arguments(request), read_responses_completion)
 
     def _build_chat_arguments(self, request: ModelRequest) -> dict[str, Any]:
-        system = [{"role": "system", "content": escape_surrogates(request.system)}] if request.system else []
-        schema = request.response_schema
+        messages = format_messages(request.messages)
+        if request.system:
+            messages.insert(0, {"role": "system", "content": escape_surrogates(request.system)})
+        cap_key = "max_tokens" if self.legacy_max_tokens else "max_completion_tokens"
         return drop_unset(
-            messages=system + format_messages(request.messages),
+            messages=messages,
             seed=self.seed,
             stop=list(request.stop),
             reasoning_effort=self.reasoning_effort,
             # An account may store by default. A compatible server may reject the field.
             store=False if self._calls_openai() else None,
             tools=[{"type": "function", "function": tool} for tool in request.tools],
-            response_format=self._choose_format(schema and {"json_schema": _format_schema(schema)}),
-            **{"max_tokens" if self.legacy_max_tokens else "max_completion_tokens": request.max_tokens},
+            response_format=self._choose_format(request.response_schema),
+            **{cap_key: request.max_tokens},
         )
 
     def _calls_openai(self) -> bool:
@@ -90,7 +92,6 @@ class _OpenAI(_OpenAIService):
         return f".{host}".endswith(".api.openai.com")
 
     def _build_responses_arguments(self, request: ModelRequest) -> dict[str, Any]:
-        schema = request.response_schema
         return drop_unset(
             input=format_messages(request.messages),
             instructions=escape_surrogates(request.system),
@@ -99,14 +100,17 @@ class _OpenAI(_OpenAIService):
             # By default this API would make tools strict, and would keep cases and answers for a month.
             tools=[{"type": "function", **tool, "strict": False} for tool in request.tools],
             store=False,
-            text=drop_unset(format=self._choose_format(schema and _format_schema(schema))),
+            text=drop_unset(format=self._choose_format(request.response_schema)),
         )
 
-    def _choose_format(self, schema_keys: Mapping[str, Any] | None) -> dict[str, Any] | None:
-        """Returns the reply's format. `schema_keys` hold its schema, if any, as this API wants it."""
-        if schema_keys:
-            return {"type": "json_schema", **schema_keys}
-        return {"type": "json_object"} if self.json_mode else None
+    def _choose_format(self, schema: Mapping[str, Any] | None) -> dict[str, Any] | None:
+        """Returns the reply's format, as this API wants it."""
+        if not schema:
+            return {"type": "json_object"} if self.json_mode else None
+        named_schema = {"name": "reply", "strict": True, "schema": schema}
+        if self.api == "chat":
+            return {"type": "json_schema", "json_schema": named_schema}
+        return {"type": "json_schema", **named_schema}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,7 +141,7 @@ class OpenAIEmbedder(ProviderEmbedder, _OpenAIService):
     def complete(self, request: ModelRequest) -> Completion:
         arguments = drop_unset(
             model=self.model,
-            input=[escape_surrogates(each.content) for each in request.messages],
+            input=[escape_surrogates(message.content) for message in request.messages],
             encoding_format="float",  # The SDK would ask for Base64, which not every server has.
             dimensions=self.dimensions,
             extra_body=self.extra_body,
@@ -154,7 +158,3 @@ def _read_embeddings(data: Mapping[str, Any]) -> Completion:
 PROVIDER = Provider(
     "openai", OpenAITarget, OpenAIJudge, OpenAIClaimJudge, OPENAI_PRICING, embedder=OpenAIEmbedder
 )
-
-
-def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
-    return {"name": "reply", "strict": True, "schema": schema}

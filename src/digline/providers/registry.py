@@ -66,10 +66,11 @@ class _InstalledProviders:
 
 def split_coordinate(text: str, example: str = "anthropic/claude-haiku-4-5") -> tuple[str, str]:
     """Splits `provider/model` at the first slash, since a model's identifier may have more."""
-    name, _, model = text.partition("/") if isinstance(text, str) else ("", "", "")
-    if not name or not model or name != name.strip() or model != model.strip():
-        raise Refusal(f'a model is named as "provider/model", such as "{example}", not {describe(text)}.')
-    return name, model
+    if isinstance(text, str):
+        name, _, model = text.partition("/")
+        if name and model and name == name.strip() and model == model.strip():
+            return name, model
+    raise Refusal(f'a model is named as "provider/model", such as "{example}", not {describe(text)}.')
 
 
 def list_provider_names() -> list[str]:
@@ -82,17 +83,17 @@ def find_provider(name: str) -> Provider:
         provider: Provider = importlib.import_module(f"digline.providers.{name}").PROVIDER
         return provider
     installed = _find_installed()
-    found = installed.providers.get(name, [])
-    if len(found) > 1:
-        modules = join_names(each.target.__module__ for each in found)
+    matches = installed.providers.get(name, [])
+    if len(matches) > 1:
+        modules = join_names(match.target.__module__ for match in matches)
         raise Refusal(f"several packages add a provider named `{name}` ({modules}). Uninstall all but one.")
-    if not found:
+    if not matches:
         advice = suggest_near_miss(name, list_provider_names()) or (
             f"Choose from {join_names(list_provider_names())}, or install the package that adds it. "
             "A server that speaks OpenAI's protocol is `openai` with a `base_url`."
         )
         raise Refusal(" ".join([f"no provider is named `{name}`.", advice, *installed.load_errors]))
-    return found[0]
+    return matches[0]
 
 
 def make_embedder(coordinate: str) -> Any:

@@ -8,7 +8,6 @@ target's.
 import importlib
 import json
 import os
-import threading
 import time
 import weakref
 from abc import abstractmethod
@@ -19,7 +18,7 @@ from operator import attrgetter
 from typing import Annotated, Any, ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
-from digline.calls.connections import is_open, track_client
+from digline.calls.connections import ClientCache
 from digline.core.calls import CallError, explain
 from digline.core.errors import Problem
 from digline.core.fields import FieldType, Mismatch
@@ -28,11 +27,9 @@ from digline.targets.endpoint import register_key
 from digline.targets.http_errors import HttpReply, excerpt, make_timeout_error, translate_connection_error
 from digline.targets.model import Completion, CompletionReader, ModelCaller, expecting_model_reply
 
-_MAX_CLIENTS = 32
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")
 
-_clients: dict[Hashable, Any] = {}
-_clients_lock = threading.Lock()
+_clients = ClientCache(size=32)
 
 
 def import_sdk(sdk: str) -> Any:
@@ -40,7 +37,9 @@ def import_sdk(sdk: str) -> Any:
     try:
         return importlib.import_module(sdk)
     except ImportError as error:
-        needed = sdk if find_spec("genai_prices") else f"{sdk} genai-prices"
+        needed = sdk
+        if not find_spec("genai_prices"):
+            needed += " genai-prices"
         state = "is not installed" if error.name == sdk else f"cannot be imported ({error})"
         raise CallError(f"the `{sdk}` library {state}: run `pip install {needed}`.", systemic=True) from None
 
@@ -54,15 +53,7 @@ def get_shared_client(prefix: str, settings: Hashable, build: Callable[[], Any])
     """
     prefixes = (prefix, *_NETWORK_VARIABLES)
     variables = tuple((name, os.getenv(name)) for name in os.environ if name.upper().startswith(prefixes))
-    key = (prefix, settings, variables)
-    if is_open(client := _clients.get(key)):
-        return client
-    with _clients_lock:
-        if not is_open(_clients.get(key)):
-            if len(_clients) >= _MAX_CLIENTS:
-                del _clients[next(iter(_clients))]
-            _clients[key] = track_client(build())
-        return _clients[key]
+    return _clients.get((prefix, settings, variables), build)
 
 
 def drop_unset(**values: Any) -> dict[str, Any]:
@@ -84,7 +75,7 @@ def merge_fields(extra: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, 
 
 
 def format_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    return [{"role": each.role, "content": escape_surrogates(each.content)} for each in messages]
+    return [{"role": message.role, "content": escape_surrogates(message.content)} for message in messages]
 
 
 def escape_surrogates(text: str | None) -> str:
@@ -92,10 +83,16 @@ def escape_surrogates(text: str | None) -> str:
     return (text or "").encode("utf-8", "backslashreplace").decode()
 
 
+def list_class_names(error: BaseException | None) -> set[str]:
+    """Returns the names of an exception's class and its bases."""
+    return {cls.__name__ for cls in type(error).__mro__}
+
+
 def _read_key(value: object) -> str:
-    if not isinstance(value, str) or not value.strip():
-        found = "empty text" if isinstance(value, str) else f"a value of type `{type(value).__name__}`"
-        raise Mismatch(found)
+    if not isinstance(value, str):
+        raise Mismatch(f"a value of type `{type(value).__name__}`")
+    if not value.strip():
+        raise Mismatch("empty text")
     register_key(value)
     return value.strip()
 
@@ -137,10 +134,9 @@ class ApiKeyCaller(ModelCaller):
             message = f"the proxy or certificate variables cannot be used: {excerpt(explain(error))}"
             raise CallError(message, systemic=True) from None
         address = self._build_address_arguments(endpoint, key) if endpoint else {}
+        client_class = getattr(sdk, self.CLIENT_CLASS)
         try:
-            client = getattr(sdk, self.CLIENT_CLASS)(
-                **key, **address, timeout=timeout, max_retries=0, http_client=http
-            )
+            client = client_class(**key, **address, timeout=timeout, max_retries=0, http_client=http)
         except getattr(sdk, f"{self.CLIENT_CLASS}Error") as error:
             raise self._make_no_key_error() from error
         if not key and not getattr(client, "credentials", None):
@@ -154,8 +150,9 @@ class ApiKeyCaller(ModelCaller):
         """Returns the client's arguments for a base URL. The SDK would append its path to a query."""
         url = urlsplit(endpoint)
         query = dict(parse_qsl(url.query, keep_blank_values=True))
-        # Azure's versioned endpoints take a key in a header of their own.
-        headers = drop_unset(**{"api-key": key.get("api_key")}) if "api-version" in query else {}
+        headers = {}
+        if "api-version" in query and "api_key" in key:
+            headers["api-key"] = key["api_key"]  # Azure's versioned endpoints take it there.
         base_url = url._replace(query="", fragment="").geturl()
         return drop_unset(base_url=base_url, default_query=query, default_headers=headers)
 
@@ -165,7 +162,8 @@ class ApiKeyCaller(ModelCaller):
         It is read here, not by the SDK, to strip a pasted line break and to have the key masked.
         """
         candidates = [("`api_key`", "api_key", self.api_key or "")]
-        candidates += [(f"`{name}`", each, os.getenv(name, "")) for name, each in self.KEY_VARIABLES.items()]
+        for variable, parameter in self.KEY_VARIABLES.items():
+            candidates.append((f"`{variable}`", parameter, os.getenv(variable, "")))
         for place, parameter, value in candidates:
             if key := value.strip():
                 register_key(key)
@@ -175,9 +173,11 @@ class ApiKeyCaller(ModelCaller):
         return {}
 
     def _make_no_key_error(self) -> CallError:
-        anything = " (any text, for a server that checks none)" if self.endpoint() else ""
         variable = next(iter(self.KEY_VARIABLES))
-        return CallError(f"{self.coordinate} needs a key: set `{variable}`{anything}.", systemic=True)
+        message = f"{self.coordinate} needs a key: set `{variable}`"
+        if self.endpoint():
+            message += " (any text, for a server that checks none)"
+        return CallError(f"{message}.", systemic=True)
 
     def _create(self, arguments: Mapping[str, Any], read: CompletionReader) -> Completion:
         """Calls the SDK's `create` with these arguments, and turns the JSON into a completion by `read`."""
@@ -220,8 +220,9 @@ class ApiKeyCaller(ModelCaller):
         if isinstance(getattr(client, "max_retries", None), int) and client.max_retries:
             client = client.with_options(max_retries=0)
         result = attrgetter(self._resource)(client).create(**arguments)
-        text = result if isinstance(result, str) else json.dumps(result, default=_get_public_fields)
-        return HttpReply(source, 200, {}, text.encode("utf-8", "replace"))
+        if not isinstance(result, str):
+            result = json.dumps(result, default=_get_public_fields)
+        return HttpReply(source, 200, {}, result.encode("utf-8", "replace"))
 
     def _translate_error(self, source: str, error: Exception) -> CallError | None:
         """Returns the `CallError` for an SDK's exception, or None for one that is not recognised.
@@ -229,8 +230,9 @@ class ApiKeyCaller(ModelCaller):
         Classes are matched by name: a fake client needs no SDK installed, and reading a body raises the
         exceptions of the SDK's HTTP library.
         """
-        kinds = {kind.__name__ for each in (error, error.__cause__) for kind in type(each).__mro__}
-        if "APIStatusError" in kinds and (response := getattr(error, "response", None)) is not None:
+        kinds = list_class_names(error) | list_class_names(error.__cause__)
+        response = getattr(error, "response", None)
+        if "APIStatusError" in kinds and response is not None:
             reply = HttpReply(source, response.status_code, response.headers, response.content)
             return reply.to_error(from_model=True)
         if "ConnectTimeout" in kinds:
@@ -250,4 +252,4 @@ def _get_public_fields(value: Any) -> dict[str, Any]:
     fields = {name: getattr(value, name) for name in names if not name.startswith("_")}
     # pydantic keeps apart the fields that the SDK does not declare, such as a gateway's `error`.
     fields |= getattr(value, "__pydantic_extra__", None) or {}
-    return {name: each for name, each in fields.items() if each is not None}
+    return {name: field for name, field in fields.items() if field is not None}

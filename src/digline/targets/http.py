@@ -5,7 +5,6 @@ and reads a `Response` out of the reply (`reply`), which may be a stream (`strea
 values pass from turn to turn in the case's `ConversationState`.
 """
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from digline._util.secrets import masking
-from digline.calls.connections import is_open, track_client
+from digline.calls.connections import ClientCache
 from digline.calls.endpoint import DEFAULT_RETRIES, Seconds
 from digline.calls.policy import call_directly
 from digline.core.calls import CallError
@@ -39,7 +38,7 @@ from digline.targets.endpoint import (
 from digline.targets.reply import HttpReplyReader
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
 
-_MAX_CLIENTS = 8
+_MAX_CLIENTS = 8  # A fixture may start a new server for each case.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,10 +53,10 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
     timeout: Seconds = 30
     retries: Count = DEFAULT_RETRIES
     _body: Body = field(init=False, compare=False)
-    _routes: dict[str, Any] = field(init=False, compare=False, default_factory=dict)
+    _clients: ClientCache = field(
+        init=False, compare=False, default_factory=lambda: ClientCache(_MAX_CLIENTS)
+    )
     """The `HttpClient` for each URL that `url` has expanded to."""
-    _routing: Any = field(init=False, compare=False, default_factory=threading.Lock)
-    """The lock for `_routes`."""
 
     @property
     def _formerly_digested(self) -> dict[str, Any]:
@@ -119,17 +118,12 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
 
     def _get_client(self) -> Any:
         """Returns the client for the URL as it expands now, building it on first use in a suite."""
-        url = expand_variables(self.url, "`url`")
-        if is_open(client := self._routes.get(url)):
-            return client
-        from digline.targets.transport import HttpClient
+        return self._clients.get(expand_variables(self.url, "`url`"), self._build_client)
 
-        with self._routing:
-            if not is_open(self._routes.get(url)):
-                if len(self._routes) >= _MAX_CLIENTS:  # A fixture may start a new server for each case.
-                    del self._routes[next(iter(self._routes))]
-                self._routes[url] = track_client(HttpClient(self.url, self.timeout, self.headers))
-            return self._routes[url]
+    def _build_client(self) -> Any:
+        from digline.targets.transport import HttpClient  # urllib3 is slow to load.
+
+        return HttpClient(self.url, self.timeout, self.headers)
 
     def preflight(self, cases: Sequence[Case]) -> None:
         """Fails unless the cases can be sent, the variables are set and something is listening."""
