@@ -15,7 +15,7 @@ from msgspec import structs
 from digline.checks.budgets import budget_score
 from digline.core.verdict import status_of
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key, index_by_key
-from digline.run.results import CaseResult, Number, Record, get_reported_config
+from digline.run.results import CaseResult, FiniteNumber, Record, get_reported_config
 from digline.run.target import Scalar
 
 DifferenceKind = Literal["artifact", "config", "list_price"]
@@ -29,9 +29,9 @@ class BaselineEntry(Record):
     case_digest: str = msgspec.field(name="case")
     """The digest of the case that it was measured with; for an aggregate, of all its cases."""
     status: Literal["pass", "fail"]
-    score: Number
-    samples: tuple[Number, ...] = ()
-    measured: tuple[Number, ...] = ()
+    score: FiniteNumber
+    samples: tuple[FiniteNumber, ...] = ()
+    measured: tuple[FiniteNumber, ...] = ()
     """A budget's raw measurements."""
     nth: int = 0
     votes: bool = False

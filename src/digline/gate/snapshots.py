@@ -21,7 +21,7 @@ from digline.gate.protocols import RowTerms
 from digline.gate.rows import format_score
 from digline.gate.spec import CheckSpec
 from digline.gate.suite_changes import compare_checks
-from digline.run.results import CheckResult, Number, Record
+from digline.run.results import CheckResult, FiniteNumber, Record
 
 _CAPS = ("max_usd", "max_ms")
 _LENGTHS = ("minimum", "maximum")
@@ -31,19 +31,19 @@ class SnapshotEntry(Record):
     """One verdict of a `digline_snapshot` file."""
 
     status: Literal["pass", "fail"]
-    score: Number
-    threshold: Number
-    tolerance: Number
-    bounds: Mapping[str, Number]
+    score: FiniteNumber
+    threshold: FiniteNumber
+    tolerance: FiniteNumber
+    bounds: Mapping[str, FiniteNumber]
     """A cap or a length limit, taken from the verdict's metadata."""
     identity: str | None = None
     """None if the check is unknown, or an older digline wrote this. The rest are then unknown too."""
     judge: str | None = None
     repeats: int = 1
-    min_agreement: Number | None = None
-    samples: tuple[Number, ...] = ()
+    min_agreement: FiniteNumber | None = None
+    samples: tuple[FiniteNumber, ...] = ()
     """The votes of a `Repeated` check."""
-    measured: tuple[Number, ...] = ()
+    measured: tuple[FiniteNumber, ...] = ()
     """A budget's raw measurement."""
 
 

@@ -16,7 +16,7 @@ from digline.checks.aggregates import ClassMetric
 from digline.core.base import AssertionBase
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.case import select_checks
-from digline.run.results import Number, PartlyCompared, Record
+from digline.run.results import FiniteNumber, PartlyCompared, Record
 from digline.run.suite import CODE_DIGEST_PREFIX
 
 BASELINE_ROW = "baseline"
@@ -32,8 +32,8 @@ class CheckSpec(PartlyCompared, dict=True):
 
     name: str
     identity: str
-    threshold: Number
-    tolerance: Number
+    threshold: FiniteNumber
+    tolerance: FiniteNumber
     row_name: str = field(name="row")
     """Its name in a node id: `contains-2`, `precision[group=refunds]`."""
     kind: CheckKind = "deterministic"
@@ -42,12 +42,12 @@ class CheckSpec(PartlyCompared, dict=True):
     binary: bool = False
     """It scores only 0 or 1."""
     pii: bool = False
-    cap: Number | None = None
+    cap: FiniteNumber | None = None
     measure: str | None = None
     """What a budget measures: `cost_usd`, `latency_ms` or `first_token_ms`."""
     judge: str | None = None
     repeats: int = 1
-    min_agreement: Number | None = None
+    min_agreement: FiniteNumber | None = None
     type: str | None = None
     """An aggregate's `type` in TOML."""
     over: str | None = None
@@ -121,8 +121,8 @@ class CalibrationRange(Record):
     """The scores that a calibration case's fixed answer must get from the named check."""
 
     check: str
-    low: Number
-    high: Number
+    low: FiniteNumber
+    high: FiniteNumber
 
 
 class CaseSpec(PartlyCompared, dict=True):
@@ -166,8 +166,8 @@ class GateConfig(Record, dict=True):
     checks: tuple[CheckSpec, ...] = ()
     aggregates: tuple[CheckSpec, ...] = ()
     samples: int = 1
-    min_agreement: Number | None = None
-    false_alarms: Number | None = None
+    min_agreement: FiniteNumber | None = None
+    false_alarms: FiniteNumber | None = None
     baseline_samples: int | None = None
     parse: str | None = None
     counted_only: tuple[str, ...] = ()
@@ -177,7 +177,7 @@ class GateConfig(Record, dict=True):
     needs_depends_on: bool = False
     """It has `depends_on`, without which `--digline-changed` would never skip it."""
     target_config: Mapping[str, Any] = field(default_factory=dict, name="config")
-    declared_price: Mapping[str, Number] | None = None
+    declared_price: Mapping[str, FiniteNumber] | None = None
     expect_config: Mapping[str, Any] | None = None
     artifacts: Mapping[str, str] = field(default_factory=dict)
     cases: Mapping[str, CaseSpec] = field(default_factory=dict)

@@ -21,7 +21,7 @@ from digline.core.values import Message, Usage, output_kind
 from digline.core.verdict import Status
 from digline.run.response import Activity
 
-Number = int | Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+FiniteNumber = int | Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 """A finite number. A stored `1` is read as an int, so that it is not written back as `1.0`."""
 
 StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
@@ -59,11 +59,11 @@ class Step(Record):
     kind: StepKind
     name: str
     depth: int = 0
-    duration_ms: Number | None = None
+    duration_ms: FiniteNumber | None = None
     """None if it had not ended when the call did."""
     failed: bool = False
     usage: Usage | None = None
-    cost_usd: Number | None = None
+    cost_usd: FiniteNumber | None = None
     documents: int | None = None
     arguments: str | None = None
     """A tool's arguments, or a retrieval's query."""
@@ -281,13 +281,13 @@ class CheckResult(Record):
     """One check's result on one case, reduced over its samples."""
 
     status: Status
-    score: Number | None = None
+    score: FiniteNumber | None = None
     reason: str = ""
-    samples: tuple[Number, ...] = ()
+    samples: tuple[FiniteNumber, ...] = ()
     """The scores of the judged samples, in the order in which they were asked."""
     errored: int = 0
     """Samples that could not be judged."""
-    measured: tuple[Number, ...] = ()
+    measured: tuple[FiniteNumber, ...] = ()
     """A budget's raw measurement of each sample."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     shown_sample: int = field(default=0, name="shown")
@@ -330,13 +330,13 @@ class StoredResult(Record):
 class CaseResult(StoredResult):
     """A finished case, with what reports need and a run file's `result` does not hold."""
 
-    costs: tuple[Number | None, ...] = ()
+    costs: tuple[FiniteNumber | None, ...] = ()
     """What each of the target's answers cost, in dollars. Run files hold it with the answers, if at all."""
-    latencies: tuple[Number | None, ...] = ()
+    latencies: tuple[FiniteNumber | None, ...] = ()
     """Likewise, how long each took, in milliseconds."""
     kept_answer: str | None = None
     """The baseline's answer, under today's masks."""
-    seconds: Number = 0.0
+    seconds: FiniteNumber = 0.0
     """How long the case took, with its samples and judges."""
 
     @classmethod
@@ -364,7 +364,7 @@ class CallStats(Record):
     """Counts the calls to a target, or to judges, and what they cost."""
 
     calls: int = 0
-    usd: Number = 0.0
+    usd: FiniteNumber = 0.0
     tokens: int = 0
     unpriced: int = 0
     """Calls that reported no cost. They are not known to be free."""

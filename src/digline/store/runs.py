@@ -28,8 +28,8 @@ from digline.run.results import (
     Answer,
     CaseResult,
     Evidence,
+    FiniteNumber,
     JudgeRecord,
-    Number,
     Record,
     ReusableCalls,
     keep_numbers,
@@ -362,7 +362,7 @@ class RunSummary(Record):
     errors: int
     calls: int | None = None
     """This and `usd` are None if the run did not end."""
-    usd: Number | None = None
+    usd: FiniteNumber | None = None
 
 
 def read_summary(paths: StorePaths, key: str) -> RunSummary:
