@@ -8,7 +8,8 @@ A failure's message ends with the command that accepts the row. `AcceptHints` ga
 for `report/next_step.py`, which chooses that command.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -134,7 +135,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             self.show_setup()
             return
         if self.case != RUN:  # `SessionHooks` runs the cases of a run-wide row before its set-up.
-            self._run_case()
+            with self._handle_stops():
+                self.worker.ensure_result(self.case, self._set_up_target)
         self.rows = tuple(self.get_rows())
         row = find_worst(self.rows)
         if row.outcome == "skipped" and row.is_baseline:
@@ -144,10 +146,11 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         if row.outcome == "error":
             self._fail()
 
-    def _run_case(self) -> None:
-        """Gets the case's result, or tells pytest why the engine gave up on it."""
+    @contextmanager
+    def _handle_stops(self) -> Iterator[None]:
+        """Tells pytest why the engine gave up on a case. As a context, it adds no frame above the target."""
         try:
-            self.worker.ensure_result(self.case, self._set_up_target)
+            yield
         except SessionStopping:
             self.was_stopped = True
             pytest.skip("not asked: -x or --maxfail had been met")
@@ -233,7 +236,8 @@ class HiddenItem(CaseItem):
     """Runs a case that an aggregate needs and no selected item has run. It is never reported."""
 
     def setup(self) -> None:
-        self._run_case()
+        with self._handle_stops():
+            self.worker.ensure_result(self.case, self._set_up_target)
 
     def runtest(self) -> None:
         pass
