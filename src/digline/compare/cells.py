@@ -141,10 +141,13 @@ class ColumnScorer:
     def _score_checks(
         self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]], shared: CheckSpec | None
     ) -> CellsByGroup:
-        """Scores a line from each case's checks on it. `shared` is the suite's check, if it is that one's."""
+        """Scores a line from each case's checks on it. `shared` is the check, if all cases have the same."""
         readings = self._read_cases(subject, checks)
-        unread = [case for case in self._side.results if case not in readings]
-        not_judged = self._split_by_group(case for case in unread if self._side.has_error(case, checks[case]))
+        errored = []
+        for case in self._side.results:
+            if case not in readings and self._side.has_error(case, checks[case]):
+                errored.append(case)
+        not_judged = self._split_by_group(errored)
         cells = {}
         for group, cases in self._split_by_group(readings).items():
             cell = _average_readings([readings[case] for case in cases], len(not_judged.get(group, ())))
@@ -219,7 +222,9 @@ class ColumnScorer:
             return before
         # It may have had another cap, which is no change of the system.
         scores = tuple(budget_score(amount, check.cap) for amount in before.measured)
-        return structs.replace(before, score=min(scores), samples=scores if before.samples else ())
+        if before.samples:
+            return structs.replace(before, score=min(scores), samples=scores)
+        return structs.replace(before, score=min(scores))
 
     def _split_by_group(self, cases: Iterable[str]) -> dict[str | None, list[str]]:
         """Returns all the cases under None, and each group's under its name."""
@@ -251,12 +256,13 @@ class ColumnScorer:
             score = calculator.aggregate.compute_unrounded([now[case] for case in cases])
             if score is None:
                 continue
-            paired = [case for case in cases if case in before]
-            difference = _compare_aggregate(
-                calculator.aggregate,
-                [before[case] for case in paired],
-                [comparable_now[case] for case in paired],
-            )
+            paired_before = []
+            paired_now = []
+            for case in cases:
+                if case in before:
+                    paired_before.append(before[case])
+                    paired_now.append(comparable_now[case])
+            difference = _compare_aggregate(calculator.aggregate, paired_before, paired_now)
             cells[group] = Cell(
                 score,
                 len(cases),
@@ -281,7 +287,10 @@ class ColumnScorer:
                 before[case] = earlier
         lacks_predictions = any(row.status == "fail" and not row.predictions for row in before.values())
         if calculator.check.metric and lacks_predictions:
-            return now, {}  # They are older than the aggregate, and do not say what a miss was taken for.
+            return (
+                now,
+                {},
+            )  # Scored before the aggregate was added, they do not say what a miss was taken for.
         return now, before
 
     def _count_cases(
@@ -290,8 +299,9 @@ class ColumnScorer:
         """Returns the cases that the aggregate counts, as it sees them."""
         counted = {}
         for case, scored in by_case.items():
-            seen = side.reduce_to_first_sample(scored, calculator.over) if self._by_answer else scored
-            case_score = calculator.to_case_score(case, seen)
+            if self._by_answer:
+                scored = side.reduce_to_first_sample(scored, calculator.over)
+            case_score = calculator.to_case_score(case, scored)
             if calculator.aggregate.counts(case_score):
                 counted[case] = case_score
         return counted
@@ -304,23 +314,27 @@ class ColumnScorer:
         cell = Cell(amounts.mean, amounts.cases, amounts=amounts)
 
         before = self._first.collect_amounts(measure)
-        paired = [case for case in now if case in before and self._is_on_first_side(case)]
-        if not paired:
-            return {None: cell}
-        difference = compare_paired(
-            [mean(before[case]) for case in paired], [mean(now[case]) for case in paired]
-        )
-        amounts_before = _summarize_amounts([before[case] for case in paired])
-        latencies = (difference.before, difference.now) if measure == "latency_ms" else None
-        return {
-            None: replace(cell, difference=difference, amounts_before=amounts_before, latencies=latencies)
-        }
+        paired_before = []
+        means = []
+        for case in now:
+            if case in before and self._is_on_first_side(case):
+                paired_before.append(before[case])
+                means.append((mean(before[case]), mean(now[case])))
+        if paired_before:
+            difference = _compare_pairs(means)
+            cell = replace(cell, difference=difference, amounts_before=_summarize_amounts(paired_before))
+            if measure == "latency_ms":
+                cell = replace(cell, latencies=(difference.before, difference.now))
+        return {None: cell}
 
 
 def _count_failed_rows(side: Side) -> Counter[tuple[Subject, str | None]]:
     """Counts the rows that the gate failed on each line, over all cases and by group."""
     gate = Gate(side.config)
-    return Counter(chain.from_iterable(_find_lines_of_row(gate, row) for row in side.failed_rows))
+    counts: Counter[tuple[Subject, str | None]] = Counter()
+    for row in side.failed_rows:
+        counts.update(_find_lines_of_row(gate, row))
+    return counts
 
 
 def _find_lines_of_row(gate: Gate, row: Row) -> set[tuple[Subject, str | None]]:
@@ -341,7 +355,8 @@ def _find_lines_of_row(gate: Gate, row: Row) -> set[tuple[Subject, str | None]]:
 
     lines: set[tuple[Subject, str | None]] = set()
     for check in checks:
-        subject = Subject(check.row_name if check in config.checks else OWN_CHECKS, "check")
+        name = check.row_name if check in config.checks else OWN_CHECKS
+        subject = Subject(name, "check")
         lines.update([(subject, None), (subject, group)])
         for measure, amount in AMOUNTS.items():
             if check.measure == measure:
@@ -352,17 +367,21 @@ def _find_lines_of_row(gate: Gate, row: Row) -> set[tuple[Subject, str | None]]:
 def _average_readings(readings: Sequence[_Reading], not_judged: int) -> Cell:
     whole = Tally.average([reading.now for reading in readings])
     cell = Cell(whole.score, len(readings), not_judged, whole.pass_rate)
-    pairs = [reading.pair for reading in readings if reading.pair]
-    if not pairs:
+    scores = []
+    pass_rates = []
+    for reading in readings:
+        if reading.pair:
+            before, now = reading.pair
+            scores.append((before.score, now.score))
+            pass_rates.append((before.pass_rate, now.pass_rate))
+    if not scores:
         return cell
+    return replace(cell, difference=_compare_pairs(scores), pass_difference=_compare_pairs(pass_rates))
+
+
+def _compare_pairs(pairs: Sequence[tuple[float, float]]) -> PairedDifference:
     before, now = zip(*pairs, strict=True)
-    return replace(
-        cell,
-        difference=compare_paired([tally.score for tally in before], [tally.score for tally in now]),
-        pass_difference=compare_paired(
-            [tally.pass_rate for tally in before], [tally.pass_rate for tally in now]
-        ),
-    )
+    return compare_paired(before, now)
 
 
 def _mean_measured(side: Side, cases: Sequence[str], budget: CheckSpec) -> float:
@@ -376,12 +395,20 @@ def _compare_aggregate(
     score_now = aggregate.compute_unrounded(now)
     if score_before is None or score_now is None:
         return None
+    pairs = list(zip(before, now, strict=True))
     if not aggregate.COUNTS_STATUSES:
-        return compare_paired([case.score or 0.0 for case in before], [case.score or 0.0 for case in now])
+        return _compare_pairs([(old.score or 0.0, new.score or 0.0) for old, new in pairs])
 
-    without = zip(aggregate.compute_without_each(before), aggregate.compute_without_each(now), strict=True)
-    changes = [None if old is None or new is None else new - old for old, new in without]
-    moves = [_measure_move(old, new) for old, new in zip(before, now, strict=True)]
+    # The jackknife: how much the aggregate would have changed without each case in turn.
+    changes: list[float | None] = []
+    for old, new in zip(
+        aggregate.compute_without_each(before), aggregate.compute_without_each(now), strict=True
+    ):
+        if old is None or new is None:
+            changes.append(None)
+        else:
+            changes.append(new - old)
+    moves = [_measure_move(old, new) for old, new in pairs]
     return compare_jackknifed(score_before, score_now, changes, moves)
 
 
@@ -389,7 +416,9 @@ def _measure_move(before: CaseScore, now: CaseScore) -> int | None:
     """Returns 1 for a case that now passes, -1 for one that now fails, and 0 for another wrong class."""
     if before.status != now.status:
         return 1 if now.status == "pass" else -1
-    return None if before.prediction == now.prediction else 0
+    if before.prediction != now.prediction:
+        return 0
+    return None
 
 
 def _summarize_amounts(by_case: Sequence[Sequence[float]]) -> Amounts:

@@ -1,4 +1,8 @@
-"""A `Side` is one of the things that a table compares: a run's results, or a baseline."""
+"""A `Side` is one of the things that a table compares: a run's results, or a baseline.
+
+A sample is fair if it would have been taken whatever the earlier ones scored. Those that were taken to
+confirm a fall are not, and would bias a mean.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +28,7 @@ class Side:
     scored: Mapping[str, Mapping[str, Scored]]
     """By case, then check key. A row that could not be judged, or whose score does not count, is absent."""
     samples: int
-    """How many samples every case got, however they looked, unless it was sampled adaptively."""
+    """How many fair samples a case has, unless it was sampled adaptively: then it has one."""
     classes: frozenset[str]
     """The classes that a prediction could name."""
     is_baseline: bool = False
@@ -42,12 +46,14 @@ class Side:
     ) -> Self:
         """Takes a run's results, with the rows that the gate made of them."""
         counted = {}
+        scored = {}
         for case, spec in config.cases.items():
             if spec.is_counted and case in results:
                 counted[case] = results[case]
+                scored[case] = _select_scored(config, case, results[case])
         return cls(
             config,
-            {case: _select_scored(config, case, result) for case, result in counted.items()},
+            scored,
             config.samples,
             config.classes,
             environment=environment,
@@ -84,7 +90,7 @@ class Side:
         return frozenset(case for case in self.results if self.has_error(case, self.config.checks_of(case)))
 
     def tally_fair_samples(self, scored: Scored, check: CheckSpec) -> Tally:
-        """Returns the mean score and the pass rate of the samples that were taken however they looked."""
+        """Returns the mean score and the pass rate of the fair samples."""
         samples = self._select_fair_samples(scored)
         return Tally(mean(samples), mean([at_least(sample, check.threshold) for sample in samples]))
 
@@ -103,11 +109,12 @@ class Side:
         return [scored.score or 0.0]
 
     def collect_amounts(self, measure: Measure) -> dict[str, list[float]]:
-        """Returns the cost or the latency of each answer that was taken however it looked, by case."""
+        """Returns the cost or the latency of each fair sample, by case."""
         by_case = {}
         for case in self.scored:
             is_adaptive = case in self.results and self.results[case].adaptive
-            fair = self._find_amounts(case, measure)[: 1 if is_adaptive else self.samples]
+            fair_samples = 1 if is_adaptive else self.samples
+            fair = self._find_amounts(case, measure)[:fair_samples]
             if known := [amount for amount in fair if amount is not None]:
                 by_case[case] = known
         return by_case
@@ -127,19 +134,19 @@ class Side:
 def _select_scored(config: GateConfig, case: str, result: CaseResult) -> dict[str, Scored]:
     scored: dict[str, Scored] = {}
     for check in config.checks_of(case):
-        found = result.checks.get(check.key)
-        if found is None or found.score is None:
+        judged = result.checks.get(check.key)
+        if judged is None or judged.score is None:
             continue
-        if found.pairing and found.pairing.approved is None:
+        if judged.pairing and judged.pairing.approved is None:
             continue  # With no approved answer to be judged against, any answer gets a tie.
-        scored[check.key] = fail_on_any_sample(config, check, found)
+        scored[check.key] = fail_on_any_sample(config, check, judged)
     return scored
 
 
 def are_comparable(before: Scored, now: Scored) -> bool:
     """Tells whether two scores of one check were judged against the same approved answer, if against any.
 
-    A baseline's entry is of the answer that counts now.
+    A baseline's entry is always comparable, since its answer is the approved one.
     """
     if isinstance(before, CheckResult) and isinstance(now, CheckResult) and before.pairing and now.pairing:
         return before.pairing.approved == now.pairing.approved

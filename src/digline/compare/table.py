@@ -5,8 +5,9 @@ for each run. A table holds many differences, and some would look real by chance
 to them together: between equal systems, at most one table in twenty calls anything different. The lines over
 all cases are adjusted among themselves, so that declaring groups costs them no power.
 
-A cost or a latency is tested once. A baseline knows one only through a budget, so against a baseline the
-budget's score is tested. Runs record their own, so between runs those are tested, and a budget's pass rate.
+A cost or a latency is tested only once. A baseline knows it only through a budget, so against a baseline the
+budget's score is tested. A run records the amounts themselves, so between runs those are tested, and of a
+budget only its pass rate.
 """
 
 from collections.abc import Mapping, Sequence
@@ -56,7 +57,9 @@ class Line:
 
     @property
     def label(self) -> str:
-        return self.name if self.group is None else f"{self.name}[group={self.group}]"
+        if self.group is None:
+            return self.name
+        return f"{self.name}[group={self.group}]"
 
     @property
     def is_score(self) -> bool:
@@ -99,7 +102,10 @@ class Table:
 
     def find_last_amounts(self, kind: LineKind) -> Cell | None:
         """Returns the last column's cost or latency, if it was recorded."""
-        return next((line.cells[-1] for line in self.lines if line.kind == kind), None)
+        for line in self.lines:
+            if line.kind == kind:
+                return line.cells[-1]
+        return None
 
     def select(self, place: int) -> "Table":
         """Returns the first column and one other, with the findings that they have in the whole table."""
@@ -113,14 +119,17 @@ def compare(sides: Sequence[Side]) -> Table:
     by_first_sample = any(side.is_adaptive for side in sides)
     columns = []
     cells_by_column = []
+    cases: set[str] = set()
     for place, side in enumerate(sides):
+        cases.update(side.scored)
         scorer = ColumnScorer(side, first if place else None, by_answer=by_first_sample)
         cells = scorer.score()
         has_scores = any(by_group for subject, by_group in cells.items() if subject not in AMOUNTS.values())
-        incomparable = [subject for subject in cells if subject in scorer.incomparable]
-        dropped = [subject for subject in incomparable if cells[subject][None].difference is None]
-        for subject in dropped:
-            cells[subject] = {}
+        incomparable = []
+        for subject, by_group in cells.items():
+            if subject in scorer.incomparable and by_group[None].difference is None:
+                incomparable.append(subject.name)
+                by_group.clear()
         cells_by_column.append(cells)
         columns.append(
             Column(
@@ -130,18 +139,19 @@ def compare(sides: Sequence[Side]) -> Table:
                 has_scores=has_scores,
                 errored_cases=side.errored_cases,
                 unpaired_cases=len(scorer.unpaired_cases),
-                incomparable=tuple(subject.name for subject in dropped),
+                incomparable=tuple(incomparable),
             )
         )
     lines = _add_findings(_gather_lines(sides, columns, cells_by_column), tests_amounts=not first.is_baseline)
-    cases = set().union(*(side.scored for side in sides))
     return Table(tuple(columns), tuple(lines), len(cases), by_first_sample)
 
 
 def _name_column(sides: Sequence[Side], place: int) -> str:
     environments = [side.environment for side in sides]
     name = environments[place]
-    return name if environments.count(name) == 1 else f"{name} ({place + 1})"
+    if environments.count(name) > 1:
+        name += f" ({place + 1})"
+    return name
 
 
 def _gather_lines(
@@ -154,8 +164,11 @@ def _gather_lines(
     incomparable: set[Subject] = set()
     for side, column, cells in zip(sides, columns, cells_by_column, strict=True):
         subjects.update(dict.fromkeys(cells))
-        budgets.update(Subject(check.row_name, "check") for check in side.config.checks if check.measure)
-        incomparable.update(Subject(name, "check") for name in column.incomparable)
+        for check in side.config.checks:
+            if check.measure:
+                budgets.add(Subject(check.row_name, "check"))
+        for name in column.incomparable:
+            incomparable.add(Subject(name, "check"))
 
     lines = []
     for subject in sorted(subjects, key=lambda subject: get_args(LineKind).index(subject.kind)):
@@ -173,6 +186,7 @@ def _add_findings(lines: Sequence[Line], *, tests_amounts: bool) -> list[Line]:
     """Gives each difference its finding."""
     decided: dict[_Place, Cell] = {}
     tested: dict[_Place, PairedDifference] = {}
+    tested_over_all_cases: dict[_Place, PairedDifference] = {}
     for row, line in enumerate(lines):
         if not (line.is_score or tests_amounts):
             continue
@@ -181,13 +195,14 @@ def _add_findings(lines: Sequence[Line], *, tests_amounts: bool) -> list[Line]:
                 continue
             if finding := _find_sameness(line, cell, difference):
                 decided[row, column] = replace(cell, finding=finding)
-            else:
-                tested[row, column] = difference
+                continue
+            tested[row, column] = difference
+            if line.group is None:
+                tested_over_all_cases[row, column] = difference
 
-    whole = {place: difference for place, difference in tested.items() if lines[place[0]].group is None}
-    # The second family's findings replace those that the first gave to the lines over all cases.
-    for family in (tested, whole):
-        decided.update(_test_together(lines, family))
+    decided.update(_test_together(lines, tested))
+    # These findings replace those that the lines over all cases got among the groups.
+    decided.update(_test_together(lines, tested_over_all_cases))
 
     with_findings = []
     for row, line in enumerate(lines):

@@ -5,7 +5,7 @@ every column has a cell of a few lines. Both take a finding's words from `descri
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -62,10 +62,12 @@ def describe_finding(line: Line, cell: Cell) -> FindingText:
     return FindingText("too close to call")
 
 
-def _clip_interval(line: Line, difference: PairedDifference) -> list[float]:
+def _clip_interval(line: Line, difference: PairedDifference) -> Sequence[float]:
     """Returns the ends of the interval, if it has any. No score can move by more than 1."""
-    most = 1.0 if line.is_score else math.inf
-    return [max(-most, min(end, most)) for end in difference.interval or ()]
+    ends = difference.interval or ()
+    if line.is_score:
+        return [max(-1.0, min(end, 1.0)) for end in ends]
+    return ends
 
 
 class SummaryLine(NamedTuple):
@@ -107,9 +109,8 @@ def lay_out_summary(table: Table) -> Summary:
     shown = []
     folded = []
     for place, (line, cell) in enumerate(scores):
-        summary_line = SummaryLine(
-            line, _format_figures(line, cell)[: len(headings)], _describe_beside_figures(line, cell)
-        )
+        figures = _format_figures(line, cell)[: len(headings)]
+        summary_line = SummaryLine(line, figures, _describe_beside_figures(line, cell))
         if line.group is None or place in unfolded:
             shown.append(summary_line)
         else:
@@ -130,7 +131,9 @@ def _describe_beside_figures(line: Line, cell: Cell) -> FindingText:
 
 
 def _format_figures(line: Line, cell: Cell) -> tuple[str, ...]:
-    passed = "" if cell.pass_rate is None else _format_share(cell.pass_rate)
+    passed = ""
+    if cell.pass_rate is not None:
+        passed = _format_share(cell.pass_rate)
     if cell.pass_difference and (before := _format_share(cell.pass_difference.before)) != passed:
         passed += f" (was {before})"
     figures = (f"{cell.cases:,}", passed, f"{cell.value:.3f}")
@@ -200,7 +203,7 @@ def label_line(line: Line) -> str:
 
 
 def format_value(line: Line, value: float) -> str:
-    """Writes a number of a line. All have the same decimals: enough for two digits of its least amount."""
+    """Writes one of a line's numbers. All get enough decimals to show two digits of its least amount."""
     if line.is_score:
         return f"{value:.3f}"
     least = min((cell.value for cell in line.cells if cell and cell.value), default=1.0)
@@ -230,8 +233,10 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
     value = format_value(line, line.get_value(cell))
     details = tuple(_list_details(line, cell))
     difference = line.get_difference(cell)
+    if difference is None and is_first:
+        return CellText(value, details=details)
     if difference is None:
-        return CellText(value, "", FindingText("" if is_first else "nothing to compare with"), details)
+        return CellText(value, "", FindingText("nothing to compare with"), details)
     finding = describe_finding(line, cell)
     if cell.finding in ("same", "about_same"):
         return CellText(value, "", finding, details)
@@ -242,7 +247,9 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
 
 def describe_judged(cell: Cell) -> str:
     """Says how many cases a score covers, if errors left some out."""
-    return f"{cell.cases:,} of {cell.cases + cell.not_judged:,} judged" if cell.not_judged else ""
+    if not cell.not_judged:
+        return ""
+    return f"{cell.cases:,} of {cell.cases + cell.not_judged:,} judged"
 
 
 def _list_details(line: Line, cell: Cell) -> Iterator[str]:
@@ -254,8 +261,8 @@ def _list_details(line: Line, cell: Cell) -> Iterator[str]:
     if line.is_score and difference:
         losses = pluralize(difference.losses, "loss", "losses")
         yield f"{pluralize(difference.wins, 'win')}, {pluralize(difference.ties, 'tie')}, {losses}"
-    shows_pass_rate = all(other.pass_rate == line.get_value(other) for other in line.cells if other)
-    if cell.pass_rate is not None and not shows_pass_rate:
+    values_are_pass_rates = all(peer.pass_rate == line.get_value(peer) for peer in line.cells if peer)
+    if cell.pass_rate is not None and not values_are_pass_rates:
         yield f"{cell.pass_rate:.1%} pass"
     if line.kind == "latency" and cell.amounts:
         yield f"median {format_value(line, cell.amounts.median)}"
@@ -308,7 +315,8 @@ def _list_incomparable_checks(table: Table) -> Iterator[str]:
     for column in table.columns:
         for check in column.incomparable:
             columns_by_check.setdefault(check, []).append(column.name)
-    noun = "environment" if all(column.name == column.environment for column in table.columns) else "run"
+    environments_differ = all(column.name == column.environment for column in table.columns)
+    noun = "environment" if environments_differ else "run"
     why = f"each {noun} was judged against its own approved answers, so the scores cannot be compared."
     for check, names in columns_by_check.items():
         if any(line.name == check and line.kind == "check" for line in table.lines):

@@ -1,6 +1,6 @@
 """What the reports show by class, of a `Classification`, and by field, of a `Fields` check.
 
-It is read from the rows' metadata, so redaction, which withholds that, withholds the fields' names too.
+Fields are read from the rows' metadata. Redaction withholds that, and so withholds the fields' names too.
 """
 
 from collections import Counter
@@ -33,38 +33,45 @@ class SharedTable:
 
 def find_class_tables(report: ReportView) -> list[SharedTable]:
     """Returns each table once, as its first red row has it, or else its first row."""
-    names = {row.check.key: row.name for row in report.rows if row.check and not row.is_run_wide}
     sharing: dict[tuple[str, str | None], list[Row]] = {}
     for row in report.rows:
         if row.class_table and row.check and row.check.over:
             sharing.setdefault((row.check.over, row.check.group), []).append(row)
-    return [
-        SharedTable(names.get(over, over.rpartition("@")[0]), group, rows, table)
-        for (over, group), rows in sharing.items()
-        if (table := min(rows, key=lambda row: not row.is_red).class_table)
-    ]
+    tables = []
+    for (check_key, group), rows in sharing.items():
+        first = min(rows, key=lambda row: not row.is_red)
+        assert first.class_table is not None
+        tables.append(SharedTable(name_check(report.rows, check_key), group, rows, first.class_table))
+    return tables
+
+
+def name_check(rows: Sequence[Row], key: str) -> str:
+    """Returns the row name of the check with this key, or the name in the key if no case has such a row."""
+    for row in reversed(rows):
+        if row.check and row.check.key == key and not row.is_run_wide:
+            return row.name
+    return key.rpartition("@")[0]
 
 
 def list_class_findings(
     table: ClassTable, cases: Mapping[str, ReportedCase], *, full: bool
 ) -> Iterator[tuple[str, str]]:
     """Yields a label and lines of text for the worst classes, and for the worst confusions."""
-    most = None if full else _BRIEF_ITEMS
-    weak = [score for score in table.classes if score.counts.f1 < 1]
-    if classes := table.fallen or weak:
-        lines = [_format_class(score) for score in classes[:most]]
-        yield "fell" if table.fallen else "weakest", _join(lines, len(classes), "class", "classes")
+    if table.fallen:
+        yield "fell", _join_first([_format_class(score) for score in table.fallen], full, "class", "classes")
+    elif weak := [_format_class(score) for score in table.classes if score.counts.f1 < 1]:
+        yield "weakest", _join_first(weak, full, "class", "classes")
     if confusions := table.new_confusions or table.confusions:
-        lines = [_format_confusion(confusion, cases) for confusion in confusions[:most]]
+        lines = [_format_confusion(confusion, cases) for confusion in confusions]
         noun = "new confusion" if table.new_confusions else "confusion"
-        yield "confused", _join(lines, len(confusions), noun, f"{noun}s")
+        yield "confused", _join_first(lines, full, noun, f"{noun}s")
 
 
-def _join(items: Sequence[str], total: int, noun: str, plural: str) -> str:
-    lines = list(items)
-    if left_out := total - len(items):
-        lines.append(f"… and {pluralize(left_out, f'more {noun}', f'more {plural}')}")
-    return "\n".join(lines)
+def _join_first(lines: Sequence[str], full: bool, noun: str, plural: str) -> str:
+    if full or len(lines) <= _BRIEF_ITEMS:
+        return "\n".join(lines)
+    rest = pluralize(len(lines) - _BRIEF_ITEMS, f"more {noun}", f"more {plural}")
+    return "\n".join([*lines[:_BRIEF_ITEMS], f"… and {rest}"])
 
 
 def _format_text(text: str) -> str:
@@ -72,24 +79,29 @@ def _format_text(text: str) -> str:
 
 
 def _format_class(score: ClassScore) -> str:
-    counts, compared = score.counts, score.compared_f1
-    f1 = f"{compared[0]:.3f} -> {compared[1]:.3f}" if compared and score.change else f"{counts.f1:.3f}"
-    found = f"{counts.right:,} of {counts.cases:,} found, {counts.predicted - counts.right:,} wrongly given"
-    return f"{_format_text(score.name)}: F1 {f1} ({found})"
+    counts = score.counts
+    f1 = f"{counts.f1:.3f}"
+    if score.compared_f1 and score.change:
+        before, now = score.compared_f1
+        f1 = f"{before:.3f} -> {now:.3f}"
+    tally = f"{counts.right:,} of {counts.cases:,} found, {counts.predicted - counts.right:,} wrongly given"
+    return f"{_format_text(score.name)}: F1 {f1} ({tally})"
 
 
 def _format_confusion(confusion: Confusion, cases: Mapping[str, ReportedCase]) -> str:
     evidence = cases.get(confusion.example, NO_CASE).evidence
-    change = f" ({confusion.change:+,})" if confusion.change else ""
-    example = _format_text(confusion.example) + (
-        f": {_format_text(evidence.input)}" if evidence.input else ""
-    )
-    # Among several samples, the one that named no class is not known here.
+    pair = f"{_format_text(confusion.expected)} taken for {_format_text(confusion.predicted or NO_CLASS)}"
+    words = f"{pair}: {pluralize(confusion.cases, 'case')}"
+    if confusion.change:
+        words += f" ({confusion.change:+,})"
+    words += f"\n  e.g. {_format_text(confusion.example)}"
+    if evidence.input:
+        words += f": {_format_text(evidence.input)}"
+    # Where the samples differ, it is not known here which of them named no class.
     answers = {answer.text for answer in evidence.answers}
     if confusion.predicted is None and len(answers) == 1 and (answer := answers.pop()) is not None:
-        example += f"\n  answered: {_format_text(answer)}"
-    pair = f"{_format_text(confusion.expected)} taken for {_format_text(confusion.predicted or NO_CLASS)}"
-    return f"{pair}: {pluralize(confusion.cases, 'case')}{change}\n  e.g. {example}"
+        words += f"\n  answered: {_format_text(answer)}"
+    return words
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,30 +131,23 @@ def build_heat_map(table: ClassTable) -> HeatMap:
     for confusion in table.confusions:
         involved.update({confusion.expected: confusion.cases, confusion.predicted: confusion.cases})
     shown = sorted(table.classes, key=lambda score: -involved[score.name])[:_MOST_MAPPED]
-    counts = dict(sorted((score.name, score.counts) for score in shown))
-    places = {name: place for place, name in enumerate([*counts, None])}
-    cells = [
-        HeatCell(places[name], places[name], count.right, count.recall)
-        for name, count in counts.items()
-        if count.right
-    ]
-    confusions = [
-        confusion
-        for confusion in table.confusions
-        if confusion.expected in places and confusion.predicted in places
-    ]
+    shown.sort(key=lambda score: score.name)
+    names = [score.name for score in shown]
+    places = {name: place for place, name in enumerate([*names, None])}
+
+    cells = []
+    for place, score in enumerate(shown):
+        if score.counts.right:
+            cells.append(HeatCell(place, place, score.counts.right, score.counts.recall))
+    confusions = []
+    for confusion in table.confusions:
+        if confusion.expected in places and confusion.predicted in places:
+            confusions.append(confusion)
     most = max((confusion.cases for confusion in confusions), default=1)
-    cells += [
-        HeatCell(
-            places[confusion.expected],
-            places[confusion.predicted],
-            confusion.cases,
-            confusion.cases / most,
-            confusion,
-        )
-        for confusion in confusions
-    ]
-    return HeatMap(list(counts), cells, table.new_confusions[:10])
+    for confusion in confusions:
+        row, column = places[confusion.expected], places[confusion.predicted]
+        cells.append(HeatCell(row, column, confusion.cases, confusion.cases / most, confusion))
+    return HeatMap(names, cells, table.new_confusions[:10])
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,26 +163,25 @@ class FieldAccuracy:
         return self.matched / self.total
 
     def format_accuracy(self) -> str:
-        """`83.3%`. A field that missed even once never reads 100%."""
-        return f"{min(self.accuracy, 0.999 if self.matched < self.total else 1):.1%}"
+        """Returns `83.3%`. A field that missed even once never reads 100%."""
+        most = 0.999 if self.matched < self.total else 1
+        return f"{min(self.accuracy, most):.1%}"
 
     def format_count(self) -> str:
-        """`10 of 12`."""
+        """Returns `10 of 12`."""
         return f"{round(self.matched, 2):,.10g} of {self.total:,}"
 
 
 def measure_fields(rows: Iterable[Row]) -> dict[str, list[FieldAccuracy]]:
     """Returns the fields of each check that counts any, the least accurate first."""
-    by_check: dict[str, list[FieldCounts]] = {}
+    counts_by_check: dict[str, list[FieldCounts]] = {}
     for row in rows:
         if row.now and row.now.score is not None and (counts := get_field_counts(row.now.metadata)):
-            by_check.setdefault(row.name, []).append(counts)
-    return {check: _rank_fields(check, sum_field_counts(tables)) for check, tables in by_check.items()}
-
-
-def _rank_fields(check: str, counts: FieldCounts) -> list[FieldAccuracy]:
-    fields = [
-        FieldAccuracy(check, name, round(matched, 6), max(round(total), 1))
-        for name, (matched, total) in counts.items()
-    ]
-    return sorted(fields, key=lambda field: (field.accuracy, field.field))
+            counts_by_check.setdefault(row.name, []).append(counts)
+    fields_by_check = {}
+    for check, all_counts in counts_by_check.items():
+        fields = []
+        for name, (matched, total) in sum_field_counts(all_counts).items():
+            fields.append(FieldAccuracy(check, name, round(matched, 6), max(round(total), 1)))
+        fields_by_check[check] = sorted(fields, key=lambda field: (field.accuracy, field.field))
+    return fields_by_check

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,12 +12,17 @@ from digline.compare.table import Line, Table
 from digline.compare.text import describe_judged, format_value, label_line
 from digline.core.wording import shorten
 from digline.gate.rows import MovedCase, Row
+from digline.report.breakdowns import name_check
 from digline.report.model import SuiteReport
 from digline.report.text import get_scores
 
 # Scores closer than this would overlap, so they share a dot. It also bounds the size of a plot.
 _STEP = 0.025
-_FRONT_LAST = ("same", "better", "worse")
+_DRAWING_ORDER = ("same", "better", "worse")  # The last is in front.
+_CELLS = ("true_positive", "false_negative", "false_positive", "true_negative")
+_MOST_PLOTS = 12
+_LABEL_HEIGHT = 0.09
+_LABEL_CHARACTERS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +37,8 @@ class Dot:
 
 @dataclass(frozen=True, slots=True)
 class Plot:
+    """A check's scores, each case's baseline against today."""
+
     check: str
     threshold: float | None
     dots: list[Dot]
@@ -46,43 +54,55 @@ def build_plots(rows: Iterable[Row]) -> list[Plot]:
     """Returns one for each check that scored a case, the one with most regressions first."""
     by_check: defaultdict[str, list[Row]] = defaultdict(list)
     not_judged: Counter[str] = Counter()
-    for row in (row for row in rows if not row.is_run_wide):
+    for row in rows:
+        if row.is_run_wide:
+            continue
         if row.outcome == "error":
             not_judged[row.name] += 1
         elif row.now and row.now.score is not None:
             by_check[row.name].append(row)
-    drawn = (_build_plot(check, scored, not_judged[check]) for check, scored in by_check.items())
-    return sorted(drawn, key=lambda plot: -plot.kinds["worse"])
+    plots = [_build_plot(check, scored, not_judged[check]) for check, scored in by_check.items()]
+    return sorted(plots, key=lambda plot: -plot.kinds["worse"])
 
 
 def _build_plot(check: str, rows: Sequence[Row], not_judged: int) -> Plot:
-    points = [(before, now or 0.0) for before, now in map(get_scores, rows)]
-    kinds = [row.change if row.change in _FRONT_LAST else "same" for row in rows]
-    bins = Counter(
-        (None if before is None else _round_to_step(before), _round_to_step(now), kind)
-        for (before, now), kind in zip(points, kinds, strict=True)
-    )
+    kinds: Counter[str] = Counter()
+    bins: Counter[tuple[float | None, float, str]] = Counter()
+    scores = []
+    paired_before = []
+    paired_now = []
+    for row in rows:
+        before, now = get_scores(row)
+        assert now is not None
+        scores.append(now)
+        if before is not None:
+            paired_before.append(before)
+            paired_now.append(now)
+            before = _round_to_step(before)
+        kind = row.change if row.change in _DRAWING_ORDER else "same"
+        kinds[kind] += 1
+        bins[before, _round_to_step(now), kind] += 1
+
     fullest = max(*bins.values(), 20)
-    dots = [Dot(*place, count, round(2 + 6 * (count / fullest) ** 0.5, 1)) for place, count in bins.items()]
-    paired = [(before, now) for before, now in points if before is not None]
+    dots = []
+    for place, count in bins.items():
+        radius = round(2 + 6 * (count / fullest) ** 0.5, 1)
+        dots.append(Dot(*place, count, radius))
     # Cases may each bring a check of the same name, with limits of their own.
     thresholds = {row.check.threshold for row in rows if row.check}
     return Plot(
         check,
-        thresholds.pop() if len(thresholds) == 1 else None,
-        sorted(dots, key=lambda dot: _FRONT_LAST.index(dot.kind)),
-        Counter(kinds),
-        mean_before=fmean(before for before, _ in paired) if paired else None,
-        mean_now=fmean(now for _, now in paired or points),
+        threshold=thresholds.pop() if len(thresholds) == 1 else None,
+        dots=sorted(dots, key=lambda dot: _DRAWING_ORDER.index(dot.kind)),
+        kinds=kinds,
+        mean_before=fmean(paired_before) if paired_before else None,
+        mean_now=fmean(paired_now or scores),
         not_judged=not_judged,
     )
 
 
 def _round_to_step(score: float) -> float:
     return round(round(score / _STEP) * _STEP, 3)
-
-
-_CELLS = ("true_positive", "false_negative", "false_positive", "true_negative")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,15 +123,16 @@ class ConfusionMatrix:
 
 def build_matrices(report: SuiteReport) -> list[ConfusionMatrix]:
     """Returns one for each counted check and group, however many aggregates read it."""
-    names = {row.check.key: row.name for row in report.rows if row.check and not row.is_run_wide}
-    found: dict[tuple[str, str | None], ConfusionMatrix] = {}
+    matrices: dict[tuple[str, str | None], ConfusionMatrix] = {}
     for row in report.rows:
-        if row.check and row.check.over and row.now and all(cell in row.now.metadata for cell in _CELLS):
+        if not (row.check and row.check.over and row.now):
+            continue
+        check_key, group = row.check.over, row.check.group
+        if (check_key, group) not in matrices and all(cell in row.now.metadata for cell in _CELLS):
             counts = {cell.replace("_", " "): row.now.metadata[cell] for cell in _CELLS}
-            check = names.get(row.check.over, row.check.over.rpartition("@")[0])
-            matrix = ConfusionMatrix(check, row.check.group, counts, row.moved_cases)
-            found.setdefault((row.check.over, row.check.group), matrix)
-    return list(found.values())
+            check = name_check(report.rows, check_key)
+            matrices[check_key, group] = ConfusionMatrix(check, group, counts, row.moved_cases)
+    return list(matrices.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,32 +157,30 @@ def build_trend(series: Sequence[Sequence[float | None]], *, is_score: bool) -> 
 
     Scores span the tenths that hold them all, so that a small move shows. Amounts start at zero.
     """
-    known = [value for values in series for value in values if value is not None]
-    low, high = 0.0, max(known) or 1.0
+    known = [value for value in chain(*series) if value is not None]
     if is_score:
         high = max(math.ceil(round(max(known) * 10, 6)), 1) / 10
         low = min(math.floor(round(min(known) * 10, 6)) / 10, round(high - 0.1, 1))
-
-    def lay_out(values: Sequence[float | None]) -> list[list[TrendPoint]]:
-        stretches: list[list[TrendPoint]] = [[]]
-        for place, value in enumerate(values):
-            if value is None:
-                stretches.append([])
-            else:
-                x = 1 - place / (len(values) - 1) if len(values) > 1 else 0.5
-                stretches[-1].append(TrendPoint(place, x, (value - low) / (high - low)))
-        return [stretch for stretch in stretches if stretch]
-
-    return Trend(low, high, [lay_out(values) for values in series])
+    else:
+        high = max(known) or 1.0
+        low = 0.0
+    return Trend(low, high, [_split_into_stretches(values, low, high) for values in series])
 
 
-_MOST_PLOTS = 12
-_LABEL_HEIGHT = 0.09
-_LABEL_CHARACTERS = 16
+def _split_into_stretches(values: Sequence[float | None], low: float, high: float) -> list[list[TrendPoint]]:
+    stretches: list[list[TrendPoint]] = []
+    for place, value in enumerate(values):
+        if value is None:
+            continue
+        if place == 0 or values[place - 1] is None:
+            stretches.append([])
+        x = 1 - place / (len(values) - 1) if len(values) > 1 else 0.5
+        stretches[-1].append(TrendPoint(place, x, (value - low) / (high - low)))
+    return stretches
 
 
 @dataclass(frozen=True, slots=True)
-class Point:
+class CostPoint:
     """One column on a plot. Its coordinates run from 0 to 1, rightwards and upwards."""
 
     column: int
@@ -182,7 +201,7 @@ class CostPlot:
     """The amount at the right end of the axis, which starts at nothing."""
     lowest: float
     """The score at the foot of the axis, which ends at 1."""
-    points: list[Point]
+    points: list[CostPoint]
 
 
 class _Measured(NamedTuple):
@@ -194,13 +213,18 @@ class _Measured(NamedTuple):
 
 def build_cost_plots(table: Table) -> list[CostPlot]:
     """Returns a plot for each score. Where fewer than two columns report a cost, latency takes its place."""
-    axes = [
-        line for line in table.lines if not line.is_score and len(line.cells) - line.cells.count(None) > 1
-    ]
+    axes = []
+    for line in table.lines:
+        reporting = len(line.cells) - line.cells.count(None)
+        if not line.is_score and reporting > 1:
+            axes.append(line)
     if not axes:
         return []
-    plots = [_build_cost_plot(table, line, axes[0]) for line in table.whole_lines if line.is_score]
-    return [plot for plot in plots if plot][:_MOST_PLOTS]
+    plots = []
+    for line in table.whole_lines:
+        if line.is_score and (plot := _build_cost_plot(table, line, axes[0])):
+            plots.append(plot)
+    return plots[:_MOST_PLOTS]
 
 
 def _build_cost_plot(table: Table, line: Line, axis: Line) -> CostPlot | None:
@@ -227,5 +251,5 @@ def _build_cost_plot(table: Table, line: Line, axis: Line) -> CostPlot | None:
         description = f"{name}: {format_value(line, score)} at {format_value(axis, amount)}"
         if judged:
             description += f", {judged}"
-        points.append(Point(column, shorten(name, _LABEL_CHARACTERS), x, y, label_y, description, judged))
+        points.append(CostPoint(column, shorten(name, _LABEL_CHARACTERS), x, y, label_y, description, judged))
     return CostPlot(line.name, label_line(axis), format_value(axis, most), lowest, points)

@@ -28,30 +28,34 @@ class DiffSpan(NamedTuple):
 
 
 def word_diff(before: str, now: str) -> list[DiffSpan]:
-    """Returns spans that add up to each text."""
+    """Returns spans that add up to each text. Very long texts are compared by lines, or else as wholes."""
     old, new = _TOKEN.findall(before), _TOKEN.findall(now)
     if len(old) * len(new) > _MOST_PAIRS:
         old, new = before.splitlines(keepends=True), now.splitlines(keepends=True)
     if len(old) * len(new) > _MOST_PAIRS:
         return [DiffSpan(before, now)]
-    steps = [
-        DiffSpan("".join(old[step.src_start : step.src_end]), "".join(new[step.dest_start : step.dest_end]))
-        for step in Indel.opcodes(old, new)
-    ]
+    pieces = []
+    for opcode in Indel.opcodes(old, new):
+        old_text = "".join(old[opcode.src_start : opcode.src_end])
+        new_text = "".join(new[opcode.dest_start : opcode.dest_end])
+        pieces.append(DiffSpan(old_text, new_text))
 
     def is_changed(index: int) -> bool:
         # A space between two changes joins them: a rewritten phrase reads better than its words one by one.
-        step = steps[index]
-        return step.before != step.now or (step.now.isspace() and 0 < index < len(steps) - 1)
+        piece = pieces[index]
+        return piece.before != piece.now or (piece.now.isspace() and 0 < index < len(pieces) - 1)
 
-    runs = ([steps[index] for index in run] for _, run in groupby(range(len(steps)), is_changed))
-    return [span for run in runs for span in _join_spans(run)]
+    spans = []
+    for _, run in groupby(range(len(pieces)), is_changed):
+        spans += _join_spans([pieces[index] for index in run])
+    return spans
 
 
 def _join_spans(run: list[DiffSpan]) -> list[DiffSpan]:
     """Joins spans into one, and splits off as unchanged a space that ends both its sides."""
-    before, now = "".join(span.before for span in run), "".join(span.now for span in run)
-    if before != now and before[-1:] == now[-1:] == " ":
+    before = "".join(span.before for span in run)
+    now = "".join(span.now for span in run)
+    if before != now and before.endswith(" ") and now.endswith(" "):
         return [DiffSpan(before[:-1], now[:-1]), DiffSpan(" ", " ")]
     return [DiffSpan(before, now)]
 
@@ -60,36 +64,44 @@ Piece = tuple[str, bool]
 """Some text, and whether it is among the changed words."""
 
 
-class Line(NamedTuple):
+class DiffLine(NamedTuple):
     sign: str
     """One of `" "`, `"-"` and `"+"`; or `"@"` where unchanged lines were passed over."""
     pieces: list[Piece]
 
 
-def prompt_diff(difference: Difference) -> list[Line]:
-    """A changed prompt's lines. Where some replace others, the words that differ are marked."""
-    blocks: list[tuple[str, list[Piece]]] = []
+def prompt_diff(difference: Difference) -> list[DiffLine]:
+    """Returns a changed prompt's lines. Where some replace others, the words that differ are marked."""
     shown = diff_lines(difference)[1:]
     if shown[-1:] == [" "]:  # What follows a file's last line break.
         shown.pop()
-    for sign, lines in groupby(shown, key=lambda line: line[0]):
-        text = "\n".join(line[1:] for line in lines)
-        if sign == "+" and blocks and blocks[-1][0] == "-":
-            _, [(removed, _)] = blocks.pop()
+    blocks: list[tuple[str, list[Piece]]] = []
+    removed = None  # The text of the last block, if that was a removal.
+    for sign, run in groupby(shown, key=lambda line: line[0]):
+        text = "\n".join(line[1:] for line in run)
+        if sign == "+" and removed is not None:
             spans = word_diff(removed, text)
-            blocks.append(("-", [(span.before, span.before != span.now) for span in spans]))
+            blocks[-1] = ("-", [(span.before, span.before != span.now) for span in spans])
             blocks.append(("+", [(span.now, span.before != span.now) for span in spans]))
+        elif sign == "@":
+            blocks.append((sign, [("", False)]))
         else:
-            blocks.append((sign, [("" if sign == "@" else text, False)]))
-    return [line for sign, pieces in blocks for line in _split_lines(sign, pieces)]
+            blocks.append((sign, [(text, False)]))
+        removed = text if sign == "-" else None
+
+    lines = []
+    for sign, pieces in blocks:
+        lines += _split_lines(sign, pieces)
+    return lines
 
 
-def _split_lines(sign: str, pieces: list[Piece]) -> list[Line]:
-    lines = [Line(sign, [])]
+def _split_lines(sign: str, pieces: list[Piece]) -> list[DiffLine]:
+    lines = [DiffLine(sign, [])]
     for text, changed in pieces:
-        first, *others = text.split("\n")
+        first, *rest = text.split("\n")
         lines[-1].pieces.append((first, changed))
-        lines += [Line(sign, [(other, changed)]) for other in others]
+        for part in rest:
+            lines.append(DiffLine(sign, [(part, changed)]))
     return lines
 
 
@@ -106,30 +118,30 @@ def find_wrong_arguments(result: CheckResult, answer: AnswerView) -> WrongArgume
     if result.status != "fail" or not result.expected_calls:
         return None
     wanted = result.expected_calls[0]
-    expected = _parse(wanted.arguments)
-    calls = {
-        place: made
-        for place, call in enumerate(answer.tool_calls or ())
-        if call.tool == wanted.tool and (made := _parse(call.arguments)) is not None
-    }
-    if expected is None or not calls:
+    expected = _parse_arguments(wanted.arguments)
+    if expected is None:
         return None
-    wrong = {
-        place: [key for key in expected if _differs(key, made, expected)] for place, made in calls.items()
-    }
-    place = min(wrong, key=lambda place: len(wrong[place]))
-    keys, made = wrong[place], calls[place]
+    candidates = []
+    for place, call in enumerate(answer.tool_calls or ()):
+        if call.tool == wanted.tool and (made := _parse_arguments(call.arguments)) is not None:
+            wrong = [key for key in expected if _differs(key, made, expected)]
+            candidates.append((wrong, place, made))
+    if not candidates:
+        return None
+    wrong, place, made = min(candidates, key=lambda candidate: len(candidate[0]))
     # Further keys are the fault only where the check found nothing else: `match = "subset"` allows them.
-    if not keys and result.metadata.get("arguments_matched") == len(expected):
-        keys = [key for key in made if key not in expected]
-    return WrongArguments(place, _split(expected, keys), _split(made, keys)) if keys else None
+    if not wrong and result.metadata.get("arguments_matched") == len(expected):
+        wrong = [key for key in made if key not in expected]
+    if not wrong:
+        return None
+    return WrongArguments(place, _split_at_wrong(expected, wrong), _split_at_wrong(made, wrong))
 
 
 def _differs(key: str, made: Mapping[str, Any], expected: Mapping[str, Any]) -> bool:
     return key not in made or find_difference(made[key], expected[key]) is not None
 
 
-def _parse(arguments: str | None) -> dict[str, Any] | None:
+def _parse_arguments(arguments: str | None) -> dict[str, Any] | None:
     try:
         parsed = json.loads(arguments or "")
     except (ValueError, RecursionError):
@@ -137,10 +149,11 @@ def _parse(arguments: str | None) -> dict[str, Any] | None:
     return parsed if isinstance(parsed, dict) else None
 
 
-def _split(arguments: Mapping[str, Any], wrong: Container[str]) -> list[str]:
+def _split_at_wrong(arguments: Mapping[str, Any], wrong: Container[str]) -> list[str]:
     pieces = ["{"]
     for place, (key, value) in enumerate(arguments.items()):
-        pieces[-1] += ", " if place else ""
+        if place:
+            pieces[-1] += ", "
         pair = f"{to_json(key)}: {to_json(value)}"
         if key in wrong:
             pieces += [pair, ""]

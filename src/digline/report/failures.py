@@ -28,6 +28,7 @@ _BRIEF_LINES = 8
 _BRIEF_ITEMS = 12
 _BRIEF_DIFF_RUN = 4
 _BRIEF_PASSAGE_CHARACTERS = 90
+_LEAST_CUT = 40  # Cutting fewer characters saves no room, since a notice takes their place.
 _SHOW_ALL = "pytest's -vv or digline's --full shows all"
 _SAME_ANSWER = "(the same answer)"
 
@@ -71,8 +72,9 @@ class FailureText:
 def describe_failure(view: RowView, *, full: bool) -> FailureText:
     """Words a red row. Without `full`, long text is shortened."""
     row = view.row
-    movement = text.format_movement(row)
-    compact_ending = f" [{movement}]" if movement else ""
+    compact_ending = ""
+    if movement := text.format_movement(row):
+        compact_ending += f" [{movement}]"
     if view.reason:
         compact_ending += f": {_fit_on_one_line(view.reason)}"
     return FailureText(
@@ -82,7 +84,7 @@ def describe_failure(view: RowView, *, full: bool) -> FailureText:
         headline=text.format_headline(row),
         is_error=row.outcome == "error",
         cause=view.reason if _is_case_error(row) else None,
-        fields=tuple(field for field in list_row_fields(view, full) if field[1] is not None),
+        fields=tuple((label, value) for label, value in list_row_fields(view, full) if value is not None),
         changes=tuple(("changed", format_difference(difference, full)) for difference in view.differences),
         compact_ending=compact_ending,
         compact_fields=_list_compact_fields(view),
@@ -103,6 +105,7 @@ def format_failures(
     if full:
         return whole, False
     failed = [failure for failure in failures if not failure.is_error and failure.case != RUN]
+    # The first case stays whole, to show what the others leave out.
     may_be_cut = {failure.label for failure in failed if failure.case != failed[0].case}
     input_start = _find_input_start(failed)
     texts = list(whole)
@@ -125,9 +128,13 @@ def format_changed_answer(report: ReportView, name: str, *, full: bool) -> str:
     now, kept = find_first_answer(case), case.kept_answer
     if now and kept and not full:
         now, kept = _start_near_change(now, kept)
-    fields = {"input": case.evidence.input, "answer": now, "before": kept}
     headline = f"{to_one_line(name)}: the answer changed, and its scores stayed within tolerance or noise"
-    return _format_entry(headline, [(label, limit_text(value, full)) for label, value in fields.items()])
+    fields = [
+        ("input", limit_text(case.evidence.input, full)),
+        ("answer", limit_text(now, full)),
+        ("before", limit_text(kept, full)),
+    ]
+    return _format_entry(headline, fields)
 
 
 def _leave_out_repeats(failures: Iterable[FailureText]) -> Iterator[FailureText]:
@@ -135,26 +142,30 @@ def _leave_out_repeats(failures: Iterable[FailureText]) -> Iterator[FailureText]
     first_with_cause: dict[str, FailureText] = {}
     first_with_field: dict[tuple[str, Field], FailureText] = {}
     for failure in failures:
-        headline, fields = failure.headline, failure.fields
+        headline = failure.headline
+        repeats_cause = False
         if failure.cause:
             first = first_with_cause.setdefault(failure.cause, failure)
-            if first is not failure:
+            repeats_cause = first is not failure
+            if repeats_cause:
                 headline = f"{failure.why}, for the same cause as {first.label}"
-                fields = tuple(field for field in fields if field[0] not in ("cause", "detail"))
-            elif "cause" in dict(fields):  # The headline would repeat its start.
+            elif "cause" in dict(failure.fields):  # The headline would repeat its start.
                 headline = failure.why
-        new_fields, shown_by = [], []
-        for label, value in fields:
-            first = failure
+
+        fields = []
+        shown_for = []
+        for label, value in failure.fields:
+            if repeats_cause and label in ("cause", "detail"):
+                continue
             if label in _OF_THE_CASE:
                 first = first_with_field.setdefault((failure.case, (label, value)), failure)
-            if first is failure:
-                new_fields.append((label, value))
-            else:
-                shown_by.append(first.label)
-        if shown_by and not failure.is_error:
-            new_fields.append(("case", f"as shown for {shown_by[0]}"))
-        yield replace(failure, headline=headline, fields=tuple(new_fields), changes=())
+                if first is not failure:
+                    shown_for.append(first.label)
+                    continue
+            fields.append((label, value))
+        if shown_for and not failure.is_error:
+            fields.append(("case", f"as shown for {shown_for[0]}"))
+        yield replace(failure, headline=headline, fields=tuple(fields), changes=())
 
 
 def _list_compact_fields(view: RowView) -> tuple[Field, ...]:
@@ -167,13 +178,19 @@ def _list_compact_fields(view: RowView) -> tuple[Field, ...]:
 
 
 def _find_input_start(failures: Iterable[FailureText]) -> int:
-    """Returns how much of its start a long input loses. What all start with is often a prompt's template."""
-    inputs = [dict(failure.compact_fields)["input"] for failure in failures]
-    known = sorted(asked for asked in inputs if asked is not None)
-    if not known:
+    """Returns how many characters to cut from the start of a long input.
+
+    What all inputs start with is often a prompt's template, and says nothing of the case.
+    """
+    inputs = []
+    for failure in failures:
+        asked = dict(failure.compact_fields)["input"]
+        if asked is not None:
+            inputs.append(asked)
+    if not inputs:
         return 0
     # What the first and the last in sorted order share, all share.
-    return max(0, _find_first_change(known[0], known[-1]) - _COMPACT_LEAD_CHARACTERS)
+    return max(0, _find_first_change(min(inputs), max(inputs)) - _COMPACT_LEAD_CHARACTERS)
 
 
 def _format_compact(failure: FailureText, labels: Container[str], input_start: int) -> str:
@@ -182,8 +199,9 @@ def _format_compact(failure: FailureText, labels: Container[str], input_start: i
     for label, value in failure.compact_fields:
         if value is None or label not in labels or label not in not_yet_shown:
             continue
-        is_cut = label == "input" and input_start and len(value) > _COMPACT_CHARACTERS
-        fields.append((label, _fit_on_one_line(f"…{value[input_start:]}" if is_cut else value)))
+        if label == "input" and input_start and len(value) > _COMPACT_CHARACTERS:
+            value = f"…{value[input_start:]}"
+        fields.append((label, _fit_on_one_line(value)))
     return "\n".join([f"{failure.label}: {failure.headline}{failure.compact_ending}", *format_fields(fields)])
 
 
@@ -199,13 +217,14 @@ def list_row_fields(view: RowView, full: bool) -> Iterator[Field]:
         yield "load", _describe_load(view)
     if now and row.is_run_wide:
         yield "matrix", _format_matrix(now)
-    yield "note" if now else "changes", _limit_items(row.details, full)
+    details_label = "note" if now else "changes"
+    yield details_label, _limit_items(row.details, full)
     if row.class_table:
         yield from list_class_findings(row.class_table, view.other_cases, full=full)
-    moves = [
-        f"{moved.case}{format_opening(view.other_cases.get(moved.case))}: {moved.before} -> {moved.now}"
-        for moved in row.moved_cases
-    ]
+    moves = []
+    for moved in row.moved_cases:
+        opening = format_opening(view.other_cases.get(moved.case))
+        moves.append(f"{moved.case}{opening}: {moved.before} -> {moved.now}")
     yield "moved", _limit_items(moves, full)
     if now:
         yield from _list_evidence_fields(view, view.kept_answer, full)
@@ -229,8 +248,11 @@ def _list_error_fields(view: RowView, full: bool) -> Iterator[Field]:
 
 def _list_score_fields(row: Row, now: CheckResult) -> Iterator[Field]:
     before, check = row.before, row.check
-    then = f"{format_score(before.score)} in the baseline" if before else "no baseline entry"
-    scores = f"{format_score(now.score or 0)} now, {then}"
+    scores = f"{format_score(now.score or 0)} now"
+    if before:
+        scores += f", {format_score(before.score)} in the baseline"
+    else:
+        scores += ", no baseline entry"
     if check:
         scores += f" (threshold {format_score(check.threshold)}, tolerance {format_score(row.tolerance)})"
     yield "score", scores
@@ -255,11 +277,14 @@ def _format_samples(scores: Sequence[float]) -> str:
 
 
 def _describe_load(view: RowView) -> str | None:
-    check, calls = view.row.check, view.case.in_flight
-    if check is None or not check.is_latency_budget or calls is None:
+    check = view.row.check
+    in_flight = view.case.in_flight
+    if check is None or not check.is_latency_budget or in_flight is None:
         return None
-    advice = "; load changes latency, so try --digline-concurrency=1" if calls > 1 else ""
-    return f"{pluralize(calls, 'call')} in flight in this process{advice}"
+    words = f"{pluralize(in_flight, 'call')} in flight in this process"
+    if in_flight > 1:
+        words += "; load changes latency, so try --digline-concurrency=1"
+    return words
 
 
 def _format_matrix(now: CheckResult) -> str | None:
@@ -283,8 +308,10 @@ def _list_evidence_fields(view: RowView, kept: str | None, full: bool) -> Iterat
     yield "input", limit_text(view.input, full)
     yield "expected", limit_text(view.expected, full)
     yield "answer", limit_text(answer, full)
-    if kept is not None:
-        yield "before", _SAME_ANSWER if kept == answer else limit_text(kept, full)
+    if kept is not None and kept == answer:
+        yield "before", _SAME_ANSWER
+    elif kept is not None:
+        yield "before", limit_text(kept, full)
     yield "finish", view.finish
     yield "retrieved", _limit_items(passages, full)
     if view.calls is not None:
@@ -316,14 +343,17 @@ def _format_calls(calls: Sequence[ToolCallView]) -> list[str]:
 
 def format_difference(difference: Difference, full: bool, indent: str = "") -> str:
     """Says what changed, with the diff of a prompt."""
-    sentence = text.describe_difference(difference)
-    diff = _limit_diff(text.diff_lines(difference), full)
-    return f"{sentence}\n{textwrap.indent(diff, indent)}" if diff else sentence
+    words = text.describe_difference(difference)
+    if diff := _limit_diff(text.diff_lines(difference), full):
+        words += "\n" + textwrap.indent(diff, indent)
+    return words
 
 
 def _format_entry(headline: str, fields: Iterable[Field]) -> str:
     lines = list(format_fields(fields))
-    return "\n".join([headline, "", *lines]) if lines else headline
+    if not lines:
+        return headline
+    return "\n".join([headline, "", *lines])
 
 
 def format_fields(fields: Iterable[Field]) -> Iterator[str]:
@@ -339,20 +369,23 @@ def indent_field(label: str, printable: str) -> Iterator[str]:
         label = ""
 
 
-def _find_first_change(one: str, other: str) -> int:
+def _find_first_change(left: str, right: str) -> int:
     """Returns the index at which two texts first differ, or 0 if they are the same."""
-    for index, (ours, theirs) in enumerate(zip_longest(one, other)):
+    for index, (ours, theirs) in enumerate(zip_longest(left, right)):
         if ours != theirs:
             return index
     return 0
 
 
 def _start_near_change(now: str, kept: str, characters: int = _BRIEF_CHARACTERS // 2) -> tuple[str, str]:
-    """Keeps only this much of two answers' common start, so that shortening leaves the words that changed."""
+    """Cuts two answers' common start to this length, so that shortening leaves the words that changed."""
     same = now[: _find_first_change(now, kept)]
-    lead = "\n".join(same[-characters:].split("\n")[-(_BRIEF_LINES // 2) :])
+    lead_lines = same[-characters:].split("\n")
+    lead = "\n".join(lead_lines[-(_BRIEF_LINES // 2) :])
     start = len(same) - len(lead)
-    return (f"…{now[start:]}", f"…{kept[start:]}") if start else (now, kept)
+    if not start:
+        return now, kept
+    return f"…{now[start:]}", f"…{kept[start:]}"
 
 
 def _limit_diff(lines: Sequence[str], full: bool) -> str:
@@ -366,9 +399,10 @@ def _limit_diff(lines: Sequence[str], full: bool) -> str:
 
 
 def _limit_items(items: Sequence[str], full: bool) -> str | None:
-    if full or len(items) <= _BRIEF_ITEMS + 1:
-        return "\n".join(map(to_one_line, items)) or None
-    return _join_with_rest([to_one_line(item) for item in items[:_BRIEF_ITEMS]], len(items))
+    lines = [to_one_line(item) for item in items]
+    if full or len(lines) <= _BRIEF_ITEMS + 1:
+        return "\n".join(lines) or None
+    return _join_with_rest(lines[:_BRIEF_ITEMS], len(lines))
 
 
 def _join_with_rest(kept: Sequence[str], total: int) -> str:
@@ -376,7 +410,8 @@ def _join_with_rest(kept: Sequence[str], total: int) -> str:
 
 
 def _cut(value: str, scale: int = 1) -> str:
-    return "\n".join(value[: _BRIEF_CHARACTERS * scale].split("\n")[: _BRIEF_LINES * scale])
+    lines = value[: _BRIEF_CHARACTERS * scale].split("\n")
+    return "\n".join(lines[: _BRIEF_LINES * scale])
 
 
 def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
@@ -386,7 +421,7 @@ def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
     if not value.strip():
         return f"(empty: {value!r})"
     kept = _cut(value, scale)
-    if full or len(value) - len(kept) < 40:
+    if full or len(value) - len(kept) < _LEAST_CUT:
         return value
     return f"{kept}… ({len(value) - len(kept):,} more characters; {_SHOW_ALL})"
 

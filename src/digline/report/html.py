@@ -21,19 +21,20 @@ from digline.core.data import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import format_dollars, format_milliseconds, pluralize, shorten
 from digline.gate.rows import Row, format_score
+from digline.gate.stats import Scored
 from digline.report import next_step, text
 from digline.report.breakdowns import NO_CLASS, build_heat_map, find_class_tables, measure_fields
 from digline.report.charts import build_cost_plots, build_matrices, build_plots
 from digline.report.diff import find_wrong_arguments, prompt_diff, word_diff
-from digline.report.model import ReportedCase
-from digline.report.next_step import is_in_ci, label_answer
+from digline.report.json import Json, convert_passages
+from digline.report.model import NO_RESULT, ReportedCase
 from digline.report.side_by_side import SideBySideView, gather_answers
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.view import ReportView, RowView, describe_step, draw_branches
-from digline.run.case import RUN
-from digline.run.results import AnswerView, CheckResult, ToolCallView, Trace
+from digline.run.results import AnswerView, ToolCallView, Trace
 
-Json = dict[str, Any]
+PlacedRow = tuple[int, Row]
+"""A row with its place among the suite's sorted rows, by which the page's script finds it."""
 
 _STYLES = ("page.css", "rows.css", "figures.css", "classes.css", "side_by_side.css", "accept.css")
 _SCRIPTS = ("dom.js", "links.js", "evidence.js", "search.js", "accept.js", "grid.js", "main.js")
@@ -55,33 +56,52 @@ def render_html(reports: Sequence[ReportView], side_by_side: Sequence[SideBySide
 
 
 def render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **values: Any) -> str:
+    """Renders a template with its styles and scripts inlined, under a policy that lets nothing else load."""
     style, script = _read_templates(styles), _read_templates(scripts)
-    template = _build_environment().get_template(name)
-    return template.render(
-        **values,
-        style=Markup(style),
-        script=Markup(script),
-        policy=f"default-src 'none'; style-src {_hash_for_policy(style)}; "
-        f"script-src {_hash_for_policy(script)}; "
-        "base-uri 'none'; form-action 'none'",
+    policy = (
+        f"default-src 'none'; style-src {_hash_for_policy(style)}; script-src {_hash_for_policy(script)}; "
+        "base-uri 'none'; form-action 'none'"
     )
+    template = _build_environment().get_template(name)
+    return template.render(**values, style=Markup(style), script=Markup(script), policy=policy)
 
 
 def _build_suite(report: ReportView) -> dict[str, Any]:
+    """Returns what `suite.html` shows of one suite."""
     rows = text.sort_rows(report.rows)
-    scored = [(place, row) for place, row in enumerate(rows) if not row.is_baseline]
+    baseline_row = None
+    errors = []
+    failures = []
+    run_wide = []
+    first_of_case: dict[str, PlacedRow] = {}
+    statuses: Counter[str] = Counter()
+    for place, row in enumerate(rows):
+        if row.is_baseline:
+            baseline_row = baseline_row or row
+            continue
+        if row.outcome == "error":
+            errors.append((place, row))
+        elif row.outcome == "failed":
+            failures.append((place, row))
+        if row.is_run_wide:
+            run_wide.append((place, row))
+        else:
+            first_of_case.setdefault(row.case, (place, row))
+            statuses[get_status(row)] += 1
+
     choices = next_step.list_choices(report)
     return {
         "report": report,
         "choices": choices,
-        "steps": next_step.next_step(report, report.rows, is_in_ci()),
-        "red_count": sum(row.is_red for _, row in scored),
-        "worst": _choose_worst(scored),
-        "run_wide": [(place, row) for place, row in scored if row.is_run_wide],
-        "changed_answers": _place_changed_answers(report, rows),
-        "baseline_row": next((row for row in rows if row.is_baseline), None),
-        "statuses": Counter(get_status(row) for row in rows if not row.is_run_wide),
-        "case_count": len({row.case for row in rows} - {RUN}),
+        "steps": next_step.next_step(report, report.rows, next_step.is_in_ci()),
+        "red_count": len(errors) + len(failures),
+        "worst": _choose_worst(errors, failures),
+        "run_wide": run_wide,
+        # Any row of a case has both its answers in its evidence.
+        "changed_answers": [first_of_case[case] for case in report.changed_answers],
+        "baseline_row": baseline_row,
+        "statuses": statuses,
+        "case_count": len(first_of_case),
         "matrices": build_matrices(report),
         "class_tables": find_class_tables(report),
         "fields": measure_fields(report.rows),
@@ -90,17 +110,10 @@ def _build_suite(report: ReportView) -> dict[str, Any]:
     }
 
 
-def _choose_worst(scored: Sequence[tuple[int, Row]]) -> list[tuple[int, Row]]:
-    """Errors come first but leave room for failures, since one failed call is an error in every check."""
-    errors = [(place, row) for place, row in scored if row.outcome == "error"]
-    failures = [(place, row) for place, row in scored if row.outcome == "failed"]
-    return (errors[: max(_LEAST_ERRORS, _WORST_ROWS - len(failures))] + failures)[:_WORST_ROWS]
-
-
-def _place_changed_answers(report: ReportView, rows: Sequence[Row]) -> list[tuple[int, Row]]:
-    """Returns one row of each such case, whose evidence holds the two answers."""
-    first = {row.case: (place, row) for place, row in reversed(list(enumerate(rows)))}
-    return [first[case] for case in report.changed_answers]
+def _choose_worst(errors: list[PlacedRow], failures: list[PlacedRow]) -> list[PlacedRow]:
+    """Puts errors first but leaves room for failures, since one failed call is an error in every check."""
+    most_errors = max(_LEAST_ERRORS, _WORST_ROWS - len(failures))
+    return (errors[:most_errors] + failures)[:_WORST_ROWS]
 
 
 def _read_templates(names: Sequence[str]) -> str:
@@ -109,18 +122,25 @@ def _read_templates(names: Sequence[str]) -> str:
 
 
 def _hash_for_policy(source: str) -> str:
-    """Lets exactly this text run, so that markup which slipped in could do nothing."""
+    """Returns the hash that lets exactly this text run, so that markup which slipped in could do nothing."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
 def _mark_up_quotes(sentence: str) -> Markup:
-    pieces = enumerate(split_at_quotes(make_printable(sentence)))
-    code = Markup("<code>%s</code>")
-    return Markup().join(code % piece if at % 2 else escape(piece) for at, piece in pieces)
+    """Sets the names in backticks as code, and escapes all the text."""
+    markup = Markup()
+    for place, piece in enumerate(split_at_quotes(make_printable(sentence))):
+        if place % 2:
+            markup += Markup("<code>%s</code>") % piece
+        else:
+            markup += escape(piece)
+    return markup
 
 
 def _finalize(value: object) -> object:
-    return make_printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return make_printable(value)
+    return value
 
 
 @cache
@@ -135,16 +155,19 @@ def _build_environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(
-        text=text, format_dollars=format_dollars, pluralize=pluralize, prompt_diff=prompt_diff
-    )
-    environment.globals.update(build_heat_map=build_heat_map, shorten=shorten, NO_CLASS=NO_CLASS)
-    environment.globals.update(
-        table_text=table_text, build_cost_plots=build_cost_plots, gather_answers=gather_answers
-    )
-    environment.globals.update(
-        format_input_start=_format_input_start,
+        NO_CLASS=NO_CLASS,
+        build_cost_plots=build_cost_plots,
+        build_heat_map=build_heat_map,
         describe_place=next_step.describe_place,
-        label_answer=label_answer,
+        format_dollars=format_dollars,
+        format_input_start=_format_input_start,
+        gather_answers=gather_answers,
+        label_answer=next_step.label_answer,
+        pluralize=pluralize,
+        prompt_diff=prompt_diff,
+        shorten=shorten,
+        table_text=table_text,
+        text=text,
     )
     environment.filters.update(prose=_mark_up_quotes, number="{:,}".format)
     return environment
@@ -168,17 +191,30 @@ def _drop_nulls(value: Any) -> Any:
     if isinstance(value, str):
         return make_printable(value)
     if isinstance(value, Mapping):
-        return {key: _drop_nulls(each) for key, each in value.items() if each is not None}
-    return [_drop_nulls(each) for each in value] if isinstance(value, list | tuple) else value
+        return {key: _drop_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_drop_nulls(item) for item in value]
+    return value
 
 
 def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
     row = view.row
+    now = row.now or NO_RESULT
     # A budget's score means little to a reader, so its cell gives the measurement.
-    before, score = _format_measurements(row) if row.now and row.now.measured else text.format_scores(row)
-    now = row.now or CheckResult("error")
-    wrong = [find_wrong_arguments(now, answer) for answer in view.case.evidence.answers]
+    if now.measured:
+        before, score = _format_worst_sample(row, row.before), _format_worst_sample(row, now)
+    else:
+        before, score = text.format_scores(row)
     live = next_step.suggest_live_promotion(report, row)
+    wrong_arguments = []
+    for answer in view.case.evidence.answers:
+        wrong = find_wrong_arguments(now, answer)
+        wrong_arguments.append(wrong and wrong._asdict())
+    metadata = []
+    for key, value in now.metadata.items():
+        if not isinstance(value, str):
+            value = to_json(value, fallback=repr)
+        metadata.append((key, value))
     return {
         "case": None if row.is_run_wide else row.case,
         "check": row.name,
@@ -192,14 +228,14 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
         "reason": view.reason,
         "figures": list(_list_numbers(row)),
         "votes": _convert_samples(row, now.samples),
-        "baselineVotes": _convert_samples(row, row.before.samples if row.before else ()),
+        "baselineVotes": row.before and _convert_samples(row, row.before.samples),
         "errored": now.errored if now.samples and now.errored else None,
         "shown": now.shown_sample or None,
         "expectedCalls": _convert_calls(view.expected_calls),
-        "wrongArguments": [found and found._asdict() for found in wrong] if any(wrong) else None,
+        "wrongArguments": wrong_arguments if any(wrong_arguments) else None,
         "missing": now.missing and {"label": _MISSING_LABELS[now.missing.kind], "ids": now.missing.ids},
         "movers": [(moved.case, moved.before, moved.now) for moved in row.moved_cases] or None,
-        "metadata": [(key, _as_text(value)) for key, value in now.metadata.items()] or None,
+        "metadata": metadata or None,
     }
 
 
@@ -208,19 +244,24 @@ def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
     numbers = {"Score": score, "Baseline": before}
     if row.check:
         numbers |= {"Threshold": get_threshold(row), "Tolerance": row.tolerance}
-    yield from ((name, format_score(number)) for name, number in numbers.items() if number is not None)
+    for name, number in numbers.items():
+        if number is not None:
+            yield name, format_score(number)
     if row.interval:
         yield "Likely change", f"{row.interval[0]:+.2f} to {row.interval[1]:+.2f}"
     if row.check and row.check.cap is not None:
-        then, today = _format_measurements(row)
-        amounts = {"Measured": today, "Measured before": then, "Cap": _format_measurement(row, row.check.cap)}
-        yield from ((name, amount) for name, amount in amounts.items() if amount)
+        if measured := _format_worst_sample(row, row.now):
+            yield "Measured", measured
+        if measured := _format_worst_sample(row, row.before):
+            yield "Measured before", measured
+        yield "Cap", _format_measurement(row, row.check.cap)
 
 
-def _format_measurements(row: Row) -> list[str | None]:
-    """A budget's worst sample, in the baseline and today."""
-    worst = (max(side.measured) if side and side.measured else None for side in (row.before, row.now))
-    return [None if amount is None else _format_measurement(row, amount) for amount in worst]
+def _format_worst_sample(row: Row, scored: Scored | None) -> str | None:
+    """Writes the most that a budget measured, in the baseline or today."""
+    if scored is None or not scored.measured:
+        return None
+    return _format_measurement(row, max(scored.measured))
 
 
 def _format_measurement(row: Row, amount: float) -> str:
@@ -230,23 +271,23 @@ def _format_measurement(row: Row, amount: float) -> str:
 
 
 def _convert_samples(row: Row, samples: Sequence[float]) -> list[tuple[str, bool]] | None:
-    """Each sample, and whether it reached the threshold."""
+    """Returns each sample, and whether it reached the threshold."""
     threshold = get_threshold(row) or 0
     return [(format_score(sample), at_least(sample, threshold)) for sample in samples] or None
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value, fallback=repr)
 
 
 def _format_input_start(case: ReportedCase | None) -> str | None:
     if case is None:
         return None
-    evidence = case.evidence
-    # A conversation has no input of its own: its turns are in the transcript.
-    first_turn = re.search(r"^user: (.*)", evidence.answer(0).text or "", re.MULTILINE)
-    asked = evidence.input or (first_turn and first_turn[1])
-    return shorten(" ".join(asked.split()), _INPUT_START) if asked else None
+    asked = case.evidence.input
+    if not asked:
+        # A conversation has no input of its own: its turns are in the transcript.
+        first_turn = re.search(r"^user: (.*)", case.evidence.answer(0).text or "", re.MULTILINE)
+        if first_turn:
+            asked = first_turn[1]
+    if not asked:
+        return None
+    return shorten(" ".join(asked.split()), _INPUT_START)
 
 
 def _convert_case(name: str, case: ReportedCase) -> Json:
@@ -263,33 +304,41 @@ def _convert_case(name: str, case: ReportedCase) -> Json:
 
 
 def _convert_answer(answer: AnswerView, kept: str | None) -> Json:
-    now, passages = answer.text, answer.passages
+    diff = None
+    if kept is not None and answer.text is not None and kept != answer.text:
+        diff = word_diff(kept, answer.text)
     return {
-        "text": now,
-        "diff": word_diff(kept, now) if kept is not None and now is not None and kept != now else None,
+        "text": answer.text,
+        "diff": diff,
         "finish": answer.finish,
         "calls": _convert_calls(answer.tool_calls),
-        "passages": None if passages is None else [{"id": each.id, "text": each.text} for each in passages],
+        "passages": convert_passages(answer.passages),
         "trace": answer.trace and _convert_trace(answer.trace),
     }
 
 
 def _convert_trace(trace: Trace) -> Json:
-    steps = [
-        {
-            "branch": branch,
-            "kind": step.kind,
-            "name": step.name or None,
-            "facts": describe_step(step),
-            "arguments": step.arguments,
-            "result": step.result,
-        }
-        for branch, step in zip(draw_branches(trace.steps), trace.steps, strict=True)
-    ]
+    steps = []
+    for branch, step in zip(draw_branches(trace.steps), trace.steps, strict=True):
+        steps.append(
+            {
+                "branch": branch,
+                "kind": step.kind,
+                "name": step.name or None,
+                "facts": describe_step(step),
+                "arguments": step.arguments,
+                "result": step.result,
+            }
+        )
     return {"steps": steps, "gaps": [split_at_quotes(gap) for gap in trace.gaps]}
 
 
 def _convert_calls(calls: Sequence[ToolCallView] | None) -> list[Json] | None:
     if calls is None:
         return None
-    return [{"tool": c.tool, "arguments": c.arguments, "status": c.status, "result": c.result} for c in calls]
+    converted = []
+    for call in calls:
+        converted.append(
+            {"tool": call.tool, "arguments": call.arguments, "status": call.status, "result": call.result}
+        )
+    return converted

@@ -10,18 +10,19 @@ from digline.compare.cells import Amounts, Cell
 from digline.compare.table import Line, Table
 from digline.core.data import to_data
 from digline.core.verdict import DECIMALS
+from digline.gate.aggregate_scores import ClassScore, Confusion
 from digline.gate.baseline import Difference
 from digline.gate.rows import Change, Outcome
-from digline.gate.spec import SuiteInfo
 from digline.gate.stats import PairedDifference
 from digline.report.breakdowns import FieldAccuracy, SharedTable, find_class_tables, measure_fields
-from digline.report.model import ReportedCase
+from digline.report.model import NO_RESULT, ReportedCase
 from digline.report.side_by_side import SideBySideView
 from digline.report.text import find_run_outcome, get_scores, get_threshold
 from digline.report.view import ReportView, RowView
-from digline.run.results import AnswerView, CallStats, CheckResult, ToolCallView
+from digline.run.results import AnswerView, CallStats, PassageView, ToolCallView
 
 FORMAT = 1
+_TABLE_DECIMALS = 9
 
 Json = dict[str, Any]
 
@@ -32,7 +33,7 @@ def build_document(reports: Sequence[ReportView], side_by_side: Sequence[SideByS
         "format": FORMAT,
         "verdict": find_run_outcome(reports),
         "suites": [convert_suite(report) for report in reports],
-        "side_by_side": [_convert_runs(runs) for runs in side_by_side],
+        "side_by_side": [_convert_side_by_side(runs) for runs in side_by_side],
     }
 
 
@@ -59,7 +60,7 @@ def convert_suite(report: ReportView) -> Json:
             "target": convert_stats(report.spend.target),
             "judges": convert_stats(report.spend.judges),
         },
-        "scores": convert_scores(report.scores),
+        "scores": _convert_scores(report.scores),
         "changed_answers": list(report.changed_answers),
         "fields": [_convert_field(field) for field in chain(*measure_fields(report.rows).values())],
         "rows": [convert_row(report.view_row(row)) for row in report.rows],
@@ -76,11 +77,6 @@ def convert_difference(difference: Difference) -> Json:
         "now": difference.now,
         "withheld": difference.withheld,
     }
-
-
-def _convert_runs(runs: SideBySideView) -> Json:
-    run_keys = [report.run_key for report in runs.reports]
-    return convert_side_by_side(runs.table, runs.reports[0].info, run_keys, runs.notes)
 
 
 def _convert_field(field: FieldAccuracy) -> Json:
@@ -107,7 +103,8 @@ def convert_stats(stats: CallStats) -> Json:
 def convert_row(view: RowView) -> Json:
     row = view.row
     before, score = get_scores(row)
-    now = row.now or CheckResult("error")
+    now = row.now or NO_RESULT
+    movers = [{"case": moved.case, "before": moved.before, "now": moved.now} for moved in row.moved_cases]
     return {
         "case": None if row.is_run_wide else row.case,
         "check": row.name,
@@ -131,9 +128,7 @@ def convert_row(view: RowView) -> Json:
         "metadata": _to_finite_data(now.metadata),
         "shown_answer": now.shown_sample,
         "expected_calls": _convert_calls(view.expected_calls),
-        "movers": [
-            {"case": moved.case, "before": moved.before, "now": moved.now} for moved in row.moved_cases
-        ],
+        "movers": movers,
     }
 
 
@@ -142,30 +137,32 @@ def _convert_class_table(shared: SharedTable) -> Json:
         "check": shared.check,
         "group": shared.group,
         "rows": [row.name for row in shared.rows],
-        "classes": [
-            {
-                "name": score.name,
-                "cases": score.counts.cases,
-                "predicted": score.counts.predicted,
-                "right": score.counts.right,
-                "precision": round(score.counts.precision, DECIMALS),
-                "recall": round(score.counts.recall, DECIMALS),
-                "f1": round(score.counts.f1, DECIMALS),
-                "baseline_f1": round(score.compared_f1[0], DECIMALS) if score.compared_f1 else None,
-                "f1_change": score.change,
-            }
-            for score in shared.table.classes
-        ],
-        "confusions": [
-            {
-                "expected": confusion.expected,
-                "predicted": confusion.predicted,
-                "cases": confusion.cases,
-                "change": confusion.change,
-                "example": confusion.example,
-            }
-            for confusion in shared.table.confusions
-        ],
+        "classes": [_convert_class(score) for score in shared.table.classes],
+        "confusions": [_convert_confusion(confusion) for confusion in shared.table.confusions],
+    }
+
+
+def _convert_class(score: ClassScore) -> Json:
+    return {
+        "name": score.name,
+        "cases": score.counts.cases,
+        "predicted": score.counts.predicted,
+        "right": score.counts.right,
+        "precision": round(score.counts.precision, DECIMALS),
+        "recall": round(score.counts.recall, DECIMALS),
+        "f1": round(score.counts.f1, DECIMALS),
+        "baseline_f1": round(score.compared_f1[0], DECIMALS) if score.compared_f1 else None,
+        "f1_change": score.change,
+    }
+
+
+def _convert_confusion(confusion: Confusion) -> Json:
+    return {
+        "expected": confusion.expected,
+        "predicted": confusion.predicted,
+        "cases": confusion.cases,
+        "change": confusion.change,
+        "example": confusion.example,
     }
 
 
@@ -180,30 +177,38 @@ def _convert_case(case: ReportedCase) -> Json:
 
 
 def _convert_answer(answer: AnswerView) -> Json:
-    passages = answer.passages
     return {
         "text": answer.text,
         "finish": answer.finish,
         "tool_calls": _convert_calls(answer.tool_calls),
-        "passages": None
-        if passages is None
-        else [{"id": passage.id, "text": passage.text} for passage in passages],
+        "passages": convert_passages(answer.passages),
     }
 
 
+def convert_passages(passages: Sequence[PassageView] | None) -> list[Json] | None:
+    if passages is None:
+        return None
+    return [{"id": passage.id, "text": passage.text} for passage in passages]
+
+
 def _convert_calls(calls: Sequence[ToolCallView] | None) -> list[Json] | None:
-    return None if calls is None else [{"tool": call.tool, "status": call.status} for call in calls]
+    if calls is None:
+        return None
+    return [{"tool": call.tool, "status": call.status} for call in calls]
 
 
 def _to_finite_data(value: Any) -> Any:
-    """Puts null for the numbers that JSON lacks."""
-    return to_data(value, lambda leaf: None if isinstance(leaf, float) and not math.isfinite(leaf) else leaf)
+    """Returns the value as plain data, with null for the numbers that JSON lacks."""
+
+    def drop_non_finite(leaf: Any) -> Any:
+        if isinstance(leaf, float) and not math.isfinite(leaf):
+            return None
+        return leaf
+
+    return to_data(value, drop_non_finite)
 
 
-_DECIMALS = 9
-
-
-def convert_scores(table: Table) -> Json:
+def _convert_scores(table: Table) -> Json:
     """Returns a suite's `scores`: the last column."""
     return {
         "cases": table.columns[-1].cases,
@@ -275,21 +280,20 @@ def _convert_change(difference: PairedDifference) -> Json:
     }
 
 
-def convert_side_by_side(
-    table: Table, info: SuiteInfo, run_keys: Sequence[str | None], notes: Sequence[str]
-) -> Json:
+def _convert_side_by_side(runs: SideBySideView) -> Json:
     """Returns one of the report's `side_by_side` tables."""
+    info = runs.reports[0].info
+    columns = []
+    for column, report in zip(runs.table.columns, runs.reports, strict=True):
+        columns.append({"name": column.name, "environment": column.environment, "run_key": report.run_key})
     return {
         "tenant": info.tenant,
         "name": info.name,
         "file": info.file,
-        "cases": table.cases,
-        "columns": [
-            {"name": column.name, "environment": column.environment, "run_key": run_key}
-            for column, run_key in zip(table.columns, run_keys, strict=True)
-        ],
-        "lines": [_convert_line(line) for line in table.whole_lines],
-        "notes": list(notes),
+        "cases": runs.table.cases,
+        "columns": columns,
+        "lines": [_convert_line(line) for line in runs.table.whole_lines],
+        "notes": list(runs.notes),
     }
 
 
@@ -328,4 +332,4 @@ def _convert_finding(line: Line, cell: Cell) -> Json | None:
 
 
 def _round(number: float | None) -> float | None:
-    return None if number is None else round(number, _DECIMALS)
+    return None if number is None else round(number, _TABLE_DECIMALS)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from digline.compare import text as table_text
@@ -24,7 +25,7 @@ from digline.report.breakdowns import (
     list_class_findings,
     measure_fields,
 )
-from digline.report.next_step import Step, is_in_ci, next_step
+from digline.report.next_step import NextStep, is_in_ci, next_step
 from digline.report.side_by_side import SideBySideView
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, RowView
@@ -41,10 +42,8 @@ _PASSAGE_CHARACTERS = 200  # So that the first passage does not take the room of
 _AFTER_RED_SUITES = 100
 _SIDE_BY_SIDE_RANK = 1  # Only the headings of red suites get room before it.
 
-
+# A word or a number, with its punctuation, in which a forge sees neither markup nor a link.
 _WORD = re.compile(r"""(?!\W*www\.)[("']?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;()]+""", re.I)
-
-
 _MARKUP = re.compile(r"[^\w :-]|_")
 
 
@@ -61,53 +60,66 @@ class Section:
     separator: str = "\n"
     tail: str = ""
 
-    def text(self, kept: int) -> str:
-        return f"{self.head}{self.separator.join(self.items[:kept])}{self.tail}\n\n" if kept else ""
+    def write(self, kept: int) -> str:
+        """Returns the section with its first `kept` items."""
+        if not kept:
+            return ""
+        return f"{self.head}{self.separator.join(self.items[:kept])}{self.tail}\n\n"
 
-    def cost(self, index: int) -> int:
-        # In bytes, which are never fewer than characters, however a forge counts those.
-        added = self.separator + self.items[index] if index else self.text(1)
-        return len(added.encode())
+    def measure_item(self, index: int) -> int:
+        """Returns how many bytes an item adds. However a forge counts characters, they are never more."""
+        if index == 0:
+            return len(self.write(1).encode())
+        return len((self.separator + self.items[index]).encode())
 
 
 def render_markdown(reports: Sequence[ReportView], side_by_side: Sequence[SideBySideView] = ()) -> str:
+    ranked = []
+    for runs in side_by_side:
+        for section in _build_side_by_side(runs):
+            ranked.append((_SIDE_BY_SIDE_RANK, section))
+    for report in text.sort_suites(reports):
+        first_rank = _AFTER_RED_SUITES if report.outcome == "passed" else 0
+        ranked += enumerate(_build_sections(report), start=first_rank)
     heading = text.build_heading(reports)
     title = f"## {_MARKS[heading.kind]} {heading.word}: {heading.description}\n\n"
-    ranked = [
-        (rank + (_AFTER_RED_SUITES if report.outcome == "passed" else 0), section)
-        for report in text.sort_suites(reports)
-        for rank, section in enumerate(_build_sections(report))
-    ]
-    tables = [(_SIDE_BY_SIDE_RANK, each) for table in side_by_side for each in _build_side_by_side(table)]
-    return (title + fit_sections(tables + ranked, _ROOM)).rstrip("\n") + "\n"
+    return (title + _fit_sections(ranked, _ROOM)).rstrip("\n") + "\n"
 
 
 def _build_sections(report: ReportView) -> Iterator[Section]:
     """Yields a suite's sections, the most needed first."""
     rows = text.sort_rows(report.rows)
+    red = [row for row in rows if row.is_red]
     # A weakened gate casts doubt on every other row, so it is never the one left out.
-    red = sorted((row for row in rows if row.is_red), key=lambda row: not row.is_baseline)
-    details = [(row, detail) for row in red for detail in row.details]
-    explained = [view for view in map(report.view_row, red) if any(_label_evidence(view).values())]
+    red.sort(key=lambda row: not row.is_baseline)
+    details = []
+    explained = []
+    for row in red:
+        details += [(row, detail) for detail in row.details]
+        view = report.view_row(row)
+        if any(_label_evidence(view).values()):
+            explained.append(view)
+    tables = []
+    for table in find_class_tables(report):
+        if any(row.is_red for row in table.rows):
+            tables.append(table)
+    fields = list(chain(*measure_fields(rows).values()))
     notable = [row for row in rows if not row.is_red and _is_notable(row)]
+
     yield Section("suite", [_format_heading(report)], 1)
-    yield _build_section("note", report.notes, 10, lambda note: f"- {as_prose(note)}")
+    yield _build_section("note", report.notes, 10, _format_note)
     yield _build_section("cause", report.causes, 3, as_code_block, "**Every call met this:**\n\n")
     yield _build_section("red row", red, 100, _format_table_row, _TABLE)
-    yield _build_section(
-        "finding", details, 40, lambda each: f"- {as_code(each[0].label)}: {as_prose(each[1])}"
-    )
+    yield _build_section("finding", details, 40, _format_detail)
     yield _build_section("note", next_step(report, report.rows, is_in_ci()), 1, _format_step)
     yield from _build_score_sections(report)
     yield _build_section(
         "difference", report.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
     )
-    tables = [each for each in find_class_tables(report) if any(row.is_red for row in each.rows)]
     yield _build_section(
         "class table", tables, 5, partial(_format_classes, report), "#### Classes\n\n", "\n\n"
     )
     yield _build_section("explanation", explained, 10, _format_explanation, "#### Why\n\n", "\n\n")
-    fields = [each for of_check in measure_fields(rows).values() for each in of_check]
     yield _build_section("field", fields, 60, _format_field, _FIELDS_TABLE)
     head = f"<details><summary>Other rows of note ({len(notable):,})</summary>\n\n{_TABLE}"
     yield _build_section("other row", notable, 40, _format_table_row, head, tail="\n\n</details>")
@@ -119,7 +131,7 @@ def _build_score_sections(report: ReportView) -> Iterator[Section]:
     yield _build_section("score", summary.lines, 40, _format_score_line, f"#### Scores\n\n{head}")
     folded = f"<details><summary>{summary.describe_folded()}</summary>\n\n{head}"
     yield _build_section("score", summary.folded, 40, _format_score_line, folded, tail="\n\n</details>")
-    notes = [note.replace("$", "\\$") for note in table_text.list_summary_notes(report.scores)]
+    notes = [_escape_dollars(note) for note in table_text.list_summary_notes(report.scores)]
     if changed := text.describe_changed_answers(report):
         notes.append(as_prose(changed))
     yield _build_section("note", notes, len(notes), str, separator=" ")
@@ -135,7 +147,7 @@ def _format_finding(finding: table_text.FindingText) -> str:
 
 def _format_table_cell(cell: table_text.CellText) -> str:
     parts = (f"{cell.value} {cell.change}".rstrip(), _format_finding(cell.finding), *cell.details)
-    return "<br>".join(filter(None, parts)).replace("$", "\\$")
+    return _escape_dollars("<br>".join(filter(None, parts)))
 
 
 def _join_cells(*cells: str) -> str:
@@ -144,19 +156,22 @@ def _join_cells(*cells: str) -> str:
 
 def _build_side_by_side(runs: SideBySideView) -> Iterator[Section]:
     table = runs.table
-    rows = [_join_cells("model", *map(as_code, runs.models))] if runs.models else []
+    rows = []
+    if runs.models:
+        rows.append(_join_cells("model", *map(as_code, runs.models)))
     for line in table.whole_lines:
         label = as_code(line.name) if line.is_score else table_text.label_line(line)
         rows.append(_join_cells(label, *map(_format_table_cell, table_text.describe_cells(line))))
     info = runs.reports[0].info
+    names = [as_code(column.name) for column in table.columns]
     head = (
         f"### {as_code(f'{info.tenant}/{info.name}')}, side by side\n\n"
         f"{as_prose(table_text.describe_table(table))}.\n\n"
-        f"{_join_cells('', *(as_code(column.name) for column in table.columns))}\n"
-        f"|{'---|' * (len(table.columns) + 1)}\n"
+        f"{_join_cells('', *names)}\n"
+        f"|{'---|' * (len(names) + 1)}\n"
     )
     yield _build_section("side-by-side line", rows, 40, str, head)
-    yield _build_section("note", (*runs.notes, table_text.METHOD), 10, lambda note: f"- {as_prose(note)}")
+    yield _build_section("note", (*runs.notes, table_text.METHOD), 10, _format_note)
 
 
 def _build_section(
@@ -168,6 +183,7 @@ def _build_section(
     separator: str = "\n",
     tail: str = "",
 ) -> Section:
+    """Writes at most `most` of the things as a section's items."""
     return Section(noun, [write(thing) for thing in things[:most]], len(things), head, separator, tail)
 
 
@@ -180,44 +196,60 @@ def _is_notable(row: Row) -> bool:
 def _format_heading(report: ReportView) -> str:
     info = report.info
     outcome = text.build_heading([report]).word.lower()
-    # Two dollar signs on a line would open a formula.
-    spent = text.format_spend(report.spend).replace("$", "\\$")
-    redacted = " Inputs, answers and reasons are withheld." if report.redacted else ""
-    return (
+    heading = (
         f"### {as_code(f'{info.tenant}/{info.name}')} in {as_code(info.environment)}: {outcome}\n\n"
-        f"{text.format_changes(report)}. Spend: {spent}.{redacted}"
+        f"{text.format_changes(report)}. Spend: {_escape_dollars(text.format_spend(report.spend))}."
     )
+    if report.redacted:
+        heading += " Inputs, answers and reasons are withheld."
+    return heading
 
 
-def _format_step(step: Step) -> str:
-    command = f"\n\n{as_code_block(step.command, 'sh', most=len(step.command))}" if step.command else ""
-    return as_prose(step.sentence) + command
+def _format_note(note: str) -> str:
+    return f"- {as_prose(note)}"
+
+
+def _format_detail(row_detail: tuple[Row, str]) -> str:
+    row, detail = row_detail
+    return f"- {as_code(row.label)}: {as_prose(detail)}"
+
+
+def _format_step(step: NextStep) -> str:
+    words = as_prose(step.sentence)
+    if step.command:
+        words += "\n\n" + as_code_block(step.command, "sh", most=len(step.command))
+    return words
 
 
 def _format_table_row(row: Row) -> str:
     result = text.STATUS_WORDS[text.get_status(row)]
-    result = f"**{result}**" if row.is_red else result
-    return f"| {result} | {as_code(row.label)} | {text.format_movement(row)} | {as_prose(row.why)} |"
+    if row.is_red:
+        result = f"**{result}**"
+    return _join_cells(result, as_code(row.label), text.format_movement(row), as_prose(row.why))
 
 
-def _format_field(each: FieldAccuracy) -> str:
-    return (
-        f"| {as_code(each.check)} | {as_code(each.field)} | {each.format_accuracy()} | "
-        f"{each.format_count()} |"
+def _format_field(field: FieldAccuracy) -> str:
+    return _join_cells(
+        as_code(field.check), as_code(field.field), field.format_accuracy(), field.format_count()
     )
 
 
 def _format_difference(difference: Difference) -> str:
-    headline, lines = as_prose(text.describe_difference(difference)), text.diff_lines(difference)
-    return headline + (":\n\n" + as_code_block("\n".join(lines), "diff", most=4_000) if lines else ".")
+    headline = as_prose(text.describe_difference(difference))
+    if lines := text.diff_lines(difference):
+        return f"{headline}:\n\n" + as_code_block("\n".join(lines), "diff", most=4_000)
+    return f"{headline}."
 
 
 def _format_classes(report: ReportView, shared: SharedTable) -> str:
     titles = {"fell": "Fell most", "weakest": "Weakest", "confused": "Confusions"}
-    group = "" if shared.group is None else f" in {as_code(shared.group)}"
-    findings = list_class_findings(shared.table, report.cases, full=False)
-    parts = [f"**{titles[label]}**\n\n{as_code_block(lines, most=3_000)}" for label, lines in findings]
-    return "\n\n".join([f"By class, for {as_code(shared.check)}{group}:", *parts])
+    subject = as_code(shared.check)
+    if shared.group is not None:
+        subject += f" in {as_code(shared.group)}"
+    parts = [f"By class, for {subject}:"]
+    for label, lines in list_class_findings(shared.table, report.cases, full=False):
+        parts.append(f"**{titles[label]}**\n\n{as_code_block(lines, most=3_000)}")
+    return "\n\n".join(parts)
 
 
 def _format_explanation(view: RowView) -> str:
@@ -247,47 +279,50 @@ def _label_evidence(view: RowView) -> dict[str, str | None]:
 
 
 def _format_tools(calls: Sequence[ToolCallView] | None) -> str | None:
-    return None if calls is None else ", ".join(call.tool or "(unnamed)" for call in calls) or "(none)"
+    if calls is None:
+        return None
+    return ", ".join(call.tool or "(unnamed)" for call in calls) or "(none)"
 
 
-def fit_sections(ranked: Sequence[tuple[int, Section]], room: int) -> str:
+def _fit_sections(ranked: Sequence[tuple[int, Section]], room: int) -> str:
     """Joins the sections in their order. The lowest ranks get room first, and equal ranks share it."""
-    queue = sorted(
-        (rank, index, place) for place, (rank, each) in enumerate(ranked) for index in range(len(each.items))
-    )
+    queue = []
+    for place, (rank, section) in enumerate(ranked):
+        for index in range(len(section.items)):
+            queue.append((rank, index, place, section.measure_item(index)))
     kept: Counter[int] = Counter()
-    for _, index, place in queue:
-        room -= ranked[place][1].cost(index)
+    for _, _, place, size in sorted(queue):
+        room -= size
         if room < 0:
             break
         kept[place] += 1
+
+    body = ""
     left_out: Counter[str] = Counter()
     for place, (_, section) in enumerate(ranked):
+        body += section.write(kept[place])
         left_out[section.noun] += section.total - kept[place]
-    body = "".join(section.text(kept[place]) for place, (_, section) in enumerate(ranked))
-    return body + _describe_omissions(left_out)
-
-
-def _describe_omissions(left_out: Counter[str]) -> str:
-    if not (parts := [pluralize(number, noun) for noun, number in left_out.items() if number]):
-        return ""
-    return f"_Left out for length: {', '.join(parts)}. The HTML and JSON reports hold everything._\n"
+    if counts := [pluralize(number, noun) for noun, number in left_out.items() if number]:
+        body += f"_Left out for length: {', '.join(counts)}. The HTML and JSON reports hold everything._\n"
+    return body
 
 
 def as_code(content: str, most: int = 200) -> str:
-    """One line of code, safe in a table's cell too."""
+    """Returns one line of code, safe in a table's cell too."""
     # Parsers disagree on backslashes before a bar in a table; all of them read entities.
     if "|" in content:
         return as_html_code(content, most)
     line = _clip(content, most) or " "
     ticks = _make_fence(line, least=1)
-    padding = " " if "`" in line or line != line.strip() else ""
-    return f"{ticks}{padding}{line}{padding}{ticks}"
+    if "`" in line or line != line.strip():
+        line = f" {line} "  # A parser takes one space off each end.
+    return f"{ticks}{line}{ticks}"
 
 
 def as_html_code(content: str, most: int = 200) -> str:
-    """One line of code, safe inside an HTML element too."""
-    return "<code>" + _MARKUP.sub(lambda found: f"&#{ord(found[0])};", _clip(content, most)) + "</code>"
+    """Returns one line of code, safe inside an HTML element too."""
+    escaped = _MARKUP.sub(lambda match: f"&#{ord(match[0])};", _clip(content, most))
+    return f"<code>{escaped}</code>"
 
 
 def _clip(content: str, most: int) -> str:
@@ -295,26 +330,38 @@ def _clip(content: str, most: int) -> str:
 
 
 def as_prose(sentence: str, most: int = 400) -> str:
-    """One line of digline's own words, which may quote a user's."""
-    pieces = text.split_at_quotes(to_one_line(shorten(sentence, most)))
-    return "".join(
-        as_code(piece, most) if odd % 2 else _escape_words(piece, most) for odd, piece in enumerate(pieces)
-    )
+    """Returns one line of digline's own words, which may quote a user's."""
+
+    def escape_word(match: re.Match[str]) -> str:
+        if _WORD.fullmatch(match[0]):
+            return match[0]
+        # The spaces keep a span's backticks from running into those of a quoted name beside it.
+        return f" {as_code(match[0], most)} "
+
+    line = ""
+    for place, piece in enumerate(text.split_at_quotes(to_one_line(shorten(sentence, most)))):
+        if place % 2:
+            line += as_code(piece, most)
+        else:
+            line += re.sub(r"\S+", escape_word, piece)
+    return line
 
 
-def _escape_words(content: str, most: int) -> str:
-    # The spaces keep a span's backticks from running into those of a quoted name beside it.
-    return re.sub(
-        r"\S+", lambda word: word[0] if _WORD.fullmatch(word[0]) else f" {as_code(word[0], most)} ", content
-    )
+def _escape_dollars(words: str) -> str:
+    """Escapes dollar signs, since two on a line would open a formula."""
+    return words.replace("$", "\\$")
 
 
 def as_code_block(content: str, language: str = "text", most: int = 1_000) -> str:
     shown = make_printable(content[:most])
     fence = _make_fence(shown, least=3)
-    cut = f"\n\n_Cut after {most:,} of {len(content):,} characters._" if len(content) > most else ""
-    return f"{fence}{language}\n{shown}\n{fence}{cut}"
+    block = f"{fence}{language}\n{shown}\n{fence}"
+    if len(content) > most:
+        block += f"\n\n_Cut after {most:,} of {len(content):,} characters._"
+    return block
 
 
 def _make_fence(content: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", content)), default=0))
+    """Returns a run of backticks that is longer than any in the content."""
+    longest = max(re.findall("`+", content), key=len, default="")
+    return "`" * max(least, len(longest) + 1)

@@ -1,19 +1,15 @@
-"""A `SuiteReport` holds a suite's rows with their evidence and spend. Every report is made from one.
+"""A `SuiteReport` holds a suite's rows with their evidence, spend and notes. Every report is made from one.
 
-One sample cannot show noise, so the rule goes by signs that a model was asked. A model's name, token usage
-or a judge settles it. A cost, an HTTP endpoint, or scores that moved both ways only suggest it, and are
-overruled when the other cases repeat the baseline's sentences word for word, as a sampled model seldom does.
+`build_report` makes it from a run's results and the rows that the gate decided.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from itertools import chain
 from typing import Literal
 
-from digline.compare import table
 from digline.compare.sides import Side
-from digline.compare.table import Table
+from digline.compare.table import Table, compare
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Difference, list_run_differences
 from digline.gate.decide import error
@@ -22,10 +18,14 @@ from digline.gate.promotion import SampleCost, list_sample_costs
 from digline.gate.rows import Change, Row
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN
-from digline.run.results import CaseResult, Evidence, Spend, get_reported_config
+from digline.run.results import CaseResult, CheckResult, Evidence, Spend, get_reported_config
 from digline.run.target import Scalar
 
 CUT_SHORT = "the run was cut short, so selected rows may be missing"
+
+# This many repeated answers show that no model is sampled. Only long ones count: a model does repeat a label.
+_FEWEST_REPEATED_ANSWERS = 3
+_FEWEST_WORDS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +43,8 @@ class ReportedCase:
 
 
 NO_CASE = ReportedCase()
+NO_RESULT = CheckResult("error")
+"""Stands in for the result of a row that has none, so that its fields read as empty."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +69,7 @@ class NamedRun:
 
 @dataclass(frozen=True, slots=True)
 class SuiteReport(NamedRun):
-    """One suite's run, unredacted. `build.py` makes it, and `redaction.py` makes of it what may be shown."""
+    """One suite's run, unredacted. `redaction.py` makes of it what may be shown."""
 
     rows: tuple[Row, ...]
     cases: Mapping[str, ReportedCase] = field(default_factory=dict)
@@ -98,7 +100,9 @@ class SuiteReport(NamedRun):
         outcomes = {row.outcome for row in self.rows}
         if "error" in outcomes:
             return "error"
-        return "failed" if "failed" in outcomes else "passed"
+        if "failed" in outcomes:
+            return "failed"
+        return "passed"
 
 
 def gather_cases(config: GateConfig, results: Mapping[str, CaseResult]) -> dict[str, ReportedCase]:
@@ -141,13 +145,22 @@ def build_report(
     cases = gather_cases(config, results)
     reported_config, _ = get_reported_config(results)
     replaced = gate.approved.find_replaced(rows, results)
+    causes: list[str] = []
+    for result in results.values():
+        causes += result.causes
+
     promoting = Gate(config, lookup, GateMode(promote=True))
+    live_costs = {}
+    for row in rows:
+        if row.too_few_samples and (row.is_red or row.change != "unchanged"):
+            live_costs[row.label] = list_sample_costs(promoting, row, turns or {})
+
     report = SuiteReport(
         info,
-        tuple(map(note_missing_input, rows)),
+        tuple(note_missing_input(row) for row in rows),
         cases=cases,
         differences=list_run_differences(lookup.baseline, config, results),
-        causes=tuple(dict.fromkeys(chain.from_iterable(result.causes for result in results.values()))),
+        causes=tuple(dict.fromkeys(causes)),
         config={**config.target_config, **reported_config},
         spend=spend,
         run_key=run_key,
@@ -155,11 +168,7 @@ def build_report(
         needs_whole_promotion=lookup.needs_whole_promotion(info),
         scores=_build_score_table(gate, rows, results),
         changed_answers=tuple(_find_changed_answers(rows, cases, replaced)),
-        live_costs={
-            row.label: list_sample_costs(promoting, row, turns or {})
-            for row in rows
-            if row.too_few_samples and (row.is_red or row.change != "unchanged")
-        },
+        live_costs=live_costs,
     )
     sentences = []
     if lookup.borrowed:
@@ -169,32 +178,36 @@ def build_report(
     sentences += gate.approved.describe(info, rows, results)
     sentences += notes
     sentences += gate.list_notes(rows)
-    sentences += suggest_false_alarms(gate, report)
+    sentences += _suggest_false_alarms(gate, report)
     return replace(report, notes=tuple(sentences))
 
 
-def _build_score_table(gate: Gate, rows: Sequence[Row], results: Mapping[str, CaseResult]) -> table.Table:
+def _build_score_table(gate: Gate, rows: Sequence[Row], results: Mapping[str, CaseResult]) -> Table:
     reviewed = {case: gate.approved.review_case(result) for case, result in results.items()}
     now = Side.of_run(gate.config, reviewed, rows)
     if gate.baseline is None:
-        return table.compare([now])
-    return table.compare([Side.of_baseline(gate.baseline, gate.config, now.scored), now])
+        return compare([now])
+    return compare([Side.of_baseline(gate.baseline, gate.config, now.scored), now])
 
 
 def _describe_unjudged_samples(rows: Sequence[Row]) -> Iterator[str]:
-    left_out = {row.label: row.now.unjudged_samples for row in rows if row.now and row.outcome != "error"}
-    if labels := [label for label, count in left_out.items() if count]:
+    left_out = {}
+    for row in rows:
+        if row.now and row.now.unjudged_samples and row.outcome != "error":
+            left_out[row.label] = row.now.unjudged_samples
+    if left_out:
         samples = pluralize(sum(left_out.values()), "sample")
         yield (
-            f"{pluralize(len(labels), 'row')} left out {samples} that could not be judged: "
-            f"{join_names(labels, 3)}."
+            f"{pluralize(len(left_out), 'row')} left out {samples} that could not be judged: "
+            f"{join_names(left_out, 3)}."
         )
 
 
 def _warn_of_missing_inputs(results: Mapping[str, CaseResult]) -> Iterator[str]:
-    cases = [
-        case for case, result in results.items() if any(check.no_input for check in result.checks.values())
-    ]
+    cases = []
+    for case, result in results.items():
+        if any(check.no_input for check in result.checks.values()):
+            cases.append(case)
     if cases:
         yield (
             f"Warning: the judge saw no input in {pluralize(len(cases), 'case')} ({join_names(cases, 3)}). "
@@ -205,8 +218,9 @@ def _warn_of_missing_inputs(results: Mapping[str, CaseResult]) -> Iterator[str]:
 def _find_changed_answers(
     rows: Sequence[Row], cases: Mapping[str, ReportedCase], replaced: Iterable[str]
 ) -> Iterator[str]:
-    # An answer that a promotion replaces was not judged, so its tie says nothing.
-    steady, moved = set(), set(replaced)
+    """Yields the cases that no longer give the kept answer, although none of their scores moved."""
+    steady = set()
+    moved = set(replaced)  # An answer that a promotion replaces was not judged, so its tie says nothing.
     for row in rows:
         if row.before and row.change in ("unchanged", "within_noise"):
             steady.add(row.case)
@@ -221,13 +235,13 @@ def _find_changed_answers(
             yield name
 
 
-_FEWEST_REPEATED_ANSWERS = 3
-# A model does repeat a label, or a yes.
-_FEWEST_WORDS = 8
+def _suggest_false_alarms(gate: Gate, report: SuiteReport) -> Iterator[str]:
+    """Yields the summary's note on noise, if rows got worse on one sample of what seems to be a model.
 
-
-def suggest_false_alarms(gate: Gate, report: SuiteReport) -> Iterator[str]:
-    """Yields the summary's note on noise, if the run calls for one."""
+    One sample cannot show noise, so this goes by signs that a model was asked. A model's name, token usage
+    or a judge settles it. A cost, an HTTP endpoint, or scores that moved both ways only suggest it. They are
+    overruled when the other cases repeat the baseline's answers word for word, as a model seldom does.
+    """
     worse = [row for row in report.rows if _may_be_noise(row)]
     if gate.config.samples > 1 or gate.mode.promote or not worse:
         return
@@ -237,8 +251,10 @@ def suggest_false_alarms(gate: Gate, report: SuiteReport) -> Iterator[str]:
         opening = "This may be noise, if a model is behind the target: its replies vary"
     else:
         return
-    is_toml = report.info.file.lower().endswith(".toml")
-    line = '`false_alarms = "1/20"` under `[suite]`' if is_toml else '`false_alarms="1/20"` to `Suite(...)`'
+    if report.info.file.lower().endswith(".toml"):
+        line = '`false_alarms = "1/20"` under `[suite]`'
+    else:
+        line = '`false_alarms="1/20"` to `Suite(...)`'
     yield (
         f"{opening}, and each case was asked once. To tell noise from a regression, add {line}, "
         "and promote the suite again on a version that you trust."
@@ -246,16 +262,16 @@ def suggest_false_alarms(gate: Gate, report: SuiteReport) -> Iterator[str]:
 
 
 def _may_be_noise(row: Row) -> bool:
-    """Personal data is red whatever `false_alarms` says."""
-    is_pii = row.check is not None and row.check.pii
-    return row.outcome == "failed" and row.change == "worse" and not (row.is_baseline or is_pii)
+    if row.check and row.check.pii:
+        return False  # Personal data is red whatever `false_alarms` says.
+    return row.outcome == "failed" and row.change == "worse" and not row.is_baseline
 
 
 def _asks_a_model(config: GateConfig, report: SuiteReport, worse: Sequence[Row]) -> bool:
+    if report.config.get("model") or report.config.get("provider") or report.spend.target.tokens:
+        return True
     judged = {check.key for check in config.checks if check.judge}
-    has_judge = any(row.check.judge or row.check.over in judged for row in worse if row.check)
-    named = report.config.get("model") or report.config.get("provider")
-    return has_judge or bool(named or report.spend.target.tokens)
+    return any(row.check.judge or row.check.over in judged for row in worse if row.check)
 
 
 def _may_ask_a_model(report: SuiteReport) -> bool:
@@ -265,10 +281,12 @@ def _may_ask_a_model(report: SuiteReport) -> bool:
 def _repeats_its_answers(report: SuiteReport, worse: Sequence[Row]) -> bool:
     """Tells whether the cases that are no worse gave the very answers that the baseline keeps."""
     worse_cases = {row.case for row in worse}
-    pairs = [
-        (case.kept_answer, case.evidence.answer(0).text)
-        for name, case in report.cases.items()
-        if case.kept_answer is not None and name not in worse_cases
-    ]
-    sentences = sum(len(kept.split()) >= _FEWEST_WORDS for kept, _ in pairs)
-    return sentences >= _FEWEST_REPEATED_ANSWERS and all(kept == now for kept, now in pairs)
+    long_answers = 0
+    for name, case in report.cases.items():
+        if case.kept_answer is None or name in worse_cases:
+            continue
+        if case.evidence.answer(0).text != case.kept_answer:
+            return False
+        if len(case.kept_answer.split()) >= _FEWEST_WORDS:
+            long_answers += 1
+    return long_answers >= _FEWEST_REPEATED_ANSWERS

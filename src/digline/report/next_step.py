@@ -15,14 +15,17 @@ from digline._util import files
 from digline._util.files import join_command
 from digline.core.wording import pluralize
 from digline.gate.decide import can_accept
-from digline.gate.promotion import add_up_calls, may_clear_others, needs_live_run
+from digline.gate.promotion import SampleCost, add_up_calls, may_clear_others, needs_live_run
 from digline.gate.rows import Row
 from digline.report.model import NamedRun, SuiteReport
 from digline.report.text import to_one_line
 from digline.run.node_ids import format_item_id
 
+ANSWER_ROW = "@answer"
+"""`CASE::@answer` names a kept answer that changed, as if it were a row."""
 
-class Step(NamedTuple):
+
+class NextStep(NamedTuple):
     sentence: str
     command: str | None = None
 
@@ -76,33 +79,45 @@ def next_step(
     in_ci: bool,
     wording: Wording = ON_A_PAGE,
     item: FailedItem | None = None,
-) -> list[Step]:
+) -> list[NextStep]:
     """Returns the ways to accept these rows of a report, from the stored run wherever that can be done."""
     if report.is_diff or not any(is_acceptable_failure(row) for row in rows):
         return []
-    # A CI job's disk is gone by the time that someone reads its log.
-    run = report.saved_to or (None if in_ci else report.run_key)
-    how = "download this job's saved run and run" if in_ci else "run"
     steps = []
-    if in_ci and run and wording.download:
-        steps.append(Step(wording.download.format(run=to_one_line(run))))
-    if in_ci and not run and not report.redacted:
-        steps.append(Step(wording.save_the_run))
+    if in_ci:
+        # A CI job's disk is gone by the time that someone reads its log, so only a saved run can be named.
+        run = report.saved_to
+        how = "download this job's saved run and run"
+        if run and wording.download:
+            steps.append(NextStep(wording.download.format(run=to_one_line(run))))
+        if not run and not report.redacted:
+            steps.append(NextStep(wording.save_the_run))
+    else:
+        run = report.saved_to or report.run_key
+        how = "run"
 
     if report.needs_whole_promotion:
         sentence = wording.first_baseline.format(environment=report.info.environment, how=how)
         if item:
-            replay = _list_replay_flags(run if item.can_replay_whole_run else None)
-            steps.append(Step(sentence, format_pytest_command([report.path], [*replay, *item.flags])))
+            flags = item.flags
+            if run and item.can_replay_whole_run:
+                flags = [*_list_replay_flags(run), *flags]
+            steps.append(NextStep(sentence, format_pytest_command([report.path], flags)))
         elif run:
-            steps.append(_promote_whole_run(report, rows, report.saved_file or run, sentence))
+            if _lacks_samples(rows):
+                sentence = (
+                    f"`{report.info.environment}` has no baseline of its own, and this run has too few "
+                    "samples to make one. To take them and accept every row, the red ones too, run:"
+                )
+            steps.append(NextStep(sentence, format_first_promotion(report, rows, report.saved_file or run)))
         return steps
 
     if run:
-        steps.append(Step(wording.review.format(how=how), format_review_command(report, run)))
+        command = join_command(_list_verb_words("review", report, run))
+        steps.append(NextStep(wording.review.format(how=how), command))
     if item:
         what = "this change" if item.is_only_failure else f"only `{to_one_line(item.name)}`"
-        steps.append(Step(f"To accept {what}:", _format_item_command(report, rows, in_ci, run, item)))
+        steps.append(NextStep(f"To accept {what}:", _format_item_command(report, rows, in_ci, run, item)))
     return steps
 
 
@@ -110,7 +125,7 @@ def is_acceptable_failure(row: Row) -> bool:
     return row.outcome == "failed" and can_accept(row)
 
 
-def format_for_terminal(steps: Iterable[Step]) -> list[str]:
+def format_for_terminal(steps: Iterable[NextStep]) -> list[str]:
     lines = []
     for step in steps:
         lines.append(step.sentence)
@@ -119,32 +134,29 @@ def format_for_terminal(steps: Iterable[Step]) -> list[str]:
     return lines
 
 
-def _promote_whole_run(report: NamedRun, rows: Sequence[Row], run: str, sentence: str) -> Step:
-    if lacks_samples(rows):
-        sentence = (
-            f"`{report.info.environment}` has no baseline of its own, and this run has too few samples to "
-            "make one. To take them and accept every row, the red ones too, run:"
-        )
-    return Step(sentence, format_first_promotion(report, rows, run))
-
-
 def _format_item_command(
     report: NamedRun, rows: Sequence[Row], in_ci: bool, run: str | None, item: FailedItem
 ) -> str:
-    has_samples = not any(row.too_few_samples for row in rows)
-    # Only `--row` names exactly what may turn green.
-    if run and has_samples and (in_ci or any(may_clear_others(row) for row in rows)):
-        return format_accept_command(report, run, [row.label for row in rows])
-    replay = _list_replay_flags(run if has_samples and item.can_replay else None)
-    flags = [*replay, *item.flags, *item.item_flags]
+    flags = [*item.flags, *item.item_flags]
+    if run and not _lacks_samples(rows):
+        # Only `--row` names exactly what may turn green.
+        if in_ci or any(may_clear_others(row) for row in rows):
+            return format_accept_command(report, run, [row.label for row in rows])
+        if item.can_replay:
+            flags = [*_list_replay_flags(run), *flags]
     return format_pytest_command([f"{report.path}::{item.name}"], flags)
 
 
-def _list_replay_flags(run: str | None) -> list[str]:
-    return ["--digline-replay", f"--digline-run={run}"] if run else []
+def _lacks_samples(rows: Iterable[Row]) -> bool:
+    """Tells whether the run took fewer samples than it takes to accept some of these rows."""
+    return any(row.too_few_samples for row in rows)
 
 
-def suggest_live_promotion(report: SuiteReport, row: Row) -> Step | None:
+def _list_replay_flags(run: str) -> list[str]:
+    return ["--digline-replay", f"--digline-run={run}"]
+
+
+def suggest_live_promotion(report: SuiteReport, row: Row) -> NextStep | None:
     """Returns the step for a changed row that this run has too few samples to accept."""
     if row.accepted or not needs_live_run(row) or not _takes_single_rows(report):
         return None
@@ -154,7 +166,7 @@ def suggest_live_promotion(report: SuiteReport, row: Row) -> Step | None:
     )
     if row.is_run_wide:
         sentence += " It measures the row's cases anew, and so may accept their red rows too."
-    return Step(sentence, format_live_command(report, [row]))
+    return NextStep(sentence, format_live_command(report, [row]))
 
 
 def list_choices(report: SuiteReport) -> dict[str, str]:
@@ -165,7 +177,12 @@ def list_choices(report: SuiteReport) -> dict[str, str]:
     labels += map(label_answer, report.changed_answers)
     # With its control characters escaped, a label could read as another row's.
     uses = Counter(to_one_line(row.label) for row in report.rows)
-    return {label: to_one_line(label) for label in labels if uses[to_one_line(label)] <= 1}
+    choices = {}
+    for label in labels:
+        name = to_one_line(label)
+        if uses[name] <= 1:
+            choices[label] = name
+    return choices
 
 
 def _can_tick(report: SuiteReport, row: Row) -> bool:
@@ -182,7 +199,7 @@ def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, 
         return None
     return {
         "start": format_accept_command(report, run, ()),
-        "options": [(name, join_command(list_row_words(name))) for name in choices.values()],
+        "options": [(name, join_command(_list_option_words("--row", name))) for name in choices.values()],
         "hasHereDocuments": not files.ON_WINDOWS,
     }
 
@@ -198,16 +215,12 @@ def describe_place(report: SuiteReport) -> str:
 
 def _name_own_run(report: SuiteReport) -> str | None:
     """Names the run that the report shows, and never a later one in its folder."""
-    # By its key even in CI, where `describe_place` says what is lacking.
+    # Even in CI a run that was not saved is named, by its key. `describe_place` then says that it is missing.
     return report.saved_file or report.run_key
 
 
 def _takes_single_rows(report: SuiteReport) -> bool:
     return not (report.is_diff or report.needs_whole_promotion)
-
-
-ANSWER_ROW = "@answer"
-"""`CASE::@answer` names a kept answer that changed, as if it were a row."""
 
 
 def is_in_ci() -> bool:
@@ -218,30 +231,17 @@ def label_answer(case: str) -> str:
     return f"{case}::{ANSWER_ROW}"
 
 
-def format_review_command(report: NamedRun, run: str) -> str:
-    return join_command(_list_verb_words("review", report, run))
-
-
 def format_accept_command(report: NamedRun, run: str, labels: Iterable[str]) -> str:
     """Returns the command that accepts these rows and kept answers alone, and calls nothing."""
     words = _list_verb_words("promote", report, run)
     for label in labels:
-        words += list_row_words(label)
+        words += _list_option_words("--row", label)
     return join_command(words)
-
-
-def list_row_words(label: str) -> list[str]:
-    return _pair("--row", label)
-
-
-def lacks_samples(rows: Iterable[Row]) -> bool:
-    """Tells whether the run took fewer samples than a first baseline needs, as against a borrowed one."""
-    return any(row.too_few_samples for row in rows)
 
 
 def format_first_promotion(report: NamedRun, rows: Iterable[Row], run: str) -> str:
     """Returns the command that gives an environment its first baseline, from this run if that can be done."""
-    if lacks_samples(rows):
+    if _lacks_samples(rows):
         return format_pytest_command([_name_suite(report)], _list_environment_flags(report))
     return join_command([*_list_verb_words("promote", report, run), "--replacing", "none"])
 
@@ -258,9 +258,14 @@ def format_pytest_command(node_ids: Sequence[str], flags: Sequence[str]) -> str:
 
 def describe_live_cost(report: SuiteReport, rows: Sequence[Row]) -> str:
     """Returns `at most 40 calls and 40 judge calls`, for rows that have `too_few_samples`."""
-    target, judged = add_up_calls(cost for row in rows for cost in report.live_costs.get(row.label, ()))
-    judges = f" and {pluralize(judged, 'judge call')}" if judged else ""
-    return f"at most {pluralize(target, 'call')}{judges}"
+    costs: list[SampleCost] = []
+    for row in rows:
+        costs += report.live_costs.get(row.label, ())
+    calls, judge_calls = add_up_calls(costs)
+    words = f"at most {pluralize(calls, 'call')}"
+    if judge_calls:
+        words += f" and {pluralize(judge_calls, 'judge call')}"
+    return words
 
 
 def _list_verb_words(verb: str, report: NamedRun, run: str) -> list[str]:
@@ -269,16 +274,20 @@ def _list_verb_words(verb: str, report: NamedRun, run: str) -> list[str]:
     # Even the declared one, since the reader's `DIGLINE_ENV` may name another.
     if report.info.environments:
         words += ["--env", report.info.environment]
-    return words + _pair("--run", run)
+    return words + _list_option_words("--run", run)
 
 
 def _list_environment_flags(report: NamedRun) -> list[str]:
-    return [f"--digline-env={report.info.environment}"] if report.info.environments else []
+    if report.info.environments:
+        return [f"--digline-env={report.info.environment}"]
+    return []
 
 
 def _name_suite(report: NamedRun) -> str:
     return report.path or report.info.file
 
 
-def _pair(option: str, value: str) -> list[str]:
-    return [f"{option}={value}"] if value.startswith("-") else [option, value]
+def _list_option_words(option: str, value: str) -> list[str]:
+    if value.startswith("-"):  # On its own it would be read as another option.
+        return [f"{option}={value}"]
+    return [option, value]

@@ -6,7 +6,6 @@ redaction keeps is listed field by field, so a field that is added later is with
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -19,10 +18,6 @@ from digline.report.side_by_side import SideBySide, SideBySideView
 from digline.report.view import ReportView, RowView, choose_evidence
 from digline.run.results import AnswerView, CheckResult, ToolCallView, keep_numbers
 from digline.run.target import CONFIG_KEYS
-
-if TYPE_CHECKING:
-    pass
-
 
 WITHHELD = "(withheld)"
 
@@ -37,9 +32,12 @@ class Visibility:
 
 def redact(report: SuiteReport, visibility: Visibility) -> ReportView:
     """Returns the report without what this output may not show."""
-    info, causes, config = report.info, report.causes, report.config
+    info = report.info
+    causes = report.causes
+    config = report.config
     if visibility.redact:
-        causes = (f"every call failed in the same way {WITHHELD}",) if causes else ()
+        if causes:
+            causes = (f"every call failed in the same way {WITHHELD}",)
         config = {key: value for key, value in config.items() if _may_show(key, info)}
     return ReportView(
         info,
@@ -71,12 +69,18 @@ def view_rows(
     info: SuiteInfo | None = None,
     differences: Iterable[Difference] = (),
 ) -> list[RowView]:
-    """Does the same for rows that are shown on their own. An ordinary test's rows have no suite's `info`."""
-    disclosure = info.disclosure if info else Disclosure()
+    """Redacts rows that are shown without a report. An ordinary test's rows have no suite's `info`."""
+    disclosure = Disclosure()
+    shown_differences: tuple[Difference, ...] = ()
+    if info:
+        disclosure = info.disclosure
+        shown_differences = _redact_differences(differences, visibility, info)
     shown_cases = _redact_cases(cases, visibility)
-    shown_differences = _redact_differences(differences, visibility, info) if info else ()
-    shown_rows = (_redact_row(note_missing_input(row), visibility, disclosure) for row in rows)
-    return [choose_evidence(row, shown_cases, shown_differences) for row in shown_rows]
+    views = []
+    for row in rows:
+        shown_row = _redact_row(note_missing_input(row), visibility, disclosure)
+        views.append(choose_evidence(shown_row, shown_cases, shown_differences))
+    return views
 
 
 def redact_side_by_side(runs: SideBySide, visibility: Visibility) -> SideBySideView:
@@ -141,15 +145,18 @@ def _redact_differences(
 def _may_show(config_key: str, info: SuiteInfo) -> bool:
     if config_key in info.disclosure.run_metadata:
         return True
-    # A Python target's `config` may hold anything, so only the closed table's keys are trusted.
+    # A Python target's `config` may hold anything, so only the keys that digline knows are trusted.
     return config_key in CONFIG_KEYS and not (config_key == "base_url" and info.named_endpoint)
 
 
 def withhold_difference(difference: Difference, info: SuiteInfo) -> Difference:
-    shown = {
-        "artifact": info.disclosure.artifacts,
-        "config": _may_show(difference.name, info) and difference.name != "base_url",
-        "list_price": True,
-    }
-    withheld = Difference(difference.kind, difference.name, None, None, withheld=True)
-    return difference if shown[difference.kind] else withheld
+    """Returns a difference without its two values, unless a redacted output may show them."""
+    if difference.kind == "artifact":
+        is_shown = info.disclosure.artifacts
+    elif difference.kind == "config":
+        is_shown = _may_show(difference.name, info) and difference.name != "base_url"
+    else:
+        is_shown = difference.kind == "list_price"
+    if is_shown:
+        return difference
+    return Difference(difference.kind, difference.name, None, None, withheld=True)

@@ -12,13 +12,17 @@ from digline.report.model import NO_CASE
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, find_first_answer
 
-# Not red and green, which would paint a worse answer's words as good.
-_REMOVED, _ADDED, _BOLD = "35;9", "36;1", "1"
+# ANSI styles. Not red and green, which would paint a worse answer's words as good.
+_REMOVED = "35;9"
+_ADDED = "36;1"
+_BOLD = "1"
 _CONTEXT_CHARACTERS = 120
 
 
 @dataclass(frozen=True, slots=True)
 class ReviewText:
+    """Words a report's changes one at a time. Without `full`, long text is shortened."""
+
     report: ReportView
     colour: bool
     full: bool
@@ -35,12 +39,14 @@ class ReviewText:
         if row.is_baseline:
             return self._format_suite_changes(row)
         status = text.STATUS_WORDS[text.get_status(row)]
-        headline = f"{status}: {row.label}" + (f": {row.why}" if row.why else "")
+        headline = f"{status}: {row.label}"
+        if row.why:
+            headline += f": {row.why}"
         view = self.report.view_row(row)
         return self._format(headline, list_row_fields(view, self.full), view.kept_answer, view.answer)
 
     def format_answer(self, label: str, name: str) -> str:
-        """For one of `changed_answers`."""
+        """Shows how the answer changed, for one of `changed_answers`."""
         case = self.report.cases.get(name, NO_CASE)
         answer = find_first_answer(case)
         headline = f"Changed: {label}: the scores stayed within tolerance or noise"
@@ -55,7 +61,9 @@ class ReviewText:
 
     def _format(self, headline: str, fields: Iterable[Field], kept: str | None, answer: str | None) -> str:
         """Lays out the fields, with a word diff in place of two answers that differ."""
-        diff = None if kept is None or answer is None or kept == answer else self._format_diff(kept, answer)
+        diff = None
+        if kept is not None and answer is not None and kept != answer:
+            diff = self._format_diff(kept, answer)
         lines = [self._paint(to_one_line(headline), _BOLD)]
         for label, value in fields:
             if diff and label == "answer":

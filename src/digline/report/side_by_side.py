@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
-from operator import itemgetter
 from typing import Self
 
 from digline.compare.sides import Side
@@ -13,7 +12,7 @@ from digline.compare.text import ABSENT, METHOD, describe_cells, describe_table,
 from digline.core.wording import shorten
 from digline.gate.rows import Row
 from digline.gate.spec import GateConfig
-from digline.report.model import NO_CASE, SuiteReport
+from digline.report.model import NO_CASE, NO_RESULT, SuiteReport
 from digline.report.text import format_grid, to_one_line
 from digline.report.view import ReportView
 from digline.run.results import AnswerView, CaseResult, Evidence
@@ -36,46 +35,61 @@ class SideBySide:
     @classmethod
     def of(cls, runs: Sequence[tuple[SuiteReport, GateConfig, Mapping[str, CaseResult]]]) -> Self:
         """Holds each run against the first, given its report, its config and its results."""
-        sides = [
-            Side.of_run(config, results, report.rows, report.info.environment)
-            for report, config, results in runs
-        ]
+        reports = []
+        sides = []
+        for report, config, results in runs:
+            reports.append(report)
+            sides.append(Side.of_run(config, results, report.rows, report.info.environment))
         table = compare(sides)
-        return cls(table, tuple(report for report, _, _ in runs), tuple(list_column_notes(table)))
+        return cls(table, tuple(reports), tuple(list_column_notes(table)))
 
     @property
     def models(self) -> list[str]:
         """Each column's model, or nothing if no column names one."""
         models = [report.config.get("model") for report in self.reports]
-        return [str(model or ABSENT) for model in models] if any(models) else []
+        if not any(models):
+            return []
+        return [str(model or ABSENT) for model in models]
 
 
 @dataclass(frozen=True, slots=True)
 class SideBySideView(SideBySide):
-    """What a renderer is given, by `redaction.py`."""
+    """What a renderer is given: the same, with its reports redacted."""
 
     reports: tuple[ReportView, ...]
 
 
 def format_side_by_side(runs: SideBySideView, path: str, width: int) -> list[str]:
     """Returns the lines for a terminal. Columns that do not fit the width continue below."""
-    table = runs.table
-    grid = [["", *(_clip_name(column.name) for column in table.columns)]]
+    grid = _build_grid(runs)
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    lines = [to_one_line(f"{path} side by side: {describe_table(runs.table)}"), ""]
+    for block in _split_columns(widths, max(width, _LEAST_WIDTH)):
+        rows = []
+        for row in grid:
+            rows.append([row[place] for place in block])
+        for line in format_grid(rows, gap=_GAP):
+            if line:
+                lines.append(f"  {line}")
+        lines.append("")
+    for note in (*runs.notes, METHOD):
+        lines.append(f"  {to_one_line(note)}")
+    return lines
+
+
+def _build_grid(runs: SideBySideView) -> list[Sequence[str]]:
+    """Returns the table's rows of text. A cell takes several, one for each thing that it says."""
+    names = [_clip_name(column.name) for column in runs.table.columns]
+    grid: list[Sequence[str]] = [["", *names]]
     if runs.models:
         grid.append(["model", *map(_clip_name, runs.models)])
-    for line in table.whole_lines:
+    for line in runs.table.whole_lines:
         stacks = [[_clip_name(label_line(line))]]
         for cell in describe_cells(line):
             texts = [f"{cell.value}  {cell.change}".rstrip(), cell.finding.words, *cell.details]
             stacks.append([text for text in texts if text])
-        grid += map(list, zip_longest(*stacks, fillvalue=""))
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-
-    lines = [to_one_line(f"{path} side by side: {describe_table(table)}")]
-    for block in _split_columns(widths, max(width, _LEAST_WIDTH)):
-        laid_out = format_grid(list(map(itemgetter(*block), grid)), gap=_GAP)
-        lines += ["", *(f"  {text}" for text in laid_out if text)]
-    return [*lines, "", *(f"  {to_one_line(note)}" for note in (*runs.notes, METHOD))]
+        grid += zip_longest(*stacks, fillvalue="")
+    return grid
 
 
 def _clip_name(name: str) -> str:
@@ -124,11 +138,14 @@ def gather_answers(reports: Sequence[ReportView]) -> tuple[list[CaseAnswers], in
 
 
 def _gather_case(reports: Sequence[ReportView], case: str, by_column: Sequence[Sequence[Row]]) -> CaseAnswers:
-    evidence = [report.cases.get(case, NO_CASE).evidence for report in reports]
+    asked = Evidence()  # Of the first column that knows the question.
     texts = set()
     answers = []
-    for rows, of_column in zip(by_column, evidence, strict=True):
-        answer = _choose_answer(rows, of_column)
+    for report, rows in zip(reports, by_column, strict=True):
+        evidence = report.cases.get(case, NO_CASE).evidence
+        if (evidence.input or evidence.expected) and not (asked.input or asked.expected):
+            asked = evidence
+        answer = _choose_answer(rows, evidence)
         texts.add(answer.text)
         tools = [call.tool or "?" for call in answer.tool_calls or ()]
         answers.append(ShownAnswer(_clip_text(answer.text), tools, rows))
@@ -139,7 +156,6 @@ def _gather_case(reports: Sequence[ReportView], case: str, by_column: Sequence[S
         how_different = "scores differ"
     elif len(texts) > 1:
         how_different = "answers differ"
-    asked = next((of_column for of_column in evidence if of_column.input or of_column.expected), Evidence())
     return CaseAnswers(case, _clip_text(asked.input), _clip_text(asked.expected), answers, gap, how_different)
 
 
@@ -147,16 +163,20 @@ def _measure_gap(by_column: Sequence[Sequence[Row]]) -> float:
     """Returns the widest gap between two columns' scores on one check. A budget counts as passed or not."""
     by_check = defaultdict(list)
     for row in chain.from_iterable(by_column):
-        if row.now and row.now.score is not None:
-            by_check[row.name].append(float(row.now.status == "pass") if row.now.measured else row.now.score)
+        if row.now is None or row.now.score is None:
+            continue
+        if row.now.measured:
+            by_check[row.name].append(float(row.now.status == "pass"))
+        else:
+            by_check[row.name].append(row.now.score)
     return max((max(scores) - min(scores) for scores in by_check.values()), default=0.0)
 
 
 def _choose_answer(rows: Sequence[Row], evidence: Evidence) -> AnswerView:
     """Returns the sample that explains the lowest score."""
     results = [row.now for row in rows if row.now and not row.now.measured]
-    lowest = min(results, key=lambda result: result.score or 0.0, default=None)
-    return evidence.answer(lowest.shown_sample if lowest else 0)
+    lowest = min(results, key=lambda result: result.score or 0.0, default=NO_RESULT)
+    return evidence.answer(lowest.shown_sample)
 
 
 def _clip_text(text: str | None) -> str | None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 
 from digline.compare.table import Table
 from digline.compare.text import lay_out_summary, list_summary_notes
@@ -15,9 +14,13 @@ from digline.report.model import NO_CASE
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, format_opening
 
+MOST_LISTED_ROWS = 5
+"""More rows than this are counted rather than listed."""
+_EXAMPLE_ROWS = 3
+_FEWEST_WORSE_ROWS = 3
+_MOST_NAMES = 5
 _MOST_FIELDS = 12
 _MOST_SCORE_LINES = 20
-_EXAMPLE_ROWS = 3
 
 
 def format_summary(
@@ -38,35 +41,78 @@ def format_summary(
     lines = [text.format_spend(report.spend)]
     lines += [f"cause: {cause}" for cause in report.causes]
     for difference in report.differences:
-        lines.append(
-            format_difference(difference, full, "  ") if diffs else text.describe_difference(difference)
-        )
+        if diffs:
+            lines.append(format_difference(difference, full, "  "))
+        else:
+            lines.append(text.describe_difference(difference))
     lines += _list_findings(report, verbose, tables)
     for line in lines:
-        yield from (f"  {part}".rstrip() for part in make_printable(line).split("\n"))
+        for part in make_printable(line).split("\n"):
+            yield f"  {part}".rstrip()
 
 
 def _list_findings(report: ReportView, verbose: bool, tables: bool) -> Iterator[str]:
-    list_rows = partial(_list_rows, report, verbose=verbose)
-    yield from summarize_worse_rows(report, verbose=verbose)
-    dips = [row for row in report.rows if row.change == "dip"]
-    losses = dict.fromkeys(row.label for row in dips if row.code == "lost_to_approved_answer")
-    dips = [row for row in dips if row.label not in losses]
-    yield from list_rows(dips, "dipped without being confirmed", lambda row: row.why)
-    if losses:  # Every run of a noisy system has many, so they share a line.
-        names = join_names(map(to_one_line, losses), len(losses) if verbose else MOST_LISTED_ROWS)
-        yield f"{pluralize(len(losses), 'row')} dipped by losing to the approved answer: {names}"
-    yield from list_rows(find_known_failures(report.rows), "accepted as failing", _format_change)
+    yield from _count_worse_rows(report, verbose)
+    yield from _list_dips(report, verbose)
+    yield from _list_rows(
+        report, find_known_failures(report.rows), "accepted as failing", _format_change, verbose
+    )
     if verbose:
         scored = [row for row in report.rows if row.now and row.now.score is not None]
-        yield from list_rows(scored, "scored", _format_change)
+        yield from _list_rows(report, scored, "scored", _format_change, verbose)
     if tables:
         yield from _list_scores(report.scores, verbose)
     if changed := text.describe_changed_answers(report):
-        yield to_one_line(changed) + ("" if report.redacted else " `digline explain` shows how.")
+        if not report.redacted:
+            changed += " `digline explain` shows how."
+        yield to_one_line(changed)
     if tables:
         yield from _list_field_accuracy(report.rows)
     yield from report.notes
+
+
+def _count_worse_rows(report: ReportView, verbose: bool) -> Iterator[str]:
+    """Yields a line for checks, groups and tags: "worse rows by check: `tone` 12 of 40, `size` 3 of 40"."""
+    rows = [row for row in report.rows if not row.is_run_wide and row.outcome != "skipped"]
+    worse = [row for row in rows if row.change == "worse"]
+    if len(worse) < _FEWEST_WORSE_ROWS:
+        return
+    for kind in ("check", "group", "tag"):
+        totals = _count_names(report, rows, kind)
+        parts = []
+        for name, count in _count_names(report, worse, kind).most_common():
+            parts.append(f"`{to_one_line(name)}` {count:,} of {totals[name]:,}")
+        if parts:
+            most = len(parts) if verbose else _MOST_NAMES
+            yield f"worse rows by {kind}: {_join_first(parts, most)}"
+
+
+def _count_names(report: ReportView, rows: Iterable[Row], kind: str) -> Counter[str]:
+    names: Counter[str] = Counter()
+    for row in rows:
+        case = report.cases.get(row.case, NO_CASE)
+        if kind == "check":
+            names[row.name] += 1
+        elif kind == "tag":
+            names.update(case.tags)
+        elif case.group:
+            names[case.group] += 1
+    return names
+
+
+def _list_dips(report: ReportView, verbose: bool) -> Iterator[str]:
+    dips = []
+    losses = []
+    for row in report.rows:
+        if row.change == "dip" and row.code == "lost_to_approved_answer":
+            losses.append(to_one_line(row.label))
+        elif row.change == "dip":
+            dips.append(row)
+    yield from _list_rows(report, dips, "dipped without being confirmed", lambda row: row.why, verbose)
+    if losses:  # Every run of a noisy system has many, so they share a line.
+        most = len(losses) if verbose else MOST_LISTED_ROWS
+        names = join_names(losses, most)
+        yield f"{pluralize(len(losses), 'row')} dipped by losing to the approved answer: {names}"
 
 
 def _list_scores(table: Table, verbose: bool) -> Iterator[str]:
@@ -75,7 +121,8 @@ def _list_scores(table: Table, verbose: bool) -> Iterator[str]:
     shown = every_line if verbose else summary.lines[:_MOST_SCORE_LINES]
     if shown:
         grid = [("", *map(str.lower, summary.headings), "")]
-        grid += [(to_one_line(line.label), *figures, finding.words) for line, figures, finding in shown]
+        for line, figures, finding in shown:
+            grid.append((to_one_line(line.label), *figures, finding.words))
         yield from text.format_grid(grid, right=range(1, len(summary.headings) + 1))
     if len(shown) < len(summary.lines):
         yield f"… and {len(every_line) - len(shown):,} more lines (`pytest -v` or a report shows all)"
@@ -99,63 +146,38 @@ def find_known_failures(rows: Sequence[Row]) -> list[Row]:
 
 
 def _list_rows(
-    report: ReportView, rows: Sequence[Row], what: str, format_row: Callable[[Row], str], *, verbose: bool
+    report: ReportView, rows: Sequence[Row], what: str, format_row: Callable[[Row], str], verbose: bool
 ) -> Iterator[str]:
     """Yields a line a row or, for many rows, their counts by check and the first few."""
-    shown = rows if verbose or len(rows) <= MOST_LISTED_ROWS else rows[:_EXAMPLE_ROWS]
-    is_cut = len(shown) < len(rows)
-    if rows:
-        yield f"{pluralize(len(rows), 'row')} {what}:" + (f" {count_by_check(rows)}" if is_cut else "")
+    if not rows:
+        return
+    heading = f"{pluralize(len(rows), 'row')} {what}:"
+    shown = rows
+    if not verbose and len(rows) > MOST_LISTED_ROWS:
+        heading += f" {count_by_check(rows)}"
+        shown = rows[:_EXAMPLE_ROWS]
+    yield heading
     for row in shown:
         yield f"  {to_one_line(row.label)}  {format_row(row)}{format_opening(report.cases.get(row.case))}"
-    if is_cut:
+    if len(shown) < len(rows):
         yield f"  … and {len(rows) - len(shown):,} more (`pytest -v` or a report shows all)"
 
 
 def _format_change(row: Row) -> str:
-    now = format_score(row.now.score or 0) if row.now else "?"
-    return now + (f" (was {format_score(row.before.score)})" if row.before else "")
-
-
-MOST_LISTED_ROWS = 5
-"""More rows than this are counted rather than listed."""
-_FEWEST_WORSE_ROWS = 3
-_MOST_NAMES = 5
-
-
-def summarize_worse_rows(report: ReportView, *, verbose: bool) -> Iterator[str]:
-    """Yields a line for checks, groups and tags: "worse rows by check: `tone` 12 of 40, `size` 3 of 40"."""
-    rows = [row for row in report.rows if not row.is_run_wide and row.outcome != "skipped"]
-    worse = [row for row in rows if row.change == "worse"]
-    if len(worse) < _FEWEST_WORSE_ROWS:
-        return
-    for kind in ("check", "group", "tag"):
-        totals, counts = _count_names(report, rows, kind), _count_names(report, worse, kind)
-        parts = [
-            f"`{to_one_line(name)}` {count:,} of {totals[name]:,}" for name, count in counts.most_common()
-        ]
-        if parts:
-            yield f"worse rows by {kind}: {_join(parts, len(parts) if verbose else _MOST_NAMES)}"
-
-
-def _count_names(report: ReportView, rows: Iterable[Row], kind: str) -> Counter[str]:
-    names: Counter[str] = Counter()
-    for row in rows:
-        case = report.cases.get(row.case, NO_CASE)
-        if kind == "check":
-            names[row.name] += 1
-        elif kind == "tag":
-            names.update(case.tags)
-        elif case.group:
-            names[case.group] += 1
-    return names
+    words = format_score(row.now.score or 0) if row.now else "?"
+    if row.before:
+        words += f" (was {format_score(row.before.score)})"
+    return words
 
 
 def count_by_check(rows: Sequence[Row]) -> str:
     """Returns "120 in `tone`, 49 in `length`"."""
     counts = Counter(row.name for row in rows).most_common()
-    return _join([f"{count:,} in `{to_one_line(name)}`" for name, count in counts], _MOST_NAMES)
+    return _join_first([f"{count:,} in `{to_one_line(name)}`" for name, count in counts], _MOST_NAMES)
 
 
-def _join(parts: Sequence[str], most: int) -> str:
-    return ", ".join(parts[:most]) + (f" and {len(parts) - most:,} more" if len(parts) > most else "")
+def _join_first(parts: Sequence[str], most: int) -> str:
+    joined = ", ".join(parts[:most])
+    if len(parts) > most:
+        joined += f" and {len(parts) - most:,} more"
+    return joined

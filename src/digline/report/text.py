@@ -1,7 +1,8 @@
-"""What every report says alike: a run's outcome, a row's status, the order of rows, and safe text."""
+"""What every report says alike: safe text, a run's outcome and spend, a row's status, and their order."""
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
@@ -15,115 +16,6 @@ from digline.run.results import CallStats, Spend
 _Report = TypeVar("_Report", bound=SuiteReport)
 
 HEADLINE_CHARACTERS = 300
-
-# Control codes, line separators, direction overrides and lone surrogates.
-_UNPRINTABLE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def make_printable(text: str) -> str:
-    """Escapes what could move a cursor or break an encoder. Line breaks and tabs stay."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def to_one_line(text: str) -> str:
-    return make_printable(text).replace("\n", "\\n").replace("\t", "\\t")
-
-
-def format_grid(rows: Sequence[Sequence[str]], *, right: Container[int] = (), gap: int = 2) -> list[str]:
-    """Lays cells out in columns, a line a row. `right` holds the places of the right-aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        cells = []
-        for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            cells.append(cell.rjust(width) if place in right else cell.ljust(width))
-        lines.append((" " * gap).join(cells).rstrip())
-    return lines
-
-
-def format_headline(row: Row) -> str:
-    """Says in one line what is wrong with a row."""
-    reason = row.now.reason.split("\n", 1)[0] if row.now and row.now.status == "error" else ""
-    cause = f": {shorten(reason, HEADLINE_CHARACTERS)}" if reason and not row.is_run_wide else ""
-    return to_one_line(row.why + cause)
-
-
-def describe_changed_answers(report: SuiteReport) -> str | None:
-    cases = report.changed_answers
-    if not cases:
-        return None
-    count = pluralize(len(cases), "answer")
-    whose = "its" if len(cases) == 1 else "their"
-    return f"{count} changed while {whose} scores stayed within tolerance or noise: {join_names(cases, 3)}."
-
-
-def format_changes(report: SuiteReport) -> str:
-    """`1 worse, 0 better, 7 unchanged, 0 new, 0 not judged`."""
-    changes = report.changes
-    asides = {"within noise": changes["within_noise"], "dipped and not confirmed": changes["dip"]}
-    aside = ", ".join(f"{number:,} {words}" for words, number in asides.items() if number)
-    unchanged = f"{changes['unchanged'] + sum(asides.values()):,} unchanged"
-    unchanged += f" ({aside})" if aside else ""
-    parts = [f"{changes['worse']:,} worse", f"{changes['better']:,} better", unchanged]
-    parts += [f"{changes['new']:,} new", f"{changes['not_judged']:,} not judged"]
-    return ", ".join(parts + ([f"{changes['skipped']:,} skipped"] if changes["skipped"] else []))
-
-
-def format_spend(spend: Spend) -> str:
-    """`12 calls, $0.0240; 12 judge calls, $0.0030`."""
-    target = format_stats(spend.target, "call", "answer", "answers")
-    judges = format_stats(spend.judges, "judge call", "reply", "replies")
-    return f"{target}; {judges}" if spend.judges.calls or spend.judges.reused else target
-
-
-def format_stats(stats: CallStats, call: str, *reused: str) -> str:
-    parts = [pluralize(stats.calls, call) + (f" ({stats.failed:,} failed)" if stats.failed else "")]
-    if stats.unpriced and not stats.usd:
-        parts.append("no cost reported")
-    elif stats.calls:
-        unpriced = f" ({stats.unpriced:,} with no cost reported)" if stats.unpriced else ""
-        parts.append(format_dollars(stats.usd) + unpriced)
-    if stats.tokens:
-        parts.append(pluralize(stats.tokens, "token"))
-    if stats.reused:
-        parts.append(f"{pluralize(stats.reused, *reused)} reused")
-    return ", ".join(parts)
-
-
-def describe_difference(difference: Difference) -> str:
-    is_price = difference.kind == "list_price"
-    subject = f"the list price `{difference.name}`" if is_price else f"`{difference.name}`"
-    if difference.withheld:
-        return f"{subject} changed since the baseline (withheld)"
-    if difference.kind != "artifact":
-        moved = f"{subject} changed from {difference.before or 'unset'} to {difference.now or 'unset'}"
-        return moved + (", which moves costs by itself" if is_price else "")
-    verb = "is new" if difference.before is None else "is gone" if difference.now is None else "changed"
-    return f"{subject} {verb} since the baseline"
-
-
-def diff_lines(difference: Difference) -> list[str]:
-    """A changed prompt as a unified diff, without the file header."""
-    if difference.kind != "artifact" or difference.withheld:
-        return []
-    return list(_diff_texts(difference.before or "", difference.now or ""))
-
-
-@lru_cache(maxsize=256)  # Every red row of a suite shows the same diffs.
-def _diff_texts(before: str, now: str) -> tuple[str, ...]:
-    return tuple(difflib.unified_diff(before.split("\n"), now.split("\n"), lineterm="", n=2))[2:]
-
-
-# The name itself may hold backticks, so only those at the edge of a word count.
-_QUOTED = re.compile(r"(?<![^\s(])`(.{1,500}?)`(?![^\s,.:;)'])")
-
-
-def split_at_quotes(sentence: str) -> list[str]:
-    """Splits one of digline's sentences: plain words at the even places, names in backticks at the odd."""
-    return _QUOTED.split(sentence)
-
 
 RunOutcome = Literal["error", "failed", "passed", "skipped"]
 
@@ -145,11 +37,144 @@ STATUS_WORDS = {
 }
 _RANKS = {name: rank for rank, name in enumerate(STATUS_WORDS)}
 
+# Control codes, line separators, direction overrides and lone surrogates.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+# A name in backticks. It may hold backticks itself, so only those at the edge of a word count.
+_QUOTED = re.compile(r"(?<![^\s(])`(.{1,500}?)`(?![^\s,.:;)'])")
+
+
+def make_printable(text: str) -> str:
+    """Escapes what could move a cursor or break an encoder. Line breaks and tabs stay."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def to_one_line(text: str) -> str:
+    return make_printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def split_at_quotes(sentence: str) -> list[str]:
+    """Splits one of digline's sentences: plain words at the even places, names in backticks at the odd."""
+    return _QUOTED.split(sentence)
+
+
+def format_grid(rows: Sequence[Sequence[str]], *, right: Container[int] = (), gap: int = 2) -> list[str]:
+    """Lays cells out in columns, a line a row. `right` holds the places of the right-aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = []
+        for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            cells.append(cell.rjust(width) if place in right else cell.ljust(width))
+        lines.append((" " * gap).join(cells).rstrip())
+    return lines
+
+
+def format_headline(row: Row) -> str:
+    """Says in one line what is wrong with a row."""
+    headline = row.why
+    if row.now and row.now.status == "error" and not row.is_run_wide:
+        cause = row.now.reason.partition("\n")[0]
+        if cause:
+            headline += f": {shorten(cause, HEADLINE_CHARACTERS)}"
+    return to_one_line(headline)
+
+
+def describe_changed_answers(report: SuiteReport) -> str | None:
+    cases = report.changed_answers
+    if not cases:
+        return None
+    count = pluralize(len(cases), "answer")
+    whose = "its" if len(cases) == 1 else "their"
+    return f"{count} changed while {whose} scores stayed within tolerance or noise: {join_names(cases, 3)}."
+
+
+def format_changes(report: SuiteReport) -> str:
+    """Counts the rows by how they moved: `1 worse, 0 better, 7 unchanged, 0 new, 0 not judged`."""
+    changes = report.changes
+    unchanged = f"{changes['unchanged'] + changes['within_noise'] + changes['dip']:,} unchanged"
+    asides = []
+    if changes["within_noise"]:
+        asides.append(f"{changes['within_noise']:,} within noise")
+    if changes["dip"]:
+        asides.append(f"{changes['dip']:,} dipped and not confirmed")
+    if asides:
+        unchanged += f" ({', '.join(asides)})"
+    counts = (
+        f"{changes['worse']:,} worse, {changes['better']:,} better, {unchanged}, "
+        f"{changes['new']:,} new, {changes['not_judged']:,} not judged"
+    )
+    if changes["skipped"]:
+        counts += f", {changes['skipped']:,} skipped"
+    return counts
+
+
+def format_spend(spend: Spend) -> str:
+    """Returns, for example, `12 calls, $0.0240; 12 judge calls, $0.0030`."""
+    words = format_stats(spend.target, "call", "answer", "answers")
+    if spend.judges.calls or spend.judges.reused:
+        words += "; " + format_stats(spend.judges, "judge call", "reply", "replies")
+    return words
+
+
+def format_stats(stats: CallStats, call: str, *reused: str) -> str:
+    """Counts calls and what they cost. `call` is the noun for one, and `reused` the nouns for its result."""
+    words = pluralize(stats.calls, call)
+    if stats.failed:
+        words += f" ({stats.failed:,} failed)"
+    if stats.unpriced and not stats.usd:
+        words += ", no cost reported"
+    elif stats.calls:
+        words += f", {format_dollars(stats.usd)}"
+        if stats.unpriced:
+            words += f" ({stats.unpriced:,} with no cost reported)"
+    if stats.tokens:
+        words += f", {pluralize(stats.tokens, 'token')}"
+    if stats.reused:
+        words += f", {pluralize(stats.reused, *reused)} reused"
+    return words
+
+
+def describe_difference(difference: Difference) -> str:
+    subject = f"`{difference.name}`"
+    if difference.kind == "list_price":
+        subject = f"the list price {subject}"
+    if difference.withheld:
+        return f"{subject} changed since the baseline (withheld)"
+    if difference.kind == "artifact":
+        if difference.before is None:
+            return f"{subject} is new since the baseline"
+        if difference.now is None:
+            return f"{subject} is gone since the baseline"
+        return f"{subject} changed since the baseline"
+    sentence = f"{subject} changed from {difference.before or 'unset'} to {difference.now or 'unset'}"
+    if difference.kind == "list_price":
+        sentence += ", which moves costs by itself"
+    return sentence
+
+
+def diff_lines(difference: Difference) -> list[str]:
+    """Returns a changed prompt as a unified diff, without the file header."""
+    if difference.kind != "artifact" or difference.withheld:
+        return []
+    return list(_diff_texts(difference.before or "", difference.now or ""))
+
+
+@lru_cache(maxsize=256)  # Every red row of a suite shows the same diffs.
+def _diff_texts(before: str, now: str) -> tuple[str, ...]:
+    return tuple(difflib.unified_diff(before.split("\n"), now.split("\n"), lineterm="", n=2))[2:]
+
 
 def find_run_outcome(reports: Iterable[SuiteReport]) -> RunOutcome:
-    """A run that judged nothing has not passed."""
-    outcomes = {report.outcome for report in reports if any(row.outcome != "skipped" for row in report.rows)}
-    return min(outcomes, key=WORST_FIRST.index) if outcomes else "skipped"
+    """Returns the worst of the suites' outcomes. A run that judged nothing has not passed."""
+    outcomes: list[RunOutcome] = []
+    for report in reports:
+        if any(row.outcome != "skipped" for row in report.rows):
+            outcomes.append(report.outcome)
+    return min(outcomes, key=WORST_FIRST.index, default="skipped")
 
 
 class Heading(NamedTuple):
@@ -162,38 +187,50 @@ def build_heading(reports: Sequence[SuiteReport]) -> Heading:
     """Returns what a report leads with. Runs that are only held against each other have no verdict."""
     if not any(report.is_diff for report in reports):
         outcome = find_run_outcome(reports)
-        return Heading(outcome, OUTCOME_WORDS[outcome], describe_outcome(reports))
+        return Heading(outcome, OUTCOME_WORDS[outcome], _describe_outcome(reports))
     if len(reports) > 1:
         return Heading("compared", "Compared", f"{len(reports)} runs against the first")
     changes = reports[0].changes
-    moved = f"{pluralize(changes['better'], 'row')} better and {changes['worse']:,} worse"
-    not_judged = f"; {changes['not_judged']:,} not judged" if changes["not_judged"] else ""
-    return Heading("compared", "Compared", f"{moved} than in the first run{not_judged}")
+    moved = (
+        f"{pluralize(changes['better'], 'row')} better and {changes['worse']:,} worse than in the first run"
+    )
+    if changes["not_judged"]:
+        moved += f"; {changes['not_judged']:,} not judged"
+    return Heading("compared", "Compared", moved)
 
 
-def describe_outcome(reports: Sequence[SuiteReport]) -> str:
+def _describe_outcome(reports: Sequence[SuiteReport]) -> str:
     """Returns the words that follow the outcome: `3 of 48 rows got worse`."""
+    rows: list[Row] = []
+    for report in reports:
+        rows += report.rows
+    if not rows:
+        return "no suite ran"
     if find_run_outcome(reports) == "skipped":
-        return "every row was skipped" if any(report.rows for report in reports) else "no suite ran"
-    rows = [row for report in reports for row in report.rows]
+        return "every row was skipped"
     scored = [row for row in rows if not row.is_baseline and row.outcome != "skipped"]
-    problems = _describe_red_rows(scored)
+    problems = []
+    if red_rows := _describe_red_rows(scored):
+        problems.append(red_rows)
     if any(row.is_red and row.is_baseline for row in rows):
         problems.append("the baseline needs attention")
     return "; ".join(problems) or _describe_pass(scored)
 
 
-def _describe_red_rows(scored: Sequence[Row]) -> list[str]:
-    errored = sum(row.outcome == "error" for row in scored)
-    failed = [row for row in scored if row.outcome == "failed"]
-    # Only when it is the number that the counts beneath the outcome give.
+def _describe_red_rows(scored: Sequence[Row]) -> str | None:
+    outcomes = Counter(row.outcome for row in scored)
+    errored, failed = outcomes["error"], outcomes["failed"]
+    # "Got worse" must agree with the count of worse rows, which stands beneath the outcome.
     same_rows = all((row.change == "worse") == (row.outcome == "failed") for row in scored)
     how = "got worse" if same_rows else "failed"
     of_all = f"of {pluralize(len(scored), 'row')}"
+    if errored and failed:
+        return f"{errored:,} {of_all} could not be judged, and {failed:,} {how}"
     if errored:
-        also = f", and {len(failed):,} {how}" if failed else ""
-        return [f"{errored:,} {of_all} could not be judged{also}"]
-    return [f"{len(failed):,} {of_all} {how}"] if failed else []
+        return f"{errored:,} {of_all} could not be judged"
+    if failed:
+        return f"{failed:,} {of_all} {how}"
+    return None
 
 
 def _describe_pass(scored: Sequence[Row]) -> str:
@@ -211,49 +248,70 @@ def get_status(row: Row) -> str:
     if row.outcome in ("error", "skipped"):
         return row.outcome
     if row.outcome == "failed":
-        return "worse" if row.change == "worse" and not row.is_baseline else "failed"
+        if row.change == "worse" and not row.is_baseline:
+            return "worse"
+        return "failed"
     if row.accepted:
         return "accepted"
-    if row.change in ("worse", "dip"):
-        return "missed" if row.change == "worse" else "dip"
+    if row.change == "worse":
+        return "missed"
+    if row.change == "dip":
+        return "dip"
     if row.outcome == "xfail":
         return "known"
-    return row.change if row.change in ("better", "new") else "passed"
+    if row.change in ("better", "new"):
+        return row.change
+    return "passed"
 
 
 def get_scores(row: Row) -> tuple[float | None, float | None]:
     """Returns the baseline's score and today's."""
-    return row.before.score if row.before else None, row.now.score if row.now else None
+    before = row.before.score if row.before else None
+    now = row.now.score if row.now else None
+    return before, now
 
 
 def get_threshold(row: Row) -> float | None:
-    """Of the run-wide rows, only an aggregate is held against a threshold."""
-    return row.check.threshold if row.check and (not row.is_run_wide or row.check.over) else None
+    """Returns a row's threshold. Of the run-wide rows, only an aggregate is held against one."""
+    if row.check is None or (row.is_run_wide and not row.check.over):
+        return None
+    return row.check.threshold
 
 
 def format_scores(row: Row) -> tuple[str | None, str | None]:
-    """Both scores, with the fewest decimals that keep a move, the threshold, 0 and 1 apart."""
+    """Writes both scores, with the fewest decimals that keep a move, the threshold, 0 and 1 apart."""
     before, now = get_scores(row)
-    has_moved = row.change != "unchanged" or row.is_red
-    marks = (before if has_moved else None, now, get_threshold(row), 0.0, 1.0)
-    distinct = {round(mark, 6) for mark in marks if mark is not None}
-    places = next(n for n in range(2, 7) if len({round(mark, n) for mark in distinct}) == len(distinct))
-    return None if before is None else f"{before:.{places}f}", None if now is None else f"{now:.{places}f}"
+    numbers = [now, get_threshold(row), 0.0, 1.0]
+    if row.change != "unchanged" or row.is_red:
+        numbers.append(before)
+    distinct = {round(number, 6) for number in numbers if number is not None}
+    places = 2
+    while len({round(number, places) for number in distinct}) < len(distinct):
+        places += 1
+
+    def write(score: float | None) -> str | None:
+        return None if score is None else f"{score:.{places}f}"
+
+    return write(before), write(now)
 
 
 def format_movement(row: Row) -> str:
-    """`0.90 → 0.40`, or as much of it as there is."""
+    """Returns `0.90 → 0.40`, or as much of it as there is."""
     before, now = format_scores(row)
-    return (now or "") if before is None else f"{before} → {now or 'none'}"
+    if before is None:
+        return now or ""
+    return f"{before} → {now or 'none'}"
 
 
 def sort_rows(rows: Iterable[Row]) -> list[Row]:
-    """Among equals, the largest fall comes first, and then the declared order."""
+    """Puts the worst status first. Among equals the largest fall comes first, and then the declared order."""
 
     def rank(row: Row) -> tuple[int, float]:
+        status = get_status(row)
         before, now = get_scores(row)
-        moved = before is not None and now is not None and get_status(row) != "passed"
-        return _RANKS[get_status(row)], round((now or 0) - (before or 0), 6) if moved else 0
+        if before is None or now is None or status == "passed":
+            return _RANKS[status], 0
+        return _RANKS[status], round(now - before, 6)
 
     return sorted(rows, key=rank)
 

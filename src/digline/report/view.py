@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.baseline import Difference
 from digline.gate.rows import Row
-from digline.report.model import NO_CASE, ReportedCase, SuiteReport
+from digline.report.model import NO_CASE, NO_RESULT, ReportedCase, SuiteReport
 from digline.report.text import to_one_line
-from digline.run.results import AnswerView, PassageView, Step, ToolCallView
+from digline.run.results import PassageView, Step, ToolCallView, Trace
 
 _OPENING_CHARACTERS = 80
 _ORDINARY_FINISHES = ("stop", "tool_use")
@@ -24,7 +24,7 @@ _ORDINARY_FINISHES = ("stop", "tool_use")
 
 @dataclass(frozen=True, slots=True)
 class RowView:
-    """One row with its evidence. None, or an empty tuple, is something that there is no call to show."""
+    """One row with its evidence. A field is None, or an empty tuple, where there is nothing to show."""
 
     row: Row
     """Its outcome and scores."""
@@ -69,37 +69,37 @@ def choose_evidence(
     row: Row, cases: Mapping[str, ReportedCase], differences: tuple[Difference, ...]
 ) -> RowView:
     """Builds a row's view from parts that are redacted already."""
-    case, now = cases.get(row.case, NO_CASE), row.now
-    answer = case.evidence.answer(now.shown_sample if now else 0)
-    expected_calls = now.expected_calls if now else None
-    was_judged = now is not None and row.outcome != "error"
+    case = cases.get(row.case, NO_CASE)
+    result = row.now or NO_RESULT
+    answer = case.evidence.answer(result.shown_sample)
+    trace = answer.trace or Trace()
+    was_judged = row.now is not None and row.outcome != "error"
+    shows_calls = answer.tool_calls or result.expected_calls is not None
     return RowView(
         row=row,
         case=case,
         other_cases={name: cases[name] for name in list_named_cases(row) if name in cases},
         differences=differences if was_judged else (),
-        reason=now.reason if now and now.reason else None,
+        reason=result.reason or None,
         input=case.evidence.input,
         expected=case.evidence.expected,
         answer=answer.text,
         kept_answer=case.kept_answer,
         finish=None if answer.finish in _ORDINARY_FINISHES else answer.finish,
-        passages=tuple(map(_format_passage, answer.passages or ())),
-        expected_calls=expected_calls,
-        calls=_choose_calls(answer, are_expected=expected_calls is not None),
-        steps=tuple(format_steps(answer.trace.steps)) if answer.trace else (),
-        trace_gaps=tuple(answer.trace.gaps) if answer.trace else (),
+        passages=tuple(_format_passage(passage) for passage in answer.passages or ()),
+        expected_calls=result.expected_calls,
+        calls=answer.tool_calls if shows_calls else None,
+        steps=tuple(_format_steps(trace.steps)),
+        trace_gaps=tuple(trace.gaps),
     )
 
 
 def list_named_cases(row: Row) -> list[str]:
     """Returns the cases that a run-wide row gives as examples of a confusion, or as having moved."""
-    confusions = row.class_table.confusions if row.class_table else ()
-    return [confusion.example for confusion in confusions] + [moved.case for moved in row.moved_cases]
-
-
-def _choose_calls(answer: AnswerView, *, are_expected: bool) -> tuple[ToolCallView, ...] | None:
-    return answer.tool_calls if answer.tool_calls or are_expected else None
+    examples = []
+    if row.class_table:
+        examples = [confusion.example for confusion in row.class_table.confusions]
+    return examples + [moved.case for moved in row.moved_cases]
 
 
 def _format_passage(passage: PassageView) -> str:
@@ -116,16 +116,20 @@ def find_opening(case: ReportedCase | None) -> str | None:
 
 def format_opening(case: ReportedCase | None) -> str:
     """Returns what follows a case's id in a line that does not show its input."""
-    opening = find_opening(case)
-    return f" (input: {opening})" if opening else ""
+    if opening := find_opening(case):
+        return f" (input: {opening})"
+    return ""
 
 
 def find_first_answer(case: ReportedCase) -> str | None:
     """Returns the answer that is set beside the kept one, for one of `changed_answers`."""
-    return next((answer.text for answer in case.evidence.answers if answer.text is not None), None)
+    for answer in case.evidence.answers:
+        if answer.text is not None:
+            return answer.text
+    return None
 
 
-def format_steps(steps: Sequence[Step]) -> Iterator[str]:
+def _format_steps(steps: Sequence[Step]) -> Iterator[str]:
     """Yields a line for each step, drawn as a tree."""
     for branch, step in zip(draw_branches(steps), steps, strict=True):
         line = f"{step.kind} {step.name or '(unnamed)'}"
@@ -137,23 +141,42 @@ def format_steps(steps: Sequence[Step]) -> Iterator[str]:
 
 
 def describe_step(step: Step) -> str:
-    """`240 tokens, $0.0009, 31 ms`."""
-    facts = [
-        "failed" if step.failed else None,
-        pluralize(step.usage.total_tokens, "token") if step.usage else None,
-        None if step.cost_usd is None else format_dollars(step.cost_usd),
-        None if step.documents is None else pluralize(step.documents, "document"),
-        "not finished" if step.duration_ms is None else f"{step.duration_ms:,.0f} ms",
-    ]
-    return ", ".join(filter(None, facts))
+    """Returns what a step took, such as `240 tokens, $0.0009, 31 ms`."""
+    facts = []
+    if step.failed:
+        facts.append("failed")
+    if step.usage:
+        facts.append(pluralize(step.usage.total_tokens, "token"))
+    if step.cost_usd is not None:
+        facts.append(format_dollars(step.cost_usd))
+    if step.documents is not None:
+        facts.append(pluralize(step.documents, "document"))
+    if step.duration_ms is None:
+        facts.append("not finished")
+    else:
+        facts.append(f"{step.duration_ms:,.0f} ms")
+    return ", ".join(facts)
 
 
 def draw_branches(steps: Sequence[Step]) -> Iterator[str]:
     """Yields the lines of the tree that stand before each step."""
-    continues: list[bool] = []
+    trunks: list[str] = []  # What each ancestor draws beside the steps below it. The root draws nothing.
     for place, step in enumerate(steps):
-        after = (steps[later].depth for later in range(place + 1, len(steps)))
-        has_sibling = next((depth for depth in after if depth <= step.depth), None) == step.depth
-        continues[step.depth :] = [has_sibling]
-        trunk = "".join("│  " if goes_on else "   " for goes_on in continues[1:-1])
-        yield f"{trunk}{'├─ ' if has_sibling else '└─ '}" if step.depth else ""
+        if _has_later_sibling(steps, place):
+            branch, trunk = "├─ ", "│  "
+        else:
+            branch, trunk = "└─ ", "   "
+        del trunks[step.depth :]
+        if step.depth:
+            yield "".join(trunks[1:]) + branch
+        else:
+            yield ""
+        trunks.append(trunk)
+
+
+def _has_later_sibling(steps: Sequence[Step], place: int) -> bool:
+    depth = steps[place].depth
+    for later in steps[place + 1 :]:
+        if later.depth <= depth:
+            return later.depth == depth
+    return False
