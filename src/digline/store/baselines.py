@@ -294,7 +294,10 @@ def _find_older(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> lis
     if same_environment or own.exists() or paths.environment != info.declared_environment:
         return same_environment
     # One may be the declared environment's under its old name. Any others must not be deleted with it.
-    return [path for path in others if path.stem not in info.environments][:1]
+    for path in others:
+        if path.stem not in info.environments:
+            return [path]
+    return []
 
 
 def _is_same_file(path: Path, other: Path) -> bool:

@@ -112,8 +112,8 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
 
 def note_empty_runs(reuse: Reuse, paths: StorePaths) -> Reuse:
     """Adds to the note the empty run files that are newer than a reused answer."""
-    newer = [key for key in list_run_keys(paths) if key > (reuse.oldest_source or "")]
-    empty = [key for key in newer if is_empty_run(paths, key)]
+    oldest = reuse.oldest_source or ""
+    empty = [key for key in list_run_keys(paths) if key > oldest and is_empty_run(paths, key)]
     if not empty:
         return reuse
     files = f"{pluralize(len(empty), 'empty run file')} ({join_names(empty, 2)})"
@@ -144,7 +144,8 @@ def _find_newest_runs(paths: StorePaths, cases: Sequence[str], key: str | None) 
 
 def _find_source_key(run: StoredRun, case: str) -> str:
     """Returns the key of the run that last asked the target this case."""
-    return max((answer.run or run.key for answer in run.answers.get(case, {}).values()), default=run.key)
+    sources = [answer.run or run.key for answer in run.answers.get(case, {}).values()]
+    return max(sources, default=run.key)
 
 
 def _has_calls_for(run: StoredRun, case: str) -> bool:
@@ -166,13 +167,15 @@ def _select_case_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote:
         return ReusableCalls(replay_error=f"{edit.value} changed since its answer was stored. {_ASK_AGAIN}")
     # A promotion accepts what the person saw, so then not even a function judge is asked again.
     usable = _select_usable(run, spec, case, every_judge=promote)
-    errors = [answer.error for answer in run.answers.get(case, {}).values() if answer.error]
-    cause = errors[0] if errors else "that run did not take this sample"
-    return structs.replace(
-        usable,
-        replay_error=f"the stored run has no answer to judge: {cause}. {_ASK_AGAIN}",
-        adaptive=_was_adaptive(run, case),
-    )
+    error = f"the stored run has no answer to judge: {_explain_missing_answer(run, case)}. {_ASK_AGAIN}"
+    return structs.replace(usable, replay_error=error, adaptive=_was_adaptive(run, case))
+
+
+def _explain_missing_answer(run: StoredRun, case: str) -> str:
+    for answer in run.answers.get(case, {}).values():
+        if answer.error:
+            return answer.error
+    return "that run did not take this sample"
 
 
 def _was_adaptive(run: StoredRun, case: str) -> bool:

@@ -117,8 +117,8 @@ def format_run_time(key: str) -> str:
 
 def list_run_keys(paths: StorePaths) -> list[str]:
     """Returns the keys of the stored runs, newest first."""
-    stems = (path.stem for path in paths.runs.glob(f"*{_SUFFIX}"))
-    return sorted((stem for stem in stems if _KEY.fullmatch(stem)), reverse=True)
+    keys = [path.stem for path in paths.runs.glob(f"*{_SUFFIX}") if _KEY.fullmatch(path.stem)]
+    return sorted(keys, reverse=True)
 
 
 def _locate_run(paths: StorePaths, key: str, suffix: str = _SUFFIX) -> Path:
@@ -393,7 +393,8 @@ def _find_version(paths: StorePaths, key: str) -> str:
 def _summarize(run: StoredRun, version: str) -> RunSummary:
     statuses: Counter[str] = Counter()
     for result in run.results.values():
-        statuses.update(check.status for check in result.checks.values())
+        for check in result.checks.values():
+            statuses[check.status] += 1
     total = run.end.spend.total if run.end else None
     return RunSummary(
         version,

@@ -109,8 +109,10 @@ class ProviderJudge(ModelCaller):
 
     def _make_unreadable_error(self, call: ModelCall, why: str) -> Exception:
         text = excerpt(call.completion.text, 300)
-        shown = f"{why}: `{text}`" if text else f"is empty, and {call.describe_finish()}"
-        return call.to_error(f"the reply of the judge {self.coordinate} {shown}.")
+        subject = f"the reply of the judge {self.coordinate}"
+        if not text:
+            return call.to_error(f"{subject} is empty, and {call.describe_finish()}.")
+        return call.to_error(f"{subject} {why}: `{text}`.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
