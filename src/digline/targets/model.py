@@ -87,7 +87,7 @@ def expecting_model_reply(reply: HttpReply) -> Iterator[None]:
     """
     try:
         yield
-    except (LookupError, TypeError, AttributeError, Refusal):
+    except (LookupError, TypeError, ValueError, AttributeError, Refusal):
         raise CallError(reply.describe("something that is not a model's reply")) from None
 
 
