@@ -32,7 +32,7 @@ def resolve_declared_file(folder: Path, written: str | Path) -> Path:
             f"`{written}` leads outside {root}. A suite reads only from its git work tree "
             "(without one, from its own folder), so move the file in."
         )
-    if private := _PRIVATE_FOLDERS.intersection(part.lower() for part in real.relative_to(root).parts):
+    if private := _PRIVATE_FOLDERS.intersection(map(str.lower, real.relative_to(root).parts)):
         raise Refusal(f"`{written}` lies under `{min(private)}`, which a suite may not read. Move it out.")
     if not exists:
         raise Refusal(f"`{written}` is not a file. Paths start from the suite's folder, {folder}.")
@@ -73,12 +73,14 @@ def read_artifacts(
         with location.at("artifacts").catch_refusal():
             texts[_name_artifact(path, folder)] = read_text(resolve_declared_file(folder, path))
     known = list(texts) + [_name_artifact(path, folder) for path in (*paths, *other_paths)]
-    names = tuple(dict.fromkeys(_name_artifact(path, folder) for path in pinned))
-    for name in names:
-        if name not in known:
+    pinned_here = []
+    for name in dict.fromkeys(_name_artifact(path, folder) for path in pinned):
+        if name in texts:
+            pinned_here.append(name)
+        elif name not in known:
             guess = suggest(name, dict.fromkeys(known))
             location.at("pinned").report(f"`pinned` names `{name}`, which is not in `artifacts`. {guess}")
-    return texts, tuple(name for name in names if name in texts)
+    return texts, tuple(pinned_here)
 
 
 def validate_globs(globs: Iterable[str], location: Location) -> None:
@@ -104,18 +106,23 @@ def _name_artifact(path: Path | str, folder: Path) -> str:
 
 
 def _validate_target_texts(from_target: Mapping[Any, Any]) -> dict[str, str]:
-    if not all(isinstance(name, str) and isinstance(text, str) for name, text in from_target.items()):
-        _refuse_target_artifacts("a table that holds something else")
-    return {name: with_lf(text.removeprefix("\ufeff")) for name, text in from_target.items()}
+    texts = {}
+    for name, text in from_target.items():
+        if not (isinstance(name, str) and isinstance(text, str)):
+            _refuse_target_artifacts("a table that holds something else")
+        texts[name] = with_lf(text.removeprefix("\ufeff"))
+    return texts
 
 
 def _validate_target_paths(from_target: Any) -> list[Path]:
     if isinstance(from_target, str | bytes) or not isinstance(from_target, Iterable):
         _refuse_target_artifacts(describe(from_target))
-    paths = list(from_target)
-    if not all(isinstance(path, str | os.PathLike) and "\0" not in str(path) for path in paths):
-        _refuse_target_artifacts("a list that holds something else")
-    return [Path(path) for path in paths]
+    paths = []
+    for path in from_target:
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            _refuse_target_artifacts("a list that holds something else")
+        paths.append(Path(path))
+    return paths
 
 
 def _refuse_target_artifacts(given: str) -> NoReturn:

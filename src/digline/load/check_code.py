@@ -328,13 +328,17 @@ def _strip_limits(root: ast.AST, cls: type) -> ast.AST:
         if isinstance(node, ast.ClassDef) and node.name in classes:
             _strip_class_limits(node)
         elif isinstance(node, ast.Call) and get_called_name(node) in ("check", cls.__name__):
-            node.keywords = [keyword for keyword in node.keywords if keyword.arg not in _LIMITS]
-            is_unpacked = any(isinstance(argument, ast.Starred) for argument in node.args)
-            if get_called_name(node) == cls.__name__ and not is_unpacked:
-                named = zip(node.args, inspect.signature(cls).parameters, strict=False)
-                limits = [argument for argument, name in named if name in _LIMITS]
-                node.args = [argument for argument in node.args if argument not in limits]
+            _strip_call_limits(node, cls)
     return root
+
+
+def _strip_call_limits(call: ast.Call, cls: type) -> None:
+    call.keywords = [keyword for keyword in call.keywords if keyword.arg not in _LIMITS]
+    is_unpacked = any(isinstance(argument, ast.Starred) for argument in call.args)
+    if get_called_name(call) == cls.__name__ and not is_unpacked:
+        for argument, name in zip(list(call.args), inspect.signature(cls).parameters, strict=False):
+            if name in _LIMITS:
+                call.args.remove(argument)
 
 
 def _strip_class_limits(cls: ast.ClassDef) -> None:

@@ -62,7 +62,10 @@ def _is_python_suite(text: str, stem: str) -> bool:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return _is_broken_python_suite(text, stem)
     nodes = list(_walk_module_scope(tree))
-    names = {name for node in nodes if (name := _get_bound_name(node))}
+    names = set()
+    for node in nodes:
+        if name := _get_bound_name(node):
+            names.add(name)
     complete = {"suite", "target"} <= names
     if any(_is_test(node) for node in nodes):
         # A test module may build suites of its own, and is left to pytest.

@@ -84,10 +84,11 @@ def _describe_providers() -> dict[str, Schema]:
 
 def _describe_target() -> Schema:
     tables = _describe_providers()
+    branches = [_apply_if("provider", {"pattern": f"^{name}/"}, table) for name, table in tables.items()]
     provider = {
         "required": ["provider"],
         "properties": {"provider": {**_COORDINATE, "pattern": f"^({'|'.join(tables)})/.+"}},
-        "allOf": [_apply_if("provider", {"pattern": f"^{name}/"}, table) for name, table in tables.items()],
+        "allOf": branches,
     }
     http = _describe_http()
     http["required"].append("body")  # Optional in Python only, where `request` can replace it.

@@ -123,7 +123,9 @@ def find_variables(node: ast.AST) -> set[str]:
         for loop in node.generators:
             variables.update(_list_bound(loop.target))
     elif isinstance(node, Function):
-        variables.update(child.arg for child in ast.iter_child_nodes(node.args) if isinstance(child, ast.arg))
+        for child in ast.iter_child_nodes(node.args):
+            if isinstance(child, ast.arg):
+                variables.add(child.arg)
         declared_global: set[str] = set()
         for statement in _split_children(node)[1]:
             variables.update(_list_bound(statement))
@@ -299,11 +301,14 @@ class ProjectCode:
         """Returns the files that an origin leads through, each with the name that is wanted from it."""
         if origin.partition(".")[0] in sys.stdlib_module_names:
             return []
+        files = []
         for folder in list_search_folders(origin, importer, self._roots):
-            files = list_module_files(origin, folder)
-            if existing := [(self.open(file), rest) for file, rest in files if file.is_file()]:
-                return existing
-        return []
+            for file, rest in list_module_files(origin, folder):
+                if file.is_file():
+                    files.append((self.open(file), rest))
+            if files:
+                break
+        return files
 
     def blank_credentials(self, code: Code) -> None:
         """Empties each text that is assigned, or passed, under the name of a credential."""

@@ -76,7 +76,9 @@ def find_case_lines(
         elif isinstance(node, ast.Call) and get_called_name(node) == "Suite":
             fallback = (_get_argument(node, 4, "cases") or node).lineno
     if computed:
-        declared = {text: nodes[0] for text, nodes in texts.items() if len(nodes) == 1} | declared
+        for text, nodes in texts.items():
+            if len(nodes) == 1:
+                declared.setdefault(text, nodes[0])
     lines = {}
     for case in cases:
         if declaration := declared.get(case.id):

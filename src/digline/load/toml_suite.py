@@ -149,7 +149,9 @@ def _read_environment(name: str, table: Any, base: Any, location: Location) -> B
     for problem in location.problems:
         if problem.location.key_path[:1] == ("target",):
             inherited.add(problem.message)
-    location.problems.extend(problem for problem in scratch.problems if problem.message not in inherited)
+    for problem in scratch.problems:
+        if problem.message not in inherited:
+            location.problems.append(problem)
     return target
 
 

@@ -18,6 +18,7 @@ from digline.load.cases.columns import (
     QUESTION_NAMES,
     CasePart,
     ColumnMapper,
+    explain_set_twice,
     fold_name,
     is_blank,
     is_promptfoo_assertion,
@@ -103,9 +104,7 @@ class ColumnAdvisor:
                 message += f" Did you mean `{close}`?"
                 break
         row, location = refused[0]
-        if isinstance(row.get("id"), str | int):
-            location = location.at(label=f"case `{shorten(str(row['id']))}`")
-        location.at(unknown[0]).report(
+        label_by_id(row, location).at(unknown[0]).report(
             f"{message} It takes {join_names(fields, most=40)}. "
             f"To read the file as it is, with any other key as a variable, {self._offer(likely)}"
         )
@@ -119,9 +118,7 @@ class ColumnAdvisor:
                 continue
             part = mapper.find_part(key)
             if part in seen:
-                self.location.report(
-                    f"two columns both set `{part.key or part.field}`. Rename or remove one."
-                )
+                self.location.report(explain_set_twice(part.key or part.field))
                 return False
             seen.add(part)
         return True
@@ -224,9 +221,9 @@ class ColumnAdvisor:
         lines: list[int] = []
         differing: list[str] = []
         for indexes in repeats:
-            group, locations = zip(*(cases[index] for index in indexes), strict=True)
+            group = [cases[index] for index in indexes]
             if names := _list_differing_fields(group):
-                lines += [location.line or 1 for location in locations]
+                lines += [location.line or 1 for _, location in group]
                 differing += names
         if lines:
             self._warn(
@@ -299,12 +296,20 @@ def _reads_expected(check: AssertionBase) -> bool:
     return has_reference or getattr(check, "TYPE", None) in _CHECKS_THAT_READ_EXPECTED
 
 
-def _list_differing_fields(cases: Sequence[Case]) -> list[str]:
+def _list_differing_fields(cases: Sequence[tuple[Case, Location]]) -> list[str]:
+    first, _ = cases[0]
     names = []
     for name in _NOT_IN_ID:
-        if any(getattr(case, name) != getattr(cases[0], name) for case in cases):
+        if any(getattr(case, name) != getattr(first, name) for case, _ in cases):
             names.append(name)
     return names
+
+
+def label_by_id(record: Any, location: Location) -> Location:
+    """Returns the record's location, labelled with its id if it has one."""
+    if isinstance(record, dict) and isinstance(record.get("id"), str | int):
+        return location.at(label=f"case `{shorten(str(record['id']))}`")
+    return location
 
 
 def _list_objects(records: Records) -> list[dict[str, Any]]:

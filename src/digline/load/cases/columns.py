@@ -69,6 +69,10 @@ def is_promptfoo_assertion(name: str) -> bool:
     return bool(re.fullmatch(r"__expected\d*", name, re.IGNORECASE))
 
 
+def explain_set_twice(name: str) -> str:
+    return f"two columns both set `{name}`. Rename or remove one."
+
+
 def suggest_columns(records: Sequence[Mapping[str, Any]], variables: Set[str]) -> dict[str, str]:
     """Returns the mapping that these records probably need. The target reads `variables`, so they stay."""
     values: dict[str, list[Any]] = {}
@@ -98,19 +102,15 @@ def suggest_columns(records: Sequence[Mapping[str, Any]], variables: Set[str]) -
             columns[field] = _find_text_path(keys[0], values[keys[0]], aliases)
         elif keys:
             columns[field] = keys[0]
-    columns |= _suggest_metadata(records, read)
+    # As variables, earlier answers would change a derived id whenever they are recorded anew.
+    unread = {fold_name(key): key for key in chain.from_iterable(records) if fold_name(key) not in read}
+    for key in _select(_EARLIER_ANSWERS, unread):
+        columns[f"metadata.{to_snake_case(key)}"] = key
     return {name: source for name, source in columns.items() if name not in present}
 
 
-def _suggest_metadata(records: Sequence[Mapping[str, Any]], read: Set[str]) -> dict[str, str]:
-    """Maps earlier answers, which as variables would change a derived id whenever they are recorded anew."""
-    keys: dict[str, str] = {}
-    for record in records:
-        keys |= {fold_name(key): key for key in record if fold_name(key) not in read}
-    return {f"metadata.{to_snake_case(key)}": key for key in _select(_EARLIER_ANSWERS, keys)}
-
-
 def _select(names: Iterable[str], keys: Mapping[str, str]) -> list[str]:
+    """Returns the keys that fold to these names, in the order of the names."""
     return [keys[name] for name in names if name in keys]
 
 
@@ -194,7 +194,7 @@ class ColumnMapper:
             if part not in values:
                 values[part] = value
             elif part not in self._sources:
-                location.report(f"two columns both set `{part.key or part.field}`. Rename or remove one.")
+                location.report(explain_set_twice(part.key or part.field))
         return self._build_record(values, location)
 
     def find_part(self, title: str) -> CasePart:

@@ -118,7 +118,11 @@ def _normalize(value: Any) -> Any:
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value.strip().replace("\r\n", "\n"))
     if isinstance(value, Mapping):
-        return {fold_name(key): kept for key in value if (kept := _normalize(value[key]))}
+        members = {}
+        for key, member in value.items():
+            if kept := _normalize(member):
+                members[fold_name(key)] = kept
+        return members
     if isinstance(value, list | tuple):
         return [_normalize(item) for item in value]
     return "" if value is None else to_json(canonical(value))

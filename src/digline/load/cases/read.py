@@ -16,7 +16,7 @@ from digline._util.files import decode, find_non_utf8_line, read_bytes, with_lf
 from digline.core.errors import Problem, Refusal
 from digline.core.values import Message
 from digline.core.wording import describe, join_names, shorten
-from digline.load.cases.advice import ColumnAdvisor
+from digline.load.cases.advice import ColumnAdvisor, label_by_id
 from digline.load.cases.columns import KNOWN_NAMES, PROMPTFOO_NOT_RUN, ColumnMapper, find_path, fold_name
 from digline.load.cases.ids import PENDING_ID, assign_ids
 from digline.load.cases.options import CASE_FORM, IN_TOML, CaseOptions, Spelling
@@ -96,12 +96,11 @@ def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, 
         "assertions": checks.read_list,
     }
     for record, location in records:
+        location = label_by_id(record, location)
         given = {}
         if isinstance(record, dict) and record.get("id") is None:
             record = {**record, "id": PENDING_ID}
             given["derived_id"] = PENDING_ID
-        elif isinstance(record, dict) and isinstance(record["id"], str | int):
-            location = location.at(label=f"case `{shorten(str(record['id']))}`")
         if case := CASE_FORM.build(record, location, readers, **given):
             yield case, location
 

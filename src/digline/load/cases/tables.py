@@ -15,10 +15,11 @@ from itertools import islice
 from typing import Any
 
 from digline.core.wording import pluralize
-from digline.load.cases.columns import fold_name
+from digline.load.cases.columns import explain_set_twice, fold_name
 from digline.load.locations import Location
 
 MAX_LINES_ABOVE_HEADER = 50
+_LONGEST_TITLE = 200
 _MOST_LINES_NAMED = 10
 _SEPARATORS = ",;\t|"
 
@@ -50,7 +51,11 @@ class CasesTable:
 
 def _count_known_names(row: TableRow, known: Set[str]) -> int:
     """Counts the names in a row that are in `known`, which holds them as `fold_name` returns them."""
-    return len(known & {fold_name(cell.strip().partition(".")[0]) for cell in row.cells if len(cell) < 200})
+    names = set()
+    for cell in row.cells:
+        if len(cell) < _LONGEST_TITLE:
+            names.add(fold_name(cell.strip().partition(".")[0]))
+    return len(names & known)
 
 
 def find_header(top: Sequence[TableRow], known: Set[str]) -> TableRow:
@@ -132,7 +137,7 @@ def _read_titles(header: TableRow, rows: Sequence[TableRow], location: Location)
     for index, cell in enumerate(header.cells):
         title = cell.strip()
         if title in titles:
-            location.report(f"two columns both set `{title}`. Rename or remove one.")
+            location.report(explain_set_twice(title))
         elif title:
             titles[title] = index
         elif values := {row.get_cell(index).strip() for row in rows} - {""}:
@@ -218,7 +223,8 @@ def _split_top(lines: list[str], separator: str, known: Set[str]) -> list[TableR
 
 def _is_padded(lines: list[str], separator: str) -> bool:
     """Whether the header and the first row were typed with a space after each separator."""
-    typed = "".join([line for line in lines if line.strip()][:2])
+    filled = [line for line in lines if line.strip()]
+    typed = "".join(filled[:2])
     return f"{separator} " in lines[0] and not re.search(rf'{re.escape(separator)}[^\s"]', typed)
 
 
