@@ -4,7 +4,7 @@ Scores cannot show that a case was removed or a threshold lowered. Each such cha
 sentence, and fails that row until it is promoted.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Self
 
@@ -46,8 +46,8 @@ class SuiteChangesRow(RunRow):
 
         changes = self._list_changes()
         if undeclared := self.gate.lookup.undeclared:
-            details = (*_describe_undeclared(undeclared), *changes)
-            return Row(RUN, self.name, *UNDECLARED_BASELINE, details=details)
+            details = [_describe_undeclared(path) for path in undeclared]
+            return Row(RUN, self.name, *UNDECLARED_BASELINE, details=(*details, *changes))
         if changes:
             why = f"the suite has {pluralize(len(changes), 'change')} that the baseline has not accepted"
             return Row(RUN, self.name, "failed", "worse", why, details=tuple(changes))
@@ -109,9 +109,8 @@ def _find_unused_entries(config: GateConfig, baseline: Baseline, run_keys: set[s
             yield f"aggregate `{entry.check}` was removed"
 
 
-def _describe_undeclared(baselines: Iterable[str]) -> Iterator[str]:
-    for path in baselines:
-        yield f"{path} is the baseline of `{PurePosixPath(path).stem}`, which this suite does not declare"
+def _describe_undeclared(path: str) -> str:
+    return f"{path} is the baseline of `{PurePosixPath(path).stem}`, which this suite does not declare"
 
 
 def find_new_pins(config: GateConfig, baseline: Baseline) -> list[str]:
@@ -154,7 +153,7 @@ def _compare_settings(accepted: GateConfig, config: GateConfig) -> Iterator[str]
 
 
 def _compare_dependencies(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
-    """Without `depends_on`, a function or an HTTP target depends on everything."""
+    # Without `depends_on`, a function or an HTTP target depends on everything, so adding it narrows too.
     if config.needs_depends_on and not accepted.depends_on:
         yield "`depends_on` is new, so --digline-changed may now skip this suite"
     if config.depends_on or not accepted.needs_depends_on:

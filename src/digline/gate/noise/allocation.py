@@ -33,10 +33,9 @@ _ROW_SHARE = 0.65
 _PERMUTATION_SHARE = 0.2
 _SUSPECT_SHARE = 0.15
 
-_MOST_SAMPLES_FACTOR = 3
-
-_GROUP_SIZES = (2, 3, 4, 5)
-_LEAST_BOUNDED = 0.0001
+_TEST_SIZE_FACTOR = 3  # A row's fixed-size test takes this many times the suite's `samples`.
+_GROUP_SIZES = (2, 3, 4, 5)  # The numbers of suspects that are tested for.
+_LEAST_BOUNDED = 0.0001  # The least t for which the bound holds.
 
 
 class AlphaAllocation:
@@ -73,12 +72,12 @@ class AlphaAllocation:
     def count_varied(self, check: CheckSpec | None) -> int:
         """Returns how many cases of the check's drift row varied in the baseline.
 
-        The cases' own checks have one drift row between them, for which None stands too.
+        The cases' own checks share one drift row. Any of them, or None, stands for it.
         """
         return len(self._varied_cases.get(self._find_drift_key(check), ()))
 
     def make_test(self, case_id: str, check: CheckSpec) -> SequentialTest | None:
-        """Returns None for a row that takes the full `samples` and is decided as in any other suite."""
+        """Returns the row's test, or None if it takes the full `samples` and is decided by the fixed rule."""
         config = self.config
         entry = self.entry(case_id, check)
         if entry is None or entry.is_outdated(config, check):
@@ -96,7 +95,7 @@ class AlphaAllocation:
             passed=passed,
             tolerance=self.baseline.tolerance(check, case_id),
             batch=config.samples,
-            test_size=max(_MOST_SAMPLES_FACTOR * config.samples, topped_up),
+            test_size=max(_TEST_SIZE_FACTOR * config.samples, topped_up),
             alpha=self.row_alpha / sides_watched,
             suspect_alpha=suspect_alpha,
             pooled=self._pooled.get(check.key, PooledNoise()),

@@ -6,7 +6,6 @@ so it is decided the same way whenever it is read.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Self
 
 from digline.core.verdict import DECIMALS, at_least
@@ -32,15 +31,14 @@ class SequentialRule(FixedRule):
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         return cls(terms, gate)
 
-    @cached_property
-    def _test(self) -> SequentialTest | None:
+    def _make_test(self) -> SequentialTest | None:
         return self._gate.share(AlphaAllocation).make_test(self.terms.case, self.terms.check)
 
     def _choose_test(self, replay_sampling: bool = False) -> SequentialTest | None:
         """Returns the test that steers the sampling. A live promotion takes its samples however they look."""
         if self._gate.promoting and not replay_sampling:
             return None
-        return self._test
+        return self._make_test()
 
     def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
         return self._choose_test(replay_sampling) is not None
@@ -101,7 +99,7 @@ class SequentialRule(FixedRule):
     def decide_judged(self, now: CheckResult, score: float) -> Row:
         if not now.adaptive:
             return super().decide_judged(now, score)
-        test = self._test
+        test = self._make_test()
         if test is None:
             row = self.terms.make_row(decide.error(TOO_FEW_SAMPLES), now)
             row.too_few_samples = True

@@ -79,6 +79,8 @@ class PooledNoise:
 
 @dataclass(frozen=True, slots=True)
 class SequentialTest:
+    """The test of one row. It keeps no state, so each method takes all of today's samples so far."""
+
     check: CheckSpec
     before: tuple[float, ...]
     """The baseline's samples."""
@@ -130,7 +132,7 @@ class SequentialTest:
         return "steady"
 
     def status_of(self, now: CheckResult) -> SequentialStatus:
-        """An error leaves the test open: the sample that could not be judged may have been the bad one."""
+        """Returns the status, which an error leaves open: the unjudged sample may have been the bad one."""
         return "open" if now.errored else self.status(now.samples)
 
     def p_value_as_suspect(self, samples: Sequence[float]) -> float:
@@ -168,9 +170,10 @@ class SequentialTest:
         return max(bisect_right(range(self.test_size), self._alpha_for_gap(1), key=p_value) - 1, 0)
 
     def typical_fall_confirmed(self, z_margin: float) -> float:
-        """Returns the least fall that is confirmed in a case of average noise, with the power of `z_margin`.
+        """Returns the least fall that is likely to be confirmed in a case of average noise.
 
-        The fall must be significant, and must also show in the first sample, or no more are taken.
+        `z_margin` is the normal quantile of the power. The fall must be significant, and must also show in
+        the first sample, or no more are taken.
         """
         samples = len(self.before)
         deviation = math.sqrt(self.pooled.variance)
@@ -248,7 +251,8 @@ class SequentialTest:
         before = len(self.before)
         gaps = sorted((side * sample - edge for sample in samples), reverse=True)
         for count, gap in enumerate(gaps, 1):
-            if gap <= 0 or (alpha := self._alpha_for_gap(gap)) <= self.alpha:
+            alpha = self._alpha_for_gap(gap)
+            if gap <= 0 or alpha <= self.alpha:  # It is no further out than the check's cases commonly vary.
                 break
             within = len(samples) - count
             if stats.boschloo_p_value(before, before, within, len(samples) + left) <= alpha:
@@ -284,17 +288,18 @@ class SequentialTest:
         return [*samples] + [usual] * usual_to_come + [extreme] * (left - usual_to_come)
 
     def _can_be_suspect(self, samples: Sequence[float]) -> bool:
-        """The bound in `allocation.py` leaves out a row of two values that showed both in the baseline."""
+        """Tells whether it fell, and is covered by the bound in `allocation.py`.
+
+        That bound leaves out a row with only two values, if it showed both in the baseline.
+        """
         varied_alike = len(set(self.before)) == len({*self.before, *samples}) == 2
         return self._side_to_test(samples) == _FALL and not varied_alike
 
     def _may_count_as_suspect(self, samples: Sequence[float]) -> bool:
         """Tells whether the fall would reach `suspect_alpha`, if the samples to come are much like these."""
-        if (
-            len(samples) >= self.test_size
-            or self.suspect_alpha <= self.alpha
-            or not self._can_be_suspect(samples)
-        ):
+        if len(samples) >= self.test_size or self.suspect_alpha <= self.alpha:
+            return False
+        if not self._can_be_suspect(samples):
             return False
         if not self._is_pass_fail(samples):
             return self._may_reach(samples, _FALL, self.suspect_alpha, _SUSPECT_FUTILITY_Z)
