@@ -46,6 +46,13 @@ def test_a_suite_is_promoted_gated_and_accepted_from_a_replay(loaded):
     assert (red(run_suite(loaded, replay=True)), loaded.target.asked) == ([], [])
 
 
+def test_equal_results_of_a_check_are_held_once(loaded):
+    loaded.target.broken = ["c"]
+    a, b, c = (row.now for row in run_suite(loaded, concurrency=1).report.rows[:3])
+    assert a is b
+    assert [result.status for result in (a, b, c)] == ["pass", "pass", "fail"]
+
+
 def test_equal_numbers_in_metadata_keep_their_types(loaded):
     @dataclass(frozen=True)
     class Noted(AssertionBase):

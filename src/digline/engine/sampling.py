@@ -93,6 +93,8 @@ class Sampler:
         self._gate = gate
         self._recorder = recorder
         self._target = SuiteTarget(loaded, gate.config, settings, start_debugger)
+        self._latest: dict[str, CheckResult] = {}
+        """By check key."""
 
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
         """Takes samples of a case until no check wants more, and returns its result."""
@@ -203,14 +205,23 @@ class Sampler:
             key = samples.check.key
             is_adaptive = progress.rules[key].is_adaptive(replay_sampling=job.stored.adaptive)
             verdict = self._reduce_verdicts(samples, is_adaptive)
-            checks[key] = _build_check_result(samples, verdict, self.scoring, is_adaptive)
+            check_result = _build_check_result(samples, verdict, self.scoring, is_adaptive)
             if len(answers) > 1:
-                checks[key].shown_sample = numbers.index(samples.shown.answer.sample)
+                check_result.shown_sample = numbers.index(samples.shown.answer.sample)
+            checks[key] = self._share(key, check_result)
 
         captured = job.output.read() if job.output else {}
         result = _build_case_result(job.case, checks, answers, captured, progress.calls, masker)
         result.replayable = progress.replayable
         return add_kept_answer(result, self._gate.find_kept_answer(job.case.id), masker)
+
+    def _share(self, key: str, result: CheckResult) -> CheckResult:
+        """Returns the check's previous result if it is the same, as most are, so that a run holds it once."""
+        latest = self._latest.get(key)
+        if latest and latest == result and _format_numbers(latest) == _format_numbers(result):
+            return latest
+        self._latest[key] = result
+        return result
 
     def _reduce_verdicts(self, samples: CheckSamples, is_adaptive: bool) -> Verdict:
         """Returns one check's verdicts on all the samples as one."""
@@ -251,6 +262,11 @@ def _count_wanted(samples: CheckSamples, rule: RowRule, stored: ReusableCalls) -
     least = 1 if rule.is_adaptive(replay_sampling=stored.adaptive) else rule.plan_samples()[0]
     available = max(answer.sample for answer in stored.answers) + 1
     return min(wanted, max(least, available))
+
+
+def _format_numbers(result: CheckResult) -> str:
+    """Tells apart 1, 1.0 and True, which are equal but are stored differently."""
+    return repr((result.score, result.samples, result.measured, result.metadata))
 
 
 def score_once(

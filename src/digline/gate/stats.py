@@ -16,7 +16,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from digline.core.verdict import DECIMALS, at_least
 from digline.gate.baseline import BaselineEntry
@@ -255,8 +256,11 @@ def count_streak(passed: int, samples: int, alpha: float, longest: int) -> int |
     return math.ceil(needed) if needed <= longest else None
 
 
-class Tally(NamedTuple):
-    """The mean score of some rows, and the share of them that pass."""
+class Tally(Struct, frozen=True, gc=False):
+    """The mean score of some rows, and the share of them that pass.
+
+    A table makes two for each row. Tracked, they would set off full garbage collections.
+    """
 
     score: float
     pass_rate: float
@@ -267,7 +271,10 @@ class Tally(NamedTuple):
 
     @staticmethod
     def average(tallies: Sequence["Tally"]) -> "Tally":
-        scores, pass_rates = zip(*tallies, strict=True)
+        if len(tallies) == 1:
+            return tallies[0]
+        scores = [tally.score for tally in tallies]
+        pass_rates = [tally.pass_rate for tally in tallies]
         return Tally(mean(scores), mean(pass_rates))
 
 

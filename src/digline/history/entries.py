@@ -144,8 +144,8 @@ def _summarize(version: Version) -> HistoryEntry:
 
     checks = {}
     for name, rows in tallies.items():
-        mean_score, pass_rate = Tally.average(rows)
-        checks[name] = CheckSummary(mean_score, pass_rate, len(rows))
+        average = Tally.average(rows)
+        checks[name] = CheckSummary(average.score, average.pass_rate, len(rows))
     aggregates = {}
     for check in baseline.config.aggregates:
         if row := baseline.aggregates.get(check.key):
