@@ -150,9 +150,11 @@ class ColumnScorer:
         not_judged = self._split_by_group(errored)
         cells = {}
         for group, cases in self._split_by_group(readings).items():
-            cell = _average_readings([readings[case] for case in cases], len(not_judged.get(group, ())))
+            of_group = [readings[case] for case in cases]
+            cell = _average_readings(of_group, len(not_judged.get(group, ())))
             if shared:
-                cell = self._fit_to_check(cell, shared, [case for case in cases if readings[case].pair])
+                paired = [case for case in cases if readings[case].pair]
+                cell = self._fit_to_check(cell, shared, paired)
             cells[group] = cell
         return cells
 
@@ -246,7 +248,10 @@ class ColumnScorer:
             comparable_now = self._count_cases(calculator, self._side, scored_now)
         before = self._count_cases(calculator, self._first, scored_before)
 
-        errored = [case for case in self._side.results if self._side.has_error(case, [calculator.over])]
+        errored = []
+        for case in self._side.results:
+            if self._side.has_error(case, [calculator.over]):
+                errored.append(case)
         not_judged = self._split_by_group(errored)
         declared = {aggregate.name for aggregate in self._config.aggregates}
         cells = {}
@@ -385,7 +390,11 @@ def _compare_pairs(pairs: Sequence[tuple[float, float]]) -> PairedDifference:
 
 
 def _mean_measured(side: Side, cases: Sequence[str], budget: CheckSpec) -> float:
-    return mean([mean(side.scored[case][budget.key].measured or [0.0]) for case in cases])
+    means = []
+    for case in cases:
+        measured = side.scored[case][budget.key].measured
+        means.append(mean(measured or [0.0]))
+    return mean(means)
 
 
 def _compare_aggregate(

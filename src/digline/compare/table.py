@@ -109,8 +109,10 @@ class Table:
 
     def select(self, place: int) -> "Table":
         """Returns the first column and one other, with the findings that they have in the whole table."""
-        lines = tuple(replace(line, cells=(line.cells[0], line.cells[place])) for line in self.lines)
-        return replace(self, columns=(self.columns[0], self.columns[place]), lines=lines)
+        lines = []
+        for line in self.lines:
+            lines.append(replace(line, cells=(line.cells[0], line.cells[place])))
+        return replace(self, columns=(self.columns[0], self.columns[place]), lines=tuple(lines))
 
 
 def compare(sides: Sequence[Side]) -> Table:
@@ -124,9 +126,11 @@ def compare(sides: Sequence[Side]) -> Table:
         cases.update(side.scored)
         scorer = ColumnScorer(side, first if place else None, by_answer=by_first_sample)
         cells = scorer.score()
-        has_scores = any(by_group for subject, by_group in cells.items() if subject not in AMOUNTS.values())
+        has_scores = False
         incomparable = []
         for subject, by_group in cells.items():
+            if by_group and subject not in AMOUNTS.values():
+                has_scores = True
             if subject in scorer.incomparable and by_group[None].difference is None:
                 incomparable.append(subject.name)
                 by_group.clear()
@@ -206,8 +210,10 @@ def _add_findings(lines: Sequence[Line], *, tests_amounts: bool) -> list[Line]:
 
     with_findings = []
     for row, line in enumerate(lines):
-        cells = tuple(decided.get((row, column), cell) for column, cell in enumerate(line.cells))
-        with_findings.append(replace(line, cells=cells))
+        cells = []
+        for column, cell in enumerate(line.cells):
+            cells.append(decided.get((row, column), cell))
+        with_findings.append(replace(line, cells=tuple(cells)))
     return with_findings
 
 

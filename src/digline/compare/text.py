@@ -261,12 +261,18 @@ def _list_details(line: Line, cell: Cell) -> Iterator[str]:
     if line.is_score and difference:
         losses = pluralize(difference.losses, "loss", "losses")
         yield f"{pluralize(difference.wins, 'win')}, {pluralize(difference.ties, 'tie')}, {losses}"
-    values_are_pass_rates = all(peer.pass_rate == line.get_value(peer) for peer in line.cells if peer)
-    if cell.pass_rate is not None and not values_are_pass_rates:
+    if cell.pass_rate is not None and not _values_are_pass_rates(line):
         yield f"{cell.pass_rate:.1%} pass"
     if line.kind == "latency" and cell.amounts:
         yield f"median {format_value(line, cell.amounts.median)}"
         yield f"p95 {format_value(line, cell.amounts.p95)}"
+
+
+def _values_are_pass_rates(line: Line) -> bool:
+    for cell in line.cells:
+        if cell and cell.pass_rate != line.get_value(cell):
+            return False
+    return True
 
 
 def _describe_cases_to_settle(cell: Cell, needed: int) -> str:

@@ -57,10 +57,11 @@ def list_class_findings(
     table: ClassTable, cases: Mapping[str, ReportedCase], *, full: bool
 ) -> Iterator[tuple[str, str]]:
     """Yields a label and lines of text for the worst classes, and for the worst confusions."""
-    if table.fallen:
-        yield "fell", _join_first([_format_class(score) for score in table.fallen], full, "class", "classes")
-    elif weak := [_format_class(score) for score in table.classes if score.counts.f1 < 1]:
-        yield "weakest", _join_first(weak, full, "class", "classes")
+    weak = [score for score in table.classes if score.counts.f1 < 1]
+    if classes := table.fallen or weak:
+        lines = [_format_class(score) for score in classes]
+        label = "fell" if table.fallen else "weakest"
+        yield label, _join_first(lines, full, "class", "classes")
     if confusions := table.new_confusions or table.confusions:
         lines = [_format_confusion(confusion, cases) for confusion in confusions]
         noun = "new confusion" if table.new_confusions else "confusion"

@@ -80,9 +80,12 @@ def prompt_diff(difference: Difference) -> list[DiffLine]:
     for sign, run in groupby(shown, key=lambda line: line[0]):
         text = "\n".join(line[1:] for line in run)
         if sign == "+" and removed is not None:
-            spans = word_diff(removed, text)
-            blocks[-1] = ("-", [(span.before, span.before != span.now) for span in spans])
-            blocks.append(("+", [(span.now, span.before != span.now) for span in spans]))
+            old, new = [], []
+            for before, now in word_diff(removed, text):
+                old.append((before, before != now))
+                new.append((now, before != now))
+            blocks[-1] = ("-", old)
+            blocks.append(("+", new))
         elif sign == "@":
             blocks.append((sign, [("", False)]))
         else:

@@ -77,6 +77,11 @@ def describe_failure(view: RowView, *, full: bool) -> FailureText:
         compact_ending += f" [{movement}]"
     if view.reason:
         compact_ending += f": {_fit_on_one_line(view.reason)}"
+    fields = []
+    for label, value in list_row_fields(view, full):
+        if value is not None:
+            fields.append((label, value))
+    changes = [("changed", format_difference(difference, full)) for difference in view.differences]
     return FailureText(
         case=row.case,
         label=to_one_line(row.label),
@@ -84,8 +89,8 @@ def describe_failure(view: RowView, *, full: bool) -> FailureText:
         headline=text.format_headline(row),
         is_error=row.outcome == "error",
         cause=view.reason if _is_case_error(row) else None,
-        fields=tuple((label, value) for label, value in list_row_fields(view, full) if value is not None),
-        changes=tuple(("changed", format_difference(difference, full)) for difference in view.differences),
+        fields=tuple(fields),
+        changes=tuple(changes),
         compact_ending=compact_ending,
         compact_fields=_list_compact_fields(view),
     )

@@ -175,10 +175,14 @@ def _build_environment() -> Environment:
 
 def _build_script_data(report: ReportView, rows: Sequence[Row], choices: dict[str, str]) -> str:
     """Returns JSON that is safe inside a `<script>` element. The page names a row by its place in `rows`."""
+    converted = []
+    for row in rows:
+        converted.append(_convert_row(report.view_row(row), report, choices.get(row.label)))
+    checks = [row.name for row in report.rows if not row.is_run_wide]
     data = {
         "words": text.STATUS_WORDS,
-        "checks": list(dict.fromkeys(row.name for row in report.rows if not row.is_run_wide)),
-        "rows": [_convert_row(report.view_row(row), report, choices.get(row.label)) for row in rows],
+        "checks": list(dict.fromkeys(checks)),
+        "rows": converted,
         "cases": [_convert_case(name, case) for name, case in report.cases_with_text.items()],
         "redacted": report.redacted,
         "command": next_step.describe_command(report, choices),

@@ -95,7 +95,8 @@ def _build_sections(report: ReportView) -> Iterator[Section]:
     details = []
     explained = []
     for row in red:
-        details += [(row, detail) for detail in row.details]
+        for detail in row.details:
+            details.append((row, detail))
         view = report.view_row(row)
         if any(_label_evidence(view).values()):
             explained.append(view)
@@ -184,7 +185,8 @@ def _build_section(
     tail: str = "",
 ) -> Section:
     """Writes at most `most` of the things as a section's items."""
-    return Section(noun, [write(thing) for thing in things[:most]], len(things), head, separator, tail)
+    items = [write(thing) for thing in things[:most]]
+    return Section(noun, items, len(things), head, separator, tail)
 
 
 def _is_notable(row: Row) -> bool:
@@ -302,7 +304,11 @@ def _fit_sections(ranked: Sequence[tuple[int, Section]], room: int) -> str:
     for place, (_, section) in enumerate(ranked):
         body += section.write(kept[place])
         left_out[section.noun] += section.total - kept[place]
-    if counts := [pluralize(number, noun) for noun, number in left_out.items() if number]:
+    counts = []
+    for noun, number in left_out.items():
+        if number:
+            counts.append(pluralize(number, noun))
+    if counts:
         body += f"_Left out for length: {', '.join(counts)}. The HTML and JSON reports hold everything._\n"
     return body
 

@@ -271,7 +271,10 @@ def _asks_a_model(config: GateConfig, report: SuiteReport, worse: Sequence[Row])
     if report.config.get("model") or report.config.get("provider") or report.spend.target.tokens:
         return True
     judged = {check.key for check in config.checks if check.judge}
-    return any(row.check.judge or row.check.over in judged for row in worse if row.check)
+    for row in worse:
+        if row.check and (row.check.judge or row.check.over in judged):
+            return True
+    return False
 
 
 def _may_ask_a_model(report: SuiteReport) -> bool:

@@ -197,9 +197,12 @@ def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, 
     run = _name_own_run(report)
     if not (choices and run):
         return None
+    options = []
+    for name in choices.values():
+        options.append((name, join_command(_list_option_words("--row", name))))
     return {
         "start": format_accept_command(report, run, ()),
-        "options": [(name, join_command(_list_option_words("--row", name))) for name in choices.values()],
+        "options": options,
         "hasHereDocuments": not files.ON_WINDOWS,
     }
 

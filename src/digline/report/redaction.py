@@ -131,7 +131,9 @@ def _answer_without_arguments(answer: AnswerView) -> AnswerView:
 
 
 def _drop_arguments(calls: tuple[ToolCallView, ...] | None) -> tuple[ToolCallView, ...] | None:
-    return calls and tuple(ToolCallView(call.tool, status=call.status) for call in calls)
+    if calls is None:
+        return None
+    return tuple(ToolCallView(call.tool, status=call.status) for call in calls)
 
 
 def _redact_differences(

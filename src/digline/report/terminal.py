@@ -39,7 +39,8 @@ def format_summary(
     """
     yield f"{to_one_line(label)} ({report.info.environment}): {text.format_changes(report)}"
     lines = [text.format_spend(report.spend)]
-    lines += [f"cause: {cause}" for cause in report.causes]
+    for cause in report.causes:
+        lines.append(f"cause: {cause}")
     for difference in report.differences:
         if diffs:
             lines.append(format_difference(difference, full, "  "))
@@ -142,7 +143,11 @@ def _list_field_accuracy(rows: Sequence[Row]) -> Iterator[str]:
 
 def find_known_failures(rows: Sequence[Row]) -> list[Row]:
     """Returns the failing rows that a promotion accepts. A calibration case within its range is not one."""
-    return [row for row in rows if row.accepted and row.why and row.now and row.now.status == "fail"]
+    known = []
+    for row in rows:
+        if row.accepted and row.why and row.now and row.now.status == "fail":
+            known.append(row)
+    return known
 
 
 def _list_rows(
@@ -172,8 +177,10 @@ def _format_change(row: Row) -> str:
 
 def count_by_check(rows: Sequence[Row]) -> str:
     """Returns "120 in `tone`, 49 in `length`"."""
-    counts = Counter(row.name for row in rows).most_common()
-    return _join_first([f"{count:,} in `{to_one_line(name)}`" for name, count in counts], _MOST_NAMES)
+    parts = []
+    for name, count in Counter(row.name for row in rows).most_common():
+        parts.append(f"{count:,} in `{to_one_line(name)}`")
+    return _join_first(parts, _MOST_NAMES)
 
 
 def _join_first(parts: Sequence[str], most: int) -> str:

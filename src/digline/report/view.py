@@ -75,10 +75,14 @@ def choose_evidence(
     trace = answer.trace or Trace()
     was_judged = row.now is not None and row.outcome != "error"
     shows_calls = answer.tool_calls or result.expected_calls is not None
+    other_cases = {}
+    for name in list_named_cases(row):
+        if name in cases:
+            other_cases[name] = cases[name]
     return RowView(
         row=row,
         case=case,
-        other_cases={name: cases[name] for name in list_named_cases(row) if name in cases},
+        other_cases=other_cases,
         differences=differences if was_judged else (),
         reason=result.reason or None,
         input=case.evidence.input,
