@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from digline.checks.aggregates import Aggregate, CaseScore
 from digline.checks.budgets import budget_score
@@ -96,8 +96,8 @@ CellsByGroup = dict[str | None, Cell]
 """The cell over all cases is under None."""
 
 
-class _Reading(NamedTuple):
-    """One case on a check's line."""
+class _Reading(Struct, frozen=True, gc=False):
+    """One case on a check's line. There is one a row, and tracking them all sets off garbage collections."""
 
     now: Tally
     pair: tuple[Tally, Tally] | None
