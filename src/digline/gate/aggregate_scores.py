@@ -168,7 +168,7 @@ class ClassScore:
 
 
 @dataclass(frozen=True, slots=True)
-class Confusion:
+class ClassConfusion:
     """The cases of one class that were taken for one other, or for no class."""
 
     expected: str
@@ -184,7 +184,7 @@ class Confusion:
 class ClassTable:
     classes: tuple[ClassScore, ...]
     """The furthest fallen first, then the weakest."""
-    confusions: tuple[Confusion, ...]
+    confusions: tuple[ClassConfusion, ...]
     """The most grown first, then the commonest."""
 
     @property
@@ -192,7 +192,7 @@ class ClassTable:
         return [score for score in self.classes if (score.change or 0) < 0]
 
     @property
-    def new_confusions(self) -> list[Confusion]:
+    def new_confusions(self) -> list[ClassConfusion]:
         return [confusion for confusion in self.confusions if (confusion.change or 0) > 0]
 
 
@@ -226,6 +226,6 @@ def build_class_table(
         expected, predicted = pair
         if expected != predicted:
             change = pairs_now[pair] - pairs_before[pair] if shared_now else None
-            confusions.append(Confusion(expected, predicted, cases, change, examples[pair]))
+            confusions.append(ClassConfusion(expected, predicted, cases, change, examples[pair]))
     confusions.sort(key=lambda confusion: (-max(confusion.change or 0, 0), -confusion.cases))
     return ClassTable(tuple(classes), tuple(confusions))

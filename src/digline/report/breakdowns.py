@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from digline.core.verdict import FieldCounts, get_field_counts, sum_field_counts
 from digline.core.wording import pluralize, shorten
-from digline.gate.aggregate_scores import ClassScore, ClassTable, Confusion
+from digline.gate.aggregate_scores import ClassConfusion, ClassScore, ClassTable
 from digline.gate.rows import Row
 from digline.report.model import NO_CASE, ReportedCase
 from digline.report.text import to_one_line
@@ -89,7 +89,7 @@ def _format_class(score: ClassScore) -> str:
     return f"{_format_text(score.name)}: F1 {f1} ({tally})"
 
 
-def _format_confusion(confusion: Confusion, cases: Mapping[str, ReportedCase]) -> str:
+def _format_confusion(confusion: ClassConfusion, cases: Mapping[str, ReportedCase]) -> str:
     evidence = cases.get(confusion.example, NO_CASE).evidence
     pair = f"{_format_text(confusion.expected)} taken for {_format_text(confusion.predicted or NO_CLASS)}"
     words = f"{pair}: {pluralize(confusion.cases, 'case')}"
@@ -112,7 +112,7 @@ class HeatCell:
     cases: int
     strength: float
     """From 0 to 1."""
-    confusion: Confusion | None = None
+    confusion: ClassConfusion | None = None
     """None on the diagonal."""
 
 
@@ -122,7 +122,7 @@ class HeatMap:
 
     names: list[str]
     cells: list[HeatCell]
-    outlined: list[Confusion]
+    outlined: list[ClassConfusion]
     """Those that grew most."""
 
 

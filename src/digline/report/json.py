@@ -10,7 +10,7 @@ from digline.compare.cells import Amounts, Cell
 from digline.compare.table import Line, Table
 from digline.core.data import to_data
 from digline.core.verdict import DECIMALS
-from digline.gate.aggregate_scores import ClassScore, Confusion
+from digline.gate.aggregate_scores import ClassConfusion, ClassScore
 from digline.gate.baseline import Difference
 from digline.gate.rows import Change, Outcome
 from digline.gate.stats import PairedDifference
@@ -156,7 +156,7 @@ def _convert_class(score: ClassScore) -> Json:
     }
 
 
-def _convert_confusion(confusion: Confusion) -> Json:
+def _convert_confusion(confusion: ClassConfusion) -> Json:
     return {
         "expected": confusion.expected,
         "predicted": confusion.predicted,
