@@ -276,23 +276,25 @@ def _join_turns(turns: Sequence[Answer], messages: tuple[Message, ...]) -> Answe
 
 
 def _join_activities(turns: Sequence[Answer]) -> Activity:
+    """Returns the tool calls of all the turns, and the passages of the last beside the earlier ones."""
     activities = [turn.activity for turn in turns]
     tool_calls = None
     tool_names = None
     if not any(map(_hides_a_call, turns)):
-        tool_calls = _join_lists([activity.tool_calls for activity in activities])
-        tool_names = _join_lists([activity.tool_names for activity in activities])
+        tool_calls = _join_lists(activities, "tool_calls")
+        tool_names = _join_lists(activities, "tool_names")
     # A ranking belongs to one query, so the passages are the last turn's. Judges get the earlier ones too.
     last = activities[-1]
-    earlier = [activity.passages for activity in activities[:-1] if activity.passages is not None]
-    earlier_passages = _join_lists(earlier) if earlier else last.earlier_passages
+    earlier = [activity for activity in activities[:-1] if activity.passages is not None]
+    earlier_passages = _join_lists(earlier, "passages") if earlier else last.earlier_passages
     return Activity(last.passages, tool_calls, tool_names, earlier_passages)
 
 
-def _join_lists(lists: Sequence[Sequence[Any] | None]) -> list[Any] | None:
+def _join_lists(activities: Sequence[Activity], name: str) -> list[Any] | None:
     """Joins the turns' lists. One turn that reported nothing makes the whole unknown: absent is not empty."""
     joined: list[Any] = []
-    for items in lists:
+    for activity in activities:
+        items = getattr(activity, name)
         if items is None:
             return None
         joined += items

@@ -192,7 +192,9 @@ class Coordinator:
         """Counts an answer that `digline_expect` has checked."""
         with self.lock:
             self.expectations += 1
-            self.expectation_causes += [cause for cause in causes if cause not in self.expectation_causes]
+            for cause in causes:
+                if cause not in self.expectation_causes:
+                    self.expectation_causes.append(cause)
 
     def add_answer(self, index: int, answer: Answer) -> None:
         with self.lock:

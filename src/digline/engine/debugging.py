@@ -93,8 +93,10 @@ def keep_for_post_mortem(error: BaseException) -> None:
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, CallError):
         places = places[-1:]  # One of our own stands for an exception that is kept already, or for none.
-    if own_places := [place for place in places if is_users_file(place[0])]:
-        case.raised.setdefault(own_places[-1], error)
+    for file, line in reversed(places):
+        if is_users_file(file):
+            case.raised.setdefault((file, line), error)
+            return
 
 
 @dataclass(slots=True)

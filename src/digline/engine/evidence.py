@@ -178,16 +178,22 @@ def mask_stored_answers(result: CaseResult, masker: Masker) -> CaseResult:
 def gather_evidence(
     case: Case, answers: Sequence[Answer], captured: Mapping[str, str], masker: Masker
 ) -> Evidence:
-    """Returns what reports show of a case: its input, its answers and its output, all masked."""
-    asked = next((answer.input for answer in answers if answer.input is not None), None)
+    """Returns what reports show of a case: its input, its answers and what it printed, all masked."""
+    asked = None
+    turns: object = case.turns
+    views = []
+    for answer in answers:
+        if asked is None:
+            asked = answer.input
+        if answer.conversation:
+            turns = None  # They are in its transcript. A conversation that broke off has none.
+        views.append(_view_answer(answer, masker))
     if asked and masker.masks_personal_data and asked == format_variables(case.vars, scrub):
         asked = None  # A bare output's input. Masked as data below, where JSON's escapes hide no match.
-    # A conversation's turns are in its transcript, unless it broke off.
-    turns = None if any(answer.conversation for answer in answers) else case.turns
     return Evidence(
         input=masker.optional(asked or case.vars or turns or None),
         expected=masker.optional(dump_models(case.expected)),
-        answers=tuple(_view_answer(answer, masker) for answer in answers),
+        answers=tuple(views),
         captured={name: masker.text(text) for name, text in captured.items() if text},
     )
 

@@ -160,7 +160,11 @@ def _is_whole(config: GateConfig, selected: RowNames) -> bool:
 
 def count_turns(loaded: LoadedSuite) -> dict[str, int]:
     """Returns the number of turns of each case whose turns are sent one at a time."""
-    return {case.id: len(case.turns) for case in loaded.suite.cases if case.turns and not list_recorded(case)}
+    turns = {}
+    for case in loaded.suite.cases:
+        if case.turns and not list_recorded(case):
+            turns[case.id] = len(case.turns)
+    return turns
 
 
 def _find_needs(config: GateConfig, selected: RowNames) -> dict[str, tuple[str, ...]]:

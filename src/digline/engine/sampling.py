@@ -62,8 +62,8 @@ class _Progress:
 
     job: CaseJob
     calls: CaseCalls
-    samples: list[CheckSamples]
-    rules: dict[str, RowRule]
+    samples: list[CheckSamples] = field(default_factory=list)
+    rules: dict[str, RowRule] = field(default_factory=dict)
     """By check key."""
     answers: dict[int, Answer] = field(default_factory=dict)
     """By sample number."""
@@ -99,18 +99,17 @@ class Sampler:
     def run(self, job: CaseJob, pool: Pool) -> CaseResult:
         """Takes samples of a case until no check wants more, and returns its result."""
         calls = CaseCalls(pool, self._recorder, job.stored.replies, job.is_wanted)
-        progress = _Progress(
-            job,
-            calls,
-            samples=[CheckSamples(job.case, check) for check in job.checks],
-            rules={check.key: self._gate.rule_for(job.case.id, check) for check in job.checks},
-        )
+        progress = _Progress(job, calls)
+        for check in job.checks:
+            progress.samples.append(CheckSamples(job.case, check))
+            progress.rules[check.key] = self._gate.rule_for(job.case.id, check)
         try:
             while due := self._find_due_samples(progress):
-                jobs = [partial(self._take_sample, progress, number, due[number]) for number in sorted(due)]
+                numbers = sorted(due)
+                jobs = [partial(self._take_sample, progress, number, due[number]) for number in numbers]
                 # Added only now, so that their order does not depend on which ended first.
-                for taken in pool.run_all(jobs):
-                    for samples, sample in taken:
+                for number, taken in zip(numbers, pool.run_all(jobs), strict=True):
+                    for samples, sample in zip(due[number], taken, strict=True):
                         samples.taken.append(sample)
             self._score_other_answers(progress)
             return self._finish(progress)
@@ -127,9 +126,7 @@ class Sampler:
                 due.setdefault(number, []).append(samples)
         return due
 
-    def _take_sample(
-        self, progress: _Progress, number: int, wanting: Sequence[CheckSamples]
-    ) -> list[tuple[CheckSamples, Sample]]:
+    def _take_sample(self, progress: _Progress, number: int, wanting: Sequence[CheckSamples]) -> list[Sample]:
         """Gets the answer of this number, and has each check that wants it score it."""
         job = progress.job
         answer = progress.answers.get(number) or self._find_given_answer(job, number)
@@ -145,8 +142,7 @@ class Sampler:
 
         checks = [samples.check for samples in wanting]
         verdicts = score(job.case, answer, checks, self.scoring, progress.calls)
-        taken = [Sample(answer, verdict) for verdict in verdicts]
-        return list(zip(wanting, taken, strict=True))
+        return [Sample(answer, verdict) for verdict in verdicts]
 
     def _find_given_answer(self, job: CaseJob, number: int) -> Answer | None:
         """Returns the answer if the target need not, or may not, be asked for it."""
@@ -192,8 +188,7 @@ class Sampler:
             if not any(trait.SEES_EVERY_ANSWER for trait in self.scoring.list_traits(samples.check)):
                 continue
             for number in sorted(paid.difference(range(len(samples.taken)))):
-                [(_, sample)] = self._take_sample(progress, number, [samples])
-                samples.taken.append(sample)
+                samples.taken += self._take_sample(progress, number, [samples])
 
     def _finish(self, progress: _Progress) -> CaseResult:
         job = progress.job

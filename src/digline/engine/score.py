@@ -7,7 +7,6 @@ can be. Nothing here knows a kind of check. What a kind needs beyond being calle
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from digline.calls.deadline import DeadlineExceeded, wait_for
@@ -151,12 +150,12 @@ def score(
     if answer.error is not None:
         return [get_implementation(check)._error(answer.error) for check in checks]
     inputs = build_inputs(case, answer)
-    runs = [_CheckRun(case, answer, check, scoring, calls) for check in checks]
+    jobs = [_CheckRun(case, answer, inputs, check, scoring, calls).find_verdict for check in checks]
     # Threads pay only where several checks wait for a judge.
     waiting = [check for check in checks if get_implementation(check).KIND in ("judged", "wrapper")]
     if len(waiting) > 1:
-        return calls.pool.run_all([partial(run.find_verdict, inputs) for run in runs])
-    return [run.find_verdict(inputs) for run in runs]
+        return calls.pool.run_all(jobs)
+    return [job() for job in jobs]
 
 
 def get_implementation(check: CheckSpec) -> AssertionBase:
@@ -209,11 +208,13 @@ class _CheckRun(CheckContext):
 
     case: Case
     answer: Answer
+    inputs: EvaluatorInputs
     check: CheckSpec
     scoring: Scoring
     calls: CaseCalls
 
-    def find_verdict(self, inputs: EvaluatorInputs) -> Verdict:
+    def find_verdict(self) -> Verdict:
+        inputs = self.inputs
         implementation = get_implementation(self.check)
         traits = self.scoring.list_traits(self.check)
         try:

@@ -296,10 +296,12 @@ class SuiteRun:
         rows = []
         for case in config.cases:
             for check in config.checks_of(case):
-                rows.append(self._rows.get(check.row_name, {}).get(case))
+                if row := self._rows.get(check.row_name, {}).get(case):
+                    rows.append(row)
         for name in self.gate.run_rows:
-            rows.append(self._rows.get(name, {}).get(RUN))
-        return [row for row in rows if row]
+            if row := self._rows.get(name, {}).get(RUN):
+                rows.append(row)
+        return rows
 
     def _close_writer(self, rows: list[Row], end: RunEnd) -> None:
         if self._writer is None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
@@ -67,7 +67,7 @@ class Movement:
         return self.past_tolerance and self.mean_change.is_real and mean_agrees
 
 
-class RowFlags(NamedTuple):
+class RowFlags(Struct, frozen=True):
     """What bears on a row's outcome besides its scores."""
 
     canary: bool = False

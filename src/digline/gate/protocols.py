@@ -9,8 +9,9 @@ rows were selected.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, Protocol, Self, TypeVar
+
+from msgspec import Struct
 
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.decide import Decision, RowFlags, fail_on_any_sample
@@ -51,8 +52,7 @@ class GateContext(Protocol):
     def share(self, build: Callable[["GateContext"], SharedT]) -> SharedT: ...
 
 
-@dataclass(slots=True)
-class RowTerms:
+class RowTerms(Struct):
     """What the suite and the baseline say of one check on one case."""
 
     case: str
@@ -60,7 +60,7 @@ class RowTerms:
     before: BaselineEntry | None = None
     tolerance: float = 0.0
     samples: int = 1
-    flags: RowFlags = field(default_factory=RowFlags)
+    flags: RowFlags = RowFlags()
 
     def make_row(self, decision: Decision, now: CheckResult) -> Row:
         return Row(self.case, self.check.row_name, *decision, self.check, now, self.before, self.tolerance)

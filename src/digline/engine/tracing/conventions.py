@@ -171,7 +171,9 @@ def _read_model_call(call: Operation, attributes: Attributes, is_whole: bool) ->
     parameters = _parse(attributes.get("llm.invocation_parameters"))
     if isinstance(parameters, Mapping):
         names.append(parameters.get("model"))
-    call.models = tuple(dict.fromkeys(name for name in names if name and isinstance(name, str)))
+    for name in names:
+        if name and isinstance(name, str) and name not in call.models:
+            call.models += (name,)
     if call.models:
         call.name = call.models[0]
     call.provider = _get_text(attributes, *_PROVIDERS)
@@ -271,8 +273,12 @@ def build_tree(spans: Mapping[int, "ReadableSpan"]) -> list[Operation]:
         else:
             siblings_under[span_id] = siblings
     roots = _merge_nested(roots)
-    models = [operation for operation, _ in walk(roots) if operation.kind == "model"]
-    return _drop(roots, _merge_apart(models))
+    return _drop(roots, _merge_apart(select_kinds(roots, "model")))
+
+
+def select_kinds(roots: Sequence[Operation], *kinds: str) -> list[Operation]:
+    """Returns the operations of these kinds, depth first."""
+    return [operation for operation, _ in walk(roots) if operation.kind in kinds]
 
 
 def walk(

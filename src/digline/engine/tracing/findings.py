@@ -16,7 +16,15 @@ from typing import TYPE_CHECKING, Any
 from digline.core.data import to_json
 from digline.core.values import Usage
 from digline.core.wording import shorten
-from digline.engine.tracing.conventions import Operation, ToolRequest, build_tree, read_scope, read_span, walk
+from digline.engine.tracing.conventions import (
+    Operation,
+    ToolRequest,
+    build_tree,
+    read_scope,
+    read_span,
+    select_kinds,
+    walk,
+)
 from digline.run.results import Step, Trace
 from digline.run.usage import UnknownPrice, price_usage
 
@@ -71,7 +79,7 @@ class Findings:
 def read_recording(recording: "Recording") -> Findings:
     roots = build_tree(recording.spans)
     operations = [operation for operation, _ in walk(roots)]
-    billed = [operation for operation in operations if operation.kind in _BILLED]
+    billed = select_kinds(roots, *_BILLED)
     gaps = []
     for call in billed:
         if gap := _price(call, recording.abandoned):
@@ -221,12 +229,13 @@ def _to_step(operation: Operation, depth: int) -> Step:
 def _list_tool_calls(roots: Sequence[Operation]) -> list[dict[str, Any]] | None:
     """Returns the calls in the order in which they started. None unless the spans would show every one."""
     tools = _list_tools(roots)
-    models = [(operation, above) for operation, above in walk(roots) if operation.kind == "model"]
-    if not (tools or models):
+    if not (tools or select_kinds(roots, "model")):
         return None
     requests = []
     trusted = set()
-    for model, above in models:
+    for model, above in walk(roots):
+        if model.kind != "model":
+            continue
         if not _shows_its_calls(model, above, tools):
             return None
         for request in model.requests or ():
@@ -244,8 +253,7 @@ def _list_tool_calls(roots: Sequence[Operation]) -> list[dict[str, Any]] | None:
 
 def _list_tools(roots: Sequence[Operation]) -> list[Operation]:
     """Returns the tools' spans by their start. One that was deferred and then ran stands once."""
-    tools = [operation for operation, _ in walk(roots) if operation.kind == "tool"]
-    tools.sort(key=lambda tool: tool.start)
+    tools = sorted(select_kinds(roots, "tool"), key=lambda tool: tool.start)
     ran = {tool.call_id for tool in tools if tool.call_id and not tool.deferred}
     return [tool for tool in tools if not (tool.deferred and tool.call_id in ran)]
 

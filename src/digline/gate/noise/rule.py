@@ -8,6 +8,8 @@ so it is decided the same way whenever it is read.
 from collections.abc import Iterator, Sequence
 from typing import Self
 
+from msgspec import structs
+
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate import decide
@@ -134,7 +136,7 @@ class SequentialRule(FixedRule):
 
     def _decide_steady(self, test: SequentialTest, now: CheckResult) -> Decision:
         terms = self.terms
-        lenient = terms.flags._replace(strict=False)
+        lenient = structs.replace(terms.flags, strict=False)
         decision = decide.decide(terms.check, now, terms.before, _measure_mean_movement(test, now), lenient)
         if decision.change == "better" and not test.has_risen(now.samples):
             return decide.decide_unconfirmed_rise(decision.outcome, decision.change, decision.why)
