@@ -66,11 +66,6 @@ class CustomModule(pytest.Module):
         """
         return self.nodeid.partition("::")[0]
 
-    @cached_property
-    def ihook(self) -> Any:
-        # pytest works this out anew at every use, several times an item.
-        return self.session.gethookproxy(self.path)
-
 
 class CustomClass(pytest.Class):
     """A `Class` that says for itself which class it stands for."""
@@ -81,13 +76,9 @@ class CustomClass(pytest.Class):
     def _getobj(self) -> type:
         return self.make_class()
 
-    @property
-    def ihook(self) -> Any:
-        return self.parent.ihook if self.parent else None
-
 
 class CustomFunction(pytest.Function):
-    """A `Function` that is cheap to make by the thousand."""
+    """A `Function` that sets up its fixtures only when asked, and is cheap to make by the thousand."""
 
     @classmethod
     def with_fixtures(cls, parent: pytest.Collector, name: str, function: object, fixture_info: Any) -> Self:
@@ -123,10 +114,6 @@ class CustomFunction(pytest.Function):
     def list_used_fixtures(self) -> list[str]:
         """Returns the names of its fixtures, with those asked for through `request.getfixturevalue`."""
         return self._request.fixturenames
-
-    @property
-    def ihook(self) -> Any:
-        return self.parent.ihook if self.parent else None
 
 
 class PlainIdItem(pytest.Item):

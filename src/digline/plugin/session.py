@@ -53,7 +53,7 @@ _SKIPPING_MARKS = frozenset({"skip", "skipif", "xfail"})
 class SessionHooks:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._options = options = config.stash[OPTIONS]
+        self._options = config.stash[OPTIONS]
         self._suites: dict[tuple[Path, str | None], CollectedSuite] = {}
         """By file and environment."""
         self._changes: Changes | None = config.pluginmanager.get_plugin("digline-changes")
@@ -66,7 +66,7 @@ class SessionHooks:
         config.pluginmanager.register(self._selection, "digline-selection")
         self._timer: dict[str, Any] | None = None
         """The arguments with which pytest-timeout has started the running item's timer."""
-        if options.redact:
+        if self._options.redact:
             RedactionHooks.register(config)
         interrupt_on_sigterm(config)
         settings = read_engine_settings(config)
@@ -82,8 +82,8 @@ class SessionHooks:
             compat.get_process_name(config),
             heartbeat=self._restart_timer,
             watchdog_errors=(pytest.fail.Exception,),
-            capture_streams=options.redact or config.getoption("capture", "no") != "no",
-            always_capture=options.redact,
+            capture_streams=self._options.redact or config.getoption("capture", "no") != "no",
+            always_capture=self._options.redact,
             log_handlers=partial(compat.get_log_handlers, config),
             start_debugger=debugging.start_debugger if settings.break_on_call else None,
         )
