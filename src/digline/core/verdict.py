@@ -47,11 +47,13 @@ def status_of(score: float | None, threshold: float) -> Status:
 
 
 def is_score(value: object) -> bool:
-    return is_number(value) and 0 <= value <= 1
+    return isinstance(value, (float, int)) and not isinstance(value, bool) and 0 <= value <= 1
 
 
 def to_python_scalar(value: Any) -> Any:
     """Returns a NumPy or PyTorch scalar, a `Decimal` or a `Fraction` as Python's own bool, int or float."""
+    if type(value) is float:  # Nearly every score is, and the test for a `Fraction` is slow.
+        return value
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         return value.item()
     if isinstance(value, Decimal | Fraction):
