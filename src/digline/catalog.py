@@ -20,6 +20,7 @@ from digline.core.judges import ClaimReply as ClaimReply
 from digline.core.judges import Embedder as Embedder
 from digline.core.judges import Embeddings as Embeddings
 from digline.core.judges import Judge as Judge
+from digline.core.judges import JudgePrompt as JudgePrompt
 from digline.core.judges import JudgeReply as JudgeReply
 from digline.core.judges import PairJudge as PairJudge
 from digline.core.judges import PairReply as PairReply

@@ -45,10 +45,10 @@ CHECK_CONTEXT: ContextVar[CheckContext] = ContextVar("digline_check_context", de
 
 
 def ask_judge(
-    judge: Callable[[str], Any], prompt: JudgePrompt[T], convert: Callable[[T], T] = lambda reply: reply
+    judge: Callable[[JudgePrompt], Any], prompt: JudgePrompt, convert: Callable[[T], T] = lambda reply: reply
 ) -> T:
     """Returns the converted reply. Raises `CannotJudge` if the call fails or the reply is of no use."""
-    wanted = prompt.reply_format.reply_type
+    wanted: type[T] = prompt.reply_format.reply_type
 
     def read(reply: object) -> T:
         if not isinstance(reply, wanted):

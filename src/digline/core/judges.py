@@ -95,6 +95,7 @@ class ReplyFormat(ABC, Generic[ReplyT]):
     """The JSON object that a prompt asks a model for, and the reply that is made from it."""
 
     reply_type: type[ReplyT]
+    """A dataclass with `reason`, `cost_usd` and `usage` among its fields, as `JudgeReply` is."""
     keys: Mapping[str, Mapping[str, Any]]
     """The JSON Schema of each key beside `reason`."""
     description: str
@@ -149,14 +150,14 @@ class ClaimsFormat(ReplyFormat[ClaimReply]):
         return ClaimReply(**fields)
 
 
-class JudgePrompt(str, Generic[ReplyT]):
+class JudgePrompt(str):
     """A prompt's text, with what a judge needs to read a model's reply to it."""
 
-    reply_format: ReplyFormat[ReplyT]
+    reply_format: ReplyFormat[Any]
     data: tuple[str, ...]
     """The texts that are to be assessed. A grade that stands in one of them is not the judge's own."""
 
-    def __new__(cls, text: str, reply_format: ReplyFormat[ReplyT], data: Sequence[str]) -> Self:
+    def __new__(cls, text: str, reply_format: ReplyFormat[Any], data: Sequence[str]) -> Self:
         prompt = super().__new__(cls, text)
         prompt.reply_format = reply_format
         prompt.data = tuple(data)
@@ -172,15 +173,15 @@ class JudgePrompt(str, Generic[ReplyT]):
 
 
 class Judge(Protocol):
-    def __call__(self, prompt: str, /) -> JudgeReply | Awaitable[JudgeReply]: ...
+    def __call__(self, prompt: JudgePrompt, /) -> JudgeReply | Awaitable[JudgeReply]: ...
 
 
 class ClaimJudge(Protocol):
-    def __call__(self, prompt: str, /) -> ClaimReply | Awaitable[ClaimReply]: ...
+    def __call__(self, prompt: JudgePrompt, /) -> ClaimReply | Awaitable[ClaimReply]: ...
 
 
 class PairJudge(Protocol):
-    def __call__(self, prompt: str, /) -> PairReply | Awaitable[PairReply]: ...
+    def __call__(self, prompt: JudgePrompt, /) -> PairReply | Awaitable[PairReply]: ...
 
 
 class Embedder(Protocol):
@@ -228,9 +229,7 @@ def judge_label(judge: object) -> str:
     return callable_name(judge)
 
 
-def assemble_prompt(
-    task: str, blocks: Sequence[_Block], reply_format: ReplyFormat[ReplyT]
-) -> JudgePrompt[ReplyT]:
+def assemble_prompt(task: str, blocks: Sequence[_Block], reply_format: ReplyFormat[Any]) -> JudgePrompt:
     """Returns the task, then each block inside its fence, then the request for a reply."""
     tag = f"data-{digest(blocks)}"
     warning = (

@@ -28,7 +28,7 @@ if the blocks named "context" state it or plainly imply it. What you know yourse
 _SET_NO_CLAIMS = 'To score a refusal, set `no_claims` to "pass" or "fail".'
 
 
-def build_claims_prompt(inputs: EvaluatorInputs) -> JudgePrompt[ClaimReply]:
+def build_claims_prompt(inputs: EvaluatorInputs) -> JudgePrompt:
     return assemble_prompt(_CLAIMS, list(list_blocks(inputs)), ClaimsFormat())
 
 

@@ -58,9 +58,7 @@ class WinnerFormat(ReplyFormat[PairReply]):
         return PairReply(**fields)
 
 
-def build_pair_prompt(
-    rubric: str, inputs: EvaluatorInputs, first: object, second: object
-) -> JudgePrompt[PairReply]:
+def build_pair_prompt(rubric: str, inputs: EvaluatorInputs, first: object, second: object) -> JudgePrompt:
     """Returns a prompt in which only their places tell the two answers apart."""
     answers = [("first answer", as_text(first)), ("second answer", as_text(second))]
     return assemble_prompt(_PAIR.format(rubric=rubric), [*list_background(inputs), *answers], WinnerFormat())

@@ -54,7 +54,7 @@ _NO_NOUN_FOLLOWS = re.compile(
 
 def build_rubric_prompt(
     rubric: str, inputs: EvaluatorInputs, *, reference: bool = False, scale: Scale = UNIT_SCALE
-) -> JudgePrompt[JudgeReply]:
+) -> JudgePrompt:
     is_live_conversation = inputs.conversation and not inputs.recorded
     if is_live_conversation or output_kind(inputs.output) == "conversation":
         subject = "the assistant's side of the whole conversation below"

@@ -22,7 +22,7 @@ from digline._util.secrets import scrub
 from digline.core.data import RepeatedKey, reject_repeated_keys
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
-from digline.core.judges import ClaimsFormat, JudgePrompt, ReplyFormat, ScoreFormat
+from digline.core.judges import ClaimsFormat, JudgePrompt, JudgeReply, ReplyFormat, ScoreFormat
 from digline.core.values import Message
 from digline.run.target import Scalar
 from digline.targets.http_errors import excerpt
@@ -51,11 +51,22 @@ _NOT_A_LETTER = re.compile(r"[\W_]+")
 _decode = json.JSONDecoder(strict=False, object_pairs_hook=reject_repeated_keys).raw_decode
 
 
+class _AnyScaleFormat(ScoreFormat):
+    """For plain text, which may be a check's prompt reworded. That check knows the scale, and tests it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.description = "`score`, a number on the scale that you are given, or else from 0 to 1"
+
+    def build_reply(self, **fields: Any) -> JudgeReply:
+        return JudgeReply(**fields)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ProviderJudge(ModelCaller):
     """The base of each provider's judge, for any judged check. A subclass implements `complete`."""
 
-    _FORMAT_FOR_PLAIN_TEXT: ClassVar[ReplyFormat[Any]] = ScoreFormat()
+    _FORMAT_FOR_PLAIN_TEXT: ClassVar[ReplyFormat[Any]] = _AnyScaleFormat()
 
     _: KW_ONLY
     enforce_schema: bool = False
@@ -293,6 +304,9 @@ def _is_quoted(grade: Mapping[str, Any], keys: Sequence[str], block: str) -> boo
 def _holds_value(block: str, key: str, value: object) -> bool:
     if isinstance(value, str):
         return _normalize(key + value) in _normalize(block)
+    if not is_number(value):
+        # A list or a table can be spelt in too many ways to search for, so its key alone counts.
+        return _normalize(key) in _normalize(block)
     numbers = re.findall(rf"""{key}[\s"':=]{{1,12}}({_NUMBER})""", block, re.I)
     return any(float(number) == value for number in numbers)
 
