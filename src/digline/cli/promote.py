@@ -145,7 +145,7 @@ def _promote_whole_run(arguments: Namespace) -> int:
     _refuse_unless_named(lookup, arguments.replacing)
     promotion = plan_promotion(lookup, suite.spec, run.results)
     if unfit := promotion.refused.get(Obstacle.TOO_FEW_SAMPLES):
-        way_out = "Promote with `pytest --digline-promote`, which takes the full samples."
+        way_out = f"Promote with `{suite.spec.info.promote_command}`, which takes the full samples."
         raise Obstacle.TOO_FEW_SAMPLES.refuse(way_out, run=run.key, names=join_names(unfit, 3))
     if errors := promotion.refused.get(Obstacle.NOT_JUDGED):
         raise Obstacle.ERRORS_IN_WHOLE_RUN.refuse(

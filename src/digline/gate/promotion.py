@@ -236,8 +236,8 @@ def _group_refused(rows: Iterable[Row]) -> dict[Obstacle, list[str]]:
 
 
 def _merge(gate: Gate, draft: Draft, accepted: Sequence[Row], answers: Iterable[str]) -> Baseline:
-    # Stale rows are looked for twice. Before, because recording the rows that moved most hides part of a
-    # drift. After, because it can also uncover one, which promoting the same samples again would then record.
+    # Accepting the cases that moved most can hide the rest of a drift, so stale rows are looked for first.
+    # It can also uncover a drift, so they are looked for again: or else a second promotion would record more.
     _renew_stale(draft, accepted)
     for row in accepted:
         gate.accept(row, draft)

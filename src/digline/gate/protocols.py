@@ -1,8 +1,8 @@
 """What a kind of row must provide, and what it may ask of the gate.
 
 A `RowRule` governs one check on one case. A `RunRow` is a row under `@run`. Each answers every question on
-its row: which samples it needs, its outcome, and what promoting it stores. So no other code tells the kinds
-apart. To add a kind, write its class and add it to `list_kinds`.
+its row: which samples it needs, its outcome, and what promoting it stores. So the engine and the plugin need
+not tell the kinds apart. To add a kind, write its class and add it to `list_kinds`.
 
 Both must be pure: the same suite, baseline and results give the same row in any process, whichever other
 rows were selected.
