@@ -34,6 +34,7 @@ class Most(enum.IntEnum):
     WORDS = 7
     LINES = 3
 def shared(): return 1
+def fits(): return N
 """
 FACTORY = "def make(given):\n    return lambda prompt: given\njudge = make({})"
 OBJECT = "class J:\n    def __init__(self, given): {}\n    def __call__(self, prompt): ...\njudge = J({})"
@@ -185,6 +186,17 @@ def test_another_run_or_machine_has_the_same_digest(digest_of, code):
             "11",
             "12",
         ),
+        (READS.format("class M(pydantic.BaseModel):\n    n: pydantic.conint(le=11)", "M"), "11", "12"),
+        (READS.format("class In: n = 11\nclass M:\n    inner: In", "M"), "11", "12"),
+        (READS.format("class In: n = 11\nclass M:\n    inner: list['In']", "M"), "11", "12"),
+        (CLASS.format("most: pydantic.conint(le=11) = 1"), "11", "12"),
+        (READS.format("import limits\nfrom limits import fits\nlimits.N = 11", "fits"), "11", "12"),
+        (
+            "from digline.providers.openai import OpenAIJudge\n"
+            "class J(OpenAIJudge):\n    def __call__(self, prompt): return 11\njudge = J('gpt-4o')",
+            "11",
+            "12",
+        ),
         ("C = PiiAbsent(patterns=[PiiPattern('id', 'x', lambda text: SEED > 11)])", "11", "12"),
     ],
 )
@@ -260,6 +272,7 @@ def mentions(word): return check(lambda inputs: word in inputs.output, name=word
 class Marker:
     def __init__(self, n): self.n = n
     def __call__(self, prompt): return self.n
+    def at_most(self, n): return Marker(n)
 """
 
 
@@ -304,6 +317,7 @@ suite = Suite("acme", "dev", "desk", [{checks}], {cases})
         ("rubric(make(11), 'x'), Mean('x', 0.5, 0), rubric(make(2), 'y')", "[Case('a')]", ["a::x"]),
         ("rubric(Marker(2), 'x'), rubric(Marker(11), 'y')", "[Case('a')]", ["a::y"]),
         ("rubric(partial(make(2), 1), 'x'), rubric(partial(graded, 11), 'y')", "[Case('a')]", ["a::y"]),
+        ("rubric(Marker(2), 'x'), rubric(Marker(2).at_most(11), 'y')", "[Case('a')]", ["a::y"]),
         ("graded(11), graded(2)", "[Case('a')]", ["a::gradedTrue"]),
         ("*[rubric(make(n), 'x') for n in [11]]", "[Case('a')]", ["a::x"]),
         ("*map(graded, [11])", "[Case('a')]", ["a::gradedTrue"]),
@@ -342,11 +356,22 @@ def safe(inputs): return shop.rules.leaks(TONE), shop.answer
 
 @pytest.mark.parametrize(
     ("old", "new", "rows"),
-    [("kind", "rude", []), ("Hello", "Bye", []), ("calm", "loud", []), ("11", "12", ["a::safe"])],
+    [("kind", "rude", []), ("Hello", "Bye", []), ("calm", "loud", ["a::safe"]), ("11", "12", ["a::safe"])],
 )
-def test_what_the_target_reads_is_no_part_of_a_check(changed_by, old, new, rows):
+def test_what_the_target_reads_in_other_files_is_no_part_of_a_check(changed_by, old, new, rows):
     suite = write_suite("safe", top=LEAKS, target="shop.answer(TONE)")
     assert changed_by({**APPLICATION, "suite.py": suite}, old, new) == rows
+
+
+@pytest.mark.parametrize("is_in_suite_file", [True, False])
+@pytest.mark.parametrize("shared", ["shared = 11", "class shared: most = 11", "def shared(): return 11"])
+def test_what_the_target_reads_in_a_checks_own_file_is_watched(changed_by, shared, is_in_suite_file):
+    code = (
+        f"from digline import check\n{shared}\n@check\ndef safe(inputs): return shared\ndef judge(p): shared"
+    )
+    top = code if is_in_suite_file else "from own import *"
+    suite = write_suite("safe, rubric(judge, 'x')", top=top, target="shared")
+    assert changed_by({"own.py": code, "suite.py": suite}, "11", "12") == ["a::safe", "a::x"]
 
 
 @pytest.mark.parametrize("target", ["safe(case)", "suite.name"])

@@ -151,3 +151,23 @@ def test_stored_answers_and_replies_of_other_code_are_not_reused(promoted):
     assert promoted.entries()["a::llm_rubric"] == ("pass", 0.6)
     promoted.edit("suite.py", '"hard"', '"easy"')
     assert "the case changed since its answer was stored" in promoted.run("--digline-replay").text
+
+
+@pytest.mark.parametrize("file", ["suite.py", "app.py"])
+def test_a_replay_embeds_again_after_an_edit_to_a_helper_that_the_target_shares(project, file):
+    helper = "def vector(text): return [text.count(word) for word in ('ferry', 'ferry')]"
+    project.write("app.py", helper)
+    code = f"""
+    from digline import Similarity
+    {helper if file == "suite.py" else "from app import vector"}
+
+    def embed(texts):
+        return [vector(text) for text in texts]
+
+    def target(case):
+        return max(["ferry bus", "tram"], key=vector)
+    """
+    project.suite("Similarity(embed, 0.9, 0.05)", '[Case("a", expected="ferry")]', target=code)
+    assert project.promote().status == 0
+    project.edit(file, "'ferry')", "'bus')")
+    assert "a::similarity" in project.run("--digline-replay").red

@@ -273,7 +273,7 @@ class _CheckRun(CheckContext):
         asked = [self.check.key, judge_label(judge), prompt]
         is_reusable = bool(coordinate_of(judge))
         # An embedder does not vary from call to call, so a function's replies hold while its code does.
-        if role == "embedder" and self.check.code:
+        if role == "embedder" and self.check.has_whole_code:
             asked.append(self.check.code)
             is_reusable = True
         question = digest(asked)

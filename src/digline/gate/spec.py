@@ -17,7 +17,7 @@ from digline.core.base import AssertionBase
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.case import select_checks
 from digline.run.results import FiniteNumber, PartlyCompared, Record
-from digline.run.suite import CODE_DIGEST_PREFIX
+from digline.run.suite import CODE_DIGEST_PREFIX, PARTIAL_CODE_SUFFIX
 
 BASELINE_ROW = "baseline"
 DRIFT_ROW = "drift"
@@ -94,6 +94,11 @@ class CheckSpec(PartlyCompared, dict=True):
     def approves_answer(self) -> bool:
         """Whether it is judged against the case's approved answer, which promoting its row replaces."""
         return self.pairwise
+
+    @property
+    def has_whole_code(self) -> bool:
+        """Whether it has a digest of its code that did not stop at the application."""
+        return self.code is not None and not self.code.endswith(PARTIAL_CODE_SUFFIX)
 
     @property
     def has_current_code(self) -> bool:

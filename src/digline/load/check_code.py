@@ -7,8 +7,9 @@ feed it, so only syntax goes in. The live objects serve only to find where to st
 1. The roots of a check are the definitions of its functions and classes. For a closure, an instance or a
    `partial`, they are also what made it: the statements that bind it to a name in the suite file, or else the
    calls of its factory or class. Where it is unclear which call that was, all of them count.
-2. From the roots, every name that is read is followed through the user's files, except for the names that
-   `target` leads to. Those are the application under test.
+2. From the roots, every name that is read is followed through the user's files. In the suite file and the
+   roots' files, all names count. Elsewhere, those that `target` leads to are the application under test: the
+   search stops at them, and the digest is marked as partial.
 
 The check's own limits are taken out of its roots, since they are compared by value.
 """
@@ -30,7 +31,6 @@ from digline.checks.pii import PiiPattern
 from digline.checks.repeated import unwrap
 from digline.core.base import AssertionBase
 from digline.core.digest import digest
-from digline.core.judges import coordinate_of
 from digline.load.detect import get_called_name
 from digline.load.project_code import (
     Code,
@@ -40,12 +40,13 @@ from digline.load.project_code import (
     SourceFile,
     find_imports,
     find_variables,
+    list_class_annotations,
     list_reads,
     name_dotted,
     pair_defaults,
 )
 from digline.load.python_lines import find_check_expressions
-from digline.run.suite import CODE_DIGEST_PREFIX, Suite
+from digline.run.suite import CODE_DIGEST_PREFIX, PARTIAL_CODE_SUFFIX, Suite
 
 _LIMITS = frozenset({"name", "threshold", "tolerance", "accepts"})
 _MOST_WRAPPERS = 20
@@ -75,7 +76,6 @@ class _Digester:
         self._digest_roots = cache(self._compute_digest)
         self._find_classes = cache(self._search_classes)
         self._digest_name = cache(self._compute_name_digest)
-        self._find_application = cache(self._follow_target)
         self._reads_variables = cache(_reads_variables)
 
     @cached_property
@@ -194,7 +194,7 @@ class _Digester:
                 call = Code(file, node)
                 for called in self._find_called_names(call):
                     for owner in self._list_owners(call):
-                        calls.setdefault((called, owner), []).append(call)
+                        calls.setdefault((called, owner), []).append(_extend_to_methods(call))
         return calls
 
     def _list_owners(self, call: Code) -> Sequence[int | None]:
@@ -234,38 +234,57 @@ class _Digester:
         for root in roots:
             self._project.blank_credentials(root)
             bare = Code(root.file, _strip_limits(root.node, cls))
-            digests.add(digest(dump_syntax(bare.node)))
+            digests.add(digest(_dump_with_annotations(bare.node)))
             local: set[str] = set()
             for scope in root.file.list_ancestors(root.node):
                 local |= find_variables(scope)
             reads |= self._project.find_reads(bare, local)
             if isinstance(root.node, ast.ClassDef):  # It may be changed after its definition.
                 reads |= self._project.resolve(root.file, root.node.name)
-        for name in self._project.follow(reads, self._is_followed, skipped=roots):
+        own_files = {self._suite_file, *(root.file for root in roots)}
+        left_out: set[Name] = set()
+
+        def enters(name: Name) -> bool:
+            if name.file in own_files or name not in self._application:
+                return True
+            left_out.add(name)
+            return False
+
+        for name in self._project.follow(reads, enters, skipped=roots, changed_through=self._changed_through):
             statements = tuple(code for code in name.statements if code not in roots)
             if statements:
                 digests.add(self._digest_name(name.text, statements))
+        if left_out:
+            return digest(digests) + PARTIAL_CODE_SUFFIX
         return digest(digests)
 
     def _compute_name_digest(self, name: str, statements: tuple[Code, ...]) -> str:
         for statement in statements:
             self._project.blank_credentials(statement)
-        return digest([name, dump_syntax([statement.node for statement in statements])])
+        return digest([name, [_dump_with_annotations(statement.node) for statement in statements]])
 
-    def _is_followed(self, name: Name) -> bool:
-        # The application cannot import the suite file, so for a name in that file it need not be read.
-        in_suite_file = name.file is self._suite_file
-        return name not in self._find_application(in_suite_file)
+    @cached_property
+    def _changed_through(self) -> dict[Name, set[Name]]:
+        return self._project.find_changed_imports(self._suite_file)
 
-    def _follow_target(self, only_suite_file: bool) -> set[Name]:
-        """Returns the names that `target` leads to. A check that it uses stays a check, with its helpers."""
+    @cached_property
+    def _application(self) -> set[Name]:
+        """The names that `target` leads to. A check that it uses stays a check, with its helpers."""
 
         def enters(name: Name) -> bool:
-            if name == Name(self._suite_file, "suite") or not self._defining.isdisjoint(name.statements):
-                return False
-            return name.file is self._suite_file or not only_suite_file
+            return name != Name(self._suite_file, "suite") and self._defining.isdisjoint(name.statements)
 
         return self._project.follow(self._project.resolve(self._suite_file, "target"), enters)
+
+
+def _dump_with_annotations(node: ast.AST) -> object:
+    """Returns a node's syntax as plain data, with the class annotations that `dump_syntax` drops."""
+    annotations: list[ast.expr] = []
+    for part in ast.walk(node):
+        annotations += list_class_annotations(part)
+    if annotations:
+        return [dump_syntax(node), dump_syntax(annotations)]
+    return dump_syntax(node)
 
 
 def _list_callables(check: AssertionBase) -> Iterator[object]:
@@ -278,8 +297,7 @@ def _list_callables(check: AssertionBase) -> Iterator[object]:
                 yield item
                 if item.verify:
                     yield item.verify
-            # A provider's judge is known by its model and settings. A function may name a model too.
-            elif isinstance(item, FunctionType) or (callable(item) and not coordinate_of(item)):
+            elif callable(item):
                 yield item
 
 
@@ -302,6 +320,16 @@ def _find_statement(code: Code) -> Code:
     """Returns the module-level statement that is, or holds, this code."""
     *_, statement, _module = code.node, *code.file.list_ancestors(code.node)
     return Code(code.file, statement)
+
+
+def _extend_to_methods(call: Code) -> Code:
+    """Returns a call together with the methods that are called on its result: `Judge().at_most(3)`."""
+    node = call.node
+    for parent in call.file.list_ancestors(node):
+        if not (isinstance(parent, ast.Attribute) or (isinstance(parent, ast.Call) and parent.func is node)):
+            break
+        node = parent
+    return Code(call.file, node)
 
 
 def _name_function(code: Code) -> str:

@@ -113,7 +113,33 @@ def _split_children(node: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:
         results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
         return [first.iter], [*first.ifs, *later, *results]
     not_run = [getattr(node, "annotation", None), *getattr(node, "type_params", ())]
-    return [child for child in ast.iter_child_nodes(node) if child not in not_run], []
+    children = [child for child in ast.iter_child_nodes(node) if child not in not_run]
+    for annotation in list_class_annotations(node):
+        children += [annotation, *_parse_quoted_types(annotation)]
+    return children, []
+
+
+def list_class_annotations(node: ast.AST) -> Iterator[ast.expr]:
+    """Yields the annotations of a class's fields. Unlike a function's, they may decide what is valid."""
+    if isinstance(node, ast.ClassDef):
+        for statement in node.body:
+            for part in _walk_scope(statement):
+                if isinstance(part, ast.AnnAssign):
+                    yield part.annotation
+
+
+def _parse_quoted_types(annotation: ast.expr) -> Iterator[ast.expr]:
+    """Yields the forward references in an annotation, such as the `Item` of `list["Item"]`."""
+    match annotation:
+        case ast.Constant(value=str(text)):
+            with contextlib.suppress(SyntaxError, ValueError):
+                yield ast.parse(text, mode="eval").body
+        case ast.Subscript(value=generic) if name_dotted(generic).endswith("Literal"):
+            return
+        case ast.Subscript() | ast.Tuple() | ast.BinOp():
+            for child in ast.iter_child_nodes(annotation):
+                if isinstance(child, ast.expr):
+                    yield from _parse_quoted_types(child)
 
 
 def find_variables(node: ast.AST) -> set[str]:
@@ -232,10 +258,12 @@ class ProjectCode:
         start: Iterable[Name],
         enters: Callable[[Name], bool] = lambda name: True,
         skipped: Set[Code] = frozenset(),
+        changed_through: Mapping[Name, Set[Name]] | None = None,
     ) -> set[Name]:
         """Returns these names and all that they lead to.
 
         It leaves out the names that `enters` refuses, and does not look at what `skipped` statements read.
+        `changed_through`, from `find_changed_imports`, gives further names that a name leads to.
         """
         reached: set[Name] = set()
         waiting = list(start)
@@ -244,10 +272,26 @@ class ProjectCode:
             if name in reached or not enters(name):
                 continue
             reached.add(name)
+            if changed_through:
+                waiting += changed_through.get(name, ())
             for statement in name.statements:
                 if statement not in skipped:
                     waiting += self._find_statement_reads(statement)
         return reached
+
+    def find_changed_imports(self, file: SourceFile) -> dict[Name, set[Name]]:
+        """Maps each name that a file changes in another file to the file's own names that lead to it.
+
+        After `rules.MOST = 3`, the `MOST` of rules.py maps to this file's `rules`.
+        """
+        changed: dict[Name, set[Name]] = {}
+        for imported in file.imports.keys() & file.statements.keys():
+            for statement in file.statements[imported]:
+                for dotted in list_reads(statement):
+                    if dotted.partition(".")[0] == imported:
+                        for name in self.resolve(file, dotted):
+                            changed.setdefault(name, set()).add(Name(file, imported))
+        return changed
 
     def find_reads(self, code: Code, local: Set[str] = frozenset()) -> set[Name]:
         """Returns the names in the user's files that some code reads directly, other than `local` ones."""

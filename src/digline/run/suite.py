@@ -27,6 +27,8 @@ from digline.run.validation import suite_problems
 
 CODE_DIGEST_PREFIX = "ast_"
 """Starts each digest of a check's code. A new way to compute them needs a new prefix."""
+PARTIAL_CODE_SUFFIX = "_partial"
+"""Ends a digest that leaves out code which the check shares with the application."""
 DEFAULT_TIMEOUT = 300
 _SAMPLES_FOR_FALSE_ALARMS = 5
 
