@@ -7,7 +7,7 @@ from digline.core.verdict import at_least
 from digline.gate import decide
 from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
-from digline.gate.protocols import GateContext, RowRule, RowTerms
+from digline.gate.protocols import GateContext, RowRule, RowTerms, Stage
 from digline.gate.rows import Change, Row, format_score
 from digline.gate.spec import CalibrationRange
 from digline.gate.stats import compare_means, samples_of
@@ -24,7 +24,9 @@ class FixedRule(RowRule):
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         return cls(terms)
 
-    def samples_wanted(self, scores: Sequence[float | None], *, replay_sampling: bool = False) -> int:
+    def samples_wanted(
+        self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
+    ) -> int:
         return self.terms.samples
 
     def is_adaptive(self, *, replay_sampling: bool = False) -> bool:

@@ -16,12 +16,12 @@ from typing import Any
 from digline.core.wording import join_names, make_unique
 from digline.gate import decide, suite_changes
 from digline.gate.aggregates import AggregateRow
-from digline.gate.baseline import BaselineLookup
+from digline.gate.baseline import BaselineEntry, BaselineLookup
 from digline.gate.decide import RowFlags
 from digline.gate.draft import Draft
 from digline.gate.fixed import CalibrationRule, FixedRule
 from digline.gate.pairwise import ApprovedAnswers, PairwiseRule, SignTestRow
-from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT, find_result
+from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT, Stage, find_result
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.suite_changes import SuiteChangesRow
@@ -132,6 +132,24 @@ class Gate:
                 "Restore it, or accept it by promoting `@run::baseline`."
             )
         return None
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether what one case is asked depends on how the others did. If not, "first" is the only stage."""
+        if self.config.false_alarms is None or self.blocked:
+            return False
+        return self.promoting or self.baseline is not None
+
+    def next_stage(self, stage: Stage, results: Mapping[str, CaseResult]) -> Stage | None:
+        """Returns the stage that follows, or None, once every selected case has finished this one.
+
+        `results` hold only the checks that the selected rows need, each with all its samples so far.
+        """
+        return "confirm" if stage == "first" and self.has_stages else None
+
+    def is_thin(self, entry: BaselineEntry) -> bool:
+        """Tells whether a case's entry has fewer samples than a live promotion would take."""
+        return self.config.false_alarms is not None and len(entry.answer_scores) < self.config.samples
 
     def list_notes(self, rows: Sequence[Row]) -> list[str]:
         """Returns sentences for the summary of these rows, on what the gate cannot catch."""

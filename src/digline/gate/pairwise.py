@@ -26,7 +26,7 @@ from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
 from digline.gate.fixed import FixedRule
-from digline.gate.protocols import GateContext, Inputs, RowResults, RowTerms, RunRow
+from digline.gate.protocols import GateContext, Inputs, RowResults, RowTerms, RunRow, Stage
 from digline.gate.rows import Change, MovedCase, Row, format_score
 from digline.gate.spec import SIGN_TEST_ROW, CheckSpec, SuiteInfo
 from digline.gate.stats import binomial_tail, count_sides, mean
@@ -59,7 +59,9 @@ class PairwiseRule(FixedRule):
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         return cls(terms, gate) if terms.check.pairwise else None
 
-    def samples_wanted(self, scores: Sequence[float | None], *, replay_sampling: bool = False) -> int:
+    def samples_wanted(
+        self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
+    ) -> int:
         return 1 if self._has_sign_test else self.terms.samples
 
     def plan_judge_calls(self, replayed: int | None = None) -> tuple[int, int]:

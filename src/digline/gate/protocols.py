@@ -25,6 +25,9 @@ SharedT = TypeVar("SharedT")
 AlphaShare = Literal["permutation", "suspects"]
 """A part of `false_alarms` that is split among the rows under `@run` that claim it."""
 
+Stage = Literal["first", "second", "confirm"]
+"""A run's passes over its cases: a first look, a second at all of them, and one at the rows that fell."""
+
 Inputs = Mapping[str, Sequence[CheckSpec]]
 """Checks, by case."""
 
@@ -73,9 +76,12 @@ class RowRule(Protocol):
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         """Returns the rule for this row, or None if the row is not of this kind."""
 
-    def samples_wanted(self, scores: Sequence[float | None], *, replay_sampling: bool = False) -> int:
-        """Returns how many samples the row wants in all, given the scores so far (None for an error).
+    def samples_wanted(
+        self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
+    ) -> int:
+        """Returns how many samples the row wants in all by the end of the stage.
 
+        `scores` are those so far, with None for an error. It is asked again until it wants no more.
         With `replay_sampling`, a promotion samples as an ordinary run does, because it replays one.
         """
 

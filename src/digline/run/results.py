@@ -302,6 +302,8 @@ class CheckResult(Record):
     pairing: Pairing | None = None
     missing: MissingIds | None = None
     """Of a `Retrieval` or a `Selection` whose shown sample failed."""
+    cut_short: bool = False
+    """Sampling ended before its own test could: the run was red already, or a replay had no more answers."""
 
     @property
     def unjudged_samples(self) -> int:

@@ -18,7 +18,7 @@ from digline.gate.decide import TOO_FEW_SAMPLES, Decision, Movement
 from digline.gate.fixed import FixedRule
 from digline.gate.noise.allocation import AlphaAllocation
 from digline.gate.noise.sequential import SequentialTest
-from digline.gate.protocols import GateContext, RowTerms
+from digline.gate.protocols import GateContext, RowTerms, Stage
 from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.stats import count_passes, count_sides, mean
 from digline.run.results import CheckResult
@@ -45,10 +45,12 @@ class SequentialRule(FixedRule):
     def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
         return self._choose_test(replay_sampling) is not None
 
-    def samples_wanted(self, scores: Sequence[float | None], *, replay_sampling: bool = False) -> int:
+    def samples_wanted(
+        self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
+    ) -> int:
         if test := self._choose_test(replay_sampling):
             judged = [score for score in scores if score is not None]
-            if judged and len(judged) == len(scores):
+            if stage == "confirm" and judged and len(judged) == len(scores):
                 return test.samples_wanted(judged)
             return max(len(scores), 1)  # After an error the row is an ERROR, whatever more samples would say.
         replays_a_run = replay_sampling and self._gate.baseline is not None
