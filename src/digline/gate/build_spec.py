@@ -28,7 +28,7 @@ from digline.gate.spec import (
     SuiteSpec,
 )
 from digline.run.case import Case
-from digline.run.suite import LoadedSuite, Suite
+from digline.run.suite import LoadedSuite, Suite, get_plain_samples
 from digline.run.target import TargetFacts, facts_of
 from digline.run.validation import select_counted_cases
 from digline.run.warnings import find_warnings
@@ -47,7 +47,7 @@ def build_spec(loaded: LoadedSuite) -> SuiteSpec:
         name=suite.name,
         environment=loaded.environment,
         file=loaded.path.name,
-        config_hash=_digest_limits(config),
+        config_hash=_digest_limits(config, suite),
         declared_environment=suite.environment,
         environments=tuple(suite.environments),
         disclosure=suite.disclosure,
@@ -90,7 +90,8 @@ def _build_config(loaded: LoadedSuite, facts: TargetFacts) -> GateConfig:
     return GateConfig(
         checks=checks,
         aggregates=tuple(aggregates),
-        samples=suite.samples,
+        samples=int(suite.samples),
+        samples_unset=suite.samples_unset or None,
         min_agreement=_round_share(suite.min_agreement),
         false_alarms=_round_share(suite.false_alarms),
         baseline_samples=suite.baseline_samples,
@@ -116,14 +117,16 @@ def _list_reserved_names(suite: Suite) -> list[str]:
     return [BASELINE_ROW, DRIFT_ROW]
 
 
-def _digest_limits(config: GateConfig) -> str:
+def _digest_limits(config: GateConfig, suite: Suite) -> str:
     """Digests what is measured and against which limits. Cases, prompts and order are left out."""
     digests = []
     for check in (*config.checks, *config.aggregates):
         if check.group is None:
             limits = [check.threshold, check.tolerance, check.cap, check.repeats, check.min_agreement]
             digests.append(digest([check.name, check.identity, *limits]))
-    return digest([sorted(digests), config.samples, config.min_agreement, config.declared_price])
+    # Stored runs are matched by this digest, so it must not follow a change of the default.
+    samples = get_plain_samples(suite.false_alarms) if suite.samples_unset else config.samples
+    return digest([sorted(digests), samples, config.min_agreement, config.declared_price])
 
 
 def _round_share(value: float | str | None) -> float | None:

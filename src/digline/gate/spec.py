@@ -17,7 +17,7 @@ from digline.core.base import AssertionBase
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.case import select_checks
 from digline.run.results import FiniteNumber, PartlyCompared, Record
-from digline.run.suite import CODE_DIGEST_PREFIX, PARTIAL_CODE_SUFFIX
+from digline.run.suite import CODE_DIGEST_PREFIX, DEFAULT_FALSE_ALARMS, PARTIAL_CODE_SUFFIX, get_plain_samples
 
 BASELINE_ROW = "baseline"
 DRIFT_ROW = "drift"
@@ -171,6 +171,8 @@ class GateConfig(Record, dict=True):
     checks: tuple[CheckSpec, ...] = ()
     aggregates: tuple[CheckSpec, ...] = ()
     samples: int = 1
+    samples_unset: bool | None = None
+    """`samples` is only the default. None beside `min_agreement`, or if an older digline wrote this."""
     min_agreement: FiniteNumber | None = None
     false_alarms: FiniteNumber | None = None
     baseline_samples: int | None = None
@@ -186,6 +188,20 @@ class GateConfig(Record, dict=True):
     expect_config: Mapping[str, Any] | None = None
     artifacts: Mapping[str, str] = field(default_factory=dict)
     cases: Mapping[str, CaseSpec] = field(default_factory=dict)
+
+    def with_defaults_of(self, other: "GateConfig") -> "GateConfig":
+        """Returns this config, ready to be compared with one that a newer digline may have made.
+
+        Older versions had other defaults, and stored them as if the suite had set them. A suite that still
+        sets nothing has not changed.
+        """
+        if self.samples_unset is not None or self.min_agreement is not None:
+            return self
+        config = structs.replace(self, samples_unset=other.samples_unset)
+        if other.samples_unset and self.samples == get_plain_samples(self.false_alarms):
+            config.samples = other.samples
+            config.false_alarms = self.false_alarms or DEFAULT_FALSE_ALARMS
+        return config
 
     def checks_of(self, case_id: str) -> Sequence[CheckSpec]:
         """Returns the checks that apply to a case, in the order of its rows."""

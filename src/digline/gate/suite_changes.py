@@ -142,6 +142,9 @@ def find_changed_pins(config: GateConfig, baseline: Baseline) -> list[str]:
 
 
 def _compare_settings(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
+    # Either may be the older one, since a stored run is held against today's baseline.
+    accepted = accepted.with_defaults_of(config)
+    config = config.with_defaults_of(accepted)
     for key in _GATING_KEYS:
         before = getattr(accepted, key)
         now = getattr(config, key)

@@ -30,7 +30,8 @@ CODE_DIGEST_PREFIX = "ast_"
 PARTIAL_CODE_SUFFIX = "_partial"
 """Ends a digest that leaves out code which the check shares with the application."""
 DEFAULT_TIMEOUT = 300
-_SAMPLES_FOR_FALSE_ALARMS = 5
+DEFAULT_FALSE_ALARMS = 0.05
+_SAMPLES_BY_DEFAULT = 5
 
 
 def _is_folder_name(value: str) -> bool:
@@ -79,10 +80,15 @@ Glob = Annotated[
 
 
 class _Default(int):
-    """A number that the user did not write. `false_alarms` raises the default `samples`, but no written 1."""
+    """A number that the user did not write. It stays one through `dataclasses.replace`."""
 
 
 _DEFAULT_SAMPLES = _Default(1)
+
+
+def get_plain_samples(false_alarms: object) -> int:
+    """Returns what an unset `samples` is beside `min_agreement`, and what older versions always made it."""
+    return 1 if false_alarms is None else 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,15 +120,23 @@ class Suite:
 
     def __post_init__(self) -> None:
         validate_fields(self)
-        if isinstance(self.samples, _Default):
-            samples = 1 if self.false_alarms is None else _SAMPLES_FOR_FALSE_ALARMS
-            object.__setattr__(self, "samples", samples)
+        if self.samples_unset:
+            object.__setattr__(self, "samples", _Default(_SAMPLES_BY_DEFAULT))
+        elif isinstance(self.samples, _Default):
+            object.__setattr__(self, "samples", _Default(get_plain_samples(self.false_alarms)))
         # Aggregates may be written among `assertions`; from here on each list holds one sort.
         per_case, aggregates = _split_off_aggregates(self.assertions)
         misplaced, run_aggregates = _split_off_aggregates(self.run_assertions)
         object.__setattr__(self, "assertions", per_case)
         object.__setattr__(self, "run_assertions", aggregates + run_aggregates)
         refuse_any(suite_problems(self, misplaced), f"Suite `{self.name}`")
+
+    @property
+    def samples_unset(self) -> bool:
+        """Whether the suite leaves it to the gate how often a case is asked."""
+        if self.false_alarms is None:
+            return False
+        return isinstance(self.samples, _Default) and self.min_agreement is None
 
 
 def _split_off_aggregates(checks: Sequence[Check]) -> tuple[tuple[Check, ...], tuple[Check, ...]]:

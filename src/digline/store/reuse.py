@@ -51,7 +51,7 @@ def find_edit(then: SuiteSpec, now: SuiteSpec, cases: Iterable[str]) -> SuiteEdi
         return SuiteEdit.PROMPT
     if then.fingerprint != now.fingerprint:
         return SuiteEdit.TARGET
-    if then.config.samples != now.config.samples:
+    if then.config.with_defaults_of(now.config).samples != now.config.samples:
         return SuiteEdit.SAMPLES
     return None
 
@@ -67,7 +67,7 @@ def explain_outdated_verdicts(then: SuiteSpec, now: SuiteSpec) -> str | None:
         return "its prompts or its target have changed"
     if any(now.config.has_other_code(then.config, case) for case in cases):
         return "the code of a check has changed"
-    if then.config != now.config:
+    if then.config.with_defaults_of(now.config) != now.config:
         return "its rules have changed"
     return None
 
