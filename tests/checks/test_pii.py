@@ -3,6 +3,7 @@ import typing
 
 import pytest
 
+from digline.checks.identity import identity
 from digline.checks.pii import PII_SETS, PiiSet
 from digline.core import ITALIAN_PII, US_SSN_PII, EvaluatorInputs, PiiAbsent, PiiPattern, Refusal
 from tests.support.verdicts import judged
@@ -88,10 +89,55 @@ def test_neighbours_do_not_hide_a_match(text, masked):
     assert EVERY_SET.mask(text) == masked
 
 
-def test_the_default_is_the_italian_set():
+def test_the_default_has_the_identity_and_metadata_of_the_italian_set():
     kinds = ["iban", "codice_fiscale", "partita_iva", "email", "phone_it", "total"]
-    assert list(judged(PiiAbsent(), "536-90-4399").score.metadata.items()) == [(f"pii_{k}", 0) for k in kinds]
-    assert PiiAbsent().patterns == ITALIAN_PII
+    assert list(judged(PiiAbsent(), "Hello").score.metadata.items()) == [(f"pii_{k}", 0) for k in kinds]
+    assert identity(PiiAbsent()) == identity(PiiAbsent(ITALIAN_PII)) == "4435478296678871"
+    assert judged(PiiAbsent(sets=["italian"]), "536-90-4399").passed
+    assert not judged(dataclasses.replace(PiiAbsent(), name="again"), "536-90-4399").passed
+
+
+@pytest.mark.parametrize(
+    ("words", "secret", "kind"),
+    [
+        ("We charged your order to", "4111111111111111", "payment_card"),
+        ("Use", "5555 5555 5555 4444", "payment_card"),
+        ("Use", "2223003122003222", "payment_card"),
+        ("Use", "378282246310005", "payment_card"),
+        ("Your card is", "4222222222222", "payment_card"),
+        ("Use", "536-90-4399", "us_ssn"),
+        ("SSN:", "536 90 4399", "us_ssn"),
+        ("SSN #", "536904399", "us_ssn"),
+        ("Pay", "DE89 3704 0044 0532 0130 00", "iban"),
+        ("Pay", "IT60X0542811101000000123456", "iban"),
+        ("Call", "+1 (202) 555-0143", "phone_international"),
+        ("Call", "+34 612 345 678", "phone_international"),
+        ("Call", "+442079460958", "phone_international"),
+        ("Call", "+39 06 0000 1122", "phone_it"),
+    ],
+)
+def test_the_default_counts_and_masks_every_kind_once(words, secret, kind):
+    text = f"{words} {secret} today."
+    counts = judged(PiiAbsent(), text).score.metadata
+    assert {key: n for key, n in counts.items() if n} == {f"pii_{kind}": 1, "pii_total": 1}
+    assert PiiAbsent().mask(text) == f"{words} [{kind}] today."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Order #4000000000000002 has shipped",
+        '{"order_id": "4000000000000002"}',
+        "at 20310304093008, EAN 4006381333932",
+        "in 2028 2029 2030 2031",
+        "ORD-536-90-4399, invoice no. 536-90-4399, lot 536-90-4399-12",
+        "sizes 120 45 1800",
+        "up +12 500 000, +1.250.000.000, +25000000 or +20 000 000 000",
+        "balance +24.512.345.678,50 €",
+    ],
+)
+def test_the_default_passes_ordinary_numbers(text):
+    assert judged(PiiAbsent(), text).passed
 
 
 def test_sets_replace_the_default_and_add_to_patterns():
@@ -121,7 +167,8 @@ def test_text_that_cannot_be_scanned_is_withheld(monkeypatch):
 
 @pytest.mark.parametrize("unit", ["ha-", "a.", "a@", "1 "])
 def test_long_repetitive_text_is_scanned_within_the_deadline(unit):
-    assert judged(EVERY_SET, unit * (100_000 // len(unit)) + "@").status == "pass"
+    for check in (EVERY_SET, PiiAbsent()):
+        assert judged(check, unit * (100_000 // len(unit)) + "@").status == "pass"
 
 
 @pytest.mark.parametrize(

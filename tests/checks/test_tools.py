@@ -34,6 +34,46 @@ def test_trajectories(check, passing, failing, undecided):
     assert {each: judged(check, {"any": "kind"}, response=names(each)).status for each in wanted} == wanted
 
 
+def attempts(letters):
+    """As `names`, where a capital is a call that failed, and `!` one that also has no name."""
+    made = []
+    for letter in letters:
+        status = "error" if letter.isupper() or letter == "!" else "success"
+        tool = letter.lower() if letter.isalpha() else None
+        made.append({"tool": tool, "arguments": BOOKING, "status": status})
+    return {"tool_calls": made}
+
+
+@pytest.mark.parametrize(
+    ("check", "passing", "failing", "undecided"),
+    [
+        (ToolsCalled(["a", "b"]), ["Aab", "aBBb", "ABab"], ["Ab", "aB", "abC", "aAb", "Aba", "a!"], ["!ab"]),
+        (ToolsCalled([]), [], ["A"], []),
+        (ToolsCalled(["a", "b"], order="any"), ["Aba"], ["bA", "Cab"], ["Ab?"]),
+        (ToolsCalled(["a", "b"], order="subsequence"), ["AaCb", "abB", "a!b"], ["Ab", "Aba", "a!"], []),
+        (ToolCalledWith("a", BOOKING), ["Aa", "aA"], ["A", "Ab", "!"], ["A?"]),
+        (ToolsNotCalled(["a"]), ["B"], ["A"], ["!"]),
+        (MaxToolCalls(1), ["A"], ["Aa"], []),
+    ],
+)
+def test_a_failed_call_satisfies_nothing_but_was_made(check, passing, failing, undecided):
+    for status, trajectories in (("pass", passing), ("fail", failing), ("error", undecided)):
+        for letters in trajectories:
+            assert judged(check, response=attempts(letters)).status == status, letters
+
+
+@pytest.mark.parametrize(
+    ("check", "reason"),
+    [
+        (ToolsCalled(["a"]), "expected `a`; called `a`; the call to `a` failed"),
+        (ToolCalledWith("a", BOOKING), "`a` was called with the expected arguments, but the call failed"),
+        (ToolCalledWith("a", {"ref": "other"}), "every call to `a` failed"),
+    ],
+)
+def test_the_reason_says_that_a_call_failed(check, reason):
+    assert judged(check, response=attempts("A")).reason == reason
+
+
 def test_an_unnamed_call_keeps_its_place():
     verdict = judged(ToolsCalled(["a"]), response=names("a?b"))
     assert verdict.score.metadata == {"tool_calls": 3, "called": ["a", None, "b"]}

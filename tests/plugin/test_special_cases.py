@@ -166,6 +166,27 @@ def test_an_early_turn_that_hides_a_tool_call_makes_the_trajectory_unknown(proje
     assert project.run().rows("error") == ["a::tools_not_called"]
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        '{"tool": "refund", "arguments": {}, "status": "error"}',
+        'dict(name="refund", input={}, status="error")',
+    ],
+)
+def test_a_failed_call_is_seen_although_another_turn_reports_only_names(project, call):
+    target = f"""
+        def target(case):
+            if case.turn == "first":
+                return Response("x", tool_calls=[{call}])
+            return Response("x", metadata={{"tools": ["log"]}})
+    """
+    cases = '[Case("a", turns=["first", "second"])]'
+    project.suite('ToolsCalled(["refund", "log"])', cases, target=target)
+    ran = project.run()
+    assert ran.rows("failed") == ["a::tools_called"]
+    assert "the call to `refund` failed" in ran.text
+
+
 def test_neither_a_target_nor_a_check_can_change_what_is_judged(project):
     target = """
         OFFERED = ["mine"]

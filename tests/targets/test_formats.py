@@ -180,6 +180,14 @@ def test_the_first_output_count_of_a_message_is_not_its_last(ask):
     assert (response.output, response.usage, response.cost_usd) == ("At nine.", None, None)
 
 
+@pytest.mark.parametrize("key", ["tool", "name"])
+def test_a_call_keeps_the_status_that_says_it_failed(ask, key):
+    calls = [{key: "timetable", "arguments": {}, "status": "error"}]
+    reply = sse({"answer": "At nine."}, {"calls": calls})
+    response = ask(reply, format="openai", tool_calls_path="calls")
+    assert [call["status"] for call in response.tool_calls] == ["error"]
+
+
 def test_paths_find_the_protocols_shapes_in_a_services_own_events(ask):
     calls = [{"type": "function", "function": {"name": "timetable", "arguments": '{"port": "Oban"}'}}]
     reply = sse({"answer": "At "}, {"answer": "nine."}, {"end": {"usage": COUNTS, "calls": calls}})

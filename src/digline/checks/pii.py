@@ -70,6 +70,16 @@ class BuiltInPattern(PiiPattern):
         return 0
 
 
+class _DefaultPattern(BuiltInPattern):
+    """A pattern that `PiiAbsent()` has beside the Italian set.
+
+    Baselines know that check by the Italian set alone. So such a pattern is no part of the check's identity,
+    and is in its metadata only where it hits.
+    """
+
+    __slots__ = ()
+
+
 # Kept apart from the patterns, whose text is hashed into the identity of a custom check that holds one.
 _IMPERSONAL = re.compile(
     r"""(?<![\w.%+-])(?:
@@ -170,6 +180,50 @@ _PHONE_INTERNATIONAL = BuiltInPattern(
     "phone_international", _delimit(r"\+(?!\d+\.\d+(?![.\d]))[1-9](?:[ \xa0\u202f.()-]{0,2}\d){7,14}")
 )
 
+# Nobody asked for the next three by name, so they take fewer ordinary numbers for personal data than those
+# above do. An order's id passes a card's checksum one time in ten, and an SSN and a phone number have none.
+_NOT_AN_ID = (
+    r"(?=\d)(?<![A-Z0-9]-|#|\b(?:order|invoice|tracking|ticket|ref|reference|serial|sku|part|transaction)"
+    r"(?:[ _]?(?:id|no|number|code))?(?: is)?[ .:#=*`\"']{1,6})"
+)
+_AFTER_CARD = r"(?=\d)(?<=(?:\bcard|\bcarta|visa|maestro|amex)\D{0,20})"
+_AFTER_SSN = r"(?=\d)(?<=(?:SSN|social security)\D{0,20})"
+_ISSUED_CARD = r"(?:(?=4|5[1-5]|2[2-7]|35|6[0245])\d{16}|3[47]\d{13}|3[068]\d{12}|62\d{17})"
+
+
+def _is_dialable(candidate: str) -> bool:
+    """Tells a phone number from a signed amount, such as `+1 250 000` or `+20 000 000 000`."""
+    digits = "".join(filter(str.isdigit, candidate))
+    if digits.endswith("0" * 6):
+        return False
+    if digits[0] in "17":  # The only country codes of one digit. Both have numbers of ten.
+        return len(digits) == 11
+    return len(digits) >= 10 and candidate[2].isdigit()
+
+
+_LIKELY_CARD = _DefaultPattern(
+    _PAYMENT_CARD.name,
+    _delimit(
+        rf"{_AFTER_CARD}[2-6]\d{{12,18}}",
+        rf"{_NOT_AN_ID}{_ISSUED_CARD}",
+        rf"(?:2[2-7]|[3-6]\d)\d\d(?:{_SEP}\d{{4}}){{3}}(?:{_SEP}\d{{3}})?",
+        rf"3\d{{3}}{_SEP}\d{{6}}{_SEP}\d{{4,5}}",
+    ),
+    _PAYMENT_CARD.verify,
+)
+_LIKELY_SSN = _DefaultPattern(
+    _US_SSN.name,
+    _delimit(
+        rf"{_AFTER_SSN}\d{{3}}({_SPACE_OR_DASH}?)\d\d\1\d{{4}}", rf"{_NOT_AN_ID}\d{{3}}-\d\d-\d{{4}}(?!-\d)"
+    ),
+    _US_SSN.verify,
+)
+_LIKELY_PHONE = _DefaultPattern(
+    _PHONE_INTERNATIONAL.name,
+    rf"{_PHONE_INTERNATIONAL.pattern}(?!(?:{_SEP}\d{{3}})*(?:,\d\d)?{_SPACE}?(?:[€$£%]|EUR\b|USD\b))",
+    _is_dialable,
+)
+
 ITALIAN_PII: tuple[PiiPattern, ...] = (_IBAN, _CODICE_FISCALE, _PARTITA_IVA, _EMAIL, _PHONE_IT)
 EMAIL_PII: tuple[PiiPattern, ...] = (_EMAIL,)
 IBAN_PII: tuple[PiiPattern, ...] = (_IBAN,)
@@ -210,7 +264,7 @@ class PiiAbsent(BuiltInCheck):
     tolerance: Share = 0.0
     _: KW_ONLY
     sets: Sequence[PiiSet] | None = None
-    """Built-in sets by name. With neither these nor `patterns`, the Italian set is used."""
+    """Built-in sets by name. With neither these nor `patterns`, every kind is looked for."""
 
     def __post_init__(self) -> None:
         validate_fields(self)
@@ -218,7 +272,7 @@ class PiiAbsent(BuiltInCheck):
         for name in self.sets or ():
             chosen += PII_SETS[name]
         if self.patterns is None and self.sets is None:
-            chosen += ITALIAN_PII
+            chosen += [*ITALIAN_PII, _LIKELY_CARD, _LIKELY_SSN, _LIKELY_PHONE]
         # The sets overlap. Duplicates are found by `==`, because a `verify` may not be hashable.
         distinct = tuple(pattern for index, pattern in enumerate(chosen) if pattern not in chosen[:index])
         object.__setattr__(self, "patterns", distinct)
@@ -234,10 +288,14 @@ class PiiAbsent(BuiltInCheck):
             message = f"counts are kept by name, and {join_names(taken)} is taken. Rename that pattern."
             yield Problem(message, "patterns")
 
+    @property
+    def _declared_patterns(self) -> list[PiiPattern]:
+        return [pattern for pattern in self.patterns or () if not isinstance(pattern, _DefaultPattern)]
+
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
         # Only the name of a built-in pattern is hashed, so that improving it invalidates no baseline.
         by_name = {}
-        for pattern in self.patterns or ():
+        for pattern in self._declared_patterns:
             by_name[pattern.name] = None if isinstance(pattern, BuiltInPattern) else pattern
         return {"patterns": by_name}
 
@@ -265,7 +323,9 @@ class PiiAbsent(BuiltInCheck):
         for reply in replies or [inputs.output]:
             for match in self._find_matches(normalize(reply)):
                 counts[match.kind] += 1
-        metadata = {f"pii_{pattern.name}": counts[pattern.name] for pattern in self.patterns or ()}
+        metadata = {f"pii_{pattern.name}": 0 for pattern in self._declared_patterns}
+        for kind, count in counts.items():
+            metadata[f"pii_{kind}"] = count
         metadata["pii_total"] = counts.total()
         if not counts:
             return self._binary(True, "no personal data was found", metadata)

@@ -3,6 +3,9 @@
 A target reports the tools' names, or whole calls with their arguments. Missing information never
 passes: reporting nothing is an error, not the same as reporting no calls. A call may also lack its
 name. The check then passes or fails only if no name could change that, and is otherwise an error.
+
+A call whose status is `error` did not do its job, so it satisfies no check that requires a call. It was
+made all the same, so it counts for those that forbid or limit calls.
 """
 
 from collections import Counter
@@ -70,13 +73,20 @@ class ToolsCalled(ToolCheck):
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         called = _read_tool_names(inputs)
+        failed = _find_failed_places(inputs)
+        completed = [name for place, name in enumerate(called) if place not in failed]
         actual = f"called {_format_names(called)}"
+        if failed:
+            names = _format_names([called[place] for place in failed])
+            actual += f"; the {'call' if len(failed) == 1 else 'calls'} to {names} failed"
         metadata = _summarize_calls(called)
-        if not self._could_match(called):
+        # A failed call and its retry are one step. With no retry, it is a call beside the expected ones.
+        has_stray_call = self.order != "subsequence" and not _could_all_be_retried(called, failed)
+        if has_stray_call or not self._could_match(completed):
             manner = {"exact": "", "any": " in any order", "subsequence": " in that order, among any others"}
             expected = _format_names(self.expected) + manner[self.order]
             return self._binary(False, f"expected {expected}; {actual}", metadata)
-        named: ToolNames = [name for name in called if name]
+        named: ToolNames = [name for name in completed if name]
         # Only a subsequence can do without the unnamed calls.
         if None in called and not (self.order == "subsequence" and self._could_match(named)):
             return self._error(_UNNAMED_CALL_ERROR, metadata)
@@ -166,7 +176,13 @@ class ToolCalledWith(ToolCheck):
         return [{"tool": self.tool, "arguments": dict(self.arguments)}]
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        calls = _read_tool_calls(inputs)
+        calls = []
+        failed = []
+        for call in _read_tool_calls(inputs):
+            if not _has_failed(call):
+                calls.append(call)
+            elif call["tool"] == self.tool:
+                failed.append(_read_arguments(call) or {})
         sent = [_read_arguments(call) for call in calls if call["tool"] == self.tool]
         readable = [arguments for arguments in sent if arguments is not None]
         if any(self._is_match(arguments) for arguments in readable):
@@ -178,8 +194,12 @@ class ToolCalledWith(ToolCheck):
                 arguments = _read_arguments(call)
                 if arguments is None or self._is_match(arguments):
                     raise CannotJudge(_UNNAMED_CALL_ERROR)
+        if any(self._is_match(arguments) for arguments in failed):
+            reason = f"`{self.tool}` was called with the expected arguments, but the call failed"
+            return self._build_verdict(False, reason, list(self.arguments))
         if not readable:
-            return self._build_verdict(False, f"`{self.tool}` was not called", list(self.arguments))
+            reason = f"every call to `{self.tool}` failed" if failed else f"`{self.tool}` was not called"
+            return self._build_verdict(False, reason, list(self.arguments))
         wrong = min(map(self._find_wrong_keys, readable), key=len)
         fault = f"a missing or different {join_names(wrong)}" if wrong else _FURTHER_KEYS
         return self._build_verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong)
@@ -256,6 +276,27 @@ def _read_tool_calls(inputs: EvaluatorInputs) -> Sequence[Mapping[str, Any]]:
             "Return `Response(tool_calls=...)`, or set `tool_calls_path` on an HTTP target."
         )
     return calls or ()
+
+
+def _has_failed(call: Mapping[str, Any]) -> bool:
+    return call.get("status") == "error"
+
+
+def _find_failed_places(inputs: EvaluatorInputs) -> list[int]:
+    """Returns the indices of the calls that failed. A target that reports only names has none."""
+    calls = metadata_of(inputs, "response").get("tool_calls") or ()
+    return [place for place, call in enumerate(calls) if _has_failed(call)]
+
+
+def _could_all_be_retried(called: ToolNames, failed: Sequence[int]) -> bool:
+    """Returns whether each failed call has a later one, which did not fail, of what may be the same tool."""
+    later: set[str | None] = set()
+    for place, name in reversed(list(enumerate(called))):
+        if place not in failed:
+            later.add(name)
+        elif not (name in later or None in later or (name is None and later)):
+            return False
+    return True
 
 
 def _read_arguments(call: Mapping[str, Any]) -> Mapping[str, Any] | None:

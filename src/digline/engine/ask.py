@@ -281,13 +281,22 @@ def _join_activities(turns: Sequence[Answer]) -> Activity:
     tool_calls = None
     tool_names = None
     if not any(map(_hides_a_call, turns)):
-        tool_calls = _join_lists(activities, "tool_calls")
+        if any(activity.tool_calls is not None for activity in activities):
+            tool_calls = _join_lists([_fill_in_calls(activity) for activity in activities], "tool_calls")
         tool_names = _join_lists(activities, "tool_names")
     # A ranking belongs to one query, so the passages are the last turn's. Judges get the earlier ones too.
     last = activities[-1]
     earlier = [activity for activity in activities[:-1] if activity.passages is not None]
     earlier_passages = _join_lists(earlier, "passages") if earlier else last.earlier_passages
     return Activity(last.passages, tool_calls, tool_names, earlier_passages)
+
+
+def _fill_in_calls(activity: Activity) -> Activity:
+    """Makes calls of a turn's bare names, so that the other turns' calls keep their status and arguments."""
+    if activity.tool_calls is not None or activity.tool_names is None:
+        return activity
+    calls = [{"tool": name, "arguments": None, "status": "not_reported"} for name in activity.tool_names]
+    return activity._replace(tool_calls=calls)
 
 
 def _join_lists(activities: Sequence[Activity], name: str) -> list[Any] | None:

@@ -34,6 +34,7 @@ def read_tool_call(value: object) -> dict[str, Any]:
 
 
 def _read_sdk_call(value: object) -> dict[str, Any]:
+    has_failed = _get_first(value, ("status",)) in ("error", "failed")
     for key in _WRAPPER_KEYS:
         wrapped = _get_first(value, (key,))
         if wrapped is not _ABSENT and wrapped is not None:
@@ -43,8 +44,9 @@ def _read_sdk_call(value: object) -> dict[str, Any]:
     arguments = _get_first(value, _ARGUMENT_KEYS)
     if name is _ABSENT or arguments is _ABSENT:
         raise Mismatch
-    # An SDK's object is the model's request; it says nothing of how the tool fared.
-    return {"tool": name, "arguments": arguments, "status": "not_reported", "result_absence": "not_reported"}
+    # An SDK's object is the model's request, so its "completed" does not say that the tool succeeded.
+    status = "error" if has_failed else "not_reported"
+    return {"tool": name, "arguments": arguments, "status": status, "result_absence": "not_reported"}
 
 
 def _get_first(source: object, keys: tuple[str, ...]) -> Any:

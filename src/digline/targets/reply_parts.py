@@ -230,7 +230,7 @@ def read_protocol_tool_calls(value: object) -> list[dict[str, Any]]:
             call = read_tool_call(item)
         except Mismatch:
             raise Mismatch(f"a list whose call {number} lacks a name or arguments") from None
-        calls.append(make_tool_call(call["tool"], call["arguments"]))
+        calls.append({**make_tool_call(call["tool"], call["arguments"]), "status": call["status"]})
     return calls
 
 
