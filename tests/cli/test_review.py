@@ -160,7 +160,7 @@ def test_holding_back_many_shared_answers_takes_no_trial_for_each(project, revie
     assert len(trials) <= 3
 
 
-def test_a_drift_gets_its_command_and_cost_while_a_confirmed_fall_needs_no_call(project, review):
+def test_a_fall_and_a_drift_are_accepted_with_no_call(project, review):
     project.suite("rubric()", "abcdefgh", NOISY)
     project.promote()
     project.answer(a="ok 0.2", b="ok 0.2")
@@ -175,8 +175,7 @@ def test_a_drift_gets_its_command_and_cost_while_a_confirmed_fall_needs_no_call(
     project.answer(dict.fromkeys("abcdefgh", "ok 0.75"))
     (drift,) = project.run().red
     said = review("y")
-    assert list_offered(said) == [drift] and "at most 40 calls and 40 judge calls" in said.out
-    assert len(project.run(*find_command(said.out, "pytest")).calls) == 80
+    assert list_offered(said) == [drift]
     assert project.run().red == []
 
 

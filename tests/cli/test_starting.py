@@ -54,5 +54,5 @@ def test_promote_accepts_confirmed_rows_and_counts_those_that_it_keeps(project, 
     project.run()
     key = re.search(r"--replacing (\w+)", digline("promote", "--run", "latest", "--replacing", "none").err)[1]
     said = digline("promote", "--run", "latest", "--replacing", key)
-    assert "2 rows had too few samples" in said.out
+    assert "2 rows showed no change" in said.out
     assert project.entries()["a::contains"] == ("fail", 0)

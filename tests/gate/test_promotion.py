@@ -135,10 +135,5 @@ def test_a_plan_names_the_red_rows_that_would_turn_green_unchosen():
 
 
 def test_a_plan_says_why_it_refuses_each_row():
-    suite = suite_of("abcdefgh", Quality(tolerance=0.2), **PROMISED)
-    baseline = promote(suite, {})
     unjudged = Run(SUITE, {"a": None}, BASELINE).plan_over(BASELINE, ["a::quality"])
     assert (unjudged.refused, unjudged.new_baseline) == ({Obstacle.NOT_JUDGED: ["a::quality"]}, None)
-    drifted = Run(suite, {}, baseline, rest=0.65).plan_over(baseline)
-    assert drifted.refused == {Obstacle.TOO_FEW_SAMPLES: ["@run::drift[quality]"]}
-    assert len(drifted.kept) == 8

@@ -38,14 +38,14 @@ def test_an_environments_first_promotion_must_be_whole(project):
     assert not project.baseline("prod").exists()
 
 
-def test_an_environments_first_baseline_is_not_made_from_too_few_samples(project):
+def test_an_environments_first_baseline_is_made_from_a_run_against_a_borrowed_one(project):
     project.suite(settings='environments=["prod"], samples=5, false_alarms="1/20"')
     project.promote()
-    project.run("--digline-env=prod")
-    ran = project.promote("--digline-env=prod", "--digline-replay")
-    assert (ran.status, ran.calls) == (1, [])
-    assert "too few samples, so promote without --digline-replay" in ran.text
-    assert not project.baseline("prod").exists()
+    project.answer(a="worse")
+    seen = project.run("--digline-env=prod")
+    ran = project.run(*seen.suggested)
+    assert (seen.red, ran.status, ran.calls) == (["a::contains"], 0, [])
+    assert project.run("--digline-env=prod", "--digline-strict").rows("xfail") == ["a::contains"]
 
 
 def test_a_suite_that_does_not_declare_the_environment_is_skipped(project):

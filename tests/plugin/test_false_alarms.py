@@ -147,7 +147,7 @@ def test_what_was_seen_is_accepted_with_no_call(project):
     project.run()
     whole = project.promote("--digline-replay")
     assert (whole.status, whole.calls, project.entries()["b::contains"]) == (0, [], ("fail", 0))
-    assert "5 rows had too few samples to be measured anew" in whole.text
+    assert "5 rows showed no change, and kept the old entry" in whole.text
 
 
 def test_a_replay_after_false_alarms_is_removed_says_that_it_has_too_few_samples(project):
@@ -193,8 +193,9 @@ def test_a_replay_sees_personal_data_in_every_stored_answer_whatever_is_selected
     project.answer(a="worse")
     assert project.run().red == ["a::contains", "a::pii_absent"]
     assert project.run("--digline-replay", "-k", "pii_absent").red == ["a::pii_absent"]
-    refused = project.promote("--digline-replay", "suite.py::a::pii_absent")
-    assert (refused.calls, refused.rows("error")) == ([], ["a::pii_absent"])
+    accepted = project.promote("--digline-replay", "suite.py::a::pii_absent")
+    assert (accepted.calls, project.entries()["a::pii_absent"][0]) == ([], "fail")
+    assert project.entries()["a::contains"] == ("pass", 1)
 
 
 def test_the_header_bounds_the_calls_to_judges(project):

@@ -483,14 +483,6 @@ def test_a_changed_answer_and_the_suites_changes_are_ticked_by_themselves(view):
     assert command(page).endswith("run-1 --row @run::baseline --row fog::@answer")
 
 
-def test_a_row_with_too_few_samples_has_a_command_of_its_own(view):
-    thin = replace(row("a", 0.9, 0.1), too_few_samples=True)
-    page = view(comparison(thin, row("b", 0.9, 0.2), run_key="run-1"))
-    expect(page.locator(".evidence .command")).to_have_text("pytest suite.toml::a::helpful --digline-promote")
-    page.get_by_label("Tick the 1 change").check()
-    assert command(page).endswith("run-1 --row b::helpful")
-
-
 def test_missing_ids_and_wrong_arguments_are_marked_unless_redacted(view):
     wanted = ToolCallView("book", '{"deck": "upper", "seats": 2}')
     made = ToolCallView("book", '{"deck": "lower", "seats": 2}')

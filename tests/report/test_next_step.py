@@ -81,24 +81,17 @@ def test_no_review_is_offered_for_a_row_that_it_would_refuse(project):
     assert "digline review" not in (project.path / "report.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    ("settings", "command"),
-    [
-        ("", "digline promote --suite suite.py --env prod --run {key} --replacing none"),
-        ('samples=5, false_alarms="1/20"', "pytest suite.py --digline-promote --digline-env=prod"),
-    ],
-)
-def test_every_output_offers_a_first_baseline_by_a_command_that_works(project, capfd, settings, command):
+@pytest.mark.parametrize("settings", ["samples=1", 'false_alarms="1/20"'])
+def test_every_output_offers_a_first_baseline_by_a_command_that_works(project, capfd, settings):
     project.suite(settings=f'environments=["prod"], {settings}')
     project.promote()
     project.answer(a="no")
     project.run("--digline-env=prod", "--digline-report=report.md")
-    command = command.format(key=project.runs()[-1].stem)
+    command = f"digline promote --suite suite.py --env prod --run {project.runs()[-1].stem} --replacing none"
     assert command in (project.path / "report.md").read_text(encoding="utf-8")
     for verb in ("compare", "review"):
         capfd.readouterr()
         main([verb, "--env=prod"])
         assert command in "".join(capfd.readouterr())
-    program, *arguments = command.split()
-    assert (main(arguments) if program == "digline" else project.run(*arguments).status) == 0
+    assert main(command.split()[1:]) == 0
     assert project.run("--digline-env=prod", "--digline-strict").status == 0

@@ -16,7 +16,6 @@ from digline._util.files import format_path
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.engine.evidence import Masker, add_kept_answer, mask_stored_answers
-from digline.engine.plan import count_turns
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
@@ -126,7 +125,6 @@ class ChosenSuite:
             spend=run.end.spend if run.end else Spend(),
             run_key=run.key,
             notes=[*_make_notes(run), *notes],
-            turns=count_turns(self.loaded),
         )
         report = replace(report, path=format_path(self.path), saved_to=run.given_as, saved_file=run.file)
         if run.end is None or (run.end.interrupted and run.missing_cases):

@@ -22,9 +22,7 @@ from digline.gate.promotion import Obstacle, Promotion, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW
 from digline.report.next_step import (
-    describe_live_cost,
     format_first_promotion,
-    format_live_command,
     label_answer,
 )
 from digline.report.terminal import MOST_LISTED_ROWS, count_by_check, find_known_failures
@@ -57,7 +55,7 @@ class RunUnderReview:
         self.report = suite.compare(run, self.lookup, GateMode(accept_suite_changes=True))
         self.rows = {row.label: row for row in self.report.rows}
         if self.report.needs_whole_promotion:
-            command = format_first_promotion(self.report, self.report.rows, self.name)
+            command = format_first_promotion(self.report, self.name)
             way_out = f"Promote a whole run first:\n  {command}"
             raise Obstacle.PARTIAL_FIRST_BASELINE.refuse(way_out, environment=suite.paths.environment)
 
@@ -141,12 +139,11 @@ def _promote_whole_run(arguments: Namespace) -> int:
     """Makes a stored run the baseline, if that is still the one that the user named."""
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
-    lookup = _look_up_for_promotion(suite).own
-    _refuse_unless_named(lookup, arguments.replacing)
+    lookup = _look_up_for_promotion(suite)
+    _refuse_unless_named(lookup.own, arguments.replacing)
+    if not any(result.adaptive for result in run.results.values()):
+        lookup = lookup.own  # A borrowed baseline serves only to tell a dip from a failure.
     promotion = plan_promotion(lookup, suite.spec, run.results)
-    if unfit := promotion.refused.get(Obstacle.TOO_FEW_SAMPLES):
-        way_out = f"Promote with `{suite.spec.info.promote_command}`, which takes the full samples."
-        raise Obstacle.TOO_FEW_SAMPLES.refuse(way_out, run=run.key, names=join_names(unfit, 3))
     if errors := promotion.refused.get(Obstacle.NOT_JUDGED):
         raise Obstacle.ERRORS_IN_WHOLE_RUN.refuse(
             f"Finish it with {_RESUME}.",
@@ -182,9 +179,6 @@ def _promote_rows(arguments: Namespace) -> int:
         way_out = f"Name only the other rows, or finish the run with {_RESUME}."
         raise Obstacle.NOT_JUDGED.refuse(way_out, names=join_names(errors, 3))
     promotion = review.plan(labels)
-    if live := [row.label for row in promotion.left_for_live_run]:
-        way_out = f"Name only the other rows. {describe_live_promotion(review, promotion)}"
-        raise Obstacle.TOO_FEW_SAMPLES.refuse(way_out, run=review.run.key, names=join_names(live, 3))
     if cleared := promotion.also_cleared:
         way_out = "If you mean it, add:\n  " + join_command(f"--row={label}" for label in cleared)
         raise Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=pluralize(len(cleared), "red row"))
@@ -223,26 +217,6 @@ def _match_labels(review: RunUnderReview, names: Sequence[str]) -> list[str]:
             raise Refusal(f"{message} Did you mean `{close[0]}`?")
         raise Refusal(f"{message} Name a row as reports show it: CASE::CHECK.")
     return [known[name] for name in names]
-
-
-def describe_live_promotion(review: RunUnderReview, promotion: Promotion) -> str:
-    """Gives the command for the chosen rows that need more samples, its cost, and what else it accepts."""
-    report = review.report
-    live = promotion.left_for_live_run
-    labels = {row.label for row in live}
-    measured = set()
-    for label in labels:
-        for cost in report.live_costs.get(label, ()):
-            measured.add((cost.case, cost.check))
-    also = []
-    for row in promotion.rows_after:
-        if row.is_red and row.label not in labels and row.check and (row.case, row.check.key) in measured:
-            also.append(row.label)
-    rows = pluralize(len(live), "row")
-    text = f"This command takes the samples and accepts {rows}, for {describe_live_cost(report, live)}."
-    if also:
-        text += f" It measures their cases anew, and so may accept {join_names(also, len(also))} too."
-    return f"{text}\n  {format_live_command(report, live)}"
 
 
 def print_accepted_rows(written: WrittenBaseline, promotion: Promotion) -> None:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 from digline.cli.common import ChosenSuite, explain_partial, print_text
-from digline.cli.promote import RunUnderReview, describe_live_promotion, print_accepted_rows
+from digline.cli.promote import RunUnderReview, print_accepted_rows
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
-from digline.gate.promotion import BASELINE_LABEL, Promotion, needs_live_run
+from digline.gate.promotion import BASELINE_LABEL, Promotion
 from digline.gate.rows import Row
 from digline.report.next_step import ANSWER_ROW, format_accept_command
 from digline.report.redaction import Visibility, redact
@@ -138,10 +138,7 @@ def _choose(
 def _format_change(review: RunUnderReview, change: _Change, shown: ReviewText) -> str:
     if change.row is None:
         return shown.format_answer(change.label, review.answers[change.label])
-    text = shown.format_row(change.row)
-    if needs_live_run(change.row):
-        text += "\nThis run may have too few samples to accept it. If so, `y` gives you a command at the end."
-    return text
+    return shown.format_row(change.row)
 
 
 def _ask(question: str, keys: Iterator[str]) -> str:
@@ -192,9 +189,6 @@ def _accept(
         cleared = to_one_line(join_names(must_stay_red, 3))
         print_text(f"Not accepted: {names}. That would also turn {cleared} green. To accept them together:")
         print_text(f"  {format_accept_command(review.report, review.name, [*held, *must_stay_red])}")
-    if live := promotion.left_for_live_run:
-        print_text(f"The run has too few samples for {pluralize(len(live), 'row')} that you chose.")
-        print_text(describe_live_promotion(review, promotion))
 
 
 def _is_typed() -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from digline._util.files import format_path, make_relative
 from digline.core.errors import Refusal
-from digline.core.wording import pluralize
+from digline.core.wording import join_names, pluralize
 from digline.engine.plan import RunPlan
 from digline.engine.settings import NO_COST, Settings
 from digline.gate.baseline import BaselineLookup
@@ -108,11 +108,6 @@ class SuiteRun:
         if settings.max_usd is not None and spec.reports_cost is False and not settings.replay:
             raise Refusal(NO_COST)
         self.reuse = self._select_reusable()
-        # A row with too few samples keeps its entry, and a borrowed baseline's entries are not carried over.
-        is_adaptive = any(calls.adaptive for calls in self.reuse.cases.values())
-        if settings.promote and lookup.borrowed and is_adaptive:
-            way_out = "The stored run has too few samples, so promote without --digline-replay."
-            raise Obstacle.PARTIAL_FIRST_BASELINE.refuse(way_out, environment=spec.info.environment)
 
     def _select_reusable(self) -> Reuse:
         settings = self.settings
@@ -283,7 +278,6 @@ class SuiteRun:
             spend=self.spend,
             run_key=run_key,
             notes=notes,
-            turns=plan.turns,
         )
         report = replace(report, path=plan.path, saved_to=saved_to, saved_file=saved_file)
         if interrupted:
@@ -339,9 +333,11 @@ class SuiteRun:
         promotion = plan_promotion(
             lookup, self.plan.spec, self.results, chosen, allow_empty=not self.plan.checks_by_case
         )
-        kept = promotion.describe_kept()
         if promotion.new_baseline is None:
-            return f"Nothing was promoted. {kept}" if kept else nothing_judged
+            return nothing_judged
+        if others := promotion.taken_along:
+            way_out = f"If you mean it, select {join_names(others, 3)} too."
+            raise Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=pluralize(len(others), "red row"))
         try:
             written = write_promotion(self.paths, promotion)
         except BaselineChanged as changed:
@@ -350,10 +346,11 @@ class SuiteRun:
 
         path = format_path(written.path)
         if written.changed:
-            sentences = [f"Promoted {pluralize(len(promotion.accepted), 'row')} to {path}; commit it."]
+            promoted = len(promotion.accepted) - len(promotion.kept)
+            sentences = [f"Promoted {pluralize(promoted, 'row')} to {path}; commit it."]
         else:
             sentences = [f"Nothing moved, so {path} is unchanged."]
-        if kept:
+        if kept := promotion.describe_kept():
             sentences.append(kept)
         if errors := sum(row.outcome == "error" for row in rows):
             sentences.append(f"{pluralize(errors, 'row')} could not be judged and stayed out.")

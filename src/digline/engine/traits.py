@@ -52,6 +52,7 @@ class _Votes(Trait):
         if len(samples.taken) == 1 and not result.adaptive:
             # With one answer, the votes are the only samples there are.
             result.samples = tuple(samples.shown.verdict.score.metadata.get("scores", ()))
+            result.votes = bool(result.samples)
         errored = sum(sample.verdict.score.metadata.get("errored_samples", 0) for sample in samples.judged)
         if errored:
             result.metadata = {**result.metadata, ERRORED_VOTES: errored}

@@ -11,6 +11,7 @@ promoting twice changes no byte, and repeated promotions cannot lower the bar in
 2. A `Classification` would count it differently.
 3. Under `false_alarms`, the old entry could turn the row red again.
 4. A run-wide row would stay red, and so has its cases recorded `afresh`.
+5. The result is of an ordinary run under the noise gate. `promotion.py` spares those that show no change.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -79,11 +80,17 @@ class Draft:
         tolerance = self.old.tolerance(check, case)
         if before is None or _has_moved(before, entry, tolerance):
             return True
+        if self.results[case].checks[check.key].adaptive:
+            return True
         if _has_new_predictions(self.config.cases[case], before, entry):
             return True
         if _may_stay_red(self.config, check, before, entry, tolerance):
             return True
         return afresh and before != entry and not _repeats_part_of(before, entry)
+
+    def borrow_entry(self, case: str, entry: BaselineEntry) -> None:
+        """Takes over an entry of another environment's baseline."""
+        self._entries.setdefault(case, {})[entry.key] = entry
 
     def record_aggregate(
         self, check: CheckSpec, cases_digest: str, now: CheckResult, *, afresh: bool = False
@@ -183,6 +190,8 @@ class Draft:
 
     def _make_entry(self, check: CheckSpec, case_digest: str, now: CheckResult) -> BaselineEntry:
         assert now.status != "error" and now.score is not None, "an errored row is never accepted"
+        # The runs of earlier releases do not mark votes.
+        has_one_answer = self.config.samples == 1 and self.config.false_alarms is None
         return BaselineEntry(
             check=check.name,
             identity=check.identity,
@@ -192,7 +201,7 @@ class Draft:
             samples=now.samples,
             measured=now.measured,
             nth=check.nth,
-            votes=self.config.samples == 1 and bool(now.samples),
+            votes=now.votes or (has_one_answer and bool(now.samples)),
             predictions=now.predictions,
         )
 

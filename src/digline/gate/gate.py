@@ -28,12 +28,6 @@ from digline.gate.suite_changes import SuiteChangesRow
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
-_UNFIT_TO_PROMOTE = decide.error(
-    "the stored run has too few samples to accept this row. "
-    "Promote it without --digline-replay, which takes the full `samples`.",
-    "unfit_to_promote",
-)
-
 
 def list_kinds(config: GateConfig) -> tuple[list[type[RowRule]], list[type[RunRow]]]:
     """Returns the kinds of row that a suite can have.
@@ -199,14 +193,7 @@ class Gate:
             self.rule_for(row.case, row.check).accept(row.now, draft)
 
     def _pass_if_promoting(self, row: Row) -> Row:
-        """In a promotion, passes a judged row. One with too few samples keeps its entry, so must be green."""
-        if not self.promoting:
-            return row
-        if not row.too_few_samples:
-            return decide.accept(row)
-        if row.outcome == "failed":
-            return decide.apply(_UNFIT_TO_PROMOTE, row)
-        return row
+        return decide.accept(row) if self.promoting else row
 
     def _find_terms(self, case: str, check: CheckSpec) -> RowTerms:
         spec = self.config.cases[case]

@@ -10,13 +10,20 @@
 Rows are not independent: some share an approved answer, `@run::baseline` may widen a tolerance, and under
 `false_alarms` every entry bears on the estimate of the noise. So a plan can hold the run against its own new
 baseline, which shows the red rows that would turn green without having been chosen.
+
+An ordinary run under the noise gate has few samples of a case, often one. A row that changed is accepted
+from those, and gets a thin entry. A *steady* row, whose samples show no change, keeps the entry that it has.
+But a row under `@run` can change although its cases are steady. Accepting it then takes as few of their
+entries as will do: first those whose samples lie outside the old ones, and then all that differ. A failing
+dip is spared, since it would become a known failure, unless a drift would stay red for it.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+
+from msgspec import structs
 
 from digline.core.errors import Refusal
 from digline.core.wording import pluralize
@@ -24,13 +31,17 @@ from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.draft import Draft
 from digline.gate.gate import Gate, GateMode
-from digline.gate.protocols import Inputs, find_result
+from digline.gate.protocols import Inputs, RowResults, find_result
 from digline.gate.rows import Row
-from digline.gate.spec import BASELINE_ROW, SuiteSpec
+from digline.gate.spec import BASELINE_ROW, SuiteSpec, index_by_key
+from digline.gate.stats import samples_of
 from digline.run.case import RUN
-from digline.run.results import CaseResult
+from digline.run.results import CaseResult, CheckResult
 
 BASELINE_LABEL = f"{RUN}::{BASELINE_ROW}"
+
+_Place = tuple[str, str]
+"""An entry's case and check key."""
 
 
 class Obstacle(Enum):
@@ -43,7 +54,6 @@ class Obstacle(Enum):
     )
     ERRORS_IN_WHOLE_RUN = "run {run} has {rows} that could not be judged ({names})."
     NOT_JUDGED = "{names} could not be judged, and so cannot be accepted."
-    TOO_FEW_SAMPLES = "run {run} has too few samples to accept {names}."
     CLEARS_OTHER_ROWS = "that would also turn {rows} green, so nothing was written."
     NOTHING_TO_ACCEPT = "none of these rows has anything to accept."
     UNSEEN_BASELINE = (
@@ -71,7 +81,9 @@ class Promotion:
     refused: Mapping[Obstacle, Sequence[str]]
     """The labels of the chosen rows that cannot be accepted, by the reason."""
     kept: Sequence[Row]
-    """The chosen green rows of cases that have too few samples, and so keep their old entries."""
+    """The chosen rows of cases that are steady, and keep their old entries."""
+    taken_along: Sequence[str]
+    """The labels of red rows that were not chosen, but without which a chosen row would stay red."""
     answers: Sequence[str]
     """The cases whose kept answer was chosen."""
     replaced_approvals: Sequence[str]
@@ -102,12 +114,6 @@ class Promotion:
         return [row.label for row in self.rows_before if row.is_red and row.label in green]
 
     @cached_property
-    def left_for_live_run(self) -> list[Row]:
-        """The chosen rows that would still have a change to accept, which takes further samples."""
-        left = {row.label for row in self.rows_after if needs_live_run(row)} & self.chosen
-        return [row for row in self.rows_before if row.label in left]
-
-    @cached_property
     def red_only_if_strict(self) -> list[str]:
         """The labels of the further rows that a required check would fail on, such as better ones."""
         gate = Gate(self.spec.config, BaselineLookup(self.new_baseline), GateMode(strict=True))
@@ -121,7 +127,7 @@ class Promotion:
         if not self.kept:
             return None
         rows = pluralize(len(self.kept), "row")
-        return f"{rows} had too few samples to be measured anew, and kept the old entry."
+        return f"{rows} showed no change, and kept the old entry."
 
 
 def plan_promotion(
@@ -154,11 +160,10 @@ def plan_promotion(
     old = lookup.own.baseline
     if old is None and not allow_empty and all(row.now is None for row in accepted):
         accepted = []
+    merger = _Merger(gate, spec, results, accepted, answers)
     new_baseline = None
     if accepted or answers:
-        spared = _find_spared(lookup, spec, results, labels) if spare_others else ()
-        new_baseline = _merge(gate, Draft(old, spec, results, spared), accepted, answers)
-    kept = [row for row in rows if row.too_few_samples and not (row.is_red or row.is_run_wide)]
+        new_baseline = merger.merge(spare_others)
     return Promotion(
         lookup,
         spec,
@@ -167,7 +172,8 @@ def plan_promotion(
         new_baseline,
         accepted,
         refused=_group_refused(rows),
-        kept=kept,
+        kept=merger.list_kept(),
+        taken_along=merger.taken_along,
         answers=answers,
         replaced_approvals=Gate(spec.config, lookup.own).approved.find_replaced(accepted, results),
     )
@@ -178,10 +184,6 @@ def may_clear_others(row: Row) -> bool:
     if row.is_baseline:
         return False
     return row.is_run_wide or (row.check is not None and row.check.approves_answer)
-
-
-def needs_live_run(row: Row) -> bool:
-    return row.too_few_samples and row.has_changed
 
 
 def decide_rows(gate: Gate, results: Mapping[str, CaseResult]) -> list[Row]:
@@ -213,38 +215,192 @@ def _decide_unpromoted(
     return decide_rows(Gate(spec.config, lookup, GateMode(accept_suite_changes=True)), results)
 
 
-def _find_spared(
-    lookup: BaselineLookup, spec: SuiteSpec, results: Mapping[str, CaseResult], chosen: frozenset[str]
-) -> set[tuple[str, str]]:
-    spared = set()
-    for row in _decide_unpromoted(lookup, spec, results):
-        if row.check and row.label not in chosen and (row.is_red or row.change == "better"):
-            spared.add((row.case, row.check.key))
-    return spared
-
-
 def _group_refused(rows: Iterable[Row]) -> dict[Obstacle, list[str]]:
     refused: dict[Obstacle, list[str]] = {}
     for row in rows:
         if row.code == "undeclared_baseline":
             refused.setdefault(Obstacle.UNDECLARED_BASELINE, []).append(row.label)
-        elif row.code == "unfit_to_promote":
-            refused.setdefault(Obstacle.TOO_FEW_SAMPLES, []).append(row.label)
         elif row.outcome == "error":
             refused.setdefault(Obstacle.NOT_JUDGED, []).append(row.label)
     return refused
 
 
-def _merge(gate: Gate, draft: Draft, accepted: Sequence[Row], answers: Iterable[str]) -> Baseline:
-    # Accepting the cases that moved most can hide the rest of a drift, so stale rows are looked for first.
-    # It can also uncover a drift, so they are looked for again: or else a second promotion would record more.
-    _renew_stale(draft, accepted)
-    for row in accepted:
-        gate.accept(row, draft)
-    _renew_stale(draft, accepted)
-    for case in answers:
-        draft.replace_answer(case)
-    return draft.finish()
+class _Merger:
+    """Merges accepted rows into the baseline, and chooses the entries that stay as they are."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        spec: SuiteSpec,
+        results: Mapping[str, CaseResult],
+        accepted: Sequence[Row],
+        answers: Sequence[str],
+    ) -> None:
+        self._gate = gate
+        self._spec = spec
+        self._results = results
+        self._accepted = accepted
+        self._answers = answers
+        self._old = gate.lookup.own.baseline
+        self._steady: dict[_Place, Row] = {}
+        """The rows that keep their entries."""
+        self._unchosen: dict[_Place, Row] = {}
+        """The rows that changed and were not chosen, so keep their entries too."""
+        self.taken_along: list[str] = []
+
+    def merge(self, spare_others: bool) -> Baseline:
+        is_adaptive = any(result.adaptive for result in self._results.values())
+        if not (is_adaptive or spare_others):
+            return self._draft(self._accepted).finish()
+
+        changed = self._find_changed(self._gate.lookup)
+        self._sort_case_rows(changed, spare_others)
+        rows = []
+        moved_run_rows = []
+        for row in self._accepted:
+            if not (row.is_run_wide and self._old and self._has_few_samples(row)):
+                rows.append(row)
+            elif row.label in changed:
+                moved_run_rows.append(row)
+        if not moved_run_rows:
+            return self._draft(rows).finish()
+        return self._settle(rows, moved_run_rows)
+
+    def list_kept(self) -> list[Row]:
+        return [row for row in self._accepted if _locate(row) in self._steady]
+
+    def _find_changed(self, lookup: BaselineLookup) -> dict[str, Row]:
+        """Returns by label the rows with a change to accept, and those that only a strict run fails."""
+        changed = {}
+        for row in _decide_unpromoted(lookup, self._spec, self._results):
+            if row.has_changed:
+                changed[row.label] = row
+        strict = Gate(self._spec.config, lookup, GateMode(strict=True, accept_suite_changes=True))
+        for row in decide_rows(strict, self._results):
+            if row.outcome == "failed":
+                changed.setdefault(row.label, row)
+        return changed
+
+    def _sort_case_rows(self, changed: Container[str], spare_others: bool) -> None:
+        chosen = {row.label for row in self._accepted}
+        for row in _decide_unpromoted(self._gate.lookup, self._spec, self._results):
+            if row.is_run_wide or row.now is None:
+                continue
+            if self._is_steady(row, changed):
+                self._steady[_locate(row)] = row
+                continue
+            is_left_out = row.label not in chosen and (row.is_red or row.change == "better")
+            if is_left_out and (spare_others or row.now.adaptive):
+                self._unchosen[_locate(row)] = row
+
+    def _is_steady(self, row: Row, changed: Container[str]) -> bool:
+        if not (row.now and row.now.adaptive and row.before) or row.is_red or row.label in changed:
+            return False
+        # A borrowed entry was measured elsewhere, so it stands in only where today's samples would mislead.
+        return self._old is not None or _is_failing_dip(row)
+
+    def _list_inputs(self, row: Row) -> RowResults:
+        return self._gate.run_rows[row.name].select_results(self._results)
+
+    def _has_few_samples(self, row: Row) -> bool:
+        return any(now.adaptive for _, _, now in self._list_inputs(row))
+
+    def _settle(self, rows: Sequence[Row], run_rows: Sequence[Row]) -> Baseline:
+        """Gives up more and more entries, until these rows under `@run` have no change left."""
+        inputs = {}
+        for row in run_rows:
+            inputs[row.label] = {(case, check.key) for case, check, _ in self._list_inputs(row)}
+        released: set[_Place] = set()
+
+        def attempt() -> tuple[Baseline, list[Row]]:
+            baseline = self._draft([*rows, *map(self._score_as_recorded, run_rows)], released).finish()
+            changed = self._find_changed(BaselineLookup(baseline))
+            return baseline, [changed[label] for label in inputs if label in changed]
+
+        steps: list[tuple[dict[_Place, Row], Callable[[Row], bool], bool]] = [
+            (self._steady, lambda row: _lies_outside(row) and not _is_failing_dip(row), False),
+            (self._steady, lambda row: _differs(row) and not _is_failing_dip(row), False),
+            # An aggregate has an entry of its own, so it can do without these. A drift has none.
+            (self._unchosen, _differs, True),
+            (self._steady, _is_failing_dip, True),
+        ]
+        baseline, left = attempt()
+        for spared, is_given_up, only_for_drift in steps:
+            wanted: set[_Place] = set()
+            for row in left:
+                if not only_for_drift or (row.is_red and row.check is None):
+                    wanted.update(inputs[row.label])
+            places = [place for place, row in spared.items() if place in wanted and is_given_up(row)]
+            for place in places:
+                row = spared.pop(place)
+                if row.is_red:
+                    self.taken_along.append(row.label)
+            if places:
+                released.update(places)
+                baseline, left = attempt()
+
+        # What remains is the gap between an aggregate's estimate and the score of its cases' entries.
+        draft = Draft(baseline, self._spec, self._results, set[_Place]().union(*inputs.values()))
+        for row in left:
+            self._gate.accept(row, draft)
+        return draft.finish()
+
+    def _score_as_recorded(self, row: Row) -> Row:
+        """Returns an aggregate with the score of its cases as they are accepted, in place of an estimate."""
+        if row.check is None:
+            return row
+        results = []
+        for case, check, now in self._list_inputs(row):
+            steady = self._steady.get((case, check.key))
+            if steady and (entry := steady.before):
+                now = CheckResult(entry.status, entry.score, predictions=entry.predictions)
+            results.append((case, check, structs.replace(now, adaptive=False)))
+        return replace(row, now=self._gate.run_rows[row.name].decide(results).now or row.now)
+
+    def _draft(self, rows: Sequence[Row], also: Iterable[_Place] = ()) -> Draft:
+        """Records the rows, and `also` these results, which only a row under `@run` has asked for."""
+        draft = Draft(self._old, self._spec, self._results, {*self._steady, *self._unchosen})
+        config = self._spec.config
+        for case, key in sorted(also):
+            check = index_by_key(config.checks_of(case))[key]
+            draft.record_case(case, check, self._results[case].checks[key])
+        if self._old is None:
+            for row in self._steady.values():
+                assert row.before
+                draft.borrow_entry(row.case, row.before)
+
+        # Accepting the cases that moved most can hide the rest of a drift, so stale rows are sought first.
+        # It can also uncover a drift, so they are sought again: or else a second promotion would record more.
+        measured = [row for row in rows if row.is_run_wide and not self._has_few_samples(row)]
+        _renew_stale(draft, measured)
+        for row in rows:
+            self._gate.accept(row, draft)
+        _renew_stale(draft, measured)
+        for case in self._answers:
+            draft.replace_answer(case)
+        return draft
+
+
+def _locate(row: Row) -> _Place:
+    return row.case, row.check.key if row.check else row.name
+
+
+def _lies_outside(row: Row) -> bool:
+    """Tells whether today's first sample is higher or lower than all of the entry's."""
+    assert row.now and row.before
+    before = row.before.answer_scores
+    return not min(before) <= samples_of(row.now)[0] <= max(before)
+
+
+def _differs(row: Row) -> bool:
+    if not (row.now and row.before) or row.outcome == "error":
+        return False
+    return len({*samples_of(row.now), *row.before.answer_scores}) > 1
+
+
+def _is_failing_dip(row: Row) -> bool:
+    assert row.now and row.before
+    return row.now.status == "fail" and row.before.status == "pass"
 
 
 def _renew_stale(draft: Draft, accepted: Sequence[Row]) -> None:
@@ -262,43 +418,3 @@ def _renew_stale(draft: Draft, accepted: Sequence[Row]) -> None:
         for name, row in stale.items():
             run_rows[name].renew(row, draft)
         waiting = [row for row in waiting if row.name not in stale]
-
-
-class SampleCost(NamedTuple):
-    """The most calls that a promotion makes for one check on one case."""
-
-    case: str
-    check: str
-    target_calls: int
-    judge_calls: int
-
-
-def list_sample_costs(promoting: Gate, row: Row, turns: Mapping[str, int]) -> tuple[SampleCost, ...]:
-    """Returns the calls that promoting this row can take, by a gate that is in that mode.
-
-    `turns` gives a case's calls to the target for one sample, where that is not 1.
-    """
-    inputs: Inputs = {}
-    if row.is_run_wide:
-        inputs = promoting.run_rows[row.name].inputs()
-    elif row.check:
-        inputs = {row.case: [row.check]}
-    costs = []
-    for case, checks in inputs.items():
-        per_sample = 0 if promoting.config.cases[case].calibration else turns.get(case, 1)
-        for check in checks:
-            rule = promoting.rule_for(case, check)
-            _, samples = rule.plan_samples()
-            _, judge_calls = rule.plan_judge_calls()
-            costs.append(SampleCost(case, check.key, samples * per_sample, judge_calls))
-    return tuple(costs)
-
-
-def add_up_calls(costs: Iterable[SampleCost]) -> tuple[int, int]:
-    """Returns the calls to the target and to judges. The checks of a case share its answers."""
-    target_calls: dict[str, int] = {}
-    judge_calls = 0
-    for cost in set(costs):
-        target_calls[cost.case] = max(target_calls.get(cost.case, 0), cost.target_calls)
-        judge_calls += cost.judge_calls
-    return sum(target_calls.values()), judge_calls

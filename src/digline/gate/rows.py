@@ -12,9 +12,7 @@ from digline.run.results import CheckResult
 
 Outcome = Literal["passed", "failed", "error", "xfail", "skipped"]
 Change = Literal["worse", "better", "unchanged", "within_noise", "dip", "new", "not_judged", "skipped"]
-ReasonCode = Literal[
-    "undeclared_baseline", "unfit_to_promote", "other_approved_answer", "lost_to_approved_answer"
-]
+ReasonCode = Literal["undeclared_baseline", "other_approved_answer", "lost_to_approved_answer"]
 
 WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "xfail", "passed", "skipped")
 
@@ -53,8 +51,6 @@ class Row:
     """Where the true change in score is likely to lie, when it was sampled."""
     accepted: bool = False
     """It passes because it is being promoted."""
-    too_few_samples: bool = False
-    """It was sampled adaptively, and has too few samples to be accepted from this run."""
 
     @property
     def label(self) -> str:

@@ -328,12 +328,11 @@ class AcceptHints:
         return self._format(rows, self._list_cases(rows[0]), is_only_failure=True)
 
     def format_for_suite(self, items: Sequence[Sequence[Row]]) -> str | None:
-        """Returns the end of the summary. Its example is an item that needs no further call, if any."""
+        """Returns the end of the summary. Its example is the first item that can be accepted."""
         acceptable = [rows for rows in items if is_acceptable_failure(rows[0])]
         if not acceptable:
             return None
-        example = min(acceptable, key=lambda rows: any(row.too_few_samples for row in rows))
-        return self._format(example, self.results, is_only_failure=len(items) == 1)
+        return self._format(acceptable[0], self.results, is_only_failure=len(items) == 1)
 
     def format_promotion(self) -> str:
         """Returns the pytest command that promotes the whole suite file."""
@@ -361,15 +360,13 @@ class AcceptHints:
             item_flags.append("--digline-items=case")
             if not worst.is_run_wide:
                 item_id = format_item_id(worst.case, None)
-        # Against a borrowed baseline, `false_alarms` takes fewer samples than a first baseline needs.
-        has_samples = self.gate.config.false_alarms is None or not self.gate.lookup.borrowed
         item = FailedItem(
             item_id,
             is_only_failure,
             flags=self._environment_flags,
             item_flags=item_flags,
             can_replay=self._is_replayable(self._list_cases(worst)),
-            can_replay_whole_run=self.plan.whole and has_samples and self._is_replayable(run_cases),
+            can_replay_whole_run=self.plan.whole and self._is_replayable(run_cases),
         )
         return "\n".join(format_for_terminal(next_step(run, rows, in_ci, IN_A_TERMINAL, item)))
 

@@ -209,7 +209,6 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
         before, score = _format_worst_sample(row, row.before), _format_worst_sample(row, now)
     else:
         before, score = text.format_scores(row)
-    live = next_step.suggest_live_promotion(report, row)
     wrong_arguments = []
     for answer in view.case.evidence.answers:
         wrong = find_wrong_arguments(now, answer)
@@ -224,7 +223,6 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
         "check": row.name,
         "status": get_status(row),
         "choice": choice,
-        "live": live and live._asdict(),
         "before": before,
         "score": score,
         "why": split_at_quotes(row.why) if row.why else None,

@@ -13,8 +13,7 @@ from digline.compare.table import Table, compare
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Difference, list_run_differences
 from digline.gate.decide import error
-from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import SampleCost, list_sample_costs
+from digline.gate.gate import Gate
 from digline.gate.rows import Change, Row
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN
@@ -86,8 +85,6 @@ class SuiteReport(NamedRun):
     """Its last column is this run."""
     changed_answers: tuple[str, ...] = ()
     """The cases that no longer give the kept answer, although their scores are within tolerance or noise."""
-    live_costs: Mapping[str, tuple[SampleCost, ...]] = field(default_factory=dict)
-    """By label: what promoting takes, for each changed row that has `too_few_samples`."""
 
     @property
     def changes(self) -> Counter[Change]:
@@ -137,7 +134,6 @@ def build_report(
     spend: Spend,
     run_key: str | None = None,
     notes: Iterable[str] = (),
-    turns: Mapping[str, int] | None = None,
 ) -> SuiteReport:
     """Gathers a run's rows, spend and notes, with its cases in declared order however they arrived."""
     config, lookup = gate.config, gate.lookup
@@ -148,12 +144,6 @@ def build_report(
     causes: list[str] = []
     for result in results.values():
         causes += result.causes
-
-    promoting = Gate(config, lookup, GateMode(promote=True))
-    live_costs = {}
-    for row in rows:
-        if row.too_few_samples and (row.is_red or row.change != "unchanged"):
-            live_costs[row.label] = list_sample_costs(promoting, row, turns or {})
 
     report = SuiteReport(
         info,
@@ -168,7 +158,6 @@ def build_report(
         needs_whole_promotion=lookup.needs_whole_promotion(info),
         scores=_build_score_table(gate, rows, results),
         changed_answers=tuple(_find_changed_answers(rows, cases, replaced)),
-        live_costs=live_costs,
     )
     sentences = []
     if lookup.borrowed:

@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 
 from digline._util import files
 from digline._util.files import join_command
-from digline.core.wording import pluralize
 from digline.gate.decide import can_accept
-from digline.gate.promotion import SampleCost, add_up_calls, may_clear_others, needs_live_run
+from digline.gate.promotion import may_clear_others
 from digline.gate.rows import Row
 from digline.report.model import NamedRun, SuiteReport
 from digline.report.text import to_one_line
-from digline.run.node_ids import format_item_id
 
 ANSWER_ROW = "@answer"
 """`CASE::@answer` names a kept answer that changed, as if it were a row."""
@@ -70,7 +68,7 @@ class FailedItem:
     can_replay: bool
     """The answers that its rows are decided from are stored."""
     can_replay_whole_run: bool
-    """The run has all the rows, samples and answers that a first baseline needs."""
+    """The run has all the rows and answers that a first baseline needs."""
 
 
 def next_step(
@@ -104,12 +102,7 @@ def next_step(
                 flags = [*_list_replay_flags(run), *flags]
             steps.append(NextStep(sentence, format_pytest_command([report.path], flags)))
         elif run:
-            if _lacks_samples(rows):
-                sentence = (
-                    f"`{report.info.environment}` has no baseline of its own, and this run has too few "
-                    "samples to make one. To take them and accept every row, the red ones too, run:"
-                )
-            steps.append(NextStep(sentence, format_first_promotion(report, rows, report.saved_file or run)))
+            steps.append(NextStep(sentence, format_first_promotion(report, report.saved_file or run)))
         return steps
 
     if run:
@@ -138,7 +131,7 @@ def _format_item_command(
     report: NamedRun, rows: Sequence[Row], in_ci: bool, run: str | None, item: FailedItem
 ) -> str:
     flags = [*item.flags, *item.item_flags]
-    if run and not _lacks_samples(rows):
+    if run:
         # Only `--row` names exactly what may turn green.
         if in_ci or any(may_clear_others(row) for row in rows):
             return format_accept_command(report, run, [row.label for row in rows])
@@ -147,26 +140,8 @@ def _format_item_command(
     return format_pytest_command([f"{report.path}::{item.name}"], flags)
 
 
-def _lacks_samples(rows: Iterable[Row]) -> bool:
-    """Tells whether the run took fewer samples than it takes to accept some of these rows."""
-    return any(row.too_few_samples for row in rows)
-
-
 def _list_replay_flags(run: str) -> list[str]:
     return ["--digline-replay", f"--digline-run={run}"]
-
-
-def suggest_live_promotion(report: SuiteReport, row: Row) -> NextStep | None:
-    """Returns the step for a changed row that this run has too few samples to accept."""
-    if row.accepted or not needs_live_run(row) or not _takes_single_rows(report):
-        return None
-    sentence = (
-        "This run has too few samples to accept this row. The command takes them and accepts what it "
-        f"finds, for {describe_live_cost(report, [row])}."
-    )
-    if row.is_run_wide:
-        sentence += " It measures the row's cases anew, and so may accept their red rows too."
-    return NextStep(sentence, format_live_command(report, [row]))
 
 
 def list_choices(report: SuiteReport) -> dict[str, str]:
@@ -186,7 +161,7 @@ def list_choices(report: SuiteReport) -> dict[str, str]:
 
 
 def _can_tick(report: SuiteReport, row: Row) -> bool:
-    if row.accepted or row.too_few_samples:
+    if row.accepted:
         return False
     # An edited prompt turns no row red, and is accepted with `@run::baseline`.
     return row.has_changed or (row.is_baseline and row.outcome == "passed" and bool(report.differences))
@@ -242,33 +217,13 @@ def format_accept_command(report: NamedRun, run: str, labels: Iterable[str]) -> 
     return join_command(words)
 
 
-def format_first_promotion(report: NamedRun, rows: Iterable[Row], run: str) -> str:
-    """Returns the command that gives an environment its first baseline, from this run if that can be done."""
-    if _lacks_samples(rows):
-        return format_pytest_command([_name_suite(report)], _list_environment_flags(report))
+def format_first_promotion(report: NamedRun, run: str) -> str:
+    """Returns the command that gives an environment its first baseline, from this run."""
     return join_command([*_list_verb_words("promote", report, run), "--replacing", "none"])
-
-
-def format_live_command(report: NamedRun, rows: Iterable[Row]) -> str:
-    """Returns the command that takes the full samples for these rows, and accepts them."""
-    node_ids = [f"{_name_suite(report)}::{format_item_id(row.case, row.name)}" for row in rows]
-    return format_pytest_command(node_ids, _list_environment_flags(report))
 
 
 def format_pytest_command(node_ids: Sequence[str], flags: Sequence[str]) -> str:
     return join_command(["pytest", *node_ids, "--digline-promote", *flags])
-
-
-def describe_live_cost(report: SuiteReport, rows: Sequence[Row]) -> str:
-    """Returns `at most 40 calls and 40 judge calls`, for rows that have `too_few_samples`."""
-    costs: list[SampleCost] = []
-    for row in rows:
-        costs += report.live_costs.get(row.label, ())
-    calls, judge_calls = add_up_calls(costs)
-    words = f"at most {pluralize(calls, 'call')}"
-    if judge_calls:
-        words += f" and {pluralize(judge_calls, 'judge call')}"
-    return words
 
 
 def _list_verb_words(verb: str, report: NamedRun, run: str) -> list[str]:

@@ -56,7 +56,6 @@ def redact(report: SuiteReport, visibility: Visibility) -> ReportView:
         path=report.path,
         saved_to=report.saved_to,
         saved_file=report.saved_file,
-        live_costs=report.live_costs,
         needs_whole_promotion=report.needs_whole_promotion,
         is_diff=report.is_diff,
     )

@@ -145,7 +145,8 @@ def find_known_failures(rows: Sequence[Row]) -> list[Row]:
     """Returns the failing rows that a promotion accepts. A calibration case within its range is not one."""
     known = []
     for row in rows:
-        if row.accepted and row.why and row.now and row.now.status == "fail":
+        recorded = row.before if row.change == "dip" else row.now
+        if row.accepted and row.why and recorded and recorded.status == "fail":
             known.append(row)
     return known
 

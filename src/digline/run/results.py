@@ -295,6 +295,8 @@ class CheckResult(Record):
     expected_calls: tuple[ToolCallView, ...] | None = None
     adaptive: bool = False
     """The number of samples depended on how they looked, so they are no fair baseline."""
+    votes: bool = False
+    """Its samples are a repeated judge's votes on one answer."""
     no_input: bool = False
     """Its judge was shown an answer without an input."""
     predictions: tuple[str | None, ...] = ()

@@ -269,18 +269,13 @@ def test_a_row_sees_only_its_own_samples():
 
 def test_a_stored_run_with_too_few_samples_for_another_baseline_is_not_green():
     run = changed(0.8)
-    for other in (promote(SUITE, {"c0": 1}), None):
-        assert "too few samples" in run.held_against(other)["c0::quality"].why
+    assert "too few samples" in run.held_against(promote(SUITE, {"c0": 1}))["c0::quality"].why
 
 
 class TestAcceptingWhatWasSeen:
     def test_a_confirmed_row_is_accepted_from_its_samples_and_the_others_keep_their_entries(self):
         run = Run(SUITE, {"c0": [0.55, 0.65, 0.6] * 5, "c1": [0.6, 0.9]}, promote(SUITE, {}, rest=WOBBLY))
-        rows, accepted = run.held_against(run.baseline, promote=True), run.promoted_over(run.baseline)
-        assert [label for label, row in rows.items() if row.accepted or row.is_red] == [
-            "c0::quality",
-            "@run::baseline",
-        ]
+        accepted = run.promoted_over(run.baseline)
         assert len(accepted.entries["c0"][CHECK.key].samples) == 15
         assert {**accepted.entries, "c0": None} == {**run.baseline.entries, "c0": None}
         assert Run(SUITE, {"c0": 0.55}, accepted).red == []
@@ -289,12 +284,6 @@ class TestAcceptingWhatWasSeen:
         run = after(SUITE, {}, dict.fromkeys(names(5), 0.0))
         assert "@run::drift[quality]" in run.red
         assert not any(row.is_red for row in run.held_against(run.baseline, promote=True).values())
-
-    def test_a_red_row_with_too_few_samples_needs_a_live_promotion(self):
-        run = Run(SUITE, {}, promote(SUITE, {}), rest=0.77)
-        row = run.held_against(run.baseline, promote=True)["@run::drift[quality]"]
-        assert (row.outcome, "without --digline-replay" in row.why) == ("error", True)
-        assert run.promoted_over(run.baseline) == run.baseline
 
 
 class TestToppingUp:

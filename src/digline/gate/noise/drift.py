@@ -77,9 +77,6 @@ class DriftRow(RunRow):
         return inputs
 
     def decide(self, results: RowResults) -> Row:
-        is_adaptive = any(now.adaptive for _, _, now in results)
-        if is_adaptive and self.gate.promoting:
-            results = self._drop_confirmed(results)
         drift = self._measure(results)
         cases = set()
         errored = []
@@ -93,7 +90,6 @@ class DriftRow(RunRow):
             row = Row(RUN, self.name, *decide.skip("no case has a baseline entry to compare with"))
         else:
             row = self._decide_measured(drift)
-        row.too_few_samples = is_adaptive
         return row
 
     def is_stale(self, row: Row, draft: Draft) -> bool:
@@ -111,16 +107,6 @@ class DriftRow(RunRow):
 
     def _measure(self, results: RowResults) -> "Drift":
         return Drift(self.gate.share(AlphaAllocation), results, self.over)
-
-    def _drop_confirmed(self, results: RowResults) -> RowResults:
-        """A promotion accepts the confirmed rows one by one, so only the rest can drift."""
-        allocation = self.gate.share(AlphaAllocation)
-        rest = []
-        for case, check, now in results:
-            test = allocation.make_test(case, check)
-            if not (now.adaptive and test and test.status_of(now) == "confirmed"):
-                rest.append((case, check, now))
-        return rest
 
     def _decide_measured(self, drift: "Drift") -> Row:
         fall, fallen = drift.describe_fall()

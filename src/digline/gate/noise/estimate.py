@@ -28,11 +28,9 @@ from digline.gate.aggregates import (
 )
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import (
-    TOO_FEW_SAMPLES,
     apply,
     decide_unconfirmed_fall,
     decide_unconfirmed_rise,
-    error,
 )
 from digline.gate.draft import Draft
 from digline.gate.noise.allocation import AlphaAllocation
@@ -42,7 +40,6 @@ from digline.gate.noise.sequential import SequentialStatus
 from digline.gate.protocols import RowResults
 from digline.gate.rows import Row, format_score
 from digline.gate.stats import Scored, mean
-from digline.run.case import RUN
 from digline.run.results import CheckResult
 
 
@@ -50,13 +47,9 @@ class EstimatedAggregateRow(AggregateRow):
     alpha_shares = ("permutation",)
 
     def decide(self, results: RowResults) -> Row:
-        if not any(now.adaptive for _, _, now in results):
+        if self.gate.baseline is None or not any(now.adaptive for _, _, now in results):
             return super().decide(results)
-        if self.gate.baseline is None:
-            return Row(RUN, self.name, *error(TOO_FEW_SAMPLES), self.check)
-        row = _Estimate(self.calculator, index_by_case(results), self.gate.share(AlphaAllocation)).decide()
-        row.too_few_samples = True
-        return row
+        return _Estimate(self.calculator, index_by_case(results), self.gate.share(AlphaAllocation)).decide()
 
     def is_stale(self, row: Row, draft: Draft) -> bool:
         assert row.now, "a row that was not judged is never accepted"

@@ -105,9 +105,7 @@ class SequentialRule(FixedRule):
             return super().decide_judged(now, score)
         test = self._make_test()
         if test is None:
-            row = self.terms.make_row(decide.error(TOO_FEW_SAMPLES), now)
-            row.too_few_samples = True
-            return row
+            return super().decide_judged(now, score)
 
         status = test.status_of(now)
         if status == "open":
@@ -122,9 +120,6 @@ class SequentialRule(FixedRule):
         row = self.terms.make_row(decision, now)
         if status in ("dip", "confirmed"):
             row.interval = test.interval(now.samples)
-        # A promotion is never strict, so its replay would not confirm that a known failure now passes.
-        is_strict_rise = self.terms.flags.strict and row.change == "better"
-        row.too_few_samples = is_strict_rise or status != "confirmed"
         return row
 
     def _decide_confirmed(self, test: SequentialTest, now: CheckResult) -> Decision:

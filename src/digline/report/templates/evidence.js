@@ -11,7 +11,6 @@ function evidenceOf(row, suite) {
     sides(votes("Votes", row.votes, row.errored), votes("Votes in the baseline", row.baselineVotes)),
     row.movers && field("Cases that moved", h("ul.movers.text", row.movers.map(mover))),
     row.figures.length && h("dl.numbers", row.figures.map((pair) => h("div", term(pair)))),
-    row.live && h("p.muted.next-step", row.live.sentence, h("code.command", row.live.command)),
     extras(row, seen),
     suite.redacted && row.case && h("p.muted", "The input, the answer and the reason are withheld."),
     h("a.permalink", { href: formatLink(suite, { [row.case === undefined ? "entry" : "row"]: row.label }) }, "Link to this row"),
