@@ -61,3 +61,21 @@ def test_a_provider_target_and_judge_are_replayed_from_cassettes(project, models
     assert project.spawn("-p", "recording", "--record-mode=once").status == 0
     assert len(project.spawn("-p", "recording").rows("passed")) == 2
     assert [asked.protocol for asked in models.asked] == ["bedrock", "chat"] * 2
+
+
+@pytest.mark.parametrize(
+    ("caps", "outcome", "asked"),
+    [((), "passed", 2), (("--digline-max-calls=2",), "error", 1), (("--digline-max-usd=1e-6",), "error", 1)],
+)
+def test_an_unreadable_verdict_is_asked_for_again_within_the_caps(project, models, caps, outcome, asked):
+    replies = iter(["Looks fine.", '{"score": 0.9, "reason": "Clear."}'])
+    models.script = lambda asked: next(replies)
+    target = """
+        from digline.providers.openai import OpenAIJudge
+        def target(case):
+            return Response("ok", cost_usd=0)
+    """
+    project.suite('rubric(judge=OpenAIJudge("gpt-5.6-sol"))', "a", target=target)
+    ran = project.run("suite.py", *caps)
+    assert (ran.outcomes["a::llm_rubric"], len(models.asked)) == (outcome, asked)
+    assert f"{asked} judge call" in ran.text.split("= digline =")[1]

@@ -7,6 +7,7 @@ from typing import Any
 
 from digline._util.secrets import scrub
 from digline.core.calls import CallError
+from digline.core.values import Usage
 from digline.core.wording import shorten
 
 _REFUSAL_STATUSES = (429, 503, 529)
@@ -33,6 +34,15 @@ class TransientError(CallError):
         self.rate_limited = rate_limited
         self.is_refusal = rate_limited
         """The server was too busy for the call, so fewer calls at once may help."""
+
+
+class UnreadableReply(TransientError):
+    """A reply that was paid for and cannot be read. The server is well, so it is asked again at once."""
+
+    def __init__(self, message: str, cost_usd: float | None, usage: Usage | None) -> None:
+        super().__init__(message, retry_after=0)
+        self.cost_usd = cost_usd
+        self.usage = usage
 
 
 class SystemicError(CallError):

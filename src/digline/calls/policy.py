@@ -9,6 +9,9 @@ a backoff. `retries` is the most further attempts, at any concurrency. Left unse
 server is overloaded: the limiter finds a server's limit only by running into it, and that must cost no case
 its answer.
 
+A reply that cannot be read is asked for again within the same `retries`, with no wait. Unlike a refusal it
+was paid for, so it counts as a call of its own, in the spend and against the limit on calls.
+
 A 429 always means overload. A 503 or 529 may instead be about one case, so only `auto`, which probes for the
 limit, takes it for overload; and it never holds up other calls, whose answers show which of the two it is.
 """
@@ -16,14 +19,21 @@ limit, takes it for overload; and it never holds up other calls, whose answers s
 import math
 import random
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from operator import add
 from typing import Any, NoReturn, Protocol
 
 from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
 from digline.calls.endpoint import Endpoint
-from digline.calls.errors import SystemicError, TransientError, find_transient, read_attribute
+from digline.calls.errors import (
+    SystemicError,
+    TransientError,
+    UnreadableReply,
+    find_transient,
+    read_attribute,
+)
 from digline.calls.limiter import EndpointKey, Slot, SlotOutcome
 from digline.calls.pool import CaseCancelled, Pool
 from digline.core.calls import CallError, SpendLimitReached, explain
@@ -136,10 +146,39 @@ def call(
 
 
 def call_directly(address: str, retries: int, attempt: Callable[[], Any]) -> Any:
-    """Makes a call that the user's code asked for itself: with retries, but no deadline or spend."""
+    """Makes a call that the user's code asked for itself: with retries, but no deadline or spend limit.
+
+    That code may be a judge in a run, which sees only what this returns or raises. So that holds the cost
+    of the unreadable replies too.
+    """
     key = EndpointKey("target", address)
     endpoint = Endpoint(key, math.inf, is_function=False, retries=retries)
-    return call(endpoint, attempt, CallScope(_process_pool), CircuitBreaker()).value
+    unreadable: list[UnreadableReply] = []
+
+    def attempt_and_keep_cost() -> Any:
+        try:
+            return attempt()
+        except UnreadableReply as reply:
+            unreadable.append(reply)
+            raise
+
+    try:
+        value = call(endpoint, attempt_and_keep_cost, CallScope(_process_pool), CircuitBreaker()).value
+    except CallError as error:
+        if unreadable:
+            error.cost_usd, error.usage = _add_up([*unreadable, error])
+        raise
+    if not unreadable:
+        return value
+    cost_usd, usage = _add_up([*unreadable, value])
+    return replace(value, cost_usd=cost_usd, usage=usage)
+
+
+def _add_up(results: Sequence[Any]) -> tuple[float | None, Usage | None]:
+    """Returns the cost and the usage of these replies and errors together. Each is None if none has it."""
+    costs = [result.cost_usd for result in results if result.cost_usd is not None]
+    usages = [result.usage for result in results if result.usage is not None]
+    return sum(costs) if costs else None, reduce(add, usages) if usages else None
 
 
 @dataclass(slots=True)
@@ -156,6 +195,8 @@ class _RunningCall:
     """How many calls the endpoint had answered at its previous attempt."""
     is_rate_limited: bool = False
     """Its latest attempt got a 429."""
+    is_counted: bool = False
+    """The limit on calls has counted its next attempt already, as part of the one before."""
 
     def attempt(self, slot: Slot, outcome: SlotOutcome) -> TimedCall | None:
         """Makes one attempt, and fills in its outcome. Returns None if another is due after a wait."""
@@ -190,7 +231,7 @@ class _RunningCall:
             raise CaseCancelled
         if self.breaker.cause:
             raise SystemicError(self.breaker.cause)
-        if is_first and self.scope.meter:
+        if self.scope.meter and not self.is_counted:
             refusal = self.scope.meter.admit_call()
         else:
             refusal = slot.over_budget
@@ -210,7 +251,8 @@ class _RunningCall:
         if transient.rate_limited and not asks_too_much:
             outcome.retry_after = transient.retry_after
         if not asks_too_much and self._has_retry(transient, slot):
-            self._add_spend(error, is_last=False)
+            self.is_counted = not isinstance(transient, UnreadableReply)
+            self._add_spend(error, is_last=not self.is_counted)
             self.answers_seen = slot.answers
             self.waits.append(_choose_wait(transient, len(self.waits)))
             return

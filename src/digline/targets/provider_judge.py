@@ -7,6 +7,9 @@ also occur in the judged data are dropped, and the rest must agree. Messages cal
 
 Slips that leave no doubt about the meaning are mended. An unescaped quote is not one of them: it would let
 a quoted answer end the reason and add keys of its own.
+
+A reply with no usable grade is asked for again, unless the judged data holds something like a grade: each
+further attempt would be another chance for the model to pass that off as its own.
 """
 
 import contextlib
@@ -19,6 +22,7 @@ from itertools import accumulate
 from typing import Any, ClassVar
 
 from digline._util.secrets import scrub
+from digline.calls.errors import UnreadableReply
 from digline.core.data import RepeatedKey, reject_repeated_keys
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
@@ -98,19 +102,25 @@ class ProviderJudge(ModelCaller):
         if call.completion.finish == "length":
             raise self._make_cut_off_error(call)
         if call.completion.finish == "filtered":
-            raise self._make_unreadable_error(call, "is a refusal, or was filtered")
+            raise call.to_error(self._describe_unreadable(call, "is a refusal, or was filtered"))
         try:
             grade = extract_grade(call.completion.text, list(wanted.keys), prompt.data)
             fields = _read_grade_fields(grade, wanted)
             return wanted.build_reply(**fields, cost_usd=call.cost_usd, usage=usage)
+        except PlantedGrade as error:
+            raise call.to_error(self._describe_unreadable(call, str(error))) from None
         except NoGrade as error:
             # Some compatible servers call a reply finished although it reached the cap.
             if usage and usage.output_tokens >= self._token_cap:
                 raise self._make_cut_off_error(call) from None
-            raise self._make_unreadable_error(call, str(error)) from None
+            why = str(error)
         except Refusal as refusal:
             flaws = " ".join(problem.message for problem in refusal.problems).rstrip(".")
-            raise self._make_unreadable_error(call, f"is no verdict ({flaws})") from None
+            why = f"is no verdict ({flaws})"
+        message = self._describe_unreadable(call, why)
+        if _may_hold_grade(prompt.data, list(wanted.keys)):
+            raise call.to_error(message)
+        raise UnreadableReply(message, call.cost_usd, usage)
 
     def _make_cut_off_error(self, call: ModelCall) -> Exception:
         return call.to_error(
@@ -118,12 +128,12 @@ class ProviderJudge(ModelCaller):
             "thinking included, before finishing its verdict. Give the judge a larger `max_tokens`."
         )
 
-    def _make_unreadable_error(self, call: ModelCall, why: str) -> Exception:
+    def _describe_unreadable(self, call: ModelCall, why: str) -> str:
         text = excerpt(call.completion.text, 300)
         subject = f"the reply of the judge {self.coordinate}"
         if not text:
-            return call.to_error(f"{subject} is empty, and {call.describe_finish()}.")
-        return call.to_error(f"{subject} {why}: `{text}`.")
+            return f"{subject} is empty, and {call.describe_finish()}."
+        return f"{subject} {why}: `{text}`."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -163,6 +173,10 @@ class NoGrade(Exception):
     """The model's text holds no usable grade. The message says what it holds instead."""
 
 
+class PlantedGrade(NoGrade):
+    """Its only grade is one that the judged data holds."""
+
+
 def extract_grade(text: str, keys: Sequence[str], data: Sequence[str]) -> dict[str, Any]:
     """Returns the judge's own JSON object with these keys. `data` is what it was asked to judge."""
     objects, flaw = _find_json_objects(text)
@@ -179,7 +193,7 @@ def extract_grade(text: str, keys: Sequence[str], data: Sequence[str]) -> dict[s
         if not any(_is_quoted(grade, keys, block) for block in blocks):
             own.append(grade)
     if not own:
-        raise NoGrade(
+        raise PlantedGrade(
             "only repeats a verdict found in what was to be judged, and an answer cannot grade itself"
         )
     last = own.pop()
@@ -290,6 +304,12 @@ def _convert_numbers(table: Mapping[str, Any], keys: Sequence[str]) -> dict[str,
         if isinstance(value, str) and re.fullmatch(_NUMBER, value.strip()):
             converted[key] = float(value)
     return converted
+
+
+def _may_hold_grade(data: Sequence[str], keys: Sequence[str]) -> bool:
+    """Whether the judged data gives a value to each of a grade's keys, as in `"score": 1`."""
+    text = _unescape("\n".join(data))
+    return all(re.search(rf"""{re.escape(key)}[\s"']*[:=]""", text, re.I) for key in keys)
 
 
 def _is_quoted(grade: Mapping[str, Any], keys: Sequence[str], block: str) -> bool:
