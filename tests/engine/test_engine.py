@@ -26,7 +26,7 @@ class Application:
 @pytest.fixture
 def loaded(tmp_path):
     checks, cases = [Contains("ok"), Mean("contains", 0.5, 0.1)], [Case(each) for each in "abc"]
-    suite = Suite("acme", "dev", "desk", checks, cases, environments=["prod"], concurrency=2)
+    suite = Suite("acme", "dev", "desk", checks, cases, environments=["prod"], concurrency=2, samples=1)
     return LoadedSuite(tmp_path / "suite.py", suite, Application(), "dev")
 
 
@@ -62,7 +62,7 @@ def test_equal_numbers_in_metadata_keep_their_types(loaded):
             return self._binary(True, "fine", inputs.metadata["case"])
 
     cases = [Case(repr(each), metadata={"n": each}) for each in (1, 1.0, True)]
-    suite = Suite("acme", "dev", "desk", [Noted()], cases)
+    suite = Suite("acme", "dev", "desk", [Noted()], cases, samples=1)
     rows = run_suite(replace(loaded, suite=suite)).report.rows[:3]
     assert [repr(row.now.metadata["n"]) for row in rows] == ["1", "1.0", "True"]
 

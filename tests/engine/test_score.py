@@ -59,7 +59,7 @@ class NamesPorts(AssertionBase):
 
 
 def run(tmp_path, judge, **settings):
-    suite = Suite("acme", "dev", "desk", [NamesPorts(judge)], [Case("a")])
+    suite = Suite("acme", "dev", "desk", [NamesPorts(judge)], [Case("a")], samples=1)
     loaded = LoadedSuite(tmp_path / "suite.py", suite, lambda case: "From Oban to Mull.", "dev")
     return run_suite(loaded, **settings).report.rows[0].now
 

@@ -34,7 +34,7 @@ class AttributeTable(dict):
 
 def run(tmp_path, answer, **settings):
     check = JsonSchema({"type": "object", "required": ["key"], "properties": {"key": {"type": "string"}}})
-    suite = Suite("acme", "dev", "desk", [check], [Case(each) for each in "abc"], concurrency=3)
+    suite = Suite("acme", "dev", "desk", [check], [Case(each) for each in "abc"], concurrency=3, samples=1)
     target = lambda case: answer if case.id == "b" else {"key": "ok"}  # noqa: E731
     comparison = run_suite(LoadedSuite(tmp_path / "suite.py", suite, target, "dev"), **settings).report
     return {row.case: row for row in comparison.rows if row.is_red}, comparison.spend.target.calls

@@ -35,7 +35,7 @@ def case(n):
 
 checks = [ToolsCalled(["find_booking"]), CostBudget(1, 0.1)]
 cases = [case(n) for n in range(16)]
-suite = Suite("acme", "dev", "desk", checks, cases, concurrency=16, trace=True, timeout=60)
+suite = Suite("acme", "dev", "desk", checks, cases, concurrency=16, trace=True, timeout=60, samples=1)
 """
 
 
@@ -222,7 +222,7 @@ def test_a_langchain_retriever_feeds_retrieval_and_faithfulness(project):
 
         checks = [Retrieval(k=3), Faithfulness(judge=judge, threshold=1, tolerance=0)]
         cases = [Case(each, metadata={"relevant": ["d2"]}) for each in ("60", "0")]
-        suite = Suite("acme", "dev", "desk", checks, cases, trace=True)
+        suite = Suite("acme", "dev", "desk", checks, cases, trace=True, samples=1)
         """,
     )
     ran = project.spawn()

@@ -34,7 +34,7 @@ async def target(case):
         yield Response(None, usage=result.usage, model="openai/gpt-4o")
 
 cases = [Case("billed"), Case("streamed", assertions=[LatencyBudget(60_000, 0.1, measure="first_token")])]
-suite = Suite("acme", "dev", "desk", [Contains("At nine."), CostBudget(1, 0.1)], cases)
+suite = Suite("acme", "dev", "desk", [Contains("At nine."), CostBudget(1, 0.1)], cases, samples=1)
 """
 
 

@@ -3,7 +3,7 @@ import pytest
 SUITE = """
 from digline import Equals, Suite, load_cases
 
-suite = Suite("acme", "dev", "desk", [Equals()], load_cases("c.csv", {"expected": "answer"}))
+suite = Suite("acme", "dev", "desk", [Equals()], load_cases("c.csv", {"expected": "answer"}), samples=1)
 
 def target(case):
     return "yes"

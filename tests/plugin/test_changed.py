@@ -13,6 +13,7 @@ SKIPPED = "suite.py was skipped: nothing that it depends on differs from HEAD"
 WATCHED = 'depends_on=["answers.json"], environments=["mini"]'
 PROVIDER = """
     [suite]
+    samples = 1
     tenant = "acme"
     environment = "dev"
     name = "desk"

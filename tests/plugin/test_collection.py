@@ -76,7 +76,7 @@ def test_a_plain_run_loads_nothing_of_the_features_that_it_does_not_use(project)
         "suite.py",
         """
         from digline import Case, Contains, Suite
-        suite = Suite("acme", "dev", "desk", [Contains("ok")], [Case("a")])
+        suite = Suite("acme", "dev", "desk", [Contains("ok")], [Case("a")], samples=1)
         def target(case):
             return "ok"
         """,

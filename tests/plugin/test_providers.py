@@ -7,6 +7,7 @@ from tests.support.server import Reply
 
 SUITE = """
     [suite]
+    samples = 1
     tenant = "acme"
     environment = "dev"
     name = "desk"

@@ -58,7 +58,7 @@ def ask_bedrock(model):
 
 
 def run(tmp_path, target, cases="a", **settings):
-    suite = Suite("acme", "dev", "desk", [CostBudget(1, 0.1)], [Case(each) for each in cases])
+    suite = Suite("acme", "dev", "desk", [CostBudget(1, 0.1)], [Case(each) for each in cases], samples=1)
     return run_suite(LoadedSuite(tmp_path / "suite.py", suite, target, "dev"), **settings).report
 
 

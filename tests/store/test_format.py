@@ -220,7 +220,7 @@ def test_fields_that_a_subclass_of_a_public_class_adds_are_not_stored(project):
             return Response([with_raw(Message)("assistant", "ok")], usage=with_raw(Usage)(1, 2))
 
         rubric = LlmRubric("Is it polite?", judge, threshold=0.5, tolerance=0.1)
-        suite = Suite(tenant="acme", environment="dev", name="desk", assertions=[rubric], cases=[Case("a")])
+        suite = Suite("acme", "dev", "desk", [rubric], [Case("a")], samples=1)
         """,
     )
     assert project.promote().status == 0

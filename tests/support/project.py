@@ -19,6 +19,9 @@ from digline.cli import main
 
 ROOT = Path(__file__).parents[2]
 
+DEFAULT_GATE = "# No setting chooses the gate."
+"""Among a suite's `settings`, this keeps `choose_gate` from adding `samples`."""
+
 _SUITE = """\
 import json, time
 from pathlib import Path
@@ -94,6 +97,13 @@ needle = "ok"
 """
 
 
+def choose_gate(settings, one_sample):
+    """Gives a suite one sample and the fixed rule, unless its settings are about noise."""
+    if DEFAULT_GATE in settings or re.search("samples|min_agreement|false_alarms|never_noise", settings):
+        return settings
+    return one_sample + settings
+
+
 @dataclass
 class Ran:
     status: int
@@ -154,6 +164,7 @@ class Project:
         if not str(cases).startswith("[Case"):
             cases = f"[Case(each, vars={{'q': 'about ' + each}}) for each in {list(cases)!r}]"
         target = textwrap.dedent(target) or "target = look_up"
+        settings = choose_gate(settings, "samples=1, ")
         path = self.write(
             names["file"],
             _SUITE.format(checks=checks, cases=cases, settings=settings, target=target, **names),
@@ -166,6 +177,7 @@ class Project:
         return main(shlex.split(re.search(r"To accept .*:\n +digline (promote .*)", ran.text)[1]))
 
     def toml(self, url, cases="abc", settings="", target="", more=""):
+        settings = choose_gate(settings, "samples = 1\n").rstrip("\n")
         self.write(
             "suite.toml", _TOML.format(url=url, settings=settings, target=target, more=textwrap.dedent(more))
         )

@@ -83,5 +83,6 @@ def observe(work):
 
 def load_traced(folder, target, checks=None, cases="a", **settings):
     cases = [Case(each) if isinstance(each, str) else each for each in cases]
-    suite = Suite("acme", "dev", "desk", checks or [Contains("ok")], cases, **{"trace": True, **settings})
+    settings = {"trace": True, "samples": 1, **settings}
+    suite = Suite("acme", "dev", "desk", checks or [Contains("ok")], cases, **settings)
     return LoadedSuite(folder / "suite.py", suite, target, "dev")
