@@ -5,14 +5,27 @@ that stays under the cap.
 """
 
 import sys
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from digline.core.base import BuiltInCheck, CannotJudge
-from digline.core.fields import SHARE, FieldType, Mismatch, Positive, Share, Text, is_amount, read_share
+from digline.core.digest import ADDED
+from digline.core.fields import (
+    SHARE,
+    FieldType,
+    Mismatch,
+    Positive,
+    Share,
+    Text,
+    is_amount,
+    read_fraction,
+    read_share,
+)
 from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import DECIMALS, Verdict, at_least
 from digline.core.wording import describe
+
+DEFAULT_MAX_INCREASE = 0.5
 
 _SCORE_AT_CAP = 0.5
 _SCORE_JUST_OVER_CAP = 0.499999
@@ -48,6 +61,26 @@ _THRESHOLD = FieldType("a number from 0.5 to 1", _read_threshold, {**SHARE.schem
 BudgetThreshold = Annotated[float | str, _THRESHOLD]
 
 
+def _read_increase(value: object) -> float | None:
+    if value is None or value is False:  # TOML has no null.
+        return None
+    return read_fraction(value)
+
+
+_FRACTION = {"type": ["number", "string"], "minimum": 0, "pattern": SHARE.schema["pattern"]}
+_INCREASE = FieldType(
+    'a share of 0 or more, such as 0.5 or "1/2" for 50%, or false for no limit',
+    _read_increase,
+    {
+        "anyOf": [
+            {"type": ["number", "string"], "minimum": 0, "pattern": SHARE.schema["pattern"]},
+            {"const": False},
+        ]
+    },
+)
+Increase = Annotated[float | str | Literal[False] | None, _INCREASE]
+
+
 class Budget(BuiltInCheck):
     """Base of the checks that compare one measurement of the response with a cap."""
 
@@ -70,7 +103,7 @@ class Budget(BuiltInCheck):
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
         # The baseline stores the measurement, which can be scored again under a new cap.
-        return {key: value for key, value in parameters.items() if key != self.CAP}
+        return {key: value for key, value in parameters.items() if key not in (self.CAP, "max_increase")}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         key = self.measure_key
@@ -90,7 +123,10 @@ class Budget(BuiltInCheck):
 
 @dataclass(frozen=True, slots=True)
 class CostBudget(Budget):
-    """An answer costs at most `max_usd`; the score falls as the cost rises."""
+    """An answer costs at most `max_usd`; the score falls as the cost rises.
+
+    The suite's total cost may rise over the baseline's by at most the share `max_increase`.
+    """
 
     TYPE = "cost_budget"
     measure_key = "cost_usd"
@@ -101,6 +137,8 @@ class CostBudget(Budget):
     tolerance: Share
     name: Text = TYPE
     threshold: BudgetThreshold = _SCORE_AT_CAP
+    _: KW_ONLY
+    max_increase: Increase = field(default=DEFAULT_MAX_INCREASE, metadata=ADDED)
 
 
 @dataclass(frozen=True, slots=True)

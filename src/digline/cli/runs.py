@@ -18,7 +18,7 @@ from digline.core.wording import format_dollars, join_names, pluralize
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import decide_rows, plan_promotion
-from digline.gate.rows import WORST_FIRST, Row, format_score
+from digline.gate.rows import WORST_FIRST, Row
 from digline.history.entries import History, build_entries
 from digline.history.git_log import GitLog
 from digline.history.output import build_history_document, format_history, redact_history, render_history
@@ -35,7 +35,7 @@ from digline.report.next_step import IN_A_TERMINAL, format_for_terminal, is_in_c
 from digline.report.redaction import Visibility, redact, redact_side_by_side
 from digline.report.side_by_side import SideBySide, format_side_by_side
 from digline.report.terminal import format_summary
-from digline.report.text import make_printable, to_one_line
+from digline.report.text import format_sides, make_printable, to_one_line
 from digline.store.baselines import compute_key, list_places
 from digline.store.format import NewerFormat
 from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run, read_summary
@@ -100,10 +100,7 @@ def _print_report(
 
 
 def _format_row(row: Row) -> str:
-    scores = []
-    for side in (row.before, row.now):
-        if side and side.score is not None:
-            scores.append(format_score(side.score))
+    scores = filter(None, format_sides(row))
     facts = [" -> ".join(scores), row.why or row.change.replace("_", " ")]
     return to_one_line(f"{row.outcome.upper()} {row.label}: {', '.join(filter(None, facts))}")
 

@@ -97,17 +97,25 @@ def non_blank_text(words: str) -> FieldType:
     )
 
 
-def read_share(value: object) -> float:
-    """Reads a number from 0 to 1, which may be written as a fraction such as "4/5"."""
+def read_fraction(value: object) -> float:
+    """Reads a number of 0 or more, which may be written as a fraction such as "4/5"."""
     if isinstance(value, str):
         top, slash, bottom = value.partition("/")
         try:
             value = int(top) / int(bottom) if slash else float(top)
         except (ValueError, ArithmeticError):
             raise Mismatch from None
-    if not is_number(value) or not 0 <= value <= 1:
+    if not is_amount(value):
         raise Mismatch
     return float(value)
+
+
+def read_share(value: object) -> float:
+    """Reads a fraction of at most 1."""
+    share = read_fraction(value)
+    if share > 1:
+        raise Mismatch
+    return share
 
 
 def _read_positive_share(value: object) -> float:

@@ -40,6 +40,8 @@ class BaselineEntry(Record):
     """One for each of `answer_scores`. Empty if no `Classification` counted it when it was accepted."""
     masked: tuple[str, ...] = ()
     """If its check approves an answer: the names of the PII patterns that masked part of that answer."""
+    held_to: tuple[FiniteNumber, ...] = ()
+    """The costs that `@run::total_cost` holds the case to, if they are not those `measured`."""
 
     @property
     def key(self) -> str:
@@ -89,6 +91,14 @@ class Baseline:
         if entry is None or entry.case_digest != case_digest:
             return None
         return entry.score_under_cap(check.cap)
+
+    def find_costs(self, config: GateConfig, case_id: str) -> tuple[float, ...]:
+        """Returns the costs that today's version of the case is held to, by whichever budget has them."""
+        for check in config.checks_of(case_id):
+            entry = self.entry(case_id, config.cases[case_id].digest, check)
+            if entry and check.limits_total_cost:
+                return entry.held_to or entry.measured
+        return ()
 
     def approved_answer(self, config: GateConfig, case_id: str) -> str | None:
         """Returns the kept answer, if it was given to today's version of the case."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from digline.checks.aggregates import Aggregate, Classification, name_class
-from digline.checks.budgets import Budget
+from digline.checks.budgets import DEFAULT_MAX_INCREASE, Budget, CostBudget
 from digline.checks.identity import identity, judge_of
 from digline.checks.pii import PiiAbsent
 from digline.checks.repeated import unwrap
@@ -123,6 +123,8 @@ def _digest_limits(config: GateConfig, suite: Suite) -> str:
     for check in (*config.checks, *config.aggregates):
         if check.group is None:
             limits = [check.threshold, check.tolerance, check.cap, check.repeats, check.min_agreement]
+            if check.max_increase != DEFAULT_MAX_INCREASE:  # Stored digests lack the default.
+                limits.append(check.max_increase)
             digests.append(digest([check.name, check.identity, *limits]))
     # Stored runs are matched by this digest, so it must not follow a change of the default.
     samples = get_plain_samples(suite.false_alarms) if suite.samples_unset else config.samples
@@ -204,6 +206,8 @@ def _build_check(check: AssertionBase, code_digests: Mapping[int, str], line: in
     if isinstance(inner, Budget):
         spec.cap = float(inner.cap)
         spec.measure = inner.measure_key
+    if isinstance(inner, CostBudget):
+        spec.max_increase = None if inner.max_increase is None else round(float(inner.max_increase), DECIMALS)
     if repeated:
         spec.repeats = getattr(check, "samples", 1)
         spec.min_agreement = _round_share(getattr(check, "min_agreement", None))

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
+from digline.gate import amounts
 from digline.gate.baseline import BaselineEntry
 from digline.gate.rows import Change, Outcome, ReasonCode, Row, format_score
 from digline.gate.spec import CheckSpec, GateConfig
@@ -180,13 +181,14 @@ def _decide_against_baseline(
             return Decision("failed", "new", _describe_miss(check, now))
         return Decision("passed", "new")
     if canary and moved.past_tolerance:
-        why = f"the canary moved by {_describe_move(moved)}: the model may have changed"
+        why = f"the canary moved {_describe_move(check, now, before, moved)}: the model may have changed"
         return Decision("failed", "worse", why)
     if failing and before.status == "pass":
         return Decision("failed", "worse", _describe_miss(check, now))
     if moved.is_real and moved.fall > 0:
-        why = f"fell by {_describe_move(moved)}"
-        if moved.mean_change and moved.mean_change.standard_error:
+        verb = "rose" if now.measured and before.measured else "fell"
+        why = f"{verb} {_describe_move(check, now, before, moved)}"
+        if moved.mean_change and moved.mean_change.standard_error and not now.measured:
             why += f" and the noise of {format_score(moved.mean_change.noise)}"
         return Decision("failed", "worse", why)
 
@@ -212,12 +214,14 @@ def _decide_strictly(before: BaselineEntry | None, change: Change, counted_only:
 
 
 def _describe_miss(check: CheckSpec, now: CheckResult) -> str:
-    if check.cap is not None and now.measured and max(now.measured) > check.cap:
-        return f"over the budget: {check.measure} is {max(now.measured):g}, and the cap {check.cap:g}"
+    if now.measured:
+        return amounts.describe_excess(check, now.measured)
     if now.samples and at_least(now.score or 0, check.threshold):
         return f"one sample scored {format_score(min(now.samples))}, and this check fails on first sight"
     return f"scored {format_score(now.score or 0)}, under the threshold of {format_score(check.threshold)}"
 
 
-def _describe_move(moved: Movement) -> str:
-    return f"{format_score(abs(moved.fall))}, more than the tolerance of {format_score(moved.tolerance)}"
+def _describe_move(check: CheckSpec, now: CheckResult, before: BaselineEntry, moved: Movement) -> str:
+    if now.measured and before.measured:
+        return amounts.describe_move(check, before, now.measured, moved.tolerance)
+    return f"by {format_score(abs(moved.fall))}, more than the tolerance of {format_score(moved.tolerance)}"

@@ -62,6 +62,7 @@ class Draft:
         entry = self._make_entry(check, self.config.cases[case].digest, now)
         is_replaced = self._should_replace(case, check, entry, afresh)
         if is_replaced:
+            self._carry_cost_over(case, check, entry)
             self._entries.setdefault(case, {})[check.key] = entry
         self._recorded_checks.setdefault(case, set()).add(check.key)
 
@@ -74,6 +75,20 @@ class Draft:
             answers = self.results[case].evidence.answers
             if answers and (text := answers[now.shown_sample].text) is not None:
                 self._answers[case] = text
+
+    def _carry_cost_over(self, case: str, check: CheckSpec, entry: BaselineEntry) -> None:
+        """Only `hold_to_cost` moves what the total cost is held to, or small rises would never add up."""
+        if check.limits_total_cost:
+            costs = self.so_far.find_costs(self.config, case)
+            if set(costs) != set(entry.measured):
+                entry.held_to = costs
+
+    def hold_to_cost(self, case: str, costs: tuple[float, ...]) -> None:
+        """Has later runs' total cost compared with these costs of the case. No score changes."""
+        entries = self._entries.get(case, {})
+        for check in self.config.checks_of(case):
+            if check.limits_total_cost and (entry := entries.get(check.key)):
+                entries[check.key] = structs.replace(entry, held_to=() if costs == entry.measured else costs)
 
     def _should_replace(self, case: str, check: CheckSpec, entry: BaselineEntry, afresh: bool) -> bool:
         before = self.old.entry(case, entry.case_digest, check)

@@ -25,6 +25,7 @@ from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, Share
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.suite_changes import SuiteChangesRow
+from digline.gate.total_cost import TotalCostRow
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
@@ -46,7 +47,7 @@ def list_kinds(config: GateConfig) -> tuple[list[type[RowRule]], list[type[RunRo
 
         rules += [SequentialRule]
         run_rows += [EstimatedAggregateRow, DriftRow, SignTestRow]
-    return [*rules, FixedRule], [*run_rows, SuiteChangesRow]
+    return [*rules, FixedRule], [*run_rows, TotalCostRow, SuiteChangesRow]
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,12 +49,21 @@ class Row:
     """Of a `Classification`. Its names are cases' `expected` and answers, so redaction withholds it."""
     interval: tuple[float, float] | None = None
     """Where the true change in score is likely to lie, when it was sampled."""
+    amounts_of: CheckSpec | None = None
+    """Of a run-wide row whose two sides hold a budget's measurements: that budget."""
     accepted: bool = False
     """It passes because it is being promoted."""
 
     @property
     def label(self) -> str:
         return f"{self.case}::{self.name}"
+
+    @property
+    def budget(self) -> CheckSpec | None:
+        """The budget in whose unit a reader is shown this row, in place of its scores."""
+        if self.check and self.check.measure:
+            return self.check
+        return self.amounts_of
 
     @property
     def is_run_wide(self) -> bool:
@@ -84,11 +93,3 @@ def format_score(value: float) -> str:
     """Writes a score or a limit with as many of its six decimals as it needs, and at least two."""
     whole, _, decimals = f"{value:.6f}".partition(".")
     return f"{whole}.{decimals.rstrip('0').ljust(2, '0')}"
-
-
-def format_amount(budget: CheckSpec, value: float, digits: int = 3) -> str:
-    """Writes a budget's measurement in its own unit, to so many significant digits."""
-    rounded = float(f"{value:.{digits}g}")
-    if budget.is_latency_budget:
-        return f"{rounded:,.10g} ms"
-    return f"${format_score(rounded)}"

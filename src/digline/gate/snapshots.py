@@ -14,6 +14,7 @@ from msgspec import structs
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
 from digline.core.verdict import Verdict, get_check
+from digline.gate.amounts import format_amount
 from digline.gate.baseline import BaselineEntry
 from digline.gate.build_spec import build_check_specs
 from digline.gate.fixed import FixedRule
@@ -23,7 +24,7 @@ from digline.gate.spec import CheckSpec
 from digline.gate.suite_changes import compare_checks
 from digline.run.results import CheckResult, FiniteNumber, Record
 
-_CAPS = ("max_usd", "max_ms")
+_CAPS = {"max_usd": "cost_usd", "max_ms": "latency_ms"}
 _LENGTHS = ("minimum", "maximum")
 
 
@@ -128,10 +129,13 @@ def _compare(name: str, before: SnapshotEntry, now: SnapshotEntry, updating: boo
     result = CheckResult(now.status, now.score, samples=now.samples, measured=now.measured)
     row = FixedRule(terms).decide(result)
     if row.is_red or (updating and row.change == "better"):
-        yield f"{name}: {_format_entry(before)} -> {_format_entry(now)}: {row.why or row.change}"
+        move = f"{_format_entry(check, before)} -> {_format_entry(check, now)}"
+        yield f"{name}: {move}: {row.why or row.change}"
 
 
-def _format_entry(entry: SnapshotEntry) -> str:
+def _format_entry(check: CheckSpec, entry: SnapshotEntry) -> str:
+    if entry.measured:
+        return f"{format_amount(check, max(entry.measured))} ({entry.status})"
     return f"{format_score(entry.score)} ({entry.status})"
 
 
@@ -150,15 +154,17 @@ def _has_other_lengths(before: SnapshotEntry, now: SnapshotEntry) -> bool:
 
 
 def _to_spec(name: str, entry: SnapshotEntry) -> CheckSpec:
-    caps = [entry.bounds[key] for key in _CAPS if key in entry.bounds]
+    cap = measure = None
+    for key in _CAPS.keys() & entry.bounds.keys():
+        cap, measure = entry.bounds[key], _CAPS[key]
     return CheckSpec(
         name,
         entry.identity or "",
         entry.threshold,
         entry.tolerance,
         row_name=name,
-        cap=caps[0] if caps else None,
-        measure="the measurement" if entry.measured else None,
+        cap=cap,
+        measure=measure,
         judge=entry.judge,
         repeats=entry.repeats,
         min_agreement=entry.min_agreement,

@@ -13,6 +13,7 @@ from msgspec import field, structs
 
 from digline._util.files import join_command
 from digline.checks.aggregates import ClassMetric
+from digline.checks.budgets import DEFAULT_MAX_INCREASE
 from digline.core.base import AssertionBase
 from digline.core.values import CheckKind, Disclosure, Label
 from digline.run.case import select_checks
@@ -59,6 +60,8 @@ class CheckSpec(PartlyCompared, dict=True):
     """Its score compares an answer with the approved one."""
     code: str | None = None
     """A digest of the user's code behind it. None if there is none, or an older digline wrote this."""
+    max_increase: FiniteNumber | None = DEFAULT_MAX_INCREASE
+    """Of a cost budget: the share by which the total cost may rise, or None for no limit."""
 
     # These two are not fields: only the process that loaded the suite has them, and only `copy` keeps them.
     implementation = cast(AssertionBase | None, None)
@@ -84,6 +87,10 @@ class CheckSpec(PartlyCompared, dict=True):
     @property
     def is_latency_budget(self) -> bool:
         return self.measure in ("latency_ms", "first_token_ms")
+
+    @property
+    def limits_total_cost(self) -> bool:
+        return self.measure == "cost_usd" and self.max_increase is not None
 
     @property
     def scores_quality(self) -> bool:

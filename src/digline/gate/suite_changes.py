@@ -10,6 +10,7 @@ from typing import Self
 
 from digline._util.globs import covers
 from digline.core.wording import pluralize
+from digline.gate.amounts import format_amounts
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE, error
 from digline.gate.draft import Draft
@@ -240,7 +241,13 @@ def _compare_limits(before: CheckSpec, now: CheckSpec) -> Iterator[str]:
     if now.tolerance > before.tolerance:
         yield f"the tolerance was widened {_format_move(before.tolerance, now.tolerance)}"
     if (now.cap or 0) > (before.cap or 0):
-        yield f"the cap was raised from {before.cap or 0:g} to {now.cap:g}"
+        old, new = format_amounts(now, before.cap or 0, now.cap or 0)
+        yield f"the cap was raised from {old} to {new}"
+    if before.max_increase is not None:
+        if now.max_increase is None:
+            yield "`max_increase` was turned off"
+        elif now.max_increase > before.max_increase:
+            yield f"`max_increase` was raised {_format_move(before.max_increase, now.max_increase)}"
     if now.judge != before.judge:
         yield _describe_judge_change(before, now)
     elif now.has_other_code(before):

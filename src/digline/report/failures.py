@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice, zip_longest
 
 from digline.core.wording import pluralize, shorten
+from digline.gate.amounts import format_amount
 from digline.gate.baseline import Difference
 from digline.gate.rows import Row, format_score
+from digline.gate.stats import Scored
 from digline.report import text
 from digline.report.breakdowns import list_class_findings
 from digline.report.model import NO_CASE
@@ -253,32 +255,33 @@ def _list_error_fields(view: RowView, full: bool) -> Iterator[Field]:
 
 def _list_score_fields(row: Row, now: CheckResult) -> Iterator[Field]:
     before, check = row.before, row.check
-    scores = f"{format_score(now.score or 0)} now"
-    if before:
-        scores += f", {format_score(before.score)} in the baseline"
+    then, today = text.format_sides(row)
+    sides = f"{today} now"
+    if then:
+        sides += f", {then} in the baseline"
     else:
-        scores += ", no baseline entry"
-    if check:
-        scores += f" (threshold {format_score(check.threshold)}, tolerance {format_score(row.tolerance)})"
-    yield "score", scores
-    if check and check.measure and now.measured:
-        measured = f"{check.measure} {max(now.measured):g} now"
-        if before and before.measured:
-            measured += f", {max(before.measured):g} in the baseline"
-        yield "measured", f"{measured} (cap {check.cap:g})"
+        sides += ", no baseline entry"
+    if check and check.cap is not None:
+        sides += f" (cap {format_amount(check, check.cap)})"
+    elif check:
+        sides += f" (threshold {format_score(check.threshold)}, tolerance {format_score(row.tolerance)})"
+    yield "measured" if row.budget else "score", sides
+
     if now.samples and not row.is_run_wide:
-        samples = f"{_format_samples(now.samples)} now"
+        samples = f"{_format_samples(row, now)} now"
         if now.errored:
             samples += f", and {now.errored} not judged"
         if before and before.samples:
-            samples += f"\n{_format_samples(before.samples)} in the baseline"
+            samples += f"\n{_format_samples(row, before)} in the baseline"
         yield "samples", samples
-    if row.interval:
+    if row.interval and not row.budget:
         yield "interval", f"the score changed by {row.interval[0]:+.3f} to {row.interval[1]:+.3f}"
 
 
-def _format_samples(scores: Sequence[float]) -> str:
-    return " ".join(format_score(round(score, 3)) for score in scores)
+def _format_samples(row: Row, scored: Scored) -> str:
+    if row.budget and scored.measured:
+        return ", ".join(format_amount(row.budget, amount) for amount in scored.measured)
+    return " ".join(format_score(round(score, 3)) for score in scored.samples)
 
 
 def _describe_load(view: RowView) -> str | None:

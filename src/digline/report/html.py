@@ -19,7 +19,8 @@ from markupsafe import Markup, escape
 from digline.compare import text as table_text
 from digline.core.data import to_json
 from digline.core.verdict import at_least
-from digline.core.wording import format_dollars, format_milliseconds, pluralize, shorten
+from digline.core.wording import format_dollars, pluralize, shorten
+from digline.gate.amounts import format_amount
 from digline.gate.rows import Row, format_score
 from digline.gate.stats import Scored
 from digline.report import next_step, text
@@ -204,11 +205,7 @@ def _drop_nulls(value: Any) -> Any:
 def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
     row = view.row
     now = row.now or NO_RESULT
-    # A budget's score means little to a reader, so its cell gives the measurement.
-    if now.measured:
-        before, score = _format_worst_sample(row, row.before), _format_worst_sample(row, now)
-    else:
-        before, score = text.format_scores(row)
+    before, score = text.format_scores(row)
     wrong_arguments = []
     for answer in view.case.evidence.answers:
         wrong = find_wrong_arguments(now, answer)
@@ -229,8 +226,8 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
         "details": [split_at_quotes(detail) for detail in row.details] or None,
         "reason": view.reason,
         "figures": list(_list_numbers(row)),
-        "votes": _convert_samples(row, now.samples),
-        "baselineVotes": row.before and _convert_samples(row, row.before.samples),
+        "votes": _convert_samples(row, now),
+        "baselineVotes": row.before and _convert_samples(row, row.before),
         "errored": now.errored if now.samples and now.errored else None,
         "shown": now.shown_sample or None,
         "expectedCalls": _convert_calls(view.expected_calls),
@@ -242,6 +239,9 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
 
 
 def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
+    if row.budget:
+        yield from _list_amounts(row)
+        return
     before, score = text.get_scores(row)
     numbers = {"Score": score, "Baseline": before}
     if row.check:
@@ -251,31 +251,26 @@ def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
             yield name, format_score(number)
     if row.interval:
         yield "Likely change", f"{row.interval[0]:+.2f} to {row.interval[1]:+.2f}"
+
+
+def _list_amounts(row: Row) -> Iterator[tuple[str, str]]:
+    before, now = text.format_sides(row)
+    if now:
+        yield "Measured", now
+    if before:
+        yield "Measured before", before
     if row.check and row.check.cap is not None:
-        if measured := _format_worst_sample(row, row.now):
-            yield "Measured", measured
-        if measured := _format_worst_sample(row, row.before):
-            yield "Measured before", measured
-        yield "Cap", _format_measurement(row, row.check.cap)
+        yield "Cap", format_amount(row.check, row.check.cap)
 
 
-def _format_worst_sample(row: Row, scored: Scored | None) -> str | None:
-    """Writes the most that a budget measured, in the baseline or today."""
-    if scored is None or not scored.measured:
-        return None
-    return _format_measurement(row, max(scored.measured))
-
-
-def _format_measurement(row: Row, amount: float) -> str:
-    if row.check and row.check.measure == "cost_usd":
-        return format_dollars(amount)
-    return format_milliseconds(amount)
-
-
-def _convert_samples(row: Row, samples: Sequence[float]) -> list[tuple[str, bool]] | None:
+def _convert_samples(row: Row, scored: Scored) -> list[tuple[str, bool]] | None:
     """Returns each sample, and whether it reached the threshold."""
     threshold = get_threshold(row) or 0
-    return [(format_score(sample), at_least(sample, threshold)) for sample in samples] or None
+    texts = [format_score(sample) for sample in scored.samples]
+    if row.budget and len(scored.measured) == len(texts):
+        texts = [format_amount(row.budget, amount) for amount in scored.measured]
+    passes = [at_least(sample, threshold) for sample in scored.samples]
+    return list(zip(texts, passes, strict=True)) or None
 
 
 def _format_input_start(case: ReportedCase | None) -> str | None:

@@ -227,7 +227,8 @@ def _format_table_row(row: Row) -> str:
     result = text.STATUS_WORDS[text.get_status(row)]
     if row.is_red:
         result = f"**{result}**"
-    return _join_cells(result, as_code(row.label), text.format_movement(row), as_prose(row.why))
+    movement = _escape_dollars(text.format_movement(row))
+    return _join_cells(result, as_code(row.label), movement, as_prose(row.why))
 
 
 def _format_field(field: FieldAccuracy) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from digline.compare.table import Table
 from digline.compare.text import lay_out_summary, list_summary_notes
 from digline.core.wording import join_names, pluralize
-from digline.gate.rows import Row, format_score
+from digline.gate.rows import Row
 from digline.report import text
 from digline.report.breakdowns import measure_fields
 from digline.report.failures import format_difference
@@ -170,9 +170,10 @@ def _list_rows(
 
 
 def _format_change(row: Row) -> str:
-    words = format_score(row.now.score or 0) if row.now else "?"
-    if row.before:
-        words += f" (was {format_score(row.before.score)})"
+    before, now = text.format_sides(row)
+    words = now or "?"
+    if before:
+        words += f" (was {before})"
     return words
 
 

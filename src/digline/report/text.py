@@ -8,8 +8,9 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
 from digline.core.wording import format_dollars, join_names, pluralize, shorten
+from digline.gate.amounts import format_amount, format_amounts
 from digline.gate.baseline import Difference
-from digline.gate.rows import WORST_FIRST, Row
+from digline.gate.rows import WORST_FIRST, Row, format_score
 from digline.report.model import SuiteReport
 from digline.run.results import CallStats, Spend
 
@@ -278,8 +279,28 @@ def get_threshold(row: Row) -> float | None:
     return row.check.threshold
 
 
+def format_sides(row: Row) -> tuple[str | None, str | None]:
+    """Writes the baseline's score and today's in full or, for a budget, the most that each measured."""
+    before, now = row.before, row.now
+    if row.budget and now and now.measured:
+        if before and before.measured:
+            then, today = format_amounts(row.budget, max(before.measured), max(now.measured))
+            return then, today
+        return None, format_amount(row.budget, max(now.measured))
+    if row.budget and before and before.measured:
+        return format_amount(row.budget, max(before.measured)), None
+
+    def write(score: float | None) -> str | None:
+        return None if score is None else format_score(score)
+
+    score_before, score_now = get_scores(row)
+    return write(score_before), write(score_now)
+
+
 def format_scores(row: Row) -> tuple[str | None, str | None]:
     """Writes both scores, with the fewest decimals that keep a move, the threshold, 0 and 1 apart."""
+    if row.budget:
+        return format_sides(row)
     before, now = get_scores(row)
     numbers = [now, get_threshold(row), 0.0, 1.0]
     if row.change != "unchanged" or row.is_red:
