@@ -82,7 +82,7 @@ def test_a_budgets_entry_is_scored_again_with_todays_cap():
     tighter, too_tight = (suite_of("a", CostBudget(cap, 0.01)) for cap in (0.2, 0.05))
     assert Run(tighter, {"a": costing(0.1)}, baseline).said("a::cost_budget") == ("passed", "unchanged")
     row = Run(too_tight, {"a": costing(0.1)}, baseline)["a::cost_budget"]
-    assert (row.outcome, row.why) == ("failed", "over the budget: cost_usd is 0.1, and the cap 0.05")
+    assert (row.outcome, row.why) == ("failed", "over the budget: $0.10, and the cap is $0.05")
 
 
 @pytest.mark.parametrize(("now", "outcome"), [(0.9, "failed"), (0.7, "failed"), (0.85, "passed")])

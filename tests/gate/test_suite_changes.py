@@ -41,7 +41,7 @@ def test_with_no_baseline_it_is_skipped():
         (suite_of("a"), suite_of("a", Quality(edition=2)), "check `quality` was edited"),
         (suite_of("a"), suite_of("a", Quality(threshold=0.4)), "lowered from 0.50 to 0.40"),
         (suite_of("a"), suite_of("a", Quality(tolerance=0.1)), "widened from 0.05 to 0.10"),
-        (suite_of("a", CostBudget(1, 0.1)), suite_of("a", CostBudget(2, 0.1)), "raised from 1 to 2"),
+        (suite_of("a", CostBudget(1, 0.1)), suite_of("a", CostBudget(2, 0.1)), "raised from $1.00 to $2.00"),
         (suite_of("a", Repeated(Quality(), 3, "2/3")), suite_of("a"), "repeated less often"),
         (suite_of("a", Quality(), MEAN), suite_of("a"), "aggregate `mean` was removed"),
         (suite_of([Case("a", assertions=[OTHER])]), suite_of("a"), "`other` of case `a` was removed"),

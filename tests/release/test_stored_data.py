@@ -38,7 +38,9 @@ def read_report(project):
 
 
 def rows(report, keys=DECIDED):
-    return {(row["case"], row["check"]): [row[key] for key in keys] for row in report["rows"]}
+    """No release had the row `total_cost`."""
+    kept = [row for row in report["rows"] if row["check"] != "total_cost"]
+    return {(row["case"], row["check"]): [row[key] for key in keys] for row in kept}
 
 
 def runs(project):
@@ -126,7 +128,7 @@ def test_a_baseline_with_samples_and_special_cases_gates_a_live_run(project):
     before = baseline.read_bytes()
     ran = project.run("--digline-strict")
     assert (ran.status, ran.rows("xfail")) == (0, ["storm::contains"])
-    assert "0 worse, 0 better, 17 unchanged, 0 new" in ran.text
+    assert "0 worse, 0 better, 18 unchanged, 0 new" in ran.text
     project.promote()
     assert_same_but_for_code_digests(before, baseline.read_bytes())
 

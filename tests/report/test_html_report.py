@@ -174,8 +174,10 @@ def test_a_budget_shows_what_was_measured_and_a_sampled_row_its_interval(view):
         "a", 0.6, 0.4, make_check("latency", 0.5, cap=800.0, measure="latency_ms"), measured=(900.0, 1200.0)
     )
     page = view(comparison(replace(slow, interval=(-0.31, -0.08))))
-    expect(page.locator(".numbers")).to_contain_text("Likely change-0.31 to -0.08Measured1,200 msCap800 ms")
+    expect(page.locator(".numbers")).to_have_text("Measured1,200 msCap800 ms")
     expect(cell(page, "a")).to_have_text("Worse 1,200 ms")
+    page = view(comparison(replace(row("a", 0.6, 0.4), interval=(-0.31, -0.08))))
+    expect(page.locator(".numbers")).to_contain_text("Likely change-0.31 to -0.08")
 
 
 def test_the_prompt_diff_marks_changed_words(view):

@@ -71,12 +71,7 @@ _FRACTION = {"type": ["number", "string"], "minimum": 0, "pattern": SHARE.schema
 _INCREASE = FieldType(
     'a share of 0 or more, such as 0.5 or "1/2" for 50%, or false for no limit',
     _read_increase,
-    {
-        "anyOf": [
-            {"type": ["number", "string"], "minimum": 0, "pattern": SHARE.schema["pattern"]},
-            {"const": False},
-        ]
-    },
+    {"anyOf": [_FRACTION, {"const": False}]},
 )
 Increase = Annotated[float | str | Literal[False] | None, _INCREASE]
 
@@ -123,10 +118,7 @@ class Budget(BuiltInCheck):
 
 @dataclass(frozen=True, slots=True)
 class CostBudget(Budget):
-    """An answer costs at most `max_usd`; the score falls as the cost rises.
-
-    The suite's total cost may rise over the baseline's by at most the share `max_increase`.
-    """
+    """An answer costs at most `max_usd`, and the total cost rises by at most the share `max_increase`."""
 
     TYPE = "cost_budget"
     measure_key = "cost_usd"

@@ -4,20 +4,10 @@ import math
 from collections.abc import Sequence
 
 from digline.gate.baseline import BaselineEntry
+from digline.gate.rows import format_amount
 from digline.gate.spec import CheckSpec
 
 _MOST_DIGITS = 9
-
-
-def format_amount(budget: CheckSpec, value: float, digits: int = 3) -> str:
-    """Writes a measurement to so many significant digits, or to the whole millisecond or cent."""
-    least_places = 0 if budget.is_latency_budget else 2
-    places = least_places
-    if 0 < value < math.inf:
-        places = max(places, digits - 1 - math.floor(math.log10(value)))
-    whole, _, decimals = f"{value:,.{places}f}".partition(".")
-    number = f"{whole}.{decimals.rstrip('0').ljust(least_places, '0')}".rstrip(".")
-    return f"{number} ms" if budget.is_latency_budget else f"${number}"
 
 
 def format_amounts(budget: CheckSpec, *values: float) -> list[str]:

@@ -206,7 +206,8 @@ def _build_check(check: AssertionBase, code_digests: Mapping[int, str], line: in
     if isinstance(inner, Budget):
         spec.cap = float(inner.cap)
         spec.measure = inner.measure_key
-    if isinstance(inner, CostBudget):
+    # A file leaves out only the default object itself, and not a number that equals it.
+    if isinstance(inner, CostBudget) and inner.max_increase != DEFAULT_MAX_INCREASE:
         spec.max_increase = None if inner.max_increase is None else round(float(inner.max_increase), DECIMALS)
     if repeated:
         spec.repeats = getattr(check, "samples", 1)

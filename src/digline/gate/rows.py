@@ -1,5 +1,6 @@
 """A row is the gate's answer for one check on one case, or for one aggregate: one pytest item."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -93,3 +94,14 @@ def format_score(value: float) -> str:
     """Writes a score or a limit with as many of its six decimals as it needs, and at least two."""
     whole, _, decimals = f"{value:.6f}".partition(".")
     return f"{whole}.{decimals.rstrip('0').ljust(2, '0')}"
+
+
+def format_amount(budget: CheckSpec, value: float, digits: int = 3) -> str:
+    """Writes a measurement to so many significant digits, or to the whole millisecond or cent."""
+    least_places = 0 if budget.is_latency_budget else 2
+    places = least_places
+    if 0 < value < math.inf:
+        places = max(places, digits - 1 - math.floor(math.log10(value)))
+    whole, _, decimals = f"{value:,.{places}f}".partition(".")
+    number = f"{whole}.{decimals.rstrip('0').ljust(least_places, '0')}".rstrip(".")
+    return f"{number} ms" if budget.is_latency_budget else f"${number}"

@@ -14,12 +14,11 @@ from msgspec import structs
 from digline.core.errors import Refusal
 from digline.core.fields import is_number
 from digline.core.verdict import Verdict, get_check
-from digline.gate.amounts import format_amount
 from digline.gate.baseline import BaselineEntry
 from digline.gate.build_spec import build_check_specs
 from digline.gate.fixed import FixedRule
 from digline.gate.protocols import RowTerms
-from digline.gate.rows import format_score
+from digline.gate.rows import format_amount, format_score
 from digline.gate.spec import CheckSpec
 from digline.gate.suite_changes import compare_checks
 from digline.run.results import CheckResult, FiniteNumber, Record

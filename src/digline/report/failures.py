@@ -12,9 +12,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice, zip_longest
 
 from digline.core.wording import pluralize, shorten
-from digline.gate.amounts import format_amount
 from digline.gate.baseline import Difference
-from digline.gate.rows import Row, format_score
+from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.stats import Scored
 from digline.report import text
 from digline.report.breakdowns import list_class_findings

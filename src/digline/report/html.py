@@ -20,8 +20,7 @@ from digline.compare import text as table_text
 from digline.core.data import to_json
 from digline.core.verdict import at_least
 from digline.core.wording import format_dollars, pluralize, shorten
-from digline.gate.amounts import format_amount
-from digline.gate.rows import Row, format_score
+from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.stats import Scored
 from digline.report import next_step, text
 from digline.report.breakdowns import NO_CLASS, build_heat_map, find_class_tables, measure_fields

@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
 from digline.core.wording import format_dollars, join_names, pluralize, shorten
-from digline.gate.amounts import format_amount, format_amounts
+from digline.gate.amounts import format_amounts
 from digline.gate.baseline import Difference
-from digline.gate.rows import WORST_FIRST, Row, format_score
+from digline.gate.rows import WORST_FIRST, Row, format_amount, format_score
 from digline.report.model import SuiteReport
 from digline.run.results import CallStats, Spend
 

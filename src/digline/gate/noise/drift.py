@@ -20,14 +20,13 @@ from typing import NamedTuple, Self
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
 from digline.gate import decide
-from digline.gate.amounts import format_amount
 from digline.gate.baseline import BaselineEntry
 from digline.gate.draft import Draft
 from digline.gate.noise.allocation import AlphaAllocation, find_suspects
 from digline.gate.noise.permutation import PermutationTest
 from digline.gate.noise.sequential import SequentialTest
 from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
-from digline.gate.rows import MovedCase, Row, format_score
+from digline.gate.rows import MovedCase, Row, format_amount, format_score
 from digline.gate.spec import DRIFT_ROW, CheckSpec
 from digline.gate.stats import (
     MeanChange,

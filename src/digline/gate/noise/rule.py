@@ -13,14 +13,13 @@ from msgspec import structs
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate import decide
-from digline.gate.amounts import find_amount, format_amount
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import TOO_FEW_SAMPLES, Decision, Movement
 from digline.gate.fixed import FixedRule
 from digline.gate.noise.allocation import AlphaAllocation
 from digline.gate.noise.sequential import SequentialTest
 from digline.gate.protocols import GateContext, RowTerms, Stage
-from digline.gate.rows import Row, format_score
+from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.stats import count_passes, count_sides, mean
 from digline.run.results import CheckResult
 
@@ -189,8 +188,7 @@ def _describe_amounts(
     if over:
         yield f"{pluralize(over, 'sample')} over the cap of {format_amount(check, cap)}"
     elif not at_least(mean(now.samples), check.threshold):
-        most = format_amount(check, find_amount(check, check.threshold))
-        yield f"over the {most} that the threshold allows"
+        yield f"under the threshold of {format_score(check.threshold)}"
 
 
 def _describe_means(today: str, then: str, samples: int) -> str:
