@@ -251,7 +251,7 @@ def test_a_slower_first_token_is_red_also_in_a_replay(project):
     assert (live.asked, replayed.asked) == (["a"], [])
     for ran in (live, replayed):
         assert (ran.red, "a::latency_budget" in ran.rows("passed")) == (["a::first_token_budget"], True)
-        assert "first_token_ms 900 now, 100 in the baseline" in ran.text
+        assert "900 ms now, 100 ms in the baseline" in ran.text
 
 
 def test_the_manuals_generator_reads_a_real_sdks_stream_and_fails_if_that_breaks_off(run, monkeypatch):

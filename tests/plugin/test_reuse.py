@@ -41,7 +41,7 @@ def test_a_replay_judges_again_without_the_target_or_its_fixtures(project):
     )
     ran = project.run("--digline-replay")
     assert (ran.red, ran.calls) == (["b::contains", "b::latency_budget"], [])
-    assert "latency_ms is 4321" in ran.text
+    assert "over the budget: 4,321 ms" in ran.text
     assert "This is a replay of the answers of 20" in ran.text.split("suite.py .")[0]
 
 

@@ -60,7 +60,7 @@ def test_a_raised_cap_is_seen_although_the_score_is_the_same(project):
     project.write("test_it.py", test.format(0.01))
     project.run("-p", "syrupy", "--snapshot-update")
     project.write("test_it.py", test.format(1))
-    assert "the cap was raised from 0.01 to 1" in project.run("-p", "syrupy").text
+    assert "the cap was raised from $0.01 to $1.00" in project.run("-p", "syrupy").text
 
 
 def objections(before, now, updating=False):
@@ -87,7 +87,7 @@ def test_an_edited_check_is_noticed_and_a_moved_one_is_not():
 def test_a_tighter_cap_passes_as_in_a_suite_unless_the_cost_rose():
     before = entries(CostBudget(1, 0))
     assert objections(before, entries(CostBudget(0.5, 0))) == []
-    assert "fell by" in objections(before, entries(CostBudget(0.5, 0), cost=0.45))[0]
+    assert "rose from $0.40 to $0.45" in objections(before, entries(CostBudget(0.5, 0), cost=0.45))[0]
 
 
 def test_an_entry_with_no_identity_passes_until_an_update_adds_it():

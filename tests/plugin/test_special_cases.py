@@ -34,7 +34,7 @@ def test_a_budget_takes_its_worst_sample_and_survives_a_moved_cap(project):
     project.edit("suite.py", "0.16", "0.05")
     assert project.run("--digline-strict").status == 0
     project.edit("suite.py", "CostBudget(0.05", "CostBudget(0.03")
-    assert "over the budget: cost_usd is 0.04, and the cap 0.03" in project.run().text
+    assert "over the budget: $0.04, and the cap is $0.03" in project.run().text
 
 
 def test_a_canary_fails_even_when_it_rises(project):

@@ -43,6 +43,7 @@ _AFTER_RED_SUITES = 100
 _SIDE_BY_SIDE_RANK = 1  # Only the headings of red suites get room before it.
 
 # A word or a number, with its punctuation, in which a forge sees neither markup nor a link.
+_DOLLARS = re.compile(r"\(?\$\d[\d,.]*[),:;]*")
 _WORD = re.compile(r"""(?!\W*www\.)[("']?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",.:;]*|[,.:;()]+""", re.I)
 _MARKUP = re.compile(r"[^\w :-]|_")
 
@@ -342,6 +343,8 @@ def as_prose(sentence: str, most: int = 400) -> str:
     def escape_word(match: re.Match[str]) -> str:
         if _WORD.fullmatch(match[0]):
             return match[0]
+        if _DOLLARS.fullmatch(match[0]):
+            return _escape_dollars(match[0])
         # The spaces keep a span's backticks from running into those of a quoted name beside it.
         return f" {as_code(match[0], most)} "
 
