@@ -14,11 +14,11 @@ from tests.support.models import KEY, ModelServer, Says, stay_on_loopback
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 KEYLESS = {
-    "quickstart": {"passed": 13},
+    "quickstart": {"passed": 14},
     "classifier": {"passed": 25, "xfailed": 5},
     "rag": {"passed": 40},
     "agent": {"passed": 28},
-    "chat": {"passed": 17},
+    "chat": {"passed": 18},
     "extraction": {"passed": 12, "xfailed": 1},
 }
 
@@ -100,7 +100,7 @@ BREAKS = {
         ('make_chunk("stop")', "make_chunk()"),
         rows("on-the-shelf reserve-it out-on-loan no-book-named", "first_token_budget cost_budget contains")
         | rows("on-the-shelf out-on-loan", "tools_called")
-        | {"reserve-it::tool_called_with", "no-book-named::tools_not_called"},
+        | {"reserve-it::tool_called_with", "no-book-named::tools_not_called", "@run::total_cost"},
     ),
     "the agent searches for ever": (
         "agent/app.py",
@@ -214,13 +214,13 @@ def hosted(run, monkeypatch):
 def test_without_a_key_the_prompt_example_says_what_to_set_and_calls_nobody(run, hosted, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     result = run("prompt")
-    result.assert_outcomes(errors=12, skipped=1)
+    result.assert_outcomes(errors=13, skipped=1)
     assert result.stdout.str().count("needs a key: set `OPENAI_API_KEY`") == 1
     assert hosted.requests == []
 
 
 def test_an_edit_to_the_example_prompt_is_shown_beside_the_rows_that_it_broke(run, hosted):
-    run("prompt", "--digline-promote").assert_outcomes(passed=10, skipped=3)
+    run("prompt", "--digline-promote").assert_outcomes(passed=11, skipped=3)
     assert len(hosted.asked) == 30
     edit("prompt/prompt.txt", "short, calm", "dramatic")
     result = run("prompt", "--digline-strict")
@@ -235,5 +235,5 @@ def test_an_edit_to_the_example_prompt_is_shown_beside_the_rows_that_it_broke(ru
 def test_the_local_environment_sends_nothing_to_the_hosted_model(run, hosted, monkeypatch):
     with ModelServer(notice_writer) as local:
         monkeypatch.setenv("DIGLINE_LOCAL_URL", f"{local.url}/v1")
-        run("prompt", "--digline-env=local").assert_outcomes(passed=9, skipped=4)
+        run("prompt", "--digline-env=local").assert_outcomes(passed=9, skipped=5)
     assert (len(local.asked), hosted.requests) == (30, [])

@@ -96,7 +96,7 @@ def test_an_edited_prompt_is_shown_beside_the_cost_that_it_raised(run, pytester)
     was_judged = promoted.row("rye", "tempting")["status"] != "error"
     assert stored == ({"cost_budget", "tempting"} if was_judged else {"cost_budget"})
 
-    edited = run("-k", "not tempting", prompt=LONGER_PROMPT)
+    edited = run("-k", "not tempting and not total_cost", prompt=LONGER_PROMPT)
     edited.result.assert_outcomes(failed=2, passed=1)
     edited.result.stdout.fnmatch_lines(["*over the cap of $0.002*", "*+Mention the oven.*"])
     assert [each["name"] for each in edited.suite["differences"]] == ["prompt.txt"]
