@@ -9,9 +9,11 @@ from pathlib import Path
 
 from digline.calls.pool import Pool
 from digline.core import ALL_KINDS, AssertionBase
+from digline.engine.ask import TargetSetup
 from digline.engine.coordinator import Coordinator, Recorder
 from digline.engine.sampling import CaseJob, Sampler
 from digline.engine.settings import Settings
+from digline.engine.stages import Schedule
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
@@ -58,9 +60,15 @@ class Run:
         settings = Settings()
         sampler = Sampler(loaded, self.gate, Recorder(Coordinator(settings, Path()), settings), settings)
         self.results = {}
-        for case in (case for case in suite.cases if not case.suspended):
-            job = CaseJob(case, self.config.checks_of(case.id))
-            self.results[case.id] = sampler.run(job, Pool(1))
+        jobs, keys = {}, {}
+        for case in suite.cases:
+            if not case.suspended:
+                jobs[case.id] = CaseJob(case, self.config.checks_of(case.id))
+                keys[case.id] = tuple(check.key for check in jobs[case.id].checks)
+        schedule = Schedule(keys, self.gate, settings, lambda final: self.results.update({final.case: final}))
+        while jobs and (lease := schedule.lease("main", next(iter(jobs)))):
+            sampler.visit(jobs[lease.case], lease.stage, TargetSetup(), Pool(1))
+            schedule.hand_in(sampler.sum_up(jobs[lease.case]))
         self.rows = self.held_against(baseline, **mode)
 
     def _answer(self, case):

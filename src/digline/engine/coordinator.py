@@ -1,6 +1,6 @@
 """The one object in a session that leases cases to workers, limits the spend and touches the disk.
 
-Whichever worker first needs a case leases it, runs it and hands in the result, so no case is asked twice. In
+A worker leases a case, visits it and hands in the result, as `stages.py` says, so no case is asked twice. In
 one process, workers call the coordinator directly. Under xdist it lives on the controller, and each worker
 reaches it through `plugin/channel.py`. The methods that workers call take and return plain data, and never
 wait.
@@ -17,7 +17,8 @@ from digline.calls.limiters import Limiters, SpendLimits
 from digline.core.wording import join_names
 from digline.engine.plan import RunPlan, digest_file
 from digline.engine.settings import Settings
-from digline.engine.suite_run import FinishedRun, Lease, SuiteRun
+from digline.engine.stages import FailedSetup, Lease, Visit
+from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.engine.unchecked import UncheckedBaseline
 from digline.gate.baseline import BaselineLookup
 from digline.run.results import Answer, CaseResult, JudgeRecord, Spend
@@ -42,10 +43,12 @@ class SuiteHandle:
 
 @dataclass(slots=True)
 class CaseStatus:
-    """The coordinator's reply to a worker that needs a case. With nothing set, another is running it."""
+    """The coordinator's reply to a worker that needs a case. With nothing set, it must wait for another."""
 
     result: CaseResult | None = None
+    failed_setup: FailedSetup | None = None
     lease: Lease | None = None
+    """With stages, it may be on any case."""
     stopping: bool = False
     """It will not be run, because the session has had its `max_failures`."""
 
@@ -111,14 +114,23 @@ class Coordinator:
         return True
 
     def request_case(self, worker: str, index: int, case: str) -> CaseStatus:
-        """Returns the case's result if there is one, or else a lease on it if it is free."""
+        """Returns what has become of the case, or else a lease that brings its end nearer."""
         with self.lock:
             run = self.runs[index]
-            if case in run.results or run.is_leased(case):
-                return CaseStatus(result=run.results.get(case))
+            schedule = run.schedule
+            if case in run.results:
+                return CaseStatus(result=run.results[case])
+            # A worker that left during the stages would take its cases' samples with it.
+            is_staging = schedule.has_stages and schedule.count_open_cases() > 0
+            if case in schedule.failed_setups and not is_staging:
+                return CaseStatus(failed_setup=schedule.failed_setups[case])
+            if schedule.is_leased(case) and not is_staging:
+                return CaseStatus()
             if self.is_stopping():
                 self.cut_short = True
                 return CaseStatus(stopping=True)
+            if schedule.is_held_by_another(case, worker) and not is_staging:
+                return CaseStatus()
             self.on_progress(run)
             return CaseStatus(lease=run.lease(worker, case))
 
@@ -137,22 +149,38 @@ class Coordinator:
     def release(self, index: int, case: str) -> None:
         """Frees a case that was not run after all: its fixtures failed or skipped, or the run is stopping."""
         with self.lock:
-            self.runs[index].release(case)
+            self.runs[index].schedule.release(case)
 
-    def abandon(self, worker: str, reason: str) -> None:
+    def abandon_leases(self, worker: str, reason: str) -> None:
+        """Gives up the cases that a worker has in flight."""
         with self.lock:
             for run in self.runs:
-                run.abandon(worker, reason)
+                run.schedule.abandon_leases(worker, reason)
             self._limiters.abandon(worker)
 
-    def finish(self, index: int, result: CaseResult, failures: int) -> None:
+    def abandon(self, worker: str, reason: str) -> None:
+        """Gives up all the cases of a worker that will not be back for them."""
         with self.lock:
-            self.runs[index].finish(result)
+            for run in self.runs:
+                run.schedule.abandon_cases(worker, reason)
+            self._limiters.abandon(worker)
+
+    def hand_in(self, index: int, visit: Visit, failures: int) -> None:
+        with self.lock:
+            self.runs[index].schedule.hand_in(visit)
             self.failures += failures
             self.on_progress(self.runs[index])
 
+    def set_aside(self, index: int, case: str, failure: FailedSetup) -> None:
+        with self.lock:
+            self.runs[index].schedule.set_aside(case, failure)
+
+    def add_failures(self, failures: int) -> None:
+        with self.lock:
+            self.failures += failures
+
     def get_results(self, index: int, cases: tuple[str, ...]) -> Mapping[str, CaseResult]:
-        """Returns the results of those of these cases that are finished."""
+        """Returns the results of those of these cases that are final."""
         with self.lock:
             known = self.runs[index].results
             return {case: known[case] for case in cases if case in known}

@@ -1,7 +1,7 @@
 """Works out what the selected rows of a suite need: which checks on which cases, and how many at once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from digline._util.files import read_text
@@ -34,6 +34,8 @@ class Concurrency:
     """That reason is a fixture or a debugger, which the header then names."""
     is_auto: bool = False
     """Each endpoint has a lower limit of its own, which is found as the calls go."""
+    is_per_sample: bool = False
+    """Each sample of a case is asked inside its own set-up of the fixtures."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,8 @@ class CaseFixtures:
     """The fixtures that the target does not take, which cases may share if the user says so."""
     cassette: bool = False
     """A recording of the case's HTTP calls, which serves one call at a time in the whole process."""
+    has_function_scope: bool = False
+    """One of them lasts for a single test, so no two samples may share it."""
 
 
 @dataclass(slots=True)
@@ -85,9 +89,14 @@ class RunPlan:
 def choose_concurrency(
     loaded: LoadedSuite, settings: Settings, fixtures: CaseFixtures | None = None
 ) -> Concurrency:
-    """Decides how far a suite's cases may overlap."""
-    chosen = settings.concurrency or loaded.suite.concurrency
+    """Decides how far a suite's cases may overlap, and what may share a set-up of its fixtures."""
     fixtures = fixtures or CaseFixtures()
+    concurrency = _choose_overlap(loaded, settings, fixtures)
+    return replace(concurrency, is_per_sample=fixtures.has_function_scope and not concurrency.is_batch)
+
+
+def _choose_overlap(loaded: LoadedSuite, settings: Settings, fixtures: CaseFixtures) -> Concurrency:
+    chosen = settings.concurrency or loaded.suite.concurrency
     may_overlap = bool(chosen) or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)
     is_auto = chosen == "auto"
     calls = MOST_CALLS if chosen == "auto" else chosen

@@ -1,13 +1,16 @@
 """The road from a case to its result: for each sample `ask`, then `score`; then reduce the verdicts.
 
-Samples are taken in rounds. Before each, the gate says how many samples each check wants, and it may want
-more once it has seen some. Answers are shared by number, so a check that wants three samples sees the first
-three, whatever other checks asked for. An answer that an earlier run holds is not asked for again.
+A visit to a case takes samples in rounds. Before each, the gate says how many samples each check wants by the
+end of the stage, and it may want more once it has seen some. Answers are shared by number, so a check that
+wants three samples sees the first three, whatever other checks asked for. An answer that an earlier visit or
+an earlier run holds is not asked for again.
 """
 
+from bisect import insort
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import get_args
 
 from digline.calls.errors import SystemicError
 from digline.calls.pool import Pool
@@ -20,9 +23,10 @@ from digline.engine.debugging import StartDebugger, TracedFailure, describe_fail
 from digline.engine.evidence import Masker, add_kept_answer, gather_evidence
 from digline.engine.score import CaseCalls, CheckSamples, Sample, Scoring, get_implementation, score
 from digline.engine.settings import Settings
+from digline.engine.stages import Visit, runs_in_stages
 from digline.engine.traits import list_suite_traits
 from digline.gate.gate import Gate
-from digline.gate.protocols import RowRule
+from digline.gate.protocols import RowRule, Stage
 from digline.gate.spec import CheckSpec
 from digline.run.case import Case
 from digline.run.results import (
@@ -45,33 +49,33 @@ _READING_ERRORS = (Exception, SystemExit)
 
 @dataclass(slots=True)
 class CaseJob:
+    """A case that is being sampled, with what its visits have gathered so far."""
+
     case: Case
     checks: Sequence[CheckSpec]
     """The checks that some selected row needs."""
-    setup: TargetSetup = field(default_factory=TargetSetup)
     stored: ReusableCalls = field(default_factory=ReusableCalls)
     output: CaseOutput | None = None
     """What the case prints and logs, if that is captured."""
     is_wanted: Callable[[], bool] = lambda: True
-    """Asked before each call. On False, `Sampler.run` raises `CaseCancelled`."""
-
-
-@dataclass(slots=True)
-class _Progress:
-    """What a running case has gathered so far."""
-
-    job: CaseJob
-    calls: CaseCalls
+    """Asked before each call. On False, `Sampler.visit` raises `CaseCancelled`."""
     samples: list[CheckSamples] = field(default_factory=list)
     rules: dict[str, RowRule] = field(default_factory=dict)
     """By check key."""
     answers: dict[int, Answer] = field(default_factory=dict)
     """By sample number."""
+    causes: list[str] = field(default_factory=list)
+    """In full, the systemic failures that it has met."""
     replayable: bool = True
+    unreadable: CaseResult | None = None
+    """Its result, once reading one of its answers has raised."""
+    raised: dict[object, BaseException] = field(default_factory=dict)
+    """What the user's code raised, by place, if a post-mortem wants that."""
+    seconds: float = 0.0
 
 
 class Sampler:
-    """Runs the cases of one suite. `run` may be called from many threads."""
+    """Runs the cases of one suite. It may be called from many threads."""
 
     def __init__(
         self,
@@ -90,58 +94,114 @@ class Sampler:
             parses_json=loaded.suite.parse == "json",
         )
         self._suite = loaded.suite
+        self._stages: Sequence[Stage] = get_args(Stage) if runs_in_stages(gate, settings) else ["first"]
         self._gate = gate
         self._recorder = recorder
         self._target = SuiteTarget(loaded, gate.config, settings, start_debugger)
         self._latest: dict[str, CheckResult] = {}
         """By check key."""
 
-    def run(self, job: CaseJob, pool: Pool) -> CaseResult:
-        """Takes samples of a case until no check wants more, and returns its result."""
+    def visit(
+        self, job: CaseJob, stage: Stage, setup: TargetSetup, pool: Pool, *, asks_once: bool = False
+    ) -> None:
+        """Takes samples until no check wants more in this stage, or with `asks_once` one new answer."""
+        if not job.samples:
+            for check in job.checks:
+                job.samples.append(CheckSamples(job.case, check))
+                job.rules[check.key] = self._gate.rule_for(job.case.id, check)
         calls = CaseCalls(pool, self._recorder, job.stored.replies, job.is_wanted)
-        progress = _Progress(job, calls)
-        for check in job.checks:
-            progress.samples.append(CheckSamples(job.case, check))
-            progress.rules[check.key] = self._gate.rule_for(job.case.id, check)
+        has_asked = False
         try:
-            while due := self._find_due_samples(progress):
+            while due := self._find_due_samples(job, stage):
                 numbers = sorted(due)
-                jobs = [partial(self._take_sample, progress, number, due[number]) for number in numbers]
+                if asks_once:
+                    numbers = numbers[:1]
+                    if _needs_call(job, numbers[0]):
+                        if has_asked:
+                            break
+                        has_asked = True
+                takes = [partial(self._take_sample, job, n, due[n], setup, calls) for n in numbers]
                 # Added only now, so that their order does not depend on which ended first.
-                for number, taken in zip(numbers, pool.run_all(jobs), strict=True):
+                for number, taken in zip(numbers, pool.run_all(takes), strict=True):
                     for samples, sample in zip(due[number], taken, strict=True):
-                        samples.taken.append(sample)
-            self._score_other_answers(progress)
-            return self._finish(progress)
+                        insort(samples.taken, sample, key=lambda sample: sample.answer.sample)
         except _READING_ERRORS as error:
             # Let through, it would stop the batch, and so cost other cases their results.
-            return _make_unreadable_result(job.case, job.checks, error, self.scoring)
+            job.unreadable = _make_unreadable_result(job.case, job.checks, error, self.scoring)
+        job.causes += calls.causes
 
-    def _find_due_samples(self, progress: _Progress) -> dict[int, list[CheckSamples]]:
+    def sum_up(self, job: CaseJob) -> Visit:
+        """Returns a visited case's result so far, and what it still wants."""
+        if job.unreadable:
+            return Visit(job.unreadable)
+        try:
+            result = self._build_result(job)
+        except _READING_ERRORS as error:
+            return Visit(_make_unreadable_result(job.case, job.checks, error, self.scoring))
+        wanting: dict[Stage, tuple[str, ...]] = {}
+        for stage in self._stages:
+            if keys := [samples.check.key for samples in job.samples if self._list_due(job, samples, stage)]:
+                wanting[stage] = tuple(keys)
+        return Visit(result, wanting)
+
+    def _find_due_samples(self, job: CaseJob, stage: Stage) -> dict[int, list[CheckSamples]]:
         """Returns the next round: by sample number, the checks that want that sample."""
         due: dict[int, list[CheckSamples]] = {}
-        for samples in progress.samples:
-            wanted = _count_wanted(samples, progress.rules[samples.check.key], progress.job.stored)
-            for number in range(len(samples.taken), wanted):
+        for samples in job.samples:
+            for number in self._list_due(job, samples, stage):
                 due.setdefault(number, []).append(samples)
         return due
 
-    def _take_sample(self, progress: _Progress, number: int, wanting: Sequence[CheckSamples]) -> list[Sample]:
+    def _list_due(self, job: CaseJob, samples: CheckSamples, stage: Stage) -> list[int]:
+        """Returns the numbers of the samples that one check wants next."""
+        taken = {sample.answer.sample for sample in samples.taken}
+        sees_all = any(trait.SEES_EVERY_ANSWER for trait in self.scoring.list_traits(samples.check))
+        # Before its rule is asked, so that the rule's test is of all the answers that there are.
+        if taken and sees_all and (unseen := self._list_paid_answers(job) - taken):
+            return sorted(unseen)
+        wanted = self._count_wanted(job, samples, stage)
+        missing = [number for number in range(wanted) if number not in taken]
+        return missing[: max(0, wanted - len(taken))]
+
+    def _list_paid_answers(self, job: CaseJob) -> set[int]:
+        paid = {number for number, answer in job.answers.items() if answer.error is None}
+        if self._gate.config.false_alarms is not None:
+            paid.update(answer.sample for answer in job.stored.answers)
+        return paid
+
+    def _count_wanted(self, job: CaseJob, samples: CheckSamples, stage: Stage) -> int:
+        """Returns how many samples a check wants in all by the end of the stage, given those that it has."""
+        stored = job.stored
+        if not (stored.replay_error and self._gate.has_stages):
+            return _ask_rule(job, samples, stage)
+        # A replay starts from every sample that its run took, and does without those that it did not take.
+        earlier = stored.results.get(samples.check.key)
+        took = _count_samples(earlier) if earlier else 0
+        if len(samples.taken) < took or (took and self._gate.promoting):
+            wanted = took
+        else:
+            wanted = _ask_rule(job, samples, "confirm")
+        if job.case.calibration:
+            return wanted
+        return min(wanted, max((answer.sample for answer in stored.answers), default=0) + 1)
+
+    def _take_sample(
+        self, job: CaseJob, number: int, wanting: Sequence[CheckSamples], setup: TargetSetup, calls: CaseCalls
+    ) -> list[Sample]:
         """Gets the answer of this number, and has each check that wants it score it."""
-        job = progress.job
-        answer = progress.answers.get(number) or self._find_given_answer(job, number)
+        answer = job.answers.get(number) or self._find_given_answer(job, number)
         if answer is None:
             try:
-                answer = ask(job.case, number, self._target, job.setup, progress.calls.scope)
+                answer = ask(job.case, number, self._target, setup, calls.scope)
                 why_unstorable = explain_unstorable(answer)
             except _READING_ERRORS as error:
-                answer = self._record_failure(progress, number, error)
+                answer = self._record_failure(job, number, error)
             else:
-                self._record_answer(progress, answer, why_unstorable)
-        progress.answers[number] = answer
+                self._record_answer(job, answer, why_unstorable)
+        job.answers[number] = answer
 
         checks = [samples.check for samples in wanting]
-        verdicts = score(job.case, answer, checks, self.scoring, progress.calls)
+        verdicts = score(job.case, answer, checks, self.scoring, calls)
         return [Sample(answer, verdict) for verdict in verdicts]
 
     def _find_given_answer(self, job: CaseJob, number: int) -> Answer | None:
@@ -156,58 +216,51 @@ class Sampler:
             return Answer(job.case.id, number, error=job.stored.replay_error)
         return None
 
-    def _record_answer(self, progress: _Progress, answer: Answer, why_unstorable: str | None) -> None:
+    def _record_answer(self, job: CaseJob, answer: Answer, why_unstorable: str | None) -> None:
         if why_unstorable:
-            progress.replayable = False
+            job.replayable = False
             answer = Answer(answer.case, answer.sample, error=why_unstorable)
         self._recorder.add_answer(answer)
 
-    def _record_failure(self, progress: _Progress, number: int, error: BaseException) -> Answer:
+    def _record_failure(self, job: CaseJob, number: int, error: BaseException) -> Answer:
         """Returns the answer that stands for a sample which could not be got."""
         reason = describe_failure(_READING, error, self.scoring.timeout)
-        answer = Answer(progress.job.case.id, number, error=reason)
+        answer = Answer(job.case.id, number, error=reason)
         if isinstance(error, SystemicError):
-            progress.calls.causes.append(error.cause)
+            job.causes.append(error.cause)
         if isinstance(error, TracedFailure):
             answer.trace = error.trace
 
         if isinstance(error, SpendLimitReached):
-            progress.replayable = False  # Not recorded, so that it hides no earlier answer from a replay.
+            job.replayable = False  # Not recorded, so that it hides no earlier answer from a replay.
         elif isinstance(error, CallError):
-            self._record_answer(progress, answer, "the call failed")
+            self._record_answer(job, answer, "the call failed")
         else:
-            self._record_answer(progress, answer, "it could not be read")
+            self._record_answer(job, answer, "it could not be read")
         return answer
 
-    def _score_other_answers(self, progress: _Progress) -> None:
-        """Gives a check that sees every answer those that another check or a stored run has paid for."""
-        paid = {number for number, answer in progress.answers.items() if answer.error is None}
-        if self._suite.false_alarms is not None:
-            paid.update(answer.sample for answer in progress.job.stored.answers)
-        for samples in progress.samples:
-            if not any(trait.SEES_EVERY_ANSWER for trait in self.scoring.list_traits(samples.check)):
-                continue
-            for number in sorted(paid.difference(range(len(samples.taken)))):
-                samples.taken += self._take_sample(progress, number, [samples])
-
-    def _finish(self, progress: _Progress) -> CaseResult:
-        job = progress.job
+    def _build_result(self, job: CaseJob) -> CaseResult:
         masker = self.scoring.masker
-        numbers = sorted(progress.answers)
-        answers = [progress.answers[number] for number in numbers]
+        numbers = sorted(job.answers)
+        answers = [job.answers[number] for number in numbers]
         checks = {}
-        for samples in progress.samples:
+        for samples in job.samples:
             key = samples.check.key
-            is_adaptive = progress.rules[key].is_adaptive(replay_sampling=job.stored.adaptive)
+            is_adaptive = job.rules[key].is_adaptive()
+            if self._gate.promoting and self._gate.has_stages and key in job.stored.results:
+                is_adaptive = job.stored.results[key].adaptive
             verdict = self._reduce_verdicts(samples, is_adaptive)
             check_result = _build_check_result(samples, verdict, self.scoring, is_adaptive)
             if len(answers) > 1:
                 check_result.shown_sample = numbers.index(samples.shown.answer.sample)
+            if job.stored.replay_error and job.rules[key].is_adaptive():
+                check_result.cut_short = _ask_rule(job, samples, "confirm") > len(samples.taken)
             checks[key] = self._share(key, check_result)
 
         captured = job.output.read() if job.output else {}
-        result = _build_case_result(job.case, checks, answers, captured, progress.calls, masker)
-        result.replayable = progress.replayable
+        result = _build_case_result(job.case, checks, answers, captured, job.causes, masker)
+        result.seconds = job.seconds
+        result.replayable = job.replayable
         return add_kept_answer(result, self._gate.find_kept_answer(job.case.id), masker)
 
     def _share(self, key: str, result: CheckResult) -> CheckResult:
@@ -247,16 +300,20 @@ class Sampler:
         return least
 
 
-def _count_wanted(samples: CheckSamples, rule: RowRule, stored: ReusableCalls) -> int:
-    """Returns how many samples a check wants in all, given those that it has."""
+def _ask_rule(job: CaseJob, samples: CheckSamples, stage: Stage) -> int:
     scores = [sample.verdict.score.score for sample in samples.taken]
-    wanted = rule.samples_wanted(scores, replay_sampling=stored.adaptive)
-    if not (stored.replay_error and stored.answers):
-        return wanted
-    # A replay does without further samples that its run did not take. The gate says if too few are left.
-    least = 1 if rule.is_adaptive(replay_sampling=stored.adaptive) else rule.plan_samples()[0]
-    available = max(answer.sample for answer in stored.answers) + 1
-    return min(wanted, max(least, available))
+    return job.rules[samples.check.key].samples_wanted(scores, stage)
+
+
+def _count_samples(result: CheckResult) -> int:
+    return max(1, len(result.samples) + result.errored)
+
+
+def _needs_call(job: CaseJob, number: int) -> bool:
+    """Tells whether the target would have to be asked for this sample."""
+    if job.case.calibration or number in job.answers:
+        return False
+    return all(answer.sample != number for answer in job.stored.answers)
 
 
 def _format_numbers(result: CheckResult) -> str:
@@ -273,7 +330,7 @@ def score_once(
         for check, verdict in zip(checks, score(case, answer, checks, scoring, calls), strict=True):
             samples = CheckSamples(case, check, [Sample(answer, verdict)])
             results[check.key] = _build_check_result(samples, verdict, scoring, is_adaptive=False)
-        return _build_case_result(case, results, [answer], {}, calls, scoring.masker)
+        return _build_case_result(case, results, [answer], {}, calls.causes, scoring.masker)
     except _READING_ERRORS as error:
         return _make_unreadable_result(case, checks, error, scoring)
 
@@ -303,7 +360,7 @@ def _build_case_result(
     checks: Mapping[str, CheckResult],
     answers: Sequence[Answer],
     captured: Mapping[str, str],
-    calls: CaseCalls,
+    causes: Sequence[str],
     masker: Masker,
 ) -> CaseResult:
     config = _read_reported(answers, "config", masker)
@@ -311,7 +368,7 @@ def _build_case_result(
         case.id,
         checks,
         gather_evidence(case, answers, captured, masker),
-        causes=tuple(dict.fromkeys(map(masker.text, calls.causes))),
+        causes=tuple(dict.fromkeys(map(masker.text, causes))),
         in_flight=max(answer.in_flight for answer in answers),
         reported_config={key: value for key, value in config.items() if key in CONFIG_KEYS},
         rates=_read_reported(answers, "rates", masker),

@@ -1,9 +1,7 @@
 """The coordinator's state for one suite in one environment, from the baseline's lookup to the promotion."""
 
-import time
-from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from digline._util.files import format_path, make_relative
@@ -11,6 +9,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.engine.plan import RunPlan
 from digline.engine.settings import NO_COST, Settings
+from digline.engine.stages import Lease, Schedule
 from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import can_accept
 from digline.gate.gate import Gate
@@ -30,14 +29,6 @@ _LONG_WAIT_SECONDS = 10
 
 
 @dataclass(slots=True)
-class Lease:
-    """A worker's exclusive claim on a case. It must finish or release it."""
-
-    case: str
-    stored: ReusableCalls = field(default_factory=ReusableCalls)
-
-
-@dataclass(slots=True)
 class CallRange:
     least: int = 0
     most: int = 0
@@ -54,7 +45,7 @@ class FinishedRun:
 
 
 class SuiteRun:
-    """Tracks who holds which case, the results, the reported rows and the run file.
+    """Tracks the visits to its cases, their final results, the reported rows and the run file.
 
     Not thread-safe: the coordinator's lock guards it.
     """
@@ -78,12 +69,7 @@ class SuiteRun:
         self._rows: dict[str, dict[str, Row]] = {}
         """By name, and then by case."""
         self._writer: RunWriter | None = None
-        self._seconds_in_cases = 0.0
-        self._order = list(plan.checks_by_case)
-        self._position = {case: index for index, case in enumerate(self._order)}
-        self._unleased = list(range(len(self._order)))
-        self._leases: dict[str, tuple[str, float]] = {}
-        """By case: the worker that holds it, and since when."""
+        self.schedule = Schedule(plan.checks_by_case, self.gate, settings, self._add_result)
 
     def _look_up_baseline(self, baselines: BaselineIndex) -> BaselineLookup:
         lookup = look_up_baseline(self.paths, self.plan.spec.info, baselines)
@@ -171,45 +157,20 @@ class SuiteRun:
     def is_stored(self) -> bool:
         return self._writer is not None and self._writer.problem is None
 
-    def is_leased(self, case: str) -> bool:
-        return case in self._leases
-
-    def time_running_cases(self) -> dict[str, float]:
-        """Returns the seconds for which each leased case has been running."""
-        now = time.monotonic()
-        return {case: now - since for case, (_, since) in self._leases.items()}
-
     def lease(self, worker: str, start_at: str) -> Lease | None:
-        """Leases the first free case from this one on, wrapping round."""
-        if not self._unleased:
-            return None
-        index = bisect_left(self._unleased, self._position[start_at]) % len(self._unleased)
-        case = self._order[self._unleased.pop(index)]
-        self._leases[case] = worker, time.monotonic()
-        writer = self.open_writer()
-        stored = self.reuse.cases.get(case, ReusableCalls())
-        if self.settings.replay:
-            writer.add_reused(stored)
-        return Lease(case, stored)
+        """Leases a case that is due. Its first lease comes with the calls that earlier runs hold for it."""
+        lease = self.schedule.lease(worker, start_at)
+        if lease and lease.case not in self.schedule.visits:
+            writer = self.open_writer()
+            lease.stored = self.reuse.cases.get(lease.case, ReusableCalls())
+            if self.settings.replay:
+                writer.add_reused(lease.stored)
+        return lease
 
-    def release(self, case: str) -> None:
-        del self._leases[case]
-        insort(self._unleased, self._position[case])
-
-    def finish(self, result: CaseResult) -> None:
-        if result.case in self.results:
-            return  # It was given up on, and its thread came back after all.
-        if result.case in self._leases:
-            _, since = self._leases.pop(result.case)
-            self._seconds_in_cases += time.monotonic() - since
-        self.results[result.case] = result
-        self.open_writer().add_result(result)
-
-    def abandon(self, worker: str, reason: str) -> None:
-        """Turns a worker's leased cases into errors. They may have been paid for, so nobody asks again."""
-        for case, (holder, _) in list(self._leases.items()):
-            if holder == worker:
-                self.finish(make_error_result(case, self.plan.checks_by_case[case], reason))
+    def _add_result(self, result: CaseResult) -> None:
+        if result.case not in self.results:
+            self.results[result.case] = result
+            self.open_writer().add_result(result)
 
     def report(self, rows: Iterable[Row]) -> None:
         """Records rows as the user was shown them. Only these are summed up and promoted."""
@@ -303,7 +264,7 @@ class SuiteRun:
         for row in rows:
             # A case whose fixtures failed has no result. It is stored as the error that the user saw.
             if row.outcome == "error" and row.case in self.plan.checks_by_case:
-                self.finish(make_error_result(row.case, self.plan.checks_by_case[row.case], row.why))
+                self._add_result(make_error_result(row.case, self.plan.checks_by_case[row.case], row.why))
         self._writer.close(end)
         if self.is_stored:
             write_summary(self.paths, StoredRun(self._writer.start, results=self.results, end=end))
@@ -321,8 +282,9 @@ class SuiteRun:
         if self._writer and (problem := self._writer.problem):
             yield f"Warning: this run was not stored, so it cannot be replayed or resumed ({problem})."
         why_serial = self.plan.concurrency.why_serial
-        if why_serial and len(self.results) > 1 and self._seconds_in_cases >= _LONG_WAIT_SECONDS:
-            yield f"Cases ran one at a time, for {self._seconds_in_cases:.0f} s: {why_serial}."
+        seconds = self.schedule.seconds_in_cases
+        if why_serial and len(self.results) > 1 and seconds >= _LONG_WAIT_SECONDS:
+            yield f"Cases ran one at a time, for {seconds:.0f} s: {why_serial}."
 
     def _promote(self, rows: list[Row], lookup: BaselineLookup) -> str:
         """Accepts the reported rows into the baseline, and says what came of it. Raises `Refusal`."""

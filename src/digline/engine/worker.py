@@ -1,14 +1,20 @@
 """Runs one suite's cases in this process, in one batch where its fixtures allow.
 
-A caller asks for one case at a time, and gives a function that sets up the target's fixtures. The worker runs
-that case and all the others on a pool of threads, and returns only when the whole batch has ended. So no
-call is alive while fixtures are torn down or another test runs, and later cases find their results waiting.
-Shorter batches would each end by waiting for their slowest call.
+A caller asks for one case at a time, and gives a function that sets up the target's fixtures. The worker
+visits that case and all the others on a pool of threads, and returns only when the whole batch has ended. So
+no call is alive while fixtures are torn down or another test runs, and later cases find their results
+waiting. Shorter batches would each end by waiting for their slowest call.
+
+Where visits cannot share a set-up, the caller makes one for each: it takes a lease from `wait_for_lease`,
+calls `visit` inside the set-up, and `end_visit` after the teardown.
+
+Either way, with stages no case has a result until the last stage has ended. So the worker is there for every
+later visit to the cases whose samples it holds, which `stages.py` relies on.
 """
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +29,7 @@ from digline.engine.debugging import RunningCase, StartDebugger, running_case
 from digline.engine.plan import RunPlan
 from digline.engine.sampling import CaseJob, Sampler
 from digline.engine.settings import Settings
-from digline.engine.suite_run import Lease
+from digline.engine.stages import FailedSetup, Lease, runs_in_stages
 from digline.gate.gate import Gate
 from digline.run.results import CaseResult
 from digline.run.suite import LoadedSuite
@@ -76,6 +82,7 @@ class SuiteWorker:
         self.handle = context.coordinator.open(context.name, plan)
         self.gate = Gate(plan.spec.config, self.handle.lookup, plan.mode)
         self.results: dict[str, CaseResult] = {}
+        self.failed_setups: dict[str, FailedSetup] = {}
         self.raised: dict[str, list[BaseException]] = {}
         """By case: what the user's code raised, if the settings ask for a post-mortem."""
         self.seconds_waited = 0.0
@@ -94,6 +101,11 @@ class SuiteWorker:
         self._pool = self._make_pool()
         self._captures = plan.concurrency.calls > 1 or context.always_capture
         self._is_built_in = isinstance(loaded.target, BuiltInTarget)
+        self._has_stages = runs_in_stages(self.gate, context.settings)
+        self._jobs: dict[str, CaseJob] = {}
+        """The cases whose samples this worker holds, until they are final."""
+        self._visited: set[str] = set()
+        """The cases whose visit has ended, and is not yet handed in."""
         self._last_failure = 0
         """The position of the furthest case that has failed."""
         self._stop_after = len(self._order)
@@ -110,16 +122,40 @@ class SuiteWorker:
 
     def lacks(self, case: str) -> bool:
         """Tells whether this case has yet to be run or fetched."""
-        return case not in self.results and case in self.plan.checks_by_case and not self.gate.blocked
+        if case in self.results or case in self.failed_setups:
+            return False
+        return case in self.plan.checks_by_case and not self.gate.blocked
 
     def fetch_results(self, cases: Sequence[str]) -> None:
         """Takes over those of these results that other workers have finished."""
         if lacking := tuple(case for case in cases if case not in self.results):
             self.results.update(self._coordinator.get_results(self._index, lacking))
 
+    def needs_own_setups(self, case: str) -> bool:
+        """Tells whether one set-up would not do for all the visits that the case's result waits for."""
+        if self.plan.concurrency.is_batch:
+            return False
+        if self._has_stages:
+            return True
+        if not self.plan.concurrency.is_per_sample:
+            return False
+        rules = [self.gate.rule_for(case, check) for check in self.plan.list_checks(case)]
+        return any(rule.plan_samples()[1] > 1 for rule in rules)
+
     def ensure_result(self, case: str, set_up: Callable[[], TargetSetup] = TargetSetup) -> None:
-        """Returns once the case has a result: runs it, or runs others while another worker does."""
+        """Returns once the case has a result, making all the visits that fall to it inside one set-up."""
         setup: TargetSetup | None = None
+        while lease := self.wait_for_lease(case):
+            setup = setup or self._set_up(set_up, lease)
+            with self._waiting(), self._open_batch(setup):
+                if self._needs_threads(setup):
+                    self._run_overlapping(lease, setup)
+                else:
+                    self._take_samples(lease, setup)
+                self._hand_in(lease.case)
+
+    def wait_for_lease(self, case: str) -> Lease | None:
+        """Returns a visit to make on the way to this case's result, or None once there is no need."""
         while self.lacks(case):
             status = self._coordinator.request_case(self._context.name, self._index, case)
             if status.stopping:
@@ -128,17 +164,51 @@ class SuiteWorker:
                 self.results[case] = status.result
                 position = self._position[case]
                 self.fetch_results(self._order[position : position + LOOK_AHEAD])
+            elif status.failed_setup:
+                self.failed_setups[case] = status.failed_setup
             elif lease := status.lease or self._lease_next(case):
-                setup = setup or self._set_up(set_up, lease)
-                with self._waiting(), self._open_batch(setup):
-                    if self._needs_threads(setup):
-                        self._run_overlapping(lease, setup)
-                    else:
-                        self._run_case(lease, setup)
+                return lease
             else:
                 self._context.heartbeat()
                 with self._waiting():
                     time.sleep(_POLL_SECONDS)
+        if self._has_stages and self._jobs:
+            self._close_jobs()
+        return None
+
+    def _close_jobs(self) -> None:
+        """After the last stage: lets go of the samples, and counts the failures of this worker's cases."""
+        cases = list(self._jobs)
+        self._jobs.clear()
+        if self._context.settings.max_failures:
+            self.fetch_results(cases)
+            failures = sum(self._count_failures(case) for case in cases if case in self.results)
+            self._coordinator.add_failures(failures)
+
+    def visit(self, lease: Lease, setup: TargetSetup) -> None:
+        """Takes the samples that one set-up may serve. `end_visit` or `set_aside` must follow."""
+        with self._open_batch(setup):
+            if self._needs_threads(setup):
+                self._run_overlapping(lease, setup)
+            else:
+                self._take_samples(lease, setup)
+
+    def end_visit(self, case: str, output: Mapping[str, str], seconds: float) -> None:
+        """Hands a visit in. `output` and `seconds` are what the caller captured and timed around it."""
+        if case not in self._visited:
+            return
+        job = self._jobs[case]
+        job.output = job.output or CaseOutput()
+        for stream, text in output.items():
+            job.output.write(stream, text)
+        job.seconds += seconds
+        self._hand_in(case)
+
+    def set_aside(self, case: str, failure: FailedSetup) -> None:
+        """Ends a visit whose set-up or teardown did not pass. The case is not visited again."""
+        self._visited.discard(case)
+        self._jobs.pop(case, None)
+        self._coordinator.set_aside(self._index, case, failure)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
@@ -179,19 +249,26 @@ class SuiteWorker:
             if isinstance(error, KeyboardInterrupt) and not context.settings.post_mortem:
                 raise
             self._pool = self._make_pool()  # The old one is stopped, and hung calls fill it.
-            self._coordinator.abandon(context.name, f"its batch of cases was interrupted: {explain(error)}")
-            if not isinstance(error, context.watchdog_errors):
-                raise
+            reason = f"its batch of cases was interrupted: {explain(error)}"
+            self._coordinator.abandon_leases(context.name, reason)
+            if isinstance(error, context.watchdog_errors):
+                return
+            if self.plan.concurrency.is_batch and not context.settings.post_mortem:
+                # This may be the worker's last item of the suite, and others must not wait for its cases.
+                self._coordinator.abandon(context.name, reason)
+            raise
 
     def _run_overlapping(self, first: Lease, setup: TargetSetup) -> None:
-        """Runs the leased case on the pool's threads, and in a batch all the free cases after it."""
+        """Visits the leased case on the pool's threads, and in a batch all the others that are due."""
         pool = self._pool
         leased = iter([first])
         calls_seen = self._recorder.calls_ended
 
         def run_next() -> bool:
             if lease := next(leased, None) or self._lease_next(first.case):
-                self._run_case(lease, setup)
+                self._take_samples(lease, setup)
+                if self.plan.concurrency.is_batch:
+                    self._hand_in(lease.case)
             return lease is not None
 
         def tick() -> None:
@@ -210,35 +287,52 @@ class SuiteWorker:
             pool.stop.set()
             raise
 
-    def _run_case(self, lease: Lease, setup: TargetSetup) -> None:
-        case = self._cases[lease.case]
-        checks = self.plan.list_checks(case.id)
+    def _take_samples(self, lease: Lease, setup: TargetSetup) -> None:
+        case = lease.case
+        if case not in self._jobs:
+            output = CaseOutput() if self._captures else None
+            is_wanted = partial(self._will_be_reported, case)
+            checks = self.plan.list_checks(case)
+            self._jobs[case] = CaseJob(self._cases[case], checks, lease.stored, output, is_wanted)
+        job = self._jobs[case]
         pool = self._pool  # An interrupted batch gets a new one, while this case may still be running.
-        output = CaseOutput() if self._captures else None
-        job = CaseJob(case, checks, setup, lease.stored, output, partial(self._will_be_reported, case.id))
-        running = RunningCase(case.id, overlaps=pool.width > 1)
+        running = RunningCase(case, overlaps=pool.width > 1)
         if self._context.settings.post_mortem:
-            running.raised = {}
+            running.raised = job.raised
 
         started = CLOCK.now()
         try:
-            with running_case(running), capture_into(output):
-                result = self._sampler.run(job, pool)
+            with running_case(running), capture_into(job.output if self._captures else None):
+                asks_once = self.plan.concurrency.is_per_sample
+                self._sampler.visit(job, lease.stage, setup, pool, asks_once=asks_once)
         except CaseCancelled:
             if not pool.stop.is_set():
-                self._coordinator.release(self._index, case.id)
+                self._coordinator.release(self._index, case)
             return
-        result.seconds = CLOCK.now() - started
-        if running.raised:
-            self.raised[case.id] = list(running.raised.values())
-        self._finish(result)
+        if not self.needs_own_setups(case):  # Otherwise the caller times it, with its fixtures.
+            job.seconds += CLOCK.now() - started
+        if pool is self._pool:
+            self._visited.add(case)
 
-    def _finish(self, result: CaseResult) -> None:
-        self.results.setdefault(result.case, result)
-        failures = self._count_failures(result.case)
-        self._coordinator.finish(self._index, result, failures)
+    def _hand_in(self, case: str) -> None:
+        """Does nothing if the visit was cut off, or is handed in already."""
+        if case not in self._visited:
+            return
+        self._visited.remove(case)
+        job = self._jobs[case]
+        visit = self._sampler.sum_up(job)
+        if job.raised:
+            self.raised[case] = list(job.raised.values())
+        if self._has_stages or visit.wanting:
+            self._coordinator.hand_in(self._index, visit, 0)
+            return
+
+        del self._jobs[case]
+        self.results.setdefault(case, visit.result)
+        failures = self._count_failures(case)
+        self._coordinator.hand_in(self._index, visit, failures)
         if failures:
-            self._last_failure = max(self._last_failure, self._position[result.case])
+            self._last_failure = max(self._last_failure, self._position[case])
             if self._coordinator.is_stopping():
                 self._stop_after = min(self._stop_after, self._last_failure)
 

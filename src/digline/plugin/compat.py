@@ -183,10 +183,17 @@ def will_not_run(item: pytest.Item) -> bool:
     return bool(expected and not expected.run and not item.config.option.runxfail)
 
 
-def run_unreported(hidden: pytest.Item, before: pytest.Item) -> pytest.TestReport:
-    """Sets an item up and tears it down unreported, so that an aggregate's case gets real fixtures."""
+def run_unreported(hidden: pytest.Item, before: pytest.Item) -> list[pytest.TestReport]:
+    """Sets an item up and tears it down unreported, so that a visit to a case gets real fixtures."""
     hidden.session._setupstate.teardown_exact(hidden)
-    return runtestprotocol(hidden, log=False, nextitem=before)[0]
+    return runtestprotocol(hidden, log=False, nextitem=before)
+
+
+def continue_cassette(cassette: Any, earlier: Any) -> None:
+    """Has a VCR.py cassette go on where an earlier one of the same file stopped, as if the two were one."""
+    vars(cassette).update(vars(earlier))
+    # `--record-mode=rewrite` has just removed the file again.
+    cassette.dirty = bool(cassette.data) and not cassette.rewound
 
 
 def fail_fixture(fixture: "pytest.FixtureDef[Any]", request: Any, message: str) -> NoReturn:

@@ -107,6 +107,8 @@ class DebuggingHooks:
     def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any], report: Any) -> None:
         if self._open_post_mortem is None:
             return
+        if isinstance(node, RowItem) and node.failed_setup:
+            return  # It has opened where the fixture raised.
         if not isinstance(node, RowItem) or node.failure is None or call.when == "teardown":
             self._open_post_mortem(node, call, report)
             return

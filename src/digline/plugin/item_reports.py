@@ -19,7 +19,7 @@ from digline.gate.decide import error, skip
 from digline.gate.rows import Row
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
-from digline.plugin.items import RowItem, UncheckedItem, find_skip_reason
+from digline.plugin.items import HiddenItem, RowItem, UncheckedItem, find_skip_reason
 from digline.plugin.options import OPTIONS
 from digline.plugin.redacting import format_withheld
 from digline.report.failures import FailureText
@@ -63,6 +63,8 @@ class ReportUpdater:
         """Adds the failure's line, the case's output, the tag and JUnit properties, and masks secrets."""
         if call.excinfo is not None:
             self._update_failure(report, item, call.when, call.excinfo)
+        if isinstance(item, HiddenItem):
+            return  # The rest is for the case's own rows.
         is_unjudged = False
         if self._strict and report.skipped:
             is_unjudged = self._refuse_skip(report, item)
@@ -120,10 +122,11 @@ class ReportUpdater:
         if phase == "setup" and not error.errisinstance(pytest.xfail.Exception):
             # An `xfail` mark expects a failure; it says nothing of a row that could not be judged.
             compat.undo_xfail(report)
-        if item.failure and phase != "teardown":
-            is_set = compat.set_crash_line(report, item.path, line, item.failure.headline)
+        worded = item.failure or item.failed_setup
+        if worded and phase != "teardown":
+            is_set = compat.set_crash_line(report, item.path, line, worded.headline)
             if is_set:
-                return  # The gate's own words are masked and redacted already.
+                return  # Its words are masked and redacted already.
         if self._redact:
             report.longrepr = format_withheld(error.type, phase)
         elif (masked := _mask(item, report.longreprtext)) != report.longreprtext:
@@ -141,7 +144,9 @@ class ReportUpdater:
             if title.startswith("Captured "):  # pytest's own, such as "Captured stdout setup".
                 self._case_output.append((title.split()[1], text))
         worker = item.suite.worker
-        if worker and item.case in worker.results:
+        if item.failed_setup:
+            _add_sections(report, item, list(item.failed_setup.output.items()))
+        elif worker and item.case in worker.results:
             by_engine = list(worker.results[item.case].evidence.captured.items())
             self._case_output += by_engine
             _add_sections(report, item, by_engine)

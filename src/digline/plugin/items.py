@@ -21,6 +21,7 @@ from digline._util.files import make_relative
 from digline.engine.ask import TargetSetup
 from digline.engine.debugging import DebuggerQuit
 from digline.engine.plan import RunPlan
+from digline.engine.stages import FailedSetup, Lease
 from digline.engine.unchecked import UncheckedBaseline
 from digline.engine.worker import SessionStopping, SuiteWorker
 from digline.gate.baseline import list_run_differences
@@ -80,6 +81,8 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
     """The gate's answer, once set-up has got that far."""
     failure: ItemFailure | None
     """Set when the gate, and not some fixture, made the item red."""
+    failed_setup: FailedSetup | None = None
+    """Set when it reports what happened around a hidden visit to its case."""
     was_stopped = False
     """Its case was not asked, because the session had had its failures."""
 
@@ -137,6 +140,9 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         if self.case != RUN:  # `SessionHooks` runs the cases of a run-wide row before its set-up.
             with self._handle_stops():
                 self.worker.ensure_result(self.case, self._set_up_target)
+            self.failed_setup = self.worker.failed_setups.get(self.case)
+            if self.failed_setup:
+                _raise_failed_setup(self.failed_setup)
         self.rows = tuple(self.get_rows())
         row = find_worst(self.rows)
         if row.outcome == "skipped" and row.is_baseline:
@@ -233,11 +239,17 @@ class CaseItem(RowItem):
 
 
 class HiddenItem(CaseItem):
-    """Runs a case that an aggregate needs and no selected item has run. It is never reported."""
+    """Gives real fixtures to a case outside its own rows' set-up. It is never reported."""
+
+    lease: Lease | None = None
+    """The one visit that it makes. With none, it makes all that its case needs."""
 
     def setup(self) -> None:
         with self._handle_stops():
-            self.worker.ensure_result(self.case, self._set_up_target)
+            if self.lease:
+                self.worker.visit(self.lease, self._set_up_target())
+            else:
+                self.worker.ensure_result(self.case, self._set_up_target)
 
     def runtest(self) -> None:
         pass
@@ -247,8 +259,8 @@ class RunItem(RowItem):
     """A row of the whole run, such as an aggregate or `@run::baseline`."""
 
     row: str
-    failed_setup: pytest.TestReport | None = None
-    """The set-up report of a case that it needs and that could not be run."""
+    failed_case: FailedSetup | None = None
+    """Why a case that it needs could not be run."""
 
     @property
     def needed_cases(self) -> list[str]:
@@ -259,11 +271,10 @@ class RunItem(RowItem):
         return run_row.check or run_row.over
 
     def get_rows(self) -> list[Row]:
-        if report := self.failed_setup:
-            reason = find_skip_reason(report)
-            if reason is not None:
-                pytest.skip(reason)
-            why = f"a case that this row needs could not be set up:\n{report.longreprtext}"
+        if failure := self.failed_case:
+            if failure.outcome == "skipped":
+                pytest.skip(failure.headline)
+            why = f"a case that this row needs could not be set up:\n{failure.text}"
             pytest.fail(why, pytrace=False)
         return [self.worker.gate.run_row(self.row, self.worker.results)]
 
@@ -283,6 +294,14 @@ class UncheckedItem(compat.PlainIdItem):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"[digline] {self.unchecked.path}"
+
+
+def _raise_failed_setup(failure: FailedSetup) -> NoReturn:
+    if failure.outcome == "skipped":
+        pytest.skip(failure.headline)
+    if failure.outcome == "xfailed":
+        pytest.xfail(failure.headline)
+    pytest.fail(failure.text, pytrace=False)
 
 
 def find_skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str | None:

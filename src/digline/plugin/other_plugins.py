@@ -9,7 +9,7 @@ with all the code that ran.
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
 import pytest
@@ -18,11 +18,12 @@ from digline._util.files import is_installed
 from digline.engine.plan import CaseFixtures
 from digline.plugin import compat
 from digline.plugin.collected import CollectedSuite
-from digline.plugin.items import CaseItem, RowItem
+from digline.plugin.items import CaseItem, HiddenItem, RowItem
 from digline.plugin.options import CONFIGURED_FIXTURES
 from digline.run.case import hide_conversation_ids
 
 _PER_CASE_SCOPES = ("function", "class")
+_CASSETTE_FIXTURES = ("vcr", "vcr_cassette")
 _CASSETTES_OFF = ("--disable-recording", "--disable-vcr")
 
 
@@ -31,6 +32,8 @@ class OtherPluginHooks:
 
     def __init__(self) -> None:
         self._in_case = False
+        self._cassettes: dict[tuple[CollectedSuite, str], object] = {}
+        """By suite and case: the cassette of its last visit."""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -45,6 +48,19 @@ class OtherPluginHooks:
             return
         if "vcr_markers" in item.fixturenames and item.get_closest_marker("vcr"):
             item.add_marker(pytest.mark.default_cassette(item.suite.make_file_stem(item.case)), append=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, object, object]:
+        # Opened anew for each visit, a cassette would play its first answer again, and refuse to record more.
+        value = yield
+        item = request.node
+        is_cassette = request.fixturename in _CASSETTE_FIXTURES and hasattr(value, "play_counts")
+        if is_cassette and isinstance(item, HiddenItem) and item.lease:
+            key = item.suite, item.case
+            if key in self._cassettes:
+                compat.continue_cassette(value, self._cassettes[key])
+            self._cassettes[key] = value
+        return value
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_recording_configure(self, vcr: Any) -> None:
@@ -93,7 +109,9 @@ def find_case_fixtures(
         # Installed plugins bring autouse fixtures too, which matter only if the project asks for their work.
         if name not in reached and (name in asked_for or marks_read or not _is_installed(fixture.func)):
             autouse.append(name)
+    scopes = {suite.definitions[name].scope for name in [*reached, *autouse] if name in suite.definitions}
     return CaseFixtures(
+        has_function_scope="function" in scopes or "request" in suite.parameters,
         taken=tuple(name for name in suite.parameters if name in per_case),
         autouse=tuple(autouse),
         cassette=has_cassette and not any(config.getoption(flag, False) for flag in _CASSETTES_OFF),

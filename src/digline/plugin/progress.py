@@ -28,6 +28,7 @@ from digline.report.text import format_spend, to_one_line
 FIRST_LINE_SECONDS = 10.0
 LATER_LINE_SECONDS = 30.0
 _REDRAW_SECONDS = 0.1
+_STAGE_NAMES = {"first": "", "second": "second look, ", "confirm": "confirming, "}
 # Make room below, remember the cursor, write there without wrapping, and go back.
 _WRITE_BELOW = "\x1bD\x1b[A\x1b7\x1b[B\r\x1b[?7l{}\x1b[K\x1b[?7h\x1b8"
 
@@ -138,18 +139,21 @@ class _LogLines(Progress):
 
     def _list_lines(self) -> Iterator[str]:
         for run in self._coordinator.runs:
-            running = run.time_running_cases()
-            if running or (run in self._updated and len(run.results) < len(run.plan.checks_by_case)):
+            running = run.schedule.time_running_cases()
+            if running or (run in self._updated and run.schedule.count_open_cases()):
                 yield to_one_line(_format_line(run, running))
 
 
 def _count_cases(run: SuiteRun) -> str:
-    return f"{len(run.results):,} of {pluralize(len(run.plan.checks_by_case), 'case')}"
+    total = len(run.plan.checks_by_case)
+    done = total - run.schedule.count_open_cases()
+    return f"{_STAGE_NAMES[run.schedule.stage]}{done:,} of {pluralize(total, 'case')}"
 
 
 def _format_line(run: SuiteRun, running: dict[str, float]) -> str:
     errors = 0
-    for result in run.results.values():
+    so_far = [visit.result for visit in run.schedule.visits.values()]
+    for result in [*run.results.values(), *so_far]:
         if any(check.status == "error" for check in result.checks.values()):
             errors += 1
     parts = [f"{_count_cases(run)} done, {errors:,} with errors", format_spend(run.spend)]

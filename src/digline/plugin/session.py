@@ -5,7 +5,7 @@ They are registered when the first suite or baseline is found, and register most
 - During collection, `nodes.py` loads each suite through `SessionHooks.collect`.
 - When collection ends, they put each suite's items in declared order, plan its run from those that are
   selected, and start its `SuiteWorker`. Rows that are not selected are neither run nor promoted.
-- Before a run-wide row, such as an aggregate, they run the cases that it needs and no item has run.
+- Before an item's set-up, they have `visits.py` make the visits to cases that cannot be made inside it.
 - After each phase of an item, they have `item_reports.py` put the outcome on pytest's report.
 """
 
@@ -23,7 +23,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import join_names
 from digline.engine.plan import RowNames, choose_concurrency, digest_sources, plan_run
 from digline.engine.unchecked import UncheckedBaseline
-from digline.engine.worker import LOOK_AHEAD, SuiteWorker, WorkerContext
+from digline.engine.worker import SuiteWorker, WorkerContext
 from digline.gate.spec import SuiteInfo
 from digline.plugin import compat
 from digline.plugin.channel import find_coordinator
@@ -31,15 +31,15 @@ from digline.plugin.collected import CollectedSuite
 from digline.plugin.debugging import DebuggingHooks, interrupt_on_sigterm
 from digline.plugin.environments import EnvironmentHooks, find_environment
 from digline.plugin.item_reports import Durations, ReportUpdater
-from digline.plugin.items import HiddenItem, RowItem, RunItem, UncheckedItem
+from digline.plugin.items import HiddenItem, RowItem, UncheckedItem
 from digline.plugin.loops import LoopHooks
 from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_settings
 from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
 from digline.plugin.redacting import RedactionHooks
 from digline.plugin.reporting import ReportingHooks
 from digline.plugin.selection import SelectionHooks, TagHooks
+from digline.plugin.visits import SKIPPING_MARKS, HiddenVisits
 from digline.run.case import RUN
-from digline.run.node_ids import escape_name
 from digline.store.baselines import refuse_others_baseline
 from digline.store.paths import BaselineIndex, StorePaths, fold_case
 
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
     from digline.plugin.changes import Changes
 
 _PLUGIN_NAME = "digline-session"
-_SKIPPING_MARKS = frozenset({"skip", "skipif", "xfail"})
 
 
 class SessionHooks:
@@ -75,6 +74,7 @@ class SessionHooks:
         if not self._is_xdist_worker:
             ReportingHooks.register(config, self.coordinator)
         self._durations = Durations()
+        self._visits = HiddenVisits(self._restart_timer)
         debugging = DebuggingHooks.of(config)
         self._context = WorkerContext(
             settings,
@@ -176,6 +176,7 @@ class SessionHooks:
         marked = {item for item in items if _has_skipping_mark(item) and compat.will_not_run(item)}
         running = [item for item in items if item not in marked]
         self._durations.assign_cases(running)
+        self._visits.add_items(running)
         fixtures = None if settings.replay else find_case_fixtures(self._config, suite, running)
         plan = plan_run(
             loaded,
@@ -206,32 +207,10 @@ class SessionHooks:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
-        if not isinstance(item, RunItem) or not item.suite.worker or self._config.option.setuponly:
+        if not isinstance(item, RowItem) or not item.suite.worker or self._config.option.setuponly:
             return
-        item.failed_setup = None
-        if not compat.will_not_run(item):
-            item.failed_setup = self._run_needed_cases(item)
-
-    def _run_needed_cases(self, item: RunItem) -> pytest.TestReport | None:
-        """Gets every case that a row needs, each inside its own fixtures. Returns the set-up that failed."""
-        worker = item.worker
-        cases = item.needed_cases
-        module = item.getparent(pytest.Module)
-        assert module
-        worker.fetch_results(cases)
-        for index, case in enumerate(cases):
-            if worker.lacks(case):
-                hidden = HiddenItem.make(module, item.suite, escape_name(case), case)
-                # A conftest.py may have marked the collected items, with `vcr` for one.
-                hidden.own_markers += [mark for mark in item.own_markers if mark.name not in _SKIPPING_MARKS]
-                report = compat.run_unreported(hidden, item)
-                self._restart_timer()
-                if not report.passed:
-                    item.was_stopped = hidden.was_stopped
-                    return report
-                if self._is_xdist_worker:  # Other workers may have run the next ones meanwhile.
-                    worker.fetch_results(cases[index : index + LOOK_AHEAD])
-        return None
+        if not (_has_skipping_mark(item) and compat.will_not_run(item)):
+            self._visits.prepare(item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -240,7 +219,7 @@ class SessionHooks:
         report = yield
         if isinstance(item, RowItem):
             self._reports.update_report(report, item, call)
-            if call.when == "setup":
+            if call.when == "setup" and not isinstance(item, HiddenItem):
                 self._durations.correct(report, item)
         elif isinstance(item, UncheckedItem):
             self._reports.update_unchecked_report(report, item)
@@ -294,7 +273,7 @@ def _sort_items(suite: CollectedSuite, items: Collection[RowItem], keep_case_ord
 
 
 def _has_skipping_mark(item: RowItem) -> bool:
-    return any(mark.name in _SKIPPING_MARKS for mark in item.iter_markers())
+    return any(mark.name in SKIPPING_MARKS for mark in item.iter_markers())
 
 
 def _group_row_names(items: Iterable[RowItem]) -> RowNames:

@@ -222,8 +222,8 @@ class ReusableCalls(Record):
     replies: tuple[JudgeRecord, ...] = ()
     replay_error: str | None = None
     """In a replay: the error for a sample that is not here."""
-    adaptive: bool = False
-    """They are of a run that asked again only where a row looked worse."""
+    results: Mapping[str, "CheckResult"] = field(default_factory=dict)
+    """In a replay: what its run made of them, by check key."""
 
 
 class ToolCallView(Record):

@@ -100,7 +100,7 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
         return Reuse(note="The last run was finished, with no error, so every case is asked afresh.")
     cases = {}
     for case in spec.config.cases:
-        if promote and _was_adaptive(run, case):
+        if promote and case in run.results and run.results[case].adaptive:
             continue
         if _has_calls_for(run, case) and not find_edit(run.spec, spec, [case]):
             cases[case] = _select_usable(run, spec, case, every_judge=True)
@@ -168,7 +168,8 @@ def _select_case_for_replay(run: StoredRun, spec: SuiteSpec, case: str, promote:
     # A promotion accepts what the person saw, so then not even a function judge is asked again.
     usable = _select_usable(run, spec, case, every_judge=promote)
     error = f"the stored run has no answer to judge: {_explain_missing_answer(run, case)}. {_ASK_AGAIN}"
-    return structs.replace(usable, replay_error=error, adaptive=_was_adaptive(run, case))
+    results = run.results[case].checks if case in run.results else {}
+    return structs.replace(usable, replay_error=error, results=results)
 
 
 def _explain_missing_answer(run: StoredRun, case: str) -> str:
@@ -176,10 +177,6 @@ def _explain_missing_answer(run: StoredRun, case: str) -> str:
         if answer.error:
             return answer.error
     return "that run did not take this sample"
-
-
-def _was_adaptive(run: StoredRun, case: str) -> bool:
-    return case in run.results and run.results[case].adaptive
 
 
 def _select_usable(run: StoredRun, spec: SuiteSpec, case: str, *, every_judge: bool) -> ReusableCalls:

@@ -1,0 +1,181 @@
+"""A case is visited once for each stage, and once for each sample that needs fixtures of its own."""
+
+import json
+
+import pytest
+
+from tests.support.server import Server
+
+FIXED = 'samples=5, min_agreement="3/5"'
+STAGED = 'samples=3, min_agreement="2/3", false_alarms="1/20"'
+CASES = "abcdefgh"
+
+AGENT = """
+    import itertools
+
+    TRIES = itertools.count()
+
+    @pytest.fixture({options})
+    def database():
+        global ROWS
+        ROWS = []
+        log("up")
+        yield ROWS
+        log("down")
+
+    def target({parameters}):
+        log(case.id)
+        if next(TRIES) == 0:
+            ROWS.append("ok")
+        return " ".join(["rows:", *ROWS])
+"""
+TAKEN = AGENT.format(options="", parameters="case, database")
+AUTOUSE = AGENT.format(options="autouse=True", parameters="case")
+
+BY_TAG = """
+    @pytest.fixture(autouse=True)
+    def guard(request):
+        if not request.node.get_closest_marker("odd"):
+            yield
+            return
+        log("guard")
+        print("guarding")
+        {before}
+        yield
+        {after}
+
+    target = look_up
+"""
+TAGGED = '[Case("a"), Case("b", tags=["odd"]), Case("c")]'
+
+
+def read_results(project):
+    lines = [json.loads(line) for line in project.runs()[-1].read_text().splitlines()]
+    return [line["result"] for line in lines if "result" in line]
+
+
+@pytest.mark.parametrize("target", [TAKEN, AUTOUSE], ids=["taken", "autouse"])
+@pytest.mark.parametrize("settings", [FIXED, f"{FIXED}, concurrency=1", f'{FIXED}, false_alarms="1/20"'])
+def test_an_agent_that_does_its_job_in_one_sample_of_five_is_not_promoted_as_steady(
+    project, target, settings
+):
+    project.suite(cases="a", settings=settings, target=target)
+    assert project.promote().calls == ["up", "a", "down"] * 5
+    assert project.entries() == {"a::contains": ("fail", 0.2)}
+
+
+def test_concurrency_lets_samples_share_an_autouse_fixture_but_not_one_that_is_taken(project):
+    project.suite(cases="a", settings=f"{FIXED}, concurrency=4", target=AUTOUSE)
+    assert project.run().calls == ["up", *"aaaaa", "down"]
+    project.suite(cases="a", settings=f"{FIXED}, concurrency=4", target=TAKEN)
+    assert project.run().calls == ["up", "a", "down"] * 5
+
+
+def test_the_turns_of_a_sample_share_its_fixtures(project):
+    project.suite(cases='[Case("a", turns=["Hello", "When?"])]', settings=FIXED, target=TAKEN)
+    assert project.run().calls == ["up", "a", "a", "down"] * 5
+
+
+@pytest.mark.parametrize("settings", [FIXED, STAGED])
+@pytest.mark.parametrize("mode", ["once", "rewrite"])
+def test_one_cassette_serves_all_the_samples_of_a_case(project, settings, mode):
+    answers = iter(["no", *["ok"] * 9])
+    with Server(lambda request: {"answer": next(answers)}) as server:
+        target = f"""
+            import urllib.request
+
+            pytestmark = pytest.mark.vcr
+
+            def target(case):
+                with urllib.request.urlopen({server.url!r}, b"{{}}") as reply:
+                    return json.load(reply)["answer"]
+        """
+        project.suite(cases="a", settings=settings, target=target)
+        assert project.spawn("-p", "recording", f"--record-mode={mode}", "--digline-promote").status == 0
+    recorded = project.entries()
+    assert 0.5 < recorded["a::contains"][1] < 1
+    project.baseline().unlink()
+    assert project.spawn("-p", "recording", "--digline-promote").status == 0
+    assert project.entries() == recorded
+
+
+@pytest.mark.parametrize("settings", [STAGED, f"{STAGED}, concurrency=4"])
+def test_every_case_is_asked_before_any_is_asked_again(project, settings):
+    project.suite(cases=CASES, settings=settings)
+    project.promote()
+    project.answer(a="no")
+    ran = project.run()
+    assert sorted(ran.calls[:8]) == list(CASES)
+    assert ran.outcomes["a::contains"] == "failed"
+    assert ran.calls.count("a") > 1
+    assert sorted(result["case"] for result in read_results(project)) == list(CASES)
+
+    replayed = project.run("--digline-replay")
+    assert (replayed.calls, replayed.outcomes) == ([], ran.outcomes)
+    assert set(project.run("suite.py::a::contains").calls) == {"a"}
+
+
+@pytest.mark.parametrize("settings", [FIXED, STAGED])
+@pytest.mark.parametrize(
+    ("before", "after", "outcome"),
+    [
+        ("raise OSError('no disk')", "", "error"),
+        ("", "raise OSError('no disk')", "error"),
+        ("pytest.skip('no disk')", "", "skipped"),
+    ],
+)
+def test_a_case_whose_fixture_does_not_pass_is_set_up_once_and_holds_up_no_other(
+    project, settings, before, after, outcome
+):
+    project.suite('Contains("ok"), Regex("k")', TAGGED, settings, BY_TAG.format(before=before, after=after))
+    ran = project.promote("-ra")
+    assert (ran.outcomes["b::contains"], ran.outcomes["b::regex"]) == (outcome, outcome)
+    assert ran.calls.count("guard") == 1
+    assert "no disk" in ran.text
+    assert ("guarding" in ran.text) == (outcome == "error")
+    assert sorted(project.entries()) == ["a::contains", "a::regex", "c::contains", "c::regex"]
+
+
+def test_what_a_case_prints_in_its_visits_is_shown_with_its_own_rows(project):
+    target = """
+        def target(case):
+            print("asked about", case.id)
+            return look_up(case)
+    """
+    project.suite(cases=CASES, settings=STAGED, target=target)
+    project.promote()
+    project.answer(c="no")
+    ran = project.run()
+    assert "asked about c" in ran.text
+    assert "asked about a" not in ran.text
+
+
+def test_exitfirst_stops_at_the_first_red_row_once_the_stages_have_ended(project):
+    project.suite(cases=CASES, settings=STAGED)
+    project.promote()
+    project.answer(b="no")
+    assert project.run("-x").outcomes == {"a::contains": "passed", "b::contains": "failed"}
+
+
+@pytest.mark.parametrize("mode", ["load", "loadscope", "worksteal"])
+@pytest.mark.parametrize("settings", [STAGED, f"{STAGED}, concurrency=2"])
+def test_workers_go_through_the_stages_together_and_outlive_one_that_dies(project, settings, mode):
+    target = """
+        def target(case):
+            answer = look_up(case)
+            if answer == "DIE" and (HERE / "calls.log").read_text().split().count(case.id) > 1:
+                __import__("os")._exit(1)
+            return answer
+    """
+    project.suite(cases=CASES, settings=settings, target=target)
+    project.promote()
+    project.answer(c="no")
+    alone = project.run()
+    together = project.xdist("-n2", f"--dist={mode}")
+    assert (together.outcomes, together.asked) == (alone.outcomes, alone.asked)
+
+    project.answer(c="DIE")
+    (project.path / "calls.log").unlink()
+    ran = project.xdist("-n2", f"--dist={mode}")
+    assert (ran.outcomes["c::contains"], ran.outcomes.keys()) == ("error", alone.outcomes.keys())
+    assert ran.calls.count("c") == 2
