@@ -68,7 +68,7 @@ def form(request):
 def run(tmp_path):
     def run(target, checks=CHECKS, cases=CASES, **settings):
         """Returns the reasons of the rows in error, and the stored answers by case."""
-        suite = Suite("acme", "dev", "desk", checks, cases, **settings)
+        suite = Suite("acme", "dev", "desk", checks, cases, **{"samples": 1, **settings})
         rows = run_suite(LoadedSuite(tmp_path / "suite.py", suite, target, "dev")).report.rows
         lines = map(json.loads, max(tmp_path.rglob("*.jsonl")).read_text().splitlines())
         assert not [row for row in rows if row.outcome == "failed"]

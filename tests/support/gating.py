@@ -22,6 +22,7 @@ from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.suite import LoadedSuite, Suite
 
+DEFAULT = {"false_alarms": None}
 SAMPLED = {"samples": 5, "min_agreement": "3/5"}
 PROMISED = {**SAMPLED, "false_alarms": "1/20"}
 
@@ -41,6 +42,9 @@ class Quality(AssertionBase):
 
 
 def suite_of(cases="ab", *checks, **keys):
+    """Unless a key is about noise, the suite has one sample and the fixed rule. `**DEFAULT` is about it."""
+    if not keys.keys() & {"samples", "min_agreement", "false_alarms", "baseline_samples", "never_noise"}:
+        keys["samples"] = 1
     cases = [case if isinstance(case, Case) else Case(case) for case in cases]
     return Suite("ferries", "dev", "timetable", checks or [Quality()], cases, **keys)
 
