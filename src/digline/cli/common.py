@@ -25,6 +25,7 @@ from digline.gate.spec import SuiteSpec
 from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
 from digline.report.model import CUT_SHORT, SuiteReport, build_report, mark_unfinished
+from digline.report.next_step import describe_thin_entries
 from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import look_up_baseline
@@ -110,7 +111,11 @@ class ChosenSuite:
     def compare(self, run: StoredRun, lookup: BaselineLookup, mode: GateMode) -> SuiteReport:
         """Holds a stored run against a baseline."""
         gate = Gate(run.spec.config, lookup, mode)
-        return self.build_report(run, gate, decide_rows(gate, run.results))
+        notes = [] if mode.promote else self.describe_thin(lookup)
+        return self.build_report(run, gate, decide_rows(gate, run.results), notes)
+
+    def describe_thin(self, lookup: BaselineLookup) -> list[str]:
+        return describe_thin_entries(self.spec, lookup, format_path(self.path))
 
     def build_report(
         self, run: StoredRun, gate: Gate, rows: Sequence[Row], notes: Sequence[str] = ()

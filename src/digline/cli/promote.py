@@ -156,7 +156,7 @@ def _promote_whole_run(arguments: Namespace) -> int:
     if arguments.json:
         print_json(_build_result(run.key, written, promotion))
         return 0
-    _print_written(written, promotion, find_known_failures(promotion.accepted))
+    _print_written(suite, written, promotion, find_known_failures(promotion.accepted))
     if kept := promotion.describe_kept():
         print_text(f"  {kept}")
     return 0
@@ -189,7 +189,7 @@ def _promote_rows(arguments: Namespace) -> int:
     if arguments.json:
         print_json({**_build_result(review.run.key, written, promotion), "still_red": promotion.still_red})
     else:
-        print_accepted_rows(written, promotion)
+        print_accepted_rows(suite, written, promotion)
     return 0
 
 
@@ -219,9 +219,9 @@ def _match_labels(review: RunUnderReview, names: Sequence[str]) -> list[str]:
     return [known[name] for name in names]
 
 
-def print_accepted_rows(written: WrittenBaseline, promotion: Promotion) -> None:
+def print_accepted_rows(suite: ChosenSuite, written: WrittenBaseline, promotion: Promotion) -> None:
     """Sums up a promotion of chosen rows, and says what is still red."""
-    _print_written(written, promotion, known_failures=())
+    _print_written(suite, written, promotion, known_failures=())
     counts = f"Accepted {pluralize(len(promotion.accepted), 'row')}"
     if known := find_known_failures(promotion.accepted):
         counts += f", with {pluralize(len(known), 'known failure')}"
@@ -235,7 +235,9 @@ def print_accepted_rows(written: WrittenBaseline, promotion: Promotion) -> None:
         print_text(to_one_line(f"  {rows} red under --digline-strict alone: {join_names(strict, 5)}"))
 
 
-def _print_written(written: WrittenBaseline, promotion: Promotion, known_failures: Sequence[Row]) -> None:
+def _print_written(
+    suite: ChosenSuite, written: WrittenBaseline, promotion: Promotion, known_failures: Sequence[Row]
+) -> None:
     state = "was written; commit it" if written.changed else "is unchanged, as nothing moved"
     print_text(f"{format_path(written.path)} {state}. Its key is {written.key}.")
     if len(known_failures) > MOST_LISTED_ROWS:
@@ -244,7 +246,10 @@ def _print_written(written: WrittenBaseline, promotion: Promotion, known_failure
     else:
         for row in known_failures:
             print_text(f"  accepted as a known failure: {to_one_line(row.label)}")
-    for sentence in promotion.describe_replaced():
+    for sentence in (
+        *promotion.describe_replaced(),
+        *suite.describe_thin(BaselineLookup(promotion.new_baseline)),
+    ):
         print_text(f"  {to_one_line(sentence)}")
 
 

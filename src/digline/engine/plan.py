@@ -151,7 +151,7 @@ def plan_run(
         nodeid,
         spec,
         checks_by_case=_find_needs(spec.config, selected),
-        mode=GateMode(settings.strict, settings.promote, accepts_suite_changes),
+        mode=GateMode(settings.strict, settings.promote, accepts_suite_changes, settings.top_up),
         expected_rows=sum(map(len, selected.values())) + skipped_rows,
         whole=_is_whole(spec.config, selected),
         concurrency=concurrency,

@@ -13,6 +13,8 @@ NO_COST = (
 class Settings(NamedTuple):
     promote: bool = False
     """Accept the selected rows into the baseline."""
+    top_up: bool = False
+    """The promotion only measures thin entries in full, and accepts no change."""
     strict: bool = False
     """The baseline must exist and be complete."""
     replay: bool = False

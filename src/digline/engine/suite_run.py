@@ -15,7 +15,9 @@ from digline.gate.decide import can_accept
 from digline.gate.gate import Gate
 from digline.gate.promotion import Obstacle, plan_promotion
 from digline.gate.rows import Row
+from digline.gate.top_up import plan_top_up
 from digline.report.model import CUT_SHORT, SuiteReport, build_report, mark_unfinished
+from digline.report.next_step import describe_thin_entries
 from digline.run.case import RUN
 from digline.run.results import CaseResult, ReusableCalls, Spend, make_error_result
 from digline.store.baselines import BaselineChanged, check_writable, look_up_baseline, write_promotion
@@ -231,6 +233,8 @@ class SuiteRun:
         notes = list(plan.spec.warnings)
         if self.reuse.note:
             notes.insert(0, self.reuse.note)
+        if not (plan.mode.promote or self.gate.blocked):
+            notes += self._describe_thin(self.gate.lookup)
         report = build_report(
             plan.spec.info,
             self.gate,
@@ -244,6 +248,10 @@ class SuiteRun:
         if interrupted:
             report = mark_unfinished(report, CUT_SHORT)
         return FinishedRun(plan.path, report, tuple(remarks), failed, started=bool(rows or self._writer))
+
+    def _describe_thin(self, lookup: BaselineLookup) -> list[str]:
+        path = format_path(self.paths.folder / self.plan.spec.info.file)
+        return describe_thin_entries(self.plan.spec, lookup, path)
 
     def _sort_rows(self) -> list[Row]:
         # Workers report in any order, and no stored byte may depend on that.
@@ -292,11 +300,17 @@ class SuiteRun:
         chosen = [row.label for row in rows if can_accept(row)]
         if not chosen:
             return nothing_judged
-        promotion = plan_promotion(
-            lookup, self.plan.spec, self.results, chosen, allow_empty=not self.plan.checks_by_case
-        )
+        if self.settings.top_up:
+            promotion = plan_top_up(lookup, self.plan.spec, self.results, chosen)
+        else:
+            promotion = plan_promotion(
+                lookup, self.plan.spec, self.results, chosen, allow_empty=not self.plan.checks_by_case
+            )
+        held_back = []
+        if failed := sum(row.outcome == "failed" for row in rows if self.settings.top_up):
+            held_back.append(f"{pluralize(failed, 'row')} got worse, and kept the old entry.")
         if promotion.new_baseline is None:
-            return nothing_judged
+            return " ".join(["Nothing was topped up.", *held_back]) if held_back else nothing_judged
         if others := promotion.taken_along:
             way_out = f"If you mean it, select {join_names(others, 3)} too."
             raise Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=pluralize(len(others), "red row"))
@@ -309,11 +323,14 @@ class SuiteRun:
         path = format_path(written.path)
         if written.changed:
             promoted = len(promotion.accepted) - len(promotion.kept)
-            sentences = [f"Promoted {pluralize(promoted, 'row')} to {path}; commit it."]
+            done = "Topped up {} in" if self.settings.top_up else "Promoted {} to"
+            sentences = [f"{done.format(pluralize(promoted, 'row'))} {path}; commit it."]
         else:
             sentences = [f"Nothing moved, so {path} is unchanged."]
         if kept := promotion.describe_kept():
             sentences.append(kept)
         if errors := sum(row.outcome == "error" for row in rows):
             sentences.append(f"{pluralize(errors, 'row')} could not be judged and stayed out.")
+        sentences += held_back
+        sentences += self._describe_thin(BaselineLookup(promotion.new_baseline))
         return " ".join(sentences)

@@ -256,15 +256,15 @@ class _Merger:
         changed = self._find_changed(self._gate.lookup)
         self._sort_case_rows(changed, spare_others)
         rows = []
-        moved_run_rows = []
+        run_rows = []
         for row in self._accepted:
-            if not (row.is_run_wide and self._old and self._has_few_samples(row)):
+            if row.is_run_wide and self._old and self._has_few_samples(row):
+                run_rows.append(row)
+            else:
                 rows.append(row)
-            elif row.label in changed:
-                moved_run_rows.append(row)
-        if not moved_run_rows:
+        if not (run_rows or self.list_kept()):
             return self._draft(rows).finish()
-        return self._settle(rows, moved_run_rows)
+        return self._settle(rows, run_rows, set(changed))
 
     def list_kept(self) -> list[Row]:
         return [row for row in self._accepted if _locate(row) in self._steady]
@@ -305,17 +305,33 @@ class _Merger:
     def _has_few_samples(self, row: Row) -> bool:
         return any(now.adaptive for _, _, now in self._list_inputs(row))
 
-    def _settle(self, rows: Sequence[Row], run_rows: Sequence[Row]) -> Baseline:
-        """Gives up more and more entries, until these rows under `@run` have no change left."""
+    def _settle(self, rows: Sequence[Row], run_rows: Sequence[Row], moved: set[str]) -> Baseline:
+        """Gives up more and more entries, until no accepted row is red, and none that `moved` has a change.
+
+        Every entry bears on the estimate of the noise. So accepting one row can turn a steady one red, or
+        uncover a drift, and that row has then moved too.
+        """
         inputs = {}
         for row in run_rows:
             inputs[row.label] = {(case, check.key) for case, check, _ in self._list_inputs(row)}
         released: set[_Place] = set()
 
         def attempt() -> tuple[Baseline, list[Row]]:
-            baseline = self._draft([*rows, *map(self._score_as_recorded, run_rows)], released).finish()
-            changed = self._find_changed(BaselineLookup(baseline))
-            return baseline, [changed[label] for label in inputs if label in changed]
+            while True:
+                recorded = [self._score_as_recorded(row) for row in run_rows if row.label in moved]
+                baseline = self._draft([*rows, *recorded], released).finish()
+                changed = self._find_changed(BaselineLookup(baseline))
+                uncovered = []
+                for row in (*self.list_kept(), *run_rows):
+                    if row.label not in moved and row.label in changed and changed[row.label].is_red:
+                        uncovered.append(row)
+                if not uncovered:
+                    return baseline, [
+                        changed[label] for label in inputs if label in moved and label in changed
+                    ]
+                for row in uncovered:
+                    moved.add(row.label)
+                    self._steady.pop(_locate(row), None)
 
         steps: list[tuple[dict[_Place, Row], Callable[[Row], bool], bool]] = [
             (self._steady, lambda row: _lies_outside(row) and not _is_failing_dip(row), False),
@@ -375,10 +391,18 @@ class _Merger:
         _renew_stale(draft, measured)
         for row in rows:
             self._gate.accept(row, draft)
+            if row.check and row.now and self._fills_thin_entry(row):
+                draft.record_case(row.case, row.check, row.now, afresh=True)
         _renew_stale(draft, measured)
         for case in self._answers:
             draft.replace_answer(case)
         return draft
+
+    def _fills_thin_entry(self, row: Row) -> bool:
+        """Tells whether a row's samples should replace its entry, however little its score moved."""
+        if row.is_run_wide or not (row.check and row.check.scores_quality and row.now and row.before):
+            return False
+        return self._gate.is_thin(row.before) and len(row.now.samples) > 1 and not row.now.votes
 
 
 def _locate(row: Row) -> _Place:

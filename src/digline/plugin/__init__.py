@@ -58,6 +58,11 @@ def pytest_configure(config: pytest.Config) -> None:
         from digline.plugin.changes import Changes
 
         config.pluginmanager.register(Changes(config, ref), "digline-changes")
+    if config.option.digline_top_up:
+        compat.stop_rewriting_our_modules(config)
+        from digline.plugin.top_up import TopUpHooks
+
+        config.pluginmanager.register(TopUpHooks(), "digline-top-up")
 
 
 @pytest.hookimpl(tryfirst=True)

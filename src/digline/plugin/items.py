@@ -112,8 +112,9 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
         assert self.suite.worker, "a selected item's suite is planned when collection ends"
         return self.suite.worker
 
-    @property
+    @cached_property
     def row_names(self) -> list[str]:
+        """The rows that it reports. A top-up narrows them."""
         if self.row:
             return [self.row]
         return [check.row_name for check in self.suite.spec.config.checks_of(self.case)]

@@ -19,6 +19,7 @@ T = TypeVar("T")
 _REPORT_SUFFIXES = (".html", ".md", ".json")
 _NEVER_IN_ADDOPTS = (
     "--digline-promote",
+    "--digline-top-up",
     "--digline-replay",
     "--digline-resume",
     "--digline-run",
@@ -27,6 +28,7 @@ _NEVER_IN_ADDOPTS = (
 
 _ACTIONS = {
     "promote": "accept the selected rows into the baseline",
+    "top-up": "measure the baseline's thin entries in full, and run nothing else",
     "replay": "judge stored answers; never call the target",
     "resume": "call only for what the last run lacks or errored on",
 }
@@ -112,7 +114,8 @@ def read_options(config: pytest.Config) -> Options:
     option = config.option
     dollars = "a number of dollars, such as 2.50"
     settings = Settings(
-        promote=option.digline_promote,
+        promote=option.digline_promote or option.digline_top_up,
+        top_up=option.digline_top_up,
         strict=option.digline_strict or _read_ini(config, "digline_strict"),
         replay=option.digline_replay,
         replay_key=option.digline_run,
@@ -252,6 +255,10 @@ def _refuse_conflicts(config: pytest.Config, settings: Settings) -> None:
                 f"{flags[0]} is in {place}, where it would make every run green. "
                 "Remove it there, and give it on the command line when you mean it."
             )
+    if settings.top_up and config.option.digline_promote:
+        raise pytest.UsageError("--digline-promote accepts changes and --digline-top-up does not. Give one.")
+    if settings.top_up and settings.replay:
+        raise pytest.UsageError("--digline-top-up takes samples, which --digline-replay cannot. Give one.")
     if settings.replay and settings.resume:
         raise pytest.UsageError(
             "--digline-replay never calls the target and --digline-resume does. Give one."
@@ -263,9 +270,9 @@ def _refuse_conflicts(config: pytest.Config, settings: Settings) -> None:
             "--digline-save-run saves the inputs and answers, which --digline-redact withholds. Give one."
         )
     if settings.promote and settings.run_per_worker:
+        flag = "--digline-top-up" if settings.top_up else "--digline-promote"
         raise pytest.UsageError(
-            "--dist each gives one answer per worker, so --digline-promote has none to pick. "
-            "Use another mode."
+            f"--dist each gives one answer per worker, so {flag} has none to pick. Use another mode."
         )
 
 

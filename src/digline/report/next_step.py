@@ -13,9 +13,12 @@ from typing import Any, NamedTuple
 
 from digline._util import files
 from digline._util.files import join_command
+from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import can_accept
 from digline.gate.promotion import may_clear_others
 from digline.gate.rows import Row
+from digline.gate.spec import SuiteSpec
+from digline.gate.top_up import find_thin_rows
 from digline.report.model import NamedRun, SuiteReport
 from digline.report.text import to_one_line
 
@@ -142,6 +145,21 @@ def _format_item_command(
 
 def _list_replay_flags(run: str) -> list[str]:
     return ["--digline-replay", f"--digline-run={run}"]
+
+
+def describe_thin_entries(spec: SuiteSpec, lookup: BaselineLookup, path: str) -> list[str]:
+    """Returns a sentence with the command that tops up the baseline's thin entries, if it has any."""
+    count = sum(map(len, find_thin_rows(spec.config, lookup).values()))
+    if not count:
+        return []
+    words = ["pytest", path, "--digline-top-up"]
+    if spec.info.environments:
+        words.append(f"--digline-env={spec.info.environment}")
+    entries = "1 thin entry" if count == 1 else f"{count:,} thin entries"
+    return [
+        f"The baseline has {entries}, with too few samples to know the noise. "
+        f"To measure only those, run `{to_one_line(join_command(words))}`."
+    ]
 
 
 def list_choices(report: SuiteReport) -> dict[str, str]:

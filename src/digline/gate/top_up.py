@@ -1,0 +1,97 @@
+"""Plans a top-up: a promotion that measures thin entries in full, and accepts no change.
+
+Nobody reads a top-up's answers, so it must not bless a regression. The gate fails each row that is plainly
+worse than its entry. A row that only wavers is recorded as it is, since that is what a thin entry could not
+show. But many rows that waver where they passed are a fall too. So the rows are also tested together, by the
+suite's own rows under `@run`, and if one of those fails, nothing is written.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from msgspec import structs
+
+from digline.core.errors import Refusal
+from digline.core.verdict import DECIMALS, at_least
+from digline.gate.aggregate_scores import AggregateCalculator
+from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
+from digline.gate.gate import Gate, GateMode
+from digline.gate.promotion import Promotion, decide_rows, plan_promotion
+from digline.gate.protocols import find_result
+from digline.gate.spec import GateConfig, SuiteSpec
+from digline.run.results import CaseResult
+
+
+def find_thin_rows(config: GateConfig, lookup: BaselineLookup) -> dict[str, list[str]]:
+    """Returns the names of the rows whose entries are thin, by case. A borrowed baseline has none."""
+    baseline = lookup.own.baseline
+    if baseline is None or config.false_alarms is None:
+        return {}
+    gate = Gate(config, lookup)
+    names: dict[str, list[str]] = {}
+    for case_id, case in config.cases.items():
+        if case.suspended or case.calibration:
+            continue
+        for check in config.checks_of(case_id):
+            entry = baseline.entry(case_id, case.digest, check)
+            if entry and check.scores_quality and gate.is_thin(entry):
+                names.setdefault(case_id, []).append(check.row_name)
+    return names
+
+
+def plan_top_up(
+    lookup: BaselineLookup, spec: SuiteSpec, results: Mapping[str, CaseResult], chosen: Collection[str]
+) -> Promotion:
+    """Works out the baseline with the chosen thin entries measured anew. Raises `Refusal`."""
+    thin = find_thin_rows(spec.config, lookup)
+    wanted = set(chosen)
+    labels = []
+    for row in decide_rows(Gate(spec.config, lookup, GateMode(promote=True, top_up=True)), results):
+        if row.accepted and row.label in wanted and row.name in thin.get(row.case, ()):
+            labels.append(row.label)
+    promotion = plan_promotion(lookup, spec, results, labels)
+    old = lookup.own.baseline
+    if old is None or promotion.new_baseline is None:
+        return promotion
+    _refuse_joint_fall(Gate(spec.config, lookup), results)
+
+    # The rules and the kept answers stay as they were accepted.
+    new = replace(old, entries=promotion.new_baseline.entries)
+    return replace(promotion, new_baseline=replace(new, aggregates=_rescore_aggregates(old, new)))
+
+
+def _refuse_joint_fall(gate: Gate, results: Mapping[str, CaseResult]) -> None:
+    for run_row in gate.run_rows.values():
+        if run_row.check:
+            continue  # An aggregate's limits are for all of its cases.
+        measured = []
+        for case, checks in run_row.inputs().items():
+            for check in checks:
+                now = find_result(results, case, check)
+                if now and now.score is not None:
+                    measured.append((case, check, now))
+        if measured and (row := run_row.decide(measured)).outcome == "failed":
+            raise Refusal(
+                f"together, the rows are worse than their thin entries ({row.label}: {row.why}). "
+                "Mend that, or accept it with --digline-promote."
+            )
+
+
+def _rescore_aggregates(old: Baseline, new: Baseline) -> dict[str, BaselineEntry]:
+    """Moves each aggregate's entry as far as its cases' entries moved, since runs are held against both."""
+    aggregates = dict(old.aggregates)
+    for check in old.config.aggregates:
+        entry = aggregates.get(check.key)
+        if entry is None:
+            continue
+        calculator = AggregateCalculator(old.config, check)
+        before = calculator.select_entries(old)
+        score_before = calculator.compute_score(before, before)
+        score_now = calculator.compute_score(calculator.select_entries(new), before)
+        if score_before is None or score_now is None or score_now == score_before:
+            continue
+        score = round(min(1, max(0, entry.score + score_now - score_before)), DECIMALS)
+        # One that falls under its threshold keeps its status, so that a run shows it for someone to accept.
+        status = "pass" if at_least(score, check.threshold) else entry.status
+        aggregates[check.key] = structs.replace(entry, score=score, status=status)
+    return aggregates

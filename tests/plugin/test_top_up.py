@@ -1,0 +1,136 @@
+"""Thin entries: how they are counted, and real runs of `--digline-top-up`."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from digline.cli import main
+
+# An answer is a list of draws, which a run takes in turn.
+TARGET = """
+    asked = []
+
+    def target(case):
+        asked.append(case.id)
+        answer = look_up(case)
+        return answer[(asked.count(case.id) - 1) % len(answer)] if isinstance(answer, list) else answer
+"""
+
+
+def make_thin(project, thin, checks='Contains("ok")', cases="abcd", settings=""):
+    """Promotes a suite, and cuts the entries of these cases, or of these `case::check`s, to one sample."""
+    project.suite(checks, cases, f'false_alarms="1/20", {settings}', TARGET)
+    assert project.promote().status == 0
+    baseline = json.loads(project.baseline().read_bytes())
+    for case, held in baseline["cases"].items():
+        for entry in held["entries"]:
+            if case in thin or f"{case}::{entry['check']}" in thin:
+                del entry["samples"]
+    project.baseline().write_text(json.dumps(baseline))
+
+
+def top_up(project, *arguments):
+    return project.run("--digline-top-up", *arguments)
+
+
+def test_the_summarys_command_asks_only_the_thin_rows_and_then_has_nothing_to_do(project, capfd):
+    make_thin(project, {"a", "c"})
+    project.write("test_other.py", "def test_other(): raise AssertionError")
+    seen = project.run("suite.py", "--digline-report=report.md", "--digline-report=report.json")
+    command = re.search(r"has 2 thin entries.*`pytest (.*)`", seen.text)[1]
+    main(["compare"])
+    for text in (capfd.readouterr().out, *(path.read_text() for path in project.path.glob("report.*"))):
+        assert f"pytest {command}" in text
+
+    ran = project.run(*shlex.split(command))
+    assert (ran.status, set(ran.calls), list(ran.outcomes)) == (0, {"a", "c"}, ["a::contains", "c::contains"])
+    assert "Topped up 2 rows" in ran.text and "thin entr" not in project.run("suite.py").text
+    again = top_up(project)
+    assert (again.status, again.calls, "nothing to top up" in again.text) == (0, [], True)
+
+
+def test_a_row_that_broke_keeps_its_entry_and_one_that_wavers_is_recorded(project):
+    make_thin(project, {"a", "b", "c"})
+    project.answer(a="no", b=["ok", "no", "ok"])
+    ran = top_up(project)
+    assert (ran.status, ran.rows("failed")) == (1, ["a::contains"])
+    assert "1 row got worse" in ran.text and "has 1 thin entry" in ran.text
+    entries = project.entries()
+    assert (entries["a::contains"], 0.5 < entries["b::contains"][1] < 1) == (("pass", 1), True)
+    accepted = project.run(*ran.suggested)
+    assert (accepted.calls, project.entries()["a::contains"]) == ([], ("fail", 0))
+
+
+def test_personal_data_in_one_sample_is_not_topped_up(project):
+    make_thin(project, {"a"}, "PiiAbsent()")
+    before = project.baseline().read_bytes()
+    project.answer(a=["ok", "anna@example.com", "ok"])
+    ran = top_up(project)
+    assert (ran.rows("failed"), project.baseline().read_bytes()) == (["a::pii_absent"], before)
+
+
+def test_rows_that_all_waver_where_they_passed_are_a_fall(project):
+    cases = [f"c{n}" for n in range(30)]
+    make_thin(project, set(cases), cases=cases)
+    before = project.baseline().read_bytes()
+    project.answer({case: ["no", "ok", "no"] for case in cases})
+    ran = top_up(project)
+    assert (ran.status, project.baseline().read_bytes()) == (1, before)
+    assert "together, the rows are worse" in ran.text
+
+
+def test_it_accepts_no_change_of_the_suite_and_no_other_answer(project):
+    make_thin(project, {"a"}, settings="keep_answers=True")
+    before = json.loads(project.baseline().read_bytes())
+    project.suite(cases="abce", settings='false_alarms="1/20", keep_answers=True')
+    project.answer(a="ok, but other")
+    assert top_up(project).status == 0
+    after = json.loads(project.baseline().read_bytes())
+    assert after["cases"]["a"]["entries"][0].pop("samples")
+    assert after == before
+
+
+def test_an_aggregate_follows_its_cases_entries_and_stays_green(project):
+    mean = 'run_assertions=[Mean(over="contains", threshold=0.5, tolerance=0.01)]'
+    make_thin(project, {"a"}, settings=mean)
+    project.answer(a=["ok", "no", "no"])
+    assert top_up(project).status == 0
+    assert project.run().red == []
+
+
+def test_an_item_for_a_whole_case_runs_only_its_thin_rows(project):
+    make_thin(project, {"a::contains"}, 'Contains("ok"), rubric()')
+    ran = top_up(project, "--digline-items=case")
+    assert (ran.status, set(ran.calls), "Topped up 1 row" in ran.text) == (0, {"a"}, True)
+
+
+def test_it_works_under_xdist(project):
+    make_thin(project, {"a", "b", "c"})
+    project.answer(c="no")
+    ran = project.xdist("-n2", "--digline-top-up")
+    assert (ran.red, set(ran.calls), "Topped up 2 rows" in ran.text) == (["c::contains"], set("abc"), True)
+    again = project.xdist("-n2", "--digline-top-up", "--deselect=suite.py::c")
+    assert (again.status, again.calls, "nothing to top up" in again.text) == (0, [], True)
+
+
+def test_a_borrowed_baseline_is_not_topped_up_and_a_damaged_one_is_an_error(project):
+    make_thin(project, {"a"}, settings='environments=["prod"]')
+    assert "thin entr" not in project.run("--digline-env=prod").text
+    assert "nothing to top up" in top_up(project, "--digline-env=prod").text
+    project.baseline().write_text("{")
+    ran = top_up(project)
+    assert (ran.status, ran.calls) == (1, [])
+
+
+def test_an_ordinary_promotion_replaces_a_thin_entry(project):
+    make_thin(project, {"a"})
+    assert "thin entr" not in project.promote().text + project.run().text
+
+
+@pytest.mark.parametrize("other", ["--digline-promote", "--digline-replay"])
+def test_it_is_refused_beside_an_option_that_contradicts_it(project, other):
+    project.suite()
+    ran = top_up(project, other)
+    assert (ran.status, "Give one." in ran.text) == (4, True)
