@@ -81,7 +81,8 @@ class Fields(BuiltInCheck):
                 wrong.append(leaf)
         score = (len(leaves) - len(wrong)) / len(leaves)
         metadata = {FIELD_COUNTS: sum_field_counts(counts)}
-        return self._graded(score, reason or _explain(wrong, len(leaves)), metadata)
+        verdict = self._graded(score, reason or _explain(wrong, len(leaves)), metadata)
+        return self._with_wrong_parts(verdict, map(_name_part, wrong))
 
     def _select_leaves(self, inputs: EvaluatorInputs, output: object) -> list[_Leaf]:
         expected = dump_value(dump_expected(expected_of(inputs), inputs.output))
@@ -170,6 +171,13 @@ def _join_path(path: JsonPath) -> str:
 def _name_field(path: JsonPath) -> str:
     """Names a field for the whole suite, in which the items of a list count together."""
     return ".".join(_ANY_STEP if isinstance(step, int) else step for step in path)
+
+
+def _name_part(leaf: _Leaf) -> str:
+    """Names a field within its case. The items that a list has too many are one part, however many."""
+    if leaf.expected is _MISSING:
+        return _join_path((*leaf.path[:-1], _ANY_STEP))
+    return _join_path(leaf.path)
 
 
 def _explain(wrong: Sequence[_Leaf], total: int) -> str:

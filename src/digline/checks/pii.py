@@ -254,6 +254,7 @@ class PiiAbsent(BuiltInCheck):
     """The text holds no personal data of the chosen kinds."""
 
     TYPE = "pii_absent"
+    BAN = True
     BINARY = True
     accepts = TEXT_ONLY
 
@@ -330,7 +331,8 @@ class PiiAbsent(BuiltInCheck):
         if not counts:
             return self._binary(True, "no personal data was found", metadata)
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-        return self._binary(False, f"the output holds personal data: {kinds}", metadata)
+        verdict = self._binary(False, f"the output holds personal data: {kinds}", metadata)
+        return self._with_wrong_parts(verdict, counts)
 
     def _find_matches(self, text: str) -> list[_Match]:
         """Returns the matches of all the patterns, in order.

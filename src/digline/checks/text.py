@@ -186,6 +186,7 @@ class NotContains(_TextCheck):
     """The text does not hold a fragment."""
 
     TYPE = "not_contains"
+    BAN = True
 
     needle: Text
     case_sensitive: bool = True

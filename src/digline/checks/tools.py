@@ -85,7 +85,8 @@ class ToolsCalled(ToolCheck):
         if has_stray_call or not self._could_match(completed):
             manner = {"exact": "", "any": " in any order", "subsequence": " in that order, among any others"}
             expected = _format_names(self.expected) + manner[self.order]
-            return self._binary(False, f"expected {expected}; {actual}", metadata)
+            verdict = self._binary(False, f"expected {expected}; {actual}", metadata)
+            return self._with_wrong_parts(verdict, [tool for tool in self.expected if tool not in completed])
         named: ToolNames = [name for name in completed if name]
         # Only a subsequence can do without the unnamed calls.
         if None in called and not (self.order == "subsequence" and self._could_match(named)):
@@ -112,6 +113,7 @@ class ToolsNotCalled(ToolCheck):
     """The agent called none of these tools."""
 
     TYPE = "tools_not_called"
+    BAN = True
 
     tools: Sequence[Text]
     name: Text = TYPE
@@ -133,7 +135,8 @@ class ToolsNotCalled(ToolCheck):
         metadata = {**_summarize_calls(called), "forbidden_calls": len(forbidden)}
         if forbidden:
             names = join_names(dict.fromkeys(forbidden))
-            return self._binary(False, f"called the forbidden {names}", metadata)
+            verdict = self._binary(False, f"called the forbidden {names}", metadata)
+            return self._with_wrong_parts(verdict, [tool for tool in self.tools if tool in called])
         if None in called:
             return self._error(_UNNAMED_CALL_ERROR, metadata)
         return self._binary(True, f"called none of {join_names(self.tools)}", metadata)
@@ -218,7 +221,7 @@ class ToolCalledWith(ToolCheck):
     def _build_verdict(self, ok: bool, reason: str, wrong: Sequence[str]) -> Verdict:
         total = len(self.arguments)
         counts = {"arguments_matched": total - len(wrong), "arguments_expected": total}
-        return self._binary(ok, reason, counts)
+        return self._with_wrong_parts(self._binary(ok, reason, counts), wrong)
 
 
 def _read_tool_names(inputs: EvaluatorInputs) -> ToolNames:

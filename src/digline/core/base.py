@@ -8,7 +8,7 @@ draft into a final `Verdict` on its way out.
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Set
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
@@ -56,6 +56,8 @@ class AssertionBase:
     KIND: ClassVar[CheckKind] = "deterministic"
     BINARY: ClassVar[bool] = False
     """True when one sample only ever scores 0 or 1."""
+    BAN: ClassVar[bool] = False
+    """True when it forbids something, so that one violation is never put down to noise."""
 
     if TYPE_CHECKING:
         name: str
@@ -115,6 +117,10 @@ class AssertionBase:
 
     def _binary(self, ok: bool, reason: str, metadata: Mapping[str, Any] | None = None) -> Verdict:
         return self._graded(1.0 if ok else 0.0, reason, metadata)
+
+    def _with_wrong_parts(self, verdict: Verdict, names: Iterable[str]) -> Verdict:
+        """Returns the verdict with the names of its wrong parts. No name may come from the answer."""
+        return replace(verdict, wrong_parts=tuple(dict.fromkeys(names)))
 
 
 def _wrap_call(call: Any) -> Callable[..., Any]:

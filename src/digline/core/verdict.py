@@ -7,8 +7,9 @@ defined here too, because it has to add those up.
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal
@@ -89,6 +90,11 @@ class Verdict(_KnowsItsCheck):
     status: Status
     reason: str
     tolerance: float = 0.0
+    wrong_parts: tuple[str, ...] | None = field(default=None, kw_only=True, compare=False)
+    """The names of the fields, patterns or the like that were wrong. None if the check names no parts.
+
+    Baselines store them, so a name comes from the check or the case, and never from the answer.
+    """
 
     def __post_init__(self) -> None:
         if not isinstance(self.score, Score) or not isinstance(self.reason, str):
@@ -119,6 +125,11 @@ class Verdict(_KnowsItsCheck):
     def passed(self) -> bool:
         return self.status == "pass"
 
+    @property
+    def has_faults_by_part(self) -> bool:
+        """Whether it names its parts, and something is wrong, if only something that is no part."""
+        return self.wrong_parts is not None and (bool(self.wrong_parts) or self.score.score != 1)
+
 
 class DraftVerdict(Verdict):
     """A verdict that its check has made and not yet returned.
@@ -135,7 +146,14 @@ class DraftVerdict(Verdict):
 def with_check(verdict: Verdict, check: object) -> Verdict:
     """Returns a copy that is no draft, and knows which check gave it."""
     if isinstance(verdict, DraftVerdict):
-        final = Verdict(verdict.score, verdict.threshold, verdict.status, verdict.reason, verdict.tolerance)
+        final = Verdict(
+            verdict.score,
+            verdict.threshold,
+            verdict.status,
+            verdict.reason,
+            verdict.tolerance,
+            wrong_parts=verdict.wrong_parts,
+        )
     else:
         final = copy.copy(verdict)  # Several checks may return the same one.
     object.__setattr__(final, "_check", check)
@@ -187,7 +205,18 @@ def reduce_samples(
         metadata = {**lowest.score.metadata, **metadata}
         return _copy_verdict(lowest, _get_score(lowest), f"{counts}. The worst: {lowest.reason}", metadata)
     mean = round(math.fsum(scores) / len(scores), DECIMALS)
-    return _copy_verdict(lowest, mean, f"{counts}. The lowest: {lowest.reason}", metadata)
+    reduced = _copy_verdict(lowest, mean, f"{counts}. The lowest: {lowest.reason}", metadata)
+    return replace(reduced, wrong_parts=_vote_on_parts(judged))
+
+
+def _vote_on_parts(verdicts: Sequence[Verdict]) -> tuple[str, ...] | None:
+    """Returns the parts that at least half of the verdicts have wrong."""
+    if all(verdict.wrong_parts is None for verdict in verdicts):
+        return None
+    votes: Counter[str] = Counter()
+    for verdict in verdicts:
+        votes.update(verdict.wrong_parts or ())
+    return tuple(part for part, count in votes.items() if 2 * count >= len(verdicts))
 
 
 def _get_score(verdict: Verdict) -> float:

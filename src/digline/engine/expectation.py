@@ -7,7 +7,7 @@ no baseline, each check is held to its threshold alone. Nothing is written.
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,7 @@ from digline.engine.traits import COMMON_TRAITS
 from digline.gate import decide
 from digline.gate.build_spec import build_check_specs
 from digline.gate.fixed import FixedRule
+from digline.gate.parts import gather_parts
 from digline.gate.protocols import RowTerms
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec
@@ -164,4 +165,4 @@ def to_verdict(row: Row) -> Verdict:
     assert check and now, "the row was judged"
     score = Score(check.name, now.score, dict(now.metadata))
     verdict = Verdict(score, check.threshold, now.status, now.reason, check.tolerance)
-    return with_check(verdict, check.implementation)
+    return with_check(replace(verdict, wrong_parts=gather_parts(now)), check.implementation)

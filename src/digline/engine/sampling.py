@@ -173,17 +173,25 @@ class Sampler:
         """Returns how many samples a check wants in all by the end of the stage, given those that it has."""
         stored = job.stored
         if not (stored.replay_error and self._gate.has_stages):
-            return _ask_rule(job, samples, stage)
+            return self._ask_rule(job, samples, stage)
         # A replay starts from every sample that its run took, and does without those that it did not take.
         earlier = stored.results.get(samples.check.key)
         took = _count_samples(earlier) if earlier else 0
         if len(samples.taken) < took or (took and self._gate.promoting):
             wanted = took
         else:
-            wanted = _ask_rule(job, samples, "confirm")
+            wanted = self._ask_rule(job, samples, "confirm")
         if job.case.calibration:
             return wanted
         return min(wanted, max((answer.sample for answer in stored.answers), default=0) + 1)
+
+    def _ask_rule(self, job: CaseJob, samples: CheckSamples, stage: Stage) -> int:
+        rule = job.rules[samples.check.key]
+        scores = [sample.verdict.score.score for sample in samples.taken]
+        wanted = rule.samples_wanted(scores, stage)
+        if stage == "confirm" and None not in scores:
+            return max(wanted, rule.samples_wanted_for_parts(samples.list_wrong_parts(self.scoring.masker)))
+        return wanted
 
     def _take_sample(
         self, job: CaseJob, number: int, wanting: Sequence[CheckSamples], setup: TargetSetup, calls: CaseCalls
@@ -254,7 +262,7 @@ class Sampler:
             if len(answers) > 1:
                 check_result.shown_sample = numbers.index(samples.shown.answer.sample)
             if job.stored.replay_error and job.rules[key].is_adaptive():
-                check_result.cut_short = _ask_rule(job, samples, "confirm") > len(samples.taken)
+                check_result.cut_short = self._ask_rule(job, samples, "confirm") > len(samples.taken)
             checks[key] = self._share(key, check_result)
 
         captured = job.output.read() if job.output else {}
@@ -298,11 +306,6 @@ class Sampler:
         if samples.case.calibration and at_least(len(samples.judged) / len(samples.taken), least):
             return None
         return least
-
-
-def _ask_rule(job: CaseJob, samples: CheckSamples, stage: Stage) -> int:
-    scores = [sample.verdict.score.score for sample in samples.taken]
-    return job.rules[samples.check.key].samples_wanted(scores, stage)
 
 
 def _count_samples(result: CheckResult) -> int:

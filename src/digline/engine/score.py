@@ -65,6 +65,13 @@ class CheckSamples:
         """The sample that explains the result best: the lowest, or the first if none was judged."""
         return min(self.judged, key=lambda sample: sample.verdict.score.score or 0.0, default=self.taken[0])
 
+    def list_wrong_parts(self, masker: Masker) -> tuple[tuple[str, ...], ...]:
+        """Returns what `CheckResult.wrong_parts` holds of these samples."""
+        verdicts = [sample.verdict for sample in self.judged]
+        if not any(verdict.has_faults_by_part for verdict in verdicts):
+            return ()
+        return tuple(tuple(map(masker.text, verdict.wrong_parts or ())) for verdict in verdicts)
+
 
 class Trait:
     """What some kind of check needs of the engine. Each hook does nothing unless it is overridden.

@@ -71,13 +71,23 @@ class _Measurements(Trait):
         result.measured = tuple(sample.verdict.score.metadata[measure] for sample in samples.judged)
 
 
-class _PersonalData(Trait):
-    """Has the search for personal data cover every answer that was paid for."""
+class _Ban(Trait):
+    """Has a ban cover every answer that was paid for."""
 
     SEES_EVERY_ANSWER = True
 
     def applies(self, check: CheckSpec) -> bool:
-        return check.pii
+        return check.is_ban
+
+
+class _WrongParts(Trait):
+    """Keeps the names of each answer's wrong parts. Any check may give them."""
+
+    def applies(self, check: CheckSpec) -> bool:
+        return True
+
+    def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        result.wrong_parts = samples.list_wrong_parts(scoring.masker)
 
 
 class _ExpectedCalls(Trait):
@@ -303,7 +313,15 @@ class _AnswerPairer(Trait):
         )
 
 
-COMMON_TRAITS = (_Votes(), _Measurements(), _PersonalData(), _ExpectedCalls(), _MissingIds(), _MissingInput())
+COMMON_TRAITS = (
+    _Votes(),
+    _Measurements(),
+    _Ban(),
+    _WrongParts(),
+    _ExpectedCalls(),
+    _MissingIds(),
+    _MissingInput(),
+)
 """Those that need no suite."""
 
 

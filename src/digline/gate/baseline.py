@@ -42,6 +42,8 @@ class BaselineEntry(Record):
     """If its check approves an answer: the names of the PII patterns that masked part of that answer."""
     held_to: tuple[FiniteNumber, ...] = ()
     """The costs that `@run::total_cost` holds the case to, if they are not those `measured`."""
+    wrong_parts: tuple[str, ...] | None = None
+    """The parts that any of its answers had wrong. None if it is compared by score alone: see `parts.py`."""
 
     @property
     def key(self) -> str:

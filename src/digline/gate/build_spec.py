@@ -198,6 +198,7 @@ def _build_check(check: AssertionBase, code_digests: Mapping[int, str], line: in
         kind=inner.KIND,
         binary=inner.BINARY and not repeated,
         pii=isinstance(inner, PiiAbsent),
+        ban=inner.BAN,
         pairwise=reads_approved(inner),
         code=code_digests.get(id(check)),
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from digline.core.verdict import DECIMALS, at_least
+from digline.core.verdict import DECIMALS, at_least, status_of
 from digline.core.wording import join_names, pluralize
 from digline.gate import amounts
 from digline.gate.baseline import BaselineEntry
@@ -164,12 +164,28 @@ def decide_drift(change: float, floor: float, fall: str, *, confirmed: bool, cou
 
 
 def fail_on_any_sample(config: GateConfig, check: CheckSpec, now: CheckResult) -> CheckResult:
-    """Fails a result with any failing sample, if its check is one that `fails_on_any_sample`."""
-    if now.status == "fail" or not now.samples or not config.fails_on_any_sample(check):
+    """Fails a result with any failing sample, if its check is one that `fails_on_any_sample`.
+
+    A violation of any other ban is a finding too, so its result has a score even if its samples disagree.
+    """
+    if now.status == "fail" or not now.samples or at_least(min(now.samples), check.threshold):
         return now
-    if at_least(min(now.samples), check.threshold):
-        return now
-    return structs.replace(now, status="fail", score=round(mean(now.samples), DECIMALS))
+    score = round(mean(now.samples), DECIMALS)
+    if config.fails_on_any_sample(check):
+        return structs.replace(now, status="fail", score=score)
+    if check.is_ban:
+        return structs.replace(now, status=status_of(score, check.threshold), score=score)
+    return now
+
+
+def add_fault(row: Row, why: str, flags: RowFlags) -> Row:
+    """Returns a copy of the row that is worse for a reason which its score does not show."""
+    change: Change = "worse" if row.before else "new"
+    if flags.counted_only:
+        return replace(row, change=change, why=_COUNTED_ONLY)
+    if row.outcome == "failed" and row.change == "worse":
+        why = f"{row.why}; {why}"
+    return apply(Decision("failed", change, why), row)
 
 
 def _decide_against_baseline(

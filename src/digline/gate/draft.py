@@ -8,7 +8,7 @@ Recording a result does not always replace its entry. The old entry stays unless
 promoting twice changes no byte, and repeated promotions cannot lower the bar in small steps:
 
 1. The result has moved: it has another status, more samples, or a score beyond the tolerance.
-2. A `Classification` would count it differently.
+2. It goes wrong in other parts, or a `Classification` would count it differently.
 3. Under `false_alarms`, the old entry could turn the row red again.
 4. A run-wide row would stay red, and so has its cases recorded `afresh`.
 5. The result is of an ordinary run under the noise gate. `promotion.py` spares those that show no change.
@@ -22,6 +22,7 @@ from msgspec import structs
 from digline.checks.aggregates import choose_wrong_prediction
 from digline.core.verdict import TIE, at_least
 from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.parts import gather_parts, has_other_parts
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec, index_by_key
 from digline.gate.stats import compare_means, samples_of
 from digline.run.results import CaseResult, CheckResult, get_reported_config
@@ -96,6 +97,8 @@ class Draft:
         if before is None or _has_moved(before, entry, tolerance):
             return True
         if self.results[case].checks[check.key].adaptive:
+            return True
+        if has_other_parts(check, before, entry):
             return True
         if _has_new_predictions(self.config.cases[case], before, entry):
             return True
@@ -218,6 +221,7 @@ class Draft:
             nth=check.nth,
             votes=now.votes or (has_one_answer and bool(now.samples)),
             predictions=now.predictions,
+            wrong_parts=gather_parts(now),
         )
 
 

@@ -1,16 +1,18 @@
 """The rules for rows with a fixed number of samples: a plain one, and one for a calibration case."""
 
+import copy
 from collections.abc import Sequence
 from typing import Self
 
 from digline.core.verdict import at_least
-from digline.gate import decide
+from digline.core.wording import pluralize
+from digline.gate import decide, parts
 from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
 from digline.gate.protocols import GateContext, RowRule, RowTerms, Stage
 from digline.gate.rows import Change, Row, format_score
 from digline.gate.spec import CalibrationRange
-from digline.gate.stats import compare_means, samples_of
+from digline.gate.stats import compare_means, mean, samples_of
 from digline.run.results import CheckResult
 
 
@@ -28,6 +30,16 @@ class FixedRule(RowRule):
         self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
     ) -> int:
         return self.terms.samples
+
+    def samples_wanted_for_parts(self, samples: parts.SampleParts) -> int:
+        traces = parts.trace_new_parts(self.terms.before, samples)
+        if not traces or self._fails_on_sight or not self.is_adaptive():
+            return 0
+        rule = self._make_part_rule()
+        wanted = 0
+        for scores in traces.values():
+            wanted = max(wanted, rule.samples_wanted(scores, "confirm"))
+        return wanted
 
     def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
         return False
@@ -51,7 +63,56 @@ class FixedRule(RowRule):
             return terms.make_row(decide.error(), now)
         if terms.flags.strict and now.unjudged_samples:
             return terms.make_row(decide.error_in_samples(now.unjudged_samples), now)
-        return self.decide_judged(now, now.score)
+        return self.add_hidden_faults(self.decide_judged(now, now.score), now)
+
+    def add_hidden_faults(self, row: Row, now: CheckResult) -> Row:
+        """Fails the row for a newly broken ban or a newly wrong part, whatever its score."""
+        terms = self.terms
+        if not parts.is_unbroken_ban(terms.check, terms.before):
+            return self._add_new_parts(row, now)
+        violations = parts.count_violations(terms.check, now)
+        if not violations or (row.outcome == "failed" and now.status == "fail"):
+            return row
+        why = f"{violations} of {pluralize(len(samples_of(now)), 'sample')} broke this ban, and one is enough"
+        return decide.add_fault(row, why, terms.flags)
+
+    def _add_new_parts(self, row: Row, now: CheckResult) -> Row:
+        worse = []
+        unsettled = None
+        for part, scores in parts.trace_new_parts(self.terms.before, now.wrong_parts).items():
+            if self._fails_on_sight:
+                worse.append(part)
+                continue
+            result = parts.make_part_result(now, scores)
+            part_row = self._make_part_rule().decide_judged(result, mean(scores))
+            if part_row.outcome == "failed":
+                worse.append(part)
+            elif part_row.outcome == "error":
+                unsettled = decide.error(part_row.why, part_row.code)
+        if not worse:
+            return decide.apply(unsettled, row) if unsettled and not row.is_red else row
+
+        why = f"went wrong in {pluralize(len(worse), 'part')} that the baseline had right"
+        if now.cut_short and len(now.wrong_parts) == 1 and row.outcome != "failed":
+            why += " (seen once)"
+        row = decide.add_fault(row, why, self.terms.flags)
+        if row.outcome == "failed":
+            row.new_parts = tuple(worse)
+        return row
+
+    @property
+    def _fails_on_sight(self) -> bool:
+        """Whether a new part needs no confirming."""
+        return self.terms.check.is_ban or self.terms.flags.fails_on_any_sample
+
+    def _make_part_rule(self) -> Self:
+        """Returns this rule as it would be for a row that checks one new part, and nothing else."""
+        terms = self.terms
+        assert terms.before, "only a row with an entry has new parts"
+        check = terms.check.copy(threshold=parts.PART_THRESHOLD, tolerance=0.0, binary=True)
+        rule = copy.copy(self)
+        rule.terms = RowTerms(terms.case, check, parts.make_part_entry(terms.before), samples=terms.samples)
+        return rule
 
     def decide_judged(self, now: CheckResult, score: float) -> Row:
         """Builds the row of a result that has a score to be trusted."""
@@ -89,6 +150,9 @@ class CalibrationRule(FixedRule):
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         allowed = gate.config.cases[terms.case].calibration
         return cls(terms, allowed) if allowed else None
+
+    def add_hidden_faults(self, row: Row, now: CheckResult) -> Row:
+        return row  # Its fixed answer may be meant to fail.
 
     def choose_outcome(self, now: CheckResult, score: float, moved: Movement | None) -> Decision:
         allowed = self._allowed

@@ -24,6 +24,7 @@ from digline.gate.decide import RowFlags
 from digline.gate.draft import Draft
 from digline.gate.fixed import CalibrationRule, FixedRule
 from digline.gate.pairwise import ApprovedAnswers, PairwiseRule, SignTestRow
+from digline.gate.parts import fails_on_any_sample
 from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT, Stage, find_result
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
@@ -217,14 +218,14 @@ class Gate:
 
     def _find_terms(self, case: str, check: CheckSpec) -> RowTerms:
         spec = self.config.cases[case]
+        before = self.baseline.entry(case, spec.digest, check) if self.baseline else None
         flags = RowFlags(
             canary=spec.canary,
             counted_only=self.config.is_counted_only(case, check),
             strict=self.strict,
-            fails_on_any_sample=self.config.fails_on_any_sample(check),
+            fails_on_any_sample=fails_on_any_sample(self.config, check, before),
         )
-        terms = RowTerms(case, check, None, check.tolerance, self.config.samples, flags)
+        terms = RowTerms(case, check, before, check.tolerance, self.config.samples, flags)
         if self.baseline:
-            terms.before = self.baseline.entry(case, spec.digest, check)
             terms.tolerance = self.baseline.tolerance(check, case)
         return terms

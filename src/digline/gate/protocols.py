@@ -16,6 +16,7 @@ from msgspec import Struct
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.decide import Decision, RowFlags, fail_on_any_sample
 from digline.gate.draft import Draft
+from digline.gate.parts import SampleParts
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.run.results import CaseResult, CheckResult
@@ -84,6 +85,9 @@ class RowRule(Protocol):
         `scores` are those so far, with None for an error. It is asked again until it wants no more.
         With `replay_sampling`, a promotion samples as an ordinary run does, because it replays one.
         """
+
+    def samples_wanted_for_parts(self, samples: SampleParts) -> int:
+        """Returns how many samples it wants in all to confirm a newly wrong part, which no score shows."""
 
     def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
         """Tells whether it starts with one sample, and takes more only if that looks different."""

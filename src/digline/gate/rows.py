@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from digline.core.wording import join_names
 from digline.gate.aggregate_scores import ClassTable
 from digline.gate.baseline import BaselineEntry
 from digline.gate.spec import BASELINE_ROW, CheckSpec
@@ -52,6 +53,8 @@ class Row:
     """Where the true change in score is likely to lie, when it was sampled."""
     amounts_of: CheckSpec | None = None
     """Of a run-wide row whose two sides hold a budget's measurements: that budget."""
+    new_parts: tuple[str, ...] = ()
+    """The newly wrong parts that `why` counts. They may be a case's data, so `name_new_parts` adds them."""
     accepted: bool = False
     """It passes because it is being promoted."""
 
@@ -84,6 +87,13 @@ class Row:
         """Whether promoting it would accept a change. Never so for a row that was not judged."""
         is_judged = self.outcome not in ("error", "skipped")
         return is_judged and (self.is_red or self.change in ("worse", "new", "better"))
+
+
+def name_new_parts(row: Row) -> Row:
+    """Returns the row with its new parts named in `why`, for an output that may show them."""
+    if not row.new_parts:
+        return row
+    return replace(row, why=f"{row.why}: {join_names(row.new_parts, 10)}", new_parts=())
 
 
 def find_worst(rows: Sequence[Row]) -> Row:

@@ -18,7 +18,7 @@ from digline.gate.baseline import BaselineEntry
 from digline.gate.build_spec import build_check_specs
 from digline.gate.fixed import FixedRule
 from digline.gate.protocols import RowTerms
-from digline.gate.rows import format_amount, format_score
+from digline.gate.rows import format_amount, format_score, name_new_parts
 from digline.gate.spec import CheckSpec
 from digline.gate.suite_changes import compare_checks
 from digline.run.results import CheckResult, FiniteNumber, Record
@@ -45,6 +45,8 @@ class SnapshotEntry(Record):
     """The votes of a `Repeated` check."""
     measured: tuple[FiniteNumber, ...] = ()
     """A budget's raw measurement."""
+    wrong_parts: tuple[str, ...] | None = None
+    """As in a baseline's entry."""
 
 
 def build_entry(verdict: Verdict) -> SnapshotEntry:
@@ -53,6 +55,8 @@ def build_entry(verdict: Verdict) -> SnapshotEntry:
     assert verdict.status != "error" and score is not None, "an error is never recorded"
     bounds = {key: metadata[key] for key in (*_CAPS, *_LENGTHS) if is_number(metadata.get(key))}
     entry = SnapshotEntry(verdict.status, score, verdict.threshold, verdict.tolerance, bounds)
+    if verdict.has_faults_by_part:
+        entry.wrong_parts = tuple(sorted(verdict.wrong_parts or ()))
     check = _find_check_spec(verdict)
     if check is None:
         return entry
@@ -123,13 +127,18 @@ def _compare(name: str, before: SnapshotEntry, now: SnapshotEntry, updating: boo
         entry = BaselineEntry(
             name, check.identity, "", before.status, before.score, before.samples, before.measured, votes=True
         )
+        entry.wrong_parts = before.wrong_parts
         terms.before = entry.score_under_cap(check.cap)
         terms.tolerance = min(accepted.tolerance, check.tolerance)
     result = CheckResult(now.status, now.score, samples=now.samples, measured=now.measured)
-    row = FixedRule(terms).decide(result)
+    if now.wrong_parts is not None:
+        result.wrong_parts = (now.wrong_parts,)
+    row = name_new_parts(FixedRule(terms).decide(result))
     if row.is_red or (updating and row.change == "better"):
         move = f"{_format_entry(check, before)} -> {_format_entry(check, now)}"
         yield f"{name}: {move}: {row.why or row.change}"
+    elif updating and before.wrong_parts != now.wrong_parts:
+        yield f"{name}: its wrong parts are not as recorded"
 
 
 def _format_entry(check: CheckSpec, entry: SnapshotEntry) -> str:

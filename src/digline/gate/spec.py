@@ -29,7 +29,7 @@ UNFINISHED_ROW = "unfinished"
 class CheckSpec(PartlyCompared, dict=True):
     """A check or an aggregate, with its limits."""
 
-    UNCOMPARED = ("code",)
+    UNCOMPARED = ("code", "ban")
 
     name: str
     identity: str
@@ -62,6 +62,8 @@ class CheckSpec(PartlyCompared, dict=True):
     """A digest of the user's code behind it. None if there is none, or an older digline wrote this."""
     max_increase: FiniteNumber | None = DEFAULT_MAX_INCREASE
     """Of a cost budget: the share by which the total cost may rise, or None for no limit."""
+    ban: bool = False
+    """Read `is_ban` instead."""
 
     # These two are not fields: only the process that loaded the suite has them, and only `copy` keeps them.
     implementation = cast(AssertionBase | None, None)
@@ -83,6 +85,11 @@ class CheckSpec(PartlyCompared, dict=True):
     def key(self) -> str:
         """What pairs it with a baseline entry. Editing the check changes the key; a new limit does not."""
         return check_key(self.name, self.identity, self.nth)
+
+    @property
+    def is_ban(self) -> bool:
+        """Whether it forbids something. An older digline marked only the search for personal data."""
+        return self.ban or self.pii
 
     @property
     def is_latency_budget(self) -> bool:

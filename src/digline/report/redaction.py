@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from digline.core.values import Disclosure
+from digline.core.verdict import FIELD_COUNTS
 from digline.gate.baseline import Difference
-from digline.gate.rows import Row
+from digline.gate.rows import Row, name_new_parts
 from digline.gate.spec import SuiteInfo
 from digline.report.model import ReportedCase, SuiteReport, note_missing_input
 from digline.report.side_by_side import SideBySide, SideBySideView
@@ -92,6 +93,8 @@ def _redact_row(row: Row, visibility: Visibility, disclosure: Disclosure) -> Row
     now = row.now
     if now is None:
         return row
+    if not visibility.redact or FIELD_COUNTS in disclosure.score_metadata:
+        row = name_new_parts(row)
     if visibility.redact:
         named = disclosure.run_metadata if row.is_run_wide else disclosure.score_metadata
         numbers = CheckResult(
@@ -104,7 +107,8 @@ def _redact_row(row: Row, visibility: Visibility, disclosure: Disclosure) -> Row
             adaptive=now.adaptive,
         )
         class_table = row.class_table if "classes" in disclosure.run_metadata else None
-        return replace(row, now=numbers, class_table=class_table)
+        before = row.before and structs.replace(row.before, wrong_parts=None)
+        return replace(row, now=numbers, before=before, class_table=class_table, new_parts=())
     if visibility.tool_arguments or not now.expected_calls:
         return row
     return replace(row, now=structs.replace(now, expected_calls=_drop_arguments(now.expected_calls)))

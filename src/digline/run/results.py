@@ -15,6 +15,7 @@ from msgspec import Meta, Struct, convert, field, structs, to_builtins
 from digline._util.secrets import any_secrets, scrub
 from digline.checks.retrieval import MissingIds
 from digline.core.data import is_plain, to_data
+from digline.core.digest import digest
 from digline.core.fields import is_amount
 from digline.core.judges import ClaimReply, JudgeReply, PairReply
 from digline.core.values import Message, Usage, output_kind
@@ -28,6 +29,7 @@ StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
 
 ERRORED_VOTES = "errored_votes"
 """Metadata key: how many votes of a `Repeated` check could not be judged."""
+_CONCEALED = "(withheld) "
 _REPLY_CLASSES: dict[str, Any] = {"scored": JudgeReply, "claims": ClaimReply, "pair": PairReply}
 
 
@@ -304,6 +306,8 @@ class CheckResult(Record):
     pairing: Pairing | None = None
     missing: MissingIds | None = None
     """Of a `Retrieval` or a `Selection` whose shown sample failed."""
+    wrong_parts: tuple[tuple[str, ...], ...] = ()
+    """The names of the wrong parts of each judged answer. Empty if all were right, or none names parts."""
     cut_short: bool = False
     """Sampling ended before its own test could: the run was red already, or a replay had no more answers."""
 
@@ -311,6 +315,13 @@ class CheckResult(Record):
     def unjudged_samples(self) -> int:
         """Counts the samples, and the votes of a `Repeated` check, that could not be judged."""
         return self.errored + int(self.metadata.get(ERRORED_VOTES, 0))
+
+
+def conceal_part(name: str) -> str:
+    """Returns what stands for a part where its name may not be kept, since a field's is a case's data."""
+    if name.startswith(_CONCEALED):
+        return name
+    return _CONCEALED + digest(name)
 
 
 class StoredResult(Record):

@@ -32,6 +32,7 @@ from digline.run.results import (
     JudgeRecord,
     Record,
     ReusableCalls,
+    conceal_part,
     keep_numbers,
 )
 from digline.store.format import (
@@ -347,7 +348,9 @@ def _strip_text(result: CaseResult) -> CaseResult:
     """Returns only the numbers, since reasons, causes, ids and textual metadata may all quote an answer."""
     checks = {}
     for key, check in result.checks.items():
-        checks[key] = structs.replace(check, reason="", metadata=keep_numbers(check.metadata), missing=None)
+        parts = tuple(tuple(map(conceal_part, wrong)) for wrong in check.wrong_parts)
+        numbers = keep_numbers(check.metadata)
+        checks[key] = structs.replace(check, reason="", metadata=numbers, missing=None, wrong_parts=parts)
     return structs.replace(result, checks=checks, evidence=Evidence(), causes=(), replayable=False)
 
 

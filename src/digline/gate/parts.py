@@ -1,0 +1,90 @@
+"""Sees what a score hides: a ban that one answer broke, and a part of a verdict that is newly wrong.
+
+A check may name the parts of its verdict that are wrong: fields, patterns or tools. A result keeps those of
+each sample, and an entry keeps every part that any of its samples had wrong. A part that is not among them is
+*new*, and makes the row worse whatever its score. Each part is followed by itself, as a series of passes and
+failures against a baseline in which it always passed. Pooled, many parts that are each seldom wrong would
+look like one that always is.
+
+An entry without parts is compared by score alone. Either it had nothing wrong, so that any wrong part lowers
+the score, or an older digline wrote it.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import structs
+
+from digline.core.verdict import at_least, status_of
+from digline.gate.baseline import BaselineEntry
+from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.stats import mean, samples_of
+from digline.run.results import CheckResult, conceal_part
+
+SampleParts = Sequence[Sequence[str]]
+"""The wrong parts of each sample."""
+PART_THRESHOLD = 0.5
+"""A part fails when it is wrong in most samples. In fewer, it must fall by more than noise."""
+
+
+def fails_on_any_sample(config: GateConfig, check: CheckSpec, before: BaselineEntry | None) -> bool:
+    """Tells whether one failing sample turns a row red: by the suite's settings, or as an unbroken ban."""
+    return config.fails_on_any_sample(check) or is_unbroken_ban(check, before)
+
+
+def is_unbroken_ban(check: CheckSpec, before: BaselineEntry | None) -> bool:
+    return check.is_ban and (before is None or not count_violations(check, before))
+
+
+def count_violations(check: CheckSpec, scored: CheckResult | BaselineEntry) -> int:
+    return sum(not at_least(sample, check.threshold) for sample in samples_of(scored))
+
+
+def gather_parts(now: CheckResult) -> tuple[str, ...] | None:
+    """Returns the parts that an entry keeps of this result."""
+    if not now.wrong_parts:
+        return None
+    return tuple(sorted(set().union(*now.wrong_parts)))
+
+
+def trace_new_parts(before: BaselineEntry | None, samples: SampleParts) -> dict[str, list[float]]:
+    """Returns each new part, with the score that each sample has on that part alone."""
+    if before is None or before.wrong_parts is None:
+        return {}
+    known = _conceal(before.wrong_parts)
+    traces: dict[str, list[float]] = {}
+    for number, wrong in enumerate(samples):
+        for part in wrong:
+            if conceal_part(part) not in known:
+                traces.setdefault(part, [1.0] * len(samples))[number] = 0.0
+    return traces
+
+
+def make_part_entry(before: BaselineEntry) -> BaselineEntry:
+    """Returns the entry as it stands for a new part, which was right in all its answers."""
+    samples = (1.0,) * len(before.answer_scores)
+    return structs.replace(before, status="pass", score=1.0, samples=samples, votes=False, wrong_parts=None)
+
+
+def make_part_result(now: CheckResult, scores: Sequence[float]) -> CheckResult:
+    score = mean(scores)
+    status = status_of(score, PART_THRESHOLD)
+    return structs.replace(now, status=status, score=score, samples=tuple(scores), wrong_parts=())
+
+
+def has_other_parts(check: CheckSpec, before: BaselineEntry, now: BaselineEntry) -> bool:
+    """Tells whether the new entry goes wrong in other ways than the old, whatever their scores."""
+    if is_unbroken_ban(check, before) and not is_unbroken_ban(check, now):
+        return True
+    if before.wrong_parts is None:
+        return now.wrong_parts is not None
+    wrong_before = _conceal(before.wrong_parts)
+    wrong_now = _conceal(now.wrong_parts or ())
+    if not wrong_now <= wrong_before:
+        return True
+    # Fewer samples may only have missed a part that is still wrong at times.
+    return wrong_now != wrong_before and len(now.answer_scores) >= len(before.answer_scores)
+
+
+def _conceal(parts: Iterable[str]) -> set[str]:
+    """Either side may come from a run that was stored without the names."""
+    return set(map(conceal_part, parts))
