@@ -134,3 +134,17 @@ def test_it_is_refused_beside_an_option_that_contradicts_it(project, other):
     project.suite()
     ran = top_up(project, other)
     assert (ran.status, "Give one." in ran.text) == (4, True)
+
+
+def test_a_rise_in_cost_is_not_topped_up_but_is_accepted_from_a_stored_run(project):
+    def cost(usd):
+        project.answer({case: {"output": "ok", "cost_usd": usd} for case in "abcd"})
+
+    cost(0.001)
+    make_thin(project, {"a", "b"}, "CostBudget(max_usd=1, tolerance=0.1)")
+    before = project.baseline().read_bytes()
+    cost(0.01)
+    assert (top_up(project).status, project.baseline().read_bytes()) == (1, before)
+    seen = project.run()
+    assert (seen.red, project.accept_as_suggested(seen)) == (["@run::total_cost"], 0)
+    assert project.run().red == []

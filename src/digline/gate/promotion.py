@@ -246,15 +246,20 @@ class _Merger:
         """The rows that keep their entries."""
         self._unchosen: dict[_Place, Row] = {}
         """The rows that changed and were not chosen, so keep their entries too."""
+        self._given_up: set[_Place] = set()
+        """The entries that are replaced for the sake of a row under `@run`."""
         self.taken_along: list[str] = []
 
     def merge(self, spare_others: bool) -> Baseline:
-        is_adaptive = any(result.adaptive for result in self._results.values())
-        if not (is_adaptive or spare_others):
+        lookup = self._gate.lookup
+        if not any(result.adaptive for result in self._results.values()):
+            if spare_others:
+                self._sort_case_rows(_decide_unpromoted(lookup, self._spec, self._results), (), spare_others)
             return self._draft(self._accepted).finish()
 
-        changed = self._find_changed(self._gate.lookup)
-        self._sort_case_rows(changed, spare_others)
+        rows_before = _decide_unpromoted(lookup, self._spec, self._results)
+        changed = self._find_changed(lookup, rows_before)
+        self._sort_case_rows(rows_before, changed, spare_others)
         rows = []
         run_rows = []
         for row in self._accepted:
@@ -269,10 +274,10 @@ class _Merger:
     def list_kept(self) -> list[Row]:
         return [row for row in self._accepted if _locate(row) in self._steady]
 
-    def _find_changed(self, lookup: BaselineLookup) -> dict[str, Row]:
+    def _find_changed(self, lookup: BaselineLookup, rows: Iterable[Row]) -> dict[str, Row]:
         """Returns by label the rows with a change to accept, and those that only a strict run fails."""
         changed = {}
-        for row in _decide_unpromoted(lookup, self._spec, self._results):
+        for row in rows:
             if row.has_changed:
                 changed[row.label] = row
         strict = Gate(self._spec.config, lookup, GateMode(strict=True, accept_suite_changes=True))
@@ -281,9 +286,9 @@ class _Merger:
                 changed.setdefault(row.label, row)
         return changed
 
-    def _sort_case_rows(self, changed: Container[str], spare_others: bool) -> None:
+    def _sort_case_rows(self, rows: Iterable[Row], changed: Container[str], spare_others: bool) -> None:
         chosen = {row.label for row in self._accepted}
-        for row in _decide_unpromoted(self._gate.lookup, self._spec, self._results):
+        for row in rows:
             if row.is_run_wide or row.now is None:
                 continue
             if self._is_steady(row, changed):
@@ -306,33 +311,10 @@ class _Merger:
         return any(now.adaptive for _, _, now in self._list_inputs(row))
 
     def _settle(self, rows: Sequence[Row], run_rows: Sequence[Row], moved: set[str]) -> Baseline:
-        """Gives up more and more entries, until no accepted row is red, and none that `moved` has a change.
-
-        Every entry bears on the estimate of the noise. So accepting one row can turn a steady one red, or
-        uncover a drift, and that row has then moved too.
-        """
+        """Gives up entries step by step, until no accepted row is red, and none of `moved` has a change."""
         inputs = {}
         for row in run_rows:
             inputs[row.label] = {(case, check.key) for case, check, _ in self._list_inputs(row)}
-        released: set[_Place] = set()
-
-        def attempt() -> tuple[Baseline, list[Row]]:
-            while True:
-                recorded = [self._score_as_recorded(row) for row in run_rows if row.label in moved]
-                baseline = self._draft([*rows, *recorded], released).finish()
-                changed = self._find_changed(BaselineLookup(baseline))
-                uncovered = []
-                for row in (*self.list_kept(), *run_rows):
-                    if row.label not in moved and row.label in changed and changed[row.label].is_red:
-                        uncovered.append(row)
-                if not uncovered:
-                    return baseline, [
-                        changed[label] for label in inputs if label in moved and label in changed
-                    ]
-                for row in uncovered:
-                    moved.add(row.label)
-                    self._steady.pop(_locate(row), None)
-
         steps: list[tuple[dict[_Place, Row], Callable[[Row], bool], bool]] = [
             (self._steady, lambda row: _lies_outside(row) and not _is_failing_dip(row), False),
             (self._steady, lambda row: _differs(row) and not _is_failing_dip(row), False),
@@ -340,7 +322,7 @@ class _Merger:
             (self._unchosen, _differs, True),
             (self._steady, _is_failing_dip, True),
         ]
-        baseline, left = attempt()
+        baseline, left = self._attempt(rows, run_rows, moved)
         for spared, is_given_up, only_for_drift in steps:
             wanted: set[_Place] = set()
             for row in left:
@@ -352,14 +334,37 @@ class _Merger:
                 if row.is_red:
                     self.taken_along.append(row.label)
             if places:
-                released.update(places)
-                baseline, left = attempt()
+                self._given_up.update(places)
+                baseline, left = self._attempt(rows, run_rows, moved)
 
         # What remains is the gap between an aggregate's estimate and the score of its cases' entries.
         draft = Draft(baseline, self._spec, self._results, set[_Place]().union(*inputs.values()))
         for row in left:
             self._gate.accept(row, draft)
         return draft.finish()
+
+    def _attempt(
+        self, rows: Sequence[Row], run_rows: Sequence[Row], moved: set[str]
+    ) -> tuple[Baseline, list[Row]]:
+        """Returns the baseline as things stand, and the moved `run_rows` that still have a change against it.
+
+        Every entry bears on the estimate of the noise. So accepting one row can turn a steady one red, or
+        uncover a drift, and that row is then added to `moved`.
+        """
+        while True:
+            moved_rows = [row for row in run_rows if row.label in moved]
+            baseline = self._draft([*rows, *map(self._score_as_recorded, moved_rows)]).finish()
+            after = BaselineLookup(baseline)
+            changed = self._find_changed(after, _decide_unpromoted(after, self._spec, self._results))
+            uncovered = []
+            for row in (*self.list_kept(), *run_rows):
+                if row.label not in moved and row.label in changed and changed[row.label].is_red:
+                    uncovered.append(row)
+            if not uncovered:
+                return baseline, [changed[row.label] for row in moved_rows if row.label in changed]
+            for row in uncovered:
+                moved.add(row.label)
+                self._steady.pop(_locate(row), None)
 
     def _score_as_recorded(self, row: Row) -> Row:
         """Returns an aggregate with the score of its cases as they are accepted, in place of an estimate."""
@@ -373,11 +378,10 @@ class _Merger:
             results.append((case, check, structs.replace(now, adaptive=False)))
         return replace(row, now=self._gate.run_rows[row.name].decide(results).now or row.now)
 
-    def _draft(self, rows: Sequence[Row], also: Iterable[_Place] = ()) -> Draft:
-        """Records the rows, and `also` these results, which only a row under `@run` has asked for."""
+    def _draft(self, rows: Sequence[Row]) -> Draft:
         draft = Draft(self._old, self._spec, self._results, {*self._steady, *self._unchosen})
         config = self._spec.config
-        for case, key in sorted(also):
+        for case, key in sorted(self._given_up):
             check = index_by_key(config.checks_of(case))[key]
             draft.record_case(case, check, self._results[case].checks[key])
         if self._old is None:
