@@ -135,7 +135,7 @@ def test_verdicts_against_another_approved_answer_do_not_count(judge):
 )
 def test_the_approved_sample_is_the_most_frequent_or_else_the_first(judge, samples, approved):
     suite = paired(judge, "a", Quality(threshold=0.01), samples=3, min_agreement="2/3")
-    assert promote(suite, {"a": samples}, promote(suite, {})).answers == {"a": approved}
+    assert promote(suite, {"a": samples}, promote(suite, {}), only=["a::pairwise"]).answers == {"a": approved}
     noisy = paired(judge, "a", Quality(), samples=3, false_alarms="1/20")
     assert promote(noisy, {"a": samples}).answers == {"a": str(samples[0])}
 
@@ -182,10 +182,35 @@ def test_an_answer_that_was_cut_is_an_error(judge, write):
 @pytest.mark.parametrize("only", [None, [SIGN_TEST, "a::quality"]])
 def test_a_promotion_counts_the_answers_that_it_replaces_unjudged(judge, only):
     before, suite = (paired(judge, cases, Quality(), false_alarms="1/20") for cases in ("abc", "abcd"))
-    said = summarize(Run(suite, {"a": 0.79, "b": 0.1}, promote(before, {}), promote=True), only)
+    named = frozenset(only or ["a::pairwise", "b::pairwise"])
+    said = summarize(Run(suite, {"a": 0.79, "b": 0.1}, promote(before, {}), promote=True, named=named), only)
+    assert judge.shown == []
     assert said.notes[0].startswith("The promotion replaced 2 approved answers without judging: `a`, `b`.")
     assert said.changed_answers == ()
     assert not any("no approved answer" in note for note in said.notes)
+
+
+@pytest.mark.parametrize("keys", [{}, {"false_alarms": "1/20"}])
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_whole_promotion_keeps_the_approved_answer_of_a_loser(judge, keys, is_live):
+    baseline = promote(paired(judge, "abc", **keys), {})
+    script = {"a": 0.1, "b": 0.9, "c": "0.80", "d": 0.1}
+    promotion = Run(paired(judge, "abcd", **keys), script, baseline, promote=is_live).plan_over(baseline)
+    assert promotion.new_baseline.answers == {"a": "0.8", "b": "0.9", "c": "0.80", "d": "0.1"}
+    replaced, kept = promotion.approval_notes
+    assert (
+        replaced == "The promotion replaced 2 approved answers, where today's was judged no worse: `b`, `c`."
+    )
+    assert kept.startswith("The promotion kept 1 approved answer, where today's lost") and "`a`" in kept
+
+
+def test_an_answer_stays_approved_if_one_check_prefers_it_or_all_are_new(judge):
+    baseline = promote(paired(judge, "a"), {})
+    always_ties = Pairwise("Is it kind?", Judge(lambda prompt: PairReply("tie", "So.")), name="kind")
+    edited = suite_of("a", always_ties, Pairwise("Is it clear?", judge), keep_answers=True)
+    promoted = promote(edited, {"a": 0.1}, baseline)
+    assert promoted.answers == {"a": "0.8"}
+    assert Run(edited, {}, promoted, strict=True).red == []
 
 
 def test_rows_with_no_approved_answer_are_counted_until_they_are_promoted(judge):
@@ -215,7 +240,11 @@ def test_a_mask_that_is_gone_is_an_error_where_it_left_a_mark(judge):
     run = Run(paired(judge), script, baseline)
     assert (run["a::pairwise"].outcome, run["b::pairwise"].outcome, judge.shown) == ("error", "passed", [])
     assert "masked for `NAME`" in run["a::pairwise"].now.reason
-    assert Run(paired(judge), script, promote(paired(judge), script, baseline)).red == []
+    named = frozenset(["a::pairwise", "@run::baseline"])
+    assert (
+        Run(paired(judge), script, promote(paired(judge), script, baseline, only=named, named=named)).red
+        == []
+    )
 
 
 def test_the_judge_is_shown_nothing_that_belongs_to_one_answer(judge):

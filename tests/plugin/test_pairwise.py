@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from digline.cli import main
 from tests.support.models import ModelServer, stay_on_loopback
 from tests.support.pairs import prefer_higher
@@ -56,7 +58,38 @@ def test_a_loss_explains_itself_and_its_command_approves_the_answer_with_no_call
     main(["list", "--json"])
     key = json.loads(capsys.readouterr().out)["baseline_key"]
     assert main(["promote", "--run", lost, "--replacing", key]) == 0
-    assert "replaced 1 approved answer without judging: `b`." in capsys.readouterr().out
+    assert "where today's was judged no worse: `b`." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "replaced"),
+    [
+        ([], ""),
+        (["suite.py"], ""),
+        (["-k", "not slow"], ""),
+        (["-k", "suite"], ""),
+        (["-k", "pairwise"], "ab"),
+        (["suite.py::a"], "a"),
+        (["suite.py::b::pairwise"], "b"),
+        (["suite.py::@run::sign_test[pairwise]"], "ab"),
+    ],
+)
+def test_only_a_row_that_is_named_has_a_losing_answer_approved(project, arguments, replaced):
+    approve(project, "ab", 'false_alarms="1/20"')
+    project.answer(a="poor 0.1", b="poor 0.1")
+    ran = project.promote(*arguments)
+    cases = json.loads(project.baseline().read_bytes())["cases"]
+    assert [case for case in cases if cases[case]["answer"] == ["poor 0.1"]] == list(replaced)
+    assert ran.status == 0
+    assert ("judge" in ran.calls) == ("The promotion kept 2 approved answers" in ran.text) == (not replaced)
+
+
+def test_a_row_is_named_under_xdist_too(project):
+    approve(project, "ab")
+    project.answer(a="poor 0.1", b="poor 0.1")
+    ran = project.xdist("-n1", "--digline-promote", "suite.py::a::pairwise")
+    assert "replaced 1 approved answer without judging: `a`." in ran.text
+    assert b"poor 0.1" in project.baseline().read_bytes()
 
 
 def test_a_kept_answer_is_shown_under_todays_masks_in_every_output(project, capsys):

@@ -247,7 +247,7 @@ def _print_written(
         for row in known_failures:
             print_text(f"  accepted as a known failure: {to_one_line(row.label)}")
     for sentence in (
-        *promotion.describe_replaced(),
+        *promotion.approval_notes,
         *suite.describe_thin(BaselineLookup(promotion.new_baseline)),
     ):
         print_text(f"  {to_one_line(sentence)}")

@@ -304,7 +304,12 @@ class SuiteRun:
             promotion = plan_top_up(lookup, self.plan.spec, self.results, chosen)
         else:
             promotion = plan_promotion(
-                lookup, self.plan.spec, self.results, chosen, allow_empty=not self.plan.checks_by_case
+                lookup,
+                self.plan.spec,
+                self.results,
+                chosen,
+                named=self.gate.named,
+                allow_empty=not self.plan.checks_by_case,
             )
         held_back = []
         if failed := sum(row.outcome == "failed" for row in rows if self.settings.top_up):

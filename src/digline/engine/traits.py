@@ -310,6 +310,7 @@ class _AnswerPairer(Trait):
             answer=digest(text),
             sample=answers[texts.index(text)].sample,
             masked=self._masker.find_patterns(text),
+            answers=len(answers),
         )
 
 

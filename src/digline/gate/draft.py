@@ -140,6 +140,15 @@ class Draft:
                 entries[sharing.key] = structs.replace(tie, masked=now.pairing.masked)
         self._recorded_checks.setdefault(case, set()).add(check.key)
 
+    def keep_approved_answer(self, case: str, check: CheckSpec) -> None:
+        """Accepts a check's row without today's answer. A new check starts from a tie with the approved."""
+        entries = self._entries.setdefault(case, {})
+        if check.key not in entries:
+            tie = self._make_entry(check, self.config.cases[case].digest, CheckResult("pass", TIE))
+            tie.masked = max((entry.masked for entry in entries.values()), default=())
+            entries[check.key] = tie
+        self._recorded_checks.setdefault(case, set()).add(check.key)
+
     def replace_answer(self, case: str) -> None:
         """Keeps today's answer in place of the kept one, although no score moved."""
         result = self.results[case]

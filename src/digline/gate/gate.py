@@ -62,6 +62,8 @@ class GateMode:
     """Rows are judged as if the suite's changes were accepted, so a changed pin blocks none."""
     top_up: bool = False
     """The promotion leaves red a row that is plainly worse than its entry."""
+    named: frozenset[str] = frozenset()
+    """In a promotion: the labels of the rows that the user picked by name, and not along with the rest."""
 
 
 class Gate:
@@ -76,6 +78,7 @@ class Gate:
         self.mode = mode or GateMode()
         self.promoting = self.mode.promote
         self.strict = self.mode.strict and not self.promoting
+        self.named = self.mode.named
         self._rule_kinds, self._run_kinds = list_kinds(config)
         self._shared: dict[object, Any] = {}
 

@@ -4,6 +4,9 @@ Unlike any other score, a pairwise one means something only beside the answer th
 result names that answer by its digest, and counts only while the baseline still approves it. The baseline's
 own entry is always the tie of the approved answer with itself.
 
+A promotion replaces an approved answer only if its row was named, or today's was judged no worse. So only a
+named row goes without a verdict.
+
 Under `false_alarms` the gate is a sign test. Two equally good answers often have a winner, so one loss shows
 nothing. But if the system is unchanged, a case's approved answer and today's are two samples of one
 distribution, and the judge sees them in both orders. Each case is then as likely to win as to lose, and among
@@ -14,6 +17,7 @@ how it looks, so each case takes one.
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from msgspec import structs
@@ -93,7 +97,7 @@ class PairwiseRule(FixedRule):
         return Decision("failed", "worse", why, "lost_to_approved_answer")
 
     def accept(self, now: CheckResult, draft: Draft) -> None:
-        draft.approve_answer(self.terms.case, self.terms.check, now)
+        self._approved.accept(self.terms.case, self.terms.check, now, draft)
 
     def _defer_to_sign_test(self, score: float) -> Decision:
         if self.terms.flags.strict and self.terms.before is None:
@@ -163,7 +167,7 @@ class SignTestRow(RunRow):
 
         if errored:
             return Row(RUN, self.name, *decide.error_in_cases(errored, len(self.inputs())))
-        if self.gate.promoting:  # No judge was asked, so there is nothing to count.
+        if self.gate.promoting:  # Its rows may have been named, and so not judged.
             change: Change = "unchanged" if self.gate.baseline else "new"
             return Row(RUN, self.name, "passed", change)
         if not scores_by_case:
@@ -198,7 +202,7 @@ class SignTestRow(RunRow):
 
     def accept(self, row: Row, draft: Draft) -> None:
         for case, check, now in self.select_results(draft.results):
-            draft.approve_answer(case, check, now)
+            self.gate.share(ApprovedAnswers).accept(case, check, now, draft)
 
     @classmethod
     def list_notes(cls, gate: GateContext, rows: Sequence[Row]) -> Iterator[str]:
@@ -233,6 +237,13 @@ def sign_test_p_value(losses: int, wins: int) -> float:
     return min(binomial_tail(losses, losses + wins, 0.5), 1.0)
 
 
+def _list_answer_scores(now: CheckResult) -> Sequence[float]:
+    """Returns a score for each judged answer. The samples of a single answer are a judge's votes."""
+    if now.pairing and now.pairing.answers > 1:
+        return now.samples
+    return [now.score or 0.0]
+
+
 class ReviewedResult(NamedTuple):
     """A result as it counts against one baseline."""
 
@@ -250,8 +261,41 @@ class ApprovedAnswers:
         self._baseline = gate.baseline
 
     def find(self, case: str) -> str | None:
-        """Returns the answer to judge against. A promotion has none, since it approves today's regardless."""
-        return None if self._gate.promoting else self._find_in_baseline(case)
+        """Returns the answer to judge against. There is none if a promotion approves today's regardless."""
+        if self._gate.promoting and (self._gate.lookup.borrowed or case in self._named_cases):
+            return None
+        return self._find_in_baseline(case)
+
+    @cached_property
+    def _named_cases(self) -> set[str]:
+        named = self._gate.named
+        cases = set()
+        for case in self._config.cases:
+            if any(f"{case}::{check.row_name}" in named for check in self._config.approving_checks_of(case)):
+                cases.add(case)
+        for name, test in self._gate.run_rows.items():
+            if isinstance(test, SignTestRow) and f"{RUN}::{name}" in named:
+                cases.update(test.inputs())
+        return cases
+
+    def accept(self, case: str, check: CheckSpec, now: CheckResult, draft: Draft) -> None:
+        if self._may_replace(draft.results[case]):
+            draft.approve_answer(case, check, now)
+        else:
+            draft.keep_approved_answer(case, check)
+
+    def _may_replace(self, result: CaseResult) -> bool:
+        """Tells whether a promotion approves today's answer. Every check that shares it has a say."""
+        approved = self.find(result.case)
+        if approved is None:
+            return True
+        for check in self._config.approving_checks_of(result.case):
+            now = result.checks.get(check.key)
+            if now is None or now.pairing is None or now.pairing.approved != digest(approved):
+                return False
+            if min(_list_answer_scores(now)) < TIE:
+                return False
+        return True
 
     def find_masks(self, case: str, check: CheckSpec) -> tuple[str, ...]:
         """Returns the names of the PII patterns that are known to have masked part of that answer."""
@@ -271,7 +315,7 @@ class ApprovedAnswers:
             result = CheckResult("pass", TIE, reason, shown_sample=pairing.sample, pairing=current)
             return ReviewedResult(result)
 
-        if self._gate.promoting:
+        if approved is None and self._gate.promoting:
             return tie("this is now the approved answer")
         if approved is None:
             if self._find_entry(case, check):
@@ -281,6 +325,8 @@ class ApprovedAnswers:
             return ReviewedResult(now)
         if approved_digest == pairing.answer:
             return tie("the same as the approved answer")
+        if self._gate.promoting:
+            return tie("it was not judged against the approved answer, which is kept")
         return ReviewedResult(CheckResult("error"), _OTHER_ANSWER)
 
     def review_case(self, result: CaseResult) -> CaseResult:
@@ -295,21 +341,47 @@ class ApprovedAnswers:
 
     def find_replaced(self, rows: Iterable[Row], results: Mapping[str, CaseResult]) -> list[str]:
         """Returns the cases whose approved answer the accepted ones of these rows replace by another."""
+        return [case for case in self._find_changed(rows, results) if self._may_replace(results[case])]
+
+    def _find_changed(self, rows: Iterable[Row], results: Mapping[str, CaseResult]) -> list[str]:
+        """Returns the cases of the accepted rows whose answer is not the approved one."""
+        if self._gate.lookup.borrowed:
+            return []
         promoted = self._find_promoted_cases(rows)
-        replaced = []
+        changed = []
         for case in self._config.cases:
             if case in promoted and (approved := self._find_in_baseline(case)) is not None:
                 answers = {now.pairing.answer for now in results[case].checks.values() if now.pairing}
                 if digest(approved) not in answers:
-                    replaced.append(case)
-        return replaced
+                    changed.append(case)
+        return changed
 
-    @staticmethod
-    def describe_replaced(cases: Sequence[str]) -> Iterator[str]:
-        if cases:
+    def describe_promotion(self, rows: Iterable[Row], results: Mapping[str, CaseResult]) -> Iterator[str]:
+        """Yields what accepting these rows does to the approved answers."""
+        named = []
+        judged = []
+        kept = []
+        for case in self._find_changed(rows, results):
+            if case in self._named_cases:
+                named.append(case)
+            elif self._may_replace(results[case]):
+                judged.append(case)
+            else:
+                kept.append(case)
+        if named:
             yield (
-                f"The promotion replaced {pluralize(len(cases), 'approved answer')} without judging: "
-                f"{join_names(cases, 3)}. Check the baseline's diff before you commit it."
+                f"The promotion replaced {pluralize(len(named), 'approved answer')} without judging: "
+                f"{join_names(named, 3)}. Check the baseline's diff before you commit it."
+            )
+        if judged:
+            yield (
+                f"The promotion replaced {pluralize(len(judged), 'approved answer')}, where today's was "
+                f"judged no worse: {join_names(judged, 3)}."
+            )
+        if kept:
+            yield (
+                f"The promotion kept {pluralize(len(kept), 'approved answer')}, where today's lost or was "
+                f"not judged against it: {join_names(kept, 3)}. To replace one, promote its row by name."
             )
 
     def describe(
@@ -317,7 +389,7 @@ class ApprovedAnswers:
     ) -> Iterator[str]:
         """Yields the summary's sentences on how the run's answers fared against the approved ones."""
         yield from describe_verdicts(rows)
-        yield from self.describe_replaced(self.find_replaced(rows, results))
+        yield from self.describe_promotion(rows, results)
         if not self._gate.blocked:
             yield from self._describe_unapproved(info, rows)
 

@@ -18,7 +18,7 @@ entries as will do: first those whose samples lie outside the old ones, and then
 dip is spared, since it would become a known failure, unless a drift would stay red for it.
 """
 
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
@@ -87,7 +87,9 @@ class Promotion:
     answers: Sequence[str]
     """The cases whose kept answer was chosen."""
     replaced_approvals: Sequence[str]
-    """The cases whose approved answer an accepted row replaces by another, unjudged."""
+    """The cases whose approved answer an accepted row replaces by another."""
+    approval_notes: Sequence[str]
+    """Sentences on the approved answers that were replaced or kept."""
 
     @property
     def accepts_suite_changes(self) -> bool:
@@ -120,9 +122,6 @@ class Promotion:
         red = set(self.still_red)
         return [row.label for row in decide_rows(gate, self.results) if row.is_red and row.label not in red]
 
-    def describe_replaced(self) -> Iterator[str]:
-        return Gate(self.spec.config).approved.describe_replaced(self.replaced_approvals)
-
     def describe_kept(self) -> str | None:
         if not self.kept:
             return None
@@ -136,17 +135,23 @@ def plan_promotion(
     results: Mapping[str, CaseResult],
     chosen: Collection[str] | None = None,
     *,
+    named: Collection[str] | None = None,
     answers: Sequence[str] = (),
     spare_others: bool = False,
     allow_empty: bool = True,
 ) -> Promotion:
     """Works out what accepting the rows with the `chosen` labels would do. None chooses them all.
 
+    The chosen rows count as picked by name, unless `named` says which were.
+
     The cases in `answers` get today's answer in place of the kept one. An accepted aggregate accepts the
     cases that it counts; with `spare_others`, not those that are red or better by themselves. Without
     `allow_empty`, there is no first baseline that holds no score. Raises `Refusal` if the gate is blocked.
     """
-    mode = GateMode(promote=True, accept_suite_changes=chosen is None or BASELINE_LABEL in chosen)
+    if named is None:
+        named = chosen or ()
+    accepts_suite_changes = chosen is None or BASELINE_LABEL in chosen
+    mode = GateMode(promote=True, accept_suite_changes=accepts_suite_changes, named=frozenset(named))
     gate = Gate(spec.config, lookup, mode)
     if gate.blocked:
         raise Refusal(gate.blocked)
@@ -175,7 +180,8 @@ def plan_promotion(
         kept=merger.list_kept(),
         taken_along=merger.taken_along,
         answers=answers,
-        replaced_approvals=Gate(spec.config, lookup.own).approved.find_replaced(accepted, results),
+        replaced_approvals=gate.approved.find_replaced(accepted, results),
+        approval_notes=list(gate.approved.describe_promotion(accepted, results)),
     )
 
 

@@ -44,6 +44,7 @@ class GateContext(Protocol):
     baseline: Baseline | None
     promoting: bool
     strict: bool
+    named: frozenset[str]
 
     @property
     def run_rows(self) -> Mapping[str, "RunRow"]: ...

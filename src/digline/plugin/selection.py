@@ -79,12 +79,36 @@ class SelectionHooks:
             yield replace(unchecked, compared=suite.compared)
 
 
-def _list_unnamed_rows(config: pytest.Config, items: Sequence[pytest.Item]) -> list[RunItem]:
-    """Returns the rows such as `recall[group=x]` that pytest took only because the row `recall` was named."""
-    named = set()
+def find_named_rows(config: pytest.Config, items: Iterable[RowItem]) -> frozenset[str]:
+    """Returns the labels of the selected rows that a node id, or a word of `-k`, picks within their file.
+
+    Any other row was only left in, as by `-k "not slow"`, or came with its file.
+    """
+    arguments = _parse_arguments(config)
+    words = set(re.findall(r"[^\s()]+", config.option.keyword.lower())) - _OPERATORS
+    labels: set[str] = set()
+    for item in items:
+        name = item.nodeid.partition("::")[2]
+        node_ids = {name, name.partition("::")[0], name.partition("[")[0]}
+        file = item.path.resolve()
+        has_node_id = any((file, node_id) in arguments for node_id in node_ids)
+        if has_node_id or any(word in name.lower() for word in words):
+            labels.update(f"{item.case}::{row}" for row in item.row_names)
+    return frozenset(labels)
+
+
+def _parse_arguments(config: pytest.Config) -> set[tuple[Path, str]]:
+    """Returns the path of each of pytest's arguments, and the rest of its node id."""
+    arguments = set()
     for argument in config.args:
         path, _, name = argument.partition("::")
-        named.add((Path(config.invocation_params.dir, path).resolve(), name))
+        arguments.add((Path(config.invocation_params.dir, path).resolve(), name))
+    return arguments
+
+
+def _list_unnamed_rows(config: pytest.Config, items: Sequence[pytest.Item]) -> list[RunItem]:
+    """Returns the rows such as `recall[group=x]` that pytest took only because the row `recall` was named."""
+    named = _parse_arguments(config)
     rows = {}
     for item in items:
         if isinstance(item, RunItem):

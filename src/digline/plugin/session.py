@@ -11,6 +11,7 @@ They are registered when the first suite or baseline is found, and register most
 
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -37,7 +38,7 @@ from digline.plugin.options import DECLARED_ENVIRONMENTS, OPTIONS, read_engine_s
 from digline.plugin.other_plugins import OtherPluginHooks, find_case_fixtures
 from digline.plugin.redacting import RedactionHooks
 from digline.plugin.reporting import ReportingHooks
-from digline.plugin.selection import SelectionHooks, TagHooks
+from digline.plugin.selection import SelectionHooks, TagHooks, find_named_rows
 from digline.plugin.visits import SKIPPING_MARKS, HiddenVisits
 from digline.run.case import RUN
 from digline.store.baselines import refuse_others_baseline
@@ -191,6 +192,8 @@ class SessionHooks:
         if not settings.replay:
             plan.first_params = tuple(fixture.argname for fixture in suite.varied)
         plan.why_run = suite.why_run
+        if settings.promote:
+            plan.mode = replace(plan.mode, named=find_named_rows(self._config, running))
         if self._is_xdist_worker:
             plan.sources = digest_sources(loaded)
         if not settings.max_failures:

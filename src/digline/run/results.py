@@ -277,6 +277,8 @@ class Pairing(Record, kw_only=True):
     """Where that answer is in `Evidence.answers`."""
     masked: tuple[str, ...] = ()
     """The names of the PII patterns that masked part of it."""
+    answers: int = 1
+    """How many of today's answers were judged."""
 
 
 class CheckResult(Record):
