@@ -8,6 +8,7 @@ from _pytest import unraisableexception
 from _pytest.pytester import SysModulesSnapshot
 
 import digline
+from digline._util.ci import CI_VARIABLES
 
 pytest_plugins = ["pytester"]
 
@@ -16,6 +17,15 @@ _INSTALLED = (
     str(Path(pytest.__file__).parent.parent),  # An environment may take its packages from another.
     str(Path(digline.__file__).parent),
 )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _outside_ci():
+    """digline is strict in CI, so whatever the tests start must not see that they run there."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in CI_VARIABLES:
+            patch.delenv(name, raising=False)
+        yield
 
 
 def _is_installed(name):

@@ -230,5 +230,5 @@ def test_a_takes_the_checks_better_rows_at_once_and_strict_rows_are_named(projec
     project.run()
     said = review("a")
     assert "Accepted 2 rows" in said.out
-    assert "1 row red under --digline-strict alone: `c::not_contains`" in said.out
+    assert "1 row red in strict mode alone: `c::not_contains`" in said.out
     assert project.run("--digline-strict").red == ["a::not_contains", "c::not_contains"]

@@ -84,7 +84,7 @@ def test_a_strict_session_with_a_red_row_fails_whatever_became_of_the_items(prom
     promoted.write("evals/deep/answers.json", '{"a": "worse"}')
     write_conftest(promoted, hook)
     ran = promoted.run(STRICT)
-    assert (ran.status, "--digline-strict fails the session" in ran.text) == (1, True)
+    assert (ran.status, "strict mode fails the session" in ran.text) == (1, True)
     assert promoted.run().status == 0
 
 

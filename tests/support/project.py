@@ -137,7 +137,7 @@ class Project:
     def __init__(self, pytester, monkeypatch):
         self.pytester = pytester
         self.path = pytester.path
-        for name in ("CI", "BUILD_NUMBER", "DIGLINE_ENV", "PYTEST_XDIST_WORKER", "TEAMCITY_VERSION"):
+        for name in ("DIGLINE_ENV", "PYTEST_XDIST_WORKER", "TEAMCITY_VERSION"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         monkeypatch.setenv("PYTEST_PLUGINS", "digline.plugin,tests.support.recorder")

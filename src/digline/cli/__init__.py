@@ -112,8 +112,13 @@ def _build_parser() -> argparse.ArgumentParser:
         verb.add_argument("--full", action="store_true", help="shorten nothing, and show tool arguments")
     for verb in (compare, explain, review, report, view):
         verb.add_argument("--run", default="latest", metavar="RUN", help=f"{_RUN_HELP} (default: latest)")
+    for verb in (compare, explain, report, view):
+        verb.add_argument(
+            "--strict",
+            action=argparse.BooleanOptionalAction,
+            help="the baseline must exist and be complete (default: as pytest would, so on in CI)",
+        )
 
-    compare.add_argument("--strict", action="store_true", help="as pytest's --digline-strict")
     diff.add_argument("first", metavar="A", help="a run's key, latest, or an environment for its newest run")
     diff.add_argument("others", metavar="B", nargs="+", help="the runs to hold against it, named likewise")
     diff.add_argument(

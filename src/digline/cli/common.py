@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from msgspec import structs
 
+from digline._util.ci import find_ci_variable
 from digline._util.files import format_path
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
@@ -186,12 +187,37 @@ def _is_redaction_configured(suite_file: Path) -> bool:
 
 def _asks_to_redact(settings: dict[str, Any]) -> bool:
     option, ini_value = _read_setting(settings, "redact", "store_true")
-    if ini_value is None:
-        return bool(option)
-    word = str(ini_value).strip().lower()
+    is_configured = ini_value is not None and _read_switch("digline_redact", ini_value)
+    return bool(option) or is_configured
+
+
+def is_strict_by_default(suite_file: Path) -> bool:
+    """Tells whether pytest would be strict, either when run in this folder or when given the suite file."""
+    try:
+        found = [
+            _read_setting(settings, "strict", "store_true") for settings in _read_configurations(suite_file)
+        ]
+    except (OSError, ValueError):
+        found = []  # pytest itself would not start. Only redaction is worth refusing a stored run for.
+    choices = []
+    for option, ini_value in found:
+        if option is not None:
+            choices.append(option)
+        elif ini_value is not None:
+            try:
+                choices.append(_read_switch("digline_strict", ini_value))
+            except ValueError as error:
+                raise Refusal(f"in pytest's configuration, {error}. Mend it there.") from None
+    if choices:
+        return any(choices)
+    return find_ci_variable() is not None
+
+
+def _read_switch(key: str, value: object) -> bool:
+    word = str(value).strip().lower()
     if word not in _TRUE_WORDS + _FALSE_WORDS:
-        raise ValueError(f"`digline_redact` takes true or false, not `{ini_value}`")
-    return option or word in _TRUE_WORDS
+        raise ValueError(f"`{key}` takes true or false, not `{value}`")
+    return word in _TRUE_WORDS
 
 
 def read_configured_values(suite_file: Path, name: str) -> list[str]:
@@ -224,7 +250,9 @@ class _OptionsParser(argparse.ArgumentParser):
 def _read_setting(settings: dict[str, Any], name: str, action: str) -> tuple[Any, Any]:
     """Returns the option as `addopts` and `PYTEST_ADDOPTS` give it, and the value of its ini key."""
     parser = _OptionsParser(add_help=False, allow_abbrev=False, fromfile_prefix_chars="@")
-    parser.add_argument(f"--digline-{name}", action=action, dest="option")
+    parser.add_argument(f"--digline-{name}", action=action, dest="option", default=None)
+    if name == "strict":
+        parser.add_argument("--digline-no-strict", action="store_false", dest="option", default=None)
     parser.add_argument("-o", "--override-ini", action="append", default=[])
     addopts = settings.get("addopts", "")
     if isinstance(addopts, str):

@@ -77,7 +77,7 @@ class RunUnderReview:
         return Gate(self.run.spec.config, self.lookup).blocked is not None
 
     def find_suite_changes(self) -> Row | None:
-        """Returns `@run::baseline` if it has anything to accept, with what only `--digline-strict` lists."""
+        """Returns `@run::baseline` if it has anything to accept, with what only strict mode lists."""
         mode = GateMode(strict=self.lookup.baseline is not None, accept_suite_changes=True)
         row = Gate(self.run.spec.config, self.lookup, mode).run_row(BASELINE_ROW, self.run.results)
         if row.outcome != "error" and (row.details or self.report.differences):
@@ -232,7 +232,7 @@ def print_accepted_rows(suite: ChosenSuite, written: WrittenBaseline, promotion:
         print_text(to_one_line(f"  {pluralize(len(red), 'row')} still red: {join_names(red, 5)}"))
     if strict := promotion.red_only_if_strict:
         rows = pluralize(len(strict), "row")
-        print_text(to_one_line(f"  {rows} red under --digline-strict alone: {join_names(strict, 5)}"))
+        print_text(to_one_line(f"  {rows} red in strict mode alone: {join_names(strict, 5)}"))
 
 
 def _print_written(

@@ -11,7 +11,14 @@ from typing import Any
 from msgspec import structs
 
 from digline._util.files import format_path, read_bytes, write_text
-from digline.cli.common import EXIT_CODES, ChosenSuite, explain_partial, print_json, print_text
+from digline.cli.common import (
+    EXIT_CODES,
+    ChosenSuite,
+    explain_partial,
+    is_strict_by_default,
+    print_json,
+    print_text,
+)
 from digline.compare.table import Table
 from digline.core.errors import Refusal
 from digline.core.wording import format_dollars, join_names, pluralize
@@ -44,7 +51,7 @@ from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run, 
 def compare_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
-    report = suite.compare(run, suite.lookup, GateMode(strict=arguments.strict))
+    report = suite.compare(run, suite.lookup, _choose_mode(suite, arguments))
     _print_report(suite, report, arguments)
     if not arguments.json:
         # A step with no command is advice on the job's own pytest run.
@@ -54,9 +61,15 @@ def compare_verb(arguments: Namespace) -> int:
     return EXIT_CODES[report.outcome]
 
 
+def _choose_mode(suite: ChosenSuite, arguments: Namespace) -> GateMode:
+    if arguments.strict is None:
+        return GateMode(strict=is_strict_by_default(suite.path))
+    return GateMode(strict=arguments.strict)
+
+
 def explain_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
-    report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
+    report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, _choose_mode(suite, arguments))
     _print_report(suite, report, arguments, _is_notable, with_answers=True)
     return 0
 
@@ -174,7 +187,7 @@ def view_verb(arguments: Namespace) -> int:
 
 
 def _write_report(suite: ChosenSuite, arguments: Namespace, path: Path) -> None:
-    report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, GateMode())
+    report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, _choose_mode(suite, arguments))
     write_text(path, render([report], path.suffix, redact=suite.redact))
     print_text(format_path(path))
 

@@ -9,7 +9,8 @@ from importlib import import_module
 
 def __dir__() -> list[str]:
     catalog = import_module("digline.catalog")
-    return sorted(name for name in vars(catalog) if not name.startswith("_"))
+    # pytest may have rewritten the module's asserts, which adds names such as `@py_builtins`.
+    return sorted(name for name in vars(catalog) if name[0].isalpha())
 
 
 def __getattr__(name: str) -> object:

@@ -40,9 +40,7 @@ UNDECLARED_BASELINE = Decision(
 )
 """No promotion accepts this: the name may be misspelt, and the baseline would be lost."""
 
-NOT_IN_BASELINE = Decision(
-    "failed", "new", "passes, but is not in the baseline, as --digline-strict requires"
-)
+NOT_IN_BASELINE = Decision("failed", "new", "passes, but is not in the baseline, as strict mode requires")
 
 
 @dataclass(slots=True)
@@ -93,7 +91,7 @@ def error_in_cases(errored: Iterable[str], cases: int) -> Decision:
     return error(f"{how_many} could not be judged: {join_names(distinct, 5)}")
 
 
-def error_in_samples(count: int, required_by: str = "--digline-strict") -> Decision:
+def error_in_samples(count: int, required_by: str = "strict mode") -> Decision:
     return error(f"{pluralize(count, 'sample')} could not be judged, and {required_by} requires them all")
 
 
@@ -142,7 +140,7 @@ def decide_unconfirmed_fall(before: BaselineEntry | None, why: str) -> Decision:
 
 
 def decide_unconfirmed_rise(outcome: Outcome, change: Change, why: str) -> Decision:
-    """A rise that may be noise is not called better, nor failed by `--digline-strict`."""
+    """A rise that may be noise is not called better, nor failed by strict mode."""
     if change != "better":
         return Decision(outcome, change, why)
     if outcome == "failed":
@@ -224,7 +222,7 @@ def _decide_strictly(before: BaselineEntry | None, change: Change, counted_only:
     if before is None:
         return NOT_IN_BASELINE
     if before.status == "fail" and not counted_only:
-        why = "a known failure now passes, and --digline-strict wants that promoted"
+        why = "a known failure now passes, and strict mode wants that promoted"
         return Decision("failed", change, why)
     return Decision("passed", change)
 

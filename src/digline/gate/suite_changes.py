@@ -119,7 +119,7 @@ def find_new_pins(config: GateConfig, baseline: Baseline) -> list[str]:
 
 
 def _find_additions(config: GateConfig, baseline: Baseline, renamed_from: str | None) -> Iterator[str]:
-    """Yields what the baseline lacks. Only `--digline-strict` minds these."""
+    """Yields what the baseline lacks. Only strict mode minds these."""
     if renamed_from:
         yield f"the suite's file was renamed from `{renamed_from}`"
     for name in find_new_pins(config, baseline):

@@ -31,7 +31,7 @@ from digline.store.format import pack, unpack
 _TAG = "digline"
 _IS_OURS = "digline_item"
 SKIPPED_UNDER_STRICT = (
-    "--digline-strict requires every selected row to be judged. "
+    "strict mode requires every selected row to be judged. "
     "Suspend the case and promote that, or deselect the row."
 )
 
@@ -94,7 +94,7 @@ class ReportUpdater:
         setattr(report, _IS_OURS, True)
 
     def _refuse_skip(self, report: pytest.TestReport, item: RowItem) -> bool:
-        """Lets no mark or fixture hide a row from `--digline-strict`. Returns True if it had no outcome."""
+        """Lets no mark or fixture hide a row from strict mode. Returns True if it had no outcome."""
         red = [row for row in item.rows if row.is_red]
         if red and item.failure:
             _keep_red(report, item.failure.headline)
@@ -180,7 +180,7 @@ def _make_undecided_rows(
 ) -> tuple[Row, ...]:
     """Returns the rows of an item whose outcome is not the gate's."""
     if is_unjudged:
-        decision = error("skipped by a mark or a fixture, under --digline-strict")
+        decision = error("skipped by a mark or a fixture, in strict mode")
     elif report.skipped:
         decision = skip("skipped by a mark or a fixture")
     else:

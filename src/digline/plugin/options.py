@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import pytest
 
+from digline._util.ci import find_ci_variable
 from digline.engine.settings import Settings
 
 T = TypeVar("T")
@@ -33,7 +34,6 @@ _ACTIONS = {
     "resume": "call only for what the last run lacks or errored on",
 }
 _SWITCHES = {
-    "strict": "for CI: the baseline must exist and be complete",
     "redact": "no inputs, answers or reasons in the terminal, JUnit or reports",
     "annotate": "for GitHub Actions: write FAILED and ERROR rows as annotations",
 }
@@ -46,6 +46,7 @@ _VALUES = {
     "save-run": ("FOLDER", "copy each run into this folder, for CI to upload"),
     "keep-runs": ("N", "stored runs to keep per suite and environment (default 20)"),
 }
+_STRICT_HELP = "the baseline must exist and be complete (the default in CI)"
 _REPORT_HELP = "write a report: .html, .md or .json (repeatable)"
 
 
@@ -63,10 +64,12 @@ class Options(NamedTuple):
     """Further name patterns of suite files."""
     compared: tuple[str, ...]
     """The environments of `--digline-compare`. With any, `env` is None."""
+    why_strict: str
+    """Why strict mode is on or off, as a clause for the header."""
 
     @property
     def enforces_strict(self) -> bool:
-        """`--digline-strict` is on, and is not set aside by a promotion."""
+        """Strict mode is on, and is not set aside by a promotion."""
         return self.settings.strict and not self.settings.promote
 
 
@@ -84,6 +87,15 @@ def declare_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("digline", "regression tests for LLM applications")
     for name, text in {**_ACTIONS, **_SWITCHES}.items():
         group.addoption(f"--digline-{name}", action="store_true", help=text)
+    group.addoption("--digline-strict", action="store_true", default=None, help=_STRICT_HELP)
+    group.addoption(
+        "--digline-no-strict",
+        action="store_false",
+        dest="digline_strict",
+        default=None,
+        help="turn strict mode off",
+    )
+    parser.addini("digline_strict", _STRICT_HELP, type="bool", default=None)
     group.addoption(
         "--digline-run", metavar="RUN", help="with --digline-replay: the run to judge, by key, file or folder"
     )
@@ -113,10 +125,11 @@ def read_options(config: pytest.Config) -> Options:
     """Raises `pytest.UsageError` for a bad value or options that conflict."""
     option = config.option
     dollars = "a number of dollars, such as 2.50"
+    strict, why_strict = _choose_strict(config)
     settings = Settings(
         promote=option.digline_promote or option.digline_top_up,
         top_up=option.digline_top_up,
-        strict=option.digline_strict or _read_ini(config, "digline_strict"),
+        strict=strict,
         replay=option.digline_replay,
         replay_key=option.digline_run,
         resume=option.digline_resume,
@@ -140,7 +153,25 @@ def read_options(config: pytest.Config) -> Options:
         reports=_read_report_paths(config),
         files=tuple(_read_ini(config, "digline_files")),
         compared=compared,
+        why_strict=why_strict,
     )
+
+
+def _choose_strict(config: pytest.Config) -> tuple[bool, str]:
+    """Returns whether strict mode is on, and why. The command line beats the ini key, and that beats CI."""
+    from_controller = getattr(config, "workerinput", {}).get("digline_strict")
+    if from_controller is not None:  # An xdist worker may have another environment.
+        return from_controller, "the controller says so"
+    given = config.option.digline_strict
+    if given is not None:
+        flag = "--digline-strict" if given else "--digline-no-strict"
+        return given, f"{flag} was given"
+    configured = _read_ini(config, "digline_strict")
+    if configured is not None:
+        return configured, f"`digline_strict` is {str(configured).lower()}"
+    if variable := find_ci_variable():
+        return True, f"`{variable}` is set (--digline-no-strict turns it off)"
+    return False, "this is not CI"
 
 
 def read_engine_settings(config: pytest.Config) -> Settings:

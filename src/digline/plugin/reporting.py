@@ -29,7 +29,7 @@ from digline.plugin import compat
 from digline.plugin.failures import AnnotationHooks, FailureSection
 from digline.plugin.item_reports import add_junit_suite_properties, take_tag
 from digline.plugin.items import find_visibility
-from digline.plugin.options import OPTIONS
+from digline.plugin.options import OPTIONS, Options
 from digline.plugin.progress import Progress, start_progress
 from digline.report import render
 from digline.report.json import convert_row, convert_suite
@@ -42,7 +42,7 @@ from digline.run.results import CaseResult
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 _NO_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-_OVERRULED = "No item failed, but --digline-strict fails the session: a row is red, or was not judged."
+_OVERRULED = "No item failed, but strict mode fails the session: a row is red, or was not judged."
 _UNCOLLECTED = "a file could not be collected, and it may be a suite"
 
 
@@ -79,6 +79,8 @@ class ReportingHooks:
         lines: list[str] = []
         for run in self._coordinator.runs:
             lines += _format_header(run, self._options.redact)
+        if self._coordinator.runs or self._coordinator.unchecked:
+            lines.append(_format_strict_mode(self._options))
         return lines
 
     @pytest.hookimpl(tryfirst=True)
@@ -222,6 +224,13 @@ class ReportingHooks:
             closing += self._failures.list_closing_lines(run)
         for line in closing:
             terminal.line(f"  {line}")
+
+
+def _format_strict_mode(options: Options) -> str:
+    if options.settings.promote:
+        return "digline's strict mode is off, because this is a promotion"
+    state = "on" if options.settings.strict else "off"
+    return f"digline's strict mode is {state}, because {options.why_strict}"
 
 
 def _format_header(run: SuiteRun, is_redacted: bool) -> Iterator[str]:

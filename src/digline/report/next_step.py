@@ -5,13 +5,13 @@ The HTML report also lets rows be ticked, and its script only joins words that w
 accepts more than its sentence says.
 """
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from digline._util import files
+from digline._util.ci import find_ci_variable
 from digline._util.files import join_command
 from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import can_accept
@@ -220,7 +220,7 @@ def _takes_single_rows(report: SuiteReport) -> bool:
 
 
 def is_in_ci() -> bool:
-    return any(os.environ.get(name) for name in ("CI", "BUILD_NUMBER"))
+    return find_ci_variable() is not None
 
 
 def label_answer(case: str) -> str:

@@ -98,7 +98,7 @@ class SequentialTest:
     pooled: PooledNoise = PooledNoise()
     canary: bool = False
     must_keep_failing: bool = False
-    """A known failure under `--digline-strict`."""
+    """A known failure in strict mode."""
     fails_on_any_sample: bool = False
     """A fall needs no confirming."""
 
