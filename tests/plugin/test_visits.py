@@ -179,3 +179,48 @@ def test_workers_go_through_the_stages_together_and_outlive_one_that_dies(projec
     ran = project.xdist("-n2", f"--dist={mode}")
     assert (ran.outcomes["c::contains"], ran.outcomes.keys()) == ("error", alone.outcomes.keys())
     assert ran.calls.count("c") == 2
+
+
+@pytest.mark.parametrize(("flag", "asked"), [("-x", "ab"), ("--maxfail=2", "abcd")])
+def test_errors_that_use_up_maxfail_end_the_stages(project, flag, asked):
+    project.suite(cases=CASES, settings=STAGED)
+    project.promote()
+    project.answer(b="RAISE", d="RAISE")
+    ran = project.run(flag)
+    assert ran.calls == list(asked)
+    assert (ran.outcomes["a::contains"], ran.outcomes["b::contains"]) == ("passed", "error")
+    assert "error" in project.xdist("-n2", flag).outcomes.values()
+
+
+def test_a_timeout_ends_one_visit_and_the_others_each_have_their_own(project):
+    target = """
+        @pytest.fixture
+        def guard(request):
+            if request.node.name.startswith("a"):
+                raise OSError("no disk")
+
+        def target(case, guard):
+            time.sleep(600 if case.id == "c" else 0.2)
+            return look_up(case)
+    """
+    project.suite(cases="abcdef", settings=STAGED, target=target)
+    ran = project.spawn("-p", "timeout", "--timeout=1.5", "--digline-promote", "-k", "contains and not drift")
+    assert ran.red == ["a::contains", "c::contains"]
+    assert len(ran.rows("passed")) == 4
+
+
+def test_an_interrupted_run_stores_no_result_and_resumes_from_its_answers(project):
+    target = """
+        def target(case):
+            if case.id == "c" and (HERE / "stop").exists():
+                raise KeyboardInterrupt
+            return look_up(case)
+    """
+    project.suite(cases="abcd", settings=STAGED, target=target)
+    project.promote()
+    stop = project.write("stop", "")
+    assert project.spawn().status == 2
+    assert read_results(project) == []
+    stop.unlink()
+    resumed = project.run("--digline-resume")
+    assert (resumed.status, resumed.calls) == (0, ["c", "d"])

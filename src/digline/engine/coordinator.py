@@ -121,15 +121,17 @@ class Coordinator:
             if case in run.results:
                 return CaseStatus(result=run.results[case])
             # A worker that left during the stages would take its cases' samples with it.
-            is_staging = schedule.has_stages and schedule.count_open_cases() > 0
-            if case in schedule.failed_setups and not is_staging:
-                return CaseStatus(failed_setup=schedule.failed_setups[case])
-            if schedule.is_leased(case) and not is_staging:
+            if not schedule.is_in_stages:
+                if case in schedule.failed_setups:
+                    return CaseStatus(failed_setup=schedule.failed_setups[case])
+                if schedule.is_leased(case):
+                    return CaseStatus()
+            elif schedule.is_stopped:
                 return CaseStatus()
-            if self.is_stopping():
+            if self.is_stopping() or schedule.is_stopped:
                 self.cut_short = True
                 return CaseStatus(stopping=True)
-            if schedule.is_held_by_another(case, worker) and not is_staging:
+            if schedule.is_held_by_another(case, worker) and not schedule.is_in_stages:
                 return CaseStatus()
             self.on_progress(run)
             return CaseStatus(lease=run.lease(worker, case))
@@ -166,14 +168,27 @@ class Coordinator:
             self._limiters.abandon(worker)
 
     def hand_in(self, index: int, visit: Visit, failures: int) -> None:
+        """With stages, `failures` are only the errors, since no other row can be decided yet."""
         with self.lock:
+            self._count_failures(index, visit.result.case, failures)
             self.runs[index].schedule.hand_in(visit)
-            self.failures += failures
             self.on_progress(self.runs[index])
 
-    def set_aside(self, index: int, case: str, failure: FailedSetup) -> None:
+    def set_aside(self, index: int, case: str, failure: FailedSetup, failures: int) -> None:
         with self.lock:
+            self._count_failures(index, case, failures)
             self.runs[index].schedule.set_aside(case, failure)
+
+    def _count_failures(self, index: int, case: str, failures: int) -> None:
+        schedule = self.runs[index].schedule
+        if not schedule.has_stages:
+            self.failures += failures
+        elif failures:
+            schedule.errors[case] = failures
+            if self.failures + sum(schedule.errors.values()) >= self.settings.max_failures:
+                schedule.stop()
+        else:
+            schedule.errors.pop(case, None)
 
     def add_failures(self, failures: int) -> None:
         with self.lock:

@@ -309,6 +309,8 @@ class Sampler:
 
 
 def _count_samples(result: CheckResult) -> int:
+    if result.votes:
+        return 1
     return max(1, len(result.samples) + result.errored)
 
 

@@ -5,7 +5,8 @@ exclusive right to make one. A case's samples stay in the memory of the worker t
 only that worker gets its later leases.
 
 Without stages, a result is final as soon as its case wants no more. With them, the gate chooses the next
-stage when every case has finished this one, and all results become final together after the last.
+stage when every case has finished this one, and all results become final together after the last. An
+error needs no later stage to be red, so errors that use up the session's `max_failures` end the stages early.
 
 No worker waits for ever, because of what must hold in `worker.py`: one that has a case's samples goes on
 asking for leases until that case is final, or else its cases are abandoned.
@@ -72,6 +73,10 @@ class Schedule:
     ) -> None:
         self.has_stages = runs_in_stages(gate, settings)
         self.stage: Stage = "first"
+        self.is_stopped = False
+        """No further visit will start, and the cases that have had none get no result."""
+        self.errors: dict[str, int] = {}
+        """By case, during the stages: how many of the session's `max_failures` its errors will use up."""
         self.failed_setups: dict[str, FailedSetup] = {}
         self.visits: dict[str, Visit] = {}
         """The last visit of each case that is not final."""
@@ -93,6 +98,18 @@ class Schedule:
         """Counts the cases that have not finished this stage."""
         return len(self._unvisited) + len(self._leases) + sum(map(len, self._due.values()))
 
+    @property
+    def is_in_stages(self) -> bool:
+        """Whether its results are held back, because the last stage has not ended."""
+        if not self.has_stages:
+            return False
+        return bool(self._leases) or (not self.is_stopped and self.count_open_cases() > 0)
+
+    def stop(self) -> None:
+        """Ends the stages as soon as the visits in flight have been handed in."""
+        self.is_stopped = True
+        self._advance()
+
     def is_leased(self, case: str) -> bool:
         return case in self._leases
 
@@ -106,6 +123,8 @@ class Schedule:
 
     def lease(self, worker: str, start_at: str) -> Lease | None:
         """Leases one of the worker's own cases, or else the first free one from this on, wrapping round."""
+        if self.is_stopped:
+            return None
         if due := self._due.get(worker):
             case = due.popleft()
         elif self._unvisited:
@@ -125,6 +144,7 @@ class Schedule:
             self._due.setdefault(worker, deque()).appendleft(case)
         else:
             insort(self._unvisited, self._position[case])
+        self._advance()
 
     def hand_in(self, visit: Visit) -> None:
         case = visit.result.case
@@ -135,10 +155,9 @@ class Schedule:
         self.visits[case] = visit
         if self.stage in visit.wanting:
             self._due.setdefault(worker, deque()).appendleft(case)
-        elif self.has_stages:
-            self._advance()
-        else:
+        elif not self.has_stages:
             self._make_final(case)
+        self._advance()
 
     def set_aside(self, case: str, failure: FailedSetup) -> None:
         """Takes a leased case out of the run, with whatever samples it has."""
@@ -179,10 +198,10 @@ class Schedule:
 
     def _advance(self) -> None:
         """Once every case has finished the stage, goes on to the next in which one is due, or ends them."""
-        while self.has_stages and self.visits and not self.count_open_cases():
+        while self.has_stages and self.visits and not self.is_in_stages:
             # In running order, so that nothing depends on which visit ended first.
             results = {case: self.visits[case].result for case in self._order if case in self.visits}
-            stage = self._gate.next_stage(self.stage, results)
+            stage = None if self.is_stopped else self._gate.next_stage(self.stage, results)
             if stage is None:
                 for case in results:
                     self._make_final(case)

@@ -31,7 +31,7 @@ from digline.engine.sampling import CaseJob, Sampler
 from digline.engine.settings import Settings
 from digline.engine.stages import FailedSetup, Lease, runs_in_stages
 from digline.gate.gate import Gate
-from digline.run.results import CaseResult
+from digline.run.results import CaseResult, make_error_result
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 
@@ -68,7 +68,7 @@ class WorkerContext:
 class SuiteWorker:
     """Runs one suite's cases in this process.
 
-    `count_failures` says how many of the session's `max_failures` a finished case uses up.
+    `count_failures` says how many of the session's `max_failures` the checks of a result use up.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class SuiteWorker:
         context: WorkerContext,
         loaded: LoadedSuite,
         plan: RunPlan,
-        count_failures: Callable[[str], int] = lambda case: 0,
+        count_failures: Callable[[CaseResult], int] = lambda result: 0,
     ) -> None:
         self.plan = plan
         self.handle = context.coordinator.open(context.name, plan)
@@ -182,7 +182,7 @@ class SuiteWorker:
         self._jobs.clear()
         if self._context.settings.max_failures:
             self.fetch_results(cases)
-            failures = sum(self._count_failures(case) for case in cases if case in self.results)
+            failures = sum(self._count_failures(self.results[case]) for case in cases if case in self.results)
             self._coordinator.add_failures(failures)
 
     def visit(self, lease: Lease, setup: TargetSetup) -> None:
@@ -208,7 +208,10 @@ class SuiteWorker:
         """Ends a visit whose set-up or teardown did not pass. The case is not visited again."""
         self._visited.discard(case)
         self._jobs.pop(case, None)
-        self._coordinator.set_aside(self._index, case, failure)
+        failures = 0
+        if failure.outcome == "failed":
+            failures = self._count_failures(make_error_result(case, self.plan.checks_by_case[case], ""))
+        self._coordinator.set_aside(self._index, case, failure, failures)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
@@ -323,13 +326,17 @@ class SuiteWorker:
         visit = self._sampler.sum_up(job)
         if job.raised:
             self.raised[case] = list(job.raised.values())
-        if self._has_stages or visit.wanting:
+        if self._has_stages:
+            errors = {key: now for key, now in visit.result.checks.items() if now.score is None}
+            self._coordinator.hand_in(self._index, visit, self._count_failures(CaseResult(case, errors)))
+            return
+        if visit.wanting:
             self._coordinator.hand_in(self._index, visit, 0)
             return
 
         del self._jobs[case]
         self.results.setdefault(case, visit.result)
-        failures = self._count_failures(case)
+        failures = self._count_failures(visit.result)
         self._coordinator.hand_in(self._index, visit, failures)
         if failures:
             self._last_failure = max(self._last_failure, self._position[case])

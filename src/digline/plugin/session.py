@@ -41,6 +41,7 @@ from digline.plugin.reporting import ReportingHooks
 from digline.plugin.selection import SelectionHooks, TagHooks, find_named_rows
 from digline.plugin.visits import SKIPPING_MARKS, HiddenVisits
 from digline.run.case import RUN
+from digline.run.results import CaseResult
 from digline.store.baselines import refuse_others_baseline
 from digline.store.paths import BaselineIndex, StorePaths, fold_case
 
@@ -201,11 +202,13 @@ class SessionHooks:
         can_fail = _group_row_names(item for item in running if not item.get_closest_marker("xfail"))
         return SuiteWorker(self._context, loaded, plan, partial(self._count_failing_items, suite, can_fail))
 
-    def _count_failing_items(self, suite: CollectedSuite, can_fail: RowNames, case: str) -> int:
+    def _count_failing_items(self, suite: CollectedSuite, can_fail: RowNames, result: CaseResult) -> int:
         """Tells the engine what `--maxfail` will count, before pytest has reached the case's items."""
         assert suite.worker
-        rows = suite.worker.gate.case_rows(case, suite.worker.results, can_fail.get(case, ()))
-        red = sum(row.is_red for row in rows)
+        red = 0
+        for check in suite.worker.plan.list_checks(result.case):
+            if check.key in result.checks and check.row_name in can_fail.get(result.case, ()):
+                red += suite.worker.gate.case_row(result.case, check, result.checks[check.key]).is_red
         return min(red, 1) if self._options.item_per_case else red
 
     @pytest.hookimpl(tryfirst=True)
@@ -233,8 +236,9 @@ class SessionHooks:
         self._timer = {"item": item, "settings": settings}
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
-    def pytest_timeout_cancel_timer(self) -> None:
-        self._timer = None
+    def pytest_timeout_cancel_timer(self, item: pytest.Item) -> None:
+        if not isinstance(item, HiddenItem):  # One that fails is cancelled too, but has no timer.
+            self._timer = None
 
     def _restart_timer(self) -> None:
         # pytest-timeout would charge a whole batch to one item. Restarted as calls end, it still sees a hang.
