@@ -10,6 +10,7 @@ from digline import (
     Case,
     Contains,
     Fields,
+    JsonSchema,
     NotContains,
     PiiAbsent,
     Repeated,
@@ -65,6 +66,7 @@ class TestBans:
     def test_the_noise_gate_does_not_take_a_violation_for_a_dip(self):
         run = after(suite_of("a", NotContains("oops"), **PROMISED), {"a": "fine"}, {"a": ["oops", "fine"]})
         assert run.said("a::not_contains") == ("failed", "worse")
+        assert not run.held_against(run.promoted_over(run.baseline), strict=True)["a::not_contains"].is_red
 
     def test_a_ban_sees_an_answer_that_another_check_asked_for(self):
         suite = suite_of("a", Contains("ok"), NotContains("oops"), **PROMISED)
@@ -157,6 +159,19 @@ class TestParts:
     def test_checks_on_tools_name_their_parts(self, gate, check, before, now, part):
         run = after(suite_of("a", check, **gate), {"a": before}, {"a": now})
         assert run[f"a::{check.name}"].new_parts == (part,)
+
+    @pytest.mark.parametrize(
+        ("now", "part"),
+        [
+            ('{"secret": 1}', "required.total"),
+            ('{"total": 1, "secret": "?"}', "additionalProperties.type"),
+            ("Hi", "type"),
+        ],
+    )
+    def test_a_schema_names_its_broken_rules(self, now, part):
+        check = JsonSchema({"required": ["total", "note"], "additionalProperties": {"type": "number"}})
+        run = after(suite_of("a", check, samples=1, parse="json"), {"a": '{"total": 1}'}, {"a": now})
+        assert run["a::json_schema"].new_parts == (part,)
 
     def test_repeated_keeps_the_parts(self):
         suite = suite_of([Case("a", expected=INVOICE)], Repeated(Fields(), 3, "2/3"), samples=1)

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cache
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonschema import Draft4Validator, Draft7Validator, Draft201909Validator, Draft202012Validator
 from jsonschema.exceptions import SchemaError, best_match
@@ -47,7 +47,13 @@ _NO_EFFECT_WHEN_FALSY = {"required", "uniqueItems", "minLength", "minItems", "mi
 _RE_WITH_TIMEOUT = SimpleNamespace(search=search_with_timeout)
 
 
-def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
+class Violation(NamedTuple):
+    description: str
+    rules: list[str]
+    """Each broken rule, named by its place in the schema."""
+
+
+def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], Violation | None]:
     """Returns a function that describes how a value breaks the schema, or gives None for a valid value.
 
     Raises `Refusal` if the schema is invalid or would check less than it appears to.
@@ -59,14 +65,14 @@ def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
     refuse_any((Problem(f"`schema` {problem}", "schema") for problem in problems), "JsonSchema")
     validator = _build_validator(schema)
 
-    def find_violation(value: Any) -> str | None:
+    def find_violation(value: Any) -> Violation | None:
         errors = list(validator.iter_errors(value))
         if not errors:
             return None
         violation = _describe_error(best_match(errors))
         if len(errors) > 1:
             violation += f" (and {len(errors) - 1:,} more)"
-        return violation
+        return Violation(violation, [rule for error in errors for rule in _name_rules(error)])
 
     return find_violation
 
@@ -74,6 +80,14 @@ def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
 def _build_validator(schema: Mapping[str, Any]) -> Any:
     # With a registry given, the library fetches nothing. This one holds the meta-schemas alone.
     return _add_regex_timeout(validator_for(schema, default=_DEFAULT_DRAFT))(schema, registry=REGISTRY)
+
+
+def _name_rules(error: Any) -> list[str]:
+    """Names the rules that an error breaks. The place in the value will not do: the answer chose its keys."""
+    place = ".".join(map(str, error.absolute_schema_path))
+    if error.validator == "required" and isinstance(error.validator_value, list):
+        return [f"{place}.{key}" for key in error.validator_value if key not in error.instance]
+    return [place]
 
 
 def _describe_error(error: Any) -> str:

@@ -53,6 +53,8 @@ def _fail_unparsed(check: AssertionBase, inputs: EvaluatorInputs, reason: str) -
         return check.fail_every_field(inputs, reason)
     if isinstance(check, IsJson):
         return check._binary(False, reason, {"json_kind": "invalid"})
+    if isinstance(check, JsonSchema):
+        return check._with_wrong_parts(check._binary(False, reason), ["type"])  # It has no JSON type at all.
     return check._binary(False, reason)
 
 

@@ -18,6 +18,10 @@ from digline.core.verdict import Verdict
 
 _JSON_KINDS: dict[type, str] = {dict: "object", list: "array"}
 
+_FindViolation = Callable[[Any], Any]
+"""Gives a `json_schema.Violation` or None. That module is too slow to import for an annotation."""
+_FITS = "the output fits the schema"
+
 
 class NotJson(CannotJudge):
     """Raised for a value that is not valid JSON. The message gives the cause but never quotes the data."""
@@ -141,8 +145,8 @@ class JsonSchema(BuiltInCheck):
     name: Text = TYPE
     threshold: Threshold = 1.0
     tolerance: Share = 0.0
-    _find_violation: Callable[[Any], str | None] = field(init=False, repr=False, compare=False)
-    _find_dump_violation: Callable[[Any], str | None] | None = field(init=False, repr=False, compare=False)
+    _find_violation: _FindViolation = field(init=False, repr=False, compare=False)
+    _find_dump_violation: _FindViolation | None = field(init=False, repr=False, compare=False)
     """For a pydantic class, whose instances may be written with other names and fields than it reads."""
 
     def __post_init__(self) -> None:
@@ -163,10 +167,13 @@ class JsonSchema(BuiltInCheck):
         output = inputs.output
         value = parse_strict_json(output) if isinstance(output, str) else _copy_as_json(output)
         violation = self._find_violation(value)
-        if violation and self._find_dump_violation and not isinstance(output, str):
+        if violation is None:
+            return self._binary(True, _FITS)
+        reason = violation.description
+        if self._find_dump_violation and not isinstance(output, str):
             as_dump = self._find_dump_violation(value)
             if as_dump is None:
-                violation = None
-            elif as_dump != violation:
-                violation += f"; taken as an instance of the class, {as_dump}"
-        return self._binary(violation is None, violation or "the output fits the schema")
+                return self._binary(True, _FITS)
+            if as_dump.description != reason:
+                reason += f"; taken as an instance of the class, {as_dump.description}"
+        return self._with_wrong_parts(self._binary(False, reason), violation.rules)
