@@ -43,6 +43,7 @@ def test_the_command_line_beats_the_ini_file_and_that_beats_ci(
     status = int(header.startswith("on"))
     ran = grown.run(*arguments)
     assert (ran.status, f"strict mode is {header}" in ran.text) == (status, True)
+    assert (ON in ran.text) == (ON in arguments)
     assert main(["compare", *(flag.replace("digline-", "") for flag in arguments)]) == status
 
 
@@ -83,3 +84,27 @@ def test_a_deleted_suite_is_red_in_ci_until_its_baseline_goes_too(grown, monkeyp
     grown.baseline().unlink()
     ran = grown.run()
     assert (ran.status, "digline" in ran.text.replace(str(grown.path), "")) == (0, False)
+
+
+@pytest.mark.parametrize("arguments", [(), (ON,), ("-q", "--digline-redact")])
+def test_every_summary_names_a_mended_known_failure(project, arguments):
+    project.suite()
+    project.answer(b="bad")
+    project.promote()
+    assert "known failure passed" not in project.run().text
+    project.answer()
+    ran = project.run(*arguments, "--digline-report=report.md")
+    for text in (ran.text, (project.path / "report.md").read_text(encoding="utf-8")):
+        assert "1 known failure passed in this run: `b::contains`" in text
+    assert "known failure passed" not in project.promote().text + project.run().text
+
+
+def test_every_summary_names_a_pairwise_row_that_was_never_promoted(project):
+    project.suite(cases="a")
+    project.promote()
+    target = "from digline import Pairwise\ntarget = look_up"
+    project.suite('Contains("ok"), Pairwise("Is it clear?", judge)', "a", "keep_answers=True", target)
+    for arguments in [(), (ON,), ("-q", "--digline-redact"), ("-k", "contains")]:
+        ran = project.run(*arguments, "--digline-report=report.md")
+        for text in (ran.text, (project.path / "report.md").read_text(encoding="utf-8")):
+            assert "has no approved answer, and so was not judged: `a::pairwise`" in text

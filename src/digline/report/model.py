@@ -162,6 +162,7 @@ def build_report(
     sentences = []
     if lookup.borrowed:
         sentences.append(f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used.")
+    sentences += _describe_mended(gate, rows)
     sentences += _describe_unjudged_samples(rows)
     sentences += _warn_of_missing_inputs(results)
     sentences += gate.approved.describe(info, rows, results)
@@ -177,6 +178,26 @@ def _build_score_table(gate: Gate, rows: Sequence[Row], results: Mapping[str, Ca
     if gate.baseline is None:
         return compare([now])
     return compare([Side.of_baseline(gate.baseline, gate.config, now.scored), now])
+
+
+def _describe_mended(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:
+    """Yields a sentence on the rows that pass, while the baseline would still let them fail."""
+    if gate.mode.accept_suite_changes:
+        return  # The run is being promoted, or held against another run.
+    mended = []
+    for row in rows:
+        if row.accepted or row.outcome == "error" or not (row.check and row.before and row.now):
+            continue
+        case = gate.config.cases.get(row.case)
+        if case and (case.calibration or gate.config.is_counted_only(row.case, row.check)):
+            continue
+        if row.before.status == "fail" and row.now.status == "pass":
+            mended.append(row.label)
+    if mended:
+        yield (
+            f"{pluralize(len(mended), 'known failure')} passed in this run: {join_names(mended, 10)}. "
+            "Promote what is mended, or it can fail again unseen."
+        )
 
 
 def _describe_unjudged_samples(rows: Sequence[Row]) -> Iterator[str]:
