@@ -20,12 +20,13 @@ TARGET = """
     [
         ("a", "", 1),
         ("a", 'samples=3, min_agreement="2/3"', 3),
+        ("a", 'samples=3, min_agreement="2/3", false_alarms="1/20"', 3),
         ('[Case("a", turns=["Hello", "When?"])]', "", 2),
     ],
 )
 def test_a_plain_target_is_called_at_most_twelve_of_our_frames_down(project, cases, settings, calls):
     project.suite(cases=cases, settings=settings, target=TARGET)
-    ran = project.run()
+    ran = project.promote()
     assert (ran.status, len(ran.calls)) == (0, calls)
     for stack in ran.calls:
         frames = stack.split(" > ")

@@ -34,6 +34,8 @@ class Concurrency:
     """That reason is a fixture or a debugger, which the header then names."""
     is_auto: bool = False
     """Each endpoint has a lower limit of its own, which is found as the calls go."""
+    is_per_case: bool = False
+    """Each case has fixtures that it may share with no other."""
     is_per_sample: bool = False
     """Each sample of a case is asked inside its own set-up of the fixtures."""
 
@@ -92,7 +94,9 @@ def choose_concurrency(
     """Decides how far a suite's cases may overlap, and what may share a set-up of its fixtures."""
     fixtures = fixtures or CaseFixtures()
     concurrency = _choose_overlap(loaded, settings, fixtures)
-    return replace(concurrency, is_per_sample=fixtures.has_function_scope and not concurrency.is_batch)
+    if concurrency.is_batch or not (fixtures.taken or fixtures.autouse or fixtures.cassette):
+        return concurrency
+    return replace(concurrency, is_per_case=True, is_per_sample=fixtures.has_function_scope)
 
 
 def _choose_overlap(loaded: LoadedSuite, settings: Settings, fixtures: CaseFixtures) -> Concurrency:

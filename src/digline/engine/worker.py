@@ -99,9 +99,10 @@ class SuiteWorker:
         self.timeout = self._sampler.scoring.timeout
         self.masker = self._sampler.scoring.masker
         self._pool = self._make_pool()
-        self._captures = plan.concurrency.calls > 1 or context.always_capture
-        self._is_built_in = isinstance(loaded.target, BuiltInTarget)
         self._has_stages = runs_in_stages(self.gate, context.settings)
+        shares_setup = self._has_stages and not plan.concurrency.is_per_case
+        self._captures = plan.concurrency.calls > 1 or shares_setup or context.always_capture
+        self._is_built_in = isinstance(loaded.target, BuiltInTarget)
         self._jobs: dict[str, CaseJob] = {}
         """The cases whose samples this worker holds, until they are final."""
         self._visited: set[str] = set()
@@ -133,10 +134,8 @@ class SuiteWorker:
 
     def needs_own_setups(self, case: str) -> bool:
         """Tells whether one set-up would not do for all the visits that the case's result waits for."""
-        if self.plan.concurrency.is_batch:
-            return False
         if self._has_stages:
-            return True
+            return self.plan.concurrency.is_per_case
         if not self.plan.concurrency.is_per_sample:
             return False
         rules = [self.gate.rule_for(case, check) for check in self.plan.list_checks(case)]
@@ -153,6 +152,7 @@ class SuiteWorker:
                 else:
                     self._take_samples(lease, setup)
                 self._hand_in(lease.case)
+            self._context.heartbeat()
 
     def wait_for_lease(self, case: str) -> Lease | None:
         """Returns a visit to make on the way to this case's result, or None once there is no need."""
@@ -256,7 +256,7 @@ class SuiteWorker:
             self._coordinator.abandon_leases(context.name, reason)
             if isinstance(error, context.watchdog_errors):
                 return
-            if self.plan.concurrency.is_batch and not context.settings.post_mortem:
+            if not (self.plan.concurrency.is_per_case or context.settings.post_mortem):
                 # This may be the worker's last item of the suite, and others must not wait for its cases.
                 self._coordinator.abandon(context.name, reason)
             raise

@@ -1,9 +1,9 @@
 """Makes the visits to cases that cannot be made inside the set-up of the row that needs them.
 
 That is so for the cases of a run-wide row, for a sample that needs fixtures of its own, and for all the cases
-of a suite with stages, unless they run as one batch. Each such visit gets a `HiddenItem`, which pytest sets
-up and tears down, before the row's own set-up, as it would any test. Nothing of that is reported. What it
-printed, how long it took and a fixture's failure go with the case, to whichever process reports its rows.
+of a suite with stages, if they have fixtures of their own. Each such visit gets a `HiddenItem`, which pytest
+sets up and tears down, before the row's own set-up, as it would any test. Nothing of that is reported. What
+it printed, how long it took and a fixture's failure go with the case, to whichever process reports its rows.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -71,7 +71,7 @@ class HiddenVisits:
                 hidden.lease = lease
                 reports = self._run(hidden, item)
                 output = _read_output(reports[-1])
-                if failed := [report for report in reports if not report.passed]:
+                if failed := [report for report in (reports[0], reports[-1]) if not report.passed]:
                     worker.set_aside(lease.case, _describe_failure(failed[0], output))
                 else:
                     worker.end_visit(lease.case, output, sum(report.duration for report in reports))
