@@ -224,3 +224,25 @@ def test_an_interrupted_run_stores_no_result_and_resumes_from_its_answers(projec
     stop.unlink()
     resumed = project.run("--digline-resume")
     assert (resumed.status, resumed.calls) == (0, ["c", "d"])
+
+
+def test_a_replay_with_no_further_answer_stamps_the_row_that_fell_and_asks_no_case(project):
+    project.suite('Contains("ok"), rubric()', CASES, STAGED)
+    project.promote()
+    project.answer(a="ok 0.1")
+    project.run("-k", "contains and not drift")
+    ran = project.run("--digline-replay")
+    assert (ran.asked, "a::llm_rubric" in ran.red) == ([], True)
+    stamped = []
+    for result in read_results(project):
+        stamped += [result["case"] for check in result["measures"].values() if check.get("cut_short")]
+    assert stamped == ["a"]
+
+
+def test_a_spend_cap_holds_across_the_stages(project):
+    project.suite(cases=CASES, settings=STAGED)
+    project.promote()
+    project.answer(a="no")
+    ran = project.run("--digline-max-calls=8")
+    assert (ran.calls, ran.status) == (list(CASES), 1)
+    assert "a::contains" in ran.red

@@ -254,15 +254,12 @@ class Sampler:
         checks = {}
         for samples in job.samples:
             key = samples.check.key
-            is_adaptive = job.rules[key].is_adaptive()
-            if self._gate.promoting and self._gate.has_stages and key in job.stored.results:
-                is_adaptive = job.stored.results[key].adaptive
+            is_adaptive, cut_short = self._describe_sampling(job, samples)
             verdict = self._reduce_verdicts(samples, is_adaptive)
             check_result = _build_check_result(samples, verdict, self.scoring, is_adaptive)
             if len(answers) > 1:
                 check_result.shown_sample = numbers.index(samples.shown.answer.sample)
-            if job.stored.replay_error and job.rules[key].is_adaptive():
-                check_result.cut_short = self._ask_rule(job, samples, "confirm") > len(samples.taken)
+            check_result.cut_short = cut_short
             checks[key] = self._share(key, check_result)
 
         captured = job.output.read() if job.output else {}
@@ -270,6 +267,16 @@ class Sampler:
         result.seconds = job.seconds
         result.replayable = job.replayable
         return add_kept_answer(result, self._gate.find_kept_answer(job.case.id), masker)
+
+    def _describe_sampling(self, job: CaseJob, samples: CheckSamples) -> tuple[bool, bool]:
+        """Returns a result's `adaptive` and `cut_short`. Of a live run, `stages.py` stamps the latter."""
+        earlier = job.stored.results.get(samples.check.key)
+        if earlier and self._gate.promoting and self._gate.has_stages:
+            return earlier.adaptive, earlier.cut_short
+        if not job.rules[samples.check.key].is_adaptive():
+            return False, False
+        is_replay = job.stored.replay_error is not None
+        return True, is_replay and self._ask_rule(job, samples, "confirm") > len(samples.taken)
 
     def _share(self, key: str, result: CheckResult) -> CheckResult:
         """Returns the check's previous result if it is the same, as most are, so that a run holds it once."""
