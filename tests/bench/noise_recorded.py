@@ -2,11 +2,54 @@
 
 A file is JSON with `systems`, which maps a model to one value an item: its passes out of `trials` when `kind`
 is "pass/fail", or else a list of its scores on `scale`. A value or a score may be null.
+
+A `.jsonl` file has a line for each question, with its `expected` answer and the raw `responses` of several
+runs, each a JSON object with an `Answer`. Those are replayed in their order, and then from the start again.
 """
 
+import itertools
 import json
 
-MOST_CASES = 100
+
+def choose_items(rng, items, count):
+    """Returns so many items. None comes twice until all have come."""
+    chosen = []
+    while len(chosen) < count:
+        chosen += rng.sample(items, min(len(items), count - len(chosen)))
+    return chosen
+
+
+def make_replay(path, cases):
+    """Returns a system that replays raw answers. A fall is the share of samples that fail."""
+    items = []
+    for line in path.read_text(encoding="utf-8").splitlines():
+        item = json.loads(line)
+        items.append(
+            [float(_read_answer(text) == item["expected"].strip("()")) for text in item["responses"]]
+        )
+    chosen = []
+
+    def system(rng, index):
+        if index == 0:
+            chosen[:] = choose_items(rng, items, cases)
+        return _Replay(rng, chosen[index])
+
+    return system
+
+
+class _Replay:
+    def __init__(self, rng, scores):
+        self._rng, self._answers = rng, itertools.cycle(scores)
+
+    def __call__(self, fall=0.0):
+        return 0.0 if self._rng.random() < fall else next(self._answers)
+
+
+def _read_answer(text):
+    try:
+        return str(json.loads(text)["Answer"]).strip("()")
+    except (ValueError, KeyError):
+        return None
 
 
 class Recording:
@@ -25,9 +68,8 @@ class Recording:
         low, high = data["scale"]
         return [round((score - low) / (high - low), 6) for score in value if score is not None]
 
-    def make_system(self, model, instead=None, steady=0):
-        """Returns a system and its number of cases. Each trial takes other items, the first `steady` always
-        passing.
+    def make_system(self, model, cases, instead=None, steady=0):
+        """Returns a system. Each trial takes other items, the first `steady` always passing.
 
         A fall is the share of samples that fail; with `instead`, any fall puts that model in the first one's
         place.
@@ -39,12 +81,10 @@ class Recording:
         def system(rng, index):
             if index == 0:
                 first = rng.sample([item for item in items if min(own[item]) == 1], steady)
-                chosen[:] = first + rng.sample(
-                    [item for item in items if item not in first], min(len(items), MOST_CASES) - steady
-                )
+                chosen[:] = first + choose_items(rng, items, cases - steady)
             item = chosen[index]
             if instead:
                 return lambda fall=0.0: rng.choice((other if fall else own)[item])
             return lambda fall=0.0: 0.0 if rng.random() < fall else rng.choice(own[item])
 
-        return system, min(len(items), MOST_CASES)
+        return system

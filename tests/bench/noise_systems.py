@@ -91,3 +91,12 @@ def hard_benchmark(rng, index):
 def nearly_steady(rng, index):
     """Every case fails now and then, so few show it in the baseline."""
     return _passing(rng, 0.97)
+
+
+def seldom_failing(rng, index):
+    return _passing(rng, 0.99)
+
+
+def deterministic(rng, index):
+    score = _on_the_scale(rng.uniform(0.5, 1))
+    return lambda fall=0.0: round(score - fall, 2)

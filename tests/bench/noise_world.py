@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from digline import Accuracy, Case, Contains, Levenshtein, Mean, Suite
@@ -15,24 +15,44 @@ from digline.run.results import CaseResult, CheckResult
 from digline.run.suite import LoadedSuite
 
 GRADED = Levenshtein(name="score", threshold=0.3, tolerance=0.05)
-PASS_FAIL = Contains("yes", name="score", threshold="3/5")
+PASS_FAIL = Contains("yes", name="score")
+MAJORITY = replace(PASS_FAIL, threshold="3/5")
 MEAN = Mean("score", threshold=0.5, tolerance=0.01)
 ACCURACY = Accuracy("score", threshold=0.9, tolerance=0.01)
 
 
-def measure(gate, case, check, sample, fall=0.0):
+def fold(check, scores, rule):
     """What the engine gives for samples that were all judged, without the wording."""
-    rule = gate.rule_for(case, check)
-    scores = []
-    while (missing := rule.samples_wanted(scores) - len(scores)) > 0:
-        scores += [sample(fall) for _ in range(missing)]
     score = round(math.fsum(scores) / len(scores), DECIMALS)
-    return CheckResult(
-        status_of(score, check.threshold),
-        score,
-        samples=tuple(scores),
-        adaptive=rule.is_adaptive(),
-    )
+    adaptive = rule.is_adaptive()
+    samples = tuple(scores) if adaptive or len(scores) > 1 else ()
+    return CheckResult(status_of(score, check.threshold), score, samples=samples, adaptive=adaptive)
+
+
+def run_stages(gate, draws):
+    """Samples a run as the engine does. `draws` maps each case and check to a function that gives a score."""
+    rules = {row: gate.rule_for(*row) for row in draws}
+    taken = {row: [] for row in draws}
+    results = {case: CaseResult(case, {}) for case, _ in draws}
+    stage = "first"
+    while stage:
+        for (case, check), draw in draws.items():
+            rule, scores = rules[case, check], taken[case, check]
+            while (missing := rule.samples_wanted(scores, stage) - len(scores)) > 0:
+                scores += [draw() for _ in range(missing)]
+                results[case].checks[check.key] = fold(check, scores, rule)
+        ended, stage = stage, gate.next_stage(stage, results)
+    if ended != "confirm" and not gate.promoting:
+        for (case, check), scores in taken.items():
+            if rules[case, check].samples_wanted(scores, "confirm") > len(scores):
+                results[case].checks[check.key].cut_short = True
+    return results
+
+
+def count_calls(results):
+    """Returns the calls a case. A case's checks share its answers."""
+    calls = [max(len(now.samples) or 1 for now in result.checks.values()) for result in results.values()]
+    return sum(calls) / len(calls)
 
 
 @dataclass(frozen=True)
@@ -45,23 +65,36 @@ class World:
     cases: int = 100
     checks: int = 1
     aggregate: object = None
+    counted_only: bool = False
     promotions: int = 1
     strict: bool = False
-    samples: int = 5
+    samples: int | None = None
     baseline_samples: int | None = None
+    own: bool = False
+    """Each case has checks of its own."""
+    thin: bool = False
+    """The baseline is accepted from a first run, so each entry has one sample."""
 
     @cached_property
     def spec(self):
         checks = [self.check, *(replace(self.check, name=f"score{n}") for n in range(1, self.checks))]
+        cases = []
+        for n in range(self.cases):
+            own = [replace(check, needle=f"yes{n}") for check in checks] if self.own else ()
+            cases.append(Case(f"case{n}", expected="yes", label="positive", assertions=own))
+        settings = {"samples": self.samples} if self.samples else {}
+        if self.aggregate:
+            checks.append(self.aggregate)
+            settings["counted_only"] = ["score"] if self.counted_only else ()
         suite = Suite(
             "bench",
             "simulated",
             "noise",
-            [*checks, *([self.aggregate] if self.aggregate else [])],
-            [Case(f"case{n}", expected="yes", label="positive") for n in range(self.cases)],
-            samples=self.samples,
+            [] if self.own else checks,
+            cases,
             false_alarms="1/20",
             baseline_samples=self.baseline_samples,
+            **settings,
         )
         return build_spec(LoadedSuite(Path("suite.py"), suite, lambda case: "yes", suite.environment))
 
@@ -74,10 +107,11 @@ class Team:
         self.samplers = {
             (case, check): world.system(rng, index)
             for index, case in enumerate(self.config.cases)
-            for check in self.config.checks
+            for check in self.config.checks_of(case)
         }
         for _ in range(world.promotions):
-            self.accept(self.sample(self.make_gate(promote=True)))
+            results = self.sample(self.make_gate(promote=not world.thin))
+            self.accept(results)
 
     def make_gate(self, **mode):
         return Gate(self.config, BaselineLookup(self.baseline), GateMode(**mode))
@@ -89,23 +123,20 @@ class Team:
 
     def sample(self, gate, falls=None):
         """`falls` maps cases to how far each has fallen."""
-        results = {case: CaseResult(case, {}) for case in self.config.cases}
-        for (case, check), sample in self.samplers.items():
-            results[case].checks[check.key] = measure(gate, case, check, sample, (falls or {}).get(case, 0.0))
-        return results
+        falls = falls or {}
+        draws = {row: partial(sample, falls.get(row[0], 0.0)) for row, sample in self.samplers.items()}
+        return run_stages(gate, draws)
+
+    def list_steady_cases(self):
+        """Returns the cases that passed every sample of the baseline."""
+        steady = []
+        for case, entries in self.baseline.entries.items():
+            if all(
+                at_least(min(entry.answer_scores), self.world.check.threshold) for entry in entries.values()
+            ):
+                steady.append(case)
+        return steady
 
     def decide(self, gate, results):
         rows = [gate.case_row(case, check, results[case].checks[check.key]) for case, check in self.samplers]
         return rows + [gate.run_row(name, results) for name in gate.run_rows]
-
-    def is_red_without_false_alarms(self, falls):
-        """One sample in the baseline and one today, held to the tolerance: a suite with no setting."""
-
-        def is_worse(check, before, now):
-            crossed = at_least(before, check.threshold) and not at_least(now, check.threshold)
-            return crossed or not at_least(check.tolerance, before - now)
-
-        return any(
-            is_worse(check, sample(0.0), sample(falls.get(case, 0.0)))
-            for (case, check), sample in self.samplers.items()
-        )

@@ -20,7 +20,7 @@ def test_a_broken_row_is_accepted_and_the_others_keep_their_entries():
     baseline = promote(GRADED, {})
     run = Run(GRADED, {"c0": 0.1, "c1": 0.1, "c2": 0.78}, baseline)
     one = run.plan_over(baseline, ["c0::quality"], spare_others=True)
-    assert one.still_red == ["c1::quality"]
+    assert (run.red[2:], one.still_red) == (["@run::drift[quality]"], ["c1::quality"])
     whole = run.promoted_over(baseline)
     assert [case for case in names(30) if whole.entries[case] != baseline.entries[case]] == ["c0", "c1"]
     assert (list_red(run, whole, strict=True), run.promoted_over(whole)) == ([], whole)

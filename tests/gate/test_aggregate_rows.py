@@ -145,7 +145,9 @@ class TestUnderFalseAlarms:
 
     def test_recall_is_not_confirmed_by_cases_that_it_does_not_count(self):
         negatives = [Case(each, label="negative") for each in names(8)]
-        suite = labelled([*"abcd", *negatives], Recall("quality", 0.5, 0.01), **PROMISED)
+        suite = labelled(
+            [*"abcd", *negatives], Recall("quality", 0.5, 0.01), counted_only=["quality"], **PROMISED
+        )
         run = after(suite, {}, {case: [0, 0.8] for case in ["a", *names(8)]})
         assert run.said("@run::recall") == ("passed", "dip")
 

@@ -337,7 +337,7 @@ def test_the_cases_own_checks_share_a_sign_test_and_all_alphas_add_up(judge):
     run = after(suite, {}, dict.fromkeys(names(8), 0.799))
     assert run.red == [SIGN_TEST, "@run::sign_test"]
     allocation = AlphaAllocation(run.gate)
-    others = 16 * allocation.row_alpha + 2 * (allocation.run_alpha + allocation.suspects_alpha)
+    others = 16 * allocation.row_alpha  # The drift rows of checks that never varied cost nothing.
     sign_tests = [run.gate.run_rows[name] for name in ("sign_test[pairwise]", "sign_test")]
     assert others + sum(test.alpha for test in sign_tests) == pytest.approx(0.05)
 

@@ -54,7 +54,9 @@ def test_wilsons_interval(passed):
 
 @pytest.mark.parametrize(("cases", "fallen"), [(2, 2), (3, 3), (10, 5), (10, 10), (100, 27), (5000, 920)])
 def test_the_shuffle_of_pass_fail_cases_is_a_binomial_and_errs_on_the_safe_side(cases, fallen):
-    permutation = PermutationTest([(1, 0, [1] * 5)] * fallen + [(1, 1, [1, 1, 1, 1, 0])] * (cases - fallen))
+    permutation = PermutationTest(
+        [(1, [0], [1] * 5)] * fallen + [(1, [1], [1, 1, 1, 1, 0])] * (cases - fallen)
+    )
     assert 0.99 <= permutation.p_value / stats.binom.sf(fallen - 1, cases, 1 / 6) <= 2.1
 
 
@@ -64,18 +66,28 @@ def test_the_shuffle_is_close_to_counting_every_arrangement(seed):
     cases = [[rng.gauss(-0.1, 0.08), *(rng.gauss(0, 0.05) for _ in range(3))] for _ in range(7)]
     observed = sum(samples[0] for samples in cases)
     exact = sum(sum(each) <= observed for each in itertools.product(*cases)) / 4**7
-    assert 0.6 <= PermutationTest((1, samples[0], samples[1:]) for samples in cases).p_value / exact <= 2
+    assert 0.6 <= PermutationTest((1, samples[:1], samples[1:]) for samples in cases).p_value / exact <= 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_so_is_a_shuffle_of_three_samples_a_case(seed):
+    rng = random.Random(seed)
+    cases = [[rng.gauss(-0.05 * (nth < 3), 0.05) for nth in range(6)] for _ in range(4)]
+    observed = sum(sum(samples[:3]) for samples in cases)
+    sums = [[sum(chosen) for chosen in itertools.combinations(samples, 3)] for samples in cases]
+    exact = sum(sum(chosen) <= observed for chosen in itertools.product(*sums)) / 20**4
+    assert 0.6 <= PermutationTest((1, samples[:3], samples[3:]) for samples in cases).p_value / exact <= 2
 
 
 @pytest.mark.parametrize(
-    "beside", [[], [(1, 0.5, [0.500001] * 5)], [(1, 0.5, [0.51, 0.49, 0.5, 0.52, 0.5])] * 9]
+    "beside", [[], [(1, [0.5], [0.500001] * 5)], [(1, [0.5], [0.51, 0.49, 0.5, 0.52, 0.5])] * 9]
 )
 def test_one_case_cannot_confirm_a_shuffle(beside):
-    assert PermutationTest([(1, 0, [1] * 5), *beside]).p_value > 0.02
+    assert PermutationTest([(1, [0], [1] * 5), *beside]).p_value > 0.02
 
 
 def test_a_shuffle_of_steady_cases_has_not_moved():
-    permutation = PermutationTest([(1, 0.1, [0.1] * 5)] * 3)
+    permutation = PermutationTest([(1, [0.1], [0.1] * 5)] * 3)
     assert (permutation.change, permutation.p_value, permutation.interval(0.01)) == (0, 1, (0, 0))
 
 

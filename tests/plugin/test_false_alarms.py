@@ -83,36 +83,39 @@ def test_an_unchanged_run_asks_once_and_says_what_it_could_detect(run):
         [
             "*8 calls (up to 120 where rows look worse) planned*",
             "  8 calls*",
-            "  For `levenshtein`, this baseline can detect a fall of about 0.10 in every answer of one *",
+            "  For `levenshtein`, this baseline can detect a fall of about 0.11 in every answer of one *",
         ]
     )
 
 
 def test_a_confirmed_fall_is_red_and_a_dip_is_listed(run):
-    result = run(mull=[11, 12, 13], skye=[13, 18])
+    result = run(mull=[11, 12, 13], skye=[13, 18], barra=[20])
     result.assert_outcomes(failed=1, passed=9)
-    result.stdout.fnmatch_lines(["*fell by 0.20*confirmed over 15 samples*"])
+    result.stdout.fnmatch_lines(["*fell by 0.20*confirmed over * samples*"])
     result.stdout.fnmatch_lines(
         ["  23 calls*", "  1 row dipped*", "    skye::levenshtein  0.775 (was 0.80) *2 samples; lowest 0.65"]
     )
 
 
-def test_rows_are_the_same_under_xdist_and_whatever_is_selected(run, pytester):
+def test_rows_are_the_same_under_xdist_and_the_run_is_what_is_selected(run, pytester):
     def rows(*args):
-        run("--digline-report=report.json", *args, mull=[11, 12, 13], skye=[13, 18])
+        run("--digline-report=report.json", *args, mull=[11, 12, 13], skye=[13, 18], barra=[20])
         return json.loads((pytester.path / "report.json").read_text())["suites"][0]["rows"]
 
     serial = rows()
     assert [row["change"] for row in serial[:3]] == ["worse", "dip", "unchanged"]
     assert rows("-n", "2") == serial
-    assert rows("-k", "mull or skye") == serial[:2]
+    assert rows("-k", "mull or skye or barra") == [*serial[:2], serial[7]]
+    # The run is the selected rows, and these two alone have fallen together.
+    assert [row["change"] for row in rows("-k", "mull or skye")] == ["worse", "worse"]
     assert rows("-k", "drift") == serial[8:9]
 
 
 def test_a_drift_is_red_until_its_row_is_promoted(run):
     lower = [14, 15, 16, 15, 16]
     result = run(rest=[14, 16, 15])
-    result.assert_outcomes(failed=1, passed=9)
+    result.assert_outcomes(failed=9, passed=1)
+    result.stdout.fnmatch_lines(["*fell by 0.10*(seen once)*", "  8 calls*"])
     result.stdout.fnmatch_lines(["*the mean over 8 cases fell by 0.10*"])
     assert run("--digline-promote", "-k", "drift", rest=lower).ret == 0
     run(rest=lower[1:]).assert_outcomes(passed=10)
@@ -130,7 +133,7 @@ def test_a_toml_suite_asks_again_only_where_a_row_looks_worse(pytester):
         assert calls(server, "--digline-promote")[1] == {"mull": 3, "skye": 3}
         server.handler = lambda request: {"answer": "No idea" if request.json["route"] == "skye" else "pier"}
         result, asked = calls(server)
-    assert asked == {"mull": 1, "skye": 9}
+    assert asked == {"mull": 1, "skye": 4}
     result.assert_outcomes(failed=1, passed=3)
 
 
@@ -166,8 +169,8 @@ def test_a_promotion_says_how_many_calls_topping_up_may_take_and_a_replay_does_w
     assert project.promote("--digline-replay").status == 0
     project.answer(b="worse")
     ran = project.promote()
-    assert "10 calls (up to 40 to top up rows that pass) planned" in ran.text
-    assert (ran.calls.count("a"), ran.calls.count("b")) == (20, 5)
+    assert "6 calls (up to 40 to top up rows that pass) planned" in ran.text
+    assert (ran.calls.count("a"), ran.calls.count("b")) == (20, 3)
 
 
 def test_the_command_for_a_known_failure_that_now_passes_makes_a_strict_run_green(project):
@@ -202,9 +205,9 @@ def test_the_header_bounds_the_calls_to_judges(project):
     judged = 'Repeated(rubric(), samples=3, min_agreement="2/3")'
     project.suite(judged, "ab", 'false_alarms="1/20", baseline_samples=10')
     ran = project.promote()
-    assert ("and 30 judge calls (up to 60) planned" in ran.text, ran.calls.count("judge")) == (True, 60)
+    assert ("and 18 judge calls (up to 60) planned" in ran.text, ran.calls.count("judge")) == (True, 60)
     project.answer(a="ok 0.1", b="ok 0.1")
     ran = project.run()
-    assert ("and 6 judge calls (up to 90) planned" in ran.text, ran.calls.count("judge")) == (True, 90)
+    assert ("and 6 judge calls (up to 60) planned" in ran.text, ran.calls.count("judge")) == (True, 18)
     ran = project.run("--digline-replay")
-    assert ("at most 90 judge calls planned" in ran.text, ran.calls.count("judge")) == (True, 90)
+    assert ("at most 18 judge calls planned" in ran.text, ran.calls.count("judge")) == (True, 18)

@@ -19,7 +19,6 @@ from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.stats import MeanChange, mean
 from digline.run.results import CheckResult
 
-TOO_FEW_SAMPLES = "this run took too few samples to judge it against this baseline. Run the suite again."
 _COUNTED_ONLY = "counted only: the aggregates are the gate"
 
 

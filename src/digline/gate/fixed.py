@@ -26,9 +26,7 @@ class FixedRule(RowRule):
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         return cls(terms)
 
-    def samples_wanted(
-        self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
-    ) -> int:
+    def samples_wanted(self, scores: Sequence[float | None], stage: Stage = "confirm") -> int:
         return self.terms.samples
 
     def samples_wanted_for_parts(self, samples: parts.SampleParts) -> int:
@@ -41,7 +39,7 @@ class FixedRule(RowRule):
             wanted = max(wanted, rule.samples_wanted(scores, "confirm"))
         return wanted
 
-    def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
+    def is_adaptive(self) -> bool:
         return False
 
     def plan_samples(self) -> tuple[int, int]:

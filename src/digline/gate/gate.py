@@ -28,6 +28,7 @@ from digline.gate.parts import fails_on_any_sample
 from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT, Stage, find_result
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.stats import count_passes
 from digline.gate.suite_changes import SuiteChangesRow
 from digline.gate.total_cost import TotalCostRow
 from digline.run.case import RUN
@@ -94,7 +95,7 @@ class Gate:
 
     def rule_for(self, case: str, check: CheckSpec) -> RowRule:
         """Returns a new rule each time: kept for every row, they would be a large part of a run's memory."""
-        terms = self._find_terms(case, check)
+        terms = self.find_terms(case, check)
         for kind in self._rule_kinds:
             if rule := kind.choose(terms, self):
                 return rule
@@ -122,7 +123,7 @@ class Gate:
             return self.lookup.problem
         if self.strict and (self.baseline is None or self.lookup.borrowed):
             why = (
-                "this suite has no baseline for this environment, and --digline-strict requires one. "
+                "this suite has no baseline for this environment, and strict mode requires one. "
                 "Run it with --digline-promote, and commit the file."
             )
             if self.lookup.foreign:
@@ -149,11 +150,40 @@ class Gate:
 
         `results` hold only the checks that the selected rows need, each with all its samples so far.
         """
-        return "confirm" if stage == "first" and self.has_stages else None
+        if stage == "confirm" or not self.has_stages:
+            return None
+        if self.promoting:
+            if stage == "second":
+                return None
+            is_settled = self.config.may_promote_on_two and all(map(self._repeats_itself, results.values()))
+            return None if is_settled else "second"
+
+        looks = set()
+        for row in self.run_rows.values():
+            if judged := [item for item in row.select_results(results) if item[2].score is not None]:
+                looks.add(row.look(judged))
+        if "red" in looks:
+            return None
+        return "second" if stage == "first" and "doubtful" in looks else "confirm"
+
+    def _repeats_itself(self, result: CaseResult) -> bool:
+        """Tells whether all of a case's samples gave one answer, and got one verdict from each check."""
+        if len({(answer.text, repr(answer.tool_calls)) for answer in result.evidence.answers}) > 1:
+            return False
+        for check in self.config.checks_of(result.case):
+            now = result.checks.get(check.key)
+            if now and (now.errored or not _agree(check, now.samples)):
+                return False
+        return True
 
     def is_thin(self, entry: BaselineEntry) -> bool:
         """Tells whether a case's entry has fewer samples than a live promotion would take."""
-        return self.config.false_alarms is not None and len(entry.answer_scores) < self.config.samples
+        scores = entry.answer_scores
+        if self.config.false_alarms is None or len(scores) >= self.config.samples:
+            return False
+        if len(scores) == 1 or not self.config.samples_unset:
+            return True
+        return scores[0] != scores[1] and not entry.measured
 
     def list_notes(self, rows: Sequence[Row]) -> list[str]:
         """Returns sentences for the summary of these rows, on what the gate cannot catch."""
@@ -178,7 +208,7 @@ class Gate:
 
     def _fails_at_its_best(self, case: str, check: CheckSpec, now: CheckResult) -> bool:
         """Tells a row that is plainly worse from one that wavers, and may always have done so."""
-        flags = self._find_terms(case, check).flags
+        flags = self.find_terms(case, check).flags
         if flags.fails_on_any_sample or flags.canary or not now.samples:
             return True
         best = max(now.samples)
@@ -219,7 +249,7 @@ class Gate:
     def _pass_if_promoting(self, row: Row) -> Row:
         return decide.accept(row) if self.promoting else row
 
-    def _find_terms(self, case: str, check: CheckSpec) -> RowTerms:
+    def find_terms(self, case: str, check: CheckSpec) -> RowTerms:
         spec = self.config.cases[case]
         before = self.baseline.entry(case, spec.digest, check) if self.baseline else None
         flags = RowFlags(
@@ -232,3 +262,10 @@ class Gate:
         if self.baseline:
             terms.tolerance = self.baseline.tolerance(check, case)
         return terms
+
+
+def _agree(check: CheckSpec, scores: Sequence[float]) -> bool:
+    """No two calls take the same time, so a budget's verdicts agree if all pass or all fail."""
+    if check.cap is None:
+        return len(set(scores)) <= 1
+    return count_passes(scores, check.threshold) in (0, len(scores))

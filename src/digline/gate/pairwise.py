@@ -63,9 +63,7 @@ class PairwiseRule(FixedRule):
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         return cls(terms, gate) if terms.check.pairwise else None
 
-    def samples_wanted(
-        self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
-    ) -> int:
+    def samples_wanted(self, scores: Sequence[float | None], stage: Stage = "confirm") -> int:
         return 1 if self._has_sign_test else self.terms.samples
 
     def plan_judge_calls(self, replayed: int | None = None) -> tuple[int, int]:
@@ -114,7 +112,7 @@ class PairwiseRule(FixedRule):
 class SignTestRow(RunRow):
     """`@run::sign_test[check]` covers one check of the suite, and `@run::sign_test` the cases' own checks."""
 
-    alpha_shares = ("permutation", "suspects")  # It stands in for a drift row.
+    tests_noise = True  # It stands in for a drift row.
 
     def __init__(self, gate: GateContext, over: CheckSpec | None) -> None:
         self.gate = gate
@@ -152,7 +150,7 @@ class SignTestRow(RunRow):
 
         allocation = self.gate.share(AlphaAllocation)
         rows = sum(len(checks) for checks in self.inputs().values())
-        return rows * allocation.row_alpha + allocation.run_alpha + allocation.suspects_alpha
+        return rows * allocation.row_alpha + allocation.run_alpha
 
     def decide(self, results: RowResults) -> Row:
         approved = self.gate.share(ApprovedAnswers)

@@ -23,11 +23,14 @@ from digline.run.results import CaseResult, CheckResult
 
 SharedT = TypeVar("SharedT")
 
-AlphaShare = Literal["permutation", "suspects"]
-"""A part of `false_alarms` that is split among the rows under `@run` that claim it."""
-
 Stage = Literal["first", "second", "confirm"]
 """A run's passes over its cases: a first look, a second at all of them, and one at the rows that fell."""
+
+Look = Literal["red", "doubtful", "calm"]
+"""What a test of the whole run makes of the samples so far."""
+
+SECOND_LOOK = 3
+"""The samples that each case has after the second stage of an ordinary run."""
 
 Inputs = Mapping[str, Sequence[CheckSpec]]
 """Checks, by case."""
@@ -51,6 +54,8 @@ class GateContext(Protocol):
 
     @property
     def blocked(self) -> str | None: ...
+
+    def find_terms(self, case: str, check: CheckSpec) -> "RowTerms": ...
 
     def rule_for(self, case: str, check: CheckSpec) -> "RowRule": ...
 
@@ -78,19 +83,16 @@ class RowRule(Protocol):
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         """Returns the rule for this row, or None if the row is not of this kind."""
 
-    def samples_wanted(
-        self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
-    ) -> int:
+    def samples_wanted(self, scores: Sequence[float | None], stage: Stage = "confirm") -> int:
         """Returns how many samples the row wants in all by the end of the stage.
 
         `scores` are those so far, with None for an error. It is asked again until it wants no more.
-        With `replay_sampling`, a promotion samples as an ordinary run does, because it replays one.
         """
 
     def samples_wanted_for_parts(self, samples: SampleParts) -> int:
         """Returns how many samples it wants in all to confirm a newly wrong part, which no score shows."""
 
-    def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
+    def is_adaptive(self) -> bool:
         """Tells whether it starts with one sample, and takes more only if that looks different."""
 
     def plan_samples(self) -> tuple[int, int]:
@@ -115,7 +117,8 @@ class RunRow(Protocol):
     """Its own limits, if it has any. The baseline then keeps an entry for it, under this check's key."""
     over: CheckSpec | None = None
     """The check of the suite that it is computed from, if that is a single one."""
-    alpha_shares: tuple[AlphaShare, ...] = ()
+    tests_noise: bool = False
+    """It makes a statistical test, and so has a share of `false_alarms`."""
 
     @classmethod
     def list_for(cls, gate: GateContext) -> Iterable[Self]:
@@ -125,6 +128,10 @@ class RunRow(Protocol):
         """Returns the checks whose results it needs. Selecting the row runs these, and no others."""
 
     def decide(self, results: RowResults) -> Row: ...
+
+    def look(self, results: RowResults) -> Look:
+        """Tests the run between two stages. `results` are those of its inputs that were judged."""
+        return "calm"
 
     def accept(self, row: Row, draft: Draft) -> None:
         """Records the promoted row in the next baseline."""

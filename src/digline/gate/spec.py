@@ -217,6 +217,11 @@ class GateConfig(Record, dict=True):
             config.false_alarms = self.false_alarms or DEFAULT_FALSE_ALARMS
         return config
 
+    @property
+    def may_promote_on_two(self) -> bool:
+        """Whether a promotion stops at two samples a case, if they all repeat."""
+        return bool(self.samples_unset) and not self.baseline_samples
+
     def checks_of(self, case_id: str) -> Sequence[CheckSpec]:
         """Returns the checks that apply to a case, in the order of its rows."""
         case = self.cases[case_id]

@@ -31,7 +31,7 @@ PARTIAL_CODE_SUFFIX = "_partial"
 """Ends a digest that leaves out code which the check shares with the application."""
 DEFAULT_TIMEOUT = 300
 DEFAULT_FALSE_ALARMS = 0.05
-_SAMPLES_BY_DEFAULT = 5
+_SAMPLES_BY_DEFAULT = 3
 
 
 def _is_folder_name(value: str) -> bool:

@@ -145,7 +145,7 @@ def _false_alarm_problems(suite: SuiteFields) -> Iterator[Problem]:
         yield Problem(f"{message} Raise it, or remove it.", "baseline_samples")
     if suite.samples < 3:
         message = f"`false_alarms` needs `samples` of 3 or more to measure noise, not {suite.samples}."
-        yield Problem(f"{message} Raise `samples`, or remove it to get 5.", "false_alarms")
+        yield Problem(f"{message} Raise `samples`, or remove it.", "false_alarms")
 
 
 def _setting_problems(suite: SuiteFields) -> Iterator[Problem]:

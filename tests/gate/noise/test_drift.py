@@ -1,11 +1,8 @@
 import pytest
-from scipy.stats import binom
 
 from digline import Suite
 from digline.core import LatencyBudget, Mean
-from digline.gate.noise.allocation import bound_suspects
 from digline.gate.noise.permutation import PermutationTest
-from digline.gate.stats import boschloo_p_value
 from digline.run import Case, Response
 from tests.support.gating import PROMISED, Quality, Run, after, names, promote, suite_of
 
@@ -35,7 +32,7 @@ def test_the_drift_of_a_counted_only_check_is_shown_and_left_to_its_aggregates()
 
 
 def test_samples_that_differ_only_by_float_error_are_no_change():
-    permutation = PermutationTest([(1, 0.3, [0.1 + 0.2] * 5)] * 20)
+    permutation = PermutationTest([(1, [0.3], [0.1 + 0.2] * 5)] * 20)
     assert (permutation.change, permutation.p_value) == (0, 1)
 
 
@@ -85,46 +82,6 @@ def test_accepting_the_cases_alone_does_not():
 
 def test_accepting_it_when_nothing_drifted_leaves_a_red_case_red():
     assert promote(SUITE, {"c0": 0}, BASELINE, only=[ROW]) == BASELINE
-
-
-class TestSuspects:
-    """Thirty cases wavered in the baseline, so a few more failures do not show in the mean."""
-
-    suite = suite_of(names(100), false_alarms="1/20")
-    baseline = promote(suite, {f"c{n}": [1, 0, 1, 1, 1] for n in range(70, 100)}, rest=1)
-
-    def run(self, dips):
-        return Run(
-            self.suite, {**dict.fromkeys(names(dips), [0, 1] * 8), "c70": [0, 1]}, self.baseline, rest=1
-        )
-
-    def test_five_dips_together_are_red_and_named(self):
-        run = self.run(5)
-        assert (run.red, {run.said(case) for case in names(5)}) == ([ROW], {("passed", "dip")})
-        assert (
-            run[ROW].why == "5 cases dipped together, more than noise explains: `c0`, `c1`, `c2`, `c3`, `c4`"
-        )
-        assert [each.case for each in run[ROW].moved_cases] == names(5)
-
-    def test_two_are_not(self):
-        assert self.run(2).red == []
-
-    def test_a_live_promotion_makes_it_green(self):
-        script = dict.fromkeys(names(5), [0, 1] * 8)
-        assert Run(self.suite, script, promote(self.suite, script, self.baseline, rest=1), rest=1).red == []
-
-    @pytest.mark.parametrize(("samples", "most"), [(3, 9), (4, 12), (5, 15), (20, 20)])
-    def test_the_bound_on_the_chance_of_a_suspect_holds_at_every_pass_rate(self, samples, most):
-        for rate in (step / 100 for step in range(1, 100)):
-            wavers, chance = 1 - rate**samples - (1 - rate) ** samples, 0
-            for passes in range(most):  # The first sample fails, or the case would not be asked again.
-                chance += rate**samples * (1 - rate) * binom.pmf(passes, most - 1, rate)
-                assert (
-                    chance
-                    <= bound_suspects(samples)
-                    * max(boschloo_p_value(samples, samples, passes, most), 1e-4)
-                    * wavers
-                )
 
 
 def test_the_cases_own_checks_drift_together():

@@ -90,11 +90,11 @@ class TestAStreak:
 
     def test_one_constant_after_another_takes_longer_where_other_cases_give_both(self):
         steady, wavering = (
-            Run(self.suite, {}, promote(self.suite, {"c0": 0.9}, rest=rest))
-            for rest in (0.8, [0.8, 0.9, 0.8])
+            Run(self.suite, {"c0": 0.8}, promote(self.suite, {"c0": 0.9}, rest=rest), rest=now)
+            for rest, now in ((0.8, 0.8), ([0.8, 0.9, 0.8], 0.84))
         )
         assert (
-            steady["c0"].is_red and wavering["c0"].is_red and steady.calls["c0"] == 9 < wavering.calls["c0"]
+            steady["c0"].is_red and wavering["c0"].is_red and steady.calls["c0"] == 4 < wavering.calls["c0"]
         )
 
     def test_an_entry_of_one_sample_can_still_turn_red(self):
@@ -119,11 +119,12 @@ class TestAFallInSomeSamples:
 
         suite, usual = suite_of(names(50), CostBudget(0.01, 0.05), **PROMISED), costs(0.003, 0.005, 0.004)
         now = {"c0": costs(0.6, 0.003, 0.9, 0.004, 0.7) * 3}
-        assert Run(suite, now, promote(suite, {}, rest=usual), rest=usual).red == ["c0::cost_budget"]
+        run = Run(suite, now, promote(suite, {}, rest=usual), rest=usual)
+        assert run.red == ["c0::cost_budget", "@run::total_cost"]
 
     def test_a_known_failure_that_collapses_is_red(self):
         run = after(self.suite_at_one(), {"c0": [1, 1, 0, 1]}, {"c0": 0}, rest=1)
-        assert (run.red, run.calls["c0"]) == (["c0::quality"], 15)
+        assert (run.red, run.calls["c0"]) == (["c0::quality"], 7)
 
     def test_a_row_that_was_not_asked_again_says_so(self):
         run = after(self.suite_at_one(), {}, {"c0": 0}, rest=[1, 1, 0])
@@ -143,7 +144,7 @@ class TestAFallInSomeSamples:
             "latency_ms",
             1000,
             "650 ms (was 500 ms) {}; highest 1,100 ms; {} 1,000 ms",
-            "120 ms",
+            "122 ms",
         ),
     ],
 )
@@ -161,7 +162,7 @@ def test_a_larger_suite_needs_more_evidence():
     assert among(2000, run).case_row("c0", run.config.checks[0], run["c0"].now).change == "dip"
 
 
-@pytest.mark.parametrize("now", [[None, 0.8], [0.6, None, 1], [0.6] * 6 + [None, 1]])
+@pytest.mark.parametrize("now", [[None, 0.8], [0.6, None, 1], [0.6, 0.6, None, 1]])
 def test_an_error_never_clears_a_row(now):
     assert changed(now)["c0"].outcome == "error"
 
@@ -169,7 +170,7 @@ def test_an_error_never_clears_a_row(now):
 def test_min_agreement_applies_only_to_the_full_samples():
     suite = suite_of(names(20), samples=5, min_agreement="5/5", false_alarms="1/20")
     assert changed([0.4, 1, 1], suite=suite).said("c0") == ("passed", "dip")
-    assert Run(suite, {"c0": [0.4, 1]})["c0"].outcome == "error"
+    assert Run(suite, {"c0": [0.4, 1]}, promote=True)["c0"].outcome == "error"
 
 
 def test_a_row_with_no_entry_takes_the_full_samples_and_meets_its_threshold():
@@ -202,7 +203,7 @@ def test_one_good_sample_is_an_improvement_only_if_the_baseline_could_not_give_i
 def test_strict_fails_a_known_failure_only_when_it_is_confirmed_to_pass():
     assert changed([1, 0], before=0, strict=True).red == []
     wavering = promote(SUITE, {}, rest=[0, 1, 0, 1, 0])
-    assert Run(SUITE, {}, wavering, rest=1, strict=True).red == []
+    assert Run(SUITE, {}, wavering, rest=[1] * 15 + [0], strict=True).red == []
     assert changed(1, before=0, strict=True).said("c0") == ("failed", "better")
 
 
@@ -244,7 +245,9 @@ class TestFirstSight:
 
     @pytest.mark.parametrize("others", ["ok", None])
     def test_neither_the_fold_nor_the_agreement_floor_hides_a_hit(self, others):
-        assert Run(self.pii, {"a": ["ok", self.leak, others]})["a::pii_absent"].outcome == "failed"
+        another = promote(suite_of("b", **PROMISED), {})
+        run = Run(self.pii, {"a": ["ok", self.leak, others]}, another)
+        assert run["a::pii_absent"].outcome == "failed"
 
     def test_a_promoted_hit_is_a_known_failure(self):
         baseline = promote(self.pii, {"a": ["ok", self.leak, "ok"]})
@@ -257,7 +260,7 @@ class TestFirstSight:
         assert (run["c0"].outcome, run.calls["c0"], run.gate.rule_for("c0", CHECK).plan_samples()) == (
             outcome,
             1,
-            (1, 1),
+            (1, 3),
         )
 
 
@@ -269,7 +272,8 @@ def test_a_row_sees_only_its_own_samples():
 
 def test_a_stored_run_with_too_few_samples_for_another_baseline_is_not_green():
     run = changed(0.8)
-    assert "too few samples" in run.held_against(promote(SUITE, {"c0": 1}))["c0::quality"].why
+    row = run.held_against(promote(SUITE, {"c0": 1}))["c0::quality"]
+    assert (row.outcome, row.why.endswith("(seen once)")) == ("failed", True)
 
 
 class TestAcceptingWhatWasSeen:
@@ -294,10 +298,10 @@ class TestToppingUp:
         first = Run(self.suite, self.script, promote=True)
         again = Run(self.suite, self.script, first.promoted_over(None), promote=True)
         assert (first.calls, first.gate.rule_for("a", CHECK).plan_samples()) == (
-            {"a": 20, "b": 5, "c": 20},
-            (5, 20),
+            {"a": 20, "b": 3, "c": 20},
+            (3, 20),
         )
-        assert (again.calls["a"], again.promoted_over(again.baseline)) == (5, again.baseline)
+        assert (again.calls["a"], again.promoted_over(again.baseline)) == (3, again.baseline)
         assert Run(self.suite, {"b": 0.2}, again.baseline).calls == {"a": 1, "b": 1, "c": 1}
 
     def test_the_drift_row_reads_only_the_samples_that_every_case_got(self):
@@ -312,11 +316,11 @@ class TestToppingUp:
 
 
 class TestOneLine:
-    def test_samples_is_five_unless_given(self):
+    def test_samples_is_three_unless_given(self):
         assert [
             suite_of(**keys).samples
-            for keys in ({}, {"false_alarms": 0.05}, {"false_alarms": 0.05, "samples": 3})
-        ] == [1, 5, 3]
+            for keys in ({}, {"false_alarms": 0.05}, {"false_alarms": 0.05, "samples": 4})
+        ] == [1, 3, 4]
 
     def test_a_case_that_wavers_under_a_threshold_of_one_is_promoted_stays_green_and_can_break(self):
         suite = suite_of(names(20), Quality(threshold=1, tolerance=0), false_alarms="1/20")
@@ -326,7 +330,7 @@ class TestOneLine:
 
     def test_most_samples_must_still_be_judged(self):
         suite = suite_of("ab", false_alarms="1/20")
-        run = Run(suite, {"a": [None, None, 0.8], "b": [None, None, None, 0.8]})
+        run = Run(suite, {"a": [None, 0.8], "b": [None, None, 0.8]}, promote=True)
         assert (run["a"].outcome, run["b"].outcome) == ("passed", "error")
 
 
@@ -341,9 +345,10 @@ def test_personal_data_in_an_answer_that_another_check_asked_for_is_red():
 
 def test_the_answer_with_personal_data_is_the_one_shown_after_a_failed_call():
     pii = PiiAbsent(patterns=EMAIL_PII)
-    baseline = promote(suite_of("a", pii, false_alarms="1/20"), {"a": Response("pier")})
+    settings = {"samples": 5, "false_alarms": "1/20"}
+    baseline = promote(suite_of("a", pii, **settings), {"a": Response("pier")})
     now = [Response("pier"), None, Response("pier: jo@ferries.example"), Response("pier")]
-    run = Run(suite_of("a", Contains("pier"), pii, false_alarms="1/20"), {"a": now}, baseline)
+    run = Run(suite_of("a", Contains("pier"), pii, **settings), {"a": now}, baseline)
     shown = run.results["a"].evidence.answer(run["a::pii_absent"].now.shown_sample)
     assert shown.text == "pier: [email]"
 
@@ -351,22 +356,22 @@ def test_the_answer_with_personal_data_is_the_one_shown_after_a_failed_call():
 def test_a_judges_votes_on_one_answer_are_no_measure_of_the_targets_noise():
     check = Repeated(Quality(), 5, "3/5")
     unsampled, suite = promote(suite_of("a", check), {}), suite_of("a", check, **PROMISED)
-    assert "1 row with fewer than 5 samples" in Run(suite, {}, unsampled).gate.list_notes([])[-1]
+    assert Run(suite, {}, unsampled).gate.is_thin(*unsampled.entries["a"].values())
     [entry] = promote(suite, {"a": WOBBLY}, unsampled).entries["a"].values()
     assert entry.samples == tuple(WOBBLY)
 
 
 def test_the_notes_say_how_small_a_fall_can_be_detected():
     assert changed(0.8).gate.list_notes([]) == [
-        "For `quality`, this baseline can detect a fall of about 0.11 in every answer of one case, "
-        "and a fall of about 0.04 in the mean of all 20.",
+        "For `quality`, this baseline can detect a fall of about 0.12 in every answer of one case, "
+        "and a fall of about 0.02 in the mean of all 20.",
     ]
     assert Run(SUITE, {}).gate.list_notes([]) == after(suite_of(), {}, {}).gate.list_notes([]) == []
 
 
 def test_the_note_on_a_pass_fail_check_gives_the_very_count_that_is_red():
     def passing(count):
-        return after(SUITE, {"c1": [0, 1]}, {"c0": [0] * (15 - count) + [1]}, rest=1)
+        return after(SUITE, {"c1": [0, 1]}, {"c0": [0, 0] + [1, 0] * count + [0]}, rest=1)
 
     assert "now passes at most 5 of 15 samples" in passing(0).gate.list_notes([])[0]
     assert (passing(5)["c0"].outcome, passing(6)["c0"].outcome) == ("failed", "passed")

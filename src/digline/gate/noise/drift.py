@@ -1,31 +1,29 @@
 """The drift rows, which catch a decline over several cases, and the notes on how small a fall is caught.
 
-`@run::drift[check]` covers one check of the suite, and `@run::drift` all the cases' own checks. Either is red
-on one of two tests, each with an alpha of its own:
+`@run::drift[check]` covers one check of the suite, and `@run::drift` all the cases' own checks. Each makes
+the test of `permutation.py` on every case's first sample and, if that look was doubtful, on its first three.
+Other samples are taken only after a bad one, and so are biased. The fall must also pass a floor, because with
+enough cases any change at all is significant.
 
-- The permutation test (`permutation.py`), for a small fall in many cases. It reads only each case's first
-  sample, since further ones are taken only after a bad one and so are biased. The fall must also pass a
-  floor, because with enough cases any change at all is significant.
-- The test of suspects (`allocation.py`), for a clear fall in a few.
-
-`describe_power` is the power analysis of these tests and of a case's own, from the baseline's noise alone.
+`describe_power` is the power analysis of this test and of a case's own, from the baseline's noise alone.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, Self
 
 from digline.core.verdict import DECIMALS, at_least
-from digline.core.wording import join_names, pluralize
+from digline.core.wording import pluralize
 from digline.gate import decide
 from digline.gate.baseline import BaselineEntry
 from digline.gate.draft import Draft
-from digline.gate.noise.allocation import AlphaAllocation, find_suspects
+from digline.gate.noise.allocation import AlphaAllocation, has_second_look
 from digline.gate.noise.permutation import PermutationTest
 from digline.gate.noise.sequential import SequentialTest
-from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
+from digline.gate.protocols import SECOND_LOOK, GateContext, Inputs, Look, RowResults, RunRow
 from digline.gate.rows import MovedCase, Row, format_amount, format_score
 from digline.gate.spec import DRIFT_ROW, CheckSpec
 from digline.gate.stats import (
@@ -48,7 +46,7 @@ _MISS_RATE = 0.2  # "Can detect" means in four runs of five.
 class DriftRow(RunRow):
     """A drift row. It has no `check` of its own, since no threshold applies to it."""
 
-    alpha_shares = ("permutation", "suspects")
+    tests_noise = True
 
     def __init__(self, gate: GateContext, over: CheckSpec | None) -> None:
         self.gate = gate
@@ -92,6 +90,13 @@ class DriftRow(RunRow):
             row = self._decide_measured(drift)
         return row
 
+    def look(self, results: RowResults) -> Look:
+        return "calm" if self._is_counted_only else self._measure(results).look()
+
+    @property
+    def _is_counted_only(self) -> bool:
+        return self.over is not None and self.over.name in self.gate.config.counted_only
+
     def is_stale(self, row: Row, draft: Draft) -> bool:
         return self._measure(self.select_results(draft.results)).may_be_confirmed
 
@@ -106,11 +111,11 @@ class DriftRow(RunRow):
             yield from describe_power(gate.share(AlphaAllocation))
 
     def _measure(self, results: RowResults) -> "Drift":
-        return Drift(self.gate.share(AlphaAllocation), results, self.over)
+        return Drift.measure(self.gate.share(AlphaAllocation), results)
 
     def _decide_measured(self, drift: "Drift") -> Row:
         fall, fallen = drift.describe_fall()
-        counted_only = self.over is not None and self.over.name in self.gate.config.counted_only
+        counted_only = self._is_counted_only
         decision = decide.decide_drift(
             drift.permutation.change,
             drift.floor,
@@ -123,11 +128,12 @@ class DriftRow(RunRow):
         scores_before = []
         changes = []
         for now, before in drift.first_samples.values():
-            scores_now.append(now)
+            scores_now.append(mean(now))
             scores_before.append(mean(before))
-            changes.append(round(now - mean(before), DECIMALS))
+            changes.append(round(mean(now) - mean(before), DECIMALS))
         higher, _, lower = count_sides(changes)
-        details = [f"on the first sample, {pluralize(lower, 'case')} scored lower and {higher:,} higher"]
+        seen = "the first sample" if drift.samples == 1 else f"the first {drift.samples} samples"
+        details = [f"on {seen}, {pluralize(lower, 'case')} scored lower and {higher:,} higher"]
         if counted_only and fall:
             details.insert(0, fall)
         return Row(
@@ -139,7 +145,7 @@ class DriftRow(RunRow):
             tolerance=round(drift.floor, DECIMALS),
             details=tuple(details),
             moved_cases=fallen,
-            interval=drift.permutation.interval(drift.allocation.run_alpha),
+            interval=drift.permutation.interval(drift.allocation.alpha_at(drift.samples)),
         )
 
 
@@ -157,8 +163,19 @@ class Drift:
 
     allocation: AlphaAllocation
     results: RowResults
-    over: CheckSpec | None
-    """None for the cases' own checks."""
+    samples: int
+    """How many of today's samples it reads of each case."""
+
+    @classmethod
+    def measure(cls, allocation: AlphaAllocation, results: RowResults) -> "Drift":
+        """Returns the second look if the first was doubtful and the run took one, or else the first."""
+        drift = cls(allocation, results, 1)
+        if drift.look() == "doubtful" and has_second_look(row.now for row in chain(*drift.rows.values())):
+            return replace(drift, samples=SECOND_LOOK)
+        return drift
+
+    def look(self) -> Look:
+        return self.allocation.weigh_fall(self.permutation, self.samples) if self.is_past_floor else "calm"
 
     @cached_property
     def rows(self) -> Mapping[str, Sequence[_Comparable]]:
@@ -170,16 +187,16 @@ class Drift:
         return dict(sorted(rows.items()))
 
     @cached_property
-    def first_samples(self) -> Mapping[str, tuple[float, Sequence[float]]]:
-        """By case: today's first sample, which alone is taken however it looks, and the baseline's.
+    def first_samples(self) -> Mapping[str, tuple[Sequence[float], Sequence[float]]]:
+        """By case: today's samples that were taken however they looked, and the baseline's.
 
         The checks of one case read the same answers, so they count together, by their mean.
         """
         first_samples = {}
         for case, rows in self.rows.items():
-            today = mean([samples_of(row.now)[0] for row in rows])
-            by_check = [self.allocation.get_first_samples(row.before) for row in rows]
-            first_samples[case] = today, [mean(scores) for scores in zip(*by_check, strict=False)]
+            today = [samples_of(row.now)[: self.samples] for row in rows]
+            before = [self.allocation.get_first_samples(row.before) for row in rows]
+            first_samples[case] = _average_by_answer(today), _average_by_answer(before)
         return first_samples
 
     @cached_property
@@ -196,10 +213,13 @@ class Drift:
         return mean(floors or [0.0])
 
     @property
+    def is_past_floor(self) -> bool:
+        return not at_least(self.floor, abs(self.permutation.change))
+
+    @property
     def is_confirmed(self) -> bool:
         """Whether the mean has significantly risen or fallen."""
-        past_floor = not at_least(self.floor, abs(self.permutation.change))
-        return past_floor and self.permutation.p_value <= self.allocation.run_alpha
+        return self.is_past_floor and self.permutation.p_value <= self.allocation.alpha_at(self.samples)
 
     @property
     def may_be_confirmed(self) -> bool:
@@ -217,38 +237,16 @@ class Drift:
     def describe_fall(self) -> tuple[str, tuple[MovedCase, ...]]:
         """Returns what fell, if anything did, and the cases that fell, furthest first."""
         change = self.permutation.change
-        if self.is_confirmed and change < 0:
-            cases = pluralize(len(self.first_samples), "case")
-            why = f"the mean over {cases} fell by {format_score(-change)}, more than noise explains"
-            moves = {case: (mean(before), now) for case, (now, before) in self.first_samples.items()}
-        elif suspects := self._find_suspects():
-            cases = pluralize(len(suspects), "case")
-            why = f"{cases} dipped together, more than noise explains: {join_names(suspects)}"
-            moves = {case: self._compute_means(case) for case in suspects}
-        else:
+        if not (self.is_confirmed and change < 0):
             return "", ()
+        cases = pluralize(len(self.first_samples), "case")
+        why = f"the mean over {cases} fell by {format_score(-change)}, more than noise explains"
         falls = []
-        for case, (before, now) in moves.items():
+        for case, samples in self.first_samples.items():
+            now, before = map(mean, samples)
             if not at_least(now, before):
                 falls.append((now - before, case, format_score(before), format_score(now)))
         return why, tuple(MovedCase(case, before, now) for _, case, before, now in sorted(falls))
-
-    def _find_suspects(self) -> list[str]:
-        """Returns the cases that are each a dip, and together too many to be noise."""
-        allocation = self.allocation
-        p_values = {}
-        for case, rows in self.rows.items():
-            dip_p_values = []
-            for check, now, _ in rows:
-                if not now.adaptive or len(now.samples) <= 1:
-                    continue
-                test = allocation.make_test(case, check)
-                if test and test.status(now.samples) == "dip":
-                    dip_p_values.append(test.p_value_as_suspect(now.samples))
-            if dip_p_values:
-                p_values[case] = min(dip_p_values) * len(rows)  # Bonferroni, over the case's checks.
-        varied = allocation.count_varied(self.over)
-        return find_suspects(p_values, varied, allocation.config.samples, allocation.suspects_alpha)
 
     def _compute_means(self, case: str) -> tuple[float, float]:
         """Returns a case's mean over all its samples, in the baseline and today."""
@@ -256,6 +254,10 @@ class Drift:
         before = mean([mean(row.before.answer_scores) for row in rows])
         now = mean([mean(samples_of(row.now)) for row in rows])
         return before, now
+
+
+def _average_by_answer(by_check: Sequence[Sequence[float]]) -> list[float]:
+    return [mean(scores) for scores in zip(*by_check, strict=False)]
 
 
 def _find_floor(check: CheckSpec, tolerance: float) -> float:
@@ -273,52 +275,49 @@ def describe_power(allocation: AlphaAllocation) -> Iterator[str]:
             continue
         tests = []
         for case in config.counted_cases(check.key):
-            if test := allocation.make_test(case, check):
+            if test := allocation.find_test(case, check):
                 tests.append(test)
-        if tests:
+        # A suite that sets nothing hears of noise only where it has some.
+        if tests and (tests[0].pooled.variance or not config.samples_unset):
             falls = _describe_one_case(tests) + _describe_drift(allocation, check, tests)
             sentence = f"For `{check.row_name}`, this baseline can detect {falls}."
             if check.cap is not None:
                 sentence += " An occasional answer over the cap can pass."
             yield sentence
-    if thin := sum(len(entry.answer_scores) < config.samples for _, _, entry in allocation.list_entries()):
-        yield (
-            f"The baseline has {pluralize(thin, 'row')} with fewer than {config.samples} samples, "
-            "where noise is harder to tell from a fall. Promote the suite to measure them in full."
-        )
 
 
 def _describe_one_case(tests: Sequence[SequentialTest]) -> str:
     strongest = max(tests, key=lambda test: (len(test.before), test.alpha))
     all_pass_fail = all(is_pass_fail(test.before) for test in tests)
     if all_pass_fail and (strongest.check.binary or strongest.pooled.variance):
-        most = strongest.most_passes_confirmed()
+        most, samples = strongest.most_passes_confirmed()
         passes = f"at most {most}" if most else "none"
-        return f"a case that always passed and now passes {passes} of {strongest.test_size} samples"
+        return f"a case that always passed and now passes {passes} of {samples} samples"
     fall = strongest.typical_fall_confirmed(critical_value(_MISS_RATE))
     return f"{_describe_size(fall, tests)} in every answer of one case"
 
 
 def _describe_drift(allocation: AlphaAllocation, check: CheckSpec, tests: Sequence[SequentialTest]) -> str:
     cases = len(tests)
-    samples = allocation.config.samples
-    alpha = allocation.run_alpha
-    fewest = _count_fewest_significant(cases, samples, alpha)
+    samples = min(max(len(test.before) for test in tests), allocation.config.samples)
+    fewest = _count_fewest_significant(allocation, cases, samples)
     if fewest is None:
         return "; it has too few cases to show a drift"
-    standard_error = math.sqrt(tests[0].pooled.variance * (1 + 1 / samples) / cases)
-    confirmable = max(critical_value(alpha) * standard_error, _find_floor(check, tests[0].tolerance))
-    if check.binary:
-        confirmable = max(confirmable, fewest / cases)
-    fall = confirmable + critical_value(_MISS_RATE) * standard_error
+    # The fall must make the first look doubtful, and the second significant.
+    fall = fewest / cases if check.binary else _find_floor(check, tests[0].tolerance)
+    for taken, alpha in ((1, allocation.doubt), (SECOND_LOOK, allocation.alpha_at(SECOND_LOOK))):
+        standard_error = math.sqrt(tests[0].pooled.variance * (1 / taken + 1 / samples) / cases)
+        fall = max(fall, (critical_value(alpha) + critical_value(_MISS_RATE)) * standard_error)
     return f", and {_describe_size(fall, tests)} in the mean of all {cases:,}"
 
 
-def _count_fewest_significant(cases: int, samples: int, alpha: float) -> int | None:
+def _count_fewest_significant(allocation: AlphaAllocation, cases: int, samples: int) -> int | None:
     """Returns how many cases that always passed must fail for a significant drift. None if over `cases`."""
-    fallen_case = (1.0, 0.0, [1.0] * samples)
     for count in range(1, cases + 1):
-        if PermutationTest([fallen_case] * count).p_value <= alpha:
+        first, second = (
+            PermutationTest([(1.0, [0.0] * taken, [1.0] * samples)] * count) for taken in (1, SECOND_LOOK)
+        )
+        if allocation.weigh_fall(first, 1) != "calm" and allocation.weigh_fall(second, SECOND_LOOK) == "red":
             return count
     return None
 

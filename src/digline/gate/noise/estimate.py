@@ -5,11 +5,13 @@ are taken only after bad ones. So the score is a difference estimator, which com
 
     score(baseline's entries) + score(today's first samples) - mean of score(baseline's nth samples) over n
 
-The row is red if that estimate fails and a permutation test of the first samples agrees. It is also red if
+After a second look, today's term is the mean over each case's first three samples.
+
+The row is red if that estimate fails and a permutation test of the same samples agrees. It is also red if
 the cases whose own rows are confirmed make it fail by themselves, unless significant gains make up for them.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,23 +35,39 @@ from digline.gate.decide import (
     decide_unconfirmed_rise,
 )
 from digline.gate.draft import Draft
-from digline.gate.noise.allocation import AlphaAllocation
+from digline.gate.noise.allocation import AlphaAllocation, has_second_look
 from digline.gate.noise.drift import Drift
 from digline.gate.noise.permutation import PermutationTest
 from digline.gate.noise.sequential import SequentialStatus
-from digline.gate.protocols import RowResults
+from digline.gate.protocols import SECOND_LOOK, Look, RowResults
 from digline.gate.rows import Row, format_score
 from digline.gate.stats import Scored, mean
 from digline.run.results import CheckResult
 
 
 class EstimatedAggregateRow(AggregateRow):
-    alpha_shares = ("permutation",)
+    tests_noise = True
 
     def decide(self, results: RowResults) -> Row:
-        if self.gate.baseline is None or not any(now.adaptive for _, _, now in results):
-            return super().decide(results)
-        return _Estimate(self.calculator, index_by_case(results), self.gate.share(AlphaAllocation)).decide()
+        estimate = self._estimate(results)
+        return estimate.decide() if estimate else super().decide(results)
+
+    def look(self, results: RowResults) -> Look:
+        estimate = self._estimate(results) if len(results) == len(self.calculator.cases) else None
+        return estimate.look() if estimate else "calm"
+
+    def _estimate(self, results: RowResults) -> "_Estimate | None":
+        """Returns the look that decides, as `Drift.measure` does. None if the plain score is fair."""
+        adaptive = [now for _, _, now in results if now.adaptive]
+        if self.gate.baseline is None or not adaptive:
+            return None
+        allocation = self.gate.share(AlphaAllocation)
+        estimate = _Estimate(self.calculator, index_by_case(results), allocation, 1)
+        if not estimate.statuses:
+            return None
+        if has_second_look(adaptive) and estimate.look() == "doubtful":
+            return replace(estimate, samples=SECOND_LOOK)
+        return estimate
 
     def is_stale(self, row: Row, draft: Draft) -> bool:
         assert row.now, "a row that was not judged is never accepted"
@@ -59,7 +77,7 @@ class EstimatedAggregateRow(AggregateRow):
         for now in (row.now, calculator.compute_result(as_drafted)):
             if not draft.keeps_aggregate(calculator.check, calculator.cases_digest, now):
                 return True
-        return Drift(self.gate.share(AlphaAllocation), results, self.over).may_be_confirmed
+        return Drift.measure(self.gate.share(AlphaAllocation), results).may_be_confirmed
 
     def renew(self, row: Row, draft: Draft) -> None:
         self.accept(row, draft, afresh=True)
@@ -75,6 +93,17 @@ class _Estimate:
     calculator: AggregateCalculator
     results: Mapping[str, CheckResult]
     allocation: AlphaAllocation
+    samples: int
+    """How many of today's samples the estimate and its test read of each case."""
+
+    def look(self) -> Look:
+        first = self.calculator.compute_result(self.first)
+        if find_unscored_row(self.calculator, self.first, first):
+            return "calm"
+        row = self._decide_from_estimate(first)
+        if row.before is None or not _has_fallen(row):
+            return "calm"
+        return self.allocation.weigh_fall(self._make_permutation_test(self.statuses), self.samples)
 
     def decide(self) -> Row:
         first = self.calculator.compute_result(self.first)
@@ -88,9 +117,7 @@ class _Estimate:
         if _has_fallen(confirmed_row) and not has_fallen and (net_fall := self._find_net_fall()):
             return net_fall
 
-        alpha = self.allocation.run_alpha
-        if row.before and row.before.status == "fail":  # A known failure is watched on both sides.
-            alpha /= 2
+        alpha = self.allocation.alpha_at(self.samples)
         permutation = self._make_permutation_test(self.statuses)
         row.interval = permutation.interval(alpha)
         is_significant = permutation.p_value <= alpha and has_fallen == (permutation.change < 0)
@@ -114,24 +141,25 @@ class _Estimate:
         """How the test ended, for each case that was sampled adaptively."""
         statuses: dict[str, SequentialStatus] = {}
         for case, now in self.results.items():
-            if not now.adaptive or now.score is None:
+            test = self.allocation.find_test(case, self.calculator.over) if now.adaptive else None
+            if test is None or now.score is None:
                 continue
-            test = self.allocation.make_test(case, self.calculator.over)
-            status = test.status_of(now) if test else "open"
-            if test and test.fails_on_any_sample and status != "open":
-                status = "confirmed"
-            statuses[case] = status
+            if test.fails_on_any_sample or test.has_fallen_unconfirmed(now):
+                statuses[case] = "confirmed"  # As its own row has it.
+            else:
+                statuses[case] = test.status(now.samples)
         return statuses
 
     @cached_property
     def first(self) -> Mapping[str, CheckResult]:
-        """Each case by its first sample. One whose test is still open is an error."""
+        return self._select_samples(0)
+
+    def _select_samples(self, nth: int) -> Mapping[str, CheckResult]:
+        """Returns each case by one of its samples. One with a sample that was not judged is an error."""
         view = dict(self.results)
-        for case, status in self.statuses.items():
-            if status == "open":
-                view[case] = CheckResult("error")
-            else:
-                view[case] = self._as_result(self.results[case], 0)
+        for case in self.statuses:
+            now = self.results[case]
+            view[case] = CheckResult("error") if now.errored else self._as_result(now, nth)
         return view
 
     @cached_property
@@ -168,7 +196,8 @@ class _Estimate:
             entry = self.entries[case]
             count = len(self.allocation.get_first_samples(entry))
             before = [self._as_counted(case, entry, nth) for nth in range(count)]
-            weighted.append((weights[case], self._as_counted(case, self.results[case], 0), before))
+            today = [self._as_counted(case, self.results[case], nth) for nth in range(self.samples)]
+            weighted.append((weights[case], today, before))
         return PermutationTest(weighted)
 
     def _decide_from_estimate(self, first: CheckResult) -> Row:
@@ -199,7 +228,7 @@ class _Estimate:
             return None
         scored = dict(self.confirmed)
         for case in self.able_to_gain:
-            test = self.allocation.make_test(case, self.calculator.over)
+            test = self.allocation.find_test(case, self.calculator.over)
             if test and test.has_risen(self.results[case].samples):
                 scored[case] = self.results[case]
         row = self._decide_from(scored)
@@ -222,16 +251,20 @@ class _Estimate:
     def _estimate_score(self, cases: Collection[str]) -> float | None:
         """Returns the estimate that opens this module, over these cases."""
         as_in_baseline = self.calculator.compute_score(self.as_in_baseline, cases)
-        first = self.calculator.compute_score(self.first, cases)
-        single_sample_scores = []
-        for run in self._single_sample_runs:
+        today = self._average_score(map(self._select_samples, range(self.samples)), cases)
+        before = self._average_score(self._single_sample_runs, cases)
+        if as_in_baseline is None or today is None or before is None:
+            return today
+        estimate = as_in_baseline + today - before
+        return round(min(max(estimate, 0.0), self._compute_ceiling(cases)), DECIMALS)
+
+    def _average_score(self, runs: Iterable[Mapping[str, Scored]], cases: Collection[str]) -> float | None:
+        scores = []
+        for run in runs:
             score = self.calculator.compute_score(run, cases)
             if score is not None:
-                single_sample_scores.append(score)
-        if as_in_baseline is None or first is None or not single_sample_scores:
-            return first
-        estimate = as_in_baseline + first - mean(single_sample_scores)
-        return round(min(max(estimate, 0.0), self._compute_ceiling(cases)), DECIMALS)
+                scores.append(score)
+        return mean(scores) if scores else None
 
     def _compute_ceiling(self, cases: Collection[str]) -> float:
         """Returns the score if each case that can gain, and whose first sample is higher, really has."""

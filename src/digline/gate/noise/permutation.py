@@ -1,8 +1,8 @@
-"""A permutation test over many cases, each with one sample today and a few in the baseline.
+"""A permutation test over many cases, each with a few samples today and a few in the baseline.
 
-The null hypothesis is that a case's samples are exchangeable: any of them is as likely as any other to be
+The null hypothesis is that a case's samples are exchangeable: any of them are as likely as any others to be
 today's. That holds for pass/fail scores and for skewed ones, where a t test of the differences is badly off.
-The statistic is the weighted sum, over the cases, of today's sample less the mean of the baseline's.
+The statistic is the weighted sum, over the cases, of today's mean less the baseline's.
 
 The samples are permuted within each case, so the statistic is a sum of independent terms, each uniform on a
 few known values. Its cumulant generating function is therefore exact, and the p-value is the saddlepoint
@@ -13,10 +13,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from digline.core.verdict import DECIMALS
-from digline.gate.stats import Interval, critical_value, make_interval, normal_tail
+from digline.gate.stats import Interval, critical_value, make_interval, mean, normal_tail
+
+_MOST_PERMUTED = 10  # Of an entry's samples. The ways to choose several of them grow too fast.
+_FLOAT_ERROR = 1e-14
 
 _Choices = Mapping[tuple[float, ...], int]
 """The terms that a case could add to the sum, in rising order, and how many cases are like it."""
@@ -25,20 +28,28 @@ _Choices = Mapping[tuple[float, ...], int]
 class PermutationTest:
     """`change` is the statistic, which is positive if today's samples are higher."""
 
-    def __init__(self, cases: Iterable[tuple[float, float, Sequence[float]]]) -> None:
-        """Each case is its weight, today's sample, and the baseline's samples."""
+    def __init__(self, cases: Iterable[tuple[float, Sequence[float], Sequence[float]]]) -> None:
+        """Each case is its weight, today's samples, and the baseline's."""
         self.change = 0.0
-        self._choices: Counter[tuple[float, ...]] = Counter()
-        for weight, today, before in cases:
+        alike: Counter[tuple[float, int, tuple[float, ...]]] = Counter()
+        for weight, today, baseline in cases:
             # Samples that differ only by float error are one value.
-            now = round(today, DECIMALS)
-            samples = sorted(round(sample, DECIMALS) for sample in (today, *before))
+            now = [round(sample, DECIMALS) for sample in today]
+            before = [round(sample, DECIMALS) for sample in baseline]
+            if len(now) > 1:
+                del before[_MOST_PERMUTED:]
+            samples = sorted(now + before)
             if weight and samples[0] != samples[-1]:
-                # Scaled so, a sample less the mean of all is that sample less the mean of the others.
-                centre = sum(samples) / len(samples)
-                scale = weight * len(samples) / len(before)
-                self.change += (now - centre) * scale
-                self._choices[tuple((sample - centre) * scale for sample in samples)] += 1
+                self.change += weight * (mean(now) - mean(before))
+                alike[weight, len(now), tuple(samples)] += 1
+
+        self._choices: Counter[tuple[float, ...]] = Counter()
+        for (weight, taken, pooled), count in alike.items():
+            # Scaled so, the mean of some samples less that of all is their mean less that of the others.
+            centre = mean(pooled)
+            scale = weight * len(pooled) / (len(pooled) - taken)
+            terms = [(mean(chosen) - centre) * scale for chosen in combinations(pooled, taken)]
+            self._choices[tuple(sorted(terms))] += count
 
     @cached_property
     def standard_error(self) -> float:
@@ -49,6 +60,8 @@ class PermutationTest:
     def p_value(self) -> float:
         """The one-sided p-value of `change`, on the side on which it lies."""
         standard_error = self.standard_error
+        if self._choices.total() < 2:
+            return 1.0  # One case is left to its own row, which knows its tolerance.
         if abs(self.change) <= standard_error:
             return 1.0  # Nowhere near any level, and the approximation is unstable at the centre.
         side = math.copysign(1, self.change)
@@ -69,7 +82,7 @@ def _find_smallest_step(choices: _Choices) -> float:
     smallest = math.inf
     for terms in choices:
         for low, high in pairwise(terms):
-            if high > low:
+            if high - low > _FLOAT_ERROR:
                 smallest = min(smallest, high - low)
     return smallest
 
@@ -81,14 +94,14 @@ def _saddlepoint_tail(choices: _Choices, target: float, standard_error: float) -
     low = 0.0
     high = math.inf
     for _ in range(100):
-        log_moment, mean, variance = _compute_cumulants(choices, tilt)
-        if abs(mean - target) < standard_error * 1e-6:
+        log_moment, centre, variance = _compute_cumulants(choices, tilt)
+        if abs(centre - target) < standard_error * 1e-6:
             break
-        if mean < target:
+        if centre < target:
             low = tilt
         else:
             high = tilt
-        newton = tilt + (target - mean) / variance if variance else math.inf
+        newton = tilt + (target - centre) / variance if variance else math.inf
         if low < newton < min(high, 4 * tilt):
             tilt = newton
         else:  # Newton's step would overshoot, so bisect.
@@ -100,7 +113,7 @@ def _saddlepoint_tail(choices: _Choices, target: float, standard_error: float) -
 
 def _compute_cumulants(choices: _Choices, tilt: float) -> tuple[float, float, float]:
     """Returns the sum's cumulant generating function at `tilt`, and its first two derivatives."""
-    log_moment = mean = variance = 0.0
+    log_moment = centre = variance = 0.0
     for terms, count in choices.items():
         top = terms[-1]  # The terms are measured from the largest, so that `exp` cannot overflow.
         mass = first_moment = second_moment = 0.0
@@ -111,6 +124,6 @@ def _compute_cumulants(choices: _Choices, tilt: float) -> tuple[float, float, fl
             first_moment += weight * below
             second_moment += weight * below * below
         log_moment += count * (tilt * top + math.log(mass / len(terms)))
-        mean += count * (top + first_moment / mass)
+        centre += count * (top + first_moment / mass)
         variance += count * (second_moment / mass - (first_moment / mass) ** 2)
-    return log_moment, mean, variance
+    return log_moment, centre, variance

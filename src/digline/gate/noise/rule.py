@@ -1,8 +1,8 @@
 """The rule for a case's row under `false_alarms`: sample it, and decide it, by its sequential test.
 
-A row has a test only if the baseline has an entry to test against. One that has none takes the full `samples`
-and is decided by the fixed rule, as is every row of a live promotion. A result says which way it was sampled,
-so it is decided the same way whenever it is read.
+A row has a test only if the baseline has an entry to test against. One that has none is decided by the fixed
+rule, as is every row of a live promotion. A result says which way it was sampled, so it is decided the same
+way whenever it is read.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,16 @@ from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate import decide
 from digline.gate.baseline import BaselineEntry
-from digline.gate.decide import TOO_FEW_SAMPLES, Decision, Movement
+from digline.gate.decide import Decision, Movement
 from digline.gate.fixed import FixedRule
 from digline.gate.noise.allocation import AlphaAllocation
 from digline.gate.noise.sequential import SequentialTest
-from digline.gate.protocols import GateContext, RowTerms, Stage
+from digline.gate.protocols import SECOND_LOOK, GateContext, RowTerms, Stage
 from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.stats import count_passes, count_sides, mean
 from digline.run.results import CheckResult
+
+_FEWEST_TO_PROMOTE = 2
 
 
 class SequentialRule(FixedRule):
@@ -34,43 +36,52 @@ class SequentialRule(FixedRule):
         return cls(terms, gate)
 
     def _make_test(self) -> SequentialTest | None:
-        return self._gate.share(AlphaAllocation).make_test(self.terms.case, self.terms.check)
+        return self._gate.share(AlphaAllocation).make_test(self.terms)
 
-    def _choose_test(self, replay_sampling: bool = False) -> SequentialTest | None:
+    def _choose_test(self) -> SequentialTest | None:
         """Returns the test that steers the sampling. A live promotion takes its samples however they look."""
-        if self._gate.promoting and not replay_sampling:
+        if self._gate.promoting:
             return None
         return self._make_test()
 
-    def is_adaptive(self, *, replay_sampling: bool = False) -> bool:
-        return self._choose_test(replay_sampling) is not None
+    def is_adaptive(self) -> bool:
+        return self._choose_test() is not None
 
-    def samples_wanted(
-        self, scores: Sequence[float | None], stage: Stage = "confirm", *, replay_sampling: bool = False
-    ) -> int:
-        if test := self._choose_test(replay_sampling):
+    def samples_wanted(self, scores: Sequence[float | None], stage: Stage = "confirm") -> int:
+        if test := self._choose_test():
             judged = [score for score in scores if score is not None]
-            if stage == "confirm" and judged and len(judged) == len(scores):
-                return test.samples_wanted(judged)
-            return max(len(scores), 1)  # After an error the row is an ERROR, whatever more samples would say.
-        replays_a_run = replay_sampling and self._gate.baseline is not None
-        if self._gate.promoting and not replays_a_run:
-            return self._count_for_baseline(scores)
-        return self.terms.samples
+            if stage == "first" or not judged or len(judged) < len(scores):
+                return max(len(scores), 1)  # After an error the row is an ERROR, whatever more would say.
+            return SECOND_LOOK if stage == "second" else test.samples_wanted(judged)
+        if not self._gate.promoting:
+            return self._count_untested()
+        if stage == "first":
+            return self._least_for_baseline
+        return self._count_for_baseline(scores)
 
     def plan_samples(self) -> tuple[int, int]:
         if test := self._choose_test():
             if test.fails_on_any_sample and not test.must_keep_failing:
-                return 1, 1
+                return 1, SECOND_LOOK
             return 1, test.most_samples
         if self._gate.promoting:
-            return self.terms.samples, self._most_for_baseline
-        return self.terms.samples, self.terms.samples
+            return self._least_for_baseline, self._most_for_baseline
+        return self._count_untested(), self._count_untested()
+
+    def _count_untested(self) -> int:
+        """Returns the samples of a row that has no test. A new row has no noise to allow for."""
+        if self._gate.baseline is None or (self.terms.before is None and self._gate.config.samples_unset):
+            return 1
+        return self.terms.samples
+
+    @property
+    def _least_for_baseline(self) -> int:
+        return _FEWEST_TO_PROMOTE if self._gate.config.may_promote_on_two else self.terms.samples
 
     @property
     def _most_for_baseline(self) -> int:
         """A row that fails on any sample gets no test of a fall, so more samples would buy it nothing."""
-        if self.terms.flags.fails_on_any_sample:
+        if self._gate.config.fails_on_any_sample(self.terms.check):
             return self.terms.samples
         return self._gate.config.baseline_samples or self.terms.samples
 
@@ -101,19 +112,23 @@ class SequentialRule(FixedRule):
         return most
 
     def decide_judged(self, now: CheckResult, score: float) -> Row:
-        if not now.adaptive:
-            return super().decide_judged(now, score)
-        test = self._make_test()
+        test = self._make_test() if now.adaptive else None
         if test is None:
             return super().decide_judged(now, score)
+        if now.errored:  # The sample that was not judged may have been the bad one.
+            further = pluralize(now.errored, "further sample")
+            return self.terms.make_row(
+                decide.error(f"looked different from the baseline, and {further} could not be judged"), now
+            )
 
-        status = test.status_of(now)
-        if status == "open":
-            decision = _decide_open(now)
+        status = test.status(now.samples)
+        if status == "confirmed":
+            decision = self._decide_moved(test, now, f"confirmed over {len(now.samples)} samples")
+        elif test.has_fallen_unconfirmed(now):
+            seen = "once" if len(now.samples) == 1 else f"over {len(now.samples)} samples"
+            decision = self._decide_moved(test, now, f"seen {seen}")
         elif status == "dip":
             decision = decide.decide_unconfirmed_fall(self.terms.before, _describe_dip(test, now, self.terms))
-        elif status == "confirmed":
-            decision = self._decide_confirmed(test, now)
         else:
             decision = self._decide_steady(test, now)
 
@@ -122,14 +137,13 @@ class SequentialRule(FixedRule):
             row.interval = test.interval(now.samples)
         return row
 
-    def _decide_confirmed(self, test: SequentialTest, now: CheckResult) -> Decision:
+    def _decide_moved(self, test: SequentialTest, now: CheckResult, evidence: str) -> Decision:
         terms = self.terms
         moved = _measure_mean_movement(test, now)
         decision = decide.decide(terms.check, now, terms.before, moved, terms.flags)
         if not decision.why:
             return decision
-        samples = pluralize(len(now.samples), "sample")
-        return decision._replace(why=f"{decision.why} (confirmed over {samples})")
+        return decision._replace(why=f"{decision.why} ({evidence})")
 
     def _decide_steady(self, test: SequentialTest, now: CheckResult) -> Decision:
         terms = self.terms
@@ -143,13 +157,6 @@ class SequentialRule(FixedRule):
 def _measure_mean_movement(test: SequentialTest, now: CheckResult) -> Movement:
     """Uses means even for a budget: the worst of fifteen samples is not like the worst of five."""
     return Movement(mean(test.before) - mean(now.samples), test.tolerance)
-
-
-def _decide_open(now: CheckResult) -> Decision:
-    if not now.errored:
-        return decide.error(TOO_FEW_SAMPLES)
-    further = pluralize(now.errored, "further sample")
-    return decide.error(f"looked different from the baseline, and {further} could not be judged")
 
 
 def _describe_dip(test: SequentialTest, now: CheckResult, terms: RowTerms) -> str:

@@ -3,14 +3,18 @@
 The null hypothesis is that the baseline's samples and today's are independent, and come from one
 distribution. The test is one-sided, in the direction that would turn the row red.
 
-A row starts with one sample. If that looks no worse than the baseline, the row is `steady` and costs no more.
-Otherwise it is `open` while samples are added, and the move is `confirmed` in one of two ways:
+A row whose samples look no worse than the baseline is `steady`, and costs no more. Otherwise it is `open`
+while samples are added, and the move is `confirmed` in one of two ways:
 
-- **A fixed-size test** on the first `test_size` samples. If both sides together hold only two values, it is
-  Boschloo's exact test. Otherwise it is a two-sample t test, or Boschloo's on the count of far outliers.
-- **A streak.** Every sample is bad, for so long that no single pass rate explains both that and the baseline.
+- **A streak.** Every sample is bad, for so long that no single rate explains both that and the baseline.
+- **A fixed-size test** on the first `test_size` samples. It is Boschloo's exact test of how many are bad,
+  and for graded scores also a t test.
 
-Each is decided at one size, known beforehand. Until then the test can only stop for futility, as a `dip`.
+Samples are good or bad where the scores fall in two clusters, as passes and failures do. Only a row that
+wavers between such clusters can fake a move, and the whole baseline shows about how many do. So the tests
+that count bad samples share their alpha among those rows alone.
+
+Each test is decided at one size, known beforehand. Until then it can only stop for futility, as a `dip`.
 Such a stop can only lower the chance of a false alarm, so its rules affect just the power and the cost.
 """
 
@@ -19,7 +23,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self
+from itertools import pairwise
+from typing import Literal, NamedTuple, Self
 
 from digline.core.verdict import DECIMALS, at_least
 from digline.gate import stats
@@ -32,18 +37,17 @@ SequentialStatus = Literal["steady", "open", "dip", "confirmed"]
 # The side on which a move is tested, as the sign of today's mean less the baseline's.
 _FALL = -1
 _RISE = +1
-_EXTREME_SCORE = {_FALL: 0.0, _RISE: 1.0}
 
+_SHORTEST_STREAK = 3
 _LONGEST_STREAK = 100
-_FEWEST_FOR_A_TEST = 3
 # The check's pooled variance counts for this many samples of the row's own.
 _POOL_WEIGHT = 4
 # A t test stops for futility if it would fall short even with this many standard errors in its favour.
 _FUTILITY_Z = 2.0
-# The same for a fall that could only count among several, which is worth fewer calls.
-_SUSPECT_FUTILITY_Z = 0.5
-# For each case that is seen to vary widely, as many again may have hidden it in their few samples.
-_CASES_PER_SEEN_CASE = 2
+# A known failure with fewer good samples than this often starts a streak by chance, which costs calls. So it
+# is followed only where at most this share of the rows waver.
+_GOOD_TO_FOLLOW = 3
+_WAVERING_TO_FOLLOW = 1 / 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +56,6 @@ class PooledNoise:
 
     variance: float = 0.0
     degrees: int = 0
-    ranges: tuple[float, ...] = ()
-    """Each case's highest sample less its lowest, in rising order."""
     median_variance: float = 0.0
 
     @classmethod
@@ -61,20 +63,34 @@ class PooledNoise:
         """Pools the samples of these cases, each of which has at least two."""
         variances = []
         sums_of_squares = []
-        ranges = []
         degrees = 0
         for samples in cases:
             case_variance = variance(samples)
             variances.append(case_variance)
             sums_of_squares.append(case_variance * (len(samples) - 1))
-            ranges.append(round(max(samples) - min(samples), DECIMALS))
             degrees += len(samples) - 1
         median = sorted(variances)[(len(cases) - 1) // 2]
-        return cls(math.fsum(sums_of_squares) / degrees, degrees, tuple(sorted(ranges)), median)
+        return cls(math.fsum(sums_of_squares) / degrees, degrees, median)
+
+
+@dataclass(frozen=True, slots=True)
+class Wavering:
+    """How widely the rows of the whole baseline vary."""
+
+    ranges: tuple[float, ...]
+    """Each row's highest sample less its lowest, in rising order."""
 
     def count_spanning(self, gap: float) -> int:
-        """Returns how many cases have samples that lie at least this far apart."""
+        """Returns how many rows have samples that lie at least this far apart."""
         return len(self.ranges) - bisect_left(self.ranges, round(gap, DECIMALS))
+
+
+class _Split(NamedTuple):
+    """How many samples lie on the good side of a cut, and how far apart the two sides are."""
+
+    good_before: int
+    good_now: int
+    gap: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,11 +106,10 @@ class SequentialTest:
     batch: int
     """The suite's `samples`. It takes this many one by one, and then this many at a time."""
     test_size: int
-    """The size of the fixed-size test."""
+    """The size of the fixed-size test. An entry of one sample has only a streak, of this length."""
     alpha: float
-    """The chance of a false alarm that this row may spend, on each side that it watches."""
-    suspect_alpha: float = 0.0
-    """A fall with a p-value below this can count in the drift row, so it too is sampled to the end."""
+    """The row's even share of the chance of a false alarm, on each side that it watches."""
+    wavering: Wavering
     pooled: PooledNoise = PooledNoise()
     canary: bool = False
     must_keep_failing: bool = False
@@ -104,42 +119,41 @@ class SequentialTest:
 
     @property
     def most_samples(self) -> int:
+        """The samples that it takes of a row that has broken altogether, or else of its fixed-size test."""
         return max(self.test_size, self._count_streak([0.0], _FALL) or 0)
 
     def samples_wanted(self, samples: Sequence[float]) -> int:
         """Returns how many samples it wants in all: one more at first, and later a whole batch more."""
         taken = len(samples)
-        if self.status(samples) != "open" and not self._may_count_as_suspect(samples):
+        if self.status(samples) != "open":
             return taken
         if taken < self.batch:
             return taken + 1
+        wanted = taken + self.batch
         if taken < self.test_size:
-            return min(taken + self.batch, self.test_size)
-        streak = self._count_streak(samples, self._side_to_test(samples))
-        return min(taken + self.batch, streak or taken)
+            wanted = min(wanted, self.test_size)
+        return min(wanted, self._count_streak(samples, self._side_to_test(samples)) or wanted)
 
     def status(self, samples: Sequence[float]) -> SequentialStatus:
         if side := self._side_to_test(samples):
+            streak = self._count_streak(samples, side)
+            if streak and len(samples) >= streak:
+                return "confirmed"
             if len(samples) >= self.test_size and self._is_significant(samples[: self.test_size], side):
                 return "confirmed"
-            if streak := self._count_streak(samples, side):
-                return "confirmed" if len(samples) >= max(streak, self.test_size) else "open"
-            if len(samples) < self.test_size and self._is_within_reach(samples, side):
+            if streak or (len(samples) < self.test_size and self._is_within_reach(samples, side)):
                 return "open"
         looked_worse = self._looks_worse(samples[0]) or self._looks_worse(mean(samples))
         if looked_worse and not self.fails_on_any_sample:
             return "dip"
         return "steady"
 
-    def status_of(self, now: CheckResult) -> SequentialStatus:
-        """Returns the status, which an error leaves open: the unjudged sample may have been the bad one."""
-        return "open" if now.errored else self.status(now.samples)
-
-    def p_value_as_suspect(self, samples: Sequence[float]) -> float:
-        """Returns the fixed-size test's p-value, or 1 if the row stopped short of it or is no suspect."""
-        if len(samples) < self.test_size or not self._can_be_suspect(samples):
-            return 1.0
-        return self._compute_p_value(samples[: self.test_size], _FALL)
+    def has_fallen_unconfirmed(self, now: CheckResult) -> bool:
+        """Tells whether the row looks worse, and sampling ended before its test could."""
+        if self.fails_on_any_sample or not self._looks_worse(mean(now.samples)):
+            return False
+        status = self.status(now.samples)
+        return status == "open" or (now.cut_short and status == "dip")
 
     def has_risen(self, samples: Sequence[float]) -> bool:
         """Tells whether these few samples show a rise. A row that looks better is not sampled again."""
@@ -152,7 +166,7 @@ class SequentialTest:
         """Returns the confidence interval of the change in the mean, at this row's alpha."""
         then = mean(self.before)
         today = mean(samples)
-        if not self._is_pass_fail(samples):
+        if not stats.is_pass_fail((*self.before, *samples)):
             standard_error, degrees = self._estimate_error(samples, len(samples))
             return stats.make_interval(today - then, critical_value(self.alpha, degrees) * standard_error)
         # Newcombe's interval for a difference of rates.
@@ -163,11 +177,17 @@ class SequentialTest:
         above = math.hypot(high - today, then - low_then)
         return stats.make_interval(today - then, below, above)
 
-    def most_passes_confirmed(self) -> int:
-        """Returns the most passes with which a case that always passed is still a confirmed fall."""
+    def most_passes_confirmed(self) -> tuple[int, int]:
+        """Returns the most passes that confirm a fall in a case that always passed, and of how many."""
         samples = len(self.before)
+        if samples == 1:
+            return 0, self.test_size
+        alpha = self._alpha_for_gap(1)
         p_value = partial(stats.boschloo_p_value, samples, samples, now=self.test_size)
-        return max(bisect_right(range(self.test_size), self._alpha_for_gap(1), key=p_value) - 1, 0)
+        passes = bisect_right(range(self.test_size), alpha, key=p_value) - 1
+        if passes > 0:
+            return passes, self.test_size
+        return 0, self._find_streak_length(samples, alpha) or _LONGEST_STREAK
 
     def typical_fall_confirmed(self, z_margin: float) -> float:
         """Returns the least fall that is likely to be confirmed in a case of average noise.
@@ -182,9 +202,6 @@ class SequentialTest:
         significant = standard_errors * deviation * math.sqrt(1 / samples + 1 / self.test_size)
         noticed = self.tolerance + z_margin * deviation * math.sqrt(1 / samples + 1)
         return max(significant, noticed)
-
-    def _is_pass_fail(self, samples: Sequence[float]) -> bool:
-        return stats.is_pass_fail((*self.before, *samples))
 
     def _looks_worse(self, score: float) -> bool:
         if self.passed and not at_least(score, self.check.threshold):
@@ -203,117 +220,106 @@ class SequentialTest:
             return _RISE
         return 0
 
+    def _split_clusters(self, samples: Sequence[float], side: int) -> _Split | None:
+        """Cuts the scores of both days at their widest gap, if that is most of their range."""
+        scores = sorted({*self.before, *samples})
+        if len(scores) == 1:
+            return None
+        low, high = max(pairwise(scores), key=lambda pair: pair[1] - pair[0])
+        if at_least((scores[-1] - scores[0]) / 2, high - low) and len(scores) > 2:
+            return None
+        return self._split_at((low + high) / 2, samples, side, high - low)
+
+    def _split_at(self, cut: float, samples: Sequence[float], side: int, gap: float) -> _Split:
+        def count_good(scores: Sequence[float]) -> int:
+            above = stats.count_passes(scores, cut)
+            return above if side == _FALL else len(scores) - above
+
+        return _Split(count_good(self.before), count_good(samples), gap)
+
     def _count_streak(self, samples: Sequence[float], side: int) -> int | None:
         """Returns the length at which these samples would be a confirmed streak, if they are one so far.
 
-        They are if all fail where most of the baseline's passed, or if one constant has become another.
+        They are if all lie in the bad cluster, or all across the threshold, where the baseline's did not.
         """
-        total = len(self.before)
-        good = stats.count_passes(self.before, self.check.threshold)
-        is_failing = side == _FALL and not at_least(max(samples), self.check.threshold)
-        if len(set(self.before)) == len(set(samples)) == 1:
-            good = total
-            gap = abs(samples[0] - self.before[0])
-        elif is_failing and (2 * good > total or (self.passed and good)):
-            gap = 0
-        else:
-            return None
-        if total < _FEWEST_FOR_A_TEST:  # No streak could confirm it, and such a row must be able to turn red.
-            return self.test_size
-        if streak := stats.count_streak(good, total, self._alpha_for_gap(gap), _LONGEST_STREAK):
-            return streak
-        # Where its own share is too small for any streak, it may use that of the cases that vary as widely.
-        wider_alpha = self._alpha_for_gap(max(self.before) - max(samples))
-        return stats.count_streak(good, total, wider_alpha, _LONGEST_STREAK)
+        splits = [self._split_at(self.check.threshold, samples, side, 0)]
+        if clusters := self._split_clusters(samples, side):
+            splits.append(clusters)
+        lengths = []
+        for split in splits:
+            if split.good_now or not self._is_worth_following(split, side):
+                continue
+            if len(self.before) == 1:
+                return self.test_size
+            length = self._find_streak_length(split.good_before, self._alpha_for_gap(split.gap))
+            if length or 2 * split.good_before > len(self.before):  # Such a row must be able to turn red.
+                lengths.append(length or _LONGEST_STREAK)
+        return min(lengths, default=None)
 
-    def _compute_p_value(self, samples: Sequence[float], side: int) -> float:
-        values = {*self.before, *samples}
-        if len(values) <= 2:
-            # Whatever the two values are, they are binomial, and a t test would reject too often.
-            usual = max(values) if side == _FALL else min(values)
-            counts = self.before.count(usual), len(self.before), samples.count(usual), len(samples)
-            return stats.boschloo_p_value(*counts)
-        standard_error, degrees = self._estimate_error(samples, len(samples))
-        return stats.t_tail(side * (mean(samples) - mean(self.before)) / standard_error, degrees)
+    def _find_streak_length(self, good: int, alpha: float) -> int | None:
+        length = stats.count_streak(good, len(self.before), alpha, _LONGEST_STREAK)
+        return length and max(length, _SHORTEST_STREAK)
 
-    def _is_significant(self, samples: Sequence[float], side: int) -> bool:
-        values = {*self.before, *samples}
-        if len(values) <= 2:
-            return self._compute_p_value(samples, side) <= self._alpha_for_gap(max(values) - min(values))
-        return self._compute_p_value(samples, side) <= self.alpha or self._is_far_out(samples, side)
-
-    def _is_far_out(self, samples: Sequence[float], side: int, left: int = 0) -> bool:
-        """Tells whether enough samples lie well beyond all of the baseline's, if the `left` to come do too.
-
-        The t test misses these when the other samples are as before, since they widen its standard error.
-        """
-        edge = max(side * sample for sample in self.before)
-        before = len(self.before)
-        gaps = sorted((side * sample - edge for sample in samples), reverse=True)
-        for count, gap in enumerate(gaps, 1):
-            alpha = self._alpha_for_gap(gap)
-            if gap <= 0 or alpha <= self.alpha:  # It is no further out than the check's cases commonly vary.
-                break
-            within = len(samples) - count
-            if stats.boschloo_p_value(before, before, within, len(samples) + left) <= alpha:
-                return True
-        return False
+    def _is_worth_following(self, split: _Split, side: int) -> bool:
+        good = split.good_before
+        if good == len(self.before):
+            return True
+        if self.passed and side == _FALL and not split.gap:  # It would be green though it always fails.
+            return good > 0
+        if 2 * good <= len(self.before):
+            return False
+        few_waver = self.wavering.count_spanning(split.gap) <= _WAVERING_TO_FOLLOW * len(self.wavering.ranges)
+        return good >= _GOOD_TO_FOLLOW or few_waver
 
     def _alpha_for_gap(self, gap: float) -> float:
-        """Returns the alpha for a move of this size, which is never less than the row's own.
+        """Returns the alpha of all the rows, divided among this one and those that waver so widely.
 
-        Only a case that varies so widely can make such a move by chance. So the alpha of all the check's rows
-        is divided among just those cases.
+        Others waver unseen. But the tests take every row to be at the rate that fools them most, and few are.
         """
-        able = _CASES_PER_SEEN_CASE * (self.pooled.count_spanning(gap) + 1)
-        return self.alpha * max(len(self.pooled.ranges) / able, 1)
+        return self.alpha * max(len(self.wavering.ranges) / (self.wavering.count_spanning(gap) + 1), 1)
+
+    def _is_significant(self, samples: Sequence[float], side: int) -> bool:
+        if self._has_enough_bad(samples, side):
+            return True
+        if not self._is_graded(samples, side):
+            return False
+        standard_error, degrees = self._estimate_error(samples, len(samples))
+        return (
+            stats.t_tail(side * (mean(samples) - mean(self.before)) / standard_error, degrees) <= self.alpha
+        )
 
     def _is_within_reach(self, samples: Sequence[float], side: int) -> bool:
         """Tells whether the samples still to come could well confirm the move."""
-        left = self.test_size - len(samples)
-        if not self._is_pass_fail(samples):
-            may_reach = self._may_reach(samples, side, self.alpha, _FUTILITY_Z)
-            return may_reach or self._is_far_out(samples, side, left)
-        if len(set(self.before)) == 1:
-            # A case that has never varied seldom gets here, so it can go on while there is any chance.
-            return self._is_significant([*samples] + [_EXTREME_SCORE[side]] * left, side)
-        return self._is_significant(self._project(samples, side), side)
-
-    def _project(self, samples: Sequence[float], side: int) -> list[float]:
-        """Fills pass/fail samples up to `test_size`, at the rate that one more on that side would give."""
-        left = self.test_size - len(samples)
-        extreme = _EXTREME_SCORE[side]
-        usual = 1 - extreme
-        usual_to_come = left * samples.count(usual) // (len(samples) + 1)
-        return [*samples] + [usual] * usual_to_come + [extreme] * (left - usual_to_come)
-
-    def _can_be_suspect(self, samples: Sequence[float]) -> bool:
-        """Tells whether it fell, and is covered by the bound in `allocation.py`.
-
-        That bound leaves out a row with only two values, if it showed both in the baseline.
-        """
-        varied_alike = len(set(self.before)) == len({*self.before, *samples}) == 2
-        return self._side_to_test(samples) == _FALL and not varied_alike
-
-    def _may_count_as_suspect(self, samples: Sequence[float]) -> bool:
-        """Tells whether the fall would reach `suspect_alpha`, if the samples to come are much like these."""
-        if len(samples) >= self.test_size or self.suspect_alpha <= self.alpha:
-            return False
-        if not self._can_be_suspect(samples):
-            return False
-        if not self._is_pass_fail(samples):
-            return self._may_reach(samples, _FALL, self.suspect_alpha, _SUSPECT_FUTILITY_Z)
-        return self._compute_p_value(self._project(samples, _FALL), _FALL) <= self.suspect_alpha
-
-    def _may_reach(self, samples: Sequence[float], side: int, alpha: float, z_margin: float) -> bool:
-        """Tells whether the t test would reach `alpha` if the move grew by `z_margin` standard errors."""
         taken = len(samples)
+        if self._has_enough_bad(samples, side, self.test_size - taken):
+            return True
+        if not self._is_graded(samples, side):
+            return False
         standard_error, degrees = self._estimate_error(samples, self.test_size)
         deviation = standard_error / math.sqrt(1 / len(self.before) + 1 / self.test_size)
         # The standard error of the final mean, as predicted by the mean so far.
         error_to_come = deviation * math.sqrt((self.test_size - taken) / (taken * self.test_size))
         move = side * (mean(samples) - mean(self.before))
-        return move + z_margin * error_to_come > critical_value(alpha, degrees) * standard_error
+        return move + _FUTILITY_Z * error_to_come > critical_value(self.alpha, degrees) * standard_error
+
+    def _has_enough_bad(self, samples: Sequence[float], side: int, left: int = 0) -> bool:
+        """Tells whether Boschloo's test finds too many bad samples, with so many `left` to come."""
+        split = self._split_clusters(samples, side)
+        total = len(self.before)
+        if split is None or total == 1:
+            return False
+        good = split.good_now
+        # A row that was topped up and never wavered seldom gets here, so it goes on while it has a chance.
+        if split.good_before < self.test_size:
+            good += left * good // (len(samples) + 1)
+        p_value = stats.boschloo_p_value(split.good_before, total, good, len(samples) + left)
+        return p_value <= self._alpha_for_gap(split.gap)
+
+    def _is_graded(self, samples: Sequence[float], side: int) -> bool:
+        """Tells whether a t test applies. It rejects too often on two values, or on one sample's outlier."""
+        if len(self.before) == 1 and any(side * (sample - self.before[0]) <= 0 for sample in samples):
+            return False
+        return len({*self.before, *samples}) > 2
 
     def _estimate_error(self, samples: Sequence[float], count: int) -> tuple[float, int]:
         """Returns the move's standard error and degrees of freedom, at `count` samples like these.
