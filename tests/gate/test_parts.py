@@ -66,6 +66,7 @@ class TestBans:
     def test_the_noise_gate_does_not_take_a_violation_for_a_dip(self):
         run = after(suite_of("a", NotContains("oops"), **PROMISED), {"a": "fine"}, {"a": ["oops", "fine"]})
         assert run.said("a::not_contains") == ("failed", "worse")
+        assert run.calls["a"] == 1
         assert not run.held_against(run.promoted_over(run.baseline), strict=True)["a::not_contains"].is_red
 
     def test_a_ban_sees_an_answer_that_another_check_asked_for(self):
@@ -172,6 +173,11 @@ class TestParts:
         check = JsonSchema({"required": ["total", "note"], "additionalProperties": {"type": "number"}})
         run = after(suite_of("a", check, samples=1, parse="json"), {"a": '{"total": 1}'}, {"a": now})
         assert run["a::json_schema"].new_parts == (part,)
+
+    def test_the_noise_gate_confirms_a_part_of_a_check_that_scores_zero_either_way(self):
+        suite = suite_of("a", ToolCalledWith("book", {"day": 1, "seat": 2}), **PROMISED)
+        known = calling("book", day=1)
+        assert after(suite, {"a": known}, {"a": [calling("book", seat=2), known]}).red == []
 
     def test_repeated_keeps_the_parts(self):
         suite = suite_of([Case("a", expected=INVOICE)], Repeated(Fields(), 3, "2/3"), samples=1)

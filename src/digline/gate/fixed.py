@@ -109,7 +109,8 @@ class FixedRule(RowRule):
         assert terms.before, "only a row with an entry has new parts"
         check = terms.check.copy(threshold=parts.PART_THRESHOLD, tolerance=0.0, binary=True)
         rule = copy.copy(self)
-        rule.terms = RowTerms(terms.case, check, parts.make_part_entry(terms.before), samples=terms.samples)
+        entry = parts.make_part_entry(terms.before)
+        rule.terms = RowTerms(terms.case, check, entry, samples=terms.samples, is_one_part=True)
         return rule
 
     def decide_judged(self, now: CheckResult, score: float) -> Row:

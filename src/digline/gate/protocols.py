@@ -71,6 +71,8 @@ class RowTerms(Struct):
     tolerance: float = 0.0
     samples: int = 1
     flags: RowFlags = RowFlags()
+    is_one_part: bool = False
+    """They are of one part of the row's verdict, which scores 0 or 1: see `parts.py`."""
 
     def make_row(self, decision: Decision, now: CheckResult) -> Row:
         return Row(self.case, self.check.row_name, *decision, self.check, now, self.before, self.tolerance)

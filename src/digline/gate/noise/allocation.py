@@ -114,7 +114,7 @@ class AlphaAllocation:
             batch=config.samples,
             test_size=test_size,
             alpha=alpha,
-            wavering=self._wavering,
+            wavering=self._wavering_of_parts if terms.is_one_part else self._wavering,
             pooled=self._pooled.get(check.name, PooledNoise()),
             canary=canary,
             must_keep_failing=terms.flags.strict and not passed and not terms.flags.counted_only,
@@ -155,6 +155,11 @@ class AlphaAllocation:
             if len(samples) > 1:
                 ranges.append(round(max(samples) - min(samples), DECIMALS))
         return Wavering(tuple(sorted(ranges)))
+
+    @cached_property
+    def _wavering_of_parts(self) -> Wavering:
+        """However little a row's score varies, one of its parts goes all the way from right to wrong."""
+        return Wavering(tuple(map(math.ceil, self._wavering.ranges)))
 
     @cached_property
     def _pooled(self) -> Mapping[str, PooledNoise]:
