@@ -1,5 +1,9 @@
 """Accepting rows from an ordinary run under the noise gate, which has few samples of a case."""
 
+import random
+
+import pytest
+
 from digline.core import Mean, Repeated
 from digline.gate.baseline import BaselineLookup
 from digline.gate.promotion import plan_promotion
@@ -77,3 +81,27 @@ def test_only_a_judges_votes_on_one_answer_are_stored_as_votes():
     for run, old in ((Run(suite, {}), None), (Run(suite, {"a": 0.1}, baseline), baseline)):
         (entry,) = run.promoted_over(old).entries["a"].values()
         assert len(entry.answer_scores) == run.calls["a"]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_run_that_is_accepted_whole_is_green(seed):
+    chance = random.Random(seed)
+    is_graded = seed % 2
+    cases = names(chance.choice([8, 40]))
+    suite = suite_of(cases, Quality() if is_graded else PASS_FAIL, run_assertions=[MEAN], **NOISE)
+    levels = {case: chance.choice([1, 1, 0.9, 0.6]) for case in cases}
+
+    def script(fall):
+        draws = {}
+        for case, level in levels.items():
+            if is_graded:
+                draws[case] = [round(level - fall / 2 - chance.random() / 5, 2) for _ in range(40)]
+            else:
+                draws[case] = [int(chance.random() < level - fall) for _ in range(40)]
+        return draws
+
+    baseline = promote(suite, script(0))
+    run = Run(suite, script(chance.choice([0.1, 0.3, 0.5])), baseline)
+    assert list_red(run, run.promoted_over(baseline)) == []
+    if run.red:
+        assert set(run.red).isdisjoint(run.plan_over(baseline, run.red, spare_others=True).still_red)

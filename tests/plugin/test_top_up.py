@@ -148,3 +148,14 @@ def test_a_rise_in_cost_is_not_topped_up_but_is_accepted_from_a_stored_run(proje
     seen = project.run()
     assert (seen.red, project.accept_as_suggested(seen)) == (["@run::total_cost"], 0)
     assert project.run().red == []
+
+
+def test_a_known_failure_that_goes_wrong_in_a_new_way_is_not_topped_up(project):
+    cases = '[Case("a", expected={"total": 1, "note": 1})]'
+    project.suite("Fields(threshold=1)", cases, 'false_alarms="1/20"')
+    project.answer(a={"output": {"total": 1, "note": 2}})
+    project.run()
+    assert "1 thin entry" in project.promote("--digline-replay").text
+    before = project.baseline().read_bytes()
+    project.answer(a={"output": {"total": 2, "note": 1}})
+    assert (top_up(project).red, project.baseline().read_bytes()) == (["a::fields"], before)
