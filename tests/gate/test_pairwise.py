@@ -302,7 +302,7 @@ def test_the_sign_test_agrees_with_scipy():
 def test_under_false_alarms_losses_are_dips_and_the_sign_test_is_the_gate(judge):
     suite = paired(judge, [*names(7), Case("canary", canary=True)], false_alarms="1/20")
     baseline = promote(suite, {})
-    few = Run(suite, dict.fromkeys(names(4), 0.1), baseline)
+    few = Run(suite, dict.fromkeys(names(4), 0.1), baseline, rest="0.80")
     assert (few.red, few.said("c0::pairwise"), set(few.calls.values())) == ([], ("passed", "dip"), {1})
     many = Run(suite, dict.fromkeys([*names(4), "canary"], 0.1), baseline)
     assert many.red == [SIGN_TEST]
@@ -318,6 +318,23 @@ def test_under_false_alarms_losses_are_dips_and_the_sign_test_is_the_gate(judge)
     assert list(promoted.answers.values()).count("0.1") == 5
     assert many.held_against(promoted)[SIGN_TEST].change == "unchanged"
     assert Run(suite, {}, baseline, rest=0.9).said(SIGN_TEST) == ("passed", "better")
+
+
+@pytest.mark.parametrize("keys", [{}, {"samples": 3, "min_agreement": 1}])
+def test_where_the_other_answers_are_the_same_a_loser_is_asked_again(judge, keys):
+    suite = paired(judge, names(8), false_alarms="1/20", **keys)
+    baseline = promote(suite, {})
+    run = Run(suite, {"c0": 0.1, "c1": [0.1, 0.1, 0.8], "c2": [0.1, 0.9]}, baseline)
+    assert run.red == ["c0::pairwise"]
+    assert run["c0::pairwise"].why == "lost to the approved answer in both orders, on each of 4 samples"
+    assert run.said("c1::pairwise") == run.said("c2::pairwise") == ("passed", "dip")
+    assert [run.calls[case] for case in names(4)] == [4, 3, 2, 1]
+    assert run[SIGN_TEST].details[0].startswith("won 0, tied 5, lost 3")
+
+    accepted = run.promoted_over(baseline, ["c0::pairwise"])
+    assert not any(row.is_red for row in run.held_against(accepted).values())
+    for draws in ([0.1, None], [0.1, 0.1, None]):
+        assert Run(suite, {"c0": draws}, baseline)["c0::pairwise"].outcome == "error"
 
 
 def test_too_few_cases_are_warned_of_and_never_noise_gates_them(judge):

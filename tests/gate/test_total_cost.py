@@ -7,6 +7,7 @@ import pytest
 from digline import Case, CostBudget, LatencyBudget, Response
 from digline.checks.identity import identity
 from digline.core import Refusal
+from digline.report.text import format_movement
 from digline.store.baselines import write_baseline
 from tests.support.gating import PROMISED, SAMPLED, Run, names, promote, suite_of
 
@@ -126,3 +127,12 @@ def test_a_budgets_row_speaks_in_its_unit(milliseconds, why):
     suite = suite_of("a", LatencyBudget(1000, 0.05), samples=1)
     baseline = promote(suite, {"a": Response("1", latency_ms=400)})
     assert Run(suite, {"a": Response("1", latency_ms=milliseconds)}, baseline)["a::latency_budget"].why == why
+
+
+def test_a_budgets_drift_speaks_in_its_unit():
+    suite = suite_of(names(12), CostBudget(0.01, 0.1), **PROMISED)
+    run = Run(suite, costing(names(12), 0.005), promote(suite, costing(names(12), 0.004)))
+    drift = run["@run::drift[cost_budget]"]
+    assert drift.why == "the mean over 12 cases rose from $0.004 to $0.005, more than noise explains"
+    assert (drift.moved_cases[0].before, drift.moved_cases[0].now) == ("$0.004", "$0.005")
+    assert format_movement(drift) == "$0.004 → $0.005"

@@ -116,6 +116,17 @@ def test_a_cap_stops_the_judge_and_a_resumed_run_pays_only_for_the_rest(project)
     assert (resumed.calls, resumed.rows("failed")) == (["judge"], ["a::pairwise"])
 
 
+def test_one_broken_case_among_steady_ones_is_red_also_in_a_replay(project):
+    approve(project, "abcdef", 'false_alarms="1/20"')
+    project.answer(c="poor 0.1")
+    ran = project.xdist("-n2")
+    assert (ran.red, ran.calls.count("c"), ran.calls.count("a")) == (["c::pairwise"], 4, 1)
+    replayed = project.run("--digline-replay")
+    assert (replayed.red, replayed.calls.count("c")) == (["c::pairwise"], 0)
+    assert project.accept_as_suggested(replayed) == 0
+    assert project.run("--digline-strict").status == 0
+
+
 def test_the_sign_test_under_xdist_and_redaction(project):
     approve(project, "abcde", 'false_alarms="1/20"')
     project.answer(dict.fromkeys("abcde", "hush 0.123"))

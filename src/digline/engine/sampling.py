@@ -189,7 +189,7 @@ class Sampler:
         rule = job.rules[samples.check.key]
         scores = [sample.verdict.score.score for sample in samples.taken]
         wanted = rule.samples_wanted(scores, stage)
-        if stage == "confirm" and None not in scores:
+        if stage in ("confirm", "rematch") and None not in scores:
             return max(wanted, rule.samples_wanted_for_parts(samples.list_wrong_parts(self.scoring.masker)))
         return wanted
 
@@ -308,6 +308,8 @@ class Sampler:
             return None
         if len(samples.taken) > self._suite.samples:
             return None  # Its first samples have agreed.
+        if samples.check.approves_answer and self._gate.has_stages:
+            return None  # It has several only after a loss, which the others are free to contradict.
         least = float(self._suite.min_agreement)
         # A calibration's range may straddle the threshold, so only its errors count against it.
         if samples.case.calibration and at_least(len(samples.judged) / len(samples.taken), least):

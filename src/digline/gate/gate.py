@@ -150,7 +150,7 @@ class Gate:
 
         `results` hold only the checks that the selected rows need, each with all its samples so far.
         """
-        if stage == "confirm" or not self.has_stages:
+        if stage in ("confirm", "rematch") or not self.has_stages:
             return None
         if self.promoting:
             if stage == "second":
@@ -164,7 +164,9 @@ class Gate:
                 looks.add(row.look(judged))
         if "red" in looks:
             return None
-        return "second" if stage == "first" and "doubtful" in looks else "confirm"
+        if stage == "first" and "doubtful" in looks:
+            return "second"
+        return "rematch" if "steady" in looks else "confirm"
 
     def _repeats_itself(self, result: CaseResult) -> bool:
         """Tells whether all of a case's samples gave one answer, and got one verdict from each check."""

@@ -11,7 +11,10 @@ Under `false_alarms` the gate is a sign test. Two equally good answers often hav
 nothing. But if the system is unchanged, a case's approved answer and today's are two samples of one
 distribution, and the judge sees them in both orders. Each case is then as likely to win as to lose, and among
 the cases that did either, the number of losses is binomial. That holds only while neither sample is chosen by
-how it looks, so each case takes one.
+how it looks, so the test reads only each case's first.
+
+A few losses are too few for that test. But where every other answer is word for word the approved one, the
+system has no noise to explain them. The losers then get a rematch, and one that loses every time fails.
 """
 
 import math
@@ -30,7 +33,7 @@ from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
 from digline.gate.fixed import FixedRule
-from digline.gate.protocols import GateContext, Inputs, RowResults, RowTerms, RunRow, Stage
+from digline.gate.protocols import GateContext, Inputs, Look, RowResults, RowTerms, RunRow, Stage
 from digline.gate.rows import Change, MovedCase, Row, format_score
 from digline.gate.spec import SIGN_TEST_ROW, CheckSpec, SuiteInfo
 from digline.gate.stats import binomial_tail, count_sides, mean
@@ -47,6 +50,7 @@ _OTHER_ANSWER = decide.error(
     "other_approved_answer",
 )
 _LOST = "lost to the approved answer in both orders"
+_REMATCH_SAMPLES = 4  # One case may vary although the others do not, so a second loss alone shows little.
 # A p-value that equals its alpha must not miss it by a float's error.
 _ROUNDING = 1 + 1e-9
 
@@ -64,7 +68,12 @@ class PairwiseRule(FixedRule):
         return cls(terms, gate) if terms.check.pairwise else None
 
     def samples_wanted(self, scores: Sequence[float | None], stage: Stage = "confirm") -> int:
-        return 1 if self._has_sign_test else self.terms.samples
+        if not self._has_sign_test:
+            return self.terms.samples
+        has_only_lost = all(score is not None and score < TIE for score in scores)
+        if stage == "rematch" and has_only_lost and not self.terms.flags.fails_on_any_sample:
+            return min(len(scores) + 1, _REMATCH_SAMPLES)
+        return 1
 
     def plan_judge_calls(self, replayed: int | None = None) -> tuple[int, int]:
         """It asks in both orders, but only about an answer that differs from the approved one."""
@@ -86,7 +95,7 @@ class PairwiseRule(FixedRule):
 
     def choose_outcome(self, now: CheckResult, score: float, moved: Movement | None) -> Decision:
         if self._has_sign_test and not self.terms.flags.fails_on_any_sample:
-            return self._defer_to_sign_test(score)
+            return self._defer_to_sign_test(now)
         if now.status != "fail":
             return super().choose_outcome(now, score, moved)
         why = _LOST
@@ -97,7 +106,14 @@ class PairwiseRule(FixedRule):
     def accept(self, now: CheckResult, draft: Draft) -> None:
         self._approved.accept(self.terms.case, self.terms.check, now, draft)
 
-    def _defer_to_sign_test(self, score: float) -> Decision:
+    def _defer_to_sign_test(self, now: CheckResult) -> Decision:
+        scores = _list_answer_scores(now)
+        if len(scores) > 1 and max(scores) < TIE:
+            if now.errored:
+                return decide.error(f"{_LOST}, and a further sample could not be judged")
+            why = f"{_LOST}, on each of {len(scores)} samples"
+            return Decision("failed", "worse", why, "lost_to_approved_answer")
+        score = scores[0]
         if self.terms.flags.strict and self.terms.before is None:
             return decide.NOT_IN_BASELINE
         if score < TIE:
@@ -152,16 +168,36 @@ class SignTestRow(RunRow):
         rows = sum(len(checks) for checks in self.inputs().values())
         return rows * allocation.row_alpha + allocation.run_alpha
 
+    def look(self, results: RowResults) -> Look:
+        if self.gate.promoting:
+            return "calm"
+        if self.decide(results).outcome == "failed":
+            return "red"
+        approved = self.gate.share(ApprovedAnswers)
+        losers = set()
+        changed = set()
+        same = set()
+        for case, _, now in results:
+            if approved.find(case) is None or now.pairing is None:
+                continue
+            if _list_answer_scores(now)[0] < TIE:
+                losers.add(case)
+            elif now.metadata.get(PAIRS_JUDGED):
+                changed.add(case)
+            else:
+                same.add(case)
+        return "steady" if losers and same and changed <= losers else "calm"
+
     def decide(self, results: RowResults) -> Row:
         approved = self.gate.share(ApprovedAnswers)
         errored = []
         scores_by_case: dict[str, list[float]] = defaultdict(list)
         for case, check, now in results:
-            score = approved.review(case, check, now).result.score
-            if score is None:
+            now = approved.review(case, check, now).result
+            if now.score is None:
                 errored.append(case)
             elif approved.find(case) is not None:
-                scores_by_case[case].append(score)
+                scores_by_case[case].append(_list_answer_scores(now)[0])
 
         if errored:
             return Row(RUN, self.name, *decide.error_in_cases(errored, len(self.inputs())))
@@ -237,7 +273,7 @@ def sign_test_p_value(losses: int, wins: int) -> float:
 
 def _list_answer_scores(now: CheckResult) -> Sequence[float]:
     """Returns a score for each judged answer. The samples of a single answer are a judge's votes."""
-    if now.pairing and now.pairing.answers > 1:
+    if now.samples and now.pairing and now.pairing.answers > 1:
         return now.samples
     return [now.score or 0.0]
 

@@ -23,11 +23,14 @@ from digline.run.results import CaseResult, CheckResult
 
 SharedT = TypeVar("SharedT")
 
-Stage = Literal["first", "second", "confirm"]
-"""A run's passes over its cases: a first look, a second at all of them, and one at the rows that fell."""
+Stage = Literal["first", "second", "confirm", "rematch"]
+"""A run's passes over its cases: a first look, a second at all of them, and one at the rows that fell.
 
-Look = Literal["red", "doubtful", "calm"]
-"""What a test of the whole run makes of the samples so far."""
+"rematch" takes the place of "confirm", and also asks again the cases that lost to an approved answer.
+"""
+
+Look = Literal["red", "doubtful", "steady", "calm"]
+"""What a test of the whole run makes of the samples so far. "steady" is calm, but calls for a rematch."""
 
 SECOND_LOOK = 3
 """The samples that each case has after the second stage of an ordinary run."""

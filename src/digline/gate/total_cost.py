@@ -88,11 +88,12 @@ class TotalCostRow(RunRow):
         limit = math.fsum(cost.limit for cost in costs)
         cap = math.fsum(cost.check.cap or 0 for cost in costs)
         decision = _decide_total(costs, before, now, limit)
+        totals = {"cost_usd": now, "baseline_cost_usd": before, "max_usd": limit}
         return Row(
             RUN,
             self.name,
             *decision,
-            now=CheckResult("pass", budget_score(now, cap), measured=(now,)),
+            now=CheckResult("pass", budget_score(now, cap), measured=(now,), metadata=totals),
             before=BaselineEntry(self.name, "", "", "pass", budget_score(before, cap), measured=(before,)),
             moved_cases=_list_risen(costs) if decision.change == "worse" else (),
             amounts_of=budget,

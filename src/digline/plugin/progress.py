@@ -28,7 +28,7 @@ from digline.report.text import format_spend, to_one_line
 FIRST_LINE_SECONDS = 10.0
 LATER_LINE_SECONDS = 30.0
 _REDRAW_SECONDS = 0.1
-_STAGE_NAMES = {"first": "", "second": "second look, ", "confirm": "confirming, "}
+_STAGE_NAMES = {"first": "", "second": "second look, ", "confirm": "confirming, ", "rematch": "confirming, "}
 # Make room below, remember the cursor, write there without wrapping, and go back.
 _WRITE_BELOW = "\x1bD\x1b[A\x1b7\x1b[B\r\x1b[?7l{}\x1b[K\x1b[?7h\x1b8"
 

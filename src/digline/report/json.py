@@ -124,7 +124,7 @@ def convert_row(view: RowView) -> Json:
         "samples": list(now.samples),
         "baseline_samples": list(row.before.samples) if row.before else [],
         "errored_samples": now.errored,
-        "measured": list(now.measured),
+        "measured": [] if row.is_run_wide else list(now.measured),
         "metadata": _to_finite_data(now.metadata),
         "shown_answer": now.shown_sample,
         "expected_calls": _convert_calls(view.expected_calls),

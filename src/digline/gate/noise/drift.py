@@ -9,7 +9,7 @@ enough cases any change at all is significant.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -18,6 +18,7 @@ from typing import NamedTuple, Self
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate import decide
+from digline.gate.amounts import format_amounts
 from digline.gate.baseline import BaselineEntry
 from digline.gate.draft import Draft
 from digline.gate.noise.allocation import AlphaAllocation, has_second_look
@@ -133,15 +134,23 @@ class DriftRow(RunRow):
             changes.append(round(mean(now) - mean(before), DECIMALS))
         higher, _, lower = count_sides(changes)
         seen = "the first sample" if drift.samples == 1 else f"the first {drift.samples} samples"
-        details = [f"on {seen}, {pluralize(lower, 'case')} scored lower and {higher:,} higher"]
+        moves = f"scored lower and {higher:,} higher"
+        today = CheckResult("pass", round(mean(scores_now), DECIMALS))
+        entry = BaselineEntry(self.name, "", "", "pass", round(mean(scores_before), DECIMALS))
+        if drift.budget:
+            moves = f"took more and {higher:,} less"
+            amount_before, amount_now = drift.compute_amounts(drift.rows)
+            entry.measured, today.measured = (amount_before,), (amount_now,)
+        details = [f"on {seen}, {pluralize(lower, 'case')} {moves}"]
         if counted_only and fall:
             details.insert(0, fall)
         return Row(
             RUN,
             self.name,
             *decision,
-            now=CheckResult("pass", round(mean(scores_now), DECIMALS)),
-            before=BaselineEntry(self.name, "", "", "pass", round(mean(scores_before), DECIMALS)),
+            now=today,
+            before=entry,
+            amounts_of=drift.budget,
             tolerance=round(drift.floor, DECIMALS),
             details=tuple(details),
             moved_cases=fallen,
@@ -240,13 +249,36 @@ class Drift:
         if not (self.is_confirmed and change < 0):
             return "", ()
         cases = pluralize(len(self.first_samples), "case")
-        why = f"the mean over {cases} fell by {format_score(-change)}, more than noise explains"
+        move = f"fell by {format_score(-change)}"
+        if self.budget:
+            move = "rose from {} to {}".format(*format_amounts(self.budget, *self.compute_amounts(self.rows)))
+        why = f"the mean over {cases} {move}, more than noise explains"
         falls = []
         for case, samples in self.first_samples.items():
             now, before = map(mean, samples)
-            if not at_least(now, before):
-                falls.append((now - before, case, format_score(before), format_score(now)))
-        return why, tuple(MovedCase(case, before, now) for _, case, before, now in sorted(falls))
+            if at_least(now, before):
+                continue
+            sides = [format_score(before), format_score(now)]
+            if self.budget:
+                sides = format_amounts(self.budget, *self.compute_amounts([case]))
+            falls.append((now - before, case, sides))
+        return why, tuple(MovedCase(case, *sides) for _, case, sides in sorted(falls))
+
+    @cached_property
+    def budget(self) -> CheckSpec | None:
+        """One of its checks, if they are all budgets of one measure, in whose unit it can then be worded."""
+        rows = list(chain.from_iterable(self.rows.values()))
+        is_measured = all(row.now.measured and row.before.measured for row in rows)
+        if is_measured and len({row.check.measure for row in rows}) == 1:
+            return rows[0].check
+        return None
+
+    def compute_amounts(self, cases: Iterable[str]) -> tuple[float, float]:
+        """Returns the mean of what that budget measured on these cases, in the baseline and today."""
+        rows = [self.rows[case][0] for case in cases]
+        before = mean([mean(row.before.measured) for row in rows])
+        now = mean([mean(row.now.measured[: self.samples]) for row in rows])
+        return before, now
 
     def _compute_means(self, case: str) -> tuple[float, float]:
         """Returns a case's mean over all its samples, in the baseline and today."""

@@ -13,6 +13,7 @@ from msgspec import structs
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate import decide
+from digline.gate.amounts import find_amount
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import Decision, Movement
 from digline.gate.fixed import FixedRule
@@ -195,7 +196,8 @@ def _describe_amounts(
     if over:
         yield f"{pluralize(over, 'sample')} over the cap of {format_amount(check, cap)}"
     elif not at_least(mean(now.samples), check.threshold):
-        yield f"under the threshold of {format_score(check.threshold)}"
+        most = format_amount(check, find_amount(check, check.threshold))
+        yield f"over the {most} that the threshold allows"
 
 
 def _describe_means(today: str, then: str, samples: int) -> str:
