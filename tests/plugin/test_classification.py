@@ -201,13 +201,13 @@ def test_misses_that_waver_between_classes_are_noise(project):
 
 def test_under_false_alarms_one_sample_is_held_against_single_samples(project):
     write_suite(project, over="Equals(threshold=0.5)", settings="false_alarms='1/20', concurrency=1")
-    project.answer(USUAL, b1=["refund", "billing", "billing", "billing", "billing"])
+    project.answer(USUAL, b1=["refund", "billing", "billing"])
     project.promote()
     ran, suite, rows = report(project)
     assert ran.status == 0
-    singles = [{**USUAL, "b1": each} for each in ["refund"] + ["billing"] * 4]
+    singles = [{**USUAL, "b1": each} for each in ["refund", "billing", "billing"]]
     first, *others = (reference("macro_f1", each).expected for each in singles)
-    assert rows["macro_f1"]["score"] == pytest.approx(others[0] + first - (first + sum(others)) / 5, abs=3e-6)
+    assert rows["macro_f1"]["score"] == pytest.approx(others[0] + first - (first + sum(others)) / 3, abs=3e-6)
     assert {each["change"] for each in suite["class_tables"][0]["confusions"]} == {0}
     project.answer(WORSE)
     ran = project.run()
