@@ -33,11 +33,11 @@ def test_the_printed_schemas_accept_what_init_writes_and_catch_a_typo(project, d
 @pytest.mark.parametrize(("form", "file"), [((), "suite.py"), (("--toml",), "conftest.py")])
 def test_what_init_writes_confirms_a_regression_and_accepts_it(project, digline, form, file):
     digline("init", *form)
-    assert "2 cases, 10 calls planned" in project.promote().text
+    assert "2 cases, 4 calls (up to 6 " in project.promote().text
     project.edit(f"evals/{file}", "Thanks for", "Good of you,")
     seen = project.spawn()
-    assert seen.red == ["invoice::contains", "password::contains"]
-    assert "confirmed over 15 samples" in seen.text
+    assert seen.red == ["@run::drift[contains]", "invoice::contains", "password::contains"]
+    assert "seen over 3 samples" in seen.text
     assert project.promote("--digline-replay").status == project.spawn("--digline-strict").status == 0
 
 

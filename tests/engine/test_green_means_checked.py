@@ -3,11 +3,12 @@
 A team edits its suite, promotes parts, interrupts, resumes and replays, and now and then its application gets
 worse. A model, which shares no logic with the gate, remembers what the team approved. After every step, a
 full strict run may be green only if each approved row was judged afresh, under rules at least as strict, and
-is no worse.
+is no worse. One team starts with no settings, and one with the fixed rule. Either may switch.
 
 For a long run: `DIGLINE_EXAMPLES=3000 pytest tests/engine/test_green_means_checked.py -k promise`
 """
 
+import json
 import os
 import re
 import shutil
@@ -69,6 +70,7 @@ class Draft:
     checks: dict = field(default_factory=lambda: dict.fromkeys(("quality", "rubric"), Check()))
     prompt: str = "Be brief."
     pinned: bool = False
+    has_fixed_rule: bool = False
 
     def rows(self):
         return [
@@ -91,6 +93,8 @@ class Draft:
         ]
         mean = [Mean("quality", 0.1, 0.3)] if "quality" in self.checks else []
         suite = Suite("acme", "dev", self.name, [*checks, *mean], cases, environments=self.environments)
+        if self.has_fixed_rule:
+            suite = replace(suite, samples=1)
         chosen = environment if environment in self.environments else "dev"
         pins = ("prompt.txt",) if self.pinned else ()
         # No file holds this suite, so its judges' code is told apart by what makes them differ.
@@ -120,15 +124,16 @@ class Approval:
     """By name and edition."""
     suspended: set = field(default_factory=set)
     pinned_text: str | None = None
+    needs_fixed_rule: bool = False
 
 
 class Team(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, has_fixed_rule):
         super().__init__()
         self.scratch = Path(tempfile.mkdtemp())
         self.folder = self.scratch / "evals"
         self.folder.mkdir()
-        self.draft = self.last_accepted = Draft()
+        self.draft = self.last_accepted = Draft(has_fixed_rule=has_fixed_rule)
         (self.folder / self.draft.file).touch()
         self.quality, self.down = dict.fromkeys("abc", 0.8), set()
         self.approved = {}
@@ -222,11 +227,23 @@ class Team(RuleBasedStateMachine):
                 *({"name": each} for each in ("desk", "counter")),
                 *({"prompt": each} for each in ("Be brief.", "Be rude.")),
                 *({"pinned": each} for each in (True, False)),
+                *({"has_fixed_rule": is_fixed} for is_fixed in (True, False)),
             ]
         )
     )
     def edit_suite(self, change):
         self.edit(**change)
+
+    @rule()
+    def upgrade(self):
+        """What was accepted under the fixed rule turns out to be from a release that had it by default."""
+        for path in list_baselines(self.folder):
+            stored = json.loads(path.read_bytes())
+            if stored["rules"].get("samples_unset") is False:
+                del stored["rules"]["samples_unset"]
+                path.write_text(json.dumps(stored))
+                self.approved[path.stem].needs_fixed_rule = False
+        self.edit(has_fixed_rule=False)
 
     @rule()
     def undo_edits(self):
@@ -329,6 +346,7 @@ class Team(RuleBasedStateMachine):
         approval.checks = {(name, check.edition): check for name, check in draft.checks.items()}
         approval.suspended = {case for case, each in draft.cases.items() if each.suspended}
         approval.pinned_text = draft.prompt if draft.pinned else None
+        approval.needs_fixed_rule = draft.has_fixed_rule
 
     @invariant()
     def green_means_checked(self):
@@ -344,6 +362,7 @@ class Team(RuleBasedStateMachine):
         draft, approval = self.draft, self.approved[environment]
         assert {"dev", *draft.environments} >= self.approved.keys()
         assert approval.pinned_text in (None, draft.pinned and draft.prompt)
+        assert draft.has_fixed_rule or not approval.needs_fixed_rule
         for (case, name), (edition, check_edition, bar, passed) in approval.rows.items():
             if case in approval.suspended and case not in answers:
                 continue
@@ -356,7 +375,8 @@ class Team(RuleBasedStateMachine):
             )
 
 
-def test_the_promise_holds():
+@pytest.mark.parametrize("has_fixed_rule", [False, True], ids=["default", "fixed"])
+def test_the_promise_holds(has_fixed_rule):
     chosen = settings(
         max_examples=int(os.environ.get("DIGLINE_EXAMPLES", 10)),
         stateful_step_count=12,
@@ -364,11 +384,11 @@ def test_the_promise_holds():
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(20)(Team), settings=chosen)
+    run_state_machine_as_test(seed(20)(lambda: Team(has_fixed_rule)), settings=chosen)
 
 
-def follow(steps):
-    team = Team()
+def follow(steps, has_fixed_rule=False):
+    team = Team(has_fixed_rule)
     try:
         for name, *arguments in steps:
             getattr(team, name)(*arguments)
@@ -404,3 +424,25 @@ def test_the_model_notices_a_missing_guard(monkeypatch, guard, instead, steps):
     monkeypatch.setattr(f"digline.{guard}", instead)
     with pytest.raises(AssertionError):
         follow(steps)
+
+
+@pytest.mark.parametrize("score", [0.2, 0.4, 0.6])
+def test_a_fall_is_seen_after_an_upgrade_and_after_a_row_was_accepted_from_a_stored_run(score):
+    steps = [
+        ("upgrade",),
+        ("change_application", "a", score),
+        ("run", "dev", None, None, False),
+        ("promote", "dev", {"a::"}, True),
+        ("change_application", "b", score),
+        ("change_application", "b", 0.8),
+        ("change_application", "a", 0.1),
+    ]
+    follow(steps, has_fixed_rule=True)
+
+
+def test_the_model_notices_if_the_fixed_rule_can_be_dropped_unseen(monkeypatch):
+    steps = [("edit_suite", {"has_fixed_rule": False})]
+    follow(steps, has_fixed_rule=True)
+    monkeypatch.setattr("digline.gate.suite_changes._GATING_KEYS", ())
+    with pytest.raises(AssertionError):
+        follow(steps, has_fixed_rule=True)

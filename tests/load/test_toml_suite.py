@@ -13,7 +13,7 @@ WHOLE = SETTINGS + HTTP + CHECK
 def test_a_suite_is_read_with_the_defaults_of_the_python_form(project):
     loaded = project.load()
     suite = loaded.suite
-    assert (suite.tenant, suite.environment, suite.name, suite.samples) == ("harbour", "dev", "ferries", 1)
+    assert (suite.tenant, suite.environment, suite.name, suite.samples) == ("harbour", "dev", "ferries", 3)
     assert [case.id for case in suite.cases] == ["first-boat", "bicycles"]
     assert (loaded.environment, loaded.artifacts, loaded.module, loaded.check_lines) == (
         "dev",

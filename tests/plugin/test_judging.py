@@ -69,7 +69,7 @@ def test_scale_and_no_claims_in_toml_are_promoted_and_replayed_without_a_call(pr
             {{ type = "llm_rubric", rubric = "Tone, 1 to 5.", scale = [1, 5], {judged} }},
             {{ type = "faithfulness", no_claims = "pass", {judged} }},
         ]
-        suite = {{ tenant = "acme", environment = "dev", name = "desk", cases = "cases.json" }}
+        suite = {{ tenant = "acme", environment = "dev", name = "desk", cases = "cases.json", samples = 1 }}
         target = {{ type = "provider", provider = "openai/gpt-5.6-sol", prompt_file = "prompt.md" }}
         """,
     )

@@ -160,7 +160,7 @@ def test_a_provider_judge_in_toml_is_replayed_and_never_shown_the_prompt_under_t
         """,
     )
     assert "Add `keep_answers = true` under `[suite]`" in project.run().text
-    project.edit("suite.toml", '"cases.json"', '"cases.json", keep_answers = true')
+    project.edit("suite.toml", '"cases.json"', '"cases.json", keep_answers = true, samples = 1')
     stay_on_loopback(monkeypatch)
     with ModelServer(script) as models:
         for name, value in models.environment.items():

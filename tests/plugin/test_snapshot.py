@@ -106,7 +106,7 @@ def test_a_suite_and_a_snapshot_agree_on_the_noise_of_votes(project, drop, outco
         repeated = Repeated(rubric, 3, "2/3")
     """
     suite = """
-        suite = Suite("t", "dev", "n", [repeated], [Case("a")])
+        suite = Suite("t", "dev", "n", [repeated], [Case("a")], samples=1)
         def target(case):
             return "hello"
     """

@@ -13,6 +13,7 @@ from tests.support.models import ModelServer, stay_on_loopback
 
 DATA = Path(__file__).parent / "data"
 SUITES = sorted(path.parent for path in DATA.glob("*/*/report.json"))
+RED = ("failed", "error")
 DECIDED = ("outcome", "change", "status", "score", "baseline_status", "baseline_score", "samples")
 
 
@@ -31,6 +32,20 @@ def released(request, project, monkeypatch):
             monkeypatch.setenv(name, value)
         yield read_report(project)
         assert not models.requests
+
+
+def keep_the_rule(project):
+    """Takes the changelog's step for a suite that set nothing and is to be gated as it was."""
+    (path,) = project.path.glob("suite.*")
+    text = path.read_text(encoding="utf-8")
+    if re.search(r"^ {0,4}samples ?=", text, re.MULTILINE):
+        return
+    if path.suffix == ".toml":
+        project.edit(path.name, "[suite]\n", "[suite]\nsamples = 1\n")
+    else:
+        project.write(
+            path.name, f"{text}\nimport dataclasses\nsuite = dataclasses.replace(suite, samples=1)\n"
+        )
 
 
 def read_report(project):
@@ -72,6 +87,7 @@ def test_the_stored_run_opens_with_the_same_outcomes_and_text(released, capsys):
 
 
 def test_a_replay_makes_no_call_and_finds_the_same_outcomes_and_identities(released, project):
+    keep_the_rule(project)
     project.run("--digline-replay", "--digline-report=report.json")
     replayed = read_report(project)
     assert rows(replayed) == rows(released)
@@ -84,10 +100,23 @@ def test_a_replay_makes_no_call_and_finds_the_same_outcomes_and_identities(relea
     assert known_part(then["outline"], now["outline"]) == then["outline"]
 
 
+def test_a_replay_under_todays_default_has_the_same_red_rows_of_cases(released, project):
+    def list_red(report):
+        outcomes = rows(report, ["outcome"])
+        return {key: outcome for key, (outcome,) in outcomes.items() if key[0] and outcome in RED}
+
+    project.run("--digline-replay", "--digline-report=report.json")
+    replayed = read_report(project)
+    assert list_red(replayed) == list_red(released)
+    assert rows(replayed)[None, "baseline"] == rows(released)[None, "baseline"]
+    assert (replayed["config_hash"], replayed["spend"]["target"]["calls"]) == (released["config_hash"], 0)
+
+
 def assert_same_but_for_code_digests(before, after):
-    """A promotion records today's digests of checks' code, and so writes today's format."""
-    if b'"code"' in after:
-        before, after = (re.sub(rb', "code": "[^"]+"|"format": \d+', b"", text) for text in (before, after))
+    """A promotion records digests of checks' code, and that `samples` was written, in today's format."""
+    if b'"code"' in after or b'"samples_unset"' in after:
+        added = rb', "code": "[^"]+"|,\s+"samples_unset": false|"format": \d+'
+        before, after = (re.sub(added, b"", text) for text in (before, after))
     assert after == before
 
 
@@ -96,6 +125,7 @@ def test_the_promoted_run_is_green_under_strict_and_promoting_it_again_changes_n
     before, replay = baseline.read_bytes(), ("--digline-replay", f"--digline-run={runs(project)[0].stem}")
     if b'"false_alarms"' not in before:  # Such a suite may want more samples than a promotion takes.
         assert project.run("--digline-strict", *replay).status == 0
+    keep_the_rule(project)
     assert project.promote(*replay).status == 0
     assert_same_but_for_code_digests(before, baseline.read_bytes())
 

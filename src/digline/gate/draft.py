@@ -9,7 +9,7 @@ promoting twice changes no byte, and repeated promotions cannot lower the bar in
 
 1. The result has moved: it has another status, more samples, or a score beyond the tolerance.
 2. It goes wrong in other parts, or a `Classification` would count it differently.
-3. Under `false_alarms`, the old entry could turn the row red again.
+3. Under the noise gate, the old entry could turn the row red again.
 4. A run-wide row would stay red, and so has its cases recorded `afresh`.
 5. The result is of an ordinary run under the noise gate. `promotion.py` spares those that show no change.
 """
@@ -259,7 +259,7 @@ def _may_stay_red(
 ) -> bool:
     """Tells whether the row could turn red again against the old entry.
 
-    Under `false_alarms`, a fall that one run confirmed can look just within tolerance in the next.
+    Under the noise gate, a fall that one run confirmed can look just within tolerance in the next.
     """
     if config.false_alarms is None:
         return False

@@ -7,7 +7,7 @@ own entry is always the tie of the approved answer with itself.
 A promotion replaces an approved answer only if its row was named, or today's was judged no worse. So only a
 named row goes without a verdict.
 
-Under `false_alarms` the gate is a sign test. Two equally good answers often have a winner, so one loss shows
+The noise gate uses a sign test. Two equally good answers often have a winner, so one loss shows
 nothing. But if the system is unchanged, a case's approved answer and today's are two samples of one
 distribution, and the judge sees them in both orders. Each case is then as likely to win as to lose, and among
 the cases that did either, the number of losses is binomial. That holds only while neither sample is chosen by

@@ -8,7 +8,7 @@
 3. `store.baselines.write_promotion` writes exactly that plan, and only over the baseline it started from.
 
 Rows are not independent: some share an approved answer, `@run::baseline` may widen a tolerance, and under
-`false_alarms` every entry bears on the estimate of the noise. So a plan can hold the run against its own new
+the noise gate every entry bears on the estimate of the noise. So a plan can hold the run against its own new
 baseline, which shows the red rows that would turn green without having been chosen.
 
 An ordinary run under the noise gate has few samples of a case, often one. A row that changed is accepted
@@ -440,7 +440,7 @@ def _is_failing_dip(row: Row) -> bool:
 def _renew_stale(draft: Draft, accepted: Sequence[Row]) -> None:
     """Records afresh every case of a run-wide row that would otherwise stay red.
 
-    Under `false_alarms` such a row is worked out from its cases' entries, each of which may have moved by
+    Under the noise gate such a row is worked out from its cases' entries, each of which may have moved by
     less than its tolerance. Renewing a row changes the estimate of the noise, which can make another stale.
     """
     waiting = [row for row in accepted if row.is_run_wide]

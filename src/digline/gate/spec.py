@@ -259,7 +259,7 @@ class GateConfig(Record, dict=True):
         return check.name in self.counted_only and not case.canary and check not in case.checks
 
     def fails_on_any_sample(self, check: CheckSpec) -> bool:
-        """Tells whether one failing sample fails the check, although the suite sets `false_alarms`."""
+        """Tells whether one failing sample fails the check, although the gate allows for noise."""
         return self.false_alarms is not None and (check.pii or check.name in self.never_noise)
 
     @cached_property

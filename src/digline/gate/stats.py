@@ -2,7 +2,7 @@
 
 The module has three parts, in this order:
 
-1. **The noise of a score.** Without `false_alarms`, a row's only test is `MeanChange.is_real`: a move of the
+1. **The noise of a score.** Under the fixed rule, a row's only test is `MeanChange.is_real`: a move of the
    mean that is within two standard errors is noise.
 2. **Distributions and exact tests**, on which `noise/` builds.
 3. **Paired comparisons** of two sides over the same cases. Here the unit is the case, never the sample,

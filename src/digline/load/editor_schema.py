@@ -28,12 +28,16 @@ def build_suite_schema() -> Schema:
     cases = {"type": "string", "description": "The cases file: JSON, JSON Lines, CSV, TSV, YAML or xlsx."}
     env = _describe_object({"target": _describe_env_target()}, [], "Another place where the suite runs.")
     env_name = dict(field_type_of(FolderName).schema)
-    # No `default`, since that depends on another key.
+    # No `default`, since that of each depends on the other.
     samples = {
         **SUITE_FORM.rules["samples"].schema,
-        "description": "How many times each case is asked: 1 if left out, or 5 with `false_alarms`.",
+        "description": "How many times each case is asked. Leave it out for a gate that allows for noise.",
     }
-    suite = _describe_form(SUITE_FORM, {"cases": cases, "samples": samples})
+    false_alarms = {
+        **SUITE_FORM.rules["false_alarms"].schema,
+        "description": 'The share of unchanged runs that may be red: "1/20", unless `samples` is set.',
+    }
+    suite = _describe_form(SUITE_FORM, {"cases": cases, "samples": samples, "false_alarms": false_alarms})
     suite["properties"] |= _describe_form(OPTIONS_FORM, {})["properties"]
     parts = {
         "suite": suite,

@@ -22,10 +22,6 @@ from digline.run.target import Scalar
 
 CUT_SHORT = "the run was cut short, so selected rows may be missing"
 
-# This many repeated answers show that no model is sampled. Only long ones count: a model does repeat a label.
-_FEWEST_REPEATED_ANSWERS = 3
-_FEWEST_WORDS = 8
-
 
 @dataclass(frozen=True, slots=True)
 class ReportedCase:
@@ -168,7 +164,6 @@ def build_report(
     sentences += gate.approved.describe(info, rows, results)
     sentences += notes
     sentences += gate.list_notes(rows)
-    sentences += _suggest_false_alarms(gate, report)
     return replace(report, notes=tuple(sentences))
 
 
@@ -243,63 +238,3 @@ def _find_changed_answers(
         texts = {answer.text for answer in case.evidence.answers} - {None}
         if texts and case.kept_answer not in texts:
             yield name
-
-
-def _suggest_false_alarms(gate: Gate, report: SuiteReport) -> Iterator[str]:
-    """Yields the summary's note on noise, if rows got worse on one sample of what seems to be a model.
-
-    One sample cannot show noise, so this goes by signs that a model was asked. A model's name, token usage
-    or a judge settles it. A cost, an HTTP endpoint, or scores that moved both ways only suggest it. They are
-    overruled when the other cases repeat the baseline's answers word for word, as a model seldom does.
-    """
-    worse = [row for row in report.rows if _may_be_noise(row)]
-    if gate.config.samples > 1 or gate.mode.promote or not worse:
-        return
-    if _asks_a_model(gate.config, report, worse):
-        opening = "This may be noise: a model's replies vary"
-    elif _may_ask_a_model(report) and not _repeats_its_answers(report, worse):
-        opening = "This may be noise, if a model is behind the target: its replies vary"
-    else:
-        return
-    if report.info.file.lower().endswith(".toml"):
-        line = '`false_alarms = "1/20"` under `[suite]`'
-    else:
-        line = '`false_alarms="1/20"` to `Suite(...)`'
-    yield (
-        f"{opening}, and each case was asked once. To tell noise from a regression, add {line}, "
-        "and promote the suite again on a version that you trust."
-    )
-
-
-def _may_be_noise(row: Row) -> bool:
-    if row.check and row.check.pii:
-        return False  # Personal data is red whatever `false_alarms` says.
-    return row.outcome == "failed" and row.change == "worse" and not row.is_baseline
-
-
-def _asks_a_model(config: GateConfig, report: SuiteReport, worse: Sequence[Row]) -> bool:
-    if report.config.get("model") or report.config.get("provider") or report.spend.target.tokens:
-        return True
-    judged = {check.key for check in config.checks if check.judge}
-    for row in worse:
-        if row.check and (row.check.judge or row.check.over in judged):
-            return True
-    return False
-
-
-def _may_ask_a_model(report: SuiteReport) -> bool:
-    return bool(report.spend.target.usd or report.info.named_endpoint or report.changes["better"])
-
-
-def _repeats_its_answers(report: SuiteReport, worse: Sequence[Row]) -> bool:
-    """Tells whether the cases that are no worse gave the very answers that the baseline keeps."""
-    worse_cases = {row.case for row in worse}
-    long_answers = 0
-    for name, case in report.cases.items():
-        if case.kept_answer is None or name in worse_cases:
-            continue
-        if case.evidence.answer(0).text != case.kept_answer:
-            return False
-        if len(case.kept_answer.split()) >= _FEWEST_WORDS:
-            long_answers += 1
-    return long_answers >= _FEWEST_REPEATED_ANSWERS

@@ -134,9 +134,16 @@ class Suite:
     @property
     def samples_unset(self) -> bool:
         """Whether the suite leaves it to the gate how often a case is asked."""
-        if self.false_alarms is None:
-            return False
         return isinstance(self.samples, _Default) and self.min_agreement is None
+
+    @property
+    def false_alarm_rate(self) -> float | None:
+        """The share of unchanged runs that may be red. None if the suite chose the fixed rule."""
+        if self.false_alarms is not None:
+            return float(self.false_alarms)
+        if self.samples_unset:
+            return DEFAULT_FALSE_ALARMS
+        return None
 
 
 def _split_off_aggregates(checks: Sequence[Check]) -> tuple[tuple[Check, ...], tuple[Check, ...]]:

@@ -42,6 +42,9 @@ class SuiteFields(Protocol):
     parse: Literal["json"] | None
     trace: bool
 
+    @property
+    def false_alarm_rate(self) -> float | None: ...
+
 
 def suite_problems(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
     """Yields all that is wrong with a suite. `misplaced` are the per-case checks among `run_assertions`."""
@@ -115,11 +118,11 @@ def _sampling_problems(suite: SuiteFields) -> Iterator[Problem]:
     samples = suite.samples
     if suite.min_agreement is not None:
         yield from find_agreement_problems(samples, float(suite.min_agreement))
-    elif samples > 1 and suite.false_alarms is None:
+    elif samples > 1 and suite.false_alarm_rate is None:
         message = f"`samples` is {samples}, so say how many must agree: add `min_agreement`"
         yield Problem(
             f'{message}, for example "{(samples + 1) // 2}/{samples}". Or add `false_alarms = "1/20"`, '
-            "which needs none.",
+            "which needs none, or remove `samples`.",
             "min_agreement",
         )
     if samples > 1:
@@ -131,12 +134,14 @@ def _sampling_problems(suite: SuiteFields) -> Iterator[Problem]:
 
 
 def _false_alarm_problems(suite: SuiteFields) -> Iterator[Problem]:
-    if suite.false_alarms is None:
+    if suite.false_alarm_rate is None:
         for key in ("never_noise", "baseline_samples"):
             if getattr(suite, key):
-                yield Problem(f"`{key}` has no effect without `false_alarms`. Set that, or remove this.", key)
+                message = f"`{key}` has no effect under the fixed rule."
+                fix = "Remove `samples` and `min_agreement`, or set `false_alarms`, or remove this."
+                yield Problem(f"{message} {fix}", key)
         return
-    if at_least(float(suite.false_alarms), 1):
+    if at_least(suite.false_alarm_rate, 1):
         yield Problem('`false_alarms` of 1 promises nothing. Write a share such as "1/20".', "false_alarms")
     if suite.baseline_samples is not None and suite.baseline_samples < suite.samples:
         message = (
@@ -297,7 +302,7 @@ def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Pr
         return
     if reads_approved(suite.assertions[names.index(over)]):
         message = f"{subject} is `over` `{over}`, whose scores all return to a tie with each promotion."
-        fix = "Remove it. To gate on the whole run, set `false_alarms`, which adds a sign test."
+        fix = "Remove it. To gate on the whole run, the noise gate adds a sign test."
         yield Problem(f"{message} {fix}", "assertions", aggregate)
         return
     if names.count(over) > 1:
