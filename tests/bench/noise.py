@@ -47,6 +47,7 @@ ACCEPTED = Line(
     "three cases broke and were accepted; nothing changed since", 1.0, 3, accepted=True, most=0.25
 )
 ONE_FALLS = Line("one case falls by 0.2", 0.2, 1)
+FIVE_FALL = Line("five cases fall by 0.1", 0.1, 5)
 
 MADE_UP = {
     "50 cases that fail 3%": (
@@ -63,11 +64,11 @@ MADE_UP = {
         World(systems.graded, GRADED),
         UNCHANGED,
         ONE_FALLS,
-        Line("five cases fall by 0.1", 0.1, 5),
+        FIVE_FALL,
         Line("every case falls by 0.03", 0.03, least=0.95),
         replace(ACCEPTED, fall=0.4),
     ),
-    "graded, 5 samples": (World(systems.graded, GRADED, samples=5), UNCHANGED, ONE_FALLS),
+    "graded, 5 samples": (World(systems.graded, GRADED, samples=5), UNCHANGED, ONE_FALLS, FIVE_FALL),
     "graded, thin": (World(systems.graded, GRADED, thin=True), THINLY_UNCHANGED, BREAKS, ONE_FALLS),
     "graded, no tolerance": (World(systems.graded, replace(GRADED, tolerance=0), 30), UNCHANGED),
     "deterministic, thin": (

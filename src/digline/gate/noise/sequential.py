@@ -45,7 +45,7 @@ _POOL_WEIGHT = 4
 # A t test stops for futility if it would fall short even with this many standard errors in its favour.
 _FUTILITY_Z = 2.0
 # A known failure with fewer good samples than this often starts a streak by chance, which costs calls. So it
-# is followed only where at most this share of the rows waver.
+# is followed only where at most this share of the rows waver, or where a second look has shown one.
 _GOOD_TO_FOLLOW = 3
 _WAVERING_TO_FOLLOW = 1 / 8
 
@@ -247,7 +247,7 @@ class SequentialTest:
             splits.append(clusters)
         lengths = []
         for split in splits:
-            if split.good_now or not self._is_worth_following(split, side):
+            if split.good_now or not self._is_worth_following(split, side, len(samples)):
                 continue
             if len(self.before) == 1:
                 return self.test_size
@@ -260,7 +260,7 @@ class SequentialTest:
         length = stats.count_streak(good, len(self.before), alpha, _LONGEST_STREAK)
         return length and max(length, _SHORTEST_STREAK)
 
-    def _is_worth_following(self, split: _Split, side: int) -> bool:
+    def _is_worth_following(self, split: _Split, side: int, taken: int) -> bool:
         good = split.good_before
         if good == len(self.before):
             return True
@@ -269,7 +269,7 @@ class SequentialTest:
         if 2 * good <= len(self.before):
             return False
         few_waver = self.wavering.count_spanning(split.gap) <= _WAVERING_TO_FOLLOW * len(self.wavering.ranges)
-        return good >= _GOOD_TO_FOLLOW or few_waver
+        return good >= _GOOD_TO_FOLLOW or few_waver or taken >= _SHORTEST_STREAK
 
     def _alpha_for_gap(self, gap: float) -> float:
         """Returns the alpha of all the rows, divided among this one and those that waver so widely.
