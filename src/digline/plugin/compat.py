@@ -264,6 +264,12 @@ def set_capturing(config: pytest.Config, is_on: bool) -> None:
 # Reports
 
 
+def get_xfail_reason(report: pytest.TestReport) -> str | None:
+    """Returns None unless the report is of an expected failure."""
+    reason: str | None = getattr(report, "wasxfail", None)
+    return None if reason is None else reason.removeprefix("reason: ")
+
+
 def undo_xfail(report: pytest.TestReport) -> None:
     """Turns an expected failure back into a failure."""
     if hasattr(report, "wasxfail"):
@@ -392,6 +398,16 @@ def get_controller_channel(config: Any) -> Any:
 def get_process_name(config: Any) -> str:
     """Returns the name under which this process leases cases. A worker's is that of `get_worker_name`."""
     return config.workerinput["workerid"] if is_xdist_worker(config) else "main"
+
+
+def set_worker_input(node: Any, key: str, value: object) -> None:
+    """On the controller: gives plain data to a worker that is about to start."""
+    node.workerinput[key] = value
+
+
+def get_worker_input(config: pytest.Config, key: str) -> Any:
+    """On a worker: returns what the controller gave it under this key. None in any other process."""
+    return getattr(config, "workerinput", {}).get(key)
 
 
 def get_worker_name(node: Any) -> str:

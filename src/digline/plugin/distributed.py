@@ -32,7 +32,7 @@ class ControllerHooks:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         compat.open_worker_channel(node, self._receive)
-        node.workerinput["digline_strict"] = self._config.stash[OPTIONS].settings.strict
+        compat.set_worker_input(node, "digline_strict", self._config.stash[OPTIONS].settings.strict)
 
     def _receive(self, channel: Any, message: Any) -> None:
         with self._starting:

@@ -14,6 +14,7 @@ import pytest
 
 from digline._util.ci import find_ci_variable
 from digline.engine.settings import Settings
+from digline.plugin import compat
 
 T = TypeVar("T")
 
@@ -159,7 +160,7 @@ def read_options(config: pytest.Config) -> Options:
 
 def _choose_strict(config: pytest.Config) -> tuple[bool, str]:
     """Returns whether strict mode is on, and why. The command line beats the ini key, and that beats CI."""
-    from_controller = getattr(config, "workerinput", {}).get("digline_strict")
+    from_controller = compat.get_worker_input(config, "digline_strict")
     if from_controller is not None:  # An xdist worker may have another environment.
         return from_controller, "the controller says so"
     given = config.option.digline_strict

@@ -105,8 +105,8 @@ def _read_output(teardown: pytest.TestReport) -> dict[str, str]:
 
 def _describe_failure(report: pytest.TestReport, output: dict[str, str]) -> FailedSetup:
     text = report.longreprtext
-    if hasattr(report, "wasxfail"):
-        return FailedSetup("xfailed", report.wasxfail.removeprefix("reason: "), text, output)
+    if (reason := compat.get_xfail_reason(report)) is not None:
+        return FailedSetup("xfailed", reason, text, output)
     reason = find_skip_reason(report)
     if reason is not None:
         return FailedSetup("skipped", reason, text, output)
