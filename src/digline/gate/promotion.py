@@ -111,9 +111,22 @@ class Promotion:
 
     @cached_property
     def also_cleared(self) -> list[str]:
-        """The labels of the red rows that would turn green without having been chosen."""
+        """The labels of the red rows that would turn green without having been chosen.
+
+        A drift is not among them if it only repeats rows that are red by themselves: each of those is
+        either chosen, or stays red, or is listed here.
+        """
         green = {row.label for row in self.rows_after if not row.is_red} - self.chosen
-        return [row.label for row in self.rows_before if row.is_red and row.label in green]
+        red = [row for row in self.rows_before if row.is_red]
+        return [row.label for row in red if row.label in green and not self._only_repeats(row, red)]
+
+    def _only_repeats(self, row: Row, red: Sequence[Row]) -> bool:
+        """Tells whether a run-wide row has no limits of its own, and all its fallen cases have a red row."""
+        if not row.is_run_wide or row.check is not None or not row.moved_cases:
+            return False
+        inputs = Gate(self.spec.config).run_rows[row.name].inputs()
+        red_cases = {other.case for other in red if other.check in inputs.get(other.case, ())}
+        return all(moved.case in red_cases for moved in row.moved_cases)
 
     @cached_property
     def red_only_if_strict(self) -> list[str]:
