@@ -19,6 +19,7 @@ from digline import (
     ToolsCalled,
     ToolsNotCalled,
 )
+from digline.checks.part_names import hide_key
 from tests.support.gating import PROMISED, SAMPLED, Run, after, promote, suite_of
 
 GATES = pytest.mark.parametrize("gate", [{"samples": 1}, SAMPLED, PROMISED], ids=["once", "sampled", "noise"])
@@ -165,7 +166,7 @@ class TestParts:
         ("now", "part"),
         [
             ('{"secret": 1}', "required.total"),
-            ('{"total": 1, "secret": "?"}', "additionalProperties.type"),
+            ('{"total": 1, "secret": "?"}', f"additionalProperties.type.{hide_key('secret')}"),
             ("Hi", "type"),
         ],
     )
@@ -178,6 +179,69 @@ class TestParts:
         suite = suite_of("a", ToolCalledWith("book", {"day": 1, "seat": 2}), **PROMISED)
         known = calling("book", day=1)
         assert after(suite, {"a": known}, {"a": [calling("book", seat=2), known]}).red == []
+
+    @pytest.mark.parametrize(
+        "keys",
+        [
+            ("bob@x.org", "ann@x.org"),
+            ("Jane Doe", "John Doe"),
+            ("DE89370400440532013000", "GB82WEST12345698765432"),
+        ],
+    )
+    def test_keys_that_are_data_are_told_apart_and_not_stored(self, keys):
+        first, second = keys
+        cases = [Case("a", expected={"owed": {first: 1, second: 1}}), Case("b", expected={"n": 1})]
+        cases[1] = replace(cases[1], assertions=[PiiAbsent()])
+        suite = suite_of(cases, Fields(), samples=1)
+        known = {"a": Response({"owed": {first: 9, second: 1}}), "b": Response({"n": 1})}
+        baseline = promote(suite, known)
+        assert first not in repr(baseline)
+        assert Run(suite, known, baseline)["a::fields"].outcome == "xfail"
+        now = {**known, "a": Response({"owed": {first: 1, second: 9}})}
+        assert Run(suite, now, baseline).said("a::fields") == ("failed", "worse")
+
+    @pytest.mark.parametrize(
+        ("check", "before", "now"),
+        [
+            (
+                JsonSchema({"anyOf": [{"type": "object", "required": ["a", "b"]}, {"type": "null"}]}),
+                Response({"a": 1}),
+                Response({"b": 1}),
+            ),
+            (
+                JsonSchema({"additionalProperties": False}),
+                Response({"a": 1}),
+                Response({"a": 1, "secret": 1}),
+            ),
+            (
+                JsonSchema({"additionalProperties": {"type": "string"}}),
+                Response({"a": 1}),
+                Response({"a": 1, "secret": 1}),
+            ),
+            (ToolsCalled(["a", "b"]), calling("a"), calling("a", "secret")),
+            (ToolsCalled(["a", "b"]), calling("a"), calling("a", "a")),
+            (
+                ToolsCalled(["a", "a", "b"]),
+                calling("a", "a"),
+                Response("done", tool_calls=[{"tool": "a"}, {"tool": "a", "status": "error"}]),
+            ),
+            (ToolCalledWith("a", {"n": 1}), calling("a", n=2), calling("a", n=2, secret=1)),
+        ],
+    )
+    def test_a_known_failure_that_goes_wrong_in_a_new_way_is_red(self, check, before, now):
+        suite = suite_of("a", check, samples=1)
+        run = after(suite, {"a": before}, {"a": now})
+        assert run.said(f"a::{check.name}") == ("failed", "worse")
+        accepted = run.promoted_over(run.baseline)
+        assert "secret" not in repr(accepted)
+        assert Run(suite, {"a": now}, accepted).red == []
+
+    @pytest.mark.parametrize(
+        "check", [ToolsCalled(["a", "b"], order="subsequence"), ToolCalledWith("a", {"n": 1}, "subset")]
+    )
+    def test_what_a_check_allows_is_no_part(self, check):
+        now = calling("a", "a", "log", n=2, more=1)
+        assert after(suite_of("a", check, samples=1), {"a": calling("a", n=2)}, {"a": now}).red == []
 
     def test_repeated_keeps_the_parts(self):
         suite = suite_of([Case("a", expected=INVOICE)], Repeated(Fields(), 3, "2/3"), samples=1)

@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import Annotated, Any
 
 from digline.checks.expected import JsonPath, find_difference, is_structure, starts_like_json
+from digline.checks.part_names import name_path
 from digline.checks.text import normalize
 from digline.core.base import BuiltInCheck, CannotJudge, expected_of
 from digline.core.data import dump_decimal, dump_expected, dump_value
@@ -176,8 +177,8 @@ def _name_field(path: JsonPath) -> str:
 def _name_part(leaf: _Leaf) -> str:
     """Names a field within its case. The items that a list has too many are one part, however many."""
     if leaf.expected is _MISSING:
-        return _join_path((*leaf.path[:-1], _ANY_STEP))
-    return _join_path(leaf.path)
+        return f"{name_path(leaf.path[:-1])}.{_ANY_STEP}".removeprefix(".")
+    return name_path(leaf.path)
 
 
 def _explain(wrong: Sequence[_Leaf], total: int) -> str:

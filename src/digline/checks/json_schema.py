@@ -23,6 +23,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from digline.checks.expected import format_json_path
+from digline.checks.part_names import hide_key, name_path
 from digline.checks.text import find_regex_error, search_with_timeout
 from digline.core.data import to_json
 from digline.core.errors import Problem, refuse_any
@@ -50,7 +51,7 @@ _RE_WITH_TIMEOUT = SimpleNamespace(search=search_with_timeout)
 class Violation(NamedTuple):
     description: str
     rules: list[str]
-    """Each broken rule, named by its place in the schema."""
+    """Each broken rule, named by its place in the schema and the keys that the answer chose."""
 
 
 def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], Violation | None]:
@@ -83,11 +84,26 @@ def _build_validator(schema: Mapping[str, Any]) -> Any:
 
 
 def _name_rules(error: Any) -> list[str]:
-    """Names the rules that an error breaks. The place in the value will not do: the answer chose its keys."""
-    place = ".".join(map(str, error.absolute_schema_path))
+    """Names the rules that an error breaks, each once for every key of the answer's that breaks it."""
+    if error.context:  # No branch of an `anyOf` or `oneOf` fits.
+        return [rule for branch_error in error.context for rule in _name_rules(branch_error)]
+    steps = list(error.absolute_schema_path)
+    declared = [steps[index + 1] for index, step in enumerate(steps[:-1]) if step == "properties"]
+    place = name_path(steps)
+    for key in error.absolute_path:
+        if isinstance(key, str) and key not in declared:
+            place += f".{hide_key(key)}"
     if error.validator == "required" and isinstance(error.validator_value, list):
-        return [f"{place}.{key}" for key in error.validator_value if key not in error.instance]
+        return [f"{place}.{name_path([key])}" for key in error.validator_value if key not in error.instance]
+    if error.validator == "additionalProperties":
+        return [f"{place}.{hide_key(key)}" for key in error.instance if _is_additional(key, error.schema)]
     return [place]
+
+
+def _is_additional(key: str, schema: Mapping[str, Any]) -> bool:
+    if key in schema.get("properties", ()):
+        return False
+    return not any(search_with_timeout(pattern, key) for pattern in schema.get("patternProperties", ()))
 
 
 def _describe_error(error: Any) -> str:

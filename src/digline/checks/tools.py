@@ -14,6 +14,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from digline.checks.expected import find_difference
+from digline.checks.part_names import hide_key, name_path
 from digline.checks.structure import JsonTable, parse_strict_json
 from digline.core.base import BuiltInCheck, CannotJudge, metadata_of
 from digline.core.errors import Problem, Refusal
@@ -86,12 +87,24 @@ class ToolsCalled(ToolCheck):
             manner = {"exact": "", "any": " in any order", "subsequence": " in that order, among any others"}
             expected = _format_names(self.expected) + manner[self.order]
             verdict = self._binary(False, f"expected {expected}; {actual}", metadata)
-            return self._with_wrong_parts(verdict, [tool for tool in self.expected if tool not in completed])
+            return self._with_wrong_parts(verdict, self._name_wrong_calls(called, completed))
         named: ToolNames = [name for name in completed if name]
         # Only a subsequence can do without the unnamed calls.
         if None in called and not (self.order == "subsequence" and self._could_match(named)):
             return self._error(_UNNAMED_CALL_ERROR, metadata)
         return self._binary(True, actual, metadata)
+
+    def _name_wrong_calls(self, called: ToolNames, completed: ToolNames) -> list[str]:
+        wrong = []
+        for tool, wanted in Counter(self.expected).items():
+            made = completed.count(tool)
+            for number in range(made + 1, wanted + 1):
+                wrong.append(tool if number == 1 else f"{tool}.{number}")
+            if made > wanted and self.order != "subsequence":
+                wrong.append(f"{tool}.*")
+        if self.order != "subsequence":
+            wrong += [_name_unexpected(name) for name in called if name and name not in self.expected]
+        return wrong
 
     def _could_match(self, called: ToolNames) -> bool:
         """Returns whether the calls match `expected`, if an unnamed call can stand for any tool."""
@@ -203,9 +216,11 @@ class ToolCalledWith(ToolCheck):
         if not readable:
             reason = f"every call to `{self.tool}` failed" if failed else f"`{self.tool}` was not called"
             return self._build_verdict(False, reason, list(self.arguments))
-        wrong = min(map(self._find_wrong_keys, readable), key=len)
+        closest = min(readable, key=lambda arguments: (len(self._find_wrong_keys(arguments)), len(arguments)))
+        wrong = self._find_wrong_keys(closest)
+        further = [key for key in closest if self.match == "exact" and key not in self.arguments]
         fault = f"a missing or different {join_names(wrong)}" if wrong else _FURTHER_KEYS
-        return self._build_verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong)
+        return self._build_verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong, further)
 
     def _find_wrong_keys(self, sent: Mapping[str, Any]) -> list[str]:
         wrong = []
@@ -218,10 +233,17 @@ class ToolCalledWith(ToolCheck):
         count_fits = self.match == "subset" or len(sent) == len(self.arguments)
         return not self._find_wrong_keys(sent) and count_fits
 
-    def _build_verdict(self, ok: bool, reason: str, wrong: Sequence[str]) -> Verdict:
+    def _build_verdict(
+        self, ok: bool, reason: str, wrong: Sequence[str], further: Sequence[str] = ()
+    ) -> Verdict:
         total = len(self.arguments)
         counts = {"arguments_matched": total - len(wrong), "arguments_expected": total}
-        return self._with_wrong_parts(self._binary(ok, reason, counts), wrong)
+        parts = [name_path([key]) for key in wrong] + [_name_unexpected(str(key)) for key in further]
+        return self._with_wrong_parts(self._binary(ok, reason, counts), parts)
+
+
+def _name_unexpected(name: str) -> str:
+    return f"unexpected.{hide_key(name)}"
 
 
 def _read_tool_names(inputs: EvaluatorInputs) -> ToolNames:
