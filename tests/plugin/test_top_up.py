@@ -51,16 +51,31 @@ def test_the_summarys_command_asks_only_the_thin_rows_and_then_has_nothing_to_do
     assert (again.status, again.calls, "nothing to top up" in again.text) == (0, [], True)
 
 
-def test_a_row_that_broke_keeps_its_entry_and_one_that_wavers_is_recorded(project):
+def test_a_row_that_broke_or_wavers_keeps_its_entry_until_it_is_promoted(project):
     make_thin(project, {"a", "b", "c"})
     project.answer(a="no", b=["ok", "no", "ok"])
     ran = top_up(project)
-    assert (ran.status, ran.rows("failed")) == (1, ["a::contains"])
-    assert "1 row got worse" in ran.text and "has 1 thin entry" in ran.text
-    entries = project.entries()
-    assert (entries["a::contains"], 0.5 < entries["b::contains"][1] < 1) == (("pass", 1), True)
-    accepted = project.run(*ran.suggested)
+    assert (ran.status, ran.rows("failed")) == (1, ["a::contains", "b::contains"])
+    assert "2 rows got worse" in ran.text and "has 2 thin entries" in ran.text
+    assert "wavers or fell" in ran.text and "Topped up 1 row" in ran.text
+    assert project.entries()["a::contains"] == project.entries()["b::contains"] == ("pass", 1)
+    accepted = project.promote("--digline-replay", "suite.py::a::contains")
     assert (accepted.calls, project.entries()["a::contains"]) == ([], ("fail", 0))
+
+
+def test_a_row_that_wavered_in_a_top_up_is_still_red_when_it_dies(project):
+    make_thin(project, set("abcd"))
+    project.answer({case: ["ok", "no", "no"] for case in "abc"})
+    assert top_up(project).red == ["a::contains", "b::contains", "c::contains"]
+    project.answer(dict.fromkeys("abc", "no"))
+    assert {"a::contains", "b::contains", "c::contains"} <= set(project.run().red)
+
+
+def test_the_hint_accepts_a_row_that_wavers(project):
+    make_thin(project, {"a"})
+    project.answer(a=["ok", "no", "no"])
+    accepted = project.run(*top_up(project).suggested)
+    assert (accepted.calls, project.entries()["a::contains"][0]) == ([], "fail")
 
 
 def test_personal_data_in_one_sample_is_not_topped_up(project):
@@ -71,11 +86,20 @@ def test_personal_data_in_one_sample_is_not_topped_up(project):
     assert (ran.rows("failed"), project.baseline().read_bytes()) == (["a::pii_absent"], before)
 
 
-def test_rows_that_all_waver_where_they_passed_are_a_fall(project):
+def test_rows_that_all_waver_where_they_passed_are_all_failed(project):
     cases = [f"c{n}" for n in range(30)]
     make_thin(project, set(cases), cases=cases)
     before = project.baseline().read_bytes()
-    project.answer({case: ["no", "ok", "no"] for case in cases})
+    project.answer({case: ["ok", "no", "no"] for case in cases})
+    ran = top_up(project)
+    assert (ran.status, len(ran.red), project.baseline().read_bytes()) == (1, 30, before)
+
+
+def test_rows_that_all_slip_within_their_tolerance_are_a_fall(project):
+    cases = [f"c{n}" for n in range(30)]
+    make_thin(project, set(cases), "rubric()", cases)
+    before = project.baseline().read_bytes()
+    project.answer(dict.fromkeys(cases, "ok 0.86"))
     ran = top_up(project)
     assert (ran.status, project.baseline().read_bytes()) == (1, before)
     assert "together, the rows are worse" in ran.text
@@ -93,9 +117,9 @@ def test_it_accepts_no_change_of_the_suite_and_no_other_answer(project):
 
 
 def test_an_aggregate_follows_its_cases_entries_and_stays_green(project):
-    mean = 'run_assertions=[Mean(over="contains", threshold=0.5, tolerance=0.01)]'
-    make_thin(project, {"a"}, settings=mean)
-    project.answer(a=["ok", "no", "no"])
+    mean = 'run_assertions=[Mean(over="llm_rubric", threshold=0.5, tolerance=0.001)]'
+    make_thin(project, {"a"}, "rubric()", settings=mean)
+    project.answer(a="ok 0.86")
     assert top_up(project).status == 0
     assert project.run().red == []
 

@@ -16,7 +16,7 @@ from digline.gate import amounts
 from digline.gate.baseline import BaselineEntry
 from digline.gate.rows import Change, Outcome, ReasonCode, Row, format_score
 from digline.gate.spec import CheckSpec, GateConfig
-from digline.gate.stats import MeanChange, mean
+from digline.gate.stats import MeanChange, mean, samples_of
 from digline.run.results import CheckResult
 
 _COUNTED_ONLY = "counted only: the aggregates are the gate"
@@ -106,6 +106,23 @@ def skip(why: str) -> Decision:
 def accept(row: Row) -> Row:
     """Passes a row that is being promoted, if it was judged."""
     return replace(row, outcome="passed", accepted=True) if can_accept(row) else row
+
+
+def fail_if_lower(row: Row, tolerance: float) -> Row:
+    """Fails a row of a top-up that would lower its entry. Noise is no excuse: a thin entry cannot show it."""
+    before, now = row.before, row.now
+    if before is None or now is None or not can_accept(row):
+        return row
+    score_before, score_now = mean(samples_of(before)), mean(samples_of(now))
+    move = f"from {format_score(score_before)} to {format_score(score_now)}"
+    if before.status == "pass" and now.status == "fail":
+        what = f"{move}, and no longer passes"
+    elif not at_least(tolerance, score_before - score_now):
+        what = f"{move}, past the tolerance of {format_score(tolerance)}"
+    else:
+        return row
+    why = f"wavers or fell: {what}. Only a promotion accepts that"
+    return apply(Decision("failed", "worse", why), row)
 
 
 def can_accept(row: Row) -> bool:

@@ -13,9 +13,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from msgspec import structs
-
-from digline.core.verdict import status_of
 from digline.core.wording import join_names, make_unique
 from digline.gate import decide, suite_changes
 from digline.gate.aggregates import AggregateRow
@@ -62,7 +59,7 @@ class GateMode:
     accept_suite_changes: bool = False
     """Rows are judged as if the suite's changes were accepted, so a changed pin blocks none."""
     top_up: bool = False
-    """The promotion leaves red a row that is plainly worse than its entry."""
+    """The promotion leaves red a row that would lower its entry."""
     named: frozenset[str] = frozenset()
     """In a promotion: the labels of the rows that the user picked by name, and not along with the rest."""
 
@@ -204,20 +201,11 @@ class Gate:
             return Row(case, check.row_name, *decide.error(self.blocked or "it did not run"), check)
         now = decide.fail_on_any_sample(self.config, check, now)
         row = self.rule_for(case, check).decide(now)
-        if self.mode.top_up and row.outcome == "failed" and self._fails_at_its_best(case, check, now):
-            return row
+        if self.mode.top_up:
+            row = decide.fail_if_lower(row, self.find_terms(case, check).tolerance)
+            if row.outcome == "failed":
+                return row
         return self._pass_if_promoting(row)
-
-    def _fails_at_its_best(self, case: str, check: CheckSpec, now: CheckResult) -> bool:
-        """Tells a row that is plainly worse from one that wavers, and may always have done so."""
-        flags = self.find_terms(case, check).flags
-        if flags.fails_on_any_sample or flags.canary or not now.samples:
-            return True
-        best = max(now.samples)
-        at_best = structs.replace(
-            now, status=status_of(best, check.threshold), score=best, samples=(best,) * len(now.samples)
-        )
-        return self.rule_for(case, check).decide(at_best).outcome == "failed"
 
     def case_rows(
         self, case: str, results: Mapping[str, CaseResult], names: Container[str] | None = None

@@ -1,9 +1,9 @@
 """Plans a top-up: a promotion that measures thin entries in full, and accepts no change.
 
-Nobody reads a top-up's answers, so it must not bless a regression. The gate fails each row that is plainly
-worse than its entry. A row that only wavers is recorded as it is, since that is what a thin entry could not
-show. But many rows that waver where they passed are a fall too. So the rows are also tested together, by the
-suite's own rows under `@run`, and if one of those fails, nothing is written.
+Nobody reads a top-up's answers, so it must not bless a regression. The gate fails each row that would lower
+its entry, whether it fell or only wavers. Moves within tolerance can still add up, to a drift or a higher
+total cost. So the rows that are left are tested together by the suite's own rows under `@run`, and if one of
+those fails, nothing is written.
 """
 
 from collections.abc import Collection, Mapping
@@ -17,9 +17,8 @@ from digline.gate.aggregate_scores import AggregateCalculator
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import Promotion, decide_rows, plan_promotion
-from digline.gate.protocols import find_result
 from digline.gate.spec import GateConfig, SuiteSpec
-from digline.run.results import CaseResult
+from digline.run.results import CaseResult, CheckResult
 
 
 def find_thin_rows(config: GateConfig, lookup: BaselineLookup) -> dict[str, list[str]]:
@@ -46,29 +45,30 @@ def plan_top_up(
     thin = find_thin_rows(spec.config, lookup)
     wanted = set(chosen)
     labels = []
+    written: dict[tuple[str, str], CheckResult] = {}
     for row in decide_rows(Gate(spec.config, lookup, GateMode(promote=True, top_up=True)), results):
-        if row.accepted and row.label in wanted and row.name in thin.get(row.case, ()):
+        if row.accepted and row.now and row.label in wanted and row.name in thin.get(row.case, ()):
             labels.append(row.label)
+            written[row.case, row.name] = row.now
     promotion = plan_promotion(lookup, spec, results, labels)
     old = lookup.own.baseline
     if old is None or promotion.new_baseline is None:
         return promotion
-    _refuse_joint_fall(Gate(spec.config, lookup), results)
+    _refuse_joint_fall(Gate(spec.config, lookup), written)
 
     # The rules and the kept answers stay as they were accepted.
     new = replace(old, entries=promotion.new_baseline.entries)
     return replace(promotion, new_baseline=replace(new, aggregates=_rescore_aggregates(old, new)))
 
 
-def _refuse_joint_fall(gate: Gate, results: Mapping[str, CaseResult]) -> None:
+def _refuse_joint_fall(gate: Gate, written: Mapping[tuple[str, str], CheckResult]) -> None:
     for run_row in gate.run_rows.values():
         if run_row.check:
             continue  # An aggregate's limits are for all of its cases.
         measured = []
         for case, checks in run_row.inputs().items():
             for check in checks:
-                now = find_result(results, case, check)
-                if now and now.score is not None:
+                if now := written.get((case, check.row_name)):
                     measured.append((case, check, now))
         if measured and (row := run_row.decide(measured)).outcome == "failed":
             raise Refusal(
