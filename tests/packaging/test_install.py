@@ -38,7 +38,7 @@ def test_a_clean_install_runs_the_quickstart(wheel, tmp_path, source, extras):
     run(tools / "pip", "install", "-q", f"digline-pytest{extras} @ {url}")
     shutil.copytree(ROOT / "examples" / "quickstart", project, ignore=shutil.ignore_patterns("runs"))
     workers = ["-n2"] if extras else []
-    assert "13 passed" in run(
+    assert "17 passed" in run(
         tools / "pytest", "--digline-strict", "--digline-report=r.html", *workers, cwd=project
     )
     assert "puncture-price" in (project / "r.html").read_text()
