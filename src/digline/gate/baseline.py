@@ -49,6 +49,11 @@ class BaselineEntry(Record):
     """The parts that any of its answers had wrong. None if it is compared by score alone: see `parts.py`."""
     endings: tuple[str, ...] = ()
     """How its answers ended. Empty if they did not say, or an older digline wrote it."""
+    answer: str | None = None
+    """The answer that it was measured on, where the case's kept answer cannot stand for that."""
+
+    def without_answer(self) -> Self:
+        return self if self.answer is None else structs.replace(self, answer=None)
 
     @property
     def key(self) -> str:
@@ -127,12 +132,12 @@ class Baseline:
     def entry(self, case_id: str, case_digest: str, check: CheckSpec) -> BaselineEntry | None:
         """Returns the entry for this version of the case and check.
 
-        A budget's is scored under today's cap.
+        A budget's is scored under today's cap. Rows carry it to every output, so it holds no answer.
         """
         entry = self.entries.get(case_id, {}).get(check.key)
         if entry is None or entry.case_digest != case_digest:
             return None
-        return entry.score_under_cap(check.cap)
+        return entry.without_answer().score_under_cap(check.cap)
 
     def find_costs(self, config: GateConfig, case_id: str) -> tuple[float, ...]:
         """Returns the costs that today's version of the case is held to, by whichever budget has them."""

@@ -30,6 +30,7 @@ from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.draft import Draft
+from digline.gate.edits import Edit, list_edits
 from digline.gate.gate import Gate, GateMode
 from digline.gate.parts import lacks_parts
 from digline.gate.protocols import Inputs, RowResults, find_result
@@ -96,6 +97,13 @@ class Promotion:
     @property
     def accepts_suite_changes(self) -> bool:
         return any(row.is_baseline for row in self.accepted)
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        """All that writing it does. Whatever tells the user of a promotion counts and lists these."""
+        if self.new_baseline is None:
+            return []
+        return list_edits(self.lookup.own.under_ids_of(self.spec.config).baseline, self.new_baseline)
 
     @cached_property
     def rows_before(self) -> list[Row]:
