@@ -136,9 +136,15 @@ def _build_parser() -> argparse.ArgumentParser:
     promote.add_argument(
         "--replacing", metavar="KEY", help="the present baseline's key, or none; optional with --row"
     )
-    promote.add_argument(
-        "--row", action="append", default=[], metavar="CASE::CHECK", help="accept only this row (repeatable)"
-    )
+    for verb in (promote, review):
+        for option, metavar, text in (
+            ("--row", "CASE::CHECK", "only this row"),
+            ("--group", "NAME", "only the rows of this group"),
+            ("--tag", "NAME", "only the rows of cases with this tag"),
+            ("--check", "NAME", "only the rows of this check"),
+        ):
+            text += " (a name or a pattern; repeatable)"
+            verb.add_argument(option, action="append", default=[], metavar=metavar, help=text)
     promote.add_argument(
         "--rows-from", action="append", default=[], metavar="FILE", help="such rows, one a line; - is stdin"
     )

@@ -8,25 +8,24 @@ refused unless the user chooses that row too. `digline review` chooses rows thro
 import sys
 from argparse import Namespace
 from collections.abc import Collection, Iterable, Sequence
-from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
 from digline._util.files import decode, format_path, join_command, read_text, with_lf
-from digline._util.hidden_ids import make_opaque
 from digline.cli.common import ChosenSuite, explain_partial, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
-from digline.gate.edits import count_edits
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import Obstacle, Promotion, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW
 from digline.report.next_step import (
+    ANSWER_ROW,
     format_first_promotion,
     label_answer,
 )
+from digline.report.row_names import RowFilter, RowName, name_for_command
 from digline.report.terminal import MOST_LISTED_ROWS, count_by_check, find_known_failures
 from digline.report.text import to_one_line
 from digline.store.baselines import WrittenBaseline, write_promotion
@@ -86,6 +85,21 @@ class RunUnderReview:
             return row
         return None
 
+    def choose(self, wanted: RowFilter) -> list[str]:
+        """Returns the labels of the rows that are named exactly, and of those that fit and have a change."""
+        names = [RowName(row.case, row.name) for row in self.rows.values()]
+        names += [RowName(case, ANSWER_ROW) for case in self.answers.values()]
+        try:
+            chosen = wanted.choose(names, self.suite.spec, f"run {self.run.key}")
+        except Refusal as refusal:
+            if lack := explain_partial(self.run):
+                raise Refusal(f"{refusal} The run is partial: {lack}.") from None
+            raise
+        changed = {*self.answers, *(label for label, row in self.rows.items() if row.has_changed)}
+        if suite_row := self.find_suite_changes():
+            changed.add(suite_row.label)
+        return [name.label for name, is_exact in chosen.items() if is_exact or name.label in changed]
+
     def plan(self, labels: Collection[str]) -> Promotion:
         """Works out what accepting these rows and kept answers would do."""
         chosen = set(labels)
@@ -127,7 +141,7 @@ def _approves_answer(row: Row) -> bool:
 
 
 def promote_verb(arguments: Namespace) -> int:
-    if arguments.row or arguments.rows_from:
+    if arguments.row or arguments.rows_from or arguments.group or arguments.tag or arguments.check:
         return _promote_rows(arguments)
     if arguments.replacing is None:
         raise Refusal(
@@ -169,20 +183,22 @@ def _promote_rows(arguments: Namespace) -> int:
     names = list(arguments.row)
     for file in arguments.rows_from:
         names += _read_lines(file)
-    if not names:
+    if arguments.rows_from and not names:
         raise Refusal("--rows-from names no row. Write one CASE::CHECK a line.")
     suite = ChosenSuite.of(arguments)
     review = RunUnderReview(suite, suite.read_current_run(arguments.run), arguments.run)
     if arguments.replacing is not None:
         _refuse_unless_named(review.lookup, arguments.replacing)
-    labels = _match_labels(review, names)
+    labels = review.choose(RowFilter(names, arguments.group, arguments.tag, arguments.check))
     errors = [label for label in labels if label in review.rows and review.rows[label].outcome == "error"]
     if errors:
         way_out = f"Name only the other rows, or finish the run with {_RESUME}."
         raise Obstacle.NOT_JUDGED.refuse(way_out, names=join_names(errors, 3))
     promotion = review.plan(labels)
     if cleared := promotion.also_cleared:
-        way_out = "If you mean it, add:\n  " + join_command(f"--row={label}" for label in cleared)
+        way_out = "If you mean it, add:\n  " + join_command(
+            f"--row={name_for_command(label)}" for label in cleared
+        )
         raise Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=pluralize(len(cleared), "red row"))
     if promotion.new_baseline is None:
         raise Obstacle.NOTHING_TO_ACCEPT.refuse("`digline review` shows those that have.")
@@ -204,35 +220,6 @@ def _read_lines(file: str) -> list[str]:
         except UnicodeError:
             raise Refusal("--rows-from: standard input is not UTF-8 text.") from None
     return [line for line in text.split("\n") if line.strip()]
-
-
-def _match_labels(review: RunUnderReview, names: Sequence[str]) -> list[str]:
-    """Returns the label of each name, which may have its control characters escaped, as reports show it."""
-    labels = [*review.answers, *review.rows]
-    known = {}
-    for label in labels:
-        case, separator, check = label.partition("::")
-        known[make_opaque(case) + separator + check] = label  # As redacted output names it.
-        known[to_one_line(label)] = label
-    for label in labels:
-        known[label] = label
-    if unknown := [name for name in names if name not in known]:
-        message = f"run {review.run.key} has no row {join_names(unknown, 3)}."
-        if lack := explain_partial(review.run):
-            message += f" The run is partial: {lack}."
-        if close := get_close_matches(unknown[0], known, 1):
-            raise Refusal(f"{message} Did you mean `{close[0]}`?")
-        raise Refusal(f"{message} Name a row as reports show it: CASE::CHECK.")
-    return [known[name] for name in names]
-
-
-def print_plan(promotion: Promotion) -> None:
-    """Says all that a promotion is about to write. A first baseline is only counted."""
-    if not promotion.edits:
-        return
-    print_text(f"To be written: {count_edits(promotion.edits)}.")
-    if promotion.lookup.own.baseline:
-        print_text("\n".join(f"  {to_one_line(str(edit))}" for edit in promotion.edits))
 
 
 def print_accepted_rows(suite: ChosenSuite, written: WrittenBaseline, promotion: Promotion) -> None:

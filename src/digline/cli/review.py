@@ -18,6 +18,7 @@ from digline.gate.rows import Row
 from digline.report.next_step import ANSWER_ROW, format_accept_command
 from digline.report.redaction import Visibility, redact
 from digline.report.review import ReviewText
+from digline.report.row_names import RowFilter
 from digline.report.text import format_changes, sort_rows, to_one_line
 from digline.store.baselines import check_writable, write_promotion
 
@@ -40,6 +41,11 @@ def review_verb(arguments: Namespace) -> int:
     visible = redact(review.report, Visibility(suite.redact, tool_arguments=arguments.full))
     shown = ReviewText(visible, _may_colour(), arguments.full)
     changes = _list_changes(review, visible.rows)
+    if wanted := RowFilter(arguments.row, arguments.group, arguments.tag, arguments.check):
+        labels = set(review.choose(wanted))
+        if labels and review.has_changed_pin:
+            labels.add(BASELINE_LABEL)
+        changes = [change for change in changes if change.label in labels]
     for line in _describe_run(review):
         print_text(to_one_line(line))
     if not changes:

@@ -23,7 +23,7 @@ from digline.gate.fixed import CalibrationRule, FixedRule
 from digline.gate.pairwise import ApprovedAnswers, PairwiseRule, SignTestRow
 from digline.gate.parts import fails_on_any_sample
 from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT, Stage, find_result
-from digline.gate.rows import Row
+from digline.gate.rows import Row, format_label
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
 from digline.gate.stats import count_passes
 from digline.gate.suite_changes import SuiteChangesRow
@@ -212,7 +212,7 @@ class Gate:
         if not now.endings:
             return None
         # A row may be named for other reasons, so that alone must not accept a broken stream.
-        if self.promoting and {f"{case}::{check.row_name}", f"{RUN}::{BASELINE_ROW}"} <= self.named:
+        if self.promoting and {format_label(case, check.row_name), f"{RUN}::{BASELINE_ROW}"} <= self.named:
             return None
         entry = self.baseline.entries.get(case, {}).get(check.key) if self.baseline else None
         is_older = entry is not None and not entry.endings  # Other entries' endings say nothing of its own.

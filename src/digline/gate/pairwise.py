@@ -34,7 +34,7 @@ from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
 from digline.gate.fixed import FixedRule
 from digline.gate.protocols import GateContext, Inputs, Look, RowResults, RowTerms, RunRow, Stage
-from digline.gate.rows import Change, MovedCase, Row, format_score
+from digline.gate.rows import Change, MovedCase, Row, format_label, format_score
 from digline.gate.spec import SIGN_TEST_ROW, CheckSpec, SuiteInfo
 from digline.gate.stats import binomial_tail, count_sides, mean
 from digline.run.case import RUN
@@ -305,10 +305,13 @@ class ApprovedAnswers:
         named = self._gate.named
         cases = set()
         for case in self._config.cases:
-            if any(f"{case}::{check.row_name}" in named for check in self._config.approving_checks_of(case)):
+            if any(
+                format_label(case, check.row_name) in named
+                for check in self._config.approving_checks_of(case)
+            ):
                 cases.add(case)
         for name, test in self._gate.run_rows.items():
-            if isinstance(test, SignTestRow) and f"{RUN}::{name}" in named:
+            if isinstance(test, SignTestRow) and format_label(RUN, name) in named:
                 cases.update(test.inputs())
         return cases
 
@@ -452,7 +455,7 @@ class ApprovedAnswers:
                 continue
             for check in self._config.approving_checks_of(case):
                 if self._find_in_baseline(case) is None:
-                    labels.append(f"{case}::{check.row_name}")
+                    labels.append(format_label(case, check.row_name))
         if labels:
             predicate = "have no approved answer, and so were not judged"
             if len(labels) == 1:

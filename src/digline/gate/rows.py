@@ -60,7 +60,7 @@ class Row:
 
     @property
     def label(self) -> str:
-        return f"{self.case}::{self.name}"
+        return format_label(self.case, self.name)
 
     @property
     def budget(self) -> CheckSpec | None:
@@ -87,6 +87,13 @@ class Row:
         """Whether promoting it would accept a change. Never so for a row that was not judged."""
         is_judged = self.outcome not in ("error", "skipped")
         return is_judged and (self.is_red or self.change in ("worse", "new", "better"))
+
+
+def format_label(case: str, name: str) -> str:
+    """Names a row. Its last `::` ends the case's id, so no two rows have one label."""
+    if "::" in name or name.startswith(":"):
+        name = name.replace(":", "%3A")
+    return f"{case}::{name}"
 
 
 def name_new_parts(row: Row) -> Row:

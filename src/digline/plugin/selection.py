@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from digline.engine.unchecked import UncheckedBaseline, describe_dropped
+from digline.gate.rows import format_label
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.items import RowItem, RunItem, UncheckedItem
 from digline.plugin.options import CONFIGURED_MARKERS, OPTIONS
@@ -93,7 +94,7 @@ def find_named_rows(config: pytest.Config, items: Iterable[RowItem]) -> frozense
         file = item.path.resolve()
         has_node_id = any((file, node_id) in arguments for node_id in node_ids)
         if has_node_id or any(word in name.lower() for word in words):
-            labels.update(f"{item.case}::{row}" for row in item.row_names)
+            labels.update(format_label(item.case, row) for row in item.row_names)
     return frozenset(labels)
 
 

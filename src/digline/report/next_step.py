@@ -20,6 +20,7 @@ from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.gate.top_up import find_thin_rows
 from digline.report.model import NamedRun, SuiteReport
+from digline.report.row_names import name_for_command
 from digline.report.text import to_one_line
 from digline.run.node_ids import format_item_id
 
@@ -197,9 +198,8 @@ def list_choices(report: SuiteReport) -> dict[str, str]:
     uses = Counter(to_one_line(row.label) for row in report.rows)
     choices = {}
     for label in labels:
-        name = to_one_line(label)
-        if uses[name] <= 1:
-            choices[label] = name
+        if uses[to_one_line(label)] <= 1:
+            choices[label] = to_one_line(name_for_command(label))
     return choices
 
 
@@ -256,7 +256,7 @@ def format_accept_command(report: NamedRun, run: str, labels: Iterable[str]) -> 
     """Returns the command that accepts these rows and kept answers alone, and calls nothing."""
     words = _list_verb_words("promote", report, run)
     for label in labels:
-        words += _list_option_words("--row", label)
+        words += _list_option_words("--row", name_for_command(label))
     return join_command(words)
 
 
