@@ -365,7 +365,7 @@ class SuiteRun:
             way_out = f"If you mean it, select {join_names(others, 3)} too."
             raise Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=pluralize(len(others), "red row"))
         try:
-            written = write_promotion(self.paths, promotion, self._stored)
+            written = write_promotion(self.paths, promotion, self._stored, top_up=self.settings.top_up)
         except BaselineChanged as changed:
             # The answers are paid for, so they are merged into what the other promotion wrote.
             return self._promote(rows, changed.present)

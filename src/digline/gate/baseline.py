@@ -90,6 +90,32 @@ class Sources(Record):
     """What git ignores and a run has read and written. It is kept since a warm cache is only read."""
 
 
+class Figure(Record):
+    """One cell of a score table."""
+
+    value: FiniteNumber
+    cases: int
+    pass_rate: FiniteNumber | None = None
+    lacks: int = 0
+    """How many more cases it would be over, had all been run and judged."""
+
+
+class Figures(Record, kw_only=True):
+    """The score table of a run that was promoted. They are kept for `digline history`, and gate nothing."""
+
+    key: str = ""
+    """The key of the baseline that the promotion left."""
+    cases: int
+    suite_cases: int
+    checks: dict[str, Figure] = msgspec.field(default_factory=dict)
+    aggregates: dict[str, Figure] = msgspec.field(default_factory=dict)
+    cost: Figure | None = None
+    model: str | None = None
+    left_red: int = 0
+    """How many of the run's rows were still red after the promotion."""
+    top_up: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Baseline:
     """The content of one baseline file."""
@@ -105,6 +131,8 @@ class Baseline:
     reported_config: Mapping[str, Scalar] = field(default_factory=dict)
     rates: Mapping[str, Scalar] = field(default_factory=dict)
     sources: Sources | None = None
+    figures: Mapping[str | None, Figures] = field(default_factory=dict, compare=False)
+    """By the case in which the file holds them, or None for its top. Only those with its key are current."""
     former_ids: Mapping[str, str] = field(default_factory=dict, compare=False)
     """By today's id: the one that the file has, if `under_ids_of` changed it."""
 

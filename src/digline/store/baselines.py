@@ -3,6 +3,9 @@
 The file has one entry a line, its cases in order, and nothing that depends on the whole of it. A diff then
 shows just what was accepted, and git can merge branches that accepted different cases.
 
+A promotion also leaves one line, `promoted`, with its run's figures. It stands in a case that changes anyway,
+so that it adds no conflict, and is no part of the baseline's key.
+
 A promotion takes a lock, checks that the file is still the one that it was planned against, writes a draft
 and renames that over the file. So a reader never sees half a baseline, and no promotion undoes another.
 """
@@ -24,12 +27,16 @@ from msgspec import structs
 
 from digline._util.files import format_path, retry_while_open
 from digline._util.git import find_ignored
+from digline.compare.figures import measure_figures
+from digline.compare.sides import Side
 from digline.core.data import RepeatedKey, reject_repeated_keys, to_json
+from digline.core.digest import digest
 from digline.core.errors import Refusal
-from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
+from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup, Figures
 from digline.gate.promotion import Promotion
-from digline.gate.spec import CheckSpec, SuiteInfo
+from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo
 from digline.run.case import RUN
+from digline.run.results import get_reported_config
 from digline.store.fingerprint import merge_sources
 from digline.store.format import (
     NEWEST_FORMAT,
@@ -45,6 +52,7 @@ from digline.store.paths import BaselineIndex, StorePaths, read_owner
 from digline.store.runs import StoredRun
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
+_FIGURES_LINE = re.compile(rb'^ *"promoted": \{"key": .*\n', re.MULTILINE)
 _AFTER_A_MERGE = "as when both sides of a merge conflict are kept"
 _LOCK_WAIT_SECONDS = 120
 
@@ -59,6 +67,7 @@ def write_baseline(baseline: Baseline) -> bytes:
     stored = BaselineFile(
         format=NEWEST_FORMAT,
         file=baseline.file,
+        promoted=baseline.figures.get(None),
         config=structs.replace(config, artifacts={}, cases={}),
         artifacts={name: _split_lines(text) for name, text in config.artifacts.items()},
         reported_config=dict(baseline.reported_config),
@@ -72,6 +81,9 @@ def write_baseline(baseline: Baseline) -> bytes:
     for case in document["cases"].values():
         _drop_marks(case["rule"])
         case["rule"] = _OneLine(case["rule"])
+    for owner in (document, *document["cases"].values()):
+        if "promoted" in owner:
+            owner["promoted"] = _OneLine(owner["promoted"])
     # A lone surrogate has no UTF-8 form; written with a backslash it is JSON's own escape.
     return f"{_lay_out(document, '')}\n".encode(errors="backslashreplace")
 
@@ -88,7 +100,8 @@ def _gather_case(baseline: Baseline, case_id: str) -> BaselineCase:
     if case_id in baseline.answers:
         lines = _split_lines(baseline.answers[case_id])
     entries = _sort_entries(baseline.entries.get(case_id, {}))
-    return BaselineCase(baseline.config.cases[case_id], lines, entries)
+    spec = baseline.config.cases[case_id]
+    return BaselineCase(promoted=baseline.figures.get(case_id), spec=spec, answer=lines, entries=entries)
 
 
 def _split_lines(text: str) -> tuple[str, ...]:
@@ -129,7 +142,10 @@ def read_baseline(data: bytes) -> Baseline:
     specs = {}
     entries = {}
     answers = {}
+    figures: dict[str | None, Figures] = {None: stored.promoted} if stored.promoted else {}
     for case_id, case in _read_cases(unread, format_number):
+        if case.promoted:
+            figures[case_id] = case.promoted
         _refuse_repeated_checks(case.spec.checks)
         specs[case_id] = case.spec
         if case.entries:
@@ -149,6 +165,7 @@ def read_baseline(data: bytes) -> Baseline:
         stored.reported_config,
         stored.rates,
         stored.sources,
+        figures,
     )
 
 
@@ -227,7 +244,7 @@ class BaselineChanged(Refusal):
 
 def compute_key(data: bytes) -> str:
     """Returns a baseline's key: a digest of its file, which git may have checked out with CRLF."""
-    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]
+    return hashlib.sha256(_FIGURES_LINE.sub(b"", data.replace(b"\r\n", b"\n"))).hexdigest()[:16]
 
 
 def look_up_baseline(
@@ -349,7 +366,9 @@ def check_writable(paths: StorePaths) -> None:
             raise PermissionError(0, f"{format_path(nearest)} is not a folder that can be written to")
 
 
-def write_promotion(paths: StorePaths, promotion: Promotion, run: StoredRun) -> WrittenBaseline:
+def write_promotion(
+    paths: StorePaths, promotion: Promotion, run: StoredRun, *, top_up: bool = False
+) -> WrittenBaseline:
     """Writes the baseline that was planned from a run. Raises `Refusal`, such as `BaselineChanged`.
 
     If it accepts the suite's changes, baselines under the suite's older names are removed.
@@ -367,11 +386,15 @@ def write_promotion(paths: StorePaths, promotion: Promotion, run: StoredRun) -> 
         older = _find_older(paths, info, index)
         current = _choose_current(paths, older)
         sources = merge_sources(lookup.baseline, promotion.new_baseline, run, paths.folder)
-        data = write_baseline(replace(promotion.new_baseline, sources=sources))
-        if lookup.baseline and data == write_baseline(lookup.baseline):
+        new = replace(promotion.new_baseline, sources=sources)
+        key = compute_key(write_baseline(new))
+        if lookup.baseline and key == compute_key(write_baseline(lookup.baseline)):
             data = current.read_bytes()  # Nothing moved, so it keeps its format and its key.
+            key = compute_key(data)
+        else:
+            figures = structs.replace(_measure_run(promotion), key=key, top_up=top_up)
+            data = write_baseline(_place_figures(lookup.baseline, new, figures))
         path = paths.baseline if rename else current
-        key = compute_key(data)
         changed = not path.exists() or key != lookup.key
         if changed:
             _write_synced(draft, data)
@@ -384,6 +407,31 @@ def write_promotion(paths: StorePaths, promotion: Promotion, run: StoredRun) -> 
                     stale.parent.rmdir()
                 changed = True
         return WrittenBaseline(path, key, changed)
+
+
+def _measure_run(promotion: Promotion) -> Figures:
+    config = promotion.spec.config
+    figures = measure_figures(Side.of_run(config, promotion.results))
+    reported, _ = get_reported_config(promotion.results)
+    if model := {**config.target_config, **reported}.get("model"):
+        figures.model = str(model)
+    figures.left_red = len(promotion.still_red)
+    return figures
+
+
+def _place_figures(old: Baseline | None, new: Baseline, figures: Figures) -> Baseline:
+    """Puts the figures into a case that changes, or else at the top. Older ones stay where nothing does."""
+    old = old or Baseline(new.file, GateConfig())
+    changed = []
+    placed = {place: older for place, older in old.figures.items() if older.key != figures.key}
+    for case, spec in new.config.cases.items():
+        before = old.config.cases.get(case), old.entries.get(case), old.answers.get(case)
+        if before != (spec, new.entries.get(case), new.answers.get(case)):
+            changed.append(case)
+            placed.pop(case, None)
+    # Two branches that change other rows of the same cases should seldom choose the same one.
+    place = min(changed, key=lambda case: digest([figures.key, case]), default=None)
+    return replace(new, figures={**placed, place: figures})
 
 
 @contextlib.contextmanager

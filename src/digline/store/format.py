@@ -18,7 +18,7 @@ import msgspec
 from msgspec import field, inspect
 
 from digline.core.data import to_json
-from digline.gate.baseline import BaselineEntry, Sources
+from digline.gate.baseline import BaselineEntry, Figures, Sources
 from digline.gate.spec import CaseSpec, GateConfig, SuiteSpec
 from digline.run.results import Answer, JudgeRecord, Record, RunFiles, Spend, StoredResult, convert_data
 from digline.run.target import Scalar
@@ -81,9 +81,10 @@ def unpack(text: str, shape: type[T]) -> T:
     return from_builtins(json.loads(text), shape)
 
 
-class BaselineCase(Record):
+class BaselineCase(Record, kw_only=True):
     """All that a baseline file holds of one case. It stands together, so that diffs are small."""
 
+    promoted: Figures | None = None
     spec: CaseSpec = field(name="rule")
     answer: tuple[str, ...] | None = None
     """As a list of lines."""
@@ -94,6 +95,7 @@ class BaselineFile(Record, kw_only=True):
     format: int
     file: str
     """`paths.py` reads this key too, in projects that must import nothing more."""
+    promoted: Figures | None = None
     config: GateConfig = field(name="rules")
     """Without its artifacts and cases, which follow."""
     artifacts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
