@@ -19,6 +19,14 @@ TARGET = """
 """
 
 
+def read_accepted(project):
+    """Returns the baseline without the figures of the runs that were promoted."""
+    baseline = json.loads(project.baseline().read_bytes())
+    for owner in (baseline, *baseline["cases"].values()):
+        owner.pop("promoted", None)
+    return baseline
+
+
 def make_thin(project, thin, checks='Contains("ok")', cases="abcd", settings=""):
     """Promotes a suite, and cuts the entries of these cases, or of these `case::check`s, to one sample."""
     project.suite(checks, cases, f'false_alarms="1/20", {settings}', TARGET)
@@ -113,11 +121,11 @@ def test_rows_that_all_slip_within_their_tolerance_are_a_fall(project):
 
 def test_it_accepts_no_change_of_the_suite_and_no_other_answer(project):
     make_thin(project, {"a"}, settings="keep_answers=True")
-    before = json.loads(project.baseline().read_bytes())
+    before = read_accepted(project)
     project.suite(cases="abce", settings='false_alarms="1/20", keep_answers=True')
     project.answer(a="ok, but other")
     assert top_up(project).status == 0
-    after = json.loads(project.baseline().read_bytes())
+    after = read_accepted(project)
     assert after["cases"]["a"]["entries"][0].pop("samples")
     assert after == before
 
@@ -198,7 +206,7 @@ def make_older(project, settings):
     project.suite(checks, "ab", settings, target)
     project.answer(a="ann@example.org")
     project.promote()
-    whole = json.loads(project.baseline().read_bytes())
+    whole = read_accepted(project)
     older = json.loads(project.baseline().read_bytes())
     del older["rules"]["checks"][2]["code"]
     for entry in older["cases"]["a"]["entries"]:
@@ -214,7 +222,7 @@ def test_a_known_failure_without_its_parts_is_thin(project, settings):
     assert (seen.status, "has 1 thin entry" in seen.text) == (0, True)
     drift = ["@run::drift[pii_absent]"] if settings == "false_alarms=None" else []
     assert list(top_up(project).outcomes) == ["a::pii_absent", *drift]
-    assert json.loads(project.baseline().read_bytes()) == whole
+    assert read_accepted(project) == whole
     project.answer(a="ann@example.org, 4111 1111 1111 1111")
     assert project.run().red == ["a::pii_absent"]
 
