@@ -7,20 +7,19 @@ new. A `Difference` is a prompt, a setting or a price that has changed since; it
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 import msgspec
 from msgspec import structs
 
-from digline._util.hidden_ids import make_opaque
 from digline.checks.budgets import budget_score
 from digline.core.verdict import status_of
+from digline.gate.renames import digest_cases, find_renames, rename_keys
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key, index_by_key
 from digline.run.masking import MASKER
 from digline.run.results import CaseResult, FiniteNumber, Record, get_reported_config
 from digline.run.target import Scalar
 
-T = TypeVar("T")
 DifferenceKind = Literal["artifact", "config", "list_price"]
 
 
@@ -137,25 +136,33 @@ class Baseline:
     """By today's id: the one that the file has, if `under_ids_of` changed it."""
 
     def under_ids_of(self, config: GateConfig) -> Self:
-        """Returns it with today's id for each case whose old one spelled personal data or a secret."""
-        ids = {}
-        for former in self.config.cases.keys() - config.cases.keys():
-            opaque = make_opaque(former)
-            if opaque in config.cases and opaque not in self.config.cases:
-                ids[former] = opaque
+        """Returns it with today's id for each renamed case. Whatever compares by id starts from this view."""
+        ids = find_renames(self.config, config)
         if not ids:
             return self
-
-        def rename(by_case: Mapping[str, T]) -> dict[str, T]:
-            return {ids.get(case, case): value for case, value in by_case.items()}
-
-        return replace(
+        view = replace(
             self,
-            config=structs.replace(self.config, cases=rename(self.config.cases)),
-            entries=rename(self.entries),
-            answers=rename(self.answers),
-            former_ids={opaque: former for former, opaque in ids.items()},
+            config=structs.replace(self.config, cases=rename_keys(self.config.cases, ids)),
+            entries=rename_keys(self.entries, ids),
+            answers=rename_keys(self.answers, ids),
+            figures={case and ids.get(case, case): figures for case, figures in self.figures.items()},
+            former_ids={case: former for former, case in ids.items()},
         )
+        return replace(view, aggregates={key: view._follow_renames(key, config) for key in self.aggregates})
+
+    def _follow_renames(self, key: str, today: GateConfig) -> BaselineEntry:
+        """Returns an aggregate's entry, whose digest names its cases. A stale one would lose its score."""
+        entry = self.aggregates[key]
+        for config in (today, self.config):
+            check = config.checks_by_key.get(key)
+            if check is None or check.over is None or check.over not in config.checks_by_key:
+                continue
+            counted = config.counted_cases(check.over, check.group)
+            for cases in (counted, [case for case in counted if check.over in self.entries.get(case, {})]):
+                digests = {case: config.cases[case].digest for case in cases}
+                if digest_cases(check.over, rename_keys(digests, self.former_ids)) == entry.case_digest:
+                    return structs.replace(entry, case_digest=digest_cases(check.over, digests))
+        return entry
 
     def entry(self, case_id: str, case_digest: str, check: CheckSpec) -> BaselineEntry | None:
         """Returns the entry for this version of the case and check.

@@ -9,10 +9,13 @@ will do: if together they got worse, so did one of the pairs.
 """
 
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from digline._util.hidden_ids import make_opaque
 from digline.core.digest import digest
 from digline.gate.spec import CaseSpec, GateConfig
+
+T = TypeVar("T")
 
 
 def find_renames(old: GateConfig, new: GateConfig) -> dict[str, str]:
@@ -50,6 +53,15 @@ def _is_only_an_id(case: CaseSpec) -> bool:
     """The target has nothing else to go by then, so another id is another question."""
     marks = {"label": case.label, "group": case.group, "canary": case.canary}
     return case.digest == digest([{name: mark for name, mark in marks.items() if mark}, None])
+
+
+def rename_keys(by_case: Mapping[str, T], ids: Mapping[str, str]) -> dict[str, T]:
+    return {ids.get(case, case): value for case, value in by_case.items()}
+
+
+def describe_former(case_id: str, former: str) -> str:
+    """An id that became a digest spelled what must not be shown."""
+    return "from an id that is now hidden" if make_opaque(former) == case_id else f"from `{former}`"
 
 
 def digest_cases(check_key: str, digests: Mapping[str, str]) -> str:

@@ -16,6 +16,7 @@ from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE, error
 from digline.gate.draft import Draft
 from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
+from digline.gate.renames import describe_former
 from digline.gate.rows import Row, format_score
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig, index_by_key
 from digline.run.case import RUN
@@ -32,6 +33,7 @@ class SuiteChangesRow(RunRow):
         self.gate = gate
         if gate.baseline:  # It does not say which of the cases that are gone had a derived id.
             note_derived(gate.baseline.config.cases.keys() - gate.config.cases.keys())
+            note_derived(gate.baseline.former_ids.values())
 
     @classmethod
     def list_for(cls, gate: GateContext) -> list[Self]:
@@ -56,7 +58,7 @@ class SuiteChangesRow(RunRow):
             why = f"the suite has {pluralize(len(changes), 'change')} that the baseline has not accepted"
             return Row(RUN, self.name, "failed", "worse", why, details=tuple(changes))
         if self.gate.baseline:
-            return Row(RUN, self.name, "passed", "unchanged")
+            return Row(RUN, self.name, "passed", "unchanged", details=list_renames(self.gate.baseline))
         why = "no baseline yet, so only thresholds gate"
         if self.gate.promoting:
             return Row(RUN, self.name, "passed", "new", why)
@@ -77,6 +79,12 @@ class SuiteChangesRow(RunRow):
     def _list_entry_keys(self) -> set[str]:
         """Returns the keys under which today's rows under `@run` have their entries."""
         return {row.check.key for row in self.gate.run_rows.values() if row.check}
+
+
+def list_renames(baseline: Baseline) -> tuple[str, ...]:
+    """They ask no less of the suite, so they fail nothing."""
+    renames = baseline.former_ids.items()
+    return tuple(f"case `{case}` was renamed {describe_former(case, former)}" for case, former in renames)
 
 
 def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]:

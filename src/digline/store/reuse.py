@@ -40,7 +40,7 @@ def select_for_replay(
     if not spec.record_responses:
         raise Refusal(f"this suite sets `record_responses = false`, so no answer is stored. {_ASK_AGAIN}")
     wanted = list(cases)
-    newest = _find_newest_runs(paths, wanted, key)
+    newest = _find_newest_runs(paths, spec, wanted, key)
     where = "no stored run has" if key is None else f"run {key} does not have"
     absent = ReusableCalls(replay_error=f"{where} an answer for this case. {_ASK_AGAIN}")
     stored = dict.fromkeys(wanted, absent)
@@ -68,7 +68,7 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
     waiting = list(spec.config.cases)
     reuse = Reuse()
     for key in list_live_keys(paths):
-        run = read_run(paths, key)
+        run = read_run(paths, key).under_ids_of(spec)
         selected = set(waiting if run.start.selected is None else run.start.selected)
         cases = [case for case in waiting if case in selected]
         waiting = [case for case in waiting if case not in selected]
@@ -110,7 +110,9 @@ def note_empty_runs(reuse: Reuse, paths: StorePaths) -> Reuse:
     return replace(reuse, note=f"{reuse.note} Passed over {files}; the disk may have been full.")
 
 
-def _find_newest_runs(paths: StorePaths, cases: Sequence[str], key: str | None) -> dict[str, StoredRun]:
+def _find_newest_runs(
+    paths: StorePaths, spec: SuiteSpec, cases: Sequence[str], key: str | None
+) -> dict[str, StoredRun]:
     """Returns the run to take each case from. A replay of old answers does not make them new."""
     newest: dict[str, StoredRun] = {}
     sources: dict[str, str] = {}
@@ -123,7 +125,7 @@ def _find_newest_runs(paths: StorePaths, cases: Sequence[str], key: str | None) 
         open_cases = [case for case in cases if sources.get(case, "") < run_key]
         if not open_cases:
             break
-        run = read_run(paths, run_key)
+        run = read_run(paths, run_key).under_ids_of(spec)
         for case in open_cases:
             source = _find_source_key(run, case)
             if _has_calls_for(run, case) and sources.get(case, "") < source:

@@ -24,6 +24,7 @@ from msgspec import structs
 
 from digline._util.files import format_path
 from digline.core.errors import Refusal
+from digline.gate.renames import find_renames, rename_keys
 from digline.gate.spec import SuiteSpec
 from digline.run.results import (
     Answer,
@@ -101,6 +102,24 @@ class StoredRun:
     def has(self, case: str, keys: Iterable[str | None]) -> bool:
         """Tells whether it ran these checks on this case."""
         return case in self.results and all(key in self.results[case].checks for key in keys)
+
+    def under_ids_of(self, today: SuiteSpec) -> "StoredRun":
+        """Returns it with today's id for each case that was renamed since."""
+        ids = find_renames(self.spec.config, today.config)
+        if not ids:
+            return self
+        config = structs.replace(self.spec.config, cases=rename_keys(self.spec.config.cases, ids))
+        spec = structs.replace(self.spec, config=config, tags=rename_keys(self.spec.tags, ids))
+        selected = self.start.selected and tuple(ids.get(case, case) for case in self.start.selected)
+        start = structs.replace(self.start, spec=spec, selected=selected)
+        run = StoredRun(start, end=self.end, given_as=self.given_as, file=self.file, files=self.files)
+        for case, answers in rename_keys(self.answers, ids).items():
+            run.answers[case] = {nth: structs.replace(answer, case=case) for nth, answer in answers.items()}
+        for case, replies in rename_keys(self.replies, ids).items():
+            run.replies[case] = [structs.replace(reply, case=case) for reply in replies]
+        for case, result in rename_keys(self.results, ids).items():
+            run.results[case] = structs.replace(result, case=case)
+        return run
 
     def add(self, line: RunLine) -> None:
         if line.answer:
