@@ -24,6 +24,7 @@ from digline.engine.evidence import add_kept_answer, mask_stored_answers
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
+from digline.gate.previews import Previewer
 from digline.gate.promotion import decide_rows
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
@@ -142,6 +143,8 @@ class ChosenSuite:
             notes=[*_make_notes(run), *notes],
             folder=self.paths.folder,
         )
+        spec = structs.replace(run.spec, keep_answers=self.spec.keep_answers)
+        report = replace(report, previewer=Previewer(gate.lookup, spec, run.results))
         report = replace(report, path=format_path(self.path), saved_to=run.given_as, saved_file=run.file)
         if run.end is None or (run.end.interrupted and run.missing_cases):
             return mark_unfinished(report, CUT_SHORT)
@@ -160,7 +163,7 @@ def _mask_answers(run: StoredRun, gate: Gate, today: LoadedSuite) -> dict[str, C
     masked = {}
     for case, result in run.results.items():
         result = mask_stored_answers(result, masker)
-        masked[case] = add_kept_answer(result, gate.find_kept_answer(case), masker)
+        masked[case] = add_kept_answer(result, gate.baseline, masker)
     return masked
 
 

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from digline.core.data import dump_models
 from digline.core.files import IMAGE_TYPES, hide_files, list_files
+from digline.gate.baseline import Baseline
 from digline.run.case import Case
 from digline.run.masking import Masker, describe_variables, map_metadata
 from digline.run.results import (
@@ -24,14 +25,18 @@ from digline.run.results import (
 from digline.run.target import Target, select_read
 
 
-def add_kept_answer(result: CaseResult, kept: str | None, masker: Masker) -> CaseResult:
-    """Returns the result with the baseline's answer, under today's masks."""
-    if kept is None:
+def add_kept_answer(result: CaseResult, baseline: Baseline | None, masker: Masker) -> CaseResult:
+    """Returns the result with the baseline's answers, under today's masks."""
+    if baseline is None or result.case not in baseline.answers:
         return result
-    is_repeated = any(view.text == kept for view in result.evidence.answers)
-    if not is_repeated:
-        kept = masker.mask_again(kept)
-    return structs.replace(result, kept_answer=kept)
+
+    def mask(kept: str) -> str:
+        is_repeated = any(view.text == kept for view in result.evidence.answers)
+        return kept if is_repeated else masker.mask_again(kept)
+
+    entries = baseline.entries.get(result.case, {})
+    own = {key: mask(entry.answer) for key, entry in entries.items() if entry.answer is not None}
+    return structs.replace(result, kept_answer=mask(baseline.answers[result.case]), entry_answers=own)
 
 
 def mask_stored_answers(result: CaseResult, masker: Masker) -> CaseResult:

@@ -286,7 +286,7 @@ class Sampler:
         )
         result.seconds = job.seconds
         result.replayable = job.replayable
-        return add_kept_answer(result, self._gate.find_kept_answer(job.case.id), masker)
+        return add_kept_answer(result, self._gate.baseline, masker)
 
     def _describe_sampling(self, job: CaseJob, samples: CheckSamples) -> tuple[bool, bool]:
         """Returns a result's `adaptive` and `cut_short`. Of a live run, `stages.py` stamps the latter."""

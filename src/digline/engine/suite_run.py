@@ -12,7 +12,9 @@ from digline.engine.settings import NO_COST, Settings
 from digline.engine.stages import Lease, Schedule
 from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import can_accept
+from digline.gate.edits import count_edits
 from digline.gate.gate import Gate
+from digline.gate.previews import Previewer
 from digline.gate.promotion import Obstacle, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.top_up import plan_top_up
@@ -288,6 +290,7 @@ class SuiteRun:
             notes=notes,
             folder=self.paths.folder,
         )
+        report = replace(report, previewer=Previewer(self.gate.lookup, plan.spec, self.results))
         report = replace(report, path=plan.path, saved_to=saved_to, saved_file=saved_file)
         if interrupted:
             report = mark_unfinished(report, CUT_SHORT)
@@ -375,6 +378,7 @@ class SuiteRun:
             promoted = len(promotion.accepted) - len(promotion.kept)
             done = "Topped up {} in" if self.settings.top_up else "Promoted {} to"
             sentences = [f"{done.format(pluralize(promoted, 'row'))} {path}; {written.next_step}."]
+            sentences.append(f"Written: {count_edits(promotion.edits)}.")
         else:
             sentences = [f"Nothing moved, so {path} is unchanged."]
         if kept := promotion.describe_kept():

@@ -255,6 +255,50 @@ class Draft:
         )
 
 
+def keep_measured_answers(old: Baseline | None, new: Baseline, results: Mapping[str, CaseResult]) -> Baseline:
+    """Gives an entry the answer that it was measured on, where its case's kept answer cannot stand for it.
+
+    A case keeps one answer, which stands for every entry that it scores alike. So an entry needs its own only
+    while it disagrees with that one: as when another row of the case was accepted, and this one was not.
+    """
+    old = old or Baseline(new.file, new.config)
+    entries = {case: dict(held) for case, held in new.entries.items()}
+    for case, held in entries.items():
+        kept, kept_before = new.answers.get(case), old.answers.get(case)
+        result = results.get(case, CaseResult(case, {}))
+        is_todays = any(answer.text == kept for answer in result.evidence.answers)
+        for check in new.config.checks_of(case) if case in new.config.cases else ():
+            if (entry := held.get(check.key)) is None:
+                continue
+            before, now = old.entries.get(case, {}).get(check.key), result.checks.get(check.key)
+            tolerance = old.tolerance(check, case)
+            text = None
+            if before and before.case_digest == entry.case_digest and _agrees(before, entry, tolerance):
+                text = before.answer
+                is_confirmed = is_todays and now and _agrees(entry, now, tolerance)
+                if kept != kept_before and is_confirmed:
+                    text = None
+                elif text is None:
+                    text = kept_before
+            elif now and not is_todays:
+                text = result.evidence.answer(now.shown_sample).text
+            if kept is None or text == kept or check.approves_answer:
+                text = None
+            if text != entry.answer:
+                held[check.key] = structs.replace(entry, answer=text)
+    return replace(new, entries=entries)
+
+
+def _agrees(entry: BaselineEntry, now: BaselineEntry | CheckResult, tolerance: float) -> bool:
+    if now.score is None or now.status != entry.status:
+        return False
+    parts = now.wrong_parts if isinstance(now, BaselineEntry) else gather_parts(now)
+    if entry.wrong_parts is not None and not set(parts or ()) <= set(entry.wrong_parts):
+        return False
+    is_within_samples = min(entry.answer_scores) <= now.score <= max(entry.answer_scores)
+    return is_within_samples or at_least(tolerance, abs(entry.score - now.score))
+
+
 def _has_moved(before: BaselineEntry, now: BaselineEntry, tolerance: float) -> bool:
     if before.status != now.status or before.case_digest != now.case_digest:
         return True

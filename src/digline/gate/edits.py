@@ -6,7 +6,7 @@ whatever an aggregate, a drift or `@run::baseline` takes along. It has names and
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import structs, to_builtins
@@ -32,7 +32,9 @@ class Edit:
     name: str
     part: Part
     action: Action
-    figures: str = ""
+    key: str = ""
+    """Of an entry. An edited check removes one entry and adds another, under the same label."""
+    figures: str = field(default="", compare=False)
     """An entry's score or measurement, before and after."""
 
     @property
@@ -92,7 +94,7 @@ def _compare_entries(
             check = checks.get(key)
             figures = dict.fromkeys(_format_figure(side, check) for side in sides if side)
             name = check.row_name if check else entry.check
-            yield Edit(case, name, "entry", action, " to ".join(figures))
+            yield Edit(case, name, "entry", action, key, " to ".join(figures))
 
 
 def _format_figure(entry: BaselineEntry, check: CheckSpec | None) -> str:

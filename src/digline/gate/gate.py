@@ -110,10 +110,6 @@ class Gate:
     def approved(self) -> ApprovedAnswers:
         return self.share(ApprovedAnswers)
 
-    def find_kept_answer(self, case: str) -> str | None:
-        """Returns the baseline's answer as it was stored, which may show what is masked today."""
-        return self.baseline.answers.get(case) if self.baseline else None
-
     @cached_property
     def blocked(self) -> str | None:
         """Why no row can be trusted, and so no call should be made."""

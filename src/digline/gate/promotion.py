@@ -29,7 +29,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE
-from digline.gate.draft import Draft
+from digline.gate.draft import Draft, keep_measured_answers
 from digline.gate.edits import Edit, list_edits
 from digline.gate.gate import Gate, GateMode
 from digline.gate.parts import lacks_parts
@@ -188,7 +188,7 @@ def plan_promotion(
     merger = _Merger(gate, spec, results, accepted, answers)
     new_baseline = None
     if accepted or answers:
-        new_baseline = merger.merge(spare_others)
+        new_baseline = keep_measured_answers(old, merger.merge(spare_others), results)
     return Promotion(
         lookup,
         spec,
@@ -203,6 +203,19 @@ def plan_promotion(
         replaced_approvals=gate.approved.find_replaced(accepted, results),
         approval_notes=list(gate.approved.describe_promotion(accepted, results)),
     )
+
+
+def plan_choice(
+    lookup: BaselineLookup,
+    spec: SuiteSpec,
+    results: Mapping[str, CaseResult],
+    labels: Collection[str],
+    answers: Mapping[str, str],
+) -> Promotion:
+    """Plans what is picked from a stored run. `answers` has the cases whose kept answer may be, by label."""
+    chosen = set(labels)
+    cases = [case for label, case in answers.items() if label in chosen]
+    return plan_promotion(lookup, spec, results, chosen, answers=cases, spare_others=True, allow_empty=False)
 
 
 def may_clear_others(row: Row) -> bool:

@@ -15,7 +15,7 @@ from digline.core.errors import Refusal
 from digline.core.verdict import DECIMALS, at_least
 from digline.gate.aggregate_scores import AggregateCalculator
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
-from digline.gate.draft import add_digests
+from digline.gate.draft import add_digests, keep_measured_answers
 from digline.gate.gate import Gate, GateMode
 from digline.gate.parts import lacks_parts
 from digline.gate.promotion import Promotion, decide_rows, plan_promotion
@@ -72,7 +72,9 @@ def plan_top_up(
     )
     return replace(
         promotion,
-        new_baseline=replace(new, aggregates=_rescore_aggregates(old, new)),
+        new_baseline=keep_measured_answers(
+            old, replace(new, aggregates=_rescore_aggregates(old, new)), results
+        ),
         accepted=[*promotion.accepted, *slipped],
         kept=slipped,
         why_kept="repeated a lower score, which only --digline-promote accepts",

@@ -17,10 +17,13 @@ def render(
     """Returns one document for all the suites of a run. It always encodes as UTF-8."""
     # Imported here, since every run imports this package and few write a report.
     from digline.report import json, markdown, redaction
+    from digline.report.ticks import add_previews
 
     suffix = suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"no report format has the suffix `{suffix}`. Choose from {join_names(SUFFIXES)}.")
+    if suffix == ".html":
+        reports = [add_previews(report) for report in reports]
     visibility = redaction.Visibility(redact=redact, tool_arguments=suffix == ".html")
     visible = [redaction.redact(report, visibility) for report in reports]
     tables = [redaction.redact_side_by_side(table, visibility) for table in side_by_side]

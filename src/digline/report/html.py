@@ -31,6 +31,7 @@ from digline.report.model import NO_CASE, NO_RESULT, ReportedCase
 from digline.report.side_by_side import SideBySideView, gather_answers
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.thumbnails import Thumbnails
+from digline.report.ticks import convert_previews
 from digline.report.view import ReportView, RowView, describe_step, draw_branches
 from digline.run.results import AnswerView, ToolCallView, Trace
 
@@ -193,6 +194,7 @@ def _build_script_data(report: ReportView, rows: Sequence[Row], choices: dict[st
         "cases": [_convert_case(name, case) for name, case in report.cases_with_text.items()],
         "redacted": report.redacted,
         "command": next_step.describe_command(report, choices),
+        "plan": report.previews and convert_previews(report.previews, choices),
     }
     return to_json(_drop_nulls(data), compact=True).replace("<", "\\u003c")
 
@@ -237,6 +239,7 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
         "errored": now.errored if now.samples and now.errored else None,
         "shown": now.shown_sample or None,
         "expectedCalls": _convert_calls(view.expected_calls),
+        "measuredOn": _convert_own_answer(view),
         "wrongArguments": wrong_arguments if any(wrong_arguments) else None,
         "missing": now.missing and {"label": _MISSING_LABELS[now.missing.kind], "ids": now.missing.ids},
         "movers": [(moved.case, moved.before, moved.now) for moved in row.moved_cases] or None,
@@ -307,13 +310,24 @@ def _convert_case(name: str, case: ReportedCase) -> Json:
     }
 
 
+def _convert_own_answer(view: RowView) -> Json | None:
+    """Returns the answer of a row's entry, and each sample's diff with it, unless those are the case's."""
+    kept = view.kept_answer
+    if kept == view.case.kept_answer:
+        return None
+    return {"kept": kept, "diffs": [_diff_answer(answer, kept) for answer in view.case.evidence.answers]}
+
+
+def _diff_answer(answer: AnswerView, kept: str | None) -> object:
+    if kept is None or answer.text is None or kept == answer.text:
+        return None
+    return word_diff(kept, answer.text)
+
+
 def _convert_answer(answer: AnswerView, kept: str | None) -> Json:
-    diff = None
-    if kept is not None and answer.text is not None and kept != answer.text:
-        diff = word_diff(kept, answer.text)
     return {
         "text": answer.text,
-        "diff": diff,
+        "diff": _diff_answer(answer, kept),
         "state": answer.state,
         "finish": answer.finish,
         "calls": _convert_calls(answer.tool_calls),

@@ -15,6 +15,7 @@ from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import Difference, list_run_differences
 from digline.gate.decide import error
 from digline.gate.gate import Gate
+from digline.gate.previews import Previewer, Previews
 from digline.gate.rows import Change, Row
 from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.run.case import RUN
@@ -39,6 +40,8 @@ class ReportedCase:
     has_derived_id: bool = False
     folder: Path = Path()
     """The suite's, from which the paths of its images start."""
+    entry_answers: Mapping[str, str] = field(default_factory=dict)
+    """By check key, where an entry was not measured on `kept_answer`."""
 
 
 NO_CASE = ReportedCase()
@@ -87,6 +90,10 @@ class SuiteReport(NamedRun):
     """Its last column is this run."""
     changed_answers: tuple[str, ...] = ()
     """The cases that no longer give the kept answer, although their scores are within tolerance or noise."""
+    previewer: Previewer | None = field(default=None, compare=False, repr=False)
+    """It holds the whole run, so no view has it."""
+    previews: Previews | None = None
+    """What accepting each change would write. Only a page asks the `previewer` for them."""
 
     @property
     def changes(self) -> Counter[Change]:
@@ -118,6 +125,7 @@ def gather_cases(
             spec.tags,
             spec.has_derived_id,
             folder,
+            entry_answers=result.entry_answers,
         )
     return cases
 

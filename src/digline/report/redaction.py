@@ -55,6 +55,7 @@ def redact(report: SuiteReport, visibility: Visibility) -> ReportView:
         redacted=visibility.redact or report.redacted,
         scores=report.scores,
         changed_answers=report.changed_answers,
+        previews=report.previews,
         path=report.path,
         saved_to=report.saved_to,
         saved_file=report.saved_file,

@@ -40,6 +40,7 @@ class RowView:
     answer: str | None
     """Of the sample that explains the verdict best, as are the fields below."""
     kept_answer: str | None
+    """The answer that the row's entry was measured on."""
     state: str | None
     finish: str | None
     """Why the model stopped, unless that is ordinary."""
@@ -89,7 +90,7 @@ def choose_evidence(
         input=case.evidence.input,
         expected=case.evidence.expected if result.expected is None else result.expected,
         answer=answer.text,
-        kept_answer=case.kept_answer,
+        kept_answer=case.entry_answers.get(row.check.key if row.check else "", case.kept_answer),
         state=answer.state,
         finish=None if answer.finish in _ORDINARY_FINISHES else answer.finish,
         passages=tuple(_format_passage(passage) for passage in answer.passages or ()),

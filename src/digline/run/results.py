@@ -381,6 +381,8 @@ class CaseResult(StoredResult):
     """Likewise, how long each took, in milliseconds."""
     kept_answer: str | None = None
     """The baseline's answer, under today's masks."""
+    entry_answers: Mapping[str, str] = field(default_factory=dict)
+    """Likewise by check key, for the entries that were measured on another answer."""
     seconds: FiniteNumber = 0.0
     """How long the case took, with its samples and judges."""
 

@@ -3,9 +3,36 @@
 // Beyond this, the rows go to standard input, since systems limit the length of a command.
 const LONGEST_COMMAND = 4000;
 
+/** Joins the plans of the ticked rows, by the rules that open `gate/previews.py`. */
+function joinPlans(plan, ticked) {
+  const choices = plan.choices.filter((choice) => ticked.has(choice.name));
+  if (choices.length === plan.choices.length) return { edits: plan.ofAll.map((place) => plan.edits[place]), isExact: true };
+  const isExact = choices.length === 1 || !choices.some((choice) => choice.mayTake);
+  const saved = new Set(isExact ? choices.flatMap((choice) => choice.saves) : []);
+  const places = [...choices.flatMap((choice) => choice.edits), ...plan.common];
+  if (!isExact) for (const choice of choices) for (const place of choice.mayTake ?? []) places.push(place);
+  const edits = new Map();
+  for (const place of places.filter((place) => !saved.has(place))) {
+    const edit = plan.edits[place];
+    if (!edits.has(edit.of)) edits.set(edit.of, edit);
+  }
+  return { edits: [...edits.values()], isExact };
+}
+
+function countEdits(edits, plurals) {
+  const groups = new Map();
+  for (const { part, action } of edits) {
+    const key = `${part} ${action}`;
+    groups.set(key, [part, action, (groups.get(key)?.[2] ?? 0) + 1]);
+  }
+  const words = ([part, action, number]) => `${count(number)} ${number === 1 ? part : plurals[part]} ${action}`;
+  return [...groups.values()].map(words).join(", ") || "nothing";
+}
+
 class Ticks {
-  constructor(article, command) {
+  constructor(article, { command, plan }) {
     this.article = article;
+    this.plan = plan;
     this.command = command;
     this.ticked = new Set();
     this.shown = [];
@@ -32,8 +59,17 @@ class Ticks {
     this.drawBoxes();
     this.bar.hidden = !this.ticked.size;
     this.bar.querySelector("b").textContent = `${count(this.ticked.size)} ticked`;
+    this.drawPlan();
     this.text.value = this.formatCommand();
     this.copyButton.textContent = "Copy command";
+  }
+
+  drawPlan() {
+    if (!this.plan) return;
+    const { edits, isExact } = joinPlans(this.plan, this.ticked);
+    const [summary, list] = this.bar.querySelector(".plan").children;
+    summary.textContent = `To be written${isExact ? "" : ", at most"}: ${countEdits(edits, this.plan.plurals)}`;
+    list.textContent = edits.map((edit) => edit.text).join("\n");
   }
 
   drawBoxes() {

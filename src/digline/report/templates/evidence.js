@@ -61,7 +61,9 @@ function samplesOf(row, seen) {
 function sample(row, seen, answer) {
   return h(
     "div.sample",
-    answerOf(answer, seen.kept),
+    row.measuredOn
+      ? answerOf({ ...answer, diff: row.measuredOn.diffs[seen.answers.indexOf(answer)] }, row.measuredOn.kept)
+      : answerOf(answer, seen.kept),
     textField("State", answer.state),
     textField(seen.answers.length > 1 ? "Reason, over all samples" : "Reason", row.reason),
     toolCalls(row.expectedCalls, answer.calls, row.wrongArguments?.[seen.answers.indexOf(answer)]),

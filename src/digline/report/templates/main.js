@@ -7,7 +7,7 @@ function startSuite(article) {
   suite.cases = new Map(suite.cases.map((seen) => [seen.id, seen]));
   for (const row of suite.rows) row.label = `${row.case ?? "@run"}::${row.check}`;
 
-  const ticks = suite.command && new Ticks(article, suite.command);
+  const ticks = suite.command && new Ticks(article, suite);
   const grid = article.querySelector(".cases") && new Grid(article, suite, ticks);
   article.addEventListener("click", ({ target }) => {
     if (target.dataset.case !== undefined) grid?.reveal(target.dataset.case);

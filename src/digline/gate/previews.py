@@ -1,0 +1,113 @@
+"""Works out, for a page that cannot ask later, what `digline promote --row` would write for each choice.
+
+Every list here is the `edits` of a real plan. Rows of different cases do not bear on each other, so one plan
+serves a whole batch of them. Several choices make the union of their edits, with two exceptions:
+
+- A row can save an entry that `@run::baseline` alone would remove. Each choice lists what it `saves`.
+- Under the noise gate, a row under `@run` takes as few entries as will do, which depends on the other
+  choices. It lists what it `may_take`, so that the page can give the most that would be written.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from digline.gate.baseline import BaselineLookup
+from digline.gate.draft import Draft
+from digline.gate.edits import ANSWER_ROW, Edit, list_edits
+from digline.gate.gate import Gate
+from digline.gate.promotion import BASELINE_LABEL, plan_choice
+from digline.gate.rows import Row
+from digline.gate.spec import SuiteSpec
+from digline.gate.stats import samples_of
+from digline.run.case import RUN
+from digline.run.results import CaseResult
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    edits: Sequence[Edit]
+    saves: Sequence[Edit] = ()
+    may_take: Sequence[Edit] | None = None
+    """None if its edits are the same beside any other choice."""
+
+
+@dataclass(frozen=True, slots=True)
+class Previews:
+    by_label: Mapping[str, Preview]
+    common: Sequence[Edit]
+    """What any promotion writes, such as the digests that an older baseline lacks."""
+    of_all: Sequence[Edit]
+
+
+@dataclass(frozen=True, slots=True)
+class Previewer:
+    lookup: BaselineLookup
+    spec: SuiteSpec
+    results: Mapping[str, CaseResult]
+
+    def preview(self, rows: Sequence[Row], answers: Mapping[str, str]) -> Previews:
+        """`answers` has the cases whose kept answer can be chosen, by label."""
+        gate = Gate(self.spec.config, self.lookup)
+        # With a changed pin, nothing is accepted without the suite's changes.
+        needed = [BASELINE_LABEL] if gate.blocked else []
+
+        def plan(labels: Collection[str]) -> list[Edit]:
+            return plan_choice(self.lookup, self.spec, self.results, [*labels, *needed], answers).edits
+
+        removals = []
+        if any(row.is_baseline for row in rows):
+            removals = [edit for edit in plan([BASELINE_LABEL]) if edit.action == "removed"]
+        previews = {}
+        for batch in self._batch(rows, answers):
+            edits = _group_by_case(plan(batch))
+            saves = {}
+            if removals:
+                left = set(plan([*batch, BASELINE_LABEL]))
+                saves = _group_by_case([edit for edit in removals if edit not in left])
+            for label, case in batch.items():
+                previews[label] = Preview(_select(edits, case), _select(saves, case))
+        for row in rows:
+            if row.is_run_wide and not row.is_baseline and self.spec.config.false_alarms is not None:
+                previews[row.label] = replace(previews[row.label], may_take=list(self._reach(gate, row)))
+
+        common = plan(())
+        if old := gate.lookup.own.baseline:
+            common += list_edits(old, Draft(old, self.spec, self.results).finish())
+        return Previews(previews, common, plan(previews))
+
+    def _batch(self, rows: Sequence[Row], answers: Mapping[str, str]) -> list[dict[str, str]]:
+        """Returns cases by label. A batch has one row under `@run`, or at most one row of each case."""
+        batches: dict[object, dict[str, str]] = {ANSWER_ROW: dict(answers)}
+        own_checks: Counter[str] = Counter()
+        for row in rows:
+            key: object = row.label if row.is_run_wide else (row.name,)
+            if row.check and not row.is_run_wide and row.check.key not in self.spec.config.checks_by_key:
+                own_checks[row.case] += 1
+                key = own_checks[row.case]
+            batches.setdefault(key, {})[row.label] = row.case
+        return [batch for batch in batches.values() if batch]
+
+    def _reach(self, gate: Gate, row: Row) -> Iterator[Edit]:
+        """Yields an edit for all that a row under `@run` counts, unless today's samples only repeat it."""
+        if row.check:
+            yield Edit(RUN, row.name, "entry", "changed", row.check.key)
+        for case, check, now in gate.run_rows[row.name].select_results(self.results):
+            before = gate.find_terms(case, check).before
+            if before and now.score is not None and len({*samples_of(now), *before.answer_scores}) > 1:
+                yield Edit(case, check.row_name, "entry", "changed", check.key)
+                if self.spec.keep_answers:
+                    yield Edit(case, ANSWER_ROW, "kept answer", "changed")
+
+
+def _group_by_case(edits: Sequence[Edit]) -> dict[str, list[Edit]]:
+    groups: dict[str, list[Edit]] = {}
+    for edit in edits:
+        groups.setdefault(edit.case, []).append(edit)
+    return groups
+
+
+def _select(groups: Mapping[str, list[Edit]], case: str) -> list[Edit]:
+    if case == RUN:
+        return [edit for edits in groups.values() for edit in edits]
+    return [*groups.get(case, ()), *groups.get(RUN, ())]
