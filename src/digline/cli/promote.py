@@ -17,7 +17,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import Obstacle, Promotion, plan_promotion
+from digline.gate.promotion import Obstacle, Promotion, plan_choice, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW
 from digline.report.next_step import (
@@ -102,17 +102,7 @@ class RunUnderReview:
 
     def plan(self, labels: Collection[str]) -> Promotion:
         """Works out what accepting these rows and kept answers would do."""
-        chosen = set(labels)
-        answers = [case for label, case in self.answers.items() if label in chosen]
-        return plan_promotion(
-            self.lookup,
-            self.suite.spec,
-            self.run.results,
-            chosen,
-            answers=answers,
-            spare_others=True,
-            allow_empty=False,
-        )
+        return plan_choice(self.lookup, self.suite.spec, self.run.results, labels, self.answers)
 
     def find_independent(self, labels: Sequence[str], cleared: Iterable[str]) -> list[str]:
         """Returns as many of these rows as can be accepted while every other red row stays red.
@@ -168,6 +158,8 @@ def _promote_whole_run(arguments: Namespace) -> int:
             names=join_names(errors, 3),
         )
 
+    if not arguments.json:
+        print_plan(promotion)
     written = write_promotion(suite.paths, promotion, run)
     if arguments.json:
         print_json(_build_result(run.key, written, promotion))
@@ -203,6 +195,8 @@ def _promote_rows(arguments: Namespace) -> int:
     if promotion.new_baseline is None:
         raise Obstacle.NOTHING_TO_ACCEPT.refuse("`digline review` shows those that have.")
 
+    if not arguments.json:
+        print_plan(promotion)
     written = write_promotion(suite.paths, promotion, review.run)
     if arguments.json:
         print_json({**_build_result(review.run.key, written, promotion), "still_red": promotion.still_red})
@@ -228,9 +222,7 @@ def print_accepted_rows(suite: ChosenSuite, written: WrittenBaseline, promotion:
     counts = f"Accepted {pluralize(len(promotion.accepted), 'row')}"
     if known := find_known_failures(promotion.accepted):
         counts += f", with {pluralize(len(known), 'known failure')}"
-    if promotion.answers:
-        counts += f", and replaced {pluralize(len(promotion.answers), 'kept answer')}"
-    print_text(f"  {counts}.")
+    print_text(f"  {counts}: {count_edits(promotion.edits)}.")
     if red := promotion.still_red:
         print_text(to_one_line(f"  {pluralize(len(red), 'row')} still red: {join_names(red, 5)}"))
     if strict := promotion.red_only_if_strict:
@@ -263,6 +255,9 @@ def _build_result(run_key: str, written: WrittenBaseline, promotion: Promotion) 
         "baseline_key": written.key,
         "path": format_path(written.path),
         "changed": written.changed,
+        "edits": [
+            {"label": edit.label, "part": edit.part, "action": edit.action} for edit in promotion.edits
+        ],
         "known_failures": [row.label for row in find_known_failures(promotion.accepted)],
         "replaced_answers": list(promotion.replaced_approvals),
     }

@@ -379,6 +379,9 @@ class SuiteRun:
             done = "Topped up {} in" if self.settings.top_up else "Promoted {} to"
             sentences = [f"{done.format(pluralize(promoted, 'row'))} {path}; {written.next_step}."]
             sentences.append(f"Written: {count_edits(promotion.edits)}.")
+            entries = [edit.label for edit in promotion.edits if edit.part == "entry"]
+            if others := [label for label in entries if label not in promotion.chosen]:
+                sentences.append(f"Entries of rows that were not selected: {join_names(others, 5)}.")
         else:
             sentences = [f"Nothing moved, so {path} is unchanged."]
         if kept := promotion.describe_kept():

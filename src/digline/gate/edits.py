@@ -13,7 +13,7 @@ from msgspec import structs, to_builtins
 
 from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline, BaselineEntry
-from digline.gate.rows import format_amount, format_score
+from digline.gate.rows import format_amount, format_label, format_score
 from digline.gate.spec import BASELINE_ROW, CaseSpec, CheckSpec, GateConfig, index_by_key
 from digline.run.case import RUN
 
@@ -39,7 +39,7 @@ class Edit:
 
     @property
     def label(self) -> str:
-        return f"{self.case}::{self.name}"
+        return format_label(self.case, self.name)
 
     def __str__(self) -> str:
         return f"{self.action} {self.label}" + (f" ({self.figures})" if self.figures else "")

@@ -132,6 +132,7 @@ def convert_row(view: RowView) -> Json:
         "errored_samples": now.errored,
         "measured": [] if row.is_run_wide else list(now.measured),
         "metadata": _to_finite_data(now.metadata),
+        "entry_answer": None if view.kept_answer == view.case.kept_answer else view.kept_answer,
         "shown_answer": now.shown_sample,
         "expected_calls": _convert_calls(view.expected_calls),
         "movers": movers,
