@@ -16,6 +16,7 @@ from digline.cli.common import ChosenSuite, explain_partial, print_json, print_t
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
+from digline.gate.edits import count_edits
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import Obstacle, Promotion, plan_choice, plan_promotion
 from digline.gate.rows import Row
@@ -214,6 +215,15 @@ def _read_lines(file: str) -> list[str]:
         except UnicodeError:
             raise Refusal("--rows-from: standard input is not UTF-8 text.") from None
     return [line for line in text.split("\n") if line.strip()]
+
+
+def print_plan(promotion: Promotion) -> None:
+    """Says all that a promotion is about to write. A first baseline is only counted."""
+    if not promotion.edits:
+        return
+    print_text(f"To be written: {count_edits(promotion.edits)}.")
+    if promotion.lookup.own.baseline:
+        print_text("\n".join(f"  {to_one_line(str(edit))}" for edit in promotion.edits))
 
 
 def print_accepted_rows(suite: ChosenSuite, written: WrittenBaseline, promotion: Promotion) -> None:
