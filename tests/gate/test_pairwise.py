@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 from scipy.stats import binomtest
 
 from digline.compare.sides import Side
@@ -105,7 +106,10 @@ def test_only_the_pairwise_row_replaces_the_approved_answer(judge):
     run = Run(suite, {}, baseline, rest=0.1)
     assert run.promoted_over(baseline, ["a::quality", "@run::baseline"]).answers == baseline.answers
     promoted = run.promoted_over(baseline, ["a::pairwise"])
-    assert (promoted.answers, promoted.entries) == ({"a": "0.1", "b": "0.8"}, baseline.entries)
+    entries = {**baseline.entries, "a": dict(baseline.entries["a"])}
+    [quality] = [entry for entry in entries["a"].values() if entry.check == "quality"]
+    entries["a"][quality.key] = structs.replace(quality, answer="0.8")  # Its own row was not accepted.
+    assert (promoted.answers, promoted.entries) == ({"a": "0.1", "b": "0.8"}, entries)
     assert write_baseline(run.promoted_over(promoted, ["a::pairwise"])) == write_baseline(promoted)
     assert run.held_against(promoted)["a::pairwise"].outcome == "passed"
 

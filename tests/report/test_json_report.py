@@ -43,6 +43,7 @@ def test_a_row_holds_both_scores_and_its_limits():
         "errored_samples": 1,
         "measured": [],
         "metadata": {},
+        "entry_answer": None,
         "shown_answer": 1,
         "expected_calls": None,
         "movers": [],

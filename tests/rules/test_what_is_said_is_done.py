@@ -37,7 +37,7 @@ def digline(project, capfd, monkeypatch):
     def run(*arguments, keys=""):
         monkeypatch.setattr(sys, "stdin", io.StringIO(keys))
         capfd.readouterr()
-        return main(arguments), capfd.readouterr().out
+        return main(arguments), "".join(capfd.readouterr())
 
     return run
 
@@ -163,7 +163,7 @@ def test_review_and_whole_promotions_show_what_is_written(project, digline, seed
             assert_counted(closing, done)
 
     key = re.search(r"baseline (\w+)", digline("review")[1])[1]
-    _, said = digline("promote", "--replacing", key)
+    _, said = digline("promote", "--run", "latest", "--replacing", key)
     assert list_shown(said) == undo(project, before) != []
     for selected in ("suite.py::@run::mean", "suite.py"):
         said = project.promote(selected).text
@@ -177,7 +177,8 @@ def half_accepted(project, digline):
     project.promote()
     project.answer(a="a bad day ok 0.2")
     project.run()
-    assert digline("promote", "--row", "a::contains")[0] == 0
+    status, said = digline("promote", "--run", "latest", "--row", "a::contains")
+    assert status == 0, said
     return project
 
 
