@@ -81,11 +81,18 @@ def test_a_figure_that_the_marks_cannot_give_is_none():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_chosen_threshold_agrees_as_often_as_the_best_on_scikit_learns_roc_curve(seed):
+def test_the_chosen_threshold_has_the_best_kappa_on_scikit_learns_roc_curve(seed):
     scores = generate(seed, 60, signal=0.3)
     marks, values = map(np.array, zip(*scores, strict=True))
-    best = max(np.mean((values >= each) == marks) for each in metrics.roc_curve(marks, values)[2])
-    assert np.mean((values >= choose_threshold(scores, 0.9)) == marks) == best
+    best = max(metrics.cohen_kappa_score(marks, values >= at) for at in metrics.roc_curve(marks, values)[2])
+    assert metrics.cohen_kappa_score(marks, values >= choose_threshold(scores, 0.9)) == pytest.approx(best)
+
+
+def test_with_few_bad_answers_no_threshold_that_passes_everything_is_suggested():
+    good = [LabelledScore(True, 0.9)] * 40 + [LabelledScore(True, 0.4)] * 6
+    scores = good + [LabelledScore(False, 0.4)] * 4
+    assert find_best_threshold(scores, 0.7).threshold == 0.7
+    assert find_best_threshold(scores, 0.95).threshold == find_best_threshold(scores, 0.2).threshold == 0.65
 
 
 def test_a_threshold_lies_midway_between_scores_and_the_present_one_wins_a_tie():
@@ -103,14 +110,15 @@ def test_folds_are_stratified_and_do_not_depend_on_the_order_of_the_file():
     assert split_folds(scores[::-1]) == folds
 
 
-def test_a_judge_that_guesses_gains_nothing_from_its_best_threshold_on_held_out_answers():
-    held_out, fitted = [], []
-    for seed in range(200):
+def test_a_threshold_is_suggested_only_if_it_gains_on_held_out_answers():
+    kept = 0
+    for seed in range(100):
         scores = generate(seed, 30, signal=0)
         best = find_best_threshold(scores, 0.5)
+        present = AgreementCounts.count((mark, score >= 0.5) for mark, score in scores)
         assert best.held_out.total == 30
-        held_out.append(best.held_out.kappa.value)
-        fitted.append(
-            AgreementCounts.count((mark, score >= best.threshold) for mark, score in scores).kappa.value
-        )
-    assert abs(np.mean(held_out)) < 0.03 < 0.1 < np.mean(fitted)
+        if best.threshold == 0.5:
+            kept += 1
+        else:
+            assert best.held_out.kappa.value > max(present.kappa.value, 0)
+    assert kept > 50  # The judge guesses, and a threshold fitted to all its scores nearly always moves.

@@ -129,7 +129,7 @@ def test_tool_calls_are_shown_side_by_side_and_their_arguments_only_on_request(p
     project.answer(a={"output": "x", "tool_calls": [{"tool": "book", "arguments": {"name": "PRIVATE"}}]})
     ran = project.run("--digline-report=r.md", "--digline-report=r.html")
     pytest.LineMatcher(ran.text.splitlines()).fnmatch_lines(
-        ["*expected   actual", "*find       book  <- first difference", "* book"]
+        ["*expected   actual", "*find       (missing)", "*book       book  <- first difference"]
     )
     assert "PRIVATE" not in ran.text + (project.path / "r.md").read_text()
     assert "PRIVATE" in project.run("-vv").text

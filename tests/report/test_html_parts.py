@@ -92,7 +92,7 @@ def test_the_wrong_arguments_are_those_of_the_closest_call(made, matched, place,
     assert "".join(wrong.made) == made[place]
 
 
-def test_the_missing_ids_of_a_stored_run_reach_its_page_alone(project):
+def test_the_missing_ids_of_a_stored_run_reach_its_page_unless_redacted(project):
     known = {"relevant": ["tides", "id-fares"], "offered": ["oban", "id-mull"], "required": ["id-mull"]}
     project.suite(
         'Retrieval(threshold=1.0), Selection(rule="within", name="w"), Selection(rule="includes", name="c")',
@@ -105,7 +105,7 @@ def test_the_missing_ids_of_a_stored_run_reach_its_page_alone(project):
     project.run("--digline-report=redacted.html", "--digline-redact")
     assert main(["report", "-o", "report.html"]) == 0
     page, redacted = ((project.path / f"{name}.html").read_text("utf-8") for name in ("report", "redacted"))
-    assert sorted(re.findall(r'"missing":{"label":"(.*?)","ids":\["(.*?)"]', page)) == [
+    assert sorted(re.findall(r'"missing":{"label":"(.*?)","ids":\[\["(.*?)"]', page)) == [
         ("Chosen, and not on offer", "id-skye"),
         ("Relevant, and not retrieved", "id-fares"),
         ("Required, and not chosen", "id-mull"),
@@ -125,3 +125,63 @@ def test_a_conversations_line_starts_with_its_first_turn():
     evidence = {"a": Evidence(answers=(AnswerView("system: Be kind.\nuser: When?\nassistant: At nine."),))}
     page = render([comparison(row("a", 0.9, 0.1), evidence=evidence)], ".html", redact=False)
     assert re.findall('class="start".*?>(.*?)<', page) == ["When?"]
+
+
+def run_with_reports(project):
+    ran = project.run("--digline-report=r.md", "--digline-report=r.html")
+    return ran.text, *((project.path / name).read_text("utf-8") for name in ("r.md", "r.html"))
+
+
+def test_a_worse_retrieval_above_its_threshold_names_what_fell_below_the_cut(project):
+    cases = "[Case('a', expected='UNRELATED', metadata={'relevant': ['tides', 'fares']})]"
+    project.suite("Retrieval(k=2, threshold=0.3)", cases)
+    project.answer(a={"output": "x", "context": [{"id": name} for name in ("tides", "fares", "dogs")]})
+    project.run("--digline-promote")
+    project.answer(a={"output": "x", "context": [{"id": name} for name in ("tides", "dogs", "fares")]})
+    for text in run_with_reports(project)[:2]:
+        assert "Relevant, and not retrieved in the top 2: fares" in text
+        assert re.search(r"\[dogs]\s+--- cut at k = 2: .*\s+\[fares]", text)
+        assert "UNRELATED" not in text
+
+
+def test_calls_outside_only_shift_no_line_and_a_missing_call_is_marked(project):
+    check = 'ToolsCalled(["book", "pay"], only=["book", "pay"])'
+    project.suite(check, "[Case('a', expected='UNRELATED')]")
+    project.answer(a={"output": "x", "tool_calls": [{"tool": "find"}, {"tool": "book"}]})
+    terminal, markdown, page = run_with_reports(project)
+    assert re.search(r"expected   actual\n +find\n +book       book\n +pay        \(missing\)", terminal)
+    assert "**Missing tool calls**\n\n```text\npay\n" in markdown
+    assert "UNRELATED" not in terminal + markdown
+    assert '"expected":false' in page
+
+
+@pytest.mark.parametrize("settings", ["", "false_alarms='1/20',"])
+def test_the_class_table_outlasts_a_failed_call_and_says_what_it_lacks(project, settings):
+    project.suite(
+        "Equals()",
+        "[Case(name, expected=name[0]) for name in ('a1', 'a2', 'b1', 'b2')]",
+        f"run_assertions=[Classification('equals', 'macro_f1', threshold=0.5, tolerance=0)], {settings}",
+    )
+    project.answer(a1="a", a2="a", b1="b", b2="b")
+    project.run("--digline-promote")
+    project.answer(a1="a", a2="b", b1="b", b2="RAISE")
+    terminal, markdown, page = run_with_reports(project)
+    for text in (terminal, markdown, page):
+        assert "lack 1 of 4 cases, which could not be judged" in text
+    assert "a: F1 1.000 -> 0.667" in terminal
+
+
+def test_an_input_is_previewed_by_its_variables_and_not_by_its_template(project):
+    project.suite(
+        "Contains('yes')",
+        "[Case('a', {'policy': 'No dogs. ' * 50, 'question': 'May I bring a cat?'})]",
+        target="""
+            def target(case):
+                prompt = "Be brief. " * 120 + "{policy} Question: {question}".format(**case.vars)
+                return Response("no", input=prompt)
+        """,
+    )
+    terminal, markdown, page = run_with_reports(project)
+    for text in (terminal, markdown):
+        assert "(without its template) May I bring a cat? · No dogs." in text
+    assert re.search('class="start".*?>May I bring a cat[?] · No dogs', page)

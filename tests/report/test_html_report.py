@@ -17,7 +17,7 @@ from digline.core import File
 from digline.gate.rows import Row
 from digline.report import render
 from digline.report.text import make_printable
-from digline.run.results import AnswerView, Evidence, Step, ToolCallView, Trace
+from digline.run.results import AnswerView, Evidence, PassageView, Step, ToolCallView, Trace
 from tests.support.comparisons import (
     HOSTILE,
     TOOLS,
@@ -494,7 +494,7 @@ def test_missing_ids_and_wrong_arguments_are_marked_unless_redacted(view):
     run = comparison(
         row("a", 1, 0, TOOLS, expected_calls=(wanted,)),
         row("b", 0.9, 0.1, missing=MissingIds("relevant", ("tides-7",))),
-        evidence={"a": Evidence(answers=(AnswerView("Booked.", (made,)),))},
+        evidence=dict.fromkeys("ab", Evidence(answers=(AnswerView("Booked.", (made,)),))),
     )
     page = view(run)
     expect(page.locator("mark.wrong")).to_have_text(['"deck": "upper"', '"deck": "lower"'])
@@ -527,3 +527,45 @@ def test_a_cases_image_is_shown_small_and_one_that_is_gone_is_named(view, tmp_pa
     expect(images.locator("figcaption")).to_contain_text(["cat.png", "gone.png (not shown"])
     expect(images.locator("img")).to_have_js_property("naturalWidth", 320 if find_spec("PIL") else 1000)
     assert images.locator("img").bounding_box()["width"] == 240
+
+
+def test_the_search_reads_only_the_users_data_and_folds_accents_and_quotes(view):
+    judged = make_check("tone", kind="judged")
+    run = comparison(
+        row("a", 1, 0, TOOLS, reason="under the threshold"),
+        row("b", 0.9, 0.9, judged, reason="Too cold."),
+        evidence={"a": Evidence("Where\u2019s the Café?")},
+    )
+    page = view(run)
+    for query, found in (("old", ["b"]), ("where's CAFE", ["a"]), ("\u201ccafé\u201d", ["a"])):
+        page.get_by_label("Search").fill(query)
+        assert cases(page) == found
+
+
+def test_each_sample_names_its_own_missing_ids_and_shows_the_cut(view):
+    answers = tuple(AnswerView("x", passages=tuple(map(PassageView, ids))) for ids in ("ab", "ba"))
+    missing = MissingIds("relevant", ("a",), by_sample=((), ("a",)), k=1)
+    worse = row("a", 1, 0.5, missing=missing, shown_sample=1)
+    page = view(comparison(worse, evidence={"a": Evidence(answers=answers)}))
+    expect(field(page, "Relevant, and not retrieved in the top 1")).to_have_text("a")
+    expect(page.locator("li.cut b")).to_have_text("a")
+    page.get_by_label("Sample 1").click()
+    expect(page.locator(".ids")).to_have_count(0)
+    expect(page.locator("li.cut b")).to_have_text("b")
+
+
+def test_a_phone_keeps_every_figure_of_the_classes_and_the_grid_in_view(view):
+    page = view(classified([f"a_long_class_name_{n}" for n in range(5)]), large(60, checks=12), width=390)
+    figures = page.locator(".listing td, .cell")
+    assert max(figures.evaluate_all("all => all.map(one => one.getBoundingClientRect().right)")) < 375
+
+
+def test_tab_leads_from_a_tick_to_the_command_and_on_from_where_it_was(view):
+    page = view(replace(large(500), run_key="run-0042", path="suite.toml"))
+    page.locator(".attention .tick").first.focus()
+    for key in ("Space", "Tab"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Copy command")).to_be_focused()
+    for key in ("Enter", "Tab"):
+        page.keyboard.press(key)
+    expect(page.locator(".attention details").first.locator(":focus")).to_have_count(1)

@@ -122,7 +122,10 @@ class BestThreshold:
 
 
 def find_best_threshold(scores: Sequence[LabelledScore], present: float) -> BestThreshold | None:
-    """Returns the threshold that agrees most often, cross-validated, or None if a label is too rare."""
+    """Returns the threshold with the best kappa, cross-validated, or None if a label is too rare.
+
+    That is `present`, unless choosing another gains on the answers that were held out from the choice.
+    """
     passes = sum(answer.labelled_pass for answer in scores)
     if min(passes, len(scores) - passes) < FEWEST_OF_A_LABEL:
         return None
@@ -133,7 +136,16 @@ def find_best_threshold(scores: Sequence[LabelledScore], present: float) -> Best
         threshold = choose_threshold(training, present)
         for answer in held_out:
             verdicts.append((answer.labelled_pass, at_least(answer.score, threshold)))
-    return BestThreshold(choose_threshold(scores, present), AgreementCounts.count(verdicts))
+    chosen = AgreementCounts.count(verdicts)
+    kept = AgreementCounts.count((label, at_least(score, present)) for label, score in scores)
+    # A kappa of 0 is that of passing everything, which is no gain even on a judge that does worse.
+    if _round_kappa(chosen) > max(_round_kappa(kept), 0):
+        return BestThreshold(choose_threshold(scores, present), chosen)
+    return BestThreshold(present, kept)
+
+
+def _round_kappa(counts: AgreementCounts) -> float:
+    return round(_measure_kappa(*astuple(counts))[0], DECIMALS)
 
 
 def split_folds(scores: Sequence[LabelledScore]) -> list[list[LabelledScore]]:
@@ -153,8 +165,10 @@ def choose_threshold(scores: Sequence[LabelledScore], present: float) -> float:
         middle = round((low + high) / 2, DECIMALS)
         middles.append(middle if middle > low else high)  # Rounded down to `low`, it would pass that score.
 
-    def rank(threshold: float) -> tuple[int, float]:
-        wrong = bisect_left(passes, threshold) + len(fails) - bisect_left(fails, threshold)
-        return wrong, abs(threshold - present)
+    # Not the share that agrees: where few answers are bad, passing them all would win.
+    def rank(threshold: float) -> tuple[float, float]:
+        lost, caught = bisect_left(passes, threshold), bisect_left(fails, threshold)
+        counts = AgreementCounts(len(passes) - lost, lost, len(fails) - caught, caught)
+        return -_round_kappa(counts), abs(threshold - present)
 
     return min([present, *middles], key=rank)

@@ -18,7 +18,7 @@ from digline.audit.labels import JudgedAnswer
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate.spec import CheckSpec
-from digline.report.failures import format_fields, limit_text
+from digline.report.failures import format_fields, limit_input, limit_text
 from digline.report.json import convert_stats
 from digline.report.redaction import WITHHELD
 from digline.report.text import RunOutcome, format_grid, format_stats, make_printable, to_one_line
@@ -190,7 +190,7 @@ def _format_answer(answer: JudgedAnswer, file: str, *, full: bool) -> str:
     if result.score is not None:
         verdict = f"judged {result.status} ({result.score:g})"
     fields = [
-        ("input", limit_text(answer.evidence.input, full)),
+        ("input", limit_input(answer.evidence, full)),
         ("expected", limit_text(answer.evidence.expected, full)),
         ("answer", limit_text(answer.evidence.answer(0).text, full)),
         ("reason", limit_text(result.reason or None, full)),
@@ -222,11 +222,11 @@ def _format_estimate(estimate: Estimate | None) -> str:
 
 
 def _format_best(best: BestThreshold, present: float) -> list[str]:
-    which = f"{best.threshold:g}"
+    method = f"{FOLDS}-fold cross-validation"
     if best.threshold == present:
-        which += ", the present one"
-    how = f"On answers held out from choosing it ({FOLDS}-fold cross-validation):"
-    return [f"The threshold that agrees best is {which}. {how}", _format_figures(best.held_out)]
+        return [f"No other threshold gains kappa on answers held out from choosing it ({method})."]
+    how = f"On answers held out from choosing it ({method}):"
+    return [f"The threshold with the best kappa is {best.threshold:g}. {how}", _format_figures(best.held_out)]
 
 
 def build_audit_document(audit: Audit) -> dict[str, Any]:

@@ -26,6 +26,12 @@ class MissingIds:
 
     kind: MissingKind
     ids: tuple[str, ...]
+    """Of the sample that is shown."""
+    by_sample: tuple[tuple[str, ...], ...] = ()
+    """Of every sample, if there are several."""
+    k: int | None = None
+    one_turn: bool = False
+    """The check read one turn's passages, and reports list those of every turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +125,7 @@ class Retrieval(BuiltInCheck):
 
     def find_missing(self, inputs: EvaluatorInputs) -> MissingIds:
         missing = _read_case_ids(inputs, self.relevant_key).difference(_read_retrieved_ids(inputs)[: self.k])
-        return MissingIds("relevant", tuple(sorted(missing)))
+        return MissingIds("relevant", tuple(sorted(missing)), k=self.k)
 
     def _compute_metric(self, ranks: Sequence[int], retrieved: int, relevant: int) -> float:
         """Computes the metric from `ranks`: where each relevant id was first found, ascending from 1."""

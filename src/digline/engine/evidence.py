@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
-from digline.core.data import dump_models
+from digline.core.data import dump_models, to_json
 from digline.core.files import IMAGE_TYPES, hide_files, list_files
 from digline.gate.baseline import Baseline
 from digline.run.case import Case
@@ -21,8 +21,11 @@ from digline.run.results import (
     CaseResult,
     Evidence,
     PassageView,
+    Place,
 )
 from digline.run.target import Target, select_read
+
+_SHORTEST_VARIABLE = 4
 
 
 def add_kept_answer(result: CaseResult, baseline: Baseline | None, masker: Masker) -> CaseResult:
@@ -68,16 +71,39 @@ def gather_evidence(
         if answer.conversation:
             turns = None  # They are in its transcript. A conversation that broke off has none.
         views.append(_view_answer(answer, masker))
-    if asked and masker.checks and asked == describe_variables(case.vars):
+    has_template = bool(asked) and asked != describe_variables(case.vars)
+    if asked and masker.checks and not has_template:
         asked = None  # A bare output's input. Masked as data below, where JSON's escapes hide no match.
     images = [file for file in files if file.media_type in IMAGE_TYPES]
+    variables = select_read(target, case) or case.vars
+    shown_input = masker.optional(asked or variables or turns or None)
     return Evidence(
-        input=masker.optional(asked or select_read(target, case) or case.vars or turns or None),
+        input=shown_input,
         expected=masker.optional(dump_models(case.expected)),
         answers=tuple(views),
         captured={name: masker.text(text) for name, text in captured.items() if text},
         images={masker.text(file.name): file.digest for file in images},
+        variables=_find_variables(variables, shown_input, masker) if has_template and shown_input else (),
     )
+
+
+def _find_variables(variables: Mapping[str, Any], asked: str, masker: Masker) -> tuple[Place, ...]:
+    """Finds the variables in a masked input. Places hold no text, so they can disclose nothing further."""
+    texts = set()
+    for value in variables.values():
+        if isinstance(value, str | int | float | list | dict):
+            texts.add(masker.value(value).strip())
+    places: list[Place] = []
+    for text in sorted(filter(None, texts), key=lambda text: (-len(text), text)):
+        # A request's body has it with JSON's escapes. Instructions come first, and may use a short value too.
+        form = text if text in asked else to_json(text)[1:-1]
+        start = asked.rfind(form)
+        end = start + len(form)
+        if not places and (start < 0 or len(form) < _SHORTEST_VARIABLE or form == asked):
+            return ()  # There is no template, or what was found may be there by chance.
+        if start >= 0 and not any(start < place.end and place.start < end for place in places):
+            places.append(Place(start, end))
+    return tuple(sorted(places, key=lambda place: place.start))
 
 
 def _view_answer(answer: Answer, masker: Masker) -> AnswerView:

@@ -4,10 +4,12 @@ Most checks need nothing, and appear nowhere here. To add a trait, write its cla
 this file. One that needs a whole suite has a file of its own, as `pairing.py` and `predictions.py` do.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from digline.checks.reading import Reading, find_inputs
 from digline.checks.retrieval import MissingIds, Retrieval, Selection
+from digline.checks.tools import ToolCheck
 from digline.checks.wrappers import is_unread, list_leaves, unwrap, walk
 from digline.core.base import AssertionBase
 from digline.core.data import dump_models
@@ -17,6 +19,7 @@ from digline.engine.pairing import AnswerPairer
 from digline.engine.predictions import Predictor
 from digline.engine.score import (
     CheckSamples,
+    Sample,
     Scoring,
     Trait,
     build_inputs,
@@ -107,6 +110,16 @@ class _OwnExpected(Trait):
         return values
 
 
+class _NoExpected(Trait):
+    """Notes that the case's `expected` has no bearing on a check of what the target did."""
+
+    def applies(self, check: CheckSpec) -> bool:
+        return all(isinstance(leaf, ToolCheck | Retrieval) for leaf in list_leaves(get_implementation(check)))
+
+    def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
+        result.ignores_expected = samples.case.expected is not None
+
+
 class _MissingIds(Trait):
     """Names the ids that a check on ids missed, since its reason has only counts."""
 
@@ -114,17 +127,30 @@ class _MissingIds(Trait):
         return isinstance(unwrap(get_implementation(check)), Retrieval | Selection)
 
     def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
-        answer, verdict = samples.shown
-        if verdict.status != "fail" or is_unread(verdict):
+        # Whatever its status: a row can be worse than its baseline and still reach its threshold.
+        missing = self._find(samples.shown, samples, scoring)
+        if missing is None or not (missing.ids or missing.k):
             return
-        inner: Any = unwrap(get_implementation(samples.check))
-        given = find_inputs(get_implementation(samples.check), build_inputs(samples.case, answer))
-        inputs = select_inputs(inner, given, scoring)
+        numbers = [sample.answer.sample for sample in samples.taken]
+        by_sample = []
+        # Reports find an answer by its place, which is its number only if none was skipped.
+        if len(numbers) > 1 and numbers == list(range(len(numbers))):
+            for sample in samples.taken:
+                found = self._find(sample, samples, scoring)
+                by_sample.append(found.ids if found else ())
+        one_turn = missing.kind == "relevant" and bool(samples.shown.answer.activity.earlier_passages)
+        result.missing = replace(missing, by_sample=tuple(by_sample), one_turn=one_turn)
+
+    def _find(self, sample: Sample, samples: CheckSamples, scoring: Scoring) -> MissingIds | None:
+        if sample.verdict.status == "error" or is_unread(sample.verdict):
+            return None
+        check = get_implementation(samples.check)
+        inner: Any = unwrap(check)
+        inputs = select_inputs(inner, find_inputs(check, build_inputs(samples.case, sample.answer)), scoring)
         if isinstance(inputs, Verdict):
-            return
-        missing = inner.find_missing(inputs)
-        if missing.ids:
-            result.missing = MissingIds(missing.kind, tuple(map(scoring.masker.text, missing.ids)))
+            return None
+        missing: MissingIds = inner.find_missing(inputs)
+        return replace(missing, ids=tuple(map(scoring.masker.text, missing.ids)))
 
 
 class _MissingInput(Trait):
@@ -163,6 +189,7 @@ COMMON_TRAITS = (
     *VERDICT_TRAITS,
     _ExpectedCalls(),
     _OwnExpected(),
+    _NoExpected(),
     _MissingIds(),
     _MissingInput(),
 )

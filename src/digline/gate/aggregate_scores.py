@@ -211,6 +211,8 @@ class ClassTable:
     """The furthest fallen first, then the weakest."""
     confusions: tuple[ClassConfusion, ...]
     """The most grown first, then the commonest."""
+    not_judged: int = 0
+    """The cases that it lacks because of an error."""
 
     @property
     def fallen(self) -> list[ClassScore]:

@@ -6,6 +6,7 @@ cases that both sides have, so that adding or removing cases can neither hide a 
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 
 from msgspec import structs
@@ -47,10 +48,11 @@ class AggregateRow(RunRow):
         baseline = self.gate.baseline
         by_case = index_by_case(results)
         now = calculator.compute_result(by_case)
+        entries = calculator.select_entries(baseline) if baseline else {}
         if row := find_unscored_row(calculator, by_case, now):
+            row.class_table = tabulate_classes(calculator, baseline, entries, by_case)
             return row
 
-        entries = calculator.select_entries(baseline) if baseline else {}
         compared = calculator.against(baseline)
         shared_score = now.score
         if len(entries) != len(by_case) or compared is not calculator:
@@ -233,15 +235,18 @@ def tabulate_classes(
     before: Mapping[str, Scored],
     now: Mapping[str, Scored],
 ) -> ClassTable | None:
-    """Returns the table of a `Classification`, and None for any other aggregate."""
-    if not calculator.check.metric:
+    """Returns the table of a `Classification` over the cases that were judged, if it is one and any was."""
+    judged = {case: scored for case, scored in now.items() if scored.status != "error"}
+    if not calculator.check.metric or not judged:
         return None
     # A failure that was accepted before the aggregate was added does not say which class it went to.
     if any(scored.status == "fail" and not scored.predictions for scored in before.values()):
         before = {}
     compared = calculator.against(baseline)
-    shared_now = compared.pair_classes({case: now[case] for case in before})
-    return build_class_table(calculator.pair_classes(now), compared.pair_classes(before), shared_now)
+    shared_now = compared.pair_classes({case: now[case] for case in before if case in judged})
+    shared_before = compared.pair_classes({case: before[case] for case in shared_now})
+    table = build_class_table(calculator.pair_classes(judged), shared_before, shared_now)
+    return replace(table, not_judged=len(now) - len(judged))
 
 
 def find_moved_cases(

@@ -13,7 +13,7 @@ from digline.gate.aggregate_scores import ClassConfusion, ClassScore, ClassTable
 from digline.gate.rows import Row
 from digline.report.model import NO_CASE, ReportedCase
 from digline.report.text import to_one_line
-from digline.report.view import ReportView
+from digline.report.view import ReportView, preview_input
 
 NO_CLASS = "(no class)"
 
@@ -57,6 +57,8 @@ def list_class_findings(
     table: ClassTable, cases: Mapping[str, ReportedCase], *, full: bool
 ) -> Iterator[tuple[str, str]]:
     """Yields a label and lines of text for the worst classes, and for the worst confusions."""
+    if table.not_judged:
+        yield "left out", describe_left_out(table)
     weak = [score for score in table.classes if score.counts.f1 < 1]
     if classes := table.fallen or weak:
         lines = [_format_class(score) for score in classes]
@@ -66,6 +68,11 @@ def list_class_findings(
         lines = [_format_confusion(confusion, cases) for confusion in confusions]
         noun = "new confusion" if table.new_confusions else "confusion"
         yield "confused", _join_first(lines, full, noun, f"{noun}s")
+
+
+def describe_left_out(table: ClassTable) -> str:
+    cases = table.not_judged + sum(score.counts.cases for score in table.classes)
+    return f"The figures by class lack {table.not_judged:,} of {cases:,} cases, which could not be judged."
 
 
 def _join_first(lines: Sequence[str], full: bool, noun: str, plural: str) -> str:
@@ -96,8 +103,8 @@ def _format_confusion(confusion: ClassConfusion, cases: Mapping[str, ReportedCas
     if confusion.change:
         words += f" ({confusion.change:+,})"
     words += f"\n  e.g. {_format_text(confusion.example)}"
-    if evidence.input:
-        words += f": {_format_text(evidence.input)}"
+    if preview := preview_input(evidence, 100):
+        words += f": {preview}"
     # Where the samples differ, it is not known here which of them named no class.
     answers = {answer.text for answer in evidence.answers}
     if confusion.predicted is None and len(answers) == 1 and (answer := answers.pop()) is not None:

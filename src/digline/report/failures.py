@@ -9,6 +9,7 @@ the list is still long, every case after the first takes one line a field.
 import textwrap
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from itertools import groupby, islice, zip_longest
 
 from digline.core.verdict import DIFFERENT_CALL
@@ -20,9 +21,17 @@ from digline.report import text
 from digline.report.breakdowns import list_class_findings
 from digline.report.model import NO_CASE
 from digline.report.text import HEADLINE_CHARACTERS, format_grid, make_printable, to_one_line
-from digline.report.view import ReportView, RowView, find_first_answer, find_opening, format_opening
+from digline.report.view import (
+    ReportView,
+    RowView,
+    abridge_input,
+    find_first_answer,
+    find_missing_calls,
+    find_opening,
+    format_opening,
+)
 from digline.run.case import RUN
-from digline.run.results import CheckResult, ToolCallView
+from digline.run.results import CheckResult, Evidence, ToolCallView
 
 _LABEL_WIDTH = 10
 _BRIEF_CHARACTERS = 400
@@ -148,7 +157,7 @@ def format_changed_answer(report: ReportView, name: str, *, full: bool) -> str:
         now, kept = _start_near_change(now, kept)
     headline = f"{to_one_line(name)}: the answer changed, and its scores stayed within tolerance or noise"
     fields = [
-        ("input", limit_text(case.evidence.input, full)),
+        ("input", limit_input(case.evidence, full)),
         ("answer", limit_text(now, full)),
         ("before", limit_text(kept, full)),
     ]
@@ -192,7 +201,8 @@ def _list_compact_fields(view: RowView) -> tuple[Field, ...]:
         kept = _SAME_ANSWER
     elif answer and kept and max(len(answer), len(kept)) > _COMPACT_CHARACTERS:
         answer, kept = _start_near_change(answer, kept, _COMPACT_LEAD_CHARACTERS)
-    return ("input", view.input), ("expected", view.expected), ("answer", answer), ("before", kept)
+    asked = abridge_input(view.case.evidence, _COMPACT_CHARACTERS)
+    return ("input", asked), ("expected", view.expected), ("answer", answer), ("before", kept)
 
 
 def _find_input_start(failures: Iterable[FailureText]) -> int:
@@ -324,7 +334,7 @@ def _list_evidence_fields(view: RowView, kept: str | None, full: bool) -> Iterat
         passages = tuple(shorten(passage, _BRIEF_PASSAGE_CHARACTERS) for passage in passages)
         if answer and kept and answer != kept and _cut(answer) == _cut(kept):
             answer, kept = _start_near_change(answer, kept)
-    yield "input", limit_text(view.input, full)
+    yield "input", limit_input(view.case.evidence, full)
     yield "expected", limit_text(view.expected, full)
     yield "answer", limit_text(answer, full)
     if kept is not None and kept == answer:
@@ -333,6 +343,7 @@ def _list_evidence_fields(view: RowView, kept: str | None, full: bool) -> Iterat
         yield "before", limit_text(kept, full)
     yield "state", limit_text(view.state, full)
     yield "finish", view.finish
+    yield "missing", limit_text(view.missing, full)
     yield "retrieved", _limit_items(passages, full)
     if view.calls is not None:
         yield "tools", _limit_items(_set_calls_side_by_side(view, view.calls), full)
@@ -350,8 +361,22 @@ def _set_calls_side_by_side(view: RowView, made: Sequence[ToolCallView]) -> list
         # A check that read only one turn's calls numbers them in another way.
         if different == [place + 1, len(made)]:
             actual[place] += "  <- first difference"
-    columns = ["expected", *_format_calls(expected)], ["actual", *actual]
-    return format_grid(list(zip_longest(*columns, fillvalue="")), gap=3)
+    wanted = _format_calls(expected)
+    missing = find_missing_calls(expected, made)
+    # Calls of one tool share a line, so that one which is left out of `only`, or failed, shifts no other.
+    names = [None if place in missing else call.tool for place, call in enumerate(expected)]
+    completed = ["" if call.status == "error" else call.tool or "" for call in made]
+    lines = [("expected", "actual")]
+    for kind, start, end, first, last in SequenceMatcher(None, names, completed, False).get_opcodes():
+        if kind == "equal":
+            lines += zip(wanted[start:end], actual[first:last], strict=True)
+            continue
+        for place in range(start, end):
+            lines.append((wanted[place], "(missing)" if place in missing else "(not at this point)"))
+        lines += [("", call) for call in actual[first:last]]
+    if not expected:
+        lines[1:2] = [(wanted[0], actual[0])]
+    return format_grid(lines, gap=3)
 
 
 def _format_calls(calls: Sequence[ToolCallView]) -> list[str]:
@@ -449,6 +474,14 @@ def limit_text(value: str | None, full: bool, scale: int = 1) -> str | None:
     if full or len(value) - len(kept) < _LEAST_CUT:
         return value
     return f"{kept}… ({len(value) - len(kept):,} more characters; {_SHOW_ALL})"
+
+
+def limit_input(evidence: Evidence, full: bool) -> str | None:
+    """Returns an input as a field shows it. Where it is cut, its template goes first."""
+    shown = limit_text(evidence.input, full)
+    if evidence.input and shown != evidence.input:
+        return limit_text(abridge_input(evidence, len(_cut(evidence.input))), full)
+    return shown
 
 
 def _fit_on_one_line(value: str) -> str:

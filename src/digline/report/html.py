@@ -6,7 +6,6 @@ demand, so that the page stays light however many rows there are.
 
 import base64
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -23,7 +22,13 @@ from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.stats import Scored
 from digline.report import next_step, text
-from digline.report.breakdowns import NO_CLASS, build_heat_map, find_class_tables, measure_fields
+from digline.report.breakdowns import (
+    NO_CLASS,
+    build_heat_map,
+    describe_left_out,
+    find_class_tables,
+    measure_fields,
+)
 from digline.report.charts import build_cost_plots, build_matrices, build_plots
 from digline.report.diff import find_wrong_arguments, prompt_diff, word_diff
 from digline.report.json import Json, convert_passages
@@ -32,7 +37,16 @@ from digline.report.side_by_side import SideBySideView, gather_answers
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
 from digline.report.thumbnails import Thumbnails
 from digline.report.ticks import convert_previews
-from digline.report.view import ReportView, RowView, describe_step, draw_branches
+from digline.report.view import (
+    ReportView,
+    RowView,
+    describe_step,
+    draw_branches,
+    find_cut,
+    find_missing_calls,
+    label_missing,
+    preview_input,
+)
 from digline.run.results import AnswerView, ToolCallView, Trace
 
 PlacedRow = tuple[int, Row]
@@ -40,11 +54,6 @@ PlacedRow = tuple[int, Row]
 
 _STYLES = ("page.css", "rows.css", "figures.css", "classes.css", "side_by_side.css", "accept.css")
 _SCRIPTS = ("dom.js", "links.js", "evidence.js", "search.js", "accept.js", "grid.js", "main.js")
-_MISSING_LABELS = {
-    "relevant": "Relevant, and not retrieved",
-    "required": "Required, and not chosen",
-    "offered": "Chosen, and not on offer",
-}
 _INPUT_START = 140
 _WORST_ROWS = 12
 _LEAST_ERRORS = 3
@@ -160,6 +169,7 @@ def _build_environment() -> Environment:
         NO_CLASS=NO_CLASS,
         build_cost_plots=build_cost_plots,
         build_heat_map=build_heat_map,
+        describe_left_out=describe_left_out,
         describe_place=next_step.describe_place,
         format_dollars=format_dollars,
         format_input_start=_format_input_start,
@@ -215,9 +225,18 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
     now = row.now or NO_RESULT
     before, score = text.format_scores(row)
     wrong_arguments = []
+    missing_calls = []
     for answer in view.case.evidence.answers:
         wrong = find_wrong_arguments(now, answer)
         wrong_arguments.append(wrong and wrong._asdict())
+        missing_calls.append(find_missing_calls(view.expected_calls or (), answer.tool_calls or ()))
+    missing = None
+    if now.missing:
+        ids = now.missing.by_sample or [()] * now.shown_sample + [now.missing.ids]
+        missing = {"label": label_missing(now.missing), "ids": ids, "cut": find_cut(now)}
+    expected = None  # The script then shows the case's.
+    if view.expected != view.case.evidence.expected:
+        expected = view.expected is not None and view.expected
     metadata = []
     for key, value in now.metadata.items():
         if not isinstance(value, str):
@@ -233,6 +252,8 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
         "why": split_at_quotes(row.why) if row.why else None,
         "details": [split_at_quotes(detail) for detail in row.details] or None,
         "reason": view.reason,
+        "searchFrom": _find_quoted_reason(view),
+        "expected": expected,
         "figures": list(_list_numbers(row)),
         "votes": _convert_samples(row, now),
         "baselineVotes": row.before and _convert_samples(row, row.before),
@@ -241,10 +262,22 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
         "expectedCalls": _convert_calls(view.expected_calls),
         "measuredOn": _convert_own_answer(view),
         "wrongArguments": wrong_arguments if any(wrong_arguments) else None,
-        "missing": now.missing and {"label": _MISSING_LABELS[now.missing.kind], "ids": now.missing.ids},
+        "missingCalls": missing_calls if any(missing_calls) else None,
+        "missing": missing,
         "movers": [(moved.case, moved.before, moved.now) for moved in row.moved_cases] or None,
         "metadata": metadata or None,
     }
+
+
+def _find_quoted_reason(view: RowView) -> int | None:
+    """Returns where a judge's words, or those of the user's code, start in the reason. None if it is ours."""
+    check, now = view.row.check, view.row.now
+    if not (view.reason and check and now) or now.status == "error":
+        return None
+    if not (check.kind == "judged" or check.judge or check.code):
+        return None
+    # The count of the samples stands before the reason of the lowest.
+    return view.reason.find(": ") + 1 if "agreement" in now.metadata else 0
 
 
 def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
@@ -283,17 +316,7 @@ def _convert_samples(row: Row, scored: Scored) -> list[tuple[str, bool]] | None:
 
 
 def _format_input_start(case: ReportedCase | None) -> str | None:
-    if case is None:
-        return None
-    asked = case.evidence.input
-    if not asked:
-        # A conversation has no input of its own: its turns are in the transcript.
-        first_turn = re.search(r"^user: (.*)", case.evidence.answer(0).text or "", re.MULTILINE)
-        if first_turn:
-            asked = first_turn[1]
-    if not asked:
-        return None
-    return shorten(" ".join(asked.split()), _INPUT_START)
+    return preview_input((case or NO_CASE).evidence, _INPUT_START)
 
 
 def _convert_case(name: str, case: ReportedCase) -> Json:

@@ -144,6 +144,7 @@ def _convert_class_table(shared: SharedTable) -> Json:
         "check": shared.check,
         "group": shared.group,
         "rows": [row.name for row in shared.rows],
+        "not_judged": shared.table.not_judged,
         "classes": [_convert_class(score) for score in shared.table.classes],
         "confusions": [_convert_confusion(confusion) for confusion in shared.table.confusions],
     }

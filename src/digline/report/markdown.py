@@ -28,7 +28,7 @@ from digline.report.breakdowns import (
 from digline.report.next_step import NextStep, is_in_ci, next_step
 from digline.report.side_by_side import SideBySideView
 from digline.report.text import make_printable, to_one_line
-from digline.report.view import ReportView, RowView
+from digline.report.view import ReportView, RowView, abridge_input, find_missing_calls
 from digline.run.results import ToolCallView
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ _ROOM = 58_000
 _MARKS = {"error": "⚠️", "failed": "❌", "passed": "✅", "skipped": "⏭️", "compared": "↔️"}
 _TABLE = "| Result | Row | Score | Why |\n|---|---|---|---|\n"
 _FIELDS_TABLE = "#### Accuracy by field\n\n| Check | Field | Accuracy | Matched |\n|---|---|--:|--:|\n"
+_BLOCK_CHARACTERS = 1_000
 _PASSAGE_CHARACTERS = 200  # So that the first passage does not take the room of the others.
 _AFTER_RED_SUITES = 100
 _SIDE_BY_SIDE_RANK = 1  # Only the headings of red suites get room before it.
@@ -246,7 +247,7 @@ def _format_difference(difference: Difference) -> str:
 
 
 def _format_classes(report: ReportView, shared: SharedTable) -> str:
-    titles = {"fell": "Fell most", "weakest": "Weakest", "confused": "Confusions"}
+    titles = {"left out": "Left out", "fell": "Fell most", "weakest": "Weakest", "confused": "Confusions"}
     subject = as_code(shared.check)
     if shared.group is not None:
         subject += f" in {as_code(shared.group)}"
@@ -267,15 +268,22 @@ def _format_explanation(view: RowView) -> str:
 def _label_evidence(view: RowView) -> dict[str, str | None]:
     moves = [f"{moved.case}: {moved.before} → {moved.now}" for moved in view.row.moved_cases]
     passages = [_clip(passage, _PASSAGE_CHARACTERS) for passage in view.passages]
+    missing = []
+    if view.expected_calls and view.calls is not None:
+        missing = [
+            view.expected_calls[place] for place in find_missing_calls(view.expected_calls, view.calls)
+        ]
     return {
         "Reason": view.reason,
-        "Input": view.input,
+        "Input": abridge_input(view.case.evidence, _BLOCK_CHARACTERS),
         "Expected": view.expected,
         "Answer in the baseline": view.kept_answer,
         "Answer": view.answer,
+        "Missing": view.missing,
         "Retrieved passages": "\n".join(passages) or None,
         "Expected tool calls": _format_tools(view.expected_calls),
         "Tool calls": _format_tools(view.calls),
+        "Missing tool calls": _format_tools(missing or None),
         "Steps": "\n".join(view.steps) or None,
         "Gaps in the trace": "\n".join(view.trace_gaps) or None,
         "Cases that moved": "\n".join(moves) or None,
@@ -362,7 +370,7 @@ def _escape_dollars(words: str) -> str:
     return words.replace("$", "\\$")
 
 
-def as_code_block(content: str, language: str = "text", most: int = 1_000) -> str:
+def as_code_block(content: str, language: str = "text", most: int = _BLOCK_CHARACTERS) -> str:
     shown = make_printable(content[:most])
     fence = _make_fence(shown, least=3)
     block = f"{fence}{language}\n{shown}\n{fence}"

@@ -7,7 +7,7 @@ from digline.core.wording import pluralize
 from digline.gate.rows import Row
 from digline.report import text
 from digline.report.diff import word_diff
-from digline.report.failures import Field, format_fields, indent_field, limit_text, list_row_fields
+from digline.report.failures import Field, format_fields, indent_field, limit_input, list_row_fields
 from digline.report.model import NO_CASE
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, find_first_answer
@@ -50,7 +50,7 @@ class ReviewText:
         case = self.report.cases.get(name, NO_CASE)
         answer = find_first_answer(case)
         headline = f"Changed: {label}: the scores stayed within tolerance or noise"
-        fields = [("input", limit_text(case.evidence.input, self.full)), ("answer", answer)]
+        fields = [("input", limit_input(case.evidence, self.full)), ("answer", answer)]
         return self._format(headline, fields, case.kept_answer, answer)
 
     def _format_suite_changes(self, row: Row) -> str:

@@ -8,18 +8,27 @@ Only `redaction.py` makes these views, from copies without what the output may n
 way back to the run, so a renderer cannot reach withheld text.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from digline.checks.retrieval import MissingIds
 from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.baseline import Difference
 from digline.gate.rows import Row
 from digline.report.model import NO_CASE, NO_RESULT, ReportedCase, SuiteReport
 from digline.report.text import to_one_line
-from digline.run.results import PassageView, Step, ToolCallView, Trace
+from digline.run.results import CheckResult, Evidence, PassageView, Step, ToolCallView, Trace
 
 _OPENING_CHARACTERS = 80
+_PREVIEW_CHARACTERS = 360
 _ORDINARY_FINISHES = ("stop", "tool_use")
+_MISSING_LABELS = {
+    "relevant": "Relevant, and not retrieved",
+    "required": "Required, and not chosen",
+    "offered": "Chosen, and not on offer",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +54,9 @@ class RowView:
     finish: str | None
     """Why the model stopped, unless that is ordinary."""
     passages: tuple[str, ...]
+    """With a line where a `Retrieval` stops counting."""
+    missing: str | None
+    """The ids that a `Retrieval` or a `Selection` missed, after what they are."""
     expected_calls: tuple[ToolCallView, ...] | None
     calls: tuple[ToolCallView, ...] | None
     """Empty only where calls were expected and none was made."""
@@ -77,6 +89,16 @@ def choose_evidence(
     trace = answer.trace or Trace()
     was_judged = row.now is not None and row.outcome != "error"
     shows_calls = answer.tool_calls or result.expected_calls is not None
+    expected = result.expected
+    if expected is None and not result.ignores_expected:
+        expected = case.evidence.expected
+    passages = [_format_passage(passage) for passage in answer.passages or ()]
+    cut = find_cut(result)
+    if cut and cut < len(passages):
+        passages.insert(cut, f"--- cut at k = {cut:,}: those below do not count ---")
+    missing = None
+    if result.missing and result.missing.ids:
+        missing = f"{label_missing(result.missing)}: {', '.join(result.missing.ids)}"
     other_cases = {}
     for name in list_named_cases(row):
         if name in cases:
@@ -88,12 +110,13 @@ def choose_evidence(
         differences=differences if was_judged else (),
         reason=result.reason or None,
         input=case.evidence.input,
-        expected=case.evidence.expected if result.expected is None else result.expected,
+        expected=expected,
         answer=answer.text,
         kept_answer=case.entry_answers.get(row.check.key if row.check else "", case.kept_answer),
         state=answer.state,
         finish=None if answer.finish in _ORDINARY_FINISHES else answer.finish,
-        passages=tuple(_format_passage(passage) for passage in answer.passages or ()),
+        passages=tuple(passages),
+        missing=missing,
         expected_calls=result.expected_calls,
         calls=answer.tool_calls if shows_calls else None,
         steps=tuple(_format_steps(trace.steps)),
@@ -114,10 +137,69 @@ def _format_passage(passage: PassageView) -> str:
     return f"[{passage.id}] {text}" if passage.id else text
 
 
+def label_missing(missing: MissingIds) -> str:
+    label = _MISSING_LABELS[missing.kind]
+    if missing.k:
+        label += f" in the top {missing.k:,}"
+    if missing.one_turn:
+        label += " in the turn that was checked"
+    return label
+
+
+def find_cut(result: CheckResult) -> int | None:
+    """Returns how many of the listed passages count, if the check has a `k`."""
+    if result.missing and not result.missing.one_turn:
+        return result.missing.k
+    return None
+
+
+def find_missing_calls(expected: Sequence[ToolCallView], made: Sequence[ToolCallView]) -> list[int]:
+    """Returns the places of the expected calls for which no call of that tool is left, in any order."""
+    left = Counter(call.tool for call in made if call.status != "error")
+    if None in left:
+        return []  # An unnamed call may be any of them.
+    places = []
+    # Of two calls of a tool, the one that was made just as expected is not the missing one.
+    exact = {(call.tool, call.arguments) for call in made if call.status != "error"}
+    for place, call in sorted(
+        enumerate(expected), key=lambda pair: (pair[1].tool, pair[1].arguments) not in exact
+    ):
+        left[call.tool] -= 1
+        if left[call.tool] < 0:
+            places.append(place)
+    return places
+
+
+def preview_input(evidence: Evidence, most: int) -> str | None:
+    """Returns one line of what sets a case's input apart: its variables, without any template around them."""
+    asked = evidence.input
+    if not asked:
+        # A conversation has no input of its own: its turns are in the transcript.
+        first_turn = re.search(r"^user: (.*)", evidence.answer(0).text or "", re.MULTILINE)
+        if not first_turn:
+            return None
+        asked = first_turn[1]
+    parts = [asked[place.start : place.end] for place in evidence.variables] or [asked]
+    # The shortest come first and leave their room to the rest, so that a document cannot hide a question.
+    parts = sorted((" ".join(part.split()) for part in parts), key=len)
+    shown: list[str] = []
+    for part in parts:
+        room = (most - sum(len(text) + 3 for text in shown)) // (len(parts) - len(shown))
+        shown.append(shorten(part, max(room, 20)))
+    return to_one_line(shorten(" · ".join(shown), most))
+
+
+def abridge_input(evidence: Evidence, most: int) -> str | None:
+    """Returns the input, or its preview if a cut after `most` characters would take off a variable."""
+    if evidence.variables and evidence.variables[-1].end > most:
+        return f"(without its template) {preview_input(evidence, _PREVIEW_CHARACTERS)}"
+    return evidence.input
+
+
 def find_opening(case: ReportedCase | None) -> str | None:
-    """Returns the start of a case's input, if its id was derived and so may say little."""
+    """Returns a preview of a case's input, if its id was derived and so may say little."""
     if case and case.has_derived_id and case.evidence.input:
-        return to_one_line(shorten(case.evidence.input, _OPENING_CHARACTERS))
+        return preview_input(case.evidence, _OPENING_CHARACTERS)
     return None
 
 

@@ -267,6 +267,13 @@ class AnswerView(Record):
     state: str | None = None
 
 
+class Place(Record):
+    """A slice of a text."""
+
+    start: int
+    end: int
+
+
 class Evidence(Record):
     """A case's input and answers as text for reports, with secrets and personal data already masked."""
 
@@ -277,6 +284,8 @@ class Evidence(Record):
     """What the case printed and logged, under `stdout`, `stderr` and `log`."""
     images: Mapping[str, str] = field(default_factory=dict)
     """The digest of each image that the case holds, by its path from the suite's folder."""
+    variables: tuple[Place, ...] = ()
+    """Where the case's variables stand in `input`, if a template surrounds them."""
 
     def answer(self, sample: int) -> AnswerView:
         """Returns a sample's answer, or an empty one where the text was withheld or never stored."""
@@ -326,7 +335,7 @@ class CheckResult(Record):
     """Under a `Classification`: the class that each judged answer names, or None. Never other text."""
     pairing: Pairing | None = None
     missing: MissingIds | None = None
-    """Of a `Retrieval` or a `Selection` whose shown sample failed."""
+    """Of a `Retrieval` or a `Selection` that missed an id, or has a `k`."""
     wrong_parts: tuple[tuple[str, ...], ...] = ()
     """The names of the wrong parts of each judged answer. Empty if all were right, or none names parts."""
     endings: tuple[tuple[str, ...], ...] = ()
@@ -340,6 +349,8 @@ class CheckResult(Record):
 
     expected: str | None = None
     """The check's own, if it has one."""
+    ignores_expected: bool = False
+    """The case has an `expected`, which this check does not read."""
 
     @property
     def unjudged_samples(self) -> int:

@@ -19,7 +19,7 @@ from msgspec import structs
 
 from digline.checks.aggregates import Classification, ClassWeights
 from digline.core.verdict import DECIMALS, status_of
-from digline.gate.aggregate_scores import AggregateCalculator
+from digline.gate.aggregate_scores import AggregateCalculator, ClassTable
 from digline.gate.aggregates import (
     AggregateRow,
     decide_scored_row,
@@ -146,6 +146,7 @@ class _Estimate:
     def decide(self) -> Row:
         first = self.calculator.compute_result(self.first)
         if row := find_unscored_row(self.calculator, self.first, first):
+            row.class_table = self._tabulate_first_samples()
             return row
         row = self._decide_from_estimate(first)
         confirmed_row = self._decide_from(self.confirmed)
@@ -250,14 +251,16 @@ class _Estimate:
         if score != first.score:
             single = f"first samples alone give {format_score(first.score or 0)}"
             row.details += (f"{single}; this score is the baseline's, moved as far as single samples moved",)
+        row.class_table = self._tabulate_first_samples()
+        row.moved_cases = find_moved_cases(calculator, self.entries, self.first)
+        return row
 
-        # One sample against one, so that a class does not seem to fall for being asked less often.
+    def _tabulate_first_samples(self) -> ClassTable | None:
+        """Sets one sample against one, so that a class does not seem to fall for being asked less often."""
         before: dict[str, Scored] = dict(self.entries)
         for case in self.statuses:
             before[case] = self._single_sample_runs[0][case]
-        row.class_table = tabulate_classes(calculator, self.allocation.baseline, before, self.first)
-        row.moved_cases = find_moved_cases(calculator, self.entries, self.first)
-        return row
+        return tabulate_classes(self.calculator, self.allocation.baseline, before, self.first)
 
     def _find_net_fall(self) -> Row | None:
         """Returns the row that the confirmed falls give, unless significant gains make up for them."""

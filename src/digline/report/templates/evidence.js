@@ -4,10 +4,9 @@ function evidenceOf(row, suite) {
   const seen = suite.cases.get(row.case) ?? { answers: [] };
   return h(
     "div.evidence",
-    sides(textField("Input", seen.input), textField("Expected", seen.expected)),
+    sides(textField("Input", seen.input), textField("Expected", row.expected ?? seen.expected)),
     seen.images && field("Images", h("div.images", seen.images.map((image) => thumbnail(image, suite)))),
     seen.answers.length ? samplesOf(row, seen) : textField("Reason", row.reason),
-    row.missing && field(row.missing.label, h("p.ids", row.missing.ids.map((id) => h("mark.wrong.mono", id)))),
     row.details && h("ul", row.details.map((detail) => h("li", prose(detail)))),
     sides(votes("Votes", row.votes, row.errored), votes("Votes in the baseline", row.baselineVotes)),
     row.movers && field("Cases that moved", h("ul.movers.text", row.movers.map(mover))),
@@ -35,7 +34,7 @@ const term = ([name, value]) => [h("dt", name), h("dd", value)];
 const orEmpty = (text) => text || h("i.muted", "empty");
 
 function textField(label, text) {
-  return text !== undefined && field(label, h("p.text", { dir: "auto" }, orEmpty(text)));
+  return typeof text === "string" && field(label, h("p.text", { dir: "auto" }, orEmpty(text)));
 }
 
 function sides(...fields) {
@@ -59,6 +58,8 @@ function samplesOf(row, seen) {
 }
 
 function sample(row, seen, answer) {
+  const place = seen.answers.indexOf(answer);
+  const missing = row.missing?.ids[place];
   return h(
     "div.sample",
     row.measuredOn
@@ -66,8 +67,9 @@ function sample(row, seen, answer) {
       : answerOf(answer, seen.kept),
     textField("State", answer.state),
     textField(seen.answers.length > 1 ? "Reason, over all samples" : "Reason", row.reason),
-    toolCalls(row.expectedCalls, answer.calls, row.wrongArguments?.[seen.answers.indexOf(answer)]),
-    answer.passages && field("Retrieved passages", items(answer.passages.map(passage))),
+    toolCalls(row.expectedCalls, answer.calls, row.wrongArguments?.[place], answer.calls && row.missingCalls?.[place]),
+    missing?.length && field(row.missing.label, h("p.ids", missing.map((id) => h("mark.wrong.mono", id)))),
+    answer.passages && field("Retrieved passages", items(answer.passages.map((found, at) => passage(found, at, row.missing?.cut)))),
     answer.trace && traceOf(answer.trace),
   );
 }
@@ -88,12 +90,14 @@ function answerOf(answer, kept) {
 }
 
 /** `wrong` has the place of the closest call, and both sides' arguments with the wrong ones as odd pieces. */
-function toolCalls(expected, made, wrong) {
-  const list = (calls, place, pieces) =>
-    calls ? items(calls.map((call, at) => toolCall(call, at === place && pieces))) : h("p.well.muted", "Not reported");
+function toolCalls(expected, made, wrong, missing) {
+  const list = (calls, place, pieces, absent) =>
+    calls
+      ? items(calls.map((call, at) => toolCall(call, at === place && pieces, absent?.includes(at))))
+      : h("p.well.muted", "Not reported");
   if (!expected) return made?.length ? field("Tool calls", list(made)) : null;
   return sides(
-    field("Expected tool calls", list(expected, 0, wrong?.expected)),
+    field("Expected tool calls", list(expected, 0, wrong?.expected, missing)),
     field("Tool calls", list(made, wrong?.place, wrong?.made)),
   );
 }
@@ -102,19 +106,21 @@ function items(entries) {
   return entries.length ? h("ol.items.well", entries) : h("p.well.muted", "None");
 }
 
-function toolCall(call, pieces) {
+function toolCall(call, pieces, isMissing) {
   const marked = pieces && pieces.map((piece, place) => (place % 2 ? h("mark.wrong", piece) : piece));
   return h(
     "li",
     h("b.mono", call.tool ?? "(unnamed)"),
+    isMissing && h("span.badge.is-failed", "missing"),
     call.status && h("span.muted", ` ${call.status}`),
     call.arguments && h("p.text.mono", marked || call.arguments),
     call.result && h("p.text.mono.muted", `→ ${call.result}`),
   );
 }
 
-function passage({ id, text }) {
-  return h("li", h("b.mono", id ?? "(no id)"), text && h("p.text", { dir: "auto" }, text));
+function passage({ id, text }, place, cut) {
+  const beyond = place >= cut && h("span.badge", `below the cut at k = ${cut}`);
+  return h(place === cut ? "li.cut" : "li", h("b.mono", id ?? "(no id)"), beyond, text && h("p.text", { dir: "auto" }, text));
 }
 
 function traceOf({ steps, gaps }) {

@@ -4,6 +4,7 @@
 
 const CASES_A_PAGE = 25;
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+const NARROW = matchMedia("(max-width: 44rem)");
 const UNMOVED = new Set(["passed", "accepted"]);
 
 class Grid {
@@ -32,6 +33,7 @@ class Grid {
     // All the keys of one search are one step for Back.
     this.search.addEventListener("input", () => filter({ q: this.search.value }, this.view.q && this.search.value));
     this.check.addEventListener("change", () => filter({ check: this.check.value }));
+    NARROW.addEventListener("change", () => this.show(this.view));
     this.table.addEventListener("keydown", (event) => this.onKey(event));
     onButton(this.filters, (button) => filter({ status: button.value }));
     onButton(this.pager, (button) => {
@@ -80,9 +82,9 @@ class Grid {
     // Cases may have checks of their own, so a page has only the columns that it fills.
     const filled = new Set(ids.flatMap((id) => this.rowsByCase.get(id).map((row) => row.check)));
     const checks = this.suite.checks.filter((check) => filled.has(check));
+    // Cells of one status are scattered over the columns, and a phone shows two: they go next to their case instead.
+    this.packed = this.table.classList.toggle("packed", Boolean(this.view.status) || NARROW.matches);
     const lines = ids.map((id) => this.line(id, checks));
-    // Cells of one status are scattered over the columns, so they are set next to their case instead.
-    this.table.classList.toggle("packed", Boolean(this.view.status));
     this.table.replaceChildren(
       h("thead", h("tr", ["Case", ...checks].map((name) => h("th", { scope: "col" }, name)))),
       h("tbody", ids.length ? lines : h("tr", h("td.empty", { colspan: checks.length + 1 }, "No case matches."))),
@@ -117,7 +119,7 @@ class Grid {
     const cell = h(
       `button.cell.is-${row.status}`,
       { tabindex: -1, "aria-expanded": false, title: word },
-      this.view.status && h("span.check", `${row.check} `),
+      this.packed && h("span.check", `${row.check} `),
       row.score ? [h("span.unseen", `${word} `), row.score] : word,
       moved && h("small", ` from ${row.before}`),
     );

@@ -8,6 +8,7 @@ function startSuite(article) {
   for (const row of suite.rows) row.label = `${row.case ?? "@run"}::${row.check}`;
 
   const ticks = suite.command && new Ticks(article, suite);
+  if (ticks) detourToCopy(article);
   const grid = article.querySelector(".cases") && new Grid(article, suite, ticks);
   article.addEventListener("click", ({ target }) => {
     if (target.dataset.case !== undefined) grid?.reveal(target.dataset.case);
@@ -41,6 +42,26 @@ function startSuite(article) {
       (grid.view.q ? grid.search : grid.section).scrollIntoView();
     }
   };
+}
+
+/** The bar ends a long page, so Tab visits its button after the box last ticked or a cell, and then goes on from there. */
+function detourToCopy(article) {
+  const copy = article.querySelector(".accept [name=copy]");
+  let ticked, origin;
+  article.addEventListener("change", ({ target }) => target.matches(".tick") && (ticked = target));
+  // Copying moves the focus within the bar.
+  article.addEventListener("focusin", ({ target }) => target.closest(".accept") || (origin = null));
+  article.addEventListener("keydown", (event) => {
+    const { key, shiftKey, target } = event;
+    if (key !== "Tab" || !copy.checkVisibility()) return;
+    if (origin) {
+      if (!shiftKey && !target.matches("[name=clear]")) origin.focus();
+    } else if (!shiftKey && (target === ticked || target.matches(".cell[aria-expanded=false]"))) {
+      event.preventDefault();
+      copy.focus();
+      origin = target;
+    }
+  });
 }
 
 function startSuites(articles) {

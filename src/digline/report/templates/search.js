@@ -1,25 +1,33 @@
-// Finds the rows that hold every word of a search, in their own text or in their case's.
+// Finds the rows that hold every word of a search, in the user's data: never in digline's own sentences.
 
 const searchable = new WeakMap();
 
 function searchRows(rows, query, suite) {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = fold(query).split(/\s+/).filter(Boolean);
   const holds = (row, word) =>
     textOf(row, rowTexts).includes(word) || textOf(suite.cases.get(row.case), caseTexts).includes(word);
   return rows.filter((row) => words.every((word) => holds(row, word)));
 }
 
+/** Drops what people do not type alike: case, accents and the shape of quotes. Other marks spell words. */
+function fold(text) {
+  const plain = text.replace(/[‘’‚‛ʼ´]/g, "'").replace(/["“”„‟«»]/g, "");
+  return plain.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").normalize("NFC").toLowerCase().toUpperCase();
+}
+
 function textOf(thing, list) {
   if (!thing) return "";
-  if (!searchable.has(thing)) searchable.set(thing, list(thing).flat(Infinity).join("\n").toLowerCase());
+  if (!searchable.has(thing)) searchable.set(thing, fold(list(thing).flat(Infinity).filter(Boolean).join("\n")));
   return searchable.get(thing);
 }
 
-function rowTexts({ label, reason, why, expectedCalls = [], missing }) {
-  return [label, reason, why?.join(""), expectedCalls.map(Object.values), missing?.ids];
+const callTexts = (call) => [call.tool, call.arguments, call.result];
+
+function rowTexts({ label, reason, searchFrom, expected, expectedCalls = [], missing }) {
+  return [label, searchFrom >= 0 && reason.slice(searchFrom), expected, expectedCalls.map(callTexts), missing?.ids];
 }
 
 function caseTexts({ input, expected, kept, answers }) {
-  const said = answers.map(({ text, calls = [], passages = [] }) => [text, [...calls, ...passages].map(Object.values)]);
-  return [input, expected, kept, said];
+  const said = ({ text, state, calls = [], passages = [] }) => [text, state, calls.map(callTexts), passages.map(Object.values)];
+  return [input, expected, kept, answers.map(said)];
 }
