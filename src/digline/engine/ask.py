@@ -244,6 +244,7 @@ def _read_reply(case: Case, sample: int, timed: TimedCall, target: SuiteTarget) 
     answer.in_flight = timed.in_flight
     if traced:
         answer.trace = traced.trace
+        answer.models = answer.models or traced.findings.models
     if answer.trace and files:
         answer.trace = answer.trace.mask(lambda text: hide_files(text, files))
     if answer.latency_ms is None and not isinstance(response, SelfTimedResponse):
@@ -269,6 +270,7 @@ def build_answer(case_id: str, sample: int, output: Any, asked: str | None, resp
         metadata={**copy_containers(dict(response.metadata)), **read_activity(response).as_metadata()},
         endings=read_endings(response.metadata),
         state=response.state,
+        models=(response.model,) if response.model else (),
     )
 
 
@@ -315,6 +317,7 @@ def _join_turns(turns: Sequence[Answer], messages: tuple[Message, ...]) -> Answe
         turns=tuple(Turn(turn.metadata, turn.state) for turn in turns) if len(turns) > 1 else (),
         trace=join_traces([turn.trace for turn in turns]),
         endings=tuple(sorted(set[str]().union(*(turn.endings for turn in turns)))),
+        models=tuple(sorted(set[str]().union(*(turn.models for turn in turns)))),
         in_flight=max(turn.in_flight for turn in turns),
     )
 

@@ -399,6 +399,7 @@ def _build_case_result(
     target: Target | None = None,
 ) -> CaseResult:
     config = _read_reported(answers, "config", masker)
+    models = {masker.text(model) for answer in answers for model in answer.models}
     result = CaseResult(
         case.id,
         checks,
@@ -407,6 +408,7 @@ def _build_case_result(
         in_flight=max(answer.in_flight for answer in answers),
         reported_config={key: value for key, value in config.items() if key in CONFIG_KEYS},
         rates=_read_reported(answers, "rates", masker),
+        models=tuple(sorted(models)),
     )
     result.add_measurements(answers)
     return result

@@ -17,7 +17,7 @@ from digline.core.verdict import status_of
 from digline.gate.renames import digest_cases, find_renames, rename_keys
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key, index_by_key
 from digline.run.masking import MASKER
-from digline.run.results import CaseResult, FiniteNumber, Record, get_reported_config
+from digline.run.results import BETWEEN_MODELS, CaseResult, FiniteNumber, Record, get_reported_config
 from digline.run.target import Scalar
 
 DifferenceKind = Literal["artifact", "config", "list_price"]
@@ -254,7 +254,14 @@ def list_run_differences(
     """Returns what changed between the baseline and the run that gave these results."""
     if baseline is None:
         return ()
-    return tuple(find_differences(baseline, config, *get_reported_config(results)))
+    reported, rates = get_reported_config(results)
+    accepted = str(baseline.reported_config.get("model"))
+    answered = sum(bool(result.models) for result in results.values())
+    if 0 < answered < sum(case.is_counted for case in config.cases.values()):
+        # The cases that did not answer may be the ones that use the other models.
+        if set(str(reported["model"]).split(BETWEEN_MODELS)) <= set(accepted.split(BETWEEN_MODELS)):
+            reported = {**reported, "model": accepted}
+    return tuple(find_differences(baseline, config, reported, rates))
 
 
 def find_differences(
@@ -266,6 +273,8 @@ def find_differences(
     if reported:  # With no answer in hand, nothing is known of what the target would have reported.
         before.update(baseline.reported_config)
     now = {**config.target_config, **reported}
+    if "model" not in before and "model" not in config.target_config:
+        now.pop("model", None)  # An older digline did not record it, so it is not known to have changed.
     yield from _compare_tables("config", before, now)
     same_model = before.get("model") == now.get("model")
     if same_model and baseline.rates.get("pricing") == rates.get("pricing") == "list":

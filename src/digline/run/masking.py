@@ -331,10 +331,11 @@ def _map_texts(answer: Answer, change: Callable[[Any], Any]) -> Answer:
         _map_reported(answer, lambda data: to_data(data, change, change)),
         plain_output=to_data(answer.plain_output, change, change),
         input=change(answer.input),
+        models=tuple(map(change, answer.models)),
         conversation=change_messages(answer.conversation),
         messages=change_messages(answer.messages),
     )
 
 
 def _get_content(answer: Answer) -> list[Any]:
-    return [answer.output, answer.input, answer.conversation, *_list_reported(answer)]
+    return [answer.output, answer.input, answer.models, answer.conversation, *_list_reported(answer)]

@@ -28,6 +28,7 @@ StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
 
 ERRORED_VOTES = "errored_votes"
 """Metadata key: how many votes of a `Repeated` check could not be judged."""
+BETWEEN_MODELS = " + "
 _CONCEALED = "(withheld) "
 _REPLY_CLASSES: dict[str, Any] = {"scored": JudgeReply, "claims": ClaimReply, "pair": PairReply}
 _CONVERTING = threading.Lock()
@@ -155,6 +156,8 @@ class Answer(Record):
     """What came with each reply, if there were several."""
     out_of_turns: bool = False
     """Its simulated user was not done after `max_turns`."""
+    models: tuple[str, ...] = ()
+    """The one that its `Response` named, or else those that its spans did."""
 
     def __post_init__(self) -> None:
         if output_kind(self.plain_output) == "conversation":
@@ -381,6 +384,8 @@ class StoredResult(Record):
     rates: Mapping[str, Any] = field(default_factory=dict)
     replayable: bool = True
     """Every answer could be stored just as it was judged."""
+    models: tuple[str, ...] = ()
+    """Those that answered. They stand for a `model` that the target's `config` lacks."""
 
 
 class CaseResult(StoredResult):
@@ -469,9 +474,13 @@ def get_reported_config(results: Mapping[str, CaseResult]) -> tuple[Mapping[str,
     """Returns the configuration and the rates that the target reported, whatever order cases ended in."""
     config: Mapping[str, Any] = {}
     rates: Mapping[str, Any] = {}
+    models: set[str] = set()
     for case in sorted(results):
         config = config or results[case].reported_config
         rates = rates or results[case].rates
+        models.update(results[case].models)
+    if models:
+        config = {"model": BETWEEN_MODELS.join(sorted(models)), **config}
     return config, rates
 
 

@@ -76,6 +76,7 @@ class Findings:
     known_usage: Usage | None = None
     """Of the model calls that gave theirs."""
     known_usd: float = 0.0
+    models: tuple[str, ...] = ()
 
 
 def read_recording(recording: "Recording") -> Findings:
@@ -104,6 +105,7 @@ def read_recording(recording: "Recording") -> Findings:
 
     steps = tuple(_to_step(operation, len(above)) for operation, above in walk(roots))
     findings = Findings(Trace(steps, tuple(dict.fromkeys(gaps))))
+    findings.models = tuple(sorted({call.name for call in billed if call.kind == "model" and call.models}))
     if "tools" not in doubted:
         findings.tool_calls = tool_calls
     if "context" not in doubted:
