@@ -1,6 +1,7 @@
 """`digline history`, on real git repositories."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -15,7 +16,9 @@ CASES = '[Case(c, label="positive") for c in "abcd"] + [Case("watch", label="pos
 SETTINGS = 'artifacts=["prompt.md"], samples=2, min_agreement=1'
 TARGET = """
     def target(case):
-        return Response(look_up(case), cost_usd=0.001 if case.id == "a" else 0.003)
+        cost = (0.001 if case.id == "a" else 0.003) / (4 if MODEL.endswith("mini") else 1)
+        return Response(look_up(case), cost_usd=cost, model=MODEL)
+    MODEL = "acme/small"
 """
 
 
@@ -35,6 +38,19 @@ def column(said, key):
     return [each[key] for each in said.json["commits"]]
 
 
+def figures(said, *keys):
+    found = column(said, "figures")
+    for key in keys:
+        found = [table and table.get(key) for table in found]
+    return found
+
+
+def causes(digline):
+    """What the terminal says of each commit, from its subject on."""
+    _, heading, *lines = digline("history").out.splitlines()
+    return [line[heading.index("subject") :] for line in lines if re.match(r"[0-9a-f]{8} ", line)]
+
+
 @pytest.fixture
 def committed(repository):
     repository.suite("rubric()", settings='environments=["prod"]')
@@ -49,43 +65,171 @@ def test_each_commit_has_its_scores_cost_and_changes_in_every_form(repository, d
     repository.suite(checks.format(0.5), CASES, SETTINGS, TARGET)
     repository.answer(d="ok 0.1", watch="ok 0.6")
     repository.promote()
-    rewrite(repository.baseline(), model="small")
     commit("first")
     repository.write("prompt.md", "Be <b>secretive</b>.\n")
-    commit("the baseline is untouched")
-    repository.suite(checks.format(0.6), CASES, SETTINGS, TARGET)
+    repository.suite(checks.format(0.6), CASES, SETTINGS, TARGET.replace("small", "large"))
     repository.answer(d="ok 0.7", watch="ok 0.6")
     repository.promote()
-    rewrite(repository.baseline(), model="large")
     commit(HOSTILE)
 
     said = digline("history", "--json")
     assert column(said, "commit") == git("log", "--format=%H", "--", ".digline").split()
     assert column(said, "subject") == [HOSTILE, "first"]
-    assert [each["llm_rubric"] for each in column(said, "checks")] == [
-        {"mean": 0.85, "pass_rate": 1.0, "cases": 4},
-        {"mean": 0.7, "pass_rate": 0.75, "cases": 4},
+    assert figures(said, "checks", "llm_rubric") == [
+        {"value": 0.85, "pass_rate": 1.0, "cases": 4, "lacks": 0},
+        {"value": 0.7, "pass_rate": 0.75, "cases": 4, "lacks": 0},
     ]
-    assert [each["recall"]["score"] for each in column(said, "aggregates")] == [1.0, 0.75]
-    assert (column(said, "cost_per_case_usd"), column(said, "model")) == ([0.0025] * 2, ["large", "small"])
-    assert column(said, "carried_over") == [{"rows": 7, "total": 9}, None]
+    assert figures(said, "aggregates", "recall", "value") == [1.0, 0.75]
+    assert figures(said, "cost", "value") == [0.0025] * 2
+    assert figures(said, "model") == ["acme/large", "acme/small"]
 
-    _, _, newest, oldest, note, page = digline("history", "-o", "history.html").out.splitlines()
-    assert "2026-03-02  4      0.850 (100%)" in newest and "0.700 (75%)" in oldest and "$0.0025" in oldest
-    assert newest.endswith(
-        "\\x1b[2J\\r%s `é` [`prompt.md` +1 -1 lines; `model` small -> large; "
-        "7 of 9 rows carried over unchanged; check `llm_rubric` edited]"
+    _, _, newest, oldest, page = digline("history", "-o", "history.html").out.splitlines()
+    assert (
+        "2026-03-02  4      0.850 (100%), edited" in newest
+        and "0.700 (75%)" in oldest
+        and "$0.0025" in oldest
     )
-    assert said.json["notes"] == [note] and "within tolerance" in note
+    assert newest.endswith(
+        "\\x1b[2J\\r%s `é` [`prompt.md` +1 -1 lines; `model` acme/small -> acme/large; "
+        "check `llm_rubric` edited; check `recall` edited]"
+    )
     html = Path(page).read_text()
     assert html.count("<svg") == 4 and "secretive" in html and "&lt;img src=x" in html
-    assert "7 of 9 rows carried over unchanged" in html
     assert "<img" not in html and "<b>secretive" not in html
 
     repository.write("pytest.ini", "[pytest]\ndigline_redact = true\n")
     shown = [digline("history", "-o", page).out, digline("history", "--json").out, Path(page).read_text()]
     assert all("0.85" in each and "prompt.md" in each for each in shown)
     assert not any(word in each for each in shown for word in ("secretive", "brief", "onerror"))
+
+
+def test_through_months_of_work_each_commit_has_its_runs_figures_and_its_true_cause(repository, digline):
+    long = "acme/" + "a-very-long-name-" * 5
+    cases = {name: f"about {name}" for name in "bdfhk"}
+    measured = {}
+
+    def write(model):
+        source = ", ".join(f"Case({name!r}, vars={{'q': {asked!r}}})" for name, asked in cases.items())
+        settings = 'artifacts=["prompt.md"], keep_answers=True'
+        repository.suite("rubric(0.5, 0.1)", f"[{source}]", settings, TARGET.replace("acme/small", model))
+
+    def promote(subject):
+        assert repository.promote("--digline-report=report.json").status == 0
+        (report,) = json.loads(Path("report.json").read_text())["suites"]
+        scores = [row["score"] for row in report["rows"] if row["case"]]
+        spend = report["spend"]["target"]
+        measured[subject] = pytest.approx(
+            (sum(scores) / len(scores), spend["usd"] / spend["calls"]), abs=1e-6
+        )
+        commit(subject)
+
+    repository.write(".gitignore", "*\n!*/\n!prompt.md\n!dev.json\n")  # Only these two take part in merges.
+    repository.write("prompt.md", "Be brief.\n")
+    write(long)
+    repository.answer(b="first 0.6")
+    promote("first")
+    repository.write("prompt.md", "Be kind.\n")
+    repository.answer(b="kinder 0.8", d="ok 0.85")
+    promote("prompt")
+    repository.write("prompt.md", "Be kind.\nBe quick.\n")
+    commit("unpromoted")
+    write(long + "mini")
+    repository.answer(b="poor 0.55", d="ok 0.82")
+    failed = repository.run()
+    assert (
+        failed.red == ["b::llm_rubric"]
+        and failed.text.count(f"`model` changed from {long} to {long}mini") >= 2
+    )
+    promote("model")
+    cases.update(c="about c", b2=cases.pop("b"), k="another")
+    del cases["f"]
+    write(long + "mini")
+    repository.answer(b2="poor 0.55", d="ok 0.82")
+    promote("cases")
+    git("checkout", "-qb", "side")
+    repository.answer(b2="good 1.0", d="ok 0.82")
+    promote("side")
+    git("checkout", "-q", "main")
+    repository.answer(b2="poor 0.55", d="ok 0.82", k="ok 0.6")
+    promote("main")
+    git("merge", "-qm", "both", "side")
+    write("acme/other")
+    repository.answer(b2="good 1.0", d="ok 0.82", k="ok 0.6")
+    promote("only the model")
+
+    said = digline("history", "--json", "-o", "history.html")
+    subjects = column(said, "subject")
+    shown = zip(figures(said, "checks", "llm_rubric", "value"), figures(said, "cost", "value"), strict=True)
+    by_subject = dict(zip(subjects, shown, strict=True))
+    assert (by_subject.pop("unpromoted"), by_subject.pop("both")) == ((None, None), (0.85, None))
+    assert by_subject == measured
+    assert column(said, "carried_over") == [subject == "both" for subject in subjects]
+    edit = column(said, "commit")[subjects.index("unpromoted")][:8]
+    assert set(causes(digline)) == {
+        f"only the model [`model` {long}mini -> acme/other]",
+        "both [merge]",
+        "main",
+        "side",
+        "cases [1 case added; 1 case removed; 1 case edited; 1 case renamed]",
+        f"model [`model` {long} -> {long}mini; has `prompt.md` as edited in {edit}]",
+        "unpromoted [`prompt.md` +1 -0 lines; no promotion]",
+        "prompt [`prompt.md` +1 -1 lines]",
+        "first",
+    }
+    html = Path("history.html").read_text()
+    assert (html.count('<path class="cases"'), html.count('<circle class="carried"')) == (2, 1)
+
+    for name in ("b::llm_rubric", "b2::*"):
+        (row,) = digline("history", "--json", "--row", name).json["rows"]
+        assert [
+            (step["subject"], step["case"], step["score"], step["answer"]) for step in row["commits"]
+        ] == [
+            ("both", "b2", 1.0, "good 1.0"),
+            ("side", "b2", 1.0, "good 1.0"),
+            ("cases", "b2", 0.55, "poor 0.55"),
+            ("model", "b", 0.55, "poor 0.55"),
+            ("prompt", "b", 0.8, "kinder 0.8"),
+            ("first", "b", 0.6, "first 0.6"),
+        ]
+    assert (
+        "pass 0.800 as `b`  prompt [" in (text := digline("history", "--row=b2::*").out)
+        and "| kinder" in text
+    )
+    assert "  removed  cases" in digline("history", "--row=f::*").out
+    for form in ((), ("--json",)):
+        hidden = digline("history", "--row=b2::*", "--redact", *form).out
+        assert "0.8" in hidden and "kinder" not in hidden
+    assert "has no row `z::*`" in digline("history", "--row=z::*").err
+
+
+def test_what_is_not_a_whole_measurement_says_so_in_its_cell_and_is_not_plotted(committed, digline):
+    committed.answer(a="ok 1.0")
+    committed.promote("suite.py::a::llm_rubric")
+    commit("one case")
+    committed.answer(a="ok 1.0", b="ok 0.6", c="ok 0.6")
+    committed.run()
+    assert digline("promote", "--run=latest", "--row=b::llm_rubric").status == 0
+    commit("one row")
+    _, _, one_row, one_case, *_ = digline("history", "-o", "history.html").out.splitlines()
+    assert "0.733 (100%), part accepted" in one_row and one_row.endswith("[1 row left red]")
+    assert "1.000 (100%), 1 of 3" in one_case
+    assert Path("history.html").read_text().count('<circle class="value"') == 2
+
+
+def test_checks_of_single_cases_share_one_column(repository, digline):
+    cases = ", ".join(f"Case('c{n}', assertions=[Contains('ok', name='own{n}')])" for n in range(20))
+    repository.suite(cases=f"[{cases}]")
+    repository.promote()
+    commit("first")
+    assert list(figures(digline("history", "--json"), "checks")[0]) == ["contains", "(own checks)"]
+
+
+def test_a_part_of_the_cases_that_uses_one_of_two_models_is_no_change(repository):
+    repository.suite(target=TARGET.replace("model=MODEL", "model='acme/' + case.id"), cases="ab")
+    repository.promote()
+    assert json.loads(repository.baseline().read_text())["reported_config"] == {"model": "acme/a + acme/b"}
+    repository.answer(a="wrong")
+    assert "`model`" not in repository.run("suite.py::a::contains").text + repository.run().text
 
 
 def test_renames_are_followed_and_a_copy_is_not(committed, digline):
@@ -139,7 +283,7 @@ def test_both_sides_of_a_merge_are_read_although_one_renamed_the_file(committed,
     commit("main")
     git("merge", "-qm", "merge", "side")
     said = digline("history", "--json")
-    subjects, means = column(said, "subject"), [each["llm_rubric"]["mean"] for each in column(said, "checks")]
+    subjects, means = column(said, "subject"), [*figures(said, "checks", "llm_rubric", "value")]
     assert dict(zip(subjects, means, strict=True)) == {"merge": 0.75, "main": 0.85, "side": 0.8, "first": 0.9}
     assert (len(subjects), subjects[0], subjects[-1]) == (4, "merge", "first")
 
@@ -164,7 +308,7 @@ def test_unreadable_versions_are_named_and_passed_over(committed, digline):
     assert [(each["before"], each["now"]) for each in column(said, "differences")[0]] == [("small", "large")]
     text = digline("history").out
     assert all(words in text for words in ("Upgrade digline", "was deleted", "cannot be read: case `a`"))
-    assert "are not committed" in text and text.count("add a `cost_budget` check") == 1
+    assert "are not committed" in text
     assert "case `a`" not in digline("history", "--redact").out
 
 
@@ -175,8 +319,14 @@ def test_every_released_baseline_is_read(committed, digline):
     said = digline("history", "--json", "-o", "history.html")
     assert column(said, "state") == ["read"] * (len(RELEASED) + 1)
     provider = next(each for each in said.json["commits"] if each["subject"] == "provider")
-    assert (provider["cost_per_case_usd"], provider["model"]) == (0.0004, "claude-haiku-4-5")
-    assert provider["checks"]["llm_rubric"] == {"mean": 0.9, "pass_rate": 1.0, "cases": 2}
+    shown = provider["figures"]
+    assert (shown["cost"]["value"], shown["model"], provider["carried_over"]) == (
+        0.0004,
+        "claude-haiku-4-5",
+        True,
+    )
+    assert shown["checks"]["llm_rubric"] == {"value": 0.9, "pass_rate": 1.0, "cases": 2, "lacks": 0}
+    assert "~$0.000400" in digline("history").out
 
 
 def test_a_shallow_clone_says_so(committed, digline):

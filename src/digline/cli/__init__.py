@@ -14,6 +14,7 @@ from typing import NoReturn
 from digline._util.hidden_ids import set_hiding
 from digline.cli.add import add_case_verb
 from digline.cli.audit import audit_verb, declare_audit_options
+from digline.cli.history import history_verb
 from digline.cli.importing import import_verb
 from digline.cli.promote import promote_verb
 from digline.cli.review import review_verb
@@ -21,7 +22,6 @@ from digline.cli.runs import (
     compare_verb,
     diff_verb,
     explain_verb,
-    history_verb,
     list_verb,
     report_verb,
     view_verb,
@@ -155,6 +155,9 @@ def _build_parser() -> argparse.ArgumentParser:
     add.add_argument("--case", required=True, metavar="ID", help="a case that has a `user`")
     declare_audit_options(audit)
     history.add_argument("-o", "--output", type=Path, help="also write a .html file, with plots")
+    history.add_argument(
+        "--row", action="append", default=[], metavar="CASE::CHECK", help="show such rows' scores and answers"
+    )
     importing.add_argument("configuration", type=Path, help="such as promptfooconfig.yaml")
     schema.add_argument("file", nargs="?", choices=("suite", "cases"), default="suite")
     init.add_argument(

@@ -1,4 +1,4 @@
-"""The verbs that only read: `compare`, `explain`, `list`, `report`, `view`, `diff` and `history`."""
+"""The verbs that only read: `compare`, `explain`, `list`, `report`, `view` and `diff`."""
 
 import shutil
 import webbrowser
@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import structs
 
-from digline._util.files import format_path, read_bytes, write_text
+from digline._util.files import format_path, write_text
 from digline.cli.common import (
     EXIT_CODES,
     ChosenSuite,
@@ -27,9 +27,6 @@ from digline.gate.baseline import BaselineLookup
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import decide_rows, plan_promotion
 from digline.gate.rows import WORST_FIRST, Row
-from digline.history.entries import History, build_entries
-from digline.history.git_log import GitLog
-from digline.history.output import build_history_document, format_history, redact_history, render_history
 from digline.report import SUFFIXES, render
 from digline.report.failures import (
     describe_compacting,
@@ -44,7 +41,6 @@ from digline.report.redaction import Visibility, redact, redact_side_by_side
 from digline.report.side_by_side import SideBySide, format_side_by_side
 from digline.report.terminal import format_summary
 from digline.report.text import format_sides, make_printable, to_one_line
-from digline.store.baselines import compute_key, list_places
 from digline.store.format import NewerFormat
 from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run, read_summary
 
@@ -273,34 +269,3 @@ def _set_side_by_side(runs: list[StoredRun], reports: list[SuiteReport]) -> Side
 
 def _has_moved(row: Row) -> bool:
     return row.now is not None and (row.before is None or row.before.score != row.now.score)
-
-
-def history_verb(arguments: Namespace) -> int:
-    output = arguments.output
-    if output and output.suffix.lower() != ".html":
-        raise Refusal(f"--output: `{output.name}` must end in .html. For JSON, give --json.")
-    suite = ChosenSuite.of(arguments)
-    history = _read_history(suite)
-    if suite.redact:
-        history = redact_history(history)
-    if output:
-        write_text(output, render_history(history))
-    if arguments.json:
-        print_json(build_history_document(history))
-    else:
-        print_text("\n".join(format_history(history)))
-        if output:
-            print_text(format_path(output))
-    return 0
-
-
-def _read_history(suite: ChosenSuite) -> History:
-    places = list_places(suite.paths, suite.spec.info)
-    log = GitLog(suite.paths.folder)
-    entries = build_entries(log.read_versions(places))
-    present_key = None
-    for path in places:
-        if path.exists():
-            present_key = compute_key(read_bytes(path))
-            break
-    return History(suite.spec.info, entries, log.is_shallow, present_key != entries[0].key)

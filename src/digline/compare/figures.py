@@ -1,6 +1,8 @@
 """The figures of one side's score table, in the form that a baseline stores and `digline history` shows."""
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 from digline.compare.cells import OWN_CHECKS, Cell
 from digline.compare.sides import Side
@@ -11,10 +13,12 @@ from digline.gate.baseline import Figure, Figures
 _DOLLAR_DECIMALS = 9
 
 
-def measure_figures(side: Side) -> Figures:
+def measure_figures(side: Side, reported_config: Mapping[str, Any]) -> Figures:
     counted = [case for case, spec in side.config.cases.items() if spec.is_counted]
     lacking = _count_lacking(side, counted)
     figures = Figures(cases=sum(map(bool, side.scored.values())), suite_cases=len(counted))
+    if model := {**side.config.target_config, **reported_config}.get("model"):
+        figures.model = str(model)
     for line in compare([side]).lines:
         cell = line.cells[0]
         if cell is None:

@@ -192,6 +192,11 @@ class Baseline:
             return None
         return self.answers.get(case_id)
 
+    def knows_models(self, model: str) -> bool:
+        """Tells whether these models are among its own. Some of the cases may use only some of them."""
+        known = str(self.reported_config.get("model", "")).split(BETWEEN_MODELS)
+        return set(model.split(BETWEEN_MODELS)) <= set(known)
+
     def tolerance(self, check: CheckSpec, case_id: str | None = None) -> float:
         """Returns the stricter of the accepted tolerance and today's."""
         if not check.tolerance:
@@ -255,12 +260,10 @@ def list_run_differences(
     if baseline is None:
         return ()
     reported, rates = get_reported_config(results)
-    accepted = str(baseline.reported_config.get("model"))
     answered = sum(bool(result.models) for result in results.values())
-    if 0 < answered < sum(case.is_counted for case in config.cases.values()):
-        # The cases that did not answer may be the ones that use the other models.
-        if set(str(reported["model"]).split(BETWEEN_MODELS)) <= set(accepted.split(BETWEEN_MODELS)):
-            reported = {**reported, "model": accepted}
+    is_partial = 0 < answered < sum(case.is_counted for case in config.cases.values())
+    if is_partial and baseline.knows_models(str(reported["model"])):
+        reported = {**reported, "model": baseline.reported_config["model"]}
     return tuple(find_differences(baseline, config, reported, rates))
 
 

@@ -1,24 +1,25 @@
-"""A baseline's history: for each commit, the scores that it accepted and what had changed under test.
+"""A baseline's history: for each commit, the figures of the run that it promoted, and what had changed.
 
-Versions arrive newest first, and each is summarized as it comes. A long history of a large baseline would not
-fit in memory, so only a version's settings and a hash of each of its rows are kept. A second pass compares
-those with the last readable version before it.
+A commit whose baseline holds no figures under its own key, such as a merge, gets them from its entries, and
+is marked as carried over. Versions arrive newest first, and each is summarized as it comes. A long history of
+a large baseline would not fit in memory, so only a version's rules are kept. A second pass compares those
+with the last readable version before it.
 """
 
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from msgspec import structs
 
-from digline.gate.baseline import Baseline, BaselineEntry, Difference, find_differences
-from digline.gate.spec import CheckSpec, SuiteInfo
-from digline.gate.stats import Tally, mean
-from digline.run.case import RUN
+from digline.compare.cells import OWN_CHECKS
+from digline.compare.figures import measure_figures
+from digline.compare.sides import Side
+from digline.gate.baseline import Baseline, Difference, Figures, find_differences
+from digline.gate.renames import find_renames
+from digline.gate.spec import CaseSpec, GateConfig, SuiteInfo
 
-State = Literal["read", "deleted", "damaged", "newer"]
+State = Literal["read", "deleted", "damaged", "newer", "not_promoted"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,8 @@ class Commit:
     subject: str | None
     """None if it is withheld."""
     path: str
-    """Where the baseline lay, from the top of the repository."""
+    """Where the file lay, from the top of the repository."""
+    is_merge: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,44 +48,27 @@ class Version:
 
 
 @dataclass(frozen=True, slots=True)
-class CheckSummary:
-    mean: float
-    pass_rate: float
-    cases: int
-
-
-@dataclass(frozen=True, slots=True)
-class AggregateSummary:
-    score: float
-    passed: bool
-    group: str | None
-
-
-@dataclass(frozen=True, slots=True)
-class CarriedOver:
-    """How many of the rows behind a commit's figures have the entry that they had before it."""
-
-    rows: int
-    total: int
-
-
-@dataclass(frozen=True, slots=True)
 class HistoryEntry:
     commit: Commit
     state: State
     key: str | None = None
     problem: str | None = None
-    cases: int | None = None
-    checks: Mapping[str, CheckSummary] = field(default_factory=dict)
-    aggregates: Mapping[str, AggregateSummary] = field(default_factory=dict)
-    cost_per_case: float | None = None
-    model: str | None = None
+    figures: Figures | None = None
+    is_carried_over: bool = False
+    """Its figures are of its entries, which earlier runs may have measured."""
     differences: tuple[Difference, ...] = ()
+    prompt_edits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """The lines added to and removed from each prompt file by this very commit."""
+    earlier_edits: Mapping[str, str] = field(default_factory=dict)
+    """The commit that edited it, for each prompt among the `differences` that this one did not edit."""
     edited_checks: tuple[str, ...] = ()
     """Those whose parameters, judge or limits changed, which can move their figures by itself."""
+    case_changes: Mapping[str, int] = field(default_factory=dict)
+    """How many cases were `added`, `removed`, `edited` and `renamed`, where any were."""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    """The new id of each renamed case, by its old one."""
     moved_from: str | None = None
-    carried_over: CarriedOver | None = None
-    """Only with `differences`, since those rows' figures may then be of the earlier prompt or model."""
+    config: GateConfig = field(default_factory=GateConfig)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,35 +80,34 @@ class History:
     has_uncommitted_changes: bool = False
     redacted: bool = False
 
+    @property
+    def versions(self) -> list[HistoryEntry]:
+        """The entries whose commits changed the baseline."""
+        return [entry for entry in self.entries if entry.state != "not_promoted"]
 
-def build_entries(newest_first: Iterable[Version]) -> tuple[HistoryEntry, ...]:
+
+def build_entries(newest_first: Iterable[Version]) -> list[HistoryEntry]:
     versions: dict[str | None, Version] = {}
-    hashes: dict[str, Sequence[int]] = {}
-    entries = []
+    entries: dict[str, HistoryEntry] = {}
+    cases: Mapping[str, CaseSpec] = {}
     for version in newest_first:
-        entries.append(_summarize(version))
-        versions[version.commit.id] = version
+        entries[version.commit.id] = _summarize(version)
         if version.baseline:
-            hashes[version.commit.id] = array("q", _hash_rows(version.baseline))
-            versions[version.commit.id] = replace(version, baseline=_drop_cases(version.baseline))
-    return tuple(_add_changes(entry, versions, hashes) for entry in entries)
+            cases = _share_cases(version.baseline.config.cases, cases)
+            config = structs.replace(version.baseline.config, cases=cases)
+            rules = replace(version.baseline, config=config, entries={}, answers={}, figures={})
+            version = replace(version, baseline=rules)
+        versions[version.commit.id] = version
+    return [_add_changes(entry, versions, entries) for entry in entries.values()]
 
 
-def _hash_rows(baseline: Baseline) -> Iterator[int]:
-    """Yields a number for each entry that counts in a figure. It is equal for an unchanged entry."""
-    for case, check, entry in _list_counted(baseline):
-        if check.scores_quality:
-            yield _hash_row(case, entry)
-    for entry in baseline.aggregates.values():
-        yield _hash_row(RUN, entry)
-
-
-def _hash_row(case: str, row: BaselineEntry) -> int:
-    return hash((case, row.key, row.case_digest, row.status, row.score, row.samples, row.measured))
-
-
-def _drop_cases(baseline: Baseline) -> Baseline:
-    return replace(baseline, config=structs.replace(baseline.config, cases={}), entries={}, answers={})
+def _share_cases(cases: Mapping[str, CaseSpec], newer: Mapping[str, CaseSpec]) -> dict[str, CaseSpec]:
+    """Holds a case once, however many versions have it unchanged."""
+    shared = dict(cases)
+    for case_id in cases.keys() & newer.keys():
+        if cases[case_id] == newer[case_id] and not _is_edited(newer[case_id], cases[case_id]):
+            shared[case_id] = newer[case_id]
+    return shared
 
 
 def _summarize(version: Version) -> HistoryEntry:
@@ -131,49 +115,17 @@ def _summarize(version: Version) -> HistoryEntry:
     baseline = version.baseline
     if baseline is None:
         return entry
-
-    cases = set()
-    tallies: defaultdict[str, list[Tally]] = defaultdict(list)
-    costs: dict[str, float] = {}
-    for case, check, accepted in _list_counted(baseline):
-        cases.add(case)
-        if check.scores_quality:
-            tallies[check.row_name].append(Tally.of(accepted))
-        if check.measure == "cost_usd" and accepted.measured:
-            costs[case] = mean(accepted.measured)
-
-    checks = {}
-    for name, rows in tallies.items():
-        average = Tally.average(rows)
-        checks[name] = CheckSummary(average.score, average.pass_rate, len(rows))
-    aggregates = {}
-    for check in baseline.config.aggregates:
-        if row := baseline.aggregates.get(check.key):
-            aggregates[check.row_name] = AggregateSummary(row.score, row.status == "pass", check.group)
-
-    model = {**baseline.config.target_config, **baseline.reported_config}.get("model")
-    return replace(
-        entry,
-        cases=len(cases),
-        checks=checks,
-        aggregates=aggregates,
-        cost_per_case=mean(list(costs.values())) if costs else None,
-        model=None if model is None else str(model),
-    )
-
-
-def _list_counted(baseline: Baseline) -> Iterator[tuple[str, CheckSpec, BaselineEntry]]:
+    for figures in baseline.figures.values():
+        if figures.key == version.key:
+            return replace(entry, figures=figures)
     config = baseline.config
-    for case, entries in baseline.entries.items():
-        if not config.cases[case].is_counted:
-            continue
-        for check in config.checks_of(case):
-            if check.key in entries:
-                yield case, check, entries[check.key]
+    counted = [case for case, spec in config.cases.items() if spec.is_counted]
+    figures = measure_figures(Side.of_baseline(baseline, config, counted), baseline.reported_config)
+    return replace(entry, figures=figures, is_carried_over=True)
 
 
 def _add_changes(
-    entry: HistoryEntry, versions: Mapping[str | None, Version], hashes: Mapping[str, Sequence[int]]
+    entry: HistoryEntry, versions: Mapping[str | None, Version], entries: Mapping[str, HistoryEntry]
 ) -> HistoryEntry:
     version = versions[entry.commit.id]
     earlier = versions.get(version.previous)
@@ -182,20 +134,67 @@ def _add_changes(
     while earlier and earlier.baseline is None:
         earlier = versions.get(earlier.previous)
     now = version.baseline
-    if now is None or earlier is None or earlier.baseline is None:
+    if now is None:
+        return entry
+    entry = replace(entry, config=now.config)
+    if earlier is None or earlier.baseline is None:
         return entry
 
-    differences = tuple(find_differences(earlier.baseline, now.config, now.reported_config, now.rates))
-    if differences:
-        rows = hashes[entry.commit.id]
-        same = set(rows).intersection(hashes[earlier.commit.id])
-        entry = replace(entry, carried_over=CarriedOver(len(same), len(rows)))
-    return replace(entry, differences=differences, edited_checks=tuple(_find_edited(earlier.baseline, now)))
+    before = earlier.baseline
+    if not entry.is_carried_over:
+        before = _add_measured_model(before, entries[earlier.commit.id])
+        now = _add_measured_model(now, entry)
+    renames = find_renames(before.config, now.config)
+    return replace(
+        entry,
+        differences=tuple(find_differences(before, now.config, now.reported_config, now.rates)),
+        edited_checks=tuple(_find_edited(before.config, now.config)),
+        case_changes=_count_case_changes(before.config, now.config, renames),
+        renames=renames,
+    )
 
 
-def _find_edited(before: Baseline, now: Baseline) -> Iterator[str]:
-    accepted = {check.row_name: check for check in (*before.config.checks, *before.config.aggregates)}
-    for check in (*now.config.checks, *now.config.aggregates):
-        earlier = accepted.get(check.row_name, check)
-        if check.group is None and (check != earlier or check.has_other_code(earlier)):
+def _add_measured_model(baseline: Baseline, entry: HistoryEntry) -> Baseline:
+    """A promotion of single rows leaves the recorded model as it was, although its run had another."""
+    figures = entry.figures
+    if figures is None or figures.model is None:
+        return baseline
+    if figures.cases < figures.suite_cases and baseline.knows_models(figures.model):
+        return baseline
+    return replace(baseline, reported_config={**baseline.reported_config, "model": figures.model})
+
+
+def _find_edited(before: GateConfig, now: GateConfig) -> Iterator[str]:
+    accepted = {check.row_name: check for check in (*before.checks, *before.aggregates)}
+    edited = set()
+    for check in (*now.checks, *now.aggregates):
+        earlier = accepted.get(check.row_name)
+        if earlier is None or check.group is not None:
+            continue
+        if check != earlier or check.has_other_code(earlier) or check.over in edited:
+            edited.add(check.key)
             yield check.row_name
+    for case_id in before.cases.keys() & now.cases.keys():
+        old, new = before.cases[case_id].checks, now.cases[case_id].checks
+        if old != new or any(check.has_other_code(was) for was, check in zip(old, new, strict=True)):
+            yield OWN_CHECKS
+            return
+
+
+def _count_case_changes(before: GateConfig, now: GateConfig, renames: Mapping[str, str]) -> dict[str, int]:
+    kept = before.cases.keys() & now.cases.keys()
+    counts = {
+        "added": len(now.cases) - len(kept) - len(renames),
+        "removed": len(before.cases) - len(kept) - len(renames),
+        "edited": sum(_is_edited(now.cases[case], before.cases[case]) for case in kept),
+        "renamed": len(renames),
+    }
+    return {change: count for change, count in counts.items() if count}
+
+
+def _is_edited(now: CaseSpec, before: CaseSpec) -> bool:
+    if (now.is_counted, now.without) != (before.is_counted, before.without):
+        return True
+    if any(check.has_other_code(was) for was, check in zip(before.checks, now.checks, strict=False)):
+        return True
+    return now.is_edit_of(before) or now.has_other_files(before)

@@ -9,19 +9,23 @@ Only plumbing commands are run, so a user's `log.*` and `diff.*` settings change
 """
 
 import os
+import posixpath
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from digline._util.files import format_path
 from digline._util.git import Git
 from digline.core.errors import Refusal
-from digline.history.entries import Commit, Version
+from digline.history.entries import Commit, HistoryEntry, Version
 from digline.store.baselines import compute_key, read_baseline
 from digline.store.format import Malformed, NewerFormat
 from digline.store.paths import ROOT, StorePaths
 
 _BASELINES = f"{ROOT}/*/baselines/*/*.json"
+_EDIT = re.compile(r"^\0(\w+)\0(.*)\0(.*)\n+(\d+)\t(\d+)\t", re.MULTILINE)
+"""A commit's id, date and subject, and the lines that it added to a file and removed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +69,48 @@ class GitLog:
             waiting = earlier | waiting
             yield _read_version(change, previous=next(iter(earlier), None))
 
+    def credit_prompts(self, entries: Sequence[HistoryEntry]) -> tuple[HistoryEntry, ...]:
+        """Gives each edit of a prompt file to its own commit, which gets an entry if it promoted nothing."""
+        by_commit = {entry.commit.id: entry for entry in entries}
+        names = {}
+        for entry in entries:
+            for name in entry.config.artifacts:
+                names[_locate_prompt(entry, name)] = name
+        editors: dict[str, set[str]] = {}
+        for path, name in names.items():
+            for commit, lines in self._list_edits(path):
+                editors.setdefault(path, set()).add(commit.id)
+                entry = by_commit.get(commit.id, HistoryEntry(commit, "not_promoted"))
+                by_commit[commit.id] = replace(entry, prompt_edits={**entry.prompt_edits, name: lines})
+
+        for entry in entries:
+            earlier = {}
+            for difference in entry.differences:
+                path = _locate_prompt(entry, difference.name)
+                if difference.kind != "artifact" or path not in editors or entry.commit.id in editors[path]:
+                    continue
+                last = self._find_change(entry.commit.id, path)
+                if (
+                    last
+                    and last.commit.id != entry.commit.id
+                    and (last.commit.id in editors[path] or last.commit.is_merge)
+                ):
+                    earlier[difference.name] = last.commit.id
+            by_commit[entry.commit.id] = replace(by_commit[entry.commit.id], earlier_edits=earlier)
+        since_first = self._commits[: self._commits.index(entries[-1].commit.id) + 1]
+        return tuple(by_commit[commit] for commit in since_first if commit in by_commit)
+
+    def _list_edits(self, path: str) -> Iterator[tuple[Commit, tuple[int, int]]]:
+        if PurePosixPath(path).parts[0] in ("..", "/"):
+            return
+        commits = self._git.read("rev-list", "--no-merges", "HEAD", "--", path)
+        options = "--stdin", "-r", "--numstat", "--diff-filter=M", "--encoding=UTF-8"
+        text = self._git.read(
+            "diff-tree", *options, "--format=%x00%H%x00%cI%x00%s", "--", path, stdin=commits
+        )
+        for commit, date, subject, added, removed in _EDIT.findall(text.decode(errors="replace")):
+            yield Commit(commit, date, subject, path), (int(added), int(removed))
+
     def _find_newest(self, places: Sequence[Path]) -> _Change:
         if self._commits:
             for place in places:
@@ -89,7 +135,7 @@ class GitLog:
             return None
         _header, _, fields = text.decode(errors="replace").partition("\n")
         commit_id, parents, date, subject = fields.split("\0", 3)
-        commit = Commit(commit_id, date, subject.removesuffix("\n"), path)
+        commit = Commit(commit_id, date, subject.removesuffix("\n"), path, is_merge=" " in parents)
         return _Change(commit, tuple(parents.split()), self._read_file(commit_id, path))
 
     def _find_renamed(self, change: _Change, parent: str) -> str | None:
@@ -117,6 +163,11 @@ class GitLog:
         reply = self._git.read("cat-file", "--batch", stdin=os.fsencode(f"{commit}:{path}\n"))
         header, _, content = reply.partition(b"\n")
         return None if header.endswith(b" missing") else content[:-1]
+
+
+def _locate_prompt(entry: HistoryEntry, name: str) -> str:
+    folder = StorePaths.of_baseline(Path(entry.commit.path)).folder
+    return posixpath.normpath(posixpath.join(folder.as_posix(), name))
 
 
 def _explain_uncommitted(places: Sequence[Path]) -> str:

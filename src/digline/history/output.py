@@ -2,51 +2,73 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
-from digline.core.verdict import DECIMALS
+from msgspec import structs
+
 from digline.core.wording import format_dollars, pluralize, shorten
-from digline.gate.baseline import Difference
+from digline.gate.baseline import Difference, Figure, Figures
 from digline.gate.spec import SuiteInfo
 from digline.history.entries import History, HistoryEntry
 from digline.report.json import convert_difference
 from digline.report.redaction import WITHHELD, withhold_difference
 from digline.report.text import diff_lines, format_grid, to_one_line
 
+if TYPE_CHECKING:
+    from digline.report.charts import Trend
+
 _JSON_FORMAT = 1
 _SHORT_ID = 8
-_SeriesKind = Literal["check", "aggregate", "cost"]
 _STATES = {
     "deleted": "the baseline was deleted",
     "damaged": "the baseline cannot be read",
     "newer": "a newer digline wrote the baseline",
+    "not_promoted": "no promotion",
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Series:
-    """One figure through the history. Each list has an item for each entry, the newest first."""
+    """One line of the score table, through the history."""
 
     name: str
-    kind: _SeriesKind
-    values: list[float | None]
-    pass_rates: list[float | None]
+    kind: Literal["check", "aggregate", "cost"]
 
-    @classmethod
-    def blank(cls, name: str, kind: _SeriesKind, length: int) -> Self:
-        return cls(name, kind, [None] * length, [None] * length)
-
-    def format(self, place: int) -> str:
-        value = self.values[place]
-        rate = self.pass_rates[place]
-        if value is None:
-            return "-"
+    def find(self, entry: HistoryEntry) -> Figure | None:
+        if entry.figures is None:
+            return None
         if self.kind == "cost":
-            return format_dollars(value)
-        if rate is None:
-            return f"{value:.3f}"
-        return f"{value:.3f} ({_format_rate(rate)})"
+            return entry.figures.cost
+        by_name = entry.figures.checks if self.kind == "check" else entry.figures.aggregates
+        return by_name.get(self.name)
+
+    def find_whole(self, entry: HistoryEntry) -> Figure | None:
+        """Returns the figure if it may be plotted beside others."""
+        figure = self.find(entry)
+        if figure is None or figure.lacks or (entry.figures and entry.figures.top_up):
+            return None
+        return figure
+
+    def format(self, entry: HistoryEntry) -> str:
+        """Returns the figure, with whatever sets it apart from a whole run's."""
+        figure = self.find(entry)
+        if figure is None or entry.figures is None:
+            return "-"
+        text = format_dollars(figure.value) if self.kind == "cost" else f"{figure.value:.3f}"
+        if entry.is_carried_over:
+            text = f"~{text}"
+        if figure.pass_rate is not None:
+            text += f" ({_format_rate(figure.pass_rate)})"
+        if figure.lacks:
+            text += f", {figure.cases:,} of {figure.cases + figure.lacks:,}"
+        elif entry.figures.top_up:
+            text += ", top-up"
+        elif entry.figures.left_red:
+            text += ", part accepted"
+        if self.name in entry.edited_checks:
+            text += ", edited"
+        return text
 
 
 def _format_rate(rate: float) -> str:
@@ -60,26 +82,41 @@ def _format_rate(rate: float) -> str:
 
 def build_series(history: History) -> list[Series]:
     """Returns a series for each check, each aggregate over all cases, and the cost if any entry has it."""
-    checks: dict[str, Series] = {}
-    aggregates: dict[str, Series] = {}
-    length = len(history.entries)
-    cost = Series.blank("cost a case", "cost", length)
-    for place, entry in enumerate(history.entries):
-        for name, check in entry.checks.items():
-            if name not in checks:
-                checks[name] = Series.blank(name, "check", length)
-            checks[name].values[place] = check.mean
-            checks[name].pass_rates[place] = check.pass_rate
-        for name, aggregate in entry.aggregates.items():
-            if aggregate.group is None:
-                if name not in aggregates:
-                    aggregates[name] = Series.blank(name, "aggregate", length)
-                aggregates[name].values[place] = aggregate.score
-        cost.values[place] = entry.cost_per_case
-    series = [*checks.values(), *aggregates.values()]
-    if any(entry.cost_per_case is not None for entry in history.entries):
-        series.append(cost)
-    return series
+    checks = []
+    aggregates = []
+    costs = []
+    for entry in history.entries:
+        if entry.figures:
+            checks += [Series(name, "check") for name in entry.figures.checks]
+            aggregates += [
+                Series(name, "aggregate") for name in entry.figures.aggregates if "[group=" not in name
+            ]
+            if entry.figures.cost:
+                costs.append(Series("cost a case", "cost"))
+    return list(dict.fromkeys([*checks, *aggregates, *costs]))
+
+
+def build_plot(history: History, series: Series) -> "Trend | None":
+    """Leaves out what is partial, and breaks the line where the check was edited."""
+    from digline.report.charts import build_trend
+
+    versions = history.versions
+    figures = [series.find_whole(entry) for entry in versions]
+    if not any(figures):
+        return None
+    rates = [figure.pass_rate if figure else None for figure in figures]
+    values = [figure.value if figure else None for figure in figures]
+    breaks = [place for place, entry in enumerate(versions) if series.name in entry.edited_checks]
+    return build_trend([rates, values], is_score=series.kind != "cost", breaks=breaks)
+
+
+def format_cases(entry: HistoryEntry) -> str:
+    figures = entry.figures
+    if figures is None:
+        return "-"
+    if figures.cases < figures.suite_cases:
+        return f"{figures.cases:,} of {figures.suite_cases:,}"
+    return f"{figures.cases:,}"
 
 
 def label_commit(entry: HistoryEntry) -> tuple[str, str]:
@@ -91,18 +128,43 @@ def get_subject(entry: HistoryEntry) -> str:
     return WITHHELD if entry.commit.subject is None else entry.commit.subject
 
 
+def describe_commit(entry: HistoryEntry) -> str:
+    words = shorten(get_subject(entry), 72)
+    if changes := "; ".join(list_changes(entry)):
+        words += f" [{changes}]"
+    return words
+
+
 def list_changes(entry: HistoryEntry) -> Iterator[str]:
     """Yields a phrase for each thing that this commit changed, other than scores."""
+    if entry.commit.is_merge:
+        yield "merge"
+    for name, (added, removed) in entry.prompt_edits.items():
+        yield f"`{name}` +{added} -{removed} lines"
+    for difference in entry.differences:
+        if difference.kind != "artifact" or difference.name not in {
+            *entry.prompt_edits,
+            *entry.earlier_edits,
+        }:
+            yield _describe_difference(difference)
+    for change, count in entry.case_changes.items():
+        yield f"{pluralize(count, 'case')} {change}"
+    for name in entry.edited_checks:
+        yield f"check `{name}` edited"
+    for name, commit in entry.earlier_edits.items():
+        yield f"has `{name}` as edited in {commit[:_SHORT_ID]}"
+    yield from _describe_state(entry)
+
+
+def _describe_state(entry: HistoryEntry) -> Iterator[str]:
     if entry.problem:
         yield f"{_STATES[entry.state]}: {entry.problem.removesuffix('.')}"
     elif entry.state != "read":
         yield _STATES[entry.state]
-    for difference in entry.differences:
-        yield _describe_difference(difference)
-    if (carried := entry.carried_over) and carried.rows:
-        yield f"{carried.rows:,} of {pluralize(carried.total, 'row')} carried over unchanged"
-    for name in entry.edited_checks:
-        yield f"check `{name}` edited"
+    if entry.figures and entry.figures.top_up:
+        yield "top-up"
+    if entry.figures and entry.figures.left_red:
+        yield f"{pluralize(entry.figures.left_red, 'row')} left red"
     if entry.moved_from:
         yield f"moved from `{entry.moved_from}`"
 
@@ -114,7 +176,8 @@ def _describe_difference(difference: Difference) -> str:
     if difference.withheld:
         return f"{subject} changed"
     if difference.kind != "artifact":
-        return f"{subject} {shorten(difference.before or 'unset')} -> {shorten(difference.now or 'unset')}"
+        # In full, since long names of models differ at their ends.
+        return f"{subject} {difference.before or 'unset'} -> {difference.now or 'unset'}"
     if difference.before is None:
         return f"{subject} added"
     if difference.now is None:
@@ -131,14 +194,11 @@ def list_notes(history: History) -> Iterator[str]:
         )
     if history.has_uncommitted_changes:
         yield "The baseline has changes that are not committed, and so not shown."
-    if any(entry.carried_over and entry.carried_over.rows for entry in history.entries):
+    if any(entry.is_carried_over for entry in history.entries):
         yield (
-            "A promotion keeps a row's entry while its score is within tolerance, so a row that was carried "
-            "over may have the score and cost of an earlier prompt or model."
+            "A figure with ~ is no run's, as after a merge or an older digline. It is of entries that were "
+            "carried over, so it may be that of an earlier prompt or model."
         )
-    readable = [entry for entry in history.entries if entry.state == "read"]
-    if readable and readable[0].cost_per_case is None:
-        yield "To record the cost a case, add a `cost_budget` check (`CostBudget`) and promote."
 
 
 def format_history(history: History) -> list[str]:
@@ -146,13 +206,11 @@ def format_history(history: History) -> list[str]:
     columns = build_series(history)
     names = [to_one_line(series.name) for series in columns]
     table = [["commit", "date", "cases", *names, "subject [what changed]"]]
-    for place, entry in enumerate(history.entries):
-        words = shorten(get_subject(entry), 72)
-        if changes := "; ".join(list_changes(entry)):
-            words += f" [{changes}]"
-        cases = "-" if entry.cases is None else f"{entry.cases:,}"
-        figures = [series.format(place) for series in columns]
-        table.append([*label_commit(entry), cases, *figures, to_one_line(words)])
+    for entry in history.entries:
+        figures = [series.format(entry) for series in columns]
+        table.append(
+            [*label_commit(entry), format_cases(entry), *figures, to_one_line(describe_commit(entry))]
+        )
     info = history.info
     title = f"{info.tenant}/{info.name} ({info.environment}): {pluralize(len(history.entries), 'commit')}"
     return [
@@ -165,15 +223,14 @@ def format_history(history: History) -> list[str]:
 def render_history(history: History) -> str:
     """Returns the HTML page. Its template calls this module's public functions, as `words`."""
     # Imported here because Jinja2 is slow to import.
-    from digline.report.charts import build_trend
     from digline.report.html import render_page
 
     styles = ("page.css", "rows.css", "figures.css", "history.css")
-    values = {"history": history, "words": sys.modules[__name__], "build_trend": build_trend}
+    values = {"history": history, "words": sys.modules[__name__]}
     return render_page("history.html", styles, ("main.js",), **values)
 
 
-def build_history_document(history: History) -> Mapping[str, Any]:
+def build_history_document(history: History) -> dict[str, Any]:
     return {
         "format": _JSON_FORMAT,
         "tenant": history.info.tenant,
@@ -187,29 +244,36 @@ def build_history_document(history: History) -> Mapping[str, Any]:
     }
 
 
+def convert_commit(entry: HistoryEntry) -> dict[str, Any]:
+    return {"commit": entry.commit.id, "date": entry.commit.date, "subject": entry.commit.subject}
+
+
 def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
-    checks = {}
-    for name, check in entry.checks.items():
-        mean = round(check.mean, DECIMALS)
-        checks[name] = {"mean": mean, "pass_rate": round(check.pass_rate, DECIMALS), "cases": check.cases}
     return {
-        "commit": entry.commit.id,
-        "date": entry.commit.date,
-        "subject": entry.commit.subject,
+        **convert_commit(entry),
+        "merge": entry.commit.is_merge,
         "path": entry.commit.path,
         "moved_from": entry.moved_from,
         "state": entry.state,
         "problem": entry.problem,
         "baseline_key": entry.key,
-        "cases": entry.cases,
-        "checks": checks,
-        "aggregates": {name: asdict(aggregate) for name, aggregate in entry.aggregates.items()},
-        "cost_per_case_usd": None if entry.cost_per_case is None else round(entry.cost_per_case, 9),
-        "model": entry.model,
+        "figures": _convert_figures(entry.figures) if entry.figures else None,
+        "carried_over": entry.is_carried_over,
         "differences": [convert_difference(difference) for difference in entry.differences],
-        "carried_over": asdict(entry.carried_over) if entry.carried_over else None,
+        "prompt_edits": dict(entry.prompt_edits),
+        "earlier_edits": dict(entry.earlier_edits),
+        "case_changes": dict(entry.case_changes),
         "edited_checks": list(entry.edited_checks),
     }
+
+
+def _convert_figures(figures: Figures) -> Mapping[str, Any]:
+    converted = structs.asdict(figures)
+    del converted["key"]
+    converted["checks"] = {name: structs.asdict(figure) for name, figure in figures.checks.items()}
+    converted["aggregates"] = {name: structs.asdict(figure) for name, figure in figures.aggregates.items()}
+    converted["cost"] = structs.asdict(figures.cost) if figures.cost else None
+    return converted
 
 
 def redact_history(history: History) -> History:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean
@@ -198,10 +198,13 @@ class Trend:
     """For each series, its unbroken stretches."""
 
 
-def build_trend(series: Sequence[Sequence[float | None]], *, is_score: bool) -> Trend:
+def build_trend(
+    series: Sequence[Sequence[float | None]], *, is_score: bool, breaks: Container[int] = ()
+) -> Trend:
     """Lays out series that are given the newest first, with the oldest on the left and gaps left open.
 
     Scores span the tenths that hold them all, so that a small move shows. Amounts start at zero.
+    No line joins a place in `breaks` to the one before it in time.
     """
     known = [value for value in chain(*series) if value is not None]
     if is_score:
@@ -210,15 +213,17 @@ def build_trend(series: Sequence[Sequence[float | None]], *, is_score: bool) -> 
     else:
         high = max(known) or 1.0
         low = 0.0
-    return Trend(low, high, [_split_into_stretches(values, low, high) for values in series])
+    return Trend(low, high, [_split_into_stretches(values, low, high, breaks) for values in series])
 
 
-def _split_into_stretches(values: Sequence[float | None], low: float, high: float) -> list[list[TrendPoint]]:
+def _split_into_stretches(
+    values: Sequence[float | None], low: float, high: float, breaks: Container[int]
+) -> list[list[TrendPoint]]:
     stretches: list[list[TrendPoint]] = []
     for place, value in enumerate(values):
         if value is None:
             continue
-        if place == 0 or values[place - 1] is None:
+        if place == 0 or values[place - 1] is None or place - 1 in breaks:
             stretches.append([])
         x = 1 - place / (len(values) - 1) if len(values) > 1 else 0.5
         stretches[-1].append(TrendPoint(place, x, (value - low) / (high - low)))

@@ -410,11 +410,8 @@ def write_promotion(
 
 
 def _measure_run(promotion: Promotion) -> Figures:
-    config = promotion.spec.config
-    figures = measure_figures(Side.of_run(config, promotion.results))
     reported, _ = get_reported_config(promotion.results)
-    if model := {**config.target_config, **reported}.get("model"):
-        figures.model = str(model)
+    figures = measure_figures(Side.of_run(promotion.spec.config, promotion.results), reported)
     figures.left_red = len(promotion.still_red)
     return figures
 
