@@ -126,15 +126,15 @@ def test_through_months_of_work_each_commit_has_its_runs_figures_and_its_true_ca
     repository.write(".gitignore", "*\n!*/\n!prompt.md\n!dev.json\n")  # Only these two take part in merges.
     repository.write("prompt.md", "Be brief.\n")
     write(long)
-    repository.answer(b="first 0.6")
+    repository.answer(b="first ok 0.6")
     promote("first")
     repository.write("prompt.md", "Be kind.\n")
-    repository.answer(b="kinder 0.8", d="ok 0.85")
+    repository.answer(b="kinder ok 0.8", d="ok 0.85")
     promote("prompt")
     repository.write("prompt.md", "Be kind.\nBe quick.\n")
     commit("unpromoted")
     write(long + "mini")
-    repository.answer(b="poor 0.55", d="ok 0.82")
+    repository.answer(b="poor ok 0.55", d="ok 0.82")
     failed = repository.run()
     assert (
         failed.red == ["b::llm_rubric"]
@@ -144,24 +144,24 @@ def test_through_months_of_work_each_commit_has_its_runs_figures_and_its_true_ca
     cases.update(c="about c", b2=cases.pop("b"), k="another")
     del cases["f"]
     write(long + "mini")
-    repository.answer(b2="poor 0.55", d="ok 0.82")
+    repository.answer(b2="poor ok 0.55", d="ok 0.82")
     promote("cases")
     git("checkout", "-qb", "side")
-    repository.answer(b2="good 1.0", d="ok 0.82")
+    repository.answer(b2="good ok 1.0", d="ok 0.82")
     promote("side")
     git("checkout", "-q", "main")
-    repository.answer(b2="poor 0.55", d="ok 0.82", k="ok 0.6")
+    repository.answer(b2="poor ok 0.55", d="ok 0.82", k="ok 0.6")
     promote("main")
     git("merge", "-qm", "both", "side")
     write("acme/other")
-    repository.answer(b2="good 1.0", d="ok 0.82", k="ok 0.6")
+    repository.answer(b2="good ok 1.0", d="ok 0.82", k="ok 0.6")
     promote("only the model")
 
     said = digline("history", "--json", "-o", "history.html")
     subjects = column(said, "subject")
     shown = zip(figures(said, "checks", "llm_rubric", "value"), figures(said, "cost", "value"), strict=True)
     by_subject = dict(zip(subjects, shown, strict=True))
-    assert (by_subject.pop("unpromoted"), by_subject.pop("both")) == ((None, None), (0.85, None))
+    assert (by_subject.pop("unpromoted"), by_subject.pop("both")) == ((None, None), (0.86, None))
     assert by_subject == measured
     assert column(said, "carried_over") == [subject == "both" for subject in subjects]
     edit = column(said, "commit")[subjects.index("unpromoted")][:8]
@@ -184,12 +184,12 @@ def test_through_months_of_work_each_commit_has_its_runs_figures_and_its_true_ca
         assert [
             (step["subject"], step["case"], step["score"], step["answer"]) for step in row["commits"]
         ] == [
-            ("both", "b2", 1.0, "good 1.0"),
-            ("side", "b2", 1.0, "good 1.0"),
-            ("cases", "b2", 0.55, "poor 0.55"),
-            ("model", "b", 0.55, "poor 0.55"),
-            ("prompt", "b", 0.8, "kinder 0.8"),
-            ("first", "b", 0.6, "first 0.6"),
+            ("both", "b2", 1.0, "good ok 1.0"),
+            ("side", "b2", 1.0, "good ok 1.0"),
+            ("cases", "b2", 0.55, "poor ok 0.55"),
+            ("model", "b", 0.55, "poor ok 0.55"),
+            ("prompt", "b", 0.8, "kinder ok 0.8"),
+            ("first", "b", 0.6, "first ok 0.6"),
         ]
     assert (
         "pass 0.800 as `b`  prompt [" in (text := digline("history", "--row=b2::*").out)

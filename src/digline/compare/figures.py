@@ -23,7 +23,8 @@ def measure_figures(side: Side, reported_config: Mapping[str, Any]) -> Figures:
         cell = line.cells[0]
         if cell is None:
             continue
-        if line.kind == "check" and line.group is None:
+        # A check without a pass rate scores against the approved answer, which each promotion replaces.
+        if line.kind == "check" and line.group is None and cell.pass_rate is not None:
             figures.checks[line.name] = _make_figure(cell, lacking[line.name])
         elif line.kind == "aggregate":
             figures.aggregates[line.label] = _make_figure(cell, lacking[line.label])
