@@ -23,9 +23,9 @@ from digline.checks.aggregates import (
     estimate_pass_k,
     pair_classes,
 )
-from digline.core.digest import digest
 from digline.core.verdict import DECIMALS, Verdict
 from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.renames import digest_cases
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.stats import Scored, count_passes, samples_of
 from digline.run.results import CheckResult
@@ -91,11 +91,8 @@ class AggregateCalculator:
     def cases_digest(self) -> str:
         return self.digest_of(self.cases)
 
-    def digest_of(self, cases: Iterable[str], former_ids: Mapping[str, str] | None = None) -> str:
-        ids = former_ids or {}
-        return digest(
-            [self.over.key, {ids.get(case, case): self.config.cases[case].digest for case in cases}]
-        )
+    def digest_of(self, cases: Iterable[str]) -> str:
+        return digest_cases(self.over.key, {case: self.config.cases[case].digest for case in cases})
 
     def select_entries(self, baseline: Baseline) -> dict[str, BaselineEntry]:
         entries = {}

@@ -158,7 +158,7 @@ def _compute_unaccepted_gap(
         return 0
     accepted = AggregateCalculator(baseline.config, calculator.check)
     entries = accepted.select_entries(baseline)
-    if accepted.digest_of(entries, baseline.former_ids) != entry.case_digest:
+    if accepted.digest_of(entries) != entry.case_digest:
         return 0
     score_of_entries = accepted.compute_score(entries, entries)
     return 0 if score_of_entries is None else entry.score - score_of_entries

@@ -13,6 +13,7 @@ from msgspec import structs, to_builtins
 
 from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.renames import describe_former
 from digline.gate.rows import format_amount, format_label, format_score
 from digline.gate.spec import BASELINE_ROW, CaseSpec, CheckSpec, GateConfig, index_by_key
 from digline.run.case import RUN
@@ -21,9 +22,14 @@ ANSWER_ROW = "@answer"
 """`CASE::@answer` names a kept answer, as if it were a row."""
 RULE_ROW = "@rule"
 
-Part = Literal["entry", "kept answer", "rule"]
-Action = Literal["added", "changed", "removed"]
-PLURALS: Mapping[Part, str] = {"entry": "entries", "kept answer": "kept answers", "rule": "rules"}
+Part = Literal["entry", "kept answer", "rule", "case"]
+Action = Literal["added", "changed", "removed", "renamed"]
+PLURALS: Mapping[Part, str] = {
+    "entry": "entries",
+    "kept answer": "kept answers",
+    "rule": "rules",
+    "case": "cases",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +41,7 @@ class Edit:
     key: str = ""
     """Of an entry. An edited check removes one entry and adds another, under the same label."""
     figures: str = field(default="", compare=False)
-    """An entry's score or measurement, before and after."""
+    """An entry's score or measurement, before and after, or a case's former id."""
 
     @property
     def label(self) -> str:
@@ -62,6 +68,8 @@ def list_edits(old: Baseline | None, new: Baseline) -> list[Edit]:
             answers.append(Edit(case, ANSWER_ROW, "kept answer", action))
         if action := _find_action(rule_before and _as_stored(rule_before), rule and _as_stored(rule)):
             rules.append(Edit(case, RULE_ROW, "rule", action))
+    for case, former in old.former_ids.items():
+        rules.append(Edit(case, RULE_ROW, "case", "renamed", figures=describe_former(case, former)))
     return [*entries, *answers, *rules]
 
 
