@@ -187,7 +187,7 @@ def test_a_row_that_was_not_accepted_shows_the_answer_of_its_own_entry(half_acce
     stored = project.baseline().read_text()
     assert (stored.count("a good day"), stored.count("a bad day")) == (1, 1)
     ran = project.run("--digline-report=report.json")
-    assert ran.red == ["a::llm_rubric"] and re.search("before: +a good day", ran.text)
+    assert ran.red == ["a::llm_rubric"] and re.search("before +a good day", ran.text)
     rows = json.loads((project.path / "report.json").read_text())["suites"][0]["rows"]
     assert [row["entry_answer"] for row in rows] == [None, "a good day ok 0.9", None, None]
     assert "[-good-]{+bad+}" in digline("review", keys="n")[1]
