@@ -1,6 +1,7 @@
 """The side-by-side table at the end of a session, in its reports, and from `digline diff`."""
 
 import json
+import re
 
 import pytest
 
@@ -92,3 +93,65 @@ def test_a_runs_own_scores_have_the_findings_of_its_column(project, digline):
         [line] = suite["scores"]["lines"]
         assert line["adjusted_p_value"] == pytest.approx(cell["difference"]["adjusted_p_value"])
         assert line["failed_rows"] == cell["failed_rows"] > 0
+
+
+TRADE_OFF = """
+    def target(case, digline_env):
+        if digline_env == "v2" and case.id > "d":
+            raise ValueError("down")
+        text = "no" if digline_env == "mini" and case.id < "i" else "ok"
+        cost = 0.004 if digline_env == "dev" else 0.001
+        return Response(text, input=f"Prompt of {digline_env}", cost_usd=cost)
+"""
+
+
+@pytest.fixture
+def trade_off(project):
+    """`mini` is worse and cheaper, and `v2` mostly fails to answer."""
+    checks = 'Contains("ok"), CostBudget(0.01, 0.05)'
+    project.suite(checks, "abcdefghijkl", 'environments=["mini", "v2"]', target=TRADE_OFF)
+    project.run(COMPARE, "--tb=no")
+    return project
+
+
+@pytest.mark.parametrize(("order", "which"), [(("v2", "dev"), "the first run"), (("dev", "v2"), "this run")])
+def test_errors_lead_in_either_order(trade_off, digline, order, which):
+    out = digline("diff", *order, "-or.md").out
+    assert out.startswith("ERROR e::contains")
+    assert " 0 new, " in out
+    assert out.count("4 of 12 judged") == 4  # Two checks, the cost and the latency.
+    heading = (trade_off.path / "r.md").read_text().splitlines()[0]
+    assert f"Compared: 8 of 12 cases could not be judged in {which};" in heading
+
+
+def test_a_worse_and_cheaper_run_is_not_called_better(trade_off, digline):
+    out = digline("diff", "dev", "mini", "-or.html").out
+    assert "8 worse, 0 better in quality and 13 in budgets" in out
+    page = (trade_off.path / "r.html").read_text()
+    assert "Compared: worse on 1 of 1 quality score; cheaper" in page
+    assert "<dt>Better</dt>" not in page
+
+
+def test_each_answer_stands_under_its_own_prompt_and_each_result_on_the_line(trade_off, digline):
+    digline("diff", "dev", "mini", "v2", "-or.html")
+    page = (trade_off.path / "r.html").read_text()
+    case = re.search(r"<b>e</b>(.*?)</details>", page, re.S)[1]
+    words = " ".join(re.sub("<.*?>", " ", case).split())
+    assert words.startswith(
+        "dev 1.00, passes mini 0.00, fails 1 of 2 v2 not judged dev Input Prompt of dev ok"
+    )
+    assert "mini Input Prompt of mini no" in words
+
+
+@pytest.mark.parametrize("checks", ['Contains("ok")', 'Contains("o")'], ids=["unedited", "edited"])
+def test_an_edited_check_is_marked_and_not_plotted(project, digline, checks):
+    settings = 'environments=["mini", "v2"]'
+    project.suite('Contains("ok")', "abcdefghijkl", settings, target=TARGET)
+    project.run("--digline-env=v2")
+    project.suite(checks, "abcdefghijkl", settings, target=TARGET)
+    project.run()
+    out = digline("diff", "v2", "dev", "-or.html").out
+    page = (project.path / "r.html").read_text()
+    is_edited = '"o"' in checks
+    assert ("its check or judge was edited" in out) == is_edited
+    assert ("dev is left out" in page) == is_edited

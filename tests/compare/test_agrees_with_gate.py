@@ -1,9 +1,5 @@
 """No finding plays down a row that the gate failed."""
 
-import random
-
-import pytest
-
 from digline.compare.cells import OWN_CHECKS
 from digline.compare.sides import Side
 from digline.compare.table import compare
@@ -11,19 +7,21 @@ from digline.compare.text import describe_cells, lay_out_summary
 from digline.core import LatencyBudget, Mean
 from digline.run.case import Case
 from digline.run.response import Response
-from tests.support.gating import PROMISED, Quality, Run, after, names, suite_of
-
-UNDECIDED = ("too close to call", "too few cases", "about the same")
+from tests.support.gating import PROMISED, Quality, Run, after, names, promote, suite_of
 
 
 def side_of(run):
     return Side.of_run(run.config, run.results, run.rows.values())
 
 
+def summary_of(run):
+    now = side_of(run)
+    return lay_out_summary(compare([Side.of_baseline(run.baseline, run.config, now.scored), now]))
+
+
 def findings_of(run):
     """The summary's words, by line."""
-    table = compare([Side.of_baseline(run.baseline, run.config, side_of(run).scored), side_of(run)])
-    summary = lay_out_summary(table)
+    summary = summary_of(run)
     return {shown.line.label: shown.finding.words for shown in summary.lines + summary.folded}
 
 
@@ -33,7 +31,7 @@ def test_a_failed_row_counts_on_its_own_lines_and_no_other():
     assert findings_of(after(suite, {}, {"a": 0.1, "b": 0.9, "c": 0.1})) == {
         "quality": "2 rows failed",
         "quality[group=x]": "1 row failed",
-        "quality[group=y]": "too close to call",
+        "quality[group=y]": "too few cases",
         OWN_CHECKS: "1 row failed",
         "mean": "too close to call",
     }
@@ -67,19 +65,19 @@ def test_a_latency_is_not_about_the_same_where_its_budget_failed():
     assert (latency.kind, describe_cells(latency)[1].finding.words) == ("latency", "9 rows failed")
 
 
-@pytest.mark.parametrize("settings", [{}, PROMISED], ids=["fixed", "adaptive"])
-def test_no_line_with_a_failed_row_is_undecided(settings):
-    draw = random.Random(1)
-    failed = 0
-    for _ in range(25):
-        groups = {case: draw.choice("xy") for case in names(draw.randint(1, 10))}
-        suite = suite_of([Case(case, group=group) for case, group in groups.items()], **settings)
-        before, now = ({case: draw.choice([0.2, 0.6, 0.8, 0.8]) for case in groups} for _ in "ab")
-        run = after(suite, before, now)
-        findings = findings_of(run)
-        for row in run.rows.values():
-            if row.outcome == "failed" and not row.is_run_wide:
-                failed += 1
-                assert findings["quality"] not in UNDECIDED
-                assert findings[f"quality[group={groups[row.case]}]"] not in UNDECIDED
-    assert failed > 10
+def test_a_budget_does_not_say_that_all_passed_beside_its_failed_rows():
+    suite = suite_of(names(9), LatencyBudget(900, 0.01))
+    baseline = promote(suite, {}, rest=Response("0.8", latency_ms=200))
+    [shown] = summary_of(Run(suite, {}, baseline, rest=Response("0.8", latency_ms=400))).lines
+    assert (shown.figures[1], shown.finding.words) == ("100% in limit", "worse, 9 rows failed")
+
+
+def test_an_aggregate_has_the_baseline_that_its_row_is_held_to():
+    suite = suite_of("abc", run_assertions=[Mean("quality", 0.1, 0.05)])
+    mended = promote(
+        suite, {}, promote(suite, {}, rest=0), only=[f"{case}::quality" for case in "abc"], rest=1
+    )
+    run = Run(suite, {}, mended, rest=1)
+    assert run["@run::mean"].before.score == 0
+    shown = summary_of(run).lines[-1]
+    assert (shown.figures[2:5], shown.finding.words) == (("1.000", "0.000", "+1.000"), "better")

@@ -2,9 +2,11 @@ import json
 
 import pytest
 
+from digline.compare.text import describe_cells, list_headlines
 from digline.gate.stats import compare_paired
 from digline.report import render
-from digline.report.side_by_side import format_side_by_side
+from digline.report.cost_plots import build_cost_plots
+from digline.report.side_by_side import format_side_by_side, shorten_apart
 from tests.support.side_by_side import measure_false_findings, table_of
 
 PASSES = [1.0] * 40
@@ -57,12 +59,13 @@ def test_what_is_missing_is_left_out_and_said():
     )
     assert findings(table) == {"right": ["same", None, None], "other": [None] * 3, "cost": [None] * 3}
     assert table.table.lines[0].cells[1].difference.pairs == 25
-    assert table.notes == (
-        "`dev` reported the cost of only 30 cases.",
+    assert describe_cells(table.table.lines[-1])[0].details == ("30 of 40 cases",)
+    assert list(list_headlines(table.table))[:3] == [
         "In `capped`, 15 of 40 cases could not be judged. "
-        "Its scores and the differences leave those rows out, and so may flatter it.",
+        "Its figures leave those rows out, and so may flatter it.",
         "Nothing could be judged in `down`.",
-    )
+        "`capped`, over part of the cases: the same on 1, not comparable on 1 of 2 quality scores.",
+    ]
     shorter = table_of(dev={"right": PASSES}, part={"right": PASSES[:25]})
     assert shorter.notes == (
         "The differences of `part` leave out 15 of 40 cases, not judged alike there and in `dev`.",
@@ -86,7 +89,7 @@ def test_columns_that_do_not_fit_continue_below_beside_the_first():
     table = table_of(**{f"env{n}": {"right": failing(n)} for n in range(7)})
     lines = format_side_by_side(table, "suite.py", 120)
     heads = [line.split() for line in lines[1:] if "env0" in line]
-    assert heads == [["env0", "env1", "env2", "env3"], ["env0", "env4", "env5", "env6"]]
+    assert heads == [["env0", f"env{n}", f"env{n + 1}"] for n in (1, 3, 5)]
     assert max(map(len, lines)) <= 120
 
 
@@ -98,3 +101,19 @@ def test_equal_systems_are_called_different_in_at_most_one_table_in_twenty(cases
 def test_a_line_on_which_no_case_moved_costs_the_others_no_power():
     runs = table_of(dev={"right": PASSES, "still": PASSES}, mini={"right": failing(6), "still": PASSES})
     assert findings(runs) == {"right": ["worse"], "still": ["same"]}
+
+
+def test_a_close_call_has_its_interval_and_an_error_bar():
+    runs = table_of(**{name: {"right": failing(n), "cost": [0.1] * 40} for name, n in (("a", 8), ("b", 10))})
+    assert describe_cells(runs.table.lines[0])[1].finding.words == "too close to call (-0.121 to +0.021)"
+    [plot] = build_cost_plots(runs.table)
+    ends = [plot.lowest + end * (1 - plot.lowest) for end in plot.points[1].bar]
+    assert ends == pytest.approx([0.8 - 0.121, 0.8 + 0.021], abs=0.001)
+    assert render([], ".html", redact=False, side_by_side=[runs]).count('<path class="bar"') == 1
+
+
+def test_long_names_keep_the_part_that_tells_them_apart():
+    start = "bedrock/arn:aws:bedrock:eu-west-1:123456789012:inference-profile/eu.anthropic.claude-"
+    sonnet, haiku, short = shorten_apart([f"{start}sonnet-4-v1:0", f"{start}haiku-4-v1:0", "gpt-4.1"])
+    assert "sonnet" in sonnet and "haiku" in haiku and short == "gpt-4.1"
+    assert max(len(sonnet), len(haiku)) <= 40

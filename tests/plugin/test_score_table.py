@@ -40,7 +40,7 @@ def test_every_output_has_the_scores_and_the_answers_that_changed(project, capsy
     assert "1 answer changed while its scores stayed within tolerance or noise: `c11`." in ran.text
     assert "| `llm_rubric` | 12 | 100% | 0.800 | 0.600 | +0.200 | +0.106 to +0.294 | **better** |" in markdown
     assert "<summary>3 more lines by group</summary>" in markdown
-    assert "<td>+0.106 to +0.294</td>" in page
+    assert '<td data-label="95% interval">+0.106 to +0.294</td>' in page
     assert "Answers that changed while their scores stayed within tolerance or noise" in page
     difference = suite["scores"]["lines"][0]["difference"]
     assert (difference["wins"], difference["ties"], difference["p_value"]) == (8, 4, 2 / 2**8)
@@ -69,7 +69,9 @@ def test_a_fall_in_a_few_cases_is_red_in_the_table_too(project):
     project.answer(a="no", b="no", c="no")
     ran = project.run(*REPORTS)
     assert ran.red == ["a::contains", "b::contains", "c::contains"]
-    assert re.search(r"contains +4 +25% \(was 100%\) +0.250 +1.000 +-1.000 .* 3 rows failed\n", ran.text)
+    assert re.search(
+        r"contains +4 +25% \(was 100%\) +0.250 +1.000 \(over 3 cases\) +-1.000 .* 3 rows failed\n", ran.text
+    )
     suite, markdown, page = read_reports(project)
     assert "| **3 rows failed** |" in markdown
     assert '<span class="badge is-worse">3 rows failed</span>' in page

@@ -60,7 +60,7 @@ def test_a_diff_has_no_verdict_and_nothing_to_accept(project, suffix, redact):
     keys = [path.stem for path in project.runs()]
     assert main(["diff", *keys, "-o", f"diff{suffix}", *["--redact"] * redact]) == 0
     page = (project.path / f"diff{suffix}").read_text(encoding="utf-8")
-    assert "Compared: 0 rows better and 1 worse than in the first run" in page
+    assert "Compared: failed rows on 1 of 1 quality score" in page
     assert not re.search("Failed:|digline (review|promote) --suite", page)
 
 

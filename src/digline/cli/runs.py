@@ -24,6 +24,7 @@ from digline.compare.table import Table
 from digline.core.errors import Refusal
 from digline.core.wording import format_dollars, join_names, pluralize
 from digline.gate.baseline import BaselineLookup
+from digline.gate.decide import apply, error
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import decide_rows, plan_promotion
 from digline.gate.rows import WORST_FIRST, Row
@@ -245,10 +246,16 @@ def _report_runs(suite: ChosenSuite, runs: list[StoredRun]) -> list[SuiteReport]
     lookup = BaselineLookup(promotion.new_baseline, first.key)
     reports = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]
     note = f"The baseline here is run {first.key}, of `{first.spec.info.environment}`."
+    unjudged = {(row.case, row.name) for row in reports[0].rows if row.outcome == "error"}
     for run in runs[1:]:
         gate = Gate(run.spec.config, lookup, GateMode(accept_suite_changes=True))
         comparable, notes = gate.approved.drop_incomparable(decide_rows(gate, run.results))
-        report = suite.build_report(run, gate, comparable, notes)
+        rows = []
+        for row in comparable:
+            if row.change == "new" and (row.case, row.name) in unjudged:
+                row = apply(error("could not be judged in the first run"), row)
+            rows.append(row)
+        report = suite.build_report(run, gate, rows, notes)
         reports.append(replace(report, notes=(note, *report.notes), is_diff=True))
     return reports
 

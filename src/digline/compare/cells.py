@@ -4,11 +4,14 @@ A case is paired only if it has the same digest on both sides, and both judged i
 the cases that its own side judged, and its difference over the paired ones. Adaptive sampling asks again
 where a row looks worse, which would bias a mean of all samples. So if any side was sampled that way, all are
 read by single answers: a check by the samples that every case got, and an aggregate by the first.
+
+Every cell knows how many of the table's cases it lacks, and what the gate made of the rows behind it, so that
+its words can neither pass a part off as the whole nor contradict the gate.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, NamedTuple
@@ -22,10 +25,11 @@ from digline.core.verdict import at_least
 from digline.gate.aggregate_scores import AggregateCalculator
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
-from digline.gate.spec import CheckSpec
+from digline.gate.spec import CaseSpec, CheckSpec
 from digline.gate.stats import PairedDifference, Scored, Tally, compare_jackknifed, compare_paired, mean
 
 OWN_CHECKS = "(own checks)"
+_LEAST_SHOWN = 0.0005  # Scores are written to three decimals.
 
 LineKind = Literal["check", "aggregate", "cost", "latency"]
 Finding = Literal["better", "worse", "too_close", "same", "about_same"]
@@ -72,8 +76,12 @@ class Cell:
     """A score, or a mean amount."""
     cases: int
     """How many `value` and `pass_rate` are over, paired or not."""
+    missing: int = 0
+    """The further cases that its line is about: not run, not reported or not judged."""
     not_judged: int = 0
-    """The further cases that ran, and are left out because of an error."""
+    """Those of them that ran, and ended in an error."""
+    is_edited: bool = False
+    """The first side has another version of its check, judge or budget."""
     pass_rate: float | None = None
     """Only of a check whose score is a level of quality."""
     amounts: Amounts | None = None
@@ -91,6 +99,8 @@ class Cell:
 
     failed_rows: int = 0
     """How many of the rows behind it the gate failed."""
+    failed_within_limit: bool = False
+    """The gate failed rows that its pass rate counts as passing: they meet their limit, but got worse."""
     worse_rows: int = 0
     """How many it would have failed as worse, but for a promotion."""
     finding: Finding | None = None
@@ -120,8 +130,12 @@ class _Reading(Struct, frozen=True, gc=False):
 class ColumnScorer:
     """Scores one side, and pairs its cases with those of the first, if it is not itself the first."""
 
-    def __init__(self, side: Side, first: Side | None, *, by_answer: bool) -> None:
+    def __init__(
+        self, side: Side, first: Side | None, cases: Mapping[str, CaseSpec], *, by_answer: bool
+    ) -> None:
+        """`cases` are those that any side counts, whether or not it ran them."""
         self._side = side
+        self._cases = {**cases, **{case: side.config.cases[case] for case in side.scored}}
         self._config = side.config
         self._first = first or Side(side.config, {}, side.samples, side.classes)
         self._by_answer = by_answer
@@ -135,10 +149,10 @@ class ColumnScorer:
         lines = {}
         for check in self._config.checks:
             subject = Subject(check.row_name, "check")
-            lines[subject] = self._score_checks(subject, dict.fromkeys(self._side.scored, (check,)), check)
+            lines[subject] = self._score_checks(subject, dict.fromkeys(self._cases, (check,)), check)
         # The checks that single cases declare read the same answers, so they share a line.
         subject = Subject(OWN_CHECKS, "check")
-        own = {case: self._config.cases[case].checks for case in self._side.scored}
+        own = {case: spec.checks for case, spec in self._cases.items() if spec.checks}
         lines[subject] = self._score_checks(subject, own, None)
         for check in self._config.aggregates:
             if check.group is None:
@@ -146,33 +160,45 @@ class ColumnScorer:
         for measure, subject in AMOUNTS.items():
             lines[subject] = self._score_amounts(measure)
 
-        failed = _count_rows(self._side, self._side.failed_rows)
-        worse = _count_rows(self._side, self._side.worse_rows)
-        for place in failed + worse:
-            subject, group = place
+        for (subject, group), rows in _sort_rows_by_line(self._side).items():
             if cell := lines.get(subject, {}).get(group):
-                lines[subject][group] = replace(cell, failed_rows=failed[place], worse_rows=worse[place])
+                lines[subject][group] = _add_verdicts(cell, rows)
         return lines
+
+    def _count_missing(
+        self, cells: CellsByGroup, checks: Mapping[str, Sequence[CheckSpec]], covered: Container[str]
+    ) -> CellsByGroup:
+        """Tells each cell how many cases it lacks. `checks` has those that judge each case of the line."""
+        lacking = self._split_by_group(case for case in checks if case not in covered)
+        counted = {}
+        for group, cell in cells.items():
+            cases = lacking.get(group, [])
+            errors = sum(self._side.has_error(case, checks[case]) for case in cases)
+            counted[group] = replace(cell, missing=len(cases), not_judged=errors)
+        return counted
+
+    def _is_edited(self, check: CheckSpec) -> bool:
+        for earlier in (*self._first.config.checks, *self._first.config.aggregates):
+            if earlier.row_name == check.row_name:
+                # A budget is compared by its pass rate, which its limits move.
+                if check.measure and (earlier.cap, earlier.threshold) != (check.cap, check.threshold):
+                    return True
+                return (earlier.key, earlier.over) != (check.key, check.over)
+        return False
 
     def _score_checks(
         self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]], shared: CheckSpec | None
     ) -> CellsByGroup:
         """Scores a line from each case's checks on it. `shared` is the check, if all cases have the same."""
         readings = self._read_cases(subject, checks)
-        errored = []
-        for case in self._side.results:
-            if case not in readings and self._side.has_error(case, checks[case]):
-                errored.append(case)
-        not_judged = self._split_by_group(errored)
         cells = {}
         for group, cases in self._split_by_group(readings).items():
-            of_group = [readings[case] for case in cases]
-            cell = _average_readings(of_group, len(not_judged.get(group, ())))
+            cell = _average_readings([readings[case] for case in cases])
             if shared:
                 paired = [case for case in cases if readings[case].pair]
                 cell = self._fit_to_check(cell, shared, cases, paired)
             cells[group] = cell
-        return cells
+        return self._count_missing(cells, checks, readings)
 
     def _fit_to_check(
         self, cell: Cell, check: CheckSpec, cases: Sequence[str], paired: Sequence[str]
@@ -190,7 +216,7 @@ class ColumnScorer:
         if not check.scores_quality:
             # An approved answer never loses to itself, so an equally good system would seem to pass less.
             cell = replace(cell, pass_rate=None, pass_difference=None)
-        return replace(cell, tolerance=check.tolerance)
+        return replace(cell, tolerance=check.tolerance, is_edited=self._is_edited(check))
 
     def _read_cases(self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]]) -> dict[str, _Reading]:
         """Reads each case by the mean of the checks that are given for it, and notes those with no pair."""
@@ -212,7 +238,7 @@ class ColumnScorer:
         paired_before = []
         paired_now = []
         for check in checks:
-            now = self._side.scored[case].get(check.key)
+            now = self._side.scored.get(case, {}).get(check.key)
             if now is None:
                 continue
             judged.append(self._tally(self._side, now, check))
@@ -259,7 +285,7 @@ class ColumnScorer:
         groups: dict[str | None, list[str]] = defaultdict(list)
         for case in cases:
             groups[None].append(case)
-            if group := self._config.cases[case].group:
+            if group := self._cases[case].group:
                 groups[group].append(case)
         return groups
 
@@ -274,11 +300,7 @@ class ColumnScorer:
             comparable_now = self._count_cases(calculator, self._side, scored_now)
         before = self._count_cases(calculator, self._first, scored_before)
 
-        errored = []
-        for case in self._side.results:
-            if self._side.has_error(case, [calculator.over]):
-                errored.append(case)
-        not_judged = self._split_by_group(errored)
+        rows = {row.name: row for row in self._side.rows if row.is_run_wide}
         declared = {aggregate.name for aggregate in self._config.aggregates}
         cells = {}
         for group, cases in self._split_by_group(now).items():
@@ -294,14 +316,12 @@ class ColumnScorer:
                     paired_before.append(before[case])
                     paired_now.append(comparable_now[case])
             difference = _compare_aggregate(calculator.aggregate, paired_before, paired_now)
-            cells[group] = Cell(
-                score,
-                len(cases),
-                len(not_judged.get(group, ())),
-                difference=difference,
-                tolerance=check.tolerance,
-            )
-        return cells
+            cell = Cell(score, len(cases), difference=difference, tolerance=check.tolerance)
+            row = rows.get(check.row_name if group is None else f"{check.row_name}[group={group}]")
+            if row and self._first.is_baseline:
+                cell = _follow_row(cell, row)
+            cells[group] = replace(cell, is_edited=self._is_edited(check))
+        return self._count_missing(cells, dict.fromkeys(self._cases, (calculator.over,)), scored_now)
 
     def _select_counted_rows(
         self, calculator: AggregateCalculator
@@ -356,16 +376,49 @@ class ColumnScorer:
             cell = replace(cell, difference=difference, amounts_before=_summarize_amounts(paired_before))
             if measure == "latency_ms":
                 cell = replace(cell, latencies=(difference.before, difference.now))
-        return {None: cell}
+        checks = {case: (*self._config.checks, *spec.checks) for case, spec in self._cases.items()}
+        return self._count_missing({None: cell}, checks, now)
 
 
-def _count_rows(side: Side, rows: Iterable[Row]) -> Counter[tuple[Subject, str | None]]:
-    """Counts the rows on each line, over all cases and by group."""
+def _follow_row(cell: Cell, row: Row) -> Cell:
+    """Gives an aggregate's cell the figures and the verdict of its row, if it has other figures.
+
+    The gate holds an aggregate to the score that was accepted, and reads all samples. The cell is worked out
+    from the cases' entries, which may have been accepted one by one since, and from first samples.
+    """
+    paired = cell.difference
+    if not (paired and row.before and row.now) or row.now.score is None:
+        return cell
+    before, value = row.before.score, row.now.score
+    if abs(before - paired.before) < _LEAST_SHOWN and abs(value - cell.value) < _LEAST_SHOWN:
+        return cell
+    now = value if paired.pairs == cell.cases else paired.now
+    finding: Finding = "too_close" if row.interval else "about_same"
+    if row.change == "better" or row.change == "worse":
+        finding = row.change
+    difference = replace(paired, before=before, now=now, change=now - before, interval=row.interval)
+    return replace(cell, value=value, difference=difference, finding=finding)
+
+
+def _add_verdicts(cell: Cell, rows: Sequence[Row]) -> Cell:
+    failed = [row for row in rows if row.outcome == "failed"]
+    within_limit = bool(failed) and cell.pass_rate == 1
+    for row in failed:
+        if not row.is_run_wide and row.now and row.now.status == "pass" and cell.pass_rate is not None:
+            within_limit = True
+    worse = len(rows) - len(failed)
+    return replace(cell, failed_rows=len(failed), failed_within_limit=within_limit, worse_rows=worse)
+
+
+def _sort_rows_by_line(side: Side) -> dict[tuple[Subject, str | None], list[Row]]:
+    """Returns the rows that failed, or would have but for a promotion, by their line and group."""
     gate = Gate(side.config)
-    counts: Counter[tuple[Subject, str | None]] = Counter()
-    for row in rows:
-        counts.update(_find_lines_of_row(gate, row))
-    return counts
+    by_line = defaultdict(list)
+    for row in side.rows:
+        if row.outcome == "failed" or (row.accepted and row.change == "worse"):
+            for place in _find_lines_of_row(gate, row):
+                by_line[place].append(row)
+    return by_line
 
 
 def _find_lines_of_row(gate: Gate, row: Row) -> set[tuple[Subject, str | None]]:
@@ -395,9 +448,9 @@ def _find_lines_of_row(gate: Gate, row: Row) -> set[tuple[Subject, str | None]]:
     return lines
 
 
-def _average_readings(readings: Sequence[_Reading], not_judged: int) -> Cell:
+def _average_readings(readings: Sequence[_Reading]) -> Cell:
     whole = Tally.average([reading.now for reading in readings])
-    cell = Cell(whole.score, len(readings), not_judged, whole.pass_rate)
+    cell = Cell(whole.score, len(readings), pass_rate=whole.pass_rate)
     scores = []
     pass_rates = []
     for reading in readings:

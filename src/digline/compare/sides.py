@@ -34,9 +34,8 @@ class Side:
     is_baseline: bool = False
     environment: str = ""
     results: Mapping[str, CaseResult] = field(default_factory=dict)
-    failed_rows: Sequence[Row] = ()
-    worse_rows: Sequence[Row] = ()
-    """Those that pass only because the run is being promoted."""
+    rows: Sequence[Row] = ()
+    """What the gate made of the results."""
 
     @classmethod
     def of_run(
@@ -60,8 +59,7 @@ class Side:
             config.classes,
             environment=environment,
             results=counted,
-            failed_rows=[row for row in rows if row.outcome == "failed"],
-            worse_rows=[row for row in rows if row.accepted and row.change == "worse"],
+            rows=rows,
         )
 
     @classmethod
@@ -87,7 +85,7 @@ class Side:
 
     def has_error(self, case: str, checks: Iterable[CheckSpec]) -> bool:
         """Tells whether any of these checks ran on the case and could not judge it."""
-        ran = self.results[case].checks
+        ran = self.results[case].checks if case in self.results else {}
         return any(check.key in ran and ran[check.key].score is None for check in checks)
 
     @cached_property

@@ -35,6 +35,11 @@ class Column:
     """Its environment, and its place too where several sides share one."""
     environment: str = ""
     cases: int = 0
+    """How many it ran."""
+    absent_cases: int = 0
+    """How many more its suite or another side has."""
+    edited_cases: int = 0
+    """How many the first side has in another version."""
     has_scores: bool = False
     errored_cases: frozenset[str] = frozenset()
     unpaired_cases: int = 0
@@ -122,9 +127,12 @@ def compare(sides: Sequence[Side]) -> Table:
     columns = []
     cells_by_column = []
     cases: set[str] = set()
+    counted = {}
+    for side in sides:
+        counted.update({case: spec for case, spec in side.config.cases.items() if spec.is_counted})
     for place, side in enumerate(sides):
         cases.update(side.scored)
-        scorer = ColumnScorer(side, first if place else None, by_answer=by_first_sample)
+        scorer = ColumnScorer(side, first if place else None, counted, by_answer=by_first_sample)
         cells = scorer.score()
         has_scores = False
         incomparable = []
@@ -140,6 +148,8 @@ def compare(sides: Sequence[Side]) -> Table:
                 name=_name_column(sides, place),
                 environment=side.environment,
                 cases=len(side.scored),
+                absent_cases=len(counted) - len(side.scored),
+                edited_cases=_count_edited_cases(first, side),
                 has_scores=has_scores,
                 errored_cases=side.errored_cases,
                 unpaired_cases=len(scorer.unpaired_cases),
@@ -148,6 +158,11 @@ def compare(sides: Sequence[Side]) -> Table:
         )
     lines = _add_findings(_gather_lines(sides, columns, cells_by_column), tests_amounts=not first.is_baseline)
     return Table(tuple(columns), tuple(lines), len(cases), by_first_sample)
+
+
+def _count_edited_cases(first: Side, side: Side) -> int:
+    shared = first.scored.keys() & side.scored.keys()
+    return sum(first.config.cases[case].digest != side.config.cases[case].digest for case in shared)
 
 
 def _name_column(sides: Sequence[Side], place: int) -> str:
@@ -195,7 +210,7 @@ def _add_findings(lines: Sequence[Line], *, tests_amounts: bool) -> list[Line]:
         if not (line.is_score or tests_amounts):
             continue
         for column, cell in enumerate(line.cells):
-            if cell is None or (difference := line.get_difference(cell)) is None:
+            if cell is None or cell.finding or (difference := line.get_difference(cell)) is None:
                 continue
             if finding := _find_sameness(line, cell, difference):
                 decided[row, column] = replace(cell, finding=finding)

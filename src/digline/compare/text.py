@@ -5,6 +5,7 @@ every column has a cell of a few lines. Both take a finding's words from `descri
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from digline.gate.stats import PairedDifference
 
 METHOD = "Intervals are 95%. Between equal systems, at most 1 table in 20 calls anything different."
 ABSENT = "-"
+EDITED = "its check or judge was edited"
 
 _HEADINGS = ("Cases", "Passed", "Score")
 _CHANGE_HEADINGS = ("Baseline", "Change", "95% interval")
@@ -27,6 +29,8 @@ _AMOUNT_WORDS = {
     ("latency", "better"): "faster",
     ("latency", "worse"): "slower",
 }
+_UNDECIDED_WORDS = {"same": "same", "about_same": "about the same", "too_close": "too close to call"}
+_KINDS = ("worse on", "failed rows on", "better on", "undecided on", "the same on", "not comparable on")
 _MOST_GROUPS = 5
 _MOST_CASES = 1_000_000
 
@@ -45,27 +49,45 @@ def describe_finding(line: Line, cell: Cell) -> FindingText:
     The table asks whether the system changed in general, and a row whether one case did. So the table can be
     undecided where a row is not, and it then gives the gate's answer in place of its own.
     """
-    difference = line.get_difference(cell)
-    if cell.finding is None or difference is None:
-        return FindingText()
     failed = f"{pluralize(cell.failed_rows, 'row')} failed"
-    if cell.finding in ("better", "worse"):
+    if cell.finding == "worse" or cell.finding == "better":
         words = _AMOUNT_WORDS.get((line.kind, cell.finding), cell.finding)
-        if cell.finding == "better" and cell.failed_rows:
-            words += f", but {failed}"
-        return FindingText(words, cell.finding)
-    if cell.finding == "same":
-        return FindingText("same")
+        if cell.finding == "worse":
+            return FindingText(f"{words}, {failed}" if cell.failed_within_limit else words, "worse")
+        if cell.failed_rows:
+            return FindingText(f"{words}, but {failed}", "better")
+        # The cases that it lacks tend to be the hard ones, so it does not stand out as a winner.
+        return FindingText(words, "" if cell.missing or cell.is_edited else "better")
     if cell.failed_rows:
         return FindingText(failed, "worse")
     if cell.worse_rows:
         return FindingText(f"{pluralize(cell.worse_rows, 'row')} got worse", "worse")
-    if cell.finding == "about_same":
-        return FindingText("about the same")
-    return FindingText("too close to call")
+    difference = line.get_difference(cell)
+    if cell.finding == "too_close" and not (difference and difference.interval):
+        return FindingText("too few cases")
+    return FindingText(_UNDECIDED_WORDS.get(cell.finding or "", ""))
 
 
-def _clip_interval(line: Line, difference: PairedDifference) -> Sequence[float]:
+def describe_coverage(cell: Cell) -> str:
+    """Says how many cases a value is over, if that is not all of them."""
+    if not cell.missing:
+        return ""
+    noun = "judged" if cell.not_judged == cell.missing else "cases"
+    return f"{cell.cases:,} of {cell.cases + cell.missing:,} {noun}"
+
+
+def _describe_pairs(cell: Cell) -> str:
+    """Says how many cases a change is over, if they are fewer than its value's."""
+    if cell.difference is None or cell.difference.pairs == cell.cases:
+        return ""
+    return f"over {pluralize(cell.difference.pairs, 'case')}"
+
+
+def _add_aside(words: str, aside: str) -> str:
+    return f"{words} ({aside})" if aside else words
+
+
+def clip_interval(line: Line, difference: PairedDifference) -> Sequence[float]:
     """Returns the ends of the interval, if it has any. No score can move by more than 1."""
     ends = difference.interval or ()
     if line.is_score:
@@ -123,36 +145,44 @@ def lay_out_summary(table: Table) -> Summary:
 
 def _describe_beside_figures(line: Line, cell: Cell) -> FindingText:
     """Words a finding so that it neither repeats nor contradicts the change and the interval beside it."""
-    if cell.finding == "same":
-        return FindingText()
     difference = line.get_difference(cell)
-    has_verdict = cell.failed_rows or cell.worse_rows
-    if cell.finding == "too_close" and not has_verdict and difference and difference.interval:
-        low, high = difference.interval
-        if not low <= 0 <= high:
+    if difference and not (cell.failed_rows or cell.worse_rows):
+        if cell.finding == "same":
+            return FindingText()
+        low, high = difference.interval or (0, 0)
+        if cell.finding == "too_close" and not low <= 0 <= high:
             return FindingText("too few cases")
     return describe_finding(line, cell)
 
 
 def _format_figures(line: Line, cell: Cell) -> tuple[str, ...]:
+    cases = f"{cell.cases:,}"
+    if cell.missing:
+        cases += f" of {cell.cases + cell.missing:,}"
     passed = ""
     if cell.pass_rate is not None:
-        passed = _format_share(cell.pass_rate)
-    if cell.pass_difference and (before := _format_share(cell.pass_difference.before)) != passed:
-        passed += f" (was {before})"
+        share = _format_share(cell.pass_rate)
+        passed = f"{share} in limit" if cell.failed_within_limit else share
+        if cell.pass_difference and (was := _format_share(cell.pass_difference.before)) != share:
+            passed += f" (was {was})"
     if cell.measured:
-        return f"{cell.cases:,}", passed, *_format_measured(cell.measured)
-    figures = (f"{cell.cases:,}", passed, f"{cell.value:.3f}")
+        now, before, change, interval = _format_measured(cell.measured)
+    else:
+        now, before, change, interval = _format_score(line, cell)
+    return cases, passed, now, _add_aside(before, _describe_pairs(cell)), change, interval
 
+
+def _format_score(line: Line, cell: Cell) -> tuple[str, ...]:
+    """Writes a score, its baseline, the change and its interval."""
     difference = cell.difference
     if difference is None:
-        return *figures, "", "", ""
+        return f"{cell.value:.3f}", "", "", ""
     change = f"{difference.change:+.3f}" if difference.change else "0"
     interval = ""
     # With no case moved the interval has no width, which would read as certainty.
-    if difference.change or difference.wins:
-        interval = " to ".join(f"{end:+z.3f}" for end in _clip_interval(line, difference))
-    return *figures, f"{difference.before:.3f}", change, interval
+    if difference.change or difference.wins or cell.finding == "too_close":
+        interval = " to ".join(f"{end:+z.3f}" for end in clip_interval(line, difference))
+    return f"{cell.value:.3f}", f"{difference.before:.3f}", change, interval
 
 
 def _format_measured(measured: Measured) -> tuple[str, ...]:
@@ -166,12 +196,12 @@ def _format_measured(measured: Measured) -> tuple[str, ...]:
         return ("-" if change < 0 else "+") + format_amount(budget, abs(change), digits=2)
 
     before = format_amount(budget, difference.before)
-    if math.isclose(difference.before, difference.now):
+    if difference.ties == difference.pairs:
         return now, before, "0", ""
     return (
         now,
         before,
-        write_change(difference.change),
+        write_change(difference.change) if difference.change else "0",
         " to ".join(map(write_change, difference.interval or ())),
     )
 
@@ -197,15 +227,16 @@ def list_summary_notes(table: Table) -> Iterator[str]:
             f"{pluralize(column.cases, 'case')}: new, edited or not judged."
         )
     if table.by_first_sample and column.has_scores:
-        yield "Scores are of each case's first sample."
+        yield "A check's scores are of each case's first sample."
 
 
 def _describe_amounts(cell: Cell | None, write: Callable[[Amounts], str]) -> str:
     if cell is None or cell.amounts is None:
         return "not recorded"
-    if cell.amounts_before is None:
-        return write(cell.amounts)
-    return f"{write(cell.amounts)} (baseline {write(cell.amounts_before)})"
+    asides = [describe_coverage(cell)]
+    if cell.amounts_before:
+        asides.append(f"baseline {write(cell.amounts_before)} {_describe_pairs(cell)}".rstrip())
+    return _add_aside(write(cell.amounts), "; ".join(filter(None, asides)))
 
 
 def _format_quantiles(latency: Amounts) -> str:
@@ -246,7 +277,7 @@ def _format_change(line: Line, change: float) -> str:
 
 
 def _format_interval(line: Line, difference: PairedDifference) -> str:
-    ends = [_format_change(line, end) for end in _clip_interval(line, difference)]
+    ends = [_format_change(line, end) for end in clip_interval(line, difference)]
     return " to ".join(dict.fromkeys(ends))
 
 
@@ -260,36 +291,31 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
     value = format_value(line, line.get_value(cell))
     details = tuple(_list_details(line, cell))
     difference = line.get_difference(cell)
-    if difference is None and is_first:
-        return CellText(value, details=details)
-    if difference is None:
-        return CellText(value, "", FindingText("nothing to compare with"), details)
     finding = describe_finding(line, cell)
-    if cell.finding in ("same", "about_same"):
+    if difference is None and not is_first:
+        why = "nothing to compare with"
+        return CellText(value, "", finding if finding.words else FindingText(why), details)
+    if difference is None or cell.finding in ("same", "about_same"):
         return CellText(value, "", finding, details)
-    if cell.finding != "too_close":
-        finding = FindingText(f"{finding.words} ({_format_interval(line, difference)})", finding.tone)
+    finding = FindingText(_add_aside(finding.words, _format_interval(line, difference)), finding.tone)
     return CellText(value, _format_change(line, difference.change), finding, details)
-
-
-def describe_judged(cell: Cell) -> str:
-    """Says how many cases a score covers, if errors left some out."""
-    if not cell.not_judged:
-        return ""
-    return f"{cell.cases:,} of {cell.cases + cell.not_judged:,} judged"
 
 
 def _list_details(line: Line, cell: Cell) -> Iterator[str]:
     difference = line.get_difference(cell)
-    if cell.not_judged:
-        yield describe_judged(cell)
+    if cell.is_edited:
+        yield EDITED
+    if cell.missing:
+        yield describe_coverage(cell)
+    if pairs := _describe_pairs(cell):
+        yield f"compared {pairs}"
     if cell.cases_to_settle:
         yield _describe_cases_to_settle(cell, cell.cases_to_settle)
     if line.is_score and difference:
         losses = pluralize(difference.losses, "loss", "losses")
         yield f"{pluralize(difference.wins, 'win')}, {pluralize(difference.ties, 'tie')}, {losses}"
-    if cell.pass_rate is not None and not _values_are_pass_rates(line):
-        yield f"{cell.pass_rate:.1%} pass"
+    if cell.pass_rate is not None and (cell.failed_within_limit or not _values_are_pass_rates(line)):
+        yield f"{cell.pass_rate:.1%} {'in limit' if cell.failed_within_limit else 'pass'}"
     if line.kind == "latency" and cell.amounts:
         yield f"median {format_value(line, cell.amounts.median)}"
         yield f"p95 {format_value(line, cell.amounts.p95)}"
@@ -310,37 +336,83 @@ def _describe_cases_to_settle(cell: Cell, needed: int) -> str:
     return f"{count} {cases} would settle it"
 
 
-def list_column_notes(table: Table) -> Iterator[str]:
-    """Yields a sentence for everything that the columns leave out."""
+def describe_comparison(table: Table) -> str:
+    """Sums up the second column against the first, with no name in it. What either lacks comes first."""
+    parts = []
+    for column, which in zip(table.columns, ("the first run", "this run"), strict=False):
+        total = pluralize(column.cases + column.absent_cases, "case")
+        if column.errored_cases:
+            parts.append(f"{len(column.errored_cases):,} of {total} could not be judged in {which}")
+        if column.absent_cases:
+            parts.append(f"{which} lacks {column.absent_cases:,} of {total}")
+    return "; ".join([*parts, *_sum_up_findings(table, -1)])
+
+
+def _sum_up_findings(table: Table, place: int) -> Iterator[str]:
+    """Yields a column's findings on quality, which no budget counts in, and then on cost and latency."""
+    counts: Counter[str] = Counter()
+    amounts = []
+    for line in table.whole_lines:
+        cell = line.cells[place]
+        if line.is_score and not line.by_pass_rate:
+            counts[_classify(cell)] += 1
+        elif cell and (words := _AMOUNT_WORDS.get((line.kind, cell.finding or ""))):
+            amounts.append(words)
+        elif cell and line.is_score and cell.failed_rows:
+            amounts.append("budget rows failed")
+    parts = [f"{kind} {counts[kind]:,}" for kind in _KINDS if counts[kind]]
+    if parts:
+        yield f"{', '.join(parts)} of {pluralize(counts.total(), 'quality score')}"
+    if amounts:
+        yield ", ".join(dict.fromkeys(amounts))
+
+
+def _classify(cell: Cell | None) -> str:
+    worse, failed, better, undecided, same, incomparable = _KINDS
+    if cell and cell.finding == "worse":
+        return worse
+    if cell and cell.failed_rows:
+        return failed
+    if cell is None or cell.finding is None:
+        return incomparable
+    return {"better": better, "too_close": undecided}.get(cell.finding, same)
+
+
+def list_headlines(table: Table) -> Iterator[str]:
+    """Yields what stands above a table: any column's errors, and then each later column in a sentence."""
+    for column in table.columns:
+        if not column.has_scores:
+            yield f"Nothing could be judged in `{column.name}`."
+        elif column.errored_cases:
+            yield (
+                f"In `{column.name}`, {len(column.errored_cases):,} of {pluralize(column.cases, 'case')} "
+                "could not be judged. Its figures leave those rows out, and so may flatter it."
+            )
     for place, column in enumerate(table.columns):
-        yield from _list_cases_left_out(table, column)
-        for line in table.lines:
-            cell = line.cells[place]
-            if cell and not line.is_score and cell.cases < column.cases:
-                yield f"`{column.name}` reported the {line.name} of only {pluralize(cell.cases, 'case')}."
+        if place and column.has_scores:
+            lacking = _count_left_out(table, column) + table.columns[0].absent_cases + column.absent_cases
+            scope = ", over part of the cases" if lacking else ""
+            yield f"`{column.name}`{scope}: {'; '.join(_sum_up_findings(table, place))}."
+
+
+def _count_left_out(table: Table, column: Column) -> int:
+    return column.unpaired_cases + table.cases - column.cases
+
+
+def list_column_notes(table: Table) -> Iterator[str]:
+    """Yields the reasons for what the columns leave out, errors aside."""
+    first = table.columns[0]
+    for column in table.columns[1:]:
+        left_out = _count_left_out(table, column)
+        if column.has_scores and left_out not in (0, len(column.errored_cases | first.errored_cases)):
+            yield (
+                f"The differences of `{column.name}` leave out {left_out:,} of "
+                f"{pluralize(table.cases, 'case')}, not judged alike there and in `{first.name}`."
+            )
     if table.by_first_sample:
         names = join_names(column.name for column in table.columns)
         yield f"Scores of {names} leave out the samples that were taken to confirm a fall."
     yield from _list_incomparable_checks(table)
-
-
-def _list_cases_left_out(table: Table, column: Column) -> Iterator[str]:
-    if not column.has_scores:
-        yield f"Nothing could be judged in `{column.name}`."
-        return
-    if column.errored_cases:
-        yield (
-            f"In `{column.name}`, {len(column.errored_cases):,} of {pluralize(column.cases, 'case')} could "
-            "not be judged. Its scores and the differences leave those rows out, and so may flatter it."
-        )
-    first = table.columns[0]
-    left_out = column.unpaired_cases + table.cases - column.cases
-    already_noted = len(column.errored_cases | first.errored_cases)
-    if column is not first and left_out not in (0, already_noted):
-        yield (
-            f"The differences of `{column.name}` leave out {left_out:,} of {pluralize(table.cases, 'case')}, "
-            f"not judged alike there and in `{first.name}`."
-        )
 
 
 def _list_incomparable_checks(table: Table) -> Iterator[str]:

@@ -29,7 +29,8 @@ from digline.report.breakdowns import (
     find_class_tables,
     measure_fields,
 )
-from digline.report.charts import build_cost_plots, build_matrices, build_plots
+from digline.report.charts import build_matrices, build_plots
+from digline.report.cost_plots import build_cost_plots
 from digline.report.diff import find_wrong_arguments, prompt_diff, word_diff
 from digline.report.json import Json, convert_passages
 from digline.report.model import NO_CASE, NO_RESULT, ReportedCase

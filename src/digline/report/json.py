@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from digline.compare.cells import Amounts, Cell
 from digline.compare.table import Line, Table
+from digline.compare.text import list_headlines
 from digline.core.data import to_data
 from digline.core.verdict import DECIMALS
 from digline.gate.aggregate_scores import ClassConfusion, ClassScore
@@ -240,6 +241,7 @@ def _convert_score_line(line: Line, cell: Cell) -> Json:
         "kind": line.kind,
         "group": line.group,
         "cases": cell.cases,
+        "missing": cell.missing,
         "score": _round(cell.value),
         "pass_rate": _round(cell.pass_rate),
         "difference": _convert_difference(cell.difference),
@@ -304,7 +306,7 @@ def _convert_side_by_side(runs: SideBySideView) -> Json:
         "cases": runs.table.cases,
         "columns": columns,
         "lines": [_convert_line(line) for line in runs.table.whole_lines],
-        "notes": list(runs.notes),
+        "notes": [*list_headlines(runs.table), *runs.notes],
     }
 
 
@@ -317,7 +319,9 @@ def _convert_cell(line: Line, cell: Cell) -> Json:
     return {
         "value": _round(line.get_value(cell)),
         "cases": cell.cases,
+        "missing": cell.missing,
         "not_judged": cell.not_judged,
+        "edited": cell.is_edited,
         "failed_rows": cell.failed_rows,
         "pass_rate": _round(cell.pass_rate),
         "median": cell.amounts and _round(cell.amounts.median),

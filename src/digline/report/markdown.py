@@ -167,9 +167,10 @@ def _build_side_by_side(runs: SideBySideView) -> Iterator[Section]:
         rows.append(_join_cells(label, *map(_format_table_cell, table_text.describe_cells(line))))
     info = runs.reports[0].info
     names = [as_code(column.name) for column in table.columns]
+    headlines = "".join(f"{_format_note(headline)}\n" for headline in table_text.list_headlines(table))
     head = (
         f"### {as_code(f'{info.tenant}/{info.name}')}, side by side\n\n"
-        f"{as_prose(table_text.describe_table(table))}.\n\n"
+        f"{as_prose(table_text.describe_table(table))}.\n\n{headlines}\n"
         f"{_join_cells('', *names)}\n"
         f"|{'---|' * (len(names) + 1)}\n"
     )

@@ -6,12 +6,23 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import Self
 
+from rapidfuzz.distance import Prefix
+
 from digline.compare.sides import Side
 from digline.compare.table import Table, compare
-from digline.compare.text import ABSENT, METHOD, describe_cells, describe_table, label_line, list_column_notes
+from digline.compare.text import (
+    ABSENT,
+    METHOD,
+    describe_cells,
+    describe_table,
+    label_line,
+    list_column_notes,
+    list_headlines,
+)
 from digline.core.wording import shorten
 from digline.gate.rows import Row
 from digline.gate.spec import GateConfig
+from digline.gate.stats import mean
 from digline.report.model import NO_CASE, NO_RESULT, SuiteReport
 from digline.report.text import format_grid, to_one_line
 from digline.report.view import ReportView
@@ -63,7 +74,10 @@ def format_side_by_side(runs: SideBySideView, path: str, width: int) -> list[str
     """Returns the lines for a terminal. Columns that do not fit the width continue below."""
     grid = _build_grid(runs)
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    lines = [to_one_line(f"{path} side by side: {describe_table(runs.table)}"), ""]
+    lines = [to_one_line(f"{path} side by side: {describe_table(runs.table)}")]
+    for headline in list_headlines(runs.table):
+        lines.append(f"  {to_one_line(headline)}")
+    lines.append("")
     for block in _split_columns(widths, max(width, _LEAST_WIDTH)):
         rows = []
         for row in grid:
@@ -79,12 +93,12 @@ def format_side_by_side(runs: SideBySideView, path: str, width: int) -> list[str
 
 def _build_grid(runs: SideBySideView) -> list[Sequence[str]]:
     """Returns the table's rows of text. A cell takes several, one for each thing that it says."""
-    names = [_clip_name(column.name) for column in runs.table.columns]
-    grid: list[Sequence[str]] = [["", *names]]
+    grid: list[Sequence[str]] = [["", *shorten_apart([column.name for column in runs.table.columns])]]
     if runs.models:
-        grid.append(["model", *map(_clip_name, runs.models)])
-    for line in runs.table.whole_lines:
-        stacks = [[_clip_name(label_line(line))]]
+        grid.append(["model", *shorten_apart(runs.models)])
+    lines = runs.table.whole_lines
+    for line, label in zip(lines, shorten_apart([label_line(line) for line in lines]), strict=True):
+        stacks = [[label]]
         for cell in describe_cells(line):
             texts = [f"{cell.value}  {cell.change}".rstrip(), cell.finding.words, *cell.details]
             stacks.append([text for text in texts if text])
@@ -92,8 +106,17 @@ def _build_grid(runs: SideBySideView) -> list[Sequence[str]]:
     return grid
 
 
-def _clip_name(name: str) -> str:
-    return shorten(to_one_line(name), _MOST_NAME_CHARACTERS)
+def shorten_apart(names: Sequence[str], most: int = _MOST_NAME_CHARACTERS) -> list[str]:
+    """Shortens long names, and keeps of each the part where it differs from the one most like it."""
+    names = [to_one_line(name) for name in names]
+    shortened = []
+    for name in names:
+        alike = max((Prefix.similarity(name, other) for other in names if other != name), default=0)
+        start = min(alike - most // 3, len(name) - most + 1)
+        if len(name) > most and start > 1:
+            name = f"…{name[start:]}"
+        shortened.append(shorten(name, most))
+    return shortened if len(set(shortened)) == len(set(names)) else names
 
 
 def _split_columns(widths: Sequence[int], room: int) -> Iterator[list[int]]:
@@ -112,13 +135,30 @@ class ShownAnswer:
     text: str | None
     tools: list[str]
     rows: Sequence[Row]
+    asked: dict[str, str]
+    """Its input and its expected answer, by label, unless all columns have the same."""
+
+    @property
+    def result(self) -> tuple[str, str]:
+        """A status, and in words the mean of its quality scores and how many of its rows fail."""
+        if not self.rows:
+            return "skipped", "not run"
+        results = [row.now or NO_RESULT for row in self.rows]
+        if any(result.score is None for result in results):
+            return "error", "not judged"
+        scores = [result.score or 0.0 for result in results if not result.measured]
+        words = f"{mean(scores):.2f}, " if scores else ""
+        failed = sum(row.outcome == "failed" or (row.now or NO_RESULT).status == "fail" for row in self.rows)
+        if failed:
+            return "failed", f"{words}fails {failed} of {len(results)}"
+        return "passed", f"{words}passes"
 
 
 @dataclass(frozen=True, slots=True)
 class CaseAnswers:
     case: str
-    input: str | None
-    expected: str | None
+    asked: dict[str, str]
+    """What is the same in all columns."""
     answers: list[ShownAnswer]
     """One for each column."""
     gap: float
@@ -138,17 +178,23 @@ def gather_answers(reports: Sequence[ReportView]) -> tuple[list[CaseAnswers], in
 
 
 def _gather_case(reports: Sequence[ReportView], case: str, by_column: Sequence[Sequence[Row]]) -> CaseAnswers:
-    asked = Evidence()  # Of the first column that knows the question.
     texts = set()
     answers = []
     for report, rows in zip(reports, by_column, strict=True):
         evidence = report.cases.get(case, NO_CASE).evidence
-        if (evidence.input or evidence.expected) and not (asked.input or asked.expected):
-            asked = evidence
         answer = _choose_answer(rows, evidence)
         texts.add(answer.text)
         tools = [call.tool or "?" for call in answer.tool_calls or ()]
-        answers.append(ShownAnswer(_clip_text(answer.text), tools, rows))
+        given = {"Input": evidence.input, "Expected": evidence.expected}
+        asked = {label: text for label, text in given.items() if text}
+        answers.append(ShownAnswer(_clip_text(answer.text), tools, rows, asked))
+
+    shared = {}
+    for label in ("Input", "Expected"):
+        having = [shown.asked for shown in answers if label in shown.asked]
+        if len({asked[label] for asked in having}) == 1:
+            for asked in having:
+                shared[label] = asked.pop(label)
 
     gap = _measure_gap(by_column)
     how_different = ""
@@ -156,7 +202,7 @@ def _gather_case(reports: Sequence[ReportView], case: str, by_column: Sequence[S
         how_different = "scores differ"
     elif len(texts) > 1:
         how_different = "answers differ"
-    return CaseAnswers(case, _clip_text(asked.input), _clip_text(asked.expected), answers, gap, how_different)
+    return CaseAnswers(case, shared, answers, gap, how_different)
 
 
 def _measure_gap(by_column: Sequence[Sequence[Row]]) -> float:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
 from digline._util.hidden_ids import hide_ids
+from digline.compare.text import describe_comparison
 from digline.core.wording import format_dollars, join_names, pluralize, shorten
 from digline.gate.amounts import format_amounts
 from digline.gate.baseline import Difference
@@ -105,8 +106,11 @@ def format_changes(report: SuiteReport) -> str:
         asides.append(f"{changes['dip']:,} dipped and not confirmed")
     if asides:
         unchanged += f" ({', '.join(asides)})"
+    better = f"{changes['better']:,} better"
+    if report.is_diff and (budgets := sum(row.change == "better" for row in report.rows if row.budget)):
+        better = f"{changes['better'] - budgets:,} better in quality and {budgets:,} in budgets"
     counts = (
-        f"{changes['worse']:,} worse, {changes['better']:,} better, {unchanged}, "
+        f"{changes['worse']:,} worse, {better}, {unchanged}, "
         f"{changes['new']:,} new, {changes['not_judged']:,} not judged"
     )
     if changes["skipped"]:
@@ -193,15 +197,13 @@ def build_heading(reports: Sequence[SuiteReport]) -> Heading:
     if not any(report.is_diff for report in reports):
         outcome = find_run_outcome(reports)
         return Heading(outcome, OUTCOME_WORDS[outcome], _describe_outcome(reports))
-    if len(reports) > 1:
-        return Heading("compared", "Compared", f"{len(reports)} runs against the first")
-    changes = reports[0].changes
-    moved = (
-        f"{pluralize(changes['better'], 'row')} better and {changes['worse']:,} worse than in the first run"
-    )
-    if changes["not_judged"]:
-        moved += f"; {changes['not_judged']:,} not judged"
-    return Heading("compared", "Compared", moved)
+    if len(reports) == 1:
+        return Heading("compared", "Compared", describe_comparison(reports[0].scores))
+    words = f"{len(reports)} runs against the first"
+    columns = [reports[0].scores.columns[0], *(report.scores.columns[-1] for report in reports)]
+    if errored := sum(bool(column.errored_cases) for column in columns):
+        words = f"cases could not be judged in {errored} of {len(columns)} runs; {words}"
+    return Heading("compared", "Compared", words)
 
 
 def _describe_outcome(reports: Sequence[SuiteReport]) -> str:
