@@ -21,7 +21,7 @@ from msgspec import Struct, structs
 from digline.checks.aggregates import Aggregate, CaseScore
 from digline.checks.budgets import budget_score
 from digline.compare.sides import Measure, Side, are_comparable
-from digline.core.verdict import at_least
+from digline.core.verdict import DECIMALS, at_least
 from digline.gate.aggregate_scores import AggregateCalculator
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
@@ -381,7 +381,7 @@ class ColumnScorer:
 
 
 def _follow_row(cell: Cell, row: Row) -> Cell:
-    """Gives an aggregate's cell the figures and the verdict of its row, if it has other figures.
+    """Gives an aggregate's cell the figures of its row, if it has others.
 
     The gate holds an aggregate to the score that was accepted, and reads all samples. The cell is worked out
     from the cases' entries, which may have been accepted one by one since, and from first samples.
@@ -393,11 +393,19 @@ def _follow_row(cell: Cell, row: Row) -> Cell:
     if abs(before - paired.before) < _LEAST_SHOWN and abs(value - cell.value) < _LEAST_SHOWN:
         return cell
     now = value if paired.pairs == cell.cases else paired.now
+    difference = replace(paired, before=before, now=now, change=round(now - before, DECIMALS))
+    if difference.change * paired.change > 0 or difference.change == paired.change:
+        # Both moved the same way, so the test over the cases still speaks of this change.
+        if paired.interval:
+            shift = difference.change - paired.change
+            difference = replace(
+                difference, interval=(paired.interval[0] + shift, paired.interval[1] + shift)
+            )
+        return replace(cell, value=value, difference=difference)
     finding: Finding = "too_close" if row.interval else "about_same"
     if row.change == "better" or row.change == "worse":
         finding = row.change
-    difference = replace(paired, before=before, now=now, change=now - before, interval=row.interval)
-    return replace(cell, value=value, difference=difference, finding=finding)
+    return replace(cell, value=value, difference=replace(difference, interval=row.interval), finding=finding)
 
 
 def _add_verdicts(cell: Cell, rows: Sequence[Row]) -> Cell:

@@ -293,8 +293,8 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
     difference = line.get_difference(cell)
     finding = describe_finding(line, cell)
     if difference is None and not is_first:
-        why = "nothing to compare with"
-        return CellText(value, "", finding if finding.words else FindingText(why), details)
+        words = "; ".join(filter(None, (finding.words, "nothing to compare with")))
+        return CellText(value, "", FindingText(words, finding.tone), details)
     if difference is None or cell.finding in ("same", "about_same"):
         return CellText(value, "", finding, details)
     finding = FindingText(_add_aside(finding.words, _format_interval(line, difference)), finding.tone)
