@@ -2,6 +2,7 @@
 
 import pytest
 
+from digline.store.baselines import compute_key
 from tests.support.server import Server
 
 IN_TURN = """
@@ -92,7 +93,8 @@ def test_the_same_suite_in_toml_and_python_has_one_baseline(project):
         ran = project.run("--digline-strict")
         assert ran.red == ["@run::baseline"] and "1 change" in ran.text and "renamed from" in ran.text
         project.promote()
-    assert project.baseline().read_text() == from_toml.replace("suite.toml", "suite.py")
+    expected = from_toml.replace("suite.toml", "suite.py")
+    assert compute_key(project.baseline().read_bytes()) == compute_key(expected.encode())
     assert project.runs()[-1].stem[-16:] == run.stem[-16:]
 
 

@@ -125,6 +125,8 @@ def test_it_accepts_no_change_of_the_suite_and_no_other_answer(project):
     project.suite(cases="abce", settings='false_alarms="1/20", keep_answers=True')
     project.answer(a="ok, but other")
     assert top_up(project).status == 0
+    figures = json.loads(project.baseline().read_bytes())["cases"]["a"]["promoted"]
+    assert (figures["top_up"], figures["cases"], figures["checks"]["contains"]["lacks"]) == (True, 1, 3)
     after = read_accepted(project)
     assert after["cases"]["a"]["entries"][0].pop("samples")
     assert after == before
