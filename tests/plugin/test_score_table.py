@@ -79,3 +79,19 @@ def test_a_fall_in_a_few_cases_is_red_in_the_table_too(project):
     assert suite["scores"]["lines"][0]["failed_rows"] == 3
     assert "leave out 1 of 4 cases" in ran.text
     assert "Cost a case: not recorded." in ran.text
+
+
+def test_a_baseline_cost_says_that_it_was_carried_over_from_another_model(project):
+    def use(model, cost):
+        target = f"def target(case): return Response('ok', cost_usd={cost}, model='acme/{model}')"
+        project.suite('Contains("ok"), CostBudget(1, 0.05)', "abc", target=target)
+
+    use("large", 0.004)
+    project.promote()
+    assert "carried over" not in project.run().text
+    use("small", 0.001)
+    project.promote()
+    ran = project.run(*REPORTS)
+    assert "$0.004 (carried over)" in ran.text
+    assert "(baseline $0.0040, carried over: the run last promoted cost $0.0010)" in ran.text
+    assert read_reports(project)[0]["scores"]["cost_usd"]["promoted_cost"] == 0.001

@@ -95,6 +95,8 @@ class Cell:
     """Of a budget: what a reader is shown in place of its scores."""
     latencies: tuple[float, float] | None = None
     """If the value is a latency or is scored from one: its paired mean on the first side, and here."""
+    promoted_cost: float | None = None
+    """Set if its baseline is a cost that was carried over: what a case cost in the run last promoted."""
     tolerance: float = 0.0
 
     failed_rows: int = 0
@@ -183,7 +185,12 @@ class ColumnScorer:
                 # A budget is compared by its pass rate, which its limits move.
                 if check.measure and (earlier.cap, earlier.threshold) != (check.cap, check.threshold):
                     return True
-                return (earlier.key, earlier.over) != (check.key, check.over)
+                if earlier.code and check.code and earlier.code != check.code:
+                    return True
+                if (earlier.key, earlier.over) != (check.key, check.over):
+                    return True
+                over = self._config.checks_by_key.get(check.over or "")
+                return over is not None and self._is_edited(over)
         return False
 
     def _score_checks(
@@ -213,6 +220,8 @@ class ColumnScorer:
             cell = replace(cell, measured=Measured(check, mean(list(now.values())), difference))
             if check.is_latency_budget and difference:
                 cell = replace(cell, latencies=(difference.before, difference.now))
+            elif difference:
+                cell = replace(cell, promoted_cost=self._first.promoted_cost)
         if not check.scores_quality:
             # An approved answer never loses to itself, so an equally good system would seem to pass less.
             cell = replace(cell, pass_rate=None, pass_difference=None)
@@ -376,6 +385,8 @@ class ColumnScorer:
             cell = replace(cell, difference=difference, amounts_before=_summarize_amounts(paired_before))
             if measure == "latency_ms":
                 cell = replace(cell, latencies=(difference.before, difference.now))
+            else:
+                cell = replace(cell, promoted_cost=self._first.promoted_cost)
         checks = {case: (*self._config.checks, *spec.checks) for case, spec in self._cases.items()}
         return self._count_missing({None: cell}, checks, now)
 

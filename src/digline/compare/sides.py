@@ -4,6 +4,7 @@ A sample is fair if it would have been taken whatever the earlier ones scored. T
 confirm a fall are not, and would bias a mean.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,8 @@ from digline.gate.stats import Scored, Tally, mean
 from digline.run.results import CaseResult, CheckResult
 
 Measure = Literal["cost_usd", "latency_ms"]
+
+_SAME_COST_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Side:
     results: Mapping[str, CaseResult] = field(default_factory=dict)
     rows: Sequence[Row] = ()
     """What the gate made of the results."""
+    promoted_cost: float | None = None
+    """Of a baseline whose costs were carried over: what a case cost in the run that was last promoted."""
 
     @classmethod
     def of_run(
@@ -63,8 +68,13 @@ class Side:
         )
 
     @classmethod
-    def of_baseline(cls, baseline: Baseline, config: GateConfig, cases: Iterable[str]) -> Self:
-        """Takes the entries that hold for these cases and their checks, as `config` has them today."""
+    def of_baseline(
+        cls, baseline: Baseline, config: GateConfig, cases: Iterable[str], key: str | None = None
+    ) -> Self:
+        """Takes the entries that hold for these cases and their checks, as `config` has them today.
+
+        The baseline's `key` tells which of the figures in it are current.
+        """
         scored: dict[str, dict[str, Scored]] = {}
         for case in cases:
             scored[case] = {}
@@ -73,7 +83,8 @@ class Side:
                     scored[case][check.key] = entry
         # A top-up, or a promotion of single rows, adds samples and leaves the baseline's rules as they were.
         samples = max(baseline.config.samples, config.samples)
-        return cls(config, scored, samples, baseline.config.classes, is_baseline=True)
+        cost = _find_promoted_cost(baseline, key) if key else None
+        return cls(config, scored, samples, baseline.config.classes, is_baseline=True, promoted_cost=cost)
 
     @cached_property
     def is_adaptive(self) -> bool:
@@ -138,6 +149,18 @@ class Side:
             if check.measure == measure and check.key in self.scored[case]:
                 return self.scored[case][check.key].measured
         return ()
+
+
+def _find_promoted_cost(baseline: Baseline, key: str) -> float | None:
+    """Returns the promoting run's cost, if the entries have another: those within tolerance were kept."""
+    for figures in baseline.figures.values():
+        if figures.key == key and figures.cost:
+            counted = [case for case, spec in baseline.config.cases.items() if spec.is_counted]
+            costs = Side.of_baseline(baseline, baseline.config, counted).collect_amounts("cost_usd")
+            kept = [mean(of_case) for of_case in costs.values()]
+            if kept and not math.isclose(mean(kept), figures.cost.value, rel_tol=_SAME_COST_SHARE):
+                return figures.cost.value
+    return None
 
 
 def _select_scored(config: GateConfig, case: str, result: CaseResult) -> dict[str, Scored]:

@@ -83,7 +83,8 @@ def _describe_pairs(cell: Cell) -> str:
     return f"over {pluralize(cell.difference.pairs, 'case')}"
 
 
-def _add_aside(words: str, aside: str) -> str:
+def _add_aside(words: str, *asides: str) -> str:
+    aside = "; ".join(filter(None, asides))
     return f"{words} ({aside})" if aside else words
 
 
@@ -169,7 +170,8 @@ def _format_figures(line: Line, cell: Cell) -> tuple[str, ...]:
         now, before, change, interval = _format_measured(cell.measured)
     else:
         now, before, change, interval = _format_score(line, cell)
-    return cases, passed, now, _add_aside(before, _describe_pairs(cell)), change, interval
+    stale = "" if cell.promoted_cost is None else "carried over"
+    return cases, passed, now, _add_aside(before, stale, _describe_pairs(cell)), change, interval
 
 
 def _format_score(line: Line, cell: Cell) -> tuple[str, ...]:
@@ -236,7 +238,9 @@ def _describe_amounts(cell: Cell | None, write: Callable[[Amounts], str]) -> str
     asides = [describe_coverage(cell)]
     if cell.amounts_before:
         asides.append(f"baseline {write(cell.amounts_before)} {_describe_pairs(cell)}".rstrip())
-    return _add_aside(write(cell.amounts), "; ".join(filter(None, asides)))
+    if cell.promoted_cost is not None:
+        asides[-1] += f", carried over: the run last promoted cost {format_dollars(cell.promoted_cost)}"
+    return _add_aside(write(cell.amounts), *asides)
 
 
 def _format_quantiles(latency: Amounts) -> str:
@@ -373,7 +377,7 @@ def _classify(cell: Cell | None) -> str:
         return worse
     if cell and cell.failed_rows:
         return failed
-    if cell is None or cell.finding is None:
+    if cell is None or cell.finding is None or cell.is_edited:
         return incomparable
     return {"better": better, "too_close": undecided}.get(cell.finding, same)
 

@@ -255,6 +255,7 @@ def _convert_amount_line(cell: Cell | None) -> Json:
     return {
         "now": cell and _convert_amounts(cell.amounts),
         "baseline": cell and _convert_amounts(cell.amounts_before),
+        "promoted_cost": cell and _round(cell.promoted_cost),
         "difference": cell and _convert_difference(cell.difference),
     }
 

@@ -196,7 +196,7 @@ def _build_score_table(gate: Gate, rows: Sequence[Row], results: Mapping[str, Ca
     now = Side.of_run(gate.config, reviewed, rows)
     if gate.baseline is None:
         return compare([now])
-    return compare([Side.of_baseline(gate.baseline, gate.config, now.scored), now])
+    return compare([Side.of_baseline(gate.baseline, gate.config, now.scored, gate.lookup.key), now])
 
 
 def _describe_mended(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:
