@@ -205,9 +205,9 @@ def test_a_new_pin_is_an_addition_and_holds_once_promoted(promoted):
 @pytest.mark.parametrize(
     ("pattern", "says"),
     [
-        (r'\{"check": "contains".*\}', "the entry `a::contains` stands twice"),
+        (r'\{\s*"check": "contains".*\s*\}', "the entry `c::contains` stands twice"),
         (r'(?s)"a": \{.*?\n    \}', "`a` stands twice"),
-        (r'\{"name": "contains".*\}', "the check `contains` stands twice"),
+        (r'\{\s*"name": "contains".*\s*\}', "the check `contains` stands twice"),
     ],
 )
 def test_both_sides_of_a_merge_make_the_baseline_unreadable(promoted, pattern, says):
@@ -220,7 +220,7 @@ def test_an_entry_that_no_row_uses_is_reported(promoted):
     promoted.baseline().write_text(
         promoted.baseline().read_text().replace('"check": "contains"', '"check": "gone"', 1)
     )
-    assert "check `gone` no longer runs on case `a`" in promoted.run().text
+    assert "check `gone` no longer runs on case `c`" in promoted.run().text
 
 
 def test_the_published_packages_baseline_fails_until_a_promotion(project):

@@ -9,6 +9,7 @@ import pytest
 
 from digline.cli import main
 from digline.load.forms import CHECK_TYPES
+from digline.store.baselines import read_baseline, write_baseline
 from tests.support.models import ModelServer, stay_on_loopback
 
 DATA = Path(__file__).parent / "data"
@@ -119,6 +120,8 @@ def test_a_replay_under_todays_default_has_the_same_red_rows_of_cases(released, 
 
 def assert_same_but_for_code_digests(before, after):
     """A promotion records digests of code and of cases' files, that `samples` was written, and `system`."""
+    if after != before:
+        before = write_baseline(read_baseline(before))  # In today's layout.
     if b'"code"' in after or b'"samples_unset"' in after or b'"target.system"' in after:
         added = rb', "files": {[^}]+}|, "code": "[^"]+"|,\s+"samples_unset": false|"format": \d+'
         added += rb'|,\s+"target.system": \[[^]]+]'

@@ -44,11 +44,17 @@ def assert_holds(written, stored):
         assert repr(written) == repr(stored)
 
 
-def test_released_baselines_are_written_back_byte_for_byte_but_for_their_format():
+def test_released_baselines_are_written_back_with_every_stored_value():
     paths = list(RELEASED.glob("**/baselines/*/*.json"))
     assert paths
     for path in paths:
-        assert write_baseline(read_baseline(path.read_bytes())) == set_format(path.read_bytes(), 3)
+        baseline = read_baseline(path.read_bytes())
+        data = write_baseline(baseline)
+        assert read_baseline(data) == baseline
+        stored = json.loads(set_format(path.read_bytes(), 3))
+        for entry in stored.get("aggregates", ()):
+            del entry["case"], entry["score"]  # Its cases' entries tell these.
+        assert_holds(json.loads(data), stored)
 
 
 def test_released_runs_are_read_whole():

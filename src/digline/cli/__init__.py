@@ -17,6 +17,7 @@ from digline.cli.audit import audit_verb, declare_audit_options
 from digline.cli.history import history_verb
 from digline.cli.importing import import_verb
 from digline.cli.promote import promote_verb
+from digline.cli.resolve import resolve_verb
 from digline.cli.review import review_verb
 from digline.cli.runs import (
     compare_verb,
@@ -94,6 +95,7 @@ def _build_parser() -> argparse.ArgumentParser:
     diff = add_verb("diff", diff_verb, "set two or more runs side by side, of any environments")
     review = add_verb("review", review_verb, "go through a run's changes, and accept those that you mean")
     promote = add_verb("promote", promote_verb, "make a run the baseline, or accept some of its rows")
+    resolve = add_verb("resolve", resolve_verb, "merge the baselines and snapshots that git left in conflict")
     listing = add_verb("list", list_verb, "show the stored runs and the baseline's key")
     report = add_verb("report", report_verb, "write a run's report")
     view = add_verb("view", view_verb, "open a run's HTML report in the browser")
@@ -158,6 +160,7 @@ def _build_parser() -> argparse.ArgumentParser:
     history.add_argument(
         "--row", action="append", default=[], metavar="CASE::CHECK", help="show such rows' scores and answers"
     )
+    resolve.add_argument("files", nargs="*", type=Path, metavar="FILE", help="only these (default: all)")
     importing.add_argument("configuration", type=Path, help="such as promptfooconfig.yaml")
     schema.add_argument("file", nargs="?", choices=("suite", "cases"), default="suite")
     init.add_argument(

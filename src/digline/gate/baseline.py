@@ -134,6 +134,8 @@ class Baseline:
     """By the case in which the file holds them, or None for its top. Only those with its key are current."""
     former_ids: Mapping[str, str] = field(default_factory=dict, compare=False)
     """By today's id: the one that the file has, if `under_ids_of` changed it."""
+    gaps: Mapping[str, Mapping[str, float]] = field(default_factory=dict, compare=False)
+    """By case id, then aggregate key. Only the file's layout depends on them: see `store/gaps.py`."""
 
     def under_ids_of(self, config: GateConfig) -> Self:
         """Returns it with today's id for each renamed case. Whatever compares by id starts from this view."""

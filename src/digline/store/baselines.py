@@ -1,7 +1,8 @@
 """Finds a suite's baseline on disk, converts it to and from its text, and replaces it safely.
 
-The file has one entry a line, its cases in order, and nothing that depends on the whole of it. A diff then
-shows just what was accepted, and git can merge branches that accepted different cases.
+The file is laid out for git, which merges two changes only if an unchanged line lies between them. Each entry
+has its own line, with a line of braces before the next. The cases are in the order of their ids' digests, so
+that `case-11` and `case-12` seldom land in one place. Nothing depends on the whole file: see `gaps.py`.
 
 A promotion also leaves one line, `promoted`, with its run's figures. It stands in a case that changes anyway,
 so that it adds no conflict, and is no part of the baseline's key.
@@ -25,7 +26,7 @@ from typing import Any
 
 from msgspec import structs
 
-from digline._util.files import format_path, retry_while_open
+from digline._util.files import format_path, join_command, retry_while_open
 from digline._util.git import find_ignored
 from digline.compare.figures import measure_figures
 from digline.compare.sides import Side
@@ -48,6 +49,7 @@ from digline.store.format import (
     read_record,
     to_builtins,
 )
+from digline.store.gaps import place_gaps, restore_aggregate, store_aggregate
 from digline.store.paths import BaselineIndex, StorePaths, read_owner
 from digline.store.runs import StoredRun
 
@@ -55,6 +57,10 @@ _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 _FIGURES_LINE = re.compile(rb'^ *"promoted": \{"key": .*\n', re.MULTILINE)
 _AFTER_A_MERGE = "as when both sides of a merge conflict are kept"
 _LOCK_WAIT_SECONDS = 120
+
+
+class Conflicted(Malformed):
+    """The file is as git left it after a merge that failed."""
 
 
 class _OneLine(dict[str, Any]):
@@ -73,8 +79,8 @@ def write_baseline(baseline: Baseline) -> bytes:
         reported_config=dict(baseline.reported_config),
         rates=dict(baseline.rates),
         sources=baseline.sources,
-        aggregates=_sort_entries(baseline.aggregates),
-        cases={case_id: _gather_case(baseline, case_id) for case_id in sorted(config.cases)},
+        aggregates=tuple(store_aggregate(baseline, entry) for entry in _sort_entries(baseline.aggregates)),
+        cases={case_id: _gather_case(baseline, case_id) for case_id in sorted(config.cases, key=digest)},
     )
     document = to_builtins(stored)
     _drop_marks(document["rules"])
@@ -101,7 +107,13 @@ def _gather_case(baseline: Baseline, case_id: str) -> BaselineCase:
         lines = _split_lines(baseline.answers[case_id])
     entries = _sort_entries(baseline.entries.get(case_id, {}))
     spec = baseline.config.cases[case_id]
-    return BaselineCase(promoted=baseline.figures.get(case_id), spec=spec, answer=lines, entries=entries)
+    gaps = dict(sorted(baseline.gaps.get(case_id, {}).items()))
+    case = BaselineCase(
+        promoted=baseline.figures.get(case_id), gaps=gaps, spec=spec, answer=lines, entries=entries
+    )
+    if lines and len(lines) > 1:
+        case.answer_digest = digest(lines)
+    return case
 
 
 def _split_lines(text: str) -> tuple[str, ...]:
@@ -120,6 +132,9 @@ def _lay_out(value: Any, margin: str) -> str:
     if isinstance(value, dict):
         lines = [f"{deeper}{_one_line(key)}: {_lay_out(item, deeper)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{margin}}}"
+    if all(isinstance(item, dict) and item for item in value):
+        lines = [deeper + _one_line(item)[1:-1] for item in value]
+        return "[{\n" + f"\n{margin}}}, {{\n".join(lines) + f"\n{margin}}}]"
     lines = [deeper + _one_line(item) for item in value]
     return "[\n" + ",\n".join(lines) + f"\n{margin}]"
 
@@ -142,12 +157,15 @@ def read_baseline(data: bytes) -> Baseline:
     specs = {}
     entries = {}
     answers = {}
+    gaps = {}
     figures: dict[str | None, Figures] = {None: stored.promoted} if stored.promoted else {}
     for case_id, case in _read_cases(unread, format_number):
         if case.promoted:
             figures[case_id] = case.promoted
         _refuse_repeated_checks(case.spec.checks)
         specs[case_id] = case.spec
+        if case.gaps:
+            gaps[case_id] = case.gaps
         if case.entries:
             entries[case_id] = _index_entries(case.entries, case_id)
         if case.answer is not None:
@@ -155,18 +173,20 @@ def read_baseline(data: bytes) -> Baseline:
 
     artifacts = {name: "\n".join(lines) for name, lines in stored.artifacts.items()}
     config = structs.replace(stored.config, artifacts=artifacts, cases=specs)
-    aggregates = _index_entries(stored.aggregates, RUN)
-    return Baseline(
+    baseline = Baseline(
         stored.file,
         config,
         entries,
-        aggregates,
+        {},
         answers,
         stored.reported_config,
         stored.rates,
         stored.sources,
         figures,
+        gaps=gaps,
     )
+    aggregates = [restore_aggregate(baseline, entry) for entry in stored.aggregates]
+    return replace(baseline, aggregates=_index_entries(list(filter(None, aggregates)), RUN))
 
 
 def _parse(data: bytes) -> Any:
@@ -188,13 +208,13 @@ def _parse(data: bytes) -> Any:
         raise Malformed(f"`{error}` stands twice in one table, {_AFTER_A_MERGE}") from None
     except (ValueError, RecursionError) as error:
         if _CONFLICT_MARKER.search(data.decode(errors="replace")):
-            raise Malformed("it holds git conflict markers") from None
+            raise Conflicted("it holds git conflict markers") from None
         raise Malformed(f"it is not whole JSON ({error})") from None
 
 
 def _read_cases(unread: dict[str, Any], format_number: int) -> Iterator[tuple[str, BaselineCase]]:
     """Takes the cases out one by one, so that an error names its case and a large file is not held twice."""
-    for case_id in list(unread):
+    for case_id in sorted(unread):
         try:
             yield case_id, read_record(unread.pop(case_id), BaselineCase, format_number)
         except Malformed as error:
@@ -318,10 +338,12 @@ def _look_up_own(paths: StorePaths, info: SuiteInfo, index: BaselineIndex) -> Ba
         return BaselineLookup()
     except NewerFormat as error:
         problem = str(error)
+    except Conflicted as error:
+        problem = f"{error}. Run `digline resolve`, which keeps what both branches accepted."
     except (OSError, Malformed) as error:
         cause = getattr(error, "strerror", None) or str(error)
-        fix = "Mend it, restore it with git, or delete it and run --digline-promote to start anew."
-        problem = f"{cause}. {fix}"
+        restore = join_command(["git", "restore", "--source=HEAD", format_path(path)])
+        problem = f"{cause}. Mend it, or run `{restore}` with the last commit in which it was whole."
     return BaselineLookup(problem=f"the baseline {format_path(path)} cannot be read: {problem}")
 
 
@@ -386,7 +408,7 @@ def write_promotion(
         older = _find_older(paths, info, index)
         current = _choose_current(paths, older)
         sources = merge_sources(lookup.baseline, promotion.new_baseline, run, paths.folder)
-        new = replace(promotion.new_baseline, sources=sources)
+        new = place_gaps(lookup.baseline, replace(promotion.new_baseline, sources=sources))
         key = compute_key(write_baseline(new))
         if lookup.baseline and key == compute_key(write_baseline(lookup.baseline)):
             data = current.read_bytes()  # Nothing moved, so it keeps its format and its key.

@@ -20,7 +20,16 @@ from msgspec import field, inspect
 from digline.core.data import to_json
 from digline.gate.baseline import BaselineEntry, Figures, Sources
 from digline.gate.spec import CaseSpec, GateConfig, SuiteSpec
-from digline.run.results import Answer, JudgeRecord, Record, RunFiles, Spend, StoredResult, convert_data
+from digline.run.results import (
+    Answer,
+    FiniteNumber,
+    JudgeRecord,
+    Record,
+    RunFiles,
+    Spend,
+    StoredResult,
+    convert_data,
+)
 from digline.run.target import Scalar
 
 NEWEST_FORMAT = 3
@@ -81,11 +90,22 @@ def unpack(text: str, shape: type[T]) -> T:
     return from_builtins(json.loads(text), shape)
 
 
+class StoredAggregate(BaselineEntry, kw_only=True):
+    """An aggregate's entry, without what its cases' entries tell: see `gaps.py`."""
+
+    case_digest: str | None = field(default=None, name="case")  # type: ignore[assignment]
+    score: FiniteNumber | None = None  # type: ignore[assignment]
+    gap: FiniteNumber | None = None
+
+
 class BaselineCase(Record, kw_only=True):
     """All that a baseline file holds of one case. It stands together, so that diffs are small."""
 
     promoted: Figures | None = None
+    gaps: Mapping[str, FiniteNumber] = field(default_factory=dict)
     spec: CaseSpec = field(name="rule")
+    answer_digest: str | None = None
+    """Never read. It makes two changes to a long answer conflict, where git would splice their lines."""
     answer: tuple[str, ...] | None = None
     """As a list of lines."""
     entries: tuple[BaselineEntry, ...] = ()
@@ -103,7 +123,7 @@ class BaselineFile(Record, kw_only=True):
     reported_config: Mapping[str, Scalar] = field(default_factory=dict)
     rates: Mapping[str, Scalar] = field(default_factory=dict)
     sources: Sources | None = None
-    aggregates: tuple[BaselineEntry, ...] = ()
+    aggregates: tuple[StoredAggregate, ...] = ()
     cases: Mapping[str, BaselineCase]
 
 
