@@ -174,7 +174,7 @@ def test_the_class_table_outlasts_a_failed_call_and_says_what_it_lacks(project, 
 def test_an_input_is_previewed_by_its_variables_and_not_by_its_template(project):
     project.suite(
         "Contains('yes')",
-        "[Case('a', {'policy': 'No dogs. ' * 50, 'question': 'May I bring a cat?'})]",
+        "[Case('a', {'s': 'X' * 999, 'policy': 'No dogs. ' * 50, 'question': 'May I bring a cat?'})]",
         target="""
             def target(case):
                 prompt = "Be brief. " * 120 + "{policy} Question: {question}".format(**case.vars)

@@ -99,9 +99,11 @@ def _find_variables(variables: Mapping[str, Any], asked: str, masker: Masker) ->
         form = text if text in asked else to_json(text)[1:-1]
         start = asked.rfind(form)
         end = start + len(form)
-        if not places and (start < 0 or len(form) < _SHORTEST_VARIABLE or form == asked):
+        if start < 0:
+            continue  # Another message has it, such as the system prompt.
+        if not places and (len(form) < _SHORTEST_VARIABLE or form == asked):
             return ()  # There is no template, or what was found may be there by chance.
-        if start >= 0 and not any(start < place.end and place.start < end for place in places):
+        if not any(start < place.end and place.start < end for place in places):
             places.append(Place(start, end))
     return tuple(sorted(places, key=lambda place: place.start))
 

@@ -119,7 +119,7 @@ function toolCall(call, pieces, isMissing) {
 }
 
 function passage({ id, text }, place, cut) {
-  const beyond = place >= cut && h("span.badge", `below the cut at k = ${cut}`);
+  const beyond = place >= cut && h("span.badge.is-skipped", `below the cut at k = ${cut}`);
   return h(place === cut ? "li.cut" : "li", h("b.mono", id ?? "(no id)"), beyond, text && h("p.text", { dir: "auto" }, text));
 }
 
