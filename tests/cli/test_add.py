@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from digline.cli import main
 
@@ -46,7 +47,7 @@ def test_the_worst_conversation_is_appended_with_the_same_checks(project, name, 
     file.write_bytes(FILES[name].encode())
     fail_once(project, f"*load_cases({name!r})")
     assert main(ADD) == 0
-    assert "Added the case `a-frozen`, of 2 turns" in capsys.readouterr().out
+    assert f"Added 1 case to {name}: `a-frozen`." in capsys.readouterr().out
     assert file.read_bytes().startswith(FILES[name].removesuffix("\n]\n").encode())
 
     ran = project.run("suite.py::a-frozen")
@@ -60,7 +61,7 @@ def test_a_file_that_cannot_be_extended_is_left_as_it_was(project, capsys):
     fail_once(project, "*load_cases('cases.yaml')")
     capsys.readouterr()
     assert main(ADD) == 0
-    printed = json.loads(capsys.readouterr().out.splitlines()[1])
+    [printed] = yaml.safe_load(capsys.readouterr().out)
     assert printed == {"id": "a-frozen", "turns": ["hi", FROZEN], "assertions": CASE["assertions"]}
     assert file.read_text() == f"[{LINE}]\n"
 

@@ -59,10 +59,14 @@ def with_lf(text: str) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     """Replaces a file atomically, so that no reader sees half of it. Raises `Refusal`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _replace_bytes(path, text.encode())
+        _replace_bytes(path, data)
     except OSError as error:
         is_blocked = isinstance(error, FileExistsError)
         cause = "a file stands where a folder is needed" if is_blocked else error.strerror

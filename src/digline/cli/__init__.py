@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from digline._util.hidden_ids import set_hiding
-from digline.cli.add import add_case_verb
+from digline.cli.add import add_case_verb, declare_add_options
 from digline.cli.audit import audit_verb, declare_audit_options
 from digline.cli.history import history_verb
 from digline.cli.importing import import_verb
@@ -101,7 +101,7 @@ def _build_parser() -> argparse.ArgumentParser:
     view = add_verb("view", view_verb, "open a run's HTML report in the browser")
     audit = add_verb("audit", audit_verb, "measure a judged check against answers marked pass or fail")
     history = add_verb("history", history_verb, "show the baseline's scores and cost at each git commit")
-    add = add_verb("add", add_case_verb, "freeze a simulated user's conversation into a case of fixed turns")
+    add = add_verb("add", add_case_verb, "add cases from a log, or freeze a simulated user's conversation")
     schema = add_verb("schema", schema_verb, "print the JSON Schema of suite.toml or of a cases file")
     init = add_verb("init", init_verb, "write a small suite to start from")
     importing = add_verb("import", import_verb, "write a suite from a promptfoo configuration, beside it")
@@ -153,8 +153,7 @@ def _build_parser() -> argparse.ArgumentParser:
     report.add_argument(
         "-o", "--output", type=Path, help="a .html, .md or .json file (default: beside the runs)"
     )
-    add.add_argument("--from-run", required=True, metavar="RUN", help=_RUN_HELP)
-    add.add_argument("--case", required=True, metavar="ID", help="a case that has a `user`")
+    declare_add_options(add, _RUN_HELP)
     declare_audit_options(audit)
     history.add_argument("-o", "--output", type=Path, help="also write a .html file, with plots")
     history.add_argument(

@@ -1,35 +1,382 @@
-"""The verb `add`: freezes a simulated user's conversation into a case of fixed turns.
+"""The verb `add`: chooses new cases, shows them, and appends them to a cases file.
 
-The new case is the old one as it was written, with `turns` in place of `user`, so it has the same checks. It
-is added to the text of the cases file, which keeps the comments and the layout. The suite is then loaded
-again, and if it has not gained just that case, the file is put back and the case is printed instead.
+They are the new questions of a log, or a simulated user's conversation with `turns` in place of `user`. Once
+the file is written, the suite is loaded again. Unless it has gained just those cases, and no other has
+changed, the file is put back and the cases are left for the user to paste.
 """
 
 import argparse
 import ast
-import json
-import re
+import random
+import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from digline._util.files import format_path, read_text, write_text
+from digline._util.files import format_path, read_text, write_bytes
+from digline.checks.aggregates import Aggregate, Classification
+from digline.checks.pii import PiiAbsent
+from digline.checks.reading import list_readers_of_expected
 from digline.cli.common import ChosenSuite, print_text
-from digline.core.data import WrittenFloat
+from digline.core.base import CannotJudge
 from digline.core.errors import Refusal
-from digline.core.wording import make_unique, pluralize
+from digline.core.files import File
+from digline.core.wording import join_names, make_unique, pluralize
+from digline.load.cases.append import Record, extend, format_rows, format_value, map_back
+from digline.load.cases.ids import PENDING_ID, assign_ids, describe_question
+from digline.load.cases.logs import read_last_message, read_log
+from digline.load.cases.options import CaseOptions
+from digline.load.cases.tables import describe_lines
 from digline.load.detect import get_called_name
+from digline.load.needs import list_unmet_needs
 from digline.run.case import Case, list_recorded
 from digline.run.masking import Masker, list_texts
 from digline.run.results import Answer
-from digline.run.suite import LoadedSuite
+from digline.run.suite import LoadedSuite, WrittenCases
+from digline.run.target import BuiltInTarget
 from digline.store.runs import StoredRun, read_run
+
+_LOG_OPTIONS = ("keep", "column", "path", "encoding", "sample", "seed")
+_LOGGED_FIELDS = ("vars", "turns", "expected", "context", "metadata", "group", "label", "tags", "id")
+
+
+@dataclass(slots=True)
+class _Addition:
+    records: list[Record]
+    written: WrittenCases | None
+    """The file to which they go, if the suite has one."""
+    python: str = ""
+    """Their source, for a suite that has none."""
+    notes: list[str] = field(default_factory=list)
+
+
+def declare_add_options(add: argparse.ArgumentParser, run_help: str) -> None:
+    origin = add.add_mutually_exclusive_group(required=True)
+    origin.add_argument("--from", dest="log", type=Path, help="a log, in any format of a cases file")
+    origin.add_argument("--from-run", metavar="RUN", help=run_help)
+    add.add_argument("--case", metavar="ID", help="with --from-run: a case that has a `user`")
+    add.add_argument("--keep", action="append", metavar="NAME", help="a variable to take (repeatable)")
+    add.add_argument(
+        "--column", action="append", metavar="FIELD=COLUMN", help="such as vars.question=input (repeatable)"
+    )
+    add.add_argument("--path", help="the dotted path of the log's list, or its sheet")
+    add.add_argument("--encoding", help="the log's encoding, if it is not Unicode")
+    add.add_argument("--sample", type=int, metavar="N", help="take N of the new questions at random")
+    add.add_argument("--seed", type=int, help="draw another sample")
+    add.add_argument("--tag", action="append", default=[], help="a tag for the new cases (repeatable)")
+    add.add_argument("--to", type=Path, metavar="FILE", help="which of several cases files to add to")
+    add.add_argument("--dry-run", action="store_true", help="show the cases, and write nothing")
 
 
 def add_case_verb(arguments: argparse.Namespace) -> int:
+    _refuse_misplaced_options(arguments)
     chosen = ChosenSuite.of(arguments)
+    try:
+        addition = _choose_from_log(arguments, chosen) if arguments.log else _freeze(arguments, chosen)
+    except Refusal as refusal:
+        raise Refusal(refusal.redacted if chosen.redact else str(refusal)) from None
+    if not addition.records:
+        print_text("# Nothing to add.")
+        return 0
+    if addition.written is None:
+        _print_to_paste(chosen, "# Add this to the suite's cases:", addition.python)
+    else:
+        _add_to_file(addition.records, addition.written, arguments, chosen)
+    for note in addition.notes:
+        print_text(f"# {note}")
+    return 0
+
+
+def _refuse_misplaced_options(arguments: argparse.Namespace) -> None:
+    if bool(arguments.from_run) != bool(arguments.case):
+        raise Refusal("--from-run and --case go together. Give both, or --from LOG alone.")
+    for name in _LOG_OPTIONS:
+        if arguments.from_run and getattr(arguments, name) is not None:
+            raise Refusal(f"--{name} is for --from LOG. Remove it.")
+    if arguments.sample is not None and arguments.sample < 1:
+        raise Refusal(f"--sample takes a number from 1 up, not {arguments.sample}.")
+    if not all(tag.strip() for tag in arguments.tag):
+        raise Refusal("--tag is empty. Give a name.")
+
+
+def _add_to_file(
+    records: Sequence[Record], written: WrittenCases, arguments: argparse.Namespace, chosen: ChosenSuite
+) -> None:
+    """Shows the cases, and appends them if it can."""
+    name = format_path(written.file)
+    rows = []
+    unplaced: dict[str, None] = {}
+    for record in records:
+        row, left_out = map_back(record, written)
+        rows.append(row)
+        unplaced |= dict.fromkeys(left_out)
+    text = format_rows(rows, written)
+    if unplaced:
+        why = f"it has no column for {join_names(unplaced)}."
+        if "tags" in unplaced:
+            why += " A table's tags need `tags` in `columns`."
+        if not all(rows):
+            text = "\n".join(map(format_value, records))
+        _print_to_paste(chosen, f"# Not added to {name}: {why} Add it and try again, or paste these:", text)
+        return
+
+    count = pluralize(len(rows), "case")
+    if not chosen.redact:
+        print_text(f"# For {name}:\n{text}")
+    if arguments.dry_run:
+        print_text(f"# Would add {count}. Nothing was written.")
+        return
+    if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and not _confirm(f"Add {count} to {name}?"):
+        print_text("# Nothing was written.")
+        return
+    try:
+        ids = _append(records, *extend(written, rows), written.file, arguments, chosen)
+    except Refusal as refusal:
+        why = "\n# ".join(str(refusal).splitlines())
+        _print_to_paste(chosen, f"# Not added to {name}: {why}", "# Paste the lines above.")
+        return
+    print_text(f"Added {count} to {name}: {join_names(ids, most=3)}.")
+
+
+def _confirm(question: str) -> bool:
+    try:
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
+def _print_to_paste(chosen: ChosenSuite, heading: str, text: str) -> None:
+    if chosen.redact:
+        raise Refusal("these cases can only be printed, which redaction forbids. Give --no-redact.")
+    print_text(f"{heading}\n{text}")
+
+
+def _append(
+    records: Sequence[Record],
+    before: bytes,
+    after: bytes,
+    file: Path,
+    arguments: argparse.Namespace,
+    old: ChosenSuite,
+) -> list[str]:
+    """Writes the file and returns the new ids. Raises `Refusal`, with the file as it was."""
+    write_bytes(file, after)
+    try:
+        new = ChosenSuite.of(arguments)
+        known = old.spec.config.cases
+        if any(new.spec.config.cases.get(case_id) != spec for case_id, spec in known.items()):
+            raise Refusal("that would change another case.")
+        added = [case for case in new.loaded.suite.cases if case.id not in known]
+        files = old.loaded.suite.files
+        if len(added) != len(records) or not all(map(_is_read_back, added, records, [files] * len(added))):
+            raise Refusal("the suite would not read them as they are.")
+    except BaseException:
+        write_bytes(file, before)
+        raise
+    return [case.id for case in added]
+
+
+def _is_read_back(case: Case, record: Record, files: Sequence[str]) -> bool:
+    """A Python suite may give a case more variables, and a path is read as its file."""
+    names = [name for name in record.get("vars", {}) if name not in files]
+    wanted = _build_case(record)
+    return _describe(case, names) == _describe(wanted, names) and set(wanted.tags) <= set(case.tags)
+
+
+def _build_case(record: Record) -> Case:
+    fields = {
+        name: value for name, value in record.items() if name in (*_LOGGED_FIELDS, "without", "suspended")
+    }
+    return Case(**{"id": PENDING_ID, **fields})
+
+
+def _describe(case: Case, names: Sequence[str], masker: Masker | None = None) -> str:
+    variables = {}
+    for name in case.vars.keys() & names:
+        value = case.vars[name]
+        variables[name] = value.name if isinstance(value, File) else value  # A log has only its path.
+    turns = [getattr(turn, "content", turn) for turn in case.turns]
+    if masker:
+        variables, turns = masker.data([variables, turns])
+    return describe_question(variables, turns)
+
+
+def _choose_file(loaded: LoadedSuite, to: Path | None) -> WrittenCases | None:
+    files = [written for path, written in loaded.written.items() if not to or path.resolve() == to.resolve()]
+    if len(files) > 1 or (to and not files):
+        names = join_names(map(format_path, loaded.written)) or "none"
+        raise Refusal(f"give --to with one of the suite's cases files. It has {names}.")
+    return files[0] if files else None
+
+
+def _choose_from_log(arguments: argparse.Namespace, chosen: ChosenSuite) -> _Addition:
+    loaded = chosen.loaded
+    written = _choose_file(loaded, arguments.to)
+    options = _read_log_options(arguments)
+    asked = [case for case in loaded.suite.cases if not case.calibration]
+    wanted = _list_wanted(loaded, asked, arguments.keep or [], options.columns or {})
+    log = read_log(arguments.log, options, wanted, (written and written.columns) or {})
+    names = [name.removeprefix("vars.") for name in log.sources if name.startswith("vars.")]
+    records, skipped = _select_new(log.records, names, asked, loaded)
+
+    sources = ", ".join(f"`{name}` from `{source}`" for name, source in log.sources.items())
+    print_text(f"# Read {pluralize(len(log.records), 'record')} of {format_path(arguments.log)}: {sources}.")
+    if log.broken_lines:
+        print_text(f"# Could not read {describe_lines(log.broken_lines)}.")
+    counts = ", ".join(f"{count:,} {why}" for why, count in {"new": len(records), **skipped}.items())
+    print_text(f"# {counts}.")
+    if arguments.sample and arguments.sample < len(records):
+        drawn = random.Random(arguments.seed or 0).sample(range(len(records)), arguments.sample)
+        records = [records[index] for index in sorted(drawn)]
+    for record in records:
+        _add_tags(record, arguments.tag)
+    addition = _Addition(records, written, notes=_set_aside_unmet(records, loaded, written))
+    if written is None:
+        addition.python = _format_new_cases(records)
+    return addition
+
+
+def _read_log_options(arguments: argparse.Namespace) -> CaseOptions:
+    columns = {}
+    for pair in arguments.column or ():
+        name, _, source = map(str.strip, pair.partition("="))
+        if not source or name.partition(".")[0] not in _LOGGED_FIELDS:
+            raise Refusal(
+                f"--column takes FIELD=COLUMN, such as vars.question=input, not `{pair}`. "
+                f"The fields are {join_names(_LOGGED_FIELDS)}."
+            )
+        columns[name] = source
+    try:
+        return CaseOptions(columns, arguments.path, arguments.encoding)
+    except Refusal as refusal:
+        message = str(refusal).removeprefix("CaseOptions: ")
+        raise Refusal(message.replace("`cases_", "`--").replace("`columns`", "`--column`")) from None
+
+
+def _list_wanted(
+    loaded: LoadedSuite, asked: Sequence[Case], keep: Sequence[str], columns: Mapping[str, str]
+) -> list[str]:
+    """Returns the fields that make up a question to this target."""
+    names = [name.strip() for listed in keep for name in listed.split(",") if name.strip()]
+    if isinstance(loaded.target, BuiltInTarget):
+        names += sorted(loaded.target.variables)
+    wanted = [f"vars.{name}" for name in names]
+    wanted += [name for name in columns if name == "turns" or name.startswith("vars.")]
+    if all(case.is_conversation for case in asked):
+        wanted.append("turns")
+    if not wanted:
+        usual = dict.fromkeys(name for case in asked for name in case.vars) or ["NAME"]
+        options = " ".join(f"--keep {name}" for name in usual)
+        raise Refusal(f"only the target's code knows which variables it reads. Name them, as in {options}")
+    return wanted
+
+
+def _select_new(
+    records: Sequence[Record], names: Sequence[str], asked: Sequence[Case], loaded: LoadedSuite
+) -> tuple[list[Record], Counter[str]]:
+    """Returns the new questions, masked, and counts the others by the reason for leaving them out."""
+    # What is added will be committed, so the usual patterns apply even if the suite has no check for them.
+    masker = Masker.for_checks([*Masker.for_suite(loaded.suite).checks, PiiAbsent()])
+    known = {_describe(case, names, masker) for case in asked}
+    required = [name for name in names if all(name in case.vars for case in asked)]
+    texts = [name for name in names if all(isinstance(case.vars.get(name, ""), str) for case in asked)]
+    ids = {case.id for case in loaded.suite.cases}
+    masked_by_text: dict[str, tuple[Record, str] | None] = {}
+    new: dict[str, Record] = {}
+    skipped: Counter[str] = Counter()
+    for record in records:
+        text = repr(record)
+        if text not in masked_by_text:
+            masked_by_text[text] = _mask_question(record, required, texts, masker.exact)
+        masked, question = masked_by_text[text] or ({}, "")
+        if not masked:
+            skipped["with no usable question"] += 1
+        elif question in known:
+            skipped["in the suite already"] += 1
+        elif question in new:
+            skipped["repeated"] += 1
+        else:
+            if "id" in masked:
+                masked["id"] = make_unique(str(masked["id"]), ids)
+                ids.add(masked["id"])
+            new[question] = masked
+    return list(new.values()), skipped
+
+
+def _mask_question(
+    record: Record, required: Sequence[str], texts: Sequence[str], masker: Masker
+) -> tuple[Record, str] | None:
+    """Returns a record masked, with what it asks, or None if it makes no case. `texts` must hold text."""
+    variables = record.get("vars", {})
+    try:
+        for name in texts:
+            if isinstance(variables.get(name), list | dict):
+                variables[name] = read_last_message(variables[name])
+        is_empty = not "".join(list_texts([variables, record.get("turns")])).strip()
+        if is_empty or any(variables.get(name) is None for name in required):
+            return None
+        masked = masker.data(record)
+        format_value(masked).encode()  # A logger may have cut an emoji in half.
+        return masked, _describe(_build_case(masked), list(variables))
+    except (CannotJudge, Refusal, UnicodeError, RecursionError):
+        return None
+
+
+def _add_tags(record: Record, tags: Sequence[str]) -> None:
+    if tags:
+        record["tags"] = list(dict.fromkeys([*record.get("tags", ()), *tags]))
+
+
+def _set_aside_unmet(
+    records: Sequence[Record], loaded: LoadedSuite, written: WrittenCases | None
+) -> list[str]:
+    """Takes each case out of the checks that need what it lacks, and returns what to say of that."""
+    notes: Counter[str] = Counter()
+    for record in records:
+        unmet = _list_unmet(loaded, _build_case(record))
+        if not unmet:
+            continue
+        checks = list(dict.fromkeys(name for name, _ in unmet))
+        lacked = join_names(dict.fromkeys(need for _, need in unmet))
+        aside: Record = {"without": checks}
+        if all(check.name in checks for check in loaded.suite.assertions):
+            aside["suspended"] = f"needs {lacked}"
+        note = f"Write it, and remove {join_names(aside)}."
+        if written and map_back(aside, written)[1]:
+            note = "Write it before the next run."
+        else:
+            record |= aside
+        notes[f"{join_names(checks)} cannot judge them without {lacked}. {note}"] += 1
+    return [f"In {pluralize(count, 'new case')}: {note}" for note, count in notes.items()]
+
+
+def _list_unmet(loaded: LoadedSuite, case: Case) -> list[tuple[str, str]]:
+    """Returns the name of each check that could not judge or count the case, with the field that it lacks."""
+    unmet: list[tuple[str, str]] = [*list_unmet_needs(loaded, case)]
+    for check in loaded.suite.assertions:
+        if case.expected is None and list_readers_of_expected(check):
+            unmet.append((check.name, "expected"))
+    for check in loaded.suite.run_assertions:
+        if isinstance(check, Classification) and case.expected is None:
+            unmet.append((check.over, "expected"))
+        elif isinstance(check, Aggregate) and check.NEEDS_LABELS and case.label is None:
+            unmet.append((check.over, "label"))
+    return unmet
+
+
+def _format_new_cases(records: Sequence[Record]) -> str:
+    cases = [replace(_build_case(record), derived_id=PENDING_ID) for record in records]
+    assign_ids(cases, "")
+    lines = []
+    for case, record in zip(cases, records, strict=True):
+        given = [f"{name}={value!r}" for name, value in record.items() if name != "id"]
+        lines.append(f"Case({case.id!r}, {', '.join(given)}),")
+    return "\n".join(lines)
+
+
+def _freeze(arguments: argparse.Namespace, chosen: ChosenSuite) -> _Addition:
+    """Returns the old case as it was written, so with the same checks, but with fixed turns."""
     loaded = chosen.loaded
     case = _find_case(loaded, arguments.case)
     # Not only a run of today's suite: the target may have been mended since it failed.
@@ -40,30 +387,25 @@ def add_case_verb(arguments: argparse.Namespace) -> int:
             raise Refusal(f"case `{other.id}` holds this conversation already.")
     new_id = make_unique(f"{case.id}-frozen", {other.id for other in loaded.suite.cases})
 
-    written = loaded.written.get(case.id)
-    if written is None:
-        text = _format_python(loaded, case, new_id, turns)
-    else:
-        kept = {key: value for key, value in written.record.items() if key not in ("id", "turns", "user")}
-        record = {"id": new_id, "turns": turns, **kept}
-        if written.is_verbatim and _append(written.file, record, arguments, loaded):
-            count = pluralize(len(turns), "turn")
-            print_text(f"Added the case `{new_id}`, of {count}, to {format_path(written.file)}.")
-            _note_no_end(answer)
-            return 0
-        text = _format_value(record)
-    if chosen.redact:
-        raise Refusal("this case can only be printed, which redaction forbids. Give --no-redact.")
-    print_text(f"# Add this to the suite's cases:\n{text}")
-    _note_no_end(answer)
-    return 0
-
-
-def _note_no_end(answer: Answer) -> None:
+    record: Record = {"id": new_id, "turns": turns}
+    addition = _Addition([record], None)
+    for written in loaded.written.values():
+        if case.id in written.simulated:
+            addition.written = written
+            old = written.simulated[case.id]
+            record |= {key: value for key, value in old.items() if key not in ("id", "turns", "user")}
+    _add_tags(record, arguments.tag)
+    if addition.written is None:
+        if arguments.tag or arguments.to:
+            raise Refusal(f"`{case.id}` is in no cases file, so its copy is printed. Remove --tag and --to.")
+        addition.python = _format_python(loaded, case, new_id, turns)
+    elif arguments.to:
+        addition.written = _choose_file(loaded, arguments.to)
     if answer.out_of_turns:
-        print_text(
-            "# It failed by reaching `max_turns`, which fixed turns cannot. See that a check fails it."
+        addition.notes.append(
+            "It failed by reaching `max_turns`, which fixed turns cannot. See that a check fails it."
         )
+    return addition
 
 
 def _find_case(loaded: LoadedSuite, case_id: str) -> Case:
@@ -106,55 +448,6 @@ def _list_turns(case: Case, answer: Answer, masker: Masker) -> list[str]:
     said = [message.content for message in answer.conversation if message.role == "user"]
     fixed = [getattr(turn, "content", turn) for turn in case.turns]
     return [*map(str, fixed), *map(masker.whole_text, said[len(fixed) :])]
-
-
-def _append(file: Path, record: Mapping[str, Any], arguments: argparse.Namespace, old: LoadedSuite) -> bool:
-    """Adds a case to the end of a file. Returns False, with the file as it was, if that does not work."""
-    wanted = {record["id"], *(case.id for case in old.suite.cases)}
-    try:
-        before = file.read_bytes().decode()
-        write_text(file, _extend(before, file.suffix.lower(), record))
-    except UnicodeError:
-        return False
-    is_added = False
-    try:
-        with suppress(Refusal):
-            is_added = {case.id for case in ChosenSuite.of(arguments).loaded.suite.cases} == wanted
-    finally:
-        if not is_added:
-            write_text(file, before)
-    return is_added
-
-
-def _extend(text: str, suffix: str, record: Mapping[str, Any]) -> str:
-    newline = "\r\n" if "\r\n" in text else "\n"
-    first_item = re.search(r"^([ \t]*)(?:-\s|\{)", text, re.MULTILINE)
-    indent = first_item[1] if first_item else ""
-    if suffix == ".json":
-        end = len(text[: text.rfind("]")].rstrip())
-        return f"{text[:end]},{newline}{indent}{_format_value(record)}{text[end:]}"
-    lines = [_format_value(record)]
-    if suffix in (".yaml", ".yml"):
-        lines = [f"- id: {_format_value(record['id'])}", "  turns:"]
-        lines += [f"    - {_format_value(turn)}" for turn in record["turns"]]
-        for key, value in record.items():
-            if key not in ("id", "turns"):
-                lines.append(f"  {key}: {_format_value(value)}")
-    if not text.endswith("\n"):
-        text += newline
-    return text + "".join(indent + line + newline for line in lines)
-
-
-def _format_value(value: object) -> str:
-    """Returns JSON, which YAML reads alike. A number such as 19.90 keeps its spelling."""
-    if isinstance(value, Mapping):
-        pairs = [f"{_format_value(str(key))}: {_format_value(item)}" for key, item in value.items()]
-        return f"{{{', '.join(pairs)}}}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_format_value, value))}]"
-    if isinstance(value, WrittenFloat):
-        return str(value)
-    return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
 def _format_python(loaded: LoadedSuite, case: Case, new_id: str, turns: Sequence[str]) -> str:

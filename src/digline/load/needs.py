@@ -21,11 +21,8 @@ def refuse_unmet_needs(loaded: LoadedSuite) -> None:
     for case in loaded.suite.cases:
         if case.suspended:
             continue
-        calibrated = case.calibration.check if case.calibration else None
-        for check in select_checks(loaded.suite.assertions, case.assertions, case.without, calibrated):
-            for need in _list_needs(check):
-                if not _may_have(loaded, case, need):
-                    lacking.setdefault((check.name, need), []).append(case)
+        for unmet in list_unmet_needs(loaded, case):
+            lacking.setdefault(unmet, []).append(case)
     location = Location(loaded.path).on_line(loaded.cases_line)
     for (name, need), cases in lacking.items():
         ids = list(dict.fromkeys(case.id for case in cases))
@@ -35,6 +32,17 @@ def refuse_unmet_needs(loaded: LoadedSuite) -> None:
         )
     if location.problems:
         raise location.to_refusal()
+
+
+def list_unmet_needs(loaded: LoadedSuite, case: Case) -> list[tuple[str, Need]]:
+    """Returns the name of each check that cannot judge the case, with what it lacks."""
+    unmet = []
+    calibrated = case.calibration.check if case.calibration else None
+    for check in select_checks(loaded.suite.assertions, case.assertions, case.without, calibrated):
+        for need in _list_needs(check):
+            if not _may_have(loaded, case, need):
+                unmet.append((check.name, need))
+    return unmet
 
 
 def _list_needs(check: AssertionBase) -> list[Need]:

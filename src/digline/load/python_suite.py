@@ -39,7 +39,7 @@ from digline.load.project_code import ProjectCode
 from digline.load.python_lines import find_assignment_lines, find_case_lines, find_check_lines
 from digline.load.target_code import find_target_code
 from digline.run.case import Case
-from digline.run.suite import LoadedSuite, Suite, WrittenCase
+from digline.run.suite import LoadedSuite, Suite, WrittenCases
 from digline.run.target import BuiltInTarget
 
 _HOW_TO_DEFINE = {"suite": "Add `suite = Suite(...)`.", "target": "Add `def target(case): ...`."}
@@ -51,7 +51,7 @@ class _SuiteImport:
 
     folder: Path
     warnings: list[Problem] = field(default_factory=list)
-    written: dict[str, WrittenCase] = field(default_factory=dict)
+    written: dict[Path, WrittenCases] = field(default_factory=dict)
     expected_fix: str | None = None
 
 

@@ -204,13 +204,21 @@ class TargetCode:
 
 
 @dataclass(frozen=True, slots=True)
-class WrittenCase:
-    """A case as the data that it was built from, with its own checks still as tables."""
+class WrittenCases:
+    """How a cases file spells its cases, so that more can be added to it."""
 
     file: Path
-    record: Mapping[str, Any]
-    is_verbatim: bool
-    """The file has the record as it is here, and not through columns or in another encoding."""
+    columns: Mapping[str, str] | None
+    encoding: str | None
+    variables: frozenset[str]
+    list_path: tuple[str | int, ...]
+    titles: Sequence[str]
+    """The header, if it is a table."""
+    separator: str
+    example: Mapping[str, Any]
+    """Its first record, before any mapping."""
+    simulated: Mapping[str, Mapping[str, Any]]
+    """By id, the data of each case that has a `user`, with its own checks still as tables."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -249,8 +257,7 @@ class LoadedSuite:
     target_code: TargetCode = TargetCode()
     case_files: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The `CaseSpec.files` of each case that names any."""
-    written: Mapping[str, WrittenCase] = field(default_factory=dict)
-    """By id, the cases from cases files that have a `user`."""
+    written: Mapping[Path, WrittenCases] = field(default_factory=dict)
 
     @property
     def has_known_target(self) -> bool:

@@ -247,7 +247,7 @@ class ColumnMapper:
         record = {}
         for part, value in values.items():
             if part.key is None and not self._is_unset(part.field, value):
-                record[part.field] = self._convert(part, value, location)
+                record[part.field] = self.convert_field(part.field, value, location)
         for name in TABLE_FIELDS:
             if isinstance(record.get(name), dict):
                 record[name] = dict(record[name])  # A YAML alias may share it with other cases.
@@ -262,9 +262,9 @@ class ColumnMapper:
             table.setdefault(part.key, value)
         return record
 
-    def _convert(self, part: CasePart, value: Any, location: Location) -> Any:
-        if part.field != "expected":
-            return _convert_cell(part.field, value, self._sources.get(part, part.field), location)
+    def convert_field(self, field: str, value: Any, location: Location) -> Any:
+        if field != "expected":
+            return _convert_cell(field, value, self._sources.get(CasePart(field), field), location)
         if self._parse and self._is_table:
             return _respell_as_json(value)
         return value

@@ -10,7 +10,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import describe
 from digline.load.cases.read import CasesFile
 from digline.load.locations import Location
-from digline.run.suite import WrittenCase
+from digline.run.suite import WrittenCases
 
 _WILDCARDS = frozenset("*?[")
 _EXCEL_LOCK = "~$"
@@ -56,7 +56,7 @@ def read_each(
         return None
     cases = []
     warnings = []
-    written: dict[str, WrittenCase] = {}
+    written: dict[Path, WrittenCases] = {}
     first_with_id: dict[str, Location] = {}
     for file in files:
         warnings += file.warnings

@@ -98,6 +98,13 @@ def refuse_cards_in_names(suite: Suite, file: str) -> None:
             )
 
 
+def describe_question(variables: Mapping[str, Any], turns: Sequence[Any]) -> str:
+    """Returns a text that is the same for two cases that ask the same, but for spacing and capitals."""
+    asked = _normalize([dict(sorted(variables.items())), turns])
+    names = [*asked[0]]
+    return repr([names, [" ".join(text.casefold().split()) for text in _find_texts(asked)]])
+
+
 def _set_id(case: Case, name: str) -> None:
     # Nobody else holds the case yet, and a copy would validate it a second time.
     object.__setattr__(case, "id", name)

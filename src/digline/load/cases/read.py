@@ -30,7 +30,7 @@ from digline.load.forms import CheckReader, Form, Reader
 from digline.load.locations import UNREADABLE, KeyPath, Location
 from digline.load.syntax import parse_json, scan_json_key_lines
 from digline.run.case import Calibration, Case, SimulatedUser
-from digline.run.suite import WrittenCase
+from digline.run.suite import WrittenCases
 
 CALIBRATION_FORM = Form(Calibration, "`calibration`")
 USER_FORM = Form(SimulatedUser, "`user`")
@@ -50,7 +50,7 @@ class CasesFile:
     """If no case has `expected` and a column could be it: the words and lines that map that column."""
     paths: tuple[Path, ...] = ()
     """The files that `read_each` joined."""
-    written: dict[str, WrittenCase] = field(default_factory=dict)
+    written: dict[Path, WrittenCases] = field(default_factory=dict)
     """See `LoadedSuite.written`."""
 
 
@@ -90,10 +90,19 @@ def read_cases(
     advisor.warn_of_unlike_repeats(cases, repeats)
     advisor.warn_of_empty_cases(cases)
     advisor.warn_of_nested_criteria()
-    is_verbatim = not is_table and options.columns is None and not options.cases_encoding
-    written = {case.id: WrittenCase(path, record, is_verbatim) for case, _, record in built if case.user}
+    written = WrittenCases(
+        path,
+        options.columns,
+        options.cases_encoding,
+        frozenset(variables or ()),
+        reader.list_path,
+        reader.titles,
+        reader.separator,
+        example=next((row for row, _ in advisor.records if isinstance(row, dict)), {}),
+        simulated={case.id: record for case, _, record in built if case.user},
+    )
     return CasesFile(
-        cases, reader.warnings + advisor.warnings, advisor.offer_expected(cases), written=written
+        cases, reader.warnings + advisor.warnings, advisor.offer_expected(cases), written={path: written}
     )
 
 
@@ -144,6 +153,9 @@ class RecordReader:
     spelling: Spelling
     header: Location | None = None
     """Once a table has been read: its header."""
+    titles: tuple[str, ...] = ()
+    separator: str = ""
+    list_path: KeyPath = ()
     warnings: list[Problem] = field(default_factory=list)
 
     @property
@@ -212,6 +224,7 @@ class RecordReader:
         if table is None:
             return []
         self.header = self.location.on_line(table.header.line)
+        self.titles, self.separator = tuple(table.header.cells), table.separator
         short_rows_fix = None
         if self.options.columns is None:
             short_rows_fix = self.spelling.advise_columns({})
@@ -237,6 +250,7 @@ class RecordReader:
         if isinstance(items, list):
             if path and find_path(document, "defaultTest.assert"):
                 self.location.report(f"`defaultTest.assert` {PROMPTFOO_NOT_RUN} Then remove it.")
+            self.list_path = steps
             records = []
             for index, item in enumerate(items):
                 records.append((item, location.at(*steps, index, label=f"case #{index + 1}")))

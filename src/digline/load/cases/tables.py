@@ -45,6 +45,8 @@ class CasesTable:
     above: list[TableRow]
     header: TableRow
     rows: list[TableRow]
+    separator: str = "\t"
+    """For a sheet, the one of text that is pasted into it."""
 
 
 def _count_known_names(row: TableRow, known: Set[str]) -> int:
@@ -200,7 +202,7 @@ def _parse_csv(text: str, location: Location, known: Set[str]) -> CasesTable | N
             'of the text, put that cell in quotes and double each quote inside it (""). If the lines are '
             "one cell, save the file as .xlsx or .jsonl."
         )
-    return CasesTable(above, rows[0], rows[1:])
+    return CasesTable(above, rows[0], rows[1:], separator)
 
 
 def _holds_rows(row: TableRow, width: int, separator: str, padded: bool) -> bool:
