@@ -129,6 +129,8 @@ def test_the_table_side_by_side_and_its_headline(seed):
         if is_quality:
             quality_words.append(texts[1].finding.words)
 
+    if quality_words:
+        assert f" of {len(quality_words)} quality score" in headline
     assert ("better on" in headline) == any(re.match(r"better(?!, but)", words) for words in quality_words)
     assert ("worse on" in headline) == any(words.startswith("worse") for words in quality_words)
     for report, which in zip(reports, ("the first run", "this run"), strict=True):
