@@ -441,6 +441,15 @@ def test_runs_side_by_side_are_plotted_by_cost_and_their_answers_stay_text(view)
     assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 360]
 
 
+def test_every_figure_of_the_tables_is_in_view_on_a_phone(view):
+    runs = table_of(**{f"model-{n}": {"right": [0.0] * n + [1.0] * (9 - n)} for n in range(4)})
+    page = view(triage(), tables=[runs], width=390)
+    for table in (".score-table td", ".columns td"):
+        assert page.locator(table).count()
+        ends = page.locator(table).evaluate_all("all => all.map(cell => cell.getBoundingClientRect().right)")
+        assert max(ends) <= 390
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
 @pytest.mark.parametrize("padding", [0, 1_500], ids=["as options", "on standard input"])
 def test_the_copied_command_accepts_the_ticked_rows_and_no_other(project, tab, trouble, padding):
