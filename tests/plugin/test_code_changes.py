@@ -1,10 +1,11 @@
 """`@run::baseline` sees a change in the user's code behind a check, and in a case's paths."""
 
-import json
 import re
 import shutil
 
 import pytest
+
+from digline.store.baselines import compute_key
 
 CODE = """
     import os
@@ -109,7 +110,7 @@ def test_a_baseline_with_no_record_stays_green_and_gains_one_at_any_promotion(pr
     promoted.baseline().write_text(older)
     assert promoted.run("--digline-strict").status == 0
     promoted.promote("-k", "calm")
-    assert json.loads(promoted.baseline().read_text()) == json.loads(recorded)
+    assert compute_key(promoted.baseline().read_bytes()) == compute_key(recorded.encode())
 
 
 def test_a_digest_of_an_older_kind_is_not_compared_and_any_promotion_replaces_it(promoted):
@@ -117,7 +118,7 @@ def test_a_digest_of_an_older_kind_is_not_compared_and_any_promotion_replaces_it
     promoted.baseline().write_text(re.sub(r'"code": "\w+"', '"code": "0123456789abcdef"', recorded))
     assert promoted.run("--digline-strict").status == 0
     promoted.promote("-k", "calm")
-    assert json.loads(promoted.baseline().read_text()) == json.loads(recorded)
+    assert compute_key(promoted.baseline().read_bytes()) == compute_key(recorded.encode())
 
 
 def test_a_helper_that_stops_checking_does_not_hide_a_broken_application(project):

@@ -240,6 +240,7 @@ def test_the_steps_follow_the_rules_for_arguments_masking_and_redaction_in_a_rep
         assert tree[:3] == ["agent desk", "├─ tool find", "│  └─ model gpt-4o"]
         assert tree[3].startswith("└─ tool </script>") and "\x1b" not in tree[3]
         assert "B-101" not in show(ran)
+        assert ran.config == {"model": "gpt-4o"}  # As any target's model, it is shown under redaction too.
         verbose = show(ran, tool_arguments=True)
         assert 'tool find({"reference": "B-101"}) -> {"to": "Dear' in verbose and "example.com" not in verbose
         assert "find" not in show(ran, redact=True)
@@ -249,7 +250,8 @@ def test_the_steps_follow_the_rules_for_arguments_masking_and_redaction_in_a_rep
     assert "**Steps**\n\n```text\nagent desk [" in markdown and "│  └─ model gpt-4o [" in markdown
     assert "B-101" not in markdown
     for suffix in (".html", ".md"):
-        assert "gpt-4o" not in render([live], suffix, redact=True)
+        redacted = render([live], suffix, redact=True)
+        assert not any(step in redacted for step in ("├─", "└─", "model gpt-4o", '"name":"gpt-4o"', "B-101"))
 
 
 @pytest.mark.parametrize("record_responses", [True, False])
