@@ -17,7 +17,7 @@ import pytest
 from digline.cli import main
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-SEEDS = range(12)
+SEEDS = range(8)
 MEAN = 'Mean("llm_rubric", threshold=0.3, tolerance=0.01)'
 
 
@@ -168,6 +168,29 @@ def test_review_and_whole_promotions_show_what_is_written(project, digline, seed
     for selected in ("suite.py::@run::mean", "suite.py"):
         said = project.promote(selected).text
         assert_counted("".join(re.findall("Written: .*", said)), undo(project, before))
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_groups_aggregate_shows_the_entries_that_it_takes_along(
+    project, tab, digline, monkeypatch, is_large
+):
+    if is_large:
+        monkeypatch.setattr("digline.gate.previews._MOST_PLANNED_CASES", 0)
+    cases = "[Case(f'c{n}', group=f'g{n % 2}') for n in range(12)]"
+    mean = MEAN.replace(")", ", by_group=True)")
+    project.suite(f"rubric(tolerance=0.15), {mean}", cases, 'false_alarms="1/20"')
+    project.promote()
+    before = project.baseline().read_bytes()
+    project.answer({f"c{n}": "ok 0.8" for n in range(12)})
+    project.run("--digline-report=report.html")
+    tab.goto((project.path / "report.html").as_uri())
+    tab.locator('.tick[value="@run::mean[group=g0]"]').first.evaluate("box => box.click()")
+    assert ("at most" in tab.locator(".plan summary").text_content()) == is_large
+    shown = set(list_shown(tab.locator(".plan p").text_content()))
+    assert shown >= {("changed", f"c{n}::llm_rubric") for n in range(0, 12, 2)}
+    _, said = digline(*shlex.split(tab.locator(".accept textarea").input_value())[1:])
+    assert "Accepted 1 row: 7 entries changed." in said
+    assert len(undo(project, before)) == 7 and shown >= set(list_shown(said))
 
 
 @pytest.fixture

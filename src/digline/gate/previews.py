@@ -6,6 +6,8 @@ serves a whole batch of them. Several choices make the union of their edits, wit
 - A row can save an entry that `@run::baseline` alone would remove. Each choice lists what it `saves`.
 - Under the noise gate, a row under `@run` takes as few entries as will do, which depends on the other
   choices. It lists what it `may_take`, so that the page can give the most that would be written.
+
+A plan decides the whole run anew. So in a large suite, the aggregates of groups have only `may_take`.
 """
 
 from collections import Counter
@@ -22,6 +24,9 @@ from digline.gate.spec import SuiteSpec
 from digline.gate.stats import samples_of
 from digline.run.case import RUN
 from digline.run.results import CaseResult
+
+_MOST_PLANNED_CASES = 2_000
+"""Over the plans of all groups' aggregates, which then take a second or two."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +63,11 @@ class Previewer:
         removals = []
         if any(row.is_baseline for row in rows):
             removals = [edit for edit in plan([BASELINE_LABEL]) if edit.action == "removed"]
+        of_groups = {row.label for row in rows if row.check and row.check.group}
+        unplanned = of_groups if len(of_groups) * len(self.results) > _MOST_PLANNED_CASES else set()
+        of_all = plan([*answers, *(row.label for row in rows)])
         previews = {}
-        for batch in self._batch(rows, answers):
+        for batch in self._batch([row for row in rows if row.label not in unplanned], answers):
             edits = _group_by_case(plan(batch))
             saves = {}
             if removals:
@@ -68,13 +76,17 @@ class Previewer:
             for label, case in batch.items():
                 previews[label] = Preview(_select(edits, case), _select(saves, case))
         for row in rows:
-            if row.is_run_wide and not row.is_baseline and self.spec.config.false_alarms is not None:
+            if row.label in unplanned:
+                cases = {RUN, *gate.run_rows[row.name].inputs()}
+                most = [edit for edit in of_all if edit.case in cases]
+                previews[row.label] = Preview((), may_take=[*most, *self._reach(gate, row)])
+            elif row.is_run_wide and not row.is_baseline and self.spec.config.false_alarms is not None:
                 previews[row.label] = replace(previews[row.label], may_take=list(self._reach(gate, row)))
 
         common = plan(())
         if old := gate.lookup.own.baseline:
             common += list_edits(old, Draft(old, self.spec, self.results).finish())
-        return Previews(previews, common, plan(previews))
+        return Previews(previews, common, of_all)
 
     def _batch(self, rows: Sequence[Row], answers: Mapping[str, str]) -> list[dict[str, str]]:
         """Returns cases by label. A batch has one row under `@run`, or at most one row of each case."""

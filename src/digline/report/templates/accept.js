@@ -7,7 +7,7 @@ const LONGEST_COMMAND = 4000;
 function joinPlans(plan, ticked) {
   const choices = plan.choices.filter((choice) => ticked.has(choice.name));
   if (choices.length === plan.choices.length) return { edits: plan.ofAll.map((place) => plan.edits[place]), isExact: true };
-  const isExact = choices.length === 1 || !choices.some((choice) => choice.mayTake);
+  const isExact = (choices.length === 1 && choices[0].edits.length > 0) || !choices.some((choice) => choice.mayTake);
   const saved = new Set(isExact ? choices.flatMap((choice) => choice.saves) : []);
   const places = [...choices.flatMap((choice) => choice.edits), ...plan.common];
   if (!isExact) for (const choice of choices) for (const place of choice.mayTake ?? []) places.push(place);
