@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from digline.store.baselines import read_baseline, write_baseline
-from tests.support.project import ROOT
+from tests.support.project import DEFAULT_GATE, ROOT
 
 MEAN = 'rubric(0.1), Mean(over="llm_rubric", threshold=0.1, tolerance=0)'
 CASES = "[Case(name, vars={'q': q}) for name, q in json.loads((HERE / 'ids.json').read_text()).items()]"
@@ -66,16 +66,41 @@ def mean_of(project):
     return entry.score
 
 
-def test_git_alone_merges_added_cases_under_an_aggregate(project):
+@pytest.mark.parametrize("settings", ["", DEFAULT_GATE])
+def test_git_alone_merges_added_cases_under_an_aggregate(project, settings):
     repository = Repository(project)
     ids = [f"case-{number}" for number in range(1, 11)]
-    promoting(project, ids)()
+    promoting(project, ids, settings=settings)()
     worse = {"case-12": "ok 0.3"}
-    repository.diverge(promoting(project, [*ids, "case-11"]), promoting(project, [*ids, "case-12"], **worse))
+    repository.diverge(
+        promoting(project, [*ids, "case-11"], settings=settings),
+        promoting(project, [*ids, "case-12"], settings=settings, **worse),
+    )
     assert repository.git("merge", "other") == 0
     assert mean_of(project) == 0.85
-    set_up(project, [*ids, "case-11", "case-12"], **worse)
+    set_up(project, [*ids, "case-11", "case-12"], settings=settings, **worse)
     assert project.run("--digline-strict").status == 0
+
+
+def test_other_rows_of_one_case_merge_with_the_answers_that_they_were_measured_on(project, digline):
+    repository = Repository(project)
+    suite = {"checks": 'Contains("x", name="x"), Contains("y", name="y")', "settings": "keep_answers=True"}
+    promoting(project, a="x y", **suite)()
+    repository.diverge(promoting(project, a="y", **suite), promoting(project, a="x", **suite))
+    assert repository.git("merge", "other") == 1
+    assert "with no clash" in digline("resolve").out
+    merged = read(project)
+    entries = [(entry.status, entry.answer or merged.answers["a"]) for entry in merged.entries["a"].values()]
+    assert entries == [("fail", "y"), ("fail", "x")]
+
+
+def test_a_case_that_one_side_removed_stays_if_the_other_changed_it(project, digline):
+    repository = Repository(project)
+    promoting(project)()
+    repository.diverge(promoting(project, "c"), promoting(project, a="ok 0.6"))
+    assert repository.git("merge", "other") == 1
+    assert "case `a`: one side removed it, and one changed it; kept it" in digline("resolve").out
+    assert list(read(project).entries) == ["a", "c"]
 
 
 def test_falls_that_no_branch_accepted_in_the_aggregate_stay_red(project):

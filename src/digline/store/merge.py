@@ -226,12 +226,14 @@ class Merger:
     def _merge_field(self, owner: str, field: str, *sides: Any) -> Any:
         return self._merge_value(f"{owner}, `{field}`", *sides, choose=_STRICTER.get(field))
 
-    def _merge_value(
-        self, name: str, base: Any, ours: Any, theirs: Any, choose: Callable[[Any, Any], Any] | None = None
-    ) -> Any:
+    def _merge_key(self, table: str, key: str, *sides: Any) -> Any:
+        return self._merge_value(f"{table}, `{key}`", *sides)
+
+    def _merge_value(self, name: str, *sides: Any, choose: Callable[[Any, Any], Any] | None = None) -> Any:
         """Merges records by field, tables by key, checks by their keys, and lists of names as sets."""
+        base, ours, theirs = sides
         # As plain data, since records leave some of their fields out of a comparison.
-        plain_base, plain_ours, plain_theirs = to_builtins([base, ours, theirs])
+        plain_base, plain_ours, plain_theirs = to_builtins(sides)
         if plain_theirs in (plain_base, plain_ours):
             return ours
         if plain_ours == plain_base:
@@ -239,19 +241,16 @@ class Merger:
         if ours is None or theirs is None:
             self.clashes.append(f"{name}: one side removed it, and one changed it; kept it")
             return theirs if ours is None else ours
-        merge_field = partial(self._merge_field, name)
         if isinstance(ours, Struct):
             fields = {}
             for field in ours.__struct_fields__:
-                fields[field] = merge_field(
-                    field, *(getattr(side, field, None) for side in (base, ours, theirs))
+                fields[field] = self._merge_field(
+                    name, field, *(getattr(side, field, None) for side in sides)
                 )
             return structs.replace(ours, **fields)
         if isinstance(ours, Mapping) and isinstance(theirs, Mapping):
             before = base if isinstance(base, Mapping) else {}
-            return self._merge_table(
-                lambda key, *sides: self._merge_value(f"{name}, `{key}`", *sides), before, ours, theirs
-            )
+            return self._merge_table(partial(self._merge_key, name), before, ours, theirs)
         if isinstance(ours, tuple):
             return self._merge_list(base or (), ours, theirs)
         if choose is None:
