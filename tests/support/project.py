@@ -199,7 +199,7 @@ class Project:
         cases = json.loads(self.baseline().read_bytes())["cases"]
         return {
             f"{case}::{entry['check']}": (entry["status"], entry["score"])
-            for case, held in cases.items()
+            for case, held in sorted(cases.items())
             for entry in held.get("entries", ())
         }
 
