@@ -40,7 +40,7 @@ def test_a_loss_explains_itself_and_its_command_approves_the_answer_with_no_call
     assert project.accept_as_suggested(ran) == 0
     assert project.calls() == ran.calls
     promoted = project.baseline().read_bytes()
-    answers = [case["answer"] for case in json.loads(promoted)["cases"].values()]
+    answers = [case["answer"] for _, case in sorted(json.loads(promoted)["cases"].items())]
     assert (answers, json.loads(promoted)["format"]) == ([["poor 0.1"], ["ok 0.9"], ["ok 0.9"]], 3)
     replay = ["--digline-replay", f"--digline-run={project.runs()[1].stem}"]
     assert project.promote("suite.py::a::pairwise", *replay).calls == []
