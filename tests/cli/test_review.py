@@ -72,7 +72,7 @@ def test_nothing_is_written_without_a_yes_or_after_a_stray_key(red, review):
     before = red.baseline().read_bytes()
     assert "nothing was written" in review("").out
     said = review("yes")
-    assert said.status == 64 and "`e` on standard input is not y, n, a or q" in said.err
+    assert said.status == 64 and "`e` on standard input is none of y, n, a" in said.err
     said = review("nnnnnn", "--redact")
     assert len(list_offered(said)) == 6 and not re.search("day|night|about|it says", said.out)
     assert red.baseline().read_bytes() == before
@@ -81,10 +81,10 @@ def test_nothing_is_written_without_a_yes_or_after_a_stray_key(red, review):
 
 def test_a_baseline_that_changed_meanwhile_is_kept_and_so_are_the_choices(red, digline, monkeypatch):
     class Keys(io.StringIO):
-        def read(self, size):
+        def readline(self, size):
             if not self.tell():
                 red.promote("suite.py::b")
-            return super().read(size)
+            return super().readline(size)
 
     monkeypatch.setattr(sys, "stdin", Keys("y"))
     said = digline("review")
@@ -199,7 +199,7 @@ def test_a_terminal_needs_no_enter_and_ctrl_c_writes_nothing(red, last, no_color
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=environment) as process:
         try:
             wait_until(lambda: shows(b"(1/6)"))
-            os.write(ours, b"xy\x1b[a")
+            os.write(ours, b"y")
             wait_until(lambda: shows(b"(2/6)"))
             os.write(ours, last) if last else process.send_signal(signal.SIGINT)
             assert process.wait(60) == status
@@ -232,3 +232,69 @@ def test_a_takes_the_checks_better_rows_at_once_and_strict_rows_are_named(projec
     assert "Accepted 2 rows" in said.out
     assert "1 row red in strict mode alone: `c::not_contains`" in said.out
     assert project.run("--digline-strict").red == ["a::not_contains", "c::not_contains"]
+
+
+def test_a_piped_word_accepts_nothing_even_if_its_first_letter_would_end_the_review(red, review):
+    before = red.baseline().read_bytes()
+    for word in ("abort\n", "yes\n", "nope"):
+        said = review(word, "--row=a::contains")
+        assert said.status == 64 and red.baseline().read_bytes() == before
+
+
+def test_pasted_or_typed_words_accept_nothing_and_a_confirms_with_a_count(red):
+    pytest.importorskip("termios")
+    ours, theirs = os.openpty()
+    os.set_blocking(ours, False)
+    screen = bytearray()
+
+    def shows(words):
+        try:
+            screen.extend(os.read(ours, 65536))
+        except BlockingIOError:
+            return words in screen
+
+    question, ignored = b"(1/6) Accept", b"Press Enter"
+    confirmation = b"Accept 2 rows of `contains` (2 entries changed"
+    steps = [(b"abort", ignored), (b"\n", question), (b"y\ny\ny\n", ignored), (b"\n", question)]
+    steps += [(b"a", confirmation), (b"b", ignored), (b"\n", confirmation), (b"n", question)]
+    steps += [(b"a", confirmation), (b"y", b"(3/6)"), (b"q", b"was written")]
+    with subprocess.Popen(
+        [sys.executable, "-m", "digline", "review"], stdin=theirs, stdout=theirs
+    ) as process:
+        try:
+            wait_until(lambda: shows(question))
+            for keys, words in steps:
+                screen.clear()
+                os.write(ours, keys)
+                wait_until(lambda words=words: shows(words))
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+    os.close(ours)
+    os.close(theirs)
+    assert red.run().red == ["a::llm_rubric", "b::llm_rubric"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "shown", "replaced"), [("y", 3, "abcde"), ("n", 3, ""), ("snyna", 7, "bde")]
+)
+def test_reworded_answers_are_one_question(project, review, keys, shown, replaced):
+    project.suite(cases="abcde", settings="keep_answers=True")
+    project.promote()
+    project.answer(dict.fromkeys("abcde", "ok then"))
+    project.run()
+    said = review(keys)
+    assert said.out.count("Replace all 5 kept answers") == 1 and len(list_offered(said)) == shown
+    cases = json.loads(project.baseline().read_text())["cases"]
+    assert "".join(case for case in cases if cases[case]["answer"] == ["ok then"]) == replaced
+
+
+def test_the_question_on_an_aggregate_counts_the_entries_that_it_takes_along(project, review):
+    project.suite('rubric(tolerance=0.3), Mean(over="llm_rubric", threshold=0.3, tolerance=0.02)', "abcd")
+    project.promote()
+    before = project.entries()
+    project.answer(dict.fromkeys("abcd", "ok 0.7"))
+    project.run()
+    said = review("y")
+    moved = [label for label, entry in project.entries().items() if entry != before[label]]
+    assert f"Accepting it: {len(moved) + 1} entr" in said.out

@@ -30,8 +30,8 @@ from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
-from digline.report.model import CUT_SHORT, SuiteReport, build_report, mark_unfinished
-from digline.report.next_step import describe_thin_entries
+from digline.report.model import CUT_SHORT, NamedRun, SuiteReport, build_report, mark_unfinished
+from digline.report.next_step import describe_thin_entries, format_verb_command
 from digline.run.masking import Masker
 from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
@@ -79,6 +79,7 @@ class ChosenSuite:
             redact = _is_redaction_configured(path)
         set_hiding(redact)
         try:
+            _prepare_imports(path)
             with _drop_output() if redact else nullcontext():
                 loaded = load_suite(path, arguments.env)
         except Refusal as refusal:
@@ -114,10 +115,15 @@ class ChosenSuite:
         """Reads a run of today's version of the suite, and refuses it if it is partial."""
         run = self.read_current_run(key)
         if lack := explain_partial(run):
-            raise Refusal(
-                f"run {run.key} is partial: {lack}. Finish it with `digline run -- --digline-resume`."
-            )
+            raise Refusal(f"run {run.key} is partial: {lack}. Finish it with `{self.resume_command}`.")
         return run
+
+    def format_command(self, verb: str, run: str | None = None) -> str:
+        return format_verb_command(verb, NamedRun(self.spec.info, path=format_path(self.path)), run)
+
+    @property
+    def resume_command(self) -> str:
+        return f"{self.format_command('run')} -- --digline-resume"
 
     def compare(self, run: StoredRun, lookup: BaselineLookup, mode: GateMode) -> SuiteReport:
         """Holds a stored run against a baseline."""
@@ -149,6 +155,13 @@ class ChosenSuite:
         if run.end is None or (run.end.interrupted and run.missing_cases):
             return mark_unfinished(report, CUT_SHORT)
         return report
+
+
+def _prepare_imports(suite_file: Path) -> None:
+    from digline.plugin.start_up import start_as_pytest  # pytest is slow to import.
+
+    with _drop_output():
+        start_as_pytest(suite_file)
 
 
 @contextmanager

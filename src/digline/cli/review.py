@@ -1,29 +1,32 @@
 """`digline review`: asks about each change in a stored run, and then writes the accepted ones at once."""
 
-import contextlib
 import os
 import sys
 from argparse import Namespace
-from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from digline.cli.common import ChosenSuite, explain_partial, print_text
+from digline.cli.keys import Keyboard, open_keyboard
 from digline.cli.promote import RunUnderReview, print_accepted_rows
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
+from digline.gate.edits import count_edits
 from digline.gate.promotion import BASELINE_LABEL, Promotion
 from digline.gate.rows import Row
-from digline.report.next_step import ANSWER_ROW, format_accept_command
+from digline.report.next_step import ANSWER_ROW, format_accept_command, format_verb_command
 from digline.report.redaction import Visibility, redact
 from digline.report.review import ReviewText
 from digline.report.row_names import RowFilter
 from digline.report.text import format_changes, sort_rows, to_one_line
 from digline.store.baselines import check_writable, write_promotion
 
-_KEYS = "y accept, n leave as it is, a accept this and the rest of this check, q stop and write"
-_END_OF_INPUT = "\x04"
+_YES_OR_NO = {"y": "accept", "n": "leave as it is"}
+_STOP = {"q": "stop, and write what is accepted"}
+_ROW_KEYS = {**_YES_OR_NO, "a": "accept this and the rest of this check", **_STOP}
+_ANSWERS_KEYS = {**_YES_OR_NO, "a": "accept", "s": "show and ask one by one", **_STOP}
+_SAMPLE_ANSWERS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,15 +55,16 @@ def review_verb(arguments: Namespace) -> int:
         print_text("There is nothing to review.")
         return 0
     check_writable(suite.paths)
-    print_text("\n".join([*shown.format_differences(), f"Keys: {_KEYS}. Ctrl-C writes nothing."]))
+    keys = ", ".join(f"{key} {meaning}" for key, meaning in _ROW_KEYS.items())
+    print_text("\n".join([*shown.format_differences(), f"Keys: {keys}. Ctrl-C writes nothing."]))
     try:
-        with _open_keys() as keys:
-            chosen = _choose(review, changes, shown, keys)
+        with open_keyboard() as keyboard:
+            chosen = _Questions(review, shown, keyboard).choose(changes)
             if not chosen:
                 print_text("\nNothing was accepted, so nothing was written.")
                 return 0
             promotion = review.plan(chosen)
-            must_stay_red = _ask_about_cleared(promotion, keys)
+            must_stay_red = _ask_about_cleared(promotion, keyboard)
     except KeyboardInterrupt:
         print_text("\nNothing was written.")
         raise
@@ -84,7 +88,8 @@ def _describe_run(review: RunUnderReview) -> Iterator[str]:
     if lack := explain_partial(review.run):
         yield f"  This run is partial: {lack}."
     if errors := [row.label for row in report.rows if row.outcome == "error"]:
-        yield f"  Not judged, and so not offered: {join_names(errors, 3)}. `digline explain` says why."
+        explain = format_verb_command("explain", report, review.name)
+        yield f"  Not judged, and so not offered: {join_names(errors, 3)}. `{explain}` says why."
 
 
 def _list_changes(review: RunUnderReview, rows: Sequence[Row]) -> list[_Change]:
@@ -110,61 +115,81 @@ def _group_by_check(rows: Sequence[Row]) -> list[_Change]:
     return list(chain.from_iterable(groups.values()))
 
 
-def _choose(
-    review: RunUnderReview, changes: Sequence[_Change], shown: ReviewText, keys: Iterator[str]
-) -> list[str]:
-    """Returns the labels of the changes that the user accepts."""
-    chosen: list[str] = []
-    unasked: dict[str, deque[str]] = defaultdict(deque)
-    for change in changes:
-        unasked[change.check].append(change.label)
-    for index, change in enumerate(changes):
-        rest = unasked[change.check]
-        if not rest:
-            continue  # An earlier `a` has accepted it.
-        print_text(f"\n{_format_change(review, change, shown)}")
-        rest.popleft()
-        also = ""
-        if rest:
-            also = to_one_line(f" (a: and {len(rest):,} more of `{change.check}`)")
-        key = _ask(f"({index + 1:,}/{len(changes):,}) Accept{also} [y,n,a,q,?]? ", keys)
-        if key in "ya":
-            chosen.append(change.label)
-        if key == "a":
-            chosen += rest
-            rest.clear()
-        if review.has_changed_pin and BASELINE_LABEL not in chosen:
-            print_text("A pinned file changed, so no row can be accepted without that change.")
-            return []
-        if key == "q":
-            break
-    return chosen
+class _Questions:
+    """Asks about the changes in turn, and gathers the labels of those that are accepted."""
+
+    def __init__(self, review: RunUnderReview, shown: ReviewText, keyboard: Keyboard) -> None:
+        self._review = review
+        self._shown = shown
+        self._keyboard = keyboard
+        self._chosen: list[str] = []
+
+    def choose(self, changes: Sequence[_Change]) -> list[str]:
+        waiting = list(changes)
+        has_summed_up = False
+        while waiting:
+            change = waiting[0]
+            alike = [other for other in waiting if other.check == change.check]
+            place = f"({len(changes) - len(waiting) + 1:,}/{len(changes):,})"
+            if change.row is None and len(alike) > 1 and not has_summed_up:
+                has_summed_up = True
+                key = self._ask_about_answers(alike, place)
+                answered = [] if key == "s" else alike
+            else:
+                key = self._ask_about_one(alike, place)
+                answered = alike if key == "a" else [change]
+            labels = dict.fromkeys(other.label for other in answered)
+            waiting = [other for other in waiting if other.label not in labels]
+            if key in "ya":
+                self._chosen += labels
+            if self._review.has_changed_pin and BASELINE_LABEL not in self._chosen:
+                print_text("A pinned file changed, so no row can be accepted without that change.")
+                return []
+            if key == "q":
+                break
+        return self._chosen
+
+    def _ask_about_answers(self, answers: Sequence[_Change], place: str) -> str:
+        print_text(f"\n{len(answers):,} answers were reworded, and their scores did not move. For example:")
+        for change in answers[:_SAMPLE_ANSWERS]:
+            self._show(change)
+        question = f"{place} Replace all {len(answers):,} kept answers (s: one by one)"
+        return self._keyboard.ask(question, _ANSWERS_KEYS)
+
+    def _ask_about_one(self, alike: Sequence[_Change], place: str) -> str:
+        """Asks about the first of a check's changes."""
+        change = alike[0]
+        self._show(change)
+        if change.row and change.row.is_run_wide:  # It may take many cases' entries along.
+            print_text(f"  Accepting it: {self._count_edits([change])}.")
+        check = to_one_line(change.check)
+        question = f"{place} Accept"
+        if len(alike) > 1:
+            question += f" (a: and {len(alike) - 1:,} more of `{check}`)"
+        while True:
+            key = self._keyboard.ask(question, _ROW_KEYS)
+            # A script is written with its count in mind, but for a person `a` may be the start of a word.
+            if key != "a" or not self._keyboard.is_typed:
+                return key
+            rows = pluralize(len(alike), "row")
+            confirmation = f"Accept {rows} of `{check}` ({self._count_edits(alike)})"
+            if self._keyboard.ask(confirmation, _YES_OR_NO) == "y":
+                return key
+
+    def _show(self, change: _Change) -> None:
+        if change.row is None:
+            print_text("\n" + self._shown.format_answer(change.label, self._review.answers[change.label]))
+        else:
+            print_text("\n" + self._shown.format_row(change.row))
+
+    def _count_edits(self, changes: Sequence[_Change]) -> str:
+        """Says what accepting these would add to the plan for what is chosen so far."""
+        planned = set(self._review.plan(self._chosen).edits) if self._chosen else set()
+        edits = self._review.plan([*self._chosen, *(change.label for change in changes)]).edits
+        return count_edits(edit for edit in edits if edit not in planned)
 
 
-def _format_change(review: RunUnderReview, change: _Change, shown: ReviewText) -> str:
-    if change.row is None:
-        return shown.format_answer(change.label, review.answers[change.label])
-    return shown.format_row(change.row)
-
-
-def _ask(question: str, keys: Iterator[str]) -> str:
-    """Returns `y`, `n`, `a` or `q`. The end of the input is `q`."""
-    while True:
-        print_text(question, end="")
-        sys.stdout.flush()
-        key = next(keys, "q")
-        print_text(to_one_line(key))
-        if key in "ynaq":
-            return key
-        # A script's later keys would answer questions that they were not meant for.
-        if key != "?" and not _is_typed():
-            raise Refusal(
-                f"`{to_one_line(key)}` on standard input is not y, n, a or q, so nothing was written."
-            )
-        print_text(_KEYS)
-
-
-def _ask_about_cleared(promotion: Promotion, keys: Iterator[str]) -> list[str]:
+def _ask_about_cleared(promotion: Promotion, keyboard: Keyboard) -> list[str]:
     """Asks about the red rows that the chosen ones would turn green. Returns them if they must stay red."""
     cleared = promotion.also_cleared
     if not cleared:
@@ -172,8 +197,8 @@ def _ask_about_cleared(promotion: Promotion, keys: Iterator[str]) -> list[str]:
     print_text(f"\nWhat you chose also turns {pluralize(len(cleared), 'red row')} green:")
     for label in cleared:
         print_text(f"  {to_one_line(label)}")
-    key = _ask("Accept that too? Otherwise some of your choices are held back [y,n]? ", keys)
-    return [] if key in "ya" else cleared
+    key = keyboard.ask("Accept that too? Otherwise some of your choices are held back", _YES_OR_NO)
+    return [] if key == "y" else cleared
 
 
 def _accept(
@@ -196,46 +221,3 @@ def _accept(
         cleared = to_one_line(join_names(must_stay_red, 3))
         print_text(f"Not accepted: {names}. That would also turn {cleared} green. To accept them together:")
         print_text(f"  {format_accept_command(review.report, review.name, [*held, *must_stay_red])}")
-
-
-def _is_typed() -> bool:
-    """Tells whether the keys come from a person, who can correct a wrong one."""
-    return sys.stdin is not None and sys.stdin.isatty()
-
-
-@contextlib.contextmanager
-def _open_keys() -> Iterator[Iterator[str]]:
-    """Yields the keys, without white space, until the input ends or Ctrl-D is pressed."""
-    if sys.platform == "win32" or not _is_typed():
-        yield _read_text()
-    else:
-        import termios
-        import tty
-
-        descriptor = sys.stdin.fileno()
-        before = termios.tcgetattr(descriptor)
-        try:
-            # This drops what was typed before, and leaves Ctrl-C a signal.
-            tty.setcbreak(descriptor)
-            yield _read_presses(descriptor)
-        finally:
-            termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)
-
-
-def _read_text() -> Iterator[str]:
-    try:
-        while sys.stdin and (key := sys.stdin.read(1)):
-            if not key.isspace() and key != "\N{BYTE ORDER MARK}":
-                yield key
-    except UnicodeDecodeError:
-        raise Refusal("standard input is not text, so nothing was written.") from None
-
-
-def _read_presses(descriptor: int) -> Iterator[str]:
-    while pressed := os.read(descriptor, 1024):
-        # An arrow or Alt key sends an escape and then letters, which nobody meant as answers.
-        for key in pressed.decode(errors="replace").partition("\x1b")[0]:
-            if key == _END_OF_INPUT:
-                return
-            if not key.isspace():
-                yield key

@@ -63,12 +63,15 @@ class SuiteRun:
         self._folder = name_folder(self.paths.folder, root)
         self._files: RunFiles | None = None
         self.settings = settings
+        here = Path.cwd()  # Now, since a test may change the working directory.
+        self._path = make_relative(root / plan.path, here)
+        """The suite file, as a command names it that is run where pytest was."""
         self._saved_to: str | None = None
-        """The folder of `--digline-save-run`, as commands that are run in the root directory name it."""
+        """The folder of `--digline-save-run`, likewise."""
         self._save_place: Path | None = None
         if settings.save_to:
-            folder = Path(settings.save_to).absolute()  # Now, since a test may change the working directory.
-            self._saved_to = make_relative(folder, root) if folder.is_relative_to(root) else str(folder)
+            folder = here / settings.save_to
+            self._saved_to = make_relative(folder, here) if folder.is_relative_to(root) else str(folder)
             self._save_place = locate_saved_runs(folder, plan.path, self.paths)
         self.gate = Gate(plan.spec.config, self._look_up_baseline(baselines), plan.mode)
         self.results: dict[str, CaseResult] = {}
@@ -291,14 +294,13 @@ class SuiteRun:
             folder=self.paths.folder,
         )
         report = replace(report, previewer=Previewer(self.gate.lookup, plan.spec, self.results))
-        report = replace(report, path=plan.path, saved_to=saved_to, saved_file=saved_file)
+        report = replace(report, path=self._path, saved_to=saved_to, saved_file=saved_file)
         if interrupted:
             report = mark_unfinished(report, CUT_SHORT)
         return FinishedRun(plan.path, report, tuple(remarks), failed, started=bool(rows or self._writer))
 
     def _describe_thin(self, lookup: BaselineLookup) -> list[str]:
-        path = format_path(self.paths.folder / self.plan.spec.info.file)
-        return describe_thin_entries(self.plan.spec, lookup, path)
+        return describe_thin_entries(self.plan.spec, lookup, self._path)
 
     def _sort_rows(self) -> list[Row]:
         # Workers report in any order, and no stored byte may depend on that.

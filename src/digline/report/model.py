@@ -56,7 +56,7 @@ class NamedRun:
     info: SuiteInfo
     _: KW_ONLY
     path: str = ""
-    """The suite file, as commands name it: from pytest's root directory, or as `--suite` gave it."""
+    """The suite file, as commands name it: from the folder in which pytest or `digline` was run."""
     run_key: str | None = None
     saved_to: str | None = None
     """The folder of `--digline-save-run`, or the path that `--run` gave."""

@@ -8,6 +8,7 @@ accepts more than its sentence says.
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from digline._util import files
@@ -100,6 +101,8 @@ def next_step(
     else:
         run = report.saved_to or report.run_key
         how = "run"
+    if not item and (folder := _name_working_folder()):
+        how += f", in `{folder}`"
 
     if report.needs_whole_promotion:
         sentence = wording.first_baseline.format(environment=report.info.environment, how=how)
@@ -113,7 +116,7 @@ def next_step(
         return steps
 
     if run:
-        command = join_command(_list_verb_words("review", report, run))
+        command = format_verb_command("review", report, run)
         steps.append(NextStep(wording.review.format(how=how), command))
     if item and len(item.mended) > 1:
         sentence = f"To accept all {len(item.mended):,} known failures that now pass:"
@@ -227,11 +230,22 @@ def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, 
 
 def describe_place(report: SuiteReport) -> str:
     """Says what the command for the ticked rows needs in order to run."""
+    folder = _name_working_folder()
+    place = f"`{folder}`" if folder else "the project's root"
     if report.saved_to:
-        return f"Run it in the project's root, with the saved run at `{report.saved_to}`."
+        return f"Run it in {place}, with the saved run at `{report.saved_to}`."
     if is_in_ci():
         return "It needs the run, which stayed on the CI machine: see `--digline-save-run`."
-    return "Run it in the project's root, in the checkout that made this run."
+    return f"Run it in {place}, in the checkout that made this run."
+
+
+def _name_working_folder() -> str | None:
+    """Returns where the commands' paths start from, unless that is the project's root."""
+    here = Path.cwd().resolve()
+    root = files.find_project_root(here)
+    if here == root:
+        return None
+    return to_one_line(f"{files.make_relative(here, root)}/")
 
 
 def _name_own_run(report: SuiteReport) -> str | None:
@@ -260,6 +274,10 @@ def format_accept_command(report: NamedRun, run: str, labels: Iterable[str]) -> 
     return join_command(words)
 
 
+def format_verb_command(verb: str, report: NamedRun, run: str | None = None) -> str:
+    return join_command(_list_verb_words(verb, report, run))
+
+
 def format_first_promotion(report: NamedRun, run: str) -> str:
     """Returns the command that gives an environment its first baseline, from this run."""
     return join_command([*_list_verb_words("promote", report, run), "--replacing", "none"])
@@ -269,19 +287,15 @@ def format_pytest_command(node_ids: Sequence[str], flags: Sequence[str]) -> str:
     return join_command(["pytest", *node_ids, "--digline-promote", *flags])
 
 
-def _list_verb_words(verb: str, report: NamedRun, run: str) -> list[str]:
+def _list_verb_words(verb: str, report: NamedRun, run: str | None) -> list[str]:
     """Returns the unquoted words of `digline VERB` for this suite, environment and run."""
     words = ["digline", verb, "--suite", _name_suite(report)]
     # Even the declared one, since the reader's `DIGLINE_ENV` may name another.
     if report.info.environments:
         words += ["--env", report.info.environment]
-    return words + _list_option_words("--run", run)
-
-
-def _list_environment_flags(report: NamedRun) -> list[str]:
-    if report.info.environments:
-        return [f"--digline-env={report.info.environment}"]
-    return []
+    if run:
+        words += _list_option_words("--run", run)
+    return words
 
 
 def _name_suite(report: NamedRun) -> str:

@@ -11,6 +11,7 @@ from digline.report import text
 from digline.report.breakdowns import measure_fields
 from digline.report.failures import format_difference
 from digline.report.model import NO_CASE
+from digline.report.next_step import format_verb_command
 from digline.report.text import make_printable, to_one_line
 from digline.report.view import ReportView, format_opening
 
@@ -65,7 +66,9 @@ def _list_findings(report: ReportView, verbose: bool, tables: bool) -> Iterator[
         yield from _list_scores(report.scores, verbose)
     if changed := text.describe_changed_answers(report):
         if not report.redacted:
-            changed += " `digline explain` shows how."
+            changed += (
+                f" `{format_verb_command('explain', report, report.saved_to or report.run_key)}` shows how."
+            )
         yield to_one_line(changed)
     if tables:
         yield from _list_field_accuracy(report.rows)
