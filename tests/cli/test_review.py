@@ -286,7 +286,7 @@ def test_reworded_answers_are_one_question(project, review, keys, shown, replace
     said = review(keys)
     assert said.out.count("Replace all 5 kept answers") == 1 and len(list_offered(said)) == shown
     cases = json.loads(project.baseline().read_text())["cases"]
-    assert "".join(case for case in cases if cases[case]["answer"] == ["ok then"]) == replaced
+    assert "".join(case for case in sorted(cases) if cases[case]["answer"] == ["ok then"]) == replaced
 
 
 def test_the_question_on_an_aggregate_counts_the_entries_that_it_takes_along(project, review):

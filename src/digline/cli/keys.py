@@ -1,6 +1,6 @@
 """Asks questions that one key answers, so that no stray text can answer them.
 
-In a terminal, an answer is one key that arrives by itself. Anything else, such as pasted text or a typed word,
+In a terminal, an answer is one key that arrives by itself. Anything else, like pasted text or a typed word,
 is dropped with all that follows it up to Enter. From a pipe, a line must be all keys before the first
 of them counts, and a wrong one is refused, since no script can correct it.
 """

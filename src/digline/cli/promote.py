@@ -32,8 +32,6 @@ from digline.report.text import to_one_line
 from digline.store.baselines import WrittenBaseline, write_promotion
 from digline.store.runs import StoredRun
 
-_RESUME = "`digline run -- --digline-resume`"
-
 
 def _look_up_for_promotion(suite: ChosenSuite) -> BaselineLookup:
     """Reads the baseline, and raises `Refusal` if no stored run can be promoted over it."""
@@ -153,7 +151,7 @@ def _promote_whole_run(arguments: Namespace) -> int:
     promotion = plan_promotion(lookup, suite.spec, run.results)
     if errors := promotion.refused.get(Obstacle.NOT_JUDGED):
         raise Obstacle.ERRORS_IN_WHOLE_RUN.refuse(
-            f"Finish it with {_RESUME}.",
+            f"Finish it with `{suite.resume_command}`.",
             run=run.key,
             rows=pluralize(len(errors), "row"),
             names=join_names(errors, 3),
@@ -185,7 +183,7 @@ def _promote_rows(arguments: Namespace) -> int:
     labels = review.choose(RowFilter(names, arguments.group, arguments.tag, arguments.check))
     errors = [label for label in labels if label in review.rows and review.rows[label].outcome == "error"]
     if errors:
-        way_out = f"Name only the other rows, or finish the run with {_RESUME}."
+        way_out = f"Name only the other rows, or finish the run with `{suite.resume_command}`."
         raise Obstacle.NOT_JUDGED.refuse(way_out, names=join_names(errors, 3))
     promotion = review.plan(labels)
     if cleared := promotion.also_cleared:
@@ -194,7 +192,8 @@ def _promote_rows(arguments: Namespace) -> int:
         )
         raise Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=pluralize(len(cleared), "red row"))
     if promotion.new_baseline is None:
-        raise Obstacle.NOTHING_TO_ACCEPT.refuse("`digline review` shows those that have.")
+        command = suite.format_command("review", review.name)
+        raise Obstacle.NOTHING_TO_ACCEPT.refuse(f"`{command}` shows those that have.")
 
     if not arguments.json:
         print_plan(promotion)

@@ -9,7 +9,7 @@ from itertools import chain
 
 from digline.cli.common import ChosenSuite, explain_partial, print_text
 from digline.cli.keys import Keyboard, open_keyboard
-from digline.cli.promote import RunUnderReview, print_accepted_rows
+from digline.cli.promote import RunUnderReview, print_accepted_rows, print_plan
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.edits import count_edits
@@ -212,6 +212,7 @@ def _accept(
         held = [label for label in chosen if label not in safe]
         promotion = review.plan(safe)
     if promotion.new_baseline:
+        print_plan(promotion)
         written = write_promotion(review.suite.paths, promotion, review.run)
         print_accepted_rows(review.suite, written, promotion)
     else:

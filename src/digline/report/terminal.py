@@ -65,7 +65,7 @@ def _list_findings(report: ReportView, verbose: bool, tables: bool) -> Iterator[
     if tables:
         yield from _list_scores(report.scores, verbose)
     if changed := text.describe_changed_answers(report):
-        if not report.redacted:
+        if not (report.redacted or report.is_diff):
             changed += (
                 f" `{format_verb_command('explain', report, report.saved_to or report.run_key)}` shows how."
             )
