@@ -102,7 +102,7 @@ class ChosenSuite:
 
     def read_current_run(self, key: str) -> StoredRun:
         """Reads a run, and refuses it unless it is of today's version of the suite."""
-        run = read_run(self.paths, key)
+        run = read_run(self.paths, key).under_ids_of(self.spec)
         comparison = Comparison(run, self.spec, self.paths.folder, may_edit_checks=True)
         if change := comparison.explain_outdated_verdicts():
             fix = "Run it again."
@@ -127,6 +127,7 @@ class ChosenSuite:
 
     def compare(self, run: StoredRun, lookup: BaselineLookup, mode: GateMode) -> SuiteReport:
         """Holds a stored run against a baseline."""
+        run = run.under_ids_of(self.spec)
         gate = Gate(run.spec.config, lookup, mode)
         notes = [] if mode.promote else self.describe_thin(lookup)
         return self.build_report(run, gate, decide_rows(gate, run.results), notes)

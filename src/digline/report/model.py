@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from digline._util.files import format_path, join_command
 from digline.compare.sides import Side
 from digline.compare.table import Table, compare
 from digline.core.wording import join_names, pluralize
@@ -17,9 +18,11 @@ from digline.gate.decide import error
 from digline.gate.gate import Gate
 from digline.gate.previews import Previewer, Previews
 from digline.gate.rows import Change, Row
-from digline.gate.spec import UNFINISHED_ROW, GateConfig, SuiteInfo
+from digline.gate.spec import BASELINE_ROW, UNFINISHED_ROW, GateConfig, SuiteInfo
+from digline.gate.suite_changes import list_renames
 from digline.run.case import RUN
 from digline.run.endings import CUT
+from digline.run.node_ids import format_item_id
 from digline.run.results import CaseResult, CheckResult, Evidence, Spend, get_reported_config
 from digline.run.target import Scalar
 
@@ -181,6 +184,7 @@ def build_report(
     sentences = []
     if lookup.borrowed:
         sentences.append(f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used.")
+    sentences += _describe_renames(info, gate, folder)
     sentences += _describe_mended(gate, rows)
     sentences += _describe_unjudged_samples(rows)
     sentences += _count_cut_answers(results)
@@ -197,6 +201,22 @@ def _build_score_table(gate: Gate, rows: Sequence[Row], results: Mapping[str, Ca
     if gate.baseline is None:
         return compare([now])
     return compare([Side.of_baseline(gate.baseline, gate.config, now.scored, gate.lookup.key), now])
+
+
+def _describe_renames(info: SuiteInfo, gate: Gate, folder: Path) -> Iterator[str]:
+    if not (gate.baseline and gate.baseline.former_ids):
+        return
+    renames = list_renames(gate.baseline)
+    more = f"; and {len(renames) - 3:,} more" if len(renames) > 3 else ""
+    count = pluralize(len(renames), "renamed case")
+    sentence = f"The old entries hold for {count}: {'; '.join(renames[:3])}{more}."
+    if not (gate.promoting or gate.mode.accept_suite_changes or gate.lookup.borrowed):
+        node_id = f"{format_path(folder / info.file)}::{format_item_id(RUN, BASELINE_ROW)}"
+        words = ["pytest", node_id, "--digline-promote"]
+        if info.environments:
+            words.append(f"--digline-env={info.environment}")
+        sentence += f" To accept the suite as it is now, with no call, run `{join_command(words)}`."
+    yield sentence
 
 
 def _describe_mended(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:

@@ -210,7 +210,9 @@ def _can_tick(report: SuiteReport, row: Row) -> bool:
     if row.accepted:
         return False
     # An edited prompt turns no row red, and is accepted with `@run::baseline`.
-    return row.has_changed or (row.is_baseline and row.outcome == "passed" and bool(report.differences))
+    return row.has_changed or (
+        row.is_baseline and row.outcome == "passed" and bool(report.differences or row.details)
+    )
 
 
 def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, Any] | None:
