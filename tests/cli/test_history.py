@@ -346,7 +346,7 @@ def test_refusals_say_what_to_do(repository, digline, monkeypatch):
         return said.err
 
     repository.suite()
-    assert "Record one with `pytest --digline-promote`" in refusal()
+    assert "Record one with `pytest suite.py --digline-promote" in refusal()
     commit("no baseline")
     repository.promote()
     assert "dev.json has never been committed" in refusal()

@@ -1,8 +1,10 @@
 """Every command that a report or the terminal shows is run by a shell, as it stands."""
 
 import html
+import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -55,6 +57,14 @@ def test_each_command_runs_where_pytest_ran(project, monkeypatch, layout):
     commands = set().union(*found)
     assert any(command.startswith("digline explain") for command in commands)
     assert any(command.startswith("pytest") for command in commands)
+    start_words, options = re.search(r'"start": ?("(?:[^"\\]|\\.)*"), ?"options": ?(.*)', page).groups()
+    ticked = [option for _, option in json.JSONDecoder().raw_decode(options)[0]]
+    commands.add(" ".join([json.loads(start_words), *ticked]))
+    for refused in ("promote --run latest --replacing 0123", "compare --run unknown"):
+        suite = shlex.quote(os.path.relpath(project.path / "my evals/suite.py"))
+        (hint,) = harvest(shell(f"digline {refused} --suite {suite} --env prod", Path.cwd()).stderr)
+        assert "--env prod" in hint
+        commands.add(hint)
     store, saved = project.path / "my evals/.digline", project.path / ".saved"
     shutil.copytree(store, saved)
     baseline = store / "acme/baselines/desk/prod.json"
@@ -63,7 +73,8 @@ def test_each_command_runs_where_pytest_ran(project, monkeypatch, layout):
     for command in sorted(commands):
         done = shell(command, project.path / start)
         assert kept.read_text("utf-8") == "the last report" or command.startswith("pytest")
-        assert done.returncode == 0, (command, done.stdout, done.stderr)
-        assert (baseline.read_bytes() == before) == command.startswith("digline explain"), command
+        verb = command.split()[1]
+        assert done.returncode == (1 if verb == "compare" else 0), (command, done.stdout, done.stderr)
+        assert (baseline.read_bytes() == before) == (verb in ("explain", "compare", "list")), command
         shutil.rmtree(store)
         shutil.copytree(saved, store)

@@ -94,6 +94,32 @@ def test_other_rows_of_one_case_merge_with_the_answers_that_they_were_measured_o
     assert entries == [("fail", "y"), ("fail", "x")]
 
 
+@pytest.mark.parametrize("changed", ["rows of one case", "prompts", "a prompt and a rule", "rules"])
+def test_the_figures_add_no_conflict(project, changed):
+    def promote(answer="x y", first="one", second="two", limits=(0.5, 0.05)):
+        project.write("first.md", first)
+        project.write("second.md", second)
+        checks = 'Contains("x", name="x"), Contains("y", name="y"), '
+        checks += f"rubric({limits[0]}), CostBudget(1, {limits[1]})"
+        target = f"def target(case): return Response('ok 0.9 {answer}', cost_usd=0.004)"
+        project.suite(checks, "a", 'artifacts=["first.md", "second.md"]', target=target)
+        assert project.promote().status == 0
+
+    ours, theirs = {
+        "rows of one case": ({"answer": "x"}, {"answer": "y"}),
+        "prompts": ({"first": "1"}, {"second": "2"}),
+        "a prompt and a rule": ({"first": "1"}, {"limits": (0.6, 0.05)}),
+        "rules": ({"limits": (0.6, 0.05)}, {"limits": (0.5, 0.1)}),
+    }[changed]
+    repository = Repository(project)
+    promote()
+    repository.diverge(lambda: promote(**ours), lambda: promote(**theirs))
+    assert "carried over" not in project.run().text
+    assert repository.git("merge", "other") == 0
+    assert len(read(project).figures) == 3
+    assert "(baseline $0.0040, carried over)" in project.run().text
+
+
 def test_a_case_that_one_side_removed_stays_if_the_other_changed_it(project, digline):
     repository = Repository(project)
     promoting(project)()

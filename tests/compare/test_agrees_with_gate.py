@@ -81,3 +81,13 @@ def test_an_aggregate_has_the_baseline_that_its_row_is_held_to():
     assert run["@run::mean"].before.score == 0
     shown = summary_of(run).lines[-1]
     assert (shown.figures[2:5], shown.finding.words) == (("1.000", "0.000", "+1.000"), "better")
+
+
+def test_an_edited_judge_is_named_in_a_comparison():
+    def side(edition):
+        return side_of(after(suite_of("abc", Quality("quality", edition=edition)), {}, {}))
+
+    for edition, is_edited in ((1, False), (2, True)):
+        table = compare([side(1), side(edition)])
+        assert table.lines[0].cells[1].is_edited == is_edited
+        assert ("judge was edited" in str(describe_cells(table.lines[0]))) == is_edited

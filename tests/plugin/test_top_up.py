@@ -6,6 +6,8 @@ import shlex
 
 import pytest
 
+from digline.store.figure_lines import take_figures
+
 from digline.cli import main
 
 # An answer is a list of draws, which a run takes in turn.
@@ -22,8 +24,7 @@ TARGET = """
 def read_accepted(project):
     """Returns the baseline without the figures of the runs that were promoted."""
     baseline = json.loads(project.baseline().read_bytes())
-    for owner in (baseline, *baseline["cases"].values()):
-        owner.pop("promoted", None)
+    take_figures(baseline)
     return baseline
 
 
@@ -125,7 +126,7 @@ def test_it_accepts_no_change_of_the_suite_and_no_other_answer(project):
     project.suite(cases="abce", settings='false_alarms="1/20", keep_answers=True')
     project.answer(a="ok, but other")
     assert top_up(project).status == 0
-    figures = json.loads(project.baseline().read_bytes())["cases"]["a"]["promoted"]
+    figures = json.loads(project.baseline().read_bytes())["cases"]["a"]["entries"][0]["promoted"]
     assert (figures["top_up"], figures["cases"], figures["checks"]["contains"]["lacks"]) == (True, 1, 3)
     after = read_accepted(project)
     assert after["cases"]["a"]["entries"][0].pop("samples")

@@ -35,7 +35,7 @@ from digline.run.masking import Masker, list_texts
 from digline.run.results import Answer
 from digline.run.suite import LoadedSuite, WrittenCases
 from digline.run.target import BuiltInTarget
-from digline.store.runs import StoredRun, read_run
+from digline.store.runs import StoredRun
 
 _LOG_OPTIONS = ("keep", "column", "path", "encoding", "sample", "seed")
 _LOGGED_FIELDS = ("vars", "turns", "expected", "context", "metadata", "group", "label", "tags", "id")
@@ -380,7 +380,7 @@ def _freeze(arguments: argparse.Namespace, chosen: ChosenSuite) -> _Addition:
     loaded = chosen.loaded
     case = _find_case(loaded, arguments.case)
     # Not only a run of today's suite: the target may have been mended since it failed.
-    answer = _choose_answer(read_run(chosen.paths, arguments.from_run), chosen, case.id)
+    answer = _choose_answer(chosen.read_run(arguments.from_run), chosen, case.id)
     turns = _list_turns(case, answer, Masker.for_suite(loaded.suite))
     for other in loaded.suite.cases:
         if other.id.startswith(f"{case.id}-frozen") and list(other.turns) == turns:

@@ -38,7 +38,7 @@ from digline.run.suite import LoadedSuite
 from digline.store.baselines import look_up_baseline
 from digline.store.fingerprint import Comparison
 from digline.store.paths import StorePaths
-from digline.store.runs import StoredRun, format_run_time, read_run
+from digline.store.runs import StoredRun, UnknownRun, format_run_time, read_run
 
 EXIT_CODES = {"passed": 0, "failed": 1, "error": 2}
 
@@ -100,9 +100,15 @@ class ChosenSuite:
     def lookup(self) -> BaselineLookup:
         return look_up_baseline(self.paths, self.spec.info)
 
+    def read_run(self, key: str, *, any_environment: bool = False) -> StoredRun:
+        try:
+            return read_run(self.paths, key, any_environment=any_environment)
+        except UnknownRun as refusal:
+            raise Refusal(f"{refusal} `{self.format_command('list')}` shows them all.") from None
+
     def read_current_run(self, key: str) -> StoredRun:
         """Reads a run, and refuses it unless it is of today's version of the suite."""
-        run = read_run(self.paths, key).under_ids_of(self.spec)
+        run = self.read_run(key).under_ids_of(self.spec)
         comparison = Comparison(run, self.spec, self.paths.folder, may_edit_checks=True)
         if change := comparison.explain_outdated_verdicts():
             fix = "Run it again."

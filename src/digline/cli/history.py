@@ -9,6 +9,7 @@ from digline.history.entries import History, build_entries
 from digline.history.git_log import GitLog
 from digline.history.output import build_history_document, format_history, redact_history, render_history
 from digline.history.rows import convert_rows, format_rows, trace_rows
+from digline.report.next_step import format_suite_command
 from digline.run.masking import Masker
 from digline.store.baselines import compute_key, list_places
 
@@ -21,7 +22,9 @@ def history_verb(arguments: Namespace) -> int:
         raise Refusal("--output: the page is of the whole suite. Leave out --row, or give --json.")
     suite = ChosenSuite.of(arguments)
     places = list_places(suite.paths, suite.spec.info)
-    log = GitLog(suite.paths.folder)
+    log = GitLog(
+        suite.paths.folder, format_suite_command(suite.spec, format_path(suite.path), "--digline-promote")
+    )
     entries = build_entries(log.read_versions(places))
     present_key = next((compute_key(read_bytes(path)) for path in places if path.exists()), None)
     history = History(

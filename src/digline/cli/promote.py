@@ -16,13 +16,12 @@ from digline.cli.common import ChosenSuite, explain_partial, print_json, print_t
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
-from digline.gate.edits import count_edits
+from digline.gate.edits import ANSWER_ROW, count_edits
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import Obstacle, Promotion, plan_choice, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW
 from digline.report.next_step import (
-    ANSWER_ROW,
     format_first_promotion,
     label_answer,
 )
@@ -145,7 +144,7 @@ def _promote_whole_run(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     run = suite.read_whole_run(arguments.run)
     lookup = _look_up_for_promotion(suite)
-    _refuse_unless_named(lookup.own, arguments.replacing)
+    _refuse_unless_named(suite, run, lookup.own, arguments.replacing)
     if not any(result.adaptive for result in run.results.values()):
         lookup = lookup.own  # A borrowed baseline serves only to tell a dip from a failure.
     promotion = plan_promotion(lookup, suite.spec, run.results)
@@ -179,7 +178,7 @@ def _promote_rows(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
     review = RunUnderReview(suite, suite.read_current_run(arguments.run), arguments.run)
     if arguments.replacing is not None:
-        _refuse_unless_named(review.lookup, arguments.replacing)
+        _refuse_unless_named(review.suite, review.run, review.lookup, arguments.replacing)
     labels = review.choose(RowFilter(names, arguments.group, arguments.tag, arguments.check))
     errors = [label for label in labels if label in review.rows and review.rows[label].outcome == "error"]
     if errors:
@@ -272,8 +271,9 @@ def _build_result(run_key: str, written: WrittenBaseline, promotion: Promotion) 
     }
 
 
-def _refuse_unless_named(present: BaselineLookup, named: str) -> None:
+def _refuse_unless_named(suite: ChosenSuite, run: StoredRun, present: BaselineLookup, named: str) -> None:
     key = present.key or "none"
     if named != key:
-        way_out = f"Look with `digline compare`, then promote with --replacing {key}."
+        compare = suite.format_command("compare", run.given_as or run.key)
+        way_out = f"Look with `{compare}`, then promote with --replacing {key}."
         raise Obstacle.UNSEEN_BASELINE.refuse(way_out, key=key, named=named)

@@ -12,10 +12,10 @@ from digline.cli.keys import Keyboard, open_keyboard
 from digline.cli.promote import RunUnderReview, print_accepted_rows, print_plan
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
-from digline.gate.edits import count_edits
+from digline.gate.edits import ANSWER_ROW, count_edits
 from digline.gate.promotion import BASELINE_LABEL, Promotion
 from digline.gate.rows import Row
-from digline.report.next_step import ANSWER_ROW, format_accept_command, format_verb_command
+from digline.report.next_step import format_accept_command, format_verb_command
 from digline.report.redaction import Visibility, redact
 from digline.report.review import ReviewText
 from digline.report.row_names import RowFilter

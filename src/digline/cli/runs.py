@@ -67,7 +67,7 @@ def _choose_mode(suite: ChosenSuite, arguments: Namespace) -> GateMode:
 
 def explain_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
-    report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, _choose_mode(suite, arguments))
+    report = suite.compare(suite.read_run(arguments.run), suite.lookup, _choose_mode(suite, arguments))
     _print_report(suite, report, arguments, _is_notable, with_answers=True)
     return 0
 
@@ -184,7 +184,7 @@ def view_verb(arguments: Namespace) -> int:
 
 def _write_report(arguments: Namespace, path: Path | None) -> Path:
     suite = ChosenSuite.of(arguments)
-    report = suite.compare(read_run(suite.paths, arguments.run), suite.lookup, _choose_mode(suite, arguments))
+    report = suite.compare(suite.read_run(arguments.run), suite.lookup, _choose_mode(suite, arguments))
     if path is None:  # Beside the runs, where neither git nor another user sees it.
         path = suite.paths.runs / "report.html"
         with suppress(OSError):  # Writing the report gives the cause.
@@ -230,7 +230,7 @@ def _find_run(suite: ChosenSuite, name: str) -> StoredRun:
         if name in list_run_keys(paths):
             return read_run(paths, name, any_environment=True)
     try:
-        return read_run(suite.paths, name, any_environment=True)
+        return suite.read_run(name, any_environment=True)
     except Refusal as refusal:
         if name == "latest" or is_run_path(name):
             raise

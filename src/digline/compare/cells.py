@@ -95,8 +95,10 @@ class Cell:
     """Of a budget: what a reader is shown in place of its scores."""
     latencies: tuple[float, float] | None = None
     """If the value is a latency or is scored from one: its paired mean on the first side, and here."""
+    is_carried_over: bool = False
+    """Its baseline is a cost that the run last promoted did not measure."""
     promoted_cost: float | None = None
-    """Set if its baseline is a cost that was carried over: what a case cost in the run last promoted."""
+    """If so, what a case cost in that run. A merge has none."""
     tolerance: float = 0.0
 
     failed_rows: int = 0
@@ -221,11 +223,15 @@ class ColumnScorer:
             if check.is_latency_budget and difference:
                 cell = replace(cell, latencies=(difference.before, difference.now))
             elif difference:
-                cell = replace(cell, promoted_cost=self._first.promoted_cost)
+                cell = self._mark_carried_cost(cell)
         if not check.scores_quality:
             # An approved answer never loses to itself, so an equally good system would seem to pass less.
             cell = replace(cell, pass_rate=None, pass_difference=None)
         return replace(cell, tolerance=check.tolerance, is_edited=self._is_edited(check))
+
+    def _mark_carried_cost(self, cell: Cell) -> Cell:
+        cost = self._first.promoted_cost
+        return replace(cell, is_carried_over=self._first.is_merged or cost is not None, promoted_cost=cost)
 
     def _read_cases(self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]]) -> dict[str, _Reading]:
         """Reads each case by the mean of the checks that are given for it, and notes those with no pair."""
@@ -386,7 +392,7 @@ class ColumnScorer:
             if measure == "latency_ms":
                 cell = replace(cell, latencies=(difference.before, difference.now))
             else:
-                cell = replace(cell, promoted_cost=self._first.promoted_cost)
+                cell = self._mark_carried_cost(cell)
         checks = {case: (*self._config.checks, *spec.checks) for case, spec in self._cases.items()}
         return self._count_missing({None: cell}, checks, now)
 

@@ -1,10 +1,9 @@
 """The figures of one side's score table, in the form that a baseline stores and `digline history` shows."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from digline.compare.cells import OWN_CHECKS, Cell
+from digline.compare.cells import Cell
 from digline.compare.sides import Side
 from digline.compare.table import compare
 from digline.core.verdict import DECIMALS
@@ -15,7 +14,6 @@ _DOLLAR_DECIMALS = 9
 
 def measure_figures(side: Side, reported_config: Mapping[str, Any]) -> Figures:
     counted = [case for case, spec in side.config.cases.items() if spec.is_counted]
-    lacking = _count_lacking(side, counted)
     figures = Figures(cases=sum(map(bool, side.scored.values())), suite_cases=len(counted))
     if model := {**side.config.target_config, **reported_config}.get("model"):
         figures.model = str(model)
@@ -25,31 +23,15 @@ def measure_figures(side: Side, reported_config: Mapping[str, Any]) -> Figures:
             continue
         # A check without a pass rate scores against the approved answer, which each promotion replaces.
         if line.kind == "check" and line.group is None and cell.pass_rate is not None:
-            figures.checks[line.name] = _make_figure(cell, lacking[line.name])
+            figures.checks[line.name] = _make_figure(cell)
         elif line.kind == "aggregate":
-            figures.aggregates[line.label] = _make_figure(cell, lacking[line.label])
+            figures.aggregates[line.label] = _make_figure(cell)
         elif line.kind == "cost":
             cost = round(cell.value, _DOLLAR_DECIMALS)
-            figures.cost = Figure(cost, cell.cases, lacks=len(counted) - cell.cases)
+            figures.cost = Figure(cost, cell.cases, lacks=cell.missing)
     return figures
 
 
-def _make_figure(cell: Cell, lacks: int) -> Figure:
+def _make_figure(cell: Cell) -> Figure:
     pass_rate = None if cell.pass_rate is None else round(cell.pass_rate, DECIMALS)
-    return Figure(round(cell.value, DECIMALS), cell.cases, pass_rate, lacks)
-
-
-def _count_lacking(side: Side, counted: list[str]) -> Counter[str]:
-    """Counts, by line, the cases that belong on it and have no score."""
-    config = side.config
-    lacking: Counter[str] = Counter()
-    for case in counted:
-        scored = side.scored.get(case, {})
-        if any(check.key not in scored for check in config.cases[case].checks):
-            lacking[OWN_CHECKS] += 1
-    for check in (*config.checks, *config.aggregates):
-        key = check.over or check.key
-        if key in config.checks_by_key:
-            for case in config.counted_cases(key, check.group):
-                lacking[check.row_name] += key not in side.scored.get(case, {})
-    return lacking
+    return Figure(round(cell.value, DECIMALS), cell.cases, pass_rate, cell.missing)

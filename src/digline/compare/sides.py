@@ -41,6 +41,8 @@ class Side:
     """What the gate made of the results."""
     promoted_cost: float | None = None
     """Of a baseline whose costs were carried over: what a case cost in the run that was last promoted."""
+    is_merged: bool = False
+    """It is a baseline that no one promotion left, so all its costs are carried over."""
 
     @classmethod
     def of_run(
@@ -84,7 +86,17 @@ class Side:
         # A top-up, or a promotion of single rows, adds samples and leaves the baseline's rules as they were.
         samples = max(baseline.config.samples, config.samples)
         cost = _find_promoted_cost(baseline, key) if key else None
-        return cls(config, scored, samples, baseline.config.classes, is_baseline=True, promoted_cost=cost)
+        keys = {figures.key for figures in baseline.figures.values()}
+        is_merged = bool(key and keys) and key not in keys
+        return cls(
+            config,
+            scored,
+            samples,
+            baseline.config.classes,
+            is_baseline=True,
+            promoted_cost=cost,
+            is_merged=is_merged,
+        )
 
     @cached_property
     def is_adaptive(self) -> bool:

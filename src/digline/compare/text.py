@@ -170,7 +170,7 @@ def _format_figures(line: Line, cell: Cell) -> tuple[str, ...]:
         now, before, change, interval = _format_measured(cell.measured)
     else:
         now, before, change, interval = _format_score(line, cell)
-    stale = "" if cell.promoted_cost is None else "carried over"
+    stale = "carried over" if cell.is_carried_over else ""
     return cases, passed, now, _add_aside(before, stale, _describe_pairs(cell)), change, interval
 
 
@@ -238,8 +238,10 @@ def _describe_amounts(cell: Cell | None, write: Callable[[Amounts], str]) -> str
     asides = [describe_coverage(cell)]
     if cell.amounts_before:
         asides.append(f"baseline {write(cell.amounts_before)} {_describe_pairs(cell)}".rstrip())
+    if cell.is_carried_over:
+        asides[-1] += ", carried over"
     if cell.promoted_cost is not None:
-        asides[-1] += f", carried over: the run last promoted cost {format_dollars(cell.promoted_cost)}"
+        asides[-1] += f": the run last promoted cost {format_dollars(cell.promoted_cost)}"
     return _add_aside(write(cell.amounts), *asides)
 
 

@@ -21,6 +21,7 @@ from digline.run.results import BETWEEN_MODELS, CaseResult, FiniteNumber, Record
 from digline.run.target import Scalar
 
 DifferenceKind = Literal["artifact", "config", "list_price"]
+Place = tuple[str, ...]
 
 
 class BaselineEntry(Record):
@@ -130,8 +131,8 @@ class Baseline:
     reported_config: Mapping[str, Scalar] = field(default_factory=dict)
     rates: Mapping[str, Scalar] = field(default_factory=dict)
     sources: Sources | None = None
-    figures: Mapping[str | None, Figures] = field(default_factory=dict, compare=False)
-    """By the case in which the file holds them, or None for its top. Only those with its key are current."""
+    figures: Mapping[Place, Figures] = field(default_factory=dict, compare=False)
+    """By where the file holds them: see `store/figure_lines.py`. Only those with its key are current."""
     former_ids: Mapping[str, str] = field(default_factory=dict, compare=False)
     """By today's id: the one that the file has, if `under_ids_of` changed it."""
     gaps: Mapping[str, Mapping[str, float]] = field(default_factory=dict, compare=False)
@@ -147,7 +148,6 @@ class Baseline:
             config=structs.replace(self.config, cases=rename_keys(self.config.cases, ids)),
             entries=rename_keys(self.entries, ids),
             answers=rename_keys(self.answers, ids),
-            figures={case and ids.get(case, case): figures for case, figures in self.figures.items()},
             former_ids={case: former for former, case in ids.items()},
         )
         return replace(view, aggregates={key: view._follow_renames(key, config) for key in self.aggregates})

@@ -19,6 +19,7 @@ from digline.gate.spec import BASELINE_ROW, CaseSpec, CheckSpec, GateConfig, ind
 from digline.run.case import RUN
 
 ANSWER_ROW = "@answer"
+"""`CASE::@answer` names a kept answer that changed, as if it were a row."""
 """`CASE::@answer` names a kept answer, as if it were a row."""
 RULE_ROW = "@rule"
 

@@ -46,7 +46,7 @@ _ANSWER_IS_MISSING = decide.error(
 )
 _OTHER_ANSWER = decide.error(
     "this run was not judged against the answer that the baseline approves. "
-    "To judge it against the committed baseline, run `pytest --digline-replay`.",
+    "To judge it against the committed baseline, run pytest again with `--digline-replay`.",
     "other_approved_answer",
 )
 _LOST = "lost to the approved answer in both orders"

@@ -40,7 +40,8 @@ class _Change:
 class GitLog:
     """The log of the baselines in one suite's folder."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, first_promotion: str) -> None:
+        self._first_promotion = first_promotion
         self._folder = folder
         self._git = Git(
             folder,
@@ -117,7 +118,7 @@ class GitLog:
                 path = self._git.prefix + place.relative_to(self._folder).as_posix()
                 if change := self._find_change("HEAD", path):
                     return change
-        raise Refusal(_explain_uncommitted(places))
+        raise Refusal(_explain_uncommitted(places, self._first_promotion))
 
     def _step_back(self, change: _Change, parent: str) -> _Change | None:
         """Returns the change before this one on a parent's side, under the old path if the file was moved."""
@@ -170,7 +171,7 @@ def _locate_prompt(entry: HistoryEntry, name: str) -> str:
     return posixpath.normpath(posixpath.join(folder.as_posix(), name))
 
 
-def _explain_uncommitted(places: Sequence[Path]) -> str:
+def _explain_uncommitted(places: Sequence[Path], first_promotion: str) -> str:
     for place in places:
         if place.exists():
             return (
@@ -179,7 +180,7 @@ def _explain_uncommitted(places: Sequence[Path]) -> str:
             )
     return (
         f"there is no baseline {format_path(places[0])}, and none was ever committed on this branch. "
-        "Record one with `pytest --digline-promote`, and commit it."
+        f"Record one with `{first_promotion}`, and commit it."
     )
 
 

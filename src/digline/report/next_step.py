@@ -16,6 +16,7 @@ from digline._util.ci import find_ci_variable
 from digline._util.files import join_command
 from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import can_accept
+from digline.gate.edits import ANSWER_ROW
 from digline.gate.promotion import may_clear_others
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
@@ -24,9 +25,6 @@ from digline.report.model import NamedRun, SuiteReport
 from digline.report.row_names import name_for_command
 from digline.report.text import to_one_line
 from digline.run.node_ids import format_item_id
-
-ANSWER_ROW = "@answer"
-"""`CASE::@answer` names a kept answer that changed, as if it were a row."""
 
 
 class NextStep(NamedTuple):
@@ -181,14 +179,19 @@ def describe_thin_entries(spec: SuiteSpec, lookup: BaselineLookup, path: str) ->
     count = sum(map(len, find_thin_rows(spec.config, lookup).values()))
     if not count:
         return []
-    words = ["pytest", path, "--digline-top-up"]
-    if spec.info.environments:
-        words.append(f"--digline-env={spec.info.environment}")
     entries = "1 thin entry" if count == 1 else f"{count:,} thin entries"
     return [
         f"The baseline has {entries}, with too few samples, or no record of what was wrong. "
-        f"To measure only those, run `{to_one_line(join_command(words))}`."
+        f"To measure only those, run `{format_suite_command(spec, path, '--digline-top-up')}`."
     ]
+
+
+def format_suite_command(spec: SuiteSpec, path: str, flag: str) -> str:
+    """Returns the pytest command that runs this suite and environment with a flag."""
+    words = ["pytest", path, flag]
+    if spec.info.environments:
+        words.append(f"--digline-env={spec.info.environment}")
+    return to_one_line(join_command(words))
 
 
 def list_choices(report: SuiteReport) -> dict[str, str]:

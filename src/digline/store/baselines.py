@@ -4,8 +4,7 @@ The file is laid out for git, which merges two changes only if an unchanged line
 has its own line, with a line of braces before the next. The cases are in the order of their ids' digests, so
 that `case-11` and `case-12` seldom land in one place. Nothing depends on the whole file: see `gaps.py`.
 
-A promotion also leaves one line, `promoted`, with its run's figures. It stands in a case that changes anyway,
-so that it adds no conflict, and is no part of the baseline's key.
+A promotion also leaves a line with its run's figures, which is no part of the key: see `figure_lines.py`.
 
 A promotion takes a lock, checks that the file is still the one that it was planned against, writes a draft
 and renames that over the file. So a reader never sees half a baseline, and no promotion undoes another.
@@ -38,6 +37,7 @@ from digline.gate.promotion import Promotion
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo
 from digline.run.case import RUN
 from digline.run.results import get_reported_config
+from digline.store.figure_lines import choose_place, list_top_places, put_figures, take_figures
 from digline.store.fingerprint import merge_sources
 from digline.store.format import (
     NEWEST_FORMAT,
@@ -54,7 +54,9 @@ from digline.store.paths import BaselineIndex, StorePaths, read_owner
 from digline.store.runs import StoredRun
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
-_FIGURES_LINE = re.compile(rb'^ *"promoted": \{"key": .*\n', re.MULTILINE)
+_FIGURES_LINES = re.compile(
+    rb'^  "promoted": \[\{\n(?:.*\n)*?  \}\],\n|^ *"promoted": \{"key": .*\n', re.MULTILINE
+)
 _AFTER_A_MERGE = "as when both sides of a merge conflict are kept"
 _LOCK_WAIT_SECONDS = 120
 
@@ -69,11 +71,18 @@ class _OneLine(dict[str, Any]):
 
 def write_baseline(baseline: Baseline) -> bytes:
     """Returns the file's content, in the newest format."""
+    document = _build_document(baseline)
+    put_figures(document, {place: _OneLine(to_builtins(line)) for place, line in baseline.figures.items()})
+    # A lone surrogate has no UTF-8 form; written with a backslash it is JSON's own escape.
+    return f"{_lay_out(document, '')}\n".encode(errors="backslashreplace")
+
+
+def _build_document(baseline: Baseline) -> dict[str, Any]:
     config = baseline.config
     stored = BaselineFile(
         format=NEWEST_FORMAT,
         file=baseline.file,
-        promoted=baseline.figures.get(None),
+        promoted=list_top_places(config.artifacts),
         config=structs.replace(config, artifacts={}, cases={}),
         artifacts={name: _split_lines(text) for name, text in config.artifacts.items()},
         reported_config=dict(baseline.reported_config),
@@ -82,16 +91,12 @@ def write_baseline(baseline: Baseline) -> bytes:
         aggregates=tuple(store_aggregate(baseline, entry) for entry in _sort_entries(baseline.aggregates)),
         cases={case_id: _gather_case(baseline, case_id) for case_id in sorted(config.cases, key=digest)},
     )
-    document = to_builtins(stored)
+    document: dict[str, Any] = to_builtins(stored)
     _drop_marks(document["rules"])
     for case in document["cases"].values():
         _drop_marks(case["rule"])
         case["rule"] = _OneLine(case["rule"])
-    for owner in (document, *document["cases"].values()):
-        if "promoted" in owner:
-            owner["promoted"] = _OneLine(owner["promoted"])
-    # A lone surrogate has no UTF-8 form; written with a backslash it is JSON's own escape.
-    return f"{_lay_out(document, '')}\n".encode(errors="backslashreplace")
+    return document
 
 
 def _drop_marks(owner: dict[str, Any]) -> None:
@@ -108,9 +113,7 @@ def _gather_case(baseline: Baseline, case_id: str) -> BaselineCase:
     entries = _sort_entries(baseline.entries.get(case_id, {}))
     spec = baseline.config.cases[case_id]
     gaps = dict(sorted(baseline.gaps.get(case_id, {}).items()))
-    case = BaselineCase(
-        promoted=baseline.figures.get(case_id), gaps=gaps, spec=spec, answer=lines, entries=entries
-    )
+    case = BaselineCase(gaps=gaps, spec=spec, answer=lines, entries=entries)
     if lines and len(lines) > 1:
         case.answer_digest = digest(lines)
     return case
@@ -133,10 +136,17 @@ def _lay_out(value: Any, margin: str) -> str:
         lines = [f"{deeper}{_one_line(key)}: {_lay_out(item, deeper)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{margin}}}"
     if all(isinstance(item, dict) and item for item in value):
-        lines = [deeper + _one_line(item)[1:-1] for item in value]
+        lines = [_lay_out_item(item, deeper) for item in value]
         return "[{\n" + f"\n{margin}}}, {{\n".join(lines) + f"\n{margin}}}]"
     lines = [deeper + _one_line(item) for item in value]
     return "[\n" + ",\n".join(lines) + f"\n{margin}]"
+
+
+def _lay_out_item(item: dict[str, Any], margin: str) -> str:
+    if "promoted" not in item:
+        return margin + _one_line(item)[1:-1]
+    rest = dict(item)
+    return f'{margin}"promoted": {_one_line(rest.pop("promoted"))},\n{_lay_out_item(rest, margin)}'
 
 
 def _one_line(value: object) -> str:
@@ -150,6 +160,7 @@ def read_baseline(data: bytes) -> Baseline:
     unread = document.get("cases")
     if not isinstance(unread, dict):
         raise Malformed("it has no `cases` table")
+    figures = take_figures(document)
     stored = read_record({**document, "cases": {}}, BaselineFile, format_number)
     _refuse_repeated_checks(stored.config.checks)
     _refuse_repeated_checks(stored.config.aggregates)
@@ -158,10 +169,7 @@ def read_baseline(data: bytes) -> Baseline:
     entries = {}
     answers = {}
     gaps = {}
-    figures: dict[str | None, Figures] = {None: stored.promoted} if stored.promoted else {}
     for case_id, case in _read_cases(unread, format_number):
-        if case.promoted:
-            figures[case_id] = case.promoted
         _refuse_repeated_checks(case.spec.checks)
         specs[case_id] = case.spec
         if case.gaps:
@@ -264,7 +272,7 @@ class BaselineChanged(Refusal):
 
 def compute_key(data: bytes) -> str:
     """Returns a baseline's key: a digest of its file, which git may have checked out with CRLF."""
-    return hashlib.sha256(_FIGURES_LINE.sub(b"", data.replace(b"\r\n", b"\n"))).hexdigest()[:16]
+    return hashlib.sha256(_FIGURES_LINES.sub(b"", data.replace(b"\r\n", b"\n"))).hexdigest()[:16]
 
 
 def look_up_baseline(
@@ -439,18 +447,11 @@ def _measure_run(promotion: Promotion) -> Figures:
 
 
 def _place_figures(old: Baseline | None, new: Baseline, figures: Figures) -> Baseline:
-    """Puts the figures into a case that changes, or else at the top. Older ones stay where nothing does."""
+    """Older figures stay, unless the new ones take their place or their key."""
     old = old or Baseline(new.file, GateConfig())
-    changed = []
     placed = {place: older for place, older in old.figures.items() if older.key != figures.key}
-    for case, spec in new.config.cases.items():
-        before = old.config.cases.get(case), old.entries.get(case), old.answers.get(case)
-        if before != (spec, new.entries.get(case), new.answers.get(case)):
-            changed.append(case)
-            placed.pop(case, None)
-    # Two branches that change other rows of the same cases should seldom choose the same one.
-    place = min(changed, key=lambda case: digest([figures.key, case]), default=None)
-    return replace(new, figures={**placed, place: figures})
+    placed[choose_place(_build_document(old), _build_document(new))] = figures
+    return replace(new, figures=placed)
 
 
 @contextlib.contextmanager

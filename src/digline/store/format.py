@@ -18,7 +18,7 @@ import msgspec
 from msgspec import field, inspect
 
 from digline.core.data import to_json
-from digline.gate.baseline import BaselineEntry, Figures, Sources
+from digline.gate.baseline import BaselineEntry, Sources
 from digline.gate.spec import CaseSpec, GateConfig, SuiteSpec
 from digline.run.results import (
     Answer,
@@ -101,7 +101,6 @@ class StoredAggregate(BaselineEntry, kw_only=True):
 class BaselineCase(Record, kw_only=True):
     """All that a baseline file holds of one case. It stands together, so that diffs are small."""
 
-    promoted: Figures | None = None
     gaps: Mapping[str, FiniteNumber] = field(default_factory=dict)
     spec: CaseSpec = field(name="rule")
     answer_digest: str | None = None
@@ -115,7 +114,8 @@ class BaselineFile(Record, kw_only=True):
     format: int
     file: str
     """`paths.py` reads this key too, in projects that must import nothing more."""
-    promoted: Figures | None = None
+    promoted: tuple[Mapping[str, str], ...] = ()
+    """Places for lines of figures: see `figure_lines.py`."""
     config: GateConfig = field(name="rules")
     """Without its artifacts and cases, which follow."""
     artifacts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

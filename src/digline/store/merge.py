@@ -81,7 +81,7 @@ class Merger:
         for check in config.aggregates:
             if entry := self._merge_aggregate(check, merged, sides):
                 aggregates[check.key] = entry
-        return replace(merged, aggregates=aggregates)
+        return replace(merged, aggregates=aggregates, figures={**theirs.figures, **ours.figures})
 
     def merge_snapshots(self, *sides: Mapping[str, SnapshotEntry]) -> dict[str, SnapshotEntry]:
         return self._merge_table(self._merge_verdict, *sides)

@@ -205,6 +205,10 @@ def prune_runs(paths: StorePaths, keep: int, *, spare: Container[str | None]) ->
             _locate_run(paths, key, _SUMMARY_SUFFIX).unlink()
 
 
+class UnknownRun(Refusal):
+    """Runs are stored, but none has the key that was given."""
+
+
 def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> StoredRun:
     """Reads the run with this key, the `latest`, or the one in this file or folder. Raises `Refusal`.
 
@@ -221,9 +225,9 @@ def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> S
     if key == "latest":
         key = keys[0]
     if key not in keys:
-        raise Refusal(
+        raise UnknownRun(
             f"no run `{key}` of `{paths.name}` in `{paths.environment}` is stored, and no file or folder has "
-            f"that name. The newest is {keys[0]}; `digline list` shows them all, for one --env at a time."
+            f"that name. The newest is {keys[0]}."
         )
     path = _locate_run(paths, key)
     try:

@@ -1,0 +1,96 @@
+"""Puts a promotion's figures where they add no merge conflict: on the line before one that it changes anyway.
+
+A *place* is an entry, a check's rule or a case's rule. Artifacts and settings are tables of the user's own
+keys, with no room for a line. So each artifact, the target and the other rules have a place in the list
+`promoted` at the top, which is always written, so that unchanged lines keep them apart.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from digline.gate.baseline import Figures, Place
+from digline.store.format import Malformed, from_builtins
+
+Table = dict[str, Any]
+_ANYTHING_ELSE: Place = ("promoted", "rules")
+
+
+def list_top_places(artifacts: Iterable[str]) -> tuple[Table, ...]:
+    names = ["rules", "target", *(f"artifact {name}" for name in artifacts)]
+    return tuple({"with": name} for name in names)
+
+
+def put_figures(document: Table, figures: Mapping[Place, Table]) -> None:
+    for place, table in _walk(document):
+        if place in figures:
+            rest = dict(table)
+            table.clear()
+            table.update(promoted=figures[place], **rest)
+
+
+def take_figures(document: Table) -> dict[Place, Figures]:
+    """Takes them out of a parsed file. Raises `Malformed`."""
+    figures = {}
+    for place, table in _walk(document):
+        if "promoted" in table:
+            try:
+                figures[place] = from_builtins(table.pop("promoted"), Figures)
+            except ValueError as error:
+                raise Malformed(f"a `promoted` line is damaged ({error})") from None
+    document.pop("promoted", None)
+    return figures
+
+
+def choose_place(old: Table, new: Table) -> Place:
+    """Returns the place of a line that differs between two files."""
+    before = dict(_walk(old))
+    for place, table in _walk(new):
+        if len(place) == 2 and place[0] == "cases":
+            if table["rule"] != before.get(place, {}).get("rule"):
+                return place
+        elif place[0] != "promoted" and table != before.get(place):
+            return place
+    for name in new.get("artifacts", ()):
+        if _get_artifact(old, name) != _get_artifact(new, name):
+            return "promoted", f"artifact {name}"
+    if _get_target(old) != _get_target(new):
+        return "promoted", "target"
+    # What is left of a case is its kept answer, or its removal. The next case stands in for a removed one.
+    follows_removed = False
+    for case_id, case in old["cases"].items():
+        if case_id not in new["cases"]:
+            follows_removed = True
+        elif follows_removed or case != new["cases"][case_id]:
+            return "cases", case_id
+    return _ANYTHING_ELSE
+
+
+def _get_artifact(document: Table, name: str) -> object:
+    return document.get("artifacts", {}).get(name), document["rules"].get("artifact_digests", {}).get(name)
+
+
+def _get_target(document: Table) -> object:
+    return document["rules"].get("config"), document.get("reported_config"), document.get("rates")
+
+
+def _walk(document: Table) -> Iterator[tuple[Place, Table]]:
+    """Yields each place with its table. It passes over what is damaged, which the reader then reports."""
+    for case_id, case in document["cases"].items():
+        if isinstance(case, dict):
+            yield ("cases", case_id), case
+            yield from _walk_list(case, "entries", "cases", case_id)
+    yield from _walk_list(document.get("rules"), "checks", "rules")
+    yield from _walk_list(document.get("rules"), "aggregates", "rules")
+    yield from _walk_list(document, "aggregates")
+    yield from _walk_list(document, "promoted")
+
+
+def _walk_list(owner: object, key: str, *path: str) -> Iterator[tuple[Place, Table]]:
+    if not (isinstance(owner, dict) and isinstance(owner.get(key), list | tuple)):
+        return
+    for table in owner[key]:
+        if isinstance(table, dict):
+            names = [
+                str(table[name]) for name in ("with", "check", "name", "identity", "nth") if name in table
+            ]
+            yield (*path, key, *names), table
