@@ -205,15 +205,17 @@ def test_a_baseline_that_one_side_deleted_is_kept(project, digline):
     assert project.entries()["a::llm_rubric"] == ("pass", 0.6)
 
 
-def test_a_renamed_case_gets_what_the_other_side_accepted(project, digline):
+@pytest.mark.parametrize(("name", "conflicts"), [("z", 0), ("v", 1)])  # `z` keeps the place of `a`.
+def test_a_renamed_case_gets_what_the_other_side_accepted(project, digline, name, conflicts):
     repository = Repository(project)
     promoting(project)()
-    renamed = {"z": "a", "b": "b"}
+    renamed = {name: "a", "b": "b"}
     repository.diverge(promoting(project, renamed), promoting(project, a="ok 0.6"))
-    assert repository.git("merge", "other") == 1
-    assert "with no clash" in digline("resolve").out
-    assert project.entries() == {"z::llm_rubric": ("pass", 0.6), "b::llm_rubric": ("pass", 0.9)}
-    set_up(project, renamed, z="ok 0.6")
+    assert repository.git("merge", "other") == conflicts
+    if conflicts:
+        assert "with no clash" in digline("resolve").out
+    assert project.entries() == {f"{name}::llm_rubric": ("pass", 0.6), "b::llm_rubric": ("pass", 0.9)}
+    set_up(project, renamed, **{name: "ok 0.6"})
     assert project.run("--digline-strict").status == 0
 
 
