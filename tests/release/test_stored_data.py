@@ -125,7 +125,7 @@ def assert_same_but_for_code_digests(before, after):
     if b'"code"' in after or b'"samples_unset"' in after or b'"target.system"' in after:
         added = rb', "files": {[^}]+}|, "code": "[^"]+"|,\s+"samples_unset": false|"format": \d+'
         added += rb'|,\s+"target.system": \[[^]]+]'
-        added += rb'|  }, {\n +"with": "artifact target.system"\n'
+        added += rb'|  "promoted": \[{\n(?:.*\n)*?  }],\n'
         added += rb'| +"promoted": .+\n'  # Since it changes the file, it also leaves its run's figures.
         before, after = (re.sub(added, b"", text) for text in (before, after))
     assert after == before
