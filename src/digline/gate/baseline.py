@@ -21,7 +21,6 @@ from digline.run.results import BETWEEN_MODELS, CaseResult, FiniteNumber, Record
 from digline.run.target import Scalar
 
 DifferenceKind = Literal["artifact", "config", "list_price"]
-Place = tuple[str, ...]
 
 
 class BaselineEntry(Record):
@@ -131,7 +130,7 @@ class Baseline:
     reported_config: Mapping[str, Scalar] = field(default_factory=dict)
     rates: Mapping[str, Scalar] = field(default_factory=dict)
     sources: Sources | None = None
-    figures: Mapping[Place, Figures] = field(default_factory=dict, compare=False)
+    figures: Mapping[str, Figures] = field(default_factory=dict, compare=False)
     """By where the file holds them: see `store/figure_lines.py`. Only those with its key are current."""
     former_ids: Mapping[str, str] = field(default_factory=dict, compare=False)
     """By today's id: the one that the file has, if `under_ids_of` changed it."""

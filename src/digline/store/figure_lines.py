@@ -8,10 +8,12 @@ keys, with no room for a line. So each artifact, the target and the other rules 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from digline.gate.baseline import Figures, Place
+from digline.gate.baseline import Figures
 from digline.store.format import Malformed, from_builtins
 
 Table = dict[str, Any]
+Place = tuple[str, ...]
+"""Outside this module it is text, since xdist's workers are sent a baseline as JSON."""
 _ANYTHING_ELSE: Place = ("promoted", "rules")
 
 
@@ -20,29 +22,33 @@ def list_top_places(artifacts: Iterable[str]) -> tuple[Table, ...]:
     return tuple({"with": name} for name in names)
 
 
-def put_figures(document: Table, figures: Mapping[Place, Table]) -> None:
+def put_figures(document: Table, figures: Mapping[str, Table]) -> None:
     for place, table in _walk(document):
-        if place in figures:
+        if str(place) in figures:
             rest = dict(table)
             table.clear()
-            table.update(promoted=figures[place], **rest)
+            table.update(promoted=figures[str(place)], **rest)
 
 
-def take_figures(document: Table) -> dict[Place, Figures]:
+def take_figures(document: Table) -> dict[str, Figures]:
     """Takes them out of a parsed file. Raises `Malformed`."""
     figures = {}
     for place, table in _walk(document):
         if "promoted" in table:
             try:
-                figures[place] = from_builtins(table.pop("promoted"), Figures)
+                figures[str(place)] = from_builtins(table.pop("promoted"), Figures)
             except ValueError as error:
                 raise Malformed(f"a `promoted` line is damaged ({error})") from None
     document.pop("promoted", None)
     return figures
 
 
-def choose_place(old: Table, new: Table) -> Place:
+def choose_place(old: Table, new: Table) -> str:
     """Returns the place of a line that differs between two files."""
+    return str(_find_change(old, new))
+
+
+def _find_change(old: Table, new: Table) -> Place:
     before = dict(_walk(old))
     for place, table in _walk(new):
         if len(place) == 2 and place[0] == "cases":
