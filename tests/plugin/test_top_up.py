@@ -6,9 +6,8 @@ import shlex
 
 import pytest
 
-from digline.store.figure_lines import take_figures
-
 from digline.cli import main
+from digline.store.figure_lines import take_figures
 
 # An answer is a list of draws, which a run takes in turn.
 TARGET = """
