@@ -94,7 +94,7 @@ def test_each_commit_has_its_scores_cost_and_changes_in_every_form(repository, d
         "check `llm_rubric` edited; check `recall` edited]"
     )
     html = Path(page).read_text()
-    assert html.count("<svg") == 4 and "secretive" in html and "&lt;img src=x" in html
+    assert html.count("<svg") == 3 and "secretive" in html and "&lt;img src=x" in html
     assert "<img" not in html and "<b>secretive" not in html
 
     repository.write("pytest.ini", "[pytest]\ndigline_redact = true\n")
@@ -214,6 +214,89 @@ def test_what_is_not_a_whole_measurement_says_so_in_its_cell_and_is_not_plotted(
     assert "0.733 (100%), part accepted" in one_row and one_row.endswith("[1 row left red]")
     assert "1.000 (100%), 1 of 3" in one_case
     assert Path("history.html").read_text().count('<circle class="value"') == 2
+
+
+def test_a_check_that_some_cases_do_without_says_how_many_it_is_over(repository, digline):
+    cases = '[Case("a", label="positive"), Case("b", without=["llm_rubric"])]'
+    repository.suite('rubric(), Recall("llm_rubric", "1/4", 0)', cases)
+    repository.promote()
+    commit("first")
+    assert "0.900 (100%), 1 of 2  1.000, 1 of 2" in digline("history").out
+
+
+def test_a_budget_shows_its_amount_once(repository, digline):
+    target = TARGET.replace("model=MODEL", "model=MODEL, latency_ms=250")
+    repository.suite("CostBudget(0.002, 0.1), LatencyBudget(1000, 0.1)", CASES, target=target)
+    repository.promote()
+    commit("first")
+    _, heading, line, _ = digline("history", "-o", "history.html").out.splitlines()
+    assert "cost_budget" not in heading and "250 ms (100%)" in line and "$0.0025 (25%)" in line
+    assert ">125 ms</text>" in Path("history.html").read_text()
+
+
+def test_a_promotion_of_no_case_carries_the_last_figures_on(repository, digline):
+    for name, rows in (("a", ()), ("b", ("suite.py::@run::baseline",))):
+        repository.suite("rubric()", f"[Case({name!r}, vars={{'q': 'why'}})]", target=TARGET)
+        assert repository.promote(*rows).status == 0
+        commit(name)
+    line = digline("history", "-o", "history.html").out.splitlines()[2]
+    assert re.search(r" 1 +~0.900 \(100%\) +~\$0.0010 +b \[1 case renamed\]$", line)
+    assert Path("history.html").read_text().count('<circle class="carried"') == 2
+
+
+def test_a_model_that_was_not_recorded_before_is_named_once(committed, digline):
+    for score in (0.6, 1.0):
+        committed.suite("rubric()", settings='environments=["prod"]', target=TARGET)
+        committed.answer(a=f"ok {score}")
+        committed.promote()
+        commit(str(score))
+    assert causes(digline) == ["1.0", "0.6 [`model` acme/small, not recorded before]", "first"]
+
+
+def test_a_merge_of_two_edits_of_a_prompt_credits_the_one_that_it_brings(repository, digline):
+    def promote(first, last):
+        repository.write("prompt.md", f"{first}\n1\n2\n3\n4\n{last}\n")
+        repository.promote()
+        commit(first + last)
+
+    repository.write(".gitignore", "*\n!*/\n!prompt.md\n!dev.json\n")
+    repository.suite("rubric()", settings='artifacts=["prompt.md"]')
+    promote("a", "z")
+    git("checkout", "-qb", "side")
+    promote("b", "z")
+    edit = git("rev-parse", "HEAD")[:8]
+    git("checkout", "-q", "main")
+    promote("a", "y")
+    git("merge", "-qm", "both", "side")
+    assert causes(digline)[0] == f"both [merge; has `prompt.md` as edited in {edit}]"
+
+
+@pytest.mark.parametrize(("first", "second"), [("large", "mini"), ("mini", "large")])
+def test_a_merge_never_blends_two_models_costs(repository, first, second):
+    def write(model, added=0):
+        cases = f"[Case(f'c{{n}}', vars={{'n': n}}) for n in range({4 + added})]"
+        repository.suite("CostBudget(1, 0.1)", cases, target=TARGET.replace("small", model))
+
+    def promote(model, added=0):
+        write(model, added)
+        assert repository.promote().status == 0
+        commit(model)
+
+    repository.write(".gitignore", "*\n!*/\n!dev.json\n")
+    promote(first)
+    git("checkout", "-qb", "side")
+    promote(first, 12)
+    git("checkout", "-q", "main")
+    promote(second)
+    git("merge", "-qm", "both", "side")
+
+    write(second, 12)
+    run = repository.run()
+    assert run.status == 0 and "leaves out 12 cases whose cost was accepted under" in run.text
+    write("large", 12)
+    assert repository.run().red == (["@run::total_cost"] if second == "mini" else [])
+    promote(second, 12)
+    assert "leaves out" not in repository.run().text
 
 
 def test_checks_of_single_cases_share_one_column(repository, digline):

@@ -49,6 +49,15 @@ def test_promotions_cannot_creep_past_it(keys, tolerance):
     assert TOTAL in Run(suite, costing("ab", 0.016), baseline).red
 
 
+def test_accepting_another_model_keeps_the_costs_held():
+    def answers(model, usd):
+        return dict.fromkeys("ab", Response("1", cost_usd=usd, model=model))
+
+    baseline = promote(budgeted(), answers("one", 0.010))
+    baseline = promote(budgeted(), answers("two", 0.014), baseline)
+    assert Run(budgeted(), answers("two", 0.016), baseline).red == [TOTAL]
+
+
 def test_a_promoted_saving_is_kept():
     baseline = promote(budgeted(), costing("ab", 0.02))
     cheap = Run(budgeted(), costing("ab", 0.002), baseline)

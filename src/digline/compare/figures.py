@@ -7,7 +7,7 @@ from digline.compare.cells import Cell
 from digline.compare.sides import Side
 from digline.compare.table import compare
 from digline.core.verdict import DECIMALS
-from digline.gate.baseline import Figure, Figures
+from digline.gate.baseline import Figure, Figures, name_model
 
 _DOLLAR_DECIMALS = 9
 
@@ -15,14 +15,13 @@ _DOLLAR_DECIMALS = 9
 def measure_figures(side: Side, reported_config: Mapping[str, Any]) -> Figures:
     counted = [case for case, spec in side.config.cases.items() if spec.is_counted]
     figures = Figures(cases=sum(map(bool, side.scored.values())), suite_cases=len(counted))
-    if model := {**side.config.target_config, **reported_config}.get("model"):
-        figures.model = str(model)
+    figures.model = name_model(side.config, reported_config)
     for line in compare([side]).lines:
         cell = line.cells[0]
         if cell is None:
             continue
         # A check without a pass rate scores against the approved answer, which each promotion replaces.
-        if line.kind == "check" and line.group is None and cell.pass_rate is not None:
+        if line.kind == "check" and line.group is None and (cell.measured or cell.pass_rate is not None):
             figures.checks[line.name] = _make_figure(cell)
         elif line.kind == "aggregate":
             figures.aggregates[line.label] = _make_figure(cell)
@@ -34,4 +33,5 @@ def measure_figures(side: Side, reported_config: Mapping[str, Any]) -> Figures:
 
 def _make_figure(cell: Cell) -> Figure:
     pass_rate = None if cell.pass_rate is None else round(cell.pass_rate, DECIMALS)
-    return Figure(round(cell.value, DECIMALS), cell.cases, pass_rate, cell.missing)
+    amount = round(cell.measured.mean, _DOLLAR_DECIMALS) if cell.measured else None
+    return Figure(round(cell.value, DECIMALS), cell.cases, pass_rate, cell.missing, amount)

@@ -44,6 +44,8 @@ class BaselineEntry(Record):
     """If its check approves an answer: the names of the PII patterns that masked part of that answer."""
     held_to: tuple[FiniteNumber, ...] = ()
     """The costs that `@run::total_cost` holds the case to, if they are not those `measured`."""
+    model: str | None = None
+    """The model under which those costs were accepted. A merge can bring in another than the baseline's."""
     wrong_parts: tuple[str, ...] | None = None
     """The parts that any of its answers had wrong. None if it is compared by score alone: see `parts.py`."""
     endings: tuple[str, ...] = ()
@@ -57,6 +59,10 @@ class BaselineEntry(Record):
     @property
     def key(self) -> str:
         return check_key(self.check, self.identity, self.nth)
+
+    @property
+    def held_costs(self) -> tuple[float, ...]:
+        return self.held_to or self.measured
 
     @property
     def answer_scores(self) -> tuple[float, ...]:
@@ -97,6 +103,8 @@ class Figure(Record):
     pass_rate: FiniteNumber | None = None
     lacks: int = 0
     """How many more cases it would be over, had all been run and judged."""
+    amount: FiniteNumber | None = None
+    """Of a budget: its mean measurement, which is shown in place of its score."""
 
 
 class Figures(Record, kw_only=True):
@@ -175,13 +183,20 @@ class Baseline:
             return None
         return entry.without_answer().score_under_cap(check.cap)
 
-    def find_costs(self, config: GateConfig, case_id: str) -> tuple[float, ...]:
-        """Returns the costs that today's version of the case is held to, by whichever budget has them."""
+    def find_cost_entry(self, config: GateConfig, case_id: str) -> BaselineEntry | None:
+        """Returns the entry with the costs that today's version of the case is held to, of any budget."""
         for check in config.checks_of(case_id):
             entry = self.entry(case_id, config.cases[case_id].digest, check)
             if entry and check.limits_total_cost:
-                return entry.held_to or entry.measured
-        return ()
+                return entry
+        return None
+
+    @property
+    def model(self) -> str | None:
+        return name_model(self.config, self.reported_config)
+
+    def is_of_other_model(self, entry: BaselineEntry) -> bool:
+        return bool(entry.model and self.model and not self.knows_models(entry.model))
 
     def approved_answer(self, config: GateConfig, case_id: str) -> str | None:
         """Returns the kept answer, if it was given to today's version of the case."""
@@ -195,7 +210,7 @@ class Baseline:
 
     def knows_models(self, model: str) -> bool:
         """Tells whether these models are among its own. Some of the cases may use only some of them."""
-        known = str(self.reported_config.get("model", "")).split(BETWEEN_MODELS)
+        known = (self.model or "").split(BETWEEN_MODELS)
         return set(model.split(BETWEEN_MODELS)) <= set(known)
 
     def tolerance(self, check: CheckSpec, case_id: str | None = None) -> float:
@@ -254,6 +269,11 @@ class Difference:
     withheld: bool = False
 
 
+def name_model(config: GateConfig, reported: Mapping[str, Scalar]) -> str | None:
+    model = {**config.target_config, **reported}.get("model")
+    return str(model) if model else None
+
+
 def list_run_differences(
     baseline: Baseline | None, config: GateConfig, results: Mapping[str, CaseResult]
 ) -> tuple[Difference, ...]:
@@ -264,7 +284,7 @@ def list_run_differences(
     answered = sum(bool(result.models) for result in results.values())
     is_partial = 0 < answered < sum(case.is_counted for case in config.cases.values())
     if is_partial and baseline.knows_models(str(reported["model"])):
-        reported = {**reported, "model": baseline.reported_config["model"]}
+        reported = {**reported, "model": baseline.model}
     return tuple(find_differences(baseline, config, reported, rates))
 
 

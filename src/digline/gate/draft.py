@@ -16,12 +16,13 @@ promoting twice changes no byte, and repeated promotions cannot lower the bar in
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from msgspec import structs
 
 from digline.checks.aggregates import choose_wrong_prediction
 from digline.core.verdict import TIE, at_least
-from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.baseline import Baseline, BaselineEntry, name_model
 from digline.gate.parts import gather_parts, has_other_parts
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec, index_by_key
 from digline.gate.stats import compare_means, samples_of
@@ -55,6 +56,10 @@ class Draft:
     def so_far(self) -> Baseline:
         """What has been recorded, under the old config."""
         return replace(self.old, entries=self._entries, aggregates=self._aggregates, answers=self._answers)
+
+    @cached_property
+    def _model(self) -> str | None:
+        return name_model(self.config, get_reported_config(self.results)[0])
 
     def record_case(self, case: str, check: CheckSpec, now: CheckResult, *, afresh: bool = False) -> None:
         """Records one check's result on a case, by the rule that opens this module."""
@@ -92,17 +97,22 @@ class Draft:
 
     def _carry_cost_over(self, case: str, check: CheckSpec, entry: BaselineEntry) -> None:
         """Only `hold_to_cost` moves what the total cost is held to, or small rises would never add up."""
-        if check.limits_total_cost:
-            costs = self.so_far.find_costs(self.config, case)
-            if set(costs) != set(entry.measured):
-                entry.held_to = costs
+        if not check.limits_total_cost:
+            return
+        entry.model = self._model
+        held = self.so_far.find_cost_entry(self.config, case)
+        if held and not self.old.is_of_other_model(held):
+            entry.model = held.model
+            if set(held.held_costs) != set(entry.measured):
+                entry.held_to = held.held_costs
 
     def hold_to_cost(self, case: str, costs: tuple[float, ...]) -> None:
         """Has later runs' total cost compared with these costs of the case. No score changes."""
         entries = self._entries.get(case, {})
         for check in self.config.checks_of(case):
             if check.limits_total_cost and (entry := entries.get(check.key)):
-                entries[check.key] = structs.replace(entry, held_to=() if costs == entry.measured else costs)
+                held_to = () if costs == entry.measured else costs
+                entries[check.key] = structs.replace(entry, held_to=held_to, model=self._model)
 
     def _should_replace(self, case: str, check: CheckSpec, entry: BaselineEntry, afresh: bool) -> bool:
         before = self.old.entry(case, entry.case_digest, check)
@@ -187,9 +197,18 @@ class Draft:
 
     def finish(self) -> Baseline:
         if self._takes_todays_config:
-            return self._finish_with_todays_config()
+            return self._keep_costs_held(self._finish_with_todays_config())
         config = add_digests(self._add_recorded_to_old_config(), self.config)
         return replace(self.so_far, file=self._spec.info.file, config=config)
+
+    def _keep_costs_held(self, new: Baseline) -> Baseline:
+        """Accepting another model accepts no rise, so the costs that were held stay held under its name."""
+        entries = {case: dict(held) for case, held in new.entries.items()}
+        for held in entries.values():
+            for key, entry in held.items():
+                if new.is_of_other_model(entry) and not self.old.is_of_other_model(entry):
+                    held[key] = structs.replace(entry, model=new.model)
+        return replace(new, entries=entries)
 
     def _finish_with_todays_config(self) -> Baseline:
         entries: dict[str, dict[str, BaselineEntry]] = {}

@@ -5,6 +5,7 @@ row adds up the cost of one sample of each case that the baseline also has, on b
 
 A case is held to what it cost when this row last accepted a change, which is its entry's `held_to`. Replacing
 the entry for any other reason leaves that as it is, so that small rises add up until they are seen.
+A cost that was accepted under another model than the baseline's, as a merge can bring in, is left out.
 
 The total must be over the limit by more than its noise. A case's noise is taken to be in proportion to its
 cost, and is worked out at the limit, not at today's cost, so that a great rise cannot pass for great noise.
@@ -28,6 +29,7 @@ from digline.gate.rows import MovedCase, Row
 from digline.gate.spec import CheckSpec
 from digline.gate.stats import critical_value, mean, variance
 from digline.run.case import RUN
+from digline.run.masking import MASKER
 from digline.run.results import CheckResult
 
 _ALPHA = 0.025
@@ -43,6 +45,8 @@ class _Cost(NamedTuple):
     check: CheckSpec
     before: Sequence[float]
     now: Sequence[float]
+    other_model: str | None
+    """The model that `before` is of, if it is not the baseline's."""
 
     @property
     def limit(self) -> float:
@@ -76,9 +80,11 @@ class TotalCostRow(RunRow):
     def decide(self, results: RowResults) -> Row:
         if errored := [case for case, _, now in results if now.status == "error"]:
             return Row(RUN, self.name, *decide.error_in_cases(errored, len(results)))
-        costs = self._pair(results)
-        if not costs and self.gate.promoting:
-            return Row(RUN, self.name, "passed", "new")
+        paired = self._pair(results)
+        costs = [cost for cost in paired if not cost.other_model]
+        left_out = _describe_left_out(paired)
+        if not costs and (self.gate.promoting or left_out):
+            return Row(RUN, self.name, "passed", "new", left_out)
         if not costs:
             return Row(RUN, self.name, *decide.skip("no case has a baseline entry to compare with"))
 
@@ -88,6 +94,9 @@ class TotalCostRow(RunRow):
         limit = math.fsum(cost.limit for cost in costs)
         cap = math.fsum(cost.check.cap or 0 for cost in costs)
         decision = _decide_total(costs, before, now, limit)
+        if left_out:
+            change = decision.change if decision.change in ("worse", "better") else "new"
+            decision = Decision(decision.outcome, change, "; ".join(filter(None, (decision.why, left_out))))
         totals = {"cost_usd": now, "baseline_cost_usd": before, "max_usd": limit}
         return Row(
             RUN,
@@ -100,10 +109,9 @@ class TotalCostRow(RunRow):
         )
 
     def accept(self, row: Row, draft: Draft) -> None:
-        if row.change not in ("worse", "better"):
-            return
         for cost in self._pair(self.select_results(draft.results)):
-            draft.hold_to_cost(cost.case, tuple(cost.now))
+            if cost.other_model or row.change in ("worse", "better"):
+                draft.hold_to_cost(cost.case, tuple(cost.now))
 
     def _pair(self, results: RowResults) -> list[_Cost]:
         baseline = self.gate.baseline
@@ -111,10 +119,22 @@ class TotalCostRow(RunRow):
             return []
         costs = []
         for case, check, now in results:
-            before = baseline.find_costs(self.gate.config, case)
-            if before and now.measured:
-                costs.append(_Cost(case, check, before, now.measured))
+            entry = baseline.find_cost_entry(self.gate.config, case)
+            if entry and entry.held_costs and now.measured:
+                other_model = entry.model if baseline.is_of_other_model(entry) else None
+                costs.append(_Cost(case, check, entry.held_costs, now.measured, other_model))
         return costs
+
+
+def _describe_left_out(costs: Sequence[_Cost]) -> str:
+    models = [cost.other_model for cost in costs if cost.other_model]
+    if not models:
+        return ""
+    names = MASKER.whole_text(", ".join(sorted(set(models))))
+    return (
+        f"it leaves out {pluralize(len(models), 'case')} whose cost was accepted under {names}, "
+        "which is not the baseline's model. Promote to record today's cost"
+    )
 
 
 def _decide_total(costs: Sequence[_Cost], before: float, now: float, limit: float) -> Decision:

@@ -18,6 +18,7 @@ from digline.compare.sides import Side
 from digline.gate.baseline import Baseline, Difference, Figures, find_differences
 from digline.gate.renames import find_renames
 from digline.gate.spec import CaseSpec, GateConfig, SuiteInfo
+from digline.run.masking import MASKER
 
 State = Literal["read", "deleted", "damaged", "newer", "not_promoted"]
 
@@ -55,7 +56,7 @@ class HistoryEntry:
     problem: str | None = None
     figures: Figures | None = None
     is_carried_over: bool = False
-    """Its figures are of its entries, which earlier runs may have measured."""
+    """Its figures are of its entries or of the commit before, so earlier runs may have measured them."""
     differences: tuple[Difference, ...] = ()
     prompt_edits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """The lines added to and removed from each prompt file by this very commit."""
@@ -98,7 +99,19 @@ def build_entries(newest_first: Iterable[Version]) -> list[HistoryEntry]:
             rules = replace(version.baseline, config=config, entries={}, answers={}, figures={})
             version = replace(version, baseline=rules)
         versions[version.commit.id] = version
+    for commit in reversed(entries):
+        entries[commit] = _carry_figures_on(entries[commit], entries.get(versions[commit].previous or ""))
     return [_add_changes(entry, versions, entries) for entry in entries.values()]
+
+
+def _carry_figures_on(entry: HistoryEntry, earlier: HistoryEntry | None) -> HistoryEntry:
+    """A promotion of `@run::baseline` alone runs no case, so the last figures still stand."""
+    if entry.figures is None or entry.is_carried_over or entry.figures.cases:
+        return entry
+    if earlier is None or earlier.figures is None:
+        return entry
+    figures = structs.replace(earlier.figures, model=entry.figures.model, left_red=entry.figures.left_red)
+    return replace(entry, figures=figures, is_carried_over=True)
 
 
 def _share_cases(cases: Mapping[str, CaseSpec], newer: Mapping[str, CaseSpec]) -> dict[str, CaseSpec]:
@@ -144,10 +157,13 @@ def _add_changes(
     if not entry.is_carried_over:
         before = _add_measured_model(before, entries[earlier.commit.id])
         now = _add_measured_model(now, entry)
+    differences = list(find_differences(before, now.config, now.reported_config, now.rates))
+    if now.model and not before.model and all(change.name != "model" for change in differences):
+        differences.append(Difference("config", "model", None, MASKER.whole_text(now.model)))
     renames = find_renames(before.config, now.config)
     return replace(
         entry,
-        differences=tuple(find_differences(before, now.config, now.reported_config, now.rates)),
+        differences=tuple(differences),
         edited_checks=tuple(_find_edited(before.config, now.config)),
         case_changes=_count_case_changes(before.config, now.config, renames),
         renames=renames,

@@ -91,15 +91,20 @@ class GitLog:
                 if difference.kind != "artifact" or path not in editors or entry.commit.id in editors[path]:
                     continue
                 last = self._find_change(entry.commit.id, path)
-                if (
-                    last
-                    and last.commit.id != entry.commit.id
-                    and (last.commit.id in editors[path] or last.commit.is_merge)
-                ):
-                    earlier[difference.name] = last.commit.id
+                if last is None or not (last.commit.is_merge or last.commit.id in editors[path]):
+                    continue
+                editor = self._find_merged_edit(last, path) if last.commit.is_merge else last.commit.id
+                if editor != entry.commit.id:
+                    earlier[difference.name] = editor
             by_commit[entry.commit.id] = replace(by_commit[entry.commit.id], earlier_edits=earlier)
         since_first = self._commits[: self._commits.index(entries[-1].commit.id) + 1]
         return tuple(by_commit[commit] for commit in since_first if commit in by_commit)
+
+    def _find_merged_edit(self, merge: _Change, path: str) -> str:
+        """Returns the last commit that edited the file on the merged side. Failing that, the merge did."""
+        side = f"{merge.parents[0]}..{merge.commit.id}"
+        found = self._git.read("rev-list", "-1", "--no-merges", side, "--", path)
+        return found.decode().strip() or merge.commit.id
 
     def _list_edits(self, path: str) -> Iterator[tuple[Commit, tuple[int, int]]]:
         if PurePosixPath(path).parts[0] in ("..", "/"):

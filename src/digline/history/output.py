@@ -9,7 +9,8 @@ from msgspec import structs
 
 from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.baseline import Difference, Figure, Figures
-from digline.gate.spec import SuiteInfo
+from digline.gate.rows import format_amount
+from digline.gate.spec import CheckSpec, SuiteInfo
 from digline.history.entries import History, HistoryEntry
 from digline.report.json import convert_difference
 from digline.report.redaction import WITHHELD, withhold_difference
@@ -34,6 +35,7 @@ class Series:
 
     name: str
     kind: Literal["check", "aggregate", "cost"]
+    budget: CheckSpec | None = None
 
     def find(self, entry: HistoryEntry) -> Figure | None:
         if entry.figures is None:
@@ -41,7 +43,15 @@ class Series:
         if self.kind == "cost":
             return entry.figures.cost
         by_name = entry.figures.checks if self.kind == "check" else entry.figures.aggregates
-        return by_name.get(self.name)
+        figure = by_name.get(self.name)
+        if figure is None or self.budget is None:
+            return figure
+        return None if figure.amount is None else structs.replace(figure, value=figure.amount)
+
+    def format_value(self, value: float, decimals: int = 3) -> str:
+        if self.budget:
+            return format_amount(self.budget, value)
+        return format_dollars(value) if self.kind == "cost" else f"{value:.{decimals}f}"
 
     def find_whole(self, entry: HistoryEntry) -> Figure | None:
         """Returns the figure if it may be plotted beside others."""
@@ -55,11 +65,13 @@ class Series:
         figure = self.find(entry)
         if figure is None or entry.figures is None:
             return "-"
-        text = format_dollars(figure.value) if self.kind == "cost" else f"{figure.value:.3f}"
+        text = self.format_value(figure.value)
         if entry.is_carried_over:
             text = f"~{text}"
         if figure.pass_rate is not None:
             text += f" ({_format_rate(figure.pass_rate)})"
+        if self.kind == "cost" and (rate := _find_share_in_budget(entry)) < 1:
+            text += f" ({_format_rate(rate)})"
         if figure.lacks:
             text += f", {figure.cases:,} of {figure.cases + figure.lacks:,}"
         elif entry.figures.top_up:
@@ -69,6 +81,16 @@ class Series:
         if self.name in entry.edited_checks:
             text += ", edited"
         return text
+
+
+def _find_share_in_budget(entry: HistoryEntry) -> float:
+    """Returns the lowest pass rate of its cost budgets, which have no column but the cost's."""
+    rates = [1.0]
+    for check in entry.config.checks:
+        figure = entry.figures.checks.get(check.row_name) if entry.figures else None
+        if check.measure == "cost_usd" and figure and figure.pass_rate is not None:
+            rates.append(figure.pass_rate)
+    return min(rates)
 
 
 def _format_rate(rate: float) -> str:
@@ -82,18 +104,23 @@ def _format_rate(rate: float) -> str:
 
 def build_series(history: History) -> list[Series]:
     """Returns a series for each check, each aggregate over all cases, and the cost if any entry has it."""
-    checks = []
+    budgets = {}
+    for entry in history.entries:
+        budgets.update({check.row_name: check for check in entry.config.checks if check.measure})
+    checks = {}
     aggregates = []
     costs = []
     for entry in history.entries:
         if entry.figures:
-            checks += [Series(name, "check") for name in entry.figures.checks]
+            for name in entry.figures.checks:
+                if name not in budgets or budgets[name].is_latency_budget:
+                    checks[name] = Series(name, "check", budgets.get(name))
             aggregates += [
                 Series(name, "aggregate") for name in entry.figures.aggregates if "[group=" not in name
             ]
             if entry.figures.cost:
                 costs.append(Series("cost a case", "cost"))
-    return list(dict.fromkeys([*checks, *aggregates, *costs]))
+    return [*checks.values(), *dict.fromkeys([*aggregates, *costs])]
 
 
 def build_plot(history: History, series: Series) -> "Trend | None":
@@ -104,10 +131,11 @@ def build_plot(history: History, series: Series) -> "Trend | None":
     figures = [series.find_whole(entry) for entry in versions]
     if not any(figures):
         return None
-    rates = [figure.pass_rate if figure else None for figure in figures]
+    is_score = series.kind != "cost" and series.budget is None
+    rates = [figure.pass_rate if figure and is_score else None for figure in figures]
     values = [figure.value if figure else None for figure in figures]
     breaks = [place for place, entry in enumerate(versions) if series.name in entry.edited_checks]
-    return build_trend([rates, values], is_score=series.kind != "cost", breaks=breaks)
+    return build_trend([rates, values], is_score=is_score, breaks=breaks)
 
 
 def format_cases(entry: HistoryEntry) -> str:
@@ -175,6 +203,8 @@ def _describe_difference(difference: Difference) -> str:
         subject = f"list price {subject}"
     if difference.withheld:
         return f"{subject} changed"
+    if (difference.kind, difference.name, difference.before) == ("config", "model", None):
+        return f"{subject} {difference.now}, not recorded before"
     if difference.kind != "artifact":
         # In full, since long names of models differ at their ends.
         return f"{subject} {difference.before or 'unset'} -> {difference.now or 'unset'}"
@@ -196,8 +226,8 @@ def list_notes(history: History) -> Iterator[str]:
         yield "The baseline has changes that are not committed, and so not shown."
     if any(entry.is_carried_over for entry in history.entries):
         yield (
-            "A figure with ~ is no run's, as after a merge or an older digline. It is of entries that were "
-            "carried over, so it may be that of an earlier prompt or model."
+            "A figure with ~ was not measured for its commit, as after a merge, a promotion of no case or "
+            "an older digline. It was carried over, so it may be that of an earlier prompt or model."
         )
 
 

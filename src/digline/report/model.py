@@ -20,6 +20,7 @@ from digline.gate.previews import Previewer, Previews
 from digline.gate.rows import Change, Row
 from digline.gate.spec import BASELINE_ROW, UNFINISHED_ROW, GateConfig, SuiteInfo
 from digline.gate.suite_changes import list_renames
+from digline.gate.total_cost import TotalCostRow
 from digline.run.case import RUN
 from digline.run.endings import CUT
 from digline.run.node_ids import format_item_id
@@ -186,6 +187,7 @@ def build_report(
         sentences.append(f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used.")
     sentences += _describe_renames(info, gate, folder)
     sentences += _describe_mended(gate, rows)
+    sentences += _describe_costs_left_out(gate, rows)
     sentences += _describe_unjudged_samples(rows)
     sentences += _count_cut_answers(results)
     sentences += _warn_of_missing_inputs(results)
@@ -217,6 +219,14 @@ def _describe_renames(info: SuiteInfo, gate: Gate, folder: Path) -> Iterator[str
             words.append(f"--digline-env={info.environment}")
         sentence += f" To accept the suite as it is now, with no call, run `{join_command(words)}`."
     yield sentence
+
+
+def _describe_costs_left_out(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:
+    """A row that passes is not listed, so its reason would go unread."""
+    for row in rows:
+        is_total = row.is_run_wide and isinstance(gate.run_rows.get(row.name), TotalCostRow)
+        if is_total and row.why and row.outcome == "passed" and not row.accepted:
+            yield f"`{row.label}` passed, but {row.why}."
 
 
 def _describe_mended(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:
