@@ -76,8 +76,8 @@ def test_each_commit_has_its_scores_cost_and_changes_in_every_form(repository, d
     assert column(said, "commit") == git("log", "--format=%H", "--", ".digline").split()
     assert column(said, "subject") == [HOSTILE, "first"]
     assert figures(said, "checks", "llm_rubric") == [
-        {"value": 0.85, "pass_rate": 1.0, "cases": 4, "lacks": 0},
-        {"value": 0.7, "pass_rate": 0.75, "cases": 4, "lacks": 0},
+        {"value": 0.85, "pass_rate": 1.0, "cases": 4, "lacks": 0, "amount": None},
+        {"value": 0.7, "pass_rate": 0.75, "cases": 4, "lacks": 0, "amount": None},
     ]
     assert figures(said, "aggregates", "recall", "value") == [1.0, 0.75]
     assert figures(said, "cost", "value") == [0.0025] * 2
@@ -263,9 +263,11 @@ def test_a_merge_of_two_edits_of_a_prompt_credits_the_one_that_it_brings(reposit
     repository.suite("rubric()", settings='artifacts=["prompt.md"]')
     promote("a", "z")
     git("checkout", "-qb", "side")
+    repository.answer(a="ok 1.0")
     promote("b", "z")
     edit = git("rev-parse", "HEAD")[:8]
     git("checkout", "-q", "main")
+    repository.answer(a="ok 0.9", c="ok 1.0")
     promote("a", "y")
     git("merge", "-qm", "both", "side")
     assert causes(digline)[0] == f"both [merge; has `prompt.md` as edited in {edit}]"
@@ -408,7 +410,13 @@ def test_every_released_baseline_is_read(committed, digline):
         "claude-haiku-4-5",
         True,
     )
-    assert shown["checks"]["llm_rubric"] == {"value": 0.9, "pass_rate": 1.0, "cases": 2, "lacks": 0}
+    assert shown["checks"]["llm_rubric"] == {
+        "value": 0.9,
+        "pass_rate": 1.0,
+        "cases": 2,
+        "lacks": 0,
+        "amount": None,
+    }
     assert "~$0.000400" in digline("history").out
 
 

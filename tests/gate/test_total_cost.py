@@ -51,7 +51,7 @@ def test_promotions_cannot_creep_past_it(keys, tolerance):
 
 def test_accepting_another_model_keeps_the_costs_held():
     def answers(model, usd):
-        return dict.fromkeys("ab", Response("1", cost_usd=usd, model=model))
+        return dict.fromkeys("ab", Response("1", cost_usd=usd, model=f"acme/{model}"))
 
     baseline = promote(budgeted(), answers("one", 0.010))
     baseline = promote(budgeted(), answers("two", 0.014), baseline)
