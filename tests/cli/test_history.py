@@ -218,7 +218,7 @@ def test_what_is_not_a_whole_measurement_says_so_in_its_cell_and_is_not_plotted(
 
 def test_a_check_that_some_cases_do_without_says_how_many_it_is_over(repository, digline):
     cases = '[Case("a", label="positive"), Case("b", without=["llm_rubric"])]'
-    repository.suite('rubric(), Recall("llm_rubric", "1/4", 0)', cases)
+    repository.suite('Contains("ok"), rubric(), Recall("llm_rubric", "1/4", 0)', cases)
     repository.promote()
     commit("first")
     assert "0.900 (100%), 1 of 2  1.000, 1 of 2" in digline("history").out
@@ -226,7 +226,7 @@ def test_a_check_that_some_cases_do_without_says_how_many_it_is_over(repository,
 
 def test_a_budget_shows_its_amount_once(repository, digline):
     target = TARGET.replace("model=MODEL", "model=MODEL, latency_ms=250")
-    repository.suite("CostBudget(0.002, 0.1), LatencyBudget(1000, 0.1)", CASES, target=target)
+    repository.suite("CostBudget(0.002, 0.1), LatencyBudget(1000, 0.1)", "abcd", target=target)
     repository.promote()
     commit("first")
     _, heading, line, _ = digline("history", "-o", "history.html").out.splitlines()
