@@ -64,7 +64,7 @@ def test_a_row_that_would_clear_an_unnamed_one_is_refused(red, digline):
     red.edit("suite.py", ", rubric()", ", rubric(tolerance=0.3)")
     assert "b::llm_rubric" in red.run().red
     said = accept(digline, "@run::baseline")
-    assert said.status == 64 and "--row=b::llm_rubric" in said.err
+    assert said.status == 64 and "--row b::llm_rubric" in said.err
     assert accept(digline, "@run::baseline", "b::llm_rubric").status == 0
     assert red.run().red == ["a::contains", "a::llm_rubric", "b::contains"]
 

@@ -141,6 +141,7 @@ def test_the_page_and_its_command_show_what_is_written(project, tab, digline, se
         assert list_shown(said) == done
         if status:
             assert not done
+            assert len(ticked) > 1 or "green" not in said
             continue
         written += bool(done)
         assert_counted(re.search("Accepted .*", said)[0], done)
@@ -194,6 +195,64 @@ def test_a_groups_aggregate_shows_the_entries_that_it_takes_along(
     _, said = digline(*shlex.split(tab.locator(".accept textarea").input_value())[1:])
     assert "Accepted 1 row: 7 entries changed." in said
     assert len(undo(project, before)) == 7 and shown >= set(list_shown(said))
+
+
+WAVERING = """
+    asked = {}
+    def target(case):
+        asked[case.id] = asked.get(case.id, 0) + 1
+        words, score = look_up(case).split("ok ")
+        return f"{words}ok {float(score) + (int(case.id[1:]) + asked[case.id]) % 3 / 100:.2f}"
+"""
+DRIFT = "@run::drift[llm_rubric]"
+
+
+@pytest.fixture
+def entangled(project):
+    """Four cases broke. With a thin entry of `contains`, the judge's drift has too small an alpha."""
+    cases = "[Case(f'c{n}', group=f'g{n % 2}') for n in range(20)]"
+    project.suite('Contains("good"), rubric(tolerance=0.1)', cases, 'false_alarms="1/100"', target=WAVERING)
+    project.answer({f"c{n}": "good ok 0.85" for n in range(20)})
+    project.promote()
+    project.answer({f"c{n}": "bad ok 0.2" if n < 4 else "good ok 0.85" for n in range(20)})
+    ran = project.run("--digline-report=report.html")
+    assert DRIFT in ran.red
+    return ran
+
+
+def find_command(text):
+    return shlex.split(re.findall(r"^ +digline (promote .*)", text, re.MULTILINE)[-1])
+
+
+def test_every_way_to_accept_a_row_names_what_else_turns_green(project, entangled, digline):
+    before = project.baseline().read_bytes()
+    key = re.search(r"--digline-run=(\S+)", entangled.text)[1]
+    replay = project.promote("suite.py::c0::contains", "--digline-replay", f"--digline-run={key}")
+    refusals = [(replay.status, replay.text), digline("promote", "--run", key, "--row=c0::contains")]
+    refusals.append(digline("promote", "--run", key, "--check=contains", "--group=g0"))
+    refusals.append(digline("promote", "--run", key, f"--row={DRIFT}"))
+    assert f"green:\n  {DRIFT}" in digline("review", "--run", key, "--row=c0::contains", keys="yn")[1]
+    assert project.baseline().read_bytes() == before
+    for status, said in refusals:
+        assert status and DRIFT in find_command(said)
+        assert digline(*find_command(said))[0] == 0 and undo(project, before)
+
+    status, said = digline("promote", "--run", key, "--check=llm_rubric")
+    assert status == 0 and "Accepted 5 rows" in said
+
+
+@pytest.mark.parametrize("ticked", [["c0::contains"], [DRIFT], ["c0::contains", "c1::contains"]])
+def test_the_page_names_and_adds_the_rows_that_its_command_needs(project, entangled, tab, digline, ticked):
+    before = project.baseline().read_bytes()
+    tab.goto((project.path / "report.html").as_uri())
+    for name in ticked:
+        tab.locator(f'.tick[value="{name}"]').first.evaluate("box => box.click()")
+    command = shlex.split(tab.locator(".accept textarea").input_value())[1:]
+    added = [word for word in command if "::" in word and word not in ticked]
+    assert added and tab.locator(".needed").inner_text().endswith(": " + ", ".join(added))
+    assert digline(*command)[0] == 0
+    shown, done = list_shown(tab.locator(".plan p").text_content()), undo(project, before)
+    assert shown == done if len(ticked) == 1 else set(shown) >= set(done)
 
 
 @pytest.fixture

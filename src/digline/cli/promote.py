@@ -11,21 +11,18 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from digline._util.files import decode, format_path, join_command, read_text, with_lf
+from digline._util.files import decode, format_path, read_text, with_lf
 from digline.cli.common import ChosenSuite, explain_partial, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
 from digline.gate.edits import ANSWER_ROW, count_edits
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import Obstacle, Promotion, plan_choice, plan_promotion
+from digline.gate.promotion import Obstacle, Promotion, complete_choice, plan_choice, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW
-from digline.report.next_step import (
-    format_first_promotion,
-    label_answer,
-)
-from digline.report.row_names import RowFilter, RowName, name_for_command
+from digline.report.next_step import format_first_promotion, label_answer, refuse_clearing
+from digline.report.row_names import RowFilter, RowName
 from digline.report.terminal import MOST_LISTED_ROWS, count_by_check, find_known_failures
 from digline.report.text import to_one_line
 from digline.store.baselines import WrittenBaseline, write_promotion
@@ -186,10 +183,8 @@ def _promote_rows(arguments: Namespace) -> int:
         raise Obstacle.NOT_JUDGED.refuse(way_out, names=join_names(errors, 3))
     promotion = review.plan(labels)
     if cleared := promotion.also_cleared:
-        way_out = "If you mean it, add:\n  " + join_command(
-            f"--row={name_for_command(label)}" for label in cleared
-        )
-        raise Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=pluralize(len(cleared), "red row"))
+        complete = complete_choice(review.plan, [*labels, *cleared])
+        raise refuse_clearing(review.report, review.name, cleared, complete)
     if promotion.new_baseline is None:
         command = suite.format_command("review", review.name)
         raise Obstacle.NOTHING_TO_ACCEPT.refuse(f"`{command}` shows those that have.")

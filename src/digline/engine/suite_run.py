@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from digline._util.files import format_path, make_relative
@@ -15,19 +16,19 @@ from digline.gate.decide import can_accept
 from digline.gate.edits import count_edits
 from digline.gate.gate import Gate
 from digline.gate.previews import Previewer
-from digline.gate.promotion import Obstacle, plan_promotion
+from digline.gate.promotion import Obstacle, Promotion, complete_choice, plan_choice, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.top_up import plan_top_up
-from digline.report.model import CUT_SHORT, SuiteReport, build_report, mark_unfinished
-from digline.report.next_step import describe_thin_entries
+from digline.report.model import CUT_SHORT, NamedRun, SuiteReport, build_report, mark_unfinished
+from digline.report.next_step import describe_thin_entries, refuse_clearing
 from digline.run.case import RUN
 from digline.run.results import Answer, CaseResult, ReusableCalls, RunFiles, Spend, make_error_result
 from digline.store.baselines import BaselineChanged, check_writable, look_up_baseline, write_promotion
-from digline.store.fingerprint import list_unrecorded
+from digline.store.fingerprint import Comparison, list_unrecorded
 from digline.store.format import RunEnd, RunKind, RunStart
 from digline.store.paths import BaselineIndex, StorePaths
 from digline.store.reuse import Reuse, note_empty_runs, select_for_replay, select_for_resume
-from digline.store.runs import RunWriter, StoredRun, make_run_key, prune_runs, write_summary
+from digline.store.runs import RunWriter, StoredRun, make_run_key, prune_runs, read_run, write_summary
 from digline.store.saved_runs import check_can_save, locate_saved_runs, name_folder, save_run
 
 _LONG_WAIT_SECONDS = 10
@@ -344,6 +345,19 @@ class SuiteRun:
         if why_serial and len(self.results) > 1 and seconds >= _LONG_WAIT_SECONDS:
             yield f"Cases ran one at a time, for {seconds:.0f} s: {why_serial}."
 
+    def _refuse_if_it_clears_others(self, promotion: Promotion) -> None:
+        """Holds a replay of some rows against all of its source, as `digline promote --row` would."""
+        key, spec = self.settings.replay_key, self.plan.spec
+        if self.plan.whole or self.settings.top_up or not (self.settings.replay and key):
+            return
+        source = read_run(self.paths, key).under_ids_of(spec)
+        if Comparison(source, spec, self.paths.folder, may_edit_checks=True).explain_outdated_verdicts():
+            return
+        if cleared := replace(promotion, results=source.results).also_cleared:
+            plan = partial(plan_choice, promotion.lookup, spec, source.results, answers={})
+            complete = complete_choice(plan, [*sorted(promotion.chosen), *cleared])
+            raise refuse_clearing(NamedRun(spec.info, path=self._path), key, cleared, complete)
+
     def _promote(self, rows: list[Row], lookup: BaselineLookup) -> str:
         """Accepts the reported rows into the baseline, and says what came of it. Raises `Refusal`."""
         nothing_judged = "Nothing was promoted, because no selected row could be judged."
@@ -369,6 +383,7 @@ class SuiteRun:
         if others := promotion.taken_along:
             way_out = f"If you mean it, select {join_names(others, 3)} too."
             raise Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=pluralize(len(others), "red row"))
+        self._refuse_if_it_clears_others(promotion)
         try:
             written = write_promotion(self.paths, promotion, self._stored, top_up=self.settings.top_up)
         except BaselineChanged as changed:

@@ -7,18 +7,21 @@ serves a whole batch of them. Several choices make the union of their edits, wit
 - Under the noise gate, a row under `@run` takes as few entries as will do, which depends on the other
   choices. It lists what it `may_take`, so that the page can give the most that would be written.
 
-A plan decides the whole run anew. So in a large suite, the aggregates of groups have only `may_take`.
+A choice that would turn other red rows green is refused without them, so each such choice has a `Need`.
+
+A plan decides the whole run anew. So in a large suite, the aggregates of groups have only `may_take`, and a
+row under `@run` is needed only by a whole batch.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from digline.gate.baseline import BaselineLookup
 from digline.gate.draft import Draft
 from digline.gate.edits import ANSWER_ROW, Edit, list_edits
 from digline.gate.gate import Gate
-from digline.gate.promotion import BASELINE_LABEL, plan_choice
+from digline.gate.promotion import BASELINE_LABEL, Promotion, complete_choice, plan_choice
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.gate.stats import samples_of
@@ -38,11 +41,21 @@ class Preview:
 
 
 @dataclass(frozen=True, slots=True)
+class Need:
+    chosen: Sequence[str]
+    complete: Sequence[str]
+    """The chosen labels, and those that must go with them."""
+    edits: Sequence[Edit] | None = None
+    """Those of exactly the complete choice, if it was planned."""
+
+
+@dataclass(frozen=True, slots=True)
 class Previews:
     by_label: Mapping[str, Preview]
     common: Sequence[Edit]
     """What any promotion writes, such as the digests that an older baseline lacks."""
     of_all: Sequence[Edit]
+    needs: Sequence[Need]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +70,11 @@ class Previewer:
         # With a changed pin, nothing is accepted without the suite's changes.
         needed = [BASELINE_LABEL] if gate.blocked else []
 
+        def promote(labels: Collection[str]) -> Promotion:
+            return plan_choice(self.lookup, self.spec, self.results, [*labels, *needed], answers)
+
         def plan(labels: Collection[str]) -> list[Edit]:
-            return plan_choice(self.lookup, self.spec, self.results, [*labels, *needed], answers).edits
+            return promote(labels).edits
 
         removals = []
         if any(row.is_baseline for row in rows):
@@ -66,9 +82,15 @@ class Previewer:
         of_groups = {row.label for row in rows if row.check and row.check.group}
         unplanned = of_groups if len(of_groups) * len(self.results) > _MOST_PLANNED_CASES else set()
         of_all = plan([*answers, *(row.label for row in rows)])
+        red = {row.label: row.case for row in rows if row.is_red}
         previews = {}
+        needs: list[Need] = []
         for batch in self._batch([row for row in rows if row.label not in unplanned], answers):
-            edits = _group_by_case(plan(batch))
+            promotion = promote(batch)
+            edits = _group_by_case(promotion.edits)
+            if red.keys() - batch.keys():
+                cleared = {label: red[label] for label in promotion.also_cleared if label in red}
+                needs += self._list_needs(promote, batch, cleared)
             saves = {}
             if removals:
                 left = set(plan([*batch, BASELINE_LABEL]))
@@ -86,7 +108,32 @@ class Previewer:
         common = plan(())
         if old := gate.lookup.own.baseline:
             common += list_edits(old, Draft(old, self.spec, self.results).finish())
-        return Previews(previews, common, of_all)
+        return Previews(previews, common, of_all, needs)
+
+    def _list_needs(
+        self,
+        promote: Callable[[Collection[str]], Promotion],
+        batch: Mapping[str, str],
+        cleared: Mapping[str, str],
+    ) -> Iterator[Need]:
+        """`batch`, and the rows that accepting all of it turns green, are cases by label."""
+        if not cleared:
+            return
+        choices = [list(batch)]
+        if (
+            len(batch) > 1
+            and RUN in cleared.values()
+            and len(batch) * len(self.results) <= _MOST_PLANNED_CASES
+        ):
+            choices += [[label] for label in batch]
+        elif len(batch) > 1:
+            for label, case in batch.items():
+                if sharing := [other for other in cleared if cleared[other] == case]:
+                    yield Need([label], [label, *sharing])
+        for chosen in choices:
+            complete = complete_choice(promote, chosen)
+            if complete != chosen:
+                yield Need(chosen, complete, promote(complete).edits)
 
     def _batch(self, rows: Sequence[Row], answers: Mapping[str, str]) -> list[dict[str, str]]:
         """Returns cases by label. A batch has one row under `@run`, or at most one row of each case."""

@@ -218,6 +218,14 @@ def plan_choice(
     return plan_promotion(lookup, spec, results, chosen, answers=cases, spare_others=True, allow_empty=False)
 
 
+def complete_choice(plan: Callable[[Collection[str]], Promotion], labels: Iterable[str]) -> list[str]:
+    """Returns these labels, and then those that must be chosen with them. An added row can need others."""
+    chosen = list(labels)
+    while cleared := plan(chosen).also_cleared:
+        chosen += cleared
+    return chosen
+
+
 def may_clear_others(row: Row) -> bool:
     """Tells, without a plan, whether accepting this row records results that other rows are decided from."""
     if row.is_baseline:

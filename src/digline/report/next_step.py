@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 from digline._util import files
 from digline._util.ci import find_ci_variable
 from digline._util.files import join_command
+from digline.core.errors import Refusal
+from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import can_accept
 from digline.gate.edits import ANSWER_ROW
-from digline.gate.promotion import may_clear_others
+from digline.gate.promotion import Obstacle, may_clear_others
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.gate.top_up import find_thin_rows
@@ -152,11 +154,10 @@ def _format_item_command(
 ) -> str:
     flags = [*item.flags, *item.item_flags]
     if run:
-        # Only `--row` names exactly what may turn green.
-        if in_ci or any(may_clear_others(row) for row in rows):
+        # Only `--row` names exactly what may turn green, and a live run of one item cannot even see it.
+        if in_ci or not item.can_replay or any(may_clear_others(row) for row in rows):
             return format_accept_command(report, run, [row.label for row in rows])
-        if item.can_replay:
-            flags = [*_list_replay_flags(run), *flags]
+        flags = [*_list_replay_flags(run), *flags]
     return format_pytest_command([f"{report.path}::{item.name}"], flags)
 
 
@@ -277,6 +278,13 @@ def format_accept_command(report: NamedRun, run: str, labels: Iterable[str]) -> 
     for label in labels:
         words += _list_option_words("--row", name_for_command(label))
     return join_command(words)
+
+
+def refuse_clearing(report: NamedRun, run: str, cleared: Sequence[str], complete: Sequence[str]) -> Refusal:
+    """Refuses a choice that turns other rows green. `complete` is that choice with all the rows it needs."""
+    way_out = f"If you mean it, accept them together:\n  {format_accept_command(report, run, complete)}"
+    rows = f"{pluralize(len(cleared), 'red row')} ({to_one_line(join_names(cleared, 3))})"
+    return Obstacle.CLEARS_OTHER_ROWS.refuse(way_out, rows=rows)
 
 
 def format_verb_command(verb: str, report: NamedRun, run: str | None = None) -> str:

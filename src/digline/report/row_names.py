@@ -14,7 +14,7 @@ from digline._util.hidden_ids import hide_ids, make_opaque
 from digline.core.errors import Refusal
 from digline.core.wording import find_near_miss
 from digline.gate.rows import format_label
-from digline.gate.spec import SuiteSpec
+from digline.gate.spec import DRIFT_ROW, SuiteSpec
 from digline.report.text import to_one_line
 from digline.run.case import RUN
 from digline.run.node_ids import escape_name, format_item_id
@@ -98,7 +98,10 @@ class RowFilter:
             chosen = match_rows(self.rows, rows, owner)
         groups = {row: _list_groups(row, spec) for row in rows}
         tags = {row: spec.tags.get(row.case, ()) for row in rows}
+        drifts = {RowName(RUN, f"{DRIFT_ROW}[{check.row_name}]"): check for check in spec.config.checks}
         checks = {row: [row.check] for row in rows}
+        for row in checks.keys() & drifts.keys():
+            checks[row].append(drifts[row].row_name)
         chosen = _narrow(chosen, self.groups, groups, f"{owner} has no group")
         chosen = _narrow(chosen, self.tags, tags, f"{owner} has no tag")
         chosen = _narrow(chosen, self.checks, checks, f"{owner} has no check")

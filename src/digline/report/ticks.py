@@ -39,6 +39,12 @@ def convert_previews(previews: Previews, choices: Mapping[str, str]) -> Json:
         plans.append(
             {"name": name, "edits": place(preview.edits), "saves": place(preview.saves), "mayTake": may_take}
         )
+    needs = []
+    for need in previews.needs:
+        if all(label in choices for label in need.complete):
+            chosen, complete = ([choices[label] for label in part] for part in (need.chosen, need.complete))
+            planned = None if need.edits is None else place(need.edits)
+            needs.append({"chosen": chosen, "complete": complete, "edits": planned})
     common = place(previews.common)
     subjects: dict[tuple[str, str, str], int] = {}
     edits = []
@@ -47,4 +53,11 @@ def convert_previews(previews: Previews, choices: Mapping[str, str]) -> Json:
         edits.append(
             {"text": to_one_line(str(edit)), "part": edit.part, "action": edit.action, "of": subject}
         )
-    return {"edits": edits, "choices": plans, "common": common, "ofAll": of_all, "plurals": PLURALS}
+    return {
+        "edits": edits,
+        "choices": plans,
+        "common": common,
+        "ofAll": of_all,
+        "needs": needs,
+        "plurals": PLURALS,
+    }

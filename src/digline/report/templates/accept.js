@@ -3,10 +3,22 @@
 // Beyond this, the rows go to standard input, since systems limit the length of a command.
 const LONGEST_COMMAND = 4000;
 
+const isSame = (names, set) => names.length === set.size && names.every((name) => set.has(name));
+
+/** Returns the ticked rows, and the red ones that they would turn green, without which they are refused. */
+function addNeeded(plan, ticked) {
+  const needs = plan?.needs ?? [];
+  if (needs.some((need) => isSame(need.complete, ticked))) return ticked;
+  const met = needs.filter((need) => need.chosen.every((name) => ticked.has(name)));
+  return new Set([...ticked, ...met.flatMap((need) => need.complete)]);
+}
+
 /** Joins the plans of the ticked rows, by the rules that open `gate/previews.py`. */
 function joinPlans(plan, ticked) {
   const choices = plan.choices.filter((choice) => ticked.has(choice.name));
   if (choices.length === plan.choices.length) return { edits: plan.ofAll.map((place) => plan.edits[place]), isExact: true };
+  const planned = plan.needs.find((need) => need.edits && isSame(need.complete, ticked));
+  if (planned) return { edits: planned.edits.map((place) => plan.edits[place]), isExact: true };
   const isExact = (choices.length === 1 && choices[0].edits.length > 0) || !choices.some((choice) => choice.mayTake);
   const saved = new Set(isExact ? choices.flatMap((choice) => choice.saves) : []);
   const places = [...choices.flatMap((choice) => choice.edits), ...plan.common];
@@ -59,14 +71,19 @@ class Ticks {
     this.drawBoxes();
     this.bar.hidden = !this.ticked.size;
     this.bar.querySelector("b").textContent = `${count(this.ticked.size)} ticked`;
-    this.drawPlan();
-    this.text.value = this.formatCommand();
+    const named = addNeeded(this.plan, this.ticked);
+    const added = [...named].filter((name) => !this.ticked.has(name));
+    const note = this.bar.querySelector(".needed");
+    note.hidden = !added.length;
+    note.textContent = added.length ? `That also turns these red rows green, so the command accepts them too: ${added.join(", ")}` : "";
+    this.drawPlan(named);
+    this.text.value = this.formatCommand(named);
     this.copyButton.textContent = "Copy command";
   }
 
-  drawPlan() {
+  drawPlan(named) {
     if (!this.plan) return;
-    const { edits, isExact } = joinPlans(this.plan, this.ticked);
+    const { edits, isExact } = joinPlans(this.plan, named);
     const [summary, list] = this.bar.querySelector(".plan").children;
     summary.textContent = `To be written${isExact ? "" : ", at most"}: ${countEdits(edits, this.plan.plurals)}`;
     list.textContent = edits.map((edit) => edit.text).join("\n");
@@ -83,9 +100,9 @@ class Ticks {
     words.textContent = `Tick ${total === 1 ? "the 1 change" : `all ${count(total)} changes`} that this filter shows`;
   }
 
-  formatCommand() {
+  formatCommand(named) {
     const { start, options, hasHereDocuments } = this.command;
-    const chosen = options.filter(([choice]) => this.ticked.has(choice));
+    const chosen = options.filter(([choice]) => named.has(choice));
     const line = [start, ...chosen.map(([, option]) => option)].join(" ");
     if (line.length <= LONGEST_COMMAND || !hasHereDocuments) return line;
     // Every name holds `::` and no line break, so none can end the list.
