@@ -95,6 +95,7 @@ def read_parts(data):
             parts[(f"{case}::@{key}",)] = held[key]
         for entry in held.get("entries", ()):
             entry.pop("answer", None)
+            entry.pop("promoted", None)  # The run's figures are only stored there.
             parts[f"{case}::{entry['check']}", entry["identity"]] = entry
     return parts
 
@@ -211,7 +212,7 @@ DRIFT = "@run::drift[llm_rubric]"
 def entangled(project):
     """Four cases broke. With a thin entry of `contains`, the judge's drift has too small an alpha."""
     cases = "[Case(f'c{n}', group=f'g{n % 2}') for n in range(20)]"
-    project.suite('Contains("good"), rubric(tolerance=0.1)', cases, 'false_alarms="1/100"', target=WAVERING)
+    project.suite('Contains("good"), rubric(tolerance=0.1)', cases, 'false_alarms="1/50"', target=WAVERING)
     project.answer({f"c{n}": "good ok 0.85" for n in range(20)})
     project.promote()
     project.answer({f"c{n}": "bad ok 0.2" if n < 4 else "good ok 0.85" for n in range(20)})

@@ -155,9 +155,11 @@ def _format_item_command(
     flags = [*item.flags, *item.item_flags]
     if run:
         # Only `--row` names exactly what may turn green, and a live run of one item cannot even see it.
-        if in_ci or not item.can_replay or any(may_clear_others(row) for row in rows):
+        needs_calls = not (item.can_replay or rows[0].is_baseline)
+        if in_ci or needs_calls or any(may_clear_others(row) for row in rows):
             return format_accept_command(report, run, [row.label for row in rows])
-        flags = [*_list_replay_flags(run), *flags]
+        if item.can_replay:
+            flags = [*_list_replay_flags(run), *flags]
     return format_pytest_command([f"{report.path}::{item.name}"], flags)
 
 
