@@ -154,9 +154,8 @@ def _format_item_command(
 ) -> str:
     flags = [*item.flags, *item.item_flags]
     if run:
-        # Only `--row` names exactly what may turn green, and a live run of one item cannot even see it.
-        needs_calls = not (item.can_replay or rows[0].is_baseline)
-        if in_ci or needs_calls or any(may_clear_others(row) for row in rows):
+        # Only `--row` names exactly what may turn green.
+        if in_ci or any(may_clear_others(row) for row in rows):
             return format_accept_command(report, run, [row.label for row in rows])
         if item.can_replay:
             flags = [*_list_replay_flags(run), *flags]
