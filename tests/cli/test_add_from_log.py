@@ -85,6 +85,31 @@ def test_new_questions_are_masked_and_appended_once(project, capsys, name, setti
     assert file.read_bytes() == after
 
 
+@pytest.mark.parametrize(
+    ("pasted", "kept"),
+    [
+        ("sk-proj-" + "Zq7Lm2Xv9RtB4nWc8KdY_1pHs6JfG3aUe5", "[secret]"),
+        ("acme_" + "r8TnQ2vLx0PzK7mWb4YcJ9dF", "[secret]"),
+        ("k3j9x0q2m8v7z1w5" * 2, "[secret]"),
+        ("(415) 555-2671", "[phone]"),
+        ("415-555-2671", "[phone]"),
+        ("+49 30/901820", "[phone]"),
+        ("123e4567-e89b-12d3-a456-426614174000", None),
+        ("ORD-2026-000123456-EU-7A", None),
+        ("1Z999AA10123456784", None),
+        ("order 415-555-2671", None),
+        ("getCustomerOrderHistoryV2", None),
+        ("da39a3ee5e6b4b0d3255bfef95601890afd80709", None),
+        ("01/02/2026", None),
+    ],
+)
+def test_keys_and_phone_numbers_are_masked_and_ids_are_not(project, capsys, pasted, kept):
+    set_up(project, log=f'{{"question": "See {pasted} now"}}\n')
+    assert main(ADD) == 0
+    assert load(project)[-1].vars["question"] == f"See {kept or pasted} now"
+    assert (pasted in capsys.readouterr().out) == (kept is None)
+
+
 def test_indented_json_stays_so(project):
     file = set_up(project, "c.json", json.dumps([json.loads(OLD)], indent=4))
     assert main(ADD) == 0

@@ -155,3 +155,4 @@ def test_an_edited_check_is_marked_and_not_plotted(project, digline, checks):
     is_edited = '"o"' in checks
     assert ("its check or judge was edited" in out) == is_edited
     assert ("dev is left out" in page) == is_edited
+    assert ("0 new, 0 not judged, 12 not comparable" in out) == is_edited

@@ -80,7 +80,7 @@ def test_an_aggregate_has_the_baseline_that_its_row_is_held_to():
     run = Run(suite, {}, mended, rest=1)
     assert run["@run::mean"].before.score == 0
     shown = summary_of(run).lines[-1]
-    assert (shown.figures[2:5], shown.finding.words) == (("1.000", "0.000", "+1.000"), "better")
+    assert (shown.figures[2:], shown.finding.words) == (("1.000", "0.000", "+1.000", ""), "too few cases")
 
 
 def test_an_edited_judge_is_named_in_a_comparison():

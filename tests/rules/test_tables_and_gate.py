@@ -6,15 +6,24 @@ What a cell should say is worked out here from the rows and results, and held ag
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
-from digline.compare.text import describe_cells, describe_comparison, lay_out_summary, list_summary_notes
+from digline.compare.text import (
+    describe_cells,
+    describe_comparison,
+    describe_finding,
+    lay_out_summary,
+    list_summary_notes,
+)
 from digline.core import CostBudget, Mean
 from digline.gate.promotion import decide_rows
 from digline.report.cost_plots import build_cost_plots
 from digline.report.model import build_report
 from digline.report.side_by_side import SideBySide
+from digline.report.text import format_changes
 from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.results import Spend
@@ -57,7 +66,12 @@ class World:
         if draw.random() < 0.25:
             results = dict(list(results.items())[: draw.randint(1, len(results))])
         rows = decide_rows(run.gate, results)
-        return build_report(run.spec.info, run.gate, rows, results, spend=Spend()), run.config, results
+        config = run.config
+        code = draw.choice("aaab")  # An edit of a judge's code leaves its check's key as it was.
+        config = structs.replace(
+            config, checks=(structs.replace(config.checks[0], code=code), config.checks[1])
+        )
+        return build_report(run.spec.info, run.gate, rows, results, spend=Spend()), config, results
 
     def list_cases(self, line):
         return {case.id for case in self.cases if line.group in (None, case.group)}
@@ -78,6 +92,42 @@ def assert_admits_failure(words):
     assert not re.search("too close|too few|same", words)
 
 
+def assert_spans_zero(interval):
+    low, high = (float(re.sub(r"[^\d.-]", "", end)) for end in interval.split(" to "))
+    assert low <= 0 <= high
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_better_budget_is_not_counted_as_better_quality(seed):
+    report, _, _ = World(seed).run()
+    better = [row.name for row in report.rows if row.change == "better"]
+    assert f" {sum('cost' not in name for name in better)} better" in format_changes(report)
+
+
+def test_the_drift_row_is_not_counted_among_the_cases():
+    suite = suite_of(names(20), **PROMISED)
+    run = Run(suite, {}, promote(suite, {}, rest=1.0), rest=0.0)
+    rows = decide_rows(run.gate, run.results)
+    report = build_report(run.spec.info, run.gate, rows, run.results, spend=Spend())
+    line, cell = report.scores.list_last_scores()[0]
+    assert describe_finding(line, replace(cell, finding=None)).words == "20 rows and the drift row failed"
+
+
+@pytest.mark.parametrize("count", range(4, 13))
+@pytest.mark.parametrize("keys", [{}, {"samples": 3, "min_agreement": "2/3"}])
+def test_one_case_that_was_promoted_alone_settles_no_aggregate(count, keys):
+    suite = suite_of(names(count), run_assertions=[Mean("quality", 0.1, 0.05)], **keys)
+    baseline = promote(suite, {"c0": 0.0}, rest=1.0)
+    baseline = promote(suite, {}, baseline, only=["c0::quality"], rest=1.0)
+    run = Run(suite, {}, baseline, rest=1.0)
+    report = build_report(
+        run.spec.info, run.gate, decide_rows(run.gate, run.results), run.results, spend=Spend()
+    )
+    _, figures, finding = lay_out_summary(report.scores).lines[-1]
+    assert finding.words == "too close to call"
+    assert_spans_zero(figures[-1])
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_score_table(seed):
     world = World(seed)
@@ -89,9 +139,11 @@ def test_the_score_table(seed):
         assert cells["Cases"] == (f"{judged} of {total}" if judged < total else str(total))
         if world.find_failed(line, report):
             assert_admits_failure(finding.words)
+            if counted := re.search(r"(\d+) rows?", finding.words):
+                assert int(counted[1]) == len(world.find_failed(line, report))
             assert not re.match(r"100%(?! in limit)", cells["Passed"])
         if finding.words == "too close to call":
-            assert cells["95% interval"]
+            assert_spans_zero(cells["95% interval"])
         for row in report.rows:
             if row.is_run_wide and row.name == line.label and row.before:
                 assert float(cells["Baseline"].split()[0]) == pytest.approx(row.before.score, abs=0.0011)
@@ -107,7 +159,7 @@ def test_the_table_side_by_side_and_its_headline(seed):
     reports = [report for report, _, _ in runs]
     table = SideBySide.of(runs).table
     total = len(world.cases)
-    is_edited = runs[0][1].checks[0].key != runs[1][1].checks[0].key
+    is_edited = len({(config.checks[0].key, config.checks[0].code) for _, config, _ in runs}) > 1
     headline = describe_comparison(table)
     quality_words = []
     for line in table.whole_lines:
@@ -119,11 +171,13 @@ def test_the_table_side_by_side_and_its_headline(seed):
             if cases and world.find_failed(line, report):
                 assert_admits_failure(text.finding.words)
             if text.finding.words.startswith("too close"):
-                assert "(" in text.finding.words
+                assert_spans_zero(text.finding.words.partition("(")[2])
         is_quality = line.name in ("quality", "mean")
         pairs = len(judged[0] & judged[1])
         if is_quality and is_edited and judged[1]:
             assert "its check or judge was edited" in texts[1].details
+            assert texts[1].finding.words.startswith("not comparable")
+            assert not re.search(r"better|wins?\b|[+-]\d", " ".join([texts[1].change, *texts[1].details]))
         elif 0 < pairs < len(judged[1]):
             assert any(detail.startswith(f"compared over {pairs} case") for detail in texts[1].details)
         if is_quality:

@@ -50,6 +50,8 @@ _ISSUED_KEY = re.compile(
     re.ASCII,
 )
 _ASSIGNED = re.compile(r"""\b(\w+)["']?[ \t]*[:=][ \t]*["']([\w.~+/=-]+)["']""")
+_HEXADECIMAL = re.compile(r"(?<![^\W_])(?:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{24,})\b", re.I)
+_SWITCH = re.compile(r"[a-z](?=[A-Z])|[A-Z](?=[A-Z][a-z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")
 _ELLIPSIS = re.compile(r"…|\.\.\.")
 
 # Process-wide on purpose: a secret that one suite sent may come back in another suite's answer.
@@ -89,6 +91,20 @@ def reads_as_words(value: str) -> bool:
     """Tells a name such as `production-eu-west-1` from what was drawn at random."""
     pieces = re.split(r"[\W_]", value)
     return all(map(_WORD.fullmatch, pieces)) and not _UNSPEAKABLE.search(value)
+
+
+def is_key_shaped(token: str) -> bool:
+    """Tells a key from an order's number, a UUID or a hash, whose letters all have one case."""
+    if find_written_keys("", token):
+        return True
+    token = _HEXADECIMAL.sub("", token)
+    if len(token) < 20 or reads_as_words(token):
+        return False
+    in_words = sum(map(len, re.findall(r"[A-Z][a-z]{2,}|\b[a-z]{3,}", token))) > len(token) * 0.75
+    is_mixed = token not in (token.lower(), token.upper())
+    if is_mixed and not in_words and len(_SWITCH.findall(token)) >= len(token) / 5:
+        return True
+    return any(not (run.isalpha() or run.isdigit()) for run in re.findall(r"[^\W_]{32,}", token))
 
 
 def keep_environment_secrets() -> None:

@@ -235,6 +235,16 @@ _LIKELY_PHONE = _DefaultPattern(
     rf"{_PHONE_INTERNATIONAL.pattern}(?!(?:{_SEP}\d{{3}})*(?:,\d\d)?{_SPACE}?(?:[€$£%]|EUR\b|USD\b))",
     _is_dialable,
 )
+LOOSE_PHONE = _DefaultPattern(
+    "phone",
+    _delimit(
+        rf"\((?:[2-9]\d\d|0\d{{1,4}})\){_SEP}?\d(?:{_SEP}?\d){{5,7}}",
+        rf"{_NOT_AN_ID}(?:1{_SEP})?[2-9]\d\d({_SEP})[2-9]\d\d\1\d{{4}}(?!-\d)",
+        rf"(?:\+[1-9][\d ()]{{2,10}}|{_NOT_AN_ID}0[1-9]\d{{1,3}} ?)/ ?\d(?:{_SPACE_OR_DASH}?\d){{4,8}}",
+        rf"{_NOT_AN_ID}(?<!\d )0[1-9]\d{{0,3}}(?: \d{{6,8}}|(?: \d{{3,4}}){{2}}|(?: \d\d){{4}})(?! \d)",
+    ),
+)
+"""National forms. Too many other numbers have them for a check to fail on one, so they are only masked."""
 LATER_DEFAULTS = (LIKELY_CARD, _LIKELY_SSN, _LIKELY_PHONE)
 """What `PiiAbsent()` did not look for while entries had no parts."""
 

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from digline._util.files import format_path, read_text, write_bytes
 from digline.checks.aggregates import Aggregate, Classification
-from digline.checks.pii import PiiAbsent
 from digline.checks.reading import list_readers_of_expected
 from digline.cli.common import ChosenSuite, print_text
 from digline.core.base import CannotJudge
@@ -276,8 +275,7 @@ def _select_new(
     records: Sequence[Record], names: Sequence[str], asked: Sequence[Case], loaded: LoadedSuite
 ) -> tuple[list[Record], Counter[str]]:
     """Returns the new questions, masked, and counts the others by the reason for leaving them out."""
-    # What is added will be committed, so the usual patterns apply even if the suite has no check for them.
-    masker = Masker.for_checks([*Masker.for_suite(loaded.suite).checks, PiiAbsent()])
+    masker = Masker.for_strangers(loaded.suite)
     known = {_describe(case, names, masker) for case in asked}
     required = [name for name in names if all(name in case.vars for case in asked)]
     texts = [name for name in names if all(isinstance(case.vars.get(name, ""), str) for case in asked)]

@@ -3,9 +3,10 @@
 import shutil
 import webbrowser
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ from digline.cli.common import (
     print_json,
     print_text,
 )
+from digline.compare.cells import is_edited
 from digline.compare.table import Table
+from digline.compare.text import EDITED, INCOMPARABLE
 from digline.core.errors import Refusal
 from digline.core.wording import format_dollars, join_names, pluralize
 from digline.gate.baseline import BaselineLookup
@@ -251,13 +254,31 @@ def _report_runs(suite: ChosenSuite, runs: list[StoredRun]) -> list[SuiteReport]
         gate = Gate(run.spec.config, lookup, GateMode(accept_suite_changes=True))
         comparable, notes = gate.approved.drop_incomparable(decide_rows(gate, run.results))
         rows = []
-        for row in comparable:
+        for row in _unpair_edited(comparable, gate, run, first):
             if row.change == "new" and (row.case, row.name) in unjudged:
                 row = apply(error("could not be judged in the first run"), row)
             rows.append(row)
         report = suite.build_report(run, gate, rows, notes)
         reports.append(replace(report, notes=(note, *report.notes), is_diff=True))
     return reports
+
+
+def _unpair_edited(rows: list[Row], gate: Gate, run: StoredRun, first: StoredRun) -> Iterator[Row]:
+    """Holds a row against its threshold alone if the first run had another version of its check or judge."""
+    config = gate.config
+    checks = [check for check in (*config.checks, *config.aggregates) if not check.measure]
+    edited = {check.key for check in checks if is_edited(check, config, first.spec.config)}
+    alone = decide_rows(Gate(config, BaselineLookup(), GateMode()), run.results) if edited else []
+    by_label = {row.label: row for row in alone}
+    for row in rows:
+        behind = [row.check] if row.check else []
+        if row.is_run_wide and not row.is_baseline and not row.check:
+            behind = list(chain.from_iterable(gate.run_rows[row.name].inputs().values()))
+        if row.change in ("not_judged", "skipped") or edited.isdisjoint(check.key for check in behind):
+            yield row
+        elif row.check and (unpaired := by_label.get(row.label)):
+            why = unpaired.why if unpaired.is_red else f"{INCOMPARABLE}: {EDITED}"
+            yield replace(unpaired, why=why, code="edited_check")
 
 
 def _set_side_by_side(runs: list[StoredRun], reports: list[SuiteReport]) -> SideBySide:
@@ -275,4 +296,6 @@ def _set_side_by_side(runs: list[StoredRun], reports: list[SuiteReport]) -> Side
 
 
 def _has_moved(row: Row) -> bool:
+    if row.code == "edited_check":
+        return False
     return row.now is not None and (row.before is None or row.before.score != row.now.score)

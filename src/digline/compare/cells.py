@@ -25,7 +25,7 @@ from digline.core.verdict import DECIMALS, at_least
 from digline.gate.aggregate_scores import AggregateCalculator
 from digline.gate.gate import Gate
 from digline.gate.rows import Row
-from digline.gate.spec import CaseSpec, CheckSpec
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
 from digline.gate.stats import PairedDifference, Scored, Tally, compare_jackknifed, compare_paired, mean
 
 OWN_CHECKS = "(own checks)"
@@ -103,6 +103,8 @@ class Cell:
 
     failed_rows: int = 0
     """How many of the rows behind it the gate failed."""
+    failed_run_rows: tuple[str, ...] = ()
+    """The names of those that test all cases together, as drift does."""
     failed_within_limit: bool = False
     """The gate failed rows that its pass rate counts as passing: they meet their limit, but got worse."""
     worse_rows: int = 0
@@ -181,19 +183,13 @@ class ColumnScorer:
             counted[group] = replace(cell, missing=len(cases), not_judged=errors)
         return counted
 
-    def _is_edited(self, check: CheckSpec) -> bool:
-        for earlier in (*self._first.config.checks, *self._first.config.aggregates):
-            if earlier.row_name == check.row_name:
-                # A budget is compared by its pass rate, which its limits move.
-                if check.measure and (earlier.cap, earlier.threshold) != (check.cap, check.threshold):
-                    return True
-                if earlier.code and check.code and earlier.code != check.code:
-                    return True
-                if (earlier.key, earlier.over) != (check.key, check.over):
-                    return True
-                over = self._config.checks_by_key.get(check.over or "")
-                return over is not None and self._is_edited(over)
-        return False
+    def _mark_edited(self, cell: Cell, check: CheckSpec) -> Cell:
+        """Takes the differences from a cell whose sides were not held to one standard."""
+        if not is_edited(check, self._config, self._first.config):
+            return cell
+        # A budget's scores are worked out anew under today's limit, so only its pass rate is lost.
+        difference = cell.difference if check.measure else None
+        return replace(cell, is_edited=True, difference=difference, pass_difference=None)
 
     def _score_checks(
         self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]], shared: CheckSpec | None
@@ -227,7 +223,7 @@ class ColumnScorer:
         if not check.scores_quality:
             # An approved answer never loses to itself, so an equally good system would seem to pass less.
             cell = replace(cell, pass_rate=None, pass_difference=None)
-        return replace(cell, tolerance=check.tolerance, is_edited=self._is_edited(check))
+        return self._mark_edited(replace(cell, tolerance=check.tolerance), check)
 
     def _mark_carried_cost(self, cell: Cell) -> Cell:
         cost = self._first.promoted_cost
@@ -335,7 +331,7 @@ class ColumnScorer:
             row = rows.get(check.row_name if group is None else f"{check.row_name}[group={group}]")
             if row and self._first.is_baseline:
                 cell = _follow_row(cell, row)
-            cells[group] = replace(cell, is_edited=self._is_edited(check))
+            cells[group] = self._mark_edited(cell, check)
         return self._count_missing(cells, dict.fromkeys(self._cases, (calculator.over,)), scored_now)
 
     def _select_counted_rows(
@@ -397,6 +393,22 @@ class ColumnScorer:
         return self._count_missing({None: cell}, checks, now)
 
 
+def is_edited(check: CheckSpec, config: GateConfig, first: GateConfig) -> bool:
+    """Tells whether `first` has another version of one of `config`'s checks, or of what that counts."""
+    for earlier in (*first.checks, *first.aggregates):
+        if earlier.row_name == check.row_name:
+            # A budget is compared by its pass rate, which its limits move.
+            if check.measure and (earlier.cap, earlier.threshold) != (check.cap, check.threshold):
+                return True
+            if earlier.code and check.code and earlier.code != check.code:
+                return True
+            if (earlier.key, earlier.over) != (check.key, check.over):
+                return True
+            over = config.checks_by_key.get(check.over or "")
+            return over is not None and is_edited(over, config, first)
+    return False
+
+
 def _follow_row(cell: Cell, row: Row) -> Cell:
     """Gives an aggregate's cell the figures of its row, if it has others.
 
@@ -419,10 +431,17 @@ def _follow_row(cell: Cell, row: Row) -> Cell:
                 difference, interval=(paired.interval[0] + shift, paired.interval[1] + shift)
             )
         return replace(cell, value=value, difference=difference)
-    finding: Finding = "too_close" if row.interval else "about_same"
-    if row.change == "better" or row.change == "worse":
-        finding = row.change
-    return replace(cell, value=value, difference=replace(difference, interval=row.interval), finding=finding)
+    if not difference.change or not (row.interval or row.change in ("better", "worse")):
+        return replace(cell, value=value, difference=replace(difference, interval=None), finding="about_same")
+    # Which cases made this change is no longer known, so it is tested as that of the fewest that could.
+    total = difference.change * paired.pairs
+    moved = min(max(math.ceil(round(abs(total), 3)), 1), paired.pairs)
+    least = compare_paired([0.0] * paired.pairs, [total / moved] * moved + [0.0] * (paired.pairs - moved))
+    interval = least.interval if moved < paired.pairs else None  # It would have no width.
+    difference = replace(
+        difference, interval=interval, p_value=least.p_value, cases_to_settle=least.cases_to_settle
+    )
+    return replace(cell, value=value, difference=difference)
 
 
 def _add_verdicts(cell: Cell, rows: Sequence[Row]) -> Cell:
@@ -432,7 +451,9 @@ def _add_verdicts(cell: Cell, rows: Sequence[Row]) -> Cell:
         if not row.is_run_wide and row.now and row.now.status == "pass" and cell.pass_rate is not None:
             within_limit = True
     worse = len(rows) - len(failed)
-    return replace(cell, failed_rows=len(failed), failed_within_limit=within_limit, worse_rows=worse)
+    of_run = tuple(row.name for row in failed if row.is_run_wide and not (row.check and row.check.over))
+    cell = replace(cell, failed_rows=len(failed), failed_run_rows=of_run)
+    return replace(cell, failed_within_limit=within_limit, worse_rows=worse)
 
 
 def _sort_rows_by_line(side: Side) -> dict[tuple[Subject, str | None], list[Row]]:

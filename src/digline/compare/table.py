@@ -139,7 +139,7 @@ def compare(sides: Sequence[Side]) -> Table:
         for subject, by_group in cells.items():
             if by_group and subject not in AMOUNTS.values():
                 has_scores = True
-            if subject in scorer.incomparable and by_group[None].difference is None:
+            if subject in scorer.incomparable and not (by_group[None].difference or by_group[None].is_edited):
                 incomparable.append(subject.name)
                 by_group.clear()
         cells_by_column.append(cells)

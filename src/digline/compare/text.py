@@ -18,6 +18,7 @@ from digline.gate.stats import PairedDifference
 
 METHOD = "Intervals are 95%. Between equal systems, at most 1 table in 20 calls anything different."
 ABSENT = "-"
+INCOMPARABLE = "not comparable"
 EDITED = "its check or judge was edited"
 
 _HEADINGS = ("Cases", "Passed", "Score")
@@ -49,7 +50,12 @@ def describe_finding(line: Line, cell: Cell) -> FindingText:
     The table asks whether the system changed in general, and a row whether one case did. So the table can be
     undecided where a row is not, and it then gives the gate's answer in place of its own.
     """
-    failed = f"{pluralize(cell.failed_rows, 'row')} failed"
+    rows = [f"the {name.partition('[')[0]} row" for name in cell.failed_run_rows]
+    if others := cell.failed_rows - len(rows):
+        rows.insert(0, pluralize(others, "row"))
+    failed = f"{' and '.join(rows)} failed"
+    if cell.is_edited:
+        return FindingText(f"{INCOMPARABLE}, {failed}", "worse") if rows else FindingText(INCOMPARABLE)
     if cell.finding == "worse" or cell.finding == "better":
         words = _AMOUNT_WORDS.get((line.kind, cell.finding), cell.finding)
         if cell.finding == "worse":
@@ -57,14 +63,17 @@ def describe_finding(line: Line, cell: Cell) -> FindingText:
         if cell.failed_rows:
             return FindingText(f"{words}, but {failed}", "better")
         # The cases that it lacks tend to be the hard ones, so it does not stand out as a winner.
-        return FindingText(words, "" if cell.missing or cell.is_edited else "better")
+        return FindingText(words, "" if cell.missing else "better")
     if cell.failed_rows:
         return FindingText(failed, "worse")
     if cell.worse_rows:
         return FindingText(f"{pluralize(cell.worse_rows, 'row')} got worse", "worse")
     difference = line.get_difference(cell)
-    if cell.finding == "too_close" and not (difference and difference.interval):
-        return FindingText("too few cases")
+    if cell.finding == "too_close" and difference:
+        if difference.is_significant:  # Alone it would count, but not after Holm's adjustment.
+            return FindingText("too many comparisons")
+        if not (difference.interval and difference.interval[0] <= 0 <= difference.interval[1]):
+            return FindingText("too few cases")
     return FindingText(_UNDECIDED_WORDS.get(cell.finding or "", ""))
 
 
@@ -145,14 +154,9 @@ def lay_out_summary(table: Table) -> Summary:
 
 
 def _describe_beside_figures(line: Line, cell: Cell) -> FindingText:
-    """Words a finding so that it neither repeats nor contradicts the change and the interval beside it."""
-    difference = line.get_difference(cell)
-    if difference and not (cell.failed_rows or cell.worse_rows):
-        if cell.finding == "same":
-            return FindingText()
-        low, high = difference.interval or (0, 0)
-        if cell.finding == "too_close" and not low <= 0 <= high:
-            return FindingText("too few cases")
+    """Words a finding so that it does not repeat the change beside it."""
+    if cell.finding == "same" and not (cell.failed_rows or cell.worse_rows):
+        return FindingText()
     return describe_finding(line, cell)
 
 
@@ -298,7 +302,7 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
     details = tuple(_list_details(line, cell))
     difference = line.get_difference(cell)
     finding = describe_finding(line, cell)
-    if difference is None and not is_first:
+    if difference is None and not (is_first or cell.is_edited):
         words = "; ".join(filter(None, (finding.words, "nothing to compare with")))
         return CellText(value, "", FindingText(words, finding.tone), details)
     if difference is None or cell.finding in ("same", "about_same"):
@@ -379,7 +383,7 @@ def _classify(cell: Cell | None) -> str:
         return worse
     if cell and cell.failed_rows:
         return failed
-    if cell is None or cell.finding is None or cell.is_edited:
+    if cell is None or cell.finding is None:
         return incomparable
     return {"better": better, "too_close": undecided}.get(cell.finding, same)
 

@@ -14,7 +14,9 @@ from digline.run.results import CheckResult
 
 Outcome = Literal["passed", "failed", "error", "xfail", "skipped"]
 Change = Literal["worse", "better", "unchanged", "within_noise", "dip", "new", "not_judged", "skipped"]
-ReasonCode = Literal["suspended", "undeclared_baseline", "other_approved_answer", "lost_to_approved_answer"]
+ReasonCode = Literal[
+    "suspended", "undeclared_baseline", "other_approved_answer", "lost_to_approved_answer", "edited_check"
+]
 
 WORST_FIRST: tuple[Outcome, ...] = ("error", "failed", "xfail", "passed", "skipped")
 

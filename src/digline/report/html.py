@@ -292,7 +292,7 @@ def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
     for name, number in numbers.items():
         if number is not None:
             yield name, format_score(number)
-    if row.interval:
+    if row.interval and row.interval[0] != row.interval[1]:  # No width would read as certainty.
         yield "Likely change", f"{row.interval[0]:+.2f} to {row.interval[1]:+.2f}"
 
 

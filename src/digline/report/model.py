@@ -105,6 +105,16 @@ class SuiteReport(NamedRun):
         return Counter(row.change for row in self.rows if not row.is_baseline)
 
     @property
+    def better_budgets(self) -> int:
+        """How many of the better rows are only cheaper or faster."""
+        return sum(row.change == "better" for row in self.rows if row.budget)
+
+    @property
+    def incomparable(self) -> int:
+        """How many of a diff's new rows are so because their check or judge was edited."""
+        return sum(row.change == "new" for row in self.rows if row.code == "edited_check")
+
+    @property
     def outcome(self) -> Literal["passed", "failed", "error"]:
         """The worst outcome. `error` wins: a run that was not judged whole says nothing certain."""
         outcomes = {row.outcome for row in self.rows}

@@ -107,12 +107,14 @@ def format_changes(report: SuiteReport) -> str:
     if asides:
         unchanged += f" ({', '.join(asides)})"
     better = f"{changes['better']:,} better"
-    if report.is_diff and (budgets := sum(row.change == "better" for row in report.rows if row.budget)):
+    if budgets := report.better_budgets:
         better = f"{changes['better'] - budgets:,} better in quality and {budgets:,} in budgets"
     counts = (
         f"{changes['worse']:,} worse, {better}, {unchanged}, "
-        f"{changes['new']:,} new, {changes['not_judged']:,} not judged"
+        f"{changes['new'] - report.incomparable:,} new, {changes['not_judged']:,} not judged"
     )
+    if report.incomparable:
+        counts += f", {report.incomparable:,} not comparable"
     if changes["skipped"]:
         counts += f", {changes['skipped']:,} skipped"
     return counts

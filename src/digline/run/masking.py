@@ -18,8 +18,8 @@ from typing import Any, Self, TypeVar, cast
 
 from msgspec import structs
 
-from digline._util.secrets import keep_environment_secrets, scrub
-from digline.checks.pii import LIKELY_CARD, UNSCANNED, PiiAbsent
+from digline._util.secrets import is_key_shaped, keep_environment_secrets, scrub
+from digline.checks.pii import LIKELY_CARD, LOOSE_PHONE, UNSCANNED, PiiAbsent, PiiPattern
 from digline.checks.wrappers import list_leaves
 from digline.core.base import AssertionBase, CannotJudge
 from digline.core.data import is_plain, to_data, to_json
@@ -38,6 +38,7 @@ _CUT_CARD = re.compile(
     r"(?<![\w.])[2-6]\d{3}(?:[ -]?\d){5,14}[ -]?(?=…|\.\.\.)|(?<=\.\.\.)(?:[ -]?\d){9,18}(?!\d)"
 )
 _CUT_WORD = re.compile(r"(?<![^\s'\"])[^\s'\"]{0,200}?\.\.\.[^\s'\"]*")
+_TOKEN = r"(?a)[\w+-]{20,}+(?:[./][\w+-]{16,}+)*+={0,2}"
 _LEAST_CARD = 10**12
 _NO_METADATA: Mapping[str, Any] = {}
 """Shared, since most results have none and a session keeps them all."""
@@ -58,6 +59,16 @@ class Masker:
         for case in suite.cases:
             checks += case.assertions
         return cls.for_checks(checks)
+
+    @classmethod
+    def for_strangers(cls, suite: Suite) -> Self:
+        """Masks a log's text, which will be committed: also keys by their shape, and every usual pattern.
+
+        Answers are not masked so widely, since a baseline's kept answers would then seem to have changed.
+        """
+        keys = PiiAbsent([PiiPattern("secret", _TOKEN, is_key_shaped)])  # First, so that none cuts a key.
+        usual = PiiAbsent([*(PiiAbsent().patterns or ()), LOOSE_PHONE])
+        return cls([keys, *cls.for_suite(suite).checks, usual])
 
     @classmethod
     def for_checks(cls, checks: Iterable[AssertionBase]) -> Self:
