@@ -109,9 +109,18 @@ def is_key_shaped(token: str) -> bool:
 
 def keep_environment_secrets() -> None:
     """Masks the keys in the environment, since the application's own client may quote one in an error."""
-    for name in list(os.environ):  # Another thread may remove one meanwhile.
-        for secret in _find_secrets(name, os.environ.get(name, "").strip()):
-            keep_secret(secret)
+    # This runs for every answer, and `os.environ` would decode every variable each time.
+    undecoded = getattr(os.environ, "_data", os.environ).copy()  # Another thread may change it meanwhile.
+    for secret in _list_environment_secrets(tuple(undecoded.items())):
+        keep_secret(secret)
+
+
+@lru_cache(maxsize=1)
+def _list_environment_secrets(variables: tuple[tuple[str | bytes, str | bytes], ...]) -> list[str]:
+    found: list[str] = []
+    for name, value in variables:
+        found += _find_secrets(os.fsdecode(name), os.fsdecode(value).strip())
+    return found
 
 
 def find_written_keys(name: str, text: str) -> list[str]:

@@ -144,9 +144,11 @@ class Sampler:
         except _READING_ERRORS as error:
             return Visit(_make_unreadable_result(job.case, job.checks, error, self.scoring))
         wanting: dict[Stage, tuple[str, ...]] = {}
-        for stage in self._stages:
-            if keys := [samples.check.key for samples in job.samples if self._list_due(job, samples, stage)]:
-                wanting[stage] = tuple(keys)
+        for samples in job.samples:
+            has_unseen = self._list_unseen(job, samples)
+            for stage in self._stages:
+                if has_unseen or self._count_wanted(job, samples, stage) > len(samples.taken):
+                    wanting[stage] = (*wanting.get(stage, ()), samples.check.key)
         return Visit(result, wanting)
 
     def _find_due_samples(self, job: CaseJob, stage: Stage) -> dict[int, list[CheckSamples]]:
@@ -159,20 +161,23 @@ class Sampler:
 
     def _list_due(self, job: CaseJob, samples: CheckSamples, stage: Stage) -> list[int]:
         """Returns the numbers of the samples that one check wants next."""
-        taken = {sample.answer.sample for sample in samples.taken}
-        sees_all = any(trait.SEES_EVERY_ANSWER for trait in self.scoring.list_traits(samples.check))
         # Before its rule is asked, so that the rule's test is of all the answers that there are.
-        if taken and sees_all and (unseen := self._list_paid_answers(job) - taken):
-            return sorted(unseen)
+        if unseen := self._list_unseen(job, samples):
+            return unseen
         wanted = self._count_wanted(job, samples, stage)
+        taken = {sample.answer.sample for sample in samples.taken}
         missing = [number for number in range(wanted) if number not in taken]
         return missing[: max(0, wanted - len(taken))]
 
-    def _list_paid_answers(self, job: CaseJob) -> set[int]:
+    def _list_unseen(self, job: CaseJob, samples: CheckSamples) -> list[int]:
+        """Returns the answers that other checks have paid for, if this one must see them all."""
+        traits = self.scoring.list_traits(samples.check)
+        if not (samples.taken and any(trait.SEES_EVERY_ANSWER for trait in traits)):
+            return []
         paid = {number for number, answer in job.answers.items() if answer.error is None}
         if self._gate.config.false_alarms is not None:
             paid.update(answer.sample for answer in job.stored.answers)
-        return paid
+        return sorted(paid.difference(sample.answer.sample for sample in samples.taken))
 
     def _count_wanted(self, job: CaseJob, samples: CheckSamples, stage: Stage) -> int:
         """Returns how many samples a check wants in all by the end of the stage, given those that it has."""

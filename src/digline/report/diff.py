@@ -6,8 +6,6 @@ from collections.abc import Container, Mapping
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from rapidfuzz.distance import Indel
-
 from digline.checks.expected import find_difference
 from digline.core.data import to_json
 from digline.gate.baseline import Difference
@@ -34,6 +32,8 @@ def word_diff(before: str, now: str) -> list[DiffSpan]:
         old, new = before.splitlines(keepends=True), now.splitlines(keepends=True)
     if len(old) * len(new) > _MOST_PAIRS:
         return [DiffSpan(before, now)]
+    from rapidfuzz.distance import Indel  # Here, so that a run with nothing to compare starts sooner.
+
     pieces = []
     for opcode in Indel.opcodes(old, new):
         old_text = "".join(old[opcode.src_start : opcode.src_end])

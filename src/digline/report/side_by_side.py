@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import Self
 
-from rapidfuzz.distance import Prefix
-
 from digline.compare.sides import Side
 from digline.compare.table import Table, compare
 from digline.compare.text import (
@@ -108,6 +106,8 @@ def _build_grid(runs: SideBySideView) -> list[Sequence[str]]:
 
 def shorten_apart(names: Sequence[str], most: int = _MOST_NAME_CHARACTERS) -> list[str]:
     """Shortens long names, and keeps of each the part where it differs from the one most like it."""
+    from rapidfuzz.distance import Prefix  # Here, so that a run with no such table starts sooner.
+
     names = [to_one_line(name) for name in names]
     shortened = []
     for name in names:

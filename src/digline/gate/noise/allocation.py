@@ -8,10 +8,11 @@ from the run, so the same samples give the same outcome whichever other rows wer
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from digline.core.verdict import DECIMALS
 from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.decide import RowFlags
 from digline.gate.noise.permutation import PermutationTest
 from digline.gate.noise.sequential import PooledNoise, SequentialTest, Wavering
 from digline.gate.protocols import SECOND_LOOK, GateContext, Look, RowTerms, RunRow
@@ -42,6 +43,8 @@ class AlphaAllocation:
         self.baseline = gate.baseline or Baseline("", gate.config)
         self.strict = gate.strict
         self._gate = gate
+        # Most rows of a check have the same samples in the baseline, so they share one test.
+        self._share_test = lru_cache(maxsize=1024)(self._build_test)
         self._false_alarms = self.config.false_alarms or 0
 
         case_rows = 0
@@ -110,28 +113,40 @@ class AlphaAllocation:
             return None
         if not (_is_compared(config.cases[terms.case]) and check.scores_quality):
             return None
-        canary = terms.flags.canary
         passed = entry.status == "pass"
-        sides_watched = 1 if passed and not canary else 2
+        before = entry.answer_scores
+        return self._share_test(check, before, passed, terms.tolerance, terms.flags, terms.is_one_part)
+
+    def _build_test(
+        self,
+        check: CheckSpec,
+        before: tuple[float, ...],
+        passed: bool,
+        tolerance: float,
+        flags: RowFlags,
+        is_one_part: bool,
+    ) -> SequentialTest:
+        config = self.config
+        sides_watched = 1 if passed and not flags.canary else 2
         alpha = self.row_alpha / sides_watched
-        topped_up = min(len(entry.answer_scores), config.baseline_samples or 0)
+        topped_up = min(len(before), config.baseline_samples or 0)
         test_size = max(_TEST_SIZE_FACTOR * config.samples, topped_up)
-        if len(entry.answer_scores) == 1:
+        if len(before) == 1:
             alpha = _THIN_ALPHA / max(self._single_entries, 1)
             test_size = _count_thin_streak(alpha)
         return SequentialTest(
             check=check,
-            before=entry.answer_scores,
+            before=before,
             passed=passed,
-            tolerance=terms.tolerance,
+            tolerance=tolerance,
             batch=config.samples,
             test_size=test_size,
             alpha=alpha,
-            wavering=self._wavering_of_parts if terms.is_one_part else self._wavering,
+            wavering=self._wavering_of_parts if is_one_part else self._wavering,
             pooled=self._pooled.get(check.name, PooledNoise()),
-            canary=canary,
-            must_keep_failing=terms.flags.strict and not passed and not terms.flags.counted_only,
-            fails_on_any_sample=terms.flags.fails_on_any_sample,
+            canary=flags.canary,
+            must_keep_failing=flags.strict and not passed and not flags.counted_only,
+            fails_on_any_sample=flags.fails_on_any_sample,
         )
 
     @cached_property

@@ -32,19 +32,20 @@ class SequentialRule(FixedRule):
     def __init__(self, terms: RowTerms, gate: GateContext) -> None:
         super().__init__(terms)
         self._gate = gate
+        self._test = gate.share(AlphaAllocation).make_test(terms)
 
     @classmethod
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
         return cls(terms, gate)
 
-    def _make_test(self) -> SequentialTest | None:
-        return self._gate.share(AlphaAllocation).make_test(self.terms)
+    def _make_part_rule(self) -> Self:
+        return type(self)(super()._make_part_rule().terms, self._gate)
 
     def _choose_test(self) -> SequentialTest | None:
         """Returns the test that steers the sampling. A live promotion takes its samples however they look."""
         if self._gate.promoting:
             return None
-        return self._make_test()
+        return self._test
 
     def is_adaptive(self) -> bool:
         return self._choose_test() is not None
@@ -130,7 +131,7 @@ class SequentialRule(FixedRule):
         return most
 
     def decide_judged(self, now: CheckResult, score: float) -> Row:
-        test = self._make_test() if now.adaptive else None
+        test = self._test if now.adaptive else None
         if test is None:
             return super().decide_judged(now, score)
         if now.errored:  # The sample that was not judged may have been the bad one.

@@ -21,8 +21,8 @@ Such a stop can only lower the chance of a false alarm, so its rules affect just
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
@@ -93,9 +93,9 @@ class _Split(NamedTuple):
     gap: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SequentialTest:
-    """The test of one row. It keeps no state, so each method takes all of today's samples so far."""
+    """The test of all the rows that are alike. So each method takes all of a row's samples so far."""
 
     check: CheckSpec
     before: tuple[float, ...]
@@ -116,8 +116,11 @@ class SequentialTest:
     """A known failure in strict mode."""
     fails_on_any_sample: bool = False
     """A fall needs no confirming."""
+    _statuses: dict[tuple[float, ...], SequentialStatus] = field(
+        default_factory=dict, init=False, compare=False
+    )
 
-    @property
+    @cached_property
     def most_samples(self) -> int:
         """The samples that it takes of a row that has broken altogether, or else of its fixed-size test."""
         return max(self.test_size, self._count_streak([0.0], _FALL) or 0)
@@ -135,6 +138,12 @@ class SequentialTest:
         return min(wanted, self._count_streak(samples, self._side_to_test(samples)) or wanted)
 
     def status(self, samples: Sequence[float]) -> SequentialStatus:
+        key = tuple(samples)
+        if key not in self._statuses:
+            self._statuses[key] = self._find_status(samples)
+        return self._statuses[key]
+
+    def _find_status(self, samples: Sequence[float]) -> SequentialStatus:
         if side := self._side_to_test(samples):
             streak = self._count_streak(samples, side)
             if streak and len(samples) >= streak:
