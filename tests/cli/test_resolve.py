@@ -117,7 +117,7 @@ def test_the_figures_add_no_conflict(project, changed):
     assert "carried over" not in project.run().text
     assert repository.git("merge", "other") == 0
     assert len(read(project).figures) == 3
-    assert "(baseline $0.0040, carried over)" in project.run().text
+    assert "(baseline $0.0040, carried over)" in project.run("-v").text
 
 
 def test_a_case_that_one_side_removed_stays_if_the_other_changed_it(project, digline):

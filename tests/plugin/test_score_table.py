@@ -1,5 +1,7 @@
+import io
 import json
 import re
+from contextlib import redirect_stdout
 
 from digline.cli import main
 
@@ -30,12 +32,13 @@ def test_every_output_has_the_scores_and_the_answers_that_changed(project, capsy
     assert re.search(r"cases +passed +score\n +llm_rubric +12 +100% +0.600\n", first)
 
     answer_all(project, **{f"c{n}": "ok 0.9" for n in range(8)}, c11=f"ok 0.6 {preamble}in 30 days")
-    ran = project.run(*REPORTS)
+    ran = project.run("-v", *REPORTS)
     suite, markdown, page = read_reports(project)
     assert ran.status == 0
     assert re.search(r"llm_rubric +12 +100% +0.800 +0.600 +\+0.200 +\+0.106 to \+0.294 +better", ran.text)
-    assert "llm_rubric[group=@north]" in ran.text
-    assert "group=south" not in ran.text
+    with redirect_stdout(io.StringIO()) as folded:
+        main(["compare"])
+    assert "llm_rubric[group=@north]" in folded.getvalue() and "group=south" not in folded.getvalue()
     assert "Cost a case: $0.0020. Latency: median 550 ms, p95 1,045 ms." in ran.text
     assert "1 answer changed while its scores stayed within tolerance or noise: `c11`." in ran.text
     assert "| `llm_rubric` | 12 | 100% | 0.800 | 0.600 | +0.200 | +0.106 to +0.294 | **better** |" in markdown
@@ -67,7 +70,7 @@ def test_a_fall_in_a_few_cases_is_red_in_the_table_too(project):
     project.promote()
     project.suite(cases="abcd", settings="record_responses=False")
     project.answer(a="no", b="no", c="no")
-    ran = project.run(*REPORTS)
+    ran = project.run("-v", *REPORTS)
     assert ran.red == ["a::contains", "b::contains", "c::contains"]
     assert re.search(
         r"contains +4 +25% \(was 100%\) +0.250 +1.000 \(over 3 cases\) +-1.000 .* 3 rows failed\n", ran.text
@@ -88,10 +91,10 @@ def test_a_baseline_cost_says_that_it_was_carried_over_from_another_model(projec
 
     use("large", 0.004)
     project.promote()
-    assert "carried over" not in project.run().text
+    assert "carried over" not in project.run("-v").text
     use("small", 0.001)
     project.promote()
-    ran = project.run(*REPORTS)
+    ran = project.run("-v", *REPORTS)
     assert "$0.004 (carried over)" in ran.text
     assert "(baseline $0.0040, carried over: the run last promoted cost $0.0010)" in ran.text
     assert read_reports(project)[0]["scores"]["cost_usd"]["promoted_cost"] == 0.001

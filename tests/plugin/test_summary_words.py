@@ -26,7 +26,7 @@ def test_budgets_are_tabled_and_plotted_in_their_own_units(project):
     answer(0.0001, 100)
     project.promote()
     answer(0.00012, 90)
-    ran = project.run("--digline-report=report.html")
+    ran = project.run("-v", "--digline-report=report.html")
     assert "100% $0.00012 $0.0001 +$0.00002 " in find_line(ran, "cost_budget")
     assert "100% 90 ms 100 ms -10 ms " in find_line(ran, "latency_budget")
     page = (project.path / "report.html").read_text(encoding="utf-8")
@@ -47,7 +47,7 @@ def test_the_baselines_share_is_of_its_answers_in_a_run_as_in_a_promotion(projec
     project.answer({case: ["ok", "no", "ok"] for case in "abc"})
     project.promote()
     project.answer(dict.fromkeys("abc", "ok"))
-    for ran in (project.run(), project.promote()):
+    for ran in (project.run("-v"), project.promote()):
         assert "100% (was 75%) 1.000 0.750" in find_line(ran, "contains")
 
 

@@ -20,7 +20,7 @@ from digline.gate.promotion import Obstacle, Promotion, complete_choice, plan_ch
 from digline.gate.rows import Row
 from digline.gate.top_up import plan_top_up
 from digline.report.model import CUT_SHORT, NamedRun, SuiteReport, build_report, mark_unfinished
-from digline.report.next_step import describe_thin_entries, refuse_clearing
+from digline.report.next_step import describe_no_baseline, describe_thin_entries, refuse_clearing
 from digline.run.case import RUN
 from digline.run.results import Answer, CaseResult, ReusableCalls, RunFiles, Spend, make_error_result
 from digline.store.baselines import BaselineChanged, check_writable, look_up_baseline, write_promotion
@@ -279,11 +279,10 @@ class SuiteRun:
             rows = [replace(row, accepted=False) for row in rows]
 
         run_key = self.key if self.is_stored else None
-        notes = list(plan.spec.warnings)
-        if self.reuse.note:
-            notes.insert(0, self.reuse.note)
+        cautions: dict[str, Iterable[str]] = {"warnings about the suite": plan.spec.warnings}
         if not (plan.mode.promote or self.gate.blocked):
-            notes += self._describe_thin(self.gate.lookup)
+            cautions["the missing baseline"] = describe_no_baseline(plan.spec, self.gate.lookup, self._path)
+            cautions["thin entries"] = self._describe_thin(self.gate.lookup)
         report = build_report(
             plan.spec.info,
             self.gate,
@@ -291,7 +290,8 @@ class SuiteRun:
             self.results,
             spend=self.spend,
             run_key=run_key,
-            notes=notes,
+            notes=[self.reuse.note] if self.reuse.note else [],
+            cautions=cautions,
             folder=self.paths.folder,
         )
         report = replace(report, previewer=Previewer(self.gate.lookup, plan.spec, self.results))

@@ -421,14 +421,10 @@ class ApprovedAnswers:
                 f"not judged against it: {join_names(kept, 3)}. To replace one, promote its row by name."
             )
 
-    def describe(
-        self, info: SuiteInfo, rows: Sequence[Row], results: Mapping[str, CaseResult]
-    ) -> Iterator[str]:
+    def describe(self, rows: Sequence[Row], results: Mapping[str, CaseResult]) -> Iterator[str]:
         """Yields the summary's sentences on how the run's answers fared against the approved ones."""
         yield from describe_verdicts(rows)
         yield from self.describe_promotion(rows, results)
-        if not self._gate.blocked:
-            yield from self._describe_unapproved(info, rows)
 
     def drop_incomparable(self, rows: Sequence[Row]) -> tuple[list[Row], list[str]]:
         """For a diff of two runs: leaves out the rows that were not judged against the first run's answer.
@@ -446,8 +442,10 @@ class ApprovedAnswers:
         left_out = pluralize(len(rows) - len(kept), "`Pairwise` row")
         return kept, [f"Left out: {left_out} not judged against the first run's answers."]
 
-    def _describe_unapproved(self, info: SuiteInfo, rows: Sequence[Row]) -> Iterator[str]:
+    def describe_unapproved(self, info: SuiteInfo, rows: Sequence[Row]) -> Iterator[str]:
         """Yields a sentence on the suite's `Pairwise` rows that pass any answer, selected or not."""
+        if self._gate.blocked:
+            return
         promoted = self._find_promoted_cases(rows)
         labels = []
         for case, spec in self._config.cases.items():

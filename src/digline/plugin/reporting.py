@@ -39,13 +39,15 @@ from digline.report.json import convert_row, convert_suite
 from digline.report.model import SuiteReport, mark_unfinished
 from digline.report.redaction import Visibility, redact, redact_side_by_side, view_rows
 from digline.report.side_by_side import SideBySide, format_side_by_side
-from digline.report.terminal import format_summary
+from digline.report.terminal import format_brief_summary, format_summary
 from digline.report.text import to_one_line
 from digline.run.masking import MASKER
 from digline.run.results import CaseResult
 
 _RAN_TO_THE_END = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 _NO_FAILURE = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+_MOST_HEADERS = 5
+"""More suites than this share one header."""
 _OVERRULED = "No item failed, but strict mode fails the session: a row is red, or was not judged."
 _UNCOLLECTED = "a file could not be collected, and it may be a suite"
 
@@ -79,9 +81,14 @@ class ReportingHooks:
             return []
         if self._progress is None:
             self._progress = start_progress(self._config, self._coordinator)
+        runs = self._coordinator.runs
         lines: list[str] = []
-        for run in self._coordinator.runs:
-            lines += _format_header(run, self._options.redact)
+        if len(runs) > _MOST_HEADERS and self._config.get_verbosity() <= 0:
+            lines += _format_joint_header(runs, self._options.redact)
+        else:
+            for run in runs:
+                lines.append(f"digline: {_name(run)}: {_format_plan(run)}")
+                lines += [f"  {remark}" for remark in _list_plan_remarks(run, self._options.redact)]
         if self._coordinator.runs or self._coordinator.unchecked:
             lines.append(_format_strict_mode(self._options))
         return lines
@@ -219,15 +226,19 @@ class ReportingHooks:
         diffs = has_failed and is_left_to_summary and prompts not in diffed
         if diffs:
             diffed.add(prompts)
-        tables = verbosity > 0 or finished.path not in self._tables
-        first, *rest = format_summary(
-            visible, finished.path, verbose=verbosity > 0, diffs=diffs, full=verbosity >= 2, tables=tables
-        )
         green = finished.report.outcome == "passed"
+        closing = list(finished.remarks)
+        if green and verbosity <= 0 and not self._options.settings.promote:
+            first, *rest = format_brief_summary(visible, finished.path, closing)
+            closing = []
+        else:
+            tables = verbosity > 0 or finished.path not in self._tables
+            first, *rest = format_summary(
+                visible, finished.path, verbose=verbosity > 0, diffs=diffs, full=verbosity >= 2, tables=tables
+            )
         terminal.line(first, bold=True, green=green, red=not green)
         for line in rest:
             terminal.line(hide_ids(line))
-        closing = list(finished.remarks)
         if run:
             closing += self._failures.list_closing_lines(run)
         for line in closing:
@@ -245,24 +256,51 @@ def _format_strict_mode(options: Options) -> str:
     return f"digline's strict mode is {state}, because {options.why_strict}"
 
 
-def _format_header(run: SuiteRun, is_redacted: bool) -> Iterator[str]:
-    """Says what a suite is about to do, before its first call."""
+def _name(run: SuiteRun) -> str:
+    return f"{to_one_line(run.plan.path)} ({run.plan.spec.info.environment})"
+
+
+def _format_joint_header(runs: Sequence[SuiteRun], is_redacted: bool) -> Iterator[str]:
+    """Adds up what many suites are about to do, and makes each remark once."""
+    cases = least = most = 0
+    names_by_remark: dict[str, list[str]] = {}
+    for run in runs:
+        cases += len(run.plan.checks_by_case)
+        if not run.gate.blocked:
+            target, judged, simulated = run.estimate_calls()
+            for calls in [judged] if run.settings.replay else [target, judged, simulated]:
+                least += calls.least
+                most += calls.most
+        for remark in _list_plan_remarks(run, is_redacted):
+            names_by_remark.setdefault(remark, []).append(_name(run))
+    planned = f"{pluralize(least, 'call')} planned"
+    if most > least:
+        planned += f" (up to {most:,})"
+    yield f"digline: {len(runs):,} suites: {pluralize(cases, 'case')}, {planned}; `-v` lists them"
+    for remark, names in names_by_remark.items():
+        who = names[0]
+        if len(names) > 1:
+            who += f" and {len(names) - 1:,} more"
+        yield f"  {who}: {remark}"
+
+
+def _list_plan_remarks(run: SuiteRun, is_redacted: bool) -> Iterator[str]:
+    """Yields what the header says of a suite besides its calls."""
     info = run.plan.spec.info
-    yield f"digline: {to_one_line(run.plan.path)} ({info.environment}): {_format_plan(run)}"
     if run.plan.why_run:
-        yield f"  Not skipped, because {to_one_line(run.plan.why_run)}."
+        yield f"Not skipped, because {to_one_line(run.plan.why_run)}."
     if run.gate.lookup.borrowed:
         declared = info.declared_environment
-        yield f"  `{info.environment}` has no baseline, so it is compared with `{declared}`'s."
+        yield f"`{info.environment}` has no baseline, so it is compared with `{declared}`'s."
     if run.plan.concurrency.in_header and run.plan.checks_by_case and not run.gate.blocked:
-        yield f"  Cases run one at a time: {run.plan.concurrency.why_serial}."
+        yield f"Cases run one at a time: {run.plan.concurrency.why_serial}."
     for name in run.plan.first_params:
-        yield f"  The fixture `{name}` has `params`, and only the first is used."
+        yield f"The fixture `{name}` has `params`, and only the first is used."
     if run.reuse.note:
-        yield f"  {run.reuse.note}"
+        yield run.reuse.note
     if not is_redacted:
         for warning in run.plan.quoting_warnings:
-            yield f"  {to_one_line(MASKER.text(warning))}"
+            yield to_one_line(MASKER.text(warning))
 
 
 def _format_plan(run: SuiteRun) -> str:

@@ -6,6 +6,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -88,6 +89,8 @@ class SuiteReport(NamedRun):
     baseline_key: str | None = None
     notes: tuple[str, ...] = ()
     """Whole sentences in digline's own words: a replay, a borrowed baseline, a warning."""
+    cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The notes that ask for action or weaken a green run, under a few words that name their topic."""
     power: tuple[str, ...] = ()
     """Sentences on what the baseline can detect. They are alike in every run, so a terminal needs `-v`."""
     scores: Table = field(default_factory=Table)
@@ -166,6 +169,7 @@ def build_report(
     spend: Spend,
     run_key: str | None = None,
     notes: Iterable[str] = (),
+    cautions: Mapping[str, Iterable[str]] | None = None,
     folder: Path = Path(),
 ) -> SuiteReport:
     """Gathers a run's rows, spend and notes, with its cases in declared order however they arrived."""
@@ -192,19 +196,24 @@ def build_report(
         scores=_build_score_table(gate, rows, results),
         changed_answers=tuple(_find_changed_answers(rows, cases, replaced)),
     )
-    sentences = []
+    borrowed = []
     if lookup.borrowed:
-        sentences.append(f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used.")
-    sentences += _describe_renames(info, gate, folder)
-    sentences += _describe_mended(gate, rows)
-    sentences += _describe_costs_left_out(gate, rows)
-    sentences += _describe_unjudged_samples(rows)
-    sentences += _count_cut_answers(results)
-    sentences += _warn_of_missing_inputs(results)
-    sentences += gate.approved.describe(info, rows, results)
-    sentences += notes
-    sentences += gate.list_notes(rows)
-    return replace(report, notes=tuple(sentences), power=tuple(gate.describe_power()))
+        borrowed.append(f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used.")
+    topics: dict[str, Iterable[str]] = {
+        "a borrowed baseline": borrowed,
+        "renamed cases": _describe_renames(info, gate, folder),
+        "known failures that passed": _describe_mended(gate, rows),
+        "costs left out": _describe_costs_left_out(gate, rows),
+        "samples left out": _describe_unjudged_samples(rows),
+        "cut answers": _count_cut_answers(results),
+        "a judge with no input": _warn_of_missing_inputs(results),
+        "rows with no approved answer": gate.approved.describe_unapproved(info, rows),
+        **(cautions or {}),
+        "rules that cannot fail yet": gate.list_notes(rows),
+    }
+    found = {topic: list(sentences) for topic, sentences in topics.items()}
+    all_notes = chain(gate.approved.describe(rows, results), notes, *found.values())
+    return replace(report, notes=tuple(all_notes), cautions=found, power=tuple(gate.describe_power()))
 
 
 def _build_score_table(gate: Gate, rows: Sequence[Row], results: Mapping[str, CaseResult]) -> Table:

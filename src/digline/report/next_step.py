@@ -176,6 +176,14 @@ def _list_replay_flags(run: str) -> list[str]:
     return ["--digline-replay", f"--digline-run={run}"]
 
 
+def describe_no_baseline(spec: SuiteSpec, lookup: BaselineLookup, path: str) -> list[str]:
+    """Returns a sentence with the command that records the first baseline, if there is none."""
+    if lookup.baseline:
+        return []
+    command = format_suite_command(spec, path, "--digline-promote")
+    return [f"No baseline yet, so only thresholds count. To record one, run `{command}`."]
+
+
 def describe_thin_entries(spec: SuiteSpec, lookup: BaselineLookup, path: str) -> list[str]:
     """Returns a sentence with the command that tops up the baseline's thin entries, if it has any."""
     count = sum(map(len, find_thin_rows(spec.config, lookup).values()))

@@ -51,6 +51,7 @@ def redact(report: SuiteReport, visibility: Visibility) -> ReportView:
         run_key=report.run_key,
         baseline_key=report.baseline_key,
         notes=report.notes,
+        cautions=report.cautions,
         power=report.power,
         redacted=visibility.redact or report.redacted,
         scores=report.scores,

@@ -1,4 +1,4 @@
-"""The summary that closes a suite's run in the terminal."""
+"""The summary that closes a suite's run in the terminal: whole, or in three lines for a green run."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +24,42 @@ _MOST_FIELDS = 12
 _MOST_SCORE_LINES = 20
 
 
+def format_brief_summary(report: ReportView, label: str, remarks: Sequence[str]) -> Iterator[str]:
+    """Yields a green run's counts and spend, and a third line if its reader has something to do or to doubt.
+
+    That line gives the first such sentence whole, and names the topics of the others.
+    """
+    yield _format_headline(report, label)
+    yield f"  {text.format_spend(report.spend)}"
+    cautions = list(_list_cautions(report, remarks))
+    if not cautions:
+        return
+    (_, line), *others = cautions
+    if others:
+        topics = dict.fromkeys(topic for topic, _ in others)
+        line = f"{line.removesuffix('.')}. `pytest -v` says more on: {', '.join(topics)}."
+    yield f"  {to_one_line(line)}"
+
+
+def _list_cautions(report: ReportView, remarks: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yields topics and their sentences. What befell this run alone comes first, as no later run says it."""
+    for cause in report.causes:
+        yield "failed calls", f"cause: {cause}"
+    for remark in remarks:
+        yield "how this run went", remark
+    for topic, sentences in report.cautions.items():
+        for sentence in sentences:
+            yield topic, sentence
+    for difference in report.differences:
+        yield "what changed since the baseline", text.describe_difference(difference)
+    if changed := _describe_changed_answers(report):
+        yield "changed answers", changed
+
+
+def _format_headline(report: ReportView, label: str) -> str:
+    return f"{to_one_line(label)} ({report.info.environment}): {text.format_changes(report)}"
+
+
 def format_summary(
     report: ReportView,
     label: str,
@@ -33,12 +69,12 @@ def format_summary(
     full: bool = False,
     tables: bool = True,
 ) -> Iterator[str]:
-    """Yields the few lines that close a suite's run.
+    """Yields the whole summary, with its tables and notes.
 
     `verbose` lists every row and group. `diffs` adds each changed prompt's diff, and `full` all of it.
     Without `tables`, the scores and the accuracy by field are left out.
     """
-    yield f"{to_one_line(label)} ({report.info.environment}): {text.format_changes(report)}"
+    yield _format_headline(report, label)
     lines = [text.format_spend(report.spend)]
     for cause in report.causes:
         lines.append(f"cause: {cause}")
@@ -64,17 +100,21 @@ def _list_findings(report: ReportView, verbose: bool, tables: bool) -> Iterator[
         yield from _list_rows(report, scored, "scored", _format_change, verbose)
     if tables:
         yield from _list_scores(report.scores, verbose)
-    if changed := text.describe_changed_answers(report):
-        if not (report.redacted or report.is_diff):
-            changed += (
-                f" `{format_verb_command('explain', report, report.saved_to or report.run_key)}` shows how."
-            )
-        yield to_one_line(changed)
+    if changed := _describe_changed_answers(report):
+        yield changed
     if tables:
         yield from _list_field_accuracy(report.rows)
     yield from report.notes
     if verbose:
         yield from report.power
+
+
+def _describe_changed_answers(report: ReportView) -> str:
+    changed = text.describe_changed_answers(report) or ""
+    if changed and not (report.redacted or report.is_diff):
+        command = format_verb_command("explain", report, report.saved_to or report.run_key)
+        changed += f" `{command}` shows how."
+    return to_one_line(changed)
 
 
 def _count_worse_rows(report: ReportView, verbose: bool) -> Iterator[str]:
