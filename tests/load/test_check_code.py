@@ -269,6 +269,15 @@ def test_a_file_is_read_once_for_all_cases(digest_of, monkeypatch):
     assert len(read) == 1
 
 
+def test_a_file_that_no_check_reaches_is_not_analysed(digest_of, monkeypatch):
+    opened, open_file = [], project_code.SourceFile
+    monkeypatch.setattr(
+        project_code, "SourceFile", lambda path, text: opened.append(path.name) or open_file(path, text)
+    )
+    digest_of(READS.format("import limits\nLONGEST = 3", "LONGEST"))
+    assert opened == ["suite.py"]
+
+
 MAKERS = """
 from digline.core import *
 def make(n): return lambda prompt: n
@@ -418,6 +427,7 @@ def local(function):
         ("@RULES.append\n@staticmethod\ndef short(): return 11", ["a::safe"]),
         ("for most in [11]: add(most)", ["a::safe"]),
         ("import registry\nregistry.add(11)", ["a::safe"]),
+        ("from registry import add as put\nput(11)", ["a::safe"]),
         ("@counted\ndef answer(): return 11", []),
         ("if __name__ == '__main__': add(11)", []),
         ("@local\ndef answer(): return 11", []),

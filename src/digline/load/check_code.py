@@ -20,342 +20,269 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
+from itertools import product
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 
 from digline._util.files import is_users_file
 from digline.checks.custom import FunctionCheck
-from digline.checks.function_digest import Function, dump_syntax, pick_source
+from digline.checks.function_digest import Function, pick_source
 from digline.checks.identity import has_only_plain_values, read_parameters
 from digline.checks.pii import PiiPattern
 from digline.checks.wrappers import list_leaves
 from digline.core.base import AssertionBase
 from digline.core.digest import digest
 from digline.load.detect import get_called_name
-from digline.load.project_code import (
-    Code,
-    Comprehension,
-    Name,
-    ProjectCode,
-    SourceFile,
-    find_imports,
-    find_variables,
-    list_class_annotations,
-    list_reads,
-    name_dotted,
-    pair_defaults,
-)
+from digline.load.imports import find_imports
+from digline.load.project_code import Code, Name, ProjectCode
 from digline.load.python_lines import find_check_expressions
+from digline.load.scopes import Comprehension, find_variables, list_reads, name_dotted, pair_defaults
 from digline.run.suite import CODE_DIGEST_PREFIX, PARTIAL_CODE_SUFFIX, Suite
 
 _LIMITS = frozenset({"name", "threshold", "tolerance", "accepts"})
 _MOST_WRAPPERS = 20
 
 
-def digest_check_code(project: ProjectCode, path: Path, module: ModuleType, suite: Suite) -> dict[int, str]:
+def digest_check_code(project: ProjectCode, module: ModuleType, suite: Suite) -> dict[int, str]:
     """Returns a digest for each check that runs the user's code, and for such a simulator, by its `id`.
 
     The suite's folder must be importable.
     """
-    checks = list(suite.assertions)
+    checks = [*suite.assertions, suite.simulator]
     for case in suite.cases:
         checks += case.assertions
-    distinct = {id(check): check for check in checks}
-    digester = _Digester(project, path, module, suite)
-    digests = digester.digest_all(list(distinct.values()))
-    if suite.simulator is not None and (code := digester.digest_callable(suite.simulator)):
-        digests[id(suite.simulator)] = code
-    return digests
+    return _digest_all(_RootFinder(project, module, ["suite"], suite), checks, ["target"])
 
 
 def digest_test_code(
     path: Path, module: ModuleType, names: Sequence[str], checks: Sequence[AssertionBase]
 ) -> dict[int, str]:
     """Does the same for an ordinary test. The `names` of the test and its fixtures are suite and target."""
-    return _Digester(ProjectCode(path.parent), path, module, None, names, names).digest_all(checks)
+    return _digest_all(_RootFinder(ProjectCode(path), module, names, None), checks, names)
 
 
-class _Digester:
+def _digest_all(finder: "_RootFinder", checks: Sequence[object], calling: Sequence[str]) -> dict[int, str]:
+    """`calling` are the suite file's names that call the application."""
+    project = finder.project
+    distinct = {id(check): check for check in checks}
+    # All must be found first, since the search for the application stops at their definitions.
+    roots = {key: frozenset(finder.find(check)) for key, check in distinct.items()}
+
+    @cache
+    def find_application() -> set[Name]:
+        """A check that the target uses stays a check, with its helpers."""
+
+        def enters(name: Name) -> bool:
+            is_suite = name == Name(project.suite_file, "suite")
+            return not is_suite and finder.defining.isdisjoint(project.list_statements(name))
+
+        return project.follow(project.resolve_in_suite(calling), enters)
+
+    dump = cache(project.dump)
+
+    @cache  # Thousands of cases may each have a check from one factory.
+    def digest_roots(own: frozenset[tuple[Code, type]]) -> str:
+        digests: set[str] = set()
+        reads: set[Name] = set()
+        for root, cls in own:
+            dump(root)  # It blanks credentials, which are told by position, before any limit is taken out.
+            bare = Code(root.file, _strip_limits(root.node, cls))
+            digests.add(digest(project.dump(bare)))
+            local = set[str]().union(*map(find_variables, root.list_enclosing()[1:]))
+            reads |= project.find_reads(bare, local)
+            if isinstance(root.node, ast.ClassDef):  # It may be changed after its definition.
+                reads |= project.resolve(root.file, root.node.name)
+        skipped = {root for root, _ in own}
+        own_files = {project.suite_file, *(root.file for root in skipped)}
+        prompts: set[Name] = set()
+
+        def enters(name: Name) -> bool:
+            if name.file not in own_files and _is_prose(project, name) and name in find_application():
+                prompts.add(name)
+            return name not in prompts
+
+        for name in project.follow(reads, enters, skipped):
+            if statements := [dump(code) for code in project.list_statements(name) if code not in skipped]:
+                digests.add(digest([name.text, statements]))
+        return CODE_DIGEST_PREFIX + digest(digests) + (PARTIAL_CODE_SUFFIX if prompts else "")
+
+    return {key: digest_roots(own) for key, own in roots.items() if own}
+
+
+class _RootFinder:
+    """Finds the syntax of live objects. `declaring` are the suite file's names that make the checks."""
+
     def __init__(
-        self,
-        project: ProjectCode,
-        path: Path,
-        module: ModuleType,
-        suite: Suite | None,
-        declaring: Sequence[str] = ("suite",),
-        calling: Sequence[str] = ("target",),
+        self, project: ProjectCode, module: ModuleType, declaring: Sequence[str], suite: Suite | None
     ) -> None:
-        """`declaring` and `calling` are the file's names that make the checks, and call the application."""
+        self.project = project
+        self.defining: set[Code] = set()
+        """The module-level statements that hold the definition of any check so far."""
         self._declaring = declaring
-        self._calling = calling
-        self._project = project
-        self._path = path
-        self._module = module
         self._suite = suite
-        self._defining: set[Code] = set()
-        """The module-level statements that hold the definition of any check."""
-        # Thousands of cases may each have a check from one factory.
-        self._digest_roots = cache(self._compute_digest)
+        self._names_by_id: dict[int, list[str]] = {}
+        for name, value in vars(module).items():
+            self._names_by_id.setdefault(id(value), []).append(name)
         self._find_classes = cache(self._search_classes)
-        self._digest_name = cache(self._compute_name_digest)
-        self._reads_variables = cache(_reads_variables)
+        self._list_feeding = cache(_list_feeding)
 
-    @cached_property
-    def _suite_file(self) -> SourceFile:
-        file = self._project.open(self._path)
-        self._project.note_changes(file)
-        return file
-
-    def digest_all(self, checks: Sequence[AssertionBase]) -> dict[int, str]:
-        # All definitions must be known first, since the search for the application stops at them.
-        found: list[tuple[AssertionBase, type, frozenset[Code]]] = []
-        for check in checks:
-            for leaf in list_leaves(check):
-                if roots := self._find_roots(leaf, check):
-                    found.append((check, type(leaf), frozenset(roots)))
-        of_leaves: dict[int, set[str]] = {}
-        for check, cls, code in found:
-            of_leaves.setdefault(id(check), set()).add(self._digest_roots(code, cls))
-        return {key: CODE_DIGEST_PREFIX + _join_digests(digests) for key, digests in of_leaves.items()}
-
-    def digest_callable(self, function: object) -> str | None:
-        """Digests a function that belongs to no check, as a check's judge would be."""
-        layers = list(_list_layers(function))
-        roots: set[Code] = set()
-        for layer in layers:
-            roots.update(self._find_definitions(layer))
-        if not roots:
-            return None
-        roots.update(self._find_making(layers, function, function))
-        return CODE_DIGEST_PREFIX + self._digest_roots(frozenset(roots), object)
-
-    def _find_roots(self, inner: AssertionBase, check: AssertionBase) -> set[Code]:
-        """`inner` is one of the leaves of `check`."""
-        roots: set[Code] = set()
-        for part in _list_callables(inner):
-            layers = list(_list_layers(part))
-            definitions: set[Code] = set()
-            for layer in layers:
-                definitions.update(self._find_definitions(layer))
-            self._defining.update(map(_find_statement, definitions))
-            roots |= definitions
-            is_the_check = part is inner or isinstance(inner, FunctionCheck)
-            if definitions and not (is_the_check and has_only_plain_values(inner)):
-                roots.update(self._find_making(layers, inner, check))
-        return roots
-
-    def _find_definitions(self, value: object) -> Iterator[Code]:
-        """Yields the syntax of a function, or of a class and its bases, as far as those are the user's."""
-        if isinstance(value, FunctionType):
-            if is_users_file(value.__code__.co_filename):
-                file = self._project.open(value.__code__.co_filename)
-                if node := pick_source(file.functions, value.__code__):
-                    yield Code(file, node)
+    def find(self, check: object) -> Iterator[tuple[Code, type]]:
+        """Yields the roots of a check or a simulator, each with the class whose limits it may set."""
+        if not isinstance(check, AssertionBase):
+            layers = list(_list_layers(check))
+            if roots := self._find_all_definitions(layers):
+                yield from product(roots | self._find_making(layers, check, check), [object])
             return
-        yield from self._find_classes(value if isinstance(value, type) else type(value))
+        for leaf in list_leaves(check):
+            for part in _list_callables(leaf):
+                layers = list(_list_layers(part))
+                roots = self._find_all_definitions(layers)
+                self.defining.update(Code(code.file, code.list_enclosing()[-1]) for code in roots)
+                is_the_check = part is leaf or isinstance(leaf, FunctionCheck)
+                # The check's identity already holds plain values, wherever they came from.
+                if roots and not (is_the_check and has_only_plain_values(leaf)):
+                    roots |= self._find_making(layers, leaf, check)
+                yield from product(roots, [type(leaf)])
+
+    def _find_all_definitions(self, layers: Sequence[object]) -> set[Code]:
+        return set[Code]().union(*map(self._find_definitions, layers))
+
+    def _find_definitions(self, value: object) -> list[Code]:
+        """Returns the syntax of a function, or of a class and its bases, as far as those are the user's."""
+        if not isinstance(value, FunctionType):
+            return self._find_classes(value if isinstance(value, type) else type(value))
+        if is_users_file(value.__code__.co_filename):
+            file = self.project.open(value.__code__.co_filename)
+            if node := pick_source(file.functions(), value.__code__):
+                return [Code(file, node)]
+        return []
 
     def _search_classes(self, cls: type) -> list[Code]:
         definitions = []
         for base in cls.__mro__:
             path = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
             if is_users_file(path):
-                file = self._project.open(path)
-                definitions += [Code(file, node) for node in file.classes if node.name == base.__name__]
+                file = self.project.open(path)
+                for node in file.parents:
+                    if isinstance(node, ast.ClassDef) and node.name == base.__name__:
+                        definitions.append(Code(file, node))
         return definitions
 
-    def _find_making(self, layers: Sequence[object], inner: object, check: object) -> set[Code]:
+    def _find_making(self, layers: Sequence[object], leaf: object, check: object) -> set[Code]:
         """Returns the code that made these objects, each of which wraps the next."""
-        making: set[Code] = set()
+        waiting: list[Code] = []
+        bound: list[Code] = []
         for layer in layers:
-            definitions = list(self._find_definitions(layer))
-            is_top_level = all(code == _find_statement(code) for code in definitions)
-            if isinstance(layer, FunctionType | type) and is_top_level:
+            definitions = self._find_definitions(layer)
+            is_definition = isinstance(layer, FunctionType | type)
+            if is_definition and all(code.node in code.file.tree.body for code in definitions):
                 continue
-            bound = self._find_bindings(layer)
-            if not bound and isinstance(inner, FunctionCheck):
-                bound = self._find_bindings(inner)
+            names = self._names_by_id.get(id(layer), [])
+            if not names and isinstance(leaf, FunctionCheck):
+                names = self._names_by_id.get(id(leaf), [])
+            for name in self.project.resolve_in_suite(names):
+                bound += self.project.list_statements(name)
             if bound:
-                return making | bound
-            for code in definitions:
-                self._add_with_sources(code, check, making)
+                break
+            waiting += definitions
             if isinstance(layer, partial):
-                self._add_calls(getattr(layer.func, "__name__", ""), check, making)
-            elif definitions and not isinstance(layer, FunctionType | type):
-                self._add_calls(type(layer).__name__, check, making)
-        return making
+                waiting += self._list_calls(getattr(layer.func, "__name__", ""), check)
+            elif definitions and not is_definition:
+                waiting += self._list_calls(type(layer).__name__, check)
+        making: set[Code] = set()
+        for code in waiting:
+            if code not in making:
+                making.add(code)
+                for source, called in self._list_feeding(code):
+                    waiting += [source, *self._list_calls(called, check)]
+        return making.union(bound)
 
-    def _find_bindings(self, value: object) -> set[Code]:
-        """Returns the statements behind the names that the suite file has for this very object."""
-        statements: set[Code] = set()
-        for text in self._names_by_id.get(id(value), ()):
-            for name in self._project.resolve(self._suite_file, text):
-                statements.update(name.statements)
-        return statements
-
-    @cached_property
-    def _names_by_id(self) -> dict[int, list[str]]:
-        names: dict[int, list[str]] = {}
-        for name, value in vars(self._module).items():
-            names.setdefault(id(value), []).append(name)
-        return names
-
-    def _add_with_sources(self, code: Code, check: object, making: set[Code]) -> None:
-        """Adds code, and the loops, functions and calls from which its local variables get their values."""
-        if code in making:
-            return
-        making.add(code)
-        for scope in code.file.list_ancestors(code.node):
-            if isinstance(scope, Comprehension) and self._reads_variables(code.node, scope):
-                for loop in scope.generators:
-                    self._add_with_sources(Code(code.file, loop), check, making)
-            elif isinstance(scope, Function) and self._reads_variables(code.node, scope):
-                self._add_with_sources(Code(code.file, scope), check, making)
-                self._add_calls(_name_function(Code(code.file, scope)), check, making)
-
-    def _add_calls(self, name: str, check: object, making: set[Code]) -> None:
-        """Adds the calls of a factory or a class, but not those that plainly belong to other checks."""
-        for owner in (id(check), None):
-            for call in self._calls.get((name, owner), ()):
-                self._add_with_sources(call, check, making)
+    def _list_calls(self, name: str, check: object) -> list[Code]:
+        """Returns the calls of a factory or a class, but not those that plainly belong to other checks."""
+        return self._calls.get((name, id(check)), []) + self._calls.get((name, None), []) if name else []
 
     @cached_property
     def _calls(self) -> dict[tuple[str, int | None], list[Code]]:
         """The calls that go into `suite`, by the name called and the `id` of their check, if it is known."""
-        statements: set[Code] = set()
-        for name in self._project.follow(self._resolve(self._declaring)):
-            statements.update(name.statements)
+        project = self.project
+        declared = find_check_expressions(project.suite_file.tree, self._suite) if self._suite else {}
+        names = project.follow(project.resolve_in_suite(self._declaring), lambda name: True)
         calls: dict[tuple[str, int | None], list[Code]] = {}
-        for file, statement in statements:
+        for file, statement in {code for name in names for code in project.list_statements(name)}:
             for node in ast.walk(statement):
                 call = Code(file, node)
                 for called in self._find_called_names(call):
-                    for owner in self._list_owners(call):
+                    for owner in _list_owners(call, declared):
                         calls.setdefault((called, owner), []).append(_extend_to_methods(call))
         return calls
 
-    def _resolve(self, names: Sequence[str]) -> Iterator[Name]:
-        for name in names:
-            yield from self._project.resolve(self._suite_file, name)
-
-    def _list_owners(self, call: Code) -> Sequence[int | None]:
-        """Returns the `id` of each check that a call may be part of, or only None if it could be any."""
-        for node in (call.node, *call.file.list_ancestors(call.node)):
-            if node in self._check_expressions:
-                return [id(check) for check in self._check_expressions[node]]
-        return [None]
-
-    @cached_property
-    def _check_expressions(self) -> Mapping[ast.AST, Sequence[object]]:
-        return find_check_expressions(self._suite_file.tree, self._suite) if self._suite else {}
-
     def _find_called_names(self, code: Code) -> set[str]:
         """Returns every name under which a call, or a definition with decorators, may call something."""
-        match code.node:
-            case ast.Call(args=[function, *_]) if get_called_name(code.node) in ("partial", "map"):
-                called = [function]
-            case ast.Call(func=function):
-                called = [function]
-            case ast.FunctionDef() | ast.AsyncFunctionDef():
-                called = [getattr(decorator, "func", decorator) for decorator in code.node.decorator_list]
-            case _:
-                return set()
-        names = set()
-        for function in called:
-            if isinstance(function, ast.Attribute):
-                names.add(function.attr)
-            if dotted := name_dotted(function):
-                names.update(dotted.split("."))
-                names.update(name.text for name in self._project.resolve(code.file, dotted))
+        called = [getattr(node, "func", node) for node in getattr(code.node, "decorator_list", ())]
+        if isinstance(code.node, ast.Call):
+            passes_it_on = get_called_name(code.node) in ("partial", "map")
+            called = code.node.args[:1] if passes_it_on else [code.node.func]
+        names = {function.attr for function in called if isinstance(function, ast.Attribute)}
+        for dotted in filter(None, map(name_dotted, called)):
+            names.update(dotted.split("."), (name.text for name in self.project.resolve(code.file, dotted)))
         return names
 
-    def _compute_digest(self, roots: frozenset[Code], cls: type) -> str:
-        digests: set[str] = set()
-        reads: set[Name] = set()
-        for root in roots:
-            self._project.blank_credentials(root)
-            bare = Code(root.file, _strip_limits(root.node, cls))
-            digests.add(digest(_dump_with_annotations(bare.node)))
-            local: set[str] = set()
-            for scope in root.file.list_ancestors(root.node):
-                local |= find_variables(scope)
-            reads |= self._project.find_reads(bare, local)
-            if isinstance(root.node, ast.ClassDef):  # It may be changed after its definition.
-                reads |= self._project.resolve(root.file, root.node.name)
-        own_files = {self._suite_file, *(root.file for root in roots)}
-        left_out: set[Name] = set()
 
-        def enters(name: Name) -> bool:
-            if name.file in own_files or not _is_prose(name) or name not in self._application:
-                return True
-            left_out.add(name)
-            return False
-
-        for name in self._project.follow(reads, enters, skipped=roots):
-            statements = tuple(code for code in name.statements if code not in roots)
-            if statements:
-                digests.add(self._digest_name(name.text, statements))
-        if left_out:
-            return digest(digests) + PARTIAL_CODE_SUFFIX
-        return digest(digests)
-
-    def _compute_name_digest(self, name: str, statements: tuple[Code, ...]) -> str:
-        for statement in statements:
-            self._project.blank_credentials(statement)
-        return digest([name, [_dump_with_annotations(statement.node) for statement in statements]])
-
-    @cached_property
-    def _application(self) -> set[Name]:
-        """The names that `target` leads to. A check that it uses stays a check, with its helpers."""
-
-        def enters(name: Name) -> bool:
-            return name != Name(self._suite_file, "suite") and self._defining.isdisjoint(name.statements)
-
-        return self._project.follow(self._resolve(self._calling), enters)
+def _list_owners(call: Code, declared: Mapping[ast.AST, Sequence[object]]) -> Sequence[int | None]:
+    """Returns the `id` of each check that a call may be part of, or only None if it could be any."""
+    for node in call.list_enclosing():
+        if node in declared:
+            return list(map(id, declared[node]))
+    return [None]
 
 
-def _join_digests(digests: set[str]) -> str:
-    if len(digests) == 1:
-        return min(digests)
-    is_partial = any(part.endswith(PARTIAL_CODE_SUFFIX) for part in digests)
-    return digest(digests) + (PARTIAL_CODE_SUFFIX if is_partial else "")
+def _list_feeding(code: Code) -> list[tuple[Code, str]]:
+    """Returns the loops and functions around some code that give it values, and what each is called by."""
+    reads = {dotted.partition(".")[0] for dotted in list_reads(code.node)}
+    feeding = []
+    for scope in code.list_enclosing()[1:]:
+        if not isinstance(scope, Comprehension | Function):
+            continue
+        if reads.isdisjoint([*find_variables(scope), *find_imports(ast.walk(scope))]):
+            continue
+        match scope, code.file.parents[scope]:
+            case ast.Lambda(), ast.Assign(targets=[ast.Name(id=name)]):
+                feeding.append((Code(code.file, scope), name))
+            case _:
+                for source in getattr(scope, "generators", [scope]):
+                    feeding.append((Code(code.file, source), getattr(source, "name", "")))
+    return feeding
 
 
-def _is_prose(name: Name) -> bool:
+def _extend_to_methods(call: Code) -> Code:
+    """Returns a call together with the methods that are called on its result: `Judge().at_most(3)`."""
+    node, *parents = call.list_enclosing()
+    for parent in parents:
+        if not (isinstance(parent, ast.Attribute) or getattr(parent, "func", None) is node):
+            break
+        node = parent
+    return Code(call.file, node)
+
+
+def _is_prose(project: ProjectCode, name: Name) -> bool:
     """Tells whether a name is only assigned a text of several words, perhaps dedented or stripped."""
-    if len(name.statements) > 1:
-        return False
-    match name.statements[0].node:
-        case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
+    match project.list_statements(name):
+        case [Code(node=ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value))]:
             while isinstance(value, ast.Call) and get_called_name(value) in ("dedent", "cleandoc", "strip"):
                 value = value.args[0] if value.args else getattr(value.func, "value", value.func)
-        case _:
-            return False
-    for part in value.values if isinstance(value, ast.JoinedStr) else [value]:
-        if isinstance(part, ast.Constant) and isinstance(part.value, str) and len(part.value.split()) > 1:
-            return True
+            for part in value.values if isinstance(value, ast.JoinedStr) else [value]:
+                if isinstance(part, ast.Constant) and len(str(part.value).split()) > 1:
+                    return isinstance(part.value, str)
     return False
-
-
-def _dump_with_annotations(node: ast.AST) -> object:
-    """Returns a node's syntax as plain data, with the class annotations that `dump_syntax` drops."""
-    annotations: list[ast.expr] = []
-    for part in ast.walk(node):
-        annotations += list_class_annotations(part)
-    if annotations:
-        return [dump_syntax(node), dump_syntax(annotations)]
-    return dump_syntax(node)
 
 
 def _list_callables(check: AssertionBase) -> Iterator[object]:
     """Yields the check, and what it was given to call: a function, a judge or a scorer."""
     yield check
     for value in read_parameters(check).values():
-        items = value if isinstance(value, list | tuple) else [value]
-        for item in items:
+        for item in value if isinstance(value, list | tuple) else [value]:
             if isinstance(item, PiiPattern):
-                yield item
-                if item.verify:
-                    yield item.verify
+                yield from (item, item.verify)
             elif callable(item):
                 yield item
 
@@ -375,71 +302,32 @@ def _list_layers(value: object) -> Iterator[object]:
             value = inspect.getattr_static(value, "__wrapped__", None)
 
 
-def _find_statement(code: Code) -> Code:
-    """Returns the module-level statement that is, or holds, this code."""
-    *_, statement, _module = code.node, *code.file.list_ancestors(code.node)
-    return Code(code.file, statement)
-
-
-def _extend_to_methods(call: Code) -> Code:
-    """Returns a call together with the methods that are called on its result: `Judge().at_most(3)`."""
-    node = call.node
-    for parent in call.file.list_ancestors(node):
-        if not (isinstance(parent, ast.Attribute) or (isinstance(parent, ast.Call) and parent.func is node)):
-            break
-        node = parent
-    return Code(call.file, node)
-
-
-def _name_function(code: Code) -> str:
-    """Returns the name by which a function is called. A lambda has that of its assignment."""
-    match code.node, next(code.file.list_ancestors(code.node)):
-        case ast.Lambda(), ast.Assign(targets=[ast.Name(id=name)]):
-            return name
-    return getattr(code.node, "name", "")
-
-
-def _reads_variables(node: ast.AST, scope: ast.AST) -> bool:
-    """Tells whether a node reads what the function or the comprehension around it binds or imports."""
-    variables = find_variables(scope) | find_imports(ast.walk(scope)).keys()
-    return any(dotted.partition(".")[0] in variables for dotted in list_reads(node))
-
-
 def _strip_limits(root: ast.AST, cls: type) -> ast.AST:
     """Returns a copy of a root without its own name, and without the limits of a check of this class."""
-    root = copy.deepcopy(root)
+    nothing = ast.Expr(ast.Constant(None))  # It is left out of a dump, as a docstring is.
+    root = copy.deepcopy(root, {id(limit): nothing for limit in _list_limits(root, cls)})
     if isinstance(root, ast.FunctionDef | ast.AsyncFunctionDef):
         root.name = ""
-    classes = {base.__name__ for base in cls.__mro__}
-    for node in ast.walk(root):
-        if isinstance(node, ast.ClassDef) and node.name in classes:
-            _strip_class_limits(node)
-        elif isinstance(node, ast.Call) and get_called_name(node) in ("check", cls.__name__):
-            _strip_call_limits(node, cls)
     return root
 
 
-def _strip_call_limits(call: ast.Call, cls: type) -> None:
-    call.keywords = [keyword for keyword in call.keywords if keyword.arg not in _LIMITS]
-    is_unpacked = any(isinstance(argument, ast.Starred) for argument in call.args)
-    if get_called_name(call) == cls.__name__ and not is_unpacked:
-        for argument, name in zip(list(call.args), inspect.signature(cls).parameters, strict=False):
-            if name in _LIMITS:
-                call.args.remove(argument)
-
-
-def _strip_class_limits(cls: ast.ClassDef) -> None:
-    cls.body = [statement for statement in cls.body if not _sets_limits(statement)]
-    for method in cls.body:
-        if isinstance(method, ast.FunctionDef) and method.name == "__init__":
-            method.body = [statement for statement in method.body if not _sets_limits(statement)]
-            limits = [default for name, default in pair_defaults(method).items() if name in _LIMITS]
-            for index, default in enumerate(method.args.defaults):
-                if default in limits:
-                    method.args.defaults[index] = ast.Constant(None)
-            for index, keyword_default in enumerate(method.args.kw_defaults):
-                if keyword_default in limits:
-                    method.args.kw_defaults[index] = None
+def _list_limits(root: ast.AST, cls: type) -> Iterator[ast.AST]:
+    """Yields the arguments, defaults and assignments that set a limit."""
+    named: list[tuple[str | None, ast.AST]] = []
+    classes = {base.__name__ for base in cls.__mro__}
+    for node in ast.walk(root):
+        if isinstance(node, ast.ClassDef) and node.name in classes:
+            yield from filter(_sets_limits, node.body)
+            for method in node.body:
+                if isinstance(method, ast.FunctionDef) and method.name == "__init__":
+                    yield from filter(_sets_limits, method.body)
+                    named += pair_defaults(method).items()
+        elif isinstance(node, ast.Call) and get_called_name(node) in ("check", cls.__name__):
+            named += [(keyword.arg, keyword) for keyword in node.keywords]
+            is_unpacked = any(isinstance(argument, ast.Starred) for argument in node.args)
+            if get_called_name(node) == cls.__name__ and not is_unpacked:
+                named += zip(inspect.signature(cls).parameters, node.args, strict=False)
+    yield from (node for name, node in named if name in _LIMITS)
 
 
 def _sets_limits(statement: ast.stmt) -> bool:

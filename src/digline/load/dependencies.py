@@ -4,11 +4,8 @@ Python reports an import only the first time, so a module that another suite or 
 missed. That is why a file's imports are read from its syntax, and all else is taken from `Reads`.
 """
 
-import ast
 import contextlib
-import importlib.util
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +16,7 @@ from digline._util.files import digest_file, find_project_root, is_users_file, m
 from digline._util.git import find_ignored
 from digline._util.globs import covers, list_matches
 from digline._util.reads import Read, Reads, unnoted
-from digline.load.imports import list_import_roots, list_module_files, list_origins, list_search_folders
+from digline.load.imports import list_candidates, list_import_roots, list_origins
 from digline.run.results import RunFiles
 from digline.run.suite import LoadedSuite
 from digline.run.target import fixture_names
@@ -70,10 +67,9 @@ class Dependencies:
         """Returns each of the user's paths that an import in the file could load, existing or not."""
         paths = []
         if is_users_file(str(file)):
-            for origin in dict.fromkeys(_list_origins(file)):
-                if origin.partition(".")[0] not in sys.stdlib_module_names:
-                    for folder in list_search_folders(origin, file, self._import_roots):
-                        paths += [path for path, _ in list_module_files(origin, folder)]
+            for origin in list_origins(file):
+                for candidates in list_candidates(origin, file.parent, self._import_roots):
+                    paths += [path for path, _ in candidates]
         return paths
 
     def prepare(self) -> None:
@@ -223,35 +219,3 @@ def _find_modified(path: Path) -> tuple[int, ...]:
             if status.st_size:
                 times.append(status.st_mtime_ns)
     return tuple(times)
-
-
-def _list_origins(file: Path) -> Iterator[str]:
-    """Yields all that a file imports. A file that is not Python imports nothing."""
-    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-        source = file.read_bytes()
-        has_calls = b"import_module" in source or b"__import__" in source
-        nodes: list[ast.AST] = [ast.parse(source)]
-        for node in nodes:
-            if has_calls or not isinstance(node, ast.expr):  # Most nodes lie inside expressions.
-                nodes += ast.iter_child_nodes(node)
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                yield from list_origins(node)
-            elif name := _find_imported_by_call(node):
-                yield name
-
-
-def _find_imported_by_call(node: ast.AST) -> str | None:
-    """Returns the module of a call to `import_module` or `__import__` that names it literally."""
-    match node:
-        case ast.Call(ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module")):
-            given = dict[str | None, ast.expr](zip(("name", "package"), node.args, strict=False))
-            given |= {keyword.arg: keyword.value for keyword in node.keywords}
-        case _:
-            return None
-    texts = {key: str(value.value) for key, value in given.items() if isinstance(value, ast.Constant)}
-    name = texts.get("name", "")
-    with contextlib.suppress(ImportError):  # Without a literal package, it is taken to be the file's own.
-        name = importlib.util.resolve_name(name, texts.get("package"))
-    if all(part.isidentifier() for part in name.lstrip(".").split(".")):
-        return name
-    return None

@@ -11,17 +11,20 @@ The syntax does not say where the module's name ends, so every prefix of an orig
 """
 
 import ast
+import functools
 import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from digline._util.files import is_installed, is_users_file
 from digline._util.reads import unnoted
+from digline.load.detect import get_called_name
 
 _ModuleTree = dict[str, ModuleType]
 """A top-level module and its submodules, by full name."""
@@ -157,38 +160,81 @@ def list_import_roots(folder: Path) -> list[Path]:
     return roots + [Path(entry).absolute() for entry in sys.path if not is_installed(entry)]
 
 
-def list_origins(statement: ast.Import | ast.ImportFrom) -> list[str]:
-    """Returns the origin of each name that a statement imports. That of a star import ends in `*`."""
-    if isinstance(statement, ast.Import):
-        return [alias.name for alias in statement.names]
-    package = "." * statement.level
-    if statement.module:
-        package += f"{statement.module}."
-    return [package + alias.name for alias in statement.names]
+def find_imports(nodes: Iterable[ast.AST]) -> dict[str, list[str]]:
+    """Returns the origins of each name that these nodes import. Star imports are under `*`."""
+    imports: dict[str, list[str]] = {}
+    for node in nodes:
+        for alias, origin in _pair_origins(node):
+            name = alias.asname or alias.name.partition(".")[0]
+            if isinstance(node, ast.Import) and not alias.asname:
+                origin = name  # `import a.b` binds `a`.
+            imports.setdefault(name, []).append(origin)
+    return imports
 
 
-def list_search_folders(origin: str, importer: Path, roots: Sequence[Path]) -> list[Path]:
-    """Returns the folders in which the first name of an origin is looked for."""
+def _pair_origins(node: ast.AST) -> Iterator[tuple[ast.alias, str]]:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        package = "." * getattr(node, "level", 0)
+        if module := getattr(node, "module", None):
+            package += f"{module}."
+        for alias in node.names:
+            yield alias, package + alias.name
+
+
+def list_origins(file: Path) -> list[str]:
+    """Returns all that a file imports, at any depth. A file that is not Python imports nothing."""
+    with suppress(OSError, SyntaxError, ValueError, RecursionError), unnoted():
+        return _scan_origins(file.read_bytes())
+    return []
+
+
+@functools.cache  # Each suite asks about the whole application, for its checks' digests and for its files.
+def _scan_origins(source: bytes) -> list[str]:
+    origins = []
+    has_calls = b"import_module" in source or b"__import__" in source
+    nodes: list[ast.AST] = [ast.parse(source)]
+    for node in nodes:
+        if has_calls or not isinstance(node, ast.expr):  # Most nodes lie inside expressions.
+            nodes += ast.iter_child_nodes(node)
+        origins += [origin for _, origin in _pair_origins(node)]
+        if get_called_name(node) in ("import_module", "__import__"):
+            origins += _list_imported_by_call(node)
+    return list(dict.fromkeys(origins))
+
+
+def _list_imported_by_call(call: Any) -> Iterator[str]:
+    """Yields the module of a call to `import_module` or `__import__`, if it is named literally."""
+    given = dict(zip(("name", "package"), call.args, strict=False))
+    given |= {keyword.arg: keyword.value for keyword in call.keywords}
+    texts = {key: str(value.value) for key, value in given.items() if isinstance(value, ast.Constant)}
+    name = texts.get("name", "")
+    with suppress(ImportError):  # Without a literal package, it is taken to be the file's own.
+        name = importlib.util.resolve_name(name, texts.get("package"))
+    if all(part.isidentifier() for part in name.lstrip(".").split(".")):
+        yield name
+
+
+def list_candidates(origin: str, importer: Path, roots: Sequence[Path]) -> Iterator[list[tuple[Path, str]]]:
+    """Yields, for each folder that is searched, the user's files that an import could load, existing or not.
+
+    Each file comes with the rest of the origin. `importer` is the folder of the file that imports.
+    """
+    parts = origin.lstrip(".").split(".")
     dots = len(origin) - len(origin.lstrip("."))
     if dots:
-        return [importer.parent.joinpath(*[".."] * (dots - 1)).resolve()]
-    return list(dict.fromkeys([*roots, *_find_import_folders(origin.partition(".")[0])]))
-
-
-def list_module_files(origin: str, folder: Path) -> Iterator[tuple[Path, str]]:
-    """Yields each file in `folder` that an origin could load, existing or not, and the rest of the origin."""
-    parts = origin.lstrip(".").split(".")
-    candidates = []
-    if origin.startswith("."):
-        candidates.append((folder / "__init__.py", parts))
-    for count, part in enumerate(parts, start=1):
-        if part.isidentifier():
-            candidates.append((folder / part / "__init__.py", parts[count:]))
-            candidates.append((folder / f"{part}.py", parts[count:]))
-            folder /= part
-    for file, rest in candidates:
-        if is_users_file(str(file)):
-            yield file, ".".join(rest)
+        folders = [importer.joinpath(*[".."] * (dots - 1)).resolve()]
+    elif parts[0] in sys.stdlib_module_names:
+        return
+    else:
+        folders = [*roots, *_find_import_folders(parts[0])]
+    for folder in dict.fromkeys(folders):
+        files = [(folder / "__init__.py", parts)] if dots else []
+        for count, part in enumerate(parts, start=1):
+            if part.isidentifier():
+                files.append((folder / part / "__init__.py", parts[count:]))
+                files.append((folder / f"{part}.py", parts[count:]))
+                folder /= part
+        yield [(file, ".".join(rest)) for file, rest in files if is_users_file(str(file))]
 
 
 def _find_import_folders(top: str) -> Iterator[Path]:

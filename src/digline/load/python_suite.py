@@ -66,7 +66,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
         tree = ast.parse(read_text(path), str(path))
         module = _execute(tree, path, importing)
         location = Location(path, lambda: find_assignment_lines(tree), problems=location.problems)
-        project = ProjectCode(path.parent)
+        project = ProjectCode(path)
         at_suite = location.at("suite")
         at_target = location.at("target")
         suite = _read_suite(module, at_suite)
@@ -80,9 +80,9 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
                 at_suite.report(message)
             artifacts, pinned = read_artifacts(suite.artifacts, target, suite.pinned, at_suite, built_in)
             validate_globs(suite.depends_on, at_suite)
-            code_digests = digest_check_code(project, path, module, suite)
+            code_digests = digest_check_code(project, module, suite)
         if suite and not location.problems:
-            target_code = find_target_code(project, path, target)
+            target_code = find_target_code(project, target)
     if location.problems or not suite or not environment:
         raise location.to_refusal()
     suite_line = at_suite.line or 1
