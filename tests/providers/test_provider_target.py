@@ -292,5 +292,5 @@ def test_a_tag_that_the_prompt_asks_for_is_part_of_the_answer(models, target, ca
 @pytest.mark.parametrize("said", [Says("<think>Pier 4?", "length"), Says("<think>Pier 4?</think>\n")])
 def test_thinking_alone_is_no_answer(models, target, case, said):
     models.script = lambda asked: said
-    with pytest.raises(CallError, match="wrote nothing but its thinking"):
+    with pytest.raises(CallError, match="holds nothing but thinking"):
         target()(case)

@@ -145,7 +145,7 @@ def test_passages_are_text_or_tables(ask):
         ("tool_calls_path", [{**CALL, "tool": ""}], "a tool named by empty text"),
         ("tool_calls_path", [CALL, {"tool": "book"}], "call 2 has no `status`"),
         ("tool_calls_path", [{**CALL, "status": "ok"}], 'the text "ok" as its `status`'),
-        ("tool_calls_path", [{"name": "book", "status": "success"}], "not a table with a `tool`"),
+        ("tool_calls_path", [{"name": "book", "status": "success"}], "call 1 has no `tool`"),
         ("tool_calls_path", [{**CALL, "result_absence": "lost"}], "`result_absence` other than"),
         ("tool_calls_path", [{**CALL, "result_absence": "not_reported"}], "both a `result` and"),
         ("usage_path", {"input_tokens": 1}, "without `output_tokens`"),

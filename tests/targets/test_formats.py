@@ -142,7 +142,7 @@ FAILED = {"status": "failed", "output": [], "error": {"message": "no GPU"}}
         (sse(*CHAT), ANTHROPIC, "in another format"),
         ({"answer": "At nine."}, OPENAI, "not a model's reply"),
         (sse({"type": "message_delta", "delta": "At nine."}), ANTHROPIC, "not a model's reply"),
-        (sse(chunk("length"), "[DONE]"), OPENAI, "it is empty, and its finish reason is `length`"),
+        (sse(chunk("length"), "[DONE]"), OPENAI, "it is empty, and the finish reason is `length`"),
         (sse(*CHAT[:-1], chunk("stop", id="c2", content="More.")), OPENAI, "several replies"),
         (sse(*CHAT[:4], "[DONE]"), OPENAI, "it broke off"),
         (sse(*CHAT[:-2], chunk(content="Your"), "[DONE]"), OPENAI, "it broke off"),

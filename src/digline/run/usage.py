@@ -27,17 +27,12 @@ _STANDARD_TERMS = ("", "default", "standard", "auto", "on_demand")
 _DECIMAL = re.compile(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
-@dataclass(frozen=True, slots=True)
-class SummedUsage(Usage):
-    """The sum of several requests' counts, which must not be priced as one long prompt."""
-
-    requests: PositiveCount = field(kw_only=True)
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
-class BilledUsage(SummedUsage):
+class BilledUsage(Usage):
     """Counts, with what else the provider said that bears on their cost. Only the counts are stored."""
 
+    requests: PositiveCount = 1
+    """How many were summed, since they must not be priced as one long prompt."""
     cost_usd: Any = None
     """What it says that it charged."""
     terms: Mapping[str, str] = field(default_factory=dict)
@@ -53,16 +48,20 @@ def read_cost(value: Any) -> Any:
     return value
 
 
-def add_billing(usage: Usage | None, *, tier: object = None, **billing: Any) -> Usage | None:
+def add_billing(
+    usage: Usage | None, *, tier: object = None, requests: int = 1, **billing: Any
+) -> Usage | None:
     """Returns the usage with these fields of a `BilledUsage`, unless they say nothing."""
     if isinstance(tier, str) and tier not in _STANDARD_TERMS:
         billing["terms"] = {"service_tier": tier}
+    if requests > 1:
+        billing["requests"] = requests
     billing = {key: value for key, value in billing.items() if value or value == 0}
     if usage is None or not billing:
         return usage
-    if isinstance(usage, BilledUsage):
-        return replace(usage, **billing)
-    return BilledUsage(**asdict(usage), requests=len(billing.get("parts", ())) or 1, **billing)
+    if not isinstance(usage, BilledUsage):
+        usage = BilledUsage(**asdict(usage))
+    return replace(usage, **billing)
 
 
 def _read_charge(counts: Counts) -> float | None:
@@ -128,7 +127,7 @@ def read_anthropic_usage(counts: Counts) -> Usage | None:
         terms["processing"] = "batch"
     if (counts.get("speed") or "") not in _STANDARD_TERMS:
         terms["speed"] = counts["speed"]
-    return add_billing(usage, cost_usd=_read_charge(counts), terms=terms, parts=parts)
+    return add_billing(usage, cost_usd=_read_charge(counts), terms=terms, parts=parts, requests=len(parts))
 
 
 def _read_anthropic_counts(counts: Counts) -> Usage | None:
@@ -163,9 +162,7 @@ def _read_pydantic_ai_usage(counts: Counts) -> Usage | None:
     uncached = counts.get("input_tokens", 0) - read - written
     thinking = counts.get("output_reasoning_tokens") or None  # It is 0 also where none was reported.
     usage = _make_usage(uncached, counts.get("output_tokens", 0), read, written, thinking)
-    if usage is None or counts.get("requests", 1) <= 1:
-        return usage
-    return SummedUsage(**asdict(usage), requests=counts["requests"])
+    return add_billing(usage, requests=counts.get("requests", 1))
 
 
 def _read_langchain_usage(counts: Counts) -> Usage | None:
@@ -261,6 +258,10 @@ class ModelPrice(Validated):
 
     def rates(self) -> dict[str, float]:
         return {key: float(rate) for key, rate in asdict(self).items() if rate is not None}
+
+    def describe(self, *, is_declared: bool) -> dict[str, Any]:
+        """Returns the rates and where they come from, for a response's metadata."""
+        return {**self.rates(), "pricing": "declared" if is_declared else "list"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -359,7 +360,7 @@ def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPric
     if listed.input_mtok is None or listed.output_mtok is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
     prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
-    if isinstance(usage, SummedUsage):
+    if isinstance(usage, BilledUsage):
         prompt_tokens //= usage.requests
     return ModelPrice(
         _choose_rate(listed.input_mtok, prompt_tokens),

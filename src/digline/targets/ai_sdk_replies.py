@@ -5,13 +5,12 @@ The answer is read from that message, and the next turn sends it back, so the mo
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
-from digline.core.values import Message, Usage
+from digline.core.values import Message
 from digline.run.case import ConversationState
-from digline.run.usage import SummedUsage, read_ai_sdk_usage
-from digline.targets.model import Completion, make_tool_call, read_finish
+from digline.run.usage import add_billing, read_ai_sdk_usage
+from digline.targets.model import Completion, StreamJoiner, make_tool_call, read_finish
 from digline.targets.streams import Event
 
 Part = dict[str, Any]
@@ -31,9 +30,11 @@ def read_message(data: Mapping[str, Any]) -> Completion:
             calls.append(_read_call(part))
     metadata = data.get("metadata") or {}
     model = metadata.get("model") or metadata.get("modelId")
+    counts = metadata.get("totalUsage") or metadata.get("usage")
+    usage = read_ai_sdk_usage(counts) if isinstance(counts, dict) else None
     return Completion(
         "\n\n".join(filter(None, steps)),
-        _read_usage(metadata, requests=len(steps) - 1),
+        add_billing(usage, requests=len(steps) - 1),
         finish=read_finish(data.get("finishReason")),
         finish_reason=data.get("finishReason"),
         tool_calls=calls,
@@ -53,21 +54,12 @@ def _read_call(part: Part) -> dict[str, Any]:
     return {**call, "status": "error" if has_failed else "success", "result": output}
 
 
-def _read_usage(metadata: Mapping[str, Any], requests: int) -> Usage | None:
-    counts = metadata.get("totalUsage") or metadata.get("usage")
-    usage = read_ai_sdk_usage(counts) if isinstance(counts, dict) else None
-    if usage and requests > 1:
-        return SummedUsage(**asdict(usage), requests=requests)
-    return usage
-
-
-class StreamJoiner:
-    """Builds, from a stream's events, the message that `useChat` would hold."""
+class Joiner(StreamJoiner):
+    """Builds the message that `useChat` would hold."""
 
     END = "`finish`"
 
     def __init__(self) -> None:
-        self.has_ended = False
         self._finishes = 0
         self._message: dict[str, Any] = {}
         self._metadata: dict[str, Any] = {}
@@ -76,7 +68,6 @@ class StreamJoiner:
         self._calls: dict[str, Part] = {}
 
     def add(self, event: Mapping[str, Any]) -> bool:
-        """Takes the next event, and tells whether it holds a piece of the output."""
         kind = str(event.get("type"))
         if kind.startswith(("start", "text-", "reasoning-", "tool-")):
             self.has_ended = False  # A route may merge several streams, each with its own `finish`.
@@ -155,11 +146,7 @@ class StreamJoiner:
 
 def join_reply(events: Sequence[Event]) -> dict[str, Any]:
     """Returns what later turns send back of a reply that has been read."""
-    joiner = StreamJoiner()
-    for event in events:
-        if isinstance(event.data, dict):
-            joiner.add(event.data)
-    reply = joiner.build_reply()
+    reply = Joiner().join(events)
     parts = []
     for part in reply["parts"]:
         if "toolCallId" not in part or part["state"] in _OUTCOMES:  # The SDK refuses a call with no result.

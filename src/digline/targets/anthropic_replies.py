@@ -4,18 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from digline.run.usage import read_anthropic_usage
-from digline.targets.model import SEVERAL_REPLIES, Completion, UnreadableStream, make_tool_call, read_finish
+from digline.targets.model import SEVERAL_REPLIES, Completion, StreamJoiner, make_tool_call, read_finish
 
 _TOOL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
-# With the results of tools, these are the blocks that are known to be no call.
-_OTHER_BLOCKS = (
-    "thinking",
-    "redacted_thinking",
-    "compaction",
-    "container_upload",
-    "fallback",
-    "mcp_tool_listing",
-)
+# With the results and listings of tools, these are the blocks that are known to be no call.
+_OTHER_BLOCKS = ("thinking", "redacted_thinking", "compaction", "container_upload", "fallback")
 
 
 def read_message(data: Mapping[str, Any]) -> Completion:
@@ -28,7 +21,7 @@ def read_message(data: Mapping[str, Any]) -> Completion:
             text += block["text"]
         elif kind in _TOOL_BLOCKS:
             calls.append(make_tool_call(block.get("name"), block.get("input")))
-        elif kind not in _OTHER_BLOCKS and not kind.endswith("tool_result"):
+        elif kind not in _OTHER_BLOCKS and not kind.endswith(("tool_result", "tool_listing")):
             are_calls_known = False
     return Completion(
         text,
@@ -40,13 +33,10 @@ def read_message(data: Mapping[str, Any]) -> Completion:
     )
 
 
-class StreamJoiner:
-    """Builds, from a stream's events, the message that the API would have sent whole."""
-
+class Joiner(StreamJoiner):
     END = "`message_stop`"
 
     def __init__(self) -> None:
-        self.has_ended = False
         self._message: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
         self._has_output_count = False
@@ -54,11 +44,10 @@ class StreamJoiner:
         self._pieces: dict[int, list[str]] = {}
 
     def add(self, event: Mapping[str, Any]) -> bool:
-        """Takes the next event, and tells whether it holds a piece of the output."""
         match event.get("type"):
+            case "message_start" if self._message:
+                self.fault = SEVERAL_REPLIES
             case "message_start":
-                if self._message:
-                    raise UnreadableStream(SEVERAL_REPLIES)
                 self._update(event["message"], event["message"].get("usage"))
             case "content_block_start":
                 block = event["content_block"]
@@ -71,8 +60,7 @@ class StreamJoiner:
                 return bool(piece)
             case "message_delta":
                 self._update(event["delta"], event.get("usage"))
-                if "output_tokens" in (event.get("usage") or {}):
-                    self._has_output_count = True
+                self._has_output_count |= "output_tokens" in (event.get("usage") or {})
             case "message_stop":
                 self.has_ended = True
                 if not self._has_output_count:  # The count in `message_start` is only a placeholder.

@@ -231,58 +231,35 @@ def register_key(value: str) -> None:
             keep_secret(cookie)
 
 
-def add_cookies(state: ConversationState, url: str, headers: Mapping[str, str]) -> Mapping[str, str]:
-    """Returns the headers with the conversation's cookies for this URL, after any that the suite declares."""
-    if state.cookies is None:
-        return headers
-    request = _make_request(url)
-    state.cookies.add_cookie_header(request)
-    cookies = request.get_header("Cookie")
-    if not cookies:
+def add_cookies(state: ConversationState, headers: Mapping[str, str]) -> Mapping[str, str]:
+    """Returns the headers with the conversation's cookies, each in place of any declared under its name.
+
+    A cookie returns only to the URL that set it, so its domain, path and `Secure` decide nothing.
+    """
+    live = [cookie for cookie in state.cookies or () if not cookie.is_expired()]
+    if not live:
         return headers
     header = next((name for name in headers if name.lower() == "cookie"), "Cookie")
-    # A cookie that the application has set again replaces the declared one.
-    renewed = {pair.partition("=")[0] for pair in cookies.split("; ")}
-    kept = []
-    for declared in headers.get(header, "").split(";"):
-        pair = declared.strip()
+    renewed = {cookie.name for cookie in live}
+    pairs = []
+    for pair in map(str.strip, headers.get(header, "").split(";")):
         if pair and pair.partition("=")[0] not in renewed:
-            kept.append(pair)
-    return {**headers, header: "; ".join([*kept, cookies])}
+            pairs.append(pair)
+    for cookie in sorted(live, key=lambda cookie: -len(cookie.path)):  # In a browser's order.
+        pairs.append(cookie.name if cookie.value is None else f"{cookie.name}={cookie.value}")
+    return {**headers, header: "; ".join(pairs)}
 
 
 def keep_cookies(state: ConversationState, url: str, response: Any) -> None:
     """Stores the cookies that a urllib3 response sets."""
     if "set-cookie" not in response.headers:
         return
-    if state.cookies is None:
-        state.cookies = _make_jar()
-    state.cookies.extract_cookies(response, _make_request(url))
+    from http.cookiejar import CookieJar  # These are slow to load.
+    from urllib.request import Request
 
-
-def _make_jar() -> Any:
-    from http.cookiejar import Cookie, CookieJar, CookiePolicy  # Slow to load.
-
-    class OneUrl(CookiePolicy):
-        """A cookie returns only to the URL that set it, so its domain, path and `Secure` decide nothing."""
-
-        netscape = True
-        rfc2965 = False
-        hide_cookie2 = rfc2109_as_netscape = True
-
-        def set_ok(self, cookie: Cookie, request: Any) -> bool:
-            return True
-
-        def return_ok(self, cookie: Cookie, request: Any) -> bool:
-            return not cookie.is_expired()
-
-    return CookieJar(OneUrl())
-
-
-def _make_request(url: str) -> Any:
-    from urllib.request import Request  # Slow to load.
-
-    return Request(url)
+    state.cookies = state.cookies or CookieJar()
+    for cookie in state.cookies.make_cookies(response, Request(url)):
+        state.cookies.set_cookie(cookie)
 
 
 def register_echoed_cookies(state: ConversationState, response: object) -> None:

@@ -15,12 +15,16 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from digline.core.calls import CallError
-from digline.core.fields import FieldType, Mismatch, is_path
+from digline.core.fields import WHOLE, FieldType, Mismatch, is_path
 from digline.targets.http_errors import excerpt
 from digline.targets.model import Finish, read_finish
-from digline.targets.reply_parts import WHOLE_BODY, get_at_path, get_optional
-from digline.targets.streams import NOT_JSON, UNNAMED, Event
+from digline.targets.reply_parts import get_at_path, get_optional
+from digline.targets.streams import NOT_JSON, UNNAMED, AppReply, Event
 
+UNFRAMED = (
+    "sent a body with neither chunks nor a length, and a closed socket is no end marker: "
+    "a server that is killed closes it too."
+)
 LABELS = ("type", "event", "object", "kind")
 # These match a whole key, however it is spelled: see `_is_named`.
 _STATUS = "(http)?status(code)?|state"
@@ -117,10 +121,10 @@ def read_fields(event: Event, path: str, *, deep: bool = False) -> dict[str, Any
 
     `deep` adds what the tables among those values hold. An event's name is its `event`, unless it has one.
     """
-    steps = [] if path == WHOLE_BODY else path.split(".")
+    steps = [] if path == WHOLE else path.split(".")
     fields = {}
     for depth in range(max(len(steps), 1)):
-        table = get_at_path(event.data, ".".join(steps[:depth]) or WHOLE_BODY)
+        table = get_at_path(event.data, ".".join(steps[:depth]) or WHOLE)
         if not isinstance(table, dict):
             continue
         for key, value in table.items():
@@ -168,20 +172,29 @@ def is_aside(event: Event, path: str) -> bool:
     return get_at_path(event.data, "thought") is True or any(map(_ASIDE.match, _list_labels(event, path)))
 
 
-def reports_failure(event: Event, path: str, accepted: Mapping[str, Any], *, deep: bool = False) -> bool:
+def is_last(event: Event, path: str, end_when: Mapping[str, Any]) -> bool:
+    """Whether a stream has nothing more to say after this event."""
+    return (
+        event.is_done
+        or bool(end_when and matches(event, end_when))
+        or _reports_failure(event, path, end_when)
+    )
+
+
+def _reports_failure(event: Event, path: str, accepted: Mapping[str, Any], *, deep: bool = False) -> bool:
     """Whether the event says that the reply failed. A field that `accepted` names does not count."""
     if is_aside(event, path):  # An agent may recover from a tool's failure.
         return False
     if event.text.startswith("[ERROR]") or _has_word(event.name, _STREAM_FAILURES):
         return True
-    if event.data is NOT_JSON and path != WHOLE_BODY:
+    if event.data is NOT_JSON and path != WHOLE:
         return _has_word(event.text, _STREAM_FAILURES)
     if isinstance(event.data, dict) and event.data.keys() == {"detail"} and path != "detail":
         return True
-    return bool(find_failed_field(read_fields(event, path, deep=deep), accepted, _STREAM_FAILURES))
+    return bool(_find_failed_field(read_fields(event, path, deep=deep), accepted, _STREAM_FAILURES))
 
 
-def find_failed_field(
+def _find_failed_field(
     fields: Mapping[str, Any], accepted: Mapping[str, Any], words: frozenset[str] = _FAILURES
 ) -> dict[str, Any] | None:
     """Returns the field that reports a failure, as the `end_when` that would accept it."""
@@ -258,7 +271,7 @@ def list_closing(events: Sequence[Event], path: str) -> list[Event]:
 
 
 def holds_piece(event: Event, path: str) -> bool:
-    if path != WHOLE_BODY:
+    if path != WHOLE:
         return get_optional(event.data, path) is not None
     is_signal = event.name in (*_KEEP_ALIVES, "start", "end", "done", "close")
     is_bare_name = event.name != UNNAMED and not event.text
@@ -269,18 +282,51 @@ def holds_object(event: Event) -> bool:
     return isinstance(event.data, dict) and bool(event.data)
 
 
-def find_failure(
-    events: Sequence[Event], path: str, end_when: Mapping[str, Any], *, has_steps: bool
-) -> Event | None:
-    """Returns the event that reports a stream's failure.
+def describe_failure(
+    reply: AppReply, events: Sequence[Event], output_path: str | None, end_when: Mapping[str, Any]
+) -> str | None:
+    """Says how a reply failed, if it reports that it did. Without an `output_path`, its protocol tells."""
+    path = output_path or WHOLE
+    if reply.is_stream:
+        # A failure in an inner table, such as a step's, counts too, unless the answer goes on after it.
+        closing = set(list_closing(events, path) if output_path else ())
+        for event in events:
+            if _reports_failure(
+                event, path, end_when, deep=event in closing and not holds_piece(event, path)
+            ):
+                return f"{reply.source} sent an error event: `{excerpt(event.text or event.name)}`."
+    elif output_path:
+        fields = read_fields(events[0], path)
+        if path == WHOLE:  # Its other fields are the answer's own.
+            fields = {"error": fields.get("error")}
+        if failed := _find_failed_field(fields, end_when):
+            line = format_setting("end_when", failed)
+            return f"{reply.describe('an error')} If that is a whole answer, add {line} to the target."
+    return reply.failure
 
-    With `has_steps`, a failure in an inner table counts too, unless the answer goes on after it.
-    """
-    closing = set(list_closing(events, path) if has_steps else ())
+
+def require_end(stream: AppReply, path: str, end_when: Mapping[str, Any], *, has_proof: bool) -> None:
+    """Raises `CallError` unless the stream reached its end. `has_proof` says that its protocol did."""
+    events, source = stream.events, stream.source
     for event in events:
-        if reports_failure(event, path, end_when, deep=event in closing and not holds_piece(event, path)):
-            return event
-    return None
+        if path != WHOLE and event.data is NOT_JSON and event.text.lstrip().startswith("{"):
+            raise CallError(f"{source} sent an event that is not JSON: `{excerpt(event.text)}`.")
+    if end_when and not (events and matches(events[-1], end_when)):
+        raise CallError(
+            f"the stream from {source} ended before {format_setting('end_when', end_when)}, "
+            f"with `{excerpt(describe_ending(events, path))}`. It broke off, or has another marker."
+        )
+    if end_when or has_proof or not (closing := list_closing(events, path)):
+        return
+    last = closing[-1]
+    fields = read_fields(last, path)
+    if fields.get("done") is False or fields.get("partial") is True:
+        raise CallError(f"the stream from {source} broke off: its end promises more, `{excerpt(last.text)}`.")
+    if not (stream.is_framed or last.is_done):
+        fix = "Have it send chunks, or end with `[DONE]` or with an event that `end_when` names."
+        if likely := _suggest_end(last, events[: events.index(last)], path):
+            fix = f"If its last event is one, add {format_setting('end_when', likely)} to the target."
+        raise CallError(f"{source} {UNFRAMED} {fix}")
 
 
 def find_finish(
@@ -300,11 +346,6 @@ def find_finish(
                 f"whole one. If it is one, add {format_setting('end_when', {place: reason})} to the target."
             )
     return None
-
-
-def promises_more(event: Event, path: str) -> bool:
-    fields = read_fields(event, path)
-    return fields.get("done") is False or fields.get("partial") is True
 
 
 def describe_ending(events: Sequence[Event], path: str) -> str:
@@ -329,19 +370,15 @@ def describe_ending(events: Sequence[Event], path: str) -> str:
         parts += marks  # Its other keys are data, which may come and go.
     elif is_like_piece:
         if holds_piece(last, path):
-            parts.append("text" if path == WHOLE_BODY else path)
+            parts.append("text" if path == WHOLE else path)
         for place, value in fields.items():
             if place not in codes and is_identifier(get_key(place)):
                 parts.append(f"{place}=false" if value is False else place)
     return " ".join(sorted(parts)) or "an event with no keys"
 
 
-def suggest_end(events: Sequence[Event], path: str) -> dict[str, Any] | None:
+def _suggest_end(last: Event, earlier: Sequence[Event], path: str) -> dict[str, Any] | None:
     """Returns an `end_when` that the last event matches, and no event before it."""
-    closing = list_closing(events, path)
-    if not closing:
-        return None
-    last = closing[-1]
     is_piece = holds_piece(last, path)
     codes: list[dict[str, Any]] = []
     marks: list[dict[str, Any]] = []
@@ -352,7 +389,6 @@ def suggest_end(events: Sequence[Event], path: str) -> dict[str, Any] | None:
             marks.append({place: True})
     if last.data is NOT_JSON and not is_piece:
         marks.append({"data": last.text.strip()})
-    earlier = events[: events.index(last)]
     if not earlier:
         codes.clear()  # They may be those of every piece.
     for selector in codes + marks:

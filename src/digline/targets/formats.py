@@ -1,78 +1,69 @@
 """The model protocols that an HTTP target's `format` names: reads a reply in one, streamed or not."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from digline.targets import ai_sdk_replies, anthropic_replies, openai_replies
-from digline.targets.http_errors import HttpReply, excerpt
 from digline.targets.model import (
     Completion,
     CompletionReader,
-    UnreadableStream,
+    StreamJoiner,
     drop_thinking,
     expecting_model_reply,
 )
-from digline.targets.streams import EventStream
+from digline.targets.streams import AppReply, Event
 
 FormatName = Literal["openai", "anthropic", "ai-sdk"]
-
-
-@dataclass(frozen=True, slots=True)
-class Format:
-    read_reply: CompletionReader
-    joiner: type[openai_replies.StreamJoiner | anthropic_replies.StreamJoiner | ai_sdk_replies.StreamJoiner]
-
-    def read(self, reply: HttpReply, data: Any) -> tuple[Completion, float | None]:
-        """Returns the completion, and for a stream the milliseconds to its first piece of output.
-
-        A reply that is no whole answer comes back with a `fault`, so that its usage can still be counted.
-        """
-        first_ms = None
-        with expecting_model_reply(reply):
-            if isinstance(reply, EventStream):
-                completion, first_ms = self._read_stream(reply)
-            else:
-                completion = self.read_reply(data)
-        # The application's prompt is not known here, and may have asked for any other tag.
-        completion = drop_thinking(completion, is_asked_for=lambda tag: True)
-        # An empty output would pass every check that forbids something.
-        is_empty = not (completion.text.strip() or completion.tool_calls)
-        if is_empty and (completion.finish != "stop" or completion.thinking) and not completion.fault:
-            what = "holds nothing but thinking" if completion.thinking else "is empty"
-            reason = excerpt(completion.finish_reason or "not given")
-            completion = replace(completion, fault=f"it {what}, and its finish reason is `{reason}`")
-        return completion, first_ms
-
-    def _read_stream(self, stream: EventStream) -> tuple[Completion, float | None]:
-        joiner = self.joiner()
-        piece_times = []
-        fault = None
-        try:
-            for event in stream.events:
-                if isinstance(event.data, dict) and joiner.add(event.data):
-                    piece_times.append(event.ms)
-        except UnreadableStream as error:
-            fault = str(error)
-        if not (fault or joiner.has_ended):
-            fault = f"the stream ended without {joiner.END}, so it broke off or is in another format"
-        completion = self.read_reply(joiner.build_reply())
-        return replace(completion, fault=fault or completion.fault), min(piece_times, default=None)
-
-
-FORMATS = {
-    "openai": Format(openai_replies.read_reply, openai_replies.StreamJoiner),
-    "anthropic": Format(anthropic_replies.read_message, anthropic_replies.StreamJoiner),
-    "ai-sdk": Format(ai_sdk_replies.read_message, ai_sdk_replies.StreamJoiner),
+_FORMATS: dict[FormatName, tuple[CompletionReader, type[StreamJoiner]]] = {
+    "openai": (openai_replies.read_reply, openai_replies.Joiner),
+    "anthropic": (anthropic_replies.read_message, anthropic_replies.Joiner),
+    "ai-sdk": (ai_sdk_replies.read_message, ai_sdk_replies.Joiner),
 }
 
 
-def guess_format(value: object) -> FormatName | None:
+def read_completion(
+    name: FormatName, reply: AppReply, events: Sequence[Event]
+) -> tuple[Completion, float | None]:
+    """Returns the completion, and for a stream the milliseconds to its first piece of output.
+
+    A reply that is no whole answer comes back with a `fault`, so that its usage can still be counted.
+    """
+    read, make_joiner = _FORMATS[name]
+    joiner = make_joiner()
+    with expecting_model_reply(reply):
+        completion = read(joiner.join(events) if reply.is_stream else events[0].data)
+    completion = drop_thinking(completion)
+    fault = joiner.fault or completion.fault or completion.describe_silence()
+    return replace(completion, fault=fault), joiner.first_ms
+
+
+def is_in_protocol(name: FormatName, values: Sequence[Any]) -> bool:
+    """Whether a reply or its events are a model's, as opposed to the application's own."""
+    for value in values:
+        match value:
+            case {"choices": [{"message": dict()} | {"delta": dict()}, *_]}:
+                return True
+            case {"object": "response"} | {"type": "message", "content": list()}:
+                return True
+            case {"type": str(kind)} if kind.startswith(("response.", "content_block_")):
+                return True
+    return name == "ai-sdk" == _guess_format(values)
+
+
+def suggest_format(value: object, declared: FormatName | None) -> str:
+    """Returns a hint for a message, if another format would read the value."""
+    name = _guess_format(value)
+    return "" if name in (None, declared) else f' (`format = "{name}"` reads this shape)'
+
+
+def _guess_format(value: object) -> FormatName | None:
     """Returns the protocol that a reply, an event, token counts or a list of tool calls is written in."""
     match value:
         case [{"type": "start"}, {"type": "start-step" | "text-start"}, *_]:
             return "ai-sdk"
-        case [first, *_] if isinstance(first, dict):
-            return guess_format(first)
+        case [dict(first), *_]:
+            return _guess_format(first)
         case {"choices": _} | {"prompt_tokens": _} | {"function": _} | {"input_tokens_details": _}:
             return "openai"
         case {"object": "response"} | {"type": "function_call" | "response.created"}:

@@ -5,7 +5,6 @@ and reads a `Response` out of the reply (`reply`), which may be a stream (`strea
 values pass from turn to turn in the case's `ConversationState`.
 """
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
@@ -20,7 +19,7 @@ from digline.calls.traceparent import START_TRACE
 from digline.core.calls import CallError
 from digline.core.digest import digest, identifying_fields
 from digline.core.errors import Problem, refuse_any
-from digline.core.fields import Count, validate_fields
+from digline.core.fields import WHOLE, Count, validate_fields
 from digline.core.files import File
 from digline.run.case import Case, at_turn, get_conversation_state, hide_conversation_ids
 from digline.run.response import Response
@@ -39,9 +38,9 @@ from digline.targets.endpoint import (
     strip_header_secrets,
     strip_url_secrets,
 )
+from digline.targets.events import is_last
 from digline.targets.model import fill_in_blanks
-from digline.targets.reply import HttpReplyReader
-from digline.targets.streams import EventStream
+from digline.targets.reply import HttpReplyReader, read_response
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
 
 _MAX_CLIENTS = 8  # A fixture may start a new server for each case.
@@ -91,9 +90,9 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
     def __call__(self, case: Case) -> Response:
         case = at_turn(case, case.history)
         attempt = self.prepare_attempt(case)
-        is_stateful = get_conversation_state(case).is_stateful
+        url = expand_variables(self.url, "`url`")
         response: Response = call_directly(
-            expand_variables(self.url, "`url`"), self.retries, attempt, is_stateful
+            url, self.retries, attempt, get_conversation_state(case).is_stateful
         )
         return response
 
@@ -108,20 +107,16 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         sent = self._build_payload(case)
         # Inside a JSON string, the backslash form of a lone surrogate is its JSON escape.
         payload = sent.encode("utf-8", "backslashreplace")
+        ends_stream = partial(is_last, path=self.output_path or WHOLE, end_when=self.end_when or {})
 
         def attempt() -> Response:
             start_trace = START_TRACE.get()
             with masking(partial(list_private_values, state)), start_trace() as of_trace:
                 kept = {name: value for name, value in headers.items() if name.lower() not in of_trace}
-                started = time.perf_counter()
-                reply, is_framed = client.post(payload, kept | of_trace, state, self._is_last)
-                elapsed_ms = (time.perf_counter() - started) * 1000
-                asked = hide_conversation_ids(sent)
-                response = self._read_response(
-                    reply, case, asked, round_trip_ms=elapsed_ms, is_framed=is_framed
-                )
+                reply = client.post(payload, kept | of_trace, state, ends_stream)
+                response = read_response(self, reply, case, hide_conversation_ids(sent))
             register_echoed_cookies(state, response)
-            if self.format == "ai-sdk" and isinstance(reply, EventStream) and not self.output_path:
+            if self.format == "ai-sdk" and reply.is_stream and not self.output_path:
                 state.replies[len(case.history)] = join_reply(reply.events)
             return response
 
@@ -144,12 +139,10 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
 
     def _get_client(self) -> Any:
         """Returns the client for the URL as it expands now, building it on first use in a suite."""
-        return self._clients.get(expand_variables(self.url, "`url`"), self._build_client)
-
-    def _build_client(self) -> Any:
         from digline.targets.transport import HttpClient  # urllib3 is slow to load.
 
-        return HttpClient(self.url, self.timeout, self.headers)
+        build = partial(HttpClient, self.url, self.timeout, self.headers)
+        return self._clients.get(expand_variables(self.url, "`url`"), build)
 
     def preflight(self, cases: Sequence[Case]) -> None:
         """Fails unless the cases can be sent, the variables are set and something is listening."""

@@ -30,6 +30,7 @@ from digline.run.target import CONFIG_KEYS, Scalar, scalars
 from digline.run.usage import ModelPrice, Pricing, UnknownPrice, find_cost
 from digline.targets.endpoint import Url, describe_url, get_host_and_port, resolve_url, strip_url_secrets
 from digline.targets.http_errors import HttpReply, excerpt
+from digline.targets.streams import Event
 from digline.targets.templates import JsonTable
 
 Finish = Literal["stop", "length", "tool_use", "filtered", "other"]
@@ -102,12 +103,47 @@ class Completion(Validated):
                 fault = f"it stopped with `{excerpt(self.finish_reason)}`, which is no known end of an answer"
             object.__setattr__(self, "fault", fault)
 
+    def describe_finish(self) -> str:
+        reason = self.finish_reason or self.finish
+        return f"the finish reason is `{excerpt(reason)}`" if reason else "no finish reason was given"
 
-class UnreadableStream(Exception):
-    """A stream's events cannot be joined into one reply. Its argument says why."""
+    def describe_silence(self) -> str | None:
+        """Returns the fault of an empty answer, which would pass every ban, unless the model chose it."""
+        if self.text.strip() or self.tool_calls or (self.finish == "stop" and not self.thinking):
+            return None
+        what = "holds nothing but thinking" if self.thinking else "is empty"
+        return f"it {what}, and {self.describe_finish()}"
 
 
 SEVERAL_REPLIES = "the stream holds several replies, and `format` reads one"
+
+
+class StreamJoiner(ABC):
+    """Builds, from a stream's events, the reply that its protocol would have sent whole."""
+
+    END: ClassVar[str]
+    """The protocol's end marker, as a message names it."""
+    has_ended = False
+    first_ms: float | None = None
+    """When the first piece of the output came."""
+    fault: str | None = None
+    """Why the events are not one whole reply."""
+
+    @abstractmethod
+    def add(self, event: Mapping[str, Any]) -> bool:
+        """Takes the next event, and tells whether it holds a piece of the output."""
+
+    @abstractmethod
+    def build_reply(self) -> Mapping[str, Any]: ...
+
+    def join(self, events: Sequence[Event]) -> Mapping[str, Any]:
+        for event in events:
+            has_piece = isinstance(event.data, dict) and not self.fault and self.add(event.data)
+            if has_piece and self.first_ms is None:
+                self.first_ms = event.ms
+        if not (self.fault or self.has_ended):
+            self.fault = f"the stream ended without {self.END}, so it broke off or is in another format"
+        return self.build_reply()
 
 
 CompletionReader = Callable[[Mapping[str, Any]], Completion]
@@ -134,10 +170,13 @@ def read_finish(reason: str | None) -> Finish:
     return "other"
 
 
-def drop_thinking(completion: Completion, is_asked_for: Callable[[str], bool]) -> Completion:
+def drop_thinking(
+    completion: Completion, is_asked_for: Callable[[str], bool] = lambda tag: True
+) -> Completion:
     """Moves the thinking that some servers leave at the start of the text to `thinking`.
 
-    A tag other than `<think>` is part of the answer's format if it `is_asked_for`.
+    A tag other than `<think>` is part of the answer's format if it `is_asked_for`, as an application's
+    own prompt may do.
     """
     text = completion.text
     start = 0
@@ -212,10 +251,6 @@ class ModelCall:
     @property
     def cost_usd(self) -> float | None:
         return find_cost(self.completion.usage, self.price)
-
-    def describe_finish(self) -> str:
-        reason = self.completion.finish_reason or self.completion.finish
-        return f"the finish reason is `{excerpt(reason)}`" if reason else "no finish reason was given"
 
     def to_error(self, message: str) -> CallError:
         """Returns an error that still counts what the call cost."""

@@ -10,7 +10,7 @@ from digline.targets.model import (
     SEVERAL_REPLIES,
     Completion,
     Finish,
-    UnreadableStream,
+    StreamJoiner,
     make_tool_call,
     read_finish,
 )
@@ -144,13 +144,6 @@ def _read_finish(reason: str | None, *, refused: bool, called: bool) -> Finish:
     return finish
 
 
-def _find_first_choice(event: Mapping[str, Any]) -> Any:
-    for choice in event.get("choices") or ():
-        if not choice.get("index"):
-            return choice
-    return {}
-
-
 def _differ(one: object, other: object) -> bool:
     """Tells whether two ids are both given, and are not the same."""
     return one is not None and other is not None and one != other
@@ -165,13 +158,12 @@ def _starts_another_call(call: Mapping[str, Any], name: str, arguments: str) -> 
     return False
 
 
-class StreamJoiner:
-    """Builds, from the events of either API, the reply that it would have sent whole."""
+class Joiner(StreamJoiner):
+    """Joins the events of either API."""
 
     END = "a last `finish_reason` or `response.completed`"
 
     def __init__(self) -> None:
-        self.has_ended = False
         self._response: Mapping[str, Any] | None = None
         """The whole reply, which the Responses API sends last."""
         self._items: list[dict[str, Any]] = []
@@ -183,16 +175,14 @@ class StreamJoiner:
         self._calls: list[dict[str, Any]] = []
 
     def add(self, event: Mapping[str, Any]) -> bool:
-        """Takes the next event, and tells whether it holds a piece of the output."""
         if str(event.get("type")).startswith("response."):
             return self._add_responses_event(event)
-        choice = _find_first_choice(event)
+        choice: Any = next((one for one in event.get("choices") or () if not one.get("index")), {})
         self._error = self._error or choice.get("error")
         has_output = self._add_delta(choice.get("delta") or {})
         if has_output and self._finish and "usage" in self._chat and event.get("id") != self._chat.get("id"):
-            raise UnreadableStream(
-                SEVERAL_REPLIES
-            )  # Its counts would replace those of the first, and hide that cost.
+            self.fault = SEVERAL_REPLIES
+            return False  # Its counts would replace those of the first, and hide that cost.
         if has_output and event.get("id"):
             self._chat["id"] = event["id"]
         for key in ("model", "usage", "service_tier"):
@@ -209,7 +199,7 @@ class StreamJoiner:
             self._response = event["response"]
             self.has_ended = True
         elif event["type"] == "response.created" and self._response:
-            raise UnreadableStream(SEVERAL_REPLIES)
+            self.fault = SEVERAL_REPLIES
         elif event["type"] in ("response.output_item.added", "response.output_item.done"):
             given = {key: value for key, value in event["item"].items() if value and value != "in_progress"}
             self._find_item(given["type"], event).update(given)
@@ -270,7 +260,7 @@ class StreamJoiner:
         arguments = part.get("arguments", part.get("input")) or ""
         if not isinstance(arguments, str):
             arguments = json.dumps(arguments)
-        call = self._find_last_call(index)
+        call = next((known for known in reversed(self._calls) if index in (None, known["index"])), None)
         # Some services give every call the same index, or none, and some give no id.
         if call is None or _differ(call_id, call["id"]) or (self._finish is not None and name):
             call = self._start_call(index, name)
@@ -278,7 +268,7 @@ class StreamJoiner:
             call = self._start_call(index, name or call["name"])
         elif name not in ("", call["name"]):  # Some repeat the whole name in each fragment.
             if call["name"] and call["id"] is None:
-                raise UnreadableStream("its tool calls have no ids, and cannot be told apart")
+                self.fault = "its tool calls have no ids, and cannot be told apart"
             call["name"] += name
         call["id"] = call_id or call["id"]
         call["arguments"] += arguments
@@ -286,12 +276,6 @@ class StreamJoiner:
     def _start_call(self, index: int | None, name: str) -> dict[str, Any]:
         self._calls.append({"index": index, "id": None, "name": name, "arguments": ""})
         return self._calls[-1]
-
-    def _find_last_call(self, index: int | None) -> Any:
-        for call in reversed(self._calls):
-            if index in (None, call["index"]):
-                return call
-        return None
 
     def build_reply(self) -> Mapping[str, Any]:
         if self._response:

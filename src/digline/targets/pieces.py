@@ -11,6 +11,7 @@ from itertools import groupby, pairwise
 from typing import Any, Literal
 
 from digline.core.calls import CallError
+from digline.core.fields import WHOLE
 from digline.targets.events import (
     LABELS,
     format_setting,
@@ -25,7 +26,7 @@ from digline.targets.events import (
     select,
 )
 from digline.targets.http_errors import excerpt
-from digline.targets.reply_parts import ABSENT, WHOLE_BODY, UnusableBody, describe_value, get_at_path
+from digline.targets.reply_parts import ABSENT, UnusableBody, describe_value, get_at_path
 from digline.targets.streams import NOT_JSON, UNNAMED, Event
 
 Join = Literal["all", "last"]
@@ -62,7 +63,7 @@ class PieceJoiner:
     def _list_pieces(self, events: Sequence[Event]) -> list[_Piece]:
         holding = [event for event in events if holds_piece(event, self.path)]
         if self.when:
-            if self.path == WHOLE_BODY and not select(holding, self.when):
+            if self.path == WHOLE and not select(holding, self.when):
                 holding = list(filter(holds_object, events))
             if holding and not (holding := select(holding, self.when)):
                 line = format_setting("output_when", self.when)
@@ -75,7 +76,7 @@ class PieceJoiner:
             if get_at_path(event.data, "replace") is True:
                 holding = holding[holding.index(event) :]
                 break
-        if self.path == WHOLE_BODY and holding and not _are_json(holding):
+        if self.path == WHOLE and holding and not _are_json(holding):
             self._refuse_objects_between(events, holding)
             return [_Piece(event, event.text) for event in holding]  # `42` stays as it was written.
         return [_Piece(event, get_at_path(event.data, self.path)) for event in holding]
@@ -180,7 +181,7 @@ class PieceJoiner:
         """Whether a list on the way to the piece has grown, as the messages in an agent's state do."""
         steps = self.path.split(".")
         for depth in range(len(steps)):
-            place = ".".join(steps[:depth]) or WHOLE_BODY
+            place = ".".join(steps[:depth]) or WHOLE
             match get_at_path(first.data, place), get_at_path(last.data, place):
                 case list(before), list(after) if len(before) < len(after) and after[: len(before)] == before:
                     return True

@@ -140,7 +140,7 @@ class ProviderJudge(ModelCaller):
         text = excerpt(call.completion.text, 300)
         subject = f"the reply of {who}"
         if not text:
-            return f"{subject} is empty, and {call.describe_finish()}."
+            return f"{subject} is empty, and {call.completion.describe_finish()}."
         return f"{subject} {why}: `{text}`."
 
 

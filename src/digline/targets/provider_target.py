@@ -245,40 +245,24 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
     def _read_output(self, call: ModelCall) -> Any:
         completion = call.completion
         text = completion.text
-        if not text.strip() and not completion.tool_calls:
-            # An empty output would pass every check that forbids something.
-            self._require_chosen_silence(call)
+        cause = ""
+        if completion.finish == "length":
+            cap = f"the cap of {self.max_tokens} tokens" if self.max_tokens else "its token cap"
+            cause = f" It was cut off at {cap}. Raise `max_tokens`."
+        elif completion.finish == "filtered":
+            cause = " The model refused, or was filtered."
+        if silence := completion.describe_silence():
+            raise call.to_error(f"{self.coordinate} gave no usable reply: {silence}.{cause}")
         try:
             return self.parse(text)
         except Exception as error:
             raised = excerpt(explain(error))
             message = f"`{type(self).__name__}.parse` raised {raised} on the reply `{excerpt(text)}`."
-            if completion.finish == "length":
-                message += f" It was cut off at {self._describe_cap()}"
-            raise call.to_error(message) from error
+            raise call.to_error(message + cause) from error
 
     def _asks_for(self, tag: str) -> bool:
         """Tells whether the suite's own prompt names the tag, which makes it part of the answer's format."""
         return any(tag in template.text.lower() for template in self._templates.values())
-
-    def _require_chosen_silence(self, call: ModelCall) -> None:
-        """Raises unless the model chose to say nothing."""
-        finish = call.completion.finish
-        has_thought = bool(call.completion.thinking)
-        wrote = "wrote nothing but its thinking" if has_thought else "wrote nothing"
-        if finish == "length":
-            raise call.to_error(f"{self.coordinate} {wrote} before {self._describe_cap()}")
-        if finish == "filtered":
-            raise call.to_error(
-                f"{self.coordinate} refused or was filtered, and {wrote}: {call.describe_finish()}."
-            )
-        if finish != "stop" or has_thought:
-            raise call.to_error(f"{self.coordinate} {wrote}, and {call.describe_finish()}.")
-
-    def _describe_cap(self) -> str:
-        if self.max_tokens:
-            return f"the cap of {self.max_tokens} tokens. Raise `max_tokens`."
-        return "its token cap."
 
     def _build_metadata(self, call: ModelCall) -> dict[str, Any]:
         completion = call.completion
@@ -293,8 +277,7 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         if completion.tool_calls is not None:
             metadata["tools"] = [call["tool"] for call in completion.tool_calls]
         if call.price:
-            origin = "declared" if self._get_declared_price() else "list"
-            metadata["rates"] = {**call.price.rates(), "pricing": origin}
+            metadata["rates"] = call.price.describe(is_declared=bool(self._get_declared_price()))
         return {key: value for key, value in metadata.items() if value is not None}
 
     def _get_declared_price(self) -> ModelPrice | None:

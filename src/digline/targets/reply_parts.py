@@ -4,13 +4,12 @@ A reader raises `Mismatch` with a phrase that says what was there instead. A rep
 text is quoted only through `excerpt`.
 
 A `Response` made in Python takes tool calls and token counts in many libraries' shapes, and fills in what
-they lack. The `read_exact_` readers here take only the documented JSON, and name the item that is wrong.
+they lack. The readers here take only the documented JSON, and name the item that is wrong.
 """
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import chain, filterfalse
 from typing import Annotated, Any
 
 from digline.core.errors import Refusal
@@ -30,7 +29,6 @@ from digline.targets.endpoint import get_host_and_port
 from digline.targets.http_errors import excerpt
 from digline.targets.model import make_tool_call
 
-WHOLE_BODY = WHOLE
 ABSENT: Any = object()
 
 _TOOL_CALL_KEYS = ("tool", "arguments", "status", "result", "result_absence")
@@ -42,23 +40,9 @@ class UnusableBody(Exception):
     """The reply lacks a declared field, or has it in the wrong form. The message says what it holds."""
 
 
-@dataclass(frozen=True, slots=True)
-class Events:
-    """Stands for a stream's data. A path finds its value in the last event that has one other than null."""
-
-    items: Sequence[Any]
-
-
 def get_at_path(data: Any, path: str) -> Any:
     """Returns the value at a dotted path, or `ABSENT`."""
-    if isinstance(data, Events):
-        latest = ABSENT
-        for event in data.items:
-            value = get_at_path(event, path)
-            if latest is ABSENT or (value is not ABSENT and value is not None):
-                latest = value
-        return latest
-    if path != WHOLE_BODY:
+    if path != WHOLE:
         for step in path.split("."):
             data = _get_child(data, step)
     return data
@@ -66,10 +50,20 @@ def get_at_path(data: Any, path: str) -> Any:
 
 def get_optional(data: Any, path: str | None) -> Any:
     """Returns the value at a dotted path, or None if there is no path or nothing there."""
+    return find_latest([data], path, default=None)
+
+
+def find_latest(values: Sequence[Any], path: str | None, default: Any = ABSENT) -> Any:
+    """Returns the last value other than null that the events have at a path, or None if all are null."""
     if not path:
-        return None
-    value = get_at_path(data, path)
-    return None if value is ABSENT else value
+        return default
+    for data in reversed(values):
+        value = get_at_path(data, path)
+        if value is None:
+            default = None
+        elif value is not ABSENT:
+            return value
+    return default
 
 
 def _get_child(node: Any, step: str) -> Any:
@@ -77,11 +71,8 @@ def _get_child(node: Any, step: str) -> Any:
         return node.get(step, ABSENT)
     if isinstance(node, list):
         with suppress(ValueError, IndexError):
-            item = node[int(step)]
-            if not _is_thought(item):
-                return item
             # Gemini puts its thinking among the parts of the answer, in front of them.
-            return next((later for later in node[int(step) :] if not _is_thought(later)), ABSENT)
+            return next(filterfalse(_is_thought, [node[int(step)], *node[int(step) :]]), ABSENT)
     return ABSENT
 
 
@@ -89,44 +80,25 @@ def _is_thought(part: Any) -> bool:
     return isinstance(part, dict) and part.get("thought") is True
 
 
-def describe_missing_path(data: Any, path: str) -> str:
-    """Says how far a missing path gets, and what is there instead."""
-    if isinstance(data, Events):
-        place, roots = "an event", data.items
-    else:
-        place, roots = "the reply", [data]
-    if not roots:
+def describe_missing_path(values: Sequence[Any], path: str, place: str) -> str:
+    """Says how far a missing path gets in any of the values, which `place` names, and what is there."""
+    if not values:
         return "no event holds JSON"
     steps = path.split(".")
-    ends = [_follow(root, steps) for root in roots]
-    depth = max(reached for reached, _ in ends)
-    deepest = [node for reached, node in ends if reached == depth]
-    if depth:
-        place = f"`{'.'.join(steps[:depth])}`"
-    merged: dict[str, Any] = {}
-    for node in deepest:
-        if isinstance(node, dict):
-            merged |= node
-    node = merged or deepest[0]
-    if isinstance(node, list):
-        return f"{place} is a list of {len(node)}"
-    if not isinstance(node, dict):
-        return f"{place} is {describe_value(node)}"
-    keys = [excerpt(key, 40) for key in list(node)[:100]]
+    for depth, step in enumerate(steps):
+        children = [child for node in values if (child := _get_child(node, step)) is not ABSENT]
+        if not children:
+            break
+        values, place = children, f"`{'.'.join(steps[: depth + 1])}`"
+    tables = [node for node in values if isinstance(node, dict)]
+    if not tables:
+        what = f"a list of {len(values[0])}" if isinstance(values[0], list) else describe_value(values[0])
+        return f"{place} is {what}"
+    keys = [excerpt(key, 40) for key in list(dict.fromkeys(chain(*tables)))[:100]]
     description = f"{place} has {join_names(keys) or 'no keys'}"
-    if close := find_near_miss(steps[depth], keys):
+    if close := find_near_miss(step, keys):
         description += f"; did you mean `{close}`?"
     return description
-
-
-def _follow(node: Any, steps: Sequence[str]) -> tuple[int, Any]:
-    """Returns how many steps of a missing path can be taken, and where they lead."""
-    for depth, step in enumerate(steps[:-1]):
-        child = _get_child(node, step)
-        if child is ABSENT:
-            return depth, node
-        node = child
-    return len(steps) - 1, node
 
 
 def describe_value(value: object) -> str:
@@ -158,38 +130,33 @@ def _read_tool_name(value: object) -> str | None:
     raise Mismatch(f"a tool named by {describe_value(value)} (an unnamed call is null)")
 
 
-def read_exact_tool_calls(value: object) -> list[dict[str, Any]]:
-    return [_read_exact_tool_call(call, number) for number, call in enumerate(_read_list(value), 1)]
-
-
-def read_protocol_tool_calls(value: object) -> list[dict[str, Any]]:
-    """Reads calls as a model's protocol writes them, or in digline's own shape."""
+def read_tool_calls(value: object, protocol: str | None) -> list[dict[str, Any]]:
+    """Reads calls in digline's own shape, or with a `protocol` also as a model writes them."""
     calls = []
     for number, item in enumerate(_read_list(value), 1):
-        if isinstance(item, dict) and "tool" in item:
-            calls.append(_read_exact_tool_call(item, number))
-            continue
         try:
-            call = read_tool_call(item)
-        except Mismatch:
-            raise Mismatch(f"a list whose call {number} lacks a name or arguments") from None
-        calls.append({**make_tool_call(call["tool"], call["arguments"]), "status": call["status"]})
+            if isinstance(item, dict) and "tool" in item:
+                calls.append(_read_own_call(item))
+            elif protocol:
+                call = read_tool_call(item)
+                calls.append({**make_tool_call(call["tool"], call["arguments"]), "status": call["status"]})
+            else:
+                raise Mismatch("no `tool`, or is no table")
+        except Mismatch as mismatch:
+            flaw = str(mismatch) or "no name, or no arguments"
+            raise Mismatch(f"a list whose call {number} has {flaw}") from None
     return calls
 
 
-def _read_exact_tool_call(call: object, number: int) -> dict[str, Any]:
-    if not isinstance(call, dict) or "tool" not in call:
-        raise Mismatch(f"a list whose call {number} is not a table with a `tool`")
+def _read_own_call(call: dict[str, Any]) -> dict[str, Any]:
     _read_tool_name(call["tool"])
     if call.get("status") not in STATUSES:
         status = f"{describe_value(call['status'])} as its" if "status" in call else "no"
-        raise Mismatch(f"a list whose call {number} has {status} `status` (it takes {join_names(STATUSES)})")
-    if call.get("result_absence") is not None:
-        if call["result_absence"] not in _ABSENCES:
-            allowed = join_names(_ABSENCES)
-            raise Mismatch(f"a list whose call {number} has a `result_absence` other than {allowed}")
-        if call.get("result") is not None:
-            raise Mismatch(f"a list whose call {number} has both a `result` and a `result_absence`")
+        raise Mismatch(f"{status} `status` (it takes {join_names(STATUSES)})")
+    if call.get("result_absence") not in (None, *_ABSENCES):
+        raise Mismatch(f"a `result_absence` other than {join_names(_ABSENCES)}")
+    if call.get("result_absence") and call.get("result") is not None:
+        raise Mismatch("both a `result` and a `result_absence`")
     return {key: call[key] for key in _TOOL_CALL_KEYS if key in call}
 
 
@@ -235,20 +202,6 @@ def read_config(value: object) -> dict[str, Scalar]:
     return config
 
 
-def find_config_mismatches(expected: Mapping[str, Scalar], config: Mapping[str, Scalar]) -> Iterator[str]:
-    for key, wanted in expected.items():
-        actual = config.get(key)
-        if actual != wanted or isinstance(actual, bool) != isinstance(wanted, bool):
-            reported = "is not reported" if actual is None else f"is {_format_setting(actual)}"
-            yield f"`{key}` {reported} where {_format_setting(wanted)} is expected"
-
-
-def _format_setting(value: Scalar) -> str:
-    if isinstance(value, str):
-        return f'"{excerpt(value)}"'
-    return json.dumps(value)
-
-
 def _read_list(value: object) -> list[Any]:
     if not isinstance(value, list):
         raise Mismatch(f"{describe_value(value)}, not a list")
@@ -266,10 +219,6 @@ def _read_table(value: object, keys: tuple[str, ...]) -> dict[str, Any]:
             advice = suggest_near_miss(name, keys, cutoff=0.8) or f"it takes {join_names(keys, 20)}"
             raise Mismatch(f"a table with the unknown key `{name}` ({advice})")
     return {key: item for key, item in value.items() if item is not None}
-
-
-def describe_tools(tools: list[str | None]) -> str:
-    return join_names(excerpt(name or "null", 60) for name in tools) or "none"
 
 
 def _read_expected_config(value: object) -> dict[str, Scalar]:

@@ -9,9 +9,8 @@ session on.
 
 import json
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from digline.core.calls import CallError
@@ -35,6 +34,11 @@ NOT_JSON: Any = object()
 DONE = "[DONE]"
 UNNAMED = "message"
 
+Clock = Callable[[], float]
+"""Returns the milliseconds since the request began."""
+_Lines = Iterator[tuple[str, bool]]
+"""Each line, and whether a line break ended it."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Event:
@@ -51,22 +55,23 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
-class EventStream(HttpReply):
-    events: Sequence[Event]
-    failure: str | None
+class AppReply(HttpReply):
+    """An application's reply, and how it arrived. Times are from the start of the request."""
+
+    is_framed: bool
+    """Whether the body has chunks or a length, so that a killed server would have shown."""
+    first_ms: float | None = None
+    """When text that is sent in chunks began."""
+    last_ms: float = 0
+    """When the body ended, or the event came at which reading stopped."""
+    is_stream: bool = False
+    events: Sequence[Event] = ()
+    failure: str | None = None
     """Why the events are not all that was sent, as a sentence."""
-    stopped_ms: float | None
-    """When the event came at which reading stopped, or None if the body was read to its end."""
 
 
-@dataclass(frozen=True, slots=True)
-class TextStream(HttpReply):
-    """Plain text that was sent in chunks."""
-
-    first_ms: float | None
-
-
-def is_stream(headers: Mapping[str, str]) -> bool:
+def is_streamed(headers: Mapping[str, str]) -> bool:
+    """Whether the body is made of events, or is text that is sent in chunks."""
     kind = _get_media_type(headers)
     is_chunked = "chunked" in headers.get("transfer-encoding", "").lower()
     return kind == _SSE or bool(_NDJSON.fullmatch(kind)) or (is_text(headers) and is_chunked)
@@ -88,56 +93,37 @@ def _get_media_type(headers: Mapping[str, str]) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def read_stream(
-    head: HttpReply, chunks: Iterable[bytes], started: float, is_last: Callable[[Event], bool]
-) -> EventStream | TextStream:
-    """Reads the body that follows `head`. `chunks` may raise `CallError`; `started` is by `perf_counter`."""
-    body = _TimedBody(limit_size(head.source, chunks), started)
+def read_body(
+    head: AppReply, chunks: Iterable[bytes], clock: Clock, is_last: Callable[[Event], bool]
+) -> AppReply:
+    """Reads the body that follows `head`, or a stream until `is_last`. `chunks` may raise `CallError`."""
+    chunks = limit_size(head.source, chunks)
+    if not (200 <= head.status < 300 and is_streamed(head.headers)):
+        return replace(head, body=b"".join(chunks), last_ms=clock())
     if is_text(head.headers):
-        return _read_text(head, body)
-    read_events = _read_sse if _get_media_type(head.headers) == _SSE else _read_ndjson
+        return _read_text(head, chunks, clock)
+    read = _read_sse if _get_media_type(head.headers) == _SSE else _read_ndjson
+    body = bytearray()
     events: list[Event] = []
-    failure = stopped_ms = None
+    failure = None
     try:
-        for event in read_events(head.source, body):
+        for event in read(head.source, _split_lines(chunks, body), clock):
             events.append(event)
             if is_last(event):
-                stopped_ms = event.ms
                 break
     except CallError as error:
         if not any(event.text for event in events):
             raise
         failure = str(error)
-    return EventStream(head.source, head.status, head.headers, bytes(body.data), events, failure, stopped_ms)
+    return replace(head, body=bytes(body), last_ms=clock(), is_stream=True, events=events, failure=failure)
 
 
-class _TimedBody:
-    """Passes the chunks on, and keeps them and the time at which the latest came."""
-
-    def __init__(self, chunks: Iterable[bytes], started: float) -> None:
-        self._chunks = chunks
-        self._started = started
-        self.data = bytearray()
-        self.ms = 0.0
-
-    def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._chunks:
-            self.ms = (time.perf_counter() - self._started) * 1000
-            self.data += chunk
-            yield chunk
-
-
-def _read_text(head: HttpReply, body: _TimedBody) -> TextStream:
-    first_ms = None
+def _read_text(head: AppReply, chunks: Iterator[bytes], clock: Clock) -> AppReply:
+    first, first_ms = next(chunks, b""), clock()
     try:
-        for _ in body:
-            if first_ms is None:
-                first_ms = body.ms
+        return replace(head, body=first + b"".join(chunks), first_ms=first_ms, last_ms=clock())
     except CallError as error:
-        if not body.data:
-            raise
         raise CallError(str(error)) from None  # Not transient, since the application has acted.
-    return TextStream(head.source, head.status, head.headers, bytes(body.data), first_ms)
 
 
 def _make_event(text: str, ms: float, name: str = UNNAMED) -> Event:
@@ -147,12 +133,12 @@ def _make_event(text: str, ms: float, name: str = UNNAMED) -> Event:
         return Event(text, NOT_JSON, ms, name)
 
 
-def _read_sse(source: str, body: _TimedBody) -> Iterator[Event]:
+def _read_sse(source: str, lines: _Lines, clock: Clock) -> Iterator[Event]:
     """Unlike a browser or a library, keeps an event that has only a name: it may be the end, or an error."""
     name = ""
     data: list[str] = []
     is_open = False
-    for line, is_whole in _split_lines(body):
+    for line, is_whole in lines:
         field, _, value = line.partition(":")
         if field == "event":
             name = value.strip()
@@ -161,32 +147,30 @@ def _read_sse(source: str, body: _TimedBody) -> Iterator[Event]:
         is_open |= bool(field.strip())
         if (is_whole and not line) or data == [DONE]:
             if name or data:
-                yield _make_event("\n".join(data), body.ms, name or UNNAMED)
+                yield _make_event("\n".join(data), clock(), name or UNNAMED)
             name, data, is_open = "", [], False
     if is_open:
         raise CallError(f"the stream from {source} broke off within an event: no blank line ends it.")
 
 
-def _read_ndjson(source: str, body: _TimedBody) -> Iterator[Event]:
-    for line, _ in _split_lines(body):
+def _read_ndjson(source: str, lines: _Lines, clock: Clock) -> Iterator[Event]:
+    for line, _ in lines:
         if text := line.strip():
-            event = _make_event(text, body.ms)
+            event = _make_event(text, clock())
             if event.data is NOT_JSON and not event.is_done:
                 raise CallError(f"the stream from {source} broke off at a line that is not JSON.")
             yield event
 
 
-def _split_lines(chunks: Iterable[bytes]) -> Iterator[tuple[str, bool]]:
-    """Yields each line, and whether a line break ended it."""
-    pending: list[bytes] = []
-    encoding = "utf-8-sig"
-    follows_return = False
+def _split_lines(chunks: Iterable[bytes], body: bytearray) -> _Lines:
+    """Adds the chunks to `body` as they come, and yields each line as soon as it is there."""
+    start = 0
     for chunk in chunks:
-        *ends, rest = _LINE_END.split(chunk.removeprefix(b"\n") if follows_return else chunk)
-        follows_return = chunk.endswith(b"\r")
-        for end in ends:
-            yield b"".join([*pending, end]).decode(encoding, "replace"), True
-            pending.clear()
-            encoding = "utf-8"
-        pending.append(rest)
-    yield b"".join(pending).decode(encoding, "replace"), False
+        if chunk.startswith(b"\n") and body.endswith(b"\r"):
+            start += 1
+        searched = len(body)
+        body += chunk
+        while end := _LINE_END.search(body, max(start, searched)):
+            yield body[start : end.start()].decode("utf-8" if start else "utf-8-sig", "replace"), True
+            start = end.end()
+    yield body[start:].decode("utf-8" if start else "utf-8-sig", "replace"), False

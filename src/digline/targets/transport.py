@@ -31,8 +31,8 @@ from digline._util.secrets import keep_secret
 from digline.core.calls import CallError
 from digline.run.case import ConversationState
 from digline.targets.endpoint import add_cookies, describe_url, get_host_and_port, keep_cookies, resolve_url
-from digline.targets.http_errors import CHUNK_SIZE, HttpReply, make_timeout_error, translate_connection_error
-from digline.targets.streams import Event, EventStream, is_stream, read_stream
+from digline.targets.http_errors import CHUNK_SIZE, make_timeout_error, translate_connection_error
+from digline.targets.streams import AppReply, Event, is_streamed, read_body
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
 _POOL_SIZE = 256
@@ -42,13 +42,12 @@ _PARTING_SECONDS = 0.25
 class _Deadline(urllib3.Timeout):
     """The timeout of one request, whose time runs out at a fixed moment."""
 
-    def __init__(self, seconds: float, ends_at: float) -> None:
-        super().__init__(connect=seconds, read=seconds)
-        self._seconds = seconds
+    def __init__(self, ends_at: float) -> None:
+        super().__init__()
         self._ends_at = ends_at
 
     def clone(self) -> "_Deadline":
-        return _Deadline(self._seconds, self._ends_at)
+        return _Deadline(self._ends_at)
 
     @property
     def connect_timeout(self) -> float:
@@ -105,14 +104,15 @@ class HttpClient:
         headers: Mapping[str, str],
         state: ConversationState,
         is_last: Callable[[Event], bool],
-    ) -> tuple[HttpReply, bool]:
-        """Makes one attempt, with the conversation's cookies. A stream is read until `is_last`.
-
-        Returns a 2xx reply and whether its body had chunks or a length, or raises `CallError`.
-        """
-        deadline = _Deadline(self._timeout, time.monotonic() + self._timeout)
-        headers = add_cookies(state, self._cookie_url, {**self._headers, **headers})
+    ) -> AppReply:
+        """Makes one attempt, with the conversation's cookies. A stream is read until `is_last`."""
+        deadline = _Deadline(time.monotonic() + self._timeout)
+        headers = add_cookies(state, {**self._headers, **headers})
         started = time.perf_counter()
+
+        def clock() -> float:
+            return (time.perf_counter() - started) * 1000
+
         with self._translating_errors(deadline):
             response: Any = self._pool.urlopen(
                 "POST",
@@ -127,28 +127,19 @@ class HttpClient:
             )
         try:
             keep_cookies(state, self._cookie_url, response)
-            is_framed = _is_framed(response)
-            return self._read(response, started, deadline, is_last), is_framed
+            head = AppReply(self._source, response.status, response.headers, b"", _is_framed(response))
+            reply = read_body(head, self._read_chunks(response, deadline), clock, is_last)
+            if reply.is_stream and not reply.failure:
+                _let_finish(response)
+            return reply
         finally:
             if not response.isclosed():
                 response.close()  # Otherwise the next call on this connection would read the rest.
             response.release_conn()
 
-    def _read(
-        self, response: Any, started: float, deadline: _Deadline, is_last: Callable[[Event], bool]
-    ) -> HttpReply:
-        succeeded = 200 <= response.status < 300
-        if succeeded and is_stream(response.headers):
-            head = HttpReply(self._source, response.status, response.headers, b"")
-            # Unlike `read`, `read1` returns what has arrived without waiting for more.
-            stream = read_stream(head, self._read_chunks(response.read1, deadline), started, is_last)
-            if isinstance(stream, EventStream) and stream.stopped_ms is not None:
-                _let_finish(response)
-            return stream
-        chunks = self._read_chunks(response.read, deadline)
-        return HttpReply.read(self._source, response.status, response.headers, chunks)
-
-    def _read_chunks(self, read: Callable[[int], bytes], deadline: _Deadline) -> Iterator[bytes]:
+    def _read_chunks(self, response: Any, deadline: _Deadline) -> Iterator[bytes]:
+        # Unlike `read`, `read1` returns what has arrived without waiting for more.
+        read = response.read1 if is_streamed(response.headers) else response.read
         with self._translating_errors(deadline):
             while chunk := read(CHUNK_SIZE):
                 yield chunk
