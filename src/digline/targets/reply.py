@@ -285,7 +285,7 @@ class _Reading:
     def _read_trajectory(self, completion: Completion | None) -> Sequence[dict[str, Any]] | None:
         """Returns the tool calls, and notes the tools' names. Only the checks that read them need either."""
         target = self.target
-        calls = None
+        calls: Sequence[dict[str, Any]] | None = None
         if self._find(target.tools_path) is not None:
             self.metadata["tools"] = self._read_field("tools_path", read_tool_names)
         if self._find(target.tool_calls_path) is not None:
