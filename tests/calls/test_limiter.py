@@ -22,7 +22,8 @@ class Server:
 class Simulation:
     """Makes calls that take these seconds when they do not queue."""
 
-    def __init__(self, server, seconds, limit, headroom=1000):
+    def __init__(self, server, seconds, limit, headroom=1000, timeout=math.inf):
+        self.timeout = timeout
         self.server, self.limit, self.headroom = server, limit, headroom
         self.due, self.queued, self.events = deque(seconds), deque(), []
         self.now = self.serving = self.worst_rise = self.peak = 0
@@ -60,7 +61,8 @@ class Simulation:
     def finish(self, number, seconds, began):
         self.serving -= 1
         self.worst_rise = max(self.worst_rise, (self.now - began) / seconds)
-        self.limit.release(SlotOutcome(number, number, self.now - began, self.headroom), self.now)
+        headroom = min(self.headroom, max(1, self.timeout / 2 / (self.now - began)))
+        self.limit.release(SlotOutcome(number, number, self.now - began, headroom), self.now)
         self.serve()
 
 
@@ -72,7 +74,7 @@ def draw(count, sigma, seed=0):
 @pytest.mark.parametrize("sigma", [0, 0.6])
 def test_it_grows_to_the_most_while_latency_holds(sigma):
     ran = Simulation(Server(), draw(1000, sigma), Limiter(16))
-    assert (ran.peak, ran.limit.cause) == (256, "most")
+    assert (ran.peak, ran.limit.cause) == (256, None)
     assert ran.now < 1000 / 16 / 3.5
 
 
@@ -93,6 +95,25 @@ def test_it_settles_where_the_server_is_full_and_says_why(room):
     queued = Simulation(Server(queues_above=room), [1] * 2000, Limiter(16)).limit
     assert room * 0.75 <= queued.settled <= room * 2
     assert queued.cause == "latency"
+
+
+def test_even_latencies_take_it_to_the_most_in_one_step():
+    assert Simulation(Server(), [1] * 200, Limiter(16)).now == 2
+
+
+@pytest.mark.parametrize("room", [1, 2, 4, 16])
+@pytest.mark.parametrize("spare", [1.01, 1.5, 3, 10])
+def test_a_queue_that_is_within_the_timeout_at_16_stays_within_it(room, spare):
+    timeout = 16 / room * spare
+    ran = Simulation(Server(queues_above=room), [1] * 600, Limiter(16), timeout=timeout)
+    assert ran.worst_rise < timeout
+
+
+def test_a_server_that_hangs_is_not_called_one_at_a_time():
+    limiter = Limiter(16)
+    for slot in [limiter.acquire(0) for _ in range(16)]:
+        limiter.release(SlotOutcome(slot.number, slot.number, overload="timeouts"), 60)
+    assert limiter.limit == 16
 
 
 def test_a_fixed_limit_neither_grows_nor_heeds_latency():

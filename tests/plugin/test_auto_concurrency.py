@@ -45,7 +45,7 @@ class Limited:
 @pytest.mark.parametrize("status", [429, 503])
 def test_refused_calls_are_made_again_and_counted(project, status):
     with Server(limited := Limited(4, status, 0.2)) as server:
-        project.toml(server.url, name_cases(40), 'concurrency = "auto"')
+        project.toml(server.url, name_cases(40))
         ran = project.run()
     assert (len(ran.rows("passed")), limited.answered) == (40, 40)
     assert limited.refused > 0
@@ -61,6 +61,48 @@ def test_a_fixed_limit_above_the_server_s_costs_no_answer(project):
     assert (len(ran.rows("passed")), limited.answered) == (40, 40)
     assert limited.refused > 0
     assert "Concurrency for" not in ran.text
+
+
+@pytest.mark.parametrize(
+    ("target", "more"),
+    [("retries = 0", ""), ("", '\n[[assertions]]\ntype = "latency_budget"\nmax_ms = 1e6\ntolerance = 0')],
+)
+def test_unasked_it_stays_at_16_where_probing_could_turn_a_row_red(project, target, more):
+    with Server(limited := Limited(16)) as server:
+        project.toml(server.url, name_cases(50), target=target, more=more)
+        ran = project.run()
+    assert (ran.status, limited.refused) == (0, 0)
+    assert "16 in flight (`concurrency` lifts that)" in ran.text
+
+
+@pytest.mark.parametrize("caller", ["target", "judge"])
+@pytest.mark.parametrize(("room", "has_errors"), [(16, False), (2, True)])
+def test_unasked_a_function_is_neither_driven_past_16_nor_called_again(project, caller, room, has_errors):
+    code = f"""
+        import asyncio, threading
+        from digline.targets import HttpTarget
+        room = threading.Semaphore({room})
+
+        async def sdk(_):
+            log("call")
+            if not room.acquire(blocking=False):
+                error = RuntimeError("slow down")
+                error.status_code = 429
+                raise error
+            await asyncio.sleep(0.1)
+            room.release()
+            return {"'ok'" if caller == "target" else "JudgeReply(1, 'fine')"}
+    """
+    with Server(lambda _: {"answer": "ok"}) as server:
+        check, target = 'Contains("ok")', "sdk"
+        if caller == "judge":
+            check = 'LlmRubric("Good?", sdk, 0.5, 0)'
+            target = f'HttpTarget({server.url!r}, output_path="answer", body={{"id": "case.id"}})'
+        project.suite(check, name_cases(60), target=f"{code}\n        target = {target}")
+        ran = project.run("--tb=no")
+    assert bool(ran.rows("error")) == has_errors
+    assert "retried" not in ran.text
+    assert 0 < len(ran.calls) <= 60
 
 
 def test_a_target_without_retries_is_not_asked_twice(project):
@@ -113,7 +155,7 @@ def test_workers_share_the_limit(project):
         ran = project.xdist()
     assert (ran.status, limited.answered) == (0, 24)
     assert limited.peak <= 5
-    assert ran.text.count("Concurrency for the target") == 1
+    assert "Concurrency for" not in ran.text
 
 
 def test_a_dollar_cap_is_overshot_by_no_more_than_at_16(project):

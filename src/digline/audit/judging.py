@@ -13,12 +13,12 @@ from typing import Any
 from digline.audit.labels import JudgedAnswer, LabelledAnswer
 from digline.audit.replies import KeptReplies
 from digline.calls.connections import close_clients
+from digline.calls.limiter import MOST_CALLS
 from digline.calls.pool import Pool, fit_to_open_files
 from digline.calls.spend import SpendLimits
-from digline.checks.repeated import count_runs
-from digline.core.base import is_built_in
 from digline.engine.capture import CaseOutput, capture_into, route_output
 from digline.engine.coordinator import Coordinator, Recorder
+from digline.engine.plan import count_custom_runs
 from digline.engine.sampling import score_once
 from digline.engine.score import CaseCalls, Scoring, get_implementation
 from digline.engine.settings import Settings
@@ -61,7 +61,10 @@ def judge_answers(
         parses_json=suite.parse == "json",
     )
     coordinator = Coordinator(settings, loaded.path.parent)
-    pool = Pool(fit_to_open_files(settings.choose_fixed_concurrency(suite.concurrency)))
+    if isinstance(settings.concurrency or suite.concurrency, int) or count_custom_runs(check):
+        pool = Pool(fit_to_open_files(settings.choose_fixed_concurrency(suite.concurrency)))
+    else:
+        pool = Pool(fit_to_open_files(MOST_CALLS), coordinator)
     recorder = _AuditRecorder(coordinator, settings, kept)
     hidden_calls = _HiddenCalls(check, settings)
 
@@ -147,7 +150,7 @@ class _HiddenCalls:
     """
 
     def __init__(self, check: CheckSpec, settings: Settings) -> None:
-        self.per_answer = count_runs(get_implementation(check), lambda leaf: not is_built_in(leaf))
+        self.per_answer = count_custom_runs(check)
         self.refusal: str | None = None
         self._limits = SpendLimits(settings.max_calls, 0 if settings.max_usd == 0 else None, _LIMIT_REACHED)
         self._lock = threading.Lock()

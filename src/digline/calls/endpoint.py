@@ -67,6 +67,11 @@ class Endpoint:
         return isinstance(self.retries, _Unset)
 
     @property
+    def is_retried_patiently(self) -> bool:
+        """A server that is too busy costs it no answer, whatever the concurrency."""
+        return self.is_patient and not self.is_function
+
+    @property
     def longest_attempt(self) -> float:
         return self.own_timeout or self.timeout
 

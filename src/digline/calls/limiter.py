@@ -24,6 +24,8 @@ _SLOWEST_GROWTH = 1.05
 _TOLERATED_RISE = 1.5
 _TOLERATED_RISE_NEAR_QUEUE = 1.15
 _CLEAR_FALL = 1.25
+_EVEN_SPREAD = 1.25
+_QUEUED_SPREAD = 5
 _FIRST_REST = 2
 _FIRST_PACED_REST = 16
 # Paced calls fill a queue gradually, so a rise shows a round late, after the next growth.
@@ -38,7 +40,7 @@ _NOISE = 3 * 1.86
 _SHORTEST_SECONDS = 0.005
 _HUNG_SECONDS = 60
 
-Cause = Literal["refusals", "timeouts", "latency", "headroom", "most"]
+Cause = Literal["refusals", "timeouts", "latency"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +146,7 @@ class Limiter:
         self._heeds_headroom = not is_fixed
         self._is_fixed = is_fixed
         self._is_paced = is_paced
+        self._start = start
         self._ceiling = start if is_fixed else MOST_CALLS
         self._started = 0
         self._answers = 0
@@ -214,11 +217,11 @@ class Limiter:
             self._has_given_up = True
         if outcome.retry_after and not self.in_flight:
             self._closed_until = now + outcome.retry_after
-        if outcome.overload == "timeouts" and self._is_fixed:
+        if outcome.overload == "timeouts":
             self._timeouts_in_a_row += 1
             # A server that hangs has no queue to drain, and one call at a time would only take longer.
-            if not self._answers or self._timeouts_in_a_row > 2 * self._ceiling:
-                self._round = _Round(self._ceiling)
+            if not self._answers or self._timeouts_in_a_row > 2 * self._start:
+                self._round = _Round(self._start)
                 return
         if outcome.overload:
             self._note_overload(outcome.number, outcome.first_number, outcome.overload)
@@ -260,6 +263,7 @@ class Limiter:
             return self._grow(ended)
         if self._reference is None:
             self._reference = ended
+            self._choose_first_step(ended)
         reference = self._reference
         rise = ended.latency / reference.latency
         noise = reference.find_noise(ended)
@@ -283,6 +287,14 @@ class Limiter:
         elif ended is not reference and rise <= noise and len(reference.latencies) < _REFERENCE_CALLS:
             reference.latencies += ended.latencies
         return self._grow(ended)
+
+    def _choose_first_step(self, first: _Round) -> None:
+        """The first calls start together, so a queue spreads their latencies, and even ones rule it out."""
+        spread = first.latency / min(first.latencies)
+        if spread < _EVEN_SPREAD:
+            self._growth = MOST_CALLS
+        elif spread > _QUEUED_SPREAD:
+            self._growth = _GROWTH_AFTER_REST
 
     def _get_tolerated_rise(self) -> float:
         if self._is_paced:
@@ -321,11 +333,9 @@ class Limiter:
             return limit
         # Were every added call to wait in a queue, latency would rise by as much as the limit.
         share = _PACED_SHARE_OF_HEADROOM if self._is_paced else 1
-        safe = max(ended.headroom**share, _SLOWEST_GROWTH)
+        safe = ended.headroom**share
+        if self._is_paced or limit < self._start:
+            safe = max(safe, _SLOWEST_GROWTH)
         growth = min(self._growth, safe)
         self._growth = min(self._growth**2, _FASTEST_GROWTH)
-        if self.cause is None and limit == self._ceiling:
-            self.cause = "most"
-        elif self.cause is None and safe < _FASTEST_GROWTH:
-            self.cause = "headroom"
         return min(math.ceil(limit * growth), self._ceiling)

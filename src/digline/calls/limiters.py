@@ -21,8 +21,6 @@ _CAUSES: dict[Cause, str] = {
     "refusals": "above that it refused calls (429 or 503)",
     "timeouts": "above that its calls timed out",
     "latency": "above that its latency rose",
-    "headroom": "it was still growing, slowly, to stay clear of a latency budget or the timeout",
-    "most": "that is the most",
 }
 
 
@@ -96,26 +94,24 @@ class Limiters:
                     self.give_back_slot(endpoint, SlotOutcome(number))
 
     def describe(self, index: int) -> Iterator[str]:
-        """Says, for each endpoint of a run, where its limit settled and why."""
+        """Says, for each endpoint that held a run back, where its limit settled and why."""
         for endpoint, use in self._uses.get(index, {}).items():
+            limiter = self._limiters[endpoint]
+            if not (limiter.cause or use.was_capped or use.overloads):
+                continue
             who = f"the {endpoint.role}"
             if endpoint.name:
                 who += f" `{endpoint.name}`"
-            yield f"Concurrency for {who} {_explain_limit(self._limiters[endpoint], use)}."
+            yield f"Concurrency for {who} {_explain_limit(limiter, use)}."
             if count := use.overloads["timeouts"]:
                 fix = "If it queues calls, give `concurrency` a number."
                 yield f"{pluralize(count, 'call')} to {who} timed out. {fix}"
 
 
 def _explain_limit(limiter: Limiter, use: _Use) -> str:
-    if limiter.cause in ("refusals", "timeouts", "latency"):
+    if limiter.cause:
         return f"settled at {limiter.settled}: {_CAUSES[limiter.cause]}"
-    if use.was_capped:
-        why = "near --digline-max-usd it is held lower"
-    elif limiter.cause and use.peak >= limiter.settled:
-        why = _CAUSES[limiter.cause]
-    else:
-        why = "that was enough for its calls"
+    why = "near --digline-max-usd it is held lower" if use.was_capped else "that was enough for its calls"
     if count := use.overloads["refusals"]:
         why += f". It answered 429 or 503 to {pluralize(count, 'attempt')}"
     return f"reached {use.peak}: {why}"

@@ -179,7 +179,7 @@ def call(
     running = _RunningCall(endpoint, run, scope, breaker, is_stateful)
     pool = scope.pool
     while True:
-        slot = pool.acquire(endpoint.key)
+        slot = pool.acquire(endpoint)
         outcome = SlotOutcome(slot.number)
         try:
             answered = running.attempt(slot, outcome)
@@ -188,7 +188,7 @@ def call(
                 running.pause(running.waits[-1])
                 answered = running.attempt(slot, outcome)
         finally:
-            pool.release(endpoint.key, outcome)
+            pool.release(endpoint, outcome)
         if answered:
             return answered
         running.pause(running.waits[-1])
@@ -369,11 +369,11 @@ class _RunningCall:
 
     def _may_retry(self, transient: TransientError) -> bool:
         if self.endpoint.is_function:
-            return transient.is_refusal and self.scope.pool.is_auto
+            return transient.is_refusal and self.scope.pool.seeks_limit(self.endpoint)
         return True
 
     def _is_overload(self, transient: TransientError) -> bool:
-        return transient.rate_limited or (transient.is_refusal and self.scope.pool.is_auto)
+        return transient.rate_limited or (transient.is_refusal and self.scope.pool.seeks_limit(self.endpoint))
 
     def _refuses_every_call(self, transient: TransientError, slot: Slot) -> bool:
         """Tells whether the limit is down to one, and nothing was answered since the last attempt."""

@@ -4,6 +4,9 @@ A call needs a slot from its endpoint's limiter, and one of the pool's `width` p
 share. At a fixed concurrency the limiters are the pool's own. Under `auto` they are the coordinator's, which
 may be in another process, so a call that is given no slot waits here and asks again.
 
+`auto` finds a limit by running into it. So unless the user asked for it, an endpoint whose refused calls
+would be lost keeps a fixed limit.
+
 Threads are daemons, so a call that hangs does not keep the process alive.
 """
 
@@ -17,6 +20,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from digline.calls.deadline import start_thread
+from digline.calls.endpoint import Endpoint
 from digline.calls.limiter import AUTO_START, EndpointKey, Slot, SlotOutcome
 from digline.calls.limiters import Limiters
 
@@ -90,12 +94,19 @@ class Pool:
     """
 
     def __init__(
-        self, width: int, coordinator: SlotSource | None = None, worker: str = "", index: int = 0
+        self,
+        width: int,
+        coordinator: SlotSource | None = None,
+        worker: str = "",
+        index: int = 0,
+        *,
+        is_asked: bool = False,
     ) -> None:
         self.width = width
-        self.is_auto = coordinator is not None
         self.stop = threading.Event()
-        self._slots = coordinator or Limiters(fixed=width)
+        self._coordinator = coordinator
+        self._is_asked = is_asked
+        self._fixed = Limiters(fixed=min(width, AUTO_START) if coordinator else width)
         self._worker = worker
         self._index = index
         self._free_places: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -113,16 +124,26 @@ class Pool:
     def in_flight(self) -> int:
         return self.width - self._free_places.qsize()
 
-    def acquire(self, endpoint: EndpointKey) -> Slot:
+    def seeks_limit(self, endpoint: Endpoint) -> bool:
+        """Tells whether `auto` holds for this endpoint."""
+        return self._coordinator is not None and (self._is_asked or endpoint.is_retried_patiently)
+
+    def _get_slots(self, endpoint: Endpoint) -> SlotSource:
+        if self._coordinator and self.seeks_limit(endpoint):
+            return self._coordinator
+        return self._fixed
+
+    def acquire(self, endpoint: Endpoint) -> Slot:
         """Waits for leave to call an endpoint. `release` must follow. Raises `CaseCancelled`."""
-        line = self._slot_lines.get(endpoint) or self._slot_lines.setdefault(endpoint, _WaitingLine())
+        key = endpoint.key
+        line = self._slot_lines.get(key) or self._slot_lines.setdefault(key, _WaitingLine())
         slot = Slot()
 
         def ask() -> float:
             nonlocal slot
-            slot = self._slots.take_slot(self._worker, self._index, endpoint)
-            if self._limits.get(endpoint) != slot.limit:
-                self._limits[endpoint] = slot.limit
+            slot = self._get_slots(endpoint).take_slot(self._worker, self._index, key)
+            if self._limits.get(key) != slot.limit:
+                self._limits[key] = slot.limit
                 self._step_line.changed.set()
             return slot.wait
 
@@ -133,10 +154,10 @@ class Pool:
             raise CaseCancelled
         return slot
 
-    def release(self, endpoint: EndpointKey, outcome: SlotOutcome) -> None:
+    def release(self, endpoint: Endpoint, outcome: SlotOutcome) -> None:
         self._free_places.put(None)
-        self._slots.give_back_slot(endpoint, outcome)
-        self._slot_lines[endpoint].changed.set()
+        self._get_slots(endpoint).give_back_slot(endpoint.key, outcome)
+        self._slot_lines[endpoint.key].changed.set()
 
     def is_stopped_within(self, seconds: float) -> bool:
         """Sleeps, but only until the run wants no further call."""
@@ -224,7 +245,7 @@ class Pool:
             self._stepping.add(threading.get_ident())
             return 0
 
-        if self.is_auto:
+        if self._coordinator:
             self._step_line.wait(ask, self.stop)
         else:
             self._stepping.add(threading.get_ident())

@@ -118,9 +118,11 @@ class SuiteWorker:
         """The position of the last case that will be reported."""
 
     def _make_pool(self) -> Pool:
-        if self.plan.concurrency.is_auto:
-            return Pool(self.plan.concurrency.calls, self._coordinator, self._context.name, self._index)
-        return Pool(self.plan.concurrency.calls)
+        chosen = self.plan.concurrency
+        if not chosen.is_auto:
+            return Pool(chosen.calls)
+        name = self._context.name
+        return Pool(chosen.calls, self._coordinator, name, self._index, is_asked=chosen.is_asked)
 
     @property
     def is_stored(self) -> bool:

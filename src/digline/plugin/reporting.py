@@ -292,7 +292,7 @@ def _list_plan_remarks(run: SuiteRun, is_redacted: bool) -> Iterator[str]:
     if run.gate.lookup.borrowed:
         declared = info.declared_environment
         yield f"`{info.environment}` has no baseline, so it is compared with `{declared}`'s."
-    if run.plan.concurrency.in_header and run.plan.checks_by_case and not run.gate.blocked:
+    if run.plan.concurrency.why_serial and run.plan.checks_by_case and not run.gate.blocked:
         yield f"Cases run one at a time: {run.plan.concurrency.why_serial}."
     for name in run.plan.first_params:
         yield f"The fixture `{name}` has `params`, and only the first is used."
@@ -326,4 +326,6 @@ def _format_plan(run: SuiteRun) -> str:
     in_flight = f"{run.plan.concurrency.calls} in flight"
     if run.plan.concurrency.is_auto:
         in_flight = f"up to {in_flight} (auto)"
+    elif run.plan.concurrency.is_batch and not run.plan.concurrency.is_asked:
+        in_flight += " (`concurrency` lifts that)"
     return f"{pluralize(len(run.plan.checks_by_case), 'case')}, {calls} planned, {in_flight}"
