@@ -55,7 +55,7 @@ def test_sixteen_streams_at_once_each_get_their_own_counts(pytester, live, monke
 
     result = pytester.runpytest_subprocess("-p", "digline")
     result.assert_outcomes(passed=16, skipped=1)
-    result.stdout.fnmatch_lines(["*16 in flight*"])
+    result.stdout.fnmatch_lines(["*up to 256 in flight (auto)*"])
 
     (run,) = pytester.path.glob(".digline/*/runs/**/*.jsonl")
     records = map(json.loads, run.read_text("utf-8").splitlines())
