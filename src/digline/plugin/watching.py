@@ -1,6 +1,5 @@
 """Starts to note the files that a session reads, as early as it looks likely to have a suite."""
 
-import gc
 import glob
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,19 +39,10 @@ def _has_suite_nearby(config: pytest.Config, arguments: list[str]) -> bool:
 
 def watch_reads(config: pytest.Config) -> "Reads":
     from digline._util.reads import Reads
+    from digline.plugin.garbage import GarbageHooks
 
     if _READS not in config.stash:
         config.stash[_READS] = Reads()
         config.add_cleanup(config.stash[_READS].stop)
-        _space_out_full_collections(config)
+        config.pluginmanager.register(GarbageHooks(config), "digline-garbage")
     return config.stash[_READS]
-
-
-def _space_out_full_collections(config: pytest.Config) -> None:
-    """Items and results live as long as the session, and searching them for garbage took a sixth of its time.
-
-    Young objects are collected as often as before, so what a target leaves behind does not pile up.
-    """
-    young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, old * 10)
-    config.add_cleanup(lambda: gc.set_threshold(young, middle, old))
