@@ -1,6 +1,7 @@
 """Cost grows in step with the work. It is counted in lines run, so the machine's load makes no difference."""
 
 import difflib
+import gc
 import sys
 from collections import Counter
 from pathlib import Path
@@ -68,3 +69,20 @@ def test_the_suites_of_a_folder_share_their_searches_for_baselines(project, monk
     monkeypatch.setattr(paths, "list_baselines", lambda folder: searches.append(folder) or search(folder))
     assert project.run().status == 0
     assert 0 < len(searches) < 5
+
+
+def test_a_targets_garbage_is_collected_as_often_as_ever_and_the_collector_is_left_as_it_was(project):
+    before = gc.get_threshold()
+    check = f"Contains('{before[0]} True')"
+    project.write(
+        "suite.py",
+        f"""
+        import gc
+        from digline import Case, Contains, Suite
+        suite = Suite("t", "e", "n", [{check}], [Case("c")])
+        def target(case):
+            return f"young: {{gc.get_threshold()[0]}} {{gc.get_freeze_count() > 1000}}"
+        """,
+    )
+    assert project.run().status == 0
+    assert (gc.get_threshold(), gc.get_freeze_count()) == (before, 0)

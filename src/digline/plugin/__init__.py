@@ -16,17 +16,15 @@ controller holds the coordinator and reports (steps 5 and 6). A row's way throug
 6. `failures.py` and `reporting.py` write the failures and the summary.
 """
 
-import sys
 from collections.abc import Generator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
-from digline._util.hidden_ids import hide_ids, set_hiding
+from digline._util.hidden_ids import set_hiding
 from digline.plugin import compat, hookspecs, options, watching
 
-_RETRACTED = pytest.StashKey[dict[str, str]]()
 _DEFAULT_PATTERNS = ("suite.toml", "suite_*.toml", "suite.py", "suite_*.py")
 
 
@@ -164,34 +162,6 @@ def digline_env(pytestconfig: pytest.Config) -> str | None:
             pytrace=False,
         )
     return chosen or next(iter(declared), None)
-
-
-@pytest.hookimpl(wrapper=True, specname="pytest_runtest_teardown")
-def pytest_runtest_teardown_late_spans(
-    item: pytest.Item, nextitem: pytest.Item | None
-) -> Generator[None, None, None]:
-    """Fails the last teardown of a process in which a case was judged without some of its spans."""
-    remote = sys.modules.get("digline.engine.tracing.remote")  # Only a traced suite loads it.
-    if remote is None or nextitem is not None:
-        return (yield)
-    remote.linger()
-    try:
-        yield  # A service that stops here may export what it still holds.
-    finally:
-        item.stash[_RETRACTED] = remote.take_lateness()
-    if errors := item.stash[_RETRACTED]:
-        pytest.fail(hide_ids("\n".join(errors.values())), pytrace=False)
-
-
-@pytest.hookimpl(wrapper=True, specname="pytest_runtest_makereport")
-def pytest_runtest_makereport_late_spans(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """Sends those cases to the process that stores and promotes their results."""
-    report = yield
-    if errors := item.stash.get(_RETRACTED, None):
-        vars(report)["digline_retracted"] = errors
-    return report
 
 
 @pytest.fixture(scope="session")

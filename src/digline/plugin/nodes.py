@@ -38,6 +38,7 @@ from digline.plugin.baseline_search import is_ignored
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.item_reports import SKIPPED_UNDER_STRICT
 from digline.plugin.items import CaseItem, RunItem, UncheckedItem, find_skip_reason
+from digline.plugin.late_spans import LateSpanHooks
 from digline.plugin.loops import ANYIO_BACKEND, needs_anyio
 from digline.plugin.options import OPTIONS
 from digline.plugin.session import SessionHooks
@@ -84,6 +85,8 @@ class SuiteFile(compat.CustomModule):
         except pytest.skip.Exception as skip:
             self._account_for_skip(f"it skips itself: {skip}")
             raise
+        if self.suite.loaded.suite.trace:
+            LateSpanHooks.register(self.config)
         return self.suite.loaded.module or ModuleType(self.path.stem)
 
     def _account_for_skip(self, why: str) -> None:

@@ -33,6 +33,7 @@ class SequentialRule(FixedRule):
         super().__init__(terms)
         self._gate = gate
         self._test = gate.share(AlphaAllocation).make_test(terms)
+        self._fixed_samples = gate.config.count_fixed_samples(terms.case, terms.check)
 
     @classmethod
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
@@ -56,10 +57,6 @@ class SequentialRule(FixedRule):
     def plan_samples(self) -> tuple[int, int]:
         least, most = self._plan_range()
         return max(least, self._fixed_samples), max(most, self._fixed_samples)
-
-    @property
-    def _fixed_samples(self) -> int:
-        return self._gate.config.count_fixed_samples(self.terms.case, self.terms.check)
 
     def _count_wanted(self, scores: Sequence[float | None], stage: Stage) -> int:
         if test := self._choose_test():
