@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import tomllib
 
 import jsonschema
@@ -19,6 +20,28 @@ def test_init_writes_a_suite_that_passes_at_once_and_overwrites_nothing(project,
     assert {
         path: path.read_bytes() for path in (project.path / "evals").iterdir() if path.is_file()
     } == written
+
+
+def test_the_guide_for_assistants_names_real_commands_and_keys(project, digline):
+    assert "AGENTS.md" in digline("init", "my evals").out
+    guide = (project.path / "my evals" / "AGENTS.md").read_text()
+    project.edit("my evals/suite.py", "Thanks for asking.", "")
+    report = json.loads(digline(*shlex.split(re.search(r"^    digline (.*)", guide, re.MULTILINE)[1])).out)
+    (suite,) = report["suites"]
+    assert report["verdict"] == "failed"
+    names = {*report, *suite, *suite["outcomes"], *suite["rows"][0]}
+    assert set(re.findall(r"`(\w+)`", guide)) <= names
+    for verb in re.findall(r"`digline (\w+)`", guide):
+        with pytest.raises(SystemExit, match="^0$"):
+            digline(verb, "--help")
+    assert project.run(re.search(r"`pytest (.*?)`", guide)[1]).status == 0
+
+
+def test_init_leaves_a_guide_that_is_there(project, digline):
+    guide = project.write("evals/AGENTS.md", "Ours.")
+    said = digline("init")
+    assert (said.status, guide.read_text()) == (0, "Ours.")
+    assert "Wrote evals/suite.py.\n" in said.out.replace("\\", "/")
 
 
 def test_the_printed_schemas_accept_what_init_writes_and_catch_a_typo(project, digline):

@@ -10,9 +10,10 @@ import tempfile
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+from string import Template
 from typing import Any
 
-from digline._util.files import join_command, write_text
+from digline._util.files import join_command, make_relative, write_text
 from digline.cli.common import EXIT_CODES, find_suite_file, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import join_names
@@ -32,7 +33,7 @@ Next:
   3. Record a baseline:       pytest {folder} --digline-promote
      and commit the .digline folder that this writes beside the suite.
 
-From then on, `pytest` turns red when an answer gets worse.
+From then on, `pytest` turns red when an answer gets worse, and `digline review` accepts a change.
 `pytest -m "not digline"` runs your other tests without any model call."""
 _EDITS = {
     "python": "in suite.py, have `target` call your application, then write your own cases",
@@ -132,15 +133,26 @@ def init_verb(arguments: argparse.Namespace) -> int:
         raise Refusal(
             f"nothing was written, so as not to overwrite {join_names(taken)}. Name another folder."
         )
+    suite_file = folder / ("suite.py" if form == "python" else "suite.toml")
+    guide = folder / "AGENTS.md"
+    if not os.path.lexists(guide):
+        contents[guide] = _format_guide(suite_file)
     for path, text in contents.items():
         write_text(path, text)
     written = ", ".join(map(str, contents))
     needs = ""
-    if provider and (steps := _list_needs(provider, folder / "suite.toml")):
+    if provider and (steps := _list_needs(provider, suite_file)):
         needs = "\nBefore it can run:\n" + "".join(f"  {step}\n" for step in steps)
     where = join_command([str(folder)])
     print_text(_NEXT_STEPS.format(written=written, needs=needs, folder=where, edit=_EDITS[form]))
     return 0
+
+
+def _format_guide(suite_file: Path) -> str:
+    """Returns the text of `AGENTS.md`, for coding assistants."""
+    template = (files("digline.cli") / "templates" / "AGENTS.md.in").read_text("utf-8")
+    command = join_command(["digline", "run", "--suite", make_relative(suite_file, Path.cwd()), "--json"])
+    return Template(template).substitute(SUITE=suite_file.name, RUN=command)
 
 
 def _list_needs(provider: Provider, suite_file: Path) -> list[str]:
