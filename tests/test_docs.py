@@ -1,19 +1,17 @@
 """The manual's examples are run, so that it cannot drift from the product."""
 
-import io
 import json
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
-from contextlib import redirect_stdout
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
-from digline.cli import main
 from digline.load.loader import load_suite
 from tests.support.models import ModelServer, meet_criteria, stay_on_loopback
 
@@ -51,9 +49,9 @@ def _run(project, words, keys):
     if words[0] == "pytest":
         return project.run(*words[1:]).text
     if words[0] == "digline":
-        with redirect_stdout(io.StringIO()) as output, patch("sys.stdin", io.StringIO(keys)):
-            main(words[1:])
-        return output.getvalue()
+        # In a process of its own, since the page may go on to edit a module that the suite imports.
+        command = [sys.executable, "-m", *words]
+        return subprocess.run(command, input=keys, capture_output=True, encoding="utf-8").stdout
     assert words[:2] == ["sed", "-i"]
     project.edit(words[3], *words[2].split("/")[1:3])
     return ""
@@ -87,7 +85,7 @@ def test_the_tutorial_goes_as_it_says(project):
 
 
 def test_bringing_data_goes_as_it_says(project):
-    assert follow(project, ROOT / "docs" / "how-to" / "bring-data.md") == 2
+    assert follow(project, ROOT / "docs" / "how-to" / "bring-data.md") == 1
 
 
 def test_trusting_a_judge_goes_as_it_says(project):
@@ -127,6 +125,18 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
         ]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/how-to/ci.md"])
+def test_a_newcomers_page_needs_only_the_first_dozen_terms(page):
+    glossary = (ROOT / "docs" / "reference" / "glossary.md").read_text().split("## Further terms")
+    first, further = (re.findall(r"^\| (?!Term )(.+?) \|", part, re.MULTILINE) for part in glossary)
+    assert len(first) <= 12 and further
+    text = (ROOT / page).read_text().split("\n## Manual\n")[0]
+    # The output that a page shows counts. Source code, where a term may be a key, does not.
+    text = FENCE.sub(lambda block: block[3] if block[1] in ("console", "text") else "", text)
+    text = re.sub(r"`.*?`|\]\(.*?\)", "", text)
+    assert [term for term in further if re.search(rf"\b{term}s?\b", text, re.IGNORECASE)] == []
 
 
 def test_the_manual_names_everything_that_is_exported():

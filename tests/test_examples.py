@@ -194,11 +194,10 @@ def test_the_extraction_example_fails_as_its_page_shows(run):
     assert summary in printed
 
 
-def test_the_compared_example_ends_with_the_table_that_the_readme_shows(run):
+def test_the_compared_example_ends_with_the_table_that_its_page_shows(run):
     result = run("compare", "--digline-compare=dev,mini,v2", "--digline-strict")
-    shown = re.search(
-        r"```text\n.*?side by side(.*?)  mean latency", (EXAMPLES.parent / "README.md").read_text(), re.DOTALL
-    )
+    page = (EXAMPLES.parent / "docs/how-to/choose-a-model.md").read_text()
+    shown = re.search(r"```text\n.*?side by side(.*?)```", page, re.DOTALL)
     assert result.ret == 0
     assert shown[1] in result.stdout.str()
 
@@ -242,7 +241,7 @@ def test_an_edit_to_the_example_prompt_is_shown_beside_the_rows_that_it_broke(ru
     shown = re.search(
         r"```text\n(.*?)```", (EXAMPLES.parent / "docs/how-to/prompts.md").read_text(), re.DOTALL
     )
-    assert [result.stdout.str().count(part) for part in shown[1].split("…\n")] == [1, 1]
+    assert [result.stdout.str().count(part) for part in shown[1].split("…\n")] == [1, 1, 1]
 
 
 def test_the_local_environment_sends_nothing_to_the_hosted_model(run, hosted, monkeypatch):

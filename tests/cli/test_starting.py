@@ -32,7 +32,7 @@ def test_the_guide_for_assistants_names_real_commands_and_keys(project, digline)
     names = {*report, *suite, *suite["outcomes"], *suite["rows"][0]}
     assert set(re.findall(r"`(\w+)`", guide)) <= names
     for verb in re.findall(r"`digline (\w+)`", guide):
-        with pytest.raises(SystemExit, match="^0$"):
+        with pytest.raises(SystemExit, match=r"^0$"):
             digline(verb, "--help")
     assert project.run(re.search(r"`pytest (.*?)`", guide)[1]).status == 0
 

@@ -16,7 +16,8 @@ from tests.support.models import ModelServer, Says
 from tests.support.streams import sse
 
 CASES = 16
-MANUAL = (Path(__file__).parents[2] / "docs" / "how-to" / "agents.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "how-to" / "agents.md").read_text() + (DOCS / "reference" / "traces.md").read_text()
 SNIPPETS = dict(re.findall(r'^```python title="(.*?)"\n(.*?)^```$', MANUAL, re.MULTILINE | re.DOTALL))
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 OPENINFERENCE = """
