@@ -7,8 +7,9 @@ the suite's git work tree and outside `.git` and `.digline`.
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from digline._util.files import find_project_root, make_relative, read_text, with_lf
 from digline._util.git import run_git
@@ -58,17 +59,14 @@ def read_artifacts(
     folder = location.file.parent
     texts: dict[str, str] = {}
     paths = list(declared)
-    from_target = _ask_for_artifacts(target)
     with location.catch_refusal():
-        if isinstance(from_target, Mapping):
-            texts = _validate_target_texts(from_target)
-        else:
-            paths += _validate_target_paths(from_target)
+        texts, own_paths = _read_target_artifacts(target)
+        paths += own_paths
     if isinstance(target, BuiltInTarget):
         texts.update(target.facts().prompts)
     other_paths: list[Path | str] = []
     for other in other_targets:
-        other_paths += [*_ask_for_artifacts(other), *other.facts().prompts]
+        other_paths += [*chain(*_read_target_artifacts(other)), *other.facts().prompts]
     for path in paths:
         with location.at("artifacts").catch_refusal():
             texts[_name_artifact(path, folder)] = read_text(resolve_declared_file(folder, path))
@@ -81,11 +79,6 @@ def read_artifacts(
             guess = suggest(name, dict.fromkeys(known))
             location.at("pinned").report(f"`pinned` names `{name}`, which is not in `artifacts`. {guess}")
     return texts, tuple(pinned_here)
-
-
-def _ask_for_artifacts(target: Any) -> Any:
-    declared = getattr(target, "artifacts", ())
-    return declared() if callable(declared) else declared
 
 
 def find_ignored(folder: Path, names: Iterable[str]) -> frozenset[str]:
@@ -129,25 +122,19 @@ def _name_artifact(path: Path | str, folder: Path) -> str:
     return make_relative(real, folder.resolve())
 
 
-def _validate_target_texts(from_target: Mapping[Any, Any]) -> dict[str, str]:
-    texts = {}
-    for name, text in from_target.items():
-        if not (isinstance(name, str) and isinstance(text, str)):
-            _refuse_target_artifacts("a table that holds something else")
-        texts[name] = with_lf(text.removeprefix("\ufeff"))
-    return texts
-
-
-def _validate_target_paths(from_target: Any) -> list[Path]:
-    if isinstance(from_target, str | bytes) or not isinstance(from_target, Iterable):
-        _refuse_target_artifacts(describe(from_target))
-    paths = []
-    for path in from_target:
-        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-            _refuse_target_artifacts("a list that holds something else")
-        paths.append(Path(path))
-    return paths
-
-
-def _refuse_target_artifacts(given: str) -> NoReturn:
-    raise Refusal(f"the target's `artifacts()` must give a list of paths, or texts by name, not {given}.")
+def _read_target_artifacts(target: Any) -> tuple[dict[str, str], list[Path | str]]:
+    """Returns the texts by name, or else the paths, that a target's `artifacts` gives."""
+    given = getattr(target, "artifacts", ())
+    if callable(given):
+        given = given()
+    found = describe(given)
+    if isinstance(given, Mapping):
+        if all(isinstance(text, str) for text in (*given, *given.values())):
+            return {name: with_lf(text.removeprefix("\ufeff")) for name, text in given.items()}, []
+        found = "a table that holds something else"
+    elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        paths = list(given)
+        if all(isinstance(path, str | os.PathLike) and "\0" not in str(path) for path in paths):
+            return {}, list(map(Path, paths))
+        found = "a list that holds something else"
+    raise Refusal(f"the target's `artifacts()` must give a list of paths, or texts by name, not {found}.")

@@ -14,22 +14,20 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
 from digline._util.files import find_project_root, is_users_file, read_text
-from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
+from digline.core.errors import RUN_UNREDACTED, Refusal
 from digline.core.wording import describe, find_near_miss, join_names
 from digline.load.artifacts import read_artifacts, validate_globs
 from digline.load.case_files import digest_case_files
 from digline.load.cases.advice import explain_missing_expected
-from digline.load.cases.files import list_cases_files, read_each
+from digline.load.cases.files import list_cases_files
 from digline.load.cases.options import IN_PYTHON, CaseOptions
-from digline.load.cases.read import CasesFile, read_cases
+from digline.load.cases.read import CasesNotes, CasesReader
 from digline.load.check_code import digest_check_code
 from digline.load.forms import CheckReader
 from digline.load.imports import allow_sibling_imports, find_package, make_module_name, name_suite_module
@@ -39,81 +37,73 @@ from digline.load.project_code import ProjectCode
 from digline.load.python_lines import find_assignment_lines, find_case_lines, find_check_lines
 from digline.load.target_code import find_target_code
 from digline.run.case import Case
-from digline.run.suite import LoadedSuite, Suite, WrittenCases
+from digline.run.suite import LoadedSuite, Suite
 from digline.run.target import BuiltInTarget
 
 _HOW_TO_DEFINE = {"suite": "Add `suite = Suite(...)`.", "target": "Add `def target(case): ...`."}
 
 
-@dataclass(slots=True)
-class _SuiteImport:
-    """What `load_cases` needs from the suite whose file is running, and what it leaves for it."""
-
-    folder: Path
-    warnings: list[Problem] = field(default_factory=list)
-    written: dict[Path, WrittenCases] = field(default_factory=dict)
-    expected_fix: str | None = None
-
-
-# The user's own code calls `load_cases`, so this cannot be passed to it as an argument.
-_SUITE_IMPORT: ContextVar[_SuiteImport | None] = ContextVar("digline_suite_import", default=None)
+# The folder and the notes of the suite whose file is running. The user's own code calls `load_cases`, so
+# these cannot be passed to it as arguments.
+_LOADING: ContextVar[tuple[Path, CasesNotes] | None] = ContextVar("digline_loading", default=None)
 
 
 def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
     location = Location(path)
-    importing = _SuiteImport(path.parent)
+    notes = CasesNotes()
     with allow_sibling_imports(path), _convert_errors(location):
         tree = ast.parse(read_text(path), str(path))
-        module = _execute(tree, path, importing)
+        module = _execute(tree, path, notes)
         location = Location(path, lambda: find_assignment_lines(tree), problems=location.problems)
         project = ProjectCode(path)
         at_suite = location.at("suite")
-        at_target = location.at("target")
-        suite = _read_suite(module, at_suite)
-        target = _read_target(module, at_target)
+        suite = None
+        target: Any = None
+        with at_suite.catch_refusal():
+            suite = _read_suite(module)
+        with location.at("target").catch_refusal():
+            target = _read_target(module)
         if suite:
             if not environment or environment not in suite.environments:
                 environment = suite.environment
-            target, built_in = _choose_target(target, suite, environment, at_target)
+            target, built_in = _choose_target(target, suite, environment, location.at("target"))
             checks = (*suite.assertions, *suite.run_assertions)
-            if message := explain_missing_expected(checks, suite.cases, importing.expected_fix):
+            if message := explain_missing_expected(checks, suite.cases, notes.expected_fix):
                 at_suite.report(message)
             artifacts, pinned = read_artifacts(suite.artifacts, target, suite.pinned, at_suite, built_in)
             validate_globs(suite.depends_on, at_suite)
+        if suite and environment and not location.problems:
             code_digests = digest_check_code(project, module, suite)
-        if suite and not location.problems:
-            target_code = find_target_code(project, target)
-    if location.problems or not suite or not environment:
-        raise location.to_refusal()
-    suite_line = at_suite.line or 1
-    check_lines = find_check_lines(tree, checks, suite_line)
-    case_lines, cases_line = find_case_lines(tree, suite.cases, suite_line)
-    return LoadedSuite(
-        path,
-        suite,
-        target,
-        environment,
-        artifacts,
-        pinned,
-        module,
-        check_lines=check_lines,
-        case_lines=case_lines,
-        cases_line=cases_line,
-        root=find_project_root(path.parent),
-        warnings=tuple(importing.warnings),
-        written=importing.written,
-        code_digests=code_digests,
-        target_code=target_code,
-        case_files=digest_case_files(suite.cases, path.parent, artifacts, has_own_checks=bool(code_digests)),
-    )
+            case_lines, cases_line = find_case_lines(tree, suite.cases, at_suite.line or 1)
+            return LoadedSuite(
+                path,
+                suite,
+                target,
+                environment,
+                artifacts,
+                pinned,
+                module,
+                check_lines=find_check_lines(tree, checks, at_suite.line or 1),
+                case_lines=case_lines,
+                cases_line=cases_line,
+                root=find_project_root(path.parent),
+                warnings=tuple(notes.warnings),
+                written=notes.written,
+                code_digests=code_digests,
+                target_code=find_target_code(project, target),
+                case_files=digest_case_files(
+                    suite.cases, path.parent, artifacts, has_own_checks=bool(code_digests)
+                ),
+            )
+    raise location.to_refusal()
 
 
 def run_suite_file(path: Path) -> None:
     """Imports a suite file for its functions, as a process of a pool has to."""
-    _execute(ast.parse(read_text(path), str(path)), path, _SuiteImport(path.parent))
+    _execute(ast.parse(read_text(path), str(path)), path, CasesNotes())
 
 
-def _execute(tree: ast.Module, path: Path, importing: _SuiteImport) -> ModuleType:
+def _execute(tree: ast.Module, path: Path, notes: CasesNotes) -> ModuleType:
     """Runs the file as a new module. In a package it becomes a submodule, so that relative imports work."""
     package, _ = find_package(path.parent.resolve())
     if package:
@@ -123,45 +113,39 @@ def _execute(tree: ast.Module, path: Path, importing: _SuiteImport) -> ModuleTyp
     module.__file__ = str(path)
     module.__name__ = name_suite_module(path)
     sys.modules[module.__name__] = module  # Dataclasses and pickle look a class's module up by name.
-    token = _SUITE_IMPORT.set(importing)
+    token = _LOADING.set((path.parent, notes))
     try:
         # Compiled from the text: cached bytecode misses an edit that keeps the size, within one second.
         exec(compile(tree, str(path), "exec", dont_inherit=True), module.__dict__)
     finally:
-        _SUITE_IMPORT.reset(token)
+        _LOADING.reset(token)
     return module
 
 
-def _read_suite(module: ModuleType, location: Location) -> Suite | None:
-    if _require_name("suite", module, location):
-        if isinstance(module.suite, Suite):
-            with location.catch_refusal():
-                return bind_suite(module.suite)
-            return None
-        location.report(f"`suite` must be a `Suite`, not {describe(module.suite)}. {_HOW_TO_DEFINE['suite']}")
-    return None
+def _read_suite(module: ModuleType) -> Suite:
+    suite = _get_defined(module, "suite")
+    if not isinstance(suite, Suite):
+        raise Refusal(f"`suite` must be a `Suite`, not {describe(suite)}. {_HOW_TO_DEFINE['suite']}")
+    return bind_suite(suite)
 
 
-def _read_target(module: ModuleType, location: Location) -> Any:
-    if not _require_name("target", module, location):
-        return None
-    if isinstance(module.target, dict) and module.target:
-        if all(isinstance(target, BuiltInTarget) for target in module.target.values()):
-            return module.target
-        location.report(
+def _read_target(module: ModuleType) -> Any:
+    target = _get_defined(module, "target")
+    if isinstance(target, dict) and target:
+        if all(isinstance(member, BuiltInTarget) for member in target.values()):
+            return target
+        raise Refusal(
             "a dictionary of targets holds only providers' and HTTP targets. "
             "Write one function instead, and give it the parameter `digline_env`."
         )
-        return None
-    if isinstance(module.target, type) or not callable(module.target):
+    if isinstance(target, type) or not callable(target):
         wanted = "a function of a case, or an object that can be called"
-        location.report(f"`target` must be {wanted}, not {describe(module.target)}.")
-        return None
+        raise Refusal(f"`target` must be {wanted}, not {describe(target)}.")
     try:
-        inspect.signature(module.target).bind_partial(None)
+        inspect.signature(target).bind_partial(None)
     except (TypeError, ValueError):
-        location.report("`target` must take the case as its first argument: `def target(case): ...`.")
-    return module.target
+        raise Refusal("`target` must take the case as its first argument: `def target(case): ...`.") from None
+    return target
 
 
 def _choose_target(
@@ -186,15 +170,12 @@ def _choose_target(
     return target, built_in
 
 
-def _require_name(name: str, module: ModuleType, location: Location) -> bool:
-    """Reports a name that the module does not define, and returns whether it does."""
+def _get_defined(module: ModuleType, name: str) -> Any:
     if name in vars(module):
-        return True
-    defined = [key for key, value in vars(module).items() if not isinstance(value, type)]
-    close = find_near_miss(name, defined)
+        return vars(module)[name]
+    close = find_near_miss(name, [key for key, value in vars(module).items() if not isinstance(value, type)])
     fix = f"Rename `{close}`, if that is it." if close else _HOW_TO_DEFINE[name]
-    location.report(f"a Python suite defines `{name}`, and this file does not. {fix}")
-    return False
+    raise Refusal(f"a Python suite defines `{name}`, and this file does not. {fix}")
 
 
 @contextmanager
@@ -259,33 +240,24 @@ def load_cases(
         raise Refusal(*refusal.problems, subject="load_cases") from None
     if parse not in ("json", None):
         raise Refusal('`parse` takes "json", or None.', subject="load_cases")
-    importing = _SUITE_IMPORT.get()
-    folder = importing.folder if importing else Path.cwd()
+    folder, notes = _LOADING.get() or (Path.cwd(), CasesNotes())
     location = Location(Path("load_cases"))
     names = {variables} if isinstance(variables, str) else set(variables)
-    cases_file = CasesFile()
     with location.catch_refusal():
         files = [folder / name for name in list_cases_files(folder, path)]
-        read = partial(read_cases, options=options, checks=CheckReader(), variables=names or None)
-        cases_file = (
-            read_each(files, location, partial(read, spelling=IN_PYTHON, parse=bool(parse))) or CasesFile()
-        )
+        reader = CasesReader(options, CheckReader(), names or None, bool(parse), notes, IN_PYTHON)
+        cases = [case for case, _ in reader.read(files, location) or ()]
         named = join_names(file.name for file in files)
-        if not (cases_file.cases or location.problems):
+        if not (cases or location.problems):
             location.report(f"{named} holds no case. Add one.")
-        present = {name for case, _ in cases_file.cases for name in case.vars}
-        if not location.problems and (missing := sorted(names - present)):
+        if not location.problems and (missing := sorted(names.difference(*(case.vars for case in cases)))):
             location.report(
                 f"`variables` names {join_names(missing)}, which no case in {named} has. Add the "
                 f'column, or map one to it, as in `columns={{"vars.{missing[0]}": "COLUMN"}}`.'
             )
     if location.problems:
         raise location.to_refusal()
-    if importing:
-        importing.written |= cases_file.written
-        importing.warnings += cases_file.warnings
-        importing.expected_fix = importing.expected_fix or cases_file.expected_fix
-    else:
-        for warning in cases_file.warnings:
+    if not _LOADING.get():
+        for warning in notes.warnings:
             warnings.warn(warning.redacted or warning.message, stacklevel=2)
-    return [case for case, _ in cases_file.cases]
+    return cases

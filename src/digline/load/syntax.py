@@ -1,14 +1,12 @@
 """Parses JSON and TOML, explains syntax errors, and finds the line of each key.
 
-Neither `json` nor `tomli` keeps positions. So each format has a small scanner that goes over the text again
-and maps key paths to lines. The scanners validate nothing: they rely on the parser having accepted the text
-that they read.
+Neither `json` nor `tomli` keeps positions, so the text is gone over again for them. That validates nothing:
+it relies on the parser having accepted the text.
 """
 
 import json
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -23,15 +21,27 @@ TOO_DEEP = f"the data is nested deeper than the limit of {MAX_DEPTH} levels. Fla
 _TOO_MANY_DIGITS = "a number has thousands of digits. Put it in quotes."
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{},\n]|[^\s"\[\]{},:]+')
+_JSON_CAUSES = {
+    r"//|/\*|#": "JSON allows no comment. Remove it, or move the note into `metadata`.",
+    "```": "a Markdown code fence is not JSON. Remove the lines with ```.",
+    "['“”‘]": 'JSON strings take straight double quotes. Replace these with ".',
+    "True|False|None": "JSON spells these `true`, `false` and `null`.",
+    r"\Z": "the JSON stops before it is complete. Look for a missing `]` or `}`.",
+}
+"""The usual mistakes in hand-written JSON, by the text that follows the error."""
+
+_QUOTED = r"""  (?!"{3}) " (?: [^"\\] | \\. )*+ "  |  (?!'{3}) ' [^']*+ '  """
+_KEY = rf"(?: {_QUOTED} | [\w.\ \t-] )++"
 _TOML_TOKEN = re.compile(
-    r"""
-      "{3} (?: [^\\] | \\. )*? "{3,5}  |  '{3} .*? '{3,5}   # multi-line strings
-    | " (?: [^"\\] | \\. )* "  |  ' [^']* '                # strings
-    | \# [^\n]*                                            # a comment
-    | [][{}=,\n]  |  [^][{}=,\s"'\#]+                      # punctuation, or anything else
+    rf"""
+      (?P<header> ^ [ \t]* \[ {_KEY} \] | ^ [ \t]* \[\[ {_KEY} \]\] )
+    | \# [^\n]*  |  {_KEY} =                                 # a comment, or a key
+    | (?P<value> "{{3}} (?: [^\\] | \\. )*? "{{3,5}} | '{{3}} .*? '{{3,5}} | {_QUOTED} | [\w+-] [\w.:+\ -]* )
+    | [ \t]+ | .
     """,
-    re.DOTALL | re.VERBOSE,
+    re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
+_LINE_KEY = "\0"
 
 decode_json = json.JSONDecoder(object_pairs_hook=reject_repeated_keys).decode
 
@@ -66,24 +76,16 @@ def _explain_json_error(text: str, error: json.JSONDecodeError) -> tuple[int, st
 
 
 def _guess_json_cause(after: str, error: json.JSONDecodeError) -> str:
-    """Recognises the usual mistakes in hand-written JSON from the text `after` the error."""
     if error.msg.startswith("Invalid control"):
         return "a string holds a raw line break or tab, or lacks its closing quote. Write `\\n` or `\\t`."
-    if after.startswith(("//", "/*", "#")):
-        return "JSON allows no comment. Remove it, or move the note into `metadata`."
-    if after.startswith("```"):
-        return "a Markdown code fence is not JSON. Remove the lines with ```."
-    if after.startswith(("'", "“", "”", "‘")):
-        return 'JSON strings take straight double quotes. Replace these with ".'
-    if after.startswith(("True", "False", "None")):
-        return "JSON spells these `true`, `false` and `null`."
-    if error.msg == "Extra data" and after.startswith("{"):
+    for start, cause in _JSON_CAUSES.items():
+        if re.match(start, after):
+            return cause
+    if error.msg != "Extra data":
+        return f"this is not JSON at column {error.colno}: {error.msg.removesuffix(' at')}."
+    if after.startswith("{"):
         return "a second value starts here. Put cases in one list (`.json`), or one a line (`.jsonl`)."
-    if error.msg == "Extra data":
-        return f"text follows the end of the JSON, at column {error.colno}. Remove it, or move it inside."
-    if not after:
-        return "the JSON stops before it is complete. Look for a missing `]` or `}`."
-    return f"this is not JSON at column {error.colno}: {error.msg.removesuffix(' at')}."
+    return f"text follows the end of the JSON, at column {error.colno}. Remove it, or move it inside."
 
 
 def _find_repeated_or_deep_key(text: str) -> tuple[int, str]:
@@ -159,90 +161,44 @@ def _suggest_toml_fix(cause: str, rest: str) -> str:
 
 def find_toml_key_lines(text: str) -> dict[KeyPath, int]:
     """Returns the first line of each table, key and list item. The text must be valid TOML."""
-    scanner = _TomlScanner(text)
-    with suppress(RecursionError):
-        scanner.scan()
-    return scanner.lines
+    lines: dict[KeyPath, int] = {}
+
+    def record(value: Any, key_path: KeyPath) -> None:
+        if isinstance(value, dict):
+            for key, member in value.items():
+                record(member, key_path if key == _LINE_KEY else (*key_path, key))
+        elif isinstance(value, list):
+            if isinstance(value[0], int):  # An array of tables has no line but theirs.
+                record(value.pop(0), key_path)
+            for index, member in enumerate(value):
+                record(member, (*key_path, index))
+        else:
+            for length in range(1, len(key_path) + 1):
+                lines[key_path[:length]] = min(value, lines.get(key_path[:length], value))
+
+    with suppress(RecursionError, tomli.TOMLDecodeError):
+        record(tomli.loads("".join(_number_values(text))), ())
+    return lines
 
 
-class _TomlScanner:
-    """Walks the tokens of a document by recursive descent, and records where each key path first appears."""
-
-    def __init__(self, text: str) -> None:
-        self.lines: dict[KeyPath, int] = {}
-        self._line = 1
-        self._tokens = self._read_tokens(text)
-        self._array_lengths: Counter[KeyPath] = Counter()
-
-    def _read_tokens(self, text: str) -> Iterator[str]:
-        for token in _TOML_TOKEN.findall(text):
-            if not token.startswith("#"):
-                yield token
-            self._line += token.count("\n")
-
-    def scan(self) -> None:
-        table: KeyPath = ()
-        for token in self._tokens:
-            if token == "[":
-                table = self._read_header()
-            elif token != "\n":
-                self._read_pair(table, token)
-            # Skip what is left of the line: a second `]`, or the time after a date.
-            while token != "\n":
-                token = next(self._tokens, "\n")
-
-    def _read_header(self) -> KeyPath:
-        """Reads the rest of a `[table]` or `[[array]]` header, and returns the table's path."""
-        first = next(self._tokens)
-        in_array = first == "["
-        if in_array:
-            first = next(self._tokens)
-        *parents, last = self._read_key(first, until="]")
-        key_path: KeyPath = ()
-        for step in parents:
-            key_path = (*key_path, step)
-            if key_path in self._array_lengths:
-                # Under an array of tables, a header refers to the array's latest table.
-                key_path = (*key_path, self._array_lengths[key_path] - 1)
-        key_path = (*key_path, last)
-        if in_array:
-            self._array_lengths[key_path] += 1
-            key_path = (*key_path, self._array_lengths[key_path] - 1)
-        return self._record_line(key_path)
-
-    def _read_key(self, first: str, until: str) -> list[str]:
-        """Returns the parts of a dotted key. `tomli` undoes its quotes and escapes."""
-        written = first + "".join(iter(self._tokens.__next__, until))
-        steps = []
-        nested = tomli.loads(f"{written} = 0")
-        while nested:
-            [(step, nested)] = nested.items()
-            steps.append(step)
-        return steps
-
-    def _read_pair(self, table: KeyPath, first: str) -> None:
-        key_path = self._record_line((*table, *self._read_key(first, until="=")))
-        self._read_value(key_path, next(self._tokens))
-
-    def _read_value(self, key_path: KeyPath, first: str) -> None:
-        if first == "{":
-            for token in self._read_member_starts("}"):
-                self._read_pair(key_path, token)
-        elif first == "[":
-            for index, token in enumerate(self._read_member_starts("]")):
-                self._read_value(self._record_line((*key_path, index)), token)
-
-    def _read_member_starts(self, closing_bracket: str) -> Iterator[str]:
-        """Yields the first token of each member of an array or inline table. The caller reads the rest."""
-        starts_member = True
-        for token in iter(self._tokens.__next__, closing_bracket):
-            if token == ",":
-                starts_member = True
-            elif starts_member and token != "\n":
-                starts_member = False
-                yield token
-
-    def _record_line(self, key_path: KeyPath) -> KeyPath:
-        for length in range(1, len(key_path) + 1):
-            self.lines.setdefault(key_path[:length], self._line)
-        return key_path
+def _number_values(text: str) -> Iterator[str]:
+    """Yields the document with its line in place of each value, and as a first member of each container."""
+    line = 1
+    depth = 0
+    place = 0
+    while token := _TOML_TOKEN.match(text, place):
+        written = token[0]
+        if token.lastgroup == "header" and depth:  # It is a list inside a list.
+            written = written[: written.index("[") + 1]
+        place += len(written)
+        if token.lastgroup == "header" and not depth:
+            yield f"{written}\n{json.dumps(_LINE_KEY)} = {line}"
+        elif token.lastgroup == "value":
+            yield str(line)
+        elif written.lstrip() in ("[", "{"):
+            depth += 1
+            yield f"{{{json.dumps(_LINE_KEY)} = {line}," if written == "{" else f"[{line},"
+        else:
+            depth -= written in ("]", "}")
+            yield written
+        line += written.count("\n")

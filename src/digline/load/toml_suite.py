@@ -5,21 +5,21 @@ follows from another one, such as an aggregate over a check that could not be re
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from digline._util.files import make_relative, read_text
 from digline.core.base import AssertionBase
-from digline.core.errors import Problem, Refusal
+from digline.core.errors import Refusal
 from digline.core.fields import Mismatch
 from digline.core.wording import describe, suggest_near_miss
 from digline.load.artifacts import read_artifacts, resolve_declared_file, validate_globs
 from digline.load.cases.advice import explain_missing_expected
-from digline.load.cases.files import list_cases_files, read_each
+from digline.load.cases.files import list_cases_files
 from digline.load.cases.options import OPTIONS_FORM
-from digline.load.cases.read import CasesFile, read_cases
+from digline.load.cases.read import CasesNotes, CasesReader
 from digline.load.forms import NO_API_KEY, CheckReader, Form, Reader, report_unknown_key, require_table
 from digline.load.judges import ADD_JUDGE_IN_TOML, JudgeBinder
 from digline.load.locations import UNREADABLE, Location
@@ -71,6 +71,7 @@ _PROVIDER_FORBIDDEN = {
 HTTP_FORM = Form(HttpTarget, "an `http` target", _HTTP_FORBIDDEN, discriminators=("type",))
 PRICE_FORM = Form(ModelPrice, "`pricing`")
 
+T = TypeVar("T")
 _Targets = dict[str | None, BuiltInTarget | None]
 """The target of each `[env.NAME]` by name, and of `[target]` under None. An invalid target is None."""
 
@@ -78,19 +79,28 @@ _Targets = dict[str | None, BuiltInTarget | None]
 def load_toml_suite(path: Path, environment: str | None) -> LoadedSuite:
     document, location = _read_document(path)
     targets = _read_targets(document, location)
-    suite, builder = _read_suite(document, targets, location)
-    _validate_cases_for_targets(targets, builder.cases, location)
-
+    reader = _SuiteReader(location.at("suite", label="[suite]"))
+    suite = reader.read(document, targets, location.at("assertions"))
+    valid = {name: target for name, target in targets.items() if target}
+    unsendable: dict[str, str | None] = {}  # Cases lack a variable, say. Each is said for its first target.
+    for name, candidate in valid.items():
+        for problem in candidate.case_problems(reader.cases):
+            unsendable.setdefault(problem, name)
+    for problem, name in unsendable.items():
+        _locate_target(name, location).report(problem)
     chosen = environment if environment in targets else None
     target = targets[chosen]
-    artifacts, pinned = _read_artifacts(targets, chosen, builder)
+    # A pinned file may be one of an invalid target's.
+    pins = reader.get_paths("pinned") if all(targets.values()) else ()
+    artifacts, pinned = read_artifacts(
+        reader.get_paths("artifacts"), target, pins, reader.location, valid.values()
+    )
     if suite:
-        validate_globs(suite.depends_on, builder.location)
+        validate_globs(suite.depends_on, reader.location)
     if location.problems or not suite or not target:
         raise location.to_refusal()
-    line_of = {id(check): at.line or 1 for check, at in builder.located_checks}
-    check_lines = tuple(line_of[id(check)] for check in (*suite.assertions, *suite.run_assertions))
     written = document["suite"]["cases"]
+    checks = (*suite.assertions, *suite.run_assertions)
     return LoadedSuite(
         path,
         suite,
@@ -98,12 +108,12 @@ def load_toml_suite(path: Path, environment: str | None) -> LoadedSuite:
         chosen or suite.environment,
         artifacts,
         pinned,
-        cases_files=tuple(make_relative(file, path.parent) for file in builder.cases_file.paths),
+        cases_files=tuple(make_relative(file, path.parent) for file in reader.notes.written),
         cases_globs=(written,) if isinstance(written, str) else tuple(written),
-        check_lines=check_lines,
+        check_lines=tuple(reader.places[id(check)].line or 1 for check in checks),
         cases_line=location.at("suite", "cases").line or 1,
-        warnings=tuple(builder.cases_file.warnings),
-        written=builder.cases_file.written,
+        warnings=tuple(reader.notes.warnings),
+        written=reader.notes.written,
     )
 
 
@@ -161,13 +171,8 @@ def _read_environment(name: str, table: Any, base: Any, location: Location) -> B
     scratch = replace(location, problems=[])
     target = _read_target({**base, **changes}, scratch)
     # A problem inherited from `[target]` has been reported there, and is not repeated.
-    inherited = set()
-    for problem in location.problems:
-        if problem.location.key_path[:1] == ("target",):
-            inherited.add(problem.message)
-    for problem in scratch.problems:
-        if problem.message not in inherited:
-            location.problems.append(problem)
+    inherited = {known.message for known in location.problems if known.location.key_path[:1] == ("target",)}
+    location.problems.extend(problem for problem in scratch.problems if problem.message not in inherited)
     return target
 
 
@@ -242,177 +247,115 @@ def _locate_target(environment: str | None, location: Location) -> Location:
     return location.at("env", environment, label=f"[env.{environment}]")
 
 
-def _collect_variables(targets: _Targets) -> set[str] | None:
-    """Returns the variables that any environment's target reads, or None if a target is invalid.
+class _SuiteReader:
+    """Builds a `Suite` from the parts that can be read, and reports each problem at its line."""
 
-    Using those of every environment makes a CSV file give the same cases in each.
-    """
-    variables: set[str] = set()
-    for target in targets.values():
-        if not target:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        """That of the `[suite]` table."""
+        self.cases: list[Case] = []
+        self.notes = CasesNotes()
+        self.places: dict[int, Location] = {}
+        """That of each check and case, by its `id`."""
+        self._arguments: dict[str, Any] = {}
+        self._checks = CheckReader()
+
+    def read(self, document: Mapping[str, Any], targets: _Targets, at_checks: Location) -> Suite | None:
+        location = self.location
+        located, all_checks_read = self._read_checks(document, at_checks)
+        if "suite" not in document or not require_table(document["suite"], location, "`suite`"):
             return None
-        variables.update(target.variables)
-    return variables
+        self._read_arguments(document["suite"], targets)
+        judge = self._arguments.get("judge")
+        binder = JudgeBinder(None if judge is UNREADABLE else judge, self._checks.judges)
+        checks = [self._place(binder.bind(check), at) for check, at in located]
+        all_cases_read = self._arguments["cases"] is not UNREADABLE
+        if all_cases_read:
+            for case, at in self._arguments["cases"]:  # A problem's message already names its case.
+                self.cases.append(self._place(binder.bind_case(case), at.at(label="")))
+            # A problem in any file but the suite's own is in a cases file.
+            all_cases_read = all(problem.location.file == location.file for problem in location.problems)
+        if judge is None and (message := binder.explain_missing_judge(ADD_JUDGE_IN_TOML)):
+            location.report(message)
+        if all_checks_read and all_cases_read:
+            message = explain_missing_expected(checks, self.cases, self.notes.expected_fix)
+            if not message:
+                return self._build(checks, self.cases, lambda key: True)
+            location.at("cases").report(message)
+            all_checks_read = False  # What they lack has just been said.
 
+        # To report what is certainly wrong, the suite is built once without checks and once without cases.
+        # Otherwise an unreadable check would be reported again for each case that names it.
+        bare = [self._place(replace(case, assertions=()), self.places[id(case)]) for case in self.cases]
+        self._build(
+            [], bare, lambda key: key not in (*_CHECK_KEYS, "never_noise") and (bare or key != "cases")
+        )
+        if all_checks_read and checks:
+            self._build(checks, [], lambda key: key in _CHECK_KEYS)
+        return None
 
-@dataclass(frozen=True)
-class _SuiteBuilder:
-    """Builds a `Suite` from the parts that were read, and reports each of its problems at the right line."""
+    def _place(self, item: T, location: Location) -> T:
+        self.places[id(item)] = location
+        return item
 
-    arguments: Mapping[str, Any]
-    located_checks: list[tuple[AssertionBase, Location]]
-    cases_file: CasesFile
-    location: Location
-    """The location of the `[suite]` table."""
+    def _read_checks(
+        self, document: Mapping[str, Any], location: Location
+    ) -> tuple[list[tuple[AssertionBase, Location]], bool]:
+        """Returns the valid checks with their locations, and whether those are all of the checks."""
+        if "assertions" not in document:
+            return [], document.keys() <= set(_SECTIONS)  # They may be under a misspelt name.
+        tables = document["assertions"]
+        if not isinstance(tables, list):
+            location.report(f"`assertions` is {describe(tables)}. Start each check with `[[assertions]]`.")
+            return [], False
+        checks = []
+        for index, table in enumerate(tables):
+            at = location.at(index, label=f"[[assertions]] #{index + 1}")
+            if check := self._checks.read(table, at):
+                checks.append((check, at))
+        return checks, len(checks) == len(tables)
 
-    @property
-    def checks(self) -> list[AssertionBase]:
-        return [check for check, _ in self.located_checks]
+    def _read_arguments(self, table: Mapping[str, Any], targets: _Targets) -> None:
+        variables = None
+        if all(targets.values()):  # Those of every environment, so that a table gives the same cases in each.
+            variables = {name for target in filter(None, targets.values()) for name in target.variables}
+            if isinstance(table.get("files"), list):
+                variables.update(map(str, table["files"]))
+        settings = {key: value for key, value in table.items() if key in OPTIONS_FORM.rules}
+        options = OPTIONS_FORM.build(settings, self.location, {})
 
-    @property
-    def cases(self) -> list[Case]:
-        return [case for case, _ in self.cases_file.cases]
+        def read_cases(value: Any, at: Location) -> object:
+            if options is None:
+                return None
+            paths = [_read_path(name, at) for name in list_cases_files(at.file.parent, value)]
+            return CasesReader(options, self._checks, variables, "parse" in table, self.notes).read(paths, at)
 
-    def build(self, wanted: Callable[[str | None], bool] = lambda key: True) -> Suite | None:
+        readers: dict[str, Reader] = {
+            "cases": read_cases,
+            "judge": self._checks.read_suite_judge,
+            "simulator": self._checks.read_simulator,
+        }
+        self._arguments = SUITE_FORM.read_arguments(table, self.location, readers)
+        self._arguments["environments"] = [name for name in targets if name is not None]
+
+    def _build(
+        self, checks: list[AssertionBase], cases: list[Case], wanted: Callable[[str | None], object]
+    ) -> Suite | None:
         """Returns the suite, or None after reporting those of its problems whose key is `wanted`."""
         try:
-            return SUITE_FORM.construct({**self.arguments, "assertions": self.checks, "cases": self.cases})
+            return SUITE_FORM.construct({**self._arguments, "assertions": checks, "cases": cases})
         except Refusal as refusal:
             for problem in refusal.problems:
+                at = self.location.at(problem.key) if problem.key else self.location
+                if problem.key == "environments":
+                    at = replace(at, key_path=("env",), label="[env]")
                 if wanted(problem.key):
-                    self._locate(problem).report(problem.message, problem.redacted)
+                    self.places.get(id(problem.item), at).report(problem.message, problem.redacted)
             return None
 
-    def validate_partial(self, all_checks_read: bool) -> None:
-        """Reports what is certainly wrong, when some checks or cases could not be read.
-
-        The suite is built once without checks and once without cases, ignoring the problems of the part
-        left out. Otherwise an unreadable check would be reported again for each case that names it.
-        """
-        bare_cases = []
-        for case, location in self.cases_file.cases:
-            if case.assertions:
-                case = replace(case, assertions=())
-            bare_cases.append((case, location))
-        ignored = {*_CHECK_KEYS, "never_noise"}
-        if not bare_cases:
-            ignored.add("cases")
-        without_checks = replace(self, located_checks=[], cases_file=CasesFile(bare_cases))
-        without_checks.build(lambda key: key not in ignored)
-        if all_checks_read and self.located_checks:
-            without_cases = replace(self, cases_file=CasesFile())
-            without_cases.build(lambda key: key in _CHECK_KEYS)
-
-    def _locate(self, problem: Problem) -> Location:
-        for check, location in self.located_checks:
-            if check is problem.item:
-                return location
-        for case, location in self.cases_file.cases:
-            if case is problem.item:
-                return location.at(label="")  # The message already names the case.
-        if problem.key == "environments":
-            return replace(self.location, key_path=("env",), label="[env]")
-        return self.location.at(problem.key) if problem.key else self.location
-
-
-def _read_suite(
-    document: Mapping[str, Any], targets: _Targets, location: Location
-) -> tuple[Suite | None, _SuiteBuilder]:
-    """Returns the suite, or None if it is invalid, and a builder that holds the parts that were read."""
-    reader = CheckReader()
-    variables = _collect_variables(targets)
-    checks, all_checks_read = _read_checks(document, location.at("assertions"), reader)
-    location = location.at("suite", label="[suite]")
-    if "suite" not in document or not require_table(document["suite"], location, "`suite`"):
-        return None, _SuiteBuilder({}, checks, CasesFile(), location)
-    table = document["suite"]
-    if variables is not None and isinstance(table.get("files"), list):
-        variables.update(map(str, table["files"]))
-    settings = {key: value for key, value in table.items() if key in OPTIONS_FORM.rules}
-    options = OPTIONS_FORM.build(settings, location, {})
-
-    def read_cases_file(value: Any, at: Location) -> CasesFile | None:
-        if options is None:
-            return None
-        paths = [_read_path(name, at) for name in list_cases_files(at.file.parent, value)]
-        read = partial(read_cases, options=options, checks=reader, variables=variables)
-        return read_each(paths, at, partial(read, parse="parse" in table))
-
-    readers: dict[str, Reader] = {
-        "cases": read_cases_file,
-        "judge": reader.read_suite_judge,
-        "simulator": reader.read_simulator,
-    }
-    arguments = SUITE_FORM.read_arguments(table, location, readers)
-    arguments["environments"] = [name for name in targets if name is not None]
-    if arguments["cases"] is UNREADABLE:
-        cases_file = CasesFile()
-        all_cases_read = False
-    else:
-        cases_file = arguments["cases"]
-        # A problem in any file but the suite's own is in the cases file.
-        all_cases_read = all(problem.location.file == location.file for problem in location.problems)
-    judge = arguments.get("judge")
-    binder = JudgeBinder(None if judge is UNREADABLE else judge, reader.judges)
-    checks = [(binder.bind(check), at) for check, at in checks]
-    cases_file = replace(cases_file, cases=[(binder.bind_case(case), at) for case, at in cases_file.cases])
-    builder = _SuiteBuilder(arguments, checks, cases_file, location)
-    if judge is None and (message := binder.explain_missing_judge(ADD_JUDGE_IN_TOML)):
-        location.report(message)
-    if not (all_checks_read and all_cases_read):
-        builder.validate_partial(all_checks_read)
-        return None, builder
-    if message := explain_missing_expected(builder.checks, builder.cases, cases_file.expected_fix):
-        location.at("cases").report(message)
-        builder.validate_partial(all_checks_read=False)  # What the checks lack has just been said.
-        return None, builder
-    return builder.build(), builder
-
-
-def _read_checks(
-    document: Mapping[str, Any], location: Location, reader: CheckReader
-) -> tuple[list[tuple[AssertionBase, Location]], bool]:
-    """Returns the valid checks with their locations, and whether those are all of the checks."""
-    if "assertions" not in document:
-        return [], document.keys() <= set(_SECTIONS)  # They may be under a misspelt name.
-    tables = document["assertions"]
-    if not isinstance(tables, list):
-        location.report(f"`assertions` is {describe(tables)}. Start each check with `[[assertions]]`.")
-        return [], False
-    checks = []
-    for index, table in enumerate(tables):
-        at = location.at(index, label=f"[[assertions]] #{index + 1}")
-        if check := reader.read(table, at):
-            checks.append((check, at))
-    return checks, len(checks) == len(tables)
-
-
-def _validate_cases_for_targets(targets: _Targets, cases: list[Case], location: Location) -> None:
-    """Reports the cases that a target cannot send, for lack of a variable say, without repeats."""
-    reported = set()
-    for name, target in targets.items():
-        if not target:
-            continue
-        for problem in target.case_problems(cases):
-            if problem not in reported:
-                reported.add(problem)
-                _locate_target(name, location).report(problem)
-
-
-def _read_artifacts(
-    targets: _Targets, chosen: str | None, builder: _SuiteBuilder
-) -> tuple[dict[str, str], tuple[str, ...]]:
-    """Reads the chosen environment's artifacts. `pinned` may also name those of the other environments."""
-    pinned: Sequence[Path] = ()
-    if all(targets.values()):  # Otherwise a pinned file may be one of an invalid target's.
-        pinned = _get_paths(builder.arguments, "pinned")
-    declared = _get_paths(builder.arguments, "artifacts")
-    return read_artifacts(declared, targets[chosen], pinned, builder.location, filter(None, targets.values()))
-
-
-def _get_paths(arguments: Mapping[str, Any], key: str) -> Sequence[Path]:
-    """Returns the paths under a key of `[suite]`, or none if building the suite has refused the value."""
-    try:
-        return tuple(SUITE_FORM.rules[key].convert(arguments.get(key, ())))
-    except Mismatch:
-        return ()
+    def get_paths(self, key: str) -> Sequence[Path]:
+        """Returns the paths under a key of `[suite]`, or none if building the suite has refused the value."""
+        try:
+            return tuple(SUITE_FORM.rules[key].convert(self._arguments.get(key, ())))
+        except Mismatch:
+            return ()

@@ -4,8 +4,9 @@ Each finding concerns a column, so it is reported once, however many records hav
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -40,9 +41,9 @@ _TOTAL = re.compile(r"\s*(?:(?:grand |sub)?totals?|sum|averages?|avg|mean|median
 _ASSERTION = re.compile(r"[a-z][a-z-]+(?:\([\d.]+\))?:|(?:is|contains)-json$")
 
 
-@dataclass(slots=True)
+@dataclass
 class ColumnAdvisor:
-    """Looks over the columns of one file. It reports problems at `location`, and collects `warnings`."""
+    """Looks over the columns of one file. It reports problems at `location`, and adds to `warnings`."""
 
     records: Records
     """As the file has them, before any mapping."""
@@ -51,23 +52,20 @@ class ColumnAdvisor:
     columns: Mapping[str, str] | None
     variables: Set[str] | None
     spelling: Spelling
-    warnings: list[Problem] = field(default_factory=list)
+    warnings: list[Problem]
 
-    @property
-    def _rows(self) -> list[dict[str, Any]]:
-        return _list_objects(self.records)
-
-    @property
-    def _keys(self) -> list[str]:
-        return list(dict.fromkeys(chain.from_iterable(self._rows)))
+    def __post_init__(self) -> None:
+        self.rows = [record for record, _ in self.records if isinstance(record, dict)]
+        self._keys = list(dict.fromkeys(chain.from_iterable(self.rows)))
+        self._own = self.columns or {}
 
     def _offer(self, added: Mapping[str, str]) -> str:
-        return self.spelling.advise_columns({**(self.columns or {}), **added})
+        return self.spelling.advise_columns({**self._own, **added})
 
     def _suggest(self) -> dict[str, str]:
         """Returns the likely mappings that the user's own do not cover."""
-        own = self.columns or {}
-        likely = suggest_columns(self._rows, self.variables or set())
+        own = self._own
+        likely = suggest_columns(self.rows, self.variables or set())
         return {name: key for name, key in likely.items() if name not in own and key not in own.values()}
 
     def _warn(self, message: str) -> None:
@@ -76,8 +74,8 @@ class ColumnAdvisor:
     def _holds_assertions(self, key: str) -> bool:
         """Whether a key is promptfoo's, and in use: `__expected` in a table, or `assert` with a list."""
         if key == "assert":
-            return any(isinstance(row.get(key), list) and row[key] for row in self._rows)
-        return is_promptfoo_assertion(key) and any(str(row.get(key) or "").strip() for row in self._rows)
+            return any(isinstance(row.get(key), list) and row[key] for row in self.rows)
+        return is_promptfoo_assertion(key) and any(str(row.get(key) or "").strip() for row in self.rows)
 
     def _refuse_assertions(self, keys: Iterable[str]) -> bool:
         """Reports those of the keys that hold promptfoo's assertions, and returns whether there are any."""
@@ -92,8 +90,8 @@ class ColumnAdvisor:
     def refuse_unknown_keys(self) -> Records:
         """Reports all the keys that are no field as one problem, and returns the records without any."""
         fields = CASE_FORM.rules.keys()
-        accepted = []
-        refused = []
+        accepted: Records = []
+        refused: Records = []
         for row, location in self.records:
             if isinstance(row, dict) and row.keys() - fields:
                 refused.append((row, location))
@@ -121,54 +119,53 @@ class ColumnAdvisor:
         )
         return accepted
 
-    def require_distinct_titles(self, mapper: ColumnMapper) -> bool:
-        """Reports two columns of a table that set the same thing, and returns whether there are none."""
-        seen: set[CasePart] = set()
-        for key in self._keys:
-            if key in (self.columns or {}).values():
-                continue
-            part = mapper.find_part(key)
-            if part in seen:
+    def map_records(self, mapper: ColumnMapper) -> Records:
+        """Returns the records of the cases, or none after reporting what is wrong with whole columns."""
+        if not self.rows:
+            return self.records
+        parts = [mapper.find_part(key) for key in self._keys if key not in self._own.values()]
+        for part, count in Counter(parts).items():
+            if count > 1 and mapper.is_table:
                 self.location.report(explain_set_twice(part.key or part.field))
-                return False
-            seen.add(part)
-        return True
-
-    def require_fitting_columns(self, mapper: ColumnMapper, mapped: Records) -> bool:
-        """Reports what is wrong with whole columns, and returns whether the cases are worth building."""
+                return []
+        mapped = []
+        for record, location in self.records:
+            if isinstance(record, dict):  # Anything else is refused when its case is built.
+                record = mapper.map(record, location)
+            mapped.append((record, location))
         before = len(self.location.problems)
-        if self._rows:
-            for source in mapper.unmatched.values():
-                self._report_missing_source(source)
+        for source in mapper.unmatched.values():
+            guess = suggest(source, dict.fromkeys(self._keys + self._list_paths()))
+            self.location.report(f"`columns` names `{source}`, which no case in this file has. {guess}")
         self._refuse_assertions(mapper.parts)
         for title, part in mapper.parts.items():
-            if part == CasePart("vars", "criteria") and "." not in title:
-                self._question_criteria(title)
-            elif part == CasePart("label"):
+            is_unread = self.variables is not None and part.key not in self.variables
+            if part == CasePart("label"):
                 self._require_labels(title)
-            elif part.field == "vars" and part.key and not title.lower().startswith(("vars.", "__")):
+            elif is_unread and part == CasePart("vars", "criteria") and "." not in title:
+                self._warn(
+                    f"`{title}` is a variable that no body or prompt uses. If that is meant, map it to "
+                    f"`vars.criteria`. To have it judged, {self._offer({'criteria': title})}"
+                )
+            elif is_unread and part.field == "vars" and part.key:
                 self._question_near_miss(title, part.key, mapper)
-        records = _list_objects(mapped)
+        records = [record for record, _ in mapped if isinstance(record, dict)]
         if len(self.location.problems) == before:
             self._require_variables(records)
-        source = (self.columns or {}).get("expected", "")
+        source = self._own.get("expected", "")
         answers = (str(record.get("expected")) for record in records)
         if is_promptfoo_assertion(source) and any(map(_ASSERTION.match, answers)):
             self.location.report(f"`{source}` {PROMPTFOO_NOT_RUN} Then map it to `metadata.expected`.")
-        return len(self.location.problems) == before
+        return mapped if len(self.location.problems) == before else []
 
     def _list_paths(self) -> list[str]:
         """Returns the keys, with the paths to its members in place of one that holds an object."""
         paths: dict[str, None] = {}
-        for row in self._rows:
+        for row in self.rows:
             for key, value in row.items():
                 members = value if isinstance(value, dict) else ()
                 paths |= dict.fromkeys([f"{key}.{member}" for member in members] or [key])
         return list(paths)
-
-    def _report_missing_source(self, source: str) -> None:
-        guess = suggest(source, list(dict.fromkeys(self._keys + self._list_paths())))
-        self.location.report(f"`columns` names `{source}`, which no case in this file has. {guess}")
 
     def _require_variables(self, records: Iterable[dict[str, Any]]) -> None:
         """Refuses a file in which no case has a variable that the target reads, if a column may be it."""
@@ -184,7 +181,7 @@ class ColumnAdvisor:
 
     def _require_labels(self, title: str) -> None:
         """Refuses a `label` column that holds a data set's own classes. A typo is reported at its row."""
-        values = {str(row[title]).strip() for row in self._rows if row.get(title) is not None} - {""}
+        values = {str(row[title]).strip() for row in self.rows if row.get(title) is not None} - {""}
         has_other_class = any(not find_near_miss(value, _LABELS) for value in sorted(values)[:100])
         if has_other_class and (len(values) > 2 or values.isdisjoint(_LABELS)):
             self.location.report(
@@ -193,47 +190,40 @@ class ColumnAdvisor:
                 f"`vars.label`. If it is the right answer, {self._offer({'expected': title})}"
             )
 
-    def _question_criteria(self, title: str) -> None:
-        if self.variables is not None and "criteria" not in self.variables:
-            self._warn(
-                f"`{title}` is a variable that no body or prompt uses. If that is meant, map it to "
-                f"`vars.criteria`. To have it judged, {self._offer({'criteria': title})}"
-            )
-
-    def warn_of_nested_criteria(self) -> None:
-        if self.variables is None or "criteria" in self.variables:
-            return
-        if any(isinstance(row.get("vars"), dict) and "criteria" in row["vars"] for row in self._rows):
-            self._warn(
-                "`criteria` is inside `vars`, where no body or prompt uses it and no judge sees it. "
-                "To have it judged, put it beside `vars`. Otherwise, move it to `metadata`."
-            )
-
     def _question_near_miss(self, title: str, name: str, mapper: ColumnMapper) -> None:
         """Refuses an unused column that is close to a field's name. With `columns`, only warns of it."""
-        if self.variables is None or name in self.variables:
-            return
         head, _, key = map(str.strip, title.partition("."))
         fields = mapper.fields
         if self.columns is not None:
             fields = [name for name in fields if CasePart(name) not in mapper.parts.values()]
         meant = find_near_miss(to_snake_case(head), fields, 0.75)
-        if not meant:
+        if not meant or title.lower().startswith(("vars.", "__")):
             return
         if key and meant in TABLE_FIELDS:
             meant += f".{key}"
-        start = (
-            f"the column `{title}` is not a case field, and no body or prompt uses it. "
-            f"Did you mean `{meant}`?"
-        )
+        start = f"the column `{title}` is not a case field, and no body or prompt uses it."
         if self.columns is None:
             fix = f"If not, map it to `vars.{name}`. If so, {self._offer({meant: title})}"
-            self.location.report(f"{start} {fix}")
+            self.location.report(f"{start} Did you mean `{meant}`? {fix}")
         else:
-            self._warn(f"{start} Map it to that, or to `vars.{name}`.")
+            self._warn(f"{start} Did you mean `{meant}`? Map it to that, or to `vars.{name}`.")
 
-    def warn_of_empty_cases(self, cases: Sequence[tuple[Case, Location]]) -> None:
-        """Warns of the cases that would ask the target nothing, such as a row of totals."""
+    def warn_of_cases(self, cases: Sequence[tuple[Case, Location]], repeats: list[list[int]]) -> None:
+        """`repeats` holds the indexes of each group of cases that only their order tells apart."""
+        lines: list[int] = []
+        differing: list[str] = []
+        for indexes in repeats:
+            first, *later = (cases[index][0] for index in indexes)
+            names = [name for name in _NOT_IN_ID if _differs(name, first, later)]
+            if names:  # Otherwise it does not matter which of them has which id.
+                lines += [cases[index][1].line or 1 for index in indexes]
+                differing += names
+        if lines:
+            self._warn(
+                f"the cases on {describe_lines(lines)} repeat an input but differ in "
+                f"{join_names(dict.fromkeys(differing))}. Their ids follow their order, so sorting or "
+                "removing rows would swap them. Give each an `id`."
+            )
         if lines := [at.line or 1 for case, at in cases if self._is_empty(case)]:
             self._warn(
                 f"the variables that are asked are all empty on {describe_lines(lines)}. "
@@ -241,26 +231,11 @@ class ColumnAdvisor:
             )
         if lines := [at.line or 1 for case, at in cases[-3:] if self._is_total(case)]:
             self._warn(f"the question on {describe_lines(lines)} names a total. If it is no case, remove it.")
-
-    def warn_of_unlike_repeats(
-        self, cases: Sequence[tuple[Case, Location]], repeats: Sequence[Sequence[int]]
-    ) -> None:
-        """Warns of cases that only their order tells apart, if it matters which of them has which id.
-
-        `repeats` holds the indexes of each group of such cases.
-        """
-        lines: list[int] = []
-        differing: list[str] = []
-        for indexes in repeats:
-            group = [cases[index] for index in indexes]
-            if names := _list_differing_fields(group):
-                lines += [location.line or 1 for _, location in group]
-                differing += names
-        if lines:
+        is_nested = any(isinstance(row.get("vars"), dict) and "criteria" in row["vars"] for row in self.rows)
+        if cases and is_nested and self.variables is not None and "criteria" not in self.variables:
             self._warn(
-                f"the cases on {describe_lines(lines)} repeat an input but differ in "
-                f"{join_names(dict.fromkeys(differing))}. Their ids follow their order, so sorting or "
-                "removing rows would swap them. Give each an `id`."
+                "`criteria` is inside `vars`, where no body or prompt uses it and no judge sees it. "
+                "To have it judged, put it beside `vars`. Otherwise, move it to `metadata`."
             )
 
     def _is_total(self, case: Case) -> bool:
@@ -285,7 +260,7 @@ class ColumnAdvisor:
         if not cases or any(case.expected is not None for case, _ in cases):
             return None
         asked = {*CASE_FORM.rules, *QUESTION_NAMES, *map(fold_name, self.variables or ())}
-        mapped = (self.columns or {}).values()
+        mapped = self._own.values()
         spare = []
         for path in self._list_paths():
             key, _, member = path.partition(".")
@@ -323,13 +298,8 @@ def _reads_expected(check: AssertionBase) -> bool:
     return isinstance(check, Classification) or bool(list_readers_of_expected(check))
 
 
-def _list_differing_fields(cases: Sequence[tuple[Case, Location]]) -> list[str]:
-    first, _ = cases[0]
-    names = []
-    for name in _NOT_IN_ID:
-        if any(getattr(case, name) != getattr(first, name) for case, _ in cases):
-            names.append(name)
-    return names
+def _differs(field: str, first: Case, others: Iterable[Case]) -> bool:
+    return any(getattr(case, field) != getattr(first, field) for case in others)
 
 
 def label_by_id(record: Any, location: Location) -> Location:
@@ -337,7 +307,3 @@ def label_by_id(record: Any, location: Location) -> Location:
     if isinstance(record, dict) and isinstance(record.get("id"), str | int):
         return location.at(label=f"case `{shorten(str(record['id']))}`")
     return location
-
-
-def _list_objects(records: Records) -> list[dict[str, Any]]:
-    return [record for record, _ in records if isinstance(record, dict)]

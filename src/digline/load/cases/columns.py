@@ -178,7 +178,7 @@ class ColumnMapper:
     def __init__(self, columns: Mapping[str, str], variables: Set[str], is_table: bool, parse: bool) -> None:
         self._sources = {CasePart(*name.split(".", 1)): source for name, source in columns.items()}
         self._variables = variables
-        self._is_table = is_table
+        self.is_table = is_table
         self._parse = parse
         # Files that older versions read have these two as variables, so only a mapping makes one the field.
         taken = {*columns, "criteria", "user"}
@@ -240,7 +240,7 @@ class ColumnMapper:
         matches = [name for name in self._variables if fold_name(name) == fold_name(title)]
         if len(matches) == 1:
             return matches[0]
-        is_code = not self._is_table and title.isidentifier() and not title[0].isupper()
+        is_code = not self.is_table and title.isidentifier() and not title[0].isupper()
         return title if is_code else to_snake_case(title)
 
     def _build_record(self, values: Mapping[CasePart, Any], location: Location) -> dict[str, Any]:
@@ -265,12 +265,12 @@ class ColumnMapper:
     def convert_field(self, field: str, value: Any, location: Location) -> Any:
         if field != "expected":
             return _convert_cell(field, value, self._sources.get(CasePart(field), field), location)
-        if self._parse and self._is_table:
+        if self._parse and self.is_table:
             return _respell_as_json(value)
         return value
 
     def _is_unset(self, field: str, value: Any) -> bool:
-        if field == "expected" and not self._is_table:
+        if field == "expected" and not self.is_table:
             return value is None  # Outside a table, empty text is an answer that someone wrote.
         return value is None or is_blank(value)
 

@@ -1,16 +1,11 @@
-"""Finds the files that `cases` names, as a path, a glob or a list of those, and joins their cases."""
+"""Finds the files that `cases` names, as a path, a glob or a list of those."""
 
 import glob
 import os
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from digline._util.files import format_path
 from digline.core.errors import Refusal
 from digline.core.wording import describe
-from digline.load.cases.read import CasesFile
-from digline.load.locations import Location
-from digline.run.suite import WrittenCases
 
 _WILDCARDS = frozenset("*?[")
 _EXCEL_LOCK = "~$"
@@ -39,37 +34,3 @@ def _expand(folder: Path, entry: str) -> list[str]:
     if not matches:
         raise Refusal(f"`{entry}` matches no file. Globs start from {folder}. Correct it, or add a file.")
     return sorted(matches)
-
-
-def read_each(
-    paths: Sequence[Path], location: Location, read: Callable[[Path, Location], CasesFile]
-) -> CasesFile | None:
-    """Returns the cases of all the files as one list, or None after reporting a file that cannot be read.
-
-    Each file derives its own ids, so that adding a file renames no case of another.
-    """
-    files = []
-    for path in paths:
-        with location.catch_refusal():
-            files.append(read(path, location))
-    if len(files) < len(paths):
-        return None
-    cases = []
-    warnings = []
-    written: dict[Path, WrittenCases] = {}
-    first_with_id: dict[str, Location] = {}
-    for file in files:
-        warnings += file.warnings
-        written |= file.written
-        for case, at in file.cases:
-            first = first_with_id.setdefault(case.id, at)
-            if first.file == at.file:  # The suite reports a repeat within one file.
-                cases.append((case, at))
-                continue
-            place = f"{format_path(first.file)}:{first.line or 1}"
-            problem = f"the case at {place} has the same id. Give each its own."
-            if case.has_derived_id:
-                problem = f"the case at {place} has the same input, and so the same id. Give one an `id`."
-            at.report(problem, redacted=problem)
-    expected_fix = next((file.expected_fix for file in files if file.expected_fix), None)
-    return CasesFile(cases, warnings, expected_fix, tuple(paths), written)

@@ -4,14 +4,15 @@ Each format is first read into records, which are plain dicts. Those of a table,
 `columns`, are then mapped to a case's fields. So one code path builds the cases.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from digline._util.files import decode, find_error_line, read_bytes, with_lf
+from digline._util.files import decode, find_error_line, format_path, read_bytes, with_lf
 from digline.core.errors import Problem, Refusal
 from digline.core.values import Message
 from digline.core.wording import describe, join_names, shorten
@@ -42,77 +43,89 @@ _SUFFIXES = (".json", *_LINES, *_CSV, *_YAML, ".xlsx")
 _ENCODINGS = '"cp1250" (Central European), "cp1251" (Cyrillic), "gbk" or "shift_jis"'
 
 
-@dataclass(frozen=True, slots=True)
-class CasesFile:
-    cases: list[tuple[Case, Location]] = field(default_factory=list)
+@dataclass(slots=True)
+class CasesNotes:
+    """What a suite learns from its cases files, beside the cases."""
+
     warnings: list[Problem] = field(default_factory=list)
+    written: dict[Path, WrittenCases] = field(default_factory=dict)
     expected_fix: str | None = None
     """If no case has `expected` and a column could be it: the words and lines that map that column."""
-    paths: tuple[Path, ...] = ()
-    """The files that `read_each` joined."""
-    written: dict[Path, WrittenCases] = field(default_factory=dict)
-    """See `LoadedSuite.written`."""
 
 
-def read_cases(
-    path: Path,
-    location: Location,
-    options: CaseOptions,
-    checks: CheckReader,
-    variables: Set[str] | None,
-    spelling: Spelling = IN_TOML,
-    parse: bool = False,
-) -> CasesFile:
-    """Returns the valid cases with their locations, and reports the problems of the others.
+@dataclass(slots=True)
+class CasesReader:
+    """Gathers the valid cases of a suite's files, with their locations, and reports the others' problems."""
 
-    `variables` are the names that the target reads, to which columns are matched, or None if they are
-    unknown. `parse` tells that the suite reads an `expected` that is text as JSON.
-    """
-    columns = options.columns or {}
-    names = [*(CASE_FORM.rules.keys() - {"criteria", "user"}), *(variables or ())]  # No fields until mapped.
-    names += [source.partition(".")[0] for source in columns.values()]
-    reader = RecordReader(location.in_file(path), options, spelling)
-    records = reader.read(KNOWN_NAMES.union(map(fold_name, names)))
-    is_table = reader.header is not None
-    advisor = ColumnAdvisor(records, reader.header or reader.location, options.columns, variables, spelling)
-    if is_table or options.columns is not None:
-        mapper = ColumnMapper(columns, variables or set(), is_table, parse)
-        if is_table and not advisor.require_distinct_titles(mapper):
-            return CasesFile()
-        records = _map_records(records, mapper)
-        if not advisor.require_fitting_columns(mapper, records):
-            return CasesFile()
-    else:
-        records = advisor.refuse_unknown_keys()
-    built = list(_build_cases(records, checks))
-    cases = [(case, at) for case, at, _ in built]
-    repeats = assign_ids([case for case, _ in cases], columns.get("expected", ""))
-    advisor.warn_of_unlike_repeats(cases, repeats)
-    advisor.warn_of_empty_cases(cases)
-    advisor.warn_of_nested_criteria()
-    written = WrittenCases(
-        path,
-        options.columns,
-        options.cases_encoding,
-        frozenset(variables or ()),
-        reader.list_path,
-        reader.titles,
-        reader.separator,
-        example=next((row for row, _ in advisor.records if isinstance(row, dict)), {}),
-        simulated={case.id: record for case, _, record in built if case.user},
-    )
-    return CasesFile(
-        cases, reader.warnings + advisor.warnings, advisor.offer_expected(cases), written={path: written}
-    )
+    options: CaseOptions
+    checks: CheckReader
+    variables: Set[str] | None
+    """The names that the target reads, to which columns are matched, or None if they are unknown."""
+    parse: bool
+    """Whether the suite reads an `expected` that is text as JSON."""
+    notes: CasesNotes
+    spelling: Spelling = IN_TOML
 
+    def read(self, paths: Sequence[Path], location: Location) -> list[tuple[Case, Location]] | None:
+        """Returns None after reporting a file that cannot be read.
 
-def _map_records(records: Records, mapper: ColumnMapper) -> Records:
-    mapped = []
-    for record, location in records:
-        if isinstance(record, dict):  # Anything else is refused when its case is built.
-            record = mapper.map(record, location)
-        mapped.append((record, location))
-    return mapped
+        Each file derives its own ids, so that adding a file renames no case of another.
+        """
+        files = []
+        for path in paths:
+            with location.catch_refusal():
+                files.append(self._read_file(location.in_file(path)))
+        if len(files) < len(paths):
+            return None
+        cases = []
+        first_with_id: dict[str, Location] = {}
+        for case, at in chain.from_iterable(files):
+            first = first_with_id.setdefault(case.id, at)
+            if first.file == at.file:  # The suite reports a repeat within one file.
+                cases.append((case, at))
+                continue
+            place = f"{format_path(first.file)}:{first.line or 1}"
+            problem = f"the case at {place} has the same id. Give each its own."
+            if case.has_derived_id:
+                problem = f"the case at {place} has the same input, and so the same id. Give one an `id`."
+            at.report(problem, redacted=problem)
+        return cases
+
+    def _read_file(self, location: Location) -> list[tuple[Case, Location]]:
+        columns = self.options.columns or {}
+        variables = frozenset(self.variables or ())
+        names = [*(CASE_FORM.rules.keys() - {"criteria", "user"}), *variables]  # No fields until mapped.
+        names += [source.partition(".")[0] for source in columns.values()]
+        reader = RecordReader(location, self.options, self.spelling, warnings=self.notes.warnings)
+        records = reader.read(KNOWN_NAMES.union(map(fold_name, names)))
+        advisor = ColumnAdvisor(
+            records,
+            reader.header or location,
+            self.options.columns,
+            self.variables,
+            self.spelling,
+            reader.warnings,
+        )
+        if reader.header or self.options.columns is not None:
+            records = advisor.map_records(ColumnMapper(columns, variables, bool(reader.header), self.parse))
+        else:
+            records = advisor.refuse_unknown_keys()
+        built = list(_build_cases(records, self.checks))
+        cases = [(case, at) for case, at, _ in built]
+        advisor.warn_of_cases(cases, assign_ids([case for case, _ in cases], columns.get("expected", "")))
+        self.notes.expected_fix = self.notes.expected_fix or advisor.offer_expected(cases)
+        self.notes.written[location.file] = WrittenCases(
+            location.file,
+            self.options.columns,
+            self.options.cases_encoding,
+            variables,
+            reader.list_path,
+            reader.titles,
+            reader.separator,
+            example=next(iter(advisor.rows), {}),
+            simulated={case.id: record for case, _, record in built if case.user},
+        )
+        return cases
 
 
 def _build_cases(records: Records, checks: CheckReader) -> Iterator[tuple[Case, Location, Any]]:
@@ -158,14 +171,10 @@ class RecordReader:
     list_path: KeyPath = ()
     warnings: list[Problem] = field(default_factory=list)
 
-    @property
-    def _path(self) -> Path:
-        return self.location.file
-
     def read(self, known: Set[str]) -> Records:
         """Returns the file's records. `known` are the names that mark a table's header."""
-        name = self._path.name
-        suffix = self._path.suffix.lower()
+        name = self.location.file.name
+        suffix = self.location.file.suffix.lower()
         if suffix not in _SUFFIXES:
             raise Refusal(f"`{name}` is in no format for cases. Save it as one of {join_names(_SUFFIXES)}.")
         if self.options.cases_path and suffix in (*_CSV, *_LINES):
@@ -181,9 +190,11 @@ class RecordReader:
                 raise Refusal(
                     f"`{name}` needs the `xlsx` extra. Run `pip install openpyxl defusedxml`."
                 ) from None
-            table = read_xlsx_table(self._path, self.options.cases_path, self.location, known, self.spelling)
+            table = read_xlsx_table(
+                self.location.file, self.options.cases_path, self.location, known, self.spelling
+            )
             return self._read_table(table)
-        text = with_lf(self._decode(read_bytes(self._path)))
+        text = with_lf(self._decode(read_bytes(self.location.file)))
         if not text.strip():
             raise Refusal(f"`{name}` is empty. Add a case.")
         if suffix in _CSV:
@@ -199,7 +210,7 @@ class RecordReader:
         return self._read_list(parse_json(text, location, first_line=1), location)
 
     def _decode(self, data: bytes) -> str:
-        name = self._path.name
+        name = self.location.file.name
         declared = self.options.cases_encoding
         try:
             text = decode(data, declared)
@@ -225,17 +236,17 @@ class RecordReader:
             return []
         self.header = self.location.on_line(table.header.line)
         self.titles, self.separator = tuple(table.header.cells), table.separator
-        short_rows_fix = None
-        if self.options.columns is None:
-            short_rows_fix = self.spelling.advise_columns({})
         for row, index in find_unnamed_cells(table):
             if self.options.columns is None:
                 self.header.report(f"column {index + 1} has values and no name. Name it, or remove it.")
                 continue
-            start = f"Warning: in `{self._path.name}`, column {index + 1} has no name, and is not read."
+            start = (
+                f"Warning: in `{self.location.file.name}`, column {index + 1} has no name, and is not read."
+            )
             place = f"Its first value is on line {row.line}"
             note = shorten(row.cells[index].strip())
             self.warnings.append(Problem(f"{start} {place}: `{note}`.", redacted=f"{start} {place}."))
+        short_rows_fix = self.spelling.advise_columns({}) if self.options.columns is None else None
         return read_table_records(table, self.location, short_rows_fix)
 
     def _read_list(self, document: Any, location: Location) -> Records:

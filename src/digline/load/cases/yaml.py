@@ -9,8 +9,8 @@ walks all of it.
 
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -31,8 +31,8 @@ _TEXT_TAGS = ("!", f"{_PREFIX}str", f"{_PREFIX}timestamp")
 _DATA_TAGS = [_PREFIX + name for name in ("int", "float", "bool", "null", "seq", "map")]
 _TAGS = (None, *_TEXT_TAGS, *_DATA_TAGS)
 _HALF_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]")
-_MERGE = "<<"
-_TAKE_NUMBERS = ("assertions", "calibration")
+_SETTINGS = frozenset({"assertions", "calibration"})
+_EXPONENT = re.compile(r"[eE]\d")
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 _FALSE_SPACE = re.compile(r"^[ -]*(?:\w+:)?[\u00a0\u202f\u3000]", re.MULTILINE)
 _NO_BREAK = "YAML does not take a no-break or a wide space for a space. Replace it with a plain one."
@@ -43,9 +43,9 @@ def parse_yaml(text: str, location: Location, *, read_plain: Callable[[str], Any
 
     `read_plain` reads unquoted values as another program does, whose file this is. None is then in doubt.
     """
-    builder = _Builder(None, read_plain)
+    builder = _Builder(text, read_plain)
     try:
-        document = builder.read(text)
+        document = builder.read()
         for line, doubt in builder.doubts:
             location.on_line(line).report(doubt)
         return UNREADABLE if builder.doubts else document
@@ -77,9 +77,9 @@ def _report_syntax(error: yaml.MarkedYAMLError, text: str, location: Location) -
 
 def find_yaml_key_lines(text: str) -> dict[KeyPath, int]:
     """Returns the line of each key and list item. `parse_yaml` must have accepted the text."""
-    lines: dict[KeyPath, int] = {}
-    _Builder(lines).read(text)
-    return lines
+    builder = _Builder(text, str)
+    builder.read()
+    return builder.lines
 
 
 @dataclass(slots=True)
@@ -87,51 +87,109 @@ class _Node:
     """A value with its size, aliases expanded."""
 
     value: Any
-    anchor: str | None = None
-    values: int = 1
-    characters: int = 0
     depth: int = 0
-    key: str | None = None
-    """In a mapping that is being read: the key whose value comes next."""
+    characters: int = 0
+    values: int = 1
+
+    def count(self, member: "_Node") -> None:
+        self.values += member.values
+        self.characters += member.characters
+        self.depth = max(self.depth, member.depth + 1)
+        if self.values > MAX_VALUES or self.characters > MOST_MEGABYTES * 2**20:
+            raise Refusal(
+                f"with its aliases written out, the file passes the limit of {MAX_VALUES:,} values "
+                f"or {MOST_MEGABYTES} MB. Split it up."
+            )
 
 
-@dataclass(slots=True)
 class _Builder:
-    """Builds the document without recursion. `stack` starts with the list of the file's documents."""
+    def __init__(self, text: str, read_plain: Callable[[str], Any] | None) -> None:
+        self.line = 1
+        self.lines: dict[KeyPath, int] = {}
+        self.doubts: list[tuple[int, str]] = []
+        """The line of each plain scalar that may not be what its author meant, and what to do about it."""
+        self._read_plain = read_plain
+        self._source = _LINE_BREAK.split(text)
+        self._has_halves = bool(_HALF_ESCAPE.search(text))  # As JSON writes an emoji. libyaml refuses them.
+        self._events = yaml.parse(text, yaml.BaseLoader if self._has_halves else _PARSER)
+        self._anchors: dict[str, _Node] = {}
 
-    lines: dict[KeyPath, int] | None
-    """Receives the line of each key and list item, unless it is None."""
-    read_plain: Callable[[str], Any] | None = None
-    stack: list[_Node] = field(default_factory=lambda: [_Node([])])
-    anchors: dict[str, _Node] = field(default_factory=dict)
-    line: int = 1
-    doubts: list[tuple[int, str]] = field(default_factory=list)
-    """The line of each plain scalar that may not be what its author meant, and what to do about it."""
+    def read(self) -> Any:
+        documents: list[Any] = []
+        for event in self._list_members():
+            if documents and getattr(event, "value", None) != "":
+                raise Refusal("a second document starts here. Put the cases in one list.")
+            self.lines[()] = self.line
+            documents.append(self._read_node(event, ()).value)
+        return next(iter(documents), None)
 
-    def read(self, text: str) -> Any:
-        source = _LINE_BREAK.split(text)
-        has_halves = bool(_HALF_ESCAPE.search(text))  # As JSON writes an emoji. libyaml refuses them.
-        for event in yaml.parse(text, yaml.BaseLoader if has_halves else _PARSER):
-            if event.start_mark:
+    def _list_members(self) -> Iterator[Any]:
+        """Yields the first event of each member of the collection that is open. The caller reads the rest."""
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                return
+            if isinstance(event, yaml.NodeEvent) and event.start_mark:
                 self.line = event.start_mark.line + 1
-            if has_halves and isinstance(event, yaml.ScalarEvent):
-                event.value = _join_halves(event.value)
-            if isinstance(event, yaml.ScalarEvent) and not (event.style or event.tag or self.read_plain):
-                self._question(event, source)
-            if isinstance(event, yaml.NodeEvent):
-                self._start(event)
-            elif isinstance(event, yaml.CollectionEndEvent):
-                self._add(_merge(self.stack.pop()))
-        return next(iter(self.stack[0].value), None)
+                yield event
 
-    def _question(self, event: Any, source: list[str]) -> None:
-        parent = self.stack[-1]
-        is_key = isinstance(parent.value, dict) and parent.key is None
+    def _read_node(self, event: Any, key_path: KeyPath, *, is_key: bool = False) -> _Node:
+        if getattr(event, "tag", None) not in _TAGS:
+            raise Refusal(f"the tag `{shorten(event.tag)}` is not plain data. Put the value in quotes.")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise Refusal(f"`*{event.anchor}` names no anchor that ends above it. Put text in quotes.")
+            node = self._anchors[event.anchor]
+        elif isinstance(event, yaml.ScalarEvent):
+            if self._has_halves:
+                event.value = _join_halves(event.value)
+            value = event.value if is_key else _read_scalar(event, self._read_plain)
+            if not (event.style or event.tag or self._read_plain):
+                self._question(event, value, key_path, is_key)
+            node = _Node(value, characters=len(event.value))
+        else:
+            node = _Node({} if isinstance(event, yaml.MappingStartEvent) else [], depth=1)
+        if is_key and not isinstance(node.value, str):
+            raise Refusal("a key must be text. Put a value that starts with `{` in quotes.")
+        if len(key_path) + node.depth > MAX_DEPTH:
+            raise Refusal(TOO_DEEP)
+        if isinstance(event, yaml.MappingStartEvent):
+            self._fill_mapping(node, key_path)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            for index, first in enumerate(self._list_members()):
+                node.value.append(self._read_member(node, first, (*key_path, index), self.line))
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _read_member(self, parent: _Node, event: Any, key_path: KeyPath, line: int) -> Any:
+        self.lines[key_path] = line
+        member = self._read_node(event, key_path)
+        parent.count(member)
+        return member.value
+
+    def _fill_mapping(self, node: _Node, key_path: KeyPath) -> None:
+        members = self._list_members()
+        for event in members:
+            line = self.line
+            key = self._read_node(event, key_path, is_key=True).value
+            if key in node.value:
+                raise Refusal(
+                    f"the key `{shorten(key)}` is there twice in one mapping, so one value would be lost. "
+                    "Remove one, or put back the `-` that starts the next case."
+                )
+            node.characters += len(key)
+            node.value[key] = self._read_member(node, next(members), (*key_path, key), line)
+        # Its own keys win over those that are merged in, and then those of the earliest source.
+        sources = node.value.pop("<<", [])
+        for source in sources if isinstance(sources, list) else [sources]:
+            if not isinstance(source, dict):
+                raise Refusal("`<<` takes a mapping, or a list of them, such as `<<: *defaults`.")
+            for key, value in source.items():
+                node.value.setdefault(key, value)
+
+    def _question(self, event: Any, value: Any, key_path: KeyPath, is_key: bool) -> None:
         end = event.end_mark
-        rest = source[end.line][end.column :] if end.line < len(source) else ""
-        value = _read_scalar(event)
-        is_setting = any(node.key in _TAKE_NUMBERS for node in self.stack)
-        doubt = None
+        rest = self._source[end.line][end.column :] if end.line < len(self._source) else ""
         if _FALSE_SPACE.match(event.value):
             doubt = _NO_BREAK
         elif is_key:
@@ -141,83 +199,11 @@ class _Builder:
             doubt += " If it is a comment, put a space after `#`."
         elif event.value.lower() in ("true", "false", "null") and isinstance(value, str):
             doubt = f"`{event.value}` may be text or not. Put it in quotes, or write `{event.value.lower()}`."
-        elif isinstance(value, float) and re.search(r"[eE]\d", event.value) and not is_setting:
+        elif isinstance(value, float) and _EXPONENT.search(event.value) and _SETTINGS.isdisjoint(key_path):
             doubt = f"this value would lose its spelling as a number. Put it in quotes, or write `{value}`."
-        if doubt:
-            self.doubts.append((self.line, doubt))
-
-    def _start(self, event: Any) -> None:
-        parent = self.stack[-1]
-        if getattr(event, "tag", None) not in _TAGS:
-            raise Refusal(f"the tag `{shorten(event.tag)}` is not plain data. Put the value in quotes.")
-        if len(self.stack) == 1 and parent.value and getattr(event, "value", None) != "":
-            raise Refusal("a second document starts here. Put the cases in one list.")
-        is_key = isinstance(parent.value, dict) and parent.key is None
-        node = self._make_node(event, is_key)
-        if len(self.stack) + node.depth > MAX_DEPTH + 1:
-            raise Refusal(TOO_DEEP)
-        if is_key:
-            self._set_key(node)
-        elif isinstance(parent.value, list):
-            self._record_line()
-        if isinstance(event, yaml.CollectionStartEvent):
-            self.stack.append(node)
-        elif not is_key:
-            self._add(node)
-
-    def _make_node(self, event: Any, is_key: bool) -> _Node:
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                raise Refusal(f"`*{event.anchor}` names no anchor that ends above it. Put text in quotes.")
-            return self.anchors[event.anchor]
-        if isinstance(event, yaml.ScalarEvent):
-            value = event.value if is_key else _read_scalar(event, self.read_plain)
-            return _Node(value, event.anchor, characters=len(event.value))
-        if isinstance(event, yaml.MappingStartEvent):
-            return _Node({}, event.anchor, depth=1)
-        return _Node([], event.anchor, depth=1)
-
-    def _set_key(self, node: _Node) -> None:
-        parent = self.stack[-1]
-        if not isinstance(node.value, str):
-            raise Refusal("a key must be text. Put a value that starts with `{` in quotes.")
-        if node.value in parent.value:
-            raise Refusal(
-                f"the key `{shorten(node.value)}` is there twice in one mapping, so one value would be lost. "
-                "Remove one, or put back the `-` that starts the next case."
-            )
-        if node.anchor:
-            self.anchors[node.anchor] = node
-        parent.key = node.value
-        parent.characters += node.characters
-        self._record_line()
-
-    def _record_line(self) -> None:
-        if self.lines is None:
-            return
-        steps: list[str | int] = []
-        for node in self.stack[1:]:
-            step = len(node.value) if node.key is None else node.key
-            steps.append(step)
-        self.lines[tuple(steps)] = self.line
-
-    def _add(self, node: _Node) -> None:
-        parent = self.stack[-1]
-        if node.anchor:
-            self.anchors[node.anchor] = node
-        parent.values += node.values
-        parent.characters += node.characters
-        parent.depth = max(parent.depth, node.depth + 1)
-        if parent.values > MAX_VALUES or parent.characters > MOST_MEGABYTES * 2**20:
-            raise Refusal(
-                f"with its aliases written out, the file passes the limit of {MAX_VALUES:,} values "
-                f"or {MOST_MEGABYTES} MB. Split it up."
-            )
-        if parent.key is None:
-            parent.value.append(node.value)
         else:
-            parent.value[parent.key] = node.value
-            parent.key = None
+            return
+        self.doubts.append((self.line, doubt))
 
 
 def _join_halves(text: str) -> str:
@@ -227,7 +213,7 @@ def _join_halves(text: str) -> str:
         raise Refusal("a `\\u` escape here is half of a character. Write the character itself.") from None
 
 
-def _read_scalar(event: Any, read_plain: Callable[[str], Any] | None = None) -> Any:
+def _read_scalar(event: Any, read_plain: Callable[[str], Any] | None) -> Any:
     if event.tag in _TEXT_TAGS or (event.style and not event.tag):
         return event.value
     if read_plain:
@@ -240,17 +226,3 @@ def _read_scalar(event: Any, read_plain: Callable[[str], Any] | None = None) -> 
             return WrittenFloat(event.value)
         return value
     return event.value
-
-
-def _merge(node: _Node) -> _Node:
-    """Applies a mapping's `<<` key. Its own keys win, and then those of the earliest source."""
-    if isinstance(node.value, dict) and _MERGE in node.value:
-        sources = node.value.pop(_MERGE)
-        if not isinstance(sources, list):
-            sources = [sources]
-        for source in sources:
-            if not isinstance(source, dict):
-                raise Refusal("`<<` takes a mapping, or a list of them, such as `<<: *defaults`.")
-            for key, value in source.items():
-                node.value.setdefault(key, value)
-    return node
