@@ -1,10 +1,13 @@
 """Times digline beside plain pytest and pydantic-evals, and prints the ratios.
 
-    python tests/bench/speed.py [--only WORK ...] [--rounds N] [--scale FRACTION] [--environments FOLDER]
+    python tests/bench/speed.py [FILE] [--only WORK ...] [--rounds N] [--scale FRACTION]
 
 Each tool gets its own virtual environment. A figure is the median wall time of whole
 processes, with the sides run in turn so that they meet the same machine. Works that take
 long are run once. A run with an ERROR, or with another exit status than expected, ends the benchmark.
+
+digline runs at its defaults. Judge calls are counted on the recorded answers in FILE, a `.jsonl` file as
+`noise_recorded.py` describes it, or else on made-up ones.
 """
 
 import argparse
@@ -30,7 +33,6 @@ import speed_works as works
 ROOT = Path(__file__).parents[2]
 PACKAGES = {"digline": [str(ROOT)], "plain": ["pytest"], "pydantic-evals": ["pydantic-evals", "httpx"]}
 BY_CASE = "--digline-items=case"
-AUTO = "--digline-concurrency=auto"
 # Bytecode is cached, as it is for a user.
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
 
@@ -65,6 +67,7 @@ class Bench:
     scratch: Path
     rounds: int
     scale: float
+    recorded: Path | None
 
     def size(self, cases):
         return math.ceil(cases * self.scale)
@@ -113,10 +116,6 @@ def versus(work, ours, theirs, reach):
     say(work, f"{ours.seconds / theirs.seconds:.2f}x", reach, ours.seconds, theirs.seconds)
 
 
-def faster(work, ours, theirs, reach):
-    say(work, f"{theirs.seconds / ours.seconds:.1f}x faster", reach, ours.seconds, theirs.seconds)
-
-
 @contextlib.contextmanager
 def serving(latency, *flags):
     command = [sys.executable, Path(__file__).with_name("speed_server.py"), str(latency), *flags]
@@ -127,44 +126,57 @@ def serving(latency, *flags):
             server.kill()
 
 
-def slow(bench):
-    with serving(2) as url:
-        auto = bench.gated(works.http_suite(bench.folder(), url, bench.size(500)), AUTO)
-        default = bench.pytest("digline", auto.folder)
-        evals = bench.evals(bench.size(500), url=url, in_flight=32)
-        bench.race(auto, default, evals, rounds=1)
-    faster("500 x 5, HTTP, 2 s a call, `auto` / the default of 16", auto, default, "3.5x faster")
-    versus("the same / pydantic-evals, 32 in flight", auto, evals, "under 0.6x")
+def http(bench):
+    with serving(0.25) as url:
+        for cases, aim in ((200, "1.2x"), (10, "0.6x")):
+            ours = bench.gated(works.http_suite(bench.folder(), url, bench.size(cases)))
+            theirs = bench.evals(bench.size(cases), url=url)
+            bench.race(ours, theirs)
+            versus(f"{cases} x 5, 250 ms a call / pydantic-evals with no limit", ours, theirs, aim)
 
 
 def limited(bench):
     for what, flag, settings in (
         ("429 above 8 in flight", "--refuse-above=8", (8, 9)),
-        ("a queue above 24", "--queue-above=24", (24, 32, 64)),
+        ("a queue above 24", "--queue-above=24", (24, 64)),
     ):
-        with serving(0.5, flag) as url:
-            auto = bench.pytest("digline", works.http_suite(bench.folder(), url, bench.size(500)), AUTO)
-            fixed = {in_flight: bench.at_fixed(auto.folder, in_flight) for in_flight in settings}
-            bench.race(auto, *fixed.values(), rounds=1)
-        best, side = min(fixed.items(), key=lambda each: each[1].seconds)
-        work = f"500 x 5, 500 ms a call, {what}, `auto` / the best fixed setting, {best}"
-        versus(work, auto, side, "1.25x, no ERROR")
+        with serving(0.25, flag) as url:
+            ours = bench.pytest("digline", works.http_suite(bench.folder(), url, bench.size(200)))
+            fixed = {in_flight: bench.at_fixed(ours.folder, in_flight) for in_flight in settings}
+            bench.race(ours, *fixed.values(), rounds=1)
+        best = min(fixed, key=lambda in_flight: fixed[in_flight].seconds)
+        work = f"200 x 5, 250 ms a call, {what} / the best fixed setting, {best}"
+        versus(work, ours, fixed[best], "1.25x, no ERROR")
 
 
-def http(bench):
-    cases = bench.size(200)
-    with serving(0.25) as url:
-        auto = bench.gated(works.http_suite(bench.folder(), url, cases), AUTO)
-        unlimited = bench.evals(cases, url=url)
-        wide, evals = bench.at_fixed(auto.folder, 32), bench.evals(cases, url=url, in_flight=32)
-        bench.race(auto, unlimited, wide, evals)
-    versus("200 x 5, 250 ms a call, `auto` / pydantic-evals with no limit", auto, unlimited, "1.2x")
-    versus("the same, both at 32 in flight", wide, evals, "under 1x")
+def suites(bench):
+    count = bench.size(20)
+    with serving(1) as url:
+        many = bench.gated(works.http_suites(bench.folder(), url, count, 8))
+        one = bench.gated(works.http_suite(bench.folder(), url, count * 8))
+        bench.race(many, one)
+    versus("20 suites of 8 cases, 1 s a call / one suite of those 160", many, one, "1.25x")
+
+
+def judged(bench):
+    """Promotes the first recorded answer to each question, and counts the judge's calls on the later ones."""
+    answers = works.read_answers(bench.recorded) if bench.recorded else works.make_up_answers()
+    answers = answers[: bench.size(len(answers))]
+    first, *later = zip(*answers, strict=True)
+    side = bench.gated(works.judged_suite(bench.folder(), first))
+    calls = 0
+    for run in later:
+        works.judged_suite(side.folder, run)
+        side.run()
+        calls += int((side.folder / "judge_calls.txt").read_text())
+    cases = len(answers) * len(later)
+    work = f"Judge calls on {bench.recorded.name if bench.recorded else 'made-up answers'} / one a case"
+    print(f"| {work} | {calls / cases:.2f} | 0.25 | {calls:,} calls | {cases:,} calls |", flush=True)
 
 
 def uneven(bench):
     dice = random.Random(1)
-    delays = [dice.lognormvariate(math.log(0.25), 0.6) for _ in range(bench.size(1000))]
+    delays = [dice.lognormvariate(math.log(0.25), 0.6) for _ in range(bench.size(500))]
     folder = works.python_suite(bench.folder(), works.UNEVEN, len(delays))
     (folder / "delays.json").write_text(json.dumps(delays))
     bench.pytest("digline", folder).run()
@@ -178,7 +190,7 @@ def uneven(bench):
         busy_until = max(busy_until, end)
     span = busy_until - calls[0][0]
     say(
-        "1,000 x 5, log-normal latency: waiting / an ideal pool",
+        "500 x 5, log-normal latency: waiting / an ideal pool",
         f"{waited / ideal:.2f}x",
         "1.15x",
         waited,
@@ -191,13 +203,11 @@ def instant(bench):
     cases = bench.size(2000)
     by_check = bench.gated(works.python_suite(bench.folder(), works.INSTANT, cases))
     by_case = bench.pytest("digline", by_check.folder, BY_CASE)
-    plain_checks = bench.pytest("plain", works.plain_pytest(bench.folder(), cases, item_per_check=True))
-    plain_cases = bench.pytest("plain", works.plain_pytest(bench.folder(), cases, item_per_check=False))
+    plain_checks = bench.pytest("plain", works.plain_pytest(bench.folder(), cases))
     evals = bench.evals(cases)
-    bench.race(by_check, plain_checks, by_case, plain_cases, evals)
+    bench.race(by_check, plain_checks, by_case, evals)
     versus("2,000 x 5, instant / plain pytest, 10,000 items", by_check, plain_checks, "0.85x")
-    versus("the same by case / pydantic-evals", by_case, evals, "0.5x")
-    versus("the same by case / plain pytest, 2,000 items", by_case, plain_cases, "1.5x")
+    versus("the same by case / pydantic-evals", by_case, evals, "0.6x")
 
 
 def failing(bench):
@@ -233,7 +243,7 @@ def large(bench):
         )
         for runs in (1, 20)
     )
-    bench.race(one, twenty)
+    bench.race(one, twenty, rounds=1)
     versus("`digline list`, 20 runs of 20,000 cases / one such run", twenty, one, "1.5x")
 
 
@@ -253,13 +263,15 @@ def copy_with_runs(project, folder, runs):
 def idle(bench):
     present = bench.pytest("digline", works.one_test(bench.folder()))
     absent = bench.pytest("digline", present.folder, "-p", "no:digline")
-    bench.race(present, absent, rounds=bench.rounds * 12)
+    bench.race(present, absent, rounds=bench.rounds * 8)
     versus("one test, no suite / the plugin turned off", present, absent, "1.03x")
 
 
 def main():
-    all_works = {work.__name__: work for work in (slow, limited, http, uneven, instant, failing, large, idle)}
+    in_order = (http, limited, suites, instant, judged, uneven, failing, large, idle)
+    all_works = {work.__name__: work for work in in_order}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("file", nargs="?", type=Path, help="recorded answers")
     parser.add_argument("--only", nargs="+", choices=all_works, default=list(all_works))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
@@ -268,7 +280,8 @@ def main():
     parser.add_argument("--environments", type=Path, default=ROOT / ".tox" / "bench")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.environments.absolute(), Path(scratch), arguments.rounds, arguments.scale)
+        environments = arguments.environments.absolute()
+        bench = Bench(environments, Path(scratch), arguments.rounds, arguments.scale, arguments.file)
         bench.install()
         print(
             f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, "

@@ -1,6 +1,7 @@
 """The projects that `speed.py` times: the same cases and five checks, for each tool."""
 
 import json
+import random
 import textwrap
 from pathlib import Path
 
@@ -10,7 +11,7 @@ _TOML = """
 [suite]
 tenant = "bench"
 environment = "local"
-name = "orders"
+name = "{name}"
 cases = "cases.json"
 
 [target]
@@ -59,6 +60,25 @@ async def target(case):
     return {ANSWER}
 """
 
+_JUDGED = """
+import atexit, json, pathlib
+from digline import Case, JudgeReply, LlmRubric, Suite
+ANSWERS, PROMPTS = json.loads(pathlib.Path("answers.json").read_text()), []
+atexit.register(lambda: pathlib.Path("judge_calls.txt").write_text(str(len(PROMPTS))))
+
+def target(case):
+    return ANSWERS[case.vars["number"]]
+
+def judge(prompt):
+    PROMPTS.append(prompt)
+    return JudgeReply(1, "fine")
+
+suite = Suite(
+    "bench", "local", "quiz", [LlmRubric("Is it an answer?", judge, 0.5, 0)],
+    [Case(f"case-{number}", vars={"number": number}) for number in range(len(ANSWERS))],
+)
+"""
+
 _PREDICATES = """
 import re
 CHECKS = {
@@ -75,12 +95,6 @@ import pytest
 @pytest.mark.parametrize("number", range({cases}))
 def test_order(number, check):
     assert CHECKS[check]({answer})
-"""
-_ITEM_PER_CASE = """
-import pytest
-@pytest.mark.parametrize("number", range({cases}))
-def test_order(number):
-    assert all(check({answer}) for check in CHECKS.values())
 """
 _PYDANTIC_EVALS = """
 from dataclasses import dataclass
@@ -109,9 +123,39 @@ def _project(folder: Path, files: dict) -> Path:
 
 
 def http_suite(folder, url, cases):
+    return _project(folder, _make_http_files(url, cases, "orders"))
+
+
+def http_suites(folder, url, count, cases):
+    _project(folder, {})
+    for number in range(count):
+        name = f"orders-{number}"
+        (folder / name).mkdir()
+        for file, text in _make_http_files(url, cases, name).items():
+            (folder / name / file).write_text(text)
+    return folder
+
+
+def _make_http_files(url, cases, name):
     checks = "".join(f"\n[[assertions]]\n{check}\n" for check in _TOML_CHECKS)
     listed = [{"id": f"case-{number}", "vars": {"number": number}} for number in range(cases)]
-    return _project(folder, {"suite.toml": _TOML.format(url=url) + checks, "cases.json": json.dumps(listed)})
+    return {"suite.toml": _TOML.format(url=url, name=name) + checks, "cases.json": json.dumps(listed)}
+
+
+def judged_suite(folder, answers):
+    """Writes a suite whose target gives these answers, or writes it anew and leaves its baseline."""
+    return _project(folder, {"suite.py": _JUDGED, "answers.json": json.dumps(answers)})
+
+
+def read_answers(path):
+    """Returns, for each question, the answers of several runs."""
+    return [json.loads(line)["responses"] for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def make_up_answers():
+    """Stands in for `read_answers`: a model that gives its usual answer nine times in ten."""
+    dice = random.Random(1)
+    return [dice.choices("ABCD", weights=(27, 1, 1, 1), k=5) for _ in range(700)]
 
 
 def python_suite(folder, target, cases, *, prompt=None):
@@ -127,8 +171,8 @@ def long_prompt(*, edited):
     return "".join(f"Rule {line}: {verb} give the order's number.\n" for line, verb in enumerate(verbs))
 
 
-def plain_pytest(folder, cases, *, item_per_check):
-    test = (_ITEM_PER_CHECK if item_per_check else _ITEM_PER_CASE).format(cases=cases, answer=ANSWER)
+def plain_pytest(folder, cases):
+    test = _ITEM_PER_CHECK.format(cases=cases, answer=ANSWER)
     return _project(folder, {"test_orders.py": _PREDICATES + test})
 
 
