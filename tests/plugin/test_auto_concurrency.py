@@ -42,6 +42,14 @@ class Limited:
         return {"answer": "ok", "cost": 0.01}
 
 
+def test_a_server_that_breaks_down_above_16_costs_no_answer(project):
+    with Server(limited := Limited(16, 502, 0.3)) as server:
+        project.toml(server.url, name_cases(80))
+        ran = project.run()
+    assert (ran.status, limited.answered) == (0, 80)
+    assert limited.refused > 0
+
+
 @pytest.mark.parametrize("status", [429, 503])
 def test_refused_calls_are_made_again_and_counted(project, status):
     with Server(limited := Limited(4, status, 0.2)) as server:
@@ -178,7 +186,7 @@ def test_a_case_that_is_always_refused_fails_alone(project):
         ran = project.run(AUTO)
     assert (ran.red, next(numbers)) == (["c3::contains"], 34)
     assert "above that it refused" not in ran.text
-    assert "429 or 503 to 5 attempts" in ran.text
+    assert "turned away 5 attempts" in ran.text
 
 
 def test_an_endpoint_that_stops_answering_is_waited_for_only_once(project):

@@ -78,15 +78,6 @@ class Clock:
         shortest = _SHORTEST_WAIT_SECONDS if self.is_paused else 0
         return min(max(deadline - self.now(), shortest), _LONGEST_WAIT_SECONDS)
 
-    def wait_until(self, deadline: float, wait: Callable[[float], object]) -> bool:
-        """Calls `wait` with a timeout until it returns true. Returns False if the deadline comes first."""
-        while True:
-            left = self.time_until(deadline)
-            if wait(left):
-                return True
-            if not left:
-                return False
-
 
 CLOCK = Clock()
 
@@ -98,11 +89,18 @@ def wait_for(value: Any, seconds: float = math.inf) -> Any:
 
 def wait_for_result(future: Future[T], deadline: float) -> T:
     """Returns a future's result. Raises `DeadlineExceeded` once `CLOCK` has passed the deadline."""
-    done = threading.Event()
-    future.add_done_callback(lambda _: done.set())
-    if not CLOCK.wait_until(deadline, done.wait):
+    if not _wait_until_done(future, deadline):
         raise DeadlineExceeded
     return future.result()
+
+
+def _wait_until_done(future: Future[Any], deadline: float) -> bool:
+    done = threading.Event()  # Not `concurrent.futures.wait`, which a plain `cancel` does not wake.
+    future.add_done_callback(lambda _: done.set())
+    while left := CLOCK.time_until(deadline):
+        if done.wait(left):
+            return True
+    return done.is_set()
 
 
 def call_with_deadline(
@@ -152,12 +150,7 @@ def _set_alarm(deadline: float, *_: object) -> None:
 def _call_on_own_thread(seconds: float, function: Callable[[], Any]) -> Any:
     future: Future[Any] = Future()
     thread = start_thread(partial(run_into, future, function))
-
-    def join(timeout: float) -> bool:
-        thread.join(timeout)
-        return future.done()
-
-    if CLOCK.wait_until(CLOCK.now() + seconds, join):
+    if _wait_until_done(future, CLOCK.now() + seconds):
         return future.result()
     frame = sys._current_frames().get(thread.ident or 0)
     raise DeadlineExceeded(traceback.extract_stack(frame) if frame else [])

@@ -6,7 +6,7 @@ a fixed concurrency each pool has its own.
 
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -18,9 +18,9 @@ _TIMED_START = 4
 _LONGEST_WAIT_SECONDS = 0.02
 """Nothing tells a worker that another has freed a slot."""
 _CAUSES: dict[Cause, str] = {
-    "refusals": "above that it refused calls (429 or 503)",
-    "timeouts": "above that its calls timed out",
-    "latency": "above that its latency rose",
+    "refusals": "it refused calls",
+    "timeouts": "its calls timed out",
+    "latency": "its latency rose",
 }
 
 
@@ -43,7 +43,7 @@ class Limiters:
         self._limiters: dict[EndpointKey, Limiter] = {}
         self._holders: dict[tuple[EndpointKey, int], tuple[str, _Use]] = {}
         """The worker that has each slot, and the run's use that it is for."""
-        self._uses: dict[int, dict[EndpointKey, _Use]] = {}
+        self._uses: dict[int, dict[EndpointKey, _Use]] = defaultdict(lambda: defaultdict(_Use))
         """By the run's index."""
 
     def take_slot(self, worker: str, index: int, endpoint: EndpointKey) -> Slot:
@@ -52,9 +52,7 @@ class Limiters:
             if endpoint not in self._limiters:
                 self._limiters[endpoint] = self._make_limiter(endpoint)
             limiter = self._limiters[endpoint]
-            uses = self._uses.setdefault(index, {})
-            if endpoint not in uses:
-                uses[endpoint] = _Use()
+            uses = self._uses[index]
             use = uses[endpoint]
             now = time.monotonic()
             if wait := limiter.find_wait(now):
@@ -95,23 +93,18 @@ class Limiters:
 
     def describe(self, index: int) -> Iterator[str]:
         """Says, for each endpoint that held a run back, where its limit settled and why."""
-        for endpoint, use in self._uses.get(index, {}).items():
+        for endpoint, use in self._uses[index].items():
             limiter = self._limiters[endpoint]
-            if not (limiter.cause or use.was_capped or use.overloads):
-                continue
             who = f"the {endpoint.role}"
             if endpoint.name:
                 who += f" `{endpoint.name}`"
-            yield f"Concurrency for {who} {_explain_limit(limiter, use)}."
+            subject = f"Concurrency for {who}"
+            if limiter.cause:
+                yield f"{subject} settled at {limiter.settled}: above that {_CAUSES[limiter.cause]}."
+            elif count := use.overloads["refusals"]:
+                yield f"{subject} reached {use.peak}. It turned away {pluralize(count, 'attempt')}."
+            elif use.was_capped:
+                yield f"{subject} reached {use.peak}: near --digline-max-usd it is held lower."
             if count := use.overloads["timeouts"]:
                 fix = "If it queues calls, give `concurrency` a number."
                 yield f"{pluralize(count, 'call')} to {who} timed out. {fix}"
-
-
-def _explain_limit(limiter: Limiter, use: _Use) -> str:
-    if limiter.cause:
-        return f"settled at {limiter.settled}: {_CAUSES[limiter.cause]}"
-    why = "near --digline-max-usd it is held lower" if use.was_capped else "that was enough for its calls"
-    if count := use.overloads["refusals"]:
-        why += f". It answered 429 or 503 to {pluralize(count, 'attempt')}"
-    return f"reached {use.peak}: {why}"

@@ -15,6 +15,7 @@ keeps is sent again only if it is known to have been declined.
 
 A 429 always means overload. A 503 or 529 may instead be about one case, so only `auto`, which probes for the
 limit, takes it for overload; and it never holds up other calls, whose answers show which of the two it is.
+Once `auto` has gone above its first limit, a broken connection or a 502 may be its doing, and counts alike.
 """
 
 import math
@@ -39,7 +40,7 @@ from digline.calls.errors import (
     find_transient,
     was_declined,
 )
-from digline.calls.limiter import EndpointKey, Slot, SlotOutcome
+from digline.calls.limiter import AUTO_START, EndpointKey, Slot, SlotOutcome
 from digline.calls.pool import CaseCancelled, Pool
 from digline.calls.spend import Billing, SpendMeter, Tab, name_kind
 from digline.calls.waits import LONGEST_WAIT
@@ -253,6 +254,8 @@ class _RunningCall:
     """How many calls the endpoint had answered at its previous attempt."""
     is_rate_limited: bool = False
     """Its latest attempt got a 429."""
+    was_crowded: bool = False
+    """An attempt has failed in a way that `auto` may have caused."""
     billing: Billing = "unknown"
     """Of its latest attempt that failed."""
 
@@ -343,6 +346,8 @@ class _RunningCall:
         transient = find_transient(error)
         if transient is None or not self._may_retry(transient):
             self._fail(error)
+        if slot.limit > AUTO_START and not (transient.systemic or _is_billed(transient)):
+            self.was_crowded = True
         asks_too_much = (transient.retry_after or 0) > LONGEST_WAIT
         is_down = self._refuses_every_call(transient, slot)
         self.is_rate_limited = transient.rate_limited
@@ -373,7 +378,9 @@ class _RunningCall:
         return True
 
     def _is_overload(self, transient: TransientError) -> bool:
-        return transient.rate_limited or (transient.is_refusal and self.scope.pool.seeks_limit(self.endpoint))
+        if self.scope.pool.seeks_limit(self.endpoint):
+            return transient.is_refusal or self.was_crowded
+        return transient.rate_limited
 
     def _refuses_every_call(self, transient: TransientError, slot: Slot) -> bool:
         """Tells whether the limit is down to one, and nothing was answered since the last attempt."""

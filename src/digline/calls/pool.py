@@ -164,8 +164,7 @@ class Pool:
         return self._get_stop().wait(seconds)
 
     def _get_stop(self) -> threading.Event:
-        stop = STOP.get()
-        return self.stop if stop is None else stop
+        return STOP.get() or self.stop
 
     def run_all(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """Returns the jobs' results, in order. The calling thread works too, so nesting cannot deadlock."""

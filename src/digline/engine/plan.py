@@ -141,7 +141,10 @@ def _bears_overload(loaded: LoadedSuite, config: GateConfig) -> bool:
     """Tells whether `auto` could run into a server's limit, which is how it finds it, and turn no row red.
 
     A latency budget would see the wait in a queue. A custom check may call a model, and is never run again.
+    Nor is a turn of a session whose connection broke.
     """
+    if any(case.is_conversation for case in loaded.suite.cases):
+        return False
     checks = list(config.checks)
     for case in config.cases.values():
         checks += case.checks
