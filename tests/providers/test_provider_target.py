@@ -222,7 +222,7 @@ def test_the_fingerprint_follows_what_shapes_an_answer(target, prompt):
         ({"max_tokens": 0}, "max_tokens", "1 or more"),
         ({"stop": "END"}, "stop", "a list"),
         ({"tools": [{"name": "a", "parameter": {}}]}, "tools", "Did you mean `parameters`"),
-        ({"tools": [{"description": "Books."}]}, "tools", "no `name`"),
+        ({"tools": [{"description": "Books."}]}, "tools", "without `name`"),
         ({"tool_choice": "required"}, "tool_choice", "Add `tools`"),
         ({"response_schema": {}}, "response_schema", "is empty"),
         ({"extra_body": {"model": "other"}}, "extra_body", "holds `model`"),

@@ -399,19 +399,20 @@ def test_an_endless_stream_meets_the_deadline_or_the_size_limit(ask, monkeypatch
 
 def test_the_first_token_is_timed_as_it_arrives_and_an_empty_piece_is_not_one(ask, monkeypatch):
     """The server sends each event only once the last has been read, so a buffering reader would hang."""
-    read, times, make_event = threading.Semaphore(0), [], streams._make_event
+    read, times, make_event = threading.Semaphore(0), [], streams.BodyReader._make_event
 
-    def note(text, ms, name):
-        times.append(ms)
+    def note(*arguments):
+        event = make_event(*arguments)
+        times.append(event.ms)
         read.release()
-        return make_event(text, ms, name)
+        return event
 
     def send():
         for event in encode_events({"answer": ""}, PIECE, {"answer": "nine."}):
             yield event
             read.acquire(timeout=60)
 
-    monkeypatch.setattr(streams, "_make_event", note)
+    monkeypatch.setattr(streams.BodyReader, "_make_event", note)
     response = ask(stream(send()))
     assert times[0] < response.first_token_ms == times[1] < times[2] < response.latency_ms
     assert ask(PIECE).first_token_ms is None

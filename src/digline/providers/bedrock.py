@@ -20,6 +20,7 @@ from digline.providers.sdk import (
     list_class_names,
     merge_fields,
 )
+from digline.run.response import make_tool_call
 from digline.run.usage import Pricing, add_billing, read_bedrock_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.endpoint import register_key
@@ -28,7 +29,6 @@ from digline.targets.model import (
     ModelCaller,
     expecting_model_reply,
     fill_in_blanks,
-    make_tool_call,
     place_files,
     read_finish,
 )

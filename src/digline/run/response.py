@@ -1,6 +1,8 @@
 """What a target returns: its output, and what it reports about how it got there."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -12,14 +14,19 @@ from digline.core.fields import FieldType, Mismatch, constrain, parameters, vali
 from digline.run.case import copy_containers
 from digline.run.usage import NoPriceList, UnknownPrice, find_cost, price_usage, read_cost, read_usage
 
-_ABSENT = object()
-_NAME_KEYS = ("tool", "name")
-_ARGUMENT_KEYS = ("arguments", "input", "args")
-# OpenAI Chat and Bedrock nest the call one level down.
-_WRAPPER_KEYS = ("function", "custom", "toolUse")
 _ACTIVITY_KEYS = ("context", "tool_calls", "tools", "earlier_context")
 """Where each field of an `Activity` stands in the metadata that checks see."""
 STATUSES = ("success", "error", "not_reported")
+
+
+def make_tool_call(name: object, arguments: Any) -> dict[str, Any]:
+    """Builds a tool call. Arguments that are no JSON object stay as text, for a check to report."""
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            decoded = json.loads(arguments or "{}")
+            if isinstance(decoded, dict):
+                arguments = decoded
+    return {"tool": name or None, "arguments": arguments, "result_absence": "not_reported"}
 
 
 def read_tool_call(value: object) -> dict[str, Any]:
@@ -35,32 +42,22 @@ def read_tool_call(value: object) -> dict[str, Any]:
     return call
 
 
-def _read_sdk_call(value: object) -> dict[str, Any]:
-    has_failed = _get_first(value, ("status",)) in ("error", "failed")
-    for key in _WRAPPER_KEYS:
-        wrapped = _get_first(value, (key,))
-        if wrapped is not _ABSENT and wrapped is not None:
-            value = wrapped
-            break
-    name = _get_first(value, _NAME_KEYS)
-    arguments = _get_first(value, _ARGUMENT_KEYS)
-    if name is _ABSENT or arguments is _ABSENT:
-        raise Mismatch
+def _read_sdk_call(value: Any) -> dict[str, Any]:
     # An SDK's object is the model's request, so its "completed" does not say that the tool succeeded.
-    status = "error" if has_failed else "not_reported"
-    return {"tool": name, "arguments": arguments, "status": status, "result_absence": "not_reported"}
+    status = "error" if _list_present(value, "status") in (["error"], ["failed"]) else "not_reported"
+    # OpenAI Chat and Bedrock nest the call one level down.
+    call = next(filter(None, _list_present(value, "function", "custom", "toolUse")), value)
+    match _list_present(call, "tool", "name"), _list_present(call, "arguments", "input", "args"):
+        case [name, *_], [arguments, *_]:
+            return {"tool": name, "arguments": arguments, "status": status, "result_absence": "not_reported"}
+    raise Mismatch
 
 
-def _get_first(source: object, keys: tuple[str, ...]) -> Any:
-    """Returns the value of the first of these keys, or attributes, that `source` has."""
-    for key in keys:
-        if isinstance(source, Mapping):
-            value = source.get(key, _ABSENT)
-        else:
-            value = getattr(source, key, _ABSENT)
-        if value is not _ABSENT:
-            return value
-    return _ABSENT
+def _list_present(source: object, *keys: str) -> list[Any]:
+    """Returns the values of those of these keys, or attributes, that `source` has."""
+    if isinstance(source, Mapping):
+        return [source[key] for key in keys if key in source]
+    return [getattr(source, key) for key in keys if hasattr(source, key)]
 
 
 ToolCall = Annotated[
@@ -68,7 +65,7 @@ ToolCall = Annotated[
 ]
 
 
-def _read_passage(value: object) -> dict[str, str]:
+def read_passage(value: object) -> dict[str, str]:
     if isinstance(value, str):
         return {"text": value}
     if not isinstance(value, Mapping):
@@ -80,7 +77,7 @@ def _read_passage(value: object) -> dict[str, str]:
 
 
 Passage = Annotated[
-    str | Mapping[str, Any], FieldType("text, or a table with an `id`, a `text` or both", _read_passage)
+    str | Mapping[str, Any], FieldType("text, or a table with an `id`, a `text` or both", read_passage)
 ]
 
 

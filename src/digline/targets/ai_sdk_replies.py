@@ -9,9 +9,10 @@ from typing import Any
 
 from digline.core.values import Message
 from digline.run.case import ConversationState
+from digline.run.response import make_tool_call
 from digline.run.usage import add_billing, read_ai_sdk_usage
-from digline.targets.model import Completion, StreamJoiner, make_tool_call, read_finish
-from digline.targets.streams import Event
+from digline.targets.events import Event
+from digline.targets.model import Completion, StreamJoiner, read_finish
 
 Part = dict[str, Any]
 

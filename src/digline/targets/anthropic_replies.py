@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from digline.run.response import make_tool_call
 from digline.run.usage import read_anthropic_usage
-from digline.targets.model import SEVERAL_REPLIES, Completion, StreamJoiner, make_tool_call, read_finish
+from digline.targets.model import SEVERAL_REPLIES, Completion, StreamJoiner, read_finish
 
 _TOOL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 # With the results and listings of tools, these are the blocks that are known to be no call.

@@ -12,7 +12,7 @@ from digline.targets.model import (
     drop_thinking,
     expecting_model_reply,
 )
-from digline.targets.streams import AppReply, Event
+from digline.targets.streams import AppReply
 
 FormatName = Literal["openai", "anthropic", "ai-sdk"]
 _FORMATS: dict[FormatName, tuple[CompletionReader, type[StreamJoiner]]] = {
@@ -22,9 +22,7 @@ _FORMATS: dict[FormatName, tuple[CompletionReader, type[StreamJoiner]]] = {
 }
 
 
-def read_completion(
-    name: FormatName, reply: AppReply, events: Sequence[Event]
-) -> tuple[Completion, float | None]:
+def read_completion(name: FormatName, reply: AppReply) -> tuple[Completion, float | None]:
     """Returns the completion, and for a stream the milliseconds to its first piece of output.
 
     A reply that is no whole answer comes back with a `fault`, so that its usage can still be counted.
@@ -32,7 +30,7 @@ def read_completion(
     read, make_joiner = _FORMATS[name]
     joiner = make_joiner()
     with expecting_model_reply(reply):
-        completion = read(joiner.join(events) if reply.is_stream else events[0].data)
+        completion = read(joiner.join(reply.events) if reply.is_stream else reply.events[0].data)
     completion = drop_thinking(completion)
     fault = joiner.fault or completion.fault or completion.describe_silence()
     return replace(completion, fault=fault), joiner.first_ms

@@ -5,6 +5,7 @@ and reads a `Response` out of the reply (`reply`), which may be a stream (`strea
 values pass from turn to turn in the case's `ConversationState`.
 """
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
@@ -26,6 +27,7 @@ from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
 from digline.run.usage import find_list_price
 from digline.targets.ai_sdk_replies import join_reply, write_message
+from digline.targets.endings import is_last
 from digline.targets.endpoint import (
     Headers,
     Url,
@@ -38,9 +40,9 @@ from digline.targets.endpoint import (
     strip_header_secrets,
     strip_url_secrets,
 )
-from digline.targets.events import is_last
 from digline.targets.model import fill_in_blanks
 from digline.targets.reply import HttpReplyReader, read_response
+from digline.targets.streams import BodyReader
 from digline.targets.templates import Body, JsonTable, NotPlain, encode_json, raise_if_any, read_source
 
 _MAX_CLIENTS = 8  # A fixture may start a new server for each case.
@@ -107,13 +109,14 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
         sent = self._build_payload(case)
         # Inside a JSON string, the backslash form of a lone surrogate is its JSON escape.
         payload = sent.encode("utf-8", "backslashreplace")
-        ends_stream = partial(is_last, path=self.output_path or WHOLE, end_when=self.end_when or {})
+        ends_stream = partial(is_last, self.end_when or {})
 
         def attempt() -> Response:
             start_trace = START_TRACE.get()
             with masking(partial(list_private_values, state)), start_trace() as of_trace:
                 kept = {name: value for name, value in headers.items() if name.lower() not in of_trace}
-                reply = client.post(payload, kept | of_trace, state, ends_stream)
+                reader = BodyReader(self.output_path or WHOLE, ends_stream, time.perf_counter())
+                reply = client.post(payload, kept | of_trace, state, reader)
                 response = read_response(self, reply, case, hide_conversation_ids(sent))
             register_echoed_cookies(state, response)
             if self.format == "ai-sdk" and reply.is_stream and not self.output_path:

@@ -5,13 +5,12 @@ rest: it holds the settings, times the call and prices it. Targets, judges and e
 each builds its own request in `_ask_once`. The functions here help to read a vendor's JSON, and need no SDK.
 """
 
-import json
 import os
 import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -29,8 +28,8 @@ from digline.run.response import ToolCall
 from digline.run.target import CONFIG_KEYS, Scalar, scalars
 from digline.run.usage import ModelPrice, Pricing, UnknownPrice, find_cost
 from digline.targets.endpoint import Url, describe_url, get_host_and_port, resolve_url, strip_url_secrets
+from digline.targets.events import Event
 from digline.targets.http_errors import HttpReply, excerpt
-from digline.targets.streams import Event
 from digline.targets.templates import JsonTable
 
 Finish = Literal["stop", "length", "tool_use", "filtered", "other"]
@@ -228,16 +227,6 @@ def place_files(messages: Sequence[Message], files: Sequence[File]) -> list[list
         if len(parts) > 1:  # Some APIs reject a blank part.
             parts[:] = [part for part in parts if isinstance(part, File) or part.strip()]
     return placed
-
-
-def make_tool_call(name: object, arguments: Any) -> dict[str, Any]:
-    """Builds a tool call. Arguments that are no JSON object stay as text, for a check to report."""
-    if isinstance(arguments, str):
-        with suppress(ValueError, RecursionError):
-            decoded = json.loads(arguments or "{}")
-            if isinstance(decoded, dict):
-                arguments = decoded
-    return {"tool": name or None, "arguments": arguments, "result_absence": "not_reported"}
 
 
 @dataclass(frozen=True, slots=True)

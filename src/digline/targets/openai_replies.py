@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from digline.run.response import make_tool_call
 from digline.run.usage import add_billing, read_chat_usage, read_responses_usage
 from digline.targets.http_errors import excerpt
 from digline.targets.model import (
@@ -11,7 +12,6 @@ from digline.targets.model import (
     Completion,
     Finish,
     StreamJoiner,
-    make_tool_call,
     read_finish,
 )
 

@@ -5,40 +5,36 @@ may be a status line, an echo or the whole text so far, so the error gives each 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from digline.core.calls import CallError
 from digline.core.fields import WHOLE
 from digline.targets.events import (
     LABELS,
+    NOT_JSON,
+    UNNAMED,
+    Event,
     format_setting,
     get_key,
-    holds_object,
-    holds_piece,
-    is_aside,
     is_finish_key,
     is_identifier,
-    matches,
-    read_fields,
-    select,
+    list_values,
 )
 from digline.targets.http_errors import excerpt
 from digline.targets.reply_parts import ABSENT, UnusableBody, describe_value, get_at_path
-from digline.targets.streams import NOT_JSON, UNNAMED, Event
 
 Join = Literal["all", "last"]
 
 _CODE = re.compile(r"[a-z][a-z_./-]+|[A-Z][A-Z_]+")
-_OTHER_SPEAKERS = ("human", "user", "system", "tool")
+_OTHER_SPEAKERS = {"human", "user", "system", "tool"}
 _MOST_READINGS = 4
 _SHORT_TOKEN = re.compile(r"\s*(\S{1,2}|[\W\d]{3,4})\s*")
 
 
-@dataclass(frozen=True, slots=True)
-class _Piece:
+class _Piece(NamedTuple):
     event: Event
     value: Any
 
@@ -61,14 +57,14 @@ class PieceJoiner:
         return self._join(pieces), next((piece.event.ms for piece in filled), None)
 
     def _list_pieces(self, events: Sequence[Event]) -> list[_Piece]:
-        holding = [event for event in events if holds_piece(event, self.path)]
+        holding = [event for event in events if event.holds_piece]
         if self.when:
-            if self.path == WHOLE and not select(holding, self.when):
-                holding = list(filter(holds_object, events))
-            if holding and not (holding := select(holding, self.when)):
+            if self.path == WHOLE and not _select(holding, self.when):
+                holding = [event for event in events if event.holds_object]
+            if holding and not (holding := _select(holding, self.when)):
                 line = format_setting("output_when", self.when)
                 raise UnusableBody(f"no event that matches {line} and has its `output_path`, `{self.path}`")
-        spoken = [event for event in holding if not is_aside(event, self.path)]
+        spoken = [event for event in holding if not event.is_aside]
         if holding and not (spoken or self.when):
             raise UnusableBody(f"only reasoning or tool events at its `output_path`, `{self.path}`")
         holding = spoken or holding
@@ -79,11 +75,11 @@ class PieceJoiner:
         if self.path == WHOLE and holding and not _are_json(holding):
             self._refuse_objects_between(events, holding)
             return [_Piece(event, event.text) for event in holding]  # `42` stays as it was written.
-        return [_Piece(event, get_at_path(event.data, self.path)) for event in holding]
+        return [_Piece(event, event.piece) for event in holding]
 
     def _refuse_objects_between(self, events: Sequence[Event], bare: Sequence[Event]) -> None:
         for event in events[events.index(bare[0]) : events.index(bare[-1])]:
-            if event.name == bare[0].name and holds_object(event):
+            if event.name == bare[0].name and event.holds_object:
                 raise UnusableBody(
                     "a JSON object between pieces of bare text, which may or may not be part of the answer "
                     "(send the pieces as JSON strings, or give other events a name)"
@@ -130,19 +126,21 @@ class PieceJoiner:
         for values, run in groupby(rows):  # An answer's pieces come in the longest run.
             counts[values] = max(counts.get(values, 0), len(list(run)))
         kinds = []
-        for values in sorted(counts, key=lambda values: (_is_by_another(values), -counts[values])):
+        for values in sorted(
+            counts, key=lambda values: (not _OTHER_SPEAKERS.isdisjoint(values), -counts[values])
+        ):
             kinds.append(dict(zip(places, values, strict=True)))
         shortened = [_shorten(kind, pieces) for kind in kinds[:_MOST_READINGS]]
         return [*_list_replacements(kinds), *shortened]
 
     def _read_traits(self, event: Event) -> dict[str, Any]:
         """Returns the fields that may tell its kind. LangGraph sends those in a table after the piece."""
-        fields = read_fields(event, self.path)
+        fields = dict(event.fields)
         match event.data:
             case [_, {"langgraph_node": node}]:
                 fields["1.langgraph_node"] = node
         traits: dict[str, Any] = {}
-        piece = str(get_at_path(event.data, self.path)).strip()
+        piece = str(event.piece).strip()
         for place, value in fields.items():
             key = get_key(place)
             if key in LABELS and isinstance(value, str | int):
@@ -160,7 +158,7 @@ class PieceJoiner:
         if len(pieces) < 2:
             return False
         first, last = pieces[0].event, pieces[-1].event
-        if last.name == "values" or matches(first, {"partial": True}) > matches(last, {"partial": True}):
+        if last.name == "values" or first.matches({"partial": True}) > last.matches({"partial": True}):
             return True  # As LangGraph and Google ADK mark them.
         if not all(isinstance(piece.value, str) for piece in pieces):
             return False
@@ -213,6 +211,17 @@ class PieceJoiner:
         return f'{" and ".join(lines)} for "{excerpt(str(output), 40)}"'
 
 
+def _select(events: Sequence[Event], selector: Mapping[str, Any]) -> list[Event]:
+    """Returns the events that match. Of a list of values, only the first that any event has counts."""
+    chosen = [event for event in events if event.matches(selector)]
+    for path, wanted in selector.items():
+        for value in list_values(wanted):
+            if preferred := [event for event in chosen if event.matches({path: value})]:
+                chosen = preferred
+                break
+    return chosen
+
+
 def _drop_empty(pieces: Sequence[_Piece]) -> list[_Piece]:
     return [piece for piece in pieces if piece.value != ""]
 
@@ -220,7 +229,7 @@ def _drop_empty(pieces: Sequence[_Piece]) -> list[_Piece]:
 def _are_json(events: Sequence[Event]) -> bool:
     """Whether bare events are JSON, as opposed to text that may happen to be a number."""
     are_valid = all(event.data is not NOT_JSON for event in events)
-    return are_valid and any(isinstance(event.data, str) or holds_object(event) for event in events)
+    return are_valid and any(isinstance(event.data, str) or event.holds_object for event in events)
 
 
 def _tells_kinds(place: str, tables: Sequence[Mapping[str, Any]]) -> bool:
@@ -233,20 +242,16 @@ def _tells_kinds(place: str, tables: Sequence[Mapping[str, Any]]) -> bool:
     present = {value for value in values if value is not None}
     if not all(value is True or _CODE.fullmatch(value) for value in present):
         return False
-    if len(present) > 1 or _is_by_another(present):
+    if len(present) > 1 or present & _OTHER_SPEAKERS:
         return True
     # Many protocols name the speaker only in the first piece, and mark the last.
     return present != {"assistant"} and any(values[:-1])
 
 
-def _is_by_another(values: Iterable[Any]) -> bool:
-    return any(value in _OTHER_SPEAKERS for value in values)
-
-
 def _shorten(kind: dict[str, Any], pieces: Sequence[_Piece]) -> dict[str, Any]:
     """Returns one field of a selector, if that alone picks the same pieces."""
     for place, value in kind.items():
-        if all(matches(piece.event, {place: value}) == matches(piece.event, kind) for piece in pieces):
+        if all(piece.event.matches({place: value}) == piece.event.matches(kind) for piece in pieces):
             return {place: value}
     return kind
 

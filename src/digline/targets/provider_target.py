@@ -1,24 +1,33 @@
 """`ProviderTarget`: renders a prompt for each case, and sends it to a model."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 from digline._util.files import with_lf
 from digline.core.calls import CallError, explain
 from digline.core.digest import ADDED, digest
 from digline.core.errors import Problem, Refusal
-from digline.core.fields import FieldType, FilePath, Mismatch, Text, describe_closed_object, parameters
+from digline.core.fields import (
+    TEXT,
+    FieldType,
+    FilePath,
+    Mismatch,
+    Text,
+    field_type_of,
+    non_blank_text,
+    parameters,
+)
 from digline.core.files import File, list_attachments
 from digline.core.values import Message, Usage
-from digline.core.wording import describe, suggest
 from digline.run.case import SYSTEM_ROLES, Case, list_recorded
 from digline.run.response import Response
 from digline.run.target import INLINE_PROMPT, INLINE_SYSTEM, BuiltInTarget, Scalar, TargetFacts
 from digline.run.usage import ModelPrice, NoPriceList, UnknownPrice
 from digline.targets.http_errors import excerpt
 from digline.targets.model import ModelCall, ModelCaller, ModelRequest, ToolChoice, drop_thinking
+from digline.targets.reply_parts import read_list, table_of
 from digline.targets.templates import (
     JsonTable,
     PromptTemplate,
@@ -32,67 +41,42 @@ from digline.targets.templates import (
 
 _TURN = "turn"
 
-_TOOL_TYPES = {"name": "string", "description": "string", "parameters": "object"}
-_TOOL_SCHEMA = describe_closed_object(_TOOL_TYPES, required=["name"])
-_TOOL_WORDS = "a table with a `name`, a `description` and `parameters` as a JSON Schema"
+_TOOL = table_of(
+    "a table with a `name`, a `description` and `parameters` as a JSON Schema",
+    {"name": TEXT, "description": field_type_of(str), "parameters": field_type_of(JsonTable)},
+    "name",
+)
+_ROLE = field_type_of(Literal["user", "assistant", "system", "developer"])
+_CONTENT = non_blank_text("text that is not blank")
+_MESSAGE = table_of("a message", {"role": _ROLE, "content": _CONTENT}, "role", "content")
 
 
 def _read_tool(value: object) -> dict[str, Any]:
-    tool = read_json_table(value)
-    for key in tool:
-        if key not in _TOOL_TYPES:
-            raise Mismatch(f"a tool with the key `{key}` ({suggest(key, _TOOL_TYPES).rstrip('.')})")
-    if not isinstance(tool.get("name"), str) or not tool["name"]:
-        raise Mismatch("a tool with no `name`")
+    tool: dict[str, Any] = _TOOL.convert(read_json_table(value))
     tool.setdefault("parameters", {"type": "object", "properties": {}})
-    if not isinstance(tool["parameters"], dict) or not isinstance(tool.get("description", ""), str):
-        raise Mismatch(f"the tool `{tool['name']}`, whose `description` or `parameters` has another type")
     return tool
 
 
-Tool = Annotated[Mapping[str, Any], FieldType(_TOOL_WORDS, _read_tool, _TOOL_SCHEMA)]
-
-_ROLES = ("user", "assistant", *SYSTEM_ROLES)
-_TEXT_SCHEMA = {"type": "string", "minLength": 1}
-_MESSAGE_SCHEMA = {
-    **describe_closed_object({}, required=["role", "content"]),
-    "properties": {"role": {"enum": list(_ROLES)}, "content": _TEXT_SCHEMA},
-}
-
-
 def _read_prompt(value: object) -> str | tuple[Message, ...]:
-    if isinstance(value, str) and value.strip():
-        return with_lf(value)
     if not isinstance(value, list | tuple):
-        raise Mismatch
-    messages = tuple(_read_message(item, number) for number, item in enumerate(value, 1))
+        return with_lf(_CONTENT.convert(value))
+    messages = read_list(value, "message", _read_message)
     spoken = [message.role for message in messages if message.role not in SYSTEM_ROLES]
     if spoken[-1:] != ["user"]:
         raise Mismatch("a list that does not end with a `user` message, for the model to answer")
-    return messages
+    return tuple(messages)
 
 
-def _read_message(item: object, number: int) -> Message:
-    if isinstance(item, Message):
-        item = {"role": item.role, "content": item.content}
-    if not isinstance(item, Mapping) or item.keys() != {"role", "content"}:
-        raise Mismatch(f"a list whose message {number} is not a table of just those two keys")
-    role, content = item["role"], item["content"]
-    if role not in _ROLES:
-        guess = suggest(str(role), _ROLES).rstrip(".")
-        raise Mismatch(f"a list whose message {number} has the role `{role}` ({guess})")
-    if not isinstance(content, str) or not content.strip():
-        raise Mismatch(f"a list whose message {number} has {describe(content)} as its `content`")
-    return Message(role, with_lf(content))
+def _read_message(item: object) -> Message:
+    table = _MESSAGE.convert(asdict(item) if isinstance(item, Message) else item)
+    return Message(table["role"], with_lf(table["content"]))
 
 
+Tool = Annotated[Mapping[str, Any], replace(_TOOL, convert=_read_tool)]
+_PROMPT_WORDS = "text, or a list of messages that each have a `role` and a `content`"
+_PROMPT_SCHEMA = {"anyOf": [_CONTENT.schema, {"type": "array", "minItems": 1, "items": _MESSAGE.schema}]}
 Prompt = Annotated[
-    str | Sequence[Message | Mapping[str, str]],
-    FieldType(
-        "text, or a list of messages that each have a `role` and a `content`",
-        _read_prompt,
-        {"anyOf": [_TEXT_SCHEMA, {"type": "array", "minItems": 1, "items": _MESSAGE_SCHEMA}]},
-    ),
+    str | Sequence[Message | Mapping[str, str]], FieldType(_PROMPT_WORDS, _read_prompt, _PROMPT_SCHEMA)
 ]
 
 

@@ -10,7 +10,7 @@ protocol. The spend is read first, so that every error can carry it. No answer i
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from digline.core.calls import CallError
@@ -23,15 +23,15 @@ from digline.run.case import Case, list_recorded
 from digline.run.endings import SIGNALS, STREAM_END
 from digline.run.response import Response, SelfTimedResponse
 from digline.run.usage import ModelPrice, find_cost, find_list_price, read_cost, read_usage
-from digline.targets.events import (
+from digline.targets.endings import (
     UNFRAMED,
-    Selector,
     describe_ending,
     describe_failure,
     find_finish,
     list_signals,
     require_end,
 )
+from digline.targets.events import NOT_JSON, Event, Selector
 from digline.targets.formats import FormatName, is_in_protocol, read_completion, suggest_format
 from digline.targets.http_errors import excerpt
 from digline.targets.model import Completion, drop_thinking
@@ -51,7 +51,7 @@ from digline.targets.reply_parts import (
     read_tool_calls,
     read_tool_names,
 )
-from digline.targets.streams import NOT_JSON, AppReply, Event, is_text, refuse_frames
+from digline.targets.streams import AppReply, is_text, refuse_frames
 
 T = TypeVar("T")
 
@@ -123,14 +123,13 @@ class _Reading:
 
     def __init__(self, target: HttpReplyReader, reply: AppReply) -> None:
         self.target = target
-        self.reply = reply
         self.path = target.output_path or WHOLE
         self.end_when = target.end_when or {}
-        self.events = reply.events
         if not reply.is_stream:
-            self.events = [Event("", _read_body(reply, target.output_path), 0)]
-        self.values = [event.data for event in self.events if event.data is not NOT_JSON]
-        self.failure = describe_failure(reply, self.events, target.output_path, self.end_when)
+            reply = replace(reply, events=[Event(self.path, _read_body(reply, target.output_path))])
+        self.reply = reply
+        self.values = [event.data for event in reply.events if event.data is not NOT_JSON]
+        self.failure = describe_failure(reply, self.end_when, is_own=bool(target.output_path))
         """That explains whatever else the reply lacks, so it is the error to report."""
         self.cost = read_cost(self._find(target.cost_path))
         self.usage: Usage | None = None
@@ -143,7 +142,7 @@ class _Reading:
                 case.carried[name] = value
         completion = None
         if target.format and not target.output_path:
-            completion, first_ms = read_completion(target.format, self.reply, self.events)
+            completion, first_ms = read_completion(target.format, self.reply)
         self._read_bill(completion)
         self._require_whole(completion)
         if completion:
@@ -221,26 +220,24 @@ class _Reading:
 
     def _require_whole(self, completion: Completion | None) -> None:
         """Notes how the answer ended, or raises `CallError` if nothing proves it whole."""
-        reply, events, path, protocol = self.reply, self.events, self.path, self.target.format
+        reply, protocol = self.reply, self.target.format
         if self.failure:
             raise CallError(self.failure)
         if protocol and not completion and is_in_protocol(protocol, self.values):
-            completion, _ = read_completion(protocol, reply, events)
+            completion, _ = read_completion(protocol, reply)
         if completion and completion.fault:
             raise CallError(f"{reply.source} gave no usable reply: {completion.fault}.")
         if reply.is_stream:
-            require_end(reply, path, self.end_when, has_proof=bool(completion))
+            require_end(reply, self.end_when, has_proof=bool(completion))
             if not (completion or self.end_when):
-                self.metadata[STREAM_END] = describe_ending(events, path)
-        elif path == WHOLE:
-            events = []  # All of it is the answer's own.
-            if not reply.is_framed and _read_closed_json(reply) is None:
-                raise CallError(f"{reply.source} {UNFRAMED} Have it send a `Content-Length`, or chunks.")
+                self.metadata[STREAM_END] = describe_ending(reply.events)
+        elif self.path == WHOLE and not reply.is_framed and _read_closed_json(reply) is None:
+            raise CallError(f"{reply.source} {UNFRAMED} Have it send a `Content-Length`, or chunks.")
         if completion:
             self.metadata["finish"] = completion.finish
-        elif events:
-            self.metadata[SIGNALS] = list_signals(events, path, self.end_when)
-            if finish := find_finish(reply.source, events, path, self.end_when):
+        elif reply.is_stream or self.path != WHOLE:  # Otherwise every field is the answer's own.
+            self.metadata[SIGNALS] = list_signals(reply.events, self.end_when)
+            if finish := find_finish(reply, self.end_when):
                 self.metadata["finish"] = finish
 
     def _read_output(self) -> tuple[Any, float | None]:
@@ -248,7 +245,7 @@ class _Reading:
         output, first_ms = ABSENT, self.reply.first_ms
         if self.reply.is_stream:
             joiner = PieceJoiner(self.reply.source, self.path, self.target.output_when, self.target.join)
-            output, first_ms = joiner.read(self.events)
+            output, first_ms = joiner.read(self.reply.events)
             if output is ABSENT and self.path == WHOLE:
                 hint = suggest_format(self.values, self.target.format)
                 raise UnusableBody(f"no event of bare text for its `output_path`, `.`{hint}")

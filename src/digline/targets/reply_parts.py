@@ -7,33 +7,35 @@ A `Response` made in Python takes tool calls and token counts in many libraries'
 they lack. The readers here take only the documented JSON, and name the item that is wrong.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, filterfalse
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from digline.core.errors import Refusal
 from digline.core.fields import (
     WHOLE,
     FieldType,
     Mismatch,
+    constrain,
     describe_closed_object,
-    is_number,
+    field_type_of,
+    is_amount,
     parameters,
 )
 from digline.core.values import Message, Usage
 from digline.core.wording import describe, find_near_miss, join_names, suggest_near_miss
-from digline.run.response import STATUSES, read_tool_call
+from digline.run.response import STATUSES, make_tool_call, read_passage, read_tool_call
 from digline.run.target import CONFIG_KEYS, Scalar
 from digline.targets.endpoint import get_host_and_port
 from digline.targets.http_errors import excerpt
-from digline.targets.model import make_tool_call
 
+T = TypeVar("T")
 ABSENT: Any = object()
 
 _TOOL_CALL_KEYS = ("tool", "arguments", "status", "result", "result_absence")
 _ABSENCES = ("not_reported", "not_recorded")
-_REQUIRED_COUNTS = ("input_tokens", "output_tokens")
 
 
 class UnusableBody(Exception):
@@ -50,7 +52,8 @@ def get_at_path(data: Any, path: str) -> Any:
 
 def get_optional(data: Any, path: str | None) -> Any:
     """Returns the value at a dotted path, or None if there is no path or nothing there."""
-    return find_latest([data], path, default=None)
+    value = get_at_path(data, path) if path else None
+    return None if value is ABSENT else value
 
 
 def find_latest(values: Sequence[Any], path: str | None, default: Any = ABSENT) -> Any:
@@ -70,9 +73,9 @@ def _get_child(node: Any, step: str) -> Any:
     if isinstance(node, dict):
         return node.get(step, ABSENT)
     if isinstance(node, list):
-        with suppress(ValueError, IndexError):
+        with suppress(ValueError, IndexError, StopIteration):
             # Gemini puts its thinking among the parts of the answer, in front of them.
-            return next(filterfalse(_is_thought, [node[int(step)], *node[int(step) :]]), ABSENT)
+            return next(filterfalse(_is_thought, [node[int(step)], *node[int(step) :]]))
     return ABSENT
 
 
@@ -120,8 +123,51 @@ def _is_message(value: object) -> bool:
     return False
 
 
+def read_list(value: object, noun: str, reader: Callable[[Any], T]) -> list[T]:
+    """Reads each item. A mismatch names it by `noun` and its number."""
+    if not isinstance(value, list | tuple):
+        raise Mismatch(f"{describe_value(value)}, not a list")
+    items = []
+    for number, item in enumerate(value, 1):
+        try:
+            items.append(reader(item))
+        except Mismatch as mismatch:
+            raise Mismatch(
+                f"a list whose {noun} {number} is {str(mismatch) or describe_value(item)}"
+            ) from None
+    return items
+
+
+def table_of(words: str, types: Mapping[str, FieldType], *required: str) -> FieldType:
+    """Returns the type of a table with no keys but these. One that holds null counts as left out."""
+
+    def convert(value: object) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise Mismatch(f"{describe_value(value)}, not a table")
+        table = {}
+        for key, item in value.items():
+            if key not in types:
+                name = excerpt(str(key), 40)
+                # Only for typos: `total_tokens` looks like `output_tokens`, but means something else.
+                advice = suggest_near_miss(name, types, cutoff=0.8) or f"it takes {join_names(types, 20)}"
+                raise Mismatch(f"a table with the unknown key `{name}` ({advice})")
+            try:
+                if item is not None:
+                    table[key] = types[key].convert(item)
+            except Mismatch as mismatch:
+                found = str(mismatch) or describe_value(item)
+                raise Mismatch(f"a table whose `{key}` is {found}, not {types[key].words}") from None
+        if missing := [key for key in required if key not in table]:
+            raise Mismatch(f"a table without {join_names(missing)}")
+        return table
+
+    properties = {key: field_type.schema for key, field_type in types.items()}
+    schema = describe_closed_object({}, required=list(required)) | {"properties": properties}
+    return FieldType(words, convert, schema)
+
+
 def read_tool_names(value: object) -> list[str | None]:
-    return [_read_tool_name(name) for name in _read_list(value)]
+    return read_list(value, "item", _read_tool_name)
 
 
 def _read_tool_name(value: object) -> str | None:
@@ -132,93 +178,60 @@ def _read_tool_name(value: object) -> str | None:
 
 def read_tool_calls(value: object, protocol: str | None) -> list[dict[str, Any]]:
     """Reads calls in digline's own shape, or with a `protocol` also as a model writes them."""
-    calls = []
-    for number, item in enumerate(_read_list(value), 1):
-        try:
-            if isinstance(item, dict) and "tool" in item:
-                calls.append(_read_own_call(item))
-            elif protocol:
-                call = read_tool_call(item)
-                calls.append({**make_tool_call(call["tool"], call["arguments"]), "status": call["status"]})
-            else:
-                raise Mismatch("no `tool`, or is no table")
-        except Mismatch as mismatch:
-            flaw = str(mismatch) or "no name, or no arguments"
-            raise Mismatch(f"a list whose call {number} has {flaw}") from None
-    return calls
+    return read_list(value, "call", partial(_read_call, protocol))
 
 
-def _read_own_call(call: dict[str, Any]) -> dict[str, Any]:
+def _read_call(protocol: str | None, call: Any) -> dict[str, Any]:
+    if not (isinstance(call, dict) and "tool" in call):
+        with suppress(Mismatch):
+            if protocol and (call := read_tool_call(call)):
+                return {**make_tool_call(call["tool"], call["arguments"]), "status": call["status"]}
+        raise Mismatch("not a table with a `tool` (or, with `format`, a name and arguments)")
     _read_tool_name(call["tool"])
     if call.get("status") not in STATUSES:
         status = f"{describe_value(call['status'])} as its" if "status" in call else "no"
-        raise Mismatch(f"{status} `status` (it takes {join_names(STATUSES)})")
+        raise Mismatch(f"a table with {status} `status` (it takes {join_names(STATUSES)})")
     if call.get("result_absence") not in (None, *_ABSENCES):
-        raise Mismatch(f"a `result_absence` other than {join_names(_ABSENCES)}")
+        raise Mismatch(f"a table with a `result_absence` other than {join_names(_ABSENCES)}")
     if call.get("result_absence") and call.get("result") is not None:
-        raise Mismatch("both a `result` and a `result_absence`")
+        raise Mismatch("a table with both a `result` and a `result_absence`")
     return {key: call[key] for key in _TOOL_CALL_KEYS if key in call}
 
 
+_COUNT = constrain("a count", lambda value: is_amount(value) and value == int(value))
+_COUNTS = table_of("counts", dict.fromkeys(parameters(Usage), _COUNT), "input_tokens", "output_tokens")
+
+
 def read_exact_usage(value: object) -> Usage:
-    counts = _read_table(value, tuple(parameters(Usage)))
-    if missing := [key for key in _REQUIRED_COUNTS if key not in counts]:
-        raise Mismatch(f"a table without {join_names(missing)}")
-    for key, count in counts.items():
-        if not is_number(count) or count < 0 or count != int(count):
-            raise Mismatch(f"a table whose `{key}` is {describe_value(count)}, not a count")
     try:
-        return Usage(**{key: int(count) for key, count in counts.items()})
+        return Usage(**{key: int(count) for key, count in _COUNTS.convert(value).items()})
     except Refusal as refusal:
         raise Mismatch(f"counts that disagree ({refusal.problems[0].message})") from None
 
 
-def read_context(value: object) -> list[str | dict[str, str]]:
-    return [_read_context_item(item, number) for number, item in enumerate(_read_list(value), 1)]
+def read_context(value: object) -> list[dict[str, str]]:
+    return read_list(value, "item", _read_passage)
 
 
-def _read_context_item(value: object, number: int) -> str | dict[str, str]:
-    """Reads a passage. Unlike a `Response`, it takes a number as an `id`, and null for a key left out."""
-    if isinstance(value, str):
-        return value
-    passage = {}
-    if isinstance(value, dict):
-        passage = {key: value[key] for key in ("id", "text") if value.get(key) is not None}
-    if type(passage.get("id")) is int:
-        passage["id"] = str(passage["id"])
-    if not passage or not all(isinstance(part, str) for part in passage.values()):
-        raise Mismatch(f"a list whose item {number} is neither text nor a table with an `id` or a `text`")
-    return passage
+def _read_passage(item: object) -> dict[str, str]:
+    """Unlike a `Response`, it takes a number as an `id`, and null for a key left out."""
+    if isinstance(item, dict):
+        item = {key: value for key, value in item.items() if value is not None}
+        if type(item.get("id")) is int:
+            item["id"] = str(item["id"])
+    with suppress(Mismatch):
+        return read_passage(item)
+    raise Mismatch("neither text nor a table with an `id` or a `text`")
+
+
+_CONFIG = table_of("a configuration", dict.fromkeys(CONFIG_KEYS, field_type_of(str | bool | float)))
 
 
 def read_config(value: object) -> dict[str, Scalar]:
-    config = _read_table(value, CONFIG_KEYS)
-    for key, setting in config.items():
-        if not isinstance(setting, str | bool) and not is_number(setting):
-            shown = describe_value(setting)
-            raise Mismatch(f"a table whose `{key}` is {shown}, not text, a number, true or false")
+    config: dict[str, Any] = _CONFIG.convert(value)
     if isinstance(config.get("base_url"), str):
         config["base_url"] = get_host_and_port(config["base_url"])
     return config
-
-
-def _read_list(value: object) -> list[Any]:
-    if not isinstance(value, list):
-        raise Mismatch(f"{describe_value(value)}, not a list")
-    return value
-
-
-def _read_table(value: object, keys: tuple[str, ...]) -> dict[str, Any]:
-    """Returns a table without its nulls. It may have no keys but these."""
-    if not isinstance(value, Mapping):
-        raise Mismatch(f"{describe_value(value)}, not a table")
-    for key in value:
-        if key not in keys:
-            name = excerpt(str(key), 40)
-            # Suggest only for typos: `total_tokens` looks like `output_tokens`, but means something else.
-            advice = suggest_near_miss(name, keys, cutoff=0.8) or f"it takes {join_names(keys, 20)}"
-            raise Mismatch(f"a table with the unknown key `{name}` ({advice})")
-    return {key: item for key, item in value.items() if item is not None}
 
 
 def _read_expected_config(value: object) -> dict[str, Scalar]:
@@ -231,7 +244,6 @@ def _read_expected_config(value: object) -> dict[str, Scalar]:
     return read_config(value)
 
 
-_CONFIG_TYPES = {key: ["string", "number", "boolean"] for key in CONFIG_KEYS}
-_CONFIG_SCHEMA = describe_closed_object(_CONFIG_TYPES, minProperties=1)
+_CONFIG_SCHEMA = {**_CONFIG.schema, "minProperties": 1}
 _EXPECTED_CONFIG = FieldType("a table of the configuration to expect", _read_expected_config, _CONFIG_SCHEMA)
 ExpectedConfig = Annotated[Mapping[str, Scalar], _EXPECTED_CONFIG]

@@ -1,6 +1,6 @@
 """Reads a streamed reply, server-sent events or NDJSON, as its bytes arrive, and notes when each event came.
 
-This module knows only how events are framed. What they say is left to `events` and `pieces`.
+This module knows only how events are framed. What they say is left to `endings` and `pieces`.
 
 A stream that fails is still returned, with its `failure`, so that the spend it reported can be counted. It is
 retried only if it broke before its first event: after that the application has acted, and may have moved a
@@ -9,11 +9,12 @@ session on.
 
 import json
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from digline.core.calls import CallError
+from digline.targets.events import DONE, NOT_JSON, UNNAMED, Event
 from digline.targets.http_errors import HttpReply, limit_size
 
 _SSE = "text/event-stream"
@@ -30,28 +31,8 @@ _FRAMES = {
     ),
 }
 
-NOT_JSON: Any = object()
-DONE = "[DONE]"
-UNNAMED = "message"
-
-Clock = Callable[[], float]
-"""Returns the milliseconds since the request began."""
 _Lines = Iterator[tuple[str, bool]]
 """Each line, and whether a line break ended it."""
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Event:
-    text: str
-    data: Any
-    """The text read as JSON, or `NOT_JSON`."""
-    ms: float
-    """When it arrived, from the start of the request."""
-    name: str = UNNAMED
-
-    @property
-    def is_done(self) -> bool:
-        return self.text.strip() == DONE
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,73 +74,79 @@ def _get_media_type(headers: Mapping[str, str]) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def read_body(
-    head: AppReply, chunks: Iterable[bytes], clock: Clock, is_last: Callable[[Event], bool]
-) -> AppReply:
-    """Reads the body that follows `head`, or a stream until `is_last`. `chunks` may raise `CallError`."""
-    chunks = limit_size(head.source, chunks)
-    if not (200 <= head.status < 300 and is_streamed(head.headers)):
-        return replace(head, body=b"".join(chunks), last_ms=clock())
-    if is_text(head.headers):
-        return _read_text(head, chunks, clock)
-    read = _read_sse if _get_media_type(head.headers) == _SSE else _read_ndjson
-    body = bytearray()
-    events: list[Event] = []
-    failure = None
-    try:
-        for event in read(head.source, _split_lines(chunks, body), clock):
-            events.append(event)
-            if is_last(event):
-                break
-    except CallError as error:
-        if not any(event.text for event in events):
-            raise
-        failure = str(error)
-    return replace(head, body=bytes(body), last_ms=clock(), is_stream=True, events=events, failure=failure)
+@dataclass(frozen=True, slots=True)
+class BodyReader:
+    """Reads the body of one attempt. A stream is read until `is_last`."""
 
+    path: str
+    is_last: Callable[[Event], bool]
+    started: float
+    """By `perf_counter`."""
 
-def _read_text(head: AppReply, chunks: Iterator[bytes], clock: Clock) -> AppReply:
-    first, first_ms = next(chunks, b""), clock()
-    try:
-        return replace(head, body=first + b"".join(chunks), first_ms=first_ms, last_ms=clock())
-    except CallError as error:
-        raise CallError(str(error)) from None  # Not transient, since the application has acted.
+    def read(self, head: AppReply, chunks: Iterable[bytes]) -> AppReply:
+        """Returns `head` with its body. `chunks` may raise `CallError`."""
+        chunks = limit_size(head.source, chunks)
+        if not (200 <= head.status < 300 and is_streamed(head.headers)):
+            return replace(head, body=b"".join(chunks), last_ms=self._ms())
+        if not is_text(head.headers):
+            return self._read_events(head, chunks)
+        first, first_ms = next(chunks, b""), self._ms()
+        try:
+            return replace(head, body=first + b"".join(chunks), first_ms=first_ms, last_ms=self._ms())
+        except CallError as error:
+            raise CallError(str(error)) from None  # Not transient, since the application has acted.
 
+    def _ms(self) -> float:
+        return (time.perf_counter() - self.started) * 1000
 
-def _make_event(text: str, ms: float, name: str = UNNAMED) -> Event:
-    try:
-        return Event(text, json.loads(text), ms, name)
-    except (ValueError, RecursionError):
-        return Event(text, NOT_JSON, ms, name)
+    def _read_events(self, head: AppReply, chunks: Iterator[bytes]) -> AppReply:
+        read = self._read_sse if _get_media_type(head.headers) == _SSE else self._read_ndjson
+        body = bytearray()
+        events: list[Event] = []
+        try:
+            for event in read(head.source, _split_lines(chunks, body)):
+                events.append(event)
+                if self.is_last(event):
+                    break
+        except CallError as error:
+            if not any(event.text for event in events):
+                raise
+            head = replace(head, failure=str(error))
+        return replace(head, body=bytes(body), last_ms=self._ms(), is_stream=True, events=events)
 
+    def _make_event(self, text: str, name: str) -> Event:
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError):
+            data = NOT_JSON
+        return Event(self.path, data, text, name, self._ms())
 
-def _read_sse(source: str, lines: _Lines, clock: Clock) -> Iterator[Event]:
-    """Unlike a browser or a library, keeps an event that has only a name: it may be the end, or an error."""
-    name = ""
-    data: list[str] = []
-    is_open = False
-    for line, is_whole in lines:
-        field, _, value = line.partition(":")
-        if field == "event":
-            name = value.strip()
-        elif field == "data":
-            data.append(value.removeprefix(" "))
-        is_open |= bool(field.strip())
-        if (is_whole and not line) or data == [DONE]:
-            if name or data:
-                yield _make_event("\n".join(data), clock(), name or UNNAMED)
-            name, data, is_open = "", [], False
-    if is_open:
-        raise CallError(f"the stream from {source} broke off within an event: no blank line ends it.")
+    def _read_sse(self, source: str, lines: _Lines) -> Iterator[Event]:
+        """Unlike a browser or a library, keeps an event with only a name: it may be the end, or an error."""
+        name = ""
+        data: list[str] = []
+        is_open = False
+        for line, is_whole in lines:
+            key, _, value = line.partition(":")
+            if key == "event":
+                name = value.strip()
+            elif key == "data":
+                data.append(value.removeprefix(" "))
+            is_open |= bool(key.strip())
+            if (is_whole and not line) or data == [DONE]:
+                if name or data:
+                    yield self._make_event("\n".join(data), name or UNNAMED)
+                name, data, is_open = "", [], False
+        if is_open:
+            raise CallError(f"the stream from {source} broke off within an event: no blank line ends it.")
 
-
-def _read_ndjson(source: str, lines: _Lines, clock: Clock) -> Iterator[Event]:
-    for line, _ in lines:
-        if text := line.strip():
-            event = _make_event(text, clock())
-            if event.data is NOT_JSON and not event.is_done:
-                raise CallError(f"the stream from {source} broke off at a line that is not JSON.")
-            yield event
+    def _read_ndjson(self, source: str, lines: _Lines) -> Iterator[Event]:
+        for line, _ in lines:
+            if text := line.strip():
+                event = self._make_event(text, UNNAMED)
+                if event.data is NOT_JSON and not event.is_done:
+                    raise CallError(f"the stream from {source} broke off at a line that is not JSON.")
+                yield event
 
 
 def _split_lines(chunks: Iterable[bytes], body: bytearray) -> _Lines:
@@ -171,6 +158,6 @@ def _split_lines(chunks: Iterable[bytes], body: bytearray) -> _Lines:
         searched = len(body)
         body += chunk
         while end := _LINE_END.search(body, max(start, searched)):
-            yield body[start : end.start()].decode("utf-8" if start else "utf-8-sig", "replace"), True
+            yield body[start : end.start()].decode(errors="replace").removeprefix("\ufeff"), True
             start = end.end()
-    yield body[start:].decode("utf-8" if start else "utf-8-sig", "replace"), False
+    yield body[start:].decode(errors="replace").removeprefix("\ufeff"), False

@@ -17,7 +17,7 @@ import socket
 import ssl
 import time
 import urllib.request
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -32,9 +32,11 @@ from digline.core.calls import CallError
 from digline.run.case import ConversationState
 from digline.targets.endpoint import add_cookies, describe_url, get_host_and_port, keep_cookies, resolve_url
 from digline.targets.http_errors import CHUNK_SIZE, make_timeout_error, translate_connection_error
-from digline.targets.streams import AppReply, Event, is_streamed, read_body
+from digline.targets.streams import AppReply, BodyReader, is_streamed
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
+# One attempt, perhaps through a proxy, whose body is read as it arrives.
+_ONCE: dict[str, Any] = dict.fromkeys(("retries", "redirect", "assert_same_host", "preload_content"), False)
 _POOL_SIZE = 256
 _PARTING_SECONDS = 0.25
 
@@ -99,37 +101,23 @@ class HttpClient:
         self._pool.close()
 
     def post(
-        self,
-        payload: bytes,
-        headers: Mapping[str, str],
-        state: ConversationState,
-        is_last: Callable[[Event], bool],
+        self, payload: bytes, headers: Mapping[str, str], state: ConversationState, reader: BodyReader
     ) -> AppReply:
-        """Makes one attempt, with the conversation's cookies. A stream is read until `is_last`."""
+        """Makes one attempt, with the conversation's cookies."""
         deadline = _Deadline(time.monotonic() + self._timeout)
         headers = add_cookies(state, {**self._headers, **headers})
-        started = time.perf_counter()
-
-        def clock() -> float:
-            return (time.perf_counter() - started) * 1000
-
         with self._translating_errors(deadline):
             response: Any = self._pool.urlopen(
-                "POST",
-                self._path,
-                payload,
-                headers,
-                timeout=deadline,
-                retries=False,
-                redirect=False,
-                assert_same_host=False,
-                preload_content=False,
+                "POST", self._path, payload, headers, timeout=deadline, **_ONCE
             )
         try:
             keep_cookies(state, self._cookie_url, response)
-            head = AppReply(self._source, response.status, response.headers, b"", _is_framed(response))
-            reply = read_body(head, self._read_chunks(response, deadline), clock, is_last)
-            if reply.is_stream and not reply.failure:
+            # A cassette has no socket to lose, and drops the header that told of chunks.
+            is_live = isinstance(response, urllib3.HTTPResponse)
+            is_framed = not is_live or response.chunked or response.length_remaining is not None
+            head = AppReply(self._source, response.status, response.headers, b"", is_framed)
+            reply = reader.read(head, self._read_chunks(response, deadline))
+            if is_live and reply.is_stream and not reply.failure:
                 _let_finish(response)
             return reply
         finally:
@@ -159,19 +147,13 @@ class HttpClient:
             raise translate_connection_error(self._source, error) from None
 
 
-def _is_framed(response: Any) -> bool:
-    if not isinstance(response, urllib3.HTTPResponse):
-        return True  # A cassette has no socket to lose, and drops the header that told of chunks.
-    return response.chunked or response.length_remaining is not None
-
-
 def _let_finish(response: Any) -> None:
     """Waits a moment for the body to end after its last event.
 
     Hanging up at once would cost the connection, and cancel what the application still does, such as saving
     the session.
     """
-    if isinstance(response, urllib3.HTTPResponse) and (sock := getattr(response.connection, "sock", None)):
+    if sock := getattr(response.connection, "sock", None):
         with suppress(exceptions.HTTPError, OSError):
             sock.settimeout(_PARTING_SECONDS)
             while response.read1(CHUNK_SIZE):
