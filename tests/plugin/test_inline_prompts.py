@@ -142,7 +142,7 @@ def test_answers_to_a_prompt_that_was_once_rendered_otherwise_are_not_reused(pro
         ('prompt = [{ role = "system", content = "Hi" }]', "does not end with a `user` message"),
         ('prompt = [{ role = "user", text = "Hi" }]', "message 1 is a table with the unknown key `text`"),
         ('prompt = " "', "`prompt` takes text, or a list of messages"),
-        ('prompt = "Hi"\nprompt_file = "cases.csv"', "`prompt` and `prompt_file` both give the prompt"),
+        ('prompt = "Hi"\nprompt_file = "cases.csv"', "`prompt` and `prompt_file` both give that text"),
     ],
 )
 def test_a_prompt_that_would_be_sent_wrong_is_refused_at_load(project, models, lines, words):

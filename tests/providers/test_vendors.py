@@ -244,7 +244,7 @@ def test_gemini_s_filter_is_known_with_a_detail_and_with_no_message(models, make
     blocked = Reply({"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]})
     models.script = in_turn(Says("At ni", "content_filter: RECITATION"), blocked)
     assert make_target("gemini")(case).metadata["finish"] == "filtered"
-    with pytest.raises(CallError, match=r"was filtered.*PROHIBITED_CONTENT"):
+    with pytest.raises(CallError, match=r"PROHIBITED_CONTENT.*was filtered"):
         make_target("gemini")(case)
 
 

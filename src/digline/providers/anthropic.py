@@ -19,7 +19,7 @@ __all__ = ["ANTHROPIC_PRICING", "AnthropicClaimJudge", "AnthropicJudge", "Anthro
 
 ANTHROPIC_PRICING = Pricing(listed_as="anthropic")
 
-_TOOL_CHOICES = {"auto": {"type": "auto"}, "required": {"type": "any"}}
+_TOOL_CHOICES: dict[str | None, Any] = {"auto": {"type": "auto"}, "required": {"type": "any"}}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -30,15 +30,12 @@ class _Anthropic(ApiKeyCaller):
     PRICING = ANTHROPIC_PRICING
     BASE_URL_VARIABLES = ("ANTHROPIC_BASE_URL",)
     CLIENT_CLASS = "Anthropic"
+    _resource = "messages"
     KEY_VARIABLES: ClassVar = {"ANTHROPIC_API_KEY": "api_key", "ANTHROPIC_AUTH_TOKEN": "auth_token"}
     # The API counts Base64: 10 MB for an image, and 32 MB for a request.
     FILE_LIMITS: ClassVar = {**dict.fromkeys(IMAGE_TYPES, 7.5), PDF: 24}
 
     top_k: PositiveCount | None = None
-
-    @property
-    def _resource(self) -> str:
-        return "messages"
 
     def complete(self, request: ModelRequest) -> Completion:
         # These go in `extra_body`: new SDKs have no keywords for sampling, and old ones no `output_config`.
@@ -50,14 +47,15 @@ class _Anthropic(ApiKeyCaller):
         arguments = drop_unset(
             model=self.model,
             max_tokens=request.max_tokens,
-            messages=format_messages(fill_in_blanks(request.messages), request.files, _format_part),
+            messages=format_messages(
+                replace(request, messages=fill_in_blanks(request.messages)), _format_part
+            ),
             system=escape_surrogates(request.system),
             stop_sequences=list(request.stop),
             tools=[_format_tool(tool) for tool in request.tools],
             extra_body=extra | drop_unset(output_config=output_config),
+            tool_choice=_TOOL_CHOICES.get(request.tool_choice),
         )
-        if request.tool_choice:
-            arguments["tool_choice"] = _TOOL_CHOICES[request.tool_choice]
         if hasattr(self.client, "with_streaming_response"):
             # Unless the call itself has a timeout, the SDK refuses a large `max_tokens` without streaming.
             arguments |= drop_unset(timeout=self.client.timeout)

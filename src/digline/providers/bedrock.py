@@ -4,32 +4,29 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from digline.core.calls import CallError, explain
+from digline.core.calls import CallError
 from digline.core.fields import Text
 from digline.core.files import IMAGE_TYPES, PDF, File
 from digline.core.values import Message
 from digline.providers.registry import Provider
 from digline.providers.sdk import (
+    SdkCaller,
     drop_unset,
     escape_surrogates,
-    get_shared_client,
     import_sdk,
-    list_class_names,
     merge_fields,
 )
 from digline.run.response import make_tool_call
 from digline.run.usage import Pricing, add_billing, read_bedrock_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.endpoint import register_key
-from digline.targets.http_errors import HttpReply, excerpt, make_timeout_error, translate_connection_error
+from digline.targets.http_errors import HttpReply
 from digline.targets.model import (
-    ModelCaller,
     expecting_model_reply,
     fill_in_blanks,
-    place_files,
     read_finish,
 )
 
@@ -54,19 +51,25 @@ _CONVERSE_FIELDS = (
     "requestMetadata",
     "serviceTier",
 )
+_NEEDS = {
+    "NoRegionError": "a region: set `region` or `AWS_REGION`",
+    "NoCredentialsError": "credentials: set `AWS_PROFILE`, `AWS_BEARER_TOKEN_BEDROCK`, "
+    "or `AWS_ACCESS_KEY_ID` and its secret",
+}
 _UNKNOWN_FIELD = re.compile(r'Unknown parameter in (\S+): "(\w+)"')
-_TOOL_CHOICES: dict[str, Any] = {"auto": {"auto": {}}, "required": {"any": {}}}
+_TOOL_CHOICES: dict[str | None, Any] = {"auto": {"auto": {}}, "required": {"any": {}}}
 # With `toolUse`, these are the blocks whose kind is known.
 _OTHER_BLOCKS = {"text", "reasoningContent", "citationsContent", "guardContent", "image", "toolResult"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Bedrock(ModelCaller):
+class _Bedrock(SdkCaller):
     """The settings, the boto3 client and the request that Bedrock's target and judges share."""
 
     PROVIDER = "bedrock"
     PRICING = BEDROCK_PRICING
     BASE_URL_VARIABLES = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")
+    TRUST_VARIABLE = "AWS_CA_BUNDLE"
     FILE_LIMITS: ClassVar = {**dict.fromkeys(IMAGE_TYPES, 3.75), PDF: 4.5}
 
     region: Text | None = None
@@ -77,12 +80,8 @@ class _Bedrock(ModelCaller):
         if documents > 5 or len(files) - documents > 20:
             yield f"{self.coordinate} takes at most 5 PDFs and 20 images at once. Send fewer."
 
-    def connect(self) -> Any:
-        if self.client is not None:
-            return self.client
-        endpoint = self.endpoint()
-        settings = (endpoint, self.region, self.timeout)
-        return get_shared_client("AWS_", settings, lambda: self._build_client(endpoint))
+    def _list_client_settings(self) -> str | None:
+        return self.region
 
     def _build_client(self, endpoint: str | None) -> Any:
         boto3 = import_sdk("boto3")
@@ -96,41 +95,33 @@ class _Bedrock(ModelCaller):
         )
         # boto3 alone would ignore AWS_REGION, which is the one that CI and Lambda set.
         region = self.region or os.environ.get("AWS_REGION") or None
-        try:
+        with self._translating_errors():
             session = boto3.Session(region_name=region)
             client = session.client("bedrock-runtime", endpoint_url=endpoint, config=config)
-        except Exception as error:
-            raise self._translate_error(error) or error from None
         client.meta.events.register("before-parse.bedrock-runtime.Converse", _keep_raw_body)
         return client
 
     def complete(self, request: ModelRequest) -> Completion:
-        try:
+        with self._translating_errors():
             data = self.connect().converse(**self._build_arguments(request))
-        except Exception as error:
-            if translated := self._translate_error(error):
-                raise translated from None
-            raise
         with expecting_model_reply(self._to_http_reply(data)):
             return _read_converse_output(data)
 
     def _build_arguments(self, request: ModelRequest) -> dict[str, Any]:
-        tool_config = drop_unset(tools=[_format_tool(tool) for tool in request.tools])
-        if request.tool_choice:
-            tool_config["toolChoice"] = _TOOL_CHOICES[request.tool_choice]
+        tools = [_format_tool(tool) for tool in request.tools]
         for_converse = {key: value for key, value in self.extra_body.items() if key in _CONVERSE_FIELDS}
         for_model = {key: value for key, value in self.extra_body.items() if key not in _CONVERSE_FIELDS}
         arguments = drop_unset(
             modelId=self.model,
-            messages=_format_messages(request.messages, request.files),
-            system=_format_text(request.system) if request.system else None,
+            messages=_format_messages(request),
+            system=[_format_part(request.system, ())] if request.system else None,
             inferenceConfig=drop_unset(
                 maxTokens=request.max_tokens,
                 temperature=self.temperature,
                 topP=self.top_p,
                 stopSequences=list(request.stop),
             ),
-            toolConfig=tool_config,
+            toolConfig=drop_unset(tools=tools, toolChoice=_TOOL_CHOICES.get(request.tool_choice)),
             outputConfig=_format_schema(request.response_schema) if request.response_schema else None,
             additionalModelRequestFields=for_model,
         )
@@ -148,32 +139,18 @@ class _Bedrock(ModelCaller):
         headers = metadata.get("HTTPHeaders", {})
         return HttpReply(self._describe_source(), status, headers, parsed.get(_RAW_BODY, body))
 
-    def _translate_error(self, error: Exception) -> CallError | None:
-        """Returns the `CallError` for a botocore exception, or None for one that is not recognised."""
-        kinds = list_class_names(error)
+    def _translate_error(self, error: Any, kinds: set[str]) -> CallError | None:
         if "ClientError" in kinds:
             reply = self._to_http_reply(getattr(error, "response", {}))
             if "ServiceQuotaExceededException" in kinds:
                 return reply.to_quota_error()
             return reply.to_error(from_model=True)
-        if "NoRegionError" in kinds:
-            ways = "`region` or `AWS_REGION`"
-            return CallError(f"{self.coordinate} needs a region: set {ways}.", systemic=True)
-        if "NoCredentialsError" in kinds:
-            ways = "`AWS_PROFILE`, `AWS_BEARER_TOKEN_BEDROCK`, or `AWS_ACCESS_KEY_ID` and its secret"
-            return CallError(f"{self.coordinate} needs credentials: set {ways}.", systemic=True)
-        if "ConnectTimeoutError" in kinds:
-            return make_timeout_error(self._describe_source(), self._connect_timeout, connecting=True)
-        if "ReadTimeoutError" in kinds:
-            return make_timeout_error(self._describe_source(), self.timeout)
-        if kinds & {"ConnectionError", "HTTPClientError", "IncompleteReadError"}:
-            return translate_connection_error(self._describe_source(), error, "AWS_CA_BUNDLE")
+        for kind, need in _NEEDS.items():
+            if kind in kinds:
+                return CallError(f"{self.coordinate} needs {need}.", systemic=True)
         if "ParamValidationError" in kinds and (unknown := _UNKNOWN_FIELD.search(str(error))):
             return CallError(_describe_unknown_field(*unknown.groups()), systemic=True)
-        if "BotoCoreError" in kinds:
-            why = excerpt(explain(error))
-            return CallError(f"{self._describe_source()} could not be called: {why}", systemic=True)
-        return None
+        return super()._translate_error(error, kinds)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -211,33 +188,30 @@ def _describe_unknown_field(parent: str, name: str) -> str:
     return f"{installed} is too old to send {field}: {upgrade}."
 
 
-def _format_messages(messages: Sequence[Message], files: Sequence[File]) -> list[dict[str, Any]]:
+def _format_messages(request: ModelRequest) -> list[dict[str, Any]]:
     """Converse wants the user to speak first, and the two roles to take turns."""
+    messages = request.messages
     if messages[0].role != "user":
         messages = [Message("user", ""), *messages]
     turns: list[dict[str, Any]] = []
-    messages = fill_in_blanks(messages)
-    for message, parts in zip(messages, place_files(messages, files), strict=True):
+    request = replace(request, messages=fill_in_blanks(messages))
+    for message, parts in zip(messages, request.parts(), strict=True):
         if not turns or turns[-1]["role"] != message.role:
             turns.append({"role": message.role, "content": []})
         if all(isinstance(part, File) for part in parts):
             parts.append("(no text)")  # It takes no document without some.
-        turns[-1]["content"] += [_format_part(part, files) for part in parts]
+        turns[-1]["content"] += [_format_part(part, request.files) for part in parts]
     return turns
 
 
 def _format_part(part: str | File, files: Sequence[File]) -> dict[str, Any]:
     if isinstance(part, str):
-        return _format_text(part)[0]
+        return {"text": escape_surrogates(part)}
     block = {"format": part.media_type.partition("/")[2], "source": {"bytes": part.data}}
     if part.media_type == PDF:
         # Each needs a name of its own, and the file's may give the answer away.
         return {"document": {**block, "name": f"document {files.index(part) + 1}"}}
     return {"image": block}
-
-
-def _format_text(text: str) -> list[dict[str, str]]:
-    return [{"text": escape_surrogates(text)}]
 
 
 def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:

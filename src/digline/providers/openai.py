@@ -78,7 +78,7 @@ class _OpenAI(_OpenAIService):
         return self._create(shared | self._build_responses_arguments(request), read_responses_completion)
 
     def _build_chat_arguments(self, request: ModelRequest) -> dict[str, Any]:
-        messages = format_messages(request.messages, request.files, self._format_chat_part)
+        messages = format_messages(request, self._format_chat_part)
         if request.system:
             messages.insert(0, {"role": "system", "content": escape_surrogates(request.system)})
         cap_key = "max_tokens" if self.legacy_max_tokens else "max_completion_tokens"
@@ -111,7 +111,7 @@ class _OpenAI(_OpenAIService):
 
     def _build_responses_arguments(self, request: ModelRequest) -> dict[str, Any]:
         return drop_unset(
-            input=format_messages(request.messages, request.files, _format_responses_part),
+            input=format_messages(request, _format_responses_part),
             instructions=escape_surrogates(request.system),
             max_output_tokens=request.max_tokens,
             reasoning=drop_unset(effort=self.reasoning_effort),
@@ -160,9 +160,7 @@ class OpenAIEmbedder(ProviderEmbedder, _OpenAIService):
 
     dimensions: PositiveCount | None = None
 
-    @property
-    def _resource(self) -> str:
-        return "embeddings"
+    _resource = "embeddings"
 
     def complete(self, request: ModelRequest) -> Completion:
         arguments = drop_unset(

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import pluggy
 
@@ -58,8 +58,7 @@ class _Hooks:
         """Returns the provider that this plugin adds."""
 
 
-@dataclass(frozen=True, slots=True)
-class _InstalledProviders:
+class _InstalledProviders(NamedTuple):
     providers: dict[str, list[Provider]]
     load_errors: list[str]
     """Collected, not raised: one broken package must not stop suites that use another."""

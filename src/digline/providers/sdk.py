@@ -11,7 +11,8 @@ import os
 import time
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from operator import attrgetter
@@ -23,18 +24,26 @@ from digline.core.calls import CallError, explain
 from digline.core.errors import Problem
 from digline.core.fields import FieldType, Mismatch
 from digline.core.files import File
-from digline.core.values import Message
-from digline.targets.endpoint import register_key
+from digline.targets.endpoint import describe_url, register_key
 from digline.targets.http_errors import HttpReply, excerpt, make_timeout_error, translate_connection_error
 from digline.targets.model import (
     Completion,
     CompletionReader,
     ModelCaller,
+    ModelRequest,
     expecting_model_reply,
-    place_files,
 )
 
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_")
+
+# Exceptions are matched by name: a fake client needs no SDK installed, and reading a body raises those of the
+# SDK's HTTP library.
+_CONNECT_TIMEOUTS = {"ConnectTimeout", "ConnectTimeoutError"}
+_TIMEOUTS = {"APITimeoutError", "TimeoutException", "ReadTimeoutError"}
+_BROKEN_HTTPX = {"APIConnectionError", "RequestError", "JSONDecodeError"}
+_BROKEN_BOTOCORE = {"ConnectionError", "HTTPClientError", "IncompleteReadError"}
+_SDK_ERRORS = {"AnthropicError", "OpenAIError", "BotoCoreError"}
+_CONNECT_SECONDS = 10.0
 
 _clients = ClientCache(size=32)
 
@@ -49,18 +58,6 @@ def import_sdk(sdk: str) -> Any:
             needed += " genai-prices"
         state = "is not installed" if error.name == sdk else f"cannot be imported ({error})"
         raise CallError(f"the `{sdk}` library {state}: run `pip install {needed}`.", systemic=True) from None
-
-
-def get_shared_client(prefix: str, settings: Hashable, build: Callable[[], Any]) -> Any:
-    """Returns the cached client for these settings, or builds it.
-
-    Clients are slow to build and hold the connections. The cache key includes the environment variables
-    that start with the vendor's `prefix`, and those for proxies and certificates: a fixture may change them
-    between suites, and an SDK reads them only once.
-    """
-    prefixes = (prefix, *_NETWORK_VARIABLES)
-    variables = tuple((name, os.getenv(name)) for name in os.environ if name.upper().startswith(prefixes))
-    return _clients.get((prefix, settings, variables), build)
 
 
 def drop_unset(**values: Any) -> dict[str, Any]:
@@ -81,12 +78,10 @@ def merge_fields(extra: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, 
     return merged
 
 
-def format_messages(
-    messages: Sequence[Message], files: Sequence[File], format_part: Callable[[str | File], dict[str, Any]]
-) -> list[dict[str, Any]]:
+def format_messages(request: ModelRequest, format_part: Callable[[str | File], Any]) -> list[dict[str, Any]]:
     """A message with no file stays plain text, which every compatible server takes."""
     formatted = []
-    for message, parts in zip(messages, place_files(messages, files), strict=True):
+    for message, parts in zip(request.messages, request.parts(), strict=True):
         content: object = [format_part(part) for part in parts]
         if len(parts) == 1 and isinstance(parts[0], str):
             content = escape_surrogates(parts[0])
@@ -99,11 +94,6 @@ def escape_surrogates(text: str | None) -> str:
     return (text or "").encode("utf-8", "backslashreplace").decode()
 
 
-def list_class_names(error: BaseException | None) -> set[str]:
-    """Returns the names of an exception's class and its bases."""
-    return {cls.__name__ for cls in type(error).__mro__}
-
-
 def _read_key(value: object) -> str:
     if not isinstance(value, str):
         raise Mismatch(f"a value of type `{type(value).__name__}`")
@@ -113,8 +103,72 @@ def _read_key(value: object) -> str:
     return value.strip()
 
 
+class SdkCaller(ModelCaller):
+    """Calls a model through a vendor's SDK, or through the `client` that it was given."""
+
+    TRUST_VARIABLE: ClassVar[str] = "SSL_CERT_FILE"
+
+    @abstractmethod
+    def _list_client_settings(self) -> Hashable:
+        """Returns what, beside the endpoint and the timeout, its client is built from."""
+
+    @abstractmethod
+    def _build_client(self, endpoint: str | None) -> Any: ...
+
+    def connect(self) -> Any:
+        """Clients are slow to build and hold the connections, so callers with the same settings share one.
+
+        Those include the environment: a fixture may change it between suites, and an SDK reads it only once.
+        """
+        if self.client is not None:
+            return self.client
+        endpoint = self.endpoint()
+        # All of a vendor's variables start alike.
+        prefixes = (self.BASE_URL_VARIABLES[0].partition("_")[0] + "_", *_NETWORK_VARIABLES)
+        variables = tuple((name, os.getenv(name)) for name in os.environ if name.upper().startswith(prefixes))
+        key = (self.PROVIDER, endpoint, self.timeout, self._list_client_settings(), variables)
+        return _clients.get(key, lambda: self._build_client(endpoint))
+
+    @property
+    def _connect_timeout(self) -> float:
+        """Shorter than `timeout`, which has to allow for replies that take minutes."""
+        return min(self.timeout, _CONNECT_SECONDS)
+
+    def _describe_source(self) -> str:
+        """Names the model and its endpoint, for messages."""
+        if url := self.endpoint():
+            return f"{self.coordinate} at {describe_url(self.base_url or url, url)}"
+        return self.coordinate
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            kinds = {cls.__name__ for cls in (*type(error).__mro__, *type(error.__cause__).__mro__)}
+            if translated := self._translate_error(error, kinds):
+                raise translated from None
+            raise
+
+    def _translate_error(self, error: Any, kinds: set[str]) -> CallError | None:
+        """Returns the `CallError` for an exception whose classes, or its cause's, have these names."""
+        source = self._describe_source()
+        if "APIStatusError" in kinds and (response := getattr(error, "response", None)) is not None:
+            reply = HttpReply(source, response.status_code, response.headers, response.content)
+            return reply.to_error(from_model=True)
+        if kinds & _CONNECT_TIMEOUTS:
+            return make_timeout_error(source, self._connect_timeout, connecting=True)
+        if kinds & _TIMEOUTS:
+            return make_timeout_error(source, self.timeout)
+        if kinds & (_BROKEN_HTTPX | _BROKEN_BOTOCORE):
+            return translate_connection_error(source, error, self.TRUST_VARIABLE)
+        if kinds & _SDK_ERRORS:
+            return CallError(f"{source} could not be called: {excerpt(explain(error))}", systemic=True)
+        return None
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ApiKeyCaller(ModelCaller):
+class ApiKeyCaller(SdkCaller):
     """Calls a model through the `anthropic` or `openai` SDK, which have the same design."""
 
     CLIENT_CLASS: ClassVar[str]
@@ -134,13 +188,8 @@ class ApiKeyCaller(ModelCaller):
         if self.client is not None and self.api_key:
             yield Problem("a `client` has its own key. Remove `api_key`, or the client.", "api_key")
 
-    def connect(self) -> Any:
-        if self.client is not None:
-            return self.client
-        endpoint = self.endpoint()
-        keys = (self.api_key, *map(os.getenv, self.KEY_VARIABLES))
-        settings = (endpoint, keys, self.timeout, self._resource)
-        return get_shared_client(f"{self.PROVIDER.upper()}_", settings, lambda: self._build_client(endpoint))
+    def _list_client_settings(self) -> Hashable:
+        return (self.api_key, *map(os.getenv, self.KEY_VARIABLES), self._resource)
 
     def _build_client(self, endpoint: str | None) -> Any:
         sdk = import_sdk(self.CLIENT_CLASS.lower())
@@ -208,12 +257,8 @@ class ApiKeyCaller(ModelCaller):
         post = self._post if self.client is None else self._post_with_given_client
         if extra := arguments.get("extra_body"):
             arguments = {**arguments, "extra_body": merge_fields(extra, arguments)}
-        try:
+        with self._translating_errors():
             reply = post(source, arguments)
-        except Exception as error:
-            if translated := self._translate_error(source, error):
-                raise translated from None
-            raise
         data = reply.json()
         if failure := reply.find_inner_error(data, from_model=True):
             raise failure
@@ -246,27 +291,6 @@ class ApiKeyCaller(ModelCaller):
         if not isinstance(result, str):
             result = json.dumps(result, default=_get_public_fields)
         return HttpReply(source, 200, {}, result.encode("utf-8", "replace"))
-
-    def _translate_error(self, source: str, error: Exception) -> CallError | None:
-        """Returns the `CallError` for an SDK's exception, or None for one that is not recognised.
-
-        Classes are matched by name: a fake client needs no SDK installed, and reading a body raises the
-        exceptions of the SDK's HTTP library.
-        """
-        kinds = list_class_names(error) | list_class_names(error.__cause__)
-        response = getattr(error, "response", None)
-        if "APIStatusError" in kinds and response is not None:
-            reply = HttpReply(source, response.status_code, response.headers, response.content)
-            return reply.to_error(from_model=True)
-        if "ConnectTimeout" in kinds:
-            return make_timeout_error(source, self._connect_timeout, connecting=True)
-        if kinds & {"APITimeoutError", "TimeoutException"}:
-            return make_timeout_error(source, self.timeout)
-        if kinds & {"APIConnectionError", "RequestError", "JSONDecodeError"}:
-            return translate_connection_error(source, error)
-        if f"{self.CLIENT_CLASS}Error" in kinds:
-            return CallError(f"{source} could not be called: {excerpt(explain(error))}", systemic=True)
-        return None
 
 
 def _get_public_fields(value: Any) -> dict[str, Any]:

@@ -41,9 +41,10 @@ class Vendor:
     title: str
     host: str | None
     """None where each customer has their own."""
-    path: str
-    pricing: Pricing
+    path: str = ""
     _: KW_ONLY
+    pricing: Pricing | None = None
+    """Left out, it is the list under the vendor's name."""
     key_variables: tuple[str, ...] = ()
     """Those that the vendor's own tools read, besides `<NAME>_API_KEY`."""
     url_variables: tuple[str, ...] = ()
@@ -73,7 +74,6 @@ VENDORS = (
         "Azure",
         None,
         "/openai/v1",
-        Pricing(listed_as="azure"),
         key_variables=("AZURE_OPENAI_API_KEY",),
         url_variables=("AZURE_OPENAI_ENDPOINT",),
         has_deployments=True,
@@ -81,8 +81,6 @@ VENDORS = (
     Vendor(
         "DeepSeek",
         "https://api.deepseek.com",
-        "",
-        Pricing(listed_as="deepseek"),
         has_embeddings=False,
         renames=_OLD_CAP,
         rejects=dict.fromkeys(("response_schema", "enforce_schema"), "Use `json_mode` in its place."),
@@ -92,7 +90,7 @@ VENDORS = (
         "Gemini",
         "https://generativelanguage.googleapis.com",
         "/v1beta/openai",
-        Pricing(listed_as="google"),
+        pricing=Pricing(listed_as="google"),
         key_variables=("GOOGLE_API_KEY",),
         renames=_OLD_CAP,
         rejects={"seed": "Remove it."},
@@ -103,16 +101,14 @@ VENDORS = (
         "Groq",
         "https://api.groq.com",
         "/openai/v1",
-        Pricing(listed_as="groq"),
         has_embeddings=False,
         file_limits=dict.fromkeys(IMAGE_TYPES, 3),
     ),
-    Vendor("LiteLLM", "http://localhost:4000", "", Pricing(listed_as="litellm"), needs_key=False),
+    Vendor("LiteLLM", "http://localhost:4000", needs_key=False),
     Vendor(
         "Mistral",
         "https://api.mistral.ai",
         "/v1",
-        Pricing(listed_as="mistral"),
         renames={**_OLD_CAP, "seed": "random_seed", "dimensions": "output_dimension"},
         pdf_part="document_url",
     ),
@@ -120,19 +116,12 @@ VENDORS = (
         "Ollama",
         "http://localhost:11434",
         "/v1",
-        _FreeUnlessDeclared(),
+        pricing=_FreeUnlessDeclared(),
         needs_key=False,
         renames=_OLD_CAP,
         file_limits=dict.fromkeys(_STILL_IMAGES, 50),
     ),
-    Vendor(
-        "OpenRouter",
-        "https://openrouter.ai",
-        "/api/v1",
-        Pricing(listed_as="openrouter"),
-        reports_cost=True,
-        renames=_OLD_CAP,
-    ),
+    Vendor("OpenRouter", "https://openrouter.ai", "/api/v1", reports_cost=True, renames=_OLD_CAP),
 )
 
 
@@ -164,9 +153,8 @@ class _VendorCaller(ApiKeyCaller):
         try:
             super()._require_price()
         except UnknownPrice as unknown:
-            if isinstance(unknown, NoPriceList) or not (
-                self.VENDOR.reports_cost or self.VENDOR.has_deployments
-            ):
+            reply_tells = self.VENDOR.reports_cost or self.VENDOR.has_deployments
+            if isinstance(unknown, NoPriceList) or not reply_tells:
                 raise
 
     def _find_price(self, completion: Completion) -> ModelPrice | None:
@@ -214,7 +202,7 @@ def _make_provider(vendor: Vendor) -> Provider:
         "__module__": __name__,
         "VENDOR": vendor,
         "PROVIDER": vendor.name,
-        "PRICING": vendor.pricing,
+        "PRICING": vendor.pricing or Pricing(listed_as=vendor.name),
         "FILE_LIMITS": vendor.file_limits,
         "PDF_PART": vendor.pdf_part,
         "BASE_URL_VARIABLES": (f"{prefix}_BASE_URL", *vendor.url_variables),

@@ -33,7 +33,7 @@ class BilledUsage(Usage):
 
     requests: PositiveCount = 1
     """How many were summed, since they must not be priced as one long prompt."""
-    cost_usd: Any = None
+    cost_usd: float | None = None
     """What it says that it charged."""
     terms: Mapping[str, str] = field(default_factory=dict)
     """A service tier or a speed other than the standard, as the price list names it."""
@@ -183,12 +183,8 @@ _READERS: dict[tuple[str, ...], Callable[[Counts], Usage | None]] = {
     ("prompt_tokens",): read_chat_usage,
     ("inputTokenDetails", "cachedInputTokens"): read_ai_sdk_usage,
     ("inputTokens",): read_bedrock_usage,
-    (
-        "cache_read_input_tokens",
-        "cache_creation_input_tokens",
-        "service_tier",
-        "iterations",
-    ): read_anthropic_usage,
+    ("cache_read_input_tokens", "cache_creation_input_tokens"): read_anthropic_usage,
+    ("service_tier", "iterations"): read_anthropic_usage,
     ("input_tokens_details",): read_responses_usage,
     ("input_token_details", "output_token_details"): _read_langchain_usage,
     ("details", "requests", "output_reasoning_tokens"): _read_pydantic_ai_usage,
@@ -314,8 +310,7 @@ def find_cost(usage: Usage | None, price: ModelPrice | None) -> float | None:
         return price.cost(usage) if price and usage else None
     # A gateway may say 0 of a model whose price it lacks.
     if usage.cost_usd or price is None:
-        charged: float | None = usage.cost_usd
-        return charged
+        return usage.cost_usd
     total = 0.0
     for model, part in usage.parts or [(None, usage)]:
         part_price = find_list_price("anthropic", model, part) if model else price
@@ -349,25 +344,20 @@ def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPric
         )
     except LookupError:
         return None
-    if terms and not any(
-        variant.when.items() <= terms.items() for variant in found.model.price_variants or ()
-    ):
+    variants = found.model.price_variants or ()
+    if terms and not any(variant.when.items() <= terms.items() for variant in variants):
         return None  # The list would give the standard rates.
     listed = found.model_price
-    if listed.input_mtok is not None and "embed" in model and usage and not usage.output_tokens:
-        # An embedding model writes no tokens, so the list has no rate for them.
-        return ModelPrice(_choose_rate(listed.input_mtok, usage.total_tokens), 0)
-    if listed.input_mtok is None or listed.output_mtok is None:
+    output_rate = listed.output_mtok
+    if "embed" in model and usage and not usage.output_tokens:
+        output_rate = 0  # An embedding model writes no tokens, so the list has no rate for them.
+    if listed.input_mtok is None or output_rate is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
     prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
     if isinstance(usage, BilledUsage):
         prompt_tokens //= usage.requests
-    return ModelPrice(
-        _choose_rate(listed.input_mtok, prompt_tokens),
-        _choose_rate(listed.output_mtok, prompt_tokens),
-        _choose_rate(listed.cache_read_mtok, prompt_tokens),
-        _choose_rate(listed.cache_write_mtok, prompt_tokens),
-    )
+    rates = (listed.input_mtok, output_rate, listed.cache_read_mtok, listed.cache_write_mtok)
+    return ModelPrice(*(_choose_rate(rate, prompt_tokens) for rate in rates))
 
 
 def _choose_rate(listed: Any, prompt_tokens: int) -> Any:
@@ -377,10 +367,8 @@ def _choose_rate(listed: Any, prompt_tokens: int) -> Any:
     """
     if listed is None:
         return None
-    if not hasattr(listed, "tiers"):
-        return float(listed)
-    rate = listed.base
-    for tier in listed.tiers:
+    rate = getattr(listed, "base", listed)
+    for tier in getattr(listed, "tiers", ()):
         if prompt_tokens > tier.start:
             rate = tier.price
     return float(rate)

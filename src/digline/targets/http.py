@@ -7,7 +7,7 @@ values pass from turn to turn in the case's `ConversationState`.
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from digline.core.digest import digest, identifying_fields
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import WHOLE, Count, validate_fields
 from digline.core.files import File
+from digline.core.values import Message
 from digline.run.case import Case, at_turn, get_conversation_state, hide_conversation_ids
 from digline.run.response import Response
 from digline.run.target import BuiltInTarget, Scalar, TargetFacts
@@ -81,9 +82,8 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
             yield Problem("`body` is missing. Add the table to post (or, in Python, `request`).", "body")
         if self.body is not None and self.request is not None:
             yield Problem("`body` and `request` both say what to post. Keep one.", "body")
-        yield from self._body.find_problems()
         if self.body is not None:
-            yield from self._body.find_carry_problems(self.carry or {})
+            yield from self._body.find_problems(self.carry or {})
         yield from super()._find_problems()
 
     def __repr__(self) -> str:
@@ -130,13 +130,13 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
 
     def _build_payload(self, case: Case) -> str:
         build = self.request or self._body.build
-        if self.format == "anthropic":  # That protocol has no empty message.
+        write: Callable[[Message], Any] = asdict
+        if self.format == "ai-sdk":
+            write = partial(write_message, case.history, get_conversation_state(case))
+        elif self.format == "anthropic":  # That protocol has no empty message.
             case = at_turn(case, fill_in_blanks(case.history))
         try:
-            if self.format == "ai-sdk":
-                write = partial(write_message, case.history, get_conversation_state(case))
-                return encode_json(build(case), write_message=write)
-            return encode_json(build(case))
+            return encode_json(build(case), write_message=write)
         except NotPlain as error:
             raise CallError(f"the body holds {error}, which JSON cannot carry. Pass plain data.") from None
 

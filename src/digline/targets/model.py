@@ -25,9 +25,9 @@ from digline.core.files import File, split_at_labels
 from digline.core.judges import Embeddings
 from digline.core.values import Message, Usage
 from digline.run.response import ToolCall
-from digline.run.target import CONFIG_KEYS, Scalar, scalars
+from digline.run.target import Scalar
 from digline.run.usage import ModelPrice, Pricing, UnknownPrice, find_cost
-from digline.targets.endpoint import Url, describe_url, get_host_and_port, resolve_url, strip_url_secrets
+from digline.targets.endpoint import Url, get_host_and_port, resolve_url, strip_url_secrets
 from digline.targets.events import Event
 from digline.targets.http_errors import HttpReply, excerpt
 from digline.targets.templates import JsonTable
@@ -49,7 +49,6 @@ _THINKING = re.compile(r"\s*<(?P<tag>think|thinking|thought|reasoning)>.*?(?:</(
 _THINKING_END = re.compile(r"""(?:^|(?<=[.!?。]))</think>(?![ \t]+\S|[`"'.,])\s*""", re.I | re.M)
 
 _ATTACHED = "(the attached file)"
-_CONNECT_TIMEOUT = 10.0
 # These affect how a call is made or billed but not its result, so fingerprints leave them out.
 _UNHASHED_PARAMETERS = frozenset({"pricing", "retries", "timeout", "client", "api_key"})
 _RESERVED_BODY_KEYS = frozenset({"messages", "input", "instructions", "stream", "system", "tools"})
@@ -69,10 +68,36 @@ class ModelRequest:
     tool_choice: ToolChoice | None = None
     response_schema: Mapping[str, Any] | None = None
     files: Sequence[File] = ()
-    """Images and PDFs. `place_files` says where in the messages each one goes."""
+    """Images and PDFs. `parts` says where in the messages each one goes."""
 
     def parts(self) -> list[list[str | File]]:
-        return place_files(self.messages, self.files)
+        """Returns the parts of each message.
+
+        A file goes where a user's message first has its label, or else before the user's last message. No
+        label is sent, since a file's name may give the answer away.
+        """
+        unplaced = list(self.files)
+        placed = []
+        for message in self.messages:
+            parts: list[str | File] = []
+            for piece in split_at_labels(message.content, self.files):
+                if isinstance(piece, File) and piece in unplaced and message.role == "user":
+                    unplaced.remove(piece)
+                    parts.append(piece)
+                    continue
+                text = _ATTACHED if isinstance(piece, File) else piece
+                if parts and isinstance(parts[-1], str):
+                    parts[-1] += text
+                else:
+                    parts.append(text)
+            placed.append(parts)
+        for message, parts in zip(reversed(self.messages), reversed(placed), strict=True):
+            if message.role == "user":
+                parts[:0] = unplaced
+                unplaced = []
+            if len(parts) > 1:  # Some APIs reject a blank part.
+                parts[:] = [part for part in parts if isinstance(part, File) or part.strip()]
+        return placed
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,36 +224,6 @@ def fill_in_blanks(messages: Sequence[Message]) -> list[Message]:
     return [*filled, *messages[-1:]]
 
 
-def place_files(messages: Sequence[Message], files: Sequence[File]) -> list[list[str | File]]:
-    """Returns the parts of each message.
-
-    A file goes where a user's message first has its label, or else before the user's last message. No label
-    is sent, since a file's name may give the answer away.
-    """
-    unplaced = list(files)
-    placed = []
-    for message in messages:
-        parts: list[str | File] = []
-        for piece in split_at_labels(message.content, files):
-            if isinstance(piece, File) and piece in unplaced and message.role == "user":
-                unplaced.remove(piece)
-                parts.append(piece)
-                continue
-            text = _ATTACHED if isinstance(piece, File) else piece
-            if parts and isinstance(parts[-1], str):
-                parts[-1] += text
-            else:
-                parts.append(text)
-        placed.append(parts)
-    for message, parts in zip(reversed(messages), reversed(placed), strict=True):
-        if message.role == "user":
-            parts[:0] = unplaced
-            unplaced = []
-        if len(parts) > 1:  # Some APIs reject a blank part.
-            parts[:] = [part for part in parts if isinstance(part, File) or part.strip()]
-    return placed
-
-
 @dataclass(frozen=True, slots=True)
 class ModelCall:
     """A finished call to a model, with its latency and price."""
@@ -333,11 +328,6 @@ class ModelCaller(Validated, ABC):
     def coordinate(self) -> str:
         return f"{self.PROVIDER}/{self.model}"
 
-    @property
-    def _connect_timeout(self) -> float:
-        """Shorter than `timeout`, which has to allow for replies that take minutes."""
-        return min(self.timeout, _CONNECT_TIMEOUT)
-
     def endpoint(self) -> str | None:
         """Returns the base URL to call now, or None for the provider's default."""
         if self.base_url:
@@ -348,27 +338,20 @@ class ModelCaller(Validated, ABC):
                     return resolve_url(url, f"`{name}`")
         return None
 
-    def _describe_source(self) -> str:
-        """Names the model and its endpoint, for messages."""
-        if url := self.endpoint():
-            return f"{self.coordinate} at {describe_url(self.base_url or url, url)}"
-        return self.coordinate
-
     def _collect_settings(self) -> dict[str, Any]:
         """Returns every parameter that was set and affects the completion, without secrets."""
         settings = {}
         for key in parameters(type(self)):
-            if key in _UNHASHED_PARAMETERS:
-                continue
             value = getattr(self, key)
-            if value is not False and value not in (None, (), {}):
+            if key not in _UNHASHED_PARAMETERS and value is not False and value not in (None, (), {}):
                 settings[key] = value
         if self.base_url:
             settings["base_url"] = strip_url_secrets(self.base_url)
         return settings
 
-    def _summarize_settings(self) -> dict[str, Scalar]:
-        """Returns what, beside its coordinate, tells one judge or embedder from another."""
+    @property
+    def config(self) -> Mapping[str, Scalar]:
+        """What, beside its coordinate, tells one judge or embedder from another."""
         summary: dict[str, Scalar] = {}
         for key, value in self._collect_settings().items():
             if key != "model":
@@ -376,14 +359,6 @@ class ModelCaller(Validated, ABC):
         if self.base_url:
             summary["base_url"] = get_host_and_port(self.base_url)
         return summary
-
-    def _build_config(self) -> dict[str, Scalar]:
-        """Returns the settings that are stored with a run: those named in `CONFIG_KEYS`."""
-        settings = {"provider": self.PROVIDER, **self._collect_settings()}
-        config = scalars({key: settings[key] for key in CONFIG_KEYS if key in settings})
-        if self.base_url:
-            config["base_url"] = get_host_and_port(self.base_url)
-        return config
 
     @property
     def _price_list(self) -> Pricing:
@@ -432,11 +407,6 @@ class ProviderEmbedder(ModelCaller):
     max_tokens: None = field(default=None, init=False)
     temperature: None = field(default=None, init=False)
     top_p: None = field(default=None, init=False)
-
-    @property
-    def config(self) -> Mapping[str, Scalar]:
-        """The settings, other than provider and model, that affect its vectors."""
-        return self._summarize_settings()
 
     def _ask_once(self, texts: Sequence[str], /) -> Embeddings:
         call = self._call_model(ModelRequest([Message("user", text) for text in texts]))

@@ -28,9 +28,8 @@ from digline.core.fields import is_number
 from digline.core.judges import ClaimsFormat, JudgePrompt, JudgeReply, ReplyFormat, ScoreFormat
 from digline.core.values import Message
 from digline.run.masking import MASKER
-from digline.run.target import Scalar
 from digline.targets.http_errors import excerpt
-from digline.targets.model import ModelCall, ModelCaller, ModelRequest
+from digline.targets.model import Completion, ModelCall, ModelCaller, ModelRequest
 
 # Generous, because a reasoning model's thinking counts against it.
 _DEFAULT_MAX_TOKENS = 4096
@@ -76,15 +75,6 @@ class ProviderJudge(ModelCaller):
     enforce_schema: bool = False
     """Have the provider hold the reply to the grade's schema. Not every model accepts that."""
 
-    @property
-    def config(self) -> Mapping[str, Scalar]:
-        """The settings, other than provider and model, that affect this judge's grades."""
-        return self._summarize_settings()
-
-    @property
-    def _token_cap(self) -> int:
-        return self.max_tokens or _DEFAULT_MAX_TOKENS
-
     def _ask_once(self, prompt: str, /) -> Any:
         """Returns the reply that a check's prompt asks for. Any other text gets a `JudgeReply`."""
         if not isinstance(prompt, JudgePrompt):
@@ -92,56 +82,56 @@ class ProviderJudge(ModelCaller):
             prompt = JudgePrompt(prompt, self._FORMAT_FOR_PLAIN_TEXT, [prompt])
         prompt = MASKER.request(prompt)  # A check that a test calls itself has not been through the engine.
         wanted = prompt.reply_format
+        keys, description = dict(wanted.keys), wanted.description
+        if wanted.has_reason:
+            keys, description = (
+                {"reason": {"type": "string"}, **keys},
+                f"`reason`, a short text; {description}",
+            )
+        # No minimum or maximum: several providers reject them. The ranges are checked on reading.
+        schema = {"type": "object", "properties": keys, "required": [*keys], "additionalProperties": False}
         request = ModelRequest(
             [Message("user", str(prompt))],
-            system=_INSTRUCTION.format(wanted.duty, _describe_keys(wanted)),
+            system=_INSTRUCTION.format(wanted.duty, description),
             files=prompt.files,
-            max_tokens=self._token_cap,
-            response_schema=_build_schema(wanted) if self.enforce_schema else None,
+            max_tokens=self.max_tokens or _DEFAULT_MAX_TOKENS,
+            response_schema=schema if self.enforce_schema else None,
         )
-        call = self._call_model(request)
-        usage = call.completion.usage
+        return self._read_reply(self._call_model(request), prompt)
+
+    def _read_reply(self, call: ModelCall, prompt: JudgePrompt) -> Any:
+        completion, usage, wanted = call.completion, call.completion.usage, prompt.reply_format
         who = f"the {wanted.role} {self.coordinate}"
-        if call.completion.finish == "length":
-            raise self._make_cut_off_error(call, wanted)
-        if call.completion.finish == "filtered":
-            raise call.to_error(self._describe_unreadable(call, who, "is a refusal, or was filtered"))
+        noun = "turn" if wanted.role == "simulator" else "verdict"
+        cap = self.max_tokens or _DEFAULT_MAX_TOKENS
+        cut_off = (
+            f"{who} reached its cap of {cap} tokens, thinking included, before finishing its {noun}. "
+            f"Give the {wanted.role} a larger `max_tokens`."
+        )
+        if completion.finish == "length":
+            raise call.to_error(cut_off)
+        if completion.finish == "filtered":
+            raise call.to_error(_describe_unreadable(completion, who, "is a refusal, or was filtered"))
         try:
-            texts = [key for key, schema in wanted.keys.items() if schema["type"] == "string"]
-            grade = extract_grade(call.completion.text, list(wanted.keys), prompt.data, texts)
-            fields = _read_grade_fields(grade, wanted)
-            return wanted.build_reply(**fields, cost_usd=call.cost_usd, usage=usage)
+            return wanted.build_reply(
+                **_read_grade(completion.text, prompt), cost_usd=call.cost_usd, usage=usage
+            )
         except PlantedGrade as error:
-            raise call.to_error(self._describe_unreadable(call, who, str(error))) from None
+            raise call.to_error(_describe_unreadable(completion, who, str(error))) from None
         except NoGrade as error:
             # Some compatible servers call a reply finished although it reached the cap.
-            if usage and usage.output_tokens >= self._token_cap:
-                raise self._make_cut_off_error(call, wanted) from None
+            if usage and usage.output_tokens >= cap:
+                raise call.to_error(cut_off) from None
             why = str(error)
         except Refusal as refusal:
-            flaws = " ".join(problem.message for problem in refusal.problems).rstrip(".")
-            why = f"is no {_name_reply(wanted)} ({flaws})"
-        message = self._describe_unreadable(call, who, why)
+            why = f"is no {noun} ({' '.join(problem.message for problem in refusal.problems).rstrip('.')})"
+        message = _describe_unreadable(completion, who, why)
         if _may_hold_grade(prompt.data, list(wanted.keys)):
             raise call.to_error(
                 f"{message} It was not asked again, because what it judges holds something like a verdict, "
                 "which a further reply could pass off as its own."
             )
         raise UnreadableReply(message, call.cost_usd, usage)
-
-    def _make_cut_off_error(self, call: ModelCall, wanted: ReplyFormat[Any]) -> Exception:
-        return call.to_error(
-            f"the {wanted.role} {self.coordinate} reached its cap of {self._token_cap} tokens, thinking "
-            f"included, before finishing its {_name_reply(wanted)}. "
-            f"Give the {wanted.role} a larger `max_tokens`."
-        )
-
-    def _describe_unreadable(self, call: ModelCall, who: str, why: str) -> str:
-        text = excerpt(call.completion.text, 300)
-        subject = f"the reply of {who}"
-        if not text:
-            return f"{subject} is empty, and {call.completion.describe_finish()}."
-        return f"{subject} {why}: `{text}`."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,30 +141,17 @@ class ProviderClaimJudge(ProviderJudge):
     _FORMAT_FOR_PLAIN_TEXT = ClaimsFormat()
 
 
-def _name_reply(wanted: ReplyFormat[Any]) -> str:
-    return "turn" if wanted.role == "simulator" else "verdict"
+def _describe_unreadable(completion: Completion, who: str, why: str) -> str:
+    if text := excerpt(completion.text, 300):
+        return f"the reply of {who} {why}: `{text}`."
+    return f"the reply of {who} is empty, and {completion.describe_finish()}."
 
 
-def _describe_keys(wanted: ReplyFormat[Any]) -> str:
-    if wanted.has_reason:
-        return f"`reason`, a short text; {wanted.description}"
-    return wanted.description
-
-
-def _build_schema(wanted: ReplyFormat[Any]) -> dict[str, Any]:
-    # No minimum or maximum: several providers reject them. The ranges are checked on reading.
-    properties = dict(wanted.keys)
-    if wanted.has_reason:
-        properties = {"reason": {"type": "string"}, **properties}
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
-
-
-def _read_grade_fields(grade: Mapping[str, Any], wanted: ReplyFormat[Any]) -> dict[str, Any]:
+def _read_grade(text: str, prompt: JudgePrompt) -> dict[str, Any]:
+    """Returns the arguments for the reply that the prompt wants."""
+    wanted = prompt.reply_format
+    text_keys = [key for key, schema in wanted.keys.items() if schema["type"] == "string"]
+    grade = extract_grade(text, list(wanted.keys), prompt.data, text_keys)
     arguments = {}
     keys = [*wanted.keys, "reason"] if wanted.has_reason else wanted.keys
     for key in keys:
@@ -204,10 +181,15 @@ def extract_grade(
     """
     objects, flaw = _find_json_objects(text)
     grades = []
-    for outer in objects:
-        table = _unwrap(outer, keys)
-        if any(key in table for key in keys):
-            grades.append(_convert_numbers(table, [key for key in keys if key not in text_keys]))
+    for table in objects:
+        match list(table.items()):
+            case [(key, dict(inner))] if key not in keys:  # A wrapper, such as `{"verdict": {...}}`.
+                table = inner
+        for key in set(keys).intersection(table).difference(text_keys):
+            if isinstance(table[key], str) and re.fullmatch(_NUMBER, table[key].strip()):
+                table[key] = float(table[key])
+        if not table.keys().isdisjoint(keys):
+            grades.append(table)
     if not grades:
         raise NoGrade(flaw or f"holds no JSON object with `{keys[0]}` in it")
     blocks = [_unescape(block) for block in data]
@@ -308,25 +290,6 @@ def _mend_string(token: str) -> str:
         return token
     escaped = _SURE_ESCAPE_OR_RAW.sub(lambda match: match[1] or _RAW_AS_JSON[match[0]], token[1:-1])
     return f'"{escaped}"'
-
-
-def _unwrap(table: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    """Returns the inner object of a wrapper such as `{"verdict": {...}}`, and any other object unchanged."""
-    if len(table) == 1:
-        [(key, inner)] = table.items()
-        if key not in keys and isinstance(inner, dict):
-            return inner
-    return table
-
-
-def _convert_numbers(table: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    """Converts numbers that were written as text, such as `"0.65"`, under these keys."""
-    converted = dict(table)
-    for key in keys:
-        value = table.get(key)
-        if isinstance(value, str) and re.fullmatch(_NUMBER, value.strip()):
-            converted[key] = float(value)
-    return converted
 
 
 def _may_hold_grade(data: Sequence[str], keys: Sequence[str]) -> bool:

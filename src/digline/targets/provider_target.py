@@ -23,8 +23,17 @@ from digline.core.files import File, list_attachments
 from digline.core.values import Message, Usage
 from digline.run.case import SYSTEM_ROLES, Case, list_recorded
 from digline.run.response import Response
-from digline.run.target import INLINE_PROMPT, INLINE_SYSTEM, BuiltInTarget, Scalar, TargetFacts
+from digline.run.target import (
+    CONFIG_KEYS,
+    INLINE_PROMPT,
+    INLINE_SYSTEM,
+    BuiltInTarget,
+    Scalar,
+    TargetFacts,
+    scalars,
+)
 from digline.run.usage import ModelPrice, NoPriceList, UnknownPrice
+from digline.targets.endpoint import get_host_and_port
 from digline.targets.http_errors import excerpt
 from digline.targets.model import ModelCall, ModelCaller, ModelRequest, ToolChoice, drop_thinking
 from digline.targets.reply_parts import read_list, table_of
@@ -117,10 +126,9 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         yield from super()._find_problems()
         if not (self.prompt or self.prompt_file):
             yield Problem("there is no prompt. Write it as `prompt`, or name its file as `prompt_file`.")
-        if self.prompt and self.prompt_file:
-            yield Problem("`prompt` and `prompt_file` both give the prompt. Keep one.", "prompt_file")
-        if self.system and self.system_file:
-            yield Problem("`system` and `system_file` both give the system text. Keep one.", "system_file")
+        for key in ("prompt", "system"):
+            if getattr(self, key) and getattr(self, f"{key}_file"):
+                yield Problem(f"`{key}` and `{key}_file` both give that text. Keep one.", f"{key}_file")
         if self.tool_choice and not self.tools:
             yield Problem("`tool_choice` has nothing to choose from. Add `tools`.", "tool_choice")
         if self.response_schema == {}:
@@ -284,7 +292,11 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
 
     @property
     def config(self) -> Mapping[str, Scalar]:
-        config = self._build_config()
+        """The settings that are stored with a run: those named in `CONFIG_KEYS`."""
+        settings = {"provider": self.PROVIDER, **self._collect_settings()}
+        if self.base_url:
+            settings["base_url"] = get_host_and_port(self.base_url)
+        config = scalars({key: settings[key] for key in CONFIG_KEYS if key in settings})
         if self.response_schema:
             config["response_format"] = "json_schema"
         return config
@@ -323,7 +335,12 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
         return frozenset().union(*(template.variables for template in self._templates.values()))
 
     def case_problems(self, cases: Sequence[Case]) -> Iterable[str]:
-        problems = list(self._find_variable_problems(select_sent_cases(cases)))
+        sent = select_sent_cases(cases)
+        problems = []
+        for name in sorted(self.variables):
+            if without := [case for case in sent if not _has_variable(case, name)]:
+                reader = next(one.name for one in self._templates.values() if name in one.variables)
+                problems.append(describe_missing_key(f"{reader} uses `{{{name}}}`", "vars", name, without))
         try:
             self._require_price()
         except NoPriceList:
@@ -337,14 +354,6 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
             if isinstance(value, File) and value.text is not None and name not in self.variables:
                 yield f"the prompt would never send `{value.name}`. Put `{{{{{name}}}}}` where its text goes."
         yield from self.find_file_problems(list_attachments(case.vars))
-
-    def _find_variable_problems(self, cases: Sequence[Case]) -> Iterator[str]:
-        templates = self._templates.values()
-        for name in sorted(self.variables):
-            without = [case for case in cases if not _has_variable(case, name)]
-            if without:
-                reader = next(template.name for template in templates if name in template.variables)
-                yield describe_missing_key(f"{reader} uses `{{{name}}}`", "vars", name, without)
 
 
 def _has_variable(case: Case, name: str) -> bool:

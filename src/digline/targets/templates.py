@@ -15,6 +15,7 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,7 +41,6 @@ _MARKUP = re.compile(
 )
 # What Jinja cannot parse, and yet is meant for a template: a name with spaces, a filter, a Handlebars block.
 _NEAR_EXPRESSION = re.compile(rf"\s*(?:[#/]\w|{_NAME}(?:[ \w]*$|\s*\|))")
-_HALF_DOUBLED = re.compile(rf"\{{\{{\s*{_NAME}\s*\}}(?!\}})|(?<!\{{)\{{\s*{_NAME}\s*\}}\}}")
 
 _FIELDS = ("case.id", "case.expected", "case.context", "case.conversation_id")
 _CONVERSATION = ("case.history", "case.earlier", "case.turn")
@@ -66,19 +66,6 @@ class TextTemplate:
             self._refuse_logic(match)
             names.append(match["double"] or match["single"])
         self.variables = frozenset(filter(None, names))
-        self._refuse_half_doubled()
-
-    def _refuse_half_doubled(self) -> None:
-        """Refuses `{{name}` and `{name}}`, unless the odd brace has a partner elsewhere, as in JSON."""
-        text = _MARKUP.sub(lambda match: " " * len(match[0]) if match["raw"] else match[0], self.text)
-        lone = _find_lone_braces(text)
-        for match in _HALF_DOUBLED.finditer(text):
-            if match.start() in lone or match.end() - 1 in lone:
-                line = self.text.count("\n", 0, match.start()) + 1
-                raise Refusal(
-                    f"line {line} of {self.name} has a variable with two braces on one side and one on the "
-                    "other. Write `{{name}}`, or put the odd brace between `{% raw %}` and `{% endraw %}`."
-                )
 
     def _refuse_logic(self, match: re.Match[str]) -> None:
         logic = match["logic"]
@@ -130,19 +117,6 @@ class TextTemplate:
         return text
 
 
-def _find_lone_braces(text: str) -> set[int]:
-    opened: list[int] = []
-    lone = set()
-    for brace in re.finditer("[{}]", text):
-        if brace[0] == "{":
-            opened.append(brace.start())
-        elif opened:
-            opened.pop()
-        else:
-            lone.add(brace.start())
-    return lone.union(opened)
-
-
 def _is_expression(text: str) -> bool:
     """Tells whether what stands between double braces is a template's expression, and not JSON or code."""
     from jinja2 import Environment, TemplateSyntaxError, nodes  # Slow to import, and seldom needed.
@@ -181,17 +155,7 @@ class Body:
         self._table = table
         self._references: dict[str, str] = {}
         """Each reference, with the first place where it stands."""
-        self._note_references(table, "body")
-
-    def _note_references(self, node: object, place: str) -> None:
-        if isinstance(node, Mapping):
-            for key, child in node.items():
-                self._note_references(child, f"{place}.{key}")
-        elif isinstance(node, list):
-            for index, child in enumerate(node):
-                self._note_references(child, f"{place}.{index}")
-        elif isinstance(node, str) and node.startswith("case."):
-            self._references.setdefault(node, place)
+        _fill(table, "body", self._references.setdefault)
 
     @property
     def sends_history(self) -> bool:
@@ -199,11 +163,15 @@ class Body:
 
     def build(self, case: Case) -> Any:
         """Replaces each reference by its value. One that reads a value not yet carried is left out."""
-        return _fill(self._table, case)
+        return _fill(self._table, "body", lambda reference, place: _read_reference(reference, case))
 
-    def find_problems(self) -> Iterator[Problem]:
-        """Yields a problem for each reference to something that no case has."""
+    def find_problems(self, carried: Collection[str]) -> Iterator[Problem]:
+        """Yields a problem for each reference that nothing fills, and each carried value that none reads."""
         for reference, place in self._references.items():
+            name = reference.removeprefix(_CARRIED)
+            if reference.startswith(_CARRIED) and name not in carried:
+                fix = suggest_near_miss(name, carried) or f'Add `carry = {{ {name} = "its.path" }}`.'
+                yield Problem(f"`{place}` reads `{reference}`, which `carry` does not name. {fix}", "body")
             known = [*_FIELDS, *_CONVERSATION]
             if reference in known or reference.startswith(_CARRIED) or _split_reference(reference):
                 continue
@@ -213,15 +181,7 @@ class Body:
             guess = suggest_near_miss(reference, known, cutoff=0.85)
             fix = guess or f"A body can read {join_names(_ALL_REFERENCES)}."
             yield Problem(f"`{place}` reads `{reference}`, which is no part of a case. {fix}", "body")
-
-    def find_carry_problems(self, names: Collection[str]) -> Iterator[Problem]:
-        """Yields a problem for each carried value that is read but not among `names`, or the other way."""
-        for reference, place in self._references.items():
-            name = reference.removeprefix(_CARRIED)
-            if reference.startswith(_CARRIED) and name not in names:
-                fix = suggest_near_miss(name, names) or f'Add `carry = {{ {name} = "its.path" }}`.'
-                yield Problem(f"`{place}` reads `{reference}`, which `carry` does not name. {fix}", "body")
-        for name in names:
+        for name in carried:
             if _CARRIED + name not in self._references:
                 message = f"`carry` keeps `{name}`, which is never sent. Have `body` read `{_CARRIED}{name}`."
                 yield Problem(message, "carry")
@@ -242,9 +202,6 @@ class Body:
         bare = [case for case in cases if case.expected is None]
         if bare and "case.expected" in self._references:
             yield f"the body reads `case.expected`, which is missing from {_name_cases(bare)}. Add it there."
-        yield from self._find_turn_problems(cases)
-
-    def _find_turn_problems(self, cases: Sequence[Case]) -> Iterator[str]:
         used = [reference for reference in _CONVERSATION if reference in self._references]
         single = [case for case in cases if not case.is_conversation]
         if single and used:
@@ -272,19 +229,18 @@ def _split_reference(reference: str) -> tuple[str, str] | None:
     return (table, key) if table in _TABLES and key else None
 
 
-def _fill(node: Any, case: Case) -> Any:
-    """Returns a part of the body with its references replaced."""
+def _fill(node: Any, place: str, read: Callable[[str, str], Any]) -> Any:
+    """Returns a part of the body, with each reference replaced by what `read` makes of it and its place."""
+    if isinstance(node, list):
+        return list(_fill(dict(enumerate(node)), place, read).values())
     if isinstance(node, Mapping):
         table = {}
         for key, child in node.items():
-            if (value := _fill(child, case)) is not _LEFT_OUT:
+            if (value := _fill(child, f"{place}.{key}", read)) is not _LEFT_OUT:
                 table[key] = value
         return table
-    if isinstance(node, list):
-        values = [_fill(child, case) for child in node]
-        return [value for value in values if value is not _LEFT_OUT]
     if isinstance(node, str) and node.startswith("case."):
-        return _read_reference(node, case)
+        return read(node, place)
     return node
 
 
@@ -329,10 +285,6 @@ class NotPlain(Exception):
     """The value has no JSON form. The message says what it holds."""
 
 
-def _write_message(message: Message) -> Any:
-    return {"role": message.role, "content": message.content}
-
-
 def _simplify(write_message: Callable[[Message], Any], value: object) -> Any:
     """Returns what stands in JSON for a value that `json` does not know."""
     if isinstance(value, Message):
@@ -351,7 +303,7 @@ def _simplify(write_message: Callable[[Message], Any], value: object) -> Any:
 
 
 def encode_json(
-    value: object, *, sort_keys: bool = False, write_message: Callable[[Message], Any] = _write_message
+    value: object, *, sort_keys: bool = False, write_message: Callable[[Message], Any] = asdict
 ) -> str:
     simplify = functools.partial(_simplify, write_message)
     try:
