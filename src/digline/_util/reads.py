@@ -30,6 +30,8 @@ _SOURCE_READERS = frozenset({"importlib._bootstrap_external", "_frozen_importlib
 IS_CHECKING = ContextVar("digline_is_checking", default=False)
 """Set while checks run, since what they read does not shape an answer."""
 _IS_UNNOTED = ContextVar("digline_is_unnoted", default=False)
+OWN_READS: "ContextVar[deque[Read] | None]" = ContextVar("digline_own_reads", default=None)
+"""While suites overlap: where the reads go of the one that this thread works for."""
 
 
 @contextlib.contextmanager
@@ -65,6 +67,8 @@ class Reads:
         self.is_collected = False
         self.recent: deque[Read] | None = None
         """Where the reads of the suite that is running go, whichever thread makes them."""
+        self.overlapping: list[deque[Read]] = []
+        """The same for each of several that are running. All get a read whose thread works for none."""
         self._suite: Path | None = None
         self._resolve = cache(os.path.realpath)
         self._to_path = cache(_to_users_path)
@@ -119,7 +123,11 @@ class Reads:
         read = Read(path, IS_CHECKING.get())
         for reader in readers:
             self.on_call[reader].add(read)
-        if self.recent is not None:
+        if self.overlapping:
+            own = OWN_READS.get()
+            for recent in self.overlapping if own is None else [own]:
+                recent.append(read)
+        elif self.recent is not None:
             self.recent.append(read)
 
 

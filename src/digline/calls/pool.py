@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from digline.calls.deadline import start_thread
@@ -200,26 +201,16 @@ class Pool:
 
     def repeat(self, step: Callable[[], bool], threads: int, tick: Callable[[], None]) -> None:
         """Calls `step` on several threads until it returns False on each, and `tick` here meanwhile."""
-        ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
         def work() -> None:
             STOP.set(self.stop)
-            try:
-                has_more = True
-                while has_more and not self.stop.is_set():
-                    with self._hold_step():
-                        has_more = step()
-            except BaseException as error:
-                ended.put(error)
-            else:
-                ended.put(None)
+            has_more = True
+            while has_more and not self.stop.is_set():
+                with self._hold_step():
+                    has_more = step()
 
         try:
-            for _ in range(threads):
-                start_thread(work)
-            for _ in range(threads):
-                if error := _wait_for_next(ended, tick):
-                    raise error
+            run_threads([work] * threads, tick)
         except BaseException:
             self.stop.set()
             raise
@@ -253,6 +244,25 @@ class Pool:
         finally:
             self._stepping.remove(threading.get_ident())
             self._step_line.changed.set()
+
+
+def run_threads(jobs: Sequence[Callable[[], None]], tick: Callable[[], None]) -> None:
+    """Gives each job a thread, and calls `tick` here until all have ended. Raises the first error at once."""
+    ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def work(job: Callable[[], None]) -> None:
+        try:
+            job()
+        except BaseException as error:
+            ended.put(error)
+        else:
+            ended.put(None)
+
+    for job in jobs:
+        start_thread(partial(work, job))
+    for _ in jobs:
+        if error := _wait_for_next(ended, tick):
+            raise error
 
 
 def _wait_for_next(events: "queue.SimpleQueue[T]", tick: Callable[[], None]) -> T:

@@ -11,17 +11,21 @@ samples of one case may not, `visit` runs a batch of one sample of each case, an
 
 Either way, the worker stays for every later visit to the cases whose samples it holds, which `stages.py`
 relies on. With stages, no case has a result until the last stage has ended.
+
+Where the caller knows that one set-up serves several suites, `run_together` makes one batch of them all.
 """
 
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from digline.calls.deadline import CLOCK
-from digline.calls.pool import CaseCancelled, Pool
+from digline.calls.limiter import EndpointKey, Slot, SlotOutcome
+from digline.calls.pool import CaseCancelled, Pool, run_threads
 from digline.core.calls import explain
 from digline.engine.ask import TargetSetup
 from digline.engine.capture import CaseOutput, capture_into, route_output
@@ -39,6 +43,8 @@ from digline.run.target import BuiltInTarget
 _POLL_SECONDS = 0.02
 LOOK_AHEAD = 64
 """How many further results to fetch from the coordinator along with one that is needed."""
+_SLOT_USER: ContextVar[int] = ContextVar("digline_slot_user")
+"""Where suites share a pool: the index of the run that this thread works for."""
 
 
 class SessionStopping(Exception):
@@ -64,6 +70,29 @@ class WorkerContext:
     """Gives the handlers whose records are kept with the case that logged them."""
     start_debugger: StartDebugger | None = None
     """Given the first frame of each call to a target that is the user's code."""
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One of the suites of a batch."""
+
+    worker: "SuiteWorker"
+    setup: TargetSetup
+    on_start: Callable[[], None]
+    """Called in the context that all of the suite's threads, and no others, inherit."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Slots:
+    """The coordinator's slots, each counted for the run that uses it, whoever owns the pool."""
+
+    coordinator: Coordinator
+
+    def take_slot(self, worker: str, index: int, endpoint: EndpointKey) -> Slot:
+        return self.coordinator.take_slot(worker, _SLOT_USER.get(index), endpoint)
+
+    def give_back_slot(self, endpoint: EndpointKey, outcome: SlotOutcome) -> None:
+        self.coordinator.give_back_slot(endpoint, outcome)
 
 
 class SuiteWorker:
@@ -121,8 +150,8 @@ class SuiteWorker:
         chosen = self.plan.concurrency
         if not chosen.is_auto:
             return Pool(chosen.calls)
-        name = self._context.name
-        return Pool(chosen.calls, self._coordinator, name, self._index, is_asked=chosen.is_asked)
+        slots = _Slots(self._coordinator)
+        return Pool(chosen.calls, slots, self._context.name, self._index, is_asked=chosen.is_asked)
 
     @property
     def is_stored(self) -> bool:
@@ -163,13 +192,41 @@ class SuiteWorker:
         setup: TargetSetup | None = None
         while lease := self.wait_for_lease(case):
             setup = setup or self._set_up(set_up, lease)
-            with self._waiting(), self._open_batch(setup):
+            with self._open_batch(setup, [self]):
                 if self._needs_threads(setup):
                     self._run_overlapping(lease, setup)
                 else:
                     self._take_samples(lease, setup)
                 self._hand_in(lease.case)
             self._context.heartbeat()
+
+    def run_together(self, members: Sequence[Member]) -> None:
+        """Runs all the cases of these suites, of which this is the first, through all their stages.
+
+        They must have the same `Concurrency` and loop. They share this worker's pool, so that no more calls
+        are in flight than for one suite. What an interruption leaves is run when it is asked for.
+        """
+        setup = members[0].setup
+        workers = [member.worker for member in members]
+        for worker in workers:
+            worker._pool = self._pool
+        jobs = [partial(member.worker._run_rounds, member, self._pool) for member in members]
+        with self._open_batch(setup, workers):
+            self._supervise(jobs, setup, workers)
+        self._context.heartbeat()
+
+    def _run_rounds(self, member: Member, pool: Pool) -> None:
+        _SLOT_USER.set(self._index)
+        member.on_start()
+        request = partial(self._coordinator.request_case, self._context.name, self._index)
+        for case in filter(self.lacks, self._order):
+            while not pool.stop.is_set() and (lease := request(case).lease):
+                self._run_round(lease, member.setup, pool)
+
+    def add_files(self) -> None:
+        """Stores the files that the run has come to depend on since its last answer."""
+        if self._recorder.calls_ended:
+            self._recorder.add_files()
 
     def wait_for_lease(self, case: str) -> Lease | None:
         """Returns a visit to make on the way to this case's result, or None once there is no need."""
@@ -205,8 +262,9 @@ class SuiteWorker:
                 return lease
             else:
                 self._context.heartbeat()
-                with self._waiting():
-                    time.sleep(_POLL_SECONDS)
+                started = time.perf_counter()
+                time.sleep(_POLL_SECONDS)
+                self.seconds_waited += time.perf_counter() - started
         return None
 
     def _close_jobs(self) -> None:
@@ -220,7 +278,7 @@ class SuiteWorker:
 
     def visit(self, lease: Lease, setup: TargetSetup) -> None:
         """Takes the samples that one set-up may serve. Except for a batch, `end_visit` must follow."""
-        with self._waiting(), self._open_batch(setup):
+        with self._open_batch(setup, [self]):
             if self._needs_threads(setup):
                 self._run_overlapping(lease, setup)
             else:
@@ -246,12 +304,6 @@ class SuiteWorker:
             failures = self._count_failures(make_error_result(case, self.plan.checks_by_case[case], ""))
         self._coordinator.set_aside(self._index, case, failure, failures)
 
-    @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.seconds_waited += time.perf_counter() - started
-
     def _lease_next(self, case: str) -> Lease | None:
         if not self.plan.concurrency.is_batch:
             return None
@@ -269,9 +321,10 @@ class SuiteWorker:
         return self.plan.concurrency.calls > 1 or (setup.loop is not None and self._is_built_in)
 
     @contextmanager
-    def _open_batch(self, setup: TargetSetup) -> Iterator[None]:
+    def _open_batch(self, setup: TargetSetup, workers: Sequence["SuiteWorker"]) -> Iterator[None]:
         """Routes the cases' output while they run, and gives up those in flight if they are interrupted."""
         context = self._context
+        started = time.perf_counter()
         try:
             with ExitStack() as stack:
                 if self._captures:
@@ -284,21 +337,23 @@ class SuiteWorker:
             # Under a debugger, the session goes on after Ctrl-C.
             if isinstance(error, KeyboardInterrupt) and not context.settings.post_mortem:
                 raise
-            self._pool = self._make_pool()  # The old one is stopped, and hung calls fill it.
+            for worker in workers:
+                worker._pool = worker._make_pool()  # The old one is stopped, and hung calls fill it.
             reason = f"its batch of cases was interrupted: {explain(error)}"
             self._coordinator.abandon_leases(context.name, reason)
-            if isinstance(error, context.watchdog_errors):
-                return
-            if not (self.plan.concurrency.is_per_case or context.settings.post_mortem):
-                # This may be the worker's last item of the suite, and others must not wait for its cases.
-                self._coordinator.abandon(context.name, reason)
-            raise
+            if not isinstance(error, context.watchdog_errors):
+                if not (self.plan.concurrency.is_per_case or context.settings.post_mortem):
+                    # This may be the worker's last item of the suite, and others must not wait for its cases.
+                    self._coordinator.abandon(context.name, reason)
+                raise
+        self.seconds_waited += time.perf_counter() - started
 
     def _run_overlapping(self, first: Lease, setup: TargetSetup) -> None:
+        self._supervise([partial(self._run_round, first, setup, self._pool)], setup, [self])
+
+    def _run_round(self, first: Lease, setup: TargetSetup, pool: Pool) -> None:
         """Visits the leased case on the pool's threads, and in a batch all the others that are due."""
-        pool = self._pool
         leased = iter([first])
-        calls_seen = self._recorder.calls_ended
 
         def run_next() -> bool:
             if lease := next(leased, None) or self._lease_next(first.case):
@@ -307,18 +362,32 @@ class SuiteWorker:
                     self._hand_in(lease.case)
             return lease is not None
 
-        def tick() -> None:
-            nonlocal calls_seen
-            if calls_seen != self._recorder.calls_ended:
-                calls_seen = self._recorder.calls_ended
-                self._context.heartbeat()
-
         threads = min(pool.width, len(self._order)) if self.plan.concurrency.is_batch else 1
         try:
+            pool.repeat(run_next, threads, lambda: None)
+        finally:
+            if next(leased, None):  # The pool was stopped first.
+                self._coordinator.release(self._index, first.case)
+
+    def _supervise(
+        self, jobs: Sequence[Callable[[], None]], setup: TargetSetup, workers: Sequence["SuiteWorker"]
+    ) -> None:
+        """Gives each job a thread. This one runs the fixtures' loop, shows progress and takes interrupts."""
+        pool = self._pool
+        calls_seen = sum(worker._recorder.calls_ended for worker in workers)
+
+        def tick() -> None:
+            nonlocal calls_seen
+            calls = sum(worker._recorder.calls_ended for worker in workers)
+            if calls != calls_seen:
+                calls_seen = calls
+                self._context.heartbeat()
+
+        try:
             if setup.loop is None:
-                pool.repeat(run_next, threads, tick)
+                run_threads(jobs, tick)
             else:
-                setup.loop.run_during(partial(pool.repeat, run_next, threads, lambda: None), tick)
+                setup.loop.run_during(partial(run_threads, jobs, lambda: None), tick)
         except BaseException as error:
             pool.stop.set()
             # The answers on their way are paid for. A second Ctrl-C ends the wait, and `quit` has none.

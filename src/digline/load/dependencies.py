@@ -15,7 +15,7 @@ from pathlib import Path
 from digline._util.files import digest_file, find_project_root, is_users_file, make_relative
 from digline._util.git import find_ignored
 from digline._util.globs import covers, list_matches
-from digline._util.reads import Read, Reads, unnoted
+from digline._util.reads import OWN_READS, Read, Reads, unnoted
 from digline.load.imports import list_candidates, list_import_roots, list_origins
 from digline.run.results import RunFiles
 from digline.run.suite import LoadedSuite
@@ -83,6 +83,23 @@ class Dependencies:
 
     def pause(self) -> None:
         self._reads.recent = None
+
+    @contextlib.contextmanager
+    def overlapping(self) -> Iterator[None]:
+        """In this block other suites run too, and each tells its reads from theirs with `claim_reads`."""
+        self._reads.overlapping.append(self._recent)
+        try:
+            yield
+        finally:
+            self._reads.overlapping = []
+            # A module that they share may have read a file for another suite, and kept it for this one.
+            with self._lock, unnoted():
+                modules = [path for path in self._digested if is_users_file(str(path))]
+                self._recent += self._add_kept(modules, by_check=False)
+
+    def claim_reads(self) -> None:
+        """Takes what this thread reads, and those that it starts, for this suite's alone."""
+        OWN_READS.set(self._recent)
 
     def take_files(self) -> RunFiles | None:
         """Returns what the run has read or written since the last call, if anything. Thread-safe."""

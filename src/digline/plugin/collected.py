@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ import pytest
 from digline._util.files import make_relative
 from digline._util.reads import Reads
 from digline.core.digest import digest
+from digline.engine.ask import TargetSetup
 from digline.engine.worker import SuiteWorker
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate
@@ -59,6 +60,8 @@ class CollectedSuite:
     """Those of its fixtures that have `params`. Each is set up with its first."""
     worker: SuiteWorker | None = None
     """Set when collection ends, if any of its items is selected."""
+    run_group: Callable[[TargetSetup], None] | None = None
+    """Given its fixtures, runs it together with the suites that follow. None once it has been run."""
 
     @classmethod
     def load(

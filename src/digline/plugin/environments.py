@@ -56,6 +56,11 @@ class EnvironmentHooks:
         finally:
             self._modules.switch(before)
 
+    @property
+    def has_dependent_fixtures(self) -> bool:
+        """Whether a fixture that is set up now serves only the current environment."""
+        return bool(self._dependent)
+
     def pytest_collection_finish(self) -> None:
         self._modules.note_start()
 

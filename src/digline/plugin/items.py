@@ -147,6 +147,7 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             return
         if self.case != RUN:  # `SessionHooks` runs the cases of a run-wide row before its set-up.
             with self._handle_stops():
+                self._run_group()
                 self.worker.ensure_result(self.case, self._set_up_target)
             self.failed_setup = self.worker.failed_setups.get(self.case)
             if self.failed_setup:
@@ -170,6 +171,10 @@ class RowItem(compat.CustomFunction, compat.PlainIdItem):
             pytest.skip("not asked: -x or --maxfail had been met")
         except DebuggerQuit:
             pytest.exit("Quitting debugger")
+
+    def _run_group(self) -> None:
+        if self.suite.run_group and self.worker.lacks(self.case):
+            self.suite.run_group(self._set_up_target())
 
     def _set_up_target(self) -> TargetSetup:
         """Only the item that runs a case sets fixtures up; the others just read the result."""
@@ -261,6 +266,7 @@ class HiddenItem(CaseItem):
             if self.lease:
                 self.worker.visit(self.lease, self._set_up_target())
             else:
+                self._run_group()
                 self.worker.ensure_result(self.case, self._set_up_target)
 
     def runtest(self) -> None:

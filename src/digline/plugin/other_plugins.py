@@ -107,7 +107,7 @@ def find_case_fixtures(
         if "vcr" in marks_read:
             has_cassette = True
         # Installed plugins bring autouse fixtures too, which matter only if the project asks for their work.
-        if name not in reached and (name in asked_for or marks_read or not _is_installed(fixture.func)):
+        if name not in reached and (name in asked_for or marks_read or not is_from_package(fixture.func)):
             autouse.append(name)
     scopes = {suite.definitions[name].scope for name in [*reached, *autouse] if name in suite.definitions}
     return CaseFixtures(
@@ -126,6 +126,6 @@ def _find_marks_read(fixture: Callable[..., object], marks: set[str]) -> set[str
     return marks.intersection(code.co_consts)
 
 
-def _is_installed(fixture: Callable[..., object]) -> bool:
+def is_from_package(fixture: Callable[..., object]) -> bool:
     code = getattr(inspect.unwrap(fixture), "__code__", None)
     return code is not None and is_installed(code.co_filename)

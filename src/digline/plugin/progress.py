@@ -14,7 +14,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pytest
 
@@ -85,14 +85,18 @@ class _LiveLine(Progress):
         self._output = _Output()
         self._drawn_at = time.monotonic()
         self._visible = False
+        self._runs: set[SuiteRun] = set()
+        """Those of the batch that is running."""
 
     def update(self, run: SuiteRun) -> None:
+        self._runs.add(run)
         is_due = time.monotonic() - self._drawn_at >= _REDRAW_SECONDS
         # The last stage of most runs has no case to visit.
         if is_due and run.schedule.cases_in_stage and not CLOCK.is_paused:
-            self._draw(f"digline: {_count_cases(run)}; {_format_ended_calls(run)}")
+            self._draw(f"digline: {_count_cases(self._runs)}; {_format_ended_calls(self._runs)}")
 
     def clear(self) -> None:
+        self._runs.clear()
         if self._visible:
             self._draw("")
 
@@ -148,18 +152,20 @@ class _LogLines(Progress):
                 yield to_one_line(_format_line(run, running))
 
 
-def _format_ended_calls(run: SuiteRun) -> str:
+def _format_ended_calls(runs: Collection[SuiteRun]) -> str:
+    spend = sum((run.spend for run in runs), Spend())
     ended = (
         CallStats(calls=-stats.unfinished, unfinished=-stats.unfinished)
-        for stats in (run.spend.target, run.spend.judges, run.spend.simulator)
+        for stats in (spend.target, spend.judges, spend.simulator)
     )
-    return format_spend(run.spend + Spend(*ended))
+    return format_spend(spend + Spend(*ended))
 
 
-def _count_cases(run: SuiteRun) -> str:
-    total = run.schedule.cases_in_stage
-    done = total - run.schedule.count_open_cases()
-    return f"{_STAGE_NAMES[run.schedule.stage]}{done:,} of {pluralize(total, 'case')}"
+def _count_cases(runs: Collection[SuiteRun]) -> str:
+    total = sum(run.schedule.cases_in_stage for run in runs)
+    done = total - sum(run.schedule.count_open_cases() for run in runs)
+    earliest = min((run.schedule.stage for run in runs), key=list(_STAGE_NAMES).index)
+    return f"{_STAGE_NAMES[earliest]}{done:,} of {pluralize(total, 'case')}"
 
 
 def _format_line(run: SuiteRun, running: dict[str, float]) -> str:
@@ -168,7 +174,7 @@ def _format_line(run: SuiteRun, running: dict[str, float]) -> str:
     for result in [*run.results.values(), *so_far]:
         if any(check.status == "error" for check in result.checks.values()):
             errors += 1
-    parts = [f"{_count_cases(run)} done, {errors:,} with errors", _format_ended_calls(run)]
+    parts = [f"{_count_cases([run])} done, {errors:,} with errors", _format_ended_calls([run])]
     if running:
         case = max(running, key=running.__getitem__)
         longest = f"`{hide_ids(case)}` ({running[case]:.0f} s)"

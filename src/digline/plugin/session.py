@@ -5,6 +5,7 @@ They are registered when the first suite or baseline is found, and register most
 - During collection, `nodes.py` loads each suite through `SessionHooks.collect`.
 - When collection ends, they put each suite's items in declared order, plan its run from those that are
   selected, and start its `SuiteWorker`. Rows that are not selected are neither run nor promoted.
+  Then `groups.py` finds the suites that may overlap.
 - Before an item's set-up, they have `visits.py` make the visits to cases that cannot be made inside it.
 - After each phase of an item, they have `item_reports.py` put the outcome on pytest's report.
 """
@@ -32,6 +33,7 @@ from digline.plugin.channel import find_coordinator
 from digline.plugin.collected import CollectedSuite
 from digline.plugin.debugging import DebuggingHooks
 from digline.plugin.environments import EnvironmentHooks, find_environment
+from digline.plugin.groups import form_groups
 from digline.plugin.item_reports import Durations, ReportUpdater
 from digline.plugin.items import HiddenItem, RowItem, UncheckedItem
 from digline.plugin.loops import LoopHooks
@@ -165,6 +167,11 @@ class SessionHooks:
                 self.coordinator.add_unchecked(unchecked)
             else:
                 suite.worker = self._start_worker(suite, items)
+        # Overlap would spend a cap or `--maxfail` out of order, and run what xdist gave to another worker.
+        settings = self._context.settings
+        is_in_turn = settings.max_failures or settings.has_spend_limit or self._is_xdist_worker
+        if len(selected) > 1 and not (is_in_turn or settings.replay or settings.dry_run):
+            form_groups(session.items, self.environments)
         self._reads.is_collected = True
 
     def _explain_unknown_environment(self, session: pytest.Session) -> str | None:

@@ -1,0 +1,206 @@
+"""Suites that overlap with each other. Overlap is proved by who meets whom, never by the clock."""
+
+import signal
+import textwrap
+import threading
+
+import pytest
+
+from tests.support.project import DEFAULT_GATE, wait_until
+from tests.support.server import Server
+
+# A call waits a little for one of another suite, and then logs whether it has met any.
+TARGET = """
+import asyncio, sys
+FLYING = vars(sys.modules["pytest"]).setdefault("flying", [])
+{more}
+
+async def target(case{parameters}):
+    me = {me}
+    FLYING.append(me)
+    try:
+        log(f"flying {{len(FLYING)}}")
+        met = False
+        for _ in range({patience}):
+            met = met or len(set(FLYING)) > 1
+            await asyncio.sleep(0.01)
+            if met:
+                log("met")
+                break
+    finally:
+        FLYING.remove(me)
+    print("said by", me)
+    {then}
+    return json.loads((HERE / "answers.json").read_text()).get(f"{{me}} {{case.id}}", "ok")
+"""
+SESSION = "import pytest\n@pytest.fixture(scope='session')\ndef url():\n    yield 'u'\n"
+
+
+def write(project, name, *, meets=True, more="", parameters="", then="", me=None, **suite):
+    patience = 500 if meets else 5
+    target = TARGET.format(
+        more=textwrap.dedent(more), parameters=parameters, me=me or repr(name), patience=patience, then=then
+    )
+    suite = {"cases": "a", "name": name, "file": f"suite_{name}.py", "target": target, **suite}
+    project.suite(**suite)
+    project.edit(suite["file"], '__import__("tokenize").', "")
+
+
+def test_suites_with_the_same_fixtures_overlap_and_are_reported_in_order(project):
+    project.write("conftest.py", SESSION)
+    for name in "xy":
+        write(project, name, parameters=", url", then="assert url == 'u'")
+    project.answer({"y a": "bad"})
+    ran = project.run()
+    assert "met" in ran.calls
+    rows = [(nodeid, outcome) for nodeid, outcome in ran.reported if "@run" not in nodeid]
+    assert rows == [("suite_x.py::a::contains", "passed"), ("suite_y.py::a::contains", "failed")]
+    assert "said by y" in ran.text
+    assert "said by x" not in ran.text
+
+
+def test_http_suites_go_through_their_stages_together(project):
+    barrier, wrong = threading.Barrier(2), []
+
+    def answer(request):
+        barrier.wait(20)
+        return {"answer": "bad" if wrong else "ok"}
+
+    with Server(answer) as server:
+        project.toml(server.url, "a", DEFAULT_GATE + "\nconcurrency = 2")
+        for name in "xy":
+            text = (project.path / "suite.toml").read_text()
+            project.write(f"suite_{name}.toml", text.replace('"desk"', f'"{name}"'))
+        (project.path / "suite.toml").unlink()
+        barrier = threading.Barrier(1)
+        assert project.promote().status == 0
+        barrier = threading.Barrier(2)
+        assert project.run().status == 0
+        barrier = threading.Barrier(1)
+        wrong.append(True)
+        ran = project.run()
+    failed = [nodeid for nodeid, outcome in ran.reported if outcome == "failed" and "::a::" in nodeid]
+    assert failed == ["suite_x.toml::a::contains", "suite_y.toml::a::contains"]
+
+
+def test_a_number_holds_for_all_the_suites_together(project):
+    for name in "xy":
+        write(project, name, meets=False, cases="abcd", settings="concurrency=3")
+    ran = project.run()
+    assert max(int(call.split()[1]) for call in ran.calls if call.startswith("flying")) == 3
+
+
+HOOK = "def pytest_runtest_setup(item):\n    pass\n"
+MODULE = "import pytest\n@pytest.fixture(scope='module', autouse=True)\ndef fresh():\n    pass\n"
+APART = {
+    "-x": {"arguments": ["-x"]},
+    "a cap": {"arguments": ["--digline-max-calls=9"]},
+    "a test between": {"first": {"more": "def test_it(): pass"}},
+    "a module's fixture": {"conftest": MODULE},
+    "setup_module": {"second": {"more": "def setup_module(): pass"}},
+    "other fixtures": {"conftest": SESSION, "second": {"parameters": ", url"}},
+    "a hook": {"conftest": HOOK},
+    "a mark": {"second": {"more": "pytestmark = pytest.mark.filterwarnings('ignore')"}},
+    "another number": {"second": {"settings": "concurrency=2"}},
+    "a latency budget": {"second": {"checks": "LatencyBudget(max_ms=60000, tolerance=0.1)"}},
+}
+
+
+@pytest.mark.parametrize("why", APART)
+def test_suites_stay_apart(project, why):
+    how = APART[why]
+    project.write("conftest.py", how.get("conftest", ""))
+    write(project, "x", meets=False, **how.get("first", {}))
+    write(project, "y", meets=False, **how.get("second", {}))
+    ran = project.run(*how.get("arguments", ()))
+    assert (ran.status, ran.calls) == (0, ["flying 1"] * 2)
+
+
+def test_a_skipped_suite_is_not_asked_and_keeps_no_others_apart(project):
+    write(project, "x")
+    write(project, "y", more="pytestmark = pytest.mark.skip", then="log('asked')")
+    write(project, "z")
+    ran = project.run()
+    assert (ran.status, "met" in ran.calls, "asked" in ran.calls) == (0, True, False)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_each_folder_has_its_own_helper(project, is_late):
+    for name in "xy":
+        project.write(f"{name}/helper.py", f"NAME = {name!r}")
+        more, late = ("", "import helper; ") if is_late else ("import helper", "")
+        then = f"{late}assert helper.NAME == me"
+        write(project, name, meets=not is_late, file=f"{name}/suite.py", more=more, then=then)
+    ran = project.run()
+    assert (ran.status, "met" in ran.calls) == (0, not is_late)
+
+
+SWITCH = """
+    import os, pytest
+    @pytest.fixture(scope="session", autouse=True)
+    def model(digline_env):
+        os.environ["MODEL_OF_TEST"] = digline_env
+"""
+
+
+@pytest.mark.parametrize(
+    ("conftest", "meets"), [("", True), (SESSION, True), (SWITCH, False), ("import app", False)]
+)
+def test_environments_overlap_unless_they_take_turns_with_something(project, conftest, meets):
+    project.write("conftest.py", conftest)
+    project.write("app.py", "")
+    parameters = ", digline_env, url" if conftest == SESSION else ", digline_env"
+    settings = "environments=['mini']"
+    write(
+        project,
+        "x",
+        meets=meets,
+        more="import app",
+        parameters=parameters,
+        me="digline_env",
+        settings=settings,
+    )
+    project.answer({"mini a": "bad"})
+    ran = project.run("--digline-compare=dev,mini")
+    assert (ran.red, "met" in ran.calls) == (["a::contains[mini]"], meets)
+
+
+def test_a_file_is_credited_to_the_suites_that_it_may_have_served(project):
+    cached = "@functools.cache\ndef read():\n    return pathlib.Path('kept.txt').read_text()"
+    project.write("app.py", f"import functools, pathlib\n{cached}")
+    for name in ("x", "y", "kept"):
+        project.write(f"{name}.txt", name)
+    # Only `y` opens kept.txt, and only after the first answer of `x`.
+    then = """(HERE / f"{me}.txt").read_text()
+    if case.id == "b":
+        await asyncio.sleep(0.2)
+        while me == "x" and not app.read.cache_info().currsize:
+            await asyncio.sleep(0.01)
+        app.read()"""
+    for name in "xy":
+        write(project, name, meets=False, cases="ab", more="import app", then=then)
+    assert project.run().status == 0
+    for name, other in ("xy", "yx"):
+        [run] = project.path.glob(f".digline/acme/runs/{name}/*/*.jsonl")
+        assert [f'"{file}.txt"' in run.read_text() for file in (name, "kept", other)] == [True, True, False]
+
+
+def test_a_hung_call_costs_the_other_suites_nothing(project):
+    write(project, "x")
+    write(project, "y", then="await asyncio.sleep(600)")
+    ran = project.spawn("-p", "pytest_timeout", "--timeout=3")
+    rows = [outcome for nodeid, outcome in ran.reported if "@run" not in nodeid]
+    assert rows == ["passed", "error"]
+
+
+def test_ctrl_c_keeps_the_answers_of_every_suite(project):
+    for name in "xy":
+        then = "log('waiting')\n    while not (HERE / 'go').exists(): await asyncio.sleep(0.01)"
+        write(project, name, then=then, meets=False)
+    with project.start() as process:
+        wait_until(lambda: project.calls().count("waiting") == 2)
+        process.send_signal(signal.SIGINT)
+        project.write("go", "")
+        process.communicate(timeout=60)
+    ran = project.run("--digline-resume")
+    assert (process.returncode, ran.status, ran.calls) == (2, 0, [])
