@@ -101,6 +101,13 @@ def test_new_questions_are_masked_and_appended_once(project, capsys, name, setti
         ("getCustomerOrderHistoryV2", None),
         ("da39a3ee5e6b4b0d3255bfef95601890afd80709", None),
         ("01/02/2026", None),
+        ("api_key=" + "9f8e7d6c" * 4, "api_key=[secret]"),
+        ("OPENAI_API_KEY=" + "9f8e7d6c" * 4, "OPENAI_API_KEY=[secret]"),
+        ("my password is hunter2", "my password is [secret]"),
+        ("phone 4155550136", "phone [phone]"),
+        ("my password is wrong", None),
+        ("max_tokens=4096", None),
+        ("order 4155550136", None),
     ],
 )
 def test_keys_and_phone_numbers_are_masked_and_ids_are_not(project, capsys, pasted, kept):
@@ -108,6 +115,12 @@ def test_keys_and_phone_numbers_are_masked_and_ids_are_not(project, capsys, past
     assert main(ADD) == 0
     assert load(project)[-1].vars["question"] == f"See {kept or pasted} now"
     assert (pasted in capsys.readouterr().out) == (kept is None)
+
+
+def test_a_value_is_masked_by_the_name_of_its_field(project):
+    set_up(project, log=json.dumps({"question": "Hi", "phone": 4155550136, "token": "9f8e" * 8}))
+    assert main([*ADD, "--keep", "phone,token"]) == 0
+    assert load(project)[-1].vars == {"question": "Hi", "phone": "[phone]", "token": "[secret]"}
 
 
 def test_indented_json_stays_so(project):

@@ -50,6 +50,10 @@ _ISSUED_KEY = re.compile(
     re.ASCII,
 )
 _ASSIGNED = re.compile(r"""\b(\w+)["']?[ \t]*[:=][ \t]*["']([\w.~+/=-]+)["']""")
+_NAMED = re.compile(
+    r"""(?<![\w-])([\w-]++)(?=["'`*]*+(\s*+(?:=>|[:=])\s*+|\s+is:?\s+|\s+)["'`*]*+"""
+    r"""(?:(?:Basic|Bearer|Token) )?([^\s"'`,;&]{0,999}[^\s"'`,;&.?:)\]}*]))"""
+)
 _HEXADECIMAL = re.compile(r"(?<![^\W_])(?:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{24,})\b", re.I)
 _SWITCH = re.compile(r"[a-z](?=[A-Z])|[A-Z](?=[A-Z][a-z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")
 _ELLIPSIS = re.compile(r"…|\.\.\.")
@@ -105,6 +109,17 @@ def is_key_shaped(token: str) -> bool:
     if is_mixed and not in_words and len(_SWITCH.findall(token)) >= len(token) / 5:
         return True
     return any(not (run.isalpha() or run.isdigit()) for run in re.findall(r"[^\W_]{32,}", token))
+
+
+def locate_named_secrets(text: str) -> Iterator[tuple[int, int]]:
+    """Yields the span of each value that follows a credential's name, in a setting or in a sentence."""
+    for match in _NAMED.finditer(text):
+        name, sign, value = match[1].replace("-", "_"), match[2], match[3]
+        is_no_prose = "=" in sign or (len(value) > 3 and not reads_as_words(value))
+        is_no_prose |= bool(sign.strip() and re.search(r"\d", value))
+        is_secret = _is_secret(name, value) and (is_no_prose or ":" in sign)
+        if is_secret or (is_no_prose and names_credential(name)):
+            yield match.span(3)
 
 
 def keep_environment_secrets() -> None:

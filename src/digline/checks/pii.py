@@ -190,6 +190,10 @@ _NOT_AN_ID = (
 )
 _AFTER_CARD = r"(?=\d)(?<=(?:\bcard|\bcarta|visa|maestro|amex)\D{0,20})"
 _AFTER_SSN = r"(?=\d)(?<=(?:SSN|social security)\D{0,20})"
+_AFTER_PHONE = (
+    r"(?=\d)(?<=(?i:(?<![a-z])(?:(?:tele|cell)?phone|tel|telefono?|mobile|cell|fax|(?:call|text) me)"
+    r"(?:[ _-]?(?:number|num|no|nr|is|at|on)){0,2})[ .:#=*`\"']{0,6})"
+)
 _MAESTRO = r"50(?:18|20|38)|5893|6304|6759|676[1-3]"
 _ISSUED_CARD = (
     rf"(?:(?=4|5[1-5]|2[2-7]|35|6[0245]|{_MAESTRO})\d{{16}}|3[47]\d{{13}}|3[068]\d{{12}}|62\d{{17}})"
@@ -242,6 +246,7 @@ LOOSE_PHONE = _DefaultPattern(
         rf"{_NOT_AN_ID}(?:1{_SEP})?[2-9]\d\d({_SEP})[2-9]\d\d\1\d{{4}}(?!-\d)",
         rf"(?:\+[1-9][\d ()]{{2,10}}|{_NOT_AN_ID}0[1-9]\d{{1,3}} ?)/ ?\d(?:{_SPACE_OR_DASH}?\d){{4,8}}",
         rf"{_NOT_AN_ID}(?<!\d )0[1-9]\d{{0,3}}(?: \d{{6,8}}|(?: \d{{3,4}}){{2}}|(?: \d\d){{4}})(?! \d)",
+        rf"{_AFTER_PHONE}\d(?:{_SEP}?\d){{6,14}}",
     ),
 )
 """National forms. Too many other numbers have them for a check to fail on one, so they are only masked."""

@@ -197,7 +197,7 @@ def _describe(case: Case, names: Sequence[str], masker: Masker | None = None) ->
         variables[name] = value.name if isinstance(value, File) else value  # A log has only its path.
     turns = [getattr(turn, "content", turn) for turn in case.turns]
     if masker:
-        variables, turns = masker.data([variables, turns])
+        variables, turns = masker.record([variables, turns])
     return describe_question(variables, turns)
 
 
@@ -314,7 +314,7 @@ def _mask_question(
         is_empty = not "".join(list_texts([variables, record.get("turns")])).strip()
         if is_empty or any(variables.get(name) is None for name in required):
             return None
-        masked = masker.data(record)
+        masked = masker.record(record)
         format_value(masked).encode()  # A logger may have cut an emoji in half.
         return masked, _describe(_build_case(masked), list(variables))
     except (CannotJudge, Refusal, UnicodeError, RecursionError):

@@ -11,14 +11,14 @@ a card's number or a file's content from the case that holds it, and a secret ne
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, Self, TypeVar, cast
 
 from msgspec import structs
 
-from digline._util.secrets import is_key_shaped, keep_environment_secrets, scrub
+from digline._util.secrets import is_key_shaped, keep_environment_secrets, locate_named_secrets, scrub
 from digline.checks.pii import LIKELY_CARD, LOOSE_PHONE, UNSCANNED, PiiAbsent, PiiPattern
 from digline.checks.wrappers import list_leaves
 from digline.core.base import AssertionBase, CannotJudge
@@ -44,6 +44,12 @@ _NO_METADATA: Mapping[str, Any] = {}
 """Shared, since most results have none and a session keeps them all."""
 
 
+class _KeyPattern(PiiPattern):
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        yield from super().spans(text)
+        yield from locate_named_secrets(text)
+
+
 @dataclass(frozen=True)
 class Masker:
     checks: Sequence[PiiAbsent] = ()
@@ -62,11 +68,11 @@ class Masker:
 
     @classmethod
     def for_strangers(cls, suite: Suite) -> Self:
-        """Masks a log's text, which will be committed: also keys by their shape, and every usual pattern.
+        """Masks a log's text, which will be committed: also keys by shape or name, and every usual pattern.
 
         Answers are not masked so widely, since a baseline's kept answers would then seem to have changed.
         """
-        keys = PiiAbsent([PiiPattern("secret", _TOKEN, is_key_shaped)])  # First, so that none cuts a key.
+        keys = PiiAbsent([_KeyPattern("secret", _TOKEN, is_key_shaped)])  # First, so that none cuts a key.
         usual = PiiAbsent([*(PiiAbsent().patterns or ()), LOOSE_PHONE])
         return cls([keys, *cls.for_suite(suite).checks, usual])
 
@@ -144,6 +150,19 @@ class Masker:
     def data(self, value: Any) -> Any:
         """Returns plain data with each text masked, before JSON's escapes can hide a match."""
         return to_data(value, self._mask_value, lambda key: self.text(str(key)))
+
+    def record(self, value: Any, name: str = "") -> Any:
+        """Masks plain data as `data` does, but reads each value after its key, which may say what it is."""
+        if isinstance(value, dict):
+            return {self.text(str(key)): self.record(held, str(key)) for key, held in value.items()}
+        if isinstance(value, list):
+            return [self.record(held, name) for held in value]
+        masked = self.data(value)
+        if isinstance(masked, str | int):
+            named = self.text(f"{name}: {masked}")
+            if named.startswith(f"{name}: ") and named != f"{name}: {masked}":
+                return named.removeprefix(f"{name}: ")
+        return masked
 
     def _mask_value(self, value: object) -> object:
         if isinstance(value, str):
