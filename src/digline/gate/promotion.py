@@ -26,7 +26,9 @@ from functools import cached_property
 from msgspec import structs
 
 from digline.core.errors import Refusal
+from digline.core.verdict import at_least, status_of
 from digline.core.wording import pluralize
+from digline.gate.aggregate_scores import AggregateCalculator
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE
 from digline.gate.draft import Draft, keep_measured_answers
@@ -188,7 +190,7 @@ def plan_promotion(
     merger = _Merger(gate, spec, results, accepted, answers)
     new_baseline = None
     if accepted or answers:
-        new_baseline = keep_measured_answers(old, merger.merge(spare_others), results)
+        new_baseline = keep_measured_answers(old, merger.close_gaps(merger.merge(spare_others)), results)
     return Promotion(
         lookup,
         spec,
@@ -317,6 +319,28 @@ class _Merger:
         if not (run_rows or self.list_kept()):
             return self._draft(rows).finish()
         return self._settle(rows, run_rows, set(changed))
+
+    def close_gaps(self, baseline: Baseline) -> Baseline:
+        """Gives each accepted aggregate the score of its cases' entries, unless today's differs from that."""
+        for row in self._accepted:
+            if not (row.is_run_wide and row.check and (entry := baseline.aggregates.get(row.check.key))):
+                continue
+            calculator = AggregateCalculator(self._spec.config, row.check)
+            entries = calculator.select_entries(baseline)
+            if calculator.digest_of(entries) != entry.case_digest:
+                continue
+            score = calculator.compute_score(entries, entries)
+            # As for a case, a fall within tolerance is not recorded, or small ones would never add up.
+            tolerance = baseline.tolerance(row.check)
+            if score is None or (score <= entry.score and at_least(tolerance, entry.score - score)):
+                continue
+            entry = structs.replace(entry, score=score, status=status_of(score, row.check.threshold))
+            closed = replace(baseline, aggregates={**baseline.aggregates, entry.key: entry})
+            gate = Gate(self._spec.config, BaselineLookup(closed), GateMode(accept_suite_changes=True))
+            after = gate.run_row(row.name, self._results)
+            if not (after.is_red or after.has_changed):
+                baseline = closed
+        return baseline
 
     def list_kept(self) -> list[Row]:
         return [row for row in self._accepted if _locate(row) in self._steady]
