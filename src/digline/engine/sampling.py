@@ -25,6 +25,7 @@ from digline.engine.capture import CaseOutput
 from digline.engine.coordinator import Recorder
 from digline.engine.debugging import StartDebugger, TracedFailure, describe_failure
 from digline.engine.evidence import add_kept_answer, gather_evidence
+from digline.engine.judged import JudgeLog, open_log
 from digline.engine.score import CaseCalls, CheckSamples, Sample, Scoring, get_implementation, may_wait, score
 from digline.engine.settings import Settings
 from digline.engine.simulator import play_user
@@ -67,6 +68,8 @@ class CaseJob:
     samples: list[CheckSamples] = field(default_factory=list)
     rules: dict[str, RowRule] = field(default_factory=dict)
     """By check key."""
+    logs: dict[str, JudgeLog] = field(default_factory=dict)
+    """By check key, for the rows whose judges' replies a baseline keeps."""
     answers: dict[int, Answer] = field(default_factory=dict)
     """By sample number."""
     causes: list[str] = field(default_factory=list)
@@ -114,7 +117,9 @@ class Sampler:
             for check in job.checks:
                 job.samples.append(CheckSamples(job.case, check))
                 job.rules[check.key] = self._gate.rule_for(job.case.id, check)
-        calls = CaseCalls(pool, self._recorder, job.stored.replies, job.is_wanted)
+                if log := open_log(self._gate, job.case.id, check):
+                    job.logs[check.key] = log
+        calls = CaseCalls(pool, self._recorder, job.stored.replies, job.is_wanted, job.logs)
         has_asked = False
         try:
             while due := self._find_due_samples(job, stage):
@@ -283,6 +288,8 @@ class Sampler:
             if len(answers) > 1:
                 check_result.shown_sample = numbers.index(samples.shown.answer.sample)
             check_result.cut_short = cut_short
+            if log := job.logs.get(key):
+                check_result.judged = log.gather(sample.answer.sample for sample in samples.judged) or None
             checks[key] = self._share(key, check_result)
 
         captured = job.output.read() if job.output else {}

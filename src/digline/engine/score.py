@@ -1,11 +1,11 @@
 """Runs checks on an answer. Suites, `digline_expect` and `digline audit` all come through `score`.
 
 `score` always gives one verdict for each check: whatever a check does wrong stays in its own verdict. A judge
-that a check asks is held to the spend limits and the timeout, and is answered from an earlier run where it
-can be. Nothing here knows a kind of check. What a kind needs beyond being called is a `Trait`.
+that a check asks is held to the spend limits and the timeout, and is answered from an earlier run or the
+baseline where it can be. Nothing here knows a kind of check. What one needs beyond being called is a `Trait`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -24,13 +24,14 @@ from digline.core.calls import CallError
 from digline.core.data import dump_expected
 from digline.core.digest import digest
 from digline.core.fields import read_share
-from digline.core.files import list_attachments, list_files, show_texts
+from digline.core.files import File, list_attachments, list_files, show_texts
 from digline.core.judges import JudgePrompt, JudgeReply, Role, coordinate_of, judge_label
 from digline.core.values import EvaluatorInputs, Turn
 from digline.core.verdict import Verdict, at_least, status_of
 from digline.core.wording import describe
 from digline.engine.coordinator import Recorder
 from digline.engine.debugging import describe_failure, keep_for_post_mortem
+from digline.engine.judged import JudgeLog
 from digline.gate.spec import CheckSpec
 from digline.run.case import Case, copy_containers, list_recorded
 from digline.run.masking import Masker
@@ -140,7 +141,10 @@ class CaseCalls:
         recorder: Recorder,
         stored_replies: Sequence[JudgeRecord] = (),
         is_wanted: Callable[[], bool] = lambda: True,
+        logs: Mapping[str, JudgeLog] | None = None,
     ) -> None:
+        self.logs = logs or {}
+        """By check key."""
         self.pool = pool
         self.recorder = recorder
         self.scope = CallScope(pool, recorder, describe_failure, is_wanted)
@@ -307,9 +311,41 @@ class _CheckRun(CheckContext):
     def ask_judge(
         self, judge: Callable[[Any], Any], prompt: object, read: Callable[[Any], Any], role: Role = "judge"
     ) -> Any:
-        asked = [self.check.key, judge_label(judge), prompt]
-        if isinstance(prompt, JudgePrompt) and (files := list_attachments(self.case.vars)):
+        files: Sequence[File] = ()
+        reply_type: type = JudgeReply
+        if isinstance(prompt, JudgePrompt):
+            files = list_attachments(self.case.vars)
             prompt = prompt.with_files(files)
+            reply_type = prompt.reply_format.reply_type
+        record = self._start_record(judge, prompt, files, role)
+        stored = self.calls.take_stored_reply(record.sample, record.question)
+
+        request = reply = None
+        if log := self.calls.logs.get(self.check.key):
+            sent = self.scoring.masker.request(prompt)
+            request = log.identify(judge, [self.check.key, judge_label(judge), sent, files])
+        if log and request:
+            # Taken even beside a stored reply, which may be this very one.
+            reply = log.take_reply(request, reply_type)
+        if stored:
+            reply = stored.read_reply(reply_type)
+
+        if reply is None:
+            # A reply that `read` rejects is not recorded, so the next run asks again.
+            reply = read(call_judge(judge, prompt, role, self.scoring, self.calls))
+        else:
+            self.calls.recorder.add_spend(Spend(judges=CallStats(reused=1)))
+        if not stored:
+            record.set_reply(reply, self.scoring.masker.data)
+            self.calls.recorder.add_reply(record)
+        if log and request:
+            log.add(record.sample, request, reply)
+        return reply
+
+    def _start_record(self, judge: object, prompt: object, files: Sequence[File], role: Role) -> JudgeRecord:
+        """Returns what a run's file keeps of this request, as yet without the reply."""
+        asked = [self.check.key, judge_label(judge), prompt]
+        if files:
             asked.append(files)
         is_reusable = bool(coordinate_of(judge))
         # An embedder does not vary from call to call, so a function's replies hold while its code does.
@@ -318,20 +354,7 @@ class _CheckRun(CheckContext):
         if self.check.code and (is_subclass or (role == "embedder" and self.check.has_whole_code)):
             asked.append(self.check.code)
             is_reusable = self.check.has_whole_code
-        question = digest(asked)
-
-        if stored := self.calls.take_stored_reply(self.answer.sample, question):
-            self.calls.recorder.add_spend(Spend(judges=CallStats(reused=1)))
-            if isinstance(prompt, JudgePrompt):
-                return stored.read_reply(prompt.reply_format.reply_type)
-            return stored.read_reply(JudgeReply)
-
-        # A reply that `read` rejects is not recorded, so the next run asks again.
-        reply = read(call_judge(judge, prompt, role, self.scoring, self.calls))
-        record = JudgeRecord(self.answer.case, self.answer.sample, question, provider=is_reusable)
-        record.set_reply(reply, self.scoring.masker.data)
-        self.calls.recorder.add_reply(record)
-        return reply
+        return JudgeRecord(self.answer.case, self.answer.sample, digest(asked), provider=is_reusable)
 
 
 def _fail_unfinished(verdict: Verdict) -> Verdict:

@@ -135,7 +135,8 @@ class SuiteRun:
                 samples.least = max(samples.least, least)
                 samples.most = max(samples.most, most)
                 least, most = rule.plan_judge_calls(replayed)
-                judges.least += least
+                if not self.gate.find_judged(case, check):
+                    judges.least += least
                 judges.most += most
             if not self.gate.config.cases[case].calibration:
                 fixed, simulated = self.plan.turns.get(case, (1, 0))

@@ -17,7 +17,7 @@ from digline.core.verdict import status_of
 from digline.gate.renames import digest_cases, find_renames, rename_keys
 from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, check_key, index_by_key
 from digline.run.masking import MASKER
-from digline.run.results import BETWEEN_MODELS, CaseResult, FiniteNumber, Record, get_reported_config
+from digline.run.results import BETWEEN_MODELS, CaseResult, FiniteNumber, Judged, Record, get_reported_config
 from digline.run.target import Scalar
 
 DifferenceKind = Literal["artifact", "config", "list_price"]
@@ -52,6 +52,8 @@ class BaselineEntry(Record):
     """How its answers ended. Empty if they did not say, or an older digline wrote it."""
     answer: str | None = None
     """The answer that it was measured on, where the case's kept answer cannot stand for that."""
+    judged: Judged | None = None
+    """What its judge replied, so that the same request need not be sent again."""
 
     def without_answer(self) -> Self:
         return self if self.answer is None else structs.replace(self, answer=None)
@@ -176,11 +178,13 @@ class Baseline:
     def entry(self, case_id: str, case_digest: str, check: CheckSpec) -> BaselineEntry | None:
         """Returns the entry for this version of the case and check.
 
-        A budget's is scored under today's cap. Rows carry it to every output, so it holds no answer.
+        A budget's is scored under today's cap. Rows carry it to every output, so it holds no answer or reply.
         """
         entry = self.entries.get(case_id, {}).get(check.key)
         if entry is None or entry.case_digest != case_digest:
             return None
+        if entry.judged:
+            entry = structs.replace(entry, judged=None)
         return entry.without_answer().score_under_cap(check.cap)
 
     def find_cost_entry(self, config: GateConfig, case_id: str) -> BaselineEntry | None:

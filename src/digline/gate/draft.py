@@ -12,6 +12,8 @@ promoting twice changes no byte, and repeated promotions cannot lower the bar in
 3. Under the noise gate, the old entry could turn the row red again.
 4. A run-wide row would stay red, and so has its cases recorded `afresh`.
 5. The result is of an ordinary run under the noise gate. `promotion.py` spares those that show no change.
+
+An entry that stays may still take today's replies of its judge, where its own could save no call.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -71,6 +73,9 @@ class Draft:
         if is_replaced:
             self._carry_cost_over(case, check, entry)
             self._entries.setdefault(case, {})[check.key] = entry
+        elif self._needs_replies(case, check, entry):
+            kept = self._entries[case][check.key]
+            self._entries[case][check.key] = structs.replace(kept, judged=entry.judged)
         self._recorded_checks.setdefault(case, set()).add(check.key)
 
         if self.config.approving_checks_of(case):
@@ -82,6 +87,19 @@ class Draft:
             answers = self.results[case].evidence.answers
             if answers and (text := answers[now.shown_sample].text) is not None:
                 self._answers[case] = text
+
+    def _needs_replies(self, case: str, check: CheckSpec, now: BaselineEntry) -> bool:
+        """Tells whether an entry that stays has no replies that a later run is likely to ask for.
+
+        New requests alone do not show that: a target whose words vary would rewrite the file every time.
+        """
+        kept = self._entries[case][check.key].judged or {}
+        if not now.judged or kept.keys() & now.judged.keys():
+            return False
+        if not kept or self.config.has_other_code(self.old.config, case):
+            return True
+        # Every sample gave the same new answer.
+        return all(len(marks) >= len(now.answer_scores) > 1 for marks in now.judged.values())
 
     def _record_endings(self, case: str, check: CheckSpec, now: CheckResult) -> None:
         """Gives today's endings to an entry that may stay, since they need not move its score."""
@@ -127,7 +145,8 @@ class Draft:
             return True
         if _may_stay_red(self.config, check, before, entry, tolerance):
             return True
-        return afresh and before != entry and not _repeats_part_of(before, entry)
+        differs = before != structs.replace(entry, judged=None)
+        return afresh and differs and not _repeats_part_of(before, entry)
 
     def borrow_entry(self, case: str, entry: BaselineEntry) -> None:
         """Takes over an entry of another environment's baseline."""
@@ -271,6 +290,7 @@ class Draft:
             predictions=now.predictions,
             wrong_parts=gather_parts(now),
             endings=now.distinct_endings,
+            judged=now.judged,
         )
 
 

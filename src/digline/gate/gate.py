@@ -30,7 +30,7 @@ from digline.gate.suite_changes import SuiteChangesRow
 from digline.gate.total_cost import TotalCostRow
 from digline.run.case import RUN
 from digline.run.endings import explain_unseen
-from digline.run.results import CaseResult, CheckResult
+from digline.run.results import CaseResult, CheckResult, Judged
 
 
 def list_kinds(config: GateConfig) -> tuple[list[type[RowRule]], list[type[RunRow]]]:
@@ -180,6 +180,13 @@ class Gate:
         if len(scores) == 1 or not self.config.samples_unset:
             return True
         return scores[0] != scores[1] and not entry.measured
+
+    def find_judged(self, case: str, check: CheckSpec) -> Judged:
+        """Returns the judge's replies that a row may reuse. A promotion measures afresh, so it has none."""
+        if self.baseline is None or self.promoting:
+            return {}
+        entry = self.baseline.entries.get(case, {}).get(check.key)
+        return entry.judged if entry and entry.judged else {}
 
     def list_notes(self, rows: Sequence[Row]) -> list[str]:
         """Returns sentences for the summary of these rows, on what the gate cannot catch."""

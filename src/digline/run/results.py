@@ -24,6 +24,11 @@ from digline.run.response import Activity
 FiniteNumber = int | Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 """A finite number. A stored `1` is read as an int, so that it is not written back as `1.0`."""
 
+Mark = FiniteNumber | tuple[int, ...]
+"""A judge's reply without its text: a score, the claims supported and in all, or 1 or 0 for each item."""
+Judged = Mapping[str, tuple[Mark, ...]]
+"""By the digest of a request to a judge: its replies, in the order of the samples. See `engine/judged.py`."""
+
 StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
 
 ERRORED_VOTES = "errored_votes"
@@ -354,6 +359,7 @@ class CheckResult(Record):
     """The check's own, if it has one."""
     ignores_expected: bool = False
     """The case has an `expected`, which this check does not read."""
+    judged: Judged | None = None
 
     @property
     def unjudged_samples(self) -> int:

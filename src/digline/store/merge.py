@@ -284,6 +284,8 @@ def _has_changed(before: Entry | None, now: Entry | None) -> bool:
         return before is not now
     added = {"answer", "endings", "predictions", "wrong_parts", "votes", "masked"}
     old, new = to_builtins([before, now])
+    for entry in (old, new):
+        entry.pop("judged", None)  # It only saves calls, and either side's does that.
     return any(old.get(key) != new.get(key) for key in old.keys() | (new.keys() - added))
 
 
