@@ -16,7 +16,17 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests.bench import noise_systems as systems
 from tests.bench.noise_recorded import Recording, make_replay
-from tests.bench.noise_world import ACCURACY, GRADED, MAJORITY, MEAN, PASS_FAIL, Team, World, count_calls
+from tests.bench.noise_world import (
+    ACCURACY,
+    GRADED,
+    JUDGED,
+    JUDGED_PASS_FAIL,
+    MAJORITY,
+    MEAN,
+    PASS_FAIL,
+    Team,
+    World,
+)
 
 
 @dataclass(frozen=True)
@@ -110,6 +120,23 @@ MADE_UP = {
         Line("one case scores 0 on four samples in five", 0.8, 1),
         Line("one case scores 0 on half its samples", 0.5, 1),
     ),
+    # In these, the calls are the judge's.
+    "judged, graded, answers mostly repeat": (
+        World(systems.judged(systems.graded, 0.8), JUDGED),
+        UNCHANGED,
+        BREAKS,
+        Line("every case falls by 0.03", 0.03, least=0.95),
+    ),
+    "judged, graded, answers always repeat": (World(systems.judged(systems.graded, 1), JUDGED), UNCHANGED),
+    "judged, pass/fail, answers mostly repeat": (
+        World(systems.judged(systems.pass_fail, 0.8), JUDGED_PASS_FAIL),
+        UNCHANGED,
+        BREAKS,
+    ),
+    "judged by a coin, answers repeat half the time, strict": (
+        World(systems.judged(systems.coin, 0.5), JUDGED_PASS_FAIL, strict=True),
+        UNCHANGED,
+    ),
     # These strain the assumptions.
     "two kinds of answer": (World(systems.two_moods, GRADED), UNCHANGED),
     "a few very noisy cases": (World(systems.uneven, GRADED), UNCHANGED),
@@ -143,6 +170,11 @@ def list_recorded(folder):
             yield name, (world, CHEAPLY_UNCHANGED, BREAKS, ALL_BREAK)
             yield f"{name}, thin", (replace(world, thin=True), THINLY_UNCHANGED, BREAKS)
             yield f"{name}, strict", (replace(world, strict=True), UNCHANGED)
+            if recording is None:
+                judged = World(make_replay(path, cases, judge_errs=0), JUDGED_PASS_FAIL, cases)
+                yield f"{name}, judged", (judged, replace(UNCHANGED, most_calls=0.25), BREAKS)
+                erring = replace(judged, system=make_replay(path, cases, judge_errs=0.05))
+                yield f"{name}, judged wrongly one time in 20", (erring, UNCHANGED)
             if recording and WORSE in recording.models:
                 swapped = replace(world, system=recording.make_system(model, cases, WORSE))
                 bound = recording.bound_power(model, WORSE, cases) if cases == min(SIZES) else None
@@ -163,7 +195,7 @@ def run_trial(team, line):
         team.accept(team.sample(team.gate, falls))
     results = team.sample(team.gate, falls)
     red = any(row.is_red for row in team.decide(team.gate, results) if line.watched in (None, row.name))
-    return red, count_calls(results)
+    return red, team.calls
 
 
 def simulate(name, suite, trials, seed):

@@ -23,30 +23,35 @@ def choose_items(rng, items, count):
     return chosen
 
 
-def make_replay(path, cases):
-    """Returns a system that replays raw answers. A fall is the share of samples that fail."""
+def make_replay(path, cases, judge_errs=None):
+    """Returns a system that replays raw answers. A fall is the share of samples that fail.
+
+    With `judge_errs`, a judge marks them, and is wrong on that share of its calls.
+    """
     items = []
     for line in path.read_text(encoding="utf-8").splitlines():
         item = json.loads(line)
-        items.append(
-            [float(_read_answer(text) == item["expected"].strip("()")) for text in item["responses"]]
-        )
+        expected = item["expected"].strip("()")
+        items.append([(text, float(_read_answer(text) == expected)) for text in item["responses"]])
     chosen = []
 
     def system(rng, index):
         if index == 0:
             chosen[:] = choose_items(rng, items, cases)
-        return _Replay(rng, chosen[index])
+        return _Replay(rng, chosen[index], judge_errs)
 
     return system
 
 
 class _Replay:
-    def __init__(self, rng, scores):
-        self._rng, self._answers = rng, itertools.cycle(scores)
+    def __init__(self, rng, answers, judge_errs):
+        self._rng, self._answers, self._judge_errs = rng, itertools.cycle(answers), judge_errs
 
     def __call__(self, fall=0.0):
-        return 0.0 if self._rng.random() < fall else next(self._answers)
+        text, score = ("broken", 0.0) if self._rng.random() < fall else next(self._answers)
+        if self._judge_errs is None:
+            return score
+        return text, lambda: 1 - score if self._rng.random() < self._judge_errs else score
 
 
 def _read_answer(text):

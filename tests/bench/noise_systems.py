@@ -97,6 +97,27 @@ def seldom_failing(rng, index):
     return _passing(rng, 0.99)
 
 
+def judged(verdicts, repeats):
+    """Returns a system whose cases each have a usual answer, which they give this share of the time.
+
+    Other answers are one of two more, or new. A judge's score on each is drawn as a case's is in `verdicts`,
+    so even the same answer wavers. An answer that has fallen is always new.
+    """
+
+    def system(rng, index):
+        known = [verdicts(rng, index) for _ in range(3)]
+
+        def draw_answer(fall=0.0):
+            which = 0 if rng.random() < repeats else rng.randrange(1, 4)
+            if fall or which == 3:
+                return f"new {rng.random()}", lambda: known[0](fall)
+            return f"known {which}", known[which]
+
+        return draw_answer
+
+    return system
+
+
 def deterministic(rng, index):
     score = _on_the_scale(rng.uniform(0.5, 1))
     return lambda fall=0.0: round(score - fall, 2)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from digline import Accuracy, Case, Contains, Levenshtein, Mean, Suite
+from digline import Accuracy, Case, Contains, Levenshtein, LlmRubric, Mean, Suite
+from digline.core.judges import JudgeReply
 from digline.core.verdict import DECIMALS, at_least, status_of
+from digline.engine.judged import open_log
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
@@ -17,6 +19,8 @@ from digline.run.suite import LoadedSuite
 GRADED = Levenshtein(name="score", threshold=0.3, tolerance=0.05)
 PASS_FAIL = Contains("yes", name="score")
 MAJORITY = replace(PASS_FAIL, threshold="3/5")
+JUDGED = LlmRubric("Is it good?", judge=print, name="score", threshold=0.3, tolerance=0.05)
+JUDGED_PASS_FAIL = replace(JUDGED, threshold=1, tolerance=0)
 MEAN = Mean("score", threshold=0.5, tolerance=0.01)
 ACCURACY = Accuracy("score", threshold=0.9, tolerance=0.01)
 
@@ -55,12 +59,34 @@ def count_calls(results):
     return sum(calls) / len(calls)
 
 
+class JudgedRow:
+    """Draws a row's scores as the engine gets them: from the baseline where it can, or else the judge."""
+
+    def __init__(self, log, draw_answer):
+        """`draw_answer` returns an answer, and a function that asks the judge about it."""
+        self.log, self._draw_answer = log, draw_answer
+        self.samples = self.calls = 0
+
+    def __call__(self):
+        answer, ask_judge = self._draw_answer()
+        reply = self.log.take_reply(answer, JudgeReply)
+        if reply is None:
+            reply = JudgeReply(ask_judge(), "as drawn")
+            self.calls += 1
+        self.log.add(self.samples, answer, reply)
+        self.samples += 1
+        return reply.score
+
+
 @dataclass(frozen=True)
 class World:
     """A suite, and the kind of system that it is run on."""
 
     system: object
-    """Takes a random generator and a case's number, and returns a function that samples its score."""
+    """Takes a random generator and a case's number, and returns a function that samples its score.
+
+    Under a judged check, that function is a `JudgedRow`'s `draw_answer`.
+    """
     check: object
     cases: int = 100
     checks: int = 1
@@ -122,10 +148,20 @@ class Team:
         self.gate = self.make_gate(strict=self.world.strict)
 
     def sample(self, gate, falls=None):
-        """`falls` maps cases to how far each has fallen."""
+        """`falls` maps cases to how far each has fallen. It sets `calls`: a case's, to the judge if any."""
         falls = falls or {}
         draws = {row: partial(sample, falls.get(row[0], 0.0)) for row, sample in self.samplers.items()}
-        return run_stages(gate, draws)
+        if self.world.check.KIND != "judged":
+            results = run_stages(gate, draws)
+            self.calls = count_calls(results)
+            return results
+
+        rows = {row: JudgedRow(open_log(gate, *row), draw) for row, draw in draws.items()}
+        results = run_stages(gate, rows)
+        for (case, check), row in rows.items():
+            results[case].checks[check.key].judged = row.log.gather(range(row.samples))
+        self.calls = sum(row.calls for row in rows.values()) / len(results)
+        return results
 
     def list_steady_cases(self):
         """Returns the cases that passed every sample of the baseline."""

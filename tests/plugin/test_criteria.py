@@ -36,10 +36,11 @@ class Models(ModelServer):
     def __init__(self):
         super().__init__(self._reply)
         self.unmet = set()
+        self.answer = "Sorry about that."
 
     def _reply(self, asked):
         if asked.model == "llama3.2":
-            return "Sorry about that."
+            return self.answer
         verdicts = []
         for number, statement in re.findall(r"^(\d+)\. (.*)", asked.prompt, re.MULTILINE):
             verdicts.append({"item": int(number), "reason": "I read it.", "met": statement not in self.unmet})
@@ -82,7 +83,7 @@ def test_a_prompt_a_judge_and_criteria_are_a_whole_suite(project, models):
     assert "I was charged twice." in models.judged[0]
     assert project.xdist("-n", "2").status == 0
 
-    models.unmet = {"Promises no refund"}
+    models.answer, models.unmet = "Sorry, here is a refund.", {"Promises no refund"}
     ran = project.run()
     assert ran.red == ["i-was-charged-twice-b841::criteria"]
     assert 'statement 2, "Promises no refund", is not met: I read it.' in ran.text
@@ -112,7 +113,7 @@ def test_an_accepted_miss_does_not_hide_another(project, models, setting):
     models.unmet = {"Apologises once"}
     assert project.promote().status == project.run().status == 0
     assert "Apologises" not in project.baseline().read_text()
-    models.unmet = {"Promises no refund"}
+    models.answer, models.unmet = "Sorry, here is a refund.", {"Promises no refund"}
     ran = project.run()
     assert ran.status == 1
     assert "statement 2" in ran.text

@@ -119,11 +119,11 @@ def test_a_replay_under_todays_default_has_the_same_red_rows_of_cases(released, 
 
 
 def assert_same_but_for_code_digests(before, after):
-    """A promotion records digests of code and of cases' files, that `samples` was written, and `system`."""
+    """A promotion records digests of code, files and requests, that `samples` was written, and `system`."""
     if after != before:
         before = write_baseline(read_baseline(before))  # In today's layout.
-    if b'"code"' in after or b'"samples_unset"' in after or b'"target.system"' in after:
-        added = rb', "files": {[^}]+}|, "code": "[^"]+"|,\s+"samples_unset": false|"format": \d+'
+    if re.search(rb'"(code|samples_unset|target.system|judged)"', after):
+        added = rb', "(?:files|judged)": {[^}]+}|, "code": "[^"]+"|,\s+"samples_unset": false|"format": \d+'
         added += rb'|,\s+"target.system": \[[^]]+]'
         added += rb'|  "promoted": \[{\n(?:.*\n)*?  }],\n'
         added += rb'| +"promoted": .+\n'  # Since it changes the file, it also leaves its run's figures.

@@ -96,7 +96,8 @@ class Draft:
         kept = self._entries[case][check.key].judged or {}
         if not now.judged or kept.keys() & now.judged.keys():
             return False
-        if not kept or self.config.has_other_code(self.old.config, case):
+        accepted = index_by_key(self.old.config.checks_of(case)).get(check.key, check)
+        if not kept or check.judge != accepted.judge or check.has_other_code(accepted):
             return True
         # Every sample gave the same new answer.
         return all(len(marks) >= len(now.answer_scores) > 1 for marks in now.judged.values())

@@ -34,6 +34,7 @@ def test_the_shortcut_takes_the_engines_samples_and_gives_its_results(system, fa
         ("pass/fail, 8 cases with 3 checks of their own", 40),
         ("graded, 10 cases", 100),
         ("deterministic, thin", 3),
+        ("judged, graded, answers mostly repeat", 5),
     ],
 )
 def test_a_few_seeded_trials_meet_their_targets(name, trials):

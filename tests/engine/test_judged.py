@@ -1,0 +1,133 @@
+"""A judge is not asked about an answer that the baseline has its reply to."""
+
+import json
+
+import pytest
+
+from digline.cli import main
+from digline.store.baselines import read_baseline
+from digline.store.merge import Merger
+from tests.support.project import DEFAULT_GATE
+
+MOODY = """
+    target = look_up
+
+    def moody(prompt):
+        log("judge")
+        score, *later = json.loads((HERE / "moods.json").read_text())
+        (HERE / "moods.json").write_text(json.dumps(later or [score]))
+        return JudgeReply(score, "a mood")
+
+    def claims(prompt):
+        log("judge")
+        return ClaimReply(2, 3, "the secret words")
+
+    def items(prompt):
+        log("judge")
+        return VerdictsReply([ItemVerdict(1, True, "the secret words"), ItemVerdict(2, False, "none")])
+"""
+
+
+def judged(ran):
+    return ran.calls.count("judge")
+
+
+@pytest.mark.parametrize("settings", ["", DEFAULT_GATE])
+def test_only_a_new_answer_is_judged_and_a_promotion_asks_again(project, settings):
+    project.suite("rubric()", settings=settings)
+    first = project.promote()
+    before = project.baseline().read_bytes()
+    project.answer(b="ok 0.9 in other words")
+    ran = project.run("--digline-strict", "--digline-report=report.json")
+    assert (ran.status, judged(ran)) == (0, 1)
+    assert "2 replies reused" in ran.text
+    [suite] = json.loads((project.path / "report.json").read_text())["suites"]
+    assert suite["spend"]["judges"]["reused"] == 2
+
+    project.answer(b="ok 0.1")
+    assert "b::llm_rubric" in project.run().red
+    project.answer()
+    assert judged(project.promote()) == judged(first)
+    assert project.baseline().read_bytes() == before
+
+
+def test_every_kind_of_reply_is_reused_without_its_text(project):
+    checks = """
+        Faithfulness(judge=claims, threshold=0.5, tolerance=0),
+        Criteria(["Greets", "Signs"], judge=items),
+        AnyOf([Contains("no"), rubric()]),
+    """
+    project.suite(checks, "[Case('a', context=['All is ok.'])]", target=MOODY)
+    project.promote()
+    assert "secret words" not in project.baseline().read_text()
+    ran = project.run("--digline-strict")
+    assert (ran.status, judged(ran), ran.rows("xfail")) == (0, 0, ["a::criteria"])
+
+    project.edit("suite.py", "judge=claims, threshold=0.5", "judge=claims, threshold=0.9")
+    ran = project.run()
+    assert ("a::faithfulness" in ran.red, judged(ran)) == (True, 0)
+    assert "2 of 3 claims supported: the judge's verdict on this same answer, reused from the" in ran.text
+
+
+def test_an_edited_judge_is_asked_until_it_is_promoted(project):
+    project.suite("rubric()")
+    project.promote()
+    project.edit("suite.py", "it says", "it reads")
+    assert judged(project.run()) == 3
+    project.promote()
+    assert judged(project.run()) == 0
+
+
+def test_what_watches_the_judge_stays_live(project):
+    cases = """[Case('a'), Case('canary', canary=True, without=['twice']),
+        Case('fixed', calibration=Calibration(output='ok 0.9', check='llm_rubric', low=0.8, high=0.95))]"""
+    checks = "rubric(), Repeated(rubric(name='twice'), samples=3, min_agreement='2/3')"
+    project.suite(checks, cases, "samples=2, min_agreement=1")
+    promoted = project.promote()
+    assert promoted.status == 0
+    assert judged(project.run()) == judged(promoted) - 2  # Only the plain row of `a` is reused.
+
+
+def test_each_verdict_counts_once_so_an_unlucky_one_confirms_nothing(project):
+    project.suite("rubric(judge=moody)", "a", DEFAULT_GATE, MOODY)
+    project.write("moods.json", "[0, 1, 1, 0]")
+    project.promote()
+    ran = project.run()
+    assert (ran.status, judged(ran)) == (0, 0)  # The judge would now fail it every time.
+
+    project.answer(a="ok, in other words")
+    project.write("moods.json", "[0, 1]")
+    ran = project.run()
+    assert ran.status == 0
+    assert judged(ran) == len(ran.asked) > 1
+
+
+def test_a_promotion_that_moves_no_score_takes_only_an_answer_that_repeats(project):
+    varying = "def target(case): return look_up(case).replace('VARY', str(time.time_ns()))"
+    project.suite("rubric()", "a", DEFAULT_GATE, varying)
+    project.answer(a="ok 0.9 VARY")
+    project.promote()
+    before = project.baseline().read_bytes()
+    project.promote()
+    assert project.baseline().read_bytes() == before
+    project.answer(a="ok 0.89")
+    project.promote()
+    assert project.entries() == {"a::llm_rubric": ("pass", 0.9)}
+    assert judged(project.run()) == 0
+
+
+def test_an_accepted_run_is_reused_after_a_rename_and_merges_with_no_clash(project):
+    project.suite("rubric()", "ab")
+    project.promote()
+    text = project.baseline().read_bytes()
+    project.answer(a="ok 0.2")
+    project.run()
+    assert main(["promote", "--row", "a::llm_rubric"]) == 0
+    project.edit("suite.py", "Case(each,", "Case(each.replace('b', 'renamed'),")
+    assert judged(project.run()) == 0
+
+    base, ours = read_baseline(text), read_baseline(project.baseline().read_bytes())
+    theirs = read_baseline(text.replace(b'"judged": {"', b'"judged": {"other'))
+    merger = Merger(lambda *texts: None)
+    assert merger.merge_baselines(base, ours, theirs).entries["a"] == ours.entries["a"]
+    assert merger.clashes == []
