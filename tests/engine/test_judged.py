@@ -122,7 +122,7 @@ def test_an_accepted_run_is_reused_after_a_rename_and_merges_with_no_clash(proje
     text = project.baseline().read_bytes()
     project.answer(a="ok 0.2")
     project.run()
-    assert main(["promote", "--row", "a::llm_rubric"]) == 0
+    assert main(["promote", "--run=latest", "--row", "a::llm_rubric"]) == 0
     project.edit("suite.py", "Case(each,", "Case(each.replace('b', 'renamed'),")
     assert judged(project.run()) == 0
 

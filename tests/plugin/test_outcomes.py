@@ -73,7 +73,7 @@ def test_a_failure_says_all_that_is_needed_to_act(project):
             "  before    ok 0.9",
             "  pytest suite.py::b::llm_rubric --digline-promote --digline-replay --digline-run=*",
             "suite.py (dev): 1 worse, 0 better, 1 unchanged, 0 new, 0 not judged",
-            "  2 calls, no cost reported; 2 judge calls, no cost reported",
+            "  2 calls, no cost reported; 1 judge call, no cost reported, 1 reply reused",
             "FAILED suite.py::b::llm_rubric - fell by 0.20, more than the tolerance of 0.05",
         ]
     )
