@@ -1,6 +1,7 @@
 """`@run::total_cost` and the wording of budgets, through the real engine, gate and promotion."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -47,6 +48,28 @@ def test_promotions_cannot_creep_past_it(keys, tolerance):
         assert Run(suite, costing("ab", usd), baseline).said(TOTAL) == ("passed", "unchanged")
         baseline = promote(suite, costing("ab", usd), baseline)
     assert TOTAL in Run(suite, costing("ab", 0.016), baseline).red
+
+
+@GATES
+@pytest.mark.parametrize("budget", [CostBudget(0.05, 0.1), LatencyBudget(5, 0.1)], ids=["cost", "latency"])
+def test_what_a_merge_brings_from_another_model_is_compared_nowhere(keys, budget):
+    def answers(model, size):
+        response = Response("1", cost_usd=size / 100, latency_ms=size, model=f"acme/{model}")
+        return dict.fromkeys(cases, response)
+
+    cases = names(16)
+    suite = suite_of(cases, budget, **keys)
+    small, large = promote(suite, answers("small", 1)), promote(suite, answers("large", 4))
+    merged = replace(large, entries={**large.entries, **{case: small.entries[case] for case in cases[10:]}})
+    run = Run(suite, answers("large", 4), merged)
+    assert run.red == []
+    assert [row.case for row in run.rows.values() if row.change == "new" and row.check] == cases[10:]
+    assert run.promoted_over(merged).entries["c15"] != small.entries["c15"]
+
+    # A row that is accepted by itself counts, although the baseline's model is still the old one.
+    label = f"c0::{budget.name}"
+    run = Run(suite, answers("large", 4), small)
+    assert run.held_against(run.promoted_over(small, [label]))[label].change == "unchanged"
 
 
 def test_accepting_another_model_keeps_the_costs_held():

@@ -45,7 +45,7 @@ class BaselineEntry(Record):
     held_to: tuple[FiniteNumber, ...] = ()
     """The costs that `@run::total_cost` holds the case to, if they are not those `measured`."""
     model: str | None = None
-    """The model under which those costs were accepted. A merge can bring in another than the baseline's."""
+    """Of a budget: the baseline's model when it was accepted. A merge can bring in another."""
     wrong_parts: tuple[str, ...] | None = None
     """The parts that any of its answers had wrong. None if it is compared by score alone: see `parts.py`."""
     endings: tuple[str, ...] = ()
@@ -176,12 +176,12 @@ class Baseline:
         return entry
 
     def entry(self, case_id: str, case_digest: str, check: CheckSpec) -> BaselineEntry | None:
-        """Returns the entry for this version of the case and check.
+        """Returns the entry for this version of the case and check, unless it measured another model.
 
         A budget's is scored under today's cap. Rows carry it to every output, so it holds no answer or reply.
         """
         entry = self.entries.get(case_id, {}).get(check.key)
-        if entry is None or entry.case_digest != case_digest:
+        if entry is None or entry.case_digest != case_digest or self.is_of_other_model(entry):
             return None
         if entry.judged:
             entry = structs.replace(entry, judged=None)

@@ -61,7 +61,8 @@ class Draft:
 
     @cached_property
     def _model(self) -> str | None:
-        return name_model(self.config, get_reported_config(self.results)[0])
+        """What is accepted must count, so it bears the old model's name until today's is accepted."""
+        return self.old.model or name_model(self.config, get_reported_config(self.results)[0])
 
     def record_case(self, case: str, check: CheckSpec, now: CheckResult, *, afresh: bool = False) -> None:
         """Records one check's result on a case, by the rule that opens this module."""
@@ -71,6 +72,8 @@ class Draft:
         entry = self._make_entry(check, self.config.cases[case].digest, now)
         is_replaced = self._should_replace(case, check, entry, afresh)
         if is_replaced:
+            if entry.measured:
+                entry.model = self._model
             self._carry_cost_over(case, check, entry)
             self._entries.setdefault(case, {})[check.key] = entry
         elif self._needs_replies(case, check, entry):
@@ -116,14 +119,9 @@ class Draft:
 
     def _carry_cost_over(self, case: str, check: CheckSpec, entry: BaselineEntry) -> None:
         """Only `hold_to_cost` moves what the total cost is held to, or small rises would never add up."""
-        if not check.limits_total_cost:
-            return
-        entry.model = self._model
-        held = self.so_far.find_cost_entry(self.config, case)
-        if held and not self.old.is_of_other_model(held):
-            entry.model = held.model
-            if set(held.held_costs) != set(entry.measured):
-                entry.held_to = held.held_costs
+        held = self.so_far.find_cost_entry(self.config, case) if check.limits_total_cost else None
+        if held and set(held.held_costs) != set(entry.measured):
+            entry.held_to = held.held_costs
 
     def hold_to_cost(self, case: str, costs: tuple[float, ...]) -> None:
         """Has later runs' total cost compared with these costs of the case. No score changes."""
@@ -131,7 +129,7 @@ class Draft:
         for check in self.config.checks_of(case):
             if check.limits_total_cost and (entry := entries.get(check.key)):
                 held_to = () if costs == entry.measured else costs
-                entries[check.key] = structs.replace(entry, held_to=held_to, model=self._model)
+                entries[check.key] = structs.replace(entry, held_to=held_to, model=entry.model or self._model)
 
     def _should_replace(self, case: str, check: CheckSpec, entry: BaselineEntry, afresh: bool) -> bool:
         before = self.old.entry(case, entry.case_digest, check)
@@ -222,7 +220,7 @@ class Draft:
         return replace(self.so_far, file=self._spec.info.file, config=config)
 
     def _keep_costs_held(self, new: Baseline) -> Baseline:
-        """Accepting another model accepts no rise, so the costs that were held stay held under its name."""
+        """Accepting another model accepts no rise, so the measurements that stood stand under its name."""
         entries = {case: dict(held) for case, held in new.entries.items()}
         for held in entries.values():
             for key, entry in held.items():

@@ -5,7 +5,6 @@ row adds up the cost of one sample of each case that the baseline also has, on b
 
 A case is held to what it cost when this row last accepted a change, which is its entry's `held_to`. Replacing
 the entry for any other reason leaves that as it is, so that small rises add up until they are seen.
-A cost that was accepted under another model than the baseline's, as a merge can bring in, is left out.
 
 The total must be over the limit by more than its noise. A case's noise is taken to be in proportion to its
 cost, and is worked out at the limit, not at today's cost, so that a great rise cannot pass for great noise.
@@ -45,8 +44,6 @@ class _Cost(NamedTuple):
     check: CheckSpec
     before: Sequence[float]
     now: Sequence[float]
-    other_model: str | None
-    """The model that `before` is of, if it is not the baseline's."""
 
     @property
     def limit(self) -> float:
@@ -80,9 +77,8 @@ class TotalCostRow(RunRow):
     def decide(self, results: RowResults) -> Row:
         if errored := [case for case, _, now in results if now.status == "error"]:
             return Row(RUN, self.name, *decide.error_in_cases(errored, len(results)))
-        paired = self._pair(results)
-        costs = [cost for cost in paired if not cost.other_model]
-        left_out = _describe_left_out(paired)
+        costs = self._pair(results)
+        left_out = _describe_left_out([self._find_other_model(case, check) for case, check, _ in results])
         if not costs and (self.gate.promoting or left_out):
             return Row(RUN, self.name, "passed", "new", left_out)
         if not costs:
@@ -109,9 +105,18 @@ class TotalCostRow(RunRow):
         )
 
     def accept(self, row: Row, draft: Draft) -> None:
-        for cost in self._pair(self.select_results(draft.results)):
-            if cost.other_model or row.change in ("worse", "better"):
+        results = self.select_results(draft.results)
+        for case, check, now in results:
+            if self._find_other_model(case, check) and now.status == "pass":
+                draft.record_case(case, check, now)
+        if row.change in ("worse", "better"):
+            for cost in self._pair(results):
                 draft.hold_to_cost(cost.case, tuple(cost.now))
+
+    def _find_other_model(self, case: str, check: CheckSpec) -> str | None:
+        baseline = self.gate.baseline
+        entry = baseline.entries.get(case, {}).get(check.key) if baseline else None
+        return entry.model if baseline and entry and baseline.is_of_other_model(entry) else None
 
     def _pair(self, results: RowResults) -> list[_Cost]:
         baseline = self.gate.baseline
@@ -121,13 +126,12 @@ class TotalCostRow(RunRow):
         for case, check, now in results:
             entry = baseline.find_cost_entry(self.gate.config, case)
             if entry and entry.held_costs and now.measured:
-                other_model = entry.model if baseline.is_of_other_model(entry) else None
-                costs.append(_Cost(case, check, entry.held_costs, now.measured, other_model))
+                costs.append(_Cost(case, check, entry.held_costs, now.measured))
         return costs
 
 
-def _describe_left_out(costs: Sequence[_Cost]) -> str:
-    models = [cost.other_model for cost in costs if cost.other_model]
+def _describe_left_out(other_models: Sequence[str | None]) -> str:
+    models = [model for model in other_models if model]
     if not models:
         return ""
     names = MASKER.whole_text(", ".join(sorted(set(models))))
