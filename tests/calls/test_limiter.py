@@ -101,6 +101,10 @@ def test_even_latencies_take_it_to_the_most_in_one_step():
     assert Simulation(Server(), [1] * 200, Limiter(16)).now == 2
 
 
+def test_it_takes_no_such_step_after_a_refusal():
+    assert Simulation(Server(refuses_above=8), [1] * 200, Limiter(16)).peak == 16
+
+
 @pytest.mark.parametrize("room", [1, 2, 4, 16])
 @pytest.mark.parametrize("spare", [1.01, 1.5, 3, 10])
 def test_a_queue_that_is_within_the_timeout_at_16_stays_within_it(room, spare):

@@ -263,7 +263,8 @@ class Limiter:
             return self._grow(ended)
         if self._reference is None:
             self._reference = ended
-            self._choose_first_step(ended)
+            if not self.cause:
+                self._choose_first_step(ended)
         reference = self._reference
         rise = ended.latency / reference.latency
         noise = reference.find_noise(ended)
