@@ -83,6 +83,12 @@ def test_unasked_it_stays_at_16_where_probing_could_turn_a_row_red(project, targ
     assert "16 in flight (`concurrency` lifts that)" in ran.text
 
 
+def test_unasked_it_wastes_no_call_of_a_cap(project):
+    with Server(Limited(16)) as server:
+        project.toml(server.url, name_cases(50))
+        assert len(project.run("--digline-max-calls=50").rows("passed")) == 50
+
+
 @pytest.mark.parametrize("caller", ["target", "judge"])
 @pytest.mark.parametrize(("room", "has_errors"), [(16, False), (2, True)])
 def test_unasked_a_function_is_neither_driven_past_16_nor_called_again(project, caller, room, has_errors):

@@ -29,7 +29,6 @@ class _Use:
     """One run's use of an endpoint."""
 
     peak: int = 0
-    was_capped: bool = False
     overloads: Counter[str] = field(default_factory=Counter)
 
 
@@ -57,10 +56,9 @@ class Limiters:
             now = time.monotonic()
             if wait := limiter.find_wait(now):
                 return Slot(wait=min(wait, _LONGEST_WAIT_SECONDS), limit=limiter.limit)
-            # Near the dollar cap, the endpoints divide the first limit, so that answers are still judged.
+            # Near a cap, the endpoints divide the first limit, so that answers are still judged.
             is_extra = max(len(self._holders), limiter.in_flight * len(uses)) >= AUTO_START
             if is_extra and self._spend and not self._spend.affords(len(self._holders) + 1):
-                use.was_capped |= self._spend.has_price
                 return Slot(wait=_LONGEST_WAIT_SECONDS, limit=limiter.limit)
             slot = limiter.acquire(now)
             self._holders[endpoint, slot.number] = worker, use
@@ -103,8 +101,6 @@ class Limiters:
                 yield f"{subject} settled at {limiter.settled}: above that {_CAUSES[limiter.cause]}."
             elif count := use.overloads["refusals"]:
                 yield f"{subject} reached {use.peak}. It turned away {pluralize(count, 'attempt')}."
-            elif use.was_capped:
-                yield f"{subject} reached {use.peak}: near --digline-max-usd it is held lower."
             if count := use.overloads["timeouts"]:
                 fix = "If it queues calls, give `concurrency` a number."
                 yield f"{pluralize(count, 'call')} to {who} timed out. {fix}"

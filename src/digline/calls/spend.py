@@ -32,6 +32,8 @@ Billing = Literal["reported", "declined", "partial", "unknown"]
 
 _DEARER = 2
 """A call is taken to cost up to so many times the dearest so far."""
+_SHARE_AT_RISK = 0.1
+"""Of a cap on calls, what `auto` may have in flight. Refused attempts count against that cap too."""
 _LATE_SECONDS = 10
 _MOST_UNKNOWN = 3
 _REPORTED_PER_UNKNOWN = 10
@@ -73,15 +75,13 @@ class SpendLimits:
     """Calls that are in flight or held after this have lost their worker."""
     _billings: Counter[Billing] = field(default_factory=Counter)
 
-    @property
-    def has_price(self) -> bool:
-        return bool(self._dearest)
-
     def affords(self, calls: int) -> bool:
-        """Tells whether so many calls would stay under the dollar cap, even if they were unusually dear."""
+        """Tells whether the caps bear so many calls at once, even if all were refused or unusually dear."""
+        if self.max_calls is not None and calls > self.max_calls * _SHARE_AT_RISK:
+            return False
         if self.max_usd is None:
             return True
-        return self.has_price and self.usd + calls * max(self._dearest.values()) * _DEARER <= self.max_usd
+        return self.usd + calls * max(self._dearest.values(), default=math.inf) * _DEARER <= self.max_usd
 
     def hold_room(self, kind: Hashable, turns: int, calls: int) -> Admission:
         """Lets a sample of so many `calls` begin, of which `turns` go to the target. `free_room` follows."""
