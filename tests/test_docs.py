@@ -111,7 +111,8 @@ def test_the_readmes_first_suite_runs_and_catches_an_unmet_criterion(project, mo
         assert [asked.model for asked in models.asked] == ["llama3.2", "gemini-2.5-flash"]
         assert models.asked[0].messages == [("user", "Reply to this ticket: I was charged twice.")]
         assert project.run(*promote).status == project.run(*run, "--digline-strict").status == 0
-        models.script = meet_criteria(True, False)
+        judge = meet_criteria(True, False)
+        models.script = lambda asked: "You get a refund." if asked.model == "llama3.2" else judge(asked)
         ran = project.run(*run)
     assert ran.status == 1 and "Promises no refund" in ran.text
 
