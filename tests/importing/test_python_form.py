@@ -7,8 +7,7 @@ import pytest
 
 from digline.cli import main
 from digline.core import EvaluatorInputs
-from digline.importing import promptfoo_scripts, python_form
-from digline.importing.model import Configuration, Environment, ImportedCase, Place, Script
+from digline.importing import promptfoo_scripts
 from digline.importing.promptfoo_scripts import JavaScript, Python, add_scripts
 from digline.load.loader import load_suite
 from digline.providers import find_provider
@@ -16,7 +15,6 @@ from digline.run import Case
 from tests.support.models import ModelServer, stay_on_loopback
 
 needs_node = pytest.mark.skipif(not shutil.which("node"), reason="node is not installed")
-PLACE = Place("promptfooconfig.yaml", 7)
 
 
 def judge(script, output="a;b", files=(), **variables):
@@ -129,21 +127,21 @@ def test_scripts_are_not_lost_when_their_case_is_renamed():
 
 
 def script(code, name="python"):
-    return Script(PLACE, name, "python", code)
+    return {"type": "python", "value": code, "metric": name}
 
 
-def write(project, scripts, checks=(), **target):
-    """Writes a suite with the environments `mini` and `big`, and a case for each key of `scripts`."""
-    config = Configuration(project.path / "promptfooconfig.yaml", "desk", checks=list(checks))
-    project.write("prompt.txt", "About {topic}")
-    for name, model in (("mini", "openai/gpt-4o-mini"), ("big", "anthropic/claude-haiku-4-5")):
-        table = {"type": "provider", "provider": model, "prompt_file": "prompt.txt", **target}
-        config.environments.append(Environment(PLACE, name, table))
-    for case_id, own in scripts.items():
-        config.cases.append(ImportedCase(PLACE, case_id, {"topic": case_id}, scripts=own))
-    for name, text in python_form.render(config).items():
-        (project.path / name).write_text(text, encoding="utf-8")
-    return config
+def write(project, scripts, checks=(), **config):
+    """Imports a suite with the environments `mini` and `big`, and a case for each key of `scripts`."""
+    project.write("prompt.txt", "About {{topic}}")
+    models = {"mini": "openai:gpt-4o-mini", "big": "anthropic:claude-haiku-4-5"}
+    document = {
+        "providers": [{"id": model, "label": name, "config": config} for name, model in models.items()],
+        "prompts": ["prompt.txt"],
+        "defaultTest": {"assert": checks},
+        "tests": [{"id": name, "vars": {"topic": name}, "assert": own} for name, own in scripts.items()],
+    }
+    project.write("promptfooconfig.json", json.dumps(document))
+    assert main(["import", "promptfooconfig.json"]) == 0
 
 
 @pytest.fixture
@@ -179,29 +177,30 @@ def test_an_edit_to_a_script_is_red_until_it_is_promoted(project, server, edited
 
 @pytest.mark.parametrize("text", ['"""\nraise SystemExit\n"""', "'); exit() # \\", "a\rb\u2028c\0{é}\n\nd"])
 def test_the_configurations_text_stays_text(project, server, text):
-    own = Script(PLACE, "python", "python", text, config={text: [text]})
-    write(project, {"a": [own]}, [{"type": "contains", "needle": text}], stop=[text])
+    own = {**script(text), "config": {text: [text]}}
+    write(project, {"a": [own], "b": []}, [{"type": "contains", "value": text}], stop=[text])
     loaded = load_suite(project.path / "suite.py", None)
     [check] = loaded.suite.cases[0].assertions
     assert [check.code, *check.config, loaded.suite.assertions[0].needle, *loaded.target.stop] == [text] * 4
 
 
 def test_checks_and_targets_mean_what_their_tables_do(project, server):
-    rubric = {"type": "llm_rubric", "rubric": "Kind?", "threshold": 0.5, "tolerance": 0.1}
     checks = [
-        {
-            "type": "repeated",
-            "samples": 3,
-            "min_agreement": "2/3",
-            "inner": {**rubric, "judge": "openai/gpt-4o"},
-        }
+        {"type": "not-llm-rubric", "value": "Rude?", "provider": "openai:gpt-4o"},
+        {"type": "g-eval", "value": ["Kind?", "Short?"]},
     ]
-    write(project, {"a": [script("True")]}, checks, pricing={"input_per_mtok": 1, "output_per_mtok": 2})
+    write(project, {"a": [script("True")], "b": []}, checks)
     loaded = load_suite(project.path / "suite.py", "big")
     assert (loaded.target.model, loaded.suite.assertions[0].inner.judge.model) == (
         "claude-haiku-4-5",
         "gpt-4o",
     )
+
+
+def test_a_model_with_no_list_price_is_free(project, server):
+    project.write("c.yaml", "providers: [openai:tern-2]\ntests: [assert: [{type: python, value: 'True'}]]")
+    assert main(["import", "c.yaml"]) == 0
+    assert "ModelPrice(input_per_mtok=0, output_per_mtok=0)" in (project.path / "suite.py").read_text()
 
 
 @pytest.mark.parametrize(
@@ -217,7 +216,7 @@ def test_checks_and_targets_mean_what_their_tables_do(project, server):
 def test_a_script_that_cannot_be_run_suspends_its_case(project, code, reason):
     write(project, {"a": [script(code)], "b": [script("context['test']['vars']")]})
     suspended, kept = json.loads((project.path / "cases.json").read_text())
-    assert suspended["suspended"].startswith("promptfooconfig.yaml:7: ")
+    assert suspended["suspended"].startswith("promptfooconfig.json:1: ")
     assert reason in suspended["suspended"]
     assert "suspended" not in kept
 

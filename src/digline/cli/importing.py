@@ -6,7 +6,6 @@ from digline._util.files import format_path, join_command
 from digline._util.secrets import scrub
 from digline.cli.common import print_text
 from digline.core.wording import pluralize
-from digline.importing.model import Gap
 from digline.report.text import make_printable
 
 
@@ -17,14 +16,14 @@ def import_verb(arguments: argparse.Namespace) -> int:
 
     config = read_configuration(arguments.configuration)
     paths = write_suite(config)
-    names = [environment.name for environment in config.environments]
+    names = list(config.environments)
     counts = f"{pluralize(len(config.cases), 'case')} in {pluralize(len(names), 'environment')}"
     lines = [f"Wrote {', '.join(map(format_path, paths))}: {counts}."]
     if suspended := [case for case in config.cases if case.gaps]:
-        gaps = {gap for case in suspended for gap in case.gaps}
-        lines += _list_gaps(f"Not carried over, which suspends {pluralize(len(suspended), 'case')}:", gaps)
+        lines += ["", f"Not carried over, which suspends {pluralize(len(suspended), 'case')}:"]
+        lines += [f"  {gap}." for gap in sorted({gap for case in suspended for gap in case.gaps})]
     if config.gaps:
-        lines += _list_gaps("Left out, or different here:", set(config.gaps))
+        lines += ["", "Left out, or different here:", *(f"  {gap}." for gap in sorted(set(config.gaps)))]
     run = join_command(["pytest", format_path(paths[0])])
     lines += ["", "Next:", f"  Run it:             {run}"]
     if len(names) > 1:
@@ -32,7 +31,3 @@ def import_verb(arguments: argparse.Namespace) -> int:
     lines.append(f"  Record a baseline:  {run} --digline-promote")
     print_text("\n".join(make_printable(scrub(line)) for line in lines))
     return 0
-
-
-def _list_gaps(heading: str, gaps: set[Gap]) -> list[str]:
-    return ["", heading, *(f"  {gap}." for gap in sorted(gaps))]

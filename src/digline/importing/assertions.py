@@ -8,15 +8,18 @@ import csv
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+from digline._util.files import read_text
+from digline.core.errors import Refusal
 from digline.core.wording import make_unique, shorten
 from digline.importing.document import Node, collect_gap
-from digline.importing.model import Gap, ImportedCase, Script, Table
+from digline.importing.model import SCRIPTS, Configuration, ImportedCase, Table, name_function
 from digline.importing.patterns import JSON_OBJECT, translate_pattern
-from digline.importing.providers import read_judge
+from digline.importing.providers import choose_judge, read_judge
 from digline.importing.templates import render, to_text
+from digline.load.artifacts import resolve_declared_file
 from digline.load.forms import CheckReader
 from digline.load.locations import Location
 
@@ -25,174 +28,198 @@ _DEFAULT_EMBEDDER = "openai/text-embedding-3-large"
 _JSON_PART = re.compile(r"\s*(?:return\s+)?JSON\.parse\(\s*output\s*\)((?:\.\w+|\[\d+\])+)\s*;?\s*")
 _JSON_SCALAR = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,20})(?:\.[0-9]*[1-9])?")
 _TOLERANCE = 0.1
+_FUNCTIONS = {
+    "javascript": re.compile(r"file://(.+\.[cm]?js)(?::([\w$]+))?"),
+    "python": re.compile(r"file://(.+\.py)(?::(\w+))?"),
+}
+# What promptfoo puts in `context`, and the helper does not. A script might pass on finding nothing there.
+_NOT_IN_CONTEXT = re.compile(
+    r"\b(providerResponse|logProbs)\b"
+    r"""|\bcontext\??(?:\.get\(["']|\.|\[["'])(provider|trace|metadata|test(?!\W+vars))\b"""
+)
 
 
-@dataclass
-class Surroundings:
-    """What the assertions of one test share."""
+@dataclass(frozen=True)
+class Assertion:
+    """One assertion of a test, or the test or set that holds several."""
 
-    environment: Node
-    notes: list[Gap]
-    variables: Mapping[str, Any]
-    options: Mapping[str, Node]
-    default_judge: Callable[[Node], str]
-    has_prices: bool
-    least_score: float = 0
-    reader: CheckReader = field(default_factory=CheckReader)
-
-
-@dataclass
-class _Assertion:
     node: Node
-    kind: str
-    """Its type, without `not-`."""
-    is_negated: bool
-    around: Surroundings
     case: ImportedCase
+    config: Configuration
+    options: Mapping[str, Node]
+    least_score: float = 0
+
+    def hold_to(self, threshold: Node) -> Self:
+        """Applies the `threshold` of a test or a set."""
+        if threshold.number is None:
+            return self
+        if threshold.number > 1:
+            raise threshold.gap("no mean of digline's scores reaches a `threshold` over 1")
+        reason = "stricter here: every assertion must pass, and not only their mean"
+        self.config.gaps.append(threshold.gap(reason))
+        return replace(self, least_score=max(self.least_score, threshold.number))
+
+    def add_all(self, nodes: list[Node]) -> None:
+        """Adds each assertion to the case, as checks or as a gap that suspends it."""
+        for node in nodes:
+            with collect_gap(self.case.gaps):
+                if node.names_file:
+                    self.add_all(node.load().entries())
+                elif node["type"].value == "assert-set":
+                    self.case.gaps += node.list_unknown(("type", "assert", "threshold", "weight", "metric"))
+                    self.hold_to(node["threshold"]).add_all(node["assert"].entries())
+                else:
+                    _add_checks(replace(self, node=node))
+
+    @property
+    def kind(self) -> str:
+        return self.node["type"].text.removeprefix("not-")
+
+    @property
+    def is_negated(self) -> bool:
+        return self.kind != self.node["type"].text
 
     @property
     def value(self) -> Node:
         given = self.node["value"]
         if given.value is None:
-            raise self.node.refuse(f"`{self.kind}` has no `value`")
+            raise self.node.gap(f"`{self.kind}` has no `value`")
         if given.names_file:
             return given.load()
-        return given.holding(render(given, self.around.variables))
+        return given.holding(render(given, self.case.vars))
 
     def list_texts(self) -> list[str]:
         texts = []
         for entry in self.value.entries():
             if isinstance(entry.value, dict | list | None):
-                raise entry.refuse(f"`{self.kind}` needs text here")
+                raise entry.gap(f"`{self.kind}` needs text here")
             texts.append(to_text(entry.load().value))
         if not texts:
-            raise self.node.refuse(f"`{self.kind}` has an empty `value`")
+            raise self.node.gap(f"`{self.kind}` has an empty `value`")
         return texts
 
     @property
     def text(self) -> str:
         if isinstance(self.value.value, list):
-            raise self.node.refuse(f"`{self.kind}` takes one value, not a list")
+            raise self.node.gap(f"`{self.kind}` takes one value, not a list")
         return self.list_texts()[0]
 
     def threshold(self, default: float = 0) -> float:
         """Returns the lowest score that passes, or 0 if any does."""
         own = self.node["threshold"].number
-        if self.is_negated and self.around.least_score:
-            raise self.node.refuse("a `not-` score cannot be held to its test's `threshold`")
-        return max(default if own is None else own, self.around.least_score)
+        if self.is_negated and self.least_score:
+            raise self.node.gap("a `not-` score cannot be held to its test's `threshold`")
+        return max(default if own is None else own, self.least_score)
 
     def limit(self) -> float:
         if (limit := self.node["threshold"].number) is None:
-            raise self.node.refuse(f"`{self.kind}` has no `threshold`")
+            raise self.node.gap(f"`{self.kind}` has no `threshold`")
         return limit
 
     def find_model(self, kind: str) -> str | None:
-        for node in (self.node["provider"], self.around.options.get("provider")):
-            if node and (model := read_judge(node, self.around.environment, self.around.notes, kind)):
+        for node in (self.node["provider"], self.options.get("provider")):
+            if node and (model := read_judge(node, self.config, kind)):
                 return model
         return None
 
     def judged(self, type: str, **parameters: Any) -> Table:
-        if prompt := self.around.options.get("rubricPrompt"):
-            raise prompt.refuse("a judge's own `rubricPrompt` is not carried over")
-        judge = self.find_model("text") or self.around.default_judge(self.node)
+        if prompt := self.options.get("rubricPrompt"):
+            raise prompt.gap("a judge's own `rubricPrompt` is not carried over")
+        judge = self.find_model("text") or choose_judge(self.node, self.config)
         if "threshold" in parameters:
             parameters["tolerance"] = _TOLERANCE
         return {"type": type, **parameters, "judge": judge}
 
     def note(self, reason: str) -> None:
-        self.around.notes.append(self.node.gap(reason))
+        self.config.gaps.append(self.node.gap(reason))
 
 
-def add_assertions(nodes: list[Node], around: Surroundings, case: ImportedCase) -> None:
-    """Adds each assertion to the case, as checks, as a script, or as a gap that suspends it."""
-    for node in nodes:
-        with collect_gap(case.gaps):
-            if node.names_file:
-                add_assertions(node.load().entries(), around, case)
-            elif node["type"].value == "assert-set":
-                case.gaps += node.list_unknown(("type", "assert", "threshold", "weight", "metric"))
-                add_assertions(node["assert"].entries(), hold_to(node["threshold"], around), case)
-            else:
-                _add_assertion(node, around, case)
-
-
-def hold_to(threshold: Node, around: Surroundings) -> Surroundings:
-    """Applies the `threshold` of a test or a set."""
-    if threshold.number is None:
-        return around
-    if threshold.number > 1:
-        raise threshold.refuse("no mean of digline's scores reaches a `threshold` over 1")
-    around.notes.append(threshold.gap("stricter here: every assertion must pass, and not only their mean"))
-    return replace(around, least_score=max(around.least_score, threshold.number))
-
-
-def _add_assertion(node: Node, around: Surroundings, case: ImportedCase) -> None:
-    written = node["type"].text
-    kind = written.removeprefix("not-")
-    assertion = _Assertion(node, kind, kind != written, around, case)
+def _add_checks(assertion: Assertion) -> None:
+    node, case = assertion.node, assertion.case
+    name = str(node["metric"].value or node["type"].text)
     case.gaps += node.list_unknown(_KEYS)
     if node["weight"].value == 0:
         assertion.note("stricter here: an assertion of weight 0 must pass too")
-    name = str(node["metric"].value or written)
+    for check in [_read_script(assertion)] if assertion.kind in SCRIPTS else _translate(assertion):
+        if not any({**check, "name": other["name"]} == other for other in case.checks):
+            taken = [other["name"] for other in case.checks]
+            case.checks.append({"type": check["type"], "name": make_unique(name, taken), **check})
+
+
+def _translate(assertion: Assertion) -> list[Table]:
+    node = assertion.node
+    written = node["type"].text
     at = _read_transforms(assertion)
-    if kind in ("javascript", "python"):
-        case.scripts.append(_read_script(assertion, name, at))
-        return
-    if kind not in _TRANSLATORS or (assertion.is_negated and kind in _NEVER_NEGATED):
-        raise node.refuse(f"the assertion `{shorten(written)}` has no equivalent")
+    if assertion.kind not in _TRANSLATORS or (assertion.is_negated and assertion.kind in _NEVER_NEGATED):
+        raise node.gap(f"the assertion `{shorten(written)}` has no equivalent")
     if node["config"].value:
-        raise node["config"].refuse(f"the `config` of `{written}` is not carried over")
-    checks = _TRANSLATORS[kind](assertion)
+        raise node["config"].gap(f"the `config` of `{written}` is not carried over")
+    checks = _TRANSLATORS[assertion.kind](assertion)
     if assertion.is_negated:
         checks = _negate(checks)
     for check in checks:
         if at:
             check["at"] = at
         location = Location(node.location.file)
-        if not around.reader.read(check, location):
-            raise node.refuse(f"`{written}` is refused: {location.problems[0].message.rstrip('.')}")
-    for check in checks:
-        if not any({**check, "name": other["name"]} == other for other in case.checks):
-            case.checks.append({"type": check["type"], "name": _free_name(name, case), **check})
+        if not CheckReader().read(check, location):
+            raise node.gap(f"`{written}` is refused: {location.problems[0].message.rstrip('.')}")
+    return checks
 
 
-def _free_name(name: str, case: ImportedCase) -> str:
-    taken = [check["name"] for check in case.checks] + [script.name for script in case.scripts]
-    return make_unique(name, taken)
-
-
-def _read_transforms(assertion: _Assertion) -> str | None:
+def _read_transforms(assertion: Assertion) -> str | None:
     """Returns the dotted path that a `transform` picks from a JSON answer. Any other is code."""
-    options = assertion.around.options
+    options = assertion.options
     given = [options.get("transform"), options.get("postprocess"), assertion.node["transform"]]
     at = None
     for node in given:
         if node and node.value is not None:
             match = _JSON_PART.fullmatch(node.text)
             if at or not match or match[1].endswith(".length") or assertion.kind in ("cost", "latency"):
-                raise node.refuse("this `transform` is code")
+                raise node.gap("this `transform` is code")
             at = ".".join(re.findall(r"\w+", match[1]))
     return at
 
 
-def _read_script(assertion: _Assertion, name: str, at: str | None) -> Script:
+def _read_script(assertion: Assertion) -> Table:
+    """Returns a `javascript` or `python` assertion with the parameters of `promptfoo_scripts.Script`."""
     node = assertion.node
-    if at:
-        raise node.refuse("a script's `transform` is not carried over")
-    threshold = node["threshold"].number
-    if assertion.around.least_score:
-        threshold = assertion.threshold()
-    return Script(
-        node.place,
-        _free_name(name, assertion.case),
-        "python" if assertion.kind == "python" else "javascript",
-        node["value"].text if node["value"].names_file else assertion.text,
-        assertion.is_negated,
-        threshold,
-        node["config"].table,
-    )
+    if _read_transforms(assertion):
+        raise node.gap("a script's `transform` is not carried over")
+    code = (node["value"].text if node["value"].names_file else assertion.text).strip()
+    script: Table = {"type": assertion.kind, "code": code}
+    if named := _FUNCTIONS[assertion.kind].fullmatch(code):
+        script = name_function(*named.groups())
+        try:
+            code = read_text(resolve_declared_file(node.folder, named[1]))
+        except Refusal as refusal:
+            raise node.gap(str(refusal).rstrip(".")) from None
+    elif code.startswith(("file://", "package:")):
+        raise node.gap("a script can be run only if it is inline, or a function of a .js or .py file")
+    if missing := _NOT_IN_CONTEXT.search(code):
+        raise node.gap(f"the script reads `context.{missing[1] or missing[2]}`, which it is not given here")
+
+    if assertion.is_negated:
+        script["negated"] = True
+    if assertion.least_score:
+        script["min_score"] = assertion.threshold()
+    elif node["threshold"].number is not None:
+        script["min_score"] = node["threshold"].number
+    if node["config"].table:
+        script["config"] = node["config"].table
+    parsing = {_parses_output(place.target) for place in assertion.config.environments.values()}
+    if len(parsing) > 1:
+        raise node.gap("the script's `output` is parsed JSON with some providers, and text with others")
+    if True in parsing:
+        script["parse_output"] = True
+    return script
+
+
+def _parses_output(target: Table) -> bool:
+    """Tells whether promptfoo gives this target's scripts the parsed answer."""
+    match target:
+        case {"extra_body": {"response_format": {"type": "json_schema"}}}:
+            return True
+    return False
 
 
 def _negate(checks: list[Table]) -> list[Table]:
@@ -210,7 +237,7 @@ def _any_of(checks: list[Table]) -> list[Table]:
     return checks if len(checks) == 1 else [{"type": "any_of", "checks": checks}]
 
 
-def _contains(assertion: _Assertion) -> list[Table]:
+def _contains(assertion: Assertion) -> list[Table]:
     if not assertion.kind.endswith(("-all", "-any")):
         needles = [assertion.text]
     elif isinstance(assertion.value.value, str):
@@ -227,10 +254,10 @@ def _contains(assertion: _Assertion) -> list[Table]:
     return _any_of(checks) if assertion.kind.endswith("-any") else checks
 
 
-def _equals(assertion: _Assertion) -> list[Table]:
+def _equals(assertion: Assertion) -> list[Table]:
     if isinstance(assertion.value.value, dict | list):
         if assertion.is_negated:
-            raise assertion.node.refuse("`not-equals` is carried over for text only")
+            raise assertion.node.gap("`not-equals` is carried over for text only")
         schema = {"const": assertion.value.value}
         return [{"type": "is_json"}, {"type": "json_schema", "schema": schema}]
     text = assertion.text
@@ -242,14 +269,14 @@ def _equals(assertion: _Assertion) -> list[Table]:
     return [{"type": "equals", "expected": text}]
 
 
-def _is_json(assertion: _Assertion) -> list[Table]:
+def _is_json(assertion: Assertion) -> list[Table]:
     if not assertion.node["value"].value:
         return [{"type": "is_json"}]
     node = assertion.node["value"].load()
     if isinstance(node.value, str):
         node = node.parse_text()
     if _names_format(node.table):
-        raise node.refuse("promptfoo checks a schema's `format`, and digline does not")
+        raise node.gap("promptfoo checks a schema's `format`, and digline does not")
     schema = {"$schema": "http://json-schema.org/draft-07/schema#", **node.table}
     return [{"type": "is_json"}, {"type": "json_schema", "schema": schema}]
 
@@ -260,14 +287,14 @@ def _names_format(schema: Any) -> bool:
     return isinstance(schema, list) and any(map(_names_format, schema))
 
 
-def _contains_json(assertion: _Assertion) -> list[Table]:
+def _contains_json(assertion: Assertion) -> list[Table]:
     if not assertion.node["value"].value:
         return [{"type": "regex", "pattern": JSON_OBJECT}]
     assertion.note("stricter here: the whole answer must be the JSON that fits the schema")
     return _is_json(assertion)
 
 
-def _rubric(assertion: _Assertion) -> list[Table]:
+def _rubric(assertion: Assertion) -> list[Table]:
     """promptfoo needs the judge's own verdict, and with a `threshold` a score as well."""
     rubric = assertion.text.strip()
     checks = [assertion.judged("criteria", criteria=[rubric])]
@@ -276,17 +303,17 @@ def _rubric(assertion: _Assertion) -> list[Table]:
     return checks
 
 
-def _g_eval(assertion: _Assertion) -> list[Table]:
+def _g_eval(assertion: Assertion) -> list[Table]:
     threshold = assertion.threshold(0.7)
     return [
         assertion.judged("llm_rubric", rubric=text, threshold=threshold) for text in assertion.list_texts()
     ]
 
 
-def _grounded(assertion: _Assertion) -> list[Table]:
-    context = assertion.around.variables.get("context")
+def _grounded(assertion: Assertion) -> list[Table]:
+    context = assertion.case.vars.get("context")
     if not context:
-        raise assertion.node.refuse(f"`{assertion.kind}` needs the variable `context`")
+        raise assertion.node.gap(f"`{assertion.kind}` needs the variable `context`")
     passages = context if isinstance(context, list) else [context]
     assertion.case.fields["context"] = [to_text(passage) for passage in passages]
     threshold = assertion.threshold()
@@ -298,13 +325,13 @@ def _grounded(assertion: _Assertion) -> list[Table]:
     return [assertion.judged("faithfulness", threshold=threshold)]
 
 
-def _relevance(assertion: _Assertion) -> list[Table]:
+def _relevance(assertion: Assertion) -> list[Table]:
     if threshold := assertion.threshold():
         assertion.note(f"the `threshold` of {threshold} is not carried over: the judge decides on relevance")
     return [assertion.judged("answer_relevance")]
 
 
-def _similar(assertion: _Assertion) -> list[Table]:
+def _similar(assertion: Assertion) -> list[Table]:
     settings = {
         "embedder": assertion.find_model("embedding") or _DEFAULT_EMBEDDER,
         "threshold": assertion.threshold(0.75),
@@ -313,7 +340,7 @@ def _similar(assertion: _Assertion) -> list[Table]:
     return _any_of([{"type": "similarity", "expected": text, **settings} for text in assertion.list_texts()])
 
 
-def _levenshtein(assertion: _Assertion) -> list[Table]:
+def _levenshtein(assertion: Assertion) -> list[Table]:
     edits = assertion.node["threshold"].number
     if edits is None:
         edits = 5
@@ -326,7 +353,7 @@ def _levenshtein(assertion: _Assertion) -> list[Table]:
     ]
 
 
-def _word_count(assertion: _Assertion) -> list[Table]:
+def _word_count(assertion: Assertion) -> list[Table]:
     node = assertion.value
     bounds = {"minimum": node.value, "maximum": node.value}
     if isinstance(node.value, dict):
@@ -335,13 +362,13 @@ def _word_count(assertion: _Assertion) -> list[Table]:
     return [{"type": "length", "unit": "words", **{key: n for key, n in bounds.items() if n is not None}}]
 
 
-def _cost(assertion: _Assertion) -> list[Table]:
-    if not assertion.around.has_prices:
-        raise assertion.node.refuse("`cost` cannot fail while a model has no price")
+def _cost(assertion: Assertion) -> list[Table]:
+    if any("pricing" in place.target for place in assertion.config.environments.values()):
+        raise assertion.node.gap("`cost` cannot fail while a model has no price")
     return [{"type": "cost_budget", "max_usd": assertion.limit(), "tolerance": _TOLERANCE}]
 
 
-_TRANSLATORS: dict[str, Callable[[_Assertion], list[Table]]] = {
+_TRANSLATORS: dict[str, Callable[[Assertion], list[Table]]] = {
     **dict.fromkeys(("contains", "contains-all", "contains-any"), _contains),
     **dict.fromkeys(("icontains", "icontains-all", "icontains-any"), _contains),
     "equals": _equals,

@@ -3,11 +3,11 @@
 import csv
 import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from digline.importing.document import FILE, Node, NotCarried, keep_keys, parse
-from digline.importing.model import Gap
+from digline.importing.document import FILE, Gap, Node, keep_keys, parse
 from digline.load.locations import Location
 
 _MOST_DEPTH = 10
@@ -20,55 +20,44 @@ _TYPES = re.compile(
     r"|webhook|word-count|fn|eval|grade"
 )
 """A cell that starts with none of promptfoo's types is the exact answer."""
-_HAVE_DEFAULT = (
-    "answer-relevance",
-    "context-faithfulness",
-    "context-recall",
-    "cost",
-    "latency",
-    "levenshtein",
-)
+_HAVE_DEFAULT = re.compile("answer-relevance|context-(faithfulness|recall)|cost|latency|levenshtein")
 
 
-def list_tests(node: Node, depth: int = 0) -> list[Node | Gap]:
-    """Returns each test, and a gap in place of those that cannot be read."""
-    tests: list[Node | Gap] = []
+def list_tests(node: Node, depth: int = 0) -> list[Node]:
+    """Returns each test, and a stand-in for those that cannot be read."""
+    tests = []
     for entry in node.entries():
         try:
             if isinstance(entry.value, dict) and "path" in entry.value:
-                raise entry.refuse("these tests are made by code, which the importer does not run")
+                raise entry.gap("these tests are made by code, which the importer does not run")
             if not isinstance(entry.value, str):
                 tests.append(entry)
             elif depth > _MOST_DEPTH:
-                raise entry.refuse("these files of tests name each other in a circle")
+                raise entry.gap("these files of tests name each other in a circle")
             elif "://" in entry.value and not entry.names_file:
-                raise entry.refuse("these tests are in a service. Save them as a file")
+                raise entry.gap("these tests are in a service. Save them as a file")
             else:
                 for path in entry.find_files():
-                    tests += _read_file(entry, path, depth)
-        except NotCarried as error:
-            tests.append(error.gap)
+                    found = list(_read_file(entry, path, depth))
+                    tests += found or [entry.unreadable(f"`{path.name}` holds no test")]
+        except Gap as gap:
+            tests.append(entry.holding(gap))
     return tests
 
 
-def _read_file(node: Node, path: Path, depth: int) -> list[Node | Gap]:
-    tests: list[Node | Gap] = []
+def _read_file(node: Node, path: Path, depth: int) -> Iterator[Node]:
     if path.suffix == ".csv":
-        tests += _read_csv(node, path)
+        yield from _read_csv(node, path)
     elif path.suffix == ".jsonl":
         for number, line in enumerate(node.read(path).split("\n"), 1):
             if line.strip():
-                tests.append(parse(line, Location(path).on_line(number), node.folder))
+                yield parse(line, Location(path).on_line(number), node.folder)
     else:
-        tests = list_tests(node.open(path), depth + 1)
-    if not tests:
-        raise node.refuse(f"`{path.name}` holds no test")
-    return tests
+        yield from list_tests(node.open(path), depth + 1)
 
 
-def _read_csv(node: Node, path: Path) -> list[Node | Gap]:
+def _read_csv(node: Node, path: Path) -> Iterator[Node]:
     reader = csv.reader(io.StringIO(node.read(path)))
-    tests: list[Node | Gap] = []
     try:
         header = [name.strip() for name in next(reader, [])]
         line = reader.line_num + 1
@@ -76,12 +65,11 @@ def _read_csv(node: Node, path: Path) -> list[Node | Gap]:
             row = Node(None, Location(path).on_line(line), node.folder)
             line = reader.line_num + 1
             if len(cells) == len(header):
-                tests.append(row.holding(_read_row(list(zip(header, cells, strict=True)))))
+                yield row.holding(_read_row(list(zip(header, cells, strict=True))))
             elif cells:
-                tests.append(row.gap(f"the row has {len(cells)} cells, and the header {len(header)}"))
+                yield row.unreadable(f"the row has {len(cells)} cells, and the header {len(header)}")
     except csv.Error as error:
-        raise node.refuse(f"`{path.name}` cannot be read: {error}") from None
-    return tests
+        raise node.gap(f"`{path.name}` cannot be read: {error}") from None
 
 
 def _read_row(cells: list[tuple[str, str]]) -> dict[str, Any]:
@@ -123,6 +111,6 @@ def _read_expected(cell: str) -> dict[str, Any]:
         assertion["threshold"] = float(threshold)
     elif kind == "similar":
         assertion["threshold"] = 0.8
-    elif kind in _HAVE_DEFAULT:
+    elif _HAVE_DEFAULT.fullmatch(kind):
         assertion["threshold"] = 0.75
     return assertion

@@ -1,6 +1,6 @@
 """Reads promptfoo's YAML and JSON files as values that know their file and line.
 
-Whatever reads a value raises `NotCarried` for one that has no equivalent here. Its caller decides what that
+Whatever reads a value raises a `Gap` for one that has no equivalent here. Its caller decides what that
 costs: a case is suspended, or a provider is left out.
 """
 
@@ -9,9 +9,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from digline._util.files import make_relative, read_text
 from digline._util.secrets import (
@@ -24,7 +23,7 @@ from digline._util.secrets import (
 )
 from digline.core.errors import Refusal
 from digline.core.wording import shorten
-from digline.importing.model import Gap, Place
+from digline.load.cases.yaml import find_yaml_key_lines, parse_yaml
 from digline.load.locations import UNREADABLE, Location
 from digline.load.syntax import parse_json, scan_json_key_lines
 
@@ -35,18 +34,32 @@ _SETTINGS = ("config", "env", "headers")
 _MOST_REFERENCES = 20
 
 
-class NotCarried(Exception):
-    def __init__(self, place: Place, reason: str) -> None:
-        self.gap = Gap(place, reason)
-        super().__init__(str(self.gap))
+class Place(NamedTuple):
+    file: str
+    """From the configuration's folder."""
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(order=True, unsafe_hash=True)
+class Gap(Exception):
+    """Something that is not carried over."""
+
+    place: Place
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
 
 
 @contextmanager
 def collect_gap(gaps: list[Gap]) -> Iterator[None]:
     try:
         yield
-    except NotCarried as error:
-        gaps.append(error.gap)
+    except Gap as gap:
+        gaps.append(gap)
 
 
 @dataclass(frozen=True)
@@ -67,8 +80,9 @@ class Node:
     def gap(self, reason: str) -> Gap:
         return Gap(self.place, reason)
 
-    def refuse(self, reason: str) -> NotCarried:
-        return NotCarried(self.place, reason)
+    def unreadable(self, reason: str) -> "Node":
+        """Returns a stand-in for a mapping, which raises the gap when it is read."""
+        return self.holding(self.gap(reason))
 
     def holding(self, value: Any) -> "Node":
         return replace(self, value=value)
@@ -78,20 +92,22 @@ class Node:
 
     @property
     def table(self) -> dict[str, Any]:
-        if self.value is not None and not isinstance(self.value, dict):
-            raise self.refuse("this should be a mapping of keys to values")
+        if isinstance(self.value, Gap):
+            raise self.value
+        if not isinstance(self.value, dict | None):
+            raise self.gap("this should be a mapping of keys to values")
         return self.value or {}
 
     @property
     def text(self) -> str:
         if not isinstance(self.value, str):
-            raise self.refuse("this needs a text")
+            raise self.gap("this needs a text")
         return self.value
 
     @property
     def number(self) -> float | None:
         if isinstance(self.value, bool) or not isinstance(self.value, int | float | None):
-            raise self.refuse("this should be a number")
+            raise self.gap("this should be a number")
         return self.value
 
     def entries(self) -> list["Node"]:
@@ -99,6 +115,9 @@ class Node:
         if isinstance(self.value, list):
             return [self._step(index, item) for index, item in enumerate(self.value)]
         return [] if self.value is None else [self]
+
+    def members(self) -> dict[str, "Node"]:
+        return {key: self[key] for key in self.table}
 
     def list_unknown(self, known: Collection[str]) -> list[Gap]:
         unknown = [key for key in self.table if key not in known]
@@ -110,7 +129,7 @@ class Node:
             if not isinstance(node.value, dict) or "$ref" not in node.value:
                 return node
             node = node._follow()
-        raise self.refuse("`$ref` leads in a circle")
+        raise self.gap("`$ref` leads in a circle")
 
     def _follow(self) -> "Node":
         """Returns what `$ref` names. Keys beside it win."""
@@ -125,7 +144,7 @@ class Node:
                     step = int(step)
                 node = replace(node, value=node.value[step], location=node.location.at(step))
             except (LookupError, TypeError, ValueError):
-                raise self.refuse("`$ref` leads nowhere") from None
+                raise self.gap("`$ref` leads nowhere") from None
         beside = {key: value for key, value in self.value.items() if key != "$ref"}
         return node.holding(node.table | beside) if beside else node
 
@@ -137,23 +156,23 @@ class Node:
         """Returns the files that this path or glob names. There is at least one, and none is code."""
         name = re.sub("^file://?", "", self.text)
         if _CODE.search(name):
-            raise self.refuse(f"`{shorten(name)}` is code, which the importer does not run")
+            raise self.gap(f"`{shorten(name)}` is code, which the importer does not run")
         for folder in (self.folder, self.location.file.parent):
             if paths := _match_files(folder, name):
                 return paths
-        raise self.refuse(f"there is no file `{shorten(name)}`")
+        raise self.gap(f"there is no file `{shorten(name)}`")
 
     def find_file(self) -> Path:
         first, *others = self.find_files()
         if others:
-            raise self.refuse("this names several files, where one is needed")
+            raise self.gap("this names several files, where one is needed")
         return first
 
     def read(self, path: Path) -> str:
         try:
             text = read_text(path)
         except Refusal as refusal:
-            raise self.refuse(str(refusal).rstrip(".")) from None
+            raise self.gap(str(refusal).rstrip(".")) from None
         if path.suffix not in DATA_SUFFIXES:  # `parse` looks at each of their values.
             keep_keys(text)
         return text
@@ -165,8 +184,8 @@ class Node:
         """Returns the data that this text spells."""
         try:
             return self.holding(parse(self.text, Location(Path(f"text{suffix}")), self.folder).value)
-        except NotCarried as error:
-            raise self.refuse(error.gap.reason) from None
+        except Gap as gap:
+            raise self.gap(gap.reason) from None
 
     def load(self) -> "Node":
         """Returns the data or the text of the file that a `file://` value names, or else this node."""
@@ -194,15 +213,11 @@ def parse(text: str, location: Location, folder: Path) -> Node:
         value = parse_json(text, location, location.line or 1)
         lines = cache(lambda: dict(scan_json_key_lines(text)))
     else:
-        if not find_spec("yaml"):
-            raise Refusal("reading YAML needs PyYAML. Run `pip install PyYAML`.")
-        from digline.load.cases.yaml import find_yaml_key_lines, parse_yaml
-
         value = parse_yaml(text, location, read_plain=_read_plain)
         lines = cache(lambda: find_yaml_key_lines(text))
     if value is UNREADABLE:
         problem = location.problems[0]
-        raise Node(None, problem.location, folder).refuse(problem.message.rstrip("."))
+        raise Node(None, problem.location, folder).gap(problem.message.rstrip("."))
     keep_keys(value)
     if not location.line:  # Otherwise the text is a part of its file, and stays on that line.
         location = replace(location, lines=lines)

@@ -2,115 +2,74 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+
+from digline.importing.document import Gap, Node
 
 Table = dict[str, Any]
 """A check or a target as it is written in TOML: its `type` and its parameters."""
 
-
-@dataclass(frozen=True, order=True)
-class Place:
-    file: str
-    """From the configuration's folder."""
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+SCRIPTS = {"javascript": "JavaScript", "python": "Python"}
+"""The types of check that TOML lacks, each with its class in `promptfoo_scripts.py`."""
 
 
-@dataclass(frozen=True, order=True)
-class Gap:
-    """Something that was not carried over."""
-
-    place: Place
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.reason}"
-
-
-@dataclass(frozen=True)
-class Script:
-    """A `javascript` or `python` assertion."""
-
-    place: Place
-    name: str
-    """No other check of its case has it."""
-    language: Literal["javascript", "python"]
-    code: str
-    """With its variables filled in, or `file://PATH[:FUNCTION]` from the configuration's folder."""
-    negated: bool = False
-    threshold: float | None = None
-    config: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass
+@dataclass(eq=False)
 class ImportedCase:
     """One test, with one value for each variable that expands."""
 
-    place: Place
+    node: Node
     id: str
-    vars: dict[str, Any]
-    checks: list[Table] = field(default_factory=list)
-    scripts: list[Script] = field(default_factory=list)
-    fields: dict[str, Any] = field(default_factory=dict)
-    """Further fields of a cases file, such as `context`, `metadata` and `without`."""
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[Gap]
     """Any of these suspends the case."""
-
-    def as_entry(self) -> dict[str, Any]:
-        """Returns the case as a cases file holds it, which is without its scripts."""
-        entry = {"id": self.id, "vars": self.vars, **self.fields}
-        if self.checks:
-            entry["assertions"] = self.checks
-        if self.gaps:
-            entry["suspended"] = "; ".join(map(str, self.gaps))
-        return entry
+    vars: dict[str, Any] = field(default_factory=dict)
+    """As a template gets them. An image or a PDF is not among them."""
+    files: dict[str, Path] = field(default_factory=dict)
+    """The file of each variable that is one, unchanged."""
+    checks: list[Table] = field(default_factory=list)
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Further fields of a cases file, such as `context` and `metadata`."""
 
 
 @dataclass(frozen=True)
 class Environment:
     """One provider with one prompt."""
 
-    place: Place
-    name: str
     target: Table
     """Whole: it inherits nothing from another environment."""
-    prompt_code: str | None = None
-    """`file://PATH[:FUNCTION]`, if a function builds the prompt. The target then has none."""
-    provider: Table = field(default_factory=dict)
+    script: Table | None
+    """The function that builds the prompt. With one, the target has no prompt."""
+    provider: Table
     """What that function is told of the provider."""
 
 
 @dataclass
 class Configuration:
-    path: Path
-    name: str
-    environments: list[Environment] = field(default_factory=list)
-    """The first is the suite's own."""
-    judge: str | None = None
-    """As `provider/model`. Judged checks that name none use it."""
-    files: list[str] = field(default_factory=list)
-    """The variables that hold paths."""
+    root: Node
+    environments: dict[str, Environment] = field(default_factory=dict)
+    """By name. The first is the suite's own."""
+    settings: Table = field(default_factory=dict)
+    """The suite's keys, other than its cases and checks."""
     checks: list[Table] = field(default_factory=list)
-    """Those of `defaultTest` that are the same for every case. The others are with the cases."""
+    """Those that every case has."""
     cases: list[ImportedCase] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     """What was left out and suspends no case, such as a provider or a setting."""
+    default_judge: str | None = None
+    """Chosen at the first judged assertion that names no grader."""
 
     @property
     def has_code(self) -> bool:
-        return any(case.scripts for case in self.cases) or any(item.prompt_code for item in self.environments)
+        checks = self.checks + [check for case in self.cases for check in case.checks]
+        return any(map(is_script, checks)) or any(place.script for place in self.environments.values())
 
-    def as_suite_table(self) -> dict[str, Any]:
-        """Returns the suite's keys, other than its cases and checks."""
-        table: dict[str, Any] = {
-            "tenant": "default",
-            "environment": self.environments[0].name,
-            "name": self.name,
-        }
-        if self.judge:
-            table["judge"] = self.judge
-        if self.files:
-            table["files"] = self.files
-        return table
+
+def is_script(check: Table) -> bool:
+    return check["type"] in SCRIPTS
+
+
+def name_function(file: str, function: str | None) -> Table:
+    """Returns the script that is a function of a file. Without a name, it is the file's usual one."""
+    script = {"type": "python" if file.endswith(".py") else "javascript", "file": file}
+    if function:
+        script["function"] = function
+    return script

@@ -35,7 +35,7 @@ def translate_pattern(node: Node) -> str:
         letter = token[-1] if token[-1].isascii() and token[-1].isalpha() else None
         is_own_escape = token.startswith("\\") and letter and letter not in _SHARED_ESCAPES
         if is_own_escape or (token.startswith("(?") and not in_class):
-            raise node.refuse(f"`{token}` does not mean in JavaScript's patterns what it does in Python's")
+            raise node.gap(f"`{token}` does not mean in JavaScript's patterns what it does in Python's")
         if in_class:
             translated += _IN_CLASS.get(token, token)
             in_class = token not in ("]", "[]", "[^]")

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from digline._util.secrets import looks_like_key, may_name_credential, reads_as_words
 from digline.core.wording import join_names, shorten
-from digline.importing.document import DATA_SUFFIXES, Node, collect_gap
-from digline.importing.model import Gap, Table
+from digline.importing.document import DATA_SUFFIXES, Gap, Node, collect_gap
+from digline.importing.model import Configuration, Table
 from digline.importing.templates import has_syntax
 from digline.load.locations import Location
 from digline.load.toml_suite import get_provider_form
@@ -37,20 +37,24 @@ _ANY_SERVER = "litellm"
 """Speaks OpenAI's protocol, with a key and a URL of its own. So OpenAI's key goes to no other service."""
 
 _RENAMED = {
-    "max_completion_tokens": "max_tokens",
-    "max_output_tokens": "max_tokens",
-    "maxOutputTokens": "max_tokens",
-    "max_new_tokens": "max_tokens",
-    "maxTokens": "max_tokens",
-    "num_predict": "max_tokens",
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens", "max_new_tokens"), "max_tokens"),
+    **dict.fromkeys(("maxOutputTokens", "maxTokens", "num_predict"), "max_tokens"),
+    **dict.fromkeys(("stop_sequences", "stopSequences"), "stop"),
     "topP": "top_p",
     "topK": "top_k",
-    "stop_sequences": "stop",
-    "stopSequences": "stop",
+    "response_mime_type": "responseMimeType",
 }
+_JSON_MODES = {"response_format": {"type": "json_object"}, "responseMimeType": "application/json"}
 _SAME = ("temperature", "max_tokens", "top_p", "top_k", "stop", "seed", "reasoning_effort", "region")
 _IN_BODY = ("frequency_penalty", "presence_penalty", "thinking", "response_format", "reasoning")
 _OF_ADDRESS = ("apiBaseUrl", "apiHost", "apiKey", "apiKeyEnvar")
+_DEFAULT_JUDGES = {
+    "openai": "gpt-5",
+    "anthropic": "claude-sonnet-4-5",
+    "gemini": "gemini-2.5-pro",
+    "mistral": "mistral-large-latest",
+}
+"""promptfoo chooses the first of these whose key is set. The providers show which those are."""
 _FREE = ModelPrice(0, 0)
 _FROM_ENVIRONMENT = re.compile(
     r"\{\{\s*env\.(\w+)\s*(?:(?:\|\s*default\(|or)\s*(['\"])(.*?)\2\s*\)?\s*)?\}\}"
@@ -73,20 +77,32 @@ class Model:
         return f"{self.vendor}/{self.name}"
 
 
-def list_providers(node: Node, gaps: list[Gap]) -> list[Node]:
-    """Returns each provider, also of the files that are named."""
-    providers = []
-    for entry in node.entries():
-        with collect_gap(gaps):
+def read_models(config: Configuration) -> list[Model]:
+    """Returns each provider that can be carried over, also of the files that are named."""
+    root = config.root
+    nodes = []
+    for entry in root["targets" if root["providers"].value is None else "providers"].entries():
+        with collect_gap(config.gaps):
             if entry.names_file and entry.text.endswith(DATA_SUFFIXES):
                 for path in entry.find_files():
-                    providers += entry.open(path).entries()
+                    nodes += entry.open(path).entries()
             else:
-                providers.append(entry)
-    return providers
+                nodes.append(entry)
+    models: list[Model] = []
+    for node in nodes:
+        with collect_gap(config.gaps):
+            model = _read_model(node, root["env"])
+            for other in models:
+                is_elsewhere = other.settings.get("base_url") != model.settings.get("base_url")
+                if other.vendor == model.vendor == _ANY_SERVER and is_elsewhere:
+                    raise model.node.gap(
+                        f"this server would be sent the key of the one at {other.node.place}"
+                    )
+            models.append(model)
+    return models
 
 
-def read_model(node: Node, environment: Node) -> Model:
+def _read_model(node: Node, environment: Node) -> Model:
     """Reads a provider in any of its forms. `environment` is the configuration's `env`."""
     if node.names_file and node.text.endswith(DATA_SUFFIXES):
         node = node.load()
@@ -99,16 +115,15 @@ def read_model(node: Node, environment: Node) -> Model:
     if written.startswith(("huggingface:chat:", "hf:chat:")):
         node = _spell_out_hugging_face(node, written.split(":", 2)[2])
     model = _read_id(node, _fill(node["id"], environment))
+    if node["transform"].value:
+        raise node["transform"].gap("this provider's `transform` is code")
     model.id = written
     if isinstance(node["label"].value, str):
         model.label = node["label"].value
     model.notes += node.list_unknown(("id", "label", "config", "prompts", "transform"))
     config = node["config"].load()
     _read_address(model, config, environment)
-    for key in config.table:
-        if key not in _OF_ADDRESS:
-            with collect_gap(model.notes):
-                _read_setting(model, key, config[key])
+    _read_settings(model, config)
     return model
 
 
@@ -128,7 +143,7 @@ def _fill(node: Node, environment: Node, *, is_url: bool = False) -> str:
 
     def fill(match: re.Match[str]) -> str:
         if may_name_credential(match[1]) and not is_url:
-            raise node.refuse(f"`{match[1]}` may be a key, which is never copied")
+            raise node.gap(f"`{match[1]}` may be a key, which is never copied")
         value = environment[match[1]].value
         if not is_url and (not value or has_syntax(str(value))):
             value = os.environ.get(match[1])
@@ -137,7 +152,7 @@ def _fill(node: Node, environment: Node, *, is_url: bool = False) -> str:
             return str(value)
         if is_url:
             return f"${{DIGLINE_{match[1]}}}"
-        raise node.refuse(f"the provider depends on `{match[1]}`. Set it, and import again")
+        raise node.gap(f"the provider depends on `{match[1]}`. Set it, and import again")
 
     return _FROM_ENVIRONMENT.sub(fill, node.text)
 
@@ -147,12 +162,12 @@ def _read_id(node: Node, text: str) -> Model:
     kind, _, rest = name.partition(":")
     if prefix not in _VENDORS or kind in _OTHER_SERVICES:
         # Only its start is shown, since a URL or a command may hold a key.
-        raise node.refuse(f"the provider `{shorten(prefix)}:…` is no model that digline can call")
+        raise node.gap(f"the provider `{shorten(prefix)}:…` is no model that digline can call")
     model = Model(node, _VENDORS[prefix], rest if kind in _KINDS else name)
     if not model.name:
         model.name = node["config"]["model"].value
     if not isinstance(model.name, str) or not model.name.strip() or has_syntax(model.name):
-        raise node.refuse("the provider names no model")
+        raise node.gap("the provider names no model")
     model.name = model.name.strip()
     if kind == "responses":
         model.settings["api"] = "responses"
@@ -184,7 +199,7 @@ def _read_address(model: Model, config: Node, environment: Node) -> None:
         if model.vendor == "openai" and (owner or has_own_key):
             model.vendor = owner or _ANY_SERVER
         elif has_own_key and model.vendor == "anthropic":
-            raise given.refuse(f"this server has a key of its own, and would be sent `{usual_key}`")
+            raise given.gap(f"this server has a key of its own, and would be sent `{usual_key}`")
         if owner != model.vendor or not url.startswith("https:"):
             model.settings["base_url"] = url
     if own_key.value:
@@ -199,30 +214,21 @@ def _may_hold_key(url: str) -> bool:
     )
 
 
-def require_own_key(model: Model, earlier: list[Model]) -> None:
-    """Refuses a second server that would be sent the key of the first."""
-    for other in earlier:
-        is_elsewhere = other.settings.get("base_url") != model.settings.get("base_url")
-        if other.vendor == model.vendor == _ANY_SERVER and is_elsewhere:
-            raise model.node.refuse(f"this server would be sent the key of the one at {other.node.place}")
+def _read_settings(model: Model, config: Node) -> None:
+    for key in config.table:
+        with collect_gap(model.notes):
+            _read_setting(model, _RENAMED.get(key, key), config[key])
 
 
 def _read_setting(model: Model, key: str, node: Node) -> None:
     settings = model.settings
-    key = _RENAMED.get(key, key)
-    if node.value is None or (key == "model" and node.value == model.name):
+    if node.value is None or key in _OF_ADDRESS or (key == "model" and node.value == model.name):
         return
     if key in _SAME:
         settings[key] = [node.value] if key == "stop" and isinstance(node.value, str) else node.value
     elif key == "generationConfig":
-        for inner in node.table:
-            with collect_gap(model.notes):
-                _read_setting(model, inner, node[inner])
-    elif (key, node.value) in (
-        ("response_format", {"type": "json_object"}),
-        ("responseMimeType", "application/json"),
-        ("response_mime_type", "application/json"),
-    ):
+        _read_settings(model, node)
+    elif key in _JSON_MODES and node.value == _JSON_MODES[key]:
         settings["json_mode"] = True
     elif key in _IN_BODY and model.vendor != "bedrock":
         settings.setdefault("extra_body", {})[key] = node.load().value
@@ -236,7 +242,7 @@ def _read_setting(model: Model, key: str, node: Node) -> None:
     elif key in ("systemInstruction", "instructions") and isinstance(node.value, str):
         settings["system"] = node.load().text
     else:
-        raise node.refuse(f"the setting `{shorten(key)}` is not carried over")
+        raise node.gap(f"the setting `{shorten(key)}` is not carried over")
 
 
 def _read_tool(node: Node) -> Table:
@@ -244,13 +250,13 @@ def _read_tool(node: Node) -> Table:
         node = node["function"]
     if node["name"].value is None or node["type"].value not in (None, "function", "custom"):
         kind = shorten(str(node["type"].value or next(iter(node.table), "")))
-        raise node.refuse(f"the model is not offered this `{kind}` tool: only named functions are carried")
+        raise node.gap(f"the model is not offered this `{kind}` tool: only named functions are carried")
     schema: Any = node["parameters"].value or node["input_schema"].value or {"type": "object"}
     return {"name": node["name"].text, "description": node["description"].value or "", "parameters": schema}
 
 
 def build_target(model: Model) -> Table:
-    """Returns a target that lacks only its prompt. What its provider would refuse goes to the notes."""
+    """Returns a target's settings. What its provider would refuse goes to the notes."""
     provider = find_provider(model.vendor)
     form = get_provider_form(provider.target, provider.name)
     settings = {}
@@ -269,10 +275,10 @@ def build_target(model: Model) -> Table:
         settings["pricing"] = {"input_per_mtok": 0, "output_per_mtok": 0}
         reason = f"`{model.coordinate}` has no list price, and counts as free until you fill in its `pricing`"
         model.notes.append(model.node.gap(reason))
-    return {"type": "provider", "provider": model.coordinate, **settings}
+    return settings
 
 
-def read_judge(node: Node, environment: Node, notes: list[Gap], kind: str = "text") -> str | None:
+def read_judge(node: Node, config: Configuration, kind: str) -> str | None:
     """Returns the `provider/model` of a grader. `kind` is `text` or `embedding`."""
     if isinstance(node.value, dict) and node.value.keys() & {"text", "embedding"}:
         node = node[kind]
@@ -280,7 +286,8 @@ def read_judge(node: Node, environment: Node, notes: list[Gap], kind: str = "tex
         return None  # promptfoo passes over a grader that cannot embed, too.
     if node.value is None:
         return None
-    model = read_model(node, environment)
+    model = _read_model(node, config.root["env"])
+    notes = config.gaps
     if model.settings.pop("base_url", None):
         if model.vendor == "openai":
             model.vendor = _ANY_SERVER  # Or else the cases would go to OpenAI.
@@ -289,6 +296,14 @@ def read_judge(node: Node, environment: Node, notes: list[Gap], kind: str = "tex
     if model.settings:
         notes.append(node.gap(f"a judge has its default settings, so not this {join_names(model.settings)}"))
     notes += model.notes
-    if model.node["transform"].value:
-        raise model.node["transform"].refuse("a judge's `transform` is code")
     return model.coordinate
+
+
+def choose_judge(assertion: Node, config: Configuration) -> str:
+    """Returns the grader for an assertion that names none."""
+    if not config.default_judge:
+        vendors = {place.target["provider"].partition("/")[0] for place in config.environments.values()}
+        vendor = next((name for name in _DEFAULT_JUDGES if name in vendors), "openai")
+        config.default_judge = f"{vendor}/{_DEFAULT_JUDGES[vendor]}"
+        config.gaps.append(assertion.gap(f"no grader is named, so `{config.default_judge}` judges"))
+    return config.default_judge

@@ -9,7 +9,7 @@ from jinja2 import StrictUndefined, Undefined, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from digline.core.wording import shorten
-from digline.importing.document import Node, NotCarried
+from digline.importing.document import Node
 
 VARIABLE = re.compile(r"\{\{\s*([^\W\d]\w*)\s*\}\}")
 _SYNTAX = re.compile(r"\{[{%#]")
@@ -87,10 +87,8 @@ def render(node: Node, variables: Mapping[str, Any], *, is_prompt: bool = False)
     engine = _Nunjucks(undefined=undefined, finalize=to_text, keep_trailing_newline=True)
     engine.filters.update({"dump": dump} if is_prompt else _SURE_FILTERS)
     try:
-        if not is_prompt and not all(map(_is_sure, engine.parse(node.value).find_all(nodes.Node))):
-            raise node.refuse("promptfoo may fill in this template's logic differently. Write the value out")
-        return engine.from_string(node.value).render({"null": None, **variables})
-    except NotCarried:
-        raise
+        if is_prompt or all(map(_is_sure, engine.parse(node.value).find_all(nodes.Node))):
+            return engine.from_string(node.value).render({"null": None, **variables})
     except Exception as error:  # A template can raise whatever an expression can.
-        raise node.refuse(f"its template cannot be filled in: {shorten(str(error))}") from None
+        raise node.gap(f"its template cannot be filled in: {shorten(str(error))}") from None
+    raise node.gap("promptfoo may fill in this template's logic differently. Write the value out")

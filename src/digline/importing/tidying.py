@@ -1,65 +1,54 @@
 """What can be settled only once all the cases are read."""
 
-from collections import Counter
 from collections.abc import Iterator
+from statistics import mode
 
 from digline._util.files import make_relative
 from digline._util.secrets import scrub
 from digline.core.data import to_data
 from digline.core.wording import make_unique
 from digline.importing.document import keep_keys
-from digline.importing.model import Configuration, Gap, ImportedCase, Table
+from digline.importing.model import Configuration, ImportedCase, Table
 from digline.importing.prompts import Prompt, is_in_project
-from digline.importing.variables import Variables
 from digline.load.cases.ids import PENDING_ID, assign_ids
 from digline.run.case import Case
 
 _ANY_ANSWER = {"type": "length", "name": "answers", "minimum": 1}
 
 
-def keep_files(config: Configuration, variables: list[Variables], prompts: list[Prompt]) -> None:
+def keep_files(config: Configuration, prompts: list[Prompt]) -> None:
     """Leaves a variable in its files if every case has one and every prompt reads it.
 
     Otherwise the cases hold the text.
     """
-    folder = config.path.parent
-    pairs = list(zip(config.cases, variables, strict=True))
-    for name in sorted({name for given in variables for name in given.files}):
-        is_media = any(name in given.files and name not in given.values for given in variables)
-        lacking = []
-        for case, given in pairs:
-            has_file = name in given.files and is_in_project(given.files[name], folder)
-            if not has_file and (name in case.vars or name in given.files):
-                lacking.append(case)
+    folder = config.root.folder
+    for name in sorted({name for case in config.cases for name in case.files}):
+        cases = [case for case in config.cases if name in case.vars or name in case.files]
+        with_file = {case for case in cases if name in case.files and is_in_project(case.files[name], folder)}
+        is_media = any(name not in case.vars for case in cases)
         is_sent = all(name in prompt.variables for prompt in prompts)
-        if not is_media and (lacking or not is_sent or config.has_code):  # A script reads text, not a path.
+        # A script reads text, not a path.
+        if not is_media and (len(with_file) < len(cases) or not is_sent or config.has_code):
             continue
-        config.files.append(name)
-        for case, given in pairs:
-            if any(case is other for other in lacking):
+        config.settings.setdefault("files", []).append(name)
+        for case in cases:
+            if case in with_file:
+                case.vars[name] = make_relative(case.files[name], folder)
+            else:
                 case.vars.pop(name, None)
-                case.gaps.append(Gap(case.place, f"`{name}` must be a file of this project in every test"))
-            elif name in given.files:
-                case.vars[name] = make_relative(given.files[name], folder)
+                case.gaps.append(case.node.gap(f"`{name}` must be a file of this project in every test"))
 
 
-def hide_keys(config: Configuration) -> None:
+def hide_keys(cases: list[ImportedCase]) -> None:
     """Masks a key that a test holds, and suspends that test, which is no longer the same."""
-    for case in config.cases:
+    for case in cases:
         keep_keys([case.vars, case.checks])  # A template may have put one together.
-    for case in config.cases:
-        case.gaps = [Gap(gap.place, scrub(gap.reason)) for gap in case.gaps]
-        data = [
-            case.vars,
-            case.checks,
-            case.fields,
-            [[script.code, script.config] for script in case.scripts],
-        ]
+    for case in cases:
+        data = [case.vars, case.checks, case.fields]
         masked = to_data(data, lambda value: scrub(value) if isinstance(value, str) else value, scrub)
         if masked != data:
-            case.vars, case.checks, case.fields, _ = masked
-            case.scripts = []
-            case.gaps.append(Gap(case.place, "the test holds a key, which is never copied"))
+            case.vars, case.checks, case.fields = masked
+            case.gaps.append(case.node.gap("the test holds a key, which is never copied"))
 
 
 def name_cases(cases: list[ImportedCase]) -> None:
@@ -79,13 +68,13 @@ def share_checks(config: Configuration) -> None:
     """Moves to the suite its commonest judge, and the checks that every case has."""
     judged: list[Table] = []
     for case in config.cases:
-        if not case.checks and not case.scripts:
+        if not case.checks:
             case.checks.append(dict(_ANY_ANSWER))
         judged += _find_judged(case.checks)
     if judged:
-        [(config.judge, _)] = Counter(check["judge"] for check in judged).most_common(1)
+        config.settings["judge"] = mode(check["judge"] for check in judged)
     for check in judged:
-        if check["judge"] == config.judge:
+        if check["judge"] == config.settings["judge"]:
             del check["judge"]
     if len(config.cases) < 2:
         return

@@ -1,4 +1,4 @@
-"""Writes a configuration as `suite.toml` and a cases file."""
+"""Writes a configuration as `suite.toml`."""
 
 import json
 import re
@@ -7,26 +7,20 @@ from typing import Any
 from digline.importing.model import Configuration, Table
 
 
-def render(config: Configuration, cases_name: str) -> dict[str, str]:
-    """Returns the text of each file, by its name."""
-    own, *others = config.environments
+def render_toml(config: Configuration, cases_name: str) -> str:
+    (_, own), *others = config.environments.items()
     blocks = [
-        f"# Imported from {_write_text(config.path.name)}.",
-        _write_table("[suite]", {**config.as_suite_table(), "cases": cases_name}),
+        f"# Imported from {_write_text(config.root.location.file.name)}.",
+        _write_table("[suite]", {**config.settings, "cases": cases_name}),
         _write_table("[target]", own.target),
     ]
-    for environment in others:
-        heading = f"env.{_write_key(environment.name)}"
+    for name, environment in others:
         if own.target.keys() - environment.target.keys():
-            blocks.append(_write_table(f"[{heading}]", {"inherit": False}))
-        blocks.append(_write_table(f"[{heading}.target]", environment.target))
+            blocks.append(_write_table(f"[env.{_write_key(name)}]", {"inherit": False}))
+        blocks.append(_write_table(f"[env.{_write_key(name)}.target]", environment.target))
     for check in config.checks:
         blocks.append(_write_table("[[assertions]]", check))
-    return {"suite.toml": "\n\n".join(blocks) + "\n", cases_name: render_cases(config)}
-
-
-def render_cases(config: Configuration) -> str:
-    return json.dumps([case.as_entry() for case in config.cases], indent=2, ensure_ascii=False) + "\n"
+    return "\n\n".join(blocks) + "\n"
 
 
 def _write_table(heading: str, table: Table) -> str:
