@@ -3,6 +3,7 @@
 import signal
 import textwrap
 import threading
+import time
 
 import pytest
 
@@ -88,6 +89,25 @@ def test_a_number_holds_for_all_the_suites_together(project):
         write(project, name, meets=False, cases="abcd", settings="concurrency=3")
     ran = project.run()
     assert max(int(call.split()[1]) for call in ran.calls if call.startswith("flying")) == 3
+
+
+def test_the_routes_of_one_server_have_one_limit(project, monkeypatch):
+    monkeypatch.setattr("digline.calls.limiters.AUTO_START", 1)
+    flying, counts = [], []
+
+    def answer(request):
+        flying.append(request)
+        counts.append(len(flying))
+        time.sleep(0.2)
+        flying.pop()
+        return {"answer": "ok"}
+
+    with Server(answer) as server:
+        for name in "xy":
+            project.toml(f"{server.url}/{name}", "a")
+            project.edit("suite.toml", '"desk"', f'"{name}"')
+            (project.path / "suite.toml").rename(project.path / f"suite_{name}.toml")
+        assert (project.run().status, counts) == (0, [1, 1])
 
 
 HOOK = "def pytest_runtest_setup(item):\n    pass\n"

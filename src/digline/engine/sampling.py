@@ -105,7 +105,7 @@ class Sampler:
         self._stages: Sequence[Stage] = get_args(Stage) if runs_in_stages(gate, settings) else ["first"]
         self._gate = gate
         self._recorder = recorder
-        self._target = SuiteTarget(loaded, gate.config, settings, start_debugger)
+        self.target = SuiteTarget(loaded, gate.config, settings, start_debugger)
         self._latest: dict[str, CheckResult] = {}
         """By check key."""
 
@@ -224,8 +224,8 @@ class Sampler:
             answer = job.answers.get(number) or self._find_given_answer(job, number)
             if answer is None:
                 try:
-                    room.enter_context(holding_room(self._target.endpoint, calls.scope, turns, others))
-                    answer = ask(job.case, number, self._target, setup, calls.scope, speak)
+                    room.enter_context(holding_room(self.target.endpoint, calls.scope, turns, others))
+                    answer = ask(job.case, number, self.target, setup, calls.scope, speak)
                     stored = prepare_to_store(answer, job.case)
                 except _READING_ERRORS as error:
                     answer = self._record_failure(job, number, error)
@@ -294,7 +294,7 @@ class Sampler:
 
         captured = job.output.read() if job.output else {}
         result = _build_case_result(
-            job.case, checks, answers, captured, job.causes, masker, self._target.function
+            job.case, checks, answers, captured, job.causes, masker, self.target.function
         )
         result.seconds = job.seconds
         result.replayable = job.replayable

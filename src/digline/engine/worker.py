@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from digline.calls.deadline import CLOCK
@@ -208,8 +208,13 @@ class SuiteWorker:
         """
         setup = members[0].setup
         workers = [member.worker for member in members]
+        keys: dict[str, EndpointKey] = {}
         for worker in workers:
             worker._pool = self._pool
+            # With a limit each, the routes of one server would together start far above what it takes.
+            target = worker._sampler.target
+            if isinstance(target.function, BuiltInTarget) and (server := target.function.server):
+                target.endpoint = replace(target.endpoint, key=keys.setdefault(server, target.endpoint.key))
         jobs = [partial(member.worker._run_rounds, member, self._pool) for member in members]
         with self._open_batch(setup, workers):
             self._supervise(jobs, setup, workers)

@@ -76,6 +76,11 @@ class BuiltInTarget(ABC):
         return False
 
     @property
+    def server(self) -> str | None:
+        """Its host, if other targets there take from the same capacity."""
+        return None
+
+    @property
     def keeps_own_deadline(self) -> bool:
         """True when the suite's `timeout` does not apply to it."""
         return False

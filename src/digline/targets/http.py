@@ -89,6 +89,10 @@ class HttpTarget(HttpReplyReader, BuiltInTarget):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({strip_url_secrets(self.url)!r})"
 
+    @property
+    def server(self) -> str:
+        return get_host_and_port(self.url)
+
     def __call__(self, case: Case) -> Response:
         case = at_turn(case, case.history)
         attempt = self.prepare_attempt(case)
