@@ -184,7 +184,7 @@ def test_a_field_that_boto3_lacks_asks_for_an_upgrade(models, target, case):
 
     own = boto3.Session().client("bedrock-runtime", endpoint_url=models.url)
     own.meta.service_model.operation_model("Converse").input_shape.members.pop("outputConfig", None)
-    with pytest.raises(CallError, match=r"too old to send `outputConfig`.*`response_schema`.*upgrade boto3"):
+    with pytest.raises(CallError, match=r"knows no `outputConfig`.*upgrade boto3.*`response_schema`"):
         target(client=own, response_schema=SCHEMA)(case)
     with pytest.raises(CallError, match="knows no `id` in `guardrailConfig`") as caught:
         target(extra_body={"guardrailConfig": {"id": "g1"}})(case)

@@ -109,8 +109,8 @@ class _Bedrock(SdkCaller):
 
     def _build_arguments(self, request: ModelRequest) -> dict[str, Any]:
         tools = [_format_tool(tool) for tool in request.tools]
-        for_converse = {key: value for key, value in self.extra_body.items() if key in _CONVERSE_FIELDS}
-        for_model = {key: value for key, value in self.extra_body.items() if key not in _CONVERSE_FIELDS}
+        for_model = dict(self.extra_body)
+        for_converse = {key: for_model.pop(key) for key in _CONVERSE_FIELDS if key in for_model}
         arguments = drop_unset(
             modelId=self.model,
             messages=_format_messages(request),
@@ -122,7 +122,7 @@ class _Bedrock(SdkCaller):
                 stopSequences=list(request.stop),
             ),
             toolConfig=drop_unset(tools=tools, toolChoice=_TOOL_CHOICES.get(request.tool_choice)),
-            outputConfig=_format_schema(request.response_schema) if request.response_schema else None,
+            outputConfig=_format_schema(request.response_schema),
             additionalModelRequestFields=for_model,
         )
         return arguments | merge_fields(for_converse, arguments)
@@ -149,7 +149,13 @@ class _Bedrock(SdkCaller):
             if kind in kinds:
                 return CallError(f"{self.coordinate} needs {need}.", systemic=True)
         if "ParamValidationError" in kinds and (unknown := _UNKNOWN_FIELD.search(str(error))):
-            return CallError(_describe_unknown_field(*unknown.groups()), systemic=True)
+            # botocore checks each field against the API as of its own release.
+            return CallError(
+                f"botocore {import_sdk('botocore').__version__} knows no `{unknown[2]}` in `{unknown[1]}`. "
+                "Correct the name, or if it is new, run `pip install --upgrade boto3`. "
+                "`response_schema` and `enforce_schema` are sent as `outputConfig`.",
+                systemic=True,
+            )
         return super()._translate_error(error, kinds)
 
 
@@ -174,18 +180,6 @@ PROVIDER = Provider("bedrock", BedrockTarget, BedrockJudge, BedrockClaimJudge, B
 def _keep_raw_body(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
     """Adds the raw body to botocore's result, which otherwise holds only what could be parsed."""
     customized_response_dict[_RAW_BODY] = response_dict["body"]
-
-
-def _describe_unknown_field(parent: str, name: str) -> str:
-    """Explains botocore's refusal of a field, which it checks against the API as of its own release."""
-    installed = f"botocore {import_sdk('botocore').__version__}"
-    upgrade = "run `pip install --upgrade boto3`"
-    if parent != "input":
-        return f"{installed} knows no `{name}` in `{parent}`. Correct the name, or if it is new, {upgrade}."
-    field = f"`{name}`"
-    if name == "outputConfig":
-        field += ", which carries `response_schema` and `enforce_schema`"
-    return f"{installed} is too old to send {field}: {upgrade}."
 
 
 def _format_messages(request: ModelRequest) -> list[dict[str, Any]]:
@@ -219,7 +213,9 @@ def _format_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
     return {"toolSpec": {**labels, "inputSchema": {"json": tool["parameters"]}}}
 
 
-def _format_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+def _format_schema(schema: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not schema:
+        return {}
     structure = {"jsonSchema": {"name": "reply", "schema": json.dumps(schema)}}
     return {"textFormat": {"type": "json_schema", "structure": structure}}
 

@@ -25,7 +25,13 @@ from digline.core.errors import Problem
 from digline.core.fields import FieldType, Mismatch
 from digline.core.files import File
 from digline.targets.endpoint import describe_url, register_key
-from digline.targets.http_errors import HttpReply, excerpt, make_timeout_error, translate_connection_error
+from digline.targets.http_errors import (
+    HttpReply,
+    excerpt,
+    limit_size,
+    make_timeout_error,
+    translate_connection_error,
+)
 from digline.targets.model import (
     Completion,
     CompletionReader,
@@ -145,7 +151,7 @@ class SdkCaller(ModelCaller):
         try:
             yield
         except Exception as error:
-            kinds = {cls.__name__ for cls in (*type(error).__mro__, *type(error.__cause__).__mro__)}
+            kinds = {cls.__name__ for cls in type(error).__mro__ + type(error.__cause__).__mro__}
             if translated := self._translate_error(error, kinds):
                 raise translated from None
             raise
@@ -244,10 +250,9 @@ class ApiKeyCaller(SdkCaller):
                 return {parameter: key}
         return {}
 
-    def _make_no_key_error(self) -> CallError:
-        variable = next(iter(self.KEY_VARIABLES))
-        message = f"{self.coordinate} needs a key: set `{variable}`"
-        if self.endpoint():
+    def _make_no_key_error(self, *, is_checked: bool = False) -> CallError:
+        message = f"{self.coordinate} needs a key: set `{next(iter(self.KEY_VARIABLES))}`"
+        if self.endpoint() and not is_checked:
             message += " (any text, for a server that checks none)"
         return CallError(f"{message}.", systemic=True)
 
@@ -260,7 +265,7 @@ class ApiKeyCaller(SdkCaller):
         with self._translating_errors():
             reply = post(source, arguments)
         data = reply.json()
-        if failure := reply.find_inner_error(data, from_model=True):
+        if failure := reply.find_inner_error(data):
             raise failure
         with expecting_model_reply(reply):
             return read(data)
@@ -268,17 +273,14 @@ class ApiKeyCaller(SdkCaller):
     def _post(self, source: str, arguments: Mapping[str, Any]) -> HttpReply:
         """Sends the request and reads the raw body, since the SDK limits neither its size nor its time."""
         deadline = time.monotonic() + self.timeout
-
-        def stop_at_deadline(chunks: Iterator[bytes]) -> Iterator[bytes]:
-            for chunk in chunks:
-                if time.monotonic() > deadline:
-                    raise make_timeout_error(source, self.timeout)
-                yield chunk
-
+        body = bytearray()
         resource = attrgetter(self._resource)(self.connect())
         with resource.with_streaming_response.create(**arguments) as response:
-            chunks = stop_at_deadline(response.iter_bytes())
-            return HttpReply.read(source, response.status_code, response.headers, chunks)
+            for chunk in limit_size(source, response.iter_bytes()):
+                if time.monotonic() > deadline:
+                    raise make_timeout_error(source, self.timeout)
+                body += chunk
+            return HttpReply(source, response.status_code, response.headers, bytes(body))
 
     def _post_with_given_client(self, source: str, arguments: Mapping[str, Any]) -> HttpReply:
         """Sends the request through `client`, which may be a fake that has `create` and nothing else."""

@@ -174,8 +174,7 @@ class _VendorCaller(ApiKeyCaller):
         if key := super()._find_key():
             return key
         if self.VENDOR.needs_key:
-            variable = next(iter(self.KEY_VARIABLES))
-            raise CallError(f"{self.coordinate} needs a key: set `{variable}`.", systemic=True)
+            raise self._make_no_key_error(is_checked=True)
         return {"api_key": "none"}  # Given no key, the SDK would send OpenAI's.
 
     def _make_client(self, client_class: type, **arguments: Any) -> Any:

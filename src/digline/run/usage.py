@@ -131,13 +131,10 @@ def read_anthropic_usage(counts: Counts) -> Usage | None:
 
 
 def _read_anthropic_counts(counts: Counts) -> Usage | None:
-    return _make_usage(
-        counts.get("input_tokens"),
-        counts.get("output_tokens"),
-        counts.get("cache_read_input_tokens"),
-        counts.get("cache_creation_input_tokens"),
-        (counts.get("output_tokens_details") or {}).get("thinking_tokens"),
-    )
+    keys = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    uncached, output, read, written = map(counts.get, keys)
+    thinking = (counts.get("output_tokens_details") or {}).get("thinking_tokens")
+    return _make_usage(uncached, output, read, written, thinking)
 
 
 def read_bedrock_usage(counts: Counts) -> Usage | None:

@@ -147,12 +147,13 @@ class Joiner(StreamJoiner):
 
 def join_reply(events: Sequence[Event]) -> dict[str, Any]:
     """Returns what later turns send back of a reply that has been read."""
-    reply = Joiner().join(events)
+    reply = dict(Joiner().join(events))
+    del reply["metadata"], reply["finishReason"]
     parts = []
     for part in reply["parts"]:
-        if "toolCallId" not in part or part["state"] in _OUTCOMES:  # The SDK refuses a call with no result.
+        if part.get("state") in (None, *_OUTCOMES):  # The SDK refuses a call with no result.
             parts.append(part)
-    return {"id": reply["id"], "parts": parts} if "id" in reply else {"parts": parts}
+    return reply | {"parts": parts}
 
 
 def write_message(history: Sequence[Message], state: ConversationState, message: Message) -> dict[str, Any]:

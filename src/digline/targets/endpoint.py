@@ -23,7 +23,7 @@ _VARIABLE = re.compile(r"\$\{(DIGLINE_[A-Za-z0-9_]+)\}")
 _MALFORMED_VARIABLE = re.compile(r"\$\{\w*\}?|\$DIGLINE_\w*")
 
 # Not `urlsplit`: these also have to read a URL whose variables are unexpanded.
-_URL_PARTS = re.compile(r"(?P<scheme>[^/?#]*://)?(?:[^/?#]*@)?(?P<host>[^/?#]*)(?P<path>[^?#]*)")
+_URL_PARTS = re.compile(r"(?P<scheme>[^/?#]*://)?(?:[^/?#]*@)?(?P<host>[^/?#]*)(?P<path>[^?#]*).*", re.S)
 _URL_SCHEMES = ("http://", "https://")
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -73,28 +73,22 @@ def resolve_url(written: str, place: str) -> str:
     if flaw := _find_url_flaw(url):
         message = f"{place} must come to an http or https URL, not {flaw}. Correct the variable it reads."
         raise CallError(message, systemic=True)
-    _register_url_secrets(url)
-    # A query value that comes from a variable may be a key, whatever its parameter is called.
-    for variable in _VARIABLE.finditer(written.partition("?")[2]):
-        if not reads_as_words(value := expand_variables(variable[0], place)):
-            register_key(value)
-    for variable in _VARIABLE.finditer(written):
-        if may_name_credential(variable[1]):
-            register_key(expand_variables(variable[0], place))
-    return url
-
-
-def _register_url_secrets(url: str) -> None:
     parts = urlsplit(url)
     if parts.password:
         keep_secret(parts.password)
         keep_secret(unquote(parts.password))
-    for segment in parts.path.split("/"):
-        if _TOKEN.search(segment):
-            keep_secret(unquote(segment))
+    for segment in filter(_TOKEN.search, parts.path.split("/")):
+        keep_secret(unquote(segment))
     for name, value in parse_qsl(parts.query):
         if may_name_credential(name):
             register_key(value)
+    for variable in _VARIABLE.finditer(written):
+        value = expand_variables(variable[0], place)
+        # A query value that comes from a variable may be a key, whatever its parameter is called.
+        is_in_query = "?" in written[: variable.start()]
+        if may_name_credential(variable[1]) or (is_in_query and not reads_as_words(value)):
+            register_key(value)
+    return url
 
 
 def describe_url(written: str, actual: str) -> str:
@@ -105,12 +99,12 @@ def describe_url(written: str, actual: str) -> str:
 
 
 def get_host_and_port(url: str) -> str:
-    return _split_url(url)["host"]
+    return _URL_PARTS.sub(r"\g<host>", url, count=1)
 
 
 def strip_auth_and_query(url: str) -> str:
     """Removes the user, the password and the query, which is where URLs hold secrets."""
-    return "".join(_split_url(url).values())
+    return _URL_PARTS.sub(r"\g<scheme>\g<host>\g<path>", url, count=1)
 
 
 def strip_url_secrets(url: str) -> str:
@@ -118,12 +112,6 @@ def strip_url_secrets(url: str) -> str:
     query = url.partition("?")[2].split("&")
     kept = [pair for pair in query if not may_name_credential(pair.partition("=")[0])]
     return f"{strip_auth_and_query(url)}?{'&'.join(kept)}".removesuffix("?")
-
-
-def _split_url(url: str) -> dict[str, str]:
-    match = _URL_PARTS.match(url)
-    assert match, "every part is optional"
-    return match.groupdict("")
 
 
 def _read_headers(table: object) -> dict[str, str]:

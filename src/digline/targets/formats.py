@@ -52,7 +52,9 @@ def is_in_protocol(name: FormatName, values: Sequence[Any]) -> bool:
 def suggest_format(value: object, declared: FormatName | None) -> str:
     """Returns a hint for a message, if another format would read the value."""
     name = _guess_format(value)
-    return "" if name in (None, declared) else f' (`format = "{name}"` reads this shape)'
+    if name in (None, declared):
+        return ""
+    return f' (`format = "{name}"` reads this shape)'
 
 
 def _guess_format(value: object) -> FormatName | None:

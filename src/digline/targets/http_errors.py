@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from digline._util.files import decode
 from digline._util.secrets import scrub
@@ -42,11 +42,6 @@ class HttpReply:
     headers: Mapping[str, str]
     """Looked up in lower case."""
     body: bytes
-
-    @classmethod
-    def read(cls, source: str, status: int, headers: Mapping[str, str], chunks: Iterable[bytes]) -> Self:
-        """Reads the body's chunks, up to a size limit. Pass them decompressed, so the limit bounds memory."""
-        return cls(source, status, headers, b"".join(limit_size(source, chunks)))
 
     @property
     def _legacy_charset(self) -> str | None:
@@ -97,29 +92,27 @@ class HttpReply:
             )
         return self._classify(self.status, self.describe(), from_model=from_model)
 
-    def find_inner_error(self, data: Any, *, from_model: bool = False) -> CallError | None:
-        """Returns the error for a status that a 2xx reply holds as `error.code`. `data` is its JSON.
+    def find_inner_error(self, data: Any) -> CallError | None:
+        """Returns the error for a status that a provider's 2xx reply, `data`, holds as `error.code`.
 
         A gateway such as OpenRouter sends its 200 before the model answers, so it reports failures there.
         """
         match data:
             case {"error": {"code": int(code)}} if 400 <= code < 600:
-                pass
+                return self._classify(code, self.describe(f"the error {code}"), from_model=True)
             # Any other failure of a choice is left to the reader, which counts what it cost.
-            case {"choices": [{"error": {"code": int(code)}}, *_]} if code in _TRANSIENT_STATUSES:
-                pass
-            case _:
-                return None
-        return self._classify(code, self.describe(f"the error {code}"), from_model=from_model)
+            case {"choices": [{"error": {"code": int(code)}} as choice, *_]} if code in _TRANSIENT_STATUSES:
+                return self.find_inner_error(choice)
+        return None
 
     def to_quota_error(self) -> CallError:
-        return _make_quota_error(self.describe())
+        return CallError(f"{self.describe()} The quota is used up, so waiting will not help.", systemic=True)
 
     def _classify(self, status: int, message: str, *, from_model: bool) -> CallError:
         """Returns the kind of error that a status of 400 or more calls for, given the headers and body."""
         start = self.body[:CHUNK_SIZE].decode("utf-8", "replace")
         if _is_out_of_quota(status, start):
-            return _make_quota_error(message)
+            return self.to_quota_error()
         if self._should_retry(status, from_model=from_model):
             return make_status_error(message, status, read_wait(status, self.headers, start))
         if status in (400, 403) and _FLAGGED_INPUT.search(start):
@@ -142,10 +135,6 @@ class HttpReply:
         return from_model and (status == 409 or (status >= 500 and status != 501))
 
 
-def _make_quota_error(message: str) -> CallError:
-    return CallError(f"{message} The quota is used up, so waiting will not help.", systemic=True)
-
-
 def _is_out_of_quota(status: int, body: str) -> bool:
     """Whether funds or a long-term quota have run out, as opposed to a rate limit that will lift."""
     if status == 402 or (status in (400, 429) and _NO_FUNDS.search(body)):
@@ -154,7 +143,7 @@ def _is_out_of_quota(status: int, body: str) -> bool:
 
 
 def limit_size(source: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Passes a body's chunks on, and raises `CallError` once they exceed the limit."""
+    """Passes a body's chunks on, and raises `CallError` over the limit. Decompress them first."""
     size = 0
     for chunk in chunks:
         size += len(chunk)
@@ -186,40 +175,29 @@ def translate_connection_error(source: str, error: BaseException, trust: str = "
 
     `trust` is the variable from which that library reads the certificates to trust.
     """
-    from http.client import IncompleteRead  # Slow to load, and not needed to declare a target.
+    import socket  # These are slow to load, and not needed to declare a target.
+    import ssl
+    from http.client import IncompleteRead
 
     causes = list(_walk_causes(error))
+    why = excerpt(explain(causes[-1]))
     for cause in causes:
-        if failure := _translate_cause(source, cause, trust):
-            return failure
-    if any(isinstance(cause, IncompleteRead) for cause in causes):
-        # The last cause is then a complaint about a chunk's length, which would only mislead.
-        why = "the reply stopped before its end. See the server's log"
-    else:
-        why = excerpt(explain(causes[-1]))
+        match cause:
+            case ConnectionRefusedError():
+                fix = "Start the service, or correct the URL"
+                return _make_connect_error(source, f"nothing is listening there. {fix}")
+            case socket.gaierror():
+                return _make_connect_error(source, "the host's name is not known. Check the URL")
+            case ssl.SSLCertVerificationError(verify_message=flaw):
+                fix = f"For a private authority, name its certificate in `{trust}`."
+                return CallError(f"the certificate of {source} is not trusted: {flaw}. {fix}", systemic=True)
+            case ssl.SSLError() if not isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError):
+                return _make_connect_error(source, f"TLS failed ({cause.reason}). Check that it speaks https")
+            case OSError() if cause.errno in _NO_ROUTE or "Tunnel connection failed" in str(cause):
+                return _make_connect_error(source, excerpt(str(cause)))
+            case IncompleteRead():  # The last cause then complains of a chunk's length, which would mislead.
+                why = "the reply stopped before its end. See the server's log"
     return TransientError(f"the connection to {source} broke: {why}.")
-
-
-def _translate_cause(source: str, cause: BaseException, trust: str) -> CallError | None:
-    import socket
-    import ssl  # Slow to load, and not needed to declare a target.
-
-    if isinstance(cause, ConnectionRefusedError):
-        why = "nothing is listening there. Start the service, or correct the URL"
-        return _make_connect_error(source, why)
-    if isinstance(cause, socket.gaierror):
-        return _make_connect_error(source, "the host's name is not known. Check the URL")
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        message = (
-            f"the certificate of {source} is not trusted: {cause.verify_message}. "
-            f"For a private authority, name its certificate in `{trust}`."
-        )
-        return CallError(message, systemic=True)
-    if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError):
-        return _make_connect_error(source, f"TLS failed ({cause.reason}). Check that it speaks https")
-    if isinstance(cause, OSError) and (cause.errno in _NO_ROUTE or "Tunnel connection failed" in str(cause)):
-        return _make_connect_error(source, excerpt(str(cause)))
-    return None
 
 
 def _make_connect_error(source: str, why: str) -> TransientError:

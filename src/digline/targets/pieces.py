@@ -143,7 +143,7 @@ class PieceJoiner:
         piece = str(event.piece).strip()
         for place, value in fields.items():
             key = get_key(place)
-            if key in LABELS and isinstance(value, str | int):
+            if place in event.labels and isinstance(value, str | int):
                 traits[place] = value
             elif key == "status" and value:
                 traits[place] = value if is_identifier(value) else True

@@ -148,8 +148,9 @@ class ProviderTarget(ModelCaller, _PromptFileFirst, BuiltInTarget):
                     self._read_chat(value)
             except Refusal as refusal:
                 for problem in refusal.problems:
-                    start = f"`{key}`: " if key.endswith("_file") else ""
-                    yield replace(problem, message=start + problem.message, key=key)
+                    if key.endswith("_file"):
+                        problem = replace(problem, message=f"`{key}`: {problem.message}")
+                    yield replace(problem, key=key)
 
     def _read_chat(self, messages: Sequence[Message]) -> None:
         last = max(number for number, message in enumerate(messages, 1) if message.role == "user")

@@ -95,8 +95,9 @@ def describe_missing_path(values: Sequence[Any], path: str, place: str) -> str:
         values, place = children, f"`{'.'.join(steps[: depth + 1])}`"
     tables = [node for node in values if isinstance(node, dict)]
     if not tables:
-        what = f"a list of {len(values[0])}" if isinstance(values[0], list) else describe_value(values[0])
-        return f"{place} is {what}"
+        if isinstance(values[0], list):
+            return f"{place} is a list of {len(values[0])}"
+        return f"{place} is {describe_value(values[0])}"
     keys = [excerpt(key, 40) for key in list(dict.fromkeys(chain(*tables)))[:100]]
     description = f"{place} has {join_names(keys) or 'no keys'}"
     if close := find_near_miss(step, keys):

@@ -25,6 +25,7 @@ from urllib.parse import unquote
 
 import urllib3
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool, exceptions
+from urllib3.connection import port_by_scheme
 from urllib3.util import Url, create_urllib3_context, parse_url
 
 from digline._util.secrets import keep_secret
@@ -85,11 +86,10 @@ class HttpClient:
     def check_listening(self) -> None:
         """Fails unless the server, or the proxy if there is one, accepts a connection. Sends nothing."""
         hop = self._first_hop
-        host = (hop.host or "").strip("[]")
-        default_port = 443 if hop.scheme == "https" else 80
+        host, port = (hop.host or "").strip("[]"), hop.port or port_by_scheme[str(hop.scheme)]
         try:
             # Not a bare socket, so that a cassette can stand in for the server.
-            connection = http.client.HTTPConnection(host, hop.port or default_port, self._timeout)
+            connection = http.client.HTTPConnection(host, port, self._timeout)
             with closing(connection):
                 connection.connect()
         except TimeoutError:
