@@ -7,12 +7,15 @@ from digline.calls.pool import STOP, Pool
 from tests.support.models import stay_on_loopback
 
 
-class _Waits(list):
+class _Waits:
     """Stands where the run's stop event does, and notes each wait in place of sitting through it."""
+
+    def __init__(self):
+        self.seconds = []
 
     def wait(self, seconds):
         if seconds:
-            self.append(seconds)
+            self.seconds.append(seconds)
         return False
 
     def is_set(self):
@@ -23,7 +26,7 @@ class _Waits(list):
 def waits():
     recorded = _Waits()
     token = STOP.set(recorded)
-    yield recorded
+    yield recorded.seconds
     STOP.reset(token)
 
 
