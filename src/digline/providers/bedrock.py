@@ -23,7 +23,7 @@ from digline.run.response import make_tool_call
 from digline.run.usage import Pricing, add_billing, read_bedrock_usage
 from digline.targets import Completion, ModelRequest, ProviderClaimJudge, ProviderJudge, ProviderTarget
 from digline.targets.endpoint import register_key
-from digline.targets.http_errors import HttpReply
+from digline.targets.http_errors import HttpReply, make_quota_error
 from digline.targets.model import (
     expecting_model_reply,
     fill_in_blanks,
@@ -143,7 +143,7 @@ class _Bedrock(SdkCaller):
         if "ClientError" in kinds:
             reply = self._to_http_reply(getattr(error, "response", {}))
             if "ServiceQuotaExceededException" in kinds:
-                return reply.to_quota_error()
+                return make_quota_error(reply.describe())
             return reply.to_error(from_model=True)
         for kind, need in _NEEDS.items():
             if kind in kinds:

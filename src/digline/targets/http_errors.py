@@ -105,14 +105,11 @@ class HttpReply:
                 return self.find_inner_error(choice)
         return None
 
-    def to_quota_error(self) -> CallError:
-        return CallError(f"{self.describe()} The quota is used up, so waiting will not help.", systemic=True)
-
     def _classify(self, status: int, message: str, *, from_model: bool) -> CallError:
         """Returns the kind of error that a status of 400 or more calls for, given the headers and body."""
         start = self.body[:CHUNK_SIZE].decode("utf-8", "replace")
         if _is_out_of_quota(status, start):
-            return self.to_quota_error()
+            return make_quota_error(message)
         if self._should_retry(status, from_model=from_model):
             return make_status_error(message, status, read_wait(status, self.headers, start))
         if status in (400, 403) and _FLAGGED_INPUT.search(start):
@@ -133,6 +130,10 @@ class HttpReply:
         if status in _TRANSIENT_STATUSES:
             return True
         return from_model and (status == 409 or (status >= 500 and status != 501))
+
+
+def make_quota_error(message: str) -> CallError:
+    return CallError(f"{message} The quota is used up, so waiting will not help.", systemic=True)
 
 
 def _is_out_of_quota(status: int, body: str) -> bool:
