@@ -84,7 +84,11 @@ def _digest_all(finder: "_RootFinder", checks: Sequence[object], calling: Sequen
     def digest_roots(own: frozenset[tuple[Code, type]]) -> str:
         digests: set[str] = set()
         reads: set[Name] = set()
+        skipped: set[Code] = set()
+        own_files = {project.suite_file}
         for root, cls in own:
+            skipped.add(root)
+            own_files.add(root.file)
             dump(root)  # It blanks credentials, which are told by position, before any limit is taken out.
             bare = Code(root.file, _strip_limits(root.node, cls))
             digests.add(digest(project.dump(bare)))
@@ -92,8 +96,6 @@ def _digest_all(finder: "_RootFinder", checks: Sequence[object], calling: Sequen
             reads |= project.find_reads(bare, local)
             if isinstance(root.node, ast.ClassDef):  # It may be changed after its definition.
                 reads |= project.resolve(root.file, root.node.name)
-        skipped = {root for root, _ in own}
-        own_files = {project.suite_file, *(root.file for root in skipped)}
         prompts: set[Name] = set()
 
         def enters(name: Name) -> bool:
@@ -104,7 +106,9 @@ def _digest_all(finder: "_RootFinder", checks: Sequence[object], calling: Sequen
         for name in project.follow(reads, enters, skipped):
             if statements := [dump(code) for code in project.list_statements(name) if code not in skipped]:
                 digests.add(digest([name.text, statements]))
-        return CODE_DIGEST_PREFIX + digest(digests) + (PARTIAL_CODE_SUFFIX if prompts else "")
+        if prompts:
+            return CODE_DIGEST_PREFIX + digest(digests) + PARTIAL_CODE_SUFFIX
+        return CODE_DIGEST_PREFIX + digest(digests)
 
     return {key: digest_roots(own) for key, own in roots.items() if own}
 
@@ -194,12 +198,14 @@ class _RootFinder:
             if code not in making:
                 making.add(code)
                 for source, called in self._list_feeding(code):
-                    waiting += [source, *self._list_calls(called, check)]
+                    waiting.append(source)
+                    if called:
+                        waiting += self._list_calls(called, check)
         return making.union(bound)
 
     def _list_calls(self, name: str, check: object) -> list[Code]:
         """Returns the calls of a factory or a class, but not those that plainly belong to other checks."""
-        return self._calls.get((name, id(check)), []) + self._calls.get((name, None), []) if name else []
+        return self._calls.get((name, id(check)), []) + self._calls.get((name, None), [])
 
     @cached_property
     def _calls(self) -> dict[tuple[str, int | None], list[Code]]:
@@ -208,7 +214,7 @@ class _RootFinder:
         declared = find_check_expressions(project.suite_file.tree, self._suite) if self._suite else {}
         names = project.follow(project.resolve_in_suite(self._declaring), lambda name: True)
         calls: dict[tuple[str, int | None], list[Code]] = {}
-        for file, statement in {code for name in names for code in project.list_statements(name)}:
+        for file, statement in set[Code]().union(*map(project.list_statements, names)):
             for node in ast.walk(statement):
                 call = Code(file, node)
                 for called in self._find_called_names(call):
@@ -220,8 +226,9 @@ class _RootFinder:
         """Returns every name under which a call, or a definition with decorators, may call something."""
         called = [getattr(node, "func", node) for node in getattr(code.node, "decorator_list", ())]
         if isinstance(code.node, ast.Call):
-            passes_it_on = get_called_name(code.node) in ("partial", "map")
-            called = code.node.args[:1] if passes_it_on else [code.node.func]
+            called = [code.node.func]
+            if get_called_name(code.node) in ("partial", "map"):
+                called = code.node.args[:1]
         names = {function.attr for function in called if isinstance(function, ast.Attribute)}
         for dotted in filter(None, map(name_dotted, called)):
             names.update(dotted.split("."), (name.text for name in self.project.resolve(code.file, dotted)))
@@ -327,7 +334,9 @@ def _list_limits(root: ast.AST, cls: type) -> Iterator[ast.AST]:
             is_unpacked = any(isinstance(argument, ast.Starred) for argument in node.args)
             if get_called_name(node) == cls.__name__ and not is_unpacked:
                 named += zip(inspect.signature(cls).parameters, node.args, strict=False)
-    yield from (node for name, node in named if name in _LIMITS)
+    for name, node in named:
+        if name in _LIMITS:
+            yield node
 
 
 def _sets_limits(statement: ast.stmt) -> bool:

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+_OWN_SCOPE = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
 _MAX_BYTES = 4 * 2**20
 _LONG_STRING_OR_COMMENT = re.compile(r"(\"\"\"|''').*?\1|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
 _TARGET_FUNCTION = re.compile(r"^(?:async )?def target\(\s*case\b", re.MULTILINE)
@@ -61,13 +62,10 @@ def _is_python_suite(text: str, stem: str) -> bool:
             tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return _is_broken_python_suite(text, stem)
-    nodes = list(_walk_module_scope(tree))
-    names = set()
-    for node in nodes:
-        if name := _get_bound_name(node):
-            names.add(name)
+    nodes = list(walk_scope(tree))
+    names = set(map(get_bound_name, nodes))
     complete = {"suite", "target"} <= names
-    if any(_is_test(node) for node in nodes):
+    if any(map(_is_test, nodes)):
         # A test module may build suites of its own, and is left to pytest.
         return complete and not _is_named_like_tests(stem)
     if complete:
@@ -86,24 +84,25 @@ def _is_broken_python_suite(text: str, stem: str) -> bool:
     return bool(declares_one and re.search(r"^[ \t]*\w+[ \t]+digline\b|^(?:def )?target\b", code, re.M))
 
 
-def _walk_module_scope(tree: ast.AST) -> Iterator[ast.AST]:
-    """Yields every node outside the bodies of functions and classes."""
-    stack = [tree]
+def walk_scope(*nodes: ast.AST) -> Iterator[ast.AST]:
+    """Yields these nodes and those below them, in order, but not what has a scope of its own inside."""
+    stack = list(reversed(nodes))
     while stack:
         node = stack.pop()
         yield node
-        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
-            stack.extend(ast.iter_child_nodes(node))
+        if not isinstance(node, _OWN_SCOPE):
+            stack += reversed(list(ast.iter_child_nodes(node)))
 
 
-def _get_bound_name(node: ast.AST) -> str | None:
+def get_bound_name(node: ast.AST) -> str:
+    """Returns the variable, function or import that a node binds, or empty text."""
     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         return node.id
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         return node.name
     if isinstance(node, ast.alias) and node.name != "Suite":
         return node.asname or node.name
-    return None
+    return ""
 
 
 def get_called_name(node: ast.AST) -> str:

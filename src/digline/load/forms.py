@@ -177,16 +177,14 @@ def _find_non_json(value: object, key_path: KeyPath) -> Iterator[tuple[KeyPath, 
         for step, member in members:
             yield from _find_non_json(member, (*key_path, step))
     elif not (value is None or isinstance(value, str | bool) or is_number(value)):
-        keys = [step for step in key_path if isinstance(step, str)]
-        yield key_path, _explain_non_json(keys[-1], value)
-
-
-def _explain_non_json(key: str, value: object) -> str:
-    if isinstance(value, float):
-        kind = "NaN" if math.isnan(value) else "an infinite number"
-        return f"`{key}` holds {kind}, which JSON cannot carry. Write a finite number, or leave it out."
-    kind = "a huge number" if isinstance(value, int) else "a date or time"
-    return f"`{key}` holds {kind}, which JSON cannot carry. Put it in quotes."
+        key = [step for step in key_path if isinstance(step, str)][-1]
+        kind, fix = "a date or time", "Put it in quotes."
+        if isinstance(value, float):
+            kind = "NaN" if math.isnan(value) else "an infinite number"
+            fix = "Write a finite number, or leave it out."
+        elif isinstance(value, int):
+            kind = "a huge number"
+        yield key_path, f"`{key}` holds {kind}, which JSON cannot carry. {fix}"
 
 
 def require_table(value: object, location: Location, noun: str) -> bool:
@@ -253,7 +251,7 @@ class CheckReader:
         readers: dict[str, Reader] = {
             "inner": self.read,
             "checks": partial(self.read_list, key="checks"),
-            "judge": lambda value, _: self._get_judge(value, form.cls),
+            "judge": lambda value, _: self.judges.get(_require_coordinate(value), form.cls),
         }
         return form.build(table, location, readers)
 
@@ -269,9 +267,6 @@ class CheckReader:
             if check := self.read(table, location.at(index, label=label)):
                 checks.append(check)
         return checks if len(checks) == len(tables) else None
-
-    def _get_judge(self, coordinate: object, check: type) -> Any:
-        return self.judges.get(_require_coordinate(coordinate), check)
 
     def read_suite_judge(self, value: object, location: Location) -> str:
         coordinate = _require_coordinate(value)

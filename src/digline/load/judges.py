@@ -5,8 +5,8 @@ from one that was written out in full. The user's own objects are not changed: s
 """
 
 import dataclasses
+import operator
 import typing
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -59,10 +59,10 @@ class JudgeBinder:
         self._unserved: dict[str, None] = {}
 
     def bind_case(self, case: Case) -> Case:
-        checks = self._bind_all(case.assertions)
+        checks = tuple(map(self.bind, case.assertions))
         if case.criteria:
-            checks = (*checks, self.bind(Criteria(case.criteria)))
-        if checks is case.assertions:
+            checks += (self.bind(Criteria(case.criteria)),)
+        elif all(map(operator.is_, checks, case.assertions)):
             return case
         return dataclasses.replace(case, assertions=checks, criteria=())
 
@@ -76,20 +76,13 @@ class JudgeBinder:
         takes_judge = any(field.init and field.name == "judge" for field in dataclasses.fields(check))
         if not takes_judge or getattr(check, "judge", None) is not None:
             return check
-        judge = self._get_judge(check)
-        return check if judge is None else dataclasses.replace(check, judge=judge)
-
-    def _bind_all(self, items: Sequence[AssertionBase]) -> Sequence[AssertionBase]:
-        bound = tuple(map(self.bind, items))
-        is_same = all(new is old for new, old in zip(bound, items, strict=True))
-        return items if is_same else bound
-
-    def _get_judge(self, check: AssertionBase) -> object:
         if isinstance(self._judge, str):
-            return self._named.get(self._judge, type(check))
-        if self._judge is None and isinstance(check, BuiltInCheck):  # A custom check may do without.
+            return dataclasses.replace(check, judge=self._named.get(self._judge, type(check)))
+        if self._judge is not None:
+            return dataclasses.replace(check, judge=self._judge)
+        if isinstance(check, BuiltInCheck):  # A custom check may do without.
             self._unserved[check.name] = None
-        return self._judge
+        return check
 
     def explain_missing_judge(self, fix: str) -> str | None:
         """Returns the refusal, if any check so far was left with no judge."""
@@ -110,7 +103,6 @@ def bind_suite(suite: Suite) -> Suite:
     cases = [binder.bind_case(case) for case in suite.cases]
     if message := binder.explain_missing_judge(_ADD_JUDGE_IN_PYTHON):
         raise Refusal(message)
-    pairs = zip((*checks, *cases), (*suite.assertions, *suite.cases), strict=True)
-    if all(new is old for new, old in pairs):
+    if all(map(operator.is_, (*checks, *cases), (*suite.assertions, *suite.cases))):
         return suite
     return dataclasses.replace(suite, assertions=checks, cases=cases)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Final
 
@@ -116,7 +117,6 @@ class LocatedProblem:
 
 
 def _escape_unprintable(text: str) -> str:
-    escaped = ""
-    for character in text:
-        escaped += character if character.isprintable() else ascii(character)[1:-1]
-    return escaped
+    for character in filterfalse(str.isprintable, set(text)):
+        text = text.replace(character, ascii(character)[1:-1])
+    return text

@@ -1,5 +1,7 @@
 """Refuses a suite whose cases lack what a check `NEEDS`, before any answer is paid for."""
 
+from collections.abc import Iterator
+
 from digline._util.files import is_users_class
 from digline.checks.reading import list_readers_of_expected
 from digline.checks.wrappers import list_leaves
@@ -45,17 +47,11 @@ def list_unmet_needs(loaded: LoadedSuite, case: Case) -> list[tuple[str, Need]]:
     return unmet
 
 
-def _list_needs(check: AssertionBase) -> list[Need]:
-    needs: list[Need] = []
-    if any(_needs(leaf, "expected") for leaf in list_readers_of_expected(check)):
-        needs.append("expected")
-    if any(_needs(leaf, "context") for leaf in list_leaves(check)):
-        needs.append("context")
-    return needs
-
-
-def _needs(check: AssertionBase, need: Need) -> bool:
-    return isinstance(check, BuiltInCheck) and need in check.NEEDS
+def _list_needs(check: AssertionBase) -> Iterator[Need]:
+    readers = {"expected": list_readers_of_expected(check), "context": list_leaves(check)}
+    for need in _FIXES:
+        if any(isinstance(leaf, BuiltInCheck) and need in leaf.NEEDS for leaf in readers[need]):
+            yield need
 
 
 def _may_have(loaded: LoadedSuite, case: Case, need: Need) -> bool:

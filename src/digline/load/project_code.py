@@ -12,12 +12,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from digline._util.secrets import names_credential
 from digline.checks.function_digest import dump_syntax, index_functions, read_source_file
-from digline.load.detect import get_called_name
+from digline.load.detect import get_called_name, walk_scope
 from digline.load.imports import find_imports, list_candidates, list_import_roots, list_origins
 from digline.load.scopes import (
     find_variables,
@@ -28,7 +29,6 @@ from digline.load.scopes import (
     list_reads,
     name_dotted,
     pair_defaults,
-    walk_scope,
 )
 
 # Without a limit, modules that import each other's attributes could make a name grow for ever.
@@ -69,7 +69,7 @@ class SourceFile:
         def add(node: ast.stmt, statement: ast.stmt, depth: int, local: Set[str]) -> None:
             found = list(list_effects(node))
             if depth:  # What a function binds, and is not local, it has declared global.
-                found += [(name, 0) for name in list_bound(node)]
+                found += product(list_bound(node), [0])
             for dotted, calls in found:
                 if dotted.partition(".")[0] not in local:
                     effects.append(Effect(dotted, calls, statement, depth))
@@ -87,7 +87,10 @@ class SourceFile:
 
     @cached_property
     def parents(self) -> dict[ast.AST, ast.AST]:
-        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+        parents = {}
+        for node in ast.walk(self.tree):
+            parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
+        return parents
 
 
 class Name(NamedTuple):
@@ -165,8 +168,9 @@ class ProjectCode:
                 if effect.calls < needed or (effect.calls and not needed):
                     continue
                 if effect.depth:
-                    functions = [(Name(file, text), effect.depth) for text in list_bound(effect.statement)]
-                    sought += [function for function in functions if function not in sought]
+                    for text in list_bound(effect.statement):
+                        if (Name(file, text), effect.depth) not in sought:
+                            sought.append((Name(file, text), effect.depth))
                 else:
                     statements.append(Code(file, effect.statement))
         return list(dict.fromkeys(statements))

@@ -7,7 +7,7 @@ import ast
 from collections.abc import Iterator, Sequence, Set
 
 from digline.checks.aggregates import Aggregate
-from digline.load.detect import get_called_name
+from digline.load.detect import get_bound_name, get_called_name, walk_scope
 from digline.load.forms import CHECK_TYPES
 from digline.load.locations import KeyPath
 from digline.run.case import Case
@@ -20,15 +20,9 @@ _AGGREGATES = {cls.__name__ for cls in CHECK_TYPES.values() if issubclass(cls, A
 def find_assignment_lines(tree: ast.Module) -> dict[KeyPath, int]:
     """Returns, for each top-level name, the line of the last statement that binds it."""
     lines: dict[KeyPath, int] = {}
-    for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            lines[(statement.name,)] = statement.lineno
-            continue
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                lines[(node.id,)] = node.lineno
-            elif isinstance(node, ast.alias):
-                lines[(node.asname or node.name,)] = node.lineno
+    for node in walk_scope(tree):
+        if name := get_bound_name(node) or (isinstance(node, ast.ClassDef) and node.name):
+            lines[(name,)] = getattr(node, "lineno", 1)
     return lines
 
 
@@ -68,13 +62,13 @@ def find_case_lines(
         if isinstance(node, ast.Constant):
             texts.setdefault(node.value, []).append(node)
         elif isinstance(node, ast.Call) and get_called_name(node) == "Case":
-            case_id = _get_argument(node, 0, "id")
+            case_id = _get_argument(node, Case, "id")
             if isinstance(case_id, ast.Constant):
                 declared[case_id.value] = node
             else:
                 computed.append(node)
         elif isinstance(node, ast.Call) and get_called_name(node) == "Suite":
-            fallback = (_get_argument(node, 4, "cases") or node).lineno
+            fallback = (_get_argument(node, Suite, "cases") or node).lineno
     if computed:
         for text, nodes in texts.items():
             if len(nodes) == 1:
@@ -100,11 +94,11 @@ def find_check_expressions(tree: ast.Module, suite: Suite) -> dict[ast.AST, Sequ
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
     suites = [call for call in calls if get_called_name(call) == "Suite"]
     if len(suites) == 1:
-        declared.append((_get_argument(suites[0], 3, "assertions"), suite.assertions))
+        declared.append((_get_argument(suites[0], Suite, "assertions"), suite.assertions))
     for call in calls:
-        case_id = _get_argument(call, 0, "id")
+        case_id = _get_argument(call, Case, "id")
         if get_called_name(call) == "Case" and isinstance(case_id, ast.Constant) and case_id.value in cases:
-            declared.append((_get_keyword(call, "assertions"), cases[case_id.value].assertions))
+            declared.append((_get_argument(call, Case, "assertions"), cases[case_id.value].assertions))
 
     expressions: dict[ast.AST, Sequence[object]] = {}
     for written, checks in declared:
@@ -118,17 +112,11 @@ def find_check_expressions(tree: ast.Module, suite: Suite) -> dict[ast.AST, Sequ
     return expressions
 
 
-def _get_argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
-    if position < len(call.args):
-        return call.args[position]
-    return _get_keyword(call, name)
-
-
-def _get_keyword(call: ast.Call, name: str) -> ast.expr | None:
+def _get_argument(call: ast.Call, cls: type[Case] | type[Suite], name: str) -> ast.expr | None:
+    given = dict[str | None, ast.expr](zip(cls.__match_args__, call.args, strict=False))
     for keyword in call.keywords:
-        if keyword.arg == name:
-            return keyword.value
-    return None
+        given[keyword.arg] = keyword.value
+    return given.get(name)
 
 
 def _walk_outside(tree: ast.AST, called: Set[str]) -> Iterator[ast.AST]:

@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -54,7 +55,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
     with allow_sibling_imports(path), _convert_errors(location):
         tree = ast.parse(read_text(path), str(path))
         module = _execute(tree, path, notes)
-        location = Location(path, lambda: find_assignment_lines(tree), problems=location.problems)
+        location = Location(path, cache(lambda: find_assignment_lines(tree)), problems=location.problems)
         project = ProjectCode(path)
         at_suite = location.at("suite")
         suite = None

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Set
 
 from digline.checks.function_digest import Function
+from digline.load.detect import walk_scope
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -19,14 +20,6 @@ def name_dotted(node: ast.AST | None) -> str:
     if isinstance(node, ast.Attribute) and (owner := name_dotted(node.value)):
         return f"{owner}.{node.attr}"
     return getattr(node, "id", "")
-
-
-def walk_scope(*nodes: ast.AST) -> Iterator[ast.AST]:
-    """Yields these nodes and those below them, but not the insides of functions and classes."""
-    for node in nodes:
-        yield node
-        if not isinstance(node, Definition | ast.Lambda | ast.comprehension):
-            yield from walk_scope(*ast.iter_child_nodes(node))
 
 
 def list_bound(*statements: ast.AST) -> Iterator[str]:

@@ -165,8 +165,10 @@ def find_toml_key_lines(text: str) -> dict[KeyPath, int]:
 
     def record(value: Any, key_path: KeyPath) -> None:
         if isinstance(value, dict):
+            if _LINE_KEY in value:
+                record(value.pop(_LINE_KEY), key_path)
             for key, member in value.items():
-                record(member, key_path if key == _LINE_KEY else (*key_path, key))
+                record(member, (*key_path, key))
         elif isinstance(value, list):
             if isinstance(value[0], int):  # An array of tables has no line but theirs.
                 record(value.pop(0), key_path)
@@ -195,10 +197,13 @@ def _number_values(text: str) -> Iterator[str]:
             yield f"{written}\n{json.dumps(_LINE_KEY)} = {line}"
         elif token.lastgroup == "value":
             yield str(line)
-        elif written.lstrip() in ("[", "{"):
+        elif written == "{":
+            yield f"{{{json.dumps(_LINE_KEY)} = {line},"
+        elif written.lstrip() == "[":
             depth += 1
-            yield f"{{{json.dumps(_LINE_KEY)} = {line}," if written == "{" else f"[{line},"
+            yield f"[{line},"
         else:
-            depth -= written in ("]", "}")
+            if written == "]":
+                depth -= 1
             yield written
         line += written.count("\n")

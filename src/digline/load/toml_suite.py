@@ -163,16 +163,20 @@ def _read_environment(name: str, table: Any, base: Any, location: Location) -> B
         return None
     if not inherits or changes.get("type") not in (None, base.get("type")):
         base = {}  # The keys of one type of target mean nothing to the other.
+    dropped = set()
     if _name_model({**base, **changes}) != _name_model(base):
-        base = {key: value for key, value in base.items() if key != "pricing"}  # It is the other model's.
+        dropped.add("pricing")  # It is the other model's.
     for pair in ({"prompt", "prompt_file"}, {"system", "system_file"}):
         if not pair.isdisjoint(changes):  # Either form replaces the other.
-            base = {key: value for key, value in base.items() if key not in pair}
+            dropped |= pair
+    base = {key: value for key, value in base.items() if key not in dropped}
     scratch = replace(location, problems=[])
     target = _read_target({**base, **changes}, scratch)
     # A problem inherited from `[target]` has been reported there, and is not repeated.
     inherited = {known.message for known in location.problems if known.location.key_path[:1] == ("target",)}
-    location.problems.extend(problem for problem in scratch.problems if problem.message not in inherited)
+    for problem in scratch.problems:
+        if problem.message not in inherited:
+            location.problems.append(problem)
     return target
 
 
@@ -318,7 +322,9 @@ class _SuiteReader:
     def _read_arguments(self, table: Mapping[str, Any], targets: _Targets) -> None:
         variables = None
         if all(targets.values()):  # Those of every environment, so that a table gives the same cases in each.
-            variables = {name for target in filter(None, targets.values()) for name in target.variables}
+            variables = set[str]()
+            for target in filter(None, targets.values()):
+                variables.update(target.variables)
             if isinstance(table.get("files"), list):
                 variables.update(map(str, table["files"]))
         settings = {key: value for key, value in table.items() if key in OPTIONS_FORM.rules}
@@ -346,9 +352,11 @@ class _SuiteReader:
             return SUITE_FORM.construct({**self._arguments, "assertions": checks, "cases": cases})
         except Refusal as refusal:
             for problem in refusal.problems:
-                at = self.location.at(problem.key) if problem.key else self.location
+                at = self.location
                 if problem.key == "environments":
                     at = replace(at, key_path=("env",), label="[env]")
+                elif problem.key:
+                    at = at.at(problem.key)
                 if wanted(problem.key):
                     self.places.get(id(problem.item), at).report(problem.message, problem.redacted)
             return None

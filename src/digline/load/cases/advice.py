@@ -5,7 +5,7 @@ Each finding concerns a column, so it is reported once, however many records hav
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -156,7 +156,9 @@ class ColumnAdvisor:
         answers = (str(record.get("expected")) for record in records)
         if is_promptfoo_assertion(source) and any(map(_ASSERTION.match, answers)):
             self.location.report(f"`{source}` {PROMPTFOO_NOT_RUN} Then map it to `metadata.expected`.")
-        return mapped if len(self.location.problems) == before else []
+        if len(self.location.problems) > before:
+            return []
+        return mapped
 
     def _list_paths(self) -> list[str]:
         """Returns the keys, with the paths to its members in place of one that holds an object."""
@@ -213,10 +215,11 @@ class ColumnAdvisor:
         lines: list[int] = []
         differing: list[str] = []
         for indexes in repeats:
-            first, *later = (cases[index][0] for index in indexes)
-            names = [name for name in _NOT_IN_ID if _differs(name, first, later)]
-            if names:  # Otherwise it does not matter which of them has which id.
-                lines += [cases[index][1].line or 1 for index in indexes]
+            group = [cases[index] for index in indexes]
+            if names := list(
+                _list_differing_fields(group)
+            ):  # Otherwise it does not matter which has which id.
+                lines += [location.line or 1 for _, location in group]
                 differing += names
         if lines:
             self._warn(
@@ -298,8 +301,11 @@ def _reads_expected(check: AssertionBase) -> bool:
     return isinstance(check, Classification) or bool(list_readers_of_expected(check))
 
 
-def _differs(field: str, first: Case, others: Iterable[Case]) -> bool:
-    return any(getattr(case, field) != getattr(first, field) for case in others)
+def _list_differing_fields(cases: Sequence[tuple[Case, Location]]) -> Iterator[str]:
+    first, _ = cases[0]
+    for name in _NOT_IN_ID:
+        if any(getattr(case, name) != getattr(first, name) for case, _ in cases):
+            yield name
 
 
 def label_by_id(record: Any, location: Location) -> Location:

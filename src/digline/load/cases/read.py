@@ -190,10 +190,9 @@ class RecordReader:
                 raise Refusal(
                     f"`{name}` needs the `xlsx` extra. Run `pip install openpyxl defusedxml`."
                 ) from None
-            table = read_xlsx_table(
-                self.location.file, self.options.cases_path, self.location, known, self.spelling
+            return self._read_table(
+                read_xlsx_table(self.options.cases_path, self.location, known, self.spelling)
             )
-            return self._read_table(table)
         text = with_lf(self._decode(read_bytes(self.location.file)))
         if not text.strip():
             raise Refusal(f"`{name}` is empty. Add a case.")
@@ -246,8 +245,9 @@ class RecordReader:
             place = f"Its first value is on line {row.line}"
             note = shorten(row.cells[index].strip())
             self.warnings.append(Problem(f"{start} {place}: `{note}`.", redacted=f"{start} {place}."))
-        short_rows_fix = self.spelling.advise_columns({}) if self.options.columns is None else None
-        return read_table_records(table, self.location, short_rows_fix)
+        if self.options.columns is None:
+            return read_table_records(table, self.location, self.spelling.advise_columns({}))
+        return read_table_records(table, self.location, short_rows_fix=None)
 
     def _read_list(self, document: Any, location: Location) -> Records:
         """Returns the items of the document's list, or of the one at `cases_path`."""

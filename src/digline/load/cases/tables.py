@@ -34,7 +34,7 @@ class TableRow:
     @property
     def filled(self) -> int:
         """How many of the cells are not blank."""
-        return sum(1 for cell in self.cells if cell.strip())
+        return len(list(filter(str.strip, self.cells)))
 
     def get_cell(self, index: int) -> str:
         return self.cells[index] if index < len(self.cells) else ""
@@ -47,6 +47,9 @@ class CasesTable:
     rows: list[TableRow]
     separator: str = "\t"
     """For a sheet, the one of text that is pasted into it."""
+
+    def __post_init__(self) -> None:
+        self.rows[:] = [row for row in self.rows if row.filled and row.cells != self.header.cells]
 
 
 def _count_known_names(row: TableRow, known: Set[str]) -> int:
@@ -84,8 +87,7 @@ def read_table_records(table: CasesTable, location: Location, short_rows_fix: st
                 f"this could be a title or a case, but it is above the header on line {header.line}. "
                 "Move it below the header, or remove it."
             )
-    rows = [row for row in table.rows if row.filled and row.cells != header.cells]
-    rows = _require_width(rows, header, location, short_rows_fix)
+    rows = _require_width(table.rows, header, location, short_rows_fix)
     titles = _read_titles(header, location.on_line(header.line))
     records = []
     for row in rows:
@@ -145,14 +147,14 @@ def _read_titles(header: TableRow, location: Location) -> dict[str, int]:
 
 def find_unnamed_cells(table: CasesTable) -> Iterator[tuple[TableRow, int]]:
     """Yields the row and the index of the first value in each column that has no name."""
-    rows = [row for row in table.rows if row.filled and row.cells != table.header.cells]
     for index, title in enumerate(table.header.cells):
         if title.strip():
             continue
-        values = {row.get_cell(index).strip() for row in rows} - {""}
-        is_pandas_index = index == 0 and all(map(str.isdigit, values)) and len(values) == len(rows)
-        if values and not is_pandas_index:
-            yield next(row for row in rows if row.get_cell(index).strip()), index
+        filled = [row for row in table.rows if row.get_cell(index).strip()]
+        values = {row.cells[index].strip() for row in filled}
+        is_pandas_index = index == 0 and all(map(str.isdigit, values)) and len(values) == len(table.rows)
+        if filled and not is_pandas_index:
+            yield filled[0], index
 
 
 def read_csv_table(text: str, location: Location, known: Set[str]) -> CasesTable | None:
@@ -184,20 +186,19 @@ def _parse_csv(text: str, location: Location, known: Set[str]) -> CasesTable | N
     rows = list(_parse_rows(text, skipped, separator, padded, location))
     if not rows:
         return None
-    if lines[0].startswith("```"):
-        filled = [row for row in rows if row.filled]
-        if filled and filled[-1].cells == ["```"]:
-            fence = location.on_line(filled[-1].line)
-            fence.report("a Markdown code fence is no case. Remove the lines with ```.")
-            return None
+    last = next((row for row in reversed(rows) if row.filled), rows[0])
+    if lines[0].startswith("```") and last.cells == ["```"]:
+        location.on_line(last.line).report("a Markdown code fence is no case. Remove the lines with ```.")
+        return None
     above = [row for row in tops[separator] if row.line <= skipped]
     width = len(rows[0].cells)
-    if width == 1 and location.file.suffix.lower() == ".tsv":
-        merged = [row.line for row in rows if "\n" in "".join(row.cells)]
-    else:
-        merged = [row.line for row in rows if _holds_rows(row, width, separator, padded)]
-    for line in merged:
-        location.on_line(line).report(
+    is_lone_column = width == 1 and location.file.suffix.lower() == ".tsv"
+    for row in rows:
+        if "\n" not in "".join(row.cells) or not (
+            is_lone_column or _holds_rows(row, width, separator, padded)
+        ):
+            continue
+        location.on_line(row.line).report(
             "a quote opens a cell that takes in the lines below, which look like rows. If the quote is part "
             'of the text, put that cell in quotes and double each quote inside it (""). If the lines are '
             "one cell, save the file as .xlsx or .jsonl."
@@ -207,16 +208,13 @@ def _parse_csv(text: str, location: Location, known: Set[str]) -> CasesTable | N
 
 def _holds_rows(row: TableRow, width: int, separator: str, padded: bool) -> bool:
     """Whether a cell of several lines looks like rows between two stray quotes, which is valid CSV too."""
-    tall_cells = [cell for cell in row.cells if "\n" in cell]
-    if not tall_cells:
-        return False
     if separator == "\t":
         # Text has tabs only to indent.
-        return any("\t" in line.lstrip() for line in "\n".join(tall_cells).split("\n"))
+        return any(re.search(r"\S[^\S\n]*\t", cell) for cell in row.cells if "\n" in cell)
     between = re.escape(separator)
     if not padded:
         between += "(?! )"  # In prose, a space follows a comma.
-    lines = [line for line in separator.join(row.cells).split("\n") if line.strip()]
+    lines = list(filter(str.strip, separator.join(row.cells).split("\n")))
     if width < 2 or len(lines) < 2:
         return False
     return all(len(re.findall(between, line)) >= width - 1 for line in lines)
@@ -237,8 +235,7 @@ def _split_top(lines: list[str], separator: str, known: Set[str]) -> list[TableR
 
 def _is_padded(lines: list[str], separator: str) -> bool:
     """Whether the header and the first row were typed with a space after each separator."""
-    filled = [line for line in lines if line.strip()]
-    typed = "".join(filled[:2])
+    typed = "".join(islice(filter(str.strip, lines), 2))
     return f"{separator} " in lines[0] and not re.search(rf'{re.escape(separator)}[^\s"]', typed)
 
 

@@ -12,8 +12,8 @@ import zipfile
 from collections.abc import Iterator, Set
 from contextlib import closing
 from decimal import Decimal
-from pathlib import Path
-from typing import Any, NoReturn
+from itertools import chain
+from typing import Any
 
 import openpyxl
 from openpyxl.reader.strings import read_string_table
@@ -41,65 +41,84 @@ _SHARED_STRINGS = "xl/sharedStrings.xml"
 _LOCAL_DATE_FORMATS = {*range(27, 37), *range(50, 59), *range(71, 79), 81}
 _TOTAL = re.compile(r"\b(?:SUM|AVERAGE|COUNT|MEDIAN|MIN|MAX|SUBTOTAL)\w*\((?:\d+,)?\$?([A-Z]+)\$?\d*:\$?\1")
 
+_Texts = dict[int, list[str]]
+"""The cells of each row that is not blank, by its line, without the blank ones at its end."""
+
+
+class _TooLarge(Exception):
+    """Its text is the limit that was passed."""
+
+
+def _limit(*, cells: int = 0, size: int = 0) -> None:
+    if size > MOST_MEGABYTES * 2**20:
+        raise _TooLarge(f"{MOST_MEGABYTES} MB")
+    if cells > MAX_CELLS:
+        raise _TooLarge(f"{MAX_CELLS:,} cells, counting the empty ones between them")
+
 
 def read_xlsx_table(
-    path: Path, sheet_name: str | None, location: Location, known: Set[str], spelling: Spelling
+    sheet_name: str | None, location: Location, known: Set[str], spelling: Spelling
 ) -> CasesTable:
     """Returns the table on the named sheet, or on the only one. `known` are names that mark a header."""
-    data = read_bytes(path)
+    name = location.file.name
+    data = io.BytesIO(read_bytes(location.file))
     try:
-        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it would not save.
-            rows = _read_rows(data, sheet_name, location, known, spelling)
+        archive = zipfile.ZipFile(data)
+        _limit(size=sum(member.file_size for member in archive.infolist()))
+        # openpyxl warns of styles that it would not save.
+        with warnings.catch_warnings(action="ignore"), _open(data, data_only=True) as book:
+            sheet = _choose_sheet(book, sheet_name, name, known, spelling)
+            texts = _read_texts(sheet, data, archive, location)
+        width = max(map(len, texts.values()), default=0)
+        _limit(cells=width * len(texts))
     except Refusal:
         raise
+    except _TooLarge as limit:
+        fix = "Delete the rows and columns that hold no case, or split it up."
+        raise Refusal(f"`{name}` expands past the limit of {limit}. {fix}") from None
     except Exception as error:  # A damaged file fails in zipfile, zlib, the XML parser or openpyxl.
-        raise Refusal(
-            f"`{path.name}` cannot be read as a workbook ({type(error).__name__}). "
-            "Save it from the spreadsheet as .xlsx, without a password."
-        ) from None
-    if not rows:
-        raise Refusal(f"the sheet in `{path.name}` is empty. Add a case.")
-    width = max(len(row.cells) for row in rows)
-    _limit_cells(width * len(rows), location)
-    for row in rows:
-        row.cells.extend([""] * (width - len(row.cells)))
+        fix = "Save it from the spreadsheet as .xlsx, without a password."
+        raise Refusal(f"`{name}` cannot be read as a workbook ({type(error).__name__}). {fix}") from None
+    if not texts:
+        raise Refusal(f"the sheet in `{name}` is empty. Add a case.")
+    rows = [TableRow(line, cells + [""] * (width - len(cells))) for line, cells in texts.items()]
     index = rows.index(find_header(rows[:MAX_LINES_ABOVE_HEADER], known))
     return CasesTable(rows[:index], rows[index], rows[index + 1 :])
 
 
-def _read_rows(
-    data: bytes, sheet_name: str | None, location: Location, known: Set[str], spelling: Spelling
-) -> list[TableRow]:
-    """Returns the rows that are not blank, without their trailing blank cells."""
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    _limit_size(sum(member.file_size for member in archive.infolist()), location)
-    with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
-        sheet = _choose_sheet(book, sheet_name, location.file.name, known, spelling)
-        if _SHARED_STRINGS in archive.namelist():
-            # openpyxl would undo this one escape, and leave text that looks like another.
-            strings = archive.read(_SHARED_STRINGS).replace(b"x005F_", b"x005f_")
-            if b"x005f_" in strings:
-                sheet._shared_strings = read_string_table(io.BytesIO(strings))
-        # Read-only mode, which bounds the memory, tells nothing of merged cells or of formulas.
-        xml = archive.read(sheet._worksheet_path)
-        _limit_cells(xml.count(b"<c ") + xml.count(b"<c>"), location)
-        formulas = {}
-        if _FORMULA_TAG.search(xml):
-            formulas = _read_formulas(data, sheet.title, location)
-        # Libraries that write formulas store 0 as each result, and ask the spreadsheet to calculate them.
-        is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
-        rows: dict[int, list[str]] = {}
-        characters = 0
-        for line, cells in _iterate_rows(sheet, location):
-            texts = [_read_cell(cell, formulas, is_stale, location) for cell in cells]
-            characters += sum(map(len, texts))
-            _limit_size(characters, location)
-            while texts and not texts[-1].strip():
-                texts.pop()
-            if texts:
-                rows[line] = texts
-    _fill_merged_cells(rows, xml, characters, location)
-    return [TableRow(line, cells) for line, cells in rows.items()]
+def _open(data: io.BytesIO, *, data_only: bool) -> closing[Any]:
+    """Read-only mode bounds the memory, but tells nothing of merged cells or of formulas."""
+    return closing(openpyxl.load_workbook(data, read_only=True, data_only=data_only))
+
+
+def _read_texts(sheet: Any, data: io.BytesIO, archive: zipfile.ZipFile, location: Location) -> _Texts:
+    if _SHARED_STRINGS in archive.namelist():
+        # openpyxl would undo this one escape, and leave text that looks like another.
+        strings = archive.read(_SHARED_STRINGS).replace(b"x005F_", b"x005f_")
+        if b"x005f_" in strings:
+            sheet._shared_strings = read_string_table(io.BytesIO(strings))
+    xml = archive.read(sheet._worksheet_path)
+    _limit(cells=xml.count(b"<c ") + xml.count(b"<c>"))
+    formulas = {}
+    if _FORMULA_TAG.search(xml):
+        with _open(data, data_only=False) as book:
+            for cell in chain.from_iterable(_iterate_rows(book[sheet.title])):
+                if cell.data_type == "f":
+                    formulas[cell.row, cell.column] = str(cell.value)
+    # Libraries that write formulas store 0 as each result, and ask the spreadsheet to calculate them.
+    is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+    rows: _Texts = {}
+    characters = 0
+    for line, cells in enumerate(_iterate_rows(sheet), 1):
+        texts = [_read_cell(cell, formulas, is_stale, location) for cell in cells]
+        characters += sum(map(len, texts))
+        _limit(size=characters)
+        while texts and not texts[-1].strip():
+            texts.pop()
+        if texts:
+            rows[line] = texts
+    _fill_merged_cells(rows, xml, characters)
+    return rows
 
 
 def _choose_sheet(book: Any, name: str | None, file_name: str, known: Set[str], spelling: Spelling) -> Any:
@@ -116,34 +135,21 @@ def _choose_sheet(book: Any, name: str | None, file_name: str, known: Set[str], 
         corner = sheet.iter_rows(min_row=1, max_row=50, min_col=1, max_col=50, values_only=True)
         if values := {fold_name(str(value)) for row in corner for value in row if value}:
             known_names[sheet.title] = len(values & known)
-    used = list(known_names)
-    if len(used) > 1:
+    if len(known_names) > 1:
         raise Refusal(
-            f"`{file_name}` has the sheets {join_names(used)}. To name the one with the cases, "
-            + spelling.advise_setting("cases_path", max(used, key=known_names.__getitem__))
+            f"`{file_name}` has the sheets {join_names(known_names)}. To name the one with the cases, "
+            + spelling.advise_setting("cases_path", max(known_names, key=known_names.__getitem__))
         )
-    return sheets[used[0]] if used else visible[0]
+    return sheets[next(iter(known_names), visible[0].title)]
 
 
-def _iterate_rows(sheet: Any, location: Location) -> Iterator[tuple[int, Any]]:
+def _iterate_rows(sheet: Any) -> Iterator[Any]:
     sheet.reset_dimensions()  # The stored size may be wrong, and rows beyond it would be dropped.
     count = 0
-    for line, cells in enumerate(sheet.iter_rows(), 1):
+    for cells in sheet.iter_rows():
         count += max(len(cells), 1)
-        _limit_cells(count, location)
-        if cells:
-            yield line, cells
-
-
-def _read_formulas(data: bytes, title: str, location: Location) -> dict[tuple[int, int], str]:
-    """Returns the sheet's formulas by row and column."""
-    formulas = {}
-    with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True)) as book:
-        for _, cells in _iterate_rows(book[title], location):
-            for cell in cells:
-                if cell.data_type == "f":
-                    formulas[cell.row, cell.column] = str(cell.value)
-    return formulas
+        _limit(cells=count)
+        yield cells
 
 
 def _read_cell(cell: Any, formulas: dict[tuple[int, int], str], is_stale: bool, location: Location) -> str:
@@ -223,7 +229,7 @@ def _format_code(number: int, number_format: str) -> str | None:
     return code
 
 
-def _fill_merged_cells(rows: dict[int, list[str]], xml: bytes, characters: int, location: Location) -> None:
+def _fill_merged_cells(rows: _Texts, xml: bytes, characters: int) -> None:
     """Gives the value of a cell that is merged downwards to each row that it spans."""
     count = 0
     last_line = max(rows, default=0)
@@ -232,26 +238,8 @@ def _fill_merged_cells(rows: dict[int, list[str]], xml: bytes, characters: int, 
         value = TableRow(first, rows.get(first, [])).get_cell(column - 1)
         for line in range(first + 1, min(last, last_line) + 1):
             count += column
-            _limit_cells(count, location)
             characters += len(value)
-            _limit_size(characters, location)
+            _limit(cells=count, size=characters)
             if value and (cells := rows.get(line)):
                 cells.extend([""] * (column - len(cells)))
                 cells[column - 1] = value
-
-
-def _limit_size(size: int, location: Location) -> None:
-    if size > MOST_MEGABYTES * 2**20:
-        _refuse_size(f"{MOST_MEGABYTES} MB", location)
-
-
-def _limit_cells(count: int, location: Location) -> None:
-    if count > MAX_CELLS:
-        _refuse_size(f"{MAX_CELLS:,} cells, counting the empty ones between them", location)
-
-
-def _refuse_size(limit: str, location: Location) -> NoReturn:
-    raise Refusal(
-        f"`{location.file.name}` expands past the limit of {limit}. "
-        "Delete the rows and columns that hold no case, or split it up."
-    )

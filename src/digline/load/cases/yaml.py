@@ -48,7 +48,8 @@ def parse_yaml(text: str, location: Location, *, read_plain: Callable[[str], Any
         document = builder.read()
         for line, doubt in builder.doubts:
             location.on_line(line).report(doubt)
-        return UNREADABLE if builder.doubts else document
+        if not builder.doubts:
+            return document
     except Refusal as refusal:
         location.on_line(builder.line).report(str(refusal))
     except yaml.MarkedYAMLError as error:
@@ -109,7 +110,7 @@ class _Builder:
         self.doubts: list[tuple[int, str]] = []
         """The line of each plain scalar that may not be what its author meant, and what to do about it."""
         self._read_plain = read_plain
-        self._source = _LINE_BREAK.split(text)
+        self._source = _LINE_BREAK.split(text + "\n")  # An empty value may end below the last line.
         self._has_halves = bool(_HALF_ESCAPE.search(text))  # As JSON writes an emoji. libyaml refuses them.
         self._events = yaml.parse(text, yaml.BaseLoader if self._has_halves else _PARSER)
         self._anchors: dict[str, _Node] = {}
@@ -146,8 +147,10 @@ class _Builder:
             if not (event.style or event.tag or self._read_plain):
                 self._question(event, value, key_path, is_key)
             node = _Node(value, characters=len(event.value))
+        elif isinstance(event, yaml.MappingStartEvent):
+            node = _Node({}, depth=1)
         else:
-            node = _Node({} if isinstance(event, yaml.MappingStartEvent) else [], depth=1)
+            node = _Node([], depth=1)
         if is_key and not isinstance(node.value, str):
             raise Refusal("a key must be text. Put a value that starts with `{` in quotes.")
         if len(key_path) + node.depth > MAX_DEPTH:
@@ -181,15 +184,16 @@ class _Builder:
             node.value[key] = self._read_member(node, next(members), (*key_path, key), line)
         # Its own keys win over those that are merged in, and then those of the earliest source.
         sources = node.value.pop("<<", [])
-        for source in sources if isinstance(sources, list) else [sources]:
+        if not isinstance(sources, list):
+            sources = [sources]
+        for source in sources:
             if not isinstance(source, dict):
                 raise Refusal("`<<` takes a mapping, or a list of them, such as `<<: *defaults`.")
             for key, value in source.items():
                 node.value.setdefault(key, value)
 
     def _question(self, event: Any, value: Any, key_path: KeyPath, is_key: bool) -> None:
-        end = event.end_mark
-        rest = self._source[end.line][end.column :] if end.line < len(self._source) else ""
+        rest = self._source[event.end_mark.line][event.end_mark.column :]
         if _FALSE_SPACE.match(event.value):
             doubt = _NO_BREAK
         elif is_key:
