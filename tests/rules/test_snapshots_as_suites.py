@@ -77,7 +77,9 @@ def edit(state, rng):
 
 
 def write(project, number, state):
-    project.write(f"p{number}/live.json", json.dumps({key: state[key] for key in APPLICATION}))
+    live = {key: state[key] for key in APPLICATION}
+    live["answer"] += f" {state['grade']}"  # A suite judges only an answer that has changed.
+    project.write(f"p{number}/live.json", json.dumps(live))
     project.write(f"p{number}/suite.py", (COMMON + SUITE).format(**state))
     project.write(f"p{number}/test_p{number}.py", (COMMON + TEST).format(**state))
 
