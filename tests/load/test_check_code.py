@@ -492,3 +492,10 @@ def test_modules_that_import_each_other_are_followed(changed_by):
         ),
     }
     assert changed_by(files, "11", "12") == ["a::safe"]
+
+
+def test_a_package_of_star_imports_is_followed(changed_by):
+    files = {f"shop/{name}.py": f"def {name}(): return '{name}11'" for name in ("one", "two", "six", "ten")}
+    files["shop/__init__.py"] = "\n".join(f"from {path[:-3].replace('/', '.')} import *" for path in files)
+    files["suite.py"] = write_suite("safe", top="import shop\n@check\ndef safe(inputs): return shop.two()")
+    assert changed_by(files, "two11", "two12") == ["a::safe"]

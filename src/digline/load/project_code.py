@@ -239,11 +239,14 @@ class ProjectCode:
         self, file: SourceFile, dotted: str, imports: Mapping[str, list[str]]
     ) -> Iterator[tuple[SourceFile, str]]:
         top, dot, attributes = dotted.partition(".")
-        origins = [origin + dot + attributes for origin in imports.get(top, ())]
-        origins += [star.removesuffix("*") + dotted for star in imports.get("*", ())]
-        for origin in origins:
-            for path, wanted in self._find_imported(origin, file.path.parent):
+        for origin in imports.get(top, ()):
+            for path, wanted in self._find_imported(origin + dot + attributes, file.path.parent):
                 yield self.open(path), wanted
+        for star in imports.get("*", ()):
+            for path, wanted in self._find_imported(star.removesuffix("*") + dotted, file.path.parent):
+                # Not the packages on the way, whose own stars would multiply the names without end.
+                if len(wanted) <= len(dotted):
+                    yield self.open(path), wanted
 
     def _search_files(self, origin: str, importer: Path) -> list[tuple[Path, str]]:
         """Returns the files that an origin leads through, each with the name that is wanted from it."""
