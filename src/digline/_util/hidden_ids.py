@@ -23,6 +23,10 @@ def set_hiding(is_on: bool) -> None:
     _hidden = {} if is_on else None
 
 
+def is_hiding() -> bool:
+    return _hidden is not None
+
+
 def make_opaque(case_id: str) -> str:
     """Returns what stands for a derived id. An id of another shape is returned as it is."""
     match = _DERIVED.fullmatch(case_id)

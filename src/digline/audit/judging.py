@@ -6,16 +6,17 @@ never called.
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from digline.audit.labels import JudgedAnswer, LabelledAnswer
+from digline.audit.labels import LabelledAnswer
 from digline.audit.replies import KeptReplies
 from digline.calls.connections import close_clients
 from digline.calls.limiter import MOST_CALLS
 from digline.calls.pool import Pool, fit_to_open_files
 from digline.calls.spend import SpendLimits
+from digline.core.errors import Problem
 from digline.engine.capture import CaseOutput, capture_into, route_output
 from digline.engine.coordinator import Coordinator, Recorder
 from digline.engine.plan import count_custom_runs
@@ -25,7 +26,7 @@ from digline.engine.settings import Settings
 from digline.engine.traits import COMMON_TRAITS
 from digline.gate.spec import CheckSpec
 from digline.run.masking import Masker
-from digline.run.results import CallStats, CaseResult, JudgeRecord, make_error_result
+from digline.run.results import CallStats, JudgeRecord, make_error_result
 from digline.run.suite import LoadedSuite
 
 _LIMIT_REACHED = "The audit reached its limit of {limit}, and asked no more. Raise it with --{option}."
@@ -34,24 +35,15 @@ _COST_UNSEEN = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class JudgedAnswers:
-    answers: list[JudgedAnswer]
-    spend: CallStats
-    causes: tuple[str, ...]
-    """In full, the failures that every call would meet."""
-    notes: tuple[str, ...]
-    """Sentences on the spend. They hold no answer's data."""
-
-
 def judge_answers(
     loaded: LoadedSuite,
     check: CheckSpec,
     answers: Sequence[LabelledAnswer],
     settings: Settings,
     kept: KeptReplies,
-) -> JudgedAnswers:
-    """Returns the check's result on each answer, in the order given."""
+    notes: list[Problem],
+) -> CallStats:
+    """Gives each answer its result, adds to the notes what the spend calls for, and returns that spend."""
     suite = loaded.suite
     scoring = Scoring(
         Masker.for_suite(suite),
@@ -66,41 +58,45 @@ def judge_answers(
     else:
         pool = Pool(fit_to_open_files(MOST_CALLS), coordinator)
     recorder = _AuditRecorder(coordinator, settings, kept)
-    hidden_calls = _HiddenCalls(check, settings)
+    pending = iter(answers)
 
-    def judge(labelled: LabelledAnswer) -> CaseResult:
-        if refusal := hidden_calls.admit():
-            return make_error_result(labelled.case.id, (check.key,), refusal)
-        # What a judge prints is dropped: it could quote an answer, or break the JSON.
-        with capture_into(CaseOutput()):
-            calls = CaseCalls(pool, recorder, kept.find(labelled))
-            return score_once(labelled.case, labelled.answer, [_fit(check, labelled)], scoring, calls)
+    def judge_next() -> bool:
+        labelled = next(pending, None)
+        if labelled is None:
+            return False
+        if refusal := recorder.admit_unseen(count_custom_runs(check)):
+            result = make_error_result(labelled.case.id, (check.key,), refusal)
+        else:
+            # What a judge prints is dropped: it could quote an answer, or break the JSON.
+            with capture_into(CaseOutput()):
+                calls = CaseCalls(pool, recorder, kept.by_case.get(labelled.case.id, ()))
+                result = score_once(labelled.case, labelled.answer, [_fit(check, labelled)], scoring, calls)
+        labelled.id = scoring.masker.optional(labelled.id)
+        labelled.result = result.checks[check.key]
+        labelled.evidence = result.evidence
+        labelled.causes = result.causes
+        return True
 
     try:
         with route_output(logging.getLogger().handlers, streams=True):
-            results = _judge_all(judge, answers, pool)
+            if pool.width == 1:  # A judge that is not thread-safe stays on this thread.
+                while judge_next():
+                    pass
+            else:  # Not `run_all`, whose threads would go on calling after Ctrl-C.
+                pool.repeat(judge_next, min(pool.width, len(answers)), lambda: None)
     finally:
         close_clients()
 
-    judged = []
-    causes: dict[str, None] = {}
-    for labelled, result in zip(answers, results, strict=True):
-        number = int(labelled.case.id)
-        masked_id = scoring.masker.optional(labelled.id)
-        verdict = result.checks[check.key]
-        judged.append(
-            JudgedAnswer(number, labelled.line, masked_id, labelled.label, verdict, result.evidence)
-        )
-        causes.update(dict.fromkeys(result.causes))
     spend = coordinator.spend_outside_runs.judges
-    notes = []
-    if refusal := recorder.refusal or hidden_calls.refusal:
-        notes.append(refusal)
-    if settings.max_usd is not None and (hidden_calls.per_answer or spend.unpriced > spend.failed):
-        notes.append(_COST_UNSEEN)
+    if recorder.refusal:
+        notes.append(Problem(recorder.refusal))
+    if settings.max_usd is not None and (count_custom_runs(check) or spend.unpriced > spend.failed):
+        notes.append(Problem(_COST_UNSEEN))
     if spend.reused:
-        notes.append("Replies of an earlier audit were reused. To ask the judge again, give --fresh.")
-    return JudgedAnswers(judged, spend, tuple(causes), tuple(notes))
+        notes.append(
+            Problem("Replies of an earlier audit were reused. To ask the judge again, give --fresh.")
+        )
+    return spend
 
 
 def _fit(check: CheckSpec, labelled: LabelledAnswer) -> CheckSpec:
@@ -117,47 +113,21 @@ class _AuditRecorder(Recorder):
     def __init__(self, coordinator: Coordinator, settings: Settings, kept: KeptReplies) -> None:
         super().__init__(coordinator, settings, wording=_LIMIT_REACHED)
         self._kept = kept
+        self._unseen = SpendLimits(settings.max_calls, 0 if settings.max_usd == 0 else None, _LIMIT_REACHED)
+        self._unseen_lock = threading.Lock()
 
     def add_reply(self, reply: JudgeRecord) -> None:
         self._kept.add(reply)
 
+    def admit_unseen(self, runs: int) -> str | None:
+        """Takes each run of a custom check or an autoevals scorer for a call. Returns why it may not be made.
 
-def _judge_all(
-    judge: Callable[[LabelledAnswer], CaseResult], answers: Sequence[LabelledAnswer], pool: Pool
-) -> list[CaseResult]:
-    if pool.width == 1:  # A judge that is not thread-safe stays on this thread.
-        return [judge(labelled) for labelled in answers]
-    pending = iter(answers)
-    results = {}
-
-    def judge_next() -> bool:
-        labelled = next(pending, None)
-        if labelled is None:
-            return False
-        results[labelled.case.id] = judge(labelled)
-        return True
-
-    # Not `run_all`, whose threads would go on calling after Ctrl-C.
-    pool.repeat(judge_next, min(pool.width, len(answers)), lambda: None)
-    return [results[labelled.case.id] for labelled in answers]
-
-
-class _HiddenCalls:
-    """Applies the limit on calls to a custom check or an autoevals scorer, which may call a model unseen.
-
-    Each run of such a check is taken for one call. These are counted apart from the calls that digline makes,
-    so that a custom check that wraps a built-in one is not counted twice.
-    """
-
-    def __init__(self, check: CheckSpec, settings: Settings) -> None:
-        self.per_answer = count_custom_runs(check)
-        self.refusal: str | None = None
-        self._limits = SpendLimits(settings.max_calls, 0 if settings.max_usd == 0 else None, _LIMIT_REACHED)
-        self._lock = threading.Lock()
-
-    def admit(self) -> str | None:
-        """Counts the calls for one answer, or returns why they may not be made."""
-        with self._lock:
-            for _ in range(self.per_answer):
-                self.refusal = self._limits.admit(None, 0).refusal
-            return self.refusal
+        These are counted apart from the calls that digline makes, so that a custom check that wraps a
+        built-in one is not counted twice.
+        """
+        with self._unseen_lock:
+            for _ in range(runs):
+                if refusal := self._unseen.admit(None, 0).refusal:
+                    self.refusal = self.refusal or refusal
+                    return refusal
+        return None

@@ -6,13 +6,15 @@ the label away.
 """
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from digline.core.calls import explain
 from digline.core.data import to_json
+from digline.core.digest import digest
 from digline.core.errors import RUN_UNREDACTED, Problem, Refusal
 from digline.core.files import hide_files, list_files
 from digline.core.values import Message
@@ -41,27 +43,21 @@ _GIVE_CRITERIA = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LabelledAnswer:
-    case: Case
-    """Its id is the answer's number in the file, since one question may have several labelled answers."""
-    answer: Answer
-    label: Status
-    line: int | None
-    id: str | None
-    """The id that the file gives, if any. It is never derived, since a derived one quotes the question."""
-
-
-@dataclass(frozen=True, slots=True)
-class JudgedAnswer:
-    """A labelled answer with the check's result. Its text is masked as in a run."""
-
     number: int
     line: int | None
     id: str | None
+    """The id that the file gives, if any. It is never derived, since a derived one quotes the question."""
     label: Status
-    result: CheckResult
-    evidence: Evidence
+    case: Case
+    """Its id is a digest of the answer, so that a kept reply is found wherever in the file that stands."""
+    answer: Answer
+    result: CheckResult = field(default_factory=lambda: CheckResult("error"))
+    """Set, with the rest, when it is judged. Their text is masked as in a run."""
+    evidence: Evidence = field(default_factory=Evidence)
+    causes: tuple[str, ...] = ()
+    """In full, the failures that every call would meet."""
 
 
 class _OptionSpelling(Spelling):
@@ -74,22 +70,15 @@ class _OptionSpelling(Spelling):
         return f"add --{key.replace('cases_', 'marks-')} {json.dumps(value, ensure_ascii=False)}"
 
 
-@dataclass(frozen=True, slots=True)
-class LabelsFile:
-    answers: list[LabelledAnswer]
-    notes: list[Problem]
-
-
 def read_labels(
-    path: Path, loaded: LoadedSuite, inner_path: str | None, encoding: str | None, *, with_criteria: bool
-) -> LabelsFile:
-    """Returns the labelled answers, or raises a `Refusal` that lists every problem with its line.
+    path: Path, loaded: LoadedSuite, options: CaseOptions, *, with_criteria: bool
+) -> tuple[list[LabelledAnswer], list[Problem]]:
+    """Returns the labelled answers and some notes, or raises a `Refusal` with every problem and its line.
 
     `with_criteria` has each answer bring its own `criteria`, as each case of the suite does.
     """
     fields = (*_CASE_FIELDS, "criteria") if with_criteria else _CASE_FIELDS
     location = Location(Path("--marks"))
-    options = CaseOptions({}, inner_path, encoding)
     answers = []
     notes = []
     with location.catch_refusal():
@@ -99,7 +88,7 @@ def read_labels(
         if _require_columns(records, reader.header or reader.location):
             builder = _AnswerBuilder(loaded, variables, fields, is_table=bool(reader.header))
             for number, (row, row_location) in enumerate(records, 1):
-                if answer := builder.build(number, row, row_location):
+                if answer := builder.build(number, row, row_location.at(label="")):
                     answers.append(answer)
             notes = [*reader.warnings, *builder.list_notes()]
     if not (answers or location.problems):
@@ -107,7 +96,7 @@ def read_labels(
         location.in_file(path).report(message, redacted=message)
     if location.problems:
         raise Refusal(*location.to_refusal().problems)
-    return LabelsFile(answers, notes)
+    return answers, notes
 
 
 def _list_variables(loaded: LoadedSuite) -> list[str]:
@@ -149,6 +138,7 @@ class _AnswerBuilder:
         self._mapper.fields = list(fields)
         self._unused: dict[str, None] = {}
         self._suspended = 0
+        self._seen: Counter[str] = Counter()
 
     def list_notes(self) -> list[Problem]:
         notes = []
@@ -163,7 +153,6 @@ class _AnswerBuilder:
 
     def build(self, number: int, row: Any, location: Location) -> LabelledAnswer | None:
         """Returns None for a record that is suspended, or whose problems have been reported."""
-        location = location.at(label="")
         if not require_table(row, location, "a marked answer"):
             return None
         row = dict(row)
@@ -186,9 +175,12 @@ class _AnswerBuilder:
                 answer = self._build_answer(case, read_output(output, location), judge_input)
                 if "context" in record and not case.context:  # As a target reports that it found nothing.
                     answer.metadata = Activity(passages=[]).as_metadata()
-                answer.case = str(number)
                 written_id = case.id if "id" in record else None
-                return LabelledAnswer(replace(case, id=answer.case), answer, label, location.line, written_id)
+                content = digest([answer.input, answer.output, case.expected])
+                self._seen[content] += 1
+                answer.case = f"{content}-{self._seen[content]}"
+                case = replace(case, id=answer.case)
+                return LabelledAnswer(number, location.line, written_id, label, case, answer)
         return None
 
     def _select_variables(self, record: dict[str, Any], judge_input: Any) -> Any:

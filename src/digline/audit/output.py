@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from digline.audit.agreement import (
@@ -10,11 +9,11 @@ from digline.audit.agreement import (
     FOLDS,
     AgreementCounts,
     BestThreshold,
-    Estimate,
     LabelledScore,
     find_best_threshold,
 )
-from digline.audit.labels import JudgedAnswer
+from digline.audit.labels import LabelledAnswer
+from digline.core.errors import Problem
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import pluralize
 from digline.gate.spec import CheckSpec
@@ -34,49 +33,36 @@ _MOST_DISAGREEMENTS = 20
 _MOST_UNJUDGED = 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class Audit:
     """One check's verdicts, held against the labels of one file."""
 
     check: CheckSpec
     file: str
-    answers: Sequence[JudgedAnswer]
+    answers: Sequence[LabelledAnswer]
     spend: CallStats
-    min_kappa: float | None = None
-    causes: Sequence[str] = ()
-    """In full, the failures that every call would meet."""
-    notes: Sequence[str] = ()
-    redacted: bool = False
+    notes: Sequence[Problem]
+    min_kappa: float | None
+    redact: bool
 
-    @cached_property
-    def judged(self) -> list[JudgedAnswer]:
-        return [answer for answer in self.answers if answer.result.status != "error"]
-
-    @cached_property
-    def unjudged(self) -> list[JudgedAnswer]:
-        return [answer for answer in self.answers if answer.result.status == "error"]
-
-    @cached_property
-    def disagreements(self) -> list[JudgedAnswer]:
-        """Those furthest from the threshold come first."""
-
-        def measure_distance(answer: JudgedAnswer) -> float:
-            return round(abs((answer.result.score or 0) - self.check.threshold), DECIMALS)
-
-        disagreeing = [answer for answer in self.judged if answer.result.status != answer.label]
-        return sorted(disagreeing, key=measure_distance, reverse=True)
-
-    @cached_property
-    def counts(self) -> AgreementCounts:
-        pairs = [(answer.label == "pass", answer.result.status == "pass") for answer in self.judged]
-        return AgreementCounts.count(pairs)
-
-    @cached_property
-    def best(self) -> BestThreshold | None:
+    def __post_init__(self) -> None:
+        if self.redact:
+            self.answers = list(map(_redact, self.answers))
+        self.causes = list(dict.fromkeys(cause for answer in self.answers for cause in answer.causes))
+        self.judged = [answer for answer in self.answers if answer.result.status != "error"]
+        self.unjudged = [answer for answer in self.answers if answer.result.status == "error"]
+        self.disagreements = [answer for answer in self.judged if answer.result.status != answer.label]
+        self.disagreements.sort(key=self._measure_distance, reverse=True)
+        verdicts = []
         scores = []
         for answer in self.judged:
+            verdicts.append((answer.label == "pass", answer.result.status == "pass"))
             scores.append(LabelledScore(answer.label == "pass", answer.result.score or 0.0))
-        return find_best_threshold(scores, self.check.threshold)
+        self.counts = AgreementCounts.count(verdicts)
+        self.best = find_best_threshold(scores, self.check.threshold)
+
+    def _measure_distance(self, answer: LabelledAnswer) -> float:
+        return round(abs((answer.result.score or 0) - self.check.threshold), DECIMALS)
 
     @property
     def outcome(self) -> RunOutcome:
@@ -88,17 +74,12 @@ class Audit:
         return "failed"
 
 
-def redact_audit(audit: Audit) -> Audit:
-    """Returns the audit without inputs, answers or reasons."""
-    answers = [_redact_answer(answer) for answer in audit.answers]
-    causes = [f"every call failed in the same way {WITHHELD}"] if audit.causes else []
-    return replace(audit, answers=answers, causes=causes, redacted=True)
-
-
-def _redact_answer(answer: JudgedAnswer) -> JudgedAnswer:
+def _redact(answer: LabelledAnswer) -> LabelledAnswer:
+    """Returns the answer without anything that is shown of its input, its text or a reason."""
     result = answer.result
     bare = CheckResult(result.status, result.score, errored=result.unjudged_samples, no_input=result.no_input)
-    return replace(answer, result=bare, evidence=Evidence())
+    causes = (f"every call failed in the same way {WITHHELD}",) if answer.causes else ()
+    return replace(answer, result=bare, evidence=Evidence(), causes=causes)
 
 
 def _list_notes(audit: Audit) -> Iterator[str]:
@@ -114,7 +95,8 @@ def _list_notes(audit: Audit) -> Iterator[str]:
         yield f"The judge saw {pluralize(blind, 'answer')} with no input. Give `input`, or the variables."
     if partly := sum(answer.result.unjudged_samples > 0 for answer in audit.judged):
         yield f"On {pluralize(partly, 'answer')}, some of the judge's votes are missing, and the rest count."
-    yield from audit.notes
+    for note in audit.notes:
+        yield (audit.redact and note.redacted) or note.message
 
 
 def _explain_missing_label(audit: Audit, label: str, rate: str) -> str:
@@ -173,7 +155,9 @@ def _list_ending(audit: Audit) -> Iterator[str]:
         yield outcome
 
 
-def _format_answers(answers: list[JudgedAnswer], file: str, what: str, most: int, *, full: bool) -> list[str]:
+def _format_answers(
+    answers: list[LabelledAnswer], file: str, what: str, most: int, *, full: bool
+) -> list[str]:
     shown = answers if full else answers[:most]
     paragraphs = [_format_answer(answer, file, full=full) for answer in shown]
     if len(shown) < len(answers):
@@ -181,7 +165,7 @@ def _format_answers(answers: list[JudgedAnswer], file: str, what: str, most: int
     return paragraphs
 
 
-def _format_answer(answer: JudgedAnswer, file: str, *, full: bool) -> str:
+def _format_answer(answer: LabelledAnswer, file: str, *, full: bool) -> str:
     result = answer.result
     place = f"{file}:{answer.line}" if answer.line else f"{file}, answer {answer.number}"
     if answer.id:
@@ -210,15 +194,12 @@ def _format_counts(counts: AgreementCounts) -> str:
 def _format_figures(counts: AgreementCounts) -> str:
     lines = []
     for key, title in _FIGURES.items():
-        lines.append(f"  {title:<20}{_format_estimate(getattr(counts, key))}")
+        figure = "undefined"
+        if estimate := getattr(counts, key):
+            value, (low, high) = estimate
+            figure = f"{value:z6.3f}  (95% interval {low:z.3f} to {high:z.3f})"
+        lines.append(f"  {title:<20}{figure}")
     return "\n".join(lines)
-
-
-def _format_estimate(estimate: Estimate | None) -> str:
-    if estimate is None:
-        return "undefined"
-    value, (low, high) = estimate
-    return f"{value:z6.3f}  (95% interval {low:z.3f} to {high:z.3f})"
 
 
 def _format_best(best: BestThreshold, present: float) -> list[str]:
@@ -250,9 +231,9 @@ def build_audit_document(audit: Audit) -> dict[str, Any]:
         "disagreements": list(map(_convert_answer, audit.disagreements)),
         "errors": list(map(_convert_answer, audit.unjudged)),
         "spend": convert_stats(audit.spend),
-        "causes": list(audit.causes),
+        "causes": audit.causes,
         "notes": list(_list_notes(audit)),
-        "redacted": audit.redacted,
+        "redacted": audit.redact,
     }
 
 
@@ -265,7 +246,7 @@ def _convert_figures(counts: AgreementCounts) -> dict[str, Any]:
     return {**figures, "counts": asdict(counts)}
 
 
-def _convert_answer(answer: JudgedAnswer) -> dict[str, Any]:
+def _convert_answer(answer: LabelledAnswer) -> dict[str, Any]:
     return {
         "number": answer.number,
         "line": answer.line,

@@ -8,13 +8,11 @@ so those are noted as they are read, and an edit to any of them ends all the rep
 import contextlib
 import json
 import threading
-from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
 from pathlib import Path
 
 from digline._util.files import digest_file
 from digline._util.reads import Read, Reads, unnoted
-from digline.audit.labels import LabelledAnswer
 from digline.core.digest import digest
 from digline.gate.spec import CheckSpec, SuiteSpec
 from digline.run.results import JudgeRecord, RunFiles
@@ -28,21 +26,15 @@ class KeptReplies:
     """Thread-safe. `reads` has watched the suite being loaded. A disk that fails only loses the replies."""
 
     def __init__(
-        self,
-        paths: StorePaths,
-        spec: SuiteSpec,
-        check: CheckSpec,
-        answers: Sequence[LabelledAnswer],
-        reads: Reads,
+        self, paths: StorePaths, spec: SuiteSpec, check: CheckSpec, reads: Reads, *, fresh: bool
     ) -> None:
+        """Reads the replies that still stand. If they do not, or are not wanted, it deletes them."""
         name = digest(
             [NEWEST_FORMAT, str(paths.folder), check.key, check.code, spec.config.artifact_versions]
         )
-        self._paths = paths
         self._path = paths.runs / f"{name}.audit"
         self._is_on = spec.record_responses
-        self._keys = _name_answers(answers)
-        self._replies: dict[str, list[JudgeRecord]] = defaultdict(list)
+        self.by_case: dict[str, list[JudgeRecord]] = defaultdict(list)
         self._files: dict[str, str | None] = {}
         self._lock = threading.Lock()
         self._unnoted: deque[Read] = deque()
@@ -51,19 +43,16 @@ class KeptReplies:
             # The loader lists the suite's own folder, where any new file would otherwise count.
             for path in set[Path]().union(*reads.on_load.values()) - {paths.folder}:
                 self._unnoted.append(Read(path, by_check=True))
-
-    def open(self, *, fresh: bool) -> None:
-        """Reads the replies that still stand. If they do not, or are not wanted, it deletes them."""
         if not self._is_on:
             return
         with contextlib.suppress(OSError):
-            self._paths.make_runs_folder()
+            paths.make_runs_folder()
             if fresh or not self._read():
-                self._replies.clear()
+                self.by_case.clear()
                 self._files.clear()
                 self._path.unlink(missing_ok=True)
             self._path.touch(0o600)
-            newest_first = sorted(self._paths.runs.glob("*.audit"), key=lambda path: -path.stat().st_mtime)
+            newest_first = sorted(paths.runs.glob("*.audit"), key=lambda path: -path.stat().st_mtime)
             for path in newest_first[_FILES_KEPT:]:
                 path.unlink()
 
@@ -72,20 +61,16 @@ class KeptReplies:
             for text in self._path.read_bytes().splitlines():
                 line = read_record(json.loads(text), RunLine, NEWEST_FORMAT)
                 if line.reply:
-                    self._replies[line.reply.case].append(line.reply)
+                    self.by_case[line.reply.case].append(line.reply)
                 if line.files:
                     self._files.update(line.files.target)
         except (OSError, ValueError):
             return False
         return all(_digest(Path(name)) == then for name, then in self._files.items())
 
-    def find(self, answer: LabelledAnswer) -> Sequence[JudgeRecord]:
-        return self._replies.get(self._keys[answer.case.id], ())
-
     def add(self, reply: JudgeRecord) -> None:
         if not self._is_on:
             return
-        reply.case = self._keys[reply.case]
         with self._lock, contextlib.suppress(OSError), self._path.open("a", encoding="utf-8") as file:
             if files := self._note_files():
                 file.write(f"{to_line(RunLine(files=RunFiles(files)))}\n")
@@ -104,14 +89,3 @@ class KeptReplies:
 def _digest(path: Path) -> str | None:
     with unnoted():
         return digest_file(path)
-
-
-def _name_answers(answers: Sequence[LabelledAnswer]) -> dict[str, str]:
-    """Returns, by case id, a name for each answer that does not depend on its place in the marks file."""
-    names = {}
-    seen: Counter[str] = Counter()
-    for labelled in answers:
-        content = digest([labelled.answer.input, labelled.answer.output, labelled.case.expected])
-        seen[content] += 1
-        names[labelled.case.id] = f"{content}-{seen[content]}"
-    return names

@@ -9,11 +9,11 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
 
-from digline._util.hidden_ids import set_hiding
+from digline._util.hidden_ids import is_hiding, set_hiding
 from digline.cli.add import add_case_verb, declare_add_options
 from digline.cli.audit import audit_verb, declare_audit_options
+from digline.cli.configured import Parser
 from digline.cli.history import history_verb
 from digline.cli.importing import import_verb
 from digline.cli.promote import promote_verb
@@ -46,7 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.verb(arguments)
         sys.stdout.flush()
     except Refusal as refusal:
-        print(f"digline: {make_printable(MASKER.text(str(refusal)))}", file=sys.stderr)
+        message = refusal.redacted if is_hiding() else str(refusal)
+        print(f"digline: {make_printable(MASKER.text(message))}", file=sys.stderr)
         return REFUSED
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again as it flushes.
@@ -57,12 +58,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         set_hiding(False)
     return status
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        # argparse would exit 2, which here means "could not be judged".
-        raise Refusal(f"{message}. See `{self.prog} --help`.")
 
 
 def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -77,7 +72,7 @@ def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         prog="digline", description="Run, compare and promote digline suites.", allow_abbrev=False
     )
     verbs = parser.add_subparsers(metavar="VERB", required=True)
@@ -139,26 +134,18 @@ def _build_parser() -> argparse.ArgumentParser:
         "--replacing", metavar="KEY", help="the present baseline's key, or none; optional with --row"
     )
     for verb in (promote, review):
-        for option, metavar, text in (
-            ("--row", "CASE::CHECK", "only this row"),
-            ("--group", "NAME", "only the rows of this group"),
-            ("--tag", "NAME", "only the rows of cases with this tag"),
-            ("--check", "NAME", "only the rows of this check"),
-        ):
-            text += " (a name or a pattern; repeatable)"
-            verb.add_argument(option, action="append", default=[], metavar=metavar, help=text)
-    promote.add_argument(
-        "--rows-from", action="append", default=[], metavar="FILE", help="such rows, one a line; - is stdin"
-    )
+        _add_filter(verb, "--row", "CASE::CHECK", "only this row")
+        _add_filter(verb, "--group", "NAME", "only the rows of this group")
+        _add_filter(verb, "--tag", "NAME", "only the rows of cases with this tag")
+        _add_filter(verb, "--check", "NAME", "only the rows of this check")
+    _add_filter(promote, "--rows-from", "FILE", "such rows, one a line; - is stdin")
     report.add_argument(
         "-o", "--output", type=Path, help="a .html, .md or .json file (default: beside the runs)"
     )
     declare_add_options(add, _RUN_HELP)
     declare_audit_options(audit)
     history.add_argument("-o", "--output", type=Path, help="also write a .html file, with plots")
-    history.add_argument(
-        "--row", action="append", default=[], metavar="CASE::CHECK", help="show such rows' scores and answers"
-    )
+    _add_filter(history, "--row", "CASE::CHECK", "show such rows' scores and answers")
     resolve.add_argument("files", nargs="*", type=Path, metavar="FILE", help="only these (default: all)")
     importing.add_argument("configuration", type=Path, help="such as promptfooconfig.yaml")
     schema.add_argument("file", nargs="?", choices=("suite", "cases"), default="suite")
@@ -173,3 +160,8 @@ def _build_parser() -> argparse.ArgumentParser:
         "--provider", metavar="VENDOR/MODEL", help="a TOML suite that sends a prompt to this model"
     )
     return parser
+
+
+def _add_filter(verb: argparse.ArgumentParser, option: str, metavar: str, text: str) -> None:
+    text += " (repeatable; takes patterns)"
+    verb.add_argument(option, action="append", default=[], metavar=metavar, help=text)

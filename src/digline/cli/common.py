@@ -1,23 +1,21 @@
-"""What the verbs share: finding the suite, gating a stored run, printing, and pytest's configuration."""
+"""What the verbs share: finding the suite, gating a stored run, and printing."""
 
 import argparse
 import io
 import json
-import os
 import re
-import shlex
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn
 
 from msgspec import structs
 
-from digline._util.ci import fence_commands, find_ci_variable, is_on_github
+from digline._util.ci import fence_commands, is_on_github
 from digline._util.files import format_path
 from digline._util.hidden_ids import hide_ids, set_hiding
+from digline.cli.configured import is_redaction_configured
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.engine.evidence import add_kept_answer, mask_stored_answers
@@ -32,6 +30,7 @@ from digline.load.detect import looks_like_suite
 from digline.load.loader import load_suite
 from digline.report.model import CUT_SHORT, NamedRun, SuiteReport, build_report, mark_unfinished
 from digline.report.next_step import describe_thin_entries, format_verb_command
+from digline.report.text import to_one_line
 from digline.run.masking import Masker
 from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
@@ -41,10 +40,6 @@ from digline.store.paths import StorePaths
 from digline.store.runs import StoredRun, UnknownRun, format_run_time, read_run
 
 EXIT_CODES = {"passed": 0, "failed": 1, "error": 2}
-
-# As pytest spells them.
-_TRUE_WORDS = ("y", "yes", "t", "true", "on", "1")
-_FALSE_WORDS = ("n", "no", "f", "false", "off", "0")
 
 
 def find_suite_file(given: Path | None) -> Path:
@@ -73,17 +68,23 @@ class ChosenSuite:
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> "ChosenSuite":
+        """Loads the suite. From then on, a refusal is printed redacted if the suite's output is."""
+        from digline.plugin.start_up import start_as_pytest  # pytest is slow to import.
+
         path = find_suite_file(arguments.suite)
         redact = arguments.redact
         if redact is None:
-            redact = _is_redaction_configured(path)
+            redact = is_redaction_configured(path)
         set_hiding(redact)
+        nowhere = io.TextIOWrapper(
+            io.BytesIO(), errors="ignore"
+        )  # Left open, for a log handler that keeps it.
+        printed = nowhere if redact else sys.stderr  # Standard output is for the verb's result.
         try:
-            _prepare_imports(path)
-            with _drop_output() if redact else nullcontext():
+            with redirect_stdout(nowhere), redirect_stderr(nowhere):
+                start_as_pytest(path)
+            with redirect_stdout(printed), redirect_stderr(printed):
                 loaded = load_suite(path, arguments.env)
-        except Refusal as refusal:
-            raise Refusal(refusal.redacted if redact else str(refusal)) from None
         except (Exception, KeyboardInterrupt):
             raise
         except BaseException as skip:  # The file called `pytest.skip` or `importorskip`.
@@ -164,20 +165,6 @@ class ChosenSuite:
         return report
 
 
-def _prepare_imports(suite_file: Path) -> None:
-    from digline.plugin.start_up import start_as_pytest  # pytest is slow to import.
-
-    with _drop_output():
-        start_as_pytest(suite_file)
-
-
-@contextmanager
-def _drop_output() -> Iterator[None]:
-    nowhere = io.TextIOWrapper(io.BytesIO(), errors="ignore")  # Left open, for a log handler that keeps it.
-    with redirect_stdout(nowhere), redirect_stderr(nowhere):
-        yield
-
-
 def _mask_answers(run: StoredRun, gate: Gate, today: LoadedSuite) -> dict[str, CaseResult]:
     masker = Masker.for_suite(today.suite)
     masked = {}
@@ -215,99 +202,10 @@ def print_text(text: str, end: str = "\n") -> None:
         print(text, end=end)
 
 
+def print_indented(lines: Iterable[str | None]) -> None:
+    for line in filter(None, lines):
+        print_text(f"  {to_one_line(line)}")
+
+
 def print_json(data: object) -> None:
     print(hide_ids(json.dumps(data, indent=2)))
-
-
-def _is_redaction_configured(suite_file: Path) -> bool:
-    """Tells whether pytest would redact, either when run in this folder or when given the suite file."""
-    try:
-        return any(_asks_to_redact(settings) for settings in _read_configurations(suite_file))
-    except (OSError, ValueError) as error:
-        raise Refusal(
-            f"pytest's configuration may ask for redaction, but cannot be read: {error}. "
-            "Mend it, or give --redact or --no-redact."
-        ) from None
-
-
-def _asks_to_redact(settings: dict[str, Any]) -> bool:
-    option, ini_value = _read_setting(settings, "redact", "store_true")
-    is_configured = ini_value is not None and _read_switch("digline_redact", ini_value)
-    return bool(option) or is_configured
-
-
-def is_strict_by_default(suite_file: Path) -> bool:
-    """Tells whether pytest would be strict, either when run in this folder or when given the suite file."""
-    try:
-        found = [
-            _read_setting(settings, "strict", "store_true") for settings in _read_configurations(suite_file)
-        ]
-    except (OSError, ValueError):
-        found = []  # pytest itself would not start. Only redaction is worth refusing a stored run for.
-    choices = []
-    for option, ini_value in found:
-        if option is not None:
-            choices.append(option)
-        elif ini_value is not None:
-            try:
-                choices.append(_read_switch("digline_strict", ini_value))
-            except ValueError as error:
-                raise Refusal(f"in pytest's configuration, {error}. Mend it there.") from None
-    if choices:
-        return any(choices)
-    return find_ci_variable() is not None
-
-
-def _read_switch(key: str, value: object) -> bool:
-    word = str(value).strip().lower()
-    if word not in _TRUE_WORDS + _FALSE_WORDS:
-        raise ValueError(f"`{key}` takes true or false, not `{value}`")
-    return word in _TRUE_WORDS
-
-
-def read_configured_values(suite_file: Path, name: str) -> list[str]:
-    """Returns what pytest would take for `--digline-NAME`, in this folder and when given the suite file.
-
-    Raises `OSError` or `ValueError`.
-    """
-    values = []
-    for settings in _read_configurations(suite_file):
-        option, ini_value = _read_setting(settings, name, "store")
-        if option is not None:
-            values.append(str(option))
-        elif ini_value is not None:
-            values.append(str(ini_value))
-    return values
-
-
-def _read_configurations(suite_file: Path) -> Iterator[dict[str, Any]]:
-    from digline.plugin.compat import read_configuration  # pytest is slow to import.
-
-    yield read_configuration(Path.cwd())
-    yield read_configuration(suite_file.parent)
-
-
-class _OptionsParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(message)
-
-
-def _read_setting(settings: dict[str, Any], name: str, action: str) -> tuple[Any, Any]:
-    """Returns the option as `addopts` and `PYTEST_ADDOPTS` give it, and the value of its ini key."""
-    parser = _OptionsParser(add_help=False, allow_abbrev=False, fromfile_prefix_chars="@")
-    parser.add_argument(f"--digline-{name}", action=action, dest="option", default=None)
-    if name == "strict":
-        parser.add_argument("--digline-no-strict", action="store_false", dest="option", default=None)
-    parser.add_argument("-o", "--override-ini", action="append", default=[])
-    addopts = settings.get("addopts", "")
-    if isinstance(addopts, str):
-        words = shlex.split(addopts)
-    else:
-        words = [str(word) for word in addopts]
-    words += shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
-    given, _ = parser.parse_known_args(words)
-    ini = dict(settings)
-    for override in given.override_ini:
-        key, _, value = override.partition("=")
-        ini[key] = value
-    return given.option, ini.get(f"digline_{name.replace('-', '_')}")

@@ -7,12 +7,13 @@ refused unless the user chooses that row too. `digline review` chooses rows thro
 
 import sys
 from argparse import Namespace
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from digline._util.files import decode, format_path, read_text, with_lf
-from digline.cli.common import ChosenSuite, explain_partial, print_json, print_text
+from digline.cli.common import ChosenSuite, explain_partial, print_indented, print_json, print_text
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
@@ -24,8 +25,7 @@ from digline.gate.spec import BASELINE_ROW
 from digline.report.next_step import format_first_promotion, label_answer, refuse_clearing
 from digline.report.row_names import RowFilter, RowName
 from digline.report.terminal import MOST_LISTED_ROWS, count_by_check, find_known_failures
-from digline.report.text import to_one_line
-from digline.store.baselines import WrittenBaseline, write_promotion
+from digline.store.baselines import write_promotion
 from digline.store.runs import StoredRun
 
 
@@ -42,9 +42,9 @@ def _look_up_for_promotion(suite: ChosenSuite) -> BaselineLookup:
 class RunUnderReview:
     """A stored run whose rows can be accepted one by one. The baseline is read once, at the start."""
 
-    def __init__(self, suite: ChosenSuite, run: StoredRun, name: str) -> None:
+    def __init__(self, suite: ChosenSuite, name: str) -> None:
         self.suite = suite
-        self.run = run
+        self.run = run = suite.read_current_run(name)
         self.name = run.key if name == "latest" else name
         """What to give as `--run`."""
         self.lookup = _look_up_for_promotion(suite)
@@ -126,57 +126,72 @@ def _approves_answer(row: Row) -> bool:
 
 
 def promote_verb(arguments: Namespace) -> int:
-    if arguments.row or arguments.rows_from or arguments.group or arguments.tag or arguments.check:
-        return _promote_rows(arguments)
-    if arguments.replacing is None:
+    names = [*arguments.row, *chain.from_iterable(map(_read_lines, arguments.rows_from))]
+    if arguments.rows_from and not names:
+        raise Refusal("--rows-from names no row. Write one CASE::CHECK a line.")
+    wanted = RowFilter(names, arguments.group, arguments.tag, arguments.check)
+    if not wanted and arguments.replacing is None:
         raise Refusal(
             "name the rows to accept with --row or, to accept the whole run, the present baseline's key "
             "with --replacing. See `digline promote --help`."
         )
-    return _promote_whole_run(arguments)
-
-
-def _promote_whole_run(arguments: Namespace) -> int:
-    """Makes a stored run the baseline, if that is still the one that the user named."""
     suite = ChosenSuite.of(arguments)
-    run = suite.read_whole_run(arguments.run)
+    if wanted:
+        review = RunUnderReview(suite, arguments.run)
+        run = review.run
+        promotion = _plan_rows(review, wanted, arguments.replacing)
+    else:
+        run = suite.read_whole_run(arguments.run)
+        promotion = _plan_whole_run(suite, run, arguments.replacing)
+    if not arguments.json:
+        write_aloud(suite, run, promotion, is_whole=not wanted)
+        return 0
+    written = write_promotion(suite.paths, promotion, run)
+    edits = [{"label": edit.label, "part": edit.part, "action": edit.action} for edit in promotion.edits]
+    document = {
+        "format": 1,
+        "run_key": run.key,
+        "baseline_key": written.key,
+        "path": format_path(written.path),
+        "changed": written.changed,
+        "edits": edits,
+        "known_failures": [row.label for row in find_known_failures(promotion.accepted)],
+        "replaced_answers": list(promotion.replaced_approvals),
+    }
+    if wanted:
+        document["still_red"] = promotion.still_red
+    print_json(document)
+    return 0
+
+
+def _read_lines(file: str) -> list[str]:
+    try:
+        text = with_lf(decode(sys.stdin.buffer.read())) if file == "-" else read_text(Path(file))
+    except UnicodeError:
+        raise Refusal("--rows-from: standard input is not UTF-8 text.") from None
+    return [line for line in text.split("\n") if line.strip()]
+
+
+def _plan_whole_run(suite: ChosenSuite, run: StoredRun, replacing: str) -> Promotion:
     lookup = _look_up_for_promotion(suite)
-    _refuse_unless_named(suite, run, lookup.own, arguments.replacing)
+    _refuse_unless_named(suite, run, lookup.own, replacing)
     if not any(result.adaptive for result in run.results.values()):
         lookup = lookup.own  # A borrowed baseline serves only to tell a dip from a failure.
     promotion = plan_promotion(lookup, suite.spec, run.results)
     if errors := promotion.refused.get(Obstacle.NOT_JUDGED):
+        way_out = f"Finish it with `{suite.resume_command}`."
+        rows = pluralize(len(errors), "row")
         raise Obstacle.ERRORS_IN_WHOLE_RUN.refuse(
-            f"Finish it with `{suite.resume_command}`.",
-            run=run.key,
-            rows=pluralize(len(errors), "row"),
-            names=join_names(errors, 3),
+            way_out, run=run.key, rows=rows, names=join_names(errors, 3)
         )
-
-    if not arguments.json:
-        print_plan(promotion)
-    written = write_promotion(suite.paths, promotion, run)
-    if arguments.json:
-        print_json(_build_result(run.key, written, promotion))
-        return 0
-    _print_written(suite, written, promotion, find_known_failures(promotion.accepted))
-    if kept := promotion.describe_kept():
-        print_text(f"  {kept}")
-    return 0
+    return promotion
 
 
-def _promote_rows(arguments: Namespace) -> int:
-    """Accepts all the rows that are named, or none."""
-    names = list(arguments.row)
-    for file in arguments.rows_from:
-        names += _read_lines(file)
-    if arguments.rows_from and not names:
-        raise Refusal("--rows-from names no row. Write one CASE::CHECK a line.")
-    suite = ChosenSuite.of(arguments)
-    review = RunUnderReview(suite, suite.read_current_run(arguments.run), arguments.run)
-    if arguments.replacing is not None:
-        _refuse_unless_named(review.suite, review.run, review.lookup, arguments.replacing)
-    labels = review.choose(RowFilter(names, arguments.group, arguments.tag, arguments.check))
+def _plan_rows(review: RunUnderReview, wanted: RowFilter, replacing: str | None) -> Promotion:
+    """Plans to accept all the rows that are named, or raises `Refusal`."""
+    suite = review.suite
+    _refuse_unless_named(suite, review.run, review.lookup, replacing)
+    labels = review.choose(wanted)
     errors = [label for label in labels if label in review.rows and review.rows[label].outcome == "error"]
     if errors:
         way_out = f"Name only the other rows, or finish the run with `{suite.resume_command}`."
@@ -188,87 +203,48 @@ def _promote_rows(arguments: Namespace) -> int:
     if promotion.new_baseline is None:
         command = suite.format_command("review", review.name)
         raise Obstacle.NOTHING_TO_ACCEPT.refuse(f"`{command}` shows those that have.")
-
-    if not arguments.json:
-        print_plan(promotion)
-    written = write_promotion(suite.paths, promotion, review.run)
-    if arguments.json:
-        print_json({**_build_result(review.run.key, written, promotion), "still_red": promotion.still_red})
-    else:
-        print_accepted_rows(suite, written, promotion)
-    return 0
+    return promotion
 
 
-def _read_lines(file: str) -> list[str]:
-    if file != "-":
-        text = read_text(Path(file))
-    else:
-        try:
-            text = with_lf(decode(sys.stdin.buffer.read()))
-        except UnicodeError:
-            raise Refusal("--rows-from: standard input is not UTF-8 text.") from None
-    return [line for line in text.split("\n") if line.strip()]
-
-
-def print_plan(promotion: Promotion) -> None:
-    """Says all that a promotion is about to write. A first baseline is only counted."""
-    if not promotion.edits:
-        return
-    print_text(f"To be written: {count_edits(promotion.edits)}.")
-    if promotion.lookup.own.baseline:
-        print_text("\n".join(f"  {to_one_line(str(edit))}" for edit in promotion.edits))
-
-
-def print_accepted_rows(suite: ChosenSuite, written: WrittenBaseline, promotion: Promotion) -> None:
-    """Sums up a promotion of chosen rows, and says what is still red."""
-    _print_written(suite, written, promotion, known_failures=())
-    counts = f"Accepted {pluralize(len(promotion.accepted), 'row')}"
-    if known := find_known_failures(promotion.accepted):
-        counts += f", with {pluralize(len(known), 'known failure')}"
-    print_text(f"  {counts}: {count_edits(promotion.edits)}.")
-    if red := promotion.still_red:
-        print_text(to_one_line(f"  {pluralize(len(red), 'row')} still red: {join_names(red, 5)}"))
-    if strict := promotion.red_only_if_strict:
-        rows = pluralize(len(strict), "row")
-        print_text(to_one_line(f"  {rows} red in strict mode alone: {join_names(strict, 5)}"))
-
-
-def _print_written(
-    suite: ChosenSuite, written: WrittenBaseline, promotion: Promotion, known_failures: Sequence[Row]
+def _refuse_unless_named(
+    suite: ChosenSuite, run: StoredRun, present: BaselineLookup, named: str | None
 ) -> None:
-    state = f"was written; {written.next_step}" if written.changed else "is unchanged, as nothing moved"
-    print_text(f"{format_path(written.path)} {state}. Its key is {written.key}.")
-    if len(known_failures) > MOST_LISTED_ROWS:
-        counts = count_by_check(known_failures)
-        print_text(f"  {len(known_failures):,} rows accepted as known failures: {counts}")
-    else:
-        for row in known_failures:
-            print_text(f"  accepted as a known failure: {to_one_line(row.label)}")
-    for sentence in (
-        *promotion.approval_notes,
-        *suite.describe_thin(BaselineLookup(promotion.new_baseline)),
-    ):
-        print_text(f"  {to_one_line(sentence)}")
-
-
-def _build_result(run_key: str, written: WrittenBaseline, promotion: Promotion) -> dict[str, object]:
-    return {
-        "format": 1,
-        "run_key": run_key,
-        "baseline_key": written.key,
-        "path": format_path(written.path),
-        "changed": written.changed,
-        "edits": [
-            {"label": edit.label, "part": edit.part, "action": edit.action} for edit in promotion.edits
-        ],
-        "known_failures": [row.label for row in find_known_failures(promotion.accepted)],
-        "replaced_answers": list(promotion.replaced_approvals),
-    }
-
-
-def _refuse_unless_named(suite: ChosenSuite, run: StoredRun, present: BaselineLookup, named: str) -> None:
     key = present.key or "none"
-    if named != key:
+    if named not in (None, key):
         compare = suite.format_command("compare", run.given_as or run.key)
         way_out = f"Look with `{compare}`, then promote with --replacing {key}."
         raise Obstacle.UNSEEN_BASELINE.refuse(way_out, key=key, named=named)
+
+
+def write_aloud(suite: ChosenSuite, run: StoredRun, promotion: Promotion, *, is_whole: bool) -> None:
+    """Says all that a promotion is about to write, writes it, and sums it up."""
+    if promotion.edits:
+        print_text(f"To be written: {count_edits(promotion.edits)}.")
+        if promotion.lookup.own.baseline:  # A first baseline is only counted.
+            print_indented(map(str, promotion.edits))
+    written = write_promotion(suite.paths, promotion, run)
+    state = f"was written; {written.next_step}" if written.changed else "is unchanged, as nothing moved"
+    print_text(f"{format_path(written.path)} {state}. Its key is {written.key}.")
+    notes = [*promotion.approval_notes, *suite.describe_thin(BaselineLookup(promotion.new_baseline))]
+    if is_whole:
+        print_indented([*_list_known_failures(promotion), *notes, promotion.describe_kept()])
+    else:
+        print_indented([*notes, *_sum_up_rows(promotion)])
+
+
+def _list_known_failures(promotion: Promotion) -> list[str]:
+    known = find_known_failures(promotion.accepted)
+    if len(known) > MOST_LISTED_ROWS:
+        return [f"{len(known):,} rows accepted as known failures: {count_by_check(known)}"]
+    return [f"accepted as a known failure: {row.label}" for row in known]
+
+
+def _sum_up_rows(promotion: Promotion) -> Iterator[str]:
+    counts = f"Accepted {pluralize(len(promotion.accepted), 'row')}"
+    if known := find_known_failures(promotion.accepted):
+        counts += f", with {pluralize(len(known), 'known failure')}"
+    yield f"{counts}: {count_edits(promotion.edits)}."
+    if red := promotion.still_red:
+        yield f"{pluralize(len(red), 'row')} still red: {join_names(red, 5)}"
+    if strict := promotion.red_only_if_strict:
+        yield f"{pluralize(len(strict), 'row')} red in strict mode alone: {join_names(strict, 5)}"

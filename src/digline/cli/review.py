@@ -3,13 +3,13 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 
-from digline.cli.common import ChosenSuite, explain_partial, print_text
+from digline.cli.common import ChosenSuite, explain_partial, print_indented, print_text
 from digline.cli.keys import Keyboard, open_keyboard
-from digline.cli.promote import RunUnderReview, print_accepted_rows, print_plan
+from digline.cli.promote import RunUnderReview, write_aloud
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.edits import ANSWER_ROW, count_edits
@@ -20,7 +20,7 @@ from digline.report.redaction import Visibility, redact
 from digline.report.review import ReviewText
 from digline.report.row_names import RowFilter
 from digline.report.text import format_changes, sort_rows, to_one_line
-from digline.store.baselines import check_writable, write_promotion
+from digline.store.baselines import check_writable
 
 _YES_OR_NO = {"y": "accept", "n": "leave as it is"}
 _STOP = {"q": "stop, and write what is accepted"}
@@ -40,7 +40,7 @@ class _Change:
 
 def review_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
-    review = RunUnderReview(suite, suite.read_current_run(arguments.run), arguments.run)
+    review = RunUnderReview(suite, arguments.run)
     visible = redact(review.report, Visibility(suite.redact, tool_arguments=arguments.full))
     shown = ReviewText(visible, _may_colour(), arguments.full)
     changes = _list_changes(review, visible.rows)
@@ -49,8 +49,7 @@ def review_verb(arguments: Namespace) -> int:
         if labels and review.has_changed_pin:
             labels.add(BASELINE_LABEL)
         changes = [change for change in changes if change.label in labels]
-    for line in _describe_run(review):
-        print_text(to_one_line(line))
+    _print_heading(review)
     if not changes:
         print_text("There is nothing to review.")
         return 0
@@ -81,15 +80,15 @@ def _may_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def _describe_run(review: RunUnderReview) -> Iterator[str]:
+def _print_heading(review: RunUnderReview) -> None:
     report = review.report
-    yield f"{report.path} ({report.info.environment}): {format_changes(report)}"
-    yield f"  run {review.run.key}, baseline {review.lookup.key or 'none'}"
+    print_text(to_one_line(f"{report.path} ({report.info.environment}): {format_changes(report)}"))
+    print_text(f"  run {review.run.key}, baseline {review.lookup.key or 'none'}")
     if lack := explain_partial(review.run):
-        yield f"  This run is partial: {lack}."
+        print_indented([f"This run is partial: {lack}."])
     if errors := [row.label for row in report.rows if row.outcome == "error"]:
         explain = format_verb_command("explain", report, review.name)
-        yield f"  Not judged, and so not offered: {join_names(errors, 3)}. `{explain}` says why."
+        print_indented([f"Not judged, and so not offered: {join_names(errors, 3)}. `{explain}` says why."])
 
 
 def _list_changes(review: RunUnderReview, rows: Sequence[Row]) -> list[_Change]:
@@ -115,14 +114,14 @@ def _group_by_check(rows: Sequence[Row]) -> list[_Change]:
     return list(chain.from_iterable(groups.values()))
 
 
+@dataclass
 class _Questions:
     """Asks about the changes in turn, and gathers the labels of those that are accepted."""
 
-    def __init__(self, review: RunUnderReview, shown: ReviewText, keyboard: Keyboard) -> None:
-        self._review = review
-        self._shown = shown
-        self._keyboard = keyboard
-        self._chosen: list[str] = []
+    review: RunUnderReview
+    shown: ReviewText
+    keyboard: Keyboard
+    chosen: list[str] = field(default_factory=list)
 
     def choose(self, changes: Sequence[_Change]) -> list[str]:
         waiting = list(changes)
@@ -141,20 +140,20 @@ class _Questions:
             labels = dict.fromkeys(other.label for other in answered)
             waiting = [other for other in waiting if other.label not in labels]
             if key in "ya":
-                self._chosen += labels
-            if self._review.has_changed_pin and BASELINE_LABEL not in self._chosen:
+                self.chosen += labels
+            if self.review.has_changed_pin and BASELINE_LABEL not in self.chosen:
                 print_text("A pinned file changed, so no row can be accepted without that change.")
                 return []
             if key == "q":
                 break
-        return self._chosen
+        return self.chosen
 
     def _ask_about_answers(self, answers: Sequence[_Change], place: str) -> str:
         print_text(f"\n{len(answers):,} answers were reworded, and their scores did not move. For example:")
         for change in answers[:_SAMPLE_ANSWERS]:
             self._show(change)
         question = f"{place} Replace all {len(answers):,} kept answers (s: one by one)"
-        return self._keyboard.ask(question, _ANSWERS_KEYS)
+        return self.keyboard.ask(question, _ANSWERS_KEYS)
 
     def _ask_about_one(self, alike: Sequence[_Change], place: str) -> str:
         """Asks about the first of a check's changes."""
@@ -167,25 +166,25 @@ class _Questions:
         if len(alike) > 1:
             question += f" (a: and {len(alike) - 1:,} more of `{check}`)"
         while True:
-            key = self._keyboard.ask(question, _ROW_KEYS)
+            key = self.keyboard.ask(question, _ROW_KEYS)
             # A script is written with its count in mind, but for a person `a` may be the start of a word.
-            if key != "a" or not self._keyboard.is_typed:
+            if key != "a" or not self.keyboard.is_typed:
                 return key
             rows = pluralize(len(alike), "row")
             confirmation = f"Accept {rows} of `{check}` ({self._count_edits(alike)})"
-            if self._keyboard.ask(confirmation, _YES_OR_NO) == "y":
+            if self.keyboard.ask(confirmation, _YES_OR_NO) == "y":
                 return key
 
     def _show(self, change: _Change) -> None:
         if change.row is None:
-            print_text("\n" + self._shown.format_answer(change.label, self._review.answers[change.label]))
+            print_text("\n" + self.shown.format_answer(change.label, self.review.answers[change.label]))
         else:
-            print_text("\n" + self._shown.format_row(change.row))
+            print_text("\n" + self.shown.format_row(change.row))
 
     def _count_edits(self, changes: Sequence[_Change]) -> str:
         """Says what accepting these would add to the plan for what is chosen so far."""
-        planned = set(self._review.plan(self._chosen).edits) if self._chosen else set()
-        edits = self._review.plan([*self._chosen, *(change.label for change in changes)]).edits
+        planned = set(self.review.plan(self.chosen).edits) if self.chosen else set()
+        edits = self.review.plan([*self.chosen, *(change.label for change in changes)]).edits
         return count_edits(edit for edit in edits if edit not in planned)
 
 
@@ -195,8 +194,7 @@ def _ask_about_cleared(promotion: Promotion, keyboard: Keyboard) -> list[str]:
     if not cleared:
         return []
     print_text(f"\nWhat you chose also turns {pluralize(len(cleared), 'red row')} green:")
-    for label in cleared:
-        print_text(f"  {to_one_line(label)}")
+    print_indented(cleared)
     key = keyboard.ask("Accept that too? Otherwise some of your choices are held back", _YES_OR_NO)
     return [] if key == "y" else cleared
 
@@ -212,9 +210,7 @@ def _accept(
         held = [label for label in chosen if label not in safe]
         promotion = review.plan(safe)
     if promotion.new_baseline:
-        print_plan(promotion)
-        written = write_promotion(review.suite.paths, promotion, review.run)
-        print_accepted_rows(review.suite, written, promotion)
+        write_aloud(review.suite, review.run, promotion, is_whole=False)
     else:
         print_text("Nothing was written.")
     if held:

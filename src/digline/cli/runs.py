@@ -17,10 +17,10 @@ from digline.cli.common import (
     EXIT_CODES,
     ChosenSuite,
     explain_partial,
-    is_strict_by_default,
     print_json,
     print_text,
 )
+from digline.cli.configured import is_strict_by_default
 from digline.compare.cells import is_edited
 from digline.compare.table import Table
 from digline.compare.text import EDITED, INCOMPARABLE

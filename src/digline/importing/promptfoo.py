@@ -173,7 +173,7 @@ def _add_assertions(
 
 
 def _merge_options(layers: _Layers) -> dict[str, Node]:
-    options = {}
+    options: dict[str, Node] = {}
     for layer in layers:
         options |= layer["options"].members()
     return options
