@@ -200,6 +200,12 @@ def test_jinja_logic_is_refused_with_its_line_and_the_fix(template, logic):
     assert logic in str(raised.value) and f": `{logic}" not in raised.value.redacted
 
 
+@pytest.mark.parametrize("text", ["{{a} x", "{a}} x", '{{ a } x {"k": {a}}'])
+def test_a_variable_with_an_odd_brace_is_refused(template, text):
+    with pytest.raises(Refusal, match=r"line 2 of prompt\.md has a variable with two braces"):
+        template(f"Hello\n{text}")
+
+
 def test_an_odd_brace_with_a_partner_stays(template):
     made = template('{{a}: 1} {"k": {a}} {% raw %}{{a}{% endraw %}')
     assert made.render({"a": "A"}) == '{A: 1} {"k": A} {{a}'

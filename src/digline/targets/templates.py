@@ -41,6 +41,7 @@ _MARKUP = re.compile(
 )
 # What Jinja cannot parse, and yet is meant for a template: a name with spaces, a filter, a Handlebars block.
 _NEAR_EXPRESSION = re.compile(rf"\s*(?:[#/]\w|{_NAME}(?:[ \w]*$|\s*\|))")
+_HALF_DOUBLED = re.compile(rf"\{{\{{\s*{_NAME}\s*\}}(?!\}})|(?<!\{{)\{{\s*{_NAME}\s*\}}\}}")
 
 _FIELDS = ("case.id", "case.expected", "case.context", "case.conversation_id")
 _CONVERSATION = ("case.history", "case.earlier", "case.turn")
@@ -66,6 +67,19 @@ class TextTemplate:
             self._refuse_logic(match)
             names.append(match["double"] or match["single"])
         self.variables = frozenset(filter(None, names))
+        self._refuse_half_doubled()
+
+    def _refuse_half_doubled(self) -> None:
+        """Refuses `{{name}` and `{name}}`, unless the odd brace has a partner elsewhere, as in JSON."""
+        text = _MARKUP.sub(lambda match: " " * len(match[0]) if match["raw"] else match[0], self.text)
+        lone = _find_lone_braces(text)
+        for match in _HALF_DOUBLED.finditer(text):
+            if match.start() in lone or match.end() - 1 in lone:
+                line = self.text.count("\n", 0, match.start()) + 1
+                raise Refusal(
+                    f"line {line} of {self.name} has a variable with two braces on one side and one on the "
+                    "other. Write `{{name}}`, or put the odd brace between `{% raw %}` and `{% endraw %}`."
+                )
 
     def _refuse_logic(self, match: re.Match[str]) -> None:
         logic = match["logic"]
@@ -115,6 +129,19 @@ class TextTemplate:
         if text.startswith('"'):  # A date or an enum's value, say, which needs no quotes.
             return str(json.loads(text))
         return text
+
+
+def _find_lone_braces(text: str) -> set[int]:
+    opened: list[int] = []
+    lone = set()
+    for brace in re.finditer("[{}]", text):
+        if brace[0] == "{":
+            opened.append(brace.start())
+        elif opened:
+            opened.pop()
+        else:
+            lone.add(brace.start())
+    return lone.union(opened)
 
 
 def _is_expression(text: str) -> bool:
