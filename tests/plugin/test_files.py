@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import sys
 import textwrap
 
 import pytest
@@ -234,6 +235,8 @@ def test_no_baseline_run_or_json_report_holds_the_content(project, models, scan)
 
 
 def test_the_html_report_has_a_thumbnail_unless_it_is_redacted_or_the_image_was_edited(project, models):
+    pytest.importorskip("PIL")
+
     def has_thumbnail():
         return "data:image/" in (project.path / "out.html").read_text()
 
@@ -354,27 +357,26 @@ def test_content_in_context_or_metadata_is_stored_as_a_label_and_comes_back_in_a
     assert_nothing_holds_content(project)
 
 
-GIF = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff%s,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
-JPEG = b"\xff\xd8%s\xff\xda\0\3\1pix\xff\0els\xff\xd9"
-WEBP = b"RIFF%c\0\0\0WEBPVP8L\2\0\0\0px"
-
-
-@pytest.mark.parametrize(
-    ("name", "signed", "bare"),
-    [
-        ("a.png", PNG[:33] + b"\0\0\0\5tEXtA\0Ann1234" + PNG[33:], PNG),
-        ("a.gif", GIF % b"!\xfe\3Ann\0", GIF % b""),
-        ("a.jpg", JPEG % b"\xff\xe1\0\5Ann" + b"Ann", JPEG % b""),
-        ("a.webp", WEBP % 26 + b"EXIF\3\0\0\0Ann\0", WEBP % 14),
-    ],
-    ids=["png", "gif", "jpeg", "webp"],
-)
-def test_a_thumbnail_has_no_metadata(project, models, monkeypatch, name, signed, bare):
-    monkeypatch.setattr("digline.report.thumbnails._shrink", lambda image: image)  # As without Pillow.
-    write_prompt_suite(project, scan=name)
-    (project.path / name).write_bytes(signed)
+def read_thumbnails(project):
     project.run()
     main(["report", "-o", "out.html"])
-    assert re.findall(r"data:image/\w+;base64,([\w+/=]+)", (project.path / "out.html").read_text()) == [
-        encode(bare)
-    ]
+    found = re.findall(r"data:image/\w+;base64,([\w+/=]+)", (project.path / "out.html").read_text())
+    return [base64.b64decode(thumbnail) for thumbnail in found]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif", "a.jpg", "a.webp"])
+def test_a_thumbnail_has_no_metadata(project, models, name):
+    images = pytest.importorskip("PIL.Image")
+    write_prompt_suite(project, scan=name)
+    exif = images.Exif()
+    exif[0x013B] = "Ann Lee"  # The artist.
+    images.new("RGB", (4, 4)).save(project.path / name, exif=exif, comment=b"Ann Lee", xmp=b"Ann Lee")
+    assert b"Ann Lee" in (project.path / name).read_bytes()
+    (thumbnail,) = read_thumbnails(project)
+    assert b"Ann Lee" not in thumbnail
+
+
+def test_without_pillow_no_image_is_embedded(project, models, monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    write_prompt_suite(project)
+    assert read_thumbnails(project) == []

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from importlib.util import find_spec
 
 import pytest
 
@@ -525,6 +524,7 @@ def test_an_edited_prompt_is_accepted_by_the_box_beside_it(project, tab):
 
 
 def test_a_cases_image_is_shown_small_and_one_that_is_gone_is_named(view, tmp_path):
+    pytest.importorskip("PIL")
     image = File(tmp_path / "cat.png", make_png(RED, 1000))
     image.path.write_bytes(image.data)
     report = ferry_desk()
@@ -534,7 +534,7 @@ def test_a_cases_image_is_shown_small_and_one_that_is_gone_is_named(view, tmp_pa
     cell(page, "dogs").click()
     images = field(page.locator(".grid"), "Images")
     expect(images.locator("figcaption")).to_contain_text(["cat.png", "gone.png (not shown"])
-    expect(images.locator("img")).to_have_js_property("naturalWidth", 320 if find_spec("PIL") else 1000)
+    expect(images.locator("img")).to_have_js_property("naturalWidth", 320)
     assert images.locator("img").bounding_box()["width"] == 240
 
 

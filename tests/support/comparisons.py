@@ -124,7 +124,7 @@ def hostile(text=HOSTILE):
         causes=(text,),
         config={"model": text, text: text},
         notes=(f"`{text}` has no baseline.",),
-        scores=Table(lines=(Line(text, "check", text, (fallen,)),)),
+        find_scores=lambda: Table(lines=(Line(text, "check", text, (fallen,)),)),
         changed_answers=(text,),
     )
 

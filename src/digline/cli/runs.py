@@ -1,5 +1,6 @@
 """The verbs that only read: `compare`, `explain`, `list`, `report`, `view` and `diff`."""
 
+import functools
 import shutil
 import webbrowser
 from argparse import Namespace
@@ -213,7 +214,7 @@ def diff_verb(arguments: Namespace) -> int:
         return 0
     if len(later) == 1:
         # Its own score table would say the same as the one below.
-        _print_report(suite, replace(later[0], scores=Table()), arguments, _has_moved)
+        _print_report(suite, replace(later[0], find_scores=Table), arguments, _has_moved)
         print_text("")
     lines = format_side_by_side(visible, format_path(suite.path), shutil.get_terminal_size().columns)
     print_text("\n".join(lines))
@@ -291,7 +292,9 @@ def _set_side_by_side(runs: list[StoredRun], reports: list[SuiteReport]) -> Side
         if lack := explain_partial(run):
             partial.append(f"The run of `{column.name}` is partial: {lack}.")
     # A run's own scores come from the same table, so that one page cannot give two findings.
-    scored = [replace(report, scores=compared.table.select(place)) for place, report in enumerate(reports)]
+    scored = []
+    for place, report in enumerate(reports):
+        scored.append(replace(report, find_scores=functools.partial(compared.table.select, place)))
     return SideBySide(compared.table, tuple(scored), (*partial, *compared.notes, *keys))
 
 

@@ -331,7 +331,7 @@ def _format_matrix(now: CheckResult) -> str | None:
 def _list_evidence_fields(view: RowView, kept: str | None, full: bool) -> Iterator[Field]:
     answer, passages = view.answer, view.passages
     if not full:
-        passages = tuple(shorten(passage, _BRIEF_PASSAGE_CHARACTERS) for passage in passages)
+        passages = [shorten(passage, _BRIEF_PASSAGE_CHARACTERS) for passage in passages]
         if answer and kept and answer != kept and _cut(answer) == _cut(kept):
             answer, kept = _start_near_change(answer, kept)
     yield "input", limit_input(view.case.evidence, full)

@@ -6,14 +6,15 @@ demand, so that the page stays light however many rows there are.
 
 import base64
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
+from msgspec import Struct, structs
 
 from digline.compare import text as table_text
 from digline.core.data import to_json
@@ -32,11 +33,11 @@ from digline.report.breakdowns import (
 from digline.report.charts import build_matrices, build_plots
 from digline.report.cost_plots import build_cost_plots
 from digline.report.diff import find_wrong_arguments, prompt_diff, word_diff
-from digline.report.json import Json, convert_passages
+from digline.report.json import Json, pick
 from digline.report.model import NO_CASE, NO_RESULT, ReportedCase
 from digline.report.side_by_side import SideBySideView, gather_answers
 from digline.report.text import get_status, get_threshold, make_printable, split_at_quotes
-from digline.report.thumbnails import Thumbnails
+from digline.report.thumbnails import make_thumbnails
 from digline.report.ticks import convert_previews
 from digline.report.view import (
     ReportView,
@@ -48,7 +49,7 @@ from digline.report.view import (
     label_missing,
     preview_input,
 )
-from digline.run.results import AnswerView, ToolCallView, Trace
+from digline.run.results import AnswerView, Trace
 
 PlacedRow = tuple[int, Row]
 """A row with its place among the suite's sorted rows, by which the page's script finds it."""
@@ -81,37 +82,29 @@ def render_page(name: str, styles: Sequence[str], scripts: Sequence[str], **valu
 def _build_suite(report: ReportView) -> dict[str, Any]:
     """Returns what `suite.html` shows of one suite."""
     rows = text.sort_rows(report.rows)
-    baseline_row = None
-    errors = []
-    failures = []
-    run_wide = []
+    placed = [(place, row) for place, row in enumerate(rows) if not row.is_baseline]
+    by_outcome: defaultdict[str, list[PlacedRow]] = defaultdict(list)
     first_of_case: dict[str, PlacedRow] = {}
     statuses: Counter[str] = Counter()
-    for place, row in enumerate(rows):
-        if row.is_baseline:
-            baseline_row = baseline_row or row
-            continue
-        if row.outcome == "error":
-            errors.append((place, row))
-        elif row.outcome == "failed":
-            failures.append((place, row))
-        if row.is_run_wide:
-            run_wide.append((place, row))
-        else:
+    for place, row in placed:
+        by_outcome[row.outcome].append((place, row))
+        if not row.is_run_wide:
             first_of_case.setdefault(row.case, (place, row))
             statuses[get_status(row)] += 1
-
+    errors, failures = by_outcome["error"], by_outcome["failed"]
+    # Errors come first but leave room for failures, since one failed call is an error in every check.
+    worst = errors[: max(_LEAST_ERRORS, _WORST_ROWS - len(failures))] + failures
     choices = next_step.list_choices(report)
     return {
         "report": report,
         "choices": choices,
         "steps": next_step.next_step(report, report.rows, next_step.is_in_ci()),
         "red_count": len(errors) + len(failures),
-        "worst": _choose_worst(errors, failures),
-        "run_wide": run_wide,
+        "worst": worst[:_WORST_ROWS],
+        "run_wide": [(place, row) for place, row in placed if row.is_run_wide],
         # Any row of a case has both its answers in its evidence.
         "changed_answers": [first_of_case[case] for case in report.changed_answers],
-        "baseline_row": baseline_row,
+        "baseline_row": next((row for row in rows if row.is_baseline), None),
         "statuses": statuses,
         "case_count": len(first_of_case),
         "matrices": build_matrices(report),
@@ -120,12 +113,6 @@ def _build_suite(report: ReportView) -> dict[str, Any]:
         "plots": build_plots(report.rows),
         "data": Markup(_build_script_data(report, rows, choices)),
     }
-
-
-def _choose_worst(errors: list[PlacedRow], failures: list[PlacedRow]) -> list[PlacedRow]:
-    """Puts errors first but leaves room for failures, since one failed call is an error in every check."""
-    most_errors = max(_LEAST_ERRORS, _WORST_ROWS - len(failures))
-    return (errors[:most_errors] + failures)[:_WORST_ROWS]
 
 
 def _read_templates(names: Sequence[str]) -> str:
@@ -140,13 +127,9 @@ def _hash_for_policy(source: str) -> str:
 
 def _mark_up_quotes(sentence: str) -> Markup:
     """Sets the names in backticks as code, and escapes all the text."""
-    markup = Markup()
-    for place, piece in enumerate(split_at_quotes(make_printable(sentence))):
-        if place % 2:
-            markup += Markup("<code>%s</code>") % piece
-        else:
-            markup += escape(piece)
-    return markup
+    pieces = split_at_quotes(make_printable(sentence))
+    pieces[1::2] = [Markup("<code>%s</code>") % name for name in pieces[1::2]]
+    return Markup().join(pieces)
 
 
 def _finalize(value: object) -> object:
@@ -188,20 +171,12 @@ def _build_environment() -> Environment:
 
 def _build_script_data(report: ReportView, rows: Sequence[Row], choices: dict[str, str]) -> str:
     """Returns JSON that is safe inside a `<script>` element. The page names a row by its place in `rows`."""
-    converted = []
-    for row in rows:
-        converted.append(_convert_row(report.view_row(row), report, choices.get(row.label)))
     checks = [row.name for row in report.rows if not row.is_run_wide]
-    thumbnails = Thumbnails()
-    for row in rows:  # The worst come first, in case there is no room for all.
-        case = report.cases.get(row.case, NO_CASE)
-        for name, digest in case.evidence.images.items():
-            thumbnails.add(case.folder / name, digest)
     data = {
-        "thumbnails": thumbnails.urls or None,
+        "thumbnails": make_thumbnails(report.cases.get(row.case, NO_CASE) for row in rows) or None,
         "words": text.STATUS_WORDS,
         "checks": list(dict.fromkeys(checks)),
-        "rows": converted,
+        "rows": [_convert_row(report.view_row(row), choices.get(row.label)) for row in rows],
         "cases": [_convert_case(name, case) for name, case in report.cases_with_text.items()],
         "redacted": report.redacted,
         "command": next_step.describe_command(report, choices),
@@ -211,9 +186,11 @@ def _build_script_data(report: ReportView, rows: Sequence[Row], choices: dict[st
 
 
 def _drop_nulls(value: Any) -> Any:
-    """Leaves out every null, and makes every text printable."""
+    """Returns plain data, with every null left out and every text printable."""
     if isinstance(value, str):
         return make_printable(value)
+    if isinstance(value, Struct):
+        value = structs.asdict(value)
     if isinstance(value, Mapping):
         return {key: _drop_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
@@ -221,7 +198,7 @@ def _drop_nulls(value: Any) -> Any:
     return value
 
 
-def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
+def _convert_row(view: RowView, choice: str | None) -> Json:
     row = view.row
     now = row.now or NO_RESULT
     before, score = text.format_scores(row)
@@ -255,12 +232,12 @@ def _convert_row(view: RowView, report: ReportView, choice: str | None) -> Json:
         "reason": view.reason,
         "searchFrom": _find_quoted_reason(view),
         "expected": expected,
-        "figures": list(_list_numbers(row)),
+        "figures": [(name, number) for name, number in _list_numbers(row) if number],
         "votes": _convert_samples(row, now),
         "baselineVotes": row.before and _convert_samples(row, row.before),
         "errored": now.errored if now.samples and now.errored else None,
         "shown": now.shown_sample or None,
-        "expectedCalls": _convert_calls(view.expected_calls),
+        "expectedCalls": view.expected_calls,
         "measuredOn": _convert_own_answer(view),
         "wrongArguments": wrong_arguments if any(wrong_arguments) else None,
         "missingCalls": missing_calls if any(missing_calls) else None,
@@ -281,29 +258,22 @@ def _find_quoted_reason(view: RowView) -> int | None:
     return view.reason.find(": ") + 1 if "agreement" in now.metadata else 0
 
 
-def _list_numbers(row: Row) -> Iterator[tuple[str, str]]:
+def _list_numbers(row: Row) -> Iterator[tuple[str, str | None]]:
+    before, now = text.format_sides(row)
     if row.budget:
-        yield from _list_amounts(row)
+        yield "Measured", now
+        yield "Measured before", before
+        if row.check and row.check.cap is not None:
+            yield "Cap", format_amount(row.check, row.check.cap)
         return
-    before, score = text.get_scores(row)
-    numbers = {"Score": score, "Baseline": before}
+    yield "Score", now
+    yield "Baseline", before
+    if (threshold := get_threshold(row)) is not None:
+        yield "Threshold", format_score(threshold)
     if row.check:
-        numbers |= {"Threshold": get_threshold(row), "Tolerance": row.tolerance}
-    for name, number in numbers.items():
-        if number is not None:
-            yield name, format_score(number)
+        yield "Tolerance", format_score(row.tolerance)
     if row.interval and row.interval[0] != row.interval[1]:  # No width would read as certainty.
         yield "Likely change", f"{row.interval[0]:+.2f} to {row.interval[1]:+.2f}"
-
-
-def _list_amounts(row: Row) -> Iterator[tuple[str, str]]:
-    before, now = text.format_sides(row)
-    if now:
-        yield "Measured", now
-    if before:
-        yield "Measured before", before
-    if row.check and row.check.cap is not None:
-        yield "Cap", format_amount(row.check, row.check.cap)
 
 
 def _convert_samples(row: Row, scored: Scored) -> list[tuple[str, bool]] | None:
@@ -354,8 +324,8 @@ def _convert_answer(answer: AnswerView, kept: str | None) -> Json:
         "diff": _diff_answer(answer, kept),
         "state": answer.state,
         "finish": answer.finish,
-        "calls": _convert_calls(answer.tool_calls),
-        "passages": convert_passages(answer.passages),
+        "calls": answer.tool_calls,
+        "passages": answer.passages,
         "trace": answer.trace and _convert_trace(answer.trace),
     }
 
@@ -363,25 +333,6 @@ def _convert_answer(answer: AnswerView, kept: str | None) -> Json:
 def _convert_trace(trace: Trace) -> Json:
     steps = []
     for branch, step in zip(draw_branches(trace.steps), trace.steps, strict=True):
-        steps.append(
-            {
-                "branch": branch,
-                "kind": step.kind,
-                "name": step.name or None,
-                "facts": describe_step(step),
-                "arguments": step.arguments,
-                "result": step.result,
-            }
-        )
+        drawn = {"branch": branch, "name": step.name or None, "facts": describe_step(step)}
+        steps.append({**drawn, **pick(step, "kind", "arguments", "result")})
     return {"steps": steps, "gaps": [split_at_quotes(gap) for gap in trace.gaps]}
-
-
-def _convert_calls(calls: Sequence[ToolCallView] | None) -> list[Json] | None:
-    if calls is None:
-        return None
-    converted = []
-    for call in calls:
-        converted.append(
-            {"tool": call.tool, "arguments": call.arguments, "status": call.status, "result": call.result}
-        )
-    return converted

@@ -4,8 +4,9 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -91,16 +92,25 @@ class SuiteReport(NamedRun):
     """Whole sentences in digline's own words: a replay, a borrowed baseline, a warning."""
     cautions: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The notes that ask for action or weaken a green run, under a few words that name their topic."""
-    power: tuple[str, ...] = ()
-    """Sentences on what the baseline can detect. They are alike in every run, so a terminal needs `-v`."""
-    scores: Table = field(default_factory=Table)
-    """Its last column is this run."""
+    find_power: Callable[[], Sequence[str]] = tuple
+    find_scores: Callable[[], Table] = Table
+    """These two are called on use, since a green run's summary shows neither."""
     changed_answers: tuple[str, ...] = ()
     """The cases that no longer give the kept answer, although their scores are within tolerance or noise."""
     previewer: Previewer | None = field(default=None, compare=False, repr=False)
     """It holds the whole run, so no view has it."""
     previews: Previews | None = None
     """What accepting each change would write. Only a page asks the `previewer` for them."""
+
+    @property
+    def power(self) -> tuple[str, ...]:
+        """Sentences on what the baseline can detect. They are alike in every run, so they need `-v`."""
+        return tuple(self.find_power())
+
+    @property
+    def scores(self) -> Table:
+        """The score table. Its last column is this run."""
+        return self.find_scores()
 
     @property
     def changes(self) -> Counter[Change]:
@@ -178,29 +188,9 @@ def build_report(
     cases = gather_cases(config, results, folder)
     reported_config, _ = get_reported_config(results)
     replaced = gate.approved.find_replaced(rows, results)
-    causes: list[str] = []
-    for result in results.values():
-        causes += result.causes
-
-    report = SuiteReport(
-        info,
-        tuple(note_missing_input(row) for row in rows),
-        cases=cases,
-        differences=list_run_differences(lookup.baseline, config, results),
-        causes=tuple(dict.fromkeys(causes)),
-        config={**config.target_config, **reported_config},
-        spend=spend,
-        run_key=run_key,
-        baseline_key=lookup.key,
-        needs_whole_promotion=lookup.needs_whole_promotion(info),
-        scores=_build_score_table(gate, rows, results),
-        changed_answers=tuple(_find_changed_answers(rows, cases, replaced)),
-    )
-    borrowed = []
-    if lookup.borrowed:
-        borrowed.append(f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used.")
+    causes = chain.from_iterable(result.causes for result in results.values())
     topics: dict[str, Iterable[str]] = {
-        "a borrowed baseline": borrowed,
+        "a borrowed baseline": _describe_borrowing(info, gate),
         "renamed cases": _describe_renames(info, gate, folder),
         "known failures that passed": _describe_mended(gate, rows),
         "costs left out": _describe_costs_left_out(gate, rows),
@@ -212,8 +202,28 @@ def build_report(
         "rules that cannot fail yet": gate.list_notes(rows),
     }
     found = {topic: list(sentences) for topic, sentences in topics.items()}
-    all_notes = chain(gate.approved.describe(rows, results), notes, *found.values())
-    return replace(report, notes=tuple(all_notes), cautions=found, power=tuple(gate.describe_power()))
+    return SuiteReport(
+        info,
+        tuple(note_missing_input(row) for row in rows),
+        cases=cases,
+        differences=list_run_differences(lookup.baseline, config, results),
+        causes=tuple(dict.fromkeys(causes)),
+        config={**config.target_config, **reported_config},
+        spend=spend,
+        run_key=run_key,
+        baseline_key=lookup.key,
+        notes=tuple(chain(gate.approved.describe(rows, results), notes, *found.values())),
+        cautions=found,
+        needs_whole_promotion=lookup.needs_whole_promotion(info),
+        find_power=cache(gate.describe_power),
+        find_scores=cache(lambda: _build_score_table(gate, rows, results)),
+        changed_answers=tuple(_find_changed_answers(rows, cases, replaced)),
+    )
+
+
+def _describe_borrowing(info: SuiteInfo, gate: Gate) -> Iterator[str]:
+    if gate.lookup.borrowed:
+        yield f"`{info.environment}` has no baseline, so `{info.declared_environment}`'s is used."
 
 
 def _build_score_table(gate: Gate, rows: Sequence[Row], results: Mapping[str, CaseResult]) -> Table:

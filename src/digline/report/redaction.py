@@ -16,7 +16,7 @@ from digline.gate.rows import Row, name_new_parts
 from digline.gate.spec import SuiteInfo
 from digline.report.model import ReportedCase, SuiteReport, note_missing_input
 from digline.report.side_by_side import SideBySide, SideBySideView
-from digline.report.view import ReportView, RowView, choose_evidence
+from digline.report.view import ReportView, RowView
 from digline.run.results import AnswerView, CheckResult, ToolCallView, keep_numbers
 from digline.run.target import CONFIG_KEYS
 
@@ -52,9 +52,9 @@ def redact(report: SuiteReport, visibility: Visibility) -> ReportView:
         baseline_key=report.baseline_key,
         notes=report.notes,
         cautions=report.cautions,
-        power=report.power,
+        find_power=report.find_power,
         redacted=visibility.redact or report.redacted,
-        scores=report.scores,
+        find_scores=report.find_scores,
         changed_answers=report.changed_answers,
         previews=report.previews,
         path=report.path,
@@ -73,17 +73,11 @@ def view_rows(
     differences: Iterable[Difference] = (),
 ) -> list[RowView]:
     """Redacts rows that are shown without a report. An ordinary test's rows have no suite's `info`."""
-    disclosure = Disclosure()
-    shown_differences: tuple[Difference, ...] = ()
-    if info:
-        disclosure = info.disclosure
-        shown_differences = _redact_differences(differences, visibility, info)
-    shown_cases = _redact_cases(cases, visibility)
-    views = []
-    for row in rows:
-        shown_row = _redact_row(note_missing_input(row), visibility, disclosure)
-        views.append(choose_evidence(shown_row, shown_cases, shown_differences))
-    return views
+    disclosure = info.disclosure if info else Disclosure()
+    changes = _redact_differences(differences, visibility, info) if info else ()
+    cases = _redact_cases(cases, visibility)
+    rows = [_redact_row(note_missing_input(row), visibility, disclosure) for row in rows]
+    return [RowView(row, cases, changes) for row in rows]
 
 
 def redact_rows(rows: Iterable[Row], info: SuiteInfo) -> tuple[Row, ...]:

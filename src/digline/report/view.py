@@ -4,8 +4,8 @@ A row's evidence is chosen here, once for all outputs: which sample's answer exp
 calls matter, and how its passages and steps read. The terminal, `review`, Markdown and HTML only lay that
 out, and cut it to their room.
 
-Only `redaction.py` makes these views, from copies without what the output may not show. A view holds no
-way back to the run, so a renderer cannot reach withheld text.
+Only `redaction.py` makes these views, from copies without what the output may not show. All else that a view
+gives is names and numbers, so a renderer cannot reach withheld text.
 """
 
 import re
@@ -31,38 +31,46 @@ _MISSING_LABELS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
 class RowView:
-    """One row with its evidence. A field is None, or an empty tuple, where there is nothing to show."""
+    """One row with its evidence. An attribute is None, or empty, where there is nothing to show.
 
-    row: Row
-    """Its outcome and scores."""
-    case: ReportedCase
-    """Its case, with every sample's answer and the captured output. Empty for a run-wide row."""
-    other_cases: Mapping[str, ReportedCase]
-    """The cases that a run-wide row names."""
-    differences: tuple[Difference, ...]
-    """What changed since the baseline, if that can explain the row."""
-    reason: str | None
-    input: str | None
-    expected: str | None
-    answer: str | None
-    """Of the sample that explains the verdict best, as are the fields below."""
-    kept_answer: str | None
-    """The answer that the row's entry was measured on."""
-    state: str | None
-    finish: str | None
-    """Why the model stopped, unless that is ordinary."""
-    passages: tuple[str, ...]
-    """With a line where a `Retrieval` stops counting."""
-    missing: str | None
-    """The ids that a `Retrieval` or a `Selection` missed, after what they are."""
-    expected_calls: tuple[ToolCallView, ...] | None
-    calls: tuple[ToolCallView, ...] | None
-    """Empty only where calls were expected and none was made."""
-    steps: tuple[str, ...]
-    """The trace as a tree, a line a step."""
-    trace_gaps: tuple[str, ...]
+    It is made of parts that are redacted already. The answer, and all that goes with it, is of the sample
+    that explains the verdict best.
+    """
+
+    def __init__(self, row: Row, cases: Mapping[str, ReportedCase], differences: tuple[Difference, ...]):
+        self.row = row
+        self.case = case = cases.get(row.case, NO_CASE)
+        """With every sample's answer and the captured output. Empty for a run-wide row."""
+        self.other_cases = {name: cases[name] for name in list_named_cases(row) if name in cases}
+        self.differences = differences if row.now and row.outcome != "error" else ()
+        """What changed since the baseline, if that can explain the row."""
+        self.kept_answer = case.entry_answers.get(row.check.key if row.check else "", case.kept_answer)
+        """The answer that the row's entry was measured on."""
+
+        result = row.now or NO_RESULT
+        self.reason = result.reason or None
+        self.expected = result.expected
+        if result.expected is None and not result.ignores_expected:
+            self.expected = case.evidence.expected
+        self.expected_calls = result.expected_calls
+        self.missing = None
+        """The ids that a `Retrieval` or a `Selection` missed, after what they are."""
+        if result.missing and result.missing.ids:
+            self.missing = f"{label_missing(result.missing)}: {', '.join(result.missing.ids)}"
+
+        answer = case.evidence.answer(result.shown_sample)
+        self.answer = answer.text
+        self.state = answer.state
+        self.finish = None if answer.finish in _ORDINARY_FINISHES else answer.finish
+        self.calls = answer.tool_calls if answer.tool_calls or result.expected_calls is not None else None
+        """Empty only where calls were expected and none was made."""
+        self.passages = [_format_passage(passage) for passage in answer.passages or ()]
+        if (cut := find_cut(result)) and cut < len(self.passages):
+            self.passages.insert(cut, f"--- cut at k = {cut:,}: those below do not count ---")
+        trace = answer.trace or Trace()
+        self.steps = list(_format_steps(trace.steps))
+        self.trace_gaps = trace.gaps
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,52 +84,7 @@ class ReportView(SuiteReport):
 
     def view_row(self, row: Row) -> RowView:
         """Returns one of its own rows with that row's evidence."""
-        return choose_evidence(row, self.cases, self.differences)
-
-
-def choose_evidence(
-    row: Row, cases: Mapping[str, ReportedCase], differences: tuple[Difference, ...]
-) -> RowView:
-    """Builds a row's view from parts that are redacted already."""
-    case = cases.get(row.case, NO_CASE)
-    result = row.now or NO_RESULT
-    answer = case.evidence.answer(result.shown_sample)
-    trace = answer.trace or Trace()
-    was_judged = row.now is not None and row.outcome != "error"
-    shows_calls = answer.tool_calls or result.expected_calls is not None
-    expected = result.expected
-    if expected is None and not result.ignores_expected:
-        expected = case.evidence.expected
-    passages = [_format_passage(passage) for passage in answer.passages or ()]
-    cut = find_cut(result)
-    if cut and cut < len(passages):
-        passages.insert(cut, f"--- cut at k = {cut:,}: those below do not count ---")
-    missing = None
-    if result.missing and result.missing.ids:
-        missing = f"{label_missing(result.missing)}: {', '.join(result.missing.ids)}"
-    other_cases = {}
-    for name in list_named_cases(row):
-        if name in cases:
-            other_cases[name] = cases[name]
-    return RowView(
-        row=row,
-        case=case,
-        other_cases=other_cases,
-        differences=differences if was_judged else (),
-        reason=result.reason or None,
-        input=case.evidence.input,
-        expected=expected,
-        answer=answer.text,
-        kept_answer=case.entry_answers.get(row.check.key if row.check else "", case.kept_answer),
-        state=answer.state,
-        finish=None if answer.finish in _ORDINARY_FINISHES else answer.finish,
-        passages=tuple(passages),
-        missing=missing,
-        expected_calls=result.expected_calls,
-        calls=answer.tool_calls if shows_calls else None,
-        steps=tuple(_format_steps(trace.steps)),
-        trace_gaps=tuple(trace.gaps),
-    )
+        return RowView(row, self.cases, self.differences)
 
 
 def list_named_cases(row: Row) -> list[str]:
@@ -161,9 +124,8 @@ def find_missing_calls(expected: Sequence[ToolCallView], made: Sequence[ToolCall
     places = []
     # Of two calls of a tool, the one that was made just as expected is not the missing one.
     exact = {(call.tool, call.arguments) for call in made if call.status != "error"}
-    for place, call in sorted(
-        enumerate(expected), key=lambda pair: (pair[1].tool, pair[1].arguments) not in exact
-    ):
+    is_inexact = [(call.tool, call.arguments) not in exact for call in expected]
+    for place, call in sorted(enumerate(expected), key=lambda pair: is_inexact[pair[0]]):
         left[call.tool] -= 1
         if left[call.tool] < 0:
             places.append(place)
@@ -251,21 +213,10 @@ def draw_branches(steps: Sequence[Step]) -> Iterator[str]:
     """Yields the lines of the tree that stand before each step."""
     trunks: list[str] = []  # What each ancestor draws beside the steps below it. The root draws nothing.
     for place, step in enumerate(steps):
-        if _has_later_sibling(steps, place):
+        next_depth = next((later.depth for later in steps[place + 1 :] if later.depth <= step.depth), None)
+        branch, trunk = "└─ ", "   "
+        if next_depth == step.depth:  # A sibling follows.
             branch, trunk = "├─ ", "│  "
-        else:
-            branch, trunk = "└─ ", "   "
         del trunks[step.depth :]
-        if step.depth:
-            yield "".join(trunks[1:]) + branch
-        else:
-            yield ""
+        yield "".join(trunks[1:]) + branch if step.depth else ""
         trunks.append(trunk)
-
-
-def _has_later_sibling(steps: Sequence[Step], place: int) -> bool:
-    depth = steps[place].depth
-    for later in steps[place + 1 :]:
-        if later.depth <= depth:
-            return later.depth == depth
-    return False
