@@ -13,9 +13,9 @@ from pathlib import Path
 from digline._util.hidden_ids import is_hiding, set_hiding
 from digline.cli.add import add_case_verb, declare_add_options
 from digline.cli.audit import audit_verb, declare_audit_options
-from digline.cli.configured import Parser
 from digline.cli.history import history_verb
 from digline.cli.importing import import_verb
+from digline.cli.options import Parser
 from digline.cli.promote import promote_verb
 from digline.cli.resolve import resolve_verb
 from digline.cli.review import review_verb

@@ -10,14 +10,17 @@ import ast
 import random
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from digline._util.files import format_path, read_text, write_bytes
 from digline.checks.aggregates import Aggregate, Classification
 from digline.checks.reading import list_readers_of_expected
 from digline.cli.common import ChosenSuite, print_text
+from digline.cli.options import make_number_type
 from digline.core.base import CannotJudge
 from digline.core.errors import Refusal
 from digline.core.files import File
@@ -38,16 +41,9 @@ from digline.store.runs import StoredRun
 
 _LOG_OPTIONS = ("keep", "column", "path", "encoding", "sample", "seed")
 _LOGGED_FIELDS = ("vars", "turns", "expected", "context", "metadata", "group", "label", "tags", "id")
-
-
-@dataclass(slots=True)
-class _Addition:
-    records: list[Record]
-    written: WrittenCases | None
-    """The file to which they go, if the suite has one."""
-    python: str = ""
-    """Their source, for a suite that has none."""
-    notes: list[str] = field(default_factory=list)
+_REPLACED = ("id", "turns", "user")
+"""What a frozen case does not take from the old one."""
+_PASTE = "# Add this to the suite's cases:"
 
 
 def declare_add_options(add: argparse.ArgumentParser, run_help: str) -> None:
@@ -61,7 +57,8 @@ def declare_add_options(add: argparse.ArgumentParser, run_help: str) -> None:
     )
     add.add_argument("--path", help="the dotted path of the log's list, or its sheet")
     add.add_argument("--encoding", help="the log's encoding, if it is not Unicode")
-    add.add_argument("--sample", type=int, metavar="N", help="take N of the new questions at random")
+    count = make_number_type("a number from 1 up", int, 1)
+    add.add_argument("--sample", type=count, metavar="N", help="take N of the new questions at random")
     add.add_argument("--seed", type=int, help="draw another sample")
     add.add_argument("--tag", action="append", default=[], help="a tag for the new cases (repeatable)")
     add.add_argument("--to", type=Path, metavar="FILE", help="which of several cases files to add to")
@@ -69,34 +66,16 @@ def declare_add_options(add: argparse.ArgumentParser, run_help: str) -> None:
 
 
 def add_case_verb(arguments: argparse.Namespace) -> int:
-    _refuse_misplaced_options(arguments)
-    chosen = ChosenSuite.of(arguments)
-    try:
-        addition = _choose_from_log(arguments, chosen) if arguments.log else _freeze(arguments, chosen)
-    except Refusal as refusal:
-        raise Refusal(refusal.redacted if chosen.redact else str(refusal)) from None
-    if not addition.records:
-        print_text("# Nothing to add.")
-        return 0
-    if addition.written is None:
-        _print_to_paste(chosen, "# Add this to the suite's cases:", addition.python)
-    else:
-        _add_to_file(addition.records, addition.written, arguments, chosen)
-    for note in addition.notes:
-        print_text(f"# {note}")
-    return 0
-
-
-def _refuse_misplaced_options(arguments: argparse.Namespace) -> None:
     if bool(arguments.from_run) != bool(arguments.case):
         raise Refusal("--from-run and --case go together. Give both, or --from LOG alone.")
     for name in _LOG_OPTIONS:
         if arguments.from_run and getattr(arguments, name) is not None:
             raise Refusal(f"--{name} is for --from LOG. Remove it.")
-    if arguments.sample is not None and arguments.sample < 1:
-        raise Refusal(f"--sample takes a number from 1 up, not {arguments.sample}.")
-    if not all(tag.strip() for tag in arguments.tag):
+    if not all(map(str.strip, arguments.tag)):
         raise Refusal("--tag is empty. Give a name.")
+    add = _add_from_log if arguments.log else _freeze
+    add(arguments, ChosenSuite.of(arguments))
+    return 0
 
 
 def _add_to_file(
@@ -104,38 +83,29 @@ def _add_to_file(
 ) -> None:
     """Shows the cases, and appends them if it can."""
     name = format_path(written.file)
-    rows = []
-    unplaced: dict[str, None] = {}
-    for record in records:
-        row, left_out = map_back(record, written)
-        rows.append(row)
-        unplaced |= dict.fromkeys(left_out)
-    text = format_rows(rows, written)
-    if unplaced:
+    count = pluralize(len(records), "case")
+    rows, left_out = zip(*(map_back(record, written) for record in records), strict=True)
+    text = format_rows(rows, written) if all(rows) else "\n".join(map(format_value, records))
+    if unplaced := dict.fromkeys(chain(*left_out)):
         why = f"it has no column for {join_names(unplaced)}."
         if "tags" in unplaced:
             why += " A table's tags need `tags` in `columns`."
-        if not all(rows):
-            text = "\n".join(map(format_value, records))
         _print_to_paste(chosen, f"# Not added to {name}: {why} Add it and try again, or paste these:", text)
         return
-
-    count = pluralize(len(rows), "case")
     if not chosen.redact:
         print_text(f"# For {name}:\n{text}")
     if arguments.dry_run:
         print_text(f"# Would add {count}. Nothing was written.")
-        return
-    if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and not _confirm(f"Add {count} to {name}?"):
+    elif sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and not _confirm(f"Add {count} to {name}?"):
         print_text("# Nothing was written.")
-        return
-    try:
-        ids = _append(records, *extend(written, rows), written.file, arguments, chosen)
-    except Refusal as refusal:
-        why = "\n# ".join(str(refusal).splitlines())
-        _print_to_paste(chosen, f"# Not added to {name}: {why}", "# Paste the lines above.")
-        return
-    print_text(f"Added {count} to {name}: {join_names(ids, most=3)}.")
+    else:
+        try:
+            ids = _append(records, written, arguments, chosen)
+        except Refusal as refusal:
+            why = "\n# ".join(str(refusal).splitlines())
+            _print_to_paste(chosen, f"# Not added to {name}: {why}", "# Paste the lines above.")
+        else:
+            print_text(f"Added {count} to {name}: {join_names(ids, most=3)}.")
 
 
 def _confirm(question: str) -> bool:
@@ -152,45 +122,38 @@ def _print_to_paste(chosen: ChosenSuite, heading: str, text: str) -> None:
 
 
 def _append(
-    records: Sequence[Record],
-    before: bytes,
-    after: bytes,
-    file: Path,
-    arguments: argparse.Namespace,
-    old: ChosenSuite,
+    records: Sequence[Record], written: WrittenCases, arguments: argparse.Namespace, old: ChosenSuite
 ) -> list[str]:
     """Writes the file and returns the new ids. Raises `Refusal`, with the file as it was."""
-    write_bytes(file, after)
+    before, after = extend(written, [map_back(record, written)[0] for record in records])
+    write_bytes(written.file, after)
     try:
         new = ChosenSuite.of(arguments)
         known = old.spec.config.cases
         if any(new.spec.config.cases.get(case_id) != spec for case_id, spec in known.items()):
             raise Refusal("that would change another case.")
         added = [case for case in new.loaded.suite.cases if case.id not in known]
-        files = old.loaded.suite.files
-        if len(added) != len(records) or not all(map(_is_read_back, added, records, [files] * len(added))):
+        if len(added) != len(records) or not all(map(partial(_is_read_back, old), added, records)):
             raise Refusal("the suite would not read them as they are.")
     except BaseException:
-        write_bytes(file, before)
+        write_bytes(written.file, before)
         raise
     return [case.id for case in added]
 
 
-def _is_read_back(case: Case, record: Record, files: Sequence[str]) -> bool:
+def _is_read_back(chosen: ChosenSuite, case: Case, record: Record) -> bool:
     """A Python suite may give a case more variables, and a path is read as its file."""
-    names = [name for name in record.get("vars", {}) if name not in files]
     wanted = _build_case(record)
+    names = wanted.vars.keys() - set(chosen.loaded.suite.files)
     return _describe(case, names) == _describe(wanted, names) and set(wanted.tags) <= set(case.tags)
 
 
 def _build_case(record: Record) -> Case:
-    fields = {
-        name: value for name, value in record.items() if name in (*_LOGGED_FIELDS, "without", "suspended")
-    }
+    fields = {name: record[name] for name in record.keys() & {*_LOGGED_FIELDS, "without", "suspended"}}
     return Case(**{"id": PENDING_ID, **fields})
 
 
-def _describe(case: Case, names: Sequence[str], masker: Masker | None = None) -> str:
+def _describe(case: Case, names: Iterable[str], masker: Masker | None = None) -> str:
     variables = {}
     for name in case.vars.keys() & names:
         value = case.vars[name]
@@ -209,7 +172,7 @@ def _choose_file(loaded: LoadedSuite, to: Path | None) -> WrittenCases | None:
     return files[0] if files else None
 
 
-def _choose_from_log(arguments: argparse.Namespace, chosen: ChosenSuite) -> _Addition:
+def _add_from_log(arguments: argparse.Namespace, chosen: ChosenSuite) -> None:
     loaded = chosen.loaded
     written = _choose_file(loaded, arguments.to)
     options = _read_log_options(arguments)
@@ -230,10 +193,15 @@ def _choose_from_log(arguments: argparse.Namespace, chosen: ChosenSuite) -> _Add
         records = [records[index] for index in sorted(drawn)]
     for record in records:
         _add_tags(record, arguments.tag)
-    addition = _Addition(records, written, notes=_set_aside_unmet(records, loaded, written))
-    if written is None:
-        addition.python = _format_new_cases(records)
-    return addition
+    notes = Counter(_set_aside_unmet(record, loaded, written) for record in records)
+    if not records:
+        print_text("# Nothing to add.")
+    elif written:
+        _add_to_file(records, written, arguments, chosen)
+    else:
+        _print_to_paste(chosen, _PASTE, _format_new_cases(records))
+    for note in filter(None, notes):
+        print_text(f"# In {pluralize(notes[note], 'new case')}: {note}")
 
 
 def _read_log_options(arguments: argparse.Namespace) -> CaseOptions:
@@ -326,27 +294,20 @@ def _add_tags(record: Record, tags: Sequence[str]) -> None:
         record["tags"] = list(dict.fromkeys([*record.get("tags", ()), *tags]))
 
 
-def _set_aside_unmet(
-    records: Sequence[Record], loaded: LoadedSuite, written: WrittenCases | None
-) -> list[str]:
-    """Takes each case out of the checks that need what it lacks, and returns what to say of that."""
-    notes: Counter[str] = Counter()
-    for record in records:
-        unmet = _list_unmet(loaded, _build_case(record))
-        if not unmet:
-            continue
-        checks = list(dict.fromkeys(name for name, _ in unmet))
-        lacked = join_names(dict.fromkeys(need for _, need in unmet))
-        aside: Record = {"without": checks}
-        if all(check.name in checks for check in loaded.suite.assertions):
-            aside["suspended"] = f"needs {lacked}"
-        note = f"Write it, and remove {join_names(aside)}."
-        if written and map_back(aside, written)[1]:
-            note = "Write it before the next run."
-        else:
-            record |= aside
-        notes[f"{join_names(checks)} cannot judge them without {lacked}. {note}"] += 1
-    return [f"In {pluralize(count, 'new case')}: {note}" for note, count in notes.items()]
+def _set_aside_unmet(record: Record, loaded: LoadedSuite, written: WrittenCases | None) -> str | None:
+    """Takes a case out of the checks that need what it lacks, and returns what to say of that."""
+    unmet = _list_unmet(loaded, _build_case(record))
+    if not unmet:
+        return None
+    checks, needs = map(dict.fromkeys, zip(*unmet, strict=True))
+    aside: Record = {"without": list(checks)}
+    if all(check.name in checks for check in loaded.suite.assertions):
+        aside["suspended"] = f"needs {join_names(needs)}"
+    note = f"{join_names(checks)} cannot judge them without {join_names(needs)}."
+    if written and map_back(aside, written)[1]:
+        return f"{note} Write it before the next run."
+    record |= aside
+    return f"{note} Write it, and remove {join_names(aside)}."
 
 
 def _list_unmet(loaded: LoadedSuite, case: Case) -> list[tuple[str, str]]:
@@ -373,8 +334,8 @@ def _format_new_cases(records: Sequence[Record]) -> str:
     return "\n".join(lines)
 
 
-def _freeze(arguments: argparse.Namespace, chosen: ChosenSuite) -> _Addition:
-    """Returns the old case as it was written, so with the same checks, but with fixed turns."""
+def _freeze(arguments: argparse.Namespace, chosen: ChosenSuite) -> None:
+    """Adds the old case as it was written, so with the same checks, but with fixed turns."""
     loaded = chosen.loaded
     case = _find_case(loaded, arguments.case)
     # Not only a run of today's suite: the target may have been mended since it failed.
@@ -385,25 +346,22 @@ def _freeze(arguments: argparse.Namespace, chosen: ChosenSuite) -> _Addition:
             raise Refusal(f"case `{other.id}` holds this conversation already.")
     new_id = make_unique(f"{case.id}-frozen", {other.id for other in loaded.suite.cases})
 
-    record: Record = {"id": new_id, "turns": turns}
-    addition = _Addition([record], None)
-    for written in loaded.written.values():
-        if case.id in written.simulated:
-            addition.written = written
-            old = written.simulated[case.id]
-            record |= {key: value for key, value in old.items() if key not in ("id", "turns", "user")}
-    _add_tags(record, arguments.tag)
-    if addition.written is None:
-        if arguments.tag or arguments.to:
-            raise Refusal(f"`{case.id}` is in no cases file, so its copy is printed. Remove --tag and --to.")
-        addition.python = _format_python(loaded, case, new_id, turns)
-    elif arguments.to:
-        addition.written = _choose_file(loaded, arguments.to)
-    if answer.out_of_turns:
-        addition.notes.append(
-            "It failed by reaching `max_turns`, which fixed turns cannot. See that a check fails it."
+    source = next((file for file in loaded.written.values() if case.id in file.simulated), None)
+    if source:
+        kept = {key: value for key, value in source.simulated[case.id].items() if key not in _REPLACED}
+        record = {"id": new_id, "turns": turns, **kept}
+        _add_tags(record, arguments.tag)
+        _add_to_file(
+            [record], (arguments.to and _choose_file(loaded, arguments.to)) or source, arguments, chosen
         )
-    return addition
+    elif arguments.tag or arguments.to:
+        raise Refusal(f"`{case.id}` is in no cases file, so its copy is printed. Remove --tag and --to.")
+    else:
+        _print_to_paste(chosen, _PASTE, _format_python(loaded, case, new_id, turns))
+    if answer.out_of_turns:
+        print_text(
+            "# It failed by reaching `max_turns`, which fixed turns cannot. See that a check fails it."
+        )
 
 
 def _find_case(loaded: LoadedSuite, case_id: str) -> Case:
@@ -429,9 +387,8 @@ def _choose_answer(run: StoredRun, chosen: ChosenSuite, case_id: str) -> Answer:
     ranked = []
     for result in run.results[case_id].checks.values():
         if result.score is not None:
-            ranked.append(
-                (result.status != "fail", min(result.samples or [result.score]), result.shown_sample)
-            )
+            lowest = min(result.samples or [result.score])
+            ranked.append((result.status != "fail", lowest, result.shown_sample))
     numbers = sorted(answers)
     answer = answers[numbers[min(min(ranked)[2], len(numbers) - 1) if ranked else 0]]
     if answer.error is not None:
@@ -456,7 +413,7 @@ def _format_python(loaded: LoadedSuite, case: Case, new_id: str, turns: Sequence
         ids = [*node.args[:1], *(keyword.value for keyword in node.keywords if keyword.arg == "id")]
         is_spelt_out = all(keyword.arg for keyword in node.keywords)
         if is_spelt_out and ids and isinstance(ids[0], ast.Constant) and str(ids[0].value) == case.id:
-            kept = [keyword for keyword in node.keywords if keyword.arg not in ("id", "turns", "user")]
+            kept = [keyword for keyword in node.keywords if keyword.arg not in _REPLACED]
             given = [repr(new_id), *map(ast.unparse, node.args[1:]), f"turns={turns!r}"]
             return f"{ast.unparse(node.func)}({', '.join([*given, *map(ast.unparse, kept)])}),"
     # Its checks may be any objects, which cannot be printed as source.

@@ -1,43 +1,24 @@
 """The `audit` verb, which measures a judged check against marked answers."""
 
 import argparse
-import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from digline._util.files import format_path
 from digline._util.reads import Reads
 from digline.cli.common import EXIT_CODES, ChosenSuite, print_json, print_text
-from digline.cli.configured import read_configured
+from digline.cli.options import make_number_type, read_configured
 from digline.core.errors import Refusal
 from digline.engine.settings import Settings
 from digline.load.cases.options import CaseOptions
 
-
-def _make_number_type(
-    words: str, convert: Callable[[str], float], least: int, most: float = math.inf
-) -> Callable[[str], float]:
-    """Returns a `type` for argparse that takes a finite number in a range. `words` describe such a number."""
-
-    def read(text: str) -> float:
-        try:
-            value = convert(text)
-            if least <= value <= most and value != math.inf:
-                return value
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"it takes {words}, not `{text}`")
-
-    return read
-
-
 # For each option: its metavar, its help and its type.
 _LIMITS = {
-    "max-calls": ("N", "stop after this many calls", _make_number_type("a whole number", int, 0)),
-    "max-usd": ("X", "stop at this cost", _make_number_type("dollars, such as 2.50", float, 0)),
-    "concurrency": ("N", "calls in flight", _make_number_type("a whole number above 0", int, 1)),
+    "max-calls": ("N", "stop after this many calls", make_number_type("a whole number", int, 0)),
+    "max-usd": ("X", "stop at this cost", make_number_type("dollars, such as 2.50", float, 0)),
+    "concurrency": ("N", "calls in flight", make_number_type("a whole number above 0", int, 1)),
 }
+_AUTO = ("concurrency", "auto")
 
 
 def declare_audit_options(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +29,7 @@ def declare_audit_options(parser: argparse.ArgumentParser) -> None:
         "--marks-path", metavar="PATH", help="the sheet or list in that file, as `cases_path`"
     )
     parser.add_argument("--marks-encoding", metavar="NAME", help="that file's encoding, as `cases_encoding`")
-    kappa = _make_number_type("a number from -1 to 1", float, -1, 1)
+    kappa = make_number_type("a number from -1 to 1", float, -1, 1)
     parser.add_argument("--min-kappa", type=kappa, metavar="K", help="exit 1 if Cohen's kappa is below this")
     parser.add_argument("--fresh", action="store_true", help="reuse no reply of an earlier audit")
     for name, (metavar, text, read) in _LIMITS.items():
@@ -92,13 +73,10 @@ def _read_settings(arguments: argparse.Namespace, suite_file: Path) -> Settings:
     for name, (_, _, read) in _LIMITS.items():
         key = name.replace("-", "_")
         limits[key] = getattr(arguments, key)
-        if limits[key] is not None:
-            continue
         try:
-            configured = read_configured(suite_file, name)
-            if name == "concurrency":
-                configured = [text for text in configured if text != "auto"]
-            limits[key] = min(map(read, configured), default=None)
+            if limits[key] is None:
+                configured = [text for text in read_configured(suite_file, name) if (name, text) != _AUTO]
+                limits[key] = min(map(read, configured), default=None)
         except (OSError, ValueError, argparse.ArgumentTypeError) as error:
             raise Refusal(
                 f"`digline_{key}` cannot be read from pytest's configuration: {str(error).rstrip('.')}. "

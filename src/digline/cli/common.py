@@ -15,7 +15,7 @@ from msgspec import structs
 from digline._util.ci import fence_commands, is_on_github
 from digline._util.files import format_path
 from digline._util.hidden_ids import hide_ids, set_hiding
-from digline.cli.configured import is_redaction_configured
+from digline.cli.options import is_redaction_configured
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.engine.evidence import add_kept_answer, mask_stored_answers

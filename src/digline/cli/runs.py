@@ -21,7 +21,7 @@ from digline.cli.common import (
     print_json,
     print_text,
 )
-from digline.cli.configured import is_strict_by_default
+from digline.cli.options import is_strict_by_default
 from digline.compare.cells import is_edited
 from digline.compare.table import Table
 from digline.compare.text import EDITED, INCOMPARABLE

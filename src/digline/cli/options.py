@@ -1,8 +1,10 @@
-"""What pytest's configuration sets, when it is run in this folder and when it is given the suite file."""
+"""Reads options: those of the command, and those that pytest's configuration sets."""
 
 import argparse
+import math
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,8 +22,28 @@ class Parser(argparse.ArgumentParser):
         raise Refusal(f"{message}. See `{self.prog} --help`.")
 
 
+def make_number_type(
+    words: str, convert: Callable[[str], float], least: int, most: float = math.inf
+) -> Callable[[str], float]:
+    """Returns a `type` for argparse that takes a finite number in a range. `words` describe such a number."""
+
+    def read(text: str) -> float:
+        try:
+            value = convert(text)
+            if least <= value <= most and value != math.inf:
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"it takes {words}, not `{text}`")
+
+    return read
+
+
 def read_configured(suite_file: Path, name: str) -> list[str]:
-    """Returns each value that `--digline-NAME` or else its ini key has. Raises `OSError` or `ValueError`."""
+    """Returns what pytest would take for `--digline-NAME`, in this folder and when given the suite file.
+
+    Raises `OSError` or `ValueError`.
+    """
     from digline.plugin.compat import read_configuration  # pytest is slow to import.
 
     parser = Parser(prog="pytest", add_help=False, allow_abbrev=False, fromfile_prefix_chars="@")
@@ -36,8 +58,9 @@ def read_configured(suite_file: Path, name: str) -> list[str]:
     for folder in (Path.cwd(), suite_file.parent):
         ini = read_configuration(folder)
         words = ini.get("addopts", "")
-        words = shlex.split(words) if isinstance(words, str) else list(map(str, words))
-        given, _ = parser.parse_known_args(words + shlex.split(os.environ.get("PYTEST_ADDOPTS", "")))
+        if isinstance(words, str):
+            words = shlex.split(words)
+        given, _ = parser.parse_known_args([*map(str, words), *shlex.split(os.getenv("PYTEST_ADDOPTS", ""))])
         for override in given.override_ini:
             key, _, value = override.partition("=")
             ini[key] = value
