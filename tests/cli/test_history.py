@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from digline.report.charts import build_trend
+from digline.report.charts import Trend
 from tests.support.git import commit, git
 
 RELEASED = sorted((Path(__file__).parents[1] / "release" / "data").glob("*/*/stored/*/baselines/*/*.json"))
@@ -458,10 +458,10 @@ def test_refusals_say_what_to_do(repository, digline, monkeypatch):
     ],
 )
 def test_a_trend_has_a_range_even_if_nothing_moved(values, is_score, span):
-    trend = build_trend([values], is_score=is_score)
+    trend = Trend([dict(enumerate(values))], len(values), is_score=is_score)
     assert (trend.low, trend.high) == span
 
 
 def test_a_trend_runs_from_oldest_to_newest_and_leaves_gaps_open():
-    [stretches] = build_trend([[4.0, 2.0, None, None, 1.0]], is_score=False).lines
+    [stretches] = Trend([{0: 4.0, 1: 2.0, 4: 1.0}], 5, is_score=False).lines
     assert [[(each.x, each.y) for each in line] for line in stretches] == [[(1, 1), (0.75, 0.5)], [(0, 0.25)]]

@@ -3,7 +3,7 @@
 from digline.compare.cells import OWN_CHECKS
 from digline.compare.sides import Side
 from digline.compare.table import compare
-from digline.compare.text import describe_cells, lay_out_summary
+from digline.compare.text import Summary, describe_cells
 from digline.core import LatencyBudget, Mean
 from digline.run.case import Case
 from digline.run.response import Response
@@ -16,7 +16,7 @@ def side_of(run):
 
 def summary_of(run):
     now = side_of(run)
-    return lay_out_summary(compare([Side.of_baseline(run.baseline, run.config, now.scored), now]))
+    return Summary(compare([Side.of_baseline(run.baseline, run.config, now.scored), now]))
 
 
 def findings_of(run):

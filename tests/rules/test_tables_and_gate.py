@@ -12,10 +12,10 @@ import pytest
 from msgspec import structs
 
 from digline.compare.text import (
+    Summary,
     describe_cells,
     describe_comparison,
     describe_finding,
-    lay_out_summary,
     list_summary_notes,
 )
 from digline.core import CostBudget, Mean
@@ -123,7 +123,7 @@ def test_one_case_that_was_promoted_alone_settles_no_aggregate(count, keys):
     report = build_report(
         run.spec.info, run.gate, decide_rows(run.gate, run.results), run.results, spend=Spend()
     )
-    _, figures, finding = lay_out_summary(report.scores).lines[-1]
+    _, figures, finding = Summary(report.scores).lines[-1]
     assert finding.words == "too close to call"
     assert_spans_zero(figures[-1])
 
@@ -132,7 +132,7 @@ def test_one_case_that_was_promoted_alone_settles_no_aggregate(count, keys):
 def test_the_score_table(seed):
     world = World(seed)
     report, _, _ = world.run()
-    summary = lay_out_summary(report.scores)
+    summary = Summary(report.scores)
     for line, figures, finding in summary.lines + summary.folded:
         cells = dict(zip(summary.headings, figures, strict=True))
         judged, total = len(world.find_judged(line, report)), len(world.list_cases(line))

@@ -12,15 +12,16 @@ its words can neither pass a part off as the whole nor contradict the gate.
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from statistics import quantiles
 from typing import Literal, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from digline.checks.aggregates import Aggregate, CaseScore
 from digline.checks.budgets import budget_score
-from digline.compare.sides import Measure, Side, are_comparable
+from digline.compare.sides import Side, are_comparable
 from digline.core.verdict import DECIMALS, at_least
 from digline.gate.aggregate_scores import AggregateCalculator
 from digline.gate.gate import Gate
@@ -43,20 +44,20 @@ class Subject(NamedTuple):
     kind: LineKind
 
 
-AMOUNTS: Mapping[Measure, Subject] = {
-    "cost_usd": Subject("cost", "cost"),
-    "latency_ms": Subject("latency", "latency"),
-}
+AMOUNTS = {"cost_usd": Subject("cost", "cost"), "latency_ms": Subject("latency", "latency")}
 
 
-@dataclass(frozen=True, slots=True)
 class Amounts:
     """The cost of one answer in dollars, without judges, or its latency in milliseconds."""
 
-    cases: int
-    mean: float
-    median: float
-    p95: float
+    def __init__(self, by_case: Sequence[Sequence[float]]) -> None:
+        amounts = list(chain.from_iterable(by_case))
+        self.cases = len(by_case)
+        self.mean = mean(list(map(mean, by_case)))
+        self.median = self.p95 = amounts[0]
+        if len(amounts) > 1:
+            twentieths = quantiles(amounts, n=20, method="inclusive")  # It interpolates as NumPy does.
+            self.median, self.p95 = twentieths[9], twentieths[18]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +69,9 @@ class Measured:
     difference: PairedDifference | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Cell:
-    """One side's figures on one line."""
+    """One side's figures on one line. `ColumnScorer` fills it in, and the table adds its finding."""
 
     value: float
     """A score, or a mean amount."""
@@ -93,8 +94,8 @@ class Cell:
     """The first side's, over the paired cases."""
     measured: Measured | None = None
     """Of a budget: what a reader is shown in place of its scores."""
-    latencies: tuple[float, float] | None = None
-    """If the value is a latency or is scored from one: its paired mean on the first side, and here."""
+    latency: PairedDifference | None = None
+    """In milliseconds, if the value is a latency or is scored from one."""
     is_carried_over: bool = False
     """Its baseline is a cost that the run last promoted did not measure."""
     promoted_cost: float | None = None
@@ -103,7 +104,7 @@ class Cell:
 
     failed_rows: int = 0
     """How many of the rows behind it the gate failed."""
-    failed_run_rows: tuple[str, ...] = ()
+    failed_run_rows: list[str] = field(default_factory=list)
     """The names of those that test all cases together, as drift does."""
     failed_within_limit: bool = False
     """The gate failed rows that its pass rate counts as passing: they meet their limit, but got worse."""
@@ -120,17 +121,23 @@ class Cell:
             return False
         return self.difference.is_significant or not at_least(self.tolerance, abs(self.difference.change))
 
+    def count_row(self, row: Row) -> None:
+        """Counts a row behind it that failed, or would have but for a promotion."""
+        if row.outcome != "failed":
+            self.worse_rows += 1
+            return
+        self.failed_rows += 1
+        if row.is_run_wide and not (row.check and row.check.over):
+            self.failed_run_rows.append(row.name)
+        meets_limit = not row.is_run_wide and row.now and row.now.status == "pass"
+        if self.pass_rate == 1 or (meets_limit and self.pass_rate is not None):
+            self.failed_within_limit = True
+
 
 CellsByGroup = dict[str | None, Cell]
 """The cell over all cases is under None."""
-
-
-class _Reading(Struct, frozen=True, gc=False):
-    """One case on a check's line. There is one a row, and tracking them all sets off garbage collections."""
-
-    now: Tally
-    pair: tuple[Tally, Tally] | None
-    """The first side's and this one's, over the checks of the line that both judged."""
+_ChecksByCase = Mapping[str, Sequence[CheckSpec]]
+_Tallies = dict[str, Tally]
 
 
 class ColumnScorer:
@@ -147,125 +154,79 @@ class ColumnScorer:
         self._by_answer = by_answer
         self.unpaired_cases: set[str] = set()
         """Those that lack a pair on some line which has pairs: new, edited, or not judged on one side."""
-        self.incomparable: set[Subject] = set()
+        self.incomparable: set[str] = set()
         """The lines with a case that both sides judged, but against different answers."""
 
     def score(self) -> dict[Subject, CellsByGroup]:
         """Returns the cells of every line that the side declares, in that order."""
         lines = {}
         for check in self._config.checks:
-            subject = Subject(check.row_name, "check")
-            lines[subject] = self._score_checks(subject, dict.fromkeys(self._cases, (check,)), check)
+            checks = dict.fromkeys(self._cases, (check,))
+            lines[Subject(check.row_name, "check")] = self._score_checks(check.row_name, checks, check)
         # The checks that single cases declare read the same answers, so they share a line.
-        subject = Subject(OWN_CHECKS, "check")
         own = {case: spec.checks for case, spec in self._cases.items() if spec.checks}
-        lines[subject] = self._score_checks(subject, own, None)
+        lines[Subject(OWN_CHECKS, "check")] = self._score_checks(OWN_CHECKS, own, None)
         for check in self._config.aggregates:
             if check.group is None:
                 lines[Subject(check.row_name, "aggregate")] = self._score_aggregate(check)
         for measure, subject in AMOUNTS.items():
             lines[subject] = self._score_amounts(measure)
 
-        for (subject, group), rows in _sort_rows_by_line(self._side).items():
-            if cell := lines.get(subject, {}).get(group):
-                lines[subject][group] = _add_verdicts(cell, rows)
+        gate = Gate(self._config)
+        for row in self._side.rows:
+            if row.outcome == "failed" or (row.accepted and row.change == "worse"):
+                for subject, group in _find_lines_of_row(gate, row):
+                    if cell := lines.get(subject, {}).get(group):
+                        cell.count_row(row)
         return lines
 
-    def _count_missing(
-        self, cells: CellsByGroup, checks: Mapping[str, Sequence[CheckSpec]], covered: Container[str]
-    ) -> CellsByGroup:
-        """Tells each cell how many cases it lacks. `checks` has those that judge each case of the line."""
-        lacking = self._split_by_group(case for case in checks if case not in covered)
-        counted = {}
-        for group, cell in cells.items():
-            cases = lacking.get(group, [])
-            errors = sum(self._side.has_error(case, checks[case]) for case in cases)
-            counted[group] = replace(cell, missing=len(cases), not_judged=errors)
-        return counted
-
-    def _mark_edited(self, cell: Cell, check: CheckSpec) -> Cell:
-        """Takes the differences from a cell whose sides were not held to one standard."""
-        if not is_edited(check, self._config, self._first.config):
-            return cell
-        # A budget's scores are worked out anew under today's limit, so only its pass rate is lost.
-        difference = cell.difference if check.measure else None
-        return replace(cell, is_edited=True, difference=difference, pass_difference=None)
-
-    def _score_checks(
-        self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]], shared: CheckSpec | None
-    ) -> CellsByGroup:
+    def _score_checks(self, name: str, checks: _ChecksByCase, shared: CheckSpec | None) -> CellsByGroup:
         """Scores a line from each case's checks on it. `shared` is the check, if all cases have the same."""
-        readings = self._read_cases(subject, checks)
+        judged, before, now = self._tally_cases(name, checks)
         cells = {}
-        for group, cases in self._split_by_group(readings).items():
-            cell = _average_readings([readings[case] for case in cases])
-            if shared:
-                paired = [case for case in cases if readings[case].pair]
-                cell = self._fit_to_check(cell, shared, cases, paired)
-            cells[group] = cell
-        return self._count_missing(cells, checks, readings)
-
-    def _fit_to_check(
-        self, cell: Cell, check: CheckSpec, cases: Sequence[str], paired: Sequence[str]
-    ) -> Cell:
-        if check.measure:
-            now = {case: self._side.measure(case, check) for case in cases}
-            difference = None
-            if paired:
-                difference = _compare_pairs(
-                    [(self._first.measure(case, check), now[case]) for case in paired]
-                )
-            cell = replace(cell, measured=Measured(check, mean(list(now.values())), difference))
-            if check.is_latency_budget and difference:
-                cell = replace(cell, latencies=(difference.before, difference.now))
-            elif difference:
-                cell = self._mark_carried_cost(cell)
-        if not check.scores_quality:
+        for group, cases in self._split_by_group(judged).items():
+            whole = Tally.average([judged[case] for case in cases])
+            cell = cells[group] = Cell(whole.score, len(cases))
+            paired = [case for case in cases if case in before]
+            cell.difference = _compare_pairs((before[case].score, now[case].score) for case in paired)
             # An approved answer never loses to itself, so an equally good system would seem to pass less.
-            cell = replace(cell, pass_rate=None, pass_difference=None)
-        return self._mark_edited(replace(cell, tolerance=check.tolerance), check)
+            if shared is None or shared.scores_quality:
+                cell.pass_rate = whole.pass_rate
+                rates = [(before[case].pass_rate, now[case].pass_rate) for case in paired]
+                cell.pass_difference = _compare_pairs(rates)
+            if shared and shared.measure:
+                amounts = {case: self._side.measure(case, shared) for case in cases}
+                moved = _compare_pairs((self._first.measure(case, shared), amounts[case]) for case in paired)
+                cell.measured = Measured(shared, mean(list(amounts.values())), moved)
+                self._note_amounts(cell, shared.measure, moved)
+            if shared:
+                self._hold_to_standard(cell, shared)
+        return self._count_missing(cells, checks, judged)
 
-    def _mark_carried_cost(self, cell: Cell) -> Cell:
-        cost = self._first.promoted_cost
-        return replace(cell, is_carried_over=self._first.is_merged or cost is not None, promoted_cost=cost)
-
-    def _read_cases(self, subject: Subject, checks: Mapping[str, Sequence[CheckSpec]]) -> dict[str, _Reading]:
-        """Reads each case by the mean of the checks that are given for it, and notes those with no pair."""
-        readings = {}
+    def _tally_cases(self, name: str, checks: _ChecksByCase) -> tuple[_Tallies, _Tallies, _Tallies]:
+        """Returns each case's mean over its checks, and each side's over those that both judged."""
+        judged, before, now = {}, {}, {}
         unpaired = []
         for case, of_case in checks.items():
-            reading = self._read_case(subject, case, of_case)
-            if reading:
-                readings[case] = reading
-            is_paired = reading and reading.pair
-            if not is_paired and self._side.has_run(case, of_case):
+            all_ours, theirs, ours = [], [], []
+            for check in of_case:
+                if scored := self._side.scored.get(case, {}).get(check.key):
+                    all_ours.append(self._tally(self._side, scored, check))
+                    earlier = self._find_before(case, check)
+                    if earlier and are_comparable(earlier, scored):
+                        theirs.append(self._tally(self._first, earlier, check))
+                        ours.append(all_ours[-1])
+                    elif earlier:
+                        self.incomparable.add(name)
+            if all_ours:
+                judged[case] = Tally.average(all_ours)
+            if ours:
+                before[case], now[case] = Tally.average(theirs), Tally.average(ours)
+            elif self._side.has_run(case, of_case):
                 unpaired.append(case)
-        if any(reading.pair for reading in readings.values()):
+        if before:
             self.unpaired_cases.update(unpaired)
-        return readings
-
-    def _read_case(self, subject: Subject, case: str, checks: Sequence[CheckSpec]) -> _Reading | None:
-        judged = []
-        paired_before = []
-        paired_now = []
-        for check in checks:
-            now = self._side.scored.get(case, {}).get(check.key)
-            if now is None:
-                continue
-            judged.append(self._tally(self._side, now, check))
-            before = self._find_before(case, check)
-            if before is None:
-                continue
-            if are_comparable(before, now):
-                paired_before.append(self._tally(self._first, before, check))
-                paired_now.append(judged[-1])
-            else:
-                self.incomparable.add(subject)
-        if not judged:
-            return None
-        if not paired_now:
-            return _Reading(Tally.average(judged), None)
-        return _Reading(Tally.average(judged), (Tally.average(paired_before), Tally.average(paired_now)))
+        return judged, before, now
 
     def _tally(self, side: Side, scored: Scored, check: CheckSpec) -> Tally:
         # The noise gate holds answers against answers, so a promotion's table must read as a run's does.
@@ -287,9 +248,7 @@ class ColumnScorer:
             return before
         # It may have had another cap, which is no change of the system.
         scores = tuple(budget_score(amount, check.cap) for amount in before.measured)
-        if before.samples:
-            return structs.replace(before, score=min(scores), samples=scores)
-        return structs.replace(before, score=min(scores))
+        return structs.replace(before, score=min(scores), samples=before.samples and scores)
 
     def _split_by_group(self, cases: Iterable[str]) -> dict[str | None, list[str]]:
         """Returns all the cases under None, and each group's under its name."""
@@ -303,8 +262,7 @@ class ColumnScorer:
     def _score_aggregate(self, check: CheckSpec) -> CellsByGroup:
         calculator = AggregateCalculator(self._config, check)
         scored_now, scored_before = self._select_counted_rows(calculator)
-        now = self._count_cases(calculator, self._side, scored_now)
-        comparable_now = now
+        now = comparable_now = self._count_cases(calculator, self._side, scored_now)
         if check.metric and self._first.classes and not self._side.classes <= self._first.classes:
             # An answer that named no class there may name a new one here, which is no change of the system.
             calculator = replace(calculator, other_classes=self._first.classes)
@@ -315,44 +273,35 @@ class ColumnScorer:
         declared = {aggregate.name for aggregate in self._config.aggregates}
         cells = {}
         for group, cases in self._split_by_group(now).items():
-            if group is not None and f"{check.name}[group={group}]" not in declared:
+            suffix = "" if group is None else f"[group={group}]"
+            if check.name + suffix not in declared:
                 continue
             score = calculator.aggregate.compute_unrounded([now[case] for case in cases])
             if score is None:
                 continue
-            paired_before = []
-            paired_now = []
-            for case in cases:
-                if case in before:
-                    paired_before.append(before[case])
-                    paired_now.append(comparable_now[case])
-            difference = _compare_aggregate(calculator.aggregate, paired_before, paired_now)
-            cell = Cell(score, len(cases), difference=difference, tolerance=check.tolerance)
-            row = rows.get(check.row_name if group is None else f"{check.row_name}[group={group}]")
-            if row and self._first.is_baseline:
-                cell = _follow_row(cell, row)
-            cells[group] = self._mark_edited(cell, check)
+            cell = cells[group] = Cell(score, len(cases))
+            if pairs := [(before[case], comparable_now[case]) for case in cases if case in before]:
+                cell.difference = _compare_aggregate(calculator.aggregate, pairs)
+            if self._first.is_baseline and (row := rows.get(check.row_name + suffix)):
+                _follow_row(cell, row)
+            self._hold_to_standard(cell, check)
         return self._count_missing(cells, dict.fromkeys(self._cases, (calculator.over,)), scored_now)
 
     def _select_counted_rows(
         self, calculator: AggregateCalculator
     ) -> tuple[dict[str, Scored], dict[str, Scored]]:
         """Returns the scores of the check that an aggregate counts, by case: here, and on the first side."""
-        now = {}
-        before = {}
+        now, before = {}, {}
         for case, scored in self._side.scored.items():
-            if calculator.over.key not in scored:
-                continue
-            now[case] = scored[calculator.over.key]
-            earlier = self._find_before(case, calculator.over)
-            if earlier and are_comparable(earlier, now[case]):
-                before[case] = earlier
+            if calculator.over.key in scored:
+                now[case] = scored[calculator.over.key]
+                earlier = self._find_before(case, calculator.over)
+                if earlier and are_comparable(earlier, now[case]):
+                    before[case] = earlier
+        # Rows that were scored before the aggregate was added do not say what a miss was taken for.
         lacks_predictions = any(row.status == "fail" and not row.predictions for row in before.values())
         if calculator.check.metric and lacks_predictions:
-            return (
-                now,
-                {},
-            )  # Scored before the aggregate was added, they do not say what a miss was taken for.
+            before.clear()
         return now, before
 
     def _count_cases(
@@ -368,29 +317,46 @@ class ColumnScorer:
                 counted[case] = case_score
         return counted
 
-    def _score_amounts(self, measure: Measure) -> CellsByGroup:
+    def _score_amounts(self, measure: str) -> CellsByGroup:
         now = self._side.collect_amounts(measure)
         if not now:
             return {}
-        amounts = _summarize_amounts(list(now.values()))
+        amounts = Amounts(list(now.values()))
         cell = Cell(amounts.mean, amounts.cases, amounts=amounts)
-
         before = self._first.collect_amounts(measure)
-        paired_before = []
-        means = []
-        for case in now:
-            if case in before and self._is_on_first_side(case):
-                paired_before.append(before[case])
-                means.append((mean(before[case]), mean(now[case])))
-        if paired_before:
-            difference = _compare_pairs(means)
-            cell = replace(cell, difference=difference, amounts_before=_summarize_amounts(paired_before))
-            if measure == "latency_ms":
-                cell = replace(cell, latencies=(difference.before, difference.now))
-            else:
-                cell = self._mark_carried_cost(cell)
+        if paired := [case for case in now if case in before and self._is_on_first_side(case)]:
+            cell.amounts_before = Amounts([before[case] for case in paired])
+            cell.difference = _compare_pairs((mean(before[case]), mean(now[case])) for case in paired)
+            self._note_amounts(cell, measure, cell.difference)
         checks = {case: (*self._config.checks, *spec.checks) for case, spec in self._cases.items()}
         return self._count_missing({None: cell}, checks, now)
+
+    def _note_amounts(self, cell: Cell, measure: str, difference: PairedDifference | None) -> None:
+        """Notes what casts doubt on a difference: a latency is noisy, and a baseline's cost may be stale."""
+        if measure == "latency_ms":
+            cell.latency = difference
+        elif difference:
+            cell.promoted_cost = self._first.promoted_cost
+            cell.is_carried_over = self._first.is_merged or cell.promoted_cost is not None
+
+    def _hold_to_standard(self, cell: Cell, check: CheckSpec) -> None:
+        """Gives a cell its check's tolerance, and takes its differences if the sides had other versions."""
+        cell.tolerance = check.tolerance
+        if is_edited(check, self._config, self._first.config):
+            cell.is_edited = True
+            cell.pass_difference = None
+            if not check.measure:  # A budget's scores are worked out anew under today's limit.
+                cell.difference = None
+
+    def _count_missing(
+        self, cells: CellsByGroup, checks: _ChecksByCase, covered: Container[str]
+    ) -> CellsByGroup:
+        """Tells each cell how many cases it lacks. `checks` has those that judge each case of the line."""
+        for group, cases in self._split_by_group(case for case in checks if case not in covered).items():
+            if cell := cells.get(group):
+                cell.missing = len(cases)
+                cell.not_judged = sum(self._side.has_error(case, checks[case]) for case in cases)
+        return cells
 
 
 def is_edited(check: CheckSpec, config: GateConfig, first: GateConfig) -> bool:
@@ -409,7 +375,7 @@ def is_edited(check: CheckSpec, config: GateConfig, first: GateConfig) -> bool:
     return False
 
 
-def _follow_row(cell: Cell, row: Row) -> Cell:
+def _follow_row(cell: Cell, row: Row) -> None:
     """Gives an aggregate's cell the figures of its row, if it has others.
 
     The gate holds an aggregate to the score that was accepted, and reads all samples. The cell is worked out
@@ -417,125 +383,72 @@ def _follow_row(cell: Cell, row: Row) -> Cell:
     """
     paired = cell.difference
     if not (paired and row.before and row.now) or row.now.score is None:
-        return cell
+        return
     before, value = row.before.score, row.now.score
     if abs(before - paired.before) < _LEAST_SHOWN and abs(value - cell.value) < _LEAST_SHOWN:
-        return cell
+        return
     now = value if paired.pairs == cell.cases else paired.now
-    difference = replace(paired, before=before, now=now, change=round(now - before, DECIMALS))
-    if difference.change * paired.change > 0 or difference.change == paired.change:
+    change = round(now - before, DECIMALS)
+    tested, interval = paired, None
+    if change * paired.change > 0 or change == paired.change:
         # Both moved the same way, so the test over the cases still speaks of this change.
-        if paired.interval:
-            shift = difference.change - paired.change
-            difference = replace(
-                difference, interval=(paired.interval[0] + shift, paired.interval[1] + shift)
-            )
-        return replace(cell, value=value, difference=difference)
-    if not difference.change or not (row.interval or row.change in ("better", "worse")):
-        return replace(cell, value=value, difference=replace(difference, interval=None), finding="about_same")
-    # Which cases made this change is no longer known, so it is tested as that of the fewest that could.
-    total = difference.change * paired.pairs
-    moved = min(max(math.ceil(round(abs(total), 3)), 1), paired.pairs)
-    least = compare_paired([0.0] * paired.pairs, [total / moved] * moved + [0.0] * (paired.pairs - moved))
-    interval = least.interval if moved < paired.pairs else None  # It would have no width.
-    difference = replace(
-        difference, interval=interval, p_value=least.p_value, cases_to_settle=least.cases_to_settle
-    )
-    return replace(cell, value=value, difference=difference)
-
-
-def _add_verdicts(cell: Cell, rows: Sequence[Row]) -> Cell:
-    failed = [row for row in rows if row.outcome == "failed"]
-    within_limit = bool(failed) and cell.pass_rate == 1
-    for row in failed:
-        if not row.is_run_wide and row.now and row.now.status == "pass" and cell.pass_rate is not None:
-            within_limit = True
-    worse = len(rows) - len(failed)
-    of_run = tuple(row.name for row in failed if row.is_run_wide and not (row.check and row.check.over))
-    cell = replace(cell, failed_rows=len(failed), failed_run_rows=of_run)
-    return replace(cell, failed_within_limit=within_limit, worse_rows=worse)
-
-
-def _sort_rows_by_line(side: Side) -> dict[tuple[Subject, str | None], list[Row]]:
-    """Returns the rows that failed, or would have but for a promotion, by their line and group."""
-    gate = Gate(side.config)
-    by_line = defaultdict(list)
-    for row in side.rows:
-        if row.outcome == "failed" or (row.accepted and row.change == "worse"):
-            for place in _find_lines_of_row(gate, row):
-                by_line[place].append(row)
-    return by_line
+        shift = change - paired.change
+        interval = paired.interval and (paired.interval[0] + shift, paired.interval[1] + shift)
+    elif not change or not (row.interval or row.change in ("better", "worse")):
+        cell.finding = "about_same"
+    else:
+        # Which cases made this change is no longer known, so it is tested as that of the fewest that could.
+        total = change * paired.pairs
+        moved = min(max(math.ceil(round(abs(total), 3)), 1), paired.pairs)
+        least = compare_paired([0.0] * paired.pairs, [total / moved] * moved + [0.0] * (paired.pairs - moved))
+        tested = replace(paired, p_value=least.p_value, cases_to_settle=least.cases_to_settle)
+        if moved < paired.pairs:  # Or it would have no width.
+            interval = least.interval
+    cell.value = value
+    cell.difference = replace(tested, before=before, now=now, change=change, interval=interval)
 
 
 def _find_lines_of_row(gate: Gate, row: Row) -> set[tuple[Subject, str | None]]:
     """Returns the lines that are worked out from the same results as a row, each with its group."""
-    config = gate.config
     if (aggregate := row.check) and aggregate.over:
-        name = aggregate.row_name.removesuffix(f"[group={aggregate.group}]")
-        return {(Subject(name, "aggregate"), None), (Subject(name, "aggregate"), aggregate.group)}
+        subject = Subject(aggregate.row_name.removesuffix(f"[group={aggregate.group}]"), "aggregate")
+        return {(subject, None), (subject, aggregate.group)}
 
     checks: set[CheckSpec] = set()
     group = None
     if row.is_run_wide:
-        for of_case in gate.run_rows[row.name].inputs().values():
-            checks.update(of_case)
+        checks.update(*gate.run_rows[row.name].inputs().values())
     elif row.check:
         checks.add(row.check)
-        group = config.cases[row.case].group
-
+        group = gate.config.cases[row.case].group
     lines: set[tuple[Subject, str | None]] = set()
     for check in checks:
-        name = check.row_name if check in config.checks else OWN_CHECKS
-        subject = Subject(name, "check")
+        subject = Subject(check.row_name if check in gate.config.checks else OWN_CHECKS, "check")
         lines.update([(subject, None), (subject, group)])
-        for measure, amount in AMOUNTS.items():
-            if check.measure == measure:
-                lines.add((amount, None))
+        if check.measure in AMOUNTS:
+            lines.add((AMOUNTS[check.measure], None))
     return lines
 
 
-def _average_readings(readings: Sequence[_Reading]) -> Cell:
-    whole = Tally.average([reading.now for reading in readings])
-    cell = Cell(whole.score, len(readings), pass_rate=whole.pass_rate)
-    scores = []
-    pass_rates = []
-    for reading in readings:
-        if reading.pair:
-            before, now = reading.pair
-            scores.append((before.score, now.score))
-            pass_rates.append((before.pass_rate, now.pass_rate))
-    if not scores:
-        return cell
-    return replace(cell, difference=_compare_pairs(scores), pass_difference=_compare_pairs(pass_rates))
-
-
-def _compare_pairs(pairs: Sequence[tuple[float, float]]) -> PairedDifference:
-    before, now = zip(*pairs, strict=True)
-    return compare_paired(before, now)
+def _compare_pairs(pairs: Iterable[tuple[float, float]]) -> PairedDifference | None:
+    sides = list(zip(*pairs, strict=True))
+    return compare_paired(*sides) if sides else None
 
 
 def _compare_aggregate(
-    aggregate: Aggregate, before: Sequence[CaseScore], now: Sequence[CaseScore]
+    aggregate: Aggregate, pairs: Sequence[tuple[CaseScore, CaseScore]]
 ) -> PairedDifference | None:
-    score_before = aggregate.compute_unrounded(before)
-    score_now = aggregate.compute_unrounded(now)
+    before, now = zip(*pairs, strict=True)
+    score_before, score_now = aggregate.compute_unrounded(before), aggregate.compute_unrounded(now)
     if score_before is None or score_now is None:
         return None
-    pairs = list(zip(before, now, strict=True))
     if not aggregate.COUNTS_STATUSES:
-        return _compare_pairs([(old.score or 0.0, new.score or 0.0) for old, new in pairs])
-
+        return _compare_pairs((old.score or 0.0, new.score or 0.0) for old, new in pairs)
     # The jackknife: how much the aggregate would have changed without each case in turn.
-    changes: list[float | None] = []
-    for old, new in zip(
-        aggregate.compute_without_each(before), aggregate.compute_without_each(now), strict=True
-    ):
-        if old is None or new is None:
-            changes.append(None)
-        else:
-            changes.append(new - old)
-    moves = [_measure_move(old, new) for old, new in pairs]
-    return compare_jackknifed(score_before, score_now, changes, moves)
+    changes = []
+    for old, new in zip(*map(aggregate.compute_without_each, (before, now)), strict=True):
+        changes.append(None if old is None or new is None else new - old)
+    return compare_jackknifed(score_before, score_now, changes, list(map(_measure_move, before, now)))
 
 
 def _measure_move(before: CaseScore, now: CaseScore) -> int | None:
@@ -545,17 +458,3 @@ def _measure_move(before: CaseScore, now: CaseScore) -> int | None:
     if before.prediction != now.prediction:
         return 0
     return None
-
-
-def _summarize_amounts(by_case: Sequence[Sequence[float]]) -> Amounts:
-    ordered = sorted(chain.from_iterable(by_case))
-    average = mean([mean(amounts) for amounts in by_case])
-    return Amounts(len(by_case), average, _find_quantile(ordered, 0.5), _find_quantile(ordered, 0.95))
-
-
-def _find_quantile(ordered: Sequence[float], share: float) -> float:
-    """Interpolates between the two nearest values, as NumPy does."""
-    place = share * (len(ordered) - 1)
-    low = ordered[math.floor(place)]
-    high = ordered[math.ceil(place)]
-    return low + (high - low) * (place % 1)

@@ -7,23 +7,20 @@ confirm a fall are not, and would bias a mean.
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 from digline.core.verdict import at_least, status_of
-from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.baseline import Baseline, BaselineEntry, Figures
 from digline.gate.decide import fail_on_any_sample
 from digline.gate.rows import Row
 from digline.gate.spec import CheckSpec, GateConfig
 from digline.gate.stats import Scored, Tally, mean
 from digline.run.results import CaseResult, CheckResult
 
-Measure = Literal["cost_usd", "latency_ms"]
-
 _SAME_COST_SHARE = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass
 class Side:
     """What was judged of the counted cases. Suspended, canary and calibration cases are not among them."""
 
@@ -34,11 +31,11 @@ class Side:
     """How many fair samples a case has, unless it was sampled adaptively: then it has one."""
     classes: frozenset[str]
     """The classes that a prediction could name."""
-    is_baseline: bool = False
     environment: str = ""
     results: Mapping[str, CaseResult] = field(default_factory=dict)
     rows: Sequence[Row] = ()
     """What the gate made of the results."""
+    is_baseline: bool = False
     promoted_cost: float | None = None
     """Of a baseline whose costs were carried over: what a case cost in the run that was last promoted."""
     is_merged: bool = False
@@ -59,15 +56,7 @@ class Side:
             if spec.is_counted and case in results:
                 counted[case] = results[case]
                 scored[case] = _select_scored(config, case, results[case])
-        return cls(
-            config,
-            scored,
-            config.samples,
-            config.classes,
-            environment=environment,
-            results=counted,
-            rows=rows,
-        )
+        return cls(config, scored, config.samples, config.classes, environment, counted, rows)
 
     @classmethod
     def of_baseline(
@@ -85,22 +74,19 @@ class Side:
                     scored[case][check.key] = entry
         # A top-up, or a promotion of single rows, adds samples and leaves the baseline's rules as they were.
         samples = max(baseline.config.samples, config.samples)
-        cost = _find_promoted_cost(baseline, key) if key else None
-        keys = {figures.key for figures in baseline.figures.values()}
-        is_merged = bool(key and keys) and key not in keys
-        return cls(
-            config,
-            scored,
-            samples,
-            baseline.config.classes,
-            is_baseline=True,
-            promoted_cost=cost,
-            is_merged=is_merged,
-        )
+        side = cls(config, scored, samples, baseline.config.classes, is_baseline=True)
+        if key and baseline.figures:
+            figures = find_figures(baseline, key)
+            side.is_merged = figures is None
+            if figures and figures.cost and not _agrees_with_entries(figures.cost.value, baseline):
+                side.promoted_cost = figures.cost.value
+        return side
 
-    @cached_property
-    def is_adaptive(self) -> bool:
-        return any(result.adaptive for result in self.results.values())
+    @classmethod
+    def of_whole_baseline(cls, baseline: Baseline) -> Self:
+        """Takes all its entries, under its own rules."""
+        counted = [case for case, spec in baseline.config.cases.items() if spec.is_counted]
+        return cls.of_baseline(baseline, baseline.config, counted)
 
     def has_run(self, case: str, checks: Iterable[CheckSpec]) -> bool:
         """Tells whether any of these checks ran on the case."""
@@ -110,10 +96,6 @@ class Side:
         """Tells whether any of these checks ran on the case and could not judge it."""
         ran = self.results[case].checks if case in self.results else {}
         return any(check.key in ran and ran[check.key].score is None for check in checks)
-
-    @cached_property
-    def errored_cases(self) -> frozenset[str]:
-        return frozenset(case for case in self.results if self.has_error(case, self.config.checks_of(case)))
 
     def tally_fair_samples(self, scored: Scored, check: CheckSpec) -> Tally:
         """Returns the mean score and the pass rate of the fair samples."""
@@ -140,18 +122,17 @@ class Side:
             return scored.samples[: self.samples]
         return [scored.score or 0.0]
 
-    def collect_amounts(self, measure: Measure) -> dict[str, list[float]]:
+    def collect_amounts(self, measure: str) -> dict[str, list[float]]:
         """Returns the cost or the latency of each fair sample, by case."""
         by_case = {}
         for case in self.scored:
-            is_adaptive = case in self.results and self.results[case].adaptive
-            fair_samples = 1 if is_adaptive else self.samples
+            fair_samples = 1 if case in self.results and self.results[case].adaptive else self.samples
             fair = self._find_amounts(case, measure)[:fair_samples]
             if known := [amount for amount in fair if amount is not None]:
                 by_case[case] = known
         return by_case
 
-    def _find_amounts(self, case: str, measure: Measure) -> Sequence[float | None]:
+    def _find_amounts(self, case: str, measure: str) -> Sequence[float | None]:
         """Returns a case's amounts as the run recorded them, or else as a budget measured them."""
         if result := self.results.get(case):
             recorded = result.costs if measure == "cost_usd" else result.latencies
@@ -163,16 +144,18 @@ class Side:
         return ()
 
 
-def _find_promoted_cost(baseline: Baseline, key: str) -> float | None:
-    """Returns the promoting run's cost, if the entries have another: those within tolerance were kept."""
+def find_figures(baseline: Baseline, key: str | None) -> Figures | None:
+    """Returns the figures of the run whose promotion left the baseline with this key."""
     for figures in baseline.figures.values():
-        if figures.key == key and figures.cost:
-            counted = [case for case, spec in baseline.config.cases.items() if spec.is_counted]
-            costs = Side.of_baseline(baseline, baseline.config, counted).collect_amounts("cost_usd")
-            kept = [mean(of_case) for of_case in costs.values()]
-            if kept and not math.isclose(mean(kept), figures.cost.value, rel_tol=_SAME_COST_SHARE):
-                return figures.cost.value
+        if figures.key == key:
+            return figures
     return None
+
+
+def _agrees_with_entries(cost: float, baseline: Baseline) -> bool:
+    """The entries may hold another cost than the promoting run had: those within tolerance were kept."""
+    kept = list(map(mean, Side.of_whole_baseline(baseline).collect_amounts("cost_usd").values()))
+    return not kept or math.isclose(mean(kept), cost, rel_tol=_SAME_COST_SHARE)
 
 
 def _select_scored(config: GateConfig, case: str, result: CaseResult) -> dict[str, Scored]:

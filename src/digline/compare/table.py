@@ -11,10 +11,11 @@ budget only its pass rate.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import get_args
 
-from digline.compare.cells import AMOUNTS, Cell, CellsByGroup, ColumnScorer, Finding, LineKind, Subject
+from digline.compare.cells import Cell, CellsByGroup, ColumnScorer, Finding, LineKind, Subject
 from digline.compare.sides import Side
 from digline.gate.stats import ALPHA, PairedDifference, adjust_cases_to_settle, adjust_holm
 
@@ -23,11 +24,10 @@ from digline.gate.stats import ALPHA, PairedDifference, adjust_cases_to_settle, 
 _SAME_LATENCY_SHARE = 0.1
 _SAME_LATENCY_MS = 10.0
 
-_Place = tuple[int, int]
-"""A cell's line and column."""
+_SCORES = ("check", "aggregate")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Column:
     """A side's name, and which of its cases the cells cover."""
 
@@ -41,10 +41,10 @@ class Column:
     edited_cases: int = 0
     """How many the first side has in another version."""
     has_scores: bool = False
-    errored_cases: frozenset[str] = frozenset()
+    errored_cases: set[str] = field(default_factory=set)
     unpaired_cases: int = 0
     """How many lack a pair on some line which has pairs: new, edited, or not judged on one side."""
-    incomparable: tuple[str, ...] = ()
+    incomparable: list[str] = field(default_factory=list)
     """The checks that it has no cell for, since it was judged against other answers than the first side."""
 
 
@@ -68,7 +68,7 @@ class Line:
 
     @property
     def is_score(self) -> bool:
-        return self.kind in ("check", "aggregate")
+        return self.kind in _SCORES
 
     def get_value(self, cell: Cell) -> float:
         """Returns the figure that the cell's finding is about."""
@@ -85,7 +85,7 @@ class Line:
 class Table:
     """Holds only names and numbers, so redaction leaves it whole."""
 
-    columns: tuple[Column, ...] = (Column(),)
+    columns: tuple[Column, ...] = field(default_factory=lambda: (Column(),))
     lines: tuple[Line, ...] = ()
     """The checks and then the aggregates, each followed by its groups; then the cost and the latency."""
     cases: int = 0
@@ -112,6 +112,10 @@ class Table:
                 return line.cells[-1]
         return None
 
+    def count_left_out(self, column: Column) -> int:
+        """Returns how many of the table's cases the column's differences lack."""
+        return column.unpaired_cases + self.cases - column.cases
+
     def select(self, place: int) -> "Table":
         """Returns the first column and one other, with the findings that they have in the whole table."""
         lines = []
@@ -123,54 +127,46 @@ class Table:
 def compare(sides: Sequence[Side]) -> Table:
     """Scores each side of one suite, and holds the later ones against the first."""
     first = sides[0]
-    by_first_sample = any(side.is_adaptive for side in sides)
-    columns = []
-    cells_by_column = []
-    cases: set[str] = set()
+    by_first_sample = False
+    ran: set[str] = set()
     counted = {}
     for side in sides:
+        by_first_sample |= any(result.adaptive for result in side.results.values())
+        ran.update(side.scored)
         counted.update({case: spec for case, spec in side.config.cases.items() if spec.is_counted})
+
+    columns = []
+    cells_by_column = []
     for place, side in enumerate(sides):
-        cases.update(side.scored)
         scorer = ColumnScorer(side, first if place else None, counted, by_answer=by_first_sample)
         cells = scorer.score()
-        has_scores = False
-        incomparable = []
-        for subject, by_group in cells.items():
-            if by_group and subject not in AMOUNTS.values():
-                has_scores = True
-            if subject in scorer.incomparable and not (by_group[None].difference or by_group[None].is_edited):
-                incomparable.append(subject.name)
+        column = _describe_side(sides, place, len(counted))
+        column.unpaired_cases = len(scorer.unpaired_cases)
+        for (name, kind), by_group in cells.items():
+            column.has_scores |= bool(by_group) and kind in _SCORES
+            is_doubtful = kind == "check" and name in scorer.incomparable
+            if is_doubtful and not (by_group[None].difference or by_group[None].is_edited):
+                column.incomparable.append(name)
                 by_group.clear()
+        columns.append(column)
         cells_by_column.append(cells)
-        columns.append(
-            Column(
-                name=_name_column(sides, place),
-                environment=side.environment,
-                cases=len(side.scored),
-                absent_cases=len(counted) - len(side.scored),
-                edited_cases=_count_edited_cases(first, side),
-                has_scores=has_scores,
-                errored_cases=side.errored_cases,
-                unpaired_cases=len(scorer.unpaired_cases),
-                incomparable=tuple(incomparable),
-            )
-        )
-    lines = _add_findings(_gather_lines(sides, columns, cells_by_column), tests_amounts=not first.is_baseline)
-    return Table(tuple(columns), tuple(lines), len(cases), by_first_sample)
+
+    lines = _gather_lines(sides, columns, cells_by_column)
+    _add_findings([line for line in lines if line.is_score or not first.is_baseline])
+    return Table(tuple(columns), tuple(lines), len(ran), by_first_sample)
 
 
-def _count_edited_cases(first: Side, side: Side) -> int:
-    shared = first.scored.keys() & side.scored.keys()
-    return sum(first.config.cases[case].digest != side.config.cases[case].digest for case in shared)
-
-
-def _name_column(sides: Sequence[Side], place: int) -> str:
-    environments = [side.environment for side in sides]
-    name = environments[place]
-    if environments.count(name) > 1:
-        name += f" ({place + 1})"
-    return name
+def _describe_side(sides: Sequence[Side], place: int, all_cases: int) -> Column:
+    first, side = sides[0], sides[place]
+    column = Column(side.environment, side.environment, len(side.scored), all_cases - len(side.scored))
+    if sum(other.environment == side.environment for other in sides) > 1:
+        column.name += f" ({place + 1})"
+    for case in side.scored:
+        if case in first.scored and first.config.cases[case].digest != side.config.cases[case].digest:
+            column.edited_cases += 1
+        if side.has_error(case, side.config.checks_of(case)):
+            column.errored_cases.add(case)
+    return column
 
 
 def _gather_lines(
@@ -178,21 +174,15 @@ def _gather_lines(
     columns: Sequence[Column],
     cells_by_column: Sequence[Mapping[Subject, CellsByGroup]],
 ) -> list[Line]:
-    subjects: dict[Subject, None] = {}
-    budgets: set[Subject] = set()
-    incomparable: set[Subject] = set()
-    for side, column, cells in zip(sides, columns, cells_by_column, strict=True):
-        subjects.update(dict.fromkeys(cells))
-        for check in side.config.checks:
-            if check.measure:
-                budgets.add(Subject(check.row_name, "check"))
-        for name in column.incomparable:
-            incomparable.add(Subject(name, "check"))
-
+    budgets = set()
+    for side in sides:
+        budgets.update(Subject(check.row_name, "check") for check in side.config.checks if check.measure)
     lines = []
+    subjects = dict.fromkeys(chain.from_iterable(cells_by_column))
     for subject in sorted(subjects, key=lambda subject: get_args(LineKind).index(subject.kind)):
         by_column = [cells.get(subject, {}) for cells in cells_by_column]
-        if subject in incomparable and not any(by_column[1:]):
+        is_incomparable = any(subject.name in column.incomparable for column in columns)
+        if subject.kind == "check" and is_incomparable and not any(by_column[1:]):
             continue
         by_pass_rate = subject in budgets and not sides[0].is_baseline
         for group in sorted(set().union(*by_column), key=lambda group: group or ""):
@@ -201,65 +191,39 @@ def _gather_lines(
     return lines
 
 
-def _add_findings(lines: Sequence[Line], *, tests_amounts: bool) -> list[Line]:
+def _add_findings(lines: Sequence[Line]) -> None:
     """Gives each difference its finding."""
-    decided: dict[_Place, Cell] = {}
-    tested: dict[_Place, PairedDifference] = {}
-    tested_over_all_cases: dict[_Place, PairedDifference] = {}
-    for row, line in enumerate(lines):
-        if not (line.is_score or tests_amounts):
-            continue
-        for column, cell in enumerate(line.cells):
-            if cell is None or cell.finding or (difference := line.get_difference(cell)) is None:
-                continue
-            if finding := _find_sameness(line, cell, difference):
-                decided[row, column] = replace(cell, finding=finding)
-                continue
-            tested[row, column] = difference
-            if line.group is None:
-                tested_over_all_cases[row, column] = difference
-
-    decided.update(_test_together(lines, tested))
+    tested = []
+    for line in lines:
+        for cell in filter(None, line.cells):
+            if not cell.finding and (difference := line.get_difference(cell)):
+                cell.finding = _find_sameness(line, cell, difference)
+                if not cell.finding:
+                    tested.append((line, cell, difference))
+    _test_together(tested)
     # These findings replace those that the lines over all cases got among the groups.
-    decided.update(_test_together(lines, tested_over_all_cases))
-
-    with_findings = []
-    for row, line in enumerate(lines):
-        cells = []
-        for column, cell in enumerate(line.cells):
-            cells.append(decided.get((row, column), cell))
-        with_findings.append(replace(line, cells=tuple(cells)))
-    return with_findings
+    _test_together([test for test in tested if test[0].group is None])
 
 
 def _find_sameness(line: Line, cell: Cell, difference: PairedDifference) -> Finding | None:
     """Returns the finding of a difference that needs no test."""
     if line.kind != "latency" and difference.ties == difference.pairs and not difference.change:
         return "same"
-    if cell.latencies and not line.by_pass_rate:
-        before, now = cell.latencies
+    if cell.latency and not line.by_pass_rate:
+        before, now = cell.latency.before, cell.latency.now
         if abs(now - before) < max(_SAME_LATENCY_SHARE * before, _SAME_LATENCY_MS):
             return "about_same"
     return None
 
 
-def _test_together(lines: Sequence[Line], family: Mapping[_Place, PairedDifference]) -> dict[_Place, Cell]:
-    """Returns the cells of these differences with their findings, after Holm's adjustment among them."""
-    p_values = adjust_holm([difference.p_value for difference in family.values()])
+def _test_together(family: Sequence[tuple[Line, Cell, PairedDifference]]) -> None:
+    """Gives these cells their findings, after Holm's adjustment among them."""
+    p_values = adjust_holm([difference.p_value for _, _, difference in family])
     unsettled = sum(p_value > ALPHA for p_value in p_values)
-    decided = {}
-    for ((row, column), difference), p_value in zip(family.items(), p_values, strict=True):
-        line = lines[row]
-        cell = line.cells[column]
-        assert cell is not None
-        finding: Finding = "too_close"
-        needed = None
+    for (line, cell, difference), p_value in zip(family, p_values, strict=True):
+        cell.finding, cell.adjusted_p_value, cell.cases_to_settle = "too_close", p_value, None
         if p_value <= ALPHA:
             is_better = difference.change > 0 if line.is_score else difference.change < 0
-            finding = "better" if is_better else "worse"
+            cell.finding = "better" if is_better else "worse"
         elif difference.cases_to_settle:
-            needed = adjust_cases_to_settle(difference.cases_to_settle, unsettled)
-        decided[row, column] = replace(
-            cell, finding=finding, adjusted_p_value=p_value, cases_to_settle=needed
-        )
-    return decided
+            cell.cases_to_settle = adjust_cases_to_settle(difference.cases_to_settle, unsettled)

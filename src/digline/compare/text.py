@@ -7,11 +7,10 @@ every column has a cell of a few lines. Both take a finding's words from `descri
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from digline.compare.cells import Amounts, Cell, Measured
-from digline.compare.table import Column, Line, Table
+from digline.compare.table import Line, Table
 from digline.core.wording import format_dollars, format_milliseconds, join_names, pluralize
 from digline.gate.rows import format_amount
 from digline.gate.stats import PairedDifference
@@ -111,53 +110,37 @@ class SummaryLine(NamedTuple):
     finding: FindingText
 
 
-@dataclass(frozen=True, slots=True)
 class Summary:
     """The last column, laid out with its figures across each line."""
 
-    headings: tuple[str, ...]
-    """One for each of a line's figures."""
-    lines: list[SummaryLine]
-    folded: list[SummaryLine]
-    """The groups that did not move, or moved less than the few that are shown."""
-    folded_that_moved: int
+    def __init__(self, table: Table) -> None:
+        scores = table.list_last_scores()
+        self.headings: tuple[str, ...] = _HEADINGS
+        """One for each of a line's figures."""
+        moves = {}
+        for place, (line, cell) in enumerate(scores):
+            if cell.difference:
+                self.headings = _HEADINGS + _CHANGE_HEADINGS
+                if line.group is not None and cell.has_moved:
+                    moves[place] = abs(cell.difference.change)
+        unfolded = sorted(moves, key=lambda place: -moves[place])[:_MOST_GROUPS]
+        self._folded_that_moved = len(moves) - len(unfolded)
+
+        self.lines: list[SummaryLine] = []
+        self.folded: list[SummaryLine] = []
+        """The groups that did not move, or moved less than the few that are shown."""
+        for place, (line, cell) in enumerate(scores):
+            finding = describe_finding(line, cell)
+            if cell.finding == "same" and not (cell.failed_rows or cell.worse_rows):
+                finding = FindingText()  # It would repeat the change beside it.
+            part = self.lines if line.group is None or place in unfolded else self.folded
+            part.append(SummaryLine(line, _format_figures(line, cell)[: len(self.headings)], finding))
 
     def describe_folded(self) -> str:
         words = f"{pluralize(len(self.folded), 'more line')} by group"
-        if self.folded_that_moved:
-            words += f", {self.folded_that_moved:,} moved"
+        if self._folded_that_moved:
+            words += f", {self._folded_that_moved:,} moved"
         return words
-
-
-def lay_out_summary(table: Table) -> Summary:
-    scores = table.list_last_scores()
-    headings: tuple[str, ...] = _HEADINGS
-    if any(cell.difference for _, cell in scores):
-        headings += _CHANGE_HEADINGS
-
-    moves = {}
-    for place, (line, cell) in enumerate(scores):
-        if line.group is not None and cell.difference and cell.has_moved:
-            moves[place] = abs(cell.difference.change)
-    unfolded = sorted(moves, key=lambda place: -moves[place])[:_MOST_GROUPS]
-
-    shown = []
-    folded = []
-    for place, (line, cell) in enumerate(scores):
-        figures = _format_figures(line, cell)[: len(headings)]
-        summary_line = SummaryLine(line, figures, _describe_beside_figures(line, cell))
-        if line.group is None or place in unfolded:
-            shown.append(summary_line)
-        else:
-            folded.append(summary_line)
-    return Summary(headings, shown, folded, len(moves) - len(unfolded))
-
-
-def _describe_beside_figures(line: Line, cell: Cell) -> FindingText:
-    """Words a finding so that it does not repeat the change beside it."""
-    if cell.finding == "same" and not (cell.failed_rows or cell.worse_rows):
-        return FindingText()
-    return describe_finding(line, cell)
 
 
 def _format_figures(line: Line, cell: Cell) -> tuple[str, ...]:
@@ -204,12 +187,8 @@ def _format_measured(measured: Measured) -> tuple[str, ...]:
     before = format_amount(budget, difference.before)
     if difference.ties == difference.pairs:
         return now, before, "0", ""
-    return (
-        now,
-        before,
-        write_change(difference.change) if difference.change else "0",
-        " to ".join(map(write_change, difference.interval or ())),
-    )
+    change = write_change(difference.change) if difference.change else "0"
+    return now, before, change, " to ".join(map(write_change, difference.interval or ()))
 
 
 def _format_share(share: float) -> str:
@@ -286,11 +265,6 @@ def _format_change(line: Line, change: float) -> str:
     return sign + format_value(line, abs(change))
 
 
-def _format_interval(line: Line, difference: PairedDifference) -> str:
-    ends = [_format_change(line, end) for end in clip_interval(line, difference)]
-    return " to ".join(dict.fromkeys(ends))
-
-
 def describe_cells(line: Line) -> list[CellText]:
     return [_describe_cell(line, cell, is_first=place == 0) for place, cell in enumerate(line.cells)]
 
@@ -307,7 +281,8 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
         return CellText(value, "", FindingText(words, finding.tone), details)
     if difference is None or cell.finding in ("same", "about_same"):
         return CellText(value, "", finding, details)
-    finding = FindingText(_add_aside(finding.words, _format_interval(line, difference)), finding.tone)
+    ends = dict.fromkeys(_format_change(line, end) for end in clip_interval(line, difference))
+    finding = FindingText(_add_aside(finding.words, " to ".join(ends)), finding.tone)
     return CellText(value, _format_change(line, difference.change), finding, details)
 
 
@@ -319,31 +294,23 @@ def _list_details(line: Line, cell: Cell) -> Iterator[str]:
         yield describe_coverage(cell)
     if pairs := _describe_pairs(cell):
         yield f"compared {pairs}"
-    if cell.cases_to_settle:
-        yield _describe_cases_to_settle(cell, cell.cases_to_settle)
+    if needed := cell.cases_to_settle:
+        count = f"about {needed:,}" if needed <= _MOST_CASES else f"over {_MOST_CASES:,}"
+        if cell.not_judged:
+            count += " judged"
+        what = "the mean" if cell.failed_rows else "it"  # The rows that failed are settled already.
+        yield f"{count} cases would settle {what}"
     if line.is_score and difference:
         losses = pluralize(difference.losses, "loss", "losses")
         yield f"{pluralize(difference.wins, 'win')}, {pluralize(difference.ties, 'tie')}, {losses}"
-    if cell.pass_rate is not None and (cell.failed_within_limit or not _values_are_pass_rates(line)):
-        yield f"{cell.pass_rate:.1%} {'in limit' if cell.failed_within_limit else 'pass'}"
+    rates_say_more = any(other and other.pass_rate != line.get_value(other) for other in line.cells)
+    if cell.failed_within_limit:
+        yield f"{cell.pass_rate:.1%} in limit"
+    elif cell.pass_rate is not None and rates_say_more:
+        yield f"{cell.pass_rate:.1%} pass"
     if line.kind == "latency" and cell.amounts:
         yield f"median {format_value(line, cell.amounts.median)}"
         yield f"p95 {format_value(line, cell.amounts.p95)}"
-
-
-def _values_are_pass_rates(line: Line) -> bool:
-    for cell in line.cells:
-        if cell and cell.pass_rate != line.get_value(cell):
-            return False
-    return True
-
-
-def _describe_cases_to_settle(cell: Cell, needed: int) -> str:
-    count = f"about {needed:,}" if needed <= _MOST_CASES else f"over {_MOST_CASES:,}"
-    cases = "judged cases" if cell.not_judged else "cases"
-    if cell.failed_rows:  # Those are settled already.
-        return f"{count} {cases} would settle the mean"
-    return f"{count} {cases} would settle it"
 
 
 def describe_comparison(table: Table) -> str:
@@ -400,32 +367,25 @@ def list_headlines(table: Table) -> Iterator[str]:
             )
     for place, column in enumerate(table.columns):
         if place and column.has_scores:
-            lacking = _count_left_out(table, column) + table.columns[0].absent_cases + column.absent_cases
+            lacking = table.count_left_out(column) + table.columns[0].absent_cases + column.absent_cases
             scope = ", over part of the cases" if lacking else ""
             yield f"`{column.name}`{scope}: {'; '.join(_sum_up_findings(table, place))}."
-
-
-def _count_left_out(table: Table, column: Column) -> int:
-    return column.unpaired_cases + table.cases - column.cases
 
 
 def list_column_notes(table: Table) -> Iterator[str]:
     """Yields the reasons for what the columns leave out, errors aside."""
     first = table.columns[0]
     for column in table.columns[1:]:
-        left_out = _count_left_out(table, column)
+        left_out = table.count_left_out(column)
         if column.has_scores and left_out not in (0, len(column.errored_cases | first.errored_cases)):
             yield (
                 f"The differences of `{column.name}` leave out {left_out:,} of "
                 f"{pluralize(table.cases, 'case')}, not judged alike there and in `{first.name}`."
             )
     if table.by_first_sample:
-        names = join_names(column.name for column in table.columns)
-        yield f"Scores of {names} leave out the samples that were taken to confirm a fall."
-    yield from _list_incomparable_checks(table)
+        all_names = join_names(column.name for column in table.columns)
+        yield f"Scores of {all_names} leave out the samples that were taken to confirm a fall."
 
-
-def _list_incomparable_checks(table: Table) -> Iterator[str]:
     columns_by_check: dict[str, list[str]] = {}
     for column in table.columns:
         for check in column.incomparable:
@@ -434,7 +394,6 @@ def _list_incomparable_checks(table: Table) -> Iterator[str]:
     noun = "environment" if environments_differ else "run"
     why = f"each {noun} was judged against its own approved answers, so the scores cannot be compared."
     for check, names in columns_by_check.items():
-        if any(line.name == check and line.kind == "check" for line in table.lines):
-            yield f"`{check}` is left out for {join_names(names)}: {why}"
-        else:
-            yield f"`{check}` is left out: {why}"
+        has_line = any(line.name == check and line.kind == "check" for line in table.lines)
+        where = f" for {join_names(names)}" if has_line else ""
+        yield f"`{check}` is left out{where}: {why}"

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from digline.compare.cells import OWN_CHECKS
 from digline.compare.figures import measure_figures
-from digline.compare.sides import Side
+from digline.compare.sides import Side, find_figures
 from digline.gate.baseline import Baseline, Difference, Figures, find_differences
 from digline.gate.renames import find_renames
 from digline.gate.spec import CaseSpec, GateConfig, SuiteInfo
@@ -35,32 +35,26 @@ class Commit:
     is_merge: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Version:
-    """The baseline as one commit left it."""
+@dataclass(slots=True)
+class HistoryEntry:
+    """The baseline as one commit left it. The log gives the first fields, and `build_entries` the rest."""
 
     commit: Commit
-    previous: str | None
-    """The commit of the version that it replaced. At a merge, that of the branch merged into."""
     state: State
+    previous: str | None = None
+    """The commit of the version that it replaced. At a merge, that of the branch merged into."""
     key: str | None = None
     problem: str | None = None
     baseline: Baseline | None = None
+    """Once it is summarized, only its rules."""
 
-
-@dataclass(frozen=True, slots=True)
-class HistoryEntry:
-    commit: Commit
-    state: State
-    key: str | None = None
-    problem: str | None = None
     figures: Figures | None = None
     is_carried_over: bool = False
     """Its figures are of its entries or of the commit before, so earlier runs may have measured them."""
     differences: tuple[Difference, ...] = ()
-    prompt_edits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    prompt_edits: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The lines added to and removed from each prompt file by this very commit."""
-    earlier_edits: Mapping[str, str] = field(default_factory=dict)
+    earlier_edits: dict[str, str] = field(default_factory=dict)
     """The commit that edited it, for each prompt among the `differences` that this one did not edit."""
     edited_checks: tuple[str, ...] = ()
     """Those whose parameters, judge or limits changed, which can move their figures by itself."""
@@ -69,7 +63,10 @@ class HistoryEntry:
     renames: Mapping[str, str] = field(default_factory=dict)
     """The new id of each renamed case, by its old one."""
     moved_from: str | None = None
-    config: GateConfig = field(default_factory=GateConfig)
+
+    @property
+    def config(self) -> GateConfig:
+        return self.baseline.config if self.baseline else GateConfig()
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,31 +84,38 @@ class History:
         return [entry for entry in self.entries if entry.state != "not_promoted"]
 
 
-def build_entries(newest_first: Iterable[Version]) -> list[HistoryEntry]:
-    versions: dict[str | None, Version] = {}
-    entries: dict[str, HistoryEntry] = {}
+def build_entries(newest_first: Iterable[HistoryEntry]) -> list[HistoryEntry]:
+    entries: dict[str | None, HistoryEntry] = {}
     cases: Mapping[str, CaseSpec] = {}
-    for version in newest_first:
-        entries[version.commit.id] = _summarize(version)
-        if version.baseline:
-            cases = _share_cases(version.baseline.config.cases, cases)
-            config = structs.replace(version.baseline.config, cases=cases)
-            rules = replace(version.baseline, config=config, entries={}, answers={}, figures={})
-            version = replace(version, baseline=rules)
-        versions[version.commit.id] = version
-    for commit in reversed(entries):
-        entries[commit] = _carry_figures_on(entries[commit], entries.get(versions[commit].previous or ""))
-    return [_add_changes(entry, versions, entries) for entry in entries.values()]
+    for entry in newest_first:
+        entries[entry.commit.id] = entry
+        if baseline := entry.baseline:
+            entry.figures = find_figures(baseline, entry.key)
+            if entry.figures is None:
+                entry.figures = measure_figures(Side.of_whole_baseline(baseline), baseline.reported_config)
+                entry.is_carried_over = True
+            cases = _share_cases(baseline.config.cases, cases)
+            config = structs.replace(baseline.config, cases=cases)
+            entry.baseline = replace(baseline, config=config, entries={}, answers={}, figures={})
+
+    for entry in reversed(entries.values()):
+        earlier = entries.get(entry.previous)
+        if earlier:
+            _carry_figures_on(entry, earlier.figures)
+            if earlier.commit.path != entry.commit.path:
+                entry.moved_from = earlier.commit.path
+        while earlier and earlier.baseline is None:
+            earlier = entries.get(earlier.previous)
+        if earlier:
+            _add_changes(entry, earlier)
+    return list(entries.values())
 
 
-def _carry_figures_on(entry: HistoryEntry, earlier: HistoryEntry | None) -> HistoryEntry:
+def _carry_figures_on(entry: HistoryEntry, earlier: Figures | None) -> None:
     """A promotion of `@run::baseline` alone runs no case, so the last figures still stand."""
-    if entry.figures is None or entry.is_carried_over or entry.figures.cases:
-        return entry
-    if earlier is None or earlier.figures is None:
-        return entry
-    figures = structs.replace(earlier.figures, model=entry.figures.model, left_red=entry.figures.left_red)
-    return replace(entry, figures=figures, is_carried_over=True)
+    if earlier and entry.figures and not (entry.figures.cases or entry.is_carried_over):
+        entry.figures = structs.replace(earlier, model=entry.figures.model, left_red=entry.figures.left_red)
+        entry.is_carried_over = True
 
 
 def _share_cases(cases: Mapping[str, CaseSpec], newer: Mapping[str, CaseSpec]) -> dict[str, CaseSpec]:
@@ -123,56 +127,22 @@ def _share_cases(cases: Mapping[str, CaseSpec], newer: Mapping[str, CaseSpec]) -
     return shared
 
 
-def _summarize(version: Version) -> HistoryEntry:
-    entry = HistoryEntry(version.commit, version.state, version.key, version.problem)
-    baseline = version.baseline
-    if baseline is None:
-        return entry
-    for figures in baseline.figures.values():
-        if figures.key == version.key:
-            return replace(entry, figures=figures)
-    config = baseline.config
-    counted = [case for case, spec in config.cases.items() if spec.is_counted]
-    figures = measure_figures(Side.of_baseline(baseline, config, counted), baseline.reported_config)
-    return replace(entry, figures=figures, is_carried_over=True)
-
-
-def _add_changes(
-    entry: HistoryEntry, versions: Mapping[str | None, Version], entries: Mapping[str, HistoryEntry]
-) -> HistoryEntry:
-    version = versions[entry.commit.id]
-    earlier = versions.get(version.previous)
-    if earlier and earlier.commit.path != entry.commit.path:
-        entry = replace(entry, moved_from=earlier.commit.path)
-    while earlier and earlier.baseline is None:
-        earlier = versions.get(earlier.previous)
-    now = version.baseline
-    if now is None:
-        return entry
-    entry = replace(entry, config=now.config)
-    if earlier is None or earlier.baseline is None:
-        return entry
-
-    before = earlier.baseline
+def _add_changes(entry: HistoryEntry, earlier: HistoryEntry) -> None:
+    before, now = earlier.baseline, entry.baseline
+    if before is None or now is None:
+        return
     if not entry.is_carried_over:
-        before = _add_measured_model(before, entries[earlier.commit.id])
-        now = _add_measured_model(now, entry)
-    differences = list(find_differences(before, now.config, now.reported_config, now.rates))
-    if now.model and not before.model and all(change.name != "model" for change in differences):
-        differences.append(Difference("config", "model", None, MASKER.whole_text(now.model)))
-    renames = find_renames(before.config, now.config)
-    return replace(
-        entry,
-        differences=tuple(differences),
-        edited_checks=tuple(_find_edited(before.config, now.config)),
-        case_changes=_count_case_changes(before.config, now.config, renames),
-        renames=renames,
-    )
+        before, now = _add_measured_model(before, earlier.figures), _add_measured_model(now, entry.figures)
+    entry.differences = tuple(find_differences(before, now.config, now.reported_config, now.rates))
+    if now.model and not before.model and all(change.name != "model" for change in entry.differences):
+        entry.differences += (Difference("config", "model", None, MASKER.whole_text(now.model)),)
+    entry.renames = find_renames(before.config, now.config)
+    entry.edited_checks = tuple(_find_edited(before.config, now.config))
+    entry.case_changes = _count_case_changes(before.config, now.config, entry.renames)
 
 
-def _add_measured_model(baseline: Baseline, entry: HistoryEntry) -> Baseline:
+def _add_measured_model(baseline: Baseline, figures: Figures | None) -> Baseline:
     """A promotion of single rows leaves the recorded model as it was, although its run had another."""
-    figures = entry.figures
     if figures is None or figures.model is None:
         return baseline
     if figures.cases < figures.suite_cases and baseline.knows_models(figures.model):

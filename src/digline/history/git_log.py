@@ -11,14 +11,14 @@ Only plumbing commands are run, so a user's `log.*` and `diff.*` settings change
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from digline._util.files import format_path
 from digline._util.git import Git
 from digline.core.errors import Refusal
-from digline.history.entries import Commit, HistoryEntry, Version
+from digline.history.entries import Commit, HistoryEntry
 from digline.store.baselines import compute_key, read_baseline
 from digline.store.format import Malformed, NewerFormat
 from digline.store.paths import ROOT, StorePaths
@@ -55,7 +55,7 @@ class GitLog:
             # Newest first, and no commit after one of its parents, whatever the committers' clocks said.
             self._commits = self._git.read("rev-list", "--date-order", "HEAD", "--").decode().split()
 
-    def read_versions(self, places: Sequence[Path]) -> Iterator[Version]:
+    def read_versions(self, places: Sequence[Path]) -> Iterator[HistoryEntry]:
         """Yields the versions of the first of these files that was ever committed, the newest first."""
         newest = self._find_newest(places)
         waiting = {newest.commit.id: newest}
@@ -72,39 +72,40 @@ class GitLog:
 
     def credit_prompts(self, entries: Sequence[HistoryEntry]) -> tuple[HistoryEntry, ...]:
         """Gives each edit of a prompt file to its own commit, which gets an entry if it promoted nothing."""
-        by_commit = {entry.commit.id: entry for entry in entries}
+        by_commit = {}
         names = {}
         for entry in entries:
+            by_commit[entry.commit.id] = entry
             for name in entry.config.artifacts:
                 names[_locate_prompt(entry, name)] = name
         editors: dict[str, set[str]] = {}
         for path, name in names.items():
             for commit, lines in self._list_edits(path):
                 editors.setdefault(path, set()).add(commit.id)
-                entry = by_commit.get(commit.id, HistoryEntry(commit, "not_promoted"))
-                by_commit[commit.id] = replace(entry, prompt_edits={**entry.prompt_edits, name: lines})
+                entry = by_commit.setdefault(commit.id, HistoryEntry(commit, "not_promoted"))
+                entry.prompt_edits[name] = lines
 
         for entry in entries:
-            earlier = {}
             for difference in entry.differences:
                 path = _locate_prompt(entry, difference.name)
-                if difference.kind != "artifact" or path not in editors or entry.commit.id in editors[path]:
-                    continue
-                last = self._find_change(entry.commit.id, path)
-                if last is None or not (last.commit.is_merge or last.commit.id in editors[path]):
-                    continue
-                editor = self._find_merged_edit(last, path) if last.commit.is_merge else last.commit.id
-                if editor != entry.commit.id:
-                    earlier[difference.name] = editor
-            by_commit[entry.commit.id] = replace(by_commit[entry.commit.id], earlier_edits=earlier)
+                if difference.kind == "artifact" and path in editors:
+                    editor = self._find_editor(entry.commit.id, path, editors[path])
+                    if editor != entry.commit.id:
+                        entry.earlier_edits[difference.name] = editor
         since_first = self._commits[: self._commits.index(entries[-1].commit.id) + 1]
         return tuple(by_commit[commit] for commit in since_first if commit in by_commit)
 
-    def _find_merged_edit(self, merge: _Change, path: str) -> str:
-        """Returns the last commit that edited the file on the merged side. Failing that, the merge did."""
-        side = f"{merge.parents[0]}..{merge.commit.id}"
-        found = self._git.read("rev-list", "-1", "--no-merges", side, "--", path)
-        return found.decode().strip() or merge.commit.id
+    def _find_editor(self, start: str, path: str, editors: Container[str]) -> str:
+        """Returns the commit that last edited a prompt as of `start`. Failing that, it is `start` itself."""
+        last = None if start in editors else self._find_change(start, path)
+        if last and last.commit.is_merge:
+            # It is the last that did so on the merged side, or else the merge.
+            side = f"{last.parents[0]}..{last.commit.id}"
+            found = self._git.read("rev-list", "-1", "--no-merges", side, "--", path)
+            return found.decode().strip() or last.commit.id
+        if last and last.commit.id in editors:
+            return last.commit.id
+        return start
 
     def _list_edits(self, path: str) -> Iterator[tuple[Commit, tuple[int, int]]]:
         if PurePosixPath(path).parts[0] in ("..", "/"):
@@ -123,7 +124,15 @@ class GitLog:
                 path = self._git.prefix + place.relative_to(self._folder).as_posix()
                 if change := self._find_change("HEAD", path):
                     return change
-        raise Refusal(_explain_uncommitted(places, self._first_promotion))
+        if present := next(filter(Path.exists, places), None):
+            raise Refusal(
+                f"the baseline {format_path(present)} has never been committed on this branch, so it has no "
+                "history. Commit it, and if it was moved, the removal of the old file with it."
+            )
+        raise Refusal(
+            f"there is no baseline {format_path(places[0])}, and none was ever committed on this branch. "
+            f"Record one with `{self._first_promotion}`, and commit it."
+        )
 
     def _step_back(self, change: _Change, parent: str) -> _Change | None:
         """Returns the change before this one on a parent's side, under the old path if the file was moved."""
@@ -146,8 +155,7 @@ class GitLog:
 
     def _find_renamed(self, change: _Change, parent: str) -> str | None:
         """Returns the path that a file which is new in this commit had in its parent, if it was moved."""
-        commit = change.commit.id
-        path = change.commit.path
+        commit, path = change.commit.id, change.commit.path
 
         def list_baselines(status: str) -> list[str]:
             options = "-r", "-z", "--name-only", "--no-renames", f"--diff-filter={status}"
@@ -176,19 +184,6 @@ def _locate_prompt(entry: HistoryEntry, name: str) -> str:
     return posixpath.normpath(posixpath.join(folder.as_posix(), name))
 
 
-def _explain_uncommitted(places: Sequence[Path], first_promotion: str) -> str:
-    for place in places:
-        if place.exists():
-            return (
-                f"the baseline {format_path(place)} has never been committed on this branch, so it has no "
-                "history. Commit it, and if it was moved, the removal of the old file with it."
-            )
-    return (
-        f"there is no baseline {format_path(places[0])}, and none was ever committed on this branch. "
-        f"Record one with `{first_promotion}`, and commit it."
-    )
-
-
 def _measure_distance(old: str, new: str) -> tuple[bool, ...]:
     """Orders the moves that a file may have made. One that keeps the environment is the likeliest."""
     before = StorePaths.of_baseline(Path(old))
@@ -215,14 +210,13 @@ def _list_rows(data: bytes | None) -> set[tuple[str, str]]:
     return rows
 
 
-def _read_version(change: _Change, previous: str | None) -> Version:
-    commit = change.commit
+def _read_version(change: _Change, previous: str | None) -> HistoryEntry:
     if change.data is None:
-        return Version(commit, previous, "deleted")
-    key = compute_key(change.data)
+        return HistoryEntry(change.commit, "deleted", previous)
+    entry = HistoryEntry(change.commit, "read", previous, compute_key(change.data))
     try:
-        return Version(commit, previous, "read", key, baseline=read_baseline(change.data))
-    except NewerFormat as error:
-        return Version(commit, previous, "newer", key, str(error))
+        entry.baseline = read_baseline(change.data)
     except Malformed as error:
-        return Version(commit, previous, "damaged", key, str(error))
+        entry.state = "newer" if isinstance(error, NewerFormat) else "damaged"
+        entry.problem = str(error)
+    return entry

@@ -3,21 +3,20 @@
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import structs
 
+from digline.core.data import to_data
 from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.baseline import Difference, Figure, Figures
 from digline.gate.rows import format_amount
 from digline.gate.spec import CheckSpec, SuiteInfo
 from digline.history.entries import History, HistoryEntry
-from digline.report.json import convert_difference
+from digline.report.charts import Trend
+from digline.report.json import convert_difference, pick
 from digline.report.redaction import WITHHELD, withhold_difference
 from digline.report.text import diff_lines, format_grid, to_one_line
-
-if TYPE_CHECKING:
-    from digline.report.charts import Trend
 
 _JSON_FORMAT = 1
 _SHORT_ID = 8
@@ -52,13 +51,6 @@ class Series:
         if self.budget:
             return format_amount(self.budget, value)
         return format_dollars(value) if self.kind == "cost" else f"{value:.{decimals}f}"
-
-    def find_whole(self, entry: HistoryEntry) -> Figure | None:
-        """Returns the figure if it may be plotted beside others."""
-        figure = self.find(entry)
-        if figure is None or figure.lacks or (entry.figures and entry.figures.top_up):
-            return None
-        return figure
 
     def format(self, entry: HistoryEntry) -> str:
         """Returns the figure, with whatever sets it apart from a whole run's."""
@@ -107,35 +99,36 @@ def build_series(history: History) -> list[Series]:
     budgets = {}
     for entry in history.entries:
         budgets.update({check.row_name: check for check in entry.config.checks if check.measure})
-    checks = {}
-    aggregates = []
-    costs = []
-    for entry in history.entries:
-        if entry.figures:
-            for name in entry.figures.checks:
-                if name not in budgets or budgets[name].is_latency_budget:
-                    checks[name] = Series(name, "check", budgets.get(name))
-            aggregates += [
-                Series(name, "aggregate") for name in entry.figures.aggregates if "[group=" not in name
-            ]
-            if entry.figures.cost:
-                costs.append(Series("cost a case", "cost"))
-    return [*checks.values(), *dict.fromkeys([*aggregates, *costs])]
+    checks, aggregates, cost = {}, {}, []
+    for figures in filter(None, (entry.figures for entry in history.entries)):
+        for name in figures.checks:
+            if name not in budgets or budgets[name].is_latency_budget:
+                checks[name] = Series(name, "check", budgets.get(name))
+        for name in figures.aggregates:
+            if "[group=" not in name:
+                aggregates[name] = Series(name, "aggregate")
+        if figures.cost:
+            cost = [Series("cost a case", "cost")]
+    return [*checks.values(), *aggregates.values(), *cost]
 
 
-def build_plot(history: History, series: Series) -> "Trend | None":
+def build_plot(history: History, series: Series) -> Trend | None:
     """Leaves out what is partial, and breaks the line where the check was edited."""
-    from digline.report.charts import build_trend
-
-    versions = history.versions
-    figures = [series.find_whole(entry) for entry in versions]
-    if not any(figures):
-        return None
     is_score = series.kind != "cost" and series.budget is None
-    rates = [figure.pass_rate if figure and is_score else None for figure in figures]
-    values = [figure.value if figure else None for figure in figures]
-    breaks = [place for place, entry in enumerate(versions) if series.name in entry.edited_checks]
-    return build_trend([rates, values], is_score=is_score, breaks=breaks)
+    rates: dict[int, float] = {}
+    values: dict[int, float] = {}
+    breaks = []
+    for place, entry in enumerate(history.versions):
+        figure = series.find(entry)
+        if figure and not (figure.lacks or (entry.figures and entry.figures.top_up)):
+            values[place] = figure.value
+            if is_score and figure.pass_rate is not None:
+                rates[place] = figure.pass_rate
+        if series.name in entry.edited_checks:
+            breaks.append(place)
+    if not values:
+        return None
+    return Trend([rates, values], len(history.versions), is_score=is_score, breaks=breaks)
 
 
 def format_cases(entry: HistoryEntry) -> str:
@@ -170,10 +163,8 @@ def list_changes(entry: HistoryEntry) -> Iterator[str]:
     for name, (added, removed) in entry.prompt_edits.items():
         yield f"`{name}` +{added} -{removed} lines"
     for difference in entry.differences:
-        if difference.kind != "artifact" or difference.name not in {
-            *entry.prompt_edits,
-            *entry.earlier_edits,
-        }:
+        is_credited = difference.name in entry.prompt_edits or difference.name in entry.earlier_edits
+        if not (difference.kind == "artifact" and is_credited):
             yield _describe_difference(difference)
     for change, count in entry.case_changes.items():
         yield f"{pluralize(count, 'case')} {change}"
@@ -181,10 +172,6 @@ def list_changes(entry: HistoryEntry) -> Iterator[str]:
         yield f"check `{name}` edited"
     for name, commit in entry.earlier_edits.items():
         yield f"has `{name}` as edited in {commit[:_SHORT_ID]}"
-    yield from _describe_state(entry)
-
-
-def _describe_state(entry: HistoryEntry) -> Iterator[str]:
     if entry.problem:
         yield f"{_STATES[entry.state]}: {entry.problem.removesuffix('.')}"
     elif entry.state != "read":
@@ -238,16 +225,12 @@ def format_history(history: History) -> list[str]:
     table = [["commit", "date", "cases", *names, "subject [what changed]"]]
     for entry in history.entries:
         figures = [series.format(entry) for series in columns]
-        table.append(
-            [*label_commit(entry), format_cases(entry), *figures, to_one_line(describe_commit(entry))]
-        )
+        subject = to_one_line(describe_commit(entry))
+        table.append([*label_commit(entry), format_cases(entry), *figures, subject])
     info = history.info
     title = f"{info.tenant}/{info.name} ({info.environment}): {pluralize(len(history.entries), 'commit')}"
-    return [
-        to_one_line(f"{title}, the newest first. A check has its mean (and pass rate)."),
-        *format_grid(table),
-        *list_notes(history),
-    ]
+    title += ", the newest first. A check has its mean (and pass rate)."
+    return [to_one_line(title), *format_grid(table), *list_notes(history)]
 
 
 def render_history(history: History) -> str:
@@ -263,9 +246,7 @@ def render_history(history: History) -> str:
 def build_history_document(history: History) -> dict[str, Any]:
     return {
         "format": _JSON_FORMAT,
-        "tenant": history.info.tenant,
-        "name": history.info.name,
-        "environment": history.info.environment,
+        **pick(history.info, "tenant", "name", "environment"),
         "shallow": history.is_shallow,
         "uncommitted_changes": history.has_uncommitted_changes,
         "redacted": history.redacted,
@@ -283,26 +264,21 @@ def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
         **convert_commit(entry),
         "merge": entry.commit.is_merge,
         "path": entry.commit.path,
-        "moved_from": entry.moved_from,
-        "state": entry.state,
-        "problem": entry.problem,
+        **pick(entry, "moved_from", "state", "problem"),
         "baseline_key": entry.key,
-        "figures": _convert_figures(entry.figures) if entry.figures else None,
+        "figures": entry.figures and _convert_figures(entry.figures),
         "carried_over": entry.is_carried_over,
         "differences": [convert_difference(difference) for difference in entry.differences],
-        "prompt_edits": dict(entry.prompt_edits),
-        "earlier_edits": dict(entry.earlier_edits),
-        "case_changes": dict(entry.case_changes),
-        "edited_checks": list(entry.edited_checks),
+        **pick(entry, "prompt_edits", "earlier_edits", "case_changes", "edited_checks"),
     }
 
 
 def _convert_figures(figures: Figures) -> Mapping[str, Any]:
-    converted = structs.asdict(figures)
+    def convert(leaf: Any) -> Any:
+        return structs.asdict(leaf) if isinstance(leaf, Figure) else leaf
+
+    converted: dict[str, Any] = to_data(structs.asdict(figures), convert)
     del converted["key"]
-    converted["checks"] = {name: structs.asdict(figure) for name, figure in figures.checks.items()}
-    converted["aggregates"] = {name: structs.asdict(figure) for name, figure in figures.aggregates.items()}
-    converted["cost"] = structs.asdict(figures.cost) if figures.cost else None
     return converted
 
 

@@ -1,13 +1,12 @@
 """`digline history --row`: single rows' accepted scores and answers, at each commit that changed them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from digline._util.hidden_ids import make_opaque
 from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline
-from digline.history.entries import History, HistoryEntry, Version
+from digline.history.entries import History, HistoryEntry
 from digline.history.output import convert_commit, describe_commit, label_commit
 from digline.report.row_names import RowName, match_rows
 from digline.report.text import make_printable, to_one_line
@@ -15,8 +14,7 @@ from digline.run.case import RUN
 from digline.run.masking import Masker
 
 
-@dataclass(frozen=True, slots=True)
-class Accepted:
+class Accepted(NamedTuple):
     """A row as one version of the baseline has it."""
 
     case: str
@@ -25,17 +23,17 @@ class Accepted:
     answer: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class RowHistory:
-    name: RowName
-    changes: list[tuple[HistoryEntry, Accepted | None]] = field(default_factory=list)
-    """The newest first. None where the commit removed the row."""
+RowHistories = dict[RowName, list[tuple[HistoryEntry, Accepted | None]]]
+"""Each row's changes, the newest first, with None where the commit removed the row."""
 
 
 def trace_rows(
-    history: History, names: Sequence[str], versions: Iterable[Version], masker: Masker
-) -> list[RowHistory]:
-    """Returns the history of each row that the names fit, under the newest id of its case."""
+    history: History, names: Sequence[str], versions: Iterable[HistoryEntry], masker: Masker
+) -> RowHistories:
+    """Returns the history of each row that the names fit, under the newest id of its case.
+
+    `versions` are read anew, since the history has kept only their rules.
+    """
     newest_ids = _find_newest_ids(history)
     known: dict[RowName, RowName] = {}
     for entry in history.versions:
@@ -43,29 +41,28 @@ def trace_rows(
             known.setdefault(row, row._replace(case=newest_ids[entry.commit.id][row.case]))
     wanted = sorted({known[row] for row in match_rows(names, known, "the baseline's history")})
 
-    found: dict[str | None, dict[RowName, Accepted | None]] = {}
+    found: dict[tuple[str | None, RowName], Accepted | None] = {}
     previous = {}
     for version in versions:
         previous[version.commit.id] = version.previous
         if version.baseline:
             ids = {newest: case for case, newest in newest_ids[version.commit.id].items()}
-            found[version.commit.id] = {
-                row: _read_row(version.baseline, ids.get(row.case), row.check, masker) for row in wanted
-            }
+            for row in wanted:
+                accepted = _read_row(version.baseline, ids.get(row.case), row.check, masker)
+                found[version.commit.id, row] = accepted
 
-    traced = []
+    traced: RowHistories = {}
     for row in wanted:
-        name = row._replace(case=make_opaque(row.case)) if history.redacted else row
-        traced.append(RowHistory(name))
+        changes = traced[row._replace(case=make_opaque(row.case)) if history.redacted else row] = []
         for entry in history.versions:
-            earlier = previous[entry.commit.id]
-            while earlier and earlier not in found:
+            earlier = entry.previous
+            while earlier and (earlier, row) not in found:
                 earlier = previous[earlier]
-            if entry.commit.id in found and found[entry.commit.id][row] != found.get(earlier, {}).get(row):
-                accepted = found[entry.commit.id][row]
+            accepted = found.get((entry.commit.id, row))
+            if entry.baseline and accepted != found.get((earlier, row)):
                 if accepted and history.redacted:
-                    accepted = Accepted(make_opaque(accepted.case), accepted.status, accepted.score, None)
-                traced[-1].changes.append((entry, accepted))
+                    accepted = accepted._replace(case=make_opaque(accepted.case), answer=None)
+                changes.append((entry, accepted))
     return traced
 
 
@@ -102,13 +99,13 @@ def _read_row(baseline: Baseline, case: str | None, row_name: str, masker: Maske
     return None
 
 
-def format_rows(history: History, rows: Sequence[RowHistory]) -> Iterator[str]:
+def format_rows(history: History, rows: RowHistories) -> Iterator[str]:
     has_answers = False
-    for row in rows:
-        yield to_one_line(f"{row.name.label}: {pluralize(len(row.changes), 'change')}, the newest first")
-        for entry, accepted in row.changes:
+    for row, changes in rows.items():
+        yield to_one_line(f"{row.label}: {pluralize(len(changes), 'change')}, the newest first")
+        for entry, accepted in changes:
             verdict = f"{accepted.status} {accepted.score:.3f}" if accepted else "removed"
-            if accepted and accepted.case != row.name.case:
+            if accepted and accepted.case != row.case:
                 verdict += f" as `{accepted.case}`"
             yield to_one_line("  ".join([*label_commit(entry), verdict, describe_commit(entry)]))
             if accepted and accepted.answer is not None:
@@ -121,12 +118,12 @@ def format_rows(history: History, rows: Sequence[RowHistory]) -> Iterator[str]:
         yield "A baseline holds answers only if its suite sets `keep_answers`."
 
 
-def convert_rows(rows: Sequence[RowHistory]) -> list[Mapping[str, Any]]:
+def convert_rows(rows: RowHistories) -> list[Mapping[str, Any]]:
     converted: list[Mapping[str, Any]] = []
-    for row in rows:
+    for row, changes in rows.items():
         commits = []
-        for entry, accepted in row.changes:
-            held = {key: getattr(accepted, key, None) for key in ("case", "status", "score", "answer")}
+        for entry, accepted in changes:
+            held = accepted._asdict() if accepted else dict.fromkeys(Accepted._fields)
             commits.append({**convert_commit(entry), **held})
-        converted.append({"case": row.name.case, "check": row.name.check, "commits": commits})
+        converted.append({"case": row.case, "check": row.check, "commits": commits})
     return converted

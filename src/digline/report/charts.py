@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean
+from typing import NamedTuple
 
 from digline.gate.amounts import find_amount
 from digline.gate.rows import MovedCase, Row, format_amount
@@ -174,8 +175,7 @@ def build_matrices(report: SuiteReport) -> list[ConfusionMatrix]:
     return list(matrices.values())
 
 
-@dataclass(frozen=True, slots=True)
-class TrendPoint:
+class TrendPoint(NamedTuple):
     place: int
     """Which of the values it is."""
     x: float
@@ -183,41 +183,33 @@ class TrendPoint:
     """Both from 0 to 1."""
 
 
-@dataclass(frozen=True, slots=True)
 class Trend:
-    low: float
-    high: float
-    lines: list[list[list[TrendPoint]]]
-    """For each series, its unbroken stretches."""
-
-
-def build_trend(
-    series: Sequence[Sequence[float | None]], *, is_score: bool, breaks: Container[int] = ()
-) -> Trend:
-    """Lays out series that are given the newest first, with the oldest on the left and gaps left open.
+    """Series whose values are given by place, the newest at 0, laid out with the oldest on the left.
 
     Scores span the tenths that hold them all, so that a small move shows. Amounts start at zero.
-    No line joins a place in `breaks` to the one before it in time.
+    Gaps stay open, and no line joins a place in `breaks` to the one before it in time.
     """
-    known = [value for value in chain(*series) if value is not None]
-    if is_score:
-        high = max(math.ceil(round(max(known) * 10, 6)), 1) / 10
-        low = min(math.floor(round(min(known) * 10, 6)) / 10, round(high - 0.1, 1))
-    else:
-        high = max(known) or 1.0
-        low = 0.0
-    return Trend(low, high, [_split_into_stretches(values, low, high, breaks) for values in series])
 
-
-def _split_into_stretches(
-    values: Sequence[float | None], low: float, high: float, breaks: Container[int]
-) -> list[list[TrendPoint]]:
-    stretches: list[list[TrendPoint]] = []
-    for place, value in enumerate(values):
-        if value is None:
-            continue
-        if place == 0 or values[place - 1] is None or place - 1 in breaks:
-            stretches.append([])
-        x = 1 - place / (len(values) - 1) if len(values) > 1 else 0.5
-        stretches[-1].append(TrendPoint(place, x, (value - low) / (high - low)))
-    return stretches
+    def __init__(
+        self,
+        series: Sequence[Mapping[int, float]],
+        places: int,
+        *,
+        is_score: bool,
+        breaks: Container[int] = (),
+    ) -> None:
+        known = list(chain.from_iterable(values.values() for values in series))
+        self.low, self.high = 0.0, max(known) or 1.0
+        if is_score:
+            self.high = max(math.ceil(round(max(known) * 10, 6)), 1) / 10
+            self.low = min(math.floor(round(min(known) * 10, 6)) / 10, round(self.high - 0.1, 1))
+        self.lines: list[list[list[TrendPoint]]] = []
+        """For each series, its unbroken stretches."""
+        for values in series:
+            stretches: list[list[TrendPoint]] = []
+            for place, value in values.items():
+                if place - 1 not in values or place - 1 in breaks:
+                    stretches.append([])
+                x = 1 - place / (places - 1) if places > 1 else 0.5
+                stretches[-1].append(TrendPoint(place, x, (value - self.low) / (self.high - self.low)))
+            self.lines.append(stretches)

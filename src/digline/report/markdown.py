@@ -129,7 +129,7 @@ def _build_sections(report: ReportView) -> Iterator[Section]:
 
 
 def _build_score_sections(report: ReportView) -> Iterator[Section]:
-    summary = table_text.lay_out_summary(report.scores)
+    summary = table_text.Summary(report.scores)
     head = f"| | {' | '.join(summary.headings)} | |\n|---|{'--:|' * len(summary.headings)}---|\n"
     yield _build_section("score", summary.lines, 40, _format_score_line, f"#### Scores\n\n{head}")
     folded = f"<details><summary>{summary.describe_folded()}</summary>\n\n{head}"

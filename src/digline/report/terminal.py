@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from digline.compare.table import Table
-from digline.compare.text import lay_out_summary, list_summary_notes
+from digline.compare.text import Summary, list_summary_notes
 from digline.core.wording import join_names, pluralize
 from digline.gate.rows import Row
 from digline.report import text
@@ -162,7 +162,7 @@ def _list_dips(report: ReportView, verbose: bool) -> Iterator[str]:
 
 
 def _list_scores(table: Table, verbose: bool) -> Iterator[str]:
-    summary = lay_out_summary(table)
+    summary = Summary(table)
     every_line = summary.lines + summary.folded
     shown = every_line if verbose else summary.lines[:_MOST_SCORE_LINES]
     if shown:
