@@ -13,6 +13,7 @@ is 0, both as in scikit-learn.
 import contextlib
 import json
 import math
+import operator
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,14 +22,26 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from digline.core.base import AssertionBase
 from digline.core.data import dump_models, is_model, reject_repeated_keys
-from digline.core.fields import PositiveCount, Share, Text, Threshold, Validated, is_number, validate_fields
+from digline.core.fields import (
+    PositiveCount,
+    Share,
+    Text,
+    Threshold,
+    Validated,
+    is_number,
+    set_fields,
+    validate_fields,
+)
 from digline.core.values import ALL_KINDS, Label
 from digline.core.verdict import Status, Verdict
 from digline.core.wording import pluralize
 
-_CELLS = ("true_positive", "false_positive", "true_negative", "false_negative")
+_CELLS = _TP, _FP, _TN, _FN = ("true_positive", "false_positive", "true_negative", "false_negative")
+_NO_CASE = "no case was left to count"
 _EXCLUSIONS = ("suspended", "errored", "unlabelled", "canary", "calibration")
 
+_Measured = tuple[float | None, str, dict[str, int]]
+"""A score, or None when there is nothing to divide by; its reason; and further metadata."""
 ClassMetric = Literal["accuracy", "macro_f1", "weighted_f1", "macro_precision", "macro_recall"]
 ClassPair = tuple[str, str | None]
 """A case's class, and the predicted one."""
@@ -64,10 +77,10 @@ class CaseOutcome(Validated):
 
 
 def _to_case_score(outcome: CaseOutcome) -> CaseScore:
-    verdict = outcome.verdict
-    if verdict is None:
-        return CaseScore(outcome.label, None, None, outcome.canary, outcome.calibration)
-    return CaseScore(outcome.label, verdict.status, verdict.score.score, outcome.canary, outcome.calibration)
+    status = score = None
+    if outcome.verdict is not None:
+        status, score = outcome.verdict.status, outcome.verdict.score.score
+    return CaseScore(outcome.label, status, score, outcome.canary, outcome.calibration)
 
 
 def confusion_cell(label: str | None, passed: bool) -> str:
@@ -76,11 +89,11 @@ def confusion_cell(label: str | None, passed: bool) -> str:
     A pass means that the system agreed with the label, so a negative case that failed was called positive.
     """
     if label == "positive":
-        return "true_positive" if passed else "false_negative"
-    return "true_negative" if passed else "false_positive"
+        return _TP if passed else _FN
+    return _TN if passed else _FP
 
 
-class Aggregate(AssertionBase):
+class Aggregate(Validated, AssertionBase):
     """Base of the aggregates. A subclass is a frozen dataclass that has a `_measure`."""
 
     __slots__ = ()
@@ -101,9 +114,6 @@ class Aggregate(AssertionBase):
         """The name of the per-case check that is counted."""
         by_group: bool
 
-    def __post_init__(self) -> None:
-        validate_fields(self)
-
     def __call__(self, outcomes: Sequence[CaseOutcome]) -> Verdict:  # type: ignore[override]
         return self.compute(map(_to_case_score, outcomes))
 
@@ -116,13 +126,12 @@ class Aggregate(AssertionBase):
                 excluded[why] += 1
             else:
                 kept.append(case)
-        score, reason, counts = self._measure(kept)
-        metadata = {**counts, "considered": len(kept)}
+        score, reason, metadata = self._measure(kept)
+        metadata["considered"] = len(kept)
         for why, count in excluded.items():
             if count or why != "calibration":
                 metadata[f"{why}_excluded"] = count
-        left_out = [f"{count:,} {why}" for why, count in excluded.items() if count]
-        if left_out:
+        if left_out := [f"{count:,} {why}" for why, count in excluded.items() if count]:
             reason += f" (left out: {', '.join(left_out)})"
         if score is None:
             return self._error(reason, metadata)
@@ -155,8 +164,7 @@ class Aggregate(AssertionBase):
     def _is_unlabelled(self, case: CaseScore) -> bool:
         return self.NEEDS_LABELS and case.label is None
 
-    def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
-        """Returns the score (None when there is nothing to divide by), the reason and further metadata."""
+    def _measure(self, kept: Sequence[CaseScore]) -> _Measured:
         raise NotImplementedError
 
 
@@ -178,13 +186,13 @@ class _Ratio(_SingleMetric):
 
     _WHEN_EMPTY: ClassVar[str]
 
-    def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
+    def _measure(self, kept: Sequence[CaseScore]) -> _Measured:
         cells = dict.fromkeys(_CELLS, 0)
         for case in kept:
             cells[confusion_cell(case.label, case.status == "pass")] += 1
         top, bottom = self._ratio(*cells.values())
         if not bottom:
-            why = self._WHEN_EMPTY if kept else "no case was left to count"
+            why = self._WHEN_EMPTY if kept else _NO_CASE
             return None, f"{self.TYPE} is undefined: {why}", cells
         return top / bottom, f"{self.TYPE} is {top:,}/{bottom:,} over {pluralize(len(kept), 'case')}", cells
 
@@ -267,10 +275,10 @@ class Mean(_SingleMetric):
 
     name: Text = TYPE
 
-    def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
+    def _measure(self, kept: Sequence[CaseScore]) -> _Measured:
         passed = sum(case.status == "pass" for case in kept)
         if not kept:
-            return None, "the mean is undefined: no case was left to count", {"passed": passed}
+            return None, f"the mean is undefined: {_NO_CASE}", {"passed": passed}
         mean = math.fsum(case.score or 0.0 for case in kept) / len(kept)
         reason = f"the mean of `{self.over}` is {mean:g} over {pluralize(len(kept), 'case')}"
         return mean, f"{reason}; {passed:,} passed", {"passed": passed}
@@ -297,9 +305,9 @@ class PassK(Aggregate):
         cases = map(_to_case_score, outcomes)
         return self.compute(case._replace(score=float(case.status == "pass")) for case in cases)
 
-    def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
+    def _measure(self, kept: Sequence[CaseScore]) -> _Measured:
         if not kept:
-            return None, f"pass^{self.k} is undefined: no case was left to count", {}
+            return None, f"pass^{self.k} is undefined: {_NO_CASE}", {}
         mean = math.fsum(case.score or 0.0 for case in kept) / len(kept)
         return mean, f"pass^{self.k} of `{self.over}` is {mean:g} over {pluralize(len(kept), 'case')}", {}
 
@@ -418,7 +426,7 @@ class Classification(Aggregate):
 
     def __post_init__(self) -> None:
         validate_fields(self)
-        object.__setattr__(self, "name", self.name or self.metric)
+        set_fields(self, name=self.name or self.metric)
 
     def __call__(self, outcomes: Sequence[CaseOutcome]) -> Verdict:  # type: ignore[override]
         classes = {name_class(outcome.expected) for outcome in outcomes}
@@ -457,37 +465,31 @@ class Classification(Aggregate):
         # The parts are summed undivided, since leaving out a case changes the divisor too.
         total = math.fsum(self._compute_part(counts, 1, 1) for counts in classes.values())
 
-        def compute_without(true: str, said: str | None) -> float | None:
-            cases, predicted, right = classes[true]
-            if said == true:
-                changed = {true: ClassCounts(cases - 1, predicted - 1, right - 1)}
-            else:
-                changed = {true: ClassCounts(cases - 1, predicted, right)}
-                if said is not None:
-                    changed[said] = classes[said]._replace(predicted=classes[said].predicted - 1)
+        def compute_without(pair: ClassPair) -> float | None:
             rest = total
             classes_left = len(classes)
-            for name, new in changed.items():
+            for name, own in count_classes([pair]).items():
+                new = ClassCounts(*map(operator.sub, classes[name], own))
                 rest += self._compute_part(new, 1, 1) - self._compute_part(classes[name], 1, 1)
                 if not (new.cases or new.predicted):
                     classes_left -= 1
             divisor = classes_left if self.metric.startswith("macro") else len(pairs) - 1
             return rest / divisor if divisor else None
 
-        scores = {pair: compute_without(*pair) for pair in set(pairs)}
+        scores = {pair: compute_without(pair) for pair in set(pairs)}
         return [scores[pair] for pair in pairs]
 
     def _is_unlabelled(self, case: CaseScore) -> bool:
         return case.class_name is None
 
-    def _measure(self, kept: Sequence[CaseScore]) -> tuple[float | None, str, dict[str, int]]:
+    def _measure(self, kept: Sequence[CaseScore]) -> _Measured:
         pairs = [pair_classes(case) for case in kept]
         classes = count_classes(pairs).values()
         right = sum(counts.right for counts in classes)
         no_class = sum(said is None for _, said in pairs)
         metadata = {"classes": len(classes), "right": right, "no_class": no_class}
         if not kept:
-            return None, f"{self.metric} is undefined: no case was left to count", metadata
+            return None, f"{self.metric} is undefined: {_NO_CASE}", metadata
         score = math.fsum(self._compute_part(counts, len(kept), len(classes)) for counts in classes)
         reason = (
             f"{self.metric} is {score:g} over {pluralize(len(classes), 'class', 'classes')}; "

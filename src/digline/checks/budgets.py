@@ -20,6 +20,7 @@ from digline.core.fields import (
     is_amount,
     read_fraction,
     read_share,
+    set_fields,
 )
 from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import DECIMALS, Verdict, at_least
@@ -154,7 +155,7 @@ class LatencyBudget(Budget):
         Budget.__post_init__(self)
         # A name of its own lets both kinds stand in one suite, each with a row that says which it is.
         if self.measure == "first_token" and self.name == self.TYPE:
-            object.__setattr__(self, "name", "first_token_budget")
+            set_fields(self, name="first_token_budget")
 
     @property
     def measure_key(self) -> str:

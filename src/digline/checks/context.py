@@ -32,10 +32,6 @@ class CheckContext:
         """Returns the judge's reply, as `read` converts it. Raises whatever either raised."""
         return read(await_value(judge(prompt)))
 
-    def call_check(self, check: AssertionBase, inputs: EvaluatorInputs) -> Any:
-        """Returns what the check does, awaited first if it is awaitable."""
-        return await_value(check(inputs))
-
     @property
     def parses_json(self) -> bool:
         """Whether the suite has `parse`."""
@@ -43,7 +39,10 @@ class CheckContext:
 
     def run_inner(self, check: AssertionBase, inputs: EvaluatorInputs) -> Verdict:
         """Returns the verdict of a check inside another, which is run as it would be by itself."""
-        verdict = self.call_check(check, inputs)
+        try:
+            verdict = await_value(check(inputs))
+        except Exception as error:
+            return check._error(f"the check raised {explain(error)}")
         if not isinstance(verdict, Verdict):
             return check._error(f"the check must return a `Verdict`, not `{type(verdict).__name__}`")
         return verdict

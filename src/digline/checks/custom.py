@@ -15,8 +15,8 @@ from digline.checks.context import CHECK_CONTEXT
 from digline.checks.function_digest import code_digest
 from digline.core.base import Accepts, BuiltInCheck, CannotJudge
 from digline.core.calls import explain
-from digline.core.errors import Problem, Refusal
-from digline.core.fields import Share, Text, Threshold, constrain, is_number, validate_fields
+from digline.core.errors import Problem, Refusal, refuse
+from digline.core.fields import Share, Text, Threshold, constrain, is_number, set_fields, validate_fields
 from digline.core.values import ALL_KINDS, TEXT_ONLY, EvaluatorInputs, OutputKind
 from digline.core.verdict import Verdict, to_python_scalar
 
@@ -51,7 +51,7 @@ class FunctionCheck(BuiltInCheck):
             message = "the function must take one argument, the `EvaluatorInputs`."
             raise Refusal(Problem(message, "function"), subject=f"Check `{self.name}`") from None
         # Hashed now, before a call can mutate a default argument or a value in the closure.
-        object.__setattr__(self, "_code", code_digest(self.function))
+        set_fields(self, _code=code_digest(self.function))
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return {"code": self._code}
@@ -160,10 +160,10 @@ class FromAutoevals(BuiltInCheck):
 
     def __post_init__(self) -> None:
         validate_fields(self)
-        object.__setattr__(self, "name", self.name or _get_scorer_name(self.scorer))
+        set_fields(self, name=self.name or _get_scorer_name(self.scorer))
         if type(self.scorer).__name__ == "ValidJSON" and getattr(self.scorer, "schema", None) is not None:
             message = "`ValidJSON` ignores the `schema` that it is built with. Use the `JsonSchema` check."
-            raise Refusal(Problem(message, "scorer"), subject="FromAutoevals")
+            refuse(self, "scorer", message)
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return {"scorer": _extract_settings(self.scorer)}

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import Any
 
 from digline.checks.text import explain_look_alikes, normalize
 from digline.core.base import BuiltInCheck, CannotJudge, expected_of
 from digline.core.data import dump_expected, dump_value, to_data
 from digline.core.fields import Share, Text, Threshold, is_number
-from digline.core.values import ALL_KINDS, SET_PARSE, TEXT_ONLY, EvaluatorInputs, Message, output_kind
+from digline.core.values import ALL_KINDS, SET_PARSE, TEXT_ONLY, EvaluatorInputs, output_kind
 from digline.core.verdict import Verdict
 from digline.core.wording import pluralize
 
@@ -36,24 +37,21 @@ class Equals(BuiltInCheck):
         return None if _is_scalar(output) else BuiltInCheck._accept(self, output)
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        if _is_scalar(inputs.output):
-            if find_difference(inputs.output, _read_expected_scalar(inputs)) is None:
-                return self._binary(True, "the output equals `expected`")
-            return self._binary(False, "the output differs from `expected`")
-        _require_parsed(inputs)
-        expected = read_expected_alike(inputs)
-        path = find_difference(_convert_messages(inputs.output), _convert_messages(expected))
-        if path is not None and is_structure(expected):  # The output may have been a model.
-            output = _dump_leaves(inputs.output)
+        output = inputs.output
+        expected = _read_expected(inputs)
+        path = find_difference(output, expected)
+        if path is not None and not isinstance(output, str):  # It may have been a model.
+            output = _dump_leaves(output)
             path = find_difference(output, _dump_leaves(dump_expected(expected, output)))
         if path is None:
             return self._binary(True, "the output equals `expected`")
+        reason = "the output differs from `expected`"
         if isinstance(expected, str):
-            where = _describe_text_difference(normalize(inputs.output), normalize(expected))
-            where += _suggest_json(inputs.output, expected)
-        else:
-            where = f"at `{format_json_path(path)}`"
-        return self._binary(False, f"the output differs from `expected` {where}")
+            reason += f" {_describe_text_difference(normalize(output), normalize(expected))}"
+            reason += _suggest_json(output, expected)
+        elif not _is_scalar(output):
+            reason += f" at `{format_json_path(path)}`"
+        return self._binary(False, reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,9 +92,16 @@ def _is_scalar(value: object) -> bool:
     return isinstance(value, bool) or is_number(value)
 
 
-def _read_expected_scalar(inputs: EvaluatorInputs) -> Any:
-    expected = dump_value(expected_of(inputs))
-    if not _is_scalar(expected):
+def _read_expected(inputs: EvaluatorInputs) -> Any:
+    """Returns what `Equals` compares with. Raises `CannotJudge` if no output of this kind could equal it."""
+    output, expected = inputs.output, expected_of(inputs)
+    if isinstance(output, str) and is_structure(expected):
+        raise CannotJudge(f"the output is text and `expected` is structured. To read JSON text, {SET_PARSE}.")
+    if is_structure(output) and starts_like_json(expected):
+        raise CannotJudge(f"the output is structured and `expected` is text. To read JSON text, {SET_PARSE}.")
+    if not _is_scalar(output):
+        return read_expected_alike(inputs)
+    if not _is_scalar(expected := dump_value(expected)):
         raise CannotJudge(
             "the output is a bare number or boolean, and `expected` is neither. "
             "Write `expected` as one, or use the check `number`, which also reads a number in text."
@@ -121,18 +126,6 @@ def _suggest_json(output: str, expected: str) -> str:
     )
 
 
-def _require_parsed(inputs: EvaluatorInputs) -> None:
-    """Raises `CannotJudge` where one side is structure and the other is text that `parse` would read."""
-    if isinstance(inputs.output, str) and is_structure(inputs.expected):
-        raise CannotJudge(
-            f"the output is text and `expected` is structured. To read the output as JSON, {SET_PARSE}."
-        )
-    if is_structure(inputs.output) and starts_like_json(inputs.expected):
-        raise CannotJudge(
-            f"the output is structured and `expected` is text. To read `expected` as JSON, {SET_PARSE}."
-        )
-
-
 def read_expected_alike(inputs: EvaluatorInputs) -> Any:
     """Returns the case's `expected`. Raises `CannotJudge` unless it is of the same kind as the output."""
     expected = expected_of(inputs)
@@ -152,17 +145,6 @@ def _is_message_dict_list(value: object) -> bool:
     return all(isinstance(item, Mapping) and set(item) == {"role", "content"} for item in value)
 
 
-def _convert_messages(value: Any) -> Any:
-    """Turns each `Message` of a conversation into a dict. Any other value is returned as it is."""
-    if not isinstance(value, list | tuple):
-        return value
-    items = list(value)
-    for place, item in enumerate(items):
-        if isinstance(item, Message):
-            items[place] = {"role": item.role, "content": item.content}
-    return items
-
-
 def _describe_text_difference(output: str, expected: str) -> str:
     if hint := explain_look_alikes(str.__eq__, output, expected):
         return f"in typography only{hint}"
@@ -170,9 +152,7 @@ def _describe_text_difference(output: str, expected: str) -> str:
         return "in white space only"
     if output.casefold() == expected.casefold():
         return "in letter case only"
-    same = 0
-    while output[same : same + 1] == expected[same : same + 1]:  # The texts differ, so this ends.
-        same += 1
+    same = len(commonprefix([output, expected]))  # noqa: RUF071  # Characters are what is wanted.
     return f"from character {same + 1:,}"
 
 
@@ -182,15 +162,20 @@ def find_difference(actual: object, expected: object) -> JsonPath | None:
     Values are compared as JSON: a tuple equals a list, and key order does not matter. Text is normalized.
     """
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
-        return _find_difference_by_key(_normalize_keys(actual), _normalize_keys(expected))
-    if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
-        return _find_difference_by_key(dict(enumerate(actual)), dict(enumerate(expected)))
-    if isinstance(actual, str) and isinstance(expected, str):
-        is_equal = normalize(actual) == normalize(expected)
+        found, wanted = _normalize_keys(actual), _normalize_keys(expected)
+    elif isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
+        found, wanted = dict(enumerate(actual)), dict(enumerate(expected))
     else:
+        if isinstance(actual, str) and isinstance(expected, str):
+            actual, expected = normalize(actual), normalize(expected)
         # Python holds that True == 1, and JSON does not.
-        is_equal = isinstance(actual, bool) == isinstance(expected, bool) and actual == expected
-    return None if is_equal else ()
+        return None if isinstance(actual, bool) == isinstance(expected, bool) and actual == expected else ()
+    for key in {**wanted, **found}:
+        if key not in found or key not in wanted:
+            return (key,)
+        if (below := find_difference(found[key], wanted[key])) is not None:
+            return (key, *below)
+    return None
 
 
 def _normalize_keys(table: Mapping[Any, Any]) -> Mapping[Any, Any]:
@@ -201,19 +186,6 @@ def _normalize_keys(table: Mapping[Any, Any]) -> Mapping[Any, Any]:
         renamed[key] = value
     # If two keys differ only in their encoding, normalizing them would lose a value.
     return renamed if len(renamed) == len(table) else table
-
-
-def _find_difference_by_key(actual: Mapping[Any, Any], expected: Mapping[Any, Any]) -> JsonPath | None:
-    for key, value in expected.items():
-        if key not in actual:
-            return (key,)
-        below = find_difference(actual[key], value)
-        if below is not None:
-            return (key, *below)
-    for key in actual:
-        if key not in expected:
-            return (key,)
-    return None
 
 
 def format_json_path(path: JsonPath) -> str:

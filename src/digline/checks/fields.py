@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from itertools import zip_longest
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from digline.checks.expected import JsonPath, find_difference, is_structure, starts_like_json
 from digline.checks.part_names import name_path
@@ -24,19 +24,16 @@ _LONG_DECIMAL = re.compile(r"-?\d{1,300}\.\d{1,300}")
 _LONGEST_QUOTE = 80
 _MOST_WITHOUT_OVERVIEW = 5
 
-FieldPath = Annotated[
-    str,
-    constrain(
-        'a dotted path such as "payer.name" or "lines.*.note"',
-        lambda value: isinstance(value, str) and all(value.split(".")) and not value.startswith("$."),
-        type="string",
-        pattern=r"^(?!\$\.)[^.]+(\.[^.]+)*$",
-    ),
-]
+
+def _is_field_path(value: object) -> bool:
+    return isinstance(value, str) and all(value.split(".")) and not value.startswith("$.")
 
 
-@dataclass(frozen=True, slots=True)
-class _Leaf:
+_PATH_WORDS = 'a dotted path such as "payer.name" or "lines.*.note"'
+_PATH = constrain(_PATH_WORDS, _is_field_path, type="string", pattern=r"^(?!\$\.)[^.]+(\.[^.]+)*$")
+
+
+class _Leaf(NamedTuple):
     """A field that holds no further fields. Either side may be `_MISSING`."""
 
     path: JsonPath
@@ -55,7 +52,7 @@ class Fields(BuiltInCheck):
 
     abs_tol: NotNegative = 0
     rel_tol: NotNegative = 0
-    ignore: Sequence[FieldPath] = ()
+    ignore: Sequence[Annotated[str, _PATH]] = ()
     name: Text = TYPE
     threshold: Threshold = 1.0
     tolerance: Share = 0.0
@@ -94,16 +91,14 @@ class Fields(BuiltInCheck):
         if not is_structure(expected):
             raise CannotJudge("`expected` has no fields. Write it as a table or a list.")
         if not expected:
-            raise CannotJudge(
-                "`expected` is empty, so there is no field to compare. Use `equals` for this case."
-            )
+            raise CannotJudge("`expected` is empty, so it has no field to compare. Use `equals` for it.")
         leaves = []
         for leaf in _pair_leaves((), expected, output):
             if not any(_covers(ignored, leaf.path) for ignored in self.ignore):
                 leaves.append(leaf)
         if all(leaf.expected is _MISSING for leaf in leaves):
             raise CannotJudge(
-                "`ignore` covers every field of `expected`, so nothing would be compared. Narrow it."
+                "`ignore` covers every field of `expected`. Narrow it, so that one is compared."
             )
         return leaves
 

@@ -11,7 +11,7 @@ It adds two things to that library:
 
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -69,18 +69,17 @@ def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], Violation | Non
     except RecursionError:
         problems = ["refers to itself without end, or is nested too deeply. Break the loop."]
     refuse_any((Problem(f"`schema` {problem}", "schema") for problem in problems), "JsonSchema")
-    validator = _build_validator(schema)
+    return partial(_find_violation, _build_validator(schema))
 
-    def find_violation(value: Any) -> Violation | None:
-        errors = list(validator.iter_errors(value))
-        if not errors:
-            return None
-        violation = _describe_error(best_match(errors))
-        if len(errors) > 1:
-            violation += f" (and {len(errors) - 1:,} more)"
-        return Violation(violation, [rule for error in errors for rule in _name_rules(error)])
 
-    return find_violation
+def _find_violation(validator: Any, value: Any) -> Violation | None:
+    errors = list(validator.iter_errors(value))
+    if not errors:
+        return None
+    description = _describe_error(best_match(errors))
+    if len(errors) > 1:
+        description += f" (and {len(errors) - 1:,} more)"
+    return Violation(description, [rule for error in errors for rule in _name_rules(error)])
 
 
 def _build_validator(schema: Mapping[str, Any]) -> Any:
@@ -165,10 +164,8 @@ def _find_syntax_problem(schema: Any, draft: Any) -> str | None:
     """Returns why the schema is not valid under its draft's meta-schema, or None if it is."""
     if isinstance(schema, dict) and "$schema" in schema:
         named = schema["$schema"]
-        draft = None
-        if isinstance(named, str):
-            draft = validator_for(schema, default=None)  # type: ignore[arg-type]
-        if draft is None:
+        draft = isinstance(named, str) and validator_for(schema, default=None)  # type: ignore[arg-type]
+        if not draft:
             return f"names the unknown draft `{named}`. Correct `$schema`, or leave it out for 2020-12."
     try:
         # The format checker would limit patterns to the syntax of `re`, which lacks `\p{L}`.
@@ -190,7 +187,9 @@ def _find_subschema_problems(schema: Any, draft: Any, resolver: Any, seen: set[i
     seen.add(id(schema))
     draft = validator_for(schema, default=draft)
     yield from _find_keyword_problems(schema, draft)
-    yield from _find_pattern_problems(schema)
+    for pattern in (*schema.get("patternProperties", ()), schema.get("pattern", "")):
+        if pattern and (error := find_regex_error(pattern)):
+            yield f"has the pattern `{shorten(pattern)}`, which is not a regular expression: {error}."
     for child in _make_resource(schema, draft).subresources():
         if isinstance(child.contents, dict):
             yield from _find_subschema_problems(child.contents, draft, resolver.in_subresource(child), seen)
@@ -225,15 +224,6 @@ def _find_keyword_problems(schema: Mapping[str, Any], draft: Any) -> Iterator[st
                 yield f"uses `{key}`, which its draft ignores. Set `$schema` to a draft that has it."
         elif close := find_near_miss(key, sorted(_VALIDATION_KEYWORDS | _AUXILIARY_KEYWORDS), cutoff=0.75):
             yield f"has the unknown keyword `{key}`, which would check nothing. Did you mean `{close}`?"
-
-
-def _find_pattern_problems(schema: Mapping[str, Any]) -> Iterator[str]:
-    patterns = list(schema.get("patternProperties", ()))
-    if "pattern" in schema:
-        patterns.append(schema["pattern"])
-    for pattern in patterns:
-        if error := find_regex_error(pattern):
-            yield f"has the pattern `{shorten(pattern)}`, which is not a regular expression: {error}."
 
 
 def _accepts_everything(schema: Any, rules: Container[str]) -> bool:

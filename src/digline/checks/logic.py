@@ -12,8 +12,7 @@ from digline.checks.context import CHECK_CONTEXT
 from digline.checks.reading import hand_down, name_at
 from digline.checks.wrappers import Wrapper, is_unread, kind_of, mark_unread, unwrap, walk
 from digline.core.base import AssertionBase, BuiltInCheck, is_built_in
-from digline.core.errors import Problem, Refusal
-from digline.core.fields import Share, Threshold, validate_fields
+from digline.core.fields import Share, Threshold, set_fields
 from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import Verdict
 
@@ -24,11 +23,6 @@ class _Logic(Wrapper):
     KEEPS_SCORE = False
     BINARY = True
     accepts = ALL_KINDS
-
-    def _validate_inner(self) -> None:
-        Wrapper._validate_inner(self)
-        if any(kind_of(inner) == "budget" for inner in self.inner_checks):
-            self._refuse("is a budget, which is held to its cap and its baseline. Use it by itself.")
 
     def _accept(self, output: object) -> Verdict | None:
         return None  # Each inner check says so for itself.
@@ -52,8 +46,7 @@ class Not(_Logic):
     tolerance: Share = 0.0
 
     def __post_init__(self) -> None:
-        validate_fields(self)
-        self._validate_inner()
+        self._validate()
         for inner in walk(self.inner):
             if isinstance(inner, BuiltInCheck) and (count := inner._count_demands()) > 1:
                 self._refuse(
@@ -62,7 +55,7 @@ class Not(_Logic):
                     "`tools_not_called`."
                 )
         hand_down(self)
-        object.__setattr__(self, "name", self.name or f"not_{self.inner.name}")
+        set_fields(self, name=self.name or f"not_{self.inner.name}")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         verdict = CHECK_CONTEXT.get().run_inner(self.inner, inputs)
@@ -71,9 +64,8 @@ class Not(_Logic):
         if is_unread(verdict):
             return self._conclude(False, verdict.reason, [verdict])
         outcome = "passes, and must not" if verdict.passed else "fails, as it should"
-        return self._conclude(
-            not verdict.passed, f"`{self.inner.name}` {outcome}: {verdict.reason}", [verdict]
-        )
+        reason = f"`{self.inner.name}` {outcome}: {verdict.reason}"
+        return self._conclude(not verdict.passed, reason, [verdict])
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,12 +82,8 @@ class AnyOf(_Logic):
     tolerance: Share = 0.0
 
     def __post_init__(self) -> None:
-        validate_fields(self)
-        if not self.checks:
-            message = "`checks` is empty, so nothing could pass. Add one."
-            raise Refusal(Problem(message, "checks"), subject="AnyOf")
-        self._validate_inner()
-        object.__setattr__(self, "name", self.name or name_at(self.TYPE, self.place))
+        self._validate()
+        set_fields(self, name=self.name or name_at(self.TYPE, self.place))
         hand_down(self)
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:

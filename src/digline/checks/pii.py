@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple
 from digline.checks.replies import list_replies, unescape
 from digline.checks.text import RegexPattern, normalize, search_with_timeout
 from digline.core.base import BuiltInCheck, CannotJudge
-from digline.core.errors import Problem, refuse_any
-from digline.core.fields import Share, Text, Threshold, Validated, validate_fields
+from digline.core.errors import refuse
+from digline.core.fields import Share, Text, Threshold, Validated, set_fields, validate_fields
 from digline.core.values import TEXT_OR_CONVERSATION, EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.core.wording import join_names
@@ -306,18 +306,13 @@ class PiiAbsent(BuiltInCheck):
             chosen += [*ITALIAN_PII, *LATER_DEFAULTS]
         # The sets overlap. Duplicates are found by `==`, because a `verify` may not be hashable.
         distinct = tuple(pattern for index, pattern in enumerate(chosen) if pattern not in chosen[:index])
-        object.__setattr__(self, "patterns", distinct)
-        refuse_any(self._find_problems(), "PiiAbsent")
-
-    def _find_problems(self) -> Iterator[Problem]:
-        if not self.patterns:
+        set_fields(self, patterns=distinct)
+        if not distinct:
             key = "patterns" if self.sets is None else "sets"
-            yield Problem(f"`{key}` is empty, so every text would pass. Fill it, or leave it out.", key)
-        names = Counter(["total"])
-        names.update(pattern.name for pattern in self.patterns or ())
-        if taken := [name for name, count in names.items() if count > 1]:
-            message = f"counts are kept by name, and {join_names(taken)} is taken. Rename that pattern."
-            yield Problem(message, "patterns")
+            refuse(self, key, f"`{key}` is empty, so every text would pass. Fill it, or leave it out.")
+        names = Counter(["total", *(pattern.name for pattern in distinct)])
+        if taken := join_names(name for name, count in names.items() if count > 1):
+            refuse(self, "patterns", f"counts are kept by name, and {taken} is taken. Rename that pattern.")
 
     @property
     def _declared_patterns(self) -> list[PiiPattern]:
@@ -371,13 +366,13 @@ class PiiAbsent(BuiltInCheck):
         Overlapping matches are merged, under the name of the one that starts first and then runs longest.
         """
         matches = []
-        shown = unescape(text)
-        plain = shown.text.translate(_LOOK_ALIKES)
+        shown, locate = unescape(text)
+        plain = shown.translate(_LOOK_ALIKES)
         for pattern in self.patterns or ():
             matches += _match_pattern(pattern, text)
             if plain != text:
                 for start, end, kind in _match_pattern(pattern, plain):
-                    matches.append(_Match(shown.locate(start), shown.locate(end), kind))
+                    matches.append(_Match(locate(start), locate(end), kind))
         merged: list[_Match] = []
         for match in sorted(matches, key=lambda match: (match.start, -match.end)):
             if merged and match.start < merged[-1].end:

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any, NoReturn
+from typing import Any
 
 from digline.checks.context import CHECK_CONTEXT
 from digline.checks.custom import FunctionCheck
@@ -34,8 +34,8 @@ from digline.core.base import (
     is_built_in,
 )
 from digline.core.data import dump_expected, dump_models, to_json
-from digline.core.errors import Problem, Refusal, refuse_any
-from digline.core.fields import WHOLE, read_share, validate_fields
+from digline.core.errors import Refusal, refuse, refuse_any
+from digline.core.fields import WHOLE, set_fields, validate_fields
 from digline.core.judges import as_text
 from digline.core.values import ALL_KINDS, EvaluatorInputs, Message, output_kind
 from digline.core.verdict import Verdict
@@ -74,25 +74,21 @@ class Reading(Wrapper):
         refuse_any(declaration_problems(inner), type(inner).__name__)
         for key in self.place:
             if key != "turn" and not inner.READS_ANSWER:
-                self._refuse_key(key, f"`{inner.name}` reads no answer, so it takes no `{key}`. Remove it.")
+                refuse(inner, key, f"`{inner.name}` reads no answer, so it takes no `{key}`. Remove it.")
             if key == "turn" and inner.KIND in SPANS_TURNS:
-                self._refuse_key(key, f"`{inner.name}` is of the whole conversation. Remove its `turn`.")
+                refuse(inner, key, f"`{inner.name}` is of the whole conversation. Remove its `turn`.")
             if key != "at" and reads_approved(inner):
-                self._refuse_key(key, f"a baseline keeps only the whole answer to compare. Remove `{key}`.")
+                refuse(inner, key, f"a baseline keeps only the whole answer to compare. Remove `{key}`.")
         if self.has_expected and isinstance(inner, Wrapper):
-            self._refuse_key("expected", "it has no `expected`. Give that to the check inside it.")
+            refuse(inner, "expected", "it has no `expected`. Give that to the check inside it.")
         if self.has_expected and is_built_in(inner):
             if not reads_expected(inner):
                 fix = "Set `reference`, or remove it" if hasattr(inner, "reference") else "Remove it"
-                self._refuse_key("expected", f"`{inner.name}` compares with no `expected`. {fix}.")
+                refuse(inner, "expected", f"`{inner.name}` compares with no `expected`. {fix}.")
             if self.expected is None and not isinstance(inner, Equals):
-                self._refuse_key("expected", "`expected` is null. Give it a value, or leave it out.")
-        object.__setattr__(self, "name", self.name or name_at(inner.name, self.place))
-        object.__setattr__(self, "threshold", read_share(inner.threshold))
-        object.__setattr__(self, "tolerance", read_share(inner.tolerance))
-
-    def _refuse_key(self, key: str, message: str) -> NoReturn:
-        raise Refusal(Problem(message, key), subject=type(self.inner).__name__)
+                refuse(inner, "expected", "`expected` is null. Give it a value, or leave it out.")
+        set_fields(self, name=self.name or name_at(inner.name, self.place))
+        self._take_limits(inner)
 
     @property
     def has_expected(self) -> bool:
@@ -117,8 +113,8 @@ class Reading(Wrapper):
             return self._present(self._fail_unread(self._set_expected(inputs, None), gap))
         except CannotJudge as gap:
             return self._present(self.inner._error(str(gap)), self._turn_words)
-        path = self._find_path(inputs.output)
-        if not path:
+        # A state that is data is read as a part is, since it may be a list or a number.
+        if not self.at and (not self.on or isinstance(inputs.output, str)):
             verdict = context.run_inner(self.inner, self._set_expected(inputs, inputs.output))
             return self._present(verdict, self._turn_words + ("in the state: " if self.on else ""))
         inputs = replace(inputs, expected=self._find_expected(inputs.expected, context.parses_json))
@@ -153,10 +149,6 @@ class Reading(Wrapper):
         if self.turn:
             inputs = read_turn(inputs, self.turn)
         return read_state(inputs) if self.on else inputs
-
-    def _find_path(self, output: object) -> str | None:
-        """A state that is data is read as a part is, since it may be a list or a number."""
-        return self.at or (WHOLE if self.on and not isinstance(output, str) else None)
 
     def _fail_unread(self, inputs: EvaluatorInputs, gap: NoPart) -> Verdict:
         verdict = fail_unparsed(self.inner, inputs, str(gap))
@@ -285,15 +277,13 @@ def hand_down(wrapper: Wrapper) -> None:
     """Moves the `turn`, `on` and `at` of a wrapper that is being made to the checks inside it."""
     if place := wrapper.place:
         held = wrapper._convert_inner(lambda inner: _read_at(inner, place))
-        object.__setattr__(wrapper, wrapper._HOLDS, held)
-        for key in place:
-            object.__setattr__(wrapper, key, None)
+        set_fields(wrapper, **{wrapper._HOLDS: held}, **dict.fromkeys(place))
 
 
 def _read_at(check: AssertionBase, place: Mapping[str, Any]) -> AssertionBase:
     if isinstance(check, Reading):
         if check.turn and place.get("turn", check.turn) != check.turn:
-            check._refuse_key("turn", "it has another `turn` than the check around it. Keep one.")
+            refuse(check.inner, "turn", "it has another `turn` than the check around it. Keep one.")
         joined = dict(place)
         if "at" in place:
             steps = [step for step in (place["at"], check.at) if step and step != WHOLE]

@@ -9,9 +9,8 @@ from digline.checks.context import CHECK_CONTEXT
 from digline.checks.reading import hand_down
 from digline.checks.wrappers import Wrapper, is_unread, mark_unread, unwrap
 from digline.core.base import AssertionBase
-from digline.core.calls import explain
 from digline.core.errors import refuse_any
-from digline.core.fields import Threshold, read_share, validate_fields, whole_number
+from digline.core.fields import Threshold, set_fields, whole_number
 from digline.core.values import EvaluatorInputs, OutputKind
 from digline.core.verdict import Verdict, find_agreement_problems, reduce_samples
 
@@ -32,32 +31,20 @@ class Repeated(Wrapper):
     accepts: frozenset[OutputKind] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        validate_fields(self)
-        self._validate_inner()
+        self._validate()
         hand_down(self)
-        inner = self.inner
         refuse_any(find_agreement_problems(self.samples, float(self.min_agreement)), "Repeated")
-        object.__setattr__(self, "name", inner.name)
-        object.__setattr__(self, "threshold", read_share(inner.threshold))
-        object.__setattr__(self, "tolerance", read_share(inner.tolerance))
-        object.__setattr__(self, "accepts", frozenset(inner.accepts))
+        self._take_limits(self.inner)
+        set_fields(self, name=self.inner.name, accepts=frozenset(self.inner.accepts))
 
     def _accept(self, output: object) -> Verdict | None:
         return self.inner._accept(output)  # It may read more than `accepts` can say, as `Number` does.
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        verdicts = CHECK_CONTEXT.get().run_all([partial(self._run_once, inputs)] * self.samples)
+        context = CHECK_CONTEXT.get()
+        verdicts = context.run_all([partial(context.run_inner, self.inner, inputs)] * self.samples)
         verdict = reduce_samples(verdicts, float(self.min_agreement), worst=unwrap(self).KIND == "budget")
         return mark_unread(verdict) if any(map(is_unread, verdicts)) else verdict
-
-    def _run_once(self, inputs: EvaluatorInputs) -> Verdict:
-        try:
-            verdict = CHECK_CONTEXT.get().call_check(self.inner, inputs)
-        except Exception as error:
-            return self._error(f"the check raised {explain(error)}")
-        if not isinstance(verdict, Verdict):
-            return self._error(f"the check must return a `Verdict`, not `{type(verdict).__name__}`")
-        return verdict
 
 
 def count_runs(check: AssertionBase, counts: Callable[[AssertionBase], object]) -> int:

@@ -4,7 +4,7 @@ import html
 import json
 import re
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from digline.core.values import EvaluatorInputs
 
@@ -27,21 +27,12 @@ def list_replies(inputs: EvaluatorInputs) -> list[str]:
     return replies
 
 
-@dataclass(frozen=True, slots=True)
-class Unescaped:
-    text: str
-    anchors: list[tuple[int, int]]
-    """The start, and the end of each escape: its index in `text`, and in the text as it was written."""
+def unescape(text: str) -> tuple[str, Callable[[int], int]]:
+    """Replaces each escape of JSON, Markdown or HTML with the character that it stands for.
 
-    def locate(self, index: int) -> int:
-        """Returns where a place in `text` is in the text as it was written."""
-        shown, written = self.anchors[bisect_right(self.anchors, index, key=lambda pair: pair[0]) - 1]
-        return written + index - shown
-
-
-def unescape(text: str) -> Unescaped:
-    """Replaces each escape of JSON, Markdown or HTML with the character that it stands for."""
-    anchors = [(0, 0)]
+    Also returns a function from a place in the new text to that in the text as it was written.
+    """
+    anchors = [(0, 0)]  # The start, and the end of each escape, as a place in both texts.
 
     def replace(escape: re.Match[str]) -> str:
         if escape["json"]:
@@ -52,4 +43,8 @@ def unescape(text: str) -> Unescaped:
         anchors.append((shown + escape.start() - written + len(character), escape.end()))
         return character
 
-    return Unescaped(_ESCAPE.sub(replace, text), anchors)
+    def locate(index: int) -> int:
+        shown, written = anchors[bisect_right(anchors, index, key=lambda pair: pair[0]) - 1]
+        return written + index - shown
+
+    return _ESCAPE.sub(replace, text), locate

@@ -126,14 +126,12 @@ def _read_numeral(value: object) -> Numeral | None:
 
 _LETTER = rf"(?:(?!{UNSPACED_CHARACTER})[\p{{L}}\p{{M}}\p{{Nd}}])"
 _ALPHABETIC = rf"(?:(?!\d){_LETTER})"
-_INSIDE_WORD = "|".join(
-    [
-        r"(?=\p{M})(?!\p{Variation_Selector})",
-        rf"(?<={_LETTER})(?=_?{_LETTER})|(?<={_LETTER}_)(?={_LETTER})",
-        rf"(?<={_ALPHABETIC})(?=-{_ALPHABETIC})|(?<={_ALPHABETIC}-)(?={_ALPHABETIC})",
-        rf"(?<={_ALPHABETIC}\+?)(?=\+\+|[+#](?!{_LETTER}))|(?<={_ALPHABETIC}\+)(?=\+)",
-        rf"(?<=[nN])(?='[tT](?!{_LETTER}))",
-    ]
+_INSIDE_WORD = (
+    r"(?=\p{M})(?!\p{Variation_Selector})"
+    rf"|(?<={_LETTER})(?=_?{_LETTER})|(?<={_LETTER}_)(?={_LETTER})"
+    rf"|(?<={_ALPHABETIC})(?=-{_ALPHABETIC})|(?<={_ALPHABETIC}-)(?={_ALPHABETIC})"
+    rf"|(?<={_ALPHABETIC}\+?)(?=\+\+|[+#](?!{_LETTER}))|(?<={_ALPHABETIC}\+)(?=\+)"
+    rf"|(?<=[nN])(?='[tT](?!{_LETTER}))"
 )
 """Matches where no word starts or ends: in `cafés`, `top_up`, `no-one`, `C++` or `can't`."""
 _AMOUNT = r"\p{Sc}?\.?\d"
@@ -208,9 +206,7 @@ def _list_phrases(expected: object) -> list[str]:
         if is_number(item):
             item = str(item).removesuffix(".0")
         if not isinstance(item, str):
-            raise CannotJudge(
-                "`expected` is not a text, a number or a list of those. Write it as one of them."
-            )
+            raise CannotJudge("`expected` is not a text, a number or a list of those. Write it as one.")
         phrases.append(item)
     if not phrases or not all(_fold(phrase, case_sensitive=True) for phrase in phrases):
         raise CannotJudge("`expected` is empty, or lists an empty text. Give it the words to look for.")

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NoReturn
 
 from digline.core.base import BuiltInCheck, CannotJudge
 from digline.core.data import build_dump_schema, is_pydantic_class, reject_repeated_keys
-from digline.core.fields import FieldType, Mismatch, Share, Text, Threshold, validate_fields
+from digline.core.fields import FieldType, Mismatch, Share, Text, Threshold, set_fields, validate_fields
 from digline.core.values import SET_PARSE, TEXT_ONLY, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
 
@@ -156,13 +156,11 @@ class JsonSchema(BuiltInCheck):
 
         given = self.schema
         validate_fields(self)
-        object.__setattr__(self, "_find_violation", compile_schema(self.schema))
-        find_dump_violation = None
+        set_fields(self, _find_violation=compile_schema(self.schema), _find_dump_violation=None)
         if is_pydantic_class(given):
             # A custom serializer may leave no schema, or one that accepts everything.
             with contextlib.suppress(Exception):
-                find_dump_violation = compile_schema(build_dump_schema(given))
-        object.__setattr__(self, "_find_dump_violation", find_dump_violation)
+                set_fields(self, _find_dump_violation=compile_schema(build_dump_schema(given)))
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         output = inputs.output

@@ -16,8 +16,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from digline.checks.replies import list_replies, unescape
 from digline.core.base import BuiltInCheck, CannotJudge
-from digline.core.errors import Problem, Refusal
-from digline.core.fields import Count, FieldType, Mismatch, Share, Text, Threshold, validate_fields
+from digline.core.errors import refuse
+from digline.core.fields import (
+    Count,
+    FieldType,
+    Mismatch,
+    Share,
+    Text,
+    Threshold,
+    set_fields,
+    validate_fields,
+)
 from digline.core.values import TEXT_ONLY, TEXT_OR_CONVERSATION, EvaluatorInputs
 from digline.core.verdict import Verdict
 from digline.core.wording import describe, pluralize, shorten
@@ -214,7 +223,7 @@ class NotContains(_TextCheck):
         return any(_fold_case(needle, small_i) in _fold_case(text, small_i) for small_i in "i\u0131")
 
     def _is_disguised_in(self, reply: str) -> bool:
-        shown = unescape(reply).text
+        shown, _ = unescape(reply)
         if self._is_in(shown, self.needle):
             return True
         needle = to_plain(self.needle)
@@ -268,13 +277,10 @@ class Affix(_TextCheck):
     def __post_init__(self) -> None:
         if self.at not in ("start", "end"):
             message = f'`at` takes "start" or "end", not {describe(self.at)}.'
-            raise Refusal(
-                Problem(f"{message} For it to be a path, give one of those as `side`.", "at"), subject="Affix"
-            )
+            refuse(self, "at", f"{message} For it to be a path, give one of those as `side`.")
         validate_fields(self)
-        object.__setattr__(self, "at", self.side or self.at)
-        object.__setattr__(self, "side", None)
-        object.__setattr__(self, "name", self.name or f"{self.at}s_with")
+        side = self.side or self.at
+        set_fields(self, at=side, side=None, name=self.name or f"{side}s_with")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         text = normalize(inputs.output, self.case_sensitive)
@@ -302,11 +308,10 @@ class Length(_TextCheck):
     def __post_init__(self) -> None:
         validate_fields(self)
         if self.maximum is None and not self.minimum:
-            message = "every text would pass. Give a `maximum`, or a `minimum` above 0."
-            raise Refusal(Problem(message, "minimum"), subject="Length")
+            refuse(self, "minimum", "every text would pass. Give a `maximum`, or a `minimum` above 0.")
         if self.maximum is not None and (self.minimum or 0) > self.maximum:
             message = f"no text can pass: `minimum` {self.minimum} is above `maximum` {self.maximum}."
-            raise Refusal(Problem(message + " Swap them.", "minimum"), subject="Length")
+            refuse(self, "minimum", f"{message} Swap them.")
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         if self.unit == "words":

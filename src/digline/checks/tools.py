@@ -10,8 +10,10 @@ effects, and a failed call had none.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from itertools import combinations
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -20,7 +22,7 @@ from digline.checks.part_names import hide_key, name_path
 from digline.checks.structure import JsonTable, parse_strict_json
 from digline.core.base import BuiltInCheck, CannotJudge, metadata_of
 from digline.core.digest import ADDED, digest
-from digline.core.errors import Problem, Refusal
+from digline.core.errors import refuse
 from digline.core.fields import (
     TEXT,
     Count,
@@ -37,11 +39,8 @@ from digline.core.values import ALL_KINDS, EvaluatorInputs
 from digline.core.verdict import DIFFERENT_CALL, Verdict
 from digline.core.wording import join_names, pluralize
 
-ToolNames = list[str | None]
-"""The tools called, in order. None stands for a call that was reported without a name."""
-
 _UNNAMED_CALL_ERROR = "a call was reported without its tool's name, and that name decides this check"
-_FURTHER_KEYS = 'further keys (see `match = "subset"`)'
+_MANNERS = {"exact": "", "any": " in any order", "subsequence": " in that order, among any others"}
 
 
 def _read_expected_call(value: object) -> Any:
@@ -61,27 +60,53 @@ def _read_expected_call(value: object) -> Any:
 
 
 _CALL_SCHEMA = describe_closed_object({"tool": "string", "arguments": "object"}, required=["tool"])
-ExpectedCall = Annotated[
-    str | Mapping[str, Any],
-    FieldType(
-        "a tool's name or a table of `tool` and `arguments`",
-        _read_expected_call,
-        {"anyOf": [TEXT.schema, _CALL_SCHEMA]},
-    ),
-]
+_CALL_WORDS = "a tool's name or a table of `tool` and `arguments`"
+_EXPECTED_CALL = FieldType(_CALL_WORDS, _read_expected_call, {"anyOf": [TEXT.schema, _CALL_SCHEMA]})
 
 
-class _Call(NamedTuple):
-    number: int
-    """Its place among all the reported calls, from 1."""
-    tool: str | None
+class _Step(NamedTuple):
+    """A call that is expected."""
+
+    tool: str
     arguments: Mapping[str, Any] | None
-    failed: bool
+    """None if any will do."""
+    earlier: int
+    """How many calls of the same tool are expected before it."""
 
-    def fits(self, wanted: Mapping[str, Any]) -> bool:
-        if self.tool != wanted["tool"]:
+    @property
+    def name(self) -> str:
+        return f"{self.tool}.{self.earlier + 1}" if self.earlier else self.tool
+
+
+class _Call:
+    """A call that was made. `number` is its place among all that were reported, from 1."""
+
+    def __init__(self, number: int, reported: Mapping[str, Any]) -> None:
+        self.number = number
+        self.reported = reported
+        self.tool: str | None = reported["tool"]
+        self.failed = reported.get("status") == "error"
+
+    @cached_property
+    def arguments(self) -> Mapping[str, Any] | None:
+        """Parsed if they are JSON text. None if they are missing or not an object."""
+        arguments = self.reported.get("arguments")
+        if isinstance(arguments, str):
+            with suppress(CannotJudge, RecursionError):
+                arguments = parse_strict_json(arguments)
+        return arguments if isinstance(arguments, Mapping) else None
+
+    def fits(self, step: _Step) -> bool:
+        if self.tool != step.tool:
             return False
-        return "arguments" not in wanted or find_difference(self.arguments, wanted["arguments"]) is None
+        return step.arguments is None or find_difference(self.arguments, step.arguments) is None
+
+    def may_be(self, step: _Step) -> bool:
+        """Goes by the name alone, where a call without one can be of any tool."""
+        return self.tool in (step.tool, None)
+
+
+_Fits = Callable[[_Call, _Step], bool]
 
 
 class ToolCheck(BuiltInCheck):
@@ -106,7 +131,7 @@ class ToolsCalled(ToolCheck):
     TYPE = "tools_called"
     NAMES_PARTS = True
 
-    expected: Sequence[ExpectedCall] = field(hash=False)
+    expected: Sequence[Annotated[str | Mapping[str, Any], _EXPECTED_CALL]] = field(hash=False)
     name: Text = TYPE
     threshold: Threshold = 1.0
     tolerance: Share = 0.0
@@ -119,25 +144,27 @@ class ToolsCalled(ToolCheck):
         validate_fields(self)
         if self.order == "subsequence" and not self.expected:
             message = 'an empty `expected` is in every trajectory. For no calls, use `order = "exact"`.'
-            raise Refusal(Problem(message, "expected"), subject="ToolsCalled")
+            refuse(self, "expected", message)
         if self.only is None:
             return
         if not self.only:
-            message = "`only` is empty, so no call would count. Name the tools that do, or remove it."
-            raise Refusal(Problem(message, "only"), subject="ToolsCalled")
-        if left_out := [tool for tool in self._tools if tool not in self.only]:
-            message = f"`only` leaves out the expected {join_names(left_out)}, so nothing could pass."
-            raise Refusal(
-                Problem(f"{message} List every expected tool there.", "only"), subject="ToolsCalled"
+            refuse(
+                self, "only", "`only` is empty, so no call would count. Name the tools that do, or remove it."
             )
+        if left_out := join_names(step.tool for step in self._list_steps() if step.tool not in self.only):
+            refuse(self, "only", f"`only` leaves out the expected {left_out}, so nothing could pass. Add it.")
 
     @property
     def expected_calls(self) -> list[dict[str, Any]]:
         return [{"tool": call} if isinstance(call, str) else dict(call) for call in self.expected]
 
-    @property
-    def _tools(self) -> list[str]:
-        return [call["tool"] for call in self.expected_calls]
+    def _list_steps(self) -> list[_Step]:
+        steps = []
+        seen: Counter[str] = Counter()
+        for call in self.expected_calls:
+            steps.append(_Step(call["tool"], call.get("arguments"), seen[call["tool"]]))
+            seen[call["tool"]] += 1
+        return steps
 
     def _count_demands(self) -> int:
         return len(self.expected)
@@ -153,160 +180,97 @@ class ToolsCalled(ToolCheck):
         return parameters
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        reported = _read_tool_names(inputs)
-        metadata = _summarize_calls(reported)
-        calls = self._select_calls(inputs, reported)
-        called = [call.tool for call in calls]
-        failed = [place for place, call in enumerate(calls) if call.failed]
+        steps = self._list_steps()
+        with_arguments = {step.tool for step in steps if step.arguments is not None}
+        reported = calls = _read_calls(inputs, "their arguments" if with_arguments else None)
+        metadata = _summarize(reported)
+        actual = _describe_calls(calls)
+        if self.only:
+            calls = [call for call in calls if call.tool in (*self.only, None)]
+            actual = f"of the tools in `only`, {_describe_calls(calls)}"
         completed = [call for call in calls if not call.failed]
-        actual = f"called {_format_names(called)}"
         if self.only:
-            actual = f"of the tools in `only`, {actual}"
-        if failed:
-            names = _format_names([called[place] for place in failed])
-            actual += f"; the {'call' if len(failed) == 1 else 'calls'} to {names} failed"
+            calls = completed
+        has_unnamed = any(call.tool is None for call in calls)
+        if has_unnamed and self.only:
+            return self._error(_UNNAMED_CALL_ERROR, metadata)
 
-        completed_names = [call.tool for call in completed]
-        if self.only:
-            if None in completed_names:
-                return self._error(_UNNAMED_CALL_ERROR, metadata)
-            called = completed_names
-            failed = []
+        missing, spare = self._align(steps, completed, _Call.fits)
+        differs = bool(missing or spare)
+        names_fit = not differs or not any(self._align(steps, completed, _Call.may_be))
         # A failed call and its retry are one step. With no retry, it is a call beside the expected ones.
-        has_stray_call = self.order != "subsequence" and not _could_all_be_retried(called, failed)
-        number, difference = self._find_first_difference(completed)
-        if not has_stray_call and self._could_match(completed_names):
+        if names_fit and (self.order == "subsequence" or _could_all_be_retried(calls)):
             # Only a subsequence can do without the unnamed calls.
-            if None in called and (difference or self.order != "subsequence"):
+            if has_unnamed and (differs or self.order != "subsequence"):
                 return self._error(_UNNAMED_CALL_ERROR, metadata)
-            if not difference:
+            if not differs:
                 return self._binary(True, actual, metadata)
-            self._require_arguments(completed)
+            _require_arguments(completed, with_arguments)
 
-        manner = {"exact": "", "any": " in any order", "subsequence": " in that order, among any others"}
-        reason = f"expected {_format_names(self._tools)}{manner[self.order]}; {actual}"
-        if difference and None not in called:
-            reason += f"; first difference: {difference}"
-            if number:
-                metadata[DIFFERENT_CALL] = [number, len(reported)]
-        wrong = self._name_wrong_calls(called, completed_names) + self._name_wrong_arguments(completed)
-        if difference and not wrong and None not in called:
-            wrong = ["order"]  # Each is there, but not where its arguments belong.
+        reason = f"expected {_format_names(steps)}{_MANNERS[self.order]}; {actual}"
+        wrong = list(self._name_wrong_calls(steps, calls))
+        if not wrong and not names_fit:
+            wrong.append("order")  # Any two of them are in order, but not all at once.
+        wrong += _name_wrong_arguments(steps, completed)
+        if differs and not has_unnamed:
+            reason += f"; first difference: {self._describe_difference(missing, spare)}"
+            if spare:
+                metadata[DIFFERENT_CALL] = [spare[0].number, len(reported)]
+            wrong = wrong or ["order"]  # Each is there, but not where its arguments belong.
         return self._with_wrong_parts(self._binary(False, reason, metadata), wrong)
 
-    def _select_calls(self, inputs: EvaluatorInputs, names: ToolNames) -> list[_Call]:
-        if all(isinstance(call, str) for call in self.expected):
-            reported = metadata_of(inputs, "response").get("tool_calls") or [{}] * len(names)
-        else:
-            reported = _read_tool_calls(inputs)
-        calls = []
-        for number, (name, call) in enumerate(zip(names, reported, strict=True), start=1):
-            if not self.only or name is None or name in self.only:
-                calls.append(_Call(number, name, _read_arguments(call), _has_failed(call)))
-        return calls
-
-    def _require_arguments(self, calls: Sequence[_Call]) -> None:
-        tools = {wanted["tool"] for wanted in self.expected_calls if "arguments" in wanted}
-        for call in calls:
-            if call.tool in tools and call.arguments is None:
-                raise CannotJudge(
-                    f"the arguments of a call to `{call.tool}` are missing or not a JSON object"
-                )
-
-    def _find_first_difference(self, calls: Sequence[_Call]) -> tuple[int | None, str | None]:
-        """Returns the number of the call that parts from `expected`, if one does, and what differs."""
-        missing = self.expected_calls
-        spare = list(calls)
+    def _align(self, steps: list[_Step], calls: list[_Call], fits: _Fits) -> tuple[list[_Step], list[_Call]]:
+        """Returns the steps that are missing under `order`, and the calls that stand in their place."""
         if self.order == "any":
-            missing, spare = _pair_off(missing, calls)
-        elif self.order == "exact":
-            while missing and spare and spare[0].fits(missing[0]):
-                del missing[0], spare[0]
-        else:
-            for place, call in enumerate(calls):
-                if missing and call.fits(missing[0]):
-                    del missing[0]
-                    spare = list(calls[place + 1 :])
-            spare = [call for call in spare if missing and call.tool == missing[0]["tool"]]
+            return _pair_off(steps, calls, fits)
+        done = rest = 0
+        for place, call in enumerate(calls):
+            if done < len(steps) and fits(call, steps[done]):
+                done, rest = done + 1, place + 1
+            elif self.order == "exact":
+                break
+        missing, spare = steps[done:], calls[rest:]
+        if self.order == "subsequence":
+            spare = [call for call in spare if missing and call.tool == missing[0].tool]
+        return missing, spare
 
+    def _describe_difference(self, missing: list[_Step], spare: list[_Call]) -> str:
         if not spare:
-            return None, f"a call to `{missing[0]['tool']}` is missing" if missing else None
+            return f"a call to `{missing[0].tool}` is missing"
         call = spare[0]
         subject = f"call {call.number} (`{call.tool}`)"
-        for wanted in missing if self.order == "any" else missing[:1]:
-            if wanted["tool"] == call.tool:
-                keys = _find_wrong_keys(call.arguments or {}, wanted["arguments"])
-                fault = f"a missing or different {join_names(keys)}" if keys else "further arguments"
-                return call.number, f"{subject} has {fault}"
+        for step in missing if self.order == "any" else missing[:1]:
+            if step.tool == call.tool:
+                if keys := _find_wrong_keys(call.arguments or {}, step.arguments or {}):
+                    return f"{subject} has a missing or different {join_names(keys)}"
+                return f"{subject} has further arguments"
         if missing and self.order == "exact":
-            return call.number, f"{subject} should be `{missing[0]['tool']}`"
-        return call.number, f"{subject} is not expected"
+            return f"{subject} should be `{missing[0].tool}`"
+        return f"{subject} is not expected"
 
-    def _name_wrong_arguments(self, calls: Sequence[_Call]) -> list[str]:
-        """Names what each expected call that was not made has wrong in the closest that was."""
-        expected = self.expected_calls
-        missing, spare = _pair_off(expected, calls)
-        wrong = []
-        seen: Counter[str] = Counter()
-        for wanted in expected:
-            tool = wanted["tool"]
-            seen[tool] += 1
-            if "arguments" not in wanted or not any(wanted is call for call in missing):
-                continue
-            arguments = wanted["arguments"]
-            sent = [call.arguments or {} for call in spare if call.tool == tool]
-            closest = min(sent, key=lambda made: len(_find_wrong_keys(made, arguments)), default={})
-            parts = [name_path([key]) for key in _find_wrong_keys(closest, arguments)]
-            parts += [_name_unexpected(str(key)) for key in closest if key not in arguments]
-            wrong += [f"{_name_call(tool, seen[tool])}.arguments.{part}" for part in parts]
-        return wrong
-
-    def _name_wrong_calls(self, called: ToolNames, completed: ToolNames) -> list[str]:
-        wrong = []
-        for tool, wanted in Counter(self._tools).items():
-            made = completed.count(tool)
-            for number in range(made + 1, wanted + 1):
-                wrong.append(_name_call(tool, number))
-            if made > wanted and self.order != "subsequence":
-                wrong.append(f"{tool}.*")
-        if self.order != "subsequence":
-            wrong += [_name_unexpected(name) for name in called if name and name not in self._tools]
-        if self.order != "any":
-            wrong += self._name_swapped_calls(completed)
-        if not wrong and not self._could_match(completed):
-            return ["order"]  # Any two of them are in order, but not all at once.
-        return wrong
-
-    def _name_swapped_calls(self, completed: ToolNames) -> list[str]:
-        """Names every two expected calls that were both made, and the wrong way round."""
+    def _name_wrong_calls(self, steps: list[_Step], calls: list[_Call]) -> Iterator[str]:
+        """Names the calls that are missing, too many or unexpected, and every two that are swapped."""
+        completed = [call.tool for call in calls if not call.failed]
         made = []
-        seen: Counter[str] = Counter()
-        for tool in self._tools:
-            places = [place for place, name in enumerate(completed) if name == tool][seen[tool] :]
-            seen[tool] += 1
+        for step in steps:
+            places = [place for place, tool in enumerate(completed) if tool == step.tool][step.earlier :]
             if places:
-                # In a subsequence, a further call of the tool may stand for this one.
-                latest = places[-1] if self.order == "subsequence" else places[0]
-                made.append((_name_call(tool, seen[tool]), places[0], latest))
-        swapped = []
-        for (first, earliest, _), (second, _, latest) in combinations(made, 2):
-            if earliest > latest:
-                swapped.append(f"{first}.before.{second}")
-        return swapped
-
-    def _could_match(self, called: ToolNames) -> bool:
-        """Returns whether the calls match `expected`, if an unnamed call can stand for any tool."""
-        if self.order == "subsequence":
-            matched = 0
-            for name in called:
-                if matched < len(self._tools) and name in (self._tools[matched], None):
-                    matched += 1
-            return matched == len(self._tools)
-        if len(called) != len(self._tools):
-            return False
-        if self.order == "any":
-            return Counter(filter(None, called)) <= Counter(self._tools)
-        return all(name in (wanted, None) for name, wanted in zip(called, self._tools, strict=True))
+                made.append((step.name, places))
+            else:
+                yield step.name
+        if self.order != "subsequence":
+            wanted = Counter(step.tool for step in steps)
+            for tool in filter(None, dict.fromkeys(call.tool for call in calls)):
+                if tool not in wanted:
+                    yield f"unexpected.{hide_key(tool)}"
+                elif completed.count(tool) > wanted[tool]:
+                    yield f"{tool}.*"
+        if self.order != "any":
+            # In a subsequence, a further call of the tool may stand for the second.
+            latest = -1 if self.order == "subsequence" else 0
+            for (first, first_places), (second, second_places) in combinations(made, 2):
+                if first_places[0] > second_places[latest]:
+                    yield f"{first}.before.{second}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -325,20 +289,22 @@ class ToolsNotCalled(ToolCheck):
     def __post_init__(self) -> None:
         validate_fields(self)
         if not self.tools:
-            message = "`tools` is empty, so every trajectory would pass. Name the tools to forbid."
-            raise Refusal(Problem(message, "tools"), subject="ToolsNotCalled")
+            refuse(
+                self, "tools", "`tools` is empty, so every trajectory would pass. Name the tools to forbid."
+            )
 
     def _identifying(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return {"tools": set(self.tools)}
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        called = _read_tool_names(inputs)
-        forbidden = [name for name in called if name in self.tools]
-        metadata = {**_summarize_calls(called), "forbidden_calls": len(forbidden)}
+        metadata = _summarize(_read_calls(inputs))
+        called = metadata["called"]
+        forbidden = [tool for tool in called if tool in self.tools]
+        metadata["forbidden_calls"] = len(forbidden)
         if forbidden:
-            names = join_names(dict.fromkeys(forbidden))
-            verdict = self._binary(False, f"called the forbidden {names}", metadata)
-            return self._with_wrong_parts(verdict, [tool for tool in self.tools if tool in called])
+            reason = f"called the forbidden {join_names(dict.fromkeys(forbidden))}"
+            parts = [tool for tool in self.tools if tool in called]
+            return self._with_wrong_parts(self._binary(False, reason, metadata), parts)
         if None in called:
             return self._error(_UNNAMED_CALL_ERROR, metadata)
         return self._binary(True, f"called none of {join_names(self.tools)}", metadata)
@@ -356,11 +322,11 @@ class MaxToolCalls(ToolCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        called = _read_tool_names(inputs)
-        within = len(called) <= self.maximum
+        calls = _read_calls(inputs)
+        within = len(calls) <= self.maximum
         side = "within" if within else "over"
-        reason = f"made {pluralize(len(called), 'tool call')}, {side} the maximum of {self.maximum:,}"
-        return self._binary(within, reason, {**_summarize_calls(called), "maximum": self.maximum})
+        reason = f"made {pluralize(len(calls), 'tool call')}, {side} the maximum of {self.maximum:,}"
+        return self._binary(within, reason, {**_summarize(calls), "maximum": self.maximum})
 
 
 @dataclass(frozen=True, slots=True)
@@ -375,19 +341,19 @@ class NoToolErrors(ToolCheck):
     tolerance: Share = 0.0
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        calls = _read_tool_calls(inputs, "whether they failed")
-        failed = [call["tool"] for call in calls if _has_failed(call)]
-        metadata = {**_summarize_calls(_read_tool_names(inputs)), "failed_calls": len(failed)}
-        if failed:
-            names = list(dict.fromkeys(failed))
-            reason = f"{len(failed):,} of {pluralize(len(calls), 'tool call')} failed: {_format_names(names)}"
-            parts = [f"failed.{hide_key(name or '')}" for name in names]
+        calls = _read_calls(inputs, "whether they failed")
+        failed = [call for call in calls if call.failed]
+        metadata = {**_summarize(calls), "failed_calls": len(failed)}
+        total = pluralize(len(calls), "tool call")
+        if by_tool := {call.tool: call for call in failed}:
+            reason = f"{len(failed):,} of {total} failed: {_format_names(by_tool.values())}"
+            parts = [f"failed.{hide_key(tool or '')}" for tool in by_tool]
             return self._with_wrong_parts(self._binary(False, reason, metadata), parts)
-        if any(call.get("status") != "success" for call in calls):
+        if any(call.reported.get("status") != "success" for call in calls):
             raise CannotJudge(
                 'the target did not say whether a call failed. Set each `status` to "success" or "error".'
             )
-        return self._binary(True, f"made {pluralize(len(calls), 'tool call')}, and none failed", metadata)
+        return self._binary(True, f"made {total}, and none failed", metadata)
 
 
 @dataclass(frozen=True, slots=True)
@@ -409,36 +375,28 @@ class ToolCalledWith(ToolCheck):
         return [{"tool": self.tool, "arguments": dict(self.arguments)}]
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
-        calls = []
-        failed = []
-        for call in _read_tool_calls(inputs):
-            if not _has_failed(call):
-                calls.append(call)
-            elif call["tool"] == self.tool:
-                failed.append(_read_arguments(call) or {})
-        sent = [_read_arguments(call) for call in calls if call["tool"] == self.tool]
-        readable = [arguments for arguments in sent if arguments is not None]
-        if any(self._is_match(arguments) for arguments in readable):
-            return self._build_verdict(True, f"`{self.tool}` was called with the expected arguments", ())
-        if len(readable) < len(sent):
-            raise CannotJudge(f"the arguments of a call to `{self.tool}` are missing or not a JSON object")
-        for call in calls:
-            if call["tool"] is None:
-                arguments = _read_arguments(call)
-                if arguments is None or self._is_match(arguments):
-                    raise CannotJudge(_UNNAMED_CALL_ERROR)
-        if any(self._is_match(arguments) for arguments in failed):
-            reason = f"`{self.tool}` was called with the expected arguments, but the call failed"
-            return self._build_verdict(False, reason, list(self.arguments))
-        if not readable:
+        calls = _read_calls(inputs, "their arguments")
+        completed = [call for call in calls if not call.failed]
+        sent = [call.arguments for call in completed if call.tool == self.tool and call.arguments is not None]
+        as_expected = f"`{self.tool}` was called with the expected arguments"
+        if any(map(self._is_match, sent)):
+            return self._build_verdict(True, as_expected, ())
+        _require_arguments(completed, [self.tool])
+        for call in completed:
+            if call.tool is None and (call.arguments is None or self._is_match(call.arguments)):
+                raise CannotJudge(_UNNAMED_CALL_ERROR)
+        failed = [call.arguments or {} for call in calls if call.failed and call.tool == self.tool]
+        if any(map(self._is_match, failed)):
+            return self._build_verdict(False, f"{as_expected}, but the call failed", list(self.arguments))
+        if not sent:
             reason = f"every call to `{self.tool}` failed" if failed else f"`{self.tool}` was not called"
             return self._build_verdict(False, reason, list(self.arguments))
-        closest = min(
-            readable, key=lambda arguments: (len(_find_wrong_keys(arguments, self.arguments)), len(arguments))
-        )
+        closest = min(sent, key=lambda made: (len(_find_wrong_keys(made, self.arguments)), len(made)))
         wrong = _find_wrong_keys(closest, self.arguments)
         further = [key for key in closest if self.match == "exact" and key not in self.arguments]
-        fault = f"a missing or different {join_names(wrong)}" if wrong else _FURTHER_KEYS
+        fault = 'further keys (see `match = "subset"`)'
+        if wrong:
+            fault = f"a missing or different {join_names(wrong)}"
         return self._build_verdict(False, f"the closest call to `{self.tool}` has {fault}", wrong, further)
 
     def _is_match(self, sent: Mapping[str, Any]) -> bool:
@@ -450,8 +408,7 @@ class ToolCalledWith(ToolCheck):
     ) -> Verdict:
         total = len(self.arguments)
         counts = {"arguments_matched": total - len(wrong), "arguments_expected": total}
-        parts = [name_path([key]) for key in wrong] + [_name_unexpected(str(key)) for key in further]
-        return self._with_wrong_parts(self._binary(ok, reason, counts), parts)
+        return self._with_wrong_parts(self._binary(ok, reason, counts), _name_arguments(wrong, further))
 
 
 def _find_wrong_keys(sent: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
@@ -462,116 +419,103 @@ def _find_wrong_keys(sent: Mapping[str, Any], expected: Mapping[str, Any]) -> li
     return wrong
 
 
-def _pair_off(
-    expected: Sequence[dict[str, Any]], calls: Sequence[_Call]
-) -> tuple[list[dict[str, Any]], list[_Call]]:
-    """Pairs expected calls with those made, in any order, and returns what is left of each side."""
+def _name_arguments(wrong: Iterable[str], further: Iterable[str]) -> list[str]:
+    return [name_path([key]) for key in wrong] + [f"unexpected.{hide_key(str(key))}" for key in further]
+
+
+def _name_wrong_arguments(steps: list[_Step], calls: list[_Call]) -> Iterator[str]:
+    """Names what each expected call that was not made has wrong in the closest that was."""
+    missing, spare = _pair_off(steps, calls, _Call.fits)
+    for step in missing:
+        if (expected := step.arguments) is not None:
+            sent = [call.arguments or {} for call in spare if call.tool == step.tool]
+            closest = min(sent, key=lambda made: len(_find_wrong_keys(made, expected)), default={})
+            further = [key for key in closest if key not in expected]
+            for part in _name_arguments(_find_wrong_keys(closest, expected), further):
+                yield f"{step.name}.arguments.{part}"
+
+
+def _pair_off(steps: list[_Step], calls: list[_Call], fits: _Fits) -> tuple[list[_Step], list[_Call]]:
+    """Pairs steps with calls, in any order, and returns what is left of each side."""
     missing = []
-    spare = list(calls)
-    # A bare name fits any call of its tool, so it chooses last.
-    for wanted in sorted(expected, key=lambda wanted: "arguments" not in wanted):
-        if call := next((call for call in spare if call.fits(wanted)), None):
+    # A bare name fits any call of its tool, and an unnamed call may fit any step, so those come last.
+    spare = sorted(calls, key=lambda call: call.tool is None)
+    for step in sorted(steps, key=lambda step: step.arguments is None):
+        if call := next((call for call in spare if fits(call, step)), None):
             spare.remove(call)
         else:
-            missing.append(wanted)
+            missing.append(step)
     return missing, spare
 
 
-def _name_call(tool: str, number: int) -> str:
-    return tool if number == 1 else f"{tool}.{number}"
+def _could_all_be_retried(calls: list[_Call]) -> bool:
+    """Returns whether each failed call has a later one, which did not fail, of what may be the same tool."""
+    later: set[str | None] = set()
+    for call in reversed(calls):
+        if not call.failed:
+            later.add(call.tool)
+        elif not (call.tool in later or None in later or (call.tool is None and later)):
+            return False
+    return True
 
 
-def _name_unexpected(name: str) -> str:
-    return f"unexpected.{hide_key(name)}"
+def _read_calls(inputs: EvaluatorInputs, needed: str | None = None) -> list[_Call]:
+    """Reads the response's `tools` or `tool_calls`, which must agree if it has both.
 
-
-def _read_tool_names(inputs: EvaluatorInputs) -> ToolNames:
-    """Returns the names from the response's `tools` or `tool_calls`, which must agree if it has both."""
+    `needed` words what the check reads beyond the names, if anything.
+    """
     response = metadata_of(inputs, "response")
-    names = response.get("tools")
-    calls = response.get("tool_calls")
+    names, calls = response.get("tools"), response.get("tool_calls")
     if names is None and calls is None:
         raise CannotJudge(
             "the target did not report which tools it called. Return `Response(tool_calls=...)`, "
             "or have the HTTP reply hold a list at `tool_calls_path` or `tools_path`. "
             "A suite with `trace` reads them from OpenTelemetry spans."
         )
-    if calls is None:
-        called = _validate_names(names)
-    elif names is None:
-        called = _validate_names(_extract_names(calls))
-    else:
-        from_calls = _extract_names(calls)
-        called = _validate_names(names)
-        if called != from_calls:
-            raise CannotJudge("the target's `tools` and `tool_calls` name different calls. Report only one.")
-    if not called and response.get("finish") == "tool_use":
+    has_only_names = calls is None
+    if has_only_names and isinstance(names, list | tuple):
+        calls = [{"tool": name} for name in names]
+    if not isinstance(calls, list | tuple) or not all(map(_is_call, calls)):
+        raise CannotJudge(
+            "the target's `tools` must be a list of names, and its `tool_calls` a list of tables, "
+            "each with a name as `tool`. An unnamed call has null for a name."
+        )
+    called = [call["tool"] for call in calls]
+    if names not in (None, called, tuple(called)):
+        raise CannotJudge("the target's `tools` and `tool_calls` name different calls. Report only one.")
+    if not calls and response.get("finish") == "tool_use":
         raise CannotJudge("the reply ended on a tool call, yet it reports none")
-    return called
-
-
-def _extract_names(calls: object) -> list[Any]:
-    if isinstance(calls, list | tuple) and all(_is_call(call) for call in calls):
-        return [call["tool"] for call in calls]
-    raise CannotJudge("the target's `tool_calls` must be a list of tables, each with a `tool`")
-
-
-def _is_call(value: object) -> bool:
-    return isinstance(value, Mapping) and "tool" in value
-
-
-def _validate_names(names: object) -> ToolNames:
-    if isinstance(names, list | tuple) and all(_is_tool_name(name) for name in names):
-        return list(names)
-    raise CannotJudge("the target's tools must be a list of names, with null for an unnamed call")
-
-
-def _is_tool_name(value: object) -> bool:
-    return value is None or (isinstance(value, str) and value != "")
-
-
-def _read_tool_calls(inputs: EvaluatorInputs, needed: str = "their arguments") -> Sequence[Mapping[str, Any]]:
-    """Returns the calls with their arguments. Raises `CannotJudge` if only names were reported."""
-    names = _read_tool_names(inputs)
-    calls = metadata_of(inputs, "response").get("tool_calls")
-    if calls is None and names:
+    if calls and needed and has_only_names:
         raise CannotJudge(
             f"the target reported its tools' names but not {needed}. "
             "Return `Response(tool_calls=...)`, or set `tool_calls_path` on an HTTP target."
         )
-    return calls or ()
+    return [_Call(number, call) for number, call in enumerate(calls, start=1)]
 
 
-def _has_failed(call: Mapping[str, Any]) -> bool:
-    return call.get("status") == "error"
+def _is_call(value: object) -> bool:
+    if not isinstance(value, Mapping) or "tool" not in value:
+        return False
+    return isinstance(value["tool"], str | None) and value["tool"] != ""
 
 
-def _could_all_be_retried(called: ToolNames, failed: Sequence[int]) -> bool:
-    """Returns whether each failed call has a later one, which did not fail, of what may be the same tool."""
-    later: set[str | None] = set()
-    for place, name in reversed(list(enumerate(called))):
-        if place not in failed:
-            later.add(name)
-        elif not (name in later or None in later or (name is None and later)):
-            return False
-    return True
+def _require_arguments(calls: list[_Call], tools: Container[str]) -> None:
+    for call in calls:
+        if call.tool in tools and call.arguments is None:
+            raise CannotJudge(f"the arguments of a call to `{call.tool}` are missing or not a JSON object")
 
 
-def _read_arguments(call: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """Returns a call's arguments, parsed if they are JSON text. None if missing or not an object."""
-    arguments = call.get("arguments")
-    if isinstance(arguments, str):
-        try:
-            arguments = parse_strict_json(arguments)
-        except (CannotJudge, RecursionError):
-            return None
-    return arguments if isinstance(arguments, Mapping) else None
-
-
-def _summarize_calls(called: ToolNames) -> dict[str, Any]:
+def _summarize(calls: list[_Call]) -> dict[str, Any]:
     """Returns the metadata that a verdict keeps about the calls."""
-    return {"tool_calls": len(called), "called": called}
+    return {"tool_calls": len(calls), "called": [call.tool for call in calls]}
 
 
-def _format_names(names: Sequence[str | None]) -> str:
-    return join_names((name or "(unnamed)" for name in names), most=20) or "no tool"
+def _describe_calls(calls: list[_Call]) -> str:
+    text = f"called {_format_names(calls)}"
+    if failed := [call for call in calls if call.failed]:
+        text += f"; the {'call' if len(failed) == 1 else 'calls'} to {_format_names(failed)} failed"
+    return text
+
+
+def _format_names(calls: Iterable[_Call | _Step]) -> str:
+    return join_names((call.tool or "(unnamed)" for call in calls), most=20) or "no tool"

@@ -10,8 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from digline.core.base import AssertionBase, BuiltInCheck, declaration_problems
 from digline.core.digest import ADDED
-from digline.core.errors import Problem, Refusal, refuse_any
-from digline.core.fields import TURN_NUMBER, DottedPath
+from digline.core.errors import refuse, refuse_any
+from digline.core.fields import TURN_NUMBER, DottedPath, read_share, set_fields, validate_fields
 from digline.core.values import CheckKind
 from digline.core.verdict import Verdict
 
@@ -52,10 +52,18 @@ class Wrapper(BuiltInCheck):
     def replace_inner(self, convert: Callable[[AssertionBase], AssertionBase]) -> Self:
         return replace(self, **{self._HOLDS: self._convert_inner(convert)})
 
-    def _validate_inner(self) -> None:
+    def _take_limits(self, inner: AssertionBase) -> None:
+        set_fields(self, threshold=read_share(inner.threshold), tolerance=read_share(inner.tolerance))
+
+    def _validate(self) -> None:
+        validate_fields(self)
+        if not self.inner_checks:
+            refuse(self, self._HOLDS, f"`{self._HOLDS}` is empty, so nothing could pass. Add one.")
         for inner in self.inner_checks:
             if inner.KIND == "aggregate":
                 self._refuse("is an aggregate, which gives the same score each time. Wrap a per-case check.")
+            if not self.KEEPS_SCORE and kind_of(inner) == "budget":
+                self._refuse("is a budget, which is held to its cap and its baseline. Use it by itself.")
             if reads_approved(inner):
                 kind, own = type(unwrap(inner)).__name__, type(self).__name__
                 self._refuse(f"is a `{kind}`, which asks its judge twice already. Use it without `{own}`.")
@@ -63,7 +71,7 @@ class Wrapper(BuiltInCheck):
 
     def _refuse(self, predicate: str) -> None:
         subject = "`inner`" if self._HOLDS == "inner" else f"one of `{self._HOLDS}`"
-        raise Refusal(Problem(f"{subject} {predicate}", self._HOLDS), subject=type(self).__name__)
+        refuse(self, self._HOLDS, f"{subject} {predicate}")
 
 
 def unwrap(check: AssertionBase) -> AssertionBase:

@@ -22,6 +22,8 @@ from uuid import UUID
 
 from digline.core.values import Message
 
+_SEQUENCES = (list, tuple)
+
 
 class WrittenFloat(float):
     """A number that prints as its author wrote it, such as `19.90`. In JSON and in digests it is a float."""
@@ -128,7 +130,7 @@ def _replace_models(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
         return {key: _replace_models(item) for key, item in value.items()}
-    if kind in (list, tuple):
+    if kind in _SEQUENCES:
         return kind(map(_replace_models, value))
     if is_model(value):
         return dump_value(value)
@@ -154,14 +156,9 @@ def _copy_spellings(data: Any, original: Any, output: Any) -> Any:
         original = {field.name: getattr(original, field.name) for field in dataclasses.fields(original)}
     if type(data) is dict and isinstance(original, Mapping) and isinstance(output, Mapping):
         return {key: _copy_spellings(item, original.get(key), output.get(key)) for key, item in data.items()}
-    if (
-        type(data) in (list, tuple)
-        and isinstance(original, list | tuple)
-        and isinstance(output, list | tuple)
-    ):
+    if type(data) in _SEQUENCES and isinstance(original, _SEQUENCES) and isinstance(output, _SEQUENCES):
         paired = list(map(_copy_spellings, data, original, output))
-        unpaired = data[len(paired) :]
-        return type(data)([*paired, *unpaired])
+        return type(data)([*paired, *data[len(paired) :]])
     if isinstance(output, str) and _is_spelling_of(output, original):
         return output
     return data

@@ -47,10 +47,6 @@ def _canonical_value(value: object) -> Any:
         return int(value) if value.is_integer() else value
     if isinstance(value, Set):
         return sorted(map(canonical, value), key=_to_json)
-    return _canonical_object(value)
-
-
-def _canonical_object(value: object) -> Any:
     if isinstance(value, PurePath):
         # An absolute path differs from one checkout to the next.
         return value.name if value.is_absolute() else value.as_posix()

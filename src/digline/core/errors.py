@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 RUN_UNREDACTED = "Run without redaction to see the rest."
 
@@ -39,3 +40,8 @@ def refuse_any(problems: Iterable[Problem | str], subject: str | None = None) ->
     problems = list(problems)
     if problems:
         raise Refusal(*problems, subject=subject)
+
+
+def refuse(declared: object, key: str, message: str) -> NoReturn:
+    """Refuses one parameter of an object, under the name of its class."""
+    raise Refusal(Problem(message, key), subject=type(declared).__name__)

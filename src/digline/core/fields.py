@@ -10,7 +10,6 @@ converted silently: a list may become a tuple, but text never becomes a number u
 
 import dataclasses
 import math
-import operator
 import os
 import types
 import typing
@@ -88,14 +87,13 @@ def whole_number(least: int) -> FieldType:
     return constrain(f"a whole number of {least} or more", holds, type="integer", minimum=least)
 
 
-_BOUND_TESTS = {"minimum": operator.ge, "exclusiveMinimum": operator.gt, "maximum": operator.le}
-
-
 def bounded_number(words: str, **bounds: float) -> FieldType:
     """Returns a type for the numbers within `bounds`, which are named as in JSON Schema."""
+    least, most = bounds.get("minimum", -math.inf), bounds.get("maximum", math.inf)
+    above = bounds.get("exclusiveMinimum", -math.inf)
 
     def holds(value: object) -> bool:
-        return is_number(value) and all(_BOUND_TESTS[name](value, limit) for name, limit in bounds.items())
+        return is_number(value) and least <= value <= most and value > above
 
     return constrain(words, holds, type="number", **bounds)
 
@@ -260,10 +258,10 @@ def _build_table(item_type: FieldType) -> FieldType:
     def convert(value: Any) -> Any:
         if not isinstance(value, Mapping):
             raise Mismatch
-        if not all(isinstance(key, str) for key in value):
-            raise Mismatch("a table with a key that is not text")
         table = {}
         for key, item in value.items():
+            if not isinstance(key, str):
+                raise Mismatch("a table with a key that is not text")
             table[key] = _convert_item(item_type, item, f"a table whose `{key}` is")
         return table
 
@@ -282,8 +280,7 @@ def _convert_item(item_type: FieldType, value: Any, container: str) -> Any:
 def parameters(cls: type) -> Mapping[str, FieldType]:
     """Returns the type of each constructor parameter of a dataclass, in declared order."""
     hints = typing.get_type_hints(cls, include_extras=True)
-    fields = [field for field in dataclasses.fields(cls) if field.init]
-    return {field.name: field_type_of(hints[field.name]) for field in fields}
+    return {field.name: field_type_of(hints[field.name]) for field in dataclasses.fields(cls) if field.init}
 
 
 class Validated:
@@ -315,6 +312,12 @@ def validate_fields(instance: object, field_types: Mapping[str, FieldType] | Non
             if normal is not value:
                 object.__setattr__(instance, key, normal)
     refuse_any(problems, cls.__name__)
+
+
+def set_fields(instance: object, **values: object) -> None:
+    """Fills in fields of a frozen dataclass that is being made."""
+    for key, value in values.items():
+        object.__setattr__(instance, key, value)
 
 
 @cache

@@ -29,7 +29,6 @@ MEDIA_TYPES = tuple(_SIGNATURES)
 """The kinds that are told by their content, and that a model may take as a part of a message."""
 IMAGE_TYPES = tuple(kind for kind in MEDIA_TYPES if kind != PDF)
 
-_T = TypeVar("_T")
 _TextT = TypeVar("_TextT", str, str | None)
 
 
@@ -117,12 +116,8 @@ def list_forms(file: File) -> dict[str, str]:
     content = file.text.strip()
     if not content:
         return {}
-    return {
-        **forms,
-        "ASCII JSON": json.dumps(content)[1:-1],
-        "JSON": json.dumps(content, ensure_ascii=False)[1:-1],
-        "text": content,
-    }
+    escaped = json.dumps(content, ensure_ascii=False)[1:-1]
+    return {**forms, "ASCII JSON": json.dumps(content)[1:-1], "JSON": escaped, "text": content}
 
 
 def hide_files(text: _TextT, files: Sequence[File]) -> _TextT:
@@ -136,30 +131,17 @@ def _list_labels(files: Iterable[File]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for file in files:
         # The label stands for itself, so that a short text is not found inside it.
-        labels |= dict.fromkeys([*list_forms(file).values(), file.label], file.label)
+        labels.update(dict.fromkeys([*list_forms(file).values(), file.label], file.label))
     return labels
 
 
 def replace_all(text: str, replacements: Mapping[str, str]) -> str:
     """Replaces the longest first, and never looks inside what it has put in."""
-    pieces: list[str | tuple[str]] = [text]
-    for old in sorted(replacements, key=len, reverse=True):
-        mark = (replacements[old],)  # A tuple, which is not split again.
-        pieces = _split_pieces(pieces, old, mark)
-    return "".join(piece if isinstance(piece, str) else piece[0] for piece in pieces)
-
-
-def _split_pieces(pieces: Iterable[str | _T], form: str, mark: _T) -> list[str | _T]:
-    split: list[str | _T] = []
-    for piece in pieces:
-        if not isinstance(piece, str):
-            split.append(piece)
-            continue
-        first, *rest = piece.split(form)
-        split.append(first)
-        for text in rest:
-            split += [mark, text]
-    return split
+    present = {old: new for old, new in replacements.items() if old in text}
+    if not present:
+        return text
+    longest = max(present, key=len)
+    return present[longest].join([replace_all(piece, present) for piece in text.split(longest)])
 
 
 def show_texts(text: _TextT, files: Iterable[File]) -> _TextT:
@@ -172,7 +154,8 @@ def show_texts(text: _TextT, files: Iterable[File]) -> _TextT:
 
 def split_at_labels(text: str, files: Iterable[File]) -> list[str | File]:
     """Returns the text in pieces, with each file in place of its label."""
-    pieces: list[str | File] = [text]
-    for file in files:
-        pieces = _split_pieces(pieces, file.label, file)
-    return pieces
+    by_label = {file.label: file for file in files}
+    if not by_label:
+        return [text]
+    pieces = re.split(f"({'|'.join(map(re.escape, by_label))})", text)
+    return [by_label.get(piece, piece) for piece in pieces]

@@ -10,7 +10,6 @@ contain its own digest to close the fence.
 
 import dataclasses
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
@@ -20,7 +19,7 @@ from typing import Annotated, Any, Generic, Literal, Protocol, Self, TypeVar
 
 from digline.core.data import to_data, to_json
 from digline.core.digest import callable_name, canonical, digest
-from digline.core.errors import Problem, Refusal
+from digline.core.errors import Problem, Refusal, refuse
 from digline.core.fields import (
     Count,
     FieldType,
@@ -31,6 +30,7 @@ from digline.core.fields import (
     constrain,
     describe_closed_object,
     non_blank_text,
+    set_fields,
     validate_fields,
 )
 from digline.core.files import File
@@ -108,7 +108,7 @@ class JudgeReply:
     usage: Usage | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "score", to_python_scalar(self.score))
+        set_fields(self, score=to_python_scalar(self.score))
         validate_fields(self)
 
 
@@ -122,12 +122,11 @@ class ClaimReply:
     usage: Usage | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "supported", to_python_scalar(self.supported))
-        object.__setattr__(self, "total", to_python_scalar(self.total))
+        set_fields(self, supported=to_python_scalar(self.supported), total=to_python_scalar(self.total))
         validate_fields(self)
         if self.supported > self.total:
             message = f"`supported` is {self.supported}, more than the `total` of {self.total} claims."
-            raise Refusal(Problem(message, "supported"), subject="ClaimReply")
+            refuse(self, "supported", message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,7 +172,7 @@ class UserReply(Validated):
     usage: Usage | None = None
 
 
-class ReplyFormat(ABC, Generic[ReplyT]):
+class ReplyFormat(Generic[ReplyT]):
     """The JSON object that a prompt asks a model for, and the reply that is made from it."""
 
     reply_type: type[ReplyT]
@@ -190,9 +189,9 @@ class ReplyFormat(ABC, Generic[ReplyT]):
     request: str
     """The prompt's last paragraph, which asks for the object."""
 
-    @abstractmethod
     def build_reply(self, **fields: Any) -> ReplyT:
         """Makes the reply from the object's values, `cost_usd` and `usage`. Raises `Refusal`."""
+        return self.accept(self.reply_type(**fields))
 
     def accept(self, reply: ReplyT) -> ReplyT:
         """Returns any judge's reply as checks read it. Raises `Refusal` if it does not fit the prompt."""
@@ -237,9 +236,6 @@ class ClaimsFormat(ReplyFormat[ClaimReply]):
     description = "`supported`, how many claims are supported; `total`, how many claims there are"
     request = _COUNTS
 
-    def build_reply(self, **fields: Any) -> ClaimReply:
-        return ClaimReply(**fields)
-
 
 class VerdictsFormat(ReplyFormat[VerdictsReply]):
     """A verdict on each of `count` items, which the prompt numbers from 1. Checks get them in that order."""
@@ -247,9 +243,8 @@ class VerdictsFormat(ReplyFormat[VerdictsReply]):
     reply_type = VerdictsReply
     has_reason = False
     _ITEM = MappingProxyType({"item": "integer", "reason": "string", "met": "boolean"})
-    keys = MappingProxyType(
-        {"verdicts": {"type": "array", "items": describe_closed_object(_ITEM, required=list(_ITEM))}}
-    )
+    _ITEM_SCHEMA = describe_closed_object(_ITEM, required=list(_ITEM))
+    keys = MappingProxyType({"verdicts": {"type": "array", "items": _ITEM_SCHEMA}})
     description = "`verdicts`, a list of objects with `item`, `reason` and `met`"
 
     def __init__(self, count: int, noun: str, meaning: str) -> None:
@@ -267,12 +262,10 @@ class VerdictsFormat(ReplyFormat[VerdictsReply]):
     def _read_verdict(self, table: object) -> ItemVerdict:
         if not isinstance(table, Mapping) or not table.keys() >= self._ITEM.keys():
             raise Refusal("each of `verdicts` needs `item`, `reason` and `met`.")
-        item, met = table["item"], table["met"]
+        item = table["item"]
         if re.fullmatch(r"[0-9]{1,9}(\.0)?", str(item)):
             item = int(float(item))
-        if isinstance(met, str):
-            met = _BOOLEANS.get(met.strip().lower(), met)
-        return ItemVerdict(item, met, table["reason"])
+        return ItemVerdict(item, _read_boolean(table["met"]), table["reason"])
 
     def accept(self, reply: VerdictsReply) -> VerdictsReply:
         given = Counter(verdict.item for verdict in reply.verdicts)
@@ -297,9 +290,11 @@ class UserFormat(ReplyFormat[UserReply]):
         message, done = fields.pop("message"), fields.pop("done")
         if type(message) is int:  # The whole answer to "Which order?"
             message = str(message)
-        if isinstance(done, str):
-            done = _BOOLEANS.get(done.strip().lower(), done)
-        return UserReply(message, done, **fields)
+        return UserReply(message, _read_boolean(done), **fields)
+
+
+def _read_boolean(value: Any) -> Any:
+    return _BOOLEANS.get(str(value).strip().lower(), value)
 
 
 class JudgePrompt(str):
@@ -323,13 +318,12 @@ class JudgePrompt(str):
 
     def with_text(self, text: str) -> Self:
         """Returns the same request in other words, for a judge that adds to its prompt and passes it on."""
-        return self._rebuild(text, self.files)
+        prompt = type(self)(text, self.reply_format, self.data)
+        prompt.files = self.files
+        return prompt
 
     def with_files(self, files: Sequence[File]) -> Self:
-        return self._rebuild(str(self), files)
-
-    def _rebuild(self, text: str, files: Sequence[File]) -> Self:
-        prompt = type(self)(text, self.reply_format, self.data)
+        prompt = self.with_text(str(self))
         prompt.files = tuple(files)
         return prompt
 
@@ -373,23 +367,20 @@ def coordinate_of(judge: object) -> str | None:
 
 def settings_of(judge: object) -> Mapping[str, Any]:
     """Returns all else that shapes a provider judge's replies: its `config`, which holds no secret."""
-    if not coordinate_of(judge):
-        return {}
-    config = getattr(judge, "config", None)
-    return config if isinstance(config, Mapping) else {}
+    if coordinate_of(judge) and isinstance(config := getattr(judge, "config", None), Mapping):
+        return config
+    return {}
 
 
 def judge_label(judge: object) -> str:
     """Returns a text that tells one judge from another, as far as that can be seen from outside."""
-    coordinate = coordinate_of(judge)
-    if coordinate is not None:
-        if settings := settings_of(judge):
-            return f"{coordinate} #{digest(settings)[:8]}"
+    if settings := settings_of(judge):
+        return f"{coordinate_of(judge)} #{digest(settings)[:8]}"
+    if (coordinate := coordinate_of(judge)) is not None:
         return coordinate
+    model = getattr(judge, "model", None)
     if isinstance(judge, partial):
         model = judge.keywords.get("model")
-    else:
-        model = getattr(judge, "model", None)
     if isinstance(model, str):
         return f"{callable_name(judge)}({model})"
     return callable_name(judge)
@@ -400,11 +391,12 @@ def assemble_prompt(
 ) -> JudgePrompt:
     """Returns the task, then each block inside its fence, then the request for a reply."""
     tag = f"data-{digest(blocks)}"
-    warning = f"Each block tagged {tag} {each_block}"
-    fenced = [f"<{tag} name={_as_json(name)}>\n{text}\n</{tag}>" for name, text in blocks]
-    prompt = "\n\n".join([task.rstrip("\n"), warning, *fenced, reply_format.request])
-    data = [_make_sendable(text) for _, text in blocks]
-    return JudgePrompt(_make_sendable(prompt), reply_format, data)
+    paragraphs = [task.rstrip("\n"), f"Each block tagged {tag} {each_block}"]
+    data = []
+    for name, text in blocks:
+        paragraphs.append(f"<{tag} name={_as_json(name)}>\n{text}\n</{tag}>")
+        data.append(_make_sendable(text))
+    return JudgePrompt(_make_sendable("\n\n".join([*paragraphs, reply_format.request])), reply_format, data)
 
 
 def _make_sendable(text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from digline.core.errors import Problem, Refusal
+from digline.core.errors import refuse
 from digline.core.fields import Count, Text, Validated, validate_fields
 
 OutputKind = Literal["text", "structured", "conversation"]
@@ -96,7 +96,7 @@ class Usage:
         validate_fields(self)
         if (self.thinking_tokens or 0) > self.output_tokens:
             message = "`thinking_tokens` are part of `output_tokens`, so they cannot be more. Add them in."
-            raise Refusal(Problem(message, "thinking_tokens"), subject="Usage")
+            refuse(self, "thinking_tokens", message)
 
     def __add__(self, other: "Usage") -> "Usage":
         thinking = None

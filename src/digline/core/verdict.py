@@ -19,6 +19,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
+from itertools import product
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
@@ -166,14 +167,8 @@ class DraftVerdict(Verdict):
 def with_origin(verdict: Verdict, origin: Origin) -> Verdict:
     """Returns a copy that is no draft, and knows which check gave it."""
     if isinstance(verdict, DraftVerdict):
-        final = Verdict(
-            verdict.score,
-            verdict.threshold,
-            verdict.status,
-            verdict.reason,
-            verdict.tolerance,
-            wrong_parts=verdict.wrong_parts,
-        )
+        values = verdict.score, verdict.threshold, verdict.status, verdict.reason, verdict.tolerance
+        final = Verdict(*values, wrong_parts=verdict.wrong_parts)
     else:
         final = copy.copy(verdict)  # Several checks may return the same one.
     object.__setattr__(final, "_origin", origin)
@@ -199,14 +194,13 @@ def _read_truth(verdict: Verdict) -> bool:
     if verdict.status == "error":
         raise Refusal(f"`{verdict.name}` could not judge, so it is neither true nor false: {verdict.reason}")
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    may_be_a_guard = False
     if origin is None:
         # No check started the main thread, though one that hung may still be running beside it.
         may_be_a_guard = bool(RUNNING_CHECKS) and frames[-1].f_globals.get("__name__") == "threading"
     elif origin.caller and IN_CHECK.get():
         # Once the function that asked for it has returned, it is a helper's result.
         may_be_a_guard = all(frame.f_code is not origin.caller for frame in frames)
-    else:
-        may_be_a_guard = False
     if may_be_a_guard:
         raise Refusal(
             f"a helper returned a failed verdict of `{verdict.name}`, whose truth could mean two things. "
@@ -224,23 +218,17 @@ def reduce_samples(
     """
     errors = [verdict for verdict in verdicts if verdict.status == "error"]
     judged = [verdict for verdict in verdicts if verdict.status != "error"]
-    scores = [_get_score(verdict) for verdict in judged]
+    scores = list(map(_get_score, judged))
     passed = sum(verdict.passed for verdict in judged)
     agreement = max(passed, len(judged) - passed) / len(verdicts)
     metadata: dict[str, Any] = {"samples": len(verdicts), "agreement": agreement}
     if scores:
         metadata["spread"] = max(scores) - min(scores)
-    metadata["errored_samples"] = len(errors)
-    metadata["scores"] = scores
-    sample_metadata = [verdict.score.metadata for verdict in judged]
-    if field_counts := _average_field_counts(sample_metadata):
-        metadata[FIELD_COUNTS] = field_counts
-    metadata.update(_sum_pair_counts(sample_metadata))
+    metadata |= {"errored_samples": len(errors), "scores": scores, **_combine_counts(judged)}
     if not judged:
         return _copy_verdict(errors[0], None, f"no sample could be judged: {errors[0].reason}", metadata)
 
-    rank = _rank_worst_first if worst else _get_score
-    lowest = min(judged, key=rank)
+    lowest = min(judged, key=_rank_worst_first if worst else _get_score)
     counts = f"{passed} of {pluralize(len(verdicts), 'sample')} passed"
     if errors:
         counts += f" and {len(errors)} could not be judged"
@@ -286,22 +274,16 @@ def _copy_verdict(sample: Verdict, score: float | None, reason: str, metadata: M
     return Verdict(Score(sample.name, score, metadata), sample.threshold, status, reason, sample.tolerance)
 
 
-def _sum_pair_counts(samples: Sequence[Mapping[str, Any]]) -> dict[str, int]:
-    totals = {}
-    for key in (PAIRS_JUDGED, PAIRS_FLIPPED):
-        counts = [sample[key] for sample in samples if is_number(sample.get(key))]
-        if counts:
-            totals[key] = sum(counts)
-    return totals
-
-
-def _average_field_counts(samples: Sequence[Mapping[str, Any]]) -> FieldCounts:
-    """Returns the mean counts of some samples, so that a case weighs the same however many it has."""
-    sums = sum_field_counts([get_field_counts(metadata) for metadata in samples])
-    means = {}
-    for name, (matched, total) in sums.items():
-        means[name] = [matched / len(samples), total / len(samples)]
-    return means
+def _combine_counts(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    """Adds up the counts of pairs, and averages those of fields, so that each case weighs the same."""
+    combined: dict[str, Any] = {}
+    tables = [get_field_counts(verdict.score.metadata) for verdict in verdicts]
+    for name, (matched, total) in sum_field_counts(tables).items():
+        combined.setdefault(FIELD_COUNTS, {})[name] = [matched / len(tables), total / len(tables)]
+    for key, verdict in product((PAIRS_JUDGED, PAIRS_FLIPPED), verdicts):
+        if is_number(count := verdict.score.metadata.get(key)):
+            combined[key] = combined.get(key, 0) + count
+    return combined
 
 
 def get_field_counts(metadata: Mapping[str, Any]) -> FieldCounts:
@@ -333,10 +315,6 @@ def find_agreement_problems(samples: int, min_agreement: float) -> Iterator[Prob
     """Refuses a `min_agreement` between two counts, which would silently act as the higher one."""
     count = round(min_agreement * samples)
     if round(count / samples, DECIMALS) != round(min_agreement, DECIMALS):
-        highest_counts = range(samples, 0, -1)[:50]
-        reachable = join_names(f'"{votes}/{samples}"' for votes in highest_counts)
-        yield Problem(
-            f"`min_agreement` is {min_agreement:g}, which {pluralize(samples, 'sample')} cannot give. "
-            f"Write one of {reachable}.",
-            "min_agreement",
-        )
+        reachable = join_names(f'"{votes}/{samples}"' for votes in range(samples, 0, -1)[:50])
+        cause = f"`min_agreement` is {min_agreement:g}, which {pluralize(samples, 'sample')} cannot give"
+        yield Problem(f"{cause}. Write one of {reachable}.", "min_agreement")
