@@ -4,7 +4,7 @@ import pytest
 
 from digline import Contains, CostBudget, EvaluatorInputs, JudgeReply, LlmRubric, Repeated, check
 from digline.engine.expectation import read_verdict
-from digline.gate.snapshots import Comparison, SnapshotEntry
+from digline.gate.snapshots import SnapshotEntry, SnapshotSuite
 from digline.run.masking import Masker
 
 TEST = """
@@ -70,7 +70,7 @@ def test_a_raised_cap_is_seen_although_the_score_is_the_same(project):
 
 
 def objections(before, now):
-    return Comparison(Comparison(None, before).promote(), now).list_objections(strict=False)
+    return SnapshotSuite(SnapshotSuite(None, before).promote(), now).list_objections(strict=False)
 
 
 def entries(*checks, cost=0.4):
@@ -101,11 +101,11 @@ def test_a_tighter_cap_passes_as_in_a_suite_unless_the_cost_rose():
 
 def test_an_entry_with_no_identity_passes_until_an_update_adds_it():
     released = {"it": SnapshotEntry("pass", 0.8, 0.5, 0.05, {})}
-    comparison = Comparison(released, entries(rubric()))
+    comparison = SnapshotSuite(released, entries(rubric()))
     assert comparison.list_objections(strict=True) == []
     updated = comparison.promote()
     assert updated["it"].identity and updated["it"].case_digest
-    assert Comparison(updated, entries(rubric())).promote() == updated
+    assert SnapshotSuite(updated, entries(rubric())).promote() == updated
 
 
 @pytest.mark.parametrize(("drop", "outcome"), [(0.15, "passed"), (0.2, "failed")])

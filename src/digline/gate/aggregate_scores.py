@@ -1,7 +1,7 @@
 """Computes an aggregate's score, its cases' weights and its table of classes, from results or entries."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -33,7 +33,7 @@ from digline.run.results import CheckResult
 _BEST = CheckResult("pass", 1.0)
 _WORST = CheckResult("fail", 0.0)
 
-_AGGREGATE_TYPES: Mapping[str, type] = {
+_AGGREGATE_TYPES: Mapping[str, Callable[..., Aggregate]] = {
     cls.TYPE: cls for cls in (Precision, Recall, Accuracy, F1, Mean, PassK, Classification)
 }
 
@@ -69,14 +69,8 @@ class AggregateCalculator:
         options: dict[str, Any] = {"metric": self.check.metric} if self.check.metric else {}
         if self.check.k:
             options["k"] = self.check.k
-        built: Aggregate = _AGGREGATE_TYPES[self.check.type or ""](
-            over=self.over.name,
-            threshold=self.check.threshold,
-            tolerance=self.check.tolerance,
-            name=self.check.name,
-            **options,
-        )
-        return built
+        options.update(name=self.check.name, threshold=self.check.threshold, tolerance=self.check.tolerance)
+        return _AGGREGATE_TYPES[self.check.type or ""](over=self.over.name, **options)
 
     @property
     def counts_statuses(self) -> bool:
@@ -100,6 +94,14 @@ class AggregateCalculator:
             if entry := baseline.entry(case, self.config.cases[case].digest, self.over):
                 entries[case] = entry
         return entries
+
+    def score_entries(self, baseline: Baseline) -> float | None:
+        """Returns the score of its cases' entries, if its own entry was accepted over just those cases."""
+        entries = self.select_entries(baseline)
+        accepted = baseline.aggregates.get(self.check.key)
+        if accepted is None or accepted.case_digest != self.digest_of(entries):
+            return None
+        return self.compute_score(entries, entries)
 
     def compute_result(self, scored: Mapping[str, Scored]) -> CheckResult:
         """Computes it over every case, so that the reason counts those that were left out."""

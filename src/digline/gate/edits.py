@@ -15,12 +15,11 @@ from digline.core.wording import pluralize
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.renames import describe_former
 from digline.gate.rows import format_amount, format_label, format_score
-from digline.gate.spec import BASELINE_ROW, CaseSpec, CheckSpec, GateConfig, index_by_key
+from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig, RuleT, index_by_key, to_stored_rule
 from digline.run.case import RUN
 
 ANSWER_ROW = "@answer"
 """`CASE::@answer` names a kept answer that changed, as if it were a row."""
-"""`CASE::@answer` names a kept answer, as if it were a row."""
 RULE_ROW = "@rule"
 
 Part = Literal["entry", "kept answer", "rule", "case"]
@@ -67,7 +66,7 @@ def list_edits(old: Baseline | None, new: Baseline) -> list[Edit]:
         entries += _compare_entries(case, before, after, {**checks, **own})
         if action := _find_action(old.answers.get(case), new.answers.get(case)):
             answers.append(Edit(case, ANSWER_ROW, "kept answer", action))
-        if action := _find_action(rule_before and _as_stored(rule_before), rule and _as_stored(rule)):
+        if action := _find_action(_as_stored(rule_before), _as_stored(rule)):
             rules.append(Edit(case, RULE_ROW, "rule", action))
     for case, former in old.former_ids.items():
         rules.append(Edit(case, RULE_ROW, "case", "renamed", figures=describe_former(case, former)))
@@ -78,8 +77,7 @@ def count_edits(edits: Iterable[Edit]) -> str:
     """Returns such as `87 entries changed, 2 entries added, 1 rule changed`."""
     counts = []
     for (part, action), count in Counter((edit.part, edit.action) for edit in edits).items():
-        things = pluralize(count, part) if count == 1 else f"{count:,} {PLURALS[part]}"
-        counts.append(f"{things} {action}")
+        counts.append(f"{pluralize(count, part, PLURALS[part])} {action}")
     return ", ".join(counts) or "no entry, kept answer or rule changed"
 
 
@@ -116,7 +114,6 @@ def _list_suite_rules(baseline: Baseline) -> tuple[object, ...]:
     return _as_stored(structs.replace(baseline.config, cases={})), baseline.reported_config, baseline.rates
 
 
-def _as_stored(rule: GateConfig | CaseSpec) -> object:
-    """A rule's `==` passes over its digests, and no baseline stores these two marks of a check."""
-    checks = tuple(structs.replace(check, ban=False, names_parts=False) for check in rule.checks)
-    return to_builtins(structs.replace(rule, checks=checks))
+def _as_stored(rule: RuleT | None) -> object:
+    """A rule's `==` passes over its digests."""
+    return rule and to_builtins(to_stored_rule(rule))

@@ -325,11 +325,7 @@ class _Merger:
         for row in self._accepted:
             if not (row.is_run_wide and row.check and (entry := baseline.aggregates.get(row.check.key))):
                 continue
-            calculator = AggregateCalculator(self._spec.config, row.check)
-            entries = calculator.select_entries(baseline)
-            if calculator.digest_of(entries) != entry.case_digest:
-                continue
-            score = calculator.compute_score(entries, entries)
+            score = AggregateCalculator(self._spec.config, row.check).score_entries(baseline)
             # As for a case, a fall within tolerance is not recorded, or small ones would never add up.
             tolerance = baseline.tolerance(row.check)
             if score is None or (score <= entry.score and at_least(tolerance, entry.score - score)):

@@ -64,7 +64,7 @@ class Judged:
     bounds: Mapping[str, float]
 
 
-class Comparison:
+class SnapshotSuite:
     """Both sides are by the names that the file has. `stored` is None if there is no snapshot."""
 
     def __init__(self, stored: Mapping[str, SnapshotEntry] | None, today: Mapping[str, Judged]) -> None:

@@ -7,7 +7,7 @@ accepted. `build_spec.py` makes all this from a loaded suite.
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 from msgspec import field, structs
 
@@ -27,6 +27,8 @@ BASELINE_ROW = "baseline"
 DRIFT_ROW = "drift"
 SIGN_TEST_ROW = "sign_test"
 UNFINISHED_ROW = "unfinished"
+
+RuleT = TypeVar("RuleT", "GateConfig", "CaseSpec")
 
 
 class CheckSpec(PartlyCompared, dict=True):
@@ -280,10 +282,7 @@ class GateConfig(Record, dict=True):
     def has_other_code(self, earlier: "GateConfig", case_id: str) -> bool:
         """Tells whether the code of any check of this case has changed."""
         before = index_by_key(earlier.checks_of(case_id))
-        for check in self.checks_of(case_id):
-            if check.key in before and check.has_other_code(before[check.key]):
-                return True
-        return False
+        return any(check.has_other_code(before.get(check.key, check)) for check in self.checks_of(case_id))
 
     def cases_of(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that a suite check applies to, whether or not they are counted."""
@@ -331,6 +330,12 @@ class GateConfig(Record, dict=True):
     def approving_checks_of(self, case_id: str) -> list[CheckSpec]:
         """Returns the checks that share the case's approved answer."""
         return [check for check in self.checks_of(case_id) if check.approves_answer]
+
+
+def to_stored_rule(rule: RuleT) -> RuleT:
+    """Drops what only today's suite says of a check. Stored, it would rewrite unmoved baselines."""
+    checks = tuple(structs.replace(check, ban=False, names_parts=False) for check in rule.checks)
+    return structs.replace(rule, checks=checks)
 
 
 class SuiteInfo(Record):

@@ -21,7 +21,7 @@ from digline.core.digest import digest
 from digline.core.verdict import Verdict, get_origin
 from digline.core.wording import describe, make_unique
 from digline.engine.expectation import read_verdict
-from digline.gate.snapshots import Comparison, Judged, SnapshotEntry
+from digline.gate.snapshots import Judged, SnapshotEntry, SnapshotSuite
 from digline.load.check_code import digest_test_code
 from digline.plugin import compat
 from digline.plugin.options import OPTIONS, explain_standing_flag
@@ -145,13 +145,13 @@ class VerdictSnapshots(SingleFileSnapshotExtension):
         strict = config.stash[OPTIONS].settings.strict
         if refusal := explain_standing_flag(config, strict, _UPDATE_FLAGS):
             _refuse(refusal)
-        comparison = Comparison(self._stored, _read_verdicts(data, self._item))
+        suite = SnapshotSuite(self._stored, _read_verdicts(data, self._item))
         self.objections = ["the snapshot is missing or damaged"]
         if self._stored:
-            self.objections = list(map(to_one_line, comparison.list_objections(strict=strict)))
-        entries = comparison.promote()
+            self.objections = list(map(to_one_line, suite.list_objections(strict=strict)))
+        entries = suite.promote()
         if entries is None:
-            _refuse(f"the verdicts cannot be recorded: {'; '.join(comparison.list_objections(strict=False))}")
+            _refuse(f"the verdicts cannot be recorded: {'; '.join(suite.list_objections(strict=False))}")
         self._is_unchanged = entries == self._stored
         return json.dumps(to_builtins(entries), indent=2) + "\n"
 

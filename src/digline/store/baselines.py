@@ -32,9 +32,9 @@ from digline.compare.sides import Side
 from digline.core.data import RepeatedKey, reject_repeated_keys, to_json
 from digline.core.digest import digest
 from digline.core.errors import Refusal
-from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup, Figures
+from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.promotion import Promotion
-from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo
+from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo, to_stored_rule
 from digline.run.case import RUN
 from digline.run.results import get_reported_config
 from digline.store.figure_lines import choose_place, list_top_places, put_figures, take_figures
@@ -57,6 +57,7 @@ _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 _FIGURES_LINES = re.compile(
     rb'^  "promoted": \[\{\n(?:.*\n)*?  \}\],\n|^ *"promoted": \{"key": .*\n', re.MULTILINE
 )
+_one_line = partial(to_json, strict=True)
 _AFTER_A_MERGE = "as when both sides of a merge conflict are kept"
 _LOCK_WAIT_SECONDS = 120
 
@@ -83,7 +84,7 @@ def _build_document(baseline: Baseline) -> dict[str, Any]:
         format=NEWEST_FORMAT,
         file=baseline.file,
         promoted=list_top_places(config.artifacts),
-        config=structs.replace(config, artifacts={}, cases={}),
+        config=structs.replace(to_stored_rule(config), artifacts={}, cases={}),
         artifacts={name: _split_lines(text) for name, text in config.artifacts.items()},
         reported_config=dict(baseline.reported_config),
         rates=dict(baseline.rates),
@@ -92,30 +93,19 @@ def _build_document(baseline: Baseline) -> dict[str, Any]:
         cases={case_id: _gather_case(baseline, case_id) for case_id in sorted(config.cases, key=digest)},
     )
     document: dict[str, Any] = to_builtins(stored)
-    _drop_marks(document["rules"])
     for case in document["cases"].values():
-        _drop_marks(case["rule"])
         case["rule"] = _OneLine(case["rule"])
     return document
 
 
-def _drop_marks(owner: dict[str, Any]) -> None:
-    """Only today's suite says these of a check. Stored, they would rewrite baselines that have not moved."""
-    for check in owner.get("checks", ()):
-        check.pop("ban", None)
-        check.pop("names_parts", None)
-
-
 def _gather_case(baseline: Baseline, case_id: str) -> BaselineCase:
-    lines = None
+    case = BaselineCase(spec=to_stored_rule(baseline.config.cases[case_id]))
+    case.gaps = dict(sorted(baseline.gaps.get(case_id, {}).items()))
+    case.entries = _sort_entries(baseline.entries.get(case_id, {}))
     if case_id in baseline.answers:
-        lines = _split_lines(baseline.answers[case_id])
-    entries = _sort_entries(baseline.entries.get(case_id, {}))
-    spec = baseline.config.cases[case_id]
-    gaps = dict(sorted(baseline.gaps.get(case_id, {}).items()))
-    case = BaselineCase(gaps=gaps, spec=spec, answer=lines, entries=entries)
-    if lines and len(lines) > 1:
-        case.answer_digest = digest(lines)
+        case.answer = _split_lines(baseline.answers[case_id])
+        if len(case.answer) > 1:
+            case.answer_digest = digest(case.answer)
     return case
 
 
@@ -143,14 +133,9 @@ def _lay_out(value: Any, margin: str) -> str:
 
 
 def _lay_out_item(item: dict[str, Any], margin: str) -> str:
-    if "promoted" not in item:
-        return margin + _one_line(item)[1:-1]
-    rest = dict(item)
-    return f'{margin}"promoted": {_one_line(rest.pop("promoted"))},\n{_lay_out_item(rest, margin)}'
-
-
-def _one_line(value: object) -> str:
-    return to_json(value, strict=True)
+    if "promoted" in item:
+        return f'{margin}"promoted": {_one_line(item.pop("promoted"))},\n{_lay_out_item(item, margin)}'
+    return margin + _one_line(item)[1:-1]
 
 
 def read_baseline(data: bytes) -> Baseline:
@@ -165,11 +150,10 @@ def read_baseline(data: bytes) -> Baseline:
     _refuse_repeated_checks(stored.config.checks)
     _refuse_repeated_checks(stored.config.aggregates)
 
-    specs = {}
-    entries = {}
-    answers = {}
-    gaps = {}
-    for case_id, case in _read_cases(unread, format_number):
+    specs, entries, answers, gaps = {}, {}, {}, {}
+    # They are taken out one by one, so that an error names its case and a large file is not held twice.
+    for case_id in sorted(unread):
+        case = read_record(unread.pop(case_id), BaselineCase, format_number, f"case `{case_id}`: ")
         _refuse_repeated_checks(case.spec.checks)
         specs[case_id] = case.spec
         if case.gaps:
@@ -181,18 +165,8 @@ def read_baseline(data: bytes) -> Baseline:
 
     artifacts = {name: "\n".join(lines) for name, lines in stored.artifacts.items()}
     config = structs.replace(stored.config, artifacts=artifacts, cases=specs)
-    baseline = Baseline(
-        stored.file,
-        config,
-        entries,
-        {},
-        answers,
-        stored.reported_config,
-        stored.rates,
-        stored.sources,
-        figures,
-        gaps=gaps,
-    )
+    target = stored.reported_config, stored.rates, stored.sources
+    baseline = Baseline(stored.file, config, entries, {}, answers, *target, figures, gaps=gaps)
     aggregates = [restore_aggregate(baseline, entry) for entry in stored.aggregates]
     return replace(baseline, aggregates=_index_entries(list(filter(None, aggregates)), RUN))
 
@@ -218,15 +192,6 @@ def _parse(data: bytes) -> Any:
         if _CONFLICT_MARKER.search(data.decode(errors="replace")):
             raise Conflicted("it holds git conflict markers") from None
         raise Malformed(f"it is not whole JSON ({error})") from None
-
-
-def _read_cases(unread: dict[str, Any], format_number: int) -> Iterator[tuple[str, BaselineCase]]:
-    """Takes the cases out one by one, so that an error names its case and a large file is not held twice."""
-    for case_id in sorted(unread):
-        try:
-            yield case_id, read_record(unread.pop(case_id), BaselineCase, format_number)
-        except Malformed as error:
-            raise Malformed(f"case `{case_id}`: {error}") from None
 
 
 def _index_entries(entries: Sequence[BaselineEntry], case_id: str) -> dict[str, BaselineEntry]:
@@ -422,8 +387,7 @@ def write_promotion(
             data = current.read_bytes()  # Nothing moved, so it keeps its format and its key.
             key = compute_key(data)
         else:
-            figures = structs.replace(_measure_run(promotion), key=key, top_up=top_up)
-            data = write_baseline(_place_figures(lookup.baseline, new, figures))
+            data = write_baseline(_add_figures(lookup.baseline, new, promotion, key, top_up))
         path = paths.baseline if rename else current
         changed = not path.exists() or key != lookup.key
         if changed:
@@ -439,18 +403,16 @@ def write_promotion(
         return WrittenBaseline(path, key, changed)
 
 
-def _measure_run(promotion: Promotion) -> Figures:
+def _add_figures(
+    old: Baseline | None, new: Baseline, promotion: Promotion, key: str, top_up: bool
+) -> Baseline:
+    """Older figures stay, unless the run's take their place or their key."""
     reported, _ = get_reported_config(promotion.results)
     figures = measure_figures(Side.of_run(promotion.spec.config, promotion.results), reported)
-    figures.left_red = len(promotion.still_red)
-    return figures
-
-
-def _place_figures(old: Baseline | None, new: Baseline, figures: Figures) -> Baseline:
-    """Older figures stay, unless the new ones take their place or their key."""
+    figures = structs.replace(figures, key=key, left_red=len(promotion.still_red), top_up=top_up)
     old = old or Baseline(new.file, GateConfig())
-    placed = {place: older for place, older in old.figures.items() if older.key != figures.key}
-    placed[choose_place(_build_document(old), _build_document(new))] = figures
+    placed = {place: older for place, older in old.figures.items() if older.key != key}
+    placed[str(choose_place(_build_document(old), _build_document(new)))] = figures
     return replace(new, figures=placed)
 
 

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from digline.gate.baseline import Figures
-from digline.store.format import Malformed, from_builtins
+from digline.store.format import from_builtins
 
 Table = dict[str, Any]
 Place = tuple[str, ...]
 """Outside this module it is text, since xdist's workers are sent a baseline as JSON."""
-_ANYTHING_ELSE: Place = ("promoted", "rules")
 
 
 def list_top_places(artifacts: Iterable[str]) -> tuple[Table, ...]:
@@ -35,32 +34,19 @@ def take_figures(document: Table) -> dict[str, Figures]:
     figures = {}
     for place, table in _walk(document):
         if "promoted" in table:
-            try:
-                figures[str(place)] = from_builtins(table.pop("promoted"), Figures)
-            except ValueError as error:
-                raise Malformed(f"a `promoted` line is damaged ({error})") from None
+            figures[str(place)] = from_builtins(
+                table.pop("promoted"), Figures, "a `promoted` line is damaged: "
+            )
     document.pop("promoted", None)
     return figures
 
 
-def choose_place(old: Table, new: Table) -> str:
+def choose_place(old: Table, new: Table) -> Place:
     """Returns the place of a line that differs between two files."""
-    return str(_find_change(old, new))
-
-
-def _find_change(old: Table, new: Table) -> Place:
-    before = dict(_walk(old))
-    for place, table in _walk(new):
-        if len(place) == 2 and place[0] == "cases":
-            if table["rule"] != before.get(place, {}).get("rule"):
-                return place
-        elif place[0] != "promoted" and table != before.get(place):
+    before = dict(_list_lines(old))
+    for place, line in _list_lines(new):
+        if line != before.get(place):
             return place
-    for name in new.get("artifacts", ()):
-        if _get_artifact(old, name) != _get_artifact(new, name):
-            return "promoted", f"artifact {name}"
-    if _get_target(old) != _get_target(new):
-        return "promoted", "target"
     # What is left of a case is its kept answer, or its removal. The next case stands in for a removed one.
     follows_removed = False
     for case_id, case in old["cases"].items():
@@ -68,15 +54,21 @@ def _find_change(old: Table, new: Table) -> Place:
             follows_removed = True
         elif follows_removed or case != new["cases"][case_id]:
             return "cases", case_id
-    return _ANYTHING_ELSE
+    return "promoted", "rules"
 
 
-def _get_artifact(document: Table, name: str) -> object:
-    return document.get("artifacts", {}).get(name), document["rules"].get("artifact_digests", {}).get(name)
-
-
-def _get_target(document: Table) -> object:
-    return document["rules"].get("config"), document.get("reported_config"), document.get("rates")
+def _list_lines(document: Table) -> Iterator[tuple[Place, object]]:
+    """Yields each place with what it stands for."""
+    for place, table in _walk(document):
+        if place[0] != "promoted":
+            yield place, table.get("rule", table)
+    rules = document["rules"]
+    for name, lines in document.get("artifacts", {}).items():
+        yield ("promoted", f"artifact {name}"), (lines, rules.get("artifact_digests", {}).get(name))
+    yield (
+        ("promoted", "target"),
+        (rules.get("config"), document.get("reported_config"), document.get("rates")),
+    )
 
 
 def _walk(document: Table) -> Iterator[tuple[Place, Table]]:

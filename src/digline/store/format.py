@@ -66,13 +66,13 @@ def _to_base_type(value: object) -> object:
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
-def from_builtins(data: object, shape: type[T]) -> T:
-    """Returns JSON data as a value of this type. Raises `Malformed`, which names the place."""
+def from_builtins(data: object, shape: type[T], place: str = "") -> T:
+    """Returns JSON data as a value of this type. Raises `Malformed`, whose words open with `place`."""
     try:
         return convert_data(data, shape)
     except (msgspec.ValidationError, UnicodeEncodeError) as error:
         # The second is for a lone surrogate where one of a few fixed words must stand.
-        raise Malformed(str(error)) from None
+        raise Malformed(f"{place}{error}") from None
 
 
 def to_line(value: object) -> str:
@@ -171,15 +171,15 @@ def read_format_number(data: object) -> int:
     return number
 
 
-def read_record(data: object, shape: type[R], format_number: int) -> R:
+def read_record(data: object, shape: type[R], format_number: int, place: str = "") -> R:
     """Reads a part of a file in any format up to the newest. Raises `Malformed`."""
     try:
-        return from_builtins(data, shape)
+        return from_builtins(data, shape, place)
     except Malformed:
         # Format 2 alone allows unknown keys. Few files have any, so they are looked for only now.
         if format_number != 2:
             raise
-    return from_builtins(_drop_unknown_keys(data, _describe_type(shape)), shape)
+    return from_builtins(_drop_unknown_keys(data, _describe_type(shape)), shape, place)
 
 
 _describe_type = cache(inspect.type_info)

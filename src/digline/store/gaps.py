@@ -21,7 +21,7 @@ from digline.gate.baseline import Baseline, BaselineEntry
 from digline.store.format import Malformed, StoredAggregate
 
 
-def compute_aggregate(baseline: Baseline, key: str) -> tuple[str, float] | None:
+def _compute_aggregate(baseline: Baseline, key: str) -> tuple[str, float] | None:
     """Returns the digest and the score of an aggregate over the cases that have entries, if it has one."""
     check = baseline.config.checks_by_key.get(key)
     if check is None or check.over not in baseline.config.checks_by_key:
@@ -40,7 +40,7 @@ def compute_aggregate(baseline: Baseline, key: str) -> tuple[str, float] | None:
 def measure_gap(baseline: Baseline, key: str) -> float | None:
     """Returns an aggregate's whole gap, or None unless it was accepted over the cases that have entries."""
     entry = baseline.aggregates.get(key)
-    computed = compute_aggregate(baseline, key)
+    computed = _compute_aggregate(baseline, key)
     if entry is None or computed is None or computed[0] != entry.case_digest:
         return None
     return round(entry.score - computed[1], DECIMALS)
@@ -48,7 +48,7 @@ def measure_gap(baseline: Baseline, key: str) -> float | None:
 
 def apply_gap(baseline: Baseline, entry: BaselineEntry, gap: float) -> BaselineEntry | None:
     """Returns an aggregate's entry over this baseline's cases, or None if they give it no score."""
-    computed = compute_aggregate(baseline, entry.key)
+    computed = _compute_aggregate(baseline, entry.key)
     if computed is None:
         return None
     score = round(min(1.0, max(0.0, computed[1] + gap)), DECIMALS)

@@ -157,7 +157,12 @@ def list_live_keys(paths: StorePaths) -> list[str]:
     """Returns the runs that last asked for any case, newest first, back to one that selected them all."""
     keys = []
     for key in list_run_keys(paths):
-        start = _find_start(_locate_run(paths, key))
+        start = None
+        with (
+            contextlib.suppress(OSError, ValueError, RecursionError),
+            _locate_run(paths, key).open("rb") as lines,
+        ):
+            start, _ = _read_start(lines.readline())
         if is_empty_run(paths, key) or (start and start.kind == "replay"):
             continue
         keys.append(key)
@@ -173,20 +178,13 @@ def is_empty_run(paths: StorePaths, key: str) -> bool:
     return False
 
 
-def _find_start(path: Path) -> RunStart | None:
-    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as lines:
-        return _read_start(lines.readline())[0]
-    return None
-
-
 def prune_runs(paths: StorePaths, keep: int, *, spare: Container[str | None]) -> None:
     """Deletes the oldest runs, but not one that may still be running, or that no newer run replaces."""
     keys = list_run_keys(paths)
     if len(keys) <= keep:
         return
     needed = {keys[0]}
-    # Of the runs that were paid for, the newest of each: of any kind, of all cases, and with all results.
-    kinds_seen = set()
+    newest_paid: dict[str, str] = {}
     for key in keys:
         with contextlib.suppress(Refusal, OSError):
             summary = read_summary(paths, key)
@@ -195,9 +193,8 @@ def prune_runs(paths: StorePaths, keep: int, *, spare: Container[str | None]) ->
             is_complete = summary.is_whole and not summary.errors
             kinds = {"any": True, "all cases": not summary.is_selection, "all results": is_complete}
             for kind, holds in kinds.items():
-                if holds and summary.kind != "replay" and kind not in kinds_seen:
-                    kinds_seen.add(kind)
-                    needed.add(key)
+                if holds and summary.kind != "replay":
+                    needed.add(newest_paid.setdefault(kind, key))
     oldest_first = [key for key in reversed(keys) if key not in needed and key not in spare]
     for key in oldest_first[: len(keys) - keep]:
         with contextlib.suppress(OSError):
@@ -233,10 +230,12 @@ def read_run(paths: StorePaths, key: str, *, any_environment: bool = False) -> S
     try:
         return _read_file(path)
     except (OSError, ValueError, RecursionError) as error:
-        message = f"the run {format_path(path)} cannot be read: {error}"
-        if not isinstance(error, NewerFormat):
-            message += ". Delete it, or run the suite again."
-        raise Refusal(message) from error
+        raise _refuse_unreadable(path, error, "Delete it, or run the suite again.") from error
+
+
+def _refuse_unreadable(path: Path, error: Exception, fix: str) -> Refusal:
+    message = f"the run {format_path(path)} cannot be read: {getattr(error, 'strerror', None) or error}"
+    return Refusal(message if isinstance(error, NewerFormat) else f"{message}. {fix}")
 
 
 def is_run_path(name: str) -> bool:
@@ -254,12 +253,8 @@ def _read_saved_run(paths: StorePaths, path: Path, any_environment: bool) -> Sto
     try:
         run = _read_file(path)
         _check_references(run)
-    except OSError as error:
-        raise Refusal(
-            f"the run {format_path(path)} cannot be read: {error.strerror}. {_GIVE_A_RUN}"
-        ) from error
-    except NewerFormat as error:
-        raise Refusal(f"the run {format_path(path)} cannot be read: {error}") from error
+    except (OSError, NewerFormat) as error:
+        raise _refuse_unreadable(path, error, _GIVE_A_RUN) from error
     except (ValueError, RecursionError) as error:
         cause = error if isinstance(error, Malformed) else "it is not JSON Lines"
         fix = "Unpack it first." if path.suffix == ".zip" else _GIVE_A_RUN
@@ -302,10 +297,7 @@ def _read_file(path: Path) -> StoredRun:
         for line_number, line in enumerate(lines, 2):
             if not line.endswith(b"\n"):
                 break  # It was being written when the process died.
-            try:
-                run.add(read_record(json.loads(line), RunLine, format_number))
-            except Malformed as error:
-                raise Malformed(f"line {line_number}: {error}") from None
+            run.add(read_record(json.loads(line), RunLine, format_number, f"line {line_number}: "))
     for case, result in run.results.items():
         if answers := run.answers.get(case):
             # A replay carries over answers that it may not have used.
@@ -341,10 +333,10 @@ class RunWriter:
         self._closed = False
         try:
             paths.make_runs_folder()
-            with open(self.path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(_encode_line({"start": {"format": NEWEST_FORMAT, **to_builtins(start)}}))
+            self.path.touch(mode=0o600, exist_ok=False)
         except OSError as error:
             self._give_up(error)
+        self._append({"start": {"format": NEWEST_FORMAT, **to_builtins(start)}})
 
     def add_answer(self, answer: Answer) -> None:
         if self._with_text:
@@ -373,31 +365,24 @@ class RunWriter:
         self._append(RunLine(end=end))
         self._closed = True
 
-    def _append(self, line: RunLine) -> None:
+    def _append(self, line: object) -> None:
+        """Appends in three system calls, where `open` makes seven, since other cases wait meanwhile."""
         if self._closed:
             return
+        data = f"{to_line(line)}\n".encode()
         try:
-            _append_to_file(self.path, _encode_line(line))
+            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
+            try:
+                while data:
+                    data = data[os.write(descriptor, data) :]
+            finally:
+                os.close(descriptor)
         except OSError as error:
             self._give_up(error)
 
     def _give_up(self, error: OSError) -> None:
         self.problem = f"{format_path(self.path.parent)}: {error.strerror or error}"
         self._closed = True
-
-
-def _append_to_file(path: Path, data: bytes) -> None:
-    """Appends in three system calls, where `open` makes seven, since other cases wait meanwhile."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
-    finally:
-        os.close(descriptor)
-
-
-def _encode_line(line: object) -> bytes:
-    return f"{to_line(line)}\n".encode()
 
 
 def _strip_text(result: CaseResult) -> CaseResult:
@@ -434,14 +419,29 @@ def read_summary(paths: StorePaths, key: str) -> RunSummary:
         kept = unpack(_locate_run(paths, key, _SUMMARY_SUFFIX).read_text("utf-8"), RunSummary)
         if kept.version == version:
             return kept
-    summary = _summarize(read_run(paths, key), version)
-    _keep_summary(paths, key, summary)
-    return summary
+    return _keep_summary(paths, key, read_run(paths, key), version)
 
 
 def write_summary(paths: StorePaths, run: StoredRun) -> None:
     """Keeps the summary of a run whose file has just been closed."""
-    _keep_summary(paths, run.key, _summarize(run, _find_version(paths, run.key)))
+    _keep_summary(paths, run.key, run, _find_version(paths, run.key))
+
+
+def _keep_summary(paths: StorePaths, key: str, run: StoredRun, version: str) -> RunSummary:
+    statuses: Counter[str] = Counter()
+    for result in run.results.values():
+        for check in result.checks.values():
+            statuses[check.status] += 1
+    is_whole = run.end is not None and not run.missing_cases
+    counts = len(run.results), statuses["pass"], statuses["fail"], statuses["error"]
+    summary = RunSummary(
+        version, run.start.kind, is_whole, *counts, is_selection=run.start.selected is not None
+    )
+    if run.end:
+        summary.calls, summary.usd = run.end.spend.total.calls, run.end.spend.total.usd
+    with contextlib.suppress(OSError):  # The folder may be read-only, and then listing is only slower.
+        _locate_run(paths, key, _SUMMARY_SUFFIX).write_text(to_line(summary))
+    return summary
 
 
 def _find_version(paths: StorePaths, key: str) -> str:
@@ -450,28 +450,3 @@ def _find_version(paths: StorePaths, key: str) -> str:
         # With the format, since a later digline may have summed up a run that this one cannot open.
         return f"{NEWEST_FORMAT}:{status.st_size}:{status.st_mtime_ns}"
     return ""
-
-
-def _summarize(run: StoredRun, version: str) -> RunSummary:
-    statuses: Counter[str] = Counter()
-    for result in run.results.values():
-        for check in result.checks.values():
-            statuses[check.status] += 1
-    total = run.end.spend.total if run.end else None
-    return RunSummary(
-        version,
-        run.start.kind,
-        is_whole=run.end is not None and not run.missing_cases,
-        cases=len(run.results),
-        passed=statuses["pass"],
-        failed=statuses["fail"],
-        errors=statuses["error"],
-        calls=total.calls if total else None,
-        usd=total.usd if total else None,
-        is_selection=run.start.selected is not None,
-    )
-
-
-def _keep_summary(paths: StorePaths, key: str, summary: RunSummary) -> None:
-    with contextlib.suppress(OSError):  # The folder may be read-only, and then listing is only slower.
-        _locate_run(paths, key, _SUMMARY_SUFFIX).write_text(to_line(summary))
