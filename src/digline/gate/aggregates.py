@@ -6,7 +6,8 @@ cases that both sides have, so that adding or removing cases can neither hide a 
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from msgspec import structs
@@ -15,7 +16,7 @@ from digline.checks.aggregates import Classification, choose_wrong_prediction, c
 from digline.core.verdict import DECIMALS
 from digline.core.wording import pluralize
 from digline.gate.aggregate_scores import AggregateCalculator, ClassTable, build_class_table
-from digline.gate.baseline import Baseline, BaselineEntry
+from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import Movement, RowFlags, decide, error, error_in_cases, skip
 from digline.gate.draft import Draft
 from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
@@ -30,7 +31,7 @@ class AggregateRow(RunRow):
     """Decides an aggregate from results in which every case has all its samples."""
 
     def __init__(self, gate: GateContext, check: CheckSpec) -> None:
-        self.gate = gate
+        super().__init__(gate)
         self.name = check.row_name
         self.check = check
         self.over = gate.config.checks_by_key.get(check.over or "")
@@ -44,24 +45,13 @@ class AggregateRow(RunRow):
         return dict.fromkeys(self.calculator.cases, (self.calculator.over,))
 
     def decide(self, results: RowResults) -> Row:
-        calculator = self.calculator
-        baseline = self.gate.baseline
-        by_case = index_by_case(results)
-        now = calculator.compute_result(by_case)
-        entries = calculator.select_entries(baseline) if baseline else {}
-        if row := find_unscored_row(calculator, by_case, now):
-            row.class_table = tabulate_classes(calculator, baseline, entries, by_case)
-            return row
-
-        compared = calculator.against(baseline)
-        shared_score = now.score
-        if len(entries) != len(by_case) or compared is not calculator:
-            shared_score = compared.compute_score(by_case, entries)
-        standard_error = self.measure_noise(entries, by_case)
-        strict = self.gate.strict
-        row = decide_scored_row(calculator, now, shared_score, entries, baseline, strict, standard_error)
-        row.moved_cases = find_moved_cases(calculator, entries, by_case)
-        row.class_table = tabulate_classes(calculator, baseline, entries, by_case)
+        trial = Trial(self.gate, self.calculator, index_by_case(results))
+        now = self.calculator.compute_result(trial.results)
+        row = trial.find_unscored_row(trial.results, now)
+        if row is None:
+            row = trial.decide_from(trial.results, now, self.measure_noise(trial.entries, trial.results))
+            row.moved_cases = trial.find_moved_cases(trial.results)
+        row.class_table = trial.tabulate_classes(trial.entries, trial.results)
         return row
 
     def measure_noise(
@@ -81,97 +71,134 @@ def index_by_case(results: RowResults) -> dict[str, CheckResult]:
     return {case: now for case, _, now in results}
 
 
-def find_unscored_row(
-    calculator: AggregateCalculator, results: Mapping[str, CheckResult], now: CheckResult
-) -> Row | None:
-    """Returns the row of an aggregate that has no score to be trusted, or else None."""
-    if errored := [case for case, result in results.items() if not calculator.can_count(result)]:
-        decision = error_in_cases(errored, len(results))
-        now = structs.replace(now, status="error", score=None)
-    elif now.score is None:
-        why = _explain_empty_group(calculator, results)
-        decision = skip(why) if why else error()
-    else:
-        return None
-    check = calculator.check
-    return Row(RUN, check.row_name, *decision, check, now, None, check.tolerance)
+@dataclass(frozen=True)
+class Trial:
+    """Holds an aggregate's results against the baseline. Its methods take any view of those cases."""
 
+    gate: GateContext
+    calculator: AggregateCalculator
+    results: Mapping[str, CheckResult]
 
-def decide_scored_row(
-    calculator: AggregateCalculator,
-    now: CheckResult,
-    shared_score: float | None,
-    entries: Mapping[str, BaselineEntry],
-    baseline: Baseline | None,
-    strict: bool,
-    standard_error: float | None = None,
-) -> Row:
-    """Returns the row of an aggregate that has a score.
+    @cached_property
+    def entries(self) -> Mapping[str, BaselineEntry]:
+        return self.calculator.select_entries(self.gate.baseline) if self.gate.baseline else {}
 
-    `now` is over all of today's cases, and `shared_score` over those that have `entries`. The
-    `standard_error` is that of the move from the baseline's score to `shared_score`.
-    """
-    check = calculator.check
-    flags = RowFlags(strict=strict)
-    tolerance = baseline.tolerance(check) if baseline else check.tolerance
-    before = _find_accepted_entry(calculator, entries, baseline)
-    if before is None or shared_score is None:
-        return Row(RUN, check.row_name, *decide(check, now, None, None, flags), check, now, None, tolerance)
+    @cached_property
+    def compared(self) -> AggregateCalculator:
+        return self.calculator.against(self.gate.baseline)
 
-    moved = Movement(before.score - shared_score, tolerance)
-    if standard_error is not None:
-        moved.mean_change = MeanChange(shared_score - before.score, standard_error)
-    row = Row(RUN, check.row_name, *decide(check, now, before, moved, flags), check, now, before, tolerance)
-    if before.case_digest != calculator.cases_digest:
-        shared = f"compared over the {pluralize(len(entries), 'case')} that the baseline has too"
-        row.details = (f"{shared}: {format_score(shared_score)} now, {format_score(before.score)} then",)
-    if moved.mean_change:
-        row.interval = moved.mean_change.interval
-    return row
+    @property
+    def is_all_shared(self) -> bool:
+        """Whether the baseline has all of today's cases and classes, so that one score serves both ends."""
+        return len(self.entries) == len(self.results) and self.compared is self.calculator
 
+    def find_unscored_row(self, results: Mapping[str, CheckResult], now: CheckResult) -> Row | None:
+        """Returns the row of an aggregate that has no score to be trusted, or else None."""
+        check = self.calculator.check
+        cases = self.calculator.config.cases
+        if errored := [case for case, result in results.items() if not self.calculator.can_count(result)]:
+            decision = error_in_cases(errored, len(results))
+            now = structs.replace(now, status="error", score=None)
+        elif now.score is not None:
+            return None
+        elif check.group is None or any(cases[case].label == "positive" for case in results):
+            decision = error()
+        elif results:
+            decision = skip("this group has no positive label, so the denominator is empty")
+        else:
+            decision = skip("every case of this group is suspended")
+        return Row(RUN, check.row_name, *decision, check, now, None, check.tolerance)
 
-def _find_accepted_entry(
-    calculator: AggregateCalculator, entries: Mapping[str, BaselineEntry], baseline: Baseline | None
-) -> BaselineEntry | None:
-    """Returns the aggregate's entry. If its cases have changed, it is scored over those that remain."""
-    if baseline is None:
-        return None
-    entry = baseline.aggregates.get(calculator.check.key)
-    if entry is None or entry.case_digest == calculator.cases_digest:
-        # The accepted score itself, so that promoting its cases one by one cannot lower the bar.
-        return entry
-    shared_score = calculator.compute_score(entries, entries)
-    if shared_score is None:
-        return None
-    score = shared_score + _compute_unaccepted_gap(calculator, entry, baseline)
-    return structs.replace(entry, score=round(min(1, max(0, score)), DECIMALS))
+    def decide_from(
+        self,
+        scored: Mapping[str, Scored],
+        now: CheckResult | None = None,
+        standard_error: float | None = None,
+    ) -> Row:
+        now = now or self.calculator.compute_result(scored)
+        shared_score = now.score if self.is_all_shared else self.compared.compute_score(scored, self.entries)
+        return self.make_row(now, shared_score, standard_error)
 
+    def make_row(
+        self, now: CheckResult, shared_score: float | None, standard_error: float | None = None
+    ) -> Row:
+        """`now` is over all of today's cases, and `shared_score` over those that have entries.
 
-def _compute_unaccepted_gap(
-    calculator: AggregateCalculator, entry: BaselineEntry, baseline: Baseline
-) -> float:
-    """Returns how far later promotions of single cases have moved away from the accepted score.
+        The `standard_error` is that of the move from the baseline's score to `shared_score`.
+        """
+        check = self.calculator.check
+        flags = RowFlags(strict=self.gate.strict)
+        tolerance = self.gate.baseline.tolerance(check) if self.gate.baseline else check.tolerance
+        before = self._accepted_entry
+        if before is None or shared_score is None:
+            return Row(
+                RUN, check.row_name, *decide(check, now, None, None, flags), check, now, None, tolerance
+            )
 
-    That gap must outlast a change of cases, or adding one would hide a fall or look like one.
-    """
-    if calculator.check.over not in index_by_key(baseline.config.checks):
-        return 0
-    accepted = AggregateCalculator(baseline.config, calculator.check)
-    entries = accepted.select_entries(baseline)
-    if accepted.digest_of(entries) != entry.case_digest:
-        return 0
-    score_of_entries = accepted.compute_score(entries, entries)
-    return 0 if score_of_entries is None else entry.score - score_of_entries
+        moved = Movement(before.score - shared_score, tolerance)
+        if standard_error is not None:
+            moved.mean_change = MeanChange(shared_score - before.score, standard_error)
+        row = Row(
+            RUN, check.row_name, *decide(check, now, before, moved, flags), check, now, before, tolerance
+        )
+        if before.case_digest != self.calculator.cases_digest:
+            shared = f"compared over the {pluralize(len(self.entries), 'case')} that the baseline has too"
+            row.details = (f"{shared}: {format_score(shared_score)} now, {format_score(before.score)} then",)
+        if moved.mean_change:
+            row.interval = moved.mean_change.interval
+        return row
 
+    @cached_property
+    def _accepted_entry(self) -> BaselineEntry | None:
+        """The aggregate's entry. If its cases have changed, it is scored over those that remain."""
+        baseline, check = self.gate.baseline, self.calculator.check
+        if baseline is None or (entry := baseline.aggregates.get(check.key)) is None:
+            return None
+        if entry.case_digest == self.calculator.cases_digest:
+            # The accepted score itself, so that promoting its cases one by one cannot lower the bar.
+            return entry
+        score = self.calculator.compute_score(self.entries, self.entries)
+        if score is None:
+            return None
+        # Later promotions of single cases may have moved away from the accepted score. That gap must outlast
+        # a change of cases, or adding one would hide a fall or look like one.
+        if check.over in index_by_key(baseline.config.checks):
+            of_entries = AggregateCalculator(baseline.config, check).score_entries(baseline)
+            if of_entries is not None:
+                score += entry.score - of_entries
+        return structs.replace(entry, score=round(min(1, max(0, score)), DECIMALS))
 
-def _explain_empty_group(calculator: AggregateCalculator, results: Mapping[str, CheckResult]) -> str | None:
-    if calculator.check.group is None:
-        return None
-    if not results:
-        return "every case of this group is suspended"
-    if not any(calculator.config.cases[case].label == "positive" for case in results):
-        return "this group has no positive label, so the denominator is empty"
-    return None
+    def tabulate_classes(self, before: Mapping[str, Scored], now: Mapping[str, Scored]) -> ClassTable | None:
+        """Returns a `Classification`'s table over the cases that were judged, if it is one and any was."""
+        judged = {case: scored for case, scored in now.items() if scored.status != "error"}
+        if not self.calculator.check.metric or not judged:
+            return None
+        # A failure that was accepted before the aggregate was added does not say which class it went to.
+        if any(scored.status == "fail" and not scored.predictions for scored in before.values()):
+            before = {}
+        shared_now = self.compared.pair_classes({case: now[case] for case in before if case in judged})
+        shared_before = self.compared.pair_classes({case: before[case] for case in shared_now})
+        table = build_class_table(self.calculator.pair_classes(judged), shared_before, shared_now)
+        return replace(table, not_judged=len(now) - len(judged))
+
+    def find_moved_cases(self, now: Mapping[str, Scored]) -> tuple[MovedCase, ...]:
+        """Returns the cases that count differently now, the furthest fallen first."""
+        moved_cases = []
+        for case, entry in self.entries.items():
+            moved = MovedCase(case, self._describe(case, entry), self._describe(case, now[case]))
+            if moved.before != moved.now:
+                moved_cases.append(moved)
+        moved_cases.sort(key=lambda moved: (now[moved.case].score or 0) - self.entries[moved.case].score)
+        return tuple(moved_cases)
+
+    def _describe(self, case: str, scored: Scored) -> str:
+        """Says how the aggregate counts a case."""
+        label = self.calculator.config.cases[case].label
+        if self.calculator.check.metric:
+            return "right" if scored.status == "pass" else "wrong"
+        if self.calculator.counts_statuses and label:
+            return confusion_cell(label, scored.status == "pass").replace("_", " ")
+        return format_score(self.calculator.to_case_score(case, scored).score or 0)
 
 
 def _compute_standard_error(
@@ -227,46 +254,3 @@ def _compute_prediction_variance(calculator: AggregateCalculator, scored: Mappin
             variances.append(share * (1 - share))
     # Another choice takes a false positive from one class, and may give one to another.
     return 2 * false_positive**2 * math.fsum(variances)
-
-
-def tabulate_classes(
-    calculator: AggregateCalculator,
-    baseline: Baseline | None,
-    before: Mapping[str, Scored],
-    now: Mapping[str, Scored],
-) -> ClassTable | None:
-    """Returns the table of a `Classification` over the cases that were judged, if it is one and any was."""
-    judged = {case: scored for case, scored in now.items() if scored.status != "error"}
-    if not calculator.check.metric or not judged:
-        return None
-    # A failure that was accepted before the aggregate was added does not say which class it went to.
-    if any(scored.status == "fail" and not scored.predictions for scored in before.values()):
-        before = {}
-    compared = calculator.against(baseline)
-    shared_now = compared.pair_classes({case: now[case] for case in before if case in judged})
-    shared_before = compared.pair_classes({case: before[case] for case in shared_now})
-    table = build_class_table(calculator.pair_classes(judged), shared_before, shared_now)
-    return replace(table, not_judged=len(now) - len(judged))
-
-
-def find_moved_cases(
-    calculator: AggregateCalculator, entries: Mapping[str, BaselineEntry], now: Mapping[str, Scored]
-) -> tuple[MovedCase, ...]:
-    """Returns the cases that count differently now, the furthest fallen first."""
-    moved_cases = []
-    for case, entry in entries.items():
-        counted_before = _describe_as_counted(calculator, case, entry)
-        counted_now = _describe_as_counted(calculator, case, now[case])
-        if counted_before != counted_now:
-            moved_cases.append(MovedCase(case, counted_before, counted_now))
-    moved_cases.sort(key=lambda moved: (now[moved.case].score or 0) - entries[moved.case].score)
-    return tuple(moved_cases)
-
-
-def _describe_as_counted(calculator: AggregateCalculator, case: str, scored: Scored) -> str:
-    label = calculator.config.cases[case].label
-    if calculator.check.metric:
-        return "right" if scored.status == "pass" else "wrong"
-    if calculator.counts_statuses and label:
-        return confusion_cell(label, scored.status == "pass").replace("_", " ")
-    return format_score(calculator.to_case_score(case, scored).score or 0)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
+from typing import TypeVar
 
 from digline.checks.aggregates import Aggregate, Classification, PassK, name_class
 from digline.checks.budgets import DEFAULT_MAX_INCREASE, Budget, CostBudget
@@ -35,6 +36,8 @@ from digline.run.suite import LoadedSuite, Suite, get_plain_samples
 from digline.run.target import TargetFacts, facts_of
 from digline.run.validation import select_counted_cases
 from digline.run.warnings import find_warnings
+
+T = TypeVar("T")
 
 # Suspending a case or changing its checks is reported on its own, and keeps the case's baseline entries.
 # `expected` is digested apart from the rest, since it counts even if it is 0 or empty.
@@ -175,9 +178,12 @@ def _build_case(
         calibration=calibration,
         without=tuple(sorted(case.without)),
         checks=own_checks,
-        paths=_digest_paths([case.vars, case.expected, case.metadata], loaded),
-        decimals=_digest_decimals([case.vars, case.expected]),
     )
+    paths = _find_values([case.vars, case.expected, case.metadata], PurePath)
+    if names := list(map(loaded.name_path, filter(PurePath.is_absolute, paths))):
+        spec.paths = digest(names)
+    if decimals := _find_values([case.vars, case.expected], WrittenFloat):
+        spec.decimals = digest(sorted(map(str, decimals)))
     if files := loaded.case_files.get(case.id):
         spec.files = files
     if has_class:
@@ -185,26 +191,11 @@ def _build_case(
     return spec
 
 
-def _digest_decimals(content: object) -> str | None:
-    spellings = []
-
-    def collect(value: object) -> None:
-        if isinstance(value, WrittenFloat):
-            spellings.append(str(value))
-
-    to_data(content, collect)
-    return digest(sorted(spellings)) if spellings else None
-
-
-def _digest_paths(content: object, loaded: LoadedSuite) -> str | None:
-    paths = []
-
-    def collect(value: object) -> None:
-        if isinstance(value, PurePath) and value.is_absolute():
-            paths.append(loaded.name_path(value))
-
-    to_data(content, collect)
-    return digest(paths) if paths else None
+def _find_values(content: object, kind: type[T]) -> list[T]:
+    """Returns the values of this kind, at any depth."""
+    values: list[object] = []
+    to_data(content, values.append)
+    return [value for value in values if isinstance(value, kind)]
 
 
 def build_check_specs(checks: Iterable[AssertionBase]) -> tuple[CheckSpec, ...]:

@@ -40,6 +40,7 @@ UNDECLARED_BASELINE = Decision(
 """No promotion accepts this: the name may be misspelt, and the baseline would be lost."""
 
 NOT_IN_BASELINE = Decision("failed", "new", "passes, but is not in the baseline, as strict mode requires")
+NO_ENTRIES = Decision("skipped", "skipped", "no case has a baseline entry to compare with")
 
 
 @dataclass(slots=True)
@@ -147,7 +148,12 @@ def decide(
         outcome: Outcome = "xfail" if now.status == "fail" else "passed"
         return Decision(outcome, decision.change, _COUNTED_ONLY)
     if flags.strict and decision.outcome == "passed":
-        return _decide_strictly(before, decision.change, flags.counted_only)
+        if before is None:
+            return NOT_IN_BASELINE
+        if before.status == "fail" and not flags.counted_only:
+            return Decision(
+                "failed", decision.change, "a known failure now passes, and strict mode wants that promoted"
+            )
     return decision
 
 
@@ -158,13 +164,22 @@ def decide_unconfirmed_fall(before: BaselineEntry | None, why: str) -> Decision:
     return Decision("passed", "dip", why)
 
 
-def decide_unconfirmed_rise(outcome: Outcome, change: Change, why: str) -> Decision:
+def excuse_move(row: Row) -> Row:
+    """Returns a copy of an aggregate's row, whose move the samples do not confirm."""
+    if row.has_fallen:
+        return apply(
+            decide_unconfirmed_fall(row.before, f"{row.why}, but the samples do not confirm it"), row
+        )
+    return apply(decide_unconfirmed_rise(Decision(row.outcome, row.change, row.why)), row)
+
+
+def decide_unconfirmed_rise(decision: Decision) -> Decision:
     """A rise that may be noise is not called better, nor failed by strict mode."""
-    if change != "better":
-        return Decision(outcome, change, why)
-    if outcome == "failed":
+    if decision.change != "better":
+        return decision
+    if decision.outcome == "failed":
         return Decision("passed", "within_noise")
-    return Decision(outcome, "within_noise", why)
+    return decision._replace(change="within_noise")
 
 
 def decide_drift(change: float, floor: float, fall: str, *, confirmed: bool, counted_only: bool) -> Decision:
@@ -234,15 +249,6 @@ def _decide_against_baseline(
         return Decision("xfail", change, "a known failure, accepted in the baseline")
     if before.status == "fail":
         change = "better"
-    return Decision("passed", change)
-
-
-def _decide_strictly(before: BaselineEntry | None, change: Change, counted_only: bool) -> Decision:
-    if before is None:
-        return NOT_IN_BASELINE
-    if before.status == "fail" and not counted_only:
-        why = "a known failure now passes, and strict mode wants that promoted"
-        return Decision("failed", change, why)
     return Decision("passed", change)
 
 

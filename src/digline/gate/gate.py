@@ -238,7 +238,7 @@ class Gate:
             return Row(case, check.row_name, *decide.error(self.blocked or "it did not run"), check)
         if why := self._explain_unseen_ending(case, check, now):
             return self.find_terms(case, check).make_row(decide.error(why), self.review(case, check, now))
-        row = self.rule_for(case, check).decide(self.review(case, check, now))
+        row = self.rule_for(case, check).decide(decide.fail_on_any_sample(self.config, check, now))
         if self.mode.top_up:
             row = decide.fail_if_lower(row, self.find_terms(case, check).tolerance)
             if row.outcome == "failed":
@@ -265,7 +265,9 @@ class Gate:
         inputs = run_row.select_results(results)
         if self.strict and any(now.unjudged_samples and now.score is not None for _, _, now in inputs):
             errored = [case for case, _, now in inputs if now.unjudged_samples or now.score is None]
-            return Row(RUN, name, *decide.error_in_cases(errored, len(run_row.inputs())), run_row.check)
+            return run_row.make_row(
+                decide.error_in_cases(errored, len(run_row.inputs())), check=run_row.check
+            )
         return self._pass_if_promoting(run_row.decide(inputs))
 
     def _test_top_up(self, run_row: RunRow, results: Mapping[str, CaseResult]) -> Row:
@@ -296,17 +298,17 @@ class Gate:
 
     def find_terms(self, case: str, check: CheckSpec) -> RowTerms:
         spec = self.config.cases[case]
-        before = self.baseline.entry(case, spec.digest, check) if self.baseline else None
+        before, tolerance = None, check.tolerance
+        if self.baseline:
+            before = self.baseline.entry(case, spec.digest, check)
+            tolerance = self.baseline.tolerance(check, case)
         flags = RowFlags(
             canary=spec.canary,
             counted_only=self.config.is_counted_only(case, check),
             strict=self.strict,
             fails_on_any_sample=fails_on_any_sample(self.config, check, before),
         )
-        terms = RowTerms(case, check, before, check.tolerance, self.config.samples, flags)
-        if self.baseline:
-            terms.tolerance = self.baseline.tolerance(check, case)
-        return terms
+        return RowTerms(case, check, before, tolerance, self.config.samples, flags)
 
 
 def _agree(check: CheckSpec, scores: Sequence[float]) -> bool:

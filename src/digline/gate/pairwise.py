@@ -21,7 +21,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 from msgspec import structs
 
@@ -33,9 +33,9 @@ from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
 from digline.gate.fixed import FixedRule
-from digline.gate.protocols import GateContext, Inputs, Look, RowResults, RowTerms, RunRow, Stage
+from digline.gate.protocols import GateContext, Look, PooledRow, RowResults, RowTerms, Stage
 from digline.gate.rows import Change, MovedCase, Row, format_label, format_score
-from digline.gate.spec import SIGN_TEST_ROW, CheckSpec, SuiteInfo
+from digline.gate.spec import SIGN_TEST_ROW, CaseSpec, CheckSpec, SuiteInfo
 from digline.gate.stats import binomial_tail, count_sides, mean
 from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
@@ -125,39 +125,15 @@ class PairwiseRule(FixedRule):
         return Decision("passed", "unchanged")
 
 
-class SignTestRow(RunRow):
-    """`@run::sign_test[check]` covers one check of the suite, and `@run::sign_test` the cases' own checks."""
+class SignTestRow(PooledRow):
+    """It stands in for a drift row."""
 
-    tests_noise = True  # It stands in for a drift row.
+    name = SIGN_TEST_ROW
 
-    def __init__(self, gate: GateContext, over: CheckSpec | None) -> None:
-        self.gate = gate
-        self.over = over
-        self.name = f"{SIGN_TEST_ROW}[{over.row_name}]" if over else SIGN_TEST_ROW
-
-    @classmethod
-    def list_for(cls, gate: GateContext) -> Iterator[Self]:
-        config = gate.config
-        for check in config.checks:
-            if check.pairwise:
-                yield cls(gate, check)
-        for case in config.cases.values():
-            if any(check.pairwise for check in case.checks):
-                yield cls(gate, None)
-                return
-
-    def inputs(self) -> Inputs:
-        """Canaries are among them, since no other row can fail for their losses."""
-        inputs = {}
-        for case_id, case in self.gate.config.cases.items():
-            if case.suspended:
-                continue
-            if self.over is None:
-                if own := [check for check in case.checks if check.pairwise]:
-                    inputs[case_id] = own
-            elif not case.calibration and self.over.name not in case.without:
-                inputs[case_id] = [self.over]
-        return inputs
+    @staticmethod
+    def covers(check: CheckSpec, case: CaseSpec) -> bool:
+        """Canaries too, since no other row can fail for their losses."""
+        return check.pairwise
 
     @property
     def alpha(self) -> float:
@@ -193,19 +169,19 @@ class SignTestRow(RunRow):
         errored = []
         scores_by_case: dict[str, list[float]] = defaultdict(list)
         for case, check, now in results:
-            now = approved.review(case, check, now).result
+            now, _ = approved.review(case, check, now)
             if now.score is None:
                 errored.append(case)
             elif approved.find(case) is not None:
                 scores_by_case[case].append(_list_answer_scores(now)[0])
 
         if errored:
-            return Row(RUN, self.name, *decide.error_in_cases(errored, len(self.inputs())))
+            return self.make_row(decide.error_in_cases(errored, len(self.inputs())))
         if self.gate.promoting:  # Its rows may have been named, and so not judged.
             change: Change = "unchanged" if self.gate.baseline else "new"
             return Row(RUN, self.name, "passed", change)
         if not scores_by_case:
-            return Row(RUN, self.name, *decide.skip("no case has an approved answer to compare with"))
+            return self.make_row(decide.skip("no case has an approved answer to compare with"))
         # The checks of one case read the same two answers, so they count together, by their mean.
         return self._test_scores({case: mean(scores) for case, scores in scores_by_case.items()})
 
@@ -224,10 +200,8 @@ class SignTestRow(RunRow):
         has_risen = sign_test_p_value(won, lost) <= alpha * _ROUNDING
         counts = {"won": won, "tied": tied, "lost": lost, "p_value": p_value}
         detail = f"won {won:,}, tied {tied:,}, lost {lost:,}: p = {p_value:.2g}, and it fails at {alpha:.2g}"
-        return Row(
-            RUN,
-            self.name,
-            *decide.decide_drift(won - lost, 0, fall, confirmed=has_risen, counted_only=False),
+        return self.make_row(
+            decide.decide_drift(won - lost, 0, fall, confirmed=has_risen, counted_only=False),
             now=CheckResult("pass", round(mean(list(scores.values())), DECIMALS), metadata=counts),
             before=BaselineEntry(self.name, "", "", "pass", TIE),
             details=(detail,),
@@ -278,21 +252,12 @@ def _list_answer_scores(now: CheckResult) -> Sequence[float]:
     return [now.score or 0.0]
 
 
-class ReviewedResult(NamedTuple):
-    """A result as it counts against one baseline."""
-
-    result: CheckResult
-    problem: Decision | None = None
-    """Why it cannot count. The result is then an error."""
-
-
 class ApprovedAnswers:
     """The answers that a gate's baseline approves, and what a run did to them."""
 
     def __init__(self, gate: GateContext) -> None:
         self._gate = gate
         self._config = gate.config
-        self._baseline = gate.baseline
 
     def find(self, case: str) -> str | None:
         """Returns the answer to judge against. There is none if a promotion approves today's regardless."""
@@ -305,11 +270,9 @@ class ApprovedAnswers:
         named = self._gate.named
         cases = set()
         for case in self._config.cases:
-            if any(
-                format_label(case, check.row_name) in named
-                for check in self._config.approving_checks_of(case)
-            ):
-                cases.add(case)
+            for check in self._config.approving_checks_of(case):
+                if format_label(case, check.row_name) in named:
+                    cases.add(case)
         for name, test in self._gate.run_rows.items():
             if isinstance(test, SignTestRow) and format_label(RUN, name) in named:
                 cases.update(test.inputs())
@@ -336,42 +299,39 @@ class ApprovedAnswers:
 
     def find_masks(self, case: str, check: CheckSpec) -> tuple[str, ...]:
         """Returns the names of the PII patterns that are known to have masked part of that answer."""
-        entry = self._find_entry(case, check)
+        entry = self._gate.find_terms(case, check).before
         return entry.masked if entry else ()
 
-    def review(self, case: str, check: CheckSpec, now: CheckResult) -> ReviewedResult:
-        """Returns the result if it still holds, a tie if it needs no judge, or else an error."""
+    def review(self, case: str, check: CheckSpec, now: CheckResult) -> tuple[CheckResult, Decision | None]:
+        """Returns the result if it still holds, a tie if it needs no judge, or else an error and why."""
         pairing = now.pairing
         if pairing is None:
-            return ReviewedResult(now)
-        approved = self.find(case)
-        approved_digest = None if approved is None else digest(approved)
-
-        def tie(reason: str) -> ReviewedResult:
-            current = structs.replace(pairing, approved=approved_digest)
-            result = CheckResult("pass", TIE, reason, shown_sample=pairing.sample, pairing=current)
-            return ReviewedResult(result)
-
+            return now, None
+        answer = self.find(case)
+        approved = None if answer is None else digest(answer)
         if approved is None and self._gate.promoting:
-            return tie("this is now the approved answer")
-        if approved is None:
-            if self._find_entry(case, check):
-                return ReviewedResult(CheckResult("error"), _ANSWER_IS_MISSING)
-            return tie("there is no approved answer yet")
-        if approved_digest == pairing.approved:
-            return ReviewedResult(now)
-        if approved_digest == pairing.answer:
-            return tie("the same as the approved answer")
-        if self._gate.promoting:
-            return tie("it was not judged against the approved answer, which is kept")
-        return ReviewedResult(CheckResult("error"), _OTHER_ANSWER)
+            reason = "this is now the approved answer"
+        elif approved is None and self._gate.find_terms(case, check).before:
+            return CheckResult("error"), _ANSWER_IS_MISSING
+        elif approved is None:
+            reason = "there is no approved answer yet"
+        elif approved == pairing.approved:
+            return now, None
+        elif approved == pairing.answer:
+            reason = "the same as the approved answer"
+        elif self._gate.promoting:
+            reason = "it was not judged against the approved answer, which is kept"
+        else:
+            return CheckResult("error"), _OTHER_ANSWER
+        pairing = structs.replace(pairing, approved=approved)
+        return CheckResult("pass", TIE, reason, shown_sample=pairing.sample, pairing=pairing), None
 
     def review_case(self, result: CaseResult) -> CaseResult:
         """Returns a case's result with that of each `Pairwise` check reviewed."""
         reviewed = {}
         for check in self._config.approving_checks_of(result.case):
             if now := result.checks.get(check.key):
-                reviewed[check.key] = self.review(result.case, check, now).result
+                reviewed[check.key], _ = self.review(result.case, check, now)
         if not reviewed:
             return result
         return structs.replace(result, checks={**result.checks, **reviewed})
@@ -484,12 +444,7 @@ class ApprovedAnswers:
         return judged
 
     def _find_in_baseline(self, case: str) -> str | None:
-        return self._baseline.approved_answer(self._config, case) if self._baseline else None
-
-    def _find_entry(self, case: str, check: CheckSpec) -> BaselineEntry | None:
-        if self._baseline is None:
-            return None
-        return self._baseline.entry(case, self._config.cases[case].digest, check)
+        return self._gate.baseline.approved_answer(self._config, case) if self._gate.baseline else None
 
 
 def describe_verdicts(rows: Sequence[Row]) -> Iterator[str]:

@@ -19,7 +19,7 @@ dip is spared, since it would become a known failure, unless a drift would stay 
 """
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 
@@ -187,7 +187,7 @@ def plan_promotion(
     old = gate.lookup.own.baseline
     if old is None and not allow_empty and all(row.now is None for row in accepted):
         accepted = []
-    merger = _Merger(gate, spec, results, accepted, answers)
+    merger = _Merger(gate, old, spec, results, accepted, answers)
     new_baseline = None
     if accepted or answers:
         new_baseline = keep_measured_answers(old, merger.close_gaps(merger.merge(spare_others)), results)
@@ -274,45 +274,38 @@ def _group_refused(rows: Iterable[Row]) -> dict[Obstacle, list[str]]:
     return refused
 
 
+@dataclass
 class _Merger:
     """Merges accepted rows into the baseline, and chooses the entries that stay as they are."""
 
-    def __init__(
-        self,
-        gate: Gate,
-        spec: SuiteSpec,
-        results: Mapping[str, CaseResult],
-        accepted: Sequence[Row],
-        answers: Sequence[str],
-    ) -> None:
-        self._gate = gate
-        self._spec = spec
-        self._results = results
-        self._accepted = accepted
-        self._answers = answers
-        self._old = gate.lookup.own.baseline
-        self._steady: dict[_Place, Row] = {}
-        """The rows that keep their entries."""
-        self._unchosen: dict[_Place, Row] = {}
-        """The rows that changed and were not chosen, so keep their entries too."""
-        self._given_up: set[_Place] = set()
-        """The entries that are replaced for the sake of a row under `@run`."""
-        self.taken_along: list[str] = []
+    gate: Gate
+    old: Baseline | None
+    spec: SuiteSpec
+    results: Mapping[str, CaseResult]
+    accepted: Sequence[Row]
+    answers: Sequence[str]
+    taken_along: list[str] = field(default_factory=list)
+    _steady: dict[_Place, Row] = field(default_factory=dict)
+    """The rows that keep their entries."""
+    _unchosen: dict[_Place, Row] = field(default_factory=dict)
+    """The rows that changed and were not chosen, so keep their entries too."""
+    _given_up: set[_Place] = field(default_factory=set)
+    """The entries that are replaced for the sake of a row under `@run`."""
 
     def merge(self, spare_others: bool) -> Baseline:
-        lookup = self._gate.lookup
-        if not any(result.adaptive for result in self._results.values()):
+        lookup = self.gate.lookup
+        if not any(result.adaptive for result in self.results.values()):
             if spare_others:
-                self._sort_case_rows(_decide_unpromoted(lookup, self._spec, self._results), (), spare_others)
-            return self._draft(self._accepted).finish()
+                self._sort_case_rows(_decide_unpromoted(lookup, self.spec, self.results), (), spare_others)
+            return self._draft(self.accepted).finish()
 
-        rows_before = _decide_unpromoted(lookup, self._spec, self._results)
+        rows_before = _decide_unpromoted(lookup, self.spec, self.results)
         changed = self._find_changed(lookup, rows_before)
         self._sort_case_rows(rows_before, changed, spare_others)
         rows = []
         run_rows = []
-        for row in self._accepted:
-            if row.is_run_wide and self._old and self._has_few_samples(row):
+        for row in self.accepted:
+            if row.is_run_wide and self.old and self._has_few_samples(row):
                 run_rows.append(row)
             else:
                 rows.append(row)
@@ -322,24 +315,24 @@ class _Merger:
 
     def close_gaps(self, baseline: Baseline) -> Baseline:
         """Gives each accepted aggregate the score of its cases' entries, unless today's differs from that."""
-        for row in self._accepted:
+        for row in self.accepted:
             if not (row.is_run_wide and row.check and (entry := baseline.aggregates.get(row.check.key))):
                 continue
-            score = AggregateCalculator(self._spec.config, row.check).score_entries(baseline)
+            score = AggregateCalculator(self.spec.config, row.check).score_entries(baseline)
             # As for a case, a fall within tolerance is not recorded, or small ones would never add up.
             tolerance = baseline.tolerance(row.check)
             if score is None or (score <= entry.score and at_least(tolerance, entry.score - score)):
                 continue
             entry = structs.replace(entry, score=score, status=status_of(score, row.check.threshold))
             closed = replace(baseline, aggregates={**baseline.aggregates, entry.key: entry})
-            gate = Gate(self._spec.config, BaselineLookup(closed), GateMode(accept_suite_changes=True))
-            after = gate.run_row(row.name, self._results)
+            gate = Gate(self.spec.config, BaselineLookup(closed), GateMode(accept_suite_changes=True))
+            after = gate.run_row(row.name, self.results)
             if not (after.is_red or after.has_changed):
                 baseline = closed
         return baseline
 
     def list_kept(self) -> list[Row]:
-        return [row for row in self._accepted if _locate(row) in self._steady]
+        return [row for row in self.accepted if _locate(row) in self._steady]
 
     def _find_changed(self, lookup: BaselineLookup, rows: Iterable[Row]) -> dict[str, Row]:
         """Returns by label the rows with a change to accept, and those that only a strict run fails."""
@@ -347,14 +340,14 @@ class _Merger:
         for row in rows:
             if row.has_changed:
                 changed[row.label] = row
-        strict = Gate(self._spec.config, lookup, GateMode(strict=True, accept_suite_changes=True))
-        for row in decide_rows(strict, self._results):
+        strict = Gate(self.spec.config, lookup, GateMode(strict=True, accept_suite_changes=True))
+        for row in decide_rows(strict, self.results):
             if row.outcome == "failed":
                 changed.setdefault(row.label, row)
         return changed
 
     def _sort_case_rows(self, rows: Iterable[Row], changed: Container[str], spare_others: bool) -> None:
-        chosen = {row.label for row in self._accepted}
+        chosen = {row.label for row in self.accepted}
         for row in rows:
             if row.is_run_wide or row.now is None:
                 continue
@@ -369,10 +362,10 @@ class _Merger:
         if not (row.now and row.now.adaptive and row.before) or row.is_red or row.label in changed:
             return False
         # A borrowed entry was measured elsewhere, so it stands in only where today's samples would mislead.
-        return self._old is not None or _is_failing_dip(row)
+        return self.old is not None or _is_failing_dip(row)
 
     def _list_inputs(self, row: Row) -> RowResults:
-        return self._gate.run_rows[row.name].select_results(self._results)
+        return self.gate.run_rows[row.name].select_results(self.results)
 
     def _has_few_samples(self, row: Row) -> bool:
         return any(now.adaptive for _, _, now in self._list_inputs(row))
@@ -405,9 +398,9 @@ class _Merger:
                 baseline, left = self._attempt(rows, run_rows, moved)
 
         # What remains is the gap between an aggregate's estimate and the score of its cases' entries.
-        draft = Draft(baseline, self._spec, self._results, set[_Place]().union(*inputs.values()))
+        draft = Draft(baseline, self.spec, self.results, set[_Place]().union(*inputs.values()))
         for row in left:
-            self._gate.accept(row, draft)
+            self.gate.accept(row, draft)
         return draft.finish()
 
     def _attempt(
@@ -423,7 +416,7 @@ class _Merger:
             moved_rows = [row for row in run_rows if row.label in moved]
             baseline = self._draft([*rows, *map(self._score_as_recorded, moved_rows)]).finish()
             after = BaselineLookup(baseline)
-            changed = self._find_changed(after, _decide_unpromoted(after, self._spec, self._results))
+            changed = self._find_changed(after, _decide_unpromoted(after, self.spec, self.results))
             uncovered = []
             for row in (*self.list_kept(), *run_rows):
                 if row.label not in moved and row.label in changed and changed[row.label].is_red:
@@ -452,15 +445,15 @@ class _Merger:
             if steady and (entry := steady.before):
                 now = CheckResult(entry.status, entry.score, predictions=entry.predictions)
             results.append((case, check, structs.replace(now, adaptive=False)))
-        return replace(row, now=self._gate.run_rows[row.name].decide(results).now or row.now)
+        return replace(row, now=self.gate.run_rows[row.name].decide(results).now or row.now)
 
     def _draft(self, rows: Sequence[Row]) -> Draft:
-        draft = Draft(self._old, self._spec, self._results, {*self._steady, *self._unchosen})
-        config = self._spec.config
+        draft = Draft(self.old, self.spec, self.results, {*self._steady, *self._unchosen})
+        config = self.spec.config
         for case, key in sorted(self._given_up):
             check = index_by_key(config.checks_of(case))[key]
-            draft.record_case(case, check, self._results[case].checks[key])
-        if self._old is None:
+            draft.record_case(case, check, self.results[case].checks[key])
+        if self.old is None:
             for row in self._steady.values():
                 assert row.before
                 draft.borrow_entry(row.case, row.before)
@@ -470,11 +463,11 @@ class _Merger:
         measured = [row for row in rows if row.is_run_wide and not self._has_few_samples(row)]
         _renew_stale(draft, measured)
         for row in rows:
-            self._gate.accept(row, draft)
+            self.gate.accept(row, draft)
             if row.check and row.now and self._fills_thin_entry(row):
                 draft.record_case(row.case, row.check, row.now, afresh=True)
         _renew_stale(draft, measured)
-        for case in self._answers:
+        for case in self.answers:
             draft.replace_answer(case)
         return draft
 
@@ -484,7 +477,7 @@ class _Merger:
             return False
         if lacks_parts(row.check, row.before):  # A stored run may have fewer samples.
             return len(samples_of(row.now)) >= len(samples_of(row.before))
-        return self._gate.is_thin(row.before) and len(row.now.samples) > 1 and not row.now.votes
+        return self.gate.is_thin(row.before) and len(row.now.samples) > 1 and not row.now.votes
 
 
 def _locate(row: Row) -> _Place:

@@ -8,8 +8,9 @@ Both must be pure: the same suite, baseline and results give the same row in any
 rows were selected.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 from msgspec import Struct
 
@@ -18,10 +19,12 @@ from digline.gate.decide import Decision, RowFlags
 from digline.gate.draft import Draft
 from digline.gate.parts import SampleParts
 from digline.gate.rows import Row
-from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
+from digline.run.case import RUN
 from digline.run.results import CaseResult, CheckResult
 
 SharedT = TypeVar("SharedT")
+_PLAIN_CASE = CaseSpec("")
 
 Stage = Literal["first", "second", "confirm", "rematch"]
 """A run's passes over its cases: a first look, a second at all of them, and one at the rows that fell.
@@ -61,8 +64,6 @@ class GateContext(Protocol):
     def find_terms(self, case: str, check: CheckSpec) -> "RowTerms": ...
 
     def review(self, case: str, check: CheckSpec, now: CheckResult) -> CheckResult: ...
-
-    def rule_for(self, case: str, check: CheckSpec) -> "RowRule": ...
 
     def share(self, build: Callable[["GateContext"], SharedT]) -> SharedT: ...
 
@@ -114,10 +115,9 @@ class RowRule(Protocol):
         """Records a promoted result in the next baseline."""
 
 
-class RunRow(Protocol):
-    """A row under `@run`. To inherit the defaults, subclass this."""
+class RunRow(ABC):
+    """A row under `@run`."""
 
-    gate: GateContext
     name: str
     """The last part of its node id."""
     check: CheckSpec | None = None
@@ -127,14 +127,23 @@ class RunRow(Protocol):
     tests_noise: bool = False
     """It makes a statistical test, and so has a share of `false_alarms`."""
 
+    def __init__(self, gate: GateContext) -> None:
+        self.gate = gate
+
     @classmethod
     def list_for(cls, gate: GateContext) -> Iterable[Self]:
         """Returns the suite's rows of this kind. Only `gate.config` may bear on that."""
+        return [cls(gate)]
 
     def inputs(self) -> Inputs:
         """Returns the checks whose results it needs. Selecting the row runs these, and no others."""
+        return {}
 
+    @abstractmethod
     def decide(self, results: RowResults) -> Row: ...
+
+    def make_row(self, decision: Decision, **fields: Any) -> Row:
+        return Row(RUN, self.name, *decision, **fields)
 
     def look(self, results: RowResults) -> Look:
         """Tests the run between two stages. `results` are those of its inputs that were judged."""
@@ -182,6 +191,45 @@ class RunRow(Protocol):
                 now = find_result(results, case, check) or CheckResult("error")
                 selected.append((case, check, self.gate.review(case, check, now)))
         return selected
+
+
+class PooledRow(RunRow):
+    """A test over many cases. `@run::NAME[check]` covers a check of the suite, and `@run::NAME` their own."""
+
+    tests_noise = True
+
+    def __init__(self, gate: GateContext, over: CheckSpec | None = None) -> None:
+        super().__init__(gate)
+        self.over = over
+        if over:
+            self.name += f"[{over.row_name}]"
+
+    @staticmethod
+    @abstractmethod
+    def covers(check: CheckSpec, case: CaseSpec) -> bool:
+        """Tells whether the test reads this check on this case, unless the case is suspended."""
+
+    @classmethod
+    def list_for(cls, gate: GateContext) -> Iterable[Self]:
+        rows = [cls(gate, check) for check in gate.config.checks if cls.covers(check, _PLAIN_CASE)]
+        for case in gate.config.cases.values():
+            for check in case.checks:
+                if cls.covers(check, case):
+                    return [*rows, cls(gate)]
+        return rows
+
+    def inputs(self) -> Inputs:
+        inputs: dict[str, Sequence[CheckSpec]] = {}
+        shared = [self.over] if self.over else []
+        for case_id, case in self.gate.config.cases.items():
+            if case.suspended:
+                continue
+            if self.over is None:
+                if own := [check for check in case.checks if self.covers(check, case)]:
+                    inputs[case_id] = own
+            elif self.over.name not in case.without and not case.calibration and self.covers(self.over, case):
+                inputs[case_id] = shared
+        return inputs
 
 
 def find_result(results: Mapping[str, CaseResult], case: str, check: CheckSpec) -> CheckResult | None:

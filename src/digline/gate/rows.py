@@ -85,6 +85,11 @@ class Row:
         return self.outcome in ("failed", "error")
 
     @property
+    def has_fallen(self) -> bool:
+        """Strict mode also fails a row for being better."""
+        return self.outcome == "failed" and self.change != "better"
+
+    @property
     def has_changed(self) -> bool:
         """Whether promoting it would accept a change. Never so for a row that was not judged."""
         is_judged = self.outcome not in ("error", "skipped")

@@ -6,7 +6,6 @@ sentence, and fails that row until it is promoted.
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import Self
 
 from digline._util.globs import covers
 from digline._util.hidden_ids import note_derived
@@ -15,7 +14,7 @@ from digline.gate.amounts import format_amounts
 from digline.gate.baseline import Baseline, BaselineLookup
 from digline.gate.decide import UNDECLARED_BASELINE, error
 from digline.gate.draft import Draft
-from digline.gate.protocols import GateContext, Inputs, RowResults, RunRow
+from digline.gate.protocols import GateContext, RowResults, RunRow
 from digline.gate.renames import describe_former
 from digline.gate.rows import Row, format_score
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig, index_by_key
@@ -30,39 +29,29 @@ class SuiteChangesRow(RunRow):
     name = BASELINE_ROW
 
     def __init__(self, gate: GateContext) -> None:
-        self.gate = gate
+        super().__init__(gate)
         if gate.baseline:  # It does not say which of the cases that are gone had a derived id.
             note_derived(gate.baseline.config.cases.keys() - gate.config.cases.keys())
             note_derived(gate.baseline.former_ids.values())
-
-    @classmethod
-    def list_for(cls, gate: GateContext) -> list[Self]:
-        return [cls(gate)]
-
-    def inputs(self) -> Inputs:
-        return {}
 
     def decide(self, results: RowResults) -> Row:
         cases = self.gate.config.cases.values()
         # A calibration case asks the target nothing, so it counts only in a suite that has no other kind.
         asking = [case for case in cases if not case.calibration] or cases
         if all(case.suspended for case in asking):
-            why = "no case is left to judge. Bring a suspended one back, or add one."
-            return Row(RUN, self.name, *error(why))
+            return self.make_row(error("no case is left to judge. Bring a suspended one back, or add one."))
 
         changes = self._list_changes()
         if undeclared := self.gate.lookup.undeclared:
             details = [_describe_undeclared(path) for path in undeclared]
-            return Row(RUN, self.name, *UNDECLARED_BASELINE, details=(*details, *changes))
+            return self.make_row(UNDECLARED_BASELINE, details=(*details, *changes))
         if changes:
             why = f"the suite has {pluralize(len(changes), 'change')} that the baseline has not accepted"
             return Row(RUN, self.name, "failed", "worse", why, details=tuple(changes))
         if self.gate.baseline:
             return Row(RUN, self.name, "passed", "unchanged", details=list_renames(self.gate.baseline))
         why = "no baseline yet, so only thresholds gate"
-        if self.gate.promoting:
-            return Row(RUN, self.name, "passed", "new", why)
-        return Row(RUN, self.name, "skipped", "new", why)
+        return Row(RUN, self.name, "passed" if self.gate.promoting else "skipped", "new", why)
 
     def accept(self, row: Row, draft: Draft) -> None:
         draft.accept_suite_changes(self._list_entry_keys())
@@ -104,7 +93,10 @@ def find_weakenings(config: GateConfig, lookup: BaselineLookup) -> Iterator[str]
     if change := config.describe_simulator_change(accepted):
         yield change
     if not lookup.borrowed:  # Another environment's target is expected to differ.
-        yield from _compare_target(accepted, config)
+        if accepted.declared_price != config.declared_price:
+            yield "the declared price changed"  # No values: a declared rate may be confidential.
+        if accepted.expect_config != config.expect_config:
+            yield "`expect_config` changed"
     yield from compare_checks(accepted.checks, config.checks)
     yield from compare_checks(accepted.aggregates, config.aggregates, noun="aggregate")
     for case_id in accepted.cases:
@@ -188,14 +180,6 @@ def _format_setting(value: float | str | tuple[str, ...] | None) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(value)}]"
     return f"{value:g}"
-
-
-def _compare_target(accepted: GateConfig, config: GateConfig) -> Iterator[str]:
-    # No values: a declared rate may be confidential.
-    if accepted.declared_price != config.declared_price:
-        yield "the declared price changed"
-    if accepted.expect_config != config.expect_config:
-        yield "`expect_config` changed"
 
 
 def _compare_case(case_id: str, baseline: Baseline, config: GateConfig) -> Iterator[str]:

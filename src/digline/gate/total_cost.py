@@ -53,9 +53,6 @@ class _Cost(NamedTuple):
 class TotalCostRow(RunRow):
     name = "total_cost"
 
-    def __init__(self, gate: GateContext) -> None:
-        self.gate = gate
-
     @classmethod
     def list_for(cls, gate: GateContext) -> Iterator[Self]:
         checks = list(gate.config.checks)
@@ -76,15 +73,14 @@ class TotalCostRow(RunRow):
 
     def decide(self, results: RowResults) -> Row:
         if errored := [case for case, _, now in results if now.status == "error"]:
-            return Row(RUN, self.name, *decide.error_in_cases(errored, len(results)))
+            return self.make_row(decide.error_in_cases(errored, len(results)))
         costs = self._pair(results)
         left_out = _describe_left_out([self._find_other_model(case, check) for case, check, _ in results])
         if not costs and (self.gate.promoting or left_out):
             return Row(RUN, self.name, "passed", "new", left_out)
         if not costs:
-            return Row(RUN, self.name, *decide.skip("no case has a baseline entry to compare with"))
+            return self.make_row(decide.NO_ENTRIES)
 
-        budget = costs[0].check
         before = math.fsum(mean(cost.before) for cost in costs)
         now = math.fsum(mean(cost.now) for cost in costs)
         limit = math.fsum(cost.limit for cost in costs)
@@ -94,14 +90,12 @@ class TotalCostRow(RunRow):
             change = decision.change if decision.change in ("worse", "better") else "new"
             decision = Decision(decision.outcome, change, "; ".join(filter(None, (decision.why, left_out))))
         totals = {"cost_usd": now, "baseline_cost_usd": before, "max_usd": limit}
-        return Row(
-            RUN,
-            self.name,
-            *decision,
+        return self.make_row(
+            decision,
             now=CheckResult("pass", budget_score(now, cap), measured=(now,), metadata=totals),
             before=BaselineEntry(self.name, "", "", "pass", budget_score(before, cap), measured=(before,)),
             moved_cases=_list_risen(costs) if decision.change == "worse" else (),
-            amounts_of=budget,
+            amounts_of=costs[0].check,
         )
 
     def accept(self, row: Row, draft: Draft) -> None:
@@ -119,12 +113,9 @@ class TotalCostRow(RunRow):
         return entry.model if baseline and entry and baseline.is_of_other_model(entry) else None
 
     def _pair(self, results: RowResults) -> list[_Cost]:
-        baseline = self.gate.baseline
-        if baseline is None:
-            return []
         costs = []
         for case, check, now in results:
-            entry = baseline.find_cost_entry(self.gate.config, case)
+            entry = self.gate.baseline and self.gate.baseline.find_cost_entry(self.gate.config, case)
             if entry and entry.held_costs and now.measured:
                 costs.append(_Cost(case, check, entry.held_costs, now.measured))
         return costs

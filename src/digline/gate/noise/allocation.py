@@ -7,8 +7,9 @@ from the run, so the same samples give the same outcome whichever other rows wer
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from digline.core.verdict import DECIMALS
 from digline.gate.baseline import Baseline, BaselineEntry
@@ -35,13 +36,21 @@ _THIN_ALPHA = 0.1
 _THIN_STREAKS = (8, 100)  # The shortest and the longest.
 
 
+class BaselineNoise(NamedTuple):
+    """What the whole baseline shows of the noise."""
+
+    single_entries: int
+    wavering: Wavering
+    pooled: Mapping[str, PooledNoise]
+    """By a check's name, so that cases' own checks pool too."""
+
+
 class AlphaAllocation:
     """Gives each row its alpha, and builds the sequential test of each case's row."""
 
     def __init__(self, gate: GateContext) -> None:
         self.config = gate.config
         self.baseline = gate.baseline or Baseline("", gate.config)
-        self.strict = gate.strict
         self._gate = gate
         # Most rows of a check have the same samples in the baseline, so they share one test.
         self._share_test = lru_cache(maxsize=1024)(self._build_test)
@@ -132,7 +141,7 @@ class AlphaAllocation:
         topped_up = min(len(before), config.baseline_samples or 0)
         test_size = max(_TEST_SIZE_FACTOR * config.samples, topped_up)
         if len(before) == 1:
-            alpha = _THIN_ALPHA / max(self._single_entries, 1)
+            alpha = _THIN_ALPHA / max(self.noise.single_entries, 1)
             test_size = _count_thin_streak(alpha)
         return SequentialTest(
             check=check,
@@ -142,8 +151,8 @@ class AlphaAllocation:
             batch=config.samples,
             test_size=test_size,
             alpha=alpha,
-            wavering=self._wavering_of_parts if is_one_part else self._wavering,
-            pooled=self._pooled.get(check.name, PooledNoise()),
+            wavering=self._wavering_of_parts if is_one_part else self.noise.wavering,
+            pooled=self.noise.pooled.get(check.name, PooledNoise()),
             canary=flags.canary,
             must_keep_failing=flags.strict and not passed and not flags.counted_only,
             fails_on_any_sample=flags.fails_on_any_sample,
@@ -165,38 +174,27 @@ class AlphaAllocation:
                     return True
         return False
 
-    def _list_samples(self) -> Iterator[tuple[CheckSpec, tuple[float, ...]]]:
-        """Yields the check and the baseline's samples of each row that has some to be tested against."""
+    @cached_property
+    def noise(self) -> BaselineNoise:
+        samples_by_check: dict[str, list[Sequence[float]]] = defaultdict(list)
+        single_entries = 0
+        ranges = []
         for case_id in self.config.cases:
             for check in self.config.checks_of(case_id):
-                if entry := self.entry(case_id, check):
-                    yield check, entry.answer_scores
-
-    @cached_property
-    def _single_entries(self) -> int:
-        return sum(len(samples) == 1 for _, samples in self._list_samples())
-
-    @cached_property
-    def _wavering(self) -> Wavering:
-        ranges = []
-        for _, samples in self._list_samples():
-            if len(samples) > 1:
-                ranges.append(round(max(samples) - min(samples), DECIMALS))
-        return Wavering(tuple(sorted(ranges)))
+                if (entry := self.entry(case_id, check)) is None:
+                    continue
+                if len(samples := entry.answer_scores) == 1:
+                    single_entries += 1
+                else:
+                    samples_by_check[check.name].append(samples)
+                    ranges.append(round(max(samples) - min(samples), DECIMALS))
+        pooled = {name: PooledNoise.measure(cases) for name, cases in samples_by_check.items()}
+        return BaselineNoise(single_entries, Wavering(tuple(sorted(ranges))), pooled)
 
     @cached_property
     def _wavering_of_parts(self) -> Wavering:
         """However little a row's score varies, one of its parts goes all the way from right to wrong."""
-        return Wavering(tuple(map(math.ceil, self._wavering.ranges)))
-
-    @cached_property
-    def _pooled(self) -> Mapping[str, PooledNoise]:
-        """Each check's noise over the whole baseline. It goes by name, so that cases' own checks pool too."""
-        samples_by_check: dict[str, list[Sequence[float]]] = defaultdict(list)
-        for check, samples in self._list_samples():
-            if len(samples) > 1:
-                samples_by_check[check.name].append(samples)
-        return {name: PooledNoise.measure(cases) for name, cases in samples_by_check.items()}
+        return Wavering(tuple(map(math.ceil, self.noise.wavering.ranges)))
 
 
 def has_second_look(results: Iterable[CheckResult]) -> bool:

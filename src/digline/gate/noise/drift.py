@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from digline.core.verdict import DECIMALS, at_least
 from digline.core.wording import join_names, pluralize
@@ -24,10 +24,10 @@ from digline.gate.baseline import BaselineEntry
 from digline.gate.draft import Draft
 from digline.gate.noise.allocation import AlphaAllocation, has_second_look
 from digline.gate.noise.permutation import PermutationTest
-from digline.gate.noise.sequential import SequentialTest
-from digline.gate.protocols import SECOND_LOOK, GateContext, Inputs, Look, RowResults, RunRow
+from digline.gate.noise.sequential import PooledNoise, SequentialTest
+from digline.gate.protocols import SECOND_LOOK, GateContext, Look, PooledRow, RowResults
 from digline.gate.rows import MovedCase, Row, format_amount, format_score
-from digline.gate.spec import DRIFT_ROW, CheckSpec
+from digline.gate.spec import DRIFT_ROW, CaseSpec, CheckSpec
 from digline.gate.stats import (
     MeanChange,
     binomial_tail,
@@ -38,7 +38,6 @@ from digline.gate.stats import (
     samples_of,
     variance,
 )
-from digline.run.case import RUN
 from digline.run.results import CheckResult
 
 _FEWEST_FOR_A_SPREAD = 3
@@ -47,62 +46,58 @@ _JOINT_DIPS = (2, 3, 4, 5)  # The numbers of dips that are tested for. More show
 _MISS_RATE = 0.2  # "Can detect" means in four runs of five.
 
 
-class DriftRow(RunRow):
+class DriftRow(PooledRow):
     """A drift row. It has no `check` of its own, since no threshold applies to it."""
 
-    tests_noise = True
+    name = DRIFT_ROW
 
-    def __init__(self, gate: GateContext, over: CheckSpec | None) -> None:
-        self.gate = gate
-        self.over = over
-        self.name = f"{DRIFT_ROW}[{over.row_name}]" if over else DRIFT_ROW
-
-    @classmethod
-    def list_for(cls, gate: GateContext) -> Iterator[Self]:
-        for check in gate.config.checks:
-            if check.scores_quality:
-                yield cls(gate, check)
-        for case in gate.config.cases.values():
-            if not (case.canary or case.calibration) and any(check.scores_quality for check in case.checks):
-                yield cls(gate, None)
-                return
-
-    def inputs(self) -> Inputs:
-        config = self.gate.config
-        if self.over:
-            return dict.fromkeys(config.counted_cases(self.over.key), (self.over,))
-        inputs = {}
-        for case_id, case in config.cases.items():
-            own = [check for check in case.checks if check.scores_quality]
-            if own and case.is_counted:
-                inputs[case_id] = own
-        return inputs
+    @staticmethod
+    def covers(check: CheckSpec, case: CaseSpec) -> bool:
+        return check.scores_quality and not (case.canary or case.calibration)
 
     def decide(self, results: RowResults) -> Row:
-        drift = self._measure(results)
-        cases = set()
-        errored = []
-        for case, _, now in results:
-            cases.add(case)
-            if now.status == "error":
-                errored.append(case)
-        if errored:
-            row = Row(RUN, self.name, *decide.error_in_cases(errored, len(cases)))
-        elif not drift.first_samples:
-            row = Row(RUN, self.name, *decide.skip("no case has a baseline entry to compare with"))
-        else:
-            row = self._decide_measured(drift)
+        if errored := [case for case, _, now in results if now.status == "error"]:
+            return self.make_row(decide.error_in_cases(errored, len({case for case, _, _ in results})))
+        drift = Drift.measure(self.gate, results)
+        if not drift.rows:
+            return self.make_row(decide.NO_ENTRIES)
+        fall, fallen = drift.describe_fall()
+        decision = decide.decide_drift(
+            drift.permutation.change,
+            drift.floor,
+            fall,
+            confirmed=drift.is_confirmed,
+            counted_only=self._is_counted_only,
+        )
+
+        means = drift.first_means.values()
+        higher, _, lower = count_sides([round(now - before, DECIMALS) for before, now in means])
+        before, now = (round(mean(side), DECIMALS) for side in zip(*means, strict=True))
+        entry = BaselineEntry(self.name, "", "", "pass", before)
+        today = CheckResult("pass", now)
+        seen = "the first sample" if drift.samples == 1 else f"the first {drift.samples} samples"
+        moves = f"scored lower and {higher:,} higher"
+        if drift.budget:
+            moves = f"took more and {higher:,} less"
+            amount_before, amount_now = drift.compute_amounts(drift.rows)
+            entry.measured, today.measured = (amount_before,), (amount_now,)
+        row = self.make_row(decision, now=today, before=entry, amounts_of=drift.budget, moved_cases=fallen)
+        row.tolerance = round(drift.floor, DECIMALS)
+        row.interval = drift.permutation.interval(drift.alpha)
+        row.details = (f"on {seen}, {pluralize(lower, 'case')} {moves}",)
+        if self._is_counted_only and fall:
+            row.details = (fall, *row.details)
         return row
 
     def look(self, results: RowResults) -> Look:
-        return "calm" if self._is_counted_only else self._measure(results).look()
+        return "calm" if self._is_counted_only else Drift.measure(self.gate, results).look()
 
     @property
     def _is_counted_only(self) -> bool:
         return self.over is not None and self.over.name in self.gate.config.counted_only
 
     def is_stale(self, row: Row, draft: Draft) -> bool:
-        return self._measure(self.select_results(draft.results)).may_be_confirmed
+        return Drift.measure(self.gate, self.select_results(draft.results)).may_be_confirmed
 
     def renew(self, row: Row, draft: Draft) -> None:
         for case, check, now in self.select_results(draft.results):
@@ -113,52 +108,6 @@ class DriftRow(RunRow):
     def describe_power(cls, gate: GateContext) -> Iterator[str]:
         if gate.baseline and not gate.promoting:
             yield from describe_power(gate.share(AlphaAllocation))
-
-    def _measure(self, results: RowResults) -> "Drift":
-        return Drift.measure(self.gate.share(AlphaAllocation), results)
-
-    def _decide_measured(self, drift: "Drift") -> Row:
-        fall, fallen = drift.describe_fall()
-        counted_only = self._is_counted_only
-        decision = decide.decide_drift(
-            drift.permutation.change,
-            drift.floor,
-            fall,
-            confirmed=drift.is_confirmed,
-            counted_only=counted_only,
-        )
-
-        scores_now = []
-        scores_before = []
-        changes = []
-        for now, before in drift.first_samples.values():
-            scores_now.append(mean(now))
-            scores_before.append(mean(before))
-            changes.append(round(mean(now) - mean(before), DECIMALS))
-        higher, _, lower = count_sides(changes)
-        seen = "the first sample" if drift.samples == 1 else f"the first {drift.samples} samples"
-        moves = f"scored lower and {higher:,} higher"
-        today = CheckResult("pass", round(mean(scores_now), DECIMALS))
-        entry = BaselineEntry(self.name, "", "", "pass", round(mean(scores_before), DECIMALS))
-        if drift.budget:
-            moves = f"took more and {higher:,} less"
-            amount_before, amount_now = drift.compute_amounts(drift.rows)
-            entry.measured, today.measured = (amount_before,), (amount_now,)
-        details = [f"on {seen}, {pluralize(lower, 'case')} {moves}"]
-        if counted_only and fall:
-            details.insert(0, fall)
-        return Row(
-            RUN,
-            self.name,
-            *decision,
-            now=today,
-            before=entry,
-            amounts_of=drift.budget,
-            tolerance=round(drift.floor, DECIMALS),
-            details=tuple(details),
-            moved_cases=fallen,
-            interval=drift.permutation.interval(drift.alpha),
-        )
 
 
 class _Comparable(NamedTuple):
@@ -179,15 +128,17 @@ class Drift:
     """How many of today's samples it reads of each case."""
 
     @classmethod
-    def measure(cls, allocation: AlphaAllocation, results: RowResults) -> "Drift":
+    def measure(cls, gate: GateContext, results: RowResults) -> "Drift":
         """Returns the second look if the first was doubtful and the run took one, or else the first."""
-        drift = cls(allocation, results, 1)
+        drift = cls(gate.share(AlphaAllocation), results, 1)
         if drift.look() == "doubtful" and has_second_look(row.now for row in chain(*drift.rows.values())):
             return replace(drift, samples=SECOND_LOOK)
         return drift
 
     def look(self) -> Look:
-        return self.allocation.weigh_fall(self.permutation, self.samples) if self.is_past_floor else "calm"
+        if self.permutation.change >= 0 or not self.is_past_floor:
+            return "calm"
+        return self.allocation.weigh_fall(self.permutation, self.samples)
 
     @cached_property
     def rows(self) -> Mapping[str, Sequence[_Comparable]]:
@@ -206,10 +157,17 @@ class Drift:
         """
         first_samples = {}
         for case, rows in self.rows.items():
-            today = [samples_of(row.now)[: self.samples] for row in rows]
-            before = [self.allocation.get_first_samples(row.before) for row in rows]
+            today, before = [], []
+            for row in rows:
+                today.append(samples_of(row.now)[: self.samples])
+                before.append(self.allocation.get_first_samples(row.before))
             first_samples[case] = _average_by_answer(today), _average_by_answer(before)
         return first_samples
+
+    @cached_property
+    def first_means(self) -> Mapping[str, tuple[float, float]]:
+        """By case: the mean of those samples, in the baseline and today."""
+        return {case: (mean(before), mean(now)) for case, (now, before) in self.first_samples.items()}
 
     @cached_property
     def permutation(self) -> PermutationTest:
@@ -259,9 +217,7 @@ class Drift:
         move = f"fell by {format_score(-change)}"
         if self.budget:
             move = "rose from {} to {}".format(*format_amounts(self.budget, *self.compute_amounts(self.rows)))
-        why = f"the mean over {cases} {move}, more than noise explains"
-        means = {case: (mean(before), mean(now)) for case, (now, before) in self.first_samples.items()}
-        return why, self._list_fallen(means)
+        return f"the mean over {cases} {move}, more than noise explains", self._list_fallen(self.first_means)
 
     def _describe_dips(self) -> tuple[str, tuple[MovedCase, ...]]:
         cases = self._find_joint_dips()
@@ -329,7 +285,9 @@ class Drift:
         return before, now
 
 
-def _average_by_answer(by_check: Sequence[Sequence[float]]) -> list[float]:
+def _average_by_answer(by_check: Sequence[Sequence[float]]) -> Sequence[float]:
+    if len(by_check) == 1:
+        return by_check[0]
     return [mean(scores) for scores in zip(*by_check, strict=False)]
 
 
@@ -344,14 +302,15 @@ def describe_power(allocation: AlphaAllocation) -> Iterator[str]:
     """Yields a sentence for each check of the suite, on the least falls that this baseline can detect."""
     config = allocation.config
     for check in config.checks:
-        if config.fails_on_any_sample(check):
+        # A suite that sets nothing hears of noise only where it has some.
+        has_noise = allocation.noise.pooled.get(check.name, PooledNoise()).variance
+        if config.fails_on_any_sample(check) or (config.samples_unset and not has_noise):
             continue
         tests = []
         for case in config.counted_cases(check.key):
             if test := allocation.find_test(case, check):
                 tests.append(test)
-        # A suite that sets nothing hears of noise only where it has some.
-        if tests and (tests[0].pooled.variance or not config.samples_unset):
+        if tests:
             falls = _describe_one_case(tests) + _describe_drift(allocation, check, tests)
             sentence = f"For `{check.row_name}`, this baseline can detect {falls}."
             if check.cap is not None:

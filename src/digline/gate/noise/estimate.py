@@ -19,21 +19,9 @@ from msgspec import structs
 
 from digline.checks.aggregates import Classification, ClassWeights
 from digline.core.verdict import DECIMALS, status_of
-from digline.gate.aggregate_scores import AggregateCalculator, ClassTable
-from digline.gate.aggregates import (
-    AggregateRow,
-    decide_scored_row,
-    find_moved_cases,
-    find_unscored_row,
-    index_by_case,
-    tabulate_classes,
-)
+from digline.gate.aggregates import AggregateRow, Trial, index_by_case
 from digline.gate.baseline import BaselineEntry
-from digline.gate.decide import (
-    apply,
-    decide_unconfirmed_fall,
-    decide_unconfirmed_rise,
-)
+from digline.gate.decide import excuse_move
 from digline.gate.draft import Draft
 from digline.gate.noise.allocation import AlphaAllocation, has_second_look
 from digline.gate.noise.drift import Drift
@@ -66,8 +54,8 @@ class EstimatedAggregateRow(AggregateRow):
             unmoved = self.calculator.compute_score({**results, **entries}, results) or 0.0
         if status_of(unmoved, self.calculator.check.threshold) != row.before.status:
             return row  # A new threshold or new cases did it, and no noise.
-        if not _has_fallen(row):
-            return apply(decide_unconfirmed_rise(row.outcome, row.change, row.why), row)
+        if not row.has_fallen:
+            return excuse_move(row)
 
         # No further samples will come, so a crossing is held to `false_alarms`, not to the row's share of it.
         # Very few cases can reach neither, and still a fall from always to never must not pass.
@@ -77,8 +65,7 @@ class EstimatedAggregateRow(AggregateRow):
         assert false_alarms, "only that gate has this row"
         if fall >= 1 or fall > critical_value(false_alarms / 2) * standard_error:
             return row
-        why = f"{row.why}, but the samples do not confirm it"
-        return apply(decide_unconfirmed_fall(row.before, why), row)
+        return excuse_move(row)
 
     def look(self, results: RowResults) -> Look:
         estimate = self._estimate(results) if len(results) == len(self.calculator.cases) else None
@@ -99,8 +86,9 @@ class EstimatedAggregateRow(AggregateRow):
         adaptive = [now for _, _, now in results if now.adaptive]
         if self.gate.baseline is None or not adaptive or self.calculator.check.k:
             return None
-        allocation = self.gate.share(AlphaAllocation)
-        estimate = _Estimate(self.calculator, index_by_case(results), allocation, 1)
+        estimate = _Estimate(
+            self.gate, self.calculator, index_by_case(results), self.gate.share(AlphaAllocation)
+        )
         if not estimate.statuses:
             return None
         if has_second_look(adaptive) and estimate.look() == "doubtful":
@@ -115,65 +103,68 @@ class EstimatedAggregateRow(AggregateRow):
         for now in (row.now, calculator.compute_result(as_drafted)):
             if not draft.keeps_aggregate(calculator.check, calculator.cases_digest, now):
                 return True
-        return Drift.measure(self.gate.share(AlphaAllocation), results).may_be_confirmed
+        return Drift.measure(self.gate, results).may_be_confirmed
 
     def renew(self, row: Row, draft: Draft) -> None:
         self.accept(row, draft, afresh=True)
 
 
 @dataclass(frozen=True)
-class _Estimate:
+class _Estimate(Trial):
     """Decides an aggregate from three views of its cases: `first`, `as_in_baseline` and `confirmed`.
 
     The views differ only in the cases that were sampled adaptively. Any other counts by today's result.
     """
 
-    calculator: AggregateCalculator
-    results: Mapping[str, CheckResult]
     allocation: AlphaAllocation
-    samples: int
+    samples: int = 1
     """How many of today's samples the estimate and its test read of each case."""
 
     def look(self) -> Look:
-        first = self.calculator.compute_result(self.first)
-        if find_unscored_row(self.calculator, self.first, first):
+        if self.estimated_row.before is None or not self.estimated_row.has_fallen:
             return "calm"
-        row = self._decide_from_estimate(first)
-        if row.before is None or not _has_fallen(row):
-            return "calm"
-        return self.allocation.weigh_fall(self._make_permutation_test(self.statuses), self.samples)
+        return self.allocation.weigh_fall(self.permutation, self.samples)
 
     def decide(self) -> Row:
-        first = self.calculator.compute_result(self.first)
-        if row := find_unscored_row(self.calculator, self.first, first):
-            row.class_table = self._tabulate_first_samples()
+        row = self.estimated_row
+        # One sample is set against one, so that a class does not seem to fall for being asked less often.
+        single = {case: self._single_sample_runs[0][case] for case in self.statuses}
+        row.class_table = self.tabulate_classes({**self.entries, **single}, self.first)
+        if row.now is None or row.now.score is None:
             return row
-        row = self._decide_from_estimate(first)
-        confirmed_row = self._decide_from(self.confirmed)
+        row.moved_cases = self.find_moved_cases(self.first)
+        confirmed_row = self.decide_from(self.confirmed)
         if (confirmed_row.outcome, confirmed_row.change) == (row.outcome, row.change):
             return row
-        has_fallen = _has_fallen(row)
-        if _has_fallen(confirmed_row) and not has_fallen and (net_fall := self._find_net_fall()):
+        if confirmed_row.has_fallen and not row.has_fallen and (net_fall := self._find_net_fall()):
             return net_fall
 
-        permutation = self._make_permutation_test(self.statuses)
+        permutation = self.permutation
         alpha = self.allocation.alpha_at(permutation, self.samples)
         row.interval = permutation.interval(alpha)
-        is_significant = permutation.p_value <= alpha and has_fallen == (permutation.change < 0)
+        is_significant = permutation.p_value <= alpha and row.has_fallen == (permutation.change < 0)
         if is_significant or confirmed_row.outcome == row.outcome == "failed":
             return row
-        if has_fallen:
-            why = f"{row.why}, but the samples do not confirm it"
-            return apply(decide_unconfirmed_fall(row.before, why), row)
-        return apply(decide_unconfirmed_rise(row.outcome, row.change, row.why), row)
+        return excuse_move(row)
 
     @cached_property
-    def entries(self) -> Mapping[str, BaselineEntry]:
-        return self.calculator.select_entries(self.allocation.baseline)
+    def estimated_row(self) -> Row:
+        first = self.calculator.compute_result(self.first)
+        if row := self.find_unscored_row(self.first, first):
+            return row
+        score = shared_score = self._estimate_score(self.results)
+        if not self.is_all_shared:
+            shared_score = replace(self, calculator=self.compared)._estimate_score(self.entries)
+        status = status_of(score, self.calculator.check.threshold)
+        row = self.make_row(structs.replace(first, status=status, score=score), shared_score)
+        if score != first.score:
+            single = f"first samples alone give {format_score(first.score or 0)}"
+            row.details += (f"{single}; this score is the baseline's, moved as far as single samples moved",)
+        return row
 
     @cached_property
-    def compared(self) -> AggregateCalculator:
-        return self.calculator.against(self.allocation.baseline)
+    def permutation(self) -> PermutationTest:
+        return self._make_permutation_test(self.statuses)
 
     @cached_property
     def statuses(self) -> Mapping[str, SequentialStatus]:
@@ -239,29 +230,6 @@ class _Estimate:
             weighted.append((weights[case], today, before))
         return PermutationTest(weighted)
 
-    def _decide_from_estimate(self, first: CheckResult) -> Row:
-        calculator = self.calculator
-        score = self._estimate_score(self.results)
-        assert score is not None, "first samples with no score never get here"
-        shared_score: float | None = score
-        if len(self.entries) != len(self.results) or self.compared is not calculator:
-            shared_score = replace(self, calculator=self.compared)._estimate_score(self.entries)
-        now = structs.replace(first, status=status_of(score, calculator.check.threshold), score=score)
-        row = self._make_row(now, shared_score)
-        if score != first.score:
-            single = f"first samples alone give {format_score(first.score or 0)}"
-            row.details += (f"{single}; this score is the baseline's, moved as far as single samples moved",)
-        row.class_table = self._tabulate_first_samples()
-        row.moved_cases = find_moved_cases(calculator, self.entries, self.first)
-        return row
-
-    def _tabulate_first_samples(self) -> ClassTable | None:
-        """Sets one sample against one, so that a class does not seem to fall for being asked less often."""
-        before: dict[str, Scored] = dict(self.entries)
-        for case in self.statuses:
-            before[case] = self._single_sample_runs[0][case]
-        return tabulate_classes(self.calculator, self.allocation.baseline, before, self.first)
-
     def _find_net_fall(self) -> Row | None:
         """Returns the row that the confirmed falls give, unless significant gains make up for them."""
         gains = self._make_permutation_test(self.able_to_gain)
@@ -272,22 +240,13 @@ class _Estimate:
             test = self.allocation.find_test(case, self.calculator.over)
             if test and test.has_risen(self.results[case].samples):
                 scored[case] = self.results[case]
-        row = self._decide_from(scored)
-        if not _has_fallen(row):
+        row = self.decide_from(scored)
+        if not row.has_fallen:
             return None
         row.details += ("each case counts as in the baseline, unless its own samples show that it moved",)
-        row.moved_cases = find_moved_cases(self.calculator, self.entries, scored)
-        row.class_table = tabulate_classes(self.calculator, self.allocation.baseline, self.entries, scored)
+        row.moved_cases = self.find_moved_cases(scored)
+        row.class_table = self.tabulate_classes(self.entries, scored)
         return row
-
-    def _decide_from(self, scored: Mapping[str, Scored]) -> Row:
-        shared_score = self.compared.compute_score(scored, self.entries)
-        return self._make_row(self.calculator.compute_result(scored), shared_score)
-
-    def _make_row(self, now: CheckResult, shared_score: float | None) -> Row:
-        baseline = self.allocation.baseline
-        strict = self.allocation.strict
-        return decide_scored_row(self.calculator, now, shared_score, self.entries, baseline, strict)
 
     def _estimate_score(self, cases: Collection[str]) -> float | None:
         """Returns the estimate that opens this module, over these cases."""
@@ -357,7 +316,3 @@ class _Estimate:
         if not isinstance(aggregate, Classification):
             return None
         return aggregate.compute_weights(list(self.calculator.pair_classes(self.entries).values()))
-
-
-def _has_fallen(row: Row) -> bool:
-    return row.outcome == "failed" and row.change != "better"

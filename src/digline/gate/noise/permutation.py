@@ -33,6 +33,8 @@ class PermutationTest:
         self.change = 0.0
         alike: Counter[tuple[float, int, tuple[float, ...]]] = Counter()
         for weight, today, baseline in cases:
+            if len({*today, *baseline}) == 1:  # As most are.
+                continue
             # Samples that differ only by float error are one value.
             now = [round(sample, DECIMALS) for sample in today]
             before = [round(sample, DECIMALS) for sample in baseline]

@@ -6,7 +6,7 @@ way whenever it is read.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Self, cast
 
 from msgspec import structs
 
@@ -15,10 +15,10 @@ from digline.core.wording import pluralize
 from digline.gate import decide
 from digline.gate.amounts import find_amount
 from digline.gate.baseline import BaselineEntry
-from digline.gate.decide import Decision, Movement
+from digline.gate.decide import Movement
 from digline.gate.fixed import FixedRule
 from digline.gate.noise.allocation import AlphaAllocation
-from digline.gate.noise.sequential import SequentialTest
+from digline.gate.noise.sequential import SequentialStatus, SequentialTest
 from digline.gate.parts import lacks_parts
 from digline.gate.protocols import SECOND_LOOK, GateContext, RowTerms, Stage
 from digline.gate.rows import Row, format_amount, format_score
@@ -33,6 +33,8 @@ class SequentialRule(FixedRule):
         super().__init__(terms)
         self._gate = gate
         self._test = gate.share(AlphaAllocation).make_test(terms)
+        # A live promotion takes its samples however they look.
+        self._steering_test = None if gate.promoting else self._test
         self._fixed_samples = gate.config.count_fixed_samples(terms.case, terms.check)
 
     @classmethod
@@ -42,52 +44,35 @@ class SequentialRule(FixedRule):
     def _make_part_rule(self) -> Self:
         return type(self)(super()._make_part_rule().terms, self._gate)
 
-    def _choose_test(self) -> SequentialTest | None:
-        """Returns the test that steers the sampling. A live promotion takes its samples however they look."""
-        if self._gate.promoting:
-            return None
-        return self._test
-
     def is_adaptive(self) -> bool:
-        return self._choose_test() is not None
+        return self._steering_test is not None
 
     def samples_wanted(self, scores: Sequence[float | None], stage: Stage = "confirm") -> int:
         return max(self._count_wanted(scores, stage), self._fixed_samples)
 
-    def plan_samples(self) -> tuple[int, int]:
-        least, most = self._plan_range()
-        return max(least, self._fixed_samples), max(most, self._fixed_samples)
-
     def _count_wanted(self, scores: Sequence[float | None], stage: Stage) -> int:
-        if test := self._choose_test():
-            judged = [score for score in scores if score is not None]
-            if stage == "first" or not judged or len(judged) < len(scores):
+        if test := self._steering_test:
+            if stage == "first" or not scores or None in scores:
                 return max(len(scores), 1)  # After an error the row is an ERROR, whatever more would say.
-            return SECOND_LOOK if stage == "second" else test.samples_wanted(judged)
-        if not self._gate.promoting:
-            return self._count_untested()
-        if stage == "first":
-            return self._least_for_baseline
-        return self._count_for_baseline(scores)
-
-    def _plan_range(self) -> tuple[int, int]:
-        if test := self._choose_test():
-            if test.fails_on_any_sample and not test.must_keep_failing:
-                return 1, SECOND_LOOK
-            return 1, test.most_samples
-        if self._gate.promoting:
-            return self._least_for_baseline, self._most_for_baseline
-        return self._count_untested(), self._count_untested()
-
-    def _count_untested(self) -> int:
-        """Returns the samples of a row that has no test. A new row has no noise to allow for."""
-        if self._gate.baseline is None or (self.terms.before is None and self._gate.config.samples_unset):
-            return 1
+            return SECOND_LOOK if stage == "second" else test.samples_wanted(cast("Sequence[float]", scores))
+        gate = self._gate
+        if gate.promoting and stage != "first":
+            return self._count_for_baseline(scores)
+        if gate.promoting:
+            return _FEWEST_TO_PROMOTE if gate.config.may_promote_on_two else self.terms.samples
+        if gate.baseline is None or (self.terms.before is None and gate.config.samples_unset):
+            return 1  # A new row has no noise to allow for.
         return self.terms.samples
 
-    @property
-    def _least_for_baseline(self) -> int:
-        return _FEWEST_TO_PROMOTE if self._gate.config.may_promote_on_two else self.terms.samples
+    def plan_samples(self) -> tuple[int, int]:
+        least = most = self.samples_wanted([], "first")
+        if test := self._steering_test:
+            most = test.most_samples
+            if test.fails_on_any_sample and not test.must_keep_failing:
+                most = SECOND_LOOK
+        elif self._gate.promoting:
+            most = self._most_for_baseline
+        return least, max(most, self._fixed_samples)
 
     @property
     def _most_for_baseline(self) -> int:
@@ -116,67 +101,49 @@ class SequentialRule(FixedRule):
             return terms.samples
 
         before = terms.before
-        if (
-            before is None
-            or before.status != "pass"
-            or len(before.samples) < most
-            or lacks_parts(check, before)
-        ):
-            return most
-        if at_least(terms.tolerance, abs(before.score - score)):
-            return terms.samples  # The promotion will keep the old entry, which is topped up already.
+        if before and before.status == "pass" and at_least(terms.tolerance, abs(before.score - score)):
+            is_topped_up = len(before.samples) >= most and not lacks_parts(check, before)
+            if is_topped_up:
+                return terms.samples  # The promotion will keep the old entry.
         return most
 
     def decide_judged(self, now: CheckResult, score: float) -> Row:
-        test = self._test if now.adaptive else None
-        if test is None:
+        terms, test = self.terms, self._test
+        if test is None or not now.adaptive:
             return super().decide_judged(now, score)
         if now.errored:  # The sample that was not judged may have been the bad one.
             further = pluralize(now.errored, "further sample")
-            return self.terms.make_row(
-                decide.error(f"looked different from the baseline, and {further} could not be judged"), now
-            )
+            why = f"looked different from the baseline, and {further} could not be judged"
+            return terms.make_row(decide.error(why), now)
 
         status = test.status(now.samples)
-        if status == "confirmed":
-            decision = self._decide_moved(test, now, f"confirmed over {len(now.samples)} samples")
-        elif test.has_fallen_unconfirmed(now):
-            seen = "once" if len(now.samples) == 1 else f"over {len(now.samples)} samples"
-            decision = self._decide_moved(test, now, f"seen {seen}")
+        # Means, even for a budget: the worst of fifteen samples is not like the worst of five.
+        moved = Movement(mean(test.before) - mean(now.samples), test.tolerance)
+        if status == "confirmed" or test.has_fallen_unconfirmed(now):
+            decision = self.choose_outcome(now, score, moved)
+            if decision.why:
+                decision = decision._replace(why=f"{decision.why} ({_describe_evidence(status, now)})")
         elif status == "dip":
-            decision = decide.decide_unconfirmed_fall(self.terms.before, _describe_dip(test, now, self.terms))
+            decision = decide.decide_unconfirmed_fall(terms.before, _describe_dip(test, now, terms.before))
         else:
-            decision = self._decide_steady(test, now)
+            lenient = structs.replace(terms.flags, strict=False)
+            decision = decide.decide(terms.check, now, terms.before, moved, lenient)
+            if decision.change == "better" and not test.has_risen(now.samples):
+                decision = decide.decide_unconfirmed_rise(decision)
 
-        row = self.terms.make_row(decision, now)
+        row = terms.make_row(decision, now)
         if status in ("dip", "confirmed"):
             row.interval = test.interval(now.samples)
         return row
 
-    def _decide_moved(self, test: SequentialTest, now: CheckResult, evidence: str) -> Decision:
-        terms = self.terms
-        moved = _measure_mean_movement(test, now)
-        decision = decide.decide(terms.check, now, terms.before, moved, terms.flags)
-        if not decision.why:
-            return decision
-        return decision._replace(why=f"{decision.why} ({evidence})")
 
-    def _decide_steady(self, test: SequentialTest, now: CheckResult) -> Decision:
-        terms = self.terms
-        lenient = structs.replace(terms.flags, strict=False)
-        decision = decide.decide(terms.check, now, terms.before, _measure_mean_movement(test, now), lenient)
-        if decision.change == "better" and not test.has_risen(now.samples):
-            return decide.decide_unconfirmed_rise(decision.outcome, decision.change, decision.why)
-        return decision
+def _describe_evidence(status: SequentialStatus, now: CheckResult) -> str:
+    if status == "confirmed":
+        return f"confirmed over {len(now.samples)} samples"
+    return "seen once" if len(now.samples) == 1 else f"seen over {len(now.samples)} samples"
 
 
-def _measure_mean_movement(test: SequentialTest, now: CheckResult) -> Movement:
-    """Uses means even for a budget: the worst of fifteen samples is not like the worst of five."""
-    return Movement(mean(test.before) - mean(now.samples), test.tolerance)
-
-
-def _describe_dip(test: SequentialTest, now: CheckResult, terms: RowTerms) -> str:
-    before = terms.before
+def _describe_dip(test: SequentialTest, now: CheckResult, before: BaselineEntry | None) -> str:
     if test.check.cap is not None and now.measured and before and before.measured:
         parts = list(_describe_amounts(test, now, before, test.check.cap))
     else:
