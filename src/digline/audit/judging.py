@@ -101,12 +101,11 @@ def judge_answers(
 
 def _fit(check: CheckSpec, labelled: LabelledAnswer) -> CheckSpec:
     """Returns the check with the answer's own `criteria`, if it was read with any."""
-    if not labelled.case.criteria:
-        return check
-    criteria: Any = get_implementation(check)
-    fitted = check.copy()
-    fitted.implementation = replace(criteria, criteria=labelled.case.criteria)
-    return fitted
+    if labelled.case.criteria:
+        criteria: Any = get_implementation(check)
+        check = check.copy()
+        check.implementation = replace(criteria, criteria=labelled.case.criteria)
+    return check
 
 
 class _AuditRecorder(Recorder):

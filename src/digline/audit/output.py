@@ -8,7 +8,6 @@ from digline.audit.agreement import (
     FEWEST_OF_A_LABEL,
     FOLDS,
     AgreementCounts,
-    BestThreshold,
     LabelledScore,
     find_best_threshold,
 )
@@ -60,18 +59,10 @@ class Audit:
             scores.append(LabelledScore(answer.label == "pass", answer.result.score or 0.0))
         self.counts = AgreementCounts.count(verdicts)
         self.best = find_best_threshold(scores, self.check.threshold)
+        self.outcome, self.conclusion = _conclude(self)
 
     def _measure_distance(self, answer: LabelledAnswer) -> float:
         return round(abs((answer.result.score or 0) - self.check.threshold), DECIMALS)
-
-    @property
-    def outcome(self) -> RunOutcome:
-        if self.unjudged:
-            return "error"
-        kappa = self.counts.kappa
-        if self.min_kappa is None or (kappa and at_least(kappa.value, self.min_kappa)):
-            return "passed"
-        return "failed"
 
 
 def _redact(answer: LabelledAnswer) -> LabelledAnswer:
@@ -106,63 +97,55 @@ def _explain_missing_label(audit: Audit, label: str, rate: str) -> str:
     return f"No answer is marked `{label}`, {undefined}. Add some."
 
 
-def _describe_outcome(audit: Audit) -> str | None:
+def _conclude(audit: Audit) -> tuple[RunOutcome, str | None]:
+    """Returns the outcome, and the sentence that explains it."""
     kappa = audit.counts.kappa
     least = audit.min_kappa
     if audit.unjudged:
         count = f"{len(audit.unjudged):,} of {pluralize(len(audit.answers), 'answer')}"
-        return f"Error: {count} could not be judged. The figures leave them out."
+        return "error", f"Error: {count} could not be judged. The figures leave them out."
     if least is None:
-        return None
+        return "passed", None
     if kappa is None:
-        return f"Failed: kappa is undefined, so it does not meet --min-kappa {least:g}."
-    if audit.outcome == "failed":
-        return f"Failed: kappa is {kappa.value:.6g}, below --min-kappa {least:g}."
+        return "failed", f"Failed: kappa is undefined, so it does not meet --min-kappa {least:g}."
+    if not at_least(kappa.value, least):
+        return "failed", f"Failed: kappa is {kappa.value:.6g}, below --min-kappa {least:g}."
     passed = f"Passed: kappa is {kappa.value:.6g}, which meets --min-kappa {least:g}."
-    if at_least(kappa.interval[0], least):
-        return passed
-    return f"{passed} Its interval reaches below that: mark more answers."
+    if not at_least(kappa.interval[0], least):
+        passed += " Its interval reaches below that: mark more answers."
+    return "passed", passed
 
 
 def format_audit(audit: Audit, *, full: bool) -> str:
     """Returns the answers to look at, and then the figures. Without `full`, long text is shortened."""
+    return make_printable("\n\n".join(filter(None, _list_paragraphs(audit, full))))
+
+
+def _list_paragraphs(audit: Audit, full: bool) -> Iterator[str]:
+    for answers, most, what in (
+        (audit.disagreements, _MOST_DISAGREEMENTS, "in disagreement"),
+        (audit.unjudged, _MOST_UNJUDGED, "not judged"),
+    ):
+        for number, answer in enumerate(answers):
+            if number == most and not full:
+                yield f"… and {len(answers) - most:,} more {what}. --full shows all."
+                break
+            yield _format_answer(answer, audit.file, full=full)
     check = audit.check
-    title = (
-        f"`{check.row_name}` at its threshold of {check.threshold:g}, "
-        f"against {pluralize(len(audit.answers), 'marked answer')} in {audit.file}:"
-    )
-    paragraphs = [
-        *_format_answers(audit.disagreements, audit.file, "in disagreement", _MOST_DISAGREEMENTS, full=full),
-        *_format_answers(audit.unjudged, audit.file, "not judged", _MOST_UNJUDGED, full=full),
-        to_one_line(title),
-        _format_counts(audit.counts),
-        _format_figures(audit.counts),
-    ]
-    if audit.best:
-        paragraphs += _format_best(audit.best, check.threshold)
-    if ending := list(_list_ending(audit)):
-        paragraphs.append("\n".join(ending))
-    return make_printable("\n\n".join(paragraphs))
-
-
-def _list_ending(audit: Audit) -> Iterator[str]:
+    marks = f"{pluralize(len(audit.answers), 'marked answer')} in {audit.file}"
+    yield to_one_line(f"`{check.row_name}` at its threshold of {check.threshold:g}, against {marks}:")
+    yield _format_counts(audit.counts)
+    yield _format_figures(audit.counts)
+    held_out = f"answers held out from choosing it ({FOLDS}-fold cross-validation)"
+    if audit.best and audit.best.threshold == check.threshold:
+        yield f"No other threshold gains kappa on {held_out}."
+    elif audit.best:
+        yield f"The threshold with the best kappa is {audit.best.threshold:g}. On {held_out}:"
+        yield _format_figures(audit.best.held_out)
+    ending = [*(f"Cause: {cause}" for cause in audit.causes), *_list_notes(audit), audit.conclusion]
     if audit.spend.calls:
-        yield format_stats(audit.spend, "judge call", "reply", "replies")
-    for cause in audit.causes:
-        yield f"Cause: {cause}"
-    yield from _list_notes(audit)
-    if outcome := _describe_outcome(audit):
-        yield outcome
-
-
-def _format_answers(
-    answers: list[LabelledAnswer], file: str, what: str, most: int, *, full: bool
-) -> list[str]:
-    shown = answers if full else answers[:most]
-    paragraphs = [_format_answer(answer, file, full=full) for answer in shown]
-    if len(shown) < len(answers):
-        paragraphs.append(f"… and {len(answers) - most:,} more {what}. --full shows all.")
-    return paragraphs
+        ending.insert(0, format_stats(audit.spend, "judge call", "reply", "replies"))
+    yield "\n".join(filter(None, ending))
 
 
 def _format_answer(answer: LabelledAnswer, file: str, *, full: bool) -> str:
@@ -200,14 +183,6 @@ def _format_figures(counts: AgreementCounts) -> str:
             figure = f"{value:z6.3f}  (95% interval {low:z.3f} to {high:z.3f})"
         lines.append(f"  {title:<20}{figure}")
     return "\n".join(lines)
-
-
-def _format_best(best: BestThreshold, present: float) -> list[str]:
-    method = f"{FOLDS}-fold cross-validation"
-    if best.threshold == present:
-        return [f"No other threshold gains kappa on answers held out from choosing it ({method})."]
-    how = f"On answers held out from choosing it ({method}):"
-    return [f"The threshold with the best kappa is {best.threshold:g}. {how}", _format_figures(best.held_out)]
 
 
 def build_audit_document(audit: Audit) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from digline.cli.add import add_case_verb, declare_add_options
 from digline.cli.audit import audit_verb, declare_audit_options
 from digline.cli.history import history_verb
 from digline.cli.importing import import_verb
-from digline.cli.options import Parser
+from digline.cli.options import Parser, make_output_type
 from digline.cli.promote import promote_verb
 from digline.cli.resolve import resolve_verb
 from digline.cli.review import review_verb
@@ -29,6 +29,7 @@ from digline.cli.runs import (
 )
 from digline.cli.suite import init_verb, run_verb, schema_verb
 from digline.core.errors import Refusal
+from digline.report import SUFFIXES
 from digline.report.text import make_printable
 from digline.run.masking import MASKER
 
@@ -60,15 +61,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    words = list(argv)
-    for_pytest = []
-    if words[:1] == ["run"] and "--" in words:
+def _parse_arguments(words: Sequence[str]) -> argparse.Namespace:
+    split = len(words)
+    if "--" in words and words[0] == "run":
         split = words.index("--")
-        words, for_pytest = words[:split], words[split + 1 :]
-    arguments = _build_parser().parse_args(words)
-    arguments.pytest_arguments = for_pytest
-    return arguments
+    return _build_parser().parse_args(words[:split], argparse.Namespace(pytest_arguments=words[split + 1 :]))
 
 
 def _build_parser() -> argparse.ArgumentParser:
@@ -126,9 +123,9 @@ def _build_parser() -> argparse.ArgumentParser:
 
     diff.add_argument("first", metavar="A", help="a run's key, latest, or an environment for its newest run")
     diff.add_argument("others", metavar="B", nargs="+", help="the runs to hold against it, named likewise")
-    diff.add_argument(
-        "-o", "--output", type=Path, action="append", default=[], help="write a .html, .md or .json report"
-    )
+    output = make_output_type(*SUFFIXES)
+    diff.add_argument("-o", "--output", type=output, action="append", default=[], help="also write a report")
+    report.add_argument("-o", "--output", type=output, help=".html, .md or .json (default: beside the runs)")
     promote.add_argument("--run", required=True, metavar="RUN", help=_RUN_HELP)
     promote.add_argument(
         "--replacing", metavar="KEY", help="the present baseline's key, or none; optional with --row"
@@ -139,12 +136,10 @@ def _build_parser() -> argparse.ArgumentParser:
         _add_filter(verb, "--tag", "NAME", "only the rows of cases with this tag")
         _add_filter(verb, "--check", "NAME", "only the rows of this check")
     _add_filter(promote, "--rows-from", "FILE", "such rows, one a line; - is stdin")
-    report.add_argument(
-        "-o", "--output", type=Path, help="a .html, .md or .json file (default: beside the runs)"
-    )
+    view.set_defaults(output=None)
     declare_add_options(add, _RUN_HELP)
     declare_audit_options(audit)
-    history.add_argument("-o", "--output", type=Path, help="also write a .html file, with plots")
+    history.add_argument("-o", "--output", type=make_output_type(".html"), help="also write a page of plots")
     _add_filter(history, "--row", "CASE::CHECK", "show such rows' scores and answers")
     resolve.add_argument("files", nargs="*", type=Path, metavar="FILE", help="only these (default: all)")
     importing.add_argument("configuration", type=Path, help="such as promptfooconfig.yaml")

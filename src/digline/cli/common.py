@@ -5,7 +5,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -151,10 +151,10 @@ class ChosenSuite:
             info,
             gate,
             rows,
-            _mask_answers(run, gate, self.loaded),
+            _mask_answers(run, gate, Masker.for_suite(self.loaded.suite)),
             spend=run.end.spend if run.end else Spend(),
             run_key=run.key,
-            notes=[*_make_notes(run), *notes],
+            notes=[*_list_notes(run), *notes],
             folder=self.paths.folder,
         )
         spec = structs.replace(run.spec, keep_answers=self.spec.keep_answers)
@@ -165,13 +165,19 @@ class ChosenSuite:
         return report
 
 
-def _mask_answers(run: StoredRun, gate: Gate, today: LoadedSuite) -> dict[str, CaseResult]:
-    masker = Masker.for_suite(today.suite)
+def _mask_answers(run: StoredRun, gate: Gate, masker: Masker) -> dict[str, CaseResult]:
     masked = {}
     for case, result in run.results.items():
-        result = mask_stored_answers(result, masker)
-        masked[case] = add_kept_answer(result, gate.baseline, masker)
+        masked[case] = add_kept_answer(mask_stored_answers(result, masker), gate.baseline, masker)
     return masked
+
+
+def _list_notes(run: StoredRun) -> Iterator[str]:
+    if lack := explain_partial(run):
+        yield f"This run is partial: {lack}."
+    if run.start.kind == "replay":
+        yield f"This run is a replay of the answers of {format_run_time(run.start.oldest_source)}."
+    yield from run.spec.warnings
 
 
 def explain_partial(run: StoredRun) -> str | None:
@@ -180,15 +186,6 @@ def explain_partial(run: StoredRun) -> str | None:
     if run.end is None:
         return "it did not end"
     return None
-
-
-def _make_notes(run: StoredRun) -> list[str]:
-    notes = []
-    if lack := explain_partial(run):
-        notes.append(f"This run is partial: {lack}.")
-    if run.start.kind == "replay":
-        notes.append(f"This run is a replay of the answers of {format_run_time(run.start.oldest_source)}.")
-    return [*notes, *run.spec.warnings]
 
 
 def print_text(text: str, end: str = "\n") -> None:

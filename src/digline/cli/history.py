@@ -16,20 +16,16 @@ from digline.store.baselines import compute_key, list_places
 
 def history_verb(arguments: Namespace) -> int:
     output = arguments.output
-    if output and output.suffix.lower() != ".html":
-        raise Refusal(f"--output: `{output.name}` must end in .html. For JSON, give --json.")
     if output and arguments.row:
         raise Refusal("--output: the page is of the whole suite. Leave out --row, or give --json.")
     suite = ChosenSuite.of(arguments)
     places = list_places(suite.paths, suite.spec.info)
-    log = GitLog(
-        suite.paths.folder, format_suite_command(suite.spec, format_path(suite.path), "--digline-promote")
-    )
+    promote = format_suite_command(suite.spec, format_path(suite.path), "--digline-promote")
+    log = GitLog(suite.paths.folder, promote)
     entries = build_entries(log.read_versions(places))
     present_key = next((compute_key(read_bytes(path)) for path in places if path.exists()), None)
-    history = History(
-        suite.spec.info, log.credit_prompts(entries), log.is_shallow, present_key != entries[0].key
-    )
+    is_uncommitted = present_key != entries[0].key
+    history = History(suite.spec.info, log.credit_prompts(entries), log.is_shallow, is_uncommitted)
     if suite.redact:
         history = redact_history(history)
 

@@ -39,6 +39,15 @@ def make_number_type(
     return read
 
 
+def make_output_type(*suffixes: str) -> Callable[[str], Path]:
+    def read(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"`{text}` must end in {' or '.join(suffixes)}")
+        return Path(text)
+
+    return read
+
+
 def read_configured(suite_file: Path, name: str) -> list[str]:
     """Returns what pytest would take for `--digline-NAME`, in this folder and when given the suite file.
 

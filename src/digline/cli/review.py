@@ -63,13 +63,16 @@ def review_verb(arguments: Namespace) -> int:
                 print_text("\nNothing was accepted, so nothing was written.")
                 return 0
             promotion = review.plan(chosen)
-            must_stay_red = _ask_about_cleared(promotion, keyboard)
+            must_stay_red = promotion.also_cleared and not _may_clear(promotion.also_cleared, keyboard)
     except KeyboardInterrupt:
         print_text("\nNothing was written.")
         raise
     print_text("")
     try:
-        _accept(review, chosen, promotion, must_stay_red)
+        if must_stay_red:
+            _write_independent(review, chosen, promotion.also_cleared)
+        else:
+            _write(review, promotion)
     except Refusal as refusal:
         command = format_accept_command(review.report, review.name, chosen)
         raise Refusal(f"{refusal} To try your choices again:\n  {command}") from None
@@ -133,11 +136,13 @@ class _Questions:
             if change.row is None and len(alike) > 1 and not has_summed_up:
                 has_summed_up = True
                 key = self._ask_about_answers(alike, place)
-                answered = [] if key == "s" else alike
+                if key == "s":
+                    continue
             else:
                 key = self._ask_about_one(alike, place)
-                answered = alike if key == "a" else [change]
-            labels = dict.fromkeys(other.label for other in answered)
+                if key != "a":
+                    alike = [change]
+            labels = dict.fromkeys(other.label for other in alike)
             waiting = [other for other in waiting if other.label not in labels]
             if key in "ya":
                 self.chosen += labels
@@ -188,33 +193,26 @@ class _Questions:
         return count_edits(edit for edit in edits if edit not in planned)
 
 
-def _ask_about_cleared(promotion: Promotion, keyboard: Keyboard) -> list[str]:
-    """Asks about the red rows that the chosen ones would turn green. Returns them if they must stay red."""
-    cleared = promotion.also_cleared
-    if not cleared:
-        return []
+def _may_clear(cleared: Sequence[str], keyboard: Keyboard) -> bool:
+    """Asks about the red rows that the chosen ones would turn green."""
     print_text(f"\nWhat you chose also turns {pluralize(len(cleared), 'red row')} green:")
     print_indented(cleared)
-    key = keyboard.ask("Accept that too? Otherwise some of your choices are held back", _YES_OR_NO)
-    return [] if key == "y" else cleared
+    return keyboard.ask("Accept that too? Otherwise some of your choices are held back", _YES_OR_NO) == "y"
 
 
-def _accept(
-    review: RunUnderReview, chosen: Sequence[str], promotion: Promotion, must_stay_red: Sequence[str]
-) -> None:
-    """Writes the promotion, less any choice that would clear a row which must stay red."""
-    held: list[str] = []
-    if must_stay_red:
-        print_text("Finding the choices that leave them red.")
-        safe = set(review.find_independent(chosen, must_stay_red))
-        held = [label for label in chosen if label not in safe]
-        promotion = review.plan(safe)
+def _write(review: RunUnderReview, promotion: Promotion) -> None:
     if promotion.new_baseline:
         write_aloud(review.suite, review.run, promotion, is_whole=False)
     else:
         print_text("Nothing was written.")
-    if held:
-        names = to_one_line(join_names(held, 3))
-        cleared = to_one_line(join_names(must_stay_red, 3))
-        print_text(f"Not accepted: {names}. That would also turn {cleared} green. To accept them together:")
-        print_text(f"  {format_accept_command(review.report, review.name, [*held, *must_stay_red])}")
+
+
+def _write_independent(review: RunUnderReview, chosen: Sequence[str], red: Sequence[str]) -> None:
+    """Writes the choices that leave these rows red."""
+    print_text("Finding the choices that leave them red.")
+    safe = set(review.find_independent(chosen, red))
+    _write(review, review.plan(safe))
+    if held := [label for label in chosen if label not in safe]:
+        why = f"Not accepted: {join_names(held, 3)}. That would also turn {join_names(red, 3)} green."
+        print_text(f"{to_one_line(why)} To accept them together:")
+        print_text(f"  {format_accept_command(review.report, review.name, [*held, *red])}")

@@ -32,7 +32,7 @@ from digline.gate.decide import apply, error
 from digline.gate.gate import Gate, GateMode
 from digline.gate.promotion import decide_rows, plan_promotion
 from digline.gate.rows import WORST_FIRST, Row
-from digline.report import SUFFIXES, render
+from digline.report import render
 from digline.report.failures import (
     describe_compacting,
     describe_failure,
@@ -52,8 +52,7 @@ from digline.store.runs import StoredRun, is_run_path, list_run_keys, read_run, 
 
 def compare_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
-    run = suite.read_whole_run(arguments.run)
-    report = suite.compare(run, suite.lookup, _choose_mode(suite, arguments))
+    report = _compare(suite, suite.read_whole_run(arguments.run), arguments.strict)
     _print_report(suite, report, arguments)
     if not arguments.json:
         # A step with no command is advice on the job's own pytest run.
@@ -63,15 +62,15 @@ def compare_verb(arguments: Namespace) -> int:
     return EXIT_CODES[report.outcome]
 
 
-def _choose_mode(suite: ChosenSuite, arguments: Namespace) -> GateMode:
-    if arguments.strict is None:
-        return GateMode(strict=is_strict_by_default(suite.path))
-    return GateMode(strict=arguments.strict)
+def _compare(suite: ChosenSuite, run: StoredRun, strict: bool | None) -> SuiteReport:
+    if strict is None:
+        strict = is_strict_by_default(suite.path)
+    return suite.compare(run, suite.lookup, GateMode(strict=strict))
 
 
 def explain_verb(arguments: Namespace) -> int:
     suite = ChosenSuite.of(arguments)
-    report = suite.compare(suite.read_run(arguments.run), suite.lookup, _choose_mode(suite, arguments))
+    report = _compare(suite, suite.read_run(arguments.run), arguments.strict)
     _print_report(suite, report, arguments, _is_notable, with_answers=True)
     return 0
 
@@ -84,7 +83,7 @@ def _print_report(
     suite: ChosenSuite,
     report: SuiteReport,
     arguments: Namespace,
-    is_listed: Callable[[Row], bool] | None = None,
+    is_listed: Callable[[Row], bool] = lambda row: False,
     *,
     with_answers: bool = False,
 ) -> None:
@@ -99,10 +98,8 @@ def _print_report(
     texts, is_compact = format_failures(failures, full=arguments.full)
     for row, text in zip(red, texts, strict=True):
         print_text(f"{row.outcome.upper()} {text}\n")
-    if is_listed:
-        lines = [_format_row(row) for row in rows if not row.is_red and is_listed(row)]
-        if lines:
-            print_text("\n".join(lines) + "\n")
+    if lines := [_format_row(row) for row in rows if not row.is_red and is_listed(row)]:
+        print_text("\n".join(lines) + "\n")
     if with_answers:
         for case in shown.changed_answers:
             print_text(f"CHANGED {format_changed_answer(shown, case, full=arguments.full)}\n")
@@ -150,7 +147,7 @@ def _summarize_run(suite: ChosenSuite, key: str) -> dict[str, Any]:
         "fail": run.failed,
         "error": run.errors,
         "calls": run.calls,
-        "usd": None if run.usd is None else round(run.usd, 9),
+        "usd": run.usd and round(run.usd, 9),
     }
 
 
@@ -168,27 +165,20 @@ def _format_run(facts: dict[str, Any]) -> str:
 
 
 def report_verb(arguments: Namespace) -> int:
-    if arguments.output:
-        _check_report_suffix(arguments.output)
-    _write_report(arguments, arguments.output)
+    _write_report(arguments)
     return 0
 
 
-def _check_report_suffix(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        raise Refusal(f"--output: `{path.name}` must end in .html, .md or .json.")
-
-
 def view_verb(arguments: Namespace) -> int:
-    path = _write_report(arguments, None)
-    if not webbrowser.open(path.as_uri()):
+    if not webbrowser.open(_write_report(arguments).as_uri()):
         print_text("No browser could be started. Open that file yourself.")
     return 0
 
 
-def _write_report(arguments: Namespace, path: Path | None) -> Path:
+def _write_report(arguments: Namespace) -> Path:
     suite = ChosenSuite.of(arguments)
-    report = suite.compare(suite.read_run(arguments.run), suite.lookup, _choose_mode(suite, arguments))
+    report = _compare(suite, suite.read_run(arguments.run), arguments.strict)
+    path: Path | None = arguments.output
     if path is None:  # Beside the runs, where neither git nor another user sees it.
         path = suite.paths.runs / "report.html"
         with suppress(OSError):  # Writing the report gives the cause.
@@ -199,8 +189,6 @@ def _write_report(arguments: Namespace, path: Path | None) -> Path:
 
 
 def diff_verb(arguments: Namespace) -> int:
-    for path in arguments.output:
-        _check_report_suffix(path)
     suite = ChosenSuite.of(arguments)
     runs = [_find_run(suite, key) for key in (arguments.first, *arguments.others)]
     compared = _set_side_by_side(runs, _report_runs(suite, runs))
