@@ -174,7 +174,7 @@ def _gather_lines(
     columns: Sequence[Column],
     cells_by_column: Sequence[Mapping[Subject, CellsByGroup]],
 ) -> list[Line]:
-    budgets = set()
+    budgets: set[Subject] = set()
     for side in sides:
         budgets.update(Subject(check.row_name, "check") for check in side.config.checks if check.measure)
     lines = []

@@ -4,53 +4,68 @@ Fields are read from the rows' metadata. Redaction withholds that, and so withho
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from digline.core.verdict import FieldCounts, get_field_counts, sum_field_counts
 from digline.core.wording import pluralize, shorten
 from digline.gate.aggregate_scores import ClassConfusion, ClassScore, ClassTable
 from digline.gate.rows import Row
-from digline.report.model import NO_CASE, ReportedCase
+from digline.report.model import NO_CASE, ReportedCase, SuiteReport
 from digline.report.text import to_one_line
-from digline.report.view import ReportView, preview_input
+from digline.report.view import preview_input
 
 NO_CLASS = "(no class)"
 
 _BRIEF_ITEMS = 5
 _MOST_MAPPED = 100
+_CELLS = ("true_positive", "false_negative", "false_positive", "true_negative")
 
 
-@dataclass(frozen=True, slots=True)
-class SharedTable:
-    """One table for all the metrics over a check and group."""
+class SharedFigure:
+    """The aggregates over one check and group, which share a table of classes or a confusion matrix."""
 
-    check: str
-    group: str | None
-    rows: list[Row]
-    table: ClassTable
+    def __init__(self, report: SuiteReport, key: str, group: str | None) -> None:
+        self.group = group
+        self.rows: list[Row] = []
+        self.check = key.rpartition("@")[0]
+        """The counted check's row name, or the name in its key if no case has such a row."""
+        for row in reversed(report.rows):
+            if row.check and row.check.key == key and not row.is_run_wide:
+                self.check = row.name
+                break
+
+    @property
+    def row(self) -> Row:
+        """Its first red row, or else its first."""
+        return min(self.rows, key=lambda row: not row.is_red)
+
+    @property
+    def table(self) -> ClassTable:
+        assert self.row.class_table is not None
+        return self.row.class_table
 
 
-def find_class_tables(report: ReportView) -> list[SharedTable]:
-    """Returns each table once, as its first red row has it, or else its first row."""
-    sharing: dict[tuple[str, str | None], list[Row]] = {}
+def share_figures(report: SuiteReport, has_figure: Callable[[Row], object]) -> list[SharedFigure]:
+    shared = {}
     for row in report.rows:
-        if row.class_table and row.check and row.check.over:
-            sharing.setdefault((row.check.over, row.check.group), []).append(row)
-    tables = []
-    for (check_key, group), rows in sharing.items():
-        first = min(rows, key=lambda row: not row.is_red)
-        assert first.class_table is not None
-        tables.append(SharedTable(name_check(report.rows, check_key), group, rows, first.class_table))
-    return tables
+        if row.check and row.check.over and has_figure(row):
+            over = row.check.over, row.check.group
+            if over not in shared:
+                shared[over] = SharedFigure(report, *over)
+            shared[over].rows.append(row)
+    return list(shared.values())
 
 
-def name_check(rows: Sequence[Row], key: str) -> str:
-    """Returns the row name of the check with this key, or the name in the key if no case has such a row."""
-    for row in reversed(rows):
-        if row.check and row.check.key == key and not row.is_run_wide:
-            return row.name
-    return key.rpartition("@")[0]
+def count_confusion_cells(row: Row) -> dict[str, int]:
+    """Returns the cases in each cell, such as `true positive`, if the row has a confusion matrix."""
+    if row.now is None or not set(_CELLS).issubset(row.now.metadata):
+        return {}
+    return {cell.replace("_", " "): row.now.metadata[cell] for cell in _CELLS}
+
+
+def find_class_tables(report: SuiteReport) -> list[SharedFigure]:
+    return share_figures(report, lambda row: row.class_table)
 
 
 def list_class_findings(
@@ -61,9 +76,8 @@ def list_class_findings(
         yield "left out", describe_left_out(table)
     weak = [score for score in table.classes if score.counts.f1 < 1]
     if classes := table.fallen or weak:
-        lines = [_format_class(score) for score in classes]
         label = "fell" if table.fallen else "weakest"
-        yield label, _join_first(lines, full, "class", "classes")
+        yield label, _join_first(list(map(_format_class, classes)), full, "class", "classes")
     if confusions := table.new_confusions or table.confusions:
         lines = [_format_confusion(confusion, cases) for confusion in confusions]
         noun = "new confusion" if table.new_confusions else "confusion"
@@ -112,8 +126,7 @@ def _format_confusion(confusion: ClassConfusion, cases: Mapping[str, ReportedCas
     return words
 
 
-@dataclass(frozen=True, slots=True)
-class HeatCell:
+class HeatCell(NamedTuple):
     row: int
     column: int
     cases: int
@@ -123,43 +136,35 @@ class HeatCell:
     """None on the diagonal."""
 
 
-@dataclass(frozen=True, slots=True)
 class HeatMap:
-    """The cells of a confusion matrix that are not empty. The column after the classes is for no class."""
+    """The cells of a confusion matrix that are not empty. The column after the classes is for no class.
 
-    names: list[str]
-    cells: list[HeatCell]
-    outlined: list[ClassConfusion]
-    """Those that grew most."""
+    It maps every class, or if they are too many to read, those that take part in most confusions.
+    """
 
+    def __init__(self, table: ClassTable) -> None:
+        involved: Counter[str | None] = Counter()
+        for confusion in table.confusions:
+            involved.update({confusion.expected: confusion.cases, confusion.predicted: confusion.cases})
+        shown = sorted(table.classes, key=lambda score: -involved[score.name])[:_MOST_MAPPED]
+        self.outlined = table.new_confusions[:10]
+        """Those that grew most."""
+        self.names = []
+        self.cells = []
+        for place, score in enumerate(sorted(shown, key=lambda score: score.name)):
+            self.names.append(score.name)
+            if score.counts.right:
+                self.cells.append(HeatCell(place, place, score.counts.right, score.counts.recall))
 
-def build_heat_map(table: ClassTable) -> HeatMap:
-    """Maps every class, or if they are too many to read, those that take part in most confusions."""
-    involved: Counter[str | None] = Counter()
-    for confusion in table.confusions:
-        involved.update({confusion.expected: confusion.cases, confusion.predicted: confusion.cases})
-    shown = sorted(table.classes, key=lambda score: -involved[score.name])[:_MOST_MAPPED]
-    shown.sort(key=lambda score: score.name)
-    names = [score.name for score in shown]
-    places = {name: place for place, name in enumerate([*names, None])}
-
-    cells = []
-    for place, score in enumerate(shown):
-        if score.counts.right:
-            cells.append(HeatCell(place, place, score.counts.right, score.counts.recall))
-    confusions = []
-    for confusion in table.confusions:
-        if confusion.expected in places and confusion.predicted in places:
-            confusions.append(confusion)
-    most = max((confusion.cases for confusion in confusions), default=1)
-    for confusion in confusions:
-        row, column = places[confusion.expected], places[confusion.predicted]
-        cells.append(HeatCell(row, column, confusion.cases, confusion.cases / most, confusion))
-    return HeatMap(names, cells, table.new_confusions[:10])
+        places = {name: place for place, name in enumerate([*self.names, None])}
+        mapped = [pair for pair in table.confusions if pair.expected in places and pair.predicted in places]
+        most = max((confusion.cases for confusion in mapped), default=1)
+        for confusion in mapped:
+            row, column = places[confusion.expected], places[confusion.predicted]
+            self.cells.append(HeatCell(row, column, confusion.cases, confusion.cases / most, confusion))
 
 
-@dataclass(frozen=True, slots=True)
-class FieldAccuracy:
+class FieldAccuracy(NamedTuple):
     check: str
     field: str
     matched: float

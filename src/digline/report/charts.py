@@ -3,26 +3,23 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean
 from typing import NamedTuple
 
 from digline.gate.amounts import find_amount
-from digline.gate.rows import MovedCase, Row, format_amount
+from digline.gate.rows import Row, format_amount
 from digline.gate.spec import CheckSpec
-from digline.report.breakdowns import name_check
+from digline.report.breakdowns import SharedFigure, count_confusion_cells, share_figures
 from digline.report.model import SuiteReport
-from digline.report.text import get_scores
+from digline.report.text import get_amounts, get_scores
 
 # Scores closer than this would overlap, so they share a dot. It also bounds the size of a plot.
 _STEP = 0.025
 _DRAWING_ORDER = ("same", "better", "worse")  # The last is in front.
-_CELLS = ("true_positive", "false_negative", "false_positive", "true_negative")
 
 
-@dataclass(frozen=True, slots=True)
-class Dot:
+class Dot(NamedTuple):
     before: float | None
     """None for rows that the baseline lacks."""
     now: float
@@ -31,148 +28,98 @@ class Dot:
     radius: float
 
 
-@dataclass(frozen=True, slots=True)
 class Plot:
-    """A check's scores, each case's baseline against today."""
+    """A check's scores, each case's baseline against today. If the rows are of a budget, its measurements."""
 
-    check: str
-    threshold: float | None
-    dots: list[Dot]
-    kinds: Counter[str]
-    mean_before: float | None
-    mean_now: float
-    """Over the rows that have a baseline, when any does, so that the two means compare."""
-    not_judged: int
-    """The cases that an error left out of the plot."""
-    budget: CheckSpec | None
-    """If the plot is of a budget's measurements, and not of scores."""
-    top: float
-    """What 1 on an axis stands for. The dots, the means and the threshold are shares of it."""
+    def __init__(self, rows: Sequence[Row], not_judged: int) -> None:
+        self.check = rows[0].name
+        self.not_judged = not_judged
+        """The cases that an error left out of the plot."""
+        self.budget = _find_shared_budget(rows)
+        sides = list(map(get_amounts if self.budget else get_scores, rows))
+        self.top = 1.0
+        """What 1 on an axis stands for. The dots, the means and the threshold are shares of it."""
+        if self.budget:
+            self.top = max(filter(None, chain(*sides)), default=1.0)
+        self.threshold = self._place_threshold(rows)
+
+        self.kinds: Counter[str] = Counter()
+        bins: Counter[tuple[float | None, float, str]] = Counter()
+        scores, paired_before, paired_now = [], [], []
+        for row, (before, now) in zip(rows, sides, strict=True):
+            scores.append((now or 0.0) / self.top)
+            if before is not None:
+                paired_before.append(before / self.top)
+                paired_now.append(scores[-1])
+                before = _round_to_step(before / self.top)
+            kind = row.change if row.change in _DRAWING_ORDER else "same"
+            self.kinds[kind] += 1
+            bins[before, _round_to_step(scores[-1]), kind] += 1
+        self.mean_before = fmean(paired_before) if paired_before else None
+        self.mean_now = fmean(paired_now or scores)
+        """Over the rows that have a baseline, when any does, so that the two means compare."""
+
+        fullest = max(*bins.values(), 20)
+        self.dots = []
+        for place, count in bins.items():
+            self.dots.append(Dot(*place, count, radius=round(2 + 6 * (count / fullest) ** 0.5, 1)))
+        self.dots.sort(key=lambda dot: _DRAWING_ORDER.index(dot.kind))
 
     def format_value(self, share: float) -> str:
         return format_amount(self.budget, share * self.top) if self.budget else f"{share:.2f}"
 
+    def _place_threshold(self, rows: Sequence[Row]) -> float | None:
+        # Cases may each bring a check of the same name, with limits of their own.
+        limits = {(row.check.threshold, row.check.cap) for row in rows if row.check}
+        if len(limits) != 1:
+            return None
+        if self.budget is None:
+            return limits.pop()[0]
+        limit = self.budget.cap or 0
+        if self.budget.threshold:
+            limit = min(limit, find_amount(self.budget, self.budget.threshold))
+        return limit / self.top if limit <= self.top else None
+
 
 def build_plots(rows: Iterable[Row]) -> list[Plot]:
     """Returns one for each check that scored a case, the one with most regressions first."""
-    by_check: defaultdict[str, list[Row]] = defaultdict(list)
+    by_check = defaultdict(list)
     not_judged: Counter[str] = Counter()
-    for row in rows:
-        if row.is_run_wide:
-            continue
+    for row in filter(lambda row: not row.is_run_wide, rows):
         if row.outcome == "error":
             not_judged[row.name] += 1
         elif row.now and row.now.score is not None:
             by_check[row.name].append(row)
-    plots = [_build_plot(check, scored, not_judged[check]) for check, scored in by_check.items()]
+    plots = [Plot(scored, not_judged[check]) for check, scored in by_check.items()]
     return sorted(plots, key=lambda plot: -plot.kinds["worse"])
-
-
-def _build_plot(check: str, rows: Sequence[Row], not_judged: int) -> Plot:
-    budget = _find_shared_budget(rows)
-    sides = [_get_amounts(row) if budget else get_scores(row) for row in rows]
-    top = 1.0
-    if budget:
-        top = max(value or 0 for value in chain(*sides)) or top
-    kinds: Counter[str] = Counter()
-    bins: Counter[tuple[float | None, float, str]] = Counter()
-    scores = []
-    paired_before = []
-    paired_now = []
-    for row, (before, now) in zip(rows, sides, strict=True):
-        assert now is not None
-        now /= top
-        scores.append(now)
-        if before is not None:
-            before /= top
-            paired_before.append(before)
-            paired_now.append(now)
-            before = _round_to_step(before)
-        kind = row.change if row.change in _DRAWING_ORDER else "same"
-        kinds[kind] += 1
-        bins[before, _round_to_step(now), kind] += 1
-
-    fullest = max(*bins.values(), 20)
-    dots = []
-    for place, count in bins.items():
-        radius = round(2 + 6 * (count / fullest) ** 0.5, 1)
-        dots.append(Dot(*place, count, radius))
-    return Plot(
-        check,
-        threshold=_place_threshold(rows, budget, top),
-        dots=sorted(dots, key=lambda dot: _DRAWING_ORDER.index(dot.kind)),
-        kinds=kinds,
-        mean_before=fmean(paired_before) if paired_before else None,
-        mean_now=fmean(paired_now or scores),
-        not_judged=not_judged,
-        budget=budget,
-        top=top,
-    )
 
 
 def _find_shared_budget(rows: Sequence[Row]) -> CheckSpec | None:
     """Returns one of the rows' budgets, if all of them measured the same thing."""
-    budget = rows[0].budget
-    for row in rows:
-        if not (
-            budget and row.budget and row.budget.measure == budget.measure and row.now and row.now.measured
-        ):
-            return None
-    return budget
-
-
-def _get_amounts(row: Row) -> tuple[float | None, float | None]:
-    """Returns the most that the baseline and today measured, as the row itself shows."""
-    before = max(row.before.measured, default=None) if row.before else None
-    now = max(row.now.measured, default=None) if row.now else None
-    return before, now
-
-
-def _place_threshold(rows: Sequence[Row], budget: CheckSpec | None, top: float) -> float | None:
-    # Cases may each bring a check of the same name, with limits of their own.
-    checks = [row.check for row in rows if row.check]
-    if len({(check.threshold, check.cap) for check in checks}) != 1:
-        return None
-    if budget is None:
-        return checks[0].threshold
-    limit = budget.cap or 0
-    if budget.threshold:
-        limit = min(limit, find_amount(budget, budget.threshold))
-    return limit / top if limit <= top else None
+    measures = {row.budget and row.now and row.now.measured and row.budget.measure for row in rows}
+    return rows[0].budget if len(measures) == 1 and all(measures) else None
 
 
 def _round_to_step(score: float) -> float:
     return round(round(score / _STEP) * _STEP, 3)
 
 
-@dataclass(frozen=True, slots=True)
 class ConfusionMatrix:
-    check: str
-    group: str | None
-    counts: Mapping[str, int]
-    """By cell, in words: `true positive`."""
-    moved_cases: tuple[MovedCase, ...]
+    """One for each counted check and group, however many aggregates read it."""
 
-    @property
-    def gains(self) -> Counter[str]:
+    def __init__(self, shared: SharedFigure) -> None:
+        self.check, self.group = shared.check, shared.group
+        self.counts = count_confusion_cells(shared.rows[0])
+        self.moved_cases = shared.rows[0].moved_cases
+        self.gains: Counter[str] = Counter()
         """How many cases each cell won from the others, or lost to them."""
-        gains = Counter(moved.now for moved in self.moved_cases)
-        gains.subtract(moved.before for moved in self.moved_cases)
-        return gains
+        for moved in self.moved_cases:
+            self.gains[moved.now] += 1
+            self.gains[moved.before] -= 1
 
 
 def build_matrices(report: SuiteReport) -> list[ConfusionMatrix]:
-    """Returns one for each counted check and group, however many aggregates read it."""
-    matrices: dict[tuple[str, str | None], ConfusionMatrix] = {}
-    for row in report.rows:
-        if not (row.check and row.check.over and row.now):
-            continue
-        check_key, group = row.check.over, row.check.group
-        if (check_key, group) not in matrices and all(cell in row.now.metadata for cell in _CELLS):
-            counts = {cell.replace("_", " "): row.now.metadata[cell] for cell in _CELLS}
-            check = name_check(report.rows, check_key)
-            matrices[check_key, group] = ConfusionMatrix(check, group, counts, row.moved_cases)
-    return list(matrices.values())
+    return list(map(ConfusionMatrix, share_figures(report, count_confusion_cells)))
 
 
 class TrendPoint(NamedTuple):

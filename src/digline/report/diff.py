@@ -75,36 +75,26 @@ def prompt_diff(difference: Difference) -> list[DiffLine]:
     shown = diff_lines(difference)[1:]
     if shown[-1:] == [" "]:  # What follows a file's last line break.
         shown.pop()
-    blocks: list[tuple[str, list[Piece]]] = []
-    removed = None  # The text of the last block, if that was a removal.
+    blocks: list[DiffLine] = []  # Each holds a run of lines with one sign.
     for sign, run in groupby(shown, key=lambda line: line[0]):
-        text = "\n".join(line[1:] for line in run)
-        if sign == "+" and removed is not None:
-            old, new = [], []
-            for before, now in word_diff(removed, text):
-                old.append((before, before != now))
-                new.append((now, before != now))
-            blocks[-1] = ("-", old)
-            blocks.append(("+", new))
-        elif sign == "@":
-            blocks.append((sign, [("", False)]))
+        text = "" if sign == "@" else "\n".join(line[1:] for line in run)
+        if sign == "+" and blocks and blocks[-1].sign == "-":
+            removed, added = blocks[-1].pieces, []
+            for before, now in word_diff(removed.pop()[0], text):
+                removed.append((before, before != now))
+                added.append((now, before != now))
+            blocks.append(DiffLine(sign, added))
         else:
-            blocks.append((sign, [(text, False)]))
-        removed = text if sign == "-" else None
+            blocks.append(DiffLine(sign, [(text, False)]))
 
     lines = []
     for sign, pieces in blocks:
-        lines += _split_lines(sign, pieces)
-    return lines
-
-
-def _split_lines(sign: str, pieces: list[Piece]) -> list[DiffLine]:
-    lines = [DiffLine(sign, [])]
-    for text, changed in pieces:
-        first, *rest = text.split("\n")
-        lines[-1].pieces.append((first, changed))
-        for part in rest:
-            lines.append(DiffLine(sign, [(part, changed)]))
+        lines.append(DiffLine(sign, []))
+        for text, changed in pieces:
+            first, *rest = text.split("\n")
+            lines[-1].pieces.append((first, changed))
+            for part in rest:
+                lines.append(DiffLine(sign, [(part, changed)]))
     return lines
 
 

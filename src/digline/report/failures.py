@@ -18,7 +18,7 @@ from digline.gate.baseline import Difference
 from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.stats import Scored
 from digline.report import text
-from digline.report.breakdowns import list_class_findings
+from digline.report.breakdowns import count_confusion_cells, list_class_findings
 from digline.report.model import NO_CASE
 from digline.report.text import HEADLINE_CHARACTERS, format_grid, make_printable, to_one_line
 from digline.report.view import (
@@ -47,18 +47,8 @@ _MOST_LINES = 205
 """Forty rows of five lines, and one in full."""
 _COMPACT_CHARACTERS = 140
 _COMPACT_LEAD_CHARACTERS = 30
-_OF_THE_CASE = {
-    "input",
-    "expected",
-    "answer",
-    "before",
-    "state",
-    "finish",
-    "retrieved",
-    "tools",
-    "steps",
-    "trace",
-}
+_OF_THE_ANSWER = {"answer", "before", "state", "finish", "retrieved", "tools", "steps", "trace"}
+_OF_THE_CASE = {"input", "expected", *_OF_THE_ANSWER}
 # The fields that a compact entry may keep, from most to fewest.
 _COMPACT_FORMS = (
     ("input", "expected", "answer", "before"),
@@ -210,15 +200,10 @@ def _find_input_start(failures: Iterable[FailureText]) -> int:
 
     What all inputs start with is often a prompt's template, and says nothing of the case.
     """
-    inputs = []
-    for failure in failures:
-        asked = dict(failure.compact_fields)["input"]
-        if asked is not None:
-            inputs.append(asked)
-    if not inputs:
-        return 0
+    given = [dict(failure.compact_fields)["input"] for failure in failures]
+    inputs = sorted(filter(None, given)) or [""]
     # What the first and the last in sorted order share, all share.
-    return max(0, _find_first_change(min(inputs), max(inputs)) - _COMPACT_LEAD_CHARACTERS)
+    return max(0, _find_first_change(inputs[0], inputs[-1]) - _COMPACT_LEAD_CHARACTERS)
 
 
 def _format_compact(failure: FailureText, labels: Container[str], input_start: int) -> str:
@@ -243,8 +228,8 @@ def list_row_fields(view: RowView, full: bool) -> Iterator[Field]:
         yield from _list_score_fields(row, now)
         yield "reason", limit_text(view.reason, full)
         yield "load", _describe_load(view)
-    if now and row.is_run_wide:
-        yield "matrix", _format_matrix(now)
+    if row.is_run_wide:
+        yield "matrix", _format_matrix(row)
     details_label = "note" if now else "changes"
     yield details_label, _limit_items(row.details, full)
     if row.class_table:
@@ -277,11 +262,9 @@ def _list_error_fields(view: RowView, full: bool) -> Iterator[Field]:
 def _list_score_fields(row: Row, now: CheckResult) -> Iterator[Field]:
     before, check = row.before, row.check
     then, today = text.format_sides(row)
-    sides = f"{today} now"
+    sides = f"{today} now, no baseline entry"
     if then:
-        sides += f", {then} in the baseline"
-    else:
-        sides += ", no baseline entry"
+        sides = f"{today} now, {then} in the baseline"
     if check and check.cap is not None:
         sides += f" (cap {format_amount(check, check.cap)})"
     elif check:
@@ -316,14 +299,14 @@ def _describe_load(view: RowView) -> str | None:
     return words
 
 
-def _format_matrix(now: CheckResult) -> str | None:
-    cells = now.metadata
-    if "true_positive" not in cells:
+def _format_matrix(row: Row) -> str | None:
+    cells = count_confusion_cells(row)
+    if not cells:
         return None
     grid = [
         ("", "said positive", "said negative"),
-        ("labelled positive", f"TP {cells['true_positive']}", f"FN {cells['false_negative']}"),
-        ("labelled negative", f"FP {cells['false_positive']}", f"TN {cells['true_negative']}"),
+        ("labelled positive", f"TP {cells['true positive']}", f"FN {cells['false negative']}"),
+        ("labelled negative", f"FP {cells['false positive']}", f"TN {cells['true negative']}"),
     ]
     return "\n".join(format_grid(grid))
 
@@ -338,9 +321,8 @@ def _list_evidence_fields(view: RowView, kept: str | None, full: bool) -> Iterat
     yield "expected", limit_text(view.expected, full)
     yield "answer", limit_text(answer, full)
     if kept is not None and kept == answer:
-        yield "before", _SAME_ANSWER
-    elif kept is not None:
-        yield "before", limit_text(kept, full)
+        kept = _SAME_ANSWER
+    yield "before", limit_text(kept, full)
     yield "state", limit_text(view.state, full)
     yield "finish", view.finish
     yield "missing", limit_text(view.missing, full)
@@ -400,10 +382,7 @@ def format_difference(difference: Difference, full: bool, indent: str = "") -> s
 
 
 def _format_entry(headline: str, fields: Iterable[Field]) -> str:
-    lines = list(format_fields(fields))
-    if not lines:
-        return headline
-    return "\n".join([headline, "", *lines])
+    return "\n\n".join(filter(None, [headline, "\n".join(format_fields(fields))]))
 
 
 def format_fields(fields: Iterable[Field]) -> Iterator[str]:
@@ -449,7 +428,7 @@ def _limit_diff(lines: Sequence[str], full: bool) -> str:
 
 
 def _limit_items(items: Sequence[str], full: bool) -> str | None:
-    lines = [to_one_line(item) for item in items]
+    lines = list(map(to_one_line, items))
     if full or len(lines) <= _BRIEF_ITEMS + 1:
         return "\n".join(lines) or None
     return _join_with_rest(lines[:_BRIEF_ITEMS], len(lines))

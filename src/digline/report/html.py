@@ -25,7 +25,7 @@ from digline.gate.stats import Scored
 from digline.report import next_step, text
 from digline.report.breakdowns import (
     NO_CLASS,
-    build_heat_map,
+    HeatMap,
     describe_left_out,
     find_class_tables,
     measure_fields,
@@ -62,7 +62,7 @@ _LEAST_ERRORS = 3
 
 
 def render_html(reports: Sequence[ReportView], side_by_side: Sequence[SideBySideView] = ()) -> str:
-    suites = [_build_suite(report) for report in text.sort_suites(reports)]
+    suites = list(map(_build_suite, text.sort_suites(reports)))
     return render_page(
         "report.html", _STYLES, _SCRIPTS, reports=reports, suites=suites, side_by_side=side_by_side
     )
@@ -152,7 +152,7 @@ def _build_environment() -> Environment:
     environment.globals.update(
         NO_CLASS=NO_CLASS,
         build_cost_plots=build_cost_plots,
-        build_heat_map=build_heat_map,
+        HeatMap=HeatMap,
         describe_left_out=describe_left_out,
         describe_place=next_step.describe_place,
         format_dollars=format_dollars,
@@ -202,8 +202,7 @@ def _convert_row(view: RowView, choice: str | None) -> Json:
     row = view.row
     now = row.now or NO_RESULT
     before, score = text.format_scores(row)
-    wrong_arguments = []
-    missing_calls = []
+    wrong_arguments, missing_calls = [], []
     for answer in view.case.evidence.answers:
         wrong = find_wrong_arguments(now, answer)
         wrong_arguments.append(wrong and wrong._asdict())
@@ -228,7 +227,7 @@ def _convert_row(view: RowView, choice: str | None) -> Json:
         "before": before,
         "score": score,
         "why": split_at_quotes(row.why) if row.why else None,
-        "details": [split_at_quotes(detail) for detail in row.details] or None,
+        "details": list(map(split_at_quotes, row.details)) or None,
         "reason": view.reason,
         "searchFrom": _find_quoted_reason(view),
         "expected": expected,
@@ -279,7 +278,7 @@ def _list_numbers(row: Row) -> Iterator[tuple[str, str | None]]:
 def _convert_samples(row: Row, scored: Scored) -> list[tuple[str, bool]] | None:
     """Returns each sample, and whether it reached the threshold."""
     threshold = get_threshold(row) or 0
-    texts = [format_score(sample) for sample in scored.samples]
+    texts = list(map(format_score, scored.samples))
     if row.budget and len(scored.measured) == len(texts):
         texts = [format_amount(row.budget, amount) for amount in scored.measured]
     passes = [at_least(sample, threshold) for sample in scored.samples]
@@ -335,4 +334,4 @@ def _convert_trace(trace: Trace) -> Json:
     for branch, step in zip(draw_branches(trace.steps), trace.steps, strict=True):
         drawn = {"branch": branch, "name": step.name or None, "facts": describe_step(step)}
         steps.append({**drawn, **pick(step, "kind", "arguments", "result")})
-    return {"steps": steps, "gaps": [split_at_quotes(gap) for gap in trace.gaps]}
+    return {"steps": steps, "gaps": list(map(split_at_quotes, trace.gaps))}

@@ -15,7 +15,7 @@ from digline.gate.aggregate_scores import ClassScore
 from digline.gate.baseline import Difference
 from digline.gate.rows import Change, Outcome
 from digline.gate.stats import PairedDifference
-from digline.report.breakdowns import FieldAccuracy, SharedTable, find_class_tables, measure_fields
+from digline.report.breakdowns import FieldAccuracy, SharedFigure, find_class_tables, measure_fields
 from digline.report.model import NO_RESULT, ReportedCase
 from digline.report.side_by_side import SideBySideView
 from digline.report.text import find_run_outcome, get_scores, get_threshold
@@ -132,7 +132,7 @@ def _drop_non_finite(leaf: Any) -> Any:
     return leaf
 
 
-def _convert_class_table(shared: SharedTable) -> Json:
+def _convert_class_table(shared: SharedFigure) -> Json:
     table = shared.table
     return {
         **pick(shared, "check", "group"),

@@ -8,9 +8,8 @@ a link. Only code does, so whatever is not plainly a word is set as code.
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import TypeVar
 
 from digline.compare import text as table_text
@@ -20,7 +19,7 @@ from digline.gate.rows import Row
 from digline.report import text
 from digline.report.breakdowns import (
     FieldAccuracy,
-    SharedTable,
+    SharedFigure,
     find_class_tables,
     list_class_findings,
     measure_fields,
@@ -49,30 +48,39 @@ _WORD = re.compile(r"""(?!\W*www\.)[("']?[-+±]?[^\W_]+(?:[-'.,/][^\W_]+)*%?[)",
 _MARKUP = re.compile(r"[^\w :-]|_")
 
 
-@dataclass(frozen=True, slots=True)
 class Section:
-    """A list of items, of which as many are written as there is room for."""
+    """At most `most` things, each written as an item, of which as many are shown as there is room for."""
 
-    noun: str
-    """What one item is, for saying how many were left out."""
-    items: Sequence[str]
-    total: int
-    """How many there are, counting those that were not written."""
-    head: str = ""
-    separator: str = "\n"
-    tail: str = ""
+    def __init__(
+        self,
+        noun: str,
+        things: Sequence[T],
+        most: int,
+        write: Callable[[T], str],
+        head: str = "",
+        gap: str = "\n",
+    ) -> None:
+        self.noun = noun
+        """What one item is, for saying how many were left out."""
+        self.total = len(things)
+        self.items = list(map(write, things[:most]))
+        self._head = head
+        self._gap = gap
 
     def write(self, kept: int) -> str:
-        """Returns the section with its first `kept` items."""
+        """Returns the section with its first `kept` items. A head that folds it away is closed."""
         if not kept:
             return ""
-        return f"{self.head}{self.separator.join(self.items[:kept])}{self.tail}\n\n"
+        body = f"{self._head}{self._gap.join(self.items[:kept])}\n\n"
+        if self._head.startswith("<details>"):
+            body += "</details>\n\n"
+        return body
 
     def measure_item(self, index: int) -> int:
         """Returns how many bytes an item adds. However a forge counts characters, they are never more."""
         if index == 0:
             return len(self.write(1).encode())
-        return len((self.separator + self.items[index]).encode())
+        return len((self._gap + self.items[index]).encode())
 
 
 def render_markdown(reports: Sequence[ReportView], side_by_side: Sequence[SideBySideView] = ()) -> str:
@@ -94,50 +102,42 @@ def _build_sections(report: ReportView) -> Iterator[Section]:
     red = [row for row in rows if row.is_red]
     # A weakened gate casts doubt on every other row, so it is never the one left out.
     red.sort(key=lambda row: not row.is_baseline)
-    details = []
+    details: list[tuple[Row, str]] = []
     explained = []
     for row in red:
-        for detail in row.details:
-            details.append((row, detail))
+        details += zip(repeat(row), row.details)
         view = report.view_row(row)
         if any(_label_evidence(view).values()):
             explained.append(view)
-    tables = []
-    for table in find_class_tables(report):
-        if any(row.is_red for row in table.rows):
-            tables.append(table)
+    tables = [shared for shared in find_class_tables(report) if shared.row.is_red]
     fields = list(chain(*measure_fields(rows).values()))
     notable = [row for row in rows if not row.is_red and _is_notable(row)]
 
-    yield Section("suite", [_format_heading(report)], 1)
-    yield _build_section("note", (*report.notes, *report.power), 10, _format_note)
-    yield _build_section("cause", report.causes, 3, as_code_block, "**Every call met this:**\n\n")
-    yield _build_section("red row", red, 100, _format_table_row, _TABLE)
-    yield _build_section("finding", details, 40, _format_detail)
-    yield _build_section("note", next_step(report, report.rows, is_in_ci()), 1, _format_step)
+    yield Section("suite", [report], 1, _format_heading)
+    yield Section("note", (*report.notes, *report.power), 10, _format_note)
+    yield Section("cause", report.causes, 3, as_code_block, "**Every call met this:**\n\n")
+    yield Section("red row", red, 100, _format_table_row, _TABLE)
+    yield Section("finding", details, 40, _format_detail)
+    yield Section("note", next_step(report, report.rows, is_in_ci()), 1, _format_step)
     yield from _build_score_sections(report)
-    yield _build_section(
-        "difference", report.differences, 10, _format_difference, "#### What changed\n\n", "\n\n"
-    )
-    yield _build_section(
-        "class table", tables, 5, partial(_format_classes, report), "#### Classes\n\n", "\n\n"
-    )
-    yield _build_section("explanation", explained, 10, _format_explanation, "#### Why\n\n", "\n\n")
-    yield _build_section("field", fields, 60, _format_field, _FIELDS_TABLE)
+    yield Section("difference", report.differences, 10, _format_difference, "#### What changed\n\n", "\n\n")
+    yield Section("class table", tables, 5, partial(_format_classes, report), "#### Classes\n\n", "\n\n")
+    yield Section("explanation", explained, 10, _format_explanation, "#### Why\n\n", "\n\n")
+    yield Section("field", fields, 60, _format_field, _FIELDS_TABLE)
     head = f"<details><summary>Other rows of note ({len(notable):,})</summary>\n\n{_TABLE}"
-    yield _build_section("other row", notable, 40, _format_table_row, head, tail="\n\n</details>")
+    yield Section("other row", notable, 40, _format_table_row, head)
 
 
 def _build_score_sections(report: ReportView) -> Iterator[Section]:
     summary = table_text.Summary(report.scores)
     head = f"| | {' | '.join(summary.headings)} | |\n|---|{'--:|' * len(summary.headings)}---|\n"
-    yield _build_section("score", summary.lines, 40, _format_score_line, f"#### Scores\n\n{head}")
+    yield Section("score", summary.lines, 40, _format_score_line, f"#### Scores\n\n{head}")
     folded = f"<details><summary>{summary.describe_folded()}</summary>\n\n{head}"
-    yield _build_section("score", summary.folded, 40, _format_score_line, folded, tail="\n\n</details>")
-    notes = [_escape_dollars(note) for note in table_text.list_summary_notes(report.scores)]
+    yield Section("score", summary.folded, 40, _format_score_line, folded)
+    notes = list(map(_escape_dollars, table_text.list_summary_notes(report.scores)))
     if changed := text.describe_changed_answers(report):
         notes.append(as_prose(changed))
-    yield _build_section("note", notes, len(notes), str, separator=" ")
+    yield Section("note", notes, len(notes), str, gap=" ")
 
 
 def _format_score_line(shown: table_text.SummaryLine) -> str:
@@ -174,22 +174,8 @@ def _build_side_by_side(runs: SideBySideView) -> Iterator[Section]:
         f"{_join_cells('', *names)}\n"
         f"|{'---|' * (len(names) + 1)}\n"
     )
-    yield _build_section("side-by-side line", rows, 40, str, head)
-    yield _build_section("note", (*runs.notes, table_text.METHOD), 10, _format_note)
-
-
-def _build_section(
-    noun: str,
-    things: Sequence[T],
-    most: int,
-    write: Callable[[T], str],
-    head: str = "",
-    separator: str = "\n",
-    tail: str = "",
-) -> Section:
-    """Writes at most `most` of the things as a section's items."""
-    items = [write(thing) for thing in things[:most]]
-    return Section(noun, items, len(things), head, separator, tail)
+    yield Section("side-by-side line", rows, 40, str, head)
+    yield Section("note", (*runs.notes, table_text.METHOD), 10, _format_note)
 
 
 def _is_notable(row: Row) -> bool:
@@ -235,9 +221,8 @@ def _format_table_row(row: Row) -> str:
 
 
 def _format_field(field: FieldAccuracy) -> str:
-    return _join_cells(
-        as_code(field.check), as_code(field.field), field.format_accuracy(), field.format_count()
-    )
+    names = as_code(field.check), as_code(field.field)
+    return _join_cells(*names, field.format_accuracy(), field.format_count())
 
 
 def _format_difference(difference: Difference) -> str:
@@ -247,7 +232,7 @@ def _format_difference(difference: Difference) -> str:
     return f"{headline}."
 
 
-def _format_classes(report: ReportView, shared: SharedTable) -> str:
+def _format_classes(report: ReportView, shared: SharedFigure) -> str:
     titles = {"left out": "Left out", "fell": "Fell most", "weakest": "Weakest", "confused": "Confusions"}
     subject = as_code(shared.check)
     if shared.group is not None:
@@ -269,11 +254,10 @@ def _format_explanation(view: RowView) -> str:
 def _label_evidence(view: RowView) -> dict[str, str | None]:
     moves = [f"{moved.case}: {moved.before} → {moved.now}" for moved in view.row.moved_cases]
     passages = [_clip(passage, _PASSAGE_CHARACTERS) for passage in view.passages]
+    expected = view.expected_calls or ()
     missing = []
-    if view.expected_calls and view.calls is not None:
-        missing = [
-            view.expected_calls[place] for place in find_missing_calls(view.expected_calls, view.calls)
-        ]
+    if view.calls is not None:
+        missing = [expected[place] for place in find_missing_calls(expected, view.calls)]
     return {
         "Reason": view.reason,
         "Input": abridge_input(view.case.evidence, _BLOCK_CHARACTERS),
@@ -315,11 +299,7 @@ def _fit_sections(ranked: Sequence[tuple[int, Section]], room: int) -> str:
     for place, (_, section) in enumerate(ranked):
         body += section.write(kept[place])
         left_out[section.noun] += section.total - kept[place]
-    counts = []
-    for noun, number in left_out.items():
-        if number:
-            counts.append(pluralize(number, noun))
-    if counts:
+    if counts := [pluralize(number, noun) for noun, number in left_out.items() if number]:
         body += f"_Left out for length: {', '.join(counts)}. The HTML and JSON reports hold everything._\n"
     return body
 

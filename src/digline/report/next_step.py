@@ -206,7 +206,7 @@ def format_suite_command(spec: SuiteSpec, path: str, flag: str) -> str:
 
 def list_choices(report: SuiteReport) -> dict[str, str]:
     """Returns the name for `--row` of each row and kept answer that can be ticked, by its label."""
-    if not (_name_own_run(report) and _takes_single_rows(report)):
+    if report.is_diff or report.needs_whole_promotion or not _name_own_run(report):
         return {}
     labels = [row.label for row in report.rows if _can_tick(report, row)]
     labels += map(label_answer, report.changed_answers)
@@ -223,9 +223,8 @@ def _can_tick(report: SuiteReport, row: Row) -> bool:
     if row.accepted:
         return False
     # An edited prompt turns no row red, and is accepted with `@run::baseline`.
-    return row.has_changed or (
-        row.is_baseline and row.outcome == "passed" and bool(report.differences or row.details)
-    )
+    is_edited = row.is_baseline and row.outcome == "passed" and bool(report.differences or row.details)
+    return row.has_changed or is_edited
 
 
 def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, Any] | None:
@@ -236,11 +235,8 @@ def describe_command(report: SuiteReport, choices: dict[str, str]) -> dict[str, 
     options = []
     for name in choices.values():
         options.append((name, join_command(_list_option_words("--row", name))))
-    return {
-        "start": format_accept_command(report, run, ()),
-        "options": options,
-        "hasHereDocuments": not files.ON_WINDOWS,
-    }
+    start = format_accept_command(report, run, ())
+    return {"start": start, "options": options, "hasHereDocuments": not files.ON_WINDOWS}
 
 
 def describe_place(report: SuiteReport) -> str:
@@ -267,10 +263,6 @@ def _name_own_run(report: SuiteReport) -> str | None:
     """Names the run that the report shows, and never a later one in its folder."""
     # Even in CI a run that was not saved is named, by its key. `describe_place` then says that it is missing.
     return report.saved_file or report.run_key
-
-
-def _takes_single_rows(report: SuiteReport) -> bool:
-    return not (report.is_diff or report.needs_whole_promotion)
 
 
 def is_in_ci() -> bool:
@@ -311,17 +303,13 @@ def format_pytest_command(node_ids: Sequence[str], flags: Sequence[str]) -> str:
 
 def _list_verb_words(verb: str, report: NamedRun, run: str | None) -> list[str]:
     """Returns the unquoted words of `digline VERB` for this suite, environment and run."""
-    words = ["digline", verb, "--suite", _name_suite(report)]
+    words = ["digline", verb, "--suite", report.path or report.info.file]
     # Even the declared one, since the reader's `DIGLINE_ENV` may name another.
     if report.info.environments:
         words += ["--env", report.info.environment]
     if run:
         words += _list_option_words("--run", run)
     return words
-
-
-def _name_suite(report: NamedRun) -> str:
-    return report.path or report.info.file
 
 
 def _list_option_words(option: str, value: str) -> list[str]:

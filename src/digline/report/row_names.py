@@ -5,9 +5,10 @@ first looked up among those, so an id that holds `*` or `[` needs no quoting. On
 read as a shell's pattern. Whatever fits nothing is refused, since a typo must not choose less in silence.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import NamedTuple
 
 from digline._util.hidden_ids import hide_ids, make_opaque
@@ -96,37 +97,28 @@ class RowFilter:
         chosen = dict.fromkeys(rows, False)
         if self.rows:
             chosen = match_rows(self.rows, rows, owner)
-        groups = {row: _list_groups(row, spec) for row in rows}
-        tags = {row: spec.tags.get(row.case, ()) for row in rows}
-        drifts = {RowName(RUN, f"{DRIFT_ROW}[{check.row_name}]"): check for check in spec.config.checks}
-        checks = {row: [row.check] for row in rows}
-        for row in checks.keys() & drifts.keys():
-            checks[row].append(drifts[row].row_name)
-        chosen = _narrow(chosen, self.groups, groups, f"{owner} has no group")
-        chosen = _narrow(chosen, self.tags, tags, f"{owner} has no tag")
-        chosen = _narrow(chosen, self.checks, checks, f"{owner} has no check")
+        for noun, patterns in (("group", self.groups), ("tag", self.tags), ("check", self.checks)):
+            if patterns:
+                values = {row: _list_values(noun, row, spec) for row in rows}
+                known = sorted(set(chain(*values.values())))
+                wanted: set[str] = set()
+                for pattern in patterns:
+                    wanted.update(_match(pattern, known, f"{owner} has no {noun}"))
+                chosen = {row: chosen[row] for row in chosen if wanted.intersection(values[row])}
         if self and not chosen:
             raise Refusal(f"{owner} has no row that fits all of these options. Leave one out.")
         return chosen
 
 
-def _list_groups(row: RowName, spec: SuiteSpec) -> list[str]:
-    """Returns the group of a row's case, or the one that an aggregate is over."""
+def _list_values(noun: str, row: RowName, spec: SuiteSpec) -> Sequence[str]:
+    """Returns a row's groups, tags or checks. An aggregate has its group, and a drift row its check."""
+    config = spec.config
+    if noun == "tag":
+        return spec.tags.get(row.case, ())
+    if noun == "check":
+        names = [check.row_name for check in config.checks if row == (RUN, f"{DRIFT_ROW}[{check.row_name}]")]
+        return [row.check, *names]
     if row.case == RUN:
-        return [
-            check.group for check in spec.config.aggregates if check.row_name == row.check and check.group
-        ]
-    case = spec.config.cases.get(row.case)
+        return [check.group for check in config.aggregates if check.row_name == row.check and check.group]
+    case = config.cases.get(row.case)
     return [case.group] if case and case.group else []
-
-
-def _narrow(
-    chosen: dict[RowName, bool], patterns: Sequence[str], values: Mapping[RowName, Sequence[str]], lacks: str
-) -> dict[RowName, bool]:
-    if not patterns:
-        return chosen
-    known = sorted(set[str]().union(*values.values()))
-    wanted: set[str] = set()
-    for pattern in patterns:
-        wanted.update(_match(pattern, known, lacks))
-    return {row: is_exact for row, is_exact in chosen.items() if wanted.intersection(values[row])}

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import zip_longest
+from operator import itemgetter
 from typing import Self
 
 from digline.compare.sides import Side
@@ -24,7 +25,7 @@ from digline.gate.stats import mean
 from digline.report.model import NO_CASE, NO_RESULT, SuiteReport
 from digline.report.text import format_grid, to_one_line
 from digline.report.view import ReportView
-from digline.run.results import AnswerView, CaseResult, Evidence
+from digline.run.results import CaseResult, Evidence
 
 _MOST_NAME_CHARACTERS = 40
 _LEAST_WIDTH = 120  # A log in CI claims 80 columns, and is read in a wider window.
@@ -77,12 +78,8 @@ def format_side_by_side(runs: SideBySideView, path: str, width: int) -> list[str
         lines.append(f"  {to_one_line(headline)}")
     lines.append("")
     for block in _split_columns(widths, max(width, _LEAST_WIDTH)):
-        rows = []
-        for row in grid:
-            rows.append([row[place] for place in block])
-        for line in format_grid(rows, gap=_GAP):
-            if line:
-                lines.append(f"  {line}")
+        for line in filter(None, format_grid(list(map(itemgetter(*block), grid)), gap=_GAP)):
+            lines.append(f"  {line}")
         lines.append("")
     for note in (*runs.notes, METHOD):
         lines.append(f"  {to_one_line(note)}")
@@ -95,11 +92,11 @@ def _build_grid(runs: SideBySideView) -> list[Sequence[str]]:
     if runs.models:
         grid.append(["model", *shorten_apart(runs.models)])
     lines = runs.table.whole_lines
-    for line, label in zip(lines, shorten_apart([label_line(line) for line in lines]), strict=True):
+    for line, label in zip(lines, shorten_apart(list(map(label_line, lines))), strict=True):
         stacks = [[label]]
         for cell in describe_cells(line):
             texts = [f"{cell.value}  {cell.change}".rstrip(), cell.finding.words, *cell.details]
-            stacks.append([text for text in texts if text])
+            stacks.append(list(filter(None, texts)))
         grid += zip_longest(*stacks, fillvalue="")
     return grid
 
@@ -108,7 +105,7 @@ def shorten_apart(names: Sequence[str], most: int = _MOST_NAME_CHARACTERS) -> li
     """Shortens long names, and keeps of each the part where it differs from the one most like it."""
     from rapidfuzz.distance import Prefix  # Here, so that a run with no such table starts sooner.
 
-    names = [to_one_line(name) for name in names]
+    names = list(map(to_one_line, names))
     shortened = []
     for name in names:
         alike = max((Prefix.similarity(name, other) for other in names if other != name), default=0)
@@ -130,100 +127,79 @@ def _split_columns(widths: Sequence[int], room: int) -> Iterator[list[int]]:
     yield block
 
 
-@dataclass(frozen=True, slots=True)
 class ShownAnswer:
-    text: str | None
-    tools: list[str]
-    rows: Sequence[Row]
-    asked: dict[str, str]
-    """Its input and its expected answer, by label, unless all columns have the same."""
+    """One column's answer to a case: the sample that explains its lowest score."""
+
+    def __init__(self, rows: Sequence[Row], evidence: Evidence) -> None:
+        self.rows = rows
+        self._of_quality = [row.now for row in rows if row.now and not row.now.measured]
+        lowest = min(self._of_quality, key=lambda result: result.score or 0.0, default=NO_RESULT)
+        answer = evidence.answer(lowest.shown_sample)
+        self.whole_text = answer.text
+        self.text = answer.text and shorten(answer.text, _MOST_ANSWER_CHARACTERS)
+        self.tools = [call.tool or "?" for call in answer.tool_calls or ()]
+        given = {"Input": evidence.input, "Expected": evidence.expected}
+        self.asked = {label: text for label, text in given.items() if text}
+        """By label, unless all columns have the same."""
 
     @property
     def result(self) -> tuple[str, str]:
         """A status, and in words the mean of its quality scores and how many of its rows fail."""
         if not self.rows:
             return "skipped", "not run"
-        results = [row.now or NO_RESULT for row in self.rows]
-        if any(result.score is None for result in results):
-            return "error", "not judged"
-        scores = [result.score or 0.0 for result in results if not result.measured]
-        words = f"{mean(scores):.2f}, " if scores else ""
-        failed = sum(row.outcome == "failed" or (row.now or NO_RESULT).status == "fail" for row in self.rows)
+        failed = 0
+        for row in self.rows:
+            if row.now is None or row.now.score is None:
+                return "error", "not judged"
+            failed += row.outcome == "failed" or row.now.status == "fail"
+        words = ""
+        if self._of_quality:
+            words = f"{mean([result.score or 0.0 for result in self._of_quality]):.2f}, "
         if failed:
-            return "failed", f"{words}fails {failed} of {len(results)}"
+            return "failed", f"{words}fails {failed} of {len(self.rows)}"
         return "passed", f"{words}passes"
 
 
-@dataclass(frozen=True, slots=True)
 class CaseAnswers:
-    case: str
-    asked: dict[str, str]
-    """What is the same in all columns."""
-    answers: list[ShownAnswer]
-    """One for each column."""
-    gap: float
-    how_different: str
+    """A case with an answer for each column."""
+
+    def __init__(self, case: str, answers: list[ShownAnswer]) -> None:
+        self.case = case
+        self.answers = answers
+        self.asked = {}
+        """What is the same in all columns."""
+        for label in ("Input", "Expected"):
+            having = [answer.asked for answer in answers if label in answer.asked]
+            if len({asked[label] for asked in having}) == 1:
+                for asked in having:
+                    self.asked[label] = asked.pop(label)
+
+        by_check = defaultdict(list)
+        for answer in answers:
+            for row in answer.rows:
+                if row.now and row.now.score is not None:
+                    by_check[row.name].append(row.now.status == "pass" if row.now.measured else row.now.score)
+        self.gap = max((max(scores) - min(scores) for scores in by_check.values()), default=0.0)
+        """The widest between two columns' scores on one check. A budget counts as passed or not."""
+        self.how_different = ""
+        if self.gap:
+            self.how_different = "scores differ"
+        elif len({answer.whole_text for answer in answers}) > 1:
+            self.how_different = "answers differ"
 
 
 def gather_answers(reports: Sequence[ReportView]) -> tuple[list[CaseAnswers], int]:
     """Returns the cases whose scores differ most, and how many others were left out."""
-    rows: defaultdict[str, list[list[Row]]] = defaultdict(lambda: [[] for _ in reports])
+    rows: dict[str, defaultdict[int, list[Row]]] = {}
     for place, report in enumerate(reports):
         for row in report.rows:
             if not row.is_run_wide and row.outcome != "skipped":
-                rows[row.case][place].append(row)
-    cases = [_gather_case(reports, case, by_column) for case, by_column in rows.items()]
+                rows.setdefault(row.case, defaultdict(list))[place].append(row)
+    cases = []
+    for case, by_column in rows.items():
+        answers = []
+        for place, report in enumerate(reports):
+            answers.append(ShownAnswer(by_column[place], report.cases.get(case, NO_CASE).evidence))
+        cases.append(CaseAnswers(case, answers))
     cases.sort(key=lambda case: (-case.gap, not case.how_different))
     return cases[:_MOST_CASES], len(cases[_MOST_CASES:])
-
-
-def _gather_case(reports: Sequence[ReportView], case: str, by_column: Sequence[Sequence[Row]]) -> CaseAnswers:
-    texts = set()
-    answers = []
-    for report, rows in zip(reports, by_column, strict=True):
-        evidence = report.cases.get(case, NO_CASE).evidence
-        answer = _choose_answer(rows, evidence)
-        texts.add(answer.text)
-        tools = [call.tool or "?" for call in answer.tool_calls or ()]
-        given = {"Input": evidence.input, "Expected": evidence.expected}
-        asked = {label: text for label, text in given.items() if text}
-        answers.append(ShownAnswer(_clip_text(answer.text), tools, rows, asked))
-
-    shared = {}
-    for label in ("Input", "Expected"):
-        having = [shown.asked for shown in answers if label in shown.asked]
-        if len({asked[label] for asked in having}) == 1:
-            for asked in having:
-                shared[label] = asked.pop(label)
-
-    gap = _measure_gap(by_column)
-    how_different = ""
-    if gap:
-        how_different = "scores differ"
-    elif len(texts) > 1:
-        how_different = "answers differ"
-    return CaseAnswers(case, shared, answers, gap, how_different)
-
-
-def _measure_gap(by_column: Sequence[Sequence[Row]]) -> float:
-    """Returns the widest gap between two columns' scores on one check. A budget counts as passed or not."""
-    by_check = defaultdict(list)
-    for row in chain.from_iterable(by_column):
-        if row.now is None or row.now.score is None:
-            continue
-        if row.now.measured:
-            by_check[row.name].append(float(row.now.status == "pass"))
-        else:
-            by_check[row.name].append(row.now.score)
-    return max((max(scores) - min(scores) for scores in by_check.values()), default=0.0)
-
-
-def _choose_answer(rows: Sequence[Row], evidence: Evidence) -> AnswerView:
-    """Returns the sample that explains the lowest score."""
-    results = [row.now for row in rows if row.now and not row.now.measured]
-    lowest = min(results, key=lambda result: result.score or 0.0, default=NO_RESULT)
-    return evidence.answer(lowest.shown_sample)
-
-
-def _clip_text(text: str | None) -> str | None:
-    return text and shorten(text, _MOST_ANSWER_CHARACTERS)

@@ -31,14 +31,11 @@ def format_brief_summary(report: ReportView, label: str, remarks: Sequence[str])
     """
     yield _format_headline(report, label)
     yield f"  {text.format_spend(report.spend)}"
-    cautions = list(_list_cautions(report, remarks))
-    if not cautions:
-        return
-    (_, line), *others = cautions
-    if others:
-        topics = dict.fromkeys(topic for topic, _ in others)
-        line = f"{line.removesuffix('.')}. `pytest -v` says more on: {', '.join(topics)}."
-    yield f"  {to_one_line(line)}"
+    if cautions := list(_list_cautions(report, remarks)):
+        (_, line), *others = cautions
+        if topics := ", ".join(dict(others)):
+            line = f"{line.removesuffix('.')}. `pytest -v` says more on: {topics}."
+        yield f"  {to_one_line(line)}"
 
 
 def _list_cautions(report: ReportView, remarks: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -92,9 +89,8 @@ def format_summary(
 def _list_findings(report: ReportView, verbose: bool, tables: bool) -> Iterator[str]:
     yield from _count_worse_rows(report, verbose)
     yield from _list_dips(report, verbose)
-    yield from _list_rows(
-        report, find_known_failures(report.rows), "accepted as failing", _format_change, verbose
-    )
+    known = find_known_failures(report.rows)
+    yield from _list_rows(report, known, "accepted as failing", _format_change, verbose)
     if verbose:
         scored = [row for row in report.rows if row.now and row.now.score is not None]
         yield from _list_rows(report, scored, "scored", _format_change, verbose)
@@ -147,8 +143,7 @@ def _count_names(report: ReportView, rows: Iterable[Row], kind: str) -> Counter[
 
 
 def _list_dips(report: ReportView, verbose: bool) -> Iterator[str]:
-    dips = []
-    losses = []
+    dips, losses = [], []
     for row in report.rows:
         if row.change == "dip" and row.code == "lost_to_approved_answer":
             losses.append(to_one_line(row.label))

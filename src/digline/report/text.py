@@ -3,8 +3,8 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple, TypeVar
 
 from digline._util.hidden_ids import hide_ids
@@ -13,10 +13,11 @@ from digline.core.wording import format_dollars, join_names, pluralize, shorten
 from digline.gate.amounts import format_amounts
 from digline.gate.baseline import Difference
 from digline.gate.rows import WORST_FIRST, Row, format_amount, format_score
-from digline.report.model import SuiteReport
+from digline.report.model import NO_RESULT, SuiteReport
 from digline.run.results import CallStats, Spend
 
 _Report = TypeVar("_Report", bound=SuiteReport)
+_Sides = tuple[float | None, float | None]
 
 HEADLINE_CHARACTERS = 300
 
@@ -99,25 +100,21 @@ def format_changes(report: SuiteReport) -> str:
     """Counts the rows by how they moved: `1 worse, 0 better, 7 unchanged, 0 new, 0 not judged`."""
     changes = report.changes
     unchanged = f"{changes['unchanged'] + changes['within_noise'] + changes['dip']:,} unchanged"
-    asides = []
-    if changes["within_noise"]:
-        asides.append(f"{changes['within_noise']:,} within noise")
-    if changes["dip"]:
-        asides.append(f"{changes['dip']:,} dipped and not confirmed")
-    if asides:
+    moved = {"within noise": changes["within_noise"], "dipped and not confirmed": changes["dip"]}
+    if asides := _list_counts(moved):
         unchanged += f" ({', '.join(asides)})"
     better = f"{changes['better']:,} better"
     if budgets := report.better_budgets:
         better = f"{changes['better'] - budgets:,} better in quality and {budgets:,} in budgets"
-    counts = (
-        f"{changes['worse']:,} worse, {better}, {unchanged}, "
-        f"{changes['new'] - report.incomparable:,} new, {changes['not_judged']:,} not judged"
-    )
-    if report.incomparable:
-        counts += f", {report.incomparable:,} not comparable"
-    if changes["skipped"]:
-        counts += f", {changes['skipped']:,} skipped"
-    return counts
+    new = f"{changes['new'] - report.incomparable:,} new"
+    always = f"{changes['worse']:,} worse, {better}, {unchanged}, {new}, {changes['not_judged']:,} not judged"
+    rare = _list_counts({"not comparable": report.incomparable, "skipped": changes["skipped"]})
+    return ", ".join([always, *rare])
+
+
+def _list_counts(counts: Mapping[str, int]) -> list[str]:
+    """Returns those that are not 0, each before its words."""
+    return [f"{count:,} {words}" for words, count in counts.items() if count]
 
 
 def format_spend(spend: Spend) -> str:
@@ -134,7 +131,7 @@ def format_stats(stats: CallStats, call: str, *reused: str) -> str:
     """Counts calls and what they cost. `call` is the noun for one, and `reused` the nouns for its result."""
     words = pluralize(stats.calls, call)
     counts = {"failed": stats.failed, "retried": stats.retries, "abandoned": stats.unfinished}
-    if parts := [f"{count:,} {what}" for what, count in counts.items() if count]:
+    if parts := _list_counts(counts):
         words += f" ({', '.join(parts)})"
     if stats.unpriced and not stats.usd:
         words += ", no cost reported"
@@ -218,12 +215,10 @@ def _describe_outcome(reports: Sequence[SuiteReport]) -> str:
     if find_run_outcome(reports) == "skipped":
         return "every row was skipped"
     scored = [row for row in rows if not row.is_baseline and row.outcome != "skipped"]
-    problems = []
-    if red_rows := _describe_red_rows(scored):
-        problems.append(red_rows)
+    problems = [_describe_red_rows(scored)]
     if any(row.is_red and row.is_baseline for row in rows):
         problems.append("the baseline needs attention")
-    return "; ".join(problems) or _describe_pass(scored)
+    return "; ".join(filter(None, problems)) or _describe_pass(scored)
 
 
 def _describe_red_rows(scored: Sequence[Row]) -> str | None:
@@ -273,11 +268,15 @@ def get_status(row: Row) -> str:
     return "passed"
 
 
-def get_scores(row: Row) -> tuple[float | None, float | None]:
+def get_scores(row: Row) -> _Sides:
     """Returns the baseline's score and today's."""
-    before = row.before.score if row.before else None
-    now = row.now.score if row.now else None
-    return before, now
+    return row.before.score if row.before else None, (row.now or NO_RESULT).score
+
+
+def get_amounts(row: Row) -> _Sides:
+    """Returns the most that a budget measured, in the baseline and today."""
+    before, now = row.before or NO_RESULT, row.now or NO_RESULT
+    return max(before.measured, default=None), max(now.measured, default=None)
 
 
 def get_threshold(row: Row) -> float | None:
@@ -289,20 +288,18 @@ def get_threshold(row: Row) -> float | None:
 
 def format_sides(row: Row) -> tuple[str | None, str | None]:
     """Writes the baseline's score and today's in full or, for a budget, the most that each measured."""
-    before, now = row.before, row.now
-    if row.budget and now and now.measured:
-        if before and before.measured:
-            then, today = format_amounts(row.budget, max(before.measured), max(now.measured))
-            return then, today
-        return None, format_amount(row.budget, max(now.measured))
-    if row.budget and before and before.measured:
-        return format_amount(row.budget, max(before.measured)), None
+    before, now = get_amounts(row)
+    if row.budget is None or (before is None and now is None):
+        return _write_both(get_scores(row), format_score)
+    if before is None or now is None:
+        return _write_both((before, now), partial(format_amount, row.budget))
+    then, today = format_amounts(row.budget, before, now)
+    return then, today
 
-    def write(score: float | None) -> str | None:
-        return None if score is None else format_score(score)
 
-    score_before, score_now = get_scores(row)
-    return write(score_before), write(score_now)
+def _write_both(sides: _Sides, write: Callable[[float], str]) -> tuple[str | None, str | None]:
+    before, now = (None if number is None else write(number) for number in sides)
+    return before, now
 
 
 def format_scores(row: Row) -> tuple[str | None, str | None]:
@@ -317,11 +314,7 @@ def format_scores(row: Row) -> tuple[str | None, str | None]:
     places = 2
     while len({round(number, places) for number in distinct}) < len(distinct):
         places += 1
-
-    def write(score: float | None) -> str | None:
-        return None if score is None else f"{score:.{places}f}"
-
-    return write(before), write(now)
+    return _write_both((before, now), lambda score: f"{score:.{places}f}")
 
 
 def format_movement(row: Row) -> str:
