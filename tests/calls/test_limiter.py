@@ -157,3 +157,19 @@ def test_paced_calls_stay_within_their_headroom_and_unpaced_ones_would_not(room,
     assert paced.worst_rise <= headroom
     assert paced.peak >= room
     assert Simulation(server, seconds, Limiter(16)).worst_rise >= 3
+
+
+def test_a_refusal_that_cost_an_answer_ends_the_growth_for_good():
+    limiter, refused = Limiter(16), []
+    for second in range(100):
+        slots = []
+        while not limiter.find_wait(second):
+            slots.append(limiter.acquire(second))
+        for slot in slots[40:]:
+            limiter.release(
+                SlotOutcome(slot.number, slot.number, overload="refusals", is_costly=True), second
+            )
+            refused.append(second)
+        for slot in slots[:40]:
+            limiter.release(SlotOutcome(slot.number, seconds=1), second + 1)
+    assert (set(refused), limiter.limit) == ({1}, 16)

@@ -71,16 +71,13 @@ def test_a_fixed_limit_above_the_server_s_costs_no_answer(project):
     assert "Concurrency for" not in ran.text
 
 
-@pytest.mark.parametrize(
-    ("target", "more"),
-    [("retries = 0", ""), ("", '\n[[assertions]]\ntype = "latency_budget"\nmax_ms = 1e6\ntolerance = 0')],
-)
-def test_unasked_it_stays_at_16_where_probing_could_turn_a_row_red(project, target, more):
-    with Server(limited := Limited(16)) as server:
-        project.toml(server.url, name_cases(50), target=target, more=more)
+def test_without_retries_it_falls_back_at_the_first_refusal(project):
+    with Server(limited := Limited(20)) as server:
+        project.toml(server.url, name_cases(200), target="retries = 0")
         ran = project.run()
-    assert (ran.status, limited.refused) == (0, 0)
-    assert "16 in flight (`concurrency` lifts that)" in ran.text
+    assert 0 < len(ran.rows("error")) == limited.refused
+    assert "settled at" in ran.text
+    assert "set `retries`" in ran.text
 
 
 def test_unasked_it_wastes_no_call_of_a_cap(project):
@@ -90,12 +87,12 @@ def test_unasked_it_wastes_no_call_of_a_cap(project):
 
 
 @pytest.mark.parametrize("caller", ["target", "judge"])
-@pytest.mark.parametrize(("room", "has_errors"), [(16, False), (2, True)])
-def test_unasked_a_function_is_neither_driven_past_16_nor_called_again(project, caller, room, has_errors):
+@pytest.mark.parametrize("settings", ["", "retries=30"])
+def test_a_function_is_called_again_only_if_its_suite_asks(project, caller, settings):
     code = f"""
         import asyncio, threading
         from digline.targets import HttpTarget
-        room = threading.Semaphore({room})
+        room = threading.Semaphore(8)
 
         async def sdk(_):
             log("call")
@@ -112,11 +109,14 @@ def test_unasked_a_function_is_neither_driven_past_16_nor_called_again(project, 
         if caller == "judge":
             check = 'LlmRubric("Good?", sdk, 0.5, 0)'
             target = f'HttpTarget({server.url!r}, output_path="answer", body={{"id": "case.id"}})'
-        project.suite(check, name_cases(60), target=f"{code}\n        target = {target}")
-        ran = project.run("--tb=no")
-    assert bool(ran.rows("error")) == has_errors
-    assert "retried" not in ran.text
-    assert 0 < len(ran.calls) <= 60
+        project.suite(check, name_cases(30), settings, target=f"{code}\n        target = {target}")
+        ran = project.run()
+    assert "up to 256 in flight (auto)" in ran.text
+    if settings:
+        assert (ran.status, len(ran.calls) > 30) == (0, True)
+    else:
+        assert (ran.status, len(ran.calls) <= 30, "retried" in ran.text) == (1, True, False)
+        assert "set `retries`" in ran.text
 
 
 def test_a_target_without_retries_is_not_asked_twice(project):

@@ -50,7 +50,7 @@ def test_the_judge_calls_of_one_case_overlap(project):
     assert (ran.status, peak(ran)) == (0, 4)
 
 
-def test_an_http_target_has_sixteen_in_flight_and_a_latency_failure_says_so(project):
+def test_a_latency_failure_says_how_many_calls_were_in_flight(project):
     barrier = threading.Barrier(16)
     with Server(lambda request: {"answer": "ok", "arrived": barrier.wait(20)}) as server:
         project.toml(
@@ -58,7 +58,7 @@ def test_an_http_target_has_sixteen_in_flight_and_a_latency_failure_says_so(proj
             MANY[:32],
             more='\n[[assertions]]\ntype = "latency_budget"\nmax_ms = 0.001\ntolerance = 0',
         )
-        ran = project.run("-vv")
+        ran = project.run("-vv", "--digline-concurrency=16")
     assert len(ran.rows("passed")) == len(ran.rows("failed")) == 32
     assert "32 cases, 32 calls planned, 16 in flight" in ran.text
     assert "16 calls in flight in this process" in ran.text

@@ -17,7 +17,7 @@ def run_in(coordinator, loaded, *, only=None, set_up=TargetSetup, stop_after=Non
     names[RUN] = list(Gate(spec.config).run_rows)
     if only:
         names = {case: kept for case in names if (kept := [n for n in names[case] if only(f"{case}::{n}")])}
-    concurrency = choose_concurrency(loaded, spec.config, settings)
+    concurrency = choose_concurrency(loaded, settings)
     plan = plan_run(loaded, spec, settings, names, concurrency, path=loaded.path.name)
     worker = SuiteWorker(WorkerContext(settings, coordinator), loaded, plan, take_files=take_files)
     run = coordinator.runs[worker.handle.index]

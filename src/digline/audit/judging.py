@@ -13,6 +13,7 @@ from typing import Any
 from digline.audit.labels import LabelledAnswer
 from digline.audit.replies import KeptReplies
 from digline.calls.connections import close_clients
+from digline.calls.endpoint import choose_retries
 from digline.calls.limiter import MOST_CALLS
 from digline.calls.pool import Pool, fit_to_open_files
 from digline.calls.spend import SpendLimits
@@ -51,6 +52,7 @@ def judge_answers(
         suite.timeout,
         needs_cost=settings.max_usd is not None,
         parses_json=suite.parse == "json",
+        retries=choose_retries(suite, settings.concurrency),
     )
     coordinator = Coordinator(settings, loaded.path.parent)
     if isinstance(settings.concurrency or suite.concurrency, int) or count_custom_runs(check):

@@ -14,6 +14,7 @@ from digline.calls.errors import read_attribute
 from digline.calls.limiter import EndpointKey
 from digline.core.fields import bounded_number, is_amount
 from digline.core.judges import Role, coordinate_of, judge_label, settings_of
+from digline.run.suite import Suite
 from digline.run.target import BuiltInTarget, Target, is_async
 
 _SECONDS = bounded_number("a number of seconds above 0 and at most 86400", exclusiveMinimum=0, maximum=86400)
@@ -67,11 +68,6 @@ class Endpoint:
         return isinstance(self.retries, _Unset)
 
     @property
-    def is_retried_patiently(self) -> bool:
-        """A server that is too busy costs it no answer, whatever the concurrency."""
-        return self.is_patient and not self.is_function
-
-    @property
     def longest_attempt(self) -> float:
         return self.own_timeout or self.timeout
 
@@ -86,14 +82,30 @@ class Endpoint:
         return 1 + max(0.0, slack) / max(seconds, 1e-6)
 
 
+def choose_retries(suite: Suite, concurrency: object) -> int | None:
+    """Returns the retries that a suite asks for, by name or through `auto`. `concurrency` is the option's."""
+    if suite.retries is None and (concurrency or suite.concurrency) == "auto":
+        return DEFAULT_RETRIES
+    return suite.retries
+
+
+def _find_retries(own: int, asked: int | None, *, is_function: bool) -> int:
+    """A function may have done anything before it failed, so it is called again only if its suite asks."""
+    if asked is None:
+        return 0 if is_function else own
+    return asked if isinstance(own, _Unset) else own
+
+
 def describe_target(
-    target: Target, place: str, timeout: float, budgets: Iterable[LatencyAllowance] = ()
+    target: Target, place: str, timeout: float, retries: int | None, budgets: Iterable[LatencyAllowance]
 ) -> Endpoint:
     """Describes a suite's target. `place` names the suite and environment, which stand for a function."""
     tightest = _merge_budgets(budgets)
     if not isinstance(target, BuiltInTarget):
         key = EndpointKey("target", place, is_timed=bool(tightest))
-        return Endpoint(key, timeout, is_blocking=not is_async(target), budgets=tightest)
+        return Endpoint(
+            key, timeout, is_blocking=not is_async(target), retries=retries or 0, budgets=tightest
+        )
     address = f"{target!r} {getattr(target, 'config', {}).get('base_url')}"
     own_timeout = getattr(target, "timeout", timeout)
     if not target.keeps_own_deadline:
@@ -103,24 +115,27 @@ def describe_target(
         timeout,
         is_blocking=not (target.keeps_own_deadline or is_async(target)),
         is_function=False,
-        retries=getattr(target, "retries", DEFAULT_RETRIES),
+        retries=_find_retries(getattr(target, "retries", DEFAULT_RETRIES), retries, is_function=False),
         own_timeout=own_timeout,
         budgets=tightest,
     )
 
 
-def describe_judge(judge: Any, role: Role, timeout: float) -> Endpoint:
+def describe_judge(judge: Any, role: Role, timeout: float, retries: int | None) -> Endpoint:
     """Describes a judge or an embedder."""
     is_blocking = not is_async(judge)
     coordinate = coordinate_of(judge)
     if coordinate is None:
-        return Endpoint(EndpointKey(role, name=judge_label(judge)), timeout, is_blocking)
+        return Endpoint(
+            EndpointKey(role, name=judge_label(judge)), timeout, is_blocking, retries=retries or 0
+        )
+    is_function = not hasattr(judge, "prepare_attempt")
     return Endpoint(
         EndpointKey(role, str(settings_of(judge).get("base_url")), coordinate),
         timeout,
         is_blocking,
-        is_function=not hasattr(judge, "prepare_attempt"),
-        retries=getattr(judge, "retries", DEFAULT_RETRIES),
+        is_function=is_function,
+        retries=_find_retries(getattr(judge, "retries", DEFAULT_RETRIES), retries, is_function=is_function),
         own_timeout=min(getattr(judge, "timeout", None) or timeout, timeout),
     )
 

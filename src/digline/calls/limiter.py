@@ -3,7 +3,7 @@
 Calls are measured in rounds of about as many as the limit. While a round's median latency is that of the
 reference, the limit grows. A rise means that calls wait in the server's queue, so the limit is divided by the
 rise. Refusals and timeouts set it to the calls that the server did take. Then it rests, for longer each
-time, and tries a little more.
+time, and tries a little more. Where a refusal may cost a case its answer, the first one ends that search.
 
 A fixed limit works the same way, but starts at its ceiling and heeds only refusals and timeouts.
 
@@ -88,6 +88,8 @@ class SlotOutcome:
     """How the server showed that it was too busy."""
     retry_after: float | None = None
     """The seconds that a 429 asked to wait."""
+    is_costly: bool = False
+    """The call is not retried for as long as the server is busy, so that must not be provoked again."""
     has_given_up: bool = False
     """The server was busy for as long as the call could wait."""
 
@@ -223,8 +225,17 @@ class Limiter:
             if not self._answers or self._timeouts_in_a_row > 2 * self._start:
                 self._round = _Round(self._start)
                 return
+        if outcome.is_costly:
+            self._stop_growing()
         if outcome.overload:
             self._note_overload(outcome.number, outcome.first_number, outcome.overload)
+
+    def _stop_growing(self) -> None:
+        """Falls back for good to a limit that has held. One refusal is no reason to go below the start."""
+        self._ceiling = max(self._start, min(self._ceiling, self.settled, self.in_flight))
+        if self.limit > self._ceiling:
+            self._is_trying_lower = False
+            self._round = _Round(self._back_off(self._ceiling, "refusals"))
 
     def _note_overload(self, number: int, first_number: int, cause: Cause) -> None:
         recent = self._overloaded
@@ -271,7 +282,7 @@ class Limiter:
         if self._is_trying_lower:
             self._is_trying_lower = False
             if rise >= 1 / max(noise, _CLEAR_FALL):
-                return reference.limit
+                return min(reference.limit, self._ceiling)
             self._back_off(ended.limit, "latency")
             return self._try_lower(ended)
         tolerated = max(noise, self._get_tolerated_rise())
@@ -317,7 +328,7 @@ class Limiter:
             self._next_rest *= 2
         self.cause = cause
         self._growth = _GROWTH_AFTER_REST
-        self.settled = max(1, limit)
+        self.settled = max(1, min(limit, self._ceiling))
         self._rested_at = self.settled
         return self.settled
 

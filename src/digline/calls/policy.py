@@ -7,7 +7,7 @@ freed. `_RunningCall.attempt` does all of that.
 An attempt that fails in a way that may pass is made again, after the wait that the server asked for or else
 a backoff. `retries` is the most further attempts, at any concurrency. Left unset it is 2, and more where the
 server is overloaded: the limiter finds a server's limit only by running into it, and that must cost no case
-its answer.
+its answer. A function has no retries unless its suite asks for them, and then only after a refusal.
 
 A 429 that names no wait is not given up before a whole window of a rate limit has passed. A reply that cannot
 be read is asked for again within the same `retries`, with no wait. A turn of a session that the application
@@ -57,6 +57,7 @@ _OVERLOAD_RETRIES = 4
 _PATIENT_RETRIES = 14
 _WINDOW = 62.0
 _NEARLY = 0.95
+_SPARE_THE_SERVER = "To get past a busy server, set `retries` (or raise it), or give `concurrency` a number."
 
 _jitter = random.Random().uniform  # Not the shared generator, which tests seed.
 _process_pool = Pool(4096)
@@ -344,18 +345,23 @@ class _RunningCall:
         if isinstance(error, SpendLimitReached):
             raise error  # Of a retry inside the attempt.
         transient = find_transient(error)
-        if transient is None or not self._may_retry(transient):
+        if transient is None:
             self._fail(error)
         if slot.limit > AUTO_START and not (transient.systemic or _is_billed(transient)):
             self.was_crowded = True
+        if self.endpoint.is_function and not (transient.is_refusal and self.endpoint.retries):
+            outcome.is_costly = self.scope.pool.is_auto and self._is_overload(transient)
+            self._fail(error, _SPARE_THE_SERVER if outcome.is_costly else "")
         asks_too_much = (transient.retry_after or 0) > LONGEST_WAIT
         is_down = self._refuses_every_call(transient, slot)
         self.is_rate_limited = transient.rate_limited
         if self._is_overload(transient):
             outcome.overload = "refusals"
+            outcome.is_costly = self.scope.pool.is_auto and not self.endpoint.is_patient
         if transient.rate_limited and not asks_too_much:
             outcome.retry_after = transient.retry_after
         if self.billing != "declined" and self.is_stateful():
+            outcome.is_costly = outcome.overload is not None
             why = "The application may have taken this turn of its session, so it was not sent again."
             self._give_up(error, why, systemic=False)
         left = self._count_retries_left(transient, slot)
@@ -365,20 +371,19 @@ class _RunningCall:
             return
         outcome.has_given_up = transient.rate_limited or is_down
         why = f"Gave up after {len(self.waits) + 1} attempts." if self.waits else ""
+        if outcome.is_costly:
+            why = f"{why} {_SPARE_THE_SERVER}".lstrip()
         if asks_too_much:
             why = (
                 f"It asks for a wait of {transient.retry_after:.0f} s, and digline waits "
                 f"{LONGEST_WAIT:.0f} s at most. Run again later."
             )
-        self._give_up(error, why, systemic=transient.systemic or is_down or asks_too_much)
-
-    def _may_retry(self, transient: TransientError) -> bool:
-        if self.endpoint.is_function:
-            return transient.is_refusal and self.scope.pool.seeks_limit(self.endpoint)
-        return True
+        was_provoked = outcome.is_costly and slot.limit > AUTO_START  # The limit falls, and the rest go on.
+        is_systemic = transient.systemic and not was_provoked
+        self._give_up(error, why, systemic=is_systemic or is_down or asks_too_much)
 
     def _is_overload(self, transient: TransientError) -> bool:
-        if self.scope.pool.seeks_limit(self.endpoint):
+        if self.scope.pool.is_auto:
             return transient.is_refusal or self.was_crowded
         return transient.rate_limited
 
@@ -411,7 +416,7 @@ class _RunningCall:
         failure.__suppress_context__ = True  # So that no call around this one retries it again.
         self._fail(failure)
 
-    def _fail(self, failure: BaseException) -> NoReturn:
+    def _fail(self, failure: BaseException, advice: str = "") -> NoReturn:
         self.breaker.record(failure, self.scope)
         if self.scope.describe_failure is None:
             raise failure
@@ -420,4 +425,4 @@ class _RunningCall:
         reason = self.scope.describe_failure(f"the {self.endpoint.key.role}", failure, self.endpoint.timeout)
         if isinstance(failure, CallError):
             raise failure  # As it is, since it may carry a trace.
-        raise CallError(reason) from None
+        raise CallError(f"{reason}\n{advice}".rstrip()) from None

@@ -4,9 +4,6 @@ A call needs a slot from its endpoint's limiter, and one of the pool's `width` p
 share. At a fixed concurrency the limiters are the pool's own. Under `auto` they are the coordinator's, which
 may be in another process, so a call that is given no slot waits here and asks again.
 
-`auto` finds a limit by running into it. So unless the user asked for it, an endpoint whose refused calls
-would be lost keeps a fixed limit.
-
 Threads are daemons, so a call that hangs does not keep the process alive.
 """
 
@@ -95,19 +92,12 @@ class Pool:
     """
 
     def __init__(
-        self,
-        width: int,
-        coordinator: SlotSource | None = None,
-        worker: str = "",
-        index: int = 0,
-        *,
-        is_asked: bool = False,
+        self, width: int, coordinator: SlotSource | None = None, worker: str = "", index: int = 0
     ) -> None:
         self.width = width
         self.stop = threading.Event()
-        self._coordinator = coordinator
-        self._is_asked = is_asked
-        self._fixed = Limiters(fixed=min(width, AUTO_START) if coordinator else width)
+        self.is_auto = coordinator is not None
+        self._slots = coordinator or Limiters(fixed=width)
         self._worker = worker
         self._index = index
         self._free_places: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -125,15 +115,6 @@ class Pool:
     def in_flight(self) -> int:
         return self.width - self._free_places.qsize()
 
-    def seeks_limit(self, endpoint: Endpoint) -> bool:
-        """Tells whether `auto` holds for this endpoint."""
-        return self._coordinator is not None and (self._is_asked or endpoint.is_retried_patiently)
-
-    def _get_slots(self, endpoint: Endpoint) -> SlotSource:
-        if self._coordinator and self.seeks_limit(endpoint):
-            return self._coordinator
-        return self._fixed
-
     def acquire(self, endpoint: Endpoint) -> Slot:
         """Waits for leave to call an endpoint. `release` must follow. Raises `CaseCancelled`."""
         key = endpoint.key
@@ -142,7 +123,7 @@ class Pool:
 
         def ask() -> float:
             nonlocal slot
-            slot = self._get_slots(endpoint).take_slot(self._worker, self._index, key)
+            slot = self._slots.take_slot(self._worker, self._index, key)
             if self._limits.get(key) != slot.limit:
                 self._limits[key] = slot.limit
                 self._step_line.changed.set()
@@ -157,7 +138,7 @@ class Pool:
 
     def release(self, endpoint: Endpoint, outcome: SlotOutcome) -> None:
         self._free_places.put(None)
-        self._get_slots(endpoint).give_back_slot(endpoint.key, outcome)
+        self._slots.give_back_slot(endpoint.key, outcome)
         self._slot_lines[endpoint.key].changed.set()
 
     def is_stopped_within(self, seconds: float) -> bool:
@@ -235,7 +216,7 @@ class Pool:
             self._stepping.add(threading.get_ident())
             return 0
 
-        if self._coordinator:
+        if self.is_auto:
             self._step_line.wait(ask, self.stop)
         else:
             self._stepping.add(threading.get_ident())

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from digline.calls.deadline import CLOCK, Awaiter, call_with_deadline, wait_for
-from digline.calls.endpoint import LatencyAllowance, bind_attempt, describe_target
+from digline.calls.endpoint import LatencyAllowance, bind_attempt, choose_retries, describe_target
 from digline.calls.policy import CallScope, CircuitBreaker, TimedCall, call
 from digline.core.calls import CallError
 from digline.core.data import dump_models, to_data, to_json
@@ -81,7 +81,9 @@ class SuiteTarget:
         self.start_debugger = None if isinstance(loaded.target, BuiltInTarget) else start_debugger
         self.breaker = CircuitBreaker()
         place = f"{loaded.path.name} {loaded.suite.name} {loaded.environment}"
-        self.endpoint = describe_target(loaded.target, place, self.timeout, _list_latency_allowances(config))
+        retries = choose_retries(loaded.suite, settings.concurrency)
+        budgets = _list_latency_allowances(config)
+        self.endpoint = describe_target(loaded.target, place, self.timeout, retries, budgets)
         self._cases = loaded.suite.cases
         self._preflight = getattr(loaded.target, "preflight", None)
         self._trace_port = loaded.suite.trace_port

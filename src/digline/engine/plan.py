@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from digline._util.files import digest_file
-from digline.calls.endpoint import describe_target
 from digline.calls.limiter import MOST_CALLS
 from digline.calls.pool import fit_to_open_files
 from digline.checks.repeated import count_runs
 from digline.core.base import is_built_in
 from digline.core.wording import join_names
-from digline.engine.settings import DEFAULT_CONCURRENCY, Settings
+from digline.engine.settings import Settings
 from digline.gate.gate import Gate, GateMode
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig, SuiteSpec
 from digline.run.case import RUN, count_calls
@@ -33,8 +32,6 @@ class Concurrency:
     """Why cases do not overlap, when nobody asked for that, and how to change it."""
     is_auto: bool = False
     """Each endpoint has a lower limit of its own, which is found as the calls go."""
-    is_asked: bool = False
-    """The suite or the command line chose it."""
     is_per_case: bool = False
     """Each case has fixtures that it may share with no other."""
     is_per_sample: bool = False
@@ -90,11 +87,11 @@ class RunPlan:
 
 
 def choose_concurrency(
-    loaded: LoadedSuite, config: GateConfig, settings: Settings, fixtures: CaseFixtures | None = None
+    loaded: LoadedSuite, settings: Settings, fixtures: CaseFixtures | None = None
 ) -> Concurrency:
     """Decides how far a suite's cases may overlap, and what may share a set-up of its fixtures."""
     fixtures = fixtures or CaseFixtures()
-    concurrency = _choose_overlap(loaded, config, settings, fixtures)
+    concurrency = _choose_overlap(loaded, settings, fixtures)
     concurrency = replace(concurrency, calls=fit_to_open_files(concurrency.calls))
     if concurrency.is_batch:
         return replace(concurrency, is_per_sample=fixtures.has_function_scope)
@@ -103,9 +100,7 @@ def choose_concurrency(
     return replace(concurrency, is_per_case=True, is_per_sample=fixtures.has_function_scope)
 
 
-def _choose_overlap(
-    loaded: LoadedSuite, config: GateConfig, settings: Settings, fixtures: CaseFixtures
-) -> Concurrency:
+def _choose_overlap(loaded: LoadedSuite, settings: Settings, fixtures: CaseFixtures) -> Concurrency:
     chosen = settings.concurrency or loaded.suite.concurrency
     may_overlap = bool(chosen) or isinstance(loaded.target, BuiltInTarget) or is_async(loaded.target)
     is_auto = chosen == "auto"
@@ -124,33 +119,15 @@ def _choose_overlap(
         )
         if not chosen and (fixtures.autouse or not may_overlap):
             why += f", and {_RAISE_IT}"
-        return Concurrency(calls or 1, is_batch=False, why_serial=why, is_auto=is_auto, is_asked=bool(chosen))
+        return Concurrency(calls or 1, is_batch=False, why_serial=why, is_auto=is_auto)
     if not chosen and fixtures.autouse:
         why = f"each case has its own set-up of {_name_fixtures(fixtures.autouse)}"
         return _one_at_a_time(f"{why}. If cases may share one, {_RAISE_IT}")
     if not may_overlap:
         return _one_at_a_time(f"a plain function may not be thread-safe. If this target is, {_RAISE_IT}")
-    if calls:
-        return Concurrency(calls, is_batch=True, is_auto=is_auto, is_asked=True)
-    if _bears_overload(loaded, config):
-        return Concurrency(MOST_CALLS, is_batch=True, is_auto=True)
-    return Concurrency(DEFAULT_CONCURRENCY, is_batch=True)
-
-
-def _bears_overload(loaded: LoadedSuite, config: GateConfig) -> bool:
-    """Tells whether `auto` could run into a server's limit, which is how it finds it, and turn no row red.
-
-    A latency budget would see the wait in a queue. A custom check may call a model, and is never run again.
-    Nor is a turn of a session whose connection broke.
-    """
-    if any(case.is_conversation for case in loaded.suite.cases):
-        return False
-    checks = list(config.checks)
-    for case in config.cases.values():
-        checks += case.checks
-    if any(check.is_latency_budget or count_custom_runs(check) for check in checks):
-        return False
-    return describe_target(loaded.target, "", loaded.suite.timeout).is_retried_patiently
+    if isinstance(chosen, int):
+        return Concurrency(chosen, is_batch=True)
+    return Concurrency(MOST_CALLS, is_batch=True, is_auto=True)
 
 
 def count_custom_runs(check: CheckSpec) -> int:

@@ -15,6 +15,7 @@ from typing import get_args
 
 from digline._util.reads import IS_CHECKING
 from digline._util.secrets import keep_environment_secrets
+from digline.calls.endpoint import choose_retries
 from digline.calls.errors import SystemicError
 from digline.calls.policy import holding_room
 from digline.calls.pool import Pool
@@ -100,6 +101,7 @@ class Sampler:
             settings.choose_timeout(loaded.suite.timeout),
             needs_cost=settings.max_usd is not None,
             parses_json=loaded.suite.parse == "json",
+            retries=choose_retries(loaded.suite, settings.concurrency),
         )
         self._suite = loaded.suite
         self._stages: Sequence[Stage] = get_args(Stage) if runs_in_stages(gate, settings) else ["first"]

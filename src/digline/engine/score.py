@@ -120,6 +120,8 @@ class Scoring:
     needs_cost: bool
     """There is a cap in dollars, so a judge with no price may not be asked."""
     parses_json: bool = False
+    retries: int | None = None
+    """What the suite asks for, if anything."""
     breakers: dict[str, CircuitBreaker] = field(default_factory=dict)
     """By role and judge."""
     _traits_by_check: dict[CheckSpec, list[Trait]] = field(default_factory=dict, init=False)
@@ -374,7 +376,7 @@ def call_judge(
     """Masks a prompt, sends it under the call policy, and returns the reply. Raises `CallError`."""
     prompt = scoring.masker.request(prompt)
     breaker = scoring.breakers.setdefault(f"{role} {judge_label(judge)}", CircuitBreaker())
-    endpoint = describe_judge(judge, role, scoring.timeout)
+    endpoint = describe_judge(judge, role, scoring.timeout, scoring.retries)
     coordinate = coordinate_of(judge)
     try:
         if coordinate:

@@ -150,8 +150,7 @@ class SuiteWorker:
         chosen = self.plan.concurrency
         if not chosen.is_auto:
             return Pool(chosen.calls)
-        slots = _Slots(self._coordinator)
-        return Pool(chosen.calls, slots, self._context.name, self._index, is_asked=chosen.is_asked)
+        return Pool(chosen.calls, _Slots(self._coordinator), self._context.name, self._index)
 
     @property
     def is_stored(self) -> bool:

@@ -326,6 +326,4 @@ def _format_plan(run: SuiteRun) -> str:
     in_flight = f"{run.plan.concurrency.calls} in flight"
     if run.plan.concurrency.is_auto:
         in_flight = f"up to {in_flight} (auto)"
-    elif run.plan.concurrency.is_batch and not run.plan.concurrency.is_asked:
-        in_flight += " (`concurrency` lifts that)"
     return f"{pluralize(len(run.plan.checks_by_case), 'case')}, {calls} planned, {in_flight}"

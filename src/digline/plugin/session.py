@@ -203,7 +203,7 @@ class SessionHooks:
             suite.spec,
             settings,
             _group_row_names(running),
-            choose_concurrency(loaded, suite.spec.config, settings, fixtures),
+            choose_concurrency(loaded, settings, fixtures),
             path=suite.path,
             nodeid=suite.nodeid,
             skipped_rows=sum(len(item.row_names) for item in marked),

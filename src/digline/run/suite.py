@@ -13,6 +13,7 @@ from digline.core.digest import ADDED
 from digline.core.errors import Problem, refuse_any
 from digline.core.fields import (
     REQUIRED,
+    Count,
     FieldType,
     FilePath,
     Mismatch,
@@ -137,6 +138,8 @@ class Suite:
     simulator: Simulator | None = field(default=None, metadata=ADDED)
     """Plays each case's `user`. Loading the suite puts a provider's judge in place of its name."""
     concurrency: Literal["auto"] | PositiveCount | None = None
+    retries: Count | None = field(default=None, metadata=ADDED)
+    """For each target and judge that sets none itself."""
     timeout: Positive = DEFAULT_TIMEOUT
     keep_answers: bool = False
     counted_only: Sequence[Text] = ()
