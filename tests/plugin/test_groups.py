@@ -112,9 +112,10 @@ def test_the_routes_of_one_server_have_one_limit(project, monkeypatch):
 
 HOOK = "def pytest_runtest_setup(item):\n    pass\n"
 MODULE = "import pytest\n@pytest.fixture(scope='module', autouse=True)\ndef fresh():\n    pass\n"
+PRICED = {"then": "return Response('ok', cost_usd=0.1)"}
 APART = {
     "-x": {"arguments": ["-x"]},
-    "a cap": {"arguments": ["--digline-max-calls=9"]},
+    "a cap in dollars": {"arguments": ["--digline-max-usd=9"], "first": PRICED, "second": PRICED},
     "a test between": {"first": {"more": "def test_it(): pass"}},
     "a module's fixture": {"conftest": MODULE},
     "setup_module": {"second": {"more": "def setup_module(): pass"}},
@@ -134,6 +135,23 @@ def test_suites_stay_apart(project, why):
     write(project, "y", meets=False, **how.get("second", {}))
     ran = project.run(*how.get("arguments", ()))
     assert (ran.status, ran.calls) == (0, ["flying 1"] * 2)
+
+
+@pytest.mark.parametrize(("cap", "red"), [(4, 0), (3, 1)])
+def test_under_a_cap_on_calls_they_overlap_only_if_the_first_loses_nothing(project, cap, red):
+    for name in "xy":
+        write(project, name, meets=not red, cases="ab", then="log(me)")
+    ran = project.run(f"--digline-max-calls={cap}")
+    assert (len(ran.red), "met" in ran.calls, ran.calls.count("x")) == (red, not red, 2)
+
+
+def test_folders_overlap_with_a_server_fixture_and_the_usual_plugins(project):
+    project.write("conftest.py", SESSION.replace("'session'", "'session', autouse=True"))
+    for name in "xy":
+        project.write(f"{name}/__init__.py", "")
+        write(project, name, file=f"{name}/suite.py")
+    ran = project.spawn("-p", "pytest_timeout", "--timeout=60", "-p", "pytest_asyncio.plugin", "-p", "anyio")
+    assert (ran.status, "met" in ran.calls) == (0, True)
 
 
 def test_a_skipped_suite_is_not_asked_and_keeps_no_others_apart(project):

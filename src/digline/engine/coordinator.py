@@ -8,7 +8,7 @@ wait.
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -25,10 +25,13 @@ from digline.engine.stages import FailedSetup, Lease, Visit
 from digline.engine.suite_run import FinishedRun, SuiteRun
 from digline.engine.unchecked import UncheckedBaseline, describe_unrecorded
 from digline.gate.baseline import BaselineLookup
+from digline.gate.protocols import Stage
 from digline.run.results import Answer, CaseResult, JudgeRecord, RunFiles, Spend
 from digline.store.paths import BaselineIndex
 
 _POLL_SECONDS = 0.1
+_ROOM = 4
+"""A first stage is allowed so many times the calls that are sure, for retries and for judging new answers."""
 _LIMIT_REACHED = (
     "not asked: --digline-{option} stopped the run at {limit}. "
     "Raise it, and add --digline-resume to keep the answers so far."
@@ -79,6 +82,7 @@ class Coordinator:
         """In full, the systemic failures that their checks met."""
         self._root = root
         self._index_baselines = cache(BaselineIndex)
+        self._estimate_calls = cache(SuiteRun.estimate_calls)
         self._indexes: dict[tuple[str, str, str], int] = {}
         self._closed = False
         self._limits = SpendLimits(settings.max_calls, settings.max_usd, _LIMIT_REACHED)
@@ -209,6 +213,26 @@ class Coordinator:
     def is_stored(self, index: int) -> bool:
         with self.lock:
             return self.runs[index].is_stored
+
+    def has_room_for(self, indexes: Sequence[int], stage: Stage) -> bool:
+        """Tells whether the last of these runs can go through a stage and leave the others their calls.
+
+        For a first stage, any one of them may turn out to need its most. After that, all of them may.
+        """
+        if self.settings.max_calls is None or len(indexes) == 1:
+            return True
+        with self.lock:
+            least = []
+            most = []
+            for index in indexes:
+                ranges = self._estimate_calls(self.runs[index])
+                least.append(sum(calls.least for calls in ranges))
+                most.append(sum(calls.most for calls in ranges))
+            needed = sum(most)
+            if stage == "first":
+                needed = min(needed, sum(least) * _ROOM + max(most))
+            made = sum(self.runs[index].spend.total.calls for index in indexes)
+            return self._limits.calls + max(0, needed - made) <= self.settings.max_calls
 
     def hold_room(self, index: int | None, kind: str, turns: int, calls: int) -> Admission:
         with self.lock:

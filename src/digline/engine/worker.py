@@ -203,7 +203,8 @@ class SuiteWorker:
         """Runs all the cases of these suites, of which this is the first, through all their stages.
 
         They must have the same `Concurrency` and loop. They share this worker's pool, so that no more calls
-        are in flight than for one suite. What an interruption leaves is run when it is asked for.
+        are in flight than for one suite. Under a cap on calls, a suite waits while those before it may need
+        what is left. What an interruption leaves is run when it is asked for.
         """
         setup = members[0].setup
         workers = [member.worker for member in members]
@@ -214,18 +215,32 @@ class SuiteWorker:
             target = worker._sampler.target
             if isinstance(target.function, BuiltInTarget) and (server := target.function.server):
                 target.endpoint = replace(target.endpoint, key=keys.setdefault(server, target.endpoint.key))
-        jobs = [partial(member.worker._run_rounds, member, self._pool) for member in members]
+        unfinished = [worker._index for worker in workers]
+        jobs = [partial(member.worker._run_rounds, member, self._pool, unfinished) for member in members]
         with self._open_batch(setup, workers):
             self._supervise(jobs, setup, workers)
         self._context.heartbeat()
 
-    def _run_rounds(self, member: Member, pool: Pool) -> None:
+    def _run_rounds(self, member: Member, pool: Pool, unfinished: list[int]) -> None:
         _SLOT_USER.set(self._index)
         member.on_start()
-        request = partial(self._coordinator.request_case, self._context.name, self._index)
         for case in filter(self.lacks, self._order):
-            while not pool.stop.is_set() and (lease := request(case).lease):
+            while self._wait_for_room(pool, unfinished):
+                lease = self._coordinator.request_case(self._context.name, self._index, case).lease
+                if lease is None:
+                    break
                 self._run_round(lease, member.setup, pool)
+        unfinished.remove(self._index)
+
+    def _wait_for_room(self, pool: Pool, unfinished: list[int]) -> bool:
+        """Returns False if the batch is stopped, or this run is over."""
+        schedule = self._coordinator.runs[self._index].schedule
+        while schedule.count_open_cases() and not pool.stop.is_set():
+            runs = unfinished.copy()
+            if self._coordinator.has_room_for(runs[: runs.index(self._index) + 1], schedule.stage):
+                return True
+            pool.stop.wait(_POLL_SECONDS)
+        return False
 
     def add_files(self) -> None:
         """Stores the files that the run has come to depend on since its last answer."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 from types import ModuleType
 
@@ -24,7 +24,7 @@ from digline.plugin import compat
 from digline.plugin.collected import ENVIRONMENT_FIXTURE
 from digline.plugin.environments import EnvironmentHooks
 from digline.plugin.items import RowItem
-from digline.plugin.options import CONFIGURED_FIXTURES
+from digline.plugin.options import CONFIGURED_FIXTURES, OPTIONS
 from digline.plugin.other_plugins import is_from_package
 
 _MOST_THREADS = 1024
@@ -39,7 +39,7 @@ class _Candidate:
 
     def __init__(self, items: Sequence[RowItem]) -> None:
         self._items = items
-        self._config = items[0].config
+        self.config = items[0].config
         self.suite = items[0].suite
         self.worker = items[0].worker
         self.threads = min(self.worker.plan.concurrency.calls, len(self.worker.plan.checks_by_case))
@@ -57,7 +57,7 @@ class _Candidate:
             set(compat.list_definitions(self.suite.fixture_info)),
             set(self.suite.fixtures),
             set(map(repr, self._marks)),
-            [node for node in self._items[0].listchain() if isinstance(node, pytest.Package)],
+            self._list_packages(),
             self.worker.masker,  # What a thread of no case prints goes with the host's item.
         ]
 
@@ -66,6 +66,13 @@ class _Candidate:
         """Those that a plugin might act on. A skipped row is in no plan, and a tag only selects."""
         idle = {"digline", "skip", "skipif", "xfail", *(tag.name for tag in self.suite.marks.values())}
         return [mark for item in self._items for mark in item.iter_markers() if mark.name not in idle]
+
+    def _list_packages(self) -> list[pytest.Package]:
+        """Returns those that may set something up: with a fixture of their scope, or in `__init__.py`."""
+        packages = [node for node in self._items[0].listchain() if isinstance(node, pytest.Package)]
+        if any(fixture.scope == "package" for fixture in compat.list_definitions(self.suite.fixture_info)):
+            return packages
+        return [package for package in packages if (package.path / "__init__.py").stat().st_size]
 
     def _minds_neighbours(self) -> bool:
         """Their load would count against a latency budget, and their stray spans against a trace."""
@@ -77,7 +84,7 @@ class _Candidate:
 
     def _has_own_fixtures(self) -> bool:
         """Tells whether a fixture ends with its file, other than a plugin's that nobody has asked for."""
-        needed = {*self.suite.list_target_fixtures(), *self._config.stash[CONFIGURED_FIXTURES]}
+        needed = {*self.suite.list_target_fixtures(), *self.config.stash[CONFIGURED_FIXTURES]}
         for mark in self._marks:
             if mark.name == "usefixtures":
                 needed.update(mark.args)
@@ -113,7 +120,7 @@ class _Candidate:
     def _shares_modules_with_plugins(self) -> bool:
         """All the environments have one import of what a `conftest.py` holds, and take turns with it."""
         plugins = []
-        for plugin in self._config.pluginmanager.get_plugins():
+        for plugin in self.config.pluginmanager.get_plugins():
             if isinstance(plugin, ModuleType) and is_users_file(file := vars(plugin).get("__file__") or ""):
                 plugins.append(Path(file))
         return not self._list_modules(plugins).isdisjoint(self._list_modules([self.suite.loaded.path]))
@@ -184,7 +191,10 @@ def _run_group(
     if environments and environments.has_dependent_fixtures:
         group = [candidate for candidate in group if candidate.suite.compared == host.suite.compared]
     with unnoted():
-        group = [other for other in group if other.suite.run_group and other.can_run_in_turn_of(host)]
+        # Under a cap, no suite may overtake one that has to wait for its turn.
+        choose = takewhile if host.config.stash[OPTIONS].settings.has_spend_limit else filter
+        waiting = [other for other in group if other.suite.run_group]
+        group = list(choose(lambda other: other.can_run_in_turn_of(host), waiting))
     members = []
     with ExitStack() as stack:
         for candidate in group:

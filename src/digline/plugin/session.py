@@ -167,9 +167,10 @@ class SessionHooks:
                 self.coordinator.add_unchecked(unchecked)
             else:
                 suite.worker = self._start_worker(suite, items)
-        # Overlap would spend a cap or `--maxfail` out of order, and run what xdist gave to another worker.
+        # Overlap would use `--maxfail` up out of order, and run what xdist gave to another worker. And no
+        # price is known ahead, so a later suite could spend the dollars that an earlier one needs.
         settings = self._context.settings
-        is_in_turn = settings.max_failures or settings.has_spend_limit or self._is_xdist_worker
+        is_in_turn = settings.max_failures or settings.max_usd is not None or self._is_xdist_worker
         if len(selected) > 1 and not (is_in_turn or settings.replay or settings.dry_run):
             form_groups(session.items, self.environments)
         self._reads.is_collected = True
