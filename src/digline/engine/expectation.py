@@ -35,7 +35,7 @@ from digline.engine.settings import Settings
 from digline.engine.traits import COMMON_TRAITS, VERDICT_TRAITS
 from digline.gate import decide
 from digline.gate.build_spec import build_check_specs
-from digline.gate.fixed import FixedRule
+from digline.gate.fixed import RowRule
 from digline.gate.parts import gather_parts
 from digline.gate.protocols import RowTerms
 from digline.gate.rows import Row
@@ -152,7 +152,7 @@ def _decide_row(case: Case, check: CheckSpec, now: CheckResult) -> Row:
     # Every vote is required, even without `strict`: a test has no summary that would say what was left out.
     if now.score is not None and now.unjudged_samples:
         return terms.make_row(decide.error_in_samples(now.unjudged_samples, _NAME), now)
-    return FixedRule(terms).decide(now)
+    return RowRule(terms).decide(now)
 
 
 def _run_outside_event_loop(run: Callable[[], CaseResult]) -> CaseResult:

@@ -32,8 +32,9 @@ from digline.engine.settings import Settings
 from digline.engine.simulator import play_user
 from digline.engine.stages import Visit, runs_in_stages
 from digline.engine.traits import list_suite_traits
+from digline.gate.fixed import RowRule
 from digline.gate.gate import Gate
-from digline.gate.protocols import RowRule, Stage
+from digline.gate.protocols import Stage
 from digline.gate.spec import CheckSpec
 from digline.run.case import Case, count_calls
 from digline.run.masking import Masker, prepare_to_store, restore

@@ -55,9 +55,6 @@ class BaselineEntry(Record):
     judged: Judged | None = None
     """What its judge replied, so that the same request need not be sent again."""
 
-    def without_answer(self) -> Self:
-        return self if self.answer is None else structs.replace(self, answer=None)
-
     @property
     def key(self) -> str:
         return check_key(self.check, self.identity, self.nth)
@@ -72,14 +69,6 @@ class BaselineEntry(Record):
         if self.votes or not self.samples:
             return (self.score,)
         return self.samples
-
-    def score_under_cap(self, cap: float | None) -> Self:
-        """Returns a budget's entry as it scores under today's cap, and any other as it is."""
-        if cap is None or not self.measured:
-            return self
-        # The status stays as accepted: a tighter cap must not make a known failure that nobody approved.
-        scores = tuple(budget_score(measured, cap) for measured in self.measured)
-        return structs.replace(self, score=min(scores), samples=scores if self.samples else ())
 
     def is_outdated(self, config: GateConfig, check: CheckSpec) -> bool:
         """Tells whether the threshold has moved across this score, which no test for a change would see."""
@@ -181,11 +170,19 @@ class Baseline:
         A budget's is scored under today's cap. Rows carry it to every output, so it holds no answer or reply.
         """
         entry = self.entries.get(case_id, {}).get(check.key)
-        if entry is None or entry.case_digest != case_digest or self.is_of_other_model(entry):
+        if (
+            entry is None
+            or entry.case_digest != case_digest
+            or (entry.model and self.is_of_other_model(entry))
+        ):
             return None
-        if entry.judged:
-            entry = structs.replace(entry, judged=None)
-        return entry.without_answer().score_under_cap(check.cap)
+        if entry.judged or entry.answer is not None:
+            entry = structs.replace(entry, judged=None, answer=None)
+        if check.cap is None or not entry.measured:
+            return entry
+        # The status stays as accepted: a tighter cap must not make a known failure that nobody approved.
+        scores = tuple(budget_score(measured, check.cap) for measured in entry.measured)
+        return structs.replace(entry, score=min(scores), samples=scores if entry.samples else ())
 
     def find_cost_entry(self, config: GateConfig, case_id: str) -> BaselineEntry | None:
         """Returns the entry with the costs that today's version of the case is held to, of any budget."""
@@ -224,9 +221,7 @@ class Baseline:
         accepted = self.config.checks_by_key.get(check.key)
         if accepted is None and case_id and case_id in self.config.cases:
             accepted = index_by_key(self.config.cases[case_id].checks).get(check.key)
-        if accepted is None:
-            return check.tolerance
-        return min(accepted.tolerance, check.tolerance)
+        return min((accepted or check).tolerance, check.tolerance)
 
 
 @dataclass(frozen=True, slots=True)

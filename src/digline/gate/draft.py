@@ -16,7 +16,8 @@ promoting twice changes no byte, and repeated promotions cannot lower the bar in
 An entry that stays may still take today's replies of its judge, where its own could save no call.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -26,7 +27,7 @@ from digline.checks.aggregates import choose_wrong_prediction
 from digline.core.verdict import TIE, at_least
 from digline.gate.baseline import Baseline, BaselineEntry, name_model
 from digline.gate.parts import gather_parts, has_other_parts
-from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteSpec, index_by_key
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, RuleT, SuiteSpec, index_by_key
 from digline.gate.stats import compare_means, samples_of
 from digline.run.results import CaseResult, CheckResult, get_reported_config
 
@@ -50,7 +51,7 @@ class Draft:
         self._aggregates = dict(self.old.aggregates)
         self._answers = dict(self.old.answers)
         self._approved_cases: set[str] = set()
-        self._recorded_checks: dict[str, set[str]] = {}
+        self._recorded_checks: dict[str, set[str]] = defaultdict(set)
         """The keys of the checks that were recorded, by case."""
         self._recorded_aggregates: set[str] = set()
 
@@ -79,7 +80,7 @@ class Draft:
         elif self._needs_replies(case, check, entry):
             kept = self._entries[case][check.key]
             self._entries[case][check.key] = structs.replace(kept, judged=entry.judged)
-        self._recorded_checks.setdefault(case, set()).add(check.key)
+        self._recorded_checks[case].add(check.key)
 
         if self.config.approving_checks_of(case):
             # Only `approve_answer` may replace this case's answer. But an answer to an earlier version of the
@@ -177,22 +178,23 @@ class Draft:
         entries = self._entries.setdefault(case, {})
         for sharing in self.config.approving_checks_of(case):
             if sharing == check or sharing.key in entries:
-                tie = self._make_entry(sharing, self.config.cases[case].digest, CheckResult("pass", TIE))
-                entries[sharing.key] = structs.replace(
-                    tie, masked=now.pairing.masked, endings=now.distinct_endings
-                )
-        self._recorded_checks.setdefault(case, set()).add(check.key)
+                entries[sharing.key] = self._make_tie(case, sharing, now.pairing.masked)
+                entries[sharing.key].endings = now.distinct_endings
+        self._recorded_checks[case].add(check.key)
 
     def keep_approved_answer(self, case: str, check: CheckSpec) -> None:
         """Accepts a check's row without today's answer. A new check starts from a tie with the approved."""
         entries = self._entries.setdefault(case, {})
         if check.key not in entries:
-            tie = self._make_entry(check, self.config.cases[case].digest, CheckResult("pass", TIE))
-            tie.masked = max((entry.masked for entry in entries.values()), default=())
-            entries[check.key] = tie
+            masked = max((entry.masked for entry in entries.values()), default=())
+            entries[check.key] = self._make_tie(case, check, masked)
         if not entries[check.key].endings:
             self._record_endings(case, check, self.results[case].checks[check.key])
-        self._recorded_checks.setdefault(case, set()).add(check.key)
+        self._recorded_checks[case].add(check.key)
+
+    def _make_tie(self, case: str, check: CheckSpec, masked: tuple[str, ...]) -> BaselineEntry:
+        digest = self.config.cases[case].digest
+        return BaselineEntry(check.name, check.identity, digest, "pass", TIE, nth=check.nth, masked=masked)
 
     def replace_answer(self, case: str) -> None:
         """Keeps today's answer in place of the kept one, although no score moved."""
@@ -215,39 +217,27 @@ class Draft:
 
     def finish(self) -> Baseline:
         if self._takes_todays_config:
-            return self._keep_costs_held(self._finish_with_todays_config())
+            return self._finish_with_todays_config()
         config = add_digests(self._add_recorded_to_old_config(), self.config)
         return replace(self.so_far, file=self._spec.info.file, config=config)
 
-    def _keep_costs_held(self, new: Baseline) -> Baseline:
-        """Accepting another model accepts no rise, so the measurements that stood stand under its name."""
-        entries = {case: dict(held) for case, held in new.entries.items()}
-        for held in entries.values():
-            for key, entry in held.items():
-                if new.is_of_other_model(entry) and not self.old.is_of_other_model(entry):
-                    held[key] = structs.replace(entry, model=new.model)
-        return replace(new, entries=entries)
-
     def _finish_with_todays_config(self) -> Baseline:
         entries: dict[str, dict[str, BaselineEntry]] = {}
+        answers = {}
+        reported, rates = get_reported_config(self.results)
+        target = reported or self.old.reported_config, rates or self.old.rates
+        new = Baseline(self._spec.info.file, self.config, {}, self._aggregates, {}, *target)
         for case_id, case in self.config.cases.items():
             checks = index_by_key(self.config.checks_of(case_id))
             for key, entry in self._entries.get(case_id, {}).items():
+                # Accepting another model accepts no rise, so the costs that stood stand under its name.
+                if new.is_of_other_model(entry) and not self.old.is_of_other_model(entry):
+                    entry = structs.replace(entry, model=new.model)
                 if key in checks and entry.case_digest == case.digest:
                     entries.setdefault(case_id, {})[key] = entry
-        answers = {}
         if self._spec.keep_answers:
             answers = {case: text for case, text in self._answers.items() if case in entries}
-        reported, rates = get_reported_config(self.results)
-        return Baseline(
-            self._spec.info.file,
-            self.config,
-            entries,
-            self._aggregates,
-            answers,
-            reported or self.old.reported_config,
-            rates or self.old.rates,
-        )
+        return replace(new, entries=entries, answers=answers)
 
     def _add_recorded_to_old_config(self) -> GateConfig:
         """Adds the newly accepted cases and checks, so that removing one later is seen."""
@@ -392,25 +382,21 @@ def _add_checks(
 def add_digests(old: GateConfig, today: GateConfig) -> GateConfig:
     """Records the code of checks, and the paths and classes of cases, where the baseline lacks them."""
     cases = dict(old.cases)
-    for case_id, case in old.cases.items():
-        now = today.cases.get(case_id)
-        if now is None:
-            continue
-        case = structs.replace(case, checks=_add_code(case.checks, now.checks))
+    for case_id in old.cases.keys() & today.cases.keys():
+        now = today.cases[case_id]
+        case = cases[case_id] = _add_code(old.cases[case_id], now)
         if now.digest == case.digest:
-            case = structs.replace(case, files={**now.files, **case.files})
-            case = structs.replace(
-                case, paths=case.paths or now.paths, class_name=case.class_name or now.class_name
-            )
-            case = structs.replace(case, decimals=case.decimals or now.decimals)
-        cases[case_id] = case
-    return structs.replace(old, checks=_add_code(old.checks, today.checks), cases=cases)
+            case.files = {**now.files, **case.files}
+            case.paths = case.paths or now.paths
+            case.class_name = case.class_name or now.class_name
+            case.decimals = case.decimals or now.decimals
+    return structs.replace(_add_code(old, today), cases=cases)
 
 
-def _add_code(old: Iterable[CheckSpec], today: Iterable[CheckSpec]) -> tuple[CheckSpec, ...]:
-    codes = {check.key: check.code for check in today}
+def _add_code(old: RuleT, today: RuleT) -> RuleT:
+    codes = {check.key: check.code for check in today.checks}
     checks = []
-    for check in old:
+    for check in old.checks:
         code = check.code if check.has_current_code else codes.get(check.key)
         checks.append(structs.replace(check, code=code))
-    return tuple(checks)
+    return structs.replace(old, checks=tuple(checks))

@@ -96,7 +96,7 @@ def _compare_entries(
     checks: Mapping[str, CheckSpec],
 ) -> Iterator[Edit]:
     for key, entry in {**old, **new}.items():
-        sides = [side[key].without_answer() if key in side else None for side in (old, new)]
+        sides = [structs.replace(side[key], answer=None) if key in side else None for side in (old, new)]
         if action := _find_action(*sides):
             check = checks.get(key)
             figures = dict.fromkeys(_format_figure(side, check) for side in sides if side)

@@ -9,7 +9,7 @@ from digline.core.wording import pluralize
 from digline.gate import decide, parts
 from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
-from digline.gate.protocols import GateContext, RowRule, RowTerms, Stage
+from digline.gate.protocols import GateContext, RowTerms, Stage
 from digline.gate.rows import Change, Row, format_score
 from digline.gate.spec import CalibrationRange
 from digline.gate.stats import compare_means, mean, samples_of
@@ -17,41 +17,44 @@ from digline.run.endings import CUT
 from digline.run.results import CheckResult
 
 
-class FixedRule(RowRule):
-    """The rule of any row that no other claims. The others subclass it, and override what differs."""
+class RowRule:
+    """Samples, decides and promotes one check on one case, by the fixed rule. The other rules subclass it."""
 
     def __init__(self, terms: RowTerms) -> None:
         self.terms = terms
 
     @classmethod
     def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
+        """Returns the rule for this row, or None if the row is not of this kind."""
         return cls(terms)
 
     def samples_wanted(self, scores: Sequence[float | None], stage: Stage = "confirm") -> int:
+        """Returns how many samples the row wants in all by the end of the stage.
+
+        `scores` are those so far, with None for an error. It is asked again until it wants no more.
+        """
         return self.terms.samples
 
     def samples_wanted_for_parts(self, samples: parts.SampleParts, endings: parts.SampleParts) -> int:
-        before = self.terms.before
-        traces = [
-            *parts.trace_new_parts(before, samples).values(),
-            *parts.trace_new_cuts(self.terms.check, before, endings).values(),
-        ]
+        """Returns how many samples it wants in all to confirm a newly wrong part, which no score shows."""
+        check, before = self.terms.check, self.terms.before
+        traces = list(parts.trace_new_parts(before, samples).values())
+        traces += parts.trace_new_cuts(check, before, endings).values()
         if not traces or self._fails_on_sight or not self.is_adaptive():
             return 0
-        rule = self._make_part_rule()
-        wanted = 0
-        for scores in traces:
-            wanted = max(wanted, rule.samples_wanted(scores, "confirm"))
-        return wanted
+        return max(map(self._make_part_rule().samples_wanted, traces))
 
     def is_adaptive(self) -> bool:
+        """Tells whether it starts with one sample, and takes more only if that looks different."""
         return False
 
     def plan_samples(self) -> tuple[int, int]:
+        """Returns the least and the most samples that the row can take."""
         wanted = self.samples_wanted([])
         return wanted, wanted
 
     def plan_judge_calls(self, replayed: int | None = None) -> tuple[int, int]:
+        """Returns the least and the most calls to a judge. In a replay, give the count of stored answers."""
         check = self.terms.check
         if not check.judge:
             return 0, 0
@@ -72,9 +75,8 @@ class FixedRule(RowRule):
     def add_hidden_faults(self, row: Row, now: CheckResult) -> Row:
         """Fails the row for a newly broken ban, wrong part or cut answer, whatever its score."""
         terms = self.terms
-        row, cuts = self._confirm_parts(
-            row, now, parts.trace_new_cuts(terms.check, terms.before, now.endings)
-        )
+        traces = parts.trace_new_cuts(terms.check, terms.before, now.endings)
+        row, cuts = self._confirm_parts(row, now, traces)
         for cut in cuts:
             row = decide.add_fault(row, f"the answer was {CUT[cut]}, and the baseline's was not", terms.flags)
         if not parts.is_unbroken_ban(terms.check, terms.before):
@@ -89,14 +91,12 @@ class FixedRule(RowRule):
         self, row: Row, now: CheckResult, traces: Mapping[str, Sequence[float]]
     ) -> tuple[Row, list[str]]:
         """Returns the parts that are worse, after the row, which is an error if one could not be settled."""
+        if not traces or self._fails_on_sight:
+            return row, list(traces)
         worse = []
         unsettled = None
         for part, scores in traces.items():
-            if self._fails_on_sight:
-                worse.append(part)
-                continue
-            result = parts.make_part_result(now, scores)
-            part_row = self._make_part_rule().decide_judged(result, mean(scores))
+            part_row = self._make_part_rule().decide_judged(parts.make_part_result(now, scores), mean(scores))
             if part_row.outcome == "failed":
                 worse.append(part)
             elif part_row.outcome == "error":
@@ -135,8 +135,14 @@ class FixedRule(RowRule):
 
     def decide_judged(self, now: CheckResult, score: float) -> Row:
         """Builds the row of a result that has a score to be trusted."""
-        moved = self._measure_movement(now, score)
-        row = self.terms.make_row(self.choose_outcome(now, score, moved), now)
+        terms = self.terms
+        moved = None
+        if terms.before:
+            moved = Movement(terms.before.score - score, terms.tolerance)
+            is_never_noise = terms.check.pii or terms.flags.fails_on_any_sample
+            if (terms.before.samples or now.samples) and not is_never_noise:
+                moved.mean_change = compare_means(samples_of(terms.before), samples_of(now))
+        row = terms.make_row(self.choose_outcome(now, score, moved), now)
         if moved and moved.mean_change:
             row.interval = moved.mean_change.interval
         return row
@@ -145,20 +151,11 @@ class FixedRule(RowRule):
         return decide.decide(self.terms.check, now, self.terms.before, moved, self.terms.flags)
 
     def accept(self, now: CheckResult, draft: Draft) -> None:
+        """Records a promoted result in the next baseline."""
         draft.record_case(self.terms.case, self.terms.check, now)
 
-    def _measure_movement(self, now: CheckResult, score: float) -> Movement | None:
-        terms = self.terms
-        if terms.before is None:
-            return None
-        moved = Movement(terms.before.score - score, terms.tolerance)
-        is_never_noise = terms.check.pii or terms.flags.fails_on_any_sample
-        if (terms.before.samples or now.samples) and not is_never_noise:
-            moved.mean_change = compare_means(samples_of(terms.before), samples_of(now))
-        return moved
 
-
-class CalibrationRule(FixedRule):
+class CalibrationRule(RowRule):
     """A score outside the declared range is an error, so that no promotion can accept it."""
 
     def __init__(self, terms: RowTerms, allowed: CalibrationRange) -> None:

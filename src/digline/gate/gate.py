@@ -19,10 +19,10 @@ from digline.gate.aggregates import AggregateRow
 from digline.gate.baseline import BaselineEntry, BaselineLookup
 from digline.gate.decide import RowFlags
 from digline.gate.draft import Draft
-from digline.gate.fixed import CalibrationRule, FixedRule
+from digline.gate.fixed import CalibrationRule, RowRule
 from digline.gate.pairwise import ApprovedAnswers, PairwiseRule, SignTestRow
 from digline.gate.parts import fails_on_any_sample
-from digline.gate.protocols import GateContext, RowRule, RowTerms, RunRow, SharedT, Stage, find_result
+from digline.gate.protocols import GateContext, RowTerms, RunRow, SharedT, Stage, find_result
 from digline.gate.rows import Row, format_label
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
 from digline.gate.stats import count_passes
@@ -50,7 +50,7 @@ def list_kinds(config: GateConfig) -> tuple[list[type[RowRule]], list[type[RunRo
 
         rules += [SequentialRule]
         run_rows += [EstimatedAggregateRow, DriftRow, SignTestRow]
-    return [*rules, FixedRule], [*run_rows, TotalCostRow, SuiteChangesRow]
+    return [*rules, RowRule], [*run_rows, TotalCostRow, SuiteChangesRow]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class Gate:
         for kind in self._rule_kinds:
             if rule := kind.choose(terms, self):
                 return rule
-        raise AssertionError("`FixedRule` claims any row")
+        raise AssertionError("`RowRule` claims any row")
 
     def share(self, build: Callable[[GateContext], SharedT]) -> SharedT:
         """Returns `build(gate)` and keeps it, so that the rows of a kind can share what they all need."""

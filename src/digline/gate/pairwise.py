@@ -32,7 +32,7 @@ from digline.gate import decide
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import Decision, Movement
 from digline.gate.draft import Draft
-from digline.gate.fixed import FixedRule
+from digline.gate.fixed import RowRule
 from digline.gate.protocols import GateContext, Look, PooledRow, RowResults, RowTerms, Stage
 from digline.gate.rows import Change, MovedCase, Row, format_label, format_score
 from digline.gate.spec import SIGN_TEST_ROW, CaseSpec, CheckSpec, SuiteInfo
@@ -55,7 +55,7 @@ _REMATCH_SAMPLES = 4  # One case may vary although the others do not, so a secon
 _ROUNDING = 1 + 1e-9
 
 
-class PairwiseRule(FixedRule):
+class PairwiseRule(RowRule):
     """A loss fails the row even with no entry, unless a sign test is the gate."""
 
     def __init__(self, terms: RowTerms, gate: GateContext) -> None:

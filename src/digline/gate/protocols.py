@@ -1,8 +1,8 @@
 """What a kind of row must provide, and what it may ask of the gate.
 
-A `RowRule` governs one check on one case. A `RunRow` is a row under `@run`. Each answers every question on
-its row: which samples it needs, its outcome, and what promoting it stores. So the engine and the plugin need
-not tell the kinds apart. To add a kind, write its class and add it to `list_kinds`.
+A `RowRule` (in `fixed.py`) governs one check on one case. A `RunRow` is a row under `@run`. Each answers
+every question on its row: which samples it needs, its outcome, and what promoting it stores. So the engine
+and the plugin need not tell the kinds apart. To add a kind, write its subclass and add it to `list_kinds`.
 
 Both must be pure: the same suite, baseline and results give the same row in any process, whichever other
 rows were selected.
@@ -17,7 +17,6 @@ from msgspec import Struct
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.decide import Decision, RowFlags
 from digline.gate.draft import Draft
-from digline.gate.parts import SampleParts
 from digline.gate.rows import Row
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
 from digline.run.case import RUN
@@ -82,37 +81,6 @@ class RowTerms(Struct):
 
     def make_row(self, decision: Decision, now: CheckResult) -> Row:
         return Row(self.case, self.check.row_name, *decision, self.check, now, self.before, self.tolerance)
-
-
-class RowRule(Protocol):
-    """Samples, decides and promotes one check on one case. To inherit defaults, subclass `FixedRule`."""
-
-    @classmethod
-    def choose(cls, terms: RowTerms, gate: GateContext) -> Self | None:
-        """Returns the rule for this row, or None if the row is not of this kind."""
-
-    def samples_wanted(self, scores: Sequence[float | None], stage: Stage = "confirm") -> int:
-        """Returns how many samples the row wants in all by the end of the stage.
-
-        `scores` are those so far, with None for an error. It is asked again until it wants no more.
-        """
-
-    def samples_wanted_for_parts(self, samples: SampleParts, endings: SampleParts) -> int:
-        """Returns how many samples it wants in all to confirm a newly wrong part, which no score shows."""
-
-    def is_adaptive(self) -> bool:
-        """Tells whether it starts with one sample, and takes more only if that looks different."""
-
-    def plan_samples(self) -> tuple[int, int]:
-        """Returns the least and the most samples that the row can take."""
-
-    def plan_judge_calls(self, replayed: int | None = None) -> tuple[int, int]:
-        """Returns the least and the most calls to a judge. In a replay, give the count of stored answers."""
-
-    def decide(self, now: CheckResult) -> Row: ...
-
-    def accept(self, now: CheckResult, draft: Draft) -> None:
-        """Records a promoted result in the next baseline."""
 
 
 class RunRow(ABC):

@@ -21,9 +21,18 @@ from digline.gate.baseline import Baseline, BaselineEntry
 from digline.store.format import Malformed, StoredAggregate
 
 
-def _compute_aggregate(baseline: Baseline, key: str) -> tuple[str, float] | None:
-    """Returns the digest and the score of an aggregate over the cases that have entries, if it has one."""
-    check = baseline.config.checks_by_key.get(key)
+def measure_gap(baseline: Baseline, key: str) -> float | None:
+    """Returns an aggregate's whole gap, or None unless it was accepted over the cases that have entries."""
+    entry = baseline.aggregates.get(key)
+    computed = entry and apply_gap(baseline, entry, 0)
+    if not (entry and computed) or computed.case_digest != entry.case_digest:
+        return None
+    return round(entry.score - computed.score, DECIMALS)
+
+
+def apply_gap(baseline: Baseline, entry: BaselineEntry, gap: float) -> BaselineEntry | None:
+    """Returns an aggregate's entry over the cases that have entries, or None if they give it no score."""
+    check = baseline.config.checks_by_key.get(entry.key)
     if check is None or check.over not in baseline.config.checks_by_key:
         return None
     calculator = AggregateCalculator(baseline.config, check)
@@ -34,25 +43,8 @@ def _compute_aggregate(baseline: Baseline, key: str) -> tuple[str, float] | None
         return None
     if score is None:
         return None
-    return calculator.digest_of(entries), score
-
-
-def measure_gap(baseline: Baseline, key: str) -> float | None:
-    """Returns an aggregate's whole gap, or None unless it was accepted over the cases that have entries."""
-    entry = baseline.aggregates.get(key)
-    computed = _compute_aggregate(baseline, key)
-    if entry is None or computed is None or computed[0] != entry.case_digest:
-        return None
-    return round(entry.score - computed[1], DECIMALS)
-
-
-def apply_gap(baseline: Baseline, entry: BaselineEntry, gap: float) -> BaselineEntry | None:
-    """Returns an aggregate's entry over this baseline's cases, or None if they give it no score."""
-    computed = _compute_aggregate(baseline, entry.key)
-    if computed is None:
-        return None
-    score = round(min(1.0, max(0.0, computed[1] + gap)), DECIMALS)
-    return structs.replace(entry, case_digest=computed[0], score=score)
+    score = round(min(1.0, max(0.0, score + gap)), DECIMALS)
+    return structs.replace(entry, case_digest=calculator.digest_of(entries), score=score)
 
 
 def _sum_case_gaps(gaps: Mapping[str, Mapping[str, float]], key: str) -> float:

@@ -52,9 +52,8 @@ def select_for_replay(
             if run.files and not comparisons[run.key].edit_of_target:
                 files = (files or RunFiles()) | run.files
         if edit := comparisons[run.key].find_edit(case):
-            stored[case] = ReusableCalls(
-                replay_error=f"{edit} changed since its answer was stored. {_ASK_AGAIN}"
-            )
+            error = f"{edit} changed since its answer was stored. {_ASK_AGAIN}"
+            stored[case] = ReusableCalls(replay_error=error)
         else:
             stored[case] = _select_case_for_replay(run, spec, case, promote)
     sources = [_find_source_key(run, case) for case, run in newest.items()]

@@ -28,29 +28,25 @@ def locate_saved_runs(folder: Path, suite_file: str, paths: StorePaths) -> Path:
 
 def check_can_save(place: Path) -> None:
     """Raises `Refusal` if a run could not be saved there, so that no call is paid for in vain."""
-    with _refusing(place):
-        _make_ignored_folder(place)
+    with _writing_to(place):
         tempfile.TemporaryFile(dir=place).close()
 
 
 def save_run(run_file: Path, place: Path) -> None:
     """Copies a run file into `place`. Raises `Refusal`."""
-    with _refusing(place):
-        _make_ignored_folder(place)
+    with _writing_to(place):
         # Under another name until it is whole, so that a full disk leaves nothing that passes for a run.
         draft = place / f"{run_file.stem}.draft"
         shutil.copy(run_file, draft)
         draft.replace(place / run_file.name)
 
 
-def _make_ignored_folder(place: Path) -> None:
-    place.mkdir(parents=True, exist_ok=True)
-    (place / ".gitignore").write_text("# Written by digline. Runs hold answers.\n*\n")
-
-
 @contextlib.contextmanager
-def _refusing(place: Path) -> Iterator[None]:
+def _writing_to(place: Path) -> Iterator[None]:
+    """Makes the folder, which git ignores. Raises `Refusal` for any error in writing there."""
     try:
+        place.mkdir(parents=True, exist_ok=True)
+        (place / ".gitignore").write_text("# Written by digline. Runs hold answers.\n*\n")
         yield
     except OSError as error:
         raise Refusal(
@@ -106,9 +102,7 @@ def _rank(file: Path, suite_folder: Path) -> tuple[int, int, str]:
     The best is the one whose folder ends most like the suite's, then the shallowest, then the newest.
     """
     above = file.parent.parts[:-_NAMED_LEVELS]
-    shared = len(above)
     for level, (saved, own) in enumerate(zip(reversed(above), reversed(suite_folder.parts), strict=False)):
         if saved != own.lstrip("."):
-            shared = level
-            break
-    return shared, -len(above), file.name
+            return level, -len(above), file.name
+    return len(above), -len(above), file.name

@@ -16,7 +16,7 @@ from digline.gate import decide
 from digline.gate.amounts import find_amount
 from digline.gate.baseline import BaselineEntry
 from digline.gate.decide import Movement
-from digline.gate.fixed import FixedRule
+from digline.gate.fixed import RowRule
 from digline.gate.noise.allocation import AlphaAllocation
 from digline.gate.noise.sequential import SequentialStatus, SequentialTest
 from digline.gate.parts import lacks_parts
@@ -28,7 +28,7 @@ from digline.run.results import CheckResult
 _FEWEST_TO_PROMOTE = 2
 
 
-class SequentialRule(FixedRule):
+class SequentialRule(RowRule):
     def __init__(self, terms: RowTerms, gate: GateContext) -> None:
         super().__init__(terms)
         self._gate = gate
