@@ -432,11 +432,10 @@ class Classification(Aggregate):
         classes = {name_class(outcome.expected) for outcome in outcomes}
         cases = []
         for outcome in outcomes:
-            said = name_class(outcome.predicted)
-            if said not in classes:
-                said = None
-            case = _to_case_score(outcome)
-            cases.append(case._replace(class_name=name_class(outcome.expected), prediction=said))
+            case = _to_case_score(outcome)._replace(class_name=name_class(outcome.expected))
+            if (said := name_class(outcome.predicted)) in classes:
+                case = case._replace(prediction=said)
+            cases.append(case)
         return self.compute(cases)
 
     def compute_weights(self, pairs: Sequence[ClassPair]) -> ClassWeights:

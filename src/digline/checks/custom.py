@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, TypedDict, Unpack, overload
 
 from digline.checks.context import CHECK_CONTEXT
 from digline.checks.function_digest import code_digest
-from digline.core.base import Accepts, BuiltInCheck, CannotJudge
+from digline.core.base import Accepts, BuiltInCheck, CannotJudge, takes_keyword
 from digline.core.calls import explain
 from digline.core.errors import Problem, Refusal, refuse
 from digline.core.fields import Share, Text, Threshold, constrain, is_number, set_fields, validate_fields
@@ -179,8 +179,12 @@ class FromAutoevals(BuiltInCheck):
         return replace(verdict, score=score)
 
     def _call_scorer(self, inputs: EvaluatorInputs) -> Any:
+        optional: dict[str, Any] = {}
         try:
-            optional = _select_optional_arguments(self.scorer, inputs)
+            if inputs.input is not None and takes_keyword(self.scorer, "input"):
+                optional["input"] = inputs.input
+            if inputs.context and takes_keyword(self.scorer, "context"):
+                optional["context"] = list(inputs.context)
             result = CHECK_CONTEXT.get().wait_for(self.scorer(inputs.output, inputs.expected, **optional))
         except Exception as error:
             CHECK_CONTEXT.get().note_exception(error)
@@ -213,15 +217,3 @@ def _extract_settings(value: Any) -> Any:
     if inspect.isfunction(value):
         return code_digest(value)
     return value
-
-
-def _select_optional_arguments(scorer: Callable[..., Any], inputs: EvaluatorInputs) -> dict[str, Any]:
-    """Returns the `input` and `context` keyword arguments, where they exist and the scorer takes them."""
-    taken = inspect.signature(scorer).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
-    arguments: dict[str, Any] = {}
-    if inputs.input is not None and (takes_any or "input" in taken):
-        arguments["input"] = inputs.input
-    if inputs.context and (takes_any or "context" in taken):
-        arguments["context"] = list(inputs.context)
-    return arguments

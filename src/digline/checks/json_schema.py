@@ -10,7 +10,7 @@ It adds two things to that library:
 """
 
 import sys
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cache, partial
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -79,7 +79,7 @@ def _find_violation(validator: Any, value: Any) -> Violation | None:
     description = _describe_error(best_match(errors))
     if len(errors) > 1:
         description += f" (and {len(errors) - 1:,} more)"
-    return Violation(description, [rule for error in errors for rule in _name_rules(error)])
+    return Violation(description, _name_rules(errors))
 
 
 def _build_validator(schema: Mapping[str, Any]) -> Any:
@@ -87,10 +87,16 @@ def _build_validator(schema: Mapping[str, Any]) -> Any:
     return _add_regex_timeout(validator_for(schema, default=_DEFAULT_DRAFT))(schema, registry=REGISTRY)
 
 
-def _name_rules(error: Any) -> list[str]:
-    """Names the rules that an error breaks, each once for every key or item of the answer's that does."""
-    if error.context:  # No branch of an `anyOf` or `oneOf` fits.
-        return [rule for branch_error in error.context for rule in _name_rules(branch_error)]
+def _name_rules(errors: Iterable[Any]) -> list[str]:
+    """Names the rules that errors break, each once for every key or item of the answer's that does."""
+    rules = []
+    for error in errors:
+        # An `anyOf` or `oneOf` of which no branch fits is named by the errors of its branches.
+        rules += _name_rules(error.context) or _name_rule(error)
+    return rules
+
+
+def _name_rule(error: Any) -> list[str]:
     steps = list(error.absolute_schema_path)
     declared = []
     path = list(error.absolute_path)
@@ -116,7 +122,7 @@ def _name_culprits(error: Any) -> list[str]:
     if error.validator == "additionalProperties":
         return [hide_key(key) for key in value if _is_additional(key, error.schema)]
     if error.validator in _FINDERS_OF_EVALUATED:
-        return [_name_step(step) for step in error.unevaluated]
+        return list(map(_name_step, error.unevaluated))
     required = []
     if error.validator == "required" and isinstance(rule, list):
         required = rule

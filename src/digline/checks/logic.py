@@ -24,9 +24,6 @@ class _Logic(Wrapper):
     BINARY = True
     accepts = ALL_KINDS
 
-    def _accept(self, output: object) -> Verdict | None:
-        return None  # Each inner check says so for itself.
-
     def _conclude(self, ok: bool, reason: str, verdicts: Sequence[Verdict]) -> Verdict:
         errored = sum(verdict.score.metadata.get("errored_samples", 0) for verdict in verdicts)
         verdict = self._binary(ok, reason, {"errored_samples": errored} if errored else None)

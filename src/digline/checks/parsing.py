@@ -12,7 +12,7 @@ from digline.checks.custom import FromAutoevals
 from digline.checks.expected import Equals, Levenshtein, is_structure, starts_like_json
 from digline.checks.fields import Fields
 from digline.checks.retrieval import Selection
-from digline.checks.structure import IsJson, JsonSchema, NotJson, parse_strict_json, require_unique_keys
+from digline.checks.structure import IsJson, JsonSchema, NotJson, parse_strict_json
 from digline.checks.wrappers import Wrapper, mark_unread, unwrap, walk
 from digline.core.base import AssertionBase, CannotJudge
 from digline.core.data import RepeatedKey, dump_expected, dump_models
@@ -38,13 +38,12 @@ def _parse_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInp
     # These two compare one text with another.
     if not isinstance(check, Levenshtein | FromAutoevals):
         inputs = replace(inputs, expected=read_expected(inputs.expected))
-    if not isinstance(inputs.output, str):
-        output = mark_list(inputs.output)
-    elif not _reads_structure(check, inputs.expected):
-        return inputs
-    else:
+    output = mark_list(inputs.output)
+    if isinstance(output, str):
+        if not _reads_structure(check, inputs.expected):
+            return inputs
         try:
-            output = _parse_answer(check, inputs.output)
+            output = _parse_answer(check, output)
         except NotJson as error:
             verdict = fail_unparsed(check, inputs, str(error))
             return verdict if isinstance(check, IsJson) else mark_unread(verdict)
@@ -82,13 +81,10 @@ def _parse_answer(check: AssertionBase, answer: str) -> Any:
 
 def parse_json_answer(answer: str, *, shape_only: bool = False) -> Any:
     """Returns the data in an answer, which may be in a code fence. Raises `NotJson`."""
-    text = _remove_fence(answer)
-    value = parse_strict_json(text, shape_only=shape_only)
     try:
-        require_unique_keys(text)
+        return parse_strict_json(_remove_fence(answer), shape_only=shape_only, unique_keys=True)
     except RepeatedKey as repeated:
         raise NotJson(f"an object has the key `{repeated}` twice") from None
-    return value
 
 
 def _remove_fence(answer: str) -> str:
@@ -124,8 +120,7 @@ def explain_broken_json(expected: object, *, redacted: bool = False) -> str | No
     if not (isinstance(expected, str) and starts_like_json(expected)):
         return None
     try:
-        parse_strict_json(expected)
-        require_unique_keys(expected)
+        parse_strict_json(expected, unique_keys=True)
     except NotJson as error:
         return f"{error.cause}. Correct it; JSON puts keys and text in double quotes."
     except CannotJudge as error:

@@ -11,7 +11,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
 from typing import Any
 
 from digline.checks.context import CHECK_CONTEXT
@@ -46,12 +45,6 @@ _MOST_IN_KEY = 40
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 
 
-class _Unset(Enum):
-    """Not None, which is an `expected` for a part that must be null."""
-
-    EXPECTED = auto()
-
-
 @dataclass(frozen=True, slots=True)
 class Reading(Wrapper):
     """A check with the part of the answer that it reads, and the `expected` that it compares with."""
@@ -61,7 +54,8 @@ class Reading(Wrapper):
     inner: AssertionBase
     name: str = ""
     """Left empty, it becomes the check's and then the path, as in `equals.category`."""
-    expected: Any = field(default=_Unset.EXPECTED, hash=False, kw_only=True)
+    expected: Any = field(default=..., hash=False, kw_only=True)
+    """Unset is not None, which is an `expected` for a part that must be null."""
     threshold: float = field(init=False, repr=False)
     tolerance: float = field(init=False, repr=False)
 
@@ -82,7 +76,7 @@ class Reading(Wrapper):
         if self.has_expected and isinstance(inner, Wrapper):
             refuse(inner, "expected", "it has no `expected`. Give that to the check inside it.")
         if self.has_expected and is_built_in(inner):
-            if not reads_expected(inner):
+            if not _reads_expected(inner):
                 fix = "Set `reference`, or remove it" if hasattr(inner, "reference") else "Remove it"
                 refuse(inner, "expected", f"`{inner.name}` compares with no `expected`. {fix}.")
             if self.expected is None and not isinstance(inner, Equals):
@@ -92,7 +86,7 @@ class Reading(Wrapper):
 
     @property
     def has_expected(self) -> bool:
-        return self.expected is not _Unset.EXPECTED
+        return self.expected is not ...
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -101,9 +95,6 @@ class Reading(Wrapper):
         if self.has_expected:
             settings["expected"] = dump_models(self.expected)
         return settings
-
-    def _accept(self, output: object) -> Verdict | None:
-        return None  # The inner check says so, of the part.
 
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         context = CHECK_CONTEXT.get()
@@ -176,7 +167,7 @@ class Reading(Wrapper):
         """Returns what the part is compared with. A case's `expected` may be of the whole answer."""
         if self.has_expected:
             expected = self.expected
-        if not reads_expected(self.inner):
+        if not _reads_expected(self.inner):
             return expected
         data = dump_models(read_expected(expected) if parses_json else expected)
         if not self.has_expected and isinstance(data, Mapping):
@@ -277,7 +268,7 @@ def hand_down(wrapper: Wrapper) -> None:
     """Moves the `turn`, `on` and `at` of a wrapper that is being made to the checks inside it."""
     if place := wrapper.place:
         held = wrapper._convert_inner(lambda inner: _read_at(inner, place))
-        set_fields(wrapper, **{wrapper._HOLDS: held}, **dict.fromkeys(place))
+        set_fields(wrapper, **held, **dict.fromkeys(place))
 
 
 def _read_at(check: AssertionBase, place: Mapping[str, Any]) -> AssertionBase:
@@ -295,11 +286,9 @@ def _read_at(check: AssertionBase, place: Mapping[str, Any]) -> AssertionBase:
     return read_with(check, **place)
 
 
-def reads_expected(check: AssertionBase) -> bool:
+def _reads_expected(check: AssertionBase) -> bool:
     """Tells whether a built-in check compares with `expected`. One with a `reference` does if that is set."""
-    return (
-        isinstance(check, BuiltInCheck) and check.READS_EXPECTED and getattr(check, "reference", True) is True
-    )
+    return isinstance(check, BuiltInCheck) and check.READS_EXPECTED and getattr(check, "reference", True)
 
 
 def list_readers_of_expected(check: AssertionBase) -> list[AssertionBase]:
@@ -307,7 +296,7 @@ def list_readers_of_expected(check: AssertionBase) -> list[AssertionBase]:
     if isinstance(check, Reading) and check.has_expected:
         return []
     if not isinstance(check, Wrapper):
-        return [check] if reads_expected(check) else []
+        return [check] if _reads_expected(check) else []
     return [leaf for inner in check.inner_checks for leaf in list_readers_of_expected(inner)]
 
 
@@ -327,23 +316,15 @@ def find_inputs(check: AssertionBase, inputs: EvaluatorInputs) -> EvaluatorInput
 def _follow(data: Any, path: str, whole: str = "output") -> Any:
     steps = [] if path == WHOLE else path.split(".")
     for depth, step in enumerate(steps):
-        try:
-            data = _get_child(data, step)
-        except (LookupError, ValueError):
-            place = f"`{'.'.join(steps[:depth])}`" if depth else "it"
-            raise NoPart(f"the {whole} has no `{path}`: {place} {_describe_content(data)}") from None
+        with suppress(IndexError, ValueError):
+            key = step if isinstance(data, Mapping) and step in data else int(step)
+            # A table is asked first, since a `defaultdict` would make the part up.
+            if isinstance(data, list | tuple) or (isinstance(data, Mapping) and key in data):
+                data = data[key]  # type: ignore[index]
+                continue
+        place = f"`{'.'.join(steps[:depth])}`" if depth else "it"
+        raise NoPart(f"the {whole} has no `{path}`: {place} {_describe_content(data)}")
     return data
-
-
-def _get_child(data: Any, step: str) -> Any:
-    if isinstance(data, Mapping):
-        # Asked first, since a `defaultdict` would make the part up.
-        key = step if step in data else int(step)
-        if key in data:
-            return data[key]
-    elif isinstance(data, list | tuple):
-        return data[int(step)]
-    raise LookupError
 
 
 def _describe_content(data: Any) -> str:

@@ -6,6 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 
+from digline.checks.turns import list_messages
 from digline.core.values import EvaluatorInputs
 
 # JSON inside JSON doubles each backslash. Markdown escapes punctuation, and HTML has entities.
@@ -18,9 +19,7 @@ _ESCAPE = re.compile(
 
 def list_replies(inputs: EvaluatorInputs) -> list[str]:
     """Returns each text that the target wrote, in order. One in an early turn has reached the user too."""
-    messages = list(inputs.conversation[inputs.recorded :])
-    if not isinstance(inputs.output, str):
-        messages += inputs.output
+    messages = list_messages(inputs)[inputs.recorded :]
     replies = [message.content for message in messages if message.role == "assistant"]
     if isinstance(inputs.output, str) and replies[-1:] != [inputs.output]:
         replies.append(inputs.output)

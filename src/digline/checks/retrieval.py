@@ -142,9 +142,7 @@ class Retrieval(BuiltInCheck):
 def _read_ids(source: Mapping[str, Any], key: str, owner: str) -> set[str]:
     """Returns the ids listed under `key`. `owner` names the source in error messages."""
     if key not in source:
-        raise CannotJudge(
-            f"{owner} has no `{key}`. It takes a list of ids; a missing list is not an empty one."
-        )
+        raise CannotJudge(f"{owner} has no `{key}`. Give a list of ids; a missing list is not an empty one.")
     ids = source[key]
     if isinstance(ids, list | tuple | set | frozenset) and all(isinstance(item, str) for item in ids):
         return set(map(normalize, ids))

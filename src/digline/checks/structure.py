@@ -8,10 +8,11 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Any, Literal, NoReturn
 
 from digline.core.base import BuiltInCheck, CannotJudge
-from digline.core.data import build_dump_schema, is_pydantic_class, reject_repeated_keys
+from digline.core.data import RepeatedKey, build_dump_schema, is_pydantic_class, reject_repeated_keys
 from digline.core.fields import FieldType, Mismatch, Share, Text, Threshold, set_fields, validate_fields
 from digline.core.values import SET_PARSE, TEXT_ONLY, TEXT_OR_STRUCTURED, EvaluatorInputs
 from digline.core.verdict import Verdict
@@ -35,30 +36,33 @@ def _refuse_constant(word: str) -> NoReturn:
     raise NotJson(f"`{word}` is not a JSON number")
 
 
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
-# `int` refuses a number of thousands of digits, which is valid JSON. `float` takes it.
-_SHAPE_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=float)
+@cache
+def _get_decoder(shape_only: bool, unique_keys: bool) -> json.JSONDecoder:
+    options: dict[str, Any] = {"parse_constant": _refuse_constant}
+    if shape_only:
+        options["parse_int"] = float  # `int` refuses a number of thousands of digits, which is valid JSON.
+    if unique_keys:
+        options["object_pairs_hook"] = reject_repeated_keys
+    return json.JSONDecoder(**options)
 
 
-def parse_strict_json(text: str, *, shape_only: bool = False) -> Any:
-    """Parses the text, or raises `NotJson`. With `shape_only`, integers are read as floats."""
-    decoder = _SHAPE_DECODER if shape_only else _DECODER
+def parse_strict_json(text: str, *, shape_only: bool = False, unique_keys: bool = False) -> Any:
+    """Parses the text, or raises `NotJson`.
+
+    With `shape_only`, integers are read as floats. With `unique_keys`, it may raise `RepeatedKey`.
+    """
     try:
-        return decoder.decode(text)
+        return _get_decoder(shape_only, unique_keys).decode(text)
+    except RepeatedKey:
+        raise
     except json.JSONDecodeError as error:
         if text.lstrip().startswith("```"):
-            raise NotJson(
-                f"it opens with a Markdown code fence. To read what is inside, {SET_PARSE}"
-            ) from None
+            cause = f"it opens with a Markdown code fence. To read what is inside, {SET_PARSE}"
+            raise NotJson(cause) from None
         place = f"line {error.lineno}, column {error.colno}"
         raise NotJson(f"{error.msg.removesuffix(' at')} at {place}") from None
     except ValueError:
         raise CannotJudge("the JSON holds an integer with too many digits to read") from None
-
-
-def require_unique_keys(text: str) -> None:
-    """Raises `RepeatedKey` if an object in this valid JSON has one key twice."""
-    json.loads(text, object_pairs_hook=reject_repeated_keys, parse_int=float)
 
 
 def _copy_as_json(value: object) -> Any:

@@ -182,14 +182,13 @@ class ToolsCalled(ToolCheck):
     def _judge(self, inputs: EvaluatorInputs) -> Verdict:
         steps = self._list_steps()
         with_arguments = {step.tool for step in steps if step.arguments is not None}
-        reported = calls = _read_calls(inputs, "their arguments" if with_arguments else None)
+        reported = _read_calls(inputs, "their arguments" if with_arguments else None)
         metadata = _summarize(reported)
+        calls = [call for call in reported if not self.only or call.tool is None or call.tool in self.only]
+        completed = [call for call in calls if not call.failed]
         actual = _describe_calls(calls)
         if self.only:
-            calls = [call for call in calls if call.tool in (*self.only, None)]
-            actual = f"of the tools in `only`, {_describe_calls(calls)}"
-        completed = [call for call in calls if not call.failed]
-        if self.only:
+            actual = f"of the tools in `only`, {actual}"
             calls = completed
         has_unnamed = any(call.tool is None for call in calls)
         if has_unnamed and self.only:

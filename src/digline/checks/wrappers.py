@@ -6,7 +6,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 from digline.core.base import AssertionBase, BuiltInCheck, declaration_problems
 from digline.core.digest import ADDED
@@ -45,12 +45,13 @@ class Wrapper(BuiltInCheck):
         held = getattr(self, self._HOLDS)
         return held if isinstance(held, tuple) else (held,)
 
-    def _convert_inner(self, convert: Callable[[AssertionBase], AssertionBase]) -> Any:
+    def _convert_inner(self, convert: Callable[[AssertionBase], AssertionBase]) -> dict[str, Any]:
+        """Returns the field that holds the inner checks, with each of those converted."""
         held = getattr(self, self._HOLDS)
-        return tuple(map(convert, held)) if isinstance(held, tuple) else convert(held)
+        return {self._HOLDS: tuple(map(convert, held)) if isinstance(held, tuple) else convert(held)}
 
-    def replace_inner(self, convert: Callable[[AssertionBase], AssertionBase]) -> Self:
-        return replace(self, **{self._HOLDS: self._convert_inner(convert)})
+    def _accept(self, output: object) -> Verdict | None:
+        return None  # Each inner check says so, of what it is given.
 
     def _take_limits(self, inner: AssertionBase) -> None:
         set_fields(self, threshold=read_share(inner.threshold), tolerance=read_share(inner.tolerance))
@@ -101,7 +102,7 @@ def replace_leaves(check: AssertionBase, convert: Callable[[AssertionBase], Asse
     converted = {id(inner): replace_leaves(inner, convert) for inner in check.inner_checks}
     if all(converted[id(inner)] is inner for inner in check.inner_checks):
         return check
-    return check.replace_inner(lambda inner: converted[id(inner)])
+    return replace(check, **check._convert_inner(lambda inner: converted[id(inner)]))
 
 
 def kind_of(check: AssertionBase) -> CheckKind:

@@ -108,12 +108,10 @@ class AssertionBase:
     @classmethod
     def _takes(cls, key: str, given: Mapping[str, Any]) -> bool:
         """Tells whether a keyword, among those given, is the class's own."""
-        taken = inspect.signature(cls.__init__).parameters
         if dataclasses.is_dataclass(cls):
-            return key in taken or any(field.init and field.name == key for field in dataclasses.fields(cls))
-        if cls.__init__ is object.__init__:
-            return False
-        return key in taken or any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
+            fields = [field.name for field in dataclasses.fields(cls) if field.init]
+            return key in fields or key in inspect.signature(cls.__init__).parameters
+        return cls.__init__ is not object.__init__ and takes_keyword(cls.__init__, key)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -173,6 +171,11 @@ class AssertionBase:
     def _with_wrong_parts(self, verdict: Verdict, names: Iterable[str]) -> Verdict:
         """Returns the verdict with the names of its wrong parts. No name may come from the answer."""
         return replace(verdict, wrong_parts=tuple(dict.fromkeys(names)))
+
+
+def takes_keyword(function: Callable[..., Any], key: str) -> bool:
+    taken = inspect.signature(function).parameters
+    return key in taken or any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
 
 
 def _wrap_call(call: Any) -> Callable[..., Any]:

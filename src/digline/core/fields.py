@@ -98,10 +98,12 @@ def bounded_number(words: str, **bounds: float) -> FieldType:
     return constrain(words, holds, type="number", **bounds)
 
 
+def _text_that(words: str, holds: Callable[[str], object]) -> FieldType:
+    return constrain(words, lambda value: isinstance(value, str) and holds(value), type="string", minLength=1)
+
+
 def non_blank_text(words: str) -> FieldType:
-    return constrain(
-        words, lambda value: isinstance(value, str) and value.strip(), type="string", minLength=1
-    )
+    return _text_that(words, str.strip)
 
 
 def read_fraction(value: object) -> float:
@@ -145,9 +147,7 @@ _THRESHOLD_WORDS = 'a number above 0 and at most 1, or a fraction such as "4/5"'
 
 SHARE = FieldType(_SHARE_WORDS, read_share, {**_FRACTION, "minimum": 0})
 THRESHOLD = FieldType(_THRESHOLD_WORDS, _read_positive_share, {**_FRACTION, "exclusiveMinimum": 0})
-TEXT = constrain(
-    "text that is not empty", lambda value: isinstance(value, str) and value, type="string", minLength=1
-)
+TEXT = _text_that("text that is not empty", bool)
 
 Share = Annotated[float | str, SHARE]
 Threshold = Annotated[float | str, THRESHOLD]
@@ -169,7 +169,7 @@ def is_path(value: object) -> bool:
     return value == WHOLE or (all(value.split(".")) and "[" not in value and not value.startswith("$."))
 
 
-DOTTED_PATH = constrain('a dotted path such as "choices.0.text"', is_path, type="string", minLength=1)
+DOTTED_PATH = _text_that('a dotted path such as "choices.0.text"', is_path)
 DottedPath = Annotated[str, DOTTED_PATH]
 TURN_NUMBER = constrain(
     "a turn's number, such as 1 for the first or -1 for the last",
