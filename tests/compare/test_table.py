@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from digline.compare.table import Table
 from digline.compare.text import describe_cells, list_headlines
 from digline.gate.stats import compare_paired
 from digline.report import render
@@ -117,3 +118,14 @@ def test_long_names_keep_the_part_that_tells_them_apart():
     sonnet, haiku, short = shorten_apart([f"{start}sonnet-4-v1:0", f"{start}haiku-4-v1:0", "gpt-4.1"])
     assert "sonnet" in sonnet and "haiku" in haiku and short == "gpt-4.1"
     assert max(len(sonnet), len(haiku)) <= 40
+
+
+def test_a_green_run_works_out_its_table_only_if_it_is_shown(project, monkeypatch):
+    project.suite()
+    project.promote()
+    tables = []
+    monkeypatch.setattr("digline.report.model.compare", lambda sides: tables.append(sides) or Table())
+    assert project.run().status == 0
+    assert not tables
+    project.run("-v", "--digline-report=report.json")
+    assert len(tables) == 1

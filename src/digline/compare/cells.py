@@ -60,8 +60,7 @@ class Amounts:
             self.median, self.p95 = twentieths[9], twentieths[18]
 
 
-@dataclass(frozen=True, slots=True)
-class Measured:
+class Measured(NamedTuple):
     """A budget's mean measurement, and its difference from the first side."""
 
     budget: CheckSpec
@@ -188,11 +187,14 @@ class ColumnScorer:
             whole = Tally.average([judged[case] for case in cases])
             cell = cells[group] = Cell(whole.score, len(cases))
             paired = [case for case in cases if case in before]
-            cell.difference = _compare_pairs((before[case].score, now[case].score) for case in paired)
+            scores, rates = [], []
+            for case in paired:
+                scores.append((before[case].score, now[case].score))
+                rates.append((before[case].pass_rate, now[case].pass_rate))
+            cell.difference = _compare_pairs(scores)
             # An approved answer never loses to itself, so an equally good system would seem to pass less.
             if shared is None or shared.scores_quality:
                 cell.pass_rate = whole.pass_rate
-                rates = [(before[case].pass_rate, now[case].pass_rate) for case in paired]
                 cell.pass_difference = _compare_pairs(rates)
             if shared and shared.measure:
                 amounts = {case: self._side.measure(case, shared) for case in cases}
@@ -222,7 +224,7 @@ class ColumnScorer:
                 judged[case] = Tally.average(all_ours)
             if ours:
                 before[case], now[case] = Tally.average(theirs), Tally.average(ours)
-            elif self._side.has_run(case, of_case):
+            elif self._side.list_results(case, of_case):
                 unpaired.append(case)
         if before:
             self.unpaired_cases.update(unpaired)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from digline.compare.cells import Cell
-from digline.compare.sides import Side
+from digline.compare.sides import Side, select_counted
 from digline.compare.table import compare
 from digline.core.verdict import DECIMALS
 from digline.gate.baseline import Figure, Figures, name_model
@@ -13,7 +13,7 @@ _DOLLAR_DECIMALS = 9
 
 
 def measure_figures(side: Side, reported_config: Mapping[str, Any]) -> Figures:
-    counted = [case for case, spec in side.config.cases.items() if spec.is_counted]
+    counted = select_counted(side.config)
     figures = Figures(cases=sum(map(bool, side.scored.values())), suite_cases=len(counted))
     figures.model = name_model(side.config, reported_config)
     for line in compare([side]).lines:
@@ -32,6 +32,9 @@ def measure_figures(side: Side, reported_config: Mapping[str, Any]) -> Figures:
 
 
 def _make_figure(cell: Cell) -> Figure:
-    pass_rate = None if cell.pass_rate is None else round(cell.pass_rate, DECIMALS)
-    amount = round(cell.measured.mean, _DOLLAR_DECIMALS) if cell.measured else None
-    return Figure(round(cell.value, DECIMALS), cell.cases, pass_rate, cell.missing, amount)
+    figure = Figure(round(cell.value, DECIMALS), cell.cases, lacks=cell.missing)
+    if cell.pass_rate is not None:
+        figure.pass_rate = round(cell.pass_rate, DECIMALS)
+    if cell.measured:
+        figure.amount = round(cell.measured.mean, _DOLLAR_DECIMALS)
+    return figure

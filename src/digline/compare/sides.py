@@ -13,7 +13,7 @@ from digline.core.verdict import at_least, status_of
 from digline.gate.baseline import Baseline, BaselineEntry, Figures
 from digline.gate.decide import fail_on_any_sample
 from digline.gate.rows import Row
-from digline.gate.spec import CheckSpec, GateConfig
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig
 from digline.gate.stats import Scored, Tally, mean
 from digline.run.results import CaseResult, CheckResult
 
@@ -52,8 +52,8 @@ class Side:
         """Takes a run's results, with the rows that the gate made of them."""
         counted = {}
         scored = {}
-        for case, spec in config.cases.items():
-            if spec.is_counted and case in results:
+        for case in select_counted(config):
+            if case in results:
                 counted[case] = results[case]
                 scored[case] = _select_scored(config, case, results[case])
         return cls(config, scored, config.samples, config.classes, environment, counted, rows)
@@ -85,17 +85,17 @@ class Side:
     @classmethod
     def of_whole_baseline(cls, baseline: Baseline) -> Self:
         """Takes all its entries, under its own rules."""
-        counted = [case for case, spec in baseline.config.cases.items() if spec.is_counted]
-        return cls.of_baseline(baseline, baseline.config, counted)
+        return cls.of_baseline(baseline, baseline.config, select_counted(baseline.config))
 
-    def has_run(self, case: str, checks: Iterable[CheckSpec]) -> bool:
-        """Tells whether any of these checks ran on the case."""
-        return case in self.results and any(check.key in self.results[case].checks for check in checks)
+    def list_results(self, case: str, checks: Iterable[CheckSpec]) -> list[CheckResult]:
+        """Returns the results of those of these checks that ran on the case."""
+        if case not in self.results:
+            return []
+        ran = self.results[case].checks
+        return [ran[check.key] for check in checks if check.key in ran]
 
     def has_error(self, case: str, checks: Iterable[CheckSpec]) -> bool:
-        """Tells whether any of these checks ran on the case and could not judge it."""
-        ran = self.results[case].checks if case in self.results else {}
-        return any(check.key in ran and ran[check.key].score is None for check in checks)
+        return any(result.score is None for result in self.list_results(case, checks))
 
     def tally_fair_samples(self, scored: Scored, check: CheckSpec) -> Tally:
         """Returns the mean score and the pass rate of the fair samples."""
@@ -126,8 +126,9 @@ class Side:
         """Returns the cost or the latency of each fair sample, by case."""
         by_case = {}
         for case in self.scored:
-            fair_samples = 1 if case in self.results and self.results[case].adaptive else self.samples
-            fair = self._find_amounts(case, measure)[:fair_samples]
+            fair = self._find_amounts(case, measure)[: self.samples]
+            if case in self.results and self.results[case].adaptive:
+                fair = fair[:1]
             if known := [amount for amount in fair if amount is not None]:
                 by_case[case] = known
         return by_case
@@ -142,6 +143,10 @@ class Side:
             if check.measure == measure and check.key in self.scored[case]:
                 return self.scored[case][check.key].measured
         return ()
+
+
+def select_counted(config: GateConfig) -> dict[str, CaseSpec]:
+    return {case: spec for case, spec in config.cases.items() if spec.is_counted}
 
 
 def find_figures(baseline: Baseline, key: str | None) -> Figures | None:

@@ -16,7 +16,7 @@ from itertools import chain
 from typing import get_args
 
 from digline.compare.cells import Cell, CellsByGroup, ColumnScorer, Finding, LineKind, Subject
-from digline.compare.sides import Side
+from digline.compare.sides import Side, select_counted
 from digline.gate.stats import ALPHA, PairedDifference, adjust_cases_to_settle, adjust_holm
 
 # Sides are measured one after another, so a slow minute or a cold start moves all of one side's latencies
@@ -133,7 +133,7 @@ def compare(sides: Sequence[Side]) -> Table:
     for side in sides:
         by_first_sample |= any(result.adaptive for result in side.results.values())
         ran.update(side.scored)
-        counted.update({case: spec for case, spec in side.config.cases.items() if spec.is_counted})
+        counted.update(select_counted(side.config))
 
     columns = []
     cells_by_column = []

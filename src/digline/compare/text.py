@@ -7,9 +7,10 @@ every column has a cell of a few lines. Both take a finding's words from `descri
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from digline.compare.cells import Amounts, Cell, Measured
+from digline.compare.cells import Amounts, Cell
 from digline.compare.table import Line, Table
 from digline.core.wording import format_dollars, format_milliseconds, join_names, pluralize
 from digline.gate.rows import format_amount
@@ -53,14 +54,16 @@ def describe_finding(line: Line, cell: Cell) -> FindingText:
     if others := cell.failed_rows - len(rows):
         rows.insert(0, pluralize(others, "row"))
     failed = f"{' and '.join(rows)} failed"
+    words = _AMOUNT_WORDS.get((line.kind, cell.finding or ""), cell.finding or "")
+    if cell.is_edited and rows:
+        return FindingText(f"{INCOMPARABLE}, {failed}", "worse")
     if cell.is_edited:
-        return FindingText(f"{INCOMPARABLE}, {failed}", "worse") if rows else FindingText(INCOMPARABLE)
-    if cell.finding == "worse" or cell.finding == "better":
-        words = _AMOUNT_WORDS.get((line.kind, cell.finding), cell.finding)
-        if cell.finding == "worse":
-            return FindingText(f"{words}, {failed}" if cell.failed_within_limit else words, "worse")
-        if cell.failed_rows:
-            return FindingText(f"{words}, but {failed}", "better")
+        return FindingText(INCOMPARABLE)
+    if cell.finding == "worse":
+        return FindingText(f"{words}, {failed}" if cell.failed_within_limit else words, "worse")
+    if cell.finding == "better" and rows:
+        return FindingText(f"{words}, but {failed}", "better")
+    if cell.finding == "better":
         # The cases that it lacks tend to be the hard ones, so it does not stand out as a winner.
         return FindingText(words, "" if cell.missing else "better")
     if cell.failed_rows:
@@ -73,7 +76,7 @@ def describe_finding(line: Line, cell: Cell) -> FindingText:
             return FindingText("too many comparisons")
         if not (difference.interval and difference.interval[0] <= 0 <= difference.interval[1]):
             return FindingText("too few cases")
-    return FindingText(_UNDECIDED_WORDS.get(cell.finding or "", ""))
+    return FindingText(_UNDECIDED_WORDS.get(words, ""))
 
 
 def describe_coverage(cell: Cell) -> str:
@@ -153,42 +156,36 @@ def _format_figures(line: Line, cell: Cell) -> tuple[str, ...]:
         passed = f"{share} in limit" if cell.failed_within_limit else share
         if cell.pass_difference and (was := _format_share(cell.pass_difference.before)) != share:
             passed += f" (was {was})"
-    if cell.measured:
-        now, before, change, interval = _format_measured(cell.measured)
-    else:
-        now, before, change, interval = _format_score(line, cell)
+    now, before, change, interval = _format_numbers(line, cell)
     stale = "carried over" if cell.is_carried_over else ""
     return cases, passed, now, _add_aside(before, stale, _describe_pairs(cell)), change, interval
 
 
-def _format_score(line: Line, cell: Cell) -> tuple[str, ...]:
-    """Writes a score, its baseline, the change and its interval."""
-    difference = cell.difference
+def _format_numbers(line: Line, cell: Cell) -> tuple[str, ...]:
+    """Writes a score, its baseline, the change and its interval. A budget's are dollars or milliseconds."""
+    write: Callable[[float], str] = "{:.3f}".format
+    write_change = partial(_add_sign, write)
+    value, difference = cell.value, cell.difference
+    if cell.measured:
+        budget, value, difference = cell.measured
+        write = partial(format_amount, budget)
+        write_change = partial(_add_sign, partial(format_amount, budget, digits=2))
     if difference is None:
-        return f"{cell.value:.3f}", "", "", ""
-    change = f"{difference.change:+.3f}" if difference.change else "0"
-    interval = ""
+        return write(value), "", "", ""
+    change, interval = "0", ""
+    if difference.change:
+        change = write_change(difference.change)
     # With no case moved the interval has no width, which would read as certainty.
-    if difference.change or difference.wins or cell.finding == "too_close":
+    has_moved = difference.change or difference.wins
+    if cell.measured and has_moved:
+        interval = " to ".join(map(write_change, difference.interval or ()))
+    elif not cell.measured and (has_moved or cell.finding == "too_close"):
         interval = " to ".join(f"{end:+z.3f}" for end in clip_interval(line, difference))
-    return f"{cell.value:.3f}", f"{difference.before:.3f}", change, interval
+    return write(value), write(difference.before), change, interval
 
 
-def _format_measured(measured: Measured) -> tuple[str, ...]:
-    """Writes a budget's mean, baseline, change and interval in dollars or milliseconds."""
-    budget, difference = measured.budget, measured.difference
-    now = format_amount(budget, measured.mean)
-    if difference is None:
-        return now, "", "", ""
-
-    def write_change(change: float) -> str:
-        return ("-" if change < 0 else "+") + format_amount(budget, abs(change), digits=2)
-
-    before = format_amount(budget, difference.before)
-    if difference.ties == difference.pairs:
-        return now, before, "0", ""
-    change = write_change(difference.change) if difference.change else "0"
-    return now, before, change, " to ".join(map(write_change, difference.interval or ()))
+def _add_sign(write: Callable[[float], str], change: float) -> str:
+    return ("-" if change < 0 else "+") + write(abs(change))
 
 
 def _format_share(share: float) -> str:
@@ -260,11 +257,6 @@ def format_value(line: Line, value: float) -> str:
     return f"{value:,.{min(max(places, 0), 2)}f} ms"
 
 
-def _format_change(line: Line, change: float) -> str:
-    sign = "-" if change < 0 else "+"
-    return sign + format_value(line, abs(change))
-
-
 def describe_cells(line: Line) -> list[CellText]:
     return [_describe_cell(line, cell, is_first=place == 0) for place, cell in enumerate(line.cells)]
 
@@ -281,9 +273,10 @@ def _describe_cell(line: Line, cell: Cell | None, *, is_first: bool) -> CellText
         return CellText(value, "", FindingText(words, finding.tone), details)
     if difference is None or cell.finding in ("same", "about_same"):
         return CellText(value, "", finding, details)
-    ends = dict.fromkeys(_format_change(line, end) for end in clip_interval(line, difference))
+    write_change = partial(_add_sign, partial(format_value, line))
+    ends = dict.fromkeys(map(write_change, clip_interval(line, difference)))
     finding = FindingText(_add_aside(finding.words, " to ".join(ends)), finding.tone)
-    return CellText(value, _format_change(line, difference.change), finding, details)
+    return CellText(value, write_change(difference.change), finding, details)
 
 
 def _list_details(line: Line, cell: Cell) -> Iterator[str]:
@@ -387,11 +380,12 @@ def list_column_notes(table: Table) -> Iterator[str]:
         yield f"Scores of {all_names} leave out the samples that were taken to confirm a fall."
 
     columns_by_check: dict[str, list[str]] = {}
+    noun = "environment"
     for column in table.columns:
+        if column.name != column.environment:
+            noun = "run"
         for check in column.incomparable:
             columns_by_check.setdefault(check, []).append(column.name)
-    environments_differ = all(column.name == column.environment for column in table.columns)
-    noun = "environment" if environments_differ else "run"
     why = f"each {noun} was judged against its own approved answers, so the scores cannot be compared."
     for check, names in columns_by_check.items():
         has_line = any(line.name == check and line.kind == "check" for line in table.lines)

@@ -17,7 +17,7 @@ from digline.compare.figures import measure_figures
 from digline.compare.sides import Side, find_figures
 from digline.gate.baseline import Baseline, Difference, Figures, find_differences
 from digline.gate.renames import find_renames
-from digline.gate.spec import CaseSpec, GateConfig, SuiteInfo
+from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo
 from digline.run.masking import MASKER
 
 State = Literal["read", "deleted", "damaged", "newer", "not_promoted"]
@@ -162,7 +162,7 @@ def _find_edited(before: GateConfig, now: GateConfig) -> Iterator[str]:
             yield check.row_name
     for case_id in before.cases.keys() & now.cases.keys():
         old, new = before.cases[case_id].checks, now.cases[case_id].checks
-        if old != new or any(check.has_other_code(was) for was, check in zip(old, new, strict=True)):
+        if old != new or any(map(CheckSpec.has_other_code, new, old)):
             yield OWN_CHECKS
             return
 
@@ -181,6 +181,6 @@ def _count_case_changes(before: GateConfig, now: GateConfig, renames: Mapping[st
 def _is_edited(now: CaseSpec, before: CaseSpec) -> bool:
     if (now.is_counted, now.without) != (before.is_counted, before.without):
         return True
-    if any(check.has_other_code(was) for was, check in zip(before.checks, now.checks, strict=False)):
+    if any(map(CheckSpec.has_other_code, now.checks, before.checks)):
         return True
     return now.is_edit_of(before) or now.has_other_files(before)

@@ -11,7 +11,7 @@ from digline.core.data import to_data
 from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.baseline import Difference, Figure, Figures
 from digline.gate.rows import format_amount
-from digline.gate.spec import CheckSpec, SuiteInfo
+from digline.gate.spec import CheckSpec, GateConfig, SuiteInfo
 from digline.history.entries import History, HistoryEntry
 from digline.report.charts import Trend
 from digline.report.json import convert_difference, pick
@@ -62,7 +62,7 @@ class Series:
             text = f"~{text}"
         if figure.pass_rate is not None:
             text += f" ({_format_rate(figure.pass_rate)})"
-        if self.kind == "cost" and (rate := _find_share_in_budget(entry)) < 1:
+        if self.kind == "cost" and (rate := _find_share_in_budget(entry.config, entry.figures)) < 1:
             text += f" ({_format_rate(rate)})"
         if figure.lacks:
             text += f", {figure.cases:,} of {figure.cases + figure.lacks:,}"
@@ -75,11 +75,11 @@ class Series:
         return text
 
 
-def _find_share_in_budget(entry: HistoryEntry) -> float:
+def _find_share_in_budget(config: GateConfig, figures: Figures) -> float:
     """Returns the lowest pass rate of its cost budgets, which have no column but the cost's."""
     rates = [1.0]
-    for check in entry.config.checks:
-        figure = entry.figures.checks.get(check.row_name) if entry.figures else None
+    for check in config.checks:
+        figure = figures.checks.get(check.row_name)
         if check.measure == "cost_usd" and figure and figure.pass_rate is not None:
             rates.append(figure.pass_rate)
     return min(rates)
@@ -251,7 +251,7 @@ def build_history_document(history: History) -> dict[str, Any]:
         "uncommitted_changes": history.has_uncommitted_changes,
         "redacted": history.redacted,
         "notes": list(list_notes(history)),
-        "commits": [_convert_entry(entry) for entry in history.entries],
+        "commits": list(map(_convert_entry, history.entries)),
     }
 
 
@@ -268,7 +268,7 @@ def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
         "baseline_key": entry.key,
         "figures": entry.figures and _convert_figures(entry.figures),
         "carried_over": entry.is_carried_over,
-        "differences": [convert_difference(difference) for difference in entry.differences],
+        "differences": list(map(convert_difference, entry.differences)),
         **pick(entry, "prompt_edits", "earlier_edits", "case_changes", "edited_checks"),
     }
 

@@ -23,7 +23,7 @@ def render(
     if suffix not in SUFFIXES:
         raise ValueError(f"no report format has the suffix `{suffix}`. Choose from {join_names(SUFFIXES)}.")
     if suffix == ".html":
-        reports = [add_previews(report) for report in reports]
+        reports = list(map(add_previews, reports))
     visibility = redaction.Visibility(redact=redact, tool_arguments=suffix == ".html")
     visible = [redaction.redact(report, visibility) for report in reports]
     tables = [redaction.redact_side_by_side(table, visibility) for table in side_by_side]

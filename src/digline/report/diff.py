@@ -32,32 +32,25 @@ def word_diff(before: str, now: str) -> list[DiffSpan]:
         old, new = before.splitlines(keepends=True), now.splitlines(keepends=True)
     if len(old) * len(new) > _MOST_PAIRS:
         return [DiffSpan(before, now)]
-    from rapidfuzz.distance import Indel  # Here, so that a run with nothing to compare starts sooner.
+    from rapidfuzz.distance import Indel, Opcode  # Here, so that a run with nothing to compare starts sooner.
 
-    pieces = []
-    for opcode in Indel.opcodes(old, new):
-        old_text = "".join(old[opcode.src_start : opcode.src_end])
-        new_text = "".join(new[opcode.dest_start : opcode.dest_end])
-        pieces.append(DiffSpan(old_text, new_text))
+    opcodes = list(Indel.opcodes(old, new))
 
-    def is_changed(index: int) -> bool:
+    def is_changed(step: Opcode) -> bool:
         # A space between two changes joins them: a rewritten phrase reads better than its words one by one.
-        piece = pieces[index]
-        return piece.before != piece.now or (piece.now.isspace() and 0 < index < len(pieces) - 1)
+        is_space = "".join(new[step.dest_start : step.dest_end]).isspace()
+        return step.tag != "equal" or (is_space and step not in (opcodes[0], opcodes[-1]))
 
     spans = []
-    for _, run in groupby(range(len(pieces)), is_changed):
-        spans += _join_spans([pieces[index] for index in run])
+    for _, steps in groupby(opcodes, is_changed):
+        run = list(steps)
+        before = "".join(old[run[0].src_start : run[-1].src_end])
+        now = "".join(new[run[0].dest_start : run[-1].dest_end])
+        if before != now and before.endswith(" ") and now.endswith(" "):
+            spans += [DiffSpan(before[:-1], now[:-1]), DiffSpan(" ", " ")]
+        else:
+            spans.append(DiffSpan(before, now))
     return spans
-
-
-def _join_spans(run: list[DiffSpan]) -> list[DiffSpan]:
-    """Joins spans into one, and splits off as unchanged a space that ends both its sides."""
-    before = "".join(span.before for span in run)
-    now = "".join(span.now for span in run)
-    if before != now and before.endswith(" ") and now.endswith(" "):
-        return [DiffSpan(before[:-1], now[:-1]), DiffSpan(" ", " ")]
-    return [DiffSpan(before, now)]
 
 
 Piece = tuple[str, bool]

@@ -19,7 +19,7 @@ from digline.gate.rows import Row, format_amount, format_score
 from digline.gate.stats import Scored
 from digline.report import text
 from digline.report.breakdowns import count_confusion_cells, list_class_findings
-from digline.report.model import NO_CASE
+from digline.report.model import NO_CASE, NO_RESULT
 from digline.report.text import HEADLINE_CHARACTERS, format_grid, make_printable, to_one_line
 from digline.report.view import (
     ReportView,
@@ -118,7 +118,7 @@ def format_failures(
 ) -> tuple[list[str], bool]:
     """Returns a text for each of a suite's failures, and whether any had to be made compact."""
     failures = list(_leave_out_repeats(failures))
-    whole = [format_failure(failure) for failure in failures]
+    whole = list(map(format_failure, failures))
     if full:
         return whole, False
     failed = [failure for failure in failures if not failure.is_error and failure.case != RUN]
@@ -338,7 +338,7 @@ def _set_calls_side_by_side(view: RowView, made: Sequence[ToolCallView]) -> list
     if expected is None:
         return _format_calls(made)
     actual = _format_calls(made)
-    different = view.row.now.metadata.get(DIFFERENT_CALL) if view.row.now else None
+    different = (view.row.now or NO_RESULT).metadata.get(DIFFERENT_CALL)
     for place in range(len(made)):
         # A check that read only one turn's calls numbers them in another way.
         if different == [place + 1, len(made)]:

@@ -194,7 +194,7 @@ def _drop_nulls(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _drop_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
-        return [_drop_nulls(item) for item in value]
+        return list(map(_drop_nulls, value))
     return value
 
 
@@ -202,11 +202,12 @@ def _convert_row(view: RowView, choice: str | None) -> Json:
     row = view.row
     now = row.now or NO_RESULT
     before, score = text.format_scores(row)
-    wrong_arguments, missing_calls = [], []
-    for answer in view.case.evidence.answers:
-        wrong = find_wrong_arguments(now, answer)
-        wrong_arguments.append(wrong and wrong._asdict())
-        missing_calls.append(find_missing_calls(view.expected_calls or (), answer.tool_calls or ()))
+    wrong_arguments, missing_calls = {}, {}  # By sample.
+    for place, answer in enumerate(view.case.evidence.answers):
+        if wrong := find_wrong_arguments(now, answer):
+            wrong_arguments[place] = wrong._asdict()
+        if places := find_missing_calls(view.expected_calls or (), answer.tool_calls or ()):
+            missing_calls[place] = places
     missing = None
     if now.missing:
         ids = now.missing.by_sample or [()] * now.shown_sample + [now.missing.ids]
@@ -238,8 +239,8 @@ def _convert_row(view: RowView, choice: str | None) -> Json:
         "shown": now.shown_sample or None,
         "expectedCalls": view.expected_calls,
         "measuredOn": _convert_own_answer(view),
-        "wrongArguments": wrong_arguments if any(wrong_arguments) else None,
-        "missingCalls": missing_calls if any(missing_calls) else None,
+        "wrongArguments": wrong_arguments or None,
+        "missingCalls": missing_calls or None,
         "missing": missing,
         "movers": [(moved.case, moved.before, moved.now) for moved in row.moved_cases] or None,
         "metadata": metadata or None,

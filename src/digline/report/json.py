@@ -33,8 +33,8 @@ def build_document(reports: Sequence[ReportView], side_by_side: Sequence[SideByS
     return {
         "format": FORMAT,
         "verdict": find_run_outcome(reports),
-        "suites": [convert_suite(report) for report in reports],
-        "side_by_side": [_convert_side_by_side(runs) for runs in side_by_side],
+        "suites": list(map(convert_suite, reports)),
+        "side_by_side": list(map(_convert_side_by_side, side_by_side)),
     }
 
 
@@ -63,13 +63,13 @@ def convert_suite(report: ReportView) -> Json:
         "changes": {change: changes[change] for change in get_args(Change)},
         "notes": [*report.notes, *report.power],
         "causes": list(report.causes),
-        "differences": [convert_difference(difference) for difference in report.differences],
+        "differences": list(map(convert_difference, report.differences)),
         "spend": spend,
         "scores": _convert_scores(report.scores),
         "changed_answers": list(report.changed_answers),
-        "fields": [_convert_field(field) for field in chain(*measure_fields(report.rows).values())],
+        "fields": list(map(_convert_field, chain(*measure_fields(report.rows).values()))),
         "rows": [convert_row(report.view_row(row)) for row in report.rows],
-        "class_tables": [_convert_class_table(table) for table in find_class_tables(report)],
+        "class_tables": list(map(_convert_class_table, find_class_tables(report))),
         "cases": {name: _convert_case(case) for name, case in report.cases_with_text.items()},
     }
 
@@ -99,16 +99,16 @@ def convert_row(view: RowView) -> Json:
         "accepted": row.accepted,
         "why": row.why,
         "details": list(row.details),
-        "status": now.status if row.now else None,
+        "status": row.now and row.now.status,
         "score": score,
-        "baseline_status": row.before.status if row.before else None,
+        "baseline_status": row.before and row.before.status,
         "baseline_score": before,
         "threshold": get_threshold(row),
-        "tolerance": row.tolerance if row.check else None,
+        "tolerance": row.check and row.tolerance,
         "interval": to_data(row.interval, _drop_non_finite),
         "reason": view.reason,
         "samples": list(now.samples),
-        "baseline_samples": list(row.before.samples) if row.before else [],
+        "baseline_samples": list((row.before or NO_RESULT).samples),
         "errored_samples": now.errored,
         "measured": [] if row.is_run_wide else list(now.measured),
         "metadata": to_data(now.metadata, _drop_non_finite),
@@ -138,7 +138,7 @@ def _convert_class_table(shared: SharedFigure) -> Json:
         **pick(shared, "check", "group"),
         "rows": [row.name for row in shared.rows],
         "not_judged": table.not_judged,
-        "classes": [_convert_class(score) for score in table.classes],
+        "classes": list(map(_convert_class, table.classes)),
         "confusions": _pick_of_all(table.confusions, "expected", "predicted", "cases", "change", "example"),
     }
 

@@ -204,7 +204,7 @@ def build_report(
     found = {topic: list(sentences) for topic, sentences in topics.items()}
     return SuiteReport(
         info,
-        tuple(note_missing_input(row) for row in rows),
+        tuple(map(note_missing_input, rows)),
         cases=cases,
         differences=list_run_differences(lookup.baseline, config, results),
         causes=tuple(dict.fromkeys(causes)),
@@ -243,11 +243,17 @@ def _describe_renames(info: SuiteInfo, gate: Gate, folder: Path) -> Iterator[str
     sentence = f"The old entries hold for {count}: {'; '.join(renames[:3])}{more}."
     if not (gate.promoting or gate.mode.accept_suite_changes or gate.lookup.borrowed):
         node_id = f"{format_path(folder / info.file)}::{format_item_id(RUN, BASELINE_ROW)}"
-        words = ["pytest", node_id, "--digline-promote"]
-        if info.environments:
-            words.append(f"--digline-env={info.environment}")
-        sentence += f" To accept the suite as it is now, with no call, run `{join_command(words)}`."
+        command = format_pytest_run(info, node_id, "--digline-promote")
+        sentence += f" To accept the suite as it is now, with no call, run `{command}`."
     yield sentence
+
+
+def format_pytest_run(info: SuiteInfo, selection: str, flag: str) -> str:
+    """Returns the pytest command that runs a file or an item with a flag, in this environment."""
+    words = ["pytest", selection, flag]
+    if info.environments:
+        words.append(f"--digline-env={info.environment}")
+    return join_command(words)
 
 
 def _describe_costs_left_out(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:

@@ -23,7 +23,7 @@ from digline.gate.promotion import Obstacle, may_clear_others
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.gate.top_up import find_thin_rows
-from digline.report.model import NamedRun, SuiteReport
+from digline.report.model import NamedRun, SuiteReport, format_pytest_run
 from digline.report.row_names import name_for_command
 from digline.report.text import to_one_line
 from digline.run.node_ids import format_item_id
@@ -87,7 +87,7 @@ def next_step(
     item: FailedItem | None = None,
 ) -> list[NextStep]:
     """Returns the ways to accept these rows of a report, from the stored run wherever that can be done."""
-    if report.is_diff or not any(is_acceptable_failure(row) for row in rows):
+    if report.is_diff or not any(map(is_acceptable_failure, rows)):
         return []
     steps = []
     if in_ci:
@@ -155,7 +155,7 @@ def _format_item_command(
     flags = [*item.flags, *item.item_flags]
     if run:
         # Only `--row` names exactly what may turn green.
-        if in_ci or any(may_clear_others(row) for row in rows):
+        if in_ci or any(map(may_clear_others, rows)):
             return format_accept_command(report, run, [row.label for row in rows])
         if item.can_replay:
             flags = [*_list_replay_flags(run), *flags]
@@ -189,7 +189,7 @@ def describe_thin_entries(spec: SuiteSpec, lookup: BaselineLookup, path: str) ->
     count = sum(map(len, find_thin_rows(spec.config, lookup).values()))
     if not count:
         return []
-    entries = "1 thin entry" if count == 1 else f"{count:,} thin entries"
+    entries = pluralize(count, "thin entry", "thin entries")
     return [
         f"The baseline has {entries}, with too few samples, or no record of what was wrong. "
         f"To measure only those, run `{format_suite_command(spec, path, '--digline-top-up')}`."
@@ -198,10 +198,7 @@ def describe_thin_entries(spec: SuiteSpec, lookup: BaselineLookup, path: str) ->
 
 def format_suite_command(spec: SuiteSpec, path: str, flag: str) -> str:
     """Returns the pytest command that runs this suite and environment with a flag."""
-    words = ["pytest", path, flag]
-    if spec.info.environments:
-        words.append(f"--digline-env={spec.info.environment}")
-    return to_one_line(join_command(words))
+    return to_one_line(format_pytest_run(spec.info, path, flag))
 
 
 def list_choices(report: SuiteReport) -> dict[str, str]:

@@ -23,6 +23,8 @@ _MOST_NAMES = 5
 _MOST_FIELDS = 12
 _MOST_SCORE_LINES = 20
 
+_RowWriter = Callable[[Row], str]
+
 
 def format_brief_summary(report: ReportView, label: str, remarks: Sequence[str]) -> Iterator[str]:
     """Yields a green run's counts and spend, and a third line if its reader has something to do or to doubt.
@@ -71,7 +73,6 @@ def format_summary(
     `verbose` lists every row and group. `diffs` adds each changed prompt's diff, and `full` all of it.
     Without `tables`, the scores and the accuracy by field are left out.
     """
-    yield _format_headline(report, label)
     lines = [text.format_spend(report.spend)]
     for cause in report.causes:
         lines.append(f"cause: {cause}")
@@ -80,29 +81,24 @@ def format_summary(
             lines.append(format_difference(difference, full, "  "))
         else:
             lines.append(text.describe_difference(difference))
-    lines += _list_findings(report, verbose, tables)
-    for line in lines:
-        for part in make_printable(line).split("\n"):
-            yield f"  {part}".rstrip()
-
-
-def _list_findings(report: ReportView, verbose: bool, tables: bool) -> Iterator[str]:
-    yield from _count_worse_rows(report, verbose)
-    yield from _list_dips(report, verbose)
-    known = find_known_failures(report.rows)
-    yield from _list_rows(report, known, "accepted as failing", _format_change, verbose)
+    lines += _count_worse_rows(report, verbose)
+    lines += _list_dips(report, verbose)
+    lines += _list_rows(report, find_known_failures(report.rows), "accepted as failing", verbose)
     if verbose:
         scored = [row for row in report.rows if row.now and row.now.score is not None]
-        yield from _list_rows(report, scored, "scored", _format_change, verbose)
+        lines += _list_rows(report, scored, "scored", verbose)
     if tables:
-        yield from _list_scores(report.scores, verbose)
+        lines += _list_scores(report.scores, verbose)
     if changed := _describe_changed_answers(report):
-        yield changed
+        lines.append(changed)
     if tables:
-        yield from _list_field_accuracy(report.rows)
-    yield from report.notes
+        lines += _list_field_accuracy(report.rows)
+    lines += report.notes
     if verbose:
-        yield from report.power
+        lines += report.power
+    yield _format_headline(report, label)
+    for line in make_printable("\n".join(lines)).split("\n"):
+        yield f"  {line}".rstrip()
 
 
 def _describe_changed_answers(report: ReportView) -> str:
@@ -149,7 +145,7 @@ def _list_dips(report: ReportView, verbose: bool) -> Iterator[str]:
             losses.append(to_one_line(row.label))
         elif row.change == "dip":
             dips.append(row)
-    yield from _list_rows(report, dips, "dipped without being confirmed", lambda row: row.why, verbose)
+    yield from _list_rows(report, dips, "dipped without being confirmed", verbose, lambda row: row.why)
     if losses:  # Every run of a noisy system has many, so they share a line.
         most = len(losses) if verbose else MOST_LISTED_ROWS
         names = join_names(losses, most)
@@ -193,8 +189,16 @@ def find_known_failures(rows: Sequence[Row]) -> list[Row]:
     return known
 
 
+def _format_change(row: Row) -> str:
+    before, now = text.format_sides(row)
+    words = now or "?"
+    if before:
+        words += f" (was {before})"
+    return words
+
+
 def _list_rows(
-    report: ReportView, rows: Sequence[Row], what: str, format_row: Callable[[Row], str], verbose: bool
+    report: ReportView, rows: Sequence[Row], what: str, verbose: bool, say: _RowWriter = _format_change
 ) -> Iterator[str]:
     """Yields a line a row or, for many rows, their counts by check and the first few."""
     if not rows:
@@ -206,17 +210,9 @@ def _list_rows(
         shown = rows[:_EXAMPLE_ROWS]
     yield heading
     for row in shown:
-        yield f"  {to_one_line(row.label)}  {format_row(row)}{format_opening(report.cases.get(row.case))}"
+        yield f"  {to_one_line(row.label)}  {say(row)}{format_opening(report.cases.get(row.case))}"
     if len(shown) < len(rows):
         yield f"  … and {len(rows) - len(shown):,} more (`pytest -v` or a report shows all)"
-
-
-def _format_change(row: Row) -> str:
-    before, now = text.format_sides(row)
-    words = now or "?"
-    if before:
-        words += f" (was {before})"
-    return words
 
 
 def count_by_check(rows: Sequence[Row]) -> str:

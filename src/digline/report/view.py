@@ -65,7 +65,7 @@ class RowView:
         self.finish = None if answer.finish in _ORDINARY_FINISHES else answer.finish
         self.calls = answer.tool_calls if answer.tool_calls or result.expected_calls is not None else None
         """Empty only where calls were expected and none was made."""
-        self.passages = [_format_passage(passage) for passage in answer.passages or ()]
+        self.passages = list(map(_format_passage, answer.passages or ()))
         if (cut := find_cut(result)) and cut < len(self.passages):
             self.passages.insert(cut, f"--- cut at k = {cut:,}: those below do not count ---")
         trace = answer.trace or Trace()
@@ -118,13 +118,13 @@ def find_cut(result: CheckResult) -> int | None:
 
 def find_missing_calls(expected: Sequence[ToolCallView], made: Sequence[ToolCallView]) -> list[int]:
     """Returns the places of the expected calls for which no call of that tool is left, in any order."""
-    left = Counter(call.tool for call in made if call.status != "error")
+    completed = [(call.tool, call.arguments) for call in made if call.status != "error"]
+    left = Counter(tool for tool, _ in completed)
     if None in left:
         return []  # An unnamed call may be any of them.
     places = []
     # Of two calls of a tool, the one that was made just as expected is not the missing one.
-    exact = {(call.tool, call.arguments) for call in made if call.status != "error"}
-    is_inexact = [(call.tool, call.arguments) not in exact for call in expected]
+    is_inexact = [(call.tool, call.arguments) not in completed for call in expected]
     for place, call in sorted(enumerate(expected), key=lambda pair: is_inexact[pair[0]]):
         left[call.tool] -= 1
         if left[call.tool] < 0:
