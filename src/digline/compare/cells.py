@@ -14,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from statistics import quantiles
 from typing import Literal, NamedTuple
 
 from msgspec import structs
@@ -51,13 +50,18 @@ class Amounts:
     """The cost of one answer in dollars, without judges, or its latency in milliseconds."""
 
     def __init__(self, by_case: Sequence[Sequence[float]]) -> None:
-        amounts = list(chain.from_iterable(by_case))
+        ordered = sorted(chain.from_iterable(by_case))
         self.cases = len(by_case)
         self.mean = mean(list(map(mean, by_case)))
-        self.median = self.p95 = amounts[0]
-        if len(amounts) > 1:
-            twentieths = quantiles(amounts, n=20, method="inclusive")  # It interpolates as NumPy does.
-            self.median, self.p95 = twentieths[9], twentieths[18]
+        self.median = _find_quantile(ordered, 0.5)
+        self.p95 = _find_quantile(ordered, 0.95)
+
+
+def _find_quantile(ordered: Sequence[float], share: float) -> float:
+    """Interpolates between the two nearest values, as NumPy does. `statistics` rounds in another way."""
+    place = share * (len(ordered) - 1)
+    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return low + (high - low) * (place % 1)
 
 
 class Measured(NamedTuple):
