@@ -137,7 +137,7 @@ def test_suites_stay_apart(project, why):
     assert (ran.status, ran.calls) == (0, ["flying 1"] * 2)
 
 
-@pytest.mark.parametrize(("cap", "red"), [(4, 0), (3, 1)])
+@pytest.mark.parametrize(("cap", "red"), [(8, 0), (3, 1)])
 def test_under_a_cap_on_calls_they_overlap_only_if_the_first_loses_nothing(project, cap, red):
     for name in "xy":
         write(project, name, meets=not red, cases="ab", then="log(me)")
