@@ -14,7 +14,8 @@ MOODY = """
 
     def moody(prompt):
         log("judge")
-        score, *later = json.loads((HERE / "moods.json").read_text())
+        with __import__("tokenize").open(HERE / "moods.json") as stream:  # Unseen, as a model's mood is.
+            score, *later = json.load(stream)
         (HERE / "moods.json").write_text(json.dumps(later or [score]))
         return JudgeReply(score, "a mood")
 
@@ -76,6 +77,78 @@ def test_an_edited_judge_is_asked_until_it_is_promoted(project):
     assert judged(project.run()) == 3
     project.promote()
     assert judged(project.run()) == 0
+
+
+READING = """
+    import asyncio, functools, os, subprocess, sys
+
+    target = look_up
+    UNRELATED = os.getenv("UNRELATED")
+    AT_IMPORT = {at_import}
+
+    @functools.cache
+    def kept():
+        return (HERE / "policy.md").read_text()
+
+    async def strict(prompt):
+        log("judge")
+        assert os.environ["JUDGE_API_KEY"]
+        return JudgeReply(float(AT_IMPORT or {on_call}), "by the policy")
+"""
+
+
+def write_reading_judge(project, monkeypatch, at_import="None", on_call="0"):
+    project.suite("rubric(judge=strict)", "ab", target=READING.format(at_import=at_import, on_call=on_call))
+    set_policy(project, monkeypatch, "0.9")
+    monkeypatch.setenv("JUDGE_API_KEY", "the-laptops")
+
+
+def set_policy(project, monkeypatch, score):
+    project.write("policy.md", score)
+    monkeypatch.setenv("JUDGE_MODEL", score)
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        {"at_import": "(HERE / 'policy.md').read_text()"},
+        {"at_import": "os.getenv('JUDGE_MODEL')"},
+        {"on_call": "kept()"},
+        {"on_call": "os.environ['JUDGE_' + 'MODEL']"},
+        {"on_call": "await asyncio.to_thread((HERE / 'policy.md').read_text)"},
+    ],
+)
+def test_a_verdict_stands_only_for_what_the_judge_read(project, monkeypatch, reading):
+    write_reading_judge(project, monkeypatch, **reading)
+    project.promote()
+    monkeypatch.setenv("JUDGE_API_KEY", "the-build-servers")
+    monkeypatch.setenv("UNRELATED", "1")
+    ran = project.run()
+    assert (ran.status, judged(ran)) == (0, 0)
+    set_policy(project, monkeypatch, "0.1")
+    assert "a::llm_rubric" in project.run().red
+
+
+@pytest.mark.parametrize(
+    "on_call",
+    ["dict(os.environ)['JUDGE_MODEL']", "subprocess.check_output([sys.executable, '-Sc', 'print(0.9)'])"],
+)
+def test_a_judge_whose_sources_cannot_be_told_is_always_asked(project, monkeypatch, on_call):
+    write_reading_judge(project, monkeypatch, on_call=on_call)
+    project.promote()
+    assert judged(project.run()) == 2
+    assert "judged" not in project.baseline().read_text().replace('"kind": "judged"', "")
+
+
+def test_a_promoted_replay_keeps_what_the_judge_read_even_if_no_score_moves(project, monkeypatch):
+    write_reading_judge(project, monkeypatch, on_call="kept()")
+    project.promote()
+    set_policy(project, monkeypatch, "0.90")
+    assert judged(project.run()) == 2
+    assert judged(project.promote("--digline-replay")) == 0
+    assert judged(project.run()) == 0
+    set_policy(project, monkeypatch, "0.1")
+    assert "a::llm_rubric" in project.run().red
 
 
 def test_what_watches_the_judge_stays_live(project):

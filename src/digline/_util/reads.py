@@ -4,6 +4,8 @@ A read is credited to all of the user's files on the stack, up to the module tha
 any of them may keep what was read for a later caller. Writes are noted too, since a file that the
 application writes may be its scratch and not its source.
 
+`list_sources` says what some lines of the user's have read, and that includes environment variables.
+
 The plugin starts this before the first `conftest.py`, so it must stay cheap to import.
 """
 
@@ -11,9 +13,9 @@ import contextlib
 import os
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -26,6 +28,8 @@ _EVENTS = frozenset({"open", "exec", "os.rename", *_LISTINGS, *_HANDED_OVER})
 _TOOLS_FOLDERS = frozenset({".git", ".digline", "__pycache__", ".pytest_cache"})
 # These open source files to import them, which `exec` reports even from cached bytecode, or to quote them.
 _SOURCE_READERS = frozenset({"importlib._bootstrap_external", "_frozen_importlib_external", "tokenize"})
+# These look into the environment for their caller. The rest of Python does so for the machine's settings.
+_ENVIRONMENT_READERS = frozenset({"os", "collections", "collections.abc", "string"})
 
 IS_CHECKING = ContextVar("digline_is_checking", default=False)
 """Set while checks run, since what they read does not shape an answer."""
@@ -49,6 +53,20 @@ class Read(NamedTuple):
     by_check: bool
 
 
+class Source(NamedTuple):
+    """A file or an environment variable. With neither, it stands for what cannot be told."""
+
+    path: Path | None = None
+    variable: str | None = None
+    is_for_library: bool = False
+    """An installed package opened it, which may be for its own ends."""
+
+
+UNKNOWN = Source()
+Lines = Mapping[str, set[int]]
+"""Some of the user's code: by the real path of each file, the numbers of its lines."""
+
+
 class Reads:
     """Notes files from its creation until `stop`. Its tables are by the real path of the reader."""
 
@@ -59,6 +77,8 @@ class Reads:
         """What was read after it."""
         self.on_import: defaultdict[str, set[tuple[int, Path]]] = defaultdict(set)
         """What a module's own statements read, each with its line."""
+        self.by_line: defaultdict[str, set[tuple[int, Source]]] = defaultdict(set)
+        """All but imports, each with its line. Under "" is what checks read with no line on the stack."""
         self.written: set[Path] = set()
         self.created: set[Path] = set()
         """Those of the `written` files that were not there before."""
@@ -72,10 +92,13 @@ class Reads:
         self._suite: Path | None = None
         self._resolve = cache(os.path.realpath)
         self._to_path = cache(_to_users_path)
-        _install_hook().add(self)
+        self._executed: set[str] = set()
+        self._earlier = list(sys.modules.values())
+        _install_hook().append(self)
 
     def stop(self) -> None:
-        _install_hook().discard(self)
+        with contextlib.suppress(ValueError):
+            _install_hook().remove(self)
 
     @contextlib.contextmanager
     def loading(self, suite: Path) -> Iterator[None]:
@@ -92,6 +115,8 @@ class Reads:
             return
         if event in _LISTINGS and "importlib" in module:
             return  # It lists every folder on `sys.path`.
+        if event == "subprocess.Popen" and not _is_for_library(caller):
+            self.note_source(UNKNOWN, caller)
         flags = arguments[2] if event == "open" else 0
         is_write = event == "os.rename" or flags & (os.O_WRONLY | os.O_TRUNC)
         for name in _list_names(event, arguments):
@@ -106,6 +131,29 @@ class Reads:
             if event in _HANDED_OVER or flags & os.O_RDWR:
                 self.handed_over.add(path)
             self._credit(path, caller, is_listing=event in _LISTINGS)
+            if event == "exec":
+                self._executed.add(self._resolve(str(path)))
+            else:
+                self.note_source(Source(path, is_for_library=_is_for_library(caller)), caller)
+
+    def note_source(self, source: Source, caller: FrameType) -> None:
+        frames, is_import = _list_users_frames(caller)
+        for frame in frames:
+            self.by_line[self._resolve(frame.f_code.co_filename)].add((frame.f_lineno, source))
+        if IS_CHECKING.get() and not (frames or is_import):
+            self.by_line[""].add((0, source))
+
+    def has_watched(self, files: Iterable[str]) -> bool:
+        """Tells whether none of these files was imported unseen, before it began."""
+        return self._executed.issuperset(self._earlier_files.intersection(files))
+
+    @cached_property
+    def _earlier_files(self) -> set[str]:
+        files = set()
+        for module in self._earlier:
+            with contextlib.suppress(AttributeError):
+                files.add(str(object.__getattribute__(module, "__file__")))  # A lazy one must not load.
+        return set(map(self._resolve, filter(is_users_file, files)))
 
     def _credit(self, path: Path, caller: FrameType, *, is_listing: bool) -> None:
         frames, is_import = _list_users_frames(caller)
@@ -131,10 +179,58 @@ class Reads:
             self.recent.append(read)
 
 
+def list_sources(lines: Lines) -> set[Source]:
+    """Returns what these lines have read so far, themselves or through whatever they called."""
+    reads = next(reversed(_install_hook()), None)  # One session may run inside another.
+    if reads is None or not reads.has_watched(lines):
+        return {UNKNOWN}
+    sources = set()
+    for file, numbers in {**lines, "": {0}}.items():
+        for line, source in tuple(reads.by_line.get(file, ())):
+            if line in numbers:
+                sources.add(UNKNOWN if source.path in reads.written else source)
+    return sources
+
+
+class _NotedEnvironment(os._Environ):  # type: ignore[type-arg]
+    """The class that `os.environ` is given, since Python has no audit event for it."""
+
+    def __getitem__(self, name: str) -> Any:
+        _note_variable(Source(variable=name), sys._getframe(1))
+        return super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        _note_variable(UNKNOWN, sys._getframe(1))
+        return super().__iter__()
+
+
+def _note_variable(source: Source, caller: FrameType) -> None:
+    while caller.f_back and (
+        caller.f_globals.get("__name__") in _ENVIRONMENT_READERS or caller.f_code.co_name == "expandvars"
+    ):
+        caller = caller.f_back
+    if not _is_tooling(caller):
+        for reads in tuple(_install_hook()):
+            reads.note_source(source, caller)
+
+
+def _is_tooling(frame: FrameType) -> bool:
+    """Tells whether a frame is Python's, pytest's or digline's."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_known = package in sys.stdlib_module_names or package in ("digline", "_pytest")
+    return is_known and not is_users_file(frame.f_code.co_filename)
+
+
+def _is_for_library(frame: FrameType) -> bool:
+    while frame.f_back and _is_tooling(frame):
+        frame = frame.f_back
+    return not is_users_file(frame.f_code.co_filename)
+
+
 @cache
-def _install_hook() -> set[Reads]:
+def _install_hook() -> list[Reads]:
     """Returns the listeners of the process's one hook, since an audit hook cannot be removed."""
-    listeners: set[Reads] = set()
+    listeners: list[Reads] = []
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS and listeners and not _IS_UNNOTED.get():
@@ -144,6 +240,8 @@ def _install_hook() -> set[Reads]:
                     reads.note(event, arguments, sys._getframe(1))
 
     sys.addaudithook(hook)
+    if type(os.environ) is os._Environ:
+        os.environ.__class__ = _NotedEnvironment
     return listeners
 
 

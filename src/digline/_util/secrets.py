@@ -138,6 +138,16 @@ def _list_environment_secrets(variables: tuple[tuple[str | bytes, str | bytes], 
     return found
 
 
+def hide_keys(name: str, value: str) -> str | None:
+    """Returns a variable's value with its secrets masked, or None if the whole of it is one."""
+    is_named = names_credential(name) or (_CREDENTIAL_VARIABLE.search(name) and not value.isdigit())
+    if is_named or _is_secret(name, value.strip()):
+        return None
+    for secret in (*_find_secrets(name, value), *find_written_keys(name, value)):
+        value = value.replace(secret, MASK)
+    return value
+
+
 def find_written_keys(name: str, text: str) -> list[str]:
     """Returns the keys in what somebody wrote, such as a prompt: by their look, or by the name beside one."""
     found = [issued or borne for issued, borne in _ISSUED_KEY.findall(text)]

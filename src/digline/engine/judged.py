@@ -7,12 +7,21 @@ a check with parts, or with several requests, needs nothing of its own.
 Marks are given out in the order in which they were got, and each only once in a run. After the last, and for
 any request that the entry lacks, the judge is asked. So every sample of a run is still a separate verdict of
 the judge, and none was picked for how it looks. Copies of one unlucky verdict would otherwise confirm a fall.
+
+A judge of the user's is also made of the files and the environment variables that its code reads. Those that
+it reads in a call cannot be learned without calling it. So its marks are kept under a key that names them:
+`request|digest of the sources|policy.md|$JUDGE_MODEL`. They stand while those names give that digest.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-from digline._util.files import is_users_class
+from digline._util.files import digest_file, find_project_root, is_users_class, make_relative
+from digline._util.reads import UNKNOWN, list_sources, unnoted
+from digline._util.secrets import hide_keys
 from digline.checks.repeated import Repeated
 from digline.checks.wrappers import walk
 from digline.core.base import is_built_in
@@ -20,51 +29,124 @@ from digline.core.digest import digest
 from digline.core.judges import ClaimReply, ItemVerdict, JudgeReply, VerdictsReply, coordinate_of
 from digline.gate.gate import Gate
 from digline.gate.spec import CheckSpec
-from digline.run.results import Judged, Mark
+from digline.run.results import CheckResult, Judged, Mark, name_request
+from digline.run.suite import LoadedSuite
 
+_MOST_SOURCES = 50
+"""Every key names them all, so a file for each case would swamp the baseline."""
 _REASON = "the judge's verdict on this same answer, reused from the baseline, which keeps no reason"
+
+
+class JudgeSources:
+    """What the user's judges of one suite read."""
+
+    def __init__(self, loaded: LoadedSuite) -> None:
+        self._lines = loaded.code_lines
+        self._folder = loaded.path.parent.resolve()
+        self._roots = (find_project_root(self._folder), Path.cwd())
+        self._digest_file = cache(lambda name: digest_file(self._folder / name))
+
+    def make_key(self, request: str, check: CheckSpec) -> str | None:
+        """Returns the key for a reply that was just got, or None if what produced it cannot be known."""
+        names = self._list_names(check)
+        return None if names is None else self._stamp(request, sorted(names))
+
+    def holds(self, key: str, check: CheckSpec) -> bool:
+        """Tells whether all that a key names is as it was, and the judge has read nothing else so far."""
+        request, *stamp = key.split("|")
+        names = self._list_names(check)
+        return names is not None and names.issubset(stamp) and key == self._stamp(request, stamp[1:])
+
+    def _list_names(self, check: CheckSpec) -> set[str] | None:
+        if check.code is None:
+            return set()
+        sources = list_sources(self._lines[check.code]) if check.code in self._lines else {UNKNOWN}
+        if len(sources) > _MOST_SOURCES:
+            return None
+        names = set()
+        for path, variable, is_for_library in sources:
+            if variable is not None:
+                if hide_keys(variable, os.getenv(variable, "")) is not None:
+                    names.add(f"${variable}")
+                continue
+            if path is None:
+                return None
+            real = path.parent.resolve() / path.name
+            if any(real.is_relative_to(root) for root in self._roots):
+                names.add(make_relative(real, self._folder))
+            elif not is_for_library:
+                return None  # No other machine has it under this name.
+        return names
+
+    def _stamp(self, request: str, names: Sequence[str]) -> str:
+        if not names:
+            return request
+        return "|".join([request, digest([self._read(name) for name in names]), *names])
+
+    def _read(self, name: str) -> object:
+        with unnoted():
+            content = self._digest_file(name)
+        if name.startswith("$") and (value := os.getenv(name[1:])) is not None:
+            return [content, hide_keys(name[1:], value)]
+        return content
 
 
 class JudgeLog:
     """One row's requests to its judges: the marks that the baseline has left to give, and today's."""
 
-    def __init__(self, check: CheckSpec, known: Judged, pinned: Sequence[str | None]) -> None:
+    def __init__(
+        self, check: CheckSpec, known: Judged, earlier: Judged, pinned: object, sources: JudgeSources
+    ) -> None:
+        """`known` is the baseline's, and `earlier` is that of the run which is replayed or resumed."""
         self._check = check
         self._pinned = pinned
-        self._unused = {request: iter(marks) for request, marks in known.items()}
+        self._sources = sources
+        self._unused: dict[str, Iterator[Mark]] = {key: iter(marks) for key, marks in known.items()}
+        self._earlier = earlier
         self._today: dict[int, list[tuple[str, Mark]]] = {}
         """By sample number."""
 
     def identify(self, judge: object, asked: object) -> str | None:
-        """Returns a digest of all that produces the reply, or None if the judge's code is not all known."""
+        """Returns a digest of the request and the judge, or None if the judge's code is not all known."""
         if coordinate_of(judge) and not is_users_class(type(judge)):
             return digest(asked)
         if not self._check.has_whole_code:
             return None
-        # The user's judge may read its own prompt from a file, which the suite then pins.
         return digest([asked, self._check.code, self._pinned])
 
-    def take_reply(self, request: str, reply_type: type) -> Any:
-        """Returns the baseline's next reply to this request, or None if it has no more."""
-        marks: Iterator[Mark] = self._unused.get(request, iter(()))
-        mark = next(marks, None)
-        return None if mark is None else _rebuild_reply(mark, reply_type)
+    def take_reply(self, request: str, reply_type: type) -> tuple[str | None, Any]:
+        """Returns the baseline's next reply to this request after its key, or None twice."""
+        for key, marks in self._unused.items():
+            is_due = name_request(key) == request and self._sources.holds(key, self._check)
+            if is_due and (mark := next(marks, None)) is not None:
+                reply = _rebuild_reply(mark, reply_type)
+                return reply and key, reply
+        return None, None
 
-    def add(self, sample: int, request: str, reply: object) -> None:
+    def make_key(self, request: str, *, is_stored: bool) -> str | None:
+        """Returns the key for a reply of today's, or for one that an earlier run holds."""
+        if is_stored and self._check.code:  # Only that run saw what the judge read.
+            keys = [key for key in self._earlier if name_request(key) == request]
+            return max(keys, key=len, default=None)
+        return self._sources.make_key(request, self._check)
+
+    def add(self, sample: int, key: str | None, reply: object) -> None:
         mark = _make_mark(reply)
-        if mark is not None:
-            self._today.setdefault(sample, []).append((request, mark))
+        if key and mark is not None:
+            self._today.setdefault(sample, []).append((key, mark))
 
     def gather(self, samples: Iterable[int]) -> Judged:
         """Returns what an entry keeps of these samples."""
         judged: dict[str, tuple[Mark, ...]] = {}
         for sample in samples:
-            for request, mark in self._today.get(sample, ()):
-                judged[request] = (*judged.get(request, ()), mark)
+            for key, mark in self._today.get(sample, ()):
+                judged[key] = (*judged.get(key, ()), mark)
         return dict(sorted(judged.items()))
 
 
-def open_log(gate: Gate, case: str, check: CheckSpec) -> JudgeLog | None:
+def open_log(
+    gate: Gate, case: str, check: CheckSpec, earlier: CheckResult | None, sources: JudgeSources
+) -> JudgeLog | None:
     """Returns None for a row whose judge must always be asked."""
     if not (check.judge and check.implementation and check.scores_quality):
         return None
@@ -75,7 +157,7 @@ def open_log(gate: Gate, case: str, check: CheckSpec) -> JudgeLog | None:
         if isinstance(inner, Repeated) or not is_built_in(inner):  # The user's check may read the reason.
             return None
     pinned = [gate.config.artifact_versions.get(name) for name in gate.config.pinned]
-    return JudgeLog(check, gate.find_judged(case, check), pinned)
+    return JudgeLog(check, gate.find_judged(case, check), (earlier and earlier.judged) or {}, pinned, sources)
 
 
 def _make_mark(reply: object) -> Mark | None:

@@ -26,7 +26,7 @@ from digline.engine.capture import CaseOutput
 from digline.engine.coordinator import Recorder
 from digline.engine.debugging import StartDebugger, TracedFailure, describe_failure
 from digline.engine.evidence import add_kept_answer, gather_evidence
-from digline.engine.judged import JudgeLog, open_log
+from digline.engine.judged import JudgeLog, JudgeSources, open_log
 from digline.engine.score import CaseCalls, CheckSamples, Sample, Scoring, get_implementation, may_wait, score
 from digline.engine.settings import Settings
 from digline.engine.simulator import play_user
@@ -108,6 +108,7 @@ class Sampler:
         self._stages: Sequence[Stage] = get_args(Stage) if runs_in_stages(gate, settings) else ["first"]
         self._gate = gate
         self._recorder = recorder
+        self._judge_sources = JudgeSources(loaded)
         self.target = SuiteTarget(loaded, gate.config, settings, start_debugger)
         self._latest: dict[str, CheckResult] = {}
         """By check key."""
@@ -120,7 +121,8 @@ class Sampler:
             for check in job.checks:
                 job.samples.append(CheckSamples(job.case, check))
                 job.rules[check.key] = self._gate.rule_for(job.case.id, check)
-                if log := open_log(self._gate, job.case.id, check):
+                earlier = job.stored.results.get(check.key)
+                if log := open_log(self._gate, job.case.id, check, earlier, self._judge_sources):
                     job.logs[check.key] = log
         calls = CaseCalls(pool, self._recorder, job.stored.replies, job.is_wanted, job.logs)
         has_asked = False

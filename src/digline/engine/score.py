@@ -322,17 +322,18 @@ class _CheckRun(CheckContext):
         record = self._start_record(judge, prompt, files, role)
         stored = self.calls.take_stored_reply(record.sample, record.question)
 
-        request = reply = None
+        request = key = reply = None
         if log := self.calls.logs.get(self.check.key):
             sent = self.scoring.masker.request(prompt)
             request = log.identify(judge, [self.check.key, judge_label(judge), sent, files])
         if log and request:
             # Taken even beside a stored reply, which may be this very one.
-            reply = log.take_reply(request, reply_type)
+            key, reply = log.take_reply(request, reply_type)
         if stored:
-            reply = stored.read_reply(reply_type)
+            key, reply = None, stored.read_reply(reply_type)
 
-        if reply is None:
+        is_reused = reply is not None
+        if not is_reused:
             # A reply that `read` rejects is not recorded, so the next run asks again.
             reply = read(call_judge(judge, prompt, role, self.scoring, self.calls))
         else:
@@ -341,7 +342,7 @@ class _CheckRun(CheckContext):
             record.set_reply(reply, self.scoring.masker.data)
             self.calls.recorder.add_reply(record)
         if log and request:
-            log.add(record.sample, request, reply)
+            log.add(record.sample, key or log.make_key(request, is_stored=is_reused), reply)
         return reply
 
     def _start_record(self, judge: object, prompt: object, files: Sequence[File], role: Role) -> JudgeRecord:

@@ -29,7 +29,7 @@ from digline.gate.baseline import Baseline, BaselineEntry, name_model
 from digline.gate.parts import gather_parts, has_other_parts
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, RuleT, SuiteSpec, index_by_key
 from digline.gate.stats import compare_means, samples_of
-from digline.run.results import CaseResult, CheckResult, get_reported_config
+from digline.run.results import CaseResult, CheckResult, get_reported_config, name_request
 
 
 class Draft:
@@ -100,6 +100,8 @@ class Draft:
         kept = self._entries[case][check.key].judged or {}
         if not now.judged or kept.keys() & now.judged.keys():
             return False
+        if not set(map(name_request, kept)).isdisjoint(map(name_request, now.judged)):
+            return True  # What the judge reads has changed.
         accepted = index_by_key(self.old.config.checks_of(case)).get(check.key, check)
         if not kept or check.judge != accepted.judge or check.has_other_code(accepted):
             return True

@@ -18,13 +18,16 @@ import ast
 import copy
 import inspect
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 from itertools import product
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
+from typing import Any
 
 from digline._util.files import is_users_file
+from digline._util.reads import Lines
 from digline.checks.custom import FunctionCheck
 from digline.checks.function_digest import Function, pick_source
 from digline.checks.identity import has_only_plain_values, read_parameters
@@ -43,10 +46,12 @@ _LIMITS = frozenset({"name", "threshold", "tolerance", "accepts"})
 _MOST_WRAPPERS = 20
 
 
-def digest_check_code(project: ProjectCode, module: ModuleType, suite: Suite) -> dict[int, str]:
+def digest_check_code(
+    project: ProjectCode, module: ModuleType, suite: Suite
+) -> tuple[dict[int, str], Mapping[str, Lines]]:
     """Returns a digest for each check that runs the user's code, and for such a simulator, by its `id`.
 
-    The suite's folder must be importable.
+    With them come the lines that each digest covers. The suite's folder must be importable.
     """
     checks = [*suite.assertions, suite.simulator]
     for case in suite.cases:
@@ -58,10 +63,12 @@ def digest_test_code(
     path: Path, module: ModuleType, names: Sequence[str], checks: Sequence[AssertionBase]
 ) -> dict[int, str]:
     """Does the same for an ordinary test. The `names` of the test and its fixtures are suite and target."""
-    return _digest_all(_RootFinder(ProjectCode(path), module, names, None), checks, names)
+    return _digest_all(_RootFinder(ProjectCode(path), module, names, None), checks, names)[0]
 
 
-def _digest_all(finder: "_RootFinder", checks: Sequence[object], calling: Sequence[str]) -> dict[int, str]:
+def _digest_all(
+    finder: "_RootFinder", checks: Sequence[object], calling: Sequence[str]
+) -> tuple[dict[int, str], Mapping[str, Lines]]:
     """`calling` are the suite file's names that call the application."""
     project = finder.project
     distinct = {id(check): check for check in checks}
@@ -79,6 +86,7 @@ def _digest_all(finder: "_RootFinder", checks: Sequence[object], calling: Sequen
         return project.follow(project.resolve_in_suite(calling), enters)
 
     dump = cache(project.dump)
+    lines: defaultdict[str, defaultdict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
 
     @cache  # Thousands of cases may each have a check from one factory.
     def digest_roots(own: frozenset[tuple[Code, type]]) -> str:
@@ -103,14 +111,22 @@ def _digest_all(finder: "_RootFinder", checks: Sequence[object], calling: Sequen
                 prompts.add(name)
             return name not in prompts
 
+        covered = list(skipped)
         for name in project.follow(reads, enters, skipped):
-            if statements := [dump(code) for code in project.list_statements(name) if code not in skipped]:
-                digests.add(digest([name.text, statements]))
-        if prompts:
-            return CODE_DIGEST_PREFIX + digest(digests) + PARTIAL_CODE_SUFFIX
-        return CODE_DIGEST_PREFIX + digest(digests)
+            if statements := [code for code in project.list_statements(name) if code not in skipped]:
+                digests.add(digest([name.text, list(map(dump, statements))]))
+                covered += statements
+        found = CODE_DIGEST_PREFIX + digest(digests) + (PARTIAL_CODE_SUFFIX if prompts else "")
+        for code in covered:
+            lines[found][str(code.file.path)].update(_list_lines(code.node))
+        return found
 
-    return {key: digest_roots(own) for key, own in roots.items() if own}
+    return {key: digest_roots(own) for key, own in roots.items() if own}, lines
+
+
+def _list_lines(node: Any) -> range:
+    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+    return range(first, node.end_lineno + 1)
 
 
 class _RootFinder:

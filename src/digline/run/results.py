@@ -29,6 +29,12 @@ Mark = FiniteNumber | tuple[int, ...]
 Judged = Mapping[str, tuple[Mark, ...]]
 """By the digest of a request to a judge: its replies, in the order of the samples. See `engine/judged.py`."""
 
+
+def name_request(key: str) -> str:
+    """Returns a key of `Judged` without what the judge read."""
+    return key.partition("|")[0]
+
+
 StepKind = Literal["agent", "model", "embedding", "tool", "retrieval", "rerank"]
 
 ERRORED_VOTES = "errored_votes"

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Annotated, Any, Literal
 
 from digline._util.files import is_reserved_name
+from digline._util.reads import Lines
 from digline.checks.aggregates import PassK
 from digline.core.digest import ADDED
 from digline.core.errors import Problem, refuse_any
@@ -255,6 +256,8 @@ class LoadedSuite:
     """What looked wrong in its cases files."""
     code_digests: Mapping[int, str] = field(default_factory=dict)
     """A digest of the user's code behind each check that has any, and the simulator, by its `id`."""
+    code_lines: Mapping[str, Lines] = field(default_factory=dict)
+    """The lines that each of those digests covers."""
     ignored: frozenset[str] = frozenset()
     """The keys of `artifacts` that git ignores, whose text must not be committed."""
     target_code: TargetCode = TargetCode()
