@@ -507,8 +507,8 @@ def follow(steps, has_fixed_rule=False):
             [("skip_after_a_change", "dev", "model")],
         ),
         ("store.runs.is_twins_run", lambda *_: False, [("promote_a_twins_saved_run", "dev", 0.2)]),
-        ("store.fingerprint.Comparison.edit_of_target", None, [("reuse_after_an_edit", "dev", "resume")]),
-        ("store.fingerprint.Comparison.edit_of_target", None, [("reuse_after_an_edit", "dev", "replay")]),
+        ("store.fingerprint.StoredRunCheck.edit_of_target", None, [("reuse_after_an_edit", "dev", "resume")]),
+        ("store.fingerprint.StoredRunCheck.edit_of_target", None, [("reuse_after_an_edit", "dev", "replay")]),
     ],
 )
 def test_the_model_notices_a_missing_guard(monkeypatch, guard, instead, steps):

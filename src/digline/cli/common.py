@@ -35,7 +35,7 @@ from digline.run.masking import Masker
 from digline.run.results import CaseResult, Spend
 from digline.run.suite import LoadedSuite
 from digline.store.baselines import look_up_baseline
-from digline.store.fingerprint import Comparison
+from digline.store.fingerprint import StoredRunCheck
 from digline.store.paths import StorePaths
 from digline.store.runs import StoredRun, UnknownRun, format_run_time, read_run
 
@@ -110,7 +110,7 @@ class ChosenSuite:
     def read_current_run(self, key: str) -> StoredRun:
         """Reads a run, and refuses it unless it is of today's version of the suite."""
         run = self.read_run(key).under_ids_of(self.spec)
-        comparison = Comparison(run, self.spec, self.paths.folder, may_edit_checks=True)
+        comparison = StoredRunCheck(run, self.spec, self.paths.folder, may_edit_checks=True)
         if change := comparison.explain_outdated_verdicts():
             fix = "Run it again."
             if run.given_as:

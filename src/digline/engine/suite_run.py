@@ -24,7 +24,7 @@ from digline.report.next_step import describe_no_baseline, describe_thin_entries
 from digline.run.case import RUN
 from digline.run.results import Answer, CaseResult, ReusableCalls, RunFiles, Spend, make_error_result
 from digline.store.baselines import BaselineChanged, check_writable, look_up_baseline, write_promotion
-from digline.store.fingerprint import Comparison, list_unrecorded
+from digline.store.fingerprint import StoredRunCheck, list_unrecorded
 from digline.store.format import RunEnd, RunKind, RunStart
 from digline.store.paths import BaselineIndex, StorePaths
 from digline.store.reuse import Reuse, note_empty_runs, select_for_replay, select_for_resume
@@ -352,7 +352,7 @@ class SuiteRun:
         if self.plan.whole or self.settings.top_up or not (self.settings.replay and key):
             return
         source = read_run(self.paths, key).under_ids_of(spec)
-        if Comparison(source, spec, self.paths.folder, may_edit_checks=True).explain_outdated_verdicts():
+        if StoredRunCheck(source, spec, self.paths.folder, may_edit_checks=True).explain_outdated_verdicts():
             return
         if cleared := replace(promotion, results=source.results).also_cleared:
             plan = partial(plan_choice, promotion.lookup, spec, source.results, answers={})

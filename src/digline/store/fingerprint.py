@@ -22,7 +22,7 @@ from digline.run.suite import LoadedSuite
 from digline.store.runs import StoredRun
 
 
-class Comparison:
+class StoredRunCheck:
     """Holds a stored run against today's suite, which lies in `folder`."""
 
     def __init__(self, run: StoredRun, now: SuiteSpec, folder: Path, *, may_edit_checks: bool) -> None:

@@ -9,7 +9,7 @@ from digline.core.errors import Refusal
 from digline.core.wording import join_names, pluralize
 from digline.gate.spec import SuiteSpec, index_by_key
 from digline.run.results import ReusableCalls, RunFiles
-from digline.store.fingerprint import Comparison
+from digline.store.fingerprint import StoredRunCheck
 from digline.store.paths import StorePaths
 from digline.store.runs import (
     StoredRun,
@@ -44,11 +44,11 @@ def select_for_replay(
     where = "no stored run has" if key is None else f"run {key} does not have"
     absent = ReusableCalls(replay_error=f"{where} an answer for this case. {_ASK_AGAIN}")
     stored = dict.fromkeys(wanted, absent)
-    comparisons: dict[str, Comparison] = {}
+    comparisons: dict[str, StoredRunCheck] = {}
     files = None
     for case, run in newest.items():
         if run.key not in comparisons:
-            comparisons[run.key] = Comparison(run, spec, paths.folder, may_edit_checks=True)
+            comparisons[run.key] = StoredRunCheck(run, spec, paths.folder, may_edit_checks=True)
             if run.files and not comparisons[run.key].edit_of_target:
                 files = (files or RunFiles()) | run.files
         if edit := comparisons[run.key].find_edit(case):
@@ -71,7 +71,7 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
         selected = set(waiting if run.start.selected is None else run.start.selected)
         cases = [case for case in waiting if case in selected]
         waiting = [case for case in waiting if case not in selected]
-        comparison = Comparison(run, spec, paths.folder, may_edit_checks=False)
+        comparison = StoredRunCheck(run, spec, paths.folder, may_edit_checks=False)
         # Reusing a finished run would keep a job green whatever the application does.
         if run.end and not run.end.resumable:
             note = "The last run was finished, with no error, so every case is asked afresh."
@@ -88,7 +88,7 @@ def select_for_resume(paths: StorePaths, spec: SuiteSpec, *, promote: bool) -> R
 
 
 def _select_unfinished(
-    run: StoredRun, spec: SuiteSpec, comparison: Comparison, cases: Iterable[str], promote: bool
+    run: StoredRun, spec: SuiteSpec, comparison: StoredRunCheck, cases: Iterable[str], promote: bool
 ) -> dict[str, ReusableCalls]:
     usable = {}
     for case in cases:
