@@ -180,17 +180,19 @@ class _SingleMetric(Aggregate):
 
 
 class _Ratio(_SingleMetric):
-    """A ratio of cells of the confusion matrix."""
+    """The share that some cells of the confusion matrix have of some more. A cell may count twice."""
 
     __slots__ = ()
 
+    _SHARE: ClassVar[tuple[Sequence[str], Sequence[str]]]
+    """The cells above the line, and those below it."""
     _WHEN_EMPTY: ClassVar[str]
 
     def _measure(self, kept: Sequence[CaseScore]) -> _Measured:
         cells = dict.fromkeys(_CELLS, 0)
         for case in kept:
             cells[confusion_cell(case.label, case.status == "pass")] += 1
-        top, bottom = self._ratio(*cells.values())
+        top, bottom = self._divide(cells)
         if not bottom:
             why = self._WHEN_EMPTY if kept else _NO_CASE
             return None, f"{self.TYPE} is undefined: {why}", cells
@@ -201,14 +203,13 @@ class _Ratio(_SingleMetric):
         counts = Counter(cells)
         scores = {}
         for left_out in counts:
-            rest = counts - Counter([left_out])
-            top, bottom = self._ratio(*(rest[cell] for cell in _CELLS))
+            top, bottom = self._divide(counts - Counter([left_out]))
             scores[left_out] = top / bottom if bottom else None
         return [scores[cell] for cell in cells]
 
-    def _ratio(self, tp: int, fp: int, tn: int, fn: int) -> tuple[int, int]:
-        """Returns the numerator and the denominator."""
-        raise NotImplementedError
+    def _divide(self, counts: Mapping[str, int]) -> tuple[int, int]:
+        top, bottom = self._SHARE
+        return sum(map(counts.__getitem__, top)), sum(map(counts.__getitem__, bottom))
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,13 +217,11 @@ class Precision(_Ratio):
     """Of the cases that the system called positive, the share that are: TP / (TP + FP)."""
 
     TYPE = "precision"
+    _SHARE = (_TP,), (_TP, _FP)
     REQUIRED_LABELS = ("positive", "negative")
     _WHEN_EMPTY = "the system called no case positive"
 
     name: Text = TYPE
-
-    def _ratio(self, tp: int, fp: int, tn: int, fn: int) -> tuple[int, int]:
-        return tp, tp + fp
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,13 +229,11 @@ class Recall(_Ratio):
     """Of the cases labelled positive, the share that the system found: TP / (TP + FN)."""
 
     TYPE = "recall"
+    _SHARE = (_TP,), (_TP, _FN)
     REQUIRED_LABELS = ("positive",)
     _WHEN_EMPTY = "no counted case is labelled positive"
 
     name: Text = TYPE
-
-    def _ratio(self, tp: int, fp: int, tn: int, fn: int) -> tuple[int, int]:
-        return tp, tp + fn
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,11 +241,9 @@ class Accuracy(_Ratio):
     """The share of cases on which the system agreed with the label."""
 
     TYPE = "accuracy"
+    _SHARE = (_TP, _TN), (_TP, _FP, _TN, _FN)
 
     name: Text = TYPE
-
-    def _ratio(self, tp: int, fp: int, tn: int, fn: int) -> tuple[int, int]:
-        return tp + tn, tp + fp + tn + fn
 
 
 @dataclass(frozen=True, slots=True)
@@ -256,13 +251,11 @@ class F1(_Ratio):
     """Precision and recall in one figure: 2TP / (2TP + FP + FN)."""
 
     TYPE = "f1"
+    _SHARE = (_TP, _TP), (_TP, _TP, _FP, _FN)
     REQUIRED_LABELS = ("positive",)
     _WHEN_EMPTY = "no counted case is labelled positive or was called positive"
 
     name: Text = TYPE
-
-    def _ratio(self, tp: int, fp: int, tn: int, fn: int) -> tuple[int, int]:
-        return 2 * tp, 2 * tp + fp + fn
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,11 +110,7 @@ class Retrieval(BuiltInCheck):
                 "List the relevant ids, or name this check in the case's `without`."
             )
         # A second passage of one document takes up a rank and earns nothing.
-        first_ranks: dict[str, int] = {}
-        for rank, document in enumerate(retrieved, 1):
-            if document in relevant:
-                first_ranks.setdefault(document, rank)
-        ranks = list(first_ranks.values())
+        ranks = sorted(retrieved.index(document) + 1 for document in relevant.intersection(retrieved))
         counts = {"retrieved": len(retrieved), "relevant": len(relevant), "found": len(ranks)}
         share = f"{len(ranks):,} of {pluralize(len(relevant), 'relevant id')}"
         reason = f"found {share} in {len(retrieved):,} retrieved"

@@ -10,6 +10,7 @@ converted silently: a list may become a tuple, but text never becomes a number u
 
 import dataclasses
 import math
+import operator
 import os
 import types
 import typing
@@ -87,13 +88,14 @@ def whole_number(least: int) -> FieldType:
     return constrain(f"a whole number of {least} or more", holds, type="integer", minimum=least)
 
 
+_BOUND_TESTS = {"minimum": operator.ge, "exclusiveMinimum": operator.gt, "maximum": operator.le}
+
+
 def bounded_number(words: str, **bounds: float) -> FieldType:
     """Returns a type for the numbers within `bounds`, which are named as in JSON Schema."""
-    least, most = bounds.get("minimum", -math.inf), bounds.get("maximum", math.inf)
-    above = bounds.get("exclusiveMinimum", -math.inf)
 
     def holds(value: object) -> bool:
-        return is_number(value) and least <= value <= most and value > above
+        return is_number(value) and all(_BOUND_TESTS[name](value, limit) for name, limit in bounds.items())
 
     return constrain(words, holds, type="number", **bounds)
 
