@@ -339,13 +339,12 @@ def _sum_up_findings(table: Table, place: int) -> Iterator[str]:
 
 def _classify(cell: Cell | None) -> str:
     worse, failed, better, undecided, same, incomparable = _KINDS
-    if cell and cell.finding == "worse":
-        return worse
-    if cell and cell.failed_rows:
-        return failed
-    if cell is None or cell.finding is None:
+    if cell is None:
         return incomparable
-    return {"better": better, "too_close": undecided}.get(cell.finding, same)
+    if cell.failed_rows and cell.finding != "worse":
+        return failed
+    kinds = {"worse": worse, "better": better, "too_close": undecided, None: incomparable}
+    return kinds.get(cell.finding, same)
 
 
 def list_headlines(table: Table) -> Iterator[str]:

@@ -146,31 +146,24 @@ def format_changed_answer(report: ReportView, name: str, *, full: bool) -> str:
     if now and kept and not full:
         now, kept = _start_near_change(now, kept)
     headline = f"{to_one_line(name)}: the answer changed, and its scores stayed within tolerance or noise"
-    fields = [
-        ("input", limit_input(case.evidence, full)),
-        ("answer", limit_text(now, full)),
-        ("before", limit_text(kept, full)),
-    ]
-    return _format_entry(headline, fields)
+    answers = ("answer", limit_text(now, full)), ("before", limit_text(kept, full))
+    return _format_entry(headline, [("input", limit_input(case.evidence, full)), *answers])
 
 
 def _leave_out_repeats(failures: Iterable[FailureText]) -> Iterator[FailureText]:
     """Yields each failure without the suite's changes, and without what an earlier one has shown."""
-    first_with_cause: dict[str, FailureText] = {}
+    first_with_cause: dict[str | None, FailureText] = {}
     first_with_field: dict[tuple[str, Field], FailureText] = {}
     for failure in failures:
         headline = failure.headline
-        repeats_cause = False
-        if failure.cause:
-            first = first_with_cause.setdefault(failure.cause, failure)
-            repeats_cause = first is not failure
-            if repeats_cause:
-                headline = f"{failure.why}, for the same cause as {first.label}"
-            elif "cause" in dict(failure.fields):  # The headline would repeat its start.
-                headline = failure.why
+        first = first_with_cause.setdefault(failure.cause, failure)
+        repeats_cause = failure.cause and first is not failure
+        if repeats_cause:
+            headline = f"{failure.why}, for the same cause as {first.label}"
+        elif "cause" in dict(failure.fields):  # The headline would repeat its start.
+            headline = failure.why
 
-        fields = []
-        shown_for = []
+        fields, shown_for = [], []
         for label, value in failure.fields:
             if repeats_cause and label in ("cause", "detail"):
                 continue
@@ -230,8 +223,7 @@ def list_row_fields(view: RowView, full: bool) -> Iterator[Field]:
         yield "load", _describe_load(view)
     if row.is_run_wide:
         yield "matrix", _format_matrix(row)
-    details_label = "note" if now else "changes"
-    yield details_label, _limit_items(row.details, full)
+    yield "note" if now else "changes", _limit_items(row.details, full)
     if row.class_table:
         yield from list_class_findings(row.class_table, view.other_cases, full=full)
     moves = []
@@ -334,10 +326,9 @@ def _list_evidence_fields(view: RowView, kept: str | None, full: bool) -> Iterat
 
 
 def _set_calls_side_by_side(view: RowView, made: Sequence[ToolCallView]) -> list[str]:
-    expected = view.expected_calls
+    expected, actual = view.expected_calls, _format_calls(made)
     if expected is None:
-        return _format_calls(made)
-    actual = _format_calls(made)
+        return actual
     different = (view.row.now or NO_RESULT).metadata.get(DIFFERENT_CALL)
     for place in range(len(made)):
         # A check that read only one turn's calls numbers them in another way.
@@ -417,25 +408,23 @@ def _start_near_change(now: str, kept: str, characters: int = _BRIEF_CHARACTERS 
     return f"…{now[start:]}", f"…{kept[start:]}"
 
 
-def _limit_diff(lines: Sequence[str], full: bool) -> str:
+def _limit_diff(lines: Sequence[str], full: bool) -> str | None:
     """Keeps the start of each removal and addition, so that a rewrite does not read as a deletion."""
-    if full or len(lines) <= _BRIEF_ITEMS + 1:
-        return "\n".join(lines)
     starts: list[str] = []
     for _, run in groupby(lines, key=lambda line: line[:1]):
         starts += islice(run, _BRIEF_DIFF_RUN)
-    return _join_with_rest(starts[:_BRIEF_ITEMS], len(lines))
+    return _limit_lines(lines, full, starts)
 
 
 def _limit_items(items: Sequence[str], full: bool) -> str | None:
-    lines = list(map(to_one_line, items))
-    if full or len(lines) <= _BRIEF_ITEMS + 1:
-        return "\n".join(lines) or None
-    return _join_with_rest(lines[:_BRIEF_ITEMS], len(lines))
+    return _limit_lines(list(map(to_one_line, items)), full)
 
 
-def _join_with_rest(kept: Sequence[str], total: int) -> str:
-    return "\n".join([*kept, f"… and {total - len(kept):,} more ({_SHOW_ALL})"])
+def _limit_lines(lines: Sequence[str], full: bool, preferred: Sequence[str] = ()) -> str | None:
+    if not full and len(lines) > _BRIEF_ITEMS + 1:
+        kept = (preferred or lines)[:_BRIEF_ITEMS]
+        lines = [*kept, f"… and {len(lines) - len(kept):,} more ({_SHOW_ALL})"]
+    return "\n".join(lines) or None
 
 
 def _cut(value: str, scale: int = 1) -> str:

@@ -333,6 +333,6 @@ def _convert_answer(answer: AnswerView, kept: str | None) -> Json:
 def _convert_trace(trace: Trace) -> Json:
     steps = []
     for branch, step in zip(draw_branches(trace.steps), trace.steps, strict=True):
-        drawn = {"branch": branch, "name": step.name or None, "facts": describe_step(step)}
-        steps.append({**drawn, **pick(step, "kind", "arguments", "result")})
+        drawn = {"branch": branch, "kind": step.kind, "name": step.name or None, "facts": describe_step(step)}
+        steps.append({**drawn, **pick(step, "arguments", "result")})
     return {"steps": steps, "gaps": list(map(split_at_quotes, trace.gaps))}

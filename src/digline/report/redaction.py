@@ -33,9 +33,7 @@ class Visibility:
 
 def redact(report: SuiteReport, visibility: Visibility) -> ReportView:
     """Returns the report without what this output may not show."""
-    info = report.info
-    causes = report.causes
-    config = report.config
+    info, causes, config = report.info, report.causes, report.config
     if visibility.redact:
         if causes:
             causes = (f"every call failed in the same way {WITHHELD}",)

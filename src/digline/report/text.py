@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Literal, NamedTuple, TypeVar
 
 from digline._util.hidden_ids import hide_ids
@@ -207,9 +208,7 @@ def build_heading(reports: Sequence[SuiteReport]) -> Heading:
 
 def _describe_outcome(reports: Sequence[SuiteReport]) -> str:
     """Returns the words that follow the outcome: `3 of 48 rows got worse`."""
-    rows: list[Row] = []
-    for report in reports:
-        rows += report.rows
+    rows = list(chain.from_iterable(report.rows for report in reports))
     if not rows:
         return "no suite ran"
     if find_run_outcome(reports) == "skipped":
@@ -257,15 +256,9 @@ def get_status(row: Row) -> str:
         return "failed"
     if row.accepted:
         return "accepted"
-    if row.change == "worse":
-        return "missed"
-    if row.change == "dip":
-        return "dip"
-    if row.outcome == "xfail":
+    if row.outcome == "xfail" and row.change not in ("worse", "dip"):
         return "known"
-    if row.change in ("better", "new"):
-        return row.change
-    return "passed"
+    return {"worse": "missed", "dip": "dip", "better": "better", "new": "new"}.get(row.change, "passed")
 
 
 def get_scores(row: Row) -> _Sides:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from digline.core.errors import Refusal
 from digline.gate.edits import PLURALS, Edit
 from digline.gate.previews import Preview, Previews
-from digline.report.json import Json
+from digline.report.json import Json, pick
 from digline.report.model import SuiteReport
 from digline.report.next_step import label_answer, list_choices
 from digline.report.text import to_one_line
@@ -36,9 +36,8 @@ def convert_previews(previews: Previews, choices: Mapping[str, str]) -> Json:
     for label, name in choices.items():
         preview = previews.by_label.get(label, Preview(()))
         may_take = None if preview.may_take is None else place(preview.may_take)
-        plans.append(
-            {"name": name, "edits": place(preview.edits), "saves": place(preview.saves), "mayTake": may_take}
-        )
+        plan = {"edits": place(preview.edits), "saves": place(preview.saves), "mayTake": may_take}
+        plans.append({"name": name, **plan})
     needs = []
     for need in previews.needs:
         if all(label in choices for label in need.complete):
@@ -50,9 +49,7 @@ def convert_previews(previews: Previews, choices: Mapping[str, str]) -> Json:
     edits = []
     for edit in places:
         subject = subjects.setdefault((edit.case, edit.part, edit.key), len(subjects))
-        edits.append(
-            {"text": to_one_line(str(edit)), "part": edit.part, "action": edit.action, "of": subject}
-        )
+        edits.append({"text": to_one_line(str(edit)), **pick(edit, "part", "action"), "of": subject})
     return {
         "edits": edits,
         "choices": plans,
