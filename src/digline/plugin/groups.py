@@ -65,7 +65,8 @@ class _Candidate:
     def _marks(self) -> list[pytest.Mark]:
         """Those that a plugin might act on. A skipped row is in no plan, and a tag only selects."""
         idle = {"digline", "skip", "skipif", "xfail", *(tag.name for tag in self.suite.marks.values())}
-        return [mark for item in self._items for mark in item.iter_markers() if mark.name not in idle]
+        nodes = dict.fromkeys(node for item in self._items for node in item.listchain())
+        return [mark for node in nodes for mark in node.own_markers if mark.name not in idle]
 
     def _list_packages(self) -> list[pytest.Package]:
         """Returns those that may set something up: with a fixture of their scope, or in `__init__.py`."""

@@ -13,13 +13,14 @@ import http.client
 import io
 import math
 import os
+import queue
 import socket
 import ssl
 import time
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -38,7 +39,6 @@ from digline.targets.streams import AppReply, BodyReader, is_streamed
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": "digline"}
 # One attempt, perhaps through a proxy, whose body is read as it arrives.
 _ONCE: dict[str, Any] = dict.fromkeys(("retries", "redirect", "assert_same_host", "preload_content"), False)
-_POOL_SIZE = 256
 _PARTING_SECONDS = 0.25
 
 
@@ -189,9 +189,9 @@ def _make_basic_auth(url: Url, header: str) -> dict[str, str]:
 
 
 def _make_pool(url: Url, proxy: Url | None) -> urllib3.HTTPConnectionPool:
-    settings: dict[str, Any] = {"maxsize": _POOL_SIZE}
+    settings: dict[str, Any] = {}
     if url.scheme == "https":
-        settings["ssl_context"] = _make_ssl_context()
+        settings["ssl_context"] = _make_ssl_context(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
     if proxy:
         settings["proxy_headers"] = _make_basic_auth(proxy, "Proxy-Authorization")
         manager: urllib3.PoolManager = urllib3.ProxyManager(proxy._replace(auth=None).url, **settings)
@@ -201,11 +201,12 @@ def _make_pool(url: Url, proxy: Url | None) -> urllib3.HTTPConnectionPool:
     return manager.connection_from_host(url.host, url.port, url.scheme)
 
 
-def _make_ssl_context() -> ssl.SSLContext:
-    """Builds one context for a pool. Otherwise urllib3 reloads the certificates for each connection."""
+@cache
+def _make_ssl_context(path: str | None, folder: str | None) -> ssl.SSLContext:
+    """Loading certificates is slow, so all pools share a context. OpenSSL reads `folder` by itself."""
     context = create_urllib3_context()
     context.load_default_certs()
-    if path := os.environ.get("SSL_CERT_FILE"):
+    if path:
         try:
             context.load_verify_locations(path)  # `load_default_certs` ignores a bad file silently.
         except OSError:
@@ -252,7 +253,16 @@ class _DeadlineResponse(http.client.HTTPResponse):
         self.fp = io.BufferedReader(_DeadlineReader(sock, self.fp.detach()))
 
 
+class _IdleConnections(queue.LifoQueue[Any]):
+    """Keeps them all. Given a size, urllib3 would put and get as many placeholders for each pool."""
+
+    def __init__(self, maxsize: int) -> None:
+        super().__init__()
+
+
 class _Pool(HTTPConnectionPool):
+    QueueCls = _IdleConnections
+
     def _new_conn(self) -> Any:
         # Not a subclass of the connection, which would ignore the one that VCR.py swaps in for a cassette.
         connection: Any = super()._new_conn()
