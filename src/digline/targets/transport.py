@@ -261,7 +261,7 @@ class _IdleConnections(queue.LifoQueue[Any]):
 
 
 class _Pool(HTTPConnectionPool):
-    QueueCls = _IdleConnections
+    QueueCls = _IdleConnections  # type: ignore[assignment]
 
     def _new_conn(self) -> Any:
         # Not a subclass of the connection, which would ignore the one that VCR.py swaps in for a cassette.
