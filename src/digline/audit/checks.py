@@ -31,9 +31,11 @@ def find_check(config: GateConfig, name: str) -> tuple[CheckSpec, bool]:
 
 def _name_checks(config: GateConfig) -> dict[str, CheckSpec]:
     """Returns each check by what `--check` calls it: `NAME-1`, `NAME-2` and so on if it shares its name."""
-    of_cases = [check for case in config.cases.values() for check in case.checks]
+    declared = list(config.checks)
+    for case in config.cases.values():
+        declared += case.checks
     by_name: dict[str, dict[object, CheckSpec]] = {}
-    for check in (*config.checks, *of_cases, *config.aggregates):
+    for check in (*declared, *config.aggregates):
         variant = check.key, check.threshold, check.judge, check.repeats, check.min_agreement, check.code
         by_name.setdefault(check.name, {}).setdefault(variant, check)
     named = {}

@@ -47,16 +47,21 @@ class Audit:
     def __post_init__(self) -> None:
         if self.redact:
             self.answers = list(map(_redact, self.answers))
-        self.causes = list(dict.fromkeys(cause for answer in self.answers for cause in answer.causes))
-        self.judged = [answer for answer in self.answers if answer.result.status != "error"]
-        self.unjudged = [answer for answer in self.answers if answer.result.status == "error"]
-        self.disagreements = [answer for answer in self.judged if answer.result.status != answer.label]
-        self.disagreements.sort(key=self._measure_distance, reverse=True)
+        self.causes: dict[str, None] = {}
+        self.unjudged = []
+        self.judged = []
         verdicts = []
         scores = []
-        for answer in self.judged:
+        for answer in self.answers:
+            self.causes |= dict.fromkeys(answer.causes)
+            if answer.result.status == "error":
+                self.unjudged.append(answer)
+                continue
+            self.judged.append(answer)
             verdicts.append((answer.label == "pass", answer.result.status == "pass"))
             scores.append(LabelledScore(answer.label == "pass", answer.result.score or 0.0))
+        self.disagreements = [answer for answer in self.judged if answer.result.status != answer.label]
+        self.disagreements.sort(key=self._measure_distance, reverse=True)
         self.counts = AgreementCounts.count(verdicts)
         self.best = find_best_threshold(scores, self.check.threshold)
         self.outcome, self.conclusion = _conclude(self)
@@ -206,7 +211,7 @@ def build_audit_document(audit: Audit) -> dict[str, Any]:
         "disagreements": list(map(_convert_answer, audit.disagreements)),
         "errors": list(map(_convert_answer, audit.unjudged)),
         "spend": convert_stats(audit.spend),
-        "causes": audit.causes,
+        "causes": list(audit.causes),
         "notes": list(_list_notes(audit)),
         "redacted": audit.redact,
     }

@@ -5,15 +5,14 @@ the file is written, the suite is loaded again. Unless it has gained just those 
 changed, the file is put back and the cases are left for the user to paste.
 """
 
-import argparse
 import ast
 import random
 import sys
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from digline._util.files import format_path, read_text, write_bytes
@@ -46,7 +45,7 @@ _REPLACED = ("id", "turns", "user")
 _PASTE = "# Add this to the suite's cases:"
 
 
-def declare_add_options(add: argparse.ArgumentParser, run_help: str) -> None:
+def declare_add_options(add: ArgumentParser, run_help: str) -> None:
     origin = add.add_mutually_exclusive_group(required=True)
     origin.add_argument("--from", dest="log", type=Path, help="a log, in any format of a cases file")
     origin.add_argument("--from-run", metavar="RUN", help=run_help)
@@ -65,7 +64,7 @@ def declare_add_options(add: argparse.ArgumentParser, run_help: str) -> None:
     add.add_argument("--dry-run", action="store_true", help="show the cases, and write nothing")
 
 
-def add_case_verb(arguments: argparse.Namespace) -> int:
+def add_case_verb(arguments: Namespace) -> int:
     if bool(arguments.from_run) != bool(arguments.case):
         raise Refusal("--from-run and --case go together. Give both, or --from LOG alone.")
     for name in _LOG_OPTIONS:
@@ -79,14 +78,19 @@ def add_case_verb(arguments: argparse.Namespace) -> int:
 
 
 def _add_to_file(
-    records: Sequence[Record], written: WrittenCases, arguments: argparse.Namespace, chosen: ChosenSuite
+    records: list[Record], written: WrittenCases, arguments: Namespace, chosen: ChosenSuite
 ) -> None:
     """Shows the cases, and appends them if it can."""
     name = format_path(written.file)
     count = pluralize(len(records), "case")
-    rows, left_out = zip(*(map_back(record, written) for record in records), strict=True)
+    rows = []
+    unplaced: dict[str, None] = {}
+    for record in records:
+        row, left_out = map_back(record, written)
+        rows.append(row)
+        unplaced |= dict.fromkeys(left_out)
     text = format_rows(rows, written) if all(rows) else "\n".join(map(format_value, records))
-    if unplaced := dict.fromkeys(chain(*left_out)):
+    if unplaced:
         why = f"it has no column for {join_names(unplaced)}."
         if "tags" in unplaced:
             why += " A table's tags need `tags` in `columns`."
@@ -100,7 +104,7 @@ def _add_to_file(
         print_text("# Nothing was written.")
     else:
         try:
-            ids = _append(records, written, arguments, chosen)
+            ids = _append(records, rows, written, arguments, chosen)
         except Refusal as refusal:
             why = "\n# ".join(str(refusal).splitlines())
             _print_to_paste(chosen, f"# Not added to {name}: {why}", "# Paste the lines above.")
@@ -122,10 +126,10 @@ def _print_to_paste(chosen: ChosenSuite, heading: str, text: str) -> None:
 
 
 def _append(
-    records: Sequence[Record], written: WrittenCases, arguments: argparse.Namespace, old: ChosenSuite
+    records: list[Record], rows: list[Record], written: WrittenCases, arguments: Namespace, old: ChosenSuite
 ) -> list[str]:
     """Writes the file and returns the new ids. Raises `Refusal`, with the file as it was."""
-    before, after = extend(written, [map_back(record, written)[0] for record in records])
+    before, after = extend(written, rows)
     write_bytes(written.file, after)
     try:
         new = ChosenSuite.of(arguments)
@@ -172,7 +176,7 @@ def _choose_file(loaded: LoadedSuite, to: Path | None) -> WrittenCases | None:
     return files[0] if files else None
 
 
-def _add_from_log(arguments: argparse.Namespace, chosen: ChosenSuite) -> None:
+def _add_from_log(arguments: Namespace, chosen: ChosenSuite) -> None:
     loaded = chosen.loaded
     written = _choose_file(loaded, arguments.to)
     options = _read_log_options(arguments)
@@ -204,7 +208,7 @@ def _add_from_log(arguments: argparse.Namespace, chosen: ChosenSuite) -> None:
         print_text(f"# In {pluralize(notes[note], 'new case')}: {note}")
 
 
-def _read_log_options(arguments: argparse.Namespace) -> CaseOptions:
+def _read_log_options(arguments: Namespace) -> CaseOptions:
     columns = {}
     for pair in arguments.column or ():
         name, _, source = map(str.strip, pair.partition("="))
@@ -334,7 +338,7 @@ def _format_new_cases(records: Sequence[Record]) -> str:
     return "\n".join(lines)
 
 
-def _freeze(arguments: argparse.Namespace, chosen: ChosenSuite) -> None:
+def _freeze(arguments: Namespace, chosen: ChosenSuite) -> None:
     """Adds the old case as it was written, so with the same checks, but with fixed turns."""
     loaded = chosen.loaded
     case = _find_case(loaded, arguments.case)

@@ -73,8 +73,10 @@ def read_configured(suite_file: Path, name: str) -> list[str]:
         for override in given.override_ini:
             key, _, value = override.partition("=")
             ini[key] = value
-        values.append(given.value or ini.get(f"digline_{name.replace('-', '_')}"))
-    return [str(value) for value in values if value is not None]
+        chosen = given.value or ini.get(f"digline_{name.replace('-', '_')}")
+        if chosen is not None:
+            values.append(str(chosen))
+    return values
 
 
 def is_redaction_configured(suite_file: Path) -> bool:
@@ -98,7 +100,9 @@ def is_strict_by_default(suite_file: Path) -> bool:
 
 
 def _is_any_true(name: str, words: list[str]) -> bool:
+    choices = []
     for word in words:
+        choices.append(word.strip().lower() in _TRUE_WORDS)
         if word.strip().lower() not in _TRUE_WORDS + _FALSE_WORDS:
             raise Refusal(f"pytest's `digline_{name}` takes true or false, not `{word}`.")
-    return any(word.strip().lower() in _TRUE_WORDS for word in words)
+    return any(choices)

@@ -140,13 +140,15 @@ def _add_checks(assertion: Assertion) -> None:
     case.gaps += node.list_unknown(_KEYS)
     if node["weight"].value == 0:
         assertion.note("stricter here: an assertion of weight 0 must pass too")
-    for check in [_read_script(assertion)] if assertion.kind in SCRIPTS else _translate(assertion):
+    for check in _translate(assertion):
         if not any({**check, "name": other["name"]} == other for other in case.checks):
             taken = [other["name"] for other in case.checks]
             case.checks.append({"type": check["type"], "name": make_unique(name, taken), **check})
 
 
 def _translate(assertion: Assertion) -> list[Table]:
+    if assertion.kind in SCRIPTS:
+        return [_read_script(assertion)]
     node = assertion.node
     written = node["type"].text
     at = _read_transforms(assertion)

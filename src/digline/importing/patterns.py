@@ -32,8 +32,7 @@ def translate_pattern(node: Node) -> str:
     translated = ""
     in_class = False
     for token in _TOKEN.findall(node.text):
-        letter = token[-1] if token[-1].isascii() and token[-1].isalpha() else None
-        is_own_escape = token.startswith("\\") and letter and letter not in _SHARED_ESCAPES
+        is_own_escape = re.fullmatch(r"\\[a-zA-Z]", token) and token[1] not in _SHARED_ESCAPES
         if is_own_escape or (token.startswith("(?") and not in_class):
             raise node.gap(f"`{token}` does not mean in JavaScript's patterns what it does in Python's")
         if in_class:
