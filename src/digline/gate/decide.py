@@ -109,7 +109,7 @@ def accept(row: Row) -> Row:
     return replace(row, outcome="passed", accepted=True) if can_accept(row) else row
 
 
-def fail_if_lower(row: Row, tolerance: float) -> Row:
+def fail_if_lower(row: Row) -> Row:
     """Fails a row of a top-up that would lower its entry. Noise is no excuse: a thin entry cannot show it."""
     before, now = row.before, row.now
     if before is None or now is None or not can_accept(row):
@@ -121,8 +121,8 @@ def fail_if_lower(row: Row, tolerance: float) -> Row:
     move = f"from {format_score(score_before)} to {format_score(score_now)}"
     if before.status == "pass" and now.status == "fail":
         what = f"{move}, and no longer passes"
-    elif not at_least(tolerance, score_before - score_now):
-        what = f"{move}, past the tolerance of {format_score(tolerance)}"
+    elif not at_least(row.tolerance, score_before - score_now):
+        what = f"{move}, past the tolerance of {format_score(row.tolerance)}"
     else:
         return row
     why = f"wavers or fell: {what}. Only a promotion accepts that"

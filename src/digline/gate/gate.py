@@ -21,7 +21,7 @@ from digline.gate.decide import RowFlags
 from digline.gate.draft import Draft
 from digline.gate.fixed import CalibrationRule, RowRule
 from digline.gate.pairwise import ApprovedAnswers, PairwiseRule, SignTestRow
-from digline.gate.parts import fails_on_any_sample
+from digline.gate.parts import is_unbroken_ban
 from digline.gate.protocols import GateContext, RowTerms, RunRow, SharedT, Stage, find_result
 from digline.gate.rows import Row, format_label
 from digline.gate.spec import BASELINE_ROW, CheckSpec, GateConfig
@@ -240,7 +240,7 @@ class Gate:
             return self.find_terms(case, check).make_row(decide.error(why), self.review(case, check, now))
         row = self.rule_for(case, check).decide(decide.fail_on_any_sample(self.config, check, now))
         if self.mode.top_up:
-            row = decide.fail_if_lower(row, self.find_terms(case, check).tolerance)
+            row = decide.fail_if_lower(row)
             if row.outcome == "failed":
                 return row
         return self._pass_if_promoting(row)
@@ -302,12 +302,9 @@ class Gate:
         if self.baseline:
             before = self.baseline.entry(case, spec.digest, check)
             tolerance = self.baseline.tolerance(check, case)
-        flags = RowFlags(
-            canary=spec.canary,
-            counted_only=self.config.is_counted_only(case, check),
-            strict=self.strict,
-            fails_on_any_sample=fails_on_any_sample(self.config, check, before),
-        )
+        counted_only = self.config.is_counted_only(case, check)
+        fails_on_any_sample = self.config.fails_on_any_sample(check) or is_unbroken_ban(check, before)
+        flags = RowFlags(spec.canary, counted_only, self.strict, fails_on_any_sample)
         return RowTerms(case, check, before, tolerance, self.config.samples, flags)
 
 

@@ -50,6 +50,15 @@ _OTHER_ANSWER = decide.error(
     "other_approved_answer",
 )
 _LOST = "lost to the approved answer in both orders"
+_NAMED = (
+    "The promotion replaced {answers} without judging: {cases}. "
+    "Check the baseline's diff before you commit it."
+)
+_NO_WORSE = "The promotion replaced {answers}, where today's was judged no worse: {cases}."
+_KEPT = (
+    "The promotion kept {answers}, where today's lost or was not judged against it: {cases}. "
+    "To replace one, promote its row by name."
+)
 _REMATCH_SAMPLES = 4  # One case may vary although the others do not, so a second loss alone shows little.
 # A p-value that equals its alpha must not miss it by a float's error.
 _ROUNDING = 1 + 1e-9
@@ -355,31 +364,17 @@ class ApprovedAnswers:
 
     def describe_promotion(self, rows: Iterable[Row], results: Mapping[str, CaseResult]) -> Iterator[str]:
         """Yields what accepting these rows does to the approved answers."""
-        named = []
-        judged = []
-        kept = []
+        fates: dict[str, list[str]] = {_NAMED: [], _NO_WORSE: [], _KEPT: []}
         for case in self._find_changed(rows, results):
             if case in self._named_cases:
-                named.append(case)
-            elif self._may_replace(results[case]):
-                judged.append(case)
+                fates[_NAMED].append(case)
             else:
-                kept.append(case)
-        if named:
-            yield (
-                f"The promotion replaced {pluralize(len(named), 'approved answer')} without judging: "
-                f"{join_names(named, 3)}. Check the baseline's diff before you commit it."
-            )
-        if judged:
-            yield (
-                f"The promotion replaced {pluralize(len(judged), 'approved answer')}, where today's was "
-                f"judged no worse: {join_names(judged, 3)}."
-            )
-        if kept:
-            yield (
-                f"The promotion kept {pluralize(len(kept), 'approved answer')}, where today's lost or was "
-                f"not judged against it: {join_names(kept, 3)}. To replace one, promote its row by name."
-            )
+                fates[_NO_WORSE if self._may_replace(results[case]) else _KEPT].append(case)
+        for fate, cases in fates.items():
+            if cases:
+                yield fate.format(
+                    answers=pluralize(len(cases), "approved answer"), cases=join_names(cases, 3)
+                )
 
     def describe(self, rows: Sequence[Row], results: Mapping[str, CaseResult]) -> Iterator[str]:
         """Yields the summary's sentences on how the run's answers fared against the approved ones."""

@@ -19,8 +19,8 @@ from msgspec import structs
 from digline.checks.pii import LATER_DEFAULTS
 from digline.core.verdict import at_least, status_of
 from digline.gate.baseline import BaselineEntry
-from digline.gate.spec import CheckSpec, GateConfig
-from digline.gate.stats import mean, samples_of
+from digline.gate.spec import CheckSpec
+from digline.gate.stats import count_passes, mean, samples_of
 from digline.run.endings import CUT
 from digline.run.results import CheckResult, conceal_part
 
@@ -30,17 +30,13 @@ PART_THRESHOLD = 0.5
 """A part fails when it is wrong in most samples. In fewer, it must fall by more than noise."""
 
 
-def fails_on_any_sample(config: GateConfig, check: CheckSpec, before: BaselineEntry | None) -> bool:
-    """Tells whether one failing sample turns a row red: by the suite's settings, or as an unbroken ban."""
-    return config.fails_on_any_sample(check) or is_unbroken_ban(check, before)
-
-
 def is_unbroken_ban(check: CheckSpec, before: BaselineEntry | None) -> bool:
-    return check.is_ban and (before is None or not count_violations(check, before))
+    return check.is_ban and (before is None or at_least(min(samples_of(before)), check.threshold))
 
 
 def count_violations(check: CheckSpec, scored: CheckResult | BaselineEntry) -> int:
-    return sum(not at_least(sample, check.threshold) for sample in samples_of(scored))
+    samples = samples_of(scored)
+    return len(samples) - count_passes(samples, check.threshold)
 
 
 def gather_parts(now: CheckResult) -> tuple[str, ...] | None:

@@ -16,6 +16,7 @@ row under `@run` is needed only by a whole batch.
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from digline.gate.baseline import BaselineLookup
 from digline.gate.draft import Draft
@@ -73,15 +74,12 @@ class Previewer:
         def promote(labels: Collection[str]) -> Promotion:
             return plan_choice(self.lookup, self.spec, self.results, [*labels, *needed], answers)
 
-        def plan(labels: Collection[str]) -> list[Edit]:
-            return promote(labels).edits
-
         removals = []
         if any(row.is_baseline for row in rows):
-            removals = [edit for edit in plan([BASELINE_LABEL]) if edit.action == "removed"]
+            removals = [edit for edit in promote([BASELINE_LABEL]).edits if edit.action == "removed"]
         of_groups = {row.label for row in rows if row.check and row.check.group}
         unplanned = of_groups if len(of_groups) * len(self.results) > _MOST_PLANNED_CASES else set()
-        of_all = plan([*answers, *(row.label for row in rows)])
+        of_all = promote([*answers, *(row.label for row in rows)]).edits
         red = {row.label: row.case for row in rows if row.is_red}
         previews = {}
         needs: list[Need] = []
@@ -93,7 +91,7 @@ class Previewer:
                 needs += self._list_needs(promote, batch, cleared)
             saves = {}
             if removals:
-                left = set(plan([*batch, BASELINE_LABEL]))
+                left = set(promote([*batch, BASELINE_LABEL]).edits)
                 saves = _group_by_case([edit for edit in removals if edit not in left])
             for label, case in batch.items():
                 previews[label] = Preview(_select(edits, case), _select(saves, case))
@@ -105,7 +103,7 @@ class Previewer:
             elif row.is_run_wide and not row.is_baseline and self.spec.config.false_alarms is not None:
                 previews[row.label] = replace(previews[row.label], may_take=list(self._reach(gate, row)))
 
-        common = plan(())
+        common = promote(()).edits
         if old := gate.lookup.own.baseline:
             common += list_edits(old, Draft(old, self.spec, self.results).finish())
         return Previews(previews, common, of_all, needs)
@@ -120,11 +118,8 @@ class Previewer:
         if not cleared:
             return
         choices = [list(batch)]
-        if (
-            len(batch) > 1
-            and RUN in cleared.values()
-            and len(batch) * len(self.results) <= _MOST_PLANNED_CASES
-        ):
+        can_plan_each = len(batch) * len(self.results) <= _MOST_PLANNED_CASES
+        if len(batch) > 1 and RUN in cleared.values() and can_plan_each:
             choices += [[label] for label in batch]
         elif len(batch) > 1:
             for label, case in batch.items():
@@ -168,5 +163,5 @@ def _group_by_case(edits: Sequence[Edit]) -> dict[str, list[Edit]]:
 
 def _select(groups: Mapping[str, list[Edit]], case: str) -> list[Edit]:
     if case == RUN:
-        return [edit for edits in groups.values() for edit in edits]
+        return list(chain.from_iterable(groups.values()))
     return [*groups.get(case, ()), *groups.get(RUN, ())]

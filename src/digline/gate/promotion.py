@@ -502,13 +502,12 @@ def _is_failing_dip(row: Row) -> bool:
     return row.now.status == "fail" and row.before.status == "pass"
 
 
-def _renew_stale(draft: Draft, accepted: Sequence[Row]) -> None:
+def _renew_stale(draft: Draft, waiting: Sequence[Row]) -> None:
     """Records afresh every case of a run-wide row that would otherwise stay red.
 
     Under the noise gate such a row is worked out from its cases' entries, each of which may have moved by
     less than its tolerance. Renewing a row changes the estimate of the noise, which can make another stale.
     """
-    waiting = [row for row in accepted if row.is_run_wide]
     while waiting:
         run_rows = Gate(draft.config, BaselineLookup(draft.so_far)).run_rows
         stale = {row.name: row for row in waiting if run_rows[row.name].is_stale(row, draft)}

@@ -282,7 +282,10 @@ class GateConfig(Record, dict=True):
     def has_other_code(self, earlier: "GateConfig", case_id: str) -> bool:
         """Tells whether the code of any check of this case has changed."""
         before = index_by_key(earlier.checks_of(case_id))
-        return any(check.has_other_code(before.get(check.key, check)) for check in self.checks_of(case_id))
+        for check in self.checks_of(case_id):
+            if check.key in before and check.has_other_code(before[check.key]):
+                return True
+        return False
 
     def cases_of(self, check_key: str, group: str | None = None) -> list[str]:
         """Returns the cases that a suite check applies to, whether or not they are counted."""

@@ -75,7 +75,7 @@ class TotalCostRow(RunRow):
         if errored := [case for case, _, now in results if now.status == "error"]:
             return self.make_row(decide.error_in_cases(errored, len(results)))
         costs = self._pair(results)
-        left_out = _describe_left_out([self._find_other_model(case, check) for case, check, _ in results])
+        left_out = self._describe_left_out(results)
         if not costs and (self.gate.promoting or left_out):
             return Row(RUN, self.name, "passed", "new", left_out)
         if not costs:
@@ -112,6 +112,16 @@ class TotalCostRow(RunRow):
         entry = baseline.entries.get(case, {}).get(check.key) if baseline else None
         return entry.model if baseline and entry and baseline.is_of_other_model(entry) else None
 
+    def _describe_left_out(self, results: RowResults) -> str:
+        models = [model for case, check, _ in results if (model := self._find_other_model(case, check))]
+        if not models:
+            return ""
+        names = MASKER.whole_text(", ".join(sorted(set(models))))
+        return (
+            f"it leaves out {pluralize(len(models), 'case')} whose cost was accepted under {names}, "
+            "which is not the baseline's model. Promote to record today's cost"
+        )
+
     def _pair(self, results: RowResults) -> list[_Cost]:
         costs = []
         for case, check, now in results:
@@ -119,17 +129,6 @@ class TotalCostRow(RunRow):
             if entry and entry.held_costs and now.measured:
                 costs.append(_Cost(case, check, entry.held_costs, now.measured))
         return costs
-
-
-def _describe_left_out(other_models: Sequence[str | None]) -> str:
-    models = [model for model in other_models if model]
-    if not models:
-        return ""
-    names = MASKER.whole_text(", ".join(sorted(set(models))))
-    return (
-        f"it leaves out {pluralize(len(models), 'case')} whose cost was accepted under {names}, "
-        "which is not the baseline's model. Promote to record today's cost"
-    )
 
 
 def _decide_total(costs: Sequence[_Cost], before: float, now: float, limit: float) -> Decision:

@@ -209,9 +209,8 @@ def _index_entries(entries: Sequence[BaselineEntry], case_id: str) -> dict[str, 
 def _refuse_repeated_checks(checks: Sequence[CheckSpec]) -> None:
     seen: dict[str, CheckSpec] = {}
     for check in checks:
-        if check.key in seen:
+        if seen.setdefault(check.key, check) is not check:
             raise Malformed(f"the check `{seen[check.key].row_name}` stands twice, {_AFTER_A_MERGE}")
-        seen[check.key] = check
 
 
 @dataclass(frozen=True, slots=True)

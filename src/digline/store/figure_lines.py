@@ -14,6 +14,7 @@ from digline.store.format import from_builtins
 Table = dict[str, Any]
 Place = tuple[str, ...]
 """Outside this module it is text, since xdist's workers are sent a baseline as JSON."""
+_NAMING_KEYS = "with", "check", "name", "identity", "nth"
 
 
 def list_top_places(artifacts: Iterable[str]) -> tuple[Table, ...]:
@@ -88,7 +89,5 @@ def _walk_list(owner: object, key: str, *path: str) -> Iterator[tuple[Place, Tab
         return
     for table in owner[key]:
         if isinstance(table, dict):
-            names = [
-                str(table[name]) for name in ("with", "check", "name", "identity", "nth") if name in table
-            ]
+            names = [str(table[name]) for name in _NAMING_KEYS if name in table]
             yield (*path, key, *names), table

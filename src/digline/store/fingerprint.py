@@ -52,18 +52,21 @@ class StoredRunCheck:
             return "the simulator"
         if then.target_code not in (None, now.target_code):
             return "the target's code"
-        return next((f"`{name}`" for name in self._list_edited_files()), None)
+        edited = next(self._list_edited_files(), None)
+        return edited and f"`{edited}`"
 
     def _list_edited_files(self) -> Iterator[str]:
         files = self._run.files
         if files is None:
             return  # An older digline stored it.
-        read = [name for name, then in files.target.items() if then and then != self._digest(name)]
+        read = [
+            name for name, then in files.target.items() if then and then != digest_file(self._folder / name)
+        ]
         declared = {*files.declared, *list_matches(self._folder, self._then.config.depends_on)}
         declared -= files.target.keys()
         if self._may_edit_checks:
             declared.difference_update(files.of_checks)
-        unread = [name for name in declared if files.declared.get(name) != self._digest(name)]
+        unread = [name for name in declared if files.declared.get(name) != digest_file(self._folder / name)]
         if self._run.given_as:
             # It may come from another machine, which shares only the repository with this one.
             unread += [name for name in read if _is_in_project(self._folder, name)]
@@ -71,9 +74,6 @@ class StoredRunCheck:
             yield from sorted(read)
         # What git ignores under `depends_on`, such as a server's log, changes by itself.
         yield from sorted(set(unread) - find_ignored(self._folder, unread))
-
-    def _digest(self, name: str) -> str | None:
-        return digest_file(self._folder / name)
 
     def explain_outdated_verdicts(self) -> str | None:
         """Says why the whole run's verdicts do not hold for today's suite, if they do not."""

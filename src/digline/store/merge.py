@@ -9,7 +9,7 @@ An entry has changed only if its measurement has. What a newer digline adds to a
 the three may be in any formats.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -73,9 +73,7 @@ class Merger:
                 entries[case_id] = kept
             if answer is not None:
                 answers[case_id] = answer
-        rest = {}
-        for name in ("file", "reported_config", "rates", "sources"):
-            rest[name] = self._merge_value(name, *(getattr(side, name) for side in sides))
+        rest = self._merge_fields("the baseline", ("file", "reported_config", "rates", "sources"), sides)
         merged = Baseline(config=config, entries=entries, answers=answers, **rest)
         aggregates = {}
         for check in config.aggregates:
@@ -91,11 +89,8 @@ class Merger:
         entry = self._merge_entry(name, *sides)
         if entry is None or None in sides[1:]:
             return entry
-        limits = {}
-        for field in ("threshold", "tolerance", "bounds", "min_agreement", "max_increase"):
-            values = [getattr(side, field, None) for side in sides]
-            limits[field] = self._merge_field(name, field, *values)
-        return structs.replace(entry, **limits)
+        limits = "threshold", "tolerance", "bounds", "min_agreement", "max_increase"
+        return structs.replace(entry, **self._merge_fields(name, limits, sides))
 
     def _follow_renames(self, base: Baseline, ours: Baseline, theirs: Baseline) -> list[Baseline]:
         """Gives all three the ids that either side gave. A case that both renamed gets ours."""
@@ -223,8 +218,12 @@ class Merger:
                 merged[key] = value
         return merged
 
-    def _merge_field(self, owner: str, field: str, *sides: Any) -> Any:
-        return self._merge_value(f"{owner}, `{field}`", *sides, choose=_STRICTER.get(field))
+    def _merge_fields(self, owner: str, fields: Iterable[str], sides: Sequence[object]) -> dict[str, Any]:
+        merged = {}
+        for field in fields:
+            values = [getattr(side, field, None) for side in sides]
+            merged[field] = self._merge_value(f"{owner}, `{field}`", *values, choose=_STRICTER.get(field))
+        return merged
 
     def _merge_key(self, table: str, key: str, *sides: Any) -> Any:
         return self._merge_value(f"{table}, `{key}`", *sides)
@@ -242,12 +241,7 @@ class Merger:
             self.clashes.append(f"{name}: one side removed it, and one changed it; kept it")
             return theirs if ours is None else ours
         if isinstance(ours, Struct):
-            fields = {}
-            for field in ours.__struct_fields__:
-                fields[field] = self._merge_field(
-                    name, field, *(getattr(side, field, None) for side in sides)
-                )
-            return structs.replace(ours, **fields)
+            return structs.replace(ours, **self._merge_fields(name, ours.__struct_fields__, sides))
         if isinstance(ours, Mapping) and isinstance(theirs, Mapping):
             before = base if isinstance(base, Mapping) else {}
             return self._merge_table(partial(self._merge_key, name), before, ours, theirs)
@@ -261,10 +255,9 @@ class Merger:
         return kept
 
     def _merge_list(self, *sides: tuple[Any, ...]) -> tuple[Any, ...]:
-        if any(isinstance(item, CheckSpec) for side in sides for item in side):
-            checks = self._merge_table(self._merge_check, *map(index_by_key, sides))
-            return tuple(checks.values())
         base, ours, theirs = sides
+        if isinstance((ours + theirs)[0], CheckSpec):  # They differ, so one has an item.
+            return tuple(self._merge_table(self._merge_check, *map(index_by_key, sides)).values())
         removed = set(base) - (set(ours) & set(theirs))
         return tuple(name for name in dict.fromkeys(ours + theirs) if name not in removed)
 

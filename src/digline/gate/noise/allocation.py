@@ -15,7 +15,7 @@ from digline.core.verdict import DECIMALS
 from digline.gate.baseline import Baseline, BaselineEntry
 from digline.gate.decide import RowFlags
 from digline.gate.noise.permutation import PermutationTest
-from digline.gate.noise.sequential import PooledNoise, SequentialTest, Wavering
+from digline.gate.noise.sequential import PooledNoise, SequentialTest
 from digline.gate.protocols import SECOND_LOOK, GateContext, Look, RowTerms, RunRow
 from digline.gate.spec import CaseSpec, CheckSpec
 from digline.run.results import CheckResult
@@ -40,7 +40,7 @@ class BaselineNoise(NamedTuple):
     """What the whole baseline shows of the noise."""
 
     single_entries: int
-    wavering: Wavering
+    ranges: tuple[float, ...]
     pooled: Mapping[str, PooledNoise]
     """By a check's name, so that cases' own checks pool too."""
 
@@ -58,7 +58,7 @@ class AlphaAllocation:
 
         case_rows = 0
         for case_id, case in self.config.cases.items():
-            if _is_compared(case):
+            if not (case.suspended or case.calibration):
                 case_rows += len(self.config.checks_of(case_id))
         self.row_alpha = self._false_alarms * _ROW_SHARE / max(case_rows, 1)
 
@@ -99,7 +99,7 @@ class AlphaAllocation:
     def entry(self, case_id: str, check: CheckSpec) -> BaselineEntry | None:
         """Returns the entry that a row's samples are tested against."""
         case = self.config.cases[case_id]
-        if _is_compared(case) and check.scores_quality:
+        if _is_compared(case, check):
             return self.baseline.entry(case_id, case.digest, check)
         return None
 
@@ -115,12 +115,10 @@ class AlphaAllocation:
 
     def make_test(self, terms: RowTerms) -> SequentialTest | None:
         """Returns the row's test, or None if it is decided by the fixed rule."""
-        config = self.config
-        check = terms.check
-        entry = terms.before
-        if entry is None or entry.is_outdated(config, check):
+        check, entry = terms.check, terms.before
+        if entry is None or not _is_compared(self.config.cases[terms.case], check):
             return None
-        if not (_is_compared(config.cases[terms.case]) and check.scores_quality):
+        if entry.is_outdated(self.config, check):
             return None
         passed = entry.status == "pass"
         before = entry.answer_scores
@@ -151,7 +149,7 @@ class AlphaAllocation:
             batch=config.samples,
             test_size=test_size,
             alpha=alpha,
-            wavering=self._wavering_of_parts if is_one_part else self.noise.wavering,
+            ranges=self._ranges_of_parts if is_one_part else self.noise.ranges,
             pooled=self.noise.pooled.get(check.name, PooledNoise()),
             canary=flags.canary,
             must_keep_failing=flags.strict and not passed and not flags.counted_only,
@@ -161,15 +159,16 @@ class AlphaAllocation:
     @cached_property
     def _run_tests(self) -> int:
         """Counts the tests of the run that noise can fool. Those of checks that never varied cost nothing."""
-        tests = [row for row in self._gate.run_rows.values() if row.tests_noise and self._may_vary(row)]
-        return max(len(tests), 1)
+        return max(sum(map(self._can_be_fooled, self._gate.run_rows.values())), 1)
 
-    def _may_vary(self, row: RunRow) -> bool:
+    def _can_be_fooled(self, row: RunRow) -> bool:
+        if not row.tests_noise:
+            return False
         for case_id, checks in row.inputs().items():
             for check in checks:
-                entry = self.entry(case_id, check)
-                if entry is None and not check.scores_quality:
+                if not check.scores_quality:
                     return True
+                entry = self.entry(case_id, check)
                 if entry and (len(entry.answer_scores) == 1 or len(set(entry.answer_scores)) > 1):
                     return True
         return False
@@ -189,12 +188,12 @@ class AlphaAllocation:
                     samples_by_check[check.name].append(samples)
                     ranges.append(round(max(samples) - min(samples), DECIMALS))
         pooled = {name: PooledNoise.measure(cases) for name, cases in samples_by_check.items()}
-        return BaselineNoise(single_entries, Wavering(tuple(sorted(ranges))), pooled)
+        return BaselineNoise(single_entries, tuple(sorted(ranges)), pooled)
 
     @cached_property
-    def _wavering_of_parts(self) -> Wavering:
+    def _ranges_of_parts(self) -> tuple[float, ...]:
         """However little a row's score varies, one of its parts goes all the way from right to wrong."""
-        return Wavering(tuple(map(math.ceil, self.noise.wavering.ranges)))
+        return tuple(map(math.ceil, self.noise.ranges))
 
 
 def has_second_look(results: Iterable[CheckResult]) -> bool:
@@ -202,8 +201,8 @@ def has_second_look(results: Iterable[CheckResult]) -> bool:
     return all(len(now.samples) >= SECOND_LOOK for now in results)
 
 
-def _is_compared(case: CaseSpec) -> bool:
-    return not (case.suspended or case.calibration)
+def _is_compared(case: CaseSpec, check: CheckSpec) -> bool:
+    return check.scores_quality and not (case.suspended or case.calibration)
 
 
 def _count_thin_streak(alpha: float) -> int:

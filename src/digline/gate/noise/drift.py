@@ -62,19 +62,16 @@ class DriftRow(PooledRow):
         if not drift.rows:
             return self.make_row(decide.NO_ENTRIES)
         fall, fallen = drift.describe_fall()
+        change, counted_only = drift.permutation.change, self._is_counted_only
         decision = decide.decide_drift(
-            drift.permutation.change,
-            drift.floor,
-            fall,
-            confirmed=drift.is_confirmed,
-            counted_only=self._is_counted_only,
+            change, drift.floor, fall, confirmed=drift.is_confirmed, counted_only=counted_only
         )
 
         means = drift.first_means.values()
         higher, _, lower = count_sides([round(now - before, DECIMALS) for before, now in means])
-        before, now = (round(mean(side), DECIMALS) for side in zip(*means, strict=True))
-        entry = BaselineEntry(self.name, "", "", "pass", before)
-        today = CheckResult("pass", now)
+        before, now = map(mean, zip(*means, strict=True))
+        entry = BaselineEntry(self.name, "", "", "pass", round(before, DECIMALS))
+        today = CheckResult("pass", round(now, DECIMALS))
         seen = "the first sample" if drift.samples == 1 else f"the first {drift.samples} samples"
         moves = f"scored lower and {higher:,} higher"
         if drift.budget:
@@ -85,7 +82,7 @@ class DriftRow(PooledRow):
         row.tolerance = round(drift.floor, DECIMALS)
         row.interval = drift.permutation.interval(drift.alpha)
         row.details = (f"on {seen}, {pluralize(lower, 'case')} {moves}",)
-        if self._is_counted_only and fall:
+        if counted_only and fall:
             row.details = (fall, *row.details)
         return row
 
@@ -201,8 +198,7 @@ class Drift:
         if self.is_confirmed:
             return True
         changes = []
-        for case in self.rows:
-            before, now = self._compute_means(case)
+        for before, now in map(self._compute_means, self.rows):
             changes.append(now - before)
         if len(changes) < _FEWEST_FOR_A_SPREAD:
             return False
@@ -210,23 +206,18 @@ class Drift:
 
     def describe_fall(self) -> tuple[str, tuple[MovedCase, ...]]:
         """Returns what fell, if anything did, and the cases that fell, furthest first."""
-        change = self.permutation.change
-        if not (self.is_confirmed and change < 0):
-            return self._describe_dips()
-        cases = pluralize(len(self.first_samples), "case")
-        move = f"fell by {format_score(-change)}"
-        if self.budget:
-            move = "rose from {} to {}".format(*format_amounts(self.budget, *self.compute_amounts(self.rows)))
-        return f"the mean over {cases} {move}, more than noise explains", self._list_fallen(self.first_means)
-
-    def _describe_dips(self) -> tuple[str, tuple[MovedCase, ...]]:
-        cases = self._find_joint_dips()
-        if not cases:
-            return "", ()
-        why = (
-            f"{pluralize(len(cases), 'case')} dipped together, more than noise explains: {join_names(cases)}"
-        )
-        return why, self._list_fallen({case: self._compute_means(case) for case in cases})
+        if self.is_confirmed and self.permutation.change < 0:
+            move = f"fell by {format_score(-self.permutation.change)}"
+            if self.budget:
+                old, new = format_amounts(self.budget, *self.compute_amounts(self.rows))
+                move = f"rose from {old} to {new}"
+            why = f"the mean over {pluralize(len(self.rows), 'case')} {move}, more than noise explains"
+            return why, self._list_fallen(self.first_means)
+        if dips := self._find_joint_dips():
+            cases = pluralize(len(dips), "case")
+            why = f"{cases} dipped together, more than noise explains: {join_names(dips)}"
+            return why, self._list_fallen({case: self._compute_means(case) for case in dips})
+        return "", ()
 
     def _find_joint_dips(self) -> list[str]:
         """Returns the graded cases that are each only a dip, and together too many to be noise.
@@ -346,9 +337,8 @@ def _describe_drift(allocation: AlphaAllocation, check: CheckSpec, tests: Sequen
 def _count_fewest_significant(allocation: AlphaAllocation, cases: int, samples: int) -> int | None:
     """Returns how many cases that always passed must fail for a significant drift. None if over `cases`."""
     for count in range(1, cases + 1):
-        first, second = (
-            PermutationTest([(1.0, [0.0] * taken, [1.0] * samples)] * count) for taken in (1, SECOND_LOOK)
-        )
+        first = PermutationTest([(1.0, [0.0], [1.0] * samples)] * count)
+        second = PermutationTest([(1.0, [0.0] * SECOND_LOOK, [1.0] * samples)] * count)
         if allocation.weigh_fall(first, 1) != "calm" and allocation.weigh_fall(second, SECOND_LOOK) == "red":
             return count
     return None

@@ -24,6 +24,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import pairwise
+from statistics import median_low
 from typing import Literal, NamedTuple, Self
 
 from digline.core.verdict import DECIMALS, at_least
@@ -65,24 +66,10 @@ class PooledNoise:
         sums_of_squares = []
         degrees = 0
         for samples in cases:
-            case_variance = variance(samples)
-            variances.append(case_variance)
-            sums_of_squares.append(case_variance * (len(samples) - 1))
+            variances.append(variance(samples))
+            sums_of_squares.append(variances[-1] * (len(samples) - 1))
             degrees += len(samples) - 1
-        median = sorted(variances)[(len(cases) - 1) // 2]
-        return cls(math.fsum(sums_of_squares) / degrees, degrees, median)
-
-
-@dataclass(frozen=True, slots=True)
-class Wavering:
-    """How widely the rows of the whole baseline vary."""
-
-    ranges: tuple[float, ...]
-    """Each row's highest sample less its lowest, in rising order."""
-
-    def count_spanning(self, gap: float) -> int:
-        """Returns how many rows have samples that lie at least this far apart."""
-        return len(self.ranges) - bisect_left(self.ranges, round(gap, DECIMALS))
+        return cls(math.fsum(sums_of_squares) / degrees, degrees, median_low(variances))
 
 
 class _Split(NamedTuple):
@@ -109,7 +96,8 @@ class SequentialTest:
     """The size of the fixed-size test. An entry of one sample has only a streak, of this length."""
     alpha: float
     """The row's even share of the chance of a false alarm, on each side that it watches."""
-    wavering: Wavering
+    ranges: tuple[float, ...]
+    """Of each row of the whole baseline: its highest sample less its lowest, in rising order."""
     pooled: PooledNoise = PooledNoise()
     canary: bool = False
     must_keep_failing: bool = False
@@ -285,16 +273,20 @@ class SequentialTest:
             return good > 0
         if 2 * good <= len(self.before):
             return False
-        few = max(_WAVERING_TO_FOLLOW * len(self.wavering.ranges), 1)  # This row is one of them.
-        few_waver = self.wavering.count_spanning(split.gap) <= few
+        few = max(_WAVERING_TO_FOLLOW * len(self.ranges), 1)  # This row is one of them.
+        few_waver = self._count_spanning(split.gap) <= few
         return good >= _GOOD_TO_FOLLOW or few_waver or taken >= _SHORTEST_STREAK
+
+    def _count_spanning(self, gap: float) -> int:
+        """Returns how many rows of the baseline have samples that lie at least this far apart."""
+        return len(self.ranges) - bisect_left(self.ranges, round(gap, DECIMALS))
 
     def _alpha_for_gap(self, gap: float) -> float:
         """Returns the alpha of all the rows, divided among this one and those that waver so widely.
 
         Others waver unseen. But the tests take every row to be at the rate that fools them most, and few are.
         """
-        return self.alpha * max(len(self.wavering.ranges) / (self.wavering.count_spanning(gap) + 1), 1)
+        return self.alpha * max(len(self.ranges) / (self._count_spanning(gap) + 1), 1)
 
     def _is_significant(self, samples: Sequence[float], side: int) -> bool:
         if self._has_enough_bad(samples, side):
