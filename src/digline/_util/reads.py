@@ -20,6 +20,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
+from digline._util.context import setting
 from digline._util.installed import is_installed, is_users_file
 
 _LISTINGS = frozenset({"os.listdir", "os.scandir"})
@@ -38,14 +39,9 @@ OWN_READS: "ContextVar[deque[Read] | None]" = ContextVar("digline_own_reads", de
 """While suites overlap: where the reads go of the one that this thread works for."""
 
 
-@contextlib.contextmanager
-def unnoted() -> Iterator[None]:
+def unnoted() -> contextlib.AbstractContextManager[None]:
     """Hides what digline reads for its own ends, which is no source of an answer."""
-    token = _IS_UNNOTED.set(True)
-    try:
-        yield
-    finally:
-        _IS_UNNOTED.reset(token)
+    return setting(_IS_UNNOTED, True)
 
 
 class Read(NamedTuple):

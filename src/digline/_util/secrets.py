@@ -13,10 +13,12 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from urllib.parse import unquote
+
+from digline._util.context import setting
 
 MASK = "[secret]"
 
@@ -74,14 +76,9 @@ def keep_secret(value: str) -> None:
             _known = tuple(sorted((*_known, value), key=len, reverse=True))
 
 
-@contextmanager
-def masking(list_values: Callable[[], Iterable[str]]) -> Iterator[None]:
+def masking(list_values: Callable[[], Iterable[str]]) -> AbstractContextManager[None]:
     """Masks further values within the block, on this thread. For those that last for one conversation."""
-    token = _list_temporary.set(list_values)
-    try:
-        yield
-    finally:
-        _list_temporary.reset(token)
+    return setting(_list_temporary, list_values)
 
 
 def looks_like_key(value: str) -> bool:

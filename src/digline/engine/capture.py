@@ -8,10 +8,12 @@ import io
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TextIO
+
+from digline._util.context import setting
 
 
 class CaseOutput:
@@ -30,14 +32,9 @@ class CaseOutput:
 _CURRENT_OUTPUT: ContextVar[CaseOutput | None] = ContextVar("digline_captured", default=None)
 
 
-@contextmanager
-def capture_into(output: CaseOutput | None) -> Iterator[None]:
+def capture_into(output: CaseOutput | None) -> AbstractContextManager[None]:
     """Chooses where `route_output` sends what this thread, and those that it starts, print and log."""
-    token = _CURRENT_OUTPUT.set(output)
-    try:
-        yield
-    finally:
-        _CURRENT_OUTPUT.reset(token)
+    return setting(_CURRENT_OUTPUT, output)
 
 
 class _StreamProxy:

@@ -5,12 +5,13 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from digline._util.context import setting
 from digline._util.files import is_users_file
 from digline.calls.deadline import DeadlineExceeded
 from digline.core.calls import CallError, explain
@@ -52,13 +53,8 @@ CURRENT_CASE: ContextVar[RunningCase | None] = ContextVar("digline_current_case"
 """For what the user's code sets off, and so can be given no argument: a `breakpoint()`, or a span."""
 
 
-@contextmanager
-def running_case(case: RunningCase) -> Iterator[None]:
-    token = CURRENT_CASE.set(case)
-    try:
-        yield
-    finally:
-        CURRENT_CASE.reset(token)
+def running_case(case: RunningCase) -> AbstractContextManager[None]:
+    return setting(CURRENT_CASE, case)
 
 
 def describe_failure(who: str, error: BaseException, timeout: float) -> str:

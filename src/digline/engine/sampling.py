@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import get_args
 
+from digline._util.context import setting
 from digline._util.reads import IS_CHECKING
 from digline._util.secrets import keep_environment_secrets
 from digline.calls.endpoint import choose_retries
@@ -53,6 +54,7 @@ from digline.run.target import CONFIG_KEYS, Scalar, Target, scalars
 # An answer may be a lazy mapping, which runs the application's code each time that it is read.
 _READING = "reading the answer"
 _READING_ERRORS = (Exception, SystemExit)
+_CONFIRMING = ("confirm", "rematch")
 
 
 @dataclass(slots=True)
@@ -156,8 +158,8 @@ class Sampler:
         wanting: dict[Stage, tuple[str, ...]] = {}
         for samples in job.samples:
             has_unseen = self._list_unseen(job, samples)
-            for stage in self._stages:
-                if has_unseen or self._count_wanted(job, samples, stage) > len(samples.taken):
+            for stage, wanted in self._count_wanted(job, samples, self._stages).items():
+                if has_unseen or wanted > len(samples.taken):
                     wanting[stage] = (*wanting.get(stage, ()), samples.check.key)
         return Visit(result, wanting)
 
@@ -174,45 +176,47 @@ class Sampler:
         # Before its rule is asked, so that the rule's test is of all the answers that there are.
         if unseen := self._list_unseen(job, samples):
             return unseen
-        wanted = self._count_wanted(job, samples, stage)
+        wanted = self._count_wanted(job, samples, [stage])[stage]
+        if wanted <= len(samples.taken):
+            return []
         taken = {sample.answer.sample for sample in samples.taken}
         missing = [number for number in range(wanted) if number not in taken]
-        return missing[: max(0, wanted - len(taken))]
+        return missing[: wanted - len(taken)]
 
     def _list_unseen(self, job: CaseJob, samples: CheckSamples) -> list[int]:
-        """Returns the answers that other checks have paid for, if this one must see them all."""
-        traits = self.scoring.list_traits(samples.check)
-        if not (samples.taken and any(trait.SEES_EVERY_ANSWER for trait in traits)):
+        """Returns the answers that other checks have paid for, if this is a ban, which covers them all."""
+        if not (samples.taken and samples.check.is_ban):
             return []
         paid = {number for number, answer in job.answers.items() if answer.error is None}
         if self._gate.config.false_alarms is not None:
             paid.update(answer.sample for answer in job.stored.answers)
         return sorted(paid.difference(sample.answer.sample for sample in samples.taken))
 
-    def _count_wanted(self, job: CaseJob, samples: CheckSamples, stage: Stage) -> int:
-        """Returns how many samples a check wants in all by the end of the stage, given those that it has."""
+    def _count_wanted(self, job: CaseJob, samples: CheckSamples, stages: Sequence[Stage]) -> dict[Stage, int]:
+        """Returns how many samples a check wants in all by the end of each stage, given those that it has."""
         stored = job.stored
         if not (stored.replay_error and self._gate.has_stages):
-            return self._ask_rule(job, samples, stage)
+            return self._ask_rule(job, samples, stages)
         # A replay starts from every sample that its run took, and does without those that it did not take.
         earlier = stored.results.get(samples.check.key)
-        took = _count_samples(earlier) if earlier else 0
-        if len(samples.taken) < took or (took and self._gate.promoting):
-            wanted = took
-        else:
-            wanted = self._ask_rule(job, samples, "confirm")
-        if job.case.calibration:
-            return wanted
-        return min(wanted, max((answer.sample for answer in stored.answers), default=0) + 1)
+        wanted = _count_samples(earlier) if earlier else 0
+        if len(samples.taken) >= wanted and not (wanted and self._gate.promoting):
+            wanted = self._ask_rule(job, samples, ["confirm"])["confirm"]
+        if not job.case.calibration:
+            wanted = min(wanted, max((answer.sample for answer in stored.answers), default=0) + 1)
+        return dict.fromkeys(stages, wanted)
 
-    def _ask_rule(self, job: CaseJob, samples: CheckSamples, stage: Stage) -> int:
+    def _ask_rule(self, job: CaseJob, samples: CheckSamples, stages: Sequence[Stage]) -> dict[Stage, int]:
         rule = job.rules[samples.check.key]
         scores = [sample.verdict.score.score for sample in samples.taken]
-        wanted = rule.samples_wanted(scores, stage)
-        if stage in ("confirm", "rematch") and None not in scores:
+        wanted = {stage: rule.samples_wanted(scores, stage) for stage in stages}
+        confirming = wanted.keys() & _CONFIRMING
+        if confirming and None not in scores:
             masker = self.scoring.masker
             parts, endings = samples.list_wrong_parts(masker), samples.list_endings(masker)
-            return max(wanted, rule.samples_wanted_for_parts(parts, endings))
+            for_parts = rule.samples_wanted_for_parts(parts, endings)
+            for stage in confirming:
+                wanted[stage] = max(wanted[stage], for_parts)
         return wanted
 
     def _take_sample(
@@ -238,11 +242,8 @@ class Sampler:
                     self._record_answer(job, stored)
             job.answers[number] = answer
 
-            token = IS_CHECKING.set(True)
-            try:
+            with setting(IS_CHECKING, True):
                 verdicts = score(job.case, answer, checks, self.scoring, calls)
-            finally:
-                IS_CHECKING.reset(token)
         return [Sample(answer, verdict) for verdict in verdicts]
 
     def _find_given_answer(self, job: CaseJob, number: int) -> Answer | None:
@@ -313,7 +314,7 @@ class Sampler:
         if not job.rules[samples.check.key].is_adaptive():
             return False, False
         is_replay = job.stored.replay_error is not None
-        return True, is_replay and self._ask_rule(job, samples, "confirm") > len(samples.taken)
+        return True, is_replay and self._ask_rule(job, samples, ["confirm"])["confirm"] > len(samples.taken)
 
     def _share(self, key: str, result: CheckResult) -> CheckResult:
         """Returns the check's previous result if it is the same, as most are, so that a run holds it once."""
@@ -328,7 +329,7 @@ class Sampler:
         verdicts = [sample.verdict for sample in samples.taken]
         if len(verdicts) == 1:
             return verdicts[0]
-        worst = any(trait.WORST_SAMPLE_DECIDES for trait in self.scoring.list_traits(samples.check))
+        worst = samples.check.measure is not None  # A budget holds for every answer, and not on average.
         if is_adaptive:
             return reduce_samples(verdicts, None, worst=worst)
 
@@ -398,6 +399,8 @@ def build_check_result(
         errored=len(samples.taken) - len(judged),
         metadata=scoring.masker.metadata(verdict.score.metadata),
         adaptive=is_adaptive,
+        wrong_parts=samples.list_wrong_parts(scoring.masker),
+        endings=samples.list_endings(scoring.masker),
     )
     if len(samples.taken) > 1 or is_adaptive:
         result.samples = tuple(sample.verdict.score.score or 0.0 for sample in judged)

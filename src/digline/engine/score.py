@@ -8,7 +8,7 @@ baseline where it can be. Nothing here knows a kind of check. What one needs bey
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from digline._util.files import is_users_class
 from digline.calls.deadline import DeadlineExceeded, call_with_deadline, wait_for
@@ -78,8 +78,10 @@ class CheckSamples:
 
     def list_endings(self, masker: Masker) -> tuple[tuple[str, ...], ...]:
         """Returns what `CheckResult.endings` holds of these samples."""
-        endings = tuple(tuple(map(masker.text, sample.answer.endings)) for sample in self.judged)
-        return endings if any(endings) else ()
+        judged = self.judged
+        if not any(answer.endings for answer, _ in judged):
+            return ()
+        return tuple(tuple(map(masker.text, answer.endings)) for answer, _ in judged)
 
 
 class Trait:
@@ -87,11 +89,6 @@ class Trait:
 
     `traits.py` lists them. A check may have several, or none.
     """
-
-    WORST_SAMPLE_DECIDES: ClassVar[bool] = False
-    """The result is that of the worst sample, and not their mean."""
-    SEES_EVERY_ANSWER: ClassVar[bool] = False
-    """It also scores the answers that only other checks asked for."""
 
     def applies(self, check: CheckSpec) -> bool:
         raise NotImplementedError
@@ -267,16 +264,18 @@ class _CheckRun(CheckContext):
         return selected if isinstance(selected, Verdict) else self._call_check(check, selected)
 
     def _call_check(self, check: AssertionBase, inputs: EvaluatorInputs) -> Verdict:
+        timeout = self.scoring.timeout
+        is_users = not is_built_in(check)
         token = CHECK_CONTEXT.set(self)
         try:
             # The user's code, which a wrapper may hold too, could change the inputs of other checks.
-            if not is_built_in(check) or check.KIND == "wrapper":
+            if is_users or check.KIND == "wrapper":
                 inputs = _copy_inputs(inputs)
-            verdict = self.call_check(check, inputs)
+            verdict = call_with_deadline(timeout, partial(check, inputs), blocking=is_users)
         except (KeyboardInterrupt, CaseCancelled):
             raise
         except BaseException as error:
-            return check._error(describe_failure("the check", error, self.scoring.timeout))
+            return check._error(describe_failure("the check", error, timeout))
         finally:
             CHECK_CONTEXT.reset(token)
         if not isinstance(verdict, Verdict):
@@ -287,13 +286,6 @@ class _CheckRun(CheckContext):
                 "the check passed against a lower limit than its `threshold`; use `self._graded(...)`"
             )
         return verdict
-
-    def call_check(self, check: AssertionBase, inputs: EvaluatorInputs) -> Any:
-        timeout = self.scoring.timeout
-        try:
-            return call_with_deadline(timeout, partial(check, inputs), blocking=not is_built_in(check))
-        except DeadlineExceeded as error:
-            return check._error(describe_failure("the check", error, timeout))
 
     def wait_for(self, value: Any) -> Any:
         try:

@@ -86,21 +86,18 @@ class StreamReader:
 
     async def _read_async(self, value: Any) -> Any:
         with self._watch():
-            return await self._await_and_read(value)
-
-    async def _await_and_read(self, value: Any) -> Any:
-        if isinstance(value, Awaitable):
-            value = await value
-        stream = _get_output(value)
-        if not isinstance(stream, AsyncIterable):
-            return value
-        try:
-            async for piece in stream:
-                self._add(piece)
-        finally:
-            close = getattr(stream, "aclose", None) or getattr(stream, "close", None)
-            if close and inspect.isawaitable(closing := close()):
-                await closing
+            if isinstance(value, Awaitable):
+                value = await value
+            stream = _get_output(value)
+            if not isinstance(stream, AsyncIterable):
+                return value
+            try:
+                async for piece in stream:
+                    self._add(piece)
+            finally:
+                close = getattr(stream, "aclose", None) or getattr(stream, "close", None)
+                if close and inspect.isawaitable(closing := close()):
+                    await closing
         return self._build_response(value)
 
     def _add(self, piece: object) -> None:

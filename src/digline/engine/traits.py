@@ -52,34 +52,12 @@ class _Votes(Trait):
 class _Measurements(Trait):
     """Keeps a budget's measurements, so that they can be scored again under another cap."""
 
-    WORST_SAMPLE_DECIDES = True
-
     def applies(self, check: CheckSpec) -> bool:
         return check.measure is not None
 
     def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
         measure = samples.check.measure or ""
         result.measured = tuple(sample.verdict.score.metadata[measure] for sample in samples.judged)
-
-
-class _Ban(Trait):
-    """Has a ban cover every answer that was paid for."""
-
-    SEES_EVERY_ANSWER = True
-
-    def applies(self, check: CheckSpec) -> bool:
-        return check.is_ban
-
-
-class _WrongParts(Trait):
-    """Keeps the names of each answer's wrong parts, which any check may give, and its endings."""
-
-    def applies(self, check: CheckSpec) -> bool:
-        return True
-
-    def complete(self, result: CheckResult, samples: CheckSamples, scoring: Scoring) -> None:
-        result.wrong_parts = samples.list_wrong_parts(scoring.masker)
-        result.endings = samples.list_endings(scoring.masker)
 
 
 class _ExpectedCalls(Trait):
@@ -182,7 +160,7 @@ def _lacks_input(check: AssertionBase, inputs: EvaluatorInputs) -> bool:
     return True
 
 
-VERDICT_TRAITS = (_Votes(), _Measurements(), _Ban(), _WrongParts())
+VERDICT_TRAITS = (_Votes(), _Measurements())
 """Those that bear on a row's outcome, and need no more than the verdict."""
 
 COMMON_TRAITS = (

@@ -262,12 +262,20 @@ def prepare_to_store(answer: Answer, case: Case) -> Answer:
     """Returns an answer with no secret or card, for a run to keep, or else why it cannot be replayed."""
     keep_environment_secrets()  # A fixture or the target may have set one.
     measurements = (answer.cost_usd, answer.latency_ms, answer.first_token_ms)
+    changes = []
+
+    def mask(value: Any) -> Any:
+        masked = MASKER.exact.data(value)
+        if masked != value:
+            changes.append(masked)
+        return masked
+
     try:
         if is_plain([answer.plain_output, *_list_reported(answer), *measurements]):
-            original = _map_texts(answer, lambda value: value)
-            masked = _map_texts(answer, MASKER.exact.data)
-            if _get_content(masked) == _get_content(original):
+            masked = _map_texts(answer, mask)
+            if not changes:
                 return _label_files(answer, case)
+            original = _map_texts(answer, lambda value: value)
             if _get_content(restore(masked, case)) == _get_content(original):
                 return _label_files(masked, case)
             why = "it holds a secret, such as a `${DIGLINE_…}` header's value, or a card that its case lacks"

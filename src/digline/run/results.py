@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import fields, replace
+from operator import add
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from msgspec import Meta, Struct, convert, field, structs, to_builtins
@@ -452,16 +453,7 @@ class CallStats(Record):
     """Calls that were sent and have not ended. Once a run is over, those that it abandoned."""
 
     def __add__(self, other: "CallStats") -> "CallStats":
-        return CallStats(
-            self.calls + other.calls,
-            self.usd + other.usd,
-            self.tokens + other.tokens,
-            self.unpriced + other.unpriced,
-            self.reused + other.reused,
-            self.failed + other.failed,
-            self.retries + other.retries,
-            self.unfinished + other.unfinished,
-        )
+        return CallStats(*map(add, structs.astuple(self), structs.astuple(other)))
 
 
 class Spend(Record):

@@ -345,7 +345,7 @@ def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPric
     if terms and not any(variant.when.items() <= terms.items() for variant in variants):
         return None  # The list would give the standard rates.
     listed = found.model_price
-    output_rate = listed.output_mtok
+    output_rate: Any = listed.output_mtok
     if "embed" in model and usage and not usage.output_tokens:
         output_rate = 0  # An embedding model writes no tokens, so the list has no rate for them.
     if listed.input_mtok is None or output_rate is None:

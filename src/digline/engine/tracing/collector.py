@@ -22,6 +22,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, SamplingResult
 
+from digline._util.context import setting
 from digline.engine.debugging import CURRENT_CASE
 
 
@@ -51,14 +52,13 @@ def record() -> Iterator[Recording]:
     with _lock:
         provider = _watch_global_provider()
         _in_flight.add(recording)
-    token = _CURRENT.set(recording)
     try:
-        yield recording
+        with setting(_CURRENT, recording):
+            yield recording
     except BaseException:
         recording.abandoned = True
         raise
     finally:
-        _CURRENT.reset(token)
         with _lock:
             _in_flight.remove(recording)
         recording.missed_start = _get_provider() is not provider

@@ -317,34 +317,27 @@ def _read_usage(attributes: Attributes, *, has_output: bool) -> Usage | None:
 
 
 def _read_requests(attributes: Attributes, is_whole: bool) -> list[ToolRequest] | None:
+    requests = []
     if messages := _parse_tables(attributes.get("gen_ai.output.messages")):
-        return _read_gen_ai_requests(messages)
+        for message in messages:
+            for part in _parse_tables(message.get("parts")) or ():
+                if part.get("type") in ("tool_call", "server_tool_call"):
+                    built_in = part["type"] == "server_tool_call" or bool(part.get("builtin"))
+                    requests.append(_read_request(part, "name", "id", "arguments", built_in=built_in))
+        return requests
     messages = _unflatten(attributes, "llm.output_messages")
-    if is_whole and messages:
-        return _read_openinference_requests(messages)
-    return None
-
-
-def _read_gen_ai_requests(messages: Sequence[Attributes]) -> list[ToolRequest]:
-    requests = []
-    for message in messages:
-        for part in _parse_tables(message.get("parts")) or ():
-            if part.get("type") in ("tool_call", "server_tool_call"):
-                name = _get_text(part, "name") if part.get("name") else None
-                built_in = part["type"] == "server_tool_call" or bool(part.get("builtin"))
-                arguments = _parse_arguments(part.get("arguments"))
-                requests.append(ToolRequest(name, part.get("id"), arguments, built_in))
-    return requests
-
-
-def _read_openinference_requests(messages: Sequence[Attributes]) -> list[ToolRequest]:
-    requests = []
+    if not (is_whole and messages):
+        return None
+    keys = ("tool_call.function.name", "tool_call.id", "tool_call.function.arguments")
     for message in messages:
         for call in _unflatten(message, "message.tool_calls"):  # `message.contents` may repeat them.
-            name = _get_text(call, "tool_call.function.name") or None
-            arguments = _parse_arguments(call.get("tool_call.function.arguments"))
-            requests.append(ToolRequest(name, call.get("tool_call.id"), arguments))
+            requests.append(_read_request(call, *keys))
     return requests
+
+
+def _read_request(call: Attributes, *keys: str, built_in: bool = False) -> ToolRequest:
+    name, call_id, arguments = map(call.get, keys)
+    return ToolRequest(str(name) if name else None, call_id, _parse_arguments(arguments), built_in)
 
 
 def _read_tool(tool: Operation, attributes: Attributes) -> None:
