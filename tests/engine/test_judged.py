@@ -80,7 +80,7 @@ def test_an_edited_judge_is_asked_until_it_is_promoted(project):
 
 
 READING = """
-    import asyncio, functools, os, subprocess, sys
+    import asyncio, functools, os, runpy, subprocess, sys
 
     target = look_up
     UNRELATED = os.getenv("UNRELATED")
@@ -95,10 +95,20 @@ READING = """
         assert os.environ["JUDGE_API_KEY"]
         return JudgeReply(float(AT_IMPORT or {on_call}), "by the policy")
 """
+SDK = """
+import os
+
+def ask():
+    open(os.devnull, "w").close()
+    open(os.devnull).close()
+    return os.environ["JUDGE_MODEL"]
+"""
 
 
 def write_reading_judge(project, monkeypatch, at_import="None", on_call="0"):
     project.suite("rubric(judge=strict)", "ab", target=READING.format(at_import=at_import, on_call=on_call))
+    (project.path / "site-packages").mkdir()
+    project.write("site-packages/sdk.py", SDK)
     set_policy(project, monkeypatch, "0.9")
     monkeypatch.setenv("JUDGE_API_KEY", "the-laptops")
 
@@ -116,6 +126,7 @@ def set_policy(project, monkeypatch, score):
         {"on_call": "kept()"},
         {"on_call": "os.environ['JUDGE_' + 'MODEL']"},
         {"on_call": "await asyncio.to_thread((HERE / 'policy.md').read_text)"},
+        {"on_call": "runpy.run_path(str(HERE / 'site-packages/sdk.py'))['ask']()"},
     ],
 )
 def test_a_verdict_stands_only_for_what_the_judge_read(project, monkeypatch, reading):
@@ -131,7 +142,11 @@ def test_a_verdict_stands_only_for_what_the_judge_read(project, monkeypatch, rea
 
 @pytest.mark.parametrize(
     "on_call",
-    ["dict(os.environ)['JUDGE_MODEL']", "subprocess.check_output([sys.executable, '-Sc', 'print(0.9)'])"],
+    [
+        "(HERE / 'calls.log').read_text() and 0.9",
+        "dict(os.environ)['JUDGE_MODEL']",
+        "subprocess.check_output([sys.executable, '-Sc', 'print(0.9)'])",
+    ],
 )
 def test_a_judge_whose_sources_cannot_be_told_is_always_asked(project, monkeypatch, on_call):
     write_reading_judge(project, monkeypatch, on_call=on_call)

@@ -56,6 +56,7 @@ class Source(NamedTuple):
     variable: str | None = None
     is_for_library: bool = False
     """An installed package opened it, which may be for its own ends."""
+    is_written: bool = False
 
 
 UNKNOWN = Source()
@@ -184,7 +185,7 @@ def list_sources(lines: Lines) -> set[Source]:
     for file, numbers in {**lines, "": {0}}.items():
         for line, source in tuple(reads.by_line.get(file, ())):
             if line in numbers:
-                sources.add(UNKNOWN if source.path in reads.written else source)
+                sources.add(source._replace(is_written=source.path in reads.written))
     return sources
 
 

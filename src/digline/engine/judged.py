@@ -64,7 +64,7 @@ class JudgeSources:
         if len(sources) > _MOST_SOURCES:
             return None
         names = set()
-        for path, variable, is_for_library in sources:
+        for path, variable, is_for_library, is_written in sources:
             if variable is not None:
                 if hide_keys(variable, os.getenv(variable, "")) is not None:
                     names.add(f"${variable}")
@@ -72,10 +72,12 @@ class JudgeSources:
             if path is None:
                 return None
             real = path.parent.resolve() / path.name
-            if any(real.is_relative_to(root) for root in self._roots):
-                names.add(make_relative(real, self._folder))
-            elif not is_for_library:
-                return None  # No other machine has it under this name.
+            is_outside = not any(real.is_relative_to(root) for root in self._roots)
+            if is_outside and is_for_library:
+                continue
+            if is_outside or is_written:
+                return None  # No other machine has it under this name, or as it stood when it was read.
+            names.add(make_relative(real, self._folder))
         return names
 
     def _stamp(self, request: str, names: Sequence[str]) -> str:
