@@ -347,7 +347,7 @@ def _look_up(provider: str | None, model: str, usage: Usage | None) -> ModelPric
     listed = found.model_price
     output_rate: Any = listed.output_mtok
     if "embed" in model and usage and not usage.output_tokens:
-        output_rate = 0  # An embedding model writes no tokens, so the list has no rate for them.
+        output_rate = Decimal(0)  # An embedding model writes no tokens, so the list has no rate for them.
     if listed.input_mtok is None or output_rate is None:
         return None  # Billed by the second or the image, so its tokens would seem free.
     prompt_tokens = usage.total_tokens - usage.output_tokens if usage else 0
