@@ -3,10 +3,10 @@
 import base64
 import json
 import re
-import sys
 import textwrap
 
 import pytest
+from PIL import Image
 
 from digline.cli import main
 from tests.support.files import BLUE, PDF, RED, make_png
@@ -235,7 +235,6 @@ def test_no_baseline_run_or_json_report_holds_the_content(project, models, scan)
 
 
 def test_the_html_report_has_a_thumbnail_unless_it_is_redacted_or_the_image_was_edited(project, models):
-    pytest.importorskip("PIL")
 
     def has_thumbnail():
         return "data:image/" in (project.path / "out.html").read_text()
@@ -366,17 +365,10 @@ def read_thumbnails(project):
 
 @pytest.mark.parametrize("name", ["a.png", "a.gif", "a.jpg", "a.webp"])
 def test_a_thumbnail_has_no_metadata(project, models, name):
-    images = pytest.importorskip("PIL.Image")
     write_prompt_suite(project, scan=name)
-    exif = images.Exif()
+    exif = Image.Exif()
     exif[0x013B] = "Ann Lee"  # The artist.
-    images.new("RGB", (4, 4)).save(project.path / name, exif=exif, comment=b"Ann Lee", xmp=b"Ann Lee")
+    Image.new("RGB", (4, 4)).save(project.path / name, exif=exif, comment=b"Ann Lee", xmp=b"Ann Lee")
     assert b"Ann Lee" in (project.path / name).read_bytes()
     (thumbnail,) = read_thumbnails(project)
     assert b"Ann Lee" not in thumbnail
-
-
-def test_without_pillow_no_image_is_embedded(project, models, monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL.Image", None)
-    write_prompt_suite(project)
-    assert read_thumbnails(project) == []

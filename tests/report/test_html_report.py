@@ -524,7 +524,6 @@ def test_an_edited_prompt_is_accepted_by_the_box_beside_it(project, tab):
 
 
 def test_a_cases_image_is_shown_small_and_one_that_is_gone_is_named(view, tmp_path):
-    pytest.importorskip("PIL")
     image = File(tmp_path / "cat.png", make_png(RED, 1000))
     image.path.write_bytes(image.data)
     report = ferry_desk()

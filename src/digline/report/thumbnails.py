@@ -1,14 +1,12 @@
 """Thumbnails of the cases' images. A run holds only each one's path and digest, so they are read from disk.
 
 An image that has been edited since the run gets none, since it is not what the model saw. A thumbnail is
-drawn anew by Pillow, and so has none of its image's metadata, which may name a person or a place. Without
-Pillow there is none.
+drawn anew by Pillow, and so has none of its image's metadata, which may name a person or a place.
 """
 
 import io
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 
 from digline._util.files import read_bytes
@@ -35,14 +33,15 @@ def make_thumbnails(cases: Iterable[ReportedCase]) -> dict[str, str]:
 
 
 def _shrink(path: Path, digest: str) -> File | None:
-    # Pillow may be missing, and raises errors of many kinds for an image that it cannot read.
+    from PIL import Image, ImageOps  # Slow to import, and seldom needed.
+
+    # Pillow raises errors of many kinds for an image that it cannot read.
     with suppress(Exception), unnoted():
-        open_image = import_module("PIL.Image").open
         image = File(path, read_bytes(path)) if path.is_file() else None
         if image and image.digest == digest and image.media_type in IMAGE_TYPES:
-            opened = open_image(io.BytesIO(image.data))
+            opened = Image.open(io.BytesIO(image.data))
             opened.thumbnail(_MOST_PIXELS)
             small = io.BytesIO()
-            import_module("PIL.ImageOps").exif_transpose(opened).convert("RGBA").save(small, "WEBP")
+            ImageOps.exif_transpose(opened).convert("RGBA").save(small, "WEBP")
             return File(path, small.getvalue())
     return None

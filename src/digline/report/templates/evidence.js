@@ -25,7 +25,7 @@ function inputOf(id, suite) {
 
 function thumbnail([name, digest], suite) {
   const src = suite.thumbnails?.[digest];
-  const why = " (not shown: changed since the run, too large, or digline-pytest[images] is not installed)";
+  const why = " (not shown: changed since the run, unreadable or too large)";
   const caption = h("figcaption.muted", name, !src && why);
   return h("figure", src && h("img", { src, alt: name }), caption);
 }
