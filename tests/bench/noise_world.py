@@ -8,7 +8,7 @@ from pathlib import Path
 from digline import Accuracy, Case, Contains, Levenshtein, LlmRubric, Mean, Suite
 from digline.core.judges import JudgeReply
 from digline.core.verdict import DECIMALS, at_least, status_of
-from digline.engine.judged import open_log
+from digline.engine.judged import JudgeSources, open_log
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
@@ -69,7 +69,7 @@ class JudgedRow:
 
     def __call__(self):
         answer, ask_judge = self._draw_answer()
-        reply = self.log.take_reply(answer, JudgeReply)
+        _, reply = self.log.take_reply(answer, JudgeReply)
         if reply is None:
             reply = JudgeReply(ask_judge(), "as drawn")
             self.calls += 1
@@ -156,7 +156,8 @@ class Team:
             self.calls = count_calls(results)
             return results
 
-        rows = {row: JudgedRow(open_log(gate, *row), draw) for row, draw in draws.items()}
+        sources = JudgeSources(LoadedSuite(Path("suite.py"), None, None, "dev"))
+        rows = {row: JudgedRow(open_log(gate, *row, None, sources), draw) for row, draw in draws.items()}
         results = run_stages(gate, rows)
         for (case, check), row in rows.items():
             results[case].checks[check.key].judged = row.log.gather(range(row.samples))
