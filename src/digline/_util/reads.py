@@ -92,10 +92,14 @@ class Reads:
         self._executed: set[str] = set()
         self._earlier = list(sys.modules.values())
         _install_hook().append(self)
+        if type(os.environ) is os._Environ:
+            os.environ.__class__ = _NotedEnvironment
 
     def stop(self) -> None:
         with contextlib.suppress(ValueError):
             _install_hook().remove(self)
+        if type(os.environ) is _NotedEnvironment and not _install_hook():
+            os.environ.__class__ = os._Environ
 
     @contextlib.contextmanager
     def loading(self, suite: Path) -> Iterator[None]:
@@ -237,8 +241,6 @@ def _install_hook() -> list[Reads]:
                     reads.note(event, arguments, sys._getframe(1))
 
     sys.addaudithook(hook)
-    if type(os.environ) is os._Environ:
-        os.environ.__class__ = _NotedEnvironment
     return listeners
 
 
