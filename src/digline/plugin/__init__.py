@@ -29,6 +29,7 @@ _DEFAULT_PATTERNS = ("suite.toml", "suite_*.toml", "suite.py", "suite_*.py")
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    compat.stop_rewriting_our_modules(pluginmanager)
     pluginmanager.add_hookspecs(hookspecs)
 
 
@@ -38,7 +39,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _start_reports(config: pytest.Config, arguments: object) -> None:
     if options.read_report_paths(config, getattr(arguments, "digline_report", None)):
-        compat.stop_rewriting_our_modules(config)
         from digline.plugin.unfinished import UnfinishedReports
 
         UnfinishedReports.start(config, arguments)
@@ -69,7 +69,6 @@ def pytest_configure(config: pytest.Config) -> None:
 
         config.pluginmanager.register(Changes(config, ref), "digline-changes")
     if config.option.digline_top_up:
-        compat.stop_rewriting_our_modules(config)
         from digline.plugin.top_up import TopUpHooks
 
         config.pluginmanager.register(TopUpHooks(), "digline-top-up")
@@ -82,7 +81,6 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config) -> None:
-    compat.stop_rewriting_our_modules(config)
     from digline.plugin.distributed import ControllerHooks
 
     config.pluginmanager.register(ControllerHooks(config), "digline-controller")
@@ -119,7 +117,6 @@ def pytest_make_collect_report(
     """Adds the baselines that a folder or the session answers for, after its files."""
     report = yield
     if isinstance(collector, pytest.Directory | pytest.Session):
-        compat.stop_rewriting_our_modules(collector.config)
         from digline.plugin.baseline_search import find_covered_baselines
 
         if baselines := find_covered_baselines(collector, report):
@@ -140,7 +137,6 @@ def _is_suite_file(path: Path, parent: pytest.Collector) -> bool:
         return False
     if not (_is_named_like_suite(path, parent.config) or parent.session.isinitpath(path)):
         return False
-    compat.stop_rewriting_our_modules(parent.config)
     from digline.load.detect import looks_like_suite
     from digline.store.paths import find_baselines
 
@@ -167,7 +163,6 @@ def digline_env(pytestconfig: pytest.Config) -> str | None:
 @pytest.fixture(scope="session")
 def digline_otlp_endpoint(pytestconfig: pytest.Config) -> Generator[str, None, None]:
     """Where a traced service sends its spans: the value for its `OTEL_EXPORTER_OTLP_ENDPOINT`."""
-    compat.stop_rewriting_our_modules(pytestconfig)
     try:
         from digline.engine.tracing.receiver import listen
     except ModuleNotFoundError:
@@ -184,7 +179,6 @@ def digline_expect(request: pytest.FixtureRequest) -> object:
 
 
 def _prepare_expect(item: pytest.Item) -> object:
-    compat.stop_rewriting_our_modules(item.config)
     from digline.plugin.expect import Expect
 
     return Expect.of(item)

@@ -44,9 +44,9 @@ def read_configuration(folder: Path) -> dict[str, Any]:
 # Collection
 
 
-def stop_rewriting_our_modules(config: pytest.Config) -> None:
+def stop_rewriting_our_modules(manager: pytest.PytestPluginManager) -> None:
     """pytest rewrites the asserts of a plugin's whole package: seconds, where bytecode is not cached."""
-    getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("digline")
+    getattr(manager.rewrite_hook, "_must_rewrite", set()).discard("digline")
 
 
 class CustomModule(pytest.Module):

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from digline.plugin import compat
-from digline.plugin.options import OPTIONS, read_engine_settings
+from digline.plugin.options import OPTIONS
 
 if TYPE_CHECKING:
     from digline.engine.coordinator import Coordinator
@@ -37,11 +37,9 @@ class ControllerHooks:
 
     def _receive(self, channel: Any, message: Any) -> None:
         with self._starting:
-            from digline.engine.coordinator import Coordinator
-            from digline.plugin.channel import serve
+            from digline.plugin.channel import find_coordinator, serve
 
-            if self._coordinator is None:
-                self._coordinator = Coordinator(read_engine_settings(self._config), self._config.rootpath)
+            self._coordinator = find_coordinator(self._config)
         serve(self._coordinator, channel, message)
 
     @pytest.hookimpl(optionalhook=True)

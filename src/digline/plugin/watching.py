@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from digline.plugin import compat
-
 if TYPE_CHECKING:
     from digline._util.reads import Reads
 
@@ -19,7 +17,6 @@ def watch_if_needed(config: pytest.Config) -> None:
     """A `conftest.py` may import the application, which then reads its prompts before any suite is found."""
     arguments = config.known_args_namespace
     if getattr(arguments, "digline_changed", None) or _has_suite_nearby(config, arguments.file_or_dir):
-        compat.stop_rewriting_our_modules(config)
         watch_reads(config)
 
 
