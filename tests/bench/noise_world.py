@@ -12,7 +12,7 @@ from digline.engine.judged import JudgeSources, open_log
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import plan_promotion
+from digline.gate.promotion import HeldRun, plan_promotion
 from digline.run.results import CaseResult, CheckResult
 from digline.run.suite import LoadedSuite
 
@@ -144,7 +144,9 @@ class Team:
 
     def accept(self, results):
         """Promotes these results, as `--digline-promote --digline-replay` would."""
-        self.baseline = plan_promotion(BaselineLookup(self.baseline), self.world.spec, results).new_baseline
+        self.baseline = plan_promotion(
+            HeldRun(BaselineLookup(self.baseline), self.world.spec, results)
+        ).new_baseline
         self.gate = self.make_gate(strict=self.world.strict)
 
     def sample(self, gate, falls=None):

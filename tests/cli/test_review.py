@@ -6,10 +6,11 @@ import shlex
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
-from digline.cli import promote
+from digline.gate import promotion
 from tests.support.project import wait_until
 
 PAIRWISE = """
@@ -154,10 +155,10 @@ def test_holding_back_many_shared_answers_takes_no_trial_for_each(project, revie
     project.promote()
     project.answer(dict.fromkeys("abcdef", "poor 0.1"))
     project.run()
-    trials, plan = [], promote.RunUnderReview.plan
-    monkeypatch.setattr(promote.RunUnderReview, "plan", lambda *given: trials.append(given) or plan(*given))
+    planning = Mock(wraps=promotion.plan_promotion)
+    monkeypatch.setattr(promotion, "plan_promotion", planning)
     assert "Not accepted: `a::apt`, `b::apt`, `c::apt` and 3 more" in review("aqn").out
-    assert len(trials) <= 3
+    assert 0 < planning.call_count <= 3
 
 
 def test_a_fall_and_a_drift_are_accepted_with_no_call(project, review):

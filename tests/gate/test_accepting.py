@@ -6,7 +6,7 @@ import pytest
 
 from digline.core import Mean, Repeated
 from digline.gate.baseline import BaselineLookup
-from digline.gate.promotion import plan_promotion
+from digline.gate.promotion import HeldRun, plan_promotion
 from tests.support.gating import Quality, Run, names, promote, suite_of
 
 NOISE = {"false_alarms": "1/20"}
@@ -60,7 +60,7 @@ def test_a_dip_is_not_written_as_a_known_failure_even_in_an_environments_first_b
     baseline = promote(suite, {}, rest=1)
     run = Run(suite, {"c0": [0, 1]}, baseline, rest=1)
     assert (run.said("c0"), run.promoted_over(baseline)) == (("passed", "dip"), baseline)
-    first = plan_promotion(BaselineLookup(baseline, borrowed=True), run.spec, run.results)
+    first = plan_promotion(HeldRun(BaselineLookup(baseline, borrowed=True), run.spec, run.results))
     statuses = [entry.status for entries in first.new_baseline.entries.values() for entry in entries.values()]
     assert (statuses, first.still_red) == (["pass"] * 30, [])
 

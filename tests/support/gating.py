@@ -17,7 +17,7 @@ from digline.engine.stages import Schedule
 from digline.gate.baseline import BaselineLookup
 from digline.gate.build_spec import build_spec
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import plan_promotion
+from digline.gate.promotion import HeldRun, plan_promotion
 from digline.run.case import Case
 from digline.run.response import Response
 from digline.run.suite import LoadedSuite, Suite
@@ -111,7 +111,7 @@ class Run:
         return self.plan_over(baseline, only).new_baseline or baseline
 
     def plan_over(self, baseline, only=None, **options):
-        return plan_promotion(BaselineLookup(baseline), self.spec, self.results, only, **options)
+        return plan_promotion(HeldRun(BaselineLookup(baseline), self.spec, self.results), only, **options)
 
 
 def promote(suite, script, baseline=None, *, only=None, **settings):

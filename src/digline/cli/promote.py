@@ -7,7 +7,7 @@ refused unless the user chooses that row too. `digline review` chooses rows thro
 
 import sys
 from argparse import Namespace
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -19,7 +19,7 @@ from digline.core.wording import join_names, pluralize
 from digline.gate.baseline import BaselineLookup
 from digline.gate.edits import ANSWER_ROW, count_edits
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import Obstacle, Promotion, complete_choice, plan_choice, plan_promotion
+from digline.gate.promotion import HeldRun, Obstacle, Promotion, complete_choice, make_planner, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.spec import BASELINE_ROW
 from digline.report.next_step import format_first_promotion, label_answer, refuse_clearing
@@ -95,9 +95,10 @@ class RunUnderReview:
             changed.add(suite_row.label)
         return [name.label for name, is_exact in chosen.items() if is_exact or name.label in changed]
 
-    def plan(self, labels: Collection[str]) -> Promotion:
-        """Works out what accepting these rows and kept answers would do."""
-        return plan_choice(self.lookup, self.suite.spec, self.run.results, labels, self.answers)
+    @cached_property
+    def plan(self) -> Callable[[Collection[str]], Promotion]:
+        """Works out what accepting some rows and kept answers would do."""
+        return make_planner(HeldRun(self.lookup, self.suite.spec, self.run.results), self.answers)
 
     def find_independent(self, labels: Sequence[str], cleared: Iterable[str]) -> list[str]:
         """Returns as many of these rows as can be accepted while every other red row stays red.
@@ -177,7 +178,7 @@ def _plan_whole_run(suite: ChosenSuite, run: StoredRun, replacing: str) -> Promo
     _refuse_unless_named(suite, run, lookup.own, replacing)
     if not any(result.adaptive for result in run.results.values()):
         lookup = lookup.own  # A borrowed baseline serves only to tell a dip from a failure.
-    promotion = plan_promotion(lookup, suite.spec, run.results)
+    promotion = plan_promotion(HeldRun(lookup, suite.spec, run.results))
     if errors := promotion.refused.get(Obstacle.NOT_JUDGED):
         way_out = f"Finish it with `{suite.resume_command}`."
         rows = pluralize(len(errors), "row")

@@ -30,7 +30,7 @@ from digline.core.wording import format_dollars, join_names, pluralize
 from digline.gate.baseline import BaselineLookup
 from digline.gate.decide import apply, error
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import decide_rows, plan_promotion
+from digline.gate.promotion import HeldRun, decide_rows, plan_promotion
 from digline.gate.rows import WORST_FIRST, Row
 from digline.report import render
 from digline.report.failures import (
@@ -233,7 +233,7 @@ def _report_runs(suite: ChosenSuite, runs: list[StoredRun]) -> list[SuiteReport]
     """Returns each run's report. A later run has the rows that it would get, had the first been promoted."""
     first = runs[0]
     promotion = plan_promotion(
-        BaselineLookup(), structs.replace(first.spec, keep_answers=True), first.results
+        HeldRun(BaselineLookup(), structs.replace(first.spec, keep_answers=True), first.results)
     )
     lookup = BaselineLookup(promotion.new_baseline, first.key)
     reports = [suite.compare(first, BaselineLookup(), GateMode(promote=True))]

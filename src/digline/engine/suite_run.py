@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from digline._util.files import format_path, make_relative
@@ -16,7 +15,7 @@ from digline.gate.decide import can_accept
 from digline.gate.edits import count_edits
 from digline.gate.gate import Gate
 from digline.gate.previews import Previewer
-from digline.gate.promotion import Obstacle, Promotion, complete_choice, plan_choice, plan_promotion
+from digline.gate.promotion import HeldRun, Obstacle, Promotion, complete_choice, make_planner, plan_promotion
 from digline.gate.rows import Row
 from digline.gate.top_up import plan_top_up
 from digline.report.model import CUT_SHORT, NamedRun, SuiteReport, build_report, mark_unfinished
@@ -354,8 +353,9 @@ class SuiteRun:
         source = read_run(self.paths, key).under_ids_of(spec)
         if StoredRunCheck(source, spec, self.paths.folder, may_edit_checks=True).explain_outdated_verdicts():
             return
-        if cleared := replace(promotion, results=source.results).also_cleared:
-            plan = partial(plan_choice, promotion.lookup, spec, source.results, answers={})
+        stored = HeldRun(promotion.lookup, spec, source.results)
+        if cleared := replace(promotion, before=stored).also_cleared:
+            plan = make_planner(stored, answers={})
             complete = complete_choice(plan, [*sorted(promotion.chosen), *cleared])
             raise refuse_clearing(NamedRun(spec.info, path=self._path), key, cleared, complete)
 
@@ -369,9 +369,7 @@ class SuiteRun:
             promotion = plan_top_up(lookup, self.plan.spec, self.results, chosen)
         else:
             promotion = plan_promotion(
-                lookup,
-                self.plan.spec,
-                self.results,
+                HeldRun(lookup, self.plan.spec, self.results),
                 chosen,
                 named=self.gate.named,
                 allow_empty=not self.plan.checks_by_case,

@@ -22,7 +22,7 @@ from digline.gate.baseline import BaselineLookup
 from digline.gate.draft import Draft
 from digline.gate.edits import ANSWER_ROW, Edit, list_edits
 from digline.gate.gate import Gate
-from digline.gate.promotion import BASELINE_LABEL, Promotion, complete_choice, plan_choice
+from digline.gate.promotion import BASELINE_LABEL, HeldRun, Promotion, complete_choice, make_planner
 from digline.gate.rows import Row
 from digline.gate.spec import SuiteSpec
 from digline.gate.stats import samples_of
@@ -70,9 +70,10 @@ class Previewer:
         gate = Gate(self.spec.config, self.lookup)
         # With a changed pin, nothing is accepted without the suite's changes.
         needed = [BASELINE_LABEL] if gate.blocked else []
+        planner = make_planner(HeldRun(self.lookup, self.spec, self.results), answers)
 
         def promote(labels: Collection[str]) -> Promotion:
-            return plan_choice(self.lookup, self.spec, self.results, [*labels, *needed], answers)
+            return planner([*labels, *needed])
 
         removals = []
         if any(row.is_baseline for row in rows):

@@ -21,7 +21,7 @@ dip is spared, since it would become a known failure, unless a drift would stay 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec import structs
 
@@ -36,7 +36,7 @@ from digline.gate.edits import Edit, list_edits
 from digline.gate.gate import Gate, GateMode
 from digline.gate.parts import lacks_parts
 from digline.gate.protocols import Inputs, RowResults, find_result
-from digline.gate.rows import Row
+from digline.gate.rows import Row, format_label
 from digline.gate.spec import BASELINE_ROW, SuiteSpec, index_by_key
 from digline.gate.stats import samples_of
 from digline.run.case import RUN
@@ -70,13 +70,42 @@ class Obstacle(Enum):
 
 
 @dataclass(frozen=True)
+class HeldRun:
+    """A run held against a baseline. It is decided once, however many choices are planned from it."""
+
+    lookup: BaselineLookup
+    spec: SuiteSpec
+    results: Mapping[str, CaseResult]
+    labels: Container[str] | None = None
+    """The only rows to decide. None is all of them."""
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return self._decide(strict=False)
+
+    @cached_property
+    def changed(self) -> Mapping[str, Row]:
+        """By label, the rows with a change to accept, and those that only a strict run fails."""
+        changed = {row.label: row for row in self.rows if row.has_changed}
+        for row in self._decide(strict=True):
+            if row.outcome == "failed":
+                changed.setdefault(row.label, row)
+        return changed
+
+    def against(self, baseline: Baseline, labels: Container[str] | None = None) -> "HeldRun":
+        return HeldRun(BaselineLookup(baseline), self.spec, self.results, labels)
+
+    def _decide(self, strict: bool) -> list[Row]:
+        # A changed pin would otherwise hide every row behind an error.
+        gate = Gate(self.spec.config, self.lookup, GateMode(strict=strict, accept_suite_changes=True))
+        return decide_rows(gate, self.results, self.labels)
+
+
+@dataclass(frozen=True)
 class Promotion:
     """What comes of accepting some rows of a run. The properties decide the run again, when first read."""
 
-    lookup: BaselineLookup
-    """The baseline that the run was held against."""
-    spec: SuiteSpec
-    results: Mapping[str, CaseResult]
+    before: HeldRun
     chosen: frozenset[str]
     """The labels of the chosen rows that the run has."""
     new_baseline: Baseline | None
@@ -97,6 +126,19 @@ class Promotion:
     why_kept: str = "showed no change"
 
     @property
+    def lookup(self) -> BaselineLookup:
+        """The baseline that the run was held against."""
+        return self.before.lookup
+
+    @property
+    def spec(self) -> SuiteSpec:
+        return self.before.spec
+
+    @property
+    def results(self) -> Mapping[str, CaseResult]:
+        return self.before.results
+
+    @property
     def accepts_suite_changes(self) -> bool:
         return any(row.is_baseline for row in self.accepted)
 
@@ -108,14 +150,13 @@ class Promotion:
         return list_edits(self.lookup.own.under_ids_of(self.spec.config).baseline, self.new_baseline)
 
     @cached_property
-    def rows_before(self) -> list[Row]:
-        return _decide_unpromoted(self.lookup, self.spec, self.results)
-
-    @cached_property
     def rows_after(self) -> list[Row]:
+        return self._decide_after(None)
+
+    def _decide_after(self, labels: Container[str] | None) -> list[Row]:
         if self.new_baseline is None:
-            return self.rows_before
-        return _decide_unpromoted(BaselineLookup(self.new_baseline), self.spec, self.results)
+            return self.before.rows
+        return self.before.against(self.new_baseline, labels).rows
 
     @cached_property
     def still_red(self) -> list[str]:
@@ -128,8 +169,9 @@ class Promotion:
         A drift is not among them if it only repeats rows that are red by themselves: each of those is
         either chosen, or stays red, or is listed here.
         """
-        green = {row.label for row in self.rows_after if not row.is_red} - self.chosen
-        red = [row for row in self.rows_before if row.is_red]
+        red = [row for row in self.before.rows if row.is_red]
+        others = {row.label for row in red} - self.chosen
+        green = {row.label for row in self._decide_after(others) if not row.is_red} & others
         run_rows = Gate(self.spec.config).run_rows
         cleared = []
         for row in red:
@@ -142,7 +184,8 @@ class Promotion:
         """The labels of the further rows that a required check would fail on, such as better ones."""
         gate = Gate(self.spec.config, BaselineLookup(self.new_baseline), GateMode(strict=True))
         red = set(self.still_red)
-        return [row.label for row in decide_rows(gate, self.results) if row.is_red and row.label not in red]
+        rows = decide_rows(gate, self.before.results)
+        return [row.label for row in rows if row.is_red and row.label not in red]
 
     def describe_kept(self) -> str | None:
         if not self.kept:
@@ -152,9 +195,7 @@ class Promotion:
 
 
 def plan_promotion(
-    lookup: BaselineLookup,
-    spec: SuiteSpec,
-    results: Mapping[str, CaseResult],
+    run: HeldRun,
     chosen: Collection[str] | None = None,
     *,
     named: Collection[str] | None = None,
@@ -170,17 +211,15 @@ def plan_promotion(
     cases that it counts; with `spare_others`, not those that are red or better by themselves. Without
     `allow_empty`, there is no first baseline that holds no score. Raises `Refusal` if the gate is blocked.
     """
+    spec, results = run.spec, run.results
     if named is None:
         named = chosen or ()
     accepts_suite_changes = chosen is None or BASELINE_LABEL in chosen
     mode = GateMode(promote=True, accept_suite_changes=accepts_suite_changes, named=frozenset(named))
-    gate = Gate(spec.config, lookup, mode)
+    gate = Gate(spec.config, run.lookup, mode)
     if gate.blocked:
         raise Refusal(gate.blocked)
-    rows = decide_rows(gate, results)
-    if chosen is not None:
-        wanted = set(chosen)
-        rows = [row for row in rows if row.label in wanted]
+    rows = decide_rows(gate, results, None if chosen is None else set(chosen))
     labels = frozenset(row.label for row in rows)
     accepted = [row for row in rows if row.accepted]
 
@@ -190,11 +229,9 @@ def plan_promotion(
     merger = _Merger(gate, old, spec, results, accepted, answers)
     new_baseline = None
     if accepted or answers:
-        new_baseline = keep_measured_answers(old, merger.close_gaps(merger.merge(spare_others)), results)
+        new_baseline = keep_measured_answers(old, merger.close_gaps(merger.merge(run, spare_others)), results)
     return Promotion(
-        lookup,
-        spec,
-        results,
+        run,
         labels,
         new_baseline,
         accepted,
@@ -207,17 +244,19 @@ def plan_promotion(
     )
 
 
-def plan_choice(
-    lookup: BaselineLookup,
-    spec: SuiteSpec,
-    results: Mapping[str, CaseResult],
-    labels: Collection[str],
-    answers: Mapping[str, str],
-) -> Promotion:
-    """Plans what is picked from a stored run. `answers` has the cases whose kept answer may be, by label."""
-    chosen = set(labels)
-    cases = [case for label, case in answers.items() if label in chosen]
-    return plan_promotion(lookup, spec, results, chosen, answers=cases, spare_others=True, allow_empty=False)
+def make_planner(run: HeldRun, answers: Mapping[str, str]) -> Callable[[Collection[str]], Promotion]:
+    """Returns what plans the labels that are picked from a stored run.
+
+    `answers` has the cases whose kept answer may be picked, by label. A choice is often weighed again
+    beside the next one, so the last few plans are kept.
+    """
+
+    @lru_cache(maxsize=3)
+    def plan(chosen: frozenset[str]) -> Promotion:
+        cases = [case for label, case in answers.items() if label in chosen]
+        return plan_promotion(run, chosen, answers=cases, spare_others=True, allow_empty=False)
+
+    return lambda labels: plan(frozenset(labels))
 
 
 def complete_choice(plan: Callable[[Collection[str]], Promotion], labels: Iterable[str]) -> list[str]:
@@ -235,16 +274,24 @@ def may_clear_others(row: Row) -> bool:
     return row.is_run_wide or (row.check is not None and row.check.approves_answer)
 
 
-def decide_rows(gate: Gate, results: Mapping[str, CaseResult]) -> list[Row]:
-    """Returns every row whose results are at hand."""
+def decide_rows(
+    gate: Gate, results: Mapping[str, CaseResult], labels: Container[str] | None = None
+) -> list[Row]:
+    """Returns every row whose results are at hand, or only those with these labels."""
+
+    def is_wanted(case: str, name: str) -> bool:
+        return labels is None or format_label(case, name) in labels
+
     rows = []
     for case_id, case in gate.config.cases.items():
         for check in gate.config.checks_of(case_id):
+            if not is_wanted(case_id, check.row_name):
+                continue
             now = find_result(results, case_id, check)
             if now or case.suspended:
                 rows.append(gate.case_row(case_id, check, now))
     for name, run_row in gate.run_rows.items():
-        if _has_results(results, run_row.inputs()):
+        if is_wanted(RUN, name) and _has_results(results, run_row.inputs()):
             rows.append(gate.run_row(name, results))
     return rows
 
@@ -255,13 +302,6 @@ def _has_results(results: Mapping[str, CaseResult], inputs: Inputs) -> bool:
             if find_result(results, case, check) is None:
                 return False
     return True
-
-
-def _decide_unpromoted(
-    lookup: BaselineLookup, spec: SuiteSpec, results: Mapping[str, CaseResult]
-) -> list[Row]:
-    # A changed pin would otherwise hide every row behind an error.
-    return decide_rows(Gate(spec.config, lookup, GateMode(accept_suite_changes=True)), results)
 
 
 def _group_refused(rows: Iterable[Row]) -> dict[Obstacle, list[str]]:
@@ -292,16 +332,13 @@ class _Merger:
     _given_up: set[_Place] = field(default_factory=set)
     """The entries that are replaced for the sake of a row under `@run`."""
 
-    def merge(self, spare_others: bool) -> Baseline:
-        lookup = self.gate.lookup
+    def merge(self, before: HeldRun, spare_others: bool) -> Baseline:
         if not any(result.adaptive for result in self.results.values()):
             if spare_others:
-                self._sort_case_rows(_decide_unpromoted(lookup, self.spec, self.results), (), spare_others)
+                self._sort_case_rows(before.rows, (), spare_others)
             return self._draft(self.accepted).finish()
 
-        rows_before = _decide_unpromoted(lookup, self.spec, self.results)
-        changed = self._find_changed(lookup, rows_before)
-        self._sort_case_rows(rows_before, changed, spare_others)
+        self._sort_case_rows(before.rows, before.changed, spare_others)
         rows = []
         run_rows = []
         for row in self.accepted:
@@ -311,7 +348,7 @@ class _Merger:
                 rows.append(row)
         if not (run_rows or self.list_kept()):
             return self._draft(rows).finish()
-        return self._settle(rows, run_rows, set(changed))
+        return self._settle(rows, run_rows, set(before.changed))
 
     def close_gaps(self, baseline: Baseline) -> Baseline:
         """Gives each accepted aggregate the score of its cases' entries, unless today's differs from that."""
@@ -333,18 +370,6 @@ class _Merger:
 
     def list_kept(self) -> list[Row]:
         return [row for row in self.accepted if _locate(row) in self._steady]
-
-    def _find_changed(self, lookup: BaselineLookup, rows: Iterable[Row]) -> dict[str, Row]:
-        """Returns by label the rows with a change to accept, and those that only a strict run fails."""
-        changed = {}
-        for row in rows:
-            if row.has_changed:
-                changed[row.label] = row
-        strict = Gate(self.spec.config, lookup, GateMode(strict=True, accept_suite_changes=True))
-        for row in decide_rows(strict, self.results):
-            if row.outcome == "failed":
-                changed.setdefault(row.label, row)
-        return changed
 
     def _sort_case_rows(self, rows: Iterable[Row], changed: Container[str], spare_others: bool) -> None:
         chosen = {row.label for row in self.accepted}
@@ -415,8 +440,12 @@ class _Merger:
         while True:
             moved_rows = [row for row in run_rows if row.label in moved]
             baseline = self._draft([*rows, *map(self._score_as_recorded, moved_rows)]).finish()
-            after = BaselineLookup(baseline)
-            changed = self._find_changed(after, _decide_unpromoted(after, self.spec, self.results))
+            watched = {row.label for row in (*self.list_kept(), *run_rows)}
+            for row in moved_rows:
+                watched.update(
+                    format_label(case, check.row_name) for case, check, _ in self._list_inputs(row)
+                )
+            changed = HeldRun(BaselineLookup(baseline), self.spec, self.results, watched).changed
             uncovered = []
             for row in (*self.list_kept(), *run_rows):
                 if row.label not in moved and row.label in changed and changed[row.label].is_red:

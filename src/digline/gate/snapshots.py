@@ -16,7 +16,7 @@ from digline.checks.budgets import DEFAULT_MAX_INCREASE
 from digline.core.wording import make_unique
 from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.gate import Gate, GateMode
-from digline.gate.promotion import decide_rows, plan_promotion
+from digline.gate.promotion import HeldRun, decide_rows, plan_promotion
 from digline.gate.rows import Row, format_amount, format_score, name_new_parts
 from digline.gate.spec import CaseSpec, CheckSpec, GateConfig, SuiteInfo, SuiteSpec
 from digline.run.results import CaseResult, CheckResult, Evidence, FiniteNumber, Record
@@ -85,7 +85,7 @@ class SnapshotSuite:
 
     def promote(self) -> dict[str, SnapshotEntry] | None:
         """Returns the entries that an update leaves, or None if a row cannot be accepted."""
-        promotion = plan_promotion(self._lookup, SuiteSpec(_NO_SUITE, self._config), self._results)
+        promotion = plan_promotion(HeldRun(self._lookup, SuiteSpec(_NO_SUITE, self._config), self._results))
         if promotion.refused or promotion.new_baseline is None:
             return None
         entries = {}

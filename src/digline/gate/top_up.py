@@ -18,7 +18,7 @@ from digline.gate.baseline import Baseline, BaselineEntry, BaselineLookup
 from digline.gate.draft import add_digests, keep_measured_answers
 from digline.gate.gate import Gate, GateMode
 from digline.gate.parts import lacks_parts
-from digline.gate.promotion import Promotion, decide_rows, plan_promotion
+from digline.gate.promotion import HeldRun, Promotion, decide_rows, plan_promotion
 from digline.gate.protocols import RunRow
 from digline.gate.rows import Row
 from digline.gate.spec import GateConfig, SuiteSpec
@@ -58,7 +58,7 @@ def plan_top_up(
                 slipped.append(row)
             else:
                 labels.append(row.label)
-    promotion = plan_promotion(lookup, spec, results, labels)
+    promotion = plan_promotion(HeldRun(lookup, spec, results), labels)
     old = gate.lookup.own.baseline
     if old is None or not (promotion.new_baseline or slipped):
         return promotion
