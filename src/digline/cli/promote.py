@@ -7,7 +7,7 @@ refused unless the user chooses that row too. `digline review` chooses rows thro
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -100,19 +100,21 @@ class RunUnderReview:
         """Works out what accepting some rows and kept answers would do."""
         return make_planner(HeldRun(self.lookup, self.suite.spec, self.run.results), self.answers)
 
-    def find_independent(self, labels: Sequence[str], cleared: Iterable[str]) -> list[str]:
+    def find_independent(self, labels: Sequence[str], cleared: Sequence[str]) -> list[str]:
         """Returns as many of these rows as can be accepted while every other red row stays red.
 
         `cleared` are the rows that accepting them all would turn green. The search is a bisection: a batch
         of rows is tried together, and halved if it clears a row that was not chosen.
         """
-        # A trial decides the whole run anew. So rows that share an answer with a cleared one are not tried.
+        # A trial is dear in a large suite. So rows that share an answer with a cleared one are not tried.
         cases = {self.rows[label].case for label in cleared if _approves_answer(self.rows[label])}
         sharing = {label for label, row in self.rows.items() if row.case in cases and _approves_answer(row)}
         wanted = set(labels)
 
         def extend(safe: list[str], more: Sequence[str]) -> list[str]:
-            if wanted.issuperset(self.plan([*safe, *more]).also_cleared):
+            trial = self.plan([*safe, *more])
+            # Most trials fail on a row of `cleared`, and those few are much quicker to decide than all.
+            if wanted.issuperset(trial.list_cleared(cleared)) and wanted.issuperset(trial.also_cleared):
                 return [*safe, *more]
             if len(more) <= 1:
                 return safe

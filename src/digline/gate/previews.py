@@ -9,7 +9,7 @@ serves a whole batch of them. Several choices make the union of their edits, wit
 
 A choice that would turn other red rows green is refused without them, so each such choice has a `Need`.
 
-A plan decides the whole run anew. So in a large suite, the aggregates of groups have only `may_take`, and a
+A plan goes through the whole run. So in a large suite, the aggregates of groups have only `may_take`, and a
 row under `@run` is needed only by a whole batch.
 """
 

@@ -169,8 +169,12 @@ class Promotion:
         A drift is not among them if it only repeats rows that are red by themselves: each of those is
         either chosen, or stays red, or is listed here.
         """
+        return self.list_cleared(row.label for row in self.before.rows if row.is_red)
+
+    def list_cleared(self, labels: Iterable[str]) -> list[str]:
+        """Returns those of these labels that are `also_cleared`, and decides no other row."""
         red = [row for row in self.before.rows if row.is_red]
-        others = {row.label for row in red} - self.chosen
+        others = set(labels) - self.chosen
         green = {row.label for row in self._decide_after(others) if not row.is_red} & others
         run_rows = Gate(self.spec.config).run_rows
         cleared = []
