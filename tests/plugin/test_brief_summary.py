@@ -33,6 +33,14 @@ def test_the_third_line_gives_one_note_and_names_the_others(project):
     assert "1 answer changed" in project.run("-v").text
 
 
+def test_new_rows_that_ci_would_fail_are_named(project):
+    project.suite('Contains("o")')
+    project.promote()
+    project.suite('Contains("o"), Contains("k")')
+    assert summary(project.run())[2:] == ["  Promote the 3 new rows, or strict mode will be red in CI."]
+    assert project.run("--digline-strict").status == 1
+
+
 def test_many_suites_share_a_header(project):
     for number in range(6):
         project.suite(name=f"desk{number}", file=f"s{number}/suite.py")

@@ -200,6 +200,7 @@ def build_report(
         "rows with no approved answer": gate.approved.describe_unapproved(info, rows),
         **(cautions or {}),
         "rules that cannot fail yet": gate.list_notes(rows),
+        "new rows": _describe_new_rows(gate, rows),
     }
     found = {topic: list(sentences) for topic, sentences in topics.items()}
     return SuiteReport(
@@ -262,6 +263,15 @@ def _describe_costs_left_out(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:
         is_total = row.is_run_wide and isinstance(gate.run_rows.get(row.name), TotalCostRow)
         if is_total and row.why and row.outcome == "passed" and not row.accepted:
             yield f"`{row.label}` passed, but {row.why}."
+
+
+def _describe_new_rows(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:
+    """Yields a warning of the rows that pass here, and that CI's strict mode will fail."""
+    if gate.baseline is None or gate.strict or gate.promoting or gate.mode.accept_suite_changes:
+        return
+    new = [row for row in rows if row.change == "new" and row.outcome == "passed"]
+    if new:
+        yield f"Promote the {pluralize(len(new), 'new row')}, or strict mode will be red in CI."
 
 
 def _describe_mended(gate: Gate, rows: Sequence[Row]) -> Iterator[str]:
