@@ -99,7 +99,7 @@ class Reads:
         with contextlib.suppress(ValueError):
             _install_hook().remove(self)
         if type(os.environ) is _NotedEnvironment and not _install_hook():
-            os.environ.__class__ = os._Environ
+            os.environ.__class__ = os._Environ  # type: ignore[assignment]
 
     @contextlib.contextmanager
     def loading(self, suite: Path) -> Iterator[None]:
