@@ -33,15 +33,21 @@ def rewrite(path, model=None, case=None, score=None):
     path.write_text(text)
 
 
+KEYS_OF_FORMAT_1 = (
+    "commit date subject path moved_from state problem baseline_key cases model cost_per_case_usd checks "
+    "aggregates differences carried_over edited_checks"
+)
+
+
 def column(said, key):
     assert said.status == 0, said.err
     return [each[key] for each in said.json["commits"]]
 
 
-def figures(said, *keys):
-    found = column(said, "figures")
+def figures(said, first, *keys):
+    found = column(said, first)
     for key in keys:
-        found = [table and table.get(key) for table in found]
+        found = [(table or {}).get(key) for table in found]
     return found
 
 
@@ -76,11 +82,13 @@ def test_each_commit_has_its_scores_cost_and_changes_in_every_form(repository, d
     assert column(said, "commit") == git("log", "--format=%H", "--", ".digline").split()
     assert column(said, "subject") == [HOSTILE, "first"]
     assert figures(said, "checks", "llm_rubric") == [
-        {"value": 0.85, "pass_rate": 1.0, "cases": 4, "lacks": 0, "amount": None},
-        {"value": 0.7, "pass_rate": 0.75, "cases": 4, "lacks": 0, "amount": None},
+        {"mean": 0.85, "pass_rate": 1.0, "cases": 4, "lacks": 0, "amount": None},
+        {"mean": 0.7, "pass_rate": 0.75, "cases": 4, "lacks": 0, "amount": None},
     ]
-    assert figures(said, "aggregates", "recall", "value") == [1.0, 0.75]
-    assert figures(said, "cost", "value") == [0.0025] * 2
+    assert figures(said, "aggregates", "recall", "score") == [1.0, 0.75]
+    assert figures(said, "aggregates", "recall", "passed") == [True, True]
+    assert set(said.json["commits"][0]) >= set(KEYS_OF_FORMAT_1.split())
+    assert column(said, "cost_per_case_usd") == [0.0025] * 2
     assert figures(said, "model") == ["acme/large", "acme/small"]
 
     _, _, newest, oldest, page = digline("history", "-o", "history.html").out.splitlines()
@@ -159,11 +167,13 @@ def test_through_months_of_work_each_commit_has_its_runs_figures_and_its_true_ca
 
     said = digline("history", "--json", "-o", "history.html")
     subjects = column(said, "subject")
-    shown = zip(figures(said, "checks", "llm_rubric", "value"), figures(said, "cost", "value"), strict=True)
+    shown = zip(figures(said, "checks", "llm_rubric", "mean"), column(said, "cost_per_case_usd"), strict=True)
     by_subject = dict(zip(subjects, shown, strict=True))
     assert (by_subject.pop("unpromoted"), by_subject.pop("both")) == ((None, None), (0.86, None))
     assert by_subject == measured
-    assert column(said, "carried_over") == [subject == "both" for subject in subjects]
+    assert [bool(rows) for rows in figures(said, "carried_over", "rows")] == [
+        subject == "both" for subject in subjects
+    ]
     edit = column(said, "commit")[subjects.index("unpromoted")][:8]
     assert set(causes(digline)) == {
         f"only the model [`model` {long}mini -> acme/other]",
@@ -368,7 +378,7 @@ def test_both_sides_of_a_merge_are_read_although_one_renamed_the_file(committed,
     commit("main")
     git("merge", "-qm", "merge", "side")
     said = digline("history", "--json")
-    subjects, means = column(said, "subject"), [*figures(said, "checks", "llm_rubric", "value")]
+    subjects, means = column(said, "subject"), [*figures(said, "checks", "llm_rubric", "mean")]
     assert dict(zip(subjects, means, strict=True)) == {"merge": 0.75, "main": 0.85, "side": 0.8, "first": 0.9}
     assert (len(subjects), subjects[0], subjects[-1]) == (4, "merge", "first")
 
@@ -404,14 +414,10 @@ def test_every_released_baseline_is_read(committed, digline):
     said = digline("history", "--json", "-o", "history.html")
     assert column(said, "state") == ["read"] * (len(RELEASED) + 1)
     provider = next(each for each in said.json["commits"] if each["subject"] == "provider")
-    shown = provider["figures"]
-    assert (shown["cost"]["value"], shown["model"], provider["carried_over"]) == (
-        0.0004,
-        "claude-haiku-4-5",
-        True,
-    )
-    assert shown["checks"]["llm_rubric"] == {
-        "value": 0.9,
+    assert (provider["cost_per_case_usd"], provider["model"]) == (0.0004, "claude-haiku-4-5")
+    assert provider["carried_over"]["rows"] == provider["carried_over"]["total"] > 0
+    assert provider["checks"]["llm_rubric"] == {
+        "mean": 0.9,
         "pass_rate": 1.0,
         "cases": 2,
         "lacks": 0,

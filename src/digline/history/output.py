@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import structs
 
-from digline.core.data import to_data
+from digline.core.verdict import at_least
 from digline.core.wording import format_dollars, pluralize, shorten
 from digline.gate.baseline import Difference, Figure, Figures
 from digline.gate.rows import format_amount
@@ -266,20 +266,46 @@ def _convert_entry(entry: HistoryEntry) -> Mapping[str, Any]:
         "path": entry.commit.path,
         **pick(entry, "moved_from", "state", "problem"),
         "baseline_key": entry.key,
-        "figures": entry.figures and _convert_figures(entry.figures),
-        "carried_over": entry.is_carried_over,
+        **_convert_figures(entry),
+        "carried_over": _count_carried_over(entry),
         "differences": list(map(convert_difference, entry.differences)),
         **pick(entry, "prompt_edits", "earlier_edits", "case_changes", "edited_checks"),
     }
 
 
-def _convert_figures(figures: Figures) -> Mapping[str, Any]:
-    def convert(leaf: Any) -> Any:
-        return structs.asdict(leaf) if isinstance(leaf, Figure) else leaf
+def _convert_figures(entry: HistoryEntry) -> Mapping[str, Any]:
+    figures = entry.figures
+    if figures is None:
+        unknown = ("cases", "suite_cases", "model", "left_red", "top_up", "cost_per_case_usd", "cost_cases")
+        return {**dict.fromkeys(unknown), "checks": {}, "aggregates": {}}
+    checks = {}
+    for name, figure in figures.checks.items():
+        checks[name] = {"mean": figure.value, **pick(figure, "pass_rate", "cases", "lacks", "amount")}
+    aggregates = {}
+    for spec in entry.config.aggregates:
+        if spec.row_name in figures.aggregates:
+            figure = figures.aggregates[spec.row_name]
+            aggregates[spec.row_name] = {
+                "score": figure.value,
+                "passed": at_least(figure.value, spec.threshold),
+                "group": spec.group,
+                **pick(figure, "cases", "lacks"),
+            }
+    return {
+        **pick(figures, "cases", "suite_cases", "model", "left_red", "top_up"),
+        "cost_per_case_usd": figures.cost and figures.cost.value,
+        "cost_cases": figures.cost and figures.cost.cases,
+        "checks": checks,
+        "aggregates": aggregates,
+    }
 
-    converted: dict[str, Any] = to_data(structs.asdict(figures), convert)
-    del converted["key"]
-    return converted
+
+def _count_carried_over(entry: HistoryEntry) -> Mapping[str, int] | None:
+    """A commit's figures are all its own run's, or all carried over."""
+    if entry.figures is None or not (entry.differences or entry.is_carried_over):
+        return None
+    total = len(entry.figures.aggregates) + sum(figure.cases for figure in entry.figures.checks.values())
+    return {"rows": total if entry.is_carried_over else 0, "total": total}
 
 
 def redact_history(history: History) -> History:
