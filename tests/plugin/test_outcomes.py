@@ -211,8 +211,11 @@ def test_a_changed_prompt_is_shown_beside_failures_and_a_pinned_one_stops_the_ru
     assert project.run().red == ["b::contains"]
 
 
-@pytest.mark.parametrize(("first", "second", "red"), [("", "a", ["@run::accuracy"]), ("a", "", [])])
-def test_adding_a_case_neither_hides_nor_fakes_a_fall_of_an_aggregate(project, first, second, red):
+@pytest.mark.parametrize(
+    ("first", "second", "today", "red"),
+    [("", "a", "ab", ["@run::accuracy"]), ("a", "", "ab", ["@run::accuracy"]), ("a", "", "b", [])],
+)
+def test_adding_a_case_neither_hides_nor_fakes_a_fall_of_an_aggregate(project, first, second, today, red):
     def write(ids):
         cases = f'[Case(c, label="positive") for c in "{ids}"]'
         project.suite('Contains("ok"), Accuracy("contains", 0.5, 0.1)', cases, 'counted_only=["contains"]')
@@ -221,7 +224,7 @@ def test_adding_a_case_neither_hides_nor_fakes_a_fall_of_an_aggregate(project, f
     for missed in (first, second):
         project.answer(dict.fromkeys(missed, "no"))
         project.promote()
-    project.answer(a="no", b="no")
+    project.answer(dict.fromkeys(today, "no"))
     assert project.run().red == red
     write("abcdefghijk")
     assert project.run().red == red
