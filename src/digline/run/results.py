@@ -48,10 +48,10 @@ _CONVERTING = threading.Lock()
 T = TypeVar("T")
 
 
-def convert_data(data: object, shape: type[T]) -> T:
+def convert_data(data: object, shape: type[T], *, strict: bool = True) -> T:
     """The only caller of msgspec's `convert`, which in 0.19 can crash when two threads call it at once."""
     with _CONVERTING:
-        return convert(data, shape)
+        return convert(data, shape, strict=strict)
 
 
 class Record(Struct, omit_defaults=True, forbid_unknown_fields=True):

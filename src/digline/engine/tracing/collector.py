@@ -24,6 +24,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, SamplingResult
 
 from digline._util.context import setting
 from digline.engine.debugging import CURRENT_CASE
+from digline.engine.tracing.conventions import read_parent
 
 
 @dataclass(eq=False, slots=True)
@@ -75,7 +76,7 @@ class _Processor(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if not _is_wanted():
             return
-        parent = span.parent.span_id if span.parent else None
+        parent = read_parent(span)
         with _lock:
             owner = next((call for call in _in_flight if parent in call.spans), _CURRENT.get())
             if owner is not None and owner in _in_flight:

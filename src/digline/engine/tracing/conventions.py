@@ -1,4 +1,4 @@
-"""Reads spans, in OpenTelemetry's GenAI convention or in OpenInference's, as a tree of `Operation`s.
+"""Reads spans, in OpenTelemetry's GenAI convention or in OpenInference's, as `Operation`s.
 
 Emitters leave content out by default or on request, so a missing attribute is None and never empty.
 
@@ -9,7 +9,7 @@ LangChain, it stands apart, and is known by its times and its token counts.
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,6 +53,7 @@ _MODELS = (
     "gen_ai.request.model", "llm.request.model_name",
 )  # fmt: skip
 _PROVIDERS = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
+_QUERIES = ("gen_ai.retrieval.query.text", "reranker.query", "input.value")
 _TOOL_FINISHES = ("tool_call", "tool_calls", "tool-calls", "tool_use", "function_call")
 _AI_SDK_NAMES = {
     "ai.model.id": "gen_ai.request.model",
@@ -65,6 +66,7 @@ _AI_SDK_NAMES = {
     "ai.toolCall.args": "gen_ai.tool.call.arguments",
     "ai.toolCall.result": "gen_ai.tool.call.result",
 }
+_AI_SDK_PARTS = {"toolCallId": "id", "toolName": "name", "input": "arguments"}
 _HIDDEN = "__REDACTED__"
 _MERGED_FIELDS = ("provider", "usage", "cost_usd", "requests", "call_id", "arguments", "result", "documents")
 
@@ -91,6 +93,8 @@ class Operation:
     end: int | None
     failed: bool
     children: list["Operation"] = field(default_factory=list)
+    above: tuple["Operation", ...] = ()
+    """Its ancestors, the outermost first."""
     provider: str | None = None
     models: tuple[str, ...] = ()
     """The one that answered, and then the one asked for."""
@@ -132,9 +136,7 @@ def read_span(span: "ReadableSpan") -> Operation | None:
     elif kind == "agent":
         operation.name = _get_text(attributes, "gen_ai.agent.name", "agent.name") or span.name
     else:
-        operation.arguments = _get_text(
-            attributes, "gen_ai.retrieval.query.text", "reranker.query", "input.value"
-        )
+        operation.arguments = _get_text(attributes, *_QUERIES)
         operation.documents = _read_documents(attributes, is_whole)
     if operation.failed and operation.result is None:
         operation.result = span.status.description or _get_text(attributes, "error.type")
@@ -217,20 +219,19 @@ def _read_ai_sdk(attributes: Attributes) -> Attributes:
     if "ai.response.text" in attributes or "ai.response.toolCalls" in attributes:
         parts = []
         for call in _parse_tables(attributes.get("ai.response.toolCalls")) or ():
-            part = {
-                "id": call.get("toolCallId"),
-                "name": call.get("toolName"),
-                "arguments": call.get("input"),
-            }
-            parts.append(
-                {**part, "type": "server_tool_call" if call.get("providerExecuted") else "tool_call"}
-            )
+            part = {name: call.get(own) for own, name in _AI_SDK_PARTS.items()}
+            part["type"] = "server_tool_call" if call.get("providerExecuted") else "tool_call"
+            parts.append(part)
         read["gen_ai.output.messages"] = [{"parts": parts}]
     return read
 
 
 def read_scope(span: "ReadableSpan") -> str:
     return span.instrumentation_scope.name if span.instrumentation_scope else ""
+
+
+def read_parent(span: "ReadableSpan") -> int | None:
+    return span.parent.span_id if span.parent else None
 
 
 def _get(attributes: Attributes, *keys: str) -> Any:
@@ -372,33 +373,29 @@ def _read_document(table: Attributes) -> dict[str, str]:
     return {key: str(value) for key, value in document.items() if value is not None}
 
 
-def build_tree(spans: Mapping[int, "ReadableSpan"]) -> list[Operation]:
-    """Returns the roots. Spans of other kinds are left out, and their children move up."""
+def list_operations(spans: Mapping[int, "ReadableSpan"]) -> list[Operation]:
+    """Returns them depth first. Spans of other kinds are left out, and their children move up."""
     roots: list[Operation] = []
     siblings_under: dict[int | None, list[Operation]] = {}
-    operations: dict[int, Operation] = {}
+    operations: dict[int | None, Operation] = {}
     for span_id, span in spans.items():  # A parent is always filed before its children.
-        parent = span.parent.span_id if span.parent else None
-        siblings = siblings_under.get(parent, roots)
+        siblings = siblings_under[span_id] = siblings_under.get(read_parent(span), roots)
         if operation := read_span(span):
             if operation.is_log:
                 _replace_opening(operation, siblings)
             siblings.append(operation)
             operations[span_id] = operation
             siblings_under[span_id] = operation.children
-        else:
-            siblings_under[span_id] = siblings
-    _read_mcp_outcomes(spans, operations)
+    _read_mcp_outcomes(spans.values(), operations)
     roots = _merge_nested(roots)
-    return _drop(roots, _merge_apart(select_kinds(roots, "model")))
+    repeats = _merge_apart(select_kinds(_flatten(roots), "model"))
+    return list(_flatten(_drop(roots, repeats)))
 
 
 def _replace_opening(log: Operation, siblings: list[Operation]) -> None:
     """Logfire's span ends as a stream opens, and a log later gives the reply. The two are one call."""
     for opening in siblings:
-        is_bare = (
-            opening.usage is None and opening.requests is None and not (opening.failed or opening.is_log)
-        )
+        is_bare = opening.requests is None and not (opening.usage or opening.failed or opening.is_log)
         is_alike = opening.scope == log.scope and not set(opening.models).isdisjoint(log.models)
         if is_bare and is_alike and opening.end and opening.start < opening.end <= log.start:
             siblings.remove(opening)
@@ -407,20 +404,19 @@ def _replace_opening(log: Operation, siblings: list[Operation]) -> None:
             return
 
 
-def _read_mcp_outcomes(spans: Mapping[int, "ReadableSpan"], operations: Mapping[int, Operation]) -> None:
+def _read_mcp_outcomes(spans: Iterable["ReadableSpan"], operations: Mapping[int | None, Operation]) -> None:
     """Gives each tool of an MCP server the outcome of its last request.
 
     A server reports a failure in an ordinary reply, which the OpenAI Agents SDK records as a success. Only
     the MCP client's own span tells, and clients before version 2 make none.
     """
     served: set[str] = set()
-    for span in spans.values():
+    outcomes: dict[Operation, bool] = {}
+    for span in spans:
         if span.name == "mcp_tools":  # The Agents SDK lists a server's tools.
             names = _parse((span.attributes or {}).get("output.value"))
             served.update(map(str, names if isinstance(names, list) else ()))
-    outcomes: dict[Operation, bool] = {}
-    for span in spans.values():
-        tool = operations.get(span.parent.span_id) if span.parent else None
+        tool = operations.get(read_parent(span))
         is_request = (span.attributes or {}).get("mcp.method.name") == "tools/call"
         # Not under any name: a tool of the application's own may call a server's, and recover from a failure.
         if is_request and span.end_time and tool and _is_named(tool, span.name.rpartition(" ")[2]):
@@ -437,18 +433,20 @@ def _is_named(tool: Operation, name: str) -> bool:
     return tool.name == name or tool.name.endswith(f"__{name}")
 
 
-def select_kinds(roots: Sequence[Operation], *kinds: str) -> list[Operation]:
-    """Returns the operations of these kinds, depth first."""
-    return [operation for operation, _ in walk(roots) if operation.kind in kinds]
+def select_kinds(operations: Iterable[Operation], *kinds: str) -> list[Operation]:
+    return [operation for operation in operations if operation.kind in kinds]
 
 
-def walk(
-    operations: Sequence[Operation], above: tuple[Operation, ...] = ()
-) -> Iterator[tuple[Operation, tuple[Operation, ...]]]:
-    """Yields each operation, depth first, with its ancestors."""
+def sort_by_start(operations: Iterable[Operation]) -> list[Operation]:
+    return sorted(operations, key=lambda operation: operation.start)
+
+
+def _flatten(operations: Sequence[Operation], above: tuple[Operation, ...] = ()) -> Iterator[Operation]:
+    """Yields each operation, depth first, and tells it its ancestors."""
     for operation in operations:
-        yield operation, above
-        yield from walk(operation.children, (*above, operation))
+        operation.above = above
+        yield operation
+        yield from _flatten(operation.children, (*above, operation))
 
 
 def _merge_nested(operations: Sequence[Operation]) -> list[Operation]:
@@ -492,25 +490,22 @@ def _fill_in(kept: Operation, repeat: Operation) -> None:
 
 def _merge_apart(calls: Sequence[Operation]) -> set[Operation]:
     """Returns the model calls that lie within another library's span with the same counts."""
-    unpaired = [call for call in calls if call.usage and call.end]
-    unpaired.sort(key=lambda call: call.end or 0)
+    counts = {}
+    for call in calls:
+        if call.usage and call.end:
+            # Not the whole `Usage`, since only one of two libraries may break it down.
+            counts[call] = (call.usage.total_tokens, call.usage.output_tokens)
+    unpaired = sorted(counts, key=lambda call: call.end or 0)
     repeats = set()
     while unpaired:
         inner = unpaired.pop(0)
         for outer in unpaired:
-            if outer.scope != inner.scope and outer.start <= inner.start and _counts_agree(outer, inner):
+            if outer.scope != inner.scope and outer.start <= inner.start and counts[outer] == counts[inner]:
                 _fill_in(outer, inner)
                 unpaired.remove(outer)
                 repeats.add(inner)
                 break
     return repeats
-
-
-def _counts_agree(outer: Operation, inner: Operation) -> bool:
-    assert outer.usage and inner.usage
-    # Not the whole `Usage`, since only one of two libraries may break it down.
-    same_total = outer.usage.total_tokens == inner.usage.total_tokens
-    return same_total and outer.usage.output_tokens == inner.usage.output_tokens
 
 
 def _drop(operations: Sequence[Operation], dropped: set[Operation]) -> list[Operation]:
@@ -522,4 +517,4 @@ def _drop(operations: Sequence[Operation], dropped: set[Operation]) -> list[Oper
             kept += operation.children
         else:
             kept.append(operation)
-    return sorted(kept, key=lambda operation: operation.start)
+    return sort_by_start(kept)

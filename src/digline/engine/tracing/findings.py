@@ -9,6 +9,7 @@ tool's span answers still counts, since the application may run its tools untrac
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -20,11 +21,11 @@ from digline.core.wording import shorten
 from digline.engine.tracing.conventions import (
     Operation,
     ToolRequest,
-    build_tree,
+    list_operations,
     read_scope,
     read_span,
     select_kinds,
-    walk,
+    sort_by_start,
 )
 from digline.run.results import Step, Trace
 from digline.run.usage import UnknownPrice, find_list_price, price_usage
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 _BILLED = ("model", "embedding")
 _RETRIEVING = ("retrieval", "rerank")
+_SPEND = ("usage", "cost_usd")
+_EVERYTHING = (*_SPEND, "tool_calls", "context")
 _LISTED_AS = {
     "aws.bedrock": "aws", "bedrock": "aws", "azure.ai.openai": "azure", "azure.ai.inference": "azure",
     "gcp.gemini": "google", "gcp.gen_ai": "google", "gcp.vertex_ai": "google", "vertexai": "google",
@@ -80,52 +83,40 @@ class Findings:
 
 
 def read_recording(recording: "Recording") -> Findings:
-    roots = build_tree(recording.spans)
-    operations = [operation for operation, _ in walk(roots)]
-    billed = select_kinds(roots, *_BILLED)
+    operations = list_operations(recording.spans)
+    billed = select_kinds(operations, *_BILLED)
     gaps = []
     for call in billed:
         if gap := _price(call, recording.abandoned):
             gaps.append(gap)
+    findings = Findings(Trace(), _list_tool_calls(operations), _list_documents(operations))
+    findings.models = tuple(sorted({call.name for call in billed if call.kind == "model" and call.models}))
+    _add_totals(findings, billed)
 
-    tool_calls = _list_tool_calls(roots)
-    context = _list_documents(roots)
     ended_kinds = {operation.kind for operation in operations if operation.end}
-    if tool_calls is None and "model" in ended_kinds:
+    if findings.tool_calls is None and "model" in ended_kinds:
         gaps.append(_NO_TOOLS)
-    if context is None and ended_kinds.intersection(_RETRIEVING):
+    if findings.context is None and ended_kinds.intersection(_RETRIEVING):
         gaps.append(_NO_DOCUMENTS)
-
-    doubted: set[str] = set()
-    for gap, fields in _find_doubts(recording, operations):
+    for gap, doubted in _find_doubts(recording, operations):
         gaps.append(gap)
-        doubted.update(fields)
+        for name in doubted:
+            setattr(findings, name, None)
     if not (gaps or operations):
         gaps.append(_NO_SPANS)
-
-    steps = tuple(_to_step(operation, len(above)) for operation, above in walk(roots))
-    findings = Findings(Trace(steps, tuple(dict.fromkeys(gaps))))
-    findings.models = tuple(sorted({call.name for call in billed if call.kind == "model" and call.models}))
-    if "tools" not in doubted:
-        findings.tool_calls = tool_calls
-    if "context" not in doubted:
-        findings.context = context
-    _add_totals(findings, billed, are_all="cost" not in doubted)
+    findings.trace = Trace(tuple(map(_to_step, operations)), tuple(dict.fromkeys(gaps)))
     return findings
 
 
-def _add_totals(findings: Findings, billed: Sequence[Operation], *, are_all: bool) -> None:
-    """`are_all` is False if other billed calls may have gone unseen."""
-    usages = [call.usage for call in billed if call.usage]
+def _add_totals(findings: Findings, billed: Sequence[Operation]) -> None:
+    if usages := [call.usage for call in billed if call.usage]:
+        findings.known_usage = reduce(add, usages)
+    if len(usages) == len(billed):
+        findings.usage = findings.known_usage
     costs = [call.cost_usd for call in billed if call.cost_usd is not None]
     findings.known_usd = sum(costs)
-    if usages:
-        findings.known_usage = reduce(add, usages)
-    if billed and are_all:
-        if len(usages) == len(billed):
-            findings.usage = findings.known_usage
-        if len(costs) == len(billed):
-            findings.cost_usd = findings.known_usd
+    if billed and len(costs) == len(billed):
+        findings.cost_usd = findings.known_usd
 
 
 def _price(call: Operation, abandoned: bool) -> str | None:
@@ -140,15 +131,11 @@ def _price(call: Operation, abandoned: bool) -> str | None:
         return f"{gap} {_INCLUDE_USAGE}"
     if call.cost_usd is not None:
         return None
-    provider = call.provider
-    if provider:
-        provider = _LISTED_AS.get(provider.lower(), provider.lower())
+    provider = call.provider and _LISTED_AS.get(call.provider.lower(), call.provider.lower())
     for model in call.models:
-        try:
+        with suppress(UnknownPrice):
             call.cost_usd = price_usage(provider, model, call.usage)
-        except UnknownPrice:
-            continue
-        return None
+            return None
     # A framework gives its own name as the provider, and a client that of its protocol or its gateway.
     for model in call.models:
         # Bedrock's names, such as `us.anthropic.…`, are in no other list.
@@ -159,10 +146,9 @@ def _price(call: Operation, abandoned: bool) -> str | None:
 
 
 def _find_doubts(recording: "Recording", own: Sequence[Operation]) -> Iterator[tuple[str, Sequence[str]]]:
-    """Yields each reason to think that work went unseen, with the findings that it bears on."""
-    everything = ("cost", "tools", "context")
+    """Yields each reason to think that work went unseen, with the fields of `Findings` that it bears on."""
     if recording.missed_start:
-        yield _MISSED_START, everything
+        yield _MISSED_START, _EVERYTHING
     for span in recording.strays:
         stray = read_span(span)
         if stray and (fields := _list_affected(stray)):
@@ -173,39 +159,36 @@ def _find_doubts(recording: "Recording", own: Sequence[Operation]) -> Iterator[t
         if operation.kind == "tool":
             yield _UNFINISHED, ()  # A tool that has started was called, however it ends.
         else:
-            yield _UNFINISHED, _list_affected(operation) or everything
+            yield _UNFINISHED, _list_affected(operation) or _EVERYTHING
     for span in recording.spans.values():
         # OpenInference may say what a span is only as it ends.
         if span.end_time is None and read_scope(span).startswith("openinference") and not read_span(span):
-            yield _UNFINISHED, everything
+            yield _UNFINISHED, _EVERYTHING
 
 
 def _list_affected(operation: Operation) -> list[str]:
     """Returns the findings that this operation would add to."""
-    affected = []
+    affected: list[str] = []
     if operation.kind in _BILLED:
-        affected.append("cost")
+        affected += _SPEND
     if operation.kind == "tool" or (operation.kind == "model" and _may_have_asked(operation)):
-        affected.append("tools")
+        affected.append("tool_calls")
     if operation.kind in _RETRIEVING:
         affected.append("context")
     return affected
 
 
-def _list_documents(roots: Sequence[Operation]) -> list[dict[str, str]] | None:
+def _list_documents(operations: Sequence[Operation]) -> list[dict[str, str]] | None:
     """Returns the documents of each retrieval in turn. A reranker's replace those that came before it."""
-    outermost = []
-    for operation, above in walk(roots):
-        if operation.kind in _RETRIEVING and not any(outer.kind in _RETRIEVING for outer in above):
-            outermost.append(operation)
-    if not outermost:
-        return None
-
     kept: list[Operation] = []
-    for operation in sorted(outermost, key=lambda operation: operation.start):
+    for operation in sort_by_start(select_kinds(operations, *_RETRIEVING)):
+        if select_kinds(operation.above, *_RETRIEVING):
+            continue
         if operation.kind == "rerank":
             kept = [earlier for earlier in kept if earlier.kind == "rerank"]
         kept.append(operation)
+    if not kept:
+        return None
     documents = []
     for operation in kept:
         if operation.documents is None:
@@ -214,59 +197,37 @@ def _list_documents(roots: Sequence[Operation]) -> list[dict[str, str]] | None:
     return documents
 
 
-def _to_step(operation: Operation, depth: int) -> Step:
-    arguments = operation.arguments
-    if not isinstance(arguments, str | None):
-        arguments = to_json(arguments, fallback=repr)
-    duration_ms = None
+def _to_step(operation: Operation) -> Step:
+    step = Step(operation.kind, operation.name, len(operation.above), failed=operation.failed)
+    step.usage, step.cost_usd = operation.usage, operation.cost_usd
+    step.arguments, step.result = operation.arguments, operation.result
+    if not isinstance(operation.arguments, str | None):
+        step.arguments = to_json(operation.arguments, fallback=repr)
     if operation.end is not None:
-        duration_ms = round((operation.end - operation.start) / 1e6, 3)
-    document_count = None if operation.documents is None else len(operation.documents)
-    return Step(
-        operation.kind,
-        operation.name,
-        depth,
-        duration_ms,
-        operation.failed,
-        operation.usage,
-        operation.cost_usd,
-        document_count,
-        arguments,
-        operation.result,
-    )
+        step.duration_ms = round((operation.end - operation.start) / 1e6, 3)
+    if operation.documents is not None:
+        step.documents = len(operation.documents)
+    return step
 
 
-def _list_tool_calls(roots: Sequence[Operation]) -> list[dict[str, Any]] | None:
+def _list_tool_calls(operations: Sequence[Operation]) -> list[dict[str, Any]] | None:
     """Returns the calls in the order in which they started. None unless the spans would show every one."""
-    tools = _list_tools(roots)
-    if not (tools or select_kinds(roots, "model")):
+    models = sort_by_start(select_kinds(operations, "model"))
+    tools = sort_by_start(select_kinds(operations, "tool"))
+    ran = {tool.call_id for tool in tools if tool.call_id and not tool.deferred}
+    # One that was deferred and then ran stands once.
+    tools = [tool for tool in tools if not (tool.deferred and tool.call_id in ran)]
+    if not (tools or models):
         return None
-    requests = []
-    trusted = set()
-    answered = _find_answered(roots, tools)
-    for model, above in walk(roots):
-        if model.kind != "model":
-            continue
-        if not _shows_its_calls(model, above, tools, model in answered):
-            return None
-        for request in model.requests or ():
-            requests.append((model, request))
-        if _runs_traced_tools(above):
-            trusted.add(model)
-
-    unanswered = _pair_up(sorted(requests, key=lambda pair: pair[0].start), tools)
+    answered = _find_answered(models, tools)
+    if not all(model in answered or _shows_its_calls(model, tools) for model in models):
+        return None
+    unanswered = _pair_up(models, tools)
     calls = [(tool.start, _describe_run(tool)) for tool in tools]
     for model, request in unanswered:
-        if request.built_in or model not in trusted:
+        if request.built_in or not _runs_traced_tools(model):
             calls.append((model.end or model.start, _describe_request(request.name, request.arguments)))
     return [call for _, call in sorted(calls, key=lambda pair: pair[0])]
-
-
-def _list_tools(roots: Sequence[Operation]) -> list[Operation]:
-    """Returns the tools' spans by their start. One that was deferred and then ran stands once."""
-    tools = sorted(select_kinds(roots, "tool"), key=lambda tool: tool.start)
-    ran = {tool.call_id for tool in tools if tool.call_id and not tool.deferred}
-    return [tool for tool in tools if not (tool.deferred and tool.call_id in ran)]
 
 
 def _may_have_asked(model: Operation) -> bool:
@@ -274,24 +235,23 @@ def _may_have_asked(model: Operation) -> bool:
     return model.stopped_for_tool or bool(model.requests) or (model.requests is None and not model.failed)
 
 
-def _runs_traced_tools(above: Sequence[Operation]) -> bool:
-    return bool(above) and above[-1].kind == "agent" and above[-1].scope == _TRACES_EVERY_TOOL
+def _runs_traced_tools(model: Operation) -> bool:
+    return any(parent.kind == "agent" and parent.scope == _TRACES_EVERY_TOOL for parent in model.above[-1:])
 
 
-def _find_answered(roots: Sequence[Operation], tools: Sequence[Operation]) -> set[Operation]:
+def _find_answered(models: Sequence[Operation], tools: Sequence[Operation]) -> set[Operation]:
     """Returns the model calls that stopped for a tool, and have a tool's span to themselves.
 
     That must start before the next model call, which may have asked for it. A parallel branch has no say.
     """
-    models = [(model, above) for model, above in walk(roots) if model.kind == "model"]
     unclaimed = list(tools)
     answered = set()
-    for model, above in sorted(models, key=lambda pair: pair[0].start):
+    for model in models:
         if not (model.stopped_for_tool and model.end):
             continue
         later = []
-        for other, around in models:
-            branch = next(step for step in (*around, other) if step not in above)
+        for other in models:
+            branch = next(step for step in (*other.above, other) if step not in model.above)
             if branch.start > model.end:
                 later.append(other.start)
         for tool in unclaimed:
@@ -302,24 +262,18 @@ def _find_answered(roots: Sequence[Operation], tools: Sequence[Operation]) -> se
     return answered
 
 
-def _shows_its_calls(
-    model: Operation, above: Sequence[Operation], tools: Sequence[Operation], is_answered: bool
-) -> bool:
+def _shows_its_calls(model: Operation, tools: Sequence[Operation]) -> bool:
     if model.end is None:
         return False
-    if model.requests or not _may_have_asked(model) or _runs_traced_tools(above):
+    if model.requests or not _may_have_asked(model) or _runs_traced_tools(model):
         return True
-    if model.stopped_for_tool:
-        return is_answered
     # The reason for stopping proves nothing alone: some models give `stop` with a tool call.
-    return bool(tools) or any(outer.kind == "agent" for outer in above)
+    return not model.stopped_for_tool and bool(tools or select_kinds(model.above, "agent"))
 
 
-def _pair_up(
-    requests: Sequence[tuple[Operation, ToolRequest]], tools: Sequence[Operation]
-) -> list[tuple[Operation, ToolRequest]]:
+def _pair_up(models: Sequence[Operation], tools: Sequence[Operation]) -> list[tuple[Operation, ToolRequest]]:
     """Gives each tool the arguments that its span lost, and returns the requests that no tool answered."""
-    waiting = list(requests)
+    waiting = [(model, request) for model in models for request in model.requests or ()]
     unpaired = list(tools)
     for is_answer in (_share_id, _share_arguments, _lack_an_id):  # The surest sign first.
         for model, request in list(waiting):
@@ -363,14 +317,12 @@ def _describe_request(name: str | None, arguments: Any) -> dict[str, Any]:
 
 
 def _describe_run(tool: Operation) -> dict[str, Any]:
+    call = _describe_request(tool.name or None, tool.arguments)
     if tool.deferred or tool.end is None:
-        return _describe_request(tool.name or None, tool.arguments)
-    status = "error" if tool.failed else "success"
-    if tool.hides_failure and not tool.failed:
-        status = "not_reported"
-    call = {"tool": tool.name or None, "arguments": tool.arguments, "status": status}
-    if tool.result is None:
-        call["result_absence"] = "not_reported"
-    else:
+        return call
+    if tool.failed or not tool.hides_failure:
+        call["status"] = "error" if tool.failed else "success"
+    if tool.result is not None:
+        del call["result_absence"]
         call["result"] = tool.result
     return call

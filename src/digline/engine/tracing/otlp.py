@@ -15,6 +15,8 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode
 
+from digline.run.results import convert_data
+
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
 # Protobuf's JSON writes an enum as its number or its name.
@@ -63,7 +65,6 @@ class _Status(_Message):
 
 class _Event(_Message):
     name: str = ""
-    time_unix_nano: int = 0
     attributes: tuple[_Pair, ...] = ()
 
 
@@ -106,7 +107,7 @@ def read_export(body: bytes, content_type: str) -> list[ReadableSpan]:
         tables = json.loads(body) if content_type == JSON else _parse_protobuf(body)
         read_id = bytes.fromhex if content_type == JSON else b64decode
         spans = []
-        for resource in msgspec.convert(tables, _Export, strict=False).resource_spans:
+        for resource in convert_data(tables, _Export, strict=False).resource_spans:
             for scoped in resource.scope_spans:
                 scope = InstrumentationScope(scoped.scope.name if scoped.scope else "")
                 spans += [_build_span(span, scope, read_id) for span in scoped.spans]
@@ -158,7 +159,7 @@ def _build_span(span: _Span, scope: InstrumentationScope, read_id: Callable[[str
         identify(span.parent_span_id) if span.parent_span_id else None,
         Resource.get_empty(),
         _Attributes(_read_pairs(span.attributes), span.dropped_attributes_count),
-        [Event(event.name, _read_pairs(event.attributes), event.time_unix_nano) for event in span.events],
+        [Event(event.name, _read_pairs(event.attributes)) for event in span.events],
         kind=SpanKind.SERVER if span.kind in _SERVER_KIND else SpanKind.INTERNAL,
         status=status,
         start_time=span.start_time_unix_nano,

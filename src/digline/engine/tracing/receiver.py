@@ -119,9 +119,7 @@ def listen() -> Iterator[str]:
             receiver.shutdown()
 
 
-@cache
-def _keep_listening(port: int) -> _Receiver:
-    return _Receiver(port)
+_keep_listening = cache(_Receiver)
 
 
 def open_trace_port(port: int, processes: int) -> str | None:

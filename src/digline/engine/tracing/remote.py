@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanKind
@@ -25,7 +26,7 @@ from digline.calls.errors import was_declined
 from digline.calls.traceparent import START_TRACE
 from digline.engine.debugging import CURRENT_CASE
 from digline.engine.tracing.collector import Recording
-from digline.engine.tracing.conventions import read_span
+from digline.engine.tracing.conventions import read_parent, read_span
 
 _LONGEST_WAIT_SECONDS = 10.0  # Twice the time for which the SDKs hold a batch by default.
 _QUIET_SECONDS = 0.25
@@ -50,17 +51,10 @@ open_ports: set[int] = set()
 """Where `receiver` listens."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Judged:
+class _Judged(NamedTuple):
     case: str
     replied_ns: int
     span_ids: frozenset[int]
-
-    def has_missed(self, span: ReadableSpan) -> bool:
-        assert span.context
-        if span.context.span_id in self.span_ids or (span.start_time or 0) > self.replied_ns:
-            return False
-        return read_span(span) is not None
 
 
 @dataclass(eq=False, slots=True)
@@ -81,7 +75,7 @@ class _Request:
         """Returns the spans that lead up to the request's header, each after its parent."""
         children = defaultdict(list)
         for span_id, span in sorted(self.spans.items(), key=lambda pair: pair[1].start_time or 0):
-            children[span.parent.span_id if span.parent else None].append(span_id)
+            children[read_parent(span)].append(span_id)
         found = children.pop(self.span_id, [])
         for span_id in found:  # The list grows as it is read.
             found += children.pop(span_id, [])
@@ -107,7 +101,7 @@ class _Request:
             return True
         # The root may be only the first of several, unless it is the server's for the whole request.
         for span in self.spans.values():
-            if span.kind is SpanKind.SERVER and span.parent and span.parent.span_id == self.span_id:
+            if span.kind is SpanKind.SERVER and read_parent(span) == self.span_id:
                 seconds = ((span.end_time or 0) - (span.start_time or 0)) / 1e9
                 return seconds > self.replied - self.sent - _QUIET_SECONDS
         return False
@@ -125,7 +119,8 @@ def file_spans(spans: Sequence[ReadableSpan]) -> None:
                 request.spans[span.context.span_id] = span
                 request.last_arrival = time.monotonic()
             elif judged := _judged.get(span.context.trace_id):
-                if judged.has_missed(span):
+                is_new = span.context.span_id not in judged.span_ids
+                if is_new and (span.start_time or 0) <= judged.replied_ns and read_span(span):
                     _late_cases.add(judged.case)
             elif not _is_ours(span):
                 for request in _awaited.values():
@@ -150,16 +145,13 @@ def linger() -> None:
 
 def take_lateness() -> dict[str, str]:
     """Returns the error of each case that was judged without a later span, and forgets all traces."""
+    errors = {}
     with _changed:
-        cases = sorted(_late_cases)
+        for case in sorted(_late_cases):
+            late = f"The service's spans came after digline had judged `{case}` without them"
+            errors[case] = f"{late}, so that result does not count. {_EXPORT_PROMPTLY}"
         _late_cases.clear()
         _judged.clear()
-    errors = {}
-    for case in cases:
-        errors[case] = (
-            f"The service's spans came after digline had judged `{case}` without them, so that result "
-            f"does not count. {_EXPORT_PROMPTLY}"
-        )
     return errors
 
 
