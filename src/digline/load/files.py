@@ -16,7 +16,7 @@ from digline.core.files import MEDIA_TYPES, File, guess_media_type, list_attachm
 from digline.core.wording import describe, suggest
 from digline.load.artifacts import resolve_declared_file
 from digline.load.locations import Location
-from digline.run.case import Case, select_checks
+from digline.run.case import Case, list_checks_of
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 
@@ -113,8 +113,7 @@ def _find_problems(loaded: LoadedSuite, case: Case) -> Iterator[str]:
     attachments = list_attachments(case.vars)
     if not attachments:
         return
-    calibrated = case.calibration.check if case.calibration else None
-    checks = select_checks(loaded.suite.assertions, case.assertions, case.without, calibrated)
+    checks = list_checks_of(case, loaded.suite.assertions)
     for check in list_leaves(*checks):
         find_problems = getattr(judge_of(check), "find_file_problems", None)
         if find_problems:

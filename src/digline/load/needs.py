@@ -8,7 +8,7 @@ from digline.checks.wrappers import list_leaves
 from digline.core.base import AssertionBase, BuiltInCheck, Need
 from digline.core.wording import join_names, pluralize
 from digline.load.locations import Location
-from digline.run.case import Case, select_checks
+from digline.run.case import Case, list_checks_of
 from digline.run.suite import LoadedSuite
 from digline.run.target import BuiltInTarget
 
@@ -39,8 +39,7 @@ def refuse_unmet_needs(loaded: LoadedSuite) -> None:
 def list_unmet_needs(loaded: LoadedSuite, case: Case) -> list[tuple[str, Need]]:
     """Returns the name of each check that cannot judge the case, with what it lacks."""
     unmet = []
-    calibrated = case.calibration.check if case.calibration else None
-    for check in select_checks(loaded.suite.assertions, case.assertions, case.without, calibrated):
+    for check in list_checks_of(case, loaded.suite.assertions):
         for need in _list_needs(check):
             if not _may_have(loaded, case, need):
                 unmet.append((check.name, need))

@@ -7,7 +7,7 @@ far. The copies for the turns of one sample share one `ConversationState`.
 import contextlib
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, Protocol, TypeVar
 
@@ -420,7 +420,14 @@ def select_checks(
     return tuple(checks)
 
 
-def list_own_checks(cases: Sequence[Case]) -> Iterator[AssertionBase]:
-    """Yields the checks that the cases declare for themselves."""
+def list_checks_of(case: Case, suite_checks: Sequence[AssertionBase]) -> Sequence[AssertionBase]:
+    calibrated = case.calibration.check if case.calibration else None
+    return select_checks(suite_checks, case.assertions, case.without, calibrated)
+
+
+def list_all_checks(suite_checks: Iterable[AssertionBase], cases: Iterable[Case]) -> list[AssertionBase]:
+    """Returns the suite's checks, and then those that the cases declare for themselves."""
+    checks = list(suite_checks)
     for case in cases:
-        yield from case.assertions
+        checks += case.assertions
+    return checks

@@ -27,7 +27,7 @@ from digline.core.fields import is_number
 from digline.core.files import File, list_files, list_forms, replace_all
 from digline.core.judges import JudgePrompt, format_variables
 from digline.core.values import Message, Turn, output_kind
-from digline.run.case import Case
+from digline.run.case import Case, list_all_checks
 from digline.run.results import Answer, ToolCallView, conceal_part
 from digline.run.suite import Suite
 
@@ -61,10 +61,7 @@ class Masker:
     @classmethod
     def for_suite(cls, suite: Suite) -> Self:
         """Masks for every `PiiAbsent` of the suite, whether or not its rows are selected."""
-        checks = list(suite.assertions)
-        for case in suite.cases:
-            checks += case.assertions
-        return cls.for_checks(checks)
+        return cls.for_checks(list_all_checks(suite.assertions, suite.cases))
 
     @classmethod
     def for_strangers(cls, suite: Suite) -> Self:

@@ -104,12 +104,9 @@ class Trace(Record):
         """Returns a copy in which every text has been through `mask`."""
         steps = []
         for step in self.steps:
-            masked = structs.replace(step, name=mask(step.name))
-            if step.arguments:
-                masked.arguments = mask(step.arguments)
-            if step.result:
-                masked.result = mask(step.result)
-            steps.append(masked)
+            arguments = step.arguments and mask(step.arguments)
+            result = step.result and mask(step.result)
+            steps.append(structs.replace(step, name=mask(step.name), arguments=arguments, result=result))
         return Trace(tuple(steps), tuple(map(mask, self.gaps)))
 
     def without_arguments(self) -> "Trace":
@@ -123,10 +120,9 @@ def join_traces(traces: Sequence[Trace | None]) -> Trace | None:
         return None
     steps: list[Step] = []
     gaps: list[str] = []
-    for trace in traces:
-        if trace is not None:
-            steps.extend(trace.steps)
-            gaps.extend(trace.gaps)
+    for trace in filter(None, traces):
+        steps += trace.steps
+        gaps += trace.gaps
     return Trace(tuple(steps), tuple(dict.fromkeys(gaps)))
 
 
@@ -357,16 +353,15 @@ class CheckResult(Record):
     """The endings of each judged answer. Empty if none has any."""
     cut_short: bool = False
     """Sampling ended before its own test could: the run was red already, or a replay had no more answers."""
-
-    @property
-    def distinct_endings(self) -> tuple[str, ...]:
-        return tuple(sorted(set[str]().union(*self.endings)))
-
     expected: str | None = None
     """The check's own, if it has one."""
     ignores_expected: bool = False
     """The case has an `expected`, which this check does not read."""
     judged: Judged | None = None
+
+    @property
+    def distinct_endings(self) -> tuple[str, ...]:
+        return tuple(sorted(set[str]().union(*self.endings)))
 
     @property
     def unjudged_samples(self) -> int:

@@ -1,8 +1,10 @@
 """A suite: the cases, the checks on them, and how they are sampled."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import filterfalse
 from pathlib import Path, PurePath, PureWindowsPath
 from types import ModuleType
 from typing import Annotated, Any, Literal
@@ -23,6 +25,7 @@ from digline.core.fields import (
     Text,
     Threshold,
     constrain,
+    set_fields,
     validate_fields,
 )
 from digline.core.judges import JudgePrompt
@@ -38,20 +41,13 @@ PARTIAL_CODE_SUFFIX = "_partial"
 DEFAULT_TIMEOUT = 300
 DEFAULT_FALSE_ALARMS = 0.05
 _SAMPLES_BY_DEFAULT = 3
-
-
-def _is_folder_name(value: str) -> bool:
-    return (
-        0 < len(value.encode(errors="replace")) <= 200
-        and value == value.strip()
-        and not value.startswith(".")
-        and value.isprintable()
-        and not any(character in value for character in '/\\:*?"<>|')
-    )
+_FOLDER_NAME = r'^[^./\\:*?"<>|][^/\\:*?"<>|]*$'
 
 
 def _read_folder_name(value: object) -> str:
-    if not (isinstance(value, str) and _is_folder_name(value)):
+    if not (isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= 200):
+        raise Mismatch
+    if value != value.strip() or not re.match(_FOLDER_NAME, value):
         raise Mismatch
     if is_reserved_name(value):
         raise Mismatch(f"`{value}`, which Windows allows no folder to be called (choose another name)")
@@ -63,7 +59,7 @@ FolderName = Annotated[
     FieldType(
         'a name that can be a folder (none of / \\ : * ? " < > |, and no leading dot)',
         _read_folder_name,
-        {"type": "string", "pattern": r'^[^./\\:*?"<>|][^/\\:*?"<>|]*$'},
+        {"type": "string", "pattern": _FOLDER_NAME},
     ),
 ]
 
@@ -157,18 +153,16 @@ class Suite:
 
     def __post_init__(self) -> None:
         validate_fields(self)
+        checks = (*self.assertions, *self.run_assertions)
         if self.samples_unset:
-            needed = [
-                check.k for check in (*self.assertions, *self.run_assertions) if isinstance(check, PassK)
-            ]
-            object.__setattr__(self, "samples", _Default(max([_SAMPLES_BY_DEFAULT, *needed])))
+            needed = [check.k for check in checks if isinstance(check, PassK)]
+            set_fields(self, samples=_Default(max([_SAMPLES_BY_DEFAULT, *needed])))
         elif isinstance(self.samples, _Default):
-            object.__setattr__(self, "samples", _Default(get_plain_samples(self.false_alarms)))
+            set_fields(self, samples=_Default(get_plain_samples(self.false_alarms)))
         # Aggregates may be written among `assertions`; from here on each list holds one sort.
-        per_case, aggregates = _split_off_aggregates(self.assertions)
-        misplaced, run_aggregates = _split_off_aggregates(self.run_assertions)
-        object.__setattr__(self, "assertions", per_case)
-        object.__setattr__(self, "run_assertions", aggregates + run_aggregates)
+        misplaced = tuple(filterfalse(_is_aggregate, self.run_assertions))
+        per_case = tuple(filterfalse(_is_aggregate, self.assertions))
+        set_fields(self, assertions=per_case, run_assertions=tuple(filter(_is_aggregate, checks)))
         refuse_any(suite_problems(self, misplaced), f"Suite `{self.name}`")
 
     @property
@@ -186,15 +180,8 @@ class Suite:
         return None
 
 
-def _split_off_aggregates(checks: Sequence[Check]) -> tuple[tuple[Check, ...], tuple[Check, ...]]:
-    per_case = []
-    aggregates = []
-    for check in checks:
-        if check.KIND == "aggregate":
-            aggregates.append(check)
-        else:
-            per_case.append(check)
-    return tuple(per_case), tuple(aggregates)
+def _is_aggregate(check: Check) -> bool:
+    return check.KIND == "aggregate"
 
 
 @dataclass(frozen=True, slots=True)

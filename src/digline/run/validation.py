@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import filterfalse
 from typing import Any, Literal, Protocol
 
 from digline.checks.aggregates import Aggregate, Classification, PassK, name_class
@@ -17,7 +18,7 @@ from digline.core.base import AssertionBase, declaration_problems, is_built_in
 from digline.core.errors import Problem
 from digline.core.verdict import at_least, find_agreement_problems
 from digline.core.wording import join_names, pluralize, suggest
-from digline.run.case import RUN, Case, list_own_checks, select_checks
+from digline.run.case import RUN, Case, list_all_checks, list_checks_of
 
 _MOST_BROKEN_CASES = 10
 
@@ -50,8 +51,9 @@ class SuiteFields(Protocol):
 
 def suite_problems(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
     """Yields all that is wrong with a suite. `misplaced` are the per-case checks among `run_assertions`."""
-    if malformed := list(_malformed_checks(suite, misplaced)):
-        # Every other rule reads the checks' names.
+    malformed = _find_malformed([*suite.assertions, *suite.run_assertions, *misplaced], "assertions")
+    malformed += _find_malformed(list_all_checks((), suite.cases), "cases")
+    if malformed:  # Every other rule reads the checks' names.
         yield from malformed
         return
     for check in misplaced:
@@ -85,33 +87,23 @@ def suite_problems(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> It
 
 def check_problems(case: Case, checks: Sequence[AssertionBase]) -> list[Problem]:
     """Returns what is wrong with checks that are to run on one case, outside any suite."""
-    if malformed := _describe_malformed(checks):
-        return [Problem(message) for message in malformed]
+    if malformed := _find_malformed(checks):
+        return malformed
     if lone := _find_lone_selection(checks):
         return [Problem(f"in {_name_cases([case])}, {_describe_lone_selection(lone)}")]
     return []
 
 
-def _malformed_checks(suite: SuiteFields, misplaced: Sequence[AssertionBase]) -> Iterator[Problem]:
-    for message in _describe_malformed([*suite.assertions, *suite.run_assertions, *misplaced]):
-        yield Problem(message, "assertions")
-    for message in _describe_malformed(list_own_checks(suite.cases)):
-        yield Problem(message, "cases")
-
-
-def _describe_malformed(checks: Iterable[AssertionBase]) -> list[str]:
-    messages = []
-    for check in checks:
-        if not is_built_in(check):
-            for problem in _custom_check_problems(check):
-                messages.append(f"the custom check `{type(check).__name__}`: {problem.message}")
-    return list(dict.fromkeys(messages))
-
-
-def _custom_check_problems(check: AssertionBase) -> Iterator[Problem]:
-    yield from declaration_problems(check)
-    if check.KIND == "aggregate":
-        yield Problem("aggregates cannot be custom. Write a per-case check, and take its `Mean`.")
+def _find_malformed(checks: Iterable[AssertionBase], key: str | None = None) -> list[Problem]:
+    found = []
+    for check in filterfalse(is_built_in, checks):
+        subject = f"the custom check `{type(check).__name__}`"
+        for problem in declaration_problems(check):
+            found.append(Problem(f"{subject}: {problem.message}", key))
+        if check.KIND == "aggregate":
+            fix = "Write a per-case check, and take its `Mean`."
+            found.append(Problem(f"{subject}: aggregates cannot be custom. {fix}", key))
+    return list(dict.fromkeys(found))
 
 
 def _id_problems(suite: SuiteFields) -> Iterator[Problem]:
@@ -157,10 +149,8 @@ def _false_alarm_problems(suite: SuiteFields) -> Iterator[Problem]:
     if at_least(suite.false_alarm_rate, 1):
         yield Problem('`false_alarms` of 1 promises nothing. Write a share such as "1/20".', "false_alarms")
     if suite.baseline_samples is not None and suite.baseline_samples < suite.samples:
-        message = (
-            f"`baseline_samples` is {suite.baseline_samples}, but every case gets {suite.samples} anyway."
-        )
-        yield Problem(f"{message} Raise it, or remove it.", "baseline_samples")
+        message = f"`baseline_samples` is {suite.baseline_samples}, but every case gets {suite.samples}"
+        yield Problem(f"{message} anyway. Raise it, or remove it.", "baseline_samples")
     if suite.samples < 3:
         message = f"`false_alarms` needs `samples` of 3 or more to measure noise, not {suite.samples}."
         yield Problem(f"{message} Raise `samples`, or remove it.", "false_alarms")
@@ -175,26 +165,18 @@ def _setting_problems(suite: SuiteFields) -> Iterator[Problem]:
     if suite.keep_answers and not suite.record_responses:
         message = "`keep_answers` stores the answers, which `record_responses = false` forbids. Remove one."
         yield Problem(message, "keep_answers")
-    if not suite.keep_answers:
-        for check in _list_per_case_checks(suite):
-            if reads_approved(check):
-                yield Problem(_ask_for_keep_answers(suite, check), "assertions", check)
-                break
+    checks = list_all_checks(suite.assertions, suite.cases)
+    if not suite.keep_answers and (check := next(filter(reads_approved, checks), None)):
+        message = f"`{check.name}` compares with the approved answer, which only `keep_answers` stores."
+        fix = "Add `keep_answers = true` under `[suite]`, or `keep_answers=True` to `Suite(...)`"
+        if not suite.record_responses:
+            fix += ", and remove `record_responses`"
+        yield Problem(f"{message} {fix}.", "assertions", check)
     if suite.trace_port and not suite.trace:
         yield Problem("`trace_port` does nothing without `trace`. Turn that on, or remove it.", "trace_port")
     if suite.trace and not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
         message = "`trace` needs the `otel` extra. Run `pip install opentelemetry-sdk genai-prices`."
         yield Problem(message, "trace")
-
-
-def _ask_for_keep_answers(suite: SuiteFields, check: AssertionBase) -> str:
-    message = (
-        f"`{check.name}` compares with the approved answer, which only `keep_answers` stores. "
-        "Add `keep_answers = true` under `[suite]`, or `keep_answers=True` to `Suite(...)`"
-    )
-    if not suite.record_responses:
-        message += ", and remove `record_responses`"
-    return f"{message}."
 
 
 def _broken_json_problems(suite: SuiteFields) -> Iterator[Problem]:
@@ -237,10 +219,12 @@ def _case_problems(suite: SuiteFields) -> Iterator[Problem]:
     """Yields the problems of single cases, each once for all the cases that share it."""
     cases_by_problem: dict[Problem, list[Case]] = {}
     for case in suite.cases:
-        if case.calibration:
-            problem = _find_calibration_problem(suite, case, case.calibration.check)
-        else:
+        if not case.calibration:
             problem = _find_checks_problem(suite, case)
+        elif message := _explain_calibration(suite, case, case.calibration.check):
+            problem = Problem(message, "cases", case)
+        else:
+            continue
         if problem:
             cases_by_problem.setdefault(problem, []).append(case)
     for problem, cases in cases_by_problem.items():
@@ -248,7 +232,7 @@ def _case_problems(suite: SuiteFields) -> Iterator[Problem]:
 
 
 def _find_checks_problem(suite: SuiteFields, case: Case) -> Problem | None:
-    checks = _checks_of(suite, case)
+    checks = list_checks_of(case, suite.assertions)
     if not checks and not case.suspended:
         return Problem("no check applies. Give the case one, or suspend it.", "cases", case)
     lone = _find_lone_selection(checks)
@@ -277,24 +261,21 @@ def _describe_lone_selection(check: Selection) -> str:
     )
 
 
-def _find_calibration_problem(suite: SuiteFields, case: Case, name: str) -> Problem | None:
-    named = _checks_of(suite, case)
+def _explain_calibration(suite: SuiteFields, case: Case, name: str) -> str | None:
+    named = list_checks_of(case, suite.assertions)
+    start = f"`calibration` names `{name}`"
     if len(named) > 1:
-        message = f"`calibration` names `{name}`, as {len(named)} checks are called. Rename one."
-        return Problem(message, "cases", case)
+        return f"{start}, as {len(named)} checks are called. Rename one."
     if not named or kind_of(named[0]) != "judged":
         judged = []
         for check in (*suite.assertions, *case.assertions):
             if kind_of(check) == "judged" and check.name not in case.without:
                 judged.append(check.name)
-        message = f"`calibration` names `{name}`, which is not a judged check of the case."
-        return Problem(f"{message} {suggest(name, judged)}", "cases", case)
+        return f"{start}, which is not a judged check of the case. {suggest(name, judged)}"
     if reads_approved(named[0]):
-        message = f"`calibration` names `{name}`, which has no scale to calibrate. Remove the case."
-        return Problem(message, "cases", case)
+        return f"{start}, which has no scale to calibrate. Remove the case."
     if any(check.name != name for check in case.assertions):
-        message = "only the calibrated check would run. Remove the case's other `assertions`."
-        return Problem(message, "cases", case)
+        return "only the calibrated check would run. Remove the case's other `assertions`."
     return None
 
 
@@ -308,77 +289,70 @@ def select_counted_cases(suite: SuiteFields, aggregate: Aggregate) -> list[Case]
 
 
 def _aggregate_problems(suite: SuiteFields, aggregate: Aggregate) -> Iterator[Problem]:
+    def blame(message: str, *cases: Case) -> Problem:
+        """Places a problem at the first of these cases, or else at the aggregate."""
+        if cases:
+            return Problem(f"`{aggregate.name}` {message}", "cases", cases[0])
+        return Problem(f"`{aggregate.name}` {message}", "assertions", aggregate)
+
     names = [check.name for check in suite.assertions]
-    subject = f"`{aggregate.name}`"
     over = aggregate.over
     if over not in names:
-        message = f"{subject} is `over` `{over}`, which is not a per-case check of the suite."
-        yield Problem(f"{message} {suggest(over, dict.fromkeys(names))}", "assertions", aggregate)
+        guess = suggest(over, dict.fromkeys(names))
+        yield blame(f"is `over` `{over}`, which is not a per-case check of the suite. {guess}")
         return
     if reads_approved(suite.assertions[names.index(over)]):
-        message = f"{subject} is `over` `{over}`, whose scores all return to a tie with each promotion."
         fix = "Remove it. To gate on the whole run, the noise gate adds a sign test."
-        yield Problem(f"{message} {fix}", "assertions", aggregate)
+        yield blame(f"is `over` `{over}`, whose scores all return to a tie with each promotion. {fix}")
         return
     if names.count(over) > 1:
-        message = f"{subject} is `over` `{over}`, as {names.count(over)} checks are called."
-        yield Problem(f"{message} Give the one to count a `name` of its own.", "assertions", aggregate)
+        fix = "Give the one to count a `name` of its own."
+        yield blame(f"is `over` `{over}`, as {names.count(over)} checks are called. {fix}")
     cases = select_counted_cases(suite, aggregate)
     if suite.cases and not cases:
-        message = f"{subject} has no case to count: each is a canary, a calibration or `without` `{over}`."
-        yield Problem(f"{message} Add a case, or remove the aggregate.", "assertions", aggregate)
-    unlabelled = [case for case in cases if case.label is None]
-    if aggregate.NEEDS_LABELS and unlabelled:
-        message = f"{subject} needs a `label`, and there is none on {_name_cases(unlabelled)}."
-        yield Problem(f'{message} Write "positive" or "negative", or use a `mean`.', "cases", unlabelled[0])
+        fix = "Add a case, or remove the aggregate."
+        yield blame(f"has no case to count: each is a canary, a calibration or `without` `{over}`. {fix}")
+    if aggregate.NEEDS_LABELS and (lacking := [case for case in cases if case.label is None]):
+        fix = 'Write "positive" or "negative", or use a `mean`.'
+        yield blame(f"needs a `label`, and there is none on {_name_cases(lacking)}. {fix}", *lacking)
     else:
-        yield from _missing_label_problems(aggregate, cases)
+        for message in _explain_missing_labels(aggregate, cases):
+            yield blame(message)
     if isinstance(aggregate, Classification):
-        yield from _class_problems(aggregate, cases)
+        by_class = _group_by_class(cases)
+        if lacking := by_class.get(None, []):
+            message = f"takes `expected` as the class, and there is none on {_name_cases(lacking)}."
+            fix = "Write text, a number, true or false, or a table with one such value."
+            yield blame(f"{message} {fix} Or put `{over}` in the case's `without`.", *lacking)
+        elif len(by_class) == 1:
+            message = "needs two classes or more, but every case that it counts has the same `expected`."
+            yield blame(f"{message} Add a case of another class, or use a `mean`.")
     if isinstance(aggregate, PassK) and aggregate.k > suite.samples:
-        message = f"{subject} needs {aggregate.k} samples of each case, and `samples` is {suite.samples}."
-        yield Problem(f"{message} Raise `samples`, or lower `k`.", "assertions", aggregate)
+        fix = "Raise `samples`, or lower `k`."
+        yield blame(f"needs {aggregate.k} samples of each case, and `samples` is {suite.samples}. {fix}")
     if aggregate.by_group and cases and not any(case.group for case in cases):
-        message = f"{subject} has `by_group`, but no case that it counts has a `group`."
-        yield Problem(f"{message} Give the cases one, or remove `by_group`.", "assertions", aggregate)
+        fix = "Give the cases one, or remove `by_group`."
+        yield blame(f"has `by_group`, but no case that it counts has a `group`. {fix}")
 
 
-def _missing_label_problems(aggregate: Aggregate, cases: Sequence[Case]) -> Iterator[Problem]:
+def _group_by_class(cases: Sequence[Case]) -> dict[str | None, list[Case]]:
+    """A suspended case adds no class, and yet must have one."""
+    by_class: dict[str | None, list[Case]] = {}
+    for case in cases:
+        name = name_class(case.expected)
+        if name is None or not case.suspended:
+            by_class.setdefault(name, []).append(case)
+    return by_class
+
+
+def _explain_missing_labels(aggregate: Aggregate, cases: Sequence[Case]) -> Iterator[str]:
     labels = {case.label for case in cases if not case.suspended}
     for label in aggregate.REQUIRED_LABELS:
         if labels and label not in labels:
-            suspended = any(case.label == label for case in cases)
             outcome = "fail" if label == "negative" else "pass"
-            message = (
-                f'`{aggregate.name}` could never {outcome}: no case that it counts is labelled "{label}".'
-            )
-            fix = "Bring a suspended one back" if suspended else "Add one"
-            yield Problem(f"{message} {fix}, or use `accuracy`.", "assertions", aggregate)
-
-
-def _class_problems(aggregate: Classification, cases: Sequence[Case]) -> Iterator[Problem]:
-    unusable = []
-    classes = set()
-    for case in cases:
-        name = name_class(case.expected)
-        if name is None:
-            unusable.append(case)
-        elif not case.suspended:
-            classes.add(name)
-    if unusable:
-        message = (
-            f"`{aggregate.name}` takes `expected` as the class, "
-            f"and there is none on {_name_cases(unusable)}. "
-            "Write text, a number, true or false, or a table with one such value. "
-            f"Or put `{aggregate.over}` in the case's `without`."
-        )
-        yield Problem(message, "cases", unusable[0])
-    elif len(classes) == 1:
-        message = (
-            f"`{aggregate.name}` needs two classes or more, but every case that it counts has the same "
-            "`expected`. Add a case of another class, or use a `mean`."
-        )
-        yield Problem(message, "assertions", aggregate)
+            message = f'could never {outcome}: no case that it counts is labelled "{label}".'
+            fix = "Bring a suspended one back" if any(case.label == label for case in cases) else "Add one"
+            yield f"{message} {fix}, or use `accuracy`."
 
 
 def _named_check_problems(suite: SuiteFields) -> Iterator[Problem]:
@@ -391,20 +365,11 @@ def _named_check_problems(suite: SuiteFields) -> Iterator[Problem]:
             message = f"`counted_only` names `{name}`, which no aggregate counts, so nothing would gate it."
             hint = suggest(name, over) if over else f"Add an aggregate `over` `{name}`."
             yield Problem(f"{message} {hint}", "counted_only")
-    names = dict.fromkeys(check.name for check in _list_per_case_checks(suite))
+    names = dict.fromkeys(check.name for check in list_all_checks(suite.assertions, suite.cases))
     for name in suite.never_noise:
         if name not in names:
             message = f"`never_noise` names `{name}`, which is not a per-case check."
             yield Problem(f"{message} {suggest(name, names)}", "never_noise")
-
-
-def _list_per_case_checks(suite: SuiteFields) -> list[AssertionBase]:
-    return [*suite.assertions, *list_own_checks(suite.cases)]
-
-
-def _checks_of(suite: SuiteFields, case: Case) -> Sequence[AssertionBase]:
-    calibrated = case.calibration.check if case.calibration else None
-    return select_checks(suite.assertions, case.assertions, case.without, calibrated)
 
 
 def _name_cases(cases: Sequence[Case]) -> str:

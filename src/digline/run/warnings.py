@@ -10,7 +10,7 @@ from digline.checks.reading import Reading, list_readers_of_expected
 from digline.checks.wrappers import list_leaves, walk
 from digline.core.base import AssertionBase, BuiltInCheck
 from digline.core.wording import join_names, pluralize
-from digline.run.case import list_own_checks, select_checks
+from digline.run.case import list_all_checks, list_checks_of
 from digline.run.suite import Suite
 from digline.run.validation import select_counted_cases
 
@@ -18,20 +18,18 @@ _LIST_OF_TEXT = re.compile(r"""\s*\[\s*["'].*["']\s*\]\s*""", re.DOTALL)
 _TYPES_THAT_READ_LISTS = ("contains_expected", "equals")
 
 
-def find_warnings(suite: Suite) -> Iterator[str]:
-    """Yields each warning once, as whole sentences."""
-    checks = [*suite.assertions, *list_own_checks(suite.cases)]
-    yield from dict.fromkeys(_list_checks_own_warnings(list_leaves(*checks)))
-    yield from _warn_of_groups_without_negatives(suite)
-    yield from dict.fromkeys(_warn_of_unused_ignores(suite, checks))
-    yield from _warn_of_lists_read_as_text(suite)
-    yield from _warn_of_cases_with_no_row(suite)
-
-
-def _list_checks_own_warnings(checks: Sequence[AssertionBase]) -> Iterator[str]:
-    for check in checks:
+def find_warnings(suite: Suite) -> list[str]:
+    """Returns each warning once, as whole sentences."""
+    checks = list_all_checks(suite.assertions, suite.cases)
+    found: list[str] = []
+    for check in list_leaves(*checks):
         if isinstance(check, BuiltInCheck):
-            yield from check._list_warnings()
+            found += check._list_warnings()
+    found += _warn_of_groups_without_negatives(suite)
+    found += _warn_of_unused_ignores(suite, checks)
+    found += _warn_of_lists_read_as_text(suite)
+    found += _warn_of_cases_with_no_row(suite)
+    return list(dict.fromkeys(found))
 
 
 def _warn_of_groups_without_negatives(suite: Suite) -> Iterator[str]:
@@ -50,18 +48,15 @@ def _warn_of_groups_without_negatives(suite: Suite) -> Iterator[str]:
             )
 
 
-def _list_readers_of_whole_cases(checks: Sequence[AssertionBase]) -> Iterator[AssertionBase]:
-    for check in checks:
-        if not any(isinstance(inner, Reading) for inner in walk(check)):
-            yield from list_leaves(check)
-
-
 def _warn_of_unused_ignores(suite: Suite, checks: Sequence[AssertionBase]) -> Iterator[str]:
     # Many cases may declare the same check, and each search reads every case.
     distinct = {}
-    for declared in _list_readers_of_whole_cases(checks):
-        if isinstance(declared, Fields) and declared.ignore:
-            distinct[declared.name, *declared.ignore] = declared
+    for outer in checks:
+        if any(isinstance(inner, Reading) for inner in walk(outer)):  # It reads only a part of each case.
+            continue
+        for declared in list_leaves(outer):
+            if isinstance(declared, Fields) and declared.ignore:
+                distinct[declared.name, *declared.ignore] = declared
     for check in distinct.values():
         values: Iterable[object] = (case.expected for case in suite.cases)
         if suite.parse:
@@ -83,7 +78,7 @@ def _warn_of_lists_read_as_text(suite: Suite) -> Iterator[str]:
     listed = []
     for case in suite.cases:
         if isinstance(case.expected, str) and _LIST_OF_TEXT.fullmatch(case.expected):
-            checks = select_checks(suite.assertions, case.assertions, case.without, None)
+            checks = list_checks_of(case, suite.assertions)
             readers = [leaf for check in checks for leaf in list_readers_of_expected(check)]
             if any(getattr(leaf, "TYPE", None) in _TYPES_THAT_READ_LISTS for leaf in readers):
                 listed.append(case)
@@ -98,7 +93,7 @@ def _warn_of_lists_read_as_text(suite: Suite) -> Iterator[str]:
 def _warn_of_cases_with_no_row(suite: Suite) -> Iterator[str]:
     ids = []
     for case in suite.cases:
-        if case.suspended and not select_checks(suite.assertions, case.assertions, case.without, None):
+        if case.suspended and not list_checks_of(case, suite.assertions):
             ids.append(case.id)
     if ids:
         yield f"Warning: a suspended case with no check has no row to be skipped: {join_names(ids)}."

@@ -30,7 +30,7 @@ from digline.load.cases.columns import (
 from digline.load.cases.options import CASE_FORM, TABLE_FIELDS, Spelling
 from digline.load.cases.tables import Records, describe_lines
 from digline.load.locations import Location
-from digline.run.case import Case
+from digline.run.case import Case, list_all_checks
 
 _LABELS = ("positive", "negative")
 _NOT_IN_ID = (
@@ -216,9 +216,8 @@ class ColumnAdvisor:
         differing: list[str] = []
         for indexes in repeats:
             group = [cases[index] for index in indexes]
-            if names := list(
-                _list_differing_fields(group)
-            ):  # Otherwise it does not matter which has which id.
+            # Where nothing differs, it does not matter which has which id.
+            if names := list(_list_differing_fields(group)):
                 lines += [location.line or 1 for _, location in group]
                 differing += names
         if lines:
@@ -288,10 +287,7 @@ def explain_missing_expected(
     """Returns the refusal for a suite whose checks compare with an `expected` that was left unmapped."""
     if not fix or any(case.expected is not None for case in cases):
         return None
-    all_checks = list(checks)
-    for case in cases:
-        all_checks += case.assertions
-    names = [check.name for check in all_checks if _reads_expected(check)]
+    names = [check.name for check in list_all_checks(checks, cases) if _reads_expected(check)]
     if not names:
         return None
     return f"no case has an `expected` for {join_names(dict.fromkeys(names))} to compare with. {fix}"

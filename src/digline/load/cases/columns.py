@@ -12,10 +12,10 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from digline.core.data import is_plain
 from digline.load.cases.options import CASE_FORM, TABLE_FIELDS
@@ -163,8 +163,7 @@ def _find_text_path(key: str, values: Sequence[Any], names: Iterable[str]) -> st
     return f"{key}.{inner[0]}" if inner else key
 
 
-@dataclass(frozen=True, slots=True)
-class CasePart:
+class CasePart(NamedTuple):
     """The part of a case that a column sets."""
 
     field: str
@@ -247,10 +246,9 @@ class ColumnMapper:
         record = {}
         for part, value in values.items():
             if part.key is None and not self._is_unset(part.field, value):
+                if part.field in TABLE_FIELDS and isinstance(value, dict):
+                    value = dict(value)  # A YAML alias may share it with other cases.
                 record[part.field] = self.convert_field(part.field, value, location)
-        for name in TABLE_FIELDS:
-            if isinstance(record.get(name), dict):
-                record[name] = dict(record[name])  # A YAML alias may share it with other cases.
         for part, value in values.items():
             if part.key is None:
                 continue
@@ -277,8 +275,7 @@ class ColumnMapper:
 
 def find_path(value: Any, path: str) -> tuple[KeyPath, Any] | None:
     """Returns the steps of a dotted path and the value there. A key may itself hold dots."""
-    if _starts_like_structure(value):
-        value = _read_structure(value.strip())
+    value = _open_cell(value)
     if not isinstance(value, dict | list):
         return None
     dots = [dot.start() for dot in re.finditer(r"\.", path)]
@@ -335,7 +332,7 @@ def _report_broken_cell(row: dict[str, Any], source: str, location: Location) ->
     """Reports a cell that a path should lead into and that cannot be read. Returns whether it did."""
     title = source.partition(".")[0]
     _, cell = find_path(row, title) or ((), "")
-    if not _starts_like_structure(cell) or _read_structure(cell.strip()) is not UNREADABLE:
+    if not isinstance(cell, str) or _open_cell(cell) is not UNREADABLE:
         return False
     # This fails too, and reports why.
     parse_json(cell, location.at(label=f"column `{title}`"), first_line=location.line or 1)
@@ -349,15 +346,14 @@ def _respell_as_json(cell: str) -> str:
     try:
         json.loads(cell)
     except (ValueError, RecursionError):
-        if (structure := _read_structure(cell.strip())) is not UNREADABLE:
+        if (structure := _open_cell(cell)) is not UNREADABLE:
             return json.dumps(structure, ensure_ascii=False)
     return cell
 
 
 def _is_user(value: object) -> bool:
     """Tells a simulated user from the name or profile that a column called `user` more often holds."""
-    if isinstance(value, str) and value.lstrip().startswith("{"):
-        value = _read_structure(value.strip())
+    value = _open_cell(value)
     return isinstance(value, dict) and "goal" in value and value.keys() <= {"goal", "max_turns"}
 
 
@@ -401,6 +397,13 @@ def _starts_like_structure(value: object) -> bool:
     return isinstance(value, str) and value.lstrip().startswith(("{", "["))
 
 
+def _open_cell(value: Any) -> Any:
+    """Returns what a cell that starts like a list or an object holds, or `UNREADABLE`. Other values stay."""
+    if _starts_like_structure(value):
+        return _read_structure(value.strip())
+    return value
+
+
 def _read_structure(cell: str) -> Any:
     """Reads JSON, or a list or a dict as Python prints it. Returns `UNREADABLE` for anything else."""
     try:
@@ -412,11 +415,9 @@ def _read_structure(cell: str) -> Any:
     if _STRING_LIST.fullmatch(cell):
         # NumPy prints no commas, and Python would join the strings into one.
         cell = f"[{','.join(_STRING.findall(cell))}]"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(cell)
+    unreadable = (ValueError, TypeError, SyntaxError, MemoryError, RecursionError)
+    with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
+        value = ast.literal_eval(cell)
         if isinstance(value, list | dict) and is_plain(value):
             return value
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        pass
     return UNREADABLE

@@ -17,6 +17,7 @@ from digline.checks.pii import PiiAbsent
 from digline.core.data import to_json
 from digline.core.digest import canonical, digest
 from digline.core.errors import Refusal
+from digline.core.fields import set_fields
 from digline.load.cases.columns import fold_name
 from digline.run.case import Case
 from digline.run.masking import Masker, list_texts, mask_cards
@@ -107,8 +108,7 @@ def describe_question(variables: Mapping[str, Any], turns: Sequence[Any]) -> str
 
 def _set_id(case: Case, name: str) -> None:
     # Nobody else holds the case yet, and a copy would validate it a second time.
-    object.__setattr__(case, "id", name)
-    object.__setattr__(case, "derived_id", name)
+    set_fields(case, id=name, derived_id=name)
 
 
 def _derive_id(case: Case, parent: str | None) -> str:

@@ -8,9 +8,9 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from digline.core.errors import Refusal
 from digline.core.wording import join_names, shorten
@@ -40,8 +40,7 @@ class _OptionSpelling(Spelling):
         return f"give --{key.removeprefix('cases_')} {shlex.quote(value)}"
 
 
-@dataclass(frozen=True, slots=True)
-class Log:
+class Log(NamedTuple):
     records: list[dict[str, Any]]
     sources: dict[str, str]
     """The column that each field or `vars.KEY` was read from."""
