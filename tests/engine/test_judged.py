@@ -8,6 +8,7 @@ from digline.cli import main
 from digline.store.baselines import read_baseline
 from digline.store.merge import Merger
 from tests.support.project import DEFAULT_GATE
+from tests.support.server import Server
 
 MOODY = """
     target = look_up
@@ -151,8 +152,80 @@ def test_a_verdict_stands_only_for_what_the_judge_read(project, monkeypatch, rea
 def test_a_judge_whose_sources_cannot_be_told_is_always_asked(project, monkeypatch, on_call):
     write_reading_judge(project, monkeypatch, on_call=on_call)
     project.promote()
-    assert judged(project.run()) == 2
+    ran = project.run("-v")
+    assert judged(ran) == 2
+    assert ran.text.count("The judge of llm_rubric is asked in every run, because it r") == 1
     assert "judged" not in project.baseline().read_text().replace('"kind": "judged"', "")
+
+
+CONFIGURED = """
+    import conf
+
+    target = look_up
+    ASKED = []
+
+    def configured(prompt):
+        log("judge")
+        ASKED.append(time.time())
+        assert conf.API_KEY
+        return JudgeReply(min(conf.SCORE, conf.OPTIONS["score"], conf.score()), "as it is set")
+"""
+
+
+@pytest.mark.parametrize(
+    ("setting", "asked"),
+    [
+        ("conf.SCORE = 0.9", 0),
+        ("conf.OPTIONS.update(score=0.9)", 0),
+        ("@pytest.fixture(autouse=True, scope='session')\ndef choose(): setattr(conf, 'SCORE', 0.9)", 0),
+        ("conf.score = lambda: 0.9", 2),
+    ],
+)
+def test_a_verdict_stands_only_for_what_a_conftest_set(project, setting, asked):
+    project.suite("rubric(judge=configured)", "ab", target=CONFIGURED)
+    project.write("conf.py", "SCORE = 1\nOPTIONS = {'score': 1}\nAPI_KEY = ''\ndef score(): return 1")
+    project.write("conftest.py", f"import conf, pytest\nconf.API_KEY = 'the-laptops'\n{setting}")
+    project.promote()
+    project.edit("conftest.py", "the-laptops", "the-build-servers")
+    ran = project.run()
+    assert (ran.status, judged(ran)) == (0, asked)
+    project.edit("conftest.py", "0.9", "0.125")
+    assert "a::llm_rubric" in project.run().red
+
+
+def complete(request):
+    content = json.dumps({"score": 0.1 if "harsh" in request.path else 0.9, "reason": "So."})
+    return {"choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": content}}]}
+
+
+@pytest.mark.parametrize(("variable", "url"), [("DIGLINE_J", "'${DIGLINE_J}'"), ("OPENAI_BASE_URL", None)])
+def test_a_verdict_stands_only_for_its_server(project, monkeypatch, variable, url):
+    target = "from digline.providers.openai import OpenAIJudge\ntarget = look_up"
+    project.suite(f"rubric(judge=OpenAIJudge('local', base_url={url}))", "a", target=target)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    with Server(complete) as first, Server(complete) as second:
+        monkeypatch.setenv(variable, f"{first.url}/v1?api_key=the-laptops")
+        project.promote()
+        monkeypatch.setenv(variable, f"{second.url}/v1?api_key=the-build-servers")
+        assert (project.run().status, second.requests) == (0, [])
+        monkeypatch.setenv(variable, f"{second.url}/harsh/v1")
+        assert "a::llm_rubric" in project.run().red
+
+
+def test_a_judge_that_is_the_first_to_call_an_sdk_is_reused(project, monkeypatch):
+    target = """
+        import openai
+        target = look_up
+        def ask(prompt):
+            reply = openai.OpenAI().chat.completions.create(model="local", messages=[])
+            return JudgeReply(**json.loads(reply.choices[0].message.content))
+    """
+    project.suite("rubric(judge=ask)", "a", target=target)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    with Server(complete) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        project.promote()
+        assert "0 judge calls, 1 reply reused" in project.run().text
 
 
 def test_a_promoted_replay_keeps_what_the_judge_read_even_if_no_score_moves(project, monkeypatch):

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cache, cached_property
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from digline._util.context import setting
@@ -62,6 +62,8 @@ class Source(NamedTuple):
 UNKNOWN = Source()
 Lines = Mapping[str, set[int]]
 """Some of the user's code: by the real path of each file, the numbers of its lines."""
+Names = Mapping[tuple[Path, str], ModuleType | None]
+"""Some of the user's variables: by its file and its name, the module that holds each, if that is imported."""
 
 
 class Reads:
@@ -150,11 +152,7 @@ class Reads:
 
     @cached_property
     def _earlier_files(self) -> set[str]:
-        files = set()
-        for module in self._earlier:
-            with contextlib.suppress(AttributeError):
-                files.add(str(object.__getattribute__(module, "__file__")))  # A lazy one must not load.
-        return set(map(self._resolve, filter(is_users_file, files)))
+        return set(map(str, index_users_modules(self._earlier)))
 
     def _credit(self, path: Path, caller: FrameType, *, is_listing: bool) -> None:
         frames, is_import = _list_users_frames(caller)
@@ -178,6 +176,17 @@ class Reads:
                 recent.append(read)
         elif self.recent is not None:
             self.recent.append(read)
+
+
+def index_users_modules(modules: Iterable[ModuleType] | None = None) -> dict[Path, ModuleType]:
+    """Returns the user's modules by their real paths, out of these or else of all that are imported."""
+    found = {}
+    for module in modules or list(sys.modules.values()):
+        with contextlib.suppress(AttributeError):
+            file = str(object.__getattribute__(module, "__file__"))  # A lazy one must not load.
+            if is_users_file(file):
+                found[Path(file).resolve()] = module
+    return found
 
 
 def list_sources(lines: Lines) -> set[Source]:

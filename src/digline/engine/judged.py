@@ -14,19 +14,23 @@ it reads in a call cannot be learned without calling it. So its marks are kept u
 """
 
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from digline._util.files import digest_file, find_project_root, is_users_class, make_relative
-from digline._util.reads import UNKNOWN, list_sources, unnoted
+from digline._util.reads import UNKNOWN, index_users_modules, list_sources, unnoted
 from digline._util.secrets import hide_keys
 from digline.checks.repeated import Repeated
 from digline.checks.wrappers import walk
 from digline.core.base import is_built_in
+from digline.core.calls import CallError
 from digline.core.digest import digest
 from digline.core.judges import ClaimReply, ItemVerdict, JudgeReply, VerdictsReply, coordinate_of
+from digline.engine.judge_state import NotReusable, digest_values, find_server
 from digline.gate.gate import Gate
 from digline.gate.spec import CheckSpec
 from digline.run.results import CheckResult, Judged, Mark, name_request
@@ -42,27 +46,41 @@ class JudgeSources:
 
     def __init__(self, loaded: LoadedSuite) -> None:
         self._lines = loaded.code_lines
+        self._names = loaded.code_names
+        self._values: dict[str, str] = {}
+        self._lock = threading.Lock()
         self._folder = loaded.path.parent.resolve()
         self._roots = (find_project_root(self._folder), Path.cwd())
         self._digest_file = cache(lambda name: digest_file(self._folder / name))
 
-    def make_key(self, request: str, check: CheckSpec) -> str | None:
-        """Returns the key for a reply that was just got, or None if what produced it cannot be known."""
-        names = self._list_names(check)
-        return None if names is None else self._stamp(request, sorted(names))
+    def digest_variables(self, code: str) -> str:
+        """Digests them as they stood at the judge's first request, since it may count or cache in them."""
+        with self._lock:
+            if code not in self._values:
+                imported = index_users_modules()  # For one that is imported inside a function.
+                values = []
+                for (path, name), module in self._names.get(code, {}).items():
+                    values.append((name, getattr(module or imported.get(path), name, None)))
+                self._values[code] = digest_values(values, self._lines.get(code, {}), self._roots[0])
+            return self._values[code]
+
+    def make_key(self, request: str, check: CheckSpec) -> str:
+        """Returns the key for a reply that was just got, or raises `NotReusable`."""
+        return self._stamp(request, sorted(self._list_names(check)))
 
     def holds(self, key: str, check: CheckSpec) -> bool:
         """Tells whether all that a key names is as it was, and the judge has read nothing else so far."""
         request, *stamp = key.split("|")
-        names = self._list_names(check)
-        return names is not None and names.issubset(stamp) and key == self._stamp(request, stamp[1:])
+        with suppress(NotReusable):
+            return self._list_names(check).issubset(stamp) and key == self._stamp(request, stamp[1:])
+        return False
 
-    def _list_names(self, check: CheckSpec) -> set[str] | None:
+    def _list_names(self, check: CheckSpec) -> set[str]:
         if check.code is None:
             return set()
         sources = list_sources(self._lines[check.code]) if check.code in self._lines else {UNKNOWN}
         if len(sources) > _MOST_SOURCES:
-            return None
+            raise NotReusable(f"it reads over {_MOST_SOURCES} files and environment variables")
         names = set()
         for path, variable, is_for_library, is_written in sources:
             if variable is not None:
@@ -70,13 +88,16 @@ class JudgeSources:
                     names.add(f"${variable}")
                 continue
             if path is None:
-                return None
+                raise NotReusable("it runs a program, lists the environment or is imported before digline")
             real = path.parent.resolve() / path.name
             is_outside = not any(real.is_relative_to(root) for root in self._roots)
             if is_outside and is_for_library:
                 continue
-            if is_outside or is_written:
-                return None  # No other machine has it under this name, or as it stood when it was read.
+            # No other machine has it under this name, or as it stood when it was read.
+            if is_outside:
+                raise NotReusable("it reads a file outside the project")
+            if is_written:
+                raise NotReusable("it reads a file that is written during the run")
             names.add(make_relative(real, self._folder))
         return names
 
@@ -107,14 +128,25 @@ class JudgeLog:
         self._earlier = earlier
         self._today: dict[int, list[tuple[str, Mark]]] = {}
         """By sample number."""
+        self.obstacle: str | None = None
+        """Why a reply could not be kept."""
 
     def identify(self, judge: object, asked: object) -> str | None:
-        """Returns a digest of the request and the judge, or None if the judge's code is not all known."""
-        if coordinate_of(judge) and not is_users_class(type(judge)):
-            return digest(asked)
-        if not self._check.has_whole_code:
-            return None
-        return digest([asked, self._check.code, self._pinned])
+        """Returns a digest of the request and the judge, or None if the judge is not all known."""
+        code = self._check.code
+        try:
+            if coordinate_of(judge):
+                asked = [asked, find_server(judge)]
+                if not is_users_class(type(judge)):
+                    return digest(asked)
+            if not (code and self._check.has_whole_code):
+                raise NotReusable("its code is not all in the project, or shares a prompt with the target")
+            return digest([asked, code, self._pinned, self._sources.digest_variables(code)])
+        except NotReusable as error:
+            self.obstacle = str(error)
+        except CallError:
+            pass  # Its URL is at fault, which the call will report.
+        return None
 
     def take_reply(self, request: str, reply_type: type) -> tuple[str | None, Any]:
         """Returns the baseline's next reply to this request after its key, or None twice."""
@@ -127,10 +159,14 @@ class JudgeLog:
 
     def make_key(self, request: str, *, is_stored: bool) -> str | None:
         """Returns the key for a reply of today's, or for one that an earlier run holds."""
-        if is_stored and self._check.code:  # Only that run saw what the judge read.
+        if is_stored:  # Only that run saw what the judge read, and which server replied.
             keys = [key for key in self._earlier if name_request(key) == request]
             return max(keys, key=len, default=None)
-        return self._sources.make_key(request, self._check)
+        try:
+            return self._sources.make_key(request, self._check)
+        except NotReusable as error:
+            self.obstacle = str(error)
+            return None
 
     def add(self, sample: int, key: str | None, reply: object) -> None:
         mark = _make_mark(reply)

@@ -296,6 +296,7 @@ class Sampler:
             check_result.cut_short = cut_short
             if log := job.logs.get(key):
                 check_result.judged = log.gather(sample.answer.sample for sample in samples.judged) or None
+                check_result.always_asked = log.obstacle
             checks[key] = self._share(key, check_result)
 
         captured = job.output.read() if job.output else {}

@@ -27,7 +27,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from digline._util.files import is_users_file
-from digline._util.reads import Lines
+from digline._util.reads import Lines, Names, index_users_modules
 from digline.checks.custom import FunctionCheck
 from digline.checks.function_digest import Function, pick_source
 from digline.checks.identity import has_only_plain_values, read_parameters
@@ -48,10 +48,10 @@ _MOST_WRAPPERS = 20
 
 def digest_check_code(
     project: ProjectCode, module: ModuleType, suite: Suite
-) -> tuple[dict[int, str], Mapping[str, Lines]]:
+) -> tuple[dict[int, str], Mapping[str, Lines], Mapping[str, Names]]:
     """Returns a digest for each check that runs the user's code, and for such a simulator, by its `id`.
 
-    With them come the lines that each digest covers. The suite's folder must be importable.
+    With them come the lines and the names that each covers. The suite's folder must be importable.
     """
     checks = [*suite.assertions, suite.simulator]
     for case in suite.cases:
@@ -68,7 +68,7 @@ def digest_test_code(
 
 def _digest_all(
     finder: "_RootFinder", checks: Sequence[object], calling: Sequence[str]
-) -> tuple[dict[int, str], Mapping[str, Lines]]:
+) -> tuple[dict[int, str], Mapping[str, Lines], Mapping[str, Names]]:
     """`calling` are the suite file's names that call the application."""
     project = finder.project
     distinct = {id(check): check for check in checks}
@@ -87,6 +87,7 @@ def _digest_all(
 
     dump = cache(project.dump)
     lines: defaultdict[str, defaultdict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    names: defaultdict[str, dict[tuple[Path, str], ModuleType | None]] = defaultdict(dict)
 
     @cache  # Thousands of cases may each have a check from one factory.
     def digest_roots(own: frozenset[tuple[Code, type]]) -> str:
@@ -112,16 +113,19 @@ def _digest_all(
             return name not in prompts
 
         covered = list(skipped)
-        for name in project.follow(reads, enters, skipped):
+        reached = project.follow(reads, enters, skipped)
+        for name in reached:
             if statements := [code for code in project.list_statements(name) if code not in skipped]:
                 digests.add(digest([name.text, list(map(dump, statements))]))
                 covered += statements
         found = CODE_DIGEST_PREFIX + digest(digests) + (PARTIAL_CODE_SUFFIX if prompts else "")
         for code in covered:
             lines[found][str(code.file.path)].update(_list_lines(code.node))
+        for file, text in reached:
+            names[found][file.path, text] = finder.modules.get(file.path)
         return found
 
-    return {key: digest_roots(own) for key, own in roots.items() if own}, lines
+    return {key: digest_roots(own) for key, own in roots.items() if own}, lines, names
 
 
 def _list_lines(node: Any) -> range:
@@ -140,11 +144,17 @@ class _RootFinder:
         """The module-level statements that hold the definition of any check so far."""
         self._declaring = declaring
         self._suite = suite
+        self._module = module
         self._names_by_id: dict[int, list[str]] = {}
         for name, value in vars(module).items():
             self._names_by_id.setdefault(id(value), []).append(name)
         self._find_classes = cache(self._search_classes)
         self._list_feeding = cache(_list_feeding)
+
+    @cached_property
+    def modules(self) -> dict[Path, ModuleType]:
+        """The user's, by file. A suite's siblings leave `sys.modules` once it is loaded."""
+        return {**index_users_modules(), self.project.suite_file.path: self._module}
 
     def find(self, check: object) -> Iterator[tuple[Code, type]]:
         """Yields the roots of a check or a simulator, each with the class whose limits it may set."""

@@ -74,7 +74,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
             artifacts, pinned = read_artifacts(suite.artifacts, target, suite.pinned, at_suite, built_in)
             validate_globs(suite.depends_on, at_suite)
         if suite and environment and not location.problems:
-            code_digests, code_lines = digest_check_code(project, module, suite)
+            code_digests, code_lines, code_names = digest_check_code(project, module, suite)
             case_lines, cases_line = find_case_lines(tree, suite.cases, at_suite.line or 1)
             return LoadedSuite(
                 path,
@@ -92,6 +92,7 @@ def load_python_suite(path: Path, environment: str | None) -> LoadedSuite:
                 written=notes.written,
                 code_digests=code_digests,
                 code_lines=code_lines,
+                code_names=code_names,
                 target_code=find_target_code(project, target),
                 case_files=digest_case_files(
                     suite.cases, path.parent, artifacts, has_own_checks=bool(code_digests)

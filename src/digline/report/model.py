@@ -203,6 +203,7 @@ def build_report(
         "new rows": _describe_new_rows(gate, rows),
     }
     found = {topic: list(sentences) for topic, sentences in topics.items()}
+    notes = [*notes, *_explain_always_asked(rows)]
     return SuiteReport(
         info,
         tuple(map(note_missing_input, rows)),
@@ -329,6 +330,15 @@ def _warn_of_missing_inputs(results: Mapping[str, CaseResult]) -> Iterator[str]:
             f"Warning: the judge saw no input in {pluralize(len(cases), 'case')} ({join_names(cases, 3)}). "
             "Give the question as the `input` of the `Response`, or of the `calibration`."
         )
+
+
+def _explain_always_asked(rows: Sequence[Row]) -> Iterator[str]:
+    reasons = {}
+    for row in rows:
+        if row.now and row.now.always_asked:
+            reasons[row.name] = row.now.always_asked
+    for check, reason in reasons.items():
+        yield f"The judge of {check} is asked in every run, because {reason}."
 
 
 def _find_changed_answers(

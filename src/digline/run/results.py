@@ -358,6 +358,8 @@ class CheckResult(Record):
     ignores_expected: bool = False
     """The case has an `expected`, which this check does not read."""
     judged: Judged | None = None
+    always_asked: str | None = None
+    """Why its judge's replies cannot be reused."""
 
     @property
     def distinct_endings(self) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Annotated, Any, Literal
 
 from digline._util.files import is_reserved_name
-from digline._util.reads import Lines
+from digline._util.reads import Lines, Names
 from digline.checks.aggregates import PassK
 from digline.core.digest import ADDED
 from digline.core.errors import Problem, refuse_any
@@ -245,6 +245,8 @@ class LoadedSuite:
     """A digest of the user's code behind each check that has any, and the simulator, by its `id`."""
     code_lines: Mapping[str, Lines] = field(default_factory=dict)
     """The lines that each of those digests covers."""
+    code_names: Mapping[str, Names] = field(default_factory=dict)
+    """The module-level names that each of them covers."""
     ignored: frozenset[str] = frozenset()
     """The keys of `artifacts` that git ignores, whose text must not be committed."""
     target_code: TargetCode = TargetCode()
