@@ -128,9 +128,10 @@ def _digest_all(
     return {key: digest_roots(own) for key, own in roots.items() if own}, lines, names
 
 
-def _list_lines(node: Any) -> range:
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    return range(first, node.end_lineno + 1)
+def _list_lines(node: ast.AST) -> range:
+    """Goes by its parts too: a decorator stands above its definition, and a comprehension has no line."""
+    parts: list[Any] = [part for part in ast.walk(node) if hasattr(part, "lineno")]
+    return range(min(part.lineno for part in parts), max(part.end_lineno for part in parts) + 1)
 
 
 class _RootFinder:
