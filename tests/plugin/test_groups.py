@@ -7,8 +7,9 @@ import time
 
 import pytest
 
+from digline.plugin.shared_state import sets_shared_state
 from tests.support.project import DEFAULT_GATE, wait_until
-from tests.support.server import Server
+from tests.support.server import Reply, Server
 
 # A call waits a little for one of another suite, and then logs whether it has met any.
 TARGET = """
@@ -58,6 +59,7 @@ def test_suites_with_the_same_fixtures_overlap_and_are_reported_in_order(project
     assert rows == [("suite_x.py::a::contains", "passed"), ("suite_y.py::a::contains", "failed")]
     assert "said by y" in ran.text
     assert "said by x" not in ran.text
+    assert ran.text.count("It overlapped with other suites") == 1
 
 
 def test_http_suites_go_through_their_stages_together(project):
@@ -110,6 +112,79 @@ def test_the_routes_of_one_server_have_one_limit(project, monkeypatch):
         assert (project.run().status, counts) == (0, [1, 1])
 
 
+def write_routes(project, server, routes, cases, target=""):
+    for name, route in routes.items():
+        project.toml(f"{server.url}/{route}", cases, target=target)
+        project.edit("suite.toml", '"desk"', f'"{name}"')
+        (project.path / "suite.toml").rename(project.path / f"suite_{name}.toml")
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+def test_they_start_with_no_more_calls_than_one_would_alone(project, is_function):
+    seen = []
+
+    def answer(request):
+        time.sleep(0.3)
+        seen.append(len(server.requests))
+        return {"answer": "ok"}
+
+    with Server(answer) as server:
+        if is_function:
+            then = f"await asyncio.to_thread(urllib.request.urlopen, {server.url!r}, b'{{}}')"
+            for name in "wxyz":
+                write(project, name, meets=False, cases="abc", more="import urllib.request", then=then)
+        else:
+            write_routes(project, server, dict.fromkeys("wxyz", "ask"), "abc")
+        assert project.run().status == 0
+    assert min(seen) <= 3
+
+
+def test_after_the_first_answers_a_roomy_server_gets_all_the_rest(project):
+    first, rest = threading.Barrier(4), threading.Barrier(20)
+    numbers = iter(range(24))
+
+    def answer(request):
+        (first if next(numbers) < 4 else rest).wait(20)
+        time.sleep(0.3)
+        return {"answer": "ok"}
+
+    with Server(answer) as server:
+        write_routes(project, server, dict.fromkeys("uvwxyz", "ask"), "abcd")
+        assert (project.run().status, len(server.requests)) == (0, 24)
+
+
+def test_a_route_that_is_down_gives_up_as_alone_and_holds_no_other_back(project, monkeypatch):
+    monkeypatch.setattr("digline.calls.policy._FIRST_BACKOFF", 0.002)
+    monkeypatch.setattr("digline.calls.policy._MAX_BACKOFF", 0.02)
+    with Server(lambda request: Reply(status=503) if "down" in request.path else {"answer": "ok"}) as server:
+        write_routes(project, server, {"x": "down", "y": "up", "z": "up"}, [f"c{n}" for n in range(40)])
+        ran = project.run()
+    assert [outcome for _, outcome in ran.reported].count("passed") == 80
+    assert sum("down" in request.path for request in server.requests) < 40 * 4
+    assert "settled at" not in ran.text
+
+
+@pytest.mark.parametrize(
+    ("statement", "sets"),
+    [
+        ("app.MODE = app.FORMAL", True),
+        ("old, app.config['mode'] = app.config, 1", True),
+        ("os.environ[name] = 'x'", True),
+        ("os.environ.update(MODE='x')", True),
+        ("with swap.object(app, 'MODE', 1): pass", True),
+        ("setattr(app, name, 1)", True),
+        ("os.chdir('x')", True),
+        ("app.calls += 1", False),
+        ("app.peak = max(app.peak, app.now)", False),
+        ("app.seen[case.id] = os.environ.get('X')", False),
+        ("self.reply = client.patch('/x')", False),
+    ],
+)
+def test_what_counts_as_shared_state(statement, sets):
+    source = f"import app, os\nfrom unittest.mock import patch as swap\napp.KEY = 1\ndef f():\n {statement}"
+    assert sets_shared_state(source.encode()) == sets
+
+
 HOOK = "def pytest_runtest_setup(item):\n    pass\n"
 MODULE = "import pytest\n@pytest.fixture(scope='module', autouse=True)\ndef fresh():\n    pass\n"
 PRICED = {"then": "return Response('ok', cost_usd=0.1)"}
@@ -122,6 +197,7 @@ APART = {
     "other fixtures": {"conftest": SESSION, "second": {"parameters": ", url"}},
     "a hook": {"conftest": HOOK},
     "a mark": {"second": {"more": "pytestmark = pytest.mark.filterwarnings('ignore')"}},
+    "a module's attribute": {"second": {"then": "json.MODE = me"}},
     "another number": {"second": {"settings": "concurrency=2"}},
     "a latency budget": {"second": {"checks": "LatencyBudget(max_ms=60000, tolerance=0.1)"}},
 }
@@ -140,7 +216,7 @@ def test_suites_stay_apart(project, why):
 @pytest.mark.parametrize(("cap", "red"), [(8, 0), (3, 1)])
 def test_under_a_cap_on_calls_they_overlap_only_if_the_first_loses_nothing(project, cap, red):
     for name in "xy":
-        write(project, name, meets=not red, cases="ab", then="log(me)")
+        write(project, name, meets=not red, cases="ab", then="log(me)", settings="concurrency=4")
     ran = project.run(f"--digline-max-calls={cap}")
     assert (len(ran.red), "met" in ran.calls, ran.calls.count("x")) == (red, not red, 2)
 

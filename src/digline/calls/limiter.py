@@ -53,6 +53,10 @@ class EndpointKey:
     name: str = ""
     is_timed: bool = False
     """A latency budget applies to its calls."""
+    route: str = field(default="", compare=False)
+    """Its own address, where it shares that of another route of its server."""
+    first_calls: int = field(default=AUTO_START, compare=False)
+    """The most calls that will be made before one is answered."""
 
 
 @dataclass(slots=True)
@@ -105,10 +109,12 @@ class _Round:
     headroom: float = math.inf
     was_full: bool = False
     """A call had to wait, so a higher limit would have been used."""
+    held_to: int = 0
+    """Its size, if something else keeps its calls below the limit."""
 
     @property
     def size(self) -> int:
-        return max(self.limit, min(_FEWEST_IN_ROUND, self.limit * _MOST_TURNS_IN_ROUND))
+        return self.held_to or max(self.limit, min(_FEWEST_IN_ROUND, self.limit * _MOST_TURNS_IN_ROUND))
 
     @property
     def latency(self) -> float:
@@ -173,6 +179,10 @@ class Limiter:
     @property
     def limit(self) -> int:
         return self._round.limit
+
+    def shorten_first_round(self, calls: int) -> None:
+        """Lets the limit grow after so few answers, since further calls are waiting for those."""
+        self._round = _Round(self.limit, was_full=True, held_to=calls)
 
     def find_wait(self, now: float) -> float:
         """Returns the seconds until a call may start, which are infinite until one ends."""

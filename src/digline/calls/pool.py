@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -21,12 +22,14 @@ from digline.calls.deadline import start_thread
 from digline.calls.endpoint import Endpoint
 from digline.calls.limiter import AUTO_START, EndpointKey, Slot, SlotOutcome
 from digline.calls.limiters import Limiters
+from digline.calls.ramp import Ramp
 
 T = TypeVar("T")
 
 GRACE_SECONDS = 5.0
 """How long an interrupted run waits for its calls in flight, which are paid for."""
 _TICK_SECONDS = 0.1
+_RAMP_SECONDS = 0.02
 _FILES_PER_CALL = 4
 """Its socket, those left open to other endpoints, and the server's end if that runs in this process."""
 _OTHER_FILES = 64
@@ -97,6 +100,8 @@ class Pool:
         self.width = width
         self.stop = threading.Event()
         self.is_auto = coordinator is not None
+        self.ramp: Ramp | None = None
+        """Set while several suites share the pool."""
         self._slots = coordinator or Limiters(fixed=width)
         self._worker = worker
         self._index = index
@@ -104,7 +109,7 @@ class Pool:
         for _ in range(width):
             self._free_places.put(None)
         self._spare_threads = threading.Semaphore(width - 1)
-        self._slot_lines: dict[EndpointKey, _WaitingLine] = {}
+        self._slot_lines: dict[tuple[EndpointKey, str], _WaitingLine] = {}
         self._limits: dict[EndpointKey, int] = {}
         """As last heard."""
         self._step_line = _WaitingLine()
@@ -118,12 +123,19 @@ class Pool:
     def acquire(self, endpoint: Endpoint) -> Slot:
         """Waits for leave to call an endpoint. `release` must follow. Raises `CaseCancelled`."""
         key = endpoint.key
-        line = self._slot_lines.get(key) or self._slot_lines.setdefault(key, _WaitingLine())
+        if self.ramp:
+            key = replace(key, first_calls=self.ramp.start)
+        route = key, key.route
+        line = self._slot_lines.get(route) or self._slot_lines.setdefault(route, _WaitingLine())
         slot = Slot()
 
         def ask() -> float:
             nonlocal slot
+            if self.ramp and not self.ramp.enter(endpoint):
+                return _RAMP_SECONDS
             slot = self._slots.take_slot(self._worker, self._index, key)
+            if self.ramp and slot.wait:
+                self.ramp.leave(endpoint)
             if self._limits.get(key) != slot.limit:
                 self._limits[key] = slot.limit
                 self._step_line.changed.set()
@@ -139,7 +151,9 @@ class Pool:
     def release(self, endpoint: Endpoint, outcome: SlotOutcome) -> None:
         self._free_places.put(None)
         self._slots.give_back_slot(endpoint.key, outcome)
-        self._slot_lines[endpoint.key].changed.set()
+        if self.ramp:
+            self.ramp.leave(endpoint, outcome.seconds)
+        self._slot_lines[endpoint.key, endpoint.key.route].changed.set()
 
     def is_stopped_within(self, seconds: float) -> bool:
         """Sleeps, but only until the run wants no further call."""

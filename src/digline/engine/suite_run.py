@@ -60,6 +60,8 @@ class SuiteRun:
         self.paths = StorePaths.of((root / plan.path).parent, plan.spec.info)
         self.key = make_run_key(plan.spec.info.config_hash)
         self.reuse = Reuse()
+        self.may_share_state = False
+        """Its target is a function that ran while other suites did."""
         self._folder = name_folder(self.paths.folder, root)
         self._files: RunFiles | None = None
         self.settings = settings

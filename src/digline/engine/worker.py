@@ -17,6 +17,7 @@ Where the caller knows that one set-up serves several suites, `run_together` mak
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -26,6 +27,7 @@ from functools import cached_property, partial
 from digline.calls.deadline import CLOCK
 from digline.calls.limiter import EndpointKey, Slot, SlotOutcome
 from digline.calls.pool import CaseCancelled, Pool, run_threads
+from digline.calls.ramp import Ramp
 from digline.core.calls import explain
 from digline.engine.ask import TargetSetup
 from digline.engine.capture import CaseOutput, capture_into, route_output
@@ -208,13 +210,23 @@ class SuiteWorker:
         """
         setup = members[0].setup
         workers = [member.worker for member in members]
-        keys: dict[str, EndpointKey] = {}
+        if len(workers) > 1 and self._pool.is_auto:
+            self._pool.ramp = Ramp(max(len(worker._order) for worker in workers))
+        servers = defaultdict(list)
         for worker in workers:
             worker._pool = self._pool
-            # With a limit each, the routes of one server would together start far above what it takes.
+            self._coordinator.runs[worker._index].may_share_state = (
+                len(workers) > 1 and not worker._is_built_in
+            )
             target = worker._sampler.target
             if isinstance(target.function, BuiltInTarget) and (server := target.function.server):
-                target.endpoint = replace(target.endpoint, key=keys.setdefault(server, target.endpoint.key))
+                servers[server].append(target)
+        # With a limit each, the routes of one server would together go far above what it takes.
+        for targets in servers.values():
+            keys = [target.endpoint.key for target in targets]
+            if len(set(keys)) > 1:
+                for target, key in zip(targets, keys, strict=True):
+                    target.endpoint = replace(target.endpoint, key=replace(keys[0], route=key.address))
         unfinished = [worker._index for worker in workers]
         jobs = [partial(member.worker._run_rounds, member, self._pool, unfinished) for member in members]
         with self._open_batch(setup, workers):

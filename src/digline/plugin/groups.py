@@ -26,6 +26,7 @@ from digline.plugin.environments import EnvironmentHooks
 from digline.plugin.items import RowItem
 from digline.plugin.options import CONFIGURED_FIXTURES, OPTIONS
 from digline.plugin.other_plugins import is_from_package
+from digline.plugin.shared_state import sets_shared_state
 
 _MOST_THREADS = 1024
 _PHASES = ("protocol", "setup", "call", "teardown")
@@ -51,6 +52,8 @@ class _Candidate:
         if not concurrency.is_batch or concurrency.is_per_sample or concurrency.calls == 1:
             return None
         if self._minds_neighbours() or self._has_own_fixtures() or self._has_users_hooks():
+            return None
+        if any(sets_shared_state(file.read_bytes()) for file in self._list_modules([self.suite.loaded.path])):
             return None
         return [
             concurrency,

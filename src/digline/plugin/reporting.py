@@ -228,6 +228,11 @@ class ReportingHooks:
             diffed.add(prompts)
         green = finished.report.outcome == "passed"
         closing = list(finished.remarks)
+        if run and run.may_share_state and not green:
+            closing.append(
+                "It overlapped with other suites. If it passes alone, they share state: "
+                "give it `concurrency=1` to keep it apart."
+            )
         if green and verbosity <= 0 and not self._options.settings.promote:
             first, *rest = format_brief_summary(visible, finished.path, closing)
             closing = []
