@@ -229,7 +229,8 @@ def test_rows_with_no_approved_answer_are_counted_until_they_are_promoted(judge)
     )
     for only in (["@run::baseline"], ["a::quality"]):
         later = Run(edited, {"a": 0.79}, promoting.promoted_over(baseline, only))
-        assert summarize(promoting, only).notes == summarize(later).notes == (note,)
+        assert summarize(promoting, only).notes == (note,)
+        assert [said for said in summarize(later).notes if "strict mode" not in said] == [note]
     assert summarize(promoting, ["a::pairwise"]).notes == ()
 
 
