@@ -18,6 +18,7 @@ import pytest
 
 from digline._util.installed import is_users_file
 from digline._util.reads import unnoted
+from digline.calls.pool import fit_to_open_files
 from digline.engine.ask import TargetSetup
 from digline.engine.worker import Member
 from digline.plugin import compat
@@ -183,8 +184,11 @@ def form_groups(items: Iterable[pytest.Item], environments: EnvironmentHooks | N
 
 
 def _may_join(group: Sequence[_Candidate], new: _Candidate) -> bool:
-    has_room = sum(member.threads for member in group) + new.threads <= _MOST_THREADS
-    return has_room and group[0].setting is not None and group[0].setting == new.setting
+    if group[0].setting is None or group[0].setting != new.setting:
+        return False
+    threads = sum(member.threads for member in group) + new.threads
+    # Each suite keeps its connections open until the whole group has ended.
+    return threads <= _MOST_THREADS and fit_to_open_files(threads) >= threads
 
 
 def _run_group(
