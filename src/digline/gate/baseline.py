@@ -7,11 +7,13 @@ new. A `Difference` is a prompt, a setting or a price that has changed since; it
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Literal, Self
 
 import msgspec
 from msgspec import structs
 
+from digline._util.secrets import scrub
 from digline.checks.budgets import budget_score
 from digline.core.verdict import status_of
 from digline.gate.renames import digest_cases, find_renames, rename_keys
@@ -323,4 +325,8 @@ def _compare_tables(
 
 def _to_text(value: Scalar | None) -> str | None:
     """It is masked here, since an older digline stored it as it came."""
-    return None if value is None else MASKER.whole_text(str(value))
+    return None if value is None else _mask(scrub(str(value)))
+
+
+# Each red row shows the same prompts. Secrets are taken out first, since more may become known at any time.
+_mask = lru_cache(maxsize=32)(MASKER.whole_text)
