@@ -179,7 +179,7 @@ def uneven(bench):
     delays = [dice.lognormvariate(math.log(0.25), 0.6) for _ in range(bench.size(500))]
     folder = works.python_suite(bench.folder(), works.UNEVEN, len(delays))
     (folder / "delays.json").write_text(json.dumps(delays))
-    bench.pytest("digline", folder).run()
+    bench.pytest("digline", folder, "--digline-concurrency=16").run()
     free_at = [0.0] * 16
     for delay in delays:
         heapq.heapreplace(free_at, free_at[0] + delay)
@@ -190,7 +190,7 @@ def uneven(bench):
         busy_until = max(busy_until, end)
     span = busy_until - calls[0][0]
     say(
-        "500 x 5, log-normal latency: waiting / an ideal pool",
+        "500 x 5, log-normal latency, 16 in flight: waiting / an ideal pool",
         f"{waited / ideal:.2f}x",
         "1.15x",
         waited,

@@ -63,7 +63,8 @@ async def target(case):
 _JUDGED = """
 import atexit, json, pathlib
 from digline import Case, JudgeReply, LlmRubric, Suite
-ANSWERS, PROMPTS = json.loads(pathlib.Path("answers.json").read_text()), []
+ANSWERS = json.loads(pathlib.Path("answers.json").read_text())
+PROMPTS = []
 atexit.register(lambda: pathlib.Path("judge_calls.txt").write_text(str(len(PROMPTS))))
 
 def target(case):
