@@ -20,13 +20,20 @@ class CaseOutput:
     """What one case has printed and logged."""
 
     def __init__(self) -> None:
-        self._streams = {name: io.StringIO() for name in ("stdout", "stderr", "log")}
+        # Opened on the first write: most cases are silent, and a run with stages holds them all.
+        self._streams: dict[str, io.StringIO] = {}
 
     def write(self, stream: str, text: str) -> int:
+        if stream not in self._streams:
+            self._streams.setdefault(stream, io.StringIO())  # Another of its threads may have come first.
         return self._streams[stream].write(text)
 
     def read(self) -> dict[str, str]:
-        return {name: stream.getvalue() for name, stream in self._streams.items()}
+        texts = dict.fromkeys(("stdout", "stderr", "log"), "")
+        for name in texts:
+            if name in self._streams:
+                texts[name] = self._streams[name].getvalue()
+        return texts
 
 
 _CURRENT_OUTPUT: ContextVar[CaseOutput | None] = ContextVar("digline_captured", default=None)

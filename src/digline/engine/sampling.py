@@ -71,7 +71,7 @@ class CaseJob:
     """Asked before each call. On False, `Sampler.visit` raises `CaseCancelled`."""
     samples: list[CheckSamples] = field(default_factory=list)
     rules: dict[str, RowRule] = field(default_factory=dict)
-    """By check key."""
+    """By check key, during a visit. They are cheap to make again, and too large to keep for every case."""
     logs: dict[str, JudgeLog] = field(default_factory=dict)
     """By check key, for the rows whose judges' replies a baseline keeps."""
     answers: dict[int, Answer] = field(default_factory=dict)
@@ -114,15 +114,18 @@ class Sampler:
         self.target = SuiteTarget(loaded, gate.config, settings, start_debugger)
         self._latest: dict[str, CheckResult] = {}
         """By check key."""
+        self._latest_verdicts: dict[str, Verdict] = {}
+        """By check key."""
 
     def visit(
         self, job: CaseJob, stage: Stage, setup: TargetSetup, pool: Pool, *, asks_once: bool = False
     ) -> None:
         """Takes samples until no check wants more in this stage, or with `asks_once` one new answer."""
+        for check in job.checks:
+            job.rules[check.key] = self._gate.rule_for(job.case.id, check)
         if not job.samples:
             for check in job.checks:
                 job.samples.append(CheckSamples(job.case, check))
-                job.rules[check.key] = self._gate.rule_for(job.case.id, check)
                 earlier = job.stored.results.get(check.key)
                 if log := open_log(self._gate, job.case.id, check, earlier, self._judge_sources):
                     job.logs[check.key] = log
@@ -161,6 +164,7 @@ class Sampler:
             for stage, wanted in self._count_wanted(job, samples, self._stages).items():
                 if has_unseen or wanted > len(samples.taken):
                     wanting[stage] = (*wanting.get(stage, ()), samples.check.key)
+        job.rules.clear()
         return Visit(result, wanting)
 
     def _find_due_samples(self, job: CaseJob, stage: Stage) -> dict[int, list[CheckSamples]]:
@@ -244,7 +248,20 @@ class Sampler:
 
             with setting(IS_CHECKING, True):
                 verdicts = score(job.case, answer, checks, self.scoring, calls)
-        return [Sample(answer, verdict) for verdict in verdicts]
+        return [
+            Sample(answer, self._share_verdict(check.key, verdict))
+            for check, verdict in zip(checks, verdicts, strict=True)
+        ]
+
+    def _share_verdict(self, key: str, verdict: Verdict) -> Verdict:
+        """Returns the check's previous verdict if it is the same, since stages hold every case's samples."""
+        if not _is_plain(verdict):
+            return verdict
+        latest = self._latest_verdicts.get(key)
+        if latest is not None and latest == verdict and _list_details(latest) == _list_details(verdict):
+            return latest
+        self._latest_verdicts[key] = verdict
+        return verdict
 
     def _find_given_answer(self, job: CaseJob, number: int) -> Answer | None:
         """Returns the answer if the target need not, or may not, be asked for it."""
@@ -372,6 +389,17 @@ def _needs_call(job: CaseJob, number: int) -> bool:
 def _format_numbers(result: CheckResult) -> str:
     """Tells apart 1, 1.0 and True, which are equal but are stored differently."""
     return repr((result.score, result.samples, result.measured, result.metadata))
+
+
+def _is_plain(verdict: Verdict) -> bool:
+    """Tells whether its metadata holds only values that are stored alike whenever they are equal."""
+    metadata = verdict.score.metadata
+    return type(metadata) is dict and all(type(value) in (int, str) for value in metadata.values())
+
+
+def _list_details(verdict: Verdict) -> tuple[object, ...]:
+    """Returns what two equal verdicts may still differ in."""
+    return verdict.wrong_parts, type(verdict.score.score), list(verdict.score.metadata)
 
 
 def score_once(
