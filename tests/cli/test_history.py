@@ -305,6 +305,7 @@ def test_a_merge_never_blends_two_models_costs(repository, first, second):
     write(second, 12)
     run = repository.run()
     assert run.status == 0 and "leaves out 12 cases whose cost was accepted under" in run.text
+    assert "its entry measured another model" in repository.run("--digline-strict").text
     write("large", 12)
     assert repository.run().red == (["@run::total_cost"] if second == "mini" else [])
     promote(second, 12)

@@ -201,6 +201,11 @@ class Baseline:
     def is_of_other_model(self, entry: BaselineEntry) -> bool:
         return bool(entry.model and self.model and not self.knows_models(entry.model))
 
+    def find_other_model(self, case: str, check: CheckSpec) -> str | None:
+        """Returns the model that a row's entry measured, if it is left out for that."""
+        entry = self.entries.get(case, {}).get(check.key)
+        return entry.model if entry and self.is_of_other_model(entry) else None
+
     def approved_answer(self, config: GateConfig, case_id: str) -> str | None:
         """Returns the kept answer, if it was given to today's version of the case."""
         entries = self.entries.get(case_id, {})

@@ -239,6 +239,8 @@ class Gate:
         if why := self._explain_unseen_ending(case, check, now):
             return self.find_terms(case, check).make_row(decide.error(why), self.review(case, check, now))
         row = self.rule_for(case, check).decide(decide.fail_on_any_sample(self.config, check, now))
+        if self.baseline and row.before is None and (model := self.baseline.find_other_model(case, check)):
+            row.details += (f"its entry measured another model, `{model}`: promote the suite to renew it",)
         if self.mode.top_up:
             row = decide.fail_if_lower(row)
             if row.outcome == "failed":

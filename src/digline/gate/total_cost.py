@@ -108,9 +108,7 @@ class TotalCostRow(RunRow):
                 draft.hold_to_cost(cost.case, tuple(cost.now))
 
     def _find_other_model(self, case: str, check: CheckSpec) -> str | None:
-        baseline = self.gate.baseline
-        entry = baseline.entries.get(case, {}).get(check.key) if baseline else None
-        return entry.model if baseline and entry and baseline.is_of_other_model(entry) else None
+        return self.gate.baseline.find_other_model(case, check) if self.gate.baseline else None
 
     def _describe_left_out(self, results: RowResults) -> str:
         models = [model for case, check, _ in results if (model := self._find_other_model(case, check))]
