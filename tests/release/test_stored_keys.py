@@ -18,7 +18,8 @@ FILES = {"baseline": BaselineFile, "run.start": RunStart, "run": RunLine, "snaps
 
 def list_keys(path, schema, definitions):
     """Yields what may stand at this path and below it, as (path, fact). Class names play no part."""
-    if "default" in schema:
+    # Not every msgspec puts an empty table's default in the schema. `required` shows that it has one.
+    if schema.get("default", {}) != {}:
         yield path, f"default {json.dumps(schema['default'])}"
     if "$ref" in schema:
         yield from list_keys(path, definitions[schema["$ref"].rpartition("/")[2]], definitions)
