@@ -18,8 +18,7 @@ FILES = {"baseline": BaselineFile, "run.start": RunStart, "run": RunLine, "snaps
 
 def list_keys(path, schema, definitions):
     """Yields what may stand at this path and below it, as (path, fact). Class names play no part."""
-    # Not every msgspec puts an empty table's default in the schema. `required` shows that it has one.
-    if schema.get("default", {}) != {}:
+    if "default" in schema:
         yield path, f"default {json.dumps(schema['default'])}"
     if "$ref" in schema:
         yield from list_keys(path, definitions[schema["$ref"].rpartition("/")[2]], definitions)
@@ -29,6 +28,8 @@ def list_keys(path, schema, definitions):
     elif "properties" in schema:
         yield path, f"an object that requires {schema['required']}"
         for key, inner in schema["properties"].items():
+            if inner.get("type") == "object" and key not in schema["required"]:
+                inner = {"default": {}, **inner}  # An older msgspec leaves out that of a dataclass.
             yield from list_keys(f"{path}.{key}", inner, definitions)
     elif "additionalProperties" in schema:
         yield from list_keys(f"{path}.*", schema["additionalProperties"], definitions)
