@@ -277,11 +277,8 @@ def build_answer(case_id: str, sample: int, output: Any, asked: str | None, resp
 
 
 def _list_latency_allowances(config: GateConfig) -> list[LatencyAllowance]:
-    checks = list(config.checks)
-    for case in config.cases.values():
-        checks += case.checks
     allowances = []
-    for check in checks:
+    for check in config.list_all_checks():
         if check.is_latency_budget:
             allowance = LatencyAllowance(
                 check.measure or "", check.cap or 0, check.threshold, check.tolerance

@@ -273,6 +273,13 @@ class GateConfig(Record, dict=True):
         """Whether a promotion stops at two samples a case, if they all repeat."""
         return bool(self.samples_unset) and not self.baseline_samples
 
+    def list_all_checks(self) -> list[CheckSpec]:
+        """Returns the suite's checks, and then every case's own."""
+        checks = list(self.checks)
+        for case in self.cases.values():
+            checks += case.checks
+        return checks
+
     def checks_of(self, case_id: str) -> Sequence[CheckSpec]:
         """Returns the checks that apply to a case, in the order of its rows."""
         case = self.cases[case_id]

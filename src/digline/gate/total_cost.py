@@ -55,10 +55,7 @@ class TotalCostRow(RunRow):
 
     @classmethod
     def list_for(cls, gate: GateContext) -> Iterator[Self]:
-        checks = list(gate.config.checks)
-        for case in gate.config.cases.values():
-            checks += case.checks
-        if any(check.limits_total_cost for check in checks):
+        if any(check.limits_total_cost for check in gate.config.list_all_checks()):
             yield cls(gate)
 
     def inputs(self) -> Inputs:

@@ -97,7 +97,9 @@ def _format_rate(rate: float) -> str:
 def build_series(history: History) -> list[Series]:
     """Returns a series for each check, each aggregate over all cases, and the cost if any entry has it."""
     budgets = {}
+    of_groups: set[str] = set()
     for entry in history.entries:
+        of_groups.update(spec.row_name for spec in entry.config.aggregates if spec.group is not None)
         budgets.update({check.row_name: check for check in entry.config.checks if check.measure})
     checks, aggregates, cost = {}, {}, []
     for figures in filter(None, (entry.figures for entry in history.entries)):
@@ -105,7 +107,7 @@ def build_series(history: History) -> list[Series]:
             if name not in budgets or budgets[name].is_latency_budget:
                 checks[name] = Series(name, "check", budgets.get(name))
         for name in figures.aggregates:
-            if "[group=" not in name:
+            if name not in of_groups:
                 aggregates[name] = Series(name, "aggregate")
         if figures.cost:
             cost = [Series("cost a case", "cost")]

@@ -81,10 +81,7 @@ class _Candidate:
 
     def _minds_neighbours(self) -> bool:
         """Their load would count against a latency budget, and their stray spans against a trace."""
-        config = self.suite.spec.config
-        checks = list(config.checks)
-        for case in config.cases.values():
-            checks += case.checks
+        checks = self.suite.spec.config.list_all_checks()
         return self.suite.loaded.suite.trace or any(check.is_latency_budget for check in checks)
 
     def _has_own_fixtures(self) -> bool:
